@@ -1,0 +1,114 @@
+#include "base/arena.h"
+
+#include <limits.h>
+#include <sanitizer/asan_interface.h>
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BLOCK_BYTES = 64 * 1024,
+    GRAIN = alignof(max_align_t),
+};
+
+struct arena_block {
+    struct arena_block *previous;
+    alignas(max_align_t) char bytes[];
+};
+
+_Noreturn void arena_exhausted(struct arena *arena) {
+    longjmp(*arena->guard, 1);
+}
+
+static char *add_block(struct arena *arena, size_t size) {
+    struct arena_block *block = calloc(1, sizeof *block + size);
+    if (!block)
+        arena_exhausted(arena);
+
+    block->previous = arena->blocks;
+    arena->blocks = block;
+    ASAN_POISON_MEMORY_REGION(block->bytes, size);
+    return block->bytes;
+}
+
+void *arena_allocate(struct arena *arena, size_t count, size_t item_size) {
+    size_t size;
+    if (__builtin_mul_overflow(count, item_size, &size) || size > PTRDIFF_MAX / 2)
+        arena_exhausted(arena);
+
+    /* At least one spare byte, so that AddressSanitizer sees an overrun. */
+    size_t padded = (size / GRAIN + 1) * GRAIN;
+    char *memory;
+
+    if (padded > BLOCK_BYTES / 4) {
+        memory = add_block(arena, padded);
+    } else {
+        if (!arena->next || (size_t)(arena->end - arena->next) < padded) {
+            arena->next = add_block(arena, BLOCK_BYTES);
+            arena->end = arena->next + BLOCK_BYTES;
+        }
+        memory = arena->next;
+        arena->next += padded;
+    }
+
+    ASAN_UNPOISON_MEMORY_REGION(memory, size);
+    return memory;
+}
+
+void *arena_copy(struct arena *arena, const void *items, size_t count, size_t item_size) {
+    void *copy = arena_allocate(arena, count, item_size);
+    if (count > 0)
+        memcpy(copy, items, count * item_size);
+    return copy;
+}
+
+char *arena_string(struct arena *arena, const char *start, size_t length) {
+    char *string = arena_allocate(arena, length + 1, 1);
+    if (length > 0)
+        memcpy(string, start, length);
+    return string;
+}
+
+char *arena_printf(struct arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        arena_exhausted(arena);
+
+    char *string = arena_allocate(arena, (size_t)length + 1, 1);
+    va_start(arguments, format);
+    vsnprintf(string, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return string;
+}
+
+void *arena_make_room(struct arena *arena, void *items, int count, int *capacity,
+                      size_t item_size) {
+    if (count < *capacity)
+        return items;
+    if (count > INT_MAX / 2)
+        arena_exhausted(arena);
+
+    int grown = count < 2 ? 4 : 2 * count;
+    void *larger = arena_allocate(arena, (size_t)grown, item_size);
+    if (count > 0)
+        memcpy(larger, items, (size_t)count * item_size);
+
+    *capacity = grown;
+    return larger;
+}
+
+void arena_release(struct arena *arena) {
+    struct arena_block *block = arena->blocks;
+    *arena = (struct arena){0};
+
+    while (block) {
+        struct arena_block *previous = block->previous;
+        free(block);
+        block = previous;
+    }
+}

@@ -1,0 +1,49 @@
+/* Errors carry a code and a message that quotes the offending values. NULL is success. */
+#pragma once
+
+#include "dotrt.h"
+
+#define PRINTF_LIKE(format_index, first_argument)                                                  \
+    __attribute__((format(printf, format_index, first_argument)))
+#define NEVER_NULL __attribute__((returns_nonnull, warn_unused_result))
+
+NEVER_NULL dotrt_error *error_new(dotrt_code code, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Needs no memory itself. */
+NEVER_NULL dotrt_error *error_out_of_memory(void);
+
+/* Consumes `cause`, and returns it with "context: " before its message. */
+NEVER_NULL dotrt_error *error_wrap(dotrt_error *cause, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Returns the earlier failure, and frees the later one: for clean-ups that can fail too. */
+dotrt_error *error_first(dotrt_error *earlier, dotrt_error *later);
+
+#define INVALID(...) error_new(DOTRT_INVALID, __VA_ARGS__)
+#define UNSUPPORTED(...) error_new(DOTRT_UNSUPPORTED, __VA_ARGS__)
+
+/* Returns from the calling function if `call` fails. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        dotrt_error *failure_ = (call);                                                            \
+        if (failure_)                                                                              \
+            return failure_;                                                                       \
+    } while (0)
+
+/* The same, saying where the failure happened. */
+#define TRY_IN(call, ...)                                                                          \
+    do {                                                                                           \
+        dotrt_error *failure_ = (call);                                                            \
+        if (failure_)                                                                              \
+            return error_wrap(failure_, __VA_ARGS__);                                              \
+    } while (0)
+
+/* Refuses a null argument of a public function. */
+#define REQUIRE(argument)                                                                          \
+    do {                                                                                           \
+        if (!(argument))                                                                           \
+            return INVALID("%s: '%s' is NULL", __func__, #argument);                               \
+    } while (0)
+
+/* Copies a caller's option struct, whose first member is its size. Fields that an older caller
+ * lacks, or all of them if `given` is NULL, are zero. */
+dotrt_error *options_read(void *options, size_t size, const void *given, const char *type_name);

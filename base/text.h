@@ -1,0 +1,32 @@
+/* Text that grows in an arena, and help with misspelt words. */
+#pragma once
+
+#include "base/arena.h"
+
+struct text {
+    struct arena *arena;
+    char *bytes;
+    size_t length, capacity;
+};
+
+void text_append(struct text *text, const char *bytes, size_t length);
+void text_add(struct text *text, const char *string);
+void text_printf(struct text *text, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Appends the numbers with `separator` between them. */
+void text_numbers(struct text *text, const int64_t *numbers, int count, const char *separator);
+
+/* Always terminated, and valid until the next append. */
+const char *text_string(const struct text *text);
+
+/* Copies the text out of its arena, for a caller who frees it with dotrt_text_free. */
+dotrt_error *text_export(const struct text *text, char **copy);
+
+/* Finds the candidate nearest to a misspelt word. Start with `{.word = word}`. */
+struct suggestion {
+    const char *word;
+    const char *nearest; /* NULL while nothing is near */
+    int distance;
+};
+
+void suggestion_offer(struct suggestion *suggestion, const char *candidate);

@@ -1,0 +1,5 @@
+#include "dotrt.h"
+
+const char *dotrt_version(void) {
+    return DOTRT_VERSION;
+}

@@ -1,0 +1,86 @@
+#include "ir/attributes.h"
+
+#include <string.h>
+
+static const char *const precisions[] = {"default", "high", "highest", NULL};
+
+static const char *const algorithms[] = {
+    [ALGORITHM_UNSET] = "unset",
+    [ALGORITHM_F8_F32] = "dot_any_f8_any_f8_f32",
+    [ALGORITHM_F8_F32_FAST] = "dot_any_f8_any_f8_f32_fast_accum",
+    [ALGORITHM_F16_F16] = "dot_f16_f16_f16",
+    [ALGORITHM_F16_F32] = "dot_f16_f16_f32",
+    [ALGORITHM_BF16_BF16] = "dot_bf16_bf16_bf16",
+    [ALGORITHM_BF16_F32] = "dot_bf16_bf16_f32",
+    [ALGORITHM_BF16_X3] = "dot_bf16_bf16_f32_x3",
+    [ALGORITHM_BF16_X6] = "dot_bf16_bf16_f32_x6",
+    [ALGORITHM_BF16_X9] = "dot_bf16_bf16_f32_x9",
+    [ALGORITHM_TF32] = "dot_tf32_tf32_f32",
+    [ALGORITHM_TF32_X3] = "dot_tf32_tf32_f32_x3",
+    [ALGORITHM_F32] = "dot_f32_f32_f32",
+    [ALGORITHM_F64] = "dot_f64_f64_f64",
+    NULL,
+};
+
+static const char *const directions[] = {"EQ", "NE", "GE", "GT", "LE", "LT", NULL};
+static const char *const comparisons[] = {"FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED", NULL};
+static const char *const transposes[] = {"NO_TRANSPOSE", "TRANSPOSE", "ADJOINT", NULL};
+
+static const char *const reducers[] = {
+    "add", "multiply", "maximum", "minimum", "and", "or", "xor", NULL,
+};
+
+#define AT(field) .offset = offsetof(struct attributes, field)
+
+const struct attribute_info attribute_table[ATTRIBUTE_COUNT] = {
+    [ATTRIBUTE_DIMENSIONS] = {"dimensions", FORM_LIST, AT(dimensions)},
+    [ATTRIBUTE_LHS_BATCH_DIMS] = {"lhs_batch_dims", FORM_LIST, AT(lhs_batch_dims)},
+    [ATTRIBUTE_LHS_CONTRACTING_DIMS] = {"lhs_contracting_dims", FORM_LIST,
+                                        AT(lhs_contracting_dims)},
+    [ATTRIBUTE_RHS_BATCH_DIMS] = {"rhs_batch_dims", FORM_LIST, AT(rhs_batch_dims)},
+    [ATTRIBUTE_RHS_CONTRACTING_DIMS] = {"rhs_contracting_dims", FORM_LIST,
+                                        AT(rhs_contracting_dims)},
+    [ATTRIBUTE_LHS_RAGGED_DIMS] = {"lhs_ragged_dims", FORM_LIST, AT(lhs_ragged_dims)},
+    [ATTRIBUTE_RHS_GROUP_DIMS] = {"rhs_group_dims", FORM_LIST, AT(rhs_group_dims)},
+    [ATTRIBUTE_SLICE] = {"slice", FORM_TRIPLES, AT(slice)},
+    [ATTRIBUTE_PADDING] = {"padding", FORM_TRIPLES, AT(padding)},
+    [ATTRIBUTE_IOTA_DIMENSION] = {"iota_dimension", FORM_INTEGER, AT(iota_dimension)},
+    [ATTRIBUTE_EXPONENT_BITS] = {"exponent_bits", FORM_INTEGER, AT(exponent_bits)},
+    [ATTRIBUTE_MANTISSA_BITS] = {"mantissa_bits", FORM_INTEGER, AT(mantissa_bits)},
+    [ATTRIBUTE_PRECISION] = {"operand_precision", FORM_CHOICE, AT(precision), precisions},
+    [ATTRIBUTE_ALGORITHM] = {"algorithm", FORM_CHOICE, AT(algorithm), algorithms},
+    [ATTRIBUTE_DIRECTION] = {"direction", FORM_CHOICE, AT(direction), directions},
+    [ATTRIBUTE_COMPARISON] = {"type", FORM_CHOICE, AT(comparison), comparisons},
+    [ATTRIBUTE_REDUCER] = {"to_apply", FORM_CHOICE, AT(reducer), reducers},
+    [ATTRIBUTE_TRANSPOSE_A] = {"transpose_a", FORM_CHOICE, AT(transpose_a), transposes},
+    [ATTRIBUTE_LEFT_SIDE] = {"left_side", FORM_FLAG, AT(left_side)},
+    [ATTRIBUTE_LOWER] = {"lower", FORM_FLAG, AT(lower)},
+    [ATTRIBUTE_UNIT_DIAGONAL] = {"unit_diagonal", FORM_FLAG, AT(unit_diagonal)},
+    [ATTRIBUTE_EQUATION] = {"equation", FORM_STRING, AT(equation)},
+};
+
+struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes) {
+    struct attributes copy = *attributes;
+
+    for (int attribute = 0; attribute < ATTRIBUTE_COUNT; attribute++) {
+        enum attribute_form form = attribute_table[attribute].form;
+        if (form != FORM_LIST && form != FORM_TRIPLES)
+            continue;
+
+        struct int_list *list = attribute_field(&copy, attribute);
+        if (list->count > 0)
+            list->items = arena_copy(arena, list->items, list->count, sizeof *list->items);
+    }
+
+    if (copy.equation)
+        copy.equation = arena_string(arena, copy.equation, strlen(copy.equation));
+    return copy;
+}
+
+int int_list_find(struct int_list list, int64_t value) {
+    for (int i = 0; i < list.count; i++) {
+        if (list.items[i] == value)
+            return i;
+    }
+    return -1;
+}

@@ -1,0 +1,161 @@
+/* The attributes of instructions, and the table that lets readers and writers treat them alike. */
+#pragma once
+
+#include "base/arena.h"
+
+struct int_list {
+    const int64_t *items;
+    int count;
+};
+
+enum precision {
+    PRECISION_DEFAULT,
+    PRECISION_HIGH,
+    PRECISION_HIGHEST,
+};
+
+enum algorithm {
+    ALGORITHM_UNSET,
+    ALGORITHM_F8_F32,
+    ALGORITHM_F8_F32_FAST,
+    ALGORITHM_F16_F16,
+    ALGORITHM_F16_F32,
+    ALGORITHM_BF16_BF16,
+    ALGORITHM_BF16_F32,
+    ALGORITHM_BF16_X3,
+    ALGORITHM_BF16_X6,
+    ALGORITHM_BF16_X9,
+    ALGORITHM_TF32,
+    ALGORITHM_TF32_X3,
+    ALGORITHM_F32,
+    ALGORITHM_F64,
+};
+
+enum direction {
+    DIRECTION_EQ,
+    DIRECTION_NE,
+    DIRECTION_GE,
+    DIRECTION_GT,
+    DIRECTION_LE,
+    DIRECTION_LT,
+};
+
+/* Only the total order changes anything: the others follow from the operands' type. */
+enum comparison {
+    COMPARISON_FLOAT,
+    COMPARISON_TOTAL_ORDER,
+    COMPARISON_SIGNED,
+    COMPARISON_UNSIGNED,
+};
+
+enum reducer {
+    REDUCER_ADD,
+    REDUCER_MULTIPLY,
+    REDUCER_MAXIMUM,
+    REDUCER_MINIMUM,
+    REDUCER_AND,
+    REDUCER_OR,
+    REDUCER_XOR,
+};
+
+enum solve_transpose {
+    SOLVE_NO_TRANSPOSE,
+    SOLVE_TRANSPOSE,
+    SOLVE_ADJOINT,
+};
+
+/* Zero is each attribute's default. */
+struct attributes {
+    struct int_list dimensions;
+    struct int_list lhs_batch_dims, lhs_contracting_dims, rhs_batch_dims, rhs_contracting_dims;
+    struct int_list lhs_ragged_dims, rhs_group_dims;
+    struct int_list slice;   /* start, limit and stride, for each dimension */
+    struct int_list padding; /* low, high and interior, for each dimension */
+    int64_t iota_dimension, exponent_bits, mantissa_bits;
+    int precision;   /* enum precision: the higher of the two operands' */
+    int algorithm;   /* enum algorithm */
+    int direction;   /* enum direction */
+    int comparison;  /* enum comparison */
+    int reducer;     /* enum reducer */
+    int transpose_a; /* enum solve_transpose */
+    bool left_side, lower, unit_diagonal;
+    const char *equation;
+
+    /* A constant's elements, row-major; or its one repeated element, if it is a splat. */
+    const void *literal;
+    bool splat;
+};
+
+enum attribute {
+    ATTRIBUTE_DIMENSIONS,
+    ATTRIBUTE_LHS_BATCH_DIMS,
+    ATTRIBUTE_LHS_CONTRACTING_DIMS,
+    ATTRIBUTE_RHS_BATCH_DIMS,
+    ATTRIBUTE_RHS_CONTRACTING_DIMS,
+    ATTRIBUTE_LHS_RAGGED_DIMS,
+    ATTRIBUTE_RHS_GROUP_DIMS,
+    ATTRIBUTE_SLICE,
+    ATTRIBUTE_PADDING,
+    ATTRIBUTE_IOTA_DIMENSION,
+    ATTRIBUTE_EXPONENT_BITS,
+    ATTRIBUTE_MANTISSA_BITS,
+    ATTRIBUTE_PRECISION,
+    ATTRIBUTE_ALGORITHM,
+    ATTRIBUTE_DIRECTION,
+    ATTRIBUTE_COMPARISON,
+    ATTRIBUTE_REDUCER,
+    ATTRIBUTE_TRANSPOSE_A,
+    ATTRIBUTE_LEFT_SIDE,
+    ATTRIBUTE_LOWER,
+    ATTRIBUTE_UNIT_DIAGONAL,
+    ATTRIBUTE_EQUATION,
+    ATTRIBUTE_COUNT,
+};
+
+/* How an attribute's field is typed. */
+enum attribute_form {
+    FORM_LIST,    /* struct int_list */
+    FORM_TRIPLES, /* struct int_list, three numbers for each dimension */
+    FORM_INTEGER, /* int64_t */
+    FORM_CHOICE,  /* int, an index into the choices */
+    FORM_FLAG,    /* bool */
+    FORM_STRING,  /* const char * */
+};
+
+struct attribute_info {
+    const char *name; /* in HLO and JSON */
+    enum attribute_form form;
+    size_t offset;              /* in struct attributes */
+    const char *const *choices; /* as HLO spells them; ends with NULL */
+};
+
+extern const struct attribute_info attribute_table[ATTRIBUTE_COUNT];
+
+/* The address of an attribute's field. Like strchr, it serves constant callers too. */
+static inline void *attribute_field(const struct attributes *attributes, enum attribute attribute) {
+    return (char *)attributes + attribute_table[attribute].offset;
+}
+
+/* A copy whose lists and equation live in `arena`. The literal is shared. */
+struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes);
+
+/* -1 if the list lacks the value. */
+int int_list_find(struct int_list list, int64_t value);
+
+struct slice_range {
+    int64_t start, limit, stride;
+};
+
+static inline struct slice_range slice_range(struct int_list slice, ptrdiff_t dimension) {
+    const int64_t *triple = &slice.items[3 * dimension];
+    return (struct slice_range){triple[0], triple[1], triple[2]};
+}
+
+struct padding {
+    int64_t low, high, interior;
+};
+
+static inline struct padding padding_at(struct int_list padding, ptrdiff_t dimension) {
+    const int64_t *triple = &padding.items[3 * dimension];
+    return (struct padding){triple[0], triple[1], triple[2]};
+}

@@ -1,0 +1,57 @@
+/* Einsum equations, and the order in which their operands are contracted. */
+#pragma once
+
+#include "ir/program.h"
+
+enum {
+    MAX_EINSUM_OPERANDS = 256,
+    MAX_LABELS = 128,
+};
+
+/* A label is its letter's code. The dimensions under an ellipsis take the codes below MAX_RANK,
+ * counted from the right. */
+struct labels {
+    unsigned char items[MAX_RANK];
+    int count;
+};
+
+__extension__ typedef unsigned __int128 label_set;
+
+struct equation {
+    struct labels inputs[MAX_EINSUM_OPERANDS];
+    struct labels output;
+    int64_t sizes[MAX_LABELS];
+};
+
+/* Reads the request's equation, in NumPy's notation, and matches it to the operands. */
+dotrt_error *einsum_parse(const dotrt_program *program, const struct request *request,
+                          struct equation *equation);
+
+/* One contraction. Its product takes the place of `kept`, which is the lower of the two. */
+struct pair {
+    int kept, absorbed;
+};
+
+/* Writes the count - 1 contractions that multiply operands with these labels. */
+void einsum_choose_order(const struct equation *equation, const label_set *operands, int count,
+                         struct pair *pairs);
+
+/* -1 if the label is absent. */
+static inline int labels_find(const struct labels *labels, unsigned char label) {
+    for (int d = 0; d < labels->count; d++) {
+        if (labels->items[d] == label)
+            return d;
+    }
+    return -1;
+}
+
+static inline label_set labels_set(const struct labels *labels) {
+    label_set set = 0;
+    for (int d = 0; d < labels->count; d++)
+        set |= (label_set)1 << labels->items[d];
+    return set;
+}
+
+static inline bool label_set_has(label_set set, int label) {
+    return set >> label & 1;
+}

@@ -1,0 +1,125 @@
+#include "ir/expand.h"
+
+/* After a failure the parts stand for instruction 0, which exists, since expansions have operands.
+ */
+int emit(struct emitter *emitter, struct request request) {
+    int value = 0;
+    if (!request.name)
+        request.name = emitter->name;
+    if (!emitter->error)
+        emitter->error = program_add(emitter->program, &request, &value);
+    return emitter->error ? 0 : value;
+}
+
+int emit_unary(struct emitter *emitter, enum op op, int operand) {
+    return emit(emitter, (struct request){op, .operands = &operand, .operand_count = 1});
+}
+
+int emit_binary(struct emitter *emitter, enum op op, int lhs, int rhs) {
+    return emit(emitter, (struct request){op, .operands = (int[]){lhs, rhs}, .operand_count = 2});
+}
+
+int emit_select(struct emitter *emitter, int predicate, int on_true, int on_false) {
+    int operands[] = {predicate, on_true, on_false};
+    return emit(emitter, (struct request){OP_SELECT, .operands = operands, .operand_count = 3});
+}
+
+int emit_splat(struct emitter *emitter, const dotrt_shape *shape, double value) {
+    if (emitter->error)
+        return 0;
+
+    void *literal = arena_allocate(&emitter->program->arena, 1, type_bytes(shape->type));
+    struct scalar element = scalar_convert((struct scalar){.real = value}, DOTRT_F64, shape->type);
+    element_store(shape->type, literal, 0, element);
+
+    dotrt_shape dense = shape_row_major(shape);
+    return emit(emitter, (struct request){OP_CONSTANT, .shape = &dense,
+                                          .attributes = {.literal = literal, .splat = true}});
+}
+
+int emit_convert(struct emitter *emitter, int operand, dotrt_type type) {
+    dotrt_shape shape = shape_row_major(program_shape(emitter->program, operand));
+    if (shape.type == type)
+        return operand;
+
+    shape.type = type;
+    return emit(emitter, (struct request){OP_CONVERT, .operands = &operand, .operand_count = 1,
+                                          .shape = &shape});
+}
+
+int emit_transpose(struct emitter *emitter, int operand, const int64_t *order) {
+    if (emitter->error)
+        return 0;
+
+    int rank = program_shape(emitter->program, operand)->rank;
+    int in_place = 0;
+    while (in_place < rank && order[in_place] == in_place)
+        in_place++;
+    if (in_place == rank)
+        return operand;
+
+    return emit(emitter, (struct request){OP_TRANSPOSE, .operands = &operand, .operand_count = 1,
+                                          .attributes.dimensions = {order, rank}});
+}
+
+int emit_reshape(struct emitter *emitter, int operand, int rank, const int64_t *dims) {
+    const dotrt_shape *current = program_shape(emitter->program, operand);
+    dotrt_shape shape;
+
+    if (!emitter->error)
+        emitter->error = shape_make(current->type, rank, dims, &shape);
+    if (emitter->error || shape_same_dims(current, &shape))
+        return operand;
+
+    return emit(emitter, (struct request){OP_RESHAPE, .operands = &operand, .operand_count = 1,
+                                          .shape = &shape});
+}
+
+int emit_sum(struct emitter *emitter, int operand, struct int_list dimensions) {
+    dotrt_shape scalar = {.type = program_shape(emitter->program, operand)->type};
+    int operands[] = {operand, emit_splat(emitter, &scalar, 0)};
+
+    return emit(emitter,
+                (struct request){OP_REDUCE, .operands = operands, .operand_count = 2,
+                                 .attributes = {.dimensions = dimensions, .reducer = REDUCER_ADD}});
+}
+
+static void major_to_minor(const dotrt_shape *shape, int64_t *order) {
+    int64_t reversed[MAX_RANK];
+    shape_minor_to_major(shape, reversed);
+    for (int i = 0; i < shape->rank; i++)
+        order[i] = reversed[shape->rank - 1 - i];
+}
+
+/* A bitcast keeps the order of the elements in memory, as the two declared layouts give it. */
+dotrt_error *expand_bitcast(dotrt_program *program, const struct request *request, int *value) {
+    const dotrt_shape *from = program_shape(program, request->operands[0]);
+    const dotrt_shape *to = request->shape;
+
+    if (!to)
+        return INVALID("bitcast needs a shape, since none can be inferred");
+    if (type_bits(from->type) != type_bits(to->type) || !shape_is_dense(from))
+        return UNSUPPORTED("a bitcast from %s to %s is not supported: it takes a dense operand, "
+                           "and keeps the element size",
+                           shape_text(from).string, shape_text(to).string);
+
+    int64_t from_order[MAX_RANK], to_order[MAX_RANK];
+    major_to_minor(from, from_order);
+    major_to_minor(to, to_order);
+
+    int64_t stored_dims[MAX_RANK], logical_order[MAX_RANK];
+    for (int i = 0; i < to->rank; i++) {
+        stored_dims[i] = to->dims[to_order[i]];
+        logical_order[to_order[i]] = i;
+    }
+
+    const char *name = arena_printf(&program->arena, "%s.part", request->name);
+    struct emitter emitter = {.program = program, .name = name};
+    int stored = emit_transpose(&emitter, request->operands[0], from_order);
+    int reshaped = emit_reshape(&emitter, stored, to->rank, stored_dims);
+    int logical = emit_transpose(&emitter, reshaped, logical_order);
+
+    enum op last = from->type == to->type ? OP_COPY : OP_BITCAST_CONVERT;
+    *value = emit(&emitter, (struct request){last, request->name, &logical, 1, .shape = to});
+    return emitter.error;
+}

@@ -1,0 +1,32 @@
+/* Operations that the builder writes in terms of others. */
+#pragma once
+
+#include "ir/program.h"
+
+/* Each appends the instructions, and gives the last one the request's name and shape. */
+dotrt_error *expand_einsum(dotrt_program *program, const struct request *request, int *value);
+dotrt_error *expand_bitcast(dotrt_program *program, const struct request *request, int *value);
+
+/* Appends the parts of an expansion. After a failure it keeps the first error and appends nothing
+ * more, so a formula can be written without a check on each step. */
+struct emitter {
+    dotrt_program *program;
+    const char *name; /* for every part; the program adds suffixes */
+    dotrt_error *error;
+};
+
+int emit(struct emitter *emitter, struct request request);
+int emit_unary(struct emitter *emitter, enum op op, int operand);
+int emit_binary(struct emitter *emitter, enum op op, int lhs, int rhs);
+int emit_select(struct emitter *emitter, int predicate, int on_true, int on_false);
+
+/* A constant with the type and dimensions of `shape`, and every element equal to `value`. */
+int emit_splat(struct emitter *emitter, const dotrt_shape *shape, double value);
+
+/* These return the operand itself if they would change nothing. */
+int emit_convert(struct emitter *emitter, int operand, dotrt_type type);
+int emit_transpose(struct emitter *emitter, int operand, const int64_t *order);
+int emit_reshape(struct emitter *emitter, int operand, int rank, const int64_t *dims);
+
+/* Sums over the listed dimensions. */
+int emit_sum(struct emitter *emitter, int operand, struct int_list dimensions);

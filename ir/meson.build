@@ -1,0 +1,18 @@
+sources += files(
+    'attributes.c',
+    'dot.c',
+    'einsum.c',
+    'einsum_order.c',
+    'einsum_parse.c',
+    'elementwise_rules.c',
+    'expand.c',
+    'ops.c',
+    'program.c',
+    'scalar.c',
+    'shape.c',
+    'shape_rules.c',
+    'types.c',
+)
+
+subdir('formats')
+subdir('data')

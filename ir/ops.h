@@ -1,0 +1,140 @@
+/* The operation table: one row gives an operation's names, its attributes and its shape rule. */
+#pragma once
+
+#include "ir/attributes.h"
+#include "ir/shape.h"
+
+enum op {
+    OP_PARAMETER,
+    OP_CONSTANT,
+    OP_IOTA,
+
+    OP_DOT,
+    OP_REDUCE,
+
+    /* These move elements and compute nothing. */
+    OP_COPY,
+    OP_TRANSPOSE,
+    OP_RESHAPE,
+    OP_BROADCAST,
+    OP_SLICE,
+    OP_REVERSE,
+    OP_CONCATENATE,
+    OP_PAD,
+
+    /* The builder expands these two, so no program holds them. */
+    OP_EINSUM,
+    OP_BITCAST,
+
+    /* The rest are elementwise. */
+    OP_CONVERT,
+    OP_BITCAST_CONVERT,
+    OP_REDUCE_PRECISION,
+    OP_NEGATE,
+    OP_ABS,
+    OP_SIGN,
+    OP_SQUARE,
+    OP_FLOOR,
+    OP_CEIL,
+    OP_ROUND_AWAY,
+    OP_ROUND_EVEN,
+    OP_SQRT,
+    OP_RSQRT,
+    OP_CBRT,
+    OP_EXP,
+    OP_EXPM1,
+    OP_LOG,
+    OP_LOG1P,
+    OP_LOGISTIC,
+    OP_SIN,
+    OP_COS,
+    OP_TAN,
+    OP_ASIN,
+    OP_ACOS,
+    OP_ATAN,
+    OP_SINH,
+    OP_COSH,
+    OP_TANH,
+    OP_ASINH,
+    OP_ACOSH,
+    OP_ATANH,
+    OP_ERF,
+    OP_ERFC,
+    OP_LGAMMA,
+    OP_IS_FINITE,
+    OP_NOT,
+    OP_POPCNT,
+    OP_CLZ,
+    OP_REAL,
+    OP_IMAG,
+    OP_CONJ,
+    OP_ADD,
+    OP_SUBTRACT,
+    OP_MULTIPLY,
+    OP_DIVIDE,
+    OP_REMAINDER,
+    OP_POWER,
+    OP_MAXIMUM,
+    OP_MINIMUM,
+    OP_ATAN2,
+    OP_AND,
+    OP_OR,
+    OP_XOR,
+    OP_SHIFT_LEFT,
+    OP_SHIFT_RIGHT_ARITHMETIC,
+    OP_SHIFT_RIGHT_LOGICAL,
+    OP_COMPLEX,
+    OP_COMPARE,
+    OP_SELECT,
+    OP_CLAMP,
+
+    OP_COUNT,
+};
+
+enum {
+    ANY_OPERAND_COUNT = -1
+};
+
+/* What a shape rule looks at. */
+struct signature {
+    enum op op;
+    const dotrt_shape *const *operands;
+    int operand_count;
+    const struct attributes *attributes;
+    const dotrt_shape *declared; /* NULL if the program gives none */
+};
+
+/* Verifies the signature, and infers the row-major shape of the result. */
+typedef dotrt_error *shape_rule(const struct signature *signature, dotrt_shape *result);
+
+struct op_info {
+    const char *name;      /* in HLO and JSON */
+    const char *mlir_name; /* with its dialect; NULL if StableHLO has no such operation */
+    int operand_count;
+    shape_rule *infer;
+    unsigned kinds;      /* elementwise: a bit for each enum type_kind that it takes */
+    bool costly;         /* elementwise: much slower than a multiplication */
+    unsigned attributes; /* a bit for each enum attribute that it takes */
+    unsigned required;   /* those of them that have no default */
+};
+
+extern const struct op_info op_table[OP_COUNT];
+
+static inline const char *op_name(enum op op) {
+    return op_table[op].name;
+}
+
+static inline bool op_is_elementwise(enum op op) {
+    return op >= OP_CONVERT;
+}
+
+static inline bool op_takes(enum op op, enum attribute attribute) {
+    return op_table[op].attributes >> attribute & 1;
+}
+
+/* False if no operation has this name. */
+bool op_find(const char *name, enum op *op);
+bool op_find_mlir(const char *mlir_name, enum op *op);
+
+/* The elementwise operation that a reduction applies. */
+enum op reducer_op(enum reducer reducer);

@@ -1,0 +1,198 @@
+#include "ir/program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/expand.h"
+
+dotrt_error *program_create(const char *name, dotrt_program **program) {
+    size_t name_size = strlen(name) + 1;
+    *program = calloc(1, sizeof **program + name_size);
+    if (!*program)
+        return error_out_of_memory();
+
+    (*program)->name = memcpy(*program + 1, name, name_size);
+    return NULL;
+}
+
+static const char *claim_name(dotrt_program *program, const char *wanted) {
+    struct arena *arena = &program->arena;
+    const char *stem = arena_string(arena, wanted, strlen(wanted));
+    const char *name = stem;
+    int suffix = table_find(&program->names, stem);
+
+    if (suffix >= 0) {
+        do
+            name = arena_printf(arena, "%s.%d", stem, ++suffix);
+        while (table_find(&program->names, name) >= 0);
+        table_set(arena, &program->names, stem, suffix);
+    }
+
+    table_set(arena, &program->names, name, 0);
+    return name;
+}
+
+static dotrt_error *verify_value(const dotrt_program *program, int value) {
+    if (value < 0 || value >= program->instructions.count)
+        return INVALID("there is no value %d: the program has %d so far", value,
+                       program->instructions.count);
+    return NULL;
+}
+
+static dotrt_error *verify_request(const dotrt_program *program, const struct request *request) {
+    int expected = op_table[request->op].operand_count;
+
+    if (expected == ANY_OPERAND_COUNT && request->operand_count < 1)
+        return INVALID("%s needs at least one operand", op_name(request->op));
+    if (expected != ANY_OPERAND_COUNT && request->operand_count != expected)
+        return INVALID("%s takes %d operand%s, but has %d", op_name(request->op), expected,
+                       expected == 1 ? "" : "s", request->operand_count);
+
+    for (int i = 0; i < request->operand_count; i++)
+        TRY(verify_value(program, request->operands[i]));
+
+    if (!request->shape)
+        return NULL;
+
+    TRY(shape_verify(request->shape));
+    if (request->op != OP_PARAMETER && !shape_is_dense(request->shape))
+        return INVALID("the shape is %s, but only parameters and results may have free strides",
+                       shape_text(request->shape).string);
+    return NULL;
+}
+
+static dotrt_error *infer_shape(dotrt_program *program, const struct request *request,
+                                dotrt_shape *shape) {
+    const dotrt_shape **operands =
+        NEW_ARRAY(&program->arena, const dotrt_shape *, request->operand_count);
+    for (int i = 0; i < request->operand_count; i++)
+        operands[i] = program_shape(program, request->operands[i]);
+
+    const dotrt_shape *declared = request->shape;
+    struct signature signature = {request->op, operands, request->operand_count,
+                                  &request->attributes, declared};
+    TRY(op_table[request->op].infer(&signature, shape));
+
+    if (!declared)
+        return NULL;
+    if (declared->type != shape->type || !shape_same_dims(declared, shape))
+        return INVALID("the shape is given as %s, but this %s produces %s",
+                       shape_text(declared).string, op_name(request->op), shape_text(shape).string);
+
+    *shape = *declared;
+    return NULL;
+}
+
+static dotrt_error *append(dotrt_program *program, const struct request *request, int *value) {
+    struct arena *arena = &program->arena;
+    dotrt_shape shape;
+    TRY(infer_shape(program, request, &shape));
+
+    struct instruction *instruction = NEW(arena, struct instruction);
+    *instruction = (struct instruction){
+        .name = claim_name(program, request->name),
+        .op = request->op,
+        .shape = shape,
+        .operands = arena_copy(arena, request->operands, request->operand_count, sizeof(int)),
+        .operand_count = request->operand_count,
+        .attributes = attributes_copy(arena, &request->attributes),
+    };
+
+    *value = program->instructions.count;
+    APPEND(arena, &program->instructions, instruction);
+
+    if (request->op == OP_PARAMETER)
+        APPEND(arena, &program->ports[DOTRT_PARAMETERS],
+               (struct port){{instruction->name, shape, .alias = -1}, .value = *value});
+    return NULL;
+}
+
+dotrt_error *program_add(dotrt_program *program, const struct request *request, int *value) {
+    TRY(verify_request(program, request));
+
+    struct request named = *request;
+    if (!named.name || !named.name[0])
+        named.name = op_name(request->op);
+
+    if (request->op == OP_EINSUM)
+        return expand_einsum(program, &named, value);
+    if (request->op == OP_BITCAST)
+        return expand_bitcast(program, &named, value);
+    return append(program, &named, value);
+}
+
+static dotrt_error *claim_parameter(dotrt_program *program, int alias, const dotrt_shape *shape) {
+    int count = program->ports[DOTRT_PARAMETERS].count;
+    if (alias < 0 || alias >= count)
+        return INVALID("it aliases parameter %d, but the program has %d", alias, count);
+
+    struct port *parameter = &program->ports[DOTRT_PARAMETERS].items[alias];
+    if (parameter->overwritten)
+        return INVALID("it aliases parameter %d, as an earlier result does", alias);
+    if (dotrt_shape_bytes(shape) != dotrt_shape_bytes(&parameter->declared.shape))
+        return INVALID("it is %s, but aliases parameter %d, which is %s and of another size",
+                       shape_text(shape).string, alias,
+                       shape_text(&parameter->declared.shape).string);
+
+    parameter->overwritten = true;
+    return NULL;
+}
+
+static dotrt_error *verify_result_shape(const dotrt_shape *shape, const dotrt_shape *value) {
+    TRY(shape_verify(shape));
+
+    if (shape->type != value->type || !shape_same_dims(shape, value))
+        return INVALID("it is declared as %s, but its value is %s", shape_text(shape).string,
+                       shape_text(value).string);
+    if (shape_may_overlap(shape))
+        return INVALID("the elements of %s overlap", shape_text(shape).string);
+    if (type_bits(shape->type) == 4 && !shape_is_dense(shape))
+        return UNSUPPORTED("%s has gaps, but a 4-bit result must be dense",
+                           shape_text(shape).string);
+    return NULL;
+}
+
+dotrt_error *program_add_result(dotrt_program *program, int value, const dotrt_shape *shape,
+                                int alias) {
+    int number = program->ports[DOTRT_RESULTS].count;
+    TRY_IN(verify_value(program, value), "result %d", number);
+
+    const struct instruction *source = program_at(program, value);
+    dotrt_port result = {source->name, shape ? *shape : source->shape, alias};
+    if (!shape && !shape_is_dense(&result.shape))
+        result.shape = shape_row_major(&result.shape);
+
+    TRY_IN(verify_result_shape(&result.shape, &source->shape), "result %d", number);
+    if (alias != -1)
+        TRY_IN(claim_parameter(program, alias, &result.shape), "result %d", number);
+
+    APPEND(&program->arena, &program->ports[DOTRT_RESULTS], (struct port){result, .value = value});
+    return NULL;
+}
+
+dotrt_program *program_retain(dotrt_program *program) {
+    references_add(&program->references);
+    return program;
+}
+
+const char *dotrt_program_name(const dotrt_program *program) {
+    return program->name;
+}
+
+size_t dotrt_program_port_count(const dotrt_program *program, dotrt_side side) {
+    return side == DOTRT_PARAMETERS || side == DOTRT_RESULTS ? program->ports[side].count : 0;
+}
+
+const dotrt_port *dotrt_program_port(const dotrt_program *program, dotrt_side side, size_t index) {
+    if (index >= dotrt_program_port_count(program, side))
+        return NULL;
+    return &program->ports[side].items[index].declared;
+}
+
+void dotrt_program_release(dotrt_program *program) {
+    if (!program || !references_drop(&program->references))
+        return;
+
+    arena_release(&program->arena);
+    free(program);
+}

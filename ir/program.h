@@ -1,0 +1,64 @@
+/* A program is a flat list of verified instructions, each after its operands. Calls and tuples
+ * exist only in the text formats, whose readers resolve them. */
+#pragma once
+
+#include "base/references.h"
+#include "base/table.h"
+#include "ir/ops.h"
+
+struct instruction {
+    const char *name; /* unique in the program */
+    enum op op;
+    dotrt_shape shape; /* its strides bind only a parameter, a result, or a bitcast */
+    const int *operands;
+    int operand_count;
+    struct attributes attributes;
+};
+
+/* A parameter or a result, and the instruction that is its value. */
+struct port {
+    dotrt_port declared;
+    int value;
+    bool overwritten; /* a parameter that some result aliases */
+};
+
+struct dotrt_program {
+    struct references references;
+    struct arena arena;
+    const char *name;
+    LIST(struct instruction *) instructions;
+    LIST(struct port) ports[2]; /* by dotrt_side */
+    struct table names;         /* of the instructions; each holds the last suffix that it gave */
+};
+
+/* What program_add is asked to append. Everything is copied but a constant's literal, which must
+ * live as long as the program. */
+struct request {
+    enum op op;
+    const char *name; /* optional; gets a suffix if it is taken */
+    const int *operands;
+    int operand_count;
+    const dotrt_shape *shape; /* optional where it can be inferred */
+    struct attributes attributes;
+};
+
+/* An empty program. The functions that extend it need a guard on its arena. */
+dotrt_error *program_create(const char *name, dotrt_program **program);
+
+/* Verifies and appends an instruction, or the several that it expands to. A parameter also becomes
+ * the next port. The caller says in the error which instruction this was. */
+dotrt_error *program_add(dotrt_program *program, const struct request *request, int *value);
+
+/* Appends a result: with the value's own layout if `shape` is NULL, and no alias if that is -1. */
+dotrt_error *program_add_result(dotrt_program *program, int value, const dotrt_shape *shape,
+                                int alias);
+
+dotrt_program *program_retain(dotrt_program *program);
+
+static inline const struct instruction *program_at(const dotrt_program *program, int value) {
+    return program->instructions.items[value];
+}
+
+static inline const dotrt_shape *program_shape(const dotrt_program *program, int value) {
+    return &program_at(program, value)->shape;
+}

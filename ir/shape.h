@@ -1,0 +1,58 @@
+/* Shapes. Strides are the only layout: a minor-to-major order is just one way to give them. */
+#pragma once
+
+#include "base/error.h"
+#include "ir/types.h"
+
+enum {
+    MAX_RANK = DOTRT_MAX_RANK
+};
+
+/* Far above any memory, and low enough that sums of offsets in bytes cannot overflow. */
+#define MAX_ELEMENTS (INT64_C(1) << 48)
+
+/* A row-major shape; an error if the rank or a size is negative or too large. */
+dotrt_error *shape_make(dotrt_type type, int rank, const int64_t *dims, dotrt_shape *shape);
+
+/* Checks every field of a shape that came from outside. */
+dotrt_error *shape_verify(const dotrt_shape *shape);
+
+/* Gives the shape dense strides; an error unless the order lists each dimension once. */
+dotrt_error *shape_set_layout(dotrt_shape *shape, const int64_t *minor_to_major, int count);
+
+/* The dimensions by rising stride. */
+void shape_minor_to_major(const dotrt_shape *shape, int64_t *minor_to_major);
+
+/* The same type and dimensions, row-major. */
+dotrt_shape shape_row_major(const dotrt_shape *shape);
+
+int64_t shape_elements(const dotrt_shape *shape);
+
+/* The elements from the first to the last in memory, gaps included. */
+int64_t shape_span(const dotrt_shape *shape);
+
+bool shape_is_row_major(const dotrt_shape *shape);
+
+/* True if some minor-to-major order gives these strides. */
+bool shape_is_dense(const dotrt_shape *shape);
+
+/* True unless each stride steps over everything that the smaller strides reach. */
+bool shape_may_overlap(const dotrt_shape *shape);
+
+bool shape_same_dims(const dotrt_shape *a, const dotrt_shape *b);
+
+/* Same type and dimensions, and the same strides wherever they matter. */
+bool shape_same_layout(const dotrt_shape *a, const dotrt_shape *b);
+
+/* The offset in elements of the element at this row-major position. */
+int64_t shape_offset(const dotrt_shape *shape, int64_t position);
+
+/* For messages: `shape_text(shape).string` is "f32[8,4]", with "{0,1}" unless it is row-major. */
+struct shape_text {
+    char string[600];
+};
+
+struct shape_text shape_text(const dotrt_shape *shape);
+
+/* The index of a row-major position, as "[3,0]". */
+struct shape_text shape_index_text(const dotrt_shape *shape, int64_t position);

@@ -3,10 +3,23 @@
 
 #include "ir/ops.h"
 
-/* The dimensions of an operand that are neither batch nor contracting, in order. */
-int dot_free_dims(int rank, struct int_list batch, struct int_list contracting, int64_t *free_dims);
+/* The dimensions of an operand, 0 or 1, that are neither batch, contracting nor group, in order. */
+int dot_free_dims(const struct attributes *dot, int operand, int rank, int64_t *free_dims);
 
 /* The type that the operands are converted to, and the products summed in. Integers are summed in
  * the result's type, which wraps to the same answer as any wider one. */
 dotrt_type dot_accumulator(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
                            enum algorithm algorithm);
+
+/* The role of the left dimension that a ragged dot cuts into groups. */
+enum ragged_mode {
+    RAGGED_ROWS,        /* each group of rows meets its own right matrix */
+    RAGGED_CONTRACTING, /* each group gives its own result matrix */
+    RAGGED_BATCH,       /* the groups change nothing */
+};
+
+enum ragged_mode ragged_mode(const struct attributes *dot);
+
+/* The left dimensions that index the group sizes, if those have more than one dimension: the batch
+ * dimensions, and then the ones of the ragged dimension's role that come before it. */
+int ragged_prefix_dims(const struct attributes *dot, int lhs_rank, int64_t *prefix_dims);

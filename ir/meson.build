@@ -1,6 +1,7 @@
 sources += files(
     'attributes.c',
     'dot.c',
+    'dot_rules.c',
     'einsum.c',
     'einsum_order.c',
     'einsum_parse.c',

@@ -10,6 +10,9 @@ enum op {
     OP_IOTA,
 
     OP_DOT,
+    OP_SCALED_DOT,
+    OP_RAGGED_DOT,
+    OP_TRIANGULAR_SOLVE,
     OP_REDUCE,
 
     /* These move elements and compute nothing. */
@@ -126,6 +129,11 @@ static inline const char *op_name(enum op op) {
 
 static inline bool op_is_elementwise(enum op op) {
     return op >= OP_CONVERT;
+}
+
+/* Its result is its one operand, seen differently. */
+static inline bool op_is_view(enum op op) {
+    return op >= OP_COPY && op <= OP_REVERSE;
 }
 
 static inline bool op_takes(enum op op, enum attribute attribute) {

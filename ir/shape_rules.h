@@ -3,7 +3,8 @@
 
 #include "ir/ops.h"
 
-shape_rule infer_declared, infer_iota, infer_dot, infer_reduce;
+shape_rule infer_declared, infer_iota, infer_reduce;
+shape_rule infer_dot, infer_scaled_dot, infer_ragged_dot, infer_triangular_solve;
 shape_rule infer_copy, infer_transpose, infer_reshape, infer_broadcast, infer_slice, infer_reverse;
 shape_rule infer_concatenate, infer_pad;
 shape_rule infer_same, infer_parts, infer_predicate, infer_complex, infer_compare, infer_select;

@@ -1,0 +1,175 @@
+/* The public builder: program_add, with attributes given as HLO text. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/formats/hlo_reader.h"
+#include "ir/program.h"
+
+struct dotrt_builder {
+    dotrt_program *program; /* NULL once it is handed over */
+    bool exhausted;         /* memory ran out, perhaps in the middle of a change */
+};
+
+dotrt_error *dotrt_builder_create(const char *name, dotrt_builder **builder) {
+    REQUIRE(builder);
+    *builder = NULL;
+
+    dotrt_program *program;
+    TRY(program_create(name ? name : "main", &program));
+
+    *builder = calloc(1, sizeof **builder);
+    if (!*builder) {
+        dotrt_program_release(program);
+        return error_out_of_memory();
+    }
+
+    (*builder)->program = program;
+    return NULL;
+}
+
+static dotrt_error *verify_open(const dotrt_builder *builder) {
+    if (!builder->program)
+        return INVALID("the builder is finished, and can only be released");
+    return builder->exhausted ? error_out_of_memory() : NULL;
+}
+
+static dotrt_error *note_failure(dotrt_builder *builder, dotrt_error *error) {
+    builder->exhausted = dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY;
+    return error;
+}
+
+static dotrt_error *read_op(const char *name, struct statement *statement) {
+    TRY(statement_set_opcode(statement, name));
+
+    if (statement->kind == STATEMENT_PARAMETER)
+        *statement = (struct statement){.opcode = name, .op = OP_PARAMETER};
+    if (statement->kind != STATEMENT_OPERATION)
+        return UNSUPPORTED("%s exists only in the text formats; a builder has no calls or tuples",
+                           name);
+    return NULL;
+}
+
+static dotrt_error *read_attributes(struct arena *scratch, const char *text,
+                                    struct statement *statement) {
+    struct scanner scanner = {scratch, .next = text ? text : ""};
+
+    if (scan_peek(&scanner))
+        TRY(hlo_read_attributes(&scanner, statement));
+    if (scan_peek(&scanner))
+        return scan_unexpected(&scanner, "',' and another attribute");
+
+    if (statement->callee) {
+        struct span reducer = {statement->callee, (int)strlen(statement->callee)};
+        TRY(choice_find(ATTRIBUTE_REDUCER, reducer, &statement->attributes.reducer));
+    }
+    return statement_verify_given(statement);
+}
+
+static dotrt_error *copy_literal(struct arena *arena, const dotrt_instruction *instruction,
+                                 struct request *request) {
+    const dotrt_shape *shape = instruction->shape;
+    if (request->op != OP_CONSTANT)
+        return INVALID("%s takes no literal", instruction->op);
+    if (!shape)
+        return INVALID("a constant needs a shape");
+    TRY(shape_verify(shape));
+
+    int64_t bytes = type_array_bytes(shape->type, shape_elements(shape));
+    unsigned char *literal = arena_copy(arena, instruction->literal, bytes, 1);
+
+    /* Kernels count on a true pred being exactly 1. */
+    for (int64_t i = 0; i < bytes && shape->type == DOTRT_PRED; i++)
+        literal[i] = literal[i] != 0;
+
+    request->attributes.literal = literal;
+    request->attributes.splat = shape_elements(shape) == 1;
+    return NULL;
+}
+
+static dotrt_error *add(dotrt_program *program, struct arena *scratch,
+                        const dotrt_instruction *instruction, dotrt_value *value) {
+    struct statement statement = {0};
+    TRY(read_op(instruction->op, &statement));
+    TRY(read_attributes(scratch, instruction->attributes, &statement));
+
+    if (instruction->operand_count > MAX_INLINED_SIZE)
+        return UNSUPPORTED("%zu operands pass the limit of %d", instruction->operand_count,
+                           MAX_INLINED_SIZE);
+
+    struct request request = {statement.op,          instruction->name,
+                              instruction->operands, (int)instruction->operand_count,
+                              instruction->shape,    statement.attributes};
+    if (instruction->literal)
+        TRY(copy_literal(&program->arena, instruction, &request));
+    return program_add(program, &request, value);
+}
+
+static dotrt_error *add_guarded(dotrt_program *program, struct arena *scratch,
+                                const dotrt_instruction *instruction, dotrt_value *value) {
+    ARENA_GUARD(&program->arena);
+    scratch->guard = program->arena.guard;
+
+    TRY_IN(add(program, scratch, instruction, value), "instruction '%s'",
+           instruction->name ? instruction->name : instruction->op);
+    return NULL;
+}
+
+dotrt_error *dotrt_builder_add(dotrt_builder *builder, const dotrt_instruction *instruction,
+                               dotrt_value *value) {
+    REQUIRE(value);
+    *value = -1;
+    REQUIRE(builder);
+    REQUIRE(instruction);
+    TRY(verify_open(builder));
+
+    dotrt_instruction given;
+    TRY(options_read(&given, sizeof given, instruction, "dotrt_instruction"));
+    if (!given.op)
+        return INVALID("dotrt_instruction.op is NULL");
+    if (!given.operands && given.operand_count > 0)
+        return INVALID("dotrt_instruction.operands is NULL, but operand_count is %zu",
+                       given.operand_count);
+
+    struct arena scratch = {0};
+    dotrt_value added = -1;
+    dotrt_error *error = add_guarded(builder->program, &scratch, &given, &added);
+    arena_release(&scratch);
+
+    *value = error ? -1 : added;
+    return note_failure(builder, error);
+}
+
+static dotrt_error *add_result_guarded(dotrt_program *program, dotrt_value value,
+                                       const dotrt_shape *shape, int32_t alias) {
+    ARENA_GUARD(&program->arena);
+    return program_add_result(program, value, shape, alias);
+}
+
+dotrt_error *dotrt_builder_result(dotrt_builder *builder, dotrt_value value,
+                                  const dotrt_shape *shape, int32_t alias) {
+    REQUIRE(builder);
+    TRY(verify_open(builder));
+    return note_failure(builder, add_result_guarded(builder->program, value, shape, alias));
+}
+
+dotrt_error *dotrt_builder_finish(dotrt_builder *builder, dotrt_program **program) {
+    REQUIRE(program);
+    *program = NULL;
+    REQUIRE(builder);
+    TRY(verify_open(builder));
+
+    if (builder->program->ports[DOTRT_RESULTS].count == 0)
+        return INVALID("the program has no results; add one with dotrt_builder_result");
+
+    *program = builder->program;
+    builder->program = NULL;
+    return NULL;
+}
+
+void dotrt_builder_release(dotrt_builder *builder) {
+    if (!builder)
+        return;
+
+    dotrt_program_release(builder->program);
+    free(builder);
+}

@@ -1,0 +1,395 @@
+#include "ir/formats/elaborate.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+#include "ir/formats/resolve.h"
+
+/* What a statement stands for: one of the program's instructions, or a tuple. */
+struct value {
+    int instruction; /* -1 for a tuple */
+    int count;
+    const struct value *elements;
+
+    int depth;
+    int size;   /* it and everything in it, tuples included */
+    int offset; /* the sizes of what precedes it in its tuple */
+};
+
+struct elaborator {
+    struct arena *scratch;
+    const struct module *module;
+    dotrt_program *program;
+};
+
+/* One inlined instance of a routine. */
+struct frame {
+    struct routine *routine;
+    bool is_entry;
+    const struct value *arguments;
+    struct value *values; /* by link */
+};
+
+static dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame);
+
+static struct value array_value(int instruction) {
+    return (struct value){instruction, .size = 1};
+}
+
+static bool is_tuple(const struct value *value) {
+    return value->instruction < 0;
+}
+
+/* Tuples that repeat their elements grow exponentially, so their size is limited too. */
+static dotrt_error *make_tuple(struct value *elements, int count, struct value *tuple) {
+    *tuple = (struct value){-1, count, elements, .depth = 1, .size = 1};
+
+    for (int i = 0; i < count; i++) {
+        elements[i].offset = tuple->size;
+        tuple->size += elements[i].size;
+        tuple->depth = (int)max64(tuple->depth, elements[i].depth + 1);
+        if (tuple->size > MAX_INLINED_SIZE)
+            return UNSUPPORTED("the tuple passes the limit of %d elements", MAX_INLINED_SIZE);
+    }
+    return verify_nesting(tuple->depth);
+}
+
+static dotrt_error *take_element(const struct value *tuple, int64_t index, struct value *element) {
+    if (!is_tuple(tuple))
+        return INVALID("element %" PRId64 " is taken from an array, not a tuple", index);
+    if (index < 0 || index >= tuple->count)
+        return INVALID("there is no element %" PRId64 " in a tuple of %d", index, tuple->count);
+
+    *element = tuple->elements[index];
+    return NULL;
+}
+
+static const char *describe(struct arena *arena, const dotrt_shape *shape, int count) {
+    return shape ? arena_printf(arena, "%s", shape_text(shape).string)
+                 : arena_printf(arena, "a tuple of %d", count);
+}
+
+/* Layouts may differ. */
+static dotrt_error *verify_type(struct elaborator *elaborator, const struct value *value,
+                                const struct value_type *type) {
+    if (!type)
+        return NULL;
+
+    const dotrt_shape *shape =
+        is_tuple(value) ? NULL : program_shape(elaborator->program, value->instruction);
+    bool matches = shape && type->shape
+                       ? shape->type == type->shape->type && shape_same_dims(shape, type->shape)
+                       : !shape && !type->shape && value->count == type->elements.count;
+    if (!matches)
+        return INVALID("%s is declared where the value is %s",
+                       describe(elaborator->scratch, type->shape, type->elements.count),
+                       describe(elaborator->scratch, shape, value->count));
+
+    for (int i = 0; i < value->count; i++)
+        TRY(verify_type(elaborator, &value->elements[i], type->elements.items[i]));
+    return NULL;
+}
+
+static struct value *gather_operands(struct elaborator *elaborator, const struct frame *frame,
+                                     const struct link *link) {
+    int count = link->statement->operands.count;
+    struct value *operands = NEW_ARRAY(elaborator->scratch, struct value, count);
+
+    for (int i = 0; i < count; i++)
+        operands[i] = frame->values[link->operands[i]];
+    return operands;
+}
+
+/* The precisions keep a long name from being copied with every inlined instance. */
+static const char *instruction_name(struct arena *arena, const struct frame *frame,
+                                    const struct statement *statement) {
+    if (frame->is_entry || !statement->name)
+        return statement->name;
+    return arena_printf(arena, "%.100s.%.100s", frame->routine->function->name, statement->name);
+}
+
+static const void *keep_literal(dotrt_program *program, struct link *link) {
+    const struct attributes *attributes = &link->statement->attributes;
+    const struct value_type *type = link->statement->type;
+
+    if (!link->literal && attributes->literal && type) {
+        int64_t count = attributes->splat ? 1 : shape_elements(type->shape);
+        link->literal = arena_copy(&program->arena, attributes->literal,
+                                   type_array_bytes(type->shape->type, count), 1);
+    }
+    return link->literal;
+}
+
+/* A bitcast reads its operand in the layout that the text gives it there, which may not be the
+ * layout of the value that a call or a tuple passed along. */
+static dotrt_error *relayout(dotrt_program *program, const struct statement *source,
+                             const char *name, int *operand) {
+    const dotrt_shape *shape = source->type ? source->type->shape : NULL;
+    if (!shape || shape_same_layout(shape, program_shape(program, *operand)))
+        return NULL;
+
+    int original = *operand;
+    struct request copy = {OP_COPY, arena_printf(&program->arena, "%s.operand", name), &original, 1,
+                           .shape = shape};
+    return program_add(program, &copy, operand);
+}
+
+static dotrt_error *add_operation(struct elaborator *elaborator, const struct frame *frame,
+                                  struct link *link, struct value *value) {
+    const struct statement *statement = link->statement;
+    int count = statement->operands.count;
+    int *operands = NEW_ARRAY(elaborator->scratch, int, count);
+
+    TRY(statement_verify_given(statement));
+    if (statement->type && !statement->type->shape)
+        return INVALID("its shape is a tuple, but %s produces an array", statement->opcode);
+
+    for (int i = 0; i < count; i++) {
+        operands[i] = frame->values[link->operands[i]].instruction;
+        if (operands[i] < 0)
+            return INVALID("the operand '%s' is a tuple, but %s takes arrays",
+                           statement->operands.items[i], statement->opcode);
+    }
+
+    struct request request = {statement->op,
+                              instruction_name(elaborator->scratch, frame, statement),
+                              operands,
+                              count,
+                              statement->type ? statement->type->shape : NULL,
+                              statement->attributes};
+    request.attributes.reducer = link->reducer;
+    request.attributes.literal = keep_literal(elaborator->program, link);
+
+    if (statement->op == OP_BITCAST && count == 1)
+        TRY(relayout(elaborator->program, frame->routine->links[link->operands[0]].statement,
+                     request.name, &operands[0]));
+
+    *value = array_value(0);
+    return program_add(elaborator->program, &request, &value->instruction);
+}
+
+static dotrt_error *pass_along(const struct frame *frame, const struct link *link,
+                               struct value *value) {
+    const struct statement *statement = link->statement;
+    if (statement->operands.count != 1)
+        return INVALID("%s takes 1 operand, but has %d", statement->opcode,
+                       statement->operands.count);
+
+    const struct value *operand = &frame->values[link->operands[0]];
+    if (statement->kind != STATEMENT_ELEMENT) {
+        *value = *operand;
+        return NULL;
+    }
+
+    if (statement->index == -1)
+        return INVALID("%s needs the attribute index", statement->opcode);
+    return take_element(operand, statement->index, value);
+}
+
+/* XLA copies whole tuples, and a value has no memory yet that a copy could change. */
+static bool copies_tuple(const struct frame *frame, const struct link *link) {
+    return link->statement->op == OP_COPY && link->statement->operands.count == 1 &&
+           is_tuple(&frame->values[link->operands[0]]);
+}
+
+static dotrt_error *evaluate(struct elaborator *elaborator, const struct frame *frame,
+                             struct link *link, struct value *value) {
+    const struct statement *statement = link->statement;
+
+    switch (statement->kind) {
+    case STATEMENT_OPERATION:
+        if (copies_tuple(frame, link))
+            return pass_along(frame, link, value);
+        return add_operation(elaborator, frame, link, value);
+    case STATEMENT_PARAMETER:
+        *value = frame->arguments[statement->index];
+        return NULL;
+    case STATEMENT_TUPLE:
+        return make_tuple(gather_operands(elaborator, frame, link), statement->operands.count,
+                          value);
+    case STATEMENT_CHECK:
+        return UNSUPPORTED("'%s' is an assertion of StableHLO's tests, which a program cannot hold",
+                           statement->check->name);
+    default:
+        return pass_along(frame, link, value);
+    }
+}
+
+static dotrt_error *inline_call(struct elaborator *elaborator, const struct frame *caller,
+                                const struct link *link, struct value *value) {
+    struct frame frame = {link->callee, .arguments = gather_operands(elaborator, caller, link)};
+    TRY(run_frame(elaborator, &frame));
+
+    *value = frame.values[link->callee->root];
+    return NULL;
+}
+
+static dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame) {
+    const struct module *module = elaborator->module;
+    const struct routine *routine = frame->routine;
+    int count = routine->function->statements.count;
+    frame->values = NEW_ARRAY(elaborator->scratch, struct value, count);
+
+    for (int i = 0; i < count; i++) {
+        struct link *link = &routine->links[routine->order[i]];
+        struct value *value = &frame->values[routine->order[i]];
+        const struct statement *statement = link->statement;
+
+        if (statement->kind == STATEMENT_CALL)
+            TRY(inline_call(elaborator, frame, link, value));
+        else
+            TRY(statement_locate(module, statement, evaluate(elaborator, frame, link, value)));
+        TRY(statement_locate(module, statement, verify_type(elaborator, value, statement->type)));
+    }
+    return NULL;
+}
+
+/* A tuple "p" becomes the ports "p.0", "p.1" and so on. */
+static dotrt_error *add_parameter(struct elaborator *elaborator, const char *name,
+                                  const struct value_type *type, struct value *value) {
+    if (!type)
+        return INVALID("parameter needs a shape, since none can be inferred");
+
+    if (type->shape) {
+        struct request request = {OP_PARAMETER, name, .shape = type->shape};
+        *value = array_value(0);
+        return program_add(elaborator->program, &request, &value->instruction);
+    }
+
+    struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, type->elements.count);
+    for (int i = 0; i < type->elements.count; i++)
+        TRY(add_parameter(elaborator, arena_printf(elaborator->scratch, "%.200s.%d", name, i),
+                          type->elements.items[i], &elements[i]));
+    return make_tuple(elements, type->elements.count, value);
+}
+
+/* The parameters come before any other instruction, so each one's index is its port's number. */
+static dotrt_error *add_parameters(struct elaborator *elaborator, const struct routine *entry,
+                                   struct value *arguments) {
+    const struct value_type *types = entry->function->parameter_types;
+    if (types && types->elements.count != entry->parameter_count)
+        return INVALID("%s:%d: '%s' has %d parameters, but entry_computation_layout lists %d",
+                       elaborator->module->source, entry->function->line, entry->function->name,
+                       entry->parameter_count, types->elements.count);
+
+    for (int i = 0; i < entry->parameter_count; i++) {
+        const struct statement *statement = entry->links[entry->parameters[i]].statement;
+        const struct value_type *type = types ? types->elements.items[i] : statement->type;
+        TRY(statement_locate(elaborator->module, statement,
+                             add_parameter(elaborator, statement->name, type, &arguments[i])));
+    }
+    return NULL;
+}
+
+/* What the notes say about a result. */
+struct placement {
+    int line;
+    const dotrt_shape *shape;
+    bool is_alias;
+    int alias;
+};
+
+/* Follows a path to an array. `place` counts the values that precede it, tuples included. */
+static dotrt_error *follow_path(struct value value, struct int_list path, int *instruction,
+                                int *place) {
+    *place = 0;
+    for (int i = 0; i < path.count; i++) {
+        struct value tuple = value;
+        TRY(take_element(&tuple, path.items[i], &value));
+        *place += value.offset;
+    }
+
+    *instruction = value.instruction;
+    return is_tuple(&value) ? INVALID("it is a tuple, but only an array has a layout or an alias")
+                            : NULL;
+}
+
+static dotrt_error *apply_alias(const struct frame *entry, const struct result_note *note,
+                                struct placement *placement) {
+    if (placement->is_alias)
+        return INVALID("it aliases two parameters");
+    if (note->parameter < 0 || note->parameter >= entry->routine->parameter_count)
+        return INVALID("it aliases parameter %" PRId64 ", but the program has %d", note->parameter,
+                       entry->routine->parameter_count);
+
+    int place;
+    placement->is_alias = true;
+    TRY_IN(follow_path(entry->arguments[note->parameter], note->parameter_path, &placement->alias,
+                       &place),
+           "parameter %" PRId64, note->parameter);
+    return NULL;
+}
+
+static dotrt_error *apply_note(struct elaborator *elaborator, const struct frame *entry,
+                               const struct result_note *note, struct placement *placements) {
+    int instruction, place;
+    TRY(follow_path(entry->values[entry->routine->root], note->path, &instruction, &place));
+
+    struct placement *placement = &placements[place];
+    placement->line = note->line;
+    if (note->shape)
+        placement->shape = note->shape;
+
+    if (note->strides.items) {
+        dotrt_shape *strided = NEW(elaborator->scratch, dotrt_shape);
+        *strided = note->shape ? *note->shape : *program_shape(elaborator->program, instruction);
+        TRY(apply_strides(note->strides, strided));
+        placement->shape = strided;
+    }
+    return note->is_alias ? apply_alias(entry, note, placement) : NULL;
+}
+
+static dotrt_error *add_results(struct elaborator *elaborator, const struct value *value,
+                                const struct value_type *type, const struct placement *placement,
+                                int line) {
+    for (int i = 0; i < value->count; i++)
+        TRY(add_results(elaborator, &value->elements[i], type ? type->elements.items[i] : NULL,
+                        placement + value->elements[i].offset, line));
+    if (is_tuple(value))
+        return NULL;
+
+    const dotrt_shape *shape = type && shape_is_dense(type->shape) ? type->shape : NULL;
+    TRY_IN(program_add_result(elaborator->program, value->instruction,
+                              placement->shape ? placement->shape : shape,
+                              placement->is_alias ? placement->alias : -1),
+           "%s:%d", elaborator->module->source, placement->line ? placement->line : line);
+    return NULL;
+}
+
+static dotrt_error *finish_entry(struct elaborator *elaborator, const struct frame *entry) {
+    const char *source = elaborator->module->source;
+    const struct function *function = entry->routine->function;
+    const struct value *root = &entry->values[entry->routine->root];
+    int line = function->root->line;
+
+    TRY_IN(verify_type(elaborator, root, function->result_type),
+           "%s:%d: the result in entry_computation_layout", source, line);
+
+    struct placement *placements = NEW_ARRAY(elaborator->scratch, struct placement, root->size);
+    for (int i = 0; i < function->notes.count; i++) {
+        const struct result_note *note = &function->notes.items[i];
+        TRY_IN(apply_note(elaborator, entry, note, placements), "%s:%d: result %" PRId64, source,
+               note->line, note->path.count > 0 ? note->path.items[0] : 0);
+    }
+
+    TRY(add_results(elaborator, root,
+                    function->result_type ? function->result_type : function->root->type,
+                    placements, line));
+    if (elaborator->program->ports[DOTRT_RESULTS].count == 0)
+        return INVALID("%s:%d: the program has no results", source, line);
+    return NULL;
+}
+
+dotrt_error *elaborate(struct arena *scratch, const struct module *module,
+                       const struct function *entry, dotrt_program *program) {
+    struct elaborator elaborator = {scratch, module, program};
+    struct routine *routine;
+    TRY(resolve(scratch, module, entry, &routine));
+
+    struct value *arguments = NEW_ARRAY(scratch, struct value, routine->parameter_count);
+    TRY(add_parameters(&elaborator, routine, arguments));
+
+    struct frame frame = {routine, .is_entry = true, .arguments = arguments};
+    TRY(run_frame(&elaborator, &frame));
+    return finish_entry(&elaborator, &frame);
+}

@@ -1,0 +1,432 @@
+/* MLIR's attributes, and how they map to dotrt's. */
+#include "ir/formats/mlir_parser.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/formats/literal.h"
+#include "ir/formats/number.h"
+
+enum translation {
+    PLAIN,   /* the value of `first` */
+    PAIRED,  /* "[0] x [1]": the values of `first` and `second` */
+    THIRD,   /* part `second` of each triple in `first` */
+    NESTED,  /* more attributes, between angle brackets */
+    FORMAT,  /* "e5m10" */
+    IGNORED, /* it does not change the result, or the types say the same */
+};
+
+/* An attribute with no row here has its HLO name. A name may have rows for several operations. */
+static const struct row {
+    const char *name;
+    enum translation translation;
+    int first, second;
+} rows[] = {
+    {"dims", PLAIN, ATTRIBUTE_DIMENSIONS},
+    {"contracting_dims", PAIRED, ATTRIBUTE_LHS_CONTRACTING_DIMS, ATTRIBUTE_RHS_CONTRACTING_DIMS},
+    {"precision", PLAIN, ATTRIBUTE_PRECISION},
+    {"batching_dims", PAIRED, ATTRIBUTE_LHS_BATCH_DIMS, ATTRIBUTE_RHS_BATCH_DIMS},
+    {"dim", PLAIN, ATTRIBUTE_DIMENSIONS},
+    {"dim", PLAIN, ATTRIBUTE_IOTA_DIMENSION},
+    {"dimension", PLAIN, ATTRIBUTE_DIMENSIONS},
+    {"permutation", PLAIN, ATTRIBUTE_DIMENSIONS},
+    {"broadcast_dimensions", PLAIN, ATTRIBUTE_DIMENSIONS},
+    {"broadcast_sizes", IGNORED},
+    {"sizes", IGNORED},
+    {"dot_dimension_numbers", NESTED},
+    {"ragged_dot_dimension_numbers", NESTED},
+    {"lhs_batching_dimensions", PLAIN, ATTRIBUTE_LHS_BATCH_DIMS},
+    {"rhs_batching_dimensions", PLAIN, ATTRIBUTE_RHS_BATCH_DIMS},
+    {"lhs_contracting_dimensions", PLAIN, ATTRIBUTE_LHS_CONTRACTING_DIMS},
+    {"rhs_contracting_dimensions", PLAIN, ATTRIBUTE_RHS_CONTRACTING_DIMS},
+    {"lhs_ragged_dimensions", PLAIN, ATTRIBUTE_LHS_RAGGED_DIMS},
+    {"rhs_group_dimensions", PLAIN, ATTRIBUTE_RHS_GROUP_DIMS},
+    {"precision_config", PLAIN, ATTRIBUTE_PRECISION},
+    {"einsum_config", PLAIN, ATTRIBUTE_EQUATION},
+    {"comparison_direction", PLAIN, ATTRIBUTE_DIRECTION},
+    {"compare_type", PLAIN, ATTRIBUTE_COMPARISON},
+    {"start_indices", THIRD, ATTRIBUTE_SLICE, 0},
+    {"limit_indices", THIRD, ATTRIBUTE_SLICE, 1},
+    {"strides", THIRD, ATTRIBUTE_SLICE, 2},
+    {"low", THIRD, ATTRIBUTE_PADDING, 0},
+    {"high", THIRD, ATTRIBUTE_PADDING, 1},
+    {"interior", THIRD, ATTRIBUTE_PADDING, 2},
+    {"edge_padding_low", THIRD, ATTRIBUTE_PADDING, 0},
+    {"edge_padding_high", THIRD, ATTRIBUTE_PADDING, 1},
+    {"interior_padding", THIRD, ATTRIBUTE_PADDING, 2},
+    {"format", FORMAT, ATTRIBUTE_EXPONENT_BITS},
+    {"result_accuracy", IGNORED},
+};
+
+dotrt_error *mlir_skip_value(struct mlir_parser *parser) {
+    do
+        TRY(scan_skip_value(parser->scanner, ANGLE_BRACKETS));
+    while (scan_accept(parser->scanner, ":") || scan_accept(parser->scanner, "->"));
+    return NULL;
+}
+
+dotrt_error *mlir_skip_location(struct mlir_parser *parser) {
+    if (!scan_keyword(parser->scanner, "loc"))
+        return NULL;
+    return scan_skip_group(parser->scanner, PLAIN_BRACKETS);
+}
+
+/* A symbol ends up in instruction names, which must be text in any format. */
+dotrt_error *mlir_read_symbol(struct mlir_parser *parser, const char **name) {
+    scan_accept(parser->scanner, "@");
+    if (scan_peek(parser->scanner) != '"')
+        return scan_name(parser->scanner, "a symbol such as @main", name);
+
+    struct span contents;
+    TRY(scan_string(parser->scanner, &contents));
+
+    struct text text = {parser->arena};
+    for (int i = 0; i < contents.length; i++) {
+        unsigned char c = contents.start[i];
+        text_printf(&text, c >= ' ' && c <= '~' ? "%c" : "\\%02X", c);
+    }
+
+    *name = text_string(&text);
+    return NULL;
+}
+
+/* An entry with no value is a flag that none of our operations has. */
+static dotrt_error *read_entries(struct mlir_parser *parser, const char *close,
+                                 mlir_entry_reader *read_entry, void *context) {
+    struct scanner *scanner = parser->scanner;
+    TRY(verify_nesting(++parser->depth));
+
+    for (bool more = !scan_accept(scanner, close); more;) {
+        struct span name = scan_word(scanner);
+        if (name.length == 0 && scan_peek(scanner) != '"')
+            return scan_unexpected(scanner, "an attribute's name");
+        if (name.length == 0)
+            TRY(scan_string(scanner, &name));
+
+        if (scan_accept(scanner, "="))
+            TRY(read_entry(parser, name, context));
+        if (scan_accept(scanner, ":"))
+            TRY(mlir_skip_value(parser));
+        TRY(scan_more(scanner, close, &more));
+    }
+
+    parser->depth--;
+    return NULL;
+}
+
+dotrt_error *mlir_read_dictionary(struct mlir_parser *parser, mlir_entry_reader *read_entry,
+                                  void *context) {
+    if (scan_accept(parser->scanner, "<{"))
+        return read_entries(parser, "}>", read_entry, context);
+    if (scan_accept(parser->scanner, "{"))
+        return read_entries(parser, "}", read_entry, context);
+    return NULL;
+}
+
+/* "#stablehlo.dot<name = value, ...>", or only its part in angle brackets. */
+static dotrt_error *read_record(struct mlir_parser *parser, mlir_entry_reader *read_entry,
+                                void *context) {
+    if (scan_accept(parser->scanner, "#"))
+        scan_word(parser->scanner);
+
+    TRY(scan_expect(parser->scanner, "<"));
+    return read_entries(parser, ">", read_entry, context);
+}
+
+/* The type follows the elements, so they are skipped first and read afterwards. */
+static dotrt_error *read_dense(struct mlir_parser *parser, const struct value_type **type,
+                               struct attributes *attributes) {
+    struct scanner *scanner = parser->scanner;
+    if (scan_keyword(scanner, "dense_resource"))
+        return UNSUPPORTED("the constant's elements are elided, or kept in a resource; print the "
+                           "module with them inline, as jax.jit(f).lower(*arrays).as_text() does, "
+                           "and without --mlir-elide-elementsattrs-if-larger");
+    if (!scan_keyword(scanner, "dense"))
+        return scan_unexpected(scanner, "a literal such as dense<1.0>");
+
+    struct scanner elements = *scanner;
+    TRY(scan_expect(&elements, "<"));
+    TRY(scan_skip_group(scanner, ANGLE_BRACKETS));
+    TRY(scan_expect(scanner, ":"));
+    TRY(mlir_read_type(parser, type));
+    if (!(*type)->shape)
+        return INVALID("a literal cannot be a tuple");
+
+    TRY(literal_read(&elements, LITERAL_MLIR, (*type)->shape, attributes));
+    return scan_expect(&elements, ">");
+}
+
+dotrt_error *mlir_read_literal(struct mlir_parser *parser, struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    bool is_constant = statement->kind == STATEMENT_OPERATION && statement->op == OP_CONSTANT;
+    if (!is_constant && !operation->check)
+        return INVALID("%s takes no literal", statement->opcode);
+
+    return read_dense(parser, &operation->literal_type, &statement->attributes);
+}
+
+static dotrt_error *read_dense_numbers(struct mlir_parser *parser, struct numbers *numbers) {
+    const struct value_type *type = NULL;
+    struct attributes dense = {0};
+    TRY(read_dense(parser, &type, &dense));
+
+    const dotrt_shape *shape = type->shape;
+    if (!type_is_exact(shape->type) || shape_elements(shape) > MAX_RANK)
+        return INVALID("%s is no list of at most %d integers", shape_text(shape).string, MAX_RANK);
+
+    numbers->count = (int)shape_elements(shape);
+    for (int i = 0; i < numbers->count; i++)
+        numbers->items[i] =
+            (int64_t)element_load(shape->type, dense.literal, dense.splat ? 0 : i).integer;
+    return NULL;
+}
+
+/* "[1, 2]", "array<i64: 1, 2>", "dense<[1, 2]> : tensor<2xi64>", or "1". */
+static dotrt_error *read_list(struct mlir_parser *parser, struct int_list *list) {
+    struct scanner *scanner = parser->scanner;
+    struct numbers numbers = {.count = 1};
+
+    if (scan_peek(scanner) == '[') {
+        TRY(scan_list(scanner, "[", "]", &numbers));
+    } else if (scan_accept(scanner, "array<")) {
+        scan_word(scanner);
+        scan_accept(scanner, ":");
+        TRY(scan_list(scanner, "", ">", &numbers));
+    } else if (scan_peek(scanner) == 'd') {
+        TRY(read_dense_numbers(parser, &numbers));
+    } else {
+        TRY(scan_integer(scanner, &numbers.items[0]));
+    }
+
+    *list = numbers_keep(parser->arena, &numbers);
+    return NULL;
+}
+
+/* "EQ", the same in quotes, or "#stablehlo<comparison_direction EQ>". */
+static dotrt_error *read_choice(struct scanner *scanner, enum attribute attribute, int *choice) {
+    struct span word;
+
+    if (scan_accept(scanner, "#")) {
+        scan_word(scanner);
+        TRY(scan_expect(scanner, "<"));
+        scan_word(scanner);
+        word = scan_word(scanner);
+        TRY(scan_expect(scanner, ">"));
+    } else if (scan_peek(scanner) == '"') {
+        TRY(scan_string(scanner, &word));
+    } else {
+        word = scan_word(scanner);
+    }
+
+    if (attribute == ATTRIBUTE_COMPARISON && span_is(word, "NOTYPE"))
+        return NULL;
+    return choice_find(attribute, word, choice);
+}
+
+static dotrt_error *read_precisions(struct scanner *scanner, int *highest) {
+    TRY(scan_expect(scanner, "["));
+
+    for (bool more = !scan_accept(scanner, "]"); more;) {
+        int precision = 0;
+        TRY(read_choice(scanner, ATTRIBUTE_PRECISION, &precision));
+        *highest = (int)max64(*highest, precision);
+        TRY(scan_more(scanner, "]", &more));
+    }
+    return NULL;
+}
+
+struct algorithm_parts {
+    const char *lhs, *rhs, *accumulator;
+    int64_t products;
+    bool imprecise;
+};
+
+static dotrt_error *read_precision_type(struct scanner *scanner, const char **name) {
+    TRY(scan_name(scanner, "a type", name));
+    if (strncmp(*name, "f8", 2) == 0)
+        *name = "any_f8";
+    return NULL;
+}
+
+/* The component counts follow from the number of products. */
+static dotrt_error *read_algorithm_part(struct mlir_parser *parser, struct span name,
+                                        void *context) {
+    struct algorithm_parts *parts = context;
+
+    if (span_is(name, "lhs_precision_type"))
+        return read_precision_type(parser->scanner, &parts->lhs);
+    if (span_is(name, "rhs_precision_type"))
+        return read_precision_type(parser->scanner, &parts->rhs);
+    if (span_is(name, "accumulation_type"))
+        return read_precision_type(parser->scanner, &parts->accumulator);
+    if (span_is(name, "num_primitive_operations"))
+        return scan_integer(parser->scanner, &parts->products);
+
+    if (span_is(name, "allow_imprecise_accumulation") && scan_keyword(parser->scanner, "true")) {
+        parts->imprecise = true;
+        return NULL;
+    }
+    return mlir_skip_value(parser);
+}
+
+/* Spells the parts as HLO does. Only fp8 has a less precise accumulation to allow. */
+static dotrt_error *read_algorithm(struct mlir_parser *parser, int *algorithm) {
+    struct algorithm_parts parts = {"?", "?", "?", .products = 1};
+    TRY(read_record(parser, read_algorithm_part, &parts));
+
+    struct text name = {parser->arena};
+    text_printf(&name, "dot_%s_%s_%s", parts.lhs, parts.rhs, parts.accumulator);
+    if (parts.products != 1)
+        text_printf(&name, "_x%" PRId64, parts.products);
+    if (parts.imprecise && strcmp(parts.lhs, "any_f8") == 0)
+        text_add(&name, "_fast_accum");
+
+    return choice_find(ATTRIBUTE_ALGORITHM, (struct span){name.bytes, (int)name.length}, algorithm);
+}
+
+static dotrt_error *read_plain(struct mlir_parser *parser, struct statement *statement,
+                               enum attribute attribute) {
+    void *field = attribute_field(&statement->attributes, attribute);
+    TRY(statement_give(statement, attribute));
+
+    if (attribute == ATTRIBUTE_PRECISION)
+        return read_precisions(parser->scanner, field);
+    if (attribute == ATTRIBUTE_ALGORITHM)
+        return read_algorithm(parser, field);
+
+    switch (attribute_table[attribute].form) {
+    case FORM_LIST:
+        return read_list(parser, field);
+    case FORM_INTEGER:
+        return scan_integer(parser->scanner, field);
+    case FORM_CHOICE:
+        return read_choice(parser->scanner, attribute, field);
+    case FORM_FLAG:
+        return scan_flag(parser->scanner, field);
+    case FORM_STRING:
+        return mlir_read_symbol(parser, field);
+    case FORM_TRIPLES:
+        break;
+    }
+    return INVALID("StableHLO gives %s as three lists", attribute_table[attribute].name);
+}
+
+static dotrt_error *read_format(struct scanner *scanner, struct statement *statement) {
+    TRY(statement_give(statement, ATTRIBUTE_EXPONENT_BITS));
+    TRY(statement_give(statement, ATTRIBUTE_MANTISSA_BITS));
+
+    TRY(scan_expect(scanner, "e"));
+    TRY(scan_integer(scanner, &statement->attributes.exponent_bits));
+    TRY(scan_expect(scanner, "m"));
+    return scan_integer(scanner, &statement->attributes.mantissa_bits);
+}
+
+static dotrt_error *translate(struct mlir_parser *parser, struct mlir_operation *operation,
+                              const struct row *row) {
+    switch (row->translation) {
+    case PLAIN:
+        return read_plain(parser, operation->statement, row->first);
+    case PAIRED:
+        TRY(read_plain(parser, operation->statement, row->first));
+        TRY(scan_expect(parser->scanner, "x"));
+        return read_plain(parser, operation->statement, row->second);
+    case THIRD:
+        operation->has_thirds = true;
+        return read_list(parser, &operation->thirds[row->second]);
+    case NESTED:
+        return read_record(parser, mlir_read_attribute, operation);
+    case FORMAT:
+        return read_format(parser->scanner, operation->statement);
+    case IGNORED:
+        break;
+    }
+    return scan_skip_value(parser->scanner, ANGLE_BRACKETS);
+}
+
+static bool row_applies(const struct row *row, enum op op) {
+    return row->translation == NESTED || row->translation == IGNORED || op_takes(op, row->first);
+}
+
+static dotrt_error *read_operation_attribute(struct mlir_parser *parser, struct span name,
+                                             struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    enum attribute attribute;
+
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        if (row_applies(&rows[i], statement->op) && span_is(name, rows[i].name))
+            return translate(parser, operation, &rows[i]);
+    }
+    if (statement_find_attribute(statement, name, &attribute))
+        return read_plain(parser, statement, attribute);
+
+    /* A name with a dialect, such as mhlo.sharding, is an annotation that anyone may drop. */
+    if (memchr(name.start, '.', name.length))
+        return mlir_skip_value(parser);
+
+    struct suggestion suggestion = {.word = arena_string(parser->arena, name.start, name.length)};
+    statement_offer_attributes(statement, &suggestion);
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        if (row_applies(&rows[i], statement->op))
+            suggestion_offer(&suggestion, rows[i].name);
+    }
+    return refuse_unknown(arena_printf(parser->arena, "%s attribute", statement->opcode),
+                          &suggestion);
+}
+
+static dotrt_error *read_check_attribute(struct mlir_parser *parser, struct span name,
+                                         struct check *check) {
+    if (span_is(name, "min_ulp_difference"))
+        return scan_integer(parser->scanner, &check->min_ulp_difference);
+    if (span_is(name, "max_ulp_difference"))
+        return scan_integer(parser->scanner, &check->max_ulp_difference);
+    if (!span_is(name, "tolerance"))
+        return mlir_skip_value(parser);
+
+    uint64_t bits = 0;
+    TRY(number_read(number_scan(parser->scanner), DOTRT_F64, NUMBER_MLIR, &bits));
+    check->tolerance = float_decode(DOTRT_F64, bits);
+    return NULL;
+}
+
+dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, void *context) {
+    struct mlir_operation *operation = context;
+    struct statement *statement = operation->statement;
+
+    if (span_is(name, "value"))
+        return mlir_read_literal(parser, operation);
+    if (statement->kind == STATEMENT_OPERATION)
+        return read_operation_attribute(parser, name, operation);
+    if (operation->check)
+        return read_check_attribute(parser, name, operation->check);
+
+    if (span_is(name, "callee") || span_is(name, "decomposition") ||
+        span_is(name, "call_target_name"))
+        return mlir_read_symbol(parser, &statement->callee);
+    if (span_is(name, "index"))
+        return scan_integer(parser->scanner, &statement->index);
+    return mlir_skip_value(parser);
+}
+
+dotrt_error *mlir_join_thirds(struct mlir_parser *parser, struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    const struct int_list *thirds = operation->thirds;
+    enum attribute attribute =
+        op_takes(statement->op, ATTRIBUTE_SLICE) ? ATTRIBUTE_SLICE : ATTRIBUTE_PADDING;
+
+    TRY(statement_give(statement, attribute));
+    if (thirds[0].count != thirds[1].count || thirds[0].count != thirds[2].count)
+        return INVALID("the three lists of the %s have %d, %d and %d entries",
+                       attribute_table[attribute].name, thirds[0].count, thirds[1].count,
+                       thirds[2].count);
+
+    int count = 3 * thirds[0].count;
+    int64_t *triples = NEW_ARRAY(parser->arena, int64_t, count);
+    for (int i = 0; i < count; i++)
+        triples[i] = thirds[i % 3].items[i / 3];
+
+    struct int_list *list = attribute_field(&statement->attributes, attribute);
+    *list = (struct int_list){triples, count};
+    return NULL;
+}

@@ -1,0 +1,86 @@
+/* What the parts of the StableHLO reader share. */
+#pragma once
+
+#include "ir/formats/syntax.h"
+
+struct mlir_parser {
+    struct scanner *scanner;
+    struct arena *arena;
+    int depth; /* of modules, regions and nested attributes */
+
+    /* A program spells a few tensor types thousands of times, so each is read once. */
+    struct table type_spellings;
+    LIST(const struct value_type *) types;
+};
+
+/* An operation being read: its statement, and what the statement is still to be derived from. */
+struct mlir_operation {
+    struct statement *statement;
+    const char *stem; /* the opcode without its dialect */
+    struct check *check;
+
+    struct value_type operand_types, result_types;
+    const struct value_type *literal_type;
+
+    /* MLIR has a list for each of the three parts of a slice or a padding. */
+    struct int_list thirds[3];
+    bool has_thirds;
+};
+
+/* ---- mlir_types.c ---- */
+
+dotrt_error *mlir_read_type(struct mlir_parser *parser, const struct value_type **type);
+
+/* These append to a tuple: "a, b"; and "(a, b)", "()" or "a". */
+dotrt_error *mlir_read_types(struct mlir_parser *parser, struct value_type *types);
+dotrt_error *mlir_read_type_group(struct mlir_parser *parser, struct value_type *types);
+
+/* The type of a value that stands for all the results: a tuple, unless there is just one. */
+const struct value_type *mlir_joint_type(struct mlir_parser *parser,
+                                         const struct value_type *types);
+
+/* ---- mlir_attributes.c ---- */
+
+/* Reads one entry of a dictionary, from just after its "=". */
+typedef dotrt_error *mlir_entry_reader(struct mlir_parser *parser, struct span name, void *context);
+
+/* Reads "{name = value, ...}", or "<{...}>", if one comes next. */
+dotrt_error *mlir_read_dictionary(struct mlir_parser *parser, mlir_entry_reader *read_entry,
+                                  void *context);
+
+/* The context is a struct mlir_operation. */
+mlir_entry_reader mlir_read_attribute;
+
+/* Reads "dense<...> : tensor<...>". */
+dotrt_error *mlir_read_literal(struct mlir_parser *parser, struct mlir_operation *operation);
+
+/* Turns the three lists of a slice or a padding into the statement's one. */
+dotrt_error *mlir_join_thirds(struct mlir_parser *parser, struct mlir_operation *operation);
+
+/* Reads @name, @"name" or "name". */
+dotrt_error *mlir_read_symbol(struct mlir_parser *parser, const char **name);
+
+/* Skips an attribute's value, with its type. */
+dotrt_error *mlir_skip_value(struct mlir_parser *parser);
+
+/* Skips "loc(...)", if it comes next. */
+dotrt_error *mlir_skip_location(struct mlir_parser *parser);
+
+/* ---- mlir_operations.c ---- */
+
+/* Reads "%name: type" as the function's next parameter. */
+dotrt_error *mlir_read_argument(struct mlir_parser *parser, struct function *function);
+
+/* Reads "{ ... }": one block, with its arguments if it has a label, and its return as the root. */
+dotrt_error *mlir_read_block(struct mlir_parser *parser, struct function *function);
+
+/* ---- mlir_opcodes.c ---- */
+
+/* Sets the statement's kind and operation from its opcode, or refuses it. */
+dotrt_error *mlir_set_opcode(struct mlir_parser *parser, struct mlir_operation *operation);
+
+/* Sets a reduce's reducer from the opcode after "applies". */
+dotrt_error *mlir_set_reducer(struct statement *statement, const char *opcode);
+
+/* Completes the statement, once its attributes and types are read. */
+dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_operation *operation);

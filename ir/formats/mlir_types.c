@@ -1,0 +1,144 @@
+/* MLIR's tensor and tuple types. */
+#include "ir/formats/mlir_parser.h"
+
+#include <string.h>
+
+enum {
+    LONGEST_SPELLING = 128
+};
+
+static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type) {
+    for (int i = 0; i < TYPE_COUNT; i++) {
+        if (scan_keyword(scanner, type_table[i].mlir_name)) {
+            *type = (dotrt_type)i;
+            return NULL;
+        }
+    }
+
+    if (scan_accept(scanner, "!quant."))
+        return UNSUPPORTED("quantized types are outside dotrt's scope; use integers and scales");
+
+    struct span name = scan_word(scanner);
+    if (name.length == 0)
+        return scan_unexpected(scanner, "an element type");
+
+    /* Older versions wrote the signed integers with their sign. */
+    for (int i = 0; i < TYPE_COUNT && name.start[0] == 's'; i++) {
+        if (span_is((struct span){name.start + 1, name.length - 1}, type_table[i].mlir_name) &&
+            type_kind(i) == KIND_SIGNED) {
+            *type = (dotrt_type)i;
+            return NULL;
+        }
+    }
+    return refuse_element_type(name);
+}
+
+/* From after "tensor<". */
+static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape) {
+    struct numbers dims = {0};
+    while (is_digit(scan_peek(scanner))) {
+        if (dims.count == MAX_RANK)
+            return UNSUPPORTED("the rank is above the limit of %d", MAX_RANK);
+        TRY(scan_integer(scanner, &dims.items[dims.count++]));
+        TRY(scan_expect(scanner, "x"));
+    }
+    if (scan_peek(scanner) == '?' || scan_peek(scanner) == '*')
+        return refuse_dynamic_dimension();
+
+    dotrt_type type = DOTRT_PRED;
+    TRY(read_element_type(scanner, &type));
+    if (scan_peek(scanner) == ',')
+        return UNSUPPORTED("a tensor with an encoding, such as a sparse one, is not supported");
+
+    TRY(scan_expect(scanner, ">"));
+    return shape_make(type, dims.count, dims.items, shape);
+}
+
+/* Copies the text through the first ">"; an empty string if that is not a plain spelling. */
+static size_t copy_spelling(const char *text, char *spelling) {
+    size_t length = 0;
+    while (length < LONGEST_SPELLING - 2 && (is_digit(text[length]) || is_letter(text[length])))
+        length++;
+
+    length = text[length] == '>' ? length + 1 : 0;
+    memcpy(spelling, text, length);
+    spelling[length] = '\0';
+    return length;
+}
+
+static dotrt_error *read_tensor(struct mlir_parser *parser, const struct value_type **type) {
+    char spelling[LONGEST_SPELLING];
+    size_t length = copy_spelling(parser->scanner->next, spelling);
+
+    int known = table_find(&parser->type_spellings, spelling);
+    if (known >= 0) {
+        parser->scanner->next += length;
+        *type = parser->types.items[known];
+        return NULL;
+    }
+
+    dotrt_shape shape;
+    TRY(read_shape(parser->scanner, &shape));
+    *type = array_type(parser->arena, &shape);
+
+    if (length > 0) {
+        table_set(parser->arena, &parser->type_spellings,
+                  arena_string(parser->arena, spelling, length), parser->types.count);
+        APPEND(parser->arena, &parser->types, *type);
+    }
+    return NULL;
+}
+
+static dotrt_error *read_tuple(struct mlir_parser *parser, const struct value_type **type) {
+    struct value_type *tuple = NEW(parser->arena, struct value_type);
+    TRY(verify_nesting(++parser->depth));
+
+    if (scan_peek(parser->scanner) != '>')
+        TRY(mlir_read_types(parser, tuple));
+
+    parser->depth--;
+    *type = tuple;
+    return scan_expect(parser->scanner, ">");
+}
+
+dotrt_error *mlir_read_type(struct mlir_parser *parser, const struct value_type **type) {
+    if (scan_accept(parser->scanner, "tensor<"))
+        return read_tensor(parser, type);
+    if (scan_accept(parser->scanner, "tuple<"))
+        return read_tuple(parser, type);
+
+    if (scan_accept(parser->scanner, "!")) {
+        struct span name = scan_word(parser->scanner);
+        return UNSUPPORTED("the type !%.*s is outside dotrt's scope", span_shown(name), name.start);
+    }
+    return scan_unexpected(parser->scanner, "a type such as tensor<8x4xf32>");
+}
+
+dotrt_error *mlir_read_types(struct mlir_parser *parser, struct value_type *types) {
+    do {
+        const struct value_type *type = NULL;
+        TRY(mlir_read_type(parser, &type));
+        APPEND(parser->arena, &types->elements, type);
+    } while (scan_accept(parser->scanner, ","));
+    return NULL;
+}
+
+dotrt_error *mlir_read_type_group(struct mlir_parser *parser, struct value_type *types) {
+    if (!scan_accept(parser->scanner, "(")) {
+        const struct value_type *type = NULL;
+        TRY(mlir_read_type(parser, &type));
+        APPEND(parser->arena, &types->elements, type);
+        return NULL;
+    }
+
+    if (scan_peek(parser->scanner) != ')')
+        TRY(mlir_read_types(parser, types));
+    return scan_expect(parser->scanner, ")");
+}
+
+const struct value_type *mlir_joint_type(struct mlir_parser *parser,
+                                         const struct value_type *types) {
+    if (types->elements.count == 1)
+        return types->elements.items[0];
+    return arena_copy(parser->arena, types, 1, sizeof *types);
+}

@@ -1,0 +1,35 @@
+/* The first half of elaboration: resolves names, orders statements, and measures the program. */
+#pragma once
+
+#include "ir/formats/syntax.h"
+
+/* A statement whose names are resolved. */
+struct link {
+    const struct statement *statement;
+    const int *operands;    /* indices among the routine's links */
+    struct routine *callee; /* of a call */
+    enum reducer reducer;   /* of a reduce */
+    const void *literal;    /* the program's copy, which every inlined instance shares */
+};
+
+/* A function that the entry reaches. */
+struct routine {
+    const struct function *function;
+    struct link *links; /* one for each statement */
+    int *order;         /* the links, each after its operands */
+    int *parameters;    /* the links that are parameters, by number */
+    int parameter_count;
+    int root;
+
+    bool finished;
+    int depth;    /* of the calls under it */
+    int64_t size; /* in instructions, with those calls inlined */
+};
+
+/* Refuses an unknown name, a cycle, a recursion, and a program beyond the limits. */
+dotrt_error *resolve(struct arena *arena, const struct module *module, const struct function *entry,
+                     struct routine **routine);
+
+/* Puts "file:line: instruction 'name': " before an error; NULL stays NULL. */
+dotrt_error *statement_locate(const struct module *module, const struct statement *statement,
+                              dotrt_error *error);

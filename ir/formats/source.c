@@ -1,0 +1,160 @@
+#include "ir/formats/source.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/numbers.h"
+#include "ir/formats/syntax.h"
+
+enum {
+    FIRST_READ_BYTES = 128 << 10,
+    SAMPLE_BYTES = 4096,
+};
+
+static const char divider[] = "// -----";
+static const char byte_order_mark[] = "\xef\xbb\xbf";
+
+static bool starts_with(const char *bytes, size_t size, const char *prefix) {
+    return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
+}
+
+static bool is_binary(const char *bytes, size_t size) {
+    for (size_t i = 0; i < size && i < SAMPLE_BYTES; i++) {
+        unsigned char c = bytes[i];
+        if (c < '\t' || (c > '\r' && c < ' '))
+            return true;
+    }
+    return memchr(bytes, '\0', size) != NULL;
+}
+
+static dotrt_error *verify_text(const char *bytes, size_t size) {
+    if (starts_with(bytes, size, "ML\xefR"))
+        return UNSUPPORTED("this is MLIR bytecode, but dotrt reads text; convert it with "
+                           "stablehlo-translate --deserialize, or export it with "
+                           "jax.jit(f).lower(*arrays).as_text()");
+    if (starts_with(bytes, size, "\xff\xfe") || starts_with(bytes, size, "\xfe\xff"))
+        return UNSUPPORTED("this is UTF-16 text; save it as UTF-8");
+    if (starts_with(bytes, size, "\x93NUMPY"))
+        return INVALID("this is a NumPy array, not a program");
+
+    if (is_binary(bytes, size))
+        return UNSUPPORTED("this is a binary file, but dotrt reads JSON, HLO text and StableHLO "
+                           "text; if it is an HLO proto, dump it with "
+                           "XLA_FLAGS=--xla_dump_hlo_as_text, or export it with "
+                           "jax.jit(f).lower(*arrays).as_text()");
+    return NULL;
+}
+
+static dotrt_error *verify_size(uint64_t size) {
+    if (size > MAX_TEXT_BYTES)
+        return UNSUPPORTED("the text is larger than the limit of %d MiB; pass large constants as "
+                           "parameters",
+                           MAX_TEXT_BYTES >> 20);
+    return NULL;
+}
+
+static dotrt_error *io_error(const char *action, int number) {
+    char reason[128];
+    if (number == ENOMEM)
+        return error_out_of_memory();
+    if (strerror_r(number, reason, sizeof reason) != 0)
+        snprintf(reason, sizeof reason, "error %d", number);
+    return error_new(DOTRT_IO, "cannot %s the file: %s", action, reason);
+}
+
+/* The text is checked as it grows, so that a wrong file is refused before all of it is read. */
+static dotrt_error *read_stream(FILE *file, char **text) {
+    struct stat status;
+    if (fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode))
+        TRY(verify_size(status.st_size));
+
+    size_t size = 0;
+    for (int64_t capacity = FIRST_READ_BYTES;; capacity = min64(4 * capacity, MAX_TEXT_BYTES + 1)) {
+        char *larger = realloc(*text, capacity + 1);
+        if (!larger)
+            return error_out_of_memory();
+
+        *text = larger;
+        size += fread(larger + size, 1, capacity - size, file);
+        larger[size] = '\0';
+        if (ferror(file))
+            return io_error("read", errno);
+
+        TRY(verify_size(size));
+        TRY(verify_text(larger, size));
+        if (feof(file))
+            return NULL;
+    }
+}
+
+dotrt_error *source_load(const char *path, char **text) {
+    *text = NULL;
+    if (strcmp(path, "-") == 0)
+        return read_stream(stdin, text);
+
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return io_error("open", errno);
+
+    dotrt_error *error = read_stream(file, text);
+    return fclose(file) == 0 ? error : error_first(error, io_error("close", errno));
+}
+
+dotrt_error *source_copy(const char *bytes, size_t size, char **text) {
+    *text = NULL;
+    TRY(verify_size(size));
+    TRY(verify_text(bytes, size));
+
+    *text = malloc(size + 1);
+    if (!*text)
+        return error_out_of_memory();
+
+    memcpy(*text, bytes, size);
+    (*text)[size] = '\0';
+    return NULL;
+}
+
+/* A longer rule of dashes is only a comment. */
+static bool is_divider(const char *line) {
+    line += strspn(line, " \t");
+    if (strncmp(line, divider, strlen(divider)) != 0)
+        return false;
+
+    line += strlen(divider);
+    line += strspn(line, " \t\r");
+    return *line == '\n' || *line == '\0';
+}
+
+static void cut_part(struct source_parts *parts) {
+    char *line = parts->rest;
+
+    while (line) {
+        char *end = strchr(line, '\n');
+        char *next = end ? end + 1 : NULL;
+        parts->line++;
+
+        if (is_divider(line)) {
+            *line = '\0';
+            parts->rest = next;
+            return;
+        }
+        line = next;
+    }
+    parts->rest = NULL;
+}
+
+bool source_next_part(struct source_parts *parts, struct scanner *scanner) {
+    while (parts->rest) {
+        if (strncmp(parts->rest, byte_order_mark, strlen(byte_order_mark)) == 0)
+            parts->rest += strlen(byte_order_mark);
+
+        *scanner = (struct scanner){scanner->arena, scanner->source, parts->rest, parts->line};
+        cut_part(parts);
+        if (scan_peek(scanner))
+            return true;
+    }
+    return false;
+}

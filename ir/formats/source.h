@@ -1,0 +1,19 @@
+/* A program's text, before any reader sees it. */
+#pragma once
+
+#include "ir/formats/scanner.h"
+
+/* Both give text that ends with a zero byte, and that the caller frees even after a failure. They
+ * refuse what is too large or is not text. The path "-" is standard input. */
+dotrt_error *source_load(const char *path, char **text);
+dotrt_error *source_copy(const char *bytes, size_t size, char **text);
+
+/* The modules of a text, which lines of "// -----" divide. Start with `{text, .line = 1}`. */
+struct source_parts {
+    char *rest; /* NULL after the last one */
+    int line;
+};
+
+/* Points the scanner at the next part that holds more than comments; false if there is none. It
+ * ends the part with a zero byte, in place. */
+bool source_next_part(struct source_parts *parts, struct scanner *scanner);

@@ -1,0 +1,279 @@
+#include "ir/formats/syntax.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/numbers.h"
+
+enum {
+    LONGEST_FAILURE = 4096,
+    LONGEST_OPCODE = 40,
+    TYPING_SLIP = 2, /* an opcode further than this from any of ours is taken to be meant */
+};
+
+/* The opcodes of HLO and JSON that no program holds. */
+static const struct {
+    const char *opcode;
+    enum statement_kind kind;
+} structural_opcodes[] = {
+    {"parameter", STATEMENT_PARAMETER},
+    {"call", STATEMENT_CALL},
+    {"fusion", STATEMENT_CALL},
+    {"tuple", STATEMENT_TUPLE},
+    {"get-tuple-element", STATEMENT_ELEMENT},
+    {"opt-barrier", STATEMENT_IDENTITY},
+};
+
+/* Real operations, which must not be mistaken for misspellings of ours. */
+static const char *const foreign_opcodes[] = {
+    "all-gather",
+    "all-reduce",
+    "all-to-all",
+    "case",
+    "cholesky",
+    "conditional",
+    "conv",
+    "convolution",
+    "copy-done",
+    "copy-start",
+    "digamma",
+    "domain",
+    "dynamic-slice",
+    "dynamic-update-slice",
+    "erf-inv",
+    "fft",
+    "gather",
+    "if",
+    "infeed",
+    "is-inf",
+    "map",
+    "mulhi",
+    "outfeed",
+    "recv",
+    "reduce-scatter",
+    "reduce-window",
+    "rng",
+    "scan",
+    "scatter",
+    "send",
+    "sort",
+    "top-k",
+    "topk",
+    "while",
+    "zeta",
+};
+
+const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape) {
+    struct value_type *type = NEW(arena, struct value_type);
+    type->shape = arena_copy(arena, shape, 1, sizeof *shape);
+    return type;
+}
+
+dotrt_error *apply_strides(struct int_list strides, dotrt_shape *shape) {
+    if (strides.count != shape->rank)
+        return INVALID("it has %d strides, but %s has rank %d", strides.count,
+                       shape_text(shape).string, shape->rank);
+
+    for (int d = 0; d < strides.count; d++)
+        shape->strides[d] = strides.items[d];
+    return NULL;
+}
+
+dotrt_error *verify_nesting(int depth) {
+    if (depth > MAX_NESTING)
+        return UNSUPPORTED("the nesting is deeper than the limit of %d", MAX_NESTING);
+    return NULL;
+}
+
+dotrt_error *module_add(struct arena *arena, struct module *module, struct function *function) {
+    int earlier = table_find(&module->function_names, function->name);
+    if (earlier >= 0)
+        return INVALID("the computation '%s' is already defined on line %d", function->name,
+                       module->functions.items[earlier]->line);
+
+    table_set(arena, &module->function_names, function->name, module->functions.count);
+    APPEND(arena, &module->functions, function);
+    return NULL;
+}
+
+dotrt_error *function_defer_failure(struct function *function, dotrt_error *error,
+                                    struct scanner *scanner, struct scanner body) {
+    if (dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY)
+        return error;
+
+    dotrt_error *unclosed = scan_skip_group(&body, PLAIN_BRACKETS);
+    if (unclosed)
+        return error_first(error, unclosed);
+
+    /* The error is freed before the arena is used, since that may jump to the guard. */
+    char message[LONGEST_FAILURE];
+    snprintf(message, sizeof message, "%s", dotrt_error_message(error));
+    function->failure_code = dotrt_error_code(error);
+    dotrt_error_free(error);
+
+    function->failure = arena_string(body.arena, message, strlen(message));
+    *scanner = body;
+    return NULL;
+}
+
+dotrt_error *function_failure(const struct function *function) {
+    return function->failure ? error_new(function->failure_code, "%s", function->failure) : NULL;
+}
+
+dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode) {
+    statement->opcode = opcode;
+
+    for (int i = 0; i < COUNT_OF(structural_opcodes); i++) {
+        if (strcmp(structural_opcodes[i].opcode, opcode) == 0) {
+            statement->kind = structural_opcodes[i].kind;
+            return NULL;
+        }
+    }
+    if (op_find(opcode, &statement->op))
+        return NULL;
+
+    struct suggestion suggestion = {.word = opcode};
+    for (int op = 0; op < OP_COUNT; op++)
+        suggestion_offer(&suggestion, op_name(op));
+    for (int i = 0; i < COUNT_OF(structural_opcodes); i++)
+        suggestion_offer(&suggestion, structural_opcodes[i].opcode);
+    return refuse_opcode(opcode, opcode, &suggestion);
+}
+
+dotrt_error *statement_set_target(struct arena *arena, struct statement *statement,
+                                  const char *target) {
+    if (!target)
+        return INVALID("the custom call names no target");
+
+    if (strcmp(target, "Sharding") == 0) {
+        statement->kind = STATEMENT_IDENTITY;
+        return NULL;
+    }
+    if (strncmp(target, "check.", strlen("check.")) != 0)
+        return UNSUPPORTED("the custom call '%s' is outside dotrt's scope", target);
+
+    struct check check = {target, .is_custom_call = true, .tolerance = -1, .min_ulp_difference = -1,
+                          .max_ulp_difference = -1};
+    statement->kind = STATEMENT_CHECK;
+    statement->check = arena_copy(arena, &check, 1, sizeof check);
+    return NULL;
+}
+
+static bool takes(const struct statement *statement, enum attribute attribute) {
+    return statement->kind == STATEMENT_OPERATION && op_takes(statement->op, attribute);
+}
+
+dotrt_error *statement_give(struct statement *statement, enum attribute attribute) {
+    const char *name = attribute_table[attribute].name;
+
+    if (!takes(statement, attribute))
+        return INVALID("%s does not take the attribute %s", statement->opcode, name);
+    if (statement->given >> attribute & 1)
+        return INVALID("the attribute %s is given twice", name);
+
+    statement->given |= 1u << attribute;
+    return NULL;
+}
+
+dotrt_error *statement_verify_given(const struct statement *statement) {
+    unsigned missing = op_table[statement->op].required & ~statement->given;
+    if (!missing)
+        return NULL;
+
+    return INVALID("%s needs the attribute %s", statement->opcode,
+                   attribute_table[__builtin_ctz(missing)].name);
+}
+
+bool statement_find_attribute(const struct statement *statement, struct span name,
+                              enum attribute *attribute) {
+    for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
+        if (takes(statement, i) && span_is(name, attribute_table[i].name)) {
+            *attribute = (enum attribute)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+void statement_offer_attributes(const struct statement *statement, struct suggestion *suggestion) {
+    for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
+        if (takes(statement, i))
+            suggestion_offer(suggestion, attribute_table[i].name);
+    }
+}
+
+dotrt_error *choice_find(enum attribute attribute, struct span word, int *choice) {
+    const char *const *choices = attribute_table[attribute].choices;
+
+    for (int i = 0; choices[i]; i++) {
+        if (strlen(choices[i]) == (size_t)word.length &&
+            strncasecmp(choices[i], word.start, word.length) == 0) {
+            *choice = i;
+            return NULL;
+        }
+    }
+
+    char listed[512] = "";
+    for (int i = 0; choices[i]; i++) {
+        size_t used = strlen(listed);
+        snprintf(listed + used, sizeof listed - used, "%s%s", i > 0 ? ", " : "", choices[i]);
+    }
+    return INVALID("%s is '%.*s', but must be one of %s", attribute_table[attribute].name,
+                   span_shown(word), word.start, listed);
+}
+
+bool attribute_is_set(const struct attributes *attributes, enum attribute attribute) {
+    const void *field = attribute_field(attributes, attribute);
+
+    switch (attribute_table[attribute].form) {
+    case FORM_LIST:
+    case FORM_TRIPLES:
+        return ((const struct int_list *)field)->count > 0;
+    case FORM_INTEGER:
+        return *(const int64_t *)field != 0;
+    case FORM_CHOICE:
+        return *(const int *)field != 0;
+    case FORM_FLAG:
+        return *(const bool *)field;
+    case FORM_STRING:
+        break;
+    }
+    return *(const char *const *)field != NULL;
+}
+
+static bool is_foreign(const char *stem) {
+    char hyphenated[LONGEST_OPCODE];
+    snprintf(hyphenated, sizeof hyphenated, "%s", stem);
+    for (char *c = strchr(hyphenated, '_'); c; c = strchr(c, '_'))
+        *c = '-';
+
+    for (int i = 0; i < COUNT_OF(foreign_opcodes); i++) {
+        if (strcmp(foreign_opcodes[i], hyphenated) == 0)
+            return true;
+    }
+    return false;
+}
+
+dotrt_error *refuse_opcode(const char *opcode, const char *stem,
+                           const struct suggestion *suggestion) {
+    if (is_foreign(stem) || !suggestion->nearest || suggestion->distance > TYPING_SLIP)
+        return UNSUPPORTED("the operation '%s' is outside dotrt's scope", opcode);
+    return refuse_unknown("operation", suggestion);
+}
+
+dotrt_error *refuse_unknown(const char *what, const struct suggestion *suggestion) {
+    if (!suggestion->nearest)
+        return INVALID("there is no %s '%s'", what, suggestion->word);
+    return INVALID("there is no %s '%s'; did you mean '%s'?", what, suggestion->word,
+                   suggestion->nearest);
+}
+
+dotrt_error *refuse_dynamic_dimension(void) {
+    return UNSUPPORTED("a dimension is dynamic, but dotrt needs every size; export the program "
+                       "for concrete shapes, as jax.jit(f).lower(*arrays).as_text() does");
+}
+
+dotrt_error *refuse_element_type(struct span name) {
+    return UNSUPPORTED("'%.*s' is not one of dotrt's element types", span_shown(name), name.start);
+}

@@ -1,0 +1,151 @@
+/* The syntax form: what every reader produces, and the elaborator turns into a program. It holds
+ * names where a program holds values, and still has calls and tuples. */
+#pragma once
+
+#include "base/table.h"
+#include "base/text.h"
+#include "ir/formats/scanner.h"
+#include "ir/ops.h"
+
+enum {
+    MAX_TEXT_BYTES = 512 << 20,
+    MAX_NESTING = 64, /* of tuples, regions and modules */
+    MAX_CALL_DEPTH = 128,
+    MAX_INLINED_SIZE = 1000000,
+};
+
+/* An array's shape, or a tuple of types. */
+struct value_type {
+    const dotrt_shape *shape; /* NULL for a tuple */
+    LIST(const struct value_type *) elements;
+};
+
+enum statement_kind {
+    STATEMENT_OPERATION,
+    STATEMENT_PARAMETER,
+    STATEMENT_CALL,
+    STATEMENT_TUPLE,
+    STATEMENT_ELEMENT,
+    STATEMENT_IDENTITY,
+    STATEMENT_CHECK,
+};
+
+/* An assertion in one of StableHLO's self-checking files. */
+struct check {
+    const char *name; /* such as "check.expect_close" */
+    bool is_custom_call;
+
+    /* The shape of the statement's literal, if the expected value is written inline. */
+    const dotrt_shape *literal_shape;
+
+    /* Negative unless they are given. */
+    double tolerance;
+    int64_t min_ulp_difference, max_ulp_difference;
+};
+
+struct statement {
+    enum statement_kind kind;
+    int line;
+    const char *name;   /* NULL if nothing can refer to it */
+    const char *opcode; /* as the text spells it */
+    LIST(const char *) operands;
+    const struct value_type *type; /* NULL if the text gives none */
+
+    enum op op;
+    struct attributes attributes;
+    unsigned given; /* a bit for each enum attribute that the text sets */
+
+    int64_t index;                 /* a parameter's number, or an element's place in its tuple */
+    const char *callee;            /* what is called, or what a reduce applies */
+    const struct function *region; /* what a reduce applies, where it is written inline */
+    const struct check *check;
+};
+
+/* What the text says about one array among the entry's results. */
+struct result_note {
+    int line;
+    struct int_list path;     /* the indices that lead to it through the root's tuples */
+    const dotrt_shape *shape; /* optional */
+    struct int_list strides;  /* optional: the items are NULL if it has none */
+
+    bool is_alias;
+    int64_t parameter;
+    struct int_list parameter_path;
+};
+
+/* One of HLO's computations, or a function or region of MLIR. */
+struct function {
+    const char *name;
+    int line;
+    LIST(struct statement *) statements;
+    const struct statement *root;
+
+    /* For the entry: types whose layouts overrule the statements' own, if the text has them. */
+    const struct value_type *parameter_types, *result_type;
+    LIST(struct result_note) notes;
+
+    /* Why the body could not be read, which matters only if the entry reaches it. */
+    dotrt_code failure_code;
+    const char *failure;
+};
+
+struct module {
+    const char *source;
+    const char *name;
+    LIST(struct function *) functions;
+    struct table function_names;
+    struct function *entry; /* NULL in StableHLO with no @main and no single public function */
+};
+
+const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape);
+
+/* Fails unless there is one stride for each dimension. */
+dotrt_error *apply_strides(struct int_list strides, dotrt_shape *shape);
+
+/* Fails past MAX_NESTING. */
+dotrt_error *verify_nesting(int depth);
+
+dotrt_error *module_add(struct arena *arena, struct module *module, struct function *function);
+
+/* Consumes a located error in the body that starts at `body`, and moves the scanner past that
+ * body. The error comes back only if the body has no end. */
+dotrt_error *function_defer_failure(struct function *function, dotrt_error *error,
+                                    struct scanner *scanner, struct scanner body);
+
+/* The deferred error; NULL if there is none. */
+dotrt_error *function_failure(const struct function *function);
+
+/* Sets the kind, and the operation, from an opcode of HLO or JSON. */
+dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode);
+
+/* Turns a custom call into what its target means, or refuses it. */
+dotrt_error *statement_set_target(struct arena *arena, struct statement *statement,
+                                  const char *target);
+
+/* Notes that the text sets an attribute. Fails if the operation does not take it, or has it. */
+dotrt_error *statement_give(struct statement *statement, enum attribute attribute);
+
+/* Fails if the operation lacks an attribute that it needs. */
+dotrt_error *statement_verify_given(const struct statement *statement);
+
+/* The attribute of this name, among those that the statement's operation takes. */
+bool statement_find_attribute(const struct statement *statement, struct span name,
+                              enum attribute *attribute);
+void statement_offer_attributes(const struct statement *statement, struct suggestion *suggestion);
+
+/* The index of one of an attribute's choices, in either case. */
+dotrt_error *choice_find(enum attribute attribute, struct span word, int *choice);
+
+/* False if the attribute has its default value, so that a writer may leave it out. */
+bool attribute_is_set(const struct attributes *attributes, enum attribute attribute);
+
+/* Refuses an opcode: as outside dotrt's scope, or as a misspelling. `stem` is the opcode without
+ * its dialect. */
+NEVER_NULL dotrt_error *refuse_opcode(const char *opcode, const char *stem,
+                                      const struct suggestion *suggestion);
+
+/* "there is no <what> 'word'", with the nearest name if there is one. */
+NEVER_NULL dotrt_error *refuse_unknown(const char *what, const struct suggestion *suggestion);
+
+NEVER_NULL dotrt_error *refuse_dynamic_dimension(void);
+NEVER_NULL dotrt_error *refuse_element_type(struct span name);

@@ -13,3 +13,11 @@ struct dotrt_arrays {
 static inline const dotrt_port *arrays_port(const dotrt_arrays *arrays, int index) {
     return &arrays->program->ports[arrays->side].items[index].declared;
 }
+
+/* For messages: "parameter" or "result". */
+static inline const char *arrays_noun(const dotrt_arrays *arrays) {
+    return arrays->side == DOTRT_PARAMETERS ? "parameter" : "result";
+}
+
+/* Returns `cause` with "parameter 2 ('w'): " before its message, or NULL if it is NULL. */
+dotrt_error *arrays_blame(const dotrt_arrays *arrays, int index, dotrt_error *cause);

@@ -1,0 +1,63 @@
+#include "ir/data/arrays.h"
+
+#include <stdlib.h>
+
+static dotrt_error *allocate_array(dotrt_arrays *arrays, int index) {
+    const dotrt_shape *shape = &arrays_port(arrays, index)->shape;
+    size_t bytes = dotrt_shape_bytes(shape);
+
+    arrays->data[index] = calloc(bytes > 0 ? bytes : 1, 1);
+    if (!arrays->data[index])
+        return error_new(DOTRT_OUT_OF_MEMORY, "out of host memory for the %zu bytes of %s", bytes,
+                         shape_text(shape).string);
+    return NULL;
+}
+
+dotrt_error *dotrt_arrays_create(dotrt_program *program, dotrt_side side, dotrt_arrays **arrays) {
+    REQUIRE(arrays);
+    *arrays = NULL;
+    REQUIRE(program);
+    if (side != DOTRT_PARAMETERS && side != DOTRT_RESULTS)
+        return INVALID("the side is %d, not DOTRT_PARAMETERS or DOTRT_RESULTS", (int)side);
+
+    int count = program->ports[side].count;
+    dotrt_arrays *made = calloc(1, sizeof *made + count * sizeof(void *));
+    if (!made)
+        return error_out_of_memory();
+
+    made->program = program_retain(program);
+    made->side = side;
+    made->count = count;
+
+    for (int i = 0; i < count; i++) {
+        dotrt_error *error = arrays_blame(made, i, allocate_array(made, i));
+        if (error) {
+            dotrt_arrays_release(made);
+            return error;
+        }
+    }
+
+    *arrays = made;
+    return NULL;
+}
+
+void *dotrt_arrays_data(const dotrt_arrays *arrays, size_t index) {
+    return arrays && index < (size_t)arrays->count ? arrays->data[index] : NULL;
+}
+
+void dotrt_arrays_release(dotrt_arrays *arrays) {
+    if (!arrays)
+        return;
+
+    for (int i = 0; i < arrays->count; i++)
+        free(arrays->data[i]);
+    dotrt_program_release(arrays->program);
+    free(arrays);
+}
+
+dotrt_error *arrays_blame(const dotrt_arrays *arrays, int index, dotrt_error *cause) {
+    if (!cause)
+        return NULL;
+    return error_wrap(cause, "%s %d ('%s')", arrays_noun(arrays), index,
+                      arrays_port(arrays, index)->name);
+}

@@ -1,0 +1,14 @@
+/* NumPy's .npy format: one array, after a header that is a Python dictionary. */
+#pragma once
+
+#include "ir/data/elements.h"
+
+/* `prefix` is the file's first eight bytes. */
+bool npy_recognizes(const unsigned char *prefix);
+
+/* Reads what follows the prefix. The file must hold an array of this type and these dimensions. */
+dotrt_error *npy_read(struct arena *scratch, struct stream *stream, const unsigned char *prefix,
+                      const dotrt_shape *shape, void *data);
+
+dotrt_error *npy_write(struct arena *scratch, FILE *file, const dotrt_shape *shape,
+                       const void *data);

@@ -1,0 +1,157 @@
+/* Normal values at a table look-up each. The distribution is cut into bins of equal probability:
+ * a narrow type takes a bin's middle, encoded beforehand, and a wide one a random point within. */
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/data/arrays.h"
+#include "ir/data/spreads.h"
+
+enum {
+    BIN_BITS = 12,
+    BINS = 1 << BIN_BITS,
+    BINS_PER_DRAW = 4,
+};
+
+struct sampler {
+    double edges[BINS + 1]; /* of the bins, for a deviation of 1 */
+    uint64_t codes[BINS];   /* the bits of each bin's middle, in the current array's type */
+};
+
+/* Inverts the normal distribution by Newton's method, starting each edge from the one before. */
+static void find_edges(double *edges) {
+    double edge = 0;
+
+    for (int i = BINS / 2; i <= BINS; i++) {
+        double tail = (BINS - i + 0.5) / (BINS + 1);
+        for (int step = 0; step < 4; step++)
+            edge += (erfc(edge * M_SQRT1_2) / 2 - tail) * sqrt(2 * M_PI) * exp(edge * edge / 2);
+
+        edges[BINS - i] = -edge;
+        edges[i] = edge;
+    }
+}
+
+static uint64_t encode_saturating(dotrt_type type, double value) {
+    if (type == DOTRT_PRED)
+        return value > 0.5;
+    if (type_is_exact(type))
+        return scalar_convert((struct scalar){.real = rint(value)}, DOTRT_F64, type).integer;
+    if (type_table[type].style == FLOAT_POWER_OF_TWO)
+        value = fabs(value);
+
+    return float_encode(type, copysign(fmin(fabs(value), type_largest(type)), value));
+}
+
+static uint64_t encode_bin(const struct sampler *sampler, dotrt_type type, struct spread spread,
+                           uint64_t bin) {
+    double middle = (sampler->edges[bin] + sampler->edges[bin + 1]) / 2;
+    return encode_saturating(type, spread.mean + spread.deviation * middle);
+}
+
+/* Inlined for each width, so that a copy is one store. `count` is a multiple of BINS_PER_DRAW. */
+static inline void draw_codes(const uint64_t *codes, uint64_t *state, char *data, int64_t count,
+                              int width) {
+    uint64_t local_state = *state;
+
+    for (int64_t i = 0; i < count; i += BINS_PER_DRAW) {
+        uint64_t bits = random_bits(&local_state);
+        for (int lane = 0; lane < BINS_PER_DRAW; lane++, bits >>= BIN_BITS)
+            memcpy(data + (i + lane) * width, &codes[bits % BINS], width);
+    }
+    *state = local_state;
+}
+
+static void fill_from_table(struct sampler *sampler, dotrt_type type, struct spread spread,
+                            uint64_t *state, void *data, int64_t count) {
+    for (int bin = 0; bin < BINS; bin++)
+        sampler->codes[bin] = encode_bin(sampler, type, spread, bin);
+
+    switch (type_bits(type)) {
+    case 4:
+        for (int64_t i = 0; i < count; i++)
+            element_copy(type, data, i, &sampler->codes[random_bits(state) % BINS], 0);
+        break;
+    case 8:
+        draw_codes(sampler->codes, state, data, count, 1);
+        break;
+    case 16:
+        draw_codes(sampler->codes, state, data, count, 2);
+        break;
+    default:
+        draw_codes(sampler->codes, state, data, count, type_bytes(type));
+    }
+}
+
+static void fill_narrow(struct sampler *sampler, dotrt_type type, struct spread spread,
+                        uint64_t state, void *data, int64_t count) {
+    /* A small array would not repay a table. */
+    int64_t from_table = count < BINS ? 0 : count - count % BINS_PER_DRAW;
+    if (from_table > 0)
+        fill_from_table(sampler, type, spread, &state, data, from_table);
+
+    for (int64_t i = from_table; i < count; i++) {
+        uint64_t code = encode_bin(sampler, type, spread, random_bits(&state) % BINS);
+        element_copy(type, data, i, &code, 0);
+    }
+}
+
+static inline double draw_normal(const double *edges, uint64_t *state) {
+    uint64_t bits = random_bits(state);
+    const double *bin = &edges[bits % BINS];
+    double fraction = (double)(int64_t)(bits >> BIN_BITS) * 0x1p-52;
+    return bin[0] + fraction * (bin[1] - bin[0]);
+}
+
+static void fill_wide(const double *edges, dotrt_type type, double deviation, uint64_t state,
+                      void *data, int64_t count) {
+    if (type_kind(type) == KIND_COMPLEX) {
+        deviation *= M_SQRT1_2;
+        count *= 2;
+    }
+    deviation = fmin(deviation, type_largest(type) / 4); /* the last edge is below 4 */
+
+    if (type_of_parts(type) == DOTRT_F32) {
+        for (int64_t i = 0; i < count; i++)
+            ((float *)data)[i] = (float)(deviation * draw_normal(edges, &state));
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            ((double *)data)[i] = deviation * draw_normal(edges, &state);
+    }
+}
+
+static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint64_t seed,
+                              double scale) {
+    ARENA_GUARD(scratch);
+    const struct spread *spreads = choose_spreads(scratch, arrays->program, scale);
+    struct sampler *sampler = NEW(scratch, struct sampler);
+    find_edges(sampler->edges);
+
+    /* Each array has a sequence of its own, so none depends on the sizes of the others. */
+    uint64_t states = seed;
+    for (int i = 0; i < arrays->count; i++) {
+        const dotrt_shape *shape = &arrays_port(arrays, i)->shape;
+        dotrt_type type = shape->type;
+        uint64_t state = random_bits(&states);
+
+        if (type_is_exact(type) || type_bits(type) < 32)
+            fill_narrow(sampler, type, spreads[i], state, arrays->data[i], shape_span(shape));
+        else
+            fill_wide(sampler->edges, type, spreads[i].deviation, state, arrays->data[i],
+                      shape_span(shape));
+    }
+    return NULL;
+}
+
+dotrt_error *dotrt_arrays_randomize(dotrt_arrays *arrays, uint64_t seed, double scale) {
+    REQUIRE(arrays);
+    if (arrays->side != DOTRT_PARAMETERS)
+        return INVALID("only parameters can be randomized, and these arrays are results");
+    if (!isfinite(scale) || scale < 0)
+        return INVALID("the scale is %g, but must be finite and not negative", scale);
+
+    struct arena scratch = {0};
+    dotrt_error *error = randomize(&scratch, arrays, seed, scale);
+    arena_release(&scratch);
+    return error;
+}

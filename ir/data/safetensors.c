@@ -1,0 +1,339 @@
+#include "ir/data/safetensors.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "ir/data/elements.h"
+
+static const char *const dtypes[TYPE_COUNT] = {
+    [DOTRT_PRED] = "BOOL",
+    [DOTRT_S8] = "I8",
+    [DOTRT_S16] = "I16",
+    [DOTRT_S32] = "I32",
+    [DOTRT_S64] = "I64",
+    [DOTRT_U8] = "U8",
+    [DOTRT_U16] = "U16",
+    [DOTRT_U32] = "U32",
+    [DOTRT_U64] = "U64",
+    [DOTRT_F8E4M3FN] = "F8_E4M3",
+    [DOTRT_F8E5M2] = "F8_E5M2",
+    [DOTRT_F8E4M3FNUZ] = "F8_E4M3FNUZ",
+    [DOTRT_F8E5M2FNUZ] = "F8_E5M2FNUZ",
+    [DOTRT_F8E8M0FNU] = "F8_E8M0",
+    [DOTRT_F16] = "F16",
+    [DOTRT_BF16] = "BF16",
+    [DOTRT_F32] = "F32",
+    [DOTRT_F64] = "F64",
+    [DOTRT_C64] = "C64",
+};
+
+/* An array's bytes, counted from the end of the header. */
+struct tensor {
+    int array;
+    int64_t begin, end;
+};
+
+struct contents {
+    struct tensor *tensors; /* with room for one for each array */
+    int count;
+};
+
+static dotrt_error *verify_type(dotrt_type type) {
+    if (!dtypes[type])
+        return UNSUPPORTED("the .safetensors format has no type for %s; use .npy files",
+                           type_name(type));
+    return NULL;
+}
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+static uint64_t header_bytes(const unsigned char *prefix) {
+    uint64_t size;
+    memcpy(&size, prefix, sizeof size);
+    return size;
+}
+
+bool safetensors_recognizes(const unsigned char *prefix) {
+    return header_bytes(prefix) >= strlen("{}") &&
+           header_bytes(prefix) <= SAFETENSORS_MAX_HEADER_BYTES;
+}
+
+/* The parser pulls the header in pieces, so the size that it claims is never allocated. */
+struct header_source {
+    struct stream *stream;
+    uint64_t left;
+    dotrt_error *error;
+};
+
+static size_t pull_header(void *buffer, size_t capacity, void *user) {
+    struct header_source *source = user;
+    size_t size = capacity < source->left ? capacity : source->left;
+
+    if (!source->error)
+        source->error = stream_read(source->stream, buffer, size);
+    source->left -= size;
+    return source->error ? 0 : size;
+}
+
+static dotrt_error *load_header(struct stream *stream, uint64_t size, json_t **header) {
+    struct header_source source = {stream, size};
+    json_error_t problem;
+    *header = json_load_callback(pull_header, &source, JSON_REJECT_DUPLICATES, &problem);
+    TRY(source.error);
+
+    /* jansson leaves the text empty for most allocations that fail. */
+    if (!*header && (!problem.text[0] || json_error_code(&problem) == json_error_out_of_memory))
+        return error_out_of_memory();
+    if (!*header)
+        return INVALID("the .safetensors header is malformed at its byte %d: %s", problem.position,
+                       problem.text);
+    if (!json_is_object(*header) || source.left > 0)
+        return INVALID("the .safetensors header is not one JSON object");
+    return NULL;
+}
+
+/* -1 unless the name is the number of an array, in its usual spelling. */
+static int position_of(const dotrt_arrays *arrays, const char *name) {
+    size_t digits = strspn(name, "0123456789");
+    if (digits == 0 || digits > 9 || name[digits] || (name[0] == '0' && digits > 1))
+        return -1;
+
+    long position = strtol(name, NULL, 10);
+    return position < arrays->count ? (int)position : -1;
+}
+
+/* StableHLO's values have names like "1" too, so a file of nothing but positions means them. */
+static bool has_only_positions(const dotrt_arrays *arrays, json_t *header) {
+    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
+        if (position_of(arrays, json_object_iter_key(at)) < 0)
+            return false;
+    }
+    return true;
+}
+
+static dotrt_error *unknown_name(const dotrt_arrays *arrays, const char *name) {
+    struct suggestion suggestion = {.word = name};
+    for (int i = 0; i < arrays->count; i++)
+        suggestion_offer(&suggestion, arrays_port(arrays, i)->name);
+
+    if (suggestion.nearest)
+        return INVALID("no %s has this name; did you mean '%s'?", arrays_noun(arrays),
+                       suggestion.nearest);
+    return INVALID("no %s has this name or position: the program has %d", arrays_noun(arrays),
+                   arrays->count);
+}
+
+static dotrt_error *parse_sizes(const json_t *entry, const char *key, int64_t *sizes, int limit,
+                                int *count) {
+    const json_t *list = json_object_get(entry, key);
+    if (!json_is_array(list) || json_array_size(list) > (size_t)limit)
+        return INVALID("\"%s\" must be a list of at most %d numbers", key, limit);
+
+    *count = (int)json_array_size(list);
+    for (int i = 0; i < *count; i++) {
+        const json_t *size = json_array_get(list, i);
+        if (!json_is_integer(size) || json_integer_value(size) < 0)
+            return INVALID("item %d of \"%s\" is not a whole number", i, key);
+        sizes[i] = json_integer_value(size);
+    }
+    return NULL;
+}
+
+static dotrt_error *verify_tensor_shape(const json_t *entry, const dotrt_shape *shape) {
+    const char *dtype = json_string_value(json_object_get(entry, "dtype"));
+    if (!dtype)
+        return INVALID("\"dtype\" must be a string");
+
+    dotrt_shape logical = shape_row_major(shape);
+    TRY(verify_type(shape->type));
+    if (strcmp(dtype, dtypes[shape->type]) != 0)
+        return INVALID("it is %s, whose dtype is %s, but the tensor's is %.32s",
+                       shape_text(&logical).string, dtypes[shape->type], dtype);
+
+    int rank = 0;
+    int64_t dims[MAX_RANK];
+    dotrt_shape found;
+    TRY(parse_sizes(entry, "shape", dims, MAX_RANK, &rank));
+    TRY_IN(shape_make(shape->type, rank, dims, &found), "the tensor's shape");
+
+    if (!shape_same_dims(&found, shape))
+        return INVALID("it is %s, but the tensor is %s", shape_text(&logical).string,
+                       shape_text(&found).string);
+    return NULL;
+}
+
+static dotrt_error *parse_tensor(const json_t *entry, const dotrt_shape *shape,
+                                 struct tensor *tensor) {
+    TRY(verify_tensor_shape(entry, shape));
+
+    int count = 0;
+    int64_t offsets[2];
+    TRY(parse_sizes(entry, "data_offsets", offsets, 2, &count));
+    if (count != 2)
+        return INVALID("\"data_offsets\" must have 2 numbers, but has %d", count);
+    if (offsets[1] - offsets[0] != elements_file_bytes(shape))
+        return INVALID("it takes %" PRId64 " bytes, but the tensor's offsets are %" PRId64
+                       " and %" PRId64,
+                       elements_file_bytes(shape), offsets[0], offsets[1]);
+
+    tensor->begin = offsets[0];
+    tensor->end = offsets[1];
+    return NULL;
+}
+
+static dotrt_error *bind_tensor(struct reading *reading, const char *name, bool by_position,
+                                const json_t *entry, struct contents *contents) {
+    const dotrt_arrays *arrays = reading->arrays;
+    int index = by_position ? -1 : table_find(&reading->names, name);
+
+    if (index < 0)
+        index = position_of(arrays, name);
+    if (index < 0)
+        return unknown_name(arrays, name);
+    if (reading->filled[index])
+        return arrays_blame(arrays, index, INVALID("it is given twice"));
+
+    reading->filled[index] = true;
+    struct tensor *tensor = &contents->tensors[contents->count++];
+    tensor->array = index;
+    return arrays_blame(arrays, index,
+                        parse_tensor(entry, &arrays_port(arrays, index)->shape, tensor));
+}
+
+/* Takes nothing from an arena, whose jump would leak the header. */
+static dotrt_error *bind_tensors(struct reading *reading, json_t *header,
+                                 struct contents *contents) {
+    json_object_del(header, "__metadata__");
+    bool by_position = has_only_positions(reading->arrays, header);
+
+    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
+        const char *name = json_object_iter_key(at);
+        TRY_IN(bind_tensor(reading, name, by_position, json_object_iter_value(at), contents),
+               "tensor '%.200s'", name);
+    }
+    return NULL;
+}
+
+static dotrt_error *read_contents(struct reading *reading, struct stream *stream, uint64_t size,
+                                  struct contents *contents) {
+    json_t *header = NULL;
+    dotrt_error *error = load_header(stream, size, &header);
+    if (!error)
+        error = bind_tensors(reading, header, contents);
+
+    json_decref(header);
+    return error;
+}
+
+static int by_offset(const void *left, const void *right) {
+    const struct tensor *a = left;
+    const struct tensor *b = right;
+
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+/* Puts the tensors in the file's order. The format allows neither gaps nor overlaps. */
+static dotrt_error *order_tensors(const dotrt_arrays *arrays, struct contents *contents,
+                                  int64_t *data_bytes) {
+    qsort(contents->tensors, contents->count, sizeof(struct tensor), by_offset);
+    *data_bytes = 0;
+
+    for (int i = 0; i < contents->count; i++) {
+        const struct tensor *tensor = &contents->tensors[i];
+        if (tensor->begin != *data_bytes)
+            return arrays_blame(arrays, tensor->array,
+                                INVALID("its tensor begins at offset %" PRId64
+                                        ", but the data before it ends at %" PRId64,
+                                        tensor->begin, *data_bytes));
+        *data_bytes = tensor->end;
+    }
+    return NULL;
+}
+
+dotrt_error *safetensors_read(struct reading *reading, struct stream *stream,
+                              const unsigned char *prefix) {
+    dotrt_arrays *arrays = reading->arrays;
+    struct contents contents = {NEW_ARRAY(&reading->scratch, struct tensor, arrays->count)};
+    int64_t data_bytes;
+
+    TRY(read_contents(reading, stream, header_bytes(prefix), &contents));
+    TRY(order_tensors(arrays, &contents, &data_bytes));
+    stream->promised = stream->position + data_bytes;
+
+    for (int i = 0; i < contents.count; i++) {
+        int index = contents.tensors[i].array;
+        TRY(arrays_blame(arrays, index,
+                         elements_read(&reading->scratch, stream, (struct encoding){0},
+                                       &arrays_port(arrays, index)->shape, arrays->data[index])));
+    }
+    return NULL;
+}
+
+/* ---- Writing --------------------------------------------------------------------------------- */
+
+dotrt_error *safetensors_verify_types(const dotrt_arrays *arrays) {
+    for (int i = 0; i < arrays->count; i++)
+        TRY(arrays_blame(arrays, i, verify_type(arrays_port(arrays, i)->shape.type)));
+    return NULL;
+}
+
+/* The widest types come first, so that a reader which maps the file finds every tensor aligned. */
+static struct contents lay_out(struct arena *scratch, const dotrt_arrays *arrays) {
+    struct contents contents = {NEW_ARRAY(scratch, struct tensor, arrays->count)};
+    int64_t offset = 0;
+
+    for (int width = 8; width > 0; width /= 2) {
+        for (int i = 0; i < arrays->count; i++) {
+            const dotrt_shape *shape = &arrays_port(arrays, i)->shape;
+            if (type_bytes(shape->type) != width)
+                continue;
+
+            int64_t end = offset + elements_file_bytes(shape);
+            contents.tensors[contents.count++] = (struct tensor){i, offset, end};
+            offset = end;
+        }
+    }
+    return contents;
+}
+
+static void print_header(struct text *header, const dotrt_arrays *arrays,
+                         struct contents contents) {
+    text_add(header, "{");
+
+    for (int i = 0; i < contents.count; i++) {
+        const struct tensor *tensor = &contents.tensors[i];
+        const dotrt_shape *shape = &arrays_port(arrays, tensor->array)->shape;
+
+        text_printf(header, "%s\"%d\":{\"dtype\":\"%s\",\"shape\":[", i > 0 ? "," : "",
+                    tensor->array, dtypes[shape->type]);
+        text_numbers(header, shape->dims, shape->rank, ",");
+        text_printf(header, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", tensor->begin,
+                    tensor->end);
+    }
+
+    text_add(header, "}");
+    while (header->length % 8 != 0)
+        text_add(header, " ");
+}
+
+dotrt_error *safetensors_write(struct arena *scratch, FILE *file, const dotrt_arrays *arrays) {
+    struct contents contents = lay_out(scratch, arrays);
+    struct text header = {.arena = scratch};
+    print_header(&header, arrays, contents);
+
+    uint64_t size = header.length;
+    TRY(stream_write(file, &size, sizeof size));
+    TRY(stream_write(file, header.bytes, header.length));
+
+    for (int i = 0; i < contents.count; i++) {
+        int index = contents.tensors[i].array;
+        TRY(elements_write(file, &arrays_port(arrays, index)->shape, arrays->data[index]));
+    }
+    return NULL;
+}

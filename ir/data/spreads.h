@@ -1,0 +1,12 @@
+/* How widely the random values of each parameter are spread. */
+#pragma once
+
+#include "ir/program.h"
+
+struct spread {
+    double mean, deviation;
+};
+
+/* One for each parameter. A positive `scale` is the deviation of every floating parameter after
+ * the first. With 0, the weights get deviations that keep each dot's result near 1. */
+struct spread *choose_spreads(struct arena *arena, const dotrt_program *program, double scale);

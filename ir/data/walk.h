@@ -1,0 +1,34 @@
+/* Visits a shape's elements in the order of a file, without a division for each one. */
+#pragma once
+
+#include "ir/shape.h"
+
+/* Start with `{.shape = shape}`. */
+struct walk {
+    const dotrt_shape *shape;
+    bool column_major;
+    int64_t offset; /* of the current element */
+    int64_t index[MAX_RANK];
+};
+
+static inline void walk_advance(struct walk *walk) {
+    const dotrt_shape *shape = walk->shape;
+
+    for (int i = 0; i < shape->rank; i++) {
+        int d = walk->column_major ? i : shape->rank - 1 - i;
+        walk->offset += shape->strides[d];
+        if (++walk->index[d] < shape->dims[d])
+            return;
+
+        walk->offset -= shape->dims[d] * shape->strides[d];
+        walk->index[d] = 0;
+    }
+}
+
+/* For messages: the current index, as "[3,0]". */
+static inline struct shape_text walk_index_text(const struct walk *walk) {
+    int64_t position = 0;
+    for (int d = 0; d < walk->shape->rank; d++)
+        position = position * walk->shape->dims[d] + walk->index[d];
+    return shape_index_text(walk->shape, position);
+}

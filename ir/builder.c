@@ -114,15 +114,10 @@ static dotrt_error *add_guarded(dotrt_program *program, struct arena *scratch,
     return NULL;
 }
 
-dotrt_error *dotrt_builder_add(dotrt_builder *builder, const dotrt_instruction *instruction,
-                               dotrt_value *value) {
-    REQUIRE(value);
-    *value = -1;
-    REQUIRE(builder);
-    REQUIRE(instruction);
-    TRY(verify_open(builder));
-
+static dotrt_error *add_given(dotrt_builder *builder, const dotrt_instruction *instruction,
+                              dotrt_value *value) {
     dotrt_instruction given;
+    TRY(verify_open(builder));
     TRY(options_read(&given, sizeof given, instruction, "dotrt_instruction"));
     if (!given.op)
         return INVALID("dotrt_instruction.op is NULL");
@@ -131,12 +126,22 @@ dotrt_error *dotrt_builder_add(dotrt_builder *builder, const dotrt_instruction *
                        given.operand_count);
 
     struct arena scratch = {0};
-    dotrt_value added = -1;
-    dotrt_error *error = add_guarded(builder->program, &scratch, &given, &added);
+    dotrt_error *error = add_guarded(builder->program, &scratch, &given, value);
     arena_release(&scratch);
-
-    *value = error ? -1 : added;
     return note_failure(builder, error);
+}
+
+dotrt_error *dotrt_builder_add(dotrt_builder *builder, const dotrt_instruction *instruction,
+                               dotrt_value *value) {
+    REQUIRE(builder);
+    REQUIRE(instruction);
+    REQUIRE(value);
+
+    /* `value` is written last, since it may be one of the operands. */
+    dotrt_value added = -1;
+    dotrt_error *error = add_given(builder, instruction, &added);
+    *value = error ? -1 : added;
+    return error;
 }
 
 static dotrt_error *add_result_guarded(dotrt_program *program, dotrt_value value,

@@ -100,7 +100,7 @@ static struct value *gather_operands(struct elaborator *elaborator, const struct
     return operands;
 }
 
-/* The precisions keep a long name from being copied with every inlined instance. */
+/* A long name is cut short, since every inlined instance copies it. */
 static const char *instruction_name(struct arena *arena, const struct frame *frame,
                                     const struct statement *statement) {
     if (frame->is_entry || !statement->name)

@@ -18,32 +18,26 @@ struct reading {
     dotrt_program *program;
 };
 
-static bool is_mlir(struct scanner ahead) {
-    return scan_peek(&ahead) == '#' || scan_peek(&ahead) == '"' ||
-           scan_keyword(&ahead, "func.func") || scan_keyword(&ahead, "builtin.module") ||
-           scan_keyword(&ahead, "module");
-}
-
-static bool is_text_proto(struct scanner ahead) {
-    return scan_accept(&ahead, "name:") ||
-           (scan_keyword(&ahead, "hlo_module") && scan_accept(&ahead, "{") &&
-            scan_accept(&ahead, "name:"));
-}
-
 static dotrt_error *read_module(struct reading *reading, struct module *module) {
     struct source_parts parts = {reading->text, .line = 1};
     struct scanner scanner = {&reading->scratch, reading->source};
 
     if (!source_next_part(&parts, &scanner))
         return INVALID("%s: the text is empty", reading->source);
-    if (is_text_proto(scanner))
-        return UNSUPPORTED("%s: this is an HLO proto in text form, but dotrt reads HLO text; dump "
-                           "it with XLA_FLAGS=--xla_dump_hlo_as_text",
-                           reading->source);
 
-    if (scan_peek(&scanner) == '{' || scan_peek(&scanner) == '[')
+    switch (source_format(scanner)) {
+    case SOURCE_JSON:
         return json_read(&scanner, &reading->document, module);
-    return is_mlir(scanner) ? mlir_read(&scanner, module) : hlo_read(&scanner, module);
+    case SOURCE_HLO:
+        return hlo_read(&scanner, module);
+    case SOURCE_MLIR:
+        return mlir_read(&scanner, module);
+    case SOURCE_TEXT_PROTO:
+        break;
+    }
+    return UNSUPPORTED("%s: this is an HLO proto in text form, but dotrt reads HLO text; dump it "
+                       "with XLA_FLAGS=--xla_dump_hlo_as_text",
+                       reading->source);
 }
 
 static dotrt_error *build_program(struct reading *reading) {

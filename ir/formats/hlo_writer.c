@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "ir/formats/literal.h"
 #include "ir/formats/syntax.h"
 
@@ -18,21 +19,29 @@ static bool is_legal_character(char c) {
     return is_letter(c) || is_digit(c) || c == '_' || c == '.' || c == '-';
 }
 
-/* The name itself, if XLA can read it. */
-static const char *legal_name(struct arena *arena, const char *name) {
-    bool starts_well = is_letter(name[0]) || name[0] == '_';
-    const char *end = name;
-    while (is_legal_character(*end))
-        end++;
-    if (starts_well && !*end)
-        return name;
+/* XLA keeps the names of types for itself, and it has more types than dotrt. */
+static bool is_reserved(const char *name) {
+    static const char *const others[] = {"s1", "s2", "u1", "u2", "f4e2m1fn", "token", "opaque"};
+    dotrt_type type;
 
-    char *legal = arena_printf(arena, "%s%s", starts_well ? "" : "_", name);
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        if (strcmp(name, others[i]) == 0)
+            return true;
+    }
+    return type_find(name, strlen(name), &type);
+}
+
+/* The name itself, if XLA can read it. That also rules out a start with two underscores. */
+static const char *legal_name(struct arena *arena, const char *name) {
+    char *legal = arena_printf(arena, "%s%s", name, is_reserved(name) ? "_" : "");
     for (char *c = legal; *c; c++) {
         if (!is_legal_character(*c))
             *c = '_';
     }
-    return legal;
+
+    if (!is_letter(legal[0]) && (legal[0] != '_' || legal[1] == '_'))
+        return arena_printf(arena, "v%s", legal);
+    return strcmp(legal, name) == 0 ? name : legal;
 }
 
 static const char *claim_name(struct writer *writer, const char *stem) {
@@ -260,14 +269,8 @@ static void write_constant(struct writer *writer, int value) {
 static void write_conjugate(struct writer *writer, int value, const char *operand) {
     struct text *text = writer->text;
     dotrt_shape parts = *program_shape(writer->program, value);
-
-    if (type_kind(parts.type) != KIND_COMPLEX) {
-        begin_instruction(writer, value);
-        text_printf(text, "copy(%%%s)\n", operand);
-        return;
-    }
-
     parts.type = type_of_parts(parts.type);
+
     const char *real = begin_part(writer, value, "real", &parts);
     text_printf(text, "real(%%%s)\n", operand);
     const char *imag = begin_part(writer, value, "imag", &parts);
@@ -296,19 +299,31 @@ static void write_operation(struct writer *writer, int value) {
     text_add(text, "\n");
 }
 
-/* XLA has no square and no conjugate, so they are written as what they mean. */
+/* XLA has no square, no conjugate and no padding of a scalar, so they are written as what they
+ * mean. */
+static enum op written_op(const struct instruction *instruction) {
+    bool is_copy =
+        (instruction->op == OP_PAD && instruction->shape.rank == 0) ||
+        (instruction->op == OP_CONJ && type_kind(instruction->shape.type) != KIND_COMPLEX);
+    return is_copy ? OP_COPY : instruction->op;
+}
+
 static void write_instruction(struct writer *writer, int value, int *parameter_count) {
     const struct instruction *instruction = program_at(writer->program, value);
     const char *operand =
         instruction->operand_count > 0 ? writer->names[instruction->operands[0]] : "";
 
-    switch (instruction->op) {
+    switch (written_op(instruction)) {
     case OP_PARAMETER:
         begin_instruction(writer, value);
         text_printf(writer->text, "parameter(%d)\n", (*parameter_count)++);
         break;
     case OP_CONSTANT:
         write_constant(writer, value);
+        break;
+    case OP_COPY:
+        begin_instruction(writer, value);
+        text_printf(writer->text, "copy(%%%s)\n", operand);
         break;
     case OP_SQUARE:
         begin_instruction(writer, value);

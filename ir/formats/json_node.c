@@ -30,9 +30,12 @@ dotrt_error *node_parse(struct scanner *scanner, json_t **document, struct node 
     if (errno == ENOMEM || !error.text[0] || json_error_code(&error) == json_error_out_of_memory)
         return error_out_of_memory();
 
-    bool overflow = json_error_code(&error) == json_error_numeric_overflow;
+    bool is_number = json_error_code(&error) == json_error_numeric_overflow ||
+                     strstr(error.text, "'NaN'") || strstr(error.text, "'Infinity'");
     return INVALID("%s:%d: %s%s", scanner->source, scanner->line + error.line - 1, error.text,
-                   overflow ? "; in a literal, write such a number as a string" : "");
+                   is_number ? "; in a literal, write such a number as a string: \"nan\", "
+                               "\"-inf\", \"18446744073709551615\""
+                             : "");
 }
 
 /* Takes the place of the value that comes next, and steps over it and the comma after it. */

@@ -147,7 +147,7 @@ static dotrt_error *scan_hex_string(struct scanner *scanner, struct span *digits
 
 /* MLIR gives a 4-bit element a whole byte; and a pred a byte, or in older versions a bit. */
 static dotrt_error *read_bytes(struct reader *reader, struct attributes *attributes) {
-    struct span digits = {0};
+    struct span digits = {"", 0};
     TRY(scan_hex_string(reader->scanner, &digits));
 
     dotrt_type type = reader->shape->type;

@@ -11,6 +11,7 @@ sources += files(
     'json_writer.c',
     'literal.c',
     'mlir_attributes.c',
+    'mlir_dictionaries.c',
     'mlir_opcodes.c',
     'mlir_operations.c',
     'mlir_reader.c',

@@ -1,8 +1,7 @@
-/* MLIR's attributes, and how they map to dotrt's. */
+/* How StableHLO's attributes map to dotrt's. */
 #include "ir/formats/mlir_parser.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -59,81 +58,6 @@ static const struct row {
     {"format", FORMAT, ATTRIBUTE_EXPONENT_BITS},
     {"result_accuracy", IGNORED},
 };
-
-dotrt_error *mlir_skip_value(struct mlir_parser *parser) {
-    do
-        TRY(scan_skip_value(parser->scanner, ANGLE_BRACKETS));
-    while (scan_accept(parser->scanner, ":") || scan_accept(parser->scanner, "->"));
-    return NULL;
-}
-
-dotrt_error *mlir_skip_location(struct mlir_parser *parser) {
-    if (!scan_keyword(parser->scanner, "loc"))
-        return NULL;
-    return scan_skip_group(parser->scanner, PLAIN_BRACKETS);
-}
-
-/* A symbol ends up in instruction names, which must be text in any format. */
-dotrt_error *mlir_read_symbol(struct mlir_parser *parser, const char **name) {
-    scan_accept(parser->scanner, "@");
-    if (scan_peek(parser->scanner) != '"')
-        return scan_name(parser->scanner, "a symbol such as @main", name);
-
-    struct span contents;
-    TRY(scan_string(parser->scanner, &contents));
-
-    struct text text = {parser->arena};
-    for (int i = 0; i < contents.length; i++) {
-        unsigned char c = contents.start[i];
-        text_printf(&text, c >= ' ' && c <= '~' ? "%c" : "\\%02X", c);
-    }
-
-    *name = text_string(&text);
-    return NULL;
-}
-
-/* An entry with no value is a flag that none of our operations has. */
-static dotrt_error *read_entries(struct mlir_parser *parser, const char *close,
-                                 mlir_entry_reader *read_entry, void *context) {
-    struct scanner *scanner = parser->scanner;
-    TRY(verify_nesting(++parser->depth));
-
-    for (bool more = !scan_accept(scanner, close); more;) {
-        struct span name = scan_word(scanner);
-        if (name.length == 0 && scan_peek(scanner) != '"')
-            return scan_unexpected(scanner, "an attribute's name");
-        if (name.length == 0)
-            TRY(scan_string(scanner, &name));
-
-        if (scan_accept(scanner, "="))
-            TRY(read_entry(parser, name, context));
-        if (scan_accept(scanner, ":"))
-            TRY(mlir_skip_value(parser));
-        TRY(scan_more(scanner, close, &more));
-    }
-
-    parser->depth--;
-    return NULL;
-}
-
-dotrt_error *mlir_read_dictionary(struct mlir_parser *parser, mlir_entry_reader *read_entry,
-                                  void *context) {
-    if (scan_accept(parser->scanner, "<{"))
-        return read_entries(parser, "}>", read_entry, context);
-    if (scan_accept(parser->scanner, "{"))
-        return read_entries(parser, "}", read_entry, context);
-    return NULL;
-}
-
-/* "#stablehlo.dot<name = value, ...>", or only its part in angle brackets. */
-static dotrt_error *read_record(struct mlir_parser *parser, mlir_entry_reader *read_entry,
-                                void *context) {
-    if (scan_accept(parser->scanner, "#"))
-        scan_word(parser->scanner);
-
-    TRY(scan_expect(parser->scanner, "<"));
-    return read_entries(parser, ">", read_entry, context);
-}
 
 /* The type follows the elements, so they are skipped first and read afterwards. */
 static dotrt_error *read_dense(struct mlir_parser *parser, const struct value_type **type,
@@ -274,7 +198,7 @@ static dotrt_error *read_algorithm_part(struct mlir_parser *parser, struct span 
 /* Spells the parts as HLO does. Only fp8 has a less precise accumulation to allow. */
 static dotrt_error *read_algorithm(struct mlir_parser *parser, int *algorithm) {
     struct algorithm_parts parts = {"?", "?", "?", .products = 1};
-    TRY(read_record(parser, read_algorithm_part, &parts));
+    TRY(mlir_read_record(parser, read_algorithm_part, &parts));
 
     struct text name = {parser->arena};
     text_printf(&name, "dot_%s_%s_%s", parts.lhs, parts.rhs, parts.accumulator);
@@ -336,7 +260,7 @@ static dotrt_error *translate(struct mlir_parser *parser, struct mlir_operation 
         operation->has_thirds = true;
         return read_list(parser, &operation->thirds[row->second]);
     case NESTED:
-        return read_record(parser, mlir_read_attribute, operation);
+        return mlir_read_record(parser, mlir_read_attribute, operation);
     case FORMAT:
         return read_format(parser->scanner, operation->statement);
     case IGNORED:

@@ -39,7 +39,7 @@ dotrt_error *mlir_read_type_group(struct mlir_parser *parser, struct value_type 
 const struct value_type *mlir_joint_type(struct mlir_parser *parser,
                                          const struct value_type *types);
 
-/* ---- mlir_attributes.c ---- */
+/* ---- mlir_dictionaries.c ---- */
 
 /* Reads one entry of a dictionary, from just after its "=". */
 typedef dotrt_error *mlir_entry_reader(struct mlir_parser *parser, struct span name, void *context);
@@ -48,14 +48,9 @@ typedef dotrt_error *mlir_entry_reader(struct mlir_parser *parser, struct span n
 dotrt_error *mlir_read_dictionary(struct mlir_parser *parser, mlir_entry_reader *read_entry,
                                   void *context);
 
-/* The context is a struct mlir_operation. */
-mlir_entry_reader mlir_read_attribute;
-
-/* Reads "dense<...> : tensor<...>". */
-dotrt_error *mlir_read_literal(struct mlir_parser *parser, struct mlir_operation *operation);
-
-/* Turns the three lists of a slice or a padding into the statement's one. */
-dotrt_error *mlir_join_thirds(struct mlir_parser *parser, struct mlir_operation *operation);
+/* Reads "#stablehlo.dot<name = value, ...>", or only its part in angle brackets. */
+dotrt_error *mlir_read_record(struct mlir_parser *parser, mlir_entry_reader *read_entry,
+                              void *context);
 
 /* Reads @name, @"name" or "name". */
 dotrt_error *mlir_read_symbol(struct mlir_parser *parser, const char **name);
@@ -65,6 +60,17 @@ dotrt_error *mlir_skip_value(struct mlir_parser *parser);
 
 /* Skips "loc(...)", if it comes next. */
 dotrt_error *mlir_skip_location(struct mlir_parser *parser);
+
+/* ---- mlir_attributes.c ---- */
+
+/* The context is a struct mlir_operation. */
+mlir_entry_reader mlir_read_attribute;
+
+/* Reads "dense<...> : tensor<...>". */
+dotrt_error *mlir_read_literal(struct mlir_parser *parser, struct mlir_operation *operation);
+
+/* Turns the three lists of a slice or a padding into the statement's one. */
+dotrt_error *mlir_join_thirds(struct mlir_parser *parser, struct mlir_operation *operation);
 
 /* ---- mlir_operations.c ---- */
 

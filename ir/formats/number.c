@@ -80,7 +80,7 @@ static bool sum_digits(struct span digits, int base, uint64_t *value) {
 }
 
 static uint64_t low_bits(int count) {
-    return count == 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
+    return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
 }
 
 static uint64_t largest_magnitude(dotrt_type type, bool negative, enum number_style style) {

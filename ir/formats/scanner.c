@@ -233,7 +233,7 @@ static dotrt_error *skip_token(struct scanner *scanner) {
 dotrt_error *scan_skip_group(struct scanner *scanner, enum brackets brackets) {
     char first = scan_peek(scanner);
     int line = scanner->line;
-    int depth = 0;
+    int depth = 0, plain_depth = 0;
 
     if (!opens(first, brackets))
         return scan_unexpected(scanner, "an opening bracket");
@@ -244,8 +244,12 @@ dotrt_error *scan_skip_group(struct scanner *scanner, enum brackets brackets) {
             return INVALID("the text ends inside the '%c' that opens on line %d", first, line);
 
         depth += opens(c, brackets) - closes(c, brackets);
+        plain_depth += opens(c, PLAIN_BRACKETS) - closes(c, PLAIN_BRACKETS);
+        if (plain_depth < 0)
+            return INVALID("the '%c' on line %d is never closed", first, line);
+
         TRY(skip_token(scanner));
-    } while (depth > 0);
+    } while (depth > 0 || plain_depth > 0);
     return NULL;
 }
 

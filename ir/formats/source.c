@@ -158,3 +158,23 @@ bool source_next_part(struct source_parts *parts, struct scanner *scanner) {
     }
     return false;
 }
+
+static bool is_mlir(struct scanner ahead) {
+    return scan_peek(&ahead) == '#' || scan_peek(&ahead) == '"' ||
+           scan_keyword(&ahead, "func.func") || scan_keyword(&ahead, "builtin.module") ||
+           scan_keyword(&ahead, "module");
+}
+
+static bool is_text_proto(struct scanner ahead) {
+    return scan_accept(&ahead, "name:") ||
+           (scan_keyword(&ahead, "hlo_module") && scan_accept(&ahead, "{") &&
+            scan_accept(&ahead, "name:"));
+}
+
+enum source_format source_format(struct scanner ahead) {
+    if (scan_peek(&ahead) == '{' || scan_peek(&ahead) == '[')
+        return SOURCE_JSON;
+    if (is_text_proto(ahead))
+        return SOURCE_TEXT_PROTO;
+    return is_mlir(ahead) ? SOURCE_MLIR : SOURCE_HLO;
+}

@@ -17,3 +17,13 @@ struct source_parts {
 /* Points the scanner at the next part that holds more than comments; false if there is none. It
  * ends the part with a zero byte, in place. */
 bool source_next_part(struct source_parts *parts, struct scanner *scanner);
+
+enum source_format {
+    SOURCE_JSON,
+    SOURCE_HLO,
+    SOURCE_MLIR,
+    SOURCE_TEXT_PROTO,
+};
+
+/* Told by the first word. HLO has no word of its own, so it is whatever the others are not. */
+enum source_format source_format(struct scanner ahead);

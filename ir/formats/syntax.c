@@ -134,8 +134,11 @@ dotrt_error *statement_set_opcode(struct statement *statement, const char *opcod
         return NULL;
 
     struct suggestion suggestion = {.word = opcode};
-    for (int op = 0; op < OP_COUNT; op++)
+    for (int op = 0; op < OP_COUNT; op++) {
+        if (strcasecmp(opcode, op_name(op)) == 0)
+            suggestion = (struct suggestion){opcode, op_name(op), .distance = 0};
         suggestion_offer(&suggestion, op_name(op));
+    }
     for (int i = 0; i < COUNT_OF(structural_opcodes); i++)
         suggestion_offer(&suggestion, structural_opcodes[i].opcode);
     return refuse_opcode(opcode, opcode, &suggestion);

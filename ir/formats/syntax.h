@@ -55,7 +55,7 @@ struct statement {
     struct attributes attributes;
     unsigned given; /* a bit for each enum attribute that the text sets */
 
-    int64_t index;                 /* a parameter's number, or an element's place in its tuple */
+    int64_t index;                 /* a parameter's number, or an element's place; -1 if absent */
     const char *callee;            /* what is called, or what a reduce applies */
     const struct function *region; /* what a reduce applies, where it is written inline */
     const struct check *check;

@@ -1,0 +1,26 @@
+formats_test = executable(
+    'formats_test',
+    'builder_test.c',
+    'hlo_test.c',
+    'json_test.c',
+    'limits_test.c',
+    'literal_test.c',
+    'mlir_test.c',
+    'support.c',
+    'writer_test.c',
+    c_args: test_args,
+    dependencies: test_dependencies,
+)
+test('formats', formats_test, args: '--verbose', timeout: 300)
+
+formats_memory_test = executable(
+    'formats_memory_test',
+    'memory_test.c',
+    'support.c',
+    c_args: test_args,
+    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free',
+    dependencies: test_dependencies,
+)
+test('formats memory', formats_memory_test, timeout: 300)
+
+subdir('fuzz')

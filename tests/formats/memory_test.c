@@ -1,0 +1,144 @@
+/* Fails each allocation in turn. The linker sends the library's allocations here. */
+#include <errno.h>
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "ir/formats/source.h"
+#include "tests/formats/support.h"
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): --wrap chooses these names. */
+void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+void *__real_realloc(void *memory, size_t size), *__wrap_realloc(void *memory, size_t size);
+void __real_free(void *memory), __wrap_free(void *memory);
+
+static long allowed = -1; /* how many more may succeed; negative for any number */
+static long live;
+
+static bool may_allocate(void) {
+    if (allowed == 0) {
+        errno = ENOMEM;
+        return false;
+    }
+
+    allowed--;
+    return true;
+}
+
+static void *counted(void *memory) {
+    live += memory != NULL;
+    return memory;
+}
+
+void *__wrap_malloc(size_t size) {
+    return may_allocate() ? counted(__real_malloc(size)) : NULL;
+}
+
+void *__wrap_calloc(size_t count, size_t size) {
+    return may_allocate() ? counted(__real_calloc(count, size)) : NULL;
+}
+
+void *__wrap_realloc(void *memory, size_t size) {
+    if (!memory)
+        return __wrap_malloc(size);
+    return may_allocate() ? __real_realloc(memory, size) : NULL;
+}
+
+void __wrap_free(void *memory) {
+    live -= memory != NULL;
+    __real_free(memory);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static void count_janssons_allocations(void) {
+    json_set_alloc_funcs(malloc, free);
+}
+
+TestSuite(memory, .init = count_janssons_allocations);
+
+static const char *const fixtures[] = {FIXTURE("version_1.json"), FIXTURE("features.hlo"),
+                                       FIXTURE("features_pretty.mlir"),
+                                       FIXTURE("features_generic.mlir")};
+
+static void fail_each_allocation(dotrt_error *(*attempt)(const char *), const char *argument) {
+    for (long count = 0;; count++) {
+        long before = live;
+        allowed = count;
+        dotrt_error *error = attempt(argument);
+        allowed = -1;
+
+        if (error)
+            expect_error(error, DOTRT_OUT_OF_MEMORY, "out of host memory");
+        cr_assert_eq(live, before, "failing allocation %ld of %s leaks", count, argument);
+
+        if (!error) {
+            cr_expect_gt(count, 1);
+            return;
+        }
+    }
+}
+
+static dotrt_error *load_and_print(const char *path) {
+    dotrt_program *program;
+    TRY(dotrt_program_load(path, &program));
+
+    char *text;
+    dotrt_error *error = dotrt_program_print(program, DOTRT_FORMAT_JSON, &text);
+    dotrt_text_free(text);
+    dotrt_program_release(program);
+    return error;
+}
+
+Test(memory, reading_and_printing) {
+    for (int i = 0; i < COUNT_OF(fixtures); i++)
+        fail_each_allocation(load_and_print, fixtures[i]);
+}
+
+static dotrt_error *add_chain(dotrt_builder *builder) {
+    dotrt_instruction parameter = {sizeof parameter, "parameter",
+                                   .shape = &(dotrt_shape){DOTRT_F32}};
+    dotrt_value value;
+    TRY(dotrt_builder_add(builder, &parameter, &value));
+
+    for (int i = 0; i < 300; i++) {
+        dotrt_instruction reverse = {sizeof reverse, "reverse", NULL,
+                                     &value,         1,         .attributes = "dimensions={}"};
+        TRY(dotrt_builder_add(builder, &reverse, &value));
+    }
+    return dotrt_builder_result(builder, value, NULL, -1);
+}
+
+static dotrt_error *build(const char *name) {
+    dotrt_builder *builder;
+    TRY(dotrt_builder_create(name, &builder));
+
+    dotrt_error *error = add_chain(builder);
+    dotrt_builder_release(builder);
+    return error;
+}
+
+Test(memory, building) {
+    fail_each_allocation(build, "chain");
+}
+
+/* A text cut anywhere is a smaller program, or an error that names the file. */
+Test(memory, truncated_texts_leak_nothing) {
+    for (int i = 0; i < COUNT_OF(fixtures); i++) {
+        char *text;
+        ASSERT_OK(source_load(fixtures[i], &text));
+        long before = live;
+
+        for (size_t size = 0; text[size]; size++) {
+            dotrt_program *program;
+            dotrt_error *error = dotrt_program_parse(text, size, "cut", &program);
+            if (error && strncmp(dotrt_error_message(error), "cut:", 4) != 0)
+                cr_assert_fail("%s", dotrt_error_message(error));
+
+            dotrt_error_free(error);
+            dotrt_program_release(program);
+        }
+
+        cr_expect_eq(live, before, "%s leaks", fixtures[i]);
+        free(text);
+    }
+}

@@ -1,6 +1,16 @@
 #include "ir/data/arrays.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+
+/* Faulting gigabytes in by small pages takes longer than filling them. It is only advice. */
+static void prefer_huge_pages(char *data, size_t bytes) {
+    size_t huge_page = (size_t)2 << 20;
+    size_t skipped = -(uintptr_t)data % huge_page;
+
+    if (bytes >= skipped + huge_page)
+        (void)madvise(data + skipped, (bytes - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
+}
 
 static dotrt_error *allocate_array(dotrt_arrays *arrays, int index) {
     const dotrt_shape *shape = &arrays_port(arrays, index)->shape;
@@ -10,6 +20,8 @@ static dotrt_error *allocate_array(dotrt_arrays *arrays, int index) {
     if (!arrays->data[index])
         return error_new(DOTRT_OUT_OF_MEMORY, "out of host memory for the %zu bytes of %s", bytes,
                          shape_text(shape).string);
+
+    prefer_huge_pages(arrays->data[index], bytes);
     return NULL;
 }
 

@@ -120,6 +120,22 @@ static void fill_wide(const double *edges, dotrt_type type, double deviation, ui
     }
 }
 
+static void strengthen_diagonals(const dotrt_shape *shape, void *data) {
+    int last = shape->rank - 1;
+    if (last < 1 || shape->dims[last] != shape->dims[last - 1])
+        return;
+
+    int64_t order = shape->dims[last];
+    for (int64_t row = 0; row * order < shape_elements(shape); row++) {
+        int64_t offset = shape_offset(shape, row * order + row % order);
+        struct scalar value = element_load(shape->type, data, offset);
+
+        if (fabsl(value.real) < 1) /* a stride of 0 leads here again */
+            value.real += copysignl(1, value.real);
+        element_store(shape->type, data, offset, value);
+    }
+}
+
 static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint64_t seed,
                               double scale) {
     ARENA_GUARD(scratch);
@@ -139,6 +155,9 @@ static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint6
         else
             fill_wide(sampler->edges, type, spreads[i].deviation, state, arrays->data[i],
                       shape_span(shape));
+
+        if (spreads[i].strong_diagonal)
+            strengthen_diagonals(shape, arrays->data[i]);
     }
     return NULL;
 }

@@ -1,5 +1,6 @@
 #include "ir/data/safetensors.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -82,11 +83,13 @@ static size_t pull_header(void *buffer, size_t capacity, void *user) {
 static dotrt_error *load_header(struct stream *stream, uint64_t size, json_t **header) {
     struct header_source source = {stream, size};
     json_error_t problem;
+
+    errno = 0;
     *header = json_load_callback(pull_header, &source, JSON_REJECT_DUPLICATES, &problem);
     TRY(source.error);
 
-    /* jansson leaves the text empty for most allocations that fail. */
-    if (!*header && (!problem.text[0] || json_error_code(&problem) == json_error_out_of_memory))
+    /* jansson reports a failed allocation as bad syntax, or not at all. */
+    if (!*header && errno == ENOMEM)
         return error_out_of_memory();
     if (!*header)
         return INVALID("the .safetensors header is malformed at its byte %d: %s", problem.position,

@@ -55,22 +55,15 @@ static dotrt_type parameter_type(const dotrt_program *program, int parameter) {
 /* ---- Which parameter each value follows ------------------------------------------------------ */
 
 static bool keeps_values(const struct instruction *instruction) {
-    switch (instruction->op) {
-    case OP_COPY:
-    case OP_TRANSPOSE:
-    case OP_RESHAPE:
-    case OP_BROADCAST:
-    case OP_SLICE:
-    case OP_REVERSE:
-    case OP_PAD:
-    case OP_CONJ:
-    case OP_REDUCE_PRECISION:
-        return true;
-    case OP_CONVERT:
+    enum op op = instruction->op;
+
+    if (op == OP_CONVERT)
         return !type_is_exact(instruction->shape.type);
-    default:
-        return false;
-    }
+    return op_is_view(op) || op == OP_PAD || op == OP_CONJ || op == OP_REDUCE_PRECISION;
+}
+
+static bool is_dot(enum op op) {
+    return op == OP_DOT || op == OP_SCALED_DOT || op == OP_RAGGED_DOT;
 }
 
 static int followed_by(const struct estimator *estimator, const struct instruction *instruction,
@@ -103,7 +96,7 @@ static void trace_parameters(struct estimator *estimator) {
         }
         estimator->values[value].parameter = followed;
 
-        for (int side = 0; instruction->op == OP_DOT && side < 2; side++) {
+        for (int side = 0; is_dot(instruction->op) && side < 2; side++) {
             int own = followed_by(estimator, instruction, side);
             if (own != NO_PARAMETER && followed_by(estimator, instruction, !side) == NO_PARAMETER)
                 estimator->uses[own].meets_computed = true;
@@ -174,11 +167,26 @@ static double term_count(const struct estimator *estimator, const struct instruc
 
 static double dot_size(struct estimator *estimator, const struct instruction *dot) {
     double growth = sqrt(term_count(estimator, dot, dot->attributes.lhs_contracting_dims));
-    int weight = weight_rank(estimator, dot, 1) >= weight_rank(estimator, dot, 0);
+    for (int scale = 2; dot->op == OP_SCALED_DOT && scale < dot->operand_count; scale++)
+        growth *= operand_size(estimator, dot, scale);
 
+    int weight = weight_rank(estimator, dot, 1) >= weight_rank(estimator, dot, 0);
     if (weight_rank(estimator, dot, weight) > 0)
         scale_weight(estimator, dot, weight, growth);
     return growth * operand_size(estimator, dot, 0) * operand_size(estimator, dot, 1);
+}
+
+/* The inverse of a plain random triangle grows exponentially with its order. */
+static double solve_size(struct estimator *estimator, const struct instruction *solve) {
+    const dotrt_shape *matrix = program_shape(estimator->program, solve->operands[0]);
+    double order = (double)max64(matrix->dims[matrix->rank - 1], 1);
+
+    if (weight_rank(estimator, solve, 0) > 0)
+        estimator->spreads[followed_by(estimator, solve, 0)] =
+            (struct spread){.deviation = 0.5 / sqrt(order), .strong_diagonal = true};
+
+    operand_size(estimator, solve, 0);
+    return operand_size(estimator, solve, 1);
 }
 
 static double reduce_size(struct estimator *estimator, const struct instruction *reduce) {
@@ -274,6 +282,8 @@ static double estimate_factor(struct estimator *estimator, int value) {
 
     if (keeps_values(instruction))
         return operand_factor(estimator, instruction, 0);
+    if (is_dot(instruction->op))
+        return dot_size(estimator, instruction);
 
     switch (instruction->op) {
     case OP_PARAMETER:
@@ -282,8 +292,8 @@ static double estimate_factor(struct estimator *estimator, int value) {
         return constant_size(instruction);
     case OP_IOTA:
         return (double)instruction->shape.dims[instruction->attributes.iota_dimension] / 2;
-    case OP_DOT:
-        return dot_size(estimator, instruction);
+    case OP_TRIANGULAR_SOLVE:
+        return solve_size(estimator, instruction);
     case OP_REDUCE:
         return reduce_size(estimator, instruction);
     case OP_MULTIPLY:

@@ -5,6 +5,7 @@
 
 struct spread {
     double mean, deviation;
+    bool strong_diagonal; /* a solve's matrix: its diagonal's magnitudes are raised by 1 */
 };
 
 /* One for each parameter. A positive `scale` is the deviation of every floating parameter after

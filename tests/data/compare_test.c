@@ -1,0 +1,89 @@
+#include <math.h>
+
+#include "base/numbers.h"
+#include "tests/data/support.h"
+
+/* Compares the vectors [100, actual] and [100, expected]. */
+static dotrt_error *compare_pair(dotrt_type type, double actual, double expected,
+                                 double tolerance) {
+    dotrt_arrays *sides[2];
+
+    for (int i = 0; i < 2; i++) {
+        sides[i] = one_array(with_strides(matrix_of(type, 1, 2), 1, 1 + i));
+        set_value(sides[i], 0, 0, 100);
+        set_value(sides[i], 0, 1, i == 0 ? actual : expected);
+    }
+
+    dotrt_error *error = dotrt_arrays_compare(sides[0], sides[1], tolerance);
+    dotrt_arrays_release(sides[0]);
+    dotrt_arrays_release(sides[1]);
+    return error;
+}
+
+Test(compare, names_the_element_both_values_and_the_bound) {
+    expect_success(compare_pair(DOTRT_F32, 1.5, 1, 0.01));
+    expect_failure(compare_pair(DOTRT_F32, 2.5, 1, 0.01), DOTRT_MISMATCH,
+                   "parameter 0 ('x'): element [0,1] is 2.5, but 1 is expected; the bound is 1, "
+                   "which is 0.01 of the largest value, 100; 1 of 2 elements differ");
+}
+
+Test(compare, takes_the_default_tolerance_from_the_type) {
+    static const struct {
+        dotrt_type type;
+        double bound;
+    } cases[] = {
+        {DOTRT_F64, 1e-10}, {DOTRT_C128, 1e-10}, {DOTRT_F32, 2e-2},    {DOTRT_C64, 2e-2},
+        {DOTRT_F16, 0.39},  {DOTRT_BF16, 3.1},   {DOTRT_F8E4M3FN, 12}, {DOTRT_F8E5M2, 24},
+    };
+
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        expect_success(compare_pair(cases[i].type, 0.8 * cases[i].bound, 0, -1));
+        expect_failure(compare_pair(cases[i].type, 1.2 * cases[i].bound, 0, -1), DOTRT_MISMATCH,
+                       "element [0,1]");
+    }
+}
+
+Test(compare, matches_special_values_only_with_themselves) {
+    static const double values[] = {NAN, INFINITY, -INFINITY, 0};
+
+    for (int a = 0; a < COUNT_OF(values); a++) {
+        for (int e = 0; e < COUNT_OF(values); e++) {
+            dotrt_error *error = compare_pair(DOTRT_F32, values[a], values[e], 1e30);
+            cr_expect_eq(dotrt_error_code(error), a == e ? DOTRT_OK : DOTRT_MISMATCH);
+            dotrt_error_free(error);
+        }
+    }
+}
+
+Test(compare, keeps_an_infinity_out_of_the_bound) {
+    dotrt_arrays *actual = one_array(vector_of(DOTRT_C64, 2));
+    dotrt_arrays *expected = one_array(vector_of(DOTRT_C64, 2));
+    set_value(actual, 0, 0, INFINITY);
+    set_value(expected, 0, 0, INFINITY);
+    ((float *)dotrt_arrays_data(actual, 0))[3] = 1;
+
+    expect_failure(dotrt_arrays_compare(actual, expected, -1), DOTRT_MISMATCH, "[1] is (0, 1)");
+    dotrt_arrays_release(actual);
+    dotrt_arrays_release(expected);
+}
+
+Test(compare, needs_equal_integers_whatever_the_tolerance) {
+    expect_success(compare_pair(DOTRT_S64, -7, -7, 0));
+    expect_failure(compare_pair(DOTRT_S64, -7, -8, 1), DOTRT_MISMATCH,
+                   "is -7, but -8 is expected; they must be equal");
+}
+
+Test(compare, refuses_arrays_that_are_not_alike) {
+    dotrt_arrays *floats = one_array(vector_of(DOTRT_F32, 2));
+    dotrt_arrays *integers = one_array(vector_of(DOTRT_S32, 2));
+    dotrt_arrays *pair = two_arrays(vector_of(DOTRT_F32, 2), vector_of(DOTRT_F32, 2));
+
+    expect_failure(dotrt_arrays_compare(floats, integers, 0), DOTRT_INVALID,
+                   "it is f32[2], but the expected array is s32[2]");
+    expect_failure(dotrt_arrays_compare(pair, floats, 0), DOTRT_INVALID, "2 arrays, but 1");
+    expect_failure(dotrt_arrays_compare(floats, floats, NAN), DOTRT_INVALID, "must be finite");
+
+    dotrt_arrays_release(floats);
+    dotrt_arrays_release(integers);
+    dotrt_arrays_release(pair);
+}

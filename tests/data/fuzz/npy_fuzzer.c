@@ -1,0 +1,18 @@
+#include "base/numbers.h"
+#include "ir/data/npy.h"
+#include "ir/data/read.h"
+#include "tests/data/fuzz/harness.h"
+
+/* A file is read only as far as it matches its array, so each is offered to several types. */
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    static const dotrt_type types[] = {DOTRT_PRED, DOTRT_S4,  DOTRT_F8E5M2,
+                                       DOTRT_BF16, DOTRT_F32, DOTRT_C64};
+    if (size < PREFIX_BYTES || !npy_recognizes(bytes))
+        return 0;
+
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        dotrt_shape shape = fuzzed_shape(types[i], bytes[size - 1]);
+        read_fuzzed_file(bytes, size, shape, shape);
+    }
+    return 0;
+}

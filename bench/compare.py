@@ -1,0 +1,253 @@
+"""Times dotrt and its peers on the same GPU, one after the other, and prints Markdown tables.
+
+    python3 bench/compare.py                      the 16 main workloads, beside torch
+    python3 bench/compare.py --peers best tccg    the 24 contractions, beside their best peers
+
+A peer's time is the smaller of its graph and eager times; peers.py states the method. dotrt's
+values are checked before it is timed. The exit status is 1 if any measurement failed.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from common import failure_reason, make_parser, parse_options, program_path
+from peers import TORCH_MODES, XLA_FLAGS, Row
+from workloads import TCCG, WORKLOADS, Workload, select
+
+PEERS = [*XLA_FLAGS, *TORCH_MODES]
+PEERS_SCRIPT = Path(__file__).with_name("peers.py")
+LIBRARIES = re.compile(r"jax|jaxlib|torch|triton|nvidia-cublas.*")
+
+Rows = dict[tuple[str, str], Row]  # by peer and workload
+
+
+def read_best_peers() -> tuple[dict[str, list[str]], dict[str, str]]:
+    lines = Path(__file__).with_name("best_peers.tsv").read_text().splitlines()
+    table = [line.split("\t") for line in lines if not line.startswith("#")]
+    return (
+        {name: peers.split(",") for name, peers, _ in table},
+        {name: floor for name, _, floor in table},
+    )
+
+
+BEST_PEERS, FLOORS = read_best_peers()
+
+
+def peers_of(workload: Workload, asked: list[str]) -> list[str]:
+    best = BEST_PEERS["tccg" if workload in TCCG else workload.name]
+    return [peer for peer in PEERS if peer in asked or ("best" in asked and peer in best)]
+
+
+# ---- Measuring -----------------------------------------------------------------------------------
+
+
+def run(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+
+
+def timed_rows(output: str) -> dict[str, Row]:
+    """The rows by workload, without whatever else a library has printed."""
+    rows = {}
+    for line in output.splitlines():
+        try:
+            row = json.loads(line)
+            if row["us"] > 0:
+                rows[row["workload"]] = row
+        except (ValueError, TypeError, KeyError):
+            continue
+    return rows
+
+
+def failed_row(peer: str, workload: Workload, process: subprocess.CompletedProcess[str]) -> Row:
+    reason = failure_reason(process) if process.returncode else "it printed no time"
+    return {"peer": peer, "workload": workload.name, "error": reason}
+
+
+def measure_dotrt(dotrt: Path, programs: Path, workload: Workload) -> Row:
+    options = ["--device", "cuda", "--json", "--allow-tf32", "--check"]
+    scale = ["--input-scale", str(workload.input_scale)]
+    process = run([dotrt, "bench", program_path(programs, workload), *options, *scale])
+
+    row = timed_rows(process.stdout).get(workload.name)
+    return row if row and process.returncode == 0 else failed_row("dotrt", workload, process)
+
+
+def measure_peer(peer: str, workloads: list[Workload]) -> Iterator[Row]:
+    """One process takes all the workloads; if one of them ends it, another takes the rest."""
+    while workloads:
+        process = run([sys.executable, PEERS_SCRIPT, peer, *(w.name for w in workloads)])
+        rows = timed_rows(process.stdout)
+        yield from (rows[w.name] for w in workloads if w.name in rows)
+
+        workloads = [w for w in workloads if w.name not in rows]
+        if workloads:
+            yield failed_row(peer, workloads.pop(0), process)
+
+
+def export_programs(folder: Path) -> Path:
+    command = [sys.executable, str(PEERS_SCRIPT), "export", str(folder)]
+    if subprocess.run(command, env={**os.environ, "JAX_PLATFORMS": "cpu"}, check=False).returncode:
+        sys.exit("exporting the programs failed: install JAX, or give --programs")
+    return folder
+
+
+def measure_all(options: argparse.Namespace, workloads: list[Workload]) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        programs = options.programs or export_programs(Path(folder))
+        for workload in workloads:
+            yield measure_dotrt(options.dotrt, programs, workload)
+
+    for peer in PEERS:
+        yield from measure_peer(peer, [w for w in workloads if peer in peers_of(w, options.peers)])
+
+
+# ---- Reporting -----------------------------------------------------------------------------------
+
+
+def microseconds(row: Row) -> float | None:
+    return None if "error" in row else min(float(row["us"]), float(row.get("eager_us", "inf")))
+
+
+def number(value: float | None, digits: int) -> str:
+    return "failed" if value is None else f"{value:.{digits}f}"
+
+
+def ratio(peer: float | None, dotrt: float | None) -> float | None:
+    return None if peer is None or dotrt is None else peer / dotrt
+
+
+def mean_cell(values: list[float | None], digits: int) -> str:
+    """Says so when a failure leaves some workloads out."""
+    known = [value for value in values if value is not None]
+    mean = number(statistics.geometric_mean(known) if known else None, digits)
+    return f"{mean} ({len(known)} of {len(values)})" if 0 < len(known) < len(values) else mean
+
+
+def numbers_column(title: str, values: list[float | None], digits: int) -> list[str]:
+    return [title, *(number(value, digits) for value in values), mean_cell(values, digits)]
+
+
+def fastest_row(rows: Rows, workload: Workload, peer: str) -> Row:
+    """A failure wins, since the peer that failed might have been the fastest."""
+    candidates = [rows[name, workload.name] for name in peers_of(workload, [peer])]
+    return min(candidates, key=lambda row: microseconds(row) or 0)
+
+
+def peer_columns(
+    rows: Rows, workloads: list[Workload], peer: str, ours: list[float | None]
+) -> Iterator[list[str]]:
+    chosen = [fastest_row(rows, workload, peer) for workload in workloads]
+    times = [microseconds(row) for row in chosen]
+
+    if peer == "best":
+        yield ["best peer", *(row["peer"] for row in chosen), ""]
+    yield numbers_column(f"{peer} us", times, 1)
+    yield numbers_column("speed-up", list(map(ratio, times, ours)), 2)
+
+
+def detail_column(title: str, rows: list[Row], key: str, digits: int, unit: int = 1) -> list[str]:
+    return [title, *(number(row[key] / unit, digits) if key in row else "" for row in rows), ""]
+
+
+def table_columns(rows: Rows, workloads: list[Workload], peers: list[str]) -> Iterator[list[str]]:
+    dotrt = [rows["dotrt", workload.name] for workload in workloads]
+    ours = [microseconds(row) for row in dotrt]
+
+    yield ["workload", *(workload.name for workload in workloads), "geometric mean"]
+    yield numbers_column("dotrt us", ours, 1)
+    for peer in peers:
+        yield from peer_columns(rows, workloads, peer, ours)
+
+    mean_floor = FLOORS["tccg"] if workloads == TCCG else ""
+    yield ["H100 floor us", *(FLOORS.get(w.name, "") for w in workloads), mean_floor]
+    yield detail_column("launches", dotrt, "launches", 0)
+    yield detail_column("launch us", dotrt, "launch_us", 1)
+    yield detail_column("temp MiB", dotrt, "temp_bytes", 1, 2**20)
+    yield detail_column("compile s", dotrt, "compile_s", 2)
+
+
+def print_table(columns: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in columns]
+    lines = [
+        [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])]
+        for cells in zip(*columns, strict=True)
+    ]
+    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+
+    for cells in lines:
+        print(f"| {' | '.join(cells)} |")
+    print()
+
+
+def describe_gpu() -> str:
+    first_visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    query = ["--query-gpu=name,driver_version", "--format=csv,noheader", f"--id={first_visible}"]
+    try:
+        process = run(["nvidia-smi", *query])
+    except OSError:
+        return "unknown"
+    return "unknown" if process.returncode else process.stdout.strip().replace(", ", ", driver ")
+
+
+def describe_libraries() -> str:
+    installed = importlib.metadata.distributions()
+    found = {f"{d.name} {d.version}" for d in installed if LIBRARIES.fullmatch(d.name or "")}
+    return ", ".join(sorted(found))
+
+
+def print_report(rows: Rows, workloads: list[Workload], peers: list[str]) -> None:
+    print(f"GPU: {describe_gpu()}. Libraries: {describe_libraries()}.\n")
+
+    for suite in (WORKLOADS, TCCG):
+        if members := [workload for workload in workloads if workload in suite]:
+            print_table(list(table_columns(rows, members, peers)))
+
+    for row in rows.values():
+        if "error" in row:
+            print(f"- {row['peer']} failed on {row['workload']}: {row['error']}")
+
+
+def peer_list(text: str) -> list[str]:
+    names = text.split(",")
+    if unknown := [name for name in names if name not in (*PEERS, "best")]:
+        raise argparse.ArgumentTypeError(f"'{unknown[0]}' is not best or one of {', '.join(PEERS)}")
+    return names
+
+
+def main() -> int:
+    parser = make_parser(__doc__, "the 16 main ones; tccg selects the 24 contractions")
+    parser.add_argument(
+        "--peers",
+        type=peer_list,
+        default=["torch"],
+        metavar="NAME,...",
+        help=f"from {', '.join(PEERS)}, or best for each workload's fastest (default: torch)",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the raw rows, one a line")
+    options = parse_options(parser)
+
+    workloads = select(options.prefixes)
+    rows: Rows = {}
+
+    # Each row is saved as it comes, so that an interrupted run keeps what it has measured.
+    with Path(options.json or os.devnull).open("w") as raw:
+        for row in measure_all(options, workloads):
+            rows[row["peer"], row["workload"]] = row
+            print(json.dumps(row), file=raw, flush=True)
+            print(row["peer"], row["workload"], number(microseconds(row), 1), file=sys.stderr)
+
+    print_report(rows, workloads, options.peers)
+    return int(any("error" in row for row in rows.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,66 @@
+#include "layout/assign.h"
+
+#include "base/numbers.h"
+
+/* Whether an operation can write its result through this view. */
+static bool can_write(enum op op, const struct view *view) {
+    if (op == OP_CONCATENATE || op == OP_PAD || op == OP_RAGGED_DOT || op == OP_TRIANGULAR_SOLVE)
+        return view_is_simple(view);
+    return op == OP_DOT || op == OP_REDUCE || (op_is_elementwise(op) && op != OP_BITCAST_CONVERT);
+}
+
+static struct view undo_transpose(const struct view *view, struct int_list order) {
+    int64_t inverse[MAX_RANK];
+    for (int d = 0; d < order.count; d++)
+        inverse[order.items[d]] = d;
+    return view_transpose(view, inverse);
+}
+
+int layout_trace_result(const dotrt_program *program, int value, struct view *view) {
+    for (;;) {
+        const struct instruction *instruction = program_at(program, value);
+        enum op op = instruction->op;
+        if (op != OP_COPY && op != OP_TRANSPOSE && op != OP_RESHAPE)
+            return can_write(op, view) ? value : -1;
+
+        value = instruction->operands[0];
+        if (op == OP_TRANSPOSE)
+            *view = undo_transpose(view, instruction->attributes.dimensions);
+        if (op == OP_RESHAPE && !view_reshape(view, program_shape(program, value), view))
+            return -1;
+    }
+}
+
+static int64_t distinct_elements(const struct view *view) {
+    int64_t elements = 1;
+    for (int i = 0; i < view->first_axis[view->rank]; i++) {
+        if (view->axes[i].stride != 0)
+            elements *= view->axes[i].extent;
+    }
+    return elements;
+}
+
+dotrt_shape layout_follow_operands(const dotrt_shape *shape, const struct view *const *operands,
+                                   int count) {
+    const struct view *leader = operands[0];
+    for (int i = 1; i < count; i++) {
+        if (distinct_elements(operands[i]) > distinct_elements(leader))
+            leader = operands[i];
+    }
+
+    dotrt_shape layout = shape_row_major(shape);
+    if (distinct_elements(leader) < shape_elements(shape))
+        return layout;
+
+    int64_t order[MAX_RANK];
+    for (int d = 0; d < shape->rank; d++)
+        layout.strides[d] = abs64(view_stride(leader, d));
+    shape_minor_to_major(&layout, order);
+
+    int64_t stride = 1;
+    for (int i = 0; i < shape->rank; i++) {
+        layout.strides[order[i]] = stride;
+        stride *= shape->dims[order[i]];
+    }
+    return layout;
+}

@@ -1,0 +1,92 @@
+#include "layout/gemm.h"
+
+#include "base/numbers.h"
+
+/* A lone column has no leading dimension of its own, so it gets one that looks aligned. */
+enum {
+    LONE_COLUMN_MULTIPLE = 16
+};
+
+static struct axis axis_of(const struct nest *nest, int access, int axis) {
+    if (axis < 0)
+        return (struct axis){.extent = 1};
+    return (struct axis){nest->extents[axis], nest->accesses.items[access].strides[axis]};
+}
+
+static bool is_column_major(struct axis rows, struct axis columns) {
+    return (rows.extent == 1 || rows.stride == 1) &&
+           (columns.extent == 1 || columns.stride >= rows.extent);
+}
+
+/* A vector can be read either way; libraries are faster when its elements run down a column. */
+static bool reads_as_transposed(struct axis rows, struct axis columns) {
+    return columns.stride == 1 || !is_column_major(rows, columns);
+}
+
+bool matrix_describe(const struct nest *nest, int access, int row_axis, int column_axis,
+                     struct matrix *matrix) {
+    bool transposed =
+        reads_as_transposed(axis_of(nest, access, row_axis), axis_of(nest, access, column_axis));
+    struct axis rows = axis_of(nest, access, transposed ? column_axis : row_axis);
+    struct axis columns = axis_of(nest, access, transposed ? row_axis : column_axis);
+
+    *matrix = (struct matrix){
+        .access = access,
+        .transposed = transposed,
+        .rows = rows.extent,
+        .columns = columns.extent,
+        .ld = columns.extent == 1 ? round_up(rows.extent, LONE_COLUMN_MULTIPLE) : columns.stride,
+        .batch_stride = axis_of(nest, access, nest_find(nest, ROLE_BATCH)).stride,
+    };
+    return is_column_major(rows, columns) && matrix->batch_stride >= 0 && matrix->ld <= INT32_MAX &&
+           matrix->columns <= INT32_MAX;
+}
+
+bool gemm_describe(const struct nest *nest, struct gemm *gemm) {
+    int m_axis = nest_find(nest, ROLE_M);
+    int n_axis = nest_find(nest, ROLE_N);
+    int k_axis = nest_find(nest, ROLE_K);
+
+    if (!matrix_describe(nest, ACCESS_RESULT, m_axis, n_axis, &gemm->d))
+        return false;
+
+    bool swapped = gemm->d.transposed;
+    gemm->d.transposed = false;
+    gemm->swapped = swapped;
+    gemm->m = gemm->d.rows;
+    gemm->n = gemm->d.columns;
+    gemm->k = nest_size(nest, ROLE_K);
+    gemm->batch = nest_size(nest, ROLE_BATCH);
+    gemm->calls = nest_size(nest, ROLE_LOOP);
+
+    return gemm->batch <= INT32_MAX &&
+           matrix_describe(nest, swapped ? ACCESS_RHS : ACCESS_LHS, swapped ? n_axis : m_axis,
+                           k_axis, &gemm->a) &&
+           matrix_describe(nest, swapped ? ACCESS_LHS : ACCESS_RHS, k_axis,
+                           swapped ? m_axis : n_axis, &gemm->b);
+}
+
+int64_t matrix_start_alignment(const struct nest *nest, const struct matrix *matrix,
+                               int64_t limit) {
+    const struct access *access = &nest->accesses.items[matrix->access];
+    int64_t bytes = type_bytes(access->type);
+    int64_t alignment = common_alignment(limit, access->offset * bytes);
+
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (nest->roles[axis] == ROLE_LOOP || nest->roles[axis] == ROLE_BATCH)
+            alignment = common_alignment(alignment, access->strides[axis] * bytes);
+    }
+    return alignment;
+}
+
+int64_t gemm_alignment(const struct nest *nest, const struct gemm *gemm, int64_t limit) {
+    const struct matrix *matrices[] = {&gemm->a, &gemm->b, &gemm->d};
+
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        int64_t bytes = type_bytes(nest->accesses.items[matrices[i]->access].type);
+        limit = matrix_start_alignment(nest, matrices[i], limit);
+        limit = common_alignment(limit, matrices[i]->ld * bytes);
+        limit = common_alignment(limit, matrices[i]->rows * bytes);
+    }
+    return limit;
+}

@@ -1,0 +1,1 @@
+sources += files('assign.c', 'gemm.c', 'match.c', 'nest.c', 'offsets.c', 'tiling.c', 'view.c')

@@ -1,0 +1,222 @@
+#include "layout/nest.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+int nest_add_access(struct arena *arena, struct nest *nest, const struct view *view, bool writes) {
+    APPEND(arena, &nest->accesses,
+           (struct access){view->buffer, view->type, writes, .offset = view->offset});
+    return nest->accesses.count - 1;
+}
+
+/* Divides the axes from `first` on where the view's dimension is divided, and gives the access its
+ * strides along them. */
+static bool follow_dimension(struct nest *nest, int first, struct access *access,
+                             const struct view *view, int dimension) {
+    int axis = first;
+
+    for (int i = view->first_axis[dimension]; i < view->first_axis[dimension + 1]; i++) {
+        for (int64_t left = view->axes[i].extent; left > 1; axis++) {
+            int64_t extent = nest->extents[axis];
+            if (left % extent != 0 &&
+                (extent % left != 0 || !nest_split(nest, axis, extent / left)))
+                return false;
+
+            left /= nest->extents[axis];
+            access->strides[axis] = left * view->axes[i].stride;
+        }
+    }
+    return true;
+}
+
+bool nest_add_dimension(struct nest *nest, enum role role, const struct view *const *views,
+                        const int *dimensions) {
+    int first = nest->rank;
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        if (dimensions[i] < 0)
+            continue;
+
+        int64_t size = view_size(views[i], dimensions[i]);
+        if (size > 1 && nest->rank == first && !nest_insert_axis(nest, first, role, size))
+            return false;
+        if (!follow_dimension(nest, first, &nest->accesses.items[i], views[i], dimensions[i]))
+            return false;
+    }
+    return true;
+}
+
+static void swap_with_next(struct nest *nest, int axis) {
+    int64_t extent = nest->extents[axis];
+    nest->extents[axis] = nest->extents[axis + 1];
+    nest->extents[axis + 1] = extent;
+
+    enum role role = nest->roles[axis];
+    nest->roles[axis] = nest->roles[axis + 1];
+    nest->roles[axis + 1] = role;
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        int64_t *strides = nest->accesses.items[i].strides;
+        int64_t stride = strides[axis];
+        strides[axis] = strides[axis + 1];
+        strides[axis + 1] = stride;
+    }
+}
+
+bool nest_insert_axis(struct nest *nest, int axis, enum role role, int64_t extent) {
+    if (nest->rank == MAX_AXES)
+        return false;
+
+    int last = nest->rank++;
+    nest->extents[last] = extent;
+    nest->roles[last] = role;
+    for (int i = 0; i < nest->accesses.count; i++)
+        nest->accesses.items[i].strides[last] = 0;
+
+    for (int moved = last - 1; moved >= axis; moved--)
+        swap_with_next(nest, moved);
+    return true;
+}
+
+void nest_remove_axis(struct nest *nest, int axis) {
+    for (int moved = axis; moved < nest->rank - 1; moved++)
+        swap_with_next(nest, moved);
+    nest->rank--;
+}
+
+struct nest nest_copy(struct arena *arena, const struct nest *nest) {
+    struct nest copy = *nest;
+    int count = nest->accesses.count;
+
+    copy.accesses.items = arena_copy(arena, nest->accesses.items, count, sizeof(struct access));
+    copy.accesses.capacity = count;
+    return copy;
+}
+
+bool nest_split(struct nest *nest, int axis, int64_t inner_extent) {
+    if (!nest_insert_axis(nest, axis, nest->roles[axis], nest->extents[axis] / inner_extent))
+        return false;
+
+    nest->extents[axis + 1] = inner_extent;
+    for (int i = 0; i < nest->accesses.count; i++) {
+        int64_t *strides = nest->accesses.items[i].strides;
+        strides[axis] = strides[axis + 1] * inner_extent;
+    }
+    return true;
+}
+
+/* A broadcast axis counts as the outermost. */
+static bool is_outside(int64_t stride, int64_t other) {
+    return other != 0 && (stride == 0 || abs64(stride) > abs64(other));
+}
+
+static bool goes_before_previous(const struct nest *nest, int axis, enum role role, int access) {
+    const int64_t *strides = nest->accesses.items[access].strides;
+
+    if (nest->roles[axis] != nest->roles[axis - 1])
+        return nest->roles[axis] < nest->roles[axis - 1];
+    return nest->roles[axis] == role && is_outside(strides[axis], strides[axis - 1]);
+}
+
+void nest_sort(struct nest *nest, enum role role, int access) {
+    for (int next = 1; next < nest->rank; next++) {
+        for (int axis = next; axis > 0 && goes_before_previous(nest, axis, role, access); axis--)
+            swap_with_next(nest, axis - 1);
+    }
+}
+
+bool access_folds(const struct nest *nest, const struct access *access, int outer, int inner) {
+    return access->strides[outer] == nest->extents[inner] * access->strides[inner];
+}
+
+void nest_fold(struct nest *nest) {
+    for (int inner = nest->rank - 1; inner > 0; inner--) {
+        bool folds = nest->roles[inner - 1] == nest->roles[inner];
+        for (int i = 0; folds && i < nest->accesses.count; i++)
+            folds = access_folds(nest, &nest->accesses.items[i], inner - 1, inner);
+
+        if (folds) {
+            nest->extents[inner] *= nest->extents[inner - 1];
+            nest_remove_axis(nest, inner - 1);
+        }
+    }
+}
+
+int64_t nest_size(const struct nest *nest, enum role role) {
+    int64_t size = 1;
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (nest->roles[axis] == role)
+            size *= nest->extents[axis];
+    }
+    return size;
+}
+
+int nest_find(const struct nest *nest, enum role role) {
+    int axis = nest->rank - 1;
+    while (axis >= 0 && nest->roles[axis] != role)
+        axis--;
+    return axis;
+}
+
+bool access_moves_along(const struct nest *nest, const struct access *access, enum role role) {
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (nest->roles[axis] == role && access->strides[axis] != 0)
+            return true;
+    }
+    return false;
+}
+
+int64_t access_elements(const struct nest *nest, const struct access *access) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (access->strides[axis] != 0)
+            elements *= nest->extents[axis];
+    }
+    return elements;
+}
+
+bool access_is_complete(const struct nest *nest, const struct access *access) {
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (access->strides[axis] == 0)
+            return false;
+    }
+    return true;
+}
+
+int access_minor_axis(const struct nest *nest, const struct access *access) {
+    int minor = -1;
+    for (int axis = 0; axis < nest->rank; axis++) {
+        int64_t stride = abs64(access->strides[axis]);
+        if (stride != 0 && (minor < 0 || stride <= abs64(access->strides[minor])))
+            minor = axis;
+    }
+    return minor;
+}
+
+int64_t access_offset(const struct nest *nest, const struct access *access, enum role role,
+                      int64_t position) {
+    int64_t offset = 0;
+    for (int axis = nest->rank - 1; axis >= 0 && position > 0; axis--) {
+        if (nest->roles[axis] == role) {
+            offset += position % nest->extents[axis] * access->strides[axis];
+            position /= nest->extents[axis];
+        }
+    }
+    return offset;
+}
+
+void access_range(const struct nest *nest, const struct access *access, int64_t *lowest,
+                  int64_t *highest) {
+    *lowest = *highest = access->offset;
+
+    for (int axis = 0; axis < nest->rank; axis++) {
+        int64_t reach = (nest->extents[axis] - 1) * access->strides[axis];
+        *(reach < 0 ? lowest : highest) += reach;
+    }
+}
+
+bool access_same_walk(const struct nest *nest, const struct access *a, const struct access *b) {
+    return a->type == b->type && a->offset == b->offset &&
+           memcmp(a->strides, b->strides, nest->rank * sizeof a->strides[0]) == 0;
+}

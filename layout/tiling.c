@@ -1,0 +1,44 @@
+#include "layout/tiling.h"
+
+#include "base/numbers.h"
+
+/* A stretch of this many elements is long enough to move at full speed. */
+enum {
+    LONG_STRETCH = 128
+};
+
+bool access_is_transposed(const struct nest *nest, const struct access *read,
+                          const struct access *written) {
+    int along = access_minor_axis(nest, written);
+    return read->buffer != INDEX_BUFFER && along >= 0 && read->strides[along] != 0 &&
+           access_minor_axis(nest, read) != along;
+}
+
+/* Of the axes not yet taken, the one with the smallest stride; broadcast axes come last. */
+static int next_axis(const struct nest *nest, const struct access *access, const bool *taken) {
+    int best = -1;
+    for (int axis = 0; axis < nest->rank; axis++) {
+        uint64_t distance = (uint64_t)abs64(access->strides[axis]) - 1;
+        if (!taken[axis] && (best < 0 || distance < (uint64_t)abs64(access->strides[best]) - 1))
+            best = axis;
+    }
+    return best;
+}
+
+/* The side with the shorter stretch takes the next axis. Once both are long, y takes the rest. */
+void nest_tile(struct nest *nest, int read, int written) {
+    bool taken[MAX_AXES] = {false};
+    int64_t x_size = 1, y_size = 1;
+
+    for (int count = 0; count < nest->rank; count++) {
+        bool for_x = x_size <= y_size && x_size < LONG_STRETCH;
+        int axis = next_axis(nest, &nest->accesses.items[for_x ? written : read], taken);
+
+        taken[axis] = true;
+        nest->roles[axis] = for_x ? ROLE_ROW : ROLE_OUTER;
+        *(for_x ? &x_size : &y_size) *= nest->extents[axis];
+    }
+
+    nest_sort(nest, ROLE_ROW, written);
+    nest_sort(nest, ROLE_OUTER, read);
+}

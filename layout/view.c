@@ -1,0 +1,234 @@
+#include "layout/view.h"
+
+static struct view begin_view(const struct view *like) {
+    return (struct view){.buffer = like->buffer, .type = like->type, .offset = like->offset};
+}
+
+static void begin_dimension(struct view *view) {
+    view->rank++;
+    view->first_axis[view->rank] = view->first_axis[view->rank - 1];
+}
+
+/* Extends the last dimension by an inner axis, merging it with the one before if it can. */
+static bool append_axis(struct view *view, struct axis axis) {
+    int *end = &view->first_axis[view->rank];
+    if (axis.extent == 1)
+        return true;
+
+    if (*end > view->first_axis[view->rank - 1]) {
+        struct axis *outer = &view->axes[*end - 1];
+        if (outer->stride == axis.extent * axis.stride) {
+            *outer = (struct axis){outer->extent * axis.extent, axis.stride};
+            return true;
+        }
+    }
+
+    if (*end == MAX_RANK)
+        return false;
+    view->axes[(*end)++] = axis;
+    return true;
+}
+
+static bool append_axes_of(struct view *view, const struct view *source, int dimension) {
+    for (int i = source->first_axis[dimension]; i < source->first_axis[dimension + 1]; i++) {
+        if (!append_axis(view, source->axes[i]))
+            return false;
+    }
+    return true;
+}
+
+struct view view_of_shape(int buffer, const dotrt_shape *shape) {
+    struct view view = {.buffer = buffer, .type = shape->type};
+    for (int d = 0; d < shape->rank; d++) {
+        begin_dimension(&view);
+        append_axis(&view, (struct axis){shape->dims[d], shape->strides[d]});
+    }
+    return view;
+}
+
+int64_t view_size(const struct view *view, int dimension) {
+    int64_t size = 1;
+    for (int i = view->first_axis[dimension]; i < view->first_axis[dimension + 1]; i++)
+        size *= view->axes[i].extent;
+    return size;
+}
+
+int64_t view_stride(const struct view *view, int dimension) {
+    int end = view->first_axis[dimension + 1];
+    return end > view->first_axis[dimension] ? view->axes[end - 1].stride : 0;
+}
+
+int64_t view_offset(const struct view *view, int64_t position) {
+    int64_t offset = view->offset;
+    for (int i = view->first_axis[view->rank] - 1; i >= 0; i--) {
+        offset += position % view->axes[i].extent * view->axes[i].stride;
+        position /= view->axes[i].extent;
+    }
+    return offset;
+}
+
+bool view_is_simple(const struct view *view) {
+    for (int d = 0; d < view->rank; d++) {
+        if (view->first_axis[d + 1] - view->first_axis[d] > 1)
+            return false;
+    }
+    return true;
+}
+
+/* The view as one dimension. */
+static struct view flatten(const struct view *view) {
+    struct view flat = begin_view(view);
+    begin_dimension(&flat);
+
+    for (int d = 0; d < view->rank; d++)
+        append_axes_of(&flat, view, d);
+    return flat;
+}
+
+bool view_is_row_major(const struct view *view) {
+    struct view flat = flatten(view);
+    return flat.first_axis[1] == 0 || (flat.first_axis[1] == 1 && flat.axes[0].stride == 1);
+}
+
+bool view_equal(const struct view *a, const struct view *b) {
+    if (a->buffer != b->buffer || a->type != b->type || a->offset != b->offset ||
+        a->rank != b->rank)
+        return false;
+
+    for (int d = 1; d <= a->rank; d++) {
+        if (a->first_axis[d] != b->first_axis[d])
+            return false;
+    }
+    for (int i = 0; i < a->first_axis[a->rank]; i++) {
+        if (a->axes[i].extent != b->axes[i].extent || a->axes[i].stride != b->axes[i].stride)
+            return false;
+    }
+    return true;
+}
+
+struct view view_transpose(const struct view *view, const int64_t *order) {
+    struct view transposed = begin_view(view);
+    for (int d = 0; d < view->rank; d++) {
+        begin_dimension(&transposed);
+        append_axes_of(&transposed, view, (int)order[d]);
+    }
+    return transposed;
+}
+
+struct view view_reverse(const struct view *view, struct int_list dimensions) {
+    struct view reversed = *view;
+
+    for (int listed = 0; listed < dimensions.count; listed++) {
+        int64_t d = dimensions.items[listed];
+        for (int i = view->first_axis[d]; i < view->first_axis[d + 1]; i++) {
+            reversed.offset += (view->axes[i].extent - 1) * view->axes[i].stride;
+            reversed.axes[i].stride = -view->axes[i].stride;
+        }
+    }
+    return reversed;
+}
+
+/* Each new dimension takes whole axes, and then the outer part of the next one. */
+bool view_reshape(const struct view *view, const dotrt_shape *shape, struct view *result) {
+    struct view flat = flatten(view);
+    struct view reshaped = begin_view(view);
+    struct axis *next = flat.axes;
+
+    for (int d = 0; d < shape->rank; d++) {
+        begin_dimension(&reshaped);
+
+        for (int64_t missing = shape->dims[d]; missing > 1;) {
+            struct axis taken = *next;
+            if (missing % next->extent == 0) {
+                next++;
+            } else if (next->extent % missing == 0) {
+                next->extent /= missing;
+                taken = (struct axis){missing, next->extent * next->stride};
+            } else {
+                return false;
+            }
+
+            if (!append_axis(&reshaped, taken))
+                return false;
+            missing /= taken.extent;
+        }
+    }
+
+    *result = reshaped;
+    return true;
+}
+
+bool view_broadcast(const struct view *view, const dotrt_shape *shape, struct int_list places,
+                    struct view *result) {
+    struct view broadcast = begin_view(view);
+
+    for (int d = 0; d < shape->rank; d++) {
+        int source = int_list_find(places, d);
+        bool repeats = source < 0 || view_size(view, source) != shape->dims[d];
+        begin_dimension(&broadcast);
+
+        if (repeats ? !append_axis(&broadcast, (struct axis){shape->dims[d], 0})
+                    : !append_axes_of(&broadcast, view, source))
+            return false;
+    }
+
+    *result = broadcast;
+    return true;
+}
+
+/* A slice that carries from no axis into the next walks them all at once, as a diagonal does. */
+static bool slice_without_carry(const struct axis *axes, int axis_count, int64_t start,
+                                int64_t count, int64_t step, struct view *sliced) {
+    struct axis walk = {.extent = count};
+    int64_t offset = 0;
+
+    for (int i = axis_count - 1; i >= 0; i--) {
+        int64_t first = start % axes[i].extent;
+        int64_t advance = step % axes[i].extent;
+        if (first + advance * (count - 1) >= axes[i].extent)
+            return false;
+
+        offset += first * axes[i].stride;
+        walk.stride += advance * axes[i].stride;
+        start /= axes[i].extent;
+        step /= axes[i].extent;
+    }
+
+    sliced->offset += offset;
+    return append_axis(sliced, walk);
+}
+
+static bool slice_axes(const struct axis *axes, int axis_count, int64_t start, int64_t count,
+                       int64_t step, struct view *sliced) {
+    if (slice_without_carry(axes, axis_count, start, count, step, sliced))
+        return true;
+
+    /* Otherwise it must cross the inner axis a whole number of times, in the same way each time. */
+    struct axis inner = axes[axis_count - 1];
+    int64_t per_crossing = inner.extent / step;
+    if (inner.extent % step != 0 || start % inner.extent >= step || count % per_crossing != 0)
+        return false;
+
+    sliced->offset += start % inner.extent * inner.stride;
+    return slice_axes(axes, axis_count - 1, start / inner.extent, count / per_crossing, 1,
+                      sliced) &&
+           append_axis(sliced, (struct axis){per_crossing, step * inner.stride});
+}
+
+bool view_slice(const struct view *view, int dimension, int64_t start, int64_t count, int64_t step,
+                struct view *result) {
+    struct view sliced = begin_view(view);
+
+    for (int d = 0; d < view->rank; d++) {
+        const struct axis *axes = &view->axes[view->first_axis[d]];
+        int axis_count = view->first_axis[d + 1] - view->first_axis[d];
+        begin_dimension(&sliced);
+
+        if (d == dimension ? !slice_axes(axes, axis_count, start, count, step, &sliced)
+                           : !append_axes_of(&sliced, view, d))
+            return false;
+    }
+
+    *result = sliced;
+    return true;
+}

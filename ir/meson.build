@@ -15,5 +15,7 @@ sources += files(
     'types.c',
 )
 
+subdir('passes')
+subdir('reference')
 subdir('formats')
 subdir('data')

@@ -65,6 +65,14 @@ struct scalar element_load(dotrt_type type, const void *data, int64_t index) {
                            .imag = float_decode(part, load_bits(width, data, 2 * index + 1))};
 }
 
+bool element_is_finite(dotrt_type type, const void *data, int64_t index) {
+    dotrt_type part = type_of_parts(type);
+    if (type != part)
+        return element_is_finite(part, data, 2 * index) &&
+               element_is_finite(part, data, 2 * index + 1);
+    return isfinite(float_decode(type, load_bits(type_bits(type), data, index)));
+}
+
 void element_store(dotrt_type type, void *data, int64_t index, struct scalar value) {
     dotrt_type part = type_of_parts(type);
     int width = type_bits(part);

@@ -100,6 +100,9 @@ struct scalar {
 
 struct scalar element_load(dotrt_type type, const void *data, int64_t index);
 
+/* Of a floating or complex type. */
+bool element_is_finite(dotrt_type type, const void *data, int64_t index);
+
 /* Rounds or wraps the value to the type. */
 void element_store(dotrt_type type, void *data, int64_t index, struct scalar value);
 

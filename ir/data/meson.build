@@ -3,6 +3,7 @@ sources += files(
     'compare.c',
     'elements.c',
     'npy.c',
+    'print.c',
     'outputs.c',
     'randomize.c',
     'read.c',

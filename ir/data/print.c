@@ -1,0 +1,46 @@
+/* Arrays at a glance. */
+#include "ir/data/arrays.h"
+
+#include "base/text.h"
+
+enum {
+    LEADING_ELEMENTS = 6
+};
+
+static void print_array(struct text *text, const dotrt_port *port, const void *data) {
+    const dotrt_shape *shape = &port->shape;
+    int64_t count = shape_elements(shape);
+    text_printf(text, "%s = %s {", port->name, shape_text(shape).string);
+
+    for (int64_t position = 0; position < count; position++) {
+        if (position == LEADING_ELEMENTS && position < count - 2) {
+            text_add(text, ", ...");
+            position = count - 1;
+        }
+
+        struct scalar element = element_load(shape->type, data, shape_offset(shape, position));
+        text_printf(text, "%s%s", position > 0 ? ", " : "",
+                    scalar_text(shape->type, element).string);
+    }
+    text_add(text, "}\n");
+}
+
+static dotrt_error *print_arrays(struct arena *arena, const dotrt_arrays *arrays, char **result) {
+    ARENA_GUARD(arena);
+    struct text text = {.arena = arena};
+
+    for (int i = 0; i < arrays->count; i++)
+        print_array(&text, arrays_port(arrays, i), arrays->data[i]);
+    return text_export(&text, result);
+}
+
+dotrt_error *dotrt_arrays_print(const dotrt_arrays *arrays, char **text) {
+    REQUIRE(text);
+    *text = NULL;
+    REQUIRE(arrays);
+
+    struct arena arena = {0};
+    dotrt_error *error = print_arrays(&arena, arrays, text);
+    arena_release(&arena);
+    return error;
+}

@@ -1,0 +1,111 @@
+#include "ir/passes/passes.h"
+
+#include "ir/dot.h"
+#include "ir/passes/expand_dots.h"
+
+static bool is_dot(enum op op) {
+    return op == OP_DOT || op == OP_RAGGED_DOT;
+}
+
+/* Pred, integers, floats, complex numbers. */
+static int rank_of_kind(dotrt_type type) {
+    return type_kind(type) == KIND_SIGNED ? KIND_UNSIGNED : (int)type_kind(type);
+}
+
+/* The type that an operand is converted to before it is multiplied. */
+static dotrt_type multiplied_as(dotrt_type operand, dotrt_type result, enum algorithm algorithm) {
+    if (rank_of_kind(operand) > rank_of_kind(result))
+        return type_kind(result) == KIND_FLOAT ? type_of_parts(operand) : result;
+    if (type_kind(operand) != KIND_FLOAT || type_bits(operand) < 16)
+        return operand;
+
+    if (algorithm == ALGORITHM_F16_F16 || algorithm == ALGORITHM_F16_F32)
+        return DOTRT_F16;
+    if (algorithm == ALGORITHM_BF16_BF16 || algorithm == ALGORITHM_BF16_F32)
+        return DOTRT_BF16;
+    return operand;
+}
+
+/* The type that a dot writes before it is converted to its own. A sum that wraps to a byte wraps to
+ * the same 4 bits. A sum that is ragged along one of several dimensions is taken in pieces, which
+ * must not be rounded one by one. */
+static dotrt_type summed_as(dotrt_type result, const struct attributes *dot) {
+    bool in_pieces = dot->lhs_ragged_dims.count > 0 && dot->lhs_contracting_dims.count > 1 &&
+                     ragged_mode(dot) == RAGGED_CONTRACTING;
+
+    if (type_bits(result) == 4)
+        return DOTRT_S8;
+    return in_pieces ? type_widened(result) : result;
+}
+
+/* Splitting pays only on tensor cores. Elsewhere plain f32 is faster, and no less accurate. */
+static bool should_split(const struct rewrite *rewrite, const struct instruction *dot) {
+    return rewrite->tensor_cores && is_split_algorithm(dot->attributes.algorithm) &&
+           dot->shape.type == DOTRT_F32 &&
+           program_shape(rewrite->from, dot->operands[0])->type == DOTRT_F32 &&
+           program_shape(rewrite->from, dot->operands[1])->type == DOTRT_F32;
+}
+
+static bool needs_expanding(const struct rewrite *rewrite, const struct instruction *instruction) {
+    if (!is_dot(instruction->op))
+        return instruction->op == OP_SCALED_DOT;
+
+    for (int i = 0; i < 2; i++) {
+        dotrt_type type = program_shape(rewrite->from, instruction->operands[i])->type;
+        if (multiplied_as(type, instruction->shape.type, instruction->attributes.algorithm) != type)
+            return true;
+    }
+    return summed_as(instruction->shape.type, &instruction->attributes) !=
+               instruction->shape.type ||
+           should_split(rewrite, instruction);
+}
+
+static int emit_converted_dot(struct emitter *emitter, struct request dot) {
+    int operands[] = {0, 0, dot.operands[dot.operand_count - 1]};
+
+    for (int i = 0; i < 2; i++) {
+        dotrt_type type = program_shape(emitter->program, dot.operands[i])->type;
+        operands[i] = emit_convert(emitter, dot.operands[i],
+                                   multiplied_as(type, dot.shape->type, dot.attributes.algorithm));
+    }
+
+    dotrt_shape sums = *dot.shape;
+    sums.type = summed_as(sums.type, &dot.attributes);
+    dot.operands = operands;
+    if (sums.type == dot.shape->type)
+        return emit(emitter, dot);
+
+    int sum = emit(emitter, (struct request){dot.op, NULL, operands, dot.operand_count, &sums,
+                                             dot.attributes});
+    return emit(emitter, (struct request){OP_CONVERT, dot.name, &sum, 1, .shape = dot.shape});
+}
+
+static int expand(struct rewrite *rewrite, int value) {
+    const struct instruction *instruction = program_at(rewrite->from, value);
+    struct request request = rewrite_request(rewrite, value);
+
+    if (!needs_expanding(rewrite, instruction))
+        return emit(&rewrite->to, request);
+
+    rewrite->to.name = arena_printf(rewrite->scratch, "%s.part", instruction->name);
+    if (instruction->op == OP_SCALED_DOT)
+        return emit_scaled_dot(&rewrite->to, &request);
+    if (should_split(rewrite, instruction))
+        return emit_split_dot(&rewrite->to, &request);
+    return emit_converted_dot(&rewrite->to, request);
+}
+
+dotrt_error *expand_dots(struct rewrite *rewrite) {
+    int count = rewrite->from->instructions.count;
+    int first = 0;
+
+    while (first < count && !needs_expanding(rewrite, program_at(rewrite->from, first)))
+        first++;
+    if (first == count)
+        return NULL;
+
+    TRY(rewrite_begin(rewrite));
+    for (int value = 0; value < count && !rewrite->to.error; value++)
+        rewrite->values[value] = expand(rewrite, value);
+    return rewrite_finish(rewrite);
+}

@@ -1,0 +1,1 @@
+sources += files('dead_code.c', 'expand_dots.c', 'rewrite.c', 'scaled_dot.c', 'split_dot.c')

@@ -1,0 +1,128 @@
+/* A scaled dot multiplies each operand by scales that cover blocks of it. A scale that is constant
+ * along the contracting dimensions moves to the result, so the dot keeps its narrow operands and
+ * their tensor cores. Any other scale is applied to its operand first. */
+#include "ir/passes/expand_dots.h"
+
+#include "ir/dot.h"
+
+static int emit_broadcast(struct emitter *emitter, int operand, const dotrt_shape *like,
+                          const int64_t *places) {
+    const dotrt_shape *from = program_shape(emitter->program, operand);
+    dotrt_shape shape = shape_row_major(like);
+    shape.type = from->type;
+
+    return emit(emitter, (struct request){OP_BROADCAST, NULL, &operand, 1, &shape,
+                                          .attributes.dimensions = {places, from->rank}});
+}
+
+/* Repeats each index of one dimension until the dimension has `size`. */
+static int repeat_blocks(struct emitter *emitter, int scale, int dimension, int64_t size) {
+    dotrt_shape shape = *program_shape(emitter->program, scale);
+    if (emitter->error || shape.dims[dimension] == size || shape.dims[dimension] == 1)
+        return scale;
+
+    /* Working on the dimensions up to this one and those after it keeps the rank low. */
+    dotrt_shape repeated = {shape.type, 3, .dims = {1, size / shape.dims[dimension], 1}};
+    for (int d = 0; d < shape.rank; d++)
+        repeated.dims[d <= dimension ? 0 : 2] *= shape.dims[d];
+
+    int matrix = emit_reshape(emitter, scale, 2, (int64_t[]){repeated.dims[0], repeated.dims[2]});
+    int blocks = emit_broadcast(emitter, matrix, &repeated, (int64_t[]){0, 2});
+
+    shape.dims[dimension] = size;
+    return emit_reshape(emitter, blocks, shape.rank, shape.dims);
+}
+
+/* The scale, with every dimension either 1 or the operand's. */
+static int spread_scale(struct emitter *emitter, int scale, const dotrt_shape *operand,
+                        dotrt_type type) {
+    int rank = program_shape(emitter->program, scale)->rank;
+    int spread = emit_convert(emitter, scale, type);
+
+    for (int d = 0; d < rank; d++)
+        spread = repeat_blocks(emitter, spread, d, operand->dims[d]);
+    return spread;
+}
+
+static bool varies_along(const dotrt_shape *scale, struct int_list dimensions) {
+    for (int i = 0; scale->rank > 0 && i < dimensions.count; i++) {
+        if (scale->dims[dimensions.items[i]] != 1)
+            return true;
+    }
+    return false;
+}
+
+/* A power-of-two scale leaves an 8-bit operand exact in bf16, which has tensor cores. */
+static int scale_operand(struct emitter *emitter, int operand, int scale, dotrt_type accumulator) {
+    const dotrt_shape *shape = program_shape(emitter->program, operand);
+    bool exact_in_bf16 = program_shape(emitter->program, scale)->type == DOTRT_F8E8M0FNU &&
+                         type_bits(shape->type) <= 8;
+    dotrt_type type = exact_in_bf16 ? DOTRT_BF16 : accumulator;
+
+    int64_t places[MAX_RANK];
+    for (int d = 0; d < shape->rank; d++)
+        places[d] = d;
+
+    int factors = emit_broadcast(emitter, spread_scale(emitter, scale, shape, type), shape, places);
+    return emit_binary(emitter, OP_MULTIPLY, emit_convert(emitter, operand, type), factors);
+}
+
+static int scale_result(struct emitter *emitter, int product, const struct request *dot, int side) {
+    const struct attributes *numbers = &dot->attributes;
+    const dotrt_shape *operand = program_shape(emitter->program, dot->operands[side]);
+    const dotrt_shape *result = program_shape(emitter->program, product);
+    int scale = spread_scale(emitter, dot->operands[2 + side], operand, result->type);
+    const dotrt_shape *spread = program_shape(emitter->program, scale);
+
+    struct int_list batch = side ? numbers->rhs_batch_dims : numbers->lhs_batch_dims;
+    int64_t free_dims[MAX_RANK];
+    struct int_list free = {free_dims, dot_free_dims(numbers, side, operand->rank, free_dims)};
+    int first_free = side ? result->rank - free.count : batch.count;
+
+    int64_t dims[MAX_RANK], places[MAX_RANK];
+    int rank = 0;
+    for (int d = 0; d < spread->rank; d++) {
+        if (int_list_find(batch, d) >= 0)
+            places[rank] = int_list_find(batch, d);
+        else if (int_list_find(free, d) >= 0)
+            places[rank] = first_free + int_list_find(free, d);
+        else
+            continue;
+        dims[rank++] = spread->dims[d];
+    }
+
+    int factors = emit_broadcast(emitter, emit_reshape(emitter, scale, rank, dims), result, places);
+    return emit_binary(emitter, OP_MULTIPLY, product, factors);
+}
+
+int emit_scaled_dot(struct emitter *emitter, const struct request *dot) {
+    const dotrt_program *program = emitter->program;
+    struct int_list contracting[] = {dot->attributes.lhs_contracting_dims,
+                                     dot->attributes.rhs_contracting_dims};
+    int operands[] = {dot->operands[0], dot->operands[1]};
+    bool scaled_first[2];
+
+    dotrt_shape wide = shape_row_major(dot->shape);
+    wide.type = dot_accumulator(program_shape(program, operands[0])->type,
+                                program_shape(program, operands[1])->type, wide.type,
+                                dot->attributes.algorithm);
+
+    for (int side = 0; side < 2; side++) {
+        int scale = dot->operands[2 + side];
+        bool empty = shape_elements(program_shape(program, operands[side])) == 0;
+
+        /* An empty sum is zero, even under a scale that is not finite. */
+        scaled_first[side] =
+            empty || varies_along(program_shape(program, scale), contracting[side]);
+        if (scaled_first[side])
+            operands[side] = scale_operand(emitter, operands[side], scale, wide.type);
+    }
+
+    int product =
+        emit(emitter, (struct request){OP_DOT, NULL, operands, 2, &wide, dot->attributes});
+    for (int side = 0; side < 2 && !emitter->error; side++) {
+        if (!scaled_first[side])
+            product = scale_result(emitter, product, dot, side);
+    }
+    return emit(emitter, (struct request){OP_CONVERT, dot->name, &product, 1, .shape = dot->shape});
+}

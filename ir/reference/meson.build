@@ -1,0 +1,1 @@
+sources += files('bounds.c', 'exact.c', 'reference.c', 'sums.c')

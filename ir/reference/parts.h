@@ -1,0 +1,54 @@
+/* What the files of the reference evaluator share. */
+#pragma once
+
+#include <math.h>
+
+#include "base/complex.h"
+#include "ir/reference/reference.h"
+
+static inline struct estimate undecided(void) {
+    return (struct estimate){.bound = INFINITY};
+}
+
+static inline bool is_undecided(struct estimate estimate) {
+    return !(estimate.bound < INFINITY);
+}
+
+static inline long double complex as_complex(struct scalar value) {
+    return make_long_complex(value.real, value.imag);
+}
+
+static inline struct scalar from_complex(long double complex value) {
+    return (struct scalar){.real = creall(value), .imag = cimagl(value)};
+}
+
+static inline long double magnitude(struct scalar value) {
+    return value.imag == 0 ? fabsl(value.real) : hypotl(value.real, value.imag);
+}
+
+/* Widens the bound by one rounding to the type. */
+struct estimate allow_rounding(struct estimate estimate, dotrt_type type);
+
+/* Steps through the listed dimensions in row-major order; false after the last index. */
+bool next_index(int64_t *index, const dotrt_shape *shape, struct int_list dimensions);
+
+/* An elementwise operation. `type` is that of its operands; for a select, of the chosen ones. */
+struct operation {
+    enum op op;
+    dotrt_type type, result_type;
+    const struct attributes *attributes;
+    int operand_count;
+};
+
+/* The exact result on exact operands. */
+struct scalar apply_exactly(const struct operation *operation, const struct scalar *operands);
+
+/* The result on operands that are only known within their bounds. */
+struct estimate apply_with_bounds(const struct operation *operation,
+                                  const struct estimate *operands);
+
+struct estimate convert_estimate(struct estimate estimate, dotrt_type from, dotrt_type to);
+
+struct estimate compute_dot(struct reference *reference, int value, const int64_t *index);
+struct estimate compute_solve(struct reference *reference, int value, const int64_t *index);
+struct estimate compute_reduce(struct reference *reference, int value, const int64_t *index);

@@ -1,0 +1,267 @@
+/* The walk from an element to the elements that it is made of. */
+#include "ir/reference/parts.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+/* Sums are remembered by the thousand. One entry is enough to keep shared operands linear. */
+enum {
+    REMEMBERED_SUMS = 1024
+};
+
+struct memo {
+    int64_t size;
+    struct {
+        int64_t position_after; /* 0 if the entry is empty */
+        struct estimate estimate;
+    } entries[];
+};
+
+bool scalar_is_finite(struct scalar value) {
+    return isfinite(value.real) && isfinite(value.imag);
+}
+
+bool next_index(int64_t *index, const dotrt_shape *shape, struct int_list dimensions) {
+    for (int i = dimensions.count - 1; i >= 0; i--) {
+        int64_t d = dimensions.items[i];
+        if (++index[d] < shape->dims[d])
+            return true;
+        index[d] = 0;
+    }
+    return false;
+}
+
+static int64_t position_of(const dotrt_shape *shape, const int64_t *index) {
+    int64_t position = 0;
+    for (int d = 0; d < shape->rank; d++)
+        position = position * shape->dims[d] + index[d];
+    return position;
+}
+
+static void index_of(const dotrt_shape *shape, int64_t position, int64_t *index) {
+    for (int d = shape->rank - 1; d >= 0; d--) {
+        index[d] = position % shape->dims[d];
+        position /= shape->dims[d];
+    }
+}
+
+/* The index in the operand that a view's element comes from. */
+static void index_in_operand(const struct instruction *view, const dotrt_shape *operand,
+                             const int64_t *index, int64_t *source) {
+    struct int_list dimensions = view->attributes.dimensions;
+
+    if (view->op == OP_RESHAPE) {
+        index_of(operand, position_of(&view->shape, index), source);
+        return;
+    }
+
+    for (int d = 0; d < operand->rank; d++) {
+        if (view->op == OP_TRANSPOSE) {
+            source[dimensions.items[d]] = index[d];
+        } else if (view->op == OP_BROADCAST) {
+            source[d] = operand->dims[d] == 1 ? 0 : index[dimensions.items[d]];
+        } else if (view->op == OP_SLICE) {
+            struct slice_range range = slice_range(view->attributes.slice, d);
+            source[d] = range.start + index[d] * range.stride;
+        } else {
+            bool reversed = view->op == OP_REVERSE && int_list_find(dimensions, d) >= 0;
+            source[d] = reversed ? operand->dims[d] - 1 - index[d] : index[d];
+        }
+    }
+}
+
+static struct estimate compute_concatenate(struct reference *reference,
+                                           const struct instruction *instruction,
+                                           const int64_t *index) {
+    int64_t along = instruction->attributes.dimensions.items[0];
+    int64_t source[MAX_RANK];
+    memcpy(source, index, instruction->shape.rank * sizeof *index);
+
+    const int *operand = instruction->operands;
+    while (source[along] >= program_shape(reference->program, *operand)->dims[along])
+        source[along] -= program_shape(reference->program, *operand++)->dims[along];
+    return reference_operand(reference, *operand, source);
+}
+
+static struct estimate compute_pad(struct reference *reference,
+                                   const struct instruction *instruction, const int64_t *index) {
+    const dotrt_shape *operand = program_shape(reference->program, instruction->operands[0]);
+    int64_t source[MAX_RANK] = {0};
+
+    for (int d = 0; d < operand->rank; d++) {
+        struct padding padding = padding_at(instruction->attributes.padding, d);
+        int64_t place = index[d] - padding.low;
+        source[d] = place / (padding.interior + 1);
+
+        if (place < 0 || place % (padding.interior + 1) != 0 || source[d] >= operand->dims[d])
+            return reference_operand(reference, instruction->operands[1], index);
+    }
+    return reference_operand(reference, instruction->operands[0], source);
+}
+
+/* A NaN's payload is not kept in wide arithmetic, so its bits are undecided. */
+static struct estimate compute_bitcast(struct reference *reference,
+                                       const struct instruction *instruction,
+                                       const int64_t *index) {
+    const dotrt_shape *from = program_shape(reference->program, instruction->operands[0]);
+    const dotrt_shape *to = &instruction->shape;
+    int64_t source[MAX_RANK + 1] = {0};
+    unsigned char bytes[16] = {0};
+    memcpy(source, index, to->rank * sizeof *index);
+
+    int64_t parts = from->rank > to->rank ? from->dims[to->rank] : 1;
+    for (int64_t part = 0; part < parts; part++) {
+        source[to->rank] = part;
+        struct estimate operand = reference_operand(reference, instruction->operands[0], source);
+        if (operand.bound != 0 || isnan(operand.value.real) || isnan(operand.value.imag))
+            return undecided();
+        element_store(from->type, bytes, part, operand.value);
+    }
+
+    return (struct estimate){
+        .value = element_load(to->type, bytes, to->rank > from->rank ? index[from->rank] : 0)};
+}
+
+static struct estimate compute_elementwise(struct reference *reference,
+                                           const struct instruction *instruction,
+                                           const int64_t *index) {
+    int typed_operand = instruction->operands[instruction->op == OP_SELECT];
+    struct operation operation = {
+        instruction->op, program_shape(reference->program, typed_operand)->type,
+        instruction->shape.type, &instruction->attributes, instruction->operand_count};
+
+    struct estimate operands[3] = {0};
+    for (int i = 0; i < instruction->operand_count; i++)
+        operands[i] = reference_operand(reference, instruction->operands[i], index);
+    return apply_with_bounds(&operation, operands);
+}
+
+struct estimate reference_compute(struct reference *reference, int value, const int64_t *index) {
+    const struct instruction *instruction = program_at(reference->program, value);
+    const struct attributes *attributes = &instruction->attributes;
+    dotrt_type type = instruction->shape.type;
+
+    switch (instruction->op) {
+    case OP_CONSTANT:
+        return (struct estimate){
+            .value = element_load(type, attributes->literal,
+                                  attributes->splat ? 0 : position_of(&instruction->shape, index))};
+    case OP_IOTA:
+        return (struct estimate){
+            .value = scalar_convert((struct scalar){.integer = index[attributes->iota_dimension]},
+                                    DOTRT_S64, type)};
+    case OP_DOT:
+    case OP_SCALED_DOT:
+    case OP_RAGGED_DOT:
+        return compute_dot(reference, value, index);
+    case OP_TRIANGULAR_SOLVE:
+        return compute_solve(reference, value, index);
+    case OP_REDUCE:
+        return compute_reduce(reference, value, index);
+    case OP_CONCATENATE:
+        return compute_concatenate(reference, instruction, index);
+    case OP_PAD:
+        return compute_pad(reference, instruction, index);
+    case OP_BITCAST_CONVERT:
+        return compute_bitcast(reference, instruction, index);
+    default:
+        return op_is_elementwise(instruction->op)
+                   ? compute_elementwise(reference, instruction, index)
+                   : reference_operand(reference, value, index);
+    }
+}
+
+static struct memo *memo_of(struct reference *reference, int value) {
+    const struct instruction *instruction = program_at(reference->program, value);
+    if (!reference->memos)
+        reference->memos =
+            NEW_ARRAY(reference->arena, struct memo *, reference->program->instructions.count);
+    if (reference->memos[value])
+        return reference->memos[value];
+
+    /* Each element of a solve needs all the ones before it. */
+    int64_t size = shape_elements(&instruction->shape);
+    if (instruction->op != OP_TRIANGULAR_SOLVE)
+        size = op_is_elementwise(instruction->op) ? 1 : min64(size, REMEMBERED_SUMS);
+
+    struct memo *memo =
+        arena_allocate(reference->arena, 1, sizeof *memo + size * sizeof memo->entries[0]);
+    memo->size = size;
+    return reference->memos[value] = memo;
+}
+
+/* A fused value that its type cannot hold may have overflowed, or may have been kept wider. */
+static bool may_be_out_of_range(struct estimate estimate, dotrt_type type) {
+    if (type_is_exact(type) || (estimate.bound == 0 && scalar_is_finite(estimate.value)))
+        return false;
+    if (isinf(estimate.value.real))
+        return type_table[type].style != FLOAT_IEEE;
+    return magnitude(estimate.value) + estimate.bound > type_largest(type);
+}
+
+static struct estimate compute_once(struct reference *reference, int value, const int64_t *index) {
+    const dotrt_shape *shape = program_shape(reference->program, value);
+    struct memo *memo = memo_of(reference, value);
+    int64_t position = position_of(shape, index);
+    int64_t slot = position % memo->size;
+
+    if (memo->entries[slot].position_after != position + 1) {
+        struct estimate estimate = reference_compute(reference, value, index);
+        memo->entries[slot].estimate =
+            may_be_out_of_range(estimate, shape->type) ? undecided() : estimate;
+        memo->entries[slot].position_after = position + 1;
+    }
+    return memo->entries[slot].estimate;
+}
+
+/* Views are followed in a loop, since a chain of them can be any length. */
+struct estimate reference_operand(struct reference *reference, int value, const int64_t *index) {
+    int64_t indices[2][MAX_RANK];
+
+    for (int turn = 0;; turn = !turn) {
+        const struct instruction *instruction = program_at(reference->program, value);
+        if (reference->observed[value])
+            return (struct estimate){.value = reference->read(reference->user, value, index)};
+        if (instruction->op == OP_CONSTANT)
+            return reference_compute(reference, value, index);
+        if (!op_is_view(instruction->op))
+            return compute_once(reference, value, index);
+
+        value = instruction->operands[0];
+        index_in_operand(instruction, program_shape(reference->program, value), index,
+                         indices[turn]);
+        index = indices[turn];
+    }
+}
+
+static bool part_matches_beyond_range(long double expected, long double bound, dotrt_type type,
+                                      long double actual) {
+    if (isnan(expected))
+        return isnan(actual);
+    if (isfinite(actual) || fabsl(expected) + bound < type_largest(type))
+        return false;
+    return type_table[type].style == FLOAT_IEEE
+               ? isinf(actual) && (actual * expected > 0 || bound > fabsl(expected))
+               : isnan(actual);
+}
+
+double estimate_ratio(struct estimate expected, dotrt_type type, struct scalar actual) {
+    if (is_undecided(expected))
+        return 0;
+    if (type_is_exact(type))
+        return expected.value.integer == actual.integer ? 0 : INFINITY;
+
+    long double expected_parts[] = {expected.value.real, expected.value.imag};
+    long double actual_parts[] = {actual.real, actual.imag};
+    long double distance = 0;
+
+    for (int part = 0; part < 2; part++) {
+        if (isfinite(expected_parts[part]) && isfinite(actual_parts[part]))
+            distance = hypotl(distance, expected_parts[part] - actual_parts[part]);
+        else if (!part_matches_beyond_range(expected_parts[part], expected.bound, type,
+                                            actual_parts[part]))
+            return INFINITY;
+    }
+    return distance == 0 ? 0 : (double)(distance / expected.bound);
+}

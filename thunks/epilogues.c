@@ -1,0 +1,187 @@
+/* Alpha and beta. Runs before fusion, while every expression is still a single operation. */
+#include "thunks/stages.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "layout/match.h"
+
+struct folding {
+    dotrt_plan *plan;
+    struct buffer_uses *uses;
+};
+
+/* The two-operand operation that an expression consists of, or NULL. Its store is access 0. */
+static const struct node *binary_operation(const struct thunk *thunk) {
+    if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 4)
+        return NULL;
+
+    const struct node *node = &thunk->expression.nodes.items[2];
+    return node->kind == NODE_APPLY && node->operand_count == 2 ? node : NULL;
+}
+
+static const struct node *operand_node(const struct thunk *thunk, int side) {
+    return &thunk->expression.nodes.items[binary_operation(thunk)->operands[side]];
+}
+
+/* A factor of zero is left alone, since a library would skip the NaNs that it must pass on. */
+static bool read_factor(const struct node *node, struct coefficient *factor) {
+    if (node->kind != NODE_CONSTANT)
+        return false;
+
+    struct scalar value = element_load(node->type, node->literal, 0);
+    *factor = (struct coefficient){(double)value.real, (double)value.imag};
+    return isfinite(factor->real) && isfinite(factor->imag) &&
+           (factor->real != 0 || factor->imag != 0);
+}
+
+static struct coefficient times(struct coefficient a, struct coefficient b) {
+    return (struct coefficient){a.real * b.real - a.imag * b.imag,
+                                a.real * b.imag + a.imag * b.real};
+}
+
+/* The position of the one thunk that wrote what this node is alone in reading, all of it; or -1. */
+static int private_producer(const struct folding *folding, const struct thunk *thunk,
+                            const struct node *node) {
+    if (node->kind != NODE_LOAD || thunk_access(thunk, node->access)->buffer == INDEX_BUFFER)
+        return -1;
+
+    const struct access *access = thunk_access(thunk, node->access);
+    const struct buffer *buffer = plan_buffer(folding->plan, access->buffer);
+    const struct buffer_uses *uses = &folding->uses[access->buffer];
+    int64_t bytes_read = type_array_bytes(access->type, access_elements(&thunk->nest, access));
+
+    bool private = buffer->kind == BUFFER_TEMPORARY && uses->writer_count == 1 &&
+                   uses->readers.count == 1 && access_is_complete(&thunk->nest, access) &&
+                   bytes_read == buffer->bytes;
+    return private ? uses->first_writer : -1;
+}
+
+/* If the addend is a constant times a matrix, reads that matrix instead, and returns the product's
+ * thunk. Any other expression is better fused with the addition, so it fails. */
+static bool look_through_scale(const struct folding *folding, struct thunk *sum, int side,
+                               struct access *addend, struct coefficient *beta,
+                               const struct thunk **scaling) {
+    int producer = private_producer(folding, sum, operand_node(sum, side));
+    const struct thunk *thunk = producer < 0 ? NULL : folding->plan->root.members.items[producer];
+    if (!thunk || thunk->kind != THUNK_EXPRESSION)
+        return true;
+    if (!binary_operation(thunk) || binary_operation(thunk)->op != OP_MULTIPLY)
+        return false;
+
+    int scaled = operand_node(thunk, 0)->kind == NODE_CONSTANT;
+    const struct node *matrix = operand_node(thunk, scaled);
+    struct match match;
+
+    if (matrix->kind != NODE_LOAD || !read_factor(operand_node(thunk, !scaled), beta) ||
+        !nest_match(&sum->nest, operand_node(sum, side)->access, &thunk->nest, 0, &match))
+        return false;
+
+    *addend = match_access(&match, &sum->nest, &thunk->nest, matrix->access);
+    *scaling = thunk;
+    return true;
+}
+
+/* Libraries take an addend that is laid out as the result is. */
+static bool find_addend(const struct folding *folding, struct thunk *sum, int side,
+                        struct access *addend, struct coefficient *beta,
+                        const struct thunk **scaling) {
+    if (operand_node(sum, side)->kind != NODE_LOAD)
+        return false;
+
+    *addend = *thunk_access(sum, operand_node(sum, side)->access);
+    if (!look_through_scale(folding, sum, side, addend, beta, scaling))
+        return false;
+
+    struct access result = *thunk_access(sum, 0);
+    result.offset = addend->offset;
+    return access_same_walk(&sum->nest, &result, addend);
+}
+
+/* Libraries take coefficients in the accumulator's type, where a chain of factors may not fit. */
+static bool fits_accumulator(struct coefficient coefficient, dotrt_type accumulator) {
+    double size = hypot(coefficient.real, coefficient.imag);
+    return size < sqrt(type_largest(accumulator)) && size > 1 / sqrt(type_largest(accumulator));
+}
+
+static bool takes_coefficients(const struct thunk *product) {
+    return product->kind == THUNK_CONTRACTION && !type_is_exact(product->contraction.accumulator) &&
+           !(type_is_exact(thunk_access(product, ACCESS_LHS)->type) &&
+             type_is_exact(thunk_access(product, ACCESS_RHS)->type));
+}
+
+static bool fold_operand(struct folding *folding, int position, int side) {
+    struct arena *arena = &folding->plan->arena;
+    struct thunk **members = folding->plan->root.members.items;
+    struct thunk *operation = members[position];
+    enum op op = binary_operation(operation)->op;
+
+    int producer = private_producer(folding, operation, operand_node(operation, side));
+    if (producer < 0 || !takes_coefficients(members[producer]))
+        return false;
+
+    struct thunk *product = members[producer];
+    struct contraction folded = product->contraction;
+    const struct thunk *scaling = NULL;
+    struct access addend = {0};
+
+    if (op == OP_MULTIPLY) {
+        struct coefficient factor;
+        if (!read_factor(operand_node(operation, !side), &factor))
+            return false;
+
+        folded.alpha = times(folded.alpha, factor);
+        folded.beta = times(folded.beta, factor);
+    } else {
+        folded.beta = (struct coefficient){1, 0};
+        if (thunk_has_addend(product) ||
+            !find_addend(folding, operation, !side, &addend, &folded.beta, &scaling))
+            return false;
+
+        struct coefficient *subtracted = side == 0 ? &folded.beta : &folded.alpha;
+        if (op == OP_SUBTRACT)
+            *subtracted = times(*subtracted, (struct coefficient){-1, 0});
+    }
+
+    bool adds = op != OP_MULTIPLY || thunk_has_addend(product);
+    struct match match;
+    if (!fits_accumulator(folded.alpha, folded.accumulator) ||
+        (adds && !fits_accumulator(folded.beta, folded.accumulator)) ||
+        !nest_match(&product->nest, ACCESS_RESULT, &operation->nest,
+                    operand_node(operation, side)->access, &match))
+        return false;
+
+    struct access result = match_access(&match, &product->nest, &operation->nest, 0);
+    *thunk_access(product, ACCESS_RESULT) = result;
+
+    if (op != OP_MULTIPLY) {
+        int64_t shift = result.offset - thunk_access(operation, 0)->offset;
+        memcpy(addend.strides, result.strides, sizeof addend.strides);
+        addend.offset += shift;
+        APPEND(arena, &product->nest.accesses, addend);
+    }
+    if (scaling)
+        thunk_take_names(arena, product, scaling);
+
+    thunk_take_names(arena, product, operation);
+    product->contraction = folded;
+    members[position] = product;
+    members[producer] = NULL;
+    return true;
+}
+
+dotrt_error *fold_epilogues(struct planner *planner) {
+    struct folding folding = {planner->plan, find_buffer_uses(planner)};
+
+    for (int position = 0; position < planner->plan->root.members.count; position++) {
+        const struct node *node = binary_operation(planner->plan->root.members.items[position]);
+        bool linear =
+            node && (node->op == OP_MULTIPLY || node->op == OP_ADD || node->op == OP_SUBTRACT);
+
+        if (linear && !fold_operand(&folding, position, 1))
+            fold_operand(&folding, position, 0);
+    }
+
+    compact_root(planner->plan);
+    return NULL;
+}

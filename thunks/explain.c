@@ -1,0 +1,266 @@
+#include "thunks/explain.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/numbers.h"
+
+enum {
+    MAX_LISTED_NAMES = 12
+};
+
+static const char *const role_names[] = {
+    [ROLE_OUTER] = "size",  [ROLE_ROW] = "row", [ROLE_LOOP] = "loop", [ROLE_GROUP] = "groups",
+    [ROLE_BATCH] = "batch", [ROLE_M] = "m",     [ROLE_N] = "n",       [ROLE_K] = "k",
+};
+
+bool explain_gemm(const struct thunk *thunk, struct gemm *gemm) {
+    return thunk->kind == THUNK_CONTRACTION && thunk->solver && thunk->solver->calls_gemm &&
+           gemm_describe(&thunk->nest, gemm);
+}
+
+const char *explain_kind(const struct thunk *thunk) {
+    struct gemm gemm;
+
+    switch (thunk->kind) {
+    case THUNK_CONTRACTION:
+        return explain_gemm(thunk, &gemm) ? "gemm" : "contraction";
+    case THUNK_RAGGED:
+        return "ragged";
+    case THUNK_SOLVE:
+        return "solve";
+    default:
+        break;
+    }
+
+    if (expression_count(&thunk->expression, NODE_REDUCE) > 0)
+        return "reduction";
+    if (thunk->nest.accesses.count == 1)
+        return "fill";
+    return thunk->reason && thunk->fused.count == 0 ? "copy" : "elementwise";
+}
+
+char explain_transpose(const struct thunk *thunk, const struct matrix *matrix) {
+    if (!matrix->transposed)
+        return 'N';
+    return thunk->contraction.conjugate[matrix->access] ? 'C' : 'T';
+}
+
+const char *explain_place(const dotrt_plan *plan, const struct access *access) {
+    static const char *const places[] = {
+        [BUFFER_PARAMETER] = "parameter", [BUFFER_RESULT] = "result",
+        [BUFFER_CONSTANT] = "constant",   [BUFFER_TEMPORARY] = "arena",
+        [BUFFER_STAND_IN] = "arena",
+    };
+    int host = plan_host(plan, access);
+    return host == INDEX_BUFFER ? "iota" : places[plan_buffer(plan, host)->kind];
+}
+
+/* Branches share the device, so the time is that of the busiest one or of the traffic. */
+struct totals explain_totals(const dotrt_plan *plan) {
+    struct totals totals = {0};
+    double busy[MAX_BRANCHES] = {0};
+    double bytes = 0;
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct step *step = &plan->steps.items[index];
+        struct gemm gemm;
+
+        totals.launches += explain_gemm(step->thunk, &gemm) ? gemm.calls : 1;
+        totals.flops += thunk_flops(step->thunk);
+        totals.seconds = fmax(totals.seconds, busy[step->branch] += step->thunk->seconds);
+        bytes += thunk_bytes(step->thunk);
+    }
+
+    totals.seconds = fmax(totals.seconds, bytes / plan->target.bandwidth);
+    return totals;
+}
+
+static void write_extents(struct text *text, const struct nest *nest) {
+    text_add(text, "     ");
+    for (enum role role = ROLE_OUTER; role <= ROLE_K; role++) {
+        int64_t extents[MAX_AXES];
+        int count = 0;
+        for (int axis = 0; axis < nest->rank; axis++) {
+            if (nest->roles[axis] == role)
+                extents[count++] = nest->extents[axis];
+        }
+
+        if (count > 0) {
+            text_printf(text, " %s=", role_names[role]);
+            text_numbers(text, extents, count, "x");
+        }
+    }
+    text_add(text, nest->rank > 0 ? "\n" : " one element\n");
+}
+
+static void write_buffer(struct text *text, const dotrt_plan *plan, const struct access *access) {
+    if (access->buffer == INDEX_BUFFER) {
+        text_add(text, "an iota");
+        return;
+    }
+
+    const struct buffer *host = plan_buffer(plan, plan_host(plan, access));
+    text_printf(text, "%s %%%s (%s", type_name(access->type),
+                plan_buffer(plan, access->buffer)->name, explain_place(plan, access));
+
+    if (host->kind == BUFFER_PARAMETER || host->kind == BUFFER_RESULT)
+        text_printf(text, " %d", host->port);
+    else if (host->offset >= 0)
+        text_printf(text, " at %" PRId64, host->offset);
+
+    text_add(text, ")");
+    if (access->offset != 0)
+        text_printf(text, " from element %" PRId64, access->offset);
+}
+
+static void write_matrix(struct text *text, const dotrt_plan *plan, const struct thunk *thunk,
+                         char letter, const struct matrix *matrix) {
+    text_printf(text, "      %c  ", letter);
+    write_buffer(text, plan, thunk_access(thunk, matrix->access));
+    text_printf(text, ", op=%c, ld=%" PRId64, explain_transpose(thunk, matrix), matrix->ld);
+
+    if (nest_size(&thunk->nest, ROLE_BATCH) > 1)
+        text_printf(text, ", batch stride=%" PRId64, matrix->batch_stride);
+    text_add(text, "\n");
+}
+
+static void write_gemm(struct text *text, const dotrt_plan *plan, const struct thunk *thunk,
+                       const struct gemm *gemm) {
+    text_printf(text, "      m=%" PRId64 " n=%" PRId64 " k=%" PRId64 " batch=%" PRId64, gemm->m,
+                gemm->n, gemm->k, gemm->batch);
+    if (gemm->calls > 1)
+        text_printf(text, ", in a loop of %" PRId64 " calls", gemm->calls);
+    text_add(text, gemm->swapped ? ", operands swapped for a row-major result\n"
+                                 : ", operands not swapped\n");
+
+    struct matrix addend = gemm->d;
+    addend.access = ACCESS_ADDEND;
+
+    write_matrix(text, plan, thunk, 'A', &gemm->a);
+    write_matrix(text, plan, thunk, 'B', &gemm->b);
+    if (thunk_has_addend(thunk))
+        write_matrix(text, plan, thunk, 'C', &addend);
+    write_matrix(text, plan, thunk, 'D', &gemm->d);
+}
+
+static void write_accesses(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
+    write_extents(text, &thunk->nest);
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        text_add(text, access->writes ? "      writes " : "      reads  ");
+        write_buffer(text, plan, access);
+
+        text_add(text, ", strides (");
+        text_numbers(text, access->strides, thunk->nest.rank, ",");
+        text_add(text, ")\n");
+    }
+}
+
+static void write_coefficient(struct text *text, const char *name, struct coefficient value) {
+    text_printf(text, ", %s=%g", name, value.real);
+    if (value.imag != 0)
+        text_printf(text, "%+gi", value.imag);
+}
+
+static void write_arithmetic(struct text *text, const struct thunk *thunk) {
+    static const char *const shortcuts[] = {"", ", TF32 allowed", ", fast fp8 sums allowed"};
+    const struct contraction *contraction = &thunk->contraction;
+
+    text_printf(text, "      sums in %s%s", type_name(contraction->accumulator),
+                shortcuts[contraction->shortcut]);
+    if (contraction->alpha.real != 1 || contraction->alpha.imag != 0)
+        write_coefficient(text, "alpha", contraction->alpha);
+    if (thunk_has_addend(thunk))
+        write_coefficient(text, "beta", contraction->beta);
+    text_add(text, "\n");
+}
+
+static void write_fused_names(struct text *text, const struct thunk *thunk) {
+    int listed = (int)min64(thunk->fused.count, MAX_LISTED_NAMES);
+
+    for (int i = 0; i < listed; i++)
+        text_printf(text, "%s%%%s", i == 0 ? "      also computes " : ", ", thunk->fused.items[i]);
+    if (thunk->fused.count > listed)
+        text_printf(text, " and %d more", thunk->fused.count - listed);
+    if (listed > 0)
+        text_add(text, "\n");
+}
+
+static void write_heading(struct text *text, const dotrt_plan *plan, int index,
+                          const struct thunk *thunk) {
+    text_printf(text, "%4d  %%%s: %s", index, thunk->source, explain_kind(thunk));
+    if (thunk->solver)
+        text_printf(text, " by %s, about %.1f us", thunk->solver->name, 1e6 * thunk->seconds);
+
+    if (index < plan->steps.count &&
+        (plan->branch_count > 1 || plan->steps.items[index].branch > 0)) {
+        const struct step *step = &plan->steps.items[index];
+        text_printf(text, ", on branch %d", step->branch);
+        for (int i = 0; i < step->waits.count; i++)
+            text_printf(text, "%s%d", i == 0 ? " after " : " and ", step->waits.items[i]);
+    }
+    text_add(text, "\n");
+}
+
+void explain_thunks(struct text *text, const dotrt_plan *plan) {
+    bool solved = plan->steps.count > 0;
+    int count = solved ? plan->steps.count : plan->root.members.count;
+
+    for (int index = 0; index < count; index++) {
+        const struct thunk *thunk =
+            solved ? plan->steps.items[index].thunk : plan->root.members.items[index];
+        struct gemm gemm;
+
+        write_heading(text, plan, index, thunk);
+        if (thunk->reason)
+            text_printf(text, "      why: %s\n", thunk->reason);
+
+        if (explain_gemm(thunk, &gemm))
+            write_gemm(text, plan, thunk, &gemm);
+        else
+            write_accesses(text, plan, thunk);
+
+        if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
+            write_arithmetic(text, thunk);
+        write_fused_names(text, thunk);
+    }
+}
+
+static const char *plural(int64_t count, const char *ending) {
+    return count == 1 ? "" : ending;
+}
+
+static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan, char **result) {
+    ARENA_GUARD(arena);
+    struct text text = {.arena = arena};
+    struct totals totals = explain_totals(plan);
+
+    text_printf(&text, "%s, planned for %s\n", plan->program->name, plan->target.description);
+    text_printf(&text,
+                "%d thunk%s, %" PRId64 " launch%s on %d branch%s, %.3g flops, %" PRId64
+                " bytes of intermediates, about %.1f us\n\n",
+                plan->steps.count, plural(plan->steps.count, "s"), totals.launches,
+                plural(totals.launches, "es"), plan->branch_count, plural(plan->branch_count, "es"),
+                totals.flops, plan->arena_bytes, 1e6 * totals.seconds);
+
+    explain_thunks(&text, plan);
+    return text_export(&text, result);
+}
+
+dotrt_error *dotrt_plan_explain(const dotrt_plan *plan, dotrt_explanation form, char **text) {
+    REQUIRE(text);
+    *text = NULL;
+    REQUIRE(plan);
+
+    if (form == DOTRT_EXPLAIN_JSON)
+        return explain_as_json(plan, text);
+    if (form != DOTRT_EXPLAIN_TEXT)
+        return INVALID("%d is not a dotrt_explanation", (int)form);
+
+    struct arena arena = {0};
+    dotrt_error *error = explain_as_text(&arena, plan, text);
+    arena_release(&arena);
+    return error;
+}

@@ -1,0 +1,29 @@
+/* Plans, told to people and to programs. */
+#pragma once
+
+#include "base/text.h"
+#include "thunks/plan.h"
+
+/* The thunks as text, at any stage of planning. */
+void explain_thunks(struct text *text, const dotrt_plan *plan);
+
+dotrt_error *explain_as_json(const dotrt_plan *plan, char **text);
+
+/* "gemm", "contraction", "copy", "elementwise" and so on. */
+const char *explain_kind(const struct thunk *thunk);
+
+/* True if the thunk is run by a GEMM library, as these descriptors. */
+bool explain_gemm(const struct thunk *thunk, struct gemm *gemm);
+
+/* BLAS's letter for what is done to a matrix: N, T or C. */
+char explain_transpose(const struct thunk *thunk, const struct matrix *matrix);
+
+/* "parameter", "result", "constant", "arena" or "iota". */
+const char *explain_place(const dotrt_plan *plan, const struct access *access);
+
+struct totals {
+    int64_t launches; /* kernels and library calls */
+    double flops, seconds;
+};
+
+struct totals explain_totals(const dotrt_plan *plan);

@@ -1,0 +1,91 @@
+/* All glue has one form: a small program that runs at each point of a nest. It may reduce along the
+ * row and go on with the result, so a softmax or a layer norm is one expression.
+ *
+ * A value is held in at least its type's precision. Only a convert and a store round it. */
+#pragma once
+
+#include "ir/ops.h"
+#include "layout/nest.h"
+
+/* Fusion stops at these, which bound the size of kernels and of the CPU's registers. */
+enum {
+    MAX_NODES = 384,
+    MAX_ACCESSES = 32,
+    MAX_REDUCTIONS = 8,
+};
+
+enum node_kind {
+    NODE_LOAD,
+    NODE_CONSTANT,
+    NODE_APPLY,
+    NODE_REDUCE,
+    NODE_STORE,
+};
+
+/* The attributes that elementwise operations have. */
+struct node_attributes {
+    enum direction direction;
+    bool total_order;
+    int exponent_bits, mantissa_bits;
+};
+
+struct node {
+    enum node_kind kind;
+    enum op op;      /* of an apply or a reduce */
+    dotrt_type type; /* of the value; the access may keep it in a wider type */
+    int operands[3];
+    int operand_count;
+    int access; /* of a load or a store */
+    struct node_attributes attributes;
+    unsigned char literal[16]; /* of a constant */
+
+    /* Set by expression_finish. */
+    bool per_row; /* the same all along the row */
+    int ready;    /* how many passes over the row come before its value is known */
+};
+
+/* Once finished, each node comes after its operands, and the stores come last. */
+struct expression {
+    LIST(struct node) nodes;
+    int passes; /* over each row; a reduction sums up during pass `ready - 1` */
+};
+
+/* These append a node and return its index. */
+int expression_add(struct arena *arena, struct expression *expression, struct node node);
+int expression_load(struct arena *arena, struct expression *expression, int access,
+                    dotrt_type type);
+int expression_constant(struct arena *arena, struct expression *expression, dotrt_type type,
+                        struct scalar value);
+int expression_unary(struct arena *arena, struct expression *expression, enum op op,
+                     dotrt_type type, int operand);
+int expression_binary(struct arena *arena, struct expression *expression, enum op op, int lhs,
+                      int rhs);
+int expression_store(struct arena *arena, struct expression *expression, int access, int value);
+
+int expression_count(const struct expression *expression, enum node_kind kind);
+
+/* The value that a reduction starts from. */
+struct scalar reduction_identity(enum op op, dotrt_type type);
+
+/* Orders the nodes, merges equal ones, puts the axes in memory order, and works out the passes. */
+void expression_finish(struct arena *arena, struct expression *expression, struct nest *nest);
+
+/* The access that decides the order of the axes: the largest store, or else the largest load. */
+int expression_lead_access(const struct nest *nest);
+
+/* Marks the nodes that run at each element during a pass: its reductions and stores, and the
+ * operands of those that are not per row. */
+void expression_mark_pass(const struct expression *expression, int pass, bool *runs);
+
+/* True if a finished expression only moves bits from its one load to its one store. */
+bool expression_is_copy(const struct expression *expression, const struct nest *nest);
+
+/* What a reduce-precision node does: it keeps `mantissa_bits` below the leading bit, or below
+ * `lowest_exponent`; then magnitudes from `overflow` up are infinite, and those under `underflow`
+ * are zero. */
+struct precision_limits {
+    int mantissa_bits, lowest_exponent;
+    double overflow, underflow;
+};
+
+struct precision_limits precision_limits(const struct node *node);

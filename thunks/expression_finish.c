@@ -1,0 +1,117 @@
+/* Brings an expression into the canonical form that solvers take. Equal work then looks equal, so a
+ * repeated layer needs its kernels compiled once. */
+#include "thunks/expression.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+struct ordering {
+    struct arena *arena;
+    const struct expression *from;
+    const struct nest *old_nest;
+    struct expression to;
+    struct nest new_nest;
+    int places[MAX_NODES]; /* one more than each node's new index; 0 until it has one */
+};
+
+static bool same_node(const struct node *a, const struct node *b) {
+    return a->kind == b->kind && a->op == b->op && a->type == b->type && a->access == b->access &&
+           memcmp(a->operands, b->operands, sizeof a->operands) == 0 &&
+           memcmp(a->literal, b->literal, sizeof a->literal) == 0 &&
+           a->attributes.direction == b->attributes.direction &&
+           a->attributes.total_order == b->attributes.total_order &&
+           a->attributes.exponent_bits == b->attributes.exponent_bits &&
+           a->attributes.mantissa_bits == b->attributes.mantissa_bits;
+}
+
+static int place_access(struct ordering *ordering, int old_index) {
+    const struct access *access = &ordering->old_nest->accesses.items[old_index];
+    struct nest *nest = &ordering->new_nest;
+
+    for (int i = 0; !access->writes && i < nest->accesses.count; i++) {
+        const struct access *placed = &nest->accesses.items[i];
+        if (placed->buffer == access->buffer && access_same_walk(nest, placed, access))
+            return i;
+    }
+
+    APPEND(ordering->arena, &nest->accesses, *access);
+    return nest->accesses.count - 1;
+}
+
+static int place_node(struct ordering *ordering, int index) {
+    if (ordering->places[index] > 0)
+        return ordering->places[index] - 1;
+
+    struct node node = ordering->from->nodes.items[index];
+    for (int i = 0; i < node.operand_count; i++)
+        node.operands[i] = place_node(ordering, node.operands[i]);
+    if (node.kind == NODE_APPLY && node.op == OP_COPY)
+        return node.operands[0];
+    if (node.kind == NODE_LOAD || node.kind == NODE_STORE)
+        node.access = place_access(ordering, node.access);
+
+    int place = 0;
+    while (place < ordering->to.nodes.count && !same_node(&ordering->to.nodes.items[place], &node))
+        place++;
+    if (place == ordering->to.nodes.count)
+        expression_add(ordering->arena, &ordering->to, node);
+
+    ordering->places[index] = place + 1;
+    return place;
+}
+
+/* Everything is loaded before anything is stored, so a store may overwrite what a load read. */
+static void order_nodes(struct arena *arena, struct expression *expression, struct nest *nest) {
+    struct ordering ordering = {arena, expression, nest, .new_nest = *nest};
+    memset(&ordering.new_nest.accesses, 0, sizeof ordering.new_nest.accesses);
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        if (expression->nodes.items[i].kind == NODE_STORE)
+            place_node(&ordering, expression->nodes.items[i].operands[0]);
+    }
+    for (int i = 0; i < expression->nodes.count; i++) {
+        if (expression->nodes.items[i].kind == NODE_STORE)
+            place_node(&ordering, i);
+    }
+
+    *expression = ordering.to;
+    *nest = ordering.new_nest;
+}
+
+static void find_passes(struct expression *expression, const struct nest *nest) {
+    struct node *nodes = expression->nodes.items;
+    expression->passes = 0;
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        struct node *node = &nodes[i];
+        node->per_row = true;
+        node->ready = 0;
+
+        for (int j = 0; j < node->operand_count; j++) {
+            node->per_row &= nodes[node->operands[j]].per_row;
+            node->ready = (int)max64(node->ready, nodes[node->operands[j]].ready);
+        }
+
+        if (node->kind == NODE_LOAD || node->kind == NODE_STORE)
+            node->per_row =
+                !access_moves_along(nest, &nest->accesses.items[node->access], ROLE_ROW);
+        if (node->kind == NODE_REDUCE || (node->kind == NODE_STORE && !node->per_row))
+            expression->passes = (int)max64(expression->passes, node->ready + 1);
+        if (node->kind == NODE_REDUCE) {
+            node->per_row = true;
+            node->ready++;
+        }
+    }
+}
+
+void expression_finish(struct arena *arena, struct expression *expression, struct nest *nest) {
+    order_nodes(arena, expression, nest);
+
+    int lead = expression_lead_access(nest);
+    nest_sort(nest, ROLE_OUTER, lead);
+    nest_sort(nest, ROLE_ROW, lead);
+    nest_fold(nest);
+
+    find_passes(expression, nest);
+}

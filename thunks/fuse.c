@@ -1,0 +1,325 @@
+/* Fusion of expressions. From the last thunk to the first, each expression moves into the earliest
+ * thunk that reads it, if that is an expression whose axes line up with its own. Where others read
+ * it too, that thunk stores it for them. Work only ever moves later, so no cycle can form. */
+#include "thunks/stages.h"
+
+#include "layout/match.h"
+
+/* Fewer elements than this are not worth a step of their own, whatever they cost to repeat. */
+enum {
+    FEW_ELEMENTS = 4096
+};
+
+struct fusion {
+    dotrt_plan *plan;
+    struct arena *scratch;
+    struct buffer_uses *uses;
+    int *homes;              /* the position of the thunk that each one is now part of */
+    bool *follows_reduction; /* it maps the result of a reduction, maybe in several steps */
+};
+
+/* A consumer being fitted to a producer. */
+struct joining {
+    const struct thunk *producer;
+    struct nest nest; /* a copy of the consumer's, since fitting may fail halfway */
+    int read;         /* the access of `nest` that reads the producer */
+    struct match match;
+};
+
+static struct thunk *thunk_at(const struct fusion *fusion, int position) {
+    return fusion->plan->root.members.items[position];
+}
+
+static bool has_row(const struct nest *nest) {
+    return nest_find(nest, ROLE_ROW) >= 0;
+}
+
+/* The one way in which the nest reads a buffer, or -1 if there are several. */
+static int sole_access(const struct nest *nest, int buffer) {
+    int found = -1;
+    for (int i = 0; i < nest->accesses.count; i++) {
+        if (nest->accesses.items[i].buffer != buffer)
+            continue;
+        if (found >= 0)
+            return -1;
+        found = i;
+    }
+    return found;
+}
+
+/* True if the read repeats each element exactly along the row, and nowhere else. */
+static bool repeats_along_row(const struct nest *nest, const struct access *read) {
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if ((read->strides[axis] == 0) != (nest->roles[axis] == ROLE_ROW))
+            return false;
+    }
+    return true;
+}
+
+/* Gives the consumer a row for the producer to reduce along: the axes along which it repeats the
+ * reduced value, or new ones if it does not repeat it. */
+static bool make_row(struct joining *joining) {
+    struct nest *nest = &joining->nest;
+    const struct access *read = &nest->accesses.items[joining->read];
+    int64_t size = nest_size(&joining->producer->nest, ROLE_ROW);
+
+    if (!has_row(nest)) {
+        for (int axis = 0; axis < nest->rank; axis++)
+            nest->roles[axis] = read->strides[axis] == 0 ? ROLE_ROW : ROLE_OUTER;
+        if (!has_row(nest) && !nest_insert_axis(nest, nest->rank, ROLE_ROW, size))
+            return false;
+    }
+    return repeats_along_row(nest, read) && nest_size(nest, ROLE_ROW) == size;
+}
+
+static struct access number_row(const struct nest *nest, struct access access, int64_t scale) {
+    int64_t stride = 1;
+    access.offset *= scale;
+
+    for (int axis = nest->rank - 1; axis >= 0; axis--) {
+        access.strides[axis] =
+            nest->roles[axis] == ROLE_ROW ? stride : access.strides[axis] * scale;
+        if (nest->roles[axis] == ROLE_ROW)
+            stride *= nest->extents[axis];
+    }
+    return access;
+}
+
+/* Lines up a reduction, by matching as if it stored its whole rows one after another. */
+static bool match_rows(struct fusion *fusion, struct joining *joining) {
+    struct nest producer = nest_copy(fusion->scratch, &joining->producer->nest);
+    struct access *read = &joining->nest.accesses.items[joining->read];
+    int64_t size = nest_size(&producer, ROLE_ROW);
+    int64_t lowest, highest;
+
+    access_range(&producer, &producer.accesses.items[0], &lowest, &highest);
+    if (highest >= MAX_ELEMENTS / size || !make_row(joining))
+        return false;
+
+    producer.accesses.items[0] = number_row(&producer, producer.accesses.items[0], size);
+    *read = number_row(&joining->nest, *read, size);
+    return nest_match(&joining->nest, joining->read, &producer, 0, &joining->match);
+}
+
+static bool is_costly(const struct thunk *thunk) {
+    for (int i = 0; i < thunk->expression.nodes.count; i++) {
+        const struct node *node = &thunk->expression.nodes.items[i];
+        if (node->kind == NODE_APPLY && op_table[node->op].costly)
+            return true;
+    }
+    return false;
+}
+
+/* Fusing through a broadcast repeats the producer's work, unless it ends up once for each row. */
+static bool worth_repeating(const struct fusion *fusion, int position, const struct nest *nest,
+                            const struct access *read) {
+    return access_is_complete(nest, read) || !is_costly(thunk_at(fusion, position)) ||
+           fusion->follows_reduction[position] || repeats_along_row(nest, read) ||
+           nest_size(nest, ROLE_OUTER) * nest_size(nest, ROLE_ROW) < FEW_ELEMENTS;
+}
+
+/* To store the producer's value, the consumer must visit each element once, or once for each row.
+ */
+static bool can_store(const struct joining *joining) {
+    const struct nest *nest = &joining->nest;
+    const struct access *read = &nest->accesses.items[joining->read];
+
+    return access_elements(nest, read) == nest_size(&joining->producer->nest, ROLE_OUTER) &&
+           (access_is_complete(nest, read) || repeats_along_row(nest, read) ||
+            has_row(&joining->producer->nest));
+}
+
+static bool has_room(const struct thunk *consumer, const struct thunk *producer) {
+    const struct expression *a = &consumer->expression, *b = &producer->expression;
+
+    return a->nodes.count + b->nodes.count < MAX_NODES &&
+           consumer->nest.accesses.count + producer->nest.accesses.count <= MAX_ACCESSES &&
+           expression_count(a, NODE_REDUCE) + expression_count(b, NODE_REDUCE) <= MAX_REDUCTIONS;
+}
+
+static int find_or_add_access(struct arena *arena, struct nest *nest, struct access access) {
+    for (int i = 0; i < nest->accesses.count; i++) {
+        const struct access *known = &nest->accesses.items[i];
+        if (!known->writes && known->buffer == access.buffer &&
+            access_same_walk(nest, known, &access))
+            return i;
+    }
+
+    APPEND(arena, &nest->accesses, access);
+    return nest->accesses.count - 1;
+}
+
+/* Appends the producer's nodes but for its store, and returns the one that it stored. */
+static int append_producer(struct arena *arena, struct thunk *consumer,
+                           const struct joining *joining) {
+    const struct thunk *producer = joining->producer;
+    int base = consumer->expression.nodes.count;
+    int last = producer->expression.nodes.count - 1;
+
+    for (int i = 0; i < last; i++) {
+        struct node node = producer->expression.nodes.items[i];
+        for (int j = 0; j < node.operand_count; j++)
+            node.operands[j] += base;
+
+        if (node.kind == NODE_LOAD)
+            node.access = find_or_add_access(
+                arena, &consumer->nest,
+                match_access(&joining->match, &consumer->nest, &producer->nest, node.access));
+        expression_add(arena, &consumer->expression, node);
+    }
+    return base + producer->expression.nodes.items[last].operands[0];
+}
+
+static void remove_access(struct thunk *thunk, int access) {
+    int last = --thunk->nest.accesses.count;
+    *thunk_access(thunk, access) = *thunk_access(thunk, last);
+
+    for (int i = 0; i < thunk->expression.nodes.count; i++) {
+        struct node *node = &thunk->expression.nodes.items[i];
+        if ((node->kind == NODE_LOAD || node->kind == NODE_STORE) && node->access == last)
+            node->access = access;
+    }
+}
+
+static void join(struct arena *arena, struct thunk *consumer, const struct joining *joining,
+                 bool stores) {
+    struct expression *expression = &consumer->expression;
+    int own_nodes = expression->nodes.count;
+    struct nest fitted = joining->nest;
+
+    fitted.accesses = consumer->nest.accesses;
+    for (int i = 0; i < fitted.accesses.count; i++)
+        fitted.accesses.items[i] = joining->nest.accesses.items[i];
+    consumer->nest = fitted;
+
+    int value = append_producer(arena, consumer, joining);
+    if (stores) {
+        /* Rounded, so that this thunk computes from what the other readers will see. */
+        value = expression_unary(arena, expression, OP_CONVERT, expression->nodes.items[value].type,
+                                 value);
+        expression_store(arena, expression, joining->read, value);
+        *thunk_access(consumer, joining->read) =
+            match_access(&joining->match, &consumer->nest, &joining->producer->nest, 0);
+    }
+
+    for (int i = 0; i < own_nodes; i++) {
+        struct node *node = &expression->nodes.items[i];
+        if (node->kind == NODE_LOAD && node->access == joining->read)
+            *node = (struct node){NODE_APPLY, OP_COPY, node->type, {value}, .operand_count = 1};
+    }
+
+    if (!stores)
+        remove_access(consumer, joining->read);
+    if (joining->producer->source != consumer->source)
+        thunk_take_names(arena, consumer, joining->producer);
+    nest_fold(&consumer->nest);
+}
+
+/* Nothing has been fused into a thunk when its turn comes, so its one store is access 0. */
+static bool can_move(const struct fusion *fusion, const struct thunk *thunk) {
+    if (thunk->kind != THUNK_EXPRESSION)
+        return false;
+
+    const struct buffer_uses *uses = &fusion->uses[thunk_access(thunk, 0)->buffer];
+    return uses->writer_count == 1 && uses->readers.count > 0;
+}
+
+static void try_to_fuse(struct fusion *fusion, int position) {
+    struct thunk *producer = thunk_at(fusion, position);
+    int buffer = thunk_access(producer, 0)->buffer;
+    const struct buffer_uses *uses = &fusion->uses[buffer];
+
+    int home = fusion->homes[uses->readers.items[0]];
+    bool stores = plan_buffer(fusion->plan, buffer)->kind != BUFFER_TEMPORARY;
+    for (int i = 1; i < uses->readers.count; i++) {
+        int other = fusion->homes[uses->readers.items[i]];
+        stores |= other != home;
+        home = other < home ? other : home;
+    }
+
+    struct thunk *consumer = thunk_at(fusion, home);
+    if (consumer->kind != THUNK_EXPRESSION || !has_room(consumer, producer))
+        return;
+
+    struct joining joining = {producer, nest_copy(fusion->scratch, &consumer->nest),
+                              .read = sole_access(&consumer->nest, buffer)};
+    if (joining.read < 0)
+        return;
+
+    nest_fold(&producer->nest);
+    const struct access *read = &joining.nest.accesses.items[joining.read];
+    if (stores && !can_store(&joining))
+        return;
+
+    bool fits = has_row(&producer->nest) ? match_rows(fusion, &joining)
+                                         : worth_repeating(fusion, position, &joining.nest, read) &&
+                                               nest_match(&joining.nest, joining.read,
+                                                          &producer->nest, 0, &joining.match);
+    if (!fits)
+        return;
+
+    join(&fusion->plan->arena, consumer, &joining, stores);
+    fusion->homes[position] = home;
+    fusion->plan->root.members.items[position] = NULL;
+}
+
+static bool follows_reduction(const struct fusion *fusion, const struct thunk *thunk) {
+    if (thunk->kind != THUNK_EXPRESSION)
+        return false;
+
+    for (int i = 1; i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+        const struct buffer_uses *uses =
+            read->buffer == INDEX_BUFFER ? NULL : &fusion->uses[read->buffer];
+
+        if (uses && uses->writer_count == 1 && fusion->follows_reduction[uses->first_writer] &&
+            access_is_complete(&thunk->nest, read))
+            return true;
+    }
+    return has_row(&thunk->nest);
+}
+
+/* An expression reads each distinct access once, and none that became a constant. */
+static void merge_accesses(struct arena *arena, struct thunk *thunk) {
+    struct nest old = thunk->nest;
+    old.accesses.items =
+        arena_copy(arena, old.accesses.items, old.accesses.count, sizeof(struct access));
+    thunk->nest.accesses.count = 1;
+
+    for (int i = 0; i < thunk->expression.nodes.count; i++) {
+        struct node *node = &thunk->expression.nodes.items[i];
+        if (node->kind == NODE_LOAD)
+            node->access =
+                find_or_add_access(arena, &thunk->nest, old.accesses.items[node->access]);
+    }
+}
+
+dotrt_error *fuse_expressions(struct planner *planner) {
+    int count = planner->plan->root.members.count;
+    struct fusion fusion = {
+        .plan = planner->plan,
+        .scratch = planner->scratch,
+        .homes = NEW_ARRAY(planner->scratch, int, count),
+        .follows_reduction = NEW_ARRAY(planner->scratch, bool, count),
+    };
+
+    for (int position = 0; position < count; position++) {
+        if (thunk_at(&fusion, position)->kind == THUNK_EXPRESSION)
+            merge_accesses(planner->scratch, thunk_at(&fusion, position));
+    }
+
+    fusion.uses = find_buffer_uses(planner);
+    for (int position = 0; position < count; position++) {
+        fusion.homes[position] = position;
+        fusion.follows_reduction[position] =
+            follows_reduction(&fusion, thunk_at(&fusion, position));
+    }
+
+    for (int position = count - 1; position >= 0; position--) {
+        if (can_move(&fusion, thunk_at(&fusion, position)))
+            try_to_fuse(&fusion, position);
+    }
+
+    compact_root(planner->plan);
+    return NULL;
+}

@@ -1,0 +1,33 @@
+/* The search behind offer_gemm. */
+#pragma once
+
+#include "thunks/gemm_offer.h"
+
+enum {
+    MATRIX_COUNT = 3 /* the two operands and the result */
+};
+
+/* One way to run a contraction as GEMM calls. It refers to itself, so it is rebuilt, never copied.
+ */
+struct arrangement {
+    const struct gemm_library *library;
+    const struct gemm_form *form;
+    const struct target *target;
+    bool packed[MATRIX_COUNT];
+
+    /* The contraction, with the axes that can fold next to each other. */
+    struct thunk sorted;
+    struct access sorted_accesses[MATRIX_COUNT + 1];
+
+    /* The calls. Each axis is a run of the sorted axes, and may be padded. */
+    struct thunk call;
+    struct access call_accesses[MATRIX_COUNT + 1];
+    int runs[MAX_AXES];      /* for each sorted axis, the call's axis that it is part of */
+    int64_t steps[MAX_AXES]; /* and how far it moves along that */
+
+    int64_t packed_elements[MATRIX_COUNT];
+    double call_seconds, seconds; /* without and with the copies */
+};
+
+/* Finds the cheapest arrangement, given its first three fields. False if there is none. */
+bool arrange_gemm(struct arrangement *arrangement, const struct thunk *thunk);

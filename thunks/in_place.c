@@ -1,0 +1,112 @@
+/* Writing over operands: temporaries that die, and parameters that a result aliases. */
+#include "thunks/stages.h"
+
+/* True if the thunk reads `buffer` only where it writes `written`, element for element. */
+static bool reads_only_what_it_writes(const struct thunk *thunk, int buffer,
+                                      const struct access *written) {
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+        if (read->buffer != buffer)
+            continue;
+
+        bool elementwise = thunk->kind == THUNK_EXPRESSION
+                               ? access_is_complete(&thunk->nest, read)
+                               : thunk_has_addend(thunk) && i == ACCESS_ADDEND;
+        if (!elementwise || !access_same_walk(&thunk->nest, read, written))
+            return false;
+    }
+    return true;
+}
+
+static int last_reader(const struct buffer_uses *uses) {
+    return uses->readers.count > 0 ? uses->readers.items[uses->readers.count - 1] : -1;
+}
+
+static int aliased_parameter(const dotrt_plan *plan, const struct buffer *stand_in) {
+    return dotrt_program_port(plan->program, DOTRT_RESULTS, stand_in->port)->alias;
+}
+
+/* The buffer that this store can go over, or -1. `taken` marks the ones that another store has. */
+static int find_host(const dotrt_plan *plan, const struct buffer_uses *uses, const bool *taken,
+                     int position, const struct access *store) {
+    const struct thunk *thunk = plan->root.members.items[position];
+    const struct buffer *written = plan_buffer(plan, store->buffer);
+
+    if (written->kind == BUFFER_STAND_IN) {
+        int parameter = aliased_parameter(plan, written);
+        int last = last_reader(&uses[parameter]);
+        bool safe = last < position ||
+                    (last == position && reads_only_what_it_writes(thunk, parameter, store));
+        return safe ? parameter : -1;
+    }
+
+    for (int i = 0; written->kind == BUFFER_TEMPORARY && i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+        if (read->writes || read->buffer == INDEX_BUFFER || taken[read->buffer])
+            continue;
+
+        const struct buffer *dying = plan_buffer(plan, read->buffer);
+        if (dying->kind == BUFFER_TEMPORARY && dying->bytes == written->bytes &&
+            last_reader(&uses[read->buffer]) == position &&
+            reads_only_what_it_writes(thunk, read->buffer, store))
+            return read->buffer;
+    }
+    return -1;
+}
+
+dotrt_error *write_in_place(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+    bool *taken = NEW_ARRAY(planner->scratch, bool, plan->buffers.count);
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        const struct thunk *thunk = plan->root.members.items[position];
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            const struct access *store = thunk_access(thunk, i);
+            if (!store->writes || uses[store->buffer].first_writer != position)
+                continue;
+
+            int host = find_host(plan, uses, taken, position, store);
+            if (host >= 0) {
+                plan_buffer(plan, store->buffer)->host = plan_buffer(plan, host)->host;
+                taken[host] = true;
+            }
+        }
+    }
+    return NULL;
+}
+
+static struct thunk *copy_over_parameter(dotrt_plan *plan, int stand_in) {
+    const struct buffer *buffer = plan_buffer(plan, stand_in);
+    dotrt_shape shape = dotrt_program_port(plan->program, DOTRT_RESULTS, buffer->port)->shape;
+    if (type_bits(shape.type) == 4)
+        shape = (dotrt_shape){DOTRT_U8, 1, {buffer->bytes}, {1}};
+
+    struct nest axes = {.rank = shape.rank};
+    struct access from = {stand_in, .type = shape.type};
+    for (int d = 0; d < shape.rank; d++) {
+        axes.extents[d] = shape.dims[d];
+        from.strides[d] = shape.strides[d];
+    }
+
+    struct access to = from;
+    to.buffer = aliased_parameter(plan, buffer);
+
+    struct thunk owner = {.source = buffer->name};
+    struct thunk *copy = thunk_copy(&plan->arena, &owner, &axes, from, to, false);
+    copy->reason = "the parameter that the result aliases was still needed when it was computed";
+    return copy;
+}
+
+dotrt_error *settle_aliases(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const struct buffer *buffer = plan_buffer(plan, i);
+        if (buffer->kind == BUFFER_STAND_IN && buffer->host == i && uses[i].writer_count > 0)
+            APPEND(&plan->arena, &plan->root.members, copy_over_parameter(plan, i));
+    }
+    return NULL;
+}

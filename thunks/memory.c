@@ -1,0 +1,79 @@
+/* Offsets from lifetimes. Memory is reused only where the branches already order its two users, so
+ * reuse never adds a dependency. */
+#include "thunks/stages.h"
+
+#include "base/numbers.h"
+
+struct lifetime {
+    int last_step;
+    struct clock uses;
+};
+
+static bool lives_in_arena(const struct buffer *buffer) {
+    return buffer->kind == BUFFER_TEMPORARY || buffer->kind == BUFFER_STAND_IN;
+}
+
+static struct lifetime *find_lifetimes(const struct planner *planner) {
+    const dotrt_plan *plan = planner->plan;
+    struct lifetime *lifetimes = NEW_ARRAY(planner->scratch, struct lifetime, plan->buffers.count);
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct step *step = &plan->steps.items[index];
+
+        for (int i = 0; i < step->thunk->nest.accesses.count; i++) {
+            int host = plan_host(plan, thunk_access(step->thunk, i));
+            if (host != INDEX_BUFFER) {
+                lifetimes[host].last_step = index;
+                lifetimes[host].uses.finished[step->branch] = index + 1;
+            }
+        }
+    }
+    return lifetimes;
+}
+
+static void place(dotrt_plan *plan, struct offsets *offsets, struct buffer *buffer,
+                  const struct clock *now) {
+    if (buffer->offset >= 0)
+        return;
+
+    if (lives_in_arena(buffer)) {
+        buffer->offset = offsets_take(offsets, buffer->bytes, now);
+    } else if (buffer->kind == BUFFER_CONSTANT) {
+        buffer->offset = plan->constant_bytes;
+        plan->constant_bytes += round_up(buffer->bytes, ARENA_ALIGNMENT);
+    }
+}
+
+dotrt_error *assign_memory(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    struct lifetime *lifetimes = find_lifetimes(planner);
+    struct offsets offsets = {.arena = planner->scratch};
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct step *step = &plan->steps.items[index];
+        int count = step->thunk->nest.accesses.count;
+
+        for (int i = 0; i < count; i++) {
+            int host = plan_host(plan, thunk_access(step->thunk, i));
+            if (host != INDEX_BUFFER)
+                place(plan, &offsets, plan_buffer(plan, host), &step->start);
+        }
+        if (offsets.total_bytes > INT64_MAX / 4)
+            return UNSUPPORTED("the intermediates up to '%s' need more than 2^61 bytes",
+                               step->thunk->source);
+
+        for (int i = 0; i < count; i++) {
+            int host = plan_host(plan, thunk_access(step->thunk, i));
+            if (host == INDEX_BUFFER || lifetimes[host].last_step != index)
+                continue;
+
+            const struct buffer *buffer = plan_buffer(plan, host);
+            if (lives_in_arena(buffer))
+                offsets_return(&offsets, buffer->offset, buffer->bytes, &lifetimes[host].uses);
+            lifetimes[host].last_step = -1;
+        }
+    }
+
+    plan->arena_bytes = offsets.total_bytes;
+    return NULL;
+}

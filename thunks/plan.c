@@ -1,0 +1,29 @@
+#include "thunks/plan.h"
+
+#include <stdlib.h>
+
+int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, int64_t bytes) {
+    int number = plan->buffers.count;
+    APPEND(&plan->arena, &plan->buffers,
+           (struct buffer){kind, name, bytes, .port = -1, .host = number, .offset = -1});
+    return number;
+}
+
+int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int access) {
+    int host = plan_host(plan, thunk_access(thunk, access));
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        if (thunk_access(thunk, i)->writes && plan_host(plan, thunk_access(thunk, i)) == host)
+            return i;
+    }
+    return access;
+}
+
+void dotrt_plan_release(dotrt_plan *plan) {
+    if (!plan || !references_drop(&plan->references))
+        return;
+
+    dotrt_program_release(plan->program);
+    arena_release(&plan->arena);
+    free(plan);
+}

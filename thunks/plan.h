@@ -1,0 +1,60 @@
+/* A plan: the thunk tree, its leaves as scheduled steps, and a place for every buffer. */
+#pragma once
+
+#include "ir/program.h"
+#include "layout/offsets.h"
+#include "thunks/target.h"
+
+/* What a caller's buffer is assumed to be aligned to. Binding a less aligned one is slower. */
+enum {
+    PORT_ALIGNMENT = 16
+};
+
+/* The steps are in an order in which they can run one by one. */
+struct step {
+    const struct thunk *thunk;
+    int branch;
+    LIST(int) waits;    /* steps on other branches that must finish first */
+    bool awaited;       /* some step waits for this one */
+    struct clock start; /* for each branch, one more than its last step that is sure to be done */
+};
+
+/* Where an instruction's value can be seen while the plan runs. */
+struct sighting {
+    int step; /* it is whole after this step; -1 if it never reaches memory */
+    const struct view *view;
+};
+
+struct dotrt_plan {
+    struct references references;
+    struct arena arena;
+    dotrt_program *program; /* as it was given */
+    struct target target;
+    bool allows_tf32;
+
+    LIST(struct buffer) buffers;
+    struct thunk root;
+    LIST(struct step) steps;
+    int branch_count;
+    int64_t arena_bytes, constant_bytes;
+
+    struct sighting *sightings; /* for each instruction of the program */
+};
+
+dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
+                          const dotrt_plan_options *options, dotrt_plan **plan);
+
+/* Returns the new buffer's number. */
+int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, int64_t bytes);
+
+static inline struct buffer *plan_buffer(const dotrt_plan *plan, int buffer) {
+    return &plan->buffers.items[buffer];
+}
+
+/* The buffer whose memory an access touches, or INDEX_BUFFER. */
+static inline int plan_host(const dotrt_plan *plan, const struct access *access) {
+    return access->buffer == INDEX_BUFFER ? INDEX_BUFFER : plan_buffer(plan, access->buffer)->host;
+}
+
+/* The first access of the thunk that writes the same memory as this one, or else itself. */
+int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int access);

@@ -1,0 +1,55 @@
+/* A target describes a machine as plain data, with the solvers that can run thunks on it. It needs
+ * no device, so a plan for a GPU can be made and explained anywhere. */
+#pragma once
+
+#include "thunks/thunk.h"
+
+struct target {
+    const char *name; /* of the back end: "cpu" or "cuda" */
+    char description[128];
+    int architecture; /* 90 for sm_90 */
+    int multiprocessors;
+    int max_branches;
+    bool tensor_cores;
+
+    double bandwidth;         /* bytes a second */
+    double launch_seconds;    /* the least that a step takes */
+    double rates[TYPE_COUNT]; /* operations a second in a large product, by operand type */
+    double tf32_rate;
+
+    const struct solver *const *solvers;
+    int solver_count;
+};
+
+/* The steps that a solver would take in place of a thunk. */
+struct offer {
+    dotrt_plan *plan; /* for the arena, the target and scratch buffers */
+    LIST(struct thunk *) steps;
+};
+
+struct solver {
+    const char *name;
+    enum thunk_kind kind;
+    bool calls_gemm;  /* its own steps are what gemm_describe describes */
+    bool last_resort; /* accepts every thunk of its kind, and is asked only if no other does */
+
+    /* Returns false to decline. */
+    bool (*offer)(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
+};
+
+/* Appends a step that the solver runs itself. It is a copy of `thunk`, which the solver may edit.
+ */
+struct thunk *offer_own_step(struct offer *offer, const struct solver *solver,
+                             const struct thunk *thunk, double seconds);
+
+/* Appends a step that still needs a solver, such as a copy, with the reason for it. */
+void offer_helper_step(struct offer *offer, struct thunk *step, const char *reason);
+
+/* The offer of a library's trsm, which takes every solve whose sizes fit 32 bits. */
+bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
+
+/* The time of a step that moves `bytes` at `efficiency` of the bandwidth. */
+static inline double target_move_seconds(const struct target *target, double bytes,
+                                         double efficiency) {
+    return target->launch_seconds + bytes / (efficiency * target->bandwidth);
+}

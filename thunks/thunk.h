@@ -1,0 +1,106 @@
+/* Thunks are plain data over numbered buffers, and hold no address. A leaf is a nest whose accesses
+ * declare all that it reads and writes; dependencies and memory reuse derive from those alone. */
+#pragma once
+
+#include "layout/gemm.h"
+#include "thunks/expression.h"
+
+enum buffer_kind {
+    BUFFER_PARAMETER,
+    BUFFER_RESULT,
+    BUFFER_CONSTANT,
+    BUFFER_TEMPORARY,
+    BUFFER_STAND_IN, /* holds an aliased result while its parameter is still needed */
+};
+
+struct buffer {
+    enum buffer_kind kind;
+    const char *name;
+    int64_t bytes;
+    int port;            /* the number of a parameter, or of a result or its stand-in */
+    const void *literal; /* of a constant */
+    int host;       /* the buffer whose memory it uses: itself, unless it is written in place */
+    int64_t offset; /* in the arena, or among the constants; -1 if it needs no place there */
+};
+
+enum thunk_kind {
+    THUNK_SEQUENCE,
+    THUNK_EXPRESSION,
+    THUNK_CONTRACTION,
+    THUNK_RAGGED,
+    THUNK_SOLVE,
+};
+
+/* What a contraction may give up for speed. */
+enum shortcut {
+    SHORTCUT_NONE,
+    SHORTCUT_TF32,
+    SHORTCUT_FAST_FP8,
+};
+
+struct coefficient {
+    double real, imag;
+};
+
+/* result = alpha * (the sum over k of lhs * rhs) + beta * addend.
+ *
+ * A ragged one has neither alpha nor addend. Its group sizes cut the one axis of `ragged_role`, m
+ * or k, into consecutive ranges, each of which goes with one index of the group axis. Rows past the
+ * last group are zero. Its loop axes are summed over, and may each have sizes of their own. */
+struct contraction {
+    dotrt_type accumulator;
+    enum shortcut shortcut;
+    bool conjugate[2]; /* the left and the right operand */
+    struct coefficient alpha, beta;
+    enum role ragged_role;
+};
+
+/* Overwrites each m by n matrix B with X, where op(A) X = B, or X op(A) = B on the right side. A is
+ * the first access and B the second; both are dense and row-major. */
+struct solve {
+    bool left_side, lower, unit_diagonal;
+    enum solve_transpose transpose;
+};
+
+struct thunk {
+    enum thunk_kind kind;
+    const char *source;       /* the instruction that it computes */
+    LIST(const char *) fused; /* the instructions that it took in */
+    const char *reason;       /* why it exists, if the program did not ask for it */
+    struct nest nest;
+
+    union {
+        LIST(struct thunk *) members;
+        struct expression expression;
+        struct contraction contraction;
+        struct solve solve;
+    };
+
+    const struct solver *solver;
+    double seconds; /* its solver's estimate */
+};
+
+struct thunk *thunk_new(struct arena *arena, enum thunk_kind kind, const char *source);
+
+/* A finished expression that converts `from` into `to`. Both walk the axes of `axes`. */
+struct thunk *thunk_copy(struct arena *arena, const struct thunk *owner, const struct nest *axes,
+                         struct access from, struct access to, bool conjugate);
+
+/* A finished expression that writes zeros. */
+struct thunk *thunk_zero(struct arena *arena, const struct thunk *owner, const struct nest *axes,
+                         struct access to);
+
+/* Records that `thunk` now does the work of `other` too. */
+void thunk_take_names(struct arena *arena, struct thunk *thunk, const struct thunk *other);
+
+static inline struct access *thunk_access(const struct thunk *thunk, int index) {
+    return &thunk->nest.accesses.items[index];
+}
+
+static inline bool thunk_has_addend(const struct thunk *thunk) {
+    return thunk->kind == THUNK_CONTRACTION && thunk->nest.accesses.count > ACCESS_ADDEND;
+}
+
+/* Of a leaf: the arithmetic of its products, and the bytes that it reads and writes. */
+double thunk_flops(const struct thunk *thunk);
+double thunk_bytes(const struct thunk *thunk);

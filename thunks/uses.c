@@ -1,0 +1,65 @@
+/* Who reads and writes each buffer, and the removal of thunks that nobody needs. */
+#include "thunks/stages.h"
+
+struct buffer_uses *find_buffer_uses(const struct planner *planner) {
+    const dotrt_plan *plan = planner->plan;
+    struct buffer_uses *uses = NEW_ARRAY(planner->scratch, struct buffer_uses, plan->buffers.count);
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        const struct thunk *thunk = plan->root.members.items[position];
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            const struct access *access = thunk_access(thunk, i);
+            if (access->buffer == INDEX_BUFFER)
+                continue;
+
+            struct buffer_uses *use = &uses[access->buffer];
+            if (!access->writes)
+                APPEND(planner->scratch, &use->readers, position);
+            else if (use->writer_count++ == 0)
+                use->first_writer = position;
+        }
+    }
+    return uses;
+}
+
+void compact_root(dotrt_plan *plan) {
+    int kept = 0;
+    for (int position = 0; position < plan->root.members.count; position++) {
+        if (plan->root.members.items[position])
+            plan->root.members.items[kept++] = plan->root.members.items[position];
+    }
+    plan->root.members.count = kept;
+}
+
+static bool is_needed(const dotrt_plan *plan, const struct thunk *thunk, const bool *read) {
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        if (access->writes &&
+            (read[access->buffer] || plan_buffer(plan, access->buffer)->kind != BUFFER_TEMPORARY))
+            return true;
+    }
+    return false;
+}
+
+dotrt_error *remove_dead_thunks(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    bool *read = NEW_ARRAY(planner->scratch, bool, plan->buffers.count);
+
+    for (int position = plan->root.members.count - 1; position >= 0; position--) {
+        struct thunk *thunk = plan->root.members.items[position];
+        if (!is_needed(plan, thunk, read)) {
+            plan->root.members.items[position] = NULL;
+            continue;
+        }
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            const struct access *access = thunk_access(thunk, i);
+            if (!access->writes && access->buffer != INDEX_BUFFER)
+                read[access->buffer] = true;
+        }
+    }
+
+    compact_root(plan);
+    return NULL;
+}

@@ -4,10 +4,11 @@ project(
     version: '0.1.0',
     license: 'Apache-2.0',
     meson_version: '>= 1.0',
-    default_options: ['c_std=c11', 'warning_level=3', 'buildtype=debugoptimized'],
+    default_options: ['c_std=c11', 'warning_level=3', 'debug=true', 'optimization=3'],
 )
 
 cc = meson.get_compiler('c')
+fs = import('fs')
 
 add_project_arguments(
     '-D_DEFAULT_SOURCE',
@@ -38,6 +39,9 @@ dependencies = [
 
 subdir('base')
 subdir('ir')
+subdir('layout')
+subdir('thunks')
+subdir('runtime')
 
 # The tests link these objects directly, to reach what the shared library hides.
 internal_library = static_library(
@@ -57,5 +61,18 @@ internal_dep = declare_dependency(
 
 libdotrt = shared_library('dotrt', link_whole: internal_library, dependencies: dependencies)
 dotrt_dep = declare_dependency(link_with: libdotrt, include_directories: public_includes)
+
+command = executable(
+    'dotrt',
+    files(
+        'tools/arguments.c',
+        'tools/bench.c',
+        'tools/job.c',
+        'tools/main.c',
+        'tools/run.c',
+        'tools/show.c',
+    ),
+    dependencies: [dotrt_dep, cc.find_library('m'), dependency('jansson')],
+)
 
 subdir('tests')

@@ -316,6 +316,9 @@ DOTRT_API dotrt_error *dotrt_arrays_randomize(dotrt_arrays *arrays, uint64_t see
 DOTRT_API dotrt_error *dotrt_arrays_compare(const dotrt_arrays *actual,
                                             const dotrt_arrays *expected, double tolerance);
 
+/* A line for each array: its name, its shape, and its first and last elements. */
+DOTRT_API dotrt_error *dotrt_arrays_print(const dotrt_arrays *arrays, char **text);
+
 DOTRT_API void dotrt_arrays_release(dotrt_arrays *arrays);
 
 typedef struct dotrt_check_report {

@@ -8,3 +8,36 @@ test_dependencies = [criterion, internal_dep]
 
 subdir('formats')
 subdir('data')
+
+support = static_library(
+    'test_support',
+    files(
+        'support/every_operation.c',
+        'support/random_dots.c',
+        'support/random_glue.c',
+        'support/random_program.c',
+        'support/random_values.c',
+        'support/trial.c',
+    ),
+    dependencies: internal_dep,
+)
+
+executable('soak', 'soak.c', link_with: support, dependencies: internal_dep)
+
+test_sources = files(
+    'operations_test.c',
+    'random_test.c',
+    'support/harness.c',
+)
+if has_cuda
+    test_sources += files('nvrtc_test.c')
+endif
+
+library_tests = executable(
+    'library_tests',
+    test_sources,
+    c_args: test_args,
+    link_with: support,
+    dependencies: test_dependencies,
+)
+test('library', library_tests, timeout: 900)

@@ -1,0 +1,251 @@
+/* Sets an execution beside the reference evaluator, instruction by instruction. */
+#include "runtime/observe.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/reference/reference.h"
+
+enum {
+    SAMPLES = 3000,
+    MAX_CORNERS = 256,
+};
+
+/* A program with no more elements and multiplications than this is compared whole. */
+static const double small_program_work = 2e7;
+
+struct check {
+    struct arena arena;
+    struct observation observation;
+    struct reference reference;
+    const dotrt_plan *plan;
+    const void **parameters; /* by instruction */
+    bool is_small;
+    dotrt_check_report report;
+};
+
+/* An array of actual values: an instruction's, or a result's. */
+struct subject {
+    int value;
+    const dotrt_shape *shape;
+    struct view view;
+    const void *data;
+    int result; /* its number, or -1 */
+};
+
+static struct scalar read_view(const struct view *view, const void *data, const int64_t *index) {
+    int64_t offset = view->offset;
+
+    for (int d = 0; d < view->rank; d++) {
+        int64_t rest = index[d];
+        int axis = view->first_axis[d + 1] - 1;
+
+        for (; axis > view->first_axis[d]; rest /= view->axes[axis--].extent)
+            offset += rest % view->axes[axis].extent * view->axes[axis].stride;
+        if (axis == view->first_axis[d])
+            offset += rest * view->axes[axis].stride;
+    }
+    return element_load(view->type, data, offset);
+}
+
+static struct scalar read_actual(const void *user, int value, const int64_t *index) {
+    const struct check *check = user;
+    if (!check->parameters[value])
+        return read_view(check->plan->sightings[value].view, check->observation.snapshots[value],
+                         index);
+
+    const dotrt_shape *shape = program_shape(check->plan->program, value);
+    int64_t offset = 0;
+    for (int d = 0; d < shape->rank; d++)
+        offset += index[d] * shape->strides[d];
+    return element_load(shape->type, check->parameters[value], offset);
+}
+
+static dotrt_error *compare_element(struct check *check, const struct subject *subject,
+                                    int64_t position) {
+    const struct instruction *instruction = program_at(check->plan->program, subject->value);
+    dotrt_type type = subject->shape->type;
+    int64_t index[MAX_RANK] = {0};
+
+    for (int64_t d = subject->shape->rank - 1, rest = position; d >= 0;
+         rest /= subject->shape->dims[d--])
+        index[d] = rest % subject->shape->dims[d];
+
+    struct scalar actual = read_view(&subject->view, subject->data, index);
+    struct estimate expected = subject->result < 0
+                                   ? reference_compute(&check->reference, subject->value, index)
+                                   : reference_operand(&check->reference, subject->value, index);
+    double ratio = estimate_ratio(expected, type, actual);
+
+    if (ratio > 1)
+        return error_new(
+            DOTRT_MISMATCH,
+            "%s '%s' (%s) differs at %s: it is %s, but the reference is %s, within %.3Lg",
+            subject->result < 0 ? "instruction" : "the result", instruction->name,
+            op_name(instruction->op), shape_index_text(subject->shape, position).string,
+            scalar_text(type, actual).string, scalar_text(type, expected.value).string,
+            expected.bound);
+
+    /* An infinity or a NaN that the reference has too came from the program, and not from its
+     * range. */
+    if (!scalar_is_finite(actual) && scalar_is_finite(expected.value) && !check->report.overflow)
+        check->report.overflow = instruction->name;
+
+    check->report.elements++;
+    check->report.undecided += !isfinite(expected.bound);
+    check->report.worst_ratio = fmax(check->report.worst_ratio, ratio);
+    return NULL;
+}
+
+/* Bit d of `corner` says whether dimension d is at its last index or its first. */
+static int64_t corner_position(const dotrt_shape *shape, uint64_t corner) {
+    int64_t position = 0;
+    for (int d = 0; d < shape->rank; d++)
+        position = position * shape->dims[d] + (corner >> d & 1 ? shape->dims[d] - 1 : 0);
+    return position;
+}
+
+/* The position of an element that is infinite or NaN, or else 0. A sample could miss an overflow.
+ */
+static int64_t find_non_finite(const struct subject *subject) {
+    int64_t count = type_is_exact(subject->shape->type) ? 0 : shape_elements(subject->shape);
+    bool row_major = view_is_row_major(&subject->view);
+
+    for (int64_t position = 0; position < count; position++) {
+        int64_t offset =
+            row_major ? subject->view.offset + position : view_offset(&subject->view, position);
+        if (!element_is_finite(subject->view.type, subject->data, offset))
+            return position;
+    }
+    return 0;
+}
+
+static dotrt_error *compare_subject(struct check *check, const struct subject *subject) {
+    int64_t count = shape_elements(subject->shape);
+    bool whole = check->is_small || count <= SAMPLES;
+    bool counted = subject->result >= 0 && check->reference.observed[subject->value];
+
+    check->report.instructions += !counted;
+    check->report.sampled += !counted && !whole;
+
+    for (int64_t position = 0; whole && position < count; position++)
+        TRY(compare_element(check, subject, position));
+    if (whole)
+        return NULL;
+
+    uint64_t state = (uint64_t)subject->value;
+    uint64_t corners = UINT64_C(1) << subject->shape->rank;
+
+    TRY(compare_element(check, subject, count - 1));
+    for (uint64_t i = 0; i < corners && i < MAX_CORNERS; i++)
+        TRY(compare_element(check, subject,
+                            corner_position(subject->shape, corners > MAX_CORNERS && i > 0
+                                                                ? random_bits(&state)
+                                                                : i)));
+
+    for (int i = 0; i < SAMPLES; i++)
+        TRY(compare_element(check, subject, (int64_t)(random_bits(&state) % (uint64_t)count)));
+    return counted ? NULL : compare_element(check, subject, find_non_finite(subject));
+}
+
+/* Runs repeat exactly, so any difference means that the order of the steps mattered. */
+static dotrt_error *compare_runs(const dotrt_port *port, const void *launched,
+                                 const void *stepped) {
+    const dotrt_shape *shape = &port->shape;
+    if (memcmp(launched, stepped, dotrt_shape_bytes(shape)) == 0)
+        return NULL;
+
+    for (int64_t position = 0; position < shape_elements(shape); position++) {
+        unsigned char bits[2][16] = {{0}};
+        element_copy(shape->type, bits[0], 0, launched, shape_offset(shape, position));
+        element_copy(shape->type, bits[1], 0, stepped, shape_offset(shape, position));
+
+        if (memcmp(bits[0], bits[1], sizeof bits[0]) != 0)
+            return error_new(
+                DOTRT_MISMATCH,
+                "the result '%s' differs at %s: it is %s, but a run step by step gives %s",
+                port->name, shape_index_text(shape, position).string,
+                scalar_text(shape->type, element_load(shape->type, bits[0], 0)).string,
+                scalar_text(shape->type, element_load(shape->type, bits[1], 0)).string);
+    }
+    return NULL;
+}
+
+static bool is_small(const dotrt_plan *plan) {
+    double work = 0;
+    for (int i = 0; i < plan->program->instructions.count; i++)
+        work += (double)shape_elements(program_shape(plan->program, i));
+    for (int i = 0; i < plan->steps.count; i++)
+        work += thunk_flops(plan->steps.items[i].thunk) / 2;
+    return work <= small_program_work;
+}
+
+static void begin_reference(struct check *check, const dotrt_arrays *parameters) {
+    const dotrt_program *program = check->plan->program;
+    bool *observed = NEW_ARRAY(&check->arena, bool, program->instructions.count);
+    check->parameters = NEW_ARRAY(&check->arena, const void *, program->instructions.count);
+
+    for (int i = 0; i < parameters->count; i++)
+        check->parameters[program->ports[DOTRT_PARAMETERS].items[i].value] = parameters->data[i];
+    for (int value = 0; value < program->instructions.count; value++)
+        observed[value] = check->parameters[value] || check->observation.snapshots[value];
+
+    check->reference = (struct reference){&check->arena, program,     check->plan->allows_tf32,
+                                          observed,      read_actual, .user = check};
+    check->is_small = is_small(check->plan);
+}
+
+static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
+                              const dotrt_arrays *parameters, const dotrt_arrays *results) {
+    const dotrt_program *program = check->plan->program;
+    ARENA_GUARD(&check->arena);
+
+    TRY(observe(&check->observation, executable, parameters));
+    begin_reference(check, parameters);
+
+    for (int value = 0; value < program->instructions.count; value++) {
+        const void *snapshot = check->observation.snapshots[value];
+        if (snapshot)
+            TRY(compare_subject(check, &(struct subject){value, program_shape(program, value),
+                                                         *check->plan->sightings[value].view,
+                                                         snapshot, -1}));
+    }
+
+    for (int i = 0; i < results->count; i++) {
+        const struct port *port = &program->ports[DOTRT_RESULTS].items[i];
+        const dotrt_shape *shape = &port->declared.shape;
+        if (shape_elements(shape) == 0)
+            continue;
+
+        TRY(compare_runs(&port->declared, results->data[i], check->observation.results[i]));
+        TRY(compare_subject(check, &(struct subject){port->value, shape, view_of_shape(0, shape),
+                                                     results->data[i], i}));
+    }
+    return NULL;
+}
+
+dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,
+                         const dotrt_arrays *results, dotrt_check_report *report) {
+    REQUIRE(executable);
+    REQUIRE(parameters);
+    REQUIRE(results);
+
+    const dotrt_plan *plan = executable->plan;
+    if (parameters->program != plan->program || parameters->side != DOTRT_PARAMETERS ||
+        results->program != plan->program || results->side != DOTRT_RESULTS)
+        return INVALID("the arrays are not the parameters and the results of '%s'",
+                       plan->program->name);
+
+    struct check check = {.observation.arena = &check.arena, .plan = plan};
+    TRY(options_read(&check.report, sizeof check.report, report, "dotrt_check_report"));
+    check.report = (dotrt_check_report){.size = check.report.size};
+
+    dotrt_error *error = run_check(&check, executable, parameters, results);
+    observation_release(&check.observation);
+    arena_release(&check.arena);
+
+    if (report)
+        memcpy(report, &check.report, report->size);
+    return error;
+}

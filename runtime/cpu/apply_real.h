@@ -1,0 +1,148 @@
+/* The operations on real numbers. apply_real.c includes this once for floats and once for doubles,
+ * with REAL, FIELD and NAMED defined; tgmath.h then picks each function's width. */
+
+/* Unlike fmax, these pass NaN on, and order the two zeros. */
+static inline REAL NAMED(maximum_of)(REAL a, REAL b) {
+    return a != a || a > b || (a == b && signbit(b)) ? a : b;
+}
+
+static inline REAL NAMED(minimum_of)(REAL a, REAL b) {
+    return a != a || a < b || (a == b && signbit(a)) ? a : b;
+}
+
+static inline REAL NAMED(logistic_of)(REAL x) {
+    REAL small = exp(-fabs(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
+
+static void NAMED(compare)(struct block *result, const struct node *node,
+                           struct block_operands in) {
+    const REAL *a = in.a->FIELD, *b = in.b->FIELD;
+    enum direction direction = node->attributes.direction;
+
+    for (int i = 0; i < in.count; i++) {
+        int64_t left = total_order_key(a[i]), right = total_order_key(b[i]);
+
+        result->integers[i] =
+            node->attributes.total_order
+                ? comparison_holds(direction, left<right, left == right, left> right)
+                : comparison_holds(direction, a[i]<b[i], a[i] == b[i], a[i]> b[i]);
+    }
+}
+
+static void NAMED(apply_special)(struct block *result, const struct node *node,
+                                 struct block_operands in) {
+    const REAL *a = in.a->FIELD, *b = in.b->FIELD;
+
+    switch (node->op) {
+    case OP_SQRT:
+        EACH(FIELD, sqrt(a[i]));
+    case OP_RSQRT:
+        EACH(FIELD, 1 / sqrt(a[i]));
+    case OP_CBRT:
+        EACH(FIELD, cbrt(a[i]));
+    case OP_EXP:
+        EACH(FIELD, exp(a[i]));
+    case OP_EXPM1:
+        EACH(FIELD, expm1(a[i]));
+    case OP_LOG:
+        EACH(FIELD, log(a[i]));
+    case OP_LOG1P:
+        EACH(FIELD, log1p(a[i]));
+    case OP_LOGISTIC:
+        EACH(FIELD, NAMED(logistic_of)(a[i]));
+    case OP_SIN:
+        EACH(FIELD, sin(a[i]));
+    case OP_COS:
+        EACH(FIELD, cos(a[i]));
+    case OP_TAN:
+        EACH(FIELD, tan(a[i]));
+    case OP_ASIN:
+        EACH(FIELD, asin(a[i]));
+    case OP_ACOS:
+        EACH(FIELD, acos(a[i]));
+    case OP_ATAN:
+        EACH(FIELD, atan(a[i]));
+    case OP_SINH:
+        EACH(FIELD, sinh(a[i]));
+    case OP_COSH:
+        EACH(FIELD, cosh(a[i]));
+    case OP_TANH:
+        EACH(FIELD, tanh(a[i]));
+    case OP_ASINH:
+        EACH(FIELD, asinh(a[i]));
+    case OP_ACOSH:
+        EACH(FIELD, acosh(a[i]));
+    case OP_ATANH:
+        EACH(FIELD, atanh(a[i]));
+    case OP_ERF:
+        EACH(FIELD, erf(a[i]));
+    case OP_ERFC:
+        EACH(FIELD, erfc(a[i]));
+    case OP_LGAMMA:
+        EACH(FIELD, (REAL)lgamma_r(a[i], &(int){0}));
+    case OP_DIVIDE:
+        EACH(FIELD, a[i] / b[i]);
+    case OP_REMAINDER:
+        EACH(FIELD, fmod(a[i], b[i]));
+    case OP_POWER:
+        EACH(FIELD, pow(a[i], b[i]));
+    case OP_ATAN2:
+        EACH(FIELD, atan2(a[i], b[i]));
+    default:
+        break;
+    }
+}
+
+void NAMED(apply_to)(struct block *result, const struct node *node, struct block_operands in) {
+    const REAL *a = in.a->FIELD, *b = in.b->FIELD, *c = in.c->FIELD;
+
+    switch (node->op) {
+    case OP_REAL:
+    case OP_CONJ:
+        EACH(FIELD, a[i]);
+    case OP_IMAG:
+        EACH(FIELD, 0);
+    case OP_NEGATE:
+        EACH(FIELD, -a[i]);
+    case OP_ABS:
+        EACH(FIELD, fabs(a[i]));
+    case OP_SIGN:
+        EACH(FIELD, a[i] > 0 ? 1 : a[i] < 0 ? -1 : a[i]);
+    case OP_SQUARE:
+        EACH(FIELD, a[i] * a[i]);
+    case OP_FLOOR:
+        EACH(FIELD, floor(a[i]));
+    case OP_CEIL:
+        EACH(FIELD, ceil(a[i]));
+    case OP_ROUND_AWAY:
+        EACH(FIELD, round(a[i]));
+    case OP_ROUND_EVEN:
+        EACH(FIELD, rint(a[i]));
+    case OP_REDUCE_PRECISION:
+        EACH(FIELD, (REAL)reduce_precision(a[i], node));
+    case OP_IS_FINITE:
+        EACH(integers, isfinite(a[i]) != 0);
+    case OP_ADD:
+        EACH(FIELD, a[i] + b[i]);
+    case OP_SUBTRACT:
+        EACH(FIELD, a[i] - b[i]);
+    case OP_MULTIPLY:
+        EACH(FIELD, a[i] * b[i]);
+    case OP_MAXIMUM:
+        EACH(FIELD, NAMED(maximum_of)(a[i], b[i]));
+    case OP_MINIMUM:
+        EACH(FIELD, NAMED(minimum_of)(a[i], b[i]));
+    case OP_COMPLEX:
+        EACH(complexes, make_complex(a[i], b[i]));
+    case OP_SELECT:
+        EACH(FIELD, in.a->integers[i] ? b[i] : c[i]);
+    case OP_CLAMP:
+        EACH(FIELD, NAMED(minimum_of)(NAMED(maximum_of)(b[i], a[i]), c[i]));
+    case OP_COMPARE:
+        NAMED(compare)(result, node, in);
+        break;
+    default:
+        NAMED(apply_special)(result, node, in);
+    }
+}

@@ -1,0 +1,140 @@
+/* The CPU back end. Its memory is the host's, and a step is done when it has been enqueued. */
+#include "runtime/cpu/solver.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+
+static const struct solver *const solvers[] = {
+    &openblas_gemm_solver.base, &openblas_ragged_solver.base, &openblas_trsm_solver.base,
+    &tiled_copy_solver.base,    &blocks_solver.base,          &loops_solver.base,
+    &ragged_loops_solver.base,
+};
+
+/* Round figures for a desktop processor. They only have to rank the ways to run one thunk. */
+void cpu_target(struct target *target) {
+    *target = (struct target){
+        .name = "cpu",
+        .description = "the CPU",
+        .multiprocessors = 1,
+        .max_branches = 1,
+        .bandwidth = 1e10,
+        .launch_seconds = 1e-7,
+        .rates = {[DOTRT_F32] = 1e11, [DOTRT_F64] = 5e10, [DOTRT_C64] = 1e11, [DOTRT_C128] = 5e10},
+        .solvers = solvers,
+        .solver_count = COUNT_OF(solvers),
+    };
+}
+
+static void close_device(dotrt_device *device) {
+    free(device);
+}
+
+static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) {
+    (void)device;
+    size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+
+    /* The system may promise more than it has, and end the process when the pages are touched. */
+    if (bytes > installed)
+        return error_new(DOTRT_OUT_OF_MEMORY, "%zu bytes are needed, but this machine has %zu",
+                         bytes, installed);
+
+    *memory = aligned_alloc(ARENA_ALIGNMENT, (size_t)round_up((int64_t)bytes, ARENA_ALIGNMENT));
+    return *memory ? NULL
+                   : error_new(DOTRT_OUT_OF_MEMORY, "out of host memory for %zu bytes", bytes);
+}
+
+static void free_memory(dotrt_device *device, void *memory) {
+    (void)device;
+    free(memory);
+}
+
+static dotrt_error *copy_memory(dotrt_device *device, void *to, const void *from, size_t bytes) {
+    (void)device;
+    memmove(to, from, bytes);
+    return NULL;
+}
+
+static dotrt_error *wait_for_nothing(dotrt_device *device, void *stream) {
+    (void)device;
+    (void)stream;
+    return NULL;
+}
+
+static const struct cpu_solver *solver_of(const struct thunk *step) {
+    return (const struct cpu_solver *)step->solver;
+}
+
+static dotrt_error *prepare(dotrt_device *device, const struct conditions *conditions,
+                            struct prepared **prepared) {
+    const dotrt_plan *plan = conditions->plan;
+    *prepared = malloc(sizeof **prepared);
+    if (!*prepared)
+        return error_out_of_memory();
+
+    **prepared = (struct prepared){.device = device, .plan = plan};
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct thunk *step = plan->steps.items[index].thunk;
+        size_t bytes =
+            solver_of(step)->workspace_bytes ? solver_of(step)->workspace_bytes(step) : 0;
+
+        if (bytes > (*prepared)->workspace_bytes[0])
+            (*prepared)->workspace_bytes[0] = bytes;
+    }
+    return NULL;
+}
+
+static void release_prepared(struct prepared *prepared) {
+    free(prepared);
+}
+
+/* There is no launch cost to save, so both modes run the steps directly. */
+static dotrt_error *bind(struct bound request, dotrt_launch_mode mode, struct bound **bound) {
+    (void)mode;
+    *bound = malloc(sizeof **bound);
+    if (!*bound)
+        return error_out_of_memory();
+
+    **bound = request;
+    return NULL;
+}
+
+static void release_bound(struct bound *bound) {
+    free(bound);
+}
+
+static dotrt_error *enqueue(const struct bound *bound, int first, int end, void *stream) {
+    (void)stream;
+
+    for (int index = first; index < end; index++) {
+        const struct thunk *step = bound->prepared->plan->steps.items[index].thunk;
+        solver_of(step)->run(step, bound->addresses);
+    }
+    return NULL;
+}
+
+static const struct backend backend = {
+    .close = close_device,
+    .allocate = allocate,
+    .free = free_memory,
+    .write = copy_memory,
+    .read = copy_memory,
+    .wait = wait_for_nothing,
+    .prepare = prepare,
+    .release_prepared = release_prepared,
+    .bind = bind,
+    .release_bound = release_bound,
+    .enqueue = enqueue,
+};
+
+dotrt_error *cpu_open(dotrt_device **device) {
+    *device = malloc(sizeof **device);
+    if (!*device)
+        return error_out_of_memory();
+
+    **device = (dotrt_device){.backend = &backend, .name = "cpu"};
+    cpu_target(&(*device)->target);
+    return NULL;
+}

@@ -1,0 +1,195 @@
+/* The solver for every expression: it evaluates one node at a time over a block of points.
+ *
+ * A block runs along the row if the row is long and contiguous. Otherwise it runs across rows, and
+ * the row is a loop around it; an expression with no reduction is that, with rows of one point. */
+#include "runtime/cpu/solver.h"
+
+#include "base/numbers.h"
+#include "runtime/cpu/block.h"
+
+enum {
+    SHORTEST_ROW_FOR_A_BLOCK = 32
+};
+
+struct evaluation {
+    const struct nest *nest;
+    const struct node *nodes;
+    int node_count;
+    const struct addresses *addresses;
+    struct block *values; /* one for each node, and a spare */
+
+    bool along_row;
+    struct span rows; /* the rows being worked on: one, if blocks run along it */
+    int64_t row_size;
+};
+
+void block_apply(struct block *result, const struct node *node, struct block_operands operands) {
+    static void (*const by_holder[])(struct block *, const struct node *, struct block_operands) = {
+        [HOLDS_INTEGERS] = apply_to_integers,
+        [HOLDS_FLOATS] = apply_to_floats,
+        [HOLDS_DOUBLES] = apply_to_doubles,
+        [HOLDS_COMPLEX] = apply_to_complexes,
+    };
+
+    if (node->op == OP_CONVERT)
+        block_convert(result, node->type, operands);
+    else
+        by_holder[holder_of(operands.type)](result, node, operands);
+}
+
+/* Evaluates a node at the points of `span`, all at position `fixed` among the other role's axes. */
+static void evaluate(const struct evaluation *evaluation, int index, struct span span,
+                     int64_t fixed) {
+    const struct node *node = &evaluation->nodes[index];
+    struct block *values = evaluation->values;
+    struct block_operands operands = {
+        &values[node->operands[0]], &values[node->operands[1]], &values[node->operands[2]],
+        evaluation->nodes[node->operands[node->op == OP_SELECT]].type, span.count};
+
+    if (node->kind == NODE_APPLY) {
+        block_apply(&values[index], node, operands);
+    } else if (node->kind == NODE_REDUCE) {
+        operands.b = operands.a;
+        operands.a = &values[index];
+        block_apply(&values[index], node, operands);
+    } else {
+        const struct access *access = &evaluation->nest->accesses.items[node->access];
+        enum role other = span.role == ROLE_ROW ? ROLE_OUTER : ROLE_ROW;
+        int64_t shift = access_offset(evaluation->nest, access, other, fixed);
+
+        if (node->kind == NODE_LOAD)
+            block_load(&values[index], evaluation->addresses, access, span, shift);
+        else
+            block_store(operands.a, evaluation->addresses, access, span, shift);
+    }
+}
+
+static int block_width(const struct evaluation *evaluation) {
+    return evaluation->along_row ? (int)min64(evaluation->row_size, BLOCK_SIZE)
+                                 : evaluation->rows.count;
+}
+
+/* Combines the partial results that the lanes of a block hold, by halves. */
+static void combine_lanes(const struct evaluation *evaluation, int index) {
+    const struct node *node = &evaluation->nodes[index];
+    struct block *lanes = &evaluation->values[index];
+    struct block *spare = &evaluation->values[evaluation->node_count];
+
+    for (int width = block_width(evaluation); width > 1; width -= width / 2) {
+        block_move_down(spare, lanes, node->type, width - width / 2, width / 2);
+        block_apply(lanes, node,
+                    (struct block_operands){lanes, spare, spare, node->type, width / 2});
+    }
+}
+
+/* Computes the per-row values that are known once `passes` passes are done. */
+static void evaluate_per_row(const struct evaluation *evaluation, int passes) {
+    for (int index = 0; index < evaluation->node_count; index++) {
+        const struct node *node = &evaluation->nodes[index];
+        if (!node->per_row || node->ready != passes || node->kind == NODE_CONSTANT ||
+            node->kind == NODE_STORE)
+            continue;
+
+        if (node->kind != NODE_REDUCE)
+            evaluate(evaluation, index, evaluation->rows, 0);
+        else if (evaluation->along_row)
+            combine_lanes(evaluation, index);
+
+        if (evaluation->along_row)
+            block_spread(&evaluation->values[index], node->type, block_width(evaluation));
+    }
+}
+
+static void fill(struct block *block, dotrt_type type, struct scalar value, int count) {
+    block_set(block, type, 0, value);
+    block_spread(block, type, count);
+}
+
+static void run_pass(const struct evaluation *evaluation, const bool *runs) {
+    for (int index = 0; index < evaluation->node_count; index++) {
+        const struct node *node = &evaluation->nodes[index];
+        if (runs[index] && node->kind == NODE_REDUCE)
+            fill(&evaluation->values[index], node->type, reduction_identity(node->op, node->type),
+                 block_width(evaluation));
+    }
+
+    int step = evaluation->along_row ? BLOCK_SIZE : 1;
+    for (int64_t column = 0; column < evaluation->row_size; column += step) {
+        struct span part = {evaluation->nest, ROLE_ROW, column,
+                            (int)min64(step, evaluation->row_size - column)};
+
+        for (int index = 0; index < evaluation->node_count; index++) {
+            if (runs[index] && evaluation->along_row)
+                evaluate(evaluation, index, part, evaluation->rows.first);
+            else if (runs[index])
+                evaluate(evaluation, index, evaluation->rows, column);
+        }
+    }
+}
+
+static bool runs_along_row(const struct nest *nest) {
+    int minor = access_minor_axis(nest, &nest->accesses.items[expression_lead_access(nest)]);
+    bool contiguous = minor >= 0 && nest->roles[minor] == ROLE_ROW;
+
+    return nest_size(nest, ROLE_ROW) >= SHORTEST_ROW_FOR_A_BLOCK &&
+           (contiguous || nest_size(nest, ROLE_OUTER) < SHORTEST_ROW_FOR_A_BLOCK / 4);
+}
+
+static void run(const struct thunk *step, const struct addresses *addresses) {
+    const struct expression *expression = &step->expression;
+    struct evaluation evaluation = {
+        .nest = &step->nest,
+        .nodes = expression->nodes.items,
+        .node_count = expression->nodes.count,
+        .addresses = addresses,
+        .values = (struct block *)addresses->workspaces[0],
+        .along_row = runs_along_row(&step->nest),
+        .row_size = nest_size(&step->nest, ROLE_ROW),
+    };
+
+    bool runs[MAX_REDUCTIONS + 1][MAX_NODES];
+    for (int pass = 0; pass < expression->passes; pass++)
+        expression_mark_pass(expression, pass, runs[pass]);
+
+    for (int index = 0; index < evaluation.node_count; index++) {
+        const struct node *node = &evaluation.nodes[index];
+        if (node->kind == NODE_CONSTANT)
+            fill(&evaluation.values[index], node->type, element_load(node->type, node->literal, 0),
+                 BLOCK_SIZE);
+    }
+
+    int64_t row_count = nest_size(&step->nest, ROLE_OUTER);
+    int rows_at_once = evaluation.along_row ? 1 : BLOCK_SIZE;
+
+    for (int64_t row = 0; row < row_count; row += rows_at_once) {
+        evaluation.rows =
+            (struct span){&step->nest, ROLE_OUTER, row, (int)min64(rows_at_once, row_count - row)};
+        evaluate_per_row(&evaluation, 0);
+
+        for (int pass = 0; pass < expression->passes; pass++) {
+            run_pass(&evaluation, runs[pass]);
+            evaluate_per_row(&evaluation, pass + 1);
+        }
+
+        for (int index = 0; index < evaluation.node_count; index++) {
+            if (evaluation.nodes[index].kind == NODE_STORE && evaluation.nodes[index].per_row)
+                evaluate(&evaluation, index, evaluation.rows, 0);
+        }
+    }
+}
+
+static size_t workspace_bytes(const struct thunk *step) {
+    return (step->expression.nodes.count + 1) * sizeof(struct block);
+}
+
+static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    offer_own_step(offer, solver, thunk,
+                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 0.5));
+    return true;
+}
+
+const struct cpu_solver blocks_solver = {
+    {"blocks", THUNK_EXPRESSION, .last_resort = true, .offer = offer},
+    workspace_bytes,
+    run,
+};

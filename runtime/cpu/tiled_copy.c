@@ -1,0 +1,88 @@
+/* The solver for a copy that transposes: a tile at a time, so that both sides stay in the cache. */
+#include "runtime/cpu/solver.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "layout/tiling.h"
+
+enum {
+    TILE = 32,
+    READ = 0,
+    WRITTEN = 1,
+};
+
+/* The offsets of one side of a tile, in both accesses. */
+struct edge {
+    int count;
+    int64_t from[TILE], to[TILE];
+};
+
+static void find_edge(const struct nest *nest, enum role role, int64_t first, struct edge *edge) {
+    const struct access *from = &nest->accesses.items[READ], *to = &nest->accesses.items[WRITTEN];
+    int inner = nest_find(nest, role);
+    edge->count = (int)min64(TILE, nest_size(nest, role) - first);
+
+    for (int i = 0, left = 0; i < edge->count; i++, left--) {
+        if (left > 0) {
+            edge->from[i] = edge->from[i - 1] + from->strides[inner];
+            edge->to[i] = edge->to[i - 1] + to->strides[inner];
+            continue;
+        }
+
+        edge->from[i] = access_offset(nest, from, role, first + i);
+        edge->to[i] = access_offset(nest, to, role, first + i);
+        left = (int)min64(TILE, nest->extents[inner] - (first + i) % nest->extents[inner]);
+    }
+}
+
+/* Inlined for each size, so that an element moves in one instruction. */
+static inline __attribute__((always_inline)) void
+copy_tile(char *to, const char *from, const struct edge *x, const struct edge *y, int64_t size) {
+    for (int j = 0; j < y->count; j++) {
+        for (int i = 0; i < x->count; i++)
+            memcpy(to + (y->to[j] + x->to[i]) * size, from + (y->from[j] + x->from[i]) * size,
+                   size);
+    }
+}
+
+static void run(const struct thunk *step, const struct addresses *addresses) {
+    const struct nest *nest = &step->nest;
+    const char *from = access_address(addresses, thunk_access(step, READ));
+    char *to = access_address(addresses, thunk_access(step, WRITTEN));
+    int size = type_bytes(thunk_access(step, READ)->type);
+    struct edge x, y;
+
+    for (int64_t first_y = 0; first_y < nest_size(nest, ROLE_OUTER); first_y += TILE) {
+        find_edge(nest, ROLE_OUTER, first_y, &y);
+
+        for (int64_t first_x = 0; first_x < nest_size(nest, ROLE_ROW); first_x += TILE) {
+            find_edge(nest, ROLE_ROW, first_x, &x);
+
+            if (size == 1)
+                copy_tile(to, from, &x, &y, 1);
+            else if (size == 2)
+                copy_tile(to, from, &x, &y, 2);
+            else if (size == 4)
+                copy_tile(to, from, &x, &y, 4);
+            else if (size == 8)
+                copy_tile(to, from, &x, &y, 8);
+            else
+                copy_tile(to, from, &x, &y, 16);
+        }
+    }
+}
+
+static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    if (!expression_is_copy(&thunk->expression, &thunk->nest) ||
+        !access_is_transposed(&thunk->nest, thunk_access(thunk, READ),
+                              thunk_access(thunk, WRITTEN)))
+        return false;
+
+    double seconds = target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 0.7);
+    nest_tile(&offer_own_step(offer, solver, thunk, seconds)->nest, READ, WRITTEN);
+    return true;
+}
+
+const struct cpu_solver tiled_copy_solver = {{"tiled", THUNK_EXPRESSION, .offer = offer},
+                                             .run = run};

@@ -1,0 +1,68 @@
+/* NVRTC. */
+#include "runtime/cuda/libraries.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "runtime/cuda/kernel.h"
+
+static dotrt_error *compiler_error(const struct compiler_library *library, nvrtcResult status,
+                                   const char *call) {
+    if (status == NVRTC_SUCCESS)
+        return NULL;
+
+    dotrt_code code = status == NVRTC_ERROR_OUT_OF_MEMORY ? DOTRT_OUT_OF_MEMORY : DOTRT_DEVICE;
+    return error_new(code, "%s failed: %s", call, library->nvrtcGetErrorString(status));
+}
+
+#define NVRTC(function, ...) compiler_error(library, library->function(__VA_ARGS__), #function)
+
+static dotrt_error *error_with_log(const struct compiler_library *library, nvrtcProgram program) {
+    size_t size;
+    TRY(NVRTC(nvrtcGetProgramLogSize, program, &size));
+
+    char *log = calloc(size + 1, 1);
+    if (!log)
+        return error_out_of_memory();
+
+    dotrt_error *error = NVRTC(nvrtcGetProgramLog, program, log);
+    if (!error)
+        error = error_new(DOTRT_DEVICE, "NVRTC could not compile the kernels:\n%.4000s", log);
+
+    free(log);
+    return error;
+}
+
+static dotrt_error *build(const struct compiler_library *library, nvrtcProgram program,
+                          int architecture, void **cubin) {
+    char target[32];
+    snprintf(target, sizeof target, "-arch=sm_%d", architecture);
+
+    const char *options[] = {target, "-std=c++17", "-default-device", "-minimal", "-w"};
+    if (library->nvrtcCompileProgram(program, COUNT_OF(options), options) != NVRTC_SUCCESS)
+        return error_with_log(library, program);
+
+    size_t size;
+    TRY(NVRTC(nvrtcGetCUBINSize, program, &size));
+
+    *cubin = malloc(size);
+    return *cubin ? NVRTC(nvrtcGetCUBIN, program, *cubin) : error_out_of_memory();
+}
+
+dotrt_error *compile_kernels(const struct compiler_library *library, const char *source,
+                             int architecture, void **cubin) {
+    nvrtcProgram program;
+    *cubin = NULL;
+    TRY(NVRTC(nvrtcCreateProgram, &program, source, "dotrt.cu", kernel_header_count,
+              kernel_header_texts, kernel_header_names));
+
+    dotrt_error *error = build(library, program, architecture, cubin);
+    error = error_first(error, NVRTC(nvrtcDestroyProgram, &program));
+
+    if (error) {
+        free(*cubin);
+        *cubin = NULL;
+    }
+    return error;
+}

@@ -1,0 +1,231 @@
+#include "runtime/cuda/expression_source.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+
+enum {
+    VECTOR_BYTES = 16,
+    UNROLLED_NODES = 512, /* node evaluations in one thread's straight-line code */
+    COSTLY_NODE = 8,      /* what a library function counts as */
+};
+
+int widest_vector(const struct kernel *kernel, int index, enum role along, int limit) {
+    const struct nest *nest = &kernel->step->nest;
+    const struct access *access = thunk_access(kernel->step, index);
+    int inner = nest_find(nest, along);
+
+    if (inner < 0 || access->strides[inner] != 1 || access->buffer == INDEX_BUFFER ||
+        type_bits(access->type) == 4)
+        return 1;
+
+    int64_t bytes = type_bytes(access->type);
+    int64_t alignment =
+        common_alignment(kernel->conditions->alignments[access->buffer], access->offset * bytes);
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (axis != inner)
+            alignment = common_alignment(alignment, access->strides[axis] * bytes);
+    }
+
+    /* A vector of more than 16 bytes moves 16 at a time. */
+    int64_t count = common_alignment(limit, nest->extents[inner]);
+    return (int)(alignment >= VECTOR_BYTES ? count : min64(count, alignment / bytes));
+}
+
+int affordable_unrolling(const struct kernel *kernel, int vector, int limit) {
+    const struct expression *expression = &kernel->step->expression;
+    int size = 0;
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *node = &expression->nodes.items[i];
+        size += node->kind == NODE_APPLY && op_table[node->op].costly ? COSTLY_NODE : 1;
+    }
+
+    while (limit > 1 && limit * vector * size > UNROLLED_NODES)
+        limit /= 2;
+    return limit;
+}
+
+/* Enough points for 16 bytes of the narrowest array, and at most 32 of the widest. */
+int choose_vector(const struct kernel *kernel, enum role along) {
+    const struct nest *nest = &kernel->step->nest;
+    int64_t narrowest = VECTOR_BYTES, widest = 1;
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        if (widest_vector(kernel, i, along, 2) > 1) {
+            narrowest = min64(narrowest, type_bytes(nest->accesses.items[i].type));
+            widest = max64(widest, type_bytes(nest->accesses.items[i].type));
+        }
+    }
+
+    int limit = affordable_unrolling(
+        kernel, 1, (int)min64(VECTOR_BYTES / narrowest, 2 * VECTOR_BYTES / widest));
+    return widest_vector(kernel, expression_lead_access(nest), along, limit);
+}
+
+/* Prints a load's or a store's call up to its last argument, which is the offset. */
+static void print_transfer(struct kernel *kernel, const char *verb, int index,
+                           struct points points) {
+    const struct nest *nest = &kernel->step->nest;
+    const struct access *access = thunk_access(kernel->step, index);
+    struct text *text = &kernel->body;
+    int inner = nest_find(nest, points.along);
+
+    if (points.count > 1 &&
+        widest_vector(kernel, index, points.along, points.count) == points.count)
+        text_printf(text, "%s_vector<%d>", verb, points.count);
+    else
+        text_printf(text, "%s_strided<%d, %" PRId64 ">", verb, points.count,
+                    points.count > 1 ? access->strides[inner] : 0);
+
+    text_printf(text, "(%s, offset(%" PRId64 ")", kernel_pointer(kernel, index),
+                kernel_start(access));
+    for (enum role role = ROLE_OUTER; role <= ROLE_ROW; role++) {
+        const char *position = role == ROLE_OUTER ? points.outer : points.row;
+        if (position && access_moves_along(nest, access, role)) {
+            text_add(text, " + ");
+            print_offset(text, nest, access, role, position);
+        }
+    }
+}
+
+void print_load(struct kernel *kernel, int access, struct points points) {
+    if (points.staged && points.staged[access]) {
+        text_printf(&kernel->body, "staged%d.get<%d>(tx, ty)", access, points.count);
+        return;
+    }
+
+    print_transfer(kernel, "load", access, points);
+    text_add(&kernel->body, ")");
+}
+
+void print_operation_name(struct text *text, enum op op, dotrt_type type) {
+    text_printf(text, "math<%s>::op_", type_name(type));
+    for (const char *letter = op_name(op); *letter; letter++)
+        text_append(text, *letter == '-' ? "_" : letter, 1);
+}
+
+/* An operation's attributes come before its operands. */
+static void print_call_start(struct text *text, const struct node *node, dotrt_type operand_type) {
+    print_operation_name(text, node->op, operand_type);
+
+    if (node->op == OP_COMPARE) {
+        text_printf(text, "%s(%s, ", node->attributes.total_order ? "_in_total_order" : "",
+                    attribute_table[ATTRIBUTE_DIRECTION].choices[node->attributes.direction]);
+    } else if (node->op == OP_REDUCE_PRECISION) {
+        struct precision_limits limits = precision_limits(node);
+        text_printf(text, "(%d, %d, ", limits.mantissa_bits, limits.lowest_exponent);
+        print_constant(text, node->type, (struct scalar){.real = limits.overflow});
+        text_add(text, ", ");
+        print_constant(text, node->type, (struct scalar){.real = limits.underflow});
+        text_add(text, ", ");
+    } else {
+        text_add(text, "(");
+    }
+}
+
+static void print_application(struct text *text, const struct node *nodes,
+                              const struct node *node) {
+    const int *operands = node->operands;
+
+    if (node->op == OP_SELECT) {
+        text_printf(text, "v%d ? v%d : v%d", operands[0], operands[1], operands[2]);
+        return;
+    }
+
+    if (node->op == OP_CONVERT)
+        text_printf(text, "math<%s>::from(", type_name(node->type));
+    else
+        print_call_start(text, node, nodes[operands[0]].type);
+
+    for (int i = 0; i < node->operand_count; i++)
+        text_printf(text, "%sv%d", i > 0 ? ", " : "", operands[i]);
+    text_add(text, ")");
+}
+
+/* The statement for one point, which is number `lane` of its vector. */
+static void print_statement(struct kernel *kernel, int index, const char *lane) {
+    const struct node *nodes = kernel->step->expression.nodes.items;
+    const struct node *node = &nodes[index];
+    struct text *text = &kernel->body;
+
+    if (node->kind == NODE_STORE) {
+        text_printf(text, "narrow(out%d.items[%s], v%d);\n", index, lane, node->operands[0]);
+        return;
+    }
+
+    text_printf(text, "%sv%d = ", node->kind == NODE_REDUCE ? "" : "auto ", index);
+    if (node->kind == NODE_LOAD) {
+        text_printf(text, "widen(in%d.items[%s])", index, lane);
+    } else if (node->kind == NODE_CONSTANT) {
+        print_constant(text, node->type, element_load(node->type, node->literal, 0));
+    } else if (node->kind == NODE_APPLY) {
+        print_application(text, nodes, node);
+    } else {
+        print_operation_name(text, node->op, node->type);
+        text_printf(text, "(v%d, v%d)", index, node->operands[0]);
+    }
+    text_add(text, ";\n");
+}
+
+static void print_before(struct kernel *kernel, int index, struct points points) {
+    const struct node *node = &kernel->step->expression.nodes.items[index];
+
+    if (node->kind == NODE_LOAD) {
+        text_printf(&kernel->body, "auto in%d = ", index);
+        print_load(kernel, node->access, points);
+        text_add(&kernel->body, ";\n");
+    } else if (node->kind == NODE_STORE) {
+        text_printf(&kernel->body, "pack<%s, %d> out%d;\n",
+                    type_name(thunk_access(kernel->step, node->access)->type), points.count, index);
+    }
+}
+
+static void print_after(struct kernel *kernel, int index, struct points points) {
+    const struct node *node = &kernel->step->expression.nodes.items[index];
+
+    if (node->kind == NODE_STORE) {
+        print_transfer(kernel, "store", node->access, points);
+        text_printf(&kernel->body, ", out%d);\n", index);
+    }
+}
+
+/* The bits of a copy pass untouched, so that it keeps even the payloads of NaNs. */
+static void print_copy(struct kernel *kernel, struct points points) {
+    print_before(kernel, 0, points);
+    text_add(&kernel->body, "auto out1 = in0;\n");
+    print_after(kernel, 1, points);
+}
+
+void print_nodes(struct kernel *kernel, const bool *runs, struct points points) {
+    int count = kernel->step->expression.nodes.count;
+
+    if (expression_is_copy(&kernel->step->expression, &kernel->step->nest)) {
+        print_copy(kernel, points);
+        return;
+    }
+
+    for (int i = 0; i < count; i++) {
+        if (!runs || runs[i])
+            print_before(kernel, i, points);
+    }
+
+    text_printf(&kernel->body, "#pragma unroll\nfor (int lane = 0; lane < %d; lane++) {\n",
+                points.count);
+    for (int i = 0; i < count; i++) {
+        if (!runs || runs[i])
+            print_statement(kernel, i, "lane");
+    }
+    text_add(&kernel->body, "}\n");
+
+    for (int i = 0; i < count; i++) {
+        if (!runs || runs[i])
+            print_after(kernel, i, points);
+    }
+}
+
+void print_single_node(struct kernel *kernel, int index, struct points point) {
+    print_before(kernel, index, point);
+    print_statement(kernel, index, "0");
+    print_after(kernel, index, point);
+}

@@ -1,0 +1,35 @@
+/* Prints an expression's nodes as CUDA statements. Node i is the variable `v` and i. */
+#pragma once
+
+#include "runtime/cuda/kernel.h"
+
+/* A vector of points, as the kernel's source names it. */
+struct points {
+    const char *outer, *row; /* the first point's position in each role; NULL for 0 */
+    enum role along;         /* the points follow the innermost axis of this role */
+    int count;
+    const bool
+        *staged; /* optional: accesses that are read from the tile `staged` and i, at tx, ty */
+};
+
+/* The most points along a role that an access can move as one aligned vector, up to `limit`. */
+int widest_vector(const struct kernel *kernel, int access, enum role along, int limit);
+
+/* The vector that suits a whole expression. */
+int choose_vector(const struct kernel *kernel, enum role along);
+
+/* Prints the call that loads an access at the points. */
+void print_load(struct kernel *kernel, int access, struct points points);
+
+/* Prints a block that runs the marked nodes at the points, or all of them if `runs` is NULL. A
+ * marked reduction takes its operand into its variable. */
+void print_nodes(struct kernel *kernel, const bool *runs, struct points points);
+
+/* Prints one node, which is not a reduction, at a single point and in the current scope. */
+void print_single_node(struct kernel *kernel, int index, struct points point);
+
+/* Prints the function that combines two values of a reduction. */
+void print_operation_name(struct text *text, enum op op, dotrt_type type);
+
+/* How often a loop over these nodes may be unrolled, up to `limit`, before compiling gets slow. */
+int affordable_unrolling(const struct kernel *kernel, int vector, int limit);

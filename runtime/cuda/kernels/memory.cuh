@@ -1,0 +1,58 @@
+// Loads and stores of N elements that are `Step` apart, or that are one aligned vector.
+#pragma once
+
+#include "types.cuh"
+
+template <class Stored, int N>
+struct alignas(sizeof(Stored) * N < 16 ? sizeof(Stored) * N : 16) pack {
+    Stored items[N];
+};
+
+// Stands in for the pointer of an iota, whose elements are their own offsets.
+struct indices {};
+
+template <class Stored, class Offset>
+Stored element_at(const Stored *data, Offset offset) {
+    return data[offset];
+}
+
+template <class Offset>
+s64 element_at(indices, Offset offset) {
+    return offset;
+}
+
+template <class Offset>
+s4 element_at(const s4 *data, Offset offset) {
+    return {u8(data[offset >> 1].bits >> (offset & 1) * 4)};
+}
+
+template <class Offset>
+u4 element_at(const u4 *data, Offset offset) {
+    return {u8(data[offset >> 1].bits >> (offset & 1) * 4)};
+}
+
+template <int N, s64 Step, class Pointer, class Offset>
+auto load_strided(Pointer data, Offset offset) {
+    pack<decltype(element_at(data, offset)), N> loaded;
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        loaded.items[i] = element_at(data, offset + Offset(i * Step));
+    return loaded;
+}
+
+template <int N, class Stored, class Offset>
+pack<Stored, N> load_vector(const Stored *data, Offset offset) {
+    return *reinterpret_cast<const pack<Stored, N> *>(data + offset);
+}
+
+template <int N, s64 Step, class Stored, class Offset>
+void store_strided(Stored *data, Offset offset, const pack<Stored, N> &values) {
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        data[offset + Offset(i * Step)] = values.items[i];
+}
+
+template <int N, class Stored, class Offset>
+void store_vector(Stored *data, Offset offset, const pack<Stored, N> &values) {
+    *reinterpret_cast<pack<Stored, N> *>(data + offset) = values;
+}

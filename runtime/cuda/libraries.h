@@ -1,0 +1,73 @@
+/* CUDA's libraries, loaded at run time, so that one binary runs with or without them. */
+#pragma once
+
+#include <cublasLt.h>
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include "base/error.h"
+
+/* The headers turn many of these names into versioned ones, in the fields and the symbols alike. */
+/* clang-format off */
+#define DRIVER_FUNCTIONS(X) \
+    X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
+    X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
+    X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
+    X(cuMemAlloc) X(cuMemFree) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuPointerGetAttributes) \
+    X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
+    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
+    X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) \
+    X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphDestroy) \
+    X(cuGraphInstantiate) X(cuGraphUpload) X(cuGraphLaunch) X(cuGraphExecDestroy)
+
+#define MATMUL_FUNCTIONS(X) \
+    X(cublasLtCreate) X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul) \
+    X(cublasLtMatmulDescInit_internal) X(cublasLtMatmulDescSetAttribute) \
+    X(cublasLtMatrixLayoutInit_internal) X(cublasLtMatrixLayoutSetAttribute) \
+    X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute) \
+    X(cublasLtMatmulAlgoGetHeuristic)
+
+#define BLAS_FUNCTIONS(X) \
+    X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasSetWorkspace) \
+    X(cublasStrsm) X(cublasDtrsm) X(cublasCtrsm) X(cublasZtrsm) \
+    X(cublasStrsmBatched) X(cublasDtrsmBatched) X(cublasCtrsmBatched) X(cublasZtrsmBatched)
+
+#define COMPILER_FUNCTIONS(X) \
+    X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetErrorString) \
+    X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+/* clang-format on */
+
+#define FUNCTION_FIELD(name) __typeof__(name) *(name);
+
+struct driver_library {
+    DRIVER_FUNCTIONS(FUNCTION_FIELD)
+};
+
+struct matmul_library {
+    MATMUL_FUNCTIONS(FUNCTION_FIELD)
+};
+
+struct blas_library {
+    BLAS_FUNCTIONS(FUNCTION_FIELD)
+};
+
+struct compiler_library {
+    COMPILER_FUNCTIONS(FUNCTION_FIELD)
+};
+
+/* Each fails with DOTRT_UNAVAILABLE. A library stays loaded for the life of the process. */
+dotrt_error *load_driver(struct driver_library *library);
+dotrt_error *load_matmul(struct matmul_library *library);
+dotrt_error *load_blas(struct blas_library *library);
+dotrt_error *load_compiler(struct compiler_library *library);
+
+/* NULL for success; otherwise an error that names the call. */
+dotrt_error *driver_error(const struct driver_library *library, CUresult status, const char *call);
+dotrt_error *cublas_error(const struct matmul_library *library, cublasStatus_t status,
+                          const char *call);
+
+/* Compiles source that includes the embedded headers. The caller frees the cubin. Needs no GPU. */
+dotrt_error *compile_kernels(const struct compiler_library *library, const char *source,
+                             int architecture, void **cubin);

@@ -1,0 +1,71 @@
+# Planning for a GPU and writing its kernels need no toolkit.
+sources += files(
+    'expression_source.c',
+    'kernel.c',
+    'solvers/cublaslt.c',
+    'solvers/map.c',
+    'solvers/plain.c',
+    'solvers/rows.c',
+    'solvers/tiled.c',
+    'solvers/trsm.c',
+    'target.c',
+)
+
+# Only the toolkit's headers are used here. Its libraries are loaded at run time.
+toolkit = get_option('toolkit_path')
+if toolkit == ''
+    nvcc = find_program('nvcc', required: false)
+    toolkit = '/usr/local/cuda'
+    if nvcc.found() and fs.exists(fs.parent(fs.parent(nvcc.full_path())) / 'include/cuda.h')
+        toolkit = fs.parent(fs.parent(nvcc.full_path()))
+    endif
+endif
+
+cuda_args = ['-isystem', toolkit / 'include']
+has_cuda = get_option('cuda').require(
+    cc.compiles(
+        '''#include <cublasLt.h>
+           #include <cuda.h>
+           #include <nvrtc.h>
+           _Static_assert(CUDA_VERSION / 1000 == 13, "");''',
+        args: cuda_args,
+        name: 'CUDA Toolkit 13',
+    ),
+    error_message: 'no headers of CUDA Toolkit 13 in ' + toolkit + '; set -Dtoolkit_path',
+).allowed()
+
+if not has_cuda
+    sources += files('absent.c')
+    subdir_done()
+endif
+
+dependencies += declare_dependency(compile_args: cuda_args)
+library_args += '-DDOTRT_CUDA_LIBRARY_DIR="@0@"'.format(toolkit / 'lib64')
+
+sources += files(
+    'compiler.c',
+    'device.c',
+    'graph.c',
+    'launch.c',
+    'libraries.c',
+    'matmul.c',
+    'prepare.c',
+    'trsm.c',
+)
+
+sources += custom_target(
+    'kernel_headers',
+    input: files(
+        'kernels/complex.cuh',
+        'kernels/contract.cuh',
+        'kernels/map.cuh',
+        'kernels/math.cuh',
+        'kernels/memory.cuh',
+        'kernels/pointers.cuh',
+        'kernels/rows.cuh',
+        'kernels/tiled.cuh',
+        'kernels/types.cuh',
+    ),
+    output: 'kernel_headers.c',
+    command: [find_program('python3'), files('embed.py'), '@OUTPUT@', '@INPUT@'],
+)

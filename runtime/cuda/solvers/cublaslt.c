@@ -1,0 +1,135 @@
+/* The solver that calls cuBLASLt: which types it takes, and what a call costs. */
+#include "runtime/cuda/solver.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+#include "thunks/gemm_offer.h"
+
+enum {
+    FULL_ALIGNMENT = 16,
+    FIRST_ARCHITECTURE_WITH_FP8 = 89,
+    MAX_CALLS = 64,
+
+    /* The smallest tile that a kernel computes, and the steps of k that starting one is worth. */
+    TILE_LONG_SIDE = 64,
+    TILE_SHORT_SIDE = 32,
+    TILE_START_DEPTH = 16,
+};
+
+static bool is_hardware_fp8(dotrt_type type) {
+    return type == DOTRT_F8E4M3FN || type == DOTRT_F8E5M2;
+}
+
+/* True if every value of `type` is one of `wider`. */
+static bool fits_in(dotrt_type type, dotrt_type wider) {
+    if (type_is_exact(type))
+        return type_bits(type) <= 8;
+    return type_roundoff(type) >= type_roundoff(wider) &&
+           type_largest(type) <= type_largest(wider) && type_smallest(type) >= type_smallest(wider);
+}
+
+/* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
+static struct gemm_form byte_form(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
+                                  dotrt_type accumulator) {
+    return (struct gemm_form){
+        {lhs, rhs, result}, accumulator, .k_minor = true, .required_alignment = FULL_ALIGNMENT};
+}
+
+static bool suits_int8(const struct thunk *thunk) {
+    for (int i = ACCESS_LHS; i <= ACCESS_RHS; i++) {
+        dotrt_type type = thunk_access(thunk, i)->type;
+        if (!type_is_exact(type) || type_bits(type) > 8 || type == DOTRT_U8)
+            return false;
+    }
+    return holds_integer_sums(thunk, DOTRT_S32);
+}
+
+static struct gemm_form choose_f32_form(const struct thunk *thunk, const struct target *target) {
+    dotrt_type lhs = thunk_access(thunk, ACCESS_LHS)->type;
+    dotrt_type rhs = thunk_access(thunk, ACCESS_RHS)->type;
+    dotrt_type result = thunk_access(thunk, ACCESS_RESULT)->type;
+
+    if (is_hardware_fp8(lhs) && is_hardware_fp8(rhs) && (lhs != DOTRT_F8E5M2 || rhs != lhs) &&
+        target->architecture >= FIRST_ARCHITECTURE_WITH_FP8)
+        return byte_form(lhs, rhs, type_bits(result) == 16 ? result : DOTRT_F32, DOTRT_F32);
+
+    /* The result's own type first, since the library can then write it directly. */
+    const dotrt_type halves[] = {result == DOTRT_F16 ? DOTRT_F16 : DOTRT_BF16, DOTRT_BF16,
+                                 DOTRT_F16};
+    for (int i = 0; i < COUNT_OF(halves); i++) {
+        dotrt_type half = halves[i];
+        if (fits_in(lhs, half) && fits_in(rhs, half))
+            return (struct gemm_form){{half, half, result == half ? half : DOTRT_F32},
+                                      .accumulator = DOTRT_F32};
+    }
+    return gemm_form_of(DOTRT_F32);
+}
+
+static bool choose_form(const struct thunk *thunk, const struct target *target,
+                        struct gemm_form *form) {
+    dotrt_type accumulator = thunk->contraction.accumulator;
+
+    if (suits_int8(thunk))
+        *form = byte_form(DOTRT_S8, DOTRT_S8, DOTRT_S32, DOTRT_S32);
+    else if (accumulator == DOTRT_F32)
+        *form = choose_f32_form(thunk, target);
+    else
+        *form = gemm_form_of(type_is_exact(accumulator) ? DOTRT_F64 : accumulator);
+
+    /* Wider integers use the f64 tensor cores, as long as those are exact. */
+    return !type_is_exact(accumulator) || holds_integer_sums(thunk, form->accumulator);
+}
+
+static double rate_of(const struct thunk *thunk, const struct gemm *gemm,
+                      const struct target *target) {
+    dotrt_type type = thunk_access(thunk, ACCESS_LHS)->type;
+    bool tf32 = thunk->contraction.shortcut == SHORTCUT_TF32 && type_of_parts(type) == DOTRT_F32;
+    double rate = tf32 ? target->tf32_rate : target->rates[type];
+
+    /* The fast kernels need 16-byte alignment. With 2 bytes, a bf16 product is 7 times slower. */
+    int64_t alignment = gemm_alignment(&thunk->nest, gemm, FULL_ALIGNMENT);
+    if (alignment == FULL_ALIGNMENT)
+        return rate;
+    return tf32 || type_bits(type) == 16 ? rate / (1 + 12.0 / (double)alignment) : rate / 1.25;
+}
+
+static double estimate(const struct thunk *thunk, const struct gemm *gemm,
+                       const struct target *target) {
+    const struct matrix *matrices[] = {&gemm->a, &gemm->b, &gemm->d};
+
+    /* cuBLAS 13.1 has kernels that go wrong once a column's stride exceeds 2^31 bytes. */
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        if (matrices[i]->ld * type_bytes(thunk_access(thunk, matrices[i]->access)->type) >
+            INT32_MAX)
+            return INFINITY;
+    }
+
+    double area = (double)round_up(max64(gemm->m, gemm->n), TILE_LONG_SIDE) *
+                  (double)round_up(min64(gemm->m, gemm->n), TILE_SHORT_SIDE);
+    double flops = 2 * area * (double)(gemm->k + TILE_START_DEPTH) * (double)gemm->batch;
+    if (type_kind(thunk->contraction.accumulator) == KIND_COMPLEX)
+        flops *= 4;
+
+    double computing = flops / rate_of(thunk, gemm, target);
+    double moving = thunk_bytes(thunk) / (double)gemm->calls / target->bandwidth;
+    return (double)gemm->calls * (2 * target->launch_seconds + hypot(computing, moving));
+}
+
+static const struct gemm_library cublaslt = {
+    .padding = FULL_ALIGNMENT,
+    .separate_addend = true,
+    .max_calls = MAX_CALLS,
+    .choose_form = choose_form,
+    .estimate = estimate,
+};
+
+static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    return offer_gemm(&cublaslt, solver, thunk, offer);
+}
+
+const struct cuda_solver cublaslt_solver = {
+    {"cublaslt", THUNK_CONTRACTION, .calls_gemm = true, .offer = offer},
+    LIBRARY_MATMUL,
+    write_plain_contraction,
+};

@@ -1,0 +1,58 @@
+/* The solver for every expression without a reduction. */
+#include "runtime/cuda/solver.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+#include "runtime/cuda/expression_source.h"
+
+enum {
+    THREADS = 256,
+    BYTES_IN_FLIGHT = 32,          /* for each thread, to cover the latency of memory */
+    BLOCKS_TO_FILL_PROCESSOR = 16, /* two waves */
+};
+
+static int choose_items_per_thread(const struct kernel *kernel, int vector, int64_t items) {
+    const struct thunk *step = kernel->step;
+    int bytes = vector * type_bytes(thunk_access(step, expression_lead_access(&step->nest))->type);
+    int count =
+        affordable_unrolling(kernel, vector, (int)min64(8, divide_up(BYTES_IN_FLIGHT, bytes)));
+    int64_t enough_blocks =
+        (int64_t)BLOCKS_TO_FILL_PROCESSOR * kernel->conditions->plan->target.multiprocessors;
+
+    while (count > 1 && items / THREADS / count < enough_blocks)
+        count /= 2;
+    return count;
+}
+
+static void write_kernel(struct kernel *kernel) {
+    int vector = choose_vector(kernel, ROLE_OUTER);
+    int64_t items = nest_size(&kernel->step->nest, ROLE_OUTER) / vector;
+    int per_thread = choose_items_per_thread(kernel, vector, items);
+
+    kernel->header = "map.cuh";
+    kernel->launch.threads = THREADS;
+    kernel->launch.blocks = (unsigned)divide_up(items, (int64_t)THREADS * per_thread);
+
+    text_printf(&kernel->body,
+                "for_each_item<index, %" PRId64
+                ", %d, %d>([&](index item) {\nindex point = item * %d;\n",
+                items, THREADS, per_thread, vector);
+    print_nodes(kernel, NULL,
+                (struct points){.outer = "point", .along = ROLE_OUTER, .count = vector});
+    text_add(&kernel->body, "});\n");
+}
+
+static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    if (thunk->expression.passes > 0 || nest_size(&thunk->nest, ROLE_OUTER) / THREADS >= MAX_BLOCKS)
+        return false;
+
+    offer_own_step(offer, solver, thunk,
+                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 0.9));
+    return true;
+}
+
+const struct cuda_solver map_solver = {
+    {"map", THUNK_EXPRESSION, .last_resort = true, .offer = offer},
+    .write_kernel = write_kernel,
+};

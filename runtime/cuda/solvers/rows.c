@@ -1,0 +1,134 @@
+/* The solver for every expression with reductions. */
+#include "runtime/cuda/solver.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+#include "runtime/cuda/expression_source.h"
+
+enum {
+    WARP = 32,
+    USUAL_THREADS = 256,
+    MAX_THREADS = 1024,
+    THREADS_TO_FILL_PROCESSOR = 1024,
+
+    /* Unrolled this far, the compiler keeps a row in registers from one pass to the next. */
+    VECTORS_PER_LANE = 4,
+};
+
+struct teams {
+    bool across;
+    int vector, lanes, threads;
+};
+
+static struct teams choose_teams(const struct kernel *kernel) {
+    const struct nest *nest = &kernel->step->nest;
+    int minor = access_minor_axis(nest, &nest->accesses.items[expression_lead_access(nest)]);
+    struct teams teams = {.across = minor >= 0 && nest->roles[minor] == ROLE_OUTER, .lanes = 1};
+    teams.vector = teams.across ? 1 : choose_vector(kernel, ROLE_ROW);
+
+    int64_t rows = nest_size(nest, ROLE_OUTER);
+    int64_t vectors = nest_size(nest, ROLE_ROW) / teams.vector;
+    int64_t enough_threads =
+        (int64_t)THREADS_TO_FILL_PROCESSOR * kernel->conditions->plan->target.multiprocessors;
+    int64_t max_lanes =
+        teams.across ? MAX_THREADS / min64(WARP, power_of_two_above(rows)) : MAX_THREADS;
+
+    while (teams.lanes < max_lanes && teams.lanes < vectors) {
+        bool too_few_threads = rows * teams.lanes < enough_threads;
+        bool too_long = teams.lanes < WARP || vectors > (int64_t)teams.lanes * VECTORS_PER_LANE;
+        if (!too_few_threads && (teams.across || !too_long))
+            break;
+        teams.lanes *= 2;
+    }
+
+    teams.threads =
+        (int)max64(USUAL_THREADS, min64(MAX_THREADS, teams.lanes * (teams.across ? WARP : 1)));
+    return teams;
+}
+
+/* The per-row values that are known once `passes` passes are done. */
+static void print_per_row(struct kernel *kernel, int passes, struct points row) {
+    const struct expression *expression = &kernel->step->expression;
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *node = &expression->nodes.items[i];
+        if (!node->per_row || node->ready != passes || node->kind == NODE_STORE)
+            continue;
+
+        if (node->kind == NODE_REDUCE) {
+            text_printf(&kernel->body, "v%d = team.reduce(v%d, [](auto a, auto b) { return ", i, i);
+            print_operation_name(&kernel->body, node->op, node->type);
+            text_add(&kernel->body, "(a, b); });\n");
+        } else {
+            print_single_node(kernel, i, row);
+        }
+    }
+}
+
+static void print_pass(struct kernel *kernel, int pass, int vector) {
+    const struct expression *expression = &kernel->step->expression;
+    bool runs[MAX_NODES];
+    expression_mark_pass(expression, pass, runs);
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *node = &expression->nodes.items[i];
+        if (runs[i] && node->kind == NODE_REDUCE) {
+            text_printf(&kernel->body, "auto v%d = ", i);
+            print_constant(&kernel->body, node->type, reduction_identity(node->op, node->type));
+            text_add(&kernel->body, ";\n");
+        }
+    }
+
+    text_printf(&kernel->body,
+                "team.for_each_vector<%d>([&](index vector) {\nindex column = vector * %d;\n",
+                affordable_unrolling(kernel, vector / 2, VECTORS_PER_LANE), vector);
+    print_nodes(kernel, runs, (struct points){"team.row", "column", ROLE_ROW, .count = vector});
+    text_add(&kernel->body, "});\n");
+}
+
+static void write_kernel(struct kernel *kernel) {
+    const struct expression *expression = &kernel->step->expression;
+    const struct nest *nest = &kernel->step->nest;
+    struct teams teams = choose_teams(kernel);
+    struct points row = {.outer = "team.row", .along = ROLE_ROW, .count = 1};
+    int64_t rows = nest_size(nest, ROLE_OUTER);
+
+    kernel->header = "rows.cuh";
+    kernel->launch.threads = (unsigned)teams.threads;
+    kernel->launch.blocks = (unsigned)divide_up(rows, teams.threads / teams.lanes);
+
+    text_printf(&kernel->body, "row_team<index, %" PRId64 ", %" PRId64 ", %d, %d, %d> team;\n",
+                rows, nest_size(nest, ROLE_ROW) / teams.vector, teams.threads, teams.lanes,
+                teams.across);
+    print_per_row(kernel, 0, row);
+
+    for (int pass = 0; pass < expression->passes; pass++) {
+        print_pass(kernel, pass, teams.vector);
+        print_per_row(kernel, pass + 1, row);
+    }
+
+    text_add(&kernel->body, "if (team.leads()) {\n");
+    for (int i = 0; i < expression->nodes.count; i++) {
+        if (expression->nodes.items[i].kind == NODE_STORE && expression->nodes.items[i].per_row)
+            print_single_node(kernel, i, row);
+    }
+    text_add(&kernel->body, "}\n");
+}
+
+static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    int64_t rows_per_block =
+        max64(1, USUAL_THREADS / power_of_two_above(nest_size(&thunk->nest, ROLE_ROW)));
+    if (thunk->expression.passes == 0 ||
+        nest_size(&thunk->nest, ROLE_OUTER) / rows_per_block >= MAX_BLOCKS)
+        return false;
+
+    offer_own_step(offer, solver, thunk,
+                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 0.8));
+    return true;
+}
+
+const struct cuda_solver rows_solver = {
+    {"rows", THUNK_EXPRESSION, .last_resort = true, .offer = offer},
+    .write_kernel = write_kernel,
+};

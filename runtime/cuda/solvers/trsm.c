@@ -1,0 +1,38 @@
+/* The solver that calls cuBLAS's trsm. */
+#include "runtime/cuda/solver.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+
+enum {
+    THREADS = 256,
+
+    /* The batched call suits small matrices; a few large ones are faster one by one. */
+    SMALL_ORDER = 256,
+    MANY_MATRICES = 8,
+};
+
+bool trsm_is_batched(const struct thunk *step) {
+    int64_t batch = nest_size(&step->nest, ROLE_BATCH);
+    return batch > MANY_MATRICES || (batch > 1 && nest_size(&step->nest, ROLE_K) <= SMALL_ORDER);
+}
+
+static void write_kernel(struct kernel *kernel) {
+    const struct nest *nest = &kernel->step->nest;
+    int64_t batch = nest_size(nest, ROLE_BATCH);
+
+    kernel->header = "pointers.cuh";
+    kernel->takes_workspace = true;
+    kernel->launch.threads = THREADS;
+    kernel->launch.blocks = (unsigned)divide_up(batch, THREADS);
+
+    text_printf(&kernel->body,
+                "write_pointers<%" PRId64 ", %" PRId64 ", %" PRId64
+                ">(p0, p1, (const %s **)workspace);\n",
+                batch, nest->accesses.items[0].strides[0], nest->accesses.items[1].strides[0],
+                type_name(nest->accesses.items[0].type));
+}
+
+const struct cuda_solver trsm_solver = {
+    {"cublas", THUNK_SOLVE, .offer = offer_trsm}, LIBRARY_TRSM, write_kernel};

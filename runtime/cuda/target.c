@@ -1,0 +1,37 @@
+#include "runtime/cuda/solver.h"
+
+#include "base/numbers.h"
+
+static const struct solver *const solvers[] = {
+    &cublaslt_solver.base, &trsm_solver.base,  &tiled_solver.base,  &rows_solver.base,
+    &map_solver.base,      &plain_solver.base, &ragged_solver.base,
+};
+
+/* What an H100 80GB HBM3 reaches in large copies and products. */
+void cuda_target(struct target *target) {
+    *target = (struct target){
+        .name = "cuda",
+        .description = "an NVIDIA H100 (assumed)",
+        .architecture = 90,
+        .multiprocessors = 132,
+        .max_branches = MAX_BRANCHES,
+        .tensor_cores = true,
+        .bandwidth = 3e12,
+        .launch_seconds = 2e-6,
+        .rates =
+            {
+                [DOTRT_S8] = 1.5e15,
+                [DOTRT_F8E4M3FN] = 1.4e15,
+                [DOTRT_F8E5M2] = 1.4e15,
+                [DOTRT_F16] = 7e14,
+                [DOTRT_BF16] = 7e14,
+                [DOTRT_F32] = 5e13,
+                [DOTRT_F64] = 6e13,
+                [DOTRT_C64] = 5e13,
+                [DOTRT_C128] = 6e13,
+            },
+        .tf32_rate = 3.5e14,
+        .solvers = solvers,
+        .solver_count = COUNT_OF(solvers),
+    };
+}

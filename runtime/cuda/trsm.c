@@ -1,0 +1,112 @@
+/* cuBLAS's trsm. It is column-major and sees our matrices transposed, so the side and the triangle
+ * flip, and m and n swap. The workspace holds a batch's pointers, and then cuBLAS's own part. */
+#include "runtime/cuda/gpu.h"
+
+#include "base/numbers.h"
+
+enum {
+    LIBRARY_WORKSPACE = 4 << 20,
+    MAX_BATCH = 32768, /* some of its kernels stop at 65,535 */
+};
+
+struct trsm {
+    const struct blas_library *blas;
+    cublasHandle_t handle;
+    dotrt_type type;
+    cublasSideMode_t side;
+    cublasFillMode_t half;
+    cublasOperation_t op;
+    cublasDiagType_t diagonal;
+    int m, n, order;
+};
+
+static const cuComplex short_one = {1, 0};
+static const cuDoubleComplex one = {1, 0};
+
+static size_t pointer_bytes(const struct thunk *step) {
+    int64_t bytes = 2 * nest_size(&step->nest, ROLE_BATCH) * (int64_t)sizeof(void *);
+    return trsm_is_batched(step) ? (size_t)round_up(bytes, ARENA_ALIGNMENT) : 0;
+}
+
+size_t trsm_workspace_bytes(const struct thunk *step) {
+    return pointer_bytes(step) + LIBRARY_WORKSPACE;
+}
+
+#define TRSM(function, alpha, ...)                                                                 \
+    call->blas->function(call->handle, call->side, call->half, call->op, call->diagonal, call->m,  \
+                         call->n, alpha, __VA_ARGS__)
+
+static cublasStatus_t solve_one(const struct trsm *call, const void *a, void *b) {
+    switch (call->type) {
+    case DOTRT_F32:
+        return TRSM(cublasStrsm, &short_one.x, a, call->order, b, call->m);
+    case DOTRT_F64:
+        return TRSM(cublasDtrsm, &one.x, a, call->order, b, call->m);
+    case DOTRT_C64:
+        return TRSM(cublasCtrsm, &short_one, a, call->order, b, call->m);
+    default:
+        return TRSM(cublasZtrsm, &one, a, call->order, b, call->m);
+    }
+}
+
+static cublasStatus_t solve_batch(const struct trsm *call, void *a, void *b, int count) {
+    switch (call->type) {
+    case DOTRT_F32:
+        return TRSM(cublasStrsmBatched, &short_one.x, a, call->order, b, call->m, count);
+    case DOTRT_F64:
+        return TRSM(cublasDtrsmBatched, &one.x, a, call->order, b, call->m, count);
+    case DOTRT_C64:
+        return TRSM(cublasCtrsmBatched, &short_one, a, call->order, b, call->m, count);
+    default:
+        return TRSM(cublasZtrsmBatched, &one, a, call->order, b, call->m, count);
+    }
+}
+
+dotrt_error *trsm_enqueue(const struct gpu_bound *bound, const struct step *step, CUstream stream) {
+    static const cublasOperation_t operations[] = {CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_OP_C};
+    const struct matmul_library *names = &gpu_of(bound->base.prepared)->matmul;
+    const struct addresses *addresses = bound->base.addresses;
+    const struct thunk *thunk = step->thunk;
+    char *workspace = addresses->workspaces[step->branch];
+
+    struct trsm call = {
+        .blas = &bound->blas,
+        .handle = bound->blas_handle,
+        .type = thunk_access(thunk, 0)->type,
+        .side = thunk->solve.left_side ? CUBLAS_SIDE_RIGHT : CUBLAS_SIDE_LEFT,
+        .half = thunk->solve.lower ? CUBLAS_FILL_MODE_UPPER : CUBLAS_FILL_MODE_LOWER,
+        .op = operations[thunk->solve.transpose],
+        .diagonal = thunk->solve.unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT,
+        .m = (int)nest_size(&thunk->nest, ROLE_N),
+        .n = (int)nest_size(&thunk->nest, ROLE_M),
+        .order = (int)nest_size(&thunk->nest, ROLE_K),
+    };
+
+    /* Setting the stream discards the workspace, so it comes first. */
+    TRY(cublas_error(names, call.blas->cublasSetStream(call.handle, stream), "cublasSetStream"));
+    TRY(cublas_error(names,
+                     call.blas->cublasSetWorkspace(call.handle, workspace + pointer_bytes(thunk),
+                                                   LIBRARY_WORKSPACE),
+                     "cublasSetWorkspace"));
+
+    int64_t batch = nest_size(&thunk->nest, ROLE_BATCH);
+    if (trsm_is_batched(thunk)) {
+        void **pointers = (void **)workspace;
+        for (int64_t first = 0; first < batch; first += MAX_BATCH) {
+            int count = (int)min64(MAX_BATCH, batch - first);
+            TRY(cublas_error(names,
+                             solve_batch(&call, pointers + first, pointers + batch + first, count),
+                             "batched trsm"));
+        }
+        return NULL;
+    }
+
+    for (int64_t i = 0; i < batch; i++) {
+        int64_t bytes = i * type_bytes(call.type);
+        const char *a =
+            access_address(addresses, thunk_access(thunk, 0)) + bytes * call.order * call.order;
+        char *b = access_address(addresses, thunk_access(thunk, 1)) + bytes * call.m * call.n;
+        TRY(cublas_error(names, solve_one(&call, a, b), "trsm"));
+    }
+    return NULL;
+}

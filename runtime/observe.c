@@ -1,0 +1,92 @@
+#include "runtime/observe.h"
+
+static dotrt_error *allocate_side(struct observation *observation, const dotrt_program *program,
+                                  dotrt_side side, const dotrt_buffer *parameters,
+                                  dotrt_buffer *buffers) {
+    for (int i = 0; i < program->ports[side].count; i++) {
+        const dotrt_port *port = dotrt_program_port(program, side, i);
+        if (port->alias >= 0) {
+            buffers[i] = parameters[port->alias];
+            continue;
+        }
+
+        APPEND(observation->arena, &observation->allocations, NULL);
+        void **memory = &observation->allocations.items[observation->allocations.count - 1];
+
+        TRY(dotrt_device_allocate(observation->device, dotrt_shape_bytes(&port->shape), memory));
+        buffers[i] = (dotrt_buffer){*memory, dotrt_shape_bytes(&port->shape)};
+    }
+    return NULL;
+}
+
+static dotrt_error *download(const struct observation *observation, const void *memory,
+                             size_t bytes, void **copy) {
+    *copy = arena_allocate(observation->arena, bytes, 1);
+    return dotrt_device_read(observation->device, *copy, memory, bytes);
+}
+
+static dotrt_error *run_steps(struct observation *observation, const dotrt_plan *plan) {
+    int count = plan->program->instructions.count;
+    const dotrt_commands *commands = observation->commands;
+
+    /* For each step, a chain of the instructions that it completes; 0 ends a chain. */
+    int *first_after = NEW_ARRAY(observation->arena, int, plan->steps.count);
+    int *next_after = NEW_ARRAY(observation->arena, int, count);
+    for (int value = 0; value < count; value++) {
+        int step = plan->sightings[value].step;
+        if (step >= 0) {
+            next_after[value] = first_after[step];
+            first_after[step] = value + 1;
+        }
+    }
+
+    observation->snapshots = NEW_ARRAY(observation->arena, const void *, count);
+    for (int step = 0; step < plan->steps.count; step++) {
+        TRY(observation->device->backend->enqueue(commands->bound, step, step + 1, NULL));
+
+        for (int link = first_after[step]; link > 0; link = next_after[link - 1]) {
+            int buffer = plan->sightings[link - 1].view->buffer;
+            void *copy;
+
+            TRY_IN(download(observation, commands->addresses->buffers[buffer],
+                            plan_buffer(plan, buffer)->bytes, &copy),
+                   "after instruction '%s'", program_at(plan->program, link - 1)->name);
+            observation->snapshots[link - 1] = copy;
+        }
+    }
+    return NULL;
+}
+
+dotrt_error *observe(struct observation *observation, dotrt_executable *executable,
+                     const dotrt_arrays *parameters) {
+    const dotrt_program *program = executable->plan->program;
+    int result_count = program->ports[DOTRT_RESULTS].count;
+    dotrt_buffer *inputs = NEW_ARRAY(observation->arena, dotrt_buffer, parameters->count);
+    dotrt_buffer *outputs = NEW_ARRAY(observation->arena, dotrt_buffer, result_count);
+
+    observation->device = executable->device;
+    TRY(allocate_side(observation, program, DOTRT_PARAMETERS, NULL, inputs));
+    TRY(allocate_side(observation, program, DOTRT_RESULTS, inputs, outputs));
+    for (int i = 0; i < parameters->count; i++)
+        TRY(dotrt_device_write(observation->device, inputs[i].address, parameters->data[i],
+                               inputs[i].bytes));
+
+    dotrt_binding binding = {sizeof binding, inputs,       parameters->count,
+                             outputs,        result_count, .mode = DOTRT_LAUNCH_DIRECT};
+    TRY(dotrt_commands_create(executable, &binding, &observation->commands));
+    TRY(run_steps(observation, executable->plan));
+
+    observation->results = NEW_ARRAY(observation->arena, void *, result_count);
+    for (int i = 0; i < result_count; i++)
+        TRY(download(observation, outputs[i].address, outputs[i].bytes, &observation->results[i]));
+    return NULL;
+}
+
+void observation_release(struct observation *observation) {
+    if (observation->commands)
+        dotrt_error_free(dotrt_device_wait(observation->device, NULL));
+
+    dotrt_commands_release(observation->commands);
+    for (int i = 0; i < observation->allocations.count; i++)
+        dotrt_device_free(observation->device, observation->allocations.items[i]);
+}

@@ -1,0 +1,68 @@
+/* Criterion tests are written once, and run on each device that is present. */
+#pragma once
+
+#include <criterion/criterion.h>
+#include <jansson.h>
+
+#include "base/numbers.h"
+#include "ir/data/arrays.h"
+#include "tests/support/trial.h"
+
+#define ASSERT_OK(call)                                                                            \
+    do {                                                                                           \
+        dotrt_error *error_ = (call);                                                              \
+        cr_assert(!error_, "%s", dotrt_error_message(error_));                                     \
+    } while (0)
+
+/* A missing GPU skips the second test, unless DOTRT_REQUIRE_GPU is set: then it fails. */
+#define DEVICE_TEST(suite, name)                                                                   \
+    static void suite##_##name(dotrt_device *device);                                              \
+    Test(suite, name##_on_cpu) {                                                                   \
+        run_on_device("cpu", suite##_##name);                                                      \
+    }                                                                                              \
+    Test(suite, name##_on_cuda) {                                                                  \
+        run_on_device("cuda", suite##_##name);                                                     \
+    }                                                                                              \
+    static void suite##_##name(dotrt_device *device)
+
+void run_on_device(const char *name, void (*test)(dotrt_device *device));
+
+bool is_gpu(const dotrt_device *device);
+
+/* Consumes an error, which must have this code and hold these words. */
+void expect_error(dotrt_error *error, dotrt_code code, const char *words);
+
+dotrt_program *parse(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* A trial of the program, with random parameters. */
+struct trial begin_trial(dotrt_device *device, dotrt_program *program);
+
+/* Binds and launches. */
+void run_trial(struct trial *trial);
+
+/* Runs the program on random inputs, and expects the reference to agree about every element. */
+void check_program(dotrt_device *device, dotrt_program *program);
+
+/* Elements by row-major position, as real numbers. */
+void set_element(struct trial *trial, int parameter, int64_t position, double value);
+void fill_parameter(struct trial *trial, int parameter, double value);
+double element_of(const struct trial *trial, dotrt_side side, int port, int64_t position);
+
+/* Every element of the result equals the value. */
+void expect_all(const struct trial *trial, int result, double value);
+
+/* The result is exactly these values, NaN matching NaN. */
+void expect_values(const struct trial *trial, int result, const double *values, int count);
+
+#define EXPECT_VALUES(trial, result, ...)                                                          \
+    expect_values(trial, result, (const double[]){__VA_ARGS__},                                    \
+                  (int)(sizeof((const double[]){__VA_ARGS__}) / sizeof(double)))
+
+/* The plan for a target as `explain --json` gives it. Takes the program. */
+json_t *explain(const char *target, dotrt_program *program);
+
+/* A field of one thunk of that; `path` may reach into an object, as "a.ld" does. */
+int64_t thunk_number(const json_t *plan, size_t thunk, const char *path);
+const char *thunk_text(const json_t *plan, size_t thunk, const char *path);
+size_t thunk_count(const json_t *plan);
+int64_t plan_number(const json_t *plan, const char *key);

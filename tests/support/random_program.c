@@ -1,0 +1,154 @@
+#include "tests/support/random_program.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "ir/data/arrays.h"
+#include "ir/formats/hlo_writer.h"
+#include "tests/support/generator.h"
+
+static int random_operation(struct generator *generator, int value) {
+    static int (*const choices[])(struct generator *, int) = {
+        random_elementwise, random_elementwise, random_elementwise, random_elementwise,
+        random_elementwise, random_view,        random_view,        random_view,
+        random_view,        random_dot,         random_dot,         random_linear_update,
+        random_reduction,   random_reduction,   random_move,        random_solve,
+    };
+    return choices[below(generator, COUNT_OF(choices))](generator, value);
+}
+
+/* A free parameter with the same bytes and elements, so that its gaps are defined too; or -1. */
+static int random_alias(struct generator *generator, dotrt_shape *result) {
+    const dotrt_program *program = generator->to.program;
+    int count = program->ports[DOTRT_PARAMETERS].count;
+    int first = count > 0 ? (int)below(generator, count) : 0;
+
+    for (int i = 0; i < count; i++) {
+        const struct port *port = &program->ports[DOTRT_PARAMETERS].items[(first + i) % count];
+        const dotrt_shape *shape = &port->declared.shape;
+        if (port->overwritten || shape->type != result->type)
+            continue;
+
+        if (shape_same_dims(shape, result) && shape_is_dense(shape) && !one_in(generator, 4))
+            *result = *shape;
+        if (dotrt_shape_bytes(shape) == dotrt_shape_bytes(result))
+            return (first + i) % count;
+    }
+    return -1;
+}
+
+static dotrt_error *add_result(struct generator *generator, int value) {
+    dotrt_shape shape = shape_of(generator, value);
+    random_strides(generator, &shape, false);
+
+    int alias = one_in(generator, 2) ? random_alias(generator, &shape) : -1;
+    return program_add_result(generator->to.program, value, &shape, alias);
+}
+
+static int recent_value(struct generator *generator) {
+    int count = generator->to.program->instructions.count;
+    return count - 1 - (int)below(generator, min64(count, 10));
+}
+
+static dotrt_error *generate(struct generator *generator, enum recipe recipe) {
+    ARENA_GUARD(&generator->to.program->arena);
+
+    generator->usual_type = random_type(generator);
+    generator->max_elements = one_in(generator, 40) ? 100000 : one_in(generator, 4) ? 5000 : 400;
+    int value = random_value(generator, random_shape(generator, generator->usual_type));
+
+    if (recipe == RECIPE_DOT)
+        value = random_dot(generator, value);
+
+    for (int64_t left = recipe == RECIPE_DOT ? 0 : 1 + below(generator, 12);
+         left > 0 && !generator->to.error; left--) {
+        if (one_in(generator, 6)) {
+            TRY(add_result(generator, value));
+            value = recent_value(generator);
+        }
+        value = random_operation(generator, value);
+    }
+
+    TRY(generator->to.error);
+    if (recipe == RECIPE_PROGRAM && one_in(generator, 3))
+        TRY(add_result(generator, recent_value(generator)));
+    return add_result(generator, value);
+}
+
+dotrt_error *random_program(enum recipe recipe, uint64_t seed, dotrt_program **program) {
+    TRY(program_create("random", program));
+    struct generator generator = {.to = {*program, .name = "v"}, .state = 2 * seed + recipe};
+    generator.state = random_bits(&generator.state);
+    return generate(&generator, recipe);
+}
+
+/* Plants a few zeros, infinities and NaNs. */
+static void plant_special_values(struct generator *generator, dotrt_arrays *parameters) {
+    static const double specials[] = {0.0, -0.0, INFINITY, -INFINITY, NAN, 1e-40, 3e38};
+
+    for (int i = 0; i < parameters->count; i++) {
+        const dotrt_shape *shape = &arrays_port(parameters, i)->shape;
+        if (type_kind(shape->type) != KIND_FLOAT || shape_elements(shape) < 8)
+            continue;
+
+        struct scalar special = {.real = specials[below(generator, COUNT_OF(specials))]};
+        element_store(shape->type, parameters->data[i],
+                      shape_offset(shape, below(generator, shape_elements(shape))), special);
+    }
+}
+
+static void choose_options(struct generator *generator, struct trial *trial) {
+    static const char *const passes[] = {"dead-code", "epilogues", "dead-thunks",
+                                         "fuse",      "in-place",  "branches"};
+    bool on_cpu = dotrt_device_name(trial->device)[1] == 'p';
+
+    trial->mode = one_in(generator, 4) ? DOTRT_LAUNCH_DIRECT : DOTRT_LAUNCH_GRAPH;
+    trial->options.allow_tf32 = one_in(generator, 8);
+    if (one_in(generator, 6))
+        trial->options.disable_passes = passes[below(generator, COUNT_OF(passes))];
+    if (one_in(generator, 6))
+        trial->options.solver = on_cpu ? "loops" : "plain";
+}
+
+static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
+                        dotrt_check_report *report) {
+    struct generator generator = {.state = ~seed};
+
+    TRY(random_program(recipe, seed, &trial->program));
+    TRY(trial_begin(trial, seed));
+    choose_options(&generator, trial);
+    if (one_in(&generator, 8))
+        plant_special_values(&generator, trial->arrays[DOTRT_PARAMETERS]);
+    return trial_check(trial, report);
+}
+
+static dotrt_error *quote_program(struct arena *arena, const struct trial *trial, uint64_t seed,
+                                  dotrt_error *error) {
+    ARENA_GUARD(arena);
+    struct text text = {.arena = arena};
+    if (trial->program)
+        dotrt_error_free(hlo_write(&text, trial->program));
+
+    return error_wrap(error, "%.20000s\nseed %" PRIu64 " on %s, with solver %s and without pass %s",
+                      text_string(&text), seed, dotrt_device_name(trial->device),
+                      trial->options.solver ? trial->options.solver : "-",
+                      trial->options.disable_passes ? trial->options.disable_passes : "-");
+}
+
+dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint64_t seed,
+                                  dotrt_check_report *totals) {
+    struct trial trial = {.device = device};
+    struct arena arena = {0};
+    dotrt_check_report report = {.size = sizeof report};
+
+    dotrt_error *error = run(&trial, recipe, seed, &report);
+    if (error)
+        error = quote_program(&arena, &trial, seed, error);
+
+    totals->instructions += report.instructions;
+    totals->elements += report.elements;
+    totals->undecided += report.undecided;
+    arena_release(&arena);
+    trial_release(&trial);
+    return error;
+}

@@ -1,0 +1,163 @@
+/* The options, as one table for parsing and for help. */
+#include "command.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum form {
+    FLAG,    /* bool */
+    WORD,    /* const char * */
+    WORDS,   /* struct words; the option may repeat */
+    NATURAL, /* uint64_t */
+    AMOUNT,  /* double, not negative */
+};
+
+struct option {
+    const char *name, *value;
+    unsigned group; /* 0 for every command */
+    enum form form;
+    size_t offset;
+    const char *help;
+};
+
+#define AT(field) offsetof(struct arguments, field)
+
+static const struct option options[] = {
+    {"--device", "NAME", 0, WORD, AT(device), "auto (the default), cpu, cuda or cuda:N"},
+    {"--to", "FORMAT", TAKES_FORMAT, WORD, AT(format), "json or hlo"},
+    {"--json", "", TAKES_JSON, FLAG, AT(json), "print JSON"},
+    {"--input", "FILE", TAKES_RUNNING, WORDS, AT(inputs),
+     "parameters, as .npy or .safetensors; random by default"},
+    {"--output", "FILE", TAKES_RESULTS, WORDS, AT(outputs), "where to write the results"},
+    {"--expect", "FILE", TAKES_RESULTS, WORDS, AT(expects), "results to compare with"},
+    {"--tolerance", "X", TAKES_RESULTS, AMOUNT, AT(tolerance),
+     "for --expect, as a fraction of the largest value"},
+    {"--check", "", TAKES_RUNNING, FLAG, AT(check), "compare with the reference evaluator"},
+    {"--seed", "N", TAKES_RUNNING, NATURAL, AT(seed), "for random inputs"},
+    {"--input-scale", "X", TAKES_RUNNING, AMOUNT, AT(input_scale),
+     "the deviation of random inputs after the first"},
+    {"--no-graph", "", TAKES_RUNNING, FLAG, AT(no_graph),
+     "launch the steps directly, and record no CUDA graph"},
+    {"--allow-tf32", "", TAKES_COMPILING, FLAG, AT(allow_tf32), "let f32 dots use TF32"},
+    {"--branches", "N", TAKES_COMPILING, NATURAL, AT(branches),
+     "run at most N steps side by side; 8 by default"},
+    {"--solver", "NAME", TAKES_COMPILING, WORD, AT(solver), "use this solver wherever it can run"},
+    {"--disable-pass", "NAME", TAKES_COMPILING, WORDS, AT(disabled_passes), "skip a pass"},
+    {"--dump-after", "NAME", TAKES_COMPILING, WORDS, AT(dumped_passes),
+     "print the program or the plan after a pass"},
+    {"--help", "", 0, FLAG, AT(help), "print this"},
+};
+
+static const struct option *const options_end = options + sizeof options / sizeof options[0];
+
+static bool takes(const struct command *command, const struct option *option) {
+    return option->group == 0 || (command->takes & option->group);
+}
+
+void print_options(const struct command *command) {
+    for (const struct option *option = options; option < options_end; option++) {
+        if (takes(command, option))
+            printf("  %s %-*s %s\n", option->name, 20 - (int)strlen(option->name), option->value,
+                   option->help);
+    }
+}
+
+static enum status add_word(struct words *words, const char *word) {
+    const char **items = realloc(words->items, (words->count + 1) * sizeof *items);
+    if (!items)
+        return fail("out of memory");
+
+    items[words->count++] = word;
+    words->items = items;
+    return STATUS_SUCCESS;
+}
+
+static enum status set_number(const struct option *option, void *field, const char *text) {
+    char *end;
+    errno = 0;
+
+    if (option->form == NATURAL)
+        *(uint64_t *)field = strtoull(text, &end, 10);
+    else
+        *(double *)field = strtod(text, &end);
+
+    if (errno != 0 || *end != '\0' || !(isdigit((unsigned char)text[0]) || text[0] == '.'))
+        return fail("%s takes %s that is not negative, but was given '%s'", option->name,
+                    option->form == NATURAL ? "a whole number" : "a number", text);
+    return STATUS_SUCCESS;
+}
+
+static enum status set_option(struct arguments *arguments, const struct option *option,
+                              const char *value) {
+    void *field = (char *)arguments + option->offset;
+
+    if (option->form == FLAG && value)
+        return fail("%s takes no value", option->name);
+    if (option->form != FLAG && !value)
+        return fail("%s needs a value: %s %s", option->name, option->name, option->value);
+
+    if (option->form == FLAG)
+        *(bool *)field = true;
+    else if (option->form == WORD)
+        *(const char **)field = value;
+    else
+        return option->form == WORDS ? add_word(field, value) : set_number(option, field, value);
+    return STATUS_SUCCESS;
+}
+
+static const struct option *find_option(const struct command *command, const char *word) {
+    size_t length = strcspn(word, "=");
+
+    for (const struct option *option = options; option < options_end; option++) {
+        if (takes(command, option) && strlen(option->name) == length &&
+            strncmp(option->name, word, length) == 0)
+            return option;
+    }
+    return NULL;
+}
+
+enum status arguments_parse(struct arguments *arguments, const struct command *command, int count,
+                            char **words) {
+    *arguments = (struct arguments){.device = "auto", .tolerance = -1};
+    bool options_ended = false;
+
+    for (int i = 0; i < count; i++) {
+        const char *word = strcmp(words[i], "-h") == 0 ? "--help" : words[i];
+        if (options_ended || strncmp(word, "--", 2) != 0) {
+            TRY(add_word(&arguments->operands, words[i]));
+            continue;
+        }
+        if (strcmp(word, "--") == 0) {
+            options_ended = true;
+            continue;
+        }
+
+        const struct option *option = find_option(command, word);
+        if (!option)
+            return fail("%s has no option '%s'; 'dotrt %s --help' lists them", command->name, word,
+                        command->name);
+
+        const char *value = strchr(word, '=') ? strchr(word, '=') + 1 : NULL;
+        if (!value && option->form != FLAG && i + 1 < count)
+            value = words[++i];
+        TRY(set_option(arguments, option, value));
+    }
+
+    size_t given = arguments->operands.count;
+    if (!arguments->help && (given < command->least_operands || given > command->most_operands))
+        return fail("%s takes %s, but was given %zu argument%s", command->name, command->operands,
+                    given, given == 1 ? "" : "s");
+    return STATUS_SUCCESS;
+}
+
+void arguments_release(struct arguments *arguments) {
+    free(arguments->operands.items);
+
+    for (const struct option *option = options; option < options_end; option++) {
+        if (option->form == WORDS)
+            free(((struct words *)((char *)arguments + option->offset))->items);
+    }
+}

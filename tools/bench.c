@@ -1,0 +1,155 @@
+/* dotrt bench. It times as bench/peers.py does: wall time over a burst of about 20 ms of launches,
+ * divided by their number, and the median of 9 bursts. */
+#include "job.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    BURSTS = 9,
+    WARM_UP_LAUNCHES = 3,
+    SHORTEST_BURST = 5,
+};
+
+static const double burst_seconds = 0.02;
+
+struct timing {
+    double total,
+        launching; /* seconds for each launch: until all are done, and on the host alone */
+};
+
+struct measurement {
+    double plan_seconds, compile_seconds;
+    struct timing step;
+};
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static enum status burst(const struct job *job, long count, struct timing *timing) {
+    double start = now();
+    for (long i = 0; i < count; i++)
+        TRY(report(dotrt_commands_launch(job->commands, NULL)));
+
+    timing->launching = (now() - start) / (double)count;
+    TRY(report(dotrt_device_wait(job->device, NULL)));
+    timing->total = (now() - start) / (double)count;
+    return STATUS_SUCCESS;
+}
+
+static int compare_doubles(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static enum status median_of_bursts(const struct job *job, long count, struct timing *median) {
+    double totals[BURSTS], launches[BURSTS];
+
+    for (int i = 0; i < BURSTS; i++) {
+        TRY(burst(job, count, median));
+        totals[i] = median->total;
+        launches[i] = median->launching;
+    }
+
+    qsort(totals, BURSTS, sizeof totals[0], compare_doubles);
+    qsort(launches, BURSTS, sizeof launches[0], compare_doubles);
+    *median = (struct timing){totals[BURSTS / 2], launches[BURSTS / 2]};
+    return STATUS_SUCCESS;
+}
+
+static enum status time_steps(const struct job *job, struct timing *timing) {
+    struct timing trial;
+    TRY(burst(job, WARM_UP_LAUNCHES, &trial));
+    TRY(burst(job, SHORTEST_BURST, &trial));
+    return median_of_bursts(job, lround(fmax(SHORTEST_BURST, ceil(burst_seconds / trial.total))),
+                            timing);
+}
+
+static enum status measure(struct job *job, const char *path, struct measurement *measurement) {
+    double start = now();
+    TRY(report(dotrt_program_load(path, &job->program)));
+    TRY(job_plan(job));
+    measurement->plan_seconds = now() - start;
+
+    TRY(job_prepare(job));
+    measurement->compile_seconds = now() - start;
+
+    TRY(job_read_inputs(job));
+    TRY(job_upload(job));
+
+    start = now();
+    TRY(job_bind(job));
+    measurement->compile_seconds += now() - start;
+
+    if (job->arguments->check) {
+        TRY(job_execute(job));
+        TRY(job_check(job));
+    }
+    return time_steps(job, &measurement->step);
+}
+
+static json_t *stem_of(const char *path) {
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *dot = strrchr(name, '.');
+    return json_stringn(name, dot && dot > name ? (size_t)(dot - name) : strlen(name));
+}
+
+static enum status print_json(const struct job *job, const char *path,
+                              const struct measurement *measurement) {
+    char *text;
+    TRY(report(dotrt_plan_explain(job->plan, DOTRT_EXPLAIN_JSON, &text)));
+    json_t *plan = json_loads(text, 0, NULL);
+    dotrt_text_free(text);
+
+    json_t *row = json_pack(
+        "{s:s, s:o, s:s, s:f, s:f, s:f, s:f, s:O, s:O, s:O}", "peer", "dotrt", "workload",
+        stem_of(path), "device", dotrt_device_description(job->device), "us",
+        1e6 * measurement->step.total, "launch_us", 1e6 * measurement->step.launching, "plan_s",
+        measurement->plan_seconds, "compile_s", measurement->compile_seconds, "launches",
+        json_object_get(plan, "launches"), "flops", json_object_get(plan, "flops"), "temp_bytes",
+        json_object_get(plan, "temp_bytes"));
+    bool printed =
+        row && json_dumpf(row, stdout, JSON_REAL_PRECISION(6)) == 0 && putchar('\n') != EOF;
+
+    json_decref(row);
+    json_decref(plan);
+    return printed ? STATUS_SUCCESS : fail("cannot print the figures for '%s' as JSON", path);
+}
+
+static enum status bench_program(struct job *job, const char *path) {
+    struct measurement measurement;
+    TRY(measure(job, path, &measurement));
+    if (job->arguments->json)
+        return print_json(job, path, &measurement);
+
+    printf("%s: %.1f us a run, of which the host spends %.1f us; ready in %.1f ms\n", path,
+           1e6 * measurement.step.total, 1e6 * measurement.step.launching,
+           1e3 * measurement.compile_seconds);
+    return STATUS_SUCCESS;
+}
+
+/* A program that fails does not stop the others. */
+enum status command_bench(const struct arguments *arguments) {
+    dotrt_device *device;
+    enum status worst = STATUS_SUCCESS;
+    TRY(open_device(arguments, &device));
+
+    for (size_t i = 0; i < arguments->operands.count; i++) {
+        struct job job = {arguments, .device = device};
+        enum status status = bench_program(&job, arguments->operands.items[i]);
+
+        job_release(&job);
+        fflush(stdout);
+        worst = status > worst ? status : worst;
+    }
+
+    dotrt_device_release(device);
+    return worst;
+}

@@ -1,0 +1,65 @@
+/* The dotrt command. It uses the public header and nothing else of the library. */
+#pragma once
+
+#include "dotrt.h"
+
+enum status {
+    STATUS_SUCCESS = 0,
+    STATUS_MISMATCH = 1,
+    STATUS_ERROR = 2,
+};
+
+/* Returns from the calling function unless `call`, whose value is a status, succeeds. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        enum status status_ = (call);                                                              \
+        if (status_ != STATUS_SUCCESS)                                                             \
+            return status_;                                                                        \
+    } while (0)
+
+/* Prints a message on standard error, and returns STATUS_ERROR. */
+enum status fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Prints and frees the library's error, if there is one, and returns the status for it. */
+enum status report(dotrt_error *error);
+
+struct words {
+    const char **items;
+    size_t count;
+};
+
+/* The command line, after the command's name. */
+struct arguments {
+    struct words operands, inputs, outputs, expects, disabled_passes, dumped_passes;
+    const char *device, *solver, *format;
+    uint64_t seed, branches;
+    double input_scale, tolerance;
+    bool check, json, no_graph, allow_tf32, help;
+};
+
+/* The groups of options that a command takes. */
+enum {
+    TAKES_COMPILING = 1 << 0,
+    TAKES_RUNNING = 1 << 1,
+    TAKES_RESULTS = 1 << 2,
+    TAKES_JSON = 1 << 3,
+    TAKES_FORMAT = 1 << 4,
+};
+
+struct command {
+    const char *name, *operands, *summary;
+    size_t least_operands, most_operands;
+    unsigned takes;
+    enum status (*run)(const struct arguments *arguments);
+};
+
+enum status arguments_parse(struct arguments *arguments, const struct command *command, int count,
+                            char **words);
+void arguments_release(struct arguments *arguments);
+void print_options(const struct command *command);
+
+enum status command_run(const struct arguments *arguments);
+enum status command_einsum(const struct arguments *arguments);
+enum status command_explain(const struct arguments *arguments);
+enum status command_bench(const struct arguments *arguments);
+enum status command_convert(const struct arguments *arguments);

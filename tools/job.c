@@ -1,0 +1,179 @@
+#include "job.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum status open_device(const struct arguments *arguments, dotrt_device **device) {
+    TRY(report(dotrt_device_open(arguments->device, device)));
+
+    if (strcmp(arguments->device, "auto") == 0)
+        fprintf(stderr, "device: %s (%s)\n", dotrt_device_name(*device),
+                dotrt_device_description(*device));
+    return STATUS_SUCCESS;
+}
+
+/* The words with commas between, which the caller frees; NULL if there is no memory. */
+static char *join(struct words words) {
+    size_t size = 1;
+    for (size_t i = 0; i < words.count; i++)
+        size += strlen(words.items[i]) + 1;
+
+    char *list = calloc(size, 1);
+    for (size_t i = 0, used = 0; list && i < words.count; i++)
+        used +=
+            (size_t)snprintf(list + used, size - used, "%s%s", i > 0 ? "," : "", words.items[i]);
+    return list;
+}
+
+static void print_dump(void *user, const char *pass, const char *text) {
+    (void)user;
+    fprintf(stderr, "// after %s\n%s\n", pass, text);
+}
+
+enum status job_plan(struct job *job) {
+    const struct arguments *arguments = job->arguments;
+    char *disabled = join(arguments->disabled_passes);
+    char *dumped = join(arguments->dumped_passes);
+
+    dotrt_plan_options options = {
+        .size = sizeof options,
+        .target = arguments->device,
+        .solver = arguments->solver,
+        .disable_passes = disabled,
+        .dump_after = dumped,
+        .dump = print_dump,
+        .max_branches =
+            arguments->branches < UINT32_MAX ? (uint32_t)arguments->branches : UINT32_MAX,
+        .allow_tf32 = arguments->allow_tf32,
+    };
+    enum status status =
+        disabled && dumped
+            ? report(dotrt_plan_create(job->program, job->device, &options, &job->plan))
+            : fail("out of memory");
+    free(disabled);
+    free(dumped);
+    return status;
+}
+
+enum status job_prepare(struct job *job) {
+    return report(dotrt_executable_create(job->plan, job->device, &job->executable));
+}
+
+enum status job_read_inputs(struct job *job) {
+    const struct arguments *arguments = job->arguments;
+    TRY(report(dotrt_arrays_create(job->program, DOTRT_RESULTS, &job->arrays[DOTRT_RESULTS])));
+    TRY(report(
+        dotrt_arrays_create(job->program, DOTRT_PARAMETERS, &job->arrays[DOTRT_PARAMETERS])));
+
+    dotrt_arrays *parameters = job->arrays[DOTRT_PARAMETERS];
+    if (arguments->inputs.count > 0)
+        return report(
+            dotrt_arrays_read(parameters, arguments->inputs.items, arguments->inputs.count));
+    return report(dotrt_arrays_randomize(parameters, arguments->seed, arguments->input_scale));
+}
+
+static enum status allocate_side(struct job *job, dotrt_side side) {
+    size_t count = dotrt_program_port_count(job->program, side);
+    dotrt_buffer *buffers = job->buffers[side] = calloc(count + 1, sizeof *buffers);
+    if (!buffers)
+        return fail("out of memory");
+
+    for (size_t i = 0; i < count; i++) {
+        const dotrt_port *port = dotrt_program_port(job->program, side, i);
+        buffers[i].bytes = dotrt_shape_bytes(&port->shape);
+
+        if (port->alias >= 0)
+            buffers[i] = job->buffers[DOTRT_PARAMETERS][port->alias];
+        else
+            TRY(report(dotrt_device_allocate(job->device, buffers[i].bytes, &buffers[i].address)));
+    }
+    return STATUS_SUCCESS;
+}
+
+enum status job_upload(struct job *job) {
+    TRY(allocate_side(job, DOTRT_PARAMETERS));
+    TRY(allocate_side(job, DOTRT_RESULTS));
+
+    for (size_t i = 0; i < dotrt_program_port_count(job->program, DOTRT_PARAMETERS); i++) {
+        dotrt_buffer buffer = job->buffers[DOTRT_PARAMETERS][i];
+        const void *data = dotrt_arrays_data(job->arrays[DOTRT_PARAMETERS], i);
+        TRY(report(dotrt_device_write(job->device, buffer.address, data, buffer.bytes)));
+    }
+    return STATUS_SUCCESS;
+}
+
+enum status job_bind(struct job *job) {
+    dotrt_binding binding = {
+        .size = sizeof binding,
+        .parameters = job->buffers[DOTRT_PARAMETERS],
+        .parameter_count = dotrt_program_port_count(job->program, DOTRT_PARAMETERS),
+        .results = job->buffers[DOTRT_RESULTS],
+        .result_count = dotrt_program_port_count(job->program, DOTRT_RESULTS),
+        .mode = job->arguments->no_graph ? DOTRT_LAUNCH_DIRECT : DOTRT_LAUNCH_GRAPH,
+    };
+    return report(dotrt_commands_create(job->executable, &binding, &job->commands));
+}
+
+enum status job_execute(struct job *job) {
+    TRY(report(dotrt_commands_launch(job->commands, NULL)));
+    TRY(report(dotrt_device_wait(job->device, NULL)));
+
+    for (size_t i = 0; i < dotrt_program_port_count(job->program, DOTRT_RESULTS); i++) {
+        dotrt_buffer buffer = job->buffers[DOTRT_RESULTS][i];
+        void *data = dotrt_arrays_data(job->arrays[DOTRT_RESULTS], i);
+        TRY(report(dotrt_device_read(job->device, data, buffer.address, buffer.bytes)));
+    }
+    return STATUS_SUCCESS;
+}
+
+enum status job_check(struct job *job) {
+    dotrt_check_report found = {.size = sizeof found};
+    TRY(report(dotrt_check(job->executable, job->arrays[DOTRT_PARAMETERS],
+                           job->arrays[DOTRT_RESULTS], &found)));
+
+    if (found.overflow && job->arguments->inputs.count == 0) {
+        fail("the check does not pass: '%s' overflowed on the generated inputs, so later values "
+             "prove "
+             "nothing; try a smaller --input-scale, or give --input",
+             found.overflow);
+        return STATUS_MISMATCH;
+    }
+
+    fprintf(stderr,
+            "check passed: %" PRIu64 " elements of %" PRIu64
+            " instruction%s; the largest error is %.2f of its bound\n",
+            found.elements, found.instructions, found.instructions == 1 ? "" : "s",
+            found.worst_ratio);
+    if (found.sampled > 0)
+        fprintf(stderr,
+                "the program is large, so %" PRIu64
+                " of them %s sampled: the corners and a few thousand elements, "
+                "each computed from the instruction's actual operands\n",
+                found.sampled, found.sampled == 1 ? "was" : "were");
+    if (found.undecided > 0)
+        fprintf(stderr,
+                "%" PRIu64
+                " elements could not be decided, being too near a jump, a pole or an overflow\n",
+                found.undecided);
+    return STATUS_SUCCESS;
+}
+
+void job_release(struct job *job) {
+    dotrt_commands_release(job->commands);
+
+    for (dotrt_side side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
+        for (size_t i = 0; job->buffers[side] && i < dotrt_program_port_count(job->program, side);
+             i++) {
+            if (dotrt_program_port(job->program, side, i)->alias < 0)
+                dotrt_device_free(job->device, job->buffers[side][i].address);
+        }
+        free(job->buffers[side]);
+        dotrt_arrays_release(job->arrays[side]);
+    }
+
+    dotrt_executable_release(job->executable);
+    dotrt_plan_release(job->plan);
+    dotrt_program_release(job->program);
+}

@@ -1,0 +1,100 @@
+#include "command.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct command commands[] = {
+    {"run", "PROGRAM", "Runs a program: JSON, HLO text or StableHLO text.", 1, 1,
+     TAKES_COMPILING | TAKES_RUNNING | TAKES_RESULTS, command_run},
+    {"einsum", "EQUATION SHAPE...", "Runs an einsum, such as 'ij,jk->ik' 'f32[8,4]' 'f32[4,2]'.", 2,
+     SIZE_MAX, TAKES_COMPILING | TAKES_RUNNING | TAKES_RESULTS, command_einsum},
+    {"explain", "PROGRAM", "Shows the thunks, descriptors, solvers and memory. Needs no GPU.", 1, 1,
+     TAKES_COMPILING | TAKES_JSON, command_explain},
+    {"bench", "PROGRAM...", "Times programs.", 1, SIZE_MAX,
+     TAKES_COMPILING | TAKES_RUNNING | TAKES_JSON, command_bench},
+    {"convert", "PROGRAM", "Prints a program in another format.", 1, 1, TAKES_FORMAT,
+     command_convert},
+};
+
+static const size_t command_count = sizeof commands / sizeof commands[0];
+
+enum status fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("dotrt: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputs("\n", stderr);
+    va_end(arguments);
+    return STATUS_ERROR;
+}
+
+enum status report(dotrt_error *error) {
+    if (!error)
+        return STATUS_SUCCESS;
+
+    bool mismatch = dotrt_error_code(error) == DOTRT_MISMATCH;
+    fail("%s", dotrt_error_message(error));
+    dotrt_error_free(error);
+    return mismatch ? STATUS_MISMATCH : STATUS_ERROR;
+}
+
+static void print_commands(FILE *stream) {
+    fputs("usage: dotrt COMMAND [OPTION]...\n\n", stream);
+    for (size_t i = 0; i < command_count; i++)
+        fprintf(stream, "  %-8s %-18s %s\n", commands[i].name, commands[i].operands,
+                commands[i].summary);
+
+    fputs("\n'dotrt COMMAND --help' lists a command's options, and 'dotrt --version' gives the "
+          "version.\n"
+          "The exit status is 0 for success, 1 when a comparison fails, and 2 for any error.\n",
+          stream);
+}
+
+static enum status run_command(const struct command *command, int count, char **words) {
+    struct arguments arguments;
+    enum status status = arguments_parse(&arguments, command, count, words);
+
+    if (status == STATUS_SUCCESS && arguments.help) {
+        printf("usage: dotrt %s %s [OPTION]...\n%s\n\n", command->name, command->operands,
+               command->summary);
+        print_options(command);
+    } else if (status == STATUS_SUCCESS) {
+        status = command->run(&arguments);
+    }
+
+    arguments_release(&arguments);
+    return status;
+}
+
+static enum status dispatch(int count, char **words) {
+    if (count == 0) {
+        print_commands(stderr);
+        return STATUS_ERROR;
+    }
+
+    if (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0 ||
+        strcmp(words[0], "help") == 0) {
+        print_commands(stdout);
+        return STATUS_SUCCESS;
+    }
+    if (strcmp(words[0], "--version") == 0) {
+        printf("dotrt %s\n", dotrt_version());
+        return STATUS_SUCCESS;
+    }
+
+    for (size_t i = 0; i < command_count; i++) {
+        if (strcmp(words[0], commands[i].name) == 0)
+            return run_command(&commands[i], count - 1, words + 1);
+    }
+    return fail("there is no command '%s'; 'dotrt --help' lists them", words[0]);
+}
+
+int main(int count, char **words) {
+    enum status status = dispatch(count - 1, words + 1);
+
+    if (fflush(stdout) != 0 || ferror(stdout))
+        status = fail("cannot write the output: %s", strerror(errno));
+    return (int)status;
+}

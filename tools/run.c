@@ -1,0 +1,112 @@
+/* dotrt run and dotrt einsum. */
+#include "job.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static enum status print_results(const dotrt_arrays *results) {
+    char *text;
+    TRY(report(dotrt_arrays_print(results, &text)));
+
+    fputs(text, stdout);
+    dotrt_text_free(text);
+    return STATUS_SUCCESS;
+}
+
+/* Everything that could be wrong with the input is found before any output is written. */
+static enum status run_stages(struct job *job, dotrt_arrays **expected) {
+    const struct arguments *arguments = job->arguments;
+
+    TRY(open_device(arguments, &job->device));
+    TRY(job_plan(job));
+    TRY(job_read_inputs(job));
+
+    if (arguments->expects.count > 0) {
+        TRY(report(dotrt_arrays_create(job->program, DOTRT_RESULTS, expected)));
+        TRY(report(
+            dotrt_arrays_read(*expected, arguments->expects.items, arguments->expects.count)));
+    }
+
+    TRY(job_prepare(job));
+    TRY(job_upload(job));
+    TRY(job_bind(job));
+    TRY(job_execute(job));
+
+    const dotrt_arrays *results = job->arrays[DOTRT_RESULTS];
+    enum status verdict = arguments->check ? job_check(job) : STATUS_SUCCESS;
+
+    if (verdict == STATUS_SUCCESS && *expected) {
+        verdict = report(dotrt_arrays_compare(results, *expected, arguments->tolerance));
+        if (verdict == STATUS_SUCCESS)
+            fputs("the results are as expected\n", stderr);
+    }
+    if (verdict == STATUS_ERROR)
+        return verdict;
+
+    if (arguments->outputs.count > 0)
+        TRY(report(
+            dotrt_arrays_write(results, arguments->outputs.items, arguments->outputs.count)));
+    else
+        TRY(print_results(results));
+    return verdict;
+}
+
+/* Takes the program. */
+static enum status run_program(const struct arguments *arguments, dotrt_program *program) {
+    struct job job = {arguments, .program = program};
+    dotrt_arrays *expected = NULL;
+    enum status status = run_stages(&job, &expected);
+
+    dotrt_arrays_release(expected);
+    job_release(&job);
+    dotrt_device_release(job.device);
+    return status;
+}
+
+enum status command_run(const struct arguments *arguments) {
+    dotrt_program *program;
+    TRY(report(dotrt_program_load(arguments->operands.items[0], &program)));
+    return run_program(arguments, program);
+}
+
+static enum status build_einsum(dotrt_builder *builder, struct words words, dotrt_value *operands,
+                                dotrt_program **program) {
+    const char *equation = words.items[0];
+    char attributes[8192];
+    dotrt_value result;
+
+    if (strpbrk(equation, "\"\\") || snprintf(attributes, sizeof attributes, "equation=\"%s\"",
+                                              equation) >= (int)sizeof attributes)
+        return fail("'%.200s' is no einsum equation; one looks like 'ij,jk->ik'", equation);
+
+    for (size_t i = 1; i < words.count; i++) {
+        char name[32];
+        dotrt_shape shape;
+        snprintf(name, sizeof name, "operand%zu", i - 1);
+        TRY(report(dotrt_shape_parse(words.items[i], &shape)));
+
+        dotrt_instruction parameter = {sizeof parameter, "parameter", name, .shape = &shape};
+        TRY(report(dotrt_builder_add(builder, &parameter, &operands[i - 1])));
+    }
+
+    dotrt_instruction einsum = {sizeof einsum, "einsum",        "einsum",
+                                operands,      words.count - 1, .attributes = attributes};
+    TRY(report(dotrt_builder_add(builder, &einsum, &result)));
+    TRY(report(dotrt_builder_result(builder, result, NULL, -1)));
+    return report(dotrt_builder_finish(builder, program));
+}
+
+enum status command_einsum(const struct arguments *arguments) {
+    dotrt_builder *builder;
+    dotrt_program *program = NULL;
+    TRY(report(dotrt_builder_create("einsum", &builder)));
+
+    dotrt_value *operands = calloc(arguments->operands.count, sizeof *operands);
+    enum status status = operands ? build_einsum(builder, arguments->operands, operands, &program)
+                                  : fail("out of memory");
+
+    free(operands);
+    dotrt_builder_release(builder);
+    return status == STATUS_SUCCESS ? run_program(arguments, program) : status;
+}

@@ -13,6 +13,7 @@ enum {
     BURSTS = 9,
     WARM_UP_LAUNCHES = 3,
     SHORTEST_BURST = 5,
+    HOST_BURST = 40, /* enough that the first launch after a wait, which is slower, counts little */
 };
 
 static const double burst_seconds = 0.02;
@@ -68,8 +69,15 @@ static enum status time_steps(const struct job *job, struct timing *timing) {
     struct timing trial;
     TRY(burst(job, WARM_UP_LAUNCHES, &trial));
     TRY(burst(job, SHORTEST_BURST, &trial));
-    return median_of_bursts(job, lround(fmax(SHORTEST_BURST, ceil(burst_seconds / trial.total))),
-                            timing);
+    long count = lround(fmax(SHORTEST_BURST, ceil(burst_seconds / trial.total)));
+    TRY(median_of_bursts(job, count, timing));
+
+    /* A launch on the CPU is the whole run, so more of them would tell nothing new. */
+    if (count < HOST_BURST && timing->launching < timing->total / 2) {
+        TRY(burst(job, HOST_BURST, &trial));
+        timing->launching = trial.launching;
+    }
+    return STATUS_SUCCESS;
 }
 
 static enum status measure(struct job *job, const char *path, struct measurement *measurement) {

@@ -13,7 +13,7 @@ enum {
 };
 
 /* A program with no more elements and multiplications than this is compared whole. */
-static const double small_program_work = 2e7;
+static const double small_program_work = 2e6;
 
 struct check {
     struct arena arena;

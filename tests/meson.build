@@ -25,7 +25,15 @@ support = static_library(
 executable('soak', 'soak.c', link_with: support, dependencies: internal_dep)
 
 test_sources = files(
+    'cases_test.c',
+    'check_test.c',
+    'einsum_test.c',
+    'interface_test.c',
     'operations_test.c',
+    'plan_test.c',
+    'precision_test.c',
+    'semantics_test.c',
+    'types_test.c',
     'random_test.c',
     'support/harness.c',
 )

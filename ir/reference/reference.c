@@ -5,9 +5,9 @@
 
 #include "base/numbers.h"
 
-/* Sums are remembered by the thousand. One entry is enough to keep shared operands linear. */
+/* Sums are worth remembering. Elsewhere one entry is enough to keep shared operands linear. */
 enum {
-    REMEMBERED_SUMS = 1024
+    REMEMBERED_SUMS = 1 << 16
 };
 
 struct memo {

@@ -1,0 +1,107 @@
+/* The check must fail on a wrong execution. These plant faults in plans and in results. */
+#include "tests/support/harness.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "thunks/plan.h"
+
+static dotrt_program *two_layers(const char *type, int size) {
+    char shape[32];
+    snprintf(shape, sizeof shape, "%s[%d,%d]", type, size, size);
+
+    return parse(
+        "x = %s parameter(0)\n"
+        "w = %s parameter(1)\n"
+        "first = %s dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
+        "squashed = %s tanh(first)\n"
+        "gated = %s multiply(squashed, x)\n"
+        "ROOT second = %s dot(gated, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+        shape, shape, shape, shape, shape, shape);
+}
+
+static dotrt_error *check(const struct trial *trial, dotrt_check_report *report) {
+    return dotrt_check(trial->executable, trial->arrays[DOTRT_PARAMETERS],
+                       trial->arrays[DOTRT_RESULTS], report);
+}
+
+/* The CPU runs straight from the plan, so editing a step changes what a bound trial computes. */
+static struct thunk *step_of(const struct trial *trial, const char *source, enum thunk_kind kind) {
+    const struct step *step = trial->plan->steps.items;
+    while (step->thunk->kind != kind || strcmp(step->thunk->source, source) != 0)
+        step++;
+    return (struct thunk *)step->thunk;
+}
+
+static void expect_fault_found(const char *type, int size, void (*plant)(struct trial *trial),
+                               const char *words) {
+    dotrt_device *device;
+    ASSERT_OK(dotrt_device_open("cpu", &device));
+
+    struct trial trial = begin_trial(device, two_layers(type, size));
+    ASSERT_OK(trial_check(&trial, NULL));
+
+    plant(&trial);
+    dotrt_error_free(trial_launch(&trial));
+    expect_error(check(&trial, NULL), DOTRT_MISMATCH, words);
+
+    trial_release(&trial);
+    dotrt_device_release(device);
+}
+
+static void drop_the_last_term(struct trial *trial) {
+    struct nest *nest = &step_of(trial, "first", THUNK_CONTRACTION)->nest;
+    nest->extents[nest_find(nest, ROLE_K)]--;
+}
+
+static void scale_slightly(struct trial *trial) {
+    step_of(trial, "second", THUNK_CONTRACTION)->contraction.alpha.real = 1.001;
+}
+
+static void swap_a_fused_operation(struct trial *trial) {
+    struct node *node = step_of(trial, "gated", THUNK_EXPRESSION)->expression.nodes.items;
+    while (node->op != OP_TANH)
+        node++;
+    node->op = OP_ERF;
+}
+
+static void skip_the_last_element(struct trial *trial) {
+    step_of(trial, "gated", THUNK_EXPRESSION)->nest.extents[0]--;
+}
+
+Test(check, names_the_first_instruction_that_differs) {
+    expect_fault_found("f32", 16, drop_the_last_term,
+                       "instruction 'first' (dot) differs at [0,0]: it is");
+    expect_fault_found("bf16", 512, drop_the_last_term, "instruction 'first' (dot)");
+    expect_fault_found("f32", 512, scale_slightly, "instruction 'second' (dot)");
+    expect_fault_found("bf16", 16, swap_a_fused_operation, "instruction 'gated' (multiply)");
+}
+
+Test(check, samples_the_corners_of_a_large_program) {
+    expect_fault_found("f32", 512, skip_the_last_element,
+                       "instruction 'gated' (multiply) differs at [511,511]");
+}
+
+DEVICE_TEST(check, sees_one_changed_bit_in_a_large_result) {
+    struct trial trial = begin_trial(device, two_layers("f32", 512));
+    dotrt_check_report report = {.size = sizeof report};
+
+    ASSERT_OK(trial_check(&trial, &report));
+    cr_expect(report.instructions == 3 && report.sampled == 3 && !report.overflow);
+
+    ((uint32_t *)trial.arrays[DOTRT_RESULTS]->data[0])[512 * 100 + 7] ^= 1;
+    expect_error(check(&trial, NULL), DOTRT_MISMATCH, "the result 'second' differs at [100,7]");
+    trial_release(&trial);
+}
+
+DEVICE_TEST(check, finds_one_overflow_that_sampling_would_miss) {
+    struct trial trial = begin_trial(device, two_layers("f16", 512));
+    dotrt_check_report report = {.size = sizeof report};
+
+    set_element(&trial, 0, 512 * 200 + 3, 300);
+    set_element(&trial, 1, 512 * 3 + 77, 300);
+
+    ASSERT_OK(trial_check(&trial, &report));
+    cr_expect_str_eq(report.overflow, "first");
+    trial_release(&trial);
+}

@@ -1,0 +1,198 @@
+/* Einsum against its definition: a sum of products over every assignment of the letters. */
+#include "tests/support/harness.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    MAX_TERMS = 14
+};
+
+/* `spelled_out` is the same equation with an arrow and without an ellipsis. */
+struct example {
+    const char *equation, *spelled_out;
+};
+
+static int64_t size_of(int letter) {
+    return 2 + letter % 3;
+}
+
+static dotrt_error *build(const char *equation, const dotrt_shape *shapes, int count,
+                          dotrt_program **program) {
+    dotrt_builder *builder;
+    dotrt_value operands[MAX_TERMS], result;
+    char attributes[256];
+
+    snprintf(attributes, sizeof attributes, "equation=\"%s\"", equation);
+    ASSERT_OK(dotrt_builder_create("einsum", &builder));
+    for (int i = 0; i < count; i++)
+        ASSERT_OK(dotrt_builder_add(
+            builder,
+            &(dotrt_instruction){sizeof(dotrt_instruction), "parameter", .shape = &shapes[i]},
+            &operands[i]));
+
+    dotrt_instruction einsum = {sizeof einsum, "einsum",      "e",
+                                operands,      (size_t)count, .attributes = attributes};
+    dotrt_error *error = dotrt_builder_add(builder, &einsum, &result);
+    if (!error) {
+        ASSERT_OK(dotrt_builder_result(builder, result, NULL, -1));
+        ASSERT_OK(dotrt_builder_finish(builder, program));
+    }
+
+    dotrt_builder_release(builder);
+    return error;
+}
+
+/* Splits "ab,bc->ac" into its terms, the output last, and returns the number of inputs. */
+static int split_terms(const char *equation, char terms[][MAX_RANK + 1]) {
+    for (int count = 0;; count++) {
+        size_t length = strcspn(equation, ",-");
+        snprintf(terms[count], MAX_RANK + 1, "%.*s", (int)length, equation);
+        if (equation[length] == '\0')
+            return count;
+        equation += length + (equation[length] == '-' ? 2 : 1);
+    }
+}
+
+static int64_t position_in(const char *term, const int *indices) {
+    int64_t position = 0;
+    for (; *term; term++)
+        position = position * size_of(*term) + indices[*term - 'a'];
+    return position;
+}
+
+static bool next_assignment(const char *equation, int *indices) {
+    for (int letter = 'a'; letter <= 'z'; letter++) {
+        if (strchr(equation, letter) && ++indices[letter - 'a'] < size_of(letter))
+            return true;
+        indices[letter - 'a'] = 0;
+    }
+    return false;
+}
+
+static void check_example(dotrt_device *device, struct example example) {
+    const char *spelled_out = example.spelled_out ? example.spelled_out : example.equation;
+    char terms[MAX_TERMS + 1][MAX_RANK + 1];
+    dotrt_shape shapes[MAX_TERMS];
+    int count = split_terms(spelled_out, terms);
+
+    for (int i = 0; i < count; i++) {
+        int64_t dims[MAX_RANK];
+        for (int d = 0; terms[i][d]; d++)
+            dims[d] = size_of(terms[i][d]);
+        ASSERT_OK(shape_make(DOTRT_S64, (int)strlen(terms[i]), dims, &shapes[i]));
+    }
+
+    dotrt_program *program = NULL;
+    ASSERT_OK(build(example.equation, shapes, count, &program));
+    struct trial trial = begin_trial(device, program);
+    run_trial(&trial);
+
+    uint64_t expected[256] = {0};
+    int indices[26] = {0};
+    do {
+        uint64_t product = 1;
+        for (int i = 0; i < count; i++)
+            product *= ((const uint64_t *)trial.arrays[DOTRT_PARAMETERS]
+                            ->data[i])[position_in(terms[i], indices)];
+        expected[position_in(terms[count], indices)] += product;
+    } while (next_assignment(spelled_out, indices));
+
+    const dotrt_shape *result = &dotrt_program_port(program, DOTRT_RESULTS, 0)->shape;
+    cr_expect_eq(result->rank, (int)strlen(terms[count]));
+    cr_expect_arr_eq(trial.arrays[DOTRT_RESULTS]->data[0], expected, dotrt_shape_bytes(result),
+                     "%s", example.equation);
+    trial_release(&trial);
+}
+
+DEVICE_TEST(einsum, follows_its_definition) {
+    static const struct example examples[] = {
+        {"ij,jk->ik"},
+        {"ij,jk->ki"},
+        {"bij,bjk->kbi"},
+        {"i,j->ji"},
+        {"ij,ij->"},
+        {",i->i"},
+        {"ijk->kj"},
+        {"ii->i"},
+        {"ii", "ii->"},
+        {"ijiki,jk->i"},
+        {"iij,jkk->ik"},
+        {"ia,jb->ij"},
+        {"kj,ji", "kj,ji->ik"},
+        {" i j , j k -> i k ", "ij,jk->ik"},
+        {"...ij,...jk->...ik", "abij,bjk->abik"},
+        {"i...,i...", "iab,iab->ab"},
+        {"a...b->b...", "acdb->bcd"},
+        {"ab,bc,cd,de->ae"},
+        {"ai,bi,ci->abc"},
+        {"ab,cd,bc,d,a->"},
+        {"ab,bc,cd,de,ef,fg,gh,hi,ij,jk,ka,a,f->f"},
+    };
+
+    for (int i = 0; i < COUNT_OF(examples); i++)
+        check_example(device, examples[i]);
+}
+
+static dotrt_error *build_from_text(const char *equation, const char *const *texts, int count,
+                                    dotrt_program **program) {
+    dotrt_shape shapes[MAX_TERMS];
+    for (int i = 0; i < count; i++)
+        ASSERT_OK(dotrt_shape_parse(texts[i], &shapes[i]));
+    return build(equation, shapes, count, program);
+}
+
+DEVICE_TEST(einsum, broadcasts_a_dimension_of_size_one) {
+    dotrt_program *program = NULL;
+    ASSERT_OK(build_from_text("bi,bi->b", (const char *[]){"f32[1,3]", "f32[2,3]"}, 2, &program));
+
+    struct trial trial = begin_trial(device, program);
+    fill_parameter(&trial, 0, 2);
+    for (int i = 0; i < 6; i++)
+        set_element(&trial, 1, i, i);
+
+    run_trial(&trial);
+    EXPECT_VALUES(&trial, 0, 6, 24);
+    trial_release(&trial);
+}
+
+Test(einsum, contracts_in_the_cheapest_order) {
+    dotrt_program *program = NULL;
+    ASSERT_OK(build_from_text(
+        "ij,jk,kl,l->i",
+        (const char *[]){"f64[100,200]", "f64[200,300]", "f64[300,400]", "f64[400]"}, 4, &program));
+
+    json_t *plan = explain("cpu", program);
+    cr_expect_eq(plan_number(plan, "flops"), 2L * (300 * 400 + 200 * 300 + 100 * 200));
+    json_decref(plan);
+}
+
+Test(einsum, reads_a_diagonal_in_place) {
+    dotrt_program *program = NULL;
+    ASSERT_OK(build_from_text("iji->ij", (const char *[]){"f32[64,8,64]"}, 1, &program));
+
+    json_t *plan = explain("cuda", program);
+    cr_expect_eq(plan_number(plan, "temp_bytes"), 0);
+    json_decref(plan);
+}
+
+Test(einsum, refuses_a_bad_equation_by_its_fault) {
+    static const char *const cases[][2] = {
+        {"ij,kl,m->i", "3 terms for 2 operands"},
+        {"ij,ij->i", "'i' has size 3 in dimension 0 of f32[3,4], but 2"},
+        {"ii,jk->i", "'i' has size 3"},
+        {"ijk,kl->i", "it has 3 labels, but f32[2,3] has rank 2"},
+        {"ij,jk->iz", "'z' is in no operand"},
+        {"ij,jk->ii", "'i' twice"},
+        {"i1,jk->ik", "expected a letter"},
+        {"ij,jk->i->k", "followed by"},
+        {"......,jk", "one '...'"},
+    };
+
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        dotrt_program *program;
+        expect_error(
+            build_from_text(cases[i][0], (const char *[]){"f32[2,3]", "f32[3,4]"}, 2, &program),
+            DOTRT_INVALID, cases[i][1]);
+    }
+}

@@ -1,0 +1,135 @@
+/* The accuracy that each type and algorithm promises, measured against a product in f64. */
+#include "tests/support/harness.h"
+
+#include <math.h>
+
+enum {
+    SIZE = 128,
+    DEPTH = 512,
+};
+
+/* The 2-norm of the error, over that of the product. */
+static double relative_error(dotrt_device *device, const char *type, const char *attributes,
+                             bool allow_tf32) {
+    struct trial trial = begin_trial(
+        device,
+        parse("a = %s[%d,%d] parameter(0)\nb = %s[%d,%d] parameter(1)\n"
+              "ROOT d = f32[%d,%d] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={1}%s",
+              type, SIZE, DEPTH, type, SIZE, DEPTH, SIZE, SIZE, attributes));
+
+    trial.options.allow_tf32 = allow_tf32;
+    ASSERT_OK(trial_check(&trial, NULL));
+
+    static double operands[2][SIZE][DEPTH];
+    for (int i = 0; i < 2 * SIZE * DEPTH; i++)
+        operands[i / DEPTH / SIZE][i / DEPTH % SIZE][i % DEPTH] =
+            element_of(&trial, DOTRT_PARAMETERS, i / DEPTH / SIZE, i % (SIZE * DEPTH));
+
+    double errors = 0, products = 0;
+    for (int i = 0; i < SIZE * SIZE; i++) {
+        double exact = 0;
+        for (int k = 0; k < DEPTH; k++)
+            exact += operands[0][i / SIZE][k] * operands[1][i % SIZE][k];
+
+        errors += pow(element_of(&trial, DOTRT_RESULTS, 0, i) - exact, 2);
+        products += exact * exact;
+    }
+
+    trial_release(&trial);
+    return sqrt(errors / products);
+}
+
+DEVICE_TEST(precision, each_algorithm_keeps_its_bits) {
+    /* `most_bits` shows that an algorithm that rounds its operands really runs. */
+    static const struct {
+        const char *type, *attributes;
+        int least_bits, most_bits, most_bits_on_gpu;
+    } promises[] = {
+        {"f32", "", 20, 30, 30},
+        {"f32", ", operand_precision={high,high}", 20, 30, 30},
+        {"f32", ", algorithm=dot_f32_f32_f32", 20, 30, 30},
+        {"f32", ", algorithm=dot_f64_f64_f64", 24, 30, 30},
+        {"f32", ", algorithm=dot_bf16_bf16_bf16", 8, 10, 10},
+        {"f32", ", algorithm=dot_bf16_bf16_f32", 8, 10, 10},
+        {"f32", ", algorithm=dot_f16_f16_f16", 11, 13, 13},
+        {"f32", ", algorithm=dot_f16_f16_f32", 11, 13, 13},
+        {"f32", ", algorithm=dot_tf32_tf32_f32", 10, 30, 13},
+        {"f32", ", algorithm=dot_tf32_tf32_f32_x3", 19, 30, 30},
+        {"f32", ", algorithm=dot_bf16_bf16_f32_x3", 16, 30, 19},
+        {"f32", ", algorithm=dot_bf16_bf16_f32_x6", 19, 30, 30},
+        {"f32", ", algorithm=dot_bf16_bf16_f32_x9", 19, 30, 30},
+        {"f16", "", 19, 60, 60},
+        {"bf16", "", 19, 60, 60},
+        {"f8e4m3fn", "", 12, 60, 60},
+        {"f8e4m3fn", ", algorithm=dot_any_f8_any_f8_f32", 12, 60, 60},
+        {"f8e4m3fn", ", algorithm=dot_any_f8_any_f8_f32_fast_accum", 10, 60, 60},
+    };
+
+    for (int i = 0; i < COUNT_OF(promises); i++) {
+        double bits = fmin(
+            60, -log2(relative_error(device, promises[i].type, promises[i].attributes, false)));
+        int most = is_gpu(device) ? promises[i].most_bits_on_gpu : promises[i].most_bits;
+
+        cr_log_info("%s%s: %.1f bits", promises[i].type, promises[i].attributes, bits);
+        cr_expect(bits >= promises[i].least_bits && bits <= most,
+                  "%s%s keeps %.1f bits, not %d to %d", promises[i].type, promises[i].attributes,
+                  bits, promises[i].least_bits, most);
+    }
+}
+
+DEVICE_TEST(precision, the_tf32_option_spares_dots_that_ask_for_more) {
+    double allowed = relative_error(device, "f32", "", true);
+    cr_expect(allowed < 0x1p-10 && (!is_gpu(device) || allowed > 0x1p-13), "the error is %g",
+              allowed);
+
+    cr_expect_lt(relative_error(device, "f32", ", operand_precision={highest,highest}", true),
+                 0x1p-20);
+    cr_expect_lt(relative_error(device, "f32", ", algorithm=dot_f32_f32_f32", true), 0x1p-20);
+}
+
+DEVICE_TEST(precision, a_split_dot_passes_infinities_on) {
+    struct trial trial =
+        begin_trial(device, parse("a = f32[3,1] parameter(0)\nb = f32[1,1] parameter(1)\n"
+                                  "ROOT d = f32[3,1] dot(a, b), lhs_contracting_dims={1}, "
+                                  "rhs_contracting_dims={0}, algorithm=dot_bf16_bf16_f32_x6"));
+
+    set_element(&trial, 0, 0, INFINITY);
+    set_element(&trial, 0, 1, NAN);
+    set_element(&trial, 0, 2, 0x1.fffffep127);
+    set_element(&trial, 1, 0, -0.5);
+
+    run_trial(&trial);
+    EXPECT_VALUES(&trial, 0, -INFINITY, NAN, -0x1.fffffep126);
+    trial_release(&trial);
+}
+
+/* Per-row scales, an output scale and amax, as fp8 inference has them. */
+DEVICE_TEST(precision, a_scaled_dot_with_an_output_scale_and_amax) {
+    static const char *const types[] = {"f8e4m3fn", "s8"};
+    static const char *const scales[][2] = {
+        {"", ""}, {"64,1", "96,1"}, {"64,2", "1,2"}, {"2,8", "96,8"}};
+
+    for (int i = 0; i < COUNT_OF(types) * COUNT_OF(scales); i++) {
+        check_program(device,
+                      parse("max { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] "
+                            "maximum(a, b) }\n"
+                            "ENTRY main {\n"
+                            "a = %s[64,256] parameter(0)\n"
+                            "b = %s[96,256] parameter(1)\n"
+                            "a_scale = f32[%s] parameter(2)\n"
+                            "b_scale = f32[%s] parameter(3)\n"
+                            "out_scale = f32[] parameter(4)\n"
+                            "d = f32[64,96] scaled-dot(a, b, a_scale, b_scale), "
+                            "lhs_contracting_dims={1}, rhs_contracting_dims={1}\n"
+                            "out_scales = f32[64,96] broadcast(out_scale), dimensions={}\n"
+                            "scaled = f32[64,96] multiply(d, out_scales)\n"
+                            "low = f32[] constant(-448)\n"
+                            "high = f32[] constant(448)\n"
+                            "clamped = f32[64,96] clamp(low, scaled, high)\n"
+                            "out = f8e4m3fn[64,96] convert(clamped)\n"
+                            "sizes = f32[64,96] abs(d)\n"
+                            "amax = f32[] reduce(sizes, low), dimensions={0,1}, to_apply=max\n"
+                            "ROOT both = (f8e4m3fn[64,96], f32[]) tuple(out, amax)\n}",
+                            types[i % 2], types[i % 2], scales[i / 2][0], scales[i / 2][1]));
+    }
+}

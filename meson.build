@@ -69,8 +69,10 @@ command = executable(
         'tools/bench.c',
         'tools/job.c',
         'tools/main.c',
+        'tools/memory.c',
         'tools/run.c',
         'tools/show.c',
+        'tools/test.c',
     ),
     dependencies: [dotrt_dep, cc.find_library('m'), dependency('jansson')],
 )

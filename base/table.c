@@ -54,3 +54,19 @@ void table_set(struct arena *arena, struct table *table, const char *key, int va
     table->count += !entry->key;
     *entry = (struct table_entry){key, hash, value};
 }
+
+const char *table_claim(struct arena *arena, struct table *names, const char *stem) {
+    const char *kept = arena_string(arena, stem, strlen(stem));
+    const char *name = kept;
+    int suffix = table_find(names, stem);
+
+    if (suffix >= 0) {
+        do
+            name = arena_printf(arena, "%s.%d", stem, ++suffix);
+        while (table_find(names, name) >= 0);
+        table_set(arena, names, kept, suffix);
+    }
+
+    table_set(arena, names, name, 0);
+    return name;
+}

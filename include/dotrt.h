@@ -307,6 +307,10 @@ DOTRT_API dotrt_error *dotrt_arrays_read(dotrt_arrays *arrays, const char *const
 DOTRT_API dotrt_error *dotrt_arrays_write(const dotrt_arrays *arrays, const char *const *paths,
                                           size_t path_count);
 
+/* Refuses the paths that dotrt_arrays_write would, before there is anything to write. */
+DOTRT_API dotrt_error *dotrt_arrays_verify_paths(const dotrt_arrays *arrays,
+                                                 const char *const *paths, size_t path_count);
+
 /* Fills parameters with normally distributed values. `scale` is the standard deviation of each
  * floating parameter after the first; 0 chooses scales that keep deep programs finite. */
 DOTRT_API dotrt_error *dotrt_arrays_randomize(dotrt_arrays *arrays, uint64_t seed, double scale);
@@ -336,6 +340,32 @@ typedef struct dotrt_check_report {
  * DOTRT_MISMATCH names the first instruction that differs. `report` may be NULL. */
 DOTRT_API dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,
                                    const dotrt_arrays *results, dotrt_check_report *report);
+
+/* ---- StableHLO's self-checking files --------------------------------------------------------- */
+
+/* The cases of one file. It never changes. */
+typedef struct dotrt_suite dotrt_suite;
+
+/* A function of the file. Its constants have become parameters, and the values that it checks are
+ * its results. The suite owns all of it. */
+typedef struct dotrt_case {
+    dotrt_program *program; /* named after the function */
+    const dotrt_arrays *parameters;
+    size_t check_count;
+} dotrt_case;
+
+/* Refuses a file in which a case has no checks. The path "-" is standard input. */
+DOTRT_API dotrt_error *dotrt_suite_load(const char *path, dotrt_suite **suite);
+
+/* NULL past the last one. The case lives as long as the suite. */
+DOTRT_API const dotrt_case *dotrt_suite_case(const dotrt_suite *suite, size_t index);
+
+/* Applies a case's checks to the results of its program. DOTRT_MISMATCH names the first that fails.
+ * `by_bound` counts those that passed only within the error bound of a dot or a solve. */
+DOTRT_API dotrt_error *dotrt_suite_judge(const dotrt_suite *suite, size_t index,
+                                         const dotrt_arrays *results, size_t *by_bound);
+
+DOTRT_API void dotrt_suite_release(dotrt_suite *suite);
 
 #ifdef __cplusplus
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/formats/hlo_reader.h"
+#include "ir/formats/names.h"
 #include "ir/program.h"
 
 struct dotrt_builder {
@@ -13,6 +14,8 @@ struct dotrt_builder {
 dotrt_error *dotrt_builder_create(const char *name, dotrt_builder **builder) {
     REQUIRE(builder);
     *builder = NULL;
+    if (name)
+        TRY(name_verify(name));
 
     dotrt_program *program;
     TRY(program_create(name ? name : "main", &program));
@@ -121,6 +124,8 @@ static dotrt_error *add_given(dotrt_builder *builder, const dotrt_instruction *i
     TRY(options_read(&given, sizeof given, instruction, "dotrt_instruction"));
     if (!given.op)
         return INVALID("dotrt_instruction.op is NULL");
+    if (given.name)
+        TRY(name_verify(given.name));
     if (!given.operands && given.operand_count > 0)
         return INVALID("dotrt_instruction.operands is NULL, but operand_count is %zu",
                        given.operand_count);

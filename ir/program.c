@@ -15,23 +15,6 @@ dotrt_error *program_create(const char *name, dotrt_program **program) {
     return NULL;
 }
 
-static const char *claim_name(dotrt_program *program, const char *wanted) {
-    struct arena *arena = &program->arena;
-    const char *stem = arena_string(arena, wanted, strlen(wanted));
-    const char *name = stem;
-    int suffix = table_find(&program->names, stem);
-
-    if (suffix >= 0) {
-        do
-            name = arena_printf(arena, "%s.%d", stem, ++suffix);
-        while (table_find(&program->names, name) >= 0);
-        table_set(arena, &program->names, stem, suffix);
-    }
-
-    table_set(arena, &program->names, name, 0);
-    return name;
-}
-
 static dotrt_error *verify_value(const dotrt_program *program, int value) {
     if (value < 0 || value >= program->instructions.count)
         return INVALID("there is no value %d: the program has %d so far", value,
@@ -90,7 +73,7 @@ static dotrt_error *append(dotrt_program *program, const struct request *request
 
     struct instruction *instruction = NEW(arena, struct instruction);
     *instruction = (struct instruction){
-        .name = claim_name(program, request->name),
+        .name = table_claim(arena, &program->names, request->name),
         .op = request->op,
         .shape = shape,
         .operands = arena_copy(arena, request->operands, request->operand_count, sizeof(int)),

@@ -8,6 +8,7 @@ test_dependencies = [criterion, internal_dep]
 
 subdir('formats')
 subdir('data')
+subdir('command')
 
 support = static_library(
     'test_support',

@@ -149,7 +149,7 @@ enum status arguments_parse(struct arguments *arguments, const struct command *c
     size_t given = arguments->operands.count;
     if (!arguments->help && (given < command->least_operands || given > command->most_operands))
         return fail("%s takes %s, but was given %zu argument%s", command->name, command->operands,
-                    given, given == 1 ? "" : "s");
+                    given, plural(given));
     return STATUS_SUCCESS;
 }
 

@@ -2,7 +2,6 @@
  * divided by their number, and the median of 9 bursts. */
 #include "job.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,8 +18,8 @@ enum {
 static const double burst_seconds = 0.02;
 
 struct timing {
-    double total,
-        launching; /* seconds for each launch: until all are done, and on the host alone */
+    double total;     /* seconds for each launch, until all are done */
+    double launching; /* of those, on the host alone */
 };
 
 struct measurement {
@@ -86,16 +85,14 @@ static enum status measure(struct job *job, const char *path, struct measurement
     TRY(job_plan(job));
     measurement->plan_seconds = now() - start;
 
-    TRY(job_prepare(job));
-    measurement->compile_seconds = now() - start;
-
-    TRY(job_read_inputs(job));
-    TRY(job_upload(job));
+    TRY(job_allocate(job));
 
     start = now();
+    TRY(job_prepare(job));
     TRY(job_bind(job));
-    measurement->compile_seconds += now() - start;
+    measurement->compile_seconds = measurement->plan_seconds + now() - start;
 
+    TRY(job_read_inputs(job));
     if (job->arguments->check) {
         TRY(job_execute(job));
         TRY(job_check(job));
@@ -111,10 +108,8 @@ static json_t *stem_of(const char *path) {
 
 static enum status print_json(const struct job *job, const char *path,
                               const struct measurement *measurement) {
-    char *text;
-    TRY(report(dotrt_plan_explain(job->plan, DOTRT_EXPLAIN_JSON, &text)));
-    json_t *plan = json_loads(text, 0, NULL);
-    dotrt_text_free(text);
+    json_t *plan;
+    TRY(job_describe(job, &plan));
 
     json_t *row = json_pack(
         "{s:s, s:o, s:s, s:f, s:f, s:f, s:f, s:O, s:O, s:O}", "peer", "dotrt", "workload",
@@ -154,8 +149,9 @@ enum status command_bench(const struct arguments *arguments) {
         enum status status = bench_program(&job, arguments->operands.items[i]);
 
         job_release(&job);
-        fflush(stdout);
-        worst = status > worst ? status : worst;
+        dotrt_program_release(job.program);
+        (void)fflush(stdout); /* main reports a failure */
+        worst = worse(worst, status);
     }
 
     dotrt_device_release(device);

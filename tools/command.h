@@ -23,6 +23,15 @@ enum status fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Prints and frees the library's error, if there is one, and returns the status for it. */
 enum status report(dotrt_error *error);
 
+static inline enum status worse(enum status a, enum status b) {
+    return a > b ? a : b;
+}
+
+/* The ending of a noun that follows this number. */
+static inline const char *plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
 struct words {
     const char **items;
     size_t count;
@@ -63,3 +72,4 @@ enum status command_einsum(const struct arguments *arguments);
 enum status command_explain(const struct arguments *arguments);
 enum status command_bench(const struct arguments *arguments);
 enum status command_convert(const struct arguments *arguments);
+enum status command_test(const struct arguments *arguments);

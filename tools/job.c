@@ -57,23 +57,6 @@ enum status job_plan(struct job *job) {
     return status;
 }
 
-enum status job_prepare(struct job *job) {
-    return report(dotrt_executable_create(job->plan, job->device, &job->executable));
-}
-
-enum status job_read_inputs(struct job *job) {
-    const struct arguments *arguments = job->arguments;
-    TRY(report(dotrt_arrays_create(job->program, DOTRT_RESULTS, &job->arrays[DOTRT_RESULTS])));
-    TRY(report(
-        dotrt_arrays_create(job->program, DOTRT_PARAMETERS, &job->arrays[DOTRT_PARAMETERS])));
-
-    dotrt_arrays *parameters = job->arrays[DOTRT_PARAMETERS];
-    if (arguments->inputs.count > 0)
-        return report(
-            dotrt_arrays_read(parameters, arguments->inputs.items, arguments->inputs.count));
-    return report(dotrt_arrays_randomize(parameters, arguments->seed, arguments->input_scale));
-}
-
 static enum status allocate_side(struct job *job, dotrt_side side) {
     size_t count = dotrt_program_port_count(job->program, side);
     dotrt_buffer *buffers = job->buffers[side] = calloc(count + 1, sizeof *buffers);
@@ -92,16 +75,16 @@ static enum status allocate_side(struct job *job, dotrt_side side) {
     return STATUS_SUCCESS;
 }
 
-enum status job_upload(struct job *job) {
+enum status job_allocate(struct job *job) {
+    TRY(job_verify_memory(job));
+    TRY(report(dotrt_arrays_create(job->program, DOTRT_RESULTS, &job->arrays[DOTRT_RESULTS])));
     TRY(allocate_side(job, DOTRT_PARAMETERS));
-    TRY(allocate_side(job, DOTRT_RESULTS));
+    return allocate_side(job, DOTRT_RESULTS);
+}
 
-    for (size_t i = 0; i < dotrt_program_port_count(job->program, DOTRT_PARAMETERS); i++) {
-        dotrt_buffer buffer = job->buffers[DOTRT_PARAMETERS][i];
-        const void *data = dotrt_arrays_data(job->arrays[DOTRT_PARAMETERS], i);
-        TRY(report(dotrt_device_write(job->device, buffer.address, data, buffer.bytes)));
-    }
-    return STATUS_SUCCESS;
+enum status job_prepare(struct job *job) {
+    TRY(report(dotrt_executable_create(job->plan, job->device, &job->executable)));
+    return job_verify_memory(job);
 }
 
 enum status job_bind(struct job *job) {
@@ -114,6 +97,28 @@ enum status job_bind(struct job *job) {
         .mode = job->arguments->no_graph ? DOTRT_LAUNCH_DIRECT : DOTRT_LAUNCH_GRAPH,
     };
     return report(dotrt_commands_create(job->executable, &binding, &job->commands));
+}
+
+enum status job_read_inputs(struct job *job) {
+    const struct arguments *arguments = job->arguments;
+    struct words inputs = arguments->inputs;
+    dotrt_arrays **parameters = &job->arrays[DOTRT_PARAMETERS];
+    TRY(report(dotrt_arrays_create(job->program, DOTRT_PARAMETERS, parameters)));
+
+    if (inputs.count > 0)
+        TRY(report(dotrt_arrays_read(*parameters, inputs.items, inputs.count)));
+    else
+        TRY(report(dotrt_arrays_randomize(*parameters, arguments->seed, arguments->input_scale)));
+    return job_upload(job, *parameters);
+}
+
+enum status job_upload(struct job *job, const dotrt_arrays *parameters) {
+    for (size_t i = 0; i < dotrt_program_port_count(job->program, DOTRT_PARAMETERS); i++) {
+        dotrt_buffer buffer = job->buffers[DOTRT_PARAMETERS][i];
+        const void *data = dotrt_arrays_data(parameters, i);
+        TRY(report(dotrt_device_write(job->device, buffer.address, data, buffer.bytes)));
+    }
+    return STATUS_SUCCESS;
 }
 
 enum status job_execute(struct job *job) {
@@ -135,8 +140,7 @@ enum status job_check(struct job *job) {
 
     if (found.overflow && job->arguments->inputs.count == 0) {
         fail("the check does not pass: '%s' overflowed on the generated inputs, so later values "
-             "prove "
-             "nothing; try a smaller --input-scale, or give --input",
+             "prove nothing; try a smaller --input-scale, or give --input",
              found.overflow);
         return STATUS_MISMATCH;
     }
@@ -144,8 +148,7 @@ enum status job_check(struct job *job) {
     fprintf(stderr,
             "check passed: %" PRIu64 " elements of %" PRIu64
             " instruction%s; the largest error is %.2f of its bound\n",
-            found.elements, found.instructions, found.instructions == 1 ? "" : "s",
-            found.worst_ratio);
+            found.elements, found.instructions, plural(found.instructions), found.worst_ratio);
     if (found.sampled > 0)
         fprintf(stderr,
                 "the program is large, so %" PRIu64
@@ -158,6 +161,15 @@ enum status job_check(struct job *job) {
                 " elements could not be decided, being too near a jump, a pole or an overflow\n",
                 found.undecided);
     return STATUS_SUCCESS;
+}
+
+enum status job_describe(const struct job *job, json_t **plan) {
+    char *text;
+    TRY(report(dotrt_plan_explain(job->plan, DOTRT_EXPLAIN_JSON, &text)));
+
+    *plan = json_loads(text, 0, NULL);
+    dotrt_text_free(text);
+    return *plan ? STATUS_SUCCESS : fail("out of memory");
 }
 
 void job_release(struct job *job) {
@@ -175,5 +187,4 @@ void job_release(struct job *job) {
 
     dotrt_executable_release(job->executable);
     dotrt_plan_release(job->plan);
-    dotrt_program_release(job->program);
 }

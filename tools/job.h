@@ -1,13 +1,16 @@
-/* One program on its way from text to results. Start with `{arguments, device}`, set the program,
- * call the stages in order, and release the job after any outcome. */
+/* One program on its way to results. Start with `{arguments, device, program}`, call the stages in
+ * order, and release the job after any outcome. All memory is claimed before any is filled, so that
+ * a program that is too large is refused at once. */
 #pragma once
+
+#include <jansson.h>
 
 #include "command.h"
 
 struct job {
     const struct arguments *arguments;
-    dotrt_device *device; /* borrowed; NULL plans for the target that --device names */
-    dotrt_program *program;
+    dotrt_device *device;   /* borrowed; NULL plans for the target that --device names */
+    dotrt_program *program; /* borrowed */
     dotrt_plan *plan;
     dotrt_executable *executable;
     dotrt_commands *commands;
@@ -19,19 +22,26 @@ struct job {
 enum status open_device(const struct arguments *arguments, dotrt_device **device);
 
 enum status job_plan(struct job *job);
+
+/* The results on the host, and both sides on the device. */
+enum status job_allocate(struct job *job);
 enum status job_prepare(struct job *job);
-
-/* Reads the --input files, or draws random values. */
-enum status job_read_inputs(struct job *job);
-
-/* Allocates on the device, and copies the parameters there. */
-enum status job_upload(struct job *job);
 enum status job_bind(struct job *job);
+
+/* Reads the --input files or draws random values, and uploads them. */
+enum status job_read_inputs(struct job *job);
+enum status job_upload(struct job *job, const dotrt_arrays *parameters);
 
 /* Launches once, and copies the results back. */
 enum status job_execute(struct job *job);
 
 /* Compares with the reference evaluator, and says how that went on standard error. */
 enum status job_check(struct job *job);
+
+/* The plan as `explain --json` prints it. The caller releases it with json_decref. */
+enum status job_describe(const struct job *job, json_t **plan);
+
+/* Fails if the job needs more host memory than there is. The workspace counts once it is known. */
+enum status job_verify_memory(const struct job *job);
 
 void job_release(struct job *job);

@@ -16,6 +16,8 @@ static const struct command commands[] = {
      TAKES_COMPILING | TAKES_RUNNING | TAKES_JSON, command_bench},
     {"convert", "PROGRAM", "Prints a program in another format.", 1, 1, TAKES_FORMAT,
      command_convert},
+    {"test", "FILE.mlir...", "Runs StableHLO's self-checking files.", 1, SIZE_MAX, TAKES_COMPILING,
+     command_test},
 };
 
 static const size_t command_count = sizeof commands / sizeof commands[0];

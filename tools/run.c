@@ -14,39 +14,51 @@ static enum status print_results(const dotrt_arrays *results) {
     return STATUS_SUCCESS;
 }
 
-/* Everything that could be wrong with the input is found before any output is written. */
-static enum status run_stages(struct job *job, dotrt_arrays **expected) {
-    const struct arguments *arguments = job->arguments;
+/* Everything that could be wrong with the input is found here, the quickest first. */
+static enum status set_up(struct job *job, dotrt_arrays **expected) {
+    struct words outputs = job->arguments->outputs, expects = job->arguments->expects;
 
-    TRY(open_device(arguments, &job->device));
+    TRY(open_device(job->arguments, &job->device));
     TRY(job_plan(job));
-    TRY(job_read_inputs(job));
-
-    if (arguments->expects.count > 0) {
-        TRY(report(dotrt_arrays_create(job->program, DOTRT_RESULTS, expected)));
+    TRY(job_allocate(job));
+    if (outputs.count > 0)
         TRY(report(
-            dotrt_arrays_read(*expected, arguments->expects.items, arguments->expects.count)));
-    }
+            dotrt_arrays_verify_paths(job->arrays[DOTRT_RESULTS], outputs.items, outputs.count)));
 
     TRY(job_prepare(job));
-    TRY(job_upload(job));
     TRY(job_bind(job));
+    if (expects.count > 0) {
+        TRY(report(dotrt_arrays_create(job->program, DOTRT_RESULTS, expected)));
+        TRY(report(dotrt_arrays_read(*expected, expects.items, expects.count)));
+    }
+    return job_read_inputs(job);
+}
+
+static enum status compare(struct job *job, const dotrt_arrays *expected) {
+    if (job->arguments->check)
+        TRY(job_check(job));
+    if (!expected)
+        return STATUS_SUCCESS;
+
+    TRY(report(
+        dotrt_arrays_compare(job->arrays[DOTRT_RESULTS], expected, job->arguments->tolerance)));
+    fputs("the results are as expected\n", stderr);
+    return STATUS_SUCCESS;
+}
+
+/* Results that fail a comparison are still written, so that they can be looked at. */
+static enum status run_stages(struct job *job, dotrt_arrays **expected) {
+    struct words outputs = job->arguments->outputs;
+    TRY(set_up(job, expected));
     TRY(job_execute(job));
 
     const dotrt_arrays *results = job->arrays[DOTRT_RESULTS];
-    enum status verdict = arguments->check ? job_check(job) : STATUS_SUCCESS;
-
-    if (verdict == STATUS_SUCCESS && *expected) {
-        verdict = report(dotrt_arrays_compare(results, *expected, arguments->tolerance));
-        if (verdict == STATUS_SUCCESS)
-            fputs("the results are as expected\n", stderr);
-    }
+    enum status verdict = compare(job, *expected);
     if (verdict == STATUS_ERROR)
         return verdict;
 
-    if (arguments->outputs.count > 0)
-        TRY(report(
-            dotrt_arrays_write(results, arguments->outputs.items, arguments->outputs.count)));
+    if (outputs.count > 0)
+        TRY(report(dotrt_arrays_write(results, outputs.items, outputs.count)));
     else
         TRY(print_results(results));
     return verdict;
@@ -60,6 +72,7 @@ static enum status run_program(const struct arguments *arguments, dotrt_program 
 
     dotrt_arrays_release(expected);
     job_release(&job);
+    dotrt_program_release(program);
     dotrt_device_release(job.device);
     return status;
 }

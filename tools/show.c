@@ -38,15 +38,19 @@ enum status command_explain(const struct arguments *arguments) {
 
     dotrt_text_free(text);
     job_release(&job);
+    dotrt_program_release(job.program);
     dotrt_device_release(job.device);
     return status;
 }
 
 enum status command_convert(const struct arguments *arguments) {
-    const char *format = arguments->format ? arguments->format : "";
+    const char *format = arguments->format;
+    if (!format)
+        return fail("convert needs --to json or --to hlo");
+
     bool json = strcmp(format, "json") == 0;
     if (!json && strcmp(format, "hlo") != 0)
-        return fail("convert needs --to json or --to hlo");
+        return fail("there is no format '%s' to write; the choices are json and hlo", format);
 
     dotrt_program *program;
     char *text;

@@ -26,7 +26,8 @@ static dotrt_error *locate_new_file(struct arena *scratch, struct output *output
     int length = directory_length(output->path);
     char directory[PATH_MAX];
 
-    if (!realpath(length > 0 ? arena_string(scratch, output->path, length) : ".", directory))
+    if (!realpath(length > 0 ? arena_string(scratch, output->path, length) : ".", directory) ||
+        access(directory, W_OK) != 0)
         return system_error("create");
 
     output->target = arena_printf(scratch, "%s/%s", directory, output->path + length);

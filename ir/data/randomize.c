@@ -136,6 +136,35 @@ static void strengthen_diagonals(const dotrt_shape *shape, void *data) {
     }
 }
 
+static double draw_share(uint64_t *state) {
+    return (double)(random_bits(state) % BINS + 1);
+}
+
+/* The groups of one row get random shares of the extent, so that they are uneven and fill it. */
+static void partition_row(const dotrt_shape *shape, int64_t row, double extent, uint64_t *state,
+                          void *data) {
+    int64_t groups = shape->dims[shape->rank - 1];
+    uint64_t rehearsal = *state;
+    double total = 0, taken = 0, start = 0;
+
+    for (int64_t group = 0; group < groups; group++)
+        total += draw_share(&rehearsal);
+
+    for (int64_t group = 0; group < groups; group++) {
+        taken += draw_share(state);
+        double end = rint(extent * (taken / total));
+        uint64_t code = encode_saturating(shape->type, end - start);
+
+        element_copy(shape->type, data, shape_offset(shape, row * groups + group), &code, 0);
+        start = end;
+    }
+}
+
+static void fill_group_sizes(const dotrt_shape *shape, int64_t extent, uint64_t state, void *data) {
+    for (int64_t row = 0; row * shape->dims[shape->rank - 1] < shape_elements(shape); row++)
+        partition_row(shape, row, (double)extent, &state, data);
+}
+
 static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint64_t seed,
                               double scale) {
     ARENA_GUARD(scratch);
@@ -150,7 +179,9 @@ static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint6
         dotrt_type type = shape->type;
         uint64_t state = random_bits(&states);
 
-        if (type_is_exact(type) || type_bits(type) < 32)
+        if (spreads[i].ragged_extent > 0 && type_is_exact(type))
+            fill_group_sizes(shape, spreads[i].ragged_extent, state, arrays->data[i]);
+        else if (type_is_exact(type) || type_bits(type) < 32)
             fill_narrow(sampler, type, spreads[i], state, arrays->data[i], shape_span(shape));
         else
             fill_wide(sampler->edges, type, spreads[i].deviation, state, arrays->data[i],

@@ -330,6 +330,41 @@ static void scale_weights(struct arena *arena, const dotrt_program *program,
     }
 }
 
+/* ---- Group sizes ----------------------------------------------------------------------------- */
+
+/* Whether each row along the last dimension is one of the operand's. */
+static bool keeps_rows(const dotrt_program *program, const struct instruction *instruction) {
+    enum op op = instruction->op;
+    if (op != OP_CONVERT && op != OP_COPY && op != OP_RESHAPE && op != OP_BROADCAST &&
+        op != OP_SLICE)
+        return false;
+
+    const dotrt_shape *from = program_shape(program, instruction->operands[0]);
+    const dotrt_shape *to = &instruction->shape;
+    return from->rank > 0 && from->dims[from->rank - 1] == to->dims[to->rank - 1];
+}
+
+/* Goes backward, so that each ragged extent is handed on until it reaches a parameter. */
+static void mark_group_sizes(struct arena *arena, const dotrt_program *program,
+                             struct spread *spreads) {
+    int64_t *extents = NEW_ARRAY(arena, int64_t, program->instructions.count);
+
+    for (int value = program->instructions.count - 1; value >= 0; value--) {
+        const struct instruction *instruction = program_at(program, value);
+
+        if (instruction->op == OP_RAGGED_DOT) {
+            const dotrt_shape *lhs = program_shape(program, instruction->operands[0]);
+            int64_t ragged = instruction->attributes.lhs_ragged_dims.items[0];
+            extents[instruction->operands[2]] = lhs->dims[ragged];
+        } else if (extents[value] > 0 && keeps_rows(program, instruction)) {
+            extents[instruction->operands[0]] = extents[value];
+        }
+    }
+
+    for (int i = 0; i < program->ports[DOTRT_PARAMETERS].count; i++)
+        spreads[i].ragged_extent = extents[program->ports[DOTRT_PARAMETERS].items[i].value];
+}
+
 struct spread *choose_spreads(struct arena *arena, const dotrt_program *program, double scale) {
     int count = program->ports[DOTRT_PARAMETERS].count;
     struct spread *spreads = NEW_ARRAY(arena, struct spread, count);
@@ -342,5 +377,6 @@ struct spread *choose_spreads(struct arena *arena, const dotrt_program *program,
 
     if (scale == 0)
         scale_weights(arena, program, spreads);
+    mark_group_sizes(arena, program, spreads);
     return spreads;
 }

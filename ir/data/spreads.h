@@ -5,7 +5,8 @@
 
 struct spread {
     double mean, deviation;
-    bool strong_diagonal; /* a solve's matrix: its diagonal's magnitudes are raised by 1 */
+    bool strong_diagonal;  /* a solve's matrix: its diagonal's magnitudes are raised by 1 */
+    int64_t ragged_extent; /* if positive, these are group sizes: each row adds up to it */
 };
 
 /* One for each parameter. A positive `scale` is the deviation of every floating parameter after

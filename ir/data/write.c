@@ -55,9 +55,23 @@ static dotrt_error *plan_output(struct writing *writing, const char *path, int i
     return NULL;
 }
 
-static dotrt_error *plan_outputs(struct writing *writing, const char *const *paths, int count) {
+static dotrt_error *verify_list(const char *const *paths, size_t path_count) {
+    if (path_count > INT_MAX)
+        return INVALID("%zu files are more than any program has arrays", path_count);
+
+    for (size_t i = 0; i < path_count; i++) {
+        if (!paths || !paths[i])
+            return INVALID("path %zu is NULL", i);
+    }
+    return NULL;
+}
+
+static dotrt_error *plan_outputs(struct writing *writing, const char *const *paths,
+                                 size_t path_count) {
     const dotrt_arrays *arrays = writing->arrays;
     struct table targets = {0};
+    int count = (int)path_count;
+    TRY(verify_list(paths, path_count));
 
     writing->outputs = NEW_ARRAY(&writing->scratch, struct output, count);
     writing->count = count;
@@ -93,14 +107,14 @@ static dotrt_error *write_outputs(struct writing *writing, bool direct) {
     return NULL;
 }
 
-static dotrt_error *write_all(struct writing *writing, const char *const *paths, int count) {
+static dotrt_error *write_all(struct writing *writing, const char *const *paths, size_t count) {
     ARENA_GUARD(&writing->scratch);
     TRY(plan_outputs(writing, paths, count));
 
     /* What a pipe has received cannot be taken back, so the pipes come last. */
     TRY(write_outputs(writing, false));
     TRY(write_outputs(writing, true));
-    return outputs_publish(&writing->scratch, writing->outputs, count);
+    return outputs_publish(&writing->scratch, writing->outputs, writing->count);
 }
 
 /* A pipe whose reader has gone raises SIGPIPE, which would end the process. Held back and then
@@ -128,22 +142,31 @@ static void discard_pipe_signal(const struct pipe_signal *pipe) {
 dotrt_error *dotrt_arrays_write(const dotrt_arrays *arrays, const char *const *paths,
                                 size_t path_count) {
     REQUIRE(arrays);
-    if (path_count > INT_MAX)
-        return INVALID("%zu files are more than any program has arrays", path_count);
-    for (size_t i = 0; i < path_count; i++) {
-        REQUIRE(paths);
-        REQUIRE(paths[i]);
-    }
 
     struct pipe_signal pipe;
     hold_pipe_signal(&pipe);
 
     struct writing writing = {.arrays = arrays};
-    dotrt_error *error = write_all(&writing, paths, (int)path_count);
+    dotrt_error *error = write_all(&writing, paths, path_count);
     for (int i = 0; i < writing.count; i++)
         output_clean_up(&writing.outputs[i]);
 
     discard_pipe_signal(&pipe);
+    arena_release(&writing.scratch);
+    return error;
+}
+
+static dotrt_error *plan_guarded(struct writing *writing, const char *const *paths, size_t count) {
+    ARENA_GUARD(&writing->scratch);
+    return plan_outputs(writing, paths, count);
+}
+
+dotrt_error *dotrt_arrays_verify_paths(const dotrt_arrays *arrays, const char *const *paths,
+                                       size_t path_count) {
+    REQUIRE(arrays);
+
+    struct writing writing = {.arrays = arrays};
+    dotrt_error *error = plan_guarded(&writing, paths, path_count);
     arena_release(&writing.scratch);
     return error;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "ir/formats/names.h"
 #include "ir/formats/resolve.h"
 
 /* What a statement stands for: one of the program's instructions, or a tuple. */
@@ -20,6 +21,7 @@ struct elaborator {
     struct arena *scratch;
     const struct module *module;
     dotrt_program *program;
+    struct assertions *assertions; /* NULL where checks are refused */
 };
 
 /* One inlined instance of a routine. */
@@ -105,17 +107,20 @@ static const char *instruction_name(struct arena *arena, const struct frame *fra
                                     const struct statement *statement) {
     if (frame->is_entry || !statement->name)
         return statement->name;
-    return arena_printf(arena, "%.100s.%.100s", frame->routine->function->name, statement->name);
+
+    const char *callee = frame->routine->function->name;
+    return arena_printf(arena, "%.*s.%.*s", name_cut(callee), callee, name_cut(statement->name),
+                        statement->name);
 }
 
-static const void *keep_literal(dotrt_program *program, struct link *link) {
+static const void *keep_literal(dotrt_program *program, struct link *link,
+                                const dotrt_shape *shape) {
     const struct attributes *attributes = &link->statement->attributes;
-    const struct value_type *type = link->statement->type;
 
-    if (!link->literal && attributes->literal && type) {
-        int64_t count = attributes->splat ? 1 : shape_elements(type->shape);
+    if (!link->literal && attributes->literal && shape) {
+        int64_t count = attributes->splat ? 1 : shape_elements(shape);
         link->literal = arena_copy(&program->arena, attributes->literal,
-                                   type_array_bytes(type->shape->type, count), 1);
+                                   type_array_bytes(shape->type, count), 1);
     }
     return link->literal;
 }
@@ -158,7 +163,7 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
                               statement->type ? statement->type->shape : NULL,
                               statement->attributes};
     request.attributes.reducer = link->reducer;
-    request.attributes.literal = keep_literal(elaborator->program, link);
+    request.attributes.literal = keep_literal(elaborator->program, link, request.shape);
 
     if (statement->op == OP_BITCAST && count == 1)
         TRY(relayout(elaborator->program, frame->routine->links[link->operands[0]].statement,
@@ -192,6 +197,52 @@ static bool copies_tuple(const struct frame *frame, const struct link *link) {
            is_tuple(&frame->values[link->operands[0]]);
 }
 
+/* A check compares two operands, or one operand with its own literal. */
+static dotrt_error *find_compared(struct elaborator *elaborator, const struct frame *frame,
+                                  struct link *link, int compared[2]) {
+    const struct statement *statement = link->statement;
+    const dotrt_shape *literal_shape = statement->check->literal_shape;
+    int count = statement->operands.count + (literal_shape != NULL);
+    if (count != 2)
+        return INVALID("%s compares 2 values, but has %d", statement->check->name, count);
+
+    for (int i = 0; i < statement->operands.count; i++) {
+        compared[i] = frame->values[link->operands[i]].instruction;
+        if (compared[i] < 0)
+            return INVALID("the operand '%s' is a tuple, but %s takes arrays",
+                           statement->operands.items[i], statement->check->name);
+    }
+    if (!literal_shape)
+        return NULL;
+
+    struct request literal = {OP_CONSTANT, "expected", .shape = literal_shape};
+    literal.attributes.literal = keep_literal(elaborator->program, link, literal_shape);
+    literal.attributes.splat = statement->attributes.splat;
+    return program_add(elaborator->program, &literal, &compared[1]);
+}
+
+static dotrt_error *add_check(struct elaborator *elaborator, const struct frame *frame,
+                              struct link *link, struct value *value) {
+    const struct statement *statement = link->statement;
+    if (!elaborator->assertions)
+        return UNSUPPORTED("'%s' is an assertion of StableHLO's tests, which a program cannot "
+                           "hold; 'dotrt test' runs such files",
+                           statement->check->name);
+
+    int compared[2] = {0};
+    TRY(find_compared(elaborator, frame, link, compared));
+    APPEND(elaborator->scratch, &elaborator->assertions->list,
+           (struct assertion){statement, compared[0], compared[1]});
+    if (!statement->type)
+        return make_tuple(NULL, 0, value);
+
+    /* The flag of check.eq is true, since the case fails otherwise. */
+    struct request flag = {OP_CONSTANT, statement->name, .shape = &(dotrt_shape){DOTRT_PRED},
+                           .attributes = {.literal = "\1", .splat = true}};
+    *value = array_value(0);
+    return program_add(elaborator->program, &flag, &value->instruction);
+}
+
 static dotrt_error *evaluate(struct elaborator *elaborator, const struct frame *frame,
                              struct link *link, struct value *value) {
     const struct statement *statement = link->statement;
@@ -208,8 +259,7 @@ static dotrt_error *evaluate(struct elaborator *elaborator, const struct frame *
         return make_tuple(gather_operands(elaborator, frame, link), statement->operands.count,
                           value);
     case STATEMENT_CHECK:
-        return UNSUPPORTED("'%s' is an assertion of StableHLO's tests, which a program cannot hold",
-                           statement->check->name);
+        return add_check(elaborator, frame, link, value);
     default:
         return pass_along(frame, link, value);
     }
@@ -258,7 +308,8 @@ static dotrt_error *add_parameter(struct elaborator *elaborator, const char *nam
 
     struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, type->elements.count);
     for (int i = 0; i < type->elements.count; i++)
-        TRY(add_parameter(elaborator, arena_printf(elaborator->scratch, "%.200s.%d", name, i),
+        TRY(add_parameter(elaborator,
+                          arena_printf(elaborator->scratch, "%.*s.%d", name_cut(name), name, i),
                           type->elements.items[i], &elements[i]));
     return make_tuple(elements, type->elements.count, value);
 }
@@ -392,4 +443,19 @@ dotrt_error *elaborate(struct arena *scratch, const struct module *module,
     struct frame frame = {routine, .is_entry = true, .arguments = arguments};
     TRY(run_frame(&elaborator, &frame));
     return finish_entry(&elaborator, &frame);
+}
+
+dotrt_error *elaborate_case(struct arena *scratch, const struct module *module,
+                            const struct function *entry, dotrt_program *program,
+                            struct assertions *assertions) {
+    struct elaborator elaborator = {scratch, module, program, assertions};
+    struct routine *routine;
+    TRY(resolve(scratch, module, entry, &routine));
+
+    if (routine->parameter_count > 0)
+        return INVALID("%s:%d: '%s' takes arguments, but a self-checking function has none",
+                       module->source, entry->line, entry->name);
+
+    struct value none = {0};
+    return run_frame(&elaborator, &(struct frame){routine, .is_entry = true, .arguments = &none});
 }

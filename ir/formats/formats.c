@@ -1,6 +1,5 @@
 /* The public functions that read and print programs. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "ir/formats/elaborate.h"
 #include "ir/formats/hlo_reader.h"
@@ -89,14 +88,16 @@ dotrt_error *dotrt_program_load(const char *path, dotrt_program **program) {
     *program = NULL;
     REQUIRE(path);
 
-    struct reading reading = {.source = strcmp(path, "-") == 0 ? "<stdin>" : path};
+    struct reading reading = {.source = source_name(path)};
     return finish_reading(&reading, source_load(path, &reading.text), program);
 }
 
 static dotrt_error *write_program(struct text *text, const dotrt_program *program,
                                   dotrt_format format) {
-    if (format == DOTRT_FORMAT_JSON)
-        return json_write(text, program);
+    if (format == DOTRT_FORMAT_JSON) {
+        json_write(text, program);
+        return NULL;
+    }
     if (format != DOTRT_FORMAT_HLO)
         return INVALID("%d is not a format", (int)format);
 

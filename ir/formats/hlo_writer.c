@@ -45,19 +45,7 @@ static const char *legal_name(struct arena *arena, const char *name) {
 }
 
 static const char *claim_name(struct writer *writer, const char *stem) {
-    struct arena *arena = writer->text->arena;
-    const char *name = stem;
-    int suffix = table_find(&writer->taken, stem);
-
-    if (suffix >= 0) {
-        do
-            name = arena_printf(arena, "%s.%d", stem, ++suffix);
-        while (table_find(&writer->taken, name) >= 0);
-        table_set(arena, &writer->taken, stem, suffix);
-    }
-
-    table_set(arena, &writer->taken, name, 0);
-    return name;
+    return table_claim(writer->text->arena, &writer->taken, stem);
 }
 
 /* Legal names are claimed first, so that none of them changes. */

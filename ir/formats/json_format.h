@@ -14,4 +14,4 @@
 dotrt_error *json_read(struct scanner *scanner, json_t **document, struct module *module);
 
 /* The text's arena needs a guard. */
-dotrt_error *json_write(struct text *text, const dotrt_program *program);
+void json_write(struct text *text, const dotrt_program *program);

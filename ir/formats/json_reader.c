@@ -6,6 +6,7 @@
 #include "ir/formats/hlo_reader.h"
 #include "ir/formats/json_node.h"
 #include "ir/formats/literal.h"
+#include "ir/formats/names.h"
 
 struct reader {
     struct arena *arena;
@@ -232,6 +233,7 @@ static dotrt_error *read_instruction(struct reader *reader, struct scope *scope,
     statement->line = visit(reader, node).place.line;
     TRY(node_members(&node, "an instruction", &members));
     TRY(read_required(members, "name", &statement->name));
+    TRY(name_verify(statement->name));
     reader->where.instruction = statement->name;
     reader->where.instruction_line = statement->line;
 
@@ -345,6 +347,7 @@ static dotrt_error *read_computation(struct reader *reader, struct node node) {
     TRY(node_members(&node, "a computation", &members));
     TRY(verify_keys(reader, members, computation_keys));
     TRY(read_required(members, "name", &scope.function->name));
+    TRY(name_verify(scope.function->name));
     TRY(module_add(reader->arena, reader->module, scope.function));
     return read_body(reader, &scope, node, members);
 }
@@ -375,8 +378,10 @@ static dotrt_error *read_program(struct reader *reader, struct node root) {
     TRY(verify_keys(reader, members, program_keys));
 
     struct node name = visit(reader, nodes_find(members, "name"));
-    if (name.value)
+    if (name.value) {
         TRY(value_string(name.value, "name", &module->name));
+        TRY(name_verify(module->name));
+    }
 
     struct node list = visit(reader, nodes_find(members, "computations"));
     if (list.value)

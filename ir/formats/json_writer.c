@@ -5,44 +5,17 @@
 
 #include "ir/formats/literal.h"
 
-/* The bytes of the UTF-8 character that starts here; 0 if it is malformed. */
-static int character_length(const unsigned char *at) {
-    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (at[0] < 0x80)
-        return 1;
-
-    int length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
-    uint32_t code = at[0] & (0xffu >> length);
-    for (int i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (at[i] & 0x3f);
-    }
-
-    bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
-    return at[0] >= 0xc0 && code >= lowest[length] && code <= 0x10ffff && !is_surrogate ? length
-                                                                                        : 0;
-}
-
-static dotrt_error *write_string(struct text *text, const char *string) {
+/* Names are printable, so only two characters need an escape. */
+static void write_string(struct text *text, const char *string) {
     text_add(text, "\"");
 
-    for (const char *at = string; *at;) {
-        int length = character_length((const unsigned char *)at);
-        if (length == 0)
-            return INVALID("the name '%s' is not UTF-8, which JSON needs", string);
-
+    for (const char *at = string; *at; at++) {
         if (*at == '"' || *at == '\\')
-            text_printf(text, "\\%c", *at);
-        else if ((unsigned char)*at < ' ')
-            text_printf(text, "\\u%04x", *at);
-        else
-            text_append(text, at, length);
-        at += length;
+            text_add(text, "\\");
+        text_append(text, at, 1);
     }
 
     text_add(text, "\"");
-    return NULL;
 }
 
 static void write_list(struct text *text, const int64_t *items, int count) {
@@ -71,8 +44,8 @@ static void write_shape(struct text *text, const dotrt_shape *shape) {
     }
 }
 
-static dotrt_error *write_attribute(struct text *text, const struct attributes *attributes,
-                                    enum attribute attribute) {
+static void write_attribute(struct text *text, const struct attributes *attributes,
+                            enum attribute attribute) {
     const struct attribute_info *info = &attribute_table[attribute];
     const void *field = attribute_field(attributes, attribute);
     const struct int_list *list = field;
@@ -92,38 +65,38 @@ static dotrt_error *write_attribute(struct text *text, const struct attributes *
         text_add(text, *(const bool *)field ? "true" : "false");
         break;
     case FORM_CHOICE:
-        return write_string(text, info->choices[*(const int *)field]);
+        write_string(text, info->choices[*(const int *)field]);
+        break;
     case FORM_STRING:
-        return write_string(text, *(const char *const *)field);
+        write_string(text, *(const char *const *)field);
+        break;
     }
-    return NULL;
 }
 
-static dotrt_error *write_operands(struct text *text, const dotrt_program *program,
-                                   const struct instruction *instruction) {
+static void write_operands(struct text *text, const dotrt_program *program,
+                           const struct instruction *instruction) {
     for (int i = 0; i < instruction->operand_count; i++) {
         text_add(text, i > 0 ? ", " : ", \"operands\": [");
-        TRY(write_string(text, program_at(program, instruction->operands[i])->name));
+        write_string(text, program_at(program, instruction->operands[i])->name);
     }
 
     text_add(text, instruction->operand_count > 0 ? "]" : "");
-    return NULL;
 }
 
-static dotrt_error *write_instruction(struct text *text, const dotrt_program *program,
-                                      const struct instruction *instruction) {
+static void write_instruction(struct text *text, const dotrt_program *program,
+                              const struct instruction *instruction) {
     const struct attributes *attributes = &instruction->attributes;
     enum op op = instruction->op;
 
     text_add(text, "{\"name\": ");
-    TRY(write_string(text, instruction->name));
+    write_string(text, instruction->name);
     text_printf(text, ", \"op\": \"%s\"", op_name(op));
-    TRY(write_operands(text, program, instruction));
+    write_operands(text, program, instruction);
     write_shape(text, &instruction->shape);
 
     for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
         if (op_takes(op, i) && (op_table[op].required >> i & 1 || attribute_is_set(attributes, i)))
-            TRY(write_attribute(text, attributes, i));
+            write_attribute(text, attributes, i);
     }
 
     if (op == OP_CONSTANT) {
@@ -132,50 +105,48 @@ static dotrt_error *write_instruction(struct text *text, const dotrt_program *pr
     }
 
     text_add(text, "}");
-    return NULL;
 }
 
-static dotrt_error *write_result(struct text *text, const dotrt_program *program,
-                                 const struct port *port) {
+static void write_result(struct text *text, const dotrt_program *program, const struct port *port) {
     const struct instruction *source = program_at(program, port->value);
     const dotrt_port *result = &port->declared;
 
     bool own_layout =
         shape_is_dense(&source->shape) && shape_same_layout(&result->shape, &source->shape);
-    if (own_layout && result->alias < 0)
-        return write_string(text, source->name);
+    if (own_layout && result->alias < 0) {
+        write_string(text, source->name);
+        return;
+    }
 
     text_add(text, "{\"name\": ");
-    TRY(write_string(text, source->name));
+    write_string(text, source->name);
     if (!own_layout)
         write_shape(text, &result->shape);
 
     if (result->alias >= 0) {
         int parameter = program->ports[DOTRT_PARAMETERS].items[result->alias].value;
         text_add(text, ", \"alias\": ");
-        TRY(write_string(text, program_at(program, parameter)->name));
+        write_string(text, program_at(program, parameter)->name);
     }
 
     text_add(text, "}");
-    return NULL;
 }
 
-dotrt_error *json_write(struct text *text, const dotrt_program *program) {
+void json_write(struct text *text, const dotrt_program *program) {
     text_add(text, "{\n  \"format\": \"" JSON_FORMAT "\",\n  \"name\": ");
-    TRY(write_string(text, program->name));
+    write_string(text, program->name);
 
     text_add(text, ",\n  \"instructions\": [");
     for (int i = 0; i < program->instructions.count; i++) {
         text_add(text, i > 0 ? ",\n    " : "\n    ");
-        TRY(write_instruction(text, program, program_at(program, i)));
+        write_instruction(text, program, program_at(program, i));
     }
 
     text_add(text, "\n  ],\n  \"results\": [");
     for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++) {
         text_add(text, i > 0 ? ", " : "");
-        TRY(write_result(text, program, &program->ports[DOTRT_RESULTS].items[i]));
+        write_result(text, program, &program->ports[DOTRT_RESULTS].items[i]);
     }
 
     text_add(text, "]\n}\n");
-    return NULL;
 }

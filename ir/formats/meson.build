@@ -16,6 +16,7 @@ sources += files(
     'mlir_operations.c',
     'mlir_reader.c',
     'mlir_types.c',
+    'names.c',
     'number.c',
     'resolve.c',
     'scanner.c',

@@ -9,7 +9,6 @@
 /* What a function's heading says, which in the generic form may follow its body. */
 struct heading {
     struct function *function;
-    bool is_private;
     struct value_type results;
 
     /* Where each port's attributes are in the text, by dotrt_side. */
@@ -138,7 +137,7 @@ static dotrt_error *finish_function(struct reader *reader, struct heading *headi
         return INVALID("the function has no sym_name");
     TRY(module_add(parser->arena, reader->module, function));
 
-    if (!heading->is_private) {
+    if (!function->is_private) {
         reader->last_public = function;
         reader->public_count++;
     }
@@ -197,7 +196,8 @@ static dotrt_error *read_results(struct mlir_parser *parser, struct heading *hea
 static dotrt_error *read_pretty_heading(struct mlir_parser *parser, struct heading *heading) {
     struct scanner *scanner = parser->scanner;
 
-    heading->is_private = scan_keyword(scanner, "private") || scan_keyword(scanner, "nested");
+    heading->function->is_private =
+        scan_keyword(scanner, "private") || scan_keyword(scanner, "nested");
     scan_keyword(scanner, "public");
     TRY(mlir_read_symbol(parser, &heading->function->name));
     TRY(read_parameters(parser, heading));
@@ -232,8 +232,8 @@ static dotrt_error *read_function_property(struct mlir_parser *parser, struct sp
         return mark_attribute_list(parser, heading, DOTRT_RESULTS);
 
     if (span_is(name, "sym_visibility")) {
-        heading->is_private = !scan_accept(parser->scanner, "\"public\"");
-        return heading->is_private ? mlir_skip_value(parser) : NULL;
+        heading->function->is_private = !scan_accept(parser->scanner, "\"public\"");
+        return heading->function->is_private ? mlir_skip_value(parser) : NULL;
     }
     if (!span_is(name, "function_type"))
         return mlir_skip_value(parser);

@@ -117,6 +117,10 @@ dotrt_error *source_copy(const char *bytes, size_t size, char **text) {
     return NULL;
 }
 
+const char *source_name(const char *path) {
+    return strcmp(path, "-") == 0 ? "<stdin>" : path;
+}
+
 /* A longer rule of dashes is only a comment. */
 static bool is_divider(const char *line) {
     line += strspn(line, " \t");

@@ -8,6 +8,9 @@
 dotrt_error *source_load(const char *path, char **text);
 dotrt_error *source_copy(const char *bytes, size_t size, char **text);
 
+/* What messages call the file. */
+const char *source_name(const char *path);
+
 /* The modules of a text, which lines of "// -----" divide. Start with `{text, .line = 1}`. */
 struct source_parts {
     char *rest; /* NULL after the last one */

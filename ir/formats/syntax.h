@@ -77,6 +77,7 @@ struct result_note {
 struct function {
     const char *name;
     int line;
+    bool is_private; /* in MLIR */
     LIST(struct statement *) statements;
     const struct statement *root;
 

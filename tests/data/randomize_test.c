@@ -221,3 +221,30 @@ Test(scales, make_a_solve_well_conditioned) {
     }
     dotrt_arrays_release(arrays);
 }
+
+Test(randomize, group_sizes_partition_the_ragged_dimension) {
+    static const char text[] =
+        "x = f32[3,1000,4] parameter(0)\n"
+        "w = f32[8,4,2] parameter(1)\n"
+        "counts = s16[3,8]{0,1} parameter(2)\n"
+        "sizes = s32[3,8] convert(counts)\n"
+        "y = ragged-dot(x, w, sizes), lhs_contracting_dims={2}, rhs_contracting_dims={1},"
+        "    lhs_ragged_dims={1}, rhs_group_dims={0}";
+    dotrt_program *program;
+    expect_success(dotrt_program_parse(text, strlen(text), "ragged", &program));
+    dotrt_arrays *arrays = randomized(parameters_of(program), 1, 0.5);
+
+    for (int row = 0; row < 3; row++) {
+        double sum = 0, least = INFINITY, most = 0;
+        for (int group = 0; group < 8; group++) {
+            double size = value_at(arrays, 2, 8 * row + group);
+            sum += size;
+            least = fmin(least, size);
+            most = fmax(most, size);
+        }
+
+        cr_expect_eq(sum, 1000);
+        cr_expect(least >= 0 && least < most && most < 500, "from %g to %g", least, most);
+    }
+    dotrt_arrays_release(arrays);
+}

@@ -107,20 +107,18 @@ Test(builder, goes_on_after_a_refusal) {
     dotrt_program_release(program);
 }
 
-Test(builder, a_name_that_is_not_utf8_cannot_be_printed_as_json) {
-    static const char *const names[] = {"\xe9", "\xc0\x80", "\xed\xa0\x80", "\xf8\x90\x80\x80"};
+Test(builder, refuses_names_that_cannot_be_printed) {
+    static const char *const names[] = {"\xe9", "\xc0\x80", "\xed\xa0\x80", "\xf8\x90\x80\x80",
+                                        "a\nb", "\x7f",     "\xc2\x9b"};
 
     for (int i = 0; i < COUNT_OF(names); i++) {
         dotrt_builder *builder;
-        ASSERT_OK(dotrt_builder_create("names", &builder));
-        dotrt_value x =
-            add(builder, (dotrt_instruction){.op = "parameter", names[i], .shape = &scalar});
-        ASSERT_OK(dotrt_builder_result(builder, x, NULL, -1));
+        expect_error(dotrt_builder_create(names[i], &builder), DOTRT_INVALID, "UTF-8");
+        ASSERT_OK(dotrt_builder_create("caf\xc3\xa9", &builder));
 
-        dotrt_program *program = finish(builder);
-        char *text;
-        expect_error(dotrt_program_print(program, DOTRT_FORMAT_JSON, &text), DOTRT_INVALID,
-                     "UTF-8");
-        dotrt_program_release(program);
+        dotrt_instruction parameter = {sizeof parameter, "parameter", names[i], .shape = &scalar};
+        dotrt_value value;
+        expect_error(dotrt_builder_add(builder, &parameter, &value), DOTRT_INVALID, "UTF-8");
+        dotrt_builder_release(builder);
     }
 }

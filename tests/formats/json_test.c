@@ -1,3 +1,4 @@
+#include "ir/formats/names.h"
 #include "tests/formats/support.h"
 
 /* The instructions start on line 3. */
@@ -105,4 +106,23 @@ Test(json, refusals) {
         {PROGRAM("{\"name\": \"y\", \"op\": \"tuple\"}", ""), DOTRT_INVALID, "has no results"},
     };
     expect_refusals(refusals, COUNT_OF(refusals));
+}
+
+Test(json, refuses_control_characters_in_names) {
+    static const struct refusal refusals[] = {
+        {PROGRAM("{\"name\": \"a\\nb\", \"op\": \"abs\", \"operands\": [\"input\"]}", ""),
+         DOTRT_INVALID, "the byte 0x0a after 'a'"},
+        {"{\"format\": \"dotrt.program/1\", \"name\": \"\\u001b\"}", DOTRT_INVALID,
+         "the byte 0x1b"},
+    };
+    expect_refusals(refusals, COUNT_OF(refusals));
+}
+
+Test(json, a_long_name_is_cut_between_characters) {
+    char name[103] = {[99] = '\xc3', '\xa9'};
+    memset(name, 'a', 99);
+    cr_expect_eq(name_cut(name), 99);
+
+    name[99] = name[100] = 'a';
+    cr_expect_eq(name_cut(name), 100);
 }

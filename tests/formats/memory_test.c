@@ -94,6 +94,35 @@ Test(memory, reading_and_printing) {
         fail_each_allocation(load_and_print, fixtures[i]);
 }
 
+/* The results are left as zeros, which no case expects. */
+static dotrt_error *judge_zeros(const dotrt_suite *suite) {
+    dotrt_arrays *results;
+    TRY(dotrt_arrays_create(dotrt_suite_case(suite, 0)->program, DOTRT_RESULTS, &results));
+
+    size_t by_bound;
+    dotrt_error *error = dotrt_suite_judge(suite, 0, results, &by_bound);
+    dotrt_arrays_release(results);
+    cr_assert_not_null(error);
+    if (dotrt_error_code(error) != DOTRT_MISMATCH)
+        return error;
+
+    dotrt_error_free(error);
+    return NULL;
+}
+
+static dotrt_error *load_and_judge(const char *path) {
+    dotrt_suite *suite;
+    TRY(dotrt_suite_load(path, &suite));
+
+    dotrt_error *error = judge_zeros(suite);
+    dotrt_suite_release(suite);
+    return error;
+}
+
+Test(memory, self_checking_files) {
+    fail_each_allocation(load_and_judge, TESTS_DIR "/command/fixtures/checks.mlir");
+}
+
 static dotrt_error *add_chain(dotrt_builder *builder) {
     dotrt_instruction parameter = {sizeof parameter, "parameter",
                                    .shape = &(dotrt_shape){DOTRT_F32}};

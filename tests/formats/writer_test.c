@@ -55,12 +55,12 @@ Test(writer, json_keeps_any_name_and_hlo_makes_it_legal) {
     dotrt_program *program =
         parse("{\"format\": \"dotrt.program/1\", \"results\": [\"a_b\"], \"instructions\": ["
               "{\"name\": \"a b\", \"op\": \"parameter\", \"shape\": \"f32[]\"},"
-              "{\"name\": \"1\\u00e9\\\"\\n\", \"op\": \"abs\", \"operands\": [\"a b\"]},"
-              "{\"name\": \"a_b\", \"op\": \"negate\", \"operands\": [\"1\\u00e9\\\"\\n\"]}]}");
+              "{\"name\": \"1\\u00e9\\\"\\\\\", \"op\": \"abs\", \"operands\": [\"a b\"]},"
+              "{\"name\": \"a_b\", \"op\": \"negate\", \"operands\": [\"1\\u00e9\\\"\\\\\"]}]}");
     dotrt_program *json = print_and_parse(program, DOTRT_FORMAT_JSON);
     dotrt_program *hlo = print_and_parse(program, DOTRT_FORMAT_HLO);
 
-    expect_instruction(json, "1\xc3\xa9\"\n", OP_ABS, "a b", "f32[]");
+    expect_instruction(json, "1\xc3\xa9\"\\", OP_ABS, "a b", "f32[]");
     expect_instruction(hlo, "v1____", OP_ABS, "a_b.1", "f32[]");
     expect_instruction(hlo, "a_b", OP_NEGATE, "v1____", "f32[]");
 

@@ -1,0 +1,1 @@
+sources += files('judge.c', 'rules.c', 'suite.c')

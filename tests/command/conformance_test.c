@@ -1,0 +1,37 @@
+/* Programs with results from other systems, in the folder that DOTRT_CONFORMANCE_DIR names. */
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "tests/command/shell.h"
+
+COMMAND_SUITE(conformance);
+
+static void require_folder(void) {
+    if (!getenv("DOTRT_CONFORMANCE_DIR"))
+        cr_skip_test("DOTRT_CONFORMANCE_DIR is not set");
+}
+
+Test(conformance, stablehlos_own_tests_pass) {
+    require_folder();
+    expect_out("dotrt test --device cpu \"$DOTRT_CONFORMANCE_DIR\"/stablehlo_*/*.mlir", 0,
+               "298 files: 298 passed, 0 failed, 0 could not run\nran 329 cases, 329 checks and ");
+}
+
+Test(conformance, results_match_jax) {
+    static const char *const programs[] = {"ragged", "solve_then_dot", "train_step"};
+    static const char *const formats[] = {"hlo", "mlir"};
+    require_folder();
+
+    for (int i = 0; i < COUNT_OF(programs); i++) {
+        for (int j = 0; j < COUNT_OF(formats); j++) {
+            struct outcome outcome = shell("stem=$DOTRT_CONFORMANCE_DIR/jax/%s;"
+                                           "dotrt run \"$stem.%s\" --check"
+                                           " --input \"$stem.inputs.safetensors\""
+                                           " --expect \"$stem.expected.safetensors\"",
+                                           programs[i], formats[j]);
+
+            cr_expect_eq(outcome.status, 0, "%s.%s: %s", programs[i], formats[j], outcome.err);
+            expect_words(outcome.err, "the results are as expected");
+        }
+    }
+}

@@ -1,0 +1,14 @@
+command_tests = executable(
+    'command_tests',
+    files(
+        '../data/support.c',
+        'conformance_test.c',
+        'options_test.c',
+        'run_test.c',
+        'shell.c',
+        'suite_test.c',
+    ),
+    c_args: test_args + ['-DCOMMAND_PATH="@0@"'.format(command.full_path())],
+    dependencies: test_dependencies,
+)
+test('command', command_tests, args: '--verbose', depends: command, timeout: 300)

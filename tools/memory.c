@@ -1,0 +1,55 @@
+/* Linux promises more memory than it has, and ends the process when the pages are touched. So the
+ * command adds up what a job will touch, before it does. */
+#include "job.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const double gibibyte = 1 << 30;
+
+/* A container's limit. The file says "max" where there is none. */
+static double container_bytes(void) {
+    FILE *file = fopen("/sys/fs/cgroup/memory.max", "re");
+    if (!file)
+        return INFINITY;
+
+    char line[32];
+    double bytes = fgets(line, sizeof line, file) ? strtod(line, NULL) : 0;
+    (void)fclose(file);
+    return bytes > 0 ? bytes : INFINITY;
+}
+
+static double host_bytes(void) {
+    double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    return fmin(installed, container_bytes());
+}
+
+/* The CPU's buffers are host memory too, beside the arrays that are copied to and from them. */
+static double side_bytes(const struct job *job, dotrt_side side, bool on_cpu) {
+    bool has_expected = side == DOTRT_RESULTS && job->arguments->expects.count > 0;
+    double bytes = 0;
+
+    for (size_t i = 0; i < dotrt_program_port_count(job->program, side); i++) {
+        const dotrt_port *port = dotrt_program_port(job->program, side, i);
+        int copies = 1 + has_expected + (on_cpu && port->alias < 0);
+        bytes += copies * (double)dotrt_shape_bytes(&port->shape);
+    }
+    return bytes;
+}
+
+enum status job_verify_memory(const struct job *job) {
+    bool on_cpu = strcmp(dotrt_device_name(job->device), "cpu") == 0;
+    double needed =
+        side_bytes(job, DOTRT_PARAMETERS, on_cpu) + side_bytes(job, DOTRT_RESULTS, on_cpu);
+    if (on_cpu && job->executable)
+        needed += (double)dotrt_executable_workspace_bytes(job->executable);
+
+    double present = host_bytes();
+    if (needed > present)
+        return fail("'%s' needs at least %.1f GiB of host memory, but there are %.1f GiB",
+                    dotrt_program_name(job->program), needed / gibibyte, present / gibibyte);
+    return STATUS_SUCCESS;
+}

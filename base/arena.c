@@ -8,8 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The tests make blocks tiny, so that each allocation can be made to fail. */
+#ifndef ARENA_BLOCK_BYTES
+#define ARENA_BLOCK_BYTES 65536
+#endif
+
 enum {
-    BLOCK_BYTES = 64 * 1024,
     GRAIN = alignof(max_align_t),
 };
 
@@ -42,12 +46,12 @@ void *arena_allocate(struct arena *arena, size_t count, size_t item_size) {
     size_t padded = (size / GRAIN + 1) * GRAIN;
     char *memory;
 
-    if (padded > BLOCK_BYTES / 4) {
+    if (padded > ARENA_BLOCK_BYTES / 4) {
         memory = add_block(arena, padded);
     } else {
         if (!arena->next || (size_t)(arena->end - arena->next) < padded) {
-            arena->next = add_block(arena, BLOCK_BYTES);
-            arena->end = arena->next + BLOCK_BYTES;
+            arena->next = add_block(arena, ARENA_BLOCK_BYTES);
+            arena->end = arena->next + ARENA_BLOCK_BYTES;
         }
         memory = arena->next;
         arena->next += padded;

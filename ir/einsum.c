@@ -205,8 +205,7 @@ static struct term contract_all(struct einsum *einsum, struct term *terms, int c
 }
 
 dotrt_error *expand_einsum(dotrt_program *program, const struct request *request, int *value) {
-    const char *part_name = arena_printf(&program->arena, "%s.part", request->name);
-    struct einsum einsum = {.emitter = {program, .name = part_name}, .request = request};
+    struct einsum einsum = {.emitter = {program, .name = request->name}, .request = request};
     TRY(einsum_parse(program, request, &einsum.equation));
 
     int count = request->operand_count;

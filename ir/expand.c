@@ -5,7 +5,8 @@
 int emit(struct emitter *emitter, struct request request) {
     int value = 0;
     if (!request.name)
-        request.name = emitter->name;
+        request.name =
+            arena_printf(&emitter->program->arena, "%s.%s", emitter->name, op_name(request.op));
     if (!emitter->error)
         emitter->error = program_add(emitter->program, &request, &value);
     return emitter->error ? 0 : value;
@@ -113,8 +114,7 @@ dotrt_error *expand_bitcast(dotrt_program *program, const struct request *reques
         logical_order[to_order[i]] = i;
     }
 
-    const char *name = arena_printf(&program->arena, "%s.part", request->name);
-    struct emitter emitter = {.program = program, .name = name};
+    struct emitter emitter = {.program = program, .name = request->name};
     int stored = emit_transpose(&emitter, request->operands[0], from_order);
     int reshaped = emit_reshape(&emitter, stored, to->rank, stored_dims);
     int logical = emit_transpose(&emitter, reshaped, logical_order);

@@ -11,7 +11,7 @@ dotrt_error *expand_bitcast(dotrt_program *program, const struct request *reques
  * more, so a formula can be written without a check on each step. */
 struct emitter {
     dotrt_program *program;
-    const char *name; /* for every part; the program adds suffixes */
+    const char *name; /* a part with no name of its own gets this and its operation's */
     dotrt_error *error;
 };
 

@@ -3,6 +3,7 @@
 #include "tests/support/harness.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <threads.h>
@@ -255,6 +256,21 @@ DEVICE_TEST(cases, a_split_sum_stays_in_f32) {
     for (int i = 0; i < 16 * 65536; i++)
         set_element(&trial, 0, i, i % 65536 < 32768 ? 128 : -128);
     expect_constant_result(&trial, 0);
+}
+
+DEVICE_TEST(cases, fresh_processes_give_the_same_bits) {
+    int size = is_gpu(device) ? 4096 : 512;
+    char line[1024];
+
+    snprintf(line, sizeof line,
+             "folder=$(mktemp -d) && trap 'rm -r $folder' EXIT && for i in 1 2 3; do "
+             "echo 'a = f32[%d,%d] parameter(0)  ROOT d = f32[%d,%d] dot(a, a), " MATMUL "' | "
+             "'%s' run - --device %s --output $folder/$i.npy && cmp $folder/1.npy $folder/$i.npy "
+             "|| exit 1; done",
+             size, size, size, size,
+             getenv("DOTRT_COMMAND") ? getenv("DOTRT_COMMAND") : COMMAND_PATH,
+             dotrt_device_name(device));
+    cr_expect_eq(system(line), 0);
 }
 
 /* These take tens of gigabytes, so they run only when asked for. */

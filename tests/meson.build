@@ -3,8 +3,13 @@ if not criterion.found()
     subdir_done()
 endif
 
-test_args = ['-DTESTS_DIR="@0@"'.format(meson.current_source_dir())]
+test_args = [
+    '-DTESTS_DIR="@0@"'.format(meson.current_source_dir()),
+    '-DCOMMAND_PATH="@0@"'.format(command.full_path()),
+]
 test_dependencies = [criterion, internal_dep]
+
+wrap_allocations = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free'
 
 subdir('formats')
 subdir('data')
@@ -36,6 +41,7 @@ test_sources = files(
     'semantics_test.c',
     'types_test.c',
     'random_test.c',
+    'scale_test.c',
     'support/harness.c',
 )
 if has_cuda
@@ -49,4 +55,15 @@ library_tests = executable(
     link_with: support,
     dependencies: test_dependencies,
 )
-test('library', library_tests, timeout: 900)
+test('library', library_tests, depends: command, timeout: 900)
+
+# With its own arena of tiny blocks, and with the library's allocations sent through the test.
+memory_tests = executable(
+    'memory_tests',
+    files('../base/arena.c', 'memory_test.c', 'support/allocations.c', 'support/harness.c'),
+    c_args: test_args + '-DARENA_BLOCK_BYTES=16',
+    link_with: support,
+    link_args: wrap_allocations,
+    dependencies: test_dependencies,
+)
+test('memory', memory_tests, timeout: 600)

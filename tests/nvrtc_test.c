@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "runtime/cuda/libraries.h"
-#include "runtime/cuda/solver.h"
 #include "tests/support/every_operation.h"
 #include "tests/support/random_program.h"
 
@@ -19,28 +18,6 @@ static struct compiler_library load_or_skip(void) {
     }
     ASSERT_OK(error);
     return library;
-}
-
-/* Adds every step's kernel, even one that stands by for a library. Takes the program. */
-static dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program) {
-    dotrt_plan *plan;
-    ARENA_GUARD(module->arena);
-    TRY(dotrt_plan_create(
-        program, NULL, &(dotrt_plan_options){sizeof(dotrt_plan_options), .target = "cuda"}, &plan));
-
-    int *alignments = NEW_ARRAY(module->arena, int, plan->buffers.count);
-    for (int i = 0; i < plan->buffers.count; i++)
-        alignments[i] = PORT_ALIGNMENT;
-
-    for (int i = 0; i < plan->steps.count; i++) {
-        const struct thunk *step = plan->steps.items[i].thunk;
-        kernel_module_add(module, &(struct conditions){plan, .alignments = alignments}, step,
-                          cuda_solver_of(step)->write_kernel);
-    }
-
-    dotrt_plan_release(plan);
-    dotrt_program_release(program);
-    return NULL;
 }
 
 static dotrt_error *compile(const struct compiler_library *library, struct kernel_module *module,

@@ -290,3 +290,39 @@ Test(memory, independent_chains_take_branches_and_share_nothing) {
         cr_expect_eq(thunk_number(plan, i, "branch"), (int64_t)i / 2);
     json_decref(plan);
 }
+
+/* 64 small products, each of which depends on nothing. */
+static dotrt_program *many_small_products(void) {
+    char text[16384] = "x = bf16[16,4096] parameter(0)\nw = bf16[4096,16] parameter(1)\n";
+    char names[1024] = "", shapes[1024] = "";
+
+    for (int i = 0; i < 64; i++) {
+        snprintf(text + strlen(text), 128, "d%d = bf16[16,16] dot(x, w), " MATMUL "\n", i);
+        snprintf(names + strlen(names), 16, "%sd%d", i > 0 ? ", " : "", i);
+        snprintf(shapes + strlen(shapes), 16, "%sbf16[16,16]", i > 0 ? ", " : "");
+    }
+    return parse("%sROOT all = (%s) tuple(%s)", text, shapes, names);
+}
+
+Test(branches, many_small_steps_take_eight) {
+    json_t *plan = explain("cuda", many_small_products());
+    cr_expect_eq(plan_number(plan, "branches"), 8);
+    json_decref(plan);
+}
+
+DEVICE_TEST(branches, a_wide_graph_can_be_replayed) {
+    struct trial trial = begin_trial(device, many_small_products());
+    fill_parameter(&trial, 0, 1);
+    fill_parameter(&trial, 1, 1);
+    run_trial(&trial);
+    expect_all(&trial, 63, 4096);
+
+    fill_parameter(&trial, 0, 2);
+    ASSERT_OK(dotrt_device_write(device, trial.buffers[0].address,
+                                 trial.arrays[DOTRT_PARAMETERS]->data[0], trial.buffers[0].bytes));
+    ASSERT_OK(trial_launch(&trial));
+
+    for (int i = 0; i < 64; i++)
+        expect_all(&trial, i, 8192);
+    trial_release(&trial);
+}

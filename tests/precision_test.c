@@ -133,3 +133,17 @@ DEVICE_TEST(precision, a_scaled_dot_with_an_output_scale_and_amax) {
                             types[i % 2], types[i % 2], scales[i / 2][0], scales[i / 2][1]));
     }
 }
+
+DEVICE_TEST(precision, a_large_product_with_block_scales) {
+    static const char *const types[] = {"f8e4m3fn", "s8"};
+
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        check_program(device, parse("a = %s[1152,256] parameter(0)\n"
+                                    "b = %s[1152,256] parameter(1)\n"
+                                    "a_scale = f32[1152,2] parameter(2)\n"
+                                    "b_scale = f32[9,2] parameter(3)\n"
+                                    "ROOT d = f32[1152,1152] scaled-dot(a, b, a_scale, b_scale), "
+                                    "lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+                                    types[i], types[i]));
+    }
+}

@@ -88,12 +88,14 @@ static json_t *step_json(const dotrt_plan *plan, const struct step *step) {
     for (int i = 0; i < thunk->nest.accesses.count; i++)
         accesses = append(accesses, access_json(plan, thunk, i));
 
-    json_t *object = json_pack(
-        "{s:s, s:s, s:s, s:s*, s:o, s:i, s:o, s:f, s:o, s:o}", "source", thunk->source, "kind",
-        explain_kind(thunk), "solver", thunk->solver->name, "reason", thunk->reason, "fused", fused,
-        "branch", step->branch, "waits", waits, "estimated_us", 1e6 * thunk->seconds, "extents",
-        numbers_json(thunk->nest.extents, thunk->nest.rank), "accesses", accesses);
+    json_t *object =
+        json_pack("{s:s, s:s, s:s, s:o, s:i, s:o, s:f, s:o, s:o}", "source", thunk->source, "kind",
+                  explain_kind(thunk), "solver", thunk->solver->name, "fused", fused, "branch",
+                  step->branch, "waits", waits, "estimated_us", 1e6 * thunk->seconds, "extents",
+                  numbers_json(thunk->nest.extents, thunk->nest.rank), "accesses", accesses);
 
+    if (thunk->reason)
+        object = merge(object, json_pack("{s:s}", "reason", thunk->reason));
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
         return merge(object, contraction_json(thunk));
     return object;

@@ -6,6 +6,7 @@
 #include "thunks/plan.h"
 
 static const char *const matrix_names[] = {"left operand", "right operand", "result"};
+static const char *const packed_names[] = {"packed_lhs", "packed_rhs", "packed_result"};
 
 struct gemm_form gemm_form_of(dotrt_type type) {
     return (struct gemm_form){.types = {type, type, type}, .accumulator = type};
@@ -166,7 +167,8 @@ bool offer_gemm(const struct gemm_library *library, const struct solver *solver,
             continue;
 
         int64_t bytes = type_array_bytes(form.types[i], arrangement.packed_elements[i]);
-        const char *name = arena_printf(&offer->plan->arena, "%s.packed", thunk->source);
+        const char *name =
+            arena_printf(&offer->plan->arena, "%s.%s", thunk->source, packed_names[i]);
         arrangement.call_accesses[i].buffer =
             plan_add_buffer(offer->plan, BUFFER_TEMPORARY, name, bytes);
 

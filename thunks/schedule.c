@@ -4,10 +4,15 @@
 
 #include <math.h>
 
-/* A step that takes this many launches' time fills the device, and gains nothing from company. */
+#include "base/numbers.h"
+
 enum {
-    LAUNCHES_TO_FILL_DEVICE = 40,
     DEFAULT_BRANCHES = 8,
+
+    /* In launch times: the part of a step that leaves the device idle, and a step so long that it
+     * gains nothing from company. */
+    LAUNCHES_TO_START = 2,
+    LAUNCHES_TO_FILL_DEVICE = 40,
 };
 
 /* For one buffer's memory, the latest step of each branch that wrote it, and that read it. */
@@ -70,36 +75,50 @@ static int choose_branch(const struct timeline *timeline, const struct clock *ne
     return best;
 }
 
-dotrt_error *assign_branches(struct planner *planner) {
+/* Assigns the steps to this many branches, and returns the estimate of a run. Branches hide the
+ * start of each step, but share the device for the rest of it. */
+static double spread_steps(const struct planner *planner, int branch_count) {
     dotrt_plan *plan = planner->plan;
     struct history *histories = NEW_ARRAY(planner->scratch, struct history, plan->buffers.count);
-    uint32_t allowed = planner->options->max_branches;
-    uint32_t possible = (uint32_t)plan->target.max_branches;
-
-    if (allowed == 0)
-        allowed = DEFAULT_BRANCHES;
-
     struct timeline timeline = {
         .ends = NEW_ARRAY(planner->scratch, double, plan->steps.count + 1),
-        .branch_count = (int)(allowed < possible ? allowed : possible),
+        .branch_count = branch_count,
     };
+    double longest = 0, device_busy = 0;
 
     for (int index = 0; index < plan->steps.count; index++) {
         struct step *step = &plan->steps.items[index];
         struct clock needed = conflicts(plan, histories, step->thunk);
+        double seconds = step->thunk->seconds;
 
         double ready = 0;
-        for (int branch = 0; branch < timeline.branch_count; branch++)
+        for (int branch = 0; branch < branch_count; branch++)
             ready = fmax(ready, timeline.ends[needed.finished[branch]]);
 
-        if (step->thunk->seconds < LAUNCHES_TO_FILL_DEVICE * plan->target.launch_seconds)
-            step->branch = choose_branch(&timeline, &needed, ready);
+        bool fills_device = seconds >= LAUNCHES_TO_FILL_DEVICE * plan->target.launch_seconds;
+        step->branch = fills_device ? 0 : choose_branch(&timeline, &needed, ready);
+        record(plan, histories, index);
 
         int *tail = &timeline.tails.finished[step->branch];
-        timeline.ends[index + 1] = fmax(ready, timeline.ends[*tail]) + step->thunk->seconds;
+        timeline.ends[index + 1] = fmax(ready, timeline.ends[*tail]) + seconds;
         *tail = index + 1;
-        record(plan, histories, index);
+
+        longest = fmax(longest, timeline.ends[index + 1]);
+        device_busy += fmax(0, seconds - LAUNCHES_TO_START * plan->target.launch_seconds);
     }
+    return fmax(longest, device_busy);
+}
+
+dotrt_error *assign_branches(struct planner *planner) {
+    const struct target *target = &planner->plan->target;
+    int64_t allowed =
+        planner->options->max_branches ? planner->options->max_branches : DEFAULT_BRANCHES;
+    int many = (int)min64(allowed, target->max_branches);
+    int few = (int)min64(many, target->cheap_branches);
+
+    double with_few = spread_steps(planner, few);
+    if (many > few && spread_steps(planner, many) + target->branching_seconds >= with_few)
+        spread_steps(planner, few);
     return NULL;
 }
 

@@ -10,12 +10,14 @@ struct target {
     int architecture; /* 90 for sm_90 */
     int multiprocessors;
     int max_branches;
+    int cheap_branches; /* with more, each run takes `branching_seconds` longer to start */
     bool tensor_cores;
 
     double bandwidth;         /* bytes a second */
     double launch_seconds;    /* the least that a step takes */
     double rates[TYPE_COUNT]; /* operations a second in a large product, by operand type */
     double tf32_rate;
+    double branching_seconds;
 
     const struct solver *const *solvers;
     int solver_count;

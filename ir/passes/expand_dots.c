@@ -87,9 +87,9 @@ static int expand(struct rewrite *rewrite, int value) {
     if (!needs_expanding(rewrite, instruction))
         return emit(&rewrite->to, request);
 
-    rewrite->to.name = arena_printf(rewrite->scratch, "%s.part", instruction->name);
+    rewrite->to.name = instruction->name;
     if (instruction->op == OP_SCALED_DOT)
-        return emit_scaled_dot(&rewrite->to, &request);
+        return emit_scaled_dot(&rewrite->to, &request, rewrite->tensor_cores);
     if (should_split(rewrite, instruction))
         return emit_split_dot(&rewrite->to, &request);
     return emit_converted_dot(&rewrite->to, request);

@@ -3,7 +3,7 @@
 
 #include "ir/expand.h"
 
-int emit_scaled_dot(struct emitter *emitter, const struct request *dot);
+int emit_scaled_dot(struct emitter *emitter, const struct request *dot, bool tensor_cores);
 
 bool is_split_algorithm(enum algorithm algorithm);
 

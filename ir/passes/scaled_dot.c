@@ -5,6 +5,10 @@
 
 #include "ir/dot.h"
 
+enum {
+    USES_TO_PAY_FOR_SPLITTING = 512
+};
+
 static int emit_broadcast(struct emitter *emitter, int operand, const dotrt_shape *like,
                           const int64_t *places) {
     const dotrt_shape *from = program_shape(emitter->program, operand);
@@ -95,7 +99,38 @@ static int scale_result(struct emitter *emitter, int product, const struct reque
     return emit_binary(emitter, OP_MULTIPLY, product, factors);
 }
 
-int emit_scaled_dot(struct emitter *emitter, const struct request *dot) {
+/* Scaled in f32, a narrow operand would lose its tensor cores. Six bf16 products keep f32's
+ * accuracy, and are faster wherever each element is used often enough to pay for splitting it. */
+static bool is_worth_splitting(const dotrt_program *program, const struct request *dot,
+                               const dotrt_shape *wide) {
+    const dotrt_shape *lhs = program_shape(program, dot->operands[0]);
+    const dotrt_shape *rhs = program_shape(program, dot->operands[1]);
+
+    double products = (double)shape_elements(wide);
+    for (int i = 0; i < dot->attributes.lhs_contracting_dims.count; i++)
+        products *= (double)lhs->dims[dot->attributes.lhs_contracting_dims.items[i]];
+
+    return wide->type == DOTRT_F32 && type_bits(lhs->type) <= 16 && type_bits(rhs->type) <= 16 &&
+           products >
+               USES_TO_PAY_FOR_SPLITTING * (double)(shape_elements(lhs) + shape_elements(rhs));
+}
+
+static int emit_product(struct emitter *emitter, const struct request *dot, int *operands,
+                        const dotrt_shape *wide, bool tensor_cores) {
+    struct request product = {OP_DOT, NULL, operands, 2, wide, dot->attributes};
+    bool has_f32 = program_shape(emitter->program, operands[0])->type == DOTRT_F32 ||
+                   program_shape(emitter->program, operands[1])->type == DOTRT_F32;
+
+    if (!tensor_cores || !has_f32 || !is_worth_splitting(emitter->program, dot, wide))
+        return emit(emitter, product);
+
+    for (int side = 0; side < 2; side++)
+        operands[side] = emit_convert(emitter, operands[side], DOTRT_F32);
+    product.attributes.algorithm = ALGORITHM_BF16_X6;
+    return emit_split_dot(emitter, &product);
+}
+
+int emit_scaled_dot(struct emitter *emitter, const struct request *dot, bool tensor_cores) {
     const dotrt_program *program = emitter->program;
     struct int_list contracting[] = {dot->attributes.lhs_contracting_dims,
                                      dot->attributes.rhs_contracting_dims};
@@ -118,8 +153,7 @@ int emit_scaled_dot(struct emitter *emitter, const struct request *dot) {
             operands[side] = scale_operand(emitter, operands[side], scale, wide.type);
     }
 
-    int product =
-        emit(emitter, (struct request){OP_DOT, NULL, operands, 2, &wide, dot->attributes});
+    int product = emit_product(emitter, dot, operands, &wide, tensor_cores);
     for (int side = 0; side < 2 && !emitter->error; side++) {
         if (!scaled_first[side])
             product = scale_result(emitter, product, dot, side);

@@ -140,7 +140,9 @@ static long double error_of_products(const struct reference *reference,
     case ALGORITHM_BF16_X9:
         return 0x1p-21L;
     default:
-        return tf32 ? (type_kind(accumulator) == KIND_COMPLEX ? 0x1p-8L : 0x1p-9L) : 0;
+        if (tf32)
+            return type_kind(accumulator) == KIND_COMPLEX ? 0x1p-8L : 0x1p-9L;
+        return factors[0].scale >= 0 ? 0x1p-21L : 0;
     }
 }
 

@@ -20,6 +20,7 @@ void cpu_target(struct target *target) {
         .description = "the CPU",
         .multiprocessors = 1,
         .max_branches = 1,
+        .cheap_branches = 1,
         .bandwidth = 1e10,
         .launch_seconds = 1e-7,
         .rates = {[DOTRT_F32] = 1e11, [DOTRT_F64] = 5e10, [DOTRT_C64] = 1e11, [DOTRT_C128] = 5e10},

@@ -81,6 +81,69 @@ static dotrt_error *capture_graph(struct capture *capture, CUgraph *graph) {
     return error_first(error, DRIVER(gpu, cuStreamEndCapture, capture->streams[0], graph));
 }
 
+/* The host's cost of a launch grows with the branches, and with the nodes that are not kernels. */
+static dotrt_error *count_strands(const struct capture *capture, CUgraph graph, int *strands) {
+    size_t count = 0;
+    TRY(DRIVER(capture->gpu, cuGraphGetNodes, graph, NULL, &count));
+
+    CUgraphNode *nodes = calloc(count + 1, sizeof(CUgraphNode));
+    if (!nodes)
+        return error_out_of_memory();
+
+    dotrt_error *error = DRIVER(capture->gpu, cuGraphGetNodes, graph, nodes, &count);
+    *strands = capture->plan->branch_count;
+
+    for (size_t i = 0; !error && i < count; i++) {
+        CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
+        error = DRIVER(capture->gpu, cuGraphNodeGetType, nodes[i], &type);
+        *strands += type != CU_GRAPH_NODE_TYPE_KERNEL;
+    }
+
+    free(nodes);
+    return error;
+}
+
+static dotrt_error *add_as_body(const struct gpu *gpu, CUgraph outer, CUgraph body) {
+    CUgraphNodeParams always = {.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
+    CUgraphNode node;
+
+    always.conditional = (CUDA_CONDITIONAL_NODE_PARAMS){
+        .type = CU_GRAPH_COND_TYPE_IF, .size = 1, .ctx = gpu->context};
+    TRY(DRIVER(gpu, cuGraphConditionalHandleCreate, &always.conditional.handle, outer, gpu->context,
+               1, CU_GRAPH_COND_ASSIGN_DEFAULT));
+    TRY(DRIVER(gpu, cuGraphAddNode, &node, outer, NULL, NULL, 0, &always));
+    return DRIVER(gpu, cuGraphAddChildGraphNode, &node, always.conditional.phGraph_out[0], NULL, 0,
+                  body);
+}
+
+/* As the body of a conditional node that always runs, a graph is launched by the device, and costs
+ * the host the same whatever it holds. */
+static dotrt_error *instantiate_nested(const struct gpu *gpu, CUgraph graph,
+                                       CUgraphExec *instance) {
+    CUgraph outer;
+    TRY(DRIVER(gpu, cuGraphCreate, &outer, 0));
+
+    dotrt_error *error = add_as_body(gpu, outer, graph);
+    if (!error)
+        error = DRIVER(gpu, cuGraphInstantiate, instance, outer, 0);
+    return error_first(error, DRIVER(gpu, cuGraphDestroy, outer));
+}
+
+static dotrt_error *instantiate(const struct capture *capture, CUgraph graph,
+                                CUgraphExec *instance) {
+    const struct gpu *gpu = capture->gpu;
+    int strands;
+    TRY(count_strands(capture, graph, &strands));
+
+    /* Not every node may be nested, nor in every setting. The plain graph is always right. */
+    if (strands > gpu->base.target.cheap_branches)
+        dotrt_error_free(instantiate_nested(gpu, graph, instance));
+    if (!*instance)
+        TRY(DRIVER(gpu, cuGraphInstantiate, instance, graph, 0));
+
+    return DRIVER(gpu, cuGraphUpload, *instance, gpu->stream);
+}
+
 dotrt_error *record_graph(struct gpu_bound *bound) {
     const struct gpu *gpu = gpu_of(bound->base.prepared);
     struct capture capture = {gpu, bound, .plan = bound->base.prepared->plan};
@@ -94,8 +157,6 @@ dotrt_error *record_graph(struct gpu_bound *bound) {
     free(capture.events);
 
     if (!error)
-        error = DRIVER(gpu, cuGraphInstantiate, &bound->graph, graph, 0);
-    if (!error)
-        error = DRIVER(gpu, cuGraphUpload, bound->graph, gpu->stream);
+        error = instantiate(&capture, graph, &bound->graph);
     return graph ? error_first(error, DRIVER(gpu, cuGraphDestroy, graph)) : error;
 }

@@ -15,6 +15,7 @@ void cuda_target(struct target *target) {
         .architecture = 90,
         .multiprocessors = 132,
         .max_branches = MAX_BRANCHES,
+        .cheap_branches = 2,
         .tensor_cores = true,
         .bandwidth = 3e12,
         .launch_seconds = 2e-6,
@@ -31,6 +32,7 @@ void cuda_target(struct target *target) {
                 [DOTRT_C128] = 6e13,
             },
         .tf32_rate = 3.5e14,
+        .branching_seconds = 1e-5,
         .solvers = solvers,
         .solver_count = COUNT_OF(solvers),
     };

@@ -8,7 +8,7 @@ command_tests = executable(
         'shell.c',
         'suite_test.c',
     ),
-    c_args: test_args + ['-DCOMMAND_PATH="@0@"'.format(command.full_path())],
+    c_args: test_args,
     dependencies: test_dependencies,
 )
 test('command', command_tests, args: '--verbose', depends: command, timeout: 300)

@@ -1,6 +1,7 @@
 data_tests = executable(
     'data_tests',
     files(
+        '../support/allocations.c',
         'compare_test.c',
         'memory_test.c',
         'npy_test.c',
@@ -11,7 +12,7 @@ data_tests = executable(
     ),
     c_args: test_args,
     dependencies: test_dependencies,
-    link_args: ['-Wl,--wrap=malloc', '-Wl,--wrap=calloc'],
+    link_args: wrap_allocations,
 )
 test('data', data_tests, timeout: 300)
 

@@ -98,7 +98,7 @@ Test(hlo, a_bitcast_sees_the_layout_that_its_operand_declares) {
     dotrt_program *program = parse("f { p = f32[2,3]{0,1} parameter(0)\n b = f32[6] bitcast(p) }\n"
                                    "e {" WITH_X("y = f32[6] call(x), to_apply=f }"));
 
-    expect_instruction(program, "f.b.part", OP_TRANSPOSE, "f.b.operand", "f32[3,2]");
+    expect_instruction(program, "f.b.transpose", OP_TRANSPOSE, "f.b.operand", "f32[3,2]");
     dotrt_program_release(program);
 }
 

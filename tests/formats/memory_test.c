@@ -1,60 +1,12 @@
-/* Fails each allocation in turn. The linker sends the library's allocations here. */
-#include <errno.h>
-#include <jansson.h>
+/* Fails each allocation in turn, and all after it: jansson drops a character from a token if only
+ * one of its allocations fails. */
 #include <stdlib.h>
 
 #include "ir/formats/source.h"
 #include "tests/formats/support.h"
+#include "tests/support/allocations.h"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): --wrap chooses these names. */
-void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
-void *__real_realloc(void *memory, size_t size), *__wrap_realloc(void *memory, size_t size);
-void __real_free(void *memory), __wrap_free(void *memory);
-
-static long allowed = -1; /* how many more may succeed; negative for any number */
-static long live;
-
-static bool may_allocate(void) {
-    if (allowed == 0) {
-        errno = ENOMEM;
-        return false;
-    }
-
-    allowed--;
-    return true;
-}
-
-static void *counted(void *memory) {
-    live += memory != NULL;
-    return memory;
-}
-
-void *__wrap_malloc(size_t size) {
-    return may_allocate() ? counted(__real_malloc(size)) : NULL;
-}
-
-void *__wrap_calloc(size_t count, size_t size) {
-    return may_allocate() ? counted(__real_calloc(count, size)) : NULL;
-}
-
-void *__wrap_realloc(void *memory, size_t size) {
-    if (!memory)
-        return __wrap_malloc(size);
-    return may_allocate() ? __real_realloc(memory, size) : NULL;
-}
-
-void __wrap_free(void *memory) {
-    live -= memory != NULL;
-    __real_free(memory);
-}
-/* NOLINTEND(bugprone-reserved-identifier) */
-
-static void count_janssons_allocations(void) {
-    json_set_alloc_funcs(malloc, free);
-}
-
-TestSuite(memory, .init = count_janssons_allocations);
+TestSuite(memory, .init = include_janssons_allocations);
 
 static const char *const fixtures[] = {FIXTURE("version_1.json"), FIXTURE("features.hlo"),
                                        FIXTURE("features_pretty.mlir"),
@@ -62,14 +14,15 @@ static const char *const fixtures[] = {FIXTURE("version_1.json"), FIXTURE("featu
 
 static void fail_each_allocation(dotrt_error *(*attempt)(const char *), const char *argument) {
     for (long count = 0;; count++) {
-        long before = live;
-        allowed = count;
+        long before = live_allocations();
+        fail_allocation(count, true);
         dotrt_error *error = attempt(argument);
-        allowed = -1;
+        restore_allocations();
 
         if (error)
             expect_error(error, DOTRT_OUT_OF_MEMORY, "out of host memory");
-        cr_assert_eq(live, before, "failing allocation %ld of %s leaks", count, argument);
+        cr_assert_eq(live_allocations(), before, "failing allocation %ld of %s leaks", count,
+                     argument);
 
         if (!error) {
             cr_expect_gt(count, 1);
@@ -155,7 +108,7 @@ Test(memory, truncated_texts_leak_nothing) {
     for (int i = 0; i < COUNT_OF(fixtures); i++) {
         char *text;
         ASSERT_OK(source_load(fixtures[i], &text));
-        long before = live;
+        long before = live_allocations();
 
         for (size_t size = 0; text[size]; size++) {
             dotrt_program *program;
@@ -167,7 +120,7 @@ Test(memory, truncated_texts_leak_nothing) {
             dotrt_program_release(program);
         }
 
-        cr_expect_eq(live, before, "%s leaks", fixtures[i]);
+        cr_expect_eq(live_allocations(), before, "%s leaks", fixtures[i]);
         free(text);
     }
 }

@@ -15,10 +15,11 @@ test('formats', formats_test, args: '--verbose', timeout: 300)
 
 formats_memory_test = executable(
     'formats_memory_test',
+    '../support/allocations.c',
     'memory_test.c',
     'support.c',
     c_args: test_args,
-    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free',
+    link_args: wrap_allocations,
     dependencies: test_dependencies,
 )
 test('formats memory', formats_memory_test, timeout: 300)

@@ -162,3 +162,24 @@ int64_t plan_number(const json_t *plan, const char *key) {
     cr_assert(json_is_number(json_object_get(plan, key)), "the plan has no %s", key);
     return (int64_t)json_number_value(json_object_get(plan, key));
 }
+
+dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program) {
+    dotrt_plan *plan;
+    ARENA_GUARD(module->arena);
+    TRY(dotrt_plan_create(
+        program, NULL, &(dotrt_plan_options){sizeof(dotrt_plan_options), .target = "cuda"}, &plan));
+
+    int *alignments = NEW_ARRAY(module->arena, int, plan->buffers.count);
+    for (int i = 0; i < plan->buffers.count; i++)
+        alignments[i] = PORT_ALIGNMENT;
+
+    for (int i = 0; i < plan->steps.count; i++) {
+        const struct thunk *step = plan->steps.items[i].thunk;
+        kernel_module_add(module, &(struct conditions){plan, .alignments = alignments}, step,
+                          cuda_solver_of(step)->write_kernel);
+    }
+
+    dotrt_plan_release(plan);
+    dotrt_program_release(program);
+    return NULL;
+}

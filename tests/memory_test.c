@@ -1,0 +1,75 @@
+/* Each allocation of a compile and a run fails in turn. The arena of this test has tiny blocks, so
+ * every object in an arena is an allocation of its own. */
+#include "tests/support/harness.h"
+
+#include <string.h>
+
+#include "tests/support/allocations.h"
+
+/* Goes through every pass and every kind of thunk. */
+static const char *const program_text =
+    "HloModule everything, input_output_alias={ {0}: (0, {}) }\n"
+    "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
+    "ENTRY main {\n"
+    "c = f32[3,3] parameter(0)\n"
+    "a = bf16[3,3] parameter(1)\n"
+    "sizes = s32[2] constant({1, 2})\n"
+    "zero = f32[] constant(0)\n"
+    "unused = f32[3,3] negate(c)\n"
+    "rounded = f32[3,3] dot(a, c), lhs_contracting_dims={1}, rhs_contracting_dims={0}, "
+    "algorithm=dot_bf16_bf16_f32\n"
+    "update = f32[3,3] add(rounded, c)\n"
+    "solved = f32[3,3] triangular-solve(c, update), left_side=true, unit_diagonal=true\n"
+    "ragged = f32[2,3,3] ragged-dot(solved, a, sizes), lhs_contracting_dims={1}, "
+    "rhs_contracting_dims={0}, lhs_ragged_dims={1}\n"
+    "squared = f32[2,3,3] multiply(ragged, ragged)\n"
+    "total = f32[2] reduce(squared, zero), dimensions={1,2}, to_apply=sum\n"
+    "ROOT both = (f32[3,3], f32[2]) tuple(update, total)\n}";
+
+static void ignore_dump(void *user, const char *pass, const char *text) {
+    (void)user;
+    cr_assert(pass && text);
+}
+
+static dotrt_error *explain_plan(const dotrt_plan *plan, dotrt_explanation form) {
+    char *text;
+    TRY(dotrt_plan_explain(plan, form, &text));
+
+    dotrt_text_free(text);
+    return NULL;
+}
+
+static dotrt_error *compile_and_run(struct trial *trial) {
+    TRY(dotrt_program_parse(program_text, strlen(program_text), "everything", &trial->program));
+    TRY(trial_begin(trial, 0));
+    TRY(trial_check(trial, NULL));
+    TRY(explain_plan(trial->plan, DOTRT_EXPLAIN_TEXT));
+    return explain_plan(trial->plan, DOTRT_EXPLAIN_JSON);
+}
+
+/* Returns false once the count is past the last allocation. */
+static bool fails_cleanly(dotrt_device *device, long count) {
+    struct trial trial = {device, .options = {.dump_after = "dead-code,fuse", .dump = ignore_dump}};
+    long before = live_allocations();
+
+    fail_allocation(count, false);
+    dotrt_error *error = compile_and_run(&trial);
+    bool failed = restore_allocations();
+
+    cr_assert_eq(dotrt_error_code(error), failed ? DOTRT_OUT_OF_MEMORY : DOTRT_OK,
+                 "allocation %ld: %s", count, dotrt_error_message(error));
+    dotrt_error_free(error);
+    trial_release(&trial);
+
+    cr_assert_eq(live_allocations(), before, "failing allocation %ld leaks", count);
+    return failed;
+}
+
+DEVICE_TEST(memory, each_allocation_may_fail) {
+    long count = 0;
+    include_janssons_allocations();
+
+    while (fails_cleanly(device, count))
+        count++;
+    cr_expect_gt(count, 500);
+}

@@ -77,4 +77,6 @@ command = executable(
     dependencies: [dotrt_dep, cc.find_library('m'), dependency('jansson')],
 )
 
+replay_sample = executable('replay', 'samples/replay.c', dependencies: dotrt_dep)
+
 subdir('tests')

@@ -5,10 +5,11 @@ command_tests = executable(
         'conformance_test.c',
         'options_test.c',
         'run_test.c',
+        'samples_test.c',
         'shell.c',
         'suite_test.c',
     ),
-    c_args: test_args,
+    c_args: test_args + '-DREPLAY_PATH="@0@"'.format(replay_sample.full_path()),
     dependencies: test_dependencies,
 )
-test('command', command_tests, args: '--verbose', depends: command, timeout: 300)
+test('command', command_tests, args: '--verbose', depends: [command, replay_sample], timeout: 300)

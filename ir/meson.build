@@ -9,6 +9,7 @@ sources += files(
     'expand.c',
     'ops.c',
     'program.c',
+    'reference/special.c',
     'scalar.c',
     'shape.c',
     'shape_rules.c',

@@ -10,7 +10,16 @@ struct example {
     double expected[4];
 };
 
-static void check_examples(dotrt_device *device, const struct example *examples, int count) {
+static bool agrees(double actual, double expected, double tolerance) {
+    if (isnan(expected))
+        return isnan(actual);
+    if (!signbit(actual) != !signbit(expected))
+        return false;
+    return actual == expected || fabs(actual / expected - 1) < tolerance;
+}
+
+static void check_examples_within(dotrt_device *device, const struct example *examples, int count,
+                                  double tolerance) {
     for (const struct example *example = examples; example < examples + count; example++) {
         struct trial trial = begin_trial(
             device,
@@ -24,14 +33,16 @@ static void check_examples(dotrt_device *device, const struct example *examples,
         for (int i = 0; i < 4; i++) {
             double actual = element_of(&trial, DOTRT_RESULTS, 0, i),
                    expected = example->expected[i];
-            bool same = isnan(expected)
-                            ? isnan(actual)
-                            : actual == expected && !signbit(actual) == !signbit(expected);
-            cr_expect(same, "%s of %s {%s}: element %d is %.17g, not %.17g", example->operation,
+            cr_expect(agrees(actual, expected, tolerance),
+                      "%s of %s {%s}: element %d is %.17g, not %.17g", example->operation,
                       example->type, example->a, i, actual, expected);
         }
         trial_release(&trial);
     }
+}
+
+static void check_examples(dotrt_device *device, const struct example *examples, int count) {
+    check_examples_within(device, examples, count, 0);
 }
 
 DEVICE_TEST(semantics, integers_wrap_and_never_trap) {
@@ -153,6 +164,135 @@ DEVICE_TEST(semantics, conversions_round_once_and_saturate) {
          {INFINITY, 0, 2048, -0.0}},
     };
     check_examples(device, examples, COUNT_OF(examples));
+}
+
+DEVICE_TEST(semantics, mulhi_gives_the_upper_half_of_a_product) {
+    static const struct example examples[] = {
+        {"s4", "-8, -8, 7, -1", "-8, 7, 7, 1", "s4", "mulhi(a, b)", {4, -4, 3, -1}},
+        {"u8", "255, 16, 15, 128", "255, 16, 17, 3", "u8", "mulhi(a, b)", {254, 1, 0, 1}},
+        {"s32",
+         "-2147483648, 65536, -1, -1",
+         "-2147483648, -65537, 1, -1",
+         "s32",
+         "mulhi(a, b)",
+         {0x1p30, -2, -1, 0}},
+        {"s64",
+         "-9223372036854775808, 4294967296, -1, -1",
+         "6, 4294967296, 1, -1",
+         "s64",
+         "mulhi(a, b)",
+         {-3, 1, -1, 0}},
+        {"u64",
+         "18446744073709551615, 9223372036854775808, 1, 0",
+         "1000, 6, 1, 5",
+         "u64",
+         "mulhi(a, b)",
+         {999, 3, 0, 0}},
+    };
+    check_examples(device, examples, COUNT_OF(examples));
+}
+
+DEVICE_TEST(semantics, next_after_steps_in_its_own_type) {
+    static const struct example examples[] = {
+        {"f64",
+         "1, 1, 0, 1",
+         "2, 0, -0, nan",
+         "f64",
+         "next-after(a, b)",
+         {1 + 0x1p-52, 1 - 0x1p-53, -0.0, NAN}},
+        {"f32",
+         "1, -1, 0, inf",
+         "2, 0, -1, 0",
+         "f32",
+         "next-after(a, b)",
+         {1 + 0x1p-23, -1 + 0x1p-24, -0x1p-149, 0x1p128 - 0x1p104}},
+        {"bf16",
+         "1, 1, -1, 0",
+         "2, 0, -2, 1",
+         "bf16",
+         "next-after(a, b)",
+         {1 + 0x1p-7, 1 - 0x1p-8, -1 - 0x1p-7, 0x1p-133}},
+        {"f16",
+         "65504, -inf, -6e-8, 3",
+         "inf, 0, 1, 3",
+         "f16",
+         "next-after(a, b)",
+         {INFINITY, -65504, -0.0, 3}},
+        {"f8e4m3fn",
+         "416, 448, 0, nan",
+         "448, 0, -1, 1",
+         "f8e4m3fn",
+         "next-after(a, b)",
+         {448, 416, -0x1p-9, NAN}},
+        {"f8e4m3fnuz",
+         "-0.0009765625, 0, 1, 240",
+         "1, -1, 2, 0",
+         "f8e4m3fnuz",
+         "next-after(a, b)",
+         {0, -0x1p-10, 1.125, 224}},
+    };
+    check_examples(device, examples, COUNT_OF(examples));
+}
+
+DEVICE_TEST(semantics, special_functions_have_the_poles_of_xla) {
+    static const struct example examples[] = {
+        {"f32", "1, -1, 1.5, -0", NULL, "f32", "erf-inv(a)", {INFINITY, -INFINITY, NAN, -0.0}},
+        {"f32", "0, -3, inf, -inf", NULL, "f32", "digamma(a)", {NAN, NAN, INFINITY, NAN}},
+        {"f32", "-0, inf, -inf, nan", NULL, "f32", "bessel-i1e(a)", {-0.0, 0, -0.0, NAN}},
+        {"f32", "1, 0.5, 2.5, 2", "3, 3, -0.5, inf", "f32", "zeta(a, b)", {INFINITY, NAN, NAN, 0}},
+        {"f32", "2, 3, 2, 3", "0, 0, -4, -4", "f32", "zeta(a, b)", {INFINITY, NAN, INFINITY, NAN}},
+        {"f32",
+         "-1, 1.5, 1, 2",
+         "1, 1, -2, -2",
+         "f32",
+         "polygamma(a, b)",
+         {NAN, NAN, INFINITY, NAN}},
+    };
+    check_examples(device, examples, COUNT_OF(examples));
+}
+
+/* The values are SciPy's, except for the last row: a sum of exact fractions, the reflection formula
+ * twice, and the leading term 1 / x. */
+DEVICE_TEST(semantics, special_functions_match_known_values) {
+    static const struct example examples[] = {
+        {"f64",
+         "1e-20, -0.3, 0.75, 0.9999999999990905",
+         NULL,
+         "f64",
+         "erf-inv(a)",
+         {8.86226925452758e-21, -0.2724627147267544, 0.8134198475976184, 5.05125408524939}},
+        {"f64",
+         "0.001, 1, -2.25, 1e6",
+         NULL,
+         "f64",
+         "digamma(a)",
+         {-1000.5755719318103, -0.5772156649015329, 4.158583564657972, 13.81551005796419}},
+        {"f64",
+         "0.001, -1.5, 19.5, 1000",
+         NULL,
+         "f64",
+         "bessel-i1e(a)",
+         {0.0004995003123542213, -0.21903938742092574, 0.08857608609431485, 0.01261093025692863}},
+        {"f64",
+         "1.0625, 2, 3, 30",
+         "1, 1e6, -2.75, 12.5",
+         "f64",
+         "zeta(a, b)",
+         {16.581747646655018, 1.0000005000001667e-06, 62.0588265298576, 1.3776953629193717e-33}},
+        {"f64",
+         "0, 1, 2, 7",
+         "3.5, 0.25, -1.25, 40",
+         "f64",
+         "polygamma(a, b)",
+         {1.103156640645243, 17.197329154507113, 123.72136678366235, 4.791858124427684e-09}},
+        {"f64",
+         "255, 1, 2, 1",
+         "100, -1000000000.5, -2.5, 1e300",
+         "f64",
+         "polygamma(a, b)",
+         {3.6361576752731765e-08, 9.869604400089358, -0.1082040516417274, 1e-300}},
+    };
+    check_examples_within(device, examples, COUNT_OF(examples), 1e-13);
 }
 
 DEVICE_TEST(semantics, elements_move_as_specified) {

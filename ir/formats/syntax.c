@@ -37,18 +37,15 @@ static const char *const foreign_opcodes[] = {
     "convolution",
     "copy-done",
     "copy-start",
-    "digamma",
     "domain",
     "dynamic-slice",
     "dynamic-update-slice",
-    "erf-inv",
     "fft",
     "gather",
     "if",
     "infeed",
     "is-inf",
     "map",
-    "mulhi",
     "outfeed",
     "recv",
     "reduce-scatter",
@@ -61,7 +58,6 @@ static const char *const foreign_opcodes[] = {
     "top-k",
     "topk",
     "while",
-    "zeta",
 };
 
 const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape) {

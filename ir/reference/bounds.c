@@ -2,11 +2,14 @@
  * their extremes, and the operation's own error is added to that. */
 #include "ir/reference/parts.h"
 
+#include "ir/reference/special.h"
+
 /* In roundings of the type that the arithmetic is done in. */
 enum {
     FUNCTION_ERROR = 16, /* a library function: CUDA's stay within 8 ulp */
     COMPLEX_ERROR = 8,   /* complex arithmetic, measured by the modulus */
     COMPLEX_FUNCTION_ERROR = 64,
+    SERIES_ERROR = 16, /* of f64, for each unit of series_size */
 };
 
 struct estimate allow_rounding(struct estimate estimate, dotrt_type type) {
@@ -45,8 +48,20 @@ static bool hides_a_jump(const struct operation *operation, const struct estimat
         return magnitude(a.value) <= slack && b.value.real <= slack;
     case OP_TAN:
         return !is_complex && fabsl(cosl(a.value.real)) <= a.bound;
+    case OP_ASIN:
+    case OP_ACOS:
+    case OP_ATANH:
+    case OP_ERF_INV:
+        return a.bound >= 1; /* the whole domain may lie between the extremes */
     case OP_LGAMMA:
+    case OP_DIGAMMA:
         return a.value.real <= 2 * a.bound;
+    case OP_POLYGAMMA:
+        return a.bound > 0 || b.value.real <= 2 * b.bound;
+    case OP_ZETA:
+        return reaches(a, 1) || b.value.real <= 2 * b.bound;
+    case OP_NEXT_AFTER:
+        return fabsl(a.value.real - b.value.real) <= slack;
     case OP_REMAINDER:
         return true;
     case OP_MAXIMUM:
@@ -87,7 +102,10 @@ static long double carried_bound(const struct operation *operation, const struct
 
     if (hides_a_jump(operation, operands))
         return INFINITY;
-    if (!is_complex && (operation->op == OP_SIN || operation->op == OP_COS))
+
+    /* These may peak between the extremes, but their slopes are at most 1. */
+    if (!is_complex &&
+        (operation->op == OP_SIN || operation->op == OP_COS || operation->op == OP_BESSEL_I1E))
         return operands[0].bound;
 
     for (int first = 0; first < corners; first++) {
@@ -119,6 +137,7 @@ static bool never_rounds(const struct operation *operation) {
     case OP_IMAG:
     case OP_CONJ:
     case OP_COMPLEX:
+    case OP_NEXT_AFTER:
     case OP_MAXIMUM:
     case OP_MINIMUM:
         return true;
@@ -149,6 +168,24 @@ static long double own_error(const struct operation *operation, struct scalar re
     return roundings * (type_roundoff(wide) * size + type_smallest(wide));
 }
 
+/* What the error of a series grows with: the terms that cancel in it, and the exponent that
+ * magnifies the rounding of their bases. 0 for any other operation. */
+static long double series_size(enum op op, long double a, long double b) {
+    switch (op) {
+    case OP_BESSEL_I1E:
+        return 4 * fabsl(exact_bessel_i1e(a));
+    case OP_DIGAMMA:
+        return 4 + log1pl(fabsl(a));
+    case OP_POLYGAMMA:
+        return a == 0 ? series_size(OP_DIGAMMA, b, b)
+                      : 4 * (1 + a) * exact_polygamma(a, b).magnitudes;
+    case OP_ZETA:
+        return (b > 0 ? 4 : 4 + a) * exact_zeta(a, b).magnitudes;
+    default:
+        return 0;
+    }
+}
+
 static struct estimate apply_to_inexact(const struct operation *operation,
                                         const struct estimate *given) {
     struct estimate operands[] = {given[0], given[operation->operand_count - 1]};
@@ -173,6 +210,9 @@ static struct estimate apply_to_inexact(const struct operation *operation,
         return result;
 
     result.bound += own_error(operation, result.value);
+    if (scalar_is_finite(result.value))
+        result.bound += SERIES_ERROR * type_roundoff(DOTRT_F64) *
+                        series_size(operation->op, operands[0].value.real, operands[1].value.real);
     return allow_rounding(result, operation->result_type);
 }
 

@@ -1,7 +1,10 @@
 /* The elementwise operations on exact values. */
 #include "ir/reference/parts.h"
 
+#include "ir/reference/special.h"
+
 __extension__ typedef __int128 wide_int;
+__extension__ typedef unsigned __int128 wide_unsigned;
 
 static struct scalar truth(bool holds) {
     return (struct scalar){.integer = holds};
@@ -75,6 +78,8 @@ static wide_int apply_to_integers(const struct operation *operation, wide_int a,
         return a - b;
     case OP_MULTIPLY:
         return (uint64_t)a * (uint64_t)b;
+    case OP_MULHI:
+        return (uint64_t)((wide_unsigned)a * (wide_unsigned)b >> type_bits(operation->type));
     case OP_DIVIDE:
         return b == 0 ? -1 : a / b;
     case OP_REMAINDER:
@@ -133,6 +138,25 @@ static long double reduce_precision(const struct operation *operation, long doub
                                                                   : rounded;
 }
 
+static long double rounded_to(dotrt_type type, long double a) {
+    return scalar_convert((struct scalar){.real = a}, DOTRT_F64, type).real;
+}
+
+static long double next_after(dotrt_type type, long double a, long double b) {
+    if (isnan(a) || isnan(b))
+        return NAN;
+    if (a == b)
+        return b;
+    if (isinf(a))
+        return copysignl(type_largest(type), a);
+
+    /* Just below a power of two, the numbers are twice as dense. */
+    long double binade = ldexpl(1, ilogbl(nextafterl(a, b)));
+    long double spacing = fmaxl(2 * type_roundoff(type) * binade, type_smallest(type));
+    long double next = a < b ? a + spacing : a - spacing;
+    return rounded_to(type, next == 0 ? copysignl(0, a) : next);
+}
+
 static long double apply_to_reals(const struct operation *operation, long double a, long double b) {
     static long double (*const functions[OP_COUNT])(long double) = {
         [OP_ABS] = fabsl,        [OP_FLOOR] = floorl, [OP_CEIL] = ceill,   [OP_ROUND_AWAY] = roundl,
@@ -162,6 +186,12 @@ static long double apply_to_reals(const struct operation *operation, long double
         return 1 / (1 + expl(-a));
     case OP_LGAMMA:
         return lgammal_r(a, &(int){0});
+    case OP_ERF_INV:
+        return exact_erf_inv(a);
+    case OP_DIGAMMA:
+        return exact_digamma(a);
+    case OP_BESSEL_I1E:
+        return exact_bessel_i1e(a);
     case OP_REDUCE_PRECISION:
         return reduce_precision(operation, a);
     case OP_ADD:
@@ -178,6 +208,13 @@ static long double apply_to_reals(const struct operation *operation, long double
         return powl(a, b);
     case OP_ATAN2:
         return atan2l(a, b);
+    case OP_POLYGAMMA:
+        return exact_polygamma(a, b).value;
+    case OP_ZETA:
+        return exact_zeta(a, b).value;
+    case OP_NEXT_AFTER:
+        return next_after(operation->type, rounded_to(operation->type, a),
+                          rounded_to(operation->type, b));
     case OP_MAXIMUM:
         return isnan(a) || isnan(b) ? NAN : total_order(a, b) > 0 ? a : b;
     case OP_MINIMUM:

@@ -1,6 +1,8 @@
 /* The operations on integers and pred. They work on 64 bits, and the result then wraps. */
 #include "runtime/cpu/block.h"
 
+__extension__ typedef unsigned __int128 double_width;
+
 struct width {
     int bits;
     bool is_signed;
@@ -20,6 +22,12 @@ static uint64_t smaller(uint64_t a, uint64_t b, struct width width) {
 
 static uint64_t zero_extended(uint64_t value, struct width width) {
     return value & (UINT64_MAX >> (64 - width.bits));
+}
+
+static uint64_t multiply_high(uint64_t a, uint64_t b, struct width width) {
+    double_width product =
+        width.is_signed ? (double_width)(int64_t)a * (int64_t)b : (double_width)a * b;
+    return (uint64_t)(product >> width.bits);
 }
 
 /* As in XLA, division by zero gives all ones, and the one quotient that overflows wraps. */
@@ -79,6 +87,8 @@ static void compute(struct block *result, const struct node *node, struct block_
         EACH(integers, a[i] - b[i]);
     case OP_MULTIPLY:
         EACH(integers, a[i] * b[i]);
+    case OP_MULHI:
+        EACH(integers, multiply_high(a[i], b[i], width));
     case OP_DIVIDE:
         EACH(integers, divide(a[i], b[i], width));
     case OP_REMAINDER:

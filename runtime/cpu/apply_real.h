@@ -79,8 +79,14 @@ static void NAMED(apply_special)(struct block *result, const struct node *node,
         EACH(FIELD, erf(a[i]));
     case OP_ERFC:
         EACH(FIELD, erfc(a[i]));
+    case OP_ERF_INV:
+        EACH(FIELD, (REAL)erf_inv(a[i]));
     case OP_LGAMMA:
         EACH(FIELD, (REAL)lgamma_r(a[i], &(int){0}));
+    case OP_DIGAMMA:
+        EACH(FIELD, (REAL)series_digamma(a[i]));
+    case OP_BESSEL_I1E:
+        EACH(FIELD, (REAL)series_bessel_i1e(a[i]));
     case OP_DIVIDE:
         EACH(FIELD, a[i] / b[i]);
     case OP_REMAINDER:
@@ -89,6 +95,12 @@ static void NAMED(apply_special)(struct block *result, const struct node *node,
         EACH(FIELD, pow(a[i], b[i]));
     case OP_ATAN2:
         EACH(FIELD, atan2(a[i], b[i]));
+    case OP_POLYGAMMA:
+        EACH(FIELD, (REAL)series_polygamma(a[i], b[i]));
+    case OP_ZETA:
+        EACH(FIELD, (REAL)series_zeta(a[i], b[i]));
+    case OP_NEXT_AFTER:
+        EACH(FIELD, (REAL)next_after(a[i], b[i], node->type));
     default:
         break;
     }

@@ -100,6 +100,15 @@ static bool uses_complex_numbers(const struct thunk *step) {
     return uses;
 }
 
+static bool uses_series(const struct thunk *step) {
+    for (int i = 0; step->kind == THUNK_EXPRESSION && i < step->expression.nodes.count; i++) {
+        enum op op = step->expression.nodes.items[i].op;
+        if (op == OP_DIGAMMA || op == OP_BESSEL_I1E || op == OP_POLYGAMMA || op == OP_ZETA)
+            return true;
+    }
+    return false;
+}
+
 static void include(struct kernel_module *module, const char *header) {
     if (table_find(&module->known, header) >= 0)
         return;
@@ -152,6 +161,8 @@ struct kernel_launch kernel_module_add(struct kernel_module *module,
     include(module, uses_complex_numbers(step) ? "complex.cuh" : "math.cuh");
     include(module, "memory.cuh");
     include(module, kernel.header);
+    if (uses_series(step))
+        include(module, "series.h");
 
     int number = kernel.launch.function = module->count++;
     table_set(arena, &module->known, text.bytes, number);

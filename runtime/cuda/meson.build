@@ -56,6 +56,7 @@ sources += files(
 sources += custom_target(
     'kernel_headers',
     input: files(
+        '../series.h',
         'kernels/complex.cuh',
         'kernels/contract.cuh',
         'kernels/map.cuh',

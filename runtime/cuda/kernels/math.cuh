@@ -82,6 +82,13 @@ struct integer_math {
         return holds(asked, a<b, a == b, a> b);
     }
 
+    static Held op_mulhi(Held a, Held b) {
+        if constexpr (Bits < 64)
+            return wrap(Unsigned(u64(a) * u64(b) >> Bits));
+        else
+            return is_signed ? Held(__mul64hi(s64(a), s64(b))) : Held(__umul64hi(u64(a), u64(b)));
+    }
+
     // As in XLA, division by zero gives all ones, and the one quotient that overflows wraps.
     static Held op_divide(Held a, Held b) {
         if (b == 0)
@@ -140,6 +147,12 @@ struct math<pred> : integer_math<u32, u32, 1> {
 
 // ---- Real numbers ----
 
+// These are in series.h, which only the kernels that call them include.
+static double series_digamma(double x);
+static double series_bessel_i1e(double x);
+static double series_polygamma(double n, double x);
+static double series_zeta(double s, double q);
+
 template <class Real>
 struct real_math {
     using held = Real;
@@ -182,7 +195,10 @@ struct real_math {
     static Real op_atanh(Real a) { return atanh(a); }
     static Real op_erf(Real a) { return erf(a); }
     static Real op_erfc(Real a) { return erfc(a); }
+    static Real op_erf_inv(Real a) { return erfinv(a); }
     static Real op_lgamma(Real a) { return lgamma(a); }
+    static Real op_digamma(Real a) { return Real(series_digamma(a)); }
+    static Real op_bessel_i1e(Real a) { return Real(series_bessel_i1e(a)); }
     static u32 op_is_finite(Real a) { return isfinite(a); }
     static Real op_add(Real a, Real b) { return a + b; }
     static Real op_subtract(Real a, Real b) { return a - b; }
@@ -191,6 +207,8 @@ struct real_math {
     static Real op_remainder(Real a, Real b) { return fmod(a, b); }
     static Real op_power(Real a, Real b) { return pow(a, b); }
     static Real op_atan2(Real a, Real b) { return atan2(a, b); }
+    static Real op_polygamma(Real a, Real b) { return Real(series_polygamma(a, b)); }
+    static Real op_zeta(Real a, Real b) { return Real(series_zeta(a, b)); }
     static c128 op_complex(Real a, Real b) { return {a, b}; }
     static Real op_clamp(Real low, Real a, Real high) {
         return op_minimum(op_maximum(a, low), high);
@@ -206,6 +224,12 @@ struct real_math {
     static Real op_logistic(Real a) {
         Real small = exp(-fabs(a));
         return (a < 0 ? small : 1) / (1 + small);
+    }
+
+    static Real op_next_after(Real a, Real b) {
+        if (a != a || b != b)
+            return float_from_bits(0x7fc00000);
+        return a == b ? b : nextafter(a, b);
     }
 
     static s64 total_order_key(float a) {
@@ -275,6 +299,25 @@ struct narrow_math : real_math<float> {
         float quotient;
         asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
         return quotient;
+    }
+
+    // Operands may be held more precisely than their type, so they are rounded to it first.
+    static float op_next_after(float start, float toward) {
+        Stored stored;
+        narrow(stored, start);
+        float a = widen(stored), b = from(toward);
+
+        if (a != a || b != b)
+            return float_from_bits(0x7fc00000);
+        if (a == b)
+            return b;
+        if (a == 0)
+            return copysignf(widen(Stored{1}), b);
+
+        // Some types have NaN in the place of negative zero.
+        stored.bits += (a < b) == (a > 0) ? 1 : -1;
+        float next = widen(stored);
+        return next != next ? 0 : next;
     }
 };
 

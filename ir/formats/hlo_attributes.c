@@ -155,6 +155,9 @@ static dotrt_error *read_structural_attribute(struct scanner *scanner, struct st
         return hlo_read_name(scanner, "a computation's name", &statement->callee);
     if (statement->kind == STATEMENT_ELEMENT && span_is(name, "index"))
         return scan_integer(scanner, &statement->index);
+
+    if (span_is(name, "backend_config"))
+        statement_note_configuration(statement, scanner);
     return scan_skip_value(scanner, PLAIN_BRACKETS);
 }
 

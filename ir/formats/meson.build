@@ -1,5 +1,6 @@
 sources += files(
     '../builder.c',
+    'custom_calls.c',
     'elaborate.c',
     'formats.c',
     'hlo_attributes.c',

@@ -330,6 +330,9 @@ dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, v
         return mlir_read_symbol(parser, &statement->callee);
     if (span_is(name, "index"))
         return scan_integer(parser->scanner, &statement->index);
+
+    if (span_is(name, "backend_config") || span_is(name, "mhlo.backend_config"))
+        statement_note_configuration(statement, parser->scanner);
     return mlir_skip_value(parser);
 }
 

@@ -140,25 +140,6 @@ dotrt_error *statement_set_opcode(struct statement *statement, const char *opcod
     return refuse_opcode(opcode, opcode, &suggestion);
 }
 
-dotrt_error *statement_set_target(struct arena *arena, struct statement *statement,
-                                  const char *target) {
-    if (!target)
-        return INVALID("the custom call names no target");
-
-    if (strcmp(target, "Sharding") == 0) {
-        statement->kind = STATEMENT_IDENTITY;
-        return NULL;
-    }
-    if (strncmp(target, "check.", strlen("check.")) != 0)
-        return UNSUPPORTED("the custom call '%s' is outside dotrt's scope", target);
-
-    struct check check = {target, .is_custom_call = true, .tolerance = -1, .min_ulp_difference = -1,
-                          .max_ulp_difference = -1};
-    statement->kind = STATEMENT_CHECK;
-    statement->check = arena_copy(arena, &check, 1, sizeof check);
-    return NULL;
-}
-
 static bool takes(const struct statement *statement, enum attribute attribute) {
     return statement->kind == STATEMENT_OPERATION && op_takes(statement->op, attribute);
 }

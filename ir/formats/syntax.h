@@ -59,6 +59,7 @@ struct statement {
     const char *callee;            /* what is called, or what a reduce applies */
     const struct function *region; /* what a reduce applies, where it is written inline */
     const struct check *check;
+    const struct scanner *configuration; /* at a custom call's backend_config, if it has one */
 };
 
 /* What the text says about one array among the entry's results. */
@@ -118,6 +119,9 @@ dotrt_error *function_failure(const struct function *function);
 
 /* Sets the kind, and the operation, from an opcode of HLO or JSON. */
 dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode);
+
+/* Remembers where a backend_config starts, since the target that explains it may come later. */
+void statement_note_configuration(struct statement *statement, struct scanner *scanner);
 
 /* Turns a custom call into what its target means, or refuses it. */
 dotrt_error *statement_set_target(struct arena *arena, struct statement *statement,

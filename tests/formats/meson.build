@@ -1,6 +1,7 @@
 formats_test = executable(
     'formats_test',
     'builder_test.c',
+    'custom_call_test.c',
     'hlo_test.c',
     'json_test.c',
     'limits_test.c',

@@ -234,7 +234,8 @@ DOTRT_API dotrt_error *dotrt_device_write(dotrt_device *device, void *memory, co
 DOTRT_API dotrt_error *dotrt_device_read(dotrt_device *device, void *host, const void *memory,
                                          size_t bytes);
 
-/* Waits for `stream`: a cudaStream_t, or NULL for the device's own stream. */
+/* Waits for `stream`: a cudaStream_t, or NULL for the device's own stream. Work on that one is in
+ * order with work on CUDA's legacy default stream. */
 DOTRT_API dotrt_error *dotrt_device_wait(dotrt_device *device, void *stream);
 
 DOTRT_API void dotrt_device_release(dotrt_device *device);
@@ -332,7 +333,10 @@ typedef struct dotrt_check_report {
     uint64_t elements;     /* compared in all */
     uint64_t undecided;    /* elements with no finite bound, such as a comparison of near-equals */
     double worst_ratio;    /* the largest error, as a fraction of its bound */
-    const char *overflow;  /* the first instruction seen to overflow, or NULL; the program's */
+
+    /* Names that live as long as the program, or NULL. */
+    const char *overflow; /* the first instruction seen to overflow */
+    const char *unproven; /* the first whose elements were nearly all undecided */
 } dotrt_check_report;
 
 /* Compares `results`, which a launch computed from `parameters`, with the reference evaluator. It

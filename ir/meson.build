@@ -9,7 +9,6 @@ sources += files(
     'expand.c',
     'ops.c',
     'program.c',
-    'reference/special.c',
     'scalar.c',
     'shape.c',
     'shape_rules.c',

@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 
-/* Past this many gaps the smallest is forgotten, which keeps planning linear. */
+/* A limit on the gaps keeps planning linear. */
 enum {
     MAX_GAPS = 256
 };
@@ -50,11 +50,13 @@ static struct stretch find_stretch(const struct offsets *offsets, int64_t bytes,
                is_free(&gaps[next], now))
             stretch.bytes += gaps[next++].bytes;
 
+        bool fits = stretch.bytes >= bytes;
+        bool tighter = best.first < 0 || stretch.bytes < best.bytes;
+        bool can_grow = start + stretch.bytes == offsets->total_bytes;
+
         if (stretch.bytes == 0)
             next++;
-        else if (stretch.bytes >= bytes
-                     ? best.first < 0 || stretch.bytes < best.bytes
-                     : best.first < 0 && start + stretch.bytes == offsets->total_bytes)
+        else if ((fits && tighter) || (can_grow && best.first < 0))
             best = stretch;
     }
     return best;
@@ -81,13 +83,26 @@ int64_t offsets_take(struct offsets *offsets, int64_t bytes, const struct clock 
     return offset;
 }
 
-static void forget_smallest_gap(struct offsets *offsets) {
-    int smallest = 0;
+/* Merges the smallest pair of neighbours, which are then free only from the later of their moments.
+ * With no neighbours at all, the smallest gap is lost. */
+static void drop_a_gap(struct offsets *offsets) {
+    struct gap *gaps = offsets->gaps.items;
+    int smallest = 0, pair = -1;
+
     for (int i = 1; i < offsets->gaps.count; i++) {
-        if (offsets->gaps.items[i].bytes < offsets->gaps.items[smallest].bytes)
+        bool neighbours = gaps[i - 1].offset + gaps[i - 1].bytes == gaps[i].offset;
+        if (neighbours && (pair < 0 || gaps[i - 1].bytes + gaps[i].bytes <
+                                           gaps[pair - 1].bytes + gaps[pair].bytes))
+            pair = i;
+        if (gaps[i].bytes < gaps[smallest].bytes)
             smallest = i;
     }
-    remove_gap(offsets, smallest);
+
+    if (pair > 0) {
+        gaps[pair - 1].bytes += gaps[pair].bytes;
+        clock_join(&gaps[pair - 1].free_from, &gaps[pair].free_from);
+    }
+    remove_gap(offsets, pair > 0 ? pair : smallest);
 }
 
 void offsets_return(struct offsets *offsets, int64_t offset, int64_t bytes,
@@ -102,5 +117,5 @@ void offsets_return(struct offsets *offsets, int64_t offset, int64_t bytes,
     gaps[place] = gap;
 
     if (offsets->gaps.count > MAX_GAPS)
-        forget_smallest_gap(offsets);
+        drop_a_gap(offsets);
 }

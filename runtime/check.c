@@ -9,6 +9,8 @@
 
 enum {
     SAMPLES = 3000,
+    FEWEST_SAMPLES = 16,
+    TERMS_FOR_EACH_DOT = 300000000,
     MAX_CORNERS = 256,
 };
 
@@ -31,7 +33,8 @@ struct subject {
     const dotrt_shape *shape;
     struct view view;
     const void *data;
-    int result; /* its number, or -1 */
+    bool is_result;
+    bool seen_before; /* a result whose value has been compared already */
 };
 
 static struct scalar read_view(const struct view *view, const void *data, const int64_t *index) {
@@ -73,7 +76,7 @@ static dotrt_error *compare_element(struct check *check, const struct subject *s
         index[d] = rest % subject->shape->dims[d];
 
     struct scalar actual = read_view(&subject->view, subject->data, index);
-    struct estimate expected = subject->result < 0
+    struct estimate expected = !subject->is_result
                                    ? reference_compute(&check->reference, subject->value, index)
                                    : reference_operand(&check->reference, subject->value, index);
     double ratio = estimate_ratio(expected, type, actual);
@@ -82,17 +85,18 @@ static dotrt_error *compare_element(struct check *check, const struct subject *s
         return error_new(
             DOTRT_MISMATCH,
             "%s '%s' (%s) differs at %s: it is %s, but the reference is %s, within %.3Lg",
-            subject->result < 0 ? "instruction" : "the result", instruction->name,
+            !subject->is_result ? "instruction" : "the result", instruction->name,
             op_name(instruction->op), shape_index_text(subject->shape, position).string,
             scalar_text(type, actual).string, scalar_text(type, expected.value).string,
             expected.bound);
 
-    /* An infinity or a NaN that the reference has too came from the program, and not from its
-     * range. */
-    if (!scalar_is_finite(actual) && scalar_is_finite(expected.value) && !check->report.overflow)
+    /* Other infinities and NaNs come from the program itself, as a mask's do. */
+    bool unexpected = scalar_is_finite(expected.value) && isfinite(expected.bound);
+    if (!scalar_is_finite(actual) && (unexpected || check->reference.left_range) &&
+        !check->report.overflow)
         check->report.overflow = instruction->name;
 
-    check->report.elements++;
+    check->report.elements += !subject->seen_before;
     check->report.undecided += !isfinite(expected.bound);
     check->report.worst_ratio = fmax(check->report.worst_ratio, ratio);
     return NULL;
@@ -121,32 +125,51 @@ static int64_t find_non_finite(const struct subject *subject) {
     return 0;
 }
 
-static dotrt_error *compare_subject(struct check *check, const struct subject *subject) {
+/* Fewer for a dot whose every element is a very long sum. */
+static int64_t sample_count(const struct check *check, const struct subject *subject) {
+    const struct instruction *instruction = program_at(check->plan->program, subject->value);
+    struct int_list contracting = instruction->attributes.lhs_contracting_dims;
+    int64_t terms = 1;
+
+    for (int i = 0; i < contracting.count; i++)
+        terms *= program_shape(check->plan->program, instruction->operands[0])
+                     ->dims[contracting.items[i]];
+    return max64(FEWEST_SAMPLES, min64(SAMPLES, TERMS_FOR_EACH_DOT / max64(terms, 1)));
+}
+
+static dotrt_error *compare_samples(struct check *check, const struct subject *subject) {
     int64_t count = shape_elements(subject->shape);
-    bool whole = check->is_small || count <= SAMPLES;
-    bool counted = subject->result >= 0 && check->reference.observed[subject->value];
-
-    check->report.instructions += !counted;
-    check->report.sampled += !counted && !whole;
-
-    for (int64_t position = 0; whole && position < count; position++)
-        TRY(compare_element(check, subject, position));
-    if (whole)
-        return NULL;
-
     uint64_t state = (uint64_t)subject->value;
     uint64_t corners = UINT64_C(1) << subject->shape->rank;
 
     TRY(compare_element(check, subject, count - 1));
-    for (uint64_t i = 0; i < corners && i < MAX_CORNERS; i++)
-        TRY(compare_element(check, subject,
-                            corner_position(subject->shape, corners > MAX_CORNERS && i > 0
-                                                                ? random_bits(&state)
-                                                                : i)));
+    for (uint64_t i = 0; i < corners && i < MAX_CORNERS; i++) {
+        uint64_t corner = corners > MAX_CORNERS && i > 0 ? random_bits(&state) : i;
+        TRY(compare_element(check, subject, corner_position(subject->shape, corner)));
+    }
 
-    for (int i = 0; i < SAMPLES; i++)
+    for (int64_t left = sample_count(check, subject); left > 0; left--)
         TRY(compare_element(check, subject, (int64_t)(random_bits(&state) % (uint64_t)count)));
-    return counted ? NULL : compare_element(check, subject, find_non_finite(subject));
+    return subject->seen_before ? NULL : compare_element(check, subject, find_non_finite(subject));
+}
+
+static dotrt_error *compare_subject(struct check *check, const struct subject *subject) {
+    dotrt_check_report *report = &check->report, before = *report;
+    int64_t count = shape_elements(subject->shape);
+    bool whole = check->is_small || count <= sample_count(check, subject);
+
+    for (int64_t position = 0; whole && position < count; position++)
+        TRY(compare_element(check, subject, position));
+    if (!whole)
+        TRY(compare_samples(check, subject));
+
+    report->instructions += !subject->seen_before;
+    report->sampled += !subject->seen_before && !whole;
+
+    uint64_t undecided = report->undecided - before.undecided;
+    if (!report->unproven && undecided > (report->elements - before.elements) * 9 / 10)
+        report->unproven = program_at(check->plan->program, subject->value)->name;
+    return NULL;
 }
 
 /* Runs repeat exactly, so any difference means that the order of the steps mattered. */
@@ -207,9 +230,9 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
     for (int value = 0; value < program->instructions.count; value++) {
         const void *snapshot = check->observation.snapshots[value];
         if (snapshot)
-            TRY(compare_subject(check, &(struct subject){value, program_shape(program, value),
-                                                         *check->plan->sightings[value].view,
-                                                         snapshot, -1}));
+            TRY(compare_subject(check,
+                                &(struct subject){value, program_shape(program, value),
+                                                  *check->plan->sightings[value].view, snapshot}));
     }
 
     for (int i = 0; i < results->count; i++) {
@@ -220,7 +243,8 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
 
         TRY(compare_runs(&port->declared, results->data[i], check->observation.results[i]));
         TRY(compare_subject(check, &(struct subject){port->value, shape, view_of_shape(0, shape),
-                                                     results->data[i], i}));
+                                                     results->data[i], true,
+                                                     check->reference.observed[port->value]}));
     }
     return NULL;
 }

@@ -105,3 +105,50 @@ DEVICE_TEST(check, finds_one_overflow_that_sampling_would_miss) {
     cr_expect_str_eq(report.overflow, "first");
     trial_release(&trial);
 }
+
+Test(check, rejects_zeros_for_a_very_long_sum) {
+    dotrt_device *device;
+    ASSERT_OK(dotrt_device_open("cpu", &device));
+
+    struct trial trial = begin_trial(
+        device,
+        parse("a = f32[2,400000] parameter(0)\n"
+              "b = f32[2,400000] parameter(1)\n"
+              "ROOT d = f32[2,2] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={1}"));
+    ASSERT_OK(trial_bind(&trial));
+
+    step_of(&trial, "d", THUNK_CONTRACTION)->contraction.alpha.real = 0;
+    ASSERT_OK(trial_launch(&trial));
+    expect_error(check(&trial, NULL), DOTRT_MISMATCH, "instruction 'd' (dot)");
+
+    trial_release(&trial);
+    dotrt_device_release(device);
+}
+
+static dotrt_check_report report_on(dotrt_device *device, const char *root) {
+    struct trial trial =
+        begin_trial(device, parse("x = f32[64] parameter(0)\n"
+                                  "y = f32[64] parameter(1)\n"
+                                  "squashed = f32[64] tanh(x)\n"
+                                  "low = f32[] constant(-3.40282347e38)\n"
+                                  "lowest = f32[64] broadcast(low), dimensions={}\n"
+                                  "infinity = f32[] constant(-inf)\n"
+                                  "infinities = f32[64] broadcast(infinity), dimensions={}\n"
+                                  "masked = f32[64] subtract(lowest, y)\n"
+                                  "same = pred[64] compare(squashed, squashed), direction=EQ\n"
+                                  "ROOT root = f32[64] %s",
+                                  root));
+    dotrt_check_report report = {.size = sizeof report};
+
+    ASSERT_OK(trial_check(&trial, &report));
+    cr_expect_null(report.overflow, "%s", root);
+    cr_expect_eq(report.unproven != NULL, report.undecided == 64);
+    trial_release(&trial);
+    return report;
+}
+
+DEVICE_TEST(check, decides_masks_and_remainders_and_says_when_it_cannot) {
+    cr_expect_eq(report_on(device, "exponential(masked)").undecided, 0);
+    cr_expect_eq(report_on(device, "remainder(squashed, y)").undecided, 0);
+    cr_expect_eq(report_on(device, "select(same, infinities, y)").undecided, 64);
+}

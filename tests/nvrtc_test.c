@@ -40,7 +40,7 @@ static void compile_random_programs(uint64_t first, uint64_t end, int architectu
     for (uint64_t seed = first; seed < end; seed++) {
         dotrt_program *program;
         ASSERT_OK(random_program(RECIPE_PROGRAM, seed, &program));
-        ASSERT_OK(add_kernels(&module, program));
+        ASSERT_OK(add_kernels(&module, program, architecture));
     }
     ASSERT_OK(compile(&library, &module, architecture));
 }
@@ -63,7 +63,58 @@ Test(nvrtc, compiles_every_operation_in_each_kind_of_type) {
     for (int i = 0; i < COUNT_OF(types); i++) {
         dotrt_program *program;
         ASSERT_OK(every_operation(types[i], 4, &program));
-        ASSERT_OK(add_kernels(&module, program));
+        ASSERT_OK(add_kernels(&module, program, 90));
     }
+    ASSERT_OK(compile(&library, &module, 90));
+}
+
+Test(nvrtc, compiles_ragged_dots_for_each_tensor_core) {
+    static const char *const types[][2] = {
+        {"s8", "s32"}, {"f16", "f16"}, {"f8e4m3fn", "bf16"}, {"f32", "f32"}, {"f64", "f64"}};
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        dotrt_program *program =
+            parse("x = %s[600,64] parameter(0)\n"
+                  "w = %s[3,64,50] parameter(1)\n"
+                  "sizes = s32[3] parameter(2)\n"
+                  "ROOT y = %s[600,50] ragged-dot(x, w, sizes), lhs_contracting_dims={1}, "
+                  "rhs_contracting_dims={1}, lhs_ragged_dims={0}, rhs_group_dims={0}, "
+                  "algorithm=dot_tf32_tf32_f32",
+                  types[i][0], types[i][0], types[i][1]);
+        ASSERT_OK(add_kernels(&module, program, 80));
+    }
+
+    cr_expect_null(strstr(text_string(&module.kernels), "plain_tile"));
+    ASSERT_OK(compile(&library, &module, 80));
+}
+
+/* With shared memory for each, four sums would not fit. */
+Test(nvrtc, compiles_many_wide_column_sums_in_one_kernel) {
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    ASSERT_OK(add_kernels(
+        &module,
+        parse("sum { a = c64[] parameter(0)  b = c64[] parameter(1)  ROOT c = c64[] add(a, b) }\n"
+              "ENTRY main {\n"
+              "zero = c64[] constant((0, 0))\n"
+              "a = c64[512,64] parameter(0)\n"
+              "b = c64[512,64] negate(a)\n"
+              "c = c64[512,64] sqrt(a)\n"
+              "d = c64[512,64] multiply(a, a)\n"
+              "sa = c64[64] reduce(a, zero), dimensions={0}, to_apply=sum\n"
+              "sb = c64[64] reduce(b, zero), dimensions={0}, to_apply=sum\n"
+              "sc = c64[64] reduce(c, zero), dimensions={0}, to_apply=sum\n"
+              "sd = c64[64] reduce(d, zero), dimensions={0}, to_apply=sum\n"
+              "ab = c64[64] add(sa, sb)\n"
+              "cd = c64[64] add(sc, sd)\n"
+              "ROOT all = c64[64] add(ab, cd)\n}"),
+        90));
+
+    cr_expect_eq(module.count, 1);
     ASSERT_OK(compile(&library, &module, 90));
 }

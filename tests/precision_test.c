@@ -147,3 +147,35 @@ DEVICE_TEST(precision, a_large_product_with_block_scales) {
                                     types[i], types[i]));
     }
 }
+
+DEVICE_TEST(precision, ragged_dots_in_each_type_and_layout) {
+    static const char *const types[][4] = {
+        {"bf16", "bf16", "bf16", "unset"},
+        {"f16", "s4", "f32", "unset"},
+        {"f8e4m3fn", "f8e4m3fn", "bf16", "unset"},
+        {"s8", "s8", "s32", "unset"},
+        {"f64", "f64", "f64", "unset"},
+        {"f32", "f32", "f32", "dot_tf32_tf32_f32"},
+        {"f32", "f32", "f32", "unset"},
+    };
+
+    for (int i = 0; i < 2 * COUNT_OF(types); i++) {
+        const char *const *type = types[i / 2];
+        int depth = i % 2 ? 208 : 77;
+
+        check_program(device,
+                      parse("x = %s[700,%d] parameter(0)\n"
+                            "w = %s[4,%d,150]%s parameter(1)\n"
+                            "z = %s[700,150] parameter(2)\n"
+                            "sizes = s32[4] constant({130, 0, 301, 200})\n"
+                            "rows = %s[700,150] ragged-dot(x, w, sizes), lhs_contracting_dims={1}, "
+                            "rhs_contracting_dims={1}, "
+                            "lhs_ragged_dims={0}, rhs_group_dims={0}, algorithm=%s\n"
+                            "sums = %s[4,%d,150] ragged-dot(x, z, sizes), "
+                            "lhs_contracting_dims={0}, rhs_contracting_dims={0}, "
+                            "lhs_ragged_dims={0}, algorithm=%s\n"
+                            "ROOT both = (%s[700,150], %s[4,%d,150]) tuple(rows, sums)",
+                            type[0], depth, type[1], depth, i % 2 ? "{1,2,0}" : "", type[1],
+                            type[2], type[3], type[2], depth, type[3], type[2], type[2], depth));
+    }
+}

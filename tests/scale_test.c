@@ -94,10 +94,58 @@ static int dot_and_glue(struct emitter *to, int x) {
 Test(scale, names_never_reach_a_kernel) {
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
-    ASSERT_OK(add_kernels(&module, build("planted */ }; #error \"name\"", "f32[8]", dot_and_glue)));
+    ASSERT_OK(
+        add_kernels(&module, build("planted */ }; #error \"name\"", "f32[8]", dot_and_glue), 90));
 
     const char *source = text_string(&module.kernels);
     cr_expect(strstr(source, "op_tanh") && strstr(source, "contraction<problem>"));
     cr_expect_null(strstr(source, "planted"));
     arena_release(&arena);
+}
+
+static int sum_of_rows(struct emitter *to, int x) {
+    return emit_sum(to, x, (struct int_list){(int64_t[]){0}, 1});
+}
+
+static int inner_product(struct emitter *to, int x) {
+    struct attributes numbers = {.lhs_contracting_dims = {(int64_t[]){0}, 1},
+                                 .rhs_contracting_dims = {(int64_t[]){0}, 1}};
+    return emit(to, (struct request){OP_DOT, NULL, (int[]){x, x}, 2, .attributes = numbers});
+}
+
+DEVICE_TEST(scale, long_sums_of_prime_length) {
+    check_program(device, build("x", "f32[1000003]", sum_of_rows));
+    check_program(device, build("x", "bf16[100003,5]", sum_of_rows));
+    check_program(device, build("x", "s64[100003,2]", inner_product));
+}
+
+static int count_rows(struct emitter *to, int x) {
+    dotrt_shape shape;
+    to->error = error_first(to->error, dotrt_shape_parse("f32[17000000,8]", &shape));
+    return sum_of_rows(to,
+                       emit(to, (struct request){OP_BROADCAST, NULL, &x, 1, &shape,
+                                                 .attributes.dimensions = {(int64_t[]){1}, 1}}));
+}
+
+/* One chain of f32 additions would stop at 2^24. */
+DEVICE_TEST(scale, a_long_sum_keeps_growing) {
+    struct trial trial = begin_trial(device, build("x", "f32[8]", count_rows));
+    fill_parameter(&trial, 0, 1);
+    run_trial(&trial);
+
+    for (int i = 0; i < 8; i++)
+        cr_expect_float_eq(element_of(&trial, DOTRT_RESULTS, 0, i), 17e6, 100);
+    trial_release(&trial);
+}
+
+/* Written in place, the result would take 16 axes, and the sum 10 more. */
+DEVICE_TEST(scale, a_dot_with_more_axes_than_a_nest_has) {
+    check_program(
+        device,
+        parse(
+            "a = f32[256,2,2,2,2,2,2,2,2,2,2] parameter(0)\n"
+            "d = f32[256,256] dot(a, a), lhs_contracting_dims={1,2,3,4,5,6,7,8,9,10}, "
+            "rhs_contracting_dims={1,2,3,4,5,6,7,8,9,10}\n"
+            "ROOT r = f32[2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,2]{0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15} "
+            "reshape(d)"));
 }

@@ -6,6 +6,11 @@
 
 #include "layout/match.h"
 
+/* Operations that one product takes in. More are no faster there than in an expression. */
+enum {
+    MAX_FOLDED = 16
+};
+
 struct folding {
     dotrt_plan *plan;
     struct buffer_uses *uses;
@@ -57,11 +62,17 @@ static int private_producer(const struct folding *folding, const struct thunk *t
     return private ? uses->first_writer : -1;
 }
 
-/* If the addend is a constant times a matrix, reads that matrix instead, and returns the product's
- * thunk. Any other expression is better fused with the addition, so it fails. */
+/* A matrix that is added to a product, along the axes of the addition. */
+struct addend {
+    struct access access;
+    struct coefficient beta;
+    const struct thunk *scaling; /* the multiplication that beta replaces, if any */
+};
+
+/* If the addend is a constant times a matrix, reads that matrix instead. Any other expression is
+ * better fused with the addition, so that fails. */
 static bool look_through_scale(const struct folding *folding, struct thunk *sum, int side,
-                               struct access *addend, struct coefficient *beta,
-                               const struct thunk **scaling) {
+                               struct addend *addend) {
     int producer = private_producer(folding, sum, operand_node(sum, side));
     const struct thunk *thunk = producer < 0 ? NULL : folding->plan->root.members.items[producer];
     if (!thunk || thunk->kind != THUNK_EXPRESSION)
@@ -73,98 +84,118 @@ static bool look_through_scale(const struct folding *folding, struct thunk *sum,
     const struct node *matrix = operand_node(thunk, scaled);
     struct match match;
 
-    if (matrix->kind != NODE_LOAD || !read_factor(operand_node(thunk, !scaled), beta) ||
+    if (matrix->kind != NODE_LOAD || !read_factor(operand_node(thunk, !scaled), &addend->beta) ||
         !nest_match(&sum->nest, operand_node(sum, side)->access, &thunk->nest, 0, &match))
         return false;
 
-    *addend = match_access(&match, &sum->nest, &thunk->nest, matrix->access);
-    *scaling = thunk;
+    addend->access = match_access(&match, &sum->nest, &thunk->nest, matrix->access);
+    addend->scaling = thunk;
     return true;
 }
 
 /* Libraries take an addend that is laid out as the result is. */
 static bool find_addend(const struct folding *folding, struct thunk *sum, int side,
-                        struct access *addend, struct coefficient *beta,
-                        const struct thunk **scaling) {
+                        struct addend *addend) {
     if (operand_node(sum, side)->kind != NODE_LOAD)
         return false;
 
-    *addend = *thunk_access(sum, operand_node(sum, side)->access);
-    if (!look_through_scale(folding, sum, side, addend, beta, scaling))
+    *addend = (struct addend){*thunk_access(sum, operand_node(sum, side)->access), .beta = {1, 0}};
+    if (!look_through_scale(folding, sum, side, addend))
         return false;
 
     struct access result = *thunk_access(sum, 0);
-    result.offset = addend->offset;
-    return access_same_walk(&sum->nest, &result, addend);
+    result.offset = addend->access.offset;
+    return access_same_walk(&sum->nest, &result, &addend->access);
 }
 
 /* Libraries take coefficients in the accumulator's type, where a chain of factors may not fit. */
-static bool fits_accumulator(struct coefficient coefficient, dotrt_type accumulator) {
+static bool fits_accumulator(const struct thunk *product, struct coefficient coefficient) {
     double size = hypot(coefficient.real, coefficient.imag);
-    return size < sqrt(type_largest(accumulator)) && size > 1 / sqrt(type_largest(accumulator));
+    double limit = sqrt(type_largest(product->contraction.accumulator));
+    return size < limit && size > 1 / limit;
+}
+
+/* Makes the product write where the operation that reads it, on this side, does. */
+static bool take_over_store(struct thunk *product, const struct thunk *operation, int side) {
+    struct match match;
+    if (!nest_match(&product->nest, ACCESS_RESULT, &operation->nest,
+                    operand_node(operation, side)->access, &match))
+        return false;
+
+    *thunk_access(product, ACCESS_RESULT) =
+        match_access(&match, &product->nest, &operation->nest, 0);
+    return true;
+}
+
+static bool fold_factor(struct thunk *product, const struct thunk *scaling, int side) {
+    struct coefficient factor;
+    if (!read_factor(operand_node(scaling, !side), &factor))
+        return false;
+
+    struct coefficient alpha = times(product->contraction.alpha, factor);
+    struct coefficient beta = times(product->contraction.beta, factor);
+    if (!fits_accumulator(product, alpha) ||
+        (thunk_has_addend(product) && !fits_accumulator(product, beta)) ||
+        !take_over_store(product, scaling, side))
+        return false;
+
+    product->contraction.alpha = alpha;
+    product->contraction.beta = beta;
+    return true;
+}
+
+static bool fold_addend(const struct folding *folding, struct thunk *product, struct thunk *sum,
+                        int side) {
+    struct arena *arena = &folding->plan->arena;
+    struct addend addend;
+
+    if (thunk_has_addend(product) || !find_addend(folding, sum, !side, &addend) ||
+        !fits_accumulator(product, addend.beta) || !take_over_store(product, sum, side))
+        return false;
+
+    const struct access *result = thunk_access(product, ACCESS_RESULT);
+    addend.access.offset += result->offset - thunk_access(sum, 0)->offset;
+    memcpy(addend.access.strides, result->strides, sizeof result->strides);
+    APPEND(arena, &product->nest.accesses, addend.access);
+
+    product->contraction.beta = addend.beta;
+    if (binary_operation(sum)->op == OP_SUBTRACT) {
+        struct coefficient *subtracted =
+            side == 0 ? &product->contraction.beta : &product->contraction.alpha;
+        *subtracted = times(*subtracted, (struct coefficient){-1, 0});
+    }
+
+    if (addend.scaling)
+        thunk_take_names(arena, product, addend.scaling);
+    return true;
 }
 
 static bool takes_coefficients(const struct thunk *product) {
-    return product->kind == THUNK_CONTRACTION && !type_is_exact(product->contraction.accumulator) &&
+    if (product->kind != THUNK_CONTRACTION || product->fused.count >= MAX_FOLDED)
+        return false;
+
+    /* Integer operands may be multiplied as integers, where a library takes no coefficients. */
+    return !type_is_exact(product->contraction.accumulator) &&
            !(type_is_exact(thunk_access(product, ACCESS_LHS)->type) &&
              type_is_exact(thunk_access(product, ACCESS_RHS)->type));
 }
 
-static bool fold_operand(struct folding *folding, int position, int side) {
-    struct arena *arena = &folding->plan->arena;
+/* If one side of the operation is a product, lets that take the operation's place. */
+static bool fold_operand(const struct folding *folding, int position, int side) {
     struct thunk **members = folding->plan->root.members.items;
     struct thunk *operation = members[position];
-    enum op op = binary_operation(operation)->op;
 
     int producer = private_producer(folding, operation, operand_node(operation, side));
     if (producer < 0 || !takes_coefficients(members[producer]))
         return false;
 
     struct thunk *product = members[producer];
-    struct contraction folded = product->contraction;
-    const struct thunk *scaling = NULL;
-    struct access addend = {0};
-
-    if (op == OP_MULTIPLY) {
-        struct coefficient factor;
-        if (!read_factor(operand_node(operation, !side), &factor))
-            return false;
-
-        folded.alpha = times(folded.alpha, factor);
-        folded.beta = times(folded.beta, factor);
-    } else {
-        folded.beta = (struct coefficient){1, 0};
-        if (thunk_has_addend(product) ||
-            !find_addend(folding, operation, !side, &addend, &folded.beta, &scaling))
-            return false;
-
-        struct coefficient *subtracted = side == 0 ? &folded.beta : &folded.alpha;
-        if (op == OP_SUBTRACT)
-            *subtracted = times(*subtracted, (struct coefficient){-1, 0});
-    }
-
-    bool adds = op != OP_MULTIPLY || thunk_has_addend(product);
-    struct match match;
-    if (!fits_accumulator(folded.alpha, folded.accumulator) ||
-        (adds && !fits_accumulator(folded.beta, folded.accumulator)) ||
-        !nest_match(&product->nest, ACCESS_RESULT, &operation->nest,
-                    operand_node(operation, side)->access, &match))
+    bool scales = binary_operation(operation)->op == OP_MULTIPLY;
+    if (!(scales ? fold_factor(product, operation, side)
+                 : fold_addend(folding, product, operation, side)))
         return false;
 
-    struct access result = match_access(&match, &product->nest, &operation->nest, 0);
-    *thunk_access(product, ACCESS_RESULT) = result;
-
-    if (op != OP_MULTIPLY) {
-        int64_t shift = result.offset - thunk_access(operation, 0)->offset;
-        memcpy(addend.strides, result.strides, sizeof addend.strides);
-        addend.offset += shift;
-        APPEND(arena, &product->nest.accesses, addend);
-    }
-    if (scaling)
-        thunk_take_names(arena, product, scaling);
-
-    thunk_take_names(arena, product, operation);
-    product->contraction = folded;
+    thunk_take_names(&folding->plan->arena, product, operation);
     members[position] = product;
     members[producer] = NULL;
     return true;

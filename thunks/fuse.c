@@ -72,13 +72,16 @@ static bool make_row(struct joining *joining) {
     return repeats_along_row(nest, read) && nest_size(nest, ROLE_ROW) == size;
 }
 
-static struct access number_row(const struct nest *nest, struct access access, int64_t scale) {
+/* The access to a reduction's buffer if each of its elements were a whole row of `row_size`
+ * elements: offset * row_size + the position in the row. */
+static struct access as_if_rows_were_stored(const struct nest *nest, struct access access,
+                                            int64_t row_size) {
     int64_t stride = 1;
-    access.offset *= scale;
+    access.offset *= row_size;
 
     for (int axis = nest->rank - 1; axis >= 0; axis--) {
         access.strides[axis] =
-            nest->roles[axis] == ROLE_ROW ? stride : access.strides[axis] * scale;
+            nest->roles[axis] == ROLE_ROW ? stride : access.strides[axis] * row_size;
         if (nest->roles[axis] == ROLE_ROW)
             stride *= nest->extents[axis];
     }
@@ -96,8 +99,9 @@ static bool match_rows(struct fusion *fusion, struct joining *joining) {
     if (highest >= MAX_ELEMENTS / size || !make_row(joining))
         return false;
 
-    producer.accesses.items[0] = number_row(&producer, producer.accesses.items[0], size);
-    *read = number_row(&joining->nest, *read, size);
+    producer.accesses.items[0] =
+        as_if_rows_were_stored(&producer, producer.accesses.items[0], size);
+    *read = as_if_rows_were_stored(&joining->nest, *read, size);
     return nest_match(&joining->nest, joining->read, &producer, 0, &joining->match);
 }
 

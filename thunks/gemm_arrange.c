@@ -166,6 +166,13 @@ static bool moves_along_run(const struct arrangement *arrangement, int matrix, i
     return false;
 }
 
+/* Repeats the `elements` laid out so far along a run. False if they become too many. */
+static bool stack_along(const struct nest *call, struct access *access, int run,
+                        int64_t *elements) {
+    access->strides[run] = *elements;
+    return checked_multiply(*elements, call->extents[run], elements) && *elements <= MAX_ELEMENTS;
+}
+
 /* Gives a packed matrix dense strides. It is not repeated along a batch that it is broadcast over.
  */
 static bool lay_out_packed(struct arrangement *arrangement, int matrix) {
@@ -176,25 +183,22 @@ static bool lay_out_packed(struct arrangement *arrangement, int matrix) {
     enum role minor_role = packed_minor_role(arrangement, matrix);
     int minor = nest_find(call, minor_role);
     int major = nest_find(call, matrix_roles[matrix][matrix_roles[matrix][0] == minor_role]);
-    int64_t stride = 1;
+    int64_t *elements = &arrangement->packed_elements[matrix];
+    *elements = 1;
 
     if (minor >= 0) {
         access->strides[minor] = 1;
-        stride = round_up(call->extents[minor], padding_elements(arrangement, matrix));
+        *elements = round_up(call->extents[minor], padding_elements(arrangement, matrix));
     }
+    if (major >= 0 && !stack_along(call, access, major, elements))
+        return false;
 
-    for (int next = call->rank; next >= 0; next--) {
-        int run = next == call->rank ? major : next;
-        bool outer = next < call->rank && call->roles[run] < ROLE_M;
-        if (run < 0 || (next < call->rank && !(outer && moves_along_run(arrangement, matrix, run))))
-            continue;
-
-        access->strides[run] = stride;
-        if (!checked_multiply(stride, call->extents[run], &stride) || stride > MAX_ELEMENTS)
+    for (int run = call->rank - 1; run >= 0; run--) {
+        bool is_outer = call->roles[run] == ROLE_BATCH || call->roles[run] == ROLE_LOOP;
+        if (is_outer && moves_along_run(arrangement, matrix, run) &&
+            !stack_along(call, access, run, elements))
             return false;
     }
-
-    arrangement->packed_elements[matrix] = stride;
     return true;
 }
 

@@ -61,13 +61,12 @@ static void lower_iota(struct lowering *lowering) {
     lowering->views[lowering->value] = view_of_shape(INDEX_BUFFER, &layout);
 }
 
-static dotrt_error *lower_instruction(struct lowering *lowering) {
+static void lower_instruction(struct lowering *lowering) {
     enum op op = lowering->instruction->op;
 
     if (op == OP_DOT || op == OP_RAGGED_DOT)
-        return lower_dot(lowering);
-
-    if (op == OP_CONSTANT)
+        lower_dot(lowering);
+    else if (op == OP_CONSTANT)
         lower_constant(lowering);
     else if (op == OP_IOTA)
         lower_iota(lowering);
@@ -85,7 +84,6 @@ static dotrt_error *lower_instruction(struct lowering *lowering) {
         lower_view(lowering);
     else if (op_is_elementwise(op))
         lower_elementwise(lowering);
-    return NULL;
 }
 
 /* A buffer for each port: parameter i is buffer i, and the results follow. */
@@ -179,7 +177,7 @@ dotrt_error *lower_program(struct planner *planner) {
     for (int value = 0; value < count; value++) {
         focus_on(&lowering, value);
         if (shape_elements(&lowering.instruction->shape) > 0)
-            TRY_IN(lower_instruction(&lowering), "instruction '%s'", lowering.name);
+            lower_instruction(&lowering);
     }
 
     for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++)

@@ -64,4 +64,4 @@ void lower_pad(struct lowering *lowering);
 void lower_elementwise(struct lowering *lowering);
 void lower_reduce(struct lowering *lowering);
 void lower_solve(struct lowering *lowering);
-dotrt_error *lower_dot(struct lowering *lowering);
+void lower_dot(struct lowering *lowering);

@@ -143,7 +143,7 @@ static bool has_empty_operand(const struct lowering *lowering, int count) {
     return false;
 }
 
-static dotrt_error *emit_contraction(struct lowering *lowering, struct dot *dot) {
+static void emit_contraction(struct lowering *lowering, struct dot *dot) {
     for (int i = 0; i < (dot->ragged ? 3 : 2); i++) {
         if (operand_view(lowering, i)->buffer == INDEX_BUFFER)
             make_operand_row_major(lowering, i, "a dot reads an iota from memory");
@@ -157,24 +157,26 @@ static dotrt_error *emit_contraction(struct lowering *lowering, struct dot *dot)
                 ragged_prefix_dims(dot->numbers, operand_shape(lowering, 0)->rank, dot->prefix);
     }
 
-    bool fits = try_contraction(lowering, dot, !dot->ragged);
-    if (!fits) {
+    /* Simple views always fit. A result that is not one is then copied into place at the end. */
+    for (int retries = 0; !try_contraction(lowering, dot, !dot->ragged && retries == 0);
+         retries++) {
+        dotrt_shape layout = shape_row_major(&lowering->instruction->shape);
         simplify_operands(lowering, "two reshapes divide a dimension in unlike ways");
-        fits = try_contraction(lowering, dot, false);
+
+        if (retries > 0) {
+            lowering->outputs[lowering->value] = NULL;
+            output_view(lowering, &layout);
+        }
     }
-
-    if (!fits)
-        return UNSUPPORTED("with its reshapes, the dot is past the limit of %d axes", MAX_AXES);
-
     append_thunk(lowering, dot->thunk);
-    return NULL;
 }
 
-dotrt_error *lower_dot(struct lowering *lowering) {
+void lower_dot(struct lowering *lowering) {
     const struct instruction *instruction = lowering->instruction;
     dotrt_shape layout = shape_row_major(&instruction->shape);
     struct view output = output_view(lowering, &layout);
-    struct dot dot = {.numbers = &instruction->attributes, .views[ACCESS_RESULT] = &output};
+    struct dot dot = {.numbers = &instruction->attributes,
+                      .views[ACCESS_RESULT] = &lowering->views[lowering->value]};
 
     if (instruction->op == OP_RAGGED_DOT) {
         dot.mode = ragged_mode(dot.numbers);
@@ -182,11 +184,10 @@ dotrt_error *lower_dot(struct lowering *lowering) {
     }
 
     /* Libraries differ on what an empty sum leaves in the result, so none is asked. */
-    if (has_empty_operand(lowering, dot.ragged ? 3 : 2)) {
+    if (has_empty_operand(lowering, dot.ragged ? 3 : 2))
         emit_fill(lowering, NULL, layout.type, &output);
-        return NULL;
-    }
-    return emit_contraction(lowering, &dot);
+    else
+        emit_contraction(lowering, &dot);
 }
 
 static bool is_dense_as(const struct view *view, dotrt_type type) {

@@ -124,46 +124,80 @@ static int64_t choose_partials(const struct lowering *lowering, const struct nes
             *axis = other;
     }
 
-    int64_t parts = min64(min64(MAX_PARTIALS, run / 8), nest->extents[*axis] / 2);
-    while (nest->extents[*axis] % parts != 0)
-        parts--;
-    return parts;
+    /* A number that divides the axis saves a step for the remainder. */
+    int64_t most = min64(min64(MAX_PARTIALS, run / 8), nest->extents[*axis] / 2);
+    for (int64_t parts = most; parts > most / 4; parts--) {
+        if (nest->extents[*axis] % parts == 0)
+            return parts;
+    }
+    return most;
+}
+
+/* Cuts a range of the axis into parts as long as its stride, and reduces each into `partials`. */
+static void emit_partial_reduction(struct lowering *lowering, const struct nest *nest, int axis,
+                                   struct slice_range parts, struct access partials) {
+    struct thunk *thunk = begin_thunk(lowering, THUNK_EXPRESSION);
+    struct nest *own = &thunk->nest;
+
+    *own = nest_copy(lowering->arena, nest);
+    own->extents[axis] = parts.limit - parts.start;
+    thunk_access(thunk, 1)->offset += parts.start * thunk_access(thunk, 1)->strides[axis];
+    *thunk_access(thunk, 0) = partials;
+
+    nest_split(own, axis, parts.stride);
+    own->roles[axis] = ROLE_OUTER;
+    thunk_access(thunk, 0)->strides[axis] = partials.strides[axis];
+    thunk_access(thunk, 0)->strides[axis + 1] = 0;
+
+    for (int part = axis + 1; part >= axis; part--) {
+        if (own->extents[part] == 1)
+            nest_remove_axis(own, part);
+    }
+
+    int operand = load_node(lowering, thunk, 1, lowering->instruction->shape.type);
+    expression_store(lowering->arena, &thunk->expression, 0, reduce_node(lowering, thunk, operand));
+    thunk->reason = "its rows are few and long, so parts of them are reduced side by side";
+    append_thunk(lowering, thunk);
 }
 
 /* Emits a first stage that reduces parts of each row, and leaves `thunk` to reduce the parts. */
 static void reduce_in_parts(struct lowering *lowering, struct thunk *thunk, int axis,
                             int64_t parts) {
-    dotrt_type type = lowering->instruction->shape.type;
-    struct thunk *first = begin_thunk(lowering, THUNK_EXPRESSION);
+    struct nest *nest = &thunk->nest;
+    int64_t extent = nest->extents[axis], length = extent / parts, covered = parts * length;
+    int64_t count = parts + (covered < extent);
+    struct access partials = {.type = type_widened(lowering->instruction->shape.type),
+                              .writes = true};
+    int64_t elements = 1;
 
-    nest_split(&thunk->nest, axis, thunk->nest.extents[axis] / parts);
-    first->nest = nest_copy(lowering->arena, &thunk->nest);
-    first->nest.roles[axis] = ROLE_OUTER;
-    first->reason = "its rows are few and long, so parts of them are reduced side by side";
-
-    dotrt_shape shape = {type_widened(type), 1, {nest_size(&first->nest, ROLE_OUTER)}, {1}};
-    struct view view = new_temporary(lowering, &shape);
-    struct access partials = {view.buffer, view.type, .writes = true};
-
-    int64_t stride = 1;
-    for (int outer = first->nest.rank - 1; outer >= 0; outer--) {
-        if (first->nest.roles[outer] == ROLE_OUTER) {
-            partials.strides[outer] = stride;
-            stride *= first->nest.extents[outer];
+    for (int kept = nest->rank - 1; kept >= 0; kept--) {
+        if (nest->roles[kept] == ROLE_OUTER) {
+            partials.strides[kept] = elements;
+            elements *= nest->extents[kept];
         }
     }
 
-    *thunk_access(first, 0) = partials;
-    int value = reduce_node(lowering, first, load_node(lowering, first, 1, type));
-    expression_store(lowering->arena, &first->expression, 0, value);
-    nest_sort(&first->nest, ROLE_OUTER, 0);
-    append_thunk(lowering, first);
+    dotrt_shape shape = {partials.type, 1, {count * elements}, {1}};
+    struct view view = new_temporary(lowering, &shape);
+    partials.buffer = view.buffer;
+    partials.type = view.type;
+    partials.strides[axis] = elements;
+    emit_partial_reduction(lowering, nest, axis, (struct slice_range){0, covered, length},
+                           partials);
+
+    if (covered < extent) {
+        struct access last = partials;
+        last.offset = parts * elements;
+        emit_partial_reduction(lowering, nest, axis,
+                               (struct slice_range){covered, extent, extent - covered}, last);
+    }
 
     partials.writes = false;
     *thunk_access(thunk, 1) = partials;
-    for (int row = thunk->nest.rank - 1; row >= 0; row--) {
-        if (thunk->nest.roles[row] == ROLE_ROW && partials.strides[row] == 0)
-            nest_remove_axis(&thunk->nest, row);
+    nest->extents[axis] = count;
+    for (int row = nest->rank - 1; row >= 0; row--) {
+        if (nest->roles[row] == ROLE_ROW && partials.strides[row] == 0)
+            nest_remove_axis(nest, row);
     }
 }
 

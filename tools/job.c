@@ -145,6 +145,13 @@ enum status job_check(struct job *job) {
         return STATUS_MISMATCH;
     }
 
+    if (found.unproven) {
+        fail("the check does not pass: no element differs, but nearly all of '%s' are undecided, "
+             "being too near a jump, a pole or an overflow",
+             found.unproven);
+        return STATUS_MISMATCH;
+    }
+
     fprintf(stderr,
             "check passed: %" PRIu64 " elements of %" PRIu64
             " instruction%s; the largest error is %.2f of its bound\n",

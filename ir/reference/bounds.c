@@ -63,7 +63,8 @@ static bool hides_a_jump(const struct operation *operation, const struct estimat
     case OP_NEXT_AFTER:
         return fabsl(a.value.real - b.value.real) <= slack;
     case OP_REMAINDER:
-        return true;
+        return !(fabsl(remainderl(a.value.real, b.value.real)) >
+                 2 * (a.bound + b.bound * (1 + fabsl(a.value.real / b.value.real))));
     case OP_MAXIMUM:
     case OP_MINIMUM:
         return is_complex && fabsl(a.value.real - b.value.real) <= slack;

@@ -1,1 +1,1 @@
-sources += files('bounds.c', 'exact.c', 'reference.c', 'sums.c')
+sources += files('bounds.c', 'dots.c', 'exact.c', 'reference.c', 'special.c', 'sums.c')

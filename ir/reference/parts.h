@@ -49,6 +49,23 @@ struct estimate apply_with_bounds(const struct operation *operation,
 
 struct estimate convert_estimate(struct estimate estimate, dotrt_type from, dotrt_type to);
 
+/* A sum of products. Start with `{0}`. */
+struct sum {
+    struct scalar total;
+    long double magnitudes; /* of the terms */
+    long double squares;    /* of the terms */
+    long double peak;       /* the largest magnitude of the running total */
+    long double carried;    /* from the bounds of their factors */
+    long double factors;    /* the sum of the factors' magnitudes, which bounds their underflow */
+    int64_t terms;
+};
+
+void add_product(struct sum *sum, const struct estimate *a, const struct estimate *b);
+
+/* `product_error` is the relative error of each product, beyond the accumulator's rounding. */
+struct estimate finish_sum(struct reference *reference, const struct sum *sum,
+                           dotrt_type accumulator, long double product_error, dotrt_type type);
+
 struct estimate compute_dot(struct reference *reference, int value, const int64_t *index);
 struct estimate compute_solve(struct reference *reference, int value, const int64_t *index);
 struct estimate compute_reduce(struct reference *reference, int value, const int64_t *index);

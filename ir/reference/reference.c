@@ -10,6 +10,11 @@ enum {
     REMEMBERED_SUMS = 1 << 16
 };
 
+/* Unobserved instructions in a row, beyond which the stack is spared and the element undecided. */
+enum {
+    MAX_DEPTH = 512
+};
+
 struct memo {
     int64_t size;
     struct {
@@ -134,7 +139,14 @@ static struct estimate compute_elementwise(struct reference *reference,
     struct estimate operands[3] = {0};
     for (int i = 0; i < instruction->operand_count; i++)
         operands[i] = reference_operand(reference, instruction->operands[i], index);
-    return apply_with_bounds(&operation, operands);
+
+    /* An infinity from a large finite operand is an overflow; from a small one, it is a pole. */
+    struct estimate result = apply_with_bounds(&operation, operands);
+    if (!scalar_is_finite(result.value) &&
+        (operation.op == OP_CONVERT || isinf(result.value.real)) && operation.operand_count == 1 &&
+        scalar_is_finite(operands[0].value) && magnitude(operands[0].value) > 1)
+        reference->left_range = true;
+    return result;
 }
 
 struct estimate reference_compute(struct reference *reference, int value, const int64_t *index) {
@@ -197,7 +209,11 @@ static bool may_be_out_of_range(struct estimate estimate, dotrt_type type) {
         return false;
     if (isinf(estimate.value.real))
         return type_table[type].style != FLOAT_IEEE;
-    return magnitude(estimate.value) + estimate.bound > type_largest(type);
+
+    /* The bound has the value's own rounding in it, but just past the largest value that rounds
+     * down. */
+    long double size = magnitude(estimate.value), roundoff = type_roundoff(type);
+    return size + estimate.bound - roundoff * size > type_largest(type) * (1 + roundoff / 4);
 }
 
 static struct estimate compute_once(struct reference *reference, int value, const int64_t *index) {
@@ -206,12 +222,22 @@ static struct estimate compute_once(struct reference *reference, int value, cons
     int64_t position = position_of(shape, index);
     int64_t slot = position % memo->size;
 
-    if (memo->entries[slot].position_after != position + 1) {
-        struct estimate estimate = reference_compute(reference, value, index);
-        memo->entries[slot].estimate =
-            may_be_out_of_range(estimate, shape->type) ? undecided() : estimate;
-        memo->entries[slot].position_after = position + 1;
+    if (memo->entries[slot].position_after == position + 1)
+        return memo->entries[slot].estimate;
+    if (reference->depth == MAX_DEPTH)
+        return undecided();
+
+    reference->depth++;
+    struct estimate estimate = reference_compute(reference, value, index);
+    reference->depth--;
+
+    if (!is_undecided(estimate) && may_be_out_of_range(estimate, shape->type)) {
+        reference->left_range = true;
+        estimate = undecided();
     }
+
+    memo->entries[slot].estimate = estimate;
+    memo->entries[slot].position_after = position + 1;
     return memo->entries[slot].estimate;
 }
 

@@ -23,7 +23,10 @@ struct reference {
     struct scalar (*read)(const void *user, int value, const int64_t *index);
     const void *user;
 
-    struct memo **memos; /* starts as NULL */
+    /* These start as zero. */
+    bool left_range; /* some finite value so far was too large for its type */
+    int depth;
+    struct memo **memos;
 };
 
 /* The element, computed by its own instruction. */

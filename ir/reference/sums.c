@@ -1,5 +1,4 @@
-/* Dots, solves and reductions. A floating sum of n terms may be taken in any order, so it may be
- * off by n roundings of the sum of their magnitudes. */
+/* Sums, which may be taken in any order; and the solves and reductions that are made of them. */
 #include "ir/reference/parts.h"
 
 #include <string.h>
@@ -9,15 +8,12 @@ enum {
     SOLVE_ERROR = 8
 };
 
-struct sum {
-    struct scalar total;
-    long double magnitudes; /* of the terms */
-    long double carried;    /* from the bounds of their factors */
-    long double factors;    /* the sum of the factors' magnitudes, which bounds their underflow */
-    int64_t terms;
+/* A sum that is longer than this must be taken in parts, and so be no less accurate. */
+enum {
+    LONGEST_CHAIN = 1 << 16
 };
 
-static void add_product(struct sum *sum, const struct estimate *a, const struct estimate *b) {
+void add_product(struct sum *sum, const struct estimate *a, const struct estimate *b) {
     long double size_a = magnitude(a->value), size_b = magnitude(b->value);
 
     if (a->value.imag == 0 && b->value.imag == 0) {
@@ -29,6 +25,8 @@ static void add_product(struct sum *sum, const struct estimate *a, const struct 
 
     if (isfinite(size_a + size_b)) {
         sum->magnitudes += size_a * size_b;
+        sum->squares += size_a * size_b * size_a * size_b;
+        sum->peak = fmaxl(sum->peak, fabsl(sum->total.real) + fabsl(sum->total.imag));
         sum->factors += size_a + size_b;
         if (a->bound > 0 || b->bound > 0)
             sum->carried += a->bound * (size_b + b->bound) + b->bound * size_a;
@@ -40,216 +38,45 @@ static void add_product(struct sum *sum, const struct estimate *a, const struct 
     sum->terms++;
 }
 
-/* `product_error` is the relative error of each product, beyond the accumulator's rounding. */
-static struct estimate finish_sum(const struct sum *sum, dotrt_type accumulator,
-                                  long double product_error, dotrt_type type) {
-    bool is_complex = type_kind(accumulator) == KIND_COMPLEX;
-    if (type_is_exact(type))
-        return sum->carried != 0
-                   ? undecided()
-                   : (struct estimate){.value.integer = integer_wrap(type, sum->total.integer)};
-    if (!isfinite(sum->carried) || sum->magnitudes + sum->carried > type_largest(accumulator) ||
-        (is_complex && !scalar_is_finite(sum->total)) || type == DOTRT_F8E8M0FNU)
-        return undecided();
+/* In roundings. Each of n additions rounds a partial sum, which at worst is as large as all the
+ * magnitudes together. Where the signs are mixed, that would let any value pass for a large n.
+ * There a partial sum is taken to be as large as in this order, plus a random walk; or the errors
+ * to add up as a random walk themselves. */
+static long double summation_error(const struct sum *sum) {
+    long double additions = fminl((long double)sum->terms, LONGEST_CHAIN) + 4;
+    long double worst = additions * sum->magnitudes;
+    long double likely =
+        additions * (sum->peak + 2 * sqrtl(sum->squares)) + 2 * sqrtl(additions) * sum->magnitudes;
 
-    long double roundings = (long double)(sum->terms + 4) * (is_complex ? 4 : 1);
-    long double relative = roundings * type_roundoff(accumulator) + product_error;
+    return fminl(worst, likely) + additions * sum->carried;
+}
+
+struct estimate finish_sum(struct reference *reference, const struct sum *sum,
+                           dotrt_type accumulator, long double product_error, dotrt_type type) {
+    bool is_complex = type_kind(accumulator) == KIND_COMPLEX;
+    if (!isfinite(sum->carried) || (is_complex && !scalar_is_finite(sum->total)) ||
+        type == DOTRT_F8E8M0FNU)
+        return undecided();
+    if (type_is_exact(type))
+        return (struct estimate){.value.integer = integer_wrap(type, sum->total.integer)};
+
+    if (sum->magnitudes + sum->carried > type_largest(accumulator)) {
+        reference->left_range = true;
+        return undecided();
+    }
+
+    long double rounding = type_roundoff(accumulator) * summation_error(sum) +
+                           type_smallest(accumulator) * (long double)(sum->terms + 4);
     struct estimate estimate = {
         {.real = sum->total.real, .imag = sum->total.imag},
-        sum->carried + relative * (sum->magnitudes + sum->carried) +
-            roundings * type_smallest(accumulator),
+        sum->carried + (is_complex ? 4 : 1) * rounding +
+            product_error * (sum->magnitudes + sum->carried),
     };
 
     /* Narrow products may flush the lower parts of subnormal operands. */
     if (product_error > 0)
         estimate.bound += 0x1p-126L * sum->factors;
     return allow_rounding(estimate, type);
-}
-
-/* ---- Dots ---- */
-
-struct factor {
-    int value, scale; /* the scale is -1 if there is none */
-    const dotrt_shape *shape;
-    dotrt_type multiplied_as;
-    int64_t index[MAX_RANK];
-};
-
-static dotrt_type type_multiplied(dotrt_type operand, dotrt_type result, enum algorithm algorithm) {
-    bool rounds =
-        type_kind(operand) == KIND_FLOAT && type_bits(operand) >= 16 && !type_is_exact(result);
-
-    if (rounds && (algorithm == ALGORITHM_F16_F16 || algorithm == ALGORITHM_F16_F32))
-        return DOTRT_F16;
-    if (rounds && (algorithm == ALGORITHM_BF16_BF16 || algorithm == ALGORITHM_BF16_F32))
-        return DOTRT_BF16;
-    if (type_is_exact(result))
-        return result;
-    if (type_is_exact(operand))
-        return DOTRT_F64;
-    return type_kind(result) == KIND_COMPLEX ? operand : type_of_parts(operand);
-}
-
-/* Scales may be applied before the sum or after it. No order leaves f32's range with these. */
-static bool is_moderate(struct estimate factor) {
-    long double size = magnitude(factor.value);
-    return size + factor.bound < 0x1p40L && (size == 0 || size > 0x1p-40L);
-}
-
-static struct estimate read_factor(struct reference *reference, const struct factor *factor) {
-    struct estimate element = reference_operand(reference, factor->value, factor->index);
-    if (factor->multiplied_as != factor->shape->type)
-        element = convert_estimate(element, factor->shape->type, factor->multiplied_as);
-    if (factor->scale < 0)
-        return element;
-
-    const dotrt_shape *scales = program_shape(reference->program, factor->scale);
-    int64_t block[MAX_RANK] = {0};
-    for (int d = 0; d < scales->rank; d++)
-        block[d] = factor->index[d] / (factor->shape->dims[d] / scales->dims[d]);
-
-    struct estimate scale = reference_operand(reference, factor->scale, block);
-    if (!is_moderate(element) || !is_moderate(scale))
-        return undecided();
-
-    struct sum scaled = {0};
-    add_product(&scaled, &element, &scale);
-    return (struct estimate){scaled.total, scaled.carried};
-}
-
-static long double error_of_products(const struct reference *reference,
-                                     const struct attributes *dot, const struct factor *factors,
-                                     dotrt_type accumulator, int64_t terms) {
-    bool tf32 = dot->algorithm == ALGORITHM_TF32 ||
-                (reference->allow_tf32 && dot->algorithm == ALGORITHM_UNSET &&
-                 dot->precision != PRECISION_HIGHEST);
-
-    /* Tensor cores keep about 13 bits of an fp8 sum, and move it to f32 every few steps or never.
-     */
-    if (type_is_fp8(factors[0].shape->type) && type_is_fp8(factors[1].shape->type))
-        return 0x1p-9L + (dot->algorithm == ALGORITHM_F8_F32_FAST ? 0x1p-18L * terms : 0);
-    if (type_of_parts(accumulator) != DOTRT_F32)
-        return 0;
-
-    switch (dot->algorithm) {
-    case ALGORITHM_BF16_X3:
-        return 0x1p-14L;
-    case ALGORITHM_TF32_X3:
-        return 0x1p-20L;
-    case ALGORITHM_BF16_X6:
-    case ALGORITHM_BF16_X9:
-        return 0x1p-21L;
-    default:
-        if (tf32)
-            return type_kind(accumulator) == KIND_COMPLEX ? 0x1p-8L : 0x1p-9L;
-        return factors[0].scale >= 0 ? 0x1p-21L : 0;
-    }
-}
-
-static bool is_listed(const struct attributes *dot, int side, int d) {
-    return int_list_find(side ? dot->rhs_batch_dims : dot->lhs_batch_dims, d) >= 0 ||
-           int_list_find(side ? dot->rhs_contracting_dims : dot->lhs_contracting_dims, d) >= 0 ||
-           (side && int_list_find(dot->rhs_group_dims, d) >= 0);
-}
-
-/* The result's dimensions are the batch, then the left operand's others, then the right's. */
-static void place_factors(const struct attributes *dot, const int64_t *index,
-                          struct factor *factors) {
-    for (int i = 0; i < dot->lhs_batch_dims.count; i++, index++)
-        factors[0].index[dot->lhs_batch_dims.items[i]] =
-            factors[1].index[dot->rhs_batch_dims.items[i]] = *index;
-
-    for (int side = 0; side < 2; side++) {
-        for (int d = 0; d < factors[side].shape->rank; d++) {
-            if (!is_listed(dot, side, d))
-                factors[side].index[d] = *index++;
-        }
-    }
-}
-
-/* The group that a left element is in: -1 if it is past them all, -2 if that is undecided. */
-static int64_t group_of(struct reference *reference, const struct instruction *dot,
-                        const struct factor *lhs) {
-    const struct attributes *numbers = &dot->attributes;
-    const dotrt_shape *sizes = program_shape(reference->program, dot->operands[2]);
-    int64_t ragged = numbers->lhs_ragged_dims.items[0];
-    bool contracting = int_list_find(numbers->lhs_contracting_dims, ragged) >= 0;
-
-    int64_t index[2 * MAX_RANK];
-    int rank = 0;
-    for (int i = 0; i < numbers->lhs_batch_dims.count; i++)
-        index[rank++] = lhs->index[numbers->lhs_batch_dims.items[i]];
-    for (int i = 0; contracting && i < numbers->lhs_contracting_dims.count; i++)
-        index[rank++] = lhs->index[numbers->lhs_contracting_dims.items[i]];
-    for (int d = 0; !contracting && d < ragged; d++) {
-        if (!is_listed(numbers, 0, d))
-            index[rank++] = lhs->index[d];
-    }
-
-    long double end = 0;
-    for (int64_t group = 0; group < sizes->dims[sizes->rank - 1]; group++) {
-        index[sizes->rank - 1] = group;
-        struct estimate size = convert_estimate(
-            reference_operand(reference, dot->operands[2], index), sizes->type, DOTRT_F64);
-        if (is_undecided(size))
-            return -2;
-
-        end += fmaxl(size.value.real, 0);
-        if ((long double)lhs->index[ragged] < end)
-            return group;
-    }
-    return -1;
-}
-
-struct estimate compute_dot(struct reference *reference, int value, const int64_t *index) {
-    const struct instruction *instruction = program_at(reference->program, value);
-    const struct attributes *dot = &instruction->attributes;
-    dotrt_type type = instruction->shape.type;
-    bool doubles = type_of_parts(type) == DOTRT_F64 || dot->algorithm == ALGORITHM_F64;
-    struct factor factors[2] = {0};
-
-    for (int side = 0; side < 2; side++) {
-        factors[side].value = instruction->operands[side];
-        factors[side].scale =
-            instruction->op == OP_SCALED_DOT ? instruction->operands[2 + side] : -1;
-        factors[side].shape = program_shape(reference->program, factors[side].value);
-        factors[side].multiplied_as =
-            type_multiplied(factors[side].shape->type, type, dot->algorithm);
-        doubles |= type_of_parts(factors[side].shape->type) == DOTRT_F64 &&
-                   type_bits(factors[side].multiplied_as) > 16;
-    }
-
-    bool ragged_rows = dot->rhs_group_dims.count > 0;
-    bool ragged_sum = dot->lhs_ragged_dims.count > 0 &&
-                      int_list_find(dot->lhs_contracting_dims, dot->lhs_ragged_dims.items[0]) >= 0;
-    place_factors(dot, index + ragged_sum, factors);
-
-    struct sum sum = {0};
-    bool more = shape_elements(factors[0].shape) > 0;
-    int64_t group = ragged_rows && more ? group_of(reference, instruction, &factors[0]) : 0;
-    if (ragged_rows)
-        factors[1].index[dot->rhs_group_dims.items[0]] = group;
-
-    while (more && group > (ragged_sum ? -2 : -1)) {
-        if (ragged_sum)
-            group = group_of(reference, instruction, &factors[0]);
-
-        if (!ragged_sum || group == index[0]) {
-            struct estimate a = read_factor(reference, &factors[0]),
-                            b = read_factor(reference, &factors[1]);
-            add_product(&sum, &a, &b);
-        }
-        next_index(factors[0].index, factors[0].shape, dot->lhs_contracting_dims);
-        more = next_index(factors[1].index, factors[1].shape, dot->rhs_contracting_dims);
-    }
-    if (group == -2)
-        return undecided();
-
-    dotrt_type accumulator = type_kind(type) == KIND_COMPLEX ? doubles ? DOTRT_C128 : DOTRT_C64
-                             : doubles                       ? DOTRT_F64
-                                                             : DOTRT_F32;
-    return finish_sum(&sum, accumulator,
-                      error_of_products(reference, dot, factors, accumulator, sum.terms), type);
 }
 
 /* ---- Solves: each unknown from its own equation, given the unknowns before it ---- */
@@ -271,6 +98,20 @@ static struct estimate coefficient_at(struct reference *reference, const struct 
     return element;
 }
 
+/* Libraries let an infinity or a NaN spread even to the unknowns that do not depend on it. */
+static bool right_side_is_finite(struct reference *reference, const struct instruction *solve,
+                                 const int64_t *index, int along) {
+    int64_t other[MAX_RANK];
+    memcpy(other, index, solve->shape.rank * sizeof *index);
+
+    for (other[along] = 0; other[along] < solve->shape.dims[along]; other[along]++) {
+        struct estimate element = reference_operand(reference, solve->operands[1], other);
+        if (is_undecided(element) || !scalar_is_finite(element.value))
+            return false;
+    }
+    return true;
+}
+
 struct estimate compute_solve(struct reference *reference, int value, const int64_t *index) {
     const struct instruction *solve = program_at(reference->program, value);
     const struct attributes *attributes = &solve->attributes;
@@ -278,6 +119,9 @@ struct estimate compute_solve(struct reference *reference, int value, const int6
     int along = solve->shape.rank - (attributes->left_side ? 2 : 1);
     bool swapped = attributes->left_side == (attributes->transpose_a != SOLVE_NO_TRANSPOSE);
     bool forward = attributes->lower != swapped;
+
+    if (!right_side_is_finite(reference, solve, index, along))
+        return undecided();
 
     struct sum sum = {0};
     struct estimate right_side = reference_operand(reference, solve->operands[1], index);
@@ -296,11 +140,10 @@ struct estimate compute_solve(struct reference *reference, int value, const int6
     sum.terms = SOLVE_ERROR * (sum.terms + 1);
     sum.total = from_complex(-as_complex(sum.total));
 
-    struct estimate operands[] = {finish_sum(&sum, wide, 0, wide), {.value.real = 1}};
+    struct estimate operands[] = {finish_sum(reference, &sum, wide, 0, wide), {.value.real = 1}};
     if (!attributes->unit_diagonal)
         operands[1] = coefficient_at(reference, solve, index, index[along], index[along]);
 
-    /* Libraries differ on whether an infinity or a NaN spreads to the unknowns beside it. */
     struct estimate unknown =
         apply_with_bounds(&(struct operation){OP_DIVIDE, type, type, attributes, 2}, operands);
     return scalar_is_finite(unknown.value) ? unknown : undecided();
@@ -343,7 +186,7 @@ struct estimate compute_reduce(struct reference *reference, int value, const int
     }
 
     if (is_sum)
-        return finish_sum(&sum, wide, 0, type);
+        return finish_sum(reference, &sum, wide, 0, type);
     if (type_is_exact(type) || pair[0].bound == 0)
         return pair[0];
     if (combine.op == OP_MULTIPLY &&

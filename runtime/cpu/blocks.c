@@ -37,6 +37,29 @@ void block_apply(struct block *result, const struct node *node, struct block_ope
         by_holder[holder_of(operands.type)](result, node, operands);
 }
 
+/* A long chain of f32 additions stops growing, so sums of floats are kept in doubles on the way. */
+static bool sums_in_doubles(const struct node *node) {
+    return node->op == OP_ADD && holder_of(node->type) == HOLDS_FLOATS;
+}
+
+static struct node partial_reduction(const struct node *node) {
+    struct node partial = *node;
+    partial.type = sums_in_doubles(node) ? DOTRT_F64 : node->type;
+    return partial;
+}
+
+static void reduce_into(struct block *partials, const struct node *node,
+                        const struct block *operand, int count) {
+    if (!sums_in_doubles(node)) {
+        block_apply(partials, node,
+                    (struct block_operands){partials, operand, operand, node->type, count});
+        return;
+    }
+
+    for (int i = 0; i < count; i++)
+        partials->doubles[i] += operand->floats[i];
+}
+
 /* Evaluates a node at the points of `span`, all at position `fixed` among the other role's axes. */
 static void evaluate(const struct evaluation *evaluation, int index, struct span span,
                      int64_t fixed) {
@@ -49,9 +72,7 @@ static void evaluate(const struct evaluation *evaluation, int index, struct span
     if (node->kind == NODE_APPLY) {
         block_apply(&values[index], node, operands);
     } else if (node->kind == NODE_REDUCE) {
-        operands.b = operands.a;
-        operands.a = &values[index];
-        block_apply(&values[index], node, operands);
+        reduce_into(&values[index], node, operands.a, span.count);
     } else {
         const struct access *access = &evaluation->nest->accesses.items[node->access];
         enum role other = span.role == ROLE_ROW ? ROLE_OUTER : ROLE_ROW;
@@ -69,16 +90,23 @@ static int block_width(const struct evaluation *evaluation) {
                                  : evaluation->rows.count;
 }
 
-/* Combines the partial results that the lanes of a block hold, by halves. */
-static void combine_lanes(const struct evaluation *evaluation, int index) {
-    const struct node *node = &evaluation->nodes[index];
+/* Along a row, the lanes of the block hold partial results, which are combined by halves. */
+static void finish_reduction(const struct evaluation *evaluation, int index) {
+    struct node partial = partial_reduction(&evaluation->nodes[index]);
     struct block *lanes = &evaluation->values[index];
     struct block *spare = &evaluation->values[evaluation->node_count];
+    int width = block_width(evaluation);
 
-    for (int width = block_width(evaluation); width > 1; width -= width / 2) {
-        block_move_down(spare, lanes, node->type, width - width / 2, width / 2);
-        block_apply(lanes, node,
-                    (struct block_operands){lanes, spare, spare, node->type, width / 2});
+    for (; evaluation->along_row && width > 1; width -= width / 2) {
+        block_move_down(spare, lanes, partial.type, width - width / 2, width / 2);
+        block_apply(lanes, &partial,
+                    (struct block_operands){lanes, spare, spare, partial.type, width / 2});
+    }
+
+    if (sums_in_doubles(&evaluation->nodes[index])) {
+        block_move_down(spare, lanes, DOTRT_F64, 0, width);
+        block_convert(lanes, DOTRT_F32,
+                      (struct block_operands){spare, .type = DOTRT_F64, .count = width});
     }
 }
 
@@ -90,10 +118,10 @@ static void evaluate_per_row(const struct evaluation *evaluation, int passes) {
             node->kind == NODE_STORE)
             continue;
 
-        if (node->kind != NODE_REDUCE)
+        if (node->kind == NODE_REDUCE)
+            finish_reduction(evaluation, index);
+        else
             evaluate(evaluation, index, evaluation->rows, 0);
-        else if (evaluation->along_row)
-            combine_lanes(evaluation, index);
 
         if (evaluation->along_row)
             block_spread(&evaluation->values[index], node->type, block_width(evaluation));
@@ -109,8 +137,8 @@ static void run_pass(const struct evaluation *evaluation, const bool *runs) {
     for (int index = 0; index < evaluation->node_count; index++) {
         const struct node *node = &evaluation->nodes[index];
         if (runs[index] && node->kind == NODE_REDUCE)
-            fill(&evaluation->values[index], node->type, reduction_identity(node->op, node->type),
-                 block_width(evaluation));
+            fill(&evaluation->values[index], partial_reduction(node).type,
+                 reduction_identity(node->op, node->type), block_width(evaluation));
     }
 
     int step = evaluation->along_row ? BLOCK_SIZE : 1;

@@ -189,7 +189,9 @@ static dotrt_error *start(struct gpu *gpu) {
     TRY(DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
     TRY(gpu_enter(gpu));
 
-    dotrt_error *error = DRIVER(gpu, cuStreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING);
+    /* A blocking stream, since a caller who passes the null stream expects to be ordered with it.
+     */
+    dotrt_error *error = DRIVER(gpu, cuStreamCreate, &gpu->stream, CU_STREAM_DEFAULT);
     if (!error)
         error = CUBLASLT(gpu, cublasLtCreate, &gpu->handle);
     return gpu_leave(gpu, error);

@@ -1,8 +1,10 @@
 # Planning for a GPU and writing its kernels need no toolkit.
 sources += files(
+    'contraction_source.c',
     'expression_source.c',
     'kernel.c',
     'solvers/cublaslt.c',
+    'solvers/grouped.c',
     'solvers/map.c',
     'solvers/plain.c',
     'solvers/rows.c',
@@ -62,8 +64,10 @@ sources += custom_target(
         'kernels/map.cuh',
         'kernels/math.cuh',
         'kernels/memory.cuh',
+        'kernels/plain.cuh',
         'kernels/pointers.cuh',
         'kernels/rows.cuh',
+        'kernels/tensor_tile.cuh',
         'kernels/tiled.cuh',
         'kernels/types.cuh',
     ),

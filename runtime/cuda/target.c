@@ -3,8 +3,8 @@
 #include "base/numbers.h"
 
 static const struct solver *const solvers[] = {
-    &cublaslt_solver.base, &trsm_solver.base,  &tiled_solver.base,  &rows_solver.base,
-    &map_solver.base,      &plain_solver.base, &ragged_solver.base,
+    &cublaslt_solver.base, &trsm_solver.base, &grouped_solver.base, &tiled_solver.base,
+    &rows_solver.base,     &map_solver.base,  &plain_solver.base,   &ragged_solver.base,
 };
 
 /* What an H100 80GB HBM3 reaches in large copies and products. */

@@ -163,11 +163,13 @@ int64_t plan_number(const json_t *plan, const char *key) {
     return (int64_t)json_number_value(json_object_get(plan, key));
 }
 
-dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program) {
+dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture) {
     dotrt_plan *plan;
     ARENA_GUARD(module->arena);
-    TRY(dotrt_plan_create(
-        program, NULL, &(dotrt_plan_options){sizeof(dotrt_plan_options), .target = "cuda"}, &plan));
+    struct target target;
+    cuda_target(&target);
+    target.architecture = architecture;
+    TRY(plan_compile(program, &target, &(dotrt_plan_options){0}, &plan));
 
     int *alignments = NEW_ARRAY(module->arena, int, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++)

@@ -68,6 +68,6 @@ const char *thunk_text(const json_t *plan, size_t thunk, const char *path);
 size_t thunk_count(const json_t *plan);
 int64_t plan_number(const json_t *plan, const char *key);
 
-/* Writes the kernel of every step of the program's plan for an H100, even one that only stands by
+/* Writes the kernel of every step of the program's plan for a GPU, even one that only stands by
  * for a library. Takes the program. */
-dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program);
+dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture);

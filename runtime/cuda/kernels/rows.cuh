@@ -44,6 +44,12 @@ struct row_team {
             body(Vectors / Lanes * Lanes + lane);
     }
 
+    // One buffer serves all of a kernel's reductions, whatever their types.
+    static void *shared_buffer() {
+        __shared__ c128 buffer[Across ? Threads : Threads / 32];
+        return buffer;
+    }
+
     // Gives every lane the combination of all their values.
     template <class Value, class Combine>
     __forceinline__ Value reduce(Value value, Combine combine) const {
@@ -55,7 +61,7 @@ struct row_team {
             value = combine(value, exchange(value, distance));
 
         if constexpr (parts > 1) {
-            __shared__ Value partial[parts][teams];
+            auto partial = static_cast<Value(*)[teams]>(shared_buffer());
             if (lane % in_warp == 0)
                 partial[lane / in_warp][team] = value;
             __syncthreads();

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "runtime/cuda/contraction_source.h"
 #include "thunks/gemm_offer.h"
 
 enum {
@@ -21,28 +22,11 @@ static bool is_hardware_fp8(dotrt_type type) {
     return type == DOTRT_F8E4M3FN || type == DOTRT_F8E5M2;
 }
 
-/* True if every value of `type` is one of `wider`. */
-static bool fits_in(dotrt_type type, dotrt_type wider) {
-    if (type_is_exact(type))
-        return type_bits(type) <= 8;
-    return type_roundoff(type) >= type_roundoff(wider) &&
-           type_largest(type) <= type_largest(wider) && type_smallest(type) >= type_smallest(wider);
-}
-
 /* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
 static struct gemm_form byte_form(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
                                   dotrt_type accumulator) {
     return (struct gemm_form){
         {lhs, rhs, result}, accumulator, .k_minor = true, .required_alignment = FULL_ALIGNMENT};
-}
-
-static bool suits_int8(const struct thunk *thunk) {
-    for (int i = ACCESS_LHS; i <= ACCESS_RHS; i++) {
-        dotrt_type type = thunk_access(thunk, i)->type;
-        if (!type_is_exact(type) || type_bits(type) > 8 || type == DOTRT_U8)
-            return false;
-    }
-    return holds_integer_sums(thunk, DOTRT_S32);
 }
 
 static struct gemm_form choose_f32_form(const struct thunk *thunk, const struct target *target) {
@@ -55,22 +39,16 @@ static struct gemm_form choose_f32_form(const struct thunk *thunk, const struct 
         return byte_form(lhs, rhs, type_bits(result) == 16 ? result : DOTRT_F32, DOTRT_F32);
 
     /* The result's own type first, since the library can then write it directly. */
-    const dotrt_type halves[] = {result == DOTRT_F16 ? DOTRT_F16 : DOTRT_BF16, DOTRT_BF16,
-                                 DOTRT_F16};
-    for (int i = 0; i < COUNT_OF(halves); i++) {
-        dotrt_type half = halves[i];
-        if (fits_in(lhs, half) && fits_in(rhs, half))
-            return (struct gemm_form){{half, half, result == half ? half : DOTRT_F32},
-                                      .accumulator = DOTRT_F32};
-    }
-    return gemm_form_of(DOTRT_F32);
+    dotrt_type half = exact_half_type(thunk, result == DOTRT_F16 ? DOTRT_F16 : DOTRT_BF16);
+    return (struct gemm_form){{half, half, result == half ? half : DOTRT_F32},
+                              .accumulator = DOTRT_F32};
 }
 
 static bool choose_form(const struct thunk *thunk, const struct target *target,
                         struct gemm_form *form) {
     dotrt_type accumulator = thunk->contraction.accumulator;
 
-    if (suits_int8(thunk))
+    if (has_int8_operands(thunk) && holds_integer_sums(thunk, DOTRT_S32))
         *form = byte_form(DOTRT_S8, DOTRT_S8, DOTRT_S32, DOTRT_S32);
     else if (accumulator == DOTRT_F32)
         *form = choose_f32_form(thunk, target);

@@ -1,0 +1,130 @@
+#include "runtime/cuda/contraction_source.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+#include "runtime/cuda/solver.h"
+
+static void print_access(struct kernel *kernel, const struct nest *nest, const char *name,
+                         int index) {
+    static const char *const functions[] = {
+        [ROLE_LOOP] = "loop", [ROLE_GROUP] = "group", [ROLE_BATCH] = "batch",
+        [ROLE_M] = "m",       [ROLE_N] = "n",         [ROLE_K] = "k",
+    };
+    const struct access *access = &nest->accesses.items[index];
+    struct text *text = &kernel->declarations;
+    int minor = access_minor_axis(nest, access);
+
+    text_printf(text,
+                "struct %s {\nusing type = %s;\nstatic constexpr offset start = %" PRId64 ";\n"
+                "static constexpr bool k_is_minor = %d;\n",
+                name, type_name(access->type), kernel_start(access),
+                minor >= 0 && nest->roles[minor] == ROLE_K);
+
+    for (enum role role = ROLE_LOOP; role <= ROLE_K; role++) {
+        text_printf(text, "static offset %s(index i) { return ", functions[role]);
+        print_offset(text, nest, access, role, "i");
+        text_add(text, "; }\n");
+    }
+    text_add(text, "};\n");
+}
+
+static void print_coefficient(struct text *text, const char *name, dotrt_type type,
+                              struct coefficient value) {
+    text_printf(text, "static auto %s() { return ", name);
+    print_constant(text, type, (struct scalar){.real = value.real, .imag = value.imag});
+    text_add(text, "; }\n");
+}
+
+static int extra_access(const struct nest *nest) {
+    return nest->accesses.count > ACCESS_ADDEND ? ACCESS_ADDEND : ACCESS_RESULT;
+}
+
+static void print_problem(struct kernel *kernel, const struct nest *nest) {
+    const struct contraction *contraction = &kernel->step->contraction;
+    struct text *text = &kernel->declarations;
+    int64_t m = nest_size(nest, ROLE_M), n = nest_size(nest, ROLE_N);
+
+    text_printf(text,
+                "using index_type = index;\nusing offset_type = offset;\nstruct problem {\n"
+                "using index = index_type;\nusing offset = offset_type;\nusing accumulator = %s;\n",
+                type_name(contraction->accumulator));
+    text_printf(text,
+                "static constexpr index loops = %" PRId64 ", groups = %" PRId64 ", batch = %" PRId64
+                ", m = %" PRId64 ", n = %" PRId64 ", k = %" PRId64 ";\n",
+                nest_size(nest, ROLE_LOOP), nest_size(nest, ROLE_GROUP),
+                nest_size(nest, ROLE_BATCH), m, n, nest_size(nest, ROLE_K));
+    text_printf(text,
+                "static constexpr bool conjugate_lhs = %d, conjugate_rhs = %d, has_alpha = %d, "
+                "has_addend = %d;\n",
+                contraction->conjugate[0], contraction->conjugate[1],
+                contraction->alpha.real != 1 || contraction->alpha.imag != 0,
+                thunk_has_addend(kernel->step));
+
+    print_coefficient(text, "alpha", contraction->accumulator, contraction->alpha);
+    print_coefficient(text, "beta", contraction->accumulator, contraction->beta);
+    print_access(kernel, nest, "lhs", ACCESS_LHS);
+    print_access(kernel, nest, "rhs", ACCESS_RHS);
+    print_access(kernel, nest, "result", ACCESS_RESULT);
+    print_access(kernel, nest, "extra", extra_access(nest));
+    text_add(text, "};\n");
+}
+
+/* A tiled kernel's block takes several tiles if there are more of them than a grid has blocks. */
+void print_contraction(struct kernel *kernel, const struct nest *nest, const char *function,
+                       double blocks) {
+    kernel->launch.threads = CONTRACTION_THREADS;
+    kernel->launch.blocks = blocks < MAX_BLOCKS ? (unsigned)blocks : MAX_BLOCKS;
+
+    print_problem(kernel, nest);
+    text_printf(&kernel->body, "%s(contraction<problem>{%s, %s, %s, %s});\n", function,
+                kernel_pointer(kernel, ACCESS_LHS), kernel_pointer(kernel, ACCESS_RHS),
+                kernel_pointer(kernel, ACCESS_RESULT), kernel_pointer(kernel, extra_access(nest)));
+}
+
+void print_tiled_contraction(struct kernel *kernel, const struct nest *nest, const char *tile,
+                             int rows, int columns) {
+    double slots = (double)divide_up(nest_size(nest, ROLE_M), rows);
+    double groups = (double)nest_size(nest, ROLE_GROUP);
+    const char *method = "whole";
+
+    if (kernel->step->kind == THUNK_RAGGED) {
+        bool by_rows = kernel->step->contraction.ragged_role == ROLE_M;
+        method = by_rows ? "ragged_rows" : "ragged_depth";
+        slots = by_rows ? slots + groups : slots * groups;
+    }
+
+    double for_each_slot =
+        (double)(nest_size(nest, ROLE_BATCH) * divide_up(nest_size(nest, ROLE_N), columns));
+    print_contraction(kernel, nest,
+                      arena_printf(kernel->body.arena, "tiling<%s, problem>::%s", tile, method),
+                      slots * for_each_slot);
+}
+
+/* True if every value of `type` is one of `wider`. */
+static bool fits_in(dotrt_type type, dotrt_type wider) {
+    if (type_is_exact(type))
+        return type_bits(type) <= 8;
+    return type_roundoff(type) >= type_roundoff(wider) &&
+           type_largest(type) <= type_largest(wider) && type_smallest(type) >= type_smallest(wider);
+}
+
+dotrt_type exact_half_type(const struct thunk *thunk, dotrt_type preferred) {
+    const dotrt_type halves[] = {preferred, DOTRT_BF16, DOTRT_F16};
+
+    for (int i = 0; i < COUNT_OF(halves); i++) {
+        if (fits_in(thunk_access(thunk, ACCESS_LHS)->type, halves[i]) &&
+            fits_in(thunk_access(thunk, ACCESS_RHS)->type, halves[i]))
+            return halves[i];
+    }
+    return DOTRT_F32;
+}
+
+bool has_int8_operands(const struct thunk *thunk) {
+    for (int i = ACCESS_LHS; i <= ACCESS_RHS; i++) {
+        dotrt_type type = thunk_access(thunk, i)->type;
+        if (!type_is_exact(type) || type_bits(type) > 8 || type == DOTRT_U8)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,192 @@
+// A tile of a contraction on the tensor cores, for sm_80 and later.
+//
+// Both operands are staged with k contiguous, converted to `Element` on the way. Each instruction
+// then takes 32 bytes of k for 16 rows and 8 columns, whatever the type, so one layout serves all.
+#pragma once
+
+#include "contract.cuh"
+
+// A lane's part of one instruction: the sums at columns 2t and 2t + 1 of rows g and g + 8, where
+// the lane is 4g + t. `top`, `bottom` and `column` point at the 32 bytes of rows g and g + 8, and
+// of column g.
+template <class Element>
+struct tensor_core;
+
+#define WORD_OPERANDS                                                                              \
+    "r"(top[t]), "r"(bottom[t]), "r"(top[t + 4]), "r"(bottom[t + 4]), "r"(column[t]),              \
+        "r"(column[t + 4])
+
+#define TENSOR_CORE(Element, Sum, constraint, instruction)                                         \
+    template <>                                                                                    \
+    struct tensor_core<Element> {                                                                  \
+        using sum_type = Sum;                                                                      \
+        static void multiply(Sum (&d)[4], const u32 *top, const u32 *bottom, const u32 *column,    \
+                             int t) {                                                              \
+            asm("mma.sync.aligned." instruction                                                    \
+                " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                           \
+                : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3])           \
+                : WORD_OPERANDS);                                                                  \
+        }                                                                                          \
+    }
+
+TENSOR_CORE(s8, s32, "+r", "m16n8k32.row.col.s32.s8.s8.s32");
+TENSOR_CORE(f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32");
+TENSOR_CORE(bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32");
+TENSOR_CORE(f32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32");
+
+template <>
+struct tensor_core<f64> {
+    using sum_type = double;
+
+    static void multiply_half(double &left, double &right, const u32 *row, const u32 *column,
+                              int t) {
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+            : "+d"(left), "+d"(right)
+            : "d"(__hiloint2double(row[2 * t + 1], row[2 * t])),
+              "d"(__hiloint2double(column[2 * t + 1], column[2 * t])));
+    }
+
+    static void multiply(double (&d)[4], const u32 *top, const u32 *bottom, const u32 *column,
+                         int t) {
+        multiply_half(d[0], d[1], top, column, t);
+        multiply_half(d[2], d[3], bottom, column, t);
+    }
+};
+
+// 64 bytes of k for each of `Lines` rows or columns. It passes through registers, so that the next
+// loads are in flight while the tensor cores work. With `Vectors`, 16 bytes of k are one load.
+template <class Element, int Lines, bool AlongK, bool Vectors>
+struct panel {
+    static constexpr int threads = 256;
+    static constexpr int chunk = 16 / sizeof(Element), chunks_per_line = 4;
+    static constexpr int depth = chunk * chunks_per_line;
+    static constexpr int pitch = 20; // words; 8 lines of 4 words then lie in different banks
+
+    union {
+        pack<Element, chunk> elements;
+        pack<u32, 4> words;
+    } held[Lines * chunks_per_line / threads];
+
+    static int line_of(int i) { return AlongK ? i / chunks_per_line : i % Lines; }
+    static int chunk_of(int i) { return AlongK ? i % chunks_per_line : i / Lines; }
+
+    static Element convert(Element value) { return value; }
+
+    template <class Stored>
+    static Element convert(Stored value) {
+        Element converted;
+        narrow(converted, math<Element>::from(widen(value)));
+        return converted;
+    }
+
+    template <class Stored, class Range, class Locate>
+    __forceinline__ void load(const Stored *data, Range lines, Range k, Locate offset_at) {
+#pragma unroll
+        for (int round = 0; round < Lines * chunks_per_line / threads; round++) {
+            int i = round * threads + threadIdx.x;
+            auto line = lines.start + line_of(i), first = k.start + chunk_of(i) * chunk;
+
+            held[round].words = {};
+            if (line >= lines.end || first >= k.end)
+                continue;
+
+            if constexpr (Vectors) {
+                held[round].elements = load_vector<chunk>(data, offset_at(line, first));
+            } else {
+#pragma unroll
+                for (int j = 0; j < chunk; j++) {
+                    if (first + j < k.end)
+                        held[round].elements.items[j] =
+                            convert(element_at(data, offset_at(line, first + j)));
+                }
+            }
+        }
+    }
+
+    __forceinline__ void store(u32 (*shared)[pitch]) const {
+#pragma unroll
+        for (int round = 0; round < Lines * chunks_per_line / threads; round++) {
+            int i = round * threads + threadIdx.x;
+            store_vector(shared[line_of(i)], chunk_of(i) * 4, held[round].words);
+        }
+    }
+};
+
+// Eight warps, two down and four across.
+template <class P, class Element, int Rows, bool LhsVectors, bool RhsVectors>
+struct tensor_tile {
+    using index = typename P::index;
+    using place = typename contraction<P>::place;
+    using range = typename contraction<P>::range;
+    using core = tensor_core<Element>;
+
+    static constexpr int rows = Rows, columns = 128;
+    static constexpr int down = rows / 2 / 16, across = columns / 4 / 8;
+
+    using lhs_panel = panel<Element, rows, P::lhs::k_is_minor, LhsVectors>;
+    using rhs_panel = panel<Element, columns, P::rhs::k_is_minor, RhsVectors>;
+
+    typename core::sum_type sums[down][across][4] = {};
+
+    static int first_row() { return threadIdx.x / 128 * (rows / 2) + threadIdx.x % 32 / 4; }
+    static int first_column() { return threadIdx.x / 32 % 4 * (columns / 4); }
+
+    __forceinline__ void multiply(const u32 (*a)[lhs_panel::pitch],
+                                  const u32 (*b)[rhs_panel::pitch]) {
+#pragma unroll
+        for (int word = 0; word < 16; word += 8) {
+#pragma unroll
+            for (int i = 0; i < down; i++) {
+#pragma unroll
+                for (int j = 0; j < across; j++) {
+                    int row = first_row() + 16 * i,
+                        column = first_column() + 8 * j + threadIdx.x % 32 / 4;
+                    core::multiply(sums[i][j], a[row] + word, a[row + 8] + word, b[column] + word,
+                                   threadIdx.x % 4);
+                }
+            }
+        }
+    }
+
+    __forceinline__ void accumulate(const contraction<P> &dot, place at, range lines, index left,
+                                    range depth) {
+        __shared__ alignas(16) u32 a[rows][lhs_panel::pitch];
+        __shared__ alignas(16) u32 b[columns][rhs_panel::pitch];
+        lhs_panel lhs;
+        rhs_panel rhs;
+
+        auto load_next = [&] {
+            lhs.load(dot.lhs, lines, depth,
+                     [&](index m, index k) { return dot.lhs_offset(at, m, k); });
+            rhs.load(dot.rhs, range{left, P::n}, depth,
+                     [&](index n, index k) { return dot.rhs_offset(at, n, k); });
+        };
+
+        for (load_next(); depth.start < depth.end;) {
+            lhs.store(a);
+            rhs.store(b);
+            __syncthreads();
+
+            depth.start += lhs_panel::depth;
+            load_next();
+            multiply(a, b);
+            __syncthreads();
+        }
+    }
+
+    __forceinline__ void write(const contraction<P> &dot, place at, range lines, index left) const {
+#pragma unroll
+        for (int i = 0; i < down; i++) {
+#pragma unroll
+            for (int j = 0; j < across; j++) {
+#pragma unroll
+                for (int part = 0; part < 4; part++) {
+                    index m = lines.start + first_row() + 16 * i + part / 2 * 8;
+                    index n = left + first_column() + 8 * j + threadIdx.x % 4 * 2 + part % 2;
+                    if (m < lines.end && n < P::n)
+                        dot.write(at, m, n, contraction<P>::arithmetic::from(sums[i][j][part]));
+                }
+            }
+        }
+    }
+};

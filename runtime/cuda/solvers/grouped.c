@@ -1,0 +1,74 @@
+/* The solver for ragged dots on the tensor cores. */
+#include "runtime/cuda/solver.h"
+
+#include "runtime/cuda/contraction_source.h"
+#include "runtime/cuda/expression_source.h"
+
+enum {
+    FIRST_ARCHITECTURE = 80,
+    COLUMNS = 128,
+    FEW_ROWS = 64,
+    MANY_ROWS = 128,
+    VECTOR_BYTES = 16,
+};
+
+/* Of the rate of a library's product in the same type. */
+static const double efficiency = 0.25;
+
+/* False if no tensor core multiplies these operands as accurately as is asked. */
+static bool choose_element(const struct thunk *thunk, dotrt_type *element) {
+    dotrt_type accumulator = thunk->contraction.accumulator;
+
+    if (type_is_exact(accumulator)) {
+        *element = DOTRT_S8;
+        return has_int8_operands(thunk) && type_bits(accumulator) <= 32;
+    }
+
+    *element = accumulator == DOTRT_F32 ? exact_half_type(thunk, DOTRT_BF16) : accumulator;
+    return *element == DOTRT_F32 ? thunk->contraction.shortcut == SHORTCUT_TF32
+                                 : type_kind(*element) == KIND_FLOAT;
+}
+
+/* A group of k may start anywhere, so only ragged rows can have vectors along k. */
+static bool loads_vectors(const struct kernel *kernel, int operand, dotrt_type element) {
+    int count = VECTOR_BYTES / type_bytes(element);
+
+    return kernel->step->contraction.ragged_role == ROLE_M &&
+           thunk_access(kernel->step, operand)->type == element &&
+           widest_vector(kernel, operand, ROLE_K, count) == count;
+}
+
+static void write_kernel(struct kernel *kernel) {
+    const struct nest *nest = &kernel->step->nest;
+    dotrt_type element;
+    choose_element(kernel->step, &element);
+
+    /* A group's last tile is half empty on average, and f64 sums take twice the registers. */
+    int64_t usual_rows = nest_size(nest, ROLE_M);
+    if (kernel->step->contraction.ragged_role == ROLE_M)
+        usual_rows /= nest_size(nest, ROLE_GROUP);
+    int rows = usual_rows > MANY_ROWS && element != DOTRT_F64 ? MANY_ROWS : FEW_ROWS;
+
+    const char *tile = arena_printf(
+        kernel->body.arena, "tensor_tile<problem, %s, %d, %d, %d>", type_name(element), rows,
+        loads_vectors(kernel, ACCESS_LHS, element), loads_vectors(kernel, ACCESS_RHS, element));
+    kernel->header = "tensor_tile.cuh";
+    print_tiled_contraction(kernel, nest, tile, rows, COLUMNS);
+}
+
+static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    const struct target *target = &offer->plan->target;
+    dotrt_type element;
+    if (target->architecture < FIRST_ARCHITECTURE || !choose_element(thunk, &element))
+        return false;
+
+    double rate = element == DOTRT_F32 ? target->tf32_rate : target->rates[element];
+    double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.5) +
+                     thunk_flops(thunk) / (efficiency * rate);
+
+    nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
+    return true;
+}
+
+const struct cuda_solver grouped_solver = {{"grouped", THUNK_RAGGED, .offer = offer},
+                                           .write_kernel = write_kernel};

@@ -9,9 +9,8 @@
 
 enum {
     SAMPLES = 3000,
-    FEWEST_SAMPLES = 16,
-    TERMS_FOR_EACH_DOT = 300000000,
     MAX_CORNERS = 256,
+    SAMPLING_WORK = 600000000, /* for each instruction: some tens of seconds at most */
 };
 
 /* A program with no more elements and multiplications than this is compared whole. */
@@ -125,16 +124,33 @@ static int64_t find_non_finite(const struct subject *subject) {
     return 0;
 }
 
-/* Fewer for a dot whose every element is a very long sum. */
-static int64_t sample_count(const struct check *check, const struct subject *subject) {
-    const struct instruction *instruction = program_at(check->plan->program, subject->value);
-    struct int_list contracting = instruction->attributes.lhs_contracting_dims;
-    int64_t terms = 1;
+/* Once the work is spent, what is left of the samples lies on lines through the last one. Along a
+ * row whose reduction is known, those are cheap; any other line is given up at once. */
+static dotrt_error *compare_random_elements(struct check *check, const struct subject *subject,
+                                            uint64_t *state) {
+    const dotrt_shape row_major = shape_row_major(subject->shape);
+    int64_t limit = check->reference.work + SAMPLING_WORK;
+    int64_t position = 0;
+    int left = SAMPLES;
 
-    for (int i = 0; i < contracting.count; i++)
-        terms *= program_shape(check->plan->program, instruction->operands[0])
-                     ->dims[contracting.items[i]];
-    return max64(FEWEST_SAMPLES, min64(SAMPLES, TERMS_FOR_EACH_DOT / max64(terms, 1)));
+    for (; left > 0 && check->reference.work < limit; left--) {
+        position = (int64_t)(random_bits(state) % (uint64_t)shape_elements(&row_major));
+        TRY(compare_element(check, subject, position));
+    }
+
+    for (int d = 0; d < row_major.rank; d++) {
+        int64_t size = row_major.dims[d], stride = row_major.strides[d];
+        int64_t line = position - position / stride % size * stride;
+
+        for (int64_t tries = size; left > 0 && tries > 0; left--, tries--) {
+            int64_t before = check->reference.work;
+            TRY(compare_element(check, subject,
+                                line + (int64_t)(random_bits(state) % (uint64_t)size) * stride));
+            if (check->reference.work - before > SAMPLING_WORK / SAMPLES)
+                break;
+        }
+    }
+    return NULL;
 }
 
 static dotrt_error *compare_samples(struct check *check, const struct subject *subject) {
@@ -148,15 +164,14 @@ static dotrt_error *compare_samples(struct check *check, const struct subject *s
         TRY(compare_element(check, subject, corner_position(subject->shape, corner)));
     }
 
-    for (int64_t left = sample_count(check, subject); left > 0; left--)
-        TRY(compare_element(check, subject, (int64_t)(random_bits(&state) % (uint64_t)count)));
+    TRY(compare_random_elements(check, subject, &state));
     return subject->seen_before ? NULL : compare_element(check, subject, find_non_finite(subject));
 }
 
 static dotrt_error *compare_subject(struct check *check, const struct subject *subject) {
     dotrt_check_report *report = &check->report, before = *report;
     int64_t count = shape_elements(subject->shape);
-    bool whole = check->is_small || count <= sample_count(check, subject);
+    bool whole = check->is_small || count <= SAMPLES;
 
     for (int64_t position = 0; whole && position < count; position++)
         TRY(compare_element(check, subject, position));

@@ -111,6 +111,23 @@ DEVICE_TEST(cases, a_beta_of_zero_keeps_nan_only_in_a_program) {
     expect_constant_result(&trial, NAN);
 }
 
+DEVICE_TEST(cases, a_negative_alpha_does_not_read_the_result) {
+    static const char *const types[] = {"f32", "f64", "bf16"};
+
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        const char *type = types[i];
+        expect_from_ones(device,
+                         parse("a = %s[33,17] parameter(0)\n"
+                               "b = %s[17,24] parameter(1)\n"
+                               "product = %s[33,24] dot(a, b), " MATMUL "\n"
+                               "factor = %s[] constant(-0.25)\n"
+                               "factors = %s[33,24] broadcast(factor), dimensions={}\n"
+                               "ROOT scaled = %s[33,24] multiply(product, factors)",
+                               type, type, type, type, type, type),
+                         -4.25);
+    }
+}
+
 DEVICE_TEST(cases, more_batches_than_a_grid_dimension) {
     expect_from_ones(
         device, dot_program("f32[100000,1,1]", "f32[100000,1,1]", "f32[100000,1,1]", BATCHED), 1);

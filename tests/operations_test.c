@@ -97,7 +97,11 @@ DEVICE_TEST(operations, integers) {
 }
 
 DEVICE_TEST(operations, eight_bit_floats) {
-    check_types(device, DOTRT_F8E4M3FN, DOTRT_F8E8M0FNU);
+    check_types(device, DOTRT_F8E4M3FN, DOTRT_F8E3M4);
+}
+
+DEVICE_TEST(operations, eight_bit_floats_without_negative_zero) {
+    check_types(device, DOTRT_F8E4M3FNUZ, DOTRT_F8E8M0FNU);
 }
 
 DEVICE_TEST(operations, floats) {

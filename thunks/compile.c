@@ -22,7 +22,7 @@ static const struct pass passes[] = {
     {"expand-dots", .rewrite = expand_dots},
     {"lower", .stage = lower_program},
     {"epilogues", .stage = fold_epilogues, .optional = true},
-    {"dead-thunks", .stage = remove_dead_thunks, .optional = true},
+    {"dead-thunks", .stage = remove_dead_thunks},
     {"fuse", .stage = fuse_expressions, .optional = true},
     {"in-place", .stage = write_in_place, .optional = true},
     {"aliases", .stage = settle_aliases},

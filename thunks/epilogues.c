@@ -139,8 +139,10 @@ static bool fold_factor(struct thunk *product, const struct thunk *scaling, int 
         !take_over_store(product, scaling, side))
         return false;
 
+    /* Without an addend beta stays +0. Given -0, cuBLASLt would read what the result held. */
     product->contraction.alpha = alpha;
-    product->contraction.beta = beta;
+    if (thunk_has_addend(product))
+        product->contraction.beta = beta;
     return true;
 }
 

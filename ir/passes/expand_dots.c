@@ -29,13 +29,17 @@ static dotrt_type multiplied_as(dotrt_type operand, dotrt_type result, enum algo
 /* The type that a dot writes before it is converted to its own. A sum that wraps to a byte wraps to
  * the same 4 bits. A sum that is ragged along one of several dimensions is taken in pieces, which
  * must not be rounded one by one. */
-static dotrt_type summed_as(dotrt_type result, const struct attributes *dot) {
+static dotrt_type summed_as(const dotrt_program *program, const int *operands, dotrt_type result,
+                            const struct attributes *dot) {
     bool in_pieces = dot->lhs_ragged_dims.count > 0 && dot->lhs_contracting_dims.count > 1 &&
                      ragged_mode(dot) == RAGGED_CONTRACTING;
 
     if (type_bits(result) == 4)
         return DOTRT_S8;
-    return in_pieces ? type_widened(result) : result;
+    if (!in_pieces)
+        return result;
+    return dot_accumulator(program_shape(program, operands[0])->type,
+                           program_shape(program, operands[1])->type, result, dot->algorithm);
 }
 
 /* Splitting pays only on tensor cores. Elsewhere plain f32 is faster, and no less accurate. */
@@ -55,8 +59,8 @@ static bool needs_expanding(const struct rewrite *rewrite, const struct instruct
         if (multiplied_as(type, instruction->shape.type, instruction->attributes.algorithm) != type)
             return true;
     }
-    return summed_as(instruction->shape.type, &instruction->attributes) !=
-               instruction->shape.type ||
+    return summed_as(rewrite->from, instruction->operands, instruction->shape.type,
+                     &instruction->attributes) != instruction->shape.type ||
            should_split(rewrite, instruction);
 }
 
@@ -70,7 +74,7 @@ static int emit_converted_dot(struct emitter *emitter, struct request dot) {
     }
 
     dotrt_shape sums = *dot.shape;
-    sums.type = summed_as(sums.type, &dot.attributes);
+    sums.type = summed_as(emitter->program, operands, sums.type, &dot.attributes);
     dot.operands = operands;
     if (sums.type == dot.shape->type)
         return emit(emitter, dot);

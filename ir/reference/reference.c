@@ -15,6 +15,11 @@ enum {
     MAX_DEPTH = 512
 };
 
+/* What computing an element counts as, beside reading one. */
+enum {
+    WORK_TO_COMPUTE = 64
+};
+
 struct memo {
     int64_t size;
     struct {
@@ -227,6 +232,7 @@ static struct estimate compute_once(struct reference *reference, int value, cons
     if (reference->depth == MAX_DEPTH)
         return undecided();
 
+    reference->work += WORK_TO_COMPUTE;
     reference->depth++;
     struct estimate estimate = reference_compute(reference, value, index);
     reference->depth--;
@@ -244,6 +250,7 @@ static struct estimate compute_once(struct reference *reference, int value, cons
 /* Views are followed in a loop, since a chain of them can be any length. */
 struct estimate reference_operand(struct reference *reference, int value, const int64_t *index) {
     int64_t indices[2][MAX_RANK];
+    reference->work++;
 
     for (int turn = 0;; turn = !turn) {
         const struct instruction *instruction = program_at(reference->program, value);

@@ -25,6 +25,7 @@ struct reference {
 
     /* These start as zero. */
     bool left_range; /* some finite value so far was too large for its type */
+    int64_t work;    /* so far, in reads of an operand */
     int depth;
     struct memo **memos;
 };

@@ -40,6 +40,11 @@ static double complex power(double complex base, double complex exponent) {
     return base == 0 && creal(exponent) > 0 ? 0 : cpow(base, exponent);
 }
 
+static double complex logistic(double complex z) {
+    double complex small = cexp(creal(z) < 0 ? z : -z);
+    return (creal(z) < 0 ? small : 1) / (1 + small);
+}
+
 static double complex angle(double complex y, double complex x) {
     return -I * clog((x + I * y) / csqrt(x * x + y * y));
 }
@@ -79,7 +84,7 @@ void apply_to_complexes(struct block *result, const struct node *node, struct bl
     case OP_LOG1P:
         EACH(complexes, log_plus_one(a[i]));
     case OP_LOGISTIC:
-        EACH(complexes, 1 / (1 + cexp(-a[i])));
+        EACH(complexes, logistic(a[i]));
     case OP_SIN:
         EACH(complexes, csin(a[i]));
     case OP_COS:

@@ -98,8 +98,7 @@ static void plant_special_values(struct generator *generator, dotrt_arrays *para
 }
 
 static void choose_options(struct generator *generator, struct trial *trial) {
-    static const char *const passes[] = {"dead-code", "epilogues", "dead-thunks",
-                                         "fuse",      "in-place",  "branches"};
+    static const char *const passes[] = {"dead-code", "epilogues", "fuse", "in-place", "branches"};
     bool on_cpu = dotrt_device_name(trial->device)[1] == 'p';
 
     trial->mode = one_in(generator, 4) ? DOTRT_LAUNCH_DIRECT : DOTRT_LAUNCH_GRAPH;

@@ -106,12 +106,16 @@ struct complex_math {
 
     static c128 op_rsqrt(c128 a) { return one() / op_sqrt(a); }
     static c128 op_cbrt(c128 a) { return op_power(a, {1.0 / 3, 0}); }
-    static c128 op_logistic(c128 a) { return one() / (one() + op_exponential(-a)); }
     static c128 op_sinh(c128 a) { return {sinh(a.real) * cos(a.imag), cosh(a.real) * sin(a.imag)}; }
     static c128 op_cosh(c128 a) { return {cosh(a.real) * cos(a.imag), sinh(a.real) * sin(a.imag)}; }
     static c128 op_sine(c128 a) { return over_i(op_sinh(times_i(a))); }
     static c128 op_cosine(c128 a) { return op_cosh(times_i(a)); }
     static c128 op_tan(c128 a) { return over_i(op_tanh(times_i(a))); }
+
+    static c128 op_logistic(c128 a) {
+        c128 small = op_exponential(a.real < 0 ? a : -a);
+        return (a.real < 0 ? small : one()) / (one() + small);
+    }
 
     static c128 op_tanh(c128 a) {
         if (fabs(a.real) > 40)

@@ -17,6 +17,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from common import failure_reason, make_parser, parse_options, program_path
@@ -72,11 +74,15 @@ def failed_row(peer: str, workload: Workload, process: subprocess.CompletedProce
     return {"peer": peer, "workload": workload.name, "error": reason}
 
 
-def measure_dotrt(dotrt: Path, programs: Path, workload: Workload) -> Row:
-    options = ["--device", "cuda", "--json", "--allow-tf32", "--check"]
-    scale = ["--input-scale", str(workload.input_scale)]
-    process = run([dotrt, "bench", program_path(programs, workload), *options, *scale])
+def run_dotrt(
+    dotrt: Path, programs: Path, workload: Workload, words: list[str]
+) -> subprocess.CompletedProcess[str]:
+    options = ["--device", "cuda", "--allow-tf32", "--input-scale", str(workload.input_scale)]
+    return run([dotrt, *words, program_path(programs, workload), *options])
 
+
+def measure_dotrt(dotrt: Path, programs: Path, workload: Workload) -> Row:
+    process = run_dotrt(dotrt, programs, workload, ["bench", "--json"])
     row = timed_rows(process.stdout).get(workload.name)
     return row if row and process.returncode == 0 else failed_row("dotrt", workload, process)
 
@@ -103,8 +109,18 @@ def export_programs(folder: Path) -> Path:
 def measure_all(options: argparse.Namespace, workloads: list[Workload]) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         programs = options.programs or export_programs(Path(folder))
-        for workload in workloads:
-            yield measure_dotrt(options.dotrt, programs, workload)
+
+        # The checks take seconds of host time each, so they run side by side, before any timing.
+        # They see the same inputs and the same plan as the timed runs.
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            check = partial(run_dotrt, options.dotrt, programs, words=["run", "--check"])
+            checks = list(pool.map(check, workloads))
+
+        for workload, checked in zip(workloads, checks, strict=True):
+            if checked.returncode:
+                yield failed_row("dotrt", workload, checked)
+            else:
+                yield measure_dotrt(options.dotrt, programs, workload)
 
     for peer in PEERS:
         yield from measure_peer(peer, [w for w in workloads if peer in peers_of(w, options.peers)])

@@ -132,12 +132,15 @@ struct view view_reverse(const struct view *view, struct int_list dimensions) {
 bool view_reshape(const struct view *view, const dotrt_shape *shape, struct view *result) {
     struct view flat = flatten(view);
     struct view reshaped = begin_view(view);
-    struct axis *next = flat.axes;
+    struct axis *next = flat.axes, *end = flat.axes + flat.first_axis[1];
 
     for (int d = 0; d < shape->rank; d++) {
         begin_dimension(&reshaped);
 
         for (int64_t missing = shape->dims[d]; missing > 1;) {
+            if (next == end)
+                return false;
+
             struct axis taken = *next;
             if (missing % next->extent == 0) {
                 next++;

@@ -54,8 +54,8 @@ static dotrt_error *upload_constants(dotrt_executable *executable) {
 }
 
 static dotrt_error *make_ready(dotrt_executable *executable) {
-    TRY(executable_prepare(executable, NULL, &executable->prepared));
     TRY(upload_constants(executable));
+    TRY(executable_prepare(executable, NULL, &executable->prepared));
 
     executable->workspace_bytes = (size_t)executable->plan->arena_bytes;
     for (int branch = 0; branch < MAX_BRANCHES; branch++) {

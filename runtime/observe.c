@@ -65,7 +65,7 @@ dotrt_error *observe(struct observation *observation, dotrt_executable *executab
     dotrt_buffer *outputs = NEW_ARRAY(observation->arena, dotrt_buffer, result_count);
 
     observation->device = executable->device;
-    TRY(allocate_side(observation, program, DOTRT_PARAMETERS, NULL, inputs));
+    TRY(allocate_side(observation, program, DOTRT_PARAMETERS, inputs, inputs));
     TRY(allocate_side(observation, program, DOTRT_RESULTS, inputs, outputs));
     for (int i = 0; i < parameters->count; i++)
         TRY(dotrt_device_write(observation->device, inputs[i].address, parameters->data[i],

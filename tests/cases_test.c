@@ -287,7 +287,8 @@ DEVICE_TEST(cases, fresh_processes_give_the_same_bits) {
              size, size, size, size,
              getenv("DOTRT_COMMAND") ? getenv("DOTRT_COMMAND") : COMMAND_PATH,
              dotrt_device_name(device));
-    cr_expect_eq(system(line), 0);
+    int status = system(line); /* NOLINT(cert-env33-c): fresh processes are the point */
+    cr_expect_eq(status, 0);
 }
 
 /* These take tens of gigabytes, so they run only when asked for. */

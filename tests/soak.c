@@ -11,8 +11,7 @@
 
 static bool failed(dotrt_error *error) {
     if (error)
-        printf("%s\n\n", dotrt_error_message(error));
-    fflush(stdout);
+        fprintf(stderr, "%s\n\n", dotrt_error_message(error));
     dotrt_error_free(error);
     return error != NULL;
 }

@@ -210,6 +210,19 @@ static struct estimate apply_to_inexact(const struct operation *operation,
     if (type_is_exact(operation->result_type) || (result.bound == 0 && never_rounds(operation)))
         return result;
 
+    /* Next to a pole, the extremes say little about what lies between them. */
+    if (is_complex && op_table[operation->op].costly &&
+        result.bound > fmaxl(magnitude(result.value) / 4, 1))
+        return undecided();
+
+    double addend_error = fmax(operands[0].addend_error, operands[1].addend_error);
+    if (operation->op == OP_MULTIPLY)
+        result.addend_error = addend_error;
+    if ((operation->op == OP_ADD || operation->op == OP_SUBTRACT) && addend_error > 0 &&
+        scalar_is_finite(result.value))
+        result.bound +=
+            addend_error * (magnitude(operands[0].value) + magnitude(operands[1].value));
+
     result.bound += own_error(operation, result.value);
     if (scalar_is_finite(result.value))
         result.bound += SERIES_ERROR * type_roundoff(DOTRT_F64) *

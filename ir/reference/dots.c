@@ -235,6 +235,11 @@ struct estimate compute_dot(struct reference *reference, int value, const int64_
     dotrt_type accumulator = type_kind(type) == KIND_COMPLEX ? doubles ? DOTRT_C128 : DOTRT_C64
                              : doubles                       ? DOTRT_F64
                                                              : DOTRT_F32;
-    return finish_sum(reference, &sum, accumulator,
-                      error_of_products(reference, dot, factors, accumulator, sum.terms), type);
+    struct estimate product =
+        finish_sum(reference, &sum, accumulator,
+                   error_of_products(reference, dot, factors, accumulator, sum.terms), type);
+
+    /* No library adds fewer than 8 terms at a time to the result. */
+    product.addend_error = type_roundoff(accumulator) * (double)sum.terms / 8;
+    return product;
 }

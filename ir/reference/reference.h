@@ -11,6 +11,10 @@
 struct estimate {
     struct scalar value;
     long double bound; /* on the distance; infinite if the element is undecided */
+
+    /* A GEMM may take a matrix that is added to it into its sum, where it is rounded again and
+     * again. This is the relative error that such an addend may suffer. */
+    double addend_error;
 };
 
 struct reference {

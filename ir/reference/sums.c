@@ -98,16 +98,29 @@ static struct estimate coefficient_at(struct reference *reference, const struct 
     return element;
 }
 
-/* Libraries let an infinity or a NaN spread even to the unknowns that do not depend on it. */
-static bool right_side_is_finite(struct reference *reference, const struct instruction *solve,
-                                 const int64_t *index, int along) {
+static bool is_surely_finite(struct estimate estimate) {
+    return !is_undecided(estimate) && scalar_is_finite(estimate.value);
+}
+
+/* Whether the triangle and one right-hand side are finite throughout. */
+static bool system_is_finite(struct reference *reference, const struct instruction *solve,
+                             const int64_t *index, int along, bool forward) {
+    int64_t order = solve->shape.dims[along];
     int64_t other[MAX_RANK];
     memcpy(other, index, solve->shape.rank * sizeof *index);
 
-    for (other[along] = 0; other[along] < solve->shape.dims[along]; other[along]++) {
-        struct estimate element = reference_operand(reference, solve->operands[1], other);
-        if (is_undecided(element) || !scalar_is_finite(element.value))
+    for (other[along] = 0; other[along] < order; other[along]++) {
+        int64_t equation = other[along];
+        if (!is_surely_finite(reference_operand(reference, solve->operands[1], other)))
             return false;
+
+        for (int64_t unknown = forward ? 0 : equation; unknown < (forward ? equation + 1 : order);
+             unknown++) {
+            bool is_read = unknown != equation || !solve->attributes.unit_diagonal;
+            if (is_read &&
+                !is_surely_finite(coefficient_at(reference, solve, index, equation, unknown)))
+                return false;
+        }
     }
     return true;
 }
@@ -120,7 +133,10 @@ struct estimate compute_solve(struct reference *reference, int value, const int6
     bool swapped = attributes->left_side == (attributes->transpose_a != SOLVE_NO_TRANSPOSE);
     bool forward = attributes->lower != swapped;
 
-    if (!right_side_is_finite(reference, solve, index, along))
+    /* Libraries let an infinity or a NaN spread even to the unknowns that do not depend on it. */
+    bool seen_finite =
+        reference->observed[value] && is_surely_finite(reference_operand(reference, value, index));
+    if (!seen_finite && !system_is_finite(reference, solve, index, along, forward))
         return undecided();
 
     struct sum sum = {0};

@@ -66,7 +66,7 @@ struct block_operands {
     int count;
 };
 
-void block_convert(struct block *result, dotrt_type type, struct block_operands operands);
+void block_convert(struct block *result, dotrt_type type, struct block_operands in);
 void block_apply(struct block *result, const struct node *node, struct block_operands operands);
 
 /* What block_apply does for each holder. */

@@ -175,7 +175,7 @@ static void run(const struct thunk *step, const struct addresses *addresses) {
         .row_size = nest_size(&step->nest, ROLE_ROW),
     };
 
-    bool runs[MAX_REDUCTIONS + 1][MAX_NODES];
+    bool runs[MAX_REDUCTIONS + 1][MAX_NODES] = {{false}};
     for (int pass = 0; pass < expression->passes; pass++)
         expression_mark_pass(expression, pass, runs[pass]);
 

@@ -13,7 +13,7 @@ struct points {
 };
 
 /* The most points along a role that an access can move as one aligned vector, up to `limit`. */
-int widest_vector(const struct kernel *kernel, int access, enum role along, int limit);
+int widest_vector(const struct kernel *kernel, int index, enum role along, int limit);
 
 /* The vector that suits a whole expression. */
 int choose_vector(const struct kernel *kernel, enum role along);

@@ -65,12 +65,12 @@ static inline const struct gpu *gpu_of(const struct prepared *prepared) {
 }
 
 dotrt_error *gpu_prepare(dotrt_device *device, const struct conditions *conditions,
-                         struct prepared **prepared);
-void gpu_release_prepared(struct prepared *prepared);
+                         struct prepared **result);
+void gpu_release_prepared(struct prepared *base);
 
-dotrt_error *gpu_bind(struct bound request, dotrt_launch_mode mode, struct bound **bound);
+dotrt_error *gpu_bind(struct bound request, dotrt_launch_mode mode, struct bound **result);
 void gpu_release_bound(struct bound *bound);
-dotrt_error *gpu_enqueue(const struct bound *bound, int first, int end, void *stream);
+dotrt_error *gpu_enqueue(const struct bound *base, int first, int end, void *given_stream);
 
 /* The rest need the context to be current. */
 
@@ -91,7 +91,7 @@ dotrt_error *matmul_prepare(const struct gpu *gpu, struct matmul_cache *cache,
                             const struct conditions *conditions, const struct step *step,
                             const struct matmul **matmul);
 dotrt_error *matmul_enqueue(const struct gpu_bound *bound, const struct step *step,
-                            const struct matmul *matmul, CUstream stream);
+                            const struct matmul *shared, CUstream stream);
 
 size_t trsm_workspace_bytes(const struct thunk *step);
 dotrt_error *trsm_enqueue(const struct gpu_bound *bound, const struct step *step, CUstream stream);

@@ -19,13 +19,14 @@ support = static_library(
     'test_support',
     files(
         'support/every_operation.c',
+        'support/harness.c',
         'support/random_dots.c',
         'support/random_glue.c',
         'support/random_program.c',
         'support/random_values.c',
         'support/trial.c',
     ),
-    dependencies: internal_dep,
+    dependencies: test_dependencies,
 )
 
 executable('soak', 'soak.c', link_with: support, dependencies: internal_dep)
@@ -42,7 +43,6 @@ test_sources = files(
     'types_test.c',
     'random_test.c',
     'scale_test.c',
-    'support/harness.c',
 )
 if has_cuda
     test_sources += files('nvrtc_test.c')
@@ -60,7 +60,7 @@ test('library', library_tests, depends: command, timeout: 900)
 # With its own arena of tiny blocks, and with the library's allocations sent through the test.
 memory_tests = executable(
     'memory_tests',
-    files('../base/arena.c', 'memory_test.c', 'support/allocations.c', 'support/harness.c'),
+    files('../base/arena.c', 'memory_test.c', 'support/allocations.c'),
     c_args: test_args + '-DARENA_BLOCK_BYTES=16',
     link_with: support,
     link_args: wrap_allocations,

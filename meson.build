@@ -59,8 +59,23 @@ internal_dep = declare_dependency(
     include_directories: private_includes,
 )
 
-libdotrt = shared_library('dotrt', link_whole: internal_library, dependencies: dependencies)
+soversion = '0'
+libdotrt = shared_library(
+    'dotrt',
+    link_whole: internal_library,
+    dependencies: dependencies,
+    version: meson.project_version(),
+    soversion: soversion,
+    install: true,
+)
 dotrt_dep = declare_dependency(link_with: libdotrt, include_directories: public_includes)
+meson.override_dependency('dotrt', dotrt_dep)
+
+# Installed files find each other by relative paths, so that an install can be moved.
+prefix_from_libdir = '.'
+foreach part : get_option('libdir').split('/')
+    prefix_from_libdir = prefix_from_libdir / '..'
+endforeach
 
 command = executable(
     'dotrt',
@@ -75,8 +90,13 @@ command = executable(
         'tools/test.c',
     ),
     dependencies: [dotrt_dep, cc.find_library('m'), dependency('jansson')],
+    install: true,
+    install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )
 
-replay_sample = executable('replay', 'samples/replay.c', dependencies: dotrt_dep)
+subdir('packaging')
 
-subdir('tests')
+if not meson.is_subproject()
+    replay_sample = executable('replay', 'samples/replay.c', dependencies: dotrt_dep)
+    subdir('tests')
+endif

@@ -1,0 +1,40 @@
+install_headers('../include/dotrt.h')
+
+custom_target(
+    'static_library',
+    input: internal_library,
+    output: 'libdotrt.a',
+    command: [
+        find_program('archive.sh'),
+        '@OUTPUT@',
+        '@INPUT@',
+        find_program('objcopy'),
+        find_program('ar'),
+        cc.cmd_array(),
+    ],
+    install: true,
+    install_dir: get_option('libdir'),
+)
+
+import('pkgconfig').generate(
+    name: 'dotrt',
+    description: 'Compiles programs of dots into GEMM thunks, and replays them as CUDA graphs',
+    libraries: ['-L${libdir}', '-ldotrt'],
+    libraries_private: ['-lm', '-ldl', '-pthread'],
+    requires_private: ['jansson', 'openblas'],
+)
+
+# Written by hand, since Meson's CMake module would need CMake to build.
+cmake_values = {
+    'VERSION': meson.project_version(),
+    'SOVERSION': soversion,
+    'INCLUDE_FROM_LIBDIR': prefix_from_libdir / get_option('includedir'),
+}
+foreach name : ['dotrtConfig.cmake', 'dotrtConfigVersion.cmake']
+    configure_file(
+        input: name + '.in',
+        output: name,
+        configuration: cmake_values,
+        install_dir: get_option('libdir') / 'cmake/dotrt',
+    )
+endforeach

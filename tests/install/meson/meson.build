@@ -1,0 +1,3 @@
+project('consumer', 'c')
+
+executable('replay', 'replay.c', dependencies: dependency('dotrt', fallback: 'dotrt'))

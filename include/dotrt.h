@@ -282,7 +282,10 @@ DOTRT_API dotrt_error *dotrt_commands_create(dotrt_executable *executable,
                                              dotrt_commands **commands);
 
 /* Enqueues one execution on `stream`: a cudaStream_t, or NULL for the device's own stream. On a GPU
- * it never allocates, compiles or waits. On the CPU it returns when the results are ready. */
+ * it never allocates, compiles or waits. On the CPU it returns when the results are ready.
+ *
+ * The stream may be in a capture of the caller's, also while the executable and the commands are
+ * created. The commands must then outlive the launches of the caller's graph. */
 DOTRT_API dotrt_error *dotrt_commands_launch(dotrt_commands *commands, void *stream);
 
 /* The launches must have finished. */

@@ -45,7 +45,7 @@ test_sources = files(
     'scale_test.c',
 )
 if has_cuda
-    test_sources += files('nvrtc_test.c')
+    test_sources += files('capture_test.c', 'nvrtc_test.c')
 endif
 
 library_tests = executable(

@@ -11,13 +11,20 @@ enum {
     OLDEST_ARCHITECTURE = 75,
 };
 
-dotrt_error *gpu_enter(const struct gpu *gpu) {
-    return DRIVER(gpu, cuCtxPushCurrent, gpu->context);
+dotrt_error *gpu_enter(const struct gpu *gpu, struct visit *visit) {
+    CUcontext left;
+    *visit = (struct visit){gpu, CU_STREAM_CAPTURE_MODE_RELAXED};
+    TRY(DRIVER(gpu, cuCtxPushCurrent, gpu->context));
+
+    dotrt_error *error = DRIVER(gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode);
+    return error ? error_first(error, DRIVER(gpu, cuCtxPopCurrent, &left)) : NULL;
 }
 
-dotrt_error *gpu_leave(const struct gpu *gpu, dotrt_error *error) {
+dotrt_error *gpu_leave(struct visit *visit, dotrt_error *error) {
     CUcontext left;
-    return error_first(error, DRIVER(gpu, cuCtxPopCurrent, &left));
+    error = error_first(error,
+                        DRIVER(visit->gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode));
+    return error_first(error, DRIVER(visit->gpu, cuCtxPopCurrent, &left));
 }
 
 static CUdeviceptr device_pointer(const void *memory) {
@@ -31,8 +38,9 @@ static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) 
         void *pointer;
     } address = {0};
 
-    TRY(gpu_enter(gpu));
-    TRY_IN(gpu_leave(gpu, DRIVER(gpu, cuMemAlloc, &address.number, bytes)), "%zu bytes on %s",
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
+    TRY_IN(gpu_leave(&visit, DRIVER(gpu, cuMemAlloc, &address.number, bytes)), "%zu bytes on %s",
            bytes, device->name);
 
     *memory = address.pointer;
@@ -40,8 +48,9 @@ static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) 
 }
 
 static dotrt_error *try_to_free(const struct gpu *gpu, void *memory) {
-    TRY(gpu_enter(gpu));
-    return gpu_leave(gpu, DRIVER(gpu, cuMemFree, device_pointer(memory)));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
+    return gpu_leave(&visit, DRIVER(gpu, cuMemFree, device_pointer(memory)));
 }
 
 /* Releasing fails only once the device has, and the call that met that failure has reported it. */
@@ -51,25 +60,28 @@ static void free_memory(dotrt_device *device, void *memory) {
 
 static dotrt_error *wait_for_stream(dotrt_device *device, void *stream) {
     const struct gpu *gpu = (struct gpu *)device;
-    TRY(gpu_enter(gpu));
-    return gpu_leave(gpu, DRIVER(gpu, cuStreamSynchronize, stream ? stream : gpu->stream));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
+    return gpu_leave(&visit, DRIVER(gpu, cuStreamSynchronize, stream ? stream : gpu->stream));
 }
 
 static dotrt_error *write_memory(dotrt_device *device, void *memory, const void *host,
                                  size_t bytes) {
     const struct gpu *gpu = (struct gpu *)device;
-    TRY(gpu_enter(gpu));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
     TRY(gpu_leave(
-        gpu, DRIVER(gpu, cuMemcpyHtoDAsync, device_pointer(memory), host, bytes, gpu->stream)));
+        &visit, DRIVER(gpu, cuMemcpyHtoDAsync, device_pointer(memory), host, bytes, gpu->stream)));
     return wait_for_stream(device, NULL);
 }
 
 static dotrt_error *read_memory(dotrt_device *device, void *host, const void *memory,
                                 size_t bytes) {
     const struct gpu *gpu = (struct gpu *)device;
-    TRY(gpu_enter(gpu));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
     TRY(gpu_leave(
-        gpu, DRIVER(gpu, cuMemcpyDtoHAsync, host, device_pointer(memory), bytes, gpu->stream)));
+        &visit, DRIVER(gpu, cuMemcpyDtoHAsync, host, device_pointer(memory), bytes, gpu->stream)));
     return wait_for_stream(device, NULL);
 }
 
@@ -81,9 +93,10 @@ static dotrt_error *verify_memory(dotrt_device *device, const void *memory) {
     int ordinal = 0;
     void *answers[] = {&type, &ordinal};
 
-    TRY(gpu_enter(gpu));
-    TRY(gpu_leave(gpu, DRIVER(gpu, cuPointerGetAttributes, COUNT_OF(asked), asked, answers,
-                              device_pointer(memory))));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
+    TRY(gpu_leave(&visit, DRIVER(gpu, cuPointerGetAttributes, COUNT_OF(asked), asked, answers,
+                                 device_pointer(memory))));
 
     if (type == 0)
         return INVALID("its address %p is not memory that %s can reach", memory, device->name);
@@ -93,13 +106,14 @@ static dotrt_error *verify_memory(dotrt_device *device, const void *memory) {
 }
 
 static dotrt_error *release_context(const struct gpu *gpu) {
-    TRY(gpu_enter(gpu));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
 
     dotrt_error *error = gpu->handle ? CUBLASLT(gpu, cublasLtDestroy, gpu->handle) : NULL;
     if (gpu->stream)
         error = error_first(error, DRIVER(gpu, cuStreamDestroy, gpu->stream));
 
-    error = gpu_leave(gpu, error);
+    error = gpu_leave(&visit, error);
     return error_first(error, DRIVER(gpu, cuDevicePrimaryCtxRelease, gpu->device));
 }
 
@@ -187,14 +201,15 @@ static dotrt_error *start(struct gpu *gpu) {
     TRY(load_compiler(&gpu->compiler));
 
     TRY(DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
-    TRY(gpu_enter(gpu));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
 
     /* A blocking stream, since a caller who passes the null stream expects to be ordered with it.
      */
     dotrt_error *error = DRIVER(gpu, cuStreamCreate, &gpu->stream, CU_STREAM_DEFAULT);
     if (!error)
         error = CUBLASLT(gpu, cublasLtCreate, &gpu->handle);
-    return gpu_leave(gpu, error);
+    return gpu_leave(&visit, error);
 }
 
 dotrt_error *cuda_open(int ordinal, dotrt_device **device) {

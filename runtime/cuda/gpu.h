@@ -22,10 +22,16 @@ struct gpu {
 #define CUBLASLT(gpu, function, ...)                                                               \
     cublas_error(&(gpu)->matmul, (gpu)->matmul.function(__VA_ARGS__), #function)
 
-/* Work on the device stands between these two, so that the caller's context is left as it was.
- * Leaving passes on the work's error. */
-dotrt_error *gpu_enter(const struct gpu *gpu);
-dotrt_error *gpu_leave(const struct gpu *gpu, dotrt_error *error);
+/* Work on the device stands between these two, which leave the caller's thread as it was. Meanwhile
+ * a capture of the caller's does not forbid allocating or compiling. Leaving passes on the work's
+ * error. */
+struct visit {
+    const struct gpu *gpu;
+    CUstreamCaptureMode other_mode;
+};
+
+dotrt_error *gpu_enter(const struct gpu *gpu, struct visit *visit);
+dotrt_error *gpu_leave(struct visit *visit, dotrt_error *error);
 
 /* A cuBLASLt call, ready but for its addresses. */
 struct matmul {
@@ -53,7 +59,8 @@ struct gpu_prepared {
 
 struct gpu_bound {
     struct bound base;
-    CUgraphExec graph;
+    CUgraph graph; /* NULL in direct mode */
+    CUgraphExec instance;
 
     /* Only for solves. A cuBLAS handle holds a stream, so each execution needs its own. */
     struct blas_library blas;
@@ -78,6 +85,9 @@ dotrt_error *enqueue_step(const struct gpu_bound *bound, int index, CUstream str
 
 /* Captures the steps on their branches, and instantiates the graph. */
 dotrt_error *record_graph(struct gpu_bound *bound);
+
+/* Launches the graph or, if the stream is being captured, adds it to that capture as a child. */
+dotrt_error *replay_graph(const struct gpu_bound *bound, CUstream stream);
 
 /* Equal problems share one search for an algorithm. Start with `{arena}`. */
 struct matmul_cache {

@@ -145,18 +145,35 @@ static dotrt_error *instantiate(const struct capture *capture, CUgraph graph,
 }
 
 dotrt_error *record_graph(struct gpu_bound *bound) {
-    const struct gpu *gpu = gpu_of(bound->base.prepared);
-    struct capture capture = {gpu, bound, .plan = bound->base.prepared->plan};
-    CUgraph graph = NULL;
+    struct capture capture = {gpu_of(bound->base.prepared), bound,
+                              .plan = bound->base.prepared->plan};
 
     capture.events = calloc(capture.plan->steps.count + 1, sizeof(CUevent));
     if (!capture.events)
         return error_out_of_memory();
 
-    dotrt_error *error = destroy_streams_and_events(&capture, capture_graph(&capture, &graph));
+    dotrt_error *error =
+        destroy_streams_and_events(&capture, capture_graph(&capture, &bound->graph));
     free(capture.events);
+    return error ? error : instantiate(&capture, bound->graph, &bound->instance);
+}
 
-    if (!error)
-        error = instantiate(&capture, graph, &bound->graph);
-    return graph ? error_first(error, DRIVER(gpu, cuGraphDestroy, graph)) : error;
+dotrt_error *replay_graph(const struct gpu_bound *bound, CUstream stream) {
+    const struct gpu *gpu = gpu_of(bound->base.prepared);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph parent;
+    const CUgraphNode *earlier;
+    const CUgraphEdgeData *edges;
+    size_t count;
+    CUgraphNode child;
+
+    if (stream != gpu->stream)
+        TRY(DRIVER(gpu, cuStreamGetCaptureInfo, stream, &status, NULL, &parent, &earlier, &edges,
+                   &count));
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return DRIVER(gpu, cuGraphLaunch, bound->instance, stream);
+
+    TRY(DRIVER(gpu, cuGraphAddChildGraphNode, &child, parent, earlier, count, bound->graph));
+    return DRIVER(gpu, cuStreamUpdateCaptureDependencies, stream, &child, NULL, 1,
+                  CU_STREAM_SET_CAPTURE_DEPENDENCIES);
 }

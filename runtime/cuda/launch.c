@@ -44,14 +44,15 @@ dotrt_error *gpu_enqueue(const struct bound *base, int first, int end, void *giv
     const struct gpu *gpu = gpu_of(base->prepared);
     CUstream stream = given_stream ? given_stream : gpu->stream;
 
-    TRY(gpu_enter(gpu));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
     if (bound->graph && end - first == base->prepared->plan->steps.count)
-        return gpu_leave(gpu, DRIVER(gpu, cuGraphLaunch, bound->graph, stream));
+        return gpu_leave(&visit, replay_graph(bound, stream));
 
     dotrt_error *error = NULL;
     for (int index = first; !error && index < end; index++)
         error = enqueue_step(bound, index, stream);
-    return gpu_leave(gpu, error);
+    return gpu_leave(&visit, error);
 }
 
 static dotrt_error *make_bound(struct gpu_bound *bound, dotrt_launch_mode mode) {
@@ -76,9 +77,10 @@ dotrt_error *gpu_bind(struct bound request, dotrt_launch_mode mode, struct bound
         return error_out_of_memory();
 
     bound->base = request;
-    dotrt_error *error = gpu_enter(gpu);
+    struct visit visit;
+    dotrt_error *error = gpu_enter(gpu, &visit);
     if (!error)
-        error = gpu_leave(gpu, make_bound(bound, mode));
+        error = gpu_leave(&visit, make_bound(bound, mode));
 
     if (error)
         gpu_release_bound(&bound->base);
@@ -88,14 +90,17 @@ dotrt_error *gpu_bind(struct bound request, dotrt_launch_mode mode, struct bound
 }
 
 static dotrt_error *destroy(const struct gpu *gpu, const struct gpu_bound *bound) {
-    TRY(gpu_enter(gpu));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
 
-    dotrt_error *error = bound->graph ? DRIVER(gpu, cuGraphExecDestroy, bound->graph) : NULL;
+    dotrt_error *error = bound->instance ? DRIVER(gpu, cuGraphExecDestroy, bound->instance) : NULL;
+    if (bound->graph)
+        error = error_first(error, DRIVER(gpu, cuGraphDestroy, bound->graph));
     if (bound->blas_handle)
         error = error_first(error, cublas_error(&gpu->matmul,
                                                 bound->blas.cublasDestroy(bound->blas_handle),
                                                 "cublasDestroy"));
-    return gpu_leave(gpu, error);
+    return gpu_leave(&visit, error);
 }
 
 void gpu_release_bound(struct bound *bound) {

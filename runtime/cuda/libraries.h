@@ -21,7 +21,8 @@
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) \
     X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphCreate) X(cuGraphDestroy) \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphAddNode) X(cuGraphAddChildGraphNode) \
-    X(cuGraphConditionalHandleCreate) \
+    X(cuGraphConditionalHandleCreate) X(cuThreadExchangeStreamCaptureMode) \
+    X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies) \
     X(cuGraphInstantiate) X(cuGraphUpload) X(cuGraphLaunch) X(cuGraphExecDestroy)
 
 #define MATMUL_FUNCTIONS(X) \

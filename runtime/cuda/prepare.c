@@ -88,9 +88,10 @@ dotrt_error *gpu_prepare(dotrt_device *device, const struct conditions *conditio
                                       .module.arena = &preparation.scratch,
                                       .matmuls.arena = &prepared->arena};
 
-    dotrt_error *error = gpu_enter(gpu);
+    struct visit visit;
+    dotrt_error *error = gpu_enter(gpu, &visit);
     if (!error)
-        error = gpu_leave(gpu, prepare_all(&preparation));
+        error = gpu_leave(&visit, prepare_all(&preparation));
     arena_release(&preparation.scratch);
 
     if (error)
@@ -101,8 +102,9 @@ dotrt_error *gpu_prepare(dotrt_device *device, const struct conditions *conditio
 }
 
 static dotrt_error *unload(const struct gpu *gpu, CUmodule module) {
-    TRY(gpu_enter(gpu));
-    return gpu_leave(gpu, DRIVER(gpu, cuModuleUnload, module));
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
+    return gpu_leave(&visit, DRIVER(gpu, cuModuleUnload, module));
 }
 
 void gpu_release_prepared(struct prepared *base) {

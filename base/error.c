@@ -10,11 +10,7 @@ struct dotrt_error {
     const char *message;
 };
 
-static const dotrt_error out_of_memory = {DOTRT_OUT_OF_MEMORY, "out of host memory"};
-
-dotrt_error *error_out_of_memory(void) {
-    return (dotrt_error *)&out_of_memory;
-}
+const dotrt_error out_of_memory_error = {DOTRT_OUT_OF_MEMORY, "out of host memory"};
 
 /* The message lives in the same allocation, after the struct. */
 static dotrt_error *format_error(dotrt_code code, const char *cause, const char *format,
@@ -54,7 +50,7 @@ dotrt_error *error_wrap(dotrt_error *cause, const char *format, ...) {
     dotrt_error *error = format_error(cause->code, cause->message, format, arguments);
     va_end(arguments);
 
-    if (error == &out_of_memory)
+    if (error == &out_of_memory_error)
         return cause;
 
     dotrt_error_free(cause);
@@ -92,6 +88,6 @@ const char *dotrt_error_message(const dotrt_error *error) {
 }
 
 void dotrt_error_free(dotrt_error *error) {
-    if (error != &out_of_memory)
+    if (error != &out_of_memory_error)
         free(error);
 }

@@ -9,8 +9,11 @@
 
 NEVER_NULL dotrt_error *error_new(dotrt_code code, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Needs no memory itself. */
-NEVER_NULL dotrt_error *error_out_of_memory(void);
+/* Needs no memory itself. Inline, so that static analysis can see that it is never NULL. */
+static inline dotrt_error *error_out_of_memory(void) {
+    extern const dotrt_error out_of_memory_error;
+    return (dotrt_error *)&out_of_memory_error;
+}
 
 /* Consumes `cause`, and returns it with "context: " before its message. */
 NEVER_NULL dotrt_error *error_wrap(dotrt_error *cause, const char *format, ...) PRINTF_LIKE(2, 3);

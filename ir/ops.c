@@ -144,16 +144,6 @@ bool op_find(const char *name, enum op *op) {
     return false;
 }
 
-bool op_find_mlir(const char *mlir_name, enum op *op) {
-    for (int i = 0; i < OP_COUNT; i++) {
-        if (op_table[i].mlir_name && strcmp(op_table[i].mlir_name, mlir_name) == 0) {
-            *op = (enum op)i;
-            return true;
-        }
-    }
-    return false;
-}
-
 enum op reducer_op(enum reducer reducer) {
     static const enum op ops[] = {
         [REDUCER_ADD] = OP_ADD,         [REDUCER_MULTIPLY] = OP_MULTIPLY,

@@ -143,13 +143,16 @@ static inline bool op_is_view(enum op op) {
     return op >= OP_COPY && op <= OP_REVERSE;
 }
 
+static inline bool op_is_dot(enum op op) {
+    return op == OP_DOT || op == OP_SCALED_DOT || op == OP_RAGGED_DOT;
+}
+
 static inline bool op_takes(enum op op, enum attribute attribute) {
     return op_table[op].attributes >> attribute & 1;
 }
 
 /* False if no operation has this name. */
 bool op_find(const char *name, enum op *op);
-bool op_find_mlir(const char *mlir_name, enum op *op);
 
 /* The elementwise operation that a reduction applies. */
 enum op reducer_op(enum reducer reducer);

@@ -168,6 +168,27 @@ bool shape_same_layout(const dotrt_shape *a, const dotrt_shape *b) {
     return true;
 }
 
+int64_t shape_position(const dotrt_shape *shape, const int64_t *index) {
+    int64_t position = 0;
+    for (int d = 0; d < shape->rank; d++)
+        position = position * shape->dims[d] + index[d];
+    return position;
+}
+
+void shape_index(const dotrt_shape *shape, int64_t position, int64_t *index) {
+    for (int d = shape->rank - 1; d >= 0; d--) {
+        index[d] = position % shape->dims[d];
+        position /= shape->dims[d];
+    }
+}
+
+int64_t shape_offset_at(const dotrt_shape *shape, const int64_t *index) {
+    int64_t offset = 0;
+    for (int d = 0; d < shape->rank; d++)
+        offset += index[d] * shape->strides[d];
+    return offset;
+}
+
 int64_t shape_offset(const dotrt_shape *shape, int64_t position) {
     int64_t offset = 0;
     for (int d = shape->rank - 1; d >= 0; d--) {
@@ -205,10 +226,7 @@ struct shape_text shape_text(const dotrt_shape *shape) {
 
 struct shape_text shape_index_text(const dotrt_shape *shape, int64_t position) {
     int64_t index[MAX_RANK];
-    for (int d = shape->rank - 1; d >= 0; d--) {
-        index[d] = position % shape->dims[d];
-        position /= shape->dims[d];
-    }
+    shape_index(shape, position, index);
 
     struct shape_text text = {""};
     append_list(&text, "[", index, shape->rank, "]");

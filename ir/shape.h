@@ -44,6 +44,13 @@ bool shape_same_dims(const dotrt_shape *a, const dotrt_shape *b);
 /* Same type and dimensions, and the same strides wherever they matter. */
 bool shape_same_layout(const dotrt_shape *a, const dotrt_shape *b);
 
+/* An index has a coordinate for each dimension. Its position counts elements in row-major order. */
+int64_t shape_position(const dotrt_shape *shape, const int64_t *index);
+void shape_index(const dotrt_shape *shape, int64_t position, int64_t *index);
+
+/* The offset in elements of the element at this index. */
+int64_t shape_offset_at(const dotrt_shape *shape, const int64_t *index);
+
 /* The offset in elements of the element at this row-major position. */
 int64_t shape_offset(const dotrt_shape *shape, int64_t position);
 

@@ -58,10 +58,7 @@ static struct scalar read_actual(const void *user, int value, const int64_t *ind
                          index);
 
     const dotrt_shape *shape = program_shape(check->plan->program, value);
-    int64_t offset = 0;
-    for (int d = 0; d < shape->rank; d++)
-        offset += index[d] * shape->strides[d];
-    return element_load(shape->type, check->parameters[value], offset);
+    return element_load(shape->type, check->parameters[value], shape_offset_at(shape, index));
 }
 
 static dotrt_error *compare_element(struct check *check, const struct subject *subject,
@@ -69,10 +66,7 @@ static dotrt_error *compare_element(struct check *check, const struct subject *s
     const struct instruction *instruction = program_at(check->plan->program, subject->value);
     dotrt_type type = subject->shape->type;
     int64_t index[MAX_RANK] = {0};
-
-    for (int64_t d = subject->shape->rank - 1, rest = position; d >= 0;
-         rest /= subject->shape->dims[d--])
-        index[d] = rest % subject->shape->dims[d];
+    shape_index(subject->shape, position, index);
 
     struct scalar actual = read_view(&subject->view, subject->data, index);
     struct estimate expected = !subject->is_result

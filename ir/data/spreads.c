@@ -62,10 +62,6 @@ static bool keeps_values(const struct instruction *instruction) {
     return op_is_view(op) || op == OP_PAD || op == OP_CONJ || op == OP_REDUCE_PRECISION;
 }
 
-static bool is_dot(enum op op) {
-    return op == OP_DOT || op == OP_SCALED_DOT || op == OP_RAGGED_DOT;
-}
-
 static int followed_by(const struct estimator *estimator, const struct instruction *instruction,
                        int operand) {
     return estimator->values[instruction->operands[operand]].parameter;
@@ -96,7 +92,7 @@ static void trace_parameters(struct estimator *estimator) {
         }
         estimator->values[value].parameter = followed;
 
-        for (int side = 0; is_dot(instruction->op) && side < 2; side++) {
+        for (int side = 0; op_is_dot(instruction->op) && side < 2; side++) {
             int own = followed_by(estimator, instruction, side);
             if (own != NO_PARAMETER && followed_by(estimator, instruction, !side) == NO_PARAMETER)
                 estimator->uses[own].meets_computed = true;
@@ -282,7 +278,7 @@ static double estimate_factor(struct estimator *estimator, int value) {
 
     if (keeps_values(instruction))
         return operand_factor(estimator, instruction, 0);
-    if (is_dot(instruction->op))
+    if (op_is_dot(instruction->op))
         return dot_size(estimator, instruction);
 
     switch (instruction->op) {

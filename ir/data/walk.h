@@ -27,8 +27,5 @@ static inline void walk_advance(struct walk *walk) {
 
 /* For messages: the current index, as "[3,0]". */
 static inline struct shape_text walk_index_text(const struct walk *walk) {
-    int64_t position = 0;
-    for (int d = 0; d < walk->shape->rank; d++)
-        position = position * walk->shape->dims[d] + walk->index[d];
-    return shape_index_text(walk->shape, position);
+    return shape_index_text(walk->shape, shape_position(walk->shape, walk->index));
 }

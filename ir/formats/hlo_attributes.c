@@ -77,7 +77,7 @@ static dotrt_error *read_triples(struct scanner *scanner, enum attribute attribu
     return NULL;
 }
 
-static dotrt_error *read_list(struct scanner *scanner, struct int_list *list) {
+dotrt_error *hlo_read_list(struct scanner *scanner, struct int_list *list) {
     struct numbers numbers;
     TRY(scan_list(scanner, "{", "}", &numbers));
     *list = numbers_keep(scanner->arena, &numbers);
@@ -113,7 +113,7 @@ static dotrt_error *read_value(struct scanner *scanner, struct statement *statem
 
     switch (attribute_table[attribute].form) {
     case FORM_LIST:
-        return read_list(scanner, field);
+        return hlo_read_list(scanner, field);
     case FORM_TRIPLES:
         return read_triples(scanner, attribute, field);
     case FORM_INTEGER:

@@ -168,23 +168,16 @@ static dotrt_error *read_entry_layout(struct scanner *scanner, struct function *
     return scan_expect(scanner, "}");
 }
 
-static dotrt_error *read_path(struct scanner *scanner, struct int_list *path) {
-    struct numbers numbers;
-    TRY(scan_list(scanner, "{", "}", &numbers));
-    *path = numbers_keep(scanner->arena, &numbers);
-    return NULL;
-}
-
 /* {1}: (0, {}, may-alias), or just {1}: 0 */
 static dotrt_error *read_alias(struct scanner *scanner, struct result_note *note) {
-    TRY(read_path(scanner, &note->path));
+    TRY(hlo_read_list(scanner, &note->path));
     TRY(scan_expect(scanner, ":"));
     if (!scan_accept(scanner, "("))
         return scan_integer(scanner, &note->parameter);
 
     TRY(scan_integer(scanner, &note->parameter));
     TRY(scan_expect(scanner, ","));
-    TRY(read_path(scanner, &note->parameter_path));
+    TRY(hlo_read_list(scanner, &note->parameter_path));
     if (scan_accept(scanner, ","))
         scan_word(scanner);
     return scan_expect(scanner, ")");

@@ -21,5 +21,8 @@ dotrt_error *hlo_read_layout(struct scanner *scanner, dotrt_shape *shape);
  * custom call's target become its callee. */
 dotrt_error *hlo_read_attributes(struct scanner *scanner, struct statement *statement);
 
+/* Reads "{1,0}". */
+dotrt_error *hlo_read_list(struct scanner *scanner, struct int_list *list);
+
 /* A name, with or without its %. */
 dotrt_error *hlo_read_name(struct scanner *scanner, const char *wanted, const char **name);

@@ -42,27 +42,13 @@ bool next_index(int64_t *index, const dotrt_shape *shape, struct int_list dimens
     return false;
 }
 
-static int64_t position_of(const dotrt_shape *shape, const int64_t *index) {
-    int64_t position = 0;
-    for (int d = 0; d < shape->rank; d++)
-        position = position * shape->dims[d] + index[d];
-    return position;
-}
-
-static void index_of(const dotrt_shape *shape, int64_t position, int64_t *index) {
-    for (int d = shape->rank - 1; d >= 0; d--) {
-        index[d] = position % shape->dims[d];
-        position /= shape->dims[d];
-    }
-}
-
 /* The index in the operand that a view's element comes from. */
 static void index_in_operand(const struct instruction *view, const dotrt_shape *operand,
                              const int64_t *index, int64_t *source) {
     struct int_list dimensions = view->attributes.dimensions;
 
     if (view->op == OP_RESHAPE) {
-        index_of(operand, position_of(&view->shape, index), source);
+        shape_index(operand, shape_position(&view->shape, index), source);
         return;
     }
 
@@ -162,8 +148,9 @@ struct estimate reference_compute(struct reference *reference, int value, const 
     switch (instruction->op) {
     case OP_CONSTANT:
         return (struct estimate){
-            .value = element_load(type, attributes->literal,
-                                  attributes->splat ? 0 : position_of(&instruction->shape, index))};
+            .value =
+                element_load(type, attributes->literal,
+                             attributes->splat ? 0 : shape_position(&instruction->shape, index))};
     case OP_IOTA:
         return (struct estimate){
             .value = scalar_convert((struct scalar){.integer = index[attributes->iota_dimension]},
@@ -224,7 +211,7 @@ static bool may_be_out_of_range(struct estimate estimate, dotrt_type type) {
 static struct estimate compute_once(struct reference *reference, int value, const int64_t *index) {
     const dotrt_shape *shape = program_shape(reference->program, value);
     struct memo *memo = memo_of(reference, value);
-    int64_t position = position_of(shape, index);
+    int64_t position = shape_position(shape, index);
     int64_t slot = position % memo->size;
 
     if (memo->entries[slot].position_after == position + 1)

@@ -25,8 +25,7 @@ static bool is_dot_or_solve(const dotrt_program *program, int value) {
     while (op_is_view(instruction->op) || instruction->op == OP_CONVERT)
         instruction = program_at(program, instruction->operands[0]);
 
-    return instruction->op == OP_DOT || instruction->op == OP_SCALED_DOT ||
-           instruction->op == OP_RAGGED_DOT || instruction->op == OP_TRIANGULAR_SOLVE;
+    return op_is_dot(instruction->op) || instruction->op == OP_TRIANGULAR_SOLVE;
 }
 
 /* A check that asks for a least distance is not met by being near. */
@@ -43,11 +42,7 @@ static bool is_within_bound(struct estimate exact, dotrt_type type, struct scala
 
 static struct scalar result_element(const struct judge *judge, int result, const int64_t *index) {
     const dotrt_shape *shape = &arrays_port(judge->results, result)->shape;
-    int64_t offset = 0;
-
-    for (int d = 0; d < shape->rank; d++)
-        offset += index[d] * shape->strides[d];
-    return element_load(shape->type, judge->results->data[result], offset);
+    return element_load(shape->type, judge->results->data[result], shape_offset_at(shape, index));
 }
 
 static dotrt_error *judge_element(struct judge *judge, const struct case_check *check,

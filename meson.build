@@ -97,6 +97,20 @@ command = executable(
 subdir('packaging')
 
 if not meson.is_subproject()
-    replay_sample = executable('replay', 'samples/replay.c', dependencies: dotrt_dep)
+    samples = []
+    foreach name : ['contraction', 'replay', 'serve']
+        samples += executable(name, 'samples' / name + '.c', dependencies: dotrt_dep)
+    endforeach
+
+    readme_source = custom_target(
+        'readme_source',
+        input: 'README.md',
+        output: 'readme.c',
+        command: ['sed', '-n', '/^```c$/,/^```$/{//!p}', '@INPUT@'],
+        capture: true,
+    )
+    samples += executable('readme', readme_source, dependencies: dotrt_dep)
+
+    executable('embedding', 'bench/embedding.c', dependencies: [dotrt_dep, cc.find_library('m')])
     subdir('tests')
 endif

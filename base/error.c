@@ -65,17 +65,30 @@ dotrt_error *error_first(dotrt_error *earlier, dotrt_error *later) {
     return earlier;
 }
 
+static dotrt_error *verify_size(size_t given, size_t size, const char *type_name) {
+    if (given < sizeof(size_t) || given > size || given % sizeof(size_t) != 0)
+        return INVALID("%s.size is %zu; set it to sizeof(%s), which is %zu in this library",
+                       type_name, given, type_name, size);
+    return NULL;
+}
+
 dotrt_error *options_read(void *options, size_t size, const void *given, const char *type_name) {
     memset(options, 0, size);
     if (!given)
         return NULL;
 
     size_t given_size = *(const size_t *)given;
-    if (given_size < sizeof(size_t) || given_size > size || given_size % sizeof(size_t) != 0)
-        return INVALID("%s.size is %zu; set it to sizeof(%s), which is %zu in this library",
-                       type_name, given_size, type_name, size);
-
+    TRY(verify_size(given_size, size, type_name));
     memcpy(options, given, given_size);
+    return NULL;
+}
+
+dotrt_error *options_write(void *given, const void *answer, size_t size, const char *type_name) {
+    size_t given_size = *(size_t *)given;
+    TRY(verify_size(given_size, size, type_name));
+
+    memcpy(given, answer, given_size);
+    *(size_t *)given = given_size;
     return NULL;
 }
 

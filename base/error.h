@@ -50,3 +50,6 @@ dotrt_error *error_first(dotrt_error *earlier, dotrt_error *later);
 /* Copies a caller's option struct, whose first member is its size. Fields that an older caller
  * lacks, or all of them if `given` is NULL, are zero. */
 dotrt_error *options_read(void *options, size_t size, const void *given, const char *type_name);
+
+/* Fills in as much of a caller's struct as its size, which stays, says that it has. */
+dotrt_error *options_write(void *given, const void *answer, size_t size, const char *type_name);

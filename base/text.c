@@ -9,7 +9,8 @@
 #include "base/numbers.h"
 
 enum {
-    LONGEST_SUGGESTION = 64
+    LONGEST_SUGGESTION = 64,
+    SHORT_TEXT = 256, /* is formatted only once */
 };
 
 static char *extend(struct text *text, size_t length) {
@@ -37,12 +38,18 @@ void text_add(struct text *text, const char *string) {
 }
 
 void text_printf(struct text *text, const char *format, ...) {
+    char line[SHORT_TEXT];
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    int length = vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     if (length < 0)
         arena_exhausted(text->arena);
+
+    if (length < SHORT_TEXT) {
+        text_append(text, line, (size_t)length);
+        return;
+    }
 
     char *end = extend(text, (size_t)length);
     va_start(arguments, format);

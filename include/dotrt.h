@@ -1,18 +1,22 @@
 /* dotrt compiles programs of dots into GEMM thunks, and replays them as CUDA graphs.
  *
- *     program --plan--> plan --prepare--> executable --bind--> commands --launch--> results
+ *     text, builder or contraction --> program --> plan --> executable --+--> run
+ *                                                                        +--> record, launch
  *
  * Errors. A function that can fail returns a dotrt_error, which is NULL on success and which the
- * caller frees. After a failure, a handle that the call would have created is NULL.
+ * caller frees. After a failure, a handle that the call would have created is NULL. A function that
+ * cannot fail needs a valid handle.
  *
  * Ownership. Every handle is released once by the caller, in any order: a handle keeps alive what
- * it was made from. Releasing NULL does nothing. Other arguments are borrowed for the call.
+ * it was made from. Releasing NULL does nothing. Other arguments are borrowed for the call, unless
+ * their declaration says more.
  *
- * Threads. Programs, plans, devices and executables may be shared between threads. A builder, a set
- * of arrays or a command buffer belongs to one thread at a time.
+ * Threads. Each handle's declaration gives the rule for every function that takes it. Any other
+ * function may be called from any thread. A callback runs on the thread that called dotrt, so on
+ * several at once if the handle is shared, and it must not call dotrt.
  *
- * Option structs start with their size, so that they can grow: set `.size = sizeof options`. A
- * zeroed field means the default, and so does passing NULL for the whole struct.
+ * Structs that may grow start with their size: set `.size = sizeof options`. A zeroed field means
+ * the default, and so does passing NULL for a whole struct of options.
  */
 #ifndef DOTRT_H
 #define DOTRT_H
@@ -39,6 +43,7 @@ DOTRT_API void dotrt_text_free(char *text);
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
+/* Owned by the caller who received it. Any thread may read it. */
 typedef struct dotrt_error dotrt_error;
 
 typedef enum dotrt_code {
@@ -106,9 +111,15 @@ DOTRT_API dotrt_error *dotrt_shape_parse(const char *text, dotrt_shape *shape);
 /* The bytes that a buffer of a valid shape spans. */
 DOTRT_API size_t dotrt_shape_bytes(const dotrt_shape *shape);
 
+/* A named dimension, with its bound or with the value that it takes. */
+typedef struct dotrt_size {
+    const char *name;
+    int64_t value;
+} dotrt_size;
+
 /* ---- Programs -------------------------------------------------------------------------------- */
 
-/* A verified program. It never changes. */
+/* A verified program. It never changes, so threads may share it. */
 typedef struct dotrt_program dotrt_program;
 
 typedef enum dotrt_side {
@@ -116,7 +127,7 @@ typedef enum dotrt_side {
     DOTRT_RESULTS
 } dotrt_side;
 
-/* A parameter or a result. */
+/* A parameter or a result. Its named dimensions are at their bounds. */
 typedef struct dotrt_port {
     const char *name;
     dotrt_shape shape;
@@ -135,20 +146,79 @@ DOTRT_API dotrt_error *dotrt_program_parse(const char *text, size_t size, const 
 /* The same, from a file. The path "-" is standard input. */
 DOTRT_API dotrt_error *dotrt_program_load(const char *path, dotrt_program **program);
 
+/* The caller frees the text. */
 DOTRT_API dotrt_error *dotrt_program_print(const dotrt_program *program, dotrt_format format,
                                            char **text);
 
+/* The name lives as long as the program. */
 DOTRT_API const char *dotrt_program_name(const dotrt_program *program);
+
 DOTRT_API size_t dotrt_program_port_count(const dotrt_program *program, dotrt_side side);
 
 /* NULL past the last one. The port lives as long as the program. */
 DOTRT_API const dotrt_port *dotrt_program_port(const dotrt_program *program, dotrt_side side,
                                                size_t index);
 
+/* A named dimension and its bound, or NULL past the last one. It lives as long as the program. */
+DOTRT_API const dotrt_size *dotrt_program_dimension(const dotrt_program *program, size_t index);
+
+/* The same program with a value, from 0 to its bound, for every named dimension. Its ports have the
+ * shapes that a binding with these sizes reads and writes. */
+DOTRT_API dotrt_error *dotrt_program_specialize(dotrt_program *program, const dotrt_size *sizes,
+                                                size_t size_count, dotrt_program **specialized);
+
 DOTRT_API void dotrt_program_release(dotrt_program *program);
+
+/* ---- One contraction ------------------------------------------------------------------------- */
+
+typedef struct dotrt_scalar {
+    double real, imag;
+} dotrt_scalar;
+
+/* Pairs of dimensions, one of each operand. */
+typedef struct dotrt_pairs {
+    int32_t count;
+    int32_t lhs[DOTRT_MAX_RANK], rhs[DOTRT_MAX_RANK];
+} dotrt_pairs;
+
+typedef enum dotrt_activation {
+    DOTRT_IDENTITY,
+    DOTRT_RELU,
+    DOTRT_GELU /* in its tanh form */
+} dotrt_activation;
+
+typedef enum dotrt_contraction_flags {
+    DOTRT_CONJUGATE_LHS = 1 << 0,
+    DOTRT_CONJUGATE_RHS = 1 << 1,
+    DOTRT_IN_PLACE = 1 << 2,      /* the result overwrites the addend */
+    DOTRT_DEVICE_SCALARS = 1 << 3 /* alpha and beta are parameters, read at each execution */
+} dotrt_contraction_flags;
+
+/* result = activation(alpha * dot(lhs, rhs) + beta * addend + bias), computed in the type of the
+ * sums and rounded once. As in BLAS, a term whose factor is zero is left out, NaNs and all. */
+typedef struct dotrt_contraction {
+    size_t size;
+    dotrt_shape lhs, rhs;
+    dotrt_shape result; /* the batch dimensions, then the left operand's others, then the right's */
+    dotrt_pairs batch, contracting;
+
+    const dotrt_scalar *alpha, *beta; /* NULL for 1 */
+    const dotrt_shape *addend;        /* optional; it has the result's dimensions */
+    const dotrt_shape *bias;          /* optional; it is broadcast as in NumPy */
+    const dotrt_shape *auxiliary;     /* optional; a second result: the activation's input */
+    const char *algorithm;            /* optional; HLO's name, such as "dot_tf32_tf32_f32" */
+    dotrt_activation activation;
+    uint32_t flags; /* dotrt_contraction_flags */
+} dotrt_contraction;
+
+/* The program's parameters are, in this order, those that it has of lhs, rhs, addend, bias, alpha
+ * and beta. The last two are scalars of the type of the sums, which their ports give. */
+DOTRT_API dotrt_error *dotrt_program_from_contraction(const dotrt_contraction *contraction,
+                                                      dotrt_program **program);
 
 /* ---- Building programs ----------------------------------------------------------------------- */
 
+/* It belongs to one thread at a time. A call that fails leaves it usable, unless memory ran out. */
 typedef struct dotrt_builder dotrt_builder;
 
 /* An instruction of the program being built. */
@@ -163,11 +233,17 @@ typedef struct dotrt_instruction {
     const dotrt_shape *shape; /* optional where it can be inferred */
     const char *attributes;   /* as in HLO: "lhs_contracting_dims={1}, rhs_contracting_dims={0}" */
     const void *literal;      /* a constant's elements, row-major; copied */
+
+    /* In place of `shape`: as in JSON, so with named dimensions, "f16[tokens<=512,768]", or a
+     * custom call's tuple. A parameter may add `strides`, which hold at every size. */
+    const char *shape_text;
+    const int64_t *strides;
 } dotrt_instruction;
 
 DOTRT_API dotrt_error *dotrt_builder_create(const char *name, dotrt_builder **builder);
 
-/* Verifies and appends an instruction. Parameters are numbered in the order they are added. */
+/* Verifies and appends an instruction. Parameters are numbered in the order they are added. The
+ * results of a custom call with a tuple are `*value`, `*value + 1` and so on. */
 DOTRT_API dotrt_error *dotrt_builder_add(dotrt_builder *builder,
                                          const dotrt_instruction *instruction, dotrt_value *value);
 
@@ -183,10 +259,11 @@ DOTRT_API void dotrt_builder_release(dotrt_builder *builder);
 
 /* ---- Plans ----------------------------------------------------------------------------------- */
 
-/* A compiled program: thunks, solvers, a schedule and memory offsets. It needs no device. */
+/* A compiled program: thunks, solvers, a schedule and memory offsets. It needs no device and
+ * never changes, so threads may share it. It shows named dimensions at their bounds. */
 typedef struct dotrt_plan dotrt_plan;
 
-/* The CPU, or one GPU. */
+/* The CPU, or one GPU. Threads may share it. */
 typedef struct dotrt_device dotrt_device;
 
 typedef struct dotrt_plan_options {
@@ -210,21 +287,117 @@ typedef enum dotrt_explanation {
 DOTRT_API dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *device,
                                          const dotrt_plan_options *options, dotrt_plan **plan);
 
+/* The caller frees the text. */
 DOTRT_API dotrt_error *dotrt_plan_explain(const dotrt_plan *plan, dotrt_explanation form,
                                           char **text);
 
+/* The shape in which the plan's GEMMs would take a port at full speed, with no copy. It has the
+ * port's dimensions, perhaps in another layout, and perhaps padded: with zeros, where they are
+ * summed over. A port that suits already, or that no GEMM touches, keeps its shape. */
+DOTRT_API dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side,
+                                                  size_t index, dotrt_shape *shape);
+
 DOTRT_API void dotrt_plan_release(dotrt_plan *plan);
+
+/* ---- Thunks ---------------------------------------------------------------------------------- */
+
+/* A column-major matrix of a GEMM. */
+typedef struct dotrt_matrix {
+    int32_t access; /* which of the thunk's accesses it is; -1 if there is none */
+    char op;        /* 'N', 'T' or 'C' */
+    int64_t ld, batch_stride;
+} dotrt_matrix;
+
+/* A step of a plan. Its strings live as long as the plan. */
+typedef struct dotrt_thunk {
+    size_t size;
+    const char *kind;   /* as `explain` has it: "gemm", "elementwise", "copy", "custom" and so on */
+    const char *source; /* the instruction that it computes */
+    const char *solver;
+    const char *reason; /* why it exists, if the program did not ask for it; otherwise NULL */
+    double estimated_seconds;
+    size_t access_count;
+    int32_t branch;
+
+    /* Only of a "gemm": `calls` times, D = alpha op(A) op(B) + beta C, with D of m by n. */
+    dotrt_type accumulator;
+    int64_t m, n, k, batch, calls;
+    dotrt_scalar alpha, beta;
+    dotrt_matrix a, b, c, d;
+} dotrt_thunk;
+
+typedef enum dotrt_place {
+    DOTRT_IN_PARAMETER,
+    DOTRT_IN_RESULT,
+    DOTRT_IN_WORKSPACE,
+    DOTRT_IN_CONSTANT,
+    DOTRT_IN_IOTA /* no memory */
+} dotrt_place;
+
+/* Memory that a thunk reads or writes. */
+typedef struct dotrt_access {
+    size_t size;
+    dotrt_place place;
+    int32_t port;         /* the number of the parameter or the result; otherwise -1 */
+    size_t offset, bytes; /* the stretch of that place, from its lowest element to its highest */
+    dotrt_type type;
+    uint32_t writes;
+} dotrt_access;
+
+/* The thunks are in an order in which they can run one by one. */
+DOTRT_API size_t dotrt_plan_thunk_count(const dotrt_plan *plan);
+
+/* These two fill in a struct whose size the caller has set. */
+DOTRT_API dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk *thunk);
+DOTRT_API dotrt_error *dotrt_plan_access(const dotrt_plan *plan, size_t thunk, size_t index,
+                                         dotrt_access *access);
 
 /* ---- Devices --------------------------------------------------------------------------------- */
 
-/* `name` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. */
-DOTRT_API dotrt_error *dotrt_device_open(const char *name, dotrt_device **device);
+typedef enum dotrt_log_level {
+    DOTRT_LOG_WARNING, /* something runs slower than it could */
+    DOTRT_LOG_INFO     /* work beside launches: planning, compiling, allocating and recording */
+} dotrt_log_level;
+
+typedef enum dotrt_device_flags {
+    DOTRT_NO_COMPILER_CACHE = 1 << 0, /* NVRTC neither reads nor writes its cache on disk */
+    DOTRT_NO_ENVIRONMENT = 1 << 1     /* dotrt reads no environment variable */
+} dotrt_device_flags;
+
+/* What these refer to must outlive the device, and all that is made from it. */
+typedef struct dotrt_device_options {
+    size_t size;
+
+    /* A CUcontext, which then decides the GPU. The default is the one that CUDA's runtime uses. */
+    void *context;
+
+    /* A cudaStream_t to be the device's own; dotrt then creates none, and records on this one. It
+     * cannot be a default stream, and the caller must not use or capture it during a call. */
+    void *stream;
+
+    /* Both or neither. They serve all device memory that dotrt itself needs, aligned to 256 bytes.
+     * `allocate` returns NULL if there is none. */
+    void *(*allocate)(void *user, size_t bytes);
+    void (*free)(void *user, void *memory);
+    void *allocator_user;
+
+    /* Without it, DOTRT_LOG=warning or DOTRT_LOG=info prints to standard error. */
+    void (*log)(void *user, dotrt_log_level level, const char *message);
+    void *log_user;
+
+    uint64_t flags; /* dotrt_device_flags */
+} dotrt_device_options;
+
+/* `name` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. Every call leaves
+ * the thread's current CUDA context, and so its current device, as it found them. */
+DOTRT_API dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *options,
+                                         dotrt_device **device);
 
 /* "cpu" or "cuda:N", and a description for people. Both live as long as the device. */
 DOTRT_API const char *dotrt_device_name(const dotrt_device *device);
 DOTRT_API const char *dotrt_device_description(const dotrt_device *device);
 
-/* Device memory, aligned to 256 bytes, for callers with no allocator of their own. */
+/* Device memory, aligned to 256 bytes. The caller frees it before the device is released. */
 DOTRT_API dotrt_error *dotrt_device_allocate(dotrt_device *device, size_t bytes, void **memory);
 DOTRT_API void dotrt_device_free(dotrt_device *device, void *memory);
 
@@ -240,67 +413,134 @@ DOTRT_API dotrt_error *dotrt_device_wait(dotrt_device *device, void *stream);
 
 DOTRT_API void dotrt_device_release(dotrt_device *device);
 
-/* ---- Running --------------------------------------------------------------------------------- */
+/* ---- Executables ----------------------------------------------------------------------------- */
 
-/* A plan made ready for a device: algorithms chosen, kernels compiled, constants uploaded. */
+/* A plan made ready for a device, at every size: algorithms chosen, kernels compiled, constants
+ * uploaded. Threads may share it, and run it at once, each with a workspace of its own. */
 typedef struct dotrt_executable dotrt_executable;
 
-/* An executable bound to addresses. */
-typedef struct dotrt_commands dotrt_commands;
+/* An operand or a result of a custom call. It is dense and row-major. */
+typedef struct dotrt_tensor {
+    void *address;
+    const dotrt_shape *shape;
+} dotrt_tensor;
 
+/* What a custom call is to do. It lives until the function returns. */
+typedef struct dotrt_custom_call {
+    size_t size;
+    void *stream;       /* a cudaStream_t, or NULL on the CPU */
+    const char *config; /* the instruction's backend_config, or "" */
+    const dotrt_tensor *operands;
+    size_t operand_count;
+    const dotrt_tensor *results;
+    size_t result_count;
+} dotrt_custom_call;
+
+/* The caller's function for a custom_call_target. It reads only the operands and writes only the
+ * results, and returns NULL, or a message of failure, which dotrt copies.
+ *
+ * On a GPU it enqueues its work on the stream, with the device's context current. The stream may be
+ * in a capture, so it must not wait; a replay does not call it again. On the CPU it does its work
+ * before it returns, at every execution. */
+typedef struct dotrt_custom_target {
+    const char *name;
+    const char *(*function)(void *user, const dotrt_custom_call *call);
+    void *user; /* must outlive the executable */
+} dotrt_custom_target;
+
+typedef struct dotrt_executable_options {
+    size_t size;
+    const dotrt_custom_target *targets; /* one for each target that the program calls */
+    size_t target_count;
+    size_t cached_sizes; /* it keeps the plans for this many recent sizes; the default is 32 */
+} dotrt_executable_options;
+
+DOTRT_API dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
+                                               const dotrt_executable_options *options,
+                                               dotrt_executable **executable);
+
+/* The scratch memory of one execution at any size: intermediates and the libraries' workspace. It
+ * holds nothing between executions, so any that are in order with each other may share it. */
+DOTRT_API size_t dotrt_executable_workspace_bytes(const dotrt_executable *executable);
+
+/* Its executions must have finished. */
+DOTRT_API void dotrt_executable_release(dotrt_executable *executable);
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+/* Memory that the device can reach. It must stay valid until the executions have finished. */
 typedef struct dotrt_buffer {
-    void *address; /* device memory, aligned to its element; 16 bytes or more is faster */
+    void *address; /* aligned to its element; 16 bytes or more is faster */
     size_t bytes;
 } dotrt_buffer;
 
-typedef enum dotrt_launch_mode {
-    DOTRT_LAUNCH_GRAPH, /* record a CUDA graph when binding, and replay it */
-    DOTRT_LAUNCH_DIRECT /* enqueue the steps one by one at each launch */
-} dotrt_launch_mode;
+typedef enum dotrt_action {
+    DOTRT_EXECUTE,
+    DOTRT_COPY /* each parameter's bytes into the result at its index; there is no executable */
+} dotrt_action;
 
+/* An executable with its buffers. One that is too small, out of the device's reach, or overlaps a
+ * written one is refused before anything runs. */
 typedef struct dotrt_binding {
     size_t size;
+    dotrt_executable *executable;
     const dotrt_buffer *parameters;
     size_t parameter_count;
     const dotrt_buffer *results; /* one that aliases a parameter repeats that parameter's buffer */
     size_t result_count;
-    dotrt_buffer workspace; /* aligned to 256 bytes; with no address, the commands own one */
-    dotrt_launch_mode mode;
+    const dotrt_size *sizes; /* a value for every named dimension */
+    size_t size_count;
+    dotrt_buffer workspace; /* aligned to 256 bytes; commands bring their own if it is left out */
+    dotrt_action action;
 } dotrt_binding;
 
-DOTRT_API dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
-                                               dotrt_executable **executable);
+/* Enqueues the thunks one by one on `stream`: a cudaStream_t, or NULL for the device's own stream.
+ * On the CPU it returns when the results are ready. The stream may be in a capture of the caller's,
+ * also while the executable is created. */
+DOTRT_API dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream);
 
-/* The scratch memory that one execution needs: intermediates and the libraries' workspace. */
-DOTRT_API size_t dotrt_executable_workspace_bytes(const dotrt_executable *executable);
+/* A command buffer: bindings that are recorded, as a CUDA graph on a GPU, and replayed in order. It
+ * belongs to one thread at a time, and the caller keeps its launches in order with each other. */
+typedef struct dotrt_commands dotrt_commands;
 
-DOTRT_API void dotrt_executable_release(dotrt_executable *executable);
+typedef struct dotrt_commands_options {
+    size_t size;
+    size_t cached_recordings; /* it keeps this many recent recordings; the default is 8 */
+} dotrt_commands_options;
 
-/* Checks the buffers and binds them. They must stay valid until the last launch has finished. */
-DOTRT_API dotrt_error *dotrt_commands_create(dotrt_executable *executable,
-                                             const dotrt_binding *binding,
+DOTRT_API dotrt_error *dotrt_commands_create(dotrt_device *device,
+                                             const dotrt_commands_options *options,
                                              dotrt_commands **commands);
 
-/* Enqueues one execution on `stream`: a cudaStream_t, or NULL for the device's own stream. On a GPU
- * it never allocates, compiles or waits. On the CPU it returns when the results are ready.
- *
- * The stream may be in a capture of the caller's, also while the executable and the commands are
- * created. The commands must then outlive the launches of the caller's graph. */
+/* Makes these bindings the ones that are launched; earlier launches are not affected. Bindings that
+ * were recorded recently are only looked up, and others update a graph in place where CUDA allows.
+ * After a failure there is nothing to launch. */
+DOTRT_API dotrt_error *dotrt_commands_record(dotrt_commands *commands,
+                                             const dotrt_binding *bindings, size_t count);
+
+/* Replays on `stream`, which is as in dotrt_run. On a GPU it never allocates, compiles or waits. In
+ * a capture of the caller's it adds a child graph, which the commands and executables must outlive.
+ */
 DOTRT_API dotrt_error *dotrt_commands_launch(dotrt_commands *commands, void *stream);
+
+/* The recording as a cudaGraph_t, for cudaGraphAddChildGraphNode, which copies it. It lives until
+ * the next dotrt_commands_record. On the CPU this is DOTRT_UNSUPPORTED. */
+DOTRT_API dotrt_error *dotrt_commands_graph(const dotrt_commands *commands, void **graph);
 
 /* The launches must have finished. */
 DOTRT_API void dotrt_commands_release(dotrt_commands *commands);
 
 /* ---- Host arrays and checks ------------------------------------------------------------------ */
 
-/* Host memory for all of a program's parameters or results, each laid out by its port's strides. */
+/* Host memory for all of a program's parameters or results, each laid out by its port's strides.
+ * Threads may share it while none of them changes it. */
 typedef struct dotrt_arrays dotrt_arrays;
 
 /* The arrays start as zeros. */
 DOTRT_API dotrt_error *dotrt_arrays_create(dotrt_program *program, dotrt_side side,
                                            dotrt_arrays **arrays);
 
-/* NULL past the last one. */
+/* NULL past the last one. The memory lives as long as the arrays. */
 DOTRT_API void *dotrt_arrays_data(const dotrt_arrays *arrays, size_t index);
 
 /* Fills every array from files: .npy in order, .safetensors by name or by position. */
@@ -324,7 +564,8 @@ DOTRT_API dotrt_error *dotrt_arrays_randomize(dotrt_arrays *arrays, uint64_t see
 DOTRT_API dotrt_error *dotrt_arrays_compare(const dotrt_arrays *actual,
                                             const dotrt_arrays *expected, double tolerance);
 
-/* A line for each array: its name, its shape, and its first and last elements. */
+/* A line for each array: its name, its shape, and its first and last elements. The caller frees
+ * the text. */
 DOTRT_API dotrt_error *dotrt_arrays_print(const dotrt_arrays *arrays, char **text);
 
 DOTRT_API void dotrt_arrays_release(dotrt_arrays *arrays);
@@ -344,13 +585,14 @@ typedef struct dotrt_check_report {
 
 /* Compares `results`, which a launch computed from `parameters`, with the reference evaluator. It
  * runs the executable again step by step, to compare each instruction from its actual operands.
- * DOTRT_MISMATCH names the first instruction that differs. `report` may be NULL. */
+ * For named dimensions, the arrays may be those of a specialized program. DOTRT_MISMATCH names the
+ * first instruction that differs. Custom calls are taken on trust. `report` may be NULL. */
 DOTRT_API dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,
                                    const dotrt_arrays *results, dotrt_check_report *report);
 
 /* ---- StableHLO's self-checking files --------------------------------------------------------- */
 
-/* The cases of one file. It never changes. */
+/* The cases of one file. It never changes, so threads may share it. */
 typedef struct dotrt_suite dotrt_suite;
 
 /* A function of the file. Its constants have become parameters, and the values that it checks are

@@ -57,6 +57,9 @@ const struct attribute_info attribute_table[ATTRIBUTE_COUNT] = {
     [ATTRIBUTE_LOWER] = {"lower", FORM_FLAG, AT(lower)},
     [ATTRIBUTE_UNIT_DIAGONAL] = {"unit_diagonal", FORM_FLAG, AT(unit_diagonal)},
     [ATTRIBUTE_EQUATION] = {"equation", FORM_STRING, AT(equation)},
+    [ATTRIBUTE_TARGET] = {"custom_call_target", FORM_STRING, AT(target)},
+    [ATTRIBUTE_CONFIG] = {"backend_config", FORM_STRING, AT(config)},
+    [ATTRIBUTE_OPERAND_ALIASES] = {"output_to_operand_aliasing", FORM_LIST, AT(operand_aliases)},
 };
 
 struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes) {
@@ -64,16 +67,14 @@ struct attributes attributes_copy(struct arena *arena, const struct attributes *
 
     for (int attribute = 0; attribute < ATTRIBUTE_COUNT; attribute++) {
         enum attribute_form form = attribute_table[attribute].form;
-        if (form != FORM_LIST && form != FORM_TRIPLES)
-            continue;
-
         struct int_list *list = attribute_field(&copy, attribute);
-        if (list->count > 0)
-            list->items = arena_copy(arena, list->items, list->count, sizeof *list->items);
-    }
+        const char **string = attribute_field(&copy, attribute);
 
-    if (copy.equation)
-        copy.equation = arena_string(arena, copy.equation, strlen(copy.equation));
+        if ((form == FORM_LIST || form == FORM_TRIPLES) && list->count > 0)
+            list->items = arena_copy(arena, list->items, list->count, sizeof *list->items);
+        if (form == FORM_STRING && *string)
+            *string = arena_string(arena, *string, strlen(*string));
+    }
     return copy;
 }
 

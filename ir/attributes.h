@@ -81,6 +81,10 @@ struct attributes {
     bool left_side, lower, unit_diagonal;
     const char *equation;
 
+    /* Of a custom call. */
+    const char *target, *config;
+    struct int_list operand_aliases; /* for each result, the operand that it updates, or -1 */
+
     /* A constant's elements, row-major; or its one repeated element, if it is a splat. */
     const void *literal;
     bool splat;
@@ -109,6 +113,9 @@ enum attribute {
     ATTRIBUTE_LOWER,
     ATTRIBUTE_UNIT_DIAGONAL,
     ATTRIBUTE_EQUATION,
+    ATTRIBUTE_TARGET,
+    ATTRIBUTE_CONFIG,
+    ATTRIBUTE_OPERAND_ALIASES,
     ATTRIBUTE_COUNT,
 };
 
@@ -136,7 +143,7 @@ static inline void *attribute_field(const struct attributes *attributes, enum at
     return (char *)attributes + attribute_table[attribute].offset;
 }
 
-/* A copy whose lists and equation live in `arena`. The literal is shared. */
+/* A copy whose lists and strings live in `arena`. The literal is shared. */
 struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes);
 
 /* -1 if the list lacks the value. */

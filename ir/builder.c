@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/custom_call.h"
 #include "ir/formats/hlo_reader.h"
 #include "ir/formats/names.h"
-#include "ir/program.h"
 
 struct dotrt_builder {
     dotrt_program *program; /* NULL once it is handed over */
@@ -70,7 +70,7 @@ static dotrt_error *read_attributes(struct arena *scratch, const char *text,
 
 static dotrt_error *copy_literal(struct arena *arena, const dotrt_instruction *instruction,
                                  struct request *request) {
-    const dotrt_shape *shape = instruction->shape;
+    const dotrt_shape *shape = request->shape;
     if (request->op != OP_CONSTANT)
         return INVALID("%s takes no literal", instruction->op);
     if (!shape)
@@ -89,22 +89,56 @@ static dotrt_error *copy_literal(struct arena *arena, const dotrt_instruction *i
     return NULL;
 }
 
+static dotrt_error *read_type(const dotrt_program *program, struct arena *scratch,
+                              const dotrt_instruction *instruction, struct statement *statement) {
+    struct bounds bounds = {0};
+    for (int i = 0; i < program->dimensions.count; i++)
+        APPEND(scratch, &bounds.list, program->dimensions.items[i]);
+
+    if (instruction->shape && instruction->shape_text)
+        return INVALID("it has both a shape and a shape_text");
+    if (instruction->strides && (statement->op != OP_PARAMETER || !instruction->shape_text))
+        return INVALID("only a parameter with a shape_text takes strides");
+
+    if (instruction->shape)
+        statement->type = array_type(scratch, instruction->shape, NULL);
+    if (!instruction->shape_text)
+        return NULL;
+
+    TRY(hlo_parse_type(scratch, &bounds, instruction->shape_text, &statement->type));
+    if (!statement->type->shape && statement->op != OP_CUSTOM_CALL)
+        return INVALID("its shape is a tuple, but %s produces an array", instruction->op);
+    if (!instruction->strides || !statement->type->shape)
+        return NULL;
+
+    struct int_list strides = {instruction->strides, statement->type->shape->rank};
+    return strided_type(scratch, strides, &statement->type);
+}
+
 static dotrt_error *add(dotrt_program *program, struct arena *scratch,
                         const dotrt_instruction *instruction, dotrt_value *value) {
     struct statement statement = {0};
     TRY(read_op(instruction->op, &statement));
     TRY(read_attributes(scratch, instruction->attributes, &statement));
+    TRY(read_type(program, scratch, instruction, &statement));
 
     if (instruction->operand_count > MAX_INLINED_SIZE)
         return UNSUPPORTED("%zu operands pass the limit of %d", instruction->operand_count,
                            MAX_INLINED_SIZE);
 
+    const struct value_type *type = statement.type ? statement.type : &(struct value_type){0};
     struct request request = {statement.op,          instruction->name,
                               instruction->operands, (int)instruction->operand_count,
-                              instruction->shape,    statement.attributes};
+                              type->shape,           statement.attributes};
+
+    if (instruction->literal && type->sizing)
+        return INVALID("a constant cannot have a named dimension; broadcast a scalar");
     if (instruction->literal)
         TRY(copy_literal(&program->arena, instruction, &request));
-    return program_add(program, &request, value);
+
+    if (statement.type && !type->shape)
+        return declare_tuple_call(program, &request, type, value);
+    return program_declare(program, &request, type->sizing, value);
 }
 
 static dotrt_error *add_guarded(dotrt_program *program, struct arena *scratch,
@@ -170,6 +204,7 @@ dotrt_error *dotrt_builder_finish(dotrt_builder *builder, dotrt_program **progra
 
     if (builder->program->ports[DOTRT_RESULTS].count == 0)
         return INVALID("the program has no results; add one with dotrt_builder_result");
+    TRY(program_finish(builder->program));
 
     *program = builder->program;
     builder->program = NULL;

@@ -204,6 +204,17 @@ static struct term contract_all(struct einsum *einsum, struct term *terms, int c
     return terms[0];
 }
 
+dotrt_error *einsum_shape(const dotrt_program *program, const struct request *request,
+                          dotrt_shape *shape) {
+    struct einsum einsum;
+    int64_t dims[MAX_RANK];
+    TRY(einsum_parse(program, request, &einsum.equation));
+
+    label_sizes(&einsum, &einsum.equation.output, dims);
+    return shape_make(program_shape(program, request->operands[0])->type,
+                      einsum.equation.output.count, dims, shape);
+}
+
 dotrt_error *expand_einsum(dotrt_program *program, const struct request *request, int *value) {
     struct einsum einsum = {.emitter = {program, .name = request->name}, .request = request};
     TRY(einsum_parse(program, request, &einsum.equation));

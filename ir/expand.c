@@ -1,5 +1,7 @@
 #include "ir/expand.h"
 
+#include <string.h>
+
 /* After a failure the parts stand for instruction 0, which exists, since expansions have operands.
  */
 int emit(struct emitter *emitter, struct request request) {
@@ -74,6 +76,30 @@ int emit_reshape(struct emitter *emitter, int operand, int rank, const int64_t *
 
     return emit(emitter, (struct request){OP_RESHAPE, .operands = &operand, .operand_count = 1,
                                           .shape = &shape});
+}
+
+int emit_resize(struct emitter *emitter, int operand, const int64_t *dims) {
+    const dotrt_shape *shape = program_shape(emitter->program, operand);
+    int64_t slice[MAX_RANK][3], padding[MAX_RANK][3] = {{0}};
+    bool shrinks = false, grows = false;
+
+    for (int d = 0; d < shape->rank; d++) {
+        memcpy(slice[d], (int64_t[]){0, dims[d], 1}, sizeof slice[d]);
+        padding[d][1] = dims[d] - shape->dims[d];
+        shrinks |= dims[d] < shape->dims[d];
+        grows |= dims[d] > shape->dims[d];
+    }
+
+    if (grows) {
+        int operands[] = {operand, emit_splat(emitter, &(dotrt_shape){.type = shape->type}, 0)};
+        return emit(emitter,
+                    (struct request){OP_PAD, NULL, operands, 2,
+                                     .attributes.padding = {(int64_t *)padding, 3 * shape->rank}});
+    }
+    if (!shrinks)
+        return operand;
+    return emit(emitter, (struct request){OP_SLICE, NULL, &operand, 1,
+                                          .attributes.slice = {(int64_t *)slice, 3 * shape->rank}});
 }
 
 int emit_sum(struct emitter *emitter, int operand, struct int_list dimensions) {

@@ -6,6 +6,15 @@
 /* Each appends the instructions, and gives the last one the request's name and shape. */
 dotrt_error *expand_einsum(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_bitcast(dotrt_program *program, const struct request *request, int *value);
+dotrt_error *expand_dimension_size(dotrt_program *program, const struct request *request,
+                                   int *value);
+dotrt_error *expand_dynamic(dotrt_program *program, const struct request *request, int *value);
+
+/* The row-major shapes that those give, in the type of the first operand. */
+dotrt_error *einsum_shape(const dotrt_program *program, const struct request *request,
+                          dotrt_shape *shape);
+dotrt_error *dynamic_shape(const dotrt_program *program, const struct request *request,
+                           dotrt_shape *shape);
 
 /* Appends the parts of an expansion. After a failure it keeps the first error and appends nothing
  * more, so a formula can be written without a check on each step. */
@@ -27,6 +36,9 @@ int emit_splat(struct emitter *emitter, const dotrt_shape *shape, double value);
 int emit_convert(struct emitter *emitter, int operand, dotrt_type type);
 int emit_transpose(struct emitter *emitter, int operand, const int64_t *order);
 int emit_reshape(struct emitter *emitter, int operand, int rank, const int64_t *dims);
+
+/* Cuts each dimension to this size at its end, or fills it up with zeros. */
+int emit_resize(struct emitter *emitter, int operand, const int64_t *dims);
 
 /* Sums over the listed dimensions. */
 int emit_sum(struct emitter *emitter, int operand, struct int_list dimensions);

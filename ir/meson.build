@@ -1,7 +1,10 @@
 sources += files(
     'attributes.c',
+    'contraction.c',
+    'custom_call.c',
     'dot.c',
     'dot_rules.c',
+    'dynamic.c',
     'einsum.c',
     'einsum_order.c',
     'einsum_parse.c',
@@ -12,6 +15,9 @@ sources += files(
     'scalar.c',
     'shape.c',
     'shape_rules.c',
+    'sized.c',
+    'sizing.c',
+    'specialize.c',
     'types.c',
 )
 

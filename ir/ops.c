@@ -37,6 +37,11 @@ const struct op_info op_table[OP_COUNT] = {
     [OP_REDUCE] = {"reduce", "stablehlo.reduce", 2, infer_reduce,
                    NEEDS(WITH(DIMENSIONS) | WITH(REDUCER))},
 
+    [OP_CUSTOM_CALL] = {"custom-call", NULL, ANY_OPERAND_COUNT, infer_custom,
+                        .attributes = WITH(TARGET) | WITH(CONFIG) | WITH(OPERAND_ALIASES),
+                        .required = WITH(TARGET)},
+    [OP_CUSTOM_RESULT] = {"get-tuple-element", NULL, 1, .infer = infer_custom},
+
     [OP_COPY] = {"copy", "mhlo.copy", 1, .infer = infer_copy},
     [OP_TRANSPOSE] = {"transpose", "stablehlo.transpose", 1, infer_transpose,
                       NEEDS(WITH(DIMENSIONS))},
@@ -53,6 +58,15 @@ const struct op_info op_table[OP_COUNT] = {
                    .attributes = WITH(EQUATION) | WITH(PRECISION) | WITH(ALGORITHM),
                    .required = WITH(EQUATION)},
     [OP_BITCAST] = {"bitcast", NULL, .operand_count = 1},
+    [OP_GET_DIMENSION_SIZE] = {"get-dimension-size", "stablehlo.get_dimension_size", 1,
+                               NEEDS(WITH(DIMENSIONS))},
+    [OP_SET_DIMENSION_SIZE] = {"set-dimension-size", "stablehlo.set_dimension_size", 2,
+                               NEEDS(WITH(DIMENSIONS))},
+    [OP_DYNAMIC_RESHAPE] = {"dynamic-reshape", "stablehlo.dynamic_reshape",
+                            .operand_count = ANY_OPERAND_COUNT},
+    [OP_DYNAMIC_BROADCAST] = {"dynamic-broadcast", "stablehlo.dynamic_broadcast_in_dim", 2,
+                              .attributes = WITH(DIMENSIONS)},
+    [OP_DYNAMIC_IOTA] = {"dynamic-iota", "stablehlo.dynamic_iota", 1, NEEDS(WITH(IOTA_DIMENSION))},
 
     [OP_CONVERT] = {"convert", "stablehlo.convert", 1, infer_convert, .kinds = ALL},
     [OP_BITCAST_CONVERT] = {"bitcast-convert", "stablehlo.bitcast_convert", 1,

@@ -15,6 +15,10 @@ enum op {
     OP_TRIANGULAR_SOLVE,
     OP_REDUCE,
 
+    /* A call with a tuple of results is itself empty, and an instruction for each follows it. */
+    OP_CUSTOM_CALL,
+    OP_CUSTOM_RESULT,
+
     /* These move elements and compute nothing. */
     OP_COPY,
     OP_TRANSPOSE,
@@ -25,9 +29,14 @@ enum op {
     OP_CONCATENATE,
     OP_PAD,
 
-    /* The builder expands these two, so no program holds them. */
+    /* The builder expands these, so no program holds them. */
     OP_EINSUM,
     OP_BITCAST,
+    OP_GET_DIMENSION_SIZE,
+    OP_SET_DIMENSION_SIZE,
+    OP_DYNAMIC_RESHAPE,
+    OP_DYNAMIC_BROADCAST,
+    OP_DYNAMIC_IOTA,
 
     /* The rest are elementwise. */
     OP_CONVERT,
@@ -102,7 +111,9 @@ enum op {
 };
 
 enum {
-    ANY_OPERAND_COUNT = -1
+    ANY_OPERAND_COUNT = -1,
+    MAX_CUSTOM_OPERANDS = 256,
+    MAX_CUSTOM_RESULTS = 256,
 };
 
 /* What a shape rule looks at. */
@@ -141,6 +152,15 @@ static inline bool op_is_elementwise(enum op op) {
 /* Its result is its one operand, seen differently. */
 static inline bool op_is_view(enum op op) {
     return op >= OP_COPY && op <= OP_REVERSE;
+}
+
+/* The dimensions of its result are the values of operands. */
+static inline bool op_is_dynamic(enum op op) {
+    return op >= OP_SET_DIMENSION_SIZE && op <= OP_DYNAMIC_IOTA;
+}
+
+static inline bool op_is_custom(enum op op) {
+    return op == OP_CUSTOM_CALL || op == OP_CUSTOM_RESULT;
 }
 
 static inline bool op_is_dot(enum op op) {

@@ -22,10 +22,11 @@ static dotrt_error *verify_value(const dotrt_program *program, int value) {
     return NULL;
 }
 
-static dotrt_error *verify_request(const dotrt_program *program, const struct request *request) {
+dotrt_error *program_verify_request(const dotrt_program *program, const struct request *request) {
     int expected = op_table[request->op].operand_count;
 
-    if (expected == ANY_OPERAND_COUNT && request->operand_count < 1)
+    if (expected == ANY_OPERAND_COUNT && request->operand_count < 1 &&
+        request->op != OP_CUSTOM_CALL)
         return INVALID("%s needs at least one operand", op_name(request->op));
     if (expected != ANY_OPERAND_COUNT && request->operand_count != expected)
         return INVALID("%s takes %d operand%s, but has %d", op_name(request->op), expected,
@@ -44,17 +45,22 @@ static dotrt_error *verify_request(const dotrt_program *program, const struct re
     return NULL;
 }
 
-static dotrt_error *infer_shape(dotrt_program *program, const struct request *request,
-                                dotrt_shape *shape) {
+dotrt_error *program_infer(dotrt_program *program, const struct request *request,
+                           dotrt_shape *shape) {
     const dotrt_shape **operands =
         NEW_ARRAY(&program->arena, const dotrt_shape *, request->operand_count);
     for (int i = 0; i < request->operand_count; i++)
         operands[i] = program_shape(program, request->operands[i]);
 
-    const dotrt_shape *declared = request->shape;
     struct signature signature = {request->op, operands, request->operand_count,
-                                  &request->attributes, declared};
-    TRY(op_table[request->op].infer(&signature, shape));
+                                  &request->attributes, request->shape};
+    return op_table[request->op].infer(&signature, shape);
+}
+
+static dotrt_error *infer_shape(dotrt_program *program, const struct request *request,
+                                dotrt_shape *shape) {
+    const dotrt_shape *declared = request->shape;
+    TRY(program_infer(program, request, shape));
 
     if (!declared)
         return NULL;
@@ -91,7 +97,7 @@ static dotrt_error *append(dotrt_program *program, const struct request *request
 }
 
 dotrt_error *program_add(dotrt_program *program, const struct request *request, int *value) {
-    TRY(verify_request(program, request));
+    TRY(program_verify_request(program, request));
 
     struct request named = *request;
     if (!named.name || !named.name[0])
@@ -101,7 +107,21 @@ dotrt_error *program_add(dotrt_program *program, const struct request *request, 
         return expand_einsum(program, &named, value);
     if (request->op == OP_BITCAST)
         return expand_bitcast(program, &named, value);
+    if (request->op == OP_GET_DIMENSION_SIZE)
+        return expand_dimension_size(program, &named, value);
+    if (op_is_dynamic(request->op))
+        return expand_dynamic(program, &named, value);
     return append(program, &named, value);
+}
+
+int program_custom_results(const dotrt_program *program, int call, int *count) {
+    int end = call + 1;
+    while (end < program->instructions.count && program_at(program, end)->op == OP_CUSTOM_RESULT)
+        end++;
+
+    bool is_tuple = end > call + 1;
+    *count = is_tuple ? end - call - 1 : 1;
+    return is_tuple ? call + 1 : call;
 }
 
 static dotrt_error *claim_parameter(dotrt_program *program, int alias, const dotrt_shape *shape) {
@@ -149,7 +169,11 @@ dotrt_error *program_add_result(dotrt_program *program, int value, const dotrt_s
     if (alias != -1)
         TRY_IN(claim_parameter(program, alias, &result.shape), "result %d", number);
 
-    APPEND(&program->arena, &program->ports[DOTRT_RESULTS], (struct port){result, .value = value});
+    bool keeps_strides =
+        !shape_is_dense(&result.shape) ||
+        (alias >= 0 && program->ports[DOTRT_PARAMETERS].items[alias].keeps_strides);
+    APPEND(&program->arena, &program->ports[DOTRT_RESULTS],
+           (struct port){result, value, .keeps_strides = keeps_strides});
     return NULL;
 }
 
@@ -172,10 +196,15 @@ const dotrt_port *dotrt_program_port(const dotrt_program *program, dotrt_side si
     return &program->ports[side].items[index].declared;
 }
 
+const dotrt_size *dotrt_program_dimension(const dotrt_program *program, size_t index) {
+    return index < (size_t)program->dimensions.count ? &program->dimensions.items[index] : NULL;
+}
+
 void dotrt_program_release(dotrt_program *program) {
     if (!program || !references_drop(&program->references))
         return;
 
+    dotrt_program_release(program->general);
     arena_release(&program->arena);
     free(program);
 }

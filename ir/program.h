@@ -5,6 +5,7 @@
 #include "base/references.h"
 #include "base/table.h"
 #include "ir/ops.h"
+#include "ir/sizing.h"
 
 struct instruction {
     const char *name; /* unique in the program */
@@ -13,13 +14,20 @@ struct instruction {
     const int *operands;
     int operand_count;
     struct attributes attributes;
+
+    /* What a program with named dimensions needs, to be built again for other sizes. */
+    const struct sizing *sizing;      /* NULL if the shape was given in numbers */
+    const struct instruction *origin; /* what was asked for, if this ends an expansion */
+    bool is_part;                     /* of an expansion that a later instruction ends */
+    unsigned varies;                  /* a bit for each dimension that may change with the sizes */
 };
 
 /* A parameter or a result, and the instruction that is its value. */
 struct port {
     dotrt_port declared;
     int value;
-    bool overwritten; /* a parameter that some result aliases */
+    bool overwritten;   /* a parameter that some result aliases */
+    bool keeps_strides; /* at every size; otherwise it stays dense */
 };
 
 struct dotrt_program {
@@ -29,6 +37,11 @@ struct dotrt_program {
     LIST(struct instruction *) instructions;
     LIST(struct port) ports[2]; /* by dotrt_side */
     struct table names;         /* of the instructions; each holds the last suffix that it gave */
+
+    /* A program has named dimensions, at their bounds, or was made from one that has them. */
+    LIST(dotrt_size) dimensions;
+    dotrt_program *general;
+    const int64_t *sizes; /* for each of the general program's dimensions */
 };
 
 /* What program_add is asked to append. Everything is copied but a constant's literal, which must
@@ -52,6 +65,16 @@ dotrt_error *program_add(dotrt_program *program, const struct request *request, 
 /* Appends a result: with the value's own layout if `shape` is NULL, and no alias if that is -1. */
 dotrt_error *program_add_result(dotrt_program *program, int value, const dotrt_shape *shape,
                                 int alias);
+
+/* Checks the operands, and any shape, before they are looked at. */
+dotrt_error *program_verify_request(const dotrt_program *program, const struct request *request);
+
+/* What the request's shape rule gives, for an operation that has one. */
+dotrt_error *program_infer(dotrt_program *program, const struct request *request,
+                           dotrt_shape *shape);
+
+/* The results of a custom call are `*count` instructions from the returned one on. */
+int program_custom_results(const dotrt_program *program, int call, int *count);
 
 dotrt_program *program_retain(dotrt_program *program);
 

@@ -76,6 +76,19 @@ dotrt_error *infer_reduce(const struct signature *signature, dotrt_shape *result
     return shape_make(operand->type, rank, dims, result);
 }
 
+dotrt_error *infer_custom(const struct signature *signature, dotrt_shape *result) {
+    TRY(infer_declared(signature, result));
+
+    if (signature->operand_count > MAX_CUSTOM_OPERANDS)
+        return UNSUPPORTED("%d operands pass a custom call's limit of %d", signature->operand_count,
+                           MAX_CUSTOM_OPERANDS);
+
+    bool has_nibbles = type_bits(result->type) == 4;
+    for (int i = 0; i < signature->operand_count; i++)
+        has_nibbles |= type_bits(signature->operands[i]->type) == 4;
+    return has_nibbles ? UNSUPPORTED("a custom call takes and gives no 4-bit arrays") : NULL;
+}
+
 dotrt_error *infer_copy(const struct signature *signature, dotrt_shape *result) {
     *result = shape_row_major(signature->operands[0]);
     return NULL;

@@ -3,7 +3,7 @@
 
 #include "ir/ops.h"
 
-shape_rule infer_declared, infer_iota, infer_reduce;
+shape_rule infer_declared, infer_iota, infer_reduce, infer_custom;
 shape_rule infer_dot, infer_scaled_dot, infer_ragged_dot, infer_triangular_solve;
 shape_rule infer_copy, infer_transpose, infer_reshape, infer_broadcast, infer_slice, infer_reverse;
 shape_rule infer_concatenate, infer_pad;

@@ -7,18 +7,29 @@
 struct dotrt_device {
     struct references references;
     const struct backend *backend;
+    dotrt_device_options options; /* with a log, if the environment asks for one */
     char name[16];
     struct target target;
+};
+
+/* What all the prepared plans of one executable share, such as kernels. Threads may share it. A
+ * back end's own starts with this. */
+struct store {
+    dotrt_device *device;
 };
 
 /* What a plan is prepared for. */
 struct conditions {
     const dotrt_plan *plan;
-    const int *alignments;          /* for each buffer, the bytes that divide its address */
-    const size_t *workspace_limits; /* for each branch; NULL leaves the choice to the back end */
+    const int *alignments; /* for each buffer, the bytes that divide its address */
+    size_t room;           /* the most workspace that all branches should take, beside the arena */
+
+    /* A rehearsal is never run. It lets the store get ready for the sizes around the plan's, and
+     * comes before any other preparing. */
+    bool is_rehearsal;
 };
 
-/* A back end's prepared plan starts with this. */
+/* A back end's prepared plan starts with this. It never changes. */
 struct prepared {
     dotrt_device *device;
     const dotrt_plan *plan;
@@ -31,10 +42,48 @@ struct addresses {
     char *buffers[];
 };
 
-/* A back end's bound plan starts with this. Unlike a prepared one, it serves one thread. */
-struct bound {
+struct custom_targets {
+    dotrt_custom_target *items;
+    size_t count;
+};
+
+struct execution {
     const struct prepared *prepared;
     const struct addresses *addresses;
+    const struct custom_targets *targets;
+};
+
+struct copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+};
+
+/* An entry of a command buffer: an execution or, if that has nothing prepared, a copy. */
+struct command {
+    struct execution execution;
+    struct copy copy;
+};
+
+/* Recorded commands. A graph can be launched while it has an instance. */
+struct graph;
+
+struct graph_backend {
+    /* The caller releases a graph that comes of it even after an error. */
+    dotrt_error *(*capture)(dotrt_device *device, const struct command *commands, int count,
+                            struct graph **graph);
+
+    /* True if the donor has an instance that may safely be updated to the other graph. */
+    bool (*can_donate)(const struct graph *donor, const struct graph *graph);
+
+    /* Updates the donor's instance if it can, and makes a new one if not. The donor is optional,
+     * and is left with no instance. */
+    dotrt_error *(*instantiate)(struct graph *graph, struct graph *donor);
+    bool (*has_instance)(const struct graph *graph);
+
+    dotrt_error *(*launch)(const struct graph *graph, void *stream);
+    void *(*handle)(const struct graph *graph);
+    void (*release)(struct graph *graph);
 };
 
 struct backend {
@@ -49,16 +98,18 @@ struct backend {
     /* Fails if the device cannot reach the memory. Optional. */
     dotrt_error *(*verify_memory)(dotrt_device *device, const void *memory);
 
-    dotrt_error *(*prepare)(dotrt_device *device, const struct conditions *conditions,
+    dotrt_error *(*open_store)(dotrt_device *device, struct store **store);
+    void (*close_store)(struct store *store);
+
+    dotrt_error *(*prepare)(struct store *store, const struct conditions *conditions,
                             struct prepared **prepared);
     void (*release_prepared)(struct prepared *prepared);
 
-    /* In graph mode it may record the steps, on their branches. */
-    dotrt_error *(*bind)(struct bound request, dotrt_launch_mode mode, struct bound **bound);
-    void (*release_bound)(struct bound *bound);
+    /* Enqueues the steps from `first` up to `end`, one by one. */
+    dotrt_error *(*enqueue)(const struct execution *execution, int first, int end, void *stream);
 
-    /* Enqueues the steps from `first` up to `end`: as recorded if they are all, else one by one. */
-    dotrt_error *(*enqueue)(const struct bound *bound, int first, int end, void *stream);
+    /* NULL if there is no launch cost to save. The device's memory is then the host's. */
+    const struct graph_backend *graphs;
 };
 
 /* The address of an access's first element. Not for the index buffer, nor for 4-bit types. */
@@ -66,11 +117,26 @@ static inline char *access_address(const struct addresses *addresses, const stru
     return addresses->buffers[access->buffer] + access->offset * type_bytes(access->type);
 }
 
+/* ---- For back ends ---- */
+
+void device_log(const dotrt_device *device, dotrt_log_level level, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* Asks the caller's allocator, which the device must have. */
+dotrt_error *device_ask_allocator(const dotrt_device *device, size_t bytes, void **memory);
+
+/* Calls the caller's function for a custom thunk. */
+dotrt_error *run_custom_call(const struct execution *execution, const struct thunk *step,
+                             void *stream);
+
+/* ---- The back ends ---- */
+
 void cpu_target(struct target *target);
-dotrt_error *cpu_open(dotrt_device **device);
+dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device);
 
 /* Describes an H100. A device corrects that with what it finds. */
 void cuda_target(struct target *target);
 
-/* DOTRT_UNAVAILABLE says why there is no such GPU to use. */
-dotrt_error *cuda_open(int ordinal, dotrt_device **device);
+/* An ordinal of -1 is the first GPU, or that of the caller's context. DOTRT_UNAVAILABLE says why
+ * there is no such GPU to use. */
+dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device);

@@ -1,136 +1,117 @@
-/* The checks on a caller's buffers. */
+/* From a caller's binding to an execution, and running one directly. */
 #include "runtime/executable.h"
 
 #include <stdlib.h>
 
-static const char *const side_names[] = {"parameter", "result"};
+dotrt_error *binding_read(const void *given, dotrt_binding *binding) {
+    TRY(options_read(binding, sizeof *binding, given, "dotrt_binding"));
 
-/* A stretch of memory that an execution uses. */
-struct stretch {
-    uintptr_t start, end;
-    bool written;
-    const char *kind;
-    size_t number;
-};
+    if (binding->action != DOTRT_EXECUTE && binding->action != DOTRT_COPY)
+        return INVALID("%d is not a dotrt_action", (int)binding->action);
+    if (!binding->executable != (binding->action == DOTRT_COPY))
+        return INVALID(binding->executable ? "a copy takes no executable"
+                                           : "the binding has no executable");
 
-static const dotrt_buffer *buffers_of(const dotrt_binding *binding, dotrt_side side) {
-    return side == DOTRT_PARAMETERS ? binding->parameters : binding->results;
-}
-
-static dotrt_error *verify_buffer(dotrt_device *device, dotrt_buffer buffer, size_t bytes,
-                                  size_t alignment) {
-    if (bytes == 0)
-        return NULL;
-
-    if (!buffer.address)
-        return INVALID("its address is NULL");
-    if (buffer.bytes < bytes)
-        return INVALID("it needs %zu bytes, but its buffer has %zu", bytes, buffer.bytes);
-    if ((uintptr_t)buffer.address % alignment != 0)
-        return INVALID("its address %p is not aligned to %zu bytes", buffer.address, alignment);
-
-    return device->backend->verify_memory ? device->backend->verify_memory(device, buffer.address)
-                                          : NULL;
-}
-
-static dotrt_error *verify_side(const dotrt_executable *executable, const dotrt_binding *binding,
-                                dotrt_side side) {
-    const dotrt_program *program = executable->plan->program;
-    const dotrt_buffer *buffers = buffers_of(binding, side);
-    size_t count = side == DOTRT_PARAMETERS ? binding->parameter_count : binding->result_count;
-    size_t expected = dotrt_program_port_count(program, side);
-
-    if (count != expected || (count > 0 && !buffers))
-        return INVALID("the program has %zu %ss, but the binding has %zu", expected,
-                       side_names[side], buffers ? count : 0);
-
-    for (size_t i = 0; i < count; i++) {
-        const dotrt_port *port = dotrt_program_port(program, side, i);
-        size_t bytes = dotrt_shape_bytes(&port->shape);
-
-        TRY_IN(verify_buffer(executable->device, buffers[i], bytes, type_bytes(port->shape.type)),
-               "%s %zu ('%s', %s)", side_names[side], i, port->name,
-               shape_text(&port->shape).string);
-
-        if (port->alias >= 0 && bytes > 0 &&
-            buffers[i].address != binding->parameters[port->alias].address)
-            return INVALID(
-                "result %zu ('%s') aliases parameter %d, but its address is %p and not %p", i,
-                port->name, port->alias, buffers[i].address,
-                binding->parameters[port->alias].address);
-    }
+    if ((binding->parameter_count > 0 && !binding->parameters) ||
+        (binding->result_count > 0 && !binding->results))
+        return INVALID("the binding counts buffers, but their array is NULL");
     return NULL;
 }
 
-/* An aliased result is the same memory as its parameter, which stands for both. */
-static size_t list_stretches(const dotrt_executable *executable, const dotrt_binding *binding,
-                             struct stretch *stretches) {
-    const dotrt_program *program = executable->plan->program;
-    size_t count = 0;
-
-    for (dotrt_side side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
-        for (int i = 0; i < program->ports[side].count; i++) {
-            const struct port *port = &program->ports[side].items[i];
-            uintptr_t start = (uintptr_t)buffers_of(binding, side)[i].address;
-            size_t bytes = dotrt_shape_bytes(&port->declared.shape);
-            bool written = side == DOTRT_RESULTS || port->overwritten;
-
-            if (bytes > 0 && port->declared.alias < 0)
-                stretches[count++] =
-                    (struct stretch){start, start + bytes, written, side_names[side], i};
-        }
-    }
-
-    uintptr_t start = (uintptr_t)binding->workspace.address;
-    if (start && executable->workspace_bytes > 0)
-        stretches[count++] =
-            (struct stretch){start, start + executable->workspace_bytes, true, "workspace", 0};
-    return count;
+static size_t workspace_for(const dotrt_executable *executable, const struct variant *variant) {
+    return variant->workspace_bytes > executable->workspace_bytes ? variant->workspace_bytes
+                                                                  : executable->workspace_bytes;
 }
 
-static int compare_starts(const void *left, const void *right) {
-    const struct stretch *a = left, *b = right;
-    return (a->start > b->start) - (a->start < b->start);
+size_t bound_workspace_bytes(const struct bound *bound) {
+    return workspace_for(bound->executable, bound->variant);
 }
 
-static dotrt_error *find_overlap(const struct stretch *stretches, size_t count) {
-    const struct stretch *furthest = NULL, *furthest_written = NULL;
+dotrt_error *bound_begin(struct bound *bound, const dotrt_binding *binding) {
+    dotrt_executable *executable = bound->executable = binding->executable;
+    references_add(&executable->references);
 
-    for (const struct stretch *next = stretches; next < stretches + count; next++) {
-        const struct stretch *earlier = next->written ? furthest : furthest_written;
-        if (earlier && earlier->end > next->start)
-            return INVALID("%s %zu overlaps %s %zu, and one of them is written; a result may share "
-                           "only the buffer of a parameter that it is declared to alias",
-                           next->kind, next->number, earlier->kind, earlier->number);
+    int64_t sizes[MAX_DIMENSIONS];
+    struct variant *aligned = NULL;
+    TRY(program_read_sizes(executable->plan->program, binding->sizes, binding->size_count, sizes));
+    TRY(variant_for_sizes(executable, sizes, &aligned));
 
-        if (!furthest || next->end > furthest->end)
-            furthest = next;
-        if (next->written)
-            furthest_written = next;
-    }
-    return NULL;
+    dotrt_error *error = verify_buffers(executable->device, aligned->plan->program, binding,
+                                        workspace_for(executable, aligned));
+    if (!error)
+        error = variant_for_buffers(executable, aligned, binding, &bound->variant);
+
+    variant_release(aligned);
+    return error;
 }
 
-dotrt_error *binding_verify(const dotrt_executable *executable, const dotrt_binding *binding) {
-    if (binding->mode != DOTRT_LAUNCH_GRAPH && binding->mode != DOTRT_LAUNCH_DIRECT)
-        return INVALID("%d is not a dotrt_launch_mode", (int)binding->mode);
+static char *address_of(const struct variant *variant, const dotrt_binding *binding, int host,
+                        char *workspace) {
+    const struct buffer *buffer = plan_buffer(variant->plan, host);
 
-    TRY(verify_side(executable, binding, DOTRT_PARAMETERS));
-    TRY(verify_side(executable, binding, DOTRT_RESULTS));
-    if (binding->workspace.address)
-        TRY_IN(verify_buffer(executable->device, binding->workspace, executable->workspace_bytes,
-                             ARENA_ALIGNMENT),
-               "the workspace");
+    if (buffer->kind == BUFFER_PARAMETER)
+        return binding->parameters[buffer->port].address;
+    if (buffer->kind == BUFFER_RESULT)
+        return binding->results[buffer->port].address;
+    if (buffer->kind == BUFFER_CONSTANT)
+        return variant->constants[host];
+    return buffer->offset < 0 ? NULL : workspace + buffer->offset;
+}
 
-    struct stretch *stretches =
-        calloc(binding->parameter_count + binding->result_count + 1, sizeof *stretches);
-    if (!stretches)
+dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace) {
+    const struct variant *variant = bound->variant;
+    const dotrt_plan *plan = variant->plan;
+
+    bound->addresses = calloc(1, sizeof(struct addresses) + plan->buffers.count * sizeof(char *));
+    if (!bound->addresses)
         return error_out_of_memory();
 
-    size_t count = list_stretches(executable, binding, stretches);
-    qsort(stretches, count, sizeof *stretches, compare_starts);
+    for (int i = 0; i < plan->buffers.count; i++)
+        bound->addresses->buffers[i] =
+            address_of(variant, binding, plan_buffer(plan, i)->host, workspace);
 
-    dotrt_error *error = find_overlap(stretches, count);
-    free(stretches);
+    size_t offset = (size_t)plan->arena_bytes;
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        size_t bytes = variant->prepared->workspace_bytes[branch];
+        if (bytes > 0)
+            bound->addresses->workspaces[branch] = (char *)workspace + offset;
+        offset += bytes;
+    }
+    return NULL;
+}
+
+struct execution bound_execution(const struct bound *bound) {
+    return (struct execution){bound->variant->prepared, bound->addresses,
+                              &bound->executable->targets};
+}
+
+void bound_release(struct bound *bound) {
+    free(bound->addresses);
+    variant_release(bound->variant);
+    dotrt_executable_release(bound->executable);
+}
+
+static dotrt_error *run(struct bound *bound, const dotrt_binding *binding, void *stream) {
+    TRY(bound_begin(bound, binding));
+    if (!binding->workspace.address && bound_workspace_bytes(bound) > 0)
+        return INVALID("the binding has no workspace, but needs one of %zu bytes",
+                       bound_workspace_bytes(bound));
+
+    TRY(bound_resolve(bound, binding, binding->workspace.address));
+    struct execution execution = bound_execution(bound);
+    return bound->executable->device->backend->enqueue(&execution, 0,
+                                                       bound->variant->plan->steps.count, stream);
+}
+
+dotrt_error *dotrt_run(const dotrt_binding *given, void *stream) {
+    dotrt_binding binding;
+    struct bound bound = {0};
+
+    TRY(binding_read(given, &binding));
+    if (binding.action == DOTRT_COPY)
+        return INVALID("a copy has no device of its own, so it can only be recorded");
+
+    dotrt_error *error = run(&bound, &binding, stream);
+    bound_release(&bound);
     return error;
 }

@@ -223,22 +223,24 @@ static void begin_reference(struct check *check, const dotrt_arrays *parameters)
     for (int value = 0; value < program->instructions.count; value++)
         observed[value] = check->parameters[value] || check->observation.snapshots[value];
 
-    check->reference = (struct reference){&check->arena, program,     check->plan->allows_tf32,
-                                          observed,      read_actual, .user = check};
+    check->reference =
+        (struct reference){&check->arena, program,     check->plan->options.allow_tf32,
+                           observed,      read_actual, .user = check};
     check->is_small = is_small(check->plan);
 }
 
 static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
                               const dotrt_arrays *parameters, const dotrt_arrays *results) {
-    const dotrt_program *program = check->plan->program;
     ARENA_GUARD(&check->arena);
-
     TRY(observe(&check->observation, executable, parameters));
+
+    check->plan = check->observation.bound.variant->plan;
+    const dotrt_program *program = check->plan->program;
     begin_reference(check, parameters);
 
     for (int value = 0; value < program->instructions.count; value++) {
         const void *snapshot = check->observation.snapshots[value];
-        if (snapshot)
+        if (snapshot && !op_is_custom(program_at(program, value)->op))
             TRY(compare_subject(check,
                                 &(struct subject){value, program_shape(program, value),
                                                   *check->plan->sightings[value].view, snapshot}));
@@ -258,6 +260,15 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
     return NULL;
 }
 
+/* The program that ran may be an equal one, which does not live as long as the caller's. */
+static const char *name_in(const dotrt_program *program, const char *name) {
+    for (int value = 0; name && value < program->instructions.count; value++) {
+        if (strcmp(program_at(program, value)->name, name) == 0)
+            return program_at(program, value)->name;
+    }
+    return NULL;
+}
+
 dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,
                          const dotrt_arrays *results, dotrt_check_report *report) {
     REQUIRE(executable);
@@ -265,16 +276,20 @@ dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *param
     REQUIRE(results);
 
     const dotrt_plan *plan = executable->plan;
-    if (parameters->program != plan->program || parameters->side != DOTRT_PARAMETERS ||
-        results->program != plan->program || results->side != DOTRT_RESULTS)
+    const dotrt_program *program = parameters->program;
+    if ((program != plan->program && program->general != plan->program) ||
+        parameters->side != DOTRT_PARAMETERS || results->program != program ||
+        results->side != DOTRT_RESULTS)
         return INVALID("the arrays are not the parameters and the results of '%s'",
                        plan->program->name);
 
-    struct check check = {.observation.arena = &check.arena, .plan = plan};
+    struct check check = {.observation.arena = &check.arena};
     TRY(options_read(&check.report, sizeof check.report, report, "dotrt_check_report"));
     check.report = (dotrt_check_report){.size = check.report.size};
 
     dotrt_error *error = run_check(&check, executable, parameters, results);
+    check.report.overflow = name_in(program, check.report.overflow);
+    check.report.unproven = name_in(program, check.report.unproven);
     observation_release(&check.observation);
     arena_release(&check.arena);
 

@@ -1,111 +1,153 @@
-#include "runtime/executable.h"
-
+/* Command buffers: a cache of recordings, one of which is launched. */
 #include <stdlib.h>
+#include <string.h>
 
-static char *address_of(const dotrt_executable *executable, const dotrt_binding *binding,
-                        const struct buffer *buffer) {
-    if (buffer->kind == BUFFER_PARAMETER)
-        return binding->parameters[buffer->port].address;
-    if (buffer->kind == BUFFER_RESULT)
-        return binding->results[buffer->port].address;
-    if (buffer->offset < 0)
-        return NULL;
+#include "runtime/recording.h"
 
-    char *base =
-        buffer->kind == BUFFER_CONSTANT ? executable->constants : binding->workspace.address;
-    return base + buffer->offset;
-}
+enum {
+    DEFAULT_CACHED_RECORDINGS = 8
+};
 
-/* Returns false if some buffer is less aligned than the plan assumes. */
-static bool resolve(const dotrt_executable *executable, const dotrt_binding *binding,
-                    struct addresses *addresses) {
-    const dotrt_plan *plan = executable->plan;
-    size_t offset = (size_t)plan->arena_bytes;
-    bool aligned = true;
+struct dotrt_commands {
+    dotrt_device *device;
+    struct workspaces workspaces;
+    struct key key; /* of the latest bindings; its memory is reused */
 
-    for (int i = 0; i < plan->buffers.count; i++) {
-        const struct buffer *host = plan_buffer(plan, plan_buffer(plan, i)->host);
-        addresses->buffers[i] = address_of(executable, binding, host);
-        aligned &= (uintptr_t)addresses->buffers[i] % PORT_ALIGNMENT == 0;
-    }
+    struct recording *current; /* NULL if there is nothing to launch */
+    size_t count, limit;
+    struct recording *recordings[]; /* the most recently used first */
+};
 
-    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
-        size_t bytes = executable->prepared->workspace_bytes[branch];
-        if (bytes > 0)
-            addresses->workspaces[branch] = (char *)binding->workspace.address + offset;
-        offset += bytes;
-    }
-    return aligned;
-}
-
-static dotrt_error *bind(dotrt_commands *commands, dotrt_binding binding) {
-    const dotrt_executable *executable = commands->executable;
-    const struct backend *backend = executable->device->backend;
-
-    if (!binding.workspace.address && executable->workspace_bytes > 0) {
-        TRY_IN(dotrt_device_allocate(executable->device, executable->workspace_bytes,
-                                     &commands->own_workspace),
-               "allocating the workspace");
-        binding.workspace.address = commands->own_workspace;
-    }
-
-    commands->addresses =
-        calloc(1, sizeof(struct addresses) + executable->plan->buffers.count * sizeof(char *));
-    if (!commands->addresses)
-        return error_out_of_memory();
-
-    if (!resolve(executable, &binding, commands->addresses))
-        TRY(executable_prepare(executable, commands->addresses, &commands->variant));
-
-    struct bound request = {commands->variant ? commands->variant : executable->prepared,
-                            commands->addresses};
-    return backend->bind(request, binding.mode, &commands->bound);
-}
-
-dotrt_error *dotrt_commands_create(dotrt_executable *executable, const dotrt_binding *given,
+dotrt_error *dotrt_commands_create(dotrt_device *device, const dotrt_commands_options *given,
                                    dotrt_commands **commands) {
     REQUIRE(commands);
     *commands = NULL;
-    REQUIRE(executable);
+    REQUIRE(device);
 
-    dotrt_binding binding;
-    TRY(options_read(&binding, sizeof binding, given, "dotrt_binding"));
-    TRY(binding_verify(executable, &binding));
+    dotrt_commands_options options;
+    TRY(options_read(&options, sizeof options, given, "dotrt_commands_options"));
 
-    dotrt_commands *made = calloc(1, sizeof *made);
-    if (!made)
+    size_t limit =
+        options.cached_recordings ? options.cached_recordings : DEFAULT_CACHED_RECORDINGS;
+    if (limit > INT32_MAX)
+        return INVALID("%zu recordings are too many to cache", limit);
+
+    *commands = calloc(1, sizeof **commands + limit * sizeof(struct recording *));
+    if (!*commands)
         return error_out_of_memory();
 
-    made->executable = executable;
-    references_add(&executable->references);
+    references_add(&device->references);
+    (*commands)->device = device;
+    (*commands)->limit = limit;
+    return NULL;
+}
 
-    dotrt_error *error = bind(made, binding);
-    if (error)
-        dotrt_commands_release(made);
-    else
-        *commands = made;
-    return error;
+static void move_to_front(dotrt_commands *commands, size_t place) {
+    struct recording *recording = commands->recordings[place];
+    memmove(&commands->recordings[1], &commands->recordings[0], place * sizeof(struct recording *));
+    commands->recordings[0] = recording;
+}
+
+/* Instantiating costs ten times what an update does, and most bindings never come back. So a new
+ * recording takes the instance of one that has not come back yet, or is about to be evicted; and a
+ * recording gets an instance to keep when it does come back. */
+static struct graph *choose_donor(const dotrt_commands *commands, const struct graph *graph) {
+    const struct graph_backend *graphs = commands->device->backend->graphs;
+
+    for (size_t i = 0; i < commands->count; i++) {
+        const struct recording *recording = commands->recordings[i];
+        if ((!recording->came_back || i == commands->limit - 1) &&
+            graphs->can_donate(recording->graph, graph))
+            return recording->graph;
+    }
+    return NULL;
+}
+
+static dotrt_error *record_anew(dotrt_commands *commands, const dotrt_binding *bindings,
+                                size_t count) {
+    const struct graph_backend *graphs = commands->device->backend->graphs;
+    struct recording *recording;
+    TRY(recording_create(commands->device, &commands->workspaces, &commands->key, bindings, count,
+                         &recording));
+
+    dotrt_error *error =
+        graphs ? graphs->instantiate(recording->graph, choose_donor(commands, recording->graph))
+               : NULL;
+    if (error) {
+        recording_release(recording);
+        return error;
+    }
+
+    if (commands->count == commands->limit)
+        recording_release(commands->recordings[--commands->count]);
+
+    commands->recordings[commands->count++] = recording;
+    move_to_front(commands, commands->count - 1);
+    return NULL;
+}
+
+static dotrt_error *recall(dotrt_commands *commands, size_t place) {
+    const struct graph_backend *graphs = commands->device->backend->graphs;
+    struct recording *recording = commands->recordings[place];
+
+    if (graphs && !graphs->has_instance(recording->graph))
+        TRY(graphs->instantiate(recording->graph, NULL));
+
+    recording->came_back |= place > 0;
+    move_to_front(commands, place);
+    return NULL;
+}
+
+dotrt_error *dotrt_commands_record(dotrt_commands *commands, const dotrt_binding *bindings,
+                                   size_t count) {
+    REQUIRE(commands);
+    commands->current = NULL;
+    REQUIRE(bindings);
+
+    size_t place = 0;
+    TRY(key_write(&commands->key, bindings, count));
+    while (place < commands->count && !key_equal(&commands->recordings[place]->key, &commands->key))
+        place++;
+
+    TRY(place < commands->count ? recall(commands, place) : record_anew(commands, bindings, count));
+    commands->current = commands->recordings[0];
+    return NULL;
+}
+
+static dotrt_error *require_recording(const dotrt_commands *commands) {
+    return commands->current ? NULL
+                             : INVALID("the commands have no recording; the last call of "
+                                       "dotrt_commands_record failed, or there was none");
 }
 
 dotrt_error *dotrt_commands_launch(dotrt_commands *commands, void *stream) {
     REQUIRE(commands);
-    const dotrt_executable *executable = commands->executable;
-    return executable->device->backend->enqueue(commands->bound, 0, executable->plan->steps.count,
-                                                stream);
+    TRY(require_recording(commands));
+    return recording_launch(commands->current, stream);
+}
+
+dotrt_error *dotrt_commands_graph(const dotrt_commands *commands, void **graph) {
+    REQUIRE(graph);
+    *graph = NULL;
+    REQUIRE(commands);
+
+    if (!commands->device->backend->graphs)
+        return UNSUPPORTED("%s has no graphs", commands->device->name);
+
+    TRY(require_recording(commands));
+    *graph = commands->device->backend->graphs->handle(commands->current->graph);
+    return NULL;
 }
 
 void dotrt_commands_release(dotrt_commands *commands) {
     if (!commands)
         return;
 
-    dotrt_device *device = commands->executable->device;
-    if (commands->bound)
-        device->backend->release_bound(commands->bound);
-    if (commands->variant)
-        device->backend->release_prepared(commands->variant);
+    for (size_t i = 0; i < commands->count; i++)
+        recording_release(commands->recordings[i]);
 
-    dotrt_device_free(device, commands->own_workspace);
-    dotrt_executable_release(commands->executable);
-    free(commands->addresses);
+    workspaces_release(&commands->workspaces, commands->device);
+    dotrt_device_release(commands->device);
+    free(commands->key.words);
     free(commands);
 }

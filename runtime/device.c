@@ -1,45 +1,127 @@
 /* Devices by name, their memory, and plans for them. */
 #include "runtime/backend.h"
 
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The number in "cuda" or "cuda:N", or -1 if the name is neither. */
-static int cuda_ordinal(const char *name) {
-    if (strcmp(name, "cuda") == 0)
-        return 0;
+enum {
+    KNOWN_FLAGS = DOTRT_NO_COMPILER_CACHE | DOTRT_NO_ENVIRONMENT,
+    LONGEST_LOG_MESSAGE = 1024,
+};
+
+/* Reads "cuda:N", or "cuda" as -1. */
+static bool is_cuda(const char *name, int *ordinal) {
+    *ordinal = -1;
     if (strncmp(name, "cuda:", 5) != 0)
-        return -1;
+        return strcmp(name, "cuda") == 0;
 
     const char *digits = name + 5;
     size_t length = strlen(digits);
-    bool is_number = length > 0 && length < 6 && strspn(digits, "0123456789") == length;
-    return is_number ? (int)strtol(digits, NULL, 10) : -1;
+    if (length == 0 || length > 5 || strspn(digits, "0123456789") != length)
+        return false;
+
+    *ordinal = (int)strtol(digits, NULL, 10);
+    return true;
+}
+
+static void print_everything(void *user, dotrt_log_level level, const char *message) {
+    (void)user;
+    fprintf(stderr, "dotrt: %s%s\n", level == DOTRT_LOG_WARNING ? "warning: " : "", message);
+}
+
+static void print_warnings(void *user, dotrt_log_level level, const char *message) {
+    if (level == DOTRT_LOG_WARNING)
+        print_everything(user, level, message);
+}
+
+static dotrt_error *read_log_variable(dotrt_device_options *options) {
+    const char *level = getenv("DOTRT_LOG");
+    if (!level || !*level)
+        return NULL;
+
+    if (strcmp(level, "info") == 0)
+        options->log = print_everything;
+    else if (strcmp(level, "warning") == 0)
+        options->log = print_warnings;
+    else
+        return INVALID("DOTRT_LOG is '%s', but the choices are warning and info", level);
+    return NULL;
+}
+
+static dotrt_error *read_options(const dotrt_device_options *given, dotrt_device_options *options) {
+    TRY(options_read(options, sizeof *options, given, "dotrt_device_options"));
+
+    if (!options->allocate != !options->free)
+        return INVALID("an allocator needs both its functions, allocate and free");
+    if (options->flags & ~(uint64_t)KNOWN_FLAGS)
+        return INVALID("0x%" PRIx64 " are not dotrt_device_flags", options->flags);
+
+    bool reads_environment = !options->log && !(options->flags & DOTRT_NO_ENVIRONMENT);
+    return reads_environment ? read_log_variable(options) : NULL;
 }
 
 /* Only a missing GPU leads to the CPU. One that is there and fails is an error. */
-static dotrt_error *open_best(dotrt_device **device) {
-    dotrt_error *error = cuda_open(0, device);
-    if (dotrt_error_code(error) != DOTRT_UNAVAILABLE)
+static dotrt_error *open_best(const dotrt_device_options *options, dotrt_device **device) {
+    dotrt_error *error = cuda_open(-1, options, device);
+    if (dotrt_error_code(error) != DOTRT_UNAVAILABLE || options->context || options->stream)
         return error;
 
     dotrt_error_free(error);
-    return cpu_open(device);
+    return cpu_open(options, device);
 }
 
-dotrt_error *dotrt_device_open(const char *name, dotrt_device **device) {
+dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *given,
+                               dotrt_device **device) {
     REQUIRE(device);
     *device = NULL;
     REQUIRE(name);
 
+    dotrt_device_options options;
+    int ordinal;
+    TRY(read_options(given, &options));
+
     if (strcmp(name, "auto") == 0)
-        return open_best(device);
+        return open_best(&options, device);
     if (strcmp(name, "cpu") == 0)
-        return cpu_open(device);
-    if (cuda_ordinal(name) < 0)
+        return cpu_open(&options, device);
+    if (!is_cuda(name, &ordinal))
         return INVALID("there is no device '%s'; the choices are auto, cpu, cuda and cuda:N", name);
 
-    TRY_IN(cuda_open(cuda_ordinal(name), device), "cannot use device '%s'", name);
+    TRY_IN(cuda_open(ordinal, &options, device), "cannot use device '%s'", name);
+    return NULL;
+}
+
+void device_log(const dotrt_device *device, dotrt_log_level level, const char *format, ...) {
+    if (!device->options.log)
+        return;
+
+    char message[LONGEST_LOG_MESSAGE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    device->options.log(device->options.log_user, level, message);
+}
+
+dotrt_error *device_ask_allocator(const dotrt_device *device, size_t bytes, void **memory) {
+    const dotrt_device_options *options = &device->options;
+    void *given = options->allocate(options->allocator_user, bytes);
+    if (!given)
+        return error_new(DOTRT_OUT_OF_MEMORY, "the caller's allocator has no %zu bytes", bytes);
+
+    if ((uintptr_t)given % ARENA_ALIGNMENT != 0) {
+        dotrt_error *error = INVALID("the caller's allocator gave %p, which is not aligned to %d "
+                                     "bytes",
+                                     given, ARENA_ALIGNMENT);
+        options->free(options->allocator_user, given);
+        return error;
+    }
+
+    *memory = given;
     return NULL;
 }
 
@@ -58,7 +140,10 @@ dotrt_error *dotrt_device_allocate(dotrt_device *device, size_t bytes, void **me
 
     if (bytes > PTRDIFF_MAX / 2)
         return error_new(DOTRT_OUT_OF_MEMORY, "%zu bytes are more than any device has", bytes);
-    return device->backend->allocate(device, bytes > 0 ? bytes : 1, memory);
+
+    TRY(device->backend->allocate(device, bytes > 0 ? bytes : 1, memory));
+    device_log(device, DOTRT_LOG_INFO, "allocated %zu bytes on %s", bytes, device->name);
+    return NULL;
 }
 
 void dotrt_device_free(dotrt_device *device, void *memory) {
@@ -111,7 +196,7 @@ dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *devic
         target = device->target;
     else if (!options.target || strcmp(options.target, "cpu") == 0)
         cpu_target(&target);
-    else if (cuda_ordinal(options.target) >= 0)
+    else if (is_cuda(options.target, &(int){0}))
         cuda_target(&target);
     else
         return INVALID("there is no target '%s'; the choices are cpu and cuda", options.target);

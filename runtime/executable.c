@@ -3,90 +3,51 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/numbers.h"
+enum {
+    DEFAULT_CACHED_SIZES = 32
+};
 
-dotrt_error *executable_prepare(const dotrt_executable *executable,
-                                const struct addresses *addresses, struct prepared **prepared) {
-    const dotrt_plan *plan = executable->plan;
-    int *alignments = calloc(plan->buffers.count + 1, sizeof *alignments);
-    if (!alignments)
+static dotrt_error *make_ready(dotrt_executable *executable,
+                               const dotrt_executable_options *options) {
+    dotrt_device *device = executable->device;
+
+    executable->variant_limit =
+        options->cached_sizes ? options->cached_sizes : DEFAULT_CACHED_SIZES;
+    executable->variants = calloc(executable->variant_limit, sizeof(struct variant *));
+    if (!executable->variants)
         return error_out_of_memory();
 
-    for (int i = 0; i < plan->buffers.count; i++) {
-        enum buffer_kind kind = plan_buffer(plan, plan_buffer(plan, i)->host)->kind;
-        bool is_port = kind == BUFFER_PARAMETER || kind == BUFFER_RESULT;
-        int64_t address = addresses ? (int64_t)(uintptr_t)addresses->buffers[i] : 0;
-
-        alignments[i] = (int)common_alignment(is_port ? PORT_ALIGNMENT : ARENA_ALIGNMENT, address);
-    }
-
-    struct conditions conditions = {plan, alignments, .workspace_limits = NULL};
-    if (addresses)
-        conditions.workspace_limits = executable->prepared->workspace_bytes;
-
-    dotrt_error *error =
-        executable->device->backend->prepare(executable->device, &conditions, prepared);
-    free(alignments);
-    return error;
-}
-
-static dotrt_error *upload_constants(dotrt_executable *executable) {
-    const dotrt_plan *plan = executable->plan;
-    size_t bytes = (size_t)plan->constant_bytes;
-    if (bytes == 0)
-        return NULL;
-
-    TRY(dotrt_device_allocate(executable->device, bytes, &executable->constants));
-    char *image = calloc(bytes, 1);
-    if (!image)
-        return error_out_of_memory();
-
-    for (int i = 0; i < plan->buffers.count; i++) {
-        const struct buffer *buffer = plan_buffer(plan, i);
-        if (buffer->kind == BUFFER_CONSTANT && buffer->offset >= 0)
-            memcpy(image + buffer->offset, buffer->literal, (size_t)buffer->bytes);
-    }
-
-    dotrt_error *error =
-        dotrt_device_write(executable->device, executable->constants, image, bytes);
-    free(image);
-    return error;
-}
-
-static dotrt_error *make_ready(dotrt_executable *executable) {
-    TRY(upload_constants(executable));
-    TRY(executable_prepare(executable, NULL, &executable->prepared));
-
-    executable->workspace_bytes = (size_t)executable->plan->arena_bytes;
-    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
-        size_t *bytes = &executable->prepared->workspace_bytes[branch];
-        *bytes = (size_t)round_up((int64_t)*bytes, ARENA_ALIGNMENT);
-        executable->workspace_bytes += *bytes;
-    }
-    return NULL;
+    TRY(custom_targets_read(executable->plan, options, &executable->targets));
+    TRY(device->backend->open_store(device, &executable->store));
+    return variants_begin(executable);
 }
 
 dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
+                                     const dotrt_executable_options *given,
                                      dotrt_executable **executable) {
     REQUIRE(executable);
     *executable = NULL;
     REQUIRE(plan);
     REQUIRE(device);
 
+    dotrt_executable_options options;
+    TRY(options_read(&options, sizeof options, given, "dotrt_executable_options"));
     if (strcmp(plan->target.name, device->target.name) != 0)
         return INVALID("the plan was made for %s, and cannot run on %s", plan->target.name,
                        device->name);
 
-    dotrt_executable *made = calloc(1, sizeof *made);
+    dotrt_executable *made = malloc(sizeof *made);
     if (!made)
         return error_out_of_memory();
 
-    made->plan = plan;
-    made->device = device;
+    *made = (dotrt_executable){.plan = plan,
+                               .device = device,
+                               .constants.lock = PTHREAD_MUTEX_INITIALIZER,
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
     references_add(&plan->references);
     references_add(&device->references);
 
-    dotrt_error *error = make_ready(made);
+    dotrt_error *error = make_ready(made, &options);
     if (error) {
         dotrt_executable_release(made);
         return error_wrap(error, "preparing '%s' for %s", plan->program->name, device->name);
@@ -104,11 +65,18 @@ void dotrt_executable_release(dotrt_executable *executable) {
     if (!executable || !references_drop(&executable->references))
         return;
 
-    if (executable->prepared)
-        executable->device->backend->release_prepared(executable->prepared);
+    for (size_t i = 0; i < executable->variant_count; i++)
+        variant_release(executable->variants[i]);
+    variant_release(executable->usual);
 
-    dotrt_device_free(executable->device, executable->constants);
+    if (executable->store)
+        executable->device->backend->close_store(executable->store);
+    constants_release(&executable->constants, executable->device);
+    custom_targets_release(&executable->targets);
+
     dotrt_device_release(executable->device);
     dotrt_plan_release(executable->plan);
+    pthread_mutex_destroy(&executable->lock);
+    free(executable->variants);
     free(executable);
 }

@@ -1,30 +1,99 @@
-/* Executables, and the command buffers that bind them to addresses. */
+/* Executables, their variants for other sizes and alignments, and bindings. */
 #pragma once
 
-#include "runtime/backend.h"
+#include <pthread.h>
 
-/* The workspace is the arena, and then each branch's part. */
+#include "ir/sized.h"
+#include "runtime/backend.h"
+#include "runtime/constants.h"
+
+/* A plan, prepared for one set of sizes and alignments. Its workspace is the arena, and then each
+ * branch's part. */
+struct variant {
+    struct references references;
+    dotrt_plan *plan;
+    struct prepared *prepared;
+    char **constants; /* by buffer */
+    size_t workspace_bytes;
+
+    uint64_t last_use; /* under the executable's lock */
+    int64_t *key;      /* the sizes, and then the alignment of each port */
+};
+
 struct dotrt_executable {
     struct references references;
     dotrt_plan *plan;
     dotrt_device *device;
-    struct prepared *prepared;
-    void *constants;
+    struct custom_targets targets;
+    struct store *store;
+    struct constants constants;
     size_t workspace_bytes;
+    size_t arena_bytes; /* the part of that which is meant for any variant's arena */
+
+    struct variant *usual; /* at the bounds, and for aligned buffers */
+
+    pthread_mutex_t lock; /* of the other variants */
+    struct variant **variants;
+    size_t variant_count, variant_limit;
+    uint64_t uses;
 };
 
-struct dotrt_commands {
+/* ---- variants.c ---- */
+
+/* Prepares the usual variant, and sets the size of the workspace. */
+dotrt_error *variants_begin(dotrt_executable *executable);
+
+/* These two give a reference, which the caller releases before it does the executable. */
+dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *sizes,
+                               struct variant **variant);
+dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *aligned,
+                                 const dotrt_binding *binding, struct variant **variant);
+
+void variant_release(struct variant *variant);
+
+/* ---- rehearsals.c ---- */
+
+/* Calls `rehearse` with sizes that stand for all the others, up to the first error. */
+dotrt_error *for_each_rehearsal(const dotrt_program *program,
+                                dotrt_error *(*rehearse)(void *context, const int64_t *sizes),
+                                void *context);
+
+/* ---- custom_calls.c ---- */
+
+/* Copies the caller's targets, and refuses a plan that calls any other. */
+dotrt_error *custom_targets_read(const dotrt_plan *plan, const dotrt_executable_options *options,
+                                 struct custom_targets *targets);
+void custom_targets_release(struct custom_targets *targets);
+
+/* ---- binding.c ---- */
+
+/* A binding of an executable that has been checked. Start with `{0}`, and release after any
+ * outcome.
+ */
+struct bound {
     dotrt_executable *executable;
+    struct variant *variant;
     struct addresses *addresses;
-    struct prepared *variant; /* for buffers that are less aligned than planned */
-    void *own_workspace;
-    struct bound *bound;
 };
 
-/* Prepares for these addresses, or for aligned ones if that is NULL. A variant keeps within the
- * workspace that the executable has announced. */
-dotrt_error *executable_prepare(const dotrt_executable *executable,
-                                const struct addresses *addresses, struct prepared **prepared);
+/* Copies a caller's binding, and checks that its arrays are there. */
+dotrt_error *binding_read(const void *given, dotrt_binding *binding);
 
-/* Refuses a binding that could go wrong once it runs. */
-dotrt_error *binding_verify(const dotrt_executable *executable, const dotrt_binding *binding);
+/* Checks the buffers, and finds the variant for them. */
+dotrt_error *bound_begin(struct bound *bound, const dotrt_binding *binding);
+
+/* At least what the executable announces. */
+size_t bound_workspace_bytes(const struct bound *bound);
+
+/* Works out the addresses, with a workspace that is large enough. */
+dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace);
+
+struct execution bound_execution(const struct bound *bound);
+void bound_release(struct bound *bound);
+
+/* ---- buffer_checks.c ---- */
+
+/* These refuse buffers that could go wrong once the binding runs. */
+dotrt_error *verify_buffers(dotrt_device *device, const dotrt_program *program,
+                            const dotrt_binding *binding, size_t workspace_bytes);
+dotrt_error *verify_copies(dotrt_device *device, const dotrt_binding *binding);

@@ -1,7 +1,9 @@
 sources += files(
     'binding.c',
+    'buffer_checks.c',
     'check.c',
     'commands.c',
+    'constants.c',
     'cpu/apply_complex.c',
     'cpu/apply_integer.c',
     'cpu/apply_real.c',
@@ -15,9 +17,13 @@ sources += files(
     'cpu/openblas_ragged.c',
     'cpu/openblas_trsm.c',
     'cpu/tiled_copy.c',
+    'custom_calls.c',
     'device.c',
     'executable.c',
     'observe.c',
+    'recording.c',
+    'rehearsals.c',
+    'variants.c',
 )
 
 subdir('cuda')

@@ -12,10 +12,11 @@ struct observation {
     void **results; /* laid out as their ports are */
 
     dotrt_device *device;
-    dotrt_commands *commands;
+    struct bound bound; /* its variant has the plan that ran */
     LIST(void *) allocations;
 };
 
+/* The arrays are those of the executable's program, or of one that specializes it. */
 dotrt_error *observe(struct observation *observation, dotrt_executable *executable,
                      const dotrt_arrays *parameters);
 

@@ -36,7 +36,7 @@ static struct thunk *step_of(const struct trial *trial, const char *source, enum
 static void expect_fault_found(const char *type, int size, void (*plant)(struct trial *trial),
                                const char *words) {
     dotrt_device *device;
-    ASSERT_OK(dotrt_device_open("cpu", &device));
+    ASSERT_OK(dotrt_device_open("cpu", NULL, &device));
 
     struct trial trial = begin_trial(device, two_layers(type, size));
     ASSERT_OK(trial_check(&trial, NULL));
@@ -108,7 +108,7 @@ DEVICE_TEST(check, finds_one_overflow_that_sampling_would_miss) {
 
 Test(check, rejects_zeros_for_a_very_long_sum) {
     dotrt_device *device;
-    ASSERT_OK(dotrt_device_open("cpu", &device));
+    ASSERT_OK(dotrt_device_open("cpu", NULL, &device));
 
     struct trial trial = begin_trial(
         device,

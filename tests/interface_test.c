@@ -13,13 +13,16 @@ static dotrt_program *chain_program(void) {
 /* `buffers` are the two parameters, the result and the workspace. */
 static dotrt_error *try_binding(const struct trial *trial, const dotrt_buffer *buffers,
                                 size_t parameter_count) {
-    dotrt_binding binding = {sizeof binding, buffers, parameter_count,
-                             buffers + 2,    1,       .workspace = buffers[3]};
-    dotrt_commands *commands;
+    dotrt_binding binding = {sizeof binding,         trial->executable, buffers,
+                             parameter_count,        buffers + 2,       1,
+                             .workspace = buffers[3]};
+    dotrt_error *error = dotrt_commands_record(trial->commands, &binding, 1);
 
-    dotrt_error *error = dotrt_commands_create(trial->executable, &binding, &commands);
-    cr_expect_eq(commands == NULL, error != NULL);
-    dotrt_commands_release(commands);
+    if (error) {
+        expect_error(dotrt_commands_launch(trial->commands, NULL), DOTRT_INVALID, "no recording");
+        expect_error(dotrt_run(&binding, NULL), dotrt_error_code(error),
+                     dotrt_error_message(error) + strlen("binding 0: "));
+    }
     return error;
 }
 
@@ -63,7 +66,7 @@ DEVICE_TEST(binding, refuses_buffers_that_could_go_wrong) {
 DEVICE_TEST(binding, a_graph_and_a_direct_run_give_the_same_bits) {
     struct trial graph = begin_trial(device, chain_program());
     struct trial direct = begin_trial(device, chain_program());
-    direct.mode = DOTRT_LAUNCH_DIRECT;
+    direct.direct = true;
 
     ASSERT_OK(trial_check(&graph, NULL));
     run_trial(&direct);
@@ -104,10 +107,10 @@ Test(handles, a_plan_runs_only_on_its_own_kind_of_device) {
     dotrt_plan *plan;
     dotrt_executable *executable;
 
-    ASSERT_OK(dotrt_device_open("cpu", &device));
+    ASSERT_OK(dotrt_device_open("cpu", NULL, &device));
     ASSERT_OK(dotrt_plan_create(
         program, NULL, &(dotrt_plan_options){sizeof(dotrt_plan_options), .target = "cuda"}, &plan));
-    expect_error(dotrt_executable_create(plan, device, &executable), DOTRT_INVALID,
+    expect_error(dotrt_executable_create(plan, device, NULL, &executable), DOTRT_INVALID,
                  "made for cuda, and cannot run on cpu");
 
     dotrt_plan_release(plan);
@@ -140,8 +143,8 @@ Test(options, wrong_ones_are_refused_by_name) {
     }
 
     expect_error(dotrt_plan_create(NULL, NULL, NULL, &plan), DOTRT_INVALID, "'program' is NULL");
-    expect_error(dotrt_device_open("cuda:-1", &device), DOTRT_INVALID, "no device 'cuda:-1'");
-    expect_error(dotrt_device_open("cuda:999", &device), DOTRT_UNAVAILABLE,
+    expect_error(dotrt_device_open("cuda:-1", NULL, &device), DOTRT_INVALID, "no device 'cuda:-1'");
+    expect_error(dotrt_device_open("cuda:999", NULL, &device), DOTRT_UNAVAILABLE,
                  "cannot use device 'cuda:999'");
     dotrt_program_release(program);
 }

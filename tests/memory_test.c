@@ -26,6 +26,13 @@ static const char *const program_text =
     "total = f32[2] reduce(squared, zero), dimensions={1,2}, to_apply=sum\n"
     "ROOT both = (f32[3,3], f32[2]) tuple(update, total)\n}";
 
+/* Named dimensions, so with rehearsals and a plan for another size. */
+static const char *const sized_text = "x = f32[n<=3,2] parameter(0)\n"
+                                      "w = f32[2,3] constant({{1, 2, 3}, {4, 5, 6}})\n"
+                                      "y = einsum(x, w), equation=\"nk,km->mn\"\n"
+                                      "count = get-dimension-size(x), dimensions={0}\n"
+                                      "ROOT both = tuple(y, count)";
+
 static void ignore_dump(void *user, const char *pass, const char *text) {
     (void)user;
     cr_assert(pass && text);
@@ -39,8 +46,15 @@ static dotrt_error *explain_plan(const dotrt_plan *plan, dotrt_explanation form)
     return NULL;
 }
 
-static dotrt_error *compile_and_run(struct trial *trial) {
-    TRY(dotrt_program_parse(program_text, strlen(program_text), "everything", &trial->program));
+static dotrt_error *compile_and_run(struct trial *trial, const char *text) {
+    static const dotrt_size size = {"n", 2};
+    TRY(dotrt_program_parse(text, strlen(text), "everything", &trial->program));
+
+    if (text == sized_text) {
+        trial->binding = (dotrt_binding){.sizes = &size, .size_count = 1};
+        trial->shifted = 1;
+    }
+
     TRY(trial_begin(trial, 0));
     TRY(trial_check(trial, NULL));
     TRY(explain_plan(trial->plan, DOTRT_EXPLAIN_TEXT));
@@ -48,12 +62,12 @@ static dotrt_error *compile_and_run(struct trial *trial) {
 }
 
 /* Returns false once the count is past the last allocation. */
-static bool fails_cleanly(dotrt_device *device, long count) {
+static bool fails_cleanly(dotrt_device *device, const char *text, long count) {
     struct trial trial = {device, .options = {.dump_after = "dead-code,fuse", .dump = ignore_dump}};
     long before = live_allocations();
 
     fail_allocation(count, false);
-    dotrt_error *error = compile_and_run(&trial);
+    dotrt_error *error = compile_and_run(&trial, text);
     bool failed = restore_allocations();
 
     cr_assert_eq(dotrt_error_code(error), failed ? DOTRT_OUT_OF_MEMORY : DOTRT_OK,
@@ -66,10 +80,13 @@ static bool fails_cleanly(dotrt_device *device, long count) {
 }
 
 DEVICE_TEST(memory, each_allocation_may_fail) {
-    long count = 0;
+    const char *const texts[] = {program_text, sized_text};
     include_janssons_allocations();
 
-    while (fails_cleanly(device, count))
-        count++;
-    cr_expect_gt(count, 500);
+    for (int i = 0; i < COUNT_OF(texts); i++) {
+        long count = 0;
+        while (fails_cleanly(device, texts[i], count))
+            count++;
+        cr_expect_gt(count, 500);
+    }
 }

@@ -7,6 +7,9 @@ test_args = [
     '-DTESTS_DIR="@0@"'.format(meson.current_source_dir()),
     '-DCOMMAND_PATH="@0@"'.format(command.full_path()),
 ]
+if has_cuda
+    test_args += '-DHAS_CUDA'
+endif
 test_dependencies = [criterion, internal_dep]
 
 wrap_allocations = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free'
@@ -18,22 +21,31 @@ subdir('command')
 support = static_library(
     'test_support',
     files(
+        'support/callers_kernels.c',
         'support/every_operation.c',
         'support/harness.c',
+        'support/journal.c',
         'support/random_dots.c',
         'support/random_glue.c',
         'support/random_program.c',
         'support/random_values.c',
         'support/trial.c',
     ),
+    c_args: test_args,
     dependencies: test_dependencies,
 )
 
 executable('soak', 'soak.c', link_with: support, dependencies: internal_dep)
 
+stress = executable('stress', 'stress.c', c_args: test_args, dependencies: internal_dep)
+test('threads', stress, args: ['auto', '3'], timeout: 120)
+
 test_sources = files(
     'cases_test.c',
     'check_test.c',
+    'commands_test.c',
+    'contraction_test.c',
+    'custom_test.c',
     'einsum_test.c',
     'interface_test.c',
     'operations_test.c',
@@ -43,6 +55,7 @@ test_sources = files(
     'types_test.c',
     'random_test.c',
     'scale_test.c',
+    'sizes_test.c',
 )
 if has_cuda
     test_sources += files('capture_test.c', 'nvrtc_test.c')

@@ -24,9 +24,10 @@ static dotrt_error *compile(const struct compiler_library *library, struct kerne
                             int architecture) {
     void *cubin;
     ARENA_GUARD(module->arena);
-    TRY(compile_kernels(library, kernel_module_source(module), architecture, &cubin));
+    TRY(compile_kernels(library, kernel_module_source(module),
+                        (struct compiler_options){architecture}, &cubin));
 
-    cr_expect(module->count > 0 && memcmp(cubin, "\177ELF", 4) == 0);
+    cr_expect(module->texts.count > 0 && memcmp(cubin, "\177ELF", 4) == 0);
     free(cubin);
     arena_release(module->arena);
     return NULL;
@@ -51,6 +52,19 @@ Test(nvrtc, compiles_random_programs_for_hopper) {
 
 Test(nvrtc, compiles_random_programs_for_turing) {
     compile_random_programs(60, 80, 75);
+}
+
+Test(nvrtc, compiles_random_programs_for_any_size) {
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    for (uint64_t seed = 80; seed < 120; seed++) {
+        dotrt_program *program;
+        ASSERT_OK(random_program(RECIPE_PROGRAM, seed, &program));
+        ASSERT_OK(add_sized_kernels(&module, program));
+    }
+    ASSERT_OK(compile(&library, &module, 90));
 }
 
 Test(nvrtc, compiles_every_operation_in_each_kind_of_type) {
@@ -115,6 +129,6 @@ Test(nvrtc, compiles_many_wide_column_sums_in_one_kernel) {
               "ROOT all = c64[64] add(ab, cd)\n}"),
         90));
 
-    cr_expect_eq(module.count, 1);
+    cr_expect_eq(module.texts.count, 1);
     ASSERT_OK(compile(&library, &module, 90));
 }

@@ -22,7 +22,7 @@ int main(int count, char **words) {
         fputs("usage: soak DEVICE dots|programs FIRST_SEED COUNT\n", stderr);
         return 2;
     }
-    if (failed(dotrt_device_open(words[1], &device)))
+    if (failed(dotrt_device_open(words[1], NULL, &device)))
         return 2;
 
     enum recipe recipe = strcmp(words[2], "dots") == 0 ? RECIPE_DOT : RECIPE_PROGRAM;

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "ir/formats/hlo_writer.h"
 #include "ir/passes/passes.h"
+#include "ir/sized.h"
 #include "thunks/explain.h"
 
 /* A pass rewrites either the program or the plan. */
@@ -108,16 +109,15 @@ static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *p
     return NULL;
 }
 
-static dotrt_error *dump(const struct planner *planner, const struct pass *pass) {
+static void dump(const struct planner *planner, const struct pass *pass) {
     struct text text = {.arena = planner->scratch};
 
     if (pass->rewrite)
-        TRY(hlo_write(&text, planner->program));
+        hlo_write(&text, planner->program);
     else
         explain_thunks(&text, planner->plan);
 
     planner->options->dump(planner->options->dump_user, pass->name, text_string(&text));
-    return NULL;
 }
 
 /* A value can be seen if it has a buffer of its own, from that buffer's last write on. */
@@ -167,28 +167,41 @@ static dotrt_error *run_passes(struct compilation *compilation) {
         if (!disabled[i])
             TRY(pass->rewrite ? run_rewrite(compilation, pass->rewrite) : pass->stage(planner));
         if (dumped[i] && options->dump)
-            TRY(dump(planner, pass));
+            dump(planner, pass);
     }
 
     record_sightings(compilation);
     return NULL;
 }
 
+static const char *keep_string(struct arena *arena, const char *string) {
+    return string ? arena_string(arena, string, strlen(string)) : NULL;
+}
+
 static dotrt_error *run_guarded(struct compilation *compilation) {
     ARENA_GUARD(&compilation->scratch);
-    compilation->planner.plan->arena.guard = compilation->scratch.guard;
+    dotrt_plan *plan = compilation->planner.plan;
+    const dotrt_plan_options *options = compilation->planner.options;
+
+    plan->arena.guard = compilation->scratch.guard;
+    plan->options = (dotrt_plan_options){
+        .solver = keep_string(&plan->arena, options->solver),
+        .disable_passes = keep_string(&plan->arena, options->disable_passes),
+        .max_branches = options->max_branches,
+        .allow_tf32 = options->allow_tf32,
+    };
     return run_passes(compilation);
 }
 
-dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
-                          const dotrt_plan_options *options, dotrt_plan **plan) {
+static dotrt_error *compile(dotrt_program *program, const struct target *target,
+                            const dotrt_plan_options *options, bool is_sized, dotrt_plan **plan) {
     *plan = calloc(1, sizeof **plan);
     if (!*plan)
         return error_out_of_memory();
 
     (*plan)->program = program_retain(program);
     (*plan)->target = *target;
-    (*plan)->allows_tf32 = options->allow_tf32;
+    (*plan)->is_sized = is_sized;
 
     struct compilation compilation = {.planner = {*plan, &compilation.scratch, options, program}};
     dotrt_error *error = run_guarded(&compilation);
@@ -202,5 +215,23 @@ dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
         dotrt_plan_release(*plan);
         *plan = NULL;
     }
+    return error;
+}
+
+dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
+                          const dotrt_plan_options *options, dotrt_plan **plan) {
+    return compile(program, target, options, program->dimensions.count > 0, plan);
+}
+
+dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool serial,
+                         dotrt_plan **plan) {
+    dotrt_plan_options options = general->options;
+    dotrt_program *program = NULL;
+    if (serial)
+        options.max_branches = 1;
+
+    TRY(program_specialize(general->program, sizes, &program));
+    dotrt_error *error = compile(program, &general->target, &options, true, plan);
+    dotrt_program_release(program);
     return error;
 }

@@ -1,4 +1,5 @@
-/* Alpha and beta. Runs before fusion, while every expression is still a single operation. */
+/* Alpha, beta and converts. Runs before fusion, while every expression is still a single operation.
+ */
 #include "thunks/stages.h"
 
 #include <math.h>
@@ -14,6 +15,7 @@ enum {
 struct folding {
     dotrt_plan *plan;
     struct buffer_uses *uses;
+    bool *rounded; /* by position: a product that has taken in a convert, which must come last */
 };
 
 /* The two-operand operation that an expression consists of, or NULL. Its store is access 0. */
@@ -115,11 +117,10 @@ static bool fits_accumulator(const struct thunk *product, struct coefficient coe
     return size < limit && size > 1 / limit;
 }
 
-/* Makes the product write where the operation that reads it, on this side, does. */
-static bool take_over_store(struct thunk *product, const struct thunk *operation, int side) {
+/* Makes the product write where the operation that reads it, through this access, does. */
+static bool take_over_store(struct thunk *product, const struct thunk *operation, int read) {
     struct match match;
-    if (!nest_match(&product->nest, ACCESS_RESULT, &operation->nest,
-                    operand_node(operation, side)->access, &match))
+    if (!nest_match(&product->nest, ACCESS_RESULT, &operation->nest, read, &match))
         return false;
 
     *thunk_access(product, ACCESS_RESULT) =
@@ -136,7 +137,7 @@ static bool fold_factor(struct thunk *product, const struct thunk *scaling, int 
     struct coefficient beta = times(product->contraction.beta, factor);
     if (!fits_accumulator(product, alpha) ||
         (thunk_has_addend(product) && !fits_accumulator(product, beta)) ||
-        !take_over_store(product, scaling, side))
+        !take_over_store(product, scaling, operand_node(scaling, side)->access))
         return false;
 
     /* Without an addend beta stays +0. Given -0, cuBLASLt would read what the result held. */
@@ -152,7 +153,8 @@ static bool fold_addend(const struct folding *folding, struct thunk *product, st
     struct addend addend;
 
     if (thunk_has_addend(product) || !find_addend(folding, sum, !side, &addend) ||
-        !fits_accumulator(product, addend.beta) || !take_over_store(product, sum, side))
+        !fits_accumulator(product, addend.beta) ||
+        !take_over_store(product, sum, operand_node(sum, side)->access))
         return false;
 
     const struct access *result = thunk_access(product, ACCESS_RESULT);
@@ -188,7 +190,7 @@ static bool fold_operand(const struct folding *folding, int position, int side) 
     struct thunk *operation = members[position];
 
     int producer = private_producer(folding, operation, operand_node(operation, side));
-    if (producer < 0 || !takes_coefficients(members[producer]))
+    if (producer < 0 || folding->rounded[producer] || !takes_coefficients(members[producer]))
         return false;
 
     struct thunk *product = members[producer];
@@ -203,8 +205,62 @@ static bool fold_operand(const struct folding *folding, int position, int side) 
     return true;
 }
 
+/* True if the expression is one convert between these types. Its store is access 0. */
+static bool converts(const struct thunk *thunk, dotrt_type from, dotrt_type to) {
+    if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 3)
+        return false;
+
+    const struct node *nodes = thunk->expression.nodes.items;
+    return nodes[0].kind == NODE_LOAD && nodes[1].op == OP_CONVERT &&
+           thunk_access(thunk, 1)->type == from && thunk_access(thunk, 0)->type == to;
+}
+
+/* Libraries take an addend of the result's type, so it must have been widened from that. */
+static bool narrow_addend(const struct folding *folding, struct thunk *product, dotrt_type type) {
+    const struct buffer_uses *uses = &folding->uses[thunk_access(product, ACCESS_ADDEND)->buffer];
+    const struct thunk *widening =
+        uses->writer_count == 1 ? folding->plan->root.members.items[uses->first_writer] : NULL;
+    struct match match;
+
+    if (!converts(widening, type, DOTRT_F32) ||
+        !nest_match(&product->nest, ACCESS_ADDEND, &widening->nest, 0, &match))
+        return false;
+
+    *thunk_access(product, ACCESS_ADDEND) =
+        match_access(&match, &product->nest, &widening->nest, 1);
+    return true;
+}
+
+/* A product of 16-bit operands can round its f32 sums to their type as it stores them. */
+static void fold_convert(const struct folding *folding, struct arena *scratch, int position) {
+    struct thunk **members = folding->plan->root.members.items;
+    const struct thunk *convert = members[position];
+    dotrt_type type = thunk_access(convert, 0)->type;
+    if ((type != DOTRT_F16 && type != DOTRT_BF16) || !converts(convert, DOTRT_F32, type))
+        return;
+
+    int producer = private_producer(folding, convert, &convert->expression.nodes.items[0]);
+    if (producer < 0 || !takes_coefficients(members[producer]) ||
+        members[producer]->contraction.accumulator != DOTRT_F32 ||
+        thunk_access(members[producer], ACCESS_LHS)->type != type)
+        return;
+
+    struct thunk product = *members[producer];
+    product.nest = nest_copy(scratch, &product.nest);
+    if ((thunk_has_addend(&product) && !narrow_addend(folding, &product, type)) ||
+        !take_over_store(&product, convert, 1))
+        return;
+
+    product.nest = nest_copy(&folding->plan->arena, &product.nest);
+    thunk_take_names(&folding->plan->arena, &product, convert);
+    *members[position] = product;
+    members[producer] = NULL;
+    folding->rounded[position] = true;
+}
+
 dotrt_error *fold_epilogues(struct planner *planner) {
-    struct folding folding = {planner->plan, find_buffer_uses(planner)};
+    struct folding folding = {planner->plan, find_buffer_uses(planner),
+                              NEW_ARRAY(planner->scratch, bool, planner->plan->root.members.count)};
 
     for (int position = 0; position < planner->plan->root.members.count; position++) {
         const struct node *node = binary_operation(planner->plan->root.members.items[position]);
@@ -213,6 +269,8 @@ dotrt_error *fold_epilogues(struct planner *planner) {
 
         if (linear && !fold_operand(&folding, position, 1))
             fold_operand(&folding, position, 0);
+        if (!node)
+            fold_convert(&folding, planner->scratch, position);
     }
 
     compact_root(planner->plan);

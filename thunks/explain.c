@@ -29,6 +29,8 @@ const char *explain_kind(const struct thunk *thunk) {
         return "ragged";
     case THUNK_SOLVE:
         return "solve";
+    case THUNK_CUSTOM:
+        return "custom";
     default:
         break;
     }
@@ -106,7 +108,7 @@ static void write_buffer(struct text *text, const dotrt_plan *plan, const struct
 
     if (host->kind == BUFFER_PARAMETER || host->kind == BUFFER_RESULT)
         text_printf(text, " %d", host->port);
-    else if (host->offset >= 0)
+    else if (host->kind != BUFFER_CONSTANT && host->offset >= 0)
         text_printf(text, " at %" PRId64, host->offset);
 
     text_add(text, ")");
@@ -155,6 +157,21 @@ static void write_accesses(struct text *text, const dotrt_plan *plan, const stru
         text_add(text, ", strides (");
         text_numbers(text, access->strides, thunk->nest.rank, ",");
         text_add(text, ")\n");
+    }
+}
+
+static void write_custom(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
+    text_printf(text, "      calls '%s'\n", thunk->custom.target);
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        text_add(text, access->writes ? "      writes " : "      reads  ");
+
+        if (access->buffer == INDEX_BUFFER)
+            text_add(text, "nothing");
+        else
+            write_buffer(text, plan, access);
+        text_printf(text, " as %s\n", shape_text(&thunk->custom.shapes[i]).string);
     }
 }
 
@@ -219,6 +236,8 @@ void explain_thunks(struct text *text, const dotrt_plan *plan) {
 
         if (explain_gemm(thunk, &gemm))
             write_gemm(text, plan, thunk, &gemm);
+        else if (thunk->kind == THUNK_CUSTOM)
+            write_custom(text, plan, thunk);
         else
             write_accesses(text, plan, thunk);
 
@@ -237,7 +256,13 @@ static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan,
     struct text text = {.arena = arena};
     struct totals totals = explain_totals(plan);
 
-    text_printf(&text, "%s, planned for %s\n", plan->program->name, plan->target.description);
+    text_printf(&text, "%s, planned for %s", plan->program->name, plan->target.description);
+    for (int i = 0; i < plan->program->dimensions.count; i++)
+        text_printf(&text, "%s%s=%" PRId64, i > 0 ? ", " : ", at the bounds ",
+                    plan->program->dimensions.items[i].name,
+                    plan->program->dimensions.items[i].value);
+
+    text_add(&text, "\n");
     text_printf(&text,
                 "%d thunk%s, %" PRId64 " launch%s on %d branch%s, %.3g flops, %" PRId64
                 " bytes of intermediates, about %.1f us\n\n",

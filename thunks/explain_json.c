@@ -96,6 +96,8 @@ static json_t *step_json(const dotrt_plan *plan, const struct step *step) {
 
     if (thunk->reason)
         object = merge(object, json_pack("{s:s}", "reason", thunk->reason));
+    if (thunk->kind == THUNK_CUSTOM)
+        return merge(object, json_pack("{s:s}", "target", thunk->custom.target));
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
         return merge(object, contraction_json(thunk));
     return object;

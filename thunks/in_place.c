@@ -54,6 +54,14 @@ static int find_host(const dotrt_plan *plan, const struct buffer_uses *uses, con
     return -1;
 }
 
+/* A copy that feeds a solve or a custom call often ends up with its source as its destination. */
+static bool copies_onto_itself(const dotrt_plan *plan, const struct thunk *thunk) {
+    return thunk->kind == THUNK_EXPRESSION && thunk->expression.nodes.count == 2 &&
+           thunk->nest.accesses.count == 2 &&
+           plan_host(plan, thunk_access(thunk, 0)) == plan_host(plan, thunk_access(thunk, 1)) &&
+           access_same_walk(&thunk->nest, thunk_access(thunk, 0), thunk_access(thunk, 1));
+}
+
 dotrt_error *write_in_place(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     const struct buffer_uses *uses = find_buffer_uses(planner);
@@ -73,7 +81,12 @@ dotrt_error *write_in_place(struct planner *planner) {
                 taken[host] = true;
             }
         }
+
+        if (copies_onto_itself(plan, thunk))
+            plan->root.members.items[position] = NULL;
     }
+
+    compact_root(plan);
     return NULL;
 }
 

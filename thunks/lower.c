@@ -31,7 +31,7 @@ struct view output_view(struct lowering *lowering, const dotrt_shape *layout) {
     return lowering->views[lowering->value] = *lowering->outputs[lowering->value];
 }
 
-static void focus_on(struct lowering *lowering, int value) {
+void focus_on(struct lowering *lowering, int value) {
     lowering->value = value;
     lowering->instruction = program_at(lowering->program, value);
 
@@ -49,8 +49,10 @@ static void lower_constant(struct lowering *lowering) {
     int64_t bytes = (int64_t)dotrt_shape_bytes(&layout);
     int buffer = plan_add_buffer(lowering->plan, BUFFER_CONSTANT, lowering->name, bytes);
 
+    /* A splat may be a pass's, which the plan outlives. */
     plan_buffer(lowering->plan, buffer)->literal =
-        arena_copy(lowering->arena, attributes->literal, (size_t)bytes, 1);
+        attributes->splat ? arena_copy(lowering->arena, attributes->literal, (size_t)bytes, 1)
+                          : attributes->literal;
     lowering->views[lowering->value] = view_of_shape(buffer, &layout);
 }
 
@@ -176,7 +178,9 @@ dotrt_error *lower_program(struct planner *planner) {
 
     for (int value = 0; value < count; value++) {
         focus_on(&lowering, value);
-        if (shape_elements(&lowering.instruction->shape) > 0)
+        if (lowering.instruction->op == OP_CUSTOM_CALL)
+            lower_custom_call(&lowering);
+        else if (shape_elements(&lowering.instruction->shape) > 0)
             lower_instruction(&lowering);
     }
 

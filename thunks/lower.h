@@ -24,6 +24,9 @@ static inline const dotrt_shape *operand_shape(const struct lowering *lowering, 
     return program_shape(lowering->program, lowering->instruction->operands[operand]);
 }
 
+/* Makes an instruction the current one. */
+void focus_on(struct lowering *lowering, int value);
+
 /* A thunk for the current instruction, and its place at the end of the root sequence. */
 struct thunk *begin_thunk(struct lowering *lowering, enum thunk_kind kind);
 void append_thunk(struct lowering *lowering, struct thunk *thunk);
@@ -49,6 +52,9 @@ void emit_fill(struct lowering *lowering, const struct view *scalar, dotrt_type 
 struct view emit_row_major(struct lowering *lowering, const struct view *from, dotrt_type type,
                            const dotrt_shape *shape, const char *reason);
 
+/* True if the view is of memory that holds `type` in row-major order. */
+bool is_dense_as(const struct view *view, dotrt_type type);
+
 /* Replaces an operand's view with that of a row-major copy. */
 void make_operand_row_major(struct lowering *lowering, int operand, const char *reason);
 
@@ -65,3 +71,6 @@ void lower_elementwise(struct lowering *lowering);
 void lower_reduce(struct lowering *lowering);
 void lower_solve(struct lowering *lowering);
 void lower_dot(struct lowering *lowering);
+
+/* Sets the views of all its results. The call itself may be empty. */
+void lower_custom_call(struct lowering *lowering);

@@ -44,7 +44,7 @@ static int conjugate_source(const dotrt_program *program, int value) {
 static enum shortcut choose_shortcut(const struct lowering *lowering, dotrt_type accumulator) {
     const struct attributes *dot = &lowering->instruction->attributes;
     bool tf32 = dot->algorithm == ALGORITHM_TF32 ||
-                (lowering->plan->allows_tf32 && dot->algorithm == ALGORITHM_UNSET &&
+                (lowering->plan->options.allow_tf32 && dot->algorithm == ALGORITHM_UNSET &&
                  dot->precision != PRECISION_HIGHEST);
 
     if (dot->algorithm == ALGORITHM_F8_F32_FAST)
@@ -188,10 +188,6 @@ void lower_dot(struct lowering *lowering) {
         emit_fill(lowering, NULL, layout.type, &output);
     else
         emit_contraction(lowering, &dot);
-}
-
-static bool is_dense_as(const struct view *view, dotrt_type type) {
-    return view->buffer != INDEX_BUFFER && view->type == type && view_is_row_major(view);
 }
 
 /* The axes are batch, m and n of the right-hand side, and the triangular matrix's other one. */

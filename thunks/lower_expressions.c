@@ -164,7 +164,11 @@ static void emit_partial_reduction(struct lowering *lowering, const struct nest 
 static void reduce_in_parts(struct lowering *lowering, struct thunk *thunk, int axis,
                             int64_t parts) {
     struct nest *nest = &thunk->nest;
-    int64_t extent = nest->extents[axis], length = extent / parts, covered = parts * length;
+    int64_t extent = nest->extents[axis];
+
+    /* In a sized plan there is always a remainder to reduce, so that all sizes take equal steps. */
+    int64_t least_left = lowering->plan->is_sized ? 2 : 0;
+    int64_t length = (extent - least_left) / parts, covered = parts * length;
     int64_t count = parts + (covered < extent);
     struct access partials = {.type = type_widened(lowering->instruction->shape.type),
                               .writes = true};
@@ -201,6 +205,17 @@ static void reduce_in_parts(struct lowering *lowering, struct thunk *thunk, int 
     }
 }
 
+static bool reduces_named_dimension(const struct lowering *lowering) {
+    struct int_list reduced = lowering->instruction->attributes.dimensions;
+    unsigned varies = program_at(lowering->program, lowering->instruction->operands[0])->varies;
+
+    for (int i = 0; i < reduced.count; i++) {
+        if (varies >> reduced.items[i] & 1)
+            return true;
+    }
+    return false;
+}
+
 void lower_reduce(struct lowering *lowering) {
     dotrt_shape layout = shape_row_major(&lowering->instruction->shape);
     struct view output = output_view(lowering, &layout);
@@ -217,6 +232,7 @@ void lower_reduce(struct lowering *lowering) {
 
     int axis = 0;
     int64_t parts = choose_partials(lowering, &thunk->nest, &axis);
+    thunk->has_fixed_row = parts == 1 && !reduces_named_dimension(lowering);
     if (parts > 1)
         reduce_in_parts(lowering, thunk, axis, parts);
 

@@ -71,6 +71,10 @@ struct view emit_row_major(struct lowering *lowering, const struct view *from, d
     return copy;
 }
 
+bool is_dense_as(const struct view *view, dotrt_type type) {
+    return view->buffer != INDEX_BUFFER && view->type == type && view_is_row_major(view);
+}
+
 void make_operand_row_major(struct lowering *lowering, int operand, const char *reason) {
     const dotrt_shape *shape = operand_shape(lowering, operand);
     struct view *view = operand_view(lowering, operand);

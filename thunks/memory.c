@@ -2,8 +2,6 @@
  * reuse never adds a dependency. */
 #include "thunks/stages.h"
 
-#include "base/numbers.h"
-
 struct lifetime {
     int last_step;
     struct clock uses;
@@ -31,17 +29,14 @@ static struct lifetime *find_lifetimes(const struct planner *planner) {
     return lifetimes;
 }
 
-static void place(dotrt_plan *plan, struct offsets *offsets, struct buffer *buffer,
-                  const struct clock *now) {
+static void place(struct offsets *offsets, struct buffer *buffer, const struct clock *now) {
     if (buffer->offset >= 0)
         return;
 
-    if (lives_in_arena(buffer)) {
+    if (lives_in_arena(buffer))
         buffer->offset = offsets_take(offsets, buffer->bytes, now);
-    } else if (buffer->kind == BUFFER_CONSTANT) {
-        buffer->offset = plan->constant_bytes;
-        plan->constant_bytes += round_up(buffer->bytes, ARENA_ALIGNMENT);
-    }
+    else if (buffer->kind == BUFFER_CONSTANT)
+        buffer->offset = 0;
 }
 
 dotrt_error *assign_memory(struct planner *planner) {
@@ -56,7 +51,7 @@ dotrt_error *assign_memory(struct planner *planner) {
         for (int i = 0; i < count; i++) {
             int host = plan_host(plan, thunk_access(step->thunk, i));
             if (host != INDEX_BUFFER)
-                place(plan, &offsets, plan_buffer(plan, host), &step->start);
+                place(&offsets, plan_buffer(plan, host), &step->start);
         }
         if (offsets.total_bytes > INT64_MAX / 4)
             return UNSUPPORTED("the intermediates up to '%s' need more than 2^61 bytes",

@@ -15,7 +15,6 @@ struct step {
     const struct thunk *thunk;
     int branch;
     LIST(int) waits;    /* steps on other branches that must finish first */
-    bool awaited;       /* some step waits for this one */
     struct clock start; /* for each branch, one more than its last step that is sure to be done */
 };
 
@@ -30,19 +29,25 @@ struct dotrt_plan {
     struct arena arena;
     dotrt_program *program; /* as it was given */
     struct target target;
-    bool allows_tf32;
+    dotrt_plan_options options; /* with its own strings, and no dump */
+    bool is_sized; /* one of the plans of a program with named dimensions, which share kernels */
 
     LIST(struct buffer) buffers;
     struct thunk root;
     LIST(struct step) steps;
     int branch_count;
-    int64_t arena_bytes, constant_bytes;
+    int64_t arena_bytes;
 
     struct sighting *sightings; /* for each instruction of the program */
 };
 
 dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
                           const dotrt_plan_options *options, dotrt_plan **plan);
+
+/* Plans a program with named dimensions again, for these sizes. A `serial` plan has one branch, and
+ * so reuses more memory. */
+dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool serial,
+                         dotrt_plan **plan);
 
 /* Returns the new buffer's number. */
 int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, int64_t bytes);

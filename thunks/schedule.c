@@ -153,7 +153,6 @@ dotrt_error *order_branches(struct planner *planner) {
         for (int awaited; (awaited = latest_missing(&step->start, &needed)) >= 0;) {
             struct clock end = end_of(plan, awaited);
             clock_join(&step->start, &end);
-            plan->steps.items[awaited].awaited = true;
             APPEND(&plan->arena, &step->waits, awaited);
         }
 

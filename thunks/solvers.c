@@ -33,6 +33,12 @@ bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct o
     return true;
 }
 
+bool offer_custom(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    offer_own_step(offer, solver, thunk,
+                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 1));
+    return true;
+}
+
 static struct thunk *solve_leaf(const struct planner *planner, const struct thunk *leaf);
 
 /* The solver's steps, each with a solver of its own; NULL if it declines. */

@@ -18,7 +18,8 @@ typedef dotrt_error *plan_stage(struct planner *planner);
  * buffer is complete before it is read, and no parameter is overwritten. */
 plan_stage lower_program;
 
-/* Folds a constant factor into a contraction's alpha, and an added matrix into its beta. */
+/* Folds a constant factor into a contraction's alpha, and an added matrix into its beta, and a
+ * narrowing convert into its store. */
 plan_stage fold_epilogues;
 
 /* Drops thunks whose results nothing reads any more. */
@@ -42,7 +43,7 @@ plan_stage assign_branches;
 /* Works out what each step waits for. */
 plan_stage order_branches;
 
-/* Gives temporaries and constants their offsets. */
+/* Gives temporaries their offsets, and marks the constants that are read. */
 plan_stage assign_memory;
 
 /* Who touches each buffer, by position in the root sequence. */

@@ -32,8 +32,9 @@ struct offer {
 struct solver {
     const char *name;
     enum thunk_kind kind;
-    bool calls_gemm;  /* its own steps are what gemm_describe describes */
-    bool last_resort; /* accepts every thunk of its kind, and is asked only if no other does */
+    bool calls_gemm;    /* its own steps are what gemm_describe describes */
+    int best_alignment; /* the bytes that its GEMMs want each column to be a multiple of */
+    bool last_resort;   /* accepts every thunk of its kind, and is asked only if no other does */
 
     /* Returns false to decline. */
     bool (*offer)(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
@@ -49,6 +50,9 @@ void offer_helper_step(struct offer *offer, struct thunk *step, const char *reas
 
 /* The offer of a library's trsm, which takes every solve whose sizes fit 32 bits. */
 bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
+
+/* The offer to call the caller's function, which is guessed to run at the speed of memory. */
+bool offer_custom(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
 /* The time of a step that moves `bytes` at `efficiency` of the bandwidth. */
 static inline double target_move_seconds(const struct target *target, double bytes,

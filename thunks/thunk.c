@@ -65,8 +65,50 @@ void thunk_take_names(struct arena *arena, struct thunk *thunk, const struct thu
         APPEND(arena, &thunk->fused, other->fused.items[i]);
 }
 
+static bool same_node(const struct node *a, const struct node *b) {
+    const struct node_attributes *left = &a->attributes, *right = &b->attributes;
+
+    return a->kind == b->kind && a->op == b->op && a->type == b->type && a->access == b->access &&
+           a->operand_count == b->operand_count &&
+           memcmp(a->operands, b->operands, sizeof a->operands) == 0 &&
+           memcmp(a->literal, b->literal, sizeof a->literal) == 0 && a->per_row == b->per_row &&
+           left->direction == right->direction && left->total_order == right->total_order &&
+           left->exponent_bits == right->exponent_bits &&
+           left->mantissa_bits == right->mantissa_bits;
+}
+
+static bool same_expression(const struct expression *a, const struct expression *b) {
+    bool same = a->nodes.count == b->nodes.count;
+    for (int i = 0; same && i < a->nodes.count; i++)
+        same = same_node(&a->nodes.items[i], &b->nodes.items[i]);
+    return same;
+}
+
+static bool same_contraction(const struct contraction *a, const struct contraction *b) {
+    return a->accumulator == b->accumulator && a->shortcut == b->shortcut &&
+           a->conjugate[0] == b->conjugate[0] && a->conjugate[1] == b->conjugate[1] &&
+           a->alpha.real == b->alpha.real && a->alpha.imag == b->alpha.imag &&
+           a->beta.real == b->beta.real && a->beta.imag == b->beta.imag &&
+           a->ragged_role == b->ragged_role;
+}
+
+bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
+    size_t rank = (size_t)a->nest.rank;
+
+    if (a->solver != b->solver || a->has_fixed_row != b->has_fixed_row ||
+        a->nest.rank != b->nest.rank || a->nest.accesses.count != b->nest.accesses.count ||
+        memcmp(a->nest.extents, b->nest.extents, rank * sizeof *a->nest.extents) != 0 ||
+        memcmp(a->nest.roles, b->nest.roles, rank * sizeof *a->nest.roles) != 0)
+        return false;
+
+    if (a->kind == THUNK_EXPRESSION)
+        return same_expression(&a->expression, &b->expression);
+    return (a->kind == THUNK_CONTRACTION || a->kind == THUNK_RAGGED) &&
+           same_contraction(&a->contraction, &b->contraction);
+}
+
 double thunk_flops(const struct thunk *thunk) {
-    if (thunk->kind == THUNK_EXPRESSION)
+    if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_CUSTOM)
         return 0;
 
     double flops = thunk->kind == THUNK_SOLVE ? 1 : 2;
@@ -81,7 +123,9 @@ double thunk_bytes(const struct thunk *thunk) {
     double bytes = 0;
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
-        if (access->buffer != INDEX_BUFFER)
+        if (thunk->kind == THUNK_CUSTOM)
+            bytes += (double)dotrt_shape_bytes(&thunk->custom.shapes[i]);
+        else if (access->buffer != INDEX_BUFFER)
             bytes += (double)type_array_bytes(access->type, access_elements(&thunk->nest, access));
     }
     return bytes;

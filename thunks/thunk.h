@@ -18,9 +18,9 @@ struct buffer {
     const char *name;
     int64_t bytes;
     int port;            /* the number of a parameter, or of a result or its stand-in */
-    const void *literal; /* of a constant */
+    const void *literal; /* of a constant: the given program's own, or a single element */
     int host;       /* the buffer whose memory it uses: itself, unless it is written in place */
-    int64_t offset; /* in the arena, or among the constants; -1 if it needs no place there */
+    int64_t offset; /* in the arena; 0 for a constant that is read, and -1 if it needs no place */
 };
 
 enum thunk_kind {
@@ -29,6 +29,7 @@ enum thunk_kind {
     THUNK_CONTRACTION,
     THUNK_RAGGED,
     THUNK_SOLVE,
+    THUNK_CUSTOM,
 };
 
 /* What a contraction may give up for speed. */
@@ -62,18 +63,28 @@ struct solve {
     enum solve_transpose transpose;
 };
 
+/* A function of the caller's. Its nest has no axes: each access is a whole dense array, the
+ * operands and then the results. An empty one has no buffer. */
+struct custom {
+    const char *target, *config;
+    const dotrt_shape *shapes; /* for each access */
+    int operand_count;
+};
+
 struct thunk {
     enum thunk_kind kind;
     const char *source;       /* the instruction that it computes */
     LIST(const char *) fused; /* the instructions that it took in */
     const char *reason;       /* why it exists, if the program did not ask for it */
     struct nest nest;
+    bool has_fixed_row; /* its length is the same whatever the named dimensions are */
 
     union {
         LIST(struct thunk *) members;
         struct expression expression;
         struct contraction contraction;
         struct solve solve;
+        struct custom custom;
     };
 
     const struct solver *solver;
@@ -92,6 +103,10 @@ struct thunk *thunk_zero(struct arena *arena, const struct thunk *owner, const s
 
 /* Records that `thunk` now does the work of `other` too. */
 void thunk_take_names(struct arena *arena, struct thunk *thunk, const struct thunk *other);
+
+/* True if two solved expressions or contractions compute the same over the same axes, whatever
+ * their accesses are. */
+bool thunk_same_work(const struct thunk *a, const struct thunk *b);
 
 static inline struct access *thunk_access(const struct thunk *thunk, int index) {
     return &thunk->nest.accesses.items[index];

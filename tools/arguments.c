@@ -41,6 +41,8 @@ static const struct option options[] = {
      "the deviation of random inputs after the first"},
     {"--no-graph", "", TAKES_RUNNING, FLAG, AT(no_graph),
      "launch the steps directly, and record no CUDA graph"},
+    {"--size", "NAME=N", TAKES_COMPILING, WORDS, AT(sizes),
+     "the size of a named dimension; its bound by default"},
     {"--allow-tf32", "", TAKES_COMPILING, FLAG, AT(allow_tf32), "let f32 dots use TF32"},
     {"--branches", "N", TAKES_COMPILING, NATURAL, AT(branches),
      "run at most N steps side by side; 8 by default"},

@@ -36,7 +36,7 @@ static double now(void) {
 static enum status burst(const struct job *job, long count, struct timing *timing) {
     double start = now();
     for (long i = 0; i < count; i++)
-        TRY(report(dotrt_commands_launch(job->commands, NULL)));
+        TRY(job_launch(job));
 
     timing->launching = (now() - start) / (double)count;
     TRY(report(dotrt_device_wait(job->device, NULL)));

@@ -39,7 +39,7 @@ struct words {
 
 /* The command line, after the command's name. */
 struct arguments {
-    struct words operands, inputs, outputs, expects, disabled_passes, dumped_passes;
+    struct words operands, sizes, inputs, outputs, expects, disabled_passes, dumped_passes;
     const char *device, *solver, *format;
     uint64_t seed, branches;
     double input_scale, tolerance;

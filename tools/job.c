@@ -1,12 +1,13 @@
 #include "job.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum status open_device(const struct arguments *arguments, dotrt_device **device) {
-    TRY(report(dotrt_device_open(arguments->device, device)));
+    TRY(report(dotrt_device_open(arguments->device, NULL, device)));
 
     if (strcmp(arguments->device, "auto") == 0)
         fprintf(stderr, "device: %s (%s)\n", dotrt_device_name(*device),
@@ -32,7 +33,43 @@ static void print_dump(void *user, const char *pass, const char *text) {
     fprintf(stderr, "// after %s\n%s\n", pass, text);
 }
 
-enum status job_plan(struct job *job) {
+static enum status set_size(struct job *job, const char *word) {
+    const char *equals = strchr(word, '=');
+    char *end = NULL;
+    long long value =
+        equals && isdigit((unsigned char)equals[1]) ? strtoll(equals + 1, &end, 10) : 0;
+    if (!end || *end != '\0')
+        return fail("--size takes a name and a whole number, as in tokens=128, but was given '%s'",
+                    word);
+
+    size_t length = (size_t)(equals - word);
+    for (size_t i = 0; i < job->size_count; i++) {
+        if (strlen(job->sizes[i].name) == length &&
+            strncmp(job->sizes[i].name, word, length) == 0) {
+            job->sizes[i].value = value;
+            return STATUS_SUCCESS;
+        }
+    }
+    return fail("'%s' has no dimension named '%.*s'; explain lists those that it has",
+                dotrt_program_name(job->program), (int)length, word);
+}
+
+static enum status choose_sizes(struct job *job) {
+    while (dotrt_program_dimension(job->program, job->size_count))
+        job->size_count++;
+
+    job->sizes = calloc(job->size_count + 1, sizeof *job->sizes);
+    if (!job->sizes)
+        return fail("out of memory");
+
+    for (size_t i = 0; i < job->size_count; i++)
+        job->sizes[i] = *dotrt_program_dimension(job->program, i);
+    for (size_t i = 0; i < job->arguments->sizes.count; i++)
+        TRY(set_size(job, job->arguments->sizes.items[i]));
+    return report(dotrt_program_specialize(job->program, job->sizes, job->size_count, &job->sized));
+}
+
+static enum status plan_program(const struct job *job, dotrt_program *program, dotrt_plan **plan) {
     const struct arguments *arguments = job->arguments;
     char *disabled = join(arguments->disabled_passes);
     char *dumped = join(arguments->dumped_passes);
@@ -48,13 +85,17 @@ enum status job_plan(struct job *job) {
             arguments->branches < UINT32_MAX ? (uint32_t)arguments->branches : UINT32_MAX,
         .allow_tf32 = arguments->allow_tf32,
     };
-    enum status status =
-        disabled && dumped
-            ? report(dotrt_plan_create(job->program, job->device, &options, &job->plan))
-            : fail("out of memory");
+    enum status status = disabled && dumped
+                             ? report(dotrt_plan_create(program, job->device, &options, plan))
+                             : fail("out of memory");
     free(disabled);
     free(dumped);
     return status;
+}
+
+enum status job_plan(struct job *job) {
+    TRY(choose_sizes(job));
+    return plan_program(job, job->program, &job->plan);
 }
 
 static enum status allocate_side(struct job *job, dotrt_side side) {
@@ -64,7 +105,7 @@ static enum status allocate_side(struct job *job, dotrt_side side) {
         return fail("out of memory");
 
     for (size_t i = 0; i < count; i++) {
-        const dotrt_port *port = dotrt_program_port(job->program, side, i);
+        const dotrt_port *port = dotrt_program_port(job->sized, side, i);
         buffers[i].bytes = dotrt_shape_bytes(&port->shape);
 
         if (port->alias >= 0)
@@ -77,33 +118,48 @@ static enum status allocate_side(struct job *job, dotrt_side side) {
 
 enum status job_allocate(struct job *job) {
     TRY(job_verify_memory(job));
-    TRY(report(dotrt_arrays_create(job->program, DOTRT_RESULTS, &job->arrays[DOTRT_RESULTS])));
+    TRY(report(dotrt_arrays_create(job->sized, DOTRT_RESULTS, &job->arrays[DOTRT_RESULTS])));
     TRY(allocate_side(job, DOTRT_PARAMETERS));
     return allocate_side(job, DOTRT_RESULTS);
 }
 
 enum status job_prepare(struct job *job) {
-    TRY(report(dotrt_executable_create(job->plan, job->device, &job->executable)));
+    TRY(report(dotrt_executable_create(job->plan, job->device, NULL, &job->executable)));
     return job_verify_memory(job);
 }
 
 enum status job_bind(struct job *job) {
-    dotrt_binding binding = {
-        .size = sizeof binding,
+    job->binding = (dotrt_binding){
+        .size = sizeof job->binding,
+        .executable = job->executable,
         .parameters = job->buffers[DOTRT_PARAMETERS],
         .parameter_count = dotrt_program_port_count(job->program, DOTRT_PARAMETERS),
         .results = job->buffers[DOTRT_RESULTS],
         .result_count = dotrt_program_port_count(job->program, DOTRT_RESULTS),
-        .mode = job->arguments->no_graph ? DOTRT_LAUNCH_DIRECT : DOTRT_LAUNCH_GRAPH,
+        .sizes = job->sizes,
+        .size_count = job->size_count,
+        .workspace.bytes = dotrt_executable_workspace_bytes(job->executable),
     };
-    return report(dotrt_commands_create(job->executable, &binding, &job->commands));
+
+    dotrt_buffer *workspace = &job->binding.workspace;
+    TRY(report(dotrt_device_allocate(job->device, workspace->bytes, &workspace->address)));
+    if (job->arguments->no_graph)
+        return STATUS_SUCCESS;
+
+    TRY(report(dotrt_commands_create(job->device, NULL, &job->commands)));
+    return report(dotrt_commands_record(job->commands, &job->binding, 1));
+}
+
+enum status job_launch(const struct job *job) {
+    return report(job->commands ? dotrt_commands_launch(job->commands, NULL)
+                                : dotrt_run(&job->binding, NULL));
 }
 
 enum status job_read_inputs(struct job *job) {
     const struct arguments *arguments = job->arguments;
     struct words inputs = arguments->inputs;
     dotrt_arrays **parameters = &job->arrays[DOTRT_PARAMETERS];
-    TRY(report(dotrt_arrays_create(job->program, DOTRT_PARAMETERS, parameters)));
+    TRY(report(dotrt_arrays_create(job->sized, DOTRT_PARAMETERS, parameters)));
 
     if (inputs.count > 0)
         TRY(report(dotrt_arrays_read(*parameters, inputs.items, inputs.count)));
@@ -122,7 +178,7 @@ enum status job_upload(struct job *job, const dotrt_arrays *parameters) {
 }
 
 enum status job_execute(struct job *job) {
-    TRY(report(dotrt_commands_launch(job->commands, NULL)));
+    TRY(job_launch(job));
     TRY(report(dotrt_device_wait(job->device, NULL)));
 
     for (size_t i = 0; i < dotrt_program_port_count(job->program, DOTRT_RESULTS); i++) {
@@ -170,9 +226,21 @@ enum status job_check(struct job *job) {
     return STATUS_SUCCESS;
 }
 
+enum status job_explain(const struct job *job, dotrt_explanation form, char **text) {
+    if (job->arguments->sizes.count == 0)
+        return report(dotrt_plan_explain(job->plan, form, text));
+
+    dotrt_plan *plan = NULL;
+    TRY(plan_program(job, job->sized, &plan));
+
+    enum status status = report(dotrt_plan_explain(plan, form, text));
+    dotrt_plan_release(plan);
+    return status;
+}
+
 enum status job_describe(const struct job *job, json_t **plan) {
     char *text;
-    TRY(report(dotrt_plan_explain(job->plan, DOTRT_EXPLAIN_JSON, &text)));
+    TRY(job_explain(job, DOTRT_EXPLAIN_JSON, &text));
 
     *plan = json_loads(text, 0, NULL);
     dotrt_text_free(text);
@@ -181,11 +249,12 @@ enum status job_describe(const struct job *job, json_t **plan) {
 
 void job_release(struct job *job) {
     dotrt_commands_release(job->commands);
+    dotrt_device_free(job->device, job->binding.workspace.address);
 
     for (dotrt_side side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
         for (size_t i = 0; job->buffers[side] && i < dotrt_program_port_count(job->program, side);
              i++) {
-            if (dotrt_program_port(job->program, side, i)->alias < 0)
+            if (dotrt_program_port(job->sized, side, i)->alias < 0)
                 dotrt_device_free(job->device, job->buffers[side][i].address);
         }
         free(job->buffers[side]);
@@ -194,4 +263,6 @@ void job_release(struct job *job) {
 
     dotrt_executable_release(job->executable);
     dotrt_plan_release(job->plan);
+    dotrt_program_release(job->sized);
+    free(job->sizes);
 }

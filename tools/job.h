@@ -11,9 +11,13 @@ struct job {
     const struct arguments *arguments;
     dotrt_device *device;   /* borrowed; NULL plans for the target that --device names */
     dotrt_program *program; /* borrowed */
+    dotrt_size *sizes;      /* of its named dimensions */
+    size_t size_count;
+    dotrt_program *sized; /* the program at those sizes, which gives the ports */
     dotrt_plan *plan;
     dotrt_executable *executable;
-    dotrt_commands *commands;
+    dotrt_commands *commands; /* NULL with --no-graph */
+    dotrt_binding binding;
     dotrt_arrays *arrays[2];  /* by dotrt_side */
     dotrt_buffer *buffers[2]; /* likewise */
 };
@@ -32,11 +36,16 @@ enum status job_bind(struct job *job);
 enum status job_read_inputs(struct job *job);
 enum status job_upload(struct job *job, const dotrt_arrays *parameters);
 
+enum status job_launch(const struct job *job);
+
 /* Launches once, and copies the results back. */
 enum status job_execute(struct job *job);
 
 /* Compares with the reference evaluator, and says how that went on standard error. */
 enum status job_check(struct job *job);
+
+/* The plan at the job's sizes. The caller frees the text. */
+enum status job_explain(const struct job *job, dotrt_explanation form, char **text);
 
 /* The plan as `explain --json` prints it. The caller releases it with json_decref. */
 enum status job_describe(const struct job *job, json_t **plan);

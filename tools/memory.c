@@ -33,7 +33,7 @@ static double side_bytes(const struct job *job, dotrt_side side, bool on_cpu) {
     double bytes = 0;
 
     for (size_t i = 0; i < dotrt_program_port_count(job->program, side); i++) {
-        const dotrt_port *port = dotrt_program_port(job->program, side, i);
+        const dotrt_port *port = dotrt_program_port(job->sized, side, i);
         int copies = 1 + has_expected + (on_cpu && port->alias < 0);
         bytes += copies * (double)dotrt_shape_bytes(&port->shape);
     }

@@ -28,7 +28,7 @@ static enum status set_up(struct job *job, dotrt_arrays **expected) {
     TRY(job_prepare(job));
     TRY(job_bind(job));
     if (expects.count > 0) {
-        TRY(report(dotrt_arrays_create(job->program, DOTRT_RESULTS, expected)));
+        TRY(report(dotrt_arrays_create(job->sized, DOTRT_RESULTS, expected)));
         TRY(report(dotrt_arrays_read(*expected, expects.items, expects.count)));
     }
     return job_read_inputs(job);

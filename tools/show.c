@@ -10,7 +10,7 @@ static enum status open_device_if_present(const struct arguments *arguments,
     if (strcmp(arguments->device, "auto") == 0)
         return open_device(arguments, device);
 
-    dotrt_error *error = dotrt_device_open(arguments->device, device);
+    dotrt_error *error = dotrt_device_open(arguments->device, NULL, device);
     if (dotrt_error_code(error) != DOTRT_UNAVAILABLE)
         return report(error);
 
@@ -24,8 +24,7 @@ static enum status explain(struct job *job, char **text) {
     TRY(report(dotrt_program_load(arguments->operands.items[0], &job->program)));
     TRY(open_device_if_present(arguments, &job->device));
     TRY(job_plan(job));
-    return report(dotrt_plan_explain(
-        job->plan, arguments->json ? DOTRT_EXPLAIN_JSON : DOTRT_EXPLAIN_TEXT, text));
+    return job_explain(job, arguments->json ? DOTRT_EXPLAIN_JSON : DOTRT_EXPLAIN_TEXT, text);
 }
 
 enum status command_explain(const struct arguments *arguments) {

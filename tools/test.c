@@ -9,17 +9,6 @@ struct tally {
     size_t by_bound;
 };
 
-static enum status count_run(const struct job *job, const dotrt_case *test, struct tally *tally) {
-    json_t *plan;
-    TRY(job_describe(job, &plan));
-
-    tally->cases++;
-    tally->checks += test->check_count;
-    tally->thunks += json_array_size(json_object_get(plan, "thunks"));
-    json_decref(plan);
-    return STATUS_SUCCESS;
-}
-
 static enum status run_case(struct job *job, const dotrt_case *test, struct tally *tally) {
     TRY(job_plan(job));
     TRY(job_allocate(job));
@@ -27,7 +16,11 @@ static enum status run_case(struct job *job, const dotrt_case *test, struct tall
     TRY(job_bind(job));
     TRY(job_upload(job, test->parameters));
     TRY(job_execute(job));
-    return count_run(job, test, tally);
+
+    tally->cases++;
+    tally->checks += test->check_count;
+    tally->thunks += dotrt_plan_thunk_count(job->plan);
+    return STATUS_SUCCESS;
 }
 
 static enum status judge_case(const dotrt_suite *suite, size_t index, const struct job *job,

@@ -288,6 +288,9 @@ static double estimate_factor(struct estimator *estimator, int value) {
         return constant_size(instruction);
     case OP_IOTA:
         return (double)instruction->shape.dims[instruction->attributes.iota_dimension] / 2;
+    case OP_CUSTOM_CALL:
+    case OP_CUSTOM_RESULT:
+        return 1;
     case OP_TRIANGULAR_SOLVE:
         return solve_size(estimator, instruction);
     case OP_REDUCE:

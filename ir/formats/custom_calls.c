@@ -1,6 +1,7 @@
-/* The custom calls that stand for something that dotrt has. */
-#include "ir/formats/syntax.h"
+/* Custom calls: those that stand for something that dotrt has, and the caller's own. */
+#include "ir/formats/mlir_parser.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -64,24 +65,146 @@ static dotrt_error *read_trsm(struct statement *statement) {
     return scan_expect(&scanner, "}");
 }
 
-void statement_note_configuration(struct statement *statement, struct scanner *scanner) {
-    if (scan_peek(scanner) == '{')
-        statement->configuration = arena_copy(scanner->arena, scanner, 1, sizeof *scanner);
+void statement_note_custom_attribute(struct statement *statement, struct span name,
+                                     struct scanner *scanner) {
+    struct scanner value = *scanner;
+    bool is_empty = scan_accept(&value, "\"\"") || scan_accept(&value, "[]") ||
+                    scan_accept(&value, "{}") || scan_keyword(&value, "false");
+    if (is_empty)
+        return;
+
+    if (span_is(name, "backend_config") || span_is(name, "mhlo.backend_config"))
+        statement->configuration = arena_copy(scanner->arena, &value, 1, sizeof value);
+    if (span_is(name, "output_to_operand_aliasing") || span_is(name, "output_operand_aliases"))
+        statement->aliasing = arena_copy(scanner->arena, &value, 1, sizeof value);
+
+    statement->has_side_effect |= span_is(name, "has_side_effect") ||
+                                  span_is(name, "custom_call_has_side_effect") ||
+                                  span_is(name, "called_computations") || span_is(name, "to_apply");
 }
 
-dotrt_error *statement_set_target(struct arena *arena, struct statement *statement,
-                                  const char *target) {
+/* A string, or a dictionary as it is written. */
+static dotrt_error *read_config(struct scanner scanner, bool is_mlir, const char **config) {
+    if (scan_peek(&scanner) == '"')
+        return scan_text(&scanner, is_mlir, config);
+
+    const char *start = scanner.next;
+    TRY(scan_skip_group(&scanner, PLAIN_BRACKETS));
+    *config = arena_string(scanner.arena, start, (size_t)(scanner.next - start));
+    return NULL;
+}
+
+/* One result that updates an operand. */
+struct alias {
+    struct numbers result_path, operand_path;
+    int64_t operand;
+};
+
+static dotrt_error *add_alias(struct arena *arena, const struct alias *alias,
+                              struct int_list *aliases) {
+    int64_t result = alias->result_path.count > 0 ? alias->result_path.items[0] : 0;
+    if (alias->result_path.count > 1 || alias->operand_path.count > 0)
+        return UNSUPPORTED("an alias leads into a tuple, but a custom call takes arrays");
+    if (result < 0 || result >= MAX_CUSTOM_RESULTS || alias->operand < 0)
+        return INVALID("result %" PRId64 " cannot alias operand %" PRId64, result, alias->operand);
+
+    int count = (int)max64(aliases->count, result + 1);
+    int64_t *operands = NEW_ARRAY(arena, int64_t, count);
+    for (int i = 0; i < count; i++)
+        operands[i] = i < aliases->count ? aliases->items[i] : -1;
+
+    if (operands[result] != -1)
+        return INVALID("result %" PRId64 " aliases two operands", result);
+
+    operands[result] = alias->operand;
+    *aliases = (struct int_list){operands, count};
+    return NULL;
+}
+
+dotrt_error *read_operand_aliases(struct scanner *scanner, struct int_list *aliases) {
+    TRY(scan_expect(scanner, "{"));
+
+    for (bool more = !scan_accept(scanner, "}"); more;) {
+        struct alias alias = {0};
+        TRY(scan_list(scanner, "{", "}", &alias.result_path));
+        TRY(scan_expect(scanner, ":"));
+        TRY(scan_expect(scanner, "("));
+        TRY(scan_integer(scanner, &alias.operand));
+        TRY(scan_expect(scanner, ","));
+        TRY(scan_list(scanner, "{", "}", &alias.operand_path));
+        TRY(scan_expect(scanner, ")"));
+
+        TRY(add_alias(scanner->arena, &alias, aliases));
+        TRY(scan_more(scanner, "}", &more));
+    }
+    return NULL;
+}
+
+static dotrt_error *read_alias_entry(struct mlir_parser *parser, struct span name, void *context) {
+    struct alias *alias = context;
+
+    if (span_is(name, "operand_index"))
+        return scan_integer(parser->scanner, &alias->operand);
+    return scan_list(parser->scanner, "[", "]",
+                     span_is(name, "output_tuple_indices") ? &alias->result_path
+                                                           : &alias->operand_path);
+}
+
+/* [#stablehlo.output_operand_alias<output_tuple_indices = [0], operand_index = 1, ...>] */
+static dotrt_error *read_mlir_aliases(struct scanner *scanner, struct int_list *aliases) {
+    struct mlir_parser parser = {scanner, .arena = scanner->arena};
+    TRY(scan_expect(scanner, "["));
+
+    for (bool more = !scan_accept(scanner, "]"); more;) {
+        struct alias alias = {0};
+        TRY(mlir_read_record(&parser, read_alias_entry, &alias));
+        TRY(add_alias(scanner->arena, &alias, aliases));
+        TRY(scan_more(scanner, "]", &more));
+    }
+    return NULL;
+}
+
+static dotrt_error *read_callers_call(struct statement *statement, bool is_mlir) {
+    struct attributes *attributes = &statement->attributes;
+    if (statement->has_side_effect)
+        return UNSUPPORTED("the custom call '%s' has side effects or calls a computation, which is "
+                           "outside dotrt's scope",
+                           statement->callee);
+
+    attributes->target = statement->callee;
+    statement->callee = NULL;
+    statement->kind = STATEMENT_OPERATION;
+    statement->op = OP_CUSTOM_CALL;
+    TRY(statement_give(statement, ATTRIBUTE_TARGET));
+
+    if (statement->configuration)
+        TRY(read_config(*statement->configuration, is_mlir, &attributes->config));
+    if (!statement->aliasing)
+        return NULL;
+
+    struct scanner scanner = *statement->aliasing;
+    return (is_mlir ? read_mlir_aliases : read_operand_aliases)(&scanner,
+                                                                &attributes->operand_aliases);
+}
+
+bool target_is_reserved(const char *target) {
+    return strcmp(target, "Sharding") == 0 || is_trsm(target) ||
+           strncmp(target, "check.", strlen("check.")) == 0;
+}
+
+dotrt_error *statement_set_target(struct arena *arena, struct statement *statement, bool is_mlir) {
+    const char *target = statement->callee;
     if (!target)
         return INVALID("the custom call names no target");
 
+    if (!target_is_reserved(target))
+        return read_callers_call(statement, is_mlir);
+    if (is_trsm(target))
+        return read_trsm(statement);
     if (strcmp(target, "Sharding") == 0) {
         statement->kind = STATEMENT_IDENTITY;
         return NULL;
     }
-    if (is_trsm(target))
-        return read_trsm(statement);
-    if (strncmp(target, "check.", strlen("check.")) != 0)
-        return UNSUPPORTED("the custom call '%s' is outside dotrt's scope", target);
 
     struct check check = {target, .is_custom_call = true, .tolerance = -1, .min_ulp_difference = -1,
                           .max_ulp_difference = -1};

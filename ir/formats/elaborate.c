@@ -3,8 +3,10 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "ir/custom_call.h"
 #include "ir/formats/names.h"
 #include "ir/formats/resolve.h"
+#include "ir/sized.h"
 
 /* What a statement stands for: one of the program's instructions, or a tuple. */
 struct value {
@@ -71,7 +73,15 @@ static const char *describe(struct arena *arena, const dotrt_shape *shape, int c
                  : arena_printf(arena, "a tuple of %d", count);
 }
 
-/* Layouts may differ. */
+/* Layouts may differ, and so may dimensions that the type leaves to be inferred. */
+static bool fits_type(const dotrt_shape *shape, const struct value_type *type) {
+    bool fits = shape->type == type->shape->type && shape->rank == type->shape->rank;
+    for (int d = 0; fits && d < shape->rank; d++)
+        fits = shape->dims[d] == type->shape->dims[d] ||
+               (type->sizing && type->sizing->inferred >> d & 1);
+    return fits;
+}
+
 static dotrt_error *verify_type(struct elaborator *elaborator, const struct value *value,
                                 const struct value_type *type) {
     if (!type)
@@ -80,7 +90,7 @@ static dotrt_error *verify_type(struct elaborator *elaborator, const struct valu
     const dotrt_shape *shape =
         is_tuple(value) ? NULL : program_shape(elaborator->program, value->instruction);
     bool matches = shape && type->shape
-                       ? shape->type == type->shape->type && shape_same_dims(shape, type->shape)
+                       ? fits_type(shape, type)
                        : !shape && !type->shape && value->count == type->elements.count;
     if (!matches)
         return INVALID("%s is declared where the value is %s",
@@ -136,7 +146,18 @@ static dotrt_error *relayout(dotrt_program *program, const struct statement *sou
     int original = *operand;
     struct request copy = {OP_COPY, arena_printf(&program->arena, "%s.operand", name), &original, 1,
                            .shape = shape};
-    return program_add(program, &copy, operand);
+    return program_declare(program, &copy, source->type->sizing, operand);
+}
+
+static dotrt_error *add_tuple_call(struct elaborator *elaborator, const struct request *request,
+                                   const struct value_type *tuple, struct value *value) {
+    struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, tuple->elements.count);
+    int first;
+    TRY(declare_tuple_call(elaborator->program, request, tuple, &first));
+
+    for (int i = 0; i < tuple->elements.count; i++)
+        elements[i] = array_value(first + i);
+    return make_tuple(elements, tuple->elements.count, value);
 }
 
 static dotrt_error *add_operation(struct elaborator *elaborator, const struct frame *frame,
@@ -146,7 +167,7 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
     int *operands = NEW_ARRAY(elaborator->scratch, int, count);
 
     TRY(statement_verify_given(statement));
-    if (statement->type && !statement->type->shape)
+    if (statement->type && !statement->type->shape && statement->op != OP_CUSTOM_CALL)
         return INVALID("its shape is a tuple, but %s produces an array", statement->opcode);
 
     for (int i = 0; i < count; i++) {
@@ -169,8 +190,12 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
         TRY(relayout(elaborator->program, frame->routine->links[link->operands[0]].statement,
                      request.name, &operands[0]));
 
+    if (statement->type && !statement->type->shape)
+        return add_tuple_call(elaborator, &request, statement->type, value);
+
     *value = array_value(0);
-    return program_add(elaborator->program, &request, &value->instruction);
+    return program_declare(elaborator->program, &request,
+                           statement->type ? statement->type->sizing : NULL, &value->instruction);
 }
 
 static dotrt_error *pass_along(const struct frame *frame, const struct link *link,
@@ -303,7 +328,7 @@ static dotrt_error *add_parameter(struct elaborator *elaborator, const char *nam
     if (type->shape) {
         struct request request = {OP_PARAMETER, name, .shape = type->shape};
         *value = array_value(0);
-        return program_add(elaborator->program, &request, &value->instruction);
+        return program_declare(elaborator->program, &request, type->sizing, &value->instruction);
     }
 
     struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, type->elements.count);
@@ -335,8 +360,8 @@ static dotrt_error *add_parameters(struct elaborator *elaborator, const struct r
 /* What the notes say about a result. */
 struct placement {
     int line;
-    const dotrt_shape *shape;
-    bool is_alias;
+    const struct value_type *type;
+    bool keeps_strides, is_alias;
     int alias;
 };
 
@@ -378,16 +403,34 @@ static dotrt_error *apply_note(struct elaborator *elaborator, const struct frame
 
     struct placement *placement = &placements[place];
     placement->line = note->line;
-    if (note->shape)
-        placement->shape = note->shape;
+    if (note->type)
+        placement->type = note->type;
 
     if (note->strides.items) {
-        dotrt_shape *strided = NEW(elaborator->scratch, dotrt_shape);
-        *strided = note->shape ? *note->shape : *program_shape(elaborator->program, instruction);
-        TRY(apply_strides(note->strides, strided));
-        placement->shape = strided;
+        if (!note->type)
+            placement->type = array_type(elaborator->scratch,
+                                         program_shape(elaborator->program, instruction), NULL);
+        TRY(strided_type(elaborator->scratch, note->strides, &placement->type));
+        placement->keeps_strides = true;
     }
     return note->is_alias ? apply_alias(entry, note, placement) : NULL;
+}
+
+static dotrt_error *add_result(dotrt_program *program, int value, const struct value_type *type,
+                               const struct placement *placement) {
+    if (placement->type || (type && !shape_is_dense(type->shape)))
+        type = placement->type;
+
+    /* A type with an inferred dimension gives only the layout. */
+    dotrt_shape shape = type ? *type->shape : (dotrt_shape){0};
+    if (type && type->sizing && fits_type(program_shape(program, value), type))
+        TRY(shape_resize(&shape, program_shape(program, value)->dims, placement->keeps_strides));
+
+    TRY(program_add_result(program, value, type ? &shape : NULL,
+                           placement->is_alias ? placement->alias : -1));
+    program->ports[DOTRT_RESULTS].items[program->ports[DOTRT_RESULTS].count - 1].keeps_strides |=
+        placement->keeps_strides;
+    return NULL;
 }
 
 static dotrt_error *add_results(struct elaborator *elaborator, const struct value *value,
@@ -399,11 +442,8 @@ static dotrt_error *add_results(struct elaborator *elaborator, const struct valu
     if (is_tuple(value))
         return NULL;
 
-    const dotrt_shape *shape = type && shape_is_dense(type->shape) ? type->shape : NULL;
-    TRY_IN(program_add_result(elaborator->program, value->instruction,
-                              placement->shape ? placement->shape : shape,
-                              placement->is_alias ? placement->alias : -1),
-           "%s:%d", elaborator->module->source, placement->line ? placement->line : line);
+    TRY_IN(add_result(elaborator->program, value->instruction, type, placement), "%s:%d",
+           elaborator->module->source, placement->line ? placement->line : line);
     return NULL;
 }
 
@@ -428,6 +468,8 @@ static dotrt_error *finish_entry(struct elaborator *elaborator, const struct fra
                     placements, line));
     if (elaborator->program->ports[DOTRT_RESULTS].count == 0)
         return INVALID("%s:%d: the program has no results", source, line);
+
+    TRY_IN(program_finish(elaborator->program), "%s", source);
     return NULL;
 }
 

@@ -102,7 +102,8 @@ static dotrt_error *write_program(struct text *text, const dotrt_program *progra
         return INVALID("%d is not a format", (int)format);
 
     TRY(hlo_verify_ports(program));
-    return hlo_write(text, program);
+    hlo_write(text, program);
+    return NULL;
 }
 
 static dotrt_error *print_guarded(struct text *text, const dotrt_program *program,

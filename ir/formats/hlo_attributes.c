@@ -98,18 +98,13 @@ static dotrt_error *read_choice(struct scanner *scanner, enum attribute attribut
     return NULL;
 }
 
-static dotrt_error *read_string(struct scanner *scanner, const char **string) {
-    struct span contents;
-    TRY(scan_string(scanner, &contents));
-    *string = arena_string(scanner->arena, contents.start, contents.length);
-    return NULL;
-}
-
 static dotrt_error *read_value(struct scanner *scanner, struct statement *statement,
                                enum attribute attribute) {
     void *field = attribute_field(&statement->attributes, attribute);
     if (attribute == ATTRIBUTE_REDUCER)
         return hlo_read_name(scanner, "a computation's name", &statement->callee);
+    if (attribute == ATTRIBUTE_OPERAND_ALIASES)
+        return read_operand_aliases(scanner, field);
 
     switch (attribute_table[attribute].form) {
     case FORM_LIST:
@@ -125,7 +120,7 @@ static dotrt_error *read_value(struct scanner *scanner, struct statement *statem
     case FORM_STRING:
         break;
     }
-    return read_string(scanner, field);
+    return scan_text(scanner, false, field);
 }
 
 static dotrt_error *read_operation_attribute(struct scanner *scanner, struct statement *statement,
@@ -150,14 +145,13 @@ static dotrt_error *read_operation_attribute(struct scanner *scanner, struct sta
 static dotrt_error *read_structural_attribute(struct scanner *scanner, struct statement *statement,
                                               struct span name) {
     if (span_is(name, "custom_call_target"))
-        return read_string(scanner, &statement->callee);
+        return scan_text(scanner, false, &statement->callee);
     if (statement->kind == STATEMENT_CALL && (span_is(name, "to_apply") || span_is(name, "calls")))
         return hlo_read_name(scanner, "a computation's name", &statement->callee);
     if (statement->kind == STATEMENT_ELEMENT && span_is(name, "index"))
         return scan_integer(scanner, &statement->index);
 
-    if (span_is(name, "backend_config"))
-        statement_note_configuration(statement, scanner);
+    statement_note_custom_attribute(statement, name, scanner);
     return scan_skip_value(scanner, PLAIN_BRACKETS);
 }
 

@@ -69,8 +69,7 @@ static dotrt_error *read_definition(struct scanner *scanner, struct statement *s
 
     if (scan_accept(scanner, ","))
         TRY(hlo_read_attributes(scanner, statement));
-    return is_custom_call ? statement_set_target(scanner->arena, statement, statement->callee)
-                          : NULL;
+    return is_custom_call ? statement_set_target(scanner->arena, statement, false) : NULL;
 }
 
 static dotrt_error *read_instruction(struct scanner *scanner, struct function *function) {
@@ -259,6 +258,7 @@ static dotrt_error *read_computations(struct scanner *scanner, struct module *mo
 dotrt_error *hlo_read(struct scanner *scanner, struct module *module) {
     struct function ports = {0};
     *module = (struct module){.source = scanner->source};
+    scanner->bounds = NEW(scanner->arena, struct bounds);
 
     TRY(scan_locate(scanner, read_header(scanner, module, &ports)));
     TRY(scan_locate(scanner, skip_location_tables(scanner)));

@@ -11,6 +11,10 @@ bool hlo_type_follows(struct scanner *scanner);
 
 dotrt_error *hlo_read_type(struct scanner *scanner, const struct value_type **type);
 
+/* The same, from a string that holds nothing else. */
+dotrt_error *hlo_parse_type(struct arena *arena, struct bounds *bounds, const char *text,
+                            const struct value_type **type);
+
 /* Skips a type without judging it. */
 dotrt_error *hlo_skip_type(struct scanner *scanner);
 

@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "ir/formats/literal.h"
 #include "ir/formats/syntax.h"
+#include "ir/sized.h"
 
 struct writer {
     struct text *text;
@@ -66,10 +67,10 @@ static void name_instructions(struct writer *writer) {
     }
 }
 
-static void write_shape(struct text *text, const dotrt_shape *shape) {
+static void write_shape(struct text *text, const dotrt_shape *shape, const struct sizing *sizing) {
     bool is_dense = shape_is_dense(shape);
     dotrt_shape dense = is_dense ? *shape : shape_row_major(shape);
-    text_add(text, shape_text(&dense).string);
+    sizing_write(text, &dense, sizing);
 
     if (!is_dense) {
         text_add(text, " /*strides=");
@@ -81,8 +82,13 @@ static void write_shape(struct text *text, const dotrt_shape *shape) {
 static void write_port_shapes(struct writer *writer, dotrt_side side, bool as_tuple) {
     text_add(writer->text, as_tuple ? "(" : "");
     for (int i = 0; i < writer->program->ports[side].count; i++) {
+        const struct port *port = &writer->program->ports[side].items[i];
+        const struct instruction *source = program_at(writer->program, port->value);
+        const struct sizing varying = {.inferred = source->varies};
+
         text_add(writer->text, i > 0 ? ", " : "");
-        write_shape(writer->text, &writer->program->ports[side].items[i].declared.shape);
+        write_shape(writer->text, &port->declared.shape,
+                    side == DOTRT_PARAMETERS ? source->sizing : &varying);
     }
     text_add(writer->text, as_tuple ? ")" : "");
 }
@@ -171,6 +177,30 @@ static void write_choice(struct text *text, const struct instruction *instructio
         text_add(text, choice);
 }
 
+static void write_string(struct text *text, const char *string) {
+    text_add(text, "\"");
+    for (; *string; string++)
+        text_printf(text, *string == '"' || *string == '\\' ? "\\%c" : "%c", *string);
+    text_add(text, "\"");
+}
+
+static void write_operand_aliases(struct text *text, struct int_list aliases, bool is_tuple) {
+    const char *separator = "";
+    text_add(text, ", output_to_operand_aliasing={");
+
+    for (int i = 0; i < aliases.count; i++) {
+        if (aliases.items[i] < 0)
+            continue;
+
+        text_printf(text, "%s{", separator);
+        if (is_tuple)
+            text_printf(text, "%d", i);
+        text_printf(text, "}: (%" PRId64 ", {})", aliases.items[i]);
+        separator = ", ";
+    }
+    text_add(text, "}");
+}
+
 static void write_attribute(struct text *text, const struct instruction *instruction,
                             enum attribute attribute) {
     const struct attribute_info *info = &attribute_table[attribute];
@@ -197,7 +227,7 @@ static void write_attribute(struct text *text, const struct instruction *instruc
         text_add(text, *(const bool *)field ? "true" : "false");
         break;
     case FORM_STRING:
-        text_printf(text, "\"%s\"", *(const char *const *)field);
+        write_string(text, *(const char *const *)field);
         break;
     }
 }
@@ -212,17 +242,38 @@ static bool is_written(const struct instruction *instruction, enum attribute att
            attribute_is_set(&instruction->attributes, attribute);
 }
 
-/* Writes up to the opcode. */
-static void begin_line(struct writer *writer, const char *name, const dotrt_shape *shape,
-                       bool is_root) {
-    text_printf(writer->text, "  %s%%%s = ", is_root ? "ROOT " : "", name);
-    write_shape(writer->text, shape);
-    text_add(writer->text, " ");
+/* The first of a custom call's results, if they are a tuple; otherwise -1. */
+static int find_tuple(const dotrt_program *program, int value, int *count) {
+    bool is_call = program_at(program, value)->op == OP_CUSTOM_CALL;
+    return is_call && program_custom_results(program, value, count) != value ? value + 1 : -1;
 }
 
+static void write_declared_shape(struct writer *writer, int value) {
+    const struct instruction *instruction = program_declared(writer->program, value);
+    int count, first = find_tuple(writer->program, value, &count);
+
+    if (first < 0) {
+        write_shape(writer->text, &instruction->shape, instruction->sizing);
+        return;
+    }
+
+    for (int i = 0; i < count; i++) {
+        text_add(writer->text, i > 0 ? ", " : "(");
+        write_declared_shape(writer, first + i);
+    }
+    text_add(writer->text, ")");
+}
+
+/* Writes up to the opcode. */
 static void begin_instruction(struct writer *writer, int value) {
-    begin_line(writer, writer->names[value], program_shape(writer->program, value),
-               value == writer->root);
+    const struct sizing *sizing = program_declared(writer->program, value)->sizing;
+    text_printf(writer->text, "  %s%%%s = ", value == writer->root ? "ROOT " : "",
+                writer->names[value]);
+
+    if (!sizing || !sizing->undeclared) {
+        write_declared_shape(writer, value);
+        text_add(writer->text, " ");
+    }
 }
 
 /* Begins a further instruction that HLO needs to express `value`, and returns its name. */
@@ -230,7 +281,11 @@ static const char *begin_part(struct writer *writer, int value, const char *role
                               const dotrt_shape *shape) {
     const char *name =
         claim_name(writer, arena_printf(writer->text->arena, "%s.%s", writer->names[value], role));
-    begin_line(writer, name, shape, false);
+    struct sizing varying = {.inferred = program_at(writer->program, value)->varies};
+
+    text_printf(writer->text, "  %%%s = ", name);
+    write_shape(writer->text, shape, &varying);
+    text_add(writer->text, " ");
     return name;
 }
 
@@ -271,7 +326,7 @@ static void write_conjugate(struct writer *writer, int value, const char *operan
 }
 
 static void write_operation(struct writer *writer, int value) {
-    const struct instruction *instruction = program_at(writer->program, value);
+    const struct instruction *instruction = program_declared(writer->program, value);
     struct text *text = writer->text;
 
     begin_instruction(writer, value);
@@ -280,10 +335,19 @@ static void write_operation(struct writer *writer, int value) {
         text_printf(text, "%s%%%s", i > 0 ? ", " : "", writer->names[instruction->operands[i]]);
     text_add(text, ")");
 
-    for (int attribute = 0; attribute < ATTRIBUTE_COUNT; attribute++) {
-        if (is_written(instruction, attribute))
+    for (int attribute = 0, count; attribute < ATTRIBUTE_COUNT; attribute++) {
+        if (!is_written(instruction, attribute))
+            continue;
+
+        if (attribute == ATTRIBUTE_OPERAND_ALIASES)
+            write_operand_aliases(text, instruction->attributes.operand_aliases,
+                                  find_tuple(writer->program, value, &count) >= 0);
+        else
             write_attribute(text, instruction, attribute);
     }
+
+    if (instruction->op == OP_CUSTOM_RESULT)
+        text_printf(text, ", index=%d", value - instruction->operands[0] - 1);
     text_add(text, "\n");
 }
 
@@ -297,7 +361,7 @@ static enum op written_op(const struct instruction *instruction) {
 }
 
 static void write_instruction(struct writer *writer, int value, int *parameter_count) {
-    const struct instruction *instruction = program_at(writer->program, value);
+    const struct instruction *instruction = program_declared(writer->program, value);
     const char *operand =
         instruction->operand_count > 0 ? writer->names[instruction->operands[0]] : "";
 
@@ -336,7 +400,7 @@ static void write_root_tuple(struct writer *writer) {
     text_add(writer->text, ")\n");
 }
 
-dotrt_error *hlo_write(struct text *text, const dotrt_program *program) {
+void hlo_write(struct text *text, const dotrt_program *program) {
     struct writer writer = {text, program, .root = -1};
     if (program->ports[DOTRT_RESULTS].count == 1)
         writer.root = program->ports[DOTRT_RESULTS].items[0].value;
@@ -347,21 +411,24 @@ dotrt_error *hlo_write(struct text *text, const dotrt_program *program) {
 
     int parameter_count = 0;
     text_add(text, "ENTRY %main {\n");
-    for (int i = 0; i < program->instructions.count; i++)
-        write_instruction(&writer, i, &parameter_count);
+    for (int i = 0; i < program->instructions.count; i++) {
+        if (program_declared(program, i))
+            write_instruction(&writer, i, &parameter_count);
+    }
 
     if (writer.root < 0)
         write_root_tuple(&writer);
     text_add(text, "}\n");
-    return NULL;
 }
 
 dotrt_error *hlo_verify_ports(const dotrt_program *program) {
     for (int side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
         for (int i = 0; i < program->ports[side].count; i++) {
             const dotrt_port *port = &program->ports[side].items[i].declared;
-            if (!shape_is_dense(&port->shape))
-                return UNSUPPORTED("the %s '%s' is %s, which HLO cannot express; print it as JSON",
+            if (!shape_is_dense(&port->shape) ||
+                (program->ports[side].items[i].keeps_strides && program->dimensions.count > 0))
+                return UNSUPPORTED("the %s '%s' is %s, and has strides of its own, which HLO "
+                                   "cannot express; print it as JSON",
                                    side == DOTRT_PARAMETERS ? "parameter" : "result", port->name,
                                    shape_text(&port->shape).string);
         }

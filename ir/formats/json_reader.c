@@ -12,11 +12,13 @@ struct reader {
     struct arena *arena;
     struct module *module;
     struct scanner where; /* what an error is about */
+    struct bounds bounds;
 };
 
 /* A computation being read. */
 struct scope {
     struct function *function;
+    struct bounds *bounds; /* of the whole program */
     bool is_entry;
     struct table parameters; /* their numbers */
     int parameter_count;
@@ -62,16 +64,11 @@ static dotrt_error *verify_keys(struct reader *reader, struct nodes members,
     return NULL;
 }
 
-static dotrt_error *read_type(struct arena *arena, const json_t *value,
+static dotrt_error *read_type(struct arena *arena, const struct scope *scope, const json_t *value,
                               const struct value_type **type) {
-    struct scanner scanner = {arena};
-    TRY(value_string(value, "shape", &scanner.next));
-
-    const char *text = scanner.next;
-    TRY_IN(hlo_read_type(&scanner, type), "shape '%.100s'", text);
-    if (scan_peek(&scanner))
-        return error_wrap(scan_unexpected(&scanner, "nothing more"), "shape '%.100s'", text);
-    return NULL;
+    const char *text = NULL;
+    TRY(value_string(value, "shape", &text));
+    return hlo_parse_type(arena, scope->bounds, text, type);
 }
 
 /* A precision may also be listed for each operand, as in HLO. */
@@ -137,17 +134,10 @@ static dotrt_error *read_parameter(struct arena *arena, struct scope *scope, con
 
     if (!scope->is_entry)
         return INVALID("only the program's own parameters may have strides");
-    if (!statement->type || !statement->type->shape)
-        return INVALID("strides need the shape of an array");
 
     struct int_list list = {0};
-    dotrt_shape shape = *statement->type->shape;
     TRY(value_list(arena, strides, "strides", &list));
-    TRY(apply_strides(list, &shape));
-    TRY(shape_verify(&shape));
-
-    statement->type = array_type(arena, &shape);
-    return NULL;
+    return strided_type(arena, list, &statement->type);
 }
 
 static dotrt_error *read_literal(struct node literal, struct statement *statement) {
@@ -201,7 +191,7 @@ static dotrt_error *read_members(struct arena *arena, struct scope *scope, struc
         if (span_is(key, "operands"))
             TRY(read_operands(arena, member->value, statement));
         else if (span_is(key, "shape"))
-            TRY(read_type(arena, member->value, &statement->type));
+            TRY(read_type(arena, scope, member->value, &statement->type));
         else if (statement_find_attribute(statement, key, &attribute))
             TRY(read_attribute(arena, member->value, statement, attribute));
         else if (!is_listed(keys, member->key))
@@ -272,10 +262,10 @@ static dotrt_error *read_note(struct arena *arena, const struct scope *scope, st
 
     if (shape) {
         const struct value_type *type = NULL;
-        TRY(read_type(arena, shape, &type));
+        TRY(read_type(arena, scope, shape, &type));
         if (!type->shape)
             return INVALID("a result's shape must be that of an array");
-        note->shape = type->shape;
+        note->type = type;
     }
 
     if (strides)
@@ -340,7 +330,7 @@ static dotrt_error *read_body(struct reader *reader, struct scope *scope, struct
 }
 
 static dotrt_error *read_computation(struct reader *reader, struct node node) {
-    struct scope scope = {NEW(reader->arena, struct function)};
+    struct scope scope = {NEW(reader->arena, struct function), .bounds = &reader->bounds};
     struct nodes members = {0};
     scope.function->line = visit(reader, node).place.line;
 
@@ -392,7 +382,7 @@ static dotrt_error *read_program(struct reader *reader, struct node root) {
     module->entry = NEW(reader->arena, struct function);
     *module->entry = (struct function){.name = "main", .line = visit(reader, root).place.line};
 
-    struct scope scope = {module->entry, .is_entry = true};
+    struct scope scope = {module->entry, &reader->bounds, .is_entry = true};
     return read_body(reader, &scope, root, members);
 }
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "ir/formats/literal.h"
+#include "ir/sized.h"
 
 /* Names are printable, so only two characters need an escape. */
 static void write_string(struct text *text, const char *string) {
@@ -33,15 +34,30 @@ static void write_triples(struct text *text, const struct int_list *list) {
     text_add(text, "]");
 }
 
-static void write_shape(struct text *text, const dotrt_shape *shape) {
-    bool is_dense = shape_is_dense(shape);
-    dotrt_shape dense = is_dense ? *shape : shape_row_major(shape);
-    text_printf(text, ", \"shape\": \"%s\"", shape_text(&dense).string);
+static void write_shape(struct text *text, const dotrt_shape *shape, const struct sizing *sizing) {
+    bool has_strides = !shape_is_dense(shape) || (sizing && sizing->keeps_strides);
+    dotrt_shape dense = has_strides ? shape_row_major(shape) : *shape;
+    if (sizing && sizing->undeclared)
+        return;
 
-    if (!is_dense) {
+    text_add(text, ", \"shape\": \"");
+    sizing_write(text, &dense, sizing);
+    text_add(text, "\"");
+
+    if (has_strides) {
         text_add(text, ", \"strides\": ");
         write_list(text, shape->strides, shape->rank);
     }
+}
+
+static void write_tuple_shape(struct text *text, const dotrt_program *program, int first,
+                              int count) {
+    for (int i = 0; i < count; i++) {
+        const struct instruction *result = program_declared(program, first + i);
+        text_add(text, i > 0 ? ", " : ", \"shape\": \"(");
+        sizing_write(text, &result->shape, result->sizing);
+    }
+    text_add(text, ")\"");
 }
 
 static void write_attribute(struct text *text, const struct attributes *attributes,
@@ -83,8 +99,8 @@ static void write_operands(struct text *text, const dotrt_program *program,
     text_add(text, instruction->operand_count > 0 ? "]" : "");
 }
 
-static void write_instruction(struct text *text, const dotrt_program *program,
-                              const struct instruction *instruction) {
+static void write_instruction(struct text *text, const dotrt_program *program, int value) {
+    const struct instruction *instruction = program_declared(program, value);
     const struct attributes *attributes = &instruction->attributes;
     enum op op = instruction->op;
 
@@ -92,7 +108,15 @@ static void write_instruction(struct text *text, const dotrt_program *program,
     write_string(text, instruction->name);
     text_printf(text, ", \"op\": \"%s\"", op_name(op));
     write_operands(text, program, instruction);
-    write_shape(text, &instruction->shape);
+
+    int count,
+        first = op == OP_CUSTOM_CALL ? program_custom_results(program, value, &count) : value;
+    if (first != value)
+        write_tuple_shape(text, program, first, count);
+    else if (op == OP_CUSTOM_RESULT)
+        text_printf(text, ", \"index\": %d", value - instruction->operands[0] - 1);
+    else
+        write_shape(text, &instruction->shape, instruction->sizing);
 
     for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
         if (op_takes(op, i) && (op_table[op].required >> i & 1 || attribute_is_set(attributes, i)))
@@ -111,8 +135,11 @@ static void write_result(struct text *text, const dotrt_program *program, const 
     const struct instruction *source = program_at(program, port->value);
     const dotrt_port *result = &port->declared;
 
-    bool own_layout =
-        shape_is_dense(&source->shape) && shape_same_layout(&result->shape, &source->shape);
+    struct sizing sizing = {.keeps_strides = port->keeps_strides};
+    bool has_names = program->dimensions.count > 0;
+
+    bool own_layout = shape_is_dense(&source->shape) && !(has_names && port->keeps_strides) &&
+                      shape_same_layout(&result->shape, &source->shape);
     if (own_layout && result->alias < 0) {
         write_string(text, source->name);
         return;
@@ -120,8 +147,10 @@ static void write_result(struct text *text, const dotrt_program *program, const 
 
     text_add(text, "{\"name\": ");
     write_string(text, source->name);
+
+    sizing.inferred = source->varies;
     if (!own_layout)
-        write_shape(text, &result->shape);
+        write_shape(text, &result->shape, has_names ? &sizing : NULL);
 
     if (result->alias >= 0) {
         int parameter = program->ports[DOTRT_PARAMETERS].items[result->alias].value;
@@ -137,9 +166,14 @@ void json_write(struct text *text, const dotrt_program *program) {
     write_string(text, program->name);
 
     text_add(text, ",\n  \"instructions\": [");
+    const char *separator = "\n    ";
+
     for (int i = 0; i < program->instructions.count; i++) {
-        text_add(text, i > 0 ? ",\n    " : "\n    ");
-        write_instruction(text, program, program_at(program, i));
+        if (program_declared(program, i)) {
+            text_add(text, separator);
+            write_instruction(text, program, i);
+            separator = ",\n    ";
+        }
     }
 
     text_add(text, "\n  ],\n  \"results\": [");

@@ -34,6 +34,8 @@ static const struct row {
     {"broadcast_dimensions", PLAIN, ATTRIBUTE_DIMENSIONS},
     {"broadcast_sizes", IGNORED},
     {"sizes", IGNORED},
+    {"known_expanding_dimensions", IGNORED},
+    {"known_nonexpanding_dimensions", IGNORED},
     {"dot_dimension_numbers", NESTED},
     {"ragged_dot_dimension_numbers", NESTED},
     {"lhs_batching_dimensions", PLAIN, ATTRIBUTE_LHS_BATCH_DIMS},
@@ -75,8 +77,8 @@ static dotrt_error *read_dense(struct mlir_parser *parser, const struct value_ty
     TRY(scan_skip_group(scanner, ANGLE_BRACKETS));
     TRY(scan_expect(scanner, ":"));
     TRY(mlir_read_type(parser, type));
-    if (!(*type)->shape)
-        return INVALID("a literal cannot be a tuple");
+    if (!(*type)->shape || (*type)->sizing)
+        return INVALID("a literal cannot be a tuple, or have a dynamic dimension");
 
     TRY(literal_read(&elements, LITERAL_MLIR, (*type)->shape, attributes));
     return scan_expect(&elements, ">");
@@ -331,8 +333,7 @@ dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, v
     if (span_is(name, "index"))
         return scan_integer(parser->scanner, &statement->index);
 
-    if (span_is(name, "backend_config") || span_is(name, "mhlo.backend_config"))
-        statement_note_configuration(statement, parser->scanner);
+    statement_note_custom_attribute(statement, name, parser->scanner);
     return mlir_skip_value(parser);
 }
 

@@ -155,7 +155,7 @@ dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_opera
     if (strcmp(stem, "dot") == 0 || strcmp(stem, "broadcast") == 0)
         return derive_dimensions(parser->arena, operation);
     if (strcmp(stem, "custom_call") == 0)
-        return statement_set_target(parser->arena, statement, statement->callee);
+        return statement_set_target(parser->arena, statement, true);
 
     if (statement->kind == STATEMENT_IDENTITY && statement->operands.count != 1)
         statement->kind = STATEMENT_TUPLE;

@@ -105,7 +105,7 @@ static dotrt_error *apply_to_parameter(struct mlir_parser *parser, struct headin
     TRY(revisit(parser, heading->attributes[DOTRT_PARAMETERS].items[index], &port));
 
     if (port.has_layout)
-        parameter->type = array_type(parser->arena, port.shape);
+        parameter->type = array_type(parser->arena, port.shape, parameter->type->sizing);
     if (!port.is_aliased)
         return NULL;
 
@@ -125,8 +125,11 @@ static dotrt_error *apply_to_result(struct mlir_parser *parser, struct heading *
     if (!port.has_layout)
         return NULL;
 
-    return add_note(parser->arena, heading, index,
-                    (struct result_note){function->line, .shape = port.shape});
+    return add_note(
+        parser->arena, heading, index,
+        (struct result_note){function->line,
+                             .type = array_type(parser->arena, port.shape,
+                                                heading->results.elements.items[index]->sizing)});
 }
 
 static dotrt_error *finish_function(struct reader *reader, struct heading *heading) {

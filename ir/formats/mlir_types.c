@@ -33,22 +33,58 @@ static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type)
     return refuse_element_type(name);
 }
 
+/* "#stablehlo.bounds<512, ?>", or the older "#stablehlo.type_extensions<bounds = [512, ?]>". */
+static dotrt_error *read_bounds(struct scanner *scanner, struct numbers *dims,
+                                struct sizing *sizing) {
+    bool is_list = scan_accept(scanner, "#stablehlo.type_extensions<") ||
+                   scan_accept(scanner, "#mhlo.type_extensions<");
+    if (!is_list && !scan_accept(scanner, "#stablehlo.bounds<"))
+        return UNSUPPORTED("a tensor with an encoding, such as a sparse one, is not supported");
+
+    if (is_list) {
+        TRY(scan_expect(scanner, "bounds"));
+        TRY(scan_expect(scanner, "="));
+        TRY(scan_expect(scanner, "["));
+    }
+
+    for (int d = 0; d < dims->count; d++) {
+        TRY(d > 0 ? scan_expect(scanner, ",") : NULL);
+        if (scan_accept(scanner, "?"))
+            continue;
+        if (!(sizing->inferred >> d & 1))
+            return INVALID("dimension %d has a bound, but is not dynamic", d);
+
+        sizing->unbounded &= ~(1u << d);
+        TRY(scan_integer(scanner, &dims->items[d]));
+    }
+
+    TRY(is_list ? scan_expect(scanner, "]") : NULL);
+    return scan_expect(scanner, ">");
+}
+
 /* From after "tensor<". */
-static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape) {
+static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape, struct sizing *sizing) {
     struct numbers dims = {0};
-    while (is_digit(scan_peek(scanner))) {
+
+    for (; is_digit(scan_peek(scanner)) || scan_peek(scanner) == '?'; dims.count++) {
         if (dims.count == MAX_RANK)
             return UNSUPPORTED("the rank is above the limit of %d", MAX_RANK);
-        TRY(scan_integer(scanner, &dims.items[dims.count++]));
+
+        dims.items[dims.count] = UNKNOWN_SIZE;
+        if (scan_accept(scanner, "?"))
+            sizing->unbounded = sizing->inferred |= 1u << dims.count;
+        else
+            TRY(scan_integer(scanner, &dims.items[dims.count]));
         TRY(scan_expect(scanner, "x"));
     }
-    if (scan_peek(scanner) == '?' || scan_peek(scanner) == '*')
-        return refuse_dynamic_dimension();
+    if (scan_peek(scanner) == '*')
+        return UNSUPPORTED("a tensor's rank is dynamic; export the program for concrete shapes, as "
+                           "jax.jit(f).lower(*arrays).as_text() does");
 
     dotrt_type type = DOTRT_PRED;
     TRY(read_element_type(scanner, &type));
-    if (scan_peek(scanner) == ',')
-        return UNSUPPORTED("a tensor with an encoding, such as a sparse one, is not supported");
+    if (scan_accept(scanner, ","))
+        TRY(read_bounds(scanner, &dims, sizing));
 
     TRY(scan_expect(scanner, ">"));
     return shape_make(type, dims.count, dims.items, shape);
@@ -78,8 +114,9 @@ static dotrt_error *read_tensor(struct mlir_parser *parser, const struct value_t
     }
 
     dotrt_shape shape;
-    TRY(read_shape(parser->scanner, &shape));
-    *type = array_type(parser->arena, &shape);
+    struct sizing sizing = {0};
+    TRY(read_shape(parser->scanner, &shape, &sizing));
+    *type = array_type(parser->arena, &shape, sizing.inferred ? &sizing : NULL);
 
     if (length > 0) {
         table_set(parser->arena, &parser->type_spellings,

@@ -155,6 +155,30 @@ dotrt_error *scan_string(struct scanner *scanner, struct span *contents) {
     return NULL;
 }
 
+dotrt_error *scan_text(struct scanner *scanner, bool is_mlir, const char **text) {
+    struct span contents = {0};
+    TRY(scan_string(scanner, &contents));
+
+    char *to = arena_allocate(scanner->arena, contents.length + 1, 1);
+    *text = to;
+
+    for (const char *at = contents.start; at < contents.start + contents.length; at++) {
+        int code = *at == '\\' && is_mlir && hex_digit(at[1]) >= 0 && hex_digit(at[2]) >= 0
+                       ? 16 * hex_digit(at[1]) + hex_digit(at[2])
+                       : 0;
+
+        if (code > 0) {
+            *to++ = (char)code;
+            at += 2;
+        } else if (*at != '\\' || strchr("\"'\\", *++at)) {
+            *to++ = *at;
+        } else {
+            return UNSUPPORTED("a string has an escape that stands for no printable character");
+        }
+    }
+    return NULL;
+}
+
 dotrt_error *scan_integer(struct scanner *scanner, int64_t *integer) {
     bool negative = scan_peek(scanner) == '-';
     const char *start = scanner->next;

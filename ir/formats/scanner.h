@@ -5,6 +5,11 @@
 #include "ir/attributes.h"
 #include "ir/shape.h"
 
+/* The named dimensions that a text has given so far, with their bounds. */
+struct bounds {
+    LIST(dotrt_size) list;
+};
+
 struct scanner {
     struct arena *arena; /* for what is read */
     const char *source;  /* the file's name */
@@ -14,6 +19,8 @@ struct scanner {
     /* The instruction being read, if any, which errors then name. */
     const char *instruction;
     int instruction_line;
+
+    struct bounds *bounds; /* NULL where every dimension must be a number */
 };
 
 /* A piece of the text. */
@@ -69,6 +76,9 @@ dotrt_error *scan_name(struct scanner *scanner, const char *wanted, const char *
 
 /* What stands between double quotes, with its escapes as they are. */
 dotrt_error *scan_string(struct scanner *scanner, struct span *contents);
+
+/* A string with its escapes undone: \" and \\, and in MLIR two hexadecimal digits. */
+dotrt_error *scan_text(struct scanner *scanner, bool is_mlir, const char **text);
 
 dotrt_error *scan_integer(struct scanner *scanner, int64_t *integer);
 dotrt_error *scan_flag(struct scanner *scanner, bool *flag);

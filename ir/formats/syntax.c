@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/numbers.h"
+#include "ir/formats/names.h"
 
 enum {
     LONGEST_FAILURE = 4096,
@@ -60,19 +61,31 @@ static const char *const foreign_opcodes[] = {
     "while",
 };
 
-const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape) {
+const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
+                                    const struct sizing *sizing) {
     struct value_type *type = NEW(arena, struct value_type);
     type->shape = arena_copy(arena, shape, 1, sizeof *shape);
+    type->sizing = sizing ? arena_copy(arena, sizing, 1, sizeof *sizing) : NULL;
     return type;
 }
 
-dotrt_error *apply_strides(struct int_list strides, dotrt_shape *shape) {
-    if (strides.count != shape->rank)
+dotrt_error *strided_type(struct arena *arena, struct int_list strides,
+                          const struct value_type **type) {
+    if (!*type || !(*type)->shape)
+        return INVALID("strides need the shape of an array");
+
+    dotrt_shape shape = *(*type)->shape;
+    struct sizing sizing = (*type)->sizing ? *(*type)->sizing : (struct sizing){0};
+    if (strides.count != shape.rank)
         return INVALID("it has %d strides, but %s has rank %d", strides.count,
-                       shape_text(shape).string, shape->rank);
+                       shape_text(&shape).string, shape.rank);
 
     for (int d = 0; d < strides.count; d++)
-        shape->strides[d] = strides.items[d];
+        shape.strides[d] = strides.items[d];
+    TRY(shape_verify(&shape));
+
+    sizing.keeps_strides = true;
+    *type = array_type(arena, &shape, (*type)->sizing ? &sizing : NULL);
     return NULL;
 }
 
@@ -158,6 +171,14 @@ dotrt_error *statement_give(struct statement *statement, enum attribute attribut
 
 dotrt_error *statement_verify_given(const struct statement *statement) {
     unsigned missing = op_table[statement->op].required & ~statement->given;
+
+    if (statement->attributes.target)
+        TRY_IN(name_verify(statement->attributes.target), "custom_call_target");
+    if (statement->attributes.target && target_is_reserved(statement->attributes.target))
+        return INVALID("the target '%s' has a meaning in HLO; choose another name",
+                       statement->attributes.target);
+    if (statement->attributes.config)
+        TRY_IN(name_verify(statement->attributes.config), "backend_config");
     if (!missing)
         return NULL;
 
@@ -247,11 +268,6 @@ dotrt_error *refuse_unknown(const char *what, const struct suggestion *suggestio
         return INVALID("there is no %s '%s'", what, suggestion->word);
     return INVALID("there is no %s '%s'; did you mean '%s'?", what, suggestion->word,
                    suggestion->nearest);
-}
-
-dotrt_error *refuse_dynamic_dimension(void) {
-    return UNSUPPORTED("a dimension is dynamic, but dotrt needs every size; export the program "
-                       "for concrete shapes, as jax.jit(f).lower(*arrays).as_text() does");
 }
 
 dotrt_error *refuse_element_type(struct span name) {

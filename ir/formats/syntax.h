@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "ir/formats/scanner.h"
 #include "ir/ops.h"
+#include "ir/sizing.h"
 
 enum {
     MAX_TEXT_BYTES = 512 << 20,
@@ -16,7 +17,8 @@ enum {
 
 /* An array's shape, or a tuple of types. */
 struct value_type {
-    const dotrt_shape *shape; /* NULL for a tuple */
+    const dotrt_shape *shape;    /* NULL for a tuple */
+    const struct sizing *sizing; /* NULL if every dimension is a number */
     LIST(const struct value_type *) elements;
 };
 
@@ -60,14 +62,16 @@ struct statement {
     const struct function *region; /* what a reduce applies, where it is written inline */
     const struct check *check;
     const struct scanner *configuration; /* at a custom call's backend_config, if it has one */
+    const struct scanner *aliasing;      /* and at the aliases of its results */
+    bool has_side_effect;                /* or calls computations, which dotrt cannot honour */
 };
 
 /* What the text says about one array among the entry's results. */
 struct result_note {
     int line;
-    struct int_list path;     /* the indices that lead to it through the root's tuples */
-    const dotrt_shape *shape; /* optional */
-    struct int_list strides;  /* optional: the items are NULL if it has none */
+    struct int_list path;          /* the indices that lead to it through the root's tuples */
+    const struct value_type *type; /* optional; an array */
+    struct int_list strides;       /* optional: the items are NULL if it has none */
 
     bool is_alias;
     int64_t parameter;
@@ -99,10 +103,13 @@ struct module {
     struct function *entry; /* NULL in StableHLO with no @main and no single public function */
 };
 
-const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape);
+/* Copies both. `sizing` may be NULL. */
+const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
+                                    const struct sizing *sizing);
 
-/* Fails unless there is one stride for each dimension. */
-dotrt_error *apply_strides(struct int_list strides, dotrt_shape *shape);
+/* Gives the type these strides, which hold at every size. */
+dotrt_error *strided_type(struct arena *arena, struct int_list strides,
+                          const struct value_type **type);
 
 /* Fails past MAX_NESTING. */
 dotrt_error *verify_nesting(int depth);
@@ -120,17 +127,24 @@ dotrt_error *function_failure(const struct function *function);
 /* Sets the kind, and the operation, from an opcode of HLO or JSON. */
 dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode);
 
-/* Remembers where a backend_config starts, since the target that explains it may come later. */
-void statement_note_configuration(struct statement *statement, struct scanner *scanner);
+/* Remembers where a custom call's attribute starts, if its meaning depends on the target, which may
+ * come later. The scanner stays where it is. */
+void statement_note_custom_attribute(struct statement *statement, struct span name,
+                                     struct scanner *scanner);
 
-/* Turns a custom call into what its target means, or refuses it. */
-dotrt_error *statement_set_target(struct arena *arena, struct statement *statement,
-                                  const char *target);
+/* Turns a custom call into what its target means. One that dotrt does not know is the caller's. */
+dotrt_error *statement_set_target(struct arena *arena, struct statement *statement, bool is_mlir);
+
+/* True if the text formats give this target a meaning of their own. */
+bool target_is_reserved(const char *target);
+
+/* Reads HLO's "{{0}: (1, {})}" into a list of the operand that each result aliases. */
+dotrt_error *read_operand_aliases(struct scanner *scanner, struct int_list *aliases);
 
 /* Notes that the text sets an attribute. Fails if the operation does not take it, or has it. */
 dotrt_error *statement_give(struct statement *statement, enum attribute attribute);
 
-/* Fails if the operation lacks an attribute that it needs. */
+/* Fails if the operation lacks an attribute that it needs, or has text that cannot be printed. */
 dotrt_error *statement_verify_given(const struct statement *statement);
 
 /* The attribute of this name, among those that the statement's operation takes. */
@@ -152,5 +166,4 @@ NEVER_NULL dotrt_error *refuse_opcode(const char *opcode, const char *stem,
 /* "there is no <what> 'word'", with the nearest name if there is one. */
 NEVER_NULL dotrt_error *refuse_unknown(const char *what, const struct suggestion *suggestion);
 
-NEVER_NULL dotrt_error *refuse_dynamic_dimension(void);
 NEVER_NULL dotrt_error *refuse_element_type(struct span name);

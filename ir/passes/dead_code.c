@@ -13,9 +13,16 @@ dotrt_error *remove_dead_code(struct rewrite *rewrite) {
 
     for (int value = count - 1; value >= 0; value--) {
         const struct instruction *instruction = program_at(program, value);
-        any_dead |= !live[value];
         for (int i = 0; live[value] && i < instruction->operand_count; i++)
             live[instruction->operands[i]] = true;
+    }
+
+    /* A custom call writes all of its results, wanted or not. */
+    for (int value = 0; value < count; value++) {
+        const struct instruction *instruction = program_at(program, value);
+        if (instruction->op == OP_CUSTOM_RESULT)
+            live[value] = live[instruction->operands[0]];
+        any_dead |= !live[value];
     }
     if (!any_dead)
         return NULL;

@@ -28,6 +28,12 @@ struct request rewrite_request(const struct rewrite *rewrite, int value) {
 dotrt_error *rewrite_finish(struct rewrite *rewrite) {
     TRY(rewrite->to.error);
 
+    for (int i = 0; i < rewrite->from->instructions.count; i++) {
+        if (rewrite->values[i] >= 0)
+            rewrite->to.program->instructions.items[rewrite->values[i]]->varies =
+                program_at(rewrite->from, i)->varies;
+    }
+
     for (int i = 0; i < rewrite->from->ports[DOTRT_RESULTS].count; i++) {
         const struct port *result = &rewrite->from->ports[DOTRT_RESULTS].items[i];
         TRY(program_add_result(rewrite->to.program, rewrite->values[result->value],

@@ -163,6 +163,9 @@ struct estimate reference_compute(struct reference *reference, int value, const 
         return compute_solve(reference, value, index);
     case OP_REDUCE:
         return compute_reduce(reference, value, index);
+    case OP_CUSTOM_CALL:
+    case OP_CUSTOM_RESULT:
+        return undecided();
     case OP_CONCATENATE:
         return compute_concatenate(reference, instruction, index);
     case OP_PAD:

@@ -7,10 +7,12 @@
 
 #include "base/numbers.h"
 
+static const struct cpu_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_custom}};
+
 static const struct solver *const solvers[] = {
     &openblas_gemm_solver.base, &openblas_ragged_solver.base, &openblas_trsm_solver.base,
     &tiled_copy_solver.base,    &blocks_solver.base,          &loops_solver.base,
-    &ragged_loops_solver.base,
+    &ragged_loops_solver.base,  &custom_solver.base,
 };
 
 /* Round figures for a desktop processor. They only have to rank the ways to run one thunk. */
@@ -34,7 +36,9 @@ static void close_device(dotrt_device *device) {
 }
 
 static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) {
-    (void)device;
+    if (device->options.allocate)
+        return device_ask_allocator(device, bytes, memory);
+
     size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
 
     /* The system may promise more than it has, and end the process when the pages are touched. */
@@ -48,8 +52,10 @@ static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) 
 }
 
 static void free_memory(dotrt_device *device, void *memory) {
-    (void)device;
-    free(memory);
+    if (device->options.free)
+        device->options.free(device->options.allocator_user, memory);
+    else
+        free(memory);
 }
 
 static dotrt_error *copy_memory(dotrt_device *device, void *to, const void *from, size_t bytes) {
@@ -68,14 +74,27 @@ static const struct cpu_solver *solver_of(const struct thunk *step) {
     return (const struct cpu_solver *)step->solver;
 }
 
-static dotrt_error *prepare(dotrt_device *device, const struct conditions *conditions,
+static dotrt_error *open_store(dotrt_device *device, struct store **store) {
+    *store = malloc(sizeof **store);
+    if (!*store)
+        return error_out_of_memory();
+
+    (*store)->device = device;
+    return NULL;
+}
+
+static void close_store(struct store *store) {
+    free(store);
+}
+
+static dotrt_error *prepare(struct store *store, const struct conditions *conditions,
                             struct prepared **prepared) {
     const dotrt_plan *plan = conditions->plan;
     *prepared = malloc(sizeof **prepared);
     if (!*prepared)
         return error_out_of_memory();
 
-    **prepared = (struct prepared){.device = device, .plan = plan};
+    **prepared = (struct prepared){.device = store->device, .plan = plan};
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
         size_t bytes =
@@ -91,27 +110,16 @@ static void release_prepared(struct prepared *prepared) {
     free(prepared);
 }
 
-/* There is no launch cost to save, so both modes run the steps directly. */
-static dotrt_error *bind(struct bound request, dotrt_launch_mode mode, struct bound **bound) {
-    (void)mode;
-    *bound = malloc(sizeof **bound);
-    if (!*bound)
-        return error_out_of_memory();
-
-    **bound = request;
-    return NULL;
-}
-
-static void release_bound(struct bound *bound) {
-    free(bound);
-}
-
-static dotrt_error *enqueue(const struct bound *bound, int first, int end, void *stream) {
+static dotrt_error *enqueue(const struct execution *execution, int first, int end, void *stream) {
     (void)stream;
 
     for (int index = first; index < end; index++) {
-        const struct thunk *step = bound->prepared->plan->steps.items[index].thunk;
-        solver_of(step)->run(step, bound->addresses);
+        const struct thunk *step = execution->prepared->plan->steps.items[index].thunk;
+
+        if (step->kind == THUNK_CUSTOM)
+            TRY_IN(run_custom_call(execution, step, NULL), "instruction '%s'", step->source);
+        else
+            solver_of(step)->run(step, execution->addresses);
     }
     return NULL;
 }
@@ -123,19 +131,22 @@ static const struct backend backend = {
     .write = copy_memory,
     .read = copy_memory,
     .wait = wait_for_nothing,
+    .open_store = open_store,
+    .close_store = close_store,
     .prepare = prepare,
     .release_prepared = release_prepared,
-    .bind = bind,
-    .release_bound = release_bound,
     .enqueue = enqueue,
 };
 
-dotrt_error *cpu_open(dotrt_device **device) {
+dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device) {
+    if (options->context || options->stream)
+        return INVALID("the CPU takes no CUDA context and no stream");
+
     *device = malloc(sizeof **device);
     if (!*device)
         return error_out_of_memory();
 
-    **device = (dotrt_device){.backend = &backend, .name = "cpu"};
+    **device = (dotrt_device){.backend = &backend, .options = *options, .name = "cpu"};
     cpu_target(&(*device)->target);
     return NULL;
 }

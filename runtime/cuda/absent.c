@@ -1,8 +1,9 @@
 /* Stands in for the device in a build without CUDA. Planning for a GPU still works. */
 #include "runtime/backend.h"
 
-dotrt_error *cuda_open(int ordinal, dotrt_device **device) {
+dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device) {
     (void)ordinal;
+    (void)options;
     *device = NULL;
     return error_new(DOTRT_UNAVAILABLE,
                      "this build has no CUDA back end; install CUDA Toolkit 13 and build again");

@@ -35,12 +35,13 @@ static dotrt_error *error_with_log(const struct compiler_library *library, nvrtc
 }
 
 static dotrt_error *build(const struct compiler_library *library, nvrtcProgram program,
-                          int architecture, void **cubin) {
+                          struct compiler_options options, void **cubin) {
     char target[32];
-    snprintf(target, sizeof target, "-arch=sm_%d", architecture);
+    snprintf(target, sizeof target, "-arch=sm_%d", options.architecture);
 
-    const char *options[] = {target, "-std=c++17", "-default-device", "-minimal", "-w"};
-    if (library->nvrtcCompileProgram(program, COUNT_OF(options), options) != NVRTC_SUCCESS)
+    const char *flags[] = {target, "-std=c++17", "-default-device", "-minimal", "-w", "--no-cache"};
+    int count = COUNT_OF(flags) - options.uses_cache;
+    if (library->nvrtcCompileProgram(program, count, flags) != NVRTC_SUCCESS)
         return error_with_log(library, program);
 
     size_t size;
@@ -51,13 +52,13 @@ static dotrt_error *build(const struct compiler_library *library, nvrtcProgram p
 }
 
 dotrt_error *compile_kernels(const struct compiler_library *library, const char *source,
-                             int architecture, void **cubin) {
+                             struct compiler_options options, void **cubin) {
     nvrtcProgram program;
     *cubin = NULL;
     TRY(NVRTC(nvrtcCreateProgram, &program, source, "dotrt.cu", kernel_header_count,
               kernel_header_texts, kernel_header_names));
 
-    dotrt_error *error = build(library, program, architecture, cubin);
+    dotrt_error *error = build(library, program, options, cubin);
     error = error_first(error, NVRTC(nvrtcDestroyProgram, &program));
 
     if (error) {

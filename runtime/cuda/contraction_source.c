@@ -1,7 +1,5 @@
 #include "runtime/cuda/contraction_source.h"
 
-#include <inttypes.h>
-
 #include "base/numbers.h"
 #include "runtime/cuda/solver.h"
 
@@ -16,14 +14,15 @@ static void print_access(struct kernel *kernel, const struct nest *nest, const c
     int minor = access_minor_axis(nest, access);
 
     text_printf(text,
-                "struct %s {\nusing type = %s;\nstatic constexpr offset start = %" PRId64 ";\n"
-                "static constexpr bool k_is_minor = %d;\n",
-                name, type_name(access->type), kernel_start(access),
-                minor >= 0 && nest->roles[minor] == ROLE_K);
+                "struct %s {\nusing type = %s;\nstatic constexpr bool k_is_minor = %d;\n"
+                "static offset start(const numbers &nest) { return %s; }\n",
+                name, type_name(access->type), minor >= 0 && nest->roles[minor] == ROLE_K,
+                kernel_start(kernel, index));
 
     for (enum role role = ROLE_LOOP; role <= ROLE_K; role++) {
-        text_printf(text, "static offset %s(index i) { return ", functions[role]);
-        print_offset(text, nest, access, role, "i");
+        text_printf(text, "static offset %s(const numbers &nest, index i) { return ",
+                    functions[role]);
+        print_offset(kernel, text, nest, index, role, "i");
         text_add(text, "; }\n");
     }
     text_add(text, "};\n");
@@ -43,17 +42,13 @@ static int extra_access(const struct nest *nest) {
 static void print_problem(struct kernel *kernel, const struct nest *nest) {
     const struct contraction *contraction = &kernel->step->contraction;
     struct text *text = &kernel->declarations;
-    int64_t m = nest_size(nest, ROLE_M), n = nest_size(nest, ROLE_N);
 
     text_printf(text,
-                "using index_type = index;\nusing offset_type = offset;\nstruct problem {\n"
-                "using index = index_type;\nusing offset = offset_type;\nusing accumulator = %s;\n",
+                "using index_type = index;\nusing offset_type = offset;\n"
+                "using numbers_type = numbers;\nstruct problem {\nusing index = index_type;\n"
+                "using offset = offset_type;\nusing numbers = numbers_type;\n"
+                "using accumulator = %s;\n",
                 type_name(contraction->accumulator));
-    text_printf(text,
-                "static constexpr index loops = %" PRId64 ", groups = %" PRId64 ", batch = %" PRId64
-                ", m = %" PRId64 ", n = %" PRId64 ", k = %" PRId64 ";\n",
-                nest_size(nest, ROLE_LOOP), nest_size(nest, ROLE_GROUP),
-                nest_size(nest, ROLE_BATCH), m, n, nest_size(nest, ROLE_K));
     text_printf(text,
                 "static constexpr bool conjugate_lhs = %d, conjugate_rhs = %d, has_alpha = %d, "
                 "has_addend = %d;\n",
@@ -77,9 +72,13 @@ void print_contraction(struct kernel *kernel, const struct nest *nest, const cha
     kernel->launch.blocks = blocks < MAX_BLOCKS ? (unsigned)blocks : MAX_BLOCKS;
 
     print_problem(kernel, nest);
-    text_printf(&kernel->body, "%s(contraction<problem>{%s, %s, %s, %s});\n", function,
+    text_printf(&kernel->body, "%s(contraction<problem>{%s, %s, %s, %s, nest, {", function,
                 kernel_pointer(kernel, ACCESS_LHS), kernel_pointer(kernel, ACCESS_RHS),
                 kernel_pointer(kernel, ACCESS_RESULT), kernel_pointer(kernel, extra_access(nest)));
+
+    for (enum role role = ROLE_LOOP; role <= ROLE_K; role++)
+        text_printf(&kernel->body, "%s%s", kernel_size(kernel, nest, role),
+                    role < ROLE_K ? ", " : "}});\n");
 }
 
 void print_tiled_contraction(struct kernel *kernel, const struct nest *nest, const char *tile,

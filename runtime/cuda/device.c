@@ -11,82 +11,68 @@ enum {
     OLDEST_ARCHITECTURE = 75,
 };
 
-dotrt_error *gpu_enter(const struct gpu *gpu, struct visit *visit) {
-    CUcontext left;
-    *visit = (struct visit){gpu, CU_STREAM_CAPTURE_MODE_RELAXED};
-    TRY(DRIVER(gpu, cuCtxPushCurrent, gpu->context));
-
-    dotrt_error *error = DRIVER(gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode);
-    return error ? error_first(error, DRIVER(gpu, cuCtxPopCurrent, &left)) : NULL;
-}
-
-dotrt_error *gpu_leave(struct visit *visit, dotrt_error *error) {
-    CUcontext left;
-    error = error_first(error,
-                        DRIVER(visit->gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode));
-    return error_first(error, DRIVER(visit->gpu, cuCtxPopCurrent, &left));
-}
-
-static CUdeviceptr device_pointer(const void *memory) {
-    return (CUdeviceptr)(uintptr_t)memory;
-}
-
-static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) {
-    const struct gpu *gpu = (struct gpu *)device;
+static dotrt_error *ask_driver(const struct gpu *gpu, size_t bytes, void **memory) {
     union {
         CUdeviceptr number;
         void *pointer;
     } address = {0};
 
-    struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    TRY_IN(gpu_leave(&visit, DRIVER(gpu, cuMemAlloc, &address.number, bytes)), "%zu bytes on %s",
-           bytes, device->name);
-
+    TRY(DRIVER(gpu, cuMemAlloc, &address.number, bytes));
     *memory = address.pointer;
     return NULL;
 }
 
-static dotrt_error *try_to_free(const struct gpu *gpu, void *memory) {
+static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) {
     struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    return gpu_leave(&visit, DRIVER(gpu, cuMemFree, device_pointer(memory)));
+    TRY(gpu_enter(gpu_of(device), &visit));
+
+    dotrt_error *error = device->options.allocate ? device_ask_allocator(device, bytes, memory)
+                                                  : ask_driver(gpu_of(device), bytes, memory);
+    TRY_IN(gpu_leave(&visit, error), "%zu bytes on %s", bytes, device->name);
+    return NULL;
+}
+
+static dotrt_error *try_to_free(dotrt_device *device, void *memory) {
+    struct visit visit;
+    TRY(gpu_enter(gpu_of(device), &visit));
+    if (!device->options.free)
+        return gpu_leave(&visit, DRIVER(visit.gpu, cuMemFree, device_pointer(memory)));
+
+    device->options.free(device->options.allocator_user, memory);
+    return gpu_leave(&visit, NULL);
 }
 
 /* Releasing fails only once the device has, and the call that met that failure has reported it. */
 static void free_memory(dotrt_device *device, void *memory) {
-    dotrt_error_free(try_to_free((struct gpu *)device, memory));
+    dotrt_error_free(try_to_free(device, memory));
 }
 
 static dotrt_error *wait_for_stream(dotrt_device *device, void *stream) {
-    const struct gpu *gpu = (struct gpu *)device;
     struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    return gpu_leave(&visit, DRIVER(gpu, cuStreamSynchronize, stream ? stream : gpu->stream));
+    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
+    return gpu_leave(&visit, DRIVER(visit.gpu, cuStreamSynchronize, visit.stream));
 }
 
 static dotrt_error *write_memory(dotrt_device *device, void *memory, const void *host,
                                  size_t bytes) {
-    const struct gpu *gpu = (struct gpu *)device;
     struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    TRY(gpu_leave(
-        &visit, DRIVER(gpu, cuMemcpyHtoDAsync, device_pointer(memory), host, bytes, gpu->stream)));
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
+    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyHtoDAsync, device_pointer(memory), host, bytes,
+                                 visit.stream)));
     return wait_for_stream(device, NULL);
 }
 
 static dotrt_error *read_memory(dotrt_device *device, void *host, const void *memory,
                                 size_t bytes) {
-    const struct gpu *gpu = (struct gpu *)device;
     struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    TRY(gpu_leave(
-        &visit, DRIVER(gpu, cuMemcpyDtoHAsync, host, device_pointer(memory), bytes, gpu->stream)));
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
+    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyDtoHAsync, host, device_pointer(memory), bytes,
+                                 visit.stream)));
     return wait_for_stream(device, NULL);
 }
 
 static dotrt_error *verify_memory(dotrt_device *device, const void *memory) {
-    const struct gpu *gpu = (struct gpu *)device;
+    struct gpu *gpu = gpu_of(device);
     CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     unsigned type = 0;
@@ -105,22 +91,38 @@ static dotrt_error *verify_memory(dotrt_device *device, const void *memory) {
     return NULL;
 }
 
-static dotrt_error *release_context(const struct gpu *gpu) {
+static dotrt_error *destroy_handles(struct gpu *gpu) {
+    dotrt_error *error = gpu->handle ? CUBLASLT(gpu, cublasLtDestroy, gpu->handle) : NULL;
+
+    for (void *handle; (handle = pool_take(&gpu->blas_handles));)
+        error = error_first(
+            error, cublas_error(&gpu->matmul, gpu->blas.cublasDestroy(handle), "cublasDestroy"));
+    for (void *stream; (stream = pool_take(&gpu->capture_streams));)
+        error = error_first(error, DRIVER(gpu, cuStreamDestroy, stream));
+
+    if (gpu->stream && !gpu->base.options.stream)
+        error = error_first(error, DRIVER(gpu, cuStreamDestroy, gpu->stream));
+    return error;
+}
+
+static dotrt_error *release_context(struct gpu *gpu) {
     struct visit visit;
     TRY(gpu_enter(gpu, &visit));
 
-    dotrt_error *error = gpu->handle ? CUBLASLT(gpu, cublasLtDestroy, gpu->handle) : NULL;
-    if (gpu->stream)
-        error = error_first(error, DRIVER(gpu, cuStreamDestroy, gpu->stream));
-
-    error = gpu_leave(&visit, error);
+    dotrt_error *error = gpu_leave(&visit, destroy_handles(gpu));
+    if (gpu->base.options.context)
+        return error;
     return error_first(error, DRIVER(gpu, cuDevicePrimaryCtxRelease, gpu->device));
 }
 
 static void close_device(dotrt_device *device) {
-    struct gpu *gpu = (struct gpu *)device;
+    struct gpu *gpu = gpu_of(device);
     if (gpu->context)
         dotrt_error_free(release_context(gpu));
+
+    pthread_mutex_destroy(&gpu->stream_lock);
+    pthread_mutex_destroy(&gpu->capture_streams.lock);
+    pthread_mutex_destroy(&gpu->blas_handles.lock);
     free(gpu);
 }
 
@@ -132,12 +134,27 @@ static const struct backend backend = {
     .read = read_memory,
     .wait = wait_for_stream,
     .verify_memory = verify_memory,
+    .open_store = gpu_open_store,
+    .close_store = gpu_close_store,
     .prepare = gpu_prepare,
     .release_prepared = gpu_release_prepared,
-    .bind = gpu_bind,
-    .release_bound = gpu_release_bound,
     .enqueue = gpu_enqueue,
+    .graphs = &gpu_graphs,
 };
+
+/* A CUdevice is its ordinal. */
+static dotrt_error *follow_context(struct gpu *gpu) {
+    CUcontext context = gpu->base.options.context, left;
+    TRY_IN(DRIVER(gpu, cuCtxPushCurrent, context), "the caller's context");
+
+    dotrt_error *error = DRIVER(gpu, cuCtxGetDevice, &gpu->device);
+    TRY(error_first(error, DRIVER(gpu, cuCtxPopCurrent, &left)));
+
+    if (gpu->ordinal >= 0 && gpu->ordinal != gpu->device)
+        return INVALID("the caller's context is on cuda:%d", gpu->device);
+    gpu->ordinal = gpu->device;
+    return NULL;
+}
 
 static dotrt_error *find_device(struct gpu *gpu) {
     int version, count;
@@ -155,6 +172,10 @@ static dotrt_error *find_device(struct gpu *gpu) {
         return error_new(DOTRT_UNAVAILABLE, "the driver supports CUDA %d.%d, but dotrt needs 13.0",
                          version / 1000, version % 1000 / 10);
 
+    if (gpu->base.options.context)
+        return follow_context(gpu);
+
+    gpu->ordinal = (int)max64(gpu->ordinal, 0);
     TRY(DRIVER(gpu, cuDeviceGetCount, &count));
     if (gpu->ordinal >= count)
         return error_new(DOTRT_UNAVAILABLE, "this machine has %d GPU%s", count,
@@ -194,32 +215,56 @@ static dotrt_error *describe(struct gpu *gpu) {
     return NULL;
 }
 
+static dotrt_error *adopt_stream(struct gpu *gpu) {
+    CUstream stream = gpu->base.options.stream;
+    CUcontext context;
+    if (stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD)
+        return INVALID("a default stream cannot be the device's own");
+
+    TRY(DRIVER(gpu, cuStreamGetCtx, stream, &context));
+    if (context != gpu->context)
+        return INVALID("the caller's stream belongs to another context");
+
+    gpu->stream = stream;
+    return NULL;
+}
+
+/* A blocking stream, since a caller who passes the null stream expects to be ordered with it. */
+static dotrt_error *create_handles(struct gpu *gpu) {
+    TRY(gpu->base.options.stream ? adopt_stream(gpu)
+                                 : DRIVER(gpu, cuStreamCreate, &gpu->stream, CU_STREAM_DEFAULT));
+    return CUBLASLT(gpu, cublasLtCreate, &gpu->handle);
+}
+
 static dotrt_error *start(struct gpu *gpu) {
     TRY(find_device(gpu));
+    snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%d", gpu->ordinal);
+
     TRY(describe(gpu));
     TRY(load_matmul(&gpu->matmul));
     TRY(load_compiler(&gpu->compiler));
 
-    TRY(DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
+    gpu->context = gpu->base.options.context;
+    if (!gpu->context)
+        TRY(DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
+
     struct visit visit;
     TRY(gpu_enter(gpu, &visit));
-
-    /* A blocking stream, since a caller who passes the null stream expects to be ordered with it.
-     */
-    dotrt_error *error = DRIVER(gpu, cuStreamCreate, &gpu->stream, CU_STREAM_DEFAULT);
-    if (!error)
-        error = CUBLASLT(gpu, cublasLtCreate, &gpu->handle);
-    return gpu_leave(&visit, error);
+    return gpu_leave(&visit, create_handles(gpu));
 }
 
-dotrt_error *cuda_open(int ordinal, dotrt_device **device) {
-    struct gpu *gpu = calloc(1, sizeof *gpu);
+dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device) {
+    struct gpu *gpu = malloc(sizeof *gpu);
     if (!gpu)
         return error_out_of_memory();
 
-    gpu->base.backend = &backend;
-    gpu->ordinal = ordinal;
-    snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%d", ordinal);
+    *gpu = (struct gpu){
+        .base = {.backend = &backend, .options = *options},
+        .ordinal = ordinal,
+        .stream_lock = PTHREAD_MUTEX_INITIALIZER,
+        .capture_streams.lock = PTHREAD_MUTEX_INITIALIZER,
+        .blas_handles.lock = PTHREAD_MUTEX_INITIALIZER,
+    };
 
     dotrt_error *error = start(gpu);
     if (error)

@@ -1,7 +1,5 @@
 #include "runtime/cuda/expression_source.h"
 
-#include <inttypes.h>
-
 #include "base/numbers.h"
 
 enum {
@@ -29,7 +27,11 @@ int widest_vector(const struct kernel *kernel, int index, enum role along, int l
 
     /* A vector of more than 16 bytes moves 16 at a time. */
     int64_t count = common_alignment(limit, nest->extents[inner]);
-    return (int)(alignment >= VECTOR_BYTES ? count : min64(count, alignment / bytes));
+    if (alignment < VECTOR_BYTES)
+        count = min64(count, alignment / bytes);
+
+    /* All or nothing, where each width between would be one more kernel to have ready. */
+    return kernel_is_sized(kernel) && count < limit ? 1 : (int)count;
 }
 
 int affordable_unrolling(const struct kernel *kernel, int vector, int limit) {
@@ -70,21 +72,21 @@ static void print_transfer(struct kernel *kernel, const char *verb, int index,
     const struct access *access = thunk_access(kernel->step, index);
     struct text *text = &kernel->body;
     int inner = nest_find(nest, points.along);
+    const char *pointer = kernel_pointer(kernel, index);
 
     if (points.count > 1 &&
         widest_vector(kernel, index, points.along, points.count) == points.count)
-        text_printf(text, "%s_vector<%d>", verb, points.count);
+        text_printf(text, "%s_vector<%d>(%s, ", verb, points.count, pointer);
     else
-        text_printf(text, "%s_strided<%d, %" PRId64 ">", verb, points.count,
-                    points.count > 1 ? access->strides[inner] : 0);
+        text_printf(text, "%s_strided<%d>(%s, %s, ", verb, points.count, pointer,
+                    points.count > 1 ? kernel_stride(kernel, index, inner) : "offset(0)");
 
-    text_printf(text, "(%s, offset(%" PRId64 ")", kernel_pointer(kernel, index),
-                kernel_start(access));
+    text_add(text, kernel_start(kernel, index));
     for (enum role role = ROLE_OUTER; role <= ROLE_ROW; role++) {
         const char *position = role == ROLE_OUTER ? points.outer : points.row;
         if (position && access_moves_along(nest, access, role)) {
             text_add(text, " + ");
-            print_offset(text, nest, access, role, position);
+            print_offset(kernel, text, nest, index, role, position);
         }
     }
 }

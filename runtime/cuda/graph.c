@@ -1,165 +1,230 @@
-/* Recording. cuBLASLt's nodes cannot be built by hand, so the steps are captured: each branch on a
- * stream of its own, with events for the waits. The streams are private, and go away afterwards. */
+/* Graphs and their instances. */
 #include "runtime/cuda/gpu.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-struct capture {
-    const struct gpu *gpu;
-    const struct gpu_bound *bound;
-    const dotrt_plan *plan;
-    CUstream streams[MAX_BRANCHES];
-    CUevent *events; /* one after each step that is awaited, and a last one to fork and join */
+#include "base/numbers.h"
+
+struct instance {
+    CUgraphExec exec;
+    CUgraph outer; /* the graph that it was made from, if that nests the recorded one */
 };
 
-static dotrt_error *create_streams_and_events(struct capture *capture) {
-    const dotrt_plan *plan = capture->plan;
+/* What an update must leave as it is. CUDA reports success for one that changes a kernel's
+ * clusters, but launches the old ones; and another function may differ in attributes that cannot be
+ * read. */
+struct node_identity {
+    uint64_t type;
+    CUfunction function;
+    uint64_t cluster[3];
+};
 
-    for (int branch = 0; branch < plan->branch_count; branch++)
-        TRY(DRIVER(capture->gpu, cuStreamCreate, &capture->streams[branch],
-                   CU_STREAM_NON_BLOCKING));
+struct graph {
+    struct gpu *gpu;
+    CUgraph recorded;
+    struct node_identity *nodes;
+    size_t node_count;
+    bool is_opaque; /* it may hold kernels that the identities do not show */
+    bool nests;
+    struct instance instance;
+};
 
-    for (int index = 0; index <= plan->steps.count; index++) {
-        if (index == plan->steps.count || plan->steps.items[index].awaited)
-            TRY(DRIVER(capture->gpu, cuEventCreate, &capture->events[index],
-                       CU_EVENT_DISABLE_TIMING));
-    }
-    return NULL;
+static dotrt_error *destroy_graph(const struct gpu *gpu, CUgraph graph) {
+    return graph ? DRIVER(gpu, cuGraphDestroy, graph) : NULL;
 }
 
-static dotrt_error *destroy_streams_and_events(const struct capture *capture, dotrt_error *error) {
-    for (int branch = 0; branch < MAX_BRANCHES && capture->streams[branch]; branch++)
-        error = error_first(error, DRIVER(capture->gpu, cuStreamDestroy, capture->streams[branch]));
+/* Launches that are under way are not affected. */
+static dotrt_error *destroy_instance(const struct gpu *gpu, struct instance *instance) {
+    dotrt_error *error = instance->exec ? DRIVER(gpu, cuGraphExecDestroy, instance->exec) : NULL;
+    error = error_first(error, destroy_graph(gpu, instance->outer));
 
-    for (int index = 0; index <= capture->plan->steps.count; index++) {
-        if (capture->events[index])
-            error =
-                error_first(error, DRIVER(capture->gpu, cuEventDestroy, capture->events[index]));
-    }
+    *instance = (struct instance){0};
     return error;
 }
 
-static dotrt_error *order_after(const struct capture *capture, int branch, int earlier_branch) {
-    CUevent event = capture->events[capture->plan->steps.count];
-    TRY(DRIVER(capture->gpu, cuEventRecord, event, capture->streams[earlier_branch]));
-    return DRIVER(capture->gpu, cuStreamWaitEvent, capture->streams[branch], event, 0);
+static dotrt_error *try_to_release(struct graph *graph) {
+    struct visit visit;
+    TRY(gpu_enter(graph->gpu, &visit));
+
+    dotrt_error *error = destroy_instance(graph->gpu, &graph->instance);
+    return gpu_leave(&visit, error_first(error, destroy_graph(graph->gpu, graph->recorded)));
 }
 
-static dotrt_error *enqueue_branches(const struct capture *capture) {
-    const dotrt_plan *plan = capture->plan;
+static void release(struct graph *graph) {
+    dotrt_error_free(try_to_release(graph));
+    free(graph->nodes);
+    free(graph);
+}
 
-    for (int branch = 1; branch < plan->branch_count; branch++)
-        TRY(order_after(capture, branch, 0));
+/* ---- Capturing ------------------------------------------------------------------------------- */
 
-    for (int index = 0; index < plan->steps.count; index++) {
-        const struct step *step = &plan->steps.items[index];
-        CUstream stream = capture->streams[step->branch];
+static dotrt_error *identify(struct graph *graph, CUgraphNode node,
+                             struct node_identity *identity) {
+    const struct driver_library *driver = &graph->gpu->driver;
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+    CUDA_KERNEL_NODE_PARAMS kernel;
+    CUkernelNodeAttrValue value;
 
-        for (int i = 0; i < step->waits.count; i++)
-            TRY(DRIVER(capture->gpu, cuStreamWaitEvent, stream,
-                       capture->events[step->waits.items[i]], 0));
+    TRY(DRIVER(graph->gpu, cuGraphNodeGetType, node, &type));
+    identity->type = type;
 
-        TRY(enqueue_step(capture->bound, index, stream));
-        if (step->awaited)
-            TRY(DRIVER(capture->gpu, cuEventRecord, capture->events[index], stream));
+    if (type != CU_GRAPH_NODE_TYPE_KERNEL) {
+        graph->is_opaque |= type != CU_GRAPH_NODE_TYPE_MEMCPY &&
+                            type != CU_GRAPH_NODE_TYPE_MEMSET && type != CU_GRAPH_NODE_TYPE_EMPTY;
+    } else if (driver->cuGraphKernelNodeGetParams(node, &kernel) != CUDA_SUCCESS ||
+               driver->cuGraphKernelNodeGetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                     &value) != CUDA_SUCCESS) {
+        graph->is_opaque = true;
+    } else {
+        *identity = (struct node_identity){
+            type,
+            kernel.func ? kernel.func : (CUfunction)kernel.kern,
+            {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z},
+        };
     }
-
-    for (int branch = 1; branch < plan->branch_count; branch++)
-        TRY(order_after(capture, 0, branch));
     return NULL;
 }
 
-/* The thread-local mode leaves other threads free to allocate meanwhile. */
-static dotrt_error *capture_graph(struct capture *capture, CUgraph *graph) {
-    const struct gpu *gpu = capture->gpu;
-    TRY(create_streams_and_events(capture));
-    TRY(DRIVER(gpu, cuStreamBeginCapture, capture->streams[0],
-               CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+static dotrt_error *identify_nodes(struct graph *graph) {
+    TRY(DRIVER(graph->gpu, cuGraphGetNodes, graph->recorded, NULL, &graph->node_count));
+    if (graph->node_count == 0)
+        return NULL;
 
-    /* The capture ends whatever happened, and a graph with a step missing is never used. */
-    dotrt_error *error = enqueue_branches(capture);
-    return error_first(error, DRIVER(gpu, cuStreamEndCapture, capture->streams[0], graph));
-}
+    CUgraphNode *nodes = calloc(graph->node_count, sizeof(CUgraphNode));
+    graph->nodes = calloc(graph->node_count, sizeof *graph->nodes);
 
-/* The host's cost of a launch grows with the branches, and with the nodes that are not kernels. */
-static dotrt_error *count_strands(const struct capture *capture, CUgraph graph, int *strands) {
-    size_t count = 0;
-    TRY(DRIVER(capture->gpu, cuGraphGetNodes, graph, NULL, &count));
-
-    CUgraphNode *nodes = calloc(count + 1, sizeof(CUgraphNode));
-    if (!nodes)
-        return error_out_of_memory();
-
-    dotrt_error *error = DRIVER(capture->gpu, cuGraphGetNodes, graph, nodes, &count);
-    *strands = capture->plan->branch_count;
-
-    for (size_t i = 0; !error && i < count; i++) {
-        CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
-        error = DRIVER(capture->gpu, cuGraphNodeGetType, nodes[i], &type);
-        *strands += type != CU_GRAPH_NODE_TYPE_KERNEL;
-    }
+    dotrt_error *error = nodes && graph->nodes ? DRIVER(graph->gpu, cuGraphGetNodes,
+                                                        graph->recorded, nodes, &graph->node_count)
+                                               : error_out_of_memory();
+    for (size_t i = 0; !error && i < graph->node_count; i++)
+        error = identify(graph, nodes[i], &graph->nodes[i]);
 
     free(nodes);
     return error;
 }
 
-static dotrt_error *add_as_body(const struct gpu *gpu, CUgraph outer, CUgraph body) {
+/* The host's cost of a launch grows with the branches, and with the nodes that are not kernels. */
+static dotrt_error *record(struct graph *graph, const struct command *commands, int count) {
+    int strands = 1;
+    for (int i = 0; i < count; i++) {
+        if (commands[i].execution.prepared)
+            strands = (int)max64(strands, commands[i].execution.prepared->plan->branch_count);
+    }
+
+    TRY(capture_commands(graph->gpu, commands, count, &graph->recorded));
+    TRY(identify_nodes(graph));
+
+    for (size_t i = 0; i < graph->node_count; i++)
+        strands += graph->nodes[i].type != CU_GRAPH_NODE_TYPE_KERNEL;
+
+    graph->nests = strands > graph->gpu->base.target.cheap_branches;
+    return NULL;
+}
+
+static dotrt_error *capture(dotrt_device *device, const struct command *commands, int count,
+                            struct graph **graph) {
+    *graph = calloc(1, sizeof **graph);
+    if (!*graph)
+        return error_out_of_memory();
+
+    struct visit visit;
+    (*graph)->gpu = gpu_of(device);
+    TRY(gpu_enter(gpu_of(device), &visit));
+    return gpu_leave(&visit, record(*graph, commands, count));
+}
+
+/* ---- Instantiating --------------------------------------------------------------------------- */
+
+/* As the body of a conditional node that always runs, a graph is launched by the device, and costs
+ * the host the same whatever it holds. */
+static dotrt_error *nest(const struct gpu *gpu, CUgraph body, CUgraph *outer) {
     CUgraphNodeParams always = {.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
     CUgraphNode node;
+    TRY(DRIVER(gpu, cuGraphCreate, outer, 0));
 
     always.conditional = (CUDA_CONDITIONAL_NODE_PARAMS){
         .type = CU_GRAPH_COND_TYPE_IF, .size = 1, .ctx = gpu->context};
-    TRY(DRIVER(gpu, cuGraphConditionalHandleCreate, &always.conditional.handle, outer, gpu->context,
-               1, CU_GRAPH_COND_ASSIGN_DEFAULT));
-    TRY(DRIVER(gpu, cuGraphAddNode, &node, outer, NULL, NULL, 0, &always));
+    TRY(DRIVER(gpu, cuGraphConditionalHandleCreate, &always.conditional.handle, *outer,
+               gpu->context, 1, CU_GRAPH_COND_ASSIGN_DEFAULT));
+    TRY(DRIVER(gpu, cuGraphAddNode, &node, *outer, NULL, NULL, 0, &always));
     return DRIVER(gpu, cuGraphAddChildGraphNode, &node, always.conditional.phGraph_out[0], NULL, 0,
                   body);
 }
 
-/* As the body of a conditional node that always runs, a graph is launched by the device, and costs
- * the host the same whatever it holds. */
-static dotrt_error *instantiate_nested(const struct gpu *gpu, CUgraph graph,
-                                       CUgraphExec *instance) {
-    CUgraph outer;
-    TRY(DRIVER(gpu, cuGraphCreate, &outer, 0));
-
-    dotrt_error *error = add_as_body(gpu, outer, graph);
-    if (!error)
-        error = DRIVER(gpu, cuGraphInstantiate, instance, outer, 0);
-    return error_first(error, DRIVER(gpu, cuGraphDestroy, outer));
+static bool can_donate(const struct graph *donor, const struct graph *graph) {
+    return donor->instance.exec && !donor->is_opaque && !graph->is_opaque &&
+           donor->nests == graph->nests && donor->node_count == graph->node_count &&
+           graph->node_count > 0 &&
+           memcmp(donor->nodes, graph->nodes, graph->node_count * sizeof *graph->nodes) == 0;
 }
 
-static dotrt_error *instantiate(const struct capture *capture, CUgraph graph,
-                                CUgraphExec *instance) {
-    const struct gpu *gpu = capture->gpu;
-    int strands;
-    TRY(count_strands(capture, graph, &strands));
+/* Takes over the donor's instance if CUDA can update it to `source`. */
+static bool update(struct graph *graph, CUgraph source, struct graph *donor) {
+    CUgraphExecUpdateResultInfo why;
+    if (!donor || !donor->instance.exec ||
+        graph->gpu->driver.cuGraphExecUpdate(donor->instance.exec, source, &why) != CUDA_SUCCESS)
+        return false;
 
-    /* Not every node may be nested, nor in every setting. The plain graph is always right. */
-    if (strands > gpu->base.target.cheap_branches)
-        dotrt_error_free(instantiate_nested(gpu, graph, instance));
-    if (!*instance)
-        TRY(DRIVER(gpu, cuGraphInstantiate, instance, graph, 0));
-
-    return DRIVER(gpu, cuGraphUpload, *instance, gpu->stream);
+    graph->instance = donor->instance;
+    donor->instance = (struct instance){0};
+    device_log(&graph->gpu->base, DOTRT_LOG_INFO, "updated a graph in place");
+    return true;
 }
 
-dotrt_error *record_graph(struct gpu_bound *bound) {
-    struct capture capture = {gpu_of(bound->base.prepared), bound,
-                              .plan = bound->base.prepared->plan};
+static dotrt_error *instantiate_anew(struct graph *graph, CUgraph source) {
+    TRY(DRIVER(graph->gpu, cuGraphInstantiate, &graph->instance.exec, source, 0));
+    device_log(&graph->gpu->base, DOTRT_LOG_INFO, "instantiated a graph");
 
-    capture.events = calloc(capture.plan->steps.count + 1, sizeof(CUevent));
-    if (!capture.events)
-        return error_out_of_memory();
-
-    dotrt_error *error =
-        destroy_streams_and_events(&capture, capture_graph(&capture, &bound->graph));
-    free(capture.events);
-    return error ? error : instantiate(&capture, bound->graph, &bound->instance);
+    struct visit visit;
+    TRY(gpu_enter_stream(graph->gpu, NULL, &visit));
+    return gpu_leave(&visit, DRIVER(graph->gpu, cuGraphUpload, graph->instance.exec, visit.stream));
 }
 
-dotrt_error *replay_graph(const struct gpu_bound *bound, CUstream stream) {
-    const struct gpu *gpu = gpu_of(bound->base.prepared);
+static dotrt_error *instantiate_nested(struct graph *graph, struct graph *donor) {
+    CUgraph outer = NULL;
+    dotrt_error *error = nest(graph->gpu, graph->recorded, &outer);
+
+    if (error || update(graph, outer, donor))
+        return error_first(error, destroy_graph(graph->gpu, outer));
+
+    graph->instance.outer = outer;
+    return instantiate_anew(graph, outer);
+}
+
+static dotrt_error *find_instance(struct graph *graph, struct graph *donor) {
+    if (graph->nests) {
+        dotrt_error *error = instantiate_nested(graph, donor);
+        if (!error)
+            return NULL;
+
+        /* Not every node may be nested, nor in every setting. The plain graph is always right. */
+        dotrt_error_free(error);
+        TRY(destroy_instance(graph->gpu, &graph->instance));
+    }
+    return update(graph, graph->recorded, donor) ? NULL : instantiate_anew(graph, graph->recorded);
+}
+
+/* CUDA does not say what a failed update leaves of an instance, so a donor's goes in any case. */
+static dotrt_error *instantiate(struct graph *graph, struct graph *donor) {
+    struct visit visit;
+    TRY(gpu_enter(graph->gpu, &visit));
+
+    dotrt_error *error = find_instance(graph, donor);
+    if (donor)
+        error = error_first(error, destroy_instance(graph->gpu, &donor->instance));
+    return gpu_leave(&visit, error);
+}
+
+static bool has_instance(const struct graph *graph) {
+    return graph->instance.exec != NULL;
+}
+
+/* ---- Launching ------------------------------------------------------------------------------- */
+
+/* If the stream is being captured, the graph joins that capture as a child. */
+static dotrt_error *launch_on(const struct graph *graph, CUstream stream, bool may_be_captured) {
+    const struct gpu *gpu = graph->gpu;
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     CUgraph parent;
     const CUgraphNode *earlier;
@@ -167,13 +232,33 @@ dotrt_error *replay_graph(const struct gpu_bound *bound, CUstream stream) {
     size_t count;
     CUgraphNode child;
 
-    if (stream != gpu->stream)
+    if (may_be_captured)
         TRY(DRIVER(gpu, cuStreamGetCaptureInfo, stream, &status, NULL, &parent, &earlier, &edges,
                    &count));
     if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
-        return DRIVER(gpu, cuGraphLaunch, bound->instance, stream);
+        return DRIVER(gpu, cuGraphLaunch, graph->instance.exec, stream);
 
-    TRY(DRIVER(gpu, cuGraphAddChildGraphNode, &child, parent, earlier, count, bound->graph));
+    TRY(DRIVER(gpu, cuGraphAddChildGraphNode, &child, parent, earlier, count, graph->recorded));
     return DRIVER(gpu, cuStreamUpdateCaptureDependencies, stream, &child, NULL, 1,
                   CU_STREAM_SET_CAPTURE_DEPENDENCIES);
 }
+
+static dotrt_error *launch(const struct graph *graph, void *stream) {
+    struct visit visit;
+    TRY(gpu_enter_stream(graph->gpu, stream, &visit));
+    return gpu_leave(&visit, launch_on(graph, visit.stream, stream || visit.holds_stream_lock));
+}
+
+static void *handle(const struct graph *graph) {
+    return graph->recorded;
+}
+
+const struct graph_backend gpu_graphs = {
+    .capture = capture,
+    .can_donate = can_donate,
+    .instantiate = instantiate,
+    .has_instance = has_instance,
+    .launch = launch,
+    .handle = handle,
+    .release = release,
+};

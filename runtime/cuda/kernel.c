@@ -1,6 +1,7 @@
 #include "runtime/cuda/kernel.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* Leaves room for a position to run a block or a tile past the end. */
 #define LARGEST_SHORT_INDEX (INT32_MAX - (1 << 20))
@@ -10,7 +11,7 @@ int64_t kernel_pointer_offset(const struct access *access) {
                                         : access->offset * type_bytes(access->type);
 }
 
-int64_t kernel_start(const struct access *access) {
+static int64_t start_of(const struct access *access) {
     if (access->buffer == INDEX_BUFFER)
         return access->offset;
     return type_bits(access->type) == 4 ? access->offset % 2 : 0;
@@ -27,29 +28,102 @@ const char *kernel_pointer(const struct kernel *kernel, int access) {
     return arena_printf(kernel->body.arena, "p%d", pointer_owner(kernel, access));
 }
 
-void print_offset(struct text *text, const struct nest *nest, const struct access *access,
-                  enum role role, const char *position) {
-    int64_t inside = 1;
+/* Where an access's start is among the nest's numbers. Its strides follow. */
+static int place_of(const struct nest *nest, int access) {
+    return nest->rank + access * (1 + nest->rank);
+}
+
+void kernel_list_numbers(const struct nest *nest, const struct kernel_launch *launch,
+                         int64_t *numbers) {
+    numbers[place_of(nest, nest->accesses.count)] = launch->setting;
+    memcpy(numbers, nest->extents, nest->rank * sizeof *numbers);
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        int64_t *own = &numbers[place_of(nest, i)];
+        own[0] = start_of(&nest->accesses.items[i]);
+        memcpy(own + 1, nest->accesses.items[i].strides, nest->rank * sizeof *numbers);
+    }
+}
+
+/* The product of the extents of one role among the axes from `first` up to `end`. */
+static const char *extents_text(const struct kernel *kernel, const struct nest *nest,
+                                enum role role, int first, int end) {
+    bool is_constant =
+        !kernel_is_sized(kernel) || (role == ROLE_ROW && kernel->step->has_fixed_row);
+    struct text product = {.arena = kernel->body.arena};
+    int64_t size = 1;
+
+    for (int axis = first; axis < end; axis++) {
+        if (nest->roles[axis] == role && is_constant)
+            size *= nest->extents[axis];
+        else if (nest->roles[axis] == role)
+            text_printf(&product, "%sindex(nest.at[%d])", product.length > 0 ? " * " : "(", axis);
+    }
+
+    if (product.length == 0)
+        return arena_printf(product.arena, "index(%" PRId64 ")", size);
+    text_add(&product, ")");
+    return product.bytes;
+}
+
+const char *kernel_size(const struct kernel *kernel, const struct nest *nest, enum role role) {
+    return extents_text(kernel, nest, role, 0, nest->rank);
+}
+
+static const char *offset_text(const struct kernel *kernel, bool is_constant, int64_t value,
+                               int place) {
+    if (is_constant || !kernel_is_sized(kernel))
+        return arena_printf(kernel->body.arena, "offset(%" PRId64 ")", value);
+    return arena_printf(kernel->body.arena, "offset(nest.at[%d])", place);
+}
+
+const char *kernel_stride(const struct kernel *kernel, int access, int axis) {
+    int64_t stride = thunk_access(kernel->step, access)->strides[axis];
+    return offset_text(kernel, stride == 0 || stride == 1, stride,
+                       place_of(&kernel->step->nest, access) + 1 + axis);
+}
+
+const char *kernel_start(const struct kernel *kernel, int access) {
+    const struct access *own = thunk_access(kernel->step, access);
+    bool is_zero = own->buffer != INDEX_BUFFER && type_bits(own->type) != 4;
+    return offset_text(kernel, is_zero, start_of(own), place_of(&kernel->step->nest, access));
+}
+
+const char *kernel_setting(struct kernel *kernel, int value) {
+    const struct nest *nest = &kernel->step->nest;
+    kernel->launch.setting = value;
+    return arena_printf(kernel->body.arena, "unsigned(nest.at[%d])",
+                        place_of(nest, nest->accesses.count));
+}
+
+static bool has_role_before(const struct nest *nest, int axis, enum role role) {
+    while (--axis >= 0) {
+        if (nest->roles[axis] == role)
+            return true;
+    }
+    return false;
+}
+
+void print_offset(const struct kernel *kernel, struct text *text, const struct nest *nest,
+                  int access, enum role role, const char *position) {
+    const struct access *own = &nest->accesses.items[access];
     int terms = 0;
 
     for (int axis = nest->rank - 1; axis >= 0; axis--) {
         if (nest->roles[axis] != role)
             continue;
 
-        int64_t stride = access->strides[axis];
-        int64_t extent = nest->extents[axis];
-        while (axis > 0 && nest->roles[axis - 1] == role &&
-               access_folds(nest, access, axis - 1, axis))
-            extent *= nest->extents[--axis];
+        int inner = axis;
+        while (axis > 0 && nest->roles[axis - 1] == role && access_folds(nest, own, axis - 1, axis))
+            axis--;
+        if (own->strides[inner] == 0)
+            continue;
 
-        if (stride != 0) {
-            text_printf(text, "%soffset((%s) / %" PRId64 "u", terms++ > 0 ? " + " : "", position,
-                        inside);
-            if (inside * extent < nest_size(nest, role))
-                text_printf(text, " %% %" PRId64 "u", extent);
-            text_printf(text, ") * %" PRId64, stride);
-        }
-        inside *= extent;
+        text_printf(text, "%soffset((%s) / %s", terms++ > 0 ? " + " : "", position,
+                    extents_text(kernel, nest, role, inner + 1, nest->rank));
+        if (has_role_before(nest, axis, role))
+            text_printf(text, " %% %s", extents_text(kernel, nest, role, axis, inner + 1));
+        text_printf(text, ") * %s", kernel_stride(kernel, access, inner));
     }
 
     if (terms == 0)
@@ -85,7 +159,7 @@ static bool needs_long_indices(const struct nest *nest) {
         int64_t lowest, highest;
         access_range(nest, access, &lowest, &highest);
 
-        if (highest - lowest + kernel_start(access) > LARGEST_SHORT_INDEX)
+        if (highest - lowest + start_of(access) > LARGEST_SHORT_INDEX)
             return true;
     }
     return false;
@@ -109,14 +183,6 @@ static bool uses_series(const struct thunk *step) {
     return false;
 }
 
-static void include(struct kernel_module *module, const char *header) {
-    if (table_find(&module->known, header) >= 0)
-        return;
-
-    table_set(module->arena, &module->known, header, 0);
-    text_printf(&module->includes, "#include \"%s\"\n", header);
-}
-
 static void print_parameters(struct text *text, struct kernel *kernel) {
     struct kernel_launch *launch = &kernel->launch;
 
@@ -134,42 +200,64 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         text_add(text, ", void *workspace");
         launch->arguments[launch->argument_count++] = WORKSPACE_ARGUMENT;
     }
+    if (kernel_is_sized(kernel)) {
+        text_add(text, ", const __grid_constant__ numbers nest");
+        launch->arguments[launch->argument_count++] = NEST_ARGUMENT;
+    }
 }
 
-struct kernel_launch kernel_module_add(struct kernel_module *module,
-                                       const struct conditions *conditions,
-                                       const struct thunk *step, kernel_writer *write) {
-    struct arena *arena = module->arena;
+struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
+                                   const struct thunk *step, kernel_writer *write) {
     struct kernel kernel = {conditions, step, .declarations.arena = arena, .body.arena = arena};
     int bits = needs_long_indices(&step->nest) ? 64 : 32;
+    int numbers = place_of(&step->nest, step->nest.accesses.count) + 1;
 
-    text_printf(&kernel.declarations, "using index = u%d;\nusing offset = s%d;\n", bits, bits);
+    text_printf(&kernel.declarations,
+                "using index = u%d;\nusing offset = s%d;\nusing numbers = nest_numbers<%d>;\n",
+                bits, bits, numbers);
     write(&kernel);
 
-    /* All but the name, which is given only if the kernel is new. */
+    /* All but the name, which a module gives. */
     struct text text = {.arena = arena};
     text_printf(&text, "%sextern \"C\" __global__ void __launch_bounds__(%u) KERNEL(",
-                text_string(&kernel.declarations), kernel.launch.threads);
+                text_string(&kernel.declarations),
+                kernel.max_threads ? kernel.max_threads : kernel.launch.threads);
     print_parameters(&text, &kernel);
-    text_printf(&text, ") {\n%s}\n", text_string(&kernel.body));
+    text_printf(&text, ") {\n%s%s}\n", kernel_is_sized(&kernel) ? "" : "numbers nest;\n",
+                text_string(&kernel.body));
 
-    kernel.launch.function = table_find(&module->known, text.bytes);
-    if (kernel.launch.function >= 0)
-        return kernel.launch;
+    return (struct written_kernel){
+        text.bytes,
+        {uses_complex_numbers(step) ? "complex.cuh" : "math.cuh", "memory.cuh", kernel.header,
+         uses_series(step) ? "series.h" : NULL},
+        kernel.launch,
+    };
+}
 
-    module->includes.arena = module->kernels.arena = arena;
-    include(module, uses_complex_numbers(step) ? "complex.cuh" : "math.cuh");
-    include(module, "memory.cuh");
-    include(module, kernel.header);
-    if (uses_series(step))
-        include(module, "series.h");
+static void include(struct kernel_module *module, const char *header) {
+    if (!header || table_find(&module->known, header) >= 0)
+        return;
 
-    int number = kernel.launch.function = module->count++;
-    table_set(arena, &module->known, text.bytes, number);
+    table_set(module->arena, &module->known, header, 0);
+    text_printf(&module->includes, "#include \"%s\"\n", header);
+}
+
+void kernel_module_add(struct kernel_module *module, const struct written_kernel *kernel) {
+    if (table_find(&module->known, kernel->text) >= 0)
+        return;
+
+    module->includes.arena = module->kernels.arena = module->arena;
+    for (int i = 0; i < MAX_HEADERS; i++)
+        include(module, kernel->headers[i]);
+
+    const char *text = arena_string(module->arena, kernel->text, strlen(kernel->text));
+    int number = module->texts.count;
+
+    APPEND(module->arena, &module->texts, text);
+    table_set(module->arena, &module->known, text, number);
     text_printf(&module->kernels,
                 "\n#define KERNEL kernel_%d\nnamespace scope_%d {\n%s}\n#undef KERNEL\n", number,
-                number, text.bytes);
-    return kernel.launch;
+                number, text);
 }
 
 const char *kernel_module_source(const struct kernel_module *module) {

@@ -1,5 +1,8 @@
 /* Generated kernels. The loops, the threads and the operations are ordinary CUDA in kernels/; a
- * solver prints only the constants and the expression. No name from a program enters the source. */
+ * solver prints only the constants and the expression. No name from a program enters the source.
+ *
+ * In a sized plan the nest's extents, strides and starts are an argument instead of constants, so
+ * that one kernel serves a range of sizes. Writers print them only through the functions below. */
 #pragma once
 
 #include "base/table.h"
@@ -11,15 +14,19 @@ extern const char *const kernel_header_names[];
 extern const char *const kernel_header_texts[];
 extern const int kernel_header_count;
 
-/* An argument is the address of an access of the step, or this. */
+/* An argument is the address of an access of the step, or one of these. */
 enum {
-    WORKSPACE_ARGUMENT = -1
+    WORKSPACE_ARGUMENT = -1,
+    NEST_ARGUMENT = -2,
+
+    MAX_ARGUMENTS = MAX_ACCESSES + 2,
+    MAX_NEST_NUMBERS = MAX_AXES + MAX_ACCESSES * (1 + MAX_AXES) + 1,
 };
 
 struct kernel_launch {
-    int function; /* in the module */
     unsigned blocks, threads;
-    int arguments[MAX_ACCESSES + 1];
+    int setting; /* one more number for a sized kernel */
+    int arguments[MAX_ARGUMENTS];
     int argument_count;
 };
 
@@ -27,29 +34,45 @@ struct kernel_launch {
 struct kernel {
     const struct conditions *conditions;
     const struct thunk *step;
-    const char *header;       /* the one in kernels/ that it is built on */
-    struct text declarations; /* before the function, after the types `index` and `offset` */
+    const char *header; /* the one in kernels/ that it is built on */
+    struct text
+        declarations; /* before the function, after the types `index`, `offset` and `numbers` */
     struct text body;
     struct kernel_launch launch;
+    unsigned max_threads; /* if other launches of it may have more than this one */
     bool takes_workspace; /* as one more pointer, named `workspace` */
 };
 
 typedef void kernel_writer(struct kernel *kernel);
 
-/* All of a plan's kernels as one source, with equal ones written once. Start with `{arena}`. */
+enum {
+    MAX_HEADERS = 4
+};
+
+/* Steps whose kernels have equal text can share one. */
+struct written_kernel {
+    const char *text;
+    const char *headers[MAX_HEADERS]; /* the last may be NULL */
+    struct kernel_launch launch;
+};
+
+struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
+                                   const struct thunk *step, kernel_writer *write);
+
+/* Kernels as one source, with equal ones written once. Start with `{arena}`. */
 struct kernel_module {
     struct arena *arena;
     struct table known; /* kernels by their text, and headers by their name */
     struct text includes, kernels;
-    int count;
+    LIST(const char *) texts; /* number i is the function named "kernel_" and i */
 };
 
-/* Writes a step's kernel, which is then the function named "kernel_" and launch.function. */
-struct kernel_launch kernel_module_add(struct kernel_module *module,
-                                       const struct conditions *conditions,
-                                       const struct thunk *step, kernel_writer *write);
-
+void kernel_module_add(struct kernel_module *module, const struct written_kernel *kernel);
 const char *kernel_module_source(const struct kernel_module *module);
+
+/* The nest argument: the extents, each access's start and strides, and the setting. */
+void kernel_list_numbers(const struct nest *nest, const struct kernel_launch *launch,
+                         int64_t *numbers);
 
 /* The bytes from the start of its buffer to the address that a kernel gets for an access. */
 int64_t kernel_pointer_offset(const struct access *access);
@@ -58,12 +81,26 @@ int64_t kernel_pointer_offset(const struct access *access);
 
 const char *kernel_pointer(const struct kernel *kernel, int access);
 
-/* The offset, in elements from its pointer, at which an access starts. */
-int64_t kernel_start(const struct access *access);
+static inline bool kernel_is_sized(const struct kernel *kernel) {
+    return kernel->conditions->plan->is_sized;
+}
+
+/* These give source text. It may name the kernel's variable `nest`, of the type `numbers`. A
+ * `nest` argument is the step's own, or a copy with other roles. */
+
+/* The product of the extents of one role, as an `index`. */
+const char *kernel_size(const struct kernel *kernel, const struct nest *nest, enum role role);
+
+/* An access's stride along an axis, and its start in elements from its pointer, as an `offset`. */
+const char *kernel_stride(const struct kernel *kernel, int access, int axis);
+const char *kernel_start(const struct kernel *kernel, int access);
+
+/* Passes a sized kernel one number of the writer's own, and gives it as an `unsigned`. */
+const char *kernel_setting(struct kernel *kernel, int value);
 
 /* Prints an access's offset at the row-major `position` among the axes of one role. */
-void print_offset(struct text *text, const struct nest *nest, const struct access *access,
-                  enum role role, const char *position);
+void print_offset(const struct kernel *kernel, struct text *text, const struct nest *nest,
+                  int access, enum role role, const char *position);
 
 /* Prints a value as the type that holds it in registers. */
 void print_constant(struct text *text, dotrt_type type, struct scalar value);

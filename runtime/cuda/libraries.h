@@ -14,15 +14,16 @@
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
     X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) \
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
-    X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
+    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuStreamGetCtx) \
     X(cuMemAlloc) X(cuMemFree) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuPointerGetAttributes) \
-    X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
-    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
+    X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuMemcpyAsync) \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) \
     X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphCreate) X(cuGraphDestroy) \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphAddNode) X(cuGraphAddChildGraphNode) \
     X(cuGraphConditionalHandleCreate) X(cuThreadExchangeStreamCaptureMode) \
     X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies) \
+    X(cuGraphAddEmptyNode) X(cuGraphExecUpdate) \
+    X(cuGraphKernelNodeGetParams) X(cuGraphKernelNodeGetAttribute) \
     X(cuGraphInstantiate) X(cuGraphUpload) X(cuGraphLaunch) X(cuGraphExecDestroy)
 
 #define MATMUL_FUNCTIONS(X) \
@@ -30,7 +31,7 @@
     X(cublasLtMatmulDescInit_internal) X(cublasLtMatmulDescSetAttribute) \
     X(cublasLtMatrixLayoutInit_internal) X(cublasLtMatrixLayoutSetAttribute) \
     X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute) \
-    X(cublasLtMatmulAlgoGetHeuristic)
+    X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulAlgoCheck)
 
 #define BLAS_FUNCTIONS(X) \
     X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasSetWorkspace) \
@@ -71,6 +72,11 @@ dotrt_error *driver_error(const struct driver_library *library, CUresult status,
 dotrt_error *cublas_error(const struct matmul_library *library, cublasStatus_t status,
                           const char *call);
 
+struct compiler_options {
+    int architecture;
+    bool uses_cache; /* NVRTC's own, on disk */
+};
+
 /* Compiles source that includes the embedded headers. The caller frees the cubin. Needs no GPU. */
 dotrt_error *compile_kernels(const struct compiler_library *library, const char *source,
-                             int architecture, void **cubin);
+                             struct compiler_options options, void **cubin);

@@ -1,21 +1,10 @@
-/* cuBLASLt: descriptors, the choice of an algorithm, and the call. */
-#include "runtime/cuda/gpu.h"
-
-#include <inttypes.h>
+/* cuBLASLt: descriptors, the heuristic, and the call. */
+#include "runtime/cuda/matmul.h"
 
 #include "base/numbers.h"
 
 enum {
-    WORKSPACE_LIMIT = 32 << 20, /* what NVIDIA recommends for Hopper */
-    ALGORITHMS_ASKED = 4,
-};
-
-/* All that the choice of an algorithm depends on. */
-struct problem {
-    const struct thunk *thunk;
-    struct gemm gemm;
-    uint32_t alignments[4]; /* of A, B, C and D */
-    uint64_t workspace_limit;
+    ALGORITHMS_ASKED = 4
 };
 
 static cudaDataType_t data_type(dotrt_type type) {
@@ -51,7 +40,7 @@ static cublasComputeType_t compute_type(const struct thunk *thunk) {
                : CUBLAS_COMPUTE_32F;
 }
 
-static int32_t operation_on(const struct thunk *thunk, const struct matrix *matrix) {
+int32_t matmul_operation(const struct thunk *thunk, const struct matrix *matrix) {
     if (!matrix->transposed)
         return CUBLAS_OP_N;
     return thunk->contraction.conjugate[matrix->access] ? CUBLAS_OP_C : CUBLAS_OP_T;
@@ -63,8 +52,8 @@ static int32_t operation_on(const struct thunk *thunk, const struct matrix *matr
 static dotrt_error *describe_operation(const struct gpu *gpu, const struct problem *problem,
                                        cublasLtMatmulDesc_t operation) {
     const struct thunk *thunk = problem->thunk;
-    int32_t op_a = operation_on(thunk, &problem->gemm.a);
-    int32_t op_b = operation_on(thunk, &problem->gemm.b);
+    int32_t op_a = matmul_operation(thunk, &problem->gemm.a);
+    int32_t op_b = matmul_operation(thunk, &problem->gemm.b);
     int8_t fast_sums = thunk->contraction.shortcut == SHORTCUT_FAST_FP8 &&
                        type_is_fp8(type_of(thunk, &problem->gemm.a));
 
@@ -114,16 +103,19 @@ static dotrt_error *describe_preference(const struct gpu *gpu, const struct prob
                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, problem->workspace_limit);
 }
 
-static dotrt_error *find_algorithm(const struct gpu *gpu, const struct problem *problem,
+dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *problem,
+                             struct matmul *matmul) {
+    TRY(describe_operation(gpu, problem, &matmul->operation));
+    TRY(describe_matrix(gpu, problem, &problem->gemm.a, &matmul->a));
+    TRY(describe_matrix(gpu, problem, &problem->gemm.b, &matmul->b));
+    return describe_matrix(gpu, problem, &problem->gemm.d, &matmul->d);
+}
+
+dotrt_error *matmul_find_algorithm(const struct gpu *gpu, const struct problem *problem,
                                    struct matmul *matmul, bool *found) {
     cublasLtMatmulPreferenceOpaque_t preference;
     cublasLtMatmulHeuristicResult_t results[ALGORITHMS_ASKED];
     int count = 0;
-
-    TRY(describe_operation(gpu, problem, &matmul->operation));
-    TRY(describe_matrix(gpu, problem, &problem->gemm.a, &matmul->a));
-    TRY(describe_matrix(gpu, problem, &problem->gemm.b, &matmul->b));
-    TRY(describe_matrix(gpu, problem, &problem->gemm.d, &matmul->d));
     TRY(describe_preference(gpu, problem, &preference));
 
     cublasStatus_t status = gpu->matmul.cublasLtMatmulAlgoGetHeuristic(
@@ -141,70 +133,11 @@ static dotrt_error *find_algorithm(const struct gpu *gpu, const struct problem *
     return NULL;
 }
 
-/* The addend lies as the result does. Without one, the result stands in for it. */
-static struct matrix addend_of(const struct thunk *thunk, const struct gemm *gemm) {
-    struct matrix addend = gemm->d;
+struct matrix matmul_matrix(const struct thunk *thunk, const struct gemm *gemm, int which) {
+    struct matrix matrices[] = {gemm->a, gemm->b, gemm->d, gemm->d};
     if (thunk_has_addend(thunk))
-        addend.access = ACCESS_ADDEND;
-    return addend;
-}
-
-/* Fills in the alignments, and returns text that is equal for equal problems. */
-static const char *complete_problem(struct arena *arena, const struct conditions *conditions,
-                                    struct problem *problem) {
-    const struct thunk *thunk = problem->thunk;
-    const struct gemm *gemm = &problem->gemm;
-    const struct matrix matrices[] = {gemm->a, gemm->b, addend_of(thunk, gemm), gemm->d};
-    struct text key = {.arena = arena};
-
-    for (int i = 0; i < COUNT_OF(matrices); i++) {
-        const struct matrix *matrix = &matrices[i];
-        int buffer_alignment = conditions->alignments[thunk_access(thunk, matrix->access)->buffer];
-        problem->alignments[i] =
-            (uint32_t)matrix_start_alignment(&thunk->nest, matrix, buffer_alignment);
-
-        text_printf(&key, "%d %d %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %" PRIu32 ";",
-                    type_of(thunk, matrix), operation_on(thunk, matrix), matrix->rows,
-                    matrix->columns, matrix->ld, matrix->batch_stride, problem->alignments[i]);
-    }
-
-    text_printf(&key, "%" PRId64 " %d %d %" PRIu64, gemm->batch, thunk->contraction.accumulator,
-                thunk->contraction.shortcut, problem->workspace_limit);
-    return key.bytes;
-}
-
-/* cuBLAS 13.1 does not check every alignment that its 8-bit kernels need. */
-static bool is_safely_aligned(const struct problem *problem) {
-    for (int i = 0; i < COUNT_OF(problem->alignments); i++) {
-        if (type_bits(type_of(problem->thunk, &problem->gemm.a)) == 8 &&
-            problem->alignments[i] < 16)
-            return false;
-    }
-    return true;
-}
-
-dotrt_error *matmul_prepare(const struct gpu *gpu, struct matmul_cache *cache,
-                            const struct conditions *conditions, const struct step *step,
-                            const struct matmul **matmul) {
-    struct problem problem = {step->thunk, .workspace_limit = WORKSPACE_LIMIT};
-    if (conditions->workspace_limits)
-        problem.workspace_limit = conditions->workspace_limits[step->branch];
-
-    gemm_describe(&step->thunk->nest, &problem.gemm);
-    const char *key = complete_problem(cache->arena, conditions, &problem);
-
-    if (table_find(&cache->keys, key) < 0) {
-        struct matmul *candidate = NEW(cache->arena, struct matmul);
-        bool found = false;
-        if (is_safely_aligned(&problem))
-            TRY(find_algorithm(gpu, &problem, candidate, &found));
-
-        table_set(cache->arena, &cache->keys, key, cache->found.count);
-        APPEND(cache->arena, &cache->found, found ? candidate : NULL);
-    }
-
-    *matmul = cache->found.items[table_find(&cache->keys, key)];
-    return NULL;
+        matrices[2].access = ACCESS_ADDEND;
+    return matrices[which];
 }
 
 /* Alpha or beta, in the accumulator's type. */
@@ -222,35 +155,40 @@ static union scale scale_of(struct coefficient value, dotrt_type accumulator) {
     return (union scale){.doubles = {value.real, value.imag}};
 }
 
-static void *matrix_at(const struct gpu_bound *bound, const struct thunk *thunk, int index,
-                       int64_t call) {
-    const struct access *access = thunk_access(thunk, index);
-    return access_address(bound->base.addresses, access) +
-           access_offset(&thunk->nest, access, ROLE_LOOP, call) * type_bytes(access->type);
+dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
+                         const struct matmul *shared, void *const *addresses, void *workspace,
+                         CUstream stream) {
+    const struct contraction *contraction = &step->contraction;
+    _Alignas(16) union scale alpha = scale_of(contraction->alpha, contraction->accumulator);
+    _Alignas(16) union scale beta = scale_of(contraction->beta, contraction->accumulator);
+
+    /* The library only reads the descriptors, though its prototypes do not say so. */
+    struct matmul *matmul = (struct matmul *)shared;
+    return CUBLASLT(gpu, cublasLtMatmul, gpu->handle, &matmul->operation, &alpha, addresses[0],
+                    &matmul->a, addresses[1], &matmul->b, &beta, addresses[2], &matmul->d,
+                    addresses[3], &matmul->d, &matmul->algorithm, workspace,
+                    matmul->workspace_bytes, stream);
 }
 
-dotrt_error *matmul_enqueue(const struct gpu_bound *bound, const struct step *step,
-                            const struct matmul *shared, CUstream stream) {
-    const struct gpu *gpu = gpu_of(bound->base.prepared);
+dotrt_error *matmul_enqueue(const struct execution *execution, const struct step *step,
+                            const struct matmul *matmul, CUstream stream) {
     const struct thunk *thunk = step->thunk;
     struct gemm gemm;
     gemm_describe(&thunk->nest, &gemm);
 
-    /* The library only reads the descriptors, though its prototypes do not say so. */
-    struct matmul *matmul = (struct matmul *)shared;
-    _Alignas(16) union scale alpha =
-        scale_of(thunk->contraction.alpha, thunk->contraction.accumulator);
-    _Alignas(16) union scale beta =
-        scale_of(thunk->contraction.beta, thunk->contraction.accumulator);
-
     for (int64_t call = 0; call < gemm.calls; call++) {
-        TRY(CUBLASLT(gpu, cublasLtMatmul, gpu->handle, &matmul->operation, &alpha,
-                     matrix_at(bound, thunk, gemm.a.access, call), &matmul->a,
-                     matrix_at(bound, thunk, gemm.b.access, call), &matmul->b, &beta,
-                     matrix_at(bound, thunk, addend_of(thunk, &gemm).access, call), &matmul->d,
-                     matrix_at(bound, thunk, gemm.d.access, call), &matmul->d, &matmul->algorithm,
-                     bound->base.addresses->workspaces[step->branch], matmul->workspace_bytes,
-                     stream));
+        void *addresses[4];
+
+        for (int i = 0; i < COUNT_OF(addresses); i++) {
+            const struct access *access =
+                thunk_access(thunk, matmul_matrix(thunk, &gemm, i).access);
+            int64_t offset = access_offset(&thunk->nest, access, ROLE_LOOP, call);
+            addresses[i] =
+                access_address(execution->addresses, access) + offset * type_bytes(access->type);
+        }
+
+        TRY(matmul_call(gpu_of(execution->prepared->device), thunk, matmul, addresses,
+                        execution->addresses->workspaces[step->branch], stream));
     }
     return NULL;
 }

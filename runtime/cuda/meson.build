@@ -45,6 +45,8 @@ dependencies += declare_dependency(compile_args: cuda_args)
 library_args += '-DDOTRT_CUDA_LIBRARY_DIR="@0@"'.format(toolkit / 'lib64')
 
 sources += files(
+    'algorithms.c',
+    'capture.c',
     'compiler.c',
     'device.c',
     'graph.c',
@@ -52,7 +54,9 @@ sources += files(
     'libraries.c',
     'matmul.c',
     'prepare.c',
+    'store.c',
     'trsm.c',
+    'visit.c',
 )
 
 sources += custom_target(

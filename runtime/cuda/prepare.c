@@ -1,95 +1,160 @@
-/* Preparing: an algorithm for each library call, and one module with all of the kernels. */
+/* Preparing: an algorithm for each library call, and a function for each kernel. */
 #include "runtime/cuda/gpu.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
+
+enum {
+    MATMUL_WORKSPACE_LIMIT = 32 << 20, /* what NVIDIA recommends for Hopper */
+    REMEMBERED_STEPS = 64,
+};
+
 struct preparation {
-    const struct gpu *gpu;
+    struct gpu_store *store;
     const struct conditions *conditions;
     struct gpu_prepared *prepared;
     struct arena scratch;
-    struct kernel_module module;
     struct matmul_cache matmuls;
+    struct written_kernel *kernels; /* by step */
+
+    /* The latest steps that were like no other. Models repeat their layers, and comparing two steps
+     * is far quicker than writing a kernel. */
+    int originals[REMEMBERED_STEPS];
+    int original_count;
 };
+
+static void claim_workspace(struct preparation *preparation, const struct step *step,
+                            size_t bytes) {
+    size_t *claimed = &preparation->prepared->base.workspace_bytes[step->branch];
+    *claimed = (size_t)max64((int64_t)*claimed, round_up((int64_t)bytes, ARENA_ALIGNMENT));
+}
+
+/* What the other branches have left of the room. */
+static size_t workspace_limit(const struct preparation *preparation, const struct step *step) {
+    size_t room = preparation->conditions->room;
+
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        size_t claimed = preparation->prepared->base.workspace_bytes[branch];
+        if (branch != step->branch)
+            room -= claimed < room ? claimed : room;
+    }
+    return room < MATMUL_WORKSPACE_LIMIT ? room : MATMUL_WORKSPACE_LIMIT;
+}
+
+static dotrt_error *prepare_matmul(struct preparation *preparation, const struct step *step,
+                                   const struct matmul **matmul) {
+    TRY(matmul_prepare(preparation->store, &preparation->matmuls, preparation->conditions,
+                       step->thunk, workspace_limit(preparation, step), matmul));
+
+    if (*matmul)
+        claim_workspace(preparation, step, (*matmul)->workspace_bytes);
+    else if (!preparation->conditions->is_rehearsal)
+        device_log(preparation->store->base.device, DOTRT_LOG_WARNING,
+                   "cuBLASLt has no algorithm for '%s', so the plain kernel runs it",
+                   step->thunk->source);
+    return NULL;
+}
 
 static dotrt_error *prepare_step(struct preparation *preparation, int index) {
     const struct step *step = &preparation->conditions->plan->steps.items[index];
     const struct cuda_solver *solver = cuda_solver_of(step->thunk);
-    struct gpu_prepared *prepared = preparation->prepared;
-    struct ready_step *ready = &prepared->steps[index];
-    size_t workspace_bytes = 0;
+    const struct matmul **matmul = &preparation->prepared->steps[index].matmul;
+    bool has_kernel = solver->library == LIBRARY_NONE;
 
     if (solver->library == LIBRARY_MATMUL) {
-        TRY(matmul_prepare(preparation->gpu, &preparation->matmuls, preparation->conditions, step,
-                           &ready->matmul));
-        ready->has_kernel = !ready->matmul;
-        workspace_bytes = ready->matmul ? ready->matmul->workspace_bytes : 0;
+        TRY(prepare_matmul(preparation, step, matmul));
+        has_kernel = !*matmul;
     } else if (solver->library == LIBRARY_TRSM) {
-        prepared->has_solves = true;
-        ready->has_kernel = trsm_is_batched(step->thunk);
-        workspace_bytes = trsm_workspace_bytes(step->thunk);
-    } else {
-        ready->has_kernel = true;
+        TRY(trsm_prepare(gpu_of(preparation->store->base.device)));
+        has_kernel = trsm_is_batched(step->thunk);
     }
 
-    if (ready->has_kernel)
-        ready->launch = kernel_module_add(&preparation->module, preparation->conditions,
-                                          step->thunk, solver->write_kernel);
-    if (workspace_bytes > prepared->base.workspace_bytes[step->branch])
-        prepared->base.workspace_bytes[step->branch] = workspace_bytes;
+    if (has_kernel)
+        preparation->kernels[index] = kernel_write(&preparation->scratch, preparation->conditions,
+                                                   step->thunk, solver->write_kernel);
     return NULL;
 }
 
-static dotrt_error *load_kernels(struct preparation *preparation) {
-    const struct gpu *gpu = preparation->gpu;
-    struct gpu_prepared *prepared = preparation->prepared;
-    int count = preparation->module.count;
-    void *cubin;
+static bool accesses_are_alike(const struct conditions *conditions, const struct thunk *a,
+                               const struct thunk *b, int index) {
+    const struct access *left = thunk_access(a, index), *right = thunk_access(b, index);
+    if (left->writes != right->writes || !access_same_walk(&a->nest, left, right))
+        return false;
+    if (left->buffer == INDEX_BUFFER || right->buffer == INDEX_BUFFER)
+        return left->buffer == right->buffer;
 
-    prepared->functions = NEW_ARRAY(&prepared->arena, CUfunction, count);
-    TRY(compile_kernels(&gpu->compiler, kernel_module_source(&preparation->module),
-                        gpu->base.target.architecture, &cubin));
+    return conditions->alignments[left->buffer] == conditions->alignments[right->buffer] &&
+           plan_writing_access(conditions->plan, a, index) ==
+               plan_writing_access(conditions->plan, b, index);
+}
 
-    dotrt_error *error = DRIVER(gpu, cuModuleLoadData, &prepared->module, cubin);
-    free(cubin);
+/* True if they differ only in their buffers. */
+static bool steps_are_alike(const struct conditions *conditions, const struct step *a,
+                            const struct step *b) {
+    bool alike = a->branch == b->branch && thunk_same_work(a->thunk, b->thunk);
+    for (int i = 0; alike && i < a->thunk->nest.accesses.count; i++)
+        alike = accesses_are_alike(conditions, a->thunk, b->thunk, i);
+    return alike;
+}
 
-    for (int i = 0; !error && i < count; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "kernel_%d", i);
-        error = DRIVER(gpu, cuModuleGetFunction, &prepared->functions[i], prepared->module, name);
+static dotrt_error *prepare_or_repeat(struct preparation *preparation, int index) {
+    const struct step *steps = preparation->conditions->plan->steps.items;
+
+    for (int i = 0; i < preparation->original_count && i < REMEMBERED_STEPS; i++) {
+        int original = preparation->originals[i];
+
+        if (steps_are_alike(preparation->conditions, &steps[original], &steps[index])) {
+            preparation->prepared->steps[index] = preparation->prepared->steps[original];
+            preparation->kernels[index] = preparation->kernels[original];
+            return NULL;
+        }
     }
-    return error;
+
+    preparation->originals[preparation->original_count++ % REMEMBERED_STEPS] = index;
+    return prepare_step(preparation, index);
 }
 
 static dotrt_error *prepare_all(struct preparation *preparation) {
-    const dotrt_plan *plan = preparation->conditions->plan;
+    const struct conditions *conditions = preparation->conditions;
+    const struct step *steps = conditions->plan->steps.items;
     struct gpu_prepared *prepared = preparation->prepared;
+    int count = conditions->plan->steps.count;
 
     ARENA_GUARD(&preparation->scratch);
     prepared->arena.guard = preparation->scratch.guard;
-    prepared->steps = NEW_ARRAY(&prepared->arena, struct ready_step, plan->steps.count);
+    if (conditions->is_rehearsal)
+        preparation->store->rehearsal_arena.guard = preparation->scratch.guard;
 
-    for (int index = 0; index < plan->steps.count; index++)
-        TRY_IN(prepare_step(preparation, index), "instruction '%s'",
-               plan->steps.items[index].thunk->source);
-    return preparation->module.count > 0 ? load_kernels(preparation) : NULL;
+    prepared->steps = NEW_ARRAY(&prepared->arena, struct ready_step, count);
+    preparation->kernels = NEW_ARRAY(&preparation->scratch, struct written_kernel, count);
+
+    /* A solve cannot do with less workspace, as a matmul can, so the solves claim theirs first. */
+    for (int index = 0; index < count; index++) {
+        if (steps[index].thunk->kind == THUNK_SOLVE)
+            claim_workspace(preparation, &steps[index], trsm_workspace_bytes(steps[index].thunk));
+    }
+
+    for (int index = 0; index < count; index++)
+        TRY_IN(prepare_or_repeat(preparation, index), "instruction '%s'",
+               steps[index].thunk->source);
+
+    return store_load_kernels(preparation->store, preparation->kernels, count,
+                              conditions->is_rehearsal ? NULL : prepared->steps);
 }
 
-dotrt_error *gpu_prepare(dotrt_device *device, const struct conditions *conditions,
+dotrt_error *gpu_prepare(struct store *store, const struct conditions *conditions,
                          struct prepared **result) {
-    const struct gpu *gpu = (struct gpu *)device;
     struct gpu_prepared *prepared = calloc(1, sizeof *prepared);
     if (!prepared)
         return error_out_of_memory();
 
-    prepared->base = (struct prepared){.device = device, .plan = conditions->plan};
-    struct preparation preparation = {gpu, conditions, prepared,
-                                      .module.arena = &preparation.scratch,
+    prepared->base = (struct prepared){.device = store->device, .plan = conditions->plan};
+    struct preparation preparation = {(struct gpu_store *)store, conditions, prepared,
                                       .matmuls.arena = &prepared->arena};
 
     struct visit visit;
-    dotrt_error *error = gpu_enter(gpu, &visit);
+    dotrt_error *error = gpu_enter(gpu_of(store->device), &visit);
     if (!error)
         error = gpu_leave(&visit, prepare_all(&preparation));
     arena_release(&preparation.scratch);
@@ -101,17 +166,8 @@ dotrt_error *gpu_prepare(dotrt_device *device, const struct conditions *conditio
     return error;
 }
 
-static dotrt_error *unload(const struct gpu *gpu, CUmodule module) {
-    struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    return gpu_leave(&visit, DRIVER(gpu, cuModuleUnload, module));
-}
-
 void gpu_release_prepared(struct prepared *base) {
     struct gpu_prepared *prepared = (struct gpu_prepared *)base;
-    if (prepared->module)
-        dotrt_error_free(unload(gpu_of(base), prepared->module));
-
     arena_release(&prepared->arena);
     free(prepared);
 }

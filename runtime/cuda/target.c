@@ -2,9 +2,13 @@
 
 #include "base/numbers.h"
 
+static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_custom},
+                                                 .library = LIBRARY_CUSTOM};
+
 static const struct solver *const solvers[] = {
-    &cublaslt_solver.base, &trsm_solver.base, &grouped_solver.base, &tiled_solver.base,
-    &rows_solver.base,     &map_solver.base,  &plain_solver.base,   &ragged_solver.base,
+    &cublaslt_solver.base, &trsm_solver.base,   &grouped_solver.base,
+    &tiled_solver.base,    &rows_solver.base,   &map_solver.base,
+    &plain_solver.base,    &ragged_solver.base, &custom_solver.base,
 };
 
 /* What an H100 80GB HBM3 reaches in large copies and products. */

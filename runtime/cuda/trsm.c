@@ -62,16 +62,17 @@ static cublasStatus_t solve_batch(const struct trsm *call, void *a, void *b, int
     }
 }
 
-dotrt_error *trsm_enqueue(const struct gpu_bound *bound, const struct step *step, CUstream stream) {
+static dotrt_error *solve(const struct gpu *gpu, cublasHandle_t handle,
+                          const struct addresses *addresses, const struct step *step,
+                          CUstream stream) {
     static const cublasOperation_t operations[] = {CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_OP_C};
-    const struct matmul_library *names = &gpu_of(bound->base.prepared)->matmul;
-    const struct addresses *addresses = bound->base.addresses;
+    const struct matmul_library *names = &gpu->matmul;
     const struct thunk *thunk = step->thunk;
     char *workspace = addresses->workspaces[step->branch];
 
     struct trsm call = {
-        .blas = &bound->blas,
-        .handle = bound->blas_handle,
+        .blas = &gpu->blas,
+        .handle = handle,
         .type = thunk_access(thunk, 0)->type,
         .side = thunk->solve.left_side ? CUBLAS_SIDE_RIGHT : CUBLAS_SIDE_LEFT,
         .half = thunk->solve.lower ? CUBLAS_FILL_MODE_UPPER : CUBLAS_FILL_MODE_LOWER,
@@ -109,4 +110,48 @@ dotrt_error *trsm_enqueue(const struct gpu_bound *bound, const struct step *step
         TRY(cublas_error(names, solve_one(&call, a, b), "trsm"));
     }
     return NULL;
+}
+
+/* A handle holds a stream and a workspace, so each thread that enqueues needs one for the while. */
+static dotrt_error *take_handle(struct gpu *gpu, cublasHandle_t *handle) {
+    *handle = pool_take(&gpu->blas_handles);
+    return *handle ? NULL
+                   : cublas_error(&gpu->matmul, gpu->blas.cublasCreate(handle), "cublasCreate");
+}
+
+static dotrt_error *return_handle(struct gpu *gpu, cublasHandle_t handle) {
+    if (pool_return(&gpu->blas_handles, handle))
+        return NULL;
+    return cublas_error(&gpu->matmul, gpu->blas.cublasDestroy(handle), "cublasDestroy");
+}
+
+static dotrt_error *load_once(struct gpu *gpu) {
+    struct blas_library library;
+    if (gpu->blas.cublasCreate)
+        return NULL;
+
+    TRY(load_blas(&library));
+    gpu->blas = library;
+    return NULL;
+}
+
+dotrt_error *trsm_prepare(struct gpu *gpu) {
+    pthread_mutex_lock(&gpu->blas_handles.lock);
+    dotrt_error *error = load_once(gpu);
+    pthread_mutex_unlock(&gpu->blas_handles.lock);
+
+    cublasHandle_t handle;
+    TRY(error);
+    TRY(take_handle(gpu, &handle));
+    return return_handle(gpu, handle);
+}
+
+dotrt_error *trsm_enqueue(const struct execution *execution, const struct step *step,
+                          CUstream stream) {
+    struct gpu *gpu = gpu_of(execution->prepared->device);
+    cublasHandle_t handle;
+    TRY(take_handle(gpu, &handle));
+
+    dotrt_error *error = solve(gpu, handle, execution->addresses, step, stream);
+    return error_first(error, return_handle(gpu, handle));
 }

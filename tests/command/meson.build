@@ -9,7 +9,7 @@ command_tests = executable(
         'shell.c',
         'suite_test.c',
     ),
-    c_args: test_args + '-DREPLAY_PATH="@0@"'.format(replay_sample.full_path()),
+    c_args: test_args + '-DSAMPLES_DIR="@0@"'.format(meson.project_build_root()),
     dependencies: test_dependencies,
 )
-test('command', command_tests, args: '--verbose', depends: [command, replay_sample], timeout: 300)
+test('command', command_tests, args: '--verbose', depends: [command, samples], timeout: 300)

@@ -112,8 +112,6 @@ Test(hlo, refusals) {
         {"// -----\n\n" WITH_X("y = negat(x)"), DOTRT_INVALID,
          "test:4: instruction 'y': there is no operation 'negat'; did you mean 'negate'?"},
         {WITH_X("y = fft(x)"), DOTRT_UNSUPPORTED, "'fft' is outside dotrt's scope"},
-        {WITH_X("y = custom-call(x), custom_call_target=\"lapack\""), DOTRT_UNSUPPORTED,
-         "'lapack'"},
         {WITH_X("x = negate(x)"), DOTRT_INVALID, "already defined on line 1"},
         {WITH_X("y = add(x, z)\nz = negate(y)"), DOTRT_INVALID, "in a cycle through 'y'"},
         {WITH_X("y = f32[] parameter(2)"), DOTRT_INVALID, "must run from 0 to 1"},

@@ -7,6 +7,7 @@ formats_test = executable(
     'limits_test.c',
     'literal_test.c',
     'mlir_test.c',
+    'named_test.c',
     'support.c',
     'writer_test.c',
     c_args: test_args,

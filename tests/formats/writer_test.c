@@ -87,7 +87,7 @@ Test(writer, free_strides_are_an_error_in_hlo_but_a_comment_in_a_dump) {
 
     struct arena arena = {0};
     struct text dump = {&arena};
-    ASSERT_OK(hlo_write(&dump, program));
+    hlo_write(&dump, program);
     cr_expect_not_null(strstr(dump.bytes, "%b = f32[2,3,5] /*strides=0,8,1*/ parameter(1)"));
 
     dotrt_program_release(parse(dump.bytes));

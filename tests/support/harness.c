@@ -9,7 +9,7 @@
 
 void run_on_device(const char *name, void (*test)(dotrt_device *device)) {
     dotrt_device *device;
-    dotrt_error *error = dotrt_device_open(name, &device);
+    dotrt_error *error = dotrt_device_open(name, NULL, &device);
 
     if (dotrt_error_code(error) == DOTRT_UNAVAILABLE && !getenv("DOTRT_REQUIRE_GPU")) {
         dotrt_error_free(error);
@@ -163,25 +163,45 @@ int64_t plan_number(const json_t *plan, const char *key) {
     return (int64_t)json_number_value(json_object_get(plan, key));
 }
 
-dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture) {
-    dotrt_plan *plan;
-    ARENA_GUARD(module->arena);
-    struct target target;
-    cuda_target(&target);
-    target.architecture = architecture;
-    TRY(plan_compile(program, &target, &(dotrt_plan_options){0}, &plan));
-
+void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, bool stand_ins) {
     int *alignments = NEW_ARRAY(module->arena, int, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++)
         alignments[i] = PORT_ALIGNMENT;
 
     for (int i = 0; i < plan->steps.count; i++) {
         const struct thunk *step = plan->steps.items[i].thunk;
-        kernel_module_add(module, &(struct conditions){plan, .alignments = alignments}, step,
-                          cuda_solver_of(step)->write_kernel);
+        const struct cuda_solver *solver = cuda_solver_of(step);
+        if (!solver->write_kernel || (!stand_ins && solver->library != LIBRARY_NONE))
+            continue;
+
+        struct written_kernel kernel =
+            kernel_write(module->arena, &(struct conditions){plan, .alignments = alignments}, step,
+                         solver->write_kernel);
+        kernel_module_add(module, &kernel);
     }
+}
+
+static dotrt_error *plan_and_add(struct kernel_module *module, dotrt_program *program,
+                                 int architecture, bool is_sized) {
+    dotrt_plan *plan;
+    ARENA_GUARD(module->arena);
+    struct target target;
+    cuda_target(&target);
+    target.architecture = architecture;
+
+    TRY(plan_compile(program, &target, &(dotrt_plan_options){0}, &plan));
+    plan->is_sized |= is_sized;
+    add_plans_kernels(module, plan, true);
 
     dotrt_plan_release(plan);
     dotrt_program_release(program);
     return NULL;
+}
+
+dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture) {
+    return plan_and_add(module, program, architecture, false);
+}
+
+dotrt_error *add_sized_kernels(struct kernel_module *module, dotrt_program *program) {
+    return plan_and_add(module, program, 90, true);
 }

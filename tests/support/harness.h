@@ -68,6 +68,12 @@ const char *thunk_text(const json_t *plan, size_t thunk, const char *path);
 size_t thunk_count(const json_t *plan);
 int64_t plan_number(const json_t *plan, const char *key);
 
-/* Writes the kernel of every step of the program's plan for a GPU, even one that only stands by
- * for a library. Takes the program. */
+/* Writes the kernels of a plan for a GPU; with `stand_ins`, also those that only stand by for a
+ * library. The module's arena needs a guard. */
+void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, bool stand_ins);
+
+/* Plans the program, which it takes, and writes all of its kernels. */
 dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture);
+
+/* The same, as if it had named dimensions. */
+dotrt_error *add_sized_kernels(struct kernel_module *module, dotrt_program *program);

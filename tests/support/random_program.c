@@ -5,6 +5,7 @@
 
 #include "ir/data/arrays.h"
 #include "ir/formats/hlo_writer.h"
+#include "ir/sized.h"
 #include "tests/support/generator.h"
 
 static int random_operation(struct generator *generator, int value) {
@@ -101,7 +102,7 @@ static void choose_options(struct generator *generator, struct trial *trial) {
     static const char *const passes[] = {"dead-code", "epilogues", "fuse", "in-place", "branches"};
     bool on_cpu = dotrt_device_name(trial->device)[1] == 'p';
 
-    trial->mode = one_in(generator, 4) ? DOTRT_LAUNCH_DIRECT : DOTRT_LAUNCH_GRAPH;
+    trial->direct = one_in(generator, 4);
     trial->options.allow_tf32 = one_in(generator, 8);
     if (one_in(generator, 6))
         trial->options.disable_passes = passes[below(generator, COUNT_OF(passes))];
@@ -109,11 +110,30 @@ static void choose_options(struct generator *generator, struct trial *trial) {
         trial->options.solver = on_cpu ? "loops" : "plain";
 }
 
+/* Nothing reads it, but the program is then built again, and gets kernels that serve any size. */
+static dotrt_error *add_named_parameter(dotrt_program *program) {
+    ARENA_GUARD(&program->arena);
+    struct sizing bounded = {.inferred = 1};
+    struct request request = {OP_PARAMETER, "named",
+                              .shape = &(dotrt_shape){DOTRT_U8, 1, {2}, {1}}};
+
+    TRY(program_declare(program, &request, &bounded, &(int){0}));
+    return program_finish(program);
+}
+
 static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
                         dotrt_check_report *report) {
     struct generator generator = {.state = ~seed};
 
     TRY(random_program(recipe, seed, &trial->program));
+
+    dotrt_size size = {.value = 1};
+    if (seed % 3 == 2) {
+        TRY(add_named_parameter(trial->program));
+        size.name = dotrt_program_dimension(trial->program, 0)->name;
+        trial->binding = (dotrt_binding){.sizes = &size, .size_count = 1};
+    }
+
     TRY(trial_begin(trial, seed));
     choose_options(&generator, trial);
     if (one_in(&generator, 8))
@@ -126,7 +146,7 @@ static dotrt_error *quote_program(struct arena *arena, const struct trial *trial
     ARENA_GUARD(arena);
     struct text text = {.arena = arena};
     if (trial->program)
-        dotrt_error_free(hlo_write(&text, trial->program));
+        hlo_write(&text, trial->program);
 
     return error_wrap(error, "%.20000s\nseed %" PRIu64 " on %s, with solver %s and without pass %s",
                       text_string(&text), seed, dotrt_device_name(trial->device),

@@ -11,8 +11,16 @@ enum {
 };
 
 dotrt_error *trial_begin(struct trial *trial, uint64_t seed) {
-    TRY(dotrt_arrays_create(trial->program, DOTRT_PARAMETERS, &trial->arrays[DOTRT_PARAMETERS]));
-    TRY(dotrt_arrays_create(trial->program, DOTRT_RESULTS, &trial->arrays[DOTRT_RESULTS]));
+    dotrt_binding *binding = &trial->binding;
+    if (!binding->sizes) {
+        binding->sizes = trial->program->dimensions.items;
+        binding->size_count = (size_t)trial->program->dimensions.count;
+    }
+
+    TRY(dotrt_program_specialize(trial->program, binding->sizes, binding->size_count,
+                                 &trial->sized));
+    TRY(dotrt_arrays_create(trial->sized, DOTRT_PARAMETERS, &trial->arrays[DOTRT_PARAMETERS]));
+    TRY(dotrt_arrays_create(trial->sized, DOTRT_RESULTS, &trial->arrays[DOTRT_RESULTS]));
     return dotrt_arrays_randomize(trial->arrays[DOTRT_PARAMETERS], seed, 0);
 }
 
@@ -23,8 +31,8 @@ static size_t parameter_count(const struct trial *trial) {
 /* NULL for the workspace. */
 static const dotrt_port *port_of(const struct trial *trial, size_t buffer) {
     if (buffer < parameter_count(trial))
-        return dotrt_program_port(trial->program, DOTRT_PARAMETERS, buffer);
-    return dotrt_program_port(trial->program, DOTRT_RESULTS, buffer - parameter_count(trial));
+        return dotrt_program_port(trial->sized, DOTRT_PARAMETERS, buffer);
+    return dotrt_program_port(trial->sized, DOTRT_RESULTS, buffer - parameter_count(trial));
 }
 
 static size_t allocation_bytes(const struct trial *trial, size_t buffer) {
@@ -68,8 +76,12 @@ dotrt_error *trial_bind(struct trial *trial) {
     size_t count = parameter_count(trial) + result_count + 1;
 
     trial->options.size = sizeof trial->options;
-    TRY(dotrt_plan_create(trial->program, trial->device, &trial->options, &trial->plan));
-    TRY(dotrt_executable_create(trial->plan, trial->device, &trial->executable));
+    trial->executable_options.size = sizeof trial->executable_options;
+    if (!trial->executable) {
+        TRY(dotrt_plan_create(trial->program, trial->device, &trial->options, &trial->plan));
+        TRY(dotrt_executable_create(trial->plan, trial->device, &trial->executable_options,
+                                    &trial->executable));
+    }
 
     trial->buffers = calloc(count, sizeof *trial->buffers);
     trial->allocations = calloc(count, sizeof *trial->allocations);
@@ -80,16 +92,23 @@ dotrt_error *trial_bind(struct trial *trial) {
     for (size_t i = 0; i < count; i++)
         TRY(allocate(trial, i));
 
-    dotrt_binding binding = {
-        .size = sizeof binding,
+    trial->binding = (dotrt_binding){
+        .size = sizeof trial->binding,
+        .executable = trial->executable,
         .parameters = trial->buffers,
         .parameter_count = parameter_count(trial),
         .results = trial->buffers + parameter_count(trial),
         .result_count = result_count,
         .workspace = trial->buffers[count - 1],
-        .mode = trial->mode,
+        .sizes = trial->binding.sizes,
+        .size_count = trial->binding.size_count,
     };
-    return dotrt_commands_create(trial->executable, &binding, &trial->commands);
+    if (trial->direct)
+        return NULL;
+
+    if (!trial->commands)
+        TRY(dotrt_commands_create(trial->device, NULL, &trial->commands));
+    return dotrt_commands_record(trial->commands, &trial->binding, 1);
 }
 
 static bool is_poison(const unsigned char *bytes, size_t count) {
@@ -137,8 +156,12 @@ static dotrt_error *inspect(const struct trial *trial, size_t index) {
     return error;
 }
 
-dotrt_error *trial_launch(struct trial *trial) {
-    TRY(dotrt_commands_launch(trial->commands, NULL));
+dotrt_error *trial_enqueue(const struct trial *trial, void *stream) {
+    return trial->direct ? dotrt_run(&trial->binding, stream)
+                         : dotrt_commands_launch(trial->commands, stream);
+}
+
+dotrt_error *trial_fetch(struct trial *trial) {
     TRY(dotrt_device_wait(trial->device, NULL));
 
     for (int i = 0; i < trial->arrays[DOTRT_RESULTS]->count; i++) {
@@ -146,6 +169,12 @@ dotrt_error *trial_launch(struct trial *trial) {
         TRY(dotrt_device_read(trial->device, trial->arrays[DOTRT_RESULTS]->data[i], buffer->address,
                               buffer->bytes));
     }
+    return NULL;
+}
+
+dotrt_error *trial_launch(struct trial *trial) {
+    TRY(trial_enqueue(trial, NULL));
+    TRY(trial_fetch(trial));
 
     for (size_t i = 0; i < trial->buffer_count; i++) {
         if (trial->allocations[i])
@@ -161,8 +190,7 @@ dotrt_error *trial_check(struct trial *trial, dotrt_check_report *report) {
                        trial->arrays[DOTRT_RESULTS], report);
 }
 
-void trial_release(struct trial *trial) {
-    dotrt_commands_release(trial->commands);
+void trial_reset(struct trial *trial) {
     for (size_t i = 0; i < trial->buffer_count; i++)
         dotrt_device_free(trial->device, trial->allocations[i]);
 
@@ -170,6 +198,19 @@ void trial_release(struct trial *trial) {
     free(trial->buffers);
     dotrt_arrays_release(trial->arrays[DOTRT_PARAMETERS]);
     dotrt_arrays_release(trial->arrays[DOTRT_RESULTS]);
+    dotrt_program_release(trial->sized);
+
+    trial->buffer_count = 0;
+    trial->allocations = NULL;
+    trial->buffers = NULL;
+    trial->arrays[DOTRT_PARAMETERS] = trial->arrays[DOTRT_RESULTS] = NULL;
+    trial->sized = NULL;
+}
+
+void trial_release(struct trial *trial) {
+    dotrt_commands_release(trial->commands);
+    trial_reset(trial);
+
     dotrt_executable_release(trial->executable);
     dotrt_plan_release(trial->plan);
     dotrt_program_release(trial->program);

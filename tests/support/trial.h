@@ -8,11 +8,14 @@ struct trial {
     dotrt_device *device;   /* borrowed */
     dotrt_program *program; /* owned */
     dotrt_plan_options options;
-    dotrt_launch_mode mode;
+    dotrt_executable_options executable_options;
+    bool direct; /* it runs without recording */
     uint64_t
         shifted; /* a bit for each buffer, parameters first, that is one element off alignment */
 
+    dotrt_program *sized;    /* the program at the binding's sizes */
     dotrt_arrays *arrays[2]; /* by dotrt_side */
+    dotrt_binding binding;   /* its sizes may be set beforehand; they are the bounds if not */
     dotrt_plan *plan;
     dotrt_executable *executable;
     dotrt_commands *commands;
@@ -24,13 +27,21 @@ struct trial {
 /* Creates the arrays, with random parameters. */
 dotrt_error *trial_begin(struct trial *trial, uint64_t seed);
 
-/* Compiles, allocates, uploads and binds. */
+/* Compiles, allocates, uploads and binds. It keeps an executable and commands that it has. */
 dotrt_error *trial_bind(struct trial *trial);
+
+dotrt_error *trial_enqueue(const struct trial *trial, void *stream);
+
+/* Waits for the device's own stream, and copies the results back. */
+dotrt_error *trial_fetch(struct trial *trial);
 
 /* Launches, and fetches the results. Fails if anything else in memory has changed. */
 dotrt_error *trial_launch(struct trial *trial);
 
 /* Binds, launches, and compares with the reference. `report` may be NULL. */
 dotrt_error *trial_check(struct trial *trial, dotrt_check_report *report);
+
+/* Releases the arrays and buffers, so that the trial can begin again at other sizes. */
+void trial_reset(struct trial *trial);
 
 void trial_release(struct trial *trial);

@@ -1,6 +1,6 @@
 // Contractions of any types and strides, and the ways to cover one with tiles.
 //
-// A problem P gives the sizes, the accumulator, alpha and beta, and for each of `lhs`, `rhs`,
+// A problem P gives the accumulator, alpha and beta, and for each of `lhs`, `rhs`,
 // `result` and `extra` the offset along each kind of axis. The extra access is the addend, or the
 // group sizes.
 #pragma once
@@ -19,6 +19,11 @@ struct contraction {
     const typename P::rhs::type *rhs;
     typename P::result::type *result;
     const typename P::extra::type *extra;
+    const typename P::numbers &nest;
+
+    struct {
+        index loops, groups, batch, m, n, k;
+    } size;
 
     // The place of one matrix product among the others.
     struct place {
@@ -30,9 +35,9 @@ struct contraction {
     };
 
     template <class Access>
-    static offset base(place at) {
-        return Access::start + Access::batch(at.batch) + Access::group(at.group) +
-               Access::loop(at.loop);
+    offset base(place at) const {
+        return Access::start(nest) + Access::batch(nest, at.batch) + Access::group(nest, at.group) +
+               Access::loop(nest, at.loop);
     }
 
     template <bool Conjugate, class Stored>
@@ -43,12 +48,12 @@ struct contraction {
         return value;
     }
 
-    static offset lhs_offset(place at, index m, index k) {
-        return base<typename P::lhs>(at) + P::lhs::m(m) + P::lhs::k(k);
+    offset lhs_offset(place at, index m, index k) const {
+        return base<typename P::lhs>(at) + P::lhs::m(nest, m) + P::lhs::k(nest, k);
     }
 
-    static offset rhs_offset(place at, index n, index k) {
-        return base<typename P::rhs>(at) + P::rhs::n(n) + P::rhs::k(k);
+    offset rhs_offset(place at, index n, index k) const {
+        return base<typename P::rhs>(at) + P::rhs::n(nest, n) + P::rhs::k(nest, k);
     }
 
     sum_type lhs_at(place at, index m, index k) const {
@@ -70,17 +75,18 @@ struct contraction {
         if constexpr (P::has_alpha)
             sum = arithmetic::op_multiply(P::alpha(), sum);
         if constexpr (P::has_addend)
-            add_product(sum, P::beta(),
-                        fetch<false>(extra, base<addend>(at) + addend::m(m) + addend::n(n)));
+            add_product(
+                sum, P::beta(),
+                fetch<false>(extra, base<addend>(at) + addend::m(nest, m) + addend::n(nest, n)));
 
-        narrow(result[base<access>(at) + access::m(m) + access::n(n)],
+        narrow(result[base<access>(at) + access::m(nest, m) + access::n(nest, n)],
                math<typename access::type>::from(sum));
     }
 
     // A negative size counts as none, and no group reaches past the end.
     index group_size(place at, index limit) const {
-        auto size = widen(element_at(extra, base<typename P::extra>(at)));
-        return size > 0 ? index(min(u64(size), u64(limit))) : 0;
+        auto given = widen(element_at(extra, base<typename P::extra>(at)));
+        return given > 0 ? index(min(u64(given), u64(limit))) : 0;
     }
 };
 
@@ -92,68 +98,75 @@ struct tiling {
     using place = typename contraction<P>::place;
     using range = typename contraction<P>::range;
 
-    static constexpr u64 row_tiles = (P::m + Tile::rows - 1) / Tile::rows;
-    static constexpr u64 column_tiles = (P::n + Tile::columns - 1) / Tile::columns;
+    static u64 row_tiles(const contraction<P> &dot) {
+        return (dot.size.m + Tile::rows - 1) / Tile::rows;
+    }
 
     // Calls body(batch, slot, first column) for each of the tiles that fall to this block.
-    template <u64 Slots, class Body>
-    __forceinline__ static void for_each_tile(Body body) {
-        for (u64 tile = blockIdx.x; tile < P::batch * Slots * column_tiles; tile += gridDim.x)
-            body(index(tile / column_tiles / Slots), tile / column_tiles % Slots,
+    template <class Body>
+    __forceinline__ static void for_each_tile(const contraction<P> &dot, u64 slots, Body body) {
+        u64 column_tiles = (dot.size.n + Tile::columns - 1) / Tile::columns;
+
+        for (u64 tile = blockIdx.x; tile < dot.size.batch * slots * column_tiles; tile += gridDim.x)
+            body(index(tile / column_tiles / slots), tile / column_tiles % slots,
                  index(tile % column_tiles) * Tile::columns);
     }
 
     __forceinline__ static void whole(contraction<P> dot) {
-        for_each_tile<row_tiles>([&](index batch, u64 slot, index left) {
-            range rows = {index(slot) * Tile::rows, P::m};
+        for_each_tile(dot, row_tiles(dot), [&](index batch, u64 slot, index left) {
+            range rows = {index(slot) * Tile::rows, dot.size.m};
             Tile tile;
 
-            tile.accumulate(dot, {batch}, rows, left, {0, P::k});
+            tile.accumulate(dot, {batch}, rows, left, {0, dot.size.k});
             tile.write(dot, {batch}, rows, left);
         });
     }
 
     // Each group may end in a partial tile. One more group, of zeros, takes the rows left over.
     __forceinline__ static void ragged_rows(contraction<P> dot) {
-        for_each_tile<row_tiles + P::groups>([&](index batch, u64 slot, index left) {
-            place at = {batch};
-            range rows = {0, 0};
+        for_each_tile(dot, row_tiles(dot) + dot.size.groups,
+                      [&](index batch, u64 slot, index left) {
+                          place at = {batch};
+                          range rows = {0, 0};
 
-            for (; at.group <= P::groups; at.group++) {
-                index size =
-                    at.group == P::groups ? P::m - rows.end : dot.group_size(at, P::m - rows.end);
-                index tiles = (size + Tile::rows - 1) / Tile::rows;
+                          for (; at.group <= dot.size.groups; at.group++) {
+                              index size = at.group == dot.size.groups
+                                               ? dot.size.m - rows.end
+                                               : dot.group_size(at, dot.size.m - rows.end);
+                              index tiles = (size + Tile::rows - 1) / Tile::rows;
 
-                rows = {rows.end, rows.end + size};
-                if (slot < tiles)
-                    break;
-                slot -= tiles;
-            }
-            if (at.group > P::groups)
-                return;
+                              rows = {rows.end, rows.end + size};
+                              if (slot < tiles)
+                                  break;
+                              slot -= tiles;
+                          }
+                          if (at.group > dot.size.groups)
+                              return;
 
-            Tile tile;
-            rows.start += index(slot) * Tile::rows;
-            tile.accumulate(dot, at, rows, left, {0, at.group == P::groups ? 0 : P::k});
-            tile.write(dot, {batch}, rows, left);
-        });
+                          Tile tile;
+                          rows.start += index(slot) * Tile::rows;
+                          tile.accumulate(dot, at, rows, left,
+                                          {0, at.group == dot.size.groups ? 0 : dot.size.k});
+                          tile.write(dot, {batch}, rows, left);
+                      });
     }
 
     __forceinline__ static void ragged_depth(contraction<P> dot) {
-        for_each_tile<row_tiles * P::groups>([&](index batch, u64 slot, index left) {
-            index group = slot / row_tiles;
-            range rows = {index(slot % row_tiles) * Tile::rows, P::m};
-            Tile tile;
+        for_each_tile(
+            dot, row_tiles(dot) * dot.size.groups, [&](index batch, u64 slot, index left) {
+                index group = slot / row_tiles(dot);
+                range rows = {index(slot % row_tiles(dot)) * Tile::rows, dot.size.m};
+                Tile tile;
 
-            for (index loop = 0; loop < P::loops; loop++) {
-                range depth = {0, 0};
-                for (index passed = 0; passed <= group; passed++)
-                    depth = {depth.end,
-                             depth.end + dot.group_size({batch, passed, loop}, P::k - depth.end)};
+                for (index loop = 0; loop < dot.size.loops; loop++) {
+                    range depth = {0, 0};
+                    for (index passed = 0; passed <= group; passed++)
+                        depth = {depth.end, depth.end + dot.group_size({batch, passed, loop},
+                                                                       dot.size.k - depth.end)};
 
-                tile.accumulate(dot, {batch, group, loop}, rows, left, depth);
-            }
-            tile.write(dot, {batch, group}, rows, left);
-        });
+                    tile.accumulate(dot, {batch, group, loop}, rows, left, depth);
+                }
+                tile.write(dot, {batch, group}, rows, left);
+            });
     }
 };

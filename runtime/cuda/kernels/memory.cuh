@@ -1,4 +1,4 @@
-// Loads and stores of N elements that are `Step` apart, or that are one aligned vector.
+// Loads and stores of N elements that are `step` apart, or that are one aligned vector.
 #pragma once
 
 #include "types.cuh"
@@ -6,6 +6,12 @@
 template <class Stored, int N>
 struct alignas(sizeof(Stored) * N < 16 ? sizeof(Stored) * N : 16) pack {
     Stored items[N];
+};
+
+// The extents, starts and strides of a loop nest, for a kernel that serves many sizes.
+template <int N>
+struct nest_numbers {
+    s64 at[N];
 };
 
 // Stands in for the pointer of an iota, whose elements are their own offsets.
@@ -31,12 +37,12 @@ u4 element_at(const u4 *data, Offset offset) {
     return {u8(data[offset >> 1].bits >> (offset & 1) * 4)};
 }
 
-template <int N, s64 Step, class Pointer, class Offset>
-auto load_strided(Pointer data, Offset offset) {
+template <int N, class Pointer, class Offset>
+auto load_strided(Pointer data, Offset step, Offset offset) {
     pack<decltype(element_at(data, offset)), N> loaded;
 #pragma unroll
     for (int i = 0; i < N; i++)
-        loaded.items[i] = element_at(data, offset + Offset(i * Step));
+        loaded.items[i] = element_at(data, offset + i * step);
     return loaded;
 }
 
@@ -45,11 +51,11 @@ pack<Stored, N> load_vector(const Stored *data, Offset offset) {
     return *reinterpret_cast<const pack<Stored, N> *>(data + offset);
 }
 
-template <int N, s64 Step, class Stored, class Offset>
-void store_strided(Stored *data, Offset offset, const pack<Stored, N> &values) {
+template <int N, class Stored, class Offset>
+void store_strided(Stored *data, Offset step, Offset offset, const pack<Stored, N> &values) {
 #pragma unroll
     for (int i = 0; i < N; i++)
-        data[offset + Offset(i * Step)] = values.items[i];
+        data[offset + i * step] = values.items[i];
 }
 
 template <int N, class Stored, class Offset>

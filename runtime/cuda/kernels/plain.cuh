@@ -6,13 +6,14 @@
 
 // A thread for each element, or a team of `Lanes` if the elements are few and their sums long.
 template <int Threads, int Lanes, class P>
-void contract_by_element(contraction<P> dot) {
+__forceinline__ void contract_by_element(contraction<P> dot) {
     using index = typename P::index;
     using sum_type = typename contraction<P>::sum_type;
 
-    row_team<u64, u64(P::batch) * P::m * P::n, P::k, Threads, Lanes, false> team;
-    typename contraction<P>::place at = {index(team.row / P::n / P::m)};
-    index m = team.row / P::n % P::m, n = team.row % P::n;
+    row_team<u64, Threads, false> team{u64(dot.size.batch) * dot.size.m * dot.size.n, dot.size.k,
+                                       Threads, Lanes};
+    typename contraction<P>::place at = {index(team.row / dot.size.n / dot.size.m)};
+    index m = team.row / dot.size.n % dot.size.m, n = team.row % dot.size.n;
     sum_type sum = {};
 
     team.template for_each_vector<4>(
@@ -54,8 +55,9 @@ struct plain_tile {
         for (; depth.start < depth.end; depth.start += side) {
             stage<rows, P::lhs::k_is_minor>(a, lines, depth,
                                             [&](index m, index k) { return dot.lhs_at(at, m, k); });
-            stage<columns, P::rhs::k_is_minor>(
-                b, {left, P::n}, depth, [&](index n, index k) { return dot.rhs_at(at, n, k); });
+            stage<columns, P::rhs::k_is_minor>(b, {left, dot.size.n}, depth, [&](index n, index k) {
+                return dot.rhs_at(at, n, k);
+            });
             __syncthreads();
 
 #pragma unroll 4
@@ -79,7 +81,7 @@ struct plain_tile {
             for (int j = 0; j < Across; j++) {
                 index m = lines.start + threadIdx.x / side + i * side;
                 index n = left + threadIdx.x % side + j * side;
-                if (m < lines.end && n < P::n)
+                if (m < lines.end && n < dot.size.n)
                     dot.write(at, m, n, sums[i][j]);
             }
         }

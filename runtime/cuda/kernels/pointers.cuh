@@ -3,12 +3,13 @@
 
 #include "types.cuh"
 
-// The table gets `Count` pointers into `first`, and then as many into `second`.
-template <u64 Count, u64 FirstStride, u64 SecondStride, class Stored>
-void write_pointers(const Stored *first, const Stored *second, const Stored **table) {
+// The table gets `count` pointers into `first`, and then as many into `second`.
+template <class Stored>
+void write_pointers(u64 count, const Stored *first, u64 first_stride, const Stored *second,
+                    u64 second_stride, const Stored **table) {
     u64 i = blockIdx.x * u64(blockDim.x) + threadIdx.x;
-    if (i < Count) {
-        table[i] = first + i * FirstStride;
-        table[Count + i] = second + i * SecondStride;
+    if (i < count) {
+        table[i] = first + i * first_stride;
+        table[count + i] = second + i * second_stride;
     }
 }

@@ -1,4 +1,4 @@
-// Work with reductions. A team of `Lanes` threads takes each row, and passes over it once for each
+// Work with reductions. A team of `lanes` threads takes each row, and passes over it once for each
 // stage of reduction. Sums are combined in a fixed order, so every run gives the same bits.
 #pragma once
 
@@ -18,15 +18,17 @@ Value exchange(Value value, int distance) {
 }
 
 // With `Across`, neighbouring threads take neighbouring rows, because those are adjacent in memory.
-template <class Index, Index Rows, Index Vectors, int Threads, int Lanes, bool Across>
+template <class Index, int MaxThreads, bool Across>
 struct row_team {
-    static constexpr int teams = Threads / Lanes;
+    Index rows, vectors; // the second for each row
+    unsigned threads, lanes;
 
-    int team = Across ? threadIdx.x % teams : threadIdx.x / Lanes;
-    int lane = Across ? threadIdx.x / teams : threadIdx.x % Lanes;
+    unsigned teams = threads / lanes;
+    unsigned team = Across ? threadIdx.x % teams : threadIdx.x / lanes;
+    unsigned lane = Across ? threadIdx.x / teams : threadIdx.x % lanes;
 
     // A team past the last row still takes part in the barriers.
-    bool active = Rows % teams == 0 || Index(blockIdx.x) * teams + team < Rows;
+    bool active = rows % teams == 0 || Index(blockIdx.x) * teams + team < rows;
     Index row = active ? Index(blockIdx.x) * teams + team : 0;
 
     bool leads() const { return active && lane == 0; }
@@ -37,38 +39,38 @@ struct row_team {
             return;
 
 #pragma unroll Unroll
-        for (Index round = 0; round < Vectors / Lanes; round++)
-            body(round * Lanes + lane);
+        for (Index round = 0; round < vectors / lanes; round++)
+            body(round * lanes + lane);
 
-        if (Vectors % Lanes > 0 && lane < int(Vectors % Lanes))
-            body(Vectors / Lanes * Lanes + lane);
+        if (vectors % lanes > 0 && lane < vectors % lanes)
+            body(vectors / lanes * lanes + lane);
     }
 
     // One buffer serves all of a kernel's reductions, whatever their types.
     static void *shared_buffer() {
-        __shared__ c128 buffer[Across ? Threads : Threads / 32];
+        __shared__ c128 buffer[Across ? MaxThreads : MaxThreads / 32];
         return buffer;
     }
 
     // Gives every lane the combination of all their values.
     template <class Value, class Combine>
     __forceinline__ Value reduce(Value value, Combine combine) const {
-        constexpr int in_warp = Across ? 1 : Lanes < 32 ? Lanes : 32;
-        constexpr int parts = Lanes / in_warp;
+        unsigned in_warp = Across ? 1 : lanes < 32 ? lanes : 32;
+        unsigned parts = lanes / in_warp;
 
 #pragma unroll
         for (int distance = in_warp / 2; distance > 0; distance /= 2)
             value = combine(value, exchange(value, distance));
 
-        if constexpr (parts > 1) {
-            auto partial = static_cast<Value(*)[teams]>(shared_buffer());
+        if (parts > 1) {
+            auto partial = static_cast<Value *>(shared_buffer());
             if (lane % in_warp == 0)
-                partial[lane / in_warp][team] = value;
+                partial[lane / in_warp * teams + team] = value;
             __syncthreads();
 
-            value = partial[0][team];
-            for (int part = 1; part < parts; part++)
-                value = combine(value, partial[part][team]);
+            value = partial[team];
+            for (unsigned part = 1; part < parts; part++)
+                value = combine(value, partial[part * teams + team]);
             __syncthreads();
         }
         return value;

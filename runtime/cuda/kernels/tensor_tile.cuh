@@ -158,7 +158,7 @@ struct tensor_tile {
         auto load_next = [&] {
             lhs.load(dot.lhs, lines, depth,
                      [&](index m, index k) { return dot.lhs_offset(at, m, k); });
-            rhs.load(dot.rhs, range{left, P::n}, depth,
+            rhs.load(dot.rhs, range{left, dot.size.n}, depth,
                      [&](index n, index k) { return dot.rhs_offset(at, n, k); });
         };
 
@@ -183,7 +183,7 @@ struct tensor_tile {
                 for (int part = 0; part < 4; part++) {
                     index m = lines.start + first_row() + 16 * i + part / 2 * 8;
                     index n = left + first_column() + 8 * j + threadIdx.x % 4 * 2 + part % 2;
-                    if (m < lines.end && n < P::n)
+                    if (m < lines.end && n < dot.size.n)
                         dot.write(at, m, n, contraction<P>::arithmetic::from(sums[i][j][part]));
                 }
             }

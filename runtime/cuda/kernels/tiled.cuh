@@ -26,10 +26,11 @@ struct staged_tile {
     }
 };
 
-template <class Index, Index X, Index Y, int Width, int Height, int Threads>
+template <class Index, int Width, int Height, int Threads>
 struct tile {
-    static constexpr Index across = (X + Width - 1) / Width;
+    Index columns, rows; // of the whole array, along x and y
 
+    Index across = (columns + Width - 1) / Width;
     Index left = blockIdx.x % across * Width;
     Index top = blockIdx.x / across * Height;
 
@@ -43,13 +44,13 @@ struct tile {
             int along = vector % per_line * N, line = vector / per_line;
             int x = AlongX ? along : line, y = AlongX ? line : along;
 
-            if (surely_inside || (left + x < X && top + y < Y))
+            if (surely_inside || (left + x < columns && top + y < rows))
                 body(left + x, top + y, x, y);
         };
 
         // With no test between them, all of a thread's loads are in flight at once.
-        bool whole =
-            (X % Width == 0 || left + Width <= X) && (Y % Height == 0 || top + Height <= Y);
+        bool whole = (columns % Width == 0 || left + Width <= columns) &&
+                     (rows % Height == 0 || top + Height <= rows);
         if (whole && vectors % Threads == 0) {
 #pragma unroll
             for (int round = 0; round < vectors / Threads; round++)

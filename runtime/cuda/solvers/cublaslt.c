@@ -107,7 +107,8 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cuda_solver cublaslt_solver = {
-    {"cublaslt", THUNK_CONTRACTION, .calls_gemm = true, .offer = offer},
+    {"cublaslt", THUNK_CONTRACTION, .calls_gemm = true, .best_alignment = FULL_ALIGNMENT,
+     .offer = offer},
     LIBRARY_MATMUL,
     write_plain_contraction,
 };

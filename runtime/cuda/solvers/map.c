@@ -1,8 +1,6 @@
 /* The solver for every expression without a reduction. */
 #include "runtime/cuda/solver.h"
 
-#include <inttypes.h>
-
 #include "base/numbers.h"
 #include "runtime/cuda/expression_source.h"
 
@@ -21,7 +19,7 @@ static int choose_items_per_thread(const struct kernel *kernel, int vector, int6
         (int64_t)BLOCKS_TO_FILL_PROCESSOR * kernel->conditions->plan->target.multiprocessors;
 
     while (count > 1 && items / THREADS / count < enough_blocks)
-        count /= 2;
+        count = kernel_is_sized(kernel) ? 1 : count / 2;
     return count;
 }
 
@@ -35,9 +33,9 @@ static void write_kernel(struct kernel *kernel) {
     kernel->launch.blocks = (unsigned)divide_up(items, (int64_t)THREADS * per_thread);
 
     text_printf(&kernel->body,
-                "for_each_item<index, %" PRId64
-                ", %d, %d>([&](index item) {\nindex point = item * %d;\n",
-                items, THREADS, per_thread, vector);
+                "for_each_item<%d, %d>(%s / %d, [&](index item) {\nindex point = item * %d;\n",
+                THREADS, per_thread, kernel_size(kernel, &kernel->step->nest, ROLE_OUTER), vector,
+                vector);
     print_nodes(kernel, NULL,
                 (struct points){.outer = "point", .along = ROLE_OUTER, .count = vector});
     text_add(&kernel->body, "});\n");

@@ -1,8 +1,6 @@
 /* The solver for every expression with reductions. */
 #include "runtime/cuda/solver.h"
 
-#include <inttypes.h>
-
 #include "base/numbers.h"
 #include "runtime/cuda/expression_source.h"
 
@@ -98,9 +96,18 @@ static void write_kernel(struct kernel *kernel) {
     kernel->launch.threads = (unsigned)teams.threads;
     kernel->launch.blocks = (unsigned)divide_up(rows, teams.threads / teams.lanes);
 
-    text_printf(&kernel->body, "row_team<index, %" PRId64 ", %" PRId64 ", %d, %d, %d> team;\n",
-                rows, nest_size(nest, ROLE_ROW) / teams.vector, teams.threads, teams.lanes,
-                teams.across);
+    /* A row of any length gains nothing from a team of a known size, so one kernel serves all. */
+    const char *shape = arena_printf(kernel->body.arena, "%d, %d", teams.threads, teams.lanes);
+    if (kernel_is_sized(kernel) && !kernel->step->has_fixed_row) {
+        kernel->max_threads = MAX_THREADS;
+        shape =
+            arena_printf(kernel->body.arena, "blockDim.x, %s", kernel_setting(kernel, teams.lanes));
+    }
+
+    text_printf(&kernel->body, "row_team<index, %u, %d> team{%s, %s / %d, %s};\n",
+                kernel->max_threads ? kernel->max_threads : kernel->launch.threads, teams.across,
+                kernel_size(kernel, nest, ROLE_OUTER), kernel_size(kernel, nest, ROLE_ROW),
+                teams.vector, shape);
     print_per_row(kernel, 0, row);
 
     for (int pass = 0; pass < expression->passes; pass++) {

@@ -82,9 +82,9 @@ static void write_kernel(struct kernel *kernel) {
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = (unsigned)(divide_up(x, width) * divide_up(y, height));
 
-    text_printf(&kernel->body,
-                "tile<index, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", %d> tile;\n", x, y,
-                width, height, THREADS);
+    text_printf(&kernel->body, "tile<index, %" PRId64 ", %" PRId64 ", %d> tile{%s, %s};\n", width,
+                height, THREADS, kernel_size(kernel, nest, ROLE_ROW),
+                kernel_size(kernel, nest, ROLE_OUTER));
     for (int i = 0; i < nest->accesses.count; i++) {
         if (staged[i])
             print_staging(kernel, i, (int)width, (int)height);

@@ -1,8 +1,6 @@
 /* The solver that calls cuBLAS's trsm. */
 #include "runtime/cuda/solver.h"
 
-#include <inttypes.h>
-
 #include "base/numbers.h"
 
 enum {
@@ -27,11 +25,9 @@ static void write_kernel(struct kernel *kernel) {
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = (unsigned)divide_up(batch, THREADS);
 
-    text_printf(&kernel->body,
-                "write_pointers<%" PRId64 ", %" PRId64 ", %" PRId64
-                ">(p0, p1, (const %s **)workspace);\n",
-                batch, nest->accesses.items[0].strides[0], nest->accesses.items[1].strides[0],
-                type_name(nest->accesses.items[0].type));
+    text_printf(&kernel->body, "write_pointers(%s, p0, %s, p1, %s, (const %s **)workspace);\n",
+                kernel_size(kernel, nest, ROLE_BATCH), kernel_stride(kernel, 0, 0),
+                kernel_stride(kernel, 1, 0), type_name(nest->accesses.items[0].type));
 }
 
 const struct cuda_solver trsm_solver = {

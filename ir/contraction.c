@@ -1,0 +1,265 @@
+/* One contraction, written as a program. The planner then folds what it can into the GEMM. */
+#include <math.h>
+#include <string.h>
+
+#include "ir/dot.h"
+#include "ir/expand.h"
+#include "ir/formats/syntax.h"
+
+enum {
+    KNOWN_FLAGS = DOTRT_CONJUGATE_LHS | DOTRT_CONJUGATE_RHS | DOTRT_IN_PLACE | DOTRT_DEVICE_SCALARS,
+    ADDEND_PARAMETER = 2,
+};
+
+struct writing {
+    struct emitter to;
+    const dotrt_contraction *given;
+    struct attributes dot;
+    dotrt_shape sums; /* the result's dimensions, in the type that everything is computed in */
+};
+
+static dotrt_error *read_pairs(struct arena *arena, const dotrt_pairs *pairs, const char *role,
+                               struct int_list *lhs, struct int_list *rhs) {
+    if (pairs->count < 0 || pairs->count > MAX_RANK)
+        return INVALID("%s.count is %d, but must be from 0 to %d", role, pairs->count, MAX_RANK);
+
+    int64_t *left = NEW_ARRAY(arena, int64_t, pairs->count);
+    int64_t *right = NEW_ARRAY(arena, int64_t, pairs->count);
+    for (int i = 0; i < pairs->count; i++) {
+        left[i] = pairs->lhs[i];
+        right[i] = pairs->rhs[i];
+    }
+
+    *lhs = (struct int_list){left, pairs->count};
+    *rhs = (struct int_list){right, pairs->count};
+    return NULL;
+}
+
+static dotrt_error *verify_factor(const dotrt_scalar *factor, const char *name, dotrt_type type) {
+    if (!factor)
+        return NULL;
+
+    if (factor->imag != 0 && type_kind(type) != KIND_COMPLEX)
+        return INVALID("%s is complex, but the sums are %s", name, type_name(type));
+    if (type_is_exact(type) &&
+        !(factor->real == trunc(factor->real) && fabs(factor->real) < 0x1p63))
+        return INVALID("%s is %g, but the sums are %s", name, factor->real, type_name(type));
+    return NULL;
+}
+
+static dotrt_error *verify_epilogue(const dotrt_contraction *given, dotrt_type sums) {
+    if (given->flags & ~(uint32_t)KNOWN_FLAGS)
+        return INVALID("0x%x are not dotrt_contraction_flags", given->flags);
+    if ((unsigned)given->activation > DOTRT_GELU)
+        return INVALID("%d is not a dotrt_activation", (int)given->activation);
+
+    if (given->activation != DOTRT_IDENTITY && type_kind(sums) == KIND_COMPLEX)
+        return INVALID("a complex result takes no activation");
+    if (given->activation == DOTRT_GELU && type_is_exact(sums))
+        return INVALID("GELU needs a floating result, not %s", type_name(sums));
+
+    if (!given->addend && (given->beta || (given->flags & DOTRT_IN_PLACE)))
+        return INVALID("beta and DOTRT_IN_PLACE need an addend");
+    if ((given->alpha || given->beta) && (given->flags & DOTRT_DEVICE_SCALARS))
+        return INVALID(
+            "with DOTRT_DEVICE_SCALARS, alpha and beta are parameters, and must be NULL");
+
+    TRY(verify_factor(given->alpha, "alpha", sums));
+    return verify_factor(given->beta, "beta", sums);
+}
+
+static dotrt_error *add_parameter(dotrt_program *program, const char *name,
+                                  const dotrt_shape *shape, int *value) {
+    *value = -1;
+    if (shape)
+        TRY_IN(program_add(program, &(struct request){OP_PARAMETER, name, .shape = shape}, value),
+               "%s", name);
+    return NULL;
+}
+
+/* In the type of the sums, and repeated as in NumPy: the last dimensions line up. */
+static int emit_spread(struct writing *writing, int value) {
+    int rank = program_shape(writing->to.program, value)->rank;
+    int64_t places[MAX_RANK];
+    for (int d = 0; d < rank; d++)
+        places[d] = writing->sums.rank - rank + d;
+
+    value = emit_convert(&writing->to, value, writing->sums.type);
+    return emit(&writing->to, (struct request){OP_BROADCAST, NULL, &value, 1, &writing->sums,
+                                               .attributes.dimensions = {places, rank}});
+}
+
+static int emit_factor(struct writing *writing, dotrt_scalar factor) {
+    dotrt_type type = writing->sums.type;
+    void *literal = arena_allocate(&writing->to.program->arena, 1, type_bytes(type));
+    struct scalar value = {(uint64_t)(type_is_exact(type) ? (int64_t)factor.real : 0), factor.real,
+                           factor.imag};
+
+    element_store(type, literal, 0, value);
+    return emit(&writing->to, (struct request){OP_CONSTANT, .shape = &writing->sums,
+                                               .attributes = {.literal = literal, .splat = true}});
+}
+
+/* The term times its factor, which is a parameter unless that is -1. Returns -1 for no term. */
+static int emit_scaled(struct writing *writing, int term, const dotrt_scalar *factor,
+                       int parameter) {
+    struct emitter *to = &writing->to;
+
+    if (parameter >= 0) {
+        int spread = emit_spread(writing, parameter), zero = emit_splat(to, &writing->sums, 0);
+        int is_zero = emit(to, (struct request){OP_COMPARE, NULL, (int[]){spread, zero}, 2,
+                                                .attributes.direction = DIRECTION_EQ});
+        return emit_select(to, is_zero, zero, emit_binary(to, OP_MULTIPLY, spread, term));
+    }
+
+    if (!factor || (factor->real == 1 && factor->imag == 0))
+        return term;
+    if (factor->real == 0 && factor->imag == 0)
+        return -1;
+    return emit_binary(to, OP_MULTIPLY, term, emit_factor(writing, *factor));
+}
+
+static int emit_added(struct writing *writing, int sum, int term) {
+    return sum < 0 ? term : term < 0 ? sum : emit_binary(&writing->to, OP_ADD, sum, term);
+}
+
+/* x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))), in the order that JAX writes it. */
+static int emit_gelu(struct writing *writing, int x) {
+    struct emitter *to = &writing->to;
+    const dotrt_shape *sums = &writing->sums;
+
+    int cube = emit_binary(to, OP_MULTIPLY, emit_binary(to, OP_MULTIPLY, x, x), x);
+    int bend = emit_binary(to, OP_MULTIPLY, emit_splat(to, sums, 0.044715), cube);
+    int inner = emit_binary(to, OP_ADD, x, bend);
+
+    inner = emit_binary(to, OP_MULTIPLY, emit_splat(to, sums, sqrt(M_2_PI)), inner);
+    int gate = emit_unary(to, OP_TANH, inner);
+
+    gate = emit_binary(to, OP_ADD, emit_splat(to, sums, 1), gate);
+    gate = emit_binary(to, OP_MULTIPLY, emit_splat(to, sums, 0.5), gate);
+    return emit_binary(to, OP_MULTIPLY, x, gate);
+}
+
+static int emit_activation(struct writing *writing, int x) {
+    if (writing->given->activation == DOTRT_RELU)
+        return emit_binary(&writing->to, OP_MAXIMUM, x,
+                           emit_splat(&writing->to, &writing->sums, 0));
+    return writing->given->activation == DOTRT_GELU ? emit_gelu(writing, x) : x;
+}
+
+static dotrt_error *add_result(struct writing *writing, const char *name, int value,
+                               const dotrt_shape *shape, int alias) {
+    dotrt_program *program = writing->to.program;
+    TRY_IN(shape_verify(shape), "%s", name);
+
+    dotrt_shape dense = writing->sums;
+    dense.type = shape->type;
+    enum op last = shape->type == writing->sums.type ? OP_COPY : OP_CONVERT;
+
+    TRY(program_add(program, &(struct request){last, name, &value, 1, .shape = &dense}, &value));
+    return program_add_result(program, value, shape, alias);
+}
+
+static dotrt_error *add_product(struct writing *writing, int *operands, int *product) {
+    const dotrt_contraction *given = writing->given;
+
+    if (given->flags & DOTRT_CONJUGATE_LHS && type_kind(given->lhs.type) == KIND_COMPLEX)
+        operands[0] = emit_unary(&writing->to, OP_CONJ, operands[0]);
+    if (given->flags & DOTRT_CONJUGATE_RHS && type_kind(given->rhs.type) == KIND_COMPLEX)
+        operands[1] = emit_unary(&writing->to, OP_CONJ, operands[1]);
+
+    *product = emit(&writing->to,
+                    (struct request){OP_DOT, "product", operands, 2, &writing->sums, writing->dot});
+    return writing->to.error;
+}
+
+static dotrt_error *add_instructions(struct writing *writing) {
+    const dotrt_contraction *given = writing->given;
+    dotrt_program *program = writing->to.program;
+    const dotrt_shape *scalar =
+        given->flags & DOTRT_DEVICE_SCALARS ? &(dotrt_shape){.type = writing->sums.type} : NULL;
+    int operands[2], addend, bias, alpha, beta, sum;
+
+    TRY(add_parameter(program, "lhs", &given->lhs, &operands[0]));
+    TRY(add_parameter(program, "rhs", &given->rhs, &operands[1]));
+    TRY(add_parameter(program, "addend", given->addend, &addend));
+    TRY(add_parameter(program, "bias", given->bias, &bias));
+    TRY(add_parameter(program, "alpha", scalar, &alpha));
+    TRY(add_parameter(program, "beta", given->addend ? scalar : NULL, &beta));
+
+    if (given->addend && !shape_same_dims(given->addend, &given->result))
+        return INVALID("the addend is %s, but the result is %s", shape_text(given->addend).string,
+                       shape_text(&given->result).string);
+    if (given->bias && given->bias->rank > given->result.rank)
+        return INVALID("the bias is %s, but the result is only %s", shape_text(given->bias).string,
+                       shape_text(&given->result).string);
+
+    TRY(add_product(writing, operands, &sum));
+    sum = emit_scaled(writing, sum, given->alpha, alpha);
+
+    /* The addend comes first, so that the sum takes its layout, and it can become beta. */
+    if (addend >= 0) {
+        addend = emit_convert(&writing->to, addend, writing->sums.type);
+        sum = emit_added(writing, emit_scaled(writing, addend, given->beta, beta), sum);
+    }
+    if (bias >= 0)
+        sum = emit_added(writing, sum, emit_spread(writing, bias));
+    if (sum < 0)
+        sum = emit_splat(&writing->to, &writing->sums, 0);
+
+    int activated = emit_activation(writing, sum);
+    TRY(writing->to.error);
+
+    TRY(add_result(writing, "result", activated, &given->result,
+                   given->flags & DOTRT_IN_PLACE ? ADDEND_PARAMETER : -1));
+    return given->auxiliary ? add_result(writing, "auxiliary", sum, given->auxiliary, -1) : NULL;
+}
+
+static dotrt_error *write_program(dotrt_program *program, const dotrt_contraction *given) {
+    struct writing writing = {{program, .name = "epilogue"}, given};
+    struct attributes *dot = &writing.dot;
+    struct arena *arena = &program->arena;
+    ARENA_GUARD(arena);
+
+    TRY_IN(shape_verify(&given->lhs), "lhs");
+    TRY_IN(shape_verify(&given->rhs), "rhs");
+    TRY_IN(shape_verify(&given->result), "result");
+    TRY(read_pairs(arena, &given->batch, "batch", &dot->lhs_batch_dims, &dot->rhs_batch_dims));
+    TRY(read_pairs(arena, &given->contracting, "contracting", &dot->lhs_contracting_dims,
+                   &dot->rhs_contracting_dims));
+
+    if (given->algorithm)
+        TRY(choice_find(ATTRIBUTE_ALGORITHM,
+                        (struct span){given->algorithm, (int)strlen(given->algorithm)},
+                        &dot->algorithm));
+
+    writing.sums = shape_row_major(&given->result);
+    writing.sums.type =
+        dot_accumulator(given->lhs.type, given->rhs.type, given->result.type, dot->algorithm);
+
+    /* Narrow integers are summed wide, so that a factor and a ReLU see the sum before it wraps. */
+    if (type_is_exact(writing.sums.type) && type_bits(writing.sums.type) < 32)
+        writing.sums.type = DOTRT_S32;
+
+    TRY(verify_epilogue(given, writing.sums.type));
+    return add_instructions(&writing);
+}
+
+dotrt_error *dotrt_program_from_contraction(const dotrt_contraction *contraction,
+                                            dotrt_program **program) {
+    REQUIRE(program);
+    *program = NULL;
+    REQUIRE(contraction);
+
+    dotrt_contraction given;
+    dotrt_program *made;
+    TRY(options_read(&given, sizeof given, contraction, "dotrt_contraction"));
+    TRY(program_create("contraction", &made));
+
+    dotrt_error *error = write_program(made, &given);
+    if (error)
+        dotrt_program_release(made);
+    else
+        *program = made;
+    return error;
+}

@@ -1,0 +1,89 @@
+/* The caller's own functions. */
+#include "runtime/executable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const dotrt_custom_target *find_target(const struct custom_targets *targets,
+                                              const char *name) {
+    for (size_t i = 0; i < targets->count; i++) {
+        if (strcmp(targets->items[i].name, name) == 0)
+            return &targets->items[i];
+    }
+    return NULL;
+}
+
+static dotrt_error *add_target(struct custom_targets *targets, dotrt_custom_target target) {
+    if (!target.name || !target.function)
+        return INVALID("custom target %zu has no name, or no function", targets->count);
+    if (find_target(targets, target.name))
+        return INVALID("the custom target '%s' is given twice", target.name);
+
+    size_t size = strlen(target.name) + 1;
+    char *name = malloc(size);
+    if (!name)
+        return error_out_of_memory();
+
+    target.name = memcpy(name, target.name, size);
+    targets->items[targets->count++] = target;
+    return NULL;
+}
+
+dotrt_error *custom_targets_read(const dotrt_plan *plan, const dotrt_executable_options *options,
+                                 struct custom_targets *targets) {
+    if (options->target_count > 0 && !options->targets)
+        return INVALID("targets is NULL, but target_count is %zu", options->target_count);
+
+    targets->items = calloc(options->target_count + 1, sizeof *targets->items);
+    if (!targets->items)
+        return error_out_of_memory();
+    for (size_t i = 0; i < options->target_count; i++)
+        TRY(add_target(targets, options->targets[i]));
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct thunk *step = plan->steps.items[index].thunk;
+        if (step->kind == THUNK_CUSTOM && !find_target(targets, step->custom.target))
+            return UNSUPPORTED(
+                "instruction '%s': the custom call '%s' is outside dotrt's scope, and "
+                "no function is given for it",
+                step->source, step->custom.target);
+    }
+    return NULL;
+}
+
+void custom_targets_release(struct custom_targets *targets) {
+    for (size_t i = 0; i < targets->count; i++)
+        free((char *)targets->items[i].name);
+    free(targets->items);
+}
+
+dotrt_error *run_custom_call(const struct execution *execution, const struct thunk *step,
+                             void *stream) {
+    const struct custom *custom = &step->custom;
+    const dotrt_custom_target *target = find_target(execution->targets, custom->target);
+    if (!target)
+        return UNSUPPORTED("no function is given for the custom call '%s'", custom->target);
+
+    dotrt_tensor tensors[MAX_CUSTOM_OPERANDS + MAX_CUSTOM_RESULTS];
+    for (int i = 0; i < step->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(step, i);
+        tensors[i] = (dotrt_tensor){
+            access->buffer == INDEX_BUFFER ? NULL : access_address(execution->addresses, access),
+            &custom->shapes[i]};
+    }
+
+    dotrt_custom_call call = {
+        .size = sizeof call,
+        .stream = stream,
+        .config = custom->config,
+        .operands = tensors,
+        .operand_count = (size_t)custom->operand_count,
+        .results = tensors + custom->operand_count,
+        .result_count = (size_t)(step->nest.accesses.count - custom->operand_count),
+    };
+
+    const char *failure = target->function(target->user, &call);
+    return failure
+               ? error_new(DOTRT_DEVICE, "the custom call '%s' failed: %s", custom->target, failure)
+               : NULL;
+}

@@ -1,0 +1,303 @@
+/* The variants of an executable: one for each recent set of sizes, and of buffers that are less
+ * aligned than planned. They are made outside the lock, so a new one delays no other thread. */
+#include "runtime/executable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+/* A size between two rehearsed ones may lay its arena out a little worse than either. */
+enum {
+    ARENA_HEADROOM_DIVISOR = 8
+};
+
+static int dimension_count(const dotrt_executable *executable) {
+    return executable->plan->program->dimensions.count;
+}
+
+static int parameter_count(const dotrt_executable *executable) {
+    return executable->plan->program->ports[DOTRT_PARAMETERS].count;
+}
+
+static size_t key_length(const dotrt_executable *executable) {
+    return (size_t)dimension_count(executable) + parameter_count(executable) +
+           executable->plan->program->ports[DOTRT_RESULTS].count;
+}
+
+/* The key for aligned buffers, which the caller frees; NULL if there is no memory. */
+static int64_t *new_key(const dotrt_executable *executable, const int64_t *sizes) {
+    int64_t *key = malloc(key_length(executable) * sizeof *key);
+    for (size_t i = 0; key && i < key_length(executable); i++)
+        key[i] = i < (size_t)dimension_count(executable) ? sizes[i] : PORT_ALIGNMENT;
+    return key;
+}
+
+void variant_release(struct variant *variant) {
+    if (!variant || !references_drop(&variant->references))
+        return;
+
+    if (variant->prepared)
+        variant->prepared->device->backend->release_prepared(variant->prepared);
+
+    dotrt_plan_release(variant->plan);
+    free(variant->constants);
+    free(variant->key);
+    free(variant);
+}
+
+static struct variant *variant_retain(struct variant *variant) {
+    references_add(&variant->references);
+    return variant;
+}
+
+/* ---- Preparing ------------------------------------------------------------------------------- */
+
+static void list_alignments(const dotrt_executable *executable, const struct variant *variant,
+                            int *alignments) {
+    const int64_t *of_ports = variant->key + dimension_count(executable);
+
+    for (int i = 0; i < variant->plan->buffers.count; i++) {
+        const struct buffer *host = plan_buffer(variant->plan, plan_buffer(variant->plan, i)->host);
+
+        if (host->kind == BUFFER_PARAMETER)
+            alignments[i] = (int)of_ports[host->port];
+        else if (host->kind == BUFFER_RESULT)
+            alignments[i] = (int)of_ports[parameter_count(executable) + host->port];
+        else
+            alignments[i] = ARENA_ALIGNMENT;
+    }
+}
+
+/* Once the executable has announced its workspace, the libraries get what the arena leaves. */
+static size_t room_beside(const dotrt_executable *executable, const dotrt_plan *plan) {
+    if (!executable->usual)
+        return SIZE_MAX;
+    return (size_t)max64(0, (int64_t)executable->workspace_bytes - plan->arena_bytes);
+}
+
+static dotrt_error *prepare(dotrt_executable *executable, struct variant *variant,
+                            bool is_rehearsal) {
+    const dotrt_plan *plan = variant->plan;
+    variant->constants = calloc(plan->buffers.count, sizeof *variant->constants);
+    int *alignments = calloc(plan->buffers.count, sizeof *alignments);
+
+    dotrt_error *error =
+        variant->key && variant->constants && alignments
+            ? constants_place(&executable->constants, executable->device, plan, variant->constants)
+            : error_out_of_memory();
+
+    if (!error) {
+        struct conditions conditions = {plan, alignments, room_beside(executable, plan),
+                                        is_rehearsal};
+        list_alignments(executable, variant, alignments);
+        error = executable->device->backend->prepare(executable->store, &conditions,
+                                                     &variant->prepared);
+    }
+    free(alignments);
+    TRY(error);
+
+    variant->workspace_bytes = (size_t)plan->arena_bytes;
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        size_t *bytes = &variant->prepared->workspace_bytes[branch];
+        *bytes = (size_t)round_up((int64_t)*bytes, ARENA_ALIGNMENT);
+        variant->workspace_bytes += *bytes;
+    }
+    return NULL;
+}
+
+/* Takes the plan's reference and the key, which may be NULL for want of memory. */
+static dotrt_error *make_variant(dotrt_executable *executable, dotrt_plan *plan, int64_t *key,
+                                 bool is_rehearsal, struct variant **made) {
+    struct variant *variant = calloc(1, sizeof *variant);
+    if (!variant) {
+        dotrt_plan_release(plan);
+        free(key);
+        return error_out_of_memory();
+    }
+
+    variant->plan = plan;
+    variant->key = key;
+
+    dotrt_error *error = prepare(executable, variant, is_rehearsal);
+    if (error)
+        variant_release(variant);
+    else
+        *made = variant;
+    return error;
+}
+
+/* ---- The first variant, and the size of the workspace ---------------------------------------- */
+
+struct needs {
+    dotrt_executable *executable;
+    size_t arena_bytes, library_bytes; /* the most of each so far */
+};
+
+static void note_needs(struct needs *needs, const struct variant *variant) {
+    size_t arena = (size_t)variant->plan->arena_bytes, library = variant->workspace_bytes - arena;
+
+    needs->arena_bytes = arena > needs->arena_bytes ? arena : needs->arena_bytes;
+    needs->library_bytes = library > needs->library_bytes ? library : needs->library_bytes;
+}
+
+/* A program need not hold at every size. One that is bound to such a size is refused then. */
+static dotrt_error *rehearse(void *context, const int64_t *sizes) {
+    struct needs *needs = context;
+    dotrt_executable *executable = needs->executable;
+    struct variant *variant = NULL;
+    dotrt_plan *plan;
+
+    dotrt_error *error = plan_resize(executable->plan, sizes, false, &plan);
+    if (error && dotrt_error_code(error) != DOTRT_OUT_OF_MEMORY) {
+        dotrt_error_free(error);
+        return NULL;
+    }
+
+    TRY(error);
+    TRY(make_variant(executable, plan, new_key(executable, sizes), true, &variant));
+    note_needs(needs, variant);
+    variant_release(variant);
+    return NULL;
+}
+
+dotrt_error *variants_begin(dotrt_executable *executable) {
+    dotrt_plan *plan = executable->plan;
+    struct needs needs = {.executable = executable};
+    int64_t bounds[MAX_DIMENSIONS] = {0};
+
+    for (int i = 0; i < dimension_count(executable); i++)
+        bounds[i] = plan->program->dimensions.items[i].value;
+
+    if (plan->is_sized) {
+        TRY(constants_place(&executable->constants, executable->device, plan, NULL));
+        TRY(for_each_rehearsal(plan->program, rehearse, &needs));
+    }
+
+    references_add(&plan->references);
+    TRY(make_variant(executable, plan, new_key(executable, bounds), false, &executable->usual));
+    note_needs(&needs, executable->usual);
+
+    int64_t headroom = plan->is_sized ? (int64_t)needs.arena_bytes / ARENA_HEADROOM_DIVISOR : 0;
+    executable->arena_bytes = needs.arena_bytes + (size_t)round_up(headroom, ARENA_ALIGNMENT);
+    executable->workspace_bytes = executable->arena_bytes + needs.library_bytes;
+    return NULL;
+}
+
+/* ---- The cache ------------------------------------------------------------------------------- */
+
+static struct variant *recall(dotrt_executable *executable, const int64_t *key) {
+    struct variant *found = NULL;
+    pthread_mutex_lock(&executable->lock);
+
+    for (size_t i = 0; !found && i < executable->variant_count; i++) {
+        if (memcmp(executable->variants[i]->key, key, key_length(executable) * sizeof *key) == 0) {
+            found = variant_retain(executable->variants[i]);
+            found->last_use = ++executable->uses;
+        }
+    }
+
+    pthread_mutex_unlock(&executable->lock);
+    return found;
+}
+
+static void remember(dotrt_executable *executable, struct variant *variant) {
+    struct variant **variants = executable->variants, *evicted = NULL;
+    pthread_mutex_lock(&executable->lock);
+
+    size_t place = executable->variant_count;
+    if (place == executable->variant_limit) {
+        place = 0;
+        for (size_t i = 1; i < executable->variant_count; i++) {
+            if (variants[i]->last_use < variants[place]->last_use)
+                place = i;
+        }
+        evicted = variants[place];
+    } else {
+        executable->variant_count++;
+    }
+
+    variants[place] = variant_retain(variant);
+    variant->last_use = ++executable->uses;
+
+    pthread_mutex_unlock(&executable->lock);
+    variant_release(evicted);
+}
+
+/* Branches keep more intermediates alive at once, so they are given up before the workspace is. */
+static dotrt_error *plan_within_workspace(const dotrt_executable *executable, const int64_t *sizes,
+                                          dotrt_plan **plan) {
+    TRY(plan_resize(executable->plan, sizes, false, plan));
+    if ((*plan)->branch_count == 1 || (size_t)(*plan)->arena_bytes <= executable->arena_bytes)
+        return NULL;
+
+    dotrt_plan_release(*plan);
+    return plan_resize(executable->plan, sizes, true, plan);
+}
+
+dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *sizes,
+                               struct variant **variant) {
+    if (memcmp(sizes, executable->usual->key, dimension_count(executable) * sizeof *sizes) == 0) {
+        *variant = variant_retain(executable->usual);
+        return NULL;
+    }
+
+    int64_t *key = new_key(executable, sizes);
+    if (!key)
+        return error_out_of_memory();
+
+    dotrt_plan *plan = NULL;
+    *variant = recall(executable, key);
+    dotrt_error *error = *variant ? NULL : plan_within_workspace(executable, sizes, &plan);
+    if (*variant || error) {
+        free(key);
+        return error;
+    }
+
+    TRY(make_variant(executable, plan, key, false, variant));
+    remember(executable, *variant);
+
+    device_log(executable->device, DOTRT_LOG_INFO, "planned '%s' for %s", plan->program->name,
+               sizes_text(executable->plan->program, sizes).string);
+    return NULL;
+}
+
+static int64_t port_alignment(const dotrt_binding *binding, size_t port) {
+    const dotrt_buffer *buffer = port < binding->parameter_count
+                                     ? &binding->parameters[port]
+                                     : &binding->results[port - binding->parameter_count];
+    return common_alignment(PORT_ALIGNMENT, (int64_t)(uintptr_t)buffer->address);
+}
+
+dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *aligned,
+                                 const dotrt_binding *binding, struct variant **variant) {
+    size_t count = binding->parameter_count + binding->result_count, first = 0;
+    while (first < count && port_alignment(binding, first) == PORT_ALIGNMENT)
+        first++;
+
+    if (first == count) {
+        *variant = variant_retain(aligned);
+        return NULL;
+    }
+
+    int64_t *key = new_key(executable, aligned->key);
+    if (!key)
+        return error_out_of_memory();
+    for (size_t port = first; port < count; port++)
+        key[dimension_count(executable) + port] = port_alignment(binding, port);
+
+    *variant = recall(executable, key);
+    if (*variant) {
+        free(key);
+        return NULL;
+    }
+
+    references_add(&aligned->plan->references);
+    TRY(make_variant(executable, aligned->plan, key, false, variant));
+    remember(executable, *variant);
+
+    device_log(executable->device, DOTRT_LOG_WARNING,
+               "'%s' takes a slower variant, since a buffer is not aligned to %d bytes",
+               aligned->plan->program->name, PORT_ALIGNMENT);
+    return NULL;
+}

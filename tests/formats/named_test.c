@@ -1,0 +1,156 @@
+/* Named and bounded dimensions, in each format and in the builder. */
+#include "tests/formats/support.h"
+
+static dotrt_program *specialize(dotrt_program *program, const dotrt_size *sizes, size_t count) {
+    dotrt_program *specialized;
+    ASSERT_OK(dotrt_program_specialize(program, sizes, count, &specialized));
+    return specialized;
+}
+
+static void expect_shape(const dotrt_program *program, dotrt_side side, size_t index,
+                         const char *shape) {
+    cr_expect_str_eq(shape_text(&dotrt_program_port(program, side, index)->shape).string, shape);
+}
+
+/* Takes the program. */
+static void expect_fixtures_ports(dotrt_program *program) {
+    const dotrt_size sizes[] = {{"past", 5}, {"tokens", 7}, {"batch", 2}};
+    dotrt_program *sized = specialize(program, sizes, 3);
+
+    expect_shape(program, DOTRT_RESULTS, 1, "bf16[36,4]");
+    expect_shape(sized, DOTRT_PARAMETERS, 0, "bf16[2,7,4]");
+    expect_shape(sized, DOTRT_PARAMETERS, 1, "bf16[2,5,4] with strides (24,4,1)");
+    expect_shape(sized, DOTRT_RESULTS, 0, "f32[4,14]{0,1}");
+    expect_shape(sized, DOTRT_RESULTS, 1, "bf16[19,4]");
+    expect_shape(sized, DOTRT_RESULTS, 2, "bf16[2,5,4] with strides (24,4,1)");
+    expect_shape(sized, DOTRT_RESULTS, 3, "s32[15]");
+
+    cr_expect_str_eq(named(sized, "both")->attributes.config, "say \"hi\" \\ é");
+    expect_list(named(sized, "both")->attributes.operand_aliases, "-1,0");
+    cr_expect_null(dotrt_program_dimension(sized, 0));
+
+    dotrt_program_release(program);
+    dotrt_program_release(sized);
+}
+
+Test(named, json_gives_each_port_its_shape_at_any_sizes) {
+    dotrt_program *program = load(FIXTURE("version_1_named.json"));
+
+    cr_expect_str_eq(dotrt_program_dimension(program, 1)->name, "tokens");
+    cr_expect_eq(dotrt_program_dimension(program, 1)->value, 10);
+    cr_expect_null(dotrt_program_dimension(program, 3));
+
+    char *text;
+    expect_error(dotrt_program_print(program, DOTRT_FORMAT_HLO, &text), DOTRT_UNSUPPORTED,
+                 "HLO cannot express");
+    expect_fixtures_ports(print_and_parse(program, DOTRT_FORMAT_JSON));
+    expect_fixtures_ports(program);
+}
+
+Test(named, stablehlos_bounds_survive_both_writers) {
+    dotrt_program *programs[3] = {load(FIXTURE("features_bounded.mlir"))};
+    programs[1] = print_and_parse(programs[0], DOTRT_FORMAT_JSON);
+    programs[2] = print_and_parse(programs[0], DOTRT_FORMAT_HLO);
+
+    for (int i = 0; i < COUNT_OF(programs); i++) {
+        dotrt_program *sized = specialize(programs[i], &(dotrt_size){"p0_d0", 5}, 1);
+        expect_shape(sized, DOTRT_PARAMETERS, 0, "f32[5,4]");
+        expect_shape(sized, DOTRT_RESULTS, 0, "f32[3]");
+        expect_shape(sized, DOTRT_RESULTS, 1, "s32[5]");
+        expect_shape(sized, DOTRT_RESULTS, 2, "f32[15]");
+
+        dotrt_program_release(sized);
+        dotrt_program_release(programs[i]);
+    }
+}
+
+Test(named, hlos_bounds_are_named_after_their_parameter) {
+    dotrt_program *program = parse("a = f32[2,<=8]{0,1} parameter(0)\n"
+                                   "b = f32[2,<=8] parameter(1)\n"
+                                   "ROOT c = f32[2,<=8]{0,1} add(a, b)");
+    dotrt_program *sized = specialize(program, (dotrt_size[]){{"p0_d1", 3}, {"p1_d1", 3}}, 2);
+    expect_shape(sized, DOTRT_RESULTS, 0, "f32[2,3]{0,1}");
+    dotrt_program_release(sized);
+
+    expect_error(
+        dotrt_program_specialize(program, (dotrt_size[]){{"p0_d1", 8}, {"p1_d1", 3}}, 2, &sized),
+        DOTRT_INVALID, "with p0_d1=8, p1_d1=3: instruction 'c': the operands are");
+    dotrt_program_release(program);
+}
+
+Test(named, sizes_are_checked) {
+    dotrt_program *program = parse("a = f32[n<=8,m<=4] parameter(0)\n"
+                                   "ROOT b = f32[?,2] reshape(a)");
+    const struct {
+        dotrt_size sizes[2];
+        size_t count;
+        const char *words;
+    } cases[] = {
+        {{{"n", 2}}, 1, "no size is given for 'm', which may be up to 4"},
+        {{{"n", 9}, {"m", 2}}, 2, "'n' is 9, but must be from 0 to 8"},
+        {{{"n", -1}, {"m", 2}}, 2, "'n' is -1"},
+        {{{"n", 2}, {"n", 2}}, 2, "given twice"},
+        {{{"n", 2}, {"k", 2}}, 2, "no dimension named 'k'"},
+        {{{"n", 3}, {"m", 3}}, 2, "with n=3, m=3: instruction 'b': f32[3,3] has 9 elements"},
+    };
+
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        dotrt_program *sized;
+        expect_error(dotrt_program_specialize(program, cases[i].sizes, cases[i].count, &sized),
+                     DOTRT_INVALID, cases[i].words);
+        cr_expect_null(sized);
+    }
+    dotrt_program_release(program);
+}
+
+#define WITH_X(line) "x = f32[n<=8] parameter(0)\n" line
+
+Test(named, refusals) {
+    static const struct refusal refusals[] = {
+        {"x = f32[n] parameter(0)", DOTRT_INVALID, "'n' has no bound"},
+        {"x = f32[n<=0] parameter(0)", DOTRT_INVALID, "must be at least 1"},
+        {"x = f32[?] parameter(0)", DOTRT_UNSUPPORTED, "dynamic, but has no bound"},
+        {WITH_X("y = f32[n<=9] iota(), iota_dimension=0"), DOTRT_INVALID, "but had 8 before"},
+        {WITH_X("y = f32[8-n] iota(), iota_dimension=0"), DOTRT_UNSUPPORTED, "only a number"},
+        {WITH_X("y = f32[n*] iota(), iota_dimension=0"), DOTRT_INVALID, "an integer or a name"},
+        {WITH_X("y = f32[?] iota(), iota_dimension=0"), DOTRT_UNSUPPORTED, "nothing gives"},
+        {WITH_X("y = f32[n,?] broadcast(x), dimensions={0}"), DOTRT_INVALID, "nothing gives"},
+        {WITH_X("y = f32[?,?] reshape(x)"), DOTRT_UNSUPPORTED, "only one dimension"},
+        {WITH_X("y = f32[<=7] negate(x)"), DOTRT_INVALID, "passes its bound of 7"},
+        {WITH_X("y = f32[8] negate(x)"), DOTRT_INVALID,
+         "with n=7: instruction 'y': the shape is given as f32[8]"},
+        {"c = f32[n<=2] constant({1, 2})", DOTRT_INVALID, "one repeated value"},
+        {WITH_X("s = s32[] parameter(1)\n y = set-dimension-size(x, s), dimensions={0}"),
+         DOTRT_UNSUPPORTED, "the size in 's' does not follow from constants"},
+        {"x = f32[n<=4000000000*n*n] parameter(0)", DOTRT_UNSUPPORTED, "does not fit in 64 bits"},
+    };
+    expect_refusals(refusals, COUNT_OF(refusals));
+}
+
+Test(named, the_builder_takes_them_as_text) {
+    dotrt_builder *builder;
+    dotrt_program *program;
+    dotrt_value x, y;
+    ASSERT_OK(dotrt_builder_create("built", &builder));
+
+    dotrt_instruction cache = {sizeof cache, "parameter", .shape_text = "f32[2,tokens<=8]",
+                               .strides = (int64_t[]){8, 1}};
+    ASSERT_OK(dotrt_builder_add(builder, &cache, &x));
+
+    /* What fails leaves no dimension behind. */
+    dotrt_instruction flat = {sizeof flat, "reshape", NULL, &x, 1, .shape_text = "f32[other<=5]"};
+    expect_error(dotrt_builder_add(builder, &flat, &y), DOTRT_INVALID, "16 elements");
+
+    flat.shape_text = "f32[2*tokens]";
+    ASSERT_OK(dotrt_builder_add(builder, &flat, &y));
+    ASSERT_OK(dotrt_builder_result(builder, y, NULL, -1));
+    ASSERT_OK(dotrt_builder_finish(builder, &program));
+
+    dotrt_program *sized = specialize(program, &(dotrt_size){"tokens", 3}, 1);
+    expect_shape(sized, DOTRT_PARAMETERS, 0, "f32[2,3] with strides (8,1)");
+    expect_shape(sized, DOTRT_RESULTS, 0, "f32[6]");
+
+    dotrt_program_release(sized);
+    dotrt_program_release(program);
+    dotrt_builder_release(builder);
+}

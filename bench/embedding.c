@@ -234,8 +234,10 @@ static bool time_sizes(struct model *model, const struct events *events) {
     int64_t bound = model->size.value;
     struct events before = *events;
     uint16_t *actual = malloc(result->bytes);
-    double worst = actual ? 0 : NAN;
+    double worst = 0;
     uint64_t state = 1;
+    if (!actual)
+        return false;
 
     for (int sample = 0; sample < SAMPLES && worst <= tolerance; sample++) {
         state = state * 6364136223846793005u + 1442695040888963407u;

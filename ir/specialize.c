@@ -196,7 +196,7 @@ dotrt_error *dotrt_program_specialize(dotrt_program *program, const dotrt_size *
     *specialized = NULL;
     REQUIRE(program);
 
-    int64_t values[MAX_DIMENSIONS];
+    int64_t values[MAX_DIMENSIONS] = {0};
     TRY(program_read_sizes(program, sizes, size_count, values));
     if (program->dimensions.count > 0)
         return program_specialize(program, values, specialized);

@@ -108,7 +108,7 @@ dotrt_error *dotrt_run(const dotrt_binding *given, void *stream) {
     struct bound bound = {0};
 
     TRY(binding_read(given, &binding));
-    if (binding.action == DOTRT_COPY)
+    if (!binding.executable)
         return INVALID("a copy has no device of its own, so it can only be recorded");
 
     dotrt_error *error = run(&bound, &binding, stream);

@@ -51,7 +51,7 @@ static dotrt_error *add_buffers(struct key *key, const dotrt_buffer *buffers, si
 }
 
 static dotrt_error *add_to_key(struct key *key, const dotrt_binding *bindings, size_t index) {
-    dotrt_binding binding;
+    dotrt_binding binding = {0};
     int64_t sizes[MAX_DIMENSIONS];
     TRY(binding_at(bindings, index, &binding));
 
@@ -172,14 +172,12 @@ static dotrt_error *record(struct recording *recording, struct workspaces *works
     dotrt_device *device = recording->device;
     struct totals totals = {0};
 
-    TRY(reserve(&recording->key, key->count));
-    memcpy(recording->key.words, key->words, key->count * sizeof *key->words);
-    recording->key.count = key->count;
-
+    recording->key = (struct key){calloc(key->count, sizeof *key->words), key->count, key->count};
     recording->bounds = calloc(count, sizeof *recording->bounds);
-    if (!recording->bounds)
+    if (!recording->key.words || !recording->bounds)
         return error_out_of_memory();
 
+    memcpy(recording->key.words, key->words, key->count * sizeof *key->words);
     recording->binding_count = count;
     for (size_t i = 0; i < count; i++)
         TRY_IN(check_binding(recording, bindings, i, &totals), "binding %zu", i);

@@ -5,6 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A struct that claims to have grown by more bytes than this has no size set. */
+enum {
+    MOST_GROWTH = 1024
+};
+
 struct dotrt_error {
     dotrt_code code;
     const char *message;
@@ -66,7 +71,7 @@ dotrt_error *error_first(dotrt_error *earlier, dotrt_error *later) {
 }
 
 static dotrt_error *verify_size(size_t given, size_t size, const char *type_name) {
-    if (given < sizeof(size_t) || given > size || given % sizeof(size_t) != 0)
+    if (given < sizeof(size_t) || given > size + MOST_GROWTH || given % sizeof(size_t) != 0)
         return INVALID("%s.size is %zu; set it to sizeof(%s), which is %zu in this library",
                        type_name, given, type_name, size);
     return NULL;
@@ -79,15 +84,34 @@ dotrt_error *options_read(void *options, size_t size, const void *given, const c
 
     size_t given_size = *(const size_t *)given;
     TRY(verify_size(given_size, size, type_name));
-    memcpy(options, given, given_size);
+
+    for (size_t i = size; i < given_size; i++) {
+        if (((const char *)given)[i] != 0)
+            return UNSUPPORTED("%s sets a field that dotrt %s does not have", type_name,
+                               dotrt_version());
+    }
+
+    memcpy(options, given, given_size < size ? given_size : size);
     return NULL;
+}
+
+dotrt_error *options_read_item(void *options, size_t size, const void *array, size_t index,
+                               const char *type_name) {
+    size_t stride = *(const size_t *)array;
+    TRY(verify_size(stride, size, type_name));
+
+    const size_t *given = (const void *)((const char *)array + index * stride);
+    if (*given != stride)
+        return INVALID("its size is %zu, but the first one's is %zu", *given, stride);
+    return options_read(options, size, given, type_name);
 }
 
 dotrt_error *options_write(void *given, const void *answer, size_t size, const char *type_name) {
     size_t given_size = *(size_t *)given;
     TRY(verify_size(given_size, size, type_name));
 
-    memcpy(given, answer, given_size);
+    memset(given, 0, given_size);
+    memcpy(given, answer, given_size < size ? given_size : size);
     *(size_t *)given = given_size;
     return NULL;
 }

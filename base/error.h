@@ -51,5 +51,9 @@ dotrt_error *error_first(dotrt_error *earlier, dotrt_error *later);
  * lacks, or all of them if `given` is NULL, are zero. */
 dotrt_error *options_read(void *options, size_t size, const void *given, const char *type_name);
 
+/* The same for one of an array, whose first item's size is that of them all. */
+dotrt_error *options_read_item(void *options, size_t size, const void *array, size_t index,
+                               const char *type_name);
+
 /* Fills in as much of a caller's struct as its size, which stays, says that it has. */
 dotrt_error *options_write(void *given, const void *answer, size_t size, const char *type_name);

@@ -16,7 +16,8 @@
  * several at once if the handle is shared, and it must not call dotrt.
  *
  * Structs that may grow start with their size: set `.size = sizeof options`. A zeroed field means
- * the default, and so does passing NULL for a whole struct of options.
+ * the default, and so does passing NULL for a whole struct of options. An older library takes a
+ * newer struct as long as the fields that it lacks are zero.
  */
 #ifndef DOTRT_H
 #define DOTRT_H
@@ -54,7 +55,7 @@ typedef enum dotrt_code {
     DOTRT_OUT_OF_MEMORY, /* on the host or on the device */
     DOTRT_IO,            /* a file could not be read or written */
     DOTRT_MISMATCH,      /* a comparison of values failed */
-    DOTRT_DEVICE         /* the driver or a library reported a failure */
+    DOTRT_DEVICE         /* the driver, a library or a custom call reported a failure */
 } dotrt_code;
 
 DOTRT_API dotrt_code dotrt_error_code(const dotrt_error *error);
@@ -195,7 +196,9 @@ typedef enum dotrt_contraction_flags {
 } dotrt_contraction_flags;
 
 /* result = activation(alpha * dot(lhs, rhs) + beta * addend + bias), computed in the type of the
- * sums and rounded once. As in BLAS, a term whose factor is zero is left out, NaNs and all. */
+ * sums and rounded once. That has the result's kind, which is no lower than an operand's, and 32
+ * bits unless one of the three has 64. As in BLAS, a term whose factor is zero is left out, NaNs
+ * and all. */
 typedef struct dotrt_contraction {
     size_t size;
     dotrt_shape lhs, rhs;
@@ -251,6 +254,11 @@ DOTRT_API dotrt_error *dotrt_builder_add(dotrt_builder *builder,
  * number of the parameter that it overwrites, or -1. */
 DOTRT_API dotrt_error *dotrt_builder_result(dotrt_builder *builder, dotrt_value value,
                                             const dotrt_shape *shape, int32_t alias);
+
+/* The same, with strides that hold at every size of the named dimensions; those of a dense `shape`
+ * give only its layout. */
+DOTRT_API dotrt_error *dotrt_builder_strided_result(dotrt_builder *builder, dotrt_value value,
+                                                    const int64_t *strides, int32_t alias);
 
 /* Hands over the program. After that, the builder can only be released. */
 DOTRT_API dotrt_error *dotrt_builder_finish(dotrt_builder *builder, dotrt_program **program);
@@ -314,6 +322,7 @@ typedef struct dotrt_thunk {
     const char *kind;   /* as `explain` has it: "gemm", "elementwise", "copy", "custom" and so on */
     const char *source; /* the instruction that it computes */
     const char *solver;
+    const char *target; /* of a "custom" one; otherwise NULL */
     const char *reason; /* why it exists, if the program did not ask for it; otherwise NULL */
     double estimated_seconds;
     size_t access_count;
@@ -407,8 +416,9 @@ DOTRT_API dotrt_error *dotrt_device_write(dotrt_device *device, void *memory, co
 DOTRT_API dotrt_error *dotrt_device_read(dotrt_device *device, void *host, const void *memory,
                                          size_t bytes);
 
-/* Waits for `stream`: a cudaStream_t, or NULL for the device's own stream. Work on that one is in
- * order with work on CUDA's legacy default stream. */
+/* Waits for `stream`: a cudaStream_t, or NULL for the device's own stream. Unless the caller gave
+ * that one, it is in order with CUDA's legacy default stream; cudaStreamLegacy names that itself.
+ */
 DOTRT_API dotrt_error *dotrt_device_wait(dotrt_device *device, void *stream);
 
 DOTRT_API void dotrt_device_release(dotrt_device *device);
@@ -443,6 +453,7 @@ typedef struct dotrt_custom_call {
  * in a capture, so it must not wait; a replay does not call it again. On the CPU it does its work
  * before it returns, at every execution. */
 typedef struct dotrt_custom_target {
+    size_t size;
     const char *name;
     const char *(*function)(void *user, const dotrt_custom_call *call);
     void *user; /* must outlive the executable */
@@ -488,7 +499,7 @@ typedef struct dotrt_binding {
     size_t parameter_count;
     const dotrt_buffer *results; /* one that aliases a parameter repeats that parameter's buffer */
     size_t result_count;
-    const dotrt_size *sizes; /* a value for every named dimension */
+    const dotrt_size *sizes; /* a value for every named dimension; other names are ignored */
     size_t size_count;
     dotrt_buffer workspace; /* aligned to 256 bytes; commands bring their own if it is left out */
     dotrt_action action;
@@ -496,7 +507,8 @@ typedef struct dotrt_binding {
 
 /* Enqueues the thunks one by one on `stream`: a cudaStream_t, or NULL for the device's own stream.
  * On the CPU it returns when the results are ready. The stream may be in a capture of the caller's,
- * also while the executable is created. */
+ * also while the executable is created. Sizes and alignments that are not among the recent ones are
+ * planned and prepared first, as they are for a recording. */
 DOTRT_API dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream);
 
 /* A command buffer: bindings that are recorded, as a CUDA graph on a GPU, and replayed in order. It
@@ -514,7 +526,10 @@ DOTRT_API dotrt_error *dotrt_commands_create(dotrt_device *device,
 
 /* Makes these bindings the ones that are launched; earlier launches are not affected. Bindings that
  * were recorded recently are only looked up, and others update a graph in place where CUDA allows.
- * After a failure there is nothing to launch. */
+ * After a failure there is nothing to launch.
+ *
+ * It may evict a recording, and with it the last reference to an executable. So the launches of one
+ * that the caller has already released must have finished. */
 DOTRT_API dotrt_error *dotrt_commands_record(dotrt_commands *commands,
                                              const dotrt_binding *bindings, size_t count);
 

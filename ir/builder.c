@@ -196,6 +196,21 @@ dotrt_error *dotrt_builder_result(dotrt_builder *builder, dotrt_value value,
     return note_failure(builder, add_result_guarded(builder->program, value, shape, alias));
 }
 
+dotrt_error *dotrt_builder_strided_result(dotrt_builder *builder, dotrt_value value,
+                                          const int64_t *strides, int32_t alias) {
+    REQUIRE(builder);
+    REQUIRE(strides);
+    TRY(verify_open(builder));
+    TRY(program_verify_value(builder->program, value));
+
+    dotrt_shape shape = *program_shape(builder->program, value);
+    memcpy(shape.strides, strides, shape.rank * sizeof *strides);
+    TRY(dotrt_builder_result(builder, value, &shape, alias));
+
+    program_last_port(builder->program, DOTRT_RESULTS)->keeps_strides = true;
+    return NULL;
+}
+
 dotrt_error *dotrt_builder_finish(dotrt_builder *builder, dotrt_program **program) {
     REQUIRE(program);
     *program = NULL;
@@ -204,7 +219,7 @@ dotrt_error *dotrt_builder_finish(dotrt_builder *builder, dotrt_program **progra
 
     if (builder->program->ports[DOTRT_RESULTS].count == 0)
         return INVALID("the program has no results; add one with dotrt_builder_result");
-    TRY(program_finish(builder->program));
+    TRY(program_verify_sizes(builder->program));
 
     *program = builder->program;
     builder->program = NULL;

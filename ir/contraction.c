@@ -215,6 +215,31 @@ static dotrt_error *add_instructions(struct writing *writing) {
     return given->auxiliary ? add_result(writing, "auxiliary", sum, given->auxiliary, -1) : NULL;
 }
 
+/* Integers are summed wide, and with a sign if an operand has one, so that a factor and a ReLU see
+ * the sum before it wraps. */
+static dotrt_error *choose_sums(const dotrt_contraction *given, enum algorithm algorithm,
+                                dotrt_type *sums) {
+    const dotrt_type operands[] = {given->lhs.type, given->rhs.type}, result = given->result.type;
+    bool is_signed = type_kind(result) == KIND_SIGNED, is_long = type_bits(result) == 64;
+
+    for (int i = 0; i < 2; i++) {
+        if (!type_is_exact(operands[i]) && type_kind(operands[i]) > type_kind(result))
+            return INVALID("an operand is %s, so the result cannot be %s", type_name(operands[i]),
+                           type_name(result));
+
+        is_signed |= type_kind(operands[i]) == KIND_SIGNED;
+        is_long |= type_bits(operands[i]) == 64;
+    }
+
+    if (!type_is_exact(result))
+        *sums = dot_accumulator(operands[0], operands[1], result, algorithm);
+    else if (is_signed || (!is_long && type_bits(result) < 32))
+        *sums = is_long ? DOTRT_S64 : DOTRT_S32;
+    else
+        *sums = is_long ? DOTRT_U64 : DOTRT_U32;
+    return NULL;
+}
+
 static dotrt_error *write_program(dotrt_program *program, const dotrt_contraction *given) {
     struct writing writing = {{program, .name = "epilogue"}, given};
     struct attributes *dot = &writing.dot;
@@ -234,13 +259,7 @@ static dotrt_error *write_program(dotrt_program *program, const dotrt_contractio
                         &dot->algorithm));
 
     writing.sums = shape_row_major(&given->result);
-    writing.sums.type =
-        dot_accumulator(given->lhs.type, given->rhs.type, given->result.type, dot->algorithm);
-
-    /* Narrow integers are summed wide, so that a factor and a ReLU see the sum before it wraps. */
-    if (type_is_exact(writing.sums.type) && type_bits(writing.sums.type) < 32)
-        writing.sums.type = DOTRT_S32;
-
+    TRY(choose_sums(given, dot->algorithm, &writing.sums.type));
     TRY(verify_epilogue(given, writing.sums.type));
     return add_instructions(&writing);
 }

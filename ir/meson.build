@@ -19,6 +19,7 @@ sources += files(
     'sizing.c',
     'specialize.c',
     'types.c',
+    'varies.c',
 )
 
 subdir('passes')

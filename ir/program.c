@@ -15,7 +15,7 @@ dotrt_error *program_create(const char *name, dotrt_program **program) {
     return NULL;
 }
 
-static dotrt_error *verify_value(const dotrt_program *program, int value) {
+dotrt_error *program_verify_value(const dotrt_program *program, int value) {
     if (value < 0 || value >= program->instructions.count)
         return INVALID("there is no value %d: the program has %d so far", value,
                        program->instructions.count);
@@ -33,7 +33,7 @@ dotrt_error *program_verify_request(const dotrt_program *program, const struct r
                        expected == 1 ? "" : "s", request->operand_count);
 
     for (int i = 0; i < request->operand_count; i++)
-        TRY(verify_value(program, request->operands[i]));
+        TRY(program_verify_value(program, request->operands[i]));
 
     if (!request->shape)
         return NULL;
@@ -86,6 +86,7 @@ static dotrt_error *append(dotrt_program *program, const struct request *request
         .operand_count = request->operand_count,
         .attributes = attributes_copy(arena, &request->attributes),
     };
+    instruction->varies = instruction_varies(program, instruction);
 
     *value = program->instructions.count;
     APPEND(arena, &program->instructions, instruction);
@@ -158,7 +159,7 @@ static dotrt_error *verify_result_shape(const dotrt_shape *shape, const dotrt_sh
 dotrt_error *program_add_result(dotrt_program *program, int value, const dotrt_shape *shape,
                                 int alias) {
     int number = program->ports[DOTRT_RESULTS].count;
-    TRY_IN(verify_value(program, value), "result %d", number);
+    TRY_IN(program_verify_value(program, value), "result %d", number);
 
     const struct instruction *source = program_at(program, value);
     dotrt_port result = {source->name, shape ? *shape : source->shape, alias};

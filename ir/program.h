@@ -66,12 +66,17 @@ dotrt_error *program_add(dotrt_program *program, const struct request *request, 
 dotrt_error *program_add_result(dotrt_program *program, int value, const dotrt_shape *shape,
                                 int alias);
 
+dotrt_error *program_verify_value(const dotrt_program *program, int value);
+
 /* Checks the operands, and any shape, before they are looked at. */
 dotrt_error *program_verify_request(const dotrt_program *program, const struct request *request);
 
 /* What the request's shape rule gives, for an operation that has one. */
 dotrt_error *program_infer(dotrt_program *program, const struct request *request,
                            dotrt_shape *shape);
+
+/* The dimensions of a verified instruction that vary because those of its operands do. */
+unsigned instruction_varies(const dotrt_program *program, const struct instruction *instruction);
 
 /* The results of a custom call are `*count` instructions from the returned one on. */
 int program_custom_results(const dotrt_program *program, int call, int *count);
@@ -80,6 +85,10 @@ dotrt_program *program_retain(dotrt_program *program);
 
 static inline const struct instruction *program_at(const dotrt_program *program, int value) {
     return program->instructions.items[value];
+}
+
+static inline struct port *program_last_port(const dotrt_program *program, dotrt_side side) {
+    return &program->ports[side].items[program->ports[side].count - 1];
 }
 
 static inline const dotrt_shape *program_shape(const dotrt_program *program, int value) {

@@ -45,6 +45,13 @@ static dotrt_error *trim_operands(dotrt_program *program, struct request *reques
     return emitter.error;
 }
 
+static int64_t elements_without_zeros(const dotrt_shape *shape) {
+    int64_t elements = 1;
+    for (int d = 0; d < shape->rank; d++)
+        elements *= max64(shape->dims[d], 1);
+    return elements;
+}
+
 /* A lone inferred dimension of a reshape takes the elements that the others leave. */
 static dotrt_error *share_elements(const dotrt_shape *operand, unsigned inferred,
                                    dotrt_shape *shape) {
@@ -54,8 +61,10 @@ static dotrt_error *share_elements(const dotrt_shape *operand, unsigned inferred
     int d = __builtin_ctz(inferred);
     shape->dims[d] = 1;
 
+    /* If the others are empty any size would do, so it takes what it would if they were not. */
     int64_t others = shape_elements(shape);
-    shape->dims[d] = others > 0 ? shape_elements(operand) / others : 0;
+    shape->dims[d] = others > 0 ? shape_elements(operand) / others
+                                : elements_without_zeros(operand) / elements_without_zeros(shape);
     return NULL;
 }
 
@@ -130,26 +139,50 @@ static dotrt_error *evaluate_formulas(const struct sizing *sizing, const dotrt_s
     return shape_resize(shape, dims, sizing->keeps_strides);
 }
 
+static dotrt_error *add_with_shape(dotrt_program *program, struct request request,
+                                   const struct sizing *sizing, const dotrt_size *sizes, int count,
+                                   int *value) {
+    dotrt_shape shape = *request.shape;
+    request.shape = &shape;
+    TRY(evaluate_formulas(sizing, sizes, count, &shape));
+
+    if (sizing->inferred) {
+        TRY(program_verify_request(program, &request));
+        if (op_is_elementwise(request.op) && request.operand_count > 1)
+            TRY(trim_operands(program, &request, sizing));
+        TRY(infer_dims(program, &request, sizing, &shape));
+    }
+    return program_add(program, &request, value);
+}
+
+static unsigned named_dims(const struct sizing *sizing, int rank) {
+    unsigned named = 0;
+
+    for (int d = 0; sizing && d < rank; d++) {
+        for (int i = 0; i < sizing->formulas[d].count; i++)
+            named |= (unsigned)(sizing->formulas[d].atoms[i].name != NULL) << d;
+    }
+    return named;
+}
+
 dotrt_error *program_add_sized(dotrt_program *program, const struct request *request,
                                const struct sizing *sizing, const dotrt_size *sizes, int count,
                                int *value) {
     struct request sized = *request;
     if (sizing && sizing->undeclared)
         sized.shape = NULL;
-    if (!sizing || !sized.shape)
-        return program_add(program, &sized, value);
 
-    dotrt_shape shape = *request->shape;
-    sized.shape = &shape;
-    TRY(evaluate_formulas(sizing, sizes, count, &shape));
+    TRY(sizing && sized.shape ? add_with_shape(program, sized, sizing, sizes, count, value)
+                              : program_add(program, &sized, value));
 
-    if (sizing->inferred) {
-        TRY(program_verify_request(program, &sized));
-        if (op_is_elementwise(sized.op) && sized.operand_count > 1)
-            TRY(trim_operands(program, &sized, sizing));
-        TRY(infer_dims(program, &sized, sizing, &shape));
-    }
-    return program_add(program, &sized, value);
+    /* A number that is declared holds at every size, or the program does not. */
+    struct instruction *added = program->instructions.items[*value];
+    unsigned all = (1u << added->shape.rank) - 1;
+    unsigned inferred = !sized.shape ? all : sizing ? sizing->inferred : 0;
+    unsigned following = op_is_dynamic(request->op) ? all : added->varies;
+
+    added->varies = (following & inferred) | named_dims(sizing, added->shape.rank);
+    return NULL;
 }
 
 /* A bounded dimension of a parameter is named after its place: "p0_d1". */
@@ -247,9 +280,8 @@ static dotrt_error *declare(dotrt_program *program, const struct request *reques
     if (program->dimensions.count > 0)
         keep_request(program, request, sizing, first);
     if (request->op == OP_PARAMETER)
-        program->ports[DOTRT_PARAMETERS]
-            .items[program->ports[DOTRT_PARAMETERS].count - 1]
-            .keeps_strides = !shape_is_dense(request->shape) || (sizing && sizing->keeps_strides);
+        program_last_port(program, DOTRT_PARAMETERS)->keeps_strides =
+            !shape_is_dense(request->shape) || (sizing && sizing->keeps_strides);
     return request->op == OP_CUSTOM_CALL ? verify_operand_aliases(program, *value) : NULL;
 }
 

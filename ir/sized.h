@@ -27,15 +27,18 @@ static inline struct program_mark program_mark(const dotrt_program *program) {
 dotrt_error *program_undo_if_failed(dotrt_program *program, struct program_mark mark,
                                     dotrt_error *error);
 
-/* Completes a program: refuses one that holds only at its bounds, and notes what varies. */
-dotrt_error *program_finish(dotrt_program *program);
+/* Refuses a complete program that holds only at its bounds. */
+dotrt_error *program_verify_sizes(dotrt_program *program);
 
-/* Reads a value for each of the program's dimensions, in their order. */
+/* Reads a value for each of the program's dimensions, in their order. Other names are ignored. */
 dotrt_error *program_read_sizes(const dotrt_program *program, const dotrt_size *given, size_t count,
                                 int64_t *sizes);
 
 dotrt_error *program_specialize(dotrt_program *general, const int64_t *sizes,
                                 dotrt_program **specialized);
+
+/* Says why the program does not hold at these sizes, if it does not. */
+dotrt_error *program_try_sizes(dotrt_program *general, const int64_t *sizes);
 
 /* For messages: "batch=2, tokens=17". */
 struct shape_text sizes_text(const dotrt_program *general, const int64_t *sizes);

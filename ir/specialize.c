@@ -11,8 +11,7 @@
 struct replay {
     dotrt_program *general, *program;
     dotrt_size sizes[MAX_DIMENSIONS];
-    int *values;     /* for each instruction of the general program, its equal in the new one */
-    bool is_probing; /* to learn which dimensions vary */
+    int *values; /* for each instruction of the general program, its equal in the new one */
 };
 
 struct shape_text sizes_text(const dotrt_program *general, const int64_t *sizes) {
@@ -52,20 +51,8 @@ static dotrt_error *replay_instruction(struct replay *replay, int value,
         request.attributes.slice = clamp_slice(&program->arena, request.attributes.slice,
                                                program_shape(program, operands[0]));
 
-    int first = program->instructions.count;
-    TRY(program_add_sized(program, &request, declared->sizing, replay->sizes,
-                          replay->general->dimensions.count, &replay->values[value]));
-
-    for (int part = first; part < replay->values[value]; part++)
-        program->instructions.items[part]->varies = ~0u;
-
-    struct instruction *at_bounds = replay->general->instructions.items[value];
-    struct instruction *made = program->instructions.items[replay->values[value]];
-    for (int d = 0; replay->is_probing && d < made->shape.rank; d++)
-        at_bounds->varies |= (unsigned)(made->shape.dims[d] != at_bounds->shape.dims[d]) << d;
-
-    made->varies = at_bounds->varies;
-    return NULL;
+    return program_add_sized(program, &request, declared->sizing, replay->sizes,
+                             replay->general->dimensions.count, &replay->values[value]);
 }
 
 static dotrt_error *replay_result(struct replay *replay, const struct port *port) {
@@ -103,60 +90,51 @@ static dotrt_error *replay_all(struct replay *replay, const int64_t *sizes) {
     return NULL;
 }
 
-static dotrt_error *build(struct replay replay, const int64_t *sizes, dotrt_program **built) {
-    TRY(program_create(replay.general->name, &replay.program));
-    replay.program->general = program_retain(replay.general);
+dotrt_error *program_specialize(dotrt_program *general, const int64_t *sizes,
+                                dotrt_program **specialized) {
+    struct replay replay = {.general = general};
+    TRY(program_create(general->name, &replay.program));
+    replay.program->general = program_retain(general);
 
     dotrt_error *error = replay_all(&replay, sizes);
     if (error) {
         dotrt_program_release(replay.program);
-        return error_wrap(error, "with %s", sizes_text(replay.general, sizes).string);
+        return error_wrap(error, "with %s", sizes_text(general, sizes).string);
     }
 
-    *built = replay.program;
+    *specialized = replay.program;
     return NULL;
 }
 
-dotrt_error *program_specialize(dotrt_program *general, const int64_t *sizes,
-                                dotrt_program **specialized) {
-    return build((struct replay){general}, sizes, specialized);
-}
+dotrt_error *program_try_sizes(dotrt_program *general, const int64_t *sizes) {
+    dotrt_program *specialized = NULL;
+    TRY(program_specialize(general, sizes, &specialized));
 
-static dotrt_error *probe(dotrt_program *general, bool halves) {
-    int64_t sizes[MAX_DIMENSIONS] = {0};
-    dotrt_program *smaller = NULL;
-
-    for (int i = 0; i < general->dimensions.count; i++) {
-        int64_t bound = general->dimensions.items[i].value;
-        sizes[i] = max64(1, halves ? bound / 2 : bound - 1);
-    }
-
-    TRY(build((struct replay){general, .is_probing = true}, sizes, &smaller));
-    dotrt_program_release(smaller);
+    dotrt_program_release(specialized);
     return NULL;
 }
 
 /* A program need not hold at every size: it may cut a dimension into blocks. But one that holds
- * neither just below its bounds nor at half of them has a number where a name belongs. */
-dotrt_error *program_finish(dotrt_program *program) {
-    if (program->dimensions.count == 0)
-        return NULL;
+ * neither just below its bounds, nor at half of them, nor at 0 has a number where a name belongs.
+ */
+dotrt_error *program_verify_sizes(dotrt_program *program) {
+    dotrt_error *first = NULL;
 
-    for (int value = 0; value < program->instructions.count; value++) {
-        if (program_at(program, value)->is_part)
-            program->instructions.items[value]->varies = ~0u;
+    for (int attempt = 0; attempt < 3 && program->dimensions.count > 0; attempt++) {
+        int64_t sizes[MAX_DIMENSIONS] = {0};
+        for (int i = 0; i < program->dimensions.count; i++) {
+            int64_t bound = program->dimensions.items[i].value;
+            sizes[i] = (int64_t[]){bound - 1, bound / 2, 0}[attempt];
+        }
+
+        dotrt_error *error = program_try_sizes(program, sizes);
+        if (!error || dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY) {
+            dotrt_error_free(first);
+            return error;
+        }
+        first = error_first(first, error);
     }
-
-    dotrt_error *errors[] = {probe(program, false), probe(program, true)};
-    for (int i = 0; i < 2; i++) {
-        if (dotrt_error_code(errors[i]) == DOTRT_OUT_OF_MEMORY)
-            return error_first(errors[i], errors[!i]);
-    }
-
-    if (errors[0] && errors[1])
-        return error_first(errors[0], errors[1]);
-    dotrt_error_free(error_first(errors[0], errors[1]));
-    return NULL;
+    return first ? error_wrap(first, "the program holds only at its bounds") : NULL;
 }
 
 dotrt_error *program_read_sizes(const dotrt_program *program, const dotrt_size *given, size_t count,
@@ -173,7 +151,7 @@ dotrt_error *program_read_sizes(const dotrt_program *program, const dotrt_size *
         int known = sizes_find(bounds, program->dimensions.count, name);
 
         if (known < 0)
-            return INVALID("'%s' has no dimension named '%s'", program->name, name);
+            continue;
         if (sizes[known] >= 0)
             return INVALID("the size of '%s' is given twice", name);
         if (given[i].value < 0 || given[i].value > bounds[known].value)

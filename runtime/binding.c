@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-dotrt_error *binding_read(const void *given, dotrt_binding *binding) {
-    TRY(options_read(binding, sizeof *binding, given, "dotrt_binding"));
+dotrt_error *binding_read(const dotrt_binding *given, size_t index, dotrt_binding *binding) {
+    TRY(options_read_item(binding, sizeof *binding, given, index, "dotrt_binding"));
 
     if (binding->action != DOTRT_EXECUTE && binding->action != DOTRT_COPY)
         return INVALID("%d is not a dotrt_action", (int)binding->action);
@@ -103,15 +103,16 @@ static dotrt_error *run(struct bound *bound, const dotrt_binding *binding, void 
                                                        bound->variant->plan->steps.count, stream);
 }
 
-dotrt_error *dotrt_run(const dotrt_binding *given, void *stream) {
-    dotrt_binding binding;
+dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream) {
+    REQUIRE(binding);
+    dotrt_binding own;
     struct bound bound = {0};
 
-    TRY(binding_read(given, &binding));
-    if (!binding.executable)
+    TRY(binding_read(binding, 0, &own));
+    if (!own.executable)
         return INVALID("a copy has no device of its own, so it can only be recorded");
 
-    dotrt_error *error = run(&bound, &binding, stream);
+    dotrt_error *error = run(&bound, &own, stream);
     bound_release(&bound);
     return error;
 }

@@ -13,7 +13,10 @@ static const dotrt_custom_target *find_target(const struct custom_targets *targe
     return NULL;
 }
 
-static dotrt_error *add_target(struct custom_targets *targets, dotrt_custom_target target) {
+static dotrt_error *add_target(struct custom_targets *targets, const dotrt_custom_target *given) {
+    dotrt_custom_target target;
+    TRY(options_read_item(&target, sizeof target, given, targets->count, "dotrt_custom_target"));
+
     if (!target.name || !target.function)
         return INVALID("custom target %zu has no name, or no function", targets->count);
     if (find_target(targets, target.name))
@@ -38,7 +41,7 @@ dotrt_error *custom_targets_read(const dotrt_plan *plan, const dotrt_executable_
     if (!targets->items)
         return error_out_of_memory();
     for (size_t i = 0; i < options->target_count; i++)
-        TRY(add_target(targets, options->targets[i]));
+        TRY(add_target(targets, options->targets));
 
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;

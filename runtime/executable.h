@@ -54,7 +54,7 @@ void variant_release(struct variant *variant);
 /* ---- rehearsals.c ---- */
 
 /* Calls `rehearse` with sizes that stand for all the others, up to the first error. */
-dotrt_error *for_each_rehearsal(const dotrt_program *program,
+dotrt_error *for_each_rehearsal(dotrt_program *program,
                                 dotrt_error *(*rehearse)(void *context, const int64_t *sizes),
                                 void *context);
 
@@ -76,8 +76,8 @@ struct bound {
     struct addresses *addresses;
 };
 
-/* Copies a caller's binding, and checks that its arrays are there. */
-dotrt_error *binding_read(const void *given, dotrt_binding *binding);
+/* Copies one of a caller's bindings, and checks that its arrays are there. */
+dotrt_error *binding_read(const dotrt_binding *given, size_t index, dotrt_binding *binding);
 
 /* Checks the buffers, and finds the variant for them. */
 dotrt_error *bound_begin(struct bound *bound, const dotrt_binding *binding);

@@ -12,16 +12,6 @@ struct workspace {
     dotrt_buffer buffer;
 };
 
-/* The first binding's size is that of them all, whichever version of the header gave it. */
-static dotrt_error *binding_at(const dotrt_binding *bindings, size_t index,
-                               dotrt_binding *binding) {
-    const size_t *given = (const void *)((const char *)bindings + index * bindings->size);
-
-    if (*given != bindings->size)
-        return INVALID("its size is %zu, but the first one's is %zu", *given, bindings->size);
-    return binding_read(given, binding);
-}
-
 /* ---- Keys ------------------------------------------------------------------------------------ */
 
 static dotrt_error *reserve(struct key *key, size_t more) {
@@ -53,7 +43,7 @@ static dotrt_error *add_buffers(struct key *key, const dotrt_buffer *buffers, si
 static dotrt_error *add_to_key(struct key *key, const dotrt_binding *bindings, size_t index) {
     dotrt_binding binding = {0};
     int64_t sizes[MAX_DIMENSIONS];
-    TRY(binding_at(bindings, index, &binding));
+    TRY(binding_read(bindings, index, &binding));
 
     const dotrt_program *program = binding.executable ? binding.executable->plan->program : NULL;
     int size_count = program ? program->dimensions.count : 0;
@@ -128,7 +118,7 @@ static dotrt_error *check_binding(struct recording *recording, const dotrt_bindi
                                   size_t index, struct totals *totals) {
     struct bound *bound = &recording->bounds[index];
     dotrt_binding binding;
-    TRY(binding_at(bindings, index, &binding));
+    TRY(binding_read(bindings, index, &binding));
 
     if (binding.action == DOTRT_COPY) {
         totals->commands += binding.parameter_count;
@@ -149,7 +139,7 @@ static dotrt_error *add_commands(struct recording *recording, const dotrt_bindin
                                  size_t index, void *own_workspace) {
     struct bound *bound = &recording->bounds[index];
     dotrt_binding binding;
-    TRY(binding_at(bindings, index, &binding));
+    TRY(binding_read(bindings, index, &binding));
 
     if (binding.action == DOTRT_EXECUTE) {
         TRY(bound_resolve(bound, &binding,

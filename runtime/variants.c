@@ -1,5 +1,6 @@
 /* The variants of an executable: one for each recent set of sizes, and of buffers that are less
- * aligned than planned. They are made outside the lock, so a new one delays no other thread. */
+ * aligned than planned. They are made outside the lock, so a new one never delays a thread that
+ * uses a known one. */
 #include "runtime/executable.h"
 
 #include <stdlib.h>

@@ -104,7 +104,8 @@ static void print_thunks(const dotrt_plan *plan) {
 /* Takes the program. The operands, the result and the workspace are slices of one allocation. */
 static void run(dotrt_device *device, dotrt_program *program) {
     static const float operands[3][4] = {{1, 2, 3, 4}, {5, 7, 6, 8}, {50, 40, 30, 20}};
-    const dotrt_custom_target target = {.name = "running_sums", .function = running_sums};
+    const dotrt_custom_target target = {
+        .size = sizeof target, .name = "running_sums", .function = running_sums};
     dotrt_executable_options options = {
         .size = sizeof options, .targets = &target, .target_count = 1};
     dotrt_plan *plan;

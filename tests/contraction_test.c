@@ -156,7 +156,8 @@ DEVICE_TEST(contraction, a_factor_of_zero_leaves_its_term_out) {
     }
 }
 
-/* i conj(1 + 2i) (3 + i), twice, is 10 + 10i; and 3 (100 * 100 * 2) - 60000 is 0 before it wraps.
+/* i conj(1 + 2i) (3 + i), twice, is 10 + 10i; and 3 (100 * 100 * 2) - 59990 is 10, if nothing wraps
+ * early.
  */
 DEVICE_TEST(contraction, complex_and_integer_factors) {
     struct trial trial = begin_trial(device, contract((dotrt_contraction){
@@ -180,9 +181,9 @@ DEVICE_TEST(contraction, complex_and_integer_factors) {
 
     dotrt_shape bias = shape("s32[]");
     trial = begin_trial(device, contract((dotrt_contraction){
-                                    .lhs = shape("s8[3,2]"),
+                                    .lhs = shape("u8[3,2]"),
                                     .rhs = shape("s8[2,3]"),
-                                    .result = shape("s8[3,3]"),
+                                    .result = shape("u8[3,3]"),
                                     .contracting = rows_by_columns,
                                     .alpha = &(dotrt_scalar){3},
                                     .bias = &bias,
@@ -201,7 +202,7 @@ Test(contraction, mistakes_are_named) {
     const dotrt_shape matrix = shape("f32[4,4]"), other = shape("f32[4,5]");
     const dotrt_contraction good = {sizeof good, matrix, matrix, matrix,
                                     .contracting = {1, {1}, {0}}};
-    dotrt_contraction cases[9];
+    dotrt_contraction cases[10];
     for (int i = 0; i < COUNT_OF(cases); i++)
         cases[i] = good;
 
@@ -215,6 +216,7 @@ Test(contraction, mistakes_are_named) {
         "contracting.count is 99",
         "but must be one of",
         "lhs: rank 17",
+        "an operand is f32, so the result cannot be s32",
     };
     cases[0].lhs = other;
     cases[1].result = other;
@@ -225,6 +227,7 @@ Test(contraction, mistakes_are_named) {
     cases[6].contracting.count = 99;
     cases[7].algorithm = "fastest";
     cases[8].lhs.rank = 17;
+    cases[9].result.type = DOTRT_S32;
 
     for (int i = 0; i < COUNT_OF(cases); i++) {
         dotrt_program *program;
@@ -287,6 +290,44 @@ Test(queries, a_narrow_column_major_update_is_one_gemm) {
     expect_error(dotrt_plan_access(plan, 0, 4, &(dotrt_access){sizeof(dotrt_access)}),
                  DOTRT_INVALID, "no access 4");
     expect_error(dotrt_plan_thunk(plan, 0, &(dotrt_thunk){0}), DOTRT_INVALID, "dotrt_thunk.size");
+    dotrt_plan_release(plan);
+}
+
+Test(queries, narrow_residuals_and_fp8_products_are_one_gemm) {
+    dotrt_shape result = shape("bf16[512,128]");
+
+    for (int i = 0; i < 4; i++) {
+        dotrt_plan *plan = plan_for_gpu(contract((dotrt_contraction){
+            .lhs = shape(i < 2 ? "bf16[512,256]" : "f8e4m3fn[512,256]"),
+            .rhs = shape(i < 2 ? "bf16[256,128]" : "f8e4m3fn[256,128]{0,1}"),
+            .result = result,
+            .contracting = rows_by_columns,
+            .addend = i == 2 ? NULL : &result,
+            .flags = i == 1 ? DOTRT_IN_PLACE : 0,
+        }));
+        cr_expect_eq(dotrt_plan_thunk_count(plan), 1);
+        dotrt_plan_release(plan);
+    }
+}
+
+Test(queries, padding_reaches_the_ports_beyond_an_epilogue) {
+    dotrt_shape bias = shape("bf16[50257]"), preferred;
+    dotrt_plan *plan = plan_for_gpu(contract((dotrt_contraction){
+        .lhs = shape("bf16[512,768]"),
+        .rhs = shape("bf16[768,50257]"),
+        .result = shape("bf16[512,50257]"),
+        .contracting = rows_by_columns,
+        .bias = &bias,
+        .activation = DOTRT_GELU,
+    }));
+    static const char *const expected[] = {"bf16[512,768]", "bf16[768,50264]", "bf16[50264]",
+                                           "bf16[512,50264]"};
+
+    for (size_t i = 0; i < 4; i++) {
+        ASSERT_OK(dotrt_plan_preferred_shape(plan, i < 3 ? DOTRT_PARAMETERS : DOTRT_RESULTS, i % 3,
+                                             &preferred));
+        cr_expect_str_eq(shape_text(&preferred).string, expected[i]);
+    }
     dotrt_plan_release(plan);
 }
 

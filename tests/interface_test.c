@@ -125,7 +125,7 @@ Test(options, wrong_ones_are_refused_by_name) {
         const char *words;
     } cases[] = {
         {{.size = 0}, "set it to sizeof(dotrt_plan_options)"},
-        {{.size = size + 8}, "set it to sizeof(dotrt_plan_options)"},
+        {{.size = size + 4096}, "set it to sizeof(dotrt_plan_options)"},
         {{size, .target = "tpu"}, "no target 'tpu'"},
         {{size, .solver = "cublaslt"},
          "no cpu solver 'cublaslt'; the choices are openblas, tiled, blocks, loops"},
@@ -146,5 +146,25 @@ Test(options, wrong_ones_are_refused_by_name) {
     expect_error(dotrt_device_open("cuda:-1", NULL, &device), DOTRT_INVALID, "no device 'cuda:-1'");
     expect_error(dotrt_device_open("cuda:999", NULL, &device), DOTRT_UNAVAILABLE,
                  "cannot use device 'cuda:999'");
+    dotrt_program_release(program);
+}
+
+Test(options, older_and_newer_structs_are_taken) {
+    struct {
+        dotrt_plan_options known;
+        uint64_t later;
+    } newer = {{sizeof newer, .target = "cuda"}};
+    dotrt_plan_options older = {offsetof(dotrt_plan_options, solver), .solver = "unseen"};
+    dotrt_program *program = chain_program();
+    dotrt_plan *plan;
+
+    ASSERT_OK(dotrt_plan_create(program, NULL, &older, &plan));
+    dotrt_plan_release(plan);
+    ASSERT_OK(dotrt_plan_create(program, NULL, &newer.known, &plan));
+    dotrt_plan_release(plan);
+
+    newer.later = 1;
+    expect_error(dotrt_plan_create(program, NULL, &newer.known, &plan), DOTRT_UNSUPPORTED,
+                 "sets a field that dotrt");
     dotrt_program_release(program);
 }

@@ -122,6 +122,23 @@ DEVICE_TEST(sizes, several_dimensions_with_strides_that_stay) {
     trial_release(&trial);
 }
 
+/* It holds only at multiples of 32, and needs a copy at every one of them but the bound. */
+DEVICE_TEST(sizes, a_strided_cache_in_blocks_fits_the_workspace) {
+    struct trial trial = begin_trial(
+        device, parse("{\"format\": \"dotrt.program/1\", \"results\": [\"y\"], \"instructions\": ["
+                      "{\"name\": \"x\", \"op\": \"parameter\", \"shape\": \"f32[4,n<=992]\", "
+                      "\"strides\": [992, 1]},"
+                      "{\"name\": \"w\", \"op\": \"parameter\", \"shape\": \"f32[128,2]\"},"
+                      "{\"name\": \"r\", \"op\": \"reshape\", \"operands\": [\"x\"], "
+                      "\"shape\": \"f32[?,128]\"},"
+                      "{\"name\": \"y\", \"op\": \"einsum\", \"operands\": [\"r\", \"w\"], "
+                      "\"equation\": \"mk,kn->mn\"}]}"));
+
+    for (int64_t size = 32; size <= 992; size += 32)
+        check_at(&trial, &(dotrt_size){"n", size}, 1);
+    trial_release(&trial);
+}
+
 /* Row i of x is all i, w is ones and the bias is 10: so a row of the sum is 4 i + 10. */
 DEVICE_TEST(sizes, stablehlos_bounded_mean) {
     dotrt_program *program;

@@ -64,6 +64,23 @@ static int private_producer(const struct folding *folding, const struct thunk *t
     return private ? uses->first_writer : -1;
 }
 
+/* True if the expression is one convert between these types. Its store is access 0. */
+static bool converts(const struct thunk *thunk, dotrt_type from, dotrt_type to) {
+    if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 3)
+        return false;
+
+    const struct node *nodes = thunk->expression.nodes.items;
+    return nodes[0].kind == NODE_LOAD && nodes[1].op == OP_CONVERT &&
+           thunk_access(thunk, 1)->type == from && thunk_access(thunk, 0)->type == to;
+}
+
+/* True if a library can round the product's f32 sums to this type as it stores them. */
+static bool can_store_as(const struct thunk *product, dotrt_type type) {
+    dotrt_type operand = thunk_access(product, ACCESS_LHS)->type;
+    return (type == DOTRT_F16 || type == DOTRT_BF16) && (operand == type || type_is_fp8(operand)) &&
+           product->contraction.accumulator == DOTRT_F32;
+}
+
 /* A matrix that is added to a product, along the axes of the addition. */
 struct addend {
     struct access access;
@@ -71,14 +88,19 @@ struct addend {
     const struct thunk *scaling; /* the multiplication that beta replaces, if any */
 };
 
-/* If the addend is a constant times a matrix, reads that matrix instead. Any other expression is
- * better fused with the addition, so that fails. */
-static bool look_through_scale(const struct folding *folding, struct thunk *sum, int side,
-                               struct addend *addend) {
+/* If the addend is a constant times a matrix, reads that matrix instead. A widening convert
+ * stays, to go when the sum is narrowed again. Any other expression is better fused with the
+ * addition, so that fails. */
+static bool look_through_scale(const struct folding *folding, const struct thunk *product,
+                               struct thunk *sum, int side, struct addend *addend) {
     int producer = private_producer(folding, sum, operand_node(sum, side));
     const struct thunk *thunk = producer < 0 ? NULL : folding->plan->root.members.items[producer];
     if (!thunk || thunk->kind != THUNK_EXPRESSION)
         return true;
+
+    dotrt_type narrow = thunk_access(thunk, thunk->nest.accesses.count - 1)->type;
+    if (converts(thunk, narrow, DOTRT_F32))
+        return can_store_as(product, narrow);
     if (!binary_operation(thunk) || binary_operation(thunk)->op != OP_MULTIPLY)
         return false;
 
@@ -96,13 +118,13 @@ static bool look_through_scale(const struct folding *folding, struct thunk *sum,
 }
 
 /* Libraries take an addend that is laid out as the result is. */
-static bool find_addend(const struct folding *folding, struct thunk *sum, int side,
-                        struct addend *addend) {
+static bool find_addend(const struct folding *folding, const struct thunk *product,
+                        struct thunk *sum, int side, struct addend *addend) {
     if (operand_node(sum, side)->kind != NODE_LOAD)
         return false;
 
     *addend = (struct addend){*thunk_access(sum, operand_node(sum, side)->access), .beta = {1, 0}};
-    if (!look_through_scale(folding, sum, side, addend))
+    if (!look_through_scale(folding, product, sum, side, addend))
         return false;
 
     struct access result = *thunk_access(sum, 0);
@@ -152,7 +174,7 @@ static bool fold_addend(const struct folding *folding, struct thunk *product, st
     struct arena *arena = &folding->plan->arena;
     struct addend addend;
 
-    if (thunk_has_addend(product) || !find_addend(folding, sum, !side, &addend) ||
+    if (thunk_has_addend(product) || !find_addend(folding, product, sum, !side, &addend) ||
         !fits_accumulator(product, addend.beta) ||
         !take_over_store(product, sum, operand_node(sum, side)->access))
         return false;
@@ -205,16 +227,6 @@ static bool fold_operand(const struct folding *folding, int position, int side) 
     return true;
 }
 
-/* True if the expression is one convert between these types. Its store is access 0. */
-static bool converts(const struct thunk *thunk, dotrt_type from, dotrt_type to) {
-    if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 3)
-        return false;
-
-    const struct node *nodes = thunk->expression.nodes.items;
-    return nodes[0].kind == NODE_LOAD && nodes[1].op == OP_CONVERT &&
-           thunk_access(thunk, 1)->type == from && thunk_access(thunk, 0)->type == to;
-}
-
 /* Libraries take an addend of the result's type, so it must have been widened from that. */
 static bool narrow_addend(const struct folding *folding, struct thunk *product, dotrt_type type) {
     const struct buffer_uses *uses = &folding->uses[thunk_access(product, ACCESS_ADDEND)->buffer];
@@ -231,18 +243,16 @@ static bool narrow_addend(const struct folding *folding, struct thunk *product, 
     return true;
 }
 
-/* A product of 16-bit operands can round its f32 sums to their type as it stores them. */
 static void fold_convert(const struct folding *folding, struct arena *scratch, int position) {
     struct thunk **members = folding->plan->root.members.items;
     const struct thunk *convert = members[position];
     dotrt_type type = thunk_access(convert, 0)->type;
-    if ((type != DOTRT_F16 && type != DOTRT_BF16) || !converts(convert, DOTRT_F32, type))
+    if (!converts(convert, DOTRT_F32, type))
         return;
 
     int producer = private_producer(folding, convert, &convert->expression.nodes.items[0]);
     if (producer < 0 || !takes_coefficients(members[producer]) ||
-        members[producer]->contraction.accumulator != DOTRT_F32 ||
-        thunk_access(members[producer], ACCESS_LHS)->type != type)
+        !can_store_as(members[producer], type))
         return;
 
     struct thunk product = *members[producer];

@@ -1,19 +1,24 @@
 /* The shape in which a port would suit the first GEMM that takes it: the layout of the copy that
- * packs it, if there is one, and the padding that the library wants. */
+ * packs it, if there is one, and the padding that the library wants. Padding also reaches a port
+ * through the elementwise steps around the GEMM. */
 #include "thunks/explain.h"
 
 #include "base/numbers.h"
+
+enum {
+    MAX_HOPS = 3 /* such as an unpacking copy, an activation and a convert */
+};
 
 /* A port as a GEMM sees it. */
 struct sight {
     const struct thunk *gemm;
     const struct access *matrix;
     dotrt_shape shape; /* the port's dimensions, with the strides that they have in the matrix */
+    bool is_packed;
 };
 
-/* An access that reaches every element of the port once, and as its own type. */
 static bool covers(const struct nest *nest, const struct access *access, const dotrt_shape *port) {
-    return access->type == port->type && access_elements(nest, access) == shape_elements(port);
+    return access_elements(nest, access) >= shape_elements(port);
 }
 
 static bool find_gemm(const dotrt_plan *plan, int buffer, struct sight *sight) {
@@ -31,49 +36,76 @@ static bool find_gemm(const dotrt_plan *plan, int buffer, struct sight *sight) {
     return false;
 }
 
-/* The stride that a dimension of the port has on the other side of a copy; 0 if it has several. */
-static int64_t stride_after_copy(const struct nest *copy, const struct access *port,
-                                 const struct access *packed, int64_t size, int64_t stride) {
-    for (int axis = 0; axis < copy->rank; axis++) {
-        int64_t own = port->strides[axis];
-        if (own > 0 && stride % own == 0 && stride / own * size <= copy->extents[axis])
-            return stride / own * packed->strides[axis];
-    }
-    return 0;
-}
+/* Restates the shape from one access of an elementwise step to another. False if a dimension does
+ * not have one stride there. */
+static bool cross_step(const struct nest *nest, const struct access *from, const struct access *to,
+                       dotrt_shape *shape) {
+    for (int d = 0; d < shape->rank; d++) {
+        int64_t stride = shape->strides[d];
+        shape->strides[d] = shape->dims[d] > 1 ? 0 : stride;
 
-static bool see_through_copy(const dotrt_plan *plan, const struct thunk *copy, int buffer,
-                             struct sight *sight) {
-    if (copy->kind != THUNK_EXPRESSION || !copy->reason || copy->nest.accesses.count != 2)
-        return false;
-
-    int side = thunk_access(copy, 1)->buffer == buffer;
-    const struct access *port = thunk_access(copy, side), *packed = thunk_access(copy, !side);
-    if (port->buffer != buffer || !covers(&copy->nest, port, &sight->shape) ||
-        !find_gemm(plan, packed->buffer, sight))
-        return false;
-
-    dotrt_shape seen = sight->shape;
-    for (int d = 0; d < seen.rank; d++) {
-        if (seen.dims[d] > 1)
-            seen.strides[d] =
-                stride_after_copy(&copy->nest, port, packed, seen.dims[d], seen.strides[d]);
-        if (seen.dims[d] > 1 && seen.strides[d] <= 0)
+        for (int axis = 0; axis < nest->rank && shape->dims[d] > 1; axis++) {
+            int64_t own = from->strides[axis];
+            if (own > 0 && stride % own == 0 &&
+                stride / own * shape->dims[d] <= nest->extents[axis])
+                shape->strides[d] = stride / own * to->strides[axis];
+        }
+        if (shape->dims[d] > 1 && shape->strides[d] <= 0)
             return false;
     }
-
-    sight->shape = seen;
     return true;
 }
 
-static bool find_sight(const dotrt_plan *plan, int buffer, struct sight *sight, bool *is_packed) {
+static bool look(const dotrt_plan *plan, int buffer, int hops, struct sight *sight);
+
+static bool look_through(const dotrt_plan *plan, const struct thunk *step, int buffer, int hops,
+                         struct sight *sight) {
+    const struct access *from = NULL;
+    for (int i = 0; i < step->nest.accesses.count; i++)
+        from = thunk_access(step, i)->buffer == buffer ? thunk_access(step, i) : from;
+    if (!from || !covers(&step->nest, from, &sight->shape))
+        return false;
+
+    for (int i = 0; i < step->nest.accesses.count; i++) {
+        const struct access *to = thunk_access(step, i);
+        struct sight beyond = *sight;
+        beyond.is_packed |= step->reason != NULL;
+
+        if (to->buffer != buffer && to->buffer != INDEX_BUFFER &&
+            plan_buffer(plan, to->buffer)->kind == BUFFER_TEMPORARY &&
+            cross_step(&step->nest, from, to, &beyond.shape) &&
+            look(plan, to->buffer, hops - 1, &beyond)) {
+            *sight = beyond;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Finds a GEMM that is exactly this many elementwise steps away from the buffer. */
+static bool look(const dotrt_plan *plan, int buffer, int hops, struct sight *sight) {
+    if (hops == 0)
+        return find_gemm(plan, buffer, sight);
+
     for (int index = 0; index < plan->steps.count; index++) {
-        *is_packed = see_through_copy(plan, plan->steps.items[index].thunk, buffer, sight);
-        if (*is_packed)
+        const struct thunk *step = plan->steps.items[index].thunk;
+        if (step->kind == THUNK_EXPRESSION && step->expression.passes == 0 &&
+            look_through(plan, step, buffer, hops, sight))
             return true;
     }
-    return find_gemm(plan, buffer, sight) &&
-           covers(&sight->gemm->nest, sight->matrix, &sight->shape);
+    return false;
+}
+
+static bool find_sight(const dotrt_plan *plan, int buffer, struct sight *sight) {
+    if (look(plan, buffer, 0, sight))
+        return sight->matrix->type == sight->shape.type &&
+               covers(&sight->gemm->nest, sight->matrix, &sight->shape);
+
+    for (int hops = 1; hops <= MAX_HOPS; hops++) {
+        if (look(plan, buffer, hops, sight))
+            return true;
+    }
+    return false;
 }
 
 /* What the extent of one of the GEMM's axes should be a multiple of, for all of its matrices. */
@@ -132,16 +164,15 @@ dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side,
     int buffer =
         (int)index + (side == DOTRT_RESULTS ? plan->program->ports[DOTRT_PARAMETERS].count : 0);
     struct sight sight = {.shape = port->shape};
-    bool is_packed = false;
 
     *shape = port->shape;
-    if (!find_sight(plan, buffer, &sight, &is_packed))
+    if (!find_sight(plan, buffer, &sight))
         return NULL;
 
     dotrt_shape padded = port->shape;
     for (int axis = 0; axis < sight.gemm->nest.rank; axis++)
         pad_axis(&sight, axis, padded.dims);
-    if (!is_packed && shape_same_dims(&padded, shape) && has_aligned_strides(&sight))
+    if (!sight.is_packed && shape_same_dims(&padded, shape) && has_aligned_strides(&sight))
         return NULL;
 
     TRY(shape_resize(&sight.shape, padded.dims, false));

@@ -48,6 +48,7 @@ dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk 
         .kind = explain_kind(step->thunk),
         .source = step->thunk->source,
         .solver = step->thunk->solver->name,
+        .target = step->thunk->kind == THUNK_CUSTOM ? step->thunk->custom.target : NULL,
         .reason = step->thunk->reason,
         .estimated_seconds = step->thunk->seconds,
         .access_count = (size_t)step->thunk->nest.accesses.count,

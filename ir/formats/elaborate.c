@@ -428,8 +428,7 @@ static dotrt_error *add_result(dotrt_program *program, int value, const struct v
 
     TRY(program_add_result(program, value, type ? &shape : NULL,
                            placement->is_alias ? placement->alias : -1));
-    program->ports[DOTRT_RESULTS].items[program->ports[DOTRT_RESULTS].count - 1].keeps_strides |=
-        placement->keeps_strides;
+    program_last_port(program, DOTRT_RESULTS)->keeps_strides |= placement->keeps_strides;
     return NULL;
 }
 
@@ -469,7 +468,7 @@ static dotrt_error *finish_entry(struct elaborator *elaborator, const struct fra
     if (elaborator->program->ports[DOTRT_RESULTS].count == 0)
         return INVALID("%s:%d: the program has no results", source, line);
 
-    TRY_IN(program_finish(elaborator->program), "%s", source);
+    TRY_IN(program_verify_sizes(elaborator->program), "%s", source);
     return NULL;
 }
 

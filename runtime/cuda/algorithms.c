@@ -30,10 +30,6 @@ struct rehearsed {
     cublasLtMatmulAlgo_t algorithm;
 };
 
-static dotrt_type type_of(const struct thunk *thunk, const struct matrix *matrix) {
-    return thunk_access(thunk, matrix->access)->type;
-}
-
 /* A sized plan claims no more alignment than the algorithms that it may borrow did. */
 static struct problem problem_of(const struct conditions *conditions, const struct thunk *step,
                                  size_t workspace_limit) {

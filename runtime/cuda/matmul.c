@@ -23,10 +23,6 @@ static cudaDataType_t data_type(dotrt_type type) {
     return types[type];
 }
 
-static dotrt_type type_of(const struct thunk *thunk, const struct matrix *matrix) {
-    return thunk_access(thunk, matrix->access)->type;
-}
-
 /* A fast compute type is given only with f32 operands: with others, cuBLAS 13.1 misreads them. */
 static cublasComputeType_t compute_type(const struct thunk *thunk) {
     if (thunk->contraction.accumulator == DOTRT_S32)

@@ -11,6 +11,10 @@ struct problem {
     uint64_t workspace_limit;
 };
 
+static inline dotrt_type type_of(const struct thunk *thunk, const struct matrix *matrix) {
+    return thunk_access(thunk, matrix->access)->type;
+}
+
 /* A, B, C or D. The addend lies as the result does; without one, the result stands in for it. */
 struct matrix matmul_matrix(const struct thunk *thunk, const struct gemm *gemm, int which);
 

@@ -90,7 +90,7 @@ Test(named, sizes_are_checked) {
         {{{"n", 9}, {"m", 2}}, 2, "'n' is 9, but must be from 0 to 8"},
         {{{"n", -1}, {"m", 2}}, 2, "'n' is -1"},
         {{{"n", 2}, {"n", 2}}, 2, "given twice"},
-        {{{"n", 2}, {"k", 2}}, 2, "no dimension named 'k'"},
+        {{{"n", 2}, {"k", 2}}, 2, "no size is given for 'm'"},
         {{{"n", 3}, {"m", 3}}, 2, "with n=3, m=3: instruction 'b': f32[3,3] has 9 elements"},
     };
 
@@ -100,6 +100,27 @@ Test(named, sizes_are_checked) {
                      DOTRT_INVALID, cases[i].words);
         cr_expect_null(sized);
     }
+    dotrt_program_release(program);
+}
+
+Test(named, a_dimension_may_vary_only_at_small_sizes) {
+    dotrt_program *program = parse("x = s32[n<=16,3] parameter(0)\n y = s32[m<=16,3] parameter(1)\n"
+                                   "a = slice(x), slice={[0:4], [0:3]}\n"
+                                   "b = slice(y), slice={[0:4], [0:3]}\n"
+                                   "sum = s32[<=4,3] add(a, b)\n"
+                                   "wide = s32[<=4,3,2] broadcast(sum), dimensions={0,1}\n"
+                                   "same = s32[n,?] reshape(x)\n ROOT both = tuple(wide, same)");
+
+    for (int64_t size = 0; size < 2; size++) {
+        dotrt_program *sized = specialize(program, (dotrt_size[]){{"n", size}, {"m", size}}, 2);
+        expect_shape(sized, DOTRT_RESULTS, 0, size ? "s32[1,3,2]" : "s32[0,3,2]");
+        expect_shape(sized, DOTRT_RESULTS, 1, size ? "s32[1,3]" : "s32[0,3]");
+        dotrt_program_release(sized);
+    }
+
+    dotrt_program *sized;
+    expect_error(dotrt_program_specialize(program, (dotrt_size[]){{"n", 2}, {"m", 9}}, 2, &sized),
+                 DOTRT_INVALID, "s32[2,3] and s32[4,3]");
     dotrt_program_release(program);
 }
 
@@ -118,7 +139,7 @@ Test(named, refusals) {
         {WITH_X("y = f32[?,?] reshape(x)"), DOTRT_UNSUPPORTED, "only one dimension"},
         {WITH_X("y = f32[<=7] negate(x)"), DOTRT_INVALID, "passes its bound of 7"},
         {WITH_X("y = f32[8] negate(x)"), DOTRT_INVALID,
-         "with n=7: instruction 'y': the shape is given as f32[8]"},
+         "holds only at its bounds: with n=7: instruction 'y': the shape is given as f32[8]"},
         {"c = f32[n<=2] constant({1, 2})", DOTRT_INVALID, "one repeated value"},
         {WITH_X("s = s32[] parameter(1)\n y = set-dimension-size(x, s), dimensions={0}"),
          DOTRT_UNSUPPORTED, "the size in 's' does not follow from constants"},
@@ -144,11 +165,13 @@ Test(named, the_builder_takes_them_as_text) {
     flat.shape_text = "f32[2*tokens]";
     ASSERT_OK(dotrt_builder_add(builder, &flat, &y));
     ASSERT_OK(dotrt_builder_result(builder, y, NULL, -1));
+    ASSERT_OK(dotrt_builder_strided_result(builder, x, (int64_t[]){8, 1}, -1));
     ASSERT_OK(dotrt_builder_finish(builder, &program));
 
     dotrt_program *sized = specialize(program, &(dotrt_size){"tokens", 3}, 1);
     expect_shape(sized, DOTRT_PARAMETERS, 0, "f32[2,3] with strides (8,1)");
     expect_shape(sized, DOTRT_RESULTS, 0, "f32[6]");
+    expect_shape(sized, DOTRT_RESULTS, 1, "f32[2,3] with strides (8,1)");
 
     dotrt_program_release(sized);
     dotrt_program_release(program);

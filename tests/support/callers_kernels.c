@@ -87,7 +87,8 @@ static const char *affine(void *user, const dotrt_custom_call *call) {
 }
 
 void callers_kernels_begin(struct callers_kernels *kernels, dotrt_device *device) {
-    *kernels = (struct callers_kernels){device, .target = {"affine", affine, kernels}};
+    *kernels = (struct callers_kernels){
+        device, .target = {sizeof kernels->target, "affine", affine, kernels}};
 #ifdef HAS_CUDA
     if (is_gpu(device))
         load(kernels);

@@ -118,7 +118,7 @@ static dotrt_error *add_named_parameter(dotrt_program *program) {
                               .shape = &(dotrt_shape){DOTRT_U8, 1, {2}, {1}}};
 
     TRY(program_declare(program, &request, &bounded, &(int){0}));
-    return program_finish(program);
+    return program_verify_sizes(program);
 }
 
 static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,

@@ -1,1 +1,1 @@
-sources += files('arena.c', 'error.c', 'table.c', 'text.c', 'version.c')
+sources += files('arena.c', 'cache.c', 'digest.c', 'error.c', 'records.c', 'table.c', 'text.c', 'version.c')

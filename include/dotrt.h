@@ -140,7 +140,8 @@ typedef enum dotrt_format {
     DOTRT_FORMAT_HLO
 } dotrt_format;
 
-/* Reads JSON, HLO text or StableHLO text, told apart by content. `source` names it in errors. */
+/* Reads JSON, HLO text, StableHLO text or a saved plan, told apart by content. `source` names it in
+ * errors. A saved plan holds machine code, so trust it as you would a library. */
 DOTRT_API dotrt_error *dotrt_program_parse(const char *text, size_t size, const char *source,
                                            dotrt_program **program);
 
@@ -284,6 +285,17 @@ typedef struct dotrt_plan_options {
     void *dump_user;
     uint32_t max_branches; /* at most this many steps run side by side; the default is 8 */
     uint32_t allow_tf32;   /* nonzero: f32 dots below the highest precision may use TF32 */
+    uint32_t reassociate;  /* nonzero: a chain of dots may be multiplied in a cheaper order */
+    uint32_t use_tuning;   /* nonzero: the device's tuning results take the place of estimates */
+
+    /* A limit on dotrt_executable_workspace_bytes, which costs branches and algorithms. Where it
+     * cannot be kept, DOTRT_OUT_OF_MEMORY gives the size that is needed. */
+    size_t max_workspace_bytes;
+
+    /* The numbers of the parameters that keep their values between executions. What depends only on
+     * them is computed once, and kept in the binding's dotrt_weights. */
+    const int32_t *constants;
+    size_t constant_count;
 } dotrt_plan_options;
 
 typedef enum dotrt_explanation {
@@ -291,9 +303,15 @@ typedef enum dotrt_explanation {
     DOTRT_EXPLAIN_JSON
 } dotrt_explanation;
 
-/* Plans for `device`, or for options->target if that is NULL. */
+/* Plans for `device`, or for options->target if that is NULL. A program that was read from a saved
+ * plan brings its tuning results and kernels, and its options, for the fields that are zero here.
+ */
 DOTRT_API dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *device,
                                          const dotrt_plan_options *options, dotrt_plan **plan);
+
+/* NULL, unless the plan was saved on another machine and has to be prepared again; then it says so.
+ * The text lives as long as the plan. */
+DOTRT_API const char *dotrt_plan_notice(const dotrt_plan *plan);
 
 /* The caller frees the text. */
 DOTRT_API dotrt_error *dotrt_plan_explain(const dotrt_plan *plan, dotrt_explanation form,
@@ -327,12 +345,19 @@ typedef struct dotrt_thunk {
     double estimated_seconds;
     size_t access_count;
     int32_t branch;
+    uint32_t
+        runs_once; /* it packs constant parameters when they are bound, and is no part of a run */
 
     /* Only of a "gemm": `calls` times, D = alpha op(A) op(B) + beta C, with D of m by n. */
     dotrt_type accumulator;
     int64_t m, n, k, batch, calls;
     dotrt_scalar alpha, beta;
     dotrt_matrix a, b, c, d;
+
+    /* Its epilogue, by access; -1 for none. A's and B's scales multiply the product, the bias is
+     * added, the auxiliary is stored, and then come the activation and D's scale. */
+    int32_t a_scale, b_scale, bias, auxiliary, d_scale;
+    dotrt_activation activation;
 } dotrt_thunk;
 
 typedef enum dotrt_place {
@@ -340,7 +365,8 @@ typedef enum dotrt_place {
     DOTRT_IN_RESULT,
     DOTRT_IN_WORKSPACE,
     DOTRT_IN_CONSTANT,
-    DOTRT_IN_IOTA /* no memory */
+    DOTRT_IN_IOTA,   /* no memory */
+    DOTRT_IN_WEIGHTS /* a packed form of constant parameters */
 } dotrt_place;
 
 /* Memory that a thunk reads or writes. */
@@ -369,8 +395,8 @@ typedef enum dotrt_log_level {
 } dotrt_log_level;
 
 typedef enum dotrt_device_flags {
-    DOTRT_NO_COMPILER_CACHE = 1 << 0, /* NVRTC neither reads nor writes its cache on disk */
-    DOTRT_NO_ENVIRONMENT = 1 << 1     /* dotrt reads no environment variable */
+    DOTRT_NO_CACHE = 1 << 0,      /* neither dotrt nor NVRTC reads or writes a cache on disk */
+    DOTRT_NO_ENVIRONMENT = 1 << 1 /* dotrt reads no environment variable */
 } dotrt_device_flags;
 
 /* What these refer to must outlive the device, and all that is made from it. */
@@ -395,6 +421,11 @@ typedef struct dotrt_device_options {
     void *log_user;
 
     uint64_t flags; /* dotrt_device_flags */
+
+    /* The cache of kernels and tuning results. The default is $DOTRT_CACHE, or else "dotrt" in
+     * $XDG_CACHE_HOME or ~/.cache, with up to 256 MiB. The name is copied. */
+    const char *cache_directory;
+    size_t cache_bytes;
 } dotrt_device_options;
 
 /* `name` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. Every call leaves
@@ -470,12 +501,38 @@ DOTRT_API dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *d
                                                const dotrt_executable_options *options,
                                                dotrt_executable **executable);
 
+/* The plan lives as long as the executable. */
+DOTRT_API const dotrt_plan *dotrt_executable_plan(const dotrt_executable *executable);
+
 /* The scratch memory of one execution at any size: intermediates and the libraries' workspace. It
  * holds nothing between executions, so any that are in order with each other may share it. */
 DOTRT_API size_t dotrt_executable_workspace_bytes(const dotrt_executable *executable);
 
+/* Writes a saved plan: the program, the options, and the tuning results and kernels that have been
+ * used so far. dotrt_program_load reads it. The file is replaced whole or not at all. */
+DOTRT_API dotrt_error *dotrt_executable_save(dotrt_executable *executable, const char *path);
+
 /* Its executions must have finished. */
 DOTRT_API void dotrt_executable_release(dotrt_executable *executable);
+
+/* ---- Weights --------------------------------------------------------------------------------- */
+
+/* The packed forms of constant parameters, known by their addresses. A binding adds the forms that
+ * it lacks, on the device's own stream, and waits for them; so its constant parameters must hold
+ * their values by then. Executables that need the same form share it, and so may threads. */
+typedef struct dotrt_weights dotrt_weights;
+
+DOTRT_API dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights);
+
+/* The device memory that the forms take. */
+DOTRT_API size_t dotrt_weights_bytes(dotrt_weights *weights);
+
+/* Packs every form again, after the parameters have changed in place; all of them must still be
+ * there. `stream` is as in dotrt_run. Recordings stay valid. */
+DOTRT_API dotrt_error *dotrt_weights_refresh(dotrt_weights *weights, void *stream);
+
+/* The executions that use them must have finished. */
+DOTRT_API void dotrt_weights_release(dotrt_weights *weights);
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
@@ -503,6 +560,7 @@ typedef struct dotrt_binding {
     size_t size_count;
     dotrt_buffer workspace; /* aligned to 256 bytes; commands bring their own if it is left out */
     dotrt_action action;
+    dotrt_weights *weights; /* needed if the plan has constant parameters */
 } dotrt_binding;
 
 /* Enqueues the thunks one by one on `stream`: a cudaStream_t, or NULL for the device's own stream.
@@ -544,6 +602,32 @@ DOTRT_API dotrt_error *dotrt_commands_graph(const dotrt_commands *commands, void
 
 /* The launches must have finished. */
 DOTRT_API void dotrt_commands_release(dotrt_commands *commands);
+
+/* ---- Tuning ---------------------------------------------------------------------------------- */
+
+typedef struct dotrt_tuning_options {
+    size_t size;
+    double seconds; /* the budget; the default is 4. What it leaves undecided, a later call takes
+                       up. */
+
+    /* Optional. It is told of each decision as it is taken up, and with a NULL subject of the end.
+     */
+    void (*progress)(void *user, double fraction, const char *subject);
+    void *progress_user;
+} dotrt_tuning_options;
+
+/* Times the binding's program with each candidate pass, solver, number of branches and algorithm,
+ * and keeps the fastest that give the same results. They go to the device and its cache, and what
+ * is there already is not timed again. `tuned` is the executable again, with them in use.
+ *
+ * The parameters should hold real values. It reads them, and writes only to memory of its own. */
+DOTRT_API dotrt_error *dotrt_tune(const dotrt_binding *binding, const dotrt_tuning_options *options,
+                                  dotrt_executable **tuned);
+
+/* The results that the device has timed, used or imported, as a JSON file. Those of other machines
+ * are kept, and never used. Plans use results only with `use_tuning`. */
+DOTRT_API dotrt_error *dotrt_device_export_tuning(dotrt_device *device, const char *path);
+DOTRT_API dotrt_error *dotrt_device_import_tuning(dotrt_device *device, const char *path);
 
 /* ---- Host arrays and checks ------------------------------------------------------------------ */
 

@@ -2,8 +2,8 @@
  * exist only in the text formats, whose readers resolve them. */
 #pragma once
 
+#include "base/records.h"
 #include "base/references.h"
-#include "base/table.h"
 #include "ir/ops.h"
 #include "ir/sizing.h"
 
@@ -42,6 +42,8 @@ struct dotrt_program {
     LIST(dotrt_size) dimensions;
     dotrt_program *general;
     const int64_t *sizes; /* for each of the general program's dimensions */
+
+    struct records saved; /* what came with it, if it was read from a saved plan */
 };
 
 /* What program_add is asked to append. Everything is copied but a constant's literal, which must

@@ -10,12 +10,15 @@ struct dotrt_device {
     dotrt_device_options options; /* with a log, if the environment asks for one */
     char name[16];
     struct target target;
+    char libraries[96];    /* the versions that tuning results and saved plans depend on */
+    struct tuning *tuning; /* with the cache on disk */
 };
 
 /* What all the prepared plans of one executable share, such as kernels. Threads may share it. A
  * back end's own starts with this. */
 struct store {
     dotrt_device *device;
+    const struct records *saved; /* with the plan, perhaps on another machine */
 };
 
 /* What a plan is prepared for. */
@@ -34,6 +37,7 @@ struct prepared {
     dotrt_device *device;
     const dotrt_plan *plan;
     size_t workspace_bytes[MAX_BRANCHES]; /* what the steps of each branch need beside the arena */
+    size_t packing_bytes;                 /* what the packing steps need of the first one */
 };
 
 /* Where everything lies for one execution. */
@@ -93,6 +97,7 @@ struct backend {
     void (*free)(dotrt_device *device, void *memory);
     dotrt_error *(*write)(dotrt_device *device, void *memory, const void *host, size_t bytes);
     dotrt_error *(*read)(dotrt_device *device, void *host, const void *memory, size_t bytes);
+    dotrt_error *(*fill)(dotrt_device *device, void *memory, int byte, size_t bytes); /* enqueued */
     dotrt_error *(*wait)(dotrt_device *device, void *stream);
 
     /* Fails if the device cannot reach the memory. Optional. */
@@ -100,6 +105,9 @@ struct backend {
 
     dotrt_error *(*open_store)(dotrt_device *device, struct store **store);
     void (*close_store)(struct store *store);
+
+    /* Adds what a store would need to find in `saved`, to do without compiling. Optional. */
+    dotrt_error *(*save_store)(struct store *store, struct arena *arena, struct records *records);
 
     dotrt_error *(*prepare)(struct store *store, const struct conditions *conditions,
                             struct prepared **prepared);
@@ -133,6 +141,9 @@ dotrt_error *run_custom_call(const struct execution *execution, const struct thu
 
 void cpu_target(struct target *target);
 dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device);
+
+/* Reads "cuda:N", or "cuda" as -1. */
+bool names_cuda(const char *name, int *ordinal);
 
 /* Describes an H100. A device corrects that with what it finds. */
 void cuda_target(struct target *target);

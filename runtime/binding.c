@@ -55,7 +55,7 @@ static char *address_of(const struct variant *variant, const dotrt_binding *bind
         return binding->results[buffer->port].address;
     if (buffer->kind == BUFFER_CONSTANT)
         return variant->constants[host];
-    return buffer->offset < 0 ? NULL : workspace + buffer->offset;
+    return buffer->offset < 0 || buffer->kind == BUFFER_PACKED ? NULL : workspace + buffer->offset;
 }
 
 dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace) {
@@ -77,7 +77,10 @@ dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, vo
             bound->addresses->workspaces[branch] = (char *)workspace + offset;
         offset += bytes;
     }
-    return NULL;
+
+    if (plan->options.constant_count > 0 && !binding->weights)
+        return INVALID("the plan has constant parameters, so the binding needs weights");
+    return plan->packing_steps > 0 ? weights_place(binding->weights, bound) : NULL;
 }
 
 struct execution bound_execution(const struct bound *bound) {
@@ -87,6 +90,7 @@ struct execution bound_execution(const struct bound *bound) {
 
 void bound_release(struct bound *bound) {
     free(bound->addresses);
+    dotrt_weights_release(bound->weights);
     variant_release(bound->variant);
     dotrt_executable_release(bound->executable);
 }
@@ -99,8 +103,8 @@ static dotrt_error *run(struct bound *bound, const dotrt_binding *binding, void 
 
     TRY(bound_resolve(bound, binding, binding->workspace.address));
     struct execution execution = bound_execution(bound);
-    return bound->executable->device->backend->enqueue(&execution, 0,
-                                                       bound->variant->plan->steps.count, stream);
+    return bound->executable->device->backend->enqueue(
+        &execution, bound->variant->plan->packing_steps, bound->variant->plan->steps.count, stream);
 }
 
 dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream) {

@@ -3,10 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-
-enum {
-    LARGEST_ELEMENT = 16
-};
+#include "ir/passes/passes.h"
 
 /* The constants of one plan that are not on the device yet. They go into one allocation. */
 struct upload {
@@ -16,15 +13,11 @@ struct upload {
     int64_t bytes;
 };
 
-/* A single element is known by its bits, and a larger literal by its place in the program. */
+/* A small literal is known by its bits, and a large one by its place in the program. */
 static const char *key_of(struct arena *arena, const struct buffer *buffer) {
-    if (buffer->bytes > LARGEST_ELEMENT)
+    if (buffer->bytes > MAX_FOLDED_BYTES)
         return arena_printf(arena, "at %p", buffer->literal);
-
-    struct text key = {.arena = arena};
-    for (int64_t i = 0; i < buffer->bytes; i++)
-        text_printf(&key, "%02x", ((const unsigned char *)buffer->literal)[i]);
-    return text_string(&key);
+    return arena_printf(arena, "%s", digest_of(buffer->literal, (size_t)buffer->bytes).string);
 }
 
 static bool is_read(const struct buffer *buffer) {

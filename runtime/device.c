@@ -1,4 +1,4 @@
-/* Devices by name, their memory, and plans for them. */
+/* Devices by name, and their memory. */
 #include "runtime/backend.h"
 
 #include <inttypes.h>
@@ -7,13 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
+
 enum {
-    KNOWN_FLAGS = DOTRT_NO_COMPILER_CACHE | DOTRT_NO_ENVIRONMENT,
+    KNOWN_FLAGS = DOTRT_NO_CACHE | DOTRT_NO_ENVIRONMENT,
     LONGEST_LOG_MESSAGE = 1024,
+    DEFAULT_CACHE_BYTES = 256 << 20,
 };
 
-/* Reads "cuda:N", or "cuda" as -1. */
-static bool is_cuda(const char *name, int *ordinal) {
+bool names_cuda(const char *name, int *ordinal) {
     *ordinal = -1;
     if (strncmp(name, "cuda:", 5) != 0)
         return strcmp(name, "cuda") == 0;
@@ -73,6 +75,51 @@ static dotrt_error *open_best(const dotrt_device_options *options, dotrt_device 
     return cpu_open(options, device);
 }
 
+static dotrt_error *open_by_name(const char *name, const dotrt_device_options *options,
+                                 dotrt_device **device) {
+    int ordinal;
+
+    if (strcmp(name, "auto") == 0)
+        return open_best(options, device);
+    if (strcmp(name, "cpu") == 0)
+        return cpu_open(options, device);
+    if (!names_cuda(name, &ordinal))
+        return INVALID("there is no device '%s'; the choices are auto, cpu, cuda and cuda:N", name);
+
+    TRY_IN(cuda_open(ordinal, options, device), "cannot use device '%s'", name);
+    return NULL;
+}
+
+/* An empty DOTRT_CACHE means none. So does a name that is too long. */
+static void locate_cache(const dotrt_device_options *options, struct cache *cache) {
+    static const char *const places[][2] = {
+        {"DOTRT_CACHE", ""}, {"XDG_CACHE_HOME", "/dotrt"}, {"HOME", "/.cache/dotrt"}};
+    const char *folder = options->cache_directory, *ending = "";
+
+    for (int i = 0; !folder && i < COUNT_OF(places) && !(options->flags & DOTRT_NO_ENVIRONMENT);
+         i++) {
+        folder = getenv(places[i][0]);
+        ending = places[i][1];
+        if (folder && *ending && folder[0] != '/')
+            folder = NULL;
+    }
+
+    cache->limit = options->cache_bytes ? options->cache_bytes : DEFAULT_CACHE_BYTES;
+    if (!folder || options->flags & DOTRT_NO_CACHE ||
+        snprintf(cache->directory, MAX_CACHE_PATH, "%s%s", folder, ending) >= MAX_CACHE_PATH)
+        cache->directory[0] = '\0';
+}
+
+static dotrt_error *begin_tuning(dotrt_device *device) {
+    char machine[sizeof device->tuning->machine];
+    snprintf(machine, sizeof machine, "%s with %s", device->target.description, device->libraries);
+
+    TRY(tuning_create(machine, NULL, &device->tuning));
+    locate_cache(&device->options, &device->tuning->cache);
+    device->options.cache_directory = NULL;
+    return NULL;
+}
+
 dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *given,
                                dotrt_device **device) {
     REQUIRE(device);
@@ -80,18 +127,16 @@ dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *giv
     REQUIRE(name);
 
     dotrt_device_options options;
-    int ordinal;
+    dotrt_device *opened = NULL;
     TRY(read_options(given, &options));
+    TRY(open_by_name(name, &options, &opened));
 
-    if (strcmp(name, "auto") == 0)
-        return open_best(&options, device);
-    if (strcmp(name, "cpu") == 0)
-        return cpu_open(&options, device);
-    if (!is_cuda(name, &ordinal))
-        return INVALID("there is no device '%s'; the choices are auto, cpu, cuda and cuda:N", name);
-
-    TRY_IN(cuda_open(ordinal, &options, device), "cannot use device '%s'", name);
-    return NULL;
+    dotrt_error *error = begin_tuning(opened);
+    if (error)
+        dotrt_device_release(opened);
+    else
+        *device = opened;
+    return error;
 }
 
 void device_log(const dotrt_device *device, dotrt_log_level level, const char *format, ...) {
@@ -178,28 +223,9 @@ dotrt_error *dotrt_device_wait(dotrt_device *device, void *stream) {
 }
 
 void dotrt_device_release(dotrt_device *device) {
-    if (device && references_drop(&device->references))
-        device->backend->close(device);
-}
+    if (!device || !references_drop(&device->references))
+        return;
 
-dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *device,
-                               const dotrt_plan_options *given, dotrt_plan **plan) {
-    REQUIRE(plan);
-    *plan = NULL;
-    REQUIRE(program);
-
-    dotrt_plan_options options;
-    struct target target;
-    TRY(options_read(&options, sizeof options, given, "dotrt_plan_options"));
-
-    if (device)
-        target = device->target;
-    else if (!options.target || strcmp(options.target, "cpu") == 0)
-        cpu_target(&target);
-    else if (is_cuda(options.target, &(int){0}))
-        cuda_target(&target);
-    else
-        return INVALID("there is no target '%s'; the choices are cpu and cuda", options.target);
-
-    return plan_compile(program, &target, &options, plan);
+    tuning_release(device->tuning);
+    device->backend->close(device);
 }

@@ -19,6 +19,10 @@ static dotrt_error *make_ready(dotrt_executable *executable,
 
     TRY(custom_targets_read(executable->plan, options, &executable->targets));
     TRY(device->backend->open_store(device, &executable->store));
+    executable->store->saved = &executable->plan->program->saved;
+
+    if (executable->plan->notice)
+        device_log(device, DOTRT_LOG_WARNING, "%s", executable->plan->notice);
     return variants_begin(executable);
 }
 
@@ -55,6 +59,17 @@ dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
 
     *executable = made;
     return NULL;
+}
+
+dotrt_error *executable_create_like(const dotrt_executable *like, dotrt_plan *plan,
+                                    dotrt_executable **executable) {
+    dotrt_executable_options options = {sizeof options, like->targets.items, like->targets.count,
+                                        like->variant_limit};
+    return dotrt_executable_create(plan, like->device, &options, executable);
+}
+
+const dotrt_plan *dotrt_executable_plan(const dotrt_executable *executable) {
+    return executable->plan;
 }
 
 size_t dotrt_executable_workspace_bytes(const dotrt_executable *executable) {

@@ -38,6 +38,17 @@ struct dotrt_executable {
     uint64_t uses;
 };
 
+/* ---- executable.c ---- */
+
+/* An executable with the same options, of another plan for the same device. */
+dotrt_error *executable_create_like(const dotrt_executable *like, dotrt_plan *plan,
+                                    dotrt_executable **executable);
+
+/* ---- plans.c ---- */
+
+/* Adds the tuning results that were saved with the program. */
+dotrt_error *import_saved_tuning(struct tuning *tuning, const dotrt_program *program);
+
 /* ---- variants.c ---- */
 
 /* Prepares the usual variant, and sets the size of the workspace. */
@@ -48,6 +59,11 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
                                struct variant **variant);
 dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *aligned,
                                  const dotrt_binding *binding, struct variant **variant);
+
+/* A variant that the executable does not keep, for another plan of the same program and the buffers
+ * of `like`. It may need more workspace than was announced. Takes the plan's reference. */
+dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,
+                               const struct variant *like, struct variant **variant);
 
 void variant_release(struct variant *variant);
 
@@ -74,6 +90,7 @@ struct bound {
     dotrt_executable *executable;
     struct variant *variant;
     struct addresses *addresses;
+    dotrt_weights *weights; /* NULL if it packs nothing */
 };
 
 /* Copies one of a caller's bindings, and checks that its arrays are there. */
@@ -85,11 +102,16 @@ dotrt_error *bound_begin(struct bound *bound, const dotrt_binding *binding);
 /* At least what the executable announces. */
 size_t bound_workspace_bytes(const struct bound *bound);
 
-/* Works out the addresses, with a workspace that is large enough. */
+/* Works out the addresses, with a workspace that is large enough, and packs the weights. */
 dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace);
 
 struct execution bound_execution(const struct bound *bound);
 void bound_release(struct bound *bound);
+
+/* ---- weights.c ---- */
+
+/* Gives the packed buffers their addresses, and the binding a reference to the weights. */
+dotrt_error *weights_place(dotrt_weights *weights, struct bound *bound);
 
 /* ---- buffer_checks.c ---- */
 

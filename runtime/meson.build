@@ -21,9 +21,15 @@ sources += files(
     'device.c',
     'executable.c',
     'observe.c',
+    'plans.c',
     'recording.c',
     'rehearsals.c',
+    'tuner/contest.c',
+    'tuner/exchange.c',
+    'tuner/stage.c',
+    'tuner/tune.c',
     'variants.c',
+    'weights.c',
 )
 
 subdir('cuda')

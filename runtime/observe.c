@@ -94,7 +94,11 @@ dotrt_error *observe(struct observation *observation, dotrt_executable *executab
 
     TRY(bound_begin(&observation->bound, &binding));
     TRY(allocate(observation, bound_workspace_bytes(&observation->bound), &binding.workspace));
-    TRY(bound_resolve(&observation->bound, &binding, binding.workspace.address));
+    TRY(dotrt_weights_create(observation->device, &binding.weights));
+
+    dotrt_error *error = bound_resolve(&observation->bound, &binding, binding.workspace.address);
+    dotrt_weights_release(binding.weights);
+    TRY(error);
     TRY(run_steps(observation));
 
     observation->results = NEW_ARRAY(observation->arena, void *, result_count);

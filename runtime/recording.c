@@ -50,8 +50,9 @@ static dotrt_error *add_to_key(struct key *key, const dotrt_binding *bindings, s
     if (program)
         TRY(program_read_sizes(program, binding.sizes, binding.size_count, sizes));
 
-    TRY(reserve(key, (size_t)size_count + 1));
+    TRY(reserve(key, (size_t)size_count + 2));
     key->words[key->count++] = (uintptr_t)binding.executable;
+    key->words[key->count++] = (uintptr_t)binding.weights;
     for (int i = 0; i < size_count; i++)
         key->words[key->count++] = (uint64_t)sizes[i];
 
@@ -76,9 +77,8 @@ bool key_equal(const struct key *a, const struct key *b) {
 
 /* ---- Workspaces ------------------------------------------------------------------------------ */
 
-static dotrt_error *grow_workspace(struct workspaces *workspaces, dotrt_device *device,
-                                   size_t bytes) {
-    if (bytes <= (workspaces->largest ? workspaces->largest->buffer.bytes : 0))
+dotrt_error *workspaces_grow(struct workspaces *workspaces, dotrt_device *device, size_t bytes) {
+    if (bytes <= workspaces_largest(workspaces).bytes)
         return NULL;
 
     struct workspace *larger = malloc(sizeof *larger);
@@ -94,6 +94,10 @@ static dotrt_error *grow_workspace(struct workspaces *workspaces, dotrt_device *
 
     workspaces->largest = larger;
     return NULL;
+}
+
+dotrt_buffer workspaces_largest(const struct workspaces *workspaces) {
+    return workspaces->largest ? workspaces->largest->buffer : (dotrt_buffer){0};
 }
 
 void workspaces_release(struct workspaces *workspaces, dotrt_device *device) {
@@ -172,14 +176,14 @@ static dotrt_error *record(struct recording *recording, struct workspaces *works
     for (size_t i = 0; i < count; i++)
         TRY_IN(check_binding(recording, bindings, i, &totals), "binding %zu", i);
 
-    TRY(grow_workspace(workspaces, device, totals.workspace_bytes));
+    TRY(workspaces_grow(workspaces, device, totals.workspace_bytes));
     recording->commands = calloc(totals.commands + 1, sizeof *recording->commands);
     if (!recording->commands)
         return error_out_of_memory();
 
     for (size_t i = 0; i < count; i++)
-        TRY(add_commands(recording, bindings, i,
-                         workspaces->largest ? workspaces->largest->buffer.address : NULL));
+        TRY_IN(add_commands(recording, bindings, i, workspaces_largest(workspaces).address),
+               "binding %zu", i);
 
     if (device->backend->graphs)
         TRY_IN(device->backend->graphs->capture(device, recording->commands,
@@ -212,7 +216,8 @@ dotrt_error *recording_launch(const struct recording *recording, void *stream) {
         const struct prepared *prepared = command->execution.prepared;
 
         if (prepared)
-            TRY(backend->enqueue(&command->execution, 0, prepared->plan->steps.count, stream));
+            TRY(backend->enqueue(&command->execution, prepared->plan->packing_steps,
+                                 prepared->plan->steps.count, stream));
         else
             memcpy(command->copy.to, command->copy.from, command->copy.bytes);
     }

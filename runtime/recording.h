@@ -17,6 +17,8 @@ struct workspaces {
     struct workspace *largest;
 };
 
+dotrt_error *workspaces_grow(struct workspaces *workspaces, dotrt_device *device, size_t bytes);
+dotrt_buffer workspaces_largest(const struct workspaces *workspaces);
 void workspaces_release(struct workspaces *workspaces, dotrt_device *device);
 
 struct recording {

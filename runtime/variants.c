@@ -70,15 +70,26 @@ static void list_alignments(const dotrt_executable *executable, const struct var
     }
 }
 
-/* Once the executable has announced its workspace, the libraries get what the arena leaves. */
-static size_t room_beside(const dotrt_executable *executable, const dotrt_plan *plan) {
-    if (!executable->usual)
-        return SIZE_MAX;
-    return (size_t)max64(0, (int64_t)executable->workspace_bytes - plan->arena_bytes);
+enum purpose {
+    FOR_RUNNING,
+    FOR_REHEARSAL,
+    FOR_TRIAL,
+};
+
+/* The libraries get what the arena leaves: of the workspace once that is announced, and before that
+ * of the limit. */
+static size_t room_beside(const dotrt_executable *executable, const dotrt_plan *plan,
+                          enum purpose purpose) {
+    size_t whole = plan->options.max_workspace_bytes ? plan->options.max_workspace_bytes : SIZE_MAX;
+    if (executable->usual && purpose != FOR_TRIAL)
+        whole = executable->workspace_bytes;
+
+    size_t arena = (size_t)plan->arena_bytes;
+    return whole > arena ? (whole - arena) / ARENA_ALIGNMENT * ARENA_ALIGNMENT : 0;
 }
 
 static dotrt_error *prepare(dotrt_executable *executable, struct variant *variant,
-                            bool is_rehearsal) {
+                            enum purpose purpose) {
     const dotrt_plan *plan = variant->plan;
     variant->constants = calloc(plan->buffers.count, sizeof *variant->constants);
     int *alignments = calloc(plan->buffers.count, sizeof *alignments);
@@ -89,8 +100,8 @@ static dotrt_error *prepare(dotrt_executable *executable, struct variant *varian
             : error_out_of_memory();
 
     if (!error) {
-        struct conditions conditions = {plan, alignments, room_beside(executable, plan),
-                                        is_rehearsal};
+        struct conditions conditions = {plan, alignments, room_beside(executable, plan, purpose),
+                                        purpose == FOR_REHEARSAL};
         list_alignments(executable, variant, alignments);
         error = executable->device->backend->prepare(executable->store, &conditions,
                                                      &variant->prepared);
@@ -104,12 +115,18 @@ static dotrt_error *prepare(dotrt_executable *executable, struct variant *varian
         *bytes = (size_t)round_up((int64_t)*bytes, ARENA_ALIGNMENT);
         variant->workspace_bytes += *bytes;
     }
+
+    size_t limit = plan->options.max_workspace_bytes;
+    if (limit > 0 && variant->workspace_bytes > limit)
+        return error_new(DOTRT_OUT_OF_MEMORY,
+                         "it needs a workspace of %zu bytes, but the limit is %zu",
+                         variant->workspace_bytes, limit);
     return NULL;
 }
 
 /* Takes the plan's reference and the key, which may be NULL for want of memory. */
 static dotrt_error *make_variant(dotrt_executable *executable, dotrt_plan *plan, int64_t *key,
-                                 bool is_rehearsal, struct variant **made) {
+                                 enum purpose purpose, struct variant **made) {
     struct variant *variant = calloc(1, sizeof *variant);
     if (!variant) {
         dotrt_plan_release(plan);
@@ -120,12 +137,20 @@ static dotrt_error *make_variant(dotrt_executable *executable, dotrt_plan *plan,
     variant->plan = plan;
     variant->key = key;
 
-    dotrt_error *error = prepare(executable, variant, is_rehearsal);
+    dotrt_error *error = prepare(executable, variant, purpose);
     if (error)
         variant_release(variant);
     else
         *made = variant;
     return error;
+}
+
+dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,
+                               const struct variant *like, struct variant **variant) {
+    int64_t *key = new_key(executable, like->key);
+    if (key)
+        memcpy(key, like->key, key_length(executable) * sizeof *key);
+    return make_variant(executable, plan, key, FOR_TRIAL, variant);
 }
 
 /* ---- The first variant, and the size of the workspace ---------------------------------------- */
@@ -156,7 +181,7 @@ static dotrt_error *rehearse(void *context, const int64_t *sizes) {
     }
 
     TRY(error);
-    TRY(make_variant(executable, plan, new_key(executable, sizes), true, &variant));
+    TRY(make_variant(executable, plan, new_key(executable, sizes), FOR_REHEARSAL, &variant));
     note_needs(needs, variant);
     variant_release(variant);
     return NULL;
@@ -176,12 +201,17 @@ dotrt_error *variants_begin(dotrt_executable *executable) {
     }
 
     references_add(&plan->references);
-    TRY(make_variant(executable, plan, new_key(executable, bounds), false, &executable->usual));
+    TRY(make_variant(executable, plan, new_key(executable, bounds), FOR_RUNNING,
+                     &executable->usual));
     note_needs(&needs, executable->usual);
 
     int64_t headroom = plan->is_sized ? (int64_t)needs.arena_bytes / ARENA_HEADROOM_DIVISOR : 0;
     executable->arena_bytes = needs.arena_bytes + (size_t)round_up(headroom, ARENA_ALIGNMENT);
     executable->workspace_bytes = executable->arena_bytes + needs.library_bytes;
+
+    size_t limit = plan->options.max_workspace_bytes;
+    if (limit > 0 && executable->workspace_bytes > limit)
+        executable->workspace_bytes = limit;
     return NULL;
 }
 
@@ -255,7 +285,7 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
         return error;
     }
 
-    TRY(make_variant(executable, plan, key, false, variant));
+    TRY(make_variant(executable, plan, key, FOR_RUNNING, variant));
     remember(executable, *variant);
 
     device_log(executable->device, DOTRT_LOG_INFO, "planned '%s' for %s", plan->program->name,
@@ -294,7 +324,7 @@ dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *a
     }
 
     references_add(&aligned->plan->references);
-    TRY(make_variant(executable, aligned->plan, key, false, variant));
+    TRY(make_variant(executable, aligned->plan, key, FOR_RUNNING, variant));
     remember(executable, *variant);
 
     device_log(executable->device, DOTRT_LOG_WARNING,

@@ -233,7 +233,7 @@ DEVICE_TEST(guest, an_allocator_that_refuses_is_an_error) {
 
 DEVICE_TEST(guest, a_misaligned_buffer_is_a_warning_once) {
     struct journal journal;
-    journal_open(&journal, device, (dotrt_device_options){.flags = DOTRT_NO_COMPILER_CACHE});
+    journal_open(&journal, device, (dotrt_device_options){.flags = DOTRT_NO_CACHE});
 
     struct trial trial = begin_trial(journal.device, products(2));
     trial.shifted = 1;

@@ -22,13 +22,12 @@ static struct compiler_library load_or_skip(void) {
 
 static dotrt_error *compile(const struct compiler_library *library, struct kernel_module *module,
                             int architecture) {
-    void *cubin;
+    struct record cubin;
     ARENA_GUARD(module->arena);
-    TRY(compile_kernels(library, kernel_module_source(module),
+    TRY(compile_kernels(library, module->arena, kernel_module_source(module),
                         (struct compiler_options){architecture}, &cubin));
 
-    cr_expect(module->texts.count > 0 && memcmp(cubin, "\177ELF", 4) == 0);
-    free(cubin);
+    cr_expect(module->texts.count > 0 && memcmp(cubin.bytes, "\177ELF", 4) == 0);
     arena_release(module->arena);
     return NULL;
 }

@@ -1,237 +1,191 @@
-/* The pipeline from a program to a plan. */
+/* Planning may take several runs of the pipeline: to learn what has been tuned for the plan, and to
+ * get within a limit on memory. */
 #include "thunks/stages.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ir/formats/hlo_writer.h"
-#include "ir/passes/passes.h"
 #include "ir/sized.h"
 #include "thunks/explain.h"
 
-/* A pass rewrites either the program or the plan. */
-struct pass {
-    const char *name;
-    program_pass *rewrite;
-    plan_stage *stage;
-    bool optional;
-};
+/* The passes whose estimates are the least sure, by an effect of each. */
+static const enum effect doubtful_effects[] = {
+    EFFECT_BIAS,   EFFECT_RELU,   EFFECT_GELU,   EFFECT_SCALE,  EFFECT_BATCHED,
+    EFFECT_LAYOUT, EFFECT_PADDED, EFFECT_PEELED, EFFECT_STRIPS, EFFECT_SIBLING};
 
-static const struct pass passes[] = {
-    {"dead-code", .rewrite = remove_dead_code, .optional = true},
-    {"expand-dots", .rewrite = expand_dots},
-    {"lower", .stage = lower_program},
-    {"epilogues", .stage = fold_epilogues, .optional = true},
-    {"dead-thunks", .stage = remove_dead_thunks},
-    {"fuse", .stage = fuse_expressions, .optional = true},
-    {"in-place", .stage = write_in_place, .optional = true},
-    {"aliases", .stage = settle_aliases},
-    {"solvers", .stage = choose_solvers},
-    {"branches", .stage = assign_branches, .optional = true},
-    {"waits", .stage = order_branches},
-    {"memory", .stage = assign_memory},
-};
-
-/* Owns all that a compile makes, so that it can be freed when memory runs out. */
-struct compilation {
-    struct planner planner;
-    struct arena scratch;
-    struct rewrite rewrite;
-    int *values; /* for each instruction as given, its equal in the latest program; or -1 */
-
-    /* All stay until the end, since each shares its literals with the next. */
-    dotrt_program *rewritten[COUNT_OF(passes)];
-    int rewritten_count;
-};
-
-static dotrt_error *unknown_name(struct arena *arena, const char *kind, const char *name,
-                                 const char *const *known, int count) {
-    struct text list = {.arena = arena};
-    for (int i = 0; i < count; i++) {
-        if (i == 0 || strcmp(known[i], known[i - 1]) != 0)
-            text_printf(&list, "%s%s", i > 0 ? ", " : "", known[i]);
-    }
-    return INVALID("there is no %s '%s'; the choices are %s", kind, name, text_string(&list));
+static bool exceeds_limit(const dotrt_plan *plan) {
+    return plan->options.max_workspace_bytes > 0 &&
+           (size_t)plan->arena_bytes > plan->options.max_workspace_bytes;
 }
 
-/* Marks the passes in a list of names with commas between. */
-static dotrt_error *read_pass_names(struct arena *arena, const char *list, bool *named) {
-    const char *names[COUNT_OF(passes)];
-    for (int i = 0; i < COUNT_OF(passes); i++)
-        names[i] = passes[i].name;
+/* Gives up branches by halves, and then the copies that only serve speed. */
+static dotrt_error *plan_within_limit(struct brief brief, dotrt_plan **plan) {
+    int64_t least = INT64_MAX;
 
-    while (list && *list) {
-        size_t length = strcspn(list, ",");
-        const char *name = arena_string(arena, list, length);
-        list += length + (list[length] == ',');
-
-        int pass = 0;
-        while (pass < COUNT_OF(passes) && strcmp(passes[pass].name, name) != 0)
-            pass++;
-        if (pass == COUNT_OF(passes))
-            return unknown_name(arena, "pass", name, names, COUNT_OF(passes));
-        named[pass] = true;
-    }
-    return NULL;
-}
-
-static dotrt_error *verify_solver_name(const struct planner *planner) {
-    const struct target *target = &planner->plan->target;
-    const char **names = NEW_ARRAY(planner->scratch, const char *, target->solver_count);
-
-    for (int i = 0; i < target->solver_count; i++) {
-        names[i] = target->solvers[i]->name;
-        if (strcmp(names[i], planner->options->solver) == 0)
+    for (;;) {
+        TRY(run_pipeline(&brief, plan));
+        if (!exceeds_limit(*plan))
             return NULL;
-    }
-    return unknown_name(planner->scratch, arena_printf(planner->scratch, "%s solver", target->name),
-                        planner->options->solver, names, target->solver_count);
-}
 
-static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *pass) {
-    struct planner *planner = &compilation->planner;
-    struct rewrite *rewrite = &compilation->rewrite;
-
-    *rewrite = (struct rewrite){planner->scratch, planner->program,
-                                .tensor_cores = planner->plan->target.tensor_cores};
-    TRY(pass(rewrite));
-    if (!rewrite->to.program)
-        return NULL;
-
-    for (int i = 0; i < planner->plan->program->instructions.count; i++) {
-        if (compilation->values[i] >= 0)
-            compilation->values[i] = rewrite->values[compilation->values[i]];
-    }
-
-    planner->program = compilation->rewritten[compilation->rewritten_count++] = rewrite->to.program;
-    rewrite->to.program = NULL;
-    return NULL;
-}
-
-static void dump(const struct planner *planner, const struct pass *pass) {
-    struct text text = {.arena = planner->scratch};
-
-    if (pass->rewrite)
-        hlo_write(&text, planner->program);
-    else
-        explain_thunks(&text, planner->plan);
-
-    planner->options->dump(planner->options->dump_user, pass->name, text_string(&text));
-}
-
-/* A value can be seen if it has a buffer of its own, from that buffer's last write on. */
-static void record_sightings(const struct compilation *compilation) {
-    const struct planner *planner = &compilation->planner;
-    dotrt_plan *plan = planner->plan;
-    int *steps_until_whole = NEW_ARRAY(planner->scratch, int, plan->buffers.count);
-
-    for (int index = 0; index < plan->steps.count; index++) {
-        const struct thunk *thunk = plan->steps.items[index].thunk;
-        for (int i = 0; i < thunk->nest.accesses.count; i++) {
-            if (thunk_access(thunk, i)->writes)
-                steps_until_whole[thunk_access(thunk, i)->buffer] = index + 1;
-        }
-    }
-
-    plan->sightings = NEW_ARRAY(&plan->arena, struct sighting, plan->program->instructions.count);
-    for (int i = 0; i < plan->program->instructions.count; i++) {
-        const struct view *view =
-            compilation->values[i] < 0 ? NULL : planner->outputs[compilation->values[i]];
-        plan->sightings[i] =
-            (struct sighting){view ? steps_until_whole[view->buffer] - 1 : -1, view};
-    }
-}
-
-static dotrt_error *run_passes(struct compilation *compilation) {
-    struct planner *planner = &compilation->planner;
-    const dotrt_plan_options *options = planner->options;
-    bool disabled[COUNT_OF(passes)] = {false};
-    bool dumped[COUNT_OF(passes)] = {false};
-
-    TRY(read_pass_names(planner->scratch, options->disable_passes, disabled));
-    TRY(read_pass_names(planner->scratch, options->dump_after, dumped));
-    if (options->solver)
-        TRY(verify_solver_name(planner));
-
-    compilation->values = NEW_ARRAY(planner->scratch, int, planner->program->instructions.count);
-    for (int i = 0; i < planner->program->instructions.count; i++)
-        compilation->values[i] = i;
-
-    for (int i = 0; i < COUNT_OF(passes); i++) {
-        const struct pass *pass = &passes[i];
-        if (disabled[i] && !pass->optional)
-            return INVALID("the pass '%s' cannot be disabled: no plan works without it",
-                           pass->name);
-
-        if (!disabled[i])
-            TRY(pass->rewrite ? run_rewrite(compilation, pass->rewrite) : pass->stage(planner));
-        if (dumped[i] && options->dump)
-            dump(planner, pass);
-    }
-
-    record_sightings(compilation);
-    return NULL;
-}
-
-static const char *keep_string(struct arena *arena, const char *string) {
-    return string ? arena_string(arena, string, strlen(string)) : NULL;
-}
-
-static dotrt_error *run_guarded(struct compilation *compilation) {
-    ARENA_GUARD(&compilation->scratch);
-    dotrt_plan *plan = compilation->planner.plan;
-    const dotrt_plan_options *options = compilation->planner.options;
-
-    plan->arena.guard = compilation->scratch.guard;
-    plan->options = (dotrt_plan_options){
-        .solver = keep_string(&plan->arena, options->solver),
-        .disable_passes = keep_string(&plan->arena, options->disable_passes),
-        .max_branches = options->max_branches,
-        .allow_tf32 = options->allow_tf32,
-    };
-    return run_passes(compilation);
-}
-
-static dotrt_error *compile(dotrt_program *program, const struct target *target,
-                            const dotrt_plan_options *options, bool is_sized, dotrt_plan **plan) {
-    *plan = calloc(1, sizeof **plan);
-    if (!*plan)
-        return error_out_of_memory();
-
-    (*plan)->program = program_retain(program);
-    (*plan)->target = *target;
-    (*plan)->is_sized = is_sized;
-
-    struct compilation compilation = {.planner = {*plan, &compilation.scratch, options, program}};
-    dotrt_error *error = run_guarded(&compilation);
-
-    dotrt_program_release(compilation.rewrite.to.program);
-    for (int i = 0; i < compilation.rewritten_count; i++)
-        dotrt_program_release(compilation.rewritten[i]);
-    arena_release(&compilation.scratch);
-
-    if (error) {
+        bool is_serial = (*plan)->branch_count == 1;
+        least = min64(least, (*plan)->arena_bytes);
+        brief.branches = (int)divide_up((*plan)->branch_count, 2);
         dotrt_plan_release(*plan);
         *plan = NULL;
+
+        if (is_serial && brief.is_frugal)
+            return error_new(DOTRT_OUT_OF_MEMORY,
+                             "'%s' needs a workspace of %" PRId64 " bytes, but the limit is %zu",
+                             brief.program->name, least, brief.options->max_workspace_bytes);
+        brief.is_frugal |= is_serial;
     }
-    return error;
+}
+
+/* ---- Decisions about the whole plan ---------------------------------------------------------- */
+
+/* A program is known by its untuned plan, whatever its names and its format. */
+static const char *key_of(struct arena *arena, const char *subject, const dotrt_plan *untuned) {
+    struct digest digest = {0};
+
+    for (int index = 0; index < untuned->steps.count; index++) {
+        const struct step *step = &untuned->steps.items[index];
+        thunk_digest(&digest, step->thunk);
+        digest_number(&digest, step->branch);
+        digest_bytes(&digest, step->waits.items, step->waits.count * sizeof(int));
+    }
+    return arena_printf(arena, "%s of %s", subject, digest_text(digest).string);
+}
+
+static struct decision whole_decision(struct arena *arena, enum decision_kind kind,
+                                      const dotrt_plan *untuned) {
+    return (struct decision){
+        kind, key_of(arena, kind == DECISION_PASSES ? "passes" : "branches", untuned),
+        untuned->program->name, .seconds = explain_totals(untuned).seconds};
+}
+
+static void decide_passes(struct arena *arena, const dotrt_plan *untuned, struct brief *brief) {
+    struct decision asked = whole_decision(arena, DECISION_PASSES, untuned);
+    struct decision *decision = tuning_survey(brief->tuning, arena, asked);
+    struct choice choice = {"all"};
+
+    if (decision)
+        decision_offer(brief->tuning, decision, "%s", choice.text);
+    tuning_recall(brief->tuning, arena, asked.key, &choice);
+
+    for (int i = 0; i < COUNT_OF(doubtful_effects); i++) {
+        const char *pass = effect_table[doubtful_effects[i]].pass;
+        const char *without = arena_printf(arena, "without %s", pass);
+
+        if (decision && untuned->effects.counts[doubtful_effects[i]] > 0)
+            decision_offer(brief->tuning, decision, "%s", without);
+        if (strcmp(choice.text, without) == 0)
+            brief->without = pass;
+    }
+}
+
+static void decide_branches(struct arena *arena, const dotrt_plan *untuned, struct brief *brief) {
+    struct decision asked = whole_decision(arena, DECISION_BRANCHES, untuned);
+    int64_t most = untuned->target.max_branches;
+    struct choice choice;
+
+    if (brief->options->max_branches > 0)
+        most = min64(most, brief->options->max_branches);
+    if (untuned->branch_count == 1)
+        return;
+
+    struct decision *decision = tuning_survey(brief->tuning, arena, asked);
+    if (decision)
+        decision_offer(brief->tuning, decision, "as estimated");
+    for (int count = 1; decision && count <= most; count += count < 4 ? 1 : count / 4 * 2)
+        decision_offer(brief->tuning, decision, "%d", count);
+
+    if (tuning_recall(brief->tuning, arena, asked.key, &choice))
+        brief->branches = (int)max64(0, min64(strtol(choice.text, NULL, 10), most));
+}
+
+static dotrt_error *decide_guarded(struct arena *arena, const dotrt_plan *untuned,
+                                   struct brief *brief) {
+    ARENA_GUARD(arena);
+    decide_passes(arena, untuned, brief);
+    if (brief->branches == 0)
+        decide_branches(arena, untuned, brief);
+    return NULL;
+}
+
+static dotrt_error *plan_as_tuned(struct brief brief, dotrt_plan **plan) {
+    struct brief untuned = brief;
+    struct arena scratch = {0};
+    if (!brief.tuning)
+        return plan_within_limit(brief, plan);
+
+    untuned.tuning = NULL;
+    untuned.is_quiet = true;
+    TRY(plan_within_limit(untuned, plan));
+
+    dotrt_error *error = decide_guarded(&scratch, *plan, &brief);
+    arena_release(&scratch);
+    dotrt_plan_release(*plan);
+    *plan = NULL;
+    TRY(error);
+
+    /* What was tuned may not suit another limit. */
+    error = plan_within_limit(brief, plan);
+    if (!brief.without || dotrt_error_code(error) != DOTRT_OUT_OF_MEMORY)
+        return error;
+
+    dotrt_error_free(error);
+    brief.without = NULL;
+    return plan_within_limit(brief, plan);
+}
+
+/* ---- Entries --------------------------------------------------------------------------------- */
+
+static dotrt_error *verify_constants(const dotrt_program *program,
+                                     const dotrt_plan_options *options) {
+    int count = program->ports[DOTRT_PARAMETERS].count;
+    if (options->constant_count > 0 && !options->constants)
+        return INVALID("the options count constant parameters, but their array is NULL");
+
+    for (size_t i = 0; i < options->constant_count; i++) {
+        int number = options->constants[i];
+        if (number < 0 || number >= count)
+            return INVALID("parameter %d is marked constant, but '%s' has %d", number,
+                           program->name, count);
+        if (program->ports[DOTRT_PARAMETERS].items[number].overwritten)
+            return INVALID("parameter %d is marked constant, but a result overwrites it", number);
+    }
+    return NULL;
 }
 
 dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
-                          const dotrt_plan_options *options, dotrt_plan **plan) {
-    return compile(program, target, options, program->dimensions.count > 0, plan);
+                          const dotrt_plan_options *options, struct tuning *tuning,
+                          dotrt_plan **plan) {
+    *plan = NULL;
+    TRY(verify_constants(program, options));
+    return plan_as_tuned(
+        (struct brief){program, target, options, tuning, .is_sized = program->dimensions.count > 0},
+        plan);
 }
 
 dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool serial,
                          dotrt_plan **plan) {
-    dotrt_plan_options options = general->options;
-    dotrt_program *program = NULL;
-    if (serial)
-        options.max_branches = 1;
+    struct brief brief = {NULL,
+                          &general->target,
+                          &general->options,
+                          general->tuning,
+                          .is_sized = true,
+                          .branches = serial};
+    TRY(program_specialize(general->program, sizes, &brief.program));
 
-    TRY(program_specialize(general->program, sizes, &program));
-    dotrt_error *error = compile(program, &general->target, &options, true, plan);
-    dotrt_program_release(program);
+    dotrt_error *error = plan_as_tuned(brief, plan);
+    dotrt_program_release(brief.program);
     return error;
+}
+
+dotrt_error *plan_retune(const dotrt_plan *like, struct tuning *tuning, dotrt_plan **plan) {
+    return plan_as_tuned((struct brief){like->program, &like->target, &like->options, tuning,
+                                        .is_sized = like->is_sized},
+                         plan);
 }

@@ -1,288 +1,296 @@
-/* Alpha, beta and converts. Runs before fusion, while every expression is still a single operation.
- */
+/* Bias, activations and scales. Runs after fusion, and takes an expression whole or not at all: a
+ * part of one would still leave a kernel to run. */
 #include "thunks/stages.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "layout/match.h"
+#include "thunks/epilogue_match.h"
 
-/* Operations that one product takes in. More are no faster there than in an expression. */
-enum {
-    MAX_FOLDED = 16
+/* A product, and the expression that it is taking in. */
+struct merger {
+    const struct planner *planner;
+    const struct buffer_uses *uses;
+    struct thunk expression; /* finished */
+    struct epilogue_match found;
+
+    struct thunk *product;
+    struct match match;
+    struct access extras[EXTRA_COUNT];
+    bool has_extra[EXTRA_COUNT];
+
+    struct thunk *scalars[2]; /* compute the factors before and after; either may be NULL */
 };
 
-struct folding {
-    dotrt_plan *plan;
-    struct buffer_uses *uses;
-    bool *rounded; /* by position: a product that has taken in a convert, which must come last */
-};
-
-/* The two-operand operation that an expression consists of, or NULL. Its store is access 0. */
-static const struct node *binary_operation(const struct thunk *thunk) {
-    if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 4)
-        return NULL;
-
-    const struct node *node = &thunk->expression.nodes.items[2];
-    return node->kind == NODE_APPLY && node->operand_count == 2 ? node : NULL;
+static struct access restate(const struct merger *merger, int access) {
+    return match_access(&merger->match, &merger->product->nest, &merger->expression.nest, access);
 }
 
-static const struct node *operand_node(const struct thunk *thunk, int side) {
-    return &thunk->expression.nodes.items[binary_operation(thunk)->operands[side]];
+static bool set_extra(struct merger *merger, enum extra extra, struct access access) {
+    bool was_free = !merger->has_extra[extra];
+    merger->has_extra[extra] = true;
+    merger->extras[extra] = access;
+    return was_free && access.buffer != INDEX_BUFFER;
 }
 
-/* A factor of zero is left alone, since a library would skip the NaNs that it must pass on. */
-static bool read_factor(const struct node *node, struct coefficient *factor) {
-    if (node->kind != NODE_CONSTANT)
+/* ---- Factors --------------------------------------------------------------------------------- */
+
+/* Gives the extra a new scalar, and returns the thunk that computes it. A library wants its scales
+ * aligned as a caller's scalars seldom are, so even a lone factor is copied. */
+static struct thunk *compute_scalar(struct merger *merger, const struct factors *factors,
+                                    enum extra extra) {
+    dotrt_plan *plan = merger->planner->plan;
+    struct arena *arena = &plan->arena;
+    dotrt_type type = merger->product->contraction.accumulator;
+    struct thunk *scalar = thunk_new(arena, THUNK_EXPRESSION, merger->expression.source);
+    struct expression *expression = &scalar->expression;
+
+    scalar->reason = "the library takes its scales as one aligned number";
+    scalar->nest = nest_copy(arena, &merger->expression.nest);
+    scalar->nest.rank = 0;
+    for (int i = 0; i < merger->expression.expression.nodes.count; i++) {
+        if (merger->expression.expression.nodes.items[i].kind != NODE_STORE)
+            expression_add(arena, expression, merger->expression.expression.nodes.items[i]);
+    }
+
+    int value = expression_constant(arena, expression, type, (struct scalar){.real = 1});
+    for (int i = 0; i < factors->count; i++) {
+        int factor = expression_unary(arena, expression, OP_CONVERT, type, factors->items[i].node);
+        value = expression_binary(
+            arena, expression, factors->items[i].divides ? OP_DIVIDE : OP_MULTIPLY, value, factor);
+    }
+
+    const char *name = arena_printf(arena, "%s.scale", scalar->source);
+    struct access access = {plan_add_buffer(plan, BUFFER_TEMPORARY, name, type_bytes(type)),
+                            .type = type};
+    set_extra(merger, extra, access);
+
+    access.writes = true;
+    APPEND(arena, &scalar->nest.accesses, access);
+    expression_store(arena, expression, scalar->nest.accesses.count - 1, value);
+    expression_finish(arena, expression, &scalar->nest);
+    return scalar;
+}
+
+static bool are_uniform(const struct merger *merger, const struct factors *factors) {
+    for (int i = 0; i < factors->count; i++) {
+        if (!node_is_uniform(&merger->expression, factors->items[i].node))
+            return false;
+    }
+    return true;
+}
+
+/* A factor for each row of the result belongs to the left operand, and so on. */
+static bool add_vector_scale(struct merger *merger, struct factor factor) {
+    const struct node *node = &merger->expression.expression.nodes.items[factor.node];
+    if (node->kind != NODE_LOAD || factor.divides)
         return false;
 
-    struct scalar value = element_load(node->type, node->literal, 0);
-    *factor = (struct coefficient){(double)value.real, (double)value.imag};
-    return isfinite(factor->real) && isfinite(factor->imag) &&
-           (factor->real != 0 || factor->imag != 0);
+    struct access scale = restate(merger, node->access);
+    bool by_row = access_moves_along(&merger->product->nest, &scale, ROLE_M);
+    bool by_column = access_moves_along(&merger->product->nest, &scale, ROLE_N);
+    return by_row != by_column &&
+           set_extra(merger, by_row ? EXTRA_LHS_SCALE : EXTRA_RHS_SCALE, scale);
 }
 
-static struct coefficient times(struct coefficient a, struct coefficient b) {
-    return (struct coefficient){a.real * b.real - a.imag * b.imag,
-                                a.real * b.imag + a.imag * b.real};
+static bool add_factors(struct merger *merger) {
+    const struct epilogue_match *found = &merger->found;
+    struct contraction *contraction = &merger->product->contraction;
+
+    contraction->alpha.real *= found->alpha;
+    if (!fits_accumulator(merger->product, contraction->alpha) ||
+        !are_uniform(merger, &found->after) ||
+        (contraction->has_addend && (found->alpha != 1 || found->before.count > 0)))
+        return false;
+
+    if (found->after.count > 0)
+        merger->scalars[1] = compute_scalar(merger, &found->after, EXTRA_RESULT_SCALE);
+    if (found->before.count > 0 && are_uniform(merger, &found->before)) {
+        merger->scalars[0] = compute_scalar(merger, &found->before, EXTRA_LHS_SCALE);
+        return true;
+    }
+
+    for (int i = 0; i < found->before.count; i++) {
+        if (!add_vector_scale(merger, found->before.items[i]))
+            return false;
+    }
+    return true;
 }
 
-/* The position of the one thunk that wrote what this node is alone in reading, all of it; or -1. */
-static int private_producer(const struct folding *folding, const struct thunk *thunk,
-                            const struct node *node) {
-    if (node->kind != NODE_LOAD || thunk_access(thunk, node->access)->buffer == INDEX_BUFFER)
+/* ---- Terms ----------------------------------------------------------------------------------- */
+
+static bool add_term(struct merger *merger, struct term term) {
+    struct thunk *product = merger->product;
+    struct access added = restate(merger, term.access);
+    struct access result = *thunk_access(product, ACCESS_RESULT);
+
+    bool is_vector =
+        access_elements(&product->nest, &added) < access_elements(&product->nest, &result);
+    bool is_lone_row =
+        nest_size(&product->nest, ROLE_M) == 1 || nest_size(&product->nest, ROLE_N) == 1;
+    result.offset = added.offset;
+
+    /* A lone row's bias is as much a residual, and may be either. */
+    if (is_vector || (is_lone_row && term.weight == 1 && !merger->has_extra[EXTRA_BIAS]))
+        return term.weight == 1 && set_extra(merger, EXTRA_BIAS, added);
+
+    if (thunk_has_addend(product) || !access_same_walk(&product->nest, &added, &result) ||
+        !fits_accumulator(product, (struct coefficient){term.weight, 0}))
+        return false;
+
+    APPEND(merger->planner->scratch, &product->nest.accesses, added);
+    product->contraction.has_addend = true;
+    product->contraction.beta = (struct coefficient){term.weight, 0};
+    return true;
+}
+
+/* ---- Merging --------------------------------------------------------------------------------- */
+
+static bool build_product(struct merger *merger, int read) {
+    const struct epilogue_match *found = &merger->found;
+    struct thunk *product = merger->product;
+    dotrt_type type = thunk_access(&merger->expression, found->result)->type;
+
+    if (thunk_has_addend(product) && thunk_access(product, ACCESS_ADDEND)->type != type &&
+        !narrow_addend(merger->planner->plan, merger->uses, product, type))
+        return false;
+    if (!nest_match(&product->nest, ACCESS_RESULT, &merger->expression.nest, read,
+                    &merger->match) ||
+        !add_factors(merger))
+        return false;
+
+    *thunk_access(product, ACCESS_RESULT) = restate(merger, found->result);
+    for (int i = found->term_count - 1; i >= 0; i--) {
+        if (!add_term(merger, found->terms[i]))
+            return false;
+    }
+    if (found->auxiliary >= 0)
+        set_extra(merger, EXTRA_AUXILIARY, restate(merger, found->auxiliary));
+
+    product->contraction.epilogue = found->epilogue;
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (merger->has_extra[extra]) {
+            product->contraction.epilogue.accesses[extra] = product->nest.accesses.count;
+            APPEND(merger->planner->scratch, &product->nest.accesses, merger->extras[extra]);
+        }
+    }
+    return true;
+}
+
+/* A last resort's estimate is too rough to take a product away from a library. */
+static bool pays(const struct merger *merger, const struct thunk *alone) {
+    const struct planner *planner = merger->planner;
+    const struct thunk *merged = try_solvers(planner, merger->product);
+    const struct thunk *apart = try_solvers(planner, alone);
+
+    if (!merged || !apart ||
+        (merged->solver && merged->solver->last_resort && merged->solver != apart->solver))
+        return false;
+
+    double seconds = merged->seconds;
+    for (int i = 0; i < 2; i++)
+        seconds += merger->scalars[i] ? estimate_leaf(planner, merger->scalars[i]) : 0;
+    return seconds < apart->seconds + estimate_leaf(planner, &merger->expression);
+}
+
+static void count_effects(const struct merger *merger, const struct thunk *alone) {
+    int *counts = merger->planner->plan->effects.counts;
+    const struct epilogue *epilogue = &merger->found.epilogue;
+
+    counts[EFFECT_BIAS] += merger->has_extra[EXTRA_BIAS];
+    counts[EFFECT_RESIDUAL] += thunk_has_addend(merger->product) && !thunk_has_addend(alone);
+    counts[EFFECT_RELU] += epilogue->activation == DOTRT_RELU;
+    counts[EFFECT_GELU] += epilogue->activation == DOTRT_GELU;
+    counts[EFFECT_AUXILIARY] += merger->has_extra[EXTRA_AUXILIARY];
+    counts[EFFECT_SCALE] += merger->found.before.count > 0;
+    counts[EFFECT_FP8_RESULT] += epilogue->saturates;
+}
+
+/* The position of the product that this access alone reads, and reads whole; or -1. */
+static int private_product(const struct merger *merger, struct thunk *const *members, int read) {
+    const struct thunk *expression = &merger->expression;
+    const struct access *access = thunk_access(expression, read);
+    if (access->writes || access->buffer == INDEX_BUFFER)
         return -1;
 
-    const struct access *access = thunk_access(thunk, node->access);
-    const struct buffer *buffer = plan_buffer(folding->plan, access->buffer);
-    const struct buffer_uses *uses = &folding->uses[access->buffer];
-    int64_t bytes_read = type_array_bytes(access->type, access_elements(&thunk->nest, access));
+    const struct buffer *buffer = plan_buffer(merger->planner->plan, access->buffer);
+    const struct buffer_uses *uses = &merger->uses[access->buffer];
+    int64_t bytes = type_array_bytes(access->type, access_elements(&expression->nest, access));
 
-    bool private = buffer->kind == BUFFER_TEMPORARY && uses->writer_count == 1 &&
-                   uses->readers.count == 1 && access_is_complete(&thunk->nest, access) &&
-                   bytes_read == buffer->bytes;
-    return private ? uses->first_writer : -1;
+    if (buffer->kind != BUFFER_TEMPORARY || uses->writer_count != 1 || uses->readers.count != 1 ||
+        !access_is_complete(&expression->nest, access) || bytes != buffer->bytes)
+        return -1;
+
+    const struct thunk *writer = members[uses->first_writer];
+    return thunk_takes_coefficients(writer) ? uses->first_writer : -1;
 }
 
-/* True if the expression is one convert between these types. Its store is access 0. */
-static bool converts(const struct thunk *thunk, dotrt_type from, dotrt_type to) {
-    if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 3)
+/* Leaves the product at the expression's position, and its scalars in `scalars`. */
+static bool try_merger(struct merger merger, int position, int read, struct thunk **scalars) {
+    dotrt_plan *plan = merger.planner->plan;
+    struct thunk **members = plan->root.members.items;
+    int producer = private_product(&merger, members, read);
+
+    if (producer < 0 || !match_epilogue(&merger.expression, read,
+                                        members[producer]->contraction.accumulator, &merger.found))
         return false;
 
-    const struct node *nodes = thunk->expression.nodes.items;
-    return nodes[0].kind == NODE_LOAD && nodes[1].op == OP_CONVERT &&
-           thunk_access(thunk, 1)->type == from && thunk_access(thunk, 0)->type == to;
-}
-
-/* True if a library can round the product's f32 sums to this type as it stores them. */
-static bool can_store_as(const struct thunk *product, dotrt_type type) {
-    dotrt_type operand = thunk_access(product, ACCESS_LHS)->type;
-    return (type == DOTRT_F16 || type == DOTRT_BF16) && (operand == type || type_is_fp8(operand)) &&
-           product->contraction.accumulator == DOTRT_F32;
-}
-
-/* A matrix that is added to a product, along the axes of the addition. */
-struct addend {
-    struct access access;
-    struct coefficient beta;
-    const struct thunk *scaling; /* the multiplication that beta replaces, if any */
-};
-
-/* If the addend is a constant times a matrix, reads that matrix instead. A widening convert
- * stays, to go when the sum is narrowed again. Any other expression is better fused with the
- * addition, so that fails. */
-static bool look_through_scale(const struct folding *folding, const struct thunk *product,
-                               struct thunk *sum, int side, struct addend *addend) {
-    int producer = private_producer(folding, sum, operand_node(sum, side));
-    const struct thunk *thunk = producer < 0 ? NULL : folding->plan->root.members.items[producer];
-    if (!thunk || thunk->kind != THUNK_EXPRESSION)
-        return true;
-
-    dotrt_type narrow = thunk_access(thunk, thunk->nest.accesses.count - 1)->type;
-    if (converts(thunk, narrow, DOTRT_F32))
-        return can_store_as(product, narrow);
-    if (!binary_operation(thunk) || binary_operation(thunk)->op != OP_MULTIPLY)
+    merger.product = thunk_clone(merger.planner->scratch, members[producer]);
+    if (!build_product(&merger, read) || !pays(&merger, members[producer]))
         return false;
 
-    int scaled = operand_node(thunk, 0)->kind == NODE_CONSTANT;
-    const struct node *matrix = operand_node(thunk, scaled);
-    struct match match;
+    count_effects(&merger, members[producer]);
+    members[producer] = NULL;
+    members[position] = thunk_clone(&plan->arena, merger.product);
+    members[position]->contraction.is_rounded = true;
+    thunk_take_names(&plan->arena, members[position], &merger.expression);
 
-    if (matrix->kind != NODE_LOAD || !read_factor(operand_node(thunk, !scaled), &addend->beta) ||
-        !nest_match(&sum->nest, operand_node(sum, side)->access, &thunk->nest, 0, &match))
-        return false;
-
-    addend->access = match_access(&match, &sum->nest, &thunk->nest, matrix->access);
-    addend->scaling = thunk;
+    scalars[0] = merger.scalars[0];
+    scalars[1] = merger.scalars[1];
     return true;
 }
 
-/* Libraries take an addend that is laid out as the result is. */
-static bool find_addend(const struct folding *folding, const struct thunk *product,
-                        struct thunk *sum, int side, struct addend *addend) {
-    if (operand_node(sum, side)->kind != NODE_LOAD)
-        return false;
-
-    *addend = (struct addend){*thunk_access(sum, operand_node(sum, side)->access), .beta = {1, 0}};
-    if (!look_through_scale(folding, product, sum, side, addend))
-        return false;
-
-    struct access result = *thunk_access(sum, 0);
-    result.offset = addend->access.offset;
-    return access_same_walk(&sum->nest, &result, &addend->access);
+static bool reads_a_product(const dotrt_plan *plan, const struct buffer_uses *uses,
+                            const struct thunk *thunk) {
+    for (int i = 0; thunk->kind == THUNK_EXPRESSION && i < thunk->nest.accesses.count; i++) {
+        int buffer = thunk_access(thunk, i)->buffer;
+        if (buffer != INDEX_BUFFER && uses[buffer].writer_count == 1 &&
+            plan->root.members.items[uses[buffer].first_writer]->kind == THUNK_CONTRACTION)
+            return true;
+    }
+    return false;
 }
 
-/* Libraries take coefficients in the accumulator's type, where a chain of factors may not fit. */
-static bool fits_accumulator(const struct thunk *product, struct coefficient coefficient) {
-    double size = hypot(coefficient.real, coefficient.imag);
-    double limit = sqrt(type_largest(product->contraction.accumulator));
-    return size < limit && size > 1 / limit;
-}
+dotrt_error *fuse_epilogues(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+    struct thunk **scalars =
+        NEW_ARRAY(planner->scratch, struct thunk *, 2L * plan->root.members.count);
 
-/* Makes the product write where the operation that reads it, through this access, does. */
-static bool take_over_store(struct thunk *product, const struct thunk *operation, int read) {
-    struct match match;
-    if (!nest_match(&product->nest, ACCESS_RESULT, &operation->nest, read, &match))
-        return false;
+    for (int position = 0; position < plan->root.members.count; position++) {
+        if (!reads_a_product(plan, uses, plan->root.members.items[position]))
+            continue;
 
-    *thunk_access(product, ACCESS_RESULT) =
-        match_access(&match, &product->nest, &operation->nest, 0);
-    return true;
-}
+        struct merger merger = {planner, uses, .expression = *plan->root.members.items[position]};
+        expression_finish(planner->scratch, &merger.expression.expression, &merger.expression.nest);
 
-static bool fold_factor(struct thunk *product, const struct thunk *scaling, int side) {
-    struct coefficient factor;
-    if (!read_factor(operand_node(scaling, !side), &factor))
-        return false;
-
-    struct coefficient alpha = times(product->contraction.alpha, factor);
-    struct coefficient beta = times(product->contraction.beta, factor);
-    if (!fits_accumulator(product, alpha) ||
-        (thunk_has_addend(product) && !fits_accumulator(product, beta)) ||
-        !take_over_store(product, scaling, operand_node(scaling, side)->access))
-        return false;
-
-    /* Without an addend beta stays +0. Given -0, cuBLASLt would read what the result held. */
-    product->contraction.alpha = alpha;
-    if (thunk_has_addend(product))
-        product->contraction.beta = beta;
-    return true;
-}
-
-static bool fold_addend(const struct folding *folding, struct thunk *product, struct thunk *sum,
-                        int side) {
-    struct arena *arena = &folding->plan->arena;
-    struct addend addend;
-
-    if (thunk_has_addend(product) || !find_addend(folding, product, sum, !side, &addend) ||
-        !fits_accumulator(product, addend.beta) ||
-        !take_over_store(product, sum, operand_node(sum, side)->access))
-        return false;
-
-    const struct access *result = thunk_access(product, ACCESS_RESULT);
-    addend.access.offset += result->offset - thunk_access(sum, 0)->offset;
-    memcpy(addend.access.strides, result->strides, sizeof result->strides);
-    APPEND(arena, &product->nest.accesses, addend.access);
-
-    product->contraction.beta = addend.beta;
-    if (binary_operation(sum)->op == OP_SUBTRACT) {
-        struct coefficient *subtracted =
-            side == 0 ? &product->contraction.beta : &product->contraction.alpha;
-        *subtracted = times(*subtracted, (struct coefficient){-1, 0});
+        for (int read = 0; read < merger.expression.nest.accesses.count; read++) {
+            if (try_merger(merger, position, read, &scalars[2L * position]))
+                break;
+        }
     }
 
-    if (addend.scaling)
-        thunk_take_names(arena, product, addend.scaling);
-    return true;
-}
-
-static bool takes_coefficients(const struct thunk *product) {
-    if (product->kind != THUNK_CONTRACTION || product->fused.count >= MAX_FOLDED)
-        return false;
-
-    /* Integer operands may be multiplied as integers, where a library takes no coefficients. */
-    return !type_is_exact(product->contraction.accumulator) &&
-           !(type_is_exact(thunk_access(product, ACCESS_LHS)->type) &&
-             type_is_exact(thunk_access(product, ACCESS_RHS)->type));
-}
-
-/* If one side of the operation is a product, lets that take the operation's place. */
-static bool fold_operand(const struct folding *folding, int position, int side) {
-    struct thunk **members = folding->plan->root.members.items;
-    struct thunk *operation = members[position];
-
-    int producer = private_producer(folding, operation, operand_node(operation, side));
-    if (producer < 0 || folding->rounded[producer] || !takes_coefficients(members[producer]))
-        return false;
-
-    struct thunk *product = members[producer];
-    bool scales = binary_operation(operation)->op == OP_MULTIPLY;
-    if (!(scales ? fold_factor(product, operation, side)
-                 : fold_addend(folding, product, operation, side)))
-        return false;
-
-    thunk_take_names(&folding->plan->arena, product, operation);
-    members[position] = product;
-    members[producer] = NULL;
-    return true;
-}
-
-/* Libraries take an addend of the result's type, so it must have been widened from that. */
-static bool narrow_addend(const struct folding *folding, struct thunk *product, dotrt_type type) {
-    const struct buffer_uses *uses = &folding->uses[thunk_access(product, ACCESS_ADDEND)->buffer];
-    const struct thunk *widening =
-        uses->writer_count == 1 ? folding->plan->root.members.items[uses->first_writer] : NULL;
-    struct match match;
-
-    if (!converts(widening, type, DOTRT_F32) ||
-        !nest_match(&product->nest, ACCESS_ADDEND, &widening->nest, 0, &match))
-        return false;
-
-    *thunk_access(product, ACCESS_ADDEND) =
-        match_access(&match, &product->nest, &widening->nest, 1);
-    return true;
-}
-
-static void fold_convert(const struct folding *folding, struct arena *scratch, int position) {
-    struct thunk **members = folding->plan->root.members.items;
-    const struct thunk *convert = members[position];
-    dotrt_type type = thunk_access(convert, 0)->type;
-    if (!converts(convert, DOTRT_F32, type))
-        return;
-
-    int producer = private_producer(folding, convert, &convert->expression.nodes.items[0]);
-    if (producer < 0 || !takes_coefficients(members[producer]) ||
-        !can_store_as(members[producer], type))
-        return;
-
-    struct thunk product = *members[producer];
-    product.nest = nest_copy(scratch, &product.nest);
-    if ((thunk_has_addend(&product) && !narrow_addend(folding, &product, type)) ||
-        !take_over_store(&product, convert, 1))
-        return;
-
-    product.nest = nest_copy(&folding->plan->arena, &product.nest);
-    thunk_take_names(&folding->plan->arena, &product, convert);
-    *members[position] = product;
-    members[producer] = NULL;
-    folding->rounded[position] = true;
-}
-
-dotrt_error *fold_epilogues(struct planner *planner) {
-    struct folding folding = {planner->plan, find_buffer_uses(planner),
-                              NEW_ARRAY(planner->scratch, bool, planner->plan->root.members.count)};
-
-    for (int position = 0; position < planner->plan->root.members.count; position++) {
-        const struct node *node = binary_operation(planner->plan->root.members.items[position]);
-        bool linear =
-            node && (node->op == OP_MULTIPLY || node->op == OP_ADD || node->op == OP_SUBTRACT);
-
-        if (linear && !fold_operand(&folding, position, 1))
-            fold_operand(&folding, position, 0);
-        if (!node)
-            fold_convert(&folding, planner->scratch, position);
+    struct thunk root = {THUNK_SEQUENCE};
+    for (int position = 0; position < plan->root.members.count; position++) {
+        struct thunk *thunks[] = {scalars[2L * position], scalars[2L * position + 1],
+                                  plan->root.members.items[position]};
+        for (int i = 0; i < 3; i++) {
+            if (thunks[i])
+                APPEND(&plan->arena, &root.members, thunks[i]);
+        }
     }
 
-    compact_root(planner->plan);
-    return NULL;
+    /* A widened addend may have lost its reader. */
+    plan->root = root;
+    return remove_dead_thunks(planner);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/numbers.h"
 
@@ -48,11 +49,27 @@ char explain_transpose(const struct thunk *thunk, const struct matrix *matrix) {
     return thunk->contraction.conjugate[matrix->access] ? 'C' : 'T';
 }
 
+const char *explain_extra(enum extra extra) {
+    static const char *const names[EXTRA_COUNT] = {
+        [EXTRA_LHS_SCALE] = "lhs_scale",
+        [EXTRA_RHS_SCALE] = "rhs_scale",
+        [EXTRA_BIAS] = "bias",
+        [EXTRA_AUXILIARY] = "auxiliary",
+        [EXTRA_RESULT_SCALE] = "result_scale",
+    };
+    return names[extra];
+}
+
+const char *explain_activation(const struct thunk *thunk) {
+    static const char *const names[] = {[DOTRT_RELU] = "relu", [DOTRT_GELU] = "gelu"};
+    return names[thunk->contraction.epilogue.activation];
+}
+
 const char *explain_place(const dotrt_plan *plan, const struct access *access) {
     static const char *const places[] = {
         [BUFFER_PARAMETER] = "parameter", [BUFFER_RESULT] = "result",
         [BUFFER_CONSTANT] = "constant",   [BUFFER_TEMPORARY] = "arena",
-        [BUFFER_STAND_IN] = "arena",
+        [BUFFER_PACKED] = "weights",      [BUFFER_STAND_IN] = "arena",
     };
     int host = plan_host(plan, access);
     return host == INDEX_BUFFER ? "iota" : places[plan_buffer(plan, host)->kind];
@@ -64,7 +81,13 @@ struct totals explain_totals(const dotrt_plan *plan) {
     double busy[MAX_BRANCHES] = {0};
     double bytes = 0;
 
-    for (int index = 0; index < plan->steps.count; index++) {
+    for (int index = 0; index < plan->buffers.count; index++) {
+        const struct buffer *buffer = plan_buffer(plan, index);
+        totals.packed_bytes +=
+            buffer->kind == BUFFER_PACKED && buffer->offset >= 0 ? buffer->bytes : 0;
+    }
+
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
         const struct step *step = &plan->steps.items[index];
         struct gemm gemm;
 
@@ -108,7 +131,7 @@ static void write_buffer(struct text *text, const dotrt_plan *plan, const struct
 
     if (host->kind == BUFFER_PARAMETER || host->kind == BUFFER_RESULT)
         text_printf(text, " %d", host->port);
-    else if (host->kind != BUFFER_CONSTANT && host->offset >= 0)
+    else if (buffer_is_in_arena(host) && host->offset >= 0)
         text_printf(text, " at %" PRId64, host->offset);
 
     text_add(text, ")");
@@ -144,6 +167,14 @@ static void write_gemm(struct text *text, const dotrt_plan *plan, const struct t
     if (thunk_has_addend(thunk))
         write_matrix(text, plan, thunk, 'C', &addend);
     write_matrix(text, plan, thunk, 'D', &gemm->d);
+
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (thunk_extra(thunk, extra)) {
+            text_printf(text, "      %s  ", explain_extra(extra));
+            write_buffer(text, plan, thunk_extra(thunk, extra));
+            text_add(text, "\n");
+        }
+    }
 }
 
 static void write_accesses(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
@@ -191,6 +222,10 @@ static void write_arithmetic(struct text *text, const struct thunk *thunk) {
         write_coefficient(text, "alpha", contraction->alpha);
     if (thunk_has_addend(thunk))
         write_coefficient(text, "beta", contraction->beta);
+    if (explain_activation(thunk))
+        text_printf(text, ", then %s", explain_activation(thunk));
+    if (contraction->epilogue.saturates)
+        text_add(text, ", saturating");
     text_add(text, "\n");
 }
 
@@ -211,8 +246,10 @@ static void write_heading(struct text *text, const dotrt_plan *plan, int index,
     if (thunk->solver)
         text_printf(text, " by %s, about %.1f us", thunk->solver->name, 1e6 * thunk->seconds);
 
-    if (index < plan->steps.count &&
-        (plan->branch_count > 1 || plan->steps.items[index].branch > 0)) {
+    if (plan_packs(plan, thunk)) {
+        text_add(text, ", once, when the weights are bound");
+    } else if (index < plan->steps.count &&
+               (plan->branch_count > 1 || plan->steps.items[index].branch > 0)) {
         const struct step *step = &plan->steps.items[index];
         text_printf(text, ", on branch %d", step->branch);
         for (int i = 0; i < step->waits.count; i++)
@@ -251,6 +288,30 @@ static const char *plural(int64_t count, const char *ending) {
     return count == 1 ? "" : ending;
 }
 
+static void write_effects(struct text *text, const dotrt_plan *plan, struct totals totals) {
+    const char *pass = NULL;
+
+    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++) {
+        const struct effect_info *info = &effect_table[effect];
+        if (plan->effects.counts[effect] == 0)
+            continue;
+
+        if (pass && strcmp(pass, info->pass) == 0)
+            text_add(text, ", ");
+        else
+            text_printf(text, "%s%s: ", pass ? "; " : "passes - ", info->pass);
+        text_printf(text, "%d %s", plan->effects.counts[effect], info->name);
+        pass = info->pass;
+    }
+
+    if (pass)
+        text_add(text, "\n");
+    if (totals.packed_bytes > 0)
+        text_printf(text, "%" PRId64 " bytes of packed weights\n", totals.packed_bytes);
+    if (plan->effects.flops_for_order > 0)
+        text_printf(text, "--reassociate would save %.3g flops\n", plan->effects.flops_for_order);
+}
+
 static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan, char **result) {
     ARENA_GUARD(arena);
     struct text text = {.arena = arena};
@@ -265,11 +326,13 @@ static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan,
     text_add(&text, "\n");
     text_printf(&text,
                 "%d thunk%s, %" PRId64 " launch%s on %d branch%s, %.3g flops, %" PRId64
-                " bytes of intermediates, about %.1f us\n\n",
+                " bytes of intermediates, about %.1f us\n",
                 plan->steps.count, plural(plan->steps.count, "s"), totals.launches,
                 plural(totals.launches, "es"), plan->branch_count, plural(plan->branch_count, "es"),
                 totals.flops, plan->arena_bytes, 1e6 * totals.seconds);
 
+    write_effects(&text, plan, totals);
+    text_add(&text, "\n");
     explain_thunks(&text, plan);
     return text_export(&text, result);
 }

@@ -15,14 +15,19 @@ const char *explain_kind(const struct thunk *thunk);
 /* True if the thunk is run by a GEMM library, as these descriptors. */
 bool explain_gemm(const struct thunk *thunk, struct gemm *gemm);
 
+/* "bias", "auxiliary" and so on; and "relu", "gelu", or NULL for none. */
+const char *explain_extra(enum extra extra);
+const char *explain_activation(const struct thunk *thunk);
+
 /* BLAS's letter for what is done to a matrix: N, T or C. */
 char explain_transpose(const struct thunk *thunk, const struct matrix *matrix);
 
-/* "parameter", "result", "constant", "arena" or "iota". */
+/* "parameter", "result", "constant", "weights", "arena" or "iota". */
 const char *explain_place(const dotrt_plan *plan, const struct access *access);
 
 struct totals {
     int64_t launches; /* kernels and library calls */
+    int64_t packed_bytes;
     double flops, seconds;
 };
 

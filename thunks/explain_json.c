@@ -55,6 +55,19 @@ static json_t *gemm_json(const struct thunk *thunk, const struct gemm *gemm) {
                      matrix_json(thunk, &gemm->b), "d", matrix_json(thunk, &gemm->d));
 }
 
+static json_t *epilogue_json(const struct thunk *thunk) {
+    const struct epilogue *epilogue = &thunk->contraction.epilogue;
+    json_t *object = json_pack("{s:s*, s:b}", "activation", explain_activation(thunk), "saturates",
+                               epilogue->saturates);
+
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (epilogue->accesses[extra] > 0)
+            object =
+                merge(object, json_pack("{s:i}", explain_extra(extra), epilogue->accesses[extra]));
+    }
+    return json_pack("{s:o}", "epilogue", object);
+}
+
 static json_t *contraction_json(const struct thunk *thunk) {
     const struct contraction *contraction = &thunk->contraction;
     const struct nest *nest = &thunk->nest;
@@ -65,6 +78,8 @@ static json_t *contraction_json(const struct thunk *thunk) {
         contraction->shortcut == SHORTCUT_TF32, "alpha", contraction->alpha.real,
         contraction->alpha.imag, "beta", contraction->beta.real, contraction->beta.imag);
 
+    if (thunk_has_epilogue(thunk))
+        arithmetic = merge(arithmetic, epilogue_json(thunk));
     if (explain_gemm(thunk, &gemm))
         return merge(gemm_json(thunk, &gemm), arithmetic);
 
@@ -94,12 +109,23 @@ static json_t *step_json(const dotrt_plan *plan, const struct step *step) {
                   step->branch, "waits", waits, "estimated_us", 1e6 * thunk->seconds, "extents",
                   numbers_json(thunk->nest.extents, thunk->nest.rank), "accesses", accesses);
 
+    if (plan_packs(plan, thunk))
+        object = merge(object, json_pack("{s:b}", "once", true));
     if (thunk->reason)
         object = merge(object, json_pack("{s:s}", "reason", thunk->reason));
     if (thunk->kind == THUNK_CUSTOM)
         return merge(object, json_pack("{s:s}", "target", thunk->custom.target));
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
         return merge(object, contraction_json(thunk));
+    return object;
+}
+
+static json_t *effects_json(const struct effects *effects) {
+    json_t *object = json_object();
+
+    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++)
+        object = merge(object, json_pack("{s++:i}", effect_table[effect].pass, ".",
+                                         effect_table[effect].name, effects->counts[effect]));
     return object;
 }
 
@@ -110,11 +136,13 @@ static json_t *plan_json(const dotrt_plan *plan) {
     for (int i = 0; thunks && i < plan->steps.count; i++)
         thunks = append(thunks, step_json(plan, &plan->steps.items[i]));
 
-    return json_pack("{s:s, s:s, s:I, s:i, s:f, s:I, s:f, s:o}", "name", plan->program->name,
-                     "target", plan->target.description, "launches", (json_int_t)totals.launches,
-                     "branches", plan->branch_count, "flops", totals.flops, "temp_bytes",
-                     (json_int_t)plan->arena_bytes, "estimated_us", 1e6 * totals.seconds, "thunks",
-                     thunks);
+    return json_pack("{s:s, s:s, s:I, s:i, s:f, s:I, s:I, s:f, s:f, s:o, s:o}", "name",
+                     plan->program->name, "target", plan->target.description, "launches",
+                     (json_int_t)totals.launches, "branches", plan->branch_count, "flops",
+                     totals.flops, "temp_bytes", (json_int_t)plan->arena_bytes, "packed_bytes",
+                     (json_int_t)totals.packed_bytes, "estimated_us", 1e6 * totals.seconds,
+                     "reassociation_saves", plan->effects.flops_for_order, "passes",
+                     effects_json(&plan->effects), "thunks", thunks);
 }
 
 dotrt_error *explain_as_json(const dotrt_plan *plan, char **text) {

@@ -264,6 +264,7 @@ static void try_to_fuse(struct fusion *fusion, int position) {
         return;
 
     join(&fusion->plan->arena, consumer, &joining, stores);
+    fusion->plan->effects.counts[EFFECT_FUSED]++;
     fusion->homes[position] = home;
     fusion->plan->root.members.items[position] = NULL;
 }

@@ -8,8 +8,11 @@
 /* Of the bandwidth, for a copy that packs a matrix. */
 static const double copy_efficiency = 0.8;
 
+/* What a plan that is short of memory takes a copy to cost, in place of 1. */
+static const double frugal_copy_weight = 1e6;
+
 /* Which matrices are packed, and which runs are the GEMM's m and n; -1 gives it an extent of 1. */
-struct choice {
+struct attempt {
     unsigned packed;
     int m_run, n_run;
 };
@@ -56,9 +59,11 @@ static bool continues_run(const struct arrangement *arrangement, int axis) {
     if (axis == 0 || nest->roles[axis] != nest->roles[axis - 1])
         return false;
 
-    for (int i = 0; i < MATRIX_COUNT; i++) {
-        if (!arrangement->packed[i] &&
-            !access_folds(nest, &nest->accesses.items[i], axis - 1, axis))
+    for (int i = 0; i < nest->accesses.count; i++) {
+        bool is_copied = i < MATRIX_COUNT
+                             ? arrangement->packed[i]
+                             : i == ACCESS_ADDEND && thunk_has_addend(&arrangement->sorted);
+        if (!is_copied && !access_folds(nest, &nest->accesses.items[i], axis - 1, axis))
             return false;
     }
     return true;
@@ -77,7 +82,6 @@ static void find_runs(struct arrangement *arrangement, const struct thunk *thunk
         nest_sort(&arrangement->sorted.nest, role, guide_of(arrangement, role));
 
     copy_thunk(&arrangement->call, arrangement->call_accesses, &arrangement->sorted);
-    call->accesses.count = MATRIX_COUNT;
     call->rank = 0;
 
     for (int axis = 0; axis < sorted->rank; axis++) {
@@ -87,7 +91,7 @@ static void find_runs(struct arrangement *arrangement, const struct thunk *thunk
         int run = arrangement->runs[axis] = call->rank - 1;
         call->roles[run] = sorted->roles[axis];
         call->extents[run] *= sorted->extents[axis];
-        for (int i = 0; i < MATRIX_COUNT; i++)
+        for (int i = 0; i < call->accesses.count; i++)
             call->accesses.items[i].strides[run] = sorted->accesses.items[i].strides[axis];
     }
 
@@ -100,13 +104,13 @@ static void find_runs(struct arrangement *arrangement, const struct thunk *thunk
 }
 
 /* The largest run beside the matrices' own is the batch, and the others are loops. */
-static bool assign_roles(struct nest *call, struct choice choice) {
+static bool assign_roles(struct nest *call, struct attempt attempt) {
     int batch = -1;
 
     for (int run = 0; run < call->rank; run++) {
         if (call->roles[run] == ROLE_K && run != call->rank - 1)
             return false;
-        if (call->roles[run] == ROLE_K || run == choice.m_run || run == choice.n_run)
+        if (call->roles[run] == ROLE_K || run == attempt.m_run || run == attempt.n_run)
             continue;
 
         call->roles[run] = ROLE_LOOP;
@@ -219,20 +223,31 @@ static bool meets_form(const struct arrangement *arrangement, const struct gemm 
                 form->required_alignment);
 }
 
+bool is_packed_once(const struct arrangement *arrangement, int matrix) {
+    return matrix != ACCESS_RESULT &&
+           plan_buffer(arrangement->plan, arrangement->sorted_accesses[matrix].buffer)->is_constant;
+}
+
 static double copy_seconds(const struct arrangement *arrangement, int matrix) {
+    const struct target *target = &arrangement->plan->target;
     dotrt_type stored = arrangement->sorted_accesses[matrix].type;
     double bytes = (double)arrangement->packed_elements[matrix] *
                    (type_bytes(stored) + type_bytes(arrangement->form->types[matrix]));
-    return target_move_seconds(arrangement->target, bytes, copy_efficiency);
+
+    /* Even a copy that is made once has to gain something, since it takes memory. */
+    if (is_packed_once(arrangement, matrix))
+        return target->launch_seconds / 4;
+    return target_move_seconds(target, bytes, copy_efficiency) *
+           (arrangement->plan->is_frugal ? frugal_copy_weight : 1);
 }
 
 /* Needs the runs of find_runs, which it overwrites. */
-static double evaluate(struct arrangement *arrangement, struct choice choice) {
+static double evaluate(struct arrangement *arrangement, struct attempt attempt) {
     struct thunk *call = &arrangement->call;
     struct gemm gemm;
     double seconds = 0;
 
-    if (!assign_roles(&call->nest, choice))
+    if (!assign_roles(&call->nest, attempt))
         return INFINITY;
     for (enum role role = ROLE_M; role <= ROLE_K; role++)
         pad_dimension(arrangement, role);
@@ -251,7 +266,8 @@ static double evaluate(struct arrangement *arrangement, struct choice choice) {
     if (!gemm_describe(&call->nest, &gemm) || !meets_form(arrangement, &gemm))
         return INFINITY;
 
-    arrangement->call_seconds = arrangement->library->estimate(call, &gemm, arrangement->target);
+    arrangement->call_seconds =
+        arrangement->library->estimate(call, &gemm, &arrangement->plan->target);
     return arrangement->seconds = seconds + arrangement->call_seconds;
 }
 
@@ -268,7 +284,11 @@ static int list_candidates(const struct nest *call, enum role role, int *runs) {
     return count;
 }
 
-static bool types_fit(const struct gemm_form *form, const struct thunk *thunk, unsigned packed) {
+/* An epilogue is only worth having if it writes the result itself. */
+static bool can_pack(const struct gemm_form *form, const struct thunk *thunk, unsigned packed) {
+    if (packed >> ACCESS_RESULT & 1 && thunk_has_epilogue(thunk))
+        return false;
+
     for (int i = 0; i < MATRIX_COUNT; i++) {
         if (!(packed >> i & 1) && thunk_access(thunk, i)->type != form->types[i])
             return false;
@@ -276,12 +296,23 @@ static bool types_fit(const struct gemm_form *form, const struct thunk *thunk, u
     return true;
 }
 
+/* True if the call is one aligned GEMM with no more than the contraction's own batch. */
+static bool is_ideal(const struct arrangement *arrangement) {
+    const struct nest *call = &arrangement->call.nest, *sorted = &arrangement->sorted.nest;
+    int padding = arrangement->library->padding;
+    struct gemm gemm;
+
+    return gemm_describe(call, &gemm) && gemm.calls == 1 &&
+           gemm.batch == nest_size(sorted, ROLE_BATCH) &&
+           gemm_alignment(call, &gemm, padding) == padding;
+}
+
 bool arrange_gemm(struct arrangement *arrangement, const struct thunk *thunk) {
-    struct choice best = {0};
+    struct attempt best = {0};
     double best_seconds = INFINITY;
 
     for (unsigned packed = 0; packed < 1u << MATRIX_COUNT; packed++) {
-        if (!types_fit(arrangement->form, thunk, packed))
+        if (!can_pack(arrangement->form, thunk, packed))
             continue;
 
         int m_runs[MAX_AXES], n_runs[MAX_AXES];
@@ -290,14 +321,17 @@ bool arrange_gemm(struct arrangement *arrangement, const struct thunk *thunk) {
         int n_count = list_candidates(&arrangement->call.nest, ROLE_N, n_runs);
 
         for (int i = 0; i < m_count * n_count; i++) {
-            struct choice choice = {packed, m_runs[i / n_count], n_runs[i % n_count]};
+            struct attempt attempt = {packed, m_runs[i / n_count], n_runs[i % n_count]};
             if (i > 0)
                 find_runs(arrangement, thunk, packed);
 
-            double seconds = evaluate(arrangement, choice);
+            double seconds = evaluate(arrangement, attempt);
+            if (packed == 0 && isfinite(seconds) && is_ideal(arrangement))
+                return true;
+
             if (seconds < best_seconds) {
                 best_seconds = seconds;
-                best = choice;
+                best = attempt;
             }
         }
     }

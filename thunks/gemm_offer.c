@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "thunks/gemm_arrange.h"
-#include "thunks/plan.h"
 
 static const char *const matrix_names[] = {"left operand", "right operand", "result"};
 static const char *const packed_names[] = {"packed_lhs", "packed_rhs", "packed_result"};
@@ -104,12 +103,12 @@ static void zero_padding(struct offer *offer, const struct arrangement *arrangem
 
     strip.extents[k_axis] -= k;
     padding.offset = k * padding.strides[k_axis];
-    offer_helper_step(offer, thunk_zero(&offer->plan->arena, &arrangement->sorted, &strip, padding),
+    offer_helper_step(offer, thunk_zero(offer->arena, &arrangement->sorted, &strip, padding),
                       "k is padded with zeros, for alignment");
 }
 
 static void copy_matrix(struct offer *offer, const struct arrangement *arrangement, int matrix) {
-    struct arena *arena = &offer->plan->arena;
+    struct arena *arena = offer->arena;
     const struct thunk *thunk = &arrangement->sorted;
     struct access own = *thunk_access(thunk, matrix);
     struct access packed = along_sorted_axes(arrangement, matrix);
@@ -130,7 +129,7 @@ static void place_addend(struct offer *offer, struct arrangement *arrangement) {
     const struct thunk *thunk = &arrangement->sorted;
     const struct access *addend = thunk_access(thunk, ACCESS_ADDEND);
     struct access result = along_sorted_axes(arrangement, ACCESS_RESULT);
-    struct access *in_call = &arrangement->call_accesses[arrangement->call.nest.accesses.count++];
+    struct access *in_call = &arrangement->call_accesses[ACCESS_ADDEND];
 
     *in_call = arrangement->call_accesses[ACCESS_RESULT];
     in_call->writes = false;
@@ -148,41 +147,71 @@ static void place_addend(struct offer *offer, struct arrangement *arrangement) {
     }
 
     result.offset = in_call->offset;
-    offer_helper_step(offer,
-                      thunk_copy(&offer->plan->arena, thunk, &thunk->nest, *addend, result, false),
+    offer_helper_step(offer, thunk_copy(offer->arena, thunk, &thunk->nest, *addend, result, false),
                       "the library adds to what the result already holds");
 }
 
-bool offer_gemm(const struct gemm_library *library, const struct solver *solver,
-                const struct thunk *thunk, struct offer *offer) {
-    struct gemm_form form;
-    struct arrangement arrangement = {library, &form, .target = &offer->plan->target};
+/* The buffers of the packed matrices; 0 until they exist. Strips share them. */
+struct scratch {
+    int buffers[MATRIX_COUNT];
+    bool is_filled[MATRIX_COUNT]; /* with an operand that is the same for every strip */
+};
 
-    if (!library->choose_form(thunk, arrangement.target, &form) ||
-        !arrange_gemm(&arrangement, thunk))
-        return false;
+static void pack_matrix(struct offer *offer, struct arrangement *arrangement, int matrix,
+                        struct scratch *scratch) {
+    int64_t bytes =
+        type_array_bytes(arrangement->form->types[matrix], arrangement->packed_elements[matrix]);
+    bool is_once = is_packed_once(arrangement, matrix);
 
+    if (scratch->buffers[matrix] == 0 || (is_once && !scratch->is_filled[matrix]))
+        scratch->buffers[matrix] = plan_add_buffer(
+            offer->plan, is_once ? BUFFER_PACKED : BUFFER_TEMPORARY,
+            arena_printf(offer->arena, "%s.%s", arrangement->sorted.source, packed_names[matrix]),
+            bytes);
+
+    arrangement->call_accesses[matrix].buffer = scratch->buffers[matrix];
+    if (matrix != ACCESS_RESULT && !scratch->is_filled[matrix]) {
+        copy_matrix(offer, arrangement, matrix);
+        zero_padding(offer, arrangement, matrix);
+    }
+}
+
+static void offer_steps(struct offer *offer, const struct solver *solver,
+                        struct arrangement *arrangement, struct scratch *scratch) {
     for (int i = 0; i < MATRIX_COUNT; i++) {
-        if (!arrangement.packed[i])
-            continue;
-
-        int64_t bytes = type_array_bytes(form.types[i], arrangement.packed_elements[i]);
-        const char *name =
-            arena_printf(&offer->plan->arena, "%s.%s", thunk->source, packed_names[i]);
-        arrangement.call_accesses[i].buffer =
-            plan_add_buffer(offer->plan, BUFFER_TEMPORARY, name, bytes);
-
-        if (i != ACCESS_RESULT) {
-            copy_matrix(offer, &arrangement, i);
-            zero_padding(offer, &arrangement, i);
-        }
+        if (arrangement->packed[i])
+            pack_matrix(offer, arrangement, i, scratch);
     }
 
-    if (thunk_has_addend(thunk))
-        place_addend(offer, &arrangement);
+    if (thunk_has_addend(&arrangement->sorted))
+        place_addend(offer, arrangement);
 
-    offer_own_step(offer, solver, &arrangement.call, arrangement.call_seconds);
-    if (arrangement.packed[ACCESS_RESULT])
-        copy_matrix(offer, &arrangement, ACCESS_RESULT);
+    offer_own_step(offer, solver, &arrangement->call, arrangement->call_seconds);
+    if (arrangement->packed[ACCESS_RESULT])
+        copy_matrix(offer, arrangement, ACCESS_RESULT);
+}
+
+/* The strips are equal but for their offsets, and those are equally aligned. So all of them get the
+ * same arrangement. */
+bool offer_gemm(const struct gemm_library *library, const struct solver *solver,
+                const struct thunk *thunk, struct offer *offer) {
+    int axis = thunk->contraction.strip_axis, count = thunk->contraction.strip_count;
+    struct gemm_form form;
+    struct scratch scratch = {0};
+    if (!library->choose_form(thunk, &offer->plan->target, &form))
+        return false;
+
+    for (int strip = 0; strip == 0 || strip < count; strip++) {
+        struct arrangement arrangement = {library, &form, .plan = offer->plan};
+        int64_t extent = count > 0 ? thunk->nest.extents[axis] / count : 0;
+        if (!arrange_gemm(&arrangement,
+                          count > 0 ? thunk_cut(offer->arena, thunk, axis, strip * extent, extent)
+                                    : thunk))
+            return false;
+
+        offer_steps(offer, solver, &arrangement, &scratch);
+        for (int i = 0; i < MATRIX_COUNT; i++)
+            scratch.is_filled[i] = thunk_access(thunk, i)->strides[axis] == 0;
+    }
     return true;
 }

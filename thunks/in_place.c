@@ -11,7 +11,8 @@ static bool reads_only_what_it_writes(const struct thunk *thunk, int buffer,
 
         bool elementwise = thunk->kind == THUNK_EXPRESSION
                                ? access_is_complete(&thunk->nest, read)
-                               : thunk_has_addend(thunk) && i == ACCESS_ADDEND;
+                               : thunk_has_addend(thunk) && i == ACCESS_ADDEND &&
+                                     written == thunk_access(thunk, ACCESS_RESULT);
         if (!elementwise || !access_same_walk(&thunk->nest, read, written))
             return false;
     }
@@ -78,6 +79,7 @@ dotrt_error *write_in_place(struct planner *planner) {
             int host = find_host(plan, uses, taken, position, store);
             if (host >= 0) {
                 plan_buffer(plan, store->buffer)->host = plan_buffer(plan, host)->host;
+                plan->effects.counts[EFFECT_IN_PLACE]++;
                 taken[host] = true;
             }
         }

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "ir/passes/passes.h"
 #include "layout/assign.h"
 
 struct thunk *begin_thunk(struct lowering *lowering, enum thunk_kind kind) {
@@ -49,10 +50,10 @@ static void lower_constant(struct lowering *lowering) {
     int64_t bytes = (int64_t)dotrt_shape_bytes(&layout);
     int buffer = plan_add_buffer(lowering->plan, BUFFER_CONSTANT, lowering->name, bytes);
 
-    /* A splat may be a pass's, which the plan outlives. */
     plan_buffer(lowering->plan, buffer)->literal =
-        attributes->splat ? arena_copy(lowering->arena, attributes->literal, (size_t)bytes, 1)
-                          : attributes->literal;
+        bytes <= MAX_FOLDED_BYTES
+            ? arena_copy(lowering->arena, attributes->literal, (size_t)bytes, 1)
+            : attributes->literal;
     lowering->views[lowering->value] = view_of_shape(buffer, &layout);
 }
 

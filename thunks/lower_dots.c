@@ -100,6 +100,20 @@ static bool add_dimensions(struct dot *dot) {
     return fits;
 }
 
+/* True if a named dimension is among one operand's free ones. */
+static bool has_named_side(const struct lowering *lowering, int side) {
+    unsigned varies = program_at(lowering->program, lowering->instruction->operands[side])->varies;
+    int64_t free_dims[MAX_RANK];
+    int count = dot_free_dims(&lowering->instruction->attributes, side,
+                              operand_shape(lowering, side)->rank, free_dims);
+
+    for (int i = 0; i < count; i++) {
+        if (varies >> free_dims[i] & 1)
+            return true;
+    }
+    return false;
+}
+
 static bool try_contraction(struct lowering *lowering, struct dot *dot, bool fold_conjugates) {
     const struct instruction *instruction = lowering->instruction;
     dotrt_type accumulator =
@@ -111,6 +125,7 @@ static bool try_contraction(struct lowering *lowering, struct dot *dot, bool fol
         .accumulator = accumulator,
         .shortcut = choose_shortcut(lowering, accumulator),
         .alpha = {1, 0},
+        .has_named = {has_named_side(lowering, 0), has_named_side(lowering, 1)},
         .ragged_role = dot->mode == RAGGED_ROWS ? ROLE_M : ROLE_K,
     };
 

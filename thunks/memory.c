@@ -7,10 +7,6 @@ struct lifetime {
     struct clock uses;
 };
 
-static bool lives_in_arena(const struct buffer *buffer) {
-    return buffer->kind == BUFFER_TEMPORARY || buffer->kind == BUFFER_STAND_IN;
-}
-
 static struct lifetime *find_lifetimes(const struct planner *planner) {
     const dotrt_plan *plan = planner->plan;
     struct lifetime *lifetimes = NEW_ARRAY(planner->scratch, struct lifetime, plan->buffers.count);
@@ -33,9 +29,9 @@ static void place(struct offsets *offsets, struct buffer *buffer, const struct c
     if (buffer->offset >= 0)
         return;
 
-    if (lives_in_arena(buffer))
+    if (buffer_is_in_arena(buffer))
         buffer->offset = offsets_take(offsets, buffer->bytes, now);
-    else if (buffer->kind == BUFFER_CONSTANT)
+    else if (buffer->kind == BUFFER_CONSTANT || buffer->kind == BUFFER_PACKED)
         buffer->offset = 0;
 }
 
@@ -63,7 +59,7 @@ dotrt_error *assign_memory(struct planner *planner) {
                 continue;
 
             const struct buffer *buffer = plan_buffer(plan, host);
-            if (lives_in_arena(buffer))
+            if (buffer_is_in_arena(buffer))
                 offsets_return(&offsets, buffer->offset, buffer->bytes, &lifetimes[host].uses);
             lifetimes[host].last_step = -1;
         }

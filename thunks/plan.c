@@ -5,7 +5,8 @@
 int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, int64_t bytes) {
     int number = plan->buffers.count;
     APPEND(&plan->arena, &plan->buffers,
-           (struct buffer){kind, name, bytes, .port = -1, .host = number, .offset = -1});
+           (struct buffer){kind, name, bytes, .port = -1, .is_constant = kind == BUFFER_PACKED,
+                           .host = number, .offset = -1});
     return number;
 }
 
@@ -19,11 +20,20 @@ int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int a
     return access;
 }
 
+bool plan_packs(const dotrt_plan *plan, const struct thunk *thunk) {
+    for (int i = 0; thunk->kind == THUNK_EXPRESSION && i < thunk->nest.accesses.count; i++) {
+        if (thunk_access(thunk, i)->writes)
+            return plan_buffer(plan, thunk_access(thunk, i)->buffer)->kind == BUFFER_PACKED;
+    }
+    return false;
+}
+
 void dotrt_plan_release(dotrt_plan *plan) {
     if (!plan || !references_drop(&plan->references))
         return;
 
     dotrt_program_release(plan->program);
+    tuning_release(plan->tuning);
     arena_release(&plan->arena);
     free(plan);
 }

@@ -1,9 +1,11 @@
 /* A plan: the thunk tree, its leaves as scheduled steps, and a place for every buffer. */
 #pragma once
 
+#include "ir/passes/effects.h"
 #include "ir/program.h"
 #include "layout/offsets.h"
 #include "thunks/target.h"
+#include "thunks/tuning.h"
 
 /* What a caller's buffer is assumed to be aligned to. Binding a less aligned one is slower. */
 enum {
@@ -32,9 +34,15 @@ struct dotrt_plan {
     dotrt_plan_options options; /* with its own strings, and no dump */
     bool is_sized; /* one of the plans of a program with named dimensions, which share kernels */
 
+    bool is_frugal;        /* it is short of memory, and gives up speed for it */
+    struct tuning *tuning; /* NULL unless it uses tuning results */
+    const char *notice;    /* why it cannot use all that was saved with it; usually NULL */
+    struct effects effects;
+
     LIST(struct buffer) buffers;
     struct thunk root;
     LIST(struct step) steps;
+    int packing_steps; /* the first ones write the packed buffers, and are no part of a run */
     int branch_count;
     int64_t arena_bytes;
 
@@ -42,12 +50,16 @@ struct dotrt_plan {
 };
 
 dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
-                          const dotrt_plan_options *options, dotrt_plan **plan);
+                          const dotrt_plan_options *options, struct tuning *tuning,
+                          dotrt_plan **plan);
 
 /* Plans a program with named dimensions again, for these sizes. A `serial` plan has one branch, and
  * so reuses more memory. */
 dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool serial,
                          dotrt_plan **plan);
+
+/* Plans the same again, with other tuning results. */
+dotrt_error *plan_retune(const dotrt_plan *like, struct tuning *tuning, dotrt_plan **plan);
 
 /* Returns the new buffer's number. */
 int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, int64_t bytes);
@@ -63,3 +75,6 @@ static inline int plan_host(const dotrt_plan *plan, const struct access *access)
 
 /* The first access of the thunk that writes the same memory as this one, or else itself. */
 int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int access);
+
+/* True if the thunk writes a packed buffer. */
+bool plan_packs(const dotrt_plan *plan, const struct thunk *thunk);

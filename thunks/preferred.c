@@ -4,6 +4,7 @@
 #include "thunks/explain.h"
 
 #include "base/numbers.h"
+#include "thunks/stages.h"
 
 enum {
     MAX_HOPS = 3 /* such as an unpacking copy, an activation and a convert */
@@ -151,6 +152,22 @@ static bool has_aligned_strides(const struct sight *sight) {
     return true;
 }
 
+static dotrt_error *prefer(const dotrt_plan *plan, int buffer, dotrt_shape *shape) {
+    struct sight sight = {.shape = *shape};
+    if (!find_sight(plan, buffer, &sight))
+        return NULL;
+
+    dotrt_shape padded = *shape;
+    for (int axis = 0; axis < sight.gemm->nest.rank; axis++)
+        pad_axis(&sight, axis, padded.dims);
+    if (!sight.is_packed && shape_same_dims(&padded, shape) && has_aligned_strides(&sight))
+        return NULL;
+
+    TRY(shape_resize(&sight.shape, padded.dims, false));
+    *shape = sight.shape;
+    return NULL;
+}
+
 /* An aliased result is written to a stand-in, which has the result's place among the buffers. */
 dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side, size_t index,
                                         dotrt_shape *shape) {
@@ -163,19 +180,17 @@ dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side,
 
     int buffer =
         (int)index + (side == DOTRT_RESULTS ? plan->program->ports[DOTRT_PARAMETERS].count : 0);
-    struct sight sight = {.shape = port->shape};
-
     *shape = port->shape;
-    if (!find_sight(plan, buffer, &sight))
-        return NULL;
+    if (plan->effects.counts[EFFECT_PEELED] + plan->effects.counts[EFFECT_STRIPS] == 0)
+        return prefer(plan, buffer, shape);
 
-    dotrt_shape padded = port->shape;
-    for (int axis = 0; axis < sight.gemm->nest.rank; axis++)
-        pad_axis(&sight, axis, padded.dims);
-    if (!sight.is_packed && shape_same_dims(&padded, shape) && has_aligned_strides(&sight))
-        return NULL;
+    /* No part of a product that was cut up shows the whole port. */
+    dotrt_plan *whole;
+    TRY(run_pipeline(&(struct brief){plan->program, &plan->target, &plan->options,
+                                     .is_sized = plan->is_sized, .without = "peel,strips"},
+                     &whole));
 
-    TRY(shape_resize(&sight.shape, padded.dims, false));
-    *shape = sight.shape;
-    return NULL;
+    dotrt_error *error = prefer(whole, buffer, shape);
+    dotrt_plan_release(whole);
+    return error;
 }

@@ -16,6 +16,10 @@ static dotrt_matrix describe_matrix(const struct thunk *thunk, const struct matr
                           matrix->batch_stride};
 }
 
+static int32_t extra_access(const struct thunk *thunk, enum extra extra) {
+    return thunk_extra(thunk, extra) ? thunk->contraction.epilogue.accesses[extra] : -1;
+}
+
 static void describe_gemm(const struct thunk *thunk, const struct gemm *gemm, dotrt_thunk *answer) {
     const struct contraction *contraction = &thunk->contraction;
 
@@ -35,6 +39,13 @@ static void describe_gemm(const struct thunk *thunk, const struct gemm *gemm, do
         answer->c = answer->d;
         answer->c.access = ACCESS_ADDEND;
     }
+
+    answer->activation = contraction->epilogue.activation;
+    answer->bias = extra_access(thunk, EXTRA_BIAS);
+    answer->auxiliary = extra_access(thunk, EXTRA_AUXILIARY);
+    answer->a_scale = extra_access(thunk, gemm->swapped ? EXTRA_RHS_SCALE : EXTRA_LHS_SCALE);
+    answer->b_scale = extra_access(thunk, gemm->swapped ? EXTRA_LHS_SCALE : EXTRA_RHS_SCALE);
+    answer->d_scale = extra_access(thunk, EXTRA_RESULT_SCALE);
 }
 
 dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk *thunk) {
@@ -53,8 +64,10 @@ dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk 
         .estimated_seconds = step->thunk->seconds,
         .access_count = (size_t)step->thunk->nest.accesses.count,
         .branch = step->branch,
+        .runs_once = index < (size_t)plan->packing_steps,
     };
     answer.a = answer.b = answer.c = answer.d = none;
+    answer.bias = answer.auxiliary = answer.a_scale = answer.b_scale = answer.d_scale = -1;
 
     struct gemm gemm;
     if (explain_gemm(step->thunk, &gemm))
@@ -67,7 +80,7 @@ static void locate(const dotrt_plan *plan, const struct thunk *thunk, int index,
     static const dotrt_place places[] = {
         [BUFFER_PARAMETER] = DOTRT_IN_PARAMETER, [BUFFER_RESULT] = DOTRT_IN_RESULT,
         [BUFFER_CONSTANT] = DOTRT_IN_CONSTANT,   [BUFFER_TEMPORARY] = DOTRT_IN_WORKSPACE,
-        [BUFFER_STAND_IN] = DOTRT_IN_WORKSPACE,
+        [BUFFER_PACKED] = DOTRT_IN_WEIGHTS,      [BUFFER_STAND_IN] = DOTRT_IN_WORKSPACE,
     };
     const struct access *access = thunk_access(thunk, index);
     const struct buffer *host = plan_buffer(plan, plan_host(plan, access));
@@ -83,7 +96,7 @@ static void locate(const dotrt_plan *plan, const struct thunk *thunk, int index,
 
     if (answer->place == DOTRT_IN_WORKSPACE)
         answer->offset += (size_t)host->offset;
-    else if (answer->place != DOTRT_IN_CONSTANT)
+    else
         answer->port = host->port;
 }
 

@@ -86,7 +86,7 @@ static double spread_steps(const struct planner *planner, int branch_count) {
     };
     double longest = 0, device_busy = 0;
 
-    for (int index = 0; index < plan->steps.count; index++) {
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
         struct step *step = &plan->steps.items[index];
         struct clock needed = conflicts(plan, histories, step->thunk);
         double seconds = step->thunk->seconds;
@@ -115,6 +115,11 @@ dotrt_error *assign_branches(struct planner *planner) {
         planner->options->max_branches ? planner->options->max_branches : DEFAULT_BRANCHES;
     int many = (int)min64(allowed, target->max_branches);
     int few = (int)min64(many, target->cheap_branches);
+
+    if (planner->brief->branches > 0) {
+        spread_steps(planner, planner->brief->branches);
+        return NULL;
+    }
 
     double with_few = spread_steps(planner, few);
     if (many > few && spread_steps(planner, many) + target->branching_seconds >= with_few)
@@ -145,7 +150,7 @@ dotrt_error *order_branches(struct planner *planner) {
     struct clock reached[MAX_BRANCHES] = {0};
     plan->branch_count = 1;
 
-    for (int index = 0; index < plan->steps.count; index++) {
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
         struct step *step = &plan->steps.items[index];
         struct clock needed = conflicts(plan, histories, step->thunk);
         step->start = reached[step->branch];

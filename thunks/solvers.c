@@ -1,23 +1,23 @@
 /* Solvers compete for each leaf, and the lowest estimate wins. */
 #include "thunks/stages.h"
 
+#include <math.h>
 #include <string.h>
+
+#include "base/numbers.h"
 
 struct thunk *offer_own_step(struct offer *offer, const struct solver *solver,
                              const struct thunk *thunk, double seconds) {
-    struct arena *arena = &offer->plan->arena;
-    struct thunk *step = arena_copy(arena, thunk, 1, sizeof *thunk);
-
-    step->nest = nest_copy(arena, &thunk->nest);
+    struct thunk *step = thunk_clone(offer->arena, thunk);
     step->solver = solver;
     step->seconds = seconds;
-    APPEND(arena, &offer->steps, step);
+    APPEND(offer->arena, &offer->steps, step);
     return step;
 }
 
 void offer_helper_step(struct offer *offer, struct thunk *step, const char *reason) {
     step->reason = reason;
-    APPEND(&offer->plan->arena, &offer->steps, step);
+    APPEND(offer->arena, &offer->steps, step);
 }
 
 bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
@@ -39,32 +39,46 @@ bool offer_custom(const struct solver *solver, const struct thunk *thunk, struct
     return true;
 }
 
-static struct thunk *solve_leaf(const struct planner *planner, const struct thunk *leaf);
+int target_alignment(const struct target *target) {
+    int64_t alignment = 1;
+    for (int i = 0; i < target->solver_count; i++)
+        alignment = max64(alignment, target->solvers[i]->best_alignment);
+    return (int)alignment;
+}
+
+static const double furthest_behind = 4;
+
+struct contest {
+    const struct planner *planner;
+    struct arena *arena; /* for the steps */
+};
+
+static struct thunk *solve_leaf(struct contest contest, const struct thunk *leaf);
 
 /* The solver's steps, each with a solver of its own; NULL if it declines. */
-static struct thunk *ask(const struct planner *planner, const struct solver *solver,
+static struct thunk *ask(struct contest contest, const struct solver *solver,
                          const struct thunk *leaf) {
-    struct offer offer = {.plan = planner->plan};
+    struct offer offer = {contest.planner->plan, .arena = contest.arena};
     if (solver->kind != leaf->kind || !solver->offer(solver, leaf, &offer))
         return NULL;
     if (offer.steps.count == 1 && offer.steps.items[0]->solver)
         return offer.steps.items[0];
 
-    struct thunk *sequence = thunk_new(&planner->plan->arena, THUNK_SEQUENCE, leaf->source);
+    struct thunk *sequence = thunk_new(contest.arena, THUNK_SEQUENCE, leaf->source);
     for (int i = 0; i < offer.steps.count; i++) {
         struct thunk *step = offer.steps.items[i];
-        if (!step->solver && !(step = solve_leaf(planner, step)))
+        if (!step->solver && !(step = solve_leaf(contest, step)))
             return NULL;
 
-        sequence->seconds += step->seconds;
-        APPEND(&planner->plan->arena, &sequence->members, step);
+        sequence->seconds += plan_packs(offer.plan, step) ? 0 : step->seconds;
+        APPEND(contest.arena, &sequence->members, step);
     }
     return sequence;
 }
 
-static struct thunk *solve_leaf(const struct planner *planner, const struct thunk *leaf) {
-    const struct target *target = &planner->plan->target;
-    const char *forced = planner->options->solver;
+static struct thunk *solve_leaf(struct contest contest, const struct thunk *leaf) {
+    const struct target *target = &contest.planner->plan->target;
+    const char *forced = contest.planner->options->solver;
     struct thunk *best = NULL;
 
     for (int i = 0; i < target->solver_count; i++) {
@@ -73,7 +87,7 @@ static struct thunk *solve_leaf(const struct planner *planner, const struct thun
         if (solver->last_resort && best && !is_forced)
             continue;
 
-        struct thunk *candidate = ask(planner, solver, leaf);
+        struct thunk *candidate = ask(contest, solver, leaf);
         if (candidate && is_forced)
             return candidate;
         if (candidate && (!best || candidate->seconds < best->seconds))
@@ -82,14 +96,81 @@ static struct thunk *solve_leaf(const struct planner *planner, const struct thun
     return best;
 }
 
-static void list_steps(dotrt_plan *plan, const struct thunk *thunk) {
-    if (thunk->kind != THUNK_SEQUENCE) {
-        APPEND(&plan->arena, &plan->steps, (struct step){.thunk = thunk});
-        return;
-    }
+static const struct thunk *try_and_undo(const struct planner *planner, const struct thunk *leaf,
+                                        int64_t *scratch_bytes) {
+    dotrt_plan *plan = planner->plan;
+    int buffer_count = plan->buffers.count;
+    struct thunk finished = *leaf;
+    if (leaf->kind == THUNK_EXPRESSION)
+        expression_finish(planner->scratch, &finished.expression, &finished.nest);
 
-    for (int i = 0; i < thunk->members.count; i++)
-        list_steps(plan, thunk->members.items[i]);
+    const struct thunk *solved = solve_leaf((struct contest){planner, planner->scratch}, &finished);
+    for (*scratch_bytes = 0; plan->buffers.count > buffer_count; plan->buffers.count--) {
+        const struct buffer *added = plan_buffer(plan, plan->buffers.count - 1);
+        *scratch_bytes += buffer_is_in_arena(added) ? added->bytes : 0;
+    }
+    return solved;
+}
+
+const struct thunk *try_solvers(const struct planner *planner, const struct thunk *leaf) {
+    return try_and_undo(planner, leaf, &(int64_t){0});
+}
+
+struct cost estimate_cost(const struct planner *planner, const struct thunk *leaf) {
+    struct cost cost;
+    const struct thunk *solved = try_and_undo(planner, leaf, &cost.scratch_bytes);
+
+    cost.seconds = solved ? solved->seconds : INFINITY;
+    return cost;
+}
+
+double estimate_leaf(const struct planner *planner, const struct thunk *leaf) {
+    return estimate_cost(planner, leaf).seconds;
+}
+
+/* Lets a tuning result overrule the estimate. The tuner is spared the solvers that are far behind.
+ */
+static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *leaf) {
+    const struct planner *planner = contest.planner;
+    const struct target *target = &planner->plan->target;
+    struct tuning *tuning = planner->plan->tuning;
+    struct thunk *best = solve_leaf(contest, leaf);
+    if (!best || !tuning || planner->options->solver || leaf->kind == THUNK_CUSTOM)
+        return best;
+
+    struct digest digest = {0};
+    struct choice choice = {"as estimated"};
+    thunk_digest(&digest, leaf);
+
+    const char *key = arena_printf(planner->scratch, "solver of %s", digest_text(digest).string);
+    struct decision *decision = tuning_survey(
+        tuning, planner->scratch,
+        (struct decision){DECISION_SOLVER, key, leaf->source, .seconds = best->seconds});
+    if (decision)
+        decision_offer(tuning, decision, "%s", choice.text);
+    tuning_recall(tuning, planner->scratch, key, &choice);
+
+    for (int i = 0; i < target->solver_count; i++) {
+        const struct solver *solver = target->solvers[i];
+        bool is_chosen = strcmp(solver->name, choice.text) == 0;
+        struct thunk *other = is_chosen || decision ? ask(contest, solver, leaf) : NULL;
+
+        if (other && is_chosen)
+            return other;
+        if (other && other->seconds != best->seconds &&
+            other->seconds < furthest_behind * best->seconds)
+            decision_offer(tuning, decision, "%s", solver->name);
+    }
+    return best;
+}
+
+/* Appends the steps that pack, or the others. */
+static void list_steps(dotrt_plan *plan, const struct thunk *thunk, bool packing) {
+    for (int i = 0; thunk->kind == THUNK_SEQUENCE && i < thunk->members.count; i++)
+        list_steps(plan, thunk->members.items[i], packing);
+
+    if (thunk->kind != THUNK_SEQUENCE && plan_packs(plan, thunk) == packing)
+        APPEND(&plan->arena, &plan->steps, (struct step){.thunk = thunk});
 }
 
 dotrt_error *choose_solvers(struct planner *planner) {
@@ -100,13 +181,15 @@ dotrt_error *choose_solvers(struct planner *planner) {
         if (leaf->kind == THUNK_EXPRESSION)
             expression_finish(&plan->arena, &leaf->expression, &leaf->nest);
 
-        struct thunk *solved = solve_leaf(planner, leaf);
+        struct thunk *solved = solve_as_tuned((struct contest){planner, &plan->arena}, leaf);
         if (!solved)
             return UNSUPPORTED("instruction '%s' is too large for every %s solver", leaf->source,
                                plan->target.name);
         plan->root.members.items[position] = solved;
     }
 
-    list_steps(plan, &plan->root);
+    list_steps(plan, &plan->root, true);
+    plan->effects.counts[EFFECT_PACKED_ONCE] = plan->packing_steps = plan->steps.count;
+    list_steps(plan, &plan->root, false);
     return NULL;
 }

@@ -1,7 +1,22 @@
-/* The stages that turn a program into a plan. thunks/compile.c runs them in order. */
+/* The stages that turn a program into a plan. thunks/pipeline.c runs them in order. */
 #pragma once
 
 #include "thunks/plan.h"
+
+/* What one run of the pipeline is asked for. */
+struct brief {
+    dotrt_program *program;
+    const struct target *target;
+    const dotrt_plan_options *options;
+    struct tuning *tuning; /* optional */
+    bool is_sized, is_frugal;
+
+    bool is_quiet;       /* it dumps nothing */
+    const char *without; /* one more pass to skip; optional */
+    int branches;        /* 0 lets the estimate choose */
+};
+
+dotrt_error *run_pipeline(const struct brief *brief, dotrt_plan **plan);
 
 struct planner {
     dotrt_plan *plan;
@@ -10,6 +25,8 @@ struct planner {
     const dotrt_program *program; /* after its passes */
     const struct view *
         *outputs; /* where each of its instructions writes, if it does; from lowering */
+    const struct brief *brief;
+    bool peels; /* that pass is to come */
 };
 
 typedef dotrt_error *plan_stage(struct planner *planner);
@@ -20,13 +37,32 @@ plan_stage lower_program;
 
 /* Folds a constant factor into a contraction's alpha, and an added matrix into its beta, and a
  * narrowing convert into its store. */
-plan_stage fold_epilogues;
+plan_stage fold_coefficients;
 
 /* Drops thunks whose results nothing reads any more. */
 plan_stage remove_dead_thunks;
 
 /* Merges expressions into the expressions that read them. */
 plan_stage fuse_expressions;
+
+/* Lets a contraction take in the whole expression that reads it, where a solver gains by that. */
+plan_stage fuse_epilogues;
+
+/* Makes one batch of equal independent contractions whose matrices are, or can be, evenly spaced.
+ */
+plan_stage batch_contractions;
+
+/* Gives each temporary the order of axes, and the padding, that costs its users least. */
+plan_stage assign_layouts;
+
+/* Turns the temporaries that depend only on constant parameters into packed buffers. */
+plan_stage pack_once;
+
+/* Splits the unaligned end off a contraction, where the rest then runs faster. */
+plan_stage peel_contractions;
+
+/* Has a contraction whose copies are large made in strips, which share one small scratch. */
+plan_stage cut_strips;
 
 /* Lets a thunk write over an operand that it is the last to read. */
 plan_stage write_in_place;
@@ -56,3 +92,27 @@ struct buffer_uses *find_buffer_uses(const struct planner *planner);
 
 /* Closes the gaps that removed thunks left in the root sequence. */
 void compact_root(dotrt_plan *plan);
+
+/* What the solvers would make of a leaf, in the scratch arena; NULL if none takes it. The scratch
+ * buffers that its steps name do not exist. */
+const struct thunk *try_solvers(const struct planner *planner, const struct thunk *leaf);
+
+/* The estimate for that, or INFINITY; with its scratch, or alone. */
+struct cost {
+    double seconds;
+    int64_t scratch_bytes;
+};
+
+struct cost estimate_cost(const struct planner *planner, const struct thunk *leaf);
+double estimate_leaf(const struct planner *planner, const struct thunk *leaf);
+
+/* The same, for the better of the leaf whole and the leaf peeled. */
+double estimate_peeled(const struct planner *planner, const struct thunk *leaf);
+
+/* False if the product's accumulator would be in danger of overflow or underflow with it. */
+bool fits_accumulator(const struct thunk *product, struct coefficient coefficient);
+
+/* Libraries take an addend of the result's type. If the product's was widened from that type, this
+ * makes it read the narrow one. */
+bool narrow_addend(const dotrt_plan *plan, const struct buffer_uses *uses, struct thunk *product,
+                   dotrt_type type);

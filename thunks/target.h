@@ -14,6 +14,7 @@ struct target {
     bool tensor_cores;
 
     double bandwidth;         /* bytes a second */
+    int64_t cache_bytes;      /* what stays near between steps; 0 if that is not planned for */
     double launch_seconds;    /* the least that a step takes */
     double rates[TYPE_COUNT]; /* operations a second in a large product, by operand type */
     double tf32_rate;
@@ -25,7 +26,8 @@ struct target {
 
 /* The steps that a solver would take in place of a thunk. */
 struct offer {
-    dotrt_plan *plan; /* for the arena, the target and scratch buffers */
+    dotrt_plan *plan;    /* for the target and scratch buffers */
+    struct arena *arena; /* for the steps */
     LIST(struct thunk *) steps;
 };
 
@@ -53,6 +55,9 @@ bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct o
 
 /* The offer to call the caller's function, which is guessed to run at the speed of memory. */
 bool offer_custom(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
+
+/* The bytes that the target's GEMMs want each column to be a multiple of. */
+int target_alignment(const struct target *target);
 
 /* The time of a step that moves `bytes` at `efficiency` of the bandwidth. */
 static inline double target_move_seconds(const struct target *target, double bytes,

@@ -2,11 +2,33 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
+
 struct thunk *thunk_new(struct arena *arena, enum thunk_kind kind, const char *source) {
     struct thunk *thunk = NEW(arena, struct thunk);
     thunk->kind = kind;
     thunk->source = source;
     return thunk;
+}
+
+struct thunk *thunk_clone(struct arena *arena, const struct thunk *thunk) {
+    struct thunk *clone = arena_copy(arena, thunk, 1, sizeof *thunk);
+    clone->nest = nest_copy(arena, &thunk->nest);
+    clone->fused.capacity = clone->fused.count;
+    return clone;
+}
+
+struct thunk *thunk_cut(struct arena *arena, const struct thunk *thunk, int axis, int64_t start,
+                        int64_t extent) {
+    struct thunk *part = thunk_clone(arena, thunk);
+
+    for (int i = 0; i < part->nest.accesses.count; i++)
+        thunk_access(part, i)->offset += start * thunk_access(part, i)->strides[axis];
+
+    part->nest.extents[axis] = extent;
+    if (extent == 1)
+        nest_remove_axis(&part->nest, axis);
+    return part;
 }
 
 /* An expression whose first access is its store, with every axis an outer one. */
@@ -65,6 +87,31 @@ void thunk_take_names(struct arena *arena, struct thunk *thunk, const struct thu
         APPEND(arena, &thunk->fused, other->fused.items[i]);
 }
 
+bool thunk_has_epilogue(const struct thunk *thunk) {
+    const struct epilogue *epilogue = &thunk->contraction.epilogue;
+
+    return thunk->kind == THUNK_CONTRACTION &&
+           (thunk->nest.accesses.count > ACCESS_ADDEND + thunk_has_addend(thunk) ||
+            epilogue->activation != DOTRT_IDENTITY || epilogue->saturates);
+}
+
+/* Integer operands may be multiplied as integers, where a library takes no coefficients. */
+bool thunk_takes_coefficients(const struct thunk *thunk) {
+    return thunk->kind == THUNK_CONTRACTION && !thunk->contraction.is_rounded &&
+           !type_is_exact(thunk->contraction.accumulator) &&
+           !(type_is_exact(thunk_access(thunk, ACCESS_LHS)->type) &&
+             type_is_exact(thunk_access(thunk, ACCESS_RHS)->type));
+}
+
+bool thunk_converts(const struct thunk *thunk, dotrt_type from, dotrt_type to) {
+    if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 3)
+        return false;
+
+    const struct node *nodes = thunk->expression.nodes.items;
+    return nodes[0].kind == NODE_LOAD && nodes[1].op == OP_CONVERT &&
+           thunk_access(thunk, 1)->type == from && thunk_access(thunk, 0)->type == to;
+}
+
 static bool same_node(const struct node *a, const struct node *b) {
     const struct node_attributes *left = &a->attributes, *right = &b->attributes;
 
@@ -84,18 +131,25 @@ static bool same_expression(const struct expression *a, const struct expression 
     return same;
 }
 
+static bool same_epilogue(const struct epilogue *a, const struct epilogue *b) {
+    return memcmp(a->accesses, b->accesses, sizeof a->accesses) == 0 &&
+           a->activation == b->activation && a->is_coarse == b->is_coarse &&
+           a->saturates == b->saturates;
+}
+
 static bool same_contraction(const struct contraction *a, const struct contraction *b) {
     return a->accumulator == b->accumulator && a->shortcut == b->shortcut &&
            a->conjugate[0] == b->conjugate[0] && a->conjugate[1] == b->conjugate[1] &&
            a->alpha.real == b->alpha.real && a->alpha.imag == b->alpha.imag &&
            a->beta.real == b->beta.real && a->beta.imag == b->beta.imag &&
+           a->has_addend == b->has_addend && same_epilogue(&a->epilogue, &b->epilogue) &&
            a->ragged_role == b->ragged_role;
 }
 
 bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
     size_t rank = (size_t)a->nest.rank;
 
-    if (a->solver != b->solver || a->has_fixed_row != b->has_fixed_row ||
+    if (a->kind != b->kind || a->solver != b->solver || a->has_fixed_row != b->has_fixed_row ||
         a->nest.rank != b->nest.rank || a->nest.accesses.count != b->nest.accesses.count ||
         memcmp(a->nest.extents, b->nest.extents, rank * sizeof *a->nest.extents) != 0 ||
         memcmp(a->nest.roles, b->nest.roles, rank * sizeof *a->nest.roles) != 0)
@@ -105,6 +159,57 @@ bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
         return same_expression(&a->expression, &b->expression);
     return (a->kind == THUNK_CONTRACTION || a->kind == THUNK_RAGGED) &&
            same_contraction(&a->contraction, &b->contraction);
+}
+
+static void digest_node(struct digest *digest, const struct node *node) {
+    const struct node_attributes *attributes = &node->attributes;
+    const int64_t fields[] = {
+        node->kind,
+        node->op,
+        node->type,
+        node->access,
+        node->operands[0],
+        node->operands[1],
+        node->operands[2],
+        attributes->direction,
+        attributes->total_order,
+        attributes->exponent_bits,
+        attributes->mantissa_bits,
+    };
+
+    digest_numbers(digest, fields, COUNT_OF(fields));
+    digest_bytes(digest, node->literal, sizeof node->literal);
+}
+
+static void digest_contraction(struct digest *digest, const struct contraction *contraction) {
+    const struct epilogue *epilogue = &contraction->epilogue;
+    const int64_t fields[] = {
+        contraction->accumulator,  contraction->shortcut,   contraction->conjugate[0],
+        contraction->conjugate[1], contraction->has_addend, contraction->ragged_role,
+        epilogue->activation,      epilogue->is_coarse,     epilogue->saturates,
+    };
+
+    digest_numbers(digest, fields, COUNT_OF(fields));
+    digest_bytes(digest, epilogue->accesses, sizeof epilogue->accesses);
+    digest_bytes(digest, &contraction->alpha, sizeof contraction->alpha);
+    digest_bytes(digest, &contraction->beta, sizeof contraction->beta);
+}
+
+void thunk_digest(struct digest *digest, const struct thunk *thunk) {
+    const struct nest *nest = &thunk->nest;
+    digest_number(digest, thunk->kind);
+    digest_numbers(digest, nest->extents, nest->rank);
+    digest_bytes(digest, nest->roles, nest->rank * sizeof *nest->roles);
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        digest_number(digest, thunk_access(thunk, i)->type);
+        digest_numbers(digest, thunk_access(thunk, i)->strides, nest->rank);
+    }
+
+    for (int i = 0; thunk->kind == THUNK_EXPRESSION && i < thunk->expression.nodes.count; i++)
+        digest_node(digest, &thunk->expression.nodes.items[i]);
+    if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
+        digest_contraction(digest, &thunk->contraction);
 }
 
 double thunk_flops(const struct thunk *thunk) {

@@ -2,6 +2,7 @@
  * declare all that it reads and writes; dependencies and memory reuse derive from those alone. */
 #pragma once
 
+#include "base/digest.h"
 #include "layout/gemm.h"
 #include "thunks/expression.h"
 
@@ -10,6 +11,7 @@ enum buffer_kind {
     BUFFER_RESULT,
     BUFFER_CONSTANT,
     BUFFER_TEMPORARY,
+    BUFFER_PACKED,   /* made once from constant parameters, and kept in the weights */
     BUFFER_STAND_IN, /* holds an aliased result while its parameter is still needed */
 };
 
@@ -18,10 +20,16 @@ struct buffer {
     const char *name;
     int64_t bytes;
     int port;            /* the number of a parameter, or of a result or its stand-in */
-    const void *literal; /* of a constant: the given program's own, or a single element */
-    int host;       /* the buffer whose memory it uses: itself, unless it is written in place */
-    int64_t offset; /* in the arena; 0 for a constant that is read, and -1 if it needs no place */
+    const void *literal; /* of a constant: the given program's own, or a small copy */
+    bool is_constant;    /* a parameter that is marked so, or a packed buffer */
+    int host; /* the buffer whose memory it uses: itself, unless it is written in place */
+    int64_t
+        offset; /* in the arena; 0 for a constant or packed one in use; -1 if it needs no place */
 };
+
+static inline bool buffer_is_in_arena(const struct buffer *buffer) {
+    return buffer->kind == BUFFER_TEMPORARY || buffer->kind == BUFFER_STAND_IN;
+}
 
 enum thunk_kind {
     THUNK_SEQUENCE,
@@ -43,7 +51,31 @@ struct coefficient {
     double real, imag;
 };
 
-/* result = alpha * (the sum over k of lhs * rhs) + beta * addend.
+/* The accesses that a contraction's epilogue may have. A scale or a bias repeats along some axes.
+ */
+enum extra {
+    EXTRA_LHS_SCALE,
+    EXTRA_RHS_SCALE,
+    EXTRA_BIAS,
+    EXTRA_AUXILIARY,
+    EXTRA_RESULT_SCALE,
+    EXTRA_COUNT,
+};
+
+enum {
+    MAX_CONTRACTION_ACCESSES = ACCESS_ADDEND + 1 + EXTRA_COUNT
+};
+
+/* What a contraction does beyond alpha and beta, all in its accumulator's type. */
+struct epilogue {
+    int accesses[EXTRA_COUNT]; /* 0 for one that it lacks */
+    dotrt_activation activation;
+    bool is_coarse; /* the activation is only asked for in 16 bits */
+    bool saturates; /* it clamps to the finite values of the result's type */
+};
+
+/* auxiliary = alpha * lhs_scale * rhs_scale * (the sum over k of lhs * rhs) + beta * addend + bias,
+ * and result = result_scale * activation(auxiliary).
  *
  * A ragged one has neither alpha nor addend. Its group sizes cut the one axis of `ragged_role`, m
  * or k, into consecutive ranges, each of which goes with one index of the group axis. Rows past the
@@ -53,6 +85,11 @@ struct contraction {
     enum shortcut shortcut;
     bool conjugate[2]; /* the left and the right operand */
     struct coefficient alpha, beta;
+    bool has_addend;
+    bool is_rounded;   /* its store stands for a convert, so nothing more can be folded in */
+    bool has_named[2]; /* a named dimension is part of m, and of n */
+    struct epilogue epilogue;
+    int strip_axis, strip_count; /* a solver that packs does it in this many parts, if not 0 */
     enum role ragged_role;
 };
 
@@ -93,6 +130,13 @@ struct thunk {
 
 struct thunk *thunk_new(struct arena *arena, enum thunk_kind kind, const char *source);
 
+/* A copy whose nest and names can be changed. It shares the nodes of an expression. */
+struct thunk *thunk_clone(struct arena *arena, const struct thunk *thunk);
+
+/* A clone that covers only this range of one axis. */
+struct thunk *thunk_cut(struct arena *arena, const struct thunk *thunk, int axis, int64_t start,
+                        int64_t extent);
+
 /* A finished expression that converts `from` into `to`. Both walk the axes of `axes`. */
 struct thunk *thunk_copy(struct arena *arena, const struct thunk *owner, const struct nest *axes,
                          struct access from, struct access to, bool conjugate);
@@ -104,17 +148,34 @@ struct thunk *thunk_zero(struct arena *arena, const struct thunk *owner, const s
 /* Records that `thunk` now does the work of `other` too. */
 void thunk_take_names(struct arena *arena, struct thunk *thunk, const struct thunk *other);
 
-/* True if two solved expressions or contractions compute the same over the same axes, whatever
- * their accesses are. */
+/* True if two expressions or contractions compute the same over the same axes, and by the same
+ * solver, whatever their accesses are. */
 bool thunk_same_work(const struct thunk *a, const struct thunk *b);
+
+/* Takes in all that that compares, and the accesses' types and strides. */
+void thunk_digest(struct digest *digest, const struct thunk *thunk);
 
 static inline struct access *thunk_access(const struct thunk *thunk, int index) {
     return &thunk->nest.accesses.items[index];
 }
 
 static inline bool thunk_has_addend(const struct thunk *thunk) {
-    return thunk->kind == THUNK_CONTRACTION && thunk->nest.accesses.count > ACCESS_ADDEND;
+    return thunk->kind == THUNK_CONTRACTION && thunk->contraction.has_addend;
 }
+
+/* NULL if the contraction lacks it. */
+static inline struct access *thunk_extra(const struct thunk *thunk, enum extra extra) {
+    int index = thunk->contraction.epilogue.accesses[extra];
+    return index > 0 ? thunk_access(thunk, index) : NULL;
+}
+
+bool thunk_has_epilogue(const struct thunk *thunk);
+
+/* True if it is a contraction whose sums are floating, and so can be scaled and added to. */
+bool thunk_takes_coefficients(const struct thunk *thunk);
+
+/* True if it is an expression that only converts between these types, as lowering wrote it. */
+bool thunk_converts(const struct thunk *thunk, dotrt_type from, dotrt_type to);
 
 /* Of a leaf: the arithmetic of its products, and the bytes that it reads and writes. */
 double thunk_flops(const struct thunk *thunk);

@@ -23,7 +23,7 @@ struct timing {
 };
 
 struct measurement {
-    double plan_seconds, compile_seconds;
+    double plan_seconds, compile_seconds, tune_seconds;
     struct timing step;
 };
 
@@ -93,6 +93,11 @@ static enum status measure(struct job *job, const char *path, struct measurement
     measurement->compile_seconds = measurement->plan_seconds + now() - start;
 
     TRY(job_read_inputs(job));
+
+    start = now();
+    TRY(job_tune(job));
+    measurement->tune_seconds = job->arguments->tune ? now() - start : 0;
+
     if (job->arguments->check) {
         TRY(job_execute(job));
         TRY(job_check(job));
@@ -112,12 +117,12 @@ static enum status print_json(const struct job *job, const char *path,
     TRY(job_describe(job, &plan));
 
     json_t *row = json_pack(
-        "{s:s, s:o, s:s, s:f, s:f, s:f, s:f, s:O, s:O, s:O}", "peer", "dotrt", "workload",
+        "{s:s, s:o, s:s, s:f, s:f, s:f, s:f, s:f, s:O, s:O, s:O}", "peer", "dotrt", "workload",
         stem_of(path), "device", dotrt_device_description(job->device), "us",
         1e6 * measurement->step.total, "launch_us", 1e6 * measurement->step.launching, "plan_s",
-        measurement->plan_seconds, "compile_s", measurement->compile_seconds, "launches",
-        json_object_get(plan, "launches"), "flops", json_object_get(plan, "flops"), "temp_bytes",
-        json_object_get(plan, "temp_bytes"));
+        measurement->plan_seconds, "compile_s", measurement->compile_seconds, "tune_s",
+        measurement->tune_seconds, "launches", json_object_get(plan, "launches"), "flops",
+        json_object_get(plan, "flops"), "temp_bytes", json_object_get(plan, "temp_bytes"));
     bool printed =
         row && json_dumpf(row, stdout, JSON_REAL_PRECISION(6)) == 0 && putchar('\n') != EOF;
 

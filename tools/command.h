@@ -40,10 +40,11 @@ struct words {
 /* The command line, after the command's name. */
 struct arguments {
     struct words operands, sizes, inputs, outputs, expects, disabled_passes, dumped_passes;
-    const char *device, *solver, *format;
-    uint64_t seed, branches;
-    double input_scale, tolerance;
-    bool check, json, no_graph, allow_tf32, help;
+    struct words constants, tuning_imports;
+    const char *device, *solver, *format, *tuning_export, *plan_output;
+    uint64_t seed, branches, memory_limit;
+    double input_scale, tolerance, tune_seconds;
+    bool check, json, no_graph, allow_tf32, reassociate, tune, use_tuning, help;
 };
 
 /* The groups of options that a command takes. */
@@ -53,6 +54,8 @@ enum {
     TAKES_RESULTS = 1 << 2,
     TAKES_JSON = 1 << 3,
     TAKES_FORMAT = 1 << 4,
+    TAKES_INPUTS = 1 << 5, /* and tuning, which needs them */
+    TAKES_PLAN_OUTPUT = 1 << 6,
 };
 
 struct command {
@@ -71,5 +74,6 @@ enum status command_run(const struct arguments *arguments);
 enum status command_einsum(const struct arguments *arguments);
 enum status command_explain(const struct arguments *arguments);
 enum status command_bench(const struct arguments *arguments);
+enum status command_compile(const struct arguments *arguments);
 enum status command_convert(const struct arguments *arguments);
 enum status command_test(const struct arguments *arguments);

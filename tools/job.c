@@ -6,13 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum status import_tuning(const struct arguments *arguments, dotrt_device *device) {
+    for (size_t i = 0; i < arguments->tuning_imports.count; i++)
+        TRY(report(dotrt_device_import_tuning(device, arguments->tuning_imports.items[i])));
+    return STATUS_SUCCESS;
+}
+
 enum status open_device(const struct arguments *arguments, dotrt_device **device) {
     TRY(report(dotrt_device_open(arguments->device, NULL, device)));
 
     if (strcmp(arguments->device, "auto") == 0)
         fprintf(stderr, "device: %s (%s)\n", dotrt_device_name(*device),
                 dotrt_device_description(*device));
-    return STATUS_SUCCESS;
+    return import_tuning(arguments, *device);
 }
 
 /* The words with commas between, which the caller frees; NULL if there is no memory. */
@@ -84,6 +90,11 @@ static enum status plan_program(const struct job *job, dotrt_program *program, d
         .max_branches =
             arguments->branches < UINT32_MAX ? (uint32_t)arguments->branches : UINT32_MAX,
         .allow_tf32 = arguments->allow_tf32,
+        .reassociate = arguments->reassociate,
+        .use_tuning = arguments->use_tuning || arguments->tuning_imports.count > 0,
+        .max_workspace_bytes = arguments->memory_limit,
+        .constants = job->constants,
+        .constant_count = job->constant_count,
     };
     enum status status = disabled && dumped
                              ? report(dotrt_plan_create(program, job->device, &options, plan))
@@ -95,7 +106,12 @@ static enum status plan_program(const struct job *job, dotrt_program *program, d
 
 enum status job_plan(struct job *job) {
     TRY(choose_sizes(job));
-    return plan_program(job, job->program, &job->plan);
+    TRY(job_choose_constants(job));
+    TRY(plan_program(job, job->program, &job->plan));
+
+    if (dotrt_plan_notice(job->plan))
+        fprintf(stderr, "%s\n", dotrt_plan_notice(job->plan));
+    return STATUS_SUCCESS;
 }
 
 static enum status allocate_side(struct job *job, dotrt_side side) {
@@ -128,7 +144,17 @@ enum status job_prepare(struct job *job) {
     return job_verify_memory(job);
 }
 
+static void unbind(struct job *job) {
+    dotrt_commands_release(job->commands);
+    dotrt_weights_release(job->binding.weights);
+    dotrt_device_free(job->device, job->binding.workspace.address);
+
+    job->commands = NULL;
+    job->binding = (dotrt_binding){0};
+}
+
 enum status job_bind(struct job *job) {
+    unbind(job);
     job->binding = (dotrt_binding){
         .size = sizeof job->binding,
         .executable = job->executable,
@@ -143,6 +169,7 @@ enum status job_bind(struct job *job) {
 
     dotrt_buffer *workspace = &job->binding.workspace;
     TRY(report(dotrt_device_allocate(job->device, workspace->bytes, &workspace->address)));
+    TRY(report(dotrt_weights_create(job->device, &job->binding.weights)));
     if (job->arguments->no_graph)
         return STATUS_SUCCESS;
 
@@ -174,7 +201,7 @@ enum status job_upload(struct job *job, const dotrt_arrays *parameters) {
         const void *data = dotrt_arrays_data(parameters, i);
         TRY(report(dotrt_device_write(job->device, buffer.address, data, buffer.bytes)));
     }
-    return STATUS_SUCCESS;
+    return report(dotrt_weights_refresh(job->binding.weights, NULL));
 }
 
 enum status job_execute(struct job *job) {
@@ -228,7 +255,8 @@ enum status job_check(struct job *job) {
 
 enum status job_explain(const struct job *job, dotrt_explanation form, char **text) {
     if (job->arguments->sizes.count == 0)
-        return report(dotrt_plan_explain(job->plan, form, text));
+        return report(dotrt_plan_explain(
+            job->executable ? dotrt_executable_plan(job->executable) : job->plan, form, text));
 
     dotrt_plan *plan = NULL;
     TRY(plan_program(job, job->sized, &plan));
@@ -248,8 +276,7 @@ enum status job_describe(const struct job *job, json_t **plan) {
 }
 
 void job_release(struct job *job) {
-    dotrt_commands_release(job->commands);
-    dotrt_device_free(job->device, job->binding.workspace.address);
+    unbind(job);
 
     for (dotrt_side side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
         for (size_t i = 0; job->buffers[side] && i < dotrt_program_port_count(job->program, side);
@@ -265,4 +292,5 @@ void job_release(struct job *job) {
     dotrt_plan_release(job->plan);
     dotrt_program_release(job->sized);
     free(job->sizes);
+    free(job->constants);
 }

@@ -13,6 +13,8 @@ struct job {
     dotrt_program *program; /* borrowed */
     dotrt_size *sizes;      /* of its named dimensions */
     size_t size_count;
+    int32_t *constants;
+    size_t constant_count;
     dotrt_program *sized; /* the program at those sizes, which gives the ports */
     dotrt_plan *plan;
     dotrt_executable *executable;
@@ -25,6 +27,10 @@ struct job {
 /* Opens the device that --device names, and says which it is if that was "auto". */
 enum status open_device(const struct arguments *arguments, dotrt_device **device);
 
+enum status import_tuning(const struct arguments *arguments, dotrt_device *device);
+
+/* Reads the --constant options. */
+enum status job_choose_constants(struct job *job);
 enum status job_plan(struct job *job);
 
 /* The results on the host, and both sides on the device. */
@@ -35,6 +41,9 @@ enum status job_bind(struct job *job);
 /* Reads the --input files or draws random values, and uploads them. */
 enum status job_read_inputs(struct job *job);
 enum status job_upload(struct job *job, const dotrt_arrays *parameters);
+
+/* Does what --tune and --export-tuning ask, once the inputs are there, and binds again. */
+enum status job_tune(struct job *job);
 
 enum status job_launch(const struct job *job);
 

@@ -6,14 +6,16 @@
 #include <string.h>
 
 static const struct command commands[] = {
-    {"run", "PROGRAM", "Runs a program: JSON, HLO text or StableHLO text.", 1, 1,
-     TAKES_COMPILING | TAKES_RUNNING | TAKES_RESULTS, command_run},
+    {"run", "PROGRAM", "Runs a program: JSON, HLO or StableHLO text, or a saved plan.", 1, 1,
+     TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_RESULTS, command_run},
     {"einsum", "EQUATION SHAPE...", "Runs an einsum, such as 'ij,jk->ik' 'f32[8,4]' 'f32[4,2]'.", 2,
-     SIZE_MAX, TAKES_COMPILING | TAKES_RUNNING | TAKES_RESULTS, command_einsum},
+     SIZE_MAX, TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_RESULTS, command_einsum},
     {"explain", "PROGRAM", "Shows the thunks, descriptors, solvers and memory. Needs no GPU.", 1, 1,
      TAKES_COMPILING | TAKES_JSON, command_explain},
     {"bench", "PROGRAM...", "Times programs.", 1, SIZE_MAX,
-     TAKES_COMPILING | TAKES_RUNNING | TAKES_JSON, command_bench},
+     TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_JSON, command_bench},
+    {"compile", "PROGRAM", "Saves a plan, with its kernels and tuning results.", 1, 1,
+     TAKES_COMPILING | TAKES_INPUTS | TAKES_PLAN_OUTPUT, command_compile},
     {"convert", "PROGRAM", "Prints a program in another format.", 1, 1, TAKES_FORMAT,
      command_convert},
     {"test", "FILE.mlir...", "Runs StableHLO's self-checking files.", 1, SIZE_MAX, TAKES_COMPILING,

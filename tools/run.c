@@ -31,7 +31,8 @@ static enum status set_up(struct job *job, dotrt_arrays **expected) {
         TRY(report(dotrt_arrays_create(job->sized, DOTRT_RESULTS, expected)));
         TRY(report(dotrt_arrays_read(*expected, expects.items, expects.count)));
     }
-    return job_read_inputs(job);
+    TRY(job_read_inputs(job));
+    return job_tune(job);
 }
 
 static enum status compare(struct job *job, const dotrt_arrays *expected) {

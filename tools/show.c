@@ -12,7 +12,7 @@ static enum status open_device_if_present(const struct arguments *arguments,
 
     dotrt_error *error = dotrt_device_open(arguments->device, NULL, device);
     if (dotrt_error_code(error) != DOTRT_UNAVAILABLE)
-        return report(error);
+        return error ? report(error) : import_tuning(arguments, *device);
 
     dotrt_error_free(error);
     return STATUS_SUCCESS;

@@ -147,3 +147,25 @@ void output_clean_up(struct output *output) {
     if (output->backup)
         (void)unlink(output->backup);
 }
+
+static dotrt_error *write_guarded(struct arena *scratch, struct output *output, const void *bytes,
+                                  size_t size) {
+    ARENA_GUARD(scratch);
+    const char *path = output->path;
+
+    TRY_IN(output_locate(scratch, path, output), "%s", path);
+    TRY_IN(output_open(scratch, output), "%s", path);
+    TRY_IN(stream_write(output->file, bytes, size), "%s", path);
+    TRY_IN(output_close(output), "%s", path);
+    return outputs_publish(scratch, output, 1);
+}
+
+dotrt_error *output_write_file(const char *path, const void *bytes, size_t size) {
+    struct arena scratch = {0};
+    struct output output = {.path = path};
+    dotrt_error *error = write_guarded(&scratch, &output, bytes, size);
+
+    output_clean_up(&output);
+    arena_release(&scratch);
+    return error;
+}

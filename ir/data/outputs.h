@@ -25,5 +25,8 @@ dotrt_error *output_close(struct output *output);
 /* Gives every closed output its name. After a failure, the earlier files are back in place. */
 dotrt_error *outputs_publish(struct arena *scratch, struct output *outputs, int count);
 
+/* All of that for one file with these bytes. */
+dotrt_error *output_write_file(const char *path, const void *bytes, size_t size);
+
 /* Closes and removes what is left over, whether or not the output was published. */
 void output_clean_up(struct output *output);

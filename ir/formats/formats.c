@@ -6,12 +6,15 @@
 #include "ir/formats/hlo_writer.h"
 #include "ir/formats/json_format.h"
 #include "ir/formats/mlir_reader.h"
+#include "ir/formats/saved.h"
 #include "ir/formats/source.h"
 
 /* Everything that a reading owns, so that it can be freed after a jump to the guard. */
 struct reading {
     const char *source;
     char *text;
+    size_t saved_size; /* 0 unless the text is a saved plan */
+    struct records saved;
     struct arena scratch;
     json_t *document;
     dotrt_program *program;
@@ -19,6 +22,11 @@ struct reading {
 
 static dotrt_error *read_module(struct reading *reading, struct module *module) {
     struct source_parts parts = {reading->text, .line = 1};
+    if (reading->saved_size > 0)
+        TRY_IN(saved_read(&reading->scratch, reading->text, reading->saved_size, &reading->saved,
+                          &parts.rest),
+               "%s", reading->source);
+
     struct scanner scanner = {&reading->scratch, reading->source};
 
     if (!source_next_part(&parts, &scanner))
@@ -48,6 +56,7 @@ static dotrt_error *build_program(struct reading *reading) {
 
     TRY(program_create(module.name ? module.name : module.entry->name, &reading->program));
     reading->program->arena.guard = reading->scratch.guard;
+    saved_attach(reading->program, &reading->saved);
     return elaborate(&reading->scratch, &module, module.entry, reading->program);
 }
 
@@ -80,7 +89,8 @@ dotrt_error *dotrt_program_parse(const char *text, size_t size, const char *sour
     REQUIRE(text);
 
     struct reading reading = {.source = source ? source : "<text>"};
-    return finish_reading(&reading, source_copy(text, size, &reading.text), program);
+    return finish_reading(&reading, source_copy(text, size, &reading.text, &reading.saved_size),
+                          program);
 }
 
 dotrt_error *dotrt_program_load(const char *path, dotrt_program **program) {
@@ -89,7 +99,7 @@ dotrt_error *dotrt_program_load(const char *path, dotrt_program **program) {
     REQUIRE(path);
 
     struct reading reading = {.source = source_name(path)};
-    return finish_reading(&reading, source_load(path, &reading.text), program);
+    return finish_reading(&reading, source_load(path, &reading.text, &reading.saved_size), program);
 }
 
 static dotrt_error *write_program(struct text *text, const dotrt_program *program,

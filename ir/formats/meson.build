@@ -20,6 +20,7 @@ sources += files(
     'names.c',
     'number.c',
     'resolve.c',
+    'saved.c',
     'scanner.c',
     'source.c',
     'syntax.c',

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/numbers.h"
+#include "ir/formats/saved.h"
 #include "ir/formats/syntax.h"
 
 enum {
@@ -30,7 +31,14 @@ static bool is_binary(const char *bytes, size_t size) {
     return memchr(bytes, '\0', size) != NULL;
 }
 
-static dotrt_error *verify_text(const char *bytes, size_t size) {
+static dotrt_error *verify_text(const char *bytes, size_t size, size_t *saved_size) {
+    if (starts_with(bytes, size, SAVED_FORMAT_FAMILY)) {
+        if (!saved_size)
+            return INVALID("this is a saved plan, but text is needed here");
+        *saved_size = size;
+        return NULL;
+    }
+
     if (starts_with(bytes, size, "ML\xefR"))
         return UNSUPPORTED("this is MLIR bytecode, but dotrt reads text; convert it with "
                            "stablehlo-translate --deserialize, or export it with "
@@ -66,7 +74,7 @@ static dotrt_error *io_error(const char *action, int number) {
 }
 
 /* The text is checked as it grows, so that a wrong file is refused before all of it is read. */
-static dotrt_error *read_stream(FILE *file, char **text) {
+static dotrt_error *read_stream(FILE *file, char **text, size_t *saved_size) {
     struct stat status;
     if (fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode))
         TRY(verify_size(status.st_size));
@@ -84,29 +92,29 @@ static dotrt_error *read_stream(FILE *file, char **text) {
             return io_error("read", errno);
 
         TRY(verify_size(size));
-        TRY(verify_text(larger, size));
+        TRY(verify_text(larger, size, saved_size));
         if (feof(file))
             return NULL;
     }
 }
 
-dotrt_error *source_load(const char *path, char **text) {
+dotrt_error *source_load(const char *path, char **text, size_t *saved_size) {
     *text = NULL;
     if (strcmp(path, "-") == 0)
-        return read_stream(stdin, text);
+        return read_stream(stdin, text, saved_size);
 
     FILE *file = fopen(path, "rbe");
     if (!file)
         return io_error("open", errno);
 
-    dotrt_error *error = read_stream(file, text);
+    dotrt_error *error = read_stream(file, text, saved_size);
     return fclose(file) == 0 ? error : error_first(error, io_error("close", errno));
 }
 
-dotrt_error *source_copy(const char *bytes, size_t size, char **text) {
+dotrt_error *source_copy(const char *bytes, size_t size, char **text, size_t *saved_size) {
     *text = NULL;
     TRY(verify_size(size));
-    TRY(verify_text(bytes, size));
+    TRY(verify_text(bytes, size, saved_size));
 
     *text = malloc(size + 1);
     if (!*text)

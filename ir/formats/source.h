@@ -4,9 +4,10 @@
 #include "ir/formats/scanner.h"
 
 /* Both give text that ends with a zero byte, and that the caller frees even after a failure. They
- * refuse what is too large or is not text. The path "-" is standard input. */
-dotrt_error *source_load(const char *path, char **text);
-dotrt_error *source_copy(const char *bytes, size_t size, char **text);
+ * refuse what is too large or is not text. With `saved_size` they take a saved plan too, and set
+ * that to its size. The path "-" is standard input. */
+dotrt_error *source_load(const char *path, char **text, size_t *saved_size);
+dotrt_error *source_copy(const char *bytes, size_t size, char **text, size_t *saved_size);
 
 /* What messages call the file. */
 const char *source_name(const char *path);

@@ -4,7 +4,6 @@ dotrt_error *remove_dead_code(struct rewrite *rewrite) {
     const dotrt_program *program = rewrite->from;
     int count = program->instructions.count;
     bool *live = NEW_ARRAY(rewrite->scratch, bool, count);
-    bool any_dead = false;
 
     for (int side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
         for (int i = 0; i < program->ports[side].count; i++)
@@ -22,14 +21,15 @@ dotrt_error *remove_dead_code(struct rewrite *rewrite) {
         const struct instruction *instruction = program_at(program, value);
         if (instruction->op == OP_CUSTOM_RESULT)
             live[value] = live[instruction->operands[0]];
-        any_dead |= !live[value];
+        rewrite->effects->counts[EFFECT_DEAD] += !live[value];
     }
-    if (!any_dead)
+    if (rewrite->effects->counts[EFFECT_DEAD] == 0)
         return NULL;
 
     TRY(rewrite_begin(rewrite));
-    for (int value = 0; value < count; value++)
-        rewrite->values[value] =
-            live[value] ? emit(&rewrite->to, rewrite_request(rewrite, value)) : -1;
+    for (int value = 0; value < count; value++) {
+        if (live[value])
+            rewrite_keep(rewrite, value);
+    }
     return rewrite_finish(rewrite);
 }

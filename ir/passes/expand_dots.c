@@ -110,6 +110,6 @@ dotrt_error *expand_dots(struct rewrite *rewrite) {
 
     TRY(rewrite_begin(rewrite));
     for (int value = 0; value < count && !rewrite->to.error; value++)
-        rewrite->values[value] = expand(rewrite, value);
+        rewrite_replace(rewrite, value, expand(rewrite, value));
     return rewrite_finish(rewrite);
 }

@@ -1,1 +1,13 @@
-sources += files('dead_code.c', 'expand_dots.c', 'rewrite.c', 'scaled_dot.c', 'split_dot.c')
+sources += files(
+    'common.c',
+    'constants.c',
+    'dead_code.c',
+    'effects.c',
+    'expand_dots.c',
+    'fp8_dots.c',
+    'reassociate.c',
+    'rewrite.c',
+    'scaled_dot.c',
+    'siblings.c',
+    'split_dot.c',
+)

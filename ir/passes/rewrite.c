@@ -2,6 +2,9 @@
 
 dotrt_error *rewrite_begin(struct rewrite *rewrite) {
     rewrite->values = NEW_ARRAY(rewrite->scratch, int, rewrite->from->instructions.count);
+    for (int value = 0; value < rewrite->from->instructions.count; value++)
+        rewrite->values[value] = -1;
+
     TRY(program_create(rewrite->from->name, &rewrite->to.program));
 
     rewrite->to.program->arena.guard = rewrite->scratch->guard;
@@ -25,14 +28,19 @@ struct request rewrite_request(const struct rewrite *rewrite, int value) {
     };
 }
 
+void rewrite_replace(struct rewrite *rewrite, int value, int equal) {
+    rewrite->values[value] = equal;
+    if (!rewrite->to.error)
+        rewrite->to.program->instructions.items[equal]->varies =
+            program_at(rewrite->from, value)->varies;
+}
+
+void rewrite_keep(struct rewrite *rewrite, int value) {
+    rewrite_replace(rewrite, value, emit(&rewrite->to, rewrite_request(rewrite, value)));
+}
+
 dotrt_error *rewrite_finish(struct rewrite *rewrite) {
     TRY(rewrite->to.error);
-
-    for (int i = 0; i < rewrite->from->instructions.count; i++) {
-        if (rewrite->values[i] >= 0)
-            rewrite->to.program->instructions.items[rewrite->values[i]]->varies =
-                program_at(rewrite->from, i)->varies;
-    }
 
     for (int i = 0; i < rewrite->from->ports[DOTRT_RESULTS].count; i++) {
         const struct port *result = &rewrite->from->ports[DOTRT_RESULTS].items[i];
@@ -40,4 +48,17 @@ dotrt_error *rewrite_finish(struct rewrite *rewrite) {
                                &result->declared.shape, result->declared.alias));
     }
     return NULL;
+}
+
+const int *rewrite_count_uses(const struct rewrite *rewrite) {
+    const dotrt_program *program = rewrite->from;
+    int *uses = NEW_ARRAY(rewrite->scratch, int, program->instructions.count);
+
+    for (int value = 0; value < program->instructions.count; value++) {
+        for (int i = 0; i < program_at(program, value)->operand_count; i++)
+            uses[program_at(program, value)->operands[i]]++;
+    }
+    for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++)
+        uses[program->ports[DOTRT_RESULTS].items[i].value]++;
+    return uses;
 }

@@ -127,7 +127,7 @@ static dotrt_error *read_guarded(dotrt_suite *suite, struct arena *scratch, cons
     suite->arena.guard = scratch->guard;
 
     suite->source = arena_printf(&suite->arena, "%s", source_name(path));
-    TRY_IN(source_load(path, text), "%s", suite->source);
+    TRY_IN(source_load(path, text, NULL), "%s", suite->source);
 
     struct source_parts parts = {*text, .line = 1};
     struct scanner scanner = {scratch, suite->source};

@@ -1,6 +1,8 @@
 /* The CPU back end. Its memory is the host's, and a step is done when it has been enqueued. */
 #include "runtime/cpu/solver.h"
 
+#include <cblas.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -64,6 +66,12 @@ static dotrt_error *copy_memory(dotrt_device *device, void *to, const void *from
     return NULL;
 }
 
+static dotrt_error *fill_memory(dotrt_device *device, void *memory, int byte, size_t bytes) {
+    (void)device;
+    memset(memory, byte, bytes);
+    return NULL;
+}
+
 static dotrt_error *wait_for_nothing(dotrt_device *device, void *stream) {
     (void)device;
     (void)stream;
@@ -102,6 +110,8 @@ static dotrt_error *prepare(struct store *store, const struct conditions *condit
 
         if (bytes > (*prepared)->workspace_bytes[0])
             (*prepared)->workspace_bytes[0] = bytes;
+        if (index < plan->packing_steps)
+            (*prepared)->packing_bytes = (*prepared)->workspace_bytes[0];
     }
     return NULL;
 }
@@ -130,6 +140,7 @@ static const struct backend backend = {
     .free = free_memory,
     .write = copy_memory,
     .read = copy_memory,
+    .fill = fill_memory,
     .wait = wait_for_nothing,
     .open_store = open_store,
     .close_store = close_store,
@@ -148,5 +159,7 @@ dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device
 
     **device = (dotrt_device){.backend = &backend, .options = *options, .name = "cpu"};
     cpu_target(&(*device)->target);
+    snprintf((*device)->libraries, sizeof(*device)->libraries, "OpenBLAS for %s on %d threads",
+             openblas_get_corename(), openblas_get_num_threads());
     return NULL;
 }

@@ -79,6 +79,7 @@ static void run_piece(struct piece *piece, const struct addresses *addresses, bo
                       contraction_runner *run) {
     piece->accesses[ACCESS_ADDEND] = piece->accesses[ACCESS_RESULT];
     piece->thunk.nest.accesses.count = ACCESS_ADDEND + adds;
+    piece->thunk.contraction.has_addend = adds;
     piece->thunk.contraction.beta.real = adds;
     run(&piece->thunk, addresses);
 }

@@ -2,6 +2,8 @@
  * operand at a time, and takes their inner products. In practice it gets the wide integers. */
 #include "runtime/cpu/solver.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "runtime/cpu/block.h"
 
@@ -87,29 +89,90 @@ static void scale(const struct tile *tile, struct block *block, struct coefficie
     apply(block, OP_MULTIPLY, type, &tile->space->spare, tile->columns.count);
 }
 
-static void store_row(const struct tile *tile, int i) {
+static void load_row(const struct tile *tile, struct block *block, int access, int64_t m) {
+    load_converted(tile, block, access, tile->columns,
+                   access_offset(&tile->step->nest, thunk_access(tile->step, access), ROLE_M, m));
+}
+
+static void store_row(const struct tile *tile, const struct access *access, int64_t m) {
+    const struct nest *nest = &tile->step->nest;
+    struct workspace *space = tile->space;
+
+    block_convert(&space->spare, access->type,
+                  (struct block_operands){&space->row, .type = tile->step->contraction.accumulator,
+                                          .count = tile->columns.count});
+    block_store(&space->spare, tile->addresses, access, tile->columns,
+                access_offset(nest, access, ROLE_BATCH, tile->batch) +
+                    access_offset(nest, access, ROLE_M, m));
+}
+
+static void apply_extra(const struct tile *tile, enum op op, enum extra extra, int64_t m) {
+    const struct contraction *contraction = &tile->step->contraction;
+    if (!thunk_extra(tile->step, extra))
+        return;
+
+    load_row(tile, &tile->space->addend, contraction->epilogue.accesses[extra], m);
+    apply(&tile->space->row, op, contraction->accumulator, &tile->space->addend,
+          tile->columns.count);
+}
+
+static void apply_constant(const struct tile *tile, enum op op, double value) {
+    dotrt_type type = tile->step->contraction.accumulator;
+
+    block_set(&tile->space->spare, type, 0, (struct scalar){.real = value});
+    block_spread(&tile->space->spare, type, tile->columns.count);
+    apply(&tile->space->row, op, type, &tile->space->spare, tile->columns.count);
+}
+
+static void apply_gelu(const struct tile *tile) {
+    dotrt_type type = tile->step->contraction.accumulator;
+
+    for (int i = 0; i < tile->columns.count; i++) {
+        double x = (double)block_get(&tile->space->row, type, i).real;
+        double gate = 1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x));
+        block_set(&tile->space->row, type, i, (struct scalar){.real = x / 2 * gate});
+    }
+}
+
+static void apply_epilogue(const struct tile *tile, int64_t m) {
+    const struct epilogue *epilogue = &tile->step->contraction.epilogue;
+
+    apply_extra(tile, OP_ADD, EXTRA_BIAS, m);
+    if (thunk_extra(tile->step, EXTRA_AUXILIARY))
+        store_row(tile, thunk_extra(tile->step, EXTRA_AUXILIARY), m);
+
+    if (epilogue->activation == DOTRT_RELU)
+        apply_constant(tile, OP_MAXIMUM, 0);
+    if (epilogue->activation == DOTRT_GELU)
+        apply_gelu(tile);
+
+    apply_extra(tile, OP_MULTIPLY, EXTRA_RESULT_SCALE, m);
+    if (epilogue->saturates) {
+        double largest = type_largest(thunk_access(tile->step, ACCESS_RESULT)->type);
+        apply_constant(tile, OP_MAXIMUM, -largest);
+        apply_constant(tile, OP_MINIMUM, largest);
+    }
+}
+
+static void finish_row(const struct tile *tile, int i) {
     const struct thunk *step = tile->step;
-    const struct access *result = thunk_access(step, ACCESS_RESULT);
     struct workspace *space = tile->space;
     dotrt_type type = step->contraction.accumulator;
     int64_t m = tile->rows.first + i;
-    int count = tile->columns.count;
 
-    block_move_down(&space->row, &space->sums, type, i * TILE, count);
+    block_move_down(&space->row, &space->sums, type, i * TILE, tile->columns.count);
     scale(tile, &space->row, step->contraction.alpha);
+    apply_extra(tile, OP_MULTIPLY, EXTRA_LHS_SCALE, m);
+    apply_extra(tile, OP_MULTIPLY, EXTRA_RHS_SCALE, m);
 
     if (thunk_has_addend(step)) {
-        load_converted(tile, &space->addend, ACCESS_ADDEND, tile->columns,
-                       access_offset(&step->nest, thunk_access(step, ACCESS_ADDEND), ROLE_M, m));
+        load_row(tile, &space->addend, ACCESS_ADDEND, m);
         scale(tile, &space->addend, step->contraction.beta);
-        apply(&space->row, OP_ADD, type, &space->addend, count);
+        apply(&space->row, OP_ADD, type, &space->addend, tile->columns.count);
     }
 
-    block_convert(&space->spare, result->type,
-                  (struct block_operands){&space->row, .type = type, .count = count});
-    block_store(&space->spare, tile->addresses, result, tile->columns,
-                access_offset(&step->nest, result, ROLE_BATCH, tile->batch) +
-                    access_offset(&step->nest, result, ROLE_M, m));
+    apply_epilogue(tile, m);
+    store_row(tile, thunk_access(step, ACCESS_RESULT), m);
 }
 
 static void run_tile(const struct tile *tile) {
@@ -134,7 +197,7 @@ static void run_tile(const struct tile *tile) {
     }
 
     for (int i = 0; i < tile->rows.count; i++)
-        store_row(tile, i);
+        finish_row(tile, i);
 }
 
 static void run(const struct thunk *step, const struct addresses *addresses) {

@@ -75,7 +75,8 @@ static bool choose_form(const struct thunk *thunk, const struct target *target,
         type = holds_integer_sums(thunk, DOTRT_F32) ? DOTRT_F32 : DOTRT_F64;
 
     *form = gemm_form_of(type);
-    return !type_is_exact(thunk->contraction.accumulator) || holds_integer_sums(thunk, type);
+    return !thunk_has_epilogue(thunk) &&
+           (!type_is_exact(thunk->contraction.accumulator) || holds_integer_sums(thunk, type));
 }
 
 static double estimate(const struct thunk *thunk, const struct gemm *gemm,

@@ -41,7 +41,7 @@ static bool groups_are_gemms(struct arena *arena, const struct thunk *step) {
 
 static bool offer_ragged(const struct solver *solver, const struct thunk *thunk,
                          struct offer *offer) {
-    struct arena *arena = &offer->plan->arena;
+    struct arena *arena = offer->arena;
     const struct target *target = &offer->plan->target;
     dotrt_type type = thunk->contraction.accumulator;
     if (type_is_exact(type))

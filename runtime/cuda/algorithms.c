@@ -6,20 +6,24 @@
 #include "runtime/cuda/matmul.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "thunks/explain.h"
 
 enum {
-    FULL_ALIGNMENT = 16,
     MATRICES = 4,
+    ALGORITHMS_ASKED = 4,
+    ALGORITHMS_TUNED = 24,
 };
 
 /* What an algorithm is tied to, and the sizes that it was chosen for. */
 struct outline {
     struct {
         int32_t types[MATRICES], operations[MATRICES];
-        int32_t accumulator, shortcut, has_addend;
+        int32_t accumulator, shortcut, has_addend, epilogue, extras_alignment;
     } kind;
     int64_t alignments[MATRICES]; /* of every column's start and length */
     int64_t sizes[4];
@@ -44,24 +48,42 @@ static struct problem problem_of(const struct conditions *conditions, const stru
 
         problem.alignments[i] = (uint32_t)matrix_start_alignment(&step->nest, &matrix, limit);
     }
+
+    problem.extras_alignment = FULL_ALIGNMENT;
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (thunk_extra(step, extra))
+            problem.extras_alignment = (uint32_t)min64(
+                problem.extras_alignment, conditions->alignments[thunk_extra(step, extra)->buffer]);
+    }
     return problem;
 }
 
-/* Text that is equal for equal problems. */
+/* A bit for each extra, with the activation above them. Their types follow from the matrices'. */
+static int epilogue_code(const struct thunk *step) {
+    int code = (int)step->contraction.epilogue.activation;
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++)
+        code = 2 * code + (thunk_extra(step, extra) != NULL);
+    return code;
+}
+
+/* Text that is equal for equal problems, whatever their limits. Tuning results are stored by it. */
 static const char *key_of(struct arena *arena, const struct problem *problem) {
     const struct thunk *thunk = problem->thunk;
     struct text key = {.arena = arena};
+    text_add(&key, "algorithm of");
 
     for (int i = 0; i < MATRICES; i++) {
         struct matrix matrix = matmul_matrix(thunk, &problem->gemm, i);
-        text_printf(&key, "%d %d %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %" PRIu32 ";",
-                    type_of(thunk, &matrix), matmul_operation(thunk, &matrix), matrix.rows,
-                    matrix.columns, matrix.ld, matrix.batch_stride, problem->alignments[i]);
+        text_printf(&key, " %s[%" PRId64 ",%" PRId64 "]%c+%" PRId64 "+%" PRId64 "@%" PRIu32,
+                    type_name(type_of(thunk, &matrix)), matrix.rows, matrix.columns,
+                    explain_transpose(thunk, &matrix), matrix.ld, matrix.batch_stride,
+                    problem->alignments[i]);
     }
 
-    text_printf(&key, "%" PRId64 " %d %d %d %" PRIu64, problem->gemm.batch,
-                thunk->contraction.accumulator, thunk->contraction.shortcut,
-                thunk_has_addend(thunk), problem->workspace_limit);
+    text_printf(&key, " batch=%" PRId64 " sums=%s/%d beta=%d epilogue=%d@%" PRIu32,
+                problem->gemm.batch, type_name(thunk->contraction.accumulator),
+                thunk->contraction.shortcut, thunk_has_addend(thunk), epilogue_code(thunk),
+                problem->extras_alignment);
     return key.bytes;
 }
 
@@ -71,7 +93,9 @@ static struct outline outline_of(const struct problem *problem) {
     struct outline outline = {
         .kind = {.accumulator = (int32_t)thunk->contraction.accumulator,
                  .shortcut = (int32_t)thunk->contraction.shortcut,
-                 .has_addend = thunk_has_addend(thunk)},
+                 .has_addend = thunk_has_addend(thunk),
+                 .epilogue = epilogue_code(thunk),
+                 .extras_alignment = (int32_t)problem->extras_alignment},
         .sizes = {gemm->m, gemm->n, gemm->k, gemm->batch},
     };
 
@@ -123,17 +147,7 @@ static bool borrow(const struct gpu_store *store, const struct problem *problem,
             nearest = next;
     }
 
-    cublasLtMatmulHeuristicResult_t result;
-    if (!nearest ||
-        gpu->matmul.cublasLtMatmulAlgoCheck(gpu->handle, &matmul->operation, &matmul->a, &matmul->b,
-                                            &matmul->d, &matmul->d, &nearest->algorithm,
-                                            &result) != CUBLAS_STATUS_SUCCESS ||
-        result.workspaceSize > problem->workspace_limit)
-        return false;
-
-    matmul->algorithm = nearest->algorithm;
-    matmul->workspace_bytes = result.workspaceSize;
-    return true;
+    return nearest && matmul_adopt(gpu, problem, &nearest->algorithm, matmul);
 }
 
 /* ---- Rehearsing ------------------------------------------------------------------------------ */
@@ -144,17 +158,14 @@ struct mock_call {
     const struct matmul *matmul;
 };
 
-/* The graph never runs, so the addresses only have to be aligned, and apart. */
+/* The graph never runs. */
 static dotrt_error *enqueue_mock_call(void *context, CUstream stream) {
     const struct mock_call *call = context;
-    void *addresses[MATRICES + 1];
+    void *addresses[MAX_CONTRACTION_ACCESSES];
 
-    for (int i = 0; i <= MATRICES; i++)
-        addresses[i] = (void *)((uintptr_t)(i + 1) << 40); /* NOLINT(performance-no-int-to-ptr) */
-    if (!thunk_has_addend(call->step))
-        addresses[2] = addresses[3];
-
-    return matmul_call(call->gpu, call->step, call->matmul, addresses, addresses[MATRICES], stream);
+    matmul_mock_addresses(ARENA_ALIGNMENT, addresses);
+    return matmul_call(call->gpu, call->step, call->matmul, addresses, addresses[ACCESS_LHS],
+                       stream);
 }
 
 /* Capturing a call makes the library load its kernels. */
@@ -171,28 +182,81 @@ static dotrt_error *rehearse(struct gpu_store *store, const struct problem *prob
     return graph ? error_first(error, DRIVER(gpu, cuGraphDestroy, graph)) : error;
 }
 
+/* ---- Tuning ---------------------------------------------------------------------------------- */
+
+/* An algorithm is eight plain words, which hold for one version of the library. */
+static struct choice choice_of(const cublasLtMatmulAlgo_t *algorithm) {
+    struct choice choice;
+    int length = 0;
+
+    for (int i = 0; i < COUNT_OF(algorithm->data); i++)
+        length += snprintf(choice.text + length, sizeof choice.text - (size_t)length, "%s%" PRIx64,
+                           i > 0 ? " " : "", algorithm->data[i]);
+    return choice;
+}
+
+static bool adopt_tuned(const struct gpu *gpu, const struct problem *problem, struct choice choice,
+                        struct matmul *matmul) {
+    cublasLtMatmulAlgo_t algorithm;
+    char *next = choice.text;
+
+    for (int i = 0; i < COUNT_OF(algorithm.data); i++)
+        algorithm.data[i] = strtoull(next, &next, 16);
+    return strcmp(choice_of(&algorithm).text, choice.text) == 0 &&
+           matmul_adopt(gpu, problem, &algorithm, matmul);
+}
+
+static dotrt_error *offer_algorithms(const struct gpu *gpu, const struct problem *problem,
+                                     struct matmul matmul, struct tuning *tuning,
+                                     struct decision *decision) {
+    cublasLtMatmulHeuristicResult_t results[ALGORITHMS_TUNED];
+    int count = ALGORITHMS_TUNED;
+    TRY(matmul_find_algorithms(gpu, problem, &matmul, results, &count));
+
+    decision_offer(tuning, decision, "%s", choice_of(&matmul.algorithm).text);
+    for (int i = 0; i < count; i++)
+        decision_offer(tuning, decision, "%s", choice_of(&results[i].algo).text);
+    return NULL;
+}
+
 /* ---- Choosing -------------------------------------------------------------------------------- */
 
 /* cuBLAS 13.1 does not check every alignment that its 8-bit kernels need. */
 static bool is_safely_aligned(const struct problem *problem) {
-    for (int i = 0; i < MATRICES; i++) {
-        if (type_bits(type_of(problem->thunk, &problem->gemm.a)) == 8 &&
-            problem->alignments[i] < FULL_ALIGNMENT)
-            return false;
-    }
-    return true;
+    uint32_t least = problem->extras_alignment;
+    for (int i = 0; i < MATRICES; i++)
+        least = (uint32_t)min64(least, problem->alignments[i]);
+
+    return least >= FULL_ALIGNMENT || type_bits(type_of(problem->thunk, &problem->gemm.a)) > 8;
 }
 
+static dotrt_error *ask_heuristic(const struct gpu *gpu, const struct problem *problem,
+                                  struct matmul *matmul, bool *found) {
+    cublasLtMatmulHeuristicResult_t results[ALGORITHMS_ASKED];
+    int count = ALGORITHMS_ASKED;
+    TRY(matmul_find_algorithms(gpu, problem, matmul, results, &count));
+
+    *found = count > 0;
+    if (*found) {
+        matmul->algorithm = results[0].algo;
+        matmul->workspace_bytes = results[0].workspaceSize;
+    }
+    return NULL;
+}
+
+/* `tuned` is optional. */
 static dotrt_error *choose(struct gpu_store *store, const struct problem *problem,
-                           bool is_rehearsal, struct matmul *matmul, bool *found) {
+                           const struct choice *tuned, bool is_rehearsal, struct matmul *matmul,
+                           bool *found) {
     const struct gpu *gpu = gpu_of(store->base.device);
     if (!is_safely_aligned(problem))
         return NULL;
 
     TRY(matmul_describe(gpu, problem, matmul));
-    *found = !is_rehearsal && borrow(store, problem, matmul);
+    *found = (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||
+             (!is_rehearsal && borrow(store, problem, matmul));
     if (!*found)
-        TRY(matmul_find_algorithm(gpu, problem, matmul, found));
+        TRY(ask_heuristic(gpu, problem, matmul, found));
     return *found && is_rehearsal ? rehearse(store, problem, matmul) : NULL;
 }
 
@@ -202,18 +266,27 @@ dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
     if (conditions->is_rehearsal)
         cache = &store->rehearsals;
 
+    struct tuning *tuning = conditions->plan->tuning;
     struct problem problem = problem_of(conditions, step, workspace_limit);
     const char *key = key_of(cache->arena, &problem);
+    const char *limited = arena_printf(cache->arena, "%s within %zu", key, workspace_limit);
 
-    if (table_find(&cache->keys, key) < 0) {
+    if (table_find(&cache->keys, limited) < 0) {
         struct matmul *candidate = NEW(cache->arena, struct matmul);
-        bool found = false;
-        TRY(choose(store, &problem, conditions->is_rehearsal, candidate, &found));
+        struct choice choice;
+        bool found = false, is_tuned = tuning_recall(tuning, cache->arena, key, &choice);
+        TRY(choose(store, &problem, is_tuned ? &choice : NULL, conditions->is_rehearsal, candidate,
+                   &found));
 
-        table_set(cache->arena, &cache->keys, key, cache->found.count);
+        table_set(cache->arena, &cache->keys, limited, cache->found.count);
         APPEND(cache->arena, &cache->found, found ? candidate : NULL);
     }
 
-    *matmul = cache->found.items[table_find(&cache->keys, key)];
+    *matmul = cache->found.items[table_find(&cache->keys, limited)];
+    struct decision asked = {DECISION_ALGORITHM, key, step->source, .seconds = step->seconds};
+    struct decision *decision = *matmul ? tuning_survey(tuning, cache->arena, asked) : NULL;
+
+    if (decision && decision->candidates.count == 0)
+        TRY(offer_algorithms(gpu_of(store->base.device), &problem, **matmul, tuning, decision));
     return NULL;
 }

@@ -54,7 +54,7 @@ static dotrt_error *enqueue_branches(const struct capture *capture,
     for (int branch = 1; branch < plan->branch_count; branch++)
         tails[branch] = tails[0];
 
-    for (int index = 0; index < plan->steps.count; index++) {
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
         const struct step *step = &plan->steps.items[index];
         CUgraphNode awaited[MAX_BRANCHES + 1] = {tails[step->branch]};
 
@@ -74,7 +74,7 @@ static dotrt_error *enqueue_execution(const struct capture *capture,
     const dotrt_plan *plan = execution->prepared->plan;
 
     if (plan->branch_count == 1) {
-        for (int index = 0; index < plan->steps.count; index++)
+        for (int index = plan->packing_steps; index < plan->steps.count; index++)
             TRY(enqueue_step(execution, index, capture->stream));
         return NULL;
     }

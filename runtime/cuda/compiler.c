@@ -35,35 +35,39 @@ static dotrt_error *error_with_log(const struct compiler_library *library, nvrtc
 }
 
 static dotrt_error *build(const struct compiler_library *library, nvrtcProgram program,
-                          struct compiler_options options, void **cubin) {
+                          struct compiler_options options) {
     char target[32];
     snprintf(target, sizeof target, "-arch=sm_%d", options.architecture);
 
     const char *flags[] = {target, "-std=c++17", "-default-device", "-minimal", "-w", "--no-cache"};
     int count = COUNT_OF(flags) - options.uses_cache;
-    if (library->nvrtcCompileProgram(program, count, flags) != NVRTC_SUCCESS)
-        return error_with_log(library, program);
-
-    size_t size;
-    TRY(NVRTC(nvrtcGetCUBINSize, program, &size));
-
-    *cubin = malloc(size);
-    return *cubin ? NVRTC(nvrtcGetCUBIN, program, *cubin) : error_out_of_memory();
+    return library->nvrtcCompileProgram(program, count, flags) == NVRTC_SUCCESS
+               ? NULL
+               : error_with_log(library, program);
 }
 
-dotrt_error *compile_kernels(const struct compiler_library *library, const char *source,
-                             struct compiler_options options, void **cubin) {
+static dotrt_error *fetch_cubin(const struct compiler_library *library, nvrtcProgram program,
+                                struct arena *arena, struct record *cubin) {
+    ARENA_GUARD(arena);
+    TRY(NVRTC(nvrtcGetCUBINSize, program, &cubin->size));
+
+    char *bytes = arena_allocate(arena, cubin->size + 1, 1);
+    cubin->bytes = bytes;
+    return NVRTC(nvrtcGetCUBIN, program, bytes);
+}
+
+dotrt_error *compile_kernels(const struct compiler_library *library, struct arena *arena,
+                             const char *source, struct compiler_options options,
+                             struct record *cubin) {
     nvrtcProgram program;
-    *cubin = NULL;
+    jmp_buf *guard = arena->guard;
     TRY(NVRTC(nvrtcCreateProgram, &program, source, "dotrt.cu", kernel_header_count,
               kernel_header_texts, kernel_header_names));
 
-    dotrt_error *error = build(library, program, options, cubin);
-    error = error_first(error, NVRTC(nvrtcDestroyProgram, &program));
+    dotrt_error *error = build(library, program, options);
+    if (!error)
+        error = fetch_cubin(library, program, arena, cubin);
 
-    if (error) {
-        free(*cubin);
-        *cubin = NULL;
-    }
-    return error;
+    arena->guard = guard;
+    return error_first(error, NVRTC(nvrtcDestroyProgram, &program));
 }

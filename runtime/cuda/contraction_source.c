@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "runtime/cuda/solver.h"
+#include "thunks/explain.h"
 
 static void print_access(struct kernel *kernel, const struct nest *nest, const char *name,
                          int index) {
@@ -13,11 +14,12 @@ static void print_access(struct kernel *kernel, const struct nest *nest, const c
     struct text *text = &kernel->declarations;
     int minor = access_minor_axis(nest, access);
 
-    text_printf(text,
-                "struct %s {\nusing type = %s;\nstatic constexpr bool k_is_minor = %d;\n"
-                "static offset start(const numbers &nest) { return %s; }\n",
-                name, type_name(access->type), minor >= 0 && nest->roles[minor] == ROLE_K,
-                kernel_start(kernel, index));
+    text_printf(
+        text,
+        "struct %s {\nusing type = %s;\nstatic constexpr bool is_present = true, k_is_minor = %d;\n"
+        "static offset start(const numbers &nest) { return %s; }\n",
+        name, type_name(access->type), minor >= 0 && nest->roles[minor] == ROLE_K,
+        kernel_start(kernel, index));
 
     for (enum role role = ROLE_LOOP; role <= ROLE_K; role++) {
         text_printf(text, "static offset %s(const numbers &nest, index i) { return ",
@@ -35,8 +37,30 @@ static void print_coefficient(struct text *text, const char *name, dotrt_type ty
     text_add(text, "; }\n");
 }
 
-static int extra_access(const struct nest *nest) {
-    return nest->accesses.count > ACCESS_ADDEND ? ACCESS_ADDEND : ACCESS_RESULT;
+/* The addend, or the group sizes. */
+static int third_operand(const struct thunk *step) {
+    return thunk_has_addend(step) || step->kind == THUNK_RAGGED ? ACCESS_ADDEND : ACCESS_RESULT;
+}
+
+static void print_epilogue(struct kernel *kernel, const struct nest *nest) {
+    const struct contraction *contraction = &kernel->step->contraction;
+    const struct epilogue *epilogue = &contraction->epilogue;
+    struct text *text = &kernel->declarations;
+
+    text_printf(text, "static constexpr bool relu = %d, gelu = %d, saturates = %d;\n",
+                epilogue->activation == DOTRT_RELU, epilogue->activation == DOTRT_GELU,
+                epilogue->saturates);
+    if (epilogue->saturates)
+        print_coefficient(
+            text, "largest", contraction->accumulator,
+            (struct coefficient){type_largest(thunk_access(kernel->step, ACCESS_RESULT)->type), 0});
+
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (epilogue->accesses[extra] > 0)
+            print_access(kernel, nest, explain_extra(extra), epilogue->accesses[extra]);
+        else
+            text_printf(text, "using %s = absent;\n", explain_extra(extra));
+    }
 }
 
 static void print_problem(struct kernel *kernel, const struct nest *nest) {
@@ -61,7 +85,8 @@ static void print_problem(struct kernel *kernel, const struct nest *nest) {
     print_access(kernel, nest, "lhs", ACCESS_LHS);
     print_access(kernel, nest, "rhs", ACCESS_RHS);
     print_access(kernel, nest, "result", ACCESS_RESULT);
-    print_access(kernel, nest, "extra", extra_access(nest));
+    print_access(kernel, nest, "extra", third_operand(kernel->step));
+    print_epilogue(kernel, nest);
     text_add(text, "};\n");
 }
 
@@ -74,11 +99,18 @@ void print_contraction(struct kernel *kernel, const struct nest *nest, const cha
     print_problem(kernel, nest);
     text_printf(&kernel->body, "%s(contraction<problem>{%s, %s, %s, %s, nest, {", function,
                 kernel_pointer(kernel, ACCESS_LHS), kernel_pointer(kernel, ACCESS_RHS),
-                kernel_pointer(kernel, ACCESS_RESULT), kernel_pointer(kernel, extra_access(nest)));
+                kernel_pointer(kernel, ACCESS_RESULT),
+                kernel_pointer(kernel, third_operand(kernel->step)));
 
     for (enum role role = ROLE_LOOP; role <= ROLE_K; role++)
         text_printf(&kernel->body, "%s%s", kernel_size(kernel, nest, role),
-                    role < ROLE_K ? ", " : "}});\n");
+                    role < ROLE_K ? ", " : "}");
+
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        int access = kernel->step->contraction.epilogue.accesses[extra];
+        text_printf(&kernel->body, ", %s", access > 0 ? kernel_pointer(kernel, access) : "nullptr");
+    }
+    text_add(&kernel->body, "});\n");
 }
 
 void print_tiled_contraction(struct kernel *kernel, const struct nest *nest, const char *tile,

@@ -71,6 +71,13 @@ static dotrt_error *read_memory(dotrt_device *device, void *host, const void *me
     return wait_for_stream(device, NULL);
 }
 
+static dotrt_error *fill_memory(dotrt_device *device, void *memory, int byte, size_t bytes) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
+    return gpu_leave(&visit, DRIVER(visit.gpu, cuMemsetD8Async, device_pointer(memory),
+                                    (unsigned char)byte, bytes, visit.stream));
+}
+
 static dotrt_error *verify_memory(dotrt_device *device, const void *memory) {
     struct gpu *gpu = gpu_of(device);
     CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -132,10 +139,12 @@ static const struct backend backend = {
     .free = free_memory,
     .write = write_memory,
     .read = read_memory,
+    .fill = fill_memory,
     .wait = wait_for_stream,
     .verify_memory = verify_memory,
     .open_store = gpu_open_store,
     .close_store = gpu_close_store,
+    .save_store = gpu_save_store,
     .prepare = gpu_prepare,
     .release_prepared = gpu_release_prepared,
     .enqueue = gpu_enqueue,
@@ -236,13 +245,24 @@ static dotrt_error *create_handles(struct gpu *gpu) {
     return CUBLASLT(gpu, cublasLtCreate, &gpu->handle);
 }
 
+static void look_for_compiler(struct gpu *gpu) {
+    dotrt_error *missing = load_compiler(&gpu->compiler);
+    int major, minor;
+
+    if (!missing && gpu->compiler.nvrtcVersion(&major, &minor) == NVRTC_SUCCESS)
+        gpu->compiler_version = 1000 * major + 10 * minor;
+    dotrt_error_free(missing);
+}
+
 static dotrt_error *start(struct gpu *gpu) {
     TRY(find_device(gpu));
     snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%d", gpu->ordinal);
 
     TRY(describe(gpu));
     TRY(load_matmul(&gpu->matmul));
-    TRY(load_compiler(&gpu->compiler));
+    look_for_compiler(gpu);
+    snprintf(gpu->base.libraries, sizeof gpu->base.libraries, "%d multiprocessors and cuBLASLt %zu",
+             gpu->base.target.multiprocessors, gpu->matmul.cublasLtGetVersion());
 
     gpu->context = gpu->base.options.context;
     if (!gpu->context)

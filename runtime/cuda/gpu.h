@@ -22,6 +22,7 @@ struct gpu {
     struct driver_library driver;
     struct matmul_library matmul;
     struct compiler_library compiler;
+    int compiler_version; /* 0 without NVRTC, which a saved plan does not need */
 
     int ordinal;
     CUdevice device;
@@ -80,7 +81,7 @@ bool pool_return(struct pool *pool, void *handle);
 /* A cuBLASLt call, ready but for its addresses. */
 struct matmul {
     cublasLtMatmulDescOpaque_t operation;
-    cublasLtMatrixLayoutOpaque_t a, b, d;
+    cublasLtMatrixLayoutOpaque_t a, b, c, d;
     cublasLtMatmulAlgo_t algorithm;
     size_t workspace_bytes;
 };
@@ -105,7 +106,10 @@ struct gpu_store {
     struct arena arena;
     struct table kernels; /* by their text, an index into the functions */
     LIST(CUfunction) functions;
+    struct table module_keys; /* an index into the modules */
     LIST(CUmodule) modules;
+    struct records used;     /* how to find all of those again */
+    struct digest toolchain; /* of all that a kernel's code depends on beside its text */
 
     /* Kernels wait here until one is needed, and are then compiled together. */
     struct arena pending_arena;
@@ -127,6 +131,7 @@ struct gpu_prepared {
 
 dotrt_error *gpu_open_store(dotrt_device *device, struct store **store);
 void gpu_close_store(struct store *base);
+dotrt_error *gpu_save_store(struct store *base, struct arena *arena, struct records *records);
 
 dotrt_error *gpu_prepare(struct store *store, const struct conditions *conditions,
                          struct prepared **result);
@@ -159,7 +164,7 @@ dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
                             const struct conditions *conditions, const struct thunk *step,
                             size_t workspace_limit, const struct matmul **matmul);
 
-/* One call. The addresses are those of A, B, C and D. */
+/* One call, with an address for each access of the step. */
 dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
                          const struct matmul *shared, void *const *addresses, void *workspace,
                          CUstream stream);

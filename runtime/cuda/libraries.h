@@ -6,7 +6,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include "base/error.h"
+#include "base/records.h"
 
 /* The headers turn many of these names into versioned ones, in the fields and the symbols alike. */
 /* clang-format off */
@@ -16,7 +16,7 @@
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
     X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuStreamGetCtx) \
     X(cuMemAlloc) X(cuMemFree) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuPointerGetAttributes) \
-    X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuMemcpyAsync) \
+    X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuMemcpyAsync) X(cuMemsetD8Async) \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) \
     X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphCreate) X(cuGraphDestroy) \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphAddNode) X(cuGraphAddChildGraphNode) \
@@ -31,7 +31,7 @@
     X(cublasLtMatmulDescInit_internal) X(cublasLtMatmulDescSetAttribute) \
     X(cublasLtMatrixLayoutInit_internal) X(cublasLtMatrixLayoutSetAttribute) \
     X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute) \
-    X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulAlgoCheck)
+    X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulAlgoCheck) X(cublasLtGetVersion)
 
 #define BLAS_FUNCTIONS(X) \
     X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasSetWorkspace) \
@@ -40,7 +40,8 @@
 
 #define COMPILER_FUNCTIONS(X) \
     X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetErrorString) \
-    X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+    X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) \
+    X(nvrtcVersion)
 /* clang-format on */
 
 #define FUNCTION_FIELD(name) __typeof__(name) *(name);
@@ -77,6 +78,7 @@ struct compiler_options {
     bool uses_cache; /* NVRTC's own, on disk */
 };
 
-/* Compiles source that includes the embedded headers. The caller frees the cubin. Needs no GPU. */
-dotrt_error *compile_kernels(const struct compiler_library *library, const char *source,
-                             struct compiler_options options, void **cubin);
+/* Compiles source that includes the embedded headers, into an arena with a guard. Needs no GPU. */
+dotrt_error *compile_kernels(const struct compiler_library *library, struct arena *arena,
+                             const char *source, struct compiler_options options,
+                             struct record *cubin);

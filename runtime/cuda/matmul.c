@@ -3,11 +3,7 @@
 
 #include "base/numbers.h"
 
-enum {
-    ALGORITHMS_ASKED = 4
-};
-
-static cudaDataType_t data_type(dotrt_type type) {
+cudaDataType_t matmul_data_type(dotrt_type type) {
     static const cudaDataType_t types[TYPE_COUNT] = {
         [DOTRT_S8] = CUDA_R_8I,
         [DOTRT_S32] = CUDA_R_32I,
@@ -42,9 +38,6 @@ int32_t matmul_operation(const struct thunk *thunk, const struct matrix *matrix)
     return thunk->contraction.conjugate[matrix->access] ? CUBLAS_OP_C : CUBLAS_OP_T;
 }
 
-#define SET(function, object, attribute, value)                                                    \
-    CUBLASLT(gpu, function, object, attribute, &(value), sizeof(value))
-
 static dotrt_error *describe_operation(const struct gpu *gpu, const struct problem *problem,
                                        cublasLtMatmulDesc_t operation) {
     const struct thunk *thunk = problem->thunk;
@@ -54,20 +47,20 @@ static dotrt_error *describe_operation(const struct gpu *gpu, const struct probl
                        type_is_fp8(type_of(thunk, &problem->gemm.a));
 
     TRY(CUBLASLT(gpu, cublasLtMatmulDescInit_internal, operation, sizeof *operation,
-                 compute_type(thunk), data_type(thunk->contraction.accumulator)));
+                 compute_type(thunk), matmul_data_type(thunk->contraction.accumulator)));
     TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, op_a));
     TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, op_b));
-    return SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM,
-               fast_sums);
+    TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, fast_sums));
+    return thunk_has_epilogue(thunk) ? matmul_describe_epilogue(gpu, problem, operation) : NULL;
 }
 
 static dotrt_error *describe_matrix(const struct gpu *gpu, const struct problem *problem,
-                                    const struct matrix *matrix, cublasLtMatrixLayout_t layout) {
+                                    const struct matrix *matrix, dotrt_type type,
+                                    cublasLtMatrixLayout_t layout) {
     int32_t batch = (int32_t)problem->gemm.batch;
 
     TRY(CUBLASLT(gpu, cublasLtMatrixLayoutInit_internal, layout, sizeof *layout,
-                 data_type(type_of(problem->thunk, matrix)), matrix->rows, matrix->columns,
-                 matrix->ld));
+                 matmul_data_type(type), matrix->rows, matrix->columns, matrix->ld));
     TRY(SET(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch));
     return SET(cublasLtMatrixLayoutSetAttribute, layout,
                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix->batch_stride);
@@ -101,32 +94,60 @@ static dotrt_error *describe_preference(const struct gpu *gpu, const struct prob
 
 dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *problem,
                              struct matmul *matmul) {
+    const struct thunk *thunk = problem->thunk;
+    const struct gemm *gemm = &problem->gemm;
+    dotrt_type result = type_of(thunk, &gemm->d);
+
     TRY(describe_operation(gpu, problem, &matmul->operation));
-    TRY(describe_matrix(gpu, problem, &problem->gemm.a, &matmul->a));
-    TRY(describe_matrix(gpu, problem, &problem->gemm.b, &matmul->b));
-    return describe_matrix(gpu, problem, &problem->gemm.d, &matmul->d);
+    TRY(describe_matrix(gpu, problem, &gemm->a, type_of(thunk, &gemm->a), &matmul->a));
+    TRY(describe_matrix(gpu, problem, &gemm->b, type_of(thunk, &gemm->b), &matmul->b));
+
+    /* C is never fp8, even where it is not read. */
+    TRY(describe_matrix(gpu, problem, &gemm->d, type_is_fp8(result) ? DOTRT_BF16 : result,
+                        &matmul->c));
+    return describe_matrix(gpu, problem, &gemm->d, result, &matmul->d);
 }
 
-dotrt_error *matmul_find_algorithm(const struct gpu *gpu, const struct problem *problem,
-                                   struct matmul *matmul, bool *found) {
+dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem *problem,
+                                    struct matmul *matmul, cublasLtMatmulHeuristicResult_t *results,
+                                    int *count) {
     cublasLtMatmulPreferenceOpaque_t preference;
-    cublasLtMatmulHeuristicResult_t results[ALGORITHMS_ASKED];
-    int count = 0;
+    int asked = *count, given = 0;
+    *count = 0;
     TRY(describe_preference(gpu, problem, &preference));
 
     cublasStatus_t status = gpu->matmul.cublasLtMatmulAlgoGetHeuristic(
-        gpu->handle, &matmul->operation, &matmul->a, &matmul->b, &matmul->d, &matmul->d,
-        &preference, ALGORITHMS_ASKED, results, &count);
+        gpu->handle, &matmul->operation, &matmul->a, &matmul->b, &matmul->c, &matmul->d,
+        &preference, asked, results, &given);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED)
         return NULL;
     TRY(cublas_error(&gpu->matmul, status, "cublasLtMatmulAlgoGetHeuristic"));
 
-    for (int i = 0; i < count && !*found; i++) {
-        *found = results[i].state == CUBLAS_STATUS_SUCCESS;
-        matmul->algorithm = results[i].algo;
-        matmul->workspace_bytes = results[i].workspaceSize;
+    for (int i = 0; i < given; i++) {
+        if (results[i].state == CUBLAS_STATUS_SUCCESS)
+            results[(*count)++] = results[i];
     }
     return NULL;
+}
+
+bool matmul_adopt(const struct gpu *gpu, const struct problem *problem,
+                  const cublasLtMatmulAlgo_t *algorithm, struct matmul *matmul) {
+    cublasLtMatmulHeuristicResult_t result;
+
+    if (gpu->matmul.cublasLtMatmulAlgoCheck(gpu->handle, &matmul->operation, &matmul->a, &matmul->b,
+                                            &matmul->c, &matmul->d, algorithm,
+                                            &result) != CUBLAS_STATUS_SUCCESS ||
+        result.workspaceSize > problem->workspace_limit)
+        return false;
+
+    matmul->algorithm = *algorithm;
+    matmul->workspace_bytes = result.workspaceSize;
+    return true;
+}
+
+void matmul_mock_addresses(uint32_t alignment, void **addresses) {
+    for (uintptr_t i = 0; i < MAX_CONTRACTION_ACCESSES; i++)
+        addresses[i] = (void *)((i + 1) << 40 | alignment); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 struct matrix matmul_matrix(const struct thunk *thunk, const struct gemm *gemm, int which) {
@@ -158,26 +179,33 @@ dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
     _Alignas(16) union scale alpha = scale_of(contraction->alpha, contraction->accumulator);
     _Alignas(16) union scale beta = scale_of(contraction->beta, contraction->accumulator);
 
-    /* The library only reads the descriptors, though its prototypes do not say so. */
+    struct gemm gemm;
+    gemm_describe(&step->nest, &gemm);
+
+    /* The epilogue's addresses are part of the operation, which other threads share. */
+    cublasLtMatmulDescOpaque_t operation = shared->operation;
+    TRY(matmul_point_epilogue(gpu, step, addresses, &operation));
+
+    /* The library only reads the layouts, though its prototypes do not say so. */
     struct matmul *matmul = (struct matmul *)shared;
-    return CUBLASLT(gpu, cublasLtMatmul, gpu->handle, &matmul->operation, &alpha, addresses[0],
-                    &matmul->a, addresses[1], &matmul->b, &beta, addresses[2], &matmul->d,
-                    addresses[3], &matmul->d, &matmul->algorithm, workspace,
+    void *addend =
+        contraction->epilogue.saturates ? NULL : addresses[matmul_matrix(step, &gemm, 2).access];
+
+    return CUBLASLT(gpu, cublasLtMatmul, gpu->handle, &operation, &alpha, addresses[gemm.a.access],
+                    &matmul->a, addresses[gemm.b.access], &matmul->b, &beta, addend, &matmul->c,
+                    addresses[ACCESS_RESULT], &matmul->d, &matmul->algorithm, workspace,
                     matmul->workspace_bytes, stream);
 }
 
 dotrt_error *matmul_enqueue(const struct execution *execution, const struct step *step,
                             const struct matmul *matmul, CUstream stream) {
     const struct thunk *thunk = step->thunk;
-    struct gemm gemm;
-    gemm_describe(&thunk->nest, &gemm);
 
-    for (int64_t call = 0; call < gemm.calls; call++) {
-        void *addresses[4];
+    for (int64_t call = 0; call < nest_size(&thunk->nest, ROLE_LOOP); call++) {
+        void *addresses[MAX_CONTRACTION_ACCESSES] = {0};
 
-        for (int i = 0; i < COUNT_OF(addresses); i++) {
-            const struct access *access =
-                thunk_access(thunk, matmul_matrix(thunk, &gemm, i).access);
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            const struct access *access = thunk_access(thunk, i);
             int64_t offset = access_offset(&thunk->nest, access, ROLE_LOOP, call);
             addresses[i] =
                 access_address(execution->addresses, access) + offset * type_bytes(access->type);

@@ -101,7 +101,11 @@ static bool steps_are_alike(const struct conditions *conditions, const struct st
 static dotrt_error *prepare_or_repeat(struct preparation *preparation, int index) {
     const struct step *steps = preparation->conditions->plan->steps.items;
 
-    for (int i = 0; i < preparation->original_count && i < REMEMBERED_STEPS; i++) {
+    /* A survey weighs each decision by all the steps that it concerns. */
+    const struct tuning *tuning = preparation->conditions->plan->tuning;
+    int remembered = tuning && tuning->survey ? 0 : REMEMBERED_STEPS;
+
+    for (int i = 0; i < preparation->original_count && i < remembered; i++) {
         int original = preparation->originals[i];
 
         if (steps_are_alike(preparation->conditions, &steps[original], &steps[index])) {

@@ -25,6 +25,18 @@ extern const struct cuda_solver grouped_solver, plain_solver, ragged_solver;
 
 kernel_writer write_plain_contraction;
 
+/* What cuBLASLt's fast kernels, and all of its 8-bit ones, need every column to be a multiple of.
+ */
+enum {
+    FULL_ALIGNMENT = 16
+};
+
+static inline bool is_hardware_fp8(dotrt_type type) {
+    return type == DOTRT_F8E4M3FN || type == DOTRT_F8E5M2;
+}
+
+bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm);
+
 /* True if a solve is one batched call, and not a call for each matrix. */
 bool trsm_is_batched(const struct thunk *step);
 

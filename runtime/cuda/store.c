@@ -1,7 +1,8 @@
-/* An executable's kernels. Each is compiled once, and those that one plan lacks are one module. */
+/* An executable's kernels. Each is looked for in the saved plan and in the cache on disk, and those
+ * that one plan still lacks are compiled as one module. A kernel's record names a module's record,
+ * and the kernel's number in that. */
 #include "runtime/cuda/gpu.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +15,11 @@ dotrt_error *gpu_open_store(dotrt_device *device, struct store **store) {
                                .rehearsals.arena = &made->rehearsal_arena,
                                .lock = PTHREAD_MUTEX_INITIALIZER,
                                .pending.arena = &made->pending_arena};
+
+    digest_number(&made->toolchain, device->target.architecture);
+    for (int i = 0; i < kernel_header_count; i++)
+        digest_string(&made->toolchain, kernel_header_texts[i]);
+
     *store = &made->base;
     return NULL;
 }
@@ -42,37 +48,123 @@ void gpu_close_store(struct store *base) {
     free(store);
 }
 
-static dotrt_error *load_module(struct gpu_store *store, CUmodule *module) {
-    const struct gpu *gpu = gpu_of(store->base.device);
-    struct compiler_options options = {gpu->base.target.architecture,
-                                       !(gpu->base.options.flags & DOTRT_NO_COMPILER_CACHE)};
-    void *cubin;
-    TRY(compile_kernels(&gpu->compiler, kernel_module_source(&store->pending), options, &cubin));
+/* ---- Records --------------------------------------------------------------------------------- */
 
-    dotrt_error *error = DRIVER(gpu, cuModuleLoadData, module, cubin);
-    free(cubin);
+static const char *kernel_key(struct gpu_store *store, const char *text) {
+    struct digest digest = store->toolchain;
+    digest_string(&digest, text);
+    return arena_printf(&store->pending_arena, "kernel %s", digest_text(digest).string);
+}
+
+/* A newer compiler makes the cache stale, but not a saved plan, which has to work without any. */
+static const char *key_on_disk(struct gpu_store *store, const char *key) {
+    return arena_printf(&store->pending_arena, "%s by NVRTC %d", key,
+                        gpu_of(store->base.device)->compiler_version);
+}
+
+static const struct record *find_record(struct gpu_store *store, const char *key) {
+    const struct record *saved = records_find(store->base.saved, key);
+    return saved ? saved
+                 : cache_read(&store->base.device->tuning->cache, &store->pending_arena,
+                              key_on_disk(store, key));
+}
+
+static void write_to_disk(struct gpu_store *store, const char *key) {
+    struct record record = *records_find(&store->used, key);
+    record.key = key_on_disk(store, key);
+    cache_write(&store->base.device->tuning->cache, &store->pending_arena, record);
+}
+
+static dotrt_error *copy_records(const struct records *from, struct arena *arena,
+                                 struct records *to) {
+    ARENA_GUARD(arena);
+    for (int i = 0; i < from->list.count; i++)
+        records_put(arena, to, from->list.items[i].key, from->list.items[i].bytes,
+                    from->list.items[i].size);
+    return NULL;
+}
+
+dotrt_error *gpu_save_store(struct store *base, struct arena *arena, struct records *records) {
+    struct gpu_store *store = (struct gpu_store *)base;
+
+    pthread_mutex_lock(&store->lock);
+    dotrt_error *error = copy_records(&store->used, arena, records);
+    pthread_mutex_unlock(&store->lock);
     return error;
 }
 
+/* ---- Loading --------------------------------------------------------------------------------- */
+
+static dotrt_error *load_module(struct gpu_store *store, const char *key,
+                                const struct record *cubin) {
+    APPEND(&store->arena, &store->modules, NULL);
+    int number = store->modules.count - 1;
+    TRY(DRIVER(gpu_of(store->base.device), cuModuleLoadData, &store->modules.items[number],
+               cubin->bytes));
+
+    records_put(&store->arena, &store->used, key, cubin->bytes, cubin->size);
+    table_set(&store->arena, &store->module_keys, records_find(&store->used, key)->key, number);
+    return NULL;
+}
+
+/* The module has been loaded. */
+static dotrt_error *load_kernel(struct gpu_store *store, const char *text, const char *module,
+                                long number) {
+    CUfunction function;
+    TRY(DRIVER(gpu_of(store->base.device), cuModuleGetFunction, &function,
+               store->modules.items[table_find(&store->module_keys, module)],
+               arena_printf(&store->pending_arena, "kernel_%ld", number)));
+
+    records_put_string(&store->arena, &store->used, kernel_key(store, text),
+                       arena_printf(&store->pending_arena, "%ld %s", number, module));
+    APPEND(&store->arena, &store->functions, function);
+    table_set(&store->arena, &store->kernels, arena_string(&store->arena, text, strlen(text)),
+              store->functions.count - 1);
+    return NULL;
+}
+
+/* Whatever goes wrong here, the kernel can still be compiled. */
+static void load_recorded(struct gpu_store *store, const char *text) {
+    const struct record *kernel = find_record(store, kernel_key(store, text));
+    char *module = NULL;
+    long number = kernel ? strtol(kernel->bytes, &module, 10) : 0;
+    if (!kernel || *module++ != ' ')
+        return;
+
+    if (table_find(&store->module_keys, module) < 0) {
+        const struct record *cubin = find_record(store, module);
+        dotrt_error_free(cubin ? load_module(store, module, cubin) : NULL);
+    }
+    if (table_find(&store->module_keys, module) >= 0)
+        dotrt_error_free(load_kernel(store, text, module, number));
+}
+
+/* ---- Compiling ------------------------------------------------------------------------------- */
+
 static dotrt_error *compile_pending(struct gpu_store *store) {
     const struct gpu *gpu = gpu_of(store->base.device);
+    struct compiler_options options = {gpu->base.target.architecture,
+                                       !(gpu->base.options.flags & DOTRT_NO_CACHE)};
     int count = store->pending.texts.count;
+    struct record cubin;
 
-    APPEND(&store->arena, &store->modules, NULL);
-    CUmodule *module = &store->modules.items[store->modules.count - 1];
-    TRY(load_module(store, module));
+    /* Only to learn why it is missing. */
+    if (gpu->compiler_version == 0)
+        return error_first(
+            load_compiler(&(struct compiler_library){0}),
+            error_new(DOTRT_UNAVAILABLE, "NVRTC was missing when the device was opened"));
+
+    TRY(compile_kernels(&gpu->compiler, &store->pending_arena,
+                        kernel_module_source(&store->pending), options, &cubin));
+    const char *module =
+        arena_printf(&store->pending_arena, "module %s", digest_of(cubin.bytes, cubin.size).string);
+
+    TRY(load_module(store, module, &cubin));
+    write_to_disk(store, module);
 
     for (int i = 0; i < count; i++) {
-        const char *text = store->pending.texts.items[i];
-        CUfunction function;
-        char name[32];
-
-        snprintf(name, sizeof name, "kernel_%d", i);
-        TRY(DRIVER(gpu, cuModuleGetFunction, &function, *module, name));
-
-        APPEND(&store->arena, &store->functions, function);
-        table_set(&store->arena, &store->kernels, arena_string(&store->arena, text, strlen(text)),
-                  store->functions.count - 1);
+        TRY(load_kernel(store, store->pending.texts.items[i], module, i));
+        write_to_disk(store, kernel_key(store, store->pending.texts.items[i]));
     }
 
     device_log(&gpu->base, DOTRT_LOG_INFO, "compiled %d kernel%s", count, count == 1 ? "" : "s");
@@ -99,10 +191,14 @@ static dotrt_error *load_guarded(struct gpu_store *store, const struct written_k
     bool is_complete = true;
 
     for (int i = 0; i < count; i++) {
-        if (kernels[i].text && !find_function(store, &kernels[i], steps ? &steps[i] : NULL)) {
+        if (!kernels[i].text || find_function(store, &kernels[i], steps ? &steps[i] : NULL))
+            continue;
+
+        is_complete = false;
+        if (table_find(&store->pending.known, kernels[i].text) < 0)
+            load_recorded(store, kernels[i].text);
+        if (!find_function(store, &kernels[i], NULL))
             kernel_module_add(&store->pending, &kernels[i]);
-            is_complete = false;
-        }
     }
     if (steps && store->pending.texts.count > 0)
         TRY(compile_pending(store));

@@ -22,6 +22,7 @@ void cuda_target(struct target *target) {
         .cheap_branches = 2,
         .tensor_cores = true,
         .bandwidth = 3e12,
+        .cache_bytes = 24 << 20, /* half of the L2, which is in two parts */
         .launch_seconds = 2e-6,
         .rates =
             {

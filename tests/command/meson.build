@@ -4,6 +4,7 @@ command_tests = executable(
         '../data/support.c',
         'conformance_test.c',
         'options_test.c',
+        'plans_test.c',
         'run_test.c',
         'samples_test.c',
         'shell.c',

@@ -9,7 +9,7 @@
 
 extern char **environ;
 
-static char script[] = "export CUDA_VISIBLE_DEVICES=\n"
+static char script[] = "export CUDA_VISIBLE_DEVICES= DOTRT_CACHE=\"$PWD/cache\"\n"
                        "command=$1 fixtures=$2\n"
                        "dotrt() { \"$command\" \"$@\"; }\n"
                        "eval \"$3\" </dev/null >.out 2>.err";

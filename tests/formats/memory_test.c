@@ -108,7 +108,7 @@ Test(memory, building) {
 Test(memory, truncated_texts_leak_nothing) {
     for (int i = 0; i < COUNT_OF(fixtures); i++) {
         char *text;
-        ASSERT_OK(source_load(fixtures[i], &text));
+        ASSERT_OK(source_load(fixtures[i], &text, NULL));
         long before = live_allocations();
 
         for (size_t size = 0; text[size]; size++) {

@@ -131,7 +131,7 @@ Test(mlir, conformance_files_parse) {
 
     for (size_t i = 0; i < paths.gl_pathc; i++) {
         char *text;
-        ASSERT_OK(source_load(paths.gl_pathv[i], &text));
+        ASSERT_OK(source_load(paths.gl_pathv[i], &text, NULL));
 
         struct source_parts parts = {text, .line = 1};
         struct scanner scanner = {&arena, paths.gl_pathv[i]};

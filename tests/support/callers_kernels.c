@@ -25,18 +25,25 @@ static const char *const source =
     "  }\n"
     "}\n";
 
+static dotrt_error *load_module(struct gpu *gpu, struct arena *arena, CUmodule *module) {
+    struct record cubin;
+    ARENA_GUARD(arena);
+
+    TRY(compile_kernels(&gpu->compiler, arena, source,
+                        (struct compiler_options){gpu->base.target.architecture}, &cubin));
+    return DRIVER(gpu, cuModuleLoadData, module, cubin.bytes);
+}
+
 static void load(struct callers_kernels *kernels) {
     struct gpu *gpu = gpu_of(kernels->device);
+    struct arena arena = {0};
     struct visit visit;
-    void *cubin;
 
-    ASSERT_OK(compile_kernels(&gpu->compiler, source,
-                              (struct compiler_options){gpu->base.target.architecture}, &cubin));
     ASSERT_OK(gpu_enter(gpu, &visit));
-    ASSERT_OK(DRIVER(gpu, cuModuleLoadData, (CUmodule *)&kernels->module, cubin));
+    ASSERT_OK(load_module(gpu, &arena, (CUmodule *)&kernels->module));
     ASSERT_OK(gpu_leave(&visit, DRIVER(gpu, cuModuleGetFunction, (CUfunction *)&kernels->function,
                                        kernels->module, "run")));
-    free(cubin);
+    arena_release(&arena);
 }
 
 static void unload(const struct callers_kernels *kernels) {

@@ -46,3 +46,10 @@ int random_elementwise(struct generator *generator, int value);
 int random_view(struct generator *generator, int value);
 int random_move(struct generator *generator, int value);
 int random_reduction(struct generator *generator, int value);
+int random_layer(struct generator *generator, int value);
+int random_siblings(struct generator *generator, int value);
+
+/* These start from new parameters. */
+int random_fp8_layer(struct generator *generator);
+int random_heads(struct generator *generator);
+int random_chain(struct generator *generator);

@@ -7,9 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/mimic.h"
+
 void run_on_device(const char *name, void (*test)(dotrt_device *device)) {
     dotrt_device *device;
-    dotrt_error *error = dotrt_device_open(name, NULL, &device);
+    cr_assert_eq(setenv("DOTRT_CACHE", "", false), 0);
+    dotrt_error *error = open_device_or_mimic(name, &device);
 
     if (dotrt_error_code(error) == DOTRT_UNAVAILABLE && !getenv("DOTRT_REQUIRE_GPU")) {
         dotrt_error_free(error);
@@ -189,7 +192,7 @@ static dotrt_error *plan_and_add(struct kernel_module *module, dotrt_program *pr
     cuda_target(&target);
     target.architecture = architecture;
 
-    TRY(plan_compile(program, &target, &(dotrt_plan_options){0}, &plan));
+    TRY(plan_compile(program, &target, &(dotrt_plan_options){0}, NULL, &plan));
     plan->is_sized |= is_sized;
     add_plans_kernels(module, plan, true);
 

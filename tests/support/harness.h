@@ -26,6 +26,15 @@
     }                                                                                              \
     static void suite##_##name(dotrt_device *device)
 
+/* The same, and on the CPU that plans as a GPU does. */
+#define PLAN_TEST(suite, name)                                                                     \
+    static void suite##_##name(dotrt_device *device);                                              \
+    Test(suite, name##_on_mimic) {                                                                 \
+        run_on_device("mimic", suite##_##name);                                                    \
+    }                                                                                              \
+    DEVICE_TEST(suite, name)
+
+/* With no cache on disk, unless DOTRT_CACHE names one. */
 void run_on_device(const char *name, void (*test)(dotrt_device *device));
 
 bool is_gpu(const dotrt_device *device);

@@ -6,7 +6,12 @@
 #include "ir/data/arrays.h"
 #include "ir/formats/hlo_writer.h"
 #include "ir/sized.h"
+#include "runtime/backend.h"
 #include "tests/support/generator.h"
+
+enum {
+    MAX_CONSTANTS = 64
+};
 
 static int random_operation(struct generator *generator, int value) {
     static int (*const choices[])(struct generator *, int) = {
@@ -16,6 +21,25 @@ static int random_operation(struct generator *generator, int value) {
         random_reduction,   random_reduction,   random_move,        random_solve,
     };
     return choices[below(generator, COUNT_OF(choices))](generator, value);
+}
+
+static int random_pattern(struct generator *generator, int value) {
+    switch (below(generator, 12)) {
+    case 0:
+    case 1:
+        return random_fp8_layer(generator);
+    case 2:
+        return random_heads(generator);
+    case 3:
+        return random_chain(generator);
+    case 4:
+    case 5:
+        return random_siblings(generator, value);
+    case 6:
+        return random_operation(generator, value);
+    default:
+        return random_layer(generator, value);
+    }
 }
 
 /* A free parameter with the same bytes and elements, so that its gaps are defined too; or -1. */
@@ -61,13 +85,15 @@ static dotrt_error *generate(struct generator *generator, enum recipe recipe) {
     if (recipe == RECIPE_DOT)
         value = random_dot(generator, value);
 
-    for (int64_t left = recipe == RECIPE_DOT ? 0 : 1 + below(generator, 12);
+    for (int64_t left =
+             recipe == RECIPE_DOT ? 0 : 1 + below(generator, recipe == RECIPE_LAYERS ? 3 : 12);
          left > 0 && !generator->to.error; left--) {
         if (one_in(generator, 6)) {
             TRY(add_result(generator, value));
             value = recent_value(generator);
         }
-        value = random_operation(generator, value);
+        value = recipe == RECIPE_LAYERS ? random_pattern(generator, value)
+                                        : random_operation(generator, value);
     }
 
     TRY(generator->to.error);
@@ -78,7 +104,7 @@ static dotrt_error *generate(struct generator *generator, enum recipe recipe) {
 
 dotrt_error *random_program(enum recipe recipe, uint64_t seed, dotrt_program **program) {
     TRY(program_create("random", program));
-    struct generator generator = {.to = {*program, .name = "v"}, .state = 2 * seed + recipe};
+    struct generator generator = {.to = {*program, .name = "v"}, .state = 3 * seed + recipe};
     generator.state = random_bits(&generator.state);
     return generate(&generator, recipe);
 }
@@ -98,16 +124,46 @@ static void plant_special_values(struct generator *generator, dotrt_arrays *para
     }
 }
 
-static void choose_options(struct generator *generator, struct trial *trial) {
-    static const char *const passes[] = {"dead-code", "epilogues", "fuse", "in-place", "branches"};
+const char *optional_pass(int index) {
+    static const char *const passes[] = {
+        "dead-code",    "constants", "common",    "reassociate", "fp8-dots", "siblings",
+        "coefficients", "fuse",      "epilogues", "batch",       "layouts",  "pack-once",
+        "in-place",     "peel",      "strips",    "branches",
+    };
+    return index < COUNT_OF(passes) ? passes[index] : NULL;
+}
+
+/* Another order of floating dots rounds in ways that the reference's bounds do not follow. */
+static bool has_only_exact_dots(const dotrt_program *program) {
+    for (int value = 0; value < program->instructions.count; value++) {
+        if (program_at(program, value)->op == OP_DOT &&
+            !type_is_exact(program_shape(program, value)->type))
+            return false;
+    }
+    return true;
+}
+
+/* `constants` has room for MAX_CONSTANTS. */
+static void choose_options(struct generator *generator, struct trial *trial, int32_t *constants) {
     bool on_cpu = dotrt_device_name(trial->device)[1] == 'p';
+    int passes = 0;
+    while (optional_pass(passes))
+        passes++;
 
     trial->direct = one_in(generator, 4);
     trial->options.allow_tf32 = one_in(generator, 8);
-    if (one_in(generator, 6))
-        trial->options.disable_passes = passes[below(generator, COUNT_OF(passes))];
+    trial->options.reassociate = has_only_exact_dots(trial->program);
+    if (one_in(generator, 6) && !trial->options.disable_passes)
+        trial->options.disable_passes = optional_pass((int)below(generator, passes));
     if (one_in(generator, 6))
         trial->options.solver = on_cpu ? "loops" : "plain";
+
+    int count = one_in(generator, 3) ? trial->program->ports[DOTRT_PARAMETERS].count : 0;
+    trial->options.constants = constants;
+    for (int i = 0; i < count && i < MAX_CONSTANTS; i++) {
+        if (!trial->program->ports[DOTRT_PARAMETERS].items[i].overwritten && !one_in(generator, 3))
+            constants[trial->options.constant_count++] = i;
+    }
 }
 
 /* Nothing reads it, but the program is then built again, and gets kernels that serve any size. */
@@ -135,10 +191,22 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
     }
 
     TRY(trial_begin(trial, seed));
-    choose_options(&generator, trial);
+    int32_t constants[MAX_CONSTANTS];
+    choose_options(&generator, trial, constants);
     if (one_in(&generator, 8))
         plant_special_values(&generator, trial->arrays[DOTRT_PARAMETERS]);
-    return trial_check(trial, report);
+
+    /* With no cost for a launch, and a tiny cache, a small program is planned as a large one is. */
+    struct target *target = &trial->device->target, usual = *target;
+    if (one_in(&generator, 3)) {
+        target->launch_seconds *= 1e-6;
+        target->cache_bytes = 256 << below(&generator, 4);
+    }
+
+    dotrt_error *error = trial_check(trial, report);
+    *target = usual;
+    trial->options.constants = NULL;
+    return error;
 }
 
 static dotrt_error *quote_program(struct arena *arena, const struct trial *trial, uint64_t seed,
@@ -155,8 +223,8 @@ static dotrt_error *quote_program(struct arena *arena, const struct trial *trial
 }
 
 dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint64_t seed,
-                                  dotrt_check_report *totals) {
-    struct trial trial = {.device = device};
+                                  struct tally *tally) {
+    struct trial trial = {.device = device, .options.disable_passes = tally->without};
     struct arena arena = {0};
     dotrt_check_report report = {.size = sizeof report};
 
@@ -164,10 +232,19 @@ dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint
     if (error)
         error = quote_program(&arena, &trial, seed, error);
 
-    totals->instructions += report.instructions;
-    totals->elements += report.elements;
-    totals->undecided += report.undecided;
+    tally->checks.instructions += report.instructions;
+    tally->checks.elements += report.elements;
+    tally->checks.undecided += report.undecided;
+    for (enum effect effect = 0; trial.plan && effect < EFFECT_COUNT; effect++)
+        tally->effects.counts[effect] += trial.plan->effects.counts[effect];
+
     arena_release(&arena);
     trial_release(&trial);
     return error;
+}
+
+void print_effects(const struct tally *tally, FILE *stream) {
+    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++)
+        fprintf(stream, "%s.%s %d%s", effect_table[effect].pass, effect_table[effect].name,
+                tally->effects.counts[effect], effect + 1 < EFFECT_COUNT ? ", " : "\n");
 }

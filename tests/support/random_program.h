@@ -1,16 +1,33 @@
 /* Seeded programs for property tests. */
 #pragma once
 
+#include <stdio.h>
+
+#include "ir/passes/effects.h"
 #include "tests/support/trial.h"
 
 enum recipe {
     RECIPE_DOT,     /* one dot, with random dimension numbers, layouts and types */
     RECIPE_PROGRAM, /* any operations, with shared intermediates and several results */
+    RECIPE_LAYERS,  /* mostly what the optimiser rewrites, and its near misses */
 };
 
 dotrt_error *random_program(enum recipe recipe, uint64_t seed, dotrt_program **program);
 
+struct tally {
+    dotrt_check_report checks;
+    struct effects effects;
+    const char *without; /* a pass to disable in every program; optional */
+};
+
 /* Makes the seed's program, runs it with options that the seed picks too, and checks it. A failure
- * quotes the seed and the program. The counts of the check are added to `totals`. */
+ * quotes the seed and the program. The counts of the check and the passes are added to the tally.
+ */
 dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint64_t seed,
-                                  dotrt_check_report *totals);
+                                  struct tally *tally);
+
+/* NULL past the last one. */
+const char *optional_pass(int index);
+
+/* Says how often each rewrite fired. */
+void print_effects(const struct tally *tally, FILE *stream);

@@ -83,6 +83,9 @@ dotrt_error *trial_bind(struct trial *trial) {
                                     &trial->executable));
     }
 
+    if (!trial->weights)
+        TRY(dotrt_weights_create(trial->device, &trial->weights));
+
     trial->buffers = calloc(count, sizeof *trial->buffers);
     trial->allocations = calloc(count, sizeof *trial->allocations);
     if (!trial->buffers || !trial->allocations)
@@ -102,6 +105,7 @@ dotrt_error *trial_bind(struct trial *trial) {
         .workspace = trial->buffers[count - 1],
         .sizes = trial->binding.sizes,
         .size_count = trial->binding.size_count,
+        .weights = trial->weights,
     };
     if (trial->direct)
         return NULL;
@@ -193,6 +197,9 @@ dotrt_error *trial_check(struct trial *trial, dotrt_check_report *report) {
 void trial_reset(struct trial *trial) {
     for (size_t i = 0; i < trial->buffer_count; i++)
         dotrt_device_free(trial->device, trial->allocations[i]);
+
+    dotrt_weights_release(trial->weights);
+    trial->weights = NULL;
 
     free(trial->allocations);
     free(trial->buffers);

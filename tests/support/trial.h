@@ -18,6 +18,7 @@ struct trial {
     dotrt_binding binding;   /* its sizes may be set beforehand; they are the bounds if not */
     dotrt_plan *plan;
     dotrt_executable *executable;
+    dotrt_weights *weights;
     dotrt_commands *commands;
     dotrt_buffer *buffers; /* the parameters, the results and the workspace */
     void **allocations;

@@ -1,12 +1,17 @@
 // Contractions of any types and strides, and the ways to cover one with tiles.
 //
-// A problem P gives the accumulator, alpha and beta, and for each of `lhs`, `rhs`,
-// `result` and `extra` the offset along each kind of axis. The extra access is the addend, or the
-// group sizes.
+// A problem P gives the accumulator, alpha, beta and the epilogue, and for each access the offset
+// along each kind of axis. The `extra` access is the addend, or the group sizes.
 #pragma once
 
 #include "math.cuh"
 #include "memory.cuh"
+
+// An access of the epilogue that a problem lacks.
+struct absent {
+    using type = void;
+    static constexpr bool is_present = false;
+};
 
 template <class P>
 struct contraction {
@@ -24,6 +29,12 @@ struct contraction {
     struct {
         index loops, groups, batch, m, n, k;
     } size;
+
+    const typename P::lhs_scale::type *lhs_scale;
+    const typename P::rhs_scale::type *rhs_scale;
+    const typename P::bias::type *bias;
+    typename P::auxiliary::type *auxiliary;
+    const typename P::result_scale::type *result_scale;
 
     // The place of one matrix product among the others.
     struct place {
@@ -68,19 +79,50 @@ struct contraction {
         sum = arithmetic::op_add(sum, arithmetic::op_multiply(a, b));
     }
 
-    void write(place at, index m, index n, sum_type sum) const {
-        using access = typename P::result;
-        using addend = typename P::extra;
+    template <class Access>
+    offset result_offset(place at, index m, index n) const {
+        return base<Access>(at) + Access::m(nest, m) + Access::n(nest, n);
+    }
 
+    template <class Access>
+    void scale(sum_type &sum, const typename Access::type *data, place at, index m, index n) const {
+        if constexpr (Access::is_present)
+            sum = arithmetic::op_multiply(sum, fetch<false>(data, result_offset<Access>(at, m, n)));
+    }
+
+    template <class Access>
+    void store(sum_type sum, typename Access::type *data, place at, index m, index n) const {
+        if constexpr (Access::is_present)
+            narrow(data[result_offset<Access>(at, m, n)], math<typename Access::type>::from(sum));
+    }
+
+    static sum_type activate(sum_type x) {
+        if constexpr (P::relu)
+            return arithmetic::op_maximum(x, 0);
+        if constexpr (P::gelu)
+            return x / 2 *
+                   (1 + tanh(sum_type(0.7978845608028654) * (x + sum_type(0.044715) * x * x * x)));
+        return x;
+    }
+
+    void write(place at, index m, index n, sum_type sum) const {
         if constexpr (P::has_alpha)
             sum = arithmetic::op_multiply(P::alpha(), sum);
-        if constexpr (P::has_addend)
-            add_product(
-                sum, P::beta(),
-                fetch<false>(extra, base<addend>(at) + addend::m(nest, m) + addend::n(nest, n)));
+        scale<typename P::lhs_scale>(sum, lhs_scale, at, m, n);
+        scale<typename P::rhs_scale>(sum, rhs_scale, at, m, n);
 
-        narrow(result[base<access>(at) + access::m(nest, m) + access::n(nest, n)],
-               math<typename access::type>::from(sum));
+        if constexpr (P::has_addend)
+            add_product(sum, P::beta(),
+                        fetch<false>(extra, result_offset<typename P::extra>(at, m, n)));
+        if constexpr (P::bias::is_present)
+            sum += fetch<false>(bias, result_offset<typename P::bias>(at, m, n));
+        store<typename P::auxiliary>(sum, auxiliary, at, m, n);
+
+        sum = activate(sum);
+        scale<typename P::result_scale>(sum, result_scale, at, m, n);
+        if constexpr (P::saturates)
+            sum = arithmetic::op_clamp(-P::largest(), sum, P::largest());
+        store<typename P::result>(sum, result, at, m, n);
     }
 
     // A negative size counts as none, and no group reaches past the end.

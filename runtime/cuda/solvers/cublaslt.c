@@ -8,7 +8,6 @@
 #include "thunks/gemm_offer.h"
 
 enum {
-    FULL_ALIGNMENT = 16,
     FIRST_ARCHITECTURE_WITH_FP8 = 89,
     MAX_CALLS = 64,
 
@@ -17,10 +16,6 @@ enum {
     TILE_SHORT_SIDE = 32,
     TILE_START_DEPTH = 16,
 };
-
-static bool is_hardware_fp8(dotrt_type type) {
-    return type == DOTRT_F8E4M3FN || type == DOTRT_F8E5M2;
-}
 
 /* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
 static struct gemm_form byte_form(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
@@ -36,7 +31,10 @@ static struct gemm_form choose_f32_form(const struct thunk *thunk, const struct 
 
     if (is_hardware_fp8(lhs) && is_hardware_fp8(rhs) && (lhs != DOTRT_F8E5M2 || rhs != lhs) &&
         target->architecture >= FIRST_ARCHITECTURE_WITH_FP8)
-        return byte_form(lhs, rhs, type_bits(result) == 16 ? result : DOTRT_F32, DOTRT_F32);
+        return byte_form(
+            lhs, rhs,
+            type_bits(result) == 16 || thunk->contraction.epilogue.saturates ? result : DOTRT_F32,
+            DOTRT_F32);
 
     /* The result's own type first, since the library can then write it directly. */
     dotrt_type half = exact_half_type(thunk, result == DOTRT_F16 ? DOTRT_F16 : DOTRT_BF16);
@@ -82,6 +80,9 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
             INT32_MAX)
             return INFINITY;
     }
+
+    if (thunk_has_epilogue(thunk) && !cublaslt_takes_epilogue(thunk, gemm))
+        return INFINITY;
 
     double area = (double)round_up(max64(gemm->m, gemm->n), TILE_LONG_SIDE) *
                   (double)round_up(min64(gemm->m, gemm->n), TILE_SHORT_SIDE);

@@ -18,3 +18,11 @@ foreach format : ['json', 'hlo', 'mlir']
         build_by_default: false,
     )
 endforeach
+
+executable(
+    'fuzz_stored',
+    'stored.c',
+    link_args: '-fsanitize=fuzzer',
+    dependencies: internal_dep,
+    build_by_default: false,
+)

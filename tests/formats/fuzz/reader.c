@@ -25,7 +25,7 @@ static void require(bool condition, const char *complaint, const char *printed) 
 /* Keeps the search from drifting to another reader. */
 static bool is_fuzzed_format(const char *bytes, size_t size) {
     char *text;
-    dotrt_error *error = source_copy(bytes, size, &text);
+    dotrt_error *error = source_copy(bytes, size, &text, NULL);
     struct source_parts parts = {text, .line = 1};
     struct scanner scanner = {0};
 

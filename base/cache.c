@@ -1,0 +1,143 @@
+#include "base/cache.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/digest.h"
+
+/* Each shelf is a folder with its share of the limit, so a write looks at few files. */
+enum {
+    SHELVES = 16,
+    NAME_BYTES = sizeof(struct digest_text) + sizeof ".XXXXXX",
+    DISK_BLOCK_BYTES = 4096,
+    MAX_EVICTIONS = 256,
+};
+
+static const char entry_format[] = "dotrt.cache/1";
+
+static char *path_of(const struct cache *cache, struct arena *arena, const char *key) {
+    struct digest_text name = digest_of(key, strlen(key));
+    return arena_printf(arena, "%s/%c/%s", cache->directory, name.string[0], name.string);
+}
+
+static bool read_file(const char *path, char *bytes, size_t size) {
+    FILE *file = fopen(path, "rbe");
+    bool is_read = file && fread(bytes, 1, size, file) == size;
+    return file && fclose(file) == 0 && is_read;
+}
+
+const struct record *cache_read(const struct cache *cache, struct arena *arena, const char *key) {
+    const char *path = cache->directory[0] ? path_of(cache, arena, key) : NULL;
+    struct stat status;
+    if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
+        (size_t)status.st_size > cache->limit / SHELVES)
+        return NULL;
+
+    size_t size = (size_t)status.st_size;
+    char *bytes = arena_allocate(arena, size, 1);
+    struct records entry;
+    if (!read_file(path, bytes, size) || !records_read(arena, bytes, size, entry_format, &entry))
+        return NULL;
+
+    /* The time of its last use decides what is evicted. */
+    (void)utimensat(AT_FDCWD, path, NULL, 0);
+    return records_find(&entry, key);
+}
+
+/* ---- Writing --------------------------------------------------------------------------------- */
+
+struct census {
+    size_t bytes;
+    char oldest[NAME_BYTES];
+    struct timespec oldest_time;
+};
+
+/* An entry, or what a killed writer left of one. Any other file is not the cache's to remove. */
+static bool is_own_name(const char *name) {
+    size_t digits = strspn(name, "0123456789abcdef");
+    return digits == sizeof(struct digest_text) - 1 &&
+           (name[digits] == '\0' ||
+            (name[digits] == '.' && strlen(name + digits) == strlen(".XXXXXX")));
+}
+
+static bool is_earlier(struct timespec a, struct timespec b) {
+    return a.tv_sec != b.tv_sec ? a.tv_sec < b.tv_sec : a.tv_nsec < b.tv_nsec;
+}
+
+static size_t disk_bytes(size_t size) {
+    return (size + DISK_BLOCK_BYTES - 1) / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
+}
+
+static struct census take_census(DIR *shelf) {
+    struct census census = {0};
+    rewinddir(shelf);
+
+    for (const struct dirent *entry; (entry = readdir(shelf));) {
+        struct stat status;
+        if (!is_own_name(entry->d_name) ||
+            fstatat(dirfd(shelf), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+
+        census.bytes += disk_bytes((size_t)status.st_size);
+        if (!census.oldest[0] || is_earlier(status.st_mtim, census.oldest_time)) {
+            memcpy(census.oldest, entry->d_name, strlen(entry->d_name) + 1);
+            census.oldest_time = status.st_mtim;
+        }
+    }
+    return census;
+}
+
+/* Evicts until the shelf holds no more than `most` bytes. */
+static bool make_room(const char *path, size_t most) {
+    DIR *shelf = opendir(path);
+    if (!shelf)
+        return false;
+
+    struct census census = take_census(shelf);
+    for (int left = MAX_EVICTIONS; census.bytes > most && left > 0; left--) {
+        (void)unlinkat(dirfd(shelf), census.oldest, 0); /* another process may have been first */
+        census = take_census(shelf);
+    }
+    return closedir(shelf) == 0 && census.bytes <= most;
+}
+
+/* Only its owner may write there, since the cache holds code. */
+static void make_folders(char *path) {
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        (void)mkdir(path, 0700);
+        *slash = '/';
+    }
+}
+
+static void publish(char *temporary, const char *path, const struct text *entry) {
+    int descriptor = mkstemp(temporary);
+    if (descriptor < 0)
+        return;
+
+    bool is_written = write(descriptor, entry->bytes, entry->length) == (ssize_t)entry->length;
+    if (close(descriptor) != 0 || !is_written || rename(temporary, path) != 0)
+        (void)unlink(temporary);
+}
+
+void cache_write(const struct cache *cache, struct arena *scratch, struct record record) {
+    if (!cache->directory[0])
+        return;
+
+    struct text entry = {.arena = scratch};
+    records_write(&entry, entry_format, &(struct records){.list = {&record, 1}});
+
+    char *path = path_of(cache, scratch, record.key);
+    char *temporary = arena_printf(scratch, "%s.XXXXXX", path);
+    const char *shelf = arena_string(scratch, path, (size_t)(strrchr(path, '/') - path));
+    size_t share = cache->limit / SHELVES, needed = disk_bytes(entry.length);
+
+    make_folders(path);
+    if (needed <= share && make_room(shelf, share - needed))
+        publish(temporary, path, &entry);
+}

@@ -1,0 +1,104 @@
+/* Common subexpressions. Equal instructions have equal digests, once their operands are known by
+ * their first equals. */
+#include "ir/passes/passes.h"
+
+#include "base/digest.h"
+
+static void digest_attribute(struct digest *digest, const struct attributes *attributes,
+                             enum attribute attribute) {
+    const void *field = attribute_field(attributes, attribute);
+    const struct int_list *list = field;
+
+    switch (attribute_table[attribute].form) {
+    case FORM_LIST:
+    case FORM_TRIPLES:
+        digest_numbers(digest, list->items, list->count);
+        break;
+    case FORM_INTEGER:
+        digest_number(digest, *(const int64_t *)field);
+        break;
+    case FORM_CHOICE:
+        digest_number(digest, *(const int *)field);
+        break;
+    case FORM_FLAG:
+        digest_number(digest, *(const bool *)field);
+        break;
+    case FORM_STRING:
+        digest_string(digest, *(const char *const *)field);
+    }
+}
+
+static void digest_literal(struct digest *digest, const struct instruction *constant) {
+    const struct attributes *attributes = &constant->attributes;
+    int64_t bytes = type_array_bytes(constant->shape.type,
+                                     attributes->splat ? 1 : shape_elements(&constant->shape));
+
+    /* Large literals are seldom equal, and not worth reading for it. */
+    if (bytes > MAX_FOLDED_BYTES)
+        digest_number(digest, (intptr_t)attributes->literal);
+    else
+        digest_bytes(digest, attributes->literal, (size_t)bytes);
+    digest_number(digest, attributes->splat);
+}
+
+static struct digest_text key_of(const struct instruction *instruction, const int *firsts) {
+    struct digest digest = {0};
+    digest_number(&digest, instruction->op);
+    digest_number(&digest, instruction->shape.type);
+    digest_number(&digest, instruction->varies);
+    digest_numbers(&digest, instruction->shape.dims, instruction->shape.rank);
+
+    for (int i = 0; i < instruction->operand_count; i++)
+        digest_number(&digest, firsts[instruction->operands[i]]);
+    for (enum attribute attribute = 0; attribute < ATTRIBUTE_COUNT; attribute++) {
+        if (op_takes(instruction->op, attribute))
+            digest_attribute(&digest, &instruction->attributes, attribute);
+    }
+
+    if (instruction->op == OP_CONSTANT)
+        digest_literal(&digest, instruction);
+    return digest_text(digest);
+}
+
+static int find_first(struct rewrite *rewrite, struct table *known, const int *firsts, int value) {
+    const struct instruction *instruction = program_at(rewrite->from, value);
+    if (instruction->op == OP_PARAMETER || op_is_custom(instruction->op))
+        return value;
+
+    struct digest_text key = key_of(instruction, firsts);
+    int first = table_find(known, key.string);
+    if (first >= 0)
+        return first;
+
+    table_set(rewrite->scratch, known, arena_copy(rewrite->scratch, &key, 1, sizeof key), value);
+    return value;
+}
+
+static bool computes(enum op op) {
+    return op != OP_CONSTANT && op != OP_IOTA && !op_is_view(op);
+}
+
+dotrt_error *merge_common(struct rewrite *rewrite) {
+    int count = rewrite->from->instructions.count;
+    int *firsts = NEW_ARRAY(rewrite->scratch, int, count);
+    int *merged = &rewrite->effects->counts[EFFECT_COMMON];
+    struct table known = {0};
+
+    for (int value = 0; value < count; value++) {
+        firsts[value] = find_first(rewrite, &known, firsts, value);
+        *merged += firsts[value] != value && computes(program_at(rewrite->from, value)->op);
+    }
+
+    /* Every program repeats constants and views, which cost nothing. */
+    if (*merged == 0)
+        return NULL;
+
+    TRY(rewrite_begin(rewrite));
+    for (int value = 0; value < count; value++) {
+        if (firsts[value] == value)
+            rewrite_keep(rewrite, value);
+        else
+            rewrite_replace(rewrite, value, rewrite->values[firsts[value]]);
+    }
+    return rewrite_finish(rewrite);
+}

@@ -1,0 +1,28 @@
+#include "ir/passes/effects.h"
+
+const struct effect_info effect_table[EFFECT_COUNT] = {
+    [EFFECT_DEAD] = {"dead-code", "removed"},
+    [EFFECT_FOLDED] = {"constants", "folded"},
+    [EFFECT_COMMON] = {"common", "merged"},
+    [EFFECT_REORDERED] = {"reassociate", "reordered"},
+    [EFFECT_FP8_DOT] = {"fp8-dots", "narrowed"},
+    [EFFECT_SIBLING] = {"siblings", "concatenated"},
+    [EFFECT_ALPHA] = {"coefficients", "alpha"},
+    [EFFECT_BETA] = {"coefficients", "beta"},
+    [EFFECT_CONVERT] = {"coefficients", "convert"},
+    [EFFECT_FUSED] = {"fuse", "fused"},
+    [EFFECT_BIAS] = {"epilogues", "bias"},
+    [EFFECT_RESIDUAL] = {"epilogues", "residual"},
+    [EFFECT_RELU] = {"epilogues", "relu"},
+    [EFFECT_GELU] = {"epilogues", "gelu"},
+    [EFFECT_AUXILIARY] = {"epilogues", "auxiliary"},
+    [EFFECT_SCALE] = {"epilogues", "scaled"},
+    [EFFECT_FP8_RESULT] = {"epilogues", "quantized"},
+    [EFFECT_BATCHED] = {"batch", "batched"},
+    [EFFECT_LAYOUT] = {"layouts", "rearranged"},
+    [EFFECT_PADDED] = {"layouts", "padded"},
+    [EFFECT_IN_PLACE] = {"in-place", "overwritten"},
+    [EFFECT_PEELED] = {"peel", "peeled"},
+    [EFFECT_STRIPS] = {"strips", "cut"},
+    [EFFECT_PACKED_ONCE] = {"pack-once", "hoisted"},
+};

@@ -1,0 +1,147 @@
+/* JAX has no scaled dot of its own, so its fp8 layers widen each operand and multiply it by a
+ * scalar before the dot. With the scalars moved to the result, the dot runs on the fp8 tensor
+ * cores.
+ *
+ * Those sum less finely than f32 does. Rounding the scaled operands to 16 bits or to TF32 would
+ * lose more, so only a dot that is allowed to do that is rewritten. */
+#include "ir/passes/passes.h"
+
+/* An operand that is, but for transposes and reshapes, a widened fp8 value that may be scaled. */
+struct dequantized {
+    int narrow;
+    int widened; /* where the transposes and reshapes end */
+    int scale;   /* one element, or a splat; -1 for none */
+    enum op scaling;
+};
+
+static bool only_rearranges(const struct instruction *instruction) {
+    return instruction->op == OP_TRANSPOSE || instruction->op == OP_RESHAPE;
+}
+
+/* The one element that a value repeats, or -1. */
+static int find_scalar(const dotrt_program *program, int value) {
+    while (program_at(program, value)->op == OP_BROADCAST)
+        value = program_at(program, value)->operands[0];
+
+    const struct instruction *source = program_at(program, value);
+    bool is_splat = source->op == OP_CONSTANT && source->attributes.splat;
+    return is_splat || (shape_elements(&source->shape) == 1 && !source->varies) ? value : -1;
+}
+
+/* The fp8 value that this one is a convert of, or -1. */
+static int find_narrow(const dotrt_program *program, int value) {
+    const struct instruction *convert = program_at(program, value);
+    if (convert->op != OP_CONVERT)
+        return -1;
+
+    dotrt_type type = program_shape(program, convert->operands[0])->type;
+    return type == DOTRT_F8E4M3FN || type == DOTRT_F8E5M2 ? convert->operands[0] : -1;
+}
+
+static bool match_operand(const dotrt_program *program, int value, struct dequantized *operand) {
+    while (only_rearranges(program_at(program, value)))
+        value = program_at(program, value)->operands[0];
+
+    const struct instruction *scaling = program_at(program, value);
+    *operand = (struct dequantized){find_narrow(program, value), value, .scale = -1};
+    int orders = scaling->op == OP_MULTIPLY ? 2 : scaling->op == OP_DIVIDE;
+
+    for (int side = 0; side < orders; side++) {
+        *operand =
+            (struct dequantized){find_narrow(program, scaling->operands[side]), value,
+                                 find_scalar(program, scaling->operands[!side]), scaling->op};
+        if (operand->narrow >= 0 && operand->scale >= 0)
+            return true;
+    }
+    return orders == 0 && operand->narrow >= 0;
+}
+
+static bool match_dot(const struct rewrite *rewrite, int value, struct dequantized *operands) {
+    const struct instruction *dot = program_at(rewrite->from, value);
+    if (dot->op != OP_DOT || dot->attributes.algorithm != ALGORITHM_UNSET ||
+        dot->attributes.precision == PRECISION_HIGHEST ||
+        type_kind(dot->shape.type) != KIND_FLOAT || type_bits(dot->shape.type) > 32)
+        return false;
+
+    for (int side = 0; side < 2; side++) {
+        dotrt_type type = program_shape(rewrite->from, dot->operands[side])->type;
+        bool may_round = type == DOTRT_BF16 || type == DOTRT_F16 ||
+                         (type == DOTRT_F32 && rewrite->options->allow_tf32);
+
+        if (!may_round || !match_operand(rewrite->from, dot->operands[side], &operands[side]))
+            return false;
+    }
+    return operands[0].scale >= 0 || operands[1].scale >= 0;
+}
+
+/* Rearranges the narrow value as `value` does the widened one. */
+static int emit_narrow(struct rewrite *rewrite, int value, const struct dequantized *operand) {
+    LIST(const struct instruction *) views = {0};
+    for (; value != operand->widened; value = program_at(rewrite->from, value)->operands[0])
+        APPEND(rewrite->scratch, &views, program_at(rewrite->from, value));
+
+    int narrow = rewrite->values[operand->narrow];
+    while (views.count > 0) {
+        const struct instruction *view = views.items[--views.count];
+        narrow = view->op == OP_RESHAPE
+                     ? emit_reshape(&rewrite->to, narrow, view->shape.rank, view->shape.dims)
+                     : emit_transpose(&rewrite->to, narrow, view->attributes.dimensions.items);
+    }
+    return narrow;
+}
+
+static int emit_factor(struct rewrite *rewrite, int scale, const dotrt_shape *shape) {
+    const struct instruction *source = program_at(rewrite->from, scale);
+    if (source->op == OP_CONSTANT)
+        return emit_splat(
+            &rewrite->to, shape,
+            (double)element_load(source->shape.type, source->attributes.literal, 0).real);
+
+    int scalar = emit_reshape(&rewrite->to, rewrite->values[scale], 0, shape->dims);
+    scalar = emit_convert(&rewrite->to, scalar, shape->type);
+    return emit(&rewrite->to, (struct request){OP_BROADCAST, NULL, &scalar, 1, shape});
+}
+
+static int emit_narrow_dot(struct rewrite *rewrite, int value, const struct dequantized *operands) {
+    const struct instruction *dot = program_at(rewrite->from, value);
+    dotrt_shape sums = shape_row_major(&dot->shape);
+    int narrow[2];
+
+    /* The sums have to stay finite before they are scaled, and a scale has to stay exact. */
+    for (int side = 0; side < 2; side++) {
+        narrow[side] = emit_narrow(rewrite, dot->operands[side], &operands[side]);
+        if (sums.type != DOTRT_BF16 ||
+            program_shape(rewrite->from, dot->operands[side])->type != DOTRT_BF16)
+            sums.type = DOTRT_F32;
+    }
+
+    int product =
+        emit(&rewrite->to, (struct request){OP_DOT, NULL, narrow, 2, &sums, dot->attributes});
+    for (int side = 0; side < 2; side++) {
+        if (operands[side].scale >= 0)
+            product = emit_binary(&rewrite->to, operands[side].scaling, product,
+                                  emit_factor(rewrite, operands[side].scale, &sums));
+    }
+    return emit_convert(&rewrite->to, product, dot->shape.type);
+}
+
+dotrt_error *narrow_fp8_dots(struct rewrite *rewrite) {
+    int count = rewrite->from->instructions.count;
+    struct dequantized operands[2];
+
+    for (int value = 0; rewrite->tensor_cores && value < count; value++)
+        rewrite->effects->counts[EFFECT_FP8_DOT] += match_dot(rewrite, value, operands);
+    if (rewrite->effects->counts[EFFECT_FP8_DOT] == 0)
+        return NULL;
+
+    TRY(rewrite_begin(rewrite));
+    for (int value = 0; value < count; value++) {
+        rewrite->to.name = program_at(rewrite->from, value)->name;
+
+        if (match_dot(rewrite, value, operands))
+            rewrite_replace(rewrite, value, emit_narrow_dot(rewrite, value, operands));
+        else
+            rewrite_keep(rewrite, value);
+    }
+    return rewrite_finish(rewrite);
+}

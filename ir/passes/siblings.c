@@ -1,0 +1,182 @@
+/* Sibling dots, such as the three projections of attention, multiply one value by different
+ * weights. If the weights are constant parameters, their concatenation is made only once, and one
+ * wide product then fills the device where several narrow ones would not. */
+#include "ir/passes/passes.h"
+
+#include "base/digest.h"
+#include "ir/dot.h"
+
+enum {
+    /* A larger result fills a GPU by itself, and would only lose its epilogue. */
+    MAX_SIBLING_ELEMENTS = 1 << 21,
+};
+
+struct family {
+    LIST(int) dots;
+    int side; /* of the weights */
+};
+
+struct search {
+    struct rewrite *rewrite;
+    bool *is_weight; /* a constant parameter, or a transpose or reshape of one */
+    bool *is_result;
+    struct table keys;
+    LIST(struct family) families;
+    int *family_of; /* by instruction: one more than its family's number */
+};
+
+static int weight_dimension(const dotrt_program *program, const struct instruction *dot, int side) {
+    int64_t free_dims[MAX_RANK];
+    int rank = program_shape(program, dot->operands[side])->rank;
+    return dot_free_dims(&dot->attributes, side, rank, free_dims) > 0 ? (int)free_dims[0] : -1;
+}
+
+/* All that siblings have in common: everything but the size of the weights' first free dimension.
+ */
+static struct digest_text key_of(const dotrt_program *program, const struct instruction *dot,
+                                 int side) {
+    const struct attributes *numbers = &dot->attributes;
+    const struct int_list lists[] = {numbers->lhs_batch_dims, numbers->lhs_contracting_dims,
+                                     numbers->rhs_batch_dims, numbers->rhs_contracting_dims};
+    dotrt_shape weights = *program_shape(program, dot->operands[side]);
+    struct digest digest = {0};
+
+    weights.dims[weight_dimension(program, dot, side)] = 0;
+    digest_numbers(&digest, weights.dims, weights.rank);
+    digest_numbers(&digest,
+                   (int64_t[]){dot->operands[!side], side, weights.type, dot->shape.type,
+                               numbers->precision, numbers->algorithm},
+                   6);
+
+    for (int i = 0; i < 4; i++)
+        digest_numbers(&digest, lists[i].items, lists[i].count);
+    return digest_text(digest);
+}
+
+/* A dot that is a result stays apart, since its slice would have to be copied. */
+static void join_family(struct search *search, int value) {
+    const dotrt_program *program = search->rewrite->from;
+    const struct instruction *dot = program_at(program, value);
+    struct arena *scratch = search->rewrite->scratch;
+    int side = search->is_weight[dot->operands[1]];
+
+    if (search->is_weight[dot->operands[0]] == search->is_weight[dot->operands[1]] ||
+        search->is_result[value] || shape_elements(&dot->shape) > MAX_SIBLING_ELEMENTS ||
+        weight_dimension(program, dot, side) < 0)
+        return;
+
+    struct digest_text key = key_of(program, dot, side);
+    if (table_find(&search->keys, key.string) < 0) {
+        table_set(scratch, &search->keys, arena_copy(scratch, &key, 1, sizeof key),
+                  search->families.count);
+        APPEND(scratch, &search->families, (struct family){.side = side});
+    }
+
+    int number = table_find(&search->keys, key.string);
+    APPEND(scratch, &search->families.items[number].dots, value);
+    search->family_of[value] = number + 1;
+}
+
+static void find_families(struct search *search) {
+    const dotrt_program *program = search->rewrite->from;
+    const dotrt_plan_options *options = search->rewrite->options;
+
+    for (size_t i = 0; i < options->constant_count; i++)
+        search->is_weight[program->ports[DOTRT_PARAMETERS].items[options->constants[i]].value] =
+            true;
+    for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++)
+        search->is_result[program->ports[DOTRT_RESULTS].items[i].value] = true;
+
+    for (int value = 0; value < program->instructions.count; value++) {
+        const struct instruction *instruction = program_at(program, value);
+
+        if (instruction->op == OP_TRANSPOSE || instruction->op == OP_RESHAPE)
+            search->is_weight[value] = search->is_weight[instruction->operands[0]];
+        if (instruction->op == OP_DOT)
+            join_family(search, value);
+    }
+}
+
+static void emit_family(struct rewrite *rewrite, const struct family *family) {
+    const struct instruction *first = program_at(rewrite->from, family->dots.items[0]);
+    int *weights = NEW_ARRAY(rewrite->scratch, int, family->dots.count);
+    int64_t along = weight_dimension(rewrite->from, first, family->side);
+    int64_t free_dims[MAX_RANK], slice[MAX_RANK][3];
+
+    /* Where that dimension is in the result. */
+    int rank = program_shape(rewrite->from, first->operands[0])->rank;
+    int cut = first->attributes.lhs_batch_dims.count +
+              (family->side == 1 ? dot_free_dims(&first->attributes, 0, rank, free_dims) : 0);
+
+    dotrt_shape shape = first->shape;
+    shape.dims[cut] = 0;
+    for (int i = 0; i < family->dots.count; i++) {
+        const struct instruction *dot = program_at(rewrite->from, family->dots.items[i]);
+        weights[i] = rewrite->values[dot->operands[family->side]];
+        shape.dims[cut] += dot->shape.dims[cut];
+    }
+
+    int operands[2];
+    rewrite->to.name = first->name;
+    operands[!family->side] = rewrite->values[first->operands[!family->side]];
+    operands[family->side] =
+        emit(&rewrite->to, (struct request){OP_CONCATENATE, NULL, weights, family->dots.count,
+                                            .attributes.dimensions = {&along, 1}});
+
+    shape = shape_row_major(&shape);
+    int wide =
+        emit(&rewrite->to, (struct request){OP_DOT, NULL, operands, 2, &shape, first->attributes});
+
+    for (int d = 0; d < shape.rank; d++) {
+        slice[d][0] = 0;
+        slice[d][1] = d == cut ? 0 : shape.dims[d];
+        slice[d][2] = 1;
+    }
+
+    for (int i = 0; i < family->dots.count; i++) {
+        const struct instruction *dot = program_at(rewrite->from, family->dots.items[i]);
+        slice[cut][0] = slice[cut][1];
+        slice[cut][1] += dot->shape.dims[cut];
+
+        struct request part = {OP_SLICE, dot->name, &wide, 1,
+                               .attributes.slice = {&slice[0][0], 3 * shape.rank}};
+        rewrite_replace(rewrite, family->dots.items[i], emit(&rewrite->to, part));
+    }
+}
+
+dotrt_error *concatenate_siblings(struct rewrite *rewrite) {
+    int count = rewrite->from->instructions.count;
+    if (rewrite->options->constant_count == 0)
+        return NULL;
+
+    struct search search = {rewrite, NEW_ARRAY(rewrite->scratch, bool, count),
+                            NEW_ARRAY(rewrite->scratch, bool, count),
+                            .family_of = NEW_ARRAY(rewrite->scratch, int, count)};
+    find_families(&search);
+
+    for (int i = 0; i < search.families.count; i++) {
+        int size = search.families.items[i].dots.count;
+        rewrite->effects->counts[EFFECT_SIBLING] += size > 1 ? size : 0;
+    }
+    if (rewrite->effects->counts[EFFECT_SIBLING] == 0)
+        return NULL;
+
+    /* The weights come first, so that a family finds all of its own at its first member. */
+    TRY(rewrite_begin(rewrite));
+    for (int value = 0; value < count; value++) {
+        if (search.is_weight[value] || program_at(rewrite->from, value)->op == OP_PARAMETER)
+            rewrite_keep(rewrite, value);
+    }
+
+    for (int value = 0; value < count; value++) {
+        int number = search.family_of[value] - 1;
+        if (rewrite->values[value] >= 0)
+            continue;
+
+        if (number >= 0 && search.families.items[number].dots.count > 1)
+            emit_family(rewrite, &search.families.items[number]);
+        else
+            rewrite_keep(rewrite, value);
+    }
+    return rewrite_finish(rewrite);
+}

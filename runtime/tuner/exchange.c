@@ -1,0 +1,126 @@
+/* Tuning results as a JSON file, to be shipped. */
+#include "runtime/backend.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/data/outputs.h"
+#include "ir/formats/source.h"
+
+#define TUNING_FORMAT_FAMILY "dotrt.tuning/"
+#define TUNING_FORMAT TUNING_FORMAT_FAMILY "1"
+
+static json_t *results_json(const struct records *records) {
+    json_t *results = json_object();
+
+    for (int i = 0; results && i < records->list.count; i++) {
+        const struct record *record = &records->list.items[i];
+        if (json_object_set_new(results, record->key, json_string(record->bytes)) != 0) {
+            json_decref(results);
+            return NULL;
+        }
+    }
+    return results;
+}
+
+static dotrt_error *write_document(const json_t *document, const char *path) {
+    size_t flags = JSON_INDENT(2) | JSON_SORT_KEYS;
+    size_t size = document ? json_dumpb(document, NULL, 0, flags) : 0;
+    char *text = size > 0 ? malloc(size + 1) : NULL;
+    dotrt_error *error = error_out_of_memory();
+
+    if (text && json_dumpb(document, text, size, flags) == size) {
+        text[size] = '\n';
+        error = output_write_file(path, text, size + 1);
+    }
+    free(text);
+    return error;
+}
+
+dotrt_error *dotrt_device_export_tuning(dotrt_device *device, const char *path) {
+    REQUIRE(device);
+    REQUIRE(path);
+
+    struct arena arena = {0};
+    struct records records = {0};
+    dotrt_error *error = tuning_export(device->tuning, &arena, &records, "");
+
+    if (!error) {
+        json_t *document =
+            json_pack("{s:s, s:o}", "format", TUNING_FORMAT, "results", results_json(&records));
+        error = write_document(document, path);
+        json_decref(document);
+    }
+    arena_release(&arena);
+    return error;
+}
+
+static dotrt_error *read_results(struct arena *arena, json_t *document, struct records *records) {
+    ARENA_GUARD(arena);
+    const char *format = json_string_value(json_object_get(document, "format")), *key;
+    json_t *results = json_object_get(document, "results"), *choice;
+
+    if (!format || strncmp(format, TUNING_FORMAT_FAMILY, strlen(TUNING_FORMAT_FAMILY)) != 0)
+        return INVALID("these are no tuning results, whose \"format\" is \"" TUNING_FORMAT "\"");
+    if (strcmp(format, TUNING_FORMAT) != 0)
+        return UNSUPPORTED("the format is \"%.40s\", which needs a newer dotrt than %s", format,
+                           dotrt_version());
+    if (!json_is_object(results))
+        return INVALID("\"results\" must be an object");
+
+    json_object_foreach(results, key, choice) {
+        if (!json_is_string(choice) || strchr(key, '\n'))
+            return INVALID("the result for \"%.200s\" must be a string, with a key of one line",
+                           key);
+        records_put_string(arena, records, key, json_string_value(choice));
+    }
+    return NULL;
+}
+
+static void warn_if_foreign(const dotrt_device *device, const struct records *records) {
+    const char *machine = device->tuning->machine;
+
+    for (int i = 0; i < records->list.count; i++) {
+        if (strncmp(records->list.items[i].key, machine, strlen(machine)) == 0)
+            return;
+    }
+    device_log(device, DOTRT_LOG_WARNING, "none of the imported tuning results is for %s", machine);
+}
+
+static dotrt_error *import_text(dotrt_device *device, const char *text) {
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0)
+        text += strlen(byte_order_mark);
+
+    json_error_t problem;
+    json_t *document = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
+    if (!document)
+        return INVALID("line %d: %s", problem.line, problem.text);
+
+    struct arena arena = {0};
+    struct records records = {0};
+    dotrt_error *error = read_results(&arena, document, &records);
+
+    if (!error) {
+        warn_if_foreign(device, &records);
+        error = tuning_import(device->tuning, &records, "");
+    }
+
+    json_decref(document);
+    arena_release(&arena);
+    return error;
+}
+
+dotrt_error *dotrt_device_import_tuning(dotrt_device *device, const char *path) {
+    REQUIRE(device);
+    REQUIRE(path);
+
+    char *text;
+    dotrt_error *error = source_load(path, &text, NULL);
+    if (!error)
+        error = import_text(device, text);
+
+    free(text);
+    return error ? error_wrap(error, "%s", source_name(path)) : NULL;
+}

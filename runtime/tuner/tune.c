@@ -1,0 +1,163 @@
+/* Takes up the decisions one kind after another, the weightiest first, within the budget. */
+#include "runtime/tuner/tuner.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const double default_seconds = 4;
+
+/* The share of the budget that may be spent by the end of each kind. What one leaves, the next
+ * gets. */
+static const double budget_shares[DECISION_KINDS] = {0.2, 0.35, 0.45, 1};
+
+struct tuner {
+    dotrt_tuning_options options;
+    double start;
+    struct stage stage;
+    struct tuning *trial;
+
+    struct arena arena; /* of the survey */
+    struct survey survey;
+    dotrt_plan *plan; /* that was surveyed */
+};
+
+static void report(const struct tuner *tuner, double fraction, const char *subject) {
+    if (tuner->options.progress)
+        tuner->options.progress(tuner->options.progress_user, fraction, subject);
+}
+
+static dotrt_error *survey_decisions(struct tuner *tuner, enum decision_kind kind) {
+    const struct variant *given = tuner->stage.given.variant;
+    struct variant *variant = NULL;
+
+    dotrt_plan_release(tuner->plan);
+    tuner->plan = NULL;
+    tuner->survey = (struct survey){&tuner->arena, .kind = kind};
+    tuner->trial->survey = &tuner->survey;
+
+    dotrt_error *error = plan_retune(given->plan, tuner->trial, &tuner->plan);
+    if (!error && kind == DECISION_ALGORITHM) {
+        references_add(&tuner->plan->references);
+        error = variant_for_trial(tuner->stage.given.executable, tuner->plan, given, &variant);
+    }
+
+    variant_release(variant);
+    tuner->trial->survey = NULL;
+    return error;
+}
+
+static int weightiest_first(const void *left, const void *right) {
+    double a = ((const struct decision *)left)->seconds,
+           b = ((const struct decision *)right)->seconds;
+    return (a < b) - (a > b);
+}
+
+/* Leaves only the decisions that are open. Until its turn, each has its first candidate, which
+ * spares the others' trials the search for that. */
+static dotrt_error *keep_open_decisions(struct tuner *tuner) {
+    ARENA_GUARD(&tuner->arena);
+    struct decision *decisions = tuner->survey.decisions.items;
+    int kept = 0;
+
+    for (int i = 0; i < tuner->survey.decisions.count; i++) {
+        if (tuning_recall(tuner->trial, &tuner->arena, decisions[i].key, &(struct choice){{0}}))
+            continue;
+
+        TRY(tuning_store(tuner->trial, decisions[i].key, decisions[i].candidates.items[0]));
+        if (decisions[i].candidates.count > 1)
+            decisions[kept++] = decisions[i];
+    }
+
+    tuner->survey.decisions.count = kept;
+    if (kept > 1)
+        qsort(decisions, (size_t)kept, sizeof *decisions, weightiest_first);
+    return NULL;
+}
+
+static dotrt_error *decide(struct tuner *tuner, const struct decision *decision, double deadline) {
+    struct contest contest = {&tuner->stage, tuner->trial, tuner->plan,
+                              decision,      deadline,     tuner->start + tuner->options.seconds};
+    int winner;
+    TRY(hold_contest(&contest, &winner));
+
+    struct choice choice = decision->candidates.items[winner < 0 ? 0 : winner];
+    TRY(tuning_store(tuner->trial, decision->key, choice));
+    return winner < 0 ? NULL : tuning_store(tuner->stage.device->tuning, decision->key, choice);
+}
+
+static dotrt_error *tune_kind(struct tuner *tuner, enum decision_kind kind) {
+    double end = tuner->start + budget_shares[kind] * tuner->options.seconds;
+    double earlier_share = kind > 0 ? budget_shares[kind - 1] : 0, weight_left = 0;
+    TRY(survey_decisions(tuner, kind));
+    TRY(keep_open_decisions(tuner));
+
+    int count = tuner->survey.decisions.count;
+    for (int i = 0; i < count; i++)
+        weight_left += tuner->survey.decisions.items[i].seconds;
+
+    for (int i = 0; i < count && tuner_clock() < end; i++) {
+        const struct decision *decision = &tuner->survey.decisions.items[i];
+        double now = tuner_clock();
+
+        report(tuner, earlier_share + (budget_shares[kind] - earlier_share) * i / count,
+               decision->source);
+        TRY_IN(
+            decide(tuner, decision, now + (end - now) * fmin(1, decision->seconds / weight_left)),
+            "tuning '%s'", decision->source);
+        weight_left -= decision->seconds;
+    }
+    return NULL;
+}
+
+static dotrt_error *create_tuned(const dotrt_executable *untuned, dotrt_executable **tuned) {
+    dotrt_plan_options options = untuned->plan->options;
+    dotrt_plan *plan;
+    options.size = sizeof options;
+    options.use_tuning = true;
+    TRY(dotrt_plan_create(untuned->plan->program, untuned->device, &options, &plan));
+
+    dotrt_error *error = executable_create_like(untuned, plan, tuned);
+    dotrt_plan_release(plan);
+    return error;
+}
+
+static dotrt_error *tune(struct tuner *tuner, const dotrt_binding *binding) {
+    struct tuning *known = binding->executable->device->tuning;
+    TRY(stage_open(&tuner->stage, binding));
+    TRY(tuning_create(known->machine, known, &tuner->trial));
+    TRY(import_saved_tuning(tuner->trial, binding->executable->plan->program));
+
+    for (enum decision_kind kind = 0; kind < DECISION_KINDS; kind++) {
+        if (tuner_clock() < tuner->start + tuner->options.seconds)
+            TRY(tune_kind(tuner, kind));
+    }
+    return NULL;
+}
+
+dotrt_error *dotrt_tune(const dotrt_binding *given, const dotrt_tuning_options *options,
+                        dotrt_executable **tuned) {
+    REQUIRE(tuned);
+    *tuned = NULL;
+    REQUIRE(given);
+
+    struct tuner tuner = {.start = tuner_clock()};
+    dotrt_binding binding;
+    TRY(binding_read(given, 0, &binding));
+    TRY(options_read(&tuner.options, sizeof tuner.options, options, "dotrt_tuning_options"));
+
+    if (!binding.executable)
+        return INVALID("a copy has nothing to tune");
+    if (!(tuner.options.seconds >= 0))
+        return INVALID("the budget for tuning is %g seconds", tuner.options.seconds);
+    if (tuner.options.seconds == 0)
+        tuner.options.seconds = default_seconds;
+
+    dotrt_error *error = tune(&tuner, &binding);
+    dotrt_plan_release(tuner.plan);
+    tuning_release(tuner.trial);
+    stage_release(&tuner.stage);
+    arena_release(&tuner.arena);
+
+    report(&tuner, 1, NULL);
+    return error ? error : create_tuned(binding.executable, tuned);
+}

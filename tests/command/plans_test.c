@@ -1,0 +1,73 @@
+/* dotrt compile, saved plans, and the options for tuning and constant parameters. */
+#include <string.h>
+
+#include "tests/command/shell.h"
+
+#define PRODUCT "\"$fixtures/product.hlo\" "
+#define STORED "\"$fixtures/../../formats/version_1"
+
+COMMAND_SUITE(plans);
+
+Test(plans, every_command_takes_a_saved_plan) {
+    expect_err("dotrt compile " PRODUCT "--solver loops --tune --output p.plan", 0, "device: cpu");
+    expect_out("dotrt run " PRODUCT
+               "--output a.safetensors && dotrt run p.plan --expect a.safetensors",
+               0, "negated");
+    expect_out("cat p.plan | dotrt explain -", 0, "by loops");
+    expect_out("dotrt explain p.plan --device cuda", 0, "by cublaslt");
+    expect_out("dotrt bench p.plan --json", 0, "\"workload\": \"p\"");
+    expect_out("dotrt convert p.plan --to hlo", 0, "negate(");
+    expect_out("dotrt compile p.plan --output q.plan && cmp p.plan q.plan && echo same", 0, "same");
+
+    expect_err("dotrt compile " PRODUCT, 2, "needs --output");
+    expect_err("dotrt compile " PRODUCT "--output missing/p.plan", 2,
+               "missing/p.plan: cannot create");
+    expect_err("dotrt test p.plan", 2, "this is a saved plan");
+}
+
+Test(plans, a_damaged_or_newer_plan_is_refused) {
+    expect_err("dotrt compile " PRODUCT "--output p.plan; head -c -1 p.plan | dotrt run -", 2,
+               "damaged or cut short");
+    expect_err("sed s/negate/floor/ p.plan | dotrt run -", 2, "damaged or cut short");
+    expect_err("sed 1s/1/2/ p.plan | dotrt run -", 2, "version 2 of the format");
+}
+
+/* These two files were made on an H100. */
+Test(plans, the_first_version_of_each_format_opens) {
+    struct outcome outcome = shell("dotrt run " STORED ".plan\" --check");
+    cr_expect_eq(outcome.status, 0);
+    expect_words(outcome.err, "was saved for NVIDIA H100");
+    expect_words(outcome.err, "prepared again for the CPU");
+    expect_out("dotrt explain " STORED ".plan\" --device cuda", 0, "bytes of packed weights");
+
+    expect_out("dotrt run " PRODUCT "--import-tuning " STORED
+               "_tuning.json\" --export-tuning again.json && "
+               "cmp again.json " STORED "_tuning.json\" && echo same",
+               0, "same");
+}
+
+Test(plans, wrong_tuning_files_are_refused) {
+    save_text("newer.json", "{\"format\": \"dotrt.tuning/2\"}");
+    save_text("numbers.json", "{\"format\": \"dotrt.tuning/1\", \"results\": {\"a\": 1}}");
+    save_text("windows.json",
+              "\xef\xbb\xbf{\"format\": \"dotrt.tuning/1\",\r\n\"results\": {}}\r\n");
+
+    expect_err("dotrt run " PRODUCT "--import-tuning newer.json", 2, "needs a newer dotrt");
+    expect_err("dotrt run " PRODUCT "--import-tuning numbers.json", 2, "must be a string");
+    expect_err("dotrt run " PRODUCT "--import-tuning " PRODUCT, 2, "line 1");
+    expect_err("dotrt run " PRODUCT "--import-tuning missing.json", 2, "missing.json: cannot open");
+    expect_out("dotrt run " PRODUCT "--import-tuning windows.json", 0, "negated");
+    expect_err("dotrt run " PRODUCT "--tune-seconds 1", 2, "needs --tune");
+}
+
+Test(plans, constant_parameters_are_named_numbered_or_ranges) {
+    save_text("p.hlo",
+              "x = f32[2,3] parameter(0)\nw = s8[3,2] parameter(1)\nf = f32[3,2] convert(w)\n"
+              "y = dot(x, f), lhs_contracting_dims={1}, rhs_contracting_dims={0}");
+
+    expect_out("dotrt explain p.hlo --constant w", 0, "once, when the weights are bound");
+    expect_out("dotrt explain p.hlo --constant 0-1", 0, "pack-once: 1 hoisted");
+    expect_err("dotrt run p.hlo --constant 1- --constant 1 --check --tune", 0, "check passed");
+    expect_err("dotrt run p.hlo --constant 2", 2, "none of these");
+    expect_err("dotrt run p.hlo --memory-limit 16", 2, "but the limit is 16");
+}

@@ -1,0 +1,50 @@
+#include "tests/support/mimic.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "runtime/cpu/solver.h"
+#include "runtime/cuda/solver.h"
+
+static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    return cublaslt_solver.base.offer(solver, thunk, offer);
+}
+
+static size_t workspace_bytes(const struct thunk *step) {
+    return loops_solver.workspace_bytes(step);
+}
+
+static void run(const struct thunk *step, const struct addresses *addresses) {
+    struct thunk batched = *step;
+    for (int axis = 0; axis < step->nest.rank; axis++) {
+        if (step->nest.roles[axis] == ROLE_LOOP)
+            batched.nest.roles[axis] = ROLE_BATCH;
+    }
+    loops_solver.run(&batched, addresses);
+}
+
+static const struct cpu_solver gemm_solver = {
+    {"cublaslt", THUNK_CONTRACTION, .calls_gemm = true, .best_alignment = FULL_ALIGNMENT,
+     .offer = offer},
+    workspace_bytes,
+    run,
+};
+
+static const struct solver *const solvers[] = {
+    &gemm_solver.base,   &openblas_trsm_solver.base, &tiled_copy_solver.base,
+    &blocks_solver.base, &loops_solver.base,         &ragged_loops_solver.base,
+};
+
+dotrt_error *open_device_or_mimic(const char *name, dotrt_device **device) {
+    bool is_mimic = strcmp(name, "mimic") == 0;
+    TRY(dotrt_device_open(is_mimic ? "cpu" : name, NULL, device));
+    if (!is_mimic)
+        return NULL;
+
+    struct target *target = &(*device)->target;
+    cuda_target(target);
+    target->name = "cpu";
+    target->solvers = solvers;
+    target->solver_count = COUNT_OF(solvers);
+    return NULL;
+}

@@ -1,0 +1,239 @@
+/* The pipeline from a program to a plan. */
+#include "thunks/stages.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/formats/hlo_writer.h"
+#include "ir/passes/passes.h"
+#include "ir/sized.h"
+#include "thunks/explain.h"
+
+/* A pass rewrites either the program or the plan. */
+struct pass {
+    const char *name;
+    program_pass *rewrite;
+    plan_stage *stage;
+    bool optional;
+};
+
+static const struct pass passes[] = {
+    {"dead-code", .rewrite = remove_dead_code, .optional = true},
+    {"constants", .rewrite = fold_constants, .optional = true},
+    {"common", .rewrite = merge_common, .optional = true},
+    {"reassociate", .rewrite = reassociate_dots, .optional = true},
+    {"fp8-dots", .rewrite = narrow_fp8_dots, .optional = true},
+    {"siblings", .rewrite = concatenate_siblings, .optional = true},
+    {"expand-dots", .rewrite = expand_dots},
+    {"lower", .stage = lower_program},
+    {"coefficients", .stage = fold_coefficients, .optional = true},
+    {"dead-thunks", .stage = remove_dead_thunks},
+    {"fuse", .stage = fuse_expressions, .optional = true},
+    {"epilogues", .stage = fuse_epilogues, .optional = true},
+    {"batch", .stage = batch_contractions, .optional = true},
+    {"layouts", .stage = assign_layouts, .optional = true},
+    {"pack-once", .stage = pack_once, .optional = true},
+    {"in-place", .stage = write_in_place, .optional = true},
+    {"aliases", .stage = settle_aliases},
+    {"peel", .stage = peel_contractions, .optional = true},
+    {"strips", .stage = cut_strips, .optional = true},
+    {"solvers", .stage = choose_solvers},
+    {"branches", .stage = assign_branches, .optional = true},
+    {"waits", .stage = order_branches},
+    {"memory", .stage = assign_memory},
+};
+
+/* Owns all that a compile makes, so that it can be freed when memory runs out. */
+struct compilation {
+    struct planner planner;
+    struct arena scratch;
+    struct rewrite rewrite;
+    int *values; /* for each instruction as given, its equal in the latest program; or -1 */
+
+    /* All stay until the end, since each shares its literals with the next. */
+    dotrt_program *rewritten[COUNT_OF(passes)];
+    int rewritten_count;
+};
+
+static dotrt_error *unknown_name(struct arena *arena, const char *kind, const char *name,
+                                 const char *const *known, int count) {
+    struct text list = {.arena = arena};
+    for (int i = 0; i < count; i++) {
+        if (i == 0 || strcmp(known[i], known[i - 1]) != 0)
+            text_printf(&list, "%s%s", i > 0 ? ", " : "", known[i]);
+    }
+    return INVALID("there is no %s '%s'; the choices are %s", kind, name, text_string(&list));
+}
+
+/* Marks the passes in a list of names with commas between. */
+static dotrt_error *read_pass_names(struct arena *arena, const char *list, bool *named) {
+    const char *names[COUNT_OF(passes)];
+    for (int i = 0; i < COUNT_OF(passes); i++)
+        names[i] = passes[i].name;
+
+    while (list && *list) {
+        size_t length = strcspn(list, ",");
+        const char *name = arena_string(arena, list, length);
+        list += length + (list[length] == ',');
+
+        int pass = 0;
+        while (pass < COUNT_OF(passes) && strcmp(passes[pass].name, name) != 0)
+            pass++;
+        if (pass == COUNT_OF(passes))
+            return unknown_name(arena, "pass", name, names, COUNT_OF(passes));
+        named[pass] = true;
+    }
+    return NULL;
+}
+
+static dotrt_error *verify_solver_name(const struct planner *planner) {
+    const struct target *target = &planner->plan->target;
+    const char **names = NEW_ARRAY(planner->scratch, const char *, target->solver_count);
+
+    for (int i = 0; i < target->solver_count; i++) {
+        names[i] = target->solvers[i]->name;
+        if (strcmp(names[i], planner->options->solver) == 0)
+            return NULL;
+    }
+    return unknown_name(planner->scratch, arena_printf(planner->scratch, "%s solver", target->name),
+                        planner->options->solver, names, target->solver_count);
+}
+
+static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *pass) {
+    struct planner *planner = &compilation->planner;
+    struct rewrite *rewrite = &compilation->rewrite;
+
+    *rewrite =
+        (struct rewrite){planner->scratch, planner->program, planner->options,
+                         planner->plan->target.tensor_cores, .effects = &planner->plan->effects};
+    TRY(pass(rewrite));
+    if (!rewrite->to.program)
+        return NULL;
+
+    for (int i = 0; i < planner->plan->program->instructions.count; i++) {
+        if (compilation->values[i] >= 0)
+            compilation->values[i] = rewrite->values[compilation->values[i]];
+    }
+
+    planner->program = compilation->rewritten[compilation->rewritten_count++] = rewrite->to.program;
+    rewrite->to.program = NULL;
+    return NULL;
+}
+
+static void dump(const struct planner *planner, const struct pass *pass) {
+    struct text text = {.arena = planner->scratch};
+
+    if (pass->rewrite)
+        hlo_write(&text, planner->program);
+    else
+        explain_thunks(&text, planner->plan);
+
+    planner->options->dump(planner->options->dump_user, pass->name, text_string(&text));
+}
+
+/* A value can be seen if it has a buffer of its own, from that buffer's last write on. */
+static void record_sightings(const struct compilation *compilation) {
+    const struct planner *planner = &compilation->planner;
+    dotrt_plan *plan = planner->plan;
+    int *steps_until_whole = NEW_ARRAY(planner->scratch, int, plan->buffers.count);
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct thunk *thunk = plan->steps.items[index].thunk;
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            if (thunk_access(thunk, i)->writes)
+                steps_until_whole[thunk_access(thunk, i)->buffer] = index + 1;
+        }
+    }
+
+    plan->sightings = NEW_ARRAY(&plan->arena, struct sighting, plan->program->instructions.count);
+    for (int i = 0; i < plan->program->instructions.count; i++) {
+        const struct view *view =
+            compilation->values[i] < 0 ? NULL : planner->outputs[compilation->values[i]];
+        plan->sightings[i] =
+            (struct sighting){view ? steps_until_whole[view->buffer] - 1 : -1, view};
+    }
+}
+
+static dotrt_error *run_passes(struct compilation *compilation) {
+    struct planner *planner = &compilation->planner;
+    const dotrt_plan_options *options = planner->options;
+    bool disabled[COUNT_OF(passes)] = {false};
+    bool dumped[COUNT_OF(passes)] = {false};
+
+    TRY(read_pass_names(planner->scratch, options->disable_passes, disabled));
+    TRY(read_pass_names(planner->scratch, options->dump_after, dumped));
+    TRY(read_pass_names(planner->scratch, planner->brief->without, disabled));
+    if (options->solver)
+        TRY(verify_solver_name(planner));
+
+    compilation->values = NEW_ARRAY(planner->scratch, int, planner->program->instructions.count);
+    for (int i = 0; i < planner->program->instructions.count; i++)
+        compilation->values[i] = i;
+
+    for (int i = 0; i < COUNT_OF(passes); i++)
+        planner->peels |= passes[i].stage == peel_contractions && !disabled[i];
+
+    for (int i = 0; i < COUNT_OF(passes); i++) {
+        const struct pass *pass = &passes[i];
+        if (disabled[i] && !pass->optional)
+            return INVALID("the pass '%s' cannot be disabled: no plan works without it",
+                           pass->name);
+
+        if (!disabled[i])
+            TRY(pass->rewrite ? run_rewrite(compilation, pass->rewrite) : pass->stage(planner));
+        if (dumped[i] && options->dump && !planner->brief->is_quiet)
+            dump(planner, pass);
+    }
+
+    record_sightings(compilation);
+    return NULL;
+}
+
+static const char *keep_string(struct arena *arena, const char *string) {
+    return string ? arena_string(arena, string, strlen(string)) : NULL;
+}
+
+static dotrt_error *run_guarded(struct compilation *compilation) {
+    ARENA_GUARD(&compilation->scratch);
+    dotrt_plan *plan = compilation->planner.plan;
+    const dotrt_plan_options *options = compilation->planner.options;
+
+    plan->arena.guard = compilation->scratch.guard;
+    plan->options = *options;
+    plan->options.target = plan->options.dump_after = NULL;
+    plan->options.solver = keep_string(&plan->arena, options->solver);
+    plan->options.disable_passes = keep_string(&plan->arena, options->disable_passes);
+    plan->options.constants = arena_copy(&plan->arena, options->constants, options->constant_count,
+                                         sizeof *options->constants);
+    return run_passes(compilation);
+}
+
+dotrt_error *run_pipeline(const struct brief *brief, dotrt_plan **plan) {
+    *plan = calloc(1, sizeof **plan);
+    if (!*plan)
+        return error_out_of_memory();
+
+    (*plan)->program = program_retain(brief->program);
+    (*plan)->target = *brief->target;
+    (*plan)->is_sized = brief->is_sized;
+    (*plan)->is_frugal = brief->is_frugal;
+    (*plan)->tuning = brief->tuning;
+    if (brief->tuning)
+        references_add(&brief->tuning->references);
+
+    struct compilation compilation = {
+        {*plan, &compilation.scratch, brief->options, brief->program, .brief = brief}};
+    dotrt_error *error = run_guarded(&compilation);
+
+    dotrt_program_release(compilation.rewrite.to.program);
+    for (int i = 0; i < compilation.rewritten_count; i++)
+        dotrt_program_release(compilation.rewritten[i]);
+    arena_release(&compilation.scratch);
+
+    if (error) {
+        dotrt_plan_release(*plan);
+        *plan = NULL;
+    }
+    return error;
+}

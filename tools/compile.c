@@ -1,0 +1,33 @@
+/* dotrt compile. */
+#include "job.h"
+
+static enum status compile(struct job *job) {
+    const struct arguments *arguments = job->arguments;
+    if (!arguments->plan_output)
+        return fail("compile needs --output PLAN");
+
+    TRY(report(dotrt_program_load(arguments->operands.items[0], &job->program)));
+    TRY(open_device(arguments, &job->device));
+    TRY(job_plan(job));
+    TRY(report(dotrt_executable_create(job->plan, job->device, NULL, &job->executable)));
+
+    /* Only tuning needs buffers. */
+    if (arguments->tune) {
+        TRY(job_allocate(job));
+        TRY(job_bind(job));
+        TRY(job_read_inputs(job));
+    }
+
+    TRY(job_tune(job));
+    return report(dotrt_executable_save(job->executable, arguments->plan_output));
+}
+
+enum status command_compile(const struct arguments *arguments) {
+    struct job job = {.arguments = arguments};
+    enum status status = compile(&job);
+
+    job_release(&job);
+    dotrt_program_release(job.program);
+    dotrt_device_release(job.device);
+    return status;
+}

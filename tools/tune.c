@@ -1,0 +1,40 @@
+/* --tune, with its progress on a terminal. */
+#include "job.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static void show_progress(void *user, double fraction, const char *subject) {
+    (void)user;
+    fputs("\r\033[K", stderr);
+    if (!subject)
+        return;
+
+    /* A name comes from the program, and must not steer the terminal. */
+    fprintf(stderr, "tuning: %2.0f%% ", 100 * fraction);
+    for (int i = 0; i < 60 && subject[i]; i++)
+        fputc(subject[i] >= ' ' && subject[i] <= '~' ? subject[i] : '?', stderr);
+}
+
+static enum status tune(struct job *job) {
+    dotrt_tuning_options options = {sizeof options, job->arguments->tune_seconds,
+                                    .progress = isatty(STDERR_FILENO) ? show_progress : NULL};
+    dotrt_executable *tuned;
+    TRY(report(dotrt_tune(&job->binding, &options, &tuned)));
+
+    dotrt_executable_release(job->executable);
+    job->executable = tuned;
+    return job_bind(job);
+}
+
+enum status job_tune(struct job *job) {
+    const struct arguments *arguments = job->arguments;
+
+    if (arguments->tune_seconds > 0 && !arguments->tune)
+        return fail("--tune-seconds needs --tune");
+    if (arguments->tune)
+        TRY(tune(job));
+    if (arguments->tuning_export)
+        TRY(report(dotrt_device_export_tuning(job->device, arguments->tuning_export)));
+    return STATUS_SUCCESS;
+}

@@ -30,6 +30,8 @@ struct conditions {
     /* A rehearsal is never run. It lets the store get ready for the sizes around the plan's, and
      * comes before any other preparing. */
     bool is_rehearsal;
+
+    bool is_general; /* its kernels take their sizes as an argument, though the plan is not sized */
 };
 
 /* A back end's prepared plan starts with this. It never changes. */

@@ -284,7 +284,9 @@ dotrt_error *batch_contractions(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     struct arena *scratch = planner->scratch;
     int count = plan->root.members.count;
-    if (plan->is_frugal)
+
+    /* A batch needs all of its matrices at once. */
+    if (plan->target.strip_bytes > 0)
         return NULL;
 
     struct batching batching = {

@@ -11,35 +11,51 @@
 #include "thunks/explain.h"
 
 /* The passes whose estimates are the least sure, by an effect of each. */
-static const enum effect doubtful_effects[] = {
-    EFFECT_BIAS,   EFFECT_RELU,   EFFECT_GELU,   EFFECT_SCALE,  EFFECT_BATCHED,
-    EFFECT_LAYOUT, EFFECT_PADDED, EFFECT_PEELED, EFFECT_STRIPS, EFFECT_SIBLING};
+static const enum effect doubtful_effects[] = {EFFECT_BIAS,   EFFECT_RELU,    EFFECT_GELU,
+                                               EFFECT_SCALE,  EFFECT_BATCHED, EFFECT_LAYOUT,
+                                               EFFECT_PADDED, EFFECT_PEELED,  EFFECT_SIBLING};
 
 static bool exceeds_limit(const dotrt_plan *plan) {
     return plan->options.max_workspace_bytes > 0 &&
            (size_t)plan->arena_bytes > plan->options.max_workspace_bytes;
 }
 
-/* Gives up branches by halves, and then the copies that only serve speed. */
+/* The next way to save memory; false if there is none left. */
+static bool economise(const dotrt_plan *plan, struct brief *brief, struct target *target) {
+    int64_t limit = (int64_t)plan->options.max_workspace_bytes;
+
+    if (plan->branch_count > 1)
+        brief->branches = (int)divide_up(plan->branch_count, 2);
+    else if (target->strip_bytes == 0)
+        target->strip_bytes = limit;
+    else if (target->strip_bytes > max64(1, limit / 4))
+        target->strip_bytes = max64(1, limit / 4);
+    else if (!target->shuns_copies)
+        target->shuns_copies = true;
+    else
+        return false;
+    return true;
+}
+
 static dotrt_error *plan_within_limit(struct brief brief, dotrt_plan **plan) {
+    struct target target = *brief.target;
     int64_t least = INT64_MAX;
+    brief.target = &target;
 
     for (;;) {
         TRY(run_pipeline(&brief, plan));
         if (!exceeds_limit(*plan))
             return NULL;
 
-        bool is_serial = (*plan)->branch_count == 1;
+        bool can_go_on = economise(*plan, &brief, &target);
         least = min64(least, (*plan)->arena_bytes);
-        brief.branches = (int)divide_up((*plan)->branch_count, 2);
         dotrt_plan_release(*plan);
         *plan = NULL;
 
-        if (is_serial && brief.is_frugal)
+        if (!can_go_on)
             return error_new(DOTRT_OUT_OF_MEMORY,
                              "'%s' needs a workspace of %" PRId64 " bytes, but the limit is %zu",
                              brief.program->name, least, brief.options->max_workspace_bytes);
-        brief.is_frugal |= is_serial;
     }
 }
 

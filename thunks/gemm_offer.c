@@ -134,7 +134,7 @@ static void place_addend(struct offer *offer, struct arrangement *arrangement) {
     *in_call = arrangement->call_accesses[ACCESS_RESULT];
     in_call->writes = false;
 
-    bool in_place = plan_host(offer->plan, addend) == plan_host(offer->plan, &result);
+    bool in_place = plan_same_start(offer->plan, addend, &result);
     int64_t misalignment =
         (addend->offset - result.offset) * type_bytes(addend->type) % PORT_ALIGNMENT;
     result.offset = addend->offset;

@@ -138,7 +138,7 @@ static void try_wish(struct search *search, const struct walk *walk, struct wish
         digits_arrange(search->planner->scratch, &search->digits, places, alignment);
 
     try_layout(search, &dense);
-    if (digits_span(&padded) > digits_span(&dense) && !search->planner->plan->is_frugal)
+    if (digits_span(&padded) > digits_span(&dense) && !search->planner->plan->target.shuns_copies)
         try_layout(search, &padded);
 }
 

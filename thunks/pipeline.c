@@ -217,7 +217,6 @@ dotrt_error *run_pipeline(const struct brief *brief, dotrt_plan **plan) {
     (*plan)->program = program_retain(brief->program);
     (*plan)->target = *brief->target;
     (*plan)->is_sized = brief->is_sized;
-    (*plan)->is_frugal = brief->is_frugal;
     (*plan)->tuning = brief->tuning;
     if (brief->tuning)
         references_add(&brief->tuning->references);

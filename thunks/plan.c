@@ -11,10 +11,9 @@ int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, i
 }
 
 int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int access) {
-    int host = plan_host(plan, thunk_access(thunk, access));
-
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
-        if (thunk_access(thunk, i)->writes && plan_host(plan, thunk_access(thunk, i)) == host)
+        if (thunk_access(thunk, i)->writes &&
+            plan_same_start(plan, thunk_access(thunk, i), thunk_access(thunk, access)))
             return i;
     }
     return access;

@@ -34,7 +34,6 @@ struct dotrt_plan {
     dotrt_plan_options options; /* with its own strings, and no dump */
     bool is_sized; /* one of the plans of a program with named dimensions, which share kernels */
 
-    bool is_frugal;        /* it is short of memory, and gives up speed for it */
     struct tuning *tuning; /* NULL unless it uses tuning results */
     const char *notice;    /* why it cannot use all that was saved with it; usually NULL */
     struct effects effects;
@@ -71,6 +70,12 @@ static inline struct buffer *plan_buffer(const dotrt_plan *plan, int buffer) {
 /* The buffer whose memory an access touches, or INDEX_BUFFER. */
 static inline int plan_host(const dotrt_plan *plan, const struct access *access) {
     return access->buffer == INDEX_BUFFER ? INDEX_BUFFER : plan_buffer(plan, access->buffer)->host;
+}
+
+/* True if two accesses of one thunk are in place. Those at other offsets of a buffer are apart. */
+static inline bool plan_same_start(const dotrt_plan *plan, const struct access *a,
+                                   const struct access *b) {
+    return plan_host(plan, a) == plan_host(plan, b) && a->offset == b->offset;
 }
 
 /* The first access of the thunk that writes the same memory as this one, or else itself. */

@@ -9,7 +9,7 @@ struct brief {
     const struct target *target;
     const dotrt_plan_options *options;
     struct tuning *tuning; /* optional */
-    bool is_sized, is_frugal;
+    bool is_sized;
 
     bool is_quiet;       /* it dumps nothing */
     const char *without; /* one more pass to skip; optional */
@@ -61,7 +61,8 @@ plan_stage pack_once;
 /* Splits the unaligned end off a contraction, where the rest then runs faster. */
 plan_stage peel_contractions;
 
-/* Has a contraction whose copies are large made in strips, which share one small scratch. */
+/* Has a contraction whose copies are too large for the target made in strips, which share one small
+ * scratch. */
 plan_stage cut_strips;
 
 /* Lets a thunk write over an operand that it is the last to read. */

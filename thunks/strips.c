@@ -1,6 +1,5 @@
-/* A product that is bound by memory, and whose matrices have to be copied, is made in strips: each
- * is packed, multiplied and unpacked before the next. The copies then take little memory, and stay
- * in the cache. A plan that is short of memory does that to any product. */
+/* A plan that is short of memory makes a product with large copies in strips: each is packed,
+ * multiplied and unpacked before the next. That is never faster than the whole. */
 #include "thunks/stages.h"
 
 #include <math.h>
@@ -10,14 +9,6 @@
 enum {
     MAX_STRIPS = 64
 };
-
-/* The estimates know the cost of more launches, but not what the cache gives back. */
-static const double tolerated_ratio = 1.5;
-
-static bool is_bound_by_memory(const struct target *target, const struct thunk *thunk) {
-    double rate = target->rates[thunk_access(thunk, ACCESS_LHS)->type];
-    return thunk_flops(thunk) * target->bandwidth < thunk_bytes(thunk) * rate;
-}
 
 /* True if equal strips start equally aligned in every access. */
 static bool can_cut(const struct target *target, const struct thunk *thunk, int axis, int count) {
@@ -38,24 +29,24 @@ static struct contraction best_cut(const struct planner *planner, const struct t
                                    struct cost whole, int64_t room) {
     const dotrt_plan *plan = planner->plan;
     struct contraction best = leaf->contraction;
-    double best_seconds = plan->is_frugal ? INFINITY : tolerated_ratio * whole.seconds;
+    double best_seconds = INFINITY;
 
     for (int axis = 0; axis < leaf->nest.rank; axis++) {
-        int64_t count = divide_up(whole.scratch_bytes, room);
-        while (count <= MAX_STRIPS && !can_cut(&plan->target, leaf, axis, (int)count))
-            count++;
-        if (count > MAX_STRIPS)
-            continue;
-
         struct thunk cut = *leaf;
+        struct cost cost = whole;
         cut.contraction.strip_axis = axis;
-        cut.contraction.strip_count = (int)count;
 
-        /* An operand that is the same for all strips may take it a little over. */
-        struct cost estimate = estimate_cost(planner, &cut);
-        if (estimate.scratch_bytes <= room + room / 8 && estimate.seconds < best_seconds) {
+        /* An operand that is the same for all strips does not shrink with them. */
+        for (int64_t count = divide_up(whole.scratch_bytes, room);
+             count <= MAX_STRIPS && cost.scratch_bytes > room; count++) {
+            cut.contraction.strip_count = (int)count;
+            if (can_cut(&plan->target, leaf, axis, (int)count))
+                cost = estimate_cost(planner, &cut);
+        }
+
+        if (cost.scratch_bytes <= room && cost.seconds < best_seconds) {
             best = cut.contraction;
-            best_seconds = estimate.seconds;
+            best_seconds = cost.seconds;
         }
     }
     return best;
@@ -63,17 +54,13 @@ static struct contraction best_cut(const struct planner *planner, const struct t
 
 dotrt_error *cut_strips(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    int64_t room = plan->target.cache_bytes;
-    if (plan->is_frugal)
-        room = max64(1, (int64_t)(planner->options->max_workspace_bytes / 2));
+    int64_t room = plan->target.strip_bytes;
 
     /* With named dimensions, each number of strips might need kernels of its own. */
     for (int position = 0; room > 0 && !plan->is_sized && position < plan->root.members.count;
          position++) {
         struct thunk *leaf = plan->root.members.items[position];
-        if (leaf->kind != THUNK_CONTRACTION ||
-            !(plan->is_frugal ||
-              (is_bound_by_memory(&plan->target, leaf) && thunk_bytes(leaf) > (double)room)))
+        if (leaf->kind != THUNK_CONTRACTION)
             continue;
 
         struct cost whole = estimate_cost(planner, leaf);

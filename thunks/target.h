@@ -14,11 +14,14 @@ struct target {
     bool tensor_cores;
 
     double bandwidth;         /* bytes a second */
-    int64_t cache_bytes;      /* what stays near between steps; 0 if that is not planned for */
     double launch_seconds;    /* the least that a step takes */
     double rates[TYPE_COUNT]; /* operations a second in a large product, by operand type */
     double tf32_rate;
     double branching_seconds;
+
+    /* How a plan that is short of memory gives up speed. */
+    int64_t strip_bytes; /* the most that a product's copies should take; 0 for no limit */
+    bool shuns_copies;   /* that only serve speed */
 
     const struct solver *const *solvers;
     int solver_count;

@@ -116,7 +116,8 @@ struct gpu_store {
     struct kernel_module pending;
 };
 
-/* What is enqueued for a step: a kernel, a call, or a kernel and then a call. */
+/* What is enqueued for a step: a matmul, a kernel, a matmul and then a kernel that finishes it, or
+ * a kernel and then a solve. */
 struct ready_step {
     const struct matmul *matmul;
     CUfunction function;

@@ -82,7 +82,7 @@ int64_t kernel_pointer_offset(const struct access *access);
 const char *kernel_pointer(const struct kernel *kernel, int access);
 
 static inline bool kernel_is_sized(const struct kernel *kernel) {
-    return kernel->conditions->plan->is_sized;
+    return kernel->conditions->plan->is_sized || kernel->conditions->is_general;
 }
 
 /* These give source text. It may name the kernel's variable `nest`, of the type `numbers`. A

@@ -31,9 +31,10 @@ dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream
     const struct step *step = &prepared->base.plan->steps.items[index];
     const struct ready_step *ready = &prepared->steps[index];
 
-    dotrt_error *error = ready->function ? launch_kernel(execution, step, ready, stream) : NULL;
-    if (!error && ready->matmul)
-        error = matmul_enqueue(execution, step, ready->matmul, stream);
+    dotrt_error *error =
+        ready->matmul ? matmul_enqueue(execution, step, ready->matmul, stream) : NULL;
+    if (!error && ready->function)
+        error = launch_kernel(execution, step, ready, stream);
     if (!error && step->thunk->kind == THUNK_SOLVE)
         error = trsm_enqueue(execution, step, stream);
     if (!error && step->thunk->kind == THUNK_CUSTOM)

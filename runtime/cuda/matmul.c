@@ -3,6 +3,10 @@
 
 #include "base/numbers.h"
 
+enum {
+    HOPPER_FAMILY = 66 /* of algorithms */
+};
+
 cudaDataType_t matmul_data_type(dotrt_type type) {
     static const cudaDataType_t types[TYPE_COUNT] = {
         [DOTRT_S8] = CUDA_R_8I,
@@ -108,6 +112,19 @@ dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *proble
     return describe_matrix(gpu, problem, &gemm->d, result, &matmul->d);
 }
 
+/* The other families' ReLU makes 0 of a NaN. */
+static bool keeps_the_rules(const struct gpu *gpu, const struct problem *problem,
+                            const cublasLtMatmulAlgo_t *algorithm) {
+    int32_t family = 0;
+    size_t written;
+
+    return problem->thunk->contraction.epilogue.activation != DOTRT_RELU ||
+           (gpu->matmul.cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_ID,
+                                                             &family, sizeof family,
+                                                             &written) == CUBLAS_STATUS_SUCCESS &&
+            family == HOPPER_FAMILY);
+}
+
 dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem *problem,
                                     struct matmul *matmul, cublasLtMatmulHeuristicResult_t *results,
                                     int *count) {
@@ -124,7 +141,8 @@ dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem 
     TRY(cublas_error(&gpu->matmul, status, "cublasLtMatmulAlgoGetHeuristic"));
 
     for (int i = 0; i < given; i++) {
-        if (results[i].state == CUBLAS_STATUS_SUCCESS)
+        if (results[i].state == CUBLAS_STATUS_SUCCESS &&
+            keeps_the_rules(gpu, problem, &results[i].algo))
             results[(*count)++] = results[i];
     }
     return NULL;
@@ -137,7 +155,8 @@ bool matmul_adopt(const struct gpu *gpu, const struct problem *problem,
     if (gpu->matmul.cublasLtMatmulAlgoCheck(gpu->handle, &matmul->operation, &matmul->a, &matmul->b,
                                             &matmul->c, &matmul->d, algorithm,
                                             &result) != CUBLAS_STATUS_SUCCESS ||
-        result.workspaceSize > problem->workspace_limit)
+        result.workspaceSize > problem->workspace_limit ||
+        !keeps_the_rules(gpu, problem, algorithm))
         return false;
 
     matmul->algorithm = *algorithm;

@@ -2,6 +2,7 @@
 sources += files(
     'contraction_source.c',
     'expression_source.c',
+    'generalise.c',
     'kernel.c',
     'solvers/cublaslt.c',
     'solvers/cublaslt_epilogues.c',

@@ -42,10 +42,23 @@ static size_t workspace_limit(const struct preparation *preparation, const struc
     return room < MATMUL_WORKSPACE_LIMIT ? room : MATMUL_WORKSPACE_LIMIT;
 }
 
+/* Sets the kernel that has to stand in for the library, or to finish its work, or else NULL. */
 static dotrt_error *prepare_matmul(struct preparation *preparation, const struct step *step,
-                                   const struct matmul **matmul) {
+                                   const struct matmul **matmul, kernel_writer **write) {
+    const struct epilogue *epilogue = &step->thunk->contraction.epilogue;
+    struct thunk without_relu = *step->thunk;
+    size_t limit = workspace_limit(preparation, step);
+
     TRY(matmul_prepare(preparation->store, &preparation->matmuls, preparation->conditions,
-                       step->thunk, workspace_limit(preparation, step), matmul));
+                       step->thunk, limit, matmul));
+    *write = *matmul ? NULL : *write;
+
+    if (!*matmul && epilogue->activation == DOTRT_RELU && !epilogue->saturates) {
+        without_relu.contraction.epilogue.activation = DOTRT_IDENTITY;
+        TRY(matmul_prepare(preparation->store, &preparation->matmuls, preparation->conditions,
+                           &without_relu, limit, matmul));
+        *write = *matmul ? write_late_activation : *write;
+    }
 
     if (*matmul)
         claim_workspace(preparation, step, (*matmul)->workspace_bytes);
@@ -59,20 +72,18 @@ static dotrt_error *prepare_matmul(struct preparation *preparation, const struct
 static dotrt_error *prepare_step(struct preparation *preparation, int index) {
     const struct step *step = &preparation->conditions->plan->steps.items[index];
     const struct cuda_solver *solver = cuda_solver_of(step->thunk);
-    const struct matmul **matmul = &preparation->prepared->steps[index].matmul;
-    bool has_kernel = solver->library == LIBRARY_NONE;
+    kernel_writer *write = solver->write_kernel;
 
-    if (solver->library == LIBRARY_MATMUL) {
-        TRY(prepare_matmul(preparation, step, matmul));
-        has_kernel = !*matmul;
-    } else if (solver->library == LIBRARY_TRSM) {
+    if (solver->library == LIBRARY_MATMUL)
+        TRY(prepare_matmul(preparation, step, &preparation->prepared->steps[index].matmul, &write));
+    if (solver->library == LIBRARY_TRSM) {
         TRY(trsm_prepare(gpu_of(preparation->store->base.device)));
-        has_kernel = trsm_is_batched(step->thunk);
+        write = trsm_is_batched(step->thunk) ? write : NULL;
     }
 
-    if (has_kernel)
-        preparation->kernels[index] = kernel_write(&preparation->scratch, preparation->conditions,
-                                                   step->thunk, solver->write_kernel);
+    if (write)
+        preparation->kernels[index] =
+            kernel_write(&preparation->scratch, preparation->conditions, step->thunk, write);
     return NULL;
 }
 
@@ -143,6 +154,7 @@ static dotrt_error *prepare_all(struct preparation *preparation) {
         TRY_IN(prepare_or_repeat(preparation, index), "instruction '%s'",
                steps[index].thunk->source);
 
+    kernels_generalise(&preparation->scratch, conditions, preparation->kernels);
     return store_load_kernels(preparation->store, preparation->kernels, count,
                               conditions->is_rehearsal ? NULL : prepared->steps);
 }

@@ -21,9 +21,17 @@ struct cuda_solver {
 
 extern const struct cuda_solver cublaslt_solver, trsm_solver;
 extern const struct cuda_solver tiled_solver, rows_solver, map_solver;
-extern const struct cuda_solver grouped_solver, plain_solver, ragged_solver;
+extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
 
 kernel_writer write_plain_contraction;
+
+/* Applies a contraction's activation to the result that a library has left without it. */
+kernel_writer write_late_activation;
+
+/* Each kernel takes some 40 ms to compile. So where short steps would have several that differ only
+ * in their sizes, this gives them one that takes the sizes as an argument. */
+void kernels_generalise(struct arena *arena, const struct conditions *conditions,
+                        struct written_kernel *kernels);
 
 /* What cuBLASLt's fast kernels, and all of its 8-bit ones, need every column to be a multiple of.
  */
@@ -35,7 +43,8 @@ static inline bool is_hardware_fp8(dotrt_type type) {
     return type == DOTRT_F8E4M3FN || type == DOTRT_F8E5M2;
 }
 
-bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm);
+bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm,
+                             const struct target *target);
 
 /* True if a solve is one batched call, and not a call for each matrix. */
 bool trsm_is_batched(const struct thunk *step);

@@ -6,9 +6,9 @@ static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer
                                                  .library = LIBRARY_CUSTOM};
 
 static const struct solver *const solvers[] = {
-    &cublaslt_solver.base, &trsm_solver.base,   &grouped_solver.base,
-    &tiled_solver.base,    &rows_solver.base,   &map_solver.base,
-    &plain_solver.base,    &ragged_solver.base, &custom_solver.base,
+    &cublaslt_solver.base, &trsm_solver.base,   &grouped_solver.base, &tiled_solver.base,
+    &rows_solver.base,     &map_solver.base,    &shallow_solver.base, &plain_solver.base,
+    &ragged_solver.base,   &custom_solver.base,
 };
 
 /* What an H100 80GB HBM3 reaches in large copies and products. */
@@ -22,7 +22,6 @@ void cuda_target(struct target *target) {
         .cheap_branches = 2,
         .tensor_cores = true,
         .bandwidth = 3e12,
-        .cache_bytes = 24 << 20, /* half of the L2, which is in two parts */
         .launch_seconds = 2e-6,
         .rates =
             {

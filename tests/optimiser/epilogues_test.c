@@ -25,10 +25,13 @@ static void expect_epilogue(dotrt_device *device, dotrt_program *program, const 
 PLAN_TEST(epilogues, a_bias_a_residual_and_a_relu_are_one_gemm) {
     for (int i = 0; i < COUNT_OF(types); i++) {
         expect_epilogue(device, layer(types[i], "ROOT y = add(b, d)", "", ""), "bias=1", 1);
-        expect_epilogue(device, layer(types[i], "ROOT y = maximum(z, d)", "", ""), "relu=1", 1);
+        expect_epilogue(device, layer(types[i], "s = add(d, b)\n", "ROOT t = add(r, s)", ""),
+                        "bias=1 residual=1", 1);
+        expect_epilogue(device, layer(types[i], "ROOT y = maximum(z, d)", "", ""),
+                        i < 2 ? "relu=1" : "", i < 2 ? 1 : 2);
         expect_epilogue(
             device, layer(types[i], "s = add(d, b)\n", "t = add(r, s)\n", "ROOT y = maximum(t, z)"),
-            "bias=1 residual=1 relu=1", 1);
+            i < 2 ? "bias=1 residual=1 relu=1" : "", i < 2 ? 1 : 2);
     }
 }
 
@@ -83,22 +86,37 @@ PLAN_TEST(epilogues, a_convert_rounds_before_the_bias) {
     trial_release(&trial);
 }
 
-PLAN_TEST(epilogues, a_relu_passes_nan_on) {
-    static const int rows[] = {1, 16, 640};
+static void expect_nan_after_relu(dotrt_device *device, const char *type, const int *sizes,
+                                  bool is_shifted) {
+    struct trial trial = begin_trial(
+        device,
+        parse("x = %1$s[%2$d,%4$d] parameter(0)\nw = %1$s[%3$d,%4$d] parameter(1)\n"
+              "zero = %5$s[] constant(0)\nz = %5$s[%2$d,%3$d] broadcast(zero), dimensions={}\n"
+              "d = %5$s[%2$d,%3$d] dot(x, w), " BY_ROWS "\nROOT y = maximum(d, z)",
+              type, sizes[0], sizes[1], sizes[2], type[1] == '8' ? "bf16" : type));
 
-    for (int i = 0; i < COUNT_OF(types) * COUNT_OF(rows); i++) {
-        struct trial trial = begin_trial(
-            device,
-            parse("x = %1$s[%2$d,64] parameter(0)\nw = %1$s[64,256] parameter(1)\n"
-                  "zero = %1$s[] constant(0)\nz = %1$s[%2$d,256] broadcast(zero), dimensions={}\n"
-                  "d = dot(x, w), " BY_COLUMNS "\nROOT y = maximum(d, z)",
-                  types[i % 3], rows[i / 3]));
+    trial.shifted = is_shifted;
+    set_element(&trial, 0, 0, NAN);
+    run_trial(&trial);
 
-        set_element(&trial, 0, 0, NAN);
-        run_trial(&trial);
-        cr_expect(isnan(element_of(&trial, DOTRT_RESULTS, 0, 5)), "%s with %d rows", types[i % 3],
-                  rows[i / 3]);
-        trial_release(&trial);
+    cr_expect(isnan(element_of(&trial, DOTRT_RESULTS, 0, 5)), "%s, %d by %d by %d, shifted %d",
+              type, sizes[0], sizes[1], sizes[2], is_shifted);
+    for (int64_t i = sizes[1]; i < (int64_t)sizes[0] * sizes[1]; i += 7)
+        cr_assert_geq(element_of(&trial, DOTRT_RESULTS, 0, i), 0);
+    trial_release(&trial);
+}
+
+/* In each kind of kernel that a library has: for a row, for tiles, split along k, and misaligned.
+ */
+DEVICE_TEST(epilogues, a_relu_passes_nan_on) {
+    static const char *const operands[] = {"f16", "bf16", "f32", "f8e4m3fn"};
+    static const int sizes[][3] = {
+        {1, 256, 64}, {16, 256, 64}, {16, 64, 32768}, {1, 1024, 8192}, {512, 768, 256}};
+
+    for (int i = 0; i < COUNT_OF(operands); i++) {
+        for (int j = 0; j < COUNT_OF(sizes); j++)
+            expect_nan_after_relu(device, operands[i], sizes[j], false);
+        expect_nan_after_relu(device, operands[i], sizes[1], true);
     }
 }
 

@@ -92,6 +92,21 @@ PLAN_TEST(batches, evenly_spaced_independent_dots_are_one_gemm) {
     expect_optimised(device, stacked(64, "d1"), defaults, "batch", "batched=2", 3);
 }
 
+/* The last two are a batch, so the first reads and writes neighbours in one buffer. */
+PLAN_TEST(batches, a_step_may_read_and_write_gathered_neighbours) {
+    static const char text[] =
+        "x = f32[16,16] parameter(0)\nw = f32[48,16] parameter(1)\nt = tanh(x)\n"
+        "w0 = slice(w), slice={[0:16], [0:16]}\nw1 = slice(w), slice={[16:32], [0:16]}\n"
+        "w2 = slice(w), slice={[32:48], [0:16]}\nd0 = dot(t, w0), " BY_COLUMNS
+        "\nd1 = dot(d0, w1), " BY_COLUMNS "\nd2 = dot(t, w2), " BY_COLUMNS
+        "\nROOT y = multiply(d1, d2)";
+
+    expect_optimised(device, parse(text), defaults, "batch", "batched=2", 4);
+    if (is_gpu(device))
+        expect_optimised(device, parse(text), (dotrt_plan_options){.solver = "plain"}, "batch",
+                         "batched=2", 4);
+}
+
 PLAN_TEST(layouts, projections_write_what_the_heads_read) {
     static const char text[] = "x = bf16[8,32,96] parameter(0)\nwq = bf16[96,6,16] "
                                "parameter(1)\nwk = bf16[96,6,16] parameter(2)\n"
@@ -128,27 +143,16 @@ Test(peeling, an_odd_vocabulary_copies_no_weights) {
 PLAN_TEST(peeling, the_parts_give_the_whole) {
     device->target.launch_seconds *= 1e-3;
     expect_optimised(device, parse(odd_head, 515, 128, 1027, "ROOT y = tanh(d)"), defaults, "peel",
-                     "peeled=1", 3);
-}
-
-static const char middle_axis[] = "u = f64[%d,8,8,8] parameter(0)\nd = f64[8,8] parameter(1)\n"
-                                  "ROOT y = einsum(d, u), equation=\"jl,eilk->eijk\"";
-
-Test(strips, large_copies_take_little_memory) {
-    dotrt_plan *cut = plan_for_h100(parse(middle_axis, 65536), defaults);
-    dotrt_plan *whole =
-        plan_for_h100(parse(middle_axis, 65536), (dotrt_plan_options){.disable_passes = "strips"});
-
-    cr_expect_leq(cut->arena_bytes, 32 << 20);
-    cr_expect_eq(whole->arena_bytes, 512 << 20);
-    dotrt_plan_release(cut);
-    dotrt_plan_release(whole);
+                     "peeled=1", 5);
 }
 
 PLAN_TEST(strips, the_strips_give_the_whole) {
     device->target.launch_seconds *= 1e-3;
-    device->target.cache_bytes = device->target.cache_bytes > 0 ? 256 << 10 : 0;
-    expect_optimised(device, parse(middle_axis, 128), defaults, "strips", "cut=1", 12);
+    device->target.strip_bytes = 256 << 10;
+    expect_optimised(device,
+                     parse("u = f64[128,8,8,8] parameter(0)\nd = f64[8,8] parameter(1)\n"
+                           "ROOT y = einsum(d, u), equation=\"jl,eilk->eijk\""),
+                     defaults, "strips", "cut=1", 12);
 }
 
 /* Eight independent pairs of products, each with an intermediate of 16 KiB. */
@@ -178,7 +182,13 @@ DEVICE_TEST(memory_limit, branches_are_given_up_first) {
     }
 }
 
-Test(memory_limit, copies_are_given_up_next_and_then_it_says_what_it_needs) {
+Test(memory_limit, copies_are_cut_and_then_given_up_and_then_it_says_what_it_needs) {
+    dotrt_plan *cut = plan_for_h100(parse(odd_head, 2048, 768, 50257, ""),
+                                    (dotrt_plan_options){.max_workspace_bytes = 64 << 20});
+    cr_expect(cut->arena_bytes > 0 && cut->arena_bytes <= 64 << 20);
+    cr_expect_str_eq(effects_of(cut, "strips"), "cut=1");
+    dotrt_plan_release(cut);
+
     dotrt_plan *plan = plan_for_h100(parse(odd_head, 2048, 768, 50257, ""),
                                      (dotrt_plan_options){.max_workspace_bytes = 1 << 20});
     cr_expect_eq(plan->arena_bytes, 0);

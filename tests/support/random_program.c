@@ -196,11 +196,13 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
     if (one_in(&generator, 8))
         plant_special_values(&generator, trial->arrays[DOTRT_PARAMETERS]);
 
-    /* With no cost for a launch, and a tiny cache, a small program is planned as a large one is. */
+    /* With no cost for a launch, and little memory, a small program is planned as a large one is.
+     */
     struct target *target = &trial->device->target, usual = *target;
     if (one_in(&generator, 3)) {
         target->launch_seconds *= 1e-6;
-        target->cache_bytes = 256 << below(&generator, 4);
+        target->strip_bytes = one_in(&generator, 3) ? 256 << below(&generator, 4) : 0;
+        target->shuns_copies = one_in(&generator, 10);
     }
 
     dotrt_error *error = trial_check(trial, report);

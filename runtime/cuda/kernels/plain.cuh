@@ -25,6 +25,26 @@ __forceinline__ void contract_by_element(contraction<P> dot) {
         dot.write(at, m, n, sum);
 }
 
+template <class P>
+__forceinline__ void activate_in_place(contraction<P> dot) {
+    using index = typename P::index;
+    using result = typename P::result;
+
+    bool by_rows = result::n(dot.nest, 1) == 1;
+    index width = by_rows ? dot.size.n : dot.size.m, height = by_rows ? dot.size.m : dot.size.n;
+
+    for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x;
+         i < u64(dot.size.batch) * width * height; i += u64(gridDim.x) * blockDim.x) {
+        typename contraction<P>::place at = {index(i / width / height)};
+        index line = i / width % height, m = by_rows ? line : i % width,
+              n = by_rows ? i % width : line;
+
+        auto sum =
+            dot.template fetch<false>(dot.result, dot.template result_offset<result>(at, m, n));
+        dot.template store<result>(dot.activate(sum), dot.result, at, m, n);
+    }
+}
+
 // A tile of the result for a block of 16 by 16 threads, each with `Down` by `Across` elements.
 template <class P, int Down, int Across>
 struct plain_tile {

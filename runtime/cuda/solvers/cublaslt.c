@@ -81,7 +81,7 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
             return INFINITY;
     }
 
-    if (thunk_has_epilogue(thunk) && !cublaslt_takes_epilogue(thunk, gemm))
+    if (thunk_has_epilogue(thunk) && !cublaslt_takes_epilogue(thunk, gemm, target))
         return INFINITY;
 
     double area = (double)round_up(max64(gemm->m, gemm->n), TILE_LONG_SIDE) *

@@ -1,6 +1,10 @@
 /* The epilogues that cuBLASLt has fast kernels for, and computes within the numerical rules. */
 #include "runtime/cuda/solver.h"
 
+enum {
+    HOPPER = 90
+};
+
 /* True if the access is an aligned vector along one of the call's axes, or a scalar if that is -1.
  */
 static bool runs_along(const struct nest *nest, const struct access *access, int along) {
@@ -23,12 +27,16 @@ static bool takes_bias(const struct thunk *call, const struct gemm *gemm) {
             runs_along(&call->nest, bias, nest_find(&call->nest, gemm->swapped ? ROLE_N : ROLE_M)));
 }
 
-/* Its GELU has a tanh that is only good for 16 bits. It keeps the input of nothing else. */
-static bool takes_activation(const struct thunk *call) {
+/* Its GELU is off by up to 5e-6, which only 16 bits can bear, and it keeps the input of nothing
+ * else. Its ReLU passes NaN on only in Hopper's own kernels, which are for narrow types. */
+static bool takes_activation(const struct thunk *call, const struct target *target) {
     const struct epilogue *epilogue = &call->contraction.epilogue;
     const struct access *auxiliary = thunk_extra(call, EXTRA_AUXILIARY);
     struct access result = *thunk_access(call, ACCESS_RESULT);
 
+    if (epilogue->activation == DOTRT_RELU &&
+        (target->architecture != HOPPER || type_bits(thunk_access(call, ACCESS_LHS)->type) > 16))
+        return false;
     if (epilogue->activation != DOTRT_GELU)
         return !auxiliary;
     if (!epilogue->is_coarse || !auxiliary)
@@ -70,9 +78,10 @@ static bool takes_fp8_result(const struct thunk *call) {
            (result == DOTRT_F8E4M3FN || (result == DOTRT_F8E5M2 && has_e5m2_operand));
 }
 
-bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm) {
+bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm,
+                             const struct target *target) {
     return call->contraction.accumulator == DOTRT_F32 && gemm->calls == 1 &&
            gemm_alignment(&call->nest, gemm, FULL_ALIGNMENT) == FULL_ALIGNMENT &&
-           takes_bias(call, gemm) && takes_activation(call) && takes_scales(call, gemm) &&
+           takes_bias(call, gemm) && takes_activation(call, target) && takes_scales(call, gemm) &&
            (!call->contraction.epilogue.saturates || takes_fp8_result(call));
 }

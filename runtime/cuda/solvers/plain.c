@@ -9,6 +9,7 @@ enum {
     SMALLEST_TILED_AREA = 128,
     THREADS_TO_FILL_PROCESSOR = 1024,
     TERMS_PER_LANE = 16,
+    LAUNCHES_TO_BE_LONG = 4,
 };
 
 /* Of the rate of a library's f32 product. */
@@ -64,11 +65,22 @@ void write_plain_contraction(struct kernel *kernel) {
         write_tiles(kernel, &nest);
 }
 
+void write_late_activation(struct kernel *kernel) {
+    const struct nest *nest = &kernel->step->nest;
+    int64_t elements =
+        nest_size(nest, ROLE_BATCH) * nest_size(nest, ROLE_M) * nest_size(nest, ROLE_N);
+
+    kernel->header = "plain.cuh";
+    print_contraction(kernel, nest, "activate_in_place",
+                      (double)divide_up(elements, CONTRACTION_THREADS));
+}
+
 static void write_ragged(struct kernel *kernel) {
     write_tiles(kernel, &kernel->step->nest);
 }
 
-static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+static bool offer_always(const struct solver *solver, const struct thunk *thunk,
+                         struct offer *offer) {
     const struct target *target = &offer->plan->target;
     double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.5) +
                      thunk_flops(thunk) / (efficiency * target->rates[DOTRT_F32]);
@@ -77,12 +89,29 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
     return true;
 }
 
+/* A long product with a short side and short sums leaves a library's tiles nearly empty. */
+static bool offer_if_shallow(const struct solver *solver, const struct thunk *thunk,
+                             struct offer *offer) {
+    const struct nest *nest = &thunk->nest;
+    const struct target *target = &offer->plan->target;
+
+    return nest_size(nest, ROLE_K) <= SIDE &&
+           min64(nest_size(nest, ROLE_M), nest_size(nest, ROLE_N)) <= SIDE &&
+           thunk_bytes(thunk) > LAUNCHES_TO_BE_LONG * target->launch_seconds * target->bandwidth &&
+           offer_always(solver, thunk, offer);
+}
+
+const struct cuda_solver shallow_solver = {
+    {"plain", THUNK_CONTRACTION, .offer = offer_if_shallow},
+    .write_kernel = write_plain_contraction,
+};
+
 const struct cuda_solver plain_solver = {
-    {"plain", THUNK_CONTRACTION, .last_resort = true, .offer = offer},
+    {"plain", THUNK_CONTRACTION, .last_resort = true, .offer = offer_always},
     .write_kernel = write_plain_contraction,
 };
 
 const struct cuda_solver ragged_solver = {
-    {"plain", THUNK_RAGGED, .last_resort = true, .offer = offer},
+    {"plain", THUNK_RAGGED, .last_resort = true, .offer = offer_always},
     .write_kernel = write_ragged,
 };

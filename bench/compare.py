@@ -3,8 +3,9 @@
     python3 bench/compare.py                      the 16 main workloads, beside torch
     python3 bench/compare.py --peers best tccg    the 24 contractions, beside their best peers
 
-A peer's time is the smaller of its graph and eager times; peers.py states the method. dotrt's
-values are checked before it is timed. The exit status is 1 if any measurement failed.
+A peer's time is the smaller of its graph and eager times; peers.py states the method. dotrt is timed
+untuned and tuned, and a time counts only if that plan's values pass the check. The exit status is 1
+if any measurement failed.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 from common import failure_reason, make_parser, parse_options, program_path
@@ -27,6 +28,7 @@ from workloads import TCCG, WORKLOADS, Workload, select
 
 PEERS = [*XLA_FLAGS, *TORCH_MODES]
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
+WARM_UP = Path(__file__).with_name("warm_up.hlo")
 LIBRARIES = re.compile(r"jax|jaxlib|torch|triton|nvidia-cublas.*")
 
 Rows = dict[tuple[str, str], Row]  # by peer and workload
@@ -74,17 +76,46 @@ def failed_row(peer: str, workload: Workload, process: subprocess.CompletedProce
     return {"peer": peer, "workload": workload.name, "error": reason}
 
 
-def run_dotrt(
-    dotrt: Path, programs: Path, workload: Workload, words: list[str]
-) -> subprocess.CompletedProcess[str]:
-    options = ["--device", "cuda", "--allow-tf32", "--input-scale", str(workload.input_scale)]
-    return run([dotrt, *words, program_path(programs, workload), *options])
+@dataclass(frozen=True)
+class Dotrt:
+    command: Path
+    programs: Path
+    caches: Path
 
+    def run(self, workload: Workload, *words: str | Path) -> subprocess.CompletedProcess[str]:
+        """Each workload has a cache of its own, which starts empty. NVRTC's is off."""
+        settings = [f"DOTRT_CACHE={self.caches / workload.name}", "CUDA_CACHE_DISABLE=1"]
+        options = ["--device", "cuda", "--allow-tf32", "--input-scale", str(workload.input_scale)]
+        program = program_path(self.programs, workload)
+        return run(["env", *settings, self.command, *words, program, *options])
 
-def measure_dotrt(dotrt: Path, programs: Path, workload: Workload) -> Row:
-    process = run_dotrt(dotrt, programs, workload, ["bench", "--json"])
-    row = timed_rows(process.stdout).get(workload.name)
-    return row if row and process.returncode == 0 else failed_row("dotrt", workload, process)
+    def bench(self, workload: Workload, *words: str | Path) -> Row:
+        process = self.run(workload, "bench", "--json", *words)
+        row = timed_rows(process.stdout).get(workload.name)
+        return row if row and process.returncode == 0 else failed_row("dotrt", workload, process)
+
+    def measure(self, workload: Workload) -> Row:
+        cold = self.bench(workload, WARM_UP)
+        warm = self.bench(workload, WARM_UP)
+        tuned = self.bench(workload, "--tune")
+
+        if failures := [row for row in (cold, warm, tuned) if "error" in row]:
+            return failures[0]
+        return {
+            **warm,
+            "cold_s": cold["compile_s"],
+            "untuned_us": warm["us"],
+            "us": tuned["us"],
+            "tune_s": tuned["tune_s"],
+        }
+
+    def check(self, workload: Workload, row: Row) -> Row:
+        """It sees the same inputs and the same plans as the timed runs."""
+        for tuning in ([], ["--use-tuning"]):
+            process = self.run(workload, "run", "--check", *tuning)
+            if process.returncode:
+                return failed_row("dotrt", workload, process)
+        return row
 
 
 def measure_peer(peer: str, workloads: list[Workload]) -> Iterator[Row]:
@@ -109,18 +140,12 @@ def export_programs(folder: Path) -> Path:
 def measure_all(options: argparse.Namespace, workloads: list[Workload]) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         programs = options.programs or export_programs(Path(folder))
+        dotrt = Dotrt(options.dotrt, programs, Path(folder))
+        rows = [dotrt.measure(workload) for workload in workloads]
 
-        # The checks take seconds of host time each, so they run side by side, before any timing.
-        # They see the same inputs and the same plan as the timed runs.
+        # The checks take seconds of host time each, so they run side by side, apart from timing.
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            check = partial(run_dotrt, options.dotrt, programs, words=["run", "--check"])
-            checks = list(pool.map(check, workloads))
-
-        for workload, checked in zip(workloads, checks, strict=True):
-            if checked.returncode:
-                yield failed_row("dotrt", workload, checked)
-            else:
-                yield measure_dotrt(options.dotrt, programs, workload)
+            yield from pool.map(dotrt.check, workloads, rows)
 
     for peer in PEERS:
         yield from measure_peer(peer, [w for w in workloads if peer in peers_of(w, options.peers)])
@@ -170,7 +195,7 @@ def peer_columns(
     yield numbers_column("speed-up", list(map(ratio, times, ours)), 2)
 
 
-def detail_column(title: str, rows: list[Row], key: str, digits: int, unit: int = 1) -> list[str]:
+def detail_column(title: str, rows: list[Row], key: str, digits: int, unit: float = 1) -> list[str]:
     return [title, *(number(row[key] / unit, digits) if key in row else "" for row in rows), ""]
 
 
@@ -179,6 +204,7 @@ def table_columns(rows: Rows, workloads: list[Workload], peers: list[str]) -> It
     ours = [microseconds(row) for row in dotrt]
 
     yield ["workload", *(workload.name for workload in workloads), "geometric mean"]
+    yield numbers_column("untuned us", [row.get("untuned_us") for row in dotrt], 1)
     yield numbers_column("dotrt us", ours, 1)
     for peer in peers:
         yield from peer_columns(rows, workloads, peer, ours)
@@ -188,7 +214,10 @@ def table_columns(rows: Rows, workloads: list[Workload], peers: list[str]) -> It
     yield detail_column("launches", dotrt, "launches", 0)
     yield detail_column("launch us", dotrt, "launch_us", 1)
     yield detail_column("temp MiB", dotrt, "temp_bytes", 1, 2**20)
-    yield detail_column("compile s", dotrt, "compile_s", 2)
+    yield detail_column("plan ms", dotrt, "plan_s", 1, 1e-3)
+    yield detail_column("cold ms", dotrt, "cold_s", 0, 1e-3)
+    yield detail_column("warm ms", dotrt, "compile_s", 0, 1e-3)
+    yield detail_column("tune s", dotrt, "tune_s", 1)
 
 
 def print_table(columns: list[list[str]]) -> None:

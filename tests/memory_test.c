@@ -2,9 +2,12 @@
  * every object in an arena is an allocation of its own. */
 #include "tests/support/harness.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "tests/data/support.h"
 #include "tests/support/allocations.h"
+#include "tests/support/mimic.h"
 
 /* Goes through every pass and every kind of thunk. */
 static const char *const program_text =
@@ -33,6 +36,14 @@ static const char *const sized_text = "x = f32[n<=3,2] parameter(0)\n"
                                       "count = get-dimension-size(x), dimensions={0}\n"
                                       "ROOT both = tuple(y, count)";
 
+/* For the optimiser, with `q` and `k` constant. */
+static const char *const optimised_text =
+    "x = bf16[8,8] parameter(0)\nq = bf16[8,8] parameter(1)\nk = bf16[8,8] parameter(2)\n"
+    "row = bf16[8] parameter(3)\ntwo = bf16[] constant(2)\nroot = sqrt(two)\n"
+    "a = einsum(x, q), equation=\"ij,jk->ik\"\nb = einsum(x, k), equation=\"ij,jk->ik\"\n"
+    "c = einsum(a, b), equation=\"ij,kj->ik\"\nbias = bf16[8,8] broadcast(row), dimensions={1}\n"
+    "d = add(c, bias)\ne = add(c, bias)\nROOT t = tuple(d, e, root)";
+
 static void ignore_dump(void *user, const char *pass, const char *text) {
     (void)user;
     cr_assert(pass && text);
@@ -46,8 +57,21 @@ static dotrt_error *explain_plan(const dotrt_plan *plan, dotrt_explanation form)
     return NULL;
 }
 
+/* The saved plan is the trial's program from then on. */
+static dotrt_error *save_and_load(struct trial *trial) {
+    TRY(dotrt_executable_save(trial->executable, "saved.plan"));
+    TRY(dotrt_device_export_tuning(trial->device, "tuning.json"));
+
+    trial_release(trial);
+    *trial = (struct trial){trial->device, .options.use_tuning = true};
+    TRY(dotrt_program_load("saved.plan", &trial->program));
+    TRY(trial_begin(trial, 0));
+    return trial_bind(trial);
+}
+
 static dotrt_error *compile_and_run(struct trial *trial, const char *text) {
     static const dotrt_size size = {"n", 2};
+    static const int32_t constants[] = {1, 2};
     TRY(dotrt_program_parse(text, strlen(text), "everything", &trial->program));
 
     if (text == sized_text) {
@@ -55,8 +79,16 @@ static dotrt_error *compile_and_run(struct trial *trial, const char *text) {
         trial->shifted = 1;
     }
 
+    if (text == optimised_text) {
+        trial->options.constants = constants;
+        trial->options.constant_count = COUNT_OF(constants);
+    }
+
     TRY(trial_begin(trial, 0));
     TRY(trial_check(trial, NULL));
+    if (text == optimised_text)
+        TRY(save_and_load(trial));
+
     TRY(explain_plan(trial->plan, DOTRT_EXPLAIN_TEXT));
     return explain_plan(trial->plan, DOTRT_EXPLAIN_JSON);
 }
@@ -79,8 +111,10 @@ static bool fails_cleanly(dotrt_device *device, const char *text, long count) {
     return failed;
 }
 
-DEVICE_TEST(memory, each_allocation_may_fail) {
-    const char *const texts[] = {program_text, sized_text};
+TestSuite(memory, .init = enter_scratch_folder, .fini = remove_scratch_folder);
+
+PLAN_TEST(memory, each_allocation_may_fail) {
+    const char *const texts[] = {program_text, sized_text, optimised_text};
     include_janssons_allocations();
 
     for (int i = 0; i < COUNT_OF(texts); i++) {
@@ -88,5 +122,41 @@ DEVICE_TEST(memory, each_allocation_may_fail) {
         while (fails_cleanly(device, texts[i], count))
             count++;
         cr_expect_gt(count, 500);
+    }
+}
+
+/* The tuner may get by, since it passes over a candidate that fails. */
+static bool tuning_fails_cleanly(struct trial *trial, long count) {
+    dotrt_executable *tuned = NULL;
+
+    fail_allocation(count, false);
+    dotrt_error *error = dotrt_tune(&trial->binding, NULL, &tuned);
+    bool failed = restore_allocations();
+
+    cr_assert(!error || (failed && dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY),
+              "allocation %ld: %s", count, dotrt_error_message(error));
+    dotrt_error_free(error);
+    dotrt_executable_release(tuned);
+    return failed;
+}
+
+/* Each try has a device of its own, which knows no results yet. */
+Test(memory, the_tuners_allocations_may_fail) {
+    bool failed = true;
+
+    for (long count = 0; failed; count += 1 + count / 100) {
+        long before = live_allocations();
+        dotrt_device *device;
+        cr_assert_eq(setenv("DOTRT_CACHE", "", true), 0);
+        ASSERT_OK(open_device_or_mimic("mimic", &device));
+
+        struct trial trial = begin_trial(
+            device, parse("x = f32[2,2] parameter(0)\ny = einsum(x, x), equation=\"ij,jk->ik\""));
+        ASSERT_OK(trial_bind(&trial));
+        failed = tuning_fails_cleanly(&trial, count);
+
+        trial_release(&trial);
+        dotrt_device_release(device);
+        cr_assert_eq(live_allocations(), before, "failing allocation %ld leaks", count);
     }
 }

@@ -82,7 +82,7 @@ test('library', library_tests, depends: command, timeout: 900)
 # With its own arena of tiny blocks, and with the library's allocations sent through the test.
 memory_tests = executable(
     'memory_tests',
-    files('../base/arena.c', 'memory_test.c', 'support/allocations.c'),
+    files('../base/arena.c', 'data/support.c', 'memory_test.c', 'support/allocations.c'),
     c_args: test_args + '-DARENA_BLOCK_BYTES=16',
     link_with: support,
     link_args: wrap_allocations,

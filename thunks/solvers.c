@@ -107,7 +107,9 @@ static const struct thunk *try_and_undo(const struct planner *planner, const str
     const struct thunk *solved = solve_leaf((struct contest){planner, planner->scratch}, &finished);
     for (*scratch_bytes = 0; plan->buffers.count > buffer_count; plan->buffers.count--) {
         const struct buffer *added = plan_buffer(plan, plan->buffers.count - 1);
-        *scratch_bytes += buffer_is_in_arena(added) ? added->bytes : 0;
+        *scratch_bytes += solved && solved->kind == THUNK_SEQUENCE && buffer_is_in_arena(added)
+                              ? added->bytes
+                              : 0;
     }
     return solved;
 }

@@ -1,13 +1,12 @@
 #include "runtime/cuda/solver.h"
 
 enum {
-    FEW_KERNELS = 3,
-    LAUNCHES_TO_BE_LONG = 8, /* such a step repays a kernel of its own */
+    FEW_KERNELS = 3
 };
 
 static bool is_short_map(const dotrt_plan *plan, const struct thunk *step) {
     return step->kind == THUNK_EXPRESSION && step->expression.passes == 0 &&
-           step->seconds < LAUNCHES_TO_BE_LONG * plan->target.launch_seconds;
+           is_short_step(plan, step);
 }
 
 static size_t count_short_maps(struct arena *arena, const dotrt_plan *plan,

@@ -49,6 +49,11 @@ bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm,
 /* True if a solve is one batched call, and not a call for each matrix. */
 bool trsm_is_batched(const struct thunk *step);
 
+/* Such a step does not repay the time that it takes to compile or to load a kernel of its own. */
+static inline bool is_short_step(const dotrt_plan *plan, const struct thunk *step) {
+    return step->seconds < 8 * plan->target.launch_seconds;
+}
+
 /* A grid has at most this many blocks. */
 #define MAX_BLOCKS INT32_MAX
 

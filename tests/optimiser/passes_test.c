@@ -150,7 +150,7 @@ PLAN_TEST(strips, the_strips_give_the_whole) {
     device->target.launch_seconds *= 1e-3;
     device->target.strip_bytes = 256 << 10;
     expect_optimised(device,
-                     parse("u = f64[128,8,8,8] parameter(0)\nd = f64[8,8] parameter(1)\n"
+                     parse("u = f64[128,4,32,4] parameter(0)\nd = f64[32,32] parameter(1)\n"
                            "ROOT y = einsum(d, u), equation=\"jl,eilk->eijk\""),
                      defaults, "strips", "cut=1", 12);
 }

@@ -25,7 +25,7 @@ void records_put(struct arena *arena, struct records *records, const char *key, 
                             size};
     int index = table_find(&records->keys, key);
 
-    if (index >= 0) {
+    if (index >= 0 && index < records->list.count) {
         records->list.items[index] = record;
         return;
     }

@@ -3,9 +3,9 @@
     python3 bench/compare.py                      the 16 main workloads, beside torch
     python3 bench/compare.py --peers best tccg    the 24 contractions, beside their best peers
 
-A peer's time is the smaller of its graph and eager times; peers.py states the method. dotrt is timed
-untuned and tuned, and a time counts only if that plan's values pass the check. The exit status is 1
-if any measurement failed.
+A peer's time is the smaller of its graph and eager times; peers.py states the method. dotrt is
+timed untuned and tuned, and a time counts only if that plan's values pass the check. The exit
+status is 1 if any measurement failed.
 """
 
 import argparse

@@ -127,15 +127,14 @@ dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *giv
     REQUIRE(name);
 
     dotrt_device_options options;
-    dotrt_device *opened = NULL;
     TRY(read_options(given, &options));
-    TRY(open_by_name(name, &options, &opened));
+    TRY(open_by_name(name, &options, device));
 
-    dotrt_error *error = begin_tuning(opened);
-    if (error)
-        dotrt_device_release(opened);
-    else
-        *device = opened;
+    dotrt_error *error = *device ? begin_tuning(*device) : NULL;
+    if (error) {
+        dotrt_device_release(*device);
+        *device = NULL;
+    }
     return error;
 }
 

@@ -88,7 +88,8 @@ static void join_batch(struct batching *batching, int position) {
     struct batch own = bounds_of(batching, thunk_at(batching, position));
     int number = table_find(&batching->open, key.string);
 
-    if (number >= 0 && batching->batches.items[number].positions.count < MAX_CONTRACTIONS) {
+    if (number >= 0 && number < batching->batches.count &&
+        batching->batches.items[number].positions.count < MAX_CONTRACTIONS) {
         struct batch joined = batching->batches.items[number];
         joined.first_reader = (int)min64(joined.first_reader, own.first_reader);
         joined.last_writer = (int)max64(joined.last_writer, own.last_writer);

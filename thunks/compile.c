@@ -42,21 +42,22 @@ static dotrt_error *plan_within_limit(struct brief brief, dotrt_plan **plan) {
     int64_t least = INT64_MAX;
     brief.target = &target;
 
-    for (;;) {
-        TRY(run_pipeline(&brief, plan));
-        if (!exceeds_limit(*plan))
+    for (bool can_go_on = true; can_go_on;) {
+        dotrt_plan *made;
+        TRY(run_pipeline(&brief, &made));
+        if (!exceeds_limit(made)) {
+            *plan = made;
             return NULL;
+        }
 
-        bool can_go_on = economise(*plan, &brief, &target);
-        least = min64(least, (*plan)->arena_bytes);
-        dotrt_plan_release(*plan);
-        *plan = NULL;
-
-        if (!can_go_on)
-            return error_new(DOTRT_OUT_OF_MEMORY,
-                             "'%s' needs a workspace of %" PRId64 " bytes, but the limit is %zu",
-                             brief.program->name, least, brief.options->max_workspace_bytes);
+        can_go_on = economise(made, &brief, &target);
+        least = min64(least, made->arena_bytes);
+        dotrt_plan_release(made);
     }
+
+    return error_new(DOTRT_OUT_OF_MEMORY,
+                     "'%s' needs a workspace of %" PRId64 " bytes, but the limit is %zu",
+                     brief.program->name, least, brief.options->max_workspace_bytes);
 }
 
 /* ---- Decisions about the whole plan ---------------------------------------------------------- */
@@ -138,12 +139,12 @@ static dotrt_error *plan_as_tuned(struct brief brief, dotrt_plan **plan) {
 
     untuned.tuning = NULL;
     untuned.is_quiet = true;
-    TRY(plan_within_limit(untuned, plan));
+    dotrt_plan *first;
+    TRY(plan_within_limit(untuned, &first));
 
-    dotrt_error *error = decide_guarded(&scratch, *plan, &brief);
+    dotrt_error *error = decide_guarded(&scratch, first, &brief);
     arena_release(&scratch);
-    dotrt_plan_release(*plan);
-    *plan = NULL;
+    dotrt_plan_release(first);
     TRY(error);
 
     /* What was tuned may not suit another limit. */

@@ -148,11 +148,9 @@ void output_clean_up(struct output *output) {
         (void)unlink(output->backup);
 }
 
-static dotrt_error *write_guarded(struct arena *scratch, struct output *output, const void *bytes,
-                                  size_t size) {
+static dotrt_error *write_guarded(struct arena *scratch, struct output *output, const char *path,
+                                  const void *bytes, size_t size) {
     ARENA_GUARD(scratch);
-    const char *path = output->path;
-
     TRY_IN(output_locate(scratch, path, output), "%s", path);
     TRY_IN(output_open(scratch, output), "%s", path);
     TRY_IN(stream_write(output->file, bytes, size), "%s", path);
@@ -162,8 +160,8 @@ static dotrt_error *write_guarded(struct arena *scratch, struct output *output, 
 
 dotrt_error *output_write_file(const char *path, const void *bytes, size_t size) {
     struct arena scratch = {0};
-    struct output output = {.path = path};
-    dotrt_error *error = write_guarded(&scratch, &output, bytes, size);
+    struct output output = {0};
+    dotrt_error *error = write_guarded(&scratch, &output, path, bytes, size);
 
     output_clean_up(&output);
     arena_release(&scratch);

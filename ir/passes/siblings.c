@@ -21,8 +21,7 @@ struct search {
     bool *is_weight; /* a constant parameter, or a transpose or reshape of one */
     bool *is_result;
     struct table keys;
-    LIST(struct family) families;
-    int *family_of; /* by instruction: one more than its family's number */
+    struct family *families; /* by their first dot */
 };
 
 static int weight_dimension(const dotrt_program *program, const struct instruction *dot, int side) {
@@ -66,15 +65,12 @@ static void join_family(struct search *search, int value) {
         return;
 
     struct digest_text key = key_of(program, dot, side);
-    if (table_find(&search->keys, key.string) < 0) {
-        table_set(scratch, &search->keys, arena_copy(scratch, &key, 1, sizeof key),
-                  search->families.count);
-        APPEND(scratch, &search->families, (struct family){.side = side});
-    }
+    int first = table_find(&search->keys, key.string);
+    if (first < 0)
+        table_set(scratch, &search->keys, arena_copy(scratch, &key, 1, sizeof key), first = value);
 
-    int number = table_find(&search->keys, key.string);
-    APPEND(scratch, &search->families.items[number].dots, value);
-    search->family_of[value] = number + 1;
+    search->families[first].side = side;
+    APPEND(scratch, &search->families[first].dots, value);
 }
 
 static void find_families(struct search *search) {
@@ -151,11 +147,11 @@ dotrt_error *concatenate_siblings(struct rewrite *rewrite) {
 
     struct search search = {rewrite, NEW_ARRAY(rewrite->scratch, bool, count),
                             NEW_ARRAY(rewrite->scratch, bool, count),
-                            .family_of = NEW_ARRAY(rewrite->scratch, int, count)};
+                            .families = NEW_ARRAY(rewrite->scratch, struct family, count)};
     find_families(&search);
 
-    for (int i = 0; i < search.families.count; i++) {
-        int size = search.families.items[i].dots.count;
+    for (int value = 0; value < count; value++) {
+        int size = search.families[value].dots.count;
         rewrite->effects->counts[EFFECT_SIBLING] += size > 1 ? size : 0;
     }
     if (rewrite->effects->counts[EFFECT_SIBLING] == 0)
@@ -169,13 +165,9 @@ dotrt_error *concatenate_siblings(struct rewrite *rewrite) {
     }
 
     for (int value = 0; value < count; value++) {
-        int number = search.family_of[value] - 1;
-        if (rewrite->values[value] >= 0)
-            continue;
-
-        if (number >= 0 && search.families.items[number].dots.count > 1)
-            emit_family(rewrite, &search.families.items[number]);
-        else
+        if (search.families[value].dots.count > 1)
+            emit_family(rewrite, &search.families[value]);
+        else if (rewrite->values[value] < 0)
             rewrite_keep(rewrite, value);
     }
     return rewrite_finish(rewrite);

@@ -52,8 +52,7 @@ PLAN_TEST(epilogues, near_misses_stay_kernels) {
     static const char *const misses[] = {
         "s = add(d, b)\nROOT t = tuple(s, d)",
         "s = add(d, b)\nt = maximum(s, z)\nROOT y = add(t, r)",
-        "s = add(d, b)\nk = bf16[] constant(64)\nc = bf16[64,96] broadcast(k), dimensions={}\nROOT "
-        "y = divide(s, c)",
+        "s = add(d, b)\nk = exponential(z)\nq = add(k, k)\nROOT y = divide(s, q)",
         "s = add(r, b)\nROOT y = add(s, d)",
         "ROOT y = subtract(b, d)",
         "h = f16[64,96] convert(d)\nback = bf16[64,96] convert(h)\nROOT y = add(back, b)",

@@ -69,7 +69,7 @@ static void count_warnings(void *user, dotrt_log_level level, const char *messag
 }
 
 /* `cache` may be NULL for none. */
-static dotrt_device *open_rigged(const char *cache, int *warnings) {
+static dotrt_device *open_rigged(const char *cache, void *warnings) {
     dotrt_device_options options = {sizeof options, .log = count_warnings, .log_user = warnings,
                                     .flags = DOTRT_NO_ENVIRONMENT, .cache_directory = cache};
     dotrt_device *device;

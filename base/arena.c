@@ -117,3 +117,9 @@ void arena_release(struct arena *arena) {
         block = previous;
     }
 }
+
+void arena_empty(struct arena *arena) {
+    jmp_buf *guard = arena->guard;
+    arena_release(arena);
+    arena->guard = guard;
+}

@@ -36,6 +36,9 @@ _Noreturn void arena_exhausted(struct arena *arena);
 
 void arena_release(struct arena *arena);
 
+/* The same, but it keeps its guard, and can be used on. */
+void arena_empty(struct arena *arena);
+
 #define NEW(arena, type) ((type *)arena_allocate(arena, 1, sizeof(type)))
 #define NEW_ARRAY(arena, type, count) ((type *)arena_allocate(arena, count, sizeof(type)))
 

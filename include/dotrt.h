@@ -519,7 +519,8 @@ DOTRT_API void dotrt_executable_release(dotrt_executable *executable);
 
 /* The packed forms of constant parameters, known by their addresses. A binding adds the forms that
  * it lacks, on the device's own stream, and waits for them; so its constant parameters must hold
- * their values by then. Executables that need the same form share it, and so may threads. */
+ * their values by then. Executables that need the same form share it. So may threads, whose
+ * bindings take turns; a launch of recorded commands does not. */
 typedef struct dotrt_weights dotrt_weights;
 
 DOTRT_API dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights);

@@ -89,6 +89,10 @@ static inline const struct instruction *program_at(const dotrt_program *program,
     return program->instructions.items[value];
 }
 
+static inline const struct records *program_saved(const dotrt_program *program) {
+    return program->general ? &program->general->saved : &program->saved;
+}
+
 static inline struct port *program_last_port(const dotrt_program *program, dotrt_side side) {
     return &program->ports[side].items[program->ports[side].count - 1];
 }

@@ -19,7 +19,7 @@ static dotrt_error *make_ready(dotrt_executable *executable,
 
     TRY(custom_targets_read(executable->plan, options, &executable->targets));
     TRY(device->backend->open_store(device, &executable->store));
-    executable->store->saved = &executable->plan->program->saved;
+    executable->store->saved = program_saved(executable->plan->program);
 
     if (executable->plan->notice)
         device_log(device, DOTRT_LOG_WARNING, "%s", executable->plan->notice);

@@ -61,7 +61,7 @@ dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *a
                                  const dotrt_binding *binding, struct variant **variant);
 
 /* A variant that the executable does not keep, for another plan of the same program and the buffers
- * of `like`. It may need more workspace than was announced. Takes the plan's reference. */
+ * of `like`. Takes the plan's reference. */
 dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,
                                const struct variant *like, struct variant **variant);
 

@@ -138,7 +138,7 @@ static dotrt_error *restore_constants(struct planning *planning, const char *tex
 
 /* A solver and a limit on memory were chosen for one back end, and do not pass to another. */
 static dotrt_error *restore_options(struct planning *planning) {
-    const struct records *saved = &planning->program->saved;
+    const struct records *saved = program_saved(planning->program);
     dotrt_plan_options *options = &planning->options;
     const char *target = records_string(saved, "target");
     const char *limit = records_string(saved, "max_workspace_bytes");
@@ -172,11 +172,11 @@ static bool has_tuning(const struct records *saved) {
 }
 
 dotrt_error *import_saved_tuning(struct tuning *tuning, const dotrt_program *program) {
-    return tuning_import(tuning, &program->saved, tuning_prefix);
+    return tuning_import(tuning, program_saved(program), tuning_prefix);
 }
 
 static dotrt_error *gather_tuning(struct planning *planning) {
-    const struct records *saved = &planning->program->saved;
+    const struct records *saved = program_saved(planning->program);
     struct tuning *known = planning->device->tuning;
     if (!planning->options.use_tuning && !has_tuning(saved))
         return NULL;
@@ -187,7 +187,7 @@ static dotrt_error *gather_tuning(struct planning *planning) {
 }
 
 static void compare_machines(struct planning *planning) {
-    const char *saved_on = records_string(&planning->program->saved, "machine");
+    const char *saved_on = records_string(program_saved(planning->program), "machine");
     const char *here = machine_of(&planning->arena, planning->device);
     dotrt_plan *plan = planning->plan;
 

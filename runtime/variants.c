@@ -77,11 +77,12 @@ enum purpose {
 };
 
 /* The libraries get what the arena leaves: of the workspace once that is announced, and before that
- * of the limit. */
+ * of the limit. A trial leads to a new executable, but one with named dimensions would announce no
+ * more for it. */
 static size_t room_beside(const dotrt_executable *executable, const dotrt_plan *plan,
                           enum purpose purpose) {
     size_t whole = plan->options.max_workspace_bytes ? plan->options.max_workspace_bytes : SIZE_MAX;
-    if (executable->usual && purpose != FOR_TRIAL)
+    if (executable->usual && (purpose != FOR_TRIAL || plan->is_sized))
         whole = executable->workspace_bytes;
 
     size_t arena = (size_t)plan->arena_bytes;
@@ -116,11 +117,9 @@ static dotrt_error *prepare(dotrt_executable *executable, struct variant *varian
         variant->workspace_bytes += *bytes;
     }
 
-    size_t limit = plan->options.max_workspace_bytes;
-    if (limit > 0 && variant->workspace_bytes > limit)
-        return error_new(DOTRT_OUT_OF_MEMORY,
-                         "it needs a workspace of %zu bytes, but the limit is %zu",
-                         variant->workspace_bytes, limit);
+    if (purpose == FOR_TRIAL && plan->is_sized &&
+        variant->workspace_bytes > executable->workspace_bytes)
+        return error_new(DOTRT_OUT_OF_MEMORY, "it needs more workspace than the other sizes do");
     return NULL;
 }
 
@@ -255,11 +254,14 @@ static void remember(dotrt_executable *executable, struct variant *variant) {
     variant_release(evicted);
 }
 
-/* Branches keep more intermediates alive at once, so they are given up before the workspace is. */
+/* Branches keep more intermediates alive at once, so they and tuning are given up before the
+ * workspace is. */
 static dotrt_error *plan_within_workspace(const dotrt_executable *executable, const int64_t *sizes,
                                           dotrt_plan **plan) {
     TRY(plan_resize(executable->plan, sizes, false, plan));
-    if ((*plan)->branch_count == 1 || (size_t)(*plan)->arena_bytes <= executable->arena_bytes)
+    if (((*plan)->branch_count == 1 && !(*plan)->tuning) ||
+        (size_t)(*plan)->arena_bytes <= executable->arena_bytes ||
+        ((*plan)->tuning && (size_t)(*plan)->least_bytes <= executable->workspace_bytes))
         return NULL;
 
     dotrt_plan_release(*plan);

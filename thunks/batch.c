@@ -165,10 +165,14 @@ static struct thunk *stack(struct batching *batching, const struct batch *batch)
     if (!nest_insert_axis(nest, 0, ROLE_BATCH, batch->positions.count))
         return NULL;
 
+    /* All moves come first, since one temporary may be in several accesses. */
+    for (int i = 0; i < nest->accesses.count; i++) {
+        if (!find_stride(batching, batch, i, &(int64_t){0}))
+            gather(batching, batch, i);
+    }
+
     for (int i = 0; i < nest->accesses.count; i++) {
         struct access *access = thunk_access(stacked, i);
-        if (!find_stride(batching, batch, i, &access->strides[0]))
-            gather(batching, batch, i);
         if (!find_stride(batching, batch, i, &access->strides[0]))
             return NULL;
         *access = at_home(batching, *access);
@@ -202,11 +206,11 @@ static void settle_homes(struct batching *batching, const struct batch *batch, b
 static bool pays(const struct batching *batching, const struct batch *batch,
                  const struct thunk *stacked) {
     const struct thunk *member = thunk_at(batching, batch->positions.items[0]);
-    const struct thunk *together = try_solvers(batching->planner, stacked);
-    const struct thunk *alone = try_solvers(batching->planner, member);
+    struct cost together = estimate_cost(batching->planner, stacked);
+    struct cost alone = estimate_cost(batching->planner, member);
 
-    return together && alone && together->solver == alone->solver &&
-           together->seconds < batch->positions.count * alone->seconds;
+    return together.solver == alone.solver &&
+           together.seconds < batch->positions.count * alone.seconds;
 }
 
 /* The bounds are found again, since earlier batches have moved some of the thunks that set them. */

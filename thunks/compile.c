@@ -17,19 +17,18 @@ static const enum effect doubtful_effects[] = {EFFECT_BIAS,   EFFECT_RELU,    EF
 
 static bool exceeds_limit(const dotrt_plan *plan) {
     return plan->options.max_workspace_bytes > 0 &&
-           (size_t)plan->arena_bytes > plan->options.max_workspace_bytes;
+           (size_t)plan->least_bytes > plan->options.max_workspace_bytes;
 }
 
-/* The next way to save memory; false if there is none left. */
+/* The next way to save memory; false if there is none left. The ways do not depend on the limit, so
+ * the least that they reach is a limit that can be kept. */
 static bool economise(const dotrt_plan *plan, struct brief *brief, struct target *target) {
-    int64_t limit = (int64_t)plan->options.max_workspace_bytes;
-
     if (plan->branch_count > 1)
         brief->branches = (int)divide_up(plan->branch_count, 2);
     else if (target->strip_bytes == 0)
-        target->strip_bytes = limit;
-    else if (target->strip_bytes > max64(1, limit / 4))
-        target->strip_bytes = max64(1, limit / 4);
+        target->strip_bytes = plan->arena_bytes / 2 + 1;
+    else if (plan->effects.counts[EFFECT_STRIPS] > 0 && target->strip_bytes > 1)
+        target->strip_bytes /= 2;
     else if (!target->shuns_copies)
         target->shuns_copies = true;
     else
@@ -51,7 +50,7 @@ static dotrt_error *plan_within_limit(struct brief brief, dotrt_plan **plan) {
         }
 
         can_go_on = economise(made, &brief, &target);
-        least = min64(least, made->arena_bytes);
+        least = min64(least, made->least_bytes);
         dotrt_plan_release(made);
     }
 
@@ -139,10 +138,11 @@ static dotrt_error *plan_as_tuned(struct brief brief, dotrt_plan **plan) {
 
     untuned.tuning = NULL;
     untuned.is_quiet = true;
-    dotrt_plan *first;
-    TRY(plan_within_limit(untuned, &first));
+    dotrt_plan *first = NULL;
+    dotrt_error *error = plan_within_limit(untuned, &first);
+    if (first)
+        error = decide_guarded(&scratch, first, &brief);
 
-    dotrt_error *error = decide_guarded(&scratch, first, &brief);
     arena_release(&scratch);
     dotrt_plan_release(first);
     TRY(error);
@@ -191,7 +191,7 @@ dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool s
     struct brief brief = {NULL,
                           &general->target,
                           &general->options,
-                          general->tuning,
+                          serial ? NULL : general->tuning,
                           .is_sized = true,
                           .branches = serial};
     TRY(program_specialize(general->program, sizes, &brief.program));

@@ -180,17 +180,15 @@ static bool build_product(struct merger *merger, int read) {
 /* A last resort's estimate is too rough to take a product away from a library. */
 static bool pays(const struct merger *merger, const struct thunk *alone) {
     const struct planner *planner = merger->planner;
-    const struct thunk *merged = try_solvers(planner, merger->product);
-    const struct thunk *apart = try_solvers(planner, alone);
-
-    if (!merged || !apart ||
-        (merged->solver && merged->solver->last_resort && merged->solver != apart->solver))
+    struct cost merged = estimate_cost(planner, merger->product);
+    struct cost apart = estimate_cost(planner, alone);
+    if (merged.solver && merged.solver->last_resort && merged.solver != apart.solver)
         return false;
 
-    double seconds = merged->seconds;
+    double seconds = merged.seconds;
     for (int i = 0; i < 2; i++)
         seconds += merger->scalars[i] ? estimate_leaf(planner, merger->scalars[i]) : 0;
-    return seconds < apart->seconds + estimate_leaf(planner, &merger->expression);
+    return seconds < apart.seconds + estimate_leaf(planner, &merger->expression);
 }
 
 static void count_effects(const struct merger *merger, const struct thunk *alone) {

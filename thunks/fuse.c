@@ -195,6 +195,7 @@ static void join(struct arena *arena, struct thunk *consumer, const struct joini
     for (int i = 0; i < fitted.accesses.count; i++)
         fitted.accesses.items[i] = joining->nest.accesses.items[i];
     consumer->nest = fitted;
+    consumer->varies |= joining->producer->varies;
     consumer->has_fixed_row |= joining->producer->has_fixed_row;
 
     int value = append_producer(arena, consumer, joining);

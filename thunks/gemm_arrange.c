@@ -224,7 +224,7 @@ static bool meets_form(const struct arrangement *arrangement, const struct gemm 
 }
 
 bool is_packed_once(const struct arrangement *arrangement, int matrix) {
-    return matrix != ACCESS_RESULT &&
+    return matrix != ACCESS_RESULT && !arrangement->sorted.contraction.operand_varies[matrix] &&
            plan_buffer(arrangement->plan, arrangement->sorted_accesses[matrix].buffer)->is_constant;
 }
 

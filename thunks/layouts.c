@@ -24,8 +24,16 @@ struct layout {
     double seconds;
 };
 
+/* Estimates by the digest of a thunk. Models repeat their layers, and candidates each other. */
+struct estimates {
+    struct table keys;
+    LIST(double) seconds;
+};
+
 struct search {
     const struct planner *planner;
+    struct estimates *estimates;
+    struct table tried; /* by the digest of their strides */
     int buffer;
     int positions[MAX_USERS], count;
     struct nest digits; /* as they are */
@@ -69,6 +77,40 @@ static bool is_hampered(const struct planner *planner, const struct thunk *thunk
 
 /* ---- Trying layouts -------------------------------------------------------------------------- */
 
+static double estimate_user(const struct search *search, const struct thunk *user) {
+    const struct planner *planner = search->planner;
+    struct estimates *estimates = search->estimates;
+    struct digest digest = {0};
+
+    thunk_digest(&digest, user);
+    for (int i = 0; i < user->nest.accesses.count; i++)
+        digest_number(&digest, thunk_access(user, i)->offset % PORT_ALIGNMENT);
+    if (user->kind == THUNK_CONTRACTION)
+        digest_bytes(&digest, user->contraction.has_named, sizeof user->contraction.has_named);
+
+    struct digest_text key = digest_text(digest);
+    int known = table_find(&estimates->keys, key.string);
+    if (known >= 0 && known < estimates->seconds.count)
+        return estimates->seconds.items[known];
+
+    double seconds = estimate_peeled(planner, user);
+    table_set(planner->scratch, &estimates->keys, arena_copy(planner->scratch, &key, 1, sizeof key),
+              estimates->seconds.count);
+    APPEND(planner->scratch, &estimates->seconds, seconds);
+    return seconds;
+}
+
+static bool is_new(struct search *search, const struct nest *digits) {
+    struct arena *arena = search->planner->sketches;
+    struct digest_text key =
+        digest_of(digits->accesses.items[DIGITS_THEN].strides, digits->rank * sizeof(int64_t));
+    if (table_find(&search->tried, key.string) >= 0)
+        return false;
+
+    table_set(arena, &search->tried, arena_copy(arena, &key, 1, sizeof key), 0);
+    return true;
+}
+
 static bool move_accesses(struct thunk *thunk, int buffer, const struct nest *digits) {
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         if (thunk_access(thunk, i)->buffer == buffer &&
@@ -80,13 +122,15 @@ static bool move_accesses(struct thunk *thunk, int buffer, const struct nest *di
 
 static void try_layout(struct search *search, const struct nest *digits) {
     struct layout layout = {.digits = *digits};
+    if (!is_new(search, digits))
+        return;
 
     for (int user = 0; user < search->count; user++) {
-        layout.users[user] = thunk_clone(search->planner->scratch, user_at(search, user));
+        layout.users[user] = thunk_clone(search->planner->sketches, user_at(search, user));
         if (!move_accesses(layout.users[user], search->buffer, digits))
             return;
 
-        layout.seconds += estimate_peeled(search->planner, layout.users[user]);
+        layout.seconds += estimate_user(search, layout.users[user]);
         if (layout.seconds >= worthwhile_share * search->best.seconds)
             return;
     }
@@ -102,7 +146,7 @@ struct walk {
 static bool find_walk(const struct search *search, const struct thunk *user, int access,
                       struct walk *walk) {
     struct match match;
-    walk->nest = nest_copy(search->planner->scratch, &user->nest);
+    walk->nest = nest_copy(search->planner->sketches, &user->nest);
     if (!nest_match(&walk->nest, access, &search->digits, DIGITS_NOW, &match))
         return false;
 
@@ -133,9 +177,9 @@ static void try_wish(struct search *search, const struct walk *walk, struct wish
                                                  abs64(guide->strides[axis])};
     }
 
-    struct nest dense = digits_arrange(search->planner->scratch, &search->digits, places, 1);
+    struct nest dense = digits_arrange(search->planner->sketches, &search->digits, places, 1);
     struct nest padded =
-        digits_arrange(search->planner->scratch, &search->digits, places, alignment);
+        digits_arrange(search->planner->sketches, &search->digits, places, alignment);
 
     try_layout(search, &dense);
     if (digits_span(&padded) > digits_span(&dense) && !search->planner->plan->target.shuns_copies)
@@ -186,6 +230,7 @@ struct assignment {
     struct user_list {
         LIST(int) positions;
     } * users; /* by buffer */
+    struct estimates estimates;
 };
 
 /* Only nests can follow their buffer into another layout. */
@@ -209,19 +254,20 @@ static bool begin_search(const struct assignment *assignment, struct search *sea
 
     for (int user = 0; is_wanted && user < search->count; user++)
         cuts_add(&cuts, &user_at(search, user)->nest, search->buffer);
-    return is_wanted && digits_from_cuts(assignment->planner->scratch, &cuts,
+    return is_wanted && digits_from_cuts(assignment->planner->sketches, &cuts,
                                          plan_buffer(plan, search->buffer)->bytes, &search->digits);
 }
 
 static void assign_layout(struct assignment *assignment, int buffer) {
     const struct planner *planner = assignment->planner;
     dotrt_plan *plan = planner->plan;
-    struct search search = {planner, .buffer = buffer};
+    struct search search = {planner, &assignment->estimates, .buffer = buffer};
     if (!begin_search(assignment, &search))
         return;
 
+    is_new(&search, &search.digits);
     for (int user = 0; user < search.count; user++)
-        search.best.seconds += estimate_peeled(planner, user_at(&search, user));
+        search.best.seconds += estimate_user(&search, user_at(&search, user));
     for (int user = 0; user < search.count; user++) {
         if (assignment->hampered[search.positions[user]])
             try_for_user(&search, user_at(&search, user));
@@ -239,8 +285,9 @@ static void assign_layout(struct assignment *assignment, int buffer) {
     plan->effects
         .counts[bytes > plan_buffer(plan, buffer)->bytes ? EFFECT_PADDED : EFFECT_LAYOUT]++;
     plan_buffer(plan, buffer)->bytes = bytes;
-    assignment->moves[buffer] =
-        arena_copy(planner->scratch, &search.best.digits, 1, sizeof(struct nest));
+
+    struct nest digits = nest_copy(planner->scratch, &search.best.digits);
+    assignment->moves[buffer] = arena_copy(planner->scratch, &digits, 1, sizeof digits);
 }
 
 static void list_users(struct assignment *assignment) {
@@ -275,8 +322,10 @@ dotrt_error *assign_layouts(struct planner *planner) {
     };
 
     list_users(&assignment);
-    for (int buffer = plan->buffers.count - 1; buffer >= 0; buffer--)
+    for (int buffer = plan->buffers.count - 1; buffer >= 0; buffer--) {
         assign_layout(&assignment, buffer);
+        arena_empty(planner->sketches);
+    }
 
     for (int value = 0; value < planner->program->instructions.count; value++) {
         const struct view *view = planner->outputs[value];

@@ -7,7 +7,13 @@
 #include "layout/assign.h"
 
 struct thunk *begin_thunk(struct lowering *lowering, enum thunk_kind kind) {
-    return thunk_new(lowering->arena, kind, lowering->name);
+    const struct instruction *instruction = lowering->instruction;
+    struct thunk *thunk = thunk_new(lowering->arena, kind, lowering->name);
+
+    thunk->varies = instruction->varies;
+    for (int i = 0; i < instruction->operand_count; i++)
+        thunk->varies |= program_at(lowering->program, instruction->operands[i])->varies != 0;
+    return thunk;
 }
 
 void append_thunk(struct lowering *lowering, struct thunk *thunk) {

@@ -134,6 +134,8 @@ static bool try_contraction(struct lowering *lowering, struct dot *dot, bool fol
         bool folds =
             fold_conjugates && source >= 0 && lowering->views[source].buffer != INDEX_BUFFER;
 
+        dot->thunk->contraction.operand_varies[side] =
+            program_at(lowering->program, instruction->operands[side])->varies;
         dot->thunk->contraction.conjugate[side] = folds;
         dot->views[side] = folds ? &lowering->views[source] : operand_view(lowering, side);
     }

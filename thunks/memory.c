@@ -2,6 +2,8 @@
  * reuse never adds a dependency. */
 #include "thunks/stages.h"
 
+#include "base/numbers.h"
+
 struct lifetime {
     int last_step;
     struct clock uses;
@@ -35,6 +37,21 @@ static void place(struct offsets *offsets, struct buffer *buffer, const struct c
         buffer->offset = 0;
 }
 
+static int64_t solvers_bytes(const dotrt_plan *plan) {
+    int64_t most[MAX_BRANCHES] = {0}, total = 0;
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct step *step = &plan->steps.items[index];
+        if (step->thunk->solver->workspace_bytes)
+            most[step->branch] = max64(most[step->branch],
+                                       (int64_t)step->thunk->solver->workspace_bytes(step->thunk));
+    }
+
+    for (int branch = 0; branch < MAX_BRANCHES; branch++)
+        total += round_up(most[branch], ARENA_ALIGNMENT);
+    return total;
+}
+
 dotrt_error *assign_memory(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     struct lifetime *lifetimes = find_lifetimes(planner);
@@ -66,5 +83,6 @@ dotrt_error *assign_memory(struct planner *planner) {
     }
 
     plan->arena_bytes = offsets.total_bytes;
+    plan->least_bytes = plan->arena_bytes + solvers_bytes(plan);
     return NULL;
 }

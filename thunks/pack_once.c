@@ -9,14 +9,14 @@ enum {
 /* What the writers of a temporary have done so far. */
 struct origin {
     int writers;
-    bool varies;
+    bool varies; /* between runs; or between sizes, each of which would keep a form */
     int64_t constant_elements, elements; /* read and written */
 };
 
 static void note_writer(const dotrt_plan *plan, const struct thunk *thunk, int store,
                         struct origin *origin) {
     origin->writers++;
-    origin->varies |= thunk->kind != THUNK_EXPRESSION;
+    origin->varies |= thunk->kind != THUNK_EXPRESSION || thunk->varies;
     origin->elements += access_elements(&thunk->nest, thunk_access(thunk, store));
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {

@@ -41,8 +41,9 @@ static struct parts best_parts(const struct planner *planner, const struct thunk
         if (rest == 0 || rest == extent || !may_peel(leaf, axis))
             continue;
 
-        struct parts parts = {thunk_cut(planner->scratch, leaf, axis, 0, extent - rest),
-                              .tail = thunk_cut(planner->scratch, leaf, axis, extent - rest, rest)};
+        struct parts parts = {thunk_cut(planner->sketches, leaf, axis, 0, extent - rest),
+                              .tail =
+                                  thunk_cut(planner->sketches, leaf, axis, extent - rest, rest)};
         parts.seconds = estimate_leaf(planner, parts.body) + estimate_leaf(planner, parts.tail);
         if (parts.seconds < best.seconds)
             best = parts;
@@ -70,6 +71,7 @@ dotrt_error *peel_contractions(struct planner *planner) {
             plan->effects.counts[EFFECT_PEELED]++;
         }
         APPEND(&plan->arena, &root.members, leaf);
+        arena_empty(planner->sketches);
     }
 
     plan->root = root;

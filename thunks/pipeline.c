@@ -47,7 +47,7 @@ static const struct pass passes[] = {
 /* Owns all that a compile makes, so that it can be freed when memory runs out. */
 struct compilation {
     struct planner planner;
-    struct arena scratch;
+    struct arena scratch, trials, sketches;
     struct rewrite rewrite;
     int *values; /* for each instruction as given, its equal in the latest program; or -1 */
 
@@ -199,7 +199,8 @@ static dotrt_error *run_guarded(struct compilation *compilation) {
     dotrt_plan *plan = compilation->planner.plan;
     const dotrt_plan_options *options = compilation->planner.options;
 
-    plan->arena.guard = compilation->scratch.guard;
+    plan->arena.guard = compilation->trials.guard = compilation->sketches.guard =
+        compilation->scratch.guard;
     plan->options = *options;
     plan->options.target = plan->options.dump_after = NULL;
     plan->options.solver = keep_string(&plan->arena, options->solver);
@@ -221,14 +222,17 @@ dotrt_error *run_pipeline(const struct brief *brief, dotrt_plan **plan) {
     if (brief->tuning)
         references_add(&brief->tuning->references);
 
-    struct compilation compilation = {
-        {*plan, &compilation.scratch, brief->options, brief->program, .brief = brief}};
+    struct compilation compilation = {{*plan, &compilation.scratch, brief->options, brief->program,
+                                       .brief = brief, .trials = &compilation.trials,
+                                       .sketches = &compilation.sketches}};
     dotrt_error *error = run_guarded(&compilation);
 
     dotrt_program_release(compilation.rewrite.to.program);
     for (int i = 0; i < compilation.rewritten_count; i++)
         dotrt_program_release(compilation.rewritten[i]);
     arena_release(&compilation.scratch);
+    arena_release(&compilation.trials);
+    arena_release(&compilation.sketches);
 
     if (error) {
         dotrt_plan_release(*plan);

@@ -44,6 +44,7 @@ struct dotrt_plan {
     int packing_steps; /* the first ones write the packed buffers, and are no part of a run */
     int branch_count;
     int64_t arena_bytes;
+    int64_t least_bytes; /* of workspace: that, and what the solvers cannot do without */
 
     struct sighting *sightings; /* for each instruction of the program */
 };
@@ -52,8 +53,8 @@ dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
                           const dotrt_plan_options *options, struct tuning *tuning,
                           dotrt_plan **plan);
 
-/* Plans a program with named dimensions again, for these sizes. A `serial` plan has one branch, and
- * so reuses more memory. */
+/* Plans a program with named dimensions again, for these sizes. A `serial` plan has one branch and
+ * no tuning, and so reuses more memory. */
 dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool serial,
                          dotrt_plan **plan);
 

@@ -101,10 +101,12 @@ static const struct thunk *try_and_undo(const struct planner *planner, const str
     dotrt_plan *plan = planner->plan;
     int buffer_count = plan->buffers.count;
     struct thunk finished = *leaf;
-    if (leaf->kind == THUNK_EXPRESSION)
-        expression_finish(planner->scratch, &finished.expression, &finished.nest);
 
-    const struct thunk *solved = solve_leaf((struct contest){planner, planner->scratch}, &finished);
+    arena_empty(planner->trials);
+    if (leaf->kind == THUNK_EXPRESSION)
+        expression_finish(planner->trials, &finished.expression, &finished.nest);
+
+    const struct thunk *solved = solve_leaf((struct contest){planner, planner->trials}, &finished);
     for (*scratch_bytes = 0; plan->buffers.count > buffer_count; plan->buffers.count--) {
         const struct buffer *added = plan_buffer(plan, plan->buffers.count - 1);
         *scratch_bytes += solved && solved->kind == THUNK_SEQUENCE && buffer_is_in_arena(added)
@@ -123,6 +125,7 @@ struct cost estimate_cost(const struct planner *planner, const struct thunk *lea
     const struct thunk *solved = try_and_undo(planner, leaf, &cost.scratch_bytes);
 
     cost.seconds = solved ? solved->seconds : INFINITY;
+    cost.solver = solved ? solved->solver : NULL;
     return cost;
 }
 
@@ -152,18 +155,19 @@ static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *
         decision_offer(tuning, decision, "%s", choice.text);
     tuning_recall(tuning, planner->scratch, key, &choice);
 
+    struct thunk *chosen = best;
     for (int i = 0; i < target->solver_count; i++) {
         const struct solver *solver = target->solvers[i];
         bool is_chosen = strcmp(solver->name, choice.text) == 0;
         struct thunk *other = is_chosen || decision ? ask(contest, solver, leaf) : NULL;
 
         if (other && is_chosen)
-            return other;
-        if (other && other->seconds != best->seconds &&
+            chosen = other;
+        if (other && decision && other->seconds != best->seconds &&
             other->seconds < furthest_behind * best->seconds)
             decision_offer(tuning, decision, "%s", solver->name);
     }
-    return best;
+    return chosen;
 }
 
 /* Appends the steps that pack, or the others. */

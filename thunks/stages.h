@@ -26,7 +26,9 @@ struct planner {
     const struct view *
         *outputs; /* where each of its instructions writes, if it does; from lowering */
     const struct brief *brief;
-    bool peels; /* that pass is to come */
+    struct arena *trials;   /* holds what try_solvers last made */
+    struct arena *sketches; /* for thunks that a pass only weighs; the pass empties it */
+    bool peels;             /* that pass is to come */
 };
 
 typedef dotrt_error *plan_stage(struct planner *planner);
@@ -94,14 +96,15 @@ struct buffer_uses *find_buffer_uses(const struct planner *planner);
 /* Closes the gaps that removed thunks left in the root sequence. */
 void compact_root(dotrt_plan *plan);
 
-/* What the solvers would make of a leaf, in the scratch arena; NULL if none takes it. The scratch
- * buffers that its steps name do not exist. */
+/* What the solvers would make of a leaf; NULL if none takes it. It lives until the next estimate,
+ * and the scratch buffers that its steps name do not exist. */
 const struct thunk *try_solvers(const struct planner *planner, const struct thunk *leaf);
 
 /* The estimate for that, or INFINITY; with its scratch, or alone. */
 struct cost {
     double seconds;
     int64_t scratch_bytes;
+    const struct solver *solver; /* NULL unless it is one step */
 };
 
 struct cost estimate_cost(const struct planner *planner, const struct thunk *leaf);

@@ -43,6 +43,9 @@ struct solver {
 
     /* Returns false to decline. */
     bool (*offer)(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
+
+    /* What a step cannot do without, beside the arena. Optional. */
+    size_t (*workspace_bytes)(const struct thunk *step);
 };
 
 /* Appends a step that the solver runs itself. It is a copy of `thunk`, which the solver may edit.

@@ -88,6 +88,7 @@ struct contraction {
     bool has_addend;
     bool is_rounded;   /* its store stands for a convert, so nothing more can be folded in */
     bool has_named[2]; /* a named dimension is part of m, and of n */
+    bool operand_varies[2];
     struct epilogue epilogue;
     int strip_axis, strip_count; /* a solver that packs does it in this many parts, if not 0 */
     enum role ragged_role;
@@ -114,6 +115,7 @@ struct thunk {
     LIST(const char *) fused; /* the instructions that it took in */
     const char *reason;       /* why it exists, if the program did not ask for it */
     struct nest nest;
+    bool varies;        /* a named dimension is among its axes */
     bool has_fixed_row; /* its length is the same whatever the named dimensions are */
 
     union {

@@ -30,6 +30,7 @@ struct decision {
     const char *source; /* an instruction that it concerns */
     double seconds;     /* the estimate for all that it concerns */
     LIST(struct choice) candidates;
+    int passed; /* how many more an earlier contest has seen lose */
 };
 
 /* The tuner learns what there is to decide by planning and preparing with one of these. */

@@ -11,12 +11,13 @@ static enum status compile(struct job *job) {
     TRY(job_plan(job));
     TRY(report(dotrt_executable_create(job->plan, job->device, NULL, &job->executable)));
 
-    /* Only tuning needs buffers. */
-    if (arguments->tune) {
+    /* Binding prepares it for the sizes. */
+    if (arguments->tune || arguments->sizes.count > 0) {
         TRY(job_allocate(job));
         TRY(job_bind(job));
-        TRY(job_read_inputs(job));
     }
+    if (arguments->tune)
+        TRY(job_read_inputs(job));
 
     TRY(job_tune(job));
     return report(dotrt_executable_save(job->executable, arguments->plan_output));

@@ -35,7 +35,7 @@ static dotrt_error *locate_new_file(struct arena *scratch, struct output *output
 }
 
 dotrt_error *output_locate(struct arena *scratch, const char *path, struct output *output) {
-    *output = (struct output){.path = path, .mode = -1};
+    *output = (struct output){.path = path, .target = path, .mode = -1};
 
     struct stat status;
     if (stat(path, &status) != 0)

@@ -59,7 +59,8 @@ static void join_family(struct search *search, int value) {
     struct arena *scratch = search->rewrite->scratch;
     int side = search->is_weight[dot->operands[1]];
 
-    if (search->is_weight[dot->operands[0]] == search->is_weight[dot->operands[1]] ||
+    if (program_at(program, dot->operands[side])->varies ||
+        search->is_weight[dot->operands[0]] == search->is_weight[dot->operands[1]] ||
         search->is_result[value] || shape_elements(&dot->shape) > MAX_SIBLING_ELEMENTS ||
         weight_dimension(program, dot, side) < 0)
         return;

@@ -105,8 +105,7 @@ static dotrt_error *prepare(struct store *store, const struct conditions *condit
     **prepared = (struct prepared){.device = store->device, .plan = plan};
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
-        size_t bytes =
-            solver_of(step)->workspace_bytes ? solver_of(step)->workspace_bytes(step) : 0;
+        size_t bytes = step->solver->workspace_bytes ? step->solver->workspace_bytes(step) : 0;
 
         if (bytes > (*prepared)->workspace_bytes[0])
             (*prepared)->workspace_bytes[0] = bytes;

@@ -5,10 +5,6 @@
 
 struct cpu_solver {
     struct solver base;
-
-    /* The workspace that a step needs. Optional. */
-    size_t (*workspace_bytes)(const struct thunk *step);
-
     void (*run)(const struct thunk *step, const struct addresses *addresses);
 };
 

@@ -173,8 +173,6 @@ dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
 dotrt_error *matmul_enqueue(const struct execution *execution, const struct step *step,
                             const struct matmul *matmul, CUstream stream);
 
-size_t trsm_workspace_bytes(const struct thunk *step);
-
 /* Loads cuBLAS, and leaves a handle ready. */
 dotrt_error *trsm_prepare(struct gpu *gpu);
 dotrt_error *trsm_enqueue(const struct execution *execution, const struct step *step,

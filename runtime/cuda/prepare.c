@@ -147,7 +147,8 @@ static dotrt_error *prepare_all(struct preparation *preparation) {
     /* A solve cannot do with less workspace, as a matmul can, so the solves claim theirs first. */
     for (int index = 0; index < count; index++) {
         if (steps[index].thunk->kind == THUNK_SOLVE)
-            claim_workspace(preparation, &steps[index], trsm_workspace_bytes(steps[index].thunk));
+            claim_workspace(preparation, &steps[index],
+                            steps[index].thunk->solver->workspace_bytes(steps[index].thunk));
     }
 
     for (int index = 0; index < count; index++)

@@ -49,6 +49,13 @@ bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm,
 /* True if a solve is one batched call, and not a call for each matrix. */
 bool trsm_is_batched(const struct thunk *step);
 
+/* A solve's workspace holds a batch's pointers, and then this much for the library. */
+enum {
+    TRSM_LIBRARY_WORKSPACE = 4 << 20
+};
+
+size_t trsm_pointer_bytes(const struct thunk *step);
+
 /* Such a step does not repay the time that it takes to compile or to load a kernel of its own. */
 static inline bool is_short_step(const dotrt_plan *plan, const struct thunk *step) {
     return step->seconds < 8 * plan->target.launch_seconds;

@@ -5,7 +5,6 @@
 #include "base/numbers.h"
 
 enum {
-    LIBRARY_WORKSPACE = 4 << 20,
     MAX_BATCH = 32768, /* some of its kernels stop at 65,535 */
 };
 
@@ -22,15 +21,6 @@ struct trsm {
 
 static const cuComplex short_one = {1, 0};
 static const cuDoubleComplex one = {1, 0};
-
-static size_t pointer_bytes(const struct thunk *step) {
-    int64_t bytes = 2 * nest_size(&step->nest, ROLE_BATCH) * (int64_t)sizeof(void *);
-    return trsm_is_batched(step) ? (size_t)round_up(bytes, ARENA_ALIGNMENT) : 0;
-}
-
-size_t trsm_workspace_bytes(const struct thunk *step) {
-    return pointer_bytes(step) + LIBRARY_WORKSPACE;
-}
 
 #define TRSM(function, alpha, ...)                                                                 \
     call->blas->function(call->handle, call->side, call->half, call->op, call->diagonal, call->m,  \
@@ -86,8 +76,9 @@ static dotrt_error *solve(const struct gpu *gpu, cublasHandle_t handle,
     /* Setting the stream discards the workspace, so it comes first. */
     TRY(cublas_error(names, call.blas->cublasSetStream(call.handle, stream), "cublasSetStream"));
     TRY(cublas_error(names,
-                     call.blas->cublasSetWorkspace(call.handle, workspace + pointer_bytes(thunk),
-                                                   LIBRARY_WORKSPACE),
+                     call.blas->cublasSetWorkspace(call.handle,
+                                                   workspace + trsm_pointer_bytes(thunk),
+                                                   TRSM_LIBRARY_WORKSPACE),
                      "cublasSetWorkspace"));
 
     int64_t batch = nest_size(&thunk->nest, ROLE_BATCH);

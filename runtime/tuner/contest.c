@@ -141,7 +141,7 @@ static int thin_out(struct field *field) {
     return left;
 }
 
-static dotrt_error *compete(struct field *field, int *winner) {
+static dotrt_error *compete(struct field *field, struct verdict *verdict) {
     TRY(admit(field));
 
     for (double took = 0; field->rounds < MOST_ROUNDS;) {
@@ -160,19 +160,19 @@ static dotrt_error *compete(struct field *field, int *winner) {
     int best = leader(field);
     bool is_clear = quantile(field, best, 0.5) < 1 - least_gain &&
                     quantile(field, best, least_share_of_wins) < 1;
-    *winner = is_clear ? best : 0;
+    *verdict = (struct verdict){is_clear ? best : 0, field->count};
 
     device_log(field->contest->stage->device, DOTRT_LOG_INFO,
                "tuned '%s': candidate %d of %d takes %.3f of the time, in %d rounds",
-               field->contest->decision->source, *winner + 1, field->count,
-               quantile(field, *winner, 0.5), field->rounds);
+               field->contest->decision->source, verdict->winner + 1, field->count,
+               quantile(field, verdict->winner, 0.5), field->rounds);
     return NULL;
 }
 
-dotrt_error *hold_contest(const struct contest *contest, int *winner) {
+dotrt_error *hold_contest(const struct contest *contest, struct verdict *verdict) {
     struct field field = {.contest = contest};
-    *winner = -1;
-    dotrt_error *error = compete(&field, winner);
+    *verdict = (struct verdict){0};
+    dotrt_error *error = compete(&field, verdict);
 
     for (int i = 0; i < field.count; i++)
         runner_release(contest->stage, &field.entrants[i].runner);

@@ -79,6 +79,11 @@ static dotrt_error *take_over_results(struct stage *stage) {
     return NULL;
 }
 
+dotrt_error *stage_renew_weights(struct stage *stage) {
+    dotrt_weights_release(stage->binding.weights);
+    return dotrt_weights_create(stage->device, &stage->binding.weights);
+}
+
 dotrt_error *stage_open(struct stage *stage, const dotrt_binding *binding) {
     stage->device = binding->executable->device;
     stage->binding = *binding;
@@ -86,7 +91,7 @@ dotrt_error *stage_open(struct stage *stage, const dotrt_binding *binding) {
     stage->binding.weights = NULL;
 
     TRY(bound_begin(&stage->given, &stage->binding));
-    TRY(dotrt_weights_create(stage->device, &stage->binding.weights));
+    TRY(stage_renew_weights(stage));
     return take_over_results(stage);
 }
 

@@ -2,7 +2,11 @@
 #include "runtime/tuner/tuner.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
 
 static const double default_seconds = 4;
 
@@ -52,6 +56,29 @@ static int weightiest_first(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
+/* A result that there was no time to finish has a second one: how many candidates it has beaten. */
+static struct choice progress_key(const struct decision *decision) {
+    struct choice key;
+    snprintf(key.text, sizeof key.text, "progress of %s",
+             digest_of(decision->key, strlen(decision->key)).string);
+    return key;
+}
+
+/* Leaves the candidates that are still to be tried, after the best so far. */
+static void resume(struct tuner *tuner, struct decision *decision, struct choice best) {
+    struct choice *candidates = decision->candidates.items, progress;
+    int count = decision->candidates.count;
+
+    decision->passed = count - 1;
+    if (tuning_recall(tuner->trial, &tuner->arena, progress_key(decision).text, &progress))
+        decision->passed = (int)max64(0, min64(strtol(progress.text, NULL, 10), count - 1));
+
+    decision->candidates.count -= decision->passed;
+    memmove(candidates, candidates + decision->passed,
+            decision->candidates.count * sizeof *candidates);
+    candidates[0] = best;
+}
+
 /* Leaves only the decisions that are open. Until its turn, each has its first candidate, which
  * spares the others' trials the search for that. */
 static dotrt_error *keep_open_decisions(struct tuner *tuner) {
@@ -60,8 +87,9 @@ static dotrt_error *keep_open_decisions(struct tuner *tuner) {
     int kept = 0;
 
     for (int i = 0; i < tuner->survey.decisions.count; i++) {
-        if (tuning_recall(tuner->trial, &tuner->arena, decisions[i].key, &(struct choice){{0}}))
-            continue;
+        struct choice known;
+        if (tuning_recall(tuner->trial, &tuner->arena, decisions[i].key, &known))
+            resume(tuner, &decisions[i], known);
 
         TRY(tuning_store(tuner->trial, decisions[i].key, decisions[i].candidates.items[0]));
         if (decisions[i].candidates.count > 1)
@@ -77,12 +105,21 @@ static dotrt_error *keep_open_decisions(struct tuner *tuner) {
 static dotrt_error *decide(struct tuner *tuner, const struct decision *decision, double deadline) {
     struct contest contest = {&tuner->stage, tuner->trial, tuner->plan,
                               decision,      deadline,     tuner->start + tuner->options.seconds};
-    int winner;
-    TRY(hold_contest(&contest, &winner));
+    struct tuning *known = tuner->stage.device->tuning;
+    struct verdict verdict;
+    TRY(hold_contest(&contest, &verdict));
+    if (decision->kind != DECISION_ALGORITHM)
+        TRY(stage_renew_weights(&tuner->stage));
 
-    struct choice choice = decision->candidates.items[winner < 0 ? 0 : winner];
+    struct choice choice = decision->candidates.items[verdict.winner], progress;
     TRY(tuning_store(tuner->trial, decision->key, choice));
-    return winner < 0 ? NULL : tuning_store(tuner->stage.device->tuning, decision->key, choice);
+    if (verdict.tried == 0)
+        return NULL;
+
+    snprintf(progress.text, sizeof progress.text, "%d", decision->passed + verdict.tried - 1);
+    if (decision->passed > 0 || verdict.tried < decision->candidates.count)
+        TRY(tuning_store(known, progress_key(decision).text, progress));
+    return tuning_store(known, decision->key, choice);
 }
 
 static dotrt_error *tune_kind(struct tuner *tuner, enum decision_kind kind) {
@@ -107,6 +144,23 @@ static dotrt_error *tune_kind(struct tuner *tuner, enum decision_kind kind) {
         weight_left -= decision->seconds;
     }
     return NULL;
+}
+
+/* An executable learns of its results for some sizes, and can save them, once it is prepared for
+ * those. */
+static dotrt_error *prepare_for(dotrt_binding binding, dotrt_executable **tuned) {
+    struct bound bound = {0};
+    binding.executable = *tuned;
+    binding.workspace = (dotrt_buffer){0};
+
+    dotrt_error *error = bound_begin(&bound, &binding);
+    bound_release(&bound);
+
+    if (error) {
+        dotrt_executable_release(*tuned);
+        *tuned = NULL;
+    }
+    return error;
 }
 
 static dotrt_error *create_tuned(const dotrt_executable *untuned, dotrt_executable **tuned) {
@@ -159,5 +213,7 @@ dotrt_error *dotrt_tune(const dotrt_binding *given, const dotrt_tuning_options *
     arena_release(&tuner.arena);
 
     report(&tuner, 1, NULL);
-    return error ? error : create_tuned(binding.executable, tuned);
+    TRY(error);
+    TRY(create_tuned(binding.executable, tuned));
+    return prepare_for(binding, tuned);
 }

@@ -38,6 +38,9 @@ struct runner {
 dotrt_error *stage_open(struct stage *stage, const dotrt_binding *binding);
 void stage_release(struct stage *stage);
 
+/* Drops the packed forms that candidates have left. */
+dotrt_error *stage_renew_weights(struct stage *stage);
+
 /* Prepares the plan, whose reference it takes. Release the runner after any outcome. */
 dotrt_error *runner_open(struct stage *stage, dotrt_plan *plan, struct runner *runner);
 void runner_release(struct stage *stage, struct runner *runner);
@@ -61,5 +64,9 @@ struct contest {
     double deadline, last_deadline; /* its own, and that of all tuning */
 };
 
-/* Finds the fastest candidate that works, or -1 if there was no time to tell. */
-dotrt_error *hold_contest(const struct contest *contest, int *winner);
+struct verdict {
+    int winner; /* the fastest that works */
+    int tried;  /* how many there was time for, from the first on; 0 if there was none to tell */
+};
+
+dotrt_error *hold_contest(const struct contest *contest, struct verdict *verdict);

@@ -2,8 +2,10 @@
 #include "tests/optimiser/support.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/random_program.h"
 #include "thunks/explain.h"
 
 static const dotrt_plan_options defaults = {0};
@@ -107,6 +109,15 @@ PLAN_TEST(batches, a_step_may_read_and_write_gathered_neighbours) {
                          "batched=2", 4);
 }
 
+PLAN_TEST(batches, a_temporary_may_be_both_operands) {
+    expect_optimised(
+        device,
+        parse("a = f32[8,8] parameter(0)\nb = f32[8,8] parameter(1)\nx = tanh(a)\ny = tanh(b)\n"
+              "xx = dot(x, x), " BY_ROWS "\nxy = dot(x, y), " BY_ROWS
+              "\nROOT p = multiply(xx, xy)"),
+        defaults, "batch", "batched=2", 4);
+}
+
 PLAN_TEST(layouts, projections_write_what_the_heads_read) {
     static const char text[] = "x = bf16[8,32,96] parameter(0)\nwq = bf16[96,6,16] "
                                "parameter(1)\nwk = bf16[96,6,16] parameter(2)\n"
@@ -178,6 +189,27 @@ DEVICE_TEST(memory_limit, branches_are_given_up_first) {
         cr_expect_leq(dotrt_executable_workspace_bytes(trial.executable), limit);
         if (is_gpu(device))
             cr_expect_eq((size_t)trial.plan->branch_count, limit / (16 << 10));
+        trial_release(&trial);
+    }
+}
+
+PLAN_TEST(memory_limit, the_size_that_the_error_gives_is_enough) {
+    for (uint64_t seed = 0; seed < 40; seed++) {
+        struct trial trial = {device, .options = {sizeof trial.options, .max_workspace_bytes = 1}};
+        dotrt_plan *plan;
+        ASSERT_OK(random_program(RECIPE_LAYERS, seed, &trial.program));
+
+        dotrt_error *error = dotrt_plan_create(trial.program, device, &trial.options, &plan);
+        const char *size = error ? strstr(dotrt_error_message(error), "workspace of ") : NULL;
+        size_t limit = size ? strtoull(size + strlen("workspace of "), NULL, 10) : 1;
+
+        trial.options.max_workspace_bytes = limit;
+        ASSERT_OK(trial_begin(&trial, seed));
+        ASSERT_OK(trial_check(&trial, NULL));
+        cr_expect_leq(dotrt_executable_workspace_bytes(trial.executable), limit);
+
+        dotrt_error_free(error);
+        dotrt_plan_release(plan);
         trial_release(&trial);
     }
 }

@@ -22,7 +22,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 static size_t workspace_bytes(const struct thunk *step) {
-    return loops_solver.workspace_bytes(step);
+    return loops_solver.base.workspace_bytes(step);
 }
 
 static size_t endless_workspace(const struct thunk *step) {
@@ -52,11 +52,13 @@ static void skip_the_work(const struct thunk *step, const struct addresses *addr
 }
 
 static const struct cpu_solver rivals[] = {
-    {{"slow", THUNK_CONTRACTION, .offer = offer}, workspace_bytes, run_slowly},
-    {{"wrong", THUNK_CONTRACTION, .offer = offer}, workspace_bytes, run_wrongly},
-    {{"absent", THUNK_CONTRACTION, .offer = offer}, workspace_bytes, skip_the_work},
-    {{"failing", THUNK_CONTRACTION, .offer = offer}, endless_workspace, run_well},
-    {{"the best", THUNK_CONTRACTION, .offer = offer}, workspace_bytes, run_well},
+    {{"slow", THUNK_CONTRACTION, .offer = offer, .workspace_bytes = workspace_bytes}, run_slowly},
+    {{"wrong", THUNK_CONTRACTION, .offer = offer, .workspace_bytes = workspace_bytes}, run_wrongly},
+    {{"absent", THUNK_CONTRACTION, .offer = offer, .workspace_bytes = workspace_bytes},
+     skip_the_work},
+    {{"failing", THUNK_CONTRACTION, .offer = offer, .workspace_bytes = endless_workspace},
+     run_well},
+    {{"the best", THUNK_CONTRACTION, .offer = offer, .workspace_bytes = workspace_bytes}, run_well},
 };
 
 static const struct solver *const solvers[] = {&rivals[0].base, &rivals[1].base,
@@ -174,6 +176,44 @@ Test(tuner, a_spent_budget_decides_nothing) {
                             &(dotrt_tuning_options){sizeof(dotrt_tuning_options), .seconds = -1},
                             &tuned),
                  DOTRT_INVALID, "budget");
+    trial_release(&trial);
+    dotrt_device_release(device);
+}
+
+/* A run of the incumbent outlasts the solvers' share of this budget, so one challenger gets in. */
+Test(tuner, a_later_call_tries_the_candidates_that_there_was_no_time_for) {
+    int warnings = 0;
+    dotrt_device *device = open_rigged(NULL, &warnings);
+    struct trial trial = begin_trial(device, update());
+
+    tune_trial(&trial, (dotrt_tuning_options){.seconds = 0.03});
+    tune_trial(&trial, (dotrt_tuning_options){.seconds = 60});
+    cr_expect_str_eq(first_solver(dotrt_executable_plan(trial.executable)), "the best");
+
+    slow_runs = 0;
+    tune_trial(&trial, (dotrt_tuning_options){.seconds = 60});
+    cr_expect_eq(slow_runs, 0);
+    trial_release(&trial);
+    dotrt_device_release(device);
+}
+
+Test(tuner, the_results_for_a_named_size_are_saved) {
+    int warnings = 0;
+    dotrt_device *device = open_rigged(NULL, &warnings);
+    dotrt_size size = {"n", 5};
+    struct trial trial = {device, parse("x = f32[n<=64,4] parameter(0)\ny = dot(x, x), " BY_ROWS),
+                          .binding = {.sizes = &size, .size_count = 1}};
+    dotrt_program *saved, *sized;
+
+    ASSERT_OK(trial_begin(&trial, 1));
+    tune_trial(&trial, (dotrt_tuning_options){.seconds = 60});
+    ASSERT_OK(dotrt_executable_save(trial.executable, "named.plan"));
+
+    ASSERT_OK(dotrt_program_load("named.plan", &saved));
+    ASSERT_OK(dotrt_program_specialize(saved, &size, 1, &sized));
+    cr_expect_str_eq(solver_planned(device, sized, false), "the best");
+
+    dotrt_program_release(saved);
     trial_release(&trial);
     dotrt_device_release(device);
 }

@@ -96,6 +96,14 @@ DEVICE_TEST(weights, executables_and_sizes_share_one_form) {
     trial_release(&first);
 }
 
+PLAN_TEST(weights, what_changes_with_the_sizes_is_not_kept) {
+    expect_optimised(device,
+                     parse("x = f32[8,32] parameter(0)\nq = s8[n<=16,32] parameter(1)\n"
+                           "w = f32[n<=16,32] convert(q)\nROOT y = dot(x, w), " BY_ROWS),
+                     (dotrt_plan_options){.constants = all_but_the_first, .constant_count = 1},
+                     "pack-once", "", 2);
+}
+
 DEVICE_TEST(weights, misuse_is_refused) {
     struct trial trial = begin_with_constants(device, quantized("8"));
     dotrt_device *other;

@@ -11,7 +11,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 static size_t workspace_bytes(const struct thunk *step) {
-    return loops_solver.workspace_bytes(step);
+    return loops_solver.base.workspace_bytes(step);
 }
 
 static void run(const struct thunk *step, const struct addresses *addresses) {
@@ -25,8 +25,7 @@ static void run(const struct thunk *step, const struct addresses *addresses) {
 
 static const struct cpu_solver gemm_solver = {
     {"cublaslt", THUNK_CONTRACTION, .calls_gemm = true, .best_alignment = FULL_ALIGNMENT,
-     .offer = offer},
-    workspace_bytes,
+     .offer = offer, .workspace_bytes = workspace_bytes},
     run,
 };
 

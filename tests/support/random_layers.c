@@ -256,6 +256,30 @@ int random_siblings(struct generator *generator, int value) {
     return total;
 }
 
+/* Products and residuals among a few square intermediates, in any roles. */
+int random_web(struct generator *generator) {
+    int64_t side = layer_size(generator) / 2;
+    dotrt_shape shape = matrix(layer_type(generator), side, side);
+    bool by_rows = one_in(generator, 2);
+    int values[8], count = 0;
+
+    for (int64_t left = 2 + below(generator, 2); left > 0; left--)
+        values[count++] = emit_unary(&generator->to, OP_TANH, parameter(generator, shape));
+
+    int total = values[0];
+    for (int64_t left = 2 + below(generator, 3); left > 0; left--) {
+        int lhs = values[below(generator, count)], rhs = values[below(generator, count)];
+        int product = multiply(generator, lhs, rhs, by_rows, shape.type);
+
+        if (one_in(generator, 3))
+            product = binary(generator, OP_ADD, product, values[below(generator, count)]);
+        if (one_in(generator, 3))
+            values[count++] = product;
+        total = emit_binary(&generator->to, OP_MAXIMUM, total, product);
+    }
+    return total;
+}
+
 /* Heads that are cut out of one product, and are the batch of the next. */
 int random_heads(struct generator *generator) {
     dotrt_type type = layer_type(generator);

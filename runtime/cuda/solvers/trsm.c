@@ -16,6 +16,15 @@ bool trsm_is_batched(const struct thunk *step) {
     return batch > MANY_MATRICES || (batch > 1 && nest_size(&step->nest, ROLE_K) <= SMALL_ORDER);
 }
 
+size_t trsm_pointer_bytes(const struct thunk *step) {
+    int64_t bytes = 2 * nest_size(&step->nest, ROLE_BATCH) * (int64_t)sizeof(void *);
+    return trsm_is_batched(step) ? (size_t)round_up(bytes, ARENA_ALIGNMENT) : 0;
+}
+
+static size_t workspace_bytes(const struct thunk *step) {
+    return trsm_pointer_bytes(step) + TRSM_LIBRARY_WORKSPACE;
+}
+
 static void write_kernel(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     int64_t batch = nest_size(nest, ROLE_BATCH);
@@ -31,4 +40,6 @@ static void write_kernel(struct kernel *kernel) {
 }
 
 const struct cuda_solver trsm_solver = {
-    {"cublas", THUNK_SOLVE, .offer = offer_trsm}, LIBRARY_TRSM, write_kernel};
+    {"cublas", THUNK_SOLVE, .offer = offer_trsm, .workspace_bytes = workspace_bytes},
+    LIBRARY_TRSM,
+    write_kernel};

@@ -118,8 +118,21 @@ void arena_release(struct arena *arena) {
     }
 }
 
+/* The usual case is one block, which is worth keeping. */
 void arena_empty(struct arena *arena) {
     jmp_buf *guard = arena->guard;
+
+    if (arena->next && !arena->blocks->previous) {
+        char *start = arena->blocks->bytes;
+        size_t used = (size_t)(arena->next - start);
+
+        ASAN_UNPOISON_MEMORY_REGION(start, used);
+        memset(start, 0, used);
+        ASAN_POISON_MEMORY_REGION(start, used);
+        arena->next = start;
+        return;
+    }
+
     arena_release(arena);
     arena->guard = guard;
 }

@@ -1,9 +1,11 @@
 /* The check must fail on a wrong execution. These plant faults in plans and in results. */
 #include "tests/support/harness.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "ir/reference/reference.h"
 #include "thunks/plan.h"
 
 static dotrt_program *two_layers(const char *type, int size) {
@@ -151,4 +153,15 @@ DEVICE_TEST(check, decides_masks_and_remainders_and_says_when_it_cannot) {
     cr_expect_eq(report_on(device, "exponential(masked)").undecided, 0);
     cr_expect_eq(report_on(device, "remainder(squashed, y)").undecided, 0);
     cr_expect_eq(report_on(device, "select(same, infinities, y)").undecided, 64);
+}
+
+Test(check, takes_any_infinity_or_nan_for_a_complex_overflow_and_for_nothing_less) {
+    struct estimate beyond = {{.real = 1e40, .imag = -1e40}, 1e33};
+    struct estimate within = {{.real = 1e30, .imag = -1e30}, 1e23};
+    struct scalar overflowed = {.real = NAN, .imag = -INFINITY};
+
+    cr_expect_eq(estimate_ratio(beyond, DOTRT_C64, overflowed), 0);
+    cr_expect_gt(estimate_ratio(beyond, DOTRT_C64, within.value), 1);
+    cr_expect_gt(estimate_ratio(within, DOTRT_C64, overflowed), 1);
+    cr_expect_gt(estimate_ratio(beyond, DOTRT_C128, overflowed), 1);
 }

@@ -275,6 +275,11 @@ double estimate_ratio(struct estimate expected, dotrt_type type, struct scalar a
     if (type_is_exact(type))
         return expected.value.integer == actual.integer ? 0 : INFINITY;
 
+    /* The products in a part of an overflowing complex result may be opposite infinities. */
+    if (type_kind(type) == KIND_COMPLEX && !scalar_is_finite(actual) &&
+        magnitude(expected.value) + expected.bound >= type_largest(type_of_parts(type)))
+        return 0;
+
     long double expected_parts[] = {expected.value.real, expected.value.imag};
     long double actual_parts[] = {actual.real, actual.imag};
     long double distance = 0;

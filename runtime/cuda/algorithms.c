@@ -16,7 +16,6 @@
 enum {
     MATRICES = 4,
     ALGORITHMS_ASKED = 8, /* the heuristic gives no more */
-    FEW_ALGORITHMS = 3,
 };
 
 /* What an algorithm is tied to, and the sizes that it was chosen for. */
@@ -230,47 +229,25 @@ static bool is_safely_aligned(const struct problem *problem) {
     return least >= FULL_ALIGNMENT || type_bits(type_of(problem->thunk, &problem->gemm.a)) > 8;
 }
 
-static bool is_in_use(const struct matmul_cache *cache, const cublasLtMatmulAlgo_t *algorithm) {
-    for (int i = 0; i < cache->found.count; i++) {
-        const struct matmul *earlier = cache->found.items[i];
-        if (earlier && memcmp(&earlier->algorithm, algorithm, sizeof *algorithm) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* Each algorithm takes 3 ms to load. So with a `cache`, the best one that is in use is preferred.
- */
 static dotrt_error *ask_heuristic(const struct gpu *gpu, const struct problem *problem,
-                                  const struct matmul_cache *cache, struct matmul *matmul,
-                                  bool *found) {
+                                  struct matmul *matmul, bool *found) {
     cublasLtMatmulHeuristicResult_t results[ALGORITHMS_ASKED];
-    int count = ALGORITHMS_ASKED, chosen = 0;
+    int count = ALGORITHMS_ASKED;
     TRY(matmul_find_algorithms(gpu, problem, matmul, results, &count));
-
-    for (int i = count - 1; cache && i >= 0; i--)
-        chosen = is_in_use(cache, &results[i].algo) ? i : chosen;
 
     *found = count > 0;
     if (*found) {
-        matmul->algorithm = results[chosen].algo;
-        matmul->workspace_bytes = results[chosen].workspaceSize;
+        matmul->algorithm = results[0].algo;
+        matmul->workspace_bytes = results[0].workspaceSize;
     }
     return NULL;
 }
 
-/* True for a short step among many unlike ones. */
-static bool is_one_of_many(const struct matmul_cache *cache, const dotrt_plan *plan,
-                           const struct thunk *step) {
-    return !plan->is_sized && cache->found.count > FEW_ALGORITHMS && is_short_step(plan, step);
-}
-
 /* `tuned` is optional. */
-static dotrt_error *choose(struct gpu_store *store, const struct matmul_cache *cache,
-                           const struct conditions *conditions, const struct problem *problem,
-                           const struct choice *tuned, struct matmul *matmul, bool *found) {
+static dotrt_error *choose(struct gpu_store *store, const struct problem *problem,
+                           const struct choice *tuned, bool is_rehearsal, struct matmul *matmul,
+                           bool *found) {
     const struct gpu *gpu = gpu_of(store->base.device);
-    bool is_rehearsal = conditions->is_rehearsal;
     if (!is_safely_aligned(problem))
         return NULL;
 
@@ -278,9 +255,7 @@ static dotrt_error *choose(struct gpu_store *store, const struct matmul_cache *c
     *found = (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||
              (!is_rehearsal && borrow(store, problem, matmul));
     if (!*found)
-        TRY(ask_heuristic(gpu, problem,
-                          is_one_of_many(cache, conditions->plan, problem->thunk) ? cache : NULL,
-                          matmul, found));
+        TRY(ask_heuristic(gpu, problem, matmul, found));
     return *found && is_rehearsal ? rehearse(store, problem, matmul) : NULL;
 }
 
@@ -299,7 +274,7 @@ dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
         struct matmul *candidate = NEW(cache->arena, struct matmul);
         struct choice choice;
         bool found = false, is_tuned = tuning_recall(tuning, cache->arena, key, &choice);
-        TRY(choose(store, cache, conditions, &problem, is_tuned ? &choice : NULL, candidate,
+        TRY(choose(store, &problem, is_tuned ? &choice : NULL, conditions->is_rehearsal, candidate,
                    &found));
 
         table_set(cache->arena, &cache->keys, limited, cache->found.count);

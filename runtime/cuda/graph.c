@@ -172,13 +172,12 @@ static bool update(struct graph *graph, CUgraph source, struct graph *donor) {
     return true;
 }
 
+/* The first launch uploads it. With cuGraphUpload on another stream, graphs with branches that
+ * several threads launch can leave the GPU waiting for ever. */
 static dotrt_error *instantiate_anew(struct graph *graph, CUgraph source) {
     TRY(DRIVER(graph->gpu, cuGraphInstantiate, &graph->instance.exec, source, 0));
     device_log(&graph->gpu->base, DOTRT_LOG_INFO, "instantiated a graph");
-
-    struct visit visit;
-    TRY(gpu_enter_stream(graph->gpu, NULL, &visit));
-    return gpu_leave(&visit, DRIVER(graph->gpu, cuGraphUpload, graph->instance.exec, visit.stream));
+    return NULL;
 }
 
 static dotrt_error *instantiate_nested(struct graph *graph, struct graph *donor) {

@@ -24,7 +24,7 @@
     X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies) \
     X(cuGraphAddEmptyNode) X(cuGraphExecUpdate) \
     X(cuGraphKernelNodeGetParams) X(cuGraphKernelNodeGetAttribute) \
-    X(cuGraphInstantiate) X(cuGraphUpload) X(cuGraphLaunch) X(cuGraphExecDestroy)
+    X(cuGraphInstantiate) X(cuGraphLaunch) X(cuGraphExecDestroy)
 
 #define MATMUL_FUNCTIONS(X) \
     X(cublasLtCreate) X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul) \

@@ -112,17 +112,23 @@ dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *proble
     return describe_matrix(gpu, problem, &gemm->d, result, &matmul->d);
 }
 
+/* -1 if the library does not say. */
+static int64_t setting_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm,
+                          cublasLtMatmulAlgoConfigAttributes_t attribute) {
+    uint32_t value = 0;
+    size_t size =
+        attribute == CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID ? sizeof(uint16_t) : sizeof value;
+
+    cublasStatus_t status =
+        gpu->matmul.cublasLtMatmulAlgoConfigGetAttribute(algorithm, attribute, &value, size, &size);
+    return status == CUBLAS_STATUS_SUCCESS ? (int64_t)value : -1;
+}
+
 /* The other families' ReLU makes 0 of a NaN. */
 static bool keeps_the_rules(const struct gpu *gpu, const struct problem *problem,
                             const cublasLtMatmulAlgo_t *algorithm) {
-    int32_t family = 0;
-    size_t written;
-
     return problem->thunk->contraction.epilogue.activation != DOTRT_RELU ||
-           (gpu->matmul.cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_ID,
-                                                             &family, sizeof family,
-                                                             &written) == CUBLAS_STATUS_SUCCESS &&
-            family == HOPPER_FAMILY);
+           setting_of(gpu, algorithm, CUBLASLT_ALGO_CONFIG_ID) == HOPPER_FAMILY;
 }
 
 dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem *problem,

@@ -56,11 +56,6 @@ enum {
 
 size_t trsm_pointer_bytes(const struct thunk *step);
 
-/* Such a step does not repay the time that it takes to compile or to load a kernel of its own. */
-static inline bool is_short_step(const dotrt_plan *plan, const struct thunk *step) {
-    return step->seconds < 8 * plan->target.launch_seconds;
-}
-
 /* A grid has at most this many blocks. */
 #define MAX_BLOCKS INT32_MAX
 

@@ -51,6 +51,7 @@ int random_siblings(struct generator *generator, int value);
 
 /* These start from new parameters. */
 int random_fp8_layer(struct generator *generator);
+int random_odd_layer(struct generator *generator);
 int random_web(struct generator *generator);
 int random_heads(struct generator *generator);
 int random_chain(struct generator *generator);

@@ -218,6 +218,16 @@ int random_fp8_layer(struct generator *generator) {
                                 : emit_convert(&generator->to, value, wide);
 }
 
+/* A product that is aligned in neither order, where a library needs alignment or gains by it. */
+int random_odd_layer(struct generator *generator) {
+    dotrt_type type = one_in(generator, 4) ? DOTRT_BF16 : DOTRT_F8E4M3FN;
+    int64_t depth = 2 * layer_size(generator);
+    int x = parameter(generator, matrix(type, 2 * layer_size(generator) + 1, depth));
+    int w = parameter(generator, matrix(type, 2 * layer_size(generator) + 3, depth));
+
+    return emit_unary(&generator->to, OP_TANH, multiply(generator, x, w, true, DOTRT_BF16));
+}
+
 static int slice_of_stack(struct generator *generator, int stack, int64_t index) {
     dotrt_shape shape = shape_of(generator, stack);
     int64_t slice[] = {index, index + 1, 1, 0, shape.dims[1], 1, 0, shape.dims[2], 1};

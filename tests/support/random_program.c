@@ -24,7 +24,7 @@ static int random_operation(struct generator *generator, int value) {
 }
 
 static int random_pattern(struct generator *generator, int value) {
-    switch (below(generator, 13)) {
+    switch (below(generator, 14)) {
     case 0:
     case 1:
         return random_fp8_layer(generator);
@@ -35,10 +35,12 @@ static int random_pattern(struct generator *generator, int value) {
     case 4:
     case 5:
         return random_siblings(generator, value);
-    case 7:
-        return random_web(generator);
     case 6:
         return random_operation(generator, value);
+    case 7:
+        return random_web(generator);
+    case 8:
+        return random_odd_layer(generator);
     default:
         return random_layer(generator, value);
     }

@@ -7,12 +7,8 @@
 #include "layout/assign.h"
 
 struct thunk *begin_thunk(struct lowering *lowering, enum thunk_kind kind) {
-    const struct instruction *instruction = lowering->instruction;
     struct thunk *thunk = thunk_new(lowering->arena, kind, lowering->name);
-
-    thunk->varies = instruction->varies;
-    for (int i = 0; i < instruction->operand_count; i++)
-        thunk->varies |= program_at(lowering->program, instruction->operands[i])->varies != 0;
+    thunk->varies = lowering->varies;
     return thunk;
 }
 
@@ -41,6 +37,11 @@ struct view output_view(struct lowering *lowering, const dotrt_shape *layout) {
 void focus_on(struct lowering *lowering, int value) {
     lowering->value = value;
     lowering->instruction = program_at(lowering->program, value);
+
+    lowering->varies = lowering->instruction->varies;
+    for (int i = 0; i < lowering->instruction->operand_count; i++)
+        lowering->varies |=
+            program_at(lowering->program, lowering->instruction->operands[i])->varies != 0;
 
     /* The program may be a pass's, which the plan outlives. */
     const char *name = lowering->instruction->name;

@@ -14,6 +14,7 @@ struct lowering {
     int value;
     const struct instruction *instruction;
     const char *name;
+    bool varies; /* it or an operand has a named dimension */
 };
 
 static inline struct view *operand_view(const struct lowering *lowering, int operand) {

@@ -79,9 +79,13 @@ bool nest_insert_axis(struct nest *nest, int axis, enum role role, int64_t exten
     return true;
 }
 
-void nest_remove_axis(struct nest *nest, int axis) {
-    for (int moved = axis; moved < nest->rank - 1; moved++)
+void nest_move_axis(struct nest *nest, int axis, int place) {
+    for (int moved = axis; moved < place; moved++)
         swap_with_next(nest, moved);
+}
+
+void nest_remove_axis(struct nest *nest, int axis) {
+    nest_move_axis(nest, axis, nest->rank - 1);
     nest->rank--;
 }
 
@@ -122,6 +126,18 @@ static bool goes_before_previous(const struct nest *nest, int axis, enum role ro
 void nest_sort(struct nest *nest, enum role role, int access) {
     for (int next = 1; next < nest->rank; next++) {
         for (int axis = next; axis > 0 && goes_before_previous(nest, axis, role, access); axis--)
+            swap_with_next(nest, axis - 1);
+    }
+}
+
+void nest_swap_roles(struct nest *nest, enum role a, enum role b) {
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (nest->roles[axis] == a || nest->roles[axis] == b)
+            nest->roles[axis] = nest->roles[axis] == a ? b : a;
+    }
+
+    for (int next = 1; next < nest->rank; next++) {
+        for (int axis = next; axis > 0 && nest->roles[axis] < nest->roles[axis - 1]; axis--)
             swap_with_next(nest, axis - 1);
     }
 }
@@ -194,6 +210,25 @@ int access_minor_axis(const struct nest *nest, const struct access *access) {
     return minor;
 }
 
+int access_vector(const struct nest *nest, const struct access *access, enum role along,
+                  int64_t alignment, int limit) {
+    const int64_t widest_bits = 128;
+    int64_t bits = type_bits(access->type) == 4 ? 4 : 8 * type_bytes(access->type);
+    int inner = nest_find(nest, along);
+    if (inner < 0 || access->strides[inner] != 1 || access->buffer == INDEX_BUFFER)
+        return 1;
+
+    int64_t aligned_bits = common_alignment(8 * alignment, access->offset % widest_bits * bits);
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (axis != inner)
+            aligned_bits =
+                common_alignment(aligned_bits, access->strides[axis] % widest_bits * bits);
+    }
+
+    int64_t count = common_alignment(limit, nest->extents[inner]);
+    return (int)(aligned_bits < widest_bits ? min64(count, max64(1, aligned_bits / bits)) : count);
+}
+
 int64_t access_offset(const struct nest *nest, const struct access *access, enum role role,
                       int64_t position) {
     int64_t offset = 0;
@@ -219,4 +254,27 @@ void access_range(const struct nest *nest, const struct access *access, int64_t 
 bool access_same_walk(const struct nest *nest, const struct access *a, const struct access *b) {
     return a->type == b->type && a->offset == b->offset &&
            memcmp(a->strides, b->strides, nest->rank * sizeof a->strides[0]) == 0;
+}
+
+/* The access alone, along the axes of one role, folded. */
+static struct nest walk_along(const struct nest *nest, struct access *access, enum role role) {
+    struct nest walk = *nest;
+    walk.accesses.items = access;
+    walk.accesses.count = 1;
+
+    for (int axis = walk.rank - 1; axis >= 0; axis--) {
+        if (walk.roles[axis] != role)
+            nest_remove_axis(&walk, axis);
+    }
+    nest_fold(&walk);
+    return walk;
+}
+
+bool access_same_order(const struct nest *nest, int access, enum role role,
+                       const struct nest *other, int other_access, enum role other_role) {
+    struct access own = nest->accesses.items[access], theirs = other->accesses.items[other_access];
+    struct nest a = walk_along(nest, &own, role), b = walk_along(other, &theirs, other_role);
+
+    return a.rank == b.rank && memcmp(a.extents, b.extents, a.rank * sizeof *a.extents) == 0 &&
+           memcmp(own.strides, theirs.strides, a.rank * sizeof *own.strides) == 0;
 }

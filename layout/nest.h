@@ -58,6 +58,12 @@ struct nest nest_copy(struct arena *arena, const struct nest *nest);
 /* Makes two axes of one: the new inner one, at axis + 1, has `inner_extent`. False if full. */
 bool nest_split(struct nest *nest, int axis, int64_t inner_extent);
 
+/* Moves an axis inward, to this place. */
+void nest_move_axis(struct nest *nest, int axis, int place);
+
+/* Exchanges two roles, and groups the axes by role again. */
+void nest_swap_roles(struct nest *nest, enum role a, enum role b);
+
 /* Groups the axes by role, and orders those of `role` by falling stride in one access. */
 void nest_sort(struct nest *nest, enum role role, int access);
 
@@ -86,6 +92,12 @@ bool access_is_complete(const struct nest *nest, const struct access *access);
 /* The axis with the smallest stride other than 0, or -1. */
 int access_minor_axis(const struct nest *nest, const struct access *access);
 
+/* The most points along a role's innermost axis that are always one aligned vector, in a buffer of
+ * this alignment. The limit and the answer are powers of two, and a vector of more than 16 bytes
+ * needs only their alignment. */
+int access_vector(const struct nest *nest, const struct access *access, enum role along,
+                  int64_t alignment, int limit);
+
 /* The offset of the point at this row-major position among the axes of one role. */
 int64_t access_offset(const struct nest *nest, const struct access *access, enum role role,
                       int64_t position);
@@ -96,3 +108,8 @@ void access_range(const struct nest *nest, const struct access *access, int64_t 
 
 /* True if both reach the same offset at every point, whatever their buffers. */
 bool access_same_walk(const struct nest *nest, const struct access *a, const struct access *b);
+
+/* True if two accesses, each along one role of its own nest, pass the same offsets in the same
+ * order. */
+bool access_same_order(const struct nest *nest, int access, enum role role,
+                       const struct nest *other, int other_access, enum role other_role);

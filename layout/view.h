@@ -6,9 +6,9 @@
 #include "ir/attributes.h"
 #include "ir/shape.h"
 
-/* Not memory: each element is its own offset, which makes an iota a view too. */
 enum {
-    INDEX_BUFFER = -1
+    INDEX_BUFFER = -1, /* not memory: each element is its own offset, which makes an iota a view */
+    ON_CHIP_BUFFER = -2, /* holds what the members of one kernel pass to each other */
 };
 
 struct axis {

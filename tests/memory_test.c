@@ -150,7 +150,7 @@ Test(memory, the_tuners_allocations_may_fail) {
         long before = live_allocations();
         dotrt_device *device;
         cr_assert_eq(setenv("DOTRT_CACHE", "", true), 0);
-        ASSERT_OK(open_device_or_mimic("mimic", &device));
+        ASSERT_OK(open_test_device("mimic", &device));
 
         struct trial trial = begin_trial(
             device, parse("x = f32[2,2] parameter(0)\ny = einsum(x, x), equation=\"ij,jk->ik\""));

@@ -18,10 +18,19 @@ subdir('formats')
 subdir('data')
 subdir('command')
 
+# The emulated kernels link with it too. It switches stacks, which no sanitizer can follow.
+machine = shared_library(
+    'machine',
+    files('emulator/machine.c', 'emulator/memory.c'),
+    c_args: '-fno-sanitize=all',
+    include_directories: private_includes,
+)
+
 support = static_library(
     'test_support',
     files(
         'support/callers_kernels.c',
+        'support/emulator.c',
         'support/every_operation.c',
         'support/harness.c',
         'support/journal.c',
@@ -29,11 +38,13 @@ support = static_library(
         'support/random_dots.c',
         'support/random_glue.c',
         'support/random_layers.c',
+        'support/random_products.c',
         'support/random_program.c',
         'support/random_values.c',
         'support/trial.c',
     ),
-    c_args: test_args,
+    c_args: test_args + '-DMACHINE_PATH="@0@"'.format(machine.full_path()),
+    link_with: machine,
     dependencies: test_dependencies,
 )
 

@@ -1,7 +1,4 @@
-/* Checks many more random programs than the test suite has time for.
- *
- *     soak cpu|cuda|mimic dots|programs|layers FIRST_SEED COUNT [DISABLED_PASS]
- */
+/* Checks many more random programs than the test suite has time for. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,22 +14,33 @@ static bool failed(dotrt_error *error) {
     return error != NULL;
 }
 
+static int print_usage(void) {
+    fputs("usage: soak cpu|cuda|mimic|emulator RECIPE FIRST_SEED COUNT [DISABLED_PASS [SOLVER]]\n"
+          "The recipes are:",
+          stderr);
+    for (enum recipe recipe = 0; recipe < RECIPE_COUNT; recipe++)
+        fprintf(stderr, " %s", recipe_name(recipe));
+
+    fputs("\n", stderr);
+    return 2;
+}
+
 int main(int count, char **words) {
     dotrt_device *device;
-    if (count != 5 && count != 6) {
-        fputs("usage: soak cpu|cuda|mimic dots|programs|layers FIRST_SEED COUNT [DISABLED_PASS]\n",
-              stderr);
-        return 2;
-    }
-    if (failed(open_device_or_mimic(words[1], &device)))
+    enum recipe recipe = 0;
+    if (count < 5 || count > 7)
+        return print_usage();
+
+    while (recipe < RECIPE_COUNT && strcmp(words[2], recipe_name(recipe)) != 0)
+        recipe++;
+    if (recipe == RECIPE_COUNT)
+        return print_usage();
+    if (failed(open_test_device(words[1], &device)))
         return 2;
 
-    enum recipe recipe = strcmp(words[2], "dots") == 0     ? RECIPE_DOT
-                         : strcmp(words[2], "layers") == 0 ? RECIPE_LAYERS
-                                                           : RECIPE_PROGRAM;
     uint64_t first = strtoull(words[3], NULL, 10), programs = strtoull(words[4], NULL, 10);
     uint64_t failures = 0;
-    struct tally tally = {.without = words[5]};
+    struct tally tally = {.without = words[5], .solver = count > 6 ? words[6] : NULL};
 
     for (uint64_t seed = first; seed < first + programs; seed++)
         failures += failed(check_random_program(device, recipe, seed, &tally));
@@ -41,6 +49,9 @@ int main(int count, char **words) {
            " instructions compared, %" PRIu64 " undecided\n",
            failures, programs, tally.checks.elements, tally.checks.instructions,
            tally.checks.undecided);
+    if (recipe >= RECIPE_SKINNY)
+        printf("the family's solver ran %d steps\n", tally.forced_steps);
+
     print_effects(&tally, stdout);
     dotrt_device_release(device);
     return failures > 0;

@@ -7,7 +7,8 @@
 #include "base/numbers.h"
 
 enum {
-    MAX_LISTED_NAMES = 12
+    MAX_LISTED_NAMES = 12,
+    MAX_LISTED_MEMBERS = 4,
 };
 
 static const char *const role_names[] = {
@@ -32,6 +33,14 @@ const char *explain_kind(const struct thunk *thunk) {
         return "solve";
     case THUNK_CUSTOM:
         return "custom";
+    case THUNK_PRODUCT:
+        return "product";
+    case THUNK_GROUP:
+        return "group";
+    case THUNK_CHAIN:
+        return "chain";
+    case THUNK_ATTENTION:
+        return "attention";
     default:
         break;
     }
@@ -120,8 +129,8 @@ static void write_extents(struct text *text, const struct nest *nest) {
 }
 
 static void write_buffer(struct text *text, const dotrt_plan *plan, const struct access *access) {
-    if (access->buffer == INDEX_BUFFER) {
-        text_add(text, "an iota");
+    if (access->buffer < 0) {
+        text_add(text, access->buffer == INDEX_BUFFER ? "an iota" : "a value on chip");
         return;
     }
 
@@ -191,6 +200,18 @@ static void write_accesses(struct text *text, const dotrt_plan *plan, const stru
     }
 }
 
+static void write_members(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
+    int count = thunk->members.count, listed = (int)min64(count, MAX_LISTED_MEMBERS);
+
+    for (int i = 0; i < listed; i++) {
+        const struct thunk *member = thunk->members.items[i];
+        text_printf(text, "    - %%%s: %s\n", member->source, explain_kind(member));
+        write_accesses(text, plan, member);
+    }
+    if (count > listed)
+        text_printf(text, "    - and %d more\n", count - listed);
+}
+
 static void write_custom(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
     text_printf(text, "      calls '%s'\n", thunk->custom.target);
 
@@ -244,7 +265,11 @@ static void write_heading(struct text *text, const dotrt_plan *plan, int index,
                           const struct thunk *thunk) {
     text_printf(text, "%4d  %%%s: %s", index, thunk->source, explain_kind(thunk));
     if (thunk->solver)
-        text_printf(text, " by %s, about %.1f us", thunk->solver->name, 1e6 * thunk->seconds);
+        text_printf(text, " by %s", thunk->solver->name);
+    if (thunk->shape > 0)
+        text_printf(text, " in shape %d", thunk->shape);
+    if (thunk->solver)
+        text_printf(text, ", about %.1f us", 1e6 * thunk->seconds);
 
     if (plan_packs(plan, thunk)) {
         text_add(text, ", once, when the weights are bound");
@@ -275,6 +300,8 @@ void explain_thunks(struct text *text, const dotrt_plan *plan) {
             write_gemm(text, plan, thunk, &gemm);
         else if (thunk->kind == THUNK_CUSTOM)
             write_custom(text, plan, thunk);
+        else if (thunk_has_members(thunk))
+            write_members(text, plan, thunk);
         else
             write_accesses(text, plan, thunk);
 

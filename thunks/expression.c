@@ -94,6 +94,14 @@ void expression_mark_pass(const struct expression *expression, int pass, bool *r
     }
 }
 
+void expression_mark_needed(const struct expression *expression, bool *marks) {
+    for (int i = expression->nodes.count - 1; i >= 0; i--) {
+        const struct node *node = &expression->nodes.items[i];
+        for (int j = 0; marks[i] && node->kind != NODE_DOT && j < node->operand_count; j++)
+            marks[node->operands[j]] = true;
+    }
+}
+
 bool expression_is_copy(const struct expression *expression, const struct nest *nest) {
     const struct access *accesses = nest->accesses.items;
     return expression->nodes.count == 2 && nest->accesses.count == 2 &&

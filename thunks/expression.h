@@ -20,13 +20,14 @@ enum node_kind {
     NODE_APPLY,
     NODE_REDUCE,
     NODE_STORE,
+    NODE_DOT, /* only in a product: the sum over k of its two operands multiplied */
 };
 
 /* The attributes that elementwise operations have. */
 struct node_attributes {
     enum direction direction;
     bool total_order;
-    int exponent_bits, mantissa_bits;
+    int exponent_bits, mantissa_bits; /* a dot may round its operands to the latter, if not 0 */
 };
 
 struct node {
@@ -67,7 +68,14 @@ int expression_count(const struct expression *expression, enum node_kind kind);
 /* The value that a reduction starts from. */
 struct scalar reduction_identity(enum op op, dotrt_type type);
 
-/* Orders the nodes, merges equal ones, puts the axes in memory order, and works out the passes. */
+/* Puts each node after its operands and the stores last, merges equal ones, and drops the nodes
+ * and accesses that no store needs. */
+void expression_order(struct arena *arena, struct expression *expression, struct nest *nest);
+
+/* Marks all that the marked nodes are computed from, up to the dots among that. */
+void expression_mark_needed(const struct expression *expression, bool *marks);
+
+/* Orders the nodes, puts the axes in memory order, and works out the passes. */
 void expression_finish(struct arena *arena, struct expression *expression, struct nest *nest);
 
 /* The access that decides the order of the axes: the largest store, or else the largest load. */

@@ -62,7 +62,7 @@ static int place_node(struct ordering *ordering, int index) {
 }
 
 /* Everything is loaded before anything is stored, so a store may overwrite what a load read. */
-static void order_nodes(struct arena *arena, struct expression *expression, struct nest *nest) {
+void expression_order(struct arena *arena, struct expression *expression, struct nest *nest) {
     struct ordering ordering = {arena, expression, nest, .new_nest = *nest};
     memset(&ordering.new_nest.accesses, 0, sizeof ordering.new_nest.accesses);
 
@@ -106,7 +106,7 @@ static void find_passes(struct expression *expression, const struct nest *nest) 
 }
 
 void expression_finish(struct arena *arena, struct expression *expression, struct nest *nest) {
-    order_nodes(arena, expression, nest);
+    expression_order(arena, expression, nest);
 
     int lead = expression_lead_access(nest);
     nest_sort(nest, ROLE_OUTER, lead);

@@ -1,6 +1,19 @@
 /* Writing over operands: temporaries that die, and parameters that a result aliases. */
 #include "thunks/stages.h"
 
+#include "thunks/product.h"
+
+static bool reads_by_element(const struct thunk *thunk, int read, const struct access *written) {
+    if (thunk->kind == THUNK_EXPRESSION)
+        return access_is_complete(&thunk->nest, thunk_access(thunk, read));
+    if (thunk->kind == THUNK_PRODUCT)
+        return !product_multiplies(thunk, read, ACCESS_LHS) &&
+               !product_multiplies(thunk, read, ACCESS_RHS);
+
+    return thunk_has_addend(thunk) && read == ACCESS_ADDEND &&
+           written == thunk_access(thunk, ACCESS_RESULT);
+}
+
 /* True if the thunk reads `buffer` only where it writes `written`, element for element. */
 static bool reads_only_what_it_writes(const struct thunk *thunk, int buffer,
                                       const struct access *written) {
@@ -9,11 +22,7 @@ static bool reads_only_what_it_writes(const struct thunk *thunk, int buffer,
         if (read->buffer != buffer)
             continue;
 
-        bool elementwise = thunk->kind == THUNK_EXPRESSION
-                               ? access_is_complete(&thunk->nest, read)
-                               : thunk_has_addend(thunk) && i == ACCESS_ADDEND &&
-                                     written == thunk_access(thunk, ACCESS_RESULT);
-        if (!elementwise || !access_same_walk(&thunk->nest, read, written))
+        if (!reads_by_element(thunk, i, written) || !access_same_walk(&thunk->nest, read, written))
             return false;
     }
     return true;

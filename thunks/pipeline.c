@@ -34,6 +34,11 @@ static const struct pass passes[] = {
     {"batch", .stage = batch_contractions, .optional = true},
     {"layouts", .stage = assign_layouts, .optional = true},
     {"pack-once", .stage = pack_once, .optional = true},
+    {"products", .stage = make_products, .optional = true},
+    {"attention", .stage = fuse_attention, .optional = true},
+    {"groups", .stage = group_products, .optional = true},
+    {"chains", .stage = chain_products, .optional = true},
+    {"kernels", .stage = settle_kernels},
     {"in-place", .stage = write_in_place, .optional = true},
     {"aliases", .stage = settle_aliases},
     {"peel", .stage = peel_contractions, .optional = true},
@@ -87,17 +92,52 @@ static dotrt_error *read_pass_names(struct arena *arena, const char *list, bool 
     return NULL;
 }
 
-static dotrt_error *verify_solver_name(const struct planner *planner) {
+static dotrt_error *read_shape(struct planner *planner, const char *text) {
+    const struct solver *solver = planner->forced;
+    char *end;
+    long shape = strtol(text, &end, 10);
+
+    if (solver->shape_count == 0)
+        return INVALID("the solver '%s' has no shapes to choose from", solver->name);
+    if (*end || shape < 1 || shape > solver->shape_count)
+        return INVALID("the solver '%s' has the shapes 1 to %d, but not '%s'", solver->name,
+                       solver->shape_count, text);
+
+    planner->forced_shape = (int)shape;
+    return NULL;
+}
+
+/* Reads NAME or NAME:SHAPE. The solvers of products take part only if one of them is named, or all
+ * are, as "generated". */
+static dotrt_error *read_solver_name(struct planner *planner) {
+    static const char all_generated[] = "generated";
     const struct target *target = &planner->plan->target;
-    const char **names = NEW_ARRAY(planner->scratch, const char *, target->solver_count);
+    const char *given = planner->options->solver;
+    size_t length = strcspn(given, ":");
+    const char *name = arena_string(planner->scratch, given, length);
+
+    const char **names = NEW_ARRAY(planner->scratch, const char *, target->solver_count + 1);
+    bool has_generated = false;
 
     for (int i = 0; i < target->solver_count; i++) {
-        names[i] = target->solvers[i]->name;
-        if (strcmp(names[i], planner->options->solver) == 0)
-            return NULL;
+        const struct solver *solver = target->solvers[i];
+        names[i] = solver->name;
+        has_generated |= solver->kind >= THUNK_PRODUCT;
+
+        if (strcmp(solver->name, name) == 0) {
+            planner->forced = solver;
+            planner->generates = solver->kind >= THUNK_PRODUCT;
+            return given[length] ? read_shape(planner, given + length + 1) : NULL;
+        }
     }
+
+    planner->generates = has_generated && strcmp(given, all_generated) == 0;
+    if (planner->generates)
+        return NULL;
+
+    names[target->solver_count] = all_generated;
     return unknown_name(planner->scratch, arena_printf(planner->scratch, "%s solver", target->name),
-                        planner->options->solver, names, target->solver_count);
+                        given, names, target->solver_count + has_generated);
 }
 
 static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *pass) {
@@ -165,7 +205,7 @@ static dotrt_error *run_passes(struct compilation *compilation) {
     TRY(read_pass_names(planner->scratch, options->dump_after, dumped));
     TRY(read_pass_names(planner->scratch, planner->brief->without, disabled));
     if (options->solver)
-        TRY(verify_solver_name(planner));
+        TRY(read_solver_name(planner));
 
     compilation->values = NEW_ARRAY(planner->scratch, int, planner->program->instructions.count);
     for (int i = 0; i < planner->program->instructions.count; i++)

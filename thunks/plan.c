@@ -19,6 +19,16 @@ int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int a
     return access;
 }
 
+bool plan_only_reads(const dotrt_plan *plan, const struct access *access) {
+    if (access->buffer < 0)
+        return access->buffer == INDEX_BUFFER;
+
+    const struct buffer *buffer = plan_buffer(plan, access->buffer);
+    if (buffer->kind == BUFFER_PARAMETER)
+        return !plan->program->ports[DOTRT_PARAMETERS].items[buffer->port].overwritten;
+    return buffer->kind == BUFFER_CONSTANT || buffer->kind == BUFFER_PACKED;
+}
+
 bool plan_packs(const dotrt_plan *plan, const struct thunk *thunk) {
     for (int i = 0; thunk->kind == THUNK_EXPRESSION && i < thunk->nest.accesses.count; i++) {
         if (thunk_access(thunk, i)->writes)

@@ -68,9 +68,9 @@ static inline struct buffer *plan_buffer(const dotrt_plan *plan, int buffer) {
     return &plan->buffers.items[buffer];
 }
 
-/* The buffer whose memory an access touches, or INDEX_BUFFER. */
+/* The buffer whose memory an access touches; negative if it has none. */
 static inline int plan_host(const dotrt_plan *plan, const struct access *access) {
-    return access->buffer == INDEX_BUFFER ? INDEX_BUFFER : plan_buffer(plan, access->buffer)->host;
+    return access->buffer < 0 ? access->buffer : plan_buffer(plan, access->buffer)->host;
 }
 
 /* True if two accesses of one thunk are in place. Those at other offsets of a buffer are apart. */
@@ -81,6 +81,9 @@ static inline bool plan_same_start(const dotrt_plan *plan, const struct access *
 
 /* The first access of the thunk that writes the same memory as this one, or else itself. */
 int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int access);
+
+/* True if no step of a run writes what the access reads. */
+bool plan_only_reads(const dotrt_plan *plan, const struct access *access);
 
 /* True if the thunk writes a packed buffer. */
 bool plan_packs(const dotrt_plan *plan, const struct thunk *thunk);

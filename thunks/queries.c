@@ -90,6 +90,9 @@ static void locate(const dotrt_plan *plan, const struct thunk *thunk, int index,
     if (thunk->kind == THUNK_CUSTOM)
         highest += shape_elements(&thunk->custom.shapes[index]) - 1;
 
+    if (thunk_has_members(thunk))
+        highest = plan_buffer(plan, access->buffer)->bytes * 8 / type_bits(access->type) - 1;
+
     answer->place = places[host->kind];
     answer->offset = (size_t)(lowest * type_bits(access->type) / 8);
     answer->bytes = (size_t)type_array_bytes(access->type, highest + 1) - answer->offset;

@@ -46,7 +46,8 @@ int target_alignment(const struct target *target) {
     return (int)alignment;
 }
 
-static const double furthest_behind = 4;
+/* Each shape is one more kernel to compile, so those have to be closer. */
+static const double furthest_behind = 4, furthest_shape_behind = 1.3;
 
 struct contest {
     const struct planner *planner;
@@ -56,10 +57,11 @@ struct contest {
 static struct thunk *solve_leaf(struct contest contest, const struct thunk *leaf);
 
 /* The solver's steps, each with a solver of its own; NULL if it declines. */
-static struct thunk *ask(struct contest contest, const struct solver *solver,
+static struct thunk *ask(struct contest contest, const struct solver *solver, int shape,
                          const struct thunk *leaf) {
-    struct offer offer = {contest.planner->plan, .arena = contest.arena};
-    if (solver->kind != leaf->kind || !solver->offer(solver, leaf, &offer))
+    struct offer offer = {contest.planner->plan, contest.arena, .shape = shape};
+    enum thunk_kind kind = leaf->kind == THUNK_GROUP ? THUNK_PRODUCT : leaf->kind;
+    if (solver->kind != kind || !solver->offer(solver, leaf, &offer))
         return NULL;
     if (offer.steps.count == 1 && offer.steps.items[0]->solver)
         return offer.steps.items[0];
@@ -76,18 +78,22 @@ static struct thunk *ask(struct contest contest, const struct solver *solver,
     return sequence;
 }
 
+bool is_forced_solver(const struct planner *planner, const struct solver *solver) {
+    return planner->forced && strcmp(solver->name, planner->forced->name) == 0;
+}
+
 static struct thunk *solve_leaf(struct contest contest, const struct thunk *leaf) {
     const struct target *target = &contest.planner->plan->target;
-    const char *forced = contest.planner->options->solver;
     struct thunk *best = NULL;
 
     for (int i = 0; i < target->solver_count; i++) {
         const struct solver *solver = target->solvers[i];
-        bool is_forced = forced && strcmp(solver->name, forced) == 0;
+        bool is_forced = is_forced_solver(contest.planner, solver);
         if (solver->last_resort && best && !is_forced)
             continue;
 
-        struct thunk *candidate = ask(contest, solver, leaf);
+        struct thunk *candidate =
+            ask(contest, solver, is_forced ? contest.planner->forced_shape : 0, leaf);
         if (candidate && is_forced)
             return candidate;
         if (candidate && (!best || candidate->seconds < best->seconds))
@@ -140,7 +146,7 @@ static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *
     const struct target *target = &planner->plan->target;
     struct tuning *tuning = planner->plan->tuning;
     struct thunk *best = solve_leaf(contest, leaf);
-    if (!best || !tuning || planner->options->solver || leaf->kind == THUNK_CUSTOM)
+    if (!best || !tuning || planner->forced || leaf->kind == THUNK_CUSTOM)
         return best;
 
     struct digest digest = {0};
@@ -158,14 +164,21 @@ static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *
     struct thunk *chosen = best;
     for (int i = 0; i < target->solver_count; i++) {
         const struct solver *solver = target->solvers[i];
-        bool is_chosen = strcmp(solver->name, choice.text) == 0;
-        struct thunk *other = is_chosen || decision ? ask(contest, solver, leaf) : NULL;
 
-        if (other && is_chosen)
-            chosen = other;
-        if (other && decision && other->seconds != best->seconds &&
-            other->seconds < furthest_behind * best->seconds)
-            decision_offer(tuning, decision, "%s", solver->name);
+        for (int shape = solver->shape_count > 0; shape <= solver->shape_count; shape++) {
+            const char *name = shape > 0
+                                   ? arena_printf(planner->scratch, "%s %d", solver->name, shape)
+                                   : solver->name;
+            bool is_chosen = strcmp(name, choice.text) == 0;
+            struct thunk *other = is_chosen || decision ? ask(contest, solver, shape, leaf) : NULL;
+            double furthest = shape > 0 ? furthest_shape_behind : furthest_behind;
+
+            if (other && is_chosen)
+                chosen = other;
+            if (other && decision && other->seconds != best->seconds &&
+                other->seconds < furthest * best->seconds)
+                decision_offer(tuning, decision, "%s", name);
+        }
     }
     return chosen;
 }

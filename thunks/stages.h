@@ -26,9 +26,12 @@ struct planner {
     const struct view *
         *outputs; /* where each of its instructions writes, if it does; from lowering */
     const struct brief *brief;
-    struct arena *trials;   /* holds what try_solvers last made */
-    struct arena *sketches; /* for thunks that a pass only weighs; the pass empties it */
-    bool peels;             /* that pass is to come */
+    struct arena *trials;        /* holds what try_solvers last made */
+    struct arena *sketches;      /* for thunks that a pass only weighs; the pass empties it */
+    const struct solver *forced; /* it, or one of its name, runs whatever it can; optional */
+    int forced_shape;            /* 0 for any */
+    bool generates;              /* products are to be made */
+    bool peels;                  /* that pass is to come */
 };
 
 typedef dotrt_error *plan_stage(struct planner *planner);
@@ -59,6 +62,22 @@ plan_stage assign_layouts;
 
 /* Turns the temporaries that depend only on constant parameters into packed buffers. */
 plan_stage pack_once;
+
+/* Makes a product of each contraction that a generated kernel can run, with the expressions before
+ * and after it. */
+plan_stage make_products;
+
+/* Makes one thunk of two products with a softmax between them. */
+plan_stage fuse_attention;
+
+/* Makes one thunk of short independent products, or of those that read the same large operand. */
+plan_stage group_products;
+
+/* Makes one thunk of consecutive products and reductions whose rows stay independent. */
+plan_stage chain_products;
+
+/* Undoes what those four made, wherever its parts are faster. */
+plan_stage settle_kernels;
 
 /* Splits the unaligned end off a contraction, where the rest then runs faster. */
 plan_stage peel_contractions;
@@ -112,6 +131,8 @@ double estimate_leaf(const struct planner *planner, const struct thunk *leaf);
 
 /* The same, for the better of the leaf whole and the leaf peeled. */
 double estimate_peeled(const struct planner *planner, const struct thunk *leaf);
+
+bool is_forced_solver(const struct planner *planner, const struct solver *solver);
 
 /* False if the product's accumulator would be in danger of overflow or underflow with it. */
 bool fits_accumulator(const struct thunk *product, struct coefficient coefficient);

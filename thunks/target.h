@@ -12,6 +12,7 @@ struct target {
     int max_branches;
     int cheap_branches; /* with more, each run takes `branching_seconds` longer to start */
     bool tensor_cores;
+    int64_t shared_bytes; /* the most memory on chip that one block can have */
 
     double bandwidth;         /* bytes a second */
     double launch_seconds;    /* the least that a step takes */
@@ -31,15 +32,17 @@ struct target {
 struct offer {
     dotrt_plan *plan;    /* for the target and scratch buffers */
     struct arena *arena; /* for the steps */
+    int shape;           /* that the tuner asks for; 0 leaves it to the solver */
     LIST(struct thunk *) steps;
 };
 
 struct solver {
     const char *name;
-    enum thunk_kind kind;
-    bool calls_gemm;    /* its own steps are what gemm_describe describes */
-    int best_alignment; /* the bytes that its GEMMs want each column to be a multiple of */
-    bool last_resort;   /* accepts every thunk of its kind, and is asked only if no other does */
+    enum thunk_kind kind; /* one that takes products takes groups of them too */
+    int shape_count;      /* of the kernels that it chooses from; 0 if it has no choice */
+    bool calls_gemm;      /* its own steps are what gemm_describe describes */
+    int best_alignment;   /* the bytes that its GEMMs want each column to be a multiple of */
+    bool last_resort;     /* accepts every thunk of its kind, and is asked only if no other does */
 
     /* Returns false to decline. */
     bool (*offer)(const struct solver *solver, const struct thunk *thunk, struct offer *offer);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "thunks/product.h"
 
 struct thunk *thunk_new(struct arena *arena, enum thunk_kind kind, const char *source) {
     struct thunk *thunk = NEW(arena, struct thunk);
@@ -155,10 +156,33 @@ bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
         memcmp(a->nest.roles, b->nest.roles, rank * sizeof *a->nest.roles) != 0)
         return false;
 
-    if (a->kind == THUNK_EXPRESSION)
-        return same_expression(&a->expression, &b->expression);
+    if (thunk_has_nodes(a))
+        return a->shape == b->shape && a->part_depth == b->part_depth &&
+               same_expression(&a->expression, &b->expression);
     return (a->kind == THUNK_CONTRACTION || a->kind == THUNK_RAGGED) &&
            same_contraction(&a->contraction, &b->contraction);
+}
+
+static bool same_access_form(int rank, const struct access *a, const struct access *b) {
+    bool same = a->type == b->type && min64(a->buffer, 0) == min64(b->buffer, 0);
+
+    for (int axis = 0; same && axis < rank; axis++) {
+        bool is_special = a->strides[axis] == 0 || a->strides[axis] == 1 || b->strides[axis] == 0 ||
+                          b->strides[axis] == 1;
+        same = !is_special || a->strides[axis] == b->strides[axis];
+    }
+    return same;
+}
+
+bool thunk_same_form(const struct thunk *a, const struct thunk *b) {
+    bool same = a->kind == b->kind && a->nest.rank == b->nest.rank &&
+                a->nest.accesses.count == b->nest.accesses.count &&
+                memcmp(a->nest.roles, b->nest.roles, a->nest.rank * sizeof *a->nest.roles) == 0 &&
+                same_expression(&a->expression, &b->expression);
+
+    for (int i = 0; same && i < a->nest.accesses.count; i++)
+        same = same_access_form(a->nest.rank, thunk_access(a, i), thunk_access(b, i));
+    return same;
 }
 
 static void digest_node(struct digest *digest, const struct node *node) {
@@ -206,13 +230,15 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
         digest_numbers(digest, thunk_access(thunk, i)->strides, nest->rank);
     }
 
-    for (int i = 0; thunk->kind == THUNK_EXPRESSION && i < thunk->expression.nodes.count; i++)
+    for (int i = 0; thunk_has_nodes(thunk) && i < thunk->expression.nodes.count; i++)
         digest_node(digest, &thunk->expression.nodes.items[i]);
+    for (int i = 0; thunk_has_members(thunk) && i < thunk->members.count; i++)
+        thunk_digest(digest, thunk->members.items[i]);
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
         digest_contraction(digest, &thunk->contraction);
 }
 
-double thunk_flops(const struct thunk *thunk) {
+static double leaf_flops(const struct thunk *thunk) {
     if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_CUSTOM)
         return 0;
 
@@ -221,17 +247,52 @@ double thunk_flops(const struct thunk *thunk) {
         if (thunk->nest.roles[axis] != ROLE_GROUP)
             flops *= (double)thunk->nest.extents[axis];
     }
+
+    if (thunk->kind == THUNK_PRODUCT) {
+        struct dots dots = product_dots(thunk);
+        return flops * dots.count * (type_kind(dots.accumulator) == KIND_COMPLEX ? 4 : 1) /
+               (double)product_parts(thunk);
+    }
     return type_kind(thunk_access(thunk, ACCESS_RHS)->type) == KIND_COMPLEX ? 4 * flops : flops;
+}
+
+double thunk_flops(const struct thunk *thunk) {
+    double flops = 0;
+    for (int i = 0; i < thunk_part_count(thunk); i++)
+        flops += leaf_flops(thunk_part(thunk, i));
+    return flops;
+}
+
+double thunk_access_bytes(const struct thunk *thunk, int index) {
+    const struct access *access = thunk_access(thunk, index);
+    if (thunk->kind == THUNK_CUSTOM)
+        return (double)dotrt_shape_bytes(&thunk->custom.shapes[index]);
+    if (access->buffer < 0)
+        return 0;
+    return (double)type_array_bytes(access->type, access_elements(&thunk->nest, access));
+}
+
+/* The members of a kernel are close enough in time to share what they read through the cache. */
+bool thunk_rereads(const struct thunk *thunk, int part, int index) {
+    const struct access *access = thunk_access(thunk_part(thunk, part), index);
+    const struct thunk *earlier = part > 0 ? thunk_part(thunk, part - 1) : NULL;
+
+    for (int i = 0; earlier && !access->writes && i < earlier->nest.accesses.count; i++) {
+        if (thunk_access(earlier, i)->buffer == access->buffer &&
+            thunk_access(earlier, i)->offset == access->offset)
+            return true;
+    }
+    return false;
 }
 
 double thunk_bytes(const struct thunk *thunk) {
     double bytes = 0;
-    for (int i = 0; i < thunk->nest.accesses.count; i++) {
-        const struct access *access = thunk_access(thunk, i);
-        if (thunk->kind == THUNK_CUSTOM)
-            bytes += (double)dotrt_shape_bytes(&thunk->custom.shapes[i]);
-        else if (access->buffer != INDEX_BUFFER)
-            bytes += (double)type_array_bytes(access->type, access_elements(&thunk->nest, access));
+
+    for (int part = 0; part < thunk_part_count(thunk); part++) {
+        for (int i = 0; i < thunk_part(thunk, part)->nest.accesses.count; i++) {
+            if (!thunk_rereads(thunk, part, i))
+                bytes += thunk_access_bytes(thunk_part(thunk, part), i);
+        }
     }
     return bytes;
 }

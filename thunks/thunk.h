@@ -38,6 +38,12 @@ enum thunk_kind {
     THUNK_RAGGED,
     THUNK_SOLVE,
     THUNK_CUSTOM,
+
+    /* These exist only where one generated kernel can run them; see thunks/product.h. */
+    THUNK_PRODUCT,
+    THUNK_GROUP,     /* independent products */
+    THUNK_CHAIN,     /* products and reductions that each need only the same row of the others */
+    THUNK_ATTENTION, /* a product, a softmax along its n, and a product that sums along that */
 };
 
 /* What a contraction may give up for speed. */
@@ -109,6 +115,12 @@ struct custom {
     int operand_count;
 };
 
+/* What stands between the two products of an attention. */
+struct softmax {
+    dotrt_type sum_type; /* the sum of the exponentials is rounded to it */
+    bool rounds_weights; /* a convert follows the division, which therefore cannot wait */
+};
+
 struct thunk {
     enum thunk_kind kind;
     const char *source;       /* the instruction that it computes */
@@ -119,14 +131,28 @@ struct thunk {
     bool has_fixed_row; /* its length is the same whatever the named dimensions are */
 
     union {
-        LIST(struct thunk *) members;
-        struct expression expression;
+        /* The nest of a group, a chain or an attention has no axes, and names whole buffers. */
+        struct {
+            LIST(struct thunk *) members;
+            int64_t row_bytes; /* of a chain: what each row takes on chip */
+            struct softmax softmax;
+        };
+        struct {
+            struct expression expression;
+
+            /* Of a product, if not 0: each index of the innermost batch axis takes this much of k.
+             */
+            int64_t part_depth;
+        };
         struct contraction contraction;
         struct solve solve;
         struct custom custom;
     };
 
+    struct thunk *unfused; /* the sequence that runs instead, if no kernel is better */
+
     const struct solver *solver;
+    int shape;      /* which of its solver's kernel shapes it uses, from 1 */
     double seconds; /* its solver's estimate */
 };
 
@@ -154,11 +180,32 @@ void thunk_take_names(struct arena *arena, struct thunk *thunk, const struct thu
  * solver, whatever their accesses are. */
 bool thunk_same_work(const struct thunk *a, const struct thunk *b);
 
-/* Takes in all that that compares, and the accesses' types and strides. */
+/* True if two expressions or products differ at most in their extents, their buffers, and their
+ * offsets and strides other than 0 and 1. */
+bool thunk_same_form(const struct thunk *a, const struct thunk *b);
+
+/* Takes in all that thunk_same_work compares, and the accesses' types and strides. */
 void thunk_digest(struct digest *digest, const struct thunk *thunk);
 
 static inline struct access *thunk_access(const struct thunk *thunk, int index) {
     return &thunk->nest.accesses.items[index];
+}
+
+static inline bool thunk_has_members(const struct thunk *thunk) {
+    return thunk->kind > THUNK_PRODUCT;
+}
+
+static inline bool thunk_has_nodes(const struct thunk *thunk) {
+    return thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_PRODUCT;
+}
+
+/* The thunks whose nests a kernel walks: its members, or else itself. */
+static inline int thunk_part_count(const struct thunk *thunk) {
+    return thunk_has_members(thunk) ? thunk->members.count : 1;
+}
+
+static inline const struct thunk *thunk_part(const struct thunk *thunk, int index) {
+    return thunk_has_members(thunk) ? thunk->members.items[index] : thunk;
 }
 
 static inline bool thunk_has_addend(const struct thunk *thunk) {
@@ -179,6 +226,10 @@ bool thunk_takes_coefficients(const struct thunk *thunk);
 /* True if it is an expression that only converts between these types, as lowering wrote it. */
 bool thunk_converts(const struct thunk *thunk, dotrt_type from, dotrt_type to);
 
-/* Of a leaf: the arithmetic of its products, and the bytes that it reads and writes. */
+/* The arithmetic of its products, and the bytes that it reads and writes. */
 double thunk_flops(const struct thunk *thunk);
 double thunk_bytes(const struct thunk *thunk);
+double thunk_access_bytes(const struct thunk *thunk, int index);
+
+/* True if an access of a part reads what the part before it has just touched. */
+bool thunk_rereads(const struct thunk *thunk, int part, int index);

@@ -131,31 +131,3 @@ void print_tiled_contraction(struct kernel *kernel, const struct nest *nest, con
                       arena_printf(kernel->body.arena, "tiling<%s, problem>::%s", tile, method),
                       slots * for_each_slot);
 }
-
-/* True if every value of `type` is one of `wider`. */
-static bool fits_in(dotrt_type type, dotrt_type wider) {
-    if (type_is_exact(type))
-        return type_bits(type) <= 8;
-    return type_roundoff(type) >= type_roundoff(wider) &&
-           type_largest(type) <= type_largest(wider) && type_smallest(type) >= type_smallest(wider);
-}
-
-dotrt_type exact_half_type(const struct thunk *thunk, dotrt_type preferred) {
-    const dotrt_type halves[] = {preferred, DOTRT_BF16, DOTRT_F16};
-
-    for (int i = 0; i < COUNT_OF(halves); i++) {
-        if (fits_in(thunk_access(thunk, ACCESS_LHS)->type, halves[i]) &&
-            fits_in(thunk_access(thunk, ACCESS_RHS)->type, halves[i]))
-            return halves[i];
-    }
-    return DOTRT_F32;
-}
-
-bool has_int8_operands(const struct thunk *thunk) {
-    for (int i = ACCESS_LHS; i <= ACCESS_RHS; i++) {
-        dotrt_type type = thunk_access(thunk, i)->type;
-        if (!type_is_exact(type) || type_bits(type) > 8 || type == DOTRT_U8)
-            return false;
-    }
-    return true;
-}

@@ -14,9 +14,3 @@ void print_contraction(struct kernel *kernel, const struct nest *nest, const cha
 /* A kernel that computes the step in tiles of this type and size, ragged or not. */
 void print_tiled_contraction(struct kernel *kernel, const struct nest *nest, const char *tile,
                              int rows, int columns);
-
-/* The 16-bit type that holds both operands exactly, `preferred` if it does; otherwise f32. */
-dotrt_type exact_half_type(const struct thunk *thunk, dotrt_type preferred);
-
-/* True if both operands are integers that s8 holds. */
-bool has_int8_operands(const struct thunk *thunk);

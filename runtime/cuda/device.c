@@ -195,7 +195,7 @@ static dotrt_error *find_device(struct gpu *gpu) {
 /* The rates stay an H100's, scaled by the number of multiprocessors. They only rank choices. */
 static dotrt_error *describe(struct gpu *gpu) {
     struct target *target = &gpu->base.target;
-    int major, minor, multiprocessors;
+    int major, minor, multiprocessors, shared_bytes;
     char name[96];
 
     TRY(DRIVER(gpu, cuDeviceGetName, name, sizeof name, gpu->device));
@@ -205,6 +205,8 @@ static dotrt_error *describe(struct gpu *gpu) {
                gpu->device));
     TRY(DRIVER(gpu, cuDeviceGetAttribute, &multiprocessors,
                CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->device));
+    TRY(DRIVER(gpu, cuDeviceGetAttribute, &shared_bytes,
+               CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device));
 
     cuda_target(target);
     double scale = (double)multiprocessors / target->multiprocessors;
@@ -214,6 +216,7 @@ static dotrt_error *describe(struct gpu *gpu) {
     target->tf32_rate *= scale;
     target->bandwidth *= scale;
     target->multiprocessors = multiprocessors;
+    target->shared_bytes = shared_bytes;
     target->architecture = 10 * major + minor;
     snprintf(target->description, sizeof target->description, "%s", name);
 

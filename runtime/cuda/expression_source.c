@@ -1,6 +1,7 @@
 #include "runtime/cuda/expression_source.h"
 
 #include "base/numbers.h"
+#include "thunks/product.h"
 
 enum {
     VECTOR_BYTES = 16,
@@ -9,29 +10,11 @@ enum {
 };
 
 int widest_vector(const struct kernel *kernel, int index, enum role along, int limit) {
-    const struct nest *nest = &kernel->step->nest;
-    const struct access *access = thunk_access(kernel->step, index);
-    int inner = nest_find(nest, along);
-
-    if (inner < 0 || access->strides[inner] != 1 || access->buffer == INDEX_BUFFER ||
-        type_bits(access->type) == 4)
-        return 1;
-
-    int64_t bytes = type_bytes(access->type);
-    int64_t alignment =
-        common_alignment(kernel->conditions->alignments[access->buffer], access->offset * bytes);
-    for (int axis = 0; axis < nest->rank; axis++) {
-        if (axis != inner)
-            alignment = common_alignment(alignment, access->strides[axis] * bytes);
-    }
-
-    /* A vector of more than 16 bytes moves 16 at a time. */
-    int64_t count = common_alignment(limit, nest->extents[inner]);
-    if (alignment < VECTOR_BYTES)
-        count = min64(count, alignment / bytes);
+    int count = access_vector(&kernel->step->nest, thunk_access(kernel->step, index), along,
+                              kernel_alignment(kernel, index), limit);
 
     /* All or nothing, where each width between would be one more kernel to have ready. */
-    return kernel_is_sized(kernel) && count < limit ? 1 : (int)count;
+    return kernel_is_sized(kernel) && count < limit ? 1 : count;
 }
 
 int affordable_unrolling(const struct kernel *kernel, int vector, int limit) {
@@ -65,30 +48,37 @@ int choose_vector(const struct kernel *kernel, enum role along) {
     return widest_vector(kernel, expression_lead_access(nest), along, limit);
 }
 
+void print_place(struct kernel *kernel, int access, struct points points) {
+    const struct nest *nest = &kernel->step->nest;
+    text_add(&kernel->body, kernel_start(kernel, access));
+
+    for (enum role role = ROLE_OUTER; role <= ROLE_K; role++) {
+        if (points.at[role] && access_moves_along(nest, thunk_access(kernel->step, access), role)) {
+            text_add(&kernel->body, " + ");
+            print_offset(kernel, &kernel->body, nest, access, role, points.at[role]);
+        }
+    }
+}
+
 /* Prints a load's or a store's call up to its last argument, which is the offset. */
 static void print_transfer(struct kernel *kernel, const char *verb, int index,
                            struct points points) {
     const struct nest *nest = &kernel->step->nest;
-    const struct access *access = thunk_access(kernel->step, index);
     struct text *text = &kernel->body;
     int inner = nest_find(nest, points.along);
     const char *pointer = kernel_pointer(kernel, index);
+    int bits = type_bits(thunk_access(kernel->step, index)->type);
+    bool is_once = points.is_once && bits >= 8 && bits * points.count == 8 * VECTOR_BYTES;
 
     if (points.count > 1 &&
         widest_vector(kernel, index, points.along, points.count) == points.count)
-        text_printf(text, "%s_vector<%d>(%s, ", verb, points.count, pointer);
+        text_printf(text, "%s_vector%s<%d>(%s, ", verb, is_once ? "_once" : "", points.count,
+                    pointer);
     else
         text_printf(text, "%s_strided<%d>(%s, %s, ", verb, points.count, pointer,
                     points.count > 1 ? kernel_stride(kernel, index, inner) : "offset(0)");
 
-    text_add(text, kernel_start(kernel, index));
-    for (enum role role = ROLE_OUTER; role <= ROLE_ROW; role++) {
-        const char *position = role == ROLE_OUTER ? points.outer : points.row;
-        if (position && access_moves_along(nest, access, role)) {
-            text_add(text, " + ");
-            print_offset(kernel, text, nest, index, role, position);
-        }
-    }
+    print_place(kernel, index, points);
 }
 
 void print_load(struct kernel *kernel, int access, struct points points) {
@@ -161,6 +151,9 @@ static void print_statement(struct kernel *kernel, int index, const char *lane) 
         text_printf(text, "widen(in%d.items[%s])", index, lane);
     } else if (node->kind == NODE_CONSTANT) {
         print_constant(text, node->type, element_load(node->type, node->literal, 0));
+    } else if (node->kind == NODE_DOT) {
+        text_printf(text, "math<%s>::from(sums[%d].items[%s])", type_name(type_widened(node->type)),
+                    index != product_dots(kernel->step).nodes[0], lane);
     } else if (node->kind == NODE_APPLY) {
         print_application(text, nodes, node);
     } else {
@@ -199,31 +192,42 @@ static void print_copy(struct kernel *kernel, struct points points) {
     print_after(kernel, 1, points);
 }
 
-void print_nodes(struct kernel *kernel, const bool *runs, struct points points) {
-    int count = kernel->step->expression.nodes.count;
+void print_loaded_nodes(struct kernel *kernel, const bool *runs, struct points points,
+                        const char *more) {
+    const struct expression *expression = &kernel->step->expression;
 
-    if (expression_is_copy(&kernel->step->expression, &kernel->step->nest)) {
-        print_copy(kernel, points);
-        return;
-    }
-
-    for (int i = 0; i < count; i++) {
-        if (!runs || runs[i])
+    for (int i = 0; i < expression->nodes.count; i++) {
+        if ((!runs || runs[i]) && expression->nodes.items[i].kind == NODE_STORE)
             print_before(kernel, i, points);
     }
 
     text_printf(&kernel->body, "#pragma unroll\nfor (int lane = 0; lane < %d; lane++) {\n",
                 points.count);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < expression->nodes.count; i++) {
         if (!runs || runs[i])
             print_statement(kernel, i, "lane");
     }
-    text_add(&kernel->body, "}\n");
+    text_printf(&kernel->body, "%s}\n", more);
 
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < expression->nodes.count; i++) {
         if (!runs || runs[i])
             print_after(kernel, i, points);
     }
+}
+
+void print_nodes(struct kernel *kernel, const bool *runs, struct points points) {
+    const struct expression *expression = &kernel->step->expression;
+
+    if (expression_is_copy(expression, &kernel->step->nest)) {
+        print_copy(kernel, points);
+        return;
+    }
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        if ((!runs || runs[i]) && expression->nodes.items[i].kind == NODE_LOAD)
+            print_before(kernel, i, points);
+    }
+    print_loaded_nodes(kernel, runs, points, "");
 }
 
 void print_single_node(struct kernel *kernel, int index, struct points point) {

@@ -5,11 +5,12 @@
 
 /* A vector of points, as the kernel's source names it. */
 struct points {
-    const char *outer, *row; /* the first point's position in each role; NULL for 0 */
-    enum role along;         /* the points follow the innermost axis of this role */
+    const char *at[ROLE_K + 1]; /* the first point's position in each role; NULL for 0 */
+    enum role along;            /* the points follow the innermost axis of this role */
     int count;
     const bool
-        *staged; /* optional: accesses that are read from the tile `staged` and i, at tx, ty */
+        *staged;  /* optional: accesses that are read from the tile `staged` and i, at tx, ty */
+    bool is_once; /* what they load is not worth keeping in the nearest cache */
 };
 
 /* The most points along a role that an access can move as one aligned vector, up to `limit`. */
@@ -21,9 +22,17 @@ int choose_vector(const struct kernel *kernel, enum role along);
 /* Prints the call that loads an access at the points. */
 void print_load(struct kernel *kernel, int access, struct points points);
 
+/* Prints the offset of an access at the first of the points. */
+void print_place(struct kernel *kernel, int access, struct points points);
+
 /* Prints a block that runs the marked nodes at the points, or all of them if `runs` is NULL. A
  * marked reduction takes its operand into its variable. */
 void print_nodes(struct kernel *kernel, const bool *runs, struct points points);
+
+/* The same, where each load's values are already in the variable `in` and i. `more` is a statement
+ * for each point, which is number `lane`. A dot's sums are in `sums`, by the dot's number. */
+void print_loaded_nodes(struct kernel *kernel, const bool *runs, struct points points,
+                        const char *more);
 
 /* Prints one node, which is not a reduction, at a single point and in the current scope. */
 void print_single_node(struct kernel *kernel, int index, struct points point);

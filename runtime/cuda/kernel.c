@@ -6,13 +6,13 @@
 /* Leaves room for a position to run a block or a tile past the end. */
 #define LARGEST_SHORT_INDEX (INT32_MAX - (1 << 20))
 
-int64_t kernel_pointer_offset(const struct access *access) {
+static int64_t pointer_offset(const struct access *access) {
     return type_bits(access->type) == 4 ? access->offset / 2
                                         : access->offset * type_bytes(access->type);
 }
 
 static int64_t start_of(const struct access *access) {
-    if (access->buffer == INDEX_BUFFER)
+    if (access->buffer < 0)
         return access->offset;
     return type_bits(access->type) == 4 ? access->offset % 2 : 0;
 }
@@ -23,9 +23,23 @@ static int pointer_owner(const struct kernel *kernel, int access) {
 }
 
 const char *kernel_pointer(const struct kernel *kernel, int access) {
-    if (thunk_access(kernel->step, access)->buffer == INDEX_BUFFER)
+    const struct access *own = thunk_access(kernel->step, access);
+
+    if (own->buffer == INDEX_BUFFER)
         return "indices{}";
+    if (own->buffer == ON_CHIP_BUFFER)
+        return arena_printf(kernel->body.arena, "records::of<%s>()", type_name(own->type));
     return arena_printf(kernel->body.arena, "p%d", pointer_owner(kernel, access));
+}
+
+bool kernel_takes_pointer(const struct kernel *kernel, int access) {
+    return thunk_access(kernel->step, access)->buffer >= 0 &&
+           pointer_owner(kernel, access) == access;
+}
+
+int kernel_alignment(const struct kernel *kernel, int access) {
+    int buffer = thunk_access(kernel->step, access)->buffer;
+    return buffer < 0 ? PORT_ALIGNMENT : kernel->conditions->alignments[buffer];
 }
 
 /* Where an access's start is among the nest's numbers. Its strides follow. */
@@ -33,9 +47,7 @@ static int place_of(const struct nest *nest, int access) {
     return nest->rank + access * (1 + nest->rank);
 }
 
-void kernel_list_numbers(const struct nest *nest, const struct kernel_launch *launch,
-                         int64_t *numbers) {
-    numbers[place_of(nest, nest->accesses.count)] = launch->setting;
+int kernel_list_numbers(const struct nest *nest, int64_t numbers[MAX_NEST_NUMBERS]) {
     memcpy(numbers, nest->extents, nest->rank * sizeof *numbers);
 
     for (int i = 0; i < nest->accesses.count; i++) {
@@ -43,27 +55,64 @@ void kernel_list_numbers(const struct nest *nest, const struct kernel_launch *la
         own[0] = start_of(&nest->accesses.items[i]);
         memcpy(own + 1, nest->accesses.items[i].strides, nest->rank * sizeof *numbers);
     }
+    return place_of(nest, nest->accesses.count);
+}
+
+static char *address_of(const struct thunk *thunk, int index, const struct addresses *addresses) {
+    const struct access *access = thunk_access(thunk, index);
+    return addresses->buffers[access->buffer] + pointer_offset(access);
+}
+
+static void fill_table(const struct kernel_launch *launch, const struct thunk *step,
+                       const struct addresses *addresses, int64_t *table) {
+    for (int i = 0; i < launch->table_words; i++) {
+        const struct word *word = &launch->table[i];
+        table[i] = word->access < 0 ? word->number
+                                    : (intptr_t)address_of(thunk_part(step, word->part),
+                                                           word->access, addresses);
+    }
+}
+
+void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
+                           const struct addresses *addresses, struct kernel_arguments *arguments) {
+    for (int i = 0; i < launch->argument_count; i++) {
+        int source = launch->arguments[i];
+        bool is_numbers = source == NEST_ARGUMENT || source == TABLE_ARGUMENT;
+        arguments->values[i] = is_numbers ? (void *)arguments->numbers : &arguments->pointers[i];
+
+        if (source == NEST_ARGUMENT)
+            arguments->numbers[kernel_list_numbers(&step->thunk->nest, arguments->numbers)] =
+                launch->setting;
+        else if (source == TABLE_ARGUMENT)
+            fill_table(launch, step->thunk, addresses, arguments->numbers);
+        else if (source == WORKSPACE_ARGUMENT)
+            arguments->pointers[i] = addresses->workspaces[step->branch];
+        else
+            arguments->pointers[i] = address_of(step->thunk, source, addresses);
+    }
+}
+
+/* Where the kernel finds one of the nest's numbers, or -1 if that is a constant. */
+static int slot_of(const struct kernel *kernel, int place) {
+    if (kernel->slots)
+        return kernel->slots[place];
+    return kernel_is_sized(kernel) ? place : -1;
 }
 
 /* The product of the extents of one role among the axes from `first` up to `end`. */
 static const char *extents_text(const struct kernel *kernel, const struct nest *nest,
                                 enum role role, int first, int end) {
-    bool is_constant =
-        !kernel_is_sized(kernel) || (role == ROLE_ROW && kernel->step->has_fixed_row);
-    struct text product = {.arena = kernel->body.arena};
+    bool is_fixed = role == ROLE_ROW && kernel->step->has_fixed_row;
+    struct text factors = {.arena = kernel->body.arena};
     int64_t size = 1;
 
     for (int axis = first; axis < end; axis++) {
-        if (nest->roles[axis] == role && is_constant)
+        if (nest->roles[axis] == role && (is_fixed || slot_of(kernel, axis) < 0))
             size *= nest->extents[axis];
         else if (nest->roles[axis] == role)
-            text_printf(&product, "%sindex(nest.at[%d])", product.length > 0 ? " * " : "(", axis);
+            text_printf(&factors, " * nest.at[%d]", slot_of(kernel, axis));
     }
-
-    if (product.length == 0)
-        return arena_printf(product.arena, "index(%" PRId64 ")", size);
-    text_add(&product, ")");
-    return product.bytes;
+    return arena_printf(factors.arena, "index(%" PRId64 "%s)", size, text_string(&factors));
 }
 
 const char *kernel_size(const struct kernel *kernel, const struct nest *nest, enum role role) {
@@ -72,9 +121,9 @@ const char *kernel_size(const struct kernel *kernel, const struct nest *nest, en
 
 static const char *offset_text(const struct kernel *kernel, bool is_constant, int64_t value,
                                int place) {
-    if (is_constant || !kernel_is_sized(kernel))
+    if (is_constant || slot_of(kernel, place) < 0)
         return arena_printf(kernel->body.arena, "offset(%" PRId64 ")", value);
-    return arena_printf(kernel->body.arena, "offset(nest.at[%d])", place);
+    return arena_printf(kernel->body.arena, "offset(nest.at[%d])", slot_of(kernel, place));
 }
 
 const char *kernel_stride(const struct kernel *kernel, int access, int axis) {
@@ -85,7 +134,7 @@ const char *kernel_stride(const struct kernel *kernel, int access, int axis) {
 
 const char *kernel_start(const struct kernel *kernel, int access) {
     const struct access *own = thunk_access(kernel->step, access);
-    bool is_zero = own->buffer != INDEX_BUFFER && type_bits(own->type) != 4;
+    bool is_zero = own->buffer >= 0 && type_bits(own->type) != 4;
     return offset_text(kernel, is_zero, start_of(own), place_of(&kernel->step->nest, access));
 }
 
@@ -169,13 +218,13 @@ static bool uses_complex_numbers(const struct thunk *step) {
     bool uses = false;
     for (int i = 0; i < step->nest.accesses.count; i++)
         uses |= type_kind(thunk_access(step, i)->type) == KIND_COMPLEX;
-    for (int i = 0; step->kind == THUNK_EXPRESSION && i < step->expression.nodes.count; i++)
+    for (int i = 0; thunk_has_nodes(step) && i < step->expression.nodes.count; i++)
         uses |= type_kind(step->expression.nodes.items[i].type) == KIND_COMPLEX;
     return uses;
 }
 
 static bool uses_series(const struct thunk *step) {
-    for (int i = 0; step->kind == THUNK_EXPRESSION && i < step->expression.nodes.count; i++) {
+    for (int i = 0; thunk_has_nodes(step) && i < step->expression.nodes.count; i++) {
         enum op op = step->expression.nodes.items[i].op;
         if (op == OP_DIGAMMA || op == OP_BESSEL_I1E || op == OP_POLYGAMMA || op == OP_ZETA)
             return true;
@@ -186,9 +235,15 @@ static bool uses_series(const struct thunk *step) {
 static void print_parameters(struct text *text, struct kernel *kernel) {
     struct kernel_launch *launch = &kernel->launch;
 
+    if (launch->table) {
+        text_add(text, "const __grid_constant__ table members");
+        launch->arguments[launch->argument_count++] = TABLE_ARGUMENT;
+        return;
+    }
+
     for (int i = 0; i < kernel->step->nest.accesses.count; i++) {
         const struct access *access = thunk_access(kernel->step, i);
-        if (access->buffer == INDEX_BUFFER || pointer_owner(kernel, i) != i)
+        if (!kernel_takes_pointer(kernel, i))
             continue;
 
         text_printf(text, "%s%s%s *__restrict__ p%d", launch->argument_count > 0 ? ", " : "",
@@ -209,27 +264,35 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
 struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
                                    const struct thunk *step, kernel_writer *write) {
     struct kernel kernel = {conditions, step, .declarations.arena = arena, .body.arena = arena};
-    int bits = needs_long_indices(&step->nest) ? 64 : 32;
     int numbers = place_of(&step->nest, step->nest.accesses.count) + 1;
+    bool is_long = false, is_complex = false, has_series = false;
+
+    for (int i = 0; i < thunk_part_count(step); i++) {
+        is_long |= needs_long_indices(&thunk_part(step, i)->nest);
+        is_complex |= uses_complex_numbers(thunk_part(step, i));
+        has_series |= uses_series(thunk_part(step, i));
+    }
 
     text_printf(&kernel.declarations,
                 "using index = u%d;\nusing offset = s%d;\nusing numbers = nest_numbers<%d>;\n",
-                bits, bits, numbers);
+                is_long ? 64 : 32, is_long ? 64 : 32, thunk_has_members(step) ? 1 : numbers);
     write(&kernel);
 
     /* All but the name, which a module gives. */
     struct text text = {.arena = arena};
-    text_printf(&text, "%sextern \"C\" __global__ void __launch_bounds__(%u) KERNEL(",
+    text_printf(&text, "%sextern \"C\" __global__ void __launch_bounds__(%u%s) KERNEL(",
                 text_string(&kernel.declarations),
-                kernel.max_threads ? kernel.max_threads : kernel.launch.threads);
+                kernel.max_threads ? kernel.max_threads : kernel.launch.threads,
+                kernel.launch.residents ? arena_printf(arena, ", %d", kernel.launch.residents)
+                                        : "");
     print_parameters(&text, &kernel);
     text_printf(&text, ") {\n%s%s}\n", kernel_is_sized(&kernel) ? "" : "numbers nest;\n",
                 text_string(&kernel.body));
 
     return (struct written_kernel){
         text.bytes,
-        {uses_complex_numbers(step) ? "complex.cuh" : "math.cuh", "memory.cuh", kernel.header,
-         uses_series(step) ? "series.h" : NULL},
+        {is_complex ? "complex.cuh" : "math.cuh", "memory.cuh", kernel.header,
+         has_series ? "series.h" : NULL},
         kernel.launch,
     };
 }

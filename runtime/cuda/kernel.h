@@ -18,9 +18,17 @@ extern const int kernel_header_count;
 enum {
     WORKSPACE_ARGUMENT = -1,
     NEST_ARGUMENT = -2,
+    TABLE_ARGUMENT = -3,
 
     MAX_ARGUMENTS = MAX_ACCESSES + 2,
     MAX_NEST_NUMBERS = MAX_AXES + MAX_ACCESSES * (1 + MAX_AXES) + 1,
+    MAX_TABLE_WORDS = 4095, /* a kernel's arguments have 32,764 bytes */
+};
+
+/* Eight bytes of a table: the address of an access of one part of the step, or else a number. */
+struct word {
+    int part, access; /* -1 for a number */
+    int64_t number;
 };
 
 struct kernel_launch {
@@ -28,6 +36,12 @@ struct kernel_launch {
     int setting; /* one more number for a sized kernel */
     int arguments[MAX_ARGUMENTS];
     int argument_count;
+
+    const struct word *table;
+    int table_words;
+    unsigned shared_bytes; /* beyond what it declares */
+    int residents;         /* the blocks that its registers should leave room for; optional */
+    bool starts_early;     /* it waits for the kernel before it by itself */
 };
 
 /* One kernel being written. Access i is reached through a pointer named by kernel_pointer. */
@@ -41,6 +55,9 @@ struct kernel {
     struct kernel_launch launch;
     unsigned max_threads; /* if other launches of it may have more than this one */
     bool takes_workspace; /* as one more pointer, named `workspace` */
+
+    /* Of a member: the place in its `nest` of each of the nest's numbers, or -1 for a constant. */
+    const int *slots;
 };
 
 typedef void kernel_writer(struct kernel *kernel);
@@ -70,16 +87,28 @@ struct kernel_module {
 void kernel_module_add(struct kernel_module *module, const struct written_kernel *kernel);
 const char *kernel_module_source(const struct kernel_module *module);
 
-/* The nest argument: the extents, each access's start and strides, and the setting. */
-void kernel_list_numbers(const struct nest *nest, const struct kernel_launch *launch,
-                         int64_t *numbers);
+/* What a launch passes. Each of `values` points at one argument. */
+struct kernel_arguments {
+    void *values[MAX_ARGUMENTS];
+    void *pointers[MAX_ARGUMENTS];
+    int64_t numbers[MAX_TABLE_WORDS];
+};
 
-/* The bytes from the start of its buffer to the address that a kernel gets for an access. */
-int64_t kernel_pointer_offset(const struct access *access);
+void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
+                           const struct addresses *addresses, struct kernel_arguments *arguments);
+
+/* A nest as numbers: the extents, and each access's start and strides. Returns how many. */
+int kernel_list_numbers(const struct nest *nest, int64_t numbers[MAX_NEST_NUMBERS]);
 
 /* ---- For writers ---- */
 
 const char *kernel_pointer(const struct kernel *kernel, int access);
+
+/* True if the kernel is given an address for this access. */
+bool kernel_takes_pointer(const struct kernel *kernel, int access);
+
+/* The bytes that divide the address of an access's buffer. */
+int kernel_alignment(const struct kernel *kernel, int access);
 
 static inline bool kernel_is_sized(const struct kernel *kernel) {
     return kernel->conditions->plan->is_sized || kernel->conditions->is_general;

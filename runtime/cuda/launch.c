@@ -1,29 +1,37 @@
 /* Enqueueing steps. */
 #include "runtime/cuda/gpu.h"
 
-static dotrt_error *launch_kernel(const struct execution *execution, const struct step *step,
-                                  const struct ready_step *ready, CUstream stream) {
+/* The kernel may start beside the step before it, if that is a kernel of ours and all that it waits
+ * for. The first step never does, so what the plan only reads is ready by then. */
+static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
+    const dotrt_plan *plan = prepared->base.plan;
+    const struct step *step = &plan->steps.items[index];
+
+    return prepared->steps[index].launch.starts_early && index > plan->packing_steps &&
+           plan->branch_count <= plan->target.cheap_branches && step->waits.count == 0 &&
+           step[-1].branch == step->branch &&
+           cuda_solver_of(step[-1].thunk)->library == LIBRARY_NONE;
+}
+
+static dotrt_error *launch_kernel(const struct execution *execution, int index, CUstream stream) {
+    const struct gpu_prepared *prepared = (const struct gpu_prepared *)execution->prepared;
+    const struct gpu *gpu = gpu_of(prepared->base.device);
+    const struct ready_step *ready = &prepared->steps[index];
     const struct kernel_launch *launch = &ready->launch;
-    const struct addresses *addresses = execution->addresses;
-    void *pointers[MAX_ARGUMENTS], *arguments[MAX_ARGUMENTS];
-    int64_t numbers[MAX_NEST_NUMBERS];
 
-    for (int i = 0; i < launch->argument_count; i++) {
-        arguments[i] = &pointers[i];
+    struct kernel_arguments arguments;
+    kernel_list_arguments(launch, &prepared->base.plan->steps.items[index], execution->addresses,
+                          &arguments);
 
-        if (launch->arguments[i] == NEST_ARGUMENT) {
-            kernel_list_numbers(&step->thunk->nest, launch, numbers);
-            arguments[i] = numbers;
-        } else if (launch->arguments[i] == WORKSPACE_ARGUMENT) {
-            pointers[i] = addresses->workspaces[step->branch];
-        } else {
-            const struct access *access = thunk_access(step->thunk, launch->arguments[i]);
-            pointers[i] = addresses->buffers[access->buffer] + kernel_pointer_offset(access);
-        }
-    }
+    if (!overlaps_previous(prepared, index))
+        return DRIVER(gpu, cuLaunchKernel, ready->function, launch->blocks, 1, 1, launch->threads,
+                      1, 1, launch->shared_bytes, stream, arguments.values, NULL);
 
-    return DRIVER(gpu_of(execution->prepared->device), cuLaunchKernel, ready->function,
-                  launch->blocks, 1, 1, launch->threads, 1, 1, 0, stream, arguments, NULL);
+    CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {launch->blocks, 1,      1, launch->threads, 1, 1, launch->shared_bytes,
+                             stream,         &early, 1};
+    return DRIVER(gpu, cuLaunchKernelEx, &config, ready->function, arguments.values, NULL);
 }
 
 dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream stream) {
@@ -34,7 +42,7 @@ dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream
     dotrt_error *error =
         ready->matmul ? matmul_enqueue(execution, step, ready->matmul, stream) : NULL;
     if (!error && ready->function)
-        error = launch_kernel(execution, step, ready, stream);
+        error = launch_kernel(execution, index, stream);
     if (!error && step->thunk->kind == THUNK_SOLVE)
         error = trsm_enqueue(execution, step, stream);
     if (!error && step->thunk->kind == THUNK_CUSTOM)

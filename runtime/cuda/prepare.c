@@ -84,6 +84,11 @@ static dotrt_error *prepare_step(struct preparation *preparation, int index) {
     if (write)
         preparation->kernels[index] =
             kernel_write(&preparation->scratch, preparation->conditions, step->thunk, write);
+
+    struct kernel_launch *launch = &preparation->kernels[index].launch;
+    if (launch->table)
+        launch->table = arena_copy(&preparation->prepared->arena, launch->table,
+                                   launch->table_words, sizeof *launch->table);
     return NULL;
 }
 
@@ -96,6 +101,7 @@ static bool accesses_are_alike(const struct conditions *conditions, const struct
         return left->buffer == right->buffer;
 
     return conditions->alignments[left->buffer] == conditions->alignments[right->buffer] &&
+           plan_only_reads(conditions->plan, left) == plan_only_reads(conditions->plan, right) &&
            plan_writing_access(conditions->plan, a, index) ==
                plan_writing_access(conditions->plan, b, index);
 }

@@ -22,8 +22,12 @@ struct cuda_solver {
 extern const struct cuda_solver cublaslt_solver, trsm_solver;
 extern const struct cuda_solver tiled_solver, rows_solver, map_solver;
 extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
+extern const struct cuda_solver chain_solver, attention_solver;
 
 kernel_writer write_plain_contraction;
+
+/* Prints an expression with reductions, for a block that takes this many rows. */
+void print_rows(struct kernel *kernel, int threads, int rows);
 
 /* Applies a contraction's activation to the result that a library has left without it. */
 kernel_writer write_late_activation;

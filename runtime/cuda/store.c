@@ -183,6 +183,16 @@ static bool find_function(const struct gpu_store *store, const struct written_ke
     return found >= 0;
 }
 
+/* Beyond 48 KiB, a kernel has to ask for its shared memory. Equal kernels ask for the same. */
+static dotrt_error *allow_shared_memory(const struct gpu_store *store,
+                                        const struct ready_step *step) {
+    if (!step->function || step->launch.shared_bytes == 0)
+        return NULL;
+
+    return DRIVER(gpu_of(store->base.device), cuFuncSetAttribute, step->function,
+                  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)step->launch.shared_bytes);
+}
+
 static dotrt_error *load_guarded(struct gpu_store *store, const struct written_kernel *kernels,
                                  int count, struct ready_step *steps) {
     ARENA_GUARD(&store->arena);
@@ -207,6 +217,8 @@ static dotrt_error *load_guarded(struct gpu_store *store, const struct written_k
         if (kernels[i].text)
             find_function(store, &kernels[i], &steps[i]);
     }
+    for (int i = 0; steps && i < count; i++)
+        TRY(allow_shared_memory(store, &steps[i]));
     return NULL;
 }
 

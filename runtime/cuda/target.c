@@ -1,4 +1,4 @@
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/family.h"
 
 #include "base/numbers.h"
 
@@ -6,9 +6,11 @@ static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer
                                                  .library = LIBRARY_CUSTOM};
 
 static const struct solver *const solvers[] = {
-    &cublaslt_solver.base, &trsm_solver.base,   &grouped_solver.base, &tiled_solver.base,
-    &rows_solver.base,     &map_solver.base,    &shallow_solver.base, &plain_solver.base,
-    &ragged_solver.base,   &custom_solver.base,
+    &cublaslt_solver.base,     &trsm_solver.base,        &grouped_solver.base,
+    &tiled_solver.base,        &rows_solver.base,        &map_solver.base,
+    &shallow_solver.base,      &plain_solver.base,       &ragged_solver.base,
+    &custom_solver.base,       &skinny_solver.cuda.base, &small_solver.cuda.base,
+    &strided_solver.cuda.base, &chain_solver.base,       &attention_solver.base,
 };
 
 /* What an H100 80GB HBM3 reaches in large copies and products. */
@@ -21,6 +23,7 @@ void cuda_target(struct target *target) {
         .max_branches = MAX_BRANCHES,
         .cheap_branches = 2,
         .tensor_cores = true,
+        .shared_bytes = 227 << 10,
         .bandwidth = 3e12,
         .launch_seconds = 2e-6,
         .rates =

@@ -55,3 +55,12 @@ int random_odd_layer(struct generator *generator);
 int random_web(struct generator *generator);
 int random_heads(struct generator *generator);
 int random_chain(struct generator *generator);
+
+/* And so do these, for the generated kernels. */
+int random_skinny(struct generator *generator);
+int random_small_batch(struct generator *generator);
+int random_contraction(struct generator *generator);
+int random_experts(struct generator *generator);
+int random_network(struct generator *generator);
+int random_recurrence(struct generator *generator);
+int random_attention(struct generator *generator);

@@ -12,7 +12,7 @@
 void run_on_device(const char *name, void (*test)(dotrt_device *device)) {
     dotrt_device *device;
     cr_assert_eq(setenv("DOTRT_CACHE", "", false), 0);
-    dotrt_error *error = open_device_or_mimic(name, &device);
+    dotrt_error *error = open_test_device(name, &device);
 
     if (dotrt_error_code(error) == DOTRT_UNAVAILABLE && !getenv("DOTRT_REQUIRE_GPU")) {
         dotrt_error_free(error);

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "runtime/cpu/solver.h"
 #include "runtime/cuda/solver.h"
+#include "tests/support/emulator.h"
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     return cublaslt_solver.base.offer(solver, thunk, offer);
@@ -14,7 +15,7 @@ static size_t workspace_bytes(const struct thunk *step) {
     return loops_solver.base.workspace_bytes(step);
 }
 
-static void run(const struct thunk *step, const struct addresses *addresses) {
+void mimic_matmul(const struct thunk *step, const struct addresses *addresses) {
     struct thunk batched = *step;
     for (int axis = 0; axis < step->nest.rank; axis++) {
         if (step->nest.roles[axis] == ROLE_LOOP)
@@ -26,7 +27,7 @@ static void run(const struct thunk *step, const struct addresses *addresses) {
 static const struct cpu_solver gemm_solver = {
     {"cublaslt", THUNK_CONTRACTION, .calls_gemm = true, .best_alignment = FULL_ALIGNMENT,
      .offer = offer, .workspace_bytes = workspace_bytes},
-    run,
+    mimic_matmul,
 };
 
 static const struct solver *const solvers[] = {
@@ -34,7 +35,10 @@ static const struct solver *const solvers[] = {
     &blocks_solver.base, &loops_solver.base,         &ragged_loops_solver.base,
 };
 
-dotrt_error *open_device_or_mimic(const char *name, dotrt_device **device) {
+dotrt_error *open_test_device(const char *name, dotrt_device **device) {
+    if (strcmp(name, "emulator") == 0)
+        return open_emulator(device);
+
     bool is_mimic = strcmp(name, "mimic") == 0;
     TRY(dotrt_device_open(is_mimic ? "cpu" : name, NULL, device));
     if (!is_mimic)

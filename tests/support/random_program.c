@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "ir/data/arrays.h"
 #include "ir/formats/hlo_writer.h"
@@ -12,6 +13,29 @@
 enum {
     MAX_CONSTANTS = 64
 };
+
+static int random_rows(struct generator *generator) {
+    return one_in(generator, 3) ? random_recurrence(generator) : random_network(generator);
+}
+
+static const struct {
+    const char *name, *solver;
+    int (*family)(struct generator *generator);
+} recipes[RECIPE_COUNT] = {
+    [RECIPE_DOT] = {"dots"},
+    [RECIPE_PROGRAM] = {"programs"},
+    [RECIPE_LAYERS] = {"layers"},
+    [RECIPE_SKINNY] = {"skinny", "skinny", random_skinny},
+    [RECIPE_SMALL] = {"small", "small", random_small_batch},
+    [RECIPE_STRIDED] = {"strided", "strided", random_contraction},
+    [RECIPE_GROUPED] = {"grouped", "strided", random_experts},
+    [RECIPE_CHAIN] = {"chain", "chain", random_rows},
+    [RECIPE_ATTENTION] = {"attention", "attention", random_attention},
+};
+
+const char *recipe_name(enum recipe recipe) {
+    return recipes[recipe].name;
+}
 
 static int random_operation(struct generator *generator, int value) {
     static int (*const choices[])(struct generator *, int) = {
@@ -82,6 +106,12 @@ static int recent_value(struct generator *generator) {
 static dotrt_error *generate(struct generator *generator, enum recipe recipe) {
     ARENA_GUARD(&generator->to.program->arena);
 
+    if (recipes[recipe].family) {
+        int result = recipes[recipe].family(generator);
+        TRY(generator->to.error);
+        return add_result(generator, result);
+    }
+
     generator->usual_type = random_type(generator);
     generator->max_elements = one_in(generator, 40) ? 100000 : one_in(generator, 4) ? 5000 : 400;
     int value = random_value(generator, random_shape(generator, generator->usual_type));
@@ -149,7 +179,7 @@ static bool has_only_exact_dots(const dotrt_program *program) {
 
 /* `constants` has room for MAX_CONSTANTS. */
 static void choose_options(struct generator *generator, struct trial *trial, int32_t *constants) {
-    bool on_cpu = dotrt_device_name(trial->device)[1] == 'p';
+    bool on_cpu = strcmp(trial->device->target.name, "cpu") == 0;
     int passes = 0;
     while (optional_pass(passes))
         passes++;
@@ -159,7 +189,7 @@ static void choose_options(struct generator *generator, struct trial *trial, int
     trial->options.reassociate = has_only_exact_dots(trial->program);
     if (one_in(generator, 6) && !trial->options.disable_passes)
         trial->options.disable_passes = optional_pass((int)below(generator, passes));
-    if (one_in(generator, 6))
+    if (one_in(generator, 6) && !trial->options.solver)
         trial->options.solver = on_cpu ? "loops" : "plain";
 
     int count = one_in(generator, 3) ? trial->program->ports[DOTRT_PARAMETERS].count : 0;
@@ -181,14 +211,30 @@ static dotrt_error *add_named_parameter(dotrt_program *program) {
     return program_verify_sizes(program);
 }
 
+/* The recipe's solver, mostly in one of its shapes. */
+static const char *choose_shape(struct generator *generator, const struct target *target,
+                                enum recipe recipe, struct choice *text) {
+    int shapes = 0;
+    for (int i = 0; i < target->solver_count; i++) {
+        if (strcmp(target->solvers[i]->name, recipes[recipe].solver) == 0)
+            shapes = target->solvers[i]->shape_count;
+    }
+    if (shapes == 0 || one_in(generator, 4))
+        return recipes[recipe].solver;
+
+    snprintf(text->text, sizeof text->text, "%s:%d", recipes[recipe].solver,
+             1 + (int)below(generator, shapes));
+    return text->text;
+}
+
 static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
-                        dotrt_check_report *report) {
+                        struct choice *solver, dotrt_check_report *report) {
     struct generator generator = {.state = ~seed};
 
     TRY(random_program(recipe, seed, &trial->program));
 
     dotrt_size size = {.value = 1};
-    if (seed % 3 == 2) {
+    if (seed % 3 == 2 && !trial->options.solver && !recipes[recipe].family) {
         TRY(add_named_parameter(trial->program));
         size.name = dotrt_program_dimension(trial->program, 0)->name;
         trial->binding = (dotrt_binding){.sizes = &size, .size_count = 1};
@@ -197,6 +243,11 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
     TRY(trial_begin(trial, seed));
     int32_t constants[MAX_CONSTANTS];
     choose_options(&generator, trial, constants);
+    if (recipes[recipe].family) {
+        trial->options.solver = choose_shape(&generator, &trial->device->target, recipe, solver);
+        trial->options.allow_tf32 = one_in(&generator, 2);
+        trial->shifted = one_in(&generator, 4) ? random_bits(&generator.state) : 0;
+    }
     if (one_in(&generator, 8))
         plant_special_values(&generator, trial->arrays[DOTRT_PARAMETERS]);
 
@@ -230,11 +281,15 @@ static dotrt_error *quote_program(struct arena *arena, const struct trial *trial
 
 dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint64_t seed,
                                   struct tally *tally) {
-    struct trial trial = {.device = device, .options.disable_passes = tally->without};
+    struct trial trial = {
+        .device = device,
+        .options = {.disable_passes = tally->without, .solver = tally->solver},
+    };
+    struct choice solver;
     struct arena arena = {0};
     dotrt_check_report report = {.size = sizeof report};
 
-    dotrt_error *error = run(&trial, recipe, seed, &report);
+    dotrt_error *error = run(&trial, recipe, seed, &solver, &report);
     if (error)
         error = quote_program(&arena, &trial, seed, error);
 
@@ -243,6 +298,10 @@ dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint
     tally->checks.undecided += report.undecided;
     for (enum effect effect = 0; trial.plan && effect < EFFECT_COUNT; effect++)
         tally->effects.counts[effect] += trial.plan->effects.counts[effect];
+
+    for (int i = 0; trial.plan && recipes[recipe].solver && i < trial.plan->steps.count; i++)
+        tally->forced_steps +=
+            strcmp(trial.plan->steps.items[i].thunk->solver->name, recipes[recipe].solver) == 0;
 
     arena_release(&arena);
     trial_release(&trial);

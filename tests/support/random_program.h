@@ -10,7 +10,18 @@ enum recipe {
     RECIPE_DOT,     /* one dot, with random dimension numbers, layouts and types */
     RECIPE_PROGRAM, /* any operations, with shared intermediates and several results */
     RECIPE_LAYERS,  /* mostly what the optimiser rewrites, and its near misses */
+
+    /* What one family of generated kernels takes, with its solver forced into any of its shapes. */
+    RECIPE_SKINNY,
+    RECIPE_SMALL,
+    RECIPE_STRIDED,
+    RECIPE_GROUPED,
+    RECIPE_CHAIN,
+    RECIPE_ATTENTION,
+    RECIPE_COUNT,
 };
+
+const char *recipe_name(enum recipe recipe);
 
 dotrt_error *random_program(enum recipe recipe, uint64_t seed, dotrt_program **program);
 
@@ -18,6 +29,8 @@ struct tally {
     dotrt_check_report checks;
     struct effects effects;
     const char *without; /* a pass to disable in every program; optional */
+    const char *solver;  /* to ask for in every program; optional */
+    int forced_steps;    /* that the solver of a family's recipe ran */
 };
 
 /* Makes the seed's program, runs it with options that the seed picks too, and checks it. A failure

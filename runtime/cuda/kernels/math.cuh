@@ -295,11 +295,7 @@ struct narrow_math : real_math<float> {
 
     static float op_exponential(float a) { return __expf(a); }
 
-    static float op_divide(float a, float b) {
-        float quotient;
-        asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
-        return quotient;
-    }
+    static float op_divide(float a, float b) { return divide_nearly(a, b); }
 
     // Operands may be held more precisely than their type, so they are rounded to it first.
     static float op_next_after(float start, float toward) {

@@ -51,6 +51,37 @@ pack<Stored, N> load_vector(const Stored *data, Offset offset) {
     return *reinterpret_cast<const pack<Stored, N> *>(data + offset);
 }
 
+template <class Nibble, int N>
+pack<Nibble, N> spread_nibbles(pack<Nibble, N / 2> pairs) {
+    pack<Nibble, N> spread;
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        spread.items[i] = {u8(pairs.items[i / 2].bits >> i % 2 * 4)};
+    return spread;
+}
+
+template <int N, class Offset>
+pack<s4, N> load_vector(const s4 *data, Offset offset) {
+    return spread_nibbles<s4, N>(*reinterpret_cast<const pack<s4, N / 2> *>(data + (offset >> 1)));
+}
+
+template <int N, class Offset>
+pack<u4, N> load_vector(const u4 *data, Offset offset) {
+    return spread_nibbles<u4, N>(*reinterpret_cast<const pack<u4, N / 2> *>(data + (offset >> 1)));
+}
+
+// For 16 bytes that are read once, and would only push something useful out of the nearest cache.
+template <int N, class Stored, class Offset>
+pack<Stored, N> load_vector_once(const Stored *data, Offset offset) {
+    static_assert(sizeof(pack<Stored, N>) == 16);
+    pack<Stored, N> loaded;
+    u32 words[4];
+
+    load_once(words, data + offset);
+    memcpy(&loaded, words, sizeof loaded);
+    return loaded;
+}
+
 template <int N, class Stored, class Offset>
 void store_strided(Stored *data, Offset step, Offset offset, const pack<Stored, N> &values) {
 #pragma unroll

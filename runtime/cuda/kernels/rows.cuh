@@ -29,7 +29,7 @@ struct row_team {
 
     // A team past the last row still takes part in the barriers.
     bool active = rows % teams == 0 || Index(blockIdx.x) * teams + team < rows;
-    Index row = active ? Index(blockIdx.x) * teams + team : 0;
+    Index row = Index(blockIdx.x) * teams + (active ? team : 0);
 
     bool leads() const { return active && lane == 0; }
 

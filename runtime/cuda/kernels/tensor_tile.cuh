@@ -5,58 +5,12 @@
 #pragma once
 
 #include "contract.cuh"
-
-// A lane's part of one instruction: the sums at columns 2t and 2t + 1 of rows g and g + 8, where
-// the lane is 4g + t. `top`, `bottom` and `column` point at the 32 bytes of rows g and g + 8, and
-// of column g.
-template <class Element>
-struct tensor_core;
-
-#define WORD_OPERANDS                                                                              \
-    "r"(top[t]), "r"(bottom[t]), "r"(top[t + 4]), "r"(bottom[t + 4]), "r"(column[t]),              \
-        "r"(column[t + 4])
-
-#define TENSOR_CORE(Element, Sum, constraint, instruction)                                         \
-    template <>                                                                                    \
-    struct tensor_core<Element> {                                                                  \
-        using sum_type = Sum;                                                                      \
-        static void multiply(Sum (&d)[4], const u32 *top, const u32 *bottom, const u32 *column,    \
-                             int t) {                                                              \
-            asm("mma.sync.aligned." instruction                                                    \
-                " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                           \
-                : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3])           \
-                : WORD_OPERANDS);                                                                  \
-        }                                                                                          \
-    }
-
-TENSOR_CORE(s8, s32, "+r", "m16n8k32.row.col.s32.s8.s8.s32");
-TENSOR_CORE(f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32");
-TENSOR_CORE(bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32");
-TENSOR_CORE(f32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32");
-
-template <>
-struct tensor_core<f64> {
-    using sum_type = double;
-
-    static void multiply_half(double &left, double &right, const u32 *row, const u32 *column,
-                              int t) {
-        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
-            : "+d"(left), "+d"(right)
-            : "d"(__hiloint2double(row[2 * t + 1], row[2 * t])),
-              "d"(__hiloint2double(column[2 * t + 1], column[2 * t])));
-    }
-
-    static void multiply(double (&d)[4], const u32 *top, const u32 *bottom, const u32 *column,
-                         int t) {
-        multiply_half(d[0], d[1], top, column, t);
-        multiply_half(d[2], d[3], bottom, column, t);
-    }
-};
+#include "tensor_core.cuh"
 
 // 64 bytes of k for each of `Lines` rows or columns. It passes through registers, so that the next
 // loads are in flight while the tensor cores work. With `Vectors`, 16 bytes of k are one load.
 template <class Element, int Lines, bool AlongK, bool Vectors>
-struct panel {
+struct staged_lines {
     static constexpr int threads = 256;
     static constexpr int chunk = 16 / sizeof(Element), chunks_per_line = 4;
     static constexpr int depth = chunk * chunks_per_line;
@@ -123,13 +77,20 @@ struct tensor_tile {
     static constexpr int rows = Rows, columns = 128;
     static constexpr int down = rows / 2 / 16, across = columns / 4 / 8;
 
-    using lhs_panel = panel<Element, rows, P::lhs::k_is_minor, LhsVectors>;
-    using rhs_panel = panel<Element, columns, P::rhs::k_is_minor, RhsVectors>;
+    using lhs_panel = staged_lines<Element, rows, P::lhs::k_is_minor, LhsVectors>;
+    using rhs_panel = staged_lines<Element, columns, P::rhs::k_is_minor, RhsVectors>;
 
     typename core::sum_type sums[down][across][4] = {};
 
     static int first_row() { return threadIdx.x / 128 * (rows / 2) + threadIdx.x % 32 / 4; }
     static int first_column() { return threadIdx.x / 32 % 4 * (columns / 4); }
+
+    static slice slice_of(const u32 *words) {
+        int t = threadIdx.x % 4;
+        if constexpr (sizeof(Element) == 8)
+            return {words[2 * t], words[2 * t + 1]};
+        return {words[t], words[t + 4]};
+    }
 
     __forceinline__ void multiply(const u32 (*a)[lhs_panel::pitch],
                                   const u32 (*b)[rhs_panel::pitch]) {
@@ -141,8 +102,9 @@ struct tensor_tile {
                 for (int j = 0; j < across; j++) {
                     int row = first_row() + 16 * i,
                         column = first_column() + 8 * j + threadIdx.x % 32 / 4;
-                    core::multiply(sums[i][j], a[row] + word, a[row + 8] + word, b[column] + word,
-                                   threadIdx.x % 4);
+                    core::multiply(sums[i][j],
+                                   {slice_of(a[row] + word), slice_of(a[row + 8] + word)},
+                                   slice_of(b[column] + word));
                 }
             }
         }
@@ -150,8 +112,8 @@ struct tensor_tile {
 
     __forceinline__ void accumulate(const contraction<P> &dot, place at, range lines, index left,
                                     range depth) {
-        __shared__ alignas(16) u32 a[rows][lhs_panel::pitch];
-        __shared__ alignas(16) u32 b[columns][rhs_panel::pitch];
+        alignas(16) __shared__ u32 a[rows][lhs_panel::pitch];
+        alignas(16) __shared__ u32 b[columns][rhs_panel::pitch];
         lhs_panel lhs;
         rhs_panel rhs;
 

@@ -2,6 +2,8 @@
 // CUDA's own for the narrow types would double the time to compile.
 #pragma once
 
+#include "instructions.cuh"
+
 using s8 = signed char;
 using s16 = short;
 using s32 = int;
@@ -108,12 +110,9 @@ inline float widen(bf16 value) {
     return float_from_bits(u32(value.bits) << 16);
 }
 
+// The conversion forgets the sign of a NaN, which the total order needs.
 inline float widen(f16 value) {
-    float wide;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
-
-    // The conversion forgets the sign of a NaN, which the total order needs.
-    return copysignf(wide, float_from_bits(u32(value.bits) << 16));
+    return copysignf(f16_to_float(value.bits), float_from_bits(u32(value.bits) << 16));
 }
 
 template <int MantissaBits, int Bias, specials Specials>
@@ -159,16 +158,11 @@ inline void narrow(pred &stored, u32 value) {
 }
 
 inline void narrow(f16 &stored, float value) {
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(stored.bits) : "f"(value));
+    stored.bits = float_to_f16(value);
 }
 
 inline void narrow(bf16 &stored, float value) {
-#if __CUDA_ARCH__ >= 800
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(stored.bits) : "f"(value));
-#else
-    u32 bits = __float_as_uint(value);
-    stored.bits = u16(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-#endif
+    stored.bits = float_to_bf16(value);
 }
 
 template <int MantissaBits, int Bias, specials Specials>

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "runtime/cuda/contraction_source.h"
+#include "runtime/cuda/tensor_cores.h"
 #include "thunks/gemm_offer.h"
 
 enum {
@@ -37,7 +37,7 @@ static struct gemm_form choose_f32_form(const struct thunk *thunk, const struct 
             DOTRT_F32);
 
     /* The result's own type first, since the library can then write it directly. */
-    dotrt_type half = exact_half_type(thunk, result == DOTRT_F16 ? DOTRT_F16 : DOTRT_BF16);
+    dotrt_type half = exact_half_type(lhs, rhs, result == DOTRT_F16 ? DOTRT_F16 : DOTRT_BF16);
     return (struct gemm_form){{half, half, result == half ? half : DOTRT_F32},
                               .accumulator = DOTRT_F32};
 }
@@ -46,7 +46,8 @@ static bool choose_form(const struct thunk *thunk, const struct target *target,
                         struct gemm_form *form) {
     dotrt_type accumulator = thunk->contraction.accumulator;
 
-    if (has_int8_operands(thunk) && holds_integer_sums(thunk, DOTRT_S32))
+    if (fits_int8(thunk_access(thunk, ACCESS_LHS)->type) &&
+        fits_int8(thunk_access(thunk, ACCESS_RHS)->type) && holds_integer_sums(thunk, DOTRT_S32))
         *form = byte_form(DOTRT_S8, DOTRT_S8, DOTRT_S32, DOTRT_S32);
     else if (accumulator == DOTRT_F32)
         *form = choose_f32_form(thunk, target);

@@ -3,9 +3,9 @@
 
 #include "runtime/cuda/contraction_source.h"
 #include "runtime/cuda/expression_source.h"
+#include "runtime/cuda/tensor_cores.h"
 
 enum {
-    FIRST_ARCHITECTURE = 80,
     COLUMNS = 128,
     FEW_ROWS = 64,
     MANY_ROWS = 128,
@@ -15,18 +15,12 @@ enum {
 /* Of the rate of a library's product in the same type. */
 static const double efficiency = 0.25;
 
-/* False if no tensor core multiplies these operands as accurately as is asked. */
+/* The plain kernel takes f32 that must stay f32. */
 static bool choose_element(const struct thunk *thunk, dotrt_type *element) {
-    dotrt_type accumulator = thunk->contraction.accumulator;
-
-    if (type_is_exact(accumulator)) {
-        *element = DOTRT_S8;
-        return has_int8_operands(thunk) && type_bits(accumulator) <= 32;
-    }
-
-    *element = accumulator == DOTRT_F32 ? exact_half_type(thunk, DOTRT_BF16) : accumulator;
-    return *element == DOTRT_F32 ? thunk->contraction.shortcut == SHORTCUT_TF32
-                                 : type_kind(*element) == KIND_FLOAT;
+    return choose_tensor_core(thunk_access(thunk, ACCESS_LHS)->type,
+                              thunk_access(thunk, ACCESS_RHS)->type, thunk->contraction.accumulator,
+                              thunk->contraction.shortcut == SHORTCUT_TF32, element) &&
+           (*element != DOTRT_F64 || thunk->contraction.accumulator == DOTRT_F64);
 }
 
 /* A group of k may start anywhere, so only ragged rows can have vectors along k. */
@@ -59,10 +53,10 @@ static void write_kernel(struct kernel *kernel) {
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     const struct target *target = &offer->plan->target;
     dotrt_type element;
-    if (target->architecture < FIRST_ARCHITECTURE || !choose_element(thunk, &element))
+    if (target->architecture < AMPERE || !choose_element(thunk, &element))
         return false;
 
-    double rate = element == DOTRT_F32 ? target->tf32_rate : target->rates[element];
+    double rate = tensor_core_rate(target, element);
     double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.5) +
                      thunk_flops(thunk) / (efficiency * rate);
 

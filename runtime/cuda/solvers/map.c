@@ -36,8 +36,7 @@ static void write_kernel(struct kernel *kernel) {
                 "for_each_item<%d, %d>(%s / %d, [&](index item) {\nindex point = item * %d;\n",
                 THREADS, per_thread, kernel_size(kernel, &kernel->step->nest, ROLE_OUTER), vector,
                 vector);
-    print_nodes(kernel, NULL,
-                (struct points){.outer = "point", .along = ROLE_OUTER, .count = vector});
+    print_nodes(kernel, NULL, (struct points){{"point"}, .along = ROLE_OUTER, .count = vector});
     text_add(&kernel->body, "});\n");
 }
 

@@ -3,9 +3,9 @@
 
 #include "base/numbers.h"
 #include "runtime/cuda/expression_source.h"
+#include "runtime/cuda/tensor_cores.h"
 
 enum {
-    WARP = 32,
     USUAL_THREADS = 256,
     MAX_THREADS = 1024,
     THREADS_TO_FILL_PROCESSOR = 1024,
@@ -81,33 +81,20 @@ static void print_pass(struct kernel *kernel, int pass, int vector) {
     text_printf(&kernel->body,
                 "team.for_each_vector<%d>([&](index vector) {\nindex column = vector * %d;\n",
                 affordable_unrolling(kernel, vector / 2, VECTORS_PER_LANE), vector);
-    print_nodes(kernel, runs, (struct points){"team.row", "column", ROLE_ROW, .count = vector});
+    print_nodes(kernel, runs, (struct points){{"team.row", "column"}, ROLE_ROW, .count = vector});
     text_add(&kernel->body, "});\n");
 }
 
-static void write_kernel(struct kernel *kernel) {
+/* `shape` gives the threads and the lanes. */
+static void print_teams(struct kernel *kernel, struct teams teams, unsigned max_threads,
+                        const char *shape) {
     const struct expression *expression = &kernel->step->expression;
     const struct nest *nest = &kernel->step->nest;
-    struct teams teams = choose_teams(kernel);
-    struct points row = {.outer = "team.row", .along = ROLE_ROW, .count = 1};
-    int64_t rows = nest_size(nest, ROLE_OUTER);
+    struct points row = {{"team.row"}, ROLE_ROW, .count = 1};
 
-    kernel->header = "rows.cuh";
-    kernel->launch.threads = (unsigned)teams.threads;
-    kernel->launch.blocks = (unsigned)divide_up(rows, teams.threads / teams.lanes);
-
-    /* A row of any length gains nothing from a team of a known size, so one kernel serves all. */
-    const char *shape = arena_printf(kernel->body.arena, "%d, %d", teams.threads, teams.lanes);
-    if (kernel_is_sized(kernel) && !kernel->step->has_fixed_row) {
-        kernel->max_threads = MAX_THREADS;
-        shape =
-            arena_printf(kernel->body.arena, "blockDim.x, %s", kernel_setting(kernel, teams.lanes));
-    }
-
-    text_printf(&kernel->body, "row_team<index, %u, %d> team{%s, %s / %d, %s};\n",
-                kernel->max_threads ? kernel->max_threads : kernel->launch.threads, teams.across,
-                kernel_size(kernel, nest, ROLE_OUTER), kernel_size(kernel, nest, ROLE_ROW),
-                teams.vector, shape);
+    text_printf(&kernel->body, "row_team<index, %u, %d> team{%s, %s / %d, %s};\n", max_threads,
+                teams.across, kernel_size(kernel, nest, ROLE_OUTER),
+                kernel_size(kernel, nest, ROLE_ROW), teams.vector, shape);
     print_per_row(kernel, 0, row);
 
     for (int pass = 0; pass < expression->passes; pass++) {
@@ -121,6 +108,32 @@ static void write_kernel(struct kernel *kernel) {
             print_single_node(kernel, i, row);
     }
     text_add(&kernel->body, "}\n");
+}
+
+void print_rows(struct kernel *kernel, int threads, int rows) {
+    print_teams(kernel, (struct teams){.vector = choose_vector(kernel, ROLE_ROW)},
+                (unsigned)threads,
+                arena_printf(kernel->body.arena, "%d, %d", threads, threads / rows));
+}
+
+static void write_kernel(struct kernel *kernel) {
+    struct teams teams = choose_teams(kernel);
+    int64_t rows = nest_size(&kernel->step->nest, ROLE_OUTER);
+
+    kernel->header = "rows.cuh";
+    kernel->launch.threads = (unsigned)teams.threads;
+    kernel->launch.blocks = (unsigned)divide_up(rows, teams.threads / teams.lanes);
+
+    /* A row of any length gains nothing from a team of a known size, so one kernel serves all. */
+    const char *shape = arena_printf(kernel->body.arena, "%d, %d", teams.threads, teams.lanes);
+    if (kernel_is_sized(kernel) && !kernel->step->has_fixed_row) {
+        kernel->max_threads = MAX_THREADS;
+        shape =
+            arena_printf(kernel->body.arena, "blockDim.x, %s", kernel_setting(kernel, teams.lanes));
+    }
+
+    print_teams(kernel, teams, kernel->max_threads ? kernel->max_threads : kernel->launch.threads,
+                shape);
 }
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {

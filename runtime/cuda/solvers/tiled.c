@@ -63,7 +63,7 @@ static void print_staging(struct kernel *kernel, int access, int width, int heig
                 "tile.for_each_vector<false, %d>([&](index x, index y, int tx, int ty) {\n"
                 "staged%d.put(tx, ty, ",
                 type_name(type), width, height, access, vector, access);
-    print_load(kernel, access, (struct points){"y", "x", ROLE_OUTER, .count = vector});
+    print_load(kernel, access, (struct points){{"y", "x"}, ROLE_OUTER, .count = vector});
     text_add(&kernel->body, ");\n});\n");
 }
 
@@ -95,7 +95,7 @@ static void write_kernel(struct kernel *kernel) {
                 "__syncthreads();\ntile.for_each_vector<true, %d>([&](index x, index y, int tx, "
                 "int ty) {\n",
                 vector);
-    print_nodes(kernel, NULL, (struct points){"y", "x", ROLE_ROW, vector, staged});
+    print_nodes(kernel, NULL, (struct points){{"y", "x"}, ROLE_ROW, vector, .staged = staged});
     text_add(&kernel->body, "});\n");
 }
 

@@ -1,0 +1,242 @@
+#include "runtime/cuda/effort.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+#include "runtime/cuda/solver.h"
+
+enum {
+    VECTOR_BITS = 128,
+    MAX_RESULT_VECTOR = 8,
+    SECTOR_BYTES = 32,
+
+    COSTLY_OPERATIONS = 12,   /* what a library function counts as */
+    ADDRESS_OPERATIONS = 6,   /* for each vector */
+    MAX_REGISTERS = 255,      /* of a thread */
+    ALL_REGISTERS = 64 << 10, /* these three are a multiprocessor's */
+    MAX_THREADS = 1536,
+    RESERVED_SHARED_BYTES = 1 << 10,
+};
+
+/* Of one multiprocessor, in a second. */
+static const double cache_bandwidth = 45e9, instruction_rate = 130e9;
+
+static void count_nodes(const dotrt_plan *plan, const struct thunk *product, const bool *marks,
+                        struct side *side) {
+    const struct nest *nest = &product->nest;
+    double lead_elements =
+        side->lead < 0 ? 1 : (double)access_elements(nest, thunk_access(product, side->lead));
+
+    for (int i = 0; i < product->expression.nodes.count; i++) {
+        const struct node *node = &product->expression.nodes.items[i];
+        if (marks[i] && node->kind == NODE_APPLY)
+            side->operations += op_table[node->op].costly ? COSTLY_OPERATIONS : 1;
+        if (!marks[i] || (node->kind != NODE_LOAD && node->kind != NODE_STORE))
+            continue;
+
+        side->point_bytes += thunk_access_bytes(product, node->access) / lead_elements;
+        side->moves_with_batch |=
+            access_moves_along(nest, thunk_access(product, node->access), ROLE_BATCH);
+        side->is_settled &= plan_only_reads(plan, thunk_access(product, node->access));
+    }
+}
+
+static int vector_of(const struct thunk *product, const int *alignments, int index, enum role along,
+                     int limit) {
+    const struct access *access = thunk_access(product, index);
+    int alignment = alignments && access->buffer >= 0 ? alignments[access->buffer] : PORT_ALIGNMENT;
+    return access_vector(&product->nest, access, along, alignment, limit);
+}
+
+static void find_values(const struct outline *outline, const int *alignments, int index,
+                        struct side *side) {
+    const struct thunk *product = outline->product;
+    const struct node *nodes = product->expression.nodes.items;
+
+    side->count = index == ACCESS_RHS ? outline->dots.count : 1;
+    side->type = nodes[nodes[outline->dots.nodes[0]].operands[index]].type;
+    side->is_load = true;
+
+    for (int dot = 0; dot < side->count; dot++) {
+        const struct node *value = &nodes[nodes[outline->dots.nodes[dot]].operands[index]];
+        side->is_load &= value->kind == NODE_LOAD && value->type == side->type &&
+                         thunk_access(product, value->access)->type == side->type &&
+                         thunk_access(product, value->access)->buffer != INDEX_BUFFER &&
+                         vector_of(product, alignments, value->access, side->along, side->vector) ==
+                             side->vector;
+    }
+}
+
+static struct side outline_side(const dotrt_plan *plan, const struct outline *outline,
+                                const int *alignments, int index) {
+    const struct thunk *product = outline->product;
+    bool marks[MAX_NODES];
+    product_mark(product, index, marks);
+
+    struct side side = {product_lead_access(product, marks),
+                        index == ACCESS_RESULT ? ROLE_N : ROLE_K, .vector = 1, .usual_vector = 1,
+                        .is_settled = true};
+    const struct access *lead = side.lead >= 0 ? thunk_access(product, side.lead) : NULL;
+    int minor = lead ? access_minor_axis(&product->nest, lead) : -1;
+
+    if (minor >= 0)
+        side.along = product->nest.roles[minor];
+    if (minor >= 0 && side.along != ROLE_BATCH) {
+        int limit = VECTOR_BITS / (type_bits(lead->type) == 4 ? 4 : 8 * type_bytes(lead->type));
+        if (index == ACCESS_RESULT)
+            limit = (int)min64(limit, MAX_RESULT_VECTOR);
+
+        side.vector = vector_of(product, alignments, side.lead, side.along, limit);
+        side.usual_vector = vector_of(product, NULL, side.lead, side.along, limit);
+    }
+
+    count_nodes(plan, product, marks, &side);
+    if (index != ACCESS_RESULT)
+        find_values(outline, alignments, index, &side);
+    return side;
+}
+
+/* The dots of a pair have to agree. */
+static bool find_element(struct outline *outline) {
+    const struct node *nodes = outline->product->expression.nodes.items;
+    const struct dots *dots = &outline->dots;
+    dotrt_type elements[MAX_DOTS] = {0};
+
+    for (int dot = 0; dot < dots->count; dot++) {
+        const int *operands = nodes[dots->nodes[dot]].operands;
+        if (!choose_tensor_core(nodes[operands[ACCESS_LHS]].type, nodes[operands[ACCESS_RHS]].type,
+                                dots->accumulator, dots->allows_tf32, &elements[dot]) ||
+            elements[dot] != elements[0])
+            return false;
+    }
+
+    outline->element = elements[0];
+    return true;
+}
+
+struct outline outline_product(const dotrt_plan *plan, const struct thunk *product,
+                               const int *alignments) {
+    const struct nest *nest = &product->nest;
+    struct outline outline = {
+        .product = product,
+        .target = &plan->target,
+        .dots = product_dots(product),
+        .batch = nest_size(nest, ROLE_BATCH),
+        .m = nest_size(nest, ROLE_M),
+        .n = nest_size(nest, ROLE_N),
+        .k = product->part_depth > 0 ? product->part_depth : nest_size(nest, ROLE_K),
+    };
+
+    for (int index = ACCESS_LHS; index <= ACCESS_RESULT; index++)
+        outline.sides[index] = outline_side(plan, &outline, alignments, index);
+
+    outline.has_core = find_element(&outline);
+    return outline;
+}
+
+/* ---- Shared memory --------------------------------------------------------------------------- */
+
+int64_t panel_bytes(const struct side *side, dotrt_type element, int64_t lines, int64_t depth) {
+    int64_t bytes = type_bytes(element);
+    bool k_is_minor = bytes == 1 || (side->along != ROLE_M && side->along != ROLE_N);
+    int64_t grain = bytes == 8 || (bytes == 4 && !k_is_minor) ? 32 : 16;
+    int64_t pitch = ((k_is_minor ? depth : lines) * bytes / grain | 1) * grain;
+
+    return side->count * (k_is_minor ? lines : depth) * pitch;
+}
+
+int64_t results_bytes(const struct outline *outline, int sum_bytes, int64_t rows, int64_t columns) {
+    bool by_rows = outline->sides[ACCESS_RESULT].along != ROLE_M;
+    int64_t width = by_rows ? columns : rows;
+    int64_t padding = width % 16 > 0 ? 0 : by_rows ? 8 : 16 / sum_bytes;
+
+    return outline->dots.count * (by_rows ? rows : columns) * (width + padding) * sum_bytes;
+}
+
+/* ---- Time ------------------------------------------------------------------------------------ */
+
+/* The contiguous bytes among `run` positions of the role in which a side is contiguous. */
+static double contiguous_bytes(const struct outline *outline, const struct side *side,
+                               int64_t run) {
+    const struct nest *nest = &outline->product->nest;
+    const struct access *lead = thunk_access(outline->product, side->lead);
+    int minor = access_minor_axis(nest, lead);
+    double bytes = type_bits(lead->type) == 4 ? 0.5 : type_bytes(lead->type);
+
+    if (minor < 0)
+        return INFINITY;
+    if (abs64(lead->strides[minor]) != 1)
+        return bytes;
+
+    for (int inner = minor + 1; inner < nest->rank && nest->roles[inner] == side->along; inner++)
+        run = divide_up(run, nest->extents[inner]);
+
+    /* Where a short axis goes on in another, the same block or its neighbour takes the rest. */
+    for (int axis = 0; run >= nest->extents[minor] && axis < nest->rank; axis++) {
+        if (abs64(lead->strides[axis]) == nest->extents[minor])
+            return bytes * (double)(nest->extents[minor] * nest->extents[axis]);
+    }
+    return bytes * (double)min64(run, nest->extents[minor]);
+}
+
+void effort_add_side(struct effort *effort, const struct outline *outline, int index, double points,
+                     int64_t vector, int64_t run) {
+    const struct side *side = &outline->sides[index];
+    bool is_plain = index != ACCESS_RESULT && side_is_plain(side, outline->element);
+    int converting = is_plain ? 0 : 3 * (int)max64(1, side->count);
+
+    effort->instructions +=
+        points * (side->operations + converting + ADDRESS_OPERATIONS / (double)vector);
+    if (side->lead < 0)
+        return;
+
+    /* The cache moves sectors, and memory pairs of them, of which it keeps some for a neighbour. */
+    double contiguous = contiguous_bytes(outline, side, run);
+    effort->cache_bytes += points * side->point_bytes * fmax(1, SECTOR_BYTES / contiguous);
+    effort->wasted_bytes += thunk_access_bytes(outline->product, side->lead) *
+                            fmin(1, fmax(0, 2 * SECTOR_BYTES / contiguous - 1) / 4);
+}
+
+void effort_join(struct effort *effort, const struct effort *other) {
+    effort->blocks += other->blocks;
+    effort->threads = other->threads;
+    effort->registers = (int)max64(effort->registers, other->registers);
+    effort->shared_bytes = max64(effort->shared_bytes, other->shared_bytes);
+
+    effort->wasted_bytes += other->wasted_bytes;
+    effort->cache_bytes += other->cache_bytes;
+    effort->instructions += other->instructions;
+    effort->math_seconds += other->math_seconds;
+    effort->block_seconds = fmax(effort->block_seconds, other->block_seconds);
+}
+
+int effort_residents(const struct effort *effort, const struct target *target) {
+    if (effort->registers > MAX_REGISTERS || effort->blocks >= MAX_BLOCKS)
+        return 0;
+
+    int64_t by_registers = ALL_REGISTERS / (effort->threads * round_up(effort->registers, 8));
+    int64_t by_memory = (target->shared_bytes + RESERVED_SHARED_BYTES) /
+                        (effort->shared_bytes + RESERVED_SHARED_BYTES);
+    return (int)min64(min64(by_registers, by_memory), min64(16, MAX_THREADS / effort->threads));
+}
+
+/* The largest of the three decides, and the others add a little, since no overlap is perfect. */
+static double overlapped(double a, double b, double c) {
+    return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
+}
+
+double effort_seconds(const struct effort *effort, const struct target *target, double bytes) {
+    int residents = effort_residents(effort, target);
+    if (residents == 0)
+        return INFINITY;
+
+    double processors = target->multiprocessors;
+    double busiest_share = ceil(effort->blocks / processors) / effort->blocks;
+    double waves = ceil(effort->blocks / (processors * residents));
+
+    double computing = effort->math_seconds * processors + effort->instructions / instruction_rate;
+    double working = busiest_share * fmax(computing, effort->cache_bytes / cache_bandwidth);
+    double moving = (bytes + effort->wasted_bytes) / target->bandwidth;
+
+    return target->launch_seconds + overlapped(moving, working, waves * effort->block_seconds);
+}

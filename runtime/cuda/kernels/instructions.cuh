@@ -1,0 +1,177 @@
+// All the instructions that CUDA C++ has no name for without its headers. The tests replace this
+// one file to run the kernels on a CPU.
+#pragma once
+
+// ---- Numbers ----
+
+inline float f16_to_float(unsigned short bits) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+    return wide;
+}
+
+inline unsigned short float_to_f16(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+inline unsigned short float_to_bf16(float value) {
+#if __CUDA_ARCH__ >= 800
+    unsigned short bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#else
+    unsigned bits = __float_as_uint(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// Within 2 units in the last place, and much faster than a correctly rounded one.
+inline float divide_nearly(float a, float b) {
+    float quotient;
+    asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
+    return quotient;
+}
+
+inline float exp2_nearly(float a) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(a));
+    return power;
+}
+
+// ---- The rest need sm_80 ----
+
+inline unsigned floats_to_f16_pair(float low, float high) {
+    unsigned pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+inline unsigned floats_to_bf16_pair(float low, float high) {
+    unsigned pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+inline unsigned round_to_tf32(unsigned bits) {
+    unsigned rounded;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
+    return rounded;
+}
+
+// ---- Tensor cores ----
+
+// A warp multiplies 16 rows by 8 columns over 32 bytes of k. Lane 4g + t has a slice of rows g and
+// g + 8 and of column g, and the sums at columns 2t and 2t + 1 of those rows. A slice is words t
+// and t + 4 of the 32 bytes, or else f64 number t.
+struct slice {
+    unsigned low, high;
+};
+
+#define MULTIPLY_WORDS(name, Sum, constraint, instruction)                                         \
+    inline void name(Sum(&d)[4], slice top, slice bottom, slice column) {                          \
+        asm("mma.sync.aligned." instruction                                                        \
+            " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
+            : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3])               \
+            : "r"(top.low), "r"(bottom.low), "r"(top.high), "r"(bottom.high), "r"(column.low),     \
+              "r"(column.high));                                                                   \
+    }
+
+MULTIPLY_WORDS(multiply_s8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+MULTIPLY_WORDS(multiply_f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+MULTIPLY_WORDS(multiply_bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+MULTIPLY_WORDS(multiply_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+
+inline void multiply_f64(double (&d)[4], slice top, slice bottom, slice column) {
+    double upper = __hiloint2double(top.high, top.low);
+    double lower = __hiloint2double(bottom.high, bottom.low);
+    double right = __hiloint2double(column.high, column.low);
+
+#if __CUDA_ARCH__ >= 900
+    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+        "{%0,%1,%2,%3};"
+        : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
+        : "d"(upper), "d"(lower), "d"(right));
+#else
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+d"(d[0]), "+d"(d[1])
+        : "d"(upper), "d"(right));
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+d"(d[2]), "+d"(d[3])
+        : "d"(lower), "d"(right));
+#endif
+}
+
+// ---- Moving data ----
+
+inline unsigned char *shared_memory() {
+    extern __shared__ __align__(1024) unsigned char dynamic_memory[];
+    return dynamic_memory;
+}
+
+inline unsigned shared_address(const void *pointer) {
+    return unsigned(__cvta_generic_to_shared(pointer));
+}
+
+// Four blocks of 8 rows of 16 bytes. Lane 8i + r points at row r of block i, and lane 4g + t gets
+// word t of row g of each. `Transposed` first transposes each block as 16-bit elements.
+template <bool Transposed>
+void load_blocks(unsigned (&words)[4], const void *row) {
+    if constexpr (Transposed)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+}
+
+// For 16 bytes that nothing writes while the kernel runs, and that this multiprocessor reads once.
+inline void load_once(unsigned (&words)[4], const void *global) {
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(__cvta_generic_to_global(global)));
+}
+
+// Starts to copy 4, 8 or 16 bytes, or to write zeros.
+template <int Bytes>
+void start_copy(void *shared, const void *global, bool reads) {
+    if constexpr (Bytes == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+                     "l"(__cvta_generic_to_global(global)), "r"(reads ? 16 : 0)
+                     : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)),
+                     "l"(__cvta_generic_to_global(global)), "n"(Bytes), "r"(reads ? Bytes : 0)
+                     : "memory");
+}
+
+// Makes one batch of the copies that this thread has started since the last.
+inline void close_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all of this thread's batches but the latest few.
+template <int Latest>
+void await_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Latest) : "memory");
+}
+
+// ---- Overlapping with the kernels before and after, from sm_90 on ----
+
+inline void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Until then, a kernel may only read what no kernel writes.
+inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}

@@ -1,0 +1,109 @@
+// `Lines` by `Depth` elements of an operand in shared memory, for each of its dots. They keep the
+// order that they have in memory, so loads are whole vectors and nothing is transposed on the way.
+#pragma once
+
+#include "product.cuh"
+#include "tensor_core.cuh"
+
+template <class Operand, int Lines, int Depth, int Threads>
+struct panel {
+    using element = typename Operand::type;
+
+    static constexpr int bytes = sizeof(element), vector = Operand::vector;
+    static constexpr bool loads_along_k = Operand::direction != along::lines;
+
+    // No instruction transposes bytes, so those are turned as they are stored.
+    static constexpr bool k_is_minor = loads_along_k || bytes == 1;
+    static constexpr bool is_copied =
+        Operand::is_plain && vector * bytes >= 4 && k_is_minor == loads_along_k;
+
+    // An odd number of what a warp reads from one row at once puts the rows in different banks.
+    static constexpr int grain = (bytes == 8 || (bytes == 4 && !k_is_minor) ? 32 : 16) / bytes;
+    static constexpr int pitch = ((k_is_minor ? Depth : Lines) / grain | 1) * grain;
+    static constexpr int dot_size = (k_is_minor ? Lines : Depth) * pitch;
+    static constexpr int size = Operand::count * dot_size;
+
+    static constexpr int items = Lines * Depth / vector;
+    Operand held[is_copied ? 1 : divide_up(items, Threads)];
+
+    static int place(int line, int k) { return k_is_minor ? line * pitch + k : k * pitch + line; }
+
+    // Calls body(round, line, k, whether that is within the operand).
+    template <class Index, class Body>
+    __forceinline__ static void for_each_vector(span<Index> lines, span<Index> k, Body body) {
+        constexpr u32 in_row = (loads_along_k ? Depth : Lines) / vector;
+
+        for_each_own<items, Threads>([&](int round, u32 item) {
+            int inner = item % in_row * vector, outer = item / in_row;
+            int line = loads_along_k ? outer : inner, step = loads_along_k ? inner : outer;
+            body(round, line, step, lines.start + line < lines.end && k.start + step < k.end);
+        });
+    }
+
+    // Starts to load. What is outside the spans becomes zero.
+    template <class P, class Index>
+    __forceinline__ void fetch(element *to, const P &p, Index batch, span<Index> lines,
+                               span<Index> k) {
+        for_each_vector(lines, k, [&](int round, int line, int step, bool is_inside) {
+            if constexpr (is_copied) {
+#pragma unroll
+                for (int dot = 0; dot < Operand::count; dot++)
+                    start_copy<vector * bytes>(
+                        to + dot * dot_size + place(line, step),
+                        p.address(held[0], dot, batch, lines.start + line, k.start + step),
+                        is_inside);
+            } else if (is_inside) {
+                p.load(held[round], batch, lines.start + line, k.start + step);
+            }
+        });
+    }
+
+    // Finishes what went through registers.
+    template <class Index>
+    __forceinline__ void deposit(element *to, span<Index> lines, span<Index> k) const {
+        if constexpr (!is_copied) {
+            for_each_vector(lines, k, [&](int round, int line, int step, bool is_inside) {
+                pack<element, vector> values[Operand::count] = {};
+                if (is_inside)
+                    held[round].values(values);
+
+#pragma unroll
+                for (int dot = 0; dot < Operand::count; dot++) {
+                    if constexpr (k_is_minor == loads_along_k)
+                        store_vector(to, dot * dot_size + place(line, step), values[dot]);
+                    else
+                        store_strided(to, pitch, dot * dot_size + place(line, step), values[dot]);
+                }
+            });
+        }
+    }
+
+    __forceinline__ static slice read_slice(const element *from, int line, int k) {
+        int t = threadIdx.x % 4;
+        if constexpr (bytes == 8)
+            return bits_as<slice>(from[place(line, k + t)]);
+        else
+            return {bits_as<u32>(from[place(line, k + t)]),
+                    bits_as<u32>(from[place(line, k + t + 4)])};
+    }
+
+    // 16 lines, and 32 bytes of k.
+    __forceinline__ static fragment read(const element *from, int dot, int line, int k) {
+        int lane = threadIdx.x % 32;
+        fragment read;
+        from += dot * dot_size;
+
+        if constexpr (bytes == 8 || (bytes == 4 && !k_is_minor)) {
+            read = {read_slice(from, line + lane / 4, k), read_slice(from, line + lane / 4 + 8, k)};
+        } else {
+            int half = lane / 16 * 16 / bytes;
+            u32 words[4];
+
+            load_blocks<!k_is_minor>(
+                words, from + (k_is_minor ? place(line + lane % 16, k + half)
+                                          : place(line + (lane & 8), k + half + lane % 8)));
+            read = {{words[0], words[2]}, {words[1], words[3]}};
+        }
+        return {tensor_core<element>::round(read.top), tensor_core<element>::round(read.bottom)};
+    }
+};

@@ -1,0 +1,204 @@
+/* Threads, barriers and what a warp does together. */
+#include "tests/emulator/parts.h"
+
+#include <stdalign.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+enum {
+    STACK_BYTES = 128 << 10
+};
+
+struct thread {
+    ucontext_t context;
+    bool is_done, has_awaited;
+    unsigned meetings;
+};
+
+/* A lane can be one meeting ahead of another that has yet to read what was brought. */
+struct warp {
+    alignas(8) lane_bytes brought[2][LANES];
+    unsigned arrivals;
+};
+
+static struct {
+    ucontext_t scheduler;
+    struct thread threads[MAX_THREADS];
+    struct warp warps[MAX_THREADS / LANES];
+    unsigned alive, at_barrier, barriers;
+    unsigned long progress;
+    char message[160];
+} block;
+
+static alignas(16) char stacks[MAX_THREADS][STACK_BYTES];
+
+const struct machine_launch *running;
+struct machine_index threadIdx, blockIdx, blockDim, gridDim;
+
+static void yield(void) {
+    if (swapcontext(&block.threads[threadIdx.x].context, &block.scheduler) != 0)
+        abort();
+}
+
+_Noreturn void fault(const char *what) {
+    snprintf(block.message, sizeof block.message, "thread %u of block %u %s", threadIdx.x,
+             blockIdx.x, what);
+    yield();
+    abort();
+}
+
+bool is_on_stack(const void *address) {
+    return (size_t)((const char *)address - stacks[threadIdx.x]) < STACK_BYTES;
+}
+
+bool has_awaited_previous_kernel(void) {
+    return !running->starts_early || block.threads[threadIdx.x].has_awaited;
+}
+
+void machine_await_previous_kernel(void) {
+    block.threads[threadIdx.x].has_awaited = true;
+}
+
+unsigned barriers_passed(void) {
+    return block.barriers;
+}
+
+static void open_barrier_if_full(void) {
+    block.progress++;
+    if (block.at_barrier == block.alive) {
+        block.at_barrier = 0;
+        block.barriers++;
+    }
+}
+
+void machine_barrier(void) {
+    unsigned passed = block.barriers;
+    block.at_barrier++;
+    open_barrier_if_full();
+
+    while (block.barriers == passed)
+        yield();
+}
+
+lane_bytes *meet_warp(const void *own, size_t bytes) {
+    struct warp *warp = &block.warps[threadIdx.x / LANES];
+    unsigned meeting = block.threads[threadIdx.x].meetings++;
+
+    memcpy(warp->brought[meeting % 2][threadIdx.x % LANES], own, bytes);
+    warp->arrivals++;
+    block.progress++;
+
+    while (warp->arrivals < (meeting + 1) * LANES)
+        yield();
+    return warp->brought[meeting % 2];
+}
+
+unsigned machine_shuffle(unsigned word, int distance) {
+    memcpy(&word, meet_warp(&word, sizeof word)[threadIdx.x % LANES ^ distance], sizeof word);
+    return word;
+}
+
+void machine_load_blocks(unsigned words[4], const void *row, bool is_transposed) {
+    size_t g = threadIdx.x % LANES / 4, t = threadIdx.x % 4;
+    if ((size_t)row % 16 != 0)
+        fault("gives ldmatrix a row that is not aligned");
+
+    check_shared(row, 16, false);
+    lane_bytes *rows = meet_warp(row, 16);
+
+    for (size_t i = 0; i < 4; i++) {
+        for (size_t half = 0; half < 2; half++)
+            memcpy((char *)&words[i] + 2 * half,
+                   is_transposed ? &rows[8 * i + 2 * t + half][2 * g]
+                                 : &rows[8 * i + g][4 * t + 2 * half],
+                   2);
+    }
+}
+
+void machine_multiply(double sums[4], const double *top, const double *bottom, const double *column,
+                      int depth) {
+    unsigned g = threadIdx.x % LANES / 4, t = threadIdx.x % 4;
+    double own[3][LANE_BYTES / 3 / sizeof(double)], rows[3][8], columns[3][8];
+
+    memcpy(own[0], top, depth * sizeof *top);
+    memcpy(own[1], bottom, depth * sizeof *top);
+    memcpy(own[2], column, depth * sizeof *top);
+    lane_bytes *all = meet_warp(own, sizeof own);
+
+    for (unsigned part = 0; part < 4; part++) {
+        for (unsigned holder = 0; holder < 4; holder++) {
+            memcpy(rows, all[4 * g + holder], sizeof rows);
+            memcpy(columns, all[4 * (2 * t + part % 2) + holder], sizeof columns);
+
+            for (int k = 0; k < depth; k++)
+                sums[part] += rows[part / 2][k] * columns[2][k];
+        }
+    }
+}
+
+static void run_thread(void) {
+    running->kernel(running->arguments);
+    if (!has_awaited_previous_kernel())
+        fault("ends without waiting for the kernel in front");
+
+    block.threads[threadIdx.x].is_done = true;
+    block.alive--;
+    open_barrier_if_full();
+}
+
+static void start_thread(unsigned index) {
+    struct thread *thread = &block.threads[index];
+    *thread = (struct thread){0};
+    if (getcontext(&thread->context) != 0)
+        abort();
+
+    thread->context.uc_stack = (stack_t){.ss_sp = stacks[index], .ss_size = STACK_BYTES};
+    thread->context.uc_link = &block.scheduler;
+    makecontext(&thread->context, run_thread, 0);
+}
+
+static const char *run_block(void) {
+    block.alive = blockDim.x;
+    block.at_barrier = 0;
+    block.barriers = 1;
+    begin_block_memory();
+
+    for (unsigned index = 0; index < blockDim.x; index++) {
+        block.warps[index / LANES].arrivals = 0;
+        start_thread(index);
+    }
+
+    while (block.alive > 0) {
+        unsigned long progress = block.progress;
+
+        for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) {
+            struct thread *thread = &block.threads[threadIdx.x];
+            if (!thread->is_done && swapcontext(&block.scheduler, &thread->context) != 0)
+                abort();
+            if (block.message[0])
+                return block.message;
+        }
+        if (block.progress == progress)
+            return "the threads of a block wait for each other";
+    }
+    return NULL;
+}
+
+/* The blocks run backwards, which a kernel must not mind. */
+const char *machine_run(const struct machine_launch *launch) {
+    const char *failure = NULL;
+    if (launch->threads > MAX_THREADS || launch->shared_bytes > MAX_SHARED_BYTES ||
+        launch->blocks == 0)
+        return "the launch is beyond the device's limits";
+
+    running = launch;
+    blockDim.x = launch->threads;
+    gridDim.x = launch->blocks;
+    block.message[0] = '\0';
+
+    for (blockIdx.x = launch->blocks; !failure && blockIdx.x-- > 0;)
+        failure = run_block();
+    return failure;
+}

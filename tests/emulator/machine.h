@@ -1,0 +1,58 @@
+/* Runs a kernel that a C++ compiler has built for the host: block after block, with each thread as
+ * a coroutine that runs until it has to wait. The kernel is built with ThreadSanitizer's hooks,
+ * which the machine takes for its own checks of every access. It serves one thread of the host. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Memory that a kernel may touch. */
+struct region {
+    const char *start, *end;
+    bool is_written;
+    bool is_settled; /* it may be read before the kernel in front has finished */
+};
+
+struct machine_launch {
+    void (*kernel)(void **arguments);
+    void **arguments;
+    unsigned blocks, threads, shared_bytes;
+    bool starts_early;
+
+    const struct region *regions;
+    int region_count;
+};
+
+/* NULL, or what the kernel did wrong. */
+const char *machine_run(const struct machine_launch *launch);
+
+/* ---- For kernels ---- */
+
+struct machine_index {
+    unsigned x;
+};
+
+extern struct machine_index threadIdx, blockIdx, blockDim, gridDim;
+
+unsigned char *machine_shared_memory(void);
+void machine_barrier(void);
+void machine_await_previous_kernel(void);
+
+unsigned machine_shuffle(unsigned word, int distance);
+void machine_load_blocks(unsigned words[4], const void *row, bool is_transposed);
+
+/* Each lane gives its `depth` elements of rows g and g + 8 and of column g, and gets 4 sums. */
+void machine_multiply(double sums[4], const double *top, const double *bottom, const double *column,
+                      int depth);
+
+void machine_start_copy(void *shared, const void *global, int bytes, bool reads);
+void machine_close_copies(void);
+void machine_await_copies(int latest);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,149 @@
+/* Bounds, races in shared memory, and copies that land only when they are waited for. */
+#include "tests/emulator/parts.h"
+
+#include <stdalign.h>
+#include <string.h>
+
+enum {
+    SEVERAL = MAX_THREADS,
+    MAX_COPIES = 512, /* of one thread, under way */
+};
+
+/* The latest reads or writes of one byte: after which barrier, and by which thread. */
+struct touch {
+    unsigned barriers, thread;
+};
+
+struct copy {
+    void *to;
+    unsigned char bytes[16];
+    int size, batch;
+};
+
+struct copies {
+    struct copy items[MAX_COPIES];
+    int first, end, batches;
+};
+
+static alignas(1024) unsigned char shared[MAX_SHARED_BYTES];
+static struct touch reads[MAX_SHARED_BYTES], writes[MAX_SHARED_BYTES];
+static struct copies copies[MAX_THREADS];
+
+unsigned char *machine_shared_memory(void) {
+    return shared;
+}
+
+void begin_block_memory(void) {
+    memset(shared, POISON, running->shared_bytes);
+    memset(reads, 0, running->shared_bytes * sizeof *reads);
+    memset(writes, 0, running->shared_bytes * sizeof *writes);
+
+    for (unsigned thread = 0; thread < running->threads; thread++)
+        copies[thread].first = copies[thread].end = copies[thread].batches = 0;
+}
+
+static bool is_by_another(struct touch touch) {
+    return touch.barriers == barriers_passed() && touch.thread != threadIdx.x;
+}
+
+void check_shared(const void *address, size_t bytes, bool is_write) {
+    size_t start = (size_t)((const unsigned char *)address - shared);
+    if (start > running->shared_bytes || bytes > running->shared_bytes - start)
+        fault("reaches outside its shared memory");
+
+    for (size_t i = start; i < start + bytes; i++) {
+        struct touch *own = is_write ? &writes[i] : &reads[i];
+        if (is_by_another(writes[i]) || (is_write && is_by_another(reads[i])))
+            fault("races with another in shared memory");
+
+        *own = (struct touch){barriers_passed(), is_by_another(*own) ? SEVERAL : threadIdx.x};
+    }
+}
+
+static bool is_index(const void *address) {
+    return address == &threadIdx || address == &blockIdx || address == &blockDim ||
+           address == &gridDim;
+}
+
+void check_access(const void *address, size_t bytes, bool is_write) {
+    const char *start = address;
+    if (is_on_stack(address) || is_index(address))
+        return;
+
+    if ((size_t)((const unsigned char *)address - shared) < sizeof shared) {
+        check_shared(address, bytes, is_write);
+        return;
+    }
+
+    for (int i = 0; i < running->region_count; i++) {
+        const struct region *region = &running->regions[i];
+        if (start < region->start || start + bytes > region->end ||
+            (is_write && !region->is_written))
+            continue;
+
+        if (!region->is_settled && !has_awaited_previous_kernel())
+            fault("does not wait for the kernel in front");
+        return;
+    }
+    fault(is_write ? "writes where it may not" : "reads where it may not");
+}
+
+void machine_start_copy(void *to, const void *global, int bytes, bool is_read) {
+    struct copies *own = &copies[threadIdx.x];
+    struct copy *copy = &own->items[own->end++ % MAX_COPIES];
+
+    if ((size_t)to % bytes != 0 || (size_t)global % bytes != 0)
+        fault("starts a copy that is not aligned");
+    if (own->end - own->first > MAX_COPIES)
+        fault("has too many copies under way");
+
+    *copy = (struct copy){to, .size = bytes, .batch = own->batches};
+    if (is_read) {
+        check_access(global, (size_t)bytes, false);
+        memcpy(copy->bytes, global, (size_t)bytes);
+    }
+
+    check_shared(to, (size_t)bytes, true);
+    memset(to, POISON, (size_t)bytes);
+}
+
+void machine_close_copies(void) {
+    copies[threadIdx.x].batches++;
+}
+
+void machine_await_copies(int latest) {
+    struct copies *own = &copies[threadIdx.x];
+
+    for (; own->first < own->end; own->first++) {
+        const struct copy *copy = &own->items[own->first % MAX_COPIES];
+        if (copy->batch >= own->batches - latest)
+            break;
+
+        check_shared(copy->to, (size_t)copy->size, true);
+        memcpy(copy->to, copy->bytes, (size_t)copy->size);
+    }
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the compiler's names */
+#define HOOK(name, parameters, bytes, is_write)                                                    \
+    void __tsan_##name parameters;                                                                 \
+    void __tsan_##name parameters {                                                                \
+        check_access(address, bytes, is_write);                                                    \
+    }
+
+#define HOOKS(bytes)                                                                               \
+    HOOK(read##bytes, (const void *address), bytes, false)                                         \
+    HOOK(write##bytes, (const void *address), bytes, true)
+
+HOOKS(1)
+HOOKS(2)
+HOOKS(4)
+HOOKS(8)
+HOOKS(16)
+HOOK(read_range, (const void *address, size_t bytes), bytes, false)
+HOOK(write_range, (const void *address, size_t bytes), bytes, true)
+
+void __tsan_init(void);
+void __tsan_init(void) {
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

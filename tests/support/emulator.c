@@ -1,0 +1,275 @@
+#include "tests/support/emulator.h"
+
+#include <dlfcn.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "runtime/cpu/solver.h"
+#include "runtime/cuda/solver.h"
+#include "tests/emulator/machine.h"
+#include "tests/support/mimic.h"
+
+extern char **environ;
+
+typedef void kernel_entry(void **arguments);
+
+struct emulated_step {
+    kernel_entry *entry; /* NULL for a library's */
+    struct kernel_launch launch;
+    struct region module; /* its constants, and the shared memory that it declares */
+};
+
+struct emulation {
+    struct prepared base;
+    struct arena arena;
+    struct emulated_step *steps;
+};
+
+/* Modules stay loaded for the life of the process, since building one takes a second. */
+static struct {
+    struct arena arena;
+    struct table by_text;
+    LIST(struct emulated_step) kernels;
+} built;
+
+static struct backend backend;
+
+/* ---- Building -------------------------------------------------------------------------------- */
+
+static bool succeeds(char *const *words) {
+    pid_t child;
+    int status;
+
+    return posix_spawnp(&child, words[0], NULL, NULL, words, environ) == 0 &&
+           waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
+}
+
+static bool write_file(const char *path, const char *text) {
+    FILE *file = fopen(path, "w");
+    bool is_written = file && fputs(text, file) >= 0;
+    return file && fclose(file) == 0 && is_written;
+}
+
+static bool write_sources(struct arena *arena, const char *folder,
+                          const struct kernel_module *module) {
+    struct text source = {.arena = arena};
+    bool is_written = true;
+
+    for (int i = 0; i < kernel_header_count; i++) {
+        bool is_replaced = strcmp(kernel_header_names[i], "instructions.cuh") == 0;
+        is_written &= write_file(arena_printf(arena, "%s/%s", folder, kernel_header_names[i]),
+                                 is_replaced ? "#include \"tests/emulator/instructions.cuh\"\n"
+                                             : kernel_header_texts[i]);
+    }
+
+    text_printf(&source,
+                "%s\nextern \"C\" {\n[[gnu::visibility(\"hidden\")]] extern char __ehdr_start[], "
+                "_end[];\nchar *module_bounds[] = {__ehdr_start, _end};\n",
+                kernel_module_source(module));
+    for (int i = 0; i < module->texts.count; i++)
+        text_printf(&source,
+                    "void entry_%d(void **arguments) { call_kernel(scope_%d::kernel_%d, "
+                    "arguments); }\n",
+                    i, i, i);
+
+    text_add(&source, "}\n");
+    return is_written && write_file(arena_printf(arena, "%s/module.cc", folder), source.bytes);
+}
+
+/* Linking is a step of its own, to leave ThreadSanitizer's library out. A vector that is not
+ * aligned ends the process. */
+static void *build_in(struct arena *arena, const char *folder, const struct kernel_module *module) {
+    char *source = arena_printf(arena, "%s/module.cc", folder);
+    char *object = arena_printf(arena, "%s/module.o", folder);
+    char *library = arena_printf(arena, "%s/module.so", folder);
+
+    /* clang-format off */
+    char *compile[] = {
+        "g++", "-std=c++17", "-w", "-fPIC", "-fno-exceptions", "-fno-strict-aliasing", "-fno-gnu-unique",
+        "-fsanitize=thread,alignment,bounds", "-fsanitize-undefined-trap-on-error",
+        "--param=tsan-instrument-func-entry-exit=0", "-I", TESTS_DIR "/..",
+        "-c", source, "-o", object, NULL,
+    };
+    /* clang-format on */
+    char *link[] = {"g++", "-shared", object, MACHINE_PATH, "-o", library, NULL};
+
+    return write_sources(arena, folder, module) && succeeds(compile) && succeeds(link)
+               ? dlopen(library, RTLD_NOW)
+               : NULL;
+}
+
+static dotrt_error *build(struct arena *arena, const struct kernel_module *module) {
+    const char *temporary = getenv("TMPDIR");
+    char *folder = mkdtemp(arena_printf(arena, "%s/dotrt-XXXXXX", temporary ? temporary : "/tmp"));
+    void *library = folder ? build_in(arena, folder, module) : NULL;
+    char **bounds = library ? dlsym(library, "module_bounds") : NULL;
+
+    if (!bounds || !succeeds((char *[]){"rm", "-r", folder, NULL}))
+        return error_new(DOTRT_DEVICE, "the kernels in %s could not be built",
+                         folder ? folder : "");
+
+    for (int i = 0; i < module->texts.count; i++) {
+        struct emulated_step kernel = {.module = {bounds[0], bounds[1], true, true}};
+        void *entry = dlsym(library, arena_printf(arena, "entry_%d", i));
+        memcpy((void *)&kernel.entry, (const void *)&entry, sizeof entry);
+
+        table_set(&built.arena, &built.by_text,
+                  arena_printf(&built.arena, "%s", module->texts.items[i]), built.kernels.count);
+        APPEND(&built.arena, &built.kernels, kernel);
+    }
+    return NULL;
+}
+
+static dotrt_error *prepare_steps(struct emulation *emulation,
+                                  const struct conditions *conditions) {
+    struct arena *arena = &emulation->arena;
+    ARENA_GUARD(arena);
+    built.arena.guard = arena->guard;
+
+    int count = conditions->plan->steps.count;
+    struct written_kernel *kernels = NEW_ARRAY(arena, struct written_kernel, count);
+    struct kernel_module module = {.arena = arena};
+    emulation->steps = NEW_ARRAY(arena, struct emulated_step, count);
+
+    for (int i = 0; i < count; i++) {
+        const struct thunk *step = conditions->plan->steps.items[i].thunk;
+        if (cuda_solver_of(step)->library != LIBRARY_NONE)
+            continue;
+
+        kernels[i] = kernel_write(arena, conditions, step, cuda_solver_of(step)->write_kernel);
+        if (table_find(&built.by_text, kernels[i].text) < 0)
+            kernel_module_add(&module, &kernels[i]);
+    }
+
+    if (module.texts.count > 0)
+        TRY(build(arena, &module));
+
+    for (int i = 0; i < count; i++) {
+        if (kernels[i].text)
+            emulation->steps[i] = built.kernels.items[table_find(&built.by_text, kernels[i].text)];
+        emulation->steps[i].launch = kernels[i].launch;
+    }
+    return NULL;
+}
+
+static void release_prepared(struct prepared *prepared) {
+    arena_release(&((struct emulation *)prepared)->arena);
+    free(prepared);
+}
+
+static dotrt_error *prepare(struct store *store, const struct conditions *conditions,
+                            struct prepared **prepared) {
+    struct emulation *emulation = calloc(1, sizeof *emulation);
+    if (!emulation)
+        return error_out_of_memory();
+
+    emulation->base = (struct prepared){.device = store->device, .plan = conditions->plan};
+    dotrt_error *error = conditions->is_rehearsal ? NULL : prepare_steps(emulation, conditions);
+
+    if (error)
+        release_prepared(&emulation->base);
+    else
+        *prepared = &emulation->base;
+    return error;
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+static dotrt_error *run_kernel(const struct execution *execution, int index) {
+    const struct emulation *emulation = (const struct emulation *)execution->prepared;
+    const dotrt_plan *plan = emulation->base.plan;
+    const struct thunk *step = plan->steps.items[index].thunk;
+    const struct emulated_step *kernel = &emulation->steps[index];
+
+    struct kernel_arguments arguments;
+    struct region *regions = calloc((size_t)step->nest.accesses.count + 2, sizeof *regions);
+    int count = 0;
+    if (!regions)
+        return error_out_of_memory();
+
+    kernel_list_arguments(&kernel->launch, &plan->steps.items[index], execution->addresses,
+                          &arguments);
+    regions[count++] = kernel->module;
+    regions[count++] = (struct region){(char *)&arguments, (char *)(&arguments + 1), false, true};
+
+    for (int i = 0; i < step->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(step, i);
+        if (access->buffer == INDEX_BUFFER)
+            continue;
+
+        const char *start = execution->addresses->buffers[access->buffer];
+        regions[count++] = (struct region){start, start + plan_buffer(plan, access->buffer)->bytes,
+                                           access->writes, plan_only_reads(plan, access)};
+    }
+
+    const char *failure = machine_run(&(struct machine_launch){
+        kernel->entry, arguments.values, kernel->launch.blocks, kernel->launch.threads,
+        kernel->launch.shared_bytes, kernel->launch.starts_early, regions, count});
+    free(regions);
+    return failure ? error_new(DOTRT_DEVICE, "%s", failure) : NULL;
+}
+
+static dotrt_error *run_matmul(const struct execution *execution, const struct thunk *step) {
+    size_t buffers = (size_t)execution->prepared->plan->buffers.count * sizeof(char *);
+    size_t bytes = sizeof(struct addresses) + buffers;
+    struct addresses *addresses = malloc(bytes);
+    char *workspace = aligned_alloc(
+        ARENA_ALIGNMENT,
+        (size_t)round_up((int64_t)loops_solver.base.workspace_bytes(step) + 1, ARENA_ALIGNMENT));
+    bool has_memory = addresses && workspace;
+
+    if (has_memory) {
+        memcpy(addresses, execution->addresses, bytes);
+        addresses->workspaces[0] = workspace;
+        mimic_matmul(step, addresses);
+    }
+
+    free(addresses);
+    free(workspace);
+    return has_memory ? NULL : error_out_of_memory();
+}
+
+static dotrt_error *run_step(const struct execution *execution, int index) {
+    const struct thunk *step = execution->prepared->plan->steps.items[index].thunk;
+
+    switch (cuda_solver_of(step)->library) {
+    case LIBRARY_MATMUL:
+        return run_matmul(execution, step);
+    case LIBRARY_TRSM:
+        openblas_trsm_solver.run(step, execution->addresses);
+        return NULL;
+    case LIBRARY_CUSTOM:
+        return run_custom_call(execution, step, NULL);
+    default:
+        return run_kernel(execution, index);
+    }
+}
+
+static dotrt_error *enqueue(const struct execution *execution, int first, int end, void *stream) {
+    (void)stream;
+
+    for (int index = first; index < end; index++)
+        TRY_IN(run_step(execution, index), "instruction '%s'",
+               execution->prepared->plan->steps.items[index].thunk->source);
+    return NULL;
+}
+
+dotrt_error *open_emulator(dotrt_device **device) {
+    if (!succeeds((char *[]){"g++", "-fsyntax-only", "-xc++", "/dev/null", NULL}))
+        return error_new(DOTRT_UNAVAILABLE, "the emulator needs g++");
+    TRY(dotrt_device_open("cpu", NULL, device));
+
+    backend = *(*device)->backend;
+    backend.prepare = prepare;
+    backend.release_prepared = release_prepared;
+    backend.enqueue = enqueue;
+
+    (*device)->backend = &backend;
+    cuda_target(&(*device)->target);
+    return NULL;
+}

@@ -1,0 +1,374 @@
+#include "thunks/product.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+enum {
+    TF32_MANTISSA_BITS = 10,
+    SHORTEST_RUN_BYTES = 64, /* what memory delivers at once */
+};
+
+struct dots product_dots(const struct thunk *product) {
+    struct dots dots = {0};
+
+    for (int i = 0; i < product->expression.nodes.count; i++) {
+        const struct node *node = &product->expression.nodes.items[i];
+        if (node->kind != NODE_DOT)
+            continue;
+
+        dots.nodes[dots.count++] = i;
+        dots.accumulator = type_widened(node->type);
+        dots.allows_tf32 = node->attributes.mantissa_bits > 0;
+    }
+    return dots;
+}
+
+void product_mark(const struct thunk *product, int side, bool marks[MAX_NODES]) {
+    const struct expression *expression = &product->expression;
+    memset(marks, 0, expression->nodes.count * sizeof *marks);
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *node = &expression->nodes.items[i];
+        if (side == ACCESS_RESULT)
+            marks[i] = node->kind == NODE_STORE;
+        else if (node->kind == NODE_DOT)
+            marks[node->operands[side]] = true;
+    }
+    expression_mark_needed(expression, marks);
+}
+
+bool product_multiplies(const struct thunk *product, int access, int side) {
+    bool marks[MAX_NODES];
+    product_mark(product, side, marks);
+
+    for (int i = 0; i < product->expression.nodes.count; i++) {
+        const struct node *node = &product->expression.nodes.items[i];
+        if (marks[i] && node->kind == NODE_LOAD && node->access == access)
+            return true;
+    }
+    return false;
+}
+
+static double size_of(const struct thunk *product, int access) {
+    const struct access *own = thunk_access(product, access);
+    if (own->buffer == INDEX_BUFFER)
+        return 0;
+    return (double)access_elements(&product->nest, own) * type_bits(own->type);
+}
+
+int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]) {
+    int lead = -1;
+
+    for (int i = product->expression.nodes.count - 1; i >= 0; i--) {
+        const struct node *node = &product->expression.nodes.items[i];
+        bool is_transfer = node->kind == NODE_STORE || node->kind == NODE_LOAD;
+        if (!marks[i] || !is_transfer ||
+            (lead >= 0 && node->kind == NODE_LOAD && thunk_access(product, lead)->writes))
+            continue;
+
+        if (lead < 0 || size_of(product, node->access) > size_of(product, lead))
+            lead = node->access;
+    }
+    return lead;
+}
+
+/* ---- From a contraction ---------------------------------------------------------------------- */
+
+struct translation {
+    struct arena *arena;
+    const struct thunk *from;
+    struct expression *to;
+    dotrt_type accumulator;
+};
+
+static int converted(const struct translation *translation, int value, dotrt_type type) {
+    if (translation->to->nodes.items[value].type == type)
+        return value;
+    return expression_unary(translation->arena, translation->to, OP_CONVERT, type, value);
+}
+
+static int load(const struct translation *translation, int access) {
+    return expression_load(translation->arena, translation->to, access,
+                           thunk_access(translation->from, access)->type);
+}
+
+static int operand(const struct translation *translation, int side) {
+    dotrt_type type = thunk_access(translation->from, side)->type;
+    int value = load(translation, side);
+
+    return translation->from->contraction.conjugate[side]
+               ? expression_unary(translation->arena, translation->to, OP_CONJ, type, value)
+               : value;
+}
+
+static int apply(const struct translation *translation, enum op op, int value, int other) {
+    return expression_binary(translation->arena, translation->to, op, value,
+                             converted(translation, other, translation->accumulator));
+}
+
+static int apply_number(const struct translation *translation, enum op op, int value,
+                        struct coefficient number) {
+    if (op == OP_MULTIPLY && number.real == 1 && number.imag == 0)
+        return value;
+
+    return apply(translation, op, value,
+                 expression_constant(translation->arena, translation->to, translation->accumulator,
+                                     (struct scalar){.real = number.real, .imag = number.imag}));
+}
+
+static int apply_real(const struct translation *translation, enum op op, int value, double number) {
+    return apply_number(translation, op, value, (struct coefficient){number, 0});
+}
+
+static int apply_extra(const struct translation *translation, enum op op, int value,
+                       enum extra extra) {
+    int access = translation->from->contraction.epilogue.accesses[extra];
+    return access > 0 ? apply(translation, op, value, load(translation, access)) : value;
+}
+
+static void store(const struct translation *translation, int access, int value) {
+    expression_store(translation->arena, translation->to, access,
+                     converted(translation, value, thunk_access(translation->from, access)->type));
+}
+
+static int gelu(const struct translation *translation, int x) {
+    int bend =
+        apply_real(translation, OP_MULTIPLY, apply(translation, OP_MULTIPLY, x, x), 0.044715);
+    int inner = apply(translation, OP_MULTIPLY, apply_real(translation, OP_ADD, bend, 1), x);
+    int gate =
+        expression_unary(translation->arena, translation->to, OP_TANH, translation->accumulator,
+                         apply_real(translation, OP_MULTIPLY, inner, sqrt(M_2_PI)));
+
+    return apply(translation, OP_MULTIPLY, apply_real(translation, OP_MULTIPLY, x, 0.5),
+                 apply_real(translation, OP_ADD, gate, 1));
+}
+
+static void translate_epilogue(const struct translation *translation, int value) {
+    const struct contraction *contraction = &translation->from->contraction;
+    const struct epilogue *epilogue = &contraction->epilogue;
+
+    value = apply_number(translation, OP_MULTIPLY, value, contraction->alpha);
+    value = apply_extra(translation, OP_MULTIPLY, value, EXTRA_LHS_SCALE);
+    value = apply_extra(translation, OP_MULTIPLY, value, EXTRA_RHS_SCALE);
+
+    if (contraction->has_addend) {
+        int addend =
+            converted(translation, load(translation, ACCESS_ADDEND), translation->accumulator);
+        value = apply(translation, OP_ADD, value,
+                      apply_number(translation, OP_MULTIPLY, addend, contraction->beta));
+    }
+
+    value = apply_extra(translation, OP_ADD, value, EXTRA_BIAS);
+    if (epilogue->accesses[EXTRA_AUXILIARY] > 0)
+        store(translation, epilogue->accesses[EXTRA_AUXILIARY], value);
+
+    if (epilogue->activation == DOTRT_RELU)
+        value = apply_real(translation, OP_MAXIMUM, value, 0);
+    if (epilogue->activation == DOTRT_GELU)
+        value = gelu(translation, value);
+
+    value = apply_extra(translation, OP_MULTIPLY, value, EXTRA_RESULT_SCALE);
+    if (epilogue->saturates) {
+        double largest = type_largest(thunk_access(translation->from, ACCESS_RESULT)->type);
+        value = apply_real(translation, OP_MINIMUM,
+                           apply_real(translation, OP_MAXIMUM, value, -largest), largest);
+    }
+    store(translation, ACCESS_RESULT, value);
+}
+
+struct thunk *product_from(struct arena *arena, const struct thunk *contraction) {
+    const struct contraction *from = &contraction->contraction;
+    dotrt_type result = thunk_access(contraction, ACCESS_RESULT)->type;
+    if (nest_find(&contraction->nest, ROLE_K) < 0)
+        return NULL;
+
+    struct thunk *product = thunk_new(arena, THUNK_PRODUCT, contraction->source);
+    struct translation translation = {arena, contraction, &product->expression, from->accumulator};
+    product->fused.items = contraction->fused.items;
+    product->fused.count = product->fused.capacity = contraction->fused.count;
+    product->reason = contraction->reason;
+    product->nest = nest_copy(arena, &contraction->nest);
+
+    /* Sums that are held as the result's type is need no convert, which would round them. */
+    bool is_held = type_widened(result) == from->accumulator && !from->is_rounded &&
+                   !thunk_has_epilogue(contraction);
+    struct node dot = {NODE_DOT, OP_DOT, is_held ? result : from->accumulator, .operand_count = 2};
+
+    dot.operands[ACCESS_LHS] = operand(&translation, ACCESS_LHS);
+    dot.operands[ACCESS_RHS] = operand(&translation, ACCESS_RHS);
+    dot.attributes.mantissa_bits = from->shortcut == SHORTCUT_TF32 ? TF32_MANTISSA_BITS : 0;
+
+    translate_epilogue(&translation, expression_add(arena, &product->expression, dot));
+    product_finish(arena, product);
+    return product;
+}
+
+/* ---- Arranging ------------------------------------------------------------------------------- */
+
+void product_swap(struct arena *arena, struct thunk *product) {
+    struct expression *expression = &product->expression;
+    expression->nodes.capacity = expression->nodes.count;
+    expression->nodes.items =
+        arena_copy(arena, expression->nodes.items, expression->nodes.count, sizeof(struct node));
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        struct node *node = &expression->nodes.items[i];
+        if (node->kind == NODE_DOT) {
+            int left = node->operands[ACCESS_LHS];
+            node->operands[ACCESS_LHS] = node->operands[ACCESS_RHS];
+            node->operands[ACCESS_RHS] = left;
+        }
+    }
+
+    nest_swap_roles(&product->nest, ROLE_M, ROLE_N);
+    expression_order(arena, expression, &product->nest);
+}
+
+static int minor_axis_in(const struct thunk *product, int access, enum role role) {
+    int minor = access_minor_axis(&product->nest, thunk_access(product, access));
+    return minor >= 0 && product->nest.roles[minor] == role ? minor : -1;
+}
+
+/* The largest access whose minor axis has this role, and is not `taken`; or -1. */
+static int largest_along(const struct thunk *product, enum role role, int taken) {
+    int largest = -1;
+
+    for (int i = 0; i < product->nest.accesses.count; i++) {
+        int minor = minor_axis_in(product, i, role);
+        if (minor >= 0 && minor != taken &&
+            (largest < 0 || size_of(product, i) > size_of(product, largest)))
+            largest = i;
+    }
+    return largest;
+}
+
+static int largest_moving(const struct thunk *product, enum role role) {
+    int largest = -1;
+
+    for (int i = 0; i < product->nest.accesses.count; i++) {
+        if (access_moves_along(&product->nest, thunk_access(product, i), role) &&
+            (largest < 0 || size_of(product, i) > size_of(product, largest)))
+            largest = i;
+    }
+    return largest < 0 ? 0 : largest;
+}
+
+/* Where two accesses are contiguous along different axes of one role, a tile has to be a box: a
+ * short run of the one axis, and then the other. */
+static void arrange_role(struct thunk *product, enum role role) {
+    struct nest *nest = &product->nest;
+    int first = largest_along(product, role, -1);
+
+    nest_sort(nest, role, first >= 0 ? first : largest_moving(product, role));
+    nest_fold(nest);
+
+    int inner = nest_find(nest, role);
+    int second = first >= 0 ? largest_along(product, role, inner) : -1;
+    if (second < 0)
+        return;
+
+    int64_t run = SHORTEST_RUN_BYTES / type_bytes(thunk_access(product, first)->type);
+    run = common_alignment(run, nest->extents[inner]);
+    if (run > 1 && run < nest->extents[inner] && nest_split(nest, inner, run))
+        inner++;
+    nest_move_axis(nest, minor_axis_in(product, second, role), inner - 1);
+}
+
+void product_finish(struct arena *arena, struct thunk *product) {
+    expression_order(arena, &product->expression, &product->nest);
+
+    for (enum role role = ROLE_BATCH; role <= ROLE_K; role++)
+        arrange_role(product, role);
+}
+
+/* ---- Splitting k ----------------------------------------------------------------------------- */
+
+int64_t product_parts(const struct thunk *product) {
+    if (product->part_depth == 0)
+        return 1;
+    return divide_up(nest_size(&product->nest, ROLE_K), product->part_depth);
+}
+
+/* One part after another, each laid out as the result is. Returns the elements of all. */
+static int64_t lay_out_parts(const struct nest *nest, int parts_axis, const struct access *result,
+                             struct access *sums) {
+    int minor = access_minor_axis(nest, result);
+    bool by_columns = minor >= 0 && nest->roles[minor] == ROLE_M;
+    const enum role roles[] = {by_columns ? ROLE_M : ROLE_N, by_columns ? ROLE_N : ROLE_M,
+                               ROLE_BATCH};
+    int64_t stride = 1;
+
+    for (int i = 0; i < COUNT_OF(roles); i++) {
+        for (int axis = nest->rank - 1; axis >= 0; axis--) {
+            if (nest->roles[axis] == roles[i] && axis != parts_axis) {
+                sums->strides[axis] = stride;
+                stride *= nest->extents[axis];
+            }
+        }
+    }
+
+    sums->strides[parts_axis] = stride;
+    return stride * nest->extents[parts_axis];
+}
+
+bool product_split(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
+                   int64_t part_depth, struct thunk *steps[2]) {
+    struct dots dots = product_dots(product);
+    struct thunk *parts = steps[0] = thunk_clone(arena, product);
+    const struct node *nodes = product->expression.nodes.items;
+    int axis = nest_find(&parts->nest, ROLE_BATCH) + 1;
+    bool marks[MAX_NODES];
+
+    parts->part_depth = part_depth;
+    if (product->expression.nodes.count + MAX_DOTS > MAX_NODES ||
+        product->nest.accesses.count + MAX_DOTS > MAX_ACCESSES ||
+        !nest_insert_axis(&parts->nest, axis, ROLE_BATCH, product_parts(parts)))
+        return false;
+
+    product_mark(parts, ACCESS_RESULT, marks);
+    struct access sums = {.type = dots.accumulator};
+    int64_t elements = lay_out_parts(&parts->nest, axis,
+                                     thunk_access(parts, product_lead_access(parts, marks)), &sums);
+
+    struct thunk *total = steps[1] = thunk_clone(arena, parts);
+    total->kind = THUNK_EXPRESSION;
+    total->part_depth = 0;
+    total->expression = parts->expression = (struct expression){0};
+
+    for (int i = 0; i < product->expression.nodes.count; i++) {
+        expression_add(arena, &total->expression, nodes[i]);
+        if (nodes[i].kind != NODE_STORE)
+            expression_add(arena, &parts->expression, nodes[i]);
+    }
+
+    for (int dot = 0; dot < dots.count; dot++) {
+        int node = dots.nodes[dot], access = parts->nest.accesses.count;
+        sums.buffer = plan_add_buffer(plan, BUFFER_TEMPORARY,
+                                      arena_printf(arena, "%s.parts", product->source),
+                                      type_array_bytes(sums.type, elements));
+
+        APPEND(arena, &total->nest.accesses, sums);
+        APPEND(arena, &parts->nest.accesses, sums);
+        thunk_access(parts, access)->writes = true;
+
+        parts->expression.nodes.items[node].type = dots.accumulator;
+        expression_store(arena, &parts->expression, access, node);
+
+        int part = expression_load(arena, &total->expression, access, sums.type);
+        total->expression.nodes.items[node] =
+            (struct node){NODE_REDUCE, OP_ADD, nodes[node].type, {part}, .operand_count = 1};
+    }
+
+    for (int other = total->nest.rank - 1; other >= 0; other--) {
+        if (total->nest.roles[other] == ROLE_K)
+            nest_remove_axis(&total->nest, other);
+        else
+            total->nest.roles[other] = other == axis ? ROLE_ROW : ROLE_OUTER;
+    }
+
+    expression_order(arena, &parts->expression, &parts->nest);
+    expression_finish(arena, &total->expression, &total->nest);
+    return true;
+}

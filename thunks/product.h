@@ -1,0 +1,64 @@
+/* A product is a contraction in the form that generated kernels take: one expression over batch, m,
+ * n and k. What lies under a dot node is a prologue, and what lies above is the epilogue. A left
+ * operand does not move along n, nor a right one along m, nor the epilogue along k.
+ *
+ * Two dots of one product have the same left operand, as a gated pair has. */
+#pragma once
+
+#include "thunks/plan.h"
+
+enum {
+    MAX_DOTS = 2
+};
+
+struct dots {
+    int count;
+    int nodes[MAX_DOTS];
+    dotrt_type accumulator;
+    bool allows_tf32;
+};
+
+struct dots product_dots(const struct thunk *product);
+
+/* Marks the nodes that compute one side, ACCESS_LHS or ACCESS_RHS, of all its dots; or the epilogue
+ * with the dots, for ACCESS_RESULT. */
+void product_mark(const struct thunk *product, int side, bool marks[MAX_NODES]);
+
+/* True if the access is read for that side. */
+bool product_multiplies(const struct thunk *product, int access, int side);
+
+/* The access of the marked nodes with the most bytes, stores first; -1 if they have none. */
+int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]);
+
+/* NULL for a contraction that has nothing to sum. */
+struct thunk *product_from(struct arena *arena, const struct thunk *contraction);
+
+/* Exchanges m with n, and left with right. */
+void product_swap(struct arena *arena, struct thunk *product);
+
+/* Orders the nodes, and the axes so that a tile of the first positions of each role has the longest
+ * runs of memory. */
+void product_finish(struct arena *arena, struct thunk *product);
+
+/* How many parts its sums are cut into. */
+int64_t product_parts(const struct thunk *product);
+
+/* Cuts k into parts of this depth. steps[0] is a product that stores each part's sums in a new
+ * buffer, and steps[1] an expression that adds them up in a fixed order and runs the epilogue.
+ * False if the nest is full. */
+bool product_split(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
+                   int64_t part_depth, struct thunk *steps[2]);
+
+/* ---- Joining; each gives a new product, or NULL if the two do not line up ---- */
+
+/* Takes in the expression whose one store the product reads by this access. */
+struct thunk *product_with_prologue(struct arena *arena, const struct thunk *product, int access,
+                                    const struct thunk *expression);
+
+/* Takes in an expression that reads each element of one of the product's stores, by this access.
+ * `keeps` tells by access of the product whether a store is still needed. */
+struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *product,
+                                    const bool *keeps, const struct thunk *expression, int access);
+
+/* Two products of one dot each, with the same axes and one operand in common. */
+struct thunk *product_pair(struct arena *arena, const struct thunk *a, const struct thunk *b);

@@ -21,8 +21,9 @@ subdir('command')
 # The emulated kernels link with it too. It switches stacks, which no sanitizer can follow.
 machine = shared_library(
     'machine',
-    files('emulator/machine.c', 'emulator/memory.c'),
+    files('emulator/hopper.c', 'emulator/machine.c', 'emulator/memory.c'),
     c_args: '-fno-sanitize=all',
+    dependencies: cc.find_library('m'),
     include_directories: private_includes,
 )
 

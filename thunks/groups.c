@@ -125,7 +125,10 @@ static void append_group(const struct planner *planner, const struct group *grou
 
     if (count > 1 && weigh_fusion(planner, whole, members, count)) {
         int64_t hidden = count - divide_up(count, LAUNCHES_OVERLAPPED);
-        whole->unfused->seconds -= (double)hidden * plan->target.launch_seconds;
+        double overlapped = whole->unfused->seconds - (double)hidden * plan->target.launch_seconds;
+
+        whole->unfused->seconds =
+            fmax(overlapped, target_move_seconds(&plan->target, thunk_bytes(whole), 0.9));
         APPEND(&plan->arena, &root->members, whole);
         return;
     }

@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "runtime/cuda/kernel.h"
+#include "runtime/cuda/tensor_cores.h"
 
 static dotrt_error *compiler_error(const struct compiler_library *library, nvrtcResult status,
                                    const char *call) {
@@ -37,7 +38,8 @@ static dotrt_error *error_with_log(const struct compiler_library *library, nvrtc
 static dotrt_error *build(const struct compiler_library *library, nvrtcProgram program,
                           struct compiler_options options) {
     char target[32];
-    snprintf(target, sizeof target, "-arch=sm_%d", options.architecture);
+    snprintf(target, sizeof target, "-arch=sm_%d%s", options.architecture,
+             options.architecture == HOPPER ? "a" : "");
 
     const char *flags[] = {target, "-std=c++17", "-default-device", "-minimal", "-w", "--no-cache"};
     int count = COUNT_OF(flags) - options.uses_cache;

@@ -18,9 +18,6 @@ enum {
     RESERVED_SHARED_BYTES = 1 << 10,
 };
 
-/* Of one multiprocessor, in a second. */
-static const double cache_bandwidth = 45e9, instruction_rate = 130e9;
-
 static void count_nodes(const dotrt_plan *plan, const struct thunk *product, const bool *marks,
                         struct side *side) {
     const struct nest *nest = &product->nest;
@@ -234,9 +231,11 @@ double effort_seconds(const struct effort *effort, const struct target *target, 
     double busiest_share = ceil(effort->blocks / processors) / effort->blocks;
     double waves = ceil(effort->blocks / (processors * residents));
 
-    double computing = effort->math_seconds * processors + effort->instructions / instruction_rate;
-    double working = busiest_share * fmax(computing, effort->cache_bytes / cache_bandwidth);
+    double computing = effort->math_seconds * processors + effort->instructions / INSTRUCTION_RATE;
+    double working = busiest_share * fmax(computing, effort->cache_bytes / CACHE_BANDWIDTH);
     double moving = (bytes + effort->wasted_bytes) / target->bandwidth;
 
-    return target->launch_seconds + overlapped(moving, working, waves * effort->block_seconds);
+    /* From Hopper on, it is launched while the kernel in front still runs. */
+    double starting = target->launch_seconds / (target->architecture >= HOPPER ? 2 : 1);
+    return starting + overlapped(moving, working, waves * effort->block_seconds);
 }

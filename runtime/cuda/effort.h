@@ -60,6 +60,10 @@ struct effort {
 /* What it takes one load to come back from memory. */
 #define MEMORY_LATENCY 0.6e-6
 
+/* For one multiprocessor in a second: bytes from the cache, and instructions of single threads. */
+#define CACHE_BANDWIDTH 45e9
+#define INSTRUCTION_RATE 130e9
+
 /* Counts the traffic and the instructions for this many points of a side, when a warp moves vectors
  * of this length out of runs of at most `run` positions. */
 void effort_add_side(struct effort *effort, const struct outline *outline, int side, double points,

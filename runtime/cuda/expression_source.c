@@ -1,6 +1,7 @@
 #include "runtime/cuda/expression_source.h"
 
 #include "base/numbers.h"
+#include "runtime/cuda/tensor_cores.h"
 #include "thunks/product.h"
 
 enum {
@@ -60,20 +61,20 @@ void print_place(struct kernel *kernel, int access, struct points points) {
     }
 }
 
+bool moves_as_vector(const struct kernel *kernel, int access, struct points points) {
+    return points.count > 1 &&
+           widest_vector(kernel, access, points.along, points.count) == points.count;
+}
+
 /* Prints a load's or a store's call up to its last argument, which is the offset. */
 static void print_transfer(struct kernel *kernel, const char *verb, int index,
                            struct points points) {
-    const struct nest *nest = &kernel->step->nest;
     struct text *text = &kernel->body;
-    int inner = nest_find(nest, points.along);
+    int inner = nest_find(&kernel->step->nest, points.along);
     const char *pointer = kernel_pointer(kernel, index);
-    int bits = type_bits(thunk_access(kernel->step, index)->type);
-    bool is_once = points.is_once && bits >= 8 && bits * points.count == 8 * VECTOR_BYTES;
 
-    if (points.count > 1 &&
-        widest_vector(kernel, index, points.along, points.count) == points.count)
-        text_printf(text, "%s_vector%s<%d>(%s, ", verb, is_once ? "_once" : "", points.count,
-                    pointer);
+    if (moves_as_vector(kernel, index, points))
+        text_printf(text, "%s_vector<%d>(%s, ", verb, points.count, pointer);
     else
         text_printf(text, "%s_strided<%d>(%s, %s, ", verb, points.count, pointer,
                     points.count > 1 ? kernel_stride(kernel, index, inner) : "offset(0)");
@@ -116,8 +117,23 @@ static void print_call_start(struct text *text, const struct node *node, dotrt_t
     }
 }
 
-static void print_application(struct text *text, const struct node *nodes,
+/* Rounding takes far longer than widening, and weights are widened by the billion. */
+static dotrt_type converted_type(const struct thunk *step, const struct node *convert) {
+    const struct node *from = &step->expression.nodes.items[convert->operands[0]];
+    bool is_as_stored =
+        type_is_exact(from->type) ||
+        (from->kind == NODE_LOAD && thunk_access(step, from->access)->type == from->type);
+
+    return is_as_stored && type_kind(convert->type) == KIND_FLOAT &&
+                   type_bits(convert->type) == 16 && type_bits(from->type) <= 8 &&
+                   fits_in(from->type, convert->type)
+               ? DOTRT_F32
+               : convert->type;
+}
+
+static void print_application(struct text *text, const struct thunk *step,
                               const struct node *node) {
+    const struct node *nodes = step->expression.nodes.items;
     const int *operands = node->operands;
 
     if (node->op == OP_SELECT) {
@@ -126,7 +142,7 @@ static void print_application(struct text *text, const struct node *nodes,
     }
 
     if (node->op == OP_CONVERT)
-        text_printf(text, "math<%s>::from(", type_name(node->type));
+        text_printf(text, "math<%s>::from(", type_name(converted_type(step, node)));
     else
         print_call_start(text, node, nodes[operands[0]].type);
 
@@ -155,7 +171,7 @@ static void print_statement(struct kernel *kernel, int index, const char *lane) 
         text_printf(text, "math<%s>::from(sums[%d].items[%s])", type_name(type_widened(node->type)),
                     index != product_dots(kernel->step).nodes[0], lane);
     } else if (node->kind == NODE_APPLY) {
-        print_application(text, nodes, node);
+        print_application(text, kernel->step, node);
     } else {
         print_operation_name(text, node->op, node->type);
         text_printf(text, "(v%d, v%d)", index, node->operands[0]);

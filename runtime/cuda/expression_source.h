@@ -9,8 +9,7 @@ struct points {
     enum role along;            /* the points follow the innermost axis of this role */
     int count;
     const bool
-        *staged;  /* optional: accesses that are read from the tile `staged` and i, at tx, ty */
-    bool is_once; /* what they load is not worth keeping in the nearest cache */
+        *staged; /* optional: accesses that are read from the tile `staged` and i, at tx, ty */
 };
 
 /* The most points along a role that an access can move as one aligned vector, up to `limit`. */
@@ -18,6 +17,8 @@ int widest_vector(const struct kernel *kernel, int index, enum role along, int l
 
 /* The vector that suits a whole expression. */
 int choose_vector(const struct kernel *kernel, enum role along);
+
+bool moves_as_vector(const struct kernel *kernel, int access, struct points points);
 
 /* Prints the call that loads an access at the points. */
 void print_load(struct kernel *kernel, int access, struct points points);

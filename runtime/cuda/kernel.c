@@ -75,20 +75,27 @@ static void fill_table(const struct kernel_launch *launch, const struct thunk *s
 
 void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
                            const struct addresses *addresses, struct kernel_arguments *arguments) {
+    for (int i = 0; i < launch->map_count; i++)
+        arguments->map_starts[i] = address_of(step->thunk, launch->maps[i].access, addresses);
+
     for (int i = 0; i < launch->argument_count; i++) {
         int source = launch->arguments[i];
-        bool is_numbers = source == NEST_ARGUMENT || source == TABLE_ARGUMENT;
-        arguments->values[i] = is_numbers ? (void *)arguments->numbers : &arguments->pointers[i];
+        arguments->values[i] = &arguments->pointers[i];
 
-        if (source == NEST_ARGUMENT)
-            arguments->numbers[kernel_list_numbers(&step->thunk->nest, arguments->numbers)] =
-                launch->setting;
-        else if (source == TABLE_ARGUMENT)
+        if (source == NEST_ARGUMENT) {
+            int count = kernel_list_numbers(&step->thunk->nest, arguments->numbers);
+            arguments->numbers[count] = launch->setting;
+            arguments->values[i] = arguments->numbers;
+        } else if (source == TABLE_ARGUMENT) {
             fill_table(launch, step->thunk, addresses, arguments->numbers);
-        else if (source == WORKSPACE_ARGUMENT)
+            arguments->values[i] = arguments->numbers;
+        } else if (source == MAPS_ARGUMENT) {
+            arguments->values[i] = arguments->maps;
+        } else if (source == WORKSPACE_ARGUMENT) {
             arguments->pointers[i] = addresses->workspaces[step->branch];
-        else
+        } else {
             arguments->pointers[i] = address_of(step->thunk, source, addresses);
+        }
     }
 }
 
@@ -235,6 +242,10 @@ static bool uses_series(const struct thunk *step) {
 static void print_parameters(struct text *text, struct kernel *kernel) {
     struct kernel_launch *launch = &kernel->launch;
 
+    if (launch->map_count > 0) {
+        text_printf(text, "const __grid_constant__ tensor_maps<%d> maps, ", launch->map_count);
+        launch->arguments[launch->argument_count++] = MAPS_ARGUMENT;
+    }
     if (launch->table) {
         text_add(text, "const __grid_constant__ table members");
         launch->arguments[launch->argument_count++] = TABLE_ARGUMENT;

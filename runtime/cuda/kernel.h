@@ -19,16 +19,26 @@ enum {
     WORKSPACE_ARGUMENT = -1,
     NEST_ARGUMENT = -2,
     TABLE_ARGUMENT = -3,
+    MAPS_ARGUMENT = -4,
 
     MAX_ARGUMENTS = MAX_ACCESSES + 2,
     MAX_NEST_NUMBERS = MAX_AXES + MAX_ACCESSES * (1 + MAX_AXES) + 1,
     MAX_TABLE_WORDS = 4095, /* a kernel's arguments have 32,764 bytes */
+    MAX_TENSOR_MAPS = 3,
+    TENSOR_MAP_BYTES = 128,
 };
 
 /* Eight bytes of a table: the address of an access of one part of the step, or else a number. */
 struct word {
     int part, access; /* -1 for a number */
     int64_t number;
+};
+
+/* How the copy engine reads an access of 16-bit elements: innermost first, and swizzled. */
+struct tensor_map {
+    int access;
+    int64_t extents[3], strides[2]; /* the outer two, in bytes */
+    int box[2];
 };
 
 struct kernel_launch {
@@ -39,6 +49,9 @@ struct kernel_launch {
 
     const struct word *table;
     int table_words;
+    struct tensor_map maps[MAX_TENSOR_MAPS];
+    int map_count;
+
     unsigned shared_bytes; /* beyond what it declares */
     int residents;         /* the blocks that its registers should leave room for; optional */
     bool starts_early;     /* it waits for the kernel before it by itself */
@@ -92,6 +105,10 @@ struct kernel_arguments {
     void *values[MAX_ARGUMENTS];
     void *pointers[MAX_ARGUMENTS];
     int64_t numbers[MAX_TABLE_WORDS];
+
+    /* The caller encodes the maps, from the addresses of their tensors. */
+    char *map_starts[MAX_TENSOR_MAPS];
+    _Alignas(64) unsigned char maps[MAX_TENSOR_MAPS][TENSOR_MAP_BYTES];
 };
 
 void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,

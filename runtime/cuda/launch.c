@@ -1,6 +1,8 @@
 /* Enqueueing steps. */
 #include "runtime/cuda/gpu.h"
 
+#include "base/numbers.h"
+
 /* The kernel may start beside the step before it, if that is a kernel of ours and all that it waits
  * for. The first step never does, so what the plan only reads is ready by then. */
 static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
@@ -13,6 +15,18 @@ static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
            cuda_solver_of(step[-1].thunk)->library == LIBRARY_NONE;
 }
 
+static dotrt_error *encode_map(const struct gpu *gpu, const struct tensor_map *map, void *start,
+                               CUtensorMap *encoded) {
+    const cuuint64_t extents[] = {map->extents[0], map->extents[1], map->extents[2]};
+    const cuuint64_t strides[] = {map->strides[0], map->strides[1]};
+    const cuuint32_t box[] = {map->box[0], map->box[1], 1}, steps[] = {1, 1, 1};
+
+    return DRIVER(gpu, cuTensorMapEncodeTiled, encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                  COUNT_OF(extents), start, extents, strides, box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
 static dotrt_error *launch_kernel(const struct execution *execution, int index, CUstream stream) {
     const struct gpu_prepared *prepared = (const struct gpu_prepared *)execution->prepared;
     const struct gpu *gpu = gpu_of(prepared->base.device);
@@ -22,6 +36,8 @@ static dotrt_error *launch_kernel(const struct execution *execution, int index, 
     struct kernel_arguments arguments;
     kernel_list_arguments(launch, &prepared->base.plan->steps.items[index], execution->addresses,
                           &arguments);
+    for (int i = 0; i < launch->map_count; i++)
+        TRY(encode_map(gpu, &launch->maps[i], arguments.map_starts[i], (void *)arguments.maps[i]));
 
     if (!overlaps_previous(prepared, index))
         return DRIVER(gpu, cuLaunchKernel, ready->function, launch->blocks, 1, 1, launch->threads,

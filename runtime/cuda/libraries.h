@@ -18,7 +18,7 @@
     X(cuMemAlloc) X(cuMemFree) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuPointerGetAttributes) \
     X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuMemcpyAsync) X(cuMemsetD8Async) \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) \
-    X(cuLaunchKernel) X(cuLaunchKernelEx) \
+    X(cuLaunchKernel) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) \
     X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphCreate) X(cuGraphDestroy) \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphAddNode) X(cuGraphAddChildGraphNode) \
     X(cuGraphConditionalHandleCreate) X(cuThreadExchangeStreamCaptureMode) \

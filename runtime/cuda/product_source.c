@@ -51,6 +51,7 @@ struct printing {
     int index;
     bool marks[MAX_NODES];
     struct points points;
+    bool is_once;
 };
 
 static void begin_side(struct printing *printing) {
@@ -102,10 +103,28 @@ static void print_loaded_fields(const struct printing *printing) {
         const struct access *access = load ? thunk_access(member->step, load->access) : NULL;
 
         if (access)
-            text_printf(&member->body, "pack<%s, %d> in%d;\n",
+            text_printf(&member->body, "%s<%s, %d> held%d;\n",
+                        moves_as_vector(member, load->access, printing->points) ? "packed" : "pack",
                         access->buffer == INDEX_BUFFER ? "s64" : type_name(access->type),
                         printing->points.count, i);
     }
+}
+
+static void print_hold(const struct printing *printing, int access) {
+    struct kernel *member = printing->member;
+    struct points points = printing->points;
+    bool is_full = type_bits(thunk_access(member->step, access)->type) * points.count == 128;
+
+    if (!moves_as_vector(member, access, points)) {
+        print_load(member, access, points);
+        return;
+    }
+
+    text_printf(&member->body, "hold_vector%s<%d>(%s, ",
+                printing->is_once && is_full ? "_once" : "", points.count,
+                kernel_pointer(member, access));
+    print_place(member, access, points);
+    text_add(&member->body, ")");
 }
 
 static void print_loading(const struct printing *printing) {
@@ -117,11 +136,19 @@ static void print_loading(const struct printing *printing) {
         if (!loaded_node(printing, i))
             continue;
 
-        text_printf(&member->body, "to.in%d = ", i);
-        print_load(member, loaded_node(printing, i)->access, printing->points);
+        text_printf(&member->body, "to.held%d = ", i);
+        print_hold(printing, loaded_node(printing, i)->access);
         text_add(&member->body, ";\n");
     }
     text_add(&member->body, "}\n");
+}
+
+/* `owner` is what comes before the name of a field. */
+static void print_unpacking(const struct printing *printing, const char *owner) {
+    for (int i = 0; i < printing->member->step->expression.nodes.count; i++) {
+        if (loaded_node(printing, i))
+            text_printf(&printing->member->body, "auto in%d = unpack(%sheld%d);\n", i, owner, i);
+    }
 }
 
 /* ---- Operands -------------------------------------------------------------------------------- */
@@ -146,6 +173,8 @@ static void print_values(const struct printing *printing, bool is_plain) {
 
     text_add(&member->body,
              "__forceinline__ void values(pack<type, vector> (&out)[count]) const {\n");
+    print_unpacking(printing, "");
+
     if (is_plain)
         text_add(&member->body, outputs.bytes);
     else
@@ -172,7 +201,7 @@ static void print_addresses(const struct printing *printing) {
 void print_operand(struct kernel *member, const struct outline *outline, int index, bool is_once) {
     const struct side *side = &outline->sides[index];
     bool is_plain = side_is_plain(side, outline->element);
-    struct printing printing = {member, outline, index, .points.is_once = is_once};
+    struct printing printing = {member, outline, index, .is_once = is_once};
 
     begin_side(&printing);
     print_loaded_fields(&printing);
@@ -203,11 +232,7 @@ void print_result(struct kernel *member, const struct outline *outline) {
                 "template <class Sums>\n"
                 "__forceinline__ void finish(const result &from, %s, const Sums *sums) const {\n",
                 position_parameters(&printing));
-    for (int i = 0; i < member->step->expression.nodes.count; i++) {
-        if (loaded_node(&printing, i))
-            text_printf(&member->body, "auto &in%d = from.in%d;\n", i, i);
-    }
-
+    print_unpacking(&printing, "from.");
     print_loaded_nodes(member, printing.marks, printing.points, "");
     text_add(&member->body, "}\n");
 }

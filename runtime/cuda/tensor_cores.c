@@ -2,8 +2,7 @@
 
 #include "base/numbers.h"
 
-/* True if every value of `type` is one of `wider`. */
-static bool fits_in(dotrt_type type, dotrt_type wider) {
+bool fits_in(dotrt_type type, dotrt_type wider) {
     if (type_is_exact(type))
         return type_bits(type) <= 8;
     return type_roundoff(type) >= type_roundoff(wider) &&

@@ -11,6 +11,9 @@ enum {
     STEP_BYTES = 32, /* of k, in one instruction */
 };
 
+/* True if every value of `type` is one of `wider`, which is f16 or bf16. */
+bool fits_in(dotrt_type type, dotrt_type wider);
+
 /* The 16-bit type that holds both operands exactly, `preferred` if it does; otherwise f32. */
 dotrt_type exact_half_type(dotrt_type lhs, dotrt_type rhs, dotrt_type preferred);
 

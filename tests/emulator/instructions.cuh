@@ -126,6 +126,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 }
 
 #define __syncthreads machine_barrier
+#define __syncwarp machine_join_warp
 
 template <class Word>
 Word __shfl_xor_sync(unsigned, Word word, int distance) {
@@ -178,7 +179,7 @@ void multiply_as(Sum (&d)[4], slice top, slice bottom, slice column, Decode deco
     constexpr int depth = sizeof(slice) / sizeof(Stored);
     slice slices[] = {top, bottom, column};
     Stored stored[3][depth];
-    double values[3][depth], sums[4] = {};
+    double values[3][depth], sums[] = {double(d[0]), double(d[1]), double(d[2]), double(d[3])};
 
     memcpy(stored, slices, sizeof stored);
     for (int i = 0; i < 3 * depth; i++)
@@ -186,7 +187,7 @@ void multiply_as(Sum (&d)[4], slice top, slice bottom, slice column, Decode deco
 
     machine_multiply(sums, values[0], values[1], values[2], depth);
     for (int i = 0; i < 4; i++)
-        d[i] += Sum(sums[i]);
+        d[i] = sizeof(Stored) == 1 ? Sum((long long)sums[i]) : Sum(sums[i]);
 }
 
 inline void multiply_s8(int (&d)[4], slice top, slice bottom, slice column) {

@@ -14,7 +14,7 @@ enum {
 struct thread {
     ucontext_t context;
     bool is_done, has_awaited;
-    unsigned meetings;
+    unsigned meetings, joins;
 };
 
 /* A lane can be one meeting ahead of another that has yet to read what was brought. */
@@ -37,7 +37,11 @@ static alignas(16) char stacks[MAX_THREADS][STACK_BYTES];
 const struct machine_launch *running;
 struct machine_index threadIdx, blockIdx, blockDim, gridDim;
 
-static void yield(void) {
+void note_progress(void) {
+    block.progress++;
+}
+
+void yield(void) {
     if (swapcontext(&block.threads[threadIdx.x].context, &block.scheduler) != 0)
         abort();
 }
@@ -93,6 +97,15 @@ lane_bytes *meet_warp(const void *own, size_t bytes) {
     while (warp->arrivals < (meeting + 1) * LANES)
         yield();
     return warp->brought[meeting % 2];
+}
+
+void machine_join_warp(void) {
+    meet_warp(&threadIdx, sizeof threadIdx);
+    block.threads[threadIdx.x].joins++;
+}
+
+unsigned joins_passed(void) {
+    return block.threads[threadIdx.x].joins;
 }
 
 unsigned machine_shuffle(unsigned word, int distance) {
@@ -164,6 +177,7 @@ static const char *run_block(void) {
     block.at_barrier = 0;
     block.barriers = 1;
     begin_block_memory();
+    begin_block_on_hopper();
 
     for (unsigned index = 0; index < blockDim.x; index++) {
         block.warps[index / LANES].arrivals = 0;

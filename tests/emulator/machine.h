@@ -53,6 +53,40 @@ void machine_start_copy(void *shared, const void *global, int bytes, bool reads)
 void machine_close_copies(void);
 void machine_await_copies(int latest);
 
+void machine_join_warp(void);
+
+/* ---- For Hopper's kernels ---- */
+
+/* A tensor of 16-bit elements, and a box in it. The strides are the outer two, in bytes. */
+struct machine_map {
+    const char *start;
+    long long extents[3], strides[2];
+    int box[2];
+};
+
+struct machine_phases {
+    int bytes;
+    unsigned char arrivals, missing, parity;
+};
+
+void machine_start_phases(struct machine_phases *phases, unsigned arrivals);
+void machine_arrive(struct machine_phases *phases, unsigned bytes);
+void machine_await_phase(struct machine_phases *phases, unsigned parity);
+
+void machine_start_box_copy(void *shared, const struct machine_map *map,
+                            struct machine_phases *done, const int corner[3]);
+
+struct machine_wide_product {
+    float (*sums)[4];
+    unsigned long long descriptors[2];
+    bool lines_are_minor[2];
+    bool is_bf16, adds;
+};
+
+void machine_start_wide_product(struct machine_wide_product product);
+void machine_close_wide_products(void);
+void machine_await_wide_products(int latest);
+
 #ifdef __cplusplus
 }
 #endif

@@ -5,13 +5,13 @@
 #include <string.h>
 
 enum {
-    SEVERAL = MAX_THREADS,
     MAX_COPIES = 512, /* of one thread, under way */
 };
 
-/* The latest reads or writes of one byte: after which barrier, and by which thread. */
+/* The latest reads or writes of one byte: after which barrier and join, and by which threads. */
 struct touch {
-    unsigned barriers, thread;
+    unsigned barriers, joins, thread;
+    bool has_other_lanes, has_other_warps;
 };
 
 struct copy {
@@ -42,8 +42,21 @@ void begin_block_memory(void) {
         copies[thread].first = copies[thread].end = copies[thread].batches = 0;
 }
 
+/* The touch, as this thread sees it: with only the others that nothing has ordered before it. */
+static struct touch seen_now(struct touch touch) {
+    struct touch now = {barriers_passed(), joins_passed(), threadIdx.x};
+    if (touch.barriers != now.barriers)
+        return now;
+
+    now.has_other_warps = touch.has_other_warps || touch.thread / LANES != now.thread / LANES;
+    now.has_other_lanes =
+        touch.joins == now.joins && (touch.has_other_lanes || touch.thread != now.thread);
+    return now;
+}
+
 static bool is_by_another(struct touch touch) {
-    return touch.barriers == barriers_passed() && touch.thread != threadIdx.x;
+    touch = seen_now(touch);
+    return touch.has_other_warps || touch.has_other_lanes;
 }
 
 void check_shared(const void *address, size_t bytes, bool is_write) {
@@ -56,7 +69,7 @@ void check_shared(const void *address, size_t bytes, bool is_write) {
         if (is_by_another(writes[i]) || (is_write && is_by_another(reads[i])))
             fault("races with another in shared memory");
 
-        *own = (struct touch){barriers_passed(), is_by_another(*own) ? SEVERAL : threadIdx.x};
+        *own = seen_now(*own);
     }
 }
 

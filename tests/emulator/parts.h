@@ -17,11 +17,18 @@ extern const struct machine_launch *running;
 /* Ends the launch. */
 _Noreturn void fault(const char *what);
 
+/* Lets the other threads run. The block is stuck if none of them notes any progress. */
+void yield(void);
+void note_progress(void);
+
 bool is_on_stack(const void *address);
 bool has_awaited_previous_kernel(void);
 
 /* How many barriers the block has passed, counted from 1. */
 unsigned barriers_passed(void);
+
+/* How often the thread has joined its warp. */
+unsigned joins_passed(void);
 
 /* Gives every lane of a warp what each has brought, of at most LANE_BYTES. */
 enum {
@@ -38,3 +45,7 @@ void begin_block_memory(void);
 
 void check_access(const void *address, size_t bytes, bool writes);
 void check_shared(const void *address, size_t bytes, bool writes);
+
+/* ---- hopper.c ---- */
+
+void begin_block_on_hopper(void);

@@ -61,10 +61,10 @@ static bool write_sources(struct arena *arena, const char *folder,
     bool is_written = true;
 
     for (int i = 0; i < kernel_header_count; i++) {
-        bool is_replaced = strcmp(kernel_header_names[i], "instructions.cuh") == 0;
-        is_written &= write_file(arena_printf(arena, "%s/%s", folder, kernel_header_names[i]),
-                                 is_replaced ? "#include \"tests/emulator/instructions.cuh\"\n"
-                                             : kernel_header_texts[i]);
+        const char *name = kernel_header_names[i], *text = kernel_header_texts[i];
+        if (strstr(name, "instructions.cuh"))
+            text = arena_printf(arena, "#include \"tests/emulator/%s\"\n", name);
+        is_written &= write_file(arena_printf(arena, "%s/%s", folder, name), text);
     }
 
     text_printf(&source,
@@ -180,6 +180,19 @@ static dotrt_error *prepare(struct store *store, const struct conditions *condit
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
+static void encode_maps(const struct kernel_launch *launch, struct kernel_arguments *arguments) {
+    for (int i = 0; i < launch->map_count; i++) {
+        const struct tensor_map *own = &launch->maps[i];
+        struct machine_map map = {
+            arguments->map_starts[i],
+            {own->extents[0], own->extents[1], own->extents[2]},
+            {own->strides[0], own->strides[1]},
+            {own->box[0], own->box[1]},
+        };
+        memcpy(arguments->maps[i], &map, sizeof map);
+    }
+}
+
 static dotrt_error *run_kernel(const struct execution *execution, int index) {
     const struct emulation *emulation = (const struct emulation *)execution->prepared;
     const dotrt_plan *plan = emulation->base.plan;
@@ -194,6 +207,7 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
 
     kernel_list_arguments(&kernel->launch, &plan->steps.items[index], execution->addresses,
                           &arguments);
+    encode_maps(&kernel->launch, &arguments);
     regions[count++] = kernel->module;
     regions[count++] = (struct region){(char *)&arguments, (char *)(&arguments + 1), false, true};
 

@@ -64,3 +64,4 @@ int random_experts(struct generator *generator);
 int random_network(struct generator *generator);
 int random_recurrence(struct generator *generator);
 int random_attention(struct generator *generator);
+int random_large_layer(struct generator *generator);

@@ -31,6 +31,7 @@ static const struct {
     [RECIPE_GROUPED] = {"grouped", "strided", random_experts},
     [RECIPE_CHAIN] = {"chain", "chain", random_rows},
     [RECIPE_ATTENTION] = {"attention", "attention", random_attention},
+    [RECIPE_HOPPER] = {"hopper", "hopper", random_large_layer},
 };
 
 const char *recipe_name(enum recipe recipe) {
@@ -211,6 +212,21 @@ static dotrt_error *add_named_parameter(dotrt_program *program) {
     return program_verify_sizes(program);
 }
 
+/* A library may sum in another order at other addresses, which the check would take for a fault. */
+static bool calls_no_library(const struct trial *trial) {
+    dotrt_plan_options options = trial->options;
+    dotrt_plan *plan = NULL;
+    options.size = sizeof options;
+    dotrt_error_free(dotrt_plan_create(trial->program, trial->device, &options, &plan));
+
+    bool calls = false;
+    for (int i = 0; plan && i < plan->steps.count; i++)
+        calls |= plan->steps.items[i].thunk->solver->calls_gemm;
+
+    dotrt_plan_release(plan);
+    return !calls;
+}
+
 /* The recipe's solver, mostly in one of its shapes. */
 static const char *choose_shape(struct generator *generator, const struct target *target,
                                 enum recipe recipe, struct choice *text) {
@@ -246,7 +262,6 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
     if (recipes[recipe].family) {
         trial->options.solver = choose_shape(&generator, &trial->device->target, recipe, solver);
         trial->options.allow_tf32 = one_in(&generator, 2);
-        trial->shifted = one_in(&generator, 4) ? random_bits(&generator.state) : 0;
     }
     if (one_in(&generator, 8))
         plant_special_values(&generator, trial->arrays[DOTRT_PARAMETERS]);
@@ -259,6 +274,13 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
         target->strip_bytes = one_in(&generator, 3) ? 256 << below(&generator, 4) : 0;
         target->shuns_copies = one_in(&generator, 10);
     }
+
+    /* And with few multiprocessors, a block that stays gets several tiles. */
+    if (recipes[recipe].family && one_in(&generator, 3))
+        target->multiprocessors = 1 + (int)below(&generator, 3);
+
+    if (recipes[recipe].family && one_in(&generator, 3) && calls_no_library(trial))
+        trial->shifted = random_bits(&generator.state);
 
     dotrt_error *error = trial_check(trial, report);
     *target = usual;

@@ -18,6 +18,7 @@ enum recipe {
     RECIPE_GROUPED,
     RECIPE_CHAIN,
     RECIPE_ATTENTION,
+    RECIPE_HOPPER,
     RECIPE_COUNT,
 };
 

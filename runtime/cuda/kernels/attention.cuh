@@ -101,7 +101,7 @@ struct attention {
 #pragma unroll
         for (int i = 0; i < Depth / 16 * Down; i++)
             queries[i / Down][i % Down] =
-                query_panel::read(keys_of(1), 0, top() + i % Down * 16, i / Down * 16);
+                query_panel::read_rows(keys_of(1), top() + i % Down * 16, i / Down * 16);
     }
 
     __forceinline__ void score(score_sums &scores, index tile) const {
@@ -109,7 +109,7 @@ struct attention {
         for (int i = 0; i < Depth / 16 * Keys / 16; i++) {
             int inner = i / (Keys / 16), across = i % (Keys / 16);
             scores.add(queries[inner], across,
-                       key_panel::read(keys_of(tile), 0, 16 * across, 16 * inner));
+                       key_panel::read_columns(keys_of(tile), 0, 16 * across, 16 * inner));
         }
 
         scores.for_each([&](float &sum, int, int row, int column) {
@@ -140,7 +140,7 @@ struct attention {
 #pragma unroll
             for (int across = 0; across < Width / 16; across++)
                 mixed.add(left, across,
-                          value_panel::read(values_of(tile), 0, 16 * across, 16 * inner));
+                          value_panel::read_columns(values_of(tile), 0, 16 * across, 16 * inner));
         }
     }
 

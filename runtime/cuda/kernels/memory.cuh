@@ -51,35 +51,70 @@ pack<Stored, N> load_vector(const Stored *data, Offset offset) {
     return *reinterpret_cast<const pack<Stored, N> *>(data + offset);
 }
 
-template <class Nibble, int N>
-pack<Nibble, N> spread_nibbles(pack<Nibble, N / 2> pairs) {
-    pack<Nibble, N> spread;
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        spread.items[i] = {u8(pairs.items[i / 2].bits >> i % 2 * 4)};
-    return spread;
-}
+template <class Stored>
+constexpr int bits_of = 8 * sizeof(Stored);
+template <>
+constexpr int bits_of<s4> = 4;
+template <>
+constexpr int bits_of<u4> = 4;
 
-template <int N, class Offset>
-pack<s4, N> load_vector(const s4 *data, Offset offset) {
-    return spread_nibbles<s4, N>(*reinterpret_cast<const pack<s4, N / 2> *>(data + (offset >> 1)));
-}
+// A vector as it is in memory. Taking it apart would make the thread wait for the load, and take
+// more registers, so that is put off until `unpack`.
+template <class Stored, int N>
+struct packed {
+    static constexpr int bytes = bits_of<Stored> * N / 8;
 
-template <int N, class Offset>
-pack<u4, N> load_vector(const u4 *data, Offset offset) {
-    return spread_nibbles<u4, N>(*reinterpret_cast<const pack<u4, N / 2> *>(data + (offset >> 1)));
+    pack<u32, (bytes + 3) / 4> words;
+};
+
+template <int N, class Stored, class Offset>
+packed<Stored, N> hold_vector(const Stored *data, Offset offset) {
+    constexpr int bytes = packed<Stored, N>::bytes;
+    data += bits_of<Stored> == 4 ? offset >> 1 : offset;
+
+    if constexpr (bytes == 1)
+        return {{{*reinterpret_cast<const u8 *>(data)}}};
+    else if constexpr (bytes == 2)
+        return {{{*reinterpret_cast<const u16 *>(data)}}};
+    else
+        return {*reinterpret_cast<const pack<u32, bytes / 4> *>(data)};
 }
 
 // For 16 bytes that are read once, and would only push something useful out of the nearest cache.
 template <int N, class Stored, class Offset>
-pack<Stored, N> load_vector_once(const Stored *data, Offset offset) {
-    static_assert(sizeof(pack<Stored, N>) == 16);
-    pack<Stored, N> loaded;
-    u32 words[4];
+packed<Stored, N> hold_vector_once(const Stored *data, Offset offset) {
+    packed<Stored, N> held;
+    load_once(held.words.items, data + (bits_of<Stored> == 4 ? offset >> 1 : offset));
+    return held;
+}
 
-    load_once(words, data + offset);
-    memcpy(&loaded, words, sizeof loaded);
-    return loaded;
+template <class Stored, int N>
+pack<Stored, N> unpack(const packed<Stored, N> &held) {
+    pack<Stored, N> values;
+
+    if constexpr (bits_of<Stored> == 4) {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            values.items[i] = {u8(held.words.items[i / 8] >> i % 8 * 4 & 15)};
+    } else {
+        memcpy(&values, &held, sizeof values);
+    }
+    return values;
+}
+
+template <class Stored, int N>
+pack<Stored, N> unpack(const pack<Stored, N> &values) {
+    return values;
+}
+
+template <int N, class Offset>
+pack<s4, N> load_vector(const s4 *data, Offset offset) {
+    return unpack(hold_vector<N>(data, offset));
+}
+
+template <int N, class Offset>
+pack<u4, N> load_vector(const u4 *data, Offset offset) {
+    return unpack(hold_vector<N>(data, offset));
 }
 
 template <int N, class Stored, class Offset>

@@ -31,13 +31,17 @@ struct panel {
     // Calls body(round, line, k, whether that is within the operand).
     template <class Index, class Body>
     __forceinline__ static void for_each_vector(span<Index> lines, span<Index> k, Body body) {
-        constexpr u32 in_row = (loads_along_k ? Depth : Lines) / vector;
+        constexpr u32 width = (loads_along_k ? Depth : Lines) / vector;
 
-        for_each_own<items, Threads>([&](int round, u32 item) {
-            int inner = item % in_row * vector, outer = item / in_row;
-            int line = loads_along_k ? outer : inner, step = loads_along_k ? inner : outer;
-            body(round, line, step, lines.start + line < lines.end && k.start + step < k.end);
-        });
+#pragma unroll
+        for (int round = 0; round < divide_up(items, Threads); round++) {
+            item own = deal<width, Threads>(round);
+            u32 line = loads_along_k ? own.outer : own.inner * vector;
+            u32 step = loads_along_k ? own.inner * vector : own.outer;
+
+            if (items % Threads == 0 || own.outer < items / width)
+                body(round, line, step, lines.start + line < lines.end && k.start + step < k.end);
+        }
     }
 
     // Starts to load. What is outside the spans becomes zero.
@@ -87,7 +91,9 @@ struct panel {
                     bits_as<u32>(from[place(line, k + t + 4)])};
     }
 
-    // 16 lines, and 32 bytes of k.
+    // 16 lines, and 32 bytes of k. An instruction wants neighbouring registers to hold both rows of
+    // its left operand, but both words of one column.
+    template <bool AsColumns>
     __forceinline__ static fragment read(const element *from, int dot, int line, int k) {
         int lane = threadIdx.x % 32;
         fragment read;
@@ -96,14 +102,22 @@ struct panel {
         if constexpr (bytes == 8 || (bytes == 4 && !k_is_minor)) {
             read = {read_slice(from, line + lane / 4, k), read_slice(from, line + lane / 4 + 8, k)};
         } else {
-            int half = lane / 16 * 16 / bytes;
             u32 words[4];
+            line += (AsColumns ? lane / 16 : lane / 8 % 2) * 8;
+            k += (AsColumns ? lane / 8 % 2 : lane / 16) * 16 / bytes;
 
             load_blocks<!k_is_minor>(
-                words, from + (k_is_minor ? place(line + lane % 16, k + half)
-                                          : place(line + (lane & 8), k + half + lane % 8)));
-            read = {{words[0], words[2]}, {words[1], words[3]}};
+                words, from + (k_is_minor ? place(line + lane % 8, k) : place(line, k + lane % 8)));
+            read = {{words[0], words[AsColumns ? 1 : 2]}, {words[AsColumns ? 2 : 1], words[3]}};
         }
         return {tensor_core<element>::round(read.top), tensor_core<element>::round(read.bottom)};
+    }
+
+    __forceinline__ static fragment read_rows(const element *from, int line, int k) {
+        return read<false>(from, 0, line, k);
+    }
+
+    __forceinline__ static fragment read_columns(const element *from, int dot, int line, int k) {
+        return read<true>(from, dot, line, k);
     }
 };

@@ -45,15 +45,59 @@ To bits_as(const From &from) {
     return to;
 }
 
-// Calls body(round, item) for the items that fall to this thread, which are a block apart.
-template <int Items, int Threads, class Body>
-__forceinline__ void for_each_own(Body body) {
-#pragma unroll
-    for (int round = 0; round < divide_up(Items, Threads); round++) {
-        int item = round * Threads + threadIdx.x;
-        if (Items % Threads == 0 || item < Items)
-            body(round, item);
+// The items of a grid are dealt out to the threads, in rounds, with the inner index fastest.
+struct item {
+    u32 inner, outer;
+};
+
+// Where the rounds are whole rows, only a constant differs between them, and so between addresses.
+template <u32 Width, u32 Threads>
+item deal(u32 round) {
+    u32 thread = threadIdx.x % Threads;
+
+    if constexpr (Threads % Width == 0)
+        return {thread % Width, thread / Width + round * (Threads / Width)};
+    else
+        return {(round * Threads + thread) % Width, (round * Threads + thread) / Width};
+}
+
+// The same for a stack of grids.
+struct layered_item {
+    u32 layer, inner, outer;
+    bool exists;
+};
+
+template <u32 Layers, u32 Height, u32 Width, bool LayersAreMinor, u32 Threads>
+layered_item deal_in_layers(u32 round) {
+    if constexpr (LayersAreMinor) {
+        item own = deal<Layers, Threads>(round);
+        return {own.inner, own.outer % Width, own.outer / Width, own.outer < Height * Width};
+    } else {
+        item own = deal<Width, Threads>(round);
+        return {Layers > 1 ? own.outer / Height : 0, own.inner,
+                Layers > 1 ? own.outer % Height : own.outer, own.outer < Layers * Height};
     }
+}
+
+template <class Index>
+struct tile_place {
+    Index batch;
+    span<Index> rows, columns;
+};
+
+// Blocks that run together cover a band of rows, so that they share both operands in the cache.
+template <int Rows, int Columns, u32 Band, class P>
+__forceinline__ auto place_tile(const P &p, u32 block) {
+    using index = typename P::index_type;
+
+    u32 down = divide_up(p.rows(), Rows), across = divide_up(p.columns(), Columns);
+    u32 tile = block % (down * across);
+    u32 top = tile / across / Band * Band, height = lesser(Band, down - top);
+    tile -= top * across;
+
+    return tile_place<index>{block / (down * across),
+                             {index(top + tile % height) * Rows, p.rows()},
+                             {index(tile / height) * Columns, p.columns()}};
 }
 
 // ---- Groups: which member a block works for, and its number there ----

@@ -21,7 +21,7 @@ struct result_tile {
     static constexpr int items = matrices * height * width / vector;
 
     // Enough loads in flight for an epilogue that has some, and still little code.
-    static constexpr int together = 4;
+    static constexpr int together = vector * P::dots * sizeof(Sum) > 32 ? 2 : 4;
 
     Sum *memory;
 
@@ -31,17 +31,17 @@ struct result_tile {
     }
 
     struct point {
-        int layer, row, column;
+        u32 layer, row, column;
+        bool exists;
     };
 
-    static point locate(u32 item) {
-        constexpr u32 in_line = width / vector;
-        constexpr bool batch_is_minor = result::direction == along::batch;
+    template <int Threads>
+    static point locate(u32 round) {
+        auto own = deal_in_layers<matrices, height, width / vector,
+                                  result::direction == along::batch, Threads>(round);
+        u32 inner = own.inner * vector;
 
-        u32 within = batch_is_minor ? item / matrices : item % (in_line * height);
-        int inner = within % in_line * vector, outer = within / in_line;
-        return {int(batch_is_minor ? item % matrices : item / (in_line * height)),
-                by_rows ? outer : inner, by_rows ? inner : outer};
+        return {own.layer, by_rows ? own.outer : inner, by_rows ? inner : own.outer, own.exists};
     }
 
     __forceinline__ pack<Sum, vector> gather(point where, int dot) const {
@@ -63,40 +63,44 @@ struct result_tile {
         return math<Sum>::op_add(a, b);
     }
 
-    // Follows a barrier.
+    // By a whole block or by one warp, after a barrier among those.
     template <int Threads>
     __forceinline__ void write(const P &p, span<index> batches, span<index> rows,
                                span<index> columns) const {
         constexpr int rounds = divide_up(items, Threads);
         constexpr int at_once = rounds < together ? rounds : together;
 
-        auto for_each_inside = [&](u32 first, auto body) {
-#pragma unroll
-            for (int i = 0; i < at_once; i++) {
-                u32 item = (first + i) * Threads + threadIdx.x;
-                point where = locate(item);
-
-                if ((items % (at_once * Threads) == 0 || item < items) &&
-                    (matrices == 1 || batches.start + where.layer < batches.end) &&
-                    rows.start + where.row < rows.end && columns.start + where.column < columns.end)
-                    body(i, where, batches.start + where.layer, rows.start + where.row,
-                         columns.start + where.column);
-            }
-        };
-
 #pragma unroll 1
         for (u32 first = 0; first < rounds; first += at_once) {
             result loaded[at_once];
+            pack<Sum, vector> sums[at_once][P::dots];
 
-            for_each_inside(first, [&](int i, point, index batch, index row, index column) {
-                p.load(loaded[i], batch, row, column);
-            });
-            for_each_inside(first, [&](int i, point where, index batch, index row, index column) {
-                pack<Sum, vector> sums[P::dots];
+            auto for_each_point = [&](auto body) {
 #pragma unroll
-                for (int dot = 0; dot < P::dots; dot++)
-                    sums[dot] = gather(where, dot);
-                p.finish(loaded[i], batch, row, column, sums);
+                for (int i = 0; i < at_once; i++) {
+                    point where = locate<Threads>(first + i);
+                    index batch = batches.start + where.layer, row = rows.start + where.row;
+                    index column = columns.start + where.column;
+
+                    if (items % (at_once * Threads) == 0 || where.exists)
+                        body(i, where, batch, row, column,
+                             (matrices == 1 || batch < batches.end) && row < rows.end &&
+                                 column < columns.end);
+                }
+            };
+
+            for_each_point(
+                [&](int i, point where, index batch, index row, index column, bool is_inside) {
+                    if (is_inside)
+                        p.load(loaded[i], batch, row, column);
+#pragma unroll
+                    for (int dot = 0; dot < P::dots; dot++)
+                        sums[i][dot] = gather(where, dot);
+                });
+
+            for_each_point([&](int i, point, index batch, index row, index column, bool is_inside) {
+                if (is_inside)
+                    p.finish(loaded[i], batch, row, column, sums[i]);
             });
         }
     }

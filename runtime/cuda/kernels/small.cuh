@@ -31,18 +31,14 @@ struct stack {
     // Calls body(i, matrix, line, k) for this thread's vectors in a few rounds.
     template <class Index, class Body>
     __forceinline__ static void for_each_vector(span<Index> batches, u32 first, Body body) {
-        constexpr u32 in_line = width / vector;
-        constexpr bool batch_is_minor = Operand::direction == along::batch;
-
 #pragma unroll
         for (int i = 0; i < together; i++) {
-            u32 item = (first + i) * Threads + threadIdx.x;
-            u32 matrix = batch_is_minor ? item % matrices : item / (in_line * height);
-            u32 within = batch_is_minor ? item / matrices : item % (in_line * height);
-            u32 inner = within % in_line * vector, outer = within / in_line;
+            auto own = deal_in_layers<matrices, height, width / vector,
+                                      Operand::direction == along::batch, Threads>(first + i);
+            u32 inner = own.inner * vector;
 
-            if (item < items && batches.start + matrix < batches.end)
-                body(i, matrix, k_is_minor ? outer : inner, k_is_minor ? inner : outer);
+            if (own.exists && batches.start + own.layer < batches.end)
+                body(i, own.layer, k_is_minor ? own.outer : inner, k_is_minor ? inner : own.outer);
         }
     }
 

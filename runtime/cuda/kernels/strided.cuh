@@ -5,28 +5,6 @@
 #include "panel.cuh"
 #include "results.cuh"
 
-template <class Index>
-struct tile_place {
-    Index batch;
-    span<Index> rows, columns;
-};
-
-// Blocks that run together cover a band of rows, so that they share both operands in the cache.
-template <int Rows, int Columns, class P>
-__forceinline__ auto place_tile(const P &p, u32 block) {
-    using index = typename P::index_type;
-    constexpr u32 band = 8;
-
-    u32 down = divide_up(p.rows(), Rows), across = divide_up(p.columns(), Columns);
-    u32 tile = block % (down * across);
-    u32 top = tile / across / band * band, height = lesser(band, down - top);
-    tile -= top * across;
-
-    return tile_place<index>{block / (down * across),
-                             {index(top + tile % height) * Rows, p.rows()},
-                             {index(tile / height) * Columns, p.columns()}};
-}
-
 template <int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross, int Stages, class P>
 __forceinline__ void multiply_tile(const P &p, u32 block) {
     using index = typename P::index_type;
@@ -41,7 +19,7 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
     right_panel right;
     warp_sums<element, down, across> sums[P::dots];
 
-    auto tile = place_tile<Rows, Columns>(p, block);
+    auto tile = place_tile<Rows, Columns, 8>(p, block);
     span<index> k = p.depth(tile.batch);
     index steps = divide_up(k.end - k.start, Depth);
     int top = threadIdx.x / 32 / WarpsAcross * down * 16;
@@ -72,13 +50,13 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
         fragment rows[down];
 #pragma unroll
         for (int i = 0; i < down; i++)
-            rows[i] = left_panel::read(stage, 0, top + 16 * i, inner);
+            rows[i] = left_panel::read_rows(stage, top + 16 * i, inner);
 
 #pragma unroll
         for (int i = 0; i < P::dots * across; i++)
             sums[i / across].add(rows, i % across,
-                                 right_panel::read(stage + left_panel::size, i / across,
-                                                   first_column + i % across * 16, inner));
+                                 right_panel::read_columns(stage + left_panel::size, i / across,
+                                                           first_column + i % across * 16, inner));
     };
 
     release_next_kernel();

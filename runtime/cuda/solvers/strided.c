@@ -3,6 +3,7 @@
 #include "runtime/cuda/family.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/numbers.h"
 
@@ -22,6 +23,9 @@ static const struct shape shapes[] = {
     {128, 32, 4, 1, 3},  {32, 128, 1, 4, 3}, {64, 32, 2, 2, 4},  {32, 64, 1, 4, 4},
     {128, 16, 4, 1, 3},  {16, 128, 1, 4, 3}, {32, 32, 2, 2, 4},  {16, 16, 1, 1, 4},
 };
+
+/* Each block reads a short piece of many rows. */
+static const double memory_efficiency = 0.94;
 
 /* The share of the tensor cores' rate that the instructions for single warps reach. */
 static double math_efficiency(const struct shape *shape, dotrt_type element) {
@@ -101,6 +105,7 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
         panel_bytes(&outline->sides[ACCESS_RHS], outline->element, shape->columns, depth);
 
     count_traffic(outline, shape, depth, effort);
+    effort->wasted_bytes += (1 / memory_efficiency - 1) * thunk_bytes(outline->product);
     effort->threads = threads;
     effort->registers = OTHER_REGISTERS + sums / threads * sum_bytes / 4 + (int)staging;
     effort->shared_bytes = max64(min64(steps, shape->stages) * stage_bytes,
@@ -109,8 +114,15 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
     effort->math_seconds = 2 * effort->blocks * sums * (double)(steps * depth) /
                            tensor_core_rate(outline->target, outline->element) /
                            math_efficiency(shape, outline->element);
-    effort->block_seconds =
-        MEMORY_LATENCY * (1.5 + (double)steps / (staging > 0 ? 1 : shape->stages - 1));
+
+    /* A block can neither multiply before its first stage has come, nor write before its last. */
+    double processors = outline->target->multiprocessors;
+    double waiting = MEMORY_LATENCY * (double)steps / (staging > 0 ? 1 : shape->stages - 1);
+    double writing =
+        shape->rows * shape->columns * outline->sides[ACCESS_RESULT].point_bytes / CACHE_BANDWIDTH;
+
+    effort->block_seconds = 1.5 * MEMORY_LATENCY + writing +
+                            fmax(waiting, effort->math_seconds * processors / effort->blocks);
     return true;
 }
 

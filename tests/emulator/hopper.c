@@ -1,0 +1,192 @@
+/* Hopper's copy engine and wide products. A box is poison until its barrier is waited for, and a
+ * product reads its operands only when it is waited for, so either shows a stage that is used too
+ * early or given back too soon. */
+#include "tests/emulator/parts.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    MAX_BOXES = 64,
+    MAX_PRODUCTS = 16, /* of one thread */
+    ROW_BYTES = 128,
+    SWIZZLE_BYTES = 1024,
+    WIDE_COLUMNS = 256,
+    WIDE_DEPTH = 16,
+};
+
+struct box {
+    size_t to;
+    const struct machine_map *map;
+    struct machine_phases *done;
+    int corner[3];
+};
+
+struct products {
+    struct machine_wide_product items[MAX_PRODUCTS];
+    int batches[MAX_PRODUCTS];
+    int first, end, closed;
+};
+
+static struct box boxes[MAX_BOXES];
+static int box_count;
+static struct products products[MAX_THREADS];
+
+void begin_block_on_hopper(void) {
+    box_count = 0;
+    for (unsigned thread = 0; thread < running->threads; thread++)
+        products[thread].first = products[thread].end = 0;
+}
+
+/* Bits 7 to 9 of an address turn the pieces of 16 bytes within a row. */
+static unsigned char *swizzled(size_t address) {
+    if (address >= running->shared_bytes)
+        fault("reaches outside its shared memory");
+    return machine_shared_memory() + (address ^ (address >> 7 & 7) << 4);
+}
+
+/* ---- Barriers and boxes ---------------------------------------------------------------------- */
+
+static void turn_if_complete(struct machine_phases *phases) {
+    note_progress();
+    if (phases->missing == 0 && phases->bytes == 0) {
+        phases->missing = phases->arrivals;
+        phases->parity ^= 1;
+    }
+}
+
+void machine_start_phases(struct machine_phases *phases, unsigned arrivals) {
+    check_shared(phases, sizeof *phases, true);
+    *phases = (struct machine_phases){.arrivals = arrivals, .missing = arrivals};
+}
+
+void machine_arrive(struct machine_phases *phases, unsigned bytes) {
+    if (phases->missing == 0)
+        fault("is one arrival too many at a barrier");
+
+    phases->bytes += (int)bytes;
+    phases->missing--;
+    turn_if_complete(phases);
+}
+
+void machine_start_box_copy(void *shared, const struct machine_map *map,
+                            struct machine_phases *done, const int corner[3]) {
+    size_t to = (size_t)((unsigned char *)shared - machine_shared_memory());
+    if (to % SWIZZLE_BYTES != 0 || map->box[0] * 2 != ROW_BYTES || box_count == MAX_BOXES)
+        fault("starts a copy of a box that the engine cannot make");
+
+    check_access(map->start, 2, false);
+    for (size_t i = 0; i < (size_t)map->box[1] * ROW_BYTES; i++)
+        *swizzled(to + i) = POISON;
+    boxes[box_count++] = (struct box){to, map, done, {corner[0], corner[1], corner[2]}};
+}
+
+static void land(const struct box *box) {
+    const struct machine_map *map = box->map;
+
+    for (int row = 0; row < map->box[1]; row++) {
+        for (int i = 0; i < map->box[0]; i++) {
+            long long inner = box->corner[0] + i, outer = box->corner[1] + row;
+            const char *from =
+                map->start + 2 * inner + outer * map->strides[0] + box->corner[2] * map->strides[1];
+            bool is_inside = inner < map->extents[0] && outer < map->extents[1] &&
+                             box->corner[2] < map->extents[2];
+
+            if (is_inside)
+                check_access(from, 2, false);
+            memcpy(swizzled(box->to + (size_t)(row * ROW_BYTES + 2 * i)), is_inside ? from : "\0",
+                   2);
+        }
+    }
+
+    box->done->bytes -= map->box[1] * ROW_BYTES;
+    turn_if_complete(box->done);
+}
+
+void machine_await_phase(struct machine_phases *phases, unsigned parity) {
+    while (phases->parity == parity) {
+        for (int i = box_count - 1; i >= 0; i--) {
+            if (boxes[i].done == phases) {
+                land(&boxes[i]);
+                boxes[i] = boxes[--box_count];
+            }
+        }
+        if (phases->parity == parity)
+            yield();
+    }
+}
+
+/* ---- Wide products --------------------------------------------------------------------------- */
+
+static double decode(unsigned short bits, bool is_bf16) {
+    int mantissa_bits = is_bf16 ? 7 : 10, bias = is_bf16 ? 127 : 15;
+    int exponent = (bits & 0x7fff) >> mantissa_bits, mantissa = bits & ((1 << mantissa_bits) - 1);
+    double magnitude = ldexp(mantissa + (exponent > 0 ? 1 << mantissa_bits : 0),
+                             (exponent > 0 ? exponent : 1) - bias - mantissa_bits);
+
+    if (exponent == 2 * bias + 1)
+        magnitude = mantissa > 0 ? NAN : INFINITY;
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+static void read_line(const struct machine_wide_product *product, int side, size_t line,
+                      double *values) {
+    unsigned long long descriptor = product->descriptors[side];
+    size_t start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4;
+    size_t stride = (descriptor >> 32 & 0x3fff) << 4;
+    if (descriptor >> 62 != 1)
+        fault("has a descriptor of another swizzle");
+
+    for (size_t k = 0; k < WIDE_DEPTH; k++) {
+        size_t place =
+            product->lines_are_minor[side]
+                ? line / 64 * leading + line % 64 * 2 + k / 8 * stride + k % 8 * ROW_BYTES
+                : line / 8 * stride + line % 8 * ROW_BYTES + 2 * k;
+        unsigned short bits;
+
+        memcpy(&bits, swizzled(start + place), sizeof bits);
+        values[k] = decode(bits, product->is_bf16);
+    }
+}
+
+static void multiply(const struct machine_wide_product *product) {
+    size_t top = threadIdx.x / LANES % 4 * 16 + threadIdx.x % LANES / 4, t = threadIdx.x % 4;
+    double rows[2][WIDE_DEPTH], column[WIDE_DEPTH];
+
+    read_line(product, 0, top, rows[0]);
+    read_line(product, 0, top + 8, rows[1]);
+
+    for (size_t i = 0; i < WIDE_COLUMNS / 4; i++) {
+        read_line(product, 1, i / 2 * 8 + 2 * t + i % 2, column);
+
+        for (size_t half = 0; half < 2; half++) {
+            float *sum = &product->sums[i / 2][2 * half + i % 2];
+            double total = product->adds ? *sum : 0;
+
+            for (int k = 0; k < WIDE_DEPTH; k++)
+                total += rows[half][k] * column[k];
+            *sum = (float)total;
+        }
+    }
+}
+
+void machine_start_wide_product(struct machine_wide_product product) {
+    struct products *own = &products[threadIdx.x];
+    if (own->end - own->first == MAX_PRODUCTS)
+        fault("has too many products under way");
+
+    own->items[own->end % MAX_PRODUCTS] = product;
+    own->batches[own->end++ % MAX_PRODUCTS] = own->closed;
+}
+
+void machine_close_wide_products(void) {
+    products[threadIdx.x].closed++;
+}
+
+void machine_await_wide_products(int latest) {
+    struct products *own = &products[threadIdx.x];
+
+    while (own->first < own->end && own->batches[own->first % MAX_PRODUCTS] < own->closed - latest)
+        multiply(&own->items[own->first++ % MAX_PRODUCTS]);
+    meet_warp(&latest, sizeof latest);
+}

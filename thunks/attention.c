@@ -115,7 +115,7 @@ static struct thunk *make_scores(struct trio *trio) {
 
         trio->positions[0] = trio->uses[read->buffer].first_writer;
         const struct thunk *product = thunk_at(trio, 0);
-        if (product && product->kind == THUNK_PRODUCT && product_dots(product).count == 1 &&
+        if (product && product_can_swap(product) &&
             expression_count(&product->expression, NODE_STORE) == 1)
             return product_with_epilogue(trio->arena, product, keeps_none, trio->logits, i);
     }
@@ -147,7 +147,7 @@ static bool orient_scores(const struct trio *trio, struct thunk *scores) {
 
 /* Makes the weights its left operand, and returns their access; -1 if they are no plain operand. */
 static int orient_mixing(const struct trio *trio, struct thunk *mixing, int buffer) {
-    for (int turn = 0; turn < 2 && product_dots(mixing).count == 1; turn++) {
+    for (int turn = 0; turn < 2; turn++) {
         const struct node *nodes = mixing->expression.nodes.items;
         const struct node *left = &nodes[nodes[product_dots(mixing).nodes[0]].operands[ACCESS_LHS]];
 
@@ -181,7 +181,7 @@ static void try_to_fuse(struct trio *trio) {
         return;
 
     trio->positions[2] = uses->readers.items[0];
-    struct thunk *scores = thunk_at(trio, 2)->kind == THUNK_PRODUCT ? make_scores(trio) : NULL;
+    struct thunk *scores = product_can_swap(thunk_at(trio, 2)) ? make_scores(trio) : NULL;
     if (!scores || !orient_scores(trio, scores))
         return;
 

@@ -108,14 +108,14 @@ static struct thunk *fit(const struct chain *chain, const struct thunk *thunk) {
     struct arena *arena = &chain->planner->plan->arena;
     bool reduces =
         thunk->kind == THUNK_EXPRESSION && expression_count(&thunk->expression, NODE_REDUCE) > 0;
-    if ((!reduces && thunk->kind != THUNK_PRODUCT) || !is_sole_writer(chain->uses, thunk) ||
-        plan_packs(chain->planner->plan, thunk))
+    if ((!reduces && (thunk->kind != THUNK_PRODUCT || product_is_ragged(thunk))) ||
+        !is_sole_writer(chain->uses, thunk) || plan_packs(chain->planner->plan, thunk))
         return NULL;
 
     struct thunk *member = reduces ? finished_copy(arena, thunk) : thunk_clone(arena, thunk);
     if (fits(chain, member))
         return member;
-    if (reduces || product_dots(member).count > 1)
+    if (!product_can_swap(member))
         return NULL;
 
     product_swap(arena, member);

@@ -45,9 +45,9 @@ static const struct solver *solver_of(const struct planner *planner, const struc
     return solved->kind == THUNK_SEQUENCE ? solved->members.items[0]->solver : solved->solver;
 }
 
-/* The most that it adds to the kernel's arguments. */
+/* The most that it adds to the kernel's arguments, if its solver splits one more axis. */
 static int numbers_of(const struct thunk *product) {
-    return (product->nest.accesses.count + 1) * (product->nest.rank + 2);
+    return (product->nest.accesses.count + 1) * (product->nest.rank + 3);
 }
 
 static int form_of(const struct group *group, const struct thunk *product) {

@@ -7,7 +7,7 @@ static bool reads_by_element(const struct thunk *thunk, int read, const struct a
     if (thunk->kind == THUNK_EXPRESSION)
         return access_is_complete(&thunk->nest, thunk_access(thunk, read));
     if (thunk->kind == THUNK_PRODUCT)
-        return !product_multiplies(thunk, read, ACCESS_LHS) &&
+        return !product_is_ragged(thunk) && !product_multiplies(thunk, read, ACCESS_LHS) &&
                !product_multiplies(thunk, read, ACCESS_RHS);
 
     return thunk_has_addend(thunk) && read == ACCESS_ADDEND &&

@@ -25,6 +25,11 @@ struct dots product_dots(const struct thunk *product) {
     return dots;
 }
 
+bool product_can_swap(const struct thunk *thunk) {
+    return thunk->kind == THUNK_PRODUCT && !product_is_ragged(thunk) &&
+           product_dots(thunk).count == 1;
+}
+
 void product_mark(const struct thunk *product, int side, bool marks[MAX_NODES]) {
     const struct expression *expression = &product->expression;
     memset(marks, 0, expression->nodes.count * sizeof *marks);
@@ -181,7 +186,7 @@ static void translate_epilogue(const struct translation *translation, int value)
 struct thunk *product_from(struct arena *arena, const struct thunk *contraction) {
     const struct contraction *from = &contraction->contraction;
     dotrt_type result = thunk_access(contraction, ACCESS_RESULT)->type;
-    if (nest_find(&contraction->nest, ROLE_K) < 0)
+    if (nest_find(&contraction->nest, ROLE_K) < 0 || nest_find(&contraction->nest, ROLE_LOOP) >= 0)
         return NULL;
 
     struct thunk *product = thunk_new(arena, THUNK_PRODUCT, contraction->source);
@@ -199,6 +204,11 @@ struct thunk *product_from(struct arena *arena, const struct thunk *contraction)
     dot.operands[ACCESS_LHS] = operand(&translation, ACCESS_LHS);
     dot.operands[ACCESS_RHS] = operand(&translation, ACCESS_RHS);
     dot.attributes.mantissa_bits = from->shortcut == SHORTCUT_TF32 ? TF32_MANTISSA_BITS : 0;
+
+    if (contraction->kind == THUNK_RAGGED) {
+        dot.operands[dot.operand_count++] = load(&translation, ACCESS_GROUP_SIZES);
+        product->ragged_role = from->ragged_role;
+    }
 
     translate_epilogue(&translation, expression_add(arena, &product->expression, dot));
     product_finish(arena, product);
@@ -279,8 +289,10 @@ static void arrange_role(struct thunk *product, enum role role) {
 void product_finish(struct arena *arena, struct thunk *product) {
     expression_order(arena, &product->expression, &product->nest);
 
-    for (enum role role = ROLE_BATCH; role <= ROLE_K; role++)
-        arrange_role(product, role);
+    for (enum role role = ROLE_BATCH; role <= ROLE_K; role++) {
+        if (role != product->ragged_role)
+            arrange_role(product, role);
+    }
 }
 
 /* ---- Splitting k ----------------------------------------------------------------------------- */

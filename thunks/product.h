@@ -2,13 +2,15 @@
  * n and k. What lies under a dot node is a prologue, and what lies above is the epilogue. A left
  * operand does not move along n, nor a right one along m, nor the epilogue along k.
  *
- * Two dots of one product have the same left operand, as a gated pair has. */
+ * Two dots of one product have the same left operand, as a gated pair has. The dots of a
+ * ragged product have the group sizes as a third operand. */
 #pragma once
 
 #include "thunks/plan.h"
 
 enum {
-    MAX_DOTS = 2
+    MAX_DOTS = 2,
+    GROUP_SIZES = 2, /* among the operands of a dot */
 };
 
 struct dots {
@@ -20,6 +22,13 @@ struct dots {
 
 struct dots product_dots(const struct thunk *product);
 
+static inline bool product_is_ragged(const struct thunk *product) {
+    return product->ragged_role != ROLE_OUTER;
+}
+
+/* True for a product whose m and n can be exchanged. */
+bool product_can_swap(const struct thunk *thunk);
+
 /* Marks the nodes that compute one side, ACCESS_LHS or ACCESS_RHS, of all its dots; or the epilogue
  * with the dots, for ACCESS_RESULT. */
 void product_mark(const struct thunk *product, int side, bool marks[MAX_NODES]);
@@ -30,7 +39,7 @@ bool product_multiplies(const struct thunk *product, int access, int side);
 /* The access of the marked nodes with the most bytes, stores first; -1 if they have none. */
 int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]);
 
-/* NULL for a contraction that has nothing to sum. */
+/* Of a contraction, ragged or not. NULL if that has nothing to sum, or has loops. */
 struct thunk *product_from(struct arena *arena, const struct thunk *contraction);
 
 /* Exchanges m with n, and left with right. */

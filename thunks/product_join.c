@@ -100,10 +100,12 @@ static bool covers_each_once(const struct thunk *product, const struct thunk *ex
                              int access) {
     const struct nest *nest = &product->nest;
     const struct access *read = thunk_access(expression, access);
+    int64_t groups = product->ragged_role == ROLE_K ? nest_size(nest, ROLE_GROUP) : 1;
 
     return access_is_complete(&expression->nest, read) &&
-           access_elements(&expression->nest, read) ==
-               nest_size(nest, ROLE_BATCH) * nest_size(nest, ROLE_M) * nest_size(nest, ROLE_N);
+           access_elements(&expression->nest, read) == groups * nest_size(nest, ROLE_BATCH) *
+                                                           nest_size(nest, ROLE_M) *
+                                                           nest_size(nest, ROLE_N);
 }
 
 /* False if the expression reads a result of the product at another point than the one at hand. */
@@ -170,7 +172,8 @@ static bool same_axes(const struct nest *a, const struct nest *b) {
 struct thunk *product_pair(struct arena *arena, const struct thunk *a, const struct thunk *b) {
     struct dots own = product_dots(a), other = product_dots(b);
     if (own.count + other.count > MAX_DOTS || own.accumulator != other.accumulator ||
-        own.allows_tf32 != other.allows_tf32 || !same_axes(&a->nest, &b->nest))
+        own.allows_tf32 != other.allows_tf32 || a->ragged_role != b->ragged_role ||
+        !same_axes(&a->nest, &b->nest))
         return NULL;
 
     struct thunk *pair = begin_join(arena, a, b);
@@ -183,9 +186,9 @@ struct thunk *product_pair(struct arena *arena, const struct thunk *a, const str
     struct dots dots = product_dots(pair);
     const int *first = pair->expression.nodes.items[dots.nodes[0]].operands;
     const int *second = pair->expression.nodes.items[dots.nodes[dots.count - 1]].operands;
-    if (first[ACCESS_LHS] == second[ACCESS_LHS])
+    if (first[ACCESS_LHS] == second[ACCESS_LHS] && first[GROUP_SIZES] == second[GROUP_SIZES])
         return pair;
-    if (first[ACCESS_RHS] != second[ACCESS_RHS])
+    if (first[ACCESS_RHS] != second[ACCESS_RHS] || product_is_ragged(pair))
         return NULL;
 
     product_swap(arena, pair);

@@ -42,6 +42,11 @@ static bool can_be_prologue(const struct pass *pass, const struct thunk *product
         expression_count(&pass->thunks[writer]->expression, NODE_STORE) > 1)
         return false;
 
+    /* The group sizes are read as they are. */
+    if (product_is_ragged(product) && !product_multiplies(product, access, ACCESS_LHS) &&
+        !product_multiplies(product, access, ACCESS_RHS))
+        return false;
+
     enum buffer_kind kind = plan_buffer(pass->planner->plan, read->buffer)->kind;
     return (kind == BUFFER_TEMPORARY || kind == BUFFER_PACKED) &&
            pass->uses[read->buffer].readers.count == 1;
@@ -151,7 +156,8 @@ dotrt_error *make_products(struct planner *planner) {
 
     struct pass pass = {planner, &plan->arena, find_buffer_uses(planner), plan->root.members.items};
     for (int position = 0; position < plan->root.members.count; position++) {
-        if (pass.thunks[position]->kind == THUNK_CONTRACTION)
+        if (pass.thunks[position]->kind == THUNK_CONTRACTION ||
+            pass.thunks[position]->kind == THUNK_RAGGED)
             make_product(&pass, position);
         else if (is_map(pass.thunks[position]))
             find_product(&pass, position);

@@ -158,7 +158,7 @@ bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
 
     if (thunk_has_nodes(a))
         return a->shape == b->shape && a->part_depth == b->part_depth &&
-               same_expression(&a->expression, &b->expression);
+               a->ragged_role == b->ragged_role && same_expression(&a->expression, &b->expression);
     return (a->kind == THUNK_CONTRACTION || a->kind == THUNK_RAGGED) &&
            same_contraction(&a->contraction, &b->contraction);
 }
@@ -175,8 +175,8 @@ static bool same_access_form(int rank, const struct access *a, const struct acce
 }
 
 bool thunk_same_form(const struct thunk *a, const struct thunk *b) {
-    bool same = a->kind == b->kind && a->nest.rank == b->nest.rank &&
-                a->nest.accesses.count == b->nest.accesses.count &&
+    bool same = a->kind == b->kind && a->ragged_role == b->ragged_role &&
+                a->nest.rank == b->nest.rank && a->nest.accesses.count == b->nest.accesses.count &&
                 memcmp(a->nest.roles, b->nest.roles, a->nest.rank * sizeof *a->nest.roles) == 0 &&
                 same_expression(&a->expression, &b->expression);
 

@@ -143,6 +143,7 @@ struct thunk {
             /* Of a product, if not 0: each index of the innermost batch axis takes this much of k.
              */
             int64_t part_depth;
+            enum role ragged_role; /* of a product: m or k if it is ragged */
         };
         struct contraction contraction;
         struct solve solve;

@@ -77,8 +77,11 @@ static struct side outline_side(const dotrt_plan *plan, const struct outline *ou
     int minor = lead ? access_minor_axis(&product->nest, lead) : -1;
 
     if (minor >= 0)
-        side.along = product->nest.roles[minor];
-    if (minor >= 0 && side.along != ROLE_BATCH) {
+        side.along =
+            product->nest.roles[minor] == ROLE_GROUP ? ROLE_BATCH : product->nest.roles[minor];
+
+    /* A group may start anywhere. */
+    if (minor >= 0 && side.along != ROLE_BATCH && side.along != product->ragged_role) {
         int limit = VECTOR_BITS / (type_bits(lead->type) == 4 ? 4 : 8 * type_bytes(lead->type));
         if (index == ACCESS_RESULT)
             limit = (int)min64(limit, MAX_RESULT_VECTOR);
@@ -119,6 +122,7 @@ struct outline outline_product(const dotrt_plan *plan, const struct thunk *produ
         .target = &plan->target,
         .dots = product_dots(product),
         .batch = nest_size(nest, ROLE_BATCH),
+        .groups = nest_size(nest, ROLE_GROUP),
         .m = nest_size(nest, ROLE_M),
         .n = nest_size(nest, ROLE_N),
         .k = product->part_depth > 0 ? product->part_depth : nest_size(nest, ROLE_K),

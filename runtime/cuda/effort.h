@@ -25,7 +25,8 @@ struct outline {
     const struct target *target;
     struct dots dots;
     int64_t batch, m, n, k; /* the parts of k count as batch */
-    struct side sides[3];   /* by ACCESS_LHS, ACCESS_RHS and ACCESS_RESULT */
+    int64_t groups;
+    struct side sides[3]; /* by ACCESS_LHS, ACCESS_RHS and ACCESS_RESULT */
 
     bool has_core;
     dotrt_type element; /* that the tensor cores would multiply */

@@ -22,10 +22,10 @@ static const struct family *family_of(const struct solver *solver) {
 static struct thunk *adapt(const struct family *family, struct arena *arena,
                            const struct thunk *thunk) {
     struct thunk *copy = thunk_clone(arena, thunk);
-    if (!family->adapt)
-        return copy;
+    if (thunk->kind == THUNK_PRODUCT && product_is_ragged(thunk))
+        return family->takes_ragged ? copy : NULL;
     if (thunk->kind == THUNK_PRODUCT)
-        return family->adapt(arena, copy) ? copy : NULL;
+        return !family->adapt || family->adapt(arena, copy) ? copy : NULL;
 
     copy->members.items = NEW_ARRAY(arena, struct thunk *, thunk->members.count);
     for (int i = 0; i < thunk->members.count; i++) {
@@ -101,7 +101,8 @@ bool offer_family(const struct solver *solver, const struct thunk *given, struct
     for (int i = 0; i < count; i++)
         outlines[i] = outline_product(offer->plan, thunk_part(thunk, i), NULL);
 
-    bool may_split = family->splits_k && thunk->kind == THUNK_PRODUCT && !target->shuns_copies;
+    bool may_split = family->splits_k && thunk->kind == THUNK_PRODUCT &&
+                     !product_is_ragged(thunk) && !target->shuns_copies;
     struct proposal best = {.seconds = INFINITY};
     double bytes = thunk_bytes(thunk);
 

@@ -8,6 +8,7 @@
 struct family {
     const char *header;
     bool splits_k; /* its kernels sum only the span of k that they are given */
+    bool takes_ragged;
 
     /* Optional: rearranges a copy of a product to suit it. False to decline. */
     bool (*adapt)(struct arena *arena, struct thunk *product);

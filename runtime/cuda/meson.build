@@ -92,6 +92,7 @@ sources += custom_target(
         'kernels/plain.cuh',
         'kernels/pointers.cuh',
         'kernels/product.cuh',
+        'kernels/ragged.cuh',
         'kernels/results.cuh',
         'kernels/rows.cuh',
         'kernels/skinny.cuh',

@@ -20,11 +20,43 @@ void limit_vector(struct side *side, int index, int64_t first, int64_t second) {
     side->vector = (int)common_alignment(side->vector, is_first ? first : second);
 }
 
+/* The groups of a ragged product are the innermost part of its batch. */
+static void place_batch(const struct kernel *member, struct points *points) {
+    const char *groups = kernel_size(member, &member->step->nest, ROLE_GROUP);
+    bool is_ragged = product_is_ragged(member->step);
+
+    points->at[ROLE_BATCH] =
+        is_ragged ? arena_printf(member->body.arena, "batch / %s", groups) : "batch";
+    points->at[ROLE_GROUP] = arena_printf(member->body.arena, "batch %% %s", groups);
+}
+
+static void print_groups(struct kernel *member, const struct outline *outline) {
+    const struct thunk *product = member->step;
+    struct points point = {.along = ROLE_GROUP, .count = 1};
+
+    text_printf(&member->body, "static constexpr raggedness ragged = raggedness::%s;\n",
+                !product_is_ragged(product)      ? "none"
+                : product->ragged_role == ROLE_M ? "rows"
+                                                 : "k");
+    if (!product_is_ragged(product))
+        return;
+
+    int sizes = product->expression.nodes.items[outline->dots.nodes[0]].operands[GROUP_SIZES];
+    text_printf(&member->body,
+                "index groups() const { return %s; }\nauto group_size(index batch) const {\n",
+                kernel_size(member, &product->nest, ROLE_GROUP));
+
+    place_batch(member, &point);
+    print_single_node(member, sizes, point);
+    text_printf(&member->body, "return v%d;\n}\n", sizes);
+}
+
 void print_sizes(struct kernel *member, const struct outline *outline) {
     const struct nest *nest = &member->step->nest;
     const char *k = kernel_size(member, nest, ROLE_K);
     int64_t part = member->step->part_depth;
 
+    print_groups(member, outline);
     text_printf(&member->body,
                 "using index_type = index;\n"
                 "static constexpr int dots = %d, depth_multiple = %" PRId64 ";\n"
@@ -61,7 +93,7 @@ static void begin_side(struct printing *printing) {
     product_mark(printing->member->step, printing->index, printing->marks);
     points->along = side->along;
     points->count = side->vector;
-    points->at[ROLE_BATCH] = "batch";
+    place_batch(printing->member, points);
     points->at[ROLE_M] = printing->index == ACCESS_RHS ? NULL : "m";
     points->at[ROLE_N] = printing->index == ACCESS_LHS ? NULL : "n";
     points->at[ROLE_K] = printing->index == ACCESS_RESULT ? NULL : "k";

@@ -165,7 +165,65 @@ int random_contraction(struct generator *generator) {
     return decorate(generator, contract(generator, x, batch, depth, free, across));
 }
 
+/* The sizes may be empty or negative, and may add up to less or more than there is. */
+static int group_sizes(struct generator *generator, int64_t groups, int64_t extent) {
+    dotrt_shape shape = {DOTRT_S32, 1, {groups}, {1}};
+    int32_t *sizes = NEW_ARRAY(&generator->to.program->arena, int32_t, groups);
+
+    for (int64_t i = 0; i < groups; i++)
+        sizes[i] = (int32_t)below(generator, 2 * extent / groups + 3) - 1;
+    return emit(&generator->to, (struct request){OP_CONSTANT, "sizes", .shape = &shape,
+                                                 .attributes.literal = sizes});
+}
+
+static int ragged_layer(struct generator *generator, int x, int sizes, int64_t width) {
+    dotrt_shape left = shape_of(generator, x), right = {left.type, 3};
+    int64_t order[3];
+    random_order(generator, order, 3);
+
+    right.dims[order[0]] = shape_of(generator, sizes).dims[0];
+    right.dims[order[1]] = left.dims[1];
+    right.dims[order[2]] = width;
+
+    int operands[] = {x, weights(generator, right), sizes};
+    return emit(&generator->to,
+                (struct request){OP_RAGGED_DOT, "routed", operands, 3,
+                                 .attributes = {.lhs_contracting_dims = {first_dimensions + 1, 1},
+                                                .rhs_contracting_dims = {order + 1, 1},
+                                                .lhs_ragged_dims = {first_dimensions, 1},
+                                                .rhs_group_dims = {order, 1}}});
+}
+
+/* Experts over ragged rows, or their gradient over a ragged k. */
+static int random_routing(struct generator *generator) {
+    dotrt_type type = product_type(generator);
+    int64_t rows = extent_up_to(generator, 300), width = extent_up_to(generator, 60);
+    int sizes = group_sizes(generator, extent_up_to(generator, 70), rows);
+    int x = new_matrix(generator, type, rows, extent_up_to(generator, 60));
+
+    if (one_in(generator, 3)) {
+        int operands[] = {x, new_matrix(generator, type, rows, width), sizes};
+        struct int_list first = {first_dimensions, 1};
+
+        return decorate(
+            generator,
+            emit(&generator->to, (struct request){OP_RAGGED_DOT, "gradient", operands, 3,
+                                                  .attributes = {.lhs_contracting_dims = first,
+                                                                 .rhs_contracting_dims = first,
+                                                                 .lhs_ragged_dims = first}}));
+    }
+
+    int value = decorate(generator, ragged_layer(generator, x, sizes, width));
+    if (one_in(generator, 2))
+        return value;
+    return emit_binary(&generator->to, OP_MULTIPLY, value,
+                       ragged_layer(generator, x, sizes, width));
+}
+
 int random_experts(struct generator *generator) {
+    if (one_in(generator, 2))
+        return random_routing(generator);
+
     dotrt_type type = product_type(generator);
     int64_t width = extent_up_to(generator, 100), hidden = extent_up_to(generator, 100);
     uint64_t same_choices = generator->state;

@@ -23,6 +23,12 @@ enum class along {
     columns
 };
 
+enum class raggedness {
+    none,
+    rows,
+    k
+};
+
 template <class Index>
 struct span {
     Index start, end;
@@ -82,7 +88,7 @@ layered_item deal_in_layers(u32 round) {
 template <class Index>
 struct tile_place {
     Index batch;
-    span<Index> rows, columns;
+    span<Index> rows, columns, k;
 };
 
 // Blocks that run together cover a band of rows, so that they share both operands in the cache.
@@ -97,7 +103,8 @@ __forceinline__ auto place_tile(const P &p, u32 block) {
 
     return tile_place<index>{block / (down * across),
                              {index(top + tile % height) * Rows, p.rows()},
-                             {index(tile / height) * Columns, p.columns()}};
+                             {index(tile / height) * Columns, p.columns()},
+                             p.depth(block / (down * across))};
 }
 
 // ---- Groups: which member a block works for, and its number there ----
@@ -118,7 +125,7 @@ assignment look_up_member(const s64 (&starts)[Count]) {
     u32 member = 0;
 
 #pragma unroll
-    for (u32 step = 256; step > 0; step /= 2) {
+    for (u32 step = 512; step > 0; step /= 2) {
         if (step < Count && member + step < Count && u32(starts[member + step]) <= blockIdx.x)
             member += step;
     }

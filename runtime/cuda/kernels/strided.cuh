@@ -3,7 +3,18 @@
 #pragma once
 
 #include "panel.cuh"
+#include "ragged.cuh"
 #include "results.cuh"
+
+template <int Rows, int Columns, class P>
+__forceinline__ auto find_tile(const P &p, u32 block) {
+    if constexpr (P::ragged == raggedness::rows)
+        return place_among_ragged_rows<Rows, Columns>(p, block);
+    else if constexpr (P::ragged == raggedness::k)
+        return place_among_ragged_depths<Rows, Columns>(p, block);
+    else
+        return place_tile<Rows, Columns, 8>(p, block);
+}
 
 template <int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross, int Stages, class P>
 __forceinline__ void multiply_tile(const P &p, u32 block) {
@@ -19,8 +30,14 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
     right_panel right;
     warp_sums<element, down, across> sums[P::dots];
 
-    auto tile = place_tile<Rows, Columns, 8>(p, block);
-    span<index> k = p.depth(tile.batch);
+    release_next_kernel();
+    await_previous_kernel();
+
+    auto tile = find_tile<Rows, Columns>(p, block);
+    if (P::ragged == raggedness::rows && tile.rows.start == tile.rows.end)
+        return;
+
+    span<index> k = tile.k;
     index steps = divide_up(k.end - k.start, Depth);
     int top = threadIdx.x / 32 / WarpsAcross * down * 16;
     int first_column = threadIdx.x / 32 % WarpsAcross * across * 16;
@@ -58,9 +75,6 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
                                  right_panel::read_columns(stage + left_panel::size, i / across,
                                                            first_column + i % across * 16, inner));
     };
-
-    release_next_kernel();
-    await_previous_kernel();
 
 #pragma unroll 1
     for (int step = 0; step < Stages - 1; step++) {

@@ -115,13 +115,14 @@ static double estimate(const struct outline *outline) {
 }
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
-    if (offer->plan->target.architecture != HOPPER || thunk->kind != THUNK_PRODUCT)
+    if (offer->plan->target.architecture != HOPPER || thunk->kind != THUNK_PRODUCT ||
+        product_is_ragged(thunk))
         return false;
 
     struct thunk *product = thunk_clone(offer->arena, thunk);
     struct outline outline = outline_product(offer->plan, product, NULL);
 
-    if (outline.dots.count == 1 && outline.sides[ACCESS_RESULT].along == ROLE_M) {
+    if (product_can_swap(product) && outline.sides[ACCESS_RESULT].along == ROLE_M) {
         product_swap(offer->arena, product);
         outline = outline_product(offer->plan, product, NULL);
     }

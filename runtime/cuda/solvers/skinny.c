@@ -10,7 +10,7 @@ static const int shapes[][3] = {
 };
 
 static bool adapt(struct arena *arena, struct thunk *product) {
-    if (product_dots(product).count == 1 &&
+    if (product_can_swap(product) &&
         nest_size(&product->nest, ROLE_M) > nest_size(&product->nest, ROLE_N))
         product_swap(arena, product);
     return true;
@@ -49,7 +49,8 @@ static void print(struct kernel *member, struct outline *outline, int shape) {
                             "multiply_skinny(*this, block);\n}\n");
 }
 
-static const struct family family = {"skinny.cuh", .splits_k = true, adapt, measure, print};
+static const struct family family = {"skinny.cuh", .splits_k = true, .adapt = adapt, measure,
+                                     print};
 
 const struct family_solver skinny_solver = {
     {{"skinny", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},

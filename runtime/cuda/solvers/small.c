@@ -51,7 +51,7 @@ static bool adapt(struct arena *arena, struct thunk *product) {
     if (nest_size(nest, ROLE_K) > MAX_EXTENT)
         return false;
 
-    if (nest_size(nest, ROLE_N) > MAX_EXTENT && product_dots(product).count == 1)
+    if (nest_size(nest, ROLE_N) > MAX_EXTENT && product_can_swap(product))
         product_swap(arena, product);
     return nest_size(nest, ROLE_N) <= MAX_EXTENT && cut_rows(nest);
 }

@@ -91,6 +91,24 @@ static void count_traffic(const struct outline *outline, const struct shape *sha
                     sides[ACCESS_RESULT].along == ROLE_M ? shape->rows : shape->columns);
 }
 
+/* A ragged product is counted as a batch of its groups, all of the same size. */
+static void even_out(struct outline *outline, const struct shape *shape) {
+    bool by_rows = outline->product->ragged_role == ROLE_M;
+    int64_t *extent = by_rows ? &outline->m : &outline->k;
+
+    /* On average, the last tile of each is half empty. */
+    *extent = divide_up(*extent, outline->groups) + (by_rows ? shape->rows / 4 : 0);
+    outline->batch *= outline->groups;
+}
+
+static double block_count(const struct outline *outline, const struct shape *shape) {
+    int64_t down = divide_up(outline->m, shape->rows);
+    down =
+        outline->product->ragged_role == ROLE_M ? down + outline->groups : down * outline->groups;
+
+    return (double)outline->batch * (double)down * (double)divide_up(outline->n, shape->columns);
+}
+
 static bool measure(struct outline *outline, int number, struct effort *effort) {
     const struct shape *shape = &shapes[number - 1];
     int sum_bytes = tensor_sum_bytes(outline->element), threads = threads_of(shape);
@@ -103,13 +121,19 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
     int64_t stage_bytes =
         panel_bytes(&outline->sides[ACCESS_LHS], outline->element, shape->rows, depth) +
         panel_bytes(&outline->sides[ACCESS_RHS], outline->element, shape->columns, depth);
+    double blocks = block_count(outline, shape);
+
+    effort->shared_bytes = max64(min64(steps, shape->stages) * stage_bytes,
+                                 results_bytes(outline, sum_bytes, shape->rows, shape->columns));
+    if (product_is_ragged(outline->product)) {
+        even_out(outline, shape);
+        steps = divide_up(outline->k, depth);
+    }
 
     count_traffic(outline, shape, depth, effort);
     effort->wasted_bytes += (1 / memory_efficiency - 1) * thunk_bytes(outline->product);
     effort->threads = threads;
     effort->registers = OTHER_REGISTERS + sums / threads * sum_bytes / 4 + (int)staging;
-    effort->shared_bytes = max64(min64(steps, shape->stages) * stage_bytes,
-                                 results_bytes(outline, sum_bytes, shape->rows, shape->columns));
 
     effort->math_seconds = 2 * effort->blocks * sums * (double)(steps * depth) /
                            tensor_core_rate(outline->target, outline->element) /
@@ -123,6 +147,7 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
 
     effort->block_seconds = 1.5 * MEMORY_LATENCY + writing +
                             fmax(waiting, effort->math_seconds * processors / effort->blocks);
+    effort->blocks = blocks;
     return true;
 }
 
@@ -138,7 +163,8 @@ static void print(struct kernel *member, struct outline *outline, int number) {
                 shape->stages);
 }
 
-static const struct family family = {"strided.cuh", .splits_k = true, NULL, measure, print};
+static const struct family family = {"strided.cuh", .splits_k = true, .takes_ragged = true,
+                                     NULL,          measure,          print};
 
 const struct family_solver strided_solver = {
     {{"strided", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},

@@ -8,6 +8,7 @@
 #include "tests/data/support.h"
 #include "tests/support/allocations.h"
 #include "tests/support/mimic.h"
+#include "tests/support/random_program.h"
 
 /* Goes through every pass and every kind of thunk. */
 static const char *const program_text =
@@ -124,6 +125,41 @@ PLAN_TEST(memory, each_allocation_may_fail) {
 
         /* Not for the first, which reads JSON: out of memory, jansson's lexer drops a character. */
         include_janssons_allocations();
+    }
+}
+
+static dotrt_error *write_generated_kernels(struct arena *arena, enum recipe recipe,
+                                            dotrt_program *program, dotrt_plan **plan) {
+    ARENA_GUARD(arena);
+    dotrt_plan_options options = {sizeof options, .target = "cuda",
+                                  .solver = recipe_solver(recipe)};
+
+    TRY(dotrt_plan_create(program, NULL, &options, plan));
+    add_plans_kernels(&(struct kernel_module){.arena = arena}, *plan, false);
+    return explain_plan(*plan, DOTRT_EXPLAIN_TEXT);
+}
+
+Test(memory, each_allocation_for_generated_kernels_may_fail) {
+    for (enum recipe recipe = RECIPE_SKINNY; recipe < RECIPE_COUNT; recipe++) {
+        dotrt_program *program;
+        ASSERT_OK(random_program(recipe, 1, &program));
+
+        for (long count = 0, failed = true; failed; count += 1 + count / 200) {
+            struct arena arena = {0};
+            dotrt_plan *plan = NULL;
+            long before = live_allocations();
+
+            fail_allocation(count, false);
+            dotrt_error *error = write_generated_kernels(&arena, recipe, program, &plan);
+            failed = restore_allocations();
+            cr_assert_eq(dotrt_error_code(error), failed ? DOTRT_OUT_OF_MEMORY : DOTRT_OK);
+
+            dotrt_error_free(error);
+            dotrt_plan_release(plan);
+            arena_release(&arena);
+            cr_assert_eq(live_allocations(), before, "failing allocation %ld leaks", count);
+        }
+        dotrt_program_release(program);
     }
 }
 

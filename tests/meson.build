@@ -91,6 +91,20 @@ library_tests = executable(
 )
 test('library', library_tests, depends: command, timeout: 900)
 
+kernel_tests = executable(
+    'kernel_tests',
+    files(
+        'kernels/families_test.c',
+        'kernels/fusion_test.c',
+        'kernels/machine_test.c',
+        'optimiser/support.c',
+    ),
+    c_args: test_args,
+    link_with: [support, machine],
+    dependencies: test_dependencies,
+)
+test('kernels', kernel_tests, timeout: 900)
+
 # With its own arena of tiny blocks, and with the library's allocations sent through the test.
 memory_tests = executable(
     'memory_tests',

@@ -117,12 +117,10 @@ static dotrt_error *read_solver_name(struct planner *planner) {
     const char *name = arena_string(planner->scratch, given, length);
 
     const char **names = NEW_ARRAY(planner->scratch, const char *, target->solver_count + 1);
-    bool has_generated = false;
 
     for (int i = 0; i < target->solver_count; i++) {
         const struct solver *solver = target->solvers[i];
         names[i] = solver->name;
-        has_generated |= solver->kind >= THUNK_PRODUCT;
 
         if (strcmp(solver->name, name) == 0) {
             planner->forced = solver;
@@ -131,13 +129,13 @@ static dotrt_error *read_solver_name(struct planner *planner) {
         }
     }
 
-    planner->generates = has_generated && strcmp(given, all_generated) == 0;
+    planner->generates = strcmp(given, all_generated) == 0;
     if (planner->generates)
         return NULL;
 
     names[target->solver_count] = all_generated;
     return unknown_name(planner->scratch, arena_printf(planner->scratch, "%s solver", target->name),
-                        given, names, target->solver_count + has_generated);
+                        given, names, target->solver_count + 1);
 }
 
 static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *pass) {

@@ -90,7 +90,7 @@ static void *build_in(struct arena *arena, const char *folder, const struct kern
 
     /* clang-format off */
     char *compile[] = {
-        "g++", "-std=c++17", "-w", "-fPIC", "-fno-exceptions", "-fno-strict-aliasing", "-fno-gnu-unique",
+        "g++", "-std=c++17", "-w", "-Wno-psabi", "-fPIC", "-fno-exceptions", "-fno-strict-aliasing", "-fno-gnu-unique",
         "-fsanitize=thread,alignment,bounds", "-fsanitize-undefined-trap-on-error",
         "--param=tsan-instrument-func-entry-exit=0", "-I", TESTS_DIR "/..",
         "-c", source, "-o", object, NULL,

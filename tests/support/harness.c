@@ -14,7 +14,8 @@ void run_on_device(const char *name, void (*test)(dotrt_device *device)) {
     cr_assert_eq(setenv("DOTRT_CACHE", "", false), 0);
     dotrt_error *error = open_test_device(name, &device);
 
-    if (dotrt_error_code(error) == DOTRT_UNAVAILABLE && !getenv("DOTRT_REQUIRE_GPU")) {
+    if (dotrt_error_code(error) == DOTRT_UNAVAILABLE && strcmp(name, "cuda") == 0 &&
+        !getenv("DOTRT_REQUIRE_GPU")) {
         dotrt_error_free(error);
         cr_skip_test("no GPU");
     }
@@ -185,14 +186,14 @@ void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, boo
 }
 
 static dotrt_error *plan_and_add(struct kernel_module *module, dotrt_program *program,
-                                 int architecture, bool is_sized) {
+                                 const char *solver, int architecture, bool is_sized) {
     dotrt_plan *plan;
     ARENA_GUARD(module->arena);
     struct target target;
     cuda_target(&target);
     target.architecture = architecture;
 
-    TRY(plan_compile(program, &target, &(dotrt_plan_options){0}, NULL, &plan));
+    TRY(plan_compile(program, &target, &(dotrt_plan_options){.solver = solver}, NULL, &plan));
     plan->is_sized |= is_sized;
     add_plans_kernels(module, plan, true);
 
@@ -202,9 +203,14 @@ static dotrt_error *plan_and_add(struct kernel_module *module, dotrt_program *pr
 }
 
 dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture) {
-    return plan_and_add(module, program, architecture, false);
+    return plan_and_add(module, program, NULL, architecture, false);
+}
+
+dotrt_error *add_forced_kernels(struct kernel_module *module, dotrt_program *program,
+                                const char *solver, int architecture) {
+    return plan_and_add(module, program, solver, architecture, false);
 }
 
 dotrt_error *add_sized_kernels(struct kernel_module *module, dotrt_program *program) {
-    return plan_and_add(module, program, 90, true);
+    return plan_and_add(module, program, NULL, 90, true);
 }

@@ -34,6 +34,17 @@
     }                                                                                              \
     DEVICE_TEST(suite, name)
 
+/* For generated kernels: on a GPU, and on the CPU that runs their source. */
+#define KERNEL_TEST(suite, name)                                                                   \
+    static void suite##_##name(dotrt_device *device);                                              \
+    Test(suite, name##_on_emulator) {                                                              \
+        run_on_device("emulator", suite##_##name);                                                 \
+    }                                                                                              \
+    Test(suite, name##_on_cuda) {                                                                  \
+        run_on_device("cuda", suite##_##name);                                                     \
+    }                                                                                              \
+    static void suite##_##name(dotrt_device *device)
+
 /* With no cache on disk, unless DOTRT_CACHE names one. */
 void run_on_device(const char *name, void (*test)(dotrt_device *device));
 
@@ -83,6 +94,10 @@ void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, boo
 
 /* Plans the program, which it takes, and writes all of its kernels. */
 dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture);
+
+/* The same, with this solver wherever it can run. */
+dotrt_error *add_forced_kernels(struct kernel_module *module, dotrt_program *program,
+                                const char *solver, int architecture);
 
 /* The same, as if it had named dimensions. */
 dotrt_error *add_sized_kernels(struct kernel_module *module, dotrt_program *program);

@@ -38,6 +38,10 @@ const char *recipe_name(enum recipe recipe) {
     return recipes[recipe].name;
 }
 
+const char *recipe_solver(enum recipe recipe) {
+    return recipes[recipe].solver;
+}
+
 static int random_operation(struct generator *generator, int value) {
     static int (*const choices[])(struct generator *, int) = {
         random_elementwise, random_elementwise, random_elementwise, random_elementwise,

@@ -23,6 +23,7 @@ enum recipe {
 };
 
 const char *recipe_name(enum recipe recipe);
+const char *recipe_solver(enum recipe recipe);
 
 dotrt_error *random_program(enum recipe recipe, uint64_t seed, dotrt_program **program);
 

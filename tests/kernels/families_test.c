@@ -1,0 +1,89 @@
+/* Each family of generated kernels, forced, across its range. tests/soak.c runs many more seeds. */
+#include "tests/support/harness.h"
+
+#include "runtime/cuda/tensor_cores.h"
+#include "tests/support/random_program.h"
+
+/* The emulator takes half a second to build each program. */
+static struct tally check_family(dotrt_device *device, enum recipe recipe) {
+    struct tally tally = {0};
+    int count = is_gpu(device) ? 40 : 12;
+
+    for (int seed = 0; seed < count; seed++)
+        ASSERT_OK(check_random_program(device, recipe, (uint64_t)seed, &tally));
+
+    cr_expect_geq(tally.forced_steps, count / 2, "the solver declined too often");
+    cr_expect(tally.checks.undecided < tally.checks.elements / 10, "too much was undecided");
+    return tally;
+}
+
+static void expect_fired(const struct tally *tally, enum effect effect) {
+    cr_expect_gt(tally->effects.counts[effect], 0, "%s.%s never fired", effect_table[effect].pass,
+                 effect_table[effect].name);
+}
+
+KERNEL_TEST(families, skinny_matches_the_reference) {
+    struct tally tally = check_family(device, RECIPE_SKINNY);
+
+    expect_fired(&tally, EFFECT_PROLOGUE);
+    expect_fired(&tally, EFFECT_PAIR);
+    expect_fired(&tally, EFFECT_GROUPED);
+}
+
+KERNEL_TEST(families, small_matches_the_reference) {
+    struct tally tally = check_family(device, RECIPE_SMALL);
+    expect_fired(&tally, EFFECT_EPILOGUE);
+}
+
+KERNEL_TEST(families, strided_matches_the_reference) {
+    struct tally tally = check_family(device, RECIPE_STRIDED);
+    expect_fired(&tally, EFFECT_EPILOGUE);
+}
+
+KERNEL_TEST(families, grouped_and_ragged_match_the_reference) {
+    struct tally tally = check_family(device, RECIPE_GROUPED);
+    expect_fired(&tally, EFFECT_GROUPED);
+}
+
+KERNEL_TEST(families, chains_match_the_reference) {
+    struct tally tally = check_family(device, RECIPE_CHAIN);
+    expect_fired(&tally, EFFECT_CHAINED);
+}
+
+KERNEL_TEST(families, attention_matches_the_reference) {
+    struct tally tally = check_family(device, RECIPE_ATTENTION);
+    expect_fired(&tally, EFFECT_ATTENTION);
+}
+
+KERNEL_TEST(families, hopper_matches_the_reference) {
+    if (device->target.architecture != HOPPER)
+        cr_skip_test("not a Hopper GPU");
+
+    struct tally tally = check_family(device, RECIPE_HOPPER);
+    expect_fired(&tally, EFFECT_EPILOGUE);
+}
+
+KERNEL_TEST(families, all_compete_for_random_layers_with_each_pass_off) {
+    static const char *const passes[] = {NULL, "products", "attention", "groups", "chains"};
+
+    for (int seed = 0; seed < (is_gpu(device) ? 50 : 10); seed++) {
+        struct tally tally = {.without = passes[seed % COUNT_OF(passes)], .solver = "generated"};
+        ASSERT_OK(check_random_program(device, RECIPE_LAYERS, (uint64_t)seed, &tally));
+    }
+}
+
+/* These kernels have run on a GPU, so this is as much a test of the emulator. */
+static void check_glue_and_ragged_dots(dotrt_device *device) {
+    for (uint64_t seed = 0; seed < 12; seed++)
+        ASSERT_OK(check_random_program(device, RECIPE_PROGRAM, seed, &(struct tally){0}));
+
+    check_program(device,
+                  parse("x = bf16[150,40] parameter(0)\nw = bf16[3,40,50] parameter(1)\n"
+                        "sizes = s32[3] constant({70, 0, 61})\n"
+                        "y = ragged-dot(x, w, sizes), lhs_contracting_dims={1}, "
+                        "rhs_contracting_dims={1}, lhs_ragged_dims={0}, rhs_group_dims={0}"));
+}
+
+Test(families, the_other_kernels_match_the_reference_on_emulator) {
+    run_on_device("emulator", check_glue_and_ragged_dots);
+}

@@ -1,0 +1,214 @@
+/* What becomes one generated kernel, and what must not. */
+#include "tests/optimiser/support.h"
+
+#include <string.h>
+
+#include "runtime/executable.h"
+#include "thunks/explain.h"
+
+static const dotrt_plan_options generated = {.solver = "generated"};
+
+/* Each step of the plan for an H100, as its kind and its solver. */
+static void expect_steps(dotrt_program *program, dotrt_plan_options options, const char *expected) {
+    dotrt_plan *plan = plan_for_h100(program, options);
+    char steps[512] = "";
+
+    for (int i = 0, length = 0; i < plan->steps.count && length < 400; i++) {
+        const struct thunk *step = plan->steps.items[i].thunk;
+        length += snprintf(steps + length, sizeof steps - (size_t)length, "%s%s by %s",
+                           i > 0 ? ", " : "", explain_kind(step), step->solver->name);
+    }
+
+    cr_expect_str_eq(steps, expected);
+    dotrt_plan_release(plan);
+}
+
+static const char gated_layer[] =
+    "x = bf16[%1$d,%2$d] parameter(0)\ngate = bf16[%3$d,%2$d] parameter(1)\n"
+    "up = bf16[%3$d,%2$d] parameter(2)\ndown = bf16[%2$d,%3$d] parameter(3)\n"
+    "g = dot(x, gate), " BY_ROWS "\nu = dot(x, up), " BY_ROWS "\ns = logistic(g)\n"
+    "h = multiply(s, u)\nd = dot(h, down), " BY_ROWS "\nROOT y = add(x, d)";
+
+Test(fusion, a_few_rows_stream_a_gated_pair_in_one_launch) {
+    expect_steps(parse(gated_layer, 3, 3072, 8192), generated,
+                 "product by skinny, product by skinny");
+}
+
+Test(fusion, nothing_is_generated_unless_it_is_asked_for) {
+    expect_steps(parse(gated_layer, 3, 3072, 8192), (dotrt_plan_options){0},
+                 "gemm by cublaslt, gemm by cublaslt, elementwise by map, gemm by cublaslt");
+}
+
+Test(fusion, large_aligned_products_stay_with_the_library) {
+    expect_steps(parse("a = bf16[4096,4096] parameter(0)\nROOT d = dot(a, a), " BY_COLUMNS),
+                 generated, "gemm by cublaslt");
+}
+
+Test(fusion, an_odd_result_is_written_in_place) {
+    expect_steps(parse("x = f16[4096,1024] parameter(0)\nw = f16[30001,1024] parameter(1)\n"
+                       "ROOT d = dot(x, w), " BY_ROWS),
+                 generated, "product by hopper");
+}
+
+Test(fusion, narrow_weights_are_widened_as_they_are_loaded) {
+    expect_steps(parse("x = bf16[2,2048] parameter(0)\nw = s4[8192,2048] parameter(1)\n"
+                       "scales = bf16[8192] parameter(2)\nwide = bf16[8192,2048] convert(w)\n"
+                       "spread = bf16[8192,2048] broadcast(scales), dimensions={0}\n"
+                       "scaled = multiply(wide, spread)\nROOT d = dot(x, scaled), " BY_ROWS),
+                 generated, "product by skinny");
+}
+
+Test(fusion, a_long_sum_of_few_elements_is_cut_into_parts) {
+    expect_steps(parse("a = f64[90001,9,7] parameter(0)\nb = f64[90001,7,11] parameter(1)\n"
+                       "ROOT d = einsum(a, b), equation=\"bij,bjk->ik\""),
+                 (dotrt_plan_options){.solver = "strided"},
+                 "product by strided, reduction by rows");
+}
+
+static const char attention[] =
+    "larger { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT c = bf16[] maximum(a, b) }\n"
+    "sum { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT c = bf16[] add(a, b) }\n"
+    "ENTRY e {\nq = bf16[64,500,48] parameter(0)\nk = bf16[64,300,48] parameter(1)\n"
+    "v = bf16[64,300,80] parameter(2)\ns = einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
+    "low = bf16[] constant(-inf)\nzero = bf16[] constant(0)\n"
+    "most = reduce(s, low), dimensions={%1$d}, to_apply=larger\n"
+    "mosts = bf16[64,500,300] broadcast(most), dimensions={0,%2$d}\n"
+    "less = subtract(s, mosts)\npower = exponential(less)\n"
+    "total = reduce(power, zero), dimensions={%1$d}, to_apply=sum\n"
+    "totals = bf16[64,500,300] broadcast(total), dimensions={0,%2$d}\n"
+    "p = divide(power, totals)\nout = einsum(p, v), equation=\"bmn,bnd->bmd\"\n%3$s\n}";
+
+static int attentions_in(dotrt_program *program) {
+    dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){.solver = "attention"});
+    int count = plan->effects.counts[EFFECT_ATTENTION];
+
+    cr_expect(count == 0 || (plan->steps.count == 1 && plan->arena_bytes == 0));
+    dotrt_plan_release(plan);
+    return count;
+}
+
+Test(fusion, attention_needs_its_softmax_along_the_keys_and_for_itself) {
+    cr_expect_eq(attentions_in(parse(attention, 2, 1, "")), 1);
+    cr_expect_eq(attentions_in(parse(attention, 1, 2, "")), 0);
+    cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, p)")), 0);
+    cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, s)")), 0);
+}
+
+static dotrt_program *recurrence(int steps) {
+    struct arena arena = {0};
+    jmp_buf guard;
+    cr_assert_eq(setjmp(guard), 0);
+    arena.guard = &guard;
+
+    struct text text = {.arena = &arena};
+    text_add(&text, "h0 = f16[5,96] parameter(0)\nw = f16[96,96] parameter(1)\n");
+    for (int i = 0; i < steps; i++)
+        text_printf(&text, "d%d = dot(h%d, w), " BY_COLUMNS "\nh%d = tanh(d%d)\n", i, i, i + 1, i);
+
+    dotrt_program *program;
+    ASSERT_OK(dotrt_program_parse(text.bytes, text.length, "recurrence", &program));
+    arena_release(&arena);
+    return program;
+}
+
+KERNEL_TEST(fusion, a_recurrence_is_one_launch_with_no_memory) {
+    expect_optimised(device, recurrence(4), generated, "chains", "chained=4", 1);
+
+    dotrt_plan *plan = plan_for_h100(recurrence(300), generated);
+    cr_expect(plan->steps.count == 1 && plan->arena_bytes == 0);
+    dotrt_plan_release(plan);
+}
+
+Test(fusion, a_chain_ends_where_its_arguments_would_not_fit) {
+    expect_steps(recurrence(700), generated, "chain by chain, chain by chain");
+}
+
+KERNEL_TEST(fusion, a_chain_needs_each_row_by_itself) {
+    static const char text[] = "x = f32[32,32] parameter(0)\nw = f32[32,32] parameter(1)\n"
+                               "d = dot(x, w), " BY_COLUMNS "\nt = tanh(d)\n%s";
+    const dotrt_plan_options chain = {.solver = "chain"};
+
+    expect_optimised(device, parse(text, "ROOT y = dot(t, w), " BY_COLUMNS), chain, "chains",
+                     "chained=2", 1);
+    expect_optimised(device, parse(text, "ROOT y = dot(t, t), " BY_COLUMNS), chain, "chains", "",
+                     2);
+    expect_optimised(device,
+                     parse(text, "r = reverse(t), dimensions={0}\nROOT y = dot(r, w), " BY_COLUMNS),
+                     (dotrt_plan_options){.solver = "skinny"}, "chains", "", 2);
+}
+
+KERNEL_TEST(fusion, a_group_takes_only_what_is_ready) {
+    static const char text[] =
+        "a = bf16[3,64] parameter(0)\nb = bf16[7,64] parameter(1)\nw = bf16[64,64] parameter(2)\n"
+        "a1 = dot(a, w), " BY_ROWS "\na2 = dot(a1, w), " BY_ROWS "\nb1 = dot(b, w), " BY_ROWS
+        "\nb2 = dot(b1, w), " BY_ROWS "\nROOT all = tuple(a2, b2)";
+
+    expect_optimised(device, parse(text), (dotrt_plan_options){.solver = "skinny"}, "groups",
+                     "grouped=4", 2);
+}
+
+KERNEL_TEST(fusion, a_product_updates_an_aliased_parameter_in_place) {
+    static const char text[] =
+        "HloModule update, input_output_alias={ {}: (%d, {}) }\nENTRY e {\n"
+        "x = f32[40,40] parameter(0)\nc = f32[40,40] parameter(1)\nd = dot(x, x), " BY_COLUMNS
+        "\nROOT y = multiply(d, c)\n}";
+    const dotrt_plan_options strided = {.solver = "strided"};
+
+    expect_optimised(device, parse(text, 1), strided, "in-place", "overwritten=1", 1);
+    expect_optimised(device, parse(text, 0), strided, "in-place", "", 2);
+}
+
+Test(fusion, a_chain_describes_whole_buffers) {
+    dotrt_plan *plan = plan_for_h100(recurrence(2), generated);
+    dotrt_access access = {sizeof access};
+
+    ASSERT_OK(dotrt_plan_access(plan, 0, 0, &access));
+    cr_expect(access.place == DOTRT_IN_PARAMETER && access.bytes == 5 * 96 * 2);
+    dotrt_plan_release(plan);
+}
+
+static dotrt_error *plan_with(const char *solver) {
+    dotrt_program *program = recurrence(1);
+    dotrt_plan *plan = NULL;
+    dotrt_error *error = dotrt_plan_create(
+        program, NULL,
+        &(dotrt_plan_options){sizeof(dotrt_plan_options), .target = "cuda", .solver = solver},
+        &plan);
+
+    cr_expect(error || plan->steps.items[0].thunk->shape == 7);
+    dotrt_plan_release(plan);
+    dotrt_program_release(program);
+    return error;
+}
+
+Test(fusion, a_solver_may_be_named_with_a_shape) {
+    ASSERT_OK(plan_with("strided:7"));
+    expect_error(plan_with("strided:99"), DOTRT_INVALID, "has the shapes 1 to");
+    expect_error(plan_with("strided:"), DOTRT_INVALID, "has the shapes 1 to");
+    expect_error(plan_with("map:1"), DOTRT_INVALID, "has no shapes");
+    expect_error(plan_with("generated:1"), DOTRT_INVALID, "attention, generated");
+}
+
+KERNEL_TEST(fusion, the_tuner_weighs_fusions_and_shapes) {
+    struct trial trial = begin_trial(device, parse(gated_layer, 3, 64, 96));
+    dotrt_executable *tuned;
+    trial.options = generated;
+
+    ASSERT_OK(trial_bind(&trial));
+    ASSERT_OK(dotrt_tune(&trial.binding,
+                         &(dotrt_tuning_options){sizeof(dotrt_tuning_options), .seconds = 20},
+                         &tuned));
+
+    bool has_fusion = false;
+    const struct records *results = &tuned->plan->tuning->results;
+    for (int i = 0; i < results->list.count; i++)
+        has_fusion |= strstr(results->list.items[i].key, "fusion of") != NULL;
+    cr_expect(has_fusion);
+
+    dotrt_executable_release(trial.executable);
+    trial.executable = tuned;
+    trial_reset(&trial);
+    ASSERT_OK(trial_begin(&trial, 2));
+    ASSERT_OK(trial_check(&trial, NULL));
+    trial_release(&trial);
+}

@@ -1,0 +1,103 @@
+/* The emulator must find the faults that it is there for. These kernels have them on purpose. */
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "tests/emulator/parts.h"
+
+static _Alignas(16) char memory[64];
+
+static void expect_outcome(void (*kernel)(void **arguments), const char *words) {
+    const struct region regions[] = {
+        {memory, memory + 16, .is_settled = true},
+        {memory + 32, memory + 48, .is_written = true},
+    };
+    const char *failure =
+        machine_run(&(struct machine_launch){kernel, NULL, 2, 64, 256, true, regions, 2});
+
+    cr_expect(words ? failure && strstr(failure, words) : !failure, "expected '%s', but got '%s'",
+              words ? words : "", failure ? failure : "");
+}
+
+static void swap_through_shared_memory(bool has_barrier) {
+    unsigned char *shared = machine_shared_memory();
+
+    machine_await_previous_kernel();
+    check_access(&shared[threadIdx.x], 1, true);
+    if (has_barrier)
+        machine_barrier();
+    check_access(&shared[63 - threadIdx.x], 1, false);
+}
+
+static void swap_safely(void **arguments) {
+    (void)arguments;
+    swap_through_shared_memory(true);
+}
+
+static void swap_in_a_race(void **arguments) {
+    (void)arguments;
+    swap_through_shared_memory(false);
+}
+
+Test(machine, finds_a_missing_barrier) {
+    expect_outcome(swap_safely, NULL);
+    expect_outcome(swap_in_a_race, "races");
+}
+
+static void read_past_the_end(void **arguments) {
+    (void)arguments;
+    check_access(memory + 14, 4, false);
+}
+
+static void write_an_operand(void **arguments) {
+    (void)arguments;
+    check_access(memory, 4, true);
+}
+
+static void overrun_shared_memory(void **arguments) {
+    (void)arguments;
+    check_access(machine_shared_memory() + 254, 4, false);
+}
+
+Test(machine, finds_accesses_out_of_bounds) {
+    expect_outcome(read_past_the_end, "reads where it may not");
+    expect_outcome(write_an_operand, "writes where it may not");
+    expect_outcome(overrun_shared_memory, "outside its shared memory");
+}
+
+static void read_a_result_early(void **arguments) {
+    (void)arguments;
+    check_access(memory, 4, false);
+    check_access(memory + 32, 4, false);
+}
+
+static void leave_a_warp_waiting(void **arguments) {
+    (void)arguments;
+    machine_await_previous_kernel();
+    if (threadIdx.x > 0)
+        machine_join_warp();
+}
+
+Test(machine, finds_waits_that_are_missing_or_endless) {
+    expect_outcome(read_a_result_early, "does not wait");
+    expect_outcome(leave_a_warp_waiting, "wait for each other");
+}
+
+static void copy_and_look(void **arguments) {
+    unsigned char *own = machine_shared_memory() + (size_t)4 * threadIdx.x;
+    (void)arguments;
+
+    machine_await_previous_kernel();
+    machine_start_copy(own, memory, 4, true);
+    machine_close_copies();
+
+    machine_await_copies(1);
+    memory[32] |= (char)(*own != POISON);
+    machine_await_copies(0);
+    memory[33] |= (char)(*own != 7);
+}
+
+Test(machine, lands_a_copy_only_when_it_is_waited_for) {
+    memory[0] = 7;
+    expect_outcome(copy_and_look, NULL);
+    cr_expect(!memory[32] && !memory[33]);
+}

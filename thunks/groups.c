@@ -40,11 +40,6 @@ static bool can_join(const struct pass *pass, const struct thunk *thunk) {
     return thunk->kind == THUNK_PRODUCT && is_sole_writer(pass->uses, thunk);
 }
 
-static const struct solver *solver_of(const struct planner *planner, const struct thunk *product) {
-    const struct thunk *solved = try_solvers(planner, product);
-    return solved->kind == THUNK_SEQUENCE ? solved->members.items[0]->solver : solved->solver;
-}
-
 /* The most that it adds to the kernel's arguments, if its solver splits one more axis. */
 static int numbers_of(const struct thunk *product) {
     return (product->nest.accesses.count + 1) * (product->nest.rank + 3);
@@ -92,7 +87,7 @@ static int earliest_position(const struct pass *pass, const struct thunk *thunk)
 
 /* The earliest of the latest groups that the product can join, or else a new one. */
 static struct group *find_group(struct pass *pass, const struct thunk *product, int position) {
-    const struct solver *solver = solver_of(pass->planner, product);
+    const struct solver *solver = recall_estimate(pass->planner, product).solver;
     int earliest = earliest_position(pass, product);
 
     for (int i = (int)max64(0, pass->groups.count - GROUPS_TRIED); i < pass->groups.count; i++) {
@@ -121,9 +116,10 @@ static void append_group(const struct planner *planner, const struct group *grou
     dotrt_plan *plan = planner->plan;
     struct thunk *const *members = group->members.items;
     int count = group->members.count;
-    struct thunk *whole = gather_members(&plan->arena, THUNK_GROUP, members, count);
+    struct thunk *whole =
+        count > 1 ? gather_members(&plan->arena, THUNK_GROUP, members, count) : NULL;
 
-    if (count > 1 && weigh_fusion(planner, whole, members, count)) {
+    if (whole && weigh_fusion(planner, whole, members, count)) {
         int64_t hidden = count - divide_up(count, LAUNCHES_OVERLAPPED);
         double overlapped = whole->unfused->seconds - (double)hidden * plan->target.launch_seconds;
 

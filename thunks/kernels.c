@@ -7,14 +7,14 @@ double best_seconds(const struct planner *planner, const struct thunk *thunk) {
     if (thunk->unfused)
         return fmin(thunk->seconds, thunk->unfused->seconds);
 
-    double seconds = plan_packs(planner->plan, thunk) ? 0 : estimate_peeled(planner, thunk);
+    double seconds = plan_packs(planner->plan, thunk) ? 0 : recall_estimate(planner, thunk).seconds;
     arena_empty(planner->sketches);
     return seconds;
 }
 
 bool weigh_fusion(const struct planner *planner, struct thunk *fused, struct thunk *const *parts,
                   int count) {
-    fused->seconds = estimate_leaf(planner, fused);
+    fused->seconds = recall_estimate(planner, fused).seconds;
     if (isinf(fused->seconds))
         return false;
 
@@ -76,11 +76,7 @@ struct thunk *finished_copy(struct arena *arena, const struct thunk *expression)
 static const double furthest_behind = 2;
 
 static bool is_forced(const struct planner *planner, const struct thunk *fused) {
-    const struct thunk *solved = planner->forced ? try_solvers(planner, fused) : NULL;
-
-    if (solved && solved->kind == THUNK_SEQUENCE)
-        solved = solved->members.items[0];
-    return solved && is_forced_solver(planner, solved->solver);
+    return planner->forced && is_forced_solver(planner, recall_estimate(planner, fused).solver);
 }
 
 static bool stays_fused(const struct planner *planner, const struct thunk *fused) {

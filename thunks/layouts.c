@@ -24,15 +24,8 @@ struct layout {
     double seconds;
 };
 
-/* Estimates by the digest of a thunk. Models repeat their layers, and candidates each other. */
-struct estimates {
-    struct table keys;
-    LIST(double) seconds;
-};
-
 struct search {
     const struct planner *planner;
-    struct estimates *estimates;
     struct table tried; /* by the digest of their strides */
     int buffer;
     int positions[MAX_USERS], count;
@@ -78,26 +71,7 @@ static bool is_hampered(const struct planner *planner, const struct thunk *thunk
 /* ---- Trying layouts -------------------------------------------------------------------------- */
 
 static double estimate_user(const struct search *search, const struct thunk *user) {
-    const struct planner *planner = search->planner;
-    struct estimates *estimates = search->estimates;
-    struct digest digest = {0};
-
-    thunk_digest(&digest, user);
-    for (int i = 0; i < user->nest.accesses.count; i++)
-        digest_number(&digest, thunk_access(user, i)->offset % PORT_ALIGNMENT);
-    if (user->kind == THUNK_CONTRACTION)
-        digest_bytes(&digest, user->contraction.has_named, sizeof user->contraction.has_named);
-
-    struct digest_text key = digest_text(digest);
-    int known = table_find(&estimates->keys, key.string);
-    if (known >= 0 && known < estimates->seconds.count)
-        return estimates->seconds.items[known];
-
-    double seconds = estimate_peeled(planner, user);
-    table_set(planner->scratch, &estimates->keys, arena_copy(planner->scratch, &key, 1, sizeof key),
-              estimates->seconds.count);
-    APPEND(planner->scratch, &estimates->seconds, seconds);
-    return seconds;
+    return recall_estimate(search->planner, user).seconds;
 }
 
 static bool is_new(struct search *search, const struct nest *digits) {
@@ -230,7 +204,6 @@ struct assignment {
     struct user_list {
         LIST(int) positions;
     } * users; /* by buffer */
-    struct estimates estimates;
 };
 
 /* Only nests can follow their buffer into another layout. */
@@ -261,7 +234,7 @@ static bool begin_search(const struct assignment *assignment, struct search *sea
 static void assign_layout(struct assignment *assignment, int buffer) {
     const struct planner *planner = assignment->planner;
     dotrt_plan *plan = planner->plan;
-    struct search search = {planner, &assignment->estimates, .buffer = buffer};
+    struct search search = {planner, .buffer = buffer};
     if (!begin_search(assignment, &search))
         return;
 

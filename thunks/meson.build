@@ -6,6 +6,7 @@ sources += files(
     'compile.c',
     'epilogue_match.c',
     'epilogues.c',
+    'estimates.c',
     'explain.c',
     'explain_json.c',
     'expression.c',

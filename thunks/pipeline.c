@@ -53,6 +53,7 @@ static const struct pass passes[] = {
 struct compilation {
     struct planner planner;
     struct arena scratch, trials, sketches;
+    struct estimates estimates;
     struct rewrite rewrite;
     int *values; /* for each instruction as given, its equal in the latest program; or -1 */
 
@@ -262,7 +263,8 @@ dotrt_error *run_pipeline(const struct brief *brief, dotrt_plan **plan) {
 
     struct compilation compilation = {{*plan, &compilation.scratch, brief->options, brief->program,
                                        .brief = brief, .trials = &compilation.trials,
-                                       .sketches = &compilation.sketches}};
+                                       .sketches = &compilation.sketches,
+                                       .estimates = &compilation.estimates}};
     dotrt_error *error = run_guarded(&compilation);
 
     dotrt_program_release(compilation.rewrite.to.program);

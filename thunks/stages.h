@@ -18,6 +18,16 @@ struct brief {
 
 dotrt_error *run_pipeline(const struct brief *brief, dotrt_plan **plan);
 
+struct estimate_memo {
+    double seconds;
+    const struct solver *solver; /* of the first step; unknown for a contraction */
+};
+
+struct estimates {
+    struct table keys;
+    LIST(struct estimate_memo) memos;
+};
+
 struct planner {
     dotrt_plan *plan;
     struct arena *scratch;
@@ -26,8 +36,9 @@ struct planner {
     const struct view *
         *outputs; /* where each of its instructions writes, if it does; from lowering */
     const struct brief *brief;
-    struct arena *trials;        /* holds what try_solvers last made */
-    struct arena *sketches;      /* for thunks that a pass only weighs; the pass empties it */
+    struct arena *trials;   /* holds what try_solvers last made */
+    struct arena *sketches; /* for thunks that a pass only weighs; the pass empties it */
+    struct estimates *estimates;
     const struct solver *forced; /* it, or one of its name, runs whatever it can; optional */
     int forced_shape;            /* 0 for any */
     bool generates;              /* products are to be made */
@@ -131,6 +142,9 @@ double estimate_leaf(const struct planner *planner, const struct thunk *leaf);
 
 /* The same, for the better of the leaf whole and the leaf peeled. */
 double estimate_peeled(const struct planner *planner, const struct thunk *leaf);
+
+/* That again, but only once for all leaves that are alike. */
+struct estimate_memo recall_estimate(const struct planner *planner, const struct thunk *leaf);
 
 bool is_forced_solver(const struct planner *planner, const struct solver *solver);
 

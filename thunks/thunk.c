@@ -232,6 +232,8 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
 
     for (int i = 0; thunk_has_nodes(thunk) && i < thunk->expression.nodes.count; i++)
         digest_node(digest, &thunk->expression.nodes.items[i]);
+    if (thunk->kind == THUNK_PRODUCT)
+        digest_number(digest, thunk->ragged_role);
     for (int i = 0; thunk_has_members(thunk) && i < thunk->members.count; i++)
         thunk_digest(digest, thunk->members.items[i]);
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)

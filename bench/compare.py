@@ -4,8 +4,8 @@
     python3 bench/compare.py --peers best tccg    the 24 contractions, beside their best peers
 
 A peer's time is the smaller of its graph and eager times; peers.py states the method. dotrt is
-timed untuned and tuned, and a time counts only if that plan's values pass the check. The exit
-status is 1 if any measurement failed.
+timed untuned and tuned, with its generated kernels on, and a time counts only if that plan's values
+pass the check. The exit status is 1 if any measurement failed.
 """
 
 import argparse
@@ -22,28 +22,29 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import failure_reason, make_parser, parse_options, program_path
+from chart import chart_path, write_chart
+
+from common import (
+    BEST_PEERS,
+    CHECKS_AT_ONCE,
+    FLOORS,
+    WARM_UP,
+    Rows,
+    failure_reason,
+    make_parser,
+    microseconds,
+    parse_options,
+    print_table,
+    program_path,
+    solver_words,
+    timed_rows,
+)
 from peers import TORCH_MODES, XLA_FLAGS, Row
 from workloads import TCCG, WORKLOADS, Workload, select
 
 PEERS = [*XLA_FLAGS, *TORCH_MODES]
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
-WARM_UP = Path(__file__).with_name("warm_up.hlo")
 LIBRARIES = re.compile(r"jax|jaxlib|torch|triton|nvidia-cublas.*")
-
-Rows = dict[tuple[str, str], Row]  # by peer and workload
-
-
-def read_best_peers() -> tuple[dict[str, list[str]], dict[str, str]]:
-    lines = Path(__file__).with_name("best_peers.tsv").read_text().splitlines()
-    table = [line.split("\t") for line in lines if not line.startswith("#")]
-    return (
-        {name: peers.split(",") for name, peers, _ in table},
-        {name: floor for name, _, floor in table},
-    )
-
-
-BEST_PEERS, FLOORS = read_best_peers()
 
 
 def peers_of(workload: Workload, asked: list[str]) -> list[str]:
@@ -58,19 +59,6 @@ def run(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
 
 
-def timed_rows(output: str) -> dict[str, Row]:
-    """The rows by workload, without whatever else a library has printed."""
-    rows = {}
-    for line in output.splitlines():
-        try:
-            row = json.loads(line)
-            if row["us"] > 0:
-                rows[row["workload"]] = row
-        except (ValueError, TypeError, KeyError):
-            continue
-    return rows
-
-
 def failed_row(peer: str, workload: Workload, process: subprocess.CompletedProcess[str]) -> Row:
     reason = failure_reason(process) if process.returncode else "it printed no time"
     return {"peer": peer, "workload": workload.name, "error": reason}
@@ -81,11 +69,13 @@ class Dotrt:
     command: Path
     programs: Path
     caches: Path
+    generated: bool
 
     def run(self, workload: Workload, *words: str | Path) -> subprocess.CompletedProcess[str]:
         """Each workload has a cache of its own, which starts empty. NVRTC's is off."""
         settings = [f"DOTRT_CACHE={self.caches / workload.name}", "CUDA_CACHE_DISABLE=1"]
         options = ["--device", "cuda", "--allow-tf32", "--input-scale", str(workload.input_scale)]
+        options += solver_words(self.generated)
         program = program_path(self.programs, workload)
         return run(["env", *settings, self.command, *words, program, *options])
 
@@ -103,6 +93,7 @@ class Dotrt:
             return failures[0]
         return {
             **warm,
+            "generated": self.generated,
             "cold_s": cold["compile_s"],
             "untuned_us": warm["us"],
             "us": tuned["us"],
@@ -140,11 +131,11 @@ def export_programs(folder: Path) -> Path:
 def measure_all(options: argparse.Namespace, workloads: list[Workload]) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         programs = options.programs or export_programs(Path(folder))
-        dotrt = Dotrt(options.dotrt, programs, Path(folder))
+        dotrt = Dotrt(options.dotrt, programs, Path(folder), options.generated)
         rows = [dotrt.measure(workload) for workload in workloads]
 
         # The checks take seconds of host time each, so they run side by side, apart from timing.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:
             yield from pool.map(dotrt.check, workloads, rows)
 
     for peer in PEERS:
@@ -152,10 +143,6 @@ def measure_all(options: argparse.Namespace, workloads: list[Workload]) -> Itera
 
 
 # ---- Reporting -----------------------------------------------------------------------------------
-
-
-def microseconds(row: Row) -> float | None:
-    return None if "error" in row else min(float(row["us"]), float(row.get("eager_us", "inf")))
 
 
 def number(value: float | None, digits: int) -> str:
@@ -220,19 +207,6 @@ def table_columns(rows: Rows, workloads: list[Workload], peers: list[str]) -> It
     yield detail_column("tune s", dotrt, "tune_s", 1)
 
 
-def print_table(columns: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in columns]
-    lines = [
-        [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])]
-        for cells in zip(*columns, strict=True)
-    ]
-    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-
-    for cells in lines:
-        print(f"| {' | '.join(cells)} |")
-    print()
-
-
 def describe_gpu() -> str:
     first_visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     query = ["--query-gpu=name,driver_version", "--format=csv,noheader", f"--id={first_visible}"]
@@ -249,12 +223,13 @@ def describe_libraries() -> str:
     return ", ".join(sorted(found))
 
 
-def print_report(rows: Rows, workloads: list[Workload], peers: list[str]) -> None:
-    print(f"GPU: {describe_gpu()}. Libraries: {describe_libraries()}.\n")
+def print_report(rows: Rows, workloads: list[Workload], options: argparse.Namespace) -> None:
+    print(f"GPU: {describe_gpu()}. Libraries: {describe_libraries()}.")
+    print(f"dotrt's generated kernels are {'on' if options.generated else 'off'}.\n")
 
     for suite in (WORKLOADS, TCCG):
         if members := [workload for workload in workloads if workload in suite]:
-            print_table(list(table_columns(rows, members, peers)))
+            print_table(list(table_columns(rows, members, options.peers)))
 
     for row in rows.values():
         if "error" in row:
@@ -278,6 +253,15 @@ def main() -> int:
         help=f"from {', '.join(PEERS)}, or best for each workload's fastest (default: torch)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the raw rows, one a line")
+    parser.add_argument(
+        "--chart", type=chart_path, metavar="FILE.svg", help="draw the times; needs matplotlib"
+    )
+    parser.add_argument(
+        "--no-generated",
+        action="store_false",
+        dest="generated",
+        help="turn dotrt's generated kernels off",
+    )
     options = parse_options(parser)
 
     workloads = select(options.prefixes)
@@ -290,7 +274,9 @@ def main() -> int:
             print(json.dumps(row), file=raw, flush=True)
             print(row["peer"], row["workload"], number(microseconds(row), 1), file=sys.stderr)
 
-    print_report(rows, workloads, options.peers)
+    print_report(rows, workloads, options)
+    if options.chart:
+        write_chart(rows, options.chart)
     return int(any("error" in row for row in rows.values()))
 
 

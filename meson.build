@@ -89,6 +89,7 @@ command = executable(
         'tools/memory.c',
         'tools/run.c',
         'tools/show.c',
+        'tools/source.c',
         'tools/test.c',
         'tools/tune.c',
     ),

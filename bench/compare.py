@@ -23,7 +23,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chart import chart_path, write_chart
-
 from common import (
     BEST_PEERS,
     CHECKS_AT_ONCE,

@@ -19,11 +19,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from families import FAMILIES, Program, draw_program
-from sweep_runner import Runner
-
 from common import CHECKS_AT_ONCE, make_base_parser, parse_base_options, print_table
+from families import FAMILIES, Program, draw_program
 from peers import Row
+from sweep_runner import Runner
 
 MUCH_SLOWER = 1.15
 

@@ -171,6 +171,40 @@ DOTRT_API dotrt_error *dotrt_program_specialize(dotrt_program *program, const do
 
 DOTRT_API void dotrt_program_release(dotrt_program *program);
 
+/* ---- Parts of a module ----------------------------------------------------------------------- */
+
+/* A file that has been read, but not yet made a program. HLO text may have operations that dotrt
+ * lacks. It never changes, so threads may share it. */
+typedef struct dotrt_module dotrt_module;
+
+typedef struct dotrt_selection {
+    size_t size;
+
+    /* Optional: one instruction of any computation, as a program. Its operands are the parameters,
+     * unless they are constants. */
+    const char *only;
+
+    /* Optional: an instruction of the entry, whose value takes the place of the results. */
+    const char *until;
+
+    /* Nonzero: XLA's calls of cuBLAS keep its precision and its algorithms, and no plan rewrites a
+     * product. dotrt_plan_notice says what is otherwise all the same. */
+    uint32_t as_written;
+} dotrt_selection;
+
+/* Takes what dotrt_program_load does. */
+DOTRT_API dotrt_error *dotrt_module_load(const char *path, dotrt_module **module);
+
+/* The name of a dot or of a call of cuBLAS, in any computation; NULL past the last one. It lives as
+ * long as the module. */
+DOTRT_API const char *dotrt_module_dot(const dotrt_module *module, size_t index);
+
+DOTRT_API dotrt_error *dotrt_module_program(const dotrt_module *module,
+                                            const dotrt_selection *selection,
+                                            dotrt_program **program);
+
+DOTRT_API void dotrt_module_release(dotrt_module *module);
+
 /* ---- One contraction ------------------------------------------------------------------------- */
 
 typedef struct dotrt_scalar {
@@ -310,8 +344,8 @@ typedef enum dotrt_explanation {
 DOTRT_API dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *device,
                                          const dotrt_plan_options *options, dotrt_plan **plan);
 
-/* NULL, unless the plan was saved on another machine and has to be prepared again; then it says so.
- * The text lives as long as the plan. */
+/* Usually NULL. It says if the plan was saved on another machine and has to be prepared again, or
+ * how it departs from a module that was to run as written. The text lives as long as the plan. */
 DOTRT_API const char *dotrt_plan_notice(const dotrt_plan *plan);
 
 /* The caller frees the text. */
@@ -437,6 +471,9 @@ DOTRT_API dotrt_error *dotrt_device_open(const char *name, const dotrt_device_op
 /* "cpu" or "cuda:N", and a description for people. Both live as long as the device. */
 DOTRT_API const char *dotrt_device_name(const dotrt_device *device);
 DOTRT_API const char *dotrt_device_description(const dotrt_device *device);
+
+/* A name for dotrt_plan_options.solver; NULL past the last one. It lives as long as the device. */
+DOTRT_API const char *dotrt_device_solver(const dotrt_device *device, size_t index);
 
 /* Device memory, aligned to 256 bytes. The caller frees it before the device is released. */
 DOTRT_API dotrt_error *dotrt_device_allocate(dotrt_device *device, size_t bytes, void **memory);
@@ -687,7 +724,8 @@ typedef struct dotrt_check_report {
 /* Compares `results`, which a launch computed from `parameters`, with the reference evaluator. It
  * runs the executable again step by step, to compare each instruction from its actual operands.
  * For named dimensions, the arrays may be those of a specialized program. DOTRT_MISMATCH names the
- * first instruction that differs. Custom calls are taken on trust. `report` may be NULL. */
+ * first instruction that differs. Custom calls are taken on trust. The launch's buffers should be
+ * aligned to 256 bytes, since the order of a sum may differ otherwise. `report` may be NULL. */
 DOTRT_API dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,
                                    const dotrt_arrays *results, dotrt_check_report *report);
 

@@ -49,6 +49,7 @@ const struct attribute_info attribute_table[ATTRIBUTE_COUNT] = {
     [ATTRIBUTE_MANTISSA_BITS] = {"mantissa_bits", FORM_INTEGER, AT(mantissa_bits)},
     [ATTRIBUTE_PRECISION] = {"operand_precision", FORM_CHOICE, AT(precision), precisions},
     [ATTRIBUTE_ALGORITHM] = {"algorithm", FORM_CHOICE, AT(algorithm), algorithms},
+    [ATTRIBUTE_PINNED_ALGORITHM] = {"pinned_algorithm", FORM_INTEGER, AT(pinned_algorithm)},
     [ATTRIBUTE_DIRECTION] = {"direction", FORM_CHOICE, AT(direction), directions},
     [ATTRIBUTE_COMPARISON] = {"type", FORM_CHOICE, AT(comparison), comparisons},
     [ATTRIBUTE_REDUCER] = {"to_apply", FORM_CHOICE, AT(reducer), reducers},

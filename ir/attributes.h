@@ -64,6 +64,10 @@ enum solve_transpose {
     SOLVE_ADJOINT,
 };
 
+enum {
+    MAX_PINNED_ALGORITHM = 128
+};
+
 /* Zero is each attribute's default. */
 struct attributes {
     struct int_list dimensions;
@@ -72,12 +76,13 @@ struct attributes {
     struct int_list slice;   /* start, limit and stride, for each dimension */
     struct int_list padding; /* low, high and interior, for each dimension */
     int64_t iota_dimension, exponent_bits, mantissa_bits;
-    int precision;   /* enum precision: the higher of the two operands' */
-    int algorithm;   /* enum algorithm */
-    int direction;   /* enum direction */
-    int comparison;  /* enum comparison */
-    int reducer;     /* enum reducer */
-    int transpose_a; /* enum solve_transpose */
+    int64_t pinned_algorithm; /* a dot's place among cuBLASLt's candidates, from 1 */
+    int precision;            /* enum precision: the higher of the two operands' */
+    int algorithm;            /* enum algorithm */
+    int direction;            /* enum direction */
+    int comparison;           /* enum comparison */
+    int reducer;              /* enum reducer */
+    int transpose_a;          /* enum solve_transpose */
     bool left_side, lower, unit_diagonal;
     const char *equation;
 
@@ -105,6 +110,7 @@ enum attribute {
     ATTRIBUTE_MANTISSA_BITS,
     ATTRIBUTE_PRECISION,
     ATTRIBUTE_ALGORITHM,
+    ATTRIBUTE_PINNED_ALGORITHM,
     ATTRIBUTE_DIRECTION,
     ATTRIBUTE_COMPARISON,
     ATTRIBUTE_REDUCER,

@@ -1,9 +1,8 @@
 /* One contraction, written as a program. The planner then folds what it can into the GEMM. */
-#include <math.h>
 #include <string.h>
 
 #include "ir/dot.h"
-#include "ir/expand.h"
+#include "ir/epilogue.h"
 #include "ir/formats/syntax.h"
 
 enum {
@@ -12,10 +11,9 @@ enum {
 };
 
 struct writing {
-    struct emitter to;
+    struct epilogue_writer writer;
     const dotrt_contraction *given;
     struct attributes dot;
-    dotrt_shape sums; /* the result's dimensions, in the type that everything is computed in */
 };
 
 static dotrt_error *read_pairs(struct arena *arena, const dotrt_pairs *pairs, const char *role,
@@ -32,18 +30,6 @@ static dotrt_error *read_pairs(struct arena *arena, const dotrt_pairs *pairs, co
 
     *lhs = (struct int_list){left, pairs->count};
     *rhs = (struct int_list){right, pairs->count};
-    return NULL;
-}
-
-static dotrt_error *verify_factor(const dotrt_scalar *factor, const char *name, dotrt_type type) {
-    if (!factor)
-        return NULL;
-
-    if (factor->imag != 0 && type_kind(type) != KIND_COMPLEX)
-        return INVALID("%s is complex, but the sums are %s", name, type_name(type));
-    if (type_is_exact(type) &&
-        !(factor->real == trunc(factor->real) && fabs(factor->real) < 0x1p63))
-        return INVALID("%s is %g, but the sums are %s", name, factor->real, type_name(type));
     return NULL;
 }
 
@@ -77,84 +63,27 @@ static dotrt_error *add_parameter(dotrt_program *program, const char *name,
     return NULL;
 }
 
-/* In the type of the sums, and repeated as in NumPy: the last dimensions line up. */
-static int emit_spread(struct writing *writing, int value) {
-    int rank = program_shape(writing->to.program, value)->rank;
-    int64_t places[MAX_RANK];
-    for (int d = 0; d < rank; d++)
-        places[d] = writing->sums.rank - rank + d;
-
-    value = emit_convert(&writing->to, value, writing->sums.type);
-    return emit(&writing->to, (struct request){OP_BROADCAST, NULL, &value, 1, &writing->sums,
-                                               .attributes.dimensions = {places, rank}});
-}
-
-static int emit_factor(struct writing *writing, dotrt_scalar factor) {
-    dotrt_type type = writing->sums.type;
-    void *literal = arena_allocate(&writing->to.program->arena, 1, type_bytes(type));
-    struct scalar value = {(uint64_t)(type_is_exact(type) ? (int64_t)factor.real : 0), factor.real,
-                           factor.imag};
-
-    element_store(type, literal, 0, value);
-    return emit(&writing->to, (struct request){OP_CONSTANT, .shape = &writing->sums,
-                                               .attributes = {.literal = literal, .splat = true}});
-}
-
 /* The term times its factor, which is a parameter unless that is -1. Returns -1 for no term. */
-static int emit_scaled(struct writing *writing, int term, const dotrt_scalar *factor,
+static int emit_scaled(struct epilogue_writer *writer, int term, const dotrt_scalar *factor,
                        int parameter) {
-    struct emitter *to = &writing->to;
+    struct emitter *to = &writer->to;
+    if (parameter < 0)
+        return factor ? emit_times(writer, term, *factor) : term;
 
-    if (parameter >= 0) {
-        int spread = emit_spread(writing, parameter), zero = emit_splat(to, &writing->sums, 0);
-        int is_zero = emit(to, (struct request){OP_COMPARE, NULL, (int[]){spread, zero}, 2,
-                                                .attributes.direction = DIRECTION_EQ});
-        return emit_select(to, is_zero, zero, emit_binary(to, OP_MULTIPLY, spread, term));
-    }
-
-    if (!factor || (factor->real == 1 && factor->imag == 0))
-        return term;
-    if (factor->real == 0 && factor->imag == 0)
-        return -1;
-    return emit_binary(to, OP_MULTIPLY, term, emit_factor(writing, *factor));
-}
-
-static int emit_added(struct writing *writing, int sum, int term) {
-    return sum < 0 ? term : term < 0 ? sum : emit_binary(&writing->to, OP_ADD, sum, term);
-}
-
-/* x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))), in the order that JAX writes it. */
-static int emit_gelu(struct writing *writing, int x) {
-    struct emitter *to = &writing->to;
-    const dotrt_shape *sums = &writing->sums;
-
-    int cube = emit_binary(to, OP_MULTIPLY, emit_binary(to, OP_MULTIPLY, x, x), x);
-    int bend = emit_binary(to, OP_MULTIPLY, emit_splat(to, sums, 0.044715), cube);
-    int inner = emit_binary(to, OP_ADD, x, bend);
-
-    inner = emit_binary(to, OP_MULTIPLY, emit_splat(to, sums, sqrt(M_2_PI)), inner);
-    int gate = emit_unary(to, OP_TANH, inner);
-
-    gate = emit_binary(to, OP_ADD, emit_splat(to, sums, 1), gate);
-    gate = emit_binary(to, OP_MULTIPLY, emit_splat(to, sums, 0.5), gate);
-    return emit_binary(to, OP_MULTIPLY, x, gate);
-}
-
-static int emit_activation(struct writing *writing, int x) {
-    if (writing->given->activation == DOTRT_RELU)
-        return emit_binary(&writing->to, OP_MAXIMUM, x,
-                           emit_splat(&writing->to, &writing->sums, 0));
-    return writing->given->activation == DOTRT_GELU ? emit_gelu(writing, x) : x;
+    int spread = emit_spread(writer, parameter), zero = emit_splat(to, &writer->sums, 0);
+    int is_zero = emit(to, (struct request){OP_COMPARE, NULL, (int[]){spread, zero}, 2,
+                                            .attributes.direction = DIRECTION_EQ});
+    return emit_select(to, is_zero, zero, emit_binary(to, OP_MULTIPLY, spread, term));
 }
 
 static dotrt_error *add_result(struct writing *writing, const char *name, int value,
                                const dotrt_shape *shape, int alias) {
-    dotrt_program *program = writing->to.program;
+    dotrt_program *program = writing->writer.to.program;
     TRY_IN(shape_verify(shape), "%s", name);
 
-    dotrt_shape dense = writing->sums;
+    dotrt_shape dense = writing->writer.sums;
     dense.type = shape->type;
-    enum op last = shape->type == writing->sums.type ? OP_COPY : OP_CONVERT;
+    enum op last = shape->type == writing->writer.sums.type ? OP_COPY : OP_CONVERT;
 
     TRY(program_add(program, &(struct request){last, name, &value, 1, .shape = &dense}, &value));
     return program_add_result(program, value, shape, alias);
@@ -164,20 +93,21 @@ static dotrt_error *add_product(struct writing *writing, int *operands, int *pro
     const dotrt_contraction *given = writing->given;
 
     if (given->flags & DOTRT_CONJUGATE_LHS && type_kind(given->lhs.type) == KIND_COMPLEX)
-        operands[0] = emit_unary(&writing->to, OP_CONJ, operands[0]);
+        operands[0] = emit_unary(&writing->writer.to, OP_CONJ, operands[0]);
     if (given->flags & DOTRT_CONJUGATE_RHS && type_kind(given->rhs.type) == KIND_COMPLEX)
-        operands[1] = emit_unary(&writing->to, OP_CONJ, operands[1]);
+        operands[1] = emit_unary(&writing->writer.to, OP_CONJ, operands[1]);
 
-    *product = emit(&writing->to,
-                    (struct request){OP_DOT, "product", operands, 2, &writing->sums, writing->dot});
-    return writing->to.error;
+    *product = emit(&writing->writer.to, (struct request){OP_DOT, "product", operands, 2,
+                                                          &writing->writer.sums, writing->dot});
+    return writing->writer.to.error;
 }
 
 static dotrt_error *add_instructions(struct writing *writing) {
     const dotrt_contraction *given = writing->given;
-    dotrt_program *program = writing->to.program;
-    const dotrt_shape *scalar =
-        given->flags & DOTRT_DEVICE_SCALARS ? &(dotrt_shape){.type = writing->sums.type} : NULL;
+    dotrt_program *program = writing->writer.to.program;
+    const dotrt_shape *scalar = given->flags & DOTRT_DEVICE_SCALARS
+                                    ? &(dotrt_shape){.type = writing->writer.sums.type}
+                                    : NULL;
     int operands[2], addend, bias, alpha, beta, sum;
 
     TRY(add_parameter(program, "lhs", &given->lhs, &operands[0]));
@@ -195,20 +125,21 @@ static dotrt_error *add_instructions(struct writing *writing) {
                        shape_text(&given->result).string);
 
     TRY(add_product(writing, operands, &sum));
-    sum = emit_scaled(writing, sum, given->alpha, alpha);
+    sum = emit_scaled(&writing->writer, sum, given->alpha, alpha);
 
     /* The addend comes first, so that the sum takes its layout, and it can become beta. */
     if (addend >= 0) {
-        addend = emit_convert(&writing->to, addend, writing->sums.type);
-        sum = emit_added(writing, emit_scaled(writing, addend, given->beta, beta), sum);
+        addend = emit_convert(&writing->writer.to, addend, writing->writer.sums.type);
+        sum = emit_added(&writing->writer, emit_scaled(&writing->writer, addend, given->beta, beta),
+                         sum);
     }
     if (bias >= 0)
-        sum = emit_added(writing, sum, emit_spread(writing, bias));
+        sum = emit_added(&writing->writer, sum, emit_spread(&writing->writer, bias));
     if (sum < 0)
-        sum = emit_splat(&writing->to, &writing->sums, 0);
+        sum = emit_splat(&writing->writer.to, &writing->writer.sums, 0);
 
-    int activated = emit_activation(writing, sum);
-    TRY(writing->to.error);
+    int activated = emit_activation(&writing->writer, given->activation, sum);
+    TRY(writing->writer.to.error);
 
     TRY(add_result(writing, "result", activated, &given->result,
                    given->flags & DOTRT_IN_PLACE ? ADDEND_PARAMETER : -1));
@@ -241,7 +172,7 @@ static dotrt_error *choose_sums(const dotrt_contraction *given, enum algorithm a
 }
 
 static dotrt_error *write_program(dotrt_program *program, const dotrt_contraction *given) {
-    struct writing writing = {{program, .name = "epilogue"}, given};
+    struct writing writing = {{{program, .name = "epilogue"}}, given};
     struct attributes *dot = &writing.dot;
     struct arena *arena = &program->arena;
     ARENA_GUARD(arena);
@@ -258,9 +189,9 @@ static dotrt_error *write_program(dotrt_program *program, const dotrt_contractio
                         (struct span){given->algorithm, (int)strlen(given->algorithm)},
                         &dot->algorithm));
 
-    writing.sums = shape_row_major(&given->result);
-    TRY(choose_sums(given, dot->algorithm, &writing.sums.type));
-    TRY(verify_epilogue(given, writing.sums.type));
+    writing.writer.sums = shape_row_major(&given->result);
+    TRY(choose_sums(given, dot->algorithm, &writing.writer.sums.type));
+    TRY(verify_epilogue(given, writing.writer.sums.type));
     return add_instructions(&writing);
 }
 

@@ -39,6 +39,10 @@ dotrt_error *infer_dot(const struct signature *signature, dotrt_shape *result) {
     bool lhs_listed[MAX_RANK] = {false};
     bool rhs_listed[MAX_RANK] = {false};
 
+    if (dot->pinned_algorithm < 0 || dot->pinned_algorithm > MAX_PINNED_ALGORITHM)
+        return INVALID("pinned_algorithm is %" PRId64 ", but must be from 1 to %d",
+                       dot->pinned_algorithm, MAX_PINNED_ALGORITHM);
+
     TRY(verify_dimensions(dot->lhs_batch_dims, "lhs_batch_dims", lhs, lhs_listed));
     TRY(verify_dimensions(dot->lhs_contracting_dims, "lhs_contracting_dims", lhs, lhs_listed));
     TRY(verify_dimensions(dot->rhs_batch_dims, "rhs_batch_dims", rhs, rhs_listed));

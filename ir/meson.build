@@ -9,6 +9,7 @@ sources += files(
     'einsum_order.c',
     'einsum_parse.c',
     'elementwise_rules.c',
+    'epilogue.c',
     'expand.c',
     'ops.c',
     'program.c',

@@ -25,7 +25,8 @@ const struct op_info op_table[OP_COUNT] = {
     [OP_CONSTANT] = {"constant", "stablehlo.constant", 0, .infer = infer_declared},
     [OP_IOTA] = {"iota", "stablehlo.iota", 0, infer_iota, NEEDS(WITH(IOTA_DIMENSION))},
 
-    [OP_DOT] = {"dot", "stablehlo.dot_general", 2, infer_dot, .attributes = DOT_ATTRIBUTES},
+    [OP_DOT] = {"dot", "stablehlo.dot_general", 2, infer_dot,
+                .attributes = DOT_ATTRIBUTES | WITH(PINNED_ALGORITHM)},
     [OP_SCALED_DOT] = {"scaled-dot", NULL, 4, infer_scaled_dot, .attributes = DOT_ATTRIBUTES},
     [OP_RAGGED_DOT] = {"ragged-dot", "chlo.ragged_dot", 3, infer_ragged_dot,
                        .attributes = DOT_ATTRIBUTES | WITH(LHS_RAGGED_DIMS) | WITH(RHS_GROUP_DIMS),

@@ -44,7 +44,20 @@ struct dotrt_program {
     const int64_t *sizes; /* for each of the general program's dimensions */
 
     struct records saved; /* what came with it, if it was read from a saved plan */
+
+    /* The calls of cuBLAS in a module of XLA's, and by its name, the call of each of their parts.
+     */
+    struct {
+        LIST(const char *) calls;
+        struct table parts;
+    } xla;
+    bool is_as_written; /* it is to run as XLA would, with nothing rewritten */
 };
+
+/* The call that an instruction of this name is a part of, or -1. */
+static inline int program_xla_call(const dotrt_program *program, const char *name) {
+    return table_find(&program->xla.parts, name);
+}
 
 /* What program_add is asked to append. Everything is copied but a constant's literal, which must
  * live as long as the program. */

@@ -177,6 +177,20 @@ const char *dotrt_device_description(const dotrt_device *device) {
     return device->target.description;
 }
 
+/* Solvers of several kinds of thunk may share a name. */
+const char *dotrt_device_solver(const dotrt_device *device, size_t index) {
+    const struct solver *const *solvers = device->target.solvers;
+
+    for (int i = 0; i < device->target.solver_count; i++) {
+        int first = 0;
+        while (strcmp(solvers[first]->name, solvers[i]->name) != 0)
+            first++;
+        if (first == i && index-- == 0)
+            return solvers[i]->name;
+    }
+    return NULL;
+}
+
 dotrt_error *dotrt_device_allocate(dotrt_device *device, size_t bytes, void **memory) {
     REQUIRE(memory);
     *memory = NULL;

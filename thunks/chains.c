@@ -34,11 +34,12 @@ static bool has_one_row_axis(const struct thunk *member) {
 /* The offsets that an access reaches in the first row, and its stride to the next. */
 struct row {
     int64_t lowest, highest, stride;
+    int bits;
 };
 
 static struct row row_of(const struct thunk *member, int index) {
     struct access access = *thunk_access(member, index);
-    struct row row = {0};
+    struct row row = {.bits = type_bits(access.type)};
 
     if (nest_find(&member->nest, row_role(member)) == 0) {
         row.stride = access.strides[0];
@@ -74,8 +75,8 @@ static bool follows(const struct chain *chain, const struct thunk *member) {
             continue;
 
         bool rows_are_apart = chain->rows == 1 || written.highest - written.lowest < written.stride;
-        if (!rows_are_apart || read.stride != written.stride || read.lowest < written.lowest ||
-            read.highest > written.highest ||
+        if (!rows_are_apart || read.bits != written.bits || read.stride != written.stride ||
+            read.lowest < written.lowest || read.highest > written.highest ||
             (member->kind == THUNK_PRODUCT && product_multiplies(member, i, ACCESS_RHS)))
             return false;
         is_linked = true;
@@ -157,9 +158,10 @@ static int64_t find_start(const struct record_layout *layout, const struct place
 
     for (int i = 0; i < layout->placements.count; i++) {
         const struct placement *old = &layout->placements.items[i];
-        if (old->last_reader >= new->writer &&
-            old->start < start + new->bytes &&start < old->start + old->bytes) {
-            start = old->start + old->bytes;
+        int64_t old_end = old->start + old->bytes;
+
+        if (old->last_reader >= new->writer && start < old_end && old->start < start + new->bytes) {
+            start = old_end;
             i = -1;
         }
     }
@@ -241,9 +243,11 @@ static void close_chain(const struct chain *chain) {
         thunks[i] = i == 0 ? whole : NULL;
 }
 
+/* What does not fit on chip is alive for the whole chain. So a plan that is short of memory has
+ * none. */
 dotrt_error *chain_products(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    if (!planner->generates || plan->is_sized)
+    if (!planner->generates || plan->is_sized || plan->target.strip_bytes > 0)
         return NULL;
 
     const struct buffer_uses *uses = find_buffer_uses(planner);

@@ -57,7 +57,7 @@ static int private_producer(const struct folding *folding, const struct thunk *t
     const struct buffer_uses *uses = &folding->uses[access->buffer];
     int64_t bytes_read = type_array_bytes(access->type, access_elements(&thunk->nest, access));
 
-    bool private = buffer->kind == BUFFER_TEMPORARY && uses->writer_count == 1 &&
+    bool private = buffer_can_vanish(buffer) && uses->writer_count == 1 &&
                    uses->readers.count == 1 && access_is_complete(&thunk->nest, access) &&
                    bytes_read == buffer->bytes;
     return private ? uses->first_writer : -1;

@@ -215,7 +215,7 @@ static int private_product(const struct merger *merger, struct thunk *const *mem
     const struct buffer_uses *uses = &merger->uses[access->buffer];
     int64_t bytes = type_array_bytes(access->type, access_elements(&expression->nest, access));
 
-    if (buffer->kind != BUFFER_TEMPORARY || uses->writer_count != 1 || uses->readers.count != 1 ||
+    if (!buffer_can_vanish(buffer) || uses->writer_count != 1 || uses->readers.count != 1 ||
         !access_is_complete(&expression->nest, access) || bytes != buffer->bytes)
         return -1;
 

@@ -247,6 +247,8 @@ static void write_arithmetic(struct text *text, const struct thunk *thunk) {
         text_printf(text, ", then %s", explain_activation(thunk));
     if (contraction->epilogue.saturates)
         text_add(text, ", saturating");
+    if (contraction->pinned_algorithm > 0)
+        text_printf(text, ", pinned to algorithm %d", contraction->pinned_algorithm);
     text_add(text, "\n");
 }
 

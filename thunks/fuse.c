@@ -244,7 +244,8 @@ static void try_to_fuse(struct fusion *fusion, int position) {
     }
 
     struct thunk *consumer = thunk_at(fusion, home);
-    if (consumer->kind != THUNK_EXPRESSION || !has_room(consumer, producer))
+    if (consumer->kind != THUNK_EXPRESSION || !has_room(consumer, producer) ||
+        plan_buffer(fusion->plan, buffer)->is_kept)
         return;
 
     struct joining joining = {producer, nest_copy(fusion->scratch, &consumer->nest),

@@ -133,8 +133,7 @@ static void append_group(const struct planner *planner, const struct group *grou
         APPEND(&plan->arena, &root->members, members[i]);
 }
 
-/* Like branches, groups keep more intermediates alive. So a plan that is short of memory has none.
- */
+/* Like branches, groups keep more intermediates alive. A plan that is short of memory has none. */
 dotrt_error *group_products(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     struct thunk **thunks = plan->root.members.items;

@@ -115,6 +115,25 @@ static struct view result_view(const dotrt_program *program, int result) {
                          &program->ports[DOTRT_RESULTS].items[result].declared.shape);
 }
 
+/* True if the program runs as written, and only one of the two is a part of some call of cuBLAS. */
+static bool are_kept_apart(const struct lowering *lowering, int first, int second) {
+    const dotrt_program *given = lowering->plan->program;
+
+    return given->is_as_written &&
+           program_xla_call(given, program_at(lowering->program, first)->name) !=
+               program_xla_call(given, program_at(lowering->program, second)->name);
+}
+
+static void keep_operands_of_calls(const struct lowering *lowering) {
+    for (int i = 0; i < lowering->instruction->operand_count; i++) {
+        int operand = lowering->instruction->operands[i];
+        int buffer = lowering->views[operand].buffer;
+
+        if (are_kept_apart(lowering, operand, lowering->value) && buffer >= 0)
+            plan_buffer(lowering->plan, buffer)->is_kept = true;
+    }
+}
+
 static void choose_destination(struct lowering *lowering, int result) {
     const struct port *port = &lowering->program->ports[DOTRT_RESULTS].items[result];
     if (shape_elements(&port->declared.shape) == 0 || type_bits(port->declared.shape.type) == 4)
@@ -123,7 +142,7 @@ static void choose_destination(struct lowering *lowering, int result) {
     struct view view = result_view(lowering->program, result);
     int writer = layout_trace_result(lowering->program, port->value, &view);
 
-    if (writer >= 0 && !lowering->outputs[writer])
+    if (writer >= 0 && !lowering->outputs[writer] && !are_kept_apart(lowering, writer, port->value))
         lowering->outputs[writer] = arena_copy(lowering->arena, &view, 1, sizeof view);
 }
 
@@ -186,6 +205,8 @@ dotrt_error *lower_program(struct planner *planner) {
 
     for (int value = 0; value < count; value++) {
         focus_on(&lowering, value);
+        keep_operands_of_calls(&lowering);
+
         if (lowering.instruction->op == OP_CUSTOM_CALL)
             lower_custom_call(&lowering);
         else if (shape_elements(&lowering.instruction->shape) > 0)

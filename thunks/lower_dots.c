@@ -124,6 +124,8 @@ static bool try_contraction(struct lowering *lowering, struct dot *dot, bool fol
     dot->thunk->contraction = (struct contraction){
         .accumulator = accumulator,
         .shortcut = choose_shortcut(lowering, accumulator),
+        .pinned_algorithm = (int)instruction->attributes.pinned_algorithm,
+        .is_as_written = lowering->plan->program->is_as_written,
         .alpha = {1, 0},
         .has_named = {has_named_side(lowering, 0), has_named_side(lowering, 1)},
         .ragged_role = dot->mode == RAGGED_ROWS ? ROLE_M : ROLE_K,
@@ -160,8 +162,28 @@ static bool has_empty_operand(const struct lowering *lowering, int count) {
     return false;
 }
 
+/* Views would spare XLA's own copies, but give the library other matrices. */
+static void lay_out_as_written(struct lowering *lowering, int operand) {
+    const dotrt_shape *shape = operand_shape(lowering, operand);
+    struct view *view = operand_view(lowering, operand);
+    struct view written = view_of_shape(view->buffer, shape);
+    if (view_equal(view, &written))
+        return;
+
+    /* The copy is the operand's work, and not the call's. */
+    int dot = lowering->value;
+    focus_on(lowering, lowering->instruction->operands[operand]);
+    written = new_temporary(lowering, shape);
+    emit_copy(lowering, view, shape->type, &written, "the module has it in this layout");
+
+    *view = written;
+    focus_on(lowering, dot);
+}
+
 static void emit_contraction(struct lowering *lowering, struct dot *dot) {
     for (int i = 0; i < (dot->ragged ? 3 : 2); i++) {
+        if (lowering->plan->program->is_as_written)
+            lay_out_as_written(lowering, i);
         if (operand_view(lowering, i)->buffer == INDEX_BUFFER)
             make_operand_row_major(lowering, i, "a dot reads an iota from memory");
     }
@@ -190,7 +212,9 @@ static void emit_contraction(struct lowering *lowering, struct dot *dot) {
 
 void lower_dot(struct lowering *lowering) {
     const struct instruction *instruction = lowering->instruction;
-    dotrt_shape layout = shape_row_major(&instruction->shape);
+    dotrt_shape layout = lowering->plan->program->is_as_written
+                             ? instruction->shape
+                             : shape_row_major(&instruction->shape);
     struct view output = output_view(lowering, &layout);
     struct dot dot = {.numbers = &instruction->attributes,
                       .views[ACCESS_RESULT] = &lowering->views[lowering->value]};

@@ -1,4 +1,5 @@
 sources += files(
+    'as_written.c',
     'attention.c',
     'batch.c',
     'chains.c',

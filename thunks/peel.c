@@ -28,7 +28,8 @@ static int64_t aligned_multiple(const struct planner *planner, const struct thun
  * length of tail might need kernels of its own. */
 static bool may_peel(const struct thunk *thunk, int axis) {
     enum role role = thunk->nest.roles[axis];
-    return (role == ROLE_M || role == ROLE_N) && !thunk->contraction.has_named[role == ROLE_N];
+    return (role == ROLE_M || role == ROLE_N) && !thunk_is_pinned(thunk) &&
+           !thunk->contraction.has_named[role == ROLE_N];
 }
 
 /* The cheapest way to cut a leaf in two, with no body if there is none. */

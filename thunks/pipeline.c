@@ -16,33 +16,34 @@ struct pass {
     program_pass *rewrite;
     plan_stage *stage;
     bool optional;
+    bool reshapes; /* it changes which products there are, or their matrices */
 };
 
 static const struct pass passes[] = {
     {"dead-code", .rewrite = remove_dead_code, .optional = true},
     {"constants", .rewrite = fold_constants, .optional = true},
-    {"common", .rewrite = merge_common, .optional = true},
-    {"reassociate", .rewrite = reassociate_dots, .optional = true},
-    {"fp8-dots", .rewrite = narrow_fp8_dots, .optional = true},
-    {"siblings", .rewrite = concatenate_siblings, .optional = true},
+    {"common", .rewrite = merge_common, .optional = true, .reshapes = true},
+    {"reassociate", .rewrite = reassociate_dots, .optional = true, .reshapes = true},
+    {"fp8-dots", .rewrite = narrow_fp8_dots, .optional = true, .reshapes = true},
+    {"siblings", .rewrite = concatenate_siblings, .optional = true, .reshapes = true},
     {"expand-dots", .rewrite = expand_dots},
     {"lower", .stage = lower_program},
     {"coefficients", .stage = fold_coefficients, .optional = true},
     {"dead-thunks", .stage = remove_dead_thunks},
     {"fuse", .stage = fuse_expressions, .optional = true},
     {"epilogues", .stage = fuse_epilogues, .optional = true},
-    {"batch", .stage = batch_contractions, .optional = true},
-    {"layouts", .stage = assign_layouts, .optional = true},
+    {"batch", .stage = batch_contractions, .optional = true, .reshapes = true},
+    {"layouts", .stage = assign_layouts, .optional = true, .reshapes = true},
     {"pack-once", .stage = pack_once, .optional = true},
-    {"products", .stage = make_products, .optional = true},
+    {"products", .stage = make_products, .optional = true, .reshapes = true},
     {"attention", .stage = fuse_attention, .optional = true},
     {"groups", .stage = group_products, .optional = true},
     {"chains", .stage = chain_products, .optional = true},
     {"kernels", .stage = settle_kernels},
     {"in-place", .stage = write_in_place, .optional = true},
     {"aliases", .stage = settle_aliases},
-    {"peel", .stage = peel_contractions, .optional = true},
-    {"strips", .stage = cut_strips, .optional = true},
+    {"peel", .stage = peel_contractions, .optional = true, .reshapes = true},
+    {"strips", .stage = cut_strips, .optional = true, .reshapes = true},
     {"solvers", .stage = choose_solvers},
     {"branches", .stage = assign_branches, .optional = true},
     {"waits", .stage = order_branches},
@@ -211,6 +212,8 @@ static dotrt_error *run_passes(struct compilation *compilation) {
         compilation->values[i] = i;
 
     for (int i = 0; i < COUNT_OF(passes); i++)
+        disabled[i] |= passes[i].reshapes && planner->program->is_as_written;
+    for (int i = 0; i < COUNT_OF(passes); i++)
         planner->peels |= passes[i].stage == peel_contractions && !disabled[i];
 
     for (int i = 0; i < COUNT_OF(passes); i++) {
@@ -226,6 +229,8 @@ static dotrt_error *run_passes(struct compilation *compilation) {
     }
 
     record_sightings(compilation);
+    if (planner->plan->program->is_as_written)
+        note_departures(planner->plan);
     return NULL;
 }
 

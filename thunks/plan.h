@@ -35,7 +35,7 @@ struct dotrt_plan {
     bool is_sized; /* one of the plans of a program with named dimensions, which share kernels */
 
     struct tuning *tuning; /* NULL unless it uses tuning results */
-    const char *notice;    /* why it cannot use all that was saved with it; usually NULL */
+    const char *notice;    /* how it departs from what was saved, or from XLA; usually NULL */
     struct effects effects;
 
     LIST(struct buffer) buffers;

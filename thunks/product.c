@@ -186,7 +186,8 @@ static void translate_epilogue(const struct translation *translation, int value)
 struct thunk *product_from(struct arena *arena, const struct thunk *contraction) {
     const struct contraction *from = &contraction->contraction;
     dotrt_type result = thunk_access(contraction, ACCESS_RESULT)->type;
-    if (nest_find(&contraction->nest, ROLE_K) < 0 || nest_find(&contraction->nest, ROLE_LOOP) >= 0)
+    if (thunk_is_pinned(contraction) || nest_find(&contraction->nest, ROLE_K) < 0 ||
+        nest_find(&contraction->nest, ROLE_LOOP) >= 0)
         return NULL;
 
     struct thunk *product = thunk_new(arena, THUNK_PRODUCT, contraction->source);

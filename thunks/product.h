@@ -39,7 +39,7 @@ bool product_multiplies(const struct thunk *product, int access, int side);
 /* The access of the marked nodes with the most bytes, stores first; -1 if they have none. */
 int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]);
 
-/* Of a contraction, ragged or not. NULL if that has nothing to sum, or has loops. */
+/* Of a contraction, ragged or not. NULL if that is pinned, has nothing to sum, or has loops. */
 struct thunk *product_from(struct arena *arena, const struct thunk *contraction);
 
 /* Exchanges m with n, and left with right. */

@@ -115,6 +115,9 @@ plan_stage order_branches;
 /* Gives temporaries their offsets, and marks the constants that are read. */
 plan_stage assign_memory;
 
+/* Sets the notice of a plan whose program is as XLA wrote it. */
+void note_departures(dotrt_plan *plan);
+
 /* Who touches each buffer, by position in the root sequence. */
 struct buffer_uses {
     LIST(int) readers; /* rising; once for each access that reads */

@@ -140,6 +140,7 @@ static bool same_epilogue(const struct epilogue *a, const struct epilogue *b) {
 
 static bool same_contraction(const struct contraction *a, const struct contraction *b) {
     return a->accumulator == b->accumulator && a->shortcut == b->shortcut &&
+           a->pinned_algorithm == b->pinned_algorithm && a->is_as_written == b->is_as_written &&
            a->conjugate[0] == b->conjugate[0] && a->conjugate[1] == b->conjugate[1] &&
            a->alpha.real == b->alpha.real && a->alpha.imag == b->alpha.imag &&
            a->beta.real == b->beta.real && a->beta.imag == b->beta.imag &&
@@ -208,9 +209,10 @@ static void digest_node(struct digest *digest, const struct node *node) {
 static void digest_contraction(struct digest *digest, const struct contraction *contraction) {
     const struct epilogue *epilogue = &contraction->epilogue;
     const int64_t fields[] = {
-        contraction->accumulator,  contraction->shortcut,   contraction->conjugate[0],
-        contraction->conjugate[1], contraction->has_addend, contraction->ragged_role,
-        epilogue->activation,      epilogue->is_coarse,     epilogue->saturates,
+        contraction->accumulator,      contraction->shortcut,      contraction->conjugate[0],
+        contraction->conjugate[1],     contraction->has_addend,    contraction->ragged_role,
+        epilogue->activation,          epilogue->is_coarse,        epilogue->saturates,
+        contraction->pinned_algorithm, contraction->is_as_written,
     };
 
     digest_numbers(digest, fields, COUNT_OF(fields));

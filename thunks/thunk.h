@@ -22,10 +22,16 @@ struct buffer {
     int port;            /* the number of a parameter, or of a result or its stand-in */
     const void *literal; /* of a constant: the given program's own, or a small copy */
     bool is_constant;    /* a parameter that is marked so, or a packed buffer */
-    int host; /* the buffer whose memory it uses: itself, unless it is written in place */
-    int64_t
-        offset; /* in the arena; 0 for a constant or packed one in use; -1 if it needs no place */
+    bool is_kept;        /* no fusion removes it: it enters or leaves a call that runs as written */
+    int host;            /* the buffer whose memory it uses: itself, unless written in place */
+
+    /* In the arena; 0 for a constant or packed one in use; -1 if it needs no place. */
+    int64_t offset;
 };
+
+static inline bool buffer_can_vanish(const struct buffer *buffer) {
+    return buffer->kind == BUFFER_TEMPORARY && !buffer->is_kept;
+}
 
 static inline bool buffer_is_in_arena(const struct buffer *buffer) {
     return buffer->kind == BUFFER_TEMPORARY || buffer->kind == BUFFER_STAND_IN;
@@ -89,7 +95,9 @@ struct epilogue {
 struct contraction {
     dotrt_type accumulator;
     enum shortcut shortcut;
-    bool conjugate[2]; /* the left and the right operand */
+    int pinned_algorithm; /* if not 0, it is to be one call of cuBLASLt, with this candidate */
+    bool is_as_written;   /* the library runs it as it would for XLA, against the numerical rules */
+    bool conjugate[2];    /* the left and the right operand */
     struct coefficient alpha, beta;
     bool has_addend;
     bool is_rounded;   /* its store stands for a convert, so nothing more can be folded in */
@@ -207,6 +215,10 @@ static inline int thunk_part_count(const struct thunk *thunk) {
 
 static inline const struct thunk *thunk_part(const struct thunk *thunk, int index) {
     return thunk_has_members(thunk) ? thunk->members.items[index] : thunk;
+}
+
+static inline bool thunk_is_pinned(const struct thunk *thunk) {
+    return thunk->kind == THUNK_CONTRACTION && thunk->contraction.pinned_algorithm > 0;
 }
 
 static inline bool thunk_has_addend(const struct thunk *thunk) {

@@ -29,6 +29,13 @@ static const struct option options[] = {
     {"--device", "NAME", 0, WORD, AT(device), "auto (the default), cpu, cuda or cuda:N"},
     {"--to", "FORMAT", TAKES_FORMAT, WORD, AT(format), "json or hlo"},
     {"--json", "", TAKES_JSON, FLAG, AT(json), "print JSON"},
+    {"--only", "NAME", TAKES_ONLY, WORD, AT(only), "take one instruction as the program"},
+    {"--as-written", "", TAKES_AS_WRITTEN, FLAG, AT(as_written),
+     "keep XLA's precision and algorithms, and rewrite no product"},
+    {"--dump-value", "NAME[=FILE]", TAKES_DUMP_VALUE, WORDS, AT(dumped_values),
+     "write an instruction's value too; to NAME.safetensors by default"},
+    {"--all-solvers", "", TAKES_ALL_SOLVERS, FLAG, AT(all_solvers),
+     "time each solver that takes a dot of it"},
     {"--input", "FILE", TAKES_INPUTS, WORDS, AT(inputs),
      "parameters, as .npy or .safetensors; random by default"},
     {"--output", "FILE", TAKES_RESULTS, WORDS, AT(outputs), "where to write the results"},
@@ -79,7 +86,7 @@ static bool takes(const struct command *command, const struct option *option) {
 void print_options(const struct command *command) {
     for (const struct option *option = options; option < options_end; option++) {
         if (takes(command, option))
-            printf("  %s %-*s %s\n", option->name, 20 - (int)strlen(option->name), option->value,
+            printf("  %s %-*s %s\n", option->name, 24 - (int)strlen(option->name), option->value,
                    option->help);
     }
 }

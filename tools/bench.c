@@ -17,6 +17,9 @@ enum {
 
 static const double burst_seconds = 0.02;
 
+/* A solver whose estimate is beyond both of these is not worth waiting for. */
+static const double hopeless_seconds = 0.1, hopeless_ratio = 10;
+
 struct timing {
     double total;     /* seconds for each launch, until all are done */
     double launching; /* of those, on the host alone */
@@ -79,15 +82,11 @@ static enum status time_steps(const struct job *job, struct timing *timing) {
     return STATUS_SUCCESS;
 }
 
-static enum status measure(struct job *job, const char *path, struct measurement *measurement) {
-    double start = now();
-    TRY(report(dotrt_program_load(path, &job->program)));
-    TRY(job_plan(job));
-    measurement->plan_seconds = now() - start;
-
+/* The job has its plan. */
+static enum status measure(struct job *job, struct measurement *measurement) {
     TRY(job_allocate(job));
 
-    start = now();
+    double start = now();
     TRY(job_prepare(job));
     TRY(job_bind(job));
     measurement->compile_seconds = measurement->plan_seconds + now() - start;
@@ -117,12 +116,13 @@ static enum status print_json(const struct job *job, const char *path,
     TRY(job_describe(job, &plan));
 
     json_t *row = json_pack(
-        "{s:s, s:o, s:s, s:f, s:f, s:f, s:f, s:f, s:O, s:O, s:O}", "peer", "dotrt", "workload",
-        stem_of(path), "device", dotrt_device_description(job->device), "us",
-        1e6 * measurement->step.total, "launch_us", 1e6 * measurement->step.launching, "plan_s",
-        measurement->plan_seconds, "compile_s", measurement->compile_seconds, "tune_s",
-        measurement->tune_seconds, "launches", json_object_get(plan, "launches"), "flops",
-        json_object_get(plan, "flops"), "temp_bytes", json_object_get(plan, "temp_bytes"));
+        "{s:s, s:o, s:s*, s:s, s:f, s:f, s:f, s:f, s:f, s:O, s:O, s:O}", "peer", "dotrt",
+        "workload", stem_of(path), "solver", job->arguments->solver, "device",
+        dotrt_device_description(job->device), "us", 1e6 * measurement->step.total, "launch_us",
+        1e6 * measurement->step.launching, "plan_s", measurement->plan_seconds, "compile_s",
+        measurement->compile_seconds, "tune_s", measurement->tune_seconds, "launches",
+        json_object_get(plan, "launches"), "flops", json_object_get(plan, "flops"), "temp_bytes",
+        json_object_get(plan, "temp_bytes"));
     bool printed =
         row && json_dumpf(row, stdout, JSON_REAL_PRECISION(6)) == 0 && putchar('\n') != EOF;
 
@@ -131,16 +131,83 @@ static enum status print_json(const struct job *job, const char *path,
     return printed ? STATUS_SUCCESS : fail("cannot print the figures for '%s' as JSON", path);
 }
 
-static enum status bench_program(struct job *job, const char *path) {
-    struct measurement measurement;
-    TRY(measure(job, path, &measurement));
+static enum status bench_plan(struct job *job, const char *path, double plan_seconds) {
+    const char *solver = job->arguments->solver;
+    struct measurement measurement = {.plan_seconds = plan_seconds};
+
+    TRY(measure(job, &measurement));
     if (job->arguments->json)
         return print_json(job, path, &measurement);
 
-    printf("%s: %.1f us a run, of which the host spends %.1f us; ready in %.1f ms\n", path,
-           1e6 * measurement.step.total, 1e6 * measurement.step.launching,
-           1e3 * measurement.compile_seconds);
+    printf("%s%s%s: %.1f us a run, of which the host spends %.1f us; ready in %.1f ms\n", path,
+           solver ? " by " : "", solver ? solver : "", 1e6 * measurement.step.total,
+           1e6 * measurement.step.launching, 1e3 * measurement.compile_seconds);
     return STATUS_SUCCESS;
+}
+
+static bool has_dots(const char *kind) {
+    static const char *const kinds[] = {"gemm",  "contraction", "ragged",   "product",
+                                        "group", "chain",       "attention"};
+
+    for (size_t i = 0; i < sizeof kinds / sizeof kinds[0]; i++) {
+        if (strcmp(kinds[i], kind) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The plan's estimate, and whether the job's solver runs any of its dots. */
+static enum status survey(const struct job *job, double *seconds, bool *takes_part) {
+    const char *solver = job->arguments->solver;
+
+    for (size_t i = 0; i < dotrt_plan_thunk_count(job->plan); i++) {
+        dotrt_thunk thunk = {.size = sizeof thunk};
+        TRY(report(dotrt_plan_thunk(job->plan, i, &thunk)));
+
+        *seconds += thunk.estimated_seconds;
+        *takes_part |= solver && strcmp(thunk.solver, solver) == 0 && has_dots(thunk.kind);
+    }
+    return STATUS_SUCCESS;
+}
+
+static enum status bench_alternative(struct job *job, const char *path, double usual_seconds) {
+    double start = now(), seconds = 0;
+    bool takes_part = false;
+
+    TRY(job_plan(job));
+    double plan_seconds = now() - start;
+    TRY(survey(job, &seconds, &takes_part));
+
+    if (takes_part && seconds > fmax(hopeless_seconds, hopeless_ratio * usual_seconds)) {
+        fprintf(stderr, "%s by %s: not timed, since it is estimated at %.1f s\n", path,
+                job->arguments->solver, seconds);
+        return STATUS_SUCCESS;
+    }
+    return takes_part ? bench_plan(job, path, plan_seconds) : STATUS_SUCCESS;
+}
+
+/* A solver that fails does not stop the others. */
+static enum status bench_alternatives(const struct job *usual, const char *path) {
+    struct arguments arguments = *usual->arguments;
+    enum status worst = STATUS_SUCCESS;
+    double seconds = 0;
+    TRY(survey(usual, &seconds, &(bool){false}));
+
+    for (size_t i = 0; (arguments.solver = dotrt_device_solver(usual->device, i)); i++) {
+        struct job job = {&arguments, usual->device, .program = usual->program};
+        worst = worse(worst, bench_alternative(&job, path, seconds));
+        job_release(&job);
+    }
+    return worst;
+}
+
+static enum status bench_program(struct job *job, const char *path) {
+    double start = now();
+    TRY(job_load(job, path));
+    TRY(job_plan(job));
+    TRY(bench_plan(job, path, now() - start));
+
+    return job->arguments->all_solvers ? bench_alternatives(job, path) : STATUS_SUCCESS;
 }
 
 /* A program that fails does not stop the others. */

@@ -40,11 +40,12 @@ struct words {
 /* The command line, after the command's name. */
 struct arguments {
     struct words operands, sizes, inputs, outputs, expects, disabled_passes, dumped_passes;
-    struct words constants, tuning_imports;
-    const char *device, *solver, *format, *tuning_export, *plan_output;
+    struct words constants, tuning_imports, dumped_values;
+    const char *device, *solver, *format, *tuning_export, *plan_output, *only;
     uint64_t seed, branches, memory_limit;
     double input_scale, tolerance, tune_seconds;
     bool check, json, no_graph, allow_tf32, reassociate, tune, use_tuning, help;
+    bool as_written, all_solvers;
 };
 
 /* The groups of options that a command takes. */
@@ -56,6 +57,12 @@ enum {
     TAKES_FORMAT = 1 << 4,
     TAKES_INPUTS = 1 << 5, /* and tuning, which needs them */
     TAKES_PLAN_OUTPUT = 1 << 6,
+    TAKES_ONLY = 1 << 7,
+    TAKES_AS_WRITTEN = 1 << 8,
+    TAKES_DUMP_VALUE = 1 << 9,
+    TAKES_ALL_SOLVERS = 1 << 10,
+
+    TAKES_SELECTION = TAKES_ONLY | TAKES_AS_WRITTEN,
 };
 
 struct command {

@@ -6,7 +6,7 @@ static enum status compile(struct job *job) {
     if (!arguments->plan_output)
         return fail("compile needs --output PLAN");
 
-    TRY(report(dotrt_program_load(arguments->operands.items[0], &job->program)));
+    TRY(job_load(job, arguments->operands.items[0]));
     TRY(open_device(arguments, &job->device));
     TRY(job_plan(job));
     TRY(report(dotrt_executable_create(job->plan, job->device, NULL, &job->executable)));

@@ -291,6 +291,7 @@ void job_release(struct job *job) {
     dotrt_executable_release(job->executable);
     dotrt_plan_release(job->plan);
     dotrt_program_release(job->sized);
+    dotrt_module_release(job->module);
     free(job->sizes);
     free(job->constants);
 }

@@ -11,6 +11,7 @@ struct job {
     const struct arguments *arguments;
     dotrt_device *device;   /* borrowed; NULL plans for the target that --device names */
     dotrt_program *program; /* borrowed */
+    dotrt_module *module;   /* that the program is from, if job_load made it */
     dotrt_size *sizes;      /* of its named dimensions */
     size_t size_count;
     int32_t *constants;
@@ -28,6 +29,13 @@ struct job {
 enum status open_device(const struct arguments *arguments, dotrt_device **device);
 
 enum status import_tuning(const struct arguments *arguments, dotrt_device *device);
+
+/* Reads a file, and makes the program of it that the options select. The caller releases that. */
+enum status job_load(struct job *job, const char *path);
+
+/* Another program of the same module. */
+dotrt_error *job_select(const struct job *job, const char *only, const char *until,
+                        dotrt_program **program);
 
 /* Reads the --constant options. */
 enum status job_choose_constants(struct job *job);

@@ -7,17 +7,21 @@
 
 static const struct command commands[] = {
     {"run", "PROGRAM", "Runs a program: JSON, HLO or StableHLO text, or a saved plan.", 1, 1,
-     TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_RESULTS, command_run},
+     TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_RESULTS | TAKES_SELECTION |
+         TAKES_DUMP_VALUE,
+     command_run},
     {"einsum", "EQUATION SHAPE...", "Runs an einsum, such as 'ij,jk->ik' 'f32[8,4]' 'f32[4,2]'.", 2,
      SIZE_MAX, TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_RESULTS, command_einsum},
     {"explain", "PROGRAM", "Shows the thunks, descriptors, solvers and memory. Needs no GPU.", 1, 1,
-     TAKES_COMPILING | TAKES_JSON, command_explain},
+     TAKES_COMPILING | TAKES_JSON | TAKES_SELECTION, command_explain},
     {"bench", "PROGRAM...", "Times programs.", 1, SIZE_MAX,
-     TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_JSON, command_bench},
+     TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_JSON | TAKES_SELECTION |
+         TAKES_ALL_SOLVERS,
+     command_bench},
     {"compile", "PROGRAM", "Saves a plan, with its kernels and tuning results.", 1, 1,
-     TAKES_COMPILING | TAKES_INPUTS | TAKES_PLAN_OUTPUT, command_compile},
-    {"convert", "PROGRAM", "Prints a program in another format.", 1, 1, TAKES_FORMAT,
-     command_convert},
+     TAKES_COMPILING | TAKES_INPUTS | TAKES_PLAN_OUTPUT | TAKES_ONLY, command_compile},
+    {"convert", "PROGRAM", "Prints a program in another format.", 1, 1,
+     TAKES_FORMAT | TAKES_SELECTION, command_convert},
     {"test", "FILE.mlir...", "Runs StableHLO's self-checking files.", 1, SIZE_MAX, TAKES_COMPILING,
      command_test},
 };

@@ -47,11 +47,46 @@ static enum status compare(struct job *job, const dotrt_arrays *expected) {
     return STATUS_SUCCESS;
 }
 
+static enum status compute_and_write(struct job *part, const dotrt_arrays *parameters,
+                                     const char *path) {
+    TRY(job_plan(part));
+    TRY(job_allocate(part));
+    TRY(job_prepare(part));
+    TRY(job_bind(part));
+    TRY(job_upload(part, parameters));
+    TRY(job_execute(part));
+    return report(dotrt_arrays_write(part->arrays[DOTRT_RESULTS], &path, 1));
+}
+
+/* It is computed by a program of its own, so that the real one stays as it is. */
+static enum status dump_value(const struct job *job, const char *word) {
+    size_t length = strcspn(word, "=");
+    char *name = strndup(word, length), *path = malloc(length + sizeof ".safetensors");
+    struct job part = {job->arguments, .device = job->device};
+    enum status status = name && path ? STATUS_SUCCESS : fail("out of memory");
+
+    if (name && path) {
+        sprintf(path, "%s.safetensors", name + (name[0] == '%'));
+        status = report(job_select(job, job->arguments->only, name, &part.program));
+    }
+    if (status == STATUS_SUCCESS)
+        status = compute_and_write(&part, job->arrays[DOTRT_PARAMETERS],
+                                   word[length] ? word + length + 1 : path);
+
+    job_release(&part);
+    dotrt_program_release(part.program);
+    free(name);
+    free(path);
+    return status;
+}
+
 /* Results that fail a comparison are still written, so that they can be looked at. */
 static enum status run_stages(struct job *job, dotrt_arrays **expected) {
     struct words outputs = job->arguments->outputs;
     TRY(set_up(job, expected));
     TRY(job_execute(job));
+    for (size_t i = 0; i < job->arguments->dumped_values.count; i++)
+        TRY(dump_value(job, job->arguments->dumped_values.items[i]));
 
     const dotrt_arrays *results = job->arrays[DOTRT_RESULTS];
     enum status verdict = compare(job, *expected);
@@ -65,23 +100,22 @@ static enum status run_stages(struct job *job, dotrt_arrays **expected) {
     return verdict;
 }
 
-/* Takes the program. */
-static enum status run_program(const struct arguments *arguments, dotrt_program *program) {
-    struct job job = {arguments, .program = program};
+/* Releases the job, with its program. `status` is that of getting the program. */
+static enum status run_job(struct job *job, enum status status) {
     dotrt_arrays *expected = NULL;
-    enum status status = run_stages(&job, &expected);
+    if (status == STATUS_SUCCESS)
+        status = run_stages(job, &expected);
 
     dotrt_arrays_release(expected);
-    job_release(&job);
-    dotrt_program_release(program);
-    dotrt_device_release(job.device);
+    job_release(job);
+    dotrt_program_release(job->program);
+    dotrt_device_release(job->device);
     return status;
 }
 
 enum status command_run(const struct arguments *arguments) {
-    dotrt_program *program;
-    TRY(report(dotrt_program_load(arguments->operands.items[0], &program)));
-    return run_program(arguments, program);
+    struct job job = {.arguments = arguments};
+    return run_job(&job, job_load(&job, arguments->operands.items[0]));
 }
 
 static enum status build_einsum(dotrt_builder *builder, struct words words, dotrt_value *operands,
@@ -122,5 +156,5 @@ enum status command_einsum(const struct arguments *arguments) {
 
     free(operands);
     dotrt_builder_release(builder);
-    return status == STATUS_SUCCESS ? run_program(arguments, program) : status;
+    return run_job(&(struct job){arguments, .program = program}, status);
 }

@@ -18,24 +18,67 @@ static enum status open_device_if_present(const struct arguments *arguments,
     return STATUS_SUCCESS;
 }
 
-static enum status explain(struct job *job, char **text) {
-    const struct arguments *arguments = job->arguments;
-
-    TRY(report(dotrt_program_load(arguments->operands.items[0], &job->program)));
-    TRY(open_device_if_present(arguments, &job->device));
+static enum status print_plan(struct job *job) {
+    char *text;
     TRY(job_plan(job));
-    return job_explain(job, arguments->json ? DOTRT_EXPLAIN_JSON : DOTRT_EXPLAIN_TEXT, text);
+    TRY(job_explain(job, job->arguments->json ? DOTRT_EXPLAIN_JSON : DOTRT_EXPLAIN_TEXT, &text));
+
+    fputs(text, stdout);
+    dotrt_text_free(text);
+    return STATUS_SUCCESS;
+}
+
+static enum status explain_dot(const struct job *whole, const char *name) {
+    struct job job = {whole->arguments, .device = whole->device};
+    enum status status = report(job_select(whole, name, NULL, &job.program));
+
+    if (status == STATUS_SUCCESS)
+        status = print_plan(&job);
+    if (status == STATUS_SUCCESS && !job.arguments->json)
+        putchar('\n');
+
+    job_release(&job);
+    dotrt_program_release(job.program);
+    return status;
+}
+
+/* Takes the error that keeps the module from being a program, which is still an error. */
+static enum status explain_each_dot(const struct job *job, dotrt_error *refusal) {
+    size_t count = 0;
+    while (dotrt_module_dot(job->module, count))
+        count++;
+
+    bool has_parts = count > 0 && !job->arguments->only;
+    report(refusal);
+    if (has_parts)
+        fprintf(stderr, "so here %s its %zu dot%s, each by itself\n", count == 1 ? "is" : "are",
+                count, plural(count));
+
+    for (size_t i = 0; has_parts && i < count; i++)
+        explain_dot(job, dotrt_module_dot(job->module, i));
+    return STATUS_ERROR;
+}
+
+static enum status explain(struct job *job) {
+    const struct arguments *arguments = job->arguments;
+    TRY(report(dotrt_module_load(arguments->operands.items[0], &job->module)));
+
+    dotrt_error *refusal = job_select(job, arguments->only, NULL, &job->program);
+    if (refusal && !dotrt_module_dot(job->module, 0))
+        return report(refusal);
+
+    enum status status = open_device_if_present(arguments, &job->device);
+    if (status != STATUS_SUCCESS) {
+        dotrt_error_free(refusal);
+        return status;
+    }
+    return refusal ? explain_each_dot(job, refusal) : print_plan(job);
 }
 
 enum status command_explain(const struct arguments *arguments) {
     struct job job = {.arguments = arguments};
-    char *text = NULL;
-    enum status status = explain(&job, &text);
+    enum status status = explain(&job);
 
-    if (text)
-        fputs(text, stdout);
-
-    dotrt_text_free(text);
     job_release(&job);
     dotrt_program_release(job.program);
     dotrt_device_release(job.device);
@@ -51,16 +94,18 @@ enum status command_convert(const struct arguments *arguments) {
     if (!json && strcmp(format, "hlo") != 0)
         return fail("there is no format '%s' to write; the choices are json and hlo", format);
 
-    dotrt_program *program;
-    char *text;
-    TRY(report(dotrt_program_load(arguments->operands.items[0], &program)));
+    struct job job = {.arguments = arguments};
+    char *text = NULL;
+    enum status status = job_load(&job, arguments->operands.items[0]);
 
-    enum status status =
-        report(dotrt_program_print(program, json ? DOTRT_FORMAT_JSON : DOTRT_FORMAT_HLO, &text));
+    if (status == STATUS_SUCCESS)
+        status = report(
+            dotrt_program_print(job.program, json ? DOTRT_FORMAT_JSON : DOTRT_FORMAT_HLO, &text));
     if (status == STATUS_SUCCESS)
         fputs(text, stdout);
 
     dotrt_text_free(text);
-    dotrt_program_release(program);
+    job_release(&job);
+    dotrt_program_release(job.program);
     return status;
 }

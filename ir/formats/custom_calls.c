@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "ir/formats/xla_gemm.h"
 
 /* What JAX turns a triangular solve into when it lowers for the CPU. */
 static const char *const trsm_targets[] = {
@@ -187,8 +188,22 @@ static dotrt_error *read_callers_call(struct statement *statement, bool is_mlir)
                                                                 &attributes->operand_aliases);
 }
 
+static dotrt_error *read_gemm(struct arena *arena, struct statement *statement, bool is_mlir) {
+    struct xla_gemm *gemm = NEW(arena, struct xla_gemm);
+    const char *config = NULL;
+
+    statement->kind = STATEMENT_GEMM;
+    if (!statement->configuration)
+        return INVALID("the custom call has no backend_config to say which product it is");
+
+    TRY(read_config(*statement->configuration, is_mlir, &config));
+    TRY_IN(xla_gemm_read(arena, statement->callee, config, gemm), "backend_config");
+    statement->gemm = gemm;
+    return NULL;
+}
+
 bool target_is_reserved(const char *target) {
-    return strcmp(target, "Sharding") == 0 || is_trsm(target) ||
+    return strcmp(target, "Sharding") == 0 || is_trsm(target) || is_xla_gemm(target) ||
            strncmp(target, "check.", strlen("check.")) == 0;
 }
 
@@ -201,6 +216,8 @@ dotrt_error *statement_set_target(struct arena *arena, struct statement *stateme
         return read_callers_call(statement, is_mlir);
     if (is_trsm(target))
         return read_trsm(statement);
+    if (is_xla_gemm(target))
+        return read_gemm(arena, statement, is_mlir);
     if (strcmp(target, "Sharding") == 0) {
         statement->kind = STATEMENT_IDENTITY;
         return NULL;

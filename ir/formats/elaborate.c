@@ -6,6 +6,7 @@
 #include "ir/custom_call.h"
 #include "ir/formats/names.h"
 #include "ir/formats/resolve.h"
+#include "ir/formats/xla_gemm.h"
 #include "ir/sized.h"
 
 /* What a statement stands for: one of the program's instructions, or a tuple. */
@@ -160,6 +161,47 @@ static dotrt_error *add_tuple_call(struct elaborator *elaborator, const struct r
     return make_tuple(elements, tuple->elements.count, value);
 }
 
+static dotrt_error *list_arrays(const struct frame *frame, const struct link *link, int *operands) {
+    const struct statement *statement = link->statement;
+
+    for (int i = 0; i < statement->operands.count; i++) {
+        operands[i] = frame->values[link->operands[i]].instruction;
+        if (operands[i] < 0)
+            return INVALID("the operand '%s' is a tuple, but %s takes arrays",
+                           statement->operands.items[i], statement->opcode);
+    }
+    return NULL;
+}
+
+static dotrt_error *add_gemm(struct elaborator *elaborator, const struct frame *frame,
+                             const struct link *link, struct value *value) {
+    const struct statement *statement = link->statement;
+    dotrt_program *program = elaborator->program;
+    int *operands = NEW_ARRAY(elaborator->scratch, int, statement->operands.count);
+    int first = program->instructions.count, results[MAX_GEMM_RESULTS] = {0};
+
+    struct xla_call call = {
+        statement->gemm, instruction_name(elaborator->scratch, frame, statement),
+        operands,        statement->operands.count,
+        statement->type, program->is_as_written};
+    TRY(list_arrays(frame, link, operands));
+    TRY(xla_gemm_expand(program, &call, results));
+
+    for (int part = first; part < program->instructions.count; part++)
+        table_set(&program->arena, &program->xla.parts, program_at(program, part)->name,
+                  program->xla.calls.count);
+    APPEND(&program->arena, &program->xla.calls, program_at(program, results[0])->name);
+
+    *value = array_value(results[0]);
+    if (statement->type->shape)
+        return NULL;
+
+    struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, MAX_GEMM_RESULTS);
+    for (int i = 0; i < statement->type->elements.count; i++)
+        elements[i] = array_value(results[i]);
+    return make_tuple(elements, statement->type->elements.count, value);
+}
+
 static dotrt_error *add_operation(struct elaborator *elaborator, const struct frame *frame,
                                   struct link *link, struct value *value) {
     const struct statement *statement = link->statement;
@@ -170,12 +212,7 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
     if (statement->type && !statement->type->shape && statement->op != OP_CUSTOM_CALL)
         return INVALID("its shape is a tuple, but %s produces an array", statement->opcode);
 
-    for (int i = 0; i < count; i++) {
-        operands[i] = frame->values[link->operands[i]].instruction;
-        if (operands[i] < 0)
-            return INVALID("the operand '%s' is a tuple, but %s takes arrays",
-                           statement->operands.items[i], statement->opcode);
-    }
+    TRY(list_arrays(frame, link, operands));
 
     struct request request = {statement->op,
                               instruction_name(elaborator->scratch, frame, statement),
@@ -283,6 +320,8 @@ static dotrt_error *evaluate(struct elaborator *elaborator, const struct frame *
     case STATEMENT_TUPLE:
         return make_tuple(gather_operands(elaborator, frame, link), statement->operands.count,
                           value);
+    case STATEMENT_GEMM:
+        return add_gemm(elaborator, frame, link, value);
     case STATEMENT_CHECK:
         return add_check(elaborator, frame, link, value);
     default:

@@ -72,6 +72,43 @@ static dotrt_error *read_definition(struct scanner *scanner, struct statement *s
     return is_custom_call ? statement_set_target(scanner->arena, statement, false) : NULL;
 }
 
+static dotrt_error *skip_attributes(struct scanner *scanner) {
+    while (scan_accept(scanner, ",")) {
+        scan_word(scanner);
+        TRY(scan_expect(scanner, "="));
+        TRY(scan_skip_value(scanner, PLAIN_BRACKETS));
+    }
+    return NULL;
+}
+
+static dotrt_error *skip_definition(struct scanner *scanner) {
+    if (hlo_type_follows(scanner))
+        TRY(hlo_skip_type(scanner));
+
+    scan_word(scanner);
+    if (scan_peek(scanner) != '(')
+        return scan_unexpected(scanner, "'('");
+
+    TRY(scan_skip_group(scanner, PLAIN_BRACKETS));
+    return skip_attributes(scanner);
+}
+
+/* An instruction that cannot be read is stepped over, so that the others can still be taken out. */
+static dotrt_error *read_or_skip(struct scanner *scanner, struct function *function,
+                                 struct statement *statement) {
+    struct scanner start = *scanner;
+    dotrt_error *error = scan_locate(scanner, read_definition(scanner, statement));
+    if (!error)
+        return NULL;
+
+    TRY(failure_keep(scanner->arena, &statement->failure, error));
+    if (!function->failure.message)
+        function->failure = statement->failure;
+
+    *scanner = start;
+    return skip_definition(scanner);
+}
+
 static dotrt_error *read_instruction(struct scanner *scanner, struct function *function) {
     struct statement *statement = NEW(scanner->arena, struct statement);
     bool is_root = accept_marker(scanner, "ROOT");
@@ -88,7 +125,7 @@ static dotrt_error *read_instruction(struct scanner *scanner, struct function *f
         function->root = statement;
 
     TRY(scan_expect(scanner, "="));
-    TRY(read_definition(scanner, statement));
+    TRY(read_or_skip(scanner, function, statement));
 
     APPEND(scanner->arena, &function->statements, statement);
     scanner->instruction = NULL;
@@ -133,15 +170,6 @@ static dotrt_error *read_heading(struct scanner *scanner, struct module *module,
     if (scan_peek(scanner) != '{')
         return scan_unexpected(scanner, "the '{' of an HLO computation");
     return module_add(scanner->arena, module, function);
-}
-
-static dotrt_error *skip_attributes(struct scanner *scanner) {
-    while (scan_accept(scanner, ",")) {
-        scan_word(scanner);
-        TRY(scan_expect(scanner, "="));
-        TRY(scan_skip_value(scanner, PLAIN_BRACKETS));
-    }
-    return NULL;
 }
 
 static dotrt_error *read_computation(struct scanner *scanner, struct module *module) {
@@ -241,12 +269,15 @@ static dotrt_error *read_bare_entry(struct scanner *scanner, struct module *modu
     *function = (struct function){.name = "main", .line = scanner->line};
 
     TRY(module_add(scanner->arena, module, function));
-    return read_instructions(scanner, function, '\0');
+    dotrt_error *error = scan_locate(scanner, read_instructions(scanner, function, '\0'));
+    if (error)
+        TRY(failure_keep(scanner->arena, &function->failure, error));
+    return NULL;
 }
 
 static dotrt_error *read_computations(struct scanner *scanner, struct module *module) {
     if (instruction_follows(scanner))
-        return scan_locate(scanner, read_bare_entry(scanner, module));
+        return read_bare_entry(scanner, module);
 
     do {
         TRY(read_computation(scanner, module));

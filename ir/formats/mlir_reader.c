@@ -144,7 +144,7 @@ static dotrt_error *finish_function(struct reader *reader, struct heading *headi
         reader->last_public = function;
         reader->public_count++;
     }
-    if (function->failure)
+    if (function->failure.message)
         return NULL;
 
     for (int i = 0; i < heading->attributes[DOTRT_PARAMETERS].count; i++)
@@ -266,9 +266,9 @@ static dotrt_error *close_generic(struct mlir_parser *parser, mlir_entry_reader 
 static dotrt_error *read_body(struct mlir_parser *parser, struct function *function) {
     struct scanner *scanner = parser->scanner;
     if (scan_peek(scanner) != '{') {
-        function->failure_code = DOTRT_INVALID;
-        function->failure = arena_printf(parser->arena, "%s:%d: the function has no body",
-                                         scanner->source, function->line);
+        function->failure.code = DOTRT_INVALID;
+        function->failure.message = arena_printf(parser->arena, "%s:%d: the function has no body",
+                                                 scanner->source, function->line);
         return NULL;
     }
 

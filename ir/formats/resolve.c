@@ -203,7 +203,7 @@ static bool is_parameter(const struct statement *statement) {
 
 /* Every reducer commutes, so the parameters may come in either order. */
 static bool recognise_reducer(const struct function *function, enum reducer *reducer) {
-    if (function->failure || function->statements.count > LONGEST_REDUCER)
+    if (function->failure.message || function->statements.count > LONGEST_REDUCER)
         return false;
 
     const struct statement *root = function->root;
@@ -311,7 +311,7 @@ static dotrt_error *resolve_function(struct resolver *resolver, struct routine *
                                      int depth) {
     const struct module *module = resolver->module;
 
-    TRY(function_failure(routine->function));
+    TRY(failure_error(&routine->function->failure));
     TRY(link_names(resolver, routine));
     TRY(number_parameters(resolver, routine));
     TRY(order_links(resolver, routine));

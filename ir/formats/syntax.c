@@ -106,28 +106,35 @@ dotrt_error *module_add(struct arena *arena, struct module *module, struct funct
     return NULL;
 }
 
-dotrt_error *function_defer_failure(struct function *function, dotrt_error *error,
-                                    struct scanner *scanner, struct scanner body) {
-    if (dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY)
+dotrt_error *failure_keep(struct arena *arena, struct failure *failure, dotrt_error *error) {
+    dotrt_code code = dotrt_error_code(error);
+    if (code == DOTRT_OUT_OF_MEMORY)
         return error;
-
-    dotrt_error *unclosed = scan_skip_group(&body, PLAIN_BRACKETS);
-    if (unclosed)
-        return error_first(error, unclosed);
 
     /* The error is freed before the arena is used, since that may jump to the guard. */
     char message[LONGEST_FAILURE];
     snprintf(message, sizeof message, "%s", dotrt_error_message(error));
-    function->failure_code = dotrt_error_code(error);
     dotrt_error_free(error);
 
-    function->failure = arena_string(body.arena, message, strlen(message));
-    *scanner = body;
+    if (!failure->message)
+        *failure = (struct failure){code, arena_string(arena, message, strlen(message))};
     return NULL;
 }
 
-dotrt_error *function_failure(const struct function *function) {
-    return function->failure ? error_new(function->failure_code, "%s", function->failure) : NULL;
+dotrt_error *failure_error(const struct failure *failure) {
+    return failure->message ? error_new(failure->code, "%s", failure->message) : NULL;
+}
+
+dotrt_error *function_defer_failure(struct function *function, dotrt_error *error,
+                                    struct scanner *scanner, struct scanner body) {
+    TRY(failure_keep(body.arena, &function->failure, error));
+
+    dotrt_error *unclosed = scan_skip_group(&body, PLAIN_BRACKETS);
+    if (unclosed)
+        return error_first(failure_error(&function->failure), unclosed);
+
+    *scanner = body;
+    return NULL;
 }
 
 dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode) {

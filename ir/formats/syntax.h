@@ -30,6 +30,13 @@ enum statement_kind {
     STATEMENT_ELEMENT,
     STATEMENT_IDENTITY,
     STATEMENT_CHECK,
+    STATEMENT_GEMM, /* a call of cuBLAS, as XLA writes it */
+};
+
+/* Why something could not be read, which matters only if it is needed. */
+struct failure {
+    dotrt_code code;
+    const char *message; /* NULL if it was read */
 };
 
 /* An assertion in one of StableHLO's self-checking files. */
@@ -61,9 +68,11 @@ struct statement {
     const char *callee;            /* what is called, or what a reduce applies */
     const struct function *region; /* what a reduce applies, where it is written inline */
     const struct check *check;
+    const struct xla_gemm *gemm;
     const struct scanner *configuration; /* at a custom call's backend_config, if it has one */
     const struct scanner *aliasing;      /* and at the aliases of its results */
     bool has_side_effect;                /* or calls computations, which dotrt cannot honour */
+    struct failure failure;
 };
 
 /* What the text says about one array among the entry's results. */
@@ -90,9 +99,7 @@ struct function {
     const struct value_type *parameter_types, *result_type;
     LIST(struct result_note) notes;
 
-    /* Why the body could not be read, which matters only if the entry reaches it. */
-    dotrt_code failure_code;
-    const char *failure;
+    struct failure failure; /* the first in its body */
 };
 
 struct module {
@@ -121,8 +128,11 @@ dotrt_error *module_add(struct arena *arena, struct module *module, struct funct
 dotrt_error *function_defer_failure(struct function *function, dotrt_error *error,
                                     struct scanner *scanner, struct scanner body);
 
+/* Consumes an error, unless memory has run out. A failure that is there already stays. */
+dotrt_error *failure_keep(struct arena *arena, struct failure *failure, dotrt_error *error);
+
 /* The deferred error; NULL if there is none. */
-dotrt_error *function_failure(const struct function *function);
+dotrt_error *failure_error(const struct failure *failure);
 
 /* Sets the kind, and the operation, from an opcode of HLO or JSON. */
 dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode);

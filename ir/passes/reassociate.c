@@ -52,8 +52,9 @@ static unsigned char new_label(struct chain *chain, int64_t size) {
 static bool is_plain_dot(const struct chain *chain, const struct instruction *dot) {
     dotrt_type type = chain->root->shape.type;
 
-    return dot->op == OP_DOT && dot->shape.type == type && type != DOTRT_PRED &&
-           !type_is_fp8(type) && program_shape(chain->program, dot->operands[0])->type == type &&
+    return dot->op == OP_DOT && !dot->attributes.pinned_algorithm && dot->shape.type == type &&
+           type != DOTRT_PRED && !type_is_fp8(type) &&
+           program_shape(chain->program, dot->operands[0])->type == type &&
            program_shape(chain->program, dot->operands[1])->type == type &&
            dot->attributes.algorithm == ALGORITHM_UNSET &&
            dot->attributes.precision == chain->root->attributes.precision;

@@ -89,7 +89,7 @@ static void find_families(struct search *search) {
 
         if (instruction->op == OP_TRANSPOSE || instruction->op == OP_RESHAPE)
             search->is_weight[value] = search->is_weight[instruction->operands[0]];
-        if (instruction->op == OP_DOT)
+        if (instruction->op == OP_DOT && !instruction->attributes.pinned_algorithm)
             join_family(search, value);
     }
 }

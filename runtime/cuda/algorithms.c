@@ -231,14 +231,19 @@ static bool is_safely_aligned(const struct problem *problem) {
 
 static dotrt_error *ask_heuristic(const struct gpu *gpu, const struct problem *problem,
                                   struct matmul *matmul, bool *found) {
-    cublasLtMatmulHeuristicResult_t results[ALGORITHMS_ASKED];
-    int count = ALGORITHMS_ASKED;
+    cublasLtMatmulHeuristicResult_t results[MAX_PINNED_ALGORITHM];
+    int place = problem->thunk->contraction.pinned_algorithm;
+    int count = place > 0 ? MAX_PINNED_ALGORITHM : ALGORITHMS_ASKED;
     TRY(matmul_find_algorithms(gpu, problem, matmul, results, &count));
+
+    if (place > count)
+        return UNSUPPORTED("algorithm %d is pinned, but cuBLASLt offers %d for this product", place,
+                           count);
 
     *found = count > 0;
     if (*found) {
-        matmul->algorithm = results[0].algo;
-        matmul->workspace_bytes = results[0].workspaceSize;
+        matmul->algorithm = results[max64(place - 1, 0)].algo;
+        matmul->workspace_bytes = results[max64(place - 1, 0)].workspaceSize;
     }
     return NULL;
 }
@@ -253,7 +258,7 @@ static dotrt_error *choose(struct gpu_store *store, const struct problem *proble
 
     TRY(matmul_describe(gpu, problem, matmul));
     *found = (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||
-             (!is_rehearsal && borrow(store, problem, matmul));
+             (!is_rehearsal && !thunk_is_pinned(problem->thunk) && borrow(store, problem, matmul));
     if (!*found)
         TRY(ask_heuristic(gpu, problem, matmul, found));
     return *found && is_rehearsal ? rehearse(store, problem, matmul) : NULL;
@@ -265,10 +270,12 @@ dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
     if (conditions->is_rehearsal)
         cache = &store->rehearsals;
 
-    struct tuning *tuning = conditions->plan->tuning;
+    struct tuning *tuning = thunk_is_pinned(step) ? NULL : conditions->plan->tuning;
     struct problem problem = problem_of(conditions, step, workspace_limit);
     const char *key = key_of(cache->arena, &problem);
-    const char *limited = arena_printf(cache->arena, "%s within %zu", key, workspace_limit);
+    const char *limited = arena_printf(cache->arena, "%s within %zu, pinned to %d, as written %d",
+                                       key, workspace_limit, step->contraction.pinned_algorithm,
+                                       step->contraction.is_as_written);
 
     if (table_find(&cache->keys, limited) < 0) {
         struct matmul *candidate = NEW(cache->arena, struct matmul);

@@ -67,7 +67,7 @@ struct effort {
 
 /* Counts the traffic and the instructions for this many points of a side, when a warp moves vectors
  * of this length out of runs of at most `run` positions. */
-void effort_add_side(struct effort *effort, const struct outline *outline, int side, double points,
+void effort_add_side(struct effort *effort, const struct outline *outline, int index, double points,
                      int64_t vector, int64_t run);
 
 /* Adds another member of a group. */

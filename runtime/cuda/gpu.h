@@ -151,6 +151,9 @@ dotrt_error *store_load_kernels(struct gpu_store *store, const struct written_ke
 
 dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream stream);
 
+/* True if some kernel starts while the one in front of it still runs. */
+bool kernels_overlap(const struct prepared *prepared);
+
 /* Captures what `enqueue` puts on a private stream. The capture ends whatever happens, and the
  * caller destroys a graph that comes of it even after an error. */
 dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context, CUstream stream),

@@ -104,12 +104,18 @@ static dotrt_error *identify_nodes(struct graph *graph) {
     return error;
 }
 
-/* The host's cost of a launch grows with the branches, and with the nodes that are not kernels. */
+/* The host's cost of a launch grows with the branches, and with the nodes that are not kernels.
+ * CUDA does not say that kernels may overlap in a conditional node, so those are never nested. */
 static dotrt_error *record(struct graph *graph, const struct command *commands, int count) {
     int strands = 1;
+    bool overlaps = false;
+
     for (int i = 0; i < count; i++) {
-        if (commands[i].execution.prepared)
-            strands = (int)max64(strands, commands[i].execution.prepared->plan->branch_count);
+        const struct prepared *prepared = commands[i].execution.prepared;
+        if (prepared) {
+            strands = (int)max64(strands, prepared->plan->branch_count);
+            overlaps |= kernels_overlap(prepared);
+        }
     }
 
     TRY(capture_commands(graph->gpu, commands, count, &graph->recorded));
@@ -118,7 +124,7 @@ static dotrt_error *record(struct graph *graph, const struct command *commands, 
     for (size_t i = 0; i < graph->node_count; i++)
         strands += graph->nodes[i].type != CU_GRAPH_NODE_TYPE_KERNEL;
 
-    graph->nests = strands > graph->gpu->base.target.cheap_branches;
+    graph->nests = !overlaps && strands > graph->gpu->base.target.cheap_branches;
     return NULL;
 }
 

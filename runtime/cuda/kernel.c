@@ -39,7 +39,8 @@ bool kernel_takes_pointer(const struct kernel *kernel, int access) {
 
 int kernel_alignment(const struct kernel *kernel, int access) {
     int buffer = thunk_access(kernel->step, access)->buffer;
-    return buffer < 0 ? PORT_ALIGNMENT : kernel->conditions->alignments[buffer];
+    const int *alignments = kernel->conditions->alignments;
+    return buffer >= 0 && alignments ? alignments[buffer] : PORT_ALIGNMENT;
 }
 
 /* Where an access's start is among the nest's numbers. Its strides follow. */
@@ -215,7 +216,8 @@ static bool needs_long_indices(const struct nest *nest) {
         int64_t lowest, highest;
         access_range(nest, access, &lowest, &highest);
 
-        if (highest - lowest + start_of(access) > LARGEST_SHORT_INDEX)
+        if (access->buffer != ON_CHIP_BUFFER &&
+            highest - lowest + start_of(access) > LARGEST_SHORT_INDEX)
             return true;
     }
     return false;

@@ -108,7 +108,7 @@ struct kernel_arguments {
 
     /* The caller encodes the maps, from the addresses of their tensors. */
     char *map_starts[MAX_TENSOR_MAPS];
-    _Alignas(64) unsigned char maps[MAX_TENSOR_MAPS][TENSOR_MAP_BYTES];
+    _Alignas(TENSOR_MAP_BYTES) unsigned char maps[MAX_TENSOR_MAPS][TENSOR_MAP_BYTES];
 };
 
 void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,

@@ -15,6 +15,14 @@ static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
            cuda_solver_of(step[-1].thunk)->library == LIBRARY_NONE;
 }
 
+bool kernels_overlap(const struct prepared *prepared) {
+    for (int index = 0; index < prepared->plan->steps.count; index++) {
+        if (overlaps_previous((const struct gpu_prepared *)prepared, index))
+            return true;
+    }
+    return false;
+}
+
 static dotrt_error *encode_map(const struct gpu *gpu, const struct tensor_map *map, void *start,
                                CUtensorMap *encoded) {
     const cuuint64_t extents[] = {map->extents[0], map->extents[1], map->extents[2]};

@@ -81,6 +81,7 @@ static dotrt_error *describe_preference(const struct gpu *gpu, const struct prob
 
     /* The other schemes of split-K round their partial sums to the result's type. */
     bool narrow_result =
+        !problem->thunk->contraction.is_as_written &&
         type_of(problem->thunk, &problem->gemm.d) != problem->thunk->contraction.accumulator;
     uint32_t schemes =
         narrow_result ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_MASK;
@@ -113,22 +114,20 @@ dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *proble
 }
 
 /* -1 if the library does not say. */
-static int64_t setting_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm,
-                          cublasLtMatmulAlgoConfigAttributes_t attribute) {
-    uint32_t value = 0;
-    size_t size =
-        attribute == CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID ? sizeof(uint16_t) : sizeof value;
+static int family_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm) {
+    int32_t family = 0;
+    size_t size;
 
-    cublasStatus_t status =
-        gpu->matmul.cublasLtMatmulAlgoConfigGetAttribute(algorithm, attribute, &value, size, &size);
-    return status == CUBLAS_STATUS_SUCCESS ? (int64_t)value : -1;
+    cublasStatus_t status = gpu->matmul.cublasLtMatmulAlgoConfigGetAttribute(
+        algorithm, CUBLASLT_ALGO_CONFIG_ID, &family, sizeof family, &size);
+    return status == CUBLAS_STATUS_SUCCESS ? family : -1;
 }
 
 /* The other families' ReLU makes 0 of a NaN. */
 static bool keeps_the_rules(const struct gpu *gpu, const struct problem *problem,
                             const cublasLtMatmulAlgo_t *algorithm) {
     return problem->thunk->contraction.epilogue.activation != DOTRT_RELU ||
-           setting_of(gpu, algorithm, CUBLASLT_ALGO_CONFIG_ID) == HOPPER_FAMILY;
+           problem->thunk->contraction.is_as_written || family_of(gpu, algorithm) == HOPPER_FAMILY;
 }
 
 dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem *problem,

@@ -14,7 +14,7 @@ void limit_vector(struct side *side, int index, int64_t first, int64_t second);
 void print_sizes(struct kernel *member, const struct outline *outline);
 
 /* `is_once` is for a settled operand that the block does not read again. */
-void print_operand(struct kernel *member, const struct outline *outline, int side, bool is_once);
+void print_operand(struct kernel *member, const struct outline *outline, int index, bool is_once);
 void print_result(struct kernel *member, const struct outline *outline);
 
 /* All of those three. */

@@ -35,3 +35,24 @@ Test(conformance, results_match_jax) {
         }
     }
 }
+
+Test(conformance, modules_after_xlas_gpu_passes_give_its_results) {
+    static const char *const programs[] = {"attention",          "bias_gelu",
+                                           "bias_relu",          "fp8_scaled",
+                                           "scaled_plus_matrix", "triton_int8_weights"};
+    static const char *const options[] = {"", "--as-written"};
+    require_folder();
+
+    for (int i = 0; i < COUNT_OF(programs); i++) {
+        for (int j = 0; j < COUNT_OF(options); j++) {
+            struct outcome outcome = shell("stem=$DOTRT_CONFORMANCE_DIR/xla_gpu/%s;"
+                                           "dotrt run \"$stem.hlo\" %s --check"
+                                           " --input \"$stem.inputs.safetensors\""
+                                           " --expect \"$stem.expected.safetensors\"",
+                                           programs[i], options[j]);
+
+            cr_expect_eq(outcome.status, 0, "%s %s: %s", programs[i], options[j], outcome.err);
+            expect_words(outcome.err, "the results are as expected");
+        }
+    }
+}

@@ -3,6 +3,7 @@ command_tests = executable(
     files(
         '../data/support.c',
         'conformance_test.c',
+        'dumps_test.c',
         'options_test.c',
         'plans_test.c',
         'run_test.c',

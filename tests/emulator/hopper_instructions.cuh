@@ -3,7 +3,7 @@
 
 #include "tests/emulator/instructions.cuh"
 
-struct alignas(64) tensor_map {
+struct alignas(128) tensor_map {
     union {
         machine_map map;
         unsigned long long opaque[16];

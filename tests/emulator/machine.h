@@ -36,6 +36,7 @@ struct machine_index {
     unsigned x;
 };
 
+/* NOLINTNEXTLINE(readability-identifier-naming): CUDA's names */
 extern struct machine_index threadIdx, blockIdx, blockDim, gridDim;
 
 unsigned char *machine_shared_memory(void);
@@ -49,7 +50,7 @@ void machine_load_blocks(unsigned words[4], const void *row, bool is_transposed)
 void machine_multiply(double sums[4], const double *top, const double *bottom, const double *column,
                       int depth);
 
-void machine_start_copy(void *shared, const void *global, int bytes, bool reads);
+void machine_start_copy(void *to, const void *global, int bytes, bool is_read);
 void machine_close_copies(void);
 void machine_await_copies(int latest);
 

@@ -43,8 +43,8 @@ lane_bytes *meet_warp(const void *own, size_t bytes);
 
 void begin_block_memory(void);
 
-void check_access(const void *address, size_t bytes, bool writes);
-void check_shared(const void *address, size_t bytes, bool writes);
+void check_access(const void *address, size_t bytes, bool is_write);
+void check_shared(const void *address, size_t bytes, bool is_write);
 
 /* ---- hopper.c ---- */
 

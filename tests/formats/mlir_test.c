@@ -94,7 +94,7 @@ Test(mlir, checks_stay_in_the_syntax_form) {
         .line = 1};
 
     ASSERT_OK(mlir_read(&scanner, &module));
-    ASSERT_OK(function_failure(module.functions.items[0]));
+    ASSERT_OK(failure_error(&module.functions.items[0]->failure));
     cr_expect_null(module.entry);
 
     struct statement **statements = module.functions.items[0]->statements.items;
@@ -112,7 +112,7 @@ static int count_checks(const struct module *module) {
     int count = 0;
     for (int f = 0; f < module->functions.count; f++) {
         const struct function *function = module->functions.items[f];
-        ASSERT_OK(function_failure(function));
+        ASSERT_OK(failure_error(&function->failure));
         for (int i = 0; i < function->statements.count; i++)
             count += function->statements.items[i]->kind == STATEMENT_CHECK;
     }

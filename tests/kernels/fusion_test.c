@@ -137,6 +137,31 @@ KERNEL_TEST(fusion, a_chain_needs_each_row_by_itself) {
                      (dotrt_plan_options){.solver = "skinny"}, "chains", "", 2);
 }
 
+KERNEL_TEST(fusion, a_chain_ends_at_a_change_of_width) {
+    static const char text[] =
+        "x = s8[32,16] parameter(0)\nw = s8[16,32] parameter(1)\nv = s8[32,8] parameter(2)\n"
+        "d = s32[32,32] dot(x, w), " BY_COLUMNS "\nb = s8[32,32,4] bitcast-convert(d)\n"
+        "r = s8[128,32] reshape(b)\ns = s8[32,32] slice(r), slice={[0:32],[0:32]}\n"
+        "ROOT y = s32[32,8] dot(s, v), " BY_COLUMNS;
+
+    expect_optimised(device, parse(text), generated, "chains", "", 2);
+}
+
+/* Together, the three wide intermediates would take 120 MiB. */
+Test(fusion, a_chain_gives_way_to_a_memory_limit) {
+    static const char text[] =
+        "h0 = bf16[4096,16] parameter(0)\nu = bf16[16,5120] parameter(1)\n"
+        "v = bf16[5120,16] parameter(2)\n"
+        "a1 = dot(h0, u), " BY_COLUMNS "\nt1 = tanh(a1)\nh1 = dot(t1, v), " BY_COLUMNS "\n"
+        "a2 = dot(h1, u), " BY_COLUMNS "\nt2 = tanh(a2)\nh2 = dot(t2, v), " BY_COLUMNS "\n"
+        "a3 = dot(h2, u), " BY_COLUMNS "\nt3 = tanh(a3)\nROOT h3 = dot(t3, v), " BY_COLUMNS;
+    dotrt_plan_options options = {.solver = "generated", .max_workspace_bytes = 60 << 20};
+    dotrt_plan *plan = plan_for_h100(parse(text), options);
+
+    cr_expect_leq((size_t)plan->arena_bytes, options.max_workspace_bytes);
+    dotrt_plan_release(plan);
+}
+
 KERNEL_TEST(fusion, a_group_takes_only_what_is_ready) {
     static const char text[] =
         "a = bf16[3,64] parameter(0)\nb = bf16[7,64] parameter(1)\nw = bf16[64,64] parameter(2)\n"

@@ -87,12 +87,14 @@ static void *build_in(struct arena *arena, const char *folder, const struct kern
     char *source = arena_printf(arena, "%s/module.cc", folder);
     char *object = arena_printf(arena, "%s/module.o", folder);
     char *library = arena_printf(arena, "%s/module.so", folder);
+    char *root = TESTS_DIR "/..";
 
     /* clang-format off */
     char *compile[] = {
-        "g++", "-std=c++17", "-w", "-Wno-psabi", "-fPIC", "-fno-exceptions", "-fno-strict-aliasing", "-fno-gnu-unique",
+        "g++", "-std=c++17", "-w", "-Wno-psabi", "-fPIC", "-fno-exceptions",
+        "-fno-strict-aliasing", "-fno-gnu-unique",
         "-fsanitize=thread,alignment,bounds", "-fsanitize-undefined-trap-on-error",
-        "--param=tsan-instrument-func-entry-exit=0", "-I", TESTS_DIR "/..",
+        "--param=tsan-instrument-func-entry-exit=0", "-I", root,
         "-c", source, "-o", object, NULL,
     };
     /* clang-format on */

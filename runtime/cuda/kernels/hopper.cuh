@@ -129,17 +129,28 @@ struct hopper_tiles {
         release(turn - 1);
     }
 
-    __forceinline__ void write(const wide_sums &sums, tile_place<index> tile) const {
-        int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-        warp_results results{shared.results[warp]};
+    __forceinline__ static void put_strip(warp_results &results, const wide_sums &sums, int left) {
+        int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
 
 #pragma unroll
+        for (int i = 0; i < P::dots * strip / 2; i++) {
+            int dot = i / (strip / 2), column = i % (strip / 2) / 4 * 8, part = i % 4;
+            results.at(0, dot, g + part / 2 * 8, column + 2 * t + part % 2) =
+                sums[(dot * columns + left + column) / 8][part];
+        }
+    }
+
+    __forceinline__ void write(const wide_sums &sums, tile_place<index> tile) const {
+        int warp = threadIdx.x / 32;
+        warp_results results{shared.results[warp]};
+
+        // The epilogue is compiled once. Only the choice of registers has to be unrolled.
+#pragma unroll 1
         for (int left = 0; left < columns; left += strip) {
 #pragma unroll
-            for (int i = 0; i < P::dots * strip / 2; i++) {
-                int dot = i / (strip / 2), column = i % (strip / 2) / 4 * 8, part = i % 4;
-                results.at(0, dot, g + part / 2 * 8, column + 2 * t + part % 2) =
-                    sums[(dot * columns + left + column) / 8][part];
+            for (int fixed = 0; fixed < columns; fixed += strip) {
+                if (fixed == left)
+                    put_strip(results, sums, fixed);
             }
 
             __syncwarp();

@@ -4,7 +4,7 @@
 
 #include "instructions.cuh"
 
-struct alignas(64) tensor_map {
+struct alignas(128) tensor_map {
     unsigned long long opaque[16];
 };
 

@@ -130,9 +130,10 @@ void load_blocks(unsigned (&words)[4], const void *row) {
                      : "memory");
 }
 
-// For 16 bytes that nothing writes while the kernel runs, and that this multiprocessor reads once.
+// For 16 bytes that this multiprocessor reads once. With .nc, the assembler would move the load
+// below the wait for the previous kernel.
 inline void load_once(unsigned (&words)[4], const void *global) {
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "l"(__cvta_generic_to_global(global)));
 }

@@ -34,6 +34,8 @@ static bool takes_activation(const struct thunk *call, const struct target *targ
     const struct access *auxiliary = thunk_extra(call, EXTRA_AUXILIARY);
     struct access result = *thunk_access(call, ACCESS_RESULT);
 
+    if (call->contraction.is_as_written && !auxiliary)
+        return true;
     if (epilogue->activation == DOTRT_RELU &&
         (target->architecture != HOPPER || type_bits(thunk_access(call, ACCESS_LHS)->type) > 16))
         return false;

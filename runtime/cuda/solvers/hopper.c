@@ -26,6 +26,11 @@ enum {
 /* Of the library's rate, which has neighbouring blocks share their loads. */
 static const double math_efficiency = 0.93;
 
+/* The right operands of a pair share a tile. */
+static int tile_columns(const struct outline *outline) {
+    return outline->dots.count > 1 ? ALL_COLUMNS / 2 : ALL_COLUMNS;
+}
+
 /* The stride of a role's one axis, in bytes; that of a single index may be anything. */
 static int64_t stride_bytes(const struct nest *nest, const struct access *access, enum role role) {
     int axis = nest_find(nest, role);
@@ -48,7 +53,7 @@ static bool describe_map(const struct outline *outline, int index, int dot,
     const struct access *access = thunk_access(product, map->access);
     enum role lines = index == ACCESS_LHS ? ROLE_M : ROLE_N;
     enum role outer = side->along == ROLE_K ? lines : ROLE_K;
-    int tile_lines = index == ACCESS_LHS ? ROWS : ALL_COLUMNS / outline->dots.count;
+    int tile_lines = index == ACCESS_LHS ? ROWS : tile_columns(outline);
 
     map->extents[0] = nest_size(nest, side->along);
     map->extents[1] = nest_size(nest, outer);
@@ -67,8 +72,8 @@ static bool describe_map(const struct outline *outline, int index, int dot,
 static bool describe_maps(const struct outline *outline, struct tensor_map *maps) {
     bool can = describe_map(outline, ACCESS_LHS, 0, &maps[0]);
 
-    for (int dot = 0; can && dot < outline->dots.count; dot++)
-        can = describe_map(outline, ACCESS_RHS, dot, &maps[1 + dot]);
+    for (int dot = 0; dot < outline->dots.count; dot++)
+        can &= describe_map(outline, ACCESS_RHS, dot, &maps[1 + dot]);
     return can;
 }
 
@@ -83,7 +88,7 @@ static bool is_one_gemm(const struct nest *nest) {
 
 static double tile_count(const struct outline *outline) {
     return (double)outline->batch * (double)divide_up(outline->m, ROWS) *
-           (double)divide_up(outline->n, ALL_COLUMNS / outline->dots.count);
+           (double)divide_up(outline->n, tile_columns(outline));
 }
 
 static bool suits(const struct outline *outline) {
@@ -100,7 +105,7 @@ static bool suits(const struct outline *outline) {
 static double estimate(const struct outline *outline) {
     const struct target *target = outline->target;
     double waves = ceil(tile_count(outline) / target->multiprocessors);
-    double results = (double)ROWS * ALL_COLUMNS / outline->dots.count;
+    double results = (double)ROWS * tile_columns(outline);
     struct effort epilogue = {0};
 
     effort_add_side(&epilogue, outline, ACCESS_RESULT, results,

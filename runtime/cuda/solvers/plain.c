@@ -95,7 +95,7 @@ static bool offer_if_shallow(const struct solver *solver, const struct thunk *th
     const struct nest *nest = &thunk->nest;
     const struct target *target = &offer->plan->target;
 
-    return nest_size(nest, ROLE_K) <= SIDE &&
+    return !thunk_is_pinned(thunk) && nest_size(nest, ROLE_K) <= SIDE &&
            min64(nest_size(nest, ROLE_M), nest_size(nest, ROLE_N)) <= SIDE &&
            thunk_bytes(thunk) > LAUNCHES_TO_BE_LONG * target->launch_seconds * target->bandwidth &&
            offer_always(solver, thunk, offer);

@@ -110,8 +110,13 @@ static void print_teams(struct kernel *kernel, struct teams teams, unsigned max_
     text_add(&kernel->body, "}\n");
 }
 
+/* The vector decides the order of a sum, so it is the one for aligned buffers. The others are read
+ * an element at a time. */
 void print_rows(struct kernel *kernel, int threads, int rows) {
-    print_teams(kernel, (struct teams){.vector = choose_vector(kernel, ROLE_ROW)},
+    struct conditions usual = {kernel->conditions->plan};
+    struct kernel aligned = {&usual, kernel->step};
+
+    print_teams(kernel, (struct teams){.vector = choose_vector(&aligned, ROLE_ROW)},
                 (unsigned)threads,
                 arena_printf(kernel->body.arena, "%d, %d", threads, threads / rows));
 }

@@ -28,7 +28,7 @@ static bool cut_rows(struct nest *nest) {
 
     for (int axis = nest_find(nest, ROLE_M); axis >= 0 && nest->roles[axis] == ROLE_M; axis--) {
         int64_t part = min64(nest->extents[axis], MAX_EXTENT / rows);
-        while (nest->extents[axis] % part != 0)
+        while (part > 1 && nest->extents[axis] % part != 0)
             part--;
 
         rows *= part;

@@ -20,6 +20,7 @@ add_project_arguments(
         '-Wvla',
         '-Wno-missing-field-initializers',
         '-fno-math-errno',
+        '-fno-trapping-math',
     ),
     language: 'c',
 )
@@ -63,6 +64,8 @@ soversion = '0'
 libdotrt = shared_library(
     'dotrt',
     link_whole: internal_library,
+    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'packaging/exports.map',
+    link_depends: 'packaging/exports.map',
     dependencies: dependencies,
     version: meson.project_version(),
     soversion: soversion,
@@ -116,5 +119,8 @@ if not meson.is_subproject()
     samples += executable('readme', readme_source, dependencies: dotrt_dep)
 
     executable('embedding', 'bench/embedding.c', dependencies: [dotrt_dep, cc.find_library('m')])
+    if xsmm.found()
+        executable('cpu_gemm', 'bench/cpu_gemm.c', dependencies: [dotrt_dep, xsmm, dependencies])
+    endif
     subdir('tests')
 endif

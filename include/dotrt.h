@@ -461,6 +461,18 @@ typedef struct dotrt_device_options {
      * $XDG_CACHE_HOME or ~/.cache, with up to 256 MiB. The name is copied. */
     const char *cache_directory;
     size_t cache_bytes;
+
+    /* The CPU's threads, up to 64. The default is $DOTRT_THREADS, or else the processors that the
+     * process may use. OpenBLAS has threads of its own for large products, unless it is set to one.
+     */
+    uint32_t threads;
+
+    /* Optional: the caller's thread pool, in place of dotrt's. It calls `task` for each index below
+     * `count`, in any order and on any threads, and returns when all have returned. No task waits
+     * for another. */
+    void (*run_tasks)(void *user, void (*task)(void *context, size_t index), void *context,
+                      size_t count);
+    void *tasks_user;
 } dotrt_device_options;
 
 /* `name` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. Every call leaves

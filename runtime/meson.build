@@ -11,12 +11,15 @@ sources += files(
     'cpu/block_convert.c',
     'cpu/block_memory.c',
     'cpu/blocks.c',
+    'cpu/gemm.c',
     'cpu/groups.c',
     'cpu/loops.c',
     'cpu/openblas.c',
     'cpu/openblas_ragged.c',
     'cpu/openblas_trsm.c',
+    'cpu/schedule.c',
     'cpu/tiled_copy.c',
+    'cpu/workers.c',
     'custom_calls.c',
     'device.c',
     'executable.c',
@@ -31,5 +34,26 @@ sources += files(
     'variants.c',
     'weights.c',
 )
+
+# Version 2 has another interface.
+xsmm = dependency('libxsmm', version: ['>= 1.17', '< 2'], required: get_option('libxsmm'))
+if xsmm.found()
+    sources += files('cpu/xsmm.c')
+    sources += custom_target(
+        'libxsmm_object',
+        input: xsmm.get_variable('libdir') / 'libxsmm.a',
+        output: 'libxsmm.o',
+        command: [
+            find_program('../packaging/isolate.sh'),
+            '@OUTPUT@',
+            '@INPUT@',
+            'libxsmm_smmdispatch libxsmm_dmmdispatch libxsmm_otrans',
+            find_program('objcopy'),
+            cc.cmd_array(),
+        ],
+    )
+    dependencies += xsmm.partial_dependency(compile_args: true, includes: true)
+    library_args += '-DDOTRT_HAS_XSMM'
+endif
 
 subdir('cuda')

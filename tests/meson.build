@@ -3,7 +3,7 @@ if not criterion.found()
     subdir_done()
 endif
 
-test_args = [
+test_args = library_args + [
     '-DTESTS_DIR="@0@"'.format(meson.current_source_dir()),
     '-DCOMMAND_PATH="@0@"'.format(command.full_path()),
 ]
@@ -59,6 +59,7 @@ test_sources = files(
     'check_test.c',
     'commands_test.c',
     'contraction_test.c',
+    'cpu_test.c',
     'custom_test.c',
     'data/support.c',
     'einsum_test.c',

@@ -62,7 +62,8 @@ static uint64_t leading_zeros(uint64_t value, struct width width) {
     return value == 0 ? width.bits : __builtin_clzll(value) - (64 - width.bits);
 }
 
-static void compute(struct block *result, const struct node *node, struct block_operands in) {
+VECTORISED static void compute(struct block *result, const struct node *node,
+                               struct block_operands in) {
     const uint64_t *a = in.a->integers, *b = in.b->integers, *c = in.c->integers;
     struct width width = {type_bits(in.type), type_kind(in.type) == KIND_SIGNED};
 

@@ -2,6 +2,7 @@
 
 #include <tgmath.h>
 
+#include "runtime/cpu/functions.h"
 #include "runtime/series.h"
 
 /* Integers that are in the order -NaN, -inf, ..., -0, +0, ..., +inf, +NaN. */
@@ -72,12 +73,18 @@ static double erf_inv(double x) {
 #define REAL float
 #define FIELD floats
 #define NAMED(name) name##_floats
+#define EXP exp_of_float
+#define TANH tanh_of_float
 #include "runtime/cpu/apply_real.h"
 #undef REAL
 #undef FIELD
 #undef NAMED
+#undef EXP
+#undef TANH
 
 #define REAL double
 #define FIELD doubles
 #define NAMED(name) name##_doubles
+#define EXP exp
+#define TANH tanh
 #include "runtime/cpu/apply_real.h"

@@ -1,17 +1,17 @@
 /* The operations on real numbers. apply_real.c includes this once for floats and once for doubles,
- * with REAL, FIELD and NAMED defined; tgmath.h then picks each function's width. */
+ * with REAL, FIELD, NAMED, EXP and TANH defined; tgmath.h picks each other function's width. */
 
-/* Unlike fmax, these pass NaN on, and order the two zeros. */
+/* Unlike fmax, these pass NaN on, and order the two zeros. They do not branch. */
 static inline REAL NAMED(maximum_of)(REAL a, REAL b) {
-    return a != a || a > b || (a == b && signbit(b)) ? a : b;
+    return (a != a) | (a > b) | ((a == b) & (copysign((REAL)1, b) < 0)) ? a : b;
 }
 
 static inline REAL NAMED(minimum_of)(REAL a, REAL b) {
-    return a != a || a < b || (a == b && signbit(a)) ? a : b;
+    return (a != a) | (a < b) | ((a == b) & (copysign((REAL)1, a) < 0)) ? a : b;
 }
 
 static inline REAL NAMED(logistic_of)(REAL x) {
-    REAL small = exp(-fabs(x));
+    REAL small = EXP(-fabs(x));
     return (x < 0 ? small : 1) / (1 + small);
 }
 
@@ -42,7 +42,7 @@ static void NAMED(apply_special)(struct block *result, const struct node *node,
     case OP_CBRT:
         EACH(FIELD, cbrt(a[i]));
     case OP_EXP:
-        EACH(FIELD, exp(a[i]));
+        EACH(FIELD, EXP(a[i]));
     case OP_EXPM1:
         EACH(FIELD, expm1(a[i]));
     case OP_LOG:
@@ -68,7 +68,7 @@ static void NAMED(apply_special)(struct block *result, const struct node *node,
     case OP_COSH:
         EACH(FIELD, cosh(a[i]));
     case OP_TANH:
-        EACH(FIELD, tanh(a[i]));
+        EACH(FIELD, TANH(a[i]));
     case OP_ASINH:
         EACH(FIELD, asinh(a[i]));
     case OP_ACOSH:
@@ -106,7 +106,8 @@ static void NAMED(apply_special)(struct block *result, const struct node *node,
     }
 }
 
-void NAMED(apply_to)(struct block *result, const struct node *node, struct block_operands in) {
+VECTORISED static void NAMED(compute)(struct block *result, const struct node *node,
+                                      struct block_operands in) {
     const REAL *a = in.a->FIELD, *b = in.b->FIELD, *c = in.c->FIELD;
 
     switch (node->op) {
@@ -157,4 +158,8 @@ void NAMED(apply_to)(struct block *result, const struct node *node, struct block
     default:
         NAMED(apply_special)(result, node, in);
     }
+}
+
+void NAMED(apply_to)(struct block *result, const struct node *node, struct block_operands in) {
+    NAMED(compute)(result, node, in);
 }

@@ -8,6 +8,12 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "runtime/cpu/schedule.h"
+
+struct cpu {
+    dotrt_device base;
+    struct workers *workers;
+};
 
 static const struct cpu_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_custom}};
 
@@ -15,6 +21,9 @@ static const struct solver *const solvers[] = {
     &openblas_gemm_solver.base, &openblas_ragged_solver.base, &openblas_trsm_solver.base,
     &tiled_copy_solver.base,    &blocks_solver.base,          &loops_solver.base,
     &ragged_loops_solver.base,  &custom_solver.base,
+#ifdef DOTRT_HAS_XSMM
+    &xsmm_solver.base,          &xsmm_reducing_solver.base,
+#endif
 };
 
 /* Round figures for a desktop processor. They only have to rank the ways to run one thunk. */
@@ -34,6 +43,7 @@ void cpu_target(struct target *target) {
 }
 
 static void close_device(dotrt_device *device) {
+    workers_release(((struct cpu *)device)->workers);
     free(device);
 }
 
@@ -78,10 +88,6 @@ static dotrt_error *wait_for_nothing(dotrt_device *device, void *stream) {
     return NULL;
 }
 
-static const struct cpu_solver *solver_of(const struct thunk *step) {
-    return (const struct cpu_solver *)step->solver;
-}
-
 static dotrt_error *open_store(dotrt_device *device, struct store **store) {
     *store = malloc(sizeof **store);
     if (!*store)
@@ -97,40 +103,7 @@ static void close_store(struct store *store) {
 
 static dotrt_error *prepare(struct store *store, const struct conditions *conditions,
                             struct prepared **prepared) {
-    const dotrt_plan *plan = conditions->plan;
-    *prepared = malloc(sizeof **prepared);
-    if (!*prepared)
-        return error_out_of_memory();
-
-    **prepared = (struct prepared){.device = store->device, .plan = plan};
-    for (int index = 0; index < plan->steps.count; index++) {
-        const struct thunk *step = plan->steps.items[index].thunk;
-        size_t bytes = step->solver->workspace_bytes ? step->solver->workspace_bytes(step) : 0;
-
-        if (bytes > (*prepared)->workspace_bytes[0])
-            (*prepared)->workspace_bytes[0] = bytes;
-        if (index < plan->packing_steps)
-            (*prepared)->packing_bytes = (*prepared)->workspace_bytes[0];
-    }
-    return NULL;
-}
-
-static void release_prepared(struct prepared *prepared) {
-    free(prepared);
-}
-
-static dotrt_error *enqueue(const struct execution *execution, int first, int end, void *stream) {
-    (void)stream;
-
-    for (int index = first; index < end; index++) {
-        const struct thunk *step = execution->prepared->plan->steps.items[index].thunk;
-
-        if (step->kind == THUNK_CUSTOM)
-            TRY_IN(run_custom_call(execution, step, NULL), "instruction '%s'", step->source);
-        else
-            solver_of(step)->run(step, execution->addresses);
-    }
-    return NULL;
+    return cpu_prepare(((struct cpu *)store->device)->workers, store->device, conditions, prepared);
 }
 
 static const struct backend backend = {
@@ -144,21 +117,29 @@ static const struct backend backend = {
     .open_store = open_store,
     .close_store = close_store,
     .prepare = prepare,
-    .release_prepared = release_prepared,
-    .enqueue = enqueue,
+    .release_prepared = cpu_release_prepared,
+    .enqueue = cpu_enqueue,
 };
 
 dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device) {
     if (options->context || options->stream)
         return INVALID("the CPU takes no CUDA context and no stream");
 
-    *device = malloc(sizeof **device);
-    if (!*device)
-        return error_out_of_memory();
+    struct cpu *cpu = malloc(sizeof *cpu);
+    dotrt_error *error = cpu ? workers_create(options, &cpu->workers) : error_out_of_memory();
+    if (!cpu || error) {
+        free(cpu);
+        return error;
+    }
 
+    *device = &cpu->base;
     **device = (dotrt_device){.backend = &backend, .options = *options, .name = "cpu"};
-    cpu_target(&(*device)->target);
     snprintf((*device)->libraries, sizeof(*device)->libraries, "OpenBLAS for %s on %d threads",
              openblas_get_corename(), openblas_get_num_threads());
+
+    struct target *target = &(*device)->target;
+    cpu_target(target);
+    target->max_branches = (int)min64(workers_count(cpu->workers), MAX_BRANCHES);
+    target->cheap_branches = target->max_branches;
     return NULL;
 }

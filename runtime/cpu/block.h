@@ -4,6 +4,7 @@
 
 #include "base/complex.h"
 #include "runtime/backend.h"
+#include "runtime/cpu/isa.h"
 
 enum {
     BLOCK_SIZE = 256

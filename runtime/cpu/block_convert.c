@@ -60,7 +60,8 @@ static int64_t saturate(double value) {
     return isnan(value) ? 0 : value < 0 ? INT64_MIN : INT64_MAX;
 }
 
-static bool convert_quickly(struct block *result, dotrt_type type, struct block_operands in) {
+VECTORISED static bool convert_quickly(struct block *result, dotrt_type type,
+                                       struct block_operands in) {
     enum holder holder = holder_of(in.type);
 
     if (type == DOTRT_S64 && (holder == HOLDS_FLOATS || holder == HOLDS_DOUBLES)) {

@@ -46,7 +46,8 @@ static struct run run_at(const struct access *access, struct span span, int64_t 
     }                                                                                              \
     return
 
-static void load_run(struct block *block, dotrt_type type, const void *data, struct run run) {
+VECTORISED static void load_run(struct block *block, dotrt_type type, const void *data,
+                                struct run run) {
     switch (type) {
     case DOTRT_PRED:
         LOAD(uint8_t, integers, (bool));
@@ -84,7 +85,8 @@ static void load_run(struct block *block, dotrt_type type, const void *data, str
     }
 }
 
-static void store_run(const struct block *block, dotrt_type type, void *data, struct run run) {
+VECTORISED static void store_run(const struct block *block, dotrt_type type, void *data,
+                                 struct run run) {
     switch (type) {
     case DOTRT_PRED:
     case DOTRT_S8:
@@ -185,7 +187,7 @@ void block_move_down(struct block *to, const struct block *from, dotrt_type type
     memcpy(to, (const char *)from + first * size, count * size);
 }
 
-void block_spread(struct block *result, dotrt_type type, int count) {
+VECTORISED static void spread(struct block *result, dotrt_type type, int count) {
     struct block_operands in = {.count = count};
 
     switch (holder_of(type)) {
@@ -198,4 +200,8 @@ void block_spread(struct block *result, dotrt_type type, int count) {
     default:
         EACH(complexes, result->complexes[0]);
     }
+}
+
+void block_spread(struct block *result, dotrt_type type, int count) {
+    spread(result, type, count);
 }

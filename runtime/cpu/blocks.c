@@ -48,8 +48,8 @@ static struct node partial_reduction(const struct node *node) {
     return partial;
 }
 
-static void reduce_into(struct block *partials, const struct node *node,
-                        const struct block *operand, int count) {
+VECTORISED static void reduce_into(struct block *partials, const struct node *node,
+                                   const struct block *operand, int count) {
     if (!sums_in_doubles(node)) {
         block_apply(partials, node,
                     (struct block_operands){partials, operand, operand, node->type, count});
@@ -163,14 +163,22 @@ static bool runs_along_row(const struct nest *nest) {
            (contiguous || nest_size(nest, ROLE_OUTER) < SHORTEST_ROW_FOR_A_BLOCK / 4);
 }
 
-static void run(const struct thunk *step, const struct addresses *addresses) {
+static int rows_at_once(const struct nest *nest) {
+    return runs_along_row(nest) ? 1 : BLOCK_SIZE;
+}
+
+static int64_t pieces(const struct thunk *step) {
+    return divide_up(nest_size(&step->nest, ROLE_OUTER), rows_at_once(&step->nest));
+}
+
+static void run(const struct thunk *step, const struct share *share) {
     const struct expression *expression = &step->expression;
     struct evaluation evaluation = {
         .nest = &step->nest,
         .nodes = expression->nodes.items,
         .node_count = expression->nodes.count,
-        .addresses = addresses,
-        .values = (struct block *)addresses->workspaces[0],
+        .addresses = share->addresses,
+        .values = share->workspace,
         .along_row = runs_along_row(&step->nest),
         .row_size = nest_size(&step->nest, ROLE_ROW),
     };
@@ -187,11 +195,12 @@ static void run(const struct thunk *step, const struct addresses *addresses) {
     }
 
     int64_t row_count = nest_size(&step->nest, ROLE_OUTER);
-    int rows_at_once = evaluation.along_row ? 1 : BLOCK_SIZE;
+    int at_once = rows_at_once(&step->nest);
+    struct stretch own = share_of(share, pieces(step));
 
-    for (int64_t row = 0; row < row_count; row += rows_at_once) {
+    for (int64_t row = own.first * at_once; row < own.end * at_once; row += at_once) {
         evaluation.rows =
-            (struct span){&step->nest, ROLE_OUTER, row, (int)min64(rows_at_once, row_count - row)};
+            (struct span){&step->nest, ROLE_OUTER, row, (int)min64(at_once, row_count - row)};
         evaluate_per_row(&evaluation, 0);
 
         for (int pass = 0; pass < expression->passes; pass++) {
@@ -220,4 +229,5 @@ const struct cpu_solver blocks_solver = {
     {"blocks", THUNK_EXPRESSION, .last_resort = true, .offer = offer,
      .workspace_bytes = workspace_bytes},
     run,
+    pieces,
 };

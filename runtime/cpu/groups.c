@@ -75,17 +75,16 @@ static void write_zeros(const struct piece *piece, const struct addresses *addre
 }
 
 /* After the first loop index, a piece adds to what the earlier ones wrote. */
-static void run_piece(struct piece *piece, const struct addresses *addresses, bool adds,
-                      contraction_runner *run) {
+static void run_piece(struct piece *piece, const struct share *share, bool adds, step_runner *run) {
     piece->accesses[ACCESS_ADDEND] = piece->accesses[ACCESS_RESULT];
     piece->thunk.nest.accesses.count = ACCESS_ADDEND + adds;
     piece->thunk.contraction.has_addend = adds;
     piece->thunk.contraction.beta.real = adds;
-    run(&piece->thunk, addresses);
+    run(&piece->thunk, share);
 }
 
-static void run_groups_at(const struct thunk *step, const struct addresses *addresses,
-                          int64_t batch, int64_t loop, contraction_runner *run) {
+static void run_groups_at(const struct thunk *step, const struct share *share, int64_t batch,
+                          int64_t loop, step_runner *run) {
     bool rows = step->contraction.ragged_role == ROLE_M;
     int64_t extent = nest_size(&step->nest, step->contraction.ragged_role);
     int64_t start = 0;
@@ -93,13 +92,13 @@ static void run_groups_at(const struct thunk *step, const struct addresses *addr
 
     for (int64_t group = 0; group < nest_size(&step->nest, ROLE_GROUP); group++) {
         cut_piece(&piece, step, batch, loop, group);
-        int64_t size = group_size(&piece, addresses, extent - start);
+        int64_t size = group_size(&piece, share->addresses, extent - start);
 
         if (size > 0) {
             narrow_piece(&piece, start, size);
-            run_piece(&piece, addresses, loop > 0, run);
+            run_piece(&piece, share, loop > 0, run);
         } else if (!rows && loop == 0) {
-            write_zeros(&piece, addresses);
+            write_zeros(&piece, share->addresses);
         }
         start += size;
     }
@@ -107,14 +106,13 @@ static void run_groups_at(const struct thunk *step, const struct addresses *addr
     if (rows && start < extent) {
         cut_piece(&piece, step, batch, loop, 0);
         narrow_piece(&piece, start, extent - start);
-        write_zeros(&piece, addresses);
+        write_zeros(&piece, share->addresses);
     }
 }
 
-void run_groups(const struct thunk *step, const struct addresses *addresses,
-                contraction_runner *run) {
+void run_groups(const struct thunk *step, const struct share *share, step_runner *run) {
     for (int64_t batch = 0; batch < nest_size(&step->nest, ROLE_BATCH); batch++) {
         for (int64_t loop = 0; loop < nest_size(&step->nest, ROLE_LOOP); loop++)
-            run_groups_at(step, addresses, batch, loop, run);
+            run_groups_at(step, share, batch, loop, run);
     }
 }

@@ -200,24 +200,32 @@ static void run_tile(const struct tile *tile) {
         finish_row(tile, i);
 }
 
-static void run(const struct thunk *step, const struct addresses *addresses) {
+static int64_t pieces(const struct thunk *step) {
     const struct nest *nest = &step->nest;
-    struct tile tile = {step, addresses, .space = (struct workspace *)addresses->workspaces[0]};
-    int64_t m = nest_size(nest, ROLE_M), n = nest_size(nest, ROLE_N);
+    return nest_size(nest, ROLE_BATCH) * divide_up(nest_size(nest, ROLE_M), TILE) *
+           divide_up(nest_size(nest, ROLE_N), TILE);
+}
 
-    for (tile.batch = 0; tile.batch < nest_size(nest, ROLE_BATCH); tile.batch++) {
-        for (int64_t row = 0; row < m; row += TILE) {
-            for (int64_t column = 0; column < n; column += TILE) {
-                tile.rows = (struct span){nest, ROLE_M, row, (int)min64(TILE, m - row)};
-                tile.columns = (struct span){nest, ROLE_N, column, (int)min64(TILE, n - column)};
-                run_tile(&tile);
-            }
-        }
+static void run(const struct thunk *step, const struct share *share) {
+    const struct nest *nest = &step->nest;
+    struct tile tile = {step, share->addresses, .space = share->workspace};
+    struct stretch own = share_of(share, pieces(step));
+
+    int64_t m = nest_size(nest, ROLE_M), n = nest_size(nest, ROLE_N);
+    int64_t down = divide_up(m, TILE), across = divide_up(n, TILE);
+
+    for (int64_t index = own.first; index < own.end; index++) {
+        int64_t row = index / across % down * TILE, column = index % across * TILE;
+
+        tile.batch = index / across / down;
+        tile.rows = (struct span){nest, ROLE_M, row, (int)min64(TILE, m - row)};
+        tile.columns = (struct span){nest, ROLE_N, column, (int)min64(TILE, n - column)};
+        run_tile(&tile);
     }
 }
 
-static void run_ragged(const struct thunk *step, const struct addresses *addresses) {
-    run_groups(step, addresses, run);
+static void run_ragged(const struct thunk *step, const struct share *share) {
+    run_groups(step, share, run);
 }
 
 static size_t workspace_bytes(const struct thunk *step) {
@@ -238,6 +246,7 @@ const struct cpu_solver loops_solver = {
     {"loops", THUNK_CONTRACTION, .last_resort = true, .offer = offer,
      .workspace_bytes = workspace_bytes},
     run,
+    pieces,
 };
 
 const struct cpu_solver ragged_loops_solver = {

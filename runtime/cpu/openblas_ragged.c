@@ -78,8 +78,8 @@ static bool offer_ragged(const struct solver *solver, const struct thunk *thunk,
     return true;
 }
 
-static void run_ragged(const struct thunk *step, const struct addresses *addresses) {
-    run_groups(step, addresses, openblas_gemm_solver.run);
+static void run_ragged(const struct thunk *step, const struct share *share) {
+    run_groups(step, share, openblas_gemm_solver.run);
 }
 
 const struct cpu_solver openblas_ragged_solver = {

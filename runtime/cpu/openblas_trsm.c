@@ -3,7 +3,7 @@
 
 #include <cblas.h>
 
-static void run_trsm(const struct thunk *step, const struct addresses *addresses) {
+static void run_trsm(const struct thunk *step, const struct share *share) {
     static const enum CBLAS_TRANSPOSE transposes[] = {CblasNoTrans, CblasTrans, CblasConjTrans};
     static const float short_one[] = {1, 0};
     static const double one[] = {1, 0};
@@ -18,10 +18,10 @@ static void run_trsm(const struct thunk *step, const struct addresses *addresses
     int order = step->solve.left_side ? m : n;
 
     for (int64_t batch = 0; batch < nest_size(&step->nest, ROLE_BATCH); batch++) {
-        const void *a = access_address(addresses, thunk_access(step, 0)) +
+        const void *a = access_address(share->addresses, thunk_access(step, 0)) +
                         batch * order * order * type_bytes(type);
-        void *b =
-            access_address(addresses, thunk_access(step, 1)) + batch * m * n * type_bytes(type);
+        void *b = access_address(share->addresses, thunk_access(step, 1)) +
+                  batch * m * n * type_bytes(type);
 
         if (type == DOTRT_F32)
             cblas_strsm(CblasRowMajor, side, half, op, diagonal, m, n, 1, a, order, b, n);

@@ -3,18 +3,42 @@
 
 #include "runtime/backend.h"
 
+/* One thread's part of a step. No result depends on how a step is divided. */
+struct share {
+    const struct addresses *addresses;
+    void *workspace; /* its own */
+    int part, parts;
+};
+
+/* The stretch that a share takes of so many equal pieces of work. */
+struct stretch {
+    int64_t first, end;
+};
+
+static inline struct stretch share_of(const struct share *share, int64_t count) {
+    int64_t each = count / share->parts, more = count % share->parts;
+    int64_t first = share->part * each + (share->part < more ? share->part : more);
+    return (struct stretch){first, first + each + (share->part < more)};
+}
+
+typedef void step_runner(const struct thunk *step, const struct share *share);
+
 struct cpu_solver {
     struct solver base;
-    void (*run)(const struct thunk *step, const struct addresses *addresses);
+    step_runner *run;
+
+    /* The pieces that shares can take of a step. If this is NULL or gives 0, the step has threads
+     * of its own, and runs alone on the calling thread. */
+    int64_t (*pieces)(const struct thunk *step);
+
+    /* Generates the step's code. Optional. */
+    void (*prepare)(const struct thunk *step);
 };
 
 extern const struct cpu_solver openblas_gemm_solver, openblas_ragged_solver, openblas_trsm_solver;
+extern const struct cpu_solver xsmm_solver, xsmm_reducing_solver;
 extern const struct cpu_solver loops_solver, ragged_loops_solver;
 extern const struct cpu_solver tiled_copy_solver, blocks_solver;
 
-/* Runs one contraction. */
-typedef void contraction_runner(const struct thunk *step, const struct addresses *addresses);
-
 /* Runs a ragged step as one contraction for each group, at each batch and loop index. */
-void run_groups(const struct thunk *step, const struct addresses *addresses,
-                contraction_runner *run);
+void run_groups(const struct thunk *step, const struct share *share, step_runner *run);

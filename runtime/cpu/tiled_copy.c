@@ -46,29 +46,38 @@ copy_tile(char *to, const char *from, const struct edge *x, const struct edge *y
     }
 }
 
-static void run(const struct thunk *step, const struct addresses *addresses) {
+static void copy_tile_of(char *to, const char *from, const struct edge *x, const struct edge *y,
+                         int size) {
+    if (size == 1)
+        copy_tile(to, from, x, y, 1);
+    else if (size == 2)
+        copy_tile(to, from, x, y, 2);
+    else if (size == 4)
+        copy_tile(to, from, x, y, 4);
+    else if (size == 8)
+        copy_tile(to, from, x, y, 8);
+    else
+        copy_tile(to, from, x, y, 16);
+}
+
+static int64_t pieces(const struct thunk *step) {
+    return divide_up(nest_size(&step->nest, ROLE_OUTER), TILE);
+}
+
+static void run(const struct thunk *step, const struct share *share) {
     const struct nest *nest = &step->nest;
-    const char *from = access_address(addresses, thunk_access(step, READ));
-    char *to = access_address(addresses, thunk_access(step, WRITTEN));
+    const char *from = access_address(share->addresses, thunk_access(step, READ));
+    char *to = access_address(share->addresses, thunk_access(step, WRITTEN));
     int size = type_bytes(thunk_access(step, READ)->type);
+    struct stretch own = share_of(share, pieces(step));
     struct edge x, y;
 
-    for (int64_t first_y = 0; first_y < nest_size(nest, ROLE_OUTER); first_y += TILE) {
-        find_edge(nest, ROLE_OUTER, first_y, &y);
+    for (int64_t piece = own.first; piece < own.end; piece++) {
+        find_edge(nest, ROLE_OUTER, piece * TILE, &y);
 
         for (int64_t first_x = 0; first_x < nest_size(nest, ROLE_ROW); first_x += TILE) {
             find_edge(nest, ROLE_ROW, first_x, &x);
-
-            if (size == 1)
-                copy_tile(to, from, &x, &y, 1);
-            else if (size == 2)
-                copy_tile(to, from, &x, &y, 2);
-            else if (size == 4)
-                copy_tile(to, from, &x, &y, 4);
-            else if (size == 8)
-                copy_tile(to, from, &x, &y, 8);
-            else
-                copy_tile(to, from, &x, &y, 16);
+            copy_tile_of(to, from, &x, &y, size);
         }
     }
 }
@@ -84,5 +93,8 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
     return true;
 }
 
-const struct cpu_solver tiled_copy_solver = {{"tiled", THUNK_EXPRESSION, .offer = offer},
-                                             .run = run};
+const struct cpu_solver tiled_copy_solver = {
+    {"tiled", THUNK_EXPRESSION, .offer = offer},
+    .run = run,
+    .pieces = pieces,
+};

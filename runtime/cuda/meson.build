@@ -27,6 +27,39 @@ sources += files(
     'tensor_cores.c',
 )
 
+sources += custom_target(
+    'kernel_headers',
+    input: files(
+        '../series.h',
+        'kernels/attention.cuh',
+        'kernels/chain.cuh',
+        'kernels/complex.cuh',
+        'kernels/contract.cuh',
+        'kernels/hopper.cuh',
+        'kernels/hopper_instructions.cuh',
+        'kernels/instructions.cuh',
+        'kernels/map.cuh',
+        'kernels/math.cuh',
+        'kernels/memory.cuh',
+        'kernels/panel.cuh',
+        'kernels/plain.cuh',
+        'kernels/pointers.cuh',
+        'kernels/product.cuh',
+        'kernels/ragged.cuh',
+        'kernels/results.cuh',
+        'kernels/rows.cuh',
+        'kernels/skinny.cuh',
+        'kernels/small.cuh',
+        'kernels/strided.cuh',
+        'kernels/tensor_core.cuh',
+        'kernels/tensor_tile.cuh',
+        'kernels/tiled.cuh',
+        'kernels/types.cuh',
+    ),
+    output: 'kernel_headers.c',
+    command: [find_program('python3'), files('embed.py'), '@OUTPUT@', '@INPUT@'],
+)
+
 # Only the toolkit's headers are used here. Its libraries are loaded at run time.
 toolkit = get_option('toolkit_path')
 if toolkit == ''
@@ -72,37 +105,4 @@ sources += files(
     'store.c',
     'trsm.c',
     'visit.c',
-)
-
-sources += custom_target(
-    'kernel_headers',
-    input: files(
-        '../series.h',
-        'kernels/attention.cuh',
-        'kernels/chain.cuh',
-        'kernels/complex.cuh',
-        'kernels/contract.cuh',
-        'kernels/hopper.cuh',
-        'kernels/hopper_instructions.cuh',
-        'kernels/instructions.cuh',
-        'kernels/map.cuh',
-        'kernels/math.cuh',
-        'kernels/memory.cuh',
-        'kernels/panel.cuh',
-        'kernels/plain.cuh',
-        'kernels/pointers.cuh',
-        'kernels/product.cuh',
-        'kernels/ragged.cuh',
-        'kernels/results.cuh',
-        'kernels/rows.cuh',
-        'kernels/skinny.cuh',
-        'kernels/small.cuh',
-        'kernels/strided.cuh',
-        'kernels/tensor_core.cuh',
-        'kernels/tensor_tile.cuh',
-        'kernels/tiled.cuh',
-        'kernels/types.cuh',
-    ),
-    output: 'kernel_headers.c',
-    command: [find_program('python3'), files('embed.py'), '@OUTPUT@', '@INPUT@'],
 )

@@ -30,25 +30,25 @@ static size_t endless_workspace(const struct thunk *step) {
     return (size_t)1 << 50;
 }
 
-static void run_well(const struct thunk *step, const struct addresses *addresses) {
-    loops_solver.run(step, addresses);
+static void run_well(const struct thunk *step, const struct share *share) {
+    loops_solver.run(step, share);
 }
 
-static void run_slowly(const struct thunk *step, const struct addresses *addresses) {
+static void run_slowly(const struct thunk *step, const struct share *share) {
     slow_runs++;
     usleep(5000);
-    run_well(step, addresses);
+    run_well(step, share);
 }
 
-static void run_wrongly(const struct thunk *step, const struct addresses *addresses) {
+static void run_wrongly(const struct thunk *step, const struct share *share) {
     struct thunk halved = *step;
     halved.contraction.alpha.real /= 2;
-    run_well(&halved, addresses);
+    run_well(&halved, share);
 }
 
-static void skip_the_work(const struct thunk *step, const struct addresses *addresses) {
+static void skip_the_work(const struct thunk *step, const struct share *share) {
     (void)step;
-    (void)addresses;
+    (void)share;
 }
 
 static const struct cpu_solver rivals[] = {

@@ -231,23 +231,13 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
 }
 
 static dotrt_error *run_matmul(const struct execution *execution, const struct thunk *step) {
-    size_t buffers = (size_t)execution->prepared->plan->buffers.count * sizeof(char *);
-    size_t bytes = sizeof(struct addresses) + buffers;
-    struct addresses *addresses = malloc(bytes);
-    char *workspace = aligned_alloc(
-        ARENA_ALIGNMENT,
-        (size_t)round_up((int64_t)loops_solver.base.workspace_bytes(step) + 1, ARENA_ALIGNMENT));
-    bool has_memory = addresses && workspace;
+    void *workspace = malloc(loops_solver.base.workspace_bytes(step));
+    if (!workspace)
+        return error_out_of_memory();
 
-    if (has_memory) {
-        memcpy(addresses, execution->addresses, bytes);
-        addresses->workspaces[0] = workspace;
-        mimic_matmul(step, addresses);
-    }
-
-    free(addresses);
+    mimic_matmul(step, &(struct share){execution->addresses, workspace, .parts = 1});
     free(workspace);
-    return has_memory ? NULL : error_out_of_memory();
+    return NULL;
 }
 
 static dotrt_error *run_step(const struct execution *execution, int index) {
@@ -257,7 +247,7 @@ static dotrt_error *run_step(const struct execution *execution, int index) {
     case LIBRARY_MATMUL:
         return run_matmul(execution, step);
     case LIBRARY_TRSM:
-        openblas_trsm_solver.run(step, execution->addresses);
+        openblas_trsm_solver.run(step, &(struct share){execution->addresses, .parts = 1});
         return NULL;
     case LIBRARY_CUSTOM:
         return run_custom_call(execution, step, NULL);

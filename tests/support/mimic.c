@@ -15,13 +15,13 @@ static size_t workspace_bytes(const struct thunk *step) {
     return loops_solver.base.workspace_bytes(step);
 }
 
-void mimic_matmul(const struct thunk *step, const struct addresses *addresses) {
+void mimic_matmul(const struct thunk *step, const struct share *share) {
     struct thunk batched = *step;
     for (int axis = 0; axis < step->nest.rank; axis++) {
         if (step->nest.roles[axis] == ROLE_LOOP)
             batched.nest.roles[axis] = ROLE_BATCH;
     }
-    loops_solver.run(&batched, addresses);
+    loops_solver.run(&batched, share);
 }
 
 static const struct cpu_solver gemm_solver = {

@@ -2,10 +2,10 @@
  * Its GEMMs are the ones that cuBLASLt's solver offers, run by the CPU's plain loops. */
 #pragma once
 
-#include "runtime/backend.h"
+#include "runtime/cpu/solver.h"
 
 /* Like dotrt_device_open, but it also knows the names "mimic" and "emulator". */
 dotrt_error *open_test_device(const char *name, dotrt_device **device);
 
 /* Runs one of cuBLASLt's steps, with the workspace that the loops need. */
-void mimic_matmul(const struct thunk *step, const struct addresses *addresses);
+void mimic_matmul(const struct thunk *step, const struct share *share);

@@ -1,0 +1,49 @@
+/* Functions of f32 without calls or branches, so that a loop of them is vectorised. Each is within
+ * 3 ulp for every argument. */
+#pragma once
+
+#include <math.h>
+
+#include "runtime/cpu/halves.h"
+
+/* e^x as 2^exponent * (1 + fraction). */
+struct power {
+    int32_t exponent;
+    float fraction;
+};
+
+/* For magnitudes up to 170. The first part of log 2 is short, so its multiples are exact. */
+static inline struct power power_of_e(float x) {
+    const float rounder = 0x1.8p23f, log_2_high = 0x1.62e4p-1f, log_2_low = 0x1.7f7d1cp-20f;
+
+    float rounded = x * (float)M_LOG2E + rounder, n = rounded - rounder;
+    float r = x - n * log_2_high - n * log_2_low;
+    float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
+
+    return (struct power){(int32_t)(bits_of_float(rounded) - bits_of_float(rounder)),
+                          r + r * r * (0.5f + r * (1.f / 6 + r * tail))};
+}
+
+static inline float two_to_the(int32_t exponent) {
+    return float_from_bits((uint32_t)(exponent + 127) << 23);
+}
+
+/* Two factors reach both the subnormals and the overflow. A NaN passes the comparisons. */
+static inline float exp_of_float(float x) {
+    x = x > 89 ? 89 : x;
+    x = x < -104 ? -104 : x;
+
+    struct power power = power_of_e(x);
+    int32_t half = power.exponent / 2;
+    return (1 + power.fraction) * two_to_the(half) * two_to_the(power.exponent - half);
+}
+
+/* From e^2x - 1, which does not cancel near zero. */
+static inline float tanh_of_float(float x) {
+    float size = fabsf(x) > 10 ? 10 : fabsf(x);
+    struct power power = power_of_e(2 * size);
+
+    float scale = two_to_the(power.exponent);
+    float grown = scale * power.fraction + (scale - 1);
+    return copysignf(grown / (grown + 2), x);
+}

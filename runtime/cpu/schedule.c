@@ -1,0 +1,188 @@
+/* A long step is divided among the threads. Short ones that are on different branches, and as far
+ * from the start, form a wave and take a thread each. */
+#include "runtime/cpu/schedule.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "runtime/cpu/solver.h"
+
+/* Less work than this does not pay for handing it to another thread. */
+static const double shortest_share_seconds = 5e-6;
+
+struct task {
+    int step;
+    int parts; /* 0 if it has to run alone, on the calling thread */
+    int wave;
+};
+
+struct cpu_prepared {
+    struct prepared base;
+    struct workers *workers;
+    struct task *by_wave; /* the steps of a run */
+    struct task tasks[];  /* by step, and then those */
+};
+
+static const struct cpu_solver *solver_of(const struct thunk *step) {
+    return (const struct cpu_solver *)step->solver;
+}
+
+static size_t share_bytes(const struct thunk *step) {
+    size_t bytes = step->solver->workspace_bytes ? step->solver->workspace_bytes(step) : 0;
+    return (size_t)round_up((int64_t)bytes, ARENA_ALIGNMENT);
+}
+
+/* ---- Preparing ------------------------------------------------------------------------------- */
+
+/* What the room leaves for each branch, beyond one share of each step. */
+static size_t spare_bytes(const struct conditions *conditions) {
+    const dotrt_plan *plan = conditions->plan;
+    size_t least = (size_t)(plan->least_bytes - plan->arena_bytes);
+    return conditions->room > least ? (conditions->room - least) / (size_t)plan->branch_count : 0;
+}
+
+static int count_parts(const struct thunk *step, int threads, size_t spare) {
+    int64_t pieces = solver_of(step)->pieces ? solver_of(step)->pieces(step) : 0;
+    double parts = fmin(threads, fmax(1, step->seconds / shortest_share_seconds));
+
+    if (share_bytes(step) > 0)
+        parts = fmin(parts, 1 + (double)spare / (double)share_bytes(step));
+    return (int)min64((int64_t)parts, pieces);
+}
+
+/* One more than the latest wave of all that a step comes after. */
+static int wave_of(const struct cpu_prepared *prepared, int index) {
+    const struct clock *start = &prepared->base.plan->steps.items[index].start;
+    int64_t wave = 0;
+
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        if (start->finished[branch] > 0)
+            wave = max64(wave, prepared->tasks[start->finished[branch] - 1].wave + 1);
+    }
+    return (int)wave;
+}
+
+static int compare_waves(const void *first, const void *second) {
+    const struct task *a = first, *b = second;
+
+    if (a->wave != b->wave)
+        return a->wave - b->wave;
+    return (a->parts == 1) != (b->parts == 1) ? (a->parts == 1 ? -1 : 1) : a->step - b->step;
+}
+
+dotrt_error *cpu_prepare(struct workers *workers, dotrt_device *device,
+                         const struct conditions *conditions, struct prepared **prepared) {
+    const dotrt_plan *plan = conditions->plan;
+    size_t count = (size_t)plan->steps.count, spare = spare_bytes(conditions);
+    struct cpu_prepared *own = calloc(1, sizeof *own + 2 * count * sizeof(struct task));
+    if (!own)
+        return error_out_of_memory();
+
+    own->base = (struct prepared){device, .plan = plan};
+    own->workers = workers;
+    own->by_wave = own->tasks + count;
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct step *step = &plan->steps.items[index];
+        int parts = count_parts(step->thunk, workers_count(workers), spare);
+        size_t bytes = share_bytes(step->thunk) * (size_t)max64(1, parts);
+
+        if (bytes > own->base.workspace_bytes[step->branch])
+            own->base.workspace_bytes[step->branch] = bytes;
+        if (index < plan->packing_steps)
+            own->base.packing_bytes = own->base.workspace_bytes[0];
+        if (solver_of(step->thunk)->prepare && !conditions->is_rehearsal)
+            solver_of(step->thunk)->prepare(step->thunk);
+
+        own->tasks[index] = (struct task){index, parts, wave_of(own, index)};
+        if (index >= plan->packing_steps)
+            own->by_wave[index - plan->packing_steps] = own->tasks[index];
+    }
+
+    qsort(own->by_wave, count - (size_t)plan->packing_steps, sizeof(struct task), compare_waves);
+    *prepared = &own->base;
+    return NULL;
+}
+
+void cpu_release_prepared(struct prepared *prepared) {
+    free(prepared);
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+struct errand {
+    const struct execution *execution;
+    const struct task *tasks;
+};
+
+static const struct step *step_of(const struct execution *execution, const struct task *task) {
+    return &execution->prepared->plan->steps.items[task->step];
+}
+
+static void run_share(const struct execution *execution, const struct task *task, size_t part) {
+    const struct step *step = step_of(execution, task);
+    char *workspace = execution->addresses->workspaces[step->branch];
+    struct share share = {execution->addresses,
+                          part > 0 && workspace ? workspace + part * share_bytes(step->thunk)
+                                                : workspace,
+                          (int)part, (int)max64(1, task->parts)};
+
+    solver_of(step->thunk)->run(step->thunk, &share);
+}
+
+static void run_part(void *context, size_t index) {
+    const struct errand *errand = context;
+    run_share(errand->execution, errand->tasks, index);
+}
+
+static void run_whole(void *context, size_t index) {
+    const struct errand *errand = context;
+    run_share(errand->execution, &errand->tasks[index], 0);
+}
+
+static struct workers *workers_of(const struct execution *execution) {
+    return ((const struct cpu_prepared *)execution->prepared)->workers;
+}
+
+static dotrt_error *run_task(const struct execution *execution, const struct task *task) {
+    const struct thunk *step = step_of(execution, task)->thunk;
+
+    if (step->kind == THUNK_CUSTOM)
+        TRY_IN(run_custom_call(execution, step, NULL), "instruction '%s'", step->source);
+    else
+        workers_run(workers_of(execution), run_part, &(struct errand){execution, task},
+                    (int)max64(1, task->parts));
+    return NULL;
+}
+
+/* The undivided tasks that start this wave, if together they are worth several threads; else 0. */
+static int count_together(const struct execution *execution, const struct task *tasks, int left) {
+    double seconds = 0;
+    int count = 0;
+
+    for (; count < left && tasks[count].wave == tasks->wave && tasks[count].parts == 1; count++)
+        seconds += step_of(execution, &tasks[count])->thunk->seconds;
+    return seconds >= 2 * shortest_share_seconds ? count : 0;
+}
+
+dotrt_error *cpu_enqueue(const struct execution *execution, int first, int end, void *stream) {
+    const struct cpu_prepared *prepared = (const struct cpu_prepared *)execution->prepared;
+    const dotrt_plan *plan = prepared->base.plan;
+    bool is_whole_run = first == plan->packing_steps && end == plan->steps.count;
+    const struct task *tasks = is_whole_run ? prepared->by_wave : prepared->tasks + first;
+    (void)stream;
+
+    for (int done = 0; done < end - first;) {
+        int together =
+            is_whole_run ? count_together(execution, tasks + done, end - first - done) : 0;
+
+        if (together > 0)
+            workers_run(prepared->workers, run_whole, &(struct errand){execution, tasks + done},
+                        together);
+        else
+            TRY(run_task(execution, &tasks[done]));
+        done += (int)max64(1, together);
+    }
+    return NULL;
+}

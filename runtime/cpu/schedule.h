@@ -1,0 +1,11 @@
+/* How the threads run a plan's steps. */
+#pragma once
+
+#include "runtime/backend.h"
+#include "runtime/cpu/workers.h"
+
+dotrt_error *cpu_prepare(struct workers *workers, dotrt_device *device,
+                         const struct conditions *conditions, struct prepared **prepared);
+void cpu_release_prepared(struct prepared *prepared);
+
+dotrt_error *cpu_enqueue(const struct execution *execution, int first, int end, void *stream);

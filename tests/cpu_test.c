@@ -1,0 +1,185 @@
+/* The CPU's threads, its small products and its vectorised functions. */
+#include "tests/optimiser/support.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/cpu/functions.h"
+#include "tests/support/random_program.h"
+
+/* Long steps of each solver, and short ones side by side. */
+static const char mixed[] =
+    "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
+    "ENTRY e {\nx = f32[37,45,50] parameter(0)\nw = f32[37,50,301] parameter(1)\n"
+    "i = s64[70,33] parameter(2)\nz = c64[300,9,9] parameter(3)\ns = f32[60,60] parameter(4)\n"
+    "d = einsum(x, w), equation=\"bmk,bkn->bmn\"\nt = tanh(d)\nzero = f32[] constant(0)\n"
+    "rows = reduce(t, zero), dimensions={2}, to_apply=sum\n"
+    "turned = f32[301,45,37] transpose(t), dimensions={2,1,0}\n"
+    "wide = dot(i, i), " BY_ROWS "\nzz = einsum(z, z), equation=\"bmk,bkn->bmn\"\n"
+    "s1 = dot(s, s), " BY_ROWS "\ns2 = dot(s, s), " BY_COLUMNS "\n"
+    "ROOT all = tuple(rows, turned, wide, zz, s1, s2)\n}";
+
+static dotrt_device *open_cpu(dotrt_device_options options) {
+    dotrt_device *device;
+    options.size = sizeof options;
+    options.flags = DOTRT_NO_CACHE;
+
+    ASSERT_OK(dotrt_device_open("cpu", &options, &device));
+    return device;
+}
+
+static struct trial run_mixed(dotrt_device_options options) {
+    struct trial trial = begin_trial(open_cpu(options), parse(mixed));
+    ASSERT_OK(trial_check(&trial, NULL));
+    return trial;
+}
+
+static void release_with_device(struct trial *trial) {
+    dotrt_device *device = trial->device;
+    trial_release(trial);
+    dotrt_device_release(device);
+}
+
+static void expect_same_bits(dotrt_device_options options) {
+    struct trial alone = run_mixed((dotrt_device_options){.threads = 1});
+    struct trial divided = run_mixed(options);
+
+    ASSERT_OK(dotrt_arrays_compare(divided.arrays[DOTRT_RESULTS], alone.arrays[DOTRT_RESULTS], 0));
+    release_with_device(&alone);
+    release_with_device(&divided);
+}
+
+Test(cpu, the_number_of_threads_changes_no_bit) {
+    expect_same_bits((dotrt_device_options){.threads = 7});
+}
+
+static void run_backwards(void *user, void (*task)(void *context, size_t index), void *context,
+                          size_t count) {
+    size_t *most = user;
+    *most = count > *most ? count : *most;
+
+    while (count > 0)
+        task(context, --count);
+}
+
+Test(cpu, the_callers_pool_takes_the_place_of_the_threads) {
+    size_t most = 0;
+
+    expect_same_bits(
+        (dotrt_device_options){.threads = 5, .run_tasks = run_backwards, .tasks_user = &most});
+    cr_expect_eq(most, 5);
+}
+
+Test(cpu, a_forked_process_runs_without_the_threads) {
+    struct trial trial = run_mixed((dotrt_device_options){.threads = 3});
+    int status;
+
+    pid_t child = fork();
+    if (child == 0) {
+        dotrt_error *error = trial_launch(&trial);
+        release_with_device(&trial);
+        _exit(error ? 1 : 0);
+    }
+
+    cr_expect(waitpid(child, &status, 0) == child && status == 0);
+    release_with_device(&trial);
+}
+
+Test(cpu, a_wrong_number_of_threads_is_refused) {
+    dotrt_device *device;
+
+    cr_assert_eq(setenv("DOTRT_THREADS", "many", 1), 0);
+    expect_error(dotrt_device_open("cpu", NULL, &device), DOTRT_INVALID, "DOTRT_THREADS");
+}
+
+/* On a slow machine every step is long enough to be divided. */
+Test(cpu, random_programs_are_right_in_shares) {
+    dotrt_device *device = open_cpu((dotrt_device_options){.threads = 3});
+    struct tally tally = {0};
+    device->target.launch_seconds *= 1e3;
+    device->target.bandwidth /= 1e4;
+
+    for (enum recipe recipe = 0; recipe < RECIPE_SKINNY; recipe++) {
+        for (uint64_t seed = 0; seed < 40; seed++)
+            ASSERT_OK(check_random_program(device, recipe, seed, &tally));
+    }
+    dotrt_device_release(device);
+}
+
+static void check_with_solver(const char *solver, dotrt_program *program) {
+    struct trial trial = begin_trial(open_cpu((dotrt_device_options){.threads = 2}), program);
+    trial.options.solver = solver;
+    ASSERT_OK(trial_check(&trial, NULL));
+
+    const struct thunk *last = trial.plan->steps.items[trial.plan->steps.count - 1].thunk;
+    cr_expect_str_eq(last->solver->name, solver);
+    release_with_device(&trial);
+}
+
+static void check_every_order(const char *solver, int m, int n, int k) {
+    static const char *const layouts[] = {"{2,1,0}", "{1,2,0}", "{2,0,1}"};
+
+    for (int i = 0; i < 27; i++)
+        check_with_solver(
+            solver,
+            parse("a = f%1$d[2,%2$d,%4$d]%5$s parameter(0)\n"
+                  "b = f%1$d[2,%4$d,%3$d]%6$s parameter(1)\n"
+                  "d = einsum(a, b), equation=\"bmk,bkn->bmn\"\nf = f%1$d[] constant(%8$d)\n"
+                  "fs = f%1$d[2,%2$d,%3$d] broadcast(f), dimensions={}\n"
+                  "ROOT y = f%1$d[2,%2$d,%3$d]%7$s multiply(d, fs)",
+                  i % 2 ? 32 : 64, m, n, k, layouts[i % 3], layouts[i / 3 % 3], layouts[i / 9],
+                  i % 4 < 2 ? 1 : 3));
+}
+
+Test(cpu, a_vector_is_multiplied_in_every_order) {
+    check_every_order("openblas", 1, 19, 7);
+    check_every_order("openblas", 19, 1, 7);
+    check_every_order("openblas", 1, 1, 7);
+}
+
+static void require_libxsmm(void) {
+#ifndef DOTRT_HAS_XSMM
+    cr_skip_test("this build has no LIBXSMM");
+#endif
+}
+
+Test(cpu, small_products_are_right_in_every_order) {
+    require_libxsmm();
+    check_every_order("libxsmm", 5, 13, 7);
+    check_every_order("libxsmm", 200, 9, 3);
+}
+
+Test(cpu, a_batch_is_summed_without_a_copy) {
+    static const char text[] = "a = f64[50,9,7] parameter(0)\nb = f64[50,7,11] parameter(1)\n"
+                               "ROOT d = einsum(a, b), equation=\"bij,bjk->ik\"";
+    require_libxsmm();
+
+    json_t *plan = explain("cpu", parse(text));
+    cr_expect_eq(thunk_count(plan), 1);
+    json_decref(plan);
+    check_with_solver("libxsmm", parse(text));
+}
+
+static double error_in_ulps(float value, double exact) {
+    if (isnan(exact) || isinf((float)exact))
+        return value == (float)exact || (isnan(exact) && isnan(value)) ? 0 : INFINITY;
+
+    int exponent = exact == 0 ? -126 : (int)max64(ilogb(exact), -126);
+    return isnan(value) ? INFINITY : fabs(value - exact) / ldexp(1, exponent - 23);
+}
+
+Test(cpu, exp_and_tanh_are_within_three_ulps) {
+    double worst = 0;
+
+    for (uint64_t bits = 0; bits >> 32 == 0; bits += 1 << 11) {
+        float x = float_from_bits((uint32_t)bits);
+        worst = fmax(worst, error_in_ulps(exp_of_float(x), exp((double)x)));
+        worst = fmax(worst, error_in_ulps(tanh_of_float(x), tanh((double)x)));
+    }
+
+    cr_expect_lt(worst, 3);
+    cr_expect(signbit(tanh_of_float(-0.f)) && exp_of_float(0) == 1);
+}

@@ -425,14 +425,29 @@ DOTRT_API dotrt_error *dotrt_plan_access(const dotrt_plan *plan, size_t thunk, s
 /* ---- Devices --------------------------------------------------------------------------------- */
 
 typedef enum dotrt_log_level {
-    DOTRT_LOG_WARNING, /* something runs slower than it could */
-    DOTRT_LOG_INFO     /* work beside launches: planning, compiling, allocating and recording */
+    DOTRT_LOG_WARNING,   /* something runs slower than it could */
+    DOTRT_LOG_INFO,      /* work beside launches: planning, compiling, allocating and recording */
+    DOTRT_LOG_DIAGNOSTIC /* what a flag or check_numerics asks for */
 } dotrt_log_level;
 
 typedef enum dotrt_device_flags {
-    DOTRT_NO_CACHE = 1 << 0,      /* neither dotrt nor NVRTC reads or writes a cache on disk */
-    DOTRT_NO_ENVIRONMENT = 1 << 1 /* dotrt reads no environment variable */
+    DOTRT_NO_CACHE = 1 << 0,       /* neither dotrt nor NVRTC reads or writes a cache on disk */
+    DOTRT_NO_ENVIRONMENT = 1 << 1, /* dotrt reads no environment variable */
+
+    /* With any of these, or with check_numerics, a launch enqueues its steps one by one. */
+    DOTRT_TRACE = 1 << 2,     /* logs each execution, with its buffers */
+    DOTRT_REPRODUCE = 1 << 3, /* logs a shell command that times each new program */
+    DOTRT_PROFILE = 1 << 4,   /* waits for each step, and logs times as the device is closed */
+    DOTRT_NVTX = 1 << 5       /* puts each step in a range with its instruction's name */
 } dotrt_device_flags;
+
+/* These wait for each step, and count the NaNs, infinities, zeros and denormals in its arrays. */
+typedef enum dotrt_numerics {
+    DOTRT_NUMERICS_OFF,
+    DOTRT_NUMERICS_INFO, /* logs every count */
+    DOTRT_NUMERICS_WARN, /* logs an execution's first thunk that meets a NaN or an infinity */
+    DOTRT_NUMERICS_FAIL  /* ends the execution there, with DOTRT_MISMATCH */
+} dotrt_numerics;
 
 /* What these refer to must outlive the device, and all that is made from it. */
 typedef struct dotrt_device_options {
@@ -451,7 +466,7 @@ typedef struct dotrt_device_options {
     void (*free)(void *user, void *memory);
     void *allocator_user;
 
-    /* Without it, DOTRT_LOG=warning or DOTRT_LOG=info prints to standard error. */
+    /* Without it, diagnostics and what DOTRT_LOG asks for go to standard error. */
     void (*log)(void *user, dotrt_log_level level, const char *message);
     void *log_user;
 
@@ -473,6 +488,8 @@ typedef struct dotrt_device_options {
     void (*run_tasks)(void *user, void (*task)(void *context, size_t index), void *context,
                       size_t count);
     void *tasks_user;
+
+    dotrt_numerics check_numerics; /* the default is $DOTRT_CHECK_NUMERICS */
 } dotrt_device_options;
 
 /* `name` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. Every call leaves

@@ -12,6 +12,8 @@ struct dotrt_device {
     struct target target;
     char libraries[96];    /* the versions that tuning results and saved plans depend on */
     struct tuning *tuning; /* with the cache on disk */
+
+    struct diagnostics *diagnostics; /* NULL unless it watches executions */
 };
 
 /* What all the prepared plans of one executable share, such as kernels. Threads may share it. A
@@ -100,7 +102,11 @@ struct backend {
     dotrt_error *(*write)(dotrt_device *device, void *memory, const void *host, size_t bytes);
     dotrt_error *(*read)(dotrt_device *device, void *host, const void *memory, size_t bytes);
     dotrt_error *(*fill)(dotrt_device *device, void *memory, int byte, size_t bytes); /* enqueued */
+    dotrt_error *(*copy)(dotrt_device *device, const struct copy *copy, void *stream);
     dotrt_error *(*wait)(dotrt_device *device, void *stream);
+
+    /* Optional. */
+    dotrt_error *(*is_capturing)(dotrt_device *device, void *stream, bool *is_capturing);
 
     /* Fails if the device cannot reach the memory. Optional. */
     dotrt_error *(*verify_memory)(dotrt_device *device, const void *memory);
@@ -153,3 +159,8 @@ void cuda_target(struct target *target);
 /* An ordinal of -1 is the first GPU, or that of the caller's context. DOTRT_UNAVAILABLE says why
  * there is no such GPU to use. */
 dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device);
+
+/* Ranges for a profiler, around the work of either back end. The first fails if there are none. */
+dotrt_error *nvtx_verify(void);
+void nvtx_push(const char *name);
+void nvtx_pop(void);

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "runtime/diagnostics/diagnostics.h"
+
 dotrt_error *binding_read(const dotrt_binding *given, size_t index, dotrt_binding *binding) {
     TRY(options_read_item(binding, sizeof *binding, given, index, "dotrt_binding"));
 
@@ -88,6 +90,15 @@ struct execution bound_execution(const struct bound *bound) {
                               &bound->executable->targets};
 }
 
+dotrt_error *execution_enqueue(const struct execution *execution, void *stream) {
+    const dotrt_device *device = execution->prepared->device;
+    const dotrt_plan *plan = execution->prepared->plan;
+
+    if (device->diagnostics)
+        return run_watched(execution, stream);
+    return device->backend->enqueue(execution, plan->packing_steps, plan->steps.count, stream);
+}
+
 void bound_release(struct bound *bound) {
     free(bound->addresses);
     dotrt_weights_release(bound->weights);
@@ -103,8 +114,7 @@ static dotrt_error *run(struct bound *bound, const dotrt_binding *binding, void 
 
     TRY(bound_resolve(bound, binding, binding->workspace.address));
     struct execution execution = bound_execution(bound);
-    return bound->executable->device->backend->enqueue(
-        &execution, bound->variant->plan->packing_steps, bound->variant->plan->steps.count, stream);
+    return execution_enqueue(&execution, stream);
 }
 
 dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream) {

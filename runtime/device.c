@@ -8,9 +8,10 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "runtime/diagnostics/diagnostics.h"
 
 enum {
-    KNOWN_FLAGS = DOTRT_NO_CACHE | DOTRT_NO_ENVIRONMENT,
+    KNOWN_FLAGS = DOTRT_NO_CACHE | DOTRT_NO_ENVIRONMENT | DIAGNOSTIC_FLAGS,
     LONGEST_LOG_MESSAGE = 1024,
     DEFAULT_CACHE_BYTES = 256 << 20,
 };
@@ -29,30 +30,6 @@ bool names_cuda(const char *name, int *ordinal) {
     return true;
 }
 
-static void print_everything(void *user, dotrt_log_level level, const char *message) {
-    (void)user;
-    fprintf(stderr, "dotrt: %s%s\n", level == DOTRT_LOG_WARNING ? "warning: " : "", message);
-}
-
-static void print_warnings(void *user, dotrt_log_level level, const char *message) {
-    if (level == DOTRT_LOG_WARNING)
-        print_everything(user, level, message);
-}
-
-static dotrt_error *read_log_variable(dotrt_device_options *options) {
-    const char *level = getenv("DOTRT_LOG");
-    if (!level || !*level)
-        return NULL;
-
-    if (strcmp(level, "info") == 0)
-        options->log = print_everything;
-    else if (strcmp(level, "warning") == 0)
-        options->log = print_warnings;
-    else
-        return INVALID("DOTRT_LOG is '%s', but the choices are warning and info", level);
-    return NULL;
-}
-
 static dotrt_error *read_options(const dotrt_device_options *given, dotrt_device_options *options) {
     TRY(options_read(options, sizeof *options, given, "dotrt_device_options"));
 
@@ -61,8 +38,7 @@ static dotrt_error *read_options(const dotrt_device_options *given, dotrt_device
     if (options->flags & ~(uint64_t)KNOWN_FLAGS)
         return INVALID("0x%" PRIx64 " are not dotrt_device_flags", options->flags);
 
-    bool reads_environment = !options->log && !(options->flags & DOTRT_NO_ENVIRONMENT);
-    return reads_environment ? read_log_variable(options) : NULL;
+    return diagnostics_read_options(options);
 }
 
 /* Only a missing GPU leads to the CPU. One that is there and fails is an error. */
@@ -120,6 +96,11 @@ static dotrt_error *begin_tuning(dotrt_device *device) {
     return NULL;
 }
 
+static dotrt_error *equip(dotrt_device *device) {
+    TRY(begin_tuning(device));
+    return diagnostics_create(device);
+}
+
 dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *given,
                                dotrt_device **device) {
     REQUIRE(device);
@@ -130,7 +111,7 @@ dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *giv
     TRY(read_options(given, &options));
     TRY(open_by_name(name, &options, device));
 
-    dotrt_error *error = *device ? begin_tuning(*device) : NULL;
+    dotrt_error *error = *device ? equip(*device) : NULL;
     if (error) {
         dotrt_device_release(*device);
         *device = NULL;
@@ -239,6 +220,7 @@ void dotrt_device_release(dotrt_device *device) {
     if (!device || !references_drop(&device->references))
         return;
 
+    diagnostics_release(device);
     tuning_release(device->tuning);
     device->backend->close(device);
 }

@@ -108,6 +108,9 @@ dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, vo
 struct execution bound_execution(const struct bound *bound);
 void bound_release(struct bound *bound);
 
+/* The steps of a run, under the eyes of the device's diagnostics if it has any. */
+dotrt_error *execution_enqueue(const struct execution *execution, void *stream);
+
 /* ---- weights.c ---- */
 
 /* Gives the packed buffers their addresses, and the binding a reference to the weights. */

@@ -46,16 +46,9 @@ static dotrt_error *run_steps(struct observation *observation) {
     struct execution execution = bound_execution(&observation->bound);
     int count = plan->program->instructions.count;
 
-    /* For each step, a chain of the instructions that it completes; 0 ends a chain. */
     int *first_after = NEW_ARRAY(observation->arena, int, plan->steps.count);
     int *next_after = NEW_ARRAY(observation->arena, int, count);
-    for (int value = 0; value < count; value++) {
-        int step = plan->sightings[value].step;
-        if (step >= 0) {
-            next_after[value] = first_after[step];
-            first_after[step] = value + 1;
-        }
-    }
+    plan_chain_sightings(plan, first_after, next_after);
 
     observation->snapshots = NEW_ARRAY(observation->arena, const void *, count);
     for (int step = 0; step < plan->steps.count; step++) {

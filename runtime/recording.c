@@ -207,19 +207,14 @@ dotrt_error *recording_create(dotrt_device *device, struct workspaces *workspace
 }
 
 dotrt_error *recording_launch(const struct recording *recording, void *stream) {
-    const struct backend *backend = recording->device->backend;
-    if (recording->graph)
-        return backend->graphs->launch(recording->graph, stream);
+    dotrt_device *device = recording->device;
+    if (recording->graph && !device->diagnostics)
+        return device->backend->graphs->launch(recording->graph, stream);
 
     for (int i = 0; i < recording->command_count; i++) {
         const struct command *command = &recording->commands[i];
-        const struct prepared *prepared = command->execution.prepared;
-
-        if (prepared)
-            TRY(backend->enqueue(&command->execution, prepared->plan->packing_steps,
-                                 prepared->plan->steps.count, stream));
-        else
-            memcpy(command->copy.to, command->copy.from, command->copy.bytes);
+        TRY(command->execution.prepared ? execution_enqueue(&command->execution, stream)
+                                        : device->backend->copy(device, &command->copy, stream));
     }
     return NULL;
 }

@@ -87,3 +87,7 @@ bool plan_only_reads(const dotrt_plan *plan, const struct access *access);
 
 /* True if the thunk writes a packed buffer. */
 bool plan_packs(const dotrt_plan *plan, const struct thunk *thunk);
+
+/* For each step, a chain of the instructions that it completes, counted from 1. `first_after` is by
+ * step and starts as zeros, which end a chain; `next_after` is by instruction. */
+void plan_chain_sightings(const dotrt_plan *plan, int *first_after, int *next_after);

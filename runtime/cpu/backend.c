@@ -76,6 +76,11 @@ static dotrt_error *copy_memory(dotrt_device *device, void *to, const void *from
     return NULL;
 }
 
+static dotrt_error *enqueue_copy(dotrt_device *device, const struct copy *copy, void *stream) {
+    (void)stream;
+    return copy_memory(device, copy->to, copy->from, copy->bytes);
+}
+
 static dotrt_error *fill_memory(dotrt_device *device, void *memory, int byte, size_t bytes) {
     (void)device;
     memset(memory, byte, bytes);
@@ -113,6 +118,7 @@ static const struct backend backend = {
     .write = copy_memory,
     .read = copy_memory,
     .fill = fill_memory,
+    .copy = enqueue_copy,
     .wait = wait_for_nothing,
     .open_store = open_store,
     .close_store = close_store,

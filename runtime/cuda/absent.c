@@ -8,3 +8,14 @@ dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_d
     return error_new(DOTRT_UNAVAILABLE,
                      "this build has no CUDA back end; install CUDA Toolkit 13 and build again");
 }
+
+dotrt_error *nvtx_verify(void) {
+    return error_new(DOTRT_UNAVAILABLE, "this build has no NVTX, which comes with CUDA Toolkit");
+}
+
+void nvtx_push(const char *name) {
+    (void)name;
+}
+
+void nvtx_pop(void) {
+}

@@ -53,6 +53,24 @@ static dotrt_error *wait_for_stream(dotrt_device *device, void *stream) {
     return gpu_leave(&visit, DRIVER(visit.gpu, cuStreamSynchronize, visit.stream));
 }
 
+static dotrt_error *is_capturing(dotrt_device *device, void *stream, bool *answer) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    struct visit visit;
+
+    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
+    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuStreamGetCaptureInfo, visit.stream, &status, NULL,
+                                 NULL, NULL, NULL, NULL)));
+    *answer = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return NULL;
+}
+
+static dotrt_error *enqueue_copy(dotrt_device *device, const struct copy *copy, void *stream) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
+    return gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyAsync, device_pointer(copy->to),
+                                    device_pointer(copy->from), copy->bytes, visit.stream));
+}
+
 static dotrt_error *write_memory(dotrt_device *device, void *memory, const void *host,
                                  size_t bytes) {
     struct visit visit;
@@ -140,7 +158,9 @@ static const struct backend backend = {
     .write = write_memory,
     .read = read_memory,
     .fill = fill_memory,
+    .copy = enqueue_copy,
     .wait = wait_for_stream,
+    .is_capturing = is_capturing,
     .verify_memory = verify_memory,
     .open_store = gpu_open_store,
     .close_store = gpu_close_store,

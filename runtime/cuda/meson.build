@@ -101,6 +101,7 @@ sources += files(
     'libraries.c',
     'matmul.c',
     'matmul_epilogue.c',
+    'nvtx.c',
     'prepare.c',
     'store.c',
     'trsm.c',

@@ -69,7 +69,7 @@ static dotrt_error *settle(struct field *field, int candidate, dotrt_error *erro
 /* Half the time may go to preparing, and the other half has to suffice for a few rounds. */
 static dotrt_error *admit(struct field *field) {
     const struct contest *contest = field->contest;
-    double halfway = (tuner_clock() + contest->deadline) / 2, seconds = 0;
+    double halfway = (clock_seconds() + contest->deadline) / 2, seconds = 0;
     int most = (int)min64(contest->decision->candidates.count, MAX_ENTRANTS);
 
     while (field->count < most) {
@@ -83,7 +83,7 @@ static dotrt_error *admit(struct field *field) {
 
         double rounds_take = LEAST_ROUNDS * (field->count + 1) * field->burst * seconds;
         if (candidate > 0 &&
-            (tuner_clock() > halfway || tuner_clock() + rounds_take > contest->deadline))
+            (clock_seconds() > halfway || clock_seconds() + rounds_take > contest->deadline))
             break;
     }
     return NULL;
@@ -145,14 +145,14 @@ static dotrt_error *compete(struct field *field, struct verdict *verdict) {
     TRY(admit(field));
 
     for (double took = 0; field->rounds < MOST_ROUNDS;) {
-        double start = tuner_clock();
+        double start = clock_seconds();
         if (field->rounds >= LEAST_ROUNDS && start + took > field->contest->deadline)
             break;
         if (start + took > field->contest->last_deadline)
             return NULL;
 
         TRY(run_round(field));
-        took = tuner_clock() - start;
+        took = clock_seconds() - start;
         if (thin_out(field) == 0)
             break;
     }

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/numbers.h"
 
@@ -15,12 +14,6 @@ enum {
 /* Of the 2-norm. Algorithms differ by their rounding, which a deep program amplifies; a wrong one
  * is off by about the values themselves. */
 static const double least_tolerance = 1.0 / 32;
-
-double tuner_clock(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static const dotrt_port *result_port(const struct stage *stage, int result) {
     return dotrt_program_port(stage->given.variant->plan->program, DOTRT_RESULTS, (size_t)result);
@@ -143,12 +136,12 @@ void runner_release(struct stage *stage, struct runner *runner) {
 
 dotrt_error *runner_time(struct stage *stage, const struct runner *runner, int count,
                          double *seconds) {
-    double start = tuner_clock();
+    double start = clock_seconds();
     for (int i = 0; i < count; i++)
         TRY(recording_launch(&runner->recording, NULL));
 
     TRY(dotrt_device_wait(stage->device, NULL));
-    *seconds = (tuner_clock() - start) / count;
+    *seconds = (clock_seconds() - start) / count;
     return NULL;
 }
 

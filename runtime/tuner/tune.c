@@ -132,9 +132,9 @@ static dotrt_error *tune_kind(struct tuner *tuner, enum decision_kind kind) {
     for (int i = 0; i < count; i++)
         weight_left += tuner->survey.decisions.items[i].seconds;
 
-    for (int i = 0; i < count && tuner_clock() < end; i++) {
+    for (int i = 0; i < count && clock_seconds() < end; i++) {
         const struct decision *decision = &tuner->survey.decisions.items[i];
-        double now = tuner_clock();
+        double now = clock_seconds();
 
         report(tuner, earlier_share + (budget_shares[kind] - earlier_share) * i / count,
                decision->source);
@@ -182,7 +182,7 @@ static dotrt_error *tune(struct tuner *tuner, const dotrt_binding *binding) {
     TRY(import_saved_tuning(tuner->trial, binding->executable->plan->program));
 
     for (enum decision_kind kind = 0; kind < DECISION_KINDS; kind++) {
-        if (tuner_clock() < tuner->start + tuner->options.seconds)
+        if (clock_seconds() < tuner->start + tuner->options.seconds)
             TRY(tune_kind(tuner, kind));
     }
     return NULL;
@@ -194,7 +194,7 @@ dotrt_error *dotrt_tune(const dotrt_binding *given, const dotrt_tuning_options *
     *tuned = NULL;
     REQUIRE(given);
 
-    struct tuner tuner = {.start = tuner_clock()};
+    struct tuner tuner = {.start = clock_seconds()};
     dotrt_binding binding;
     TRY(binding_read(given, 0, &binding));
     TRY(options_read(&tuner.options, sizeof tuner.options, options, "dotrt_tuning_options"));

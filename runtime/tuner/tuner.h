@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "runtime/recording.h"
 
 /* ---- stage.c: where candidates run ---- */
@@ -51,8 +52,6 @@ dotrt_error *runner_check(struct stage *stage, const struct runner *runner);
 /* The seconds that each of `count` launches in a row takes. */
 dotrt_error *runner_time(struct stage *stage, const struct runner *runner, int count,
                          double *seconds);
-
-double tuner_clock(void);
 
 /* ---- contest.c ---- */
 

@@ -1,8 +1,18 @@
+command_args = ['-DSAMPLES_DIR="@0@"'.format(meson.project_build_root())]
+command_needs = [command, samples]
+
+if has_cuda
+    nvtx_tool = shared_module('nvtx_tool', 'nvtx_tool.c', c_args: cuda_args)
+    command_args += '-DNVTX_TOOL="@0@"'.format(nvtx_tool.full_path())
+    command_needs += nvtx_tool
+endif
+
 command_tests = executable(
     'command_tests',
     files(
         '../data/support.c',
         'conformance_test.c',
+        'diagnostics_test.c',
         'dumps_test.c',
         'options_test.c',
         'plans_test.c',
@@ -11,7 +21,7 @@ command_tests = executable(
         'shell.c',
         'suite_test.c',
     ),
-    c_args: test_args + '-DSAMPLES_DIR="@0@"'.format(meson.project_build_root()),
+    c_args: test_args + command_args,
     dependencies: test_dependencies,
 )
-test('command', command_tests, args: '--verbose', depends: [command, samples], timeout: 300)
+test('command', command_tests, args: '--verbose', depends: command_needs, timeout: 300)

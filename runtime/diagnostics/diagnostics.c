@@ -1,0 +1,200 @@
+#include "runtime/diagnostics/diagnostics.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+struct entry {
+    const char *text;
+    int64_t count;
+    double seconds;
+};
+
+/* Texts, each with how often it came up. */
+struct ledger {
+    struct table places;
+    LIST(struct entry) entries;
+};
+
+struct diagnostics {
+    pthread_mutex_t lock;
+    struct arena arena;
+    struct ledger commands, problems;
+};
+
+dotrt_error *diagnostics_create(dotrt_device *device) {
+    if (!(device->options.flags & DIAGNOSTIC_FLAGS) && !device->options.check_numerics)
+        return NULL;
+    if (device->options.flags & DOTRT_NVTX)
+        TRY(nvtx_verify());
+
+    device->diagnostics = malloc(sizeof *device->diagnostics);
+    if (!device->diagnostics)
+        return error_out_of_memory();
+
+    *device->diagnostics = (struct diagnostics){.lock = PTHREAD_MUTEX_INITIALIZER};
+    return NULL;
+}
+
+/* Unlike device_log, it takes any length. */
+static void report(const dotrt_device *device, const char *message) {
+    device->options.log(device->options.log_user, DOTRT_LOG_DIAGNOSTIC, message);
+}
+
+/* ---- Ledgers --------------------------------------------------------------------------------- */
+
+static dotrt_error *enter_locked(struct arena *arena, struct ledger *ledger, struct entry *entry) {
+    ARENA_GUARD(arena);
+
+    if (table_find(&ledger->places, entry->text) < 0) {
+        const char *text = arena_string(arena, entry->text, strlen(entry->text));
+        APPEND(arena, &ledger->entries, (struct entry){text});
+        table_set(arena, &ledger->places, text, ledger->entries.count - 1);
+    }
+
+    struct entry *known = &ledger->entries.items[table_find(&ledger->places, entry->text)];
+    known->seconds += entry->seconds;
+    entry->count = ++known->count;
+    return NULL;
+}
+
+/* Sets the entry's count to that of its text so far. */
+static dotrt_error *enter(struct diagnostics *diagnostics, struct ledger *ledger,
+                          struct entry *entry) {
+    pthread_mutex_lock(&diagnostics->lock);
+    dotrt_error *error = enter_locked(&diagnostics->arena, ledger, entry);
+    pthread_mutex_unlock(&diagnostics->lock);
+    return error;
+}
+
+static int compare_times(const void *first, const void *second) {
+    const struct entry *a = first, *b = second;
+    return (a->seconds < b->seconds) - (a->seconds > b->seconds);
+}
+
+static void report_profile(const dotrt_device *device, struct ledger *problems) {
+    qsort(problems->entries.items, (size_t)problems->entries.count, sizeof(struct entry),
+          compare_times);
+    device_log(device, DOTRT_LOG_DIAGNOSTIC, "%10s %12s %12s  problem on %s", "count", "total ms",
+               "each us", device->name);
+
+    for (int i = 0; i < problems->entries.count; i++) {
+        const struct entry *known = &problems->entries.items[i];
+        if (known->count > 0)
+            device_log(device, DOTRT_LOG_DIAGNOSTIC, "%10" PRId64 " %12.3f %12.1f  %s",
+                       known->count, 1e3 * known->seconds,
+                       1e6 * known->seconds / (double)known->count, known->text);
+    }
+}
+
+void diagnostics_release(dotrt_device *device) {
+    struct diagnostics *diagnostics = device->diagnostics;
+    if (!diagnostics)
+        return;
+
+    if (diagnostics->problems.entries.count > 0)
+        report_profile(device, &diagnostics->problems);
+
+    pthread_mutex_destroy(&diagnostics->lock);
+    arena_release(&diagnostics->arena);
+    free(diagnostics);
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+struct watch {
+    struct arena arena;
+    dotrt_device *device;
+    const struct execution *execution;
+    void *stream;
+
+    bool times, inspects; /* both wait for each step, which a capture does not allow */
+    struct inspection inspection;
+};
+
+static dotrt_error *announce(struct watch *watch) {
+    dotrt_device *device = watch->device;
+    struct text call = {&watch->arena}, command = {&watch->arena};
+
+    if (device->options.flags & DOTRT_TRACE) {
+        describe_call(&call, watch->execution);
+        report(device, text_string(&call));
+    }
+    if (!(device->options.flags & DOTRT_REPRODUCE))
+        return NULL;
+
+    describe_command(&command, watch->execution->prepared->plan, device->name);
+    struct entry entry = {text_string(&command)};
+    TRY(enter(device->diagnostics, &device->diagnostics->commands, &entry));
+
+    if (entry.count == 1)
+        report(device, entry.text);
+    return NULL;
+}
+
+static dotrt_error *enqueue_in_range(const struct watch *watch, int index) {
+    bool marks = watch->device->options.flags & DOTRT_NVTX;
+    if (marks)
+        nvtx_push(watch->execution->prepared->plan->steps.items[index].thunk->source);
+
+    dotrt_error *error =
+        watch->device->backend->enqueue(watch->execution, index, index + 1, watch->stream);
+    if (marks)
+        nvtx_pop();
+    return error;
+}
+
+static dotrt_error *run_step(struct watch *watch, int index) {
+    dotrt_device *device = watch->device;
+    if (watch->inspects)
+        TRY(inspect_reads(&watch->inspection, index));
+
+    double start = clock_seconds();
+    TRY(enqueue_in_range(watch, index));
+    if (watch->times || watch->inspects)
+        TRY(dotrt_device_wait(device, watch->stream));
+
+    if (watch->times) {
+        struct entry entry = {.seconds = clock_seconds() - start};
+        struct text problem = {&watch->arena};
+
+        describe_problem(&problem, watch->execution->prepared->plan->steps.items[index].thunk);
+        entry.text = text_string(&problem);
+        TRY(enter(device->diagnostics, &device->diagnostics->problems, &entry));
+    }
+    return watch->inspects ? inspect_writes(&watch->inspection, index) : NULL;
+}
+
+static dotrt_error *run_guarded(struct watch *watch) {
+    ARENA_GUARD(&watch->arena);
+    dotrt_device *device = watch->device;
+    const dotrt_plan *plan = watch->execution->prepared->plan;
+    bool is_captured = false;
+
+    TRY(announce(watch));
+    if (device->backend->is_capturing)
+        TRY(device->backend->is_capturing(device, watch->stream, &is_captured));
+
+    watch->times = !is_captured && device->options.flags & DOTRT_PROFILE;
+    watch->inspects = !is_captured && device->options.check_numerics;
+    if (watch->times || watch->inspects)
+        TRY(dotrt_device_wait(device, watch->stream));
+    if (watch->inspects)
+        inspection_begin(&watch->inspection);
+
+    for (int index = plan->packing_steps; index < plan->steps.count; index++)
+        TRY(run_step(watch, index));
+    return NULL;
+}
+
+dotrt_error *run_watched(const struct execution *execution, void *stream) {
+    struct watch watch = {.device = execution->prepared->device, execution, stream};
+    watch.inspection = (struct inspection){&watch.arena, execution};
+
+    dotrt_error *error = run_guarded(&watch);
+    arena_release(&watch.arena);
+    return error;
+}

@@ -1,0 +1,121 @@
+/* Looks at the parameters and at the instructions' values, and not at all that steps touch: the
+ * padding of a library's matrices may hold anything. */
+#include "runtime/diagnostics/diagnostics.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "thunks/explain.h"
+
+struct census {
+    int64_t nans, infinities, zeros, denormals;
+};
+
+struct array {
+    const char *name;
+    const dotrt_shape *shape;
+    struct view view;
+};
+
+static void count_element(struct census *census, struct scalar value, double smallest_normal) {
+    long double real = fabsl(value.real), imag = fabsl(value.imag);
+
+    census->nans += isnan(real) || isnan(imag);
+    census->infinities += isinf(real) || isinf(imag);
+    census->zeros += real == 0 && imag == 0;
+    census->denormals +=
+        (real > 0 && real < smallest_normal) || (imag > 0 && imag < smallest_normal);
+}
+
+static dotrt_error *take_census(const struct execution *execution, const struct array *array,
+                                struct census *census) {
+    const struct view *view = &array->view;
+    size_t bytes = (size_t)plan_buffer(execution->prepared->plan, view->buffer)->bytes;
+    dotrt_type part = type_of_parts(view->type);
+    double smallest_normal = type_smallest(part) / (2 * type_roundoff(part));
+
+    void *copy = malloc(bytes);
+    if (!copy)
+        return error_out_of_memory();
+
+    dotrt_error *error = dotrt_device_read(execution->prepared->device, copy,
+                                           execution->addresses->buffers[view->buffer], bytes);
+    for (int64_t i = 0, count = shape_elements(array->shape); !error && i < count; i++)
+        count_element(census, element_load(view->type, copy, view_offset(view, i)),
+                      smallest_normal);
+
+    free(copy);
+    return error;
+}
+
+static dotrt_error *inspect(struct inspection *inspection, int index, const char *verb,
+                            const struct array *array) {
+    const struct prepared *prepared = inspection->execution->prepared;
+    const struct thunk *step = prepared->plan->steps.items[index].thunk;
+    dotrt_numerics mode = prepared->device->options.check_numerics;
+    struct census census = {0};
+
+    if (type_is_exact(array->view.type) || inspection->has_warned)
+        return NULL;
+    TRY(take_census(inspection->execution, array, &census));
+    if (mode != DOTRT_NUMERICS_INFO && census.nans + census.infinities == 0)
+        return NULL;
+
+    const char *message =
+        arena_printf(inspection->arena,
+                     "thunk %d of '%s' (%s for '%s') %s '%s', %s, with %" PRId64 " NaN, %" PRId64
+                     " infinite, %" PRId64 " zero and %" PRId64 " denormal",
+                     index, prepared->plan->program->name, explain_kind(step), step->source, verb,
+                     array->name, shape_text(array->shape).string, census.nans, census.infinities,
+                     census.zeros, census.denormals);
+    if (mode == DOTRT_NUMERICS_FAIL)
+        return error_new(DOTRT_MISMATCH, "%s", message);
+
+    device_log(prepared->device, DOTRT_LOG_DIAGNOSTIC, "%s", message);
+    inspection->has_warned = mode == DOTRT_NUMERICS_WARN;
+    return NULL;
+}
+
+void inspection_begin(struct inspection *inspection) {
+    const dotrt_plan *plan = inspection->execution->prepared->plan;
+    int count = plan->program->instructions.count;
+
+    inspection->is_seen = NEW_ARRAY(inspection->arena, bool, plan->buffers.count);
+    inspection->first_after = NEW_ARRAY(inspection->arena, int, plan->steps.count);
+    inspection->next_after = NEW_ARRAY(inspection->arena, int, count);
+    plan_chain_sightings(plan, inspection->first_after, inspection->next_after);
+}
+
+/* All else that it reads was looked at as it was written. */
+dotrt_error *inspect_reads(struct inspection *inspection, int index) {
+    const dotrt_plan *plan = inspection->execution->prepared->plan;
+    const struct thunk *step = plan->steps.items[index].thunk;
+
+    for (int i = 0; i < step->nest.accesses.count; i++) {
+        int buffer = thunk_access(step, i)->buffer;
+        if (buffer < 0 || thunk_access(step, i)->writes || inspection->is_seen[buffer] ||
+            plan_buffer(plan, buffer)->kind != BUFFER_PARAMETER)
+            continue;
+
+        const dotrt_port *port = dotrt_program_port(plan->program, DOTRT_PARAMETERS,
+                                                    (size_t)plan_buffer(plan, buffer)->port);
+        inspection->is_seen[buffer] = true;
+        TRY(inspect(
+            inspection, index, "reads",
+            &(struct array){port->name, &port->shape, view_of_shape(buffer, &port->shape)}));
+    }
+    return NULL;
+}
+
+dotrt_error *inspect_writes(struct inspection *inspection, int index) {
+    const dotrt_plan *plan = inspection->execution->prepared->plan;
+
+    for (int link = inspection->first_after[index]; link > 0;
+         link = inspection->next_after[link - 1]) {
+        const struct instruction *value = program_at(plan->program, link - 1);
+        TRY(inspect(inspection, index, "writes",
+                    &(struct array){value->name, &value->shape, *plan->sightings[link - 1].view}));
+    }
+    return NULL;
+}

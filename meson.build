@@ -101,6 +101,7 @@ command = executable(
     install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )
 
+subdir('tools/blas')
 subdir('packaging')
 
 if not meson.is_subproject()

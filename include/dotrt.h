@@ -501,6 +501,9 @@ DOTRT_API dotrt_error *dotrt_device_open(const char *name, const dotrt_device_op
 DOTRT_API const char *dotrt_device_name(const dotrt_device *device);
 DOTRT_API const char *dotrt_device_description(const dotrt_device *device);
 
+/* The libraries that it calls, with their versions. The text lives as long as the device. */
+DOTRT_API const char *dotrt_device_libraries(const dotrt_device *device);
+
 /* A name for dotrt_plan_options.solver; NULL past the last one. It lives as long as the device. */
 DOTRT_API const char *dotrt_device_solver(const dotrt_device *device, size_t index);
 
@@ -670,6 +673,100 @@ DOTRT_API dotrt_error *dotrt_commands_graph(const dotrt_commands *commands, void
 
 /* The launches must have finished. */
 DOTRT_API void dotrt_commands_release(dotrt_commands *commands);
+
+/* ---- Direct calls ---------------------------------------------------------------------------- */
+
+/* C is m by n, and is always the array that is written. */
+typedef enum dotrt_routine {
+    DOTRT_GEMM, /* C = alpha op(A) op(B) + beta C, with a sum over k */
+    DOTRT_GEMV, /* the same for vectors B and C; A is m by n before its op, as in BLAS */
+    DOTRT_SCAL, /* C = alpha C, for a vector of n elements */
+    DOTRT_TRSM  /* C = alpha inverse(op(A)) C, for a triangular A */
+} dotrt_routine;
+
+typedef enum dotrt_op {
+    DOTRT_AS_IS,
+    DOTRT_TRANSPOSE,
+    DOTRT_CONJUGATE,
+    DOTRT_ADJOINT /* both */
+} dotrt_op;
+
+/* A matrix or a vector, or one for each member of a batch. */
+typedef struct dotrt_operand {
+    dotrt_type type;
+    dotrt_op op;
+    const void *address;
+    int64_t ld; /* the leading dimension; or the increment, which may be negative as in BLAS */
+
+    /* Member i lies i times `stride` elements from `address`, or `indices[i]` times; or it is at
+     * `addresses[i]`. Both arrays are on the host, and are read during the call. */
+    int64_t stride;
+    const int64_t *indices;
+    const void *const *addresses;
+} dotrt_operand;
+
+typedef enum dotrt_call_flags {
+    DOTRT_ROW_MAJOR = 1 << 0,
+    DOTRT_BATCH = 1 << 1, /* there are `batch` members; those that share a C run in their order */
+    DOTRT_BATCH_REDUCE = 1 << 2, /* a gemm adds up the products of `batch` members, into one C */
+
+    /* For a trsm. By default A is on the left, and its lower triangle is read. */
+    DOTRT_RIGHT_SIDE = 1 << 3,
+    DOTRT_UPPER = 1 << 4,
+    DOTRT_UNIT_DIAGONAL = 1 << 5
+} dotrt_call_flags;
+
+/* A call of BLAS, in any types that a dotrt_contraction takes. As there, a factor of zero leaves
+ * its term out. C may lie between the columns of A or B, but must share no element with them. */
+typedef struct dotrt_call {
+    size_t size;
+    dotrt_routine routine;
+    uint32_t flags; /* dotrt_call_flags */
+    int64_t m, n, k, batch;
+    dotrt_operand a, b, c;
+
+    /* NULL for an alpha of 1, and for a beta of 0. Each new value makes a new plan. */
+    const dotrt_scalar *alpha, *beta;
+
+    /* In place of those: all that the routine has, in device memory and in the type of the sums. */
+    const void *device_alpha, *device_beta;
+
+    const char *algorithm; /* optional; the compute type, as in dotrt_contraction */
+} dotrt_call;
+
+/* The call as a program, to plan, tune or record; its addresses are not used, and a batch must go
+ * by strides. The parameters are, in this order, those that it reads of A, B, C, alpha and beta; A
+ * and B are empty if alpha is 0. The result is C. */
+DOTRT_API dotrt_error *dotrt_program_from_call(const dotrt_call *call, dotrt_program **program);
+
+/* It keeps the executables of recent calls. It belongs to one thread at a time, and the caller
+ * keeps its calls in order with each other, since they share a workspace. */
+typedef struct dotrt_blas dotrt_blas;
+
+typedef struct dotrt_blas_options {
+    size_t size;
+
+    /* Aligned to 256 bytes. A call that would be faster with more logs a warning. By default, dotrt
+     * allocates what the calls need. */
+    dotrt_buffer workspace;
+} dotrt_blas_options;
+
+DOTRT_API dotrt_error *dotrt_blas_create(dotrt_device *device, const dotrt_blas_options *options,
+                                         dotrt_blas **blas);
+
+/* Enqueues the calls in order, on a `stream` that is as in dotrt_run. A call that is like none of
+ * the last few hundred is planned and prepared first. If one fails, those before it have been
+ * enqueued.
+ */
+DOTRT_API dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls, size_t count,
+                                      void *stream);
+
+/* The workspace with which a call runs at full speed. */
+DOTRT_API dotrt_error *dotrt_blas_workspace_bytes(dotrt_blas *blas, const dotrt_call *call,
+                                                  size_t *bytes);
+
+/* The calls must have finished. */
+DOTRT_API void dotrt_blas_release(dotrt_blas *blas);
 
 /* ---- Tuning ---------------------------------------------------------------------------------- */
 

@@ -1,4 +1,6 @@
 /* One contraction, written as a program. The planner then folds what it can into the GEMM. */
+#include "ir/contraction.h"
+
 #include <string.h>
 
 #include "ir/dot.h"
@@ -13,6 +15,7 @@ enum {
 struct writing {
     struct epilogue_writer writer;
     const dotrt_contraction *given;
+    unsigned reversed;
     struct attributes dot;
 };
 
@@ -63,17 +66,13 @@ static dotrt_error *add_parameter(dotrt_program *program, const char *name,
     return NULL;
 }
 
-/* The term times its factor, which is a parameter unless that is -1. Returns -1 for no term. */
-static int emit_scaled(struct epilogue_writer *writer, int term, const dotrt_scalar *factor,
-                       int parameter) {
-    struct emitter *to = &writer->to;
-    if (parameter < 0)
-        return factor ? emit_times(writer, term, *factor) : term;
+static int emit_in_order(struct writing *writing, int value, enum reversal which) {
+    if (!(writing->reversed & which) || writing->writer.to.error)
+        return value;
 
-    int spread = emit_spread(writer, parameter), zero = emit_splat(to, &writer->sums, 0);
-    int is_zero = emit(to, (struct request){OP_COMPARE, NULL, (int[]){spread, zero}, 2,
-                                            .attributes.direction = DIRECTION_EQ});
-    return emit_select(to, is_zero, zero, emit_binary(to, OP_MULTIPLY, spread, term));
+    int64_t last = program_shape(writing->writer.to.program, value)->rank - 1;
+    return emit(&writing->writer.to,
+                (struct request){OP_REVERSE, NULL, &value, 1, .attributes.dimensions = {&last, 1}});
 }
 
 static dotrt_error *add_result(struct writing *writing, const char *name, int value,
@@ -124,14 +123,16 @@ static dotrt_error *add_instructions(struct writing *writing) {
         return INVALID("the bias is %s, but the result is only %s", shape_text(given->bias).string,
                        shape_text(&given->result).string);
 
+    operands[1] = emit_in_order(writing, operands[1], REVERSED_RHS);
     TRY(add_product(writing, operands, &sum));
-    sum = emit_scaled(&writing->writer, sum, given->alpha, alpha);
+    sum = emit_factored(&writing->writer, sum, given->alpha, alpha);
 
     /* The addend comes first, so that the sum takes its layout, and it can become beta. */
     if (addend >= 0) {
+        addend = emit_in_order(writing, addend, REVERSED_RESULT);
         addend = emit_convert(&writing->writer.to, addend, writing->writer.sums.type);
-        sum = emit_added(&writing->writer, emit_scaled(&writing->writer, addend, given->beta, beta),
-                         sum);
+        sum = emit_added(&writing->writer,
+                         emit_factored(&writing->writer, addend, given->beta, beta), sum);
     }
     if (bias >= 0)
         sum = emit_added(&writing->writer, sum, emit_spread(&writing->writer, bias));
@@ -139,6 +140,7 @@ static dotrt_error *add_instructions(struct writing *writing) {
         sum = emit_splat(&writing->writer.to, &writing->writer.sums, 0);
 
     int activated = emit_activation(&writing->writer, given->activation, sum);
+    activated = emit_in_order(writing, activated, REVERSED_RESULT);
     TRY(writing->writer.to.error);
 
     TRY(add_result(writing, "result", activated, &given->result,
@@ -171,8 +173,9 @@ static dotrt_error *choose_sums(const dotrt_contraction *given, enum algorithm a
     return NULL;
 }
 
-static dotrt_error *write_program(dotrt_program *program, const dotrt_contraction *given) {
-    struct writing writing = {{{program, .name = "epilogue"}}, given};
+dotrt_error *write_contraction(dotrt_program *program, const dotrt_contraction *given,
+                               unsigned reversed) {
+    struct writing writing = {{{program, .name = "epilogue"}}, given, reversed};
     struct attributes *dot = &writing.dot;
     struct arena *arena = &program->arena;
     ARENA_GUARD(arena);
@@ -206,7 +209,7 @@ dotrt_error *dotrt_program_from_contraction(const dotrt_contraction *contraction
     TRY(options_read(&given, sizeof given, contraction, "dotrt_contraction"));
     TRY(program_create("contraction", &made));
 
-    dotrt_error *error = write_program(made, &given);
+    dotrt_error *error = write_contraction(made, &given, 0);
     if (error)
         dotrt_program_release(made);
     else

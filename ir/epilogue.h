@@ -18,6 +18,10 @@ int emit_spread(struct epilogue_writer *writer, int value);
 /* The term times a factor. As in BLAS, one of zero leaves no term, which is -1. */
 int emit_times(struct epilogue_writer *writer, int term, dotrt_scalar factor);
 
+/* The same for an optional factor, whose place a parameter takes unless that is -1. */
+int emit_factored(struct epilogue_writer *writer, int term, const dotrt_scalar *factor,
+                  int parameter);
+
 /* Either may be -1. */
 int emit_added(struct epilogue_writer *writer, int sum, int term);
 

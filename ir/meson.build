@@ -1,5 +1,6 @@
 sources += files(
     'attributes.c',
+    'call.c',
     'contraction.c',
     'custom_call.c',
     'dot.c',

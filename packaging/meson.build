@@ -1,4 +1,4 @@
-install_headers('../include/dotrt.h')
+install_headers('../include/dotrt.h', '../include/dotrt_blas.h')
 
 custom_target(
     'static_library',

@@ -64,7 +64,9 @@ dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, vo
     const struct variant *variant = bound->variant;
     const dotrt_plan *plan = variant->plan;
 
-    bound->addresses = calloc(1, sizeof(struct addresses) + plan->buffers.count * sizeof(char *));
+    if (!bound->addresses)
+        bound->addresses =
+            calloc(1, sizeof(struct addresses) + plan->buffers.count * sizeof(char *));
     if (!bound->addresses)
         return error_out_of_memory();
 

@@ -17,8 +17,8 @@ static const dotrt_buffer *buffers_of(const dotrt_binding *binding, dotrt_side s
     return side == DOTRT_PARAMETERS ? binding->parameters : binding->results;
 }
 
-static dotrt_error *verify_buffer(dotrt_device *device, dotrt_buffer buffer, size_t bytes,
-                                  size_t alignment) {
+dotrt_error *verify_buffer(dotrt_device *device, dotrt_buffer buffer, size_t bytes,
+                           size_t alignment) {
     if (bytes == 0)
         return NULL;
 

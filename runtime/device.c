@@ -158,6 +158,10 @@ const char *dotrt_device_description(const dotrt_device *device) {
     return device->target.description;
 }
 
+const char *dotrt_device_libraries(const dotrt_device *device) {
+    return device->libraries;
+}
+
 /* Solvers of several kinds of thunk may share a name. */
 const char *dotrt_device_solver(const dotrt_device *device, size_t index) {
     const struct solver *const *solvers = device->target.solvers;

@@ -102,7 +102,8 @@ dotrt_error *bound_begin(struct bound *bound, const dotrt_binding *binding);
 /* At least what the executable announces. */
 size_t bound_workspace_bytes(const struct bound *bound);
 
-/* Works out the addresses, with a workspace that is large enough, and packs the weights. */
+/* Works out the addresses, with a workspace that is large enough, and packs the weights. Without
+ * weights, it may be called again for buffers that are aligned alike. */
 dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace);
 
 struct execution bound_execution(const struct bound *bound);
@@ -119,6 +120,8 @@ dotrt_error *weights_place(dotrt_weights *weights, struct bound *bound);
 /* ---- buffer_checks.c ---- */
 
 /* These refuse buffers that could go wrong once the binding runs. */
+dotrt_error *verify_buffer(dotrt_device *device, dotrt_buffer buffer, size_t bytes,
+                           size_t alignment);
 dotrt_error *verify_buffers(dotrt_device *device, const dotrt_program *program,
                             const dotrt_binding *binding, size_t workspace_bytes);
 dotrt_error *verify_copies(dotrt_device *device, const dotrt_binding *binding);

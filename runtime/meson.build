@@ -1,5 +1,7 @@
 sources += files(
     'binding.c',
+    'blas.c',
+    'blas_cache.c',
     'buffer_checks.c',
     'check.c',
     'commands.c',

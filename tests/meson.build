@@ -16,6 +16,7 @@ wrap_allocations = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligne
 
 subdir('formats')
 subdir('data')
+subdir('blas')
 subdir('command')
 
 # The emulated kernels link with it too. It switches stacks, which no sanitizer can follow.
@@ -55,6 +56,7 @@ stress = executable('stress', 'stress.c', c_args: test_args, dependencies: inter
 test('threads', stress, args: ['auto', '3'], timeout: 120)
 
 test_sources = files(
+    'calls_test.c',
     'cases_test.c',
     'check_test.c',
     'commands_test.c',

@@ -127,6 +127,12 @@ static const struct backend backend = {
     .enqueue = cpu_enqueue,
 };
 
+/* OpenBLAS's configuration begins with its name and its version. */
+static int version_length(const char *config) {
+    size_t name = strcspn(config, " ");
+    return (int)(config[name] ? name + 1 + strcspn(config + name + 1, " ") : name);
+}
+
 dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device) {
     if (options->context || options->stream)
         return INVALID("the CPU takes no CUDA context and no stream");
@@ -140,8 +146,9 @@ dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device
 
     *device = &cpu->base;
     **device = (dotrt_device){.backend = &backend, .options = *options, .name = "cpu"};
-    snprintf((*device)->libraries, sizeof(*device)->libraries, "OpenBLAS for %s on %d threads",
-             openblas_get_corename(), openblas_get_num_threads());
+    snprintf((*device)->libraries, sizeof(*device)->libraries, "%.*s for %s on %d threads",
+             version_length(openblas_get_config()), openblas_get_config(), openblas_get_corename(),
+             openblas_get_num_threads());
 
     struct target *target = &(*device)->target;
     cpu_target(target);

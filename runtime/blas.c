@@ -1,0 +1,188 @@
+/* Direct calls. A batch whose members are evenly spaced is one execution; any other is one for each
+ * member. */
+#include "runtime/blas.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+dotrt_error *dotrt_blas_create(dotrt_device *device, const dotrt_blas_options *given,
+                               dotrt_blas **blas) {
+    REQUIRE(blas);
+    *blas = NULL;
+    REQUIRE(device);
+
+    dotrt_blas_options options;
+    TRY(options_read(&options, sizeof options, given, "dotrt_blas_options"));
+    TRY_IN(verify_buffer(device, options.workspace, options.workspace.bytes, ARENA_ALIGNMENT),
+           "the workspace");
+
+    *blas = calloc(1, sizeof **blas);
+    if (!*blas)
+        return error_out_of_memory();
+
+    references_add(&device->references);
+    (*blas)->device = device;
+    (*blas)->callers_workspace = options.workspace;
+    return NULL;
+}
+
+/* In numbers, since an operand that is not read may be NULL. */
+static uintptr_t member_address(const dotrt_operand *operand, int64_t member) {
+    if (operand->addresses)
+        return (uintptr_t)operand->addresses[member];
+
+    uintptr_t index = (uintptr_t)(operand->indices ? operand->indices[member] : member);
+    uintptr_t elements = index * (uintptr_t)operand->stride;
+    return (uintptr_t)operand->address + (type_bits(operand->type) == 4
+                                              ? elements / 2
+                                              : elements * (uintptr_t)type_bytes(operand->type));
+}
+
+static dotrt_operand member_of(const dotrt_operand *operand, int64_t member) {
+    return (dotrt_operand){operand->type, operand->op,
+                           (const void *)member_address(operand, member), operand->ld};
+}
+
+/* False if the members are not evenly spaced, at rising or equal addresses. */
+static bool find_stride(dotrt_operand *operand, int64_t members) {
+    if (operand_is_strided(operand))
+        return true;
+    if (members == 0) {
+        *operand = (dotrt_operand){operand->type, operand->op, .ld = operand->ld};
+        return true;
+    }
+
+    uintptr_t first = member_address(operand, 0), bytes = (uintptr_t)type_bytes(operand->type);
+    uintptr_t step = members > 1 ? member_address(operand, 1) - first : 0;
+    if (step > INT64_MAX || step % bytes != 0)
+        return false;
+
+    for (int64_t member = 2; member < members; member++) {
+        if (member_address(operand, member) != first + (uintptr_t)member * step)
+            return false;
+    }
+
+    *operand = member_of(operand, 0);
+    operand->stride = (int64_t)(step / bytes);
+    return true;
+}
+
+/* Drops what the routine does not look at, and a sum's strides of C. */
+static dotrt_call tidied(const dotrt_call *given) {
+    dotrt_call call = *given;
+    if (call.routine == DOTRT_SCAL)
+        call.a = (dotrt_operand){0};
+    if (call.routine == DOTRT_SCAL || call.routine == DOTRT_TRSM)
+        call.b = (dotrt_operand){0};
+    if (call.flags & DOTRT_BATCH_REDUCE)
+        call.c = (dotrt_operand){call.c.type, .address = call.c.address, call.c.ld};
+    return call;
+}
+
+/* True if the batch can be one execution; `whole` is then that. */
+static bool is_even(const dotrt_call *call, dotrt_call *whole) {
+    int64_t members = call_members(call);
+    *whole = *call;
+
+    return find_stride(&whole->a, members) && find_stride(&whole->b, members) &&
+           find_stride(&whole->c, members) &&
+           (members < 2 || call->flags & DOTRT_BATCH_REDUCE || call_results_are_apart(whole));
+}
+
+/* The later terms of a sum add to what the first one wrote. */
+static dotrt_call one_member(const dotrt_call *call, int64_t member) {
+    static const dotrt_scalar one = {1, 0};
+    dotrt_call single = *call;
+
+    single.flags &= ~(uint32_t)(DOTRT_BATCH | DOTRT_BATCH_REDUCE);
+    single.batch = 0;
+    single.a = member_of(&call->a, member);
+    single.b = member_of(&call->b, member);
+    single.c = member_of(&call->c, member);
+
+    if (call->flags & DOTRT_BATCH_REDUCE && member > 0)
+        single.beta = &one;
+    return single;
+}
+
+static dotrt_error *run_members(dotrt_blas *blas, const dotrt_call *call, void *stream) {
+    if (call->flags & DOTRT_BATCH_REDUCE && call->device_beta)
+        return UNSUPPORTED("a sum of unevenly spaced members needs its scalars on the host");
+    if ((type_bits(call->a.type) == 4 && call->a.stride % 2 != 0) ||
+        (type_bits(call->b.type) == 4 && call->b.stride % 2 != 0) || type_bits(call->c.type) == 4)
+        return UNSUPPORTED("4-bit members that run one by one must be operands, on whole bytes");
+
+    for (int64_t member = 0; member < call_members(call); member++) {
+        dotrt_call single = one_member(call, member);
+        TRY_IN(blas_enqueue(blas, &single, stream), "member %" PRId64, member);
+    }
+    return NULL;
+}
+
+static dotrt_error *read_call(const dotrt_call *calls, size_t index, dotrt_call *call) {
+    TRY(options_read_item(call, sizeof *call, calls, index, "dotrt_call"));
+    TRY(call_verify(call));
+
+    *call = tidied(call);
+    return NULL;
+}
+
+static dotrt_error *run_call(dotrt_blas *blas, const dotrt_call *calls, size_t index,
+                             void *stream) {
+    dotrt_call call = {0}, whole;
+    TRY(read_call(calls, index, &call));
+
+    if (call_does_nothing(&call))
+        return NULL;
+    return is_even(&call, &whole) ? blas_enqueue(blas, &whole, stream)
+                                  : run_members(blas, &call, stream);
+}
+
+dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls, size_t count, void *stream) {
+    REQUIRE(blas);
+    if (count > 0)
+        REQUIRE(calls);
+
+    for (size_t i = 0; i < count; i++)
+        TRY_IN(run_call(blas, calls, i, stream), "call %zu", i);
+    return NULL;
+}
+
+static dotrt_error *raise_to_need(const dotrt_blas *blas, dotrt_call call, size_t *bytes) {
+    dotrt_executable *executable = NULL;
+    TRY(blas_prepare(blas, &call, 0, &executable));
+
+    if (dotrt_executable_workspace_bytes(executable) > *bytes)
+        *bytes = dotrt_executable_workspace_bytes(executable);
+    dotrt_executable_release(executable);
+    return NULL;
+}
+
+dotrt_error *dotrt_blas_workspace_bytes(dotrt_blas *blas, const dotrt_call *given, size_t *bytes) {
+    REQUIRE(bytes);
+    *bytes = 0;
+    REQUIRE(blas);
+    REQUIRE(given);
+
+    dotrt_call call = {0}, whole;
+    TRY(read_call(given, 0, &call));
+    if (call_does_nothing(&call))
+        return NULL;
+    if (is_even(&call, &whole))
+        return raise_to_need(blas, whole, bytes);
+
+    TRY(raise_to_need(blas, one_member(&call, 0), bytes));
+    return raise_to_need(blas, one_member(&call, call_members(&call) - 1), bytes);
+}
+
+void dotrt_blas_release(dotrt_blas *blas) {
+    if (!blas)
+        return;
+
+    blas_forget(blas);
+    workspaces_release(&blas->workspaces, blas->device);
+    dotrt_device_release(blas->device);
+    free(blas);
+}

@@ -1,0 +1,219 @@
+/* A repeated call is looked up, given its addresses and enqueued: it takes no lock, and allocates
+ * nothing. Unlike a binding's, its buffers may interleave, as blocks of one matrix do. */
+#include "runtime/blas.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/formats/syntax.h"
+
+static const char *const port_names[] = {"lhs", "rhs", "addend", "alpha", "beta"};
+static const char *const place_names[] = {"a", "b", "c", "device_alpha", "device_beta"};
+
+/* A call's addresses, in the order of a program's ports. */
+struct call_binding {
+    dotrt_buffer buffers[MAX_CALL_PORTS + 1];
+    dotrt_binding binding;
+};
+
+static void *address_at(const dotrt_call *call, enum call_place place) {
+    const void *addresses[] = {call->a.address, call->b.address, call->c.address,
+                               call->device_alpha, call->device_beta};
+    return (void *)addresses[place];
+}
+
+static void bind_addresses(const struct ready_call *ready, const dotrt_call *call,
+                           struct call_binding *bound) {
+    size_t count = ready->parameter_count;
+
+    for (size_t i = 0; i < count; i++)
+        bound->buffers[i].address = address_at(call, ready->places[i]);
+    bound->buffers[count].address = address_at(call, CALL_C);
+    bound->binding =
+        (dotrt_binding){.parameters = bound->buffers, count, bound->buffers + count, 1};
+}
+
+/* ---- Keys ------------------------------------------------------------------------------------ */
+
+static dotrt_error *write_key(const dotrt_call *call, struct call_key *key) {
+    const dotrt_operand *operands[] = {&call->a, &call->b, &call->c};
+    int algorithm = 0;
+
+    if (call->algorithm)
+        TRY(choice_find(ATTRIBUTE_ALGORITHM,
+                        (struct span){call->algorithm, (int)strlen(call->algorithm)}, &algorithm));
+
+    *key = (struct call_key){call->routine,
+                             call->flags,
+                             call->m,
+                             call->n,
+                             call->k,
+                             call->batch,
+                             .alpha = call->alpha ? *call->alpha : (dotrt_scalar){1},
+                             .beta = call->beta ? *call->beta : (dotrt_scalar){0},
+                             .algorithm = algorithm};
+
+    for (int i = 0; i < COUNT_OF(operands); i++) {
+        const dotrt_operand *operand = operands[i];
+        const int64_t fields[] = {operand->type, operand->op, operand->ld, operand->stride};
+        memcpy(key->operands[i], fields, sizeof fields);
+    }
+
+    /* So a NULL or a misaligned address makes a new key, and is checked. */
+    for (enum call_place place = CALL_A; place <= CALL_BETA; place++) {
+        int64_t address = (int64_t)(uintptr_t)address_at(call, place);
+        key->alignments[place] = address ? common_alignment(PORT_ALIGNMENT, address) : 0;
+    }
+    return NULL;
+}
+
+/* The slot that has the key, or else the empty one for it. */
+static struct ready_call **find_slot(dotrt_blas *blas, const struct call_key *key) {
+    uint64_t words[sizeof *key / sizeof(uint64_t)], hash = 0;
+    memcpy(words, key, sizeof words);
+
+    for (int i = 0; i < COUNT_OF(words); i++)
+        hash = (hash << 7 | hash >> 57) + words[i];
+
+    size_t slot = (size_t)((hash ^ hash >> 29) * UINT64_C(0x9e3779b97f4a7c15) >> 32) % CALL_SLOTS;
+    while (blas->slots[slot] &&
+           memcmp((const char *)&blas->slots[slot]->key, words, sizeof words) != 0)
+        slot = (slot + 1) % CALL_SLOTS;
+    return &blas->slots[slot];
+}
+
+/* ---- Preparing ------------------------------------------------------------------------------- */
+
+dotrt_error *blas_prepare(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
+                          dotrt_executable **executable) {
+    dotrt_plan_options options = {sizeof options, .max_workspace_bytes = limit};
+    dotrt_program *program = NULL;
+    dotrt_plan *plan = NULL;
+
+    dotrt_error *error = call_write(call, &program);
+    if (!error)
+        error = dotrt_plan_create(program, blas->device, &options, &plan);
+    if (!error)
+        error = dotrt_executable_create(plan, blas->device, NULL, executable);
+
+    dotrt_plan_release(plan);
+    dotrt_program_release(program);
+    return error;
+}
+
+static dotrt_error *prepare_within_workspace(const dotrt_blas *blas, const dotrt_call *call,
+                                             dotrt_executable **executable) {
+    size_t given = blas->callers_workspace.bytes;
+    TRY(blas_prepare(blas, call, 0, executable));
+
+    size_t wanted = dotrt_executable_workspace_bytes(*executable);
+    if (given == 0 || wanted <= given)
+        return NULL;
+
+    device_log(blas->device, DOTRT_LOG_WARNING,
+               "a %s wants a workspace of %zu bytes, and may be slower with %zu",
+               (*executable)->plan->program->name, wanted, given);
+    dotrt_executable_release(*executable);
+    *executable = NULL;
+    return blas_prepare(blas, call, given, executable);
+}
+
+static dotrt_error *verify_address(dotrt_device *device, const dotrt_call *call,
+                                   enum call_place place, const dotrt_shape *shape) {
+    size_t bytes = dotrt_shape_bytes(shape);
+
+    TRY_IN(verify_buffer(device, (dotrt_buffer){address_at(call, place), bytes}, bytes,
+                         type_bytes(shape->type)),
+           "%s", place_names[place]);
+    return NULL;
+}
+
+static dotrt_error *make_ready(dotrt_blas *blas, const dotrt_call *call, struct ready_call *ready) {
+    TRY(prepare_within_workspace(blas, call, &ready->bound.executable));
+    dotrt_executable *executable = ready->bound.executable;
+    const dotrt_program *program = executable->plan->program;
+
+    ready->parameter_count = dotrt_program_port_count(program, DOTRT_PARAMETERS);
+    for (size_t i = 0; i < ready->parameter_count; i++) {
+        const dotrt_port *port = dotrt_program_port(program, DOTRT_PARAMETERS, i);
+
+        while (ready->places[i] < CALL_BETA &&
+               strcmp(port_names[ready->places[i]], port->name) != 0)
+            ready->places[i]++;
+        TRY(verify_address(blas->device, call, ready->places[i], &port->shape));
+    }
+    TRY(verify_address(blas->device, call, CALL_C,
+                       &dotrt_program_port(program, DOTRT_RESULTS, 0)->shape));
+
+    struct call_binding bound;
+    bind_addresses(ready, call, &bound);
+    TRY(variant_for_buffers(executable, executable->usual, &bound.binding, &ready->bound.variant));
+
+    size_t needed = bound_workspace_bytes(&ready->bound), given = blas->callers_workspace.bytes;
+    if (given > 0 && needed > given)
+        return error_new(DOTRT_OUT_OF_MEMORY, "it needs a workspace of %zu bytes", needed);
+    if (given > 0 || needed <= workspaces_largest(&blas->workspaces).bytes)
+        return NULL;
+
+    /* Outgrown workspaces stay, and doubling bounds their sum. */
+    size_t doubled = 2 * workspaces_largest(&blas->workspaces).bytes;
+    return workspaces_grow(&blas->workspaces, blas->device, needed > doubled ? needed : doubled);
+}
+
+static void release_ready(struct ready_call *ready) {
+    if (ready)
+        bound_release(&ready->bound);
+    free(ready);
+}
+
+void blas_forget(dotrt_blas *blas) {
+    for (int slot = 0; slot < CALL_SLOTS; slot++) {
+        release_ready(blas->slots[slot]);
+        blas->slots[slot] = NULL;
+    }
+    blas->count = 0;
+}
+
+/* An executable has to outlive its executions, so a full cache waits for them. */
+static dotrt_error *remember(dotrt_blas *blas, const dotrt_call *call, const struct call_key *key,
+                             void *stream) {
+    if (blas->count >= CALL_SLOTS * 3 / 4) {
+        TRY(dotrt_device_wait(blas->device, stream));
+        blas_forget(blas);
+    }
+
+    struct ready_call *ready = calloc(1, sizeof *ready);
+    dotrt_error *error = ready ? make_ready(blas, call, ready) : error_out_of_memory();
+    if (!ready || error) {
+        release_ready(ready);
+        return error;
+    }
+
+    ready->key = *key;
+    *find_slot(blas, key) = ready;
+    blas->count++;
+    return NULL;
+}
+
+dotrt_error *blas_enqueue(dotrt_blas *blas, const dotrt_call *call, void *stream) {
+    struct call_key key;
+    TRY(write_key(call, &key));
+
+    struct ready_call *ready = *find_slot(blas, &key);
+    if (!ready) {
+        TRY(remember(blas, call, &key, stream));
+        ready = *find_slot(blas, &key);
+    }
+
+    struct call_binding bound;
+    dotrt_buffer workspace = blas->callers_workspace.bytes > 0
+                                 ? blas->callers_workspace
+                                 : workspaces_largest(&blas->workspaces);
+
+    bind_addresses(ready, call, &bound);
+    TRY(bound_resolve(&ready->bound, &bound.binding, workspace.address));
+
+    struct execution execution = bound_execution(&ready->bound);
+    return execution_enqueue(&execution, stream);
+}

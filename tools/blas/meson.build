@@ -1,0 +1,11 @@
+libdotrt_blas = shared_library(
+    'dotrt_blas',
+    files('collect.c', 'engine.c', 'next.c', 'routines.c'),
+    dependencies: [dotrt_dep, dependency('dl'), dependency('threads')],
+    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    link_depends: 'exports.map',
+    version: meson.project_version(),
+    soversion: soversion,
+    install: true,
+    install_rpath: '$ORIGIN',
+)

@@ -55,6 +55,8 @@ static dotrt_error *verify_operand(const dotrt_operand *operand, char name) {
         return INVALID("%c.type is %d, which is not a dotrt_type", name, (int)operand->type);
     if (type_bits(operand->type) == 4 && !operand_is_strided(operand))
         return UNSUPPORTED("%c has 4 bits, so its batch must go by a stride", name);
+    if (operand->indices && operand->stride == 0)
+        return INVALID("%c has indices, so it needs a stride", name);
     if (operand->addresses && operand->indices)
         return INVALID("%c has both addresses and indices", name);
     return NULL;
@@ -109,6 +111,9 @@ dotrt_error *call_verify(const dotrt_call *call) {
         return INVALID("m, n, k and batch must not be negative");
     if (call->c.op != DOTRT_AS_IS)
         return INVALID("c takes no op");
+
+    if (call->routine == DOTRT_TRSM && call->a.type != call->c.type)
+        return INVALID("a and c of a trsm must have the same type");
 
     TRY(verify_flags(call));
     TRY(verify_scalars(call));
@@ -231,6 +236,8 @@ static dotrt_error *write_scaling(const dotrt_call *call, dotrt_program *program
     dotrt_shape a =
         matrix_shape(call, &call->a, vanishes ? (struct extents){0} : extents_of_a(call));
     TRY_IN(shape_verify(&c), "c");
+    if (is_trsm)
+        TRY_IN(shape_verify(&a), "a");
 
     struct epilogue_writer writer = {{program, routine_names[call->routine]}, shape_row_major(&c)};
     struct emitter *to = &writer.to;
@@ -246,6 +253,10 @@ static dotrt_error *write_scaling(const dotrt_call *call, dotrt_program *program
                      : emit_factored(&writer, value, call->alpha, alpha);
     if (is_trsm && !vanishes)
         value = emit_solution(to, call, emit_convert(to, triangle, writer.sums.type), value);
+
+    /* A singular triangle would make NaNs of the zeros. */
+    if (is_trsm && alpha >= 0 && !to->error)
+        value = emit_unless_zero(&writer, value, alpha);
 
     value = emit_convert(to, value, c.type);
     TRY(to->error);

@@ -44,16 +44,21 @@ int emit_times(struct epilogue_writer *writer, int term, dotrt_scalar factor) {
     return emit_binary(&writer->to, OP_MULTIPLY, term, emit_factor(writer, factor));
 }
 
+int emit_unless_zero(struct epilogue_writer *writer, int value, int scalar) {
+    struct emitter *to = &writer->to;
+    int spread = emit_spread(writer, scalar), zero = emit_splat(to, &writer->sums, 0);
+    int is_zero = emit(to, (struct request){OP_COMPARE, NULL, (int[]){spread, zero}, 2,
+                                            .attributes.direction = DIRECTION_EQ});
+    return emit_select(to, is_zero, zero, value);
+}
+
 int emit_factored(struct epilogue_writer *writer, int term, const dotrt_scalar *factor,
                   int parameter) {
-    struct emitter *to = &writer->to;
     if (parameter < 0)
         return factor ? emit_times(writer, term, *factor) : term;
 
-    int spread = emit_spread(writer, parameter), zero = emit_splat(to, &writer->sums, 0);
-    int is_zero = emit(to, (struct request){OP_COMPARE, NULL, (int[]){spread, zero}, 2,
-                                            .attributes.direction = DIRECTION_EQ});
-    return emit_select(to, is_zero, zero, emit_binary(to, OP_MULTIPLY, spread, term));
+    int scaled = emit_binary(&writer->to, OP_MULTIPLY, emit_spread(writer, parameter), term);
+    return emit_unless_zero(writer, scaled, parameter);
 }
 
 int emit_added(struct epilogue_writer *writer, int sum, int term) {

@@ -18,7 +18,10 @@ int emit_spread(struct epilogue_writer *writer, int value);
 /* The term times a factor. As in BLAS, one of zero leaves no term, which is -1. */
 int emit_times(struct epilogue_writer *writer, int term, dotrt_scalar factor);
 
-/* The same for an optional factor, whose place a parameter takes unless that is -1. */
+/* Zeros if the scalar instruction is zero, and else the value. */
+int emit_unless_zero(struct epilogue_writer *writer, int value, int scalar);
+
+/* Like emit_times for an optional factor, whose place a parameter takes unless that is -1. */
 int emit_factored(struct epilogue_writer *writer, int term, const dotrt_scalar *factor,
                   int parameter);
 

@@ -54,6 +54,7 @@ if xsmm.found()
             '@OUTPUT@',
             '@INPUT@',
             'libxsmm_smmdispatch libxsmm_dmmdispatch libxsmm_otrans',
+            'atexit=xsmm_atexit putenv=xsmm_putenv open=xsmm_open',
             find_program('objcopy'),
             cc.cmd_array(),
         ],

@@ -291,7 +291,8 @@ PLAN_TEST(calls, every_routine_follows_its_definition) {
 
 /* ---- Single cases ---------------------------------------------------------------------------- */
 
-static dotrt_call square_gemm(int64_t side, const float *a, const float *b, float *c, int64_t ld) {
+static dotrt_call square_gemm(int64_t side, const float *a, const float *b, const float *c,
+                              int64_t ld) {
     return (dotrt_call){sizeof(dotrt_call),
                         DOTRT_GEMM,
                         .m = side,
@@ -358,6 +359,29 @@ Test(calls, a_wrong_call_is_refused) {
 
     wrong[1].alpha = &(dotrt_scalar){0};
     ASSERT_OK(dotrt_blas_run(blas, &wrong[1], 1, NULL));
+    close_blas(&journal, blas);
+}
+
+Test(calls, a_solve_minds_its_triangle) {
+    float singular = 0, c = 4, zero = 0;
+    dotrt_call call = square_gemm(1, &singular, NULL, &c, 1);
+    struct journal journal = {0};
+    dotrt_blas *blas = open_blas(&journal, (dotrt_buffer){0});
+
+    call.routine = DOTRT_TRSM;
+    call.device_alpha = &zero;
+    ASSERT_OK(dotrt_blas_run(blas, &call, 1, NULL));
+    cr_expect_eq(c, 0);
+
+    call.a.type = DOTRT_C64;
+    expect_error(dotrt_blas_run(blas, &call, 1, NULL), DOTRT_INVALID, "the same type");
+
+    call.m = call.c.ld = 2;
+    call.a = (dotrt_operand){DOTRT_F32, .address = &singular, INT64_MAX / 2};
+    expect_error(dotrt_blas_run(blas, &call, 1, NULL), DOTRT_UNSUPPORTED, "a: ");
+
+    call.a = (dotrt_operand){DOTRT_F32, .address = &singular, 2, .indices = (int64_t[]){1}};
+    expect_error(dotrt_blas_run(blas, &call, 1, NULL), DOTRT_INVALID, "needs a stride");
     close_blas(&journal, blas);
 }
 

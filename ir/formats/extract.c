@@ -23,12 +23,15 @@ dotrt_error *find_statement(const struct module *module, const char *name,
                             const struct function **owner, const struct statement **statement) {
     name += name[0] == '%';
 
-    for (int i = -1; i < module->functions.count; i++) {
-        *owner = i < 0 ? module->entry : module->functions.items[i];
-        *statement = *owner ? find_in(*owner, name) : NULL;
-        if (*statement)
-            return NULL;
+    *owner = module->entry;
+    *statement = module->entry ? find_in(module->entry, name) : NULL;
+
+    for (int i = 0; !*statement && i < module->functions.count; i++) {
+        *owner = module->functions.items[i];
+        *statement = find_in(*owner, name);
     }
+    if (*statement)
+        return NULL;
 
     struct suggestion suggestion = {.word = name};
     for (int i = 0; i < module->functions.count; i++) {

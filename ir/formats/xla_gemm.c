@@ -12,7 +12,7 @@ struct gemm_operands {
 struct expansion {
     struct epilogue_writer writer;
     const struct xla_call *call;
-    const dotrt_shape *shapes[MAX_GEMM_RESULTS];
+    dotrt_shape shapes[MAX_GEMM_RESULTS];
     int result_count;
 };
 
@@ -35,7 +35,7 @@ static dotrt_error *find_shapes(struct expansion *expansion) {
         const struct value_type *own = type->shape ? type : type->elements.items[i];
         if (!own->shape || own->sizing)
             return UNSUPPORTED("result %d is not an array of a fixed size", i);
-        expansion->shapes[i] = own->shape;
+        expansion->shapes[i] = *own->shape;
     }
     return NULL;
 }
@@ -44,7 +44,7 @@ static dotrt_error *find_shapes(struct expansion *expansion) {
 static dotrt_error *sort_operands(const struct expansion *expansion, struct gemm_operands *sorted) {
     const struct xla_call *call = expansion->call;
     const struct xla_gemm *gemm = call->gemm;
-    bool scales_result = gemm->is_fp8 && is_fp8(expansion->shapes[0]->type);
+    bool scales_result = gemm->is_fp8 && is_fp8(expansion->shapes[0].type);
     int least = 2 + (gemm->beta != 0) + 2 * gemm->is_fp8 + gemm->has_bias;
     bool is_older = gemm->is_fp8 && call->operand_count == least + 2;
 
@@ -93,7 +93,7 @@ static int emit_scaled(struct expansion *expansion, int value, int scale) {
  */
 static int emit_bias(struct expansion *expansion, int bias) {
     struct emitter *to = &expansion->writer.to;
-    const dotrt_shape *result = expansion->shapes[0];
+    const dotrt_shape *result = &expansion->shapes[0];
     int64_t elements = shape_elements(program_shape(to->program, bias));
     int64_t places[MAX_RANK], dims[MAX_RANK];
     int count = 0;
@@ -159,23 +159,23 @@ static void emit_results(struct expansion *expansion, const struct gemm_operands
                          int *results) {
     struct emitter *to = &expansion->writer.to;
     const struct xla_gemm *gemm = expansion->call->gemm;
-    const dotrt_shape *const *shapes = expansion->shapes;
+    const dotrt_shape *shapes = expansion->shapes;
     int sum = emit_total(expansion, operands), count = 1;
 
     int value = gemm->is_silu ? emit_binary(to, OP_MULTIPLY, sum, emit_unary(to, OP_LOGISTIC, sum))
                               : emit_activation(&expansion->writer, gemm->activation, sum);
     if (gemm->has_auxiliary)
-        results[count++] = emit_convert(to, sum, shapes[1]->type);
+        results[count++] = emit_convert(to, sum, shapes[1].type);
     if (gemm->has_amax)
-        results[count] = emit_amax(expansion, value, shapes[count]);
+        results[count] = emit_amax(expansion, value, &shapes[count]);
 
     if (operands->result_scale >= 0)
         value = emit_saturated(expansion, emit_scaled(expansion, value, operands->result_scale),
-                               shapes[0]->type);
+                               shapes[0].type);
 
-    enum op last = shapes[0]->type == expansion->writer.sums.type ? OP_COPY : OP_CONVERT;
+    enum op last = shapes[0].type == expansion->writer.sums.type ? OP_COPY : OP_CONVERT;
     results[0] =
-        emit(to, (struct request){last, expansion->call->name, &value, 1, .shape = shapes[0]});
+        emit(to, (struct request){last, expansion->call->name, &value, 1, .shape = &shapes[0]});
 }
 
 dotrt_error *xla_gemm_expand(dotrt_program *program, const struct xla_call *call,
@@ -186,7 +186,7 @@ dotrt_error *xla_gemm_expand(dotrt_program *program, const struct xla_call *call
     TRY(find_shapes(&expansion));
     TRY(sort_operands(&expansion, &operands));
 
-    writer->sums = call->as_written ? *expansion.shapes[0] : shape_row_major(expansion.shapes[0]);
+    writer->sums = call->as_written ? expansion.shapes[0] : shape_row_major(&expansion.shapes[0]);
     writer->sums.type = dot_accumulator(program_shape(program, call->operands[0])->type,
                                         program_shape(program, call->operands[1])->type,
                                         writer->sums.type, call->gemm->dot.algorithm);
@@ -196,6 +196,6 @@ dotrt_error *xla_gemm_expand(dotrt_program *program, const struct xla_call *call
     emit_results(&expansion, &operands, results);
     if (expansion.result_count > xla_gemm_outputs(call->gemm))
         results[expansion.result_count - 1] =
-            emit_splat(&writer->to, expansion.shapes[expansion.result_count - 1], 0);
+            emit_splat(&writer->to, &expansion.shapes[expansion.result_count - 1], 0);
     return writer->to.error;
 }

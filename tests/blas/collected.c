@@ -2,6 +2,7 @@
  * overlapping matrices must give what plain loops give in the same order. */
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "dotrt_blas.h"
 
@@ -15,6 +16,7 @@ enum {
     NO_TRANSPOSE = 111,
 };
 
+/* NOLINTNEXTLINE(readability-identifier-naming): Fortran's name */
 void dgemm_(const char *op_a, const char *op_b, const int *m, const int *n, const int *k,
             const double *alpha, const double *a, const int *lda, const double *b, const int *ldb,
             const double *beta, double *c, const int *ldc);
@@ -66,7 +68,15 @@ static void run_batch(void) {
         add_product(expected + b + at, expected + at, expected + c + at);
 }
 
+/* It is registered first, so it runs after any handler of a library's. */
+static void multiply_at_exit(void) {
+    run_batch();
+}
+
 int main(void) {
+    if (unsetenv("OMP_PROC_BIND") != 0 || atexit(multiply_at_exit) != 0)
+        return 2;
+
     for (int i = 0; i < POOL; i++)
         actual[i] = expected[i] = below(7) - 3;
 
@@ -78,6 +88,11 @@ int main(void) {
             fprintf(stderr, "element %d is %g, and not %g\n", i, actual[i], expected[i]);
             return 1;
         }
+    }
+
+    if (getenv("OMP_PROC_BIND")) {
+        fputs("the environment has changed\n", stderr);
+        return 1;
     }
     return 0;
 }

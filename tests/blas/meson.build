@@ -10,5 +10,5 @@ wrapped = executable(
 if get_option('b_sanitize') == 'none'
     test('blas', find_program('run'), args: [libdotrt_blas, wrapped], timeout: 300)
 else
-    test('blas', wrapped)
+    test('blas', wrapped, env: {'DOTRT_BLAS_REPEATS': '0'})
 endif

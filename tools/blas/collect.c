@@ -188,7 +188,8 @@ bool take_product(const struct product *product) {
     if (is_in_engine())
         return false;
 
-    if (!is_small(&product->call) || !find_stretches(product, pending.stretches)) {
+    if (!is_small(&product->call) || !find_stretches(product, pending.stretches) ||
+        !is_familiar(product)) {
         run_collected();
         return false;
     }

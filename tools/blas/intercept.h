@@ -25,6 +25,11 @@ bool is_in_engine(void);
  * have run, and the caller passes the call on. */
 bool take_product(const struct product *product);
 
+/* ---- familiar.c ---- */
+
+/* Counts the product. True if its like has come often enough to be worth a plan. */
+bool is_familiar(const struct product *product);
+
 /* ---- next.c ---- */
 
 typedef void any_function(void);

@@ -140,6 +140,25 @@ Test(cpu, a_vector_is_multiplied_in_every_order) {
     check_every_order("openblas", 1, 1, 7);
 }
 
+/* One by one, or a few at a time, the terms would be rounded away. */
+Test(cpu, an_addend_is_added_to_the_whole_sum) {
+    for (int rows = 1; rows <= 8; rows += 7) {
+        struct trial trial =
+            begin_trial(open_cpu((dotrt_device_options){0}),
+                        parse("a = f32[%1$d,64] parameter(0)\nb = f32[64,32] parameter(1)\n"
+                              "c = f32[%1$d,32] parameter(2)\nd = dot(a, b), " BY_COLUMNS
+                              "\nROOT y = add(c, d)",
+                              rows));
+
+        fill_parameter(&trial, 0, 1);
+        fill_parameter(&trial, 1, 1. / 16);
+        fill_parameter(&trial, 2, 0x1p24);
+        run_trial(&trial);
+        expect_all(&trial, 0, 0x1p24 + 4);
+        release_with_device(&trial);
+    }
+}
+
 static void require_libxsmm(void) {
 #ifndef DOTRT_HAS_XSMM
     cr_skip_test("this build has no LIBXSMM");

@@ -31,9 +31,11 @@ static bool is_complex(const struct contraction *contraction) {
     return type_kind(contraction->accumulator) == KIND_COMPLEX;
 }
 
-/* GEMM would pack the matrix, which takes longer than the product. */
+/* GEMM would pack the matrix, which takes longer than the product. But GEMV rounds at an addend's
+ * size for every few terms, where the program does once. */
 static bool has_vector(const struct contraction *contraction, const struct gemm *gemm) {
-    return (gemm->m == 1 || gemm->n == 1) && !is_complex(contraction);
+    return (gemm->m == 1 || gemm->n == 1) && !is_complex(contraction) &&
+           contraction->beta.real == 0;
 }
 
 /* A lone row of D is the transpose of B's product with a column. */

@@ -109,9 +109,8 @@ struct kernels {
     kernel *first, *further;
 };
 
-static struct kernels find_kernels(const struct thunk *step, const struct products *products,
-                                   int64_t columns) {
-    kernel *first = find_kernel(products, columns, step->contraction.beta.real != 0);
+static struct kernels find_kernels(const struct products *products, int64_t columns) {
+    kernel *first = find_kernel(products, columns, false);
     return (struct kernels){columns, first,
                             products->terms > 1 ? find_kernel(products, columns, true) : first};
 }
@@ -124,8 +123,8 @@ static void prepare(const struct thunk *step) {
     struct products products;
     describe(step, &products);
 
-    find_kernels(step, &products, min64(products.gemm.n, PIECE_COLUMNS));
-    find_kernels(step, &products, last_columns(&products.gemm));
+    find_kernels(&products, min64(products.gemm.n, PIECE_COLUMNS));
+    find_kernels(&products, last_columns(&products.gemm));
 }
 
 struct run {
@@ -215,8 +214,8 @@ static void run(const struct thunk *step, const struct share *share) {
 
     const struct gemm *gemm = &run.products.gemm;
     int64_t across = divide_up(gemm->n, PIECE_COLUMNS);
-    struct kernels last = find_kernels(step, &run.products, last_columns(gemm));
-    struct kernels usual = across > 1 ? find_kernels(step, &run.products, PIECE_COLUMNS) : last;
+    struct kernels last = find_kernels(&run.products, last_columns(gemm));
+    struct kernels usual = across > 1 ? find_kernels(&run.products, PIECE_COLUMNS) : last;
 
     bool is_bare = last.first && across == 1 && run.products.terms == 1 && !gemm->a.transposed &&
                    step->contraction.alpha.real == 1;
@@ -245,12 +244,12 @@ static size_t workspace_bytes(const struct thunk *step) {
 
 /* ---- Offering -------------------------------------------------------------------------------- */
 
-/* A kernel has no factors. Alpha can be applied afterwards, unless something is added. */
+/* A kernel has no factors, but alpha can be applied afterwards. It would add each product to an
+ * addend by itself, and so round at the addend's size k times, where the program does once. */
 static bool suits(const struct contraction *contraction, const struct gemm *gemm) {
     dotrt_type type = contraction->accumulator;
-    double alpha = contraction->alpha.real, beta = contraction->beta.real;
 
-    return (type == DOTRT_F32 || type == DOTRT_F64) && (beta == 0 || (beta == 1 && alpha == 1)) &&
+    return (type == DOTRT_F32 || type == DOTRT_F64) && contraction->beta.real == 0 &&
            gemm->k <= LARGEST_K && gemm->m * gemm->k * type_bytes(type) <= LARGEST_A_BYTES &&
            max64(gemm->a.ld, max64(gemm->b.ld, gemm->d.ld)) <= LARGEST_LD;
 }

@@ -16,10 +16,6 @@ struct expansion {
     int result_count;
 };
 
-static bool is_fp8(dotrt_type type) {
-    return type_kind(type) == KIND_FLOAT && type_bits(type) == 8;
-}
-
 static dotrt_error *find_shapes(struct expansion *expansion) {
     const struct value_type *type = expansion->call->type;
     int outputs = xla_gemm_outputs(expansion->call->gemm);
@@ -44,7 +40,7 @@ static dotrt_error *find_shapes(struct expansion *expansion) {
 static dotrt_error *sort_operands(const struct expansion *expansion, struct gemm_operands *sorted) {
     const struct xla_call *call = expansion->call;
     const struct xla_gemm *gemm = call->gemm;
-    bool scales_result = gemm->is_fp8 && is_fp8(expansion->shapes[0].type);
+    bool scales_result = gemm->is_fp8 && type_is_fp8(expansion->shapes[0].type);
     int least = 2 + (gemm->beta != 0) + 2 * gemm->is_fp8 + gemm->has_bias;
     bool is_older = gemm->is_fp8 && call->operand_count == least + 2;
 
@@ -72,7 +68,7 @@ static struct attributes dot_of(const struct expansion *expansion) {
     dotrt_type type = program_shape(expansion->writer.to.program, call->operands[0])->type;
     if (dot.algorithm == ALGORITHM_UNSET && type == DOTRT_F32 && dot.precision != PRECISION_HIGHEST)
         dot.algorithm = ALGORITHM_TF32;
-    if (dot.algorithm == ALGORITHM_UNSET && is_fp8(type) && dot.precision == PRECISION_DEFAULT)
+    if (dot.algorithm == ALGORITHM_UNSET && type_is_fp8(type) && dot.precision == PRECISION_DEFAULT)
         dot.algorithm = ALGORITHM_F8_F32_FAST;
 
     if (call->gemm->algorithm_index >= 0 && call->gemm->algorithm_index < MAX_PINNED_ALGORITHM)

@@ -17,7 +17,7 @@ Rows = dict[tuple[str, str], Row]  # by peer and workload
 
 def solver_words(generated: bool) -> list[str]:
     """What turns dotrt's generated kernels on or off. No other script spells these."""
-    return ["--solver", "generated"] if generated else []
+    return [] if generated else ["--disable-pass", "products"]
 
 
 # ---- Options -------------------------------------------------------------------------------------

@@ -311,9 +311,8 @@ typedef struct dotrt_device dotrt_device;
 
 typedef struct dotrt_plan_options {
     size_t size;
-    const char *target; /* with no device: "cpu" (the default), or "cuda" for an H100 */
-    const char *solver; /* one to use wherever it can run, or "generated" to let dotrt's own kernels
-                           compete with the libraries */
+    const char *target;         /* with no device: "cpu" (the default), or "cuda" for an H100 */
+    const char *solver;         /* NAME or NAME:SHAPE, to use wherever it can run */
     const char *disable_passes; /* pass names, separated by commas */
     const char *dump_after;     /* pass names, separated by commas */
     void (*dump)(void *user, const char *pass, const char *text);

@@ -85,9 +85,11 @@ static struct ready_call **find_slot(dotrt_blas *blas, const struct call_key *ke
 
 /* ---- Preparing ------------------------------------------------------------------------------- */
 
+/* A caller's sizes may be new at each call, and a generated product takes long to compile. */
 dotrt_error *blas_prepare(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
                           dotrt_executable **executable) {
-    dotrt_plan_options options = {sizeof options, .max_workspace_bytes = limit};
+    dotrt_plan_options options = {sizeof options, .disable_passes = "products",
+                                  .max_workspace_bytes = limit};
     dotrt_program *program = NULL;
     dotrt_plan *plan = NULL;
 

@@ -198,11 +198,22 @@ static void compare_machines(struct planning *planning) {
                          plan->program->name, saved_on, here);
 }
 
+static void prefer_libraries_without_compiler(struct planning *planning) {
+    const char *disabled = planning->options.disable_passes;
+    bool is_saved = records_string(program_saved(planning->program), "machine") != NULL;
+
+    if (planning->device->lacks_compiler && !is_saved)
+        planning->options.disable_passes =
+            arena_printf(&planning->arena, "products,%s", disabled ? disabled : "");
+}
+
 static dotrt_error *plan_guarded(struct planning *planning) {
     ARENA_GUARD(&planning->arena);
     TRY(restore_options(planning));
-    if (planning->device)
+    if (planning->device) {
+        prefer_libraries_without_compiler(planning);
         TRY(gather_tuning(planning));
+    }
 
     TRY(plan_compile(planning->program, &planning->target, &planning->options, planning->tuning,
                      &planning->plan));

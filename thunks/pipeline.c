@@ -109,16 +109,14 @@ static dotrt_error *read_shape(struct planner *planner, const char *text) {
     return NULL;
 }
 
-/* Reads NAME or NAME:SHAPE. The solvers of products take part only if one of them is named, or all
- * are, as "generated". */
+/* Reads NAME or NAME:SHAPE. */
 static dotrt_error *read_solver_name(struct planner *planner) {
-    static const char all_generated[] = "generated";
     const struct target *target = &planner->plan->target;
     const char *given = planner->options->solver;
     size_t length = strcspn(given, ":");
     const char *name = arena_string(planner->scratch, given, length);
 
-    const char **names = NEW_ARRAY(planner->scratch, const char *, target->solver_count + 1);
+    const char **names = NEW_ARRAY(planner->scratch, const char *, target->solver_count);
 
     for (int i = 0; i < target->solver_count; i++) {
         const struct solver *solver = target->solvers[i];
@@ -126,18 +124,25 @@ static dotrt_error *read_solver_name(struct planner *planner) {
 
         if (strcmp(solver->name, name) == 0) {
             planner->forced = solver;
-            planner->generates = solver->kind >= THUNK_PRODUCT;
             return given[length] ? read_shape(planner, given + length + 1) : NULL;
         }
     }
 
-    planner->generates = strcmp(given, all_generated) == 0;
-    if (planner->generates)
-        return NULL;
-
-    names[target->solver_count] = all_generated;
     return unknown_name(planner->scratch, arena_printf(planner->scratch, "%s solver", target->name),
-                        given, names, target->solver_count + 1);
+                        given, names, target->solver_count);
+}
+
+/* Products would take the dots away from any other solver that has been asked for. */
+static bool may_generate(const struct planner *planner) {
+    const struct target *target = &planner->plan->target;
+    if (planner->forced)
+        return planner->forced->kind >= THUNK_PRODUCT;
+
+    for (int i = 0; i < target->solver_count; i++) {
+        if (target->solvers[i]->kind == THUNK_PRODUCT)
+            return true;
+    }
+    return false;
 }
 
 static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *pass) {
@@ -206,6 +211,7 @@ static dotrt_error *run_passes(struct compilation *compilation) {
     TRY(read_pass_names(planner->scratch, planner->brief->without, disabled));
     if (options->solver)
         TRY(read_solver_name(planner));
+    planner->generates = may_generate(planner);
 
     compilation->values = NEW_ARRAY(planner->scratch, int, planner->program->instructions.count);
     for (int i = 0; i < planner->program->instructions.count; i++)

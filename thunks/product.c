@@ -138,16 +138,22 @@ static void store(const struct translation *translation, int access, int value) 
                      converted(translation, value, thunk_access(translation->from, access)->type));
 }
 
+/* As x logistic(2 inner), which is x (1 + tanh(inner)) / 2 with fewer operations. */
 static int gelu(const struct translation *translation, int x) {
-    int bend =
-        apply_real(translation, OP_MULTIPLY, apply(translation, OP_MULTIPLY, x, x), 0.044715);
-    int inner = apply(translation, OP_MULTIPLY, apply_real(translation, OP_ADD, bend, 1), x);
-    int gate =
-        expression_unary(translation->arena, translation->to, OP_TANH, translation->accumulator,
-                         apply_real(translation, OP_MULTIPLY, inner, sqrt(M_2_PI)));
+    dotrt_type result = thunk_access(translation->from, ACCESS_RESULT)->type;
+    double slope = 2 * sqrt(M_2_PI);
 
-    return apply(translation, OP_MULTIPLY, apply_real(translation, OP_MULTIPLY, x, 0.5),
-                 apply_real(translation, OP_ADD, gate, 1));
+    int square = apply(translation, OP_MULTIPLY, x, x);
+    int bend = apply_real(translation, OP_MULTIPLY, square, 0.044715 * slope);
+    int inner = apply(translation, OP_MULTIPLY, apply_real(translation, OP_ADD, bend, slope), x);
+
+    /* This rounds nothing, but lets a narrow result have the faster function of its type. */
+    if (type_widened(result) == translation->accumulator)
+        translation->to->nodes.items[inner].type = result;
+
+    return apply(translation, OP_MULTIPLY, x,
+                 expression_unary(translation->arena, translation->to, OP_LOGISTIC,
+                                  translation->accumulator, inner));
 }
 
 static void translate_epilogue(const struct translation *translation, int value) {
@@ -218,6 +224,24 @@ struct thunk *product_from(struct arena *arena, const struct thunk *contraction)
 
 /* ---- Arranging ------------------------------------------------------------------------------- */
 
+void product_round_sums(struct arena *arena, struct thunk *product) {
+    struct expression from = product->expression, *to = &product->expression;
+    int places[MAX_NODES];
+    memset(&to->nodes, 0, sizeof to->nodes);
+
+    for (int i = 0; i < from.nodes.count; i++) {
+        struct node node = from.nodes.items[i];
+        for (int j = 0; j < node.operand_count; j++)
+            node.operands[j] = places[node.operands[j]];
+
+        places[i] = expression_add(arena, to, node);
+        if (node.kind == NODE_DOT)
+            places[i] = expression_add(
+                arena, to,
+                (struct node){NODE_APPLY, OP_CONVERT, node.type, {places[i]}, .operand_count = 1});
+    }
+}
+
 void product_swap(struct arena *arena, struct thunk *product) {
     struct expression *expression = &product->expression;
     expression->nodes.capacity = expression->nodes.count;
@@ -266,6 +290,16 @@ static int largest_moving(const struct thunk *product, enum role role) {
     return largest < 0 ? 0 : largest;
 }
 
+/* A divisor of the extent. A power of two suits vectors and tiles, unless it is far too short. */
+static int64_t choose_run(int64_t extent, dotrt_type type) {
+    int64_t wanted = SHORTEST_RUN_BYTES / type_bytes(type), longest = wanted;
+    while (extent % longest != 0)
+        longest--;
+
+    return 2 * common_alignment(wanted, extent) >= longest ? common_alignment(wanted, extent)
+                                                           : longest;
+}
+
 /* Where two accesses are contiguous along different axes of one role, a tile has to be a box: a
  * short run of the one axis, and then the other. */
 static void arrange_role(struct thunk *product, enum role role) {
@@ -280,8 +314,7 @@ static void arrange_role(struct thunk *product, enum role role) {
     if (second < 0)
         return;
 
-    int64_t run = SHORTEST_RUN_BYTES / type_bytes(thunk_access(product, first)->type);
-    run = common_alignment(run, nest->extents[inner]);
+    int64_t run = choose_run(nest->extents[inner], thunk_access(product, first)->type);
     if (run > 1 && run < nest->extents[inner] && nest_split(nest, inner, run))
         inner++;
     nest_move_axis(nest, minor_axis_in(product, second, role), inner - 1);

@@ -45,6 +45,9 @@ struct thunk *product_from(struct arena *arena, const struct thunk *contraction)
 /* Exchanges m with n, and left with right. */
 void product_swap(struct arena *arena, struct thunk *product);
 
+/* Makes it round each dot to its own type, at a node for each. The accesses keep their order. */
+void product_round_sums(struct arena *arena, struct thunk *product);
+
 /* Orders the nodes, and the axes so that a tile of the first positions of each role has the longest
  * runs of memory. */
 void product_finish(struct arena *arena, struct thunk *product);

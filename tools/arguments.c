@@ -70,7 +70,7 @@ static const struct option options[] = {
     {"--branches", "N", TAKES_COMPILING, NATURAL, AT(branches),
      "run at most N steps side by side; 8 by default"},
     {"--solver", "NAME", TAKES_COMPILING, WORD, AT(solver),
-     "use it wherever it can run; 'generated' adds own kernels"},
+     "use it, or its NAME:SHAPE, wherever it can run"},
     {"--disable-pass", "NAME", TAKES_COMPILING, WORDS, AT(disabled_passes), "skip a pass"},
     {"--dump-after", "NAME", TAKES_COMPILING, WORDS, AT(dumped_passes),
      "print the program or the plan after a pass"},

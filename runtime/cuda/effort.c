@@ -10,13 +10,27 @@ enum {
     MAX_RESULT_VECTOR = 8,
     SECTOR_BYTES = 32,
 
-    COSTLY_OPERATIONS = 12,   /* what a library function counts as */
-    ADDRESS_OPERATIONS = 6,   /* for each vector */
+    COSTLY_OPERATIONS = 12, /* what a library function counts as */
+    ADDRESS_OPERATIONS = 8, /* for each vector */
+    DIVISION_OPERATIONS = 2,
+    CONVERSION_OPERATIONS = 2,
+
+    /* What starting one more costs, in bytes: at the cache, and in memory. */
+    REQUEST_BYTES = 36,
+    STRADDLING_REQUEST_BYTES = 116,
+    STRETCH_BYTES = 14,
+
     MAX_REGISTERS = 255,      /* of a thread */
     ALL_REGISTERS = 64 << 10, /* these three are a multiprocessor's */
     MAX_THREADS = 1536,
-    RESERVED_SHARED_BYTES = 1 << 10,
+    MAX_RESIDENTS = 16,
 };
+
+/* For one multiprocessor in a second: bytes from the cache, and instructions of single threads. */
+static const double cache_bandwidth = 64e9, instruction_rate = 65e9;
+
+static const double instruction_seconds = 2.1e-9; /* one after another, in one thread */
+static const double most_waste = 2.4;             /* of memory's bytes, for each that is needed */
 
 static void count_nodes(const dotrt_plan *plan, const struct thunk *product, const bool *marks,
                         struct side *side) {
@@ -146,6 +160,16 @@ int64_t panel_bytes(const struct side *side, dotrt_type element, int64_t lines, 
     return side->count * (k_is_minor ? lines : depth) * pitch;
 }
 
+int64_t staging_registers(const struct outline *outline, int index, int64_t elements, int threads) {
+    const struct side *side = &outline->sides[index];
+    int64_t vector_bytes = (int64_t)side->vector * type_bytes(outline->element);
+
+    if (side_is_plain(side, outline->element) && vector_bytes >= 4 &&
+        (outline->element != DOTRT_S8 || side->along == ROLE_K))
+        return 0;
+    return side->count * divide_up(elements / side->vector, threads) * divide_up(vector_bytes, 4);
+}
+
 int64_t results_bytes(const struct outline *outline, int sum_bytes, int64_t rows, int64_t columns) {
     bool by_rows = outline->sides[ACCESS_RESULT].along != ROLE_M;
     int64_t width = by_rows ? columns : rows;
@@ -156,51 +180,105 @@ int64_t results_bytes(const struct outline *outline, int sum_bytes, int64_t rows
 
 /* ---- Time ------------------------------------------------------------------------------------ */
 
-/* The contiguous bytes among `run` positions of the role in which a side is contiguous. */
-static double contiguous_bytes(const struct outline *outline, const struct side *side,
-                               int64_t run) {
+/* The bytes of a side that lie together: in one request to the cache, and in all that a block and
+ * its neighbours soon read. */
+struct stretch {
+    double request, whole;
+};
+
+/* Among `run` positions of the role in which the side is contiguous. */
+static struct stretch stretch_of(const struct outline *outline, const struct side *side,
+                                 int64_t run) {
     const struct nest *nest = &outline->product->nest;
     const struct access *lead = thunk_access(outline->product, side->lead);
     int minor = access_minor_axis(nest, lead);
     double bytes = type_bits(lead->type) == 4 ? 0.5 : type_bytes(lead->type);
 
     if (minor < 0)
-        return INFINITY;
+        return (struct stretch){INFINITY, INFINITY};
     if (abs64(lead->strides[minor]) != 1)
-        return bytes;
+        return (struct stretch){bytes, bytes};
 
     for (int inner = minor + 1; inner < nest->rank && nest->roles[inner] == side->along; inner++)
         run = divide_up(run, nest->extents[inner]);
 
-    /* Where a short axis goes on in another, the same block or its neighbour takes the rest. */
-    for (int axis = 0; run >= nest->extents[minor] && axis < nest->rank; axis++) {
-        if (abs64(lead->strides[axis]) == nest->extents[minor])
-            return bytes * (double)(nest->extents[minor] * nest->extents[axis]);
+    int64_t extent = nest->extents[minor];
+    double own = bytes * (double)min64(run, extent);
+
+    /* A short axis may go on in another. */
+    for (int axis = 0; run >= extent && axis < nest->rank; axis++) {
+        double both = bytes * (double)(extent * nest->extents[axis]);
+        if (abs64(lead->strides[axis]) != extent || axis == minor)
+            continue;
+
+        if (nest->roles[axis] != side->along)
+            return (struct stretch){side->along == ROLE_K || outline->batch > 1 ? both : own, both};
+        if (axis == minor - 1)
+            own = fmin(bytes * (double)run, both);
     }
-    return bytes * (double)min64(run, nest->extents[minor]);
+    return (struct stretch){own, own};
+}
+
+int64_t side_alignment(const struct outline *outline, const struct side *side, int64_t limit) {
+    const struct access *lead = thunk_access(outline->product, side->lead);
+
+    for (int axis = 0; axis < outline->product->nest.rank; axis++) {
+        if (abs64(lead->strides[axis]) > 1)
+            limit = common_alignment(limit, lead->strides[axis] * type_bytes(lead->type));
+    }
+    return limit;
+}
+
+/* How many divisions it takes to find a position of this role. */
+static int divisions(const struct nest *nest, const struct access *access, enum role role) {
+    int count = 0;
+
+    for (int axis = 1; axis < nest->rank; axis++)
+        count += nest->roles[axis] == role && nest->roles[axis - 1] == role &&
+                 access->strides[axis] != 0 && !access_folds(nest, access, axis - 1, axis);
+    return count;
+}
+
+/* An operand's lines are the same in every step, so only k counts there. */
+static int address_operations(const struct outline *outline, int index) {
+    const struct nest *nest = &outline->product->nest;
+    const struct access *lead = thunk_access(outline->product, outline->sides[index].lead);
+
+    return ADDRESS_OPERATIONS +
+           (index == ACCESS_RESULT
+                ? 2 * DIVISION_OPERATIONS *
+                      (divisions(nest, lead, ROLE_M) + divisions(nest, lead, ROLE_N))
+                : DIVISION_OPERATIONS * divisions(nest, lead, ROLE_K));
 }
 
 void effort_add_side(struct effort *effort, const struct outline *outline, int index, double points,
                      int64_t vector, int64_t run) {
     const struct side *side = &outline->sides[index];
     bool is_plain = index != ACCESS_RESULT && side_is_plain(side, outline->element);
-    int converting = is_plain ? 0 : 3 * (int)max64(1, side->count);
+    int converting = is_plain ? 0 : CONVERSION_OPERATIONS * (int)max64(1, side->count);
 
-    effort->instructions +=
-        points * (side->operations + converting + ADDRESS_OPERATIONS / (double)vector);
+    effort->instructions += points * (side->operations + converting);
     if (side->lead < 0)
         return;
 
-    /* The cache moves sectors, and memory pairs of them, of which it keeps some for a neighbour. */
-    double contiguous = contiguous_bytes(outline, side, run);
-    effort->cache_bytes += points * side->point_bytes * fmax(1, SECTOR_BYTES / contiguous);
+    struct stretch stretch = stretch_of(outline, side, run);
+    bool straddles = side_alignment(outline, side, SECTOR_BYTES) < SECTOR_BYTES;
+    double request_bytes = straddles ? STRADDLING_REQUEST_BYTES : REQUEST_BYTES;
+
+    effort->instructions += points * address_operations(outline, index) / (double)vector;
+    effort->cache_bytes += points * side->point_bytes * (1 + request_bytes / stretch.request);
+
+    /* A part of a sector that is written has to be read too. */
     effort->wasted_bytes += thunk_access_bytes(outline->product, side->lead) *
-                            fmin(1, fmax(0, 2 * SECTOR_BYTES / contiguous - 1) / 4);
+                            fmin(most_waste, STRETCH_BYTES / stretch.whole) *
+                            (index == ACCESS_RESULT ? 2 : 1);
 }
 
 void effort_join(struct effort *effort, const struct effort *other) {
     effort->blocks += other->blocks;
     effort->threads = other->threads;
+    effort->residents = other->residents;
+    effort->tensor_maps = (int)max64(effort->tensor_maps, other->tensor_maps);
     effort->registers = (int)max64(effort->registers, other->registers);
     effort->shared_bytes = max64(effort->shared_bytes, other->shared_bytes);
 
@@ -208,6 +286,8 @@ void effort_join(struct effort *effort, const struct effort *other) {
     effort->cache_bytes += other->cache_bytes;
     effort->instructions += other->instructions;
     effort->math_seconds += other->math_seconds;
+    effort->margin = fmax(effort->margin, other->margin);
+    effort->lone_seconds = fmax(effort->lone_seconds, other->lone_seconds);
     effort->block_seconds = fmax(effort->block_seconds, other->block_seconds);
 }
 
@@ -218,12 +298,17 @@ int effort_residents(const struct effort *effort, const struct target *target) {
     int64_t by_registers = ALL_REGISTERS / (effort->threads * round_up(effort->registers, 8));
     int64_t by_memory = (target->shared_bytes + RESERVED_SHARED_BYTES) /
                         (effort->shared_bytes + RESERVED_SHARED_BYTES);
-    return (int)min64(min64(by_registers, by_memory), min64(16, MAX_THREADS / effort->threads));
+    int64_t wanted = effort->residents > 0 ? effort->residents : MAX_RESIDENTS;
+
+    return (int)min64(min64(by_registers, by_memory), min64(wanted, MAX_THREADS / effort->threads));
 }
 
-/* The largest of the three decides, and the others add a little, since no overlap is perfect. */
-static double overlapped(double a, double b, double c) {
-    return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
+double effort_overlap(double a, double b) {
+    return sqrt(hypot(a * a, b * b));
+}
+
+double effort_thread_seconds(const struct effort *effort, int threads) {
+    return effort->instructions / effort->blocks / threads * instruction_seconds;
 }
 
 double effort_seconds(const struct effort *effort, const struct target *target, double bytes) {
@@ -235,11 +320,13 @@ double effort_seconds(const struct effort *effort, const struct target *target, 
     double busiest_share = ceil(effort->blocks / processors) / effort->blocks;
     double waves = ceil(effort->blocks / (processors * residents));
 
-    double computing = effort->math_seconds * processors + effort->instructions / INSTRUCTION_RATE;
-    double working = busiest_share * fmax(computing, effort->cache_bytes / CACHE_BANDWIDTH);
+    double computing = effort->math_seconds * processors + effort->instructions / instruction_rate;
+    double working =
+        busiest_share * effort_overlap(computing, effort->cache_bytes / cache_bandwidth);
+    double waiting =
+        waves * (effort->block_seconds + effort_thread_seconds(effort, effort->threads));
     double moving = (bytes + effort->wasted_bytes) / target->bandwidth;
 
-    /* From Hopper on, it is launched while the kernel in front still runs. */
-    double starting = target->launch_seconds / (target->architecture >= HOPPER ? 2 : 1);
-    return starting + overlapped(moving, working, waves * effort->block_seconds);
+    return 1.25 * target->launch_seconds + effort->lone_seconds +
+           fmax(1, effort->margin) * effort_overlap(moving, effort_overlap(working, waiting));
 }

@@ -1,4 +1,5 @@
-/* What the solvers of products know of one, and the one model that turns their counts into time. */
+/* What the solvers of products know of one, and the one model that turns their counts into time.
+ * Its constants are fitted to an H100; docs/kernels.md says how. */
 #pragma once
 
 #include "runtime/cuda/tensor_cores.h"
@@ -41,29 +42,40 @@ static inline bool side_is_plain(const struct side *side, dotrt_type element) {
     return side->is_load && side->type == element;
 }
 
+/* The bytes, up to `limit`, that divide all but the unit stride of a side that has a lead. */
+int64_t side_alignment(const struct outline *outline, const struct side *side, int64_t limit);
+
+enum {
+    RESERVED_SHARED_BYTES = 1 << 10 /* for each block, by the device */
+};
+
 /* The bytes of shared memory that kernels/panel.cuh and kernels/results.cuh take. */
 int64_t panel_bytes(const struct side *side, dotrt_type element, int64_t lines, int64_t depth);
 int64_t results_bytes(const struct outline *outline, int sum_bytes, int64_t rows, int64_t columns);
+
+/* What a thread holds of this many elements of a panel, if they cannot be copied as they are. */
+int64_t staging_registers(const struct outline *outline, int index, int64_t elements, int threads);
 
 /* Counts for one launch, or for one member's part of it. */
 struct effort {
     double blocks;
     int threads, registers; /* the latter for each thread */
     int64_t shared_bytes;
+    int cluster;     /* the blocks that run together; optional */
+    int residents;   /* the most blocks that a multiprocessor should have room for; optional */
+    int tensor_maps; /* of each member */
 
     double wasted_bytes;  /* that memory delivers beside what is needed */
     double cache_bytes;   /* between the multiprocessors and the cache */
     double instructions;  /* of all threads, beside those of the tensor cores */
     double math_seconds;  /* on the whole device */
     double block_seconds; /* that one block waits for memory, if nothing is in its way */
+    double lone_seconds;  /* once, with nothing beside it */
+    double margin;        /* a factor on all but the start; optional */
 };
 
 /* What it takes one load to come back from memory. */
 #define MEMORY_LATENCY 0.6e-6
-
-/* For one multiprocessor in a second: bytes from the cache, and instructions of single threads. */
-#define CACHE_BANDWIDTH 45e9
-#define INSTRUCTION_RATE 130e9
 
 /* Counts the traffic and the instructions for this many points of a side, when a warp moves vectors
  * of this length out of runs of at most `run` positions. */
@@ -75,6 +87,12 @@ void effort_join(struct effort *effort, const struct effort *other);
 
 /* How many blocks a multiprocessor holds; 0 if they are too large or too many to launch. */
 int effort_residents(const struct effort *effort, const struct target *target);
+
+/* The longer decides, and the other adds a little, since no overlap is perfect. */
+double effort_overlap(double a, double b);
+
+/* What one block's instructions take, if this many threads share them. */
+double effort_thread_seconds(const struct effort *effort, int threads);
 
 /* `bytes` are those that have to pass through memory. INFINITY if it cannot run. */
 double effort_seconds(const struct effort *effort, const struct target *target, double bytes);

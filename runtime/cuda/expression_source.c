@@ -151,6 +151,17 @@ static void print_application(struct text *text, const struct thunk *step,
     text_add(text, ")");
 }
 
+/* A store rounds, so it need not wait for a conversion that rounds to the same type. */
+static int stored_value(const struct thunk *step, const struct node *store) {
+    const struct node *nodes = step->expression.nodes.items, *value = &nodes[store->operands[0]];
+    bool only_rounds = value->kind == NODE_APPLY && value->op == OP_CONVERT &&
+                       value->type == thunk_access(step, store->access)->type &&
+                       type_widened(value->type) == DOTRT_F32 &&
+                       type_widened(nodes[value->operands[0]].type) == DOTRT_F32;
+
+    return only_rounds && step->expression.passes == 0 ? value->operands[0] : store->operands[0];
+}
+
 /* The statement for one point, which is number `lane` of its vector. */
 static void print_statement(struct kernel *kernel, int index, const char *lane) {
     const struct node *nodes = kernel->step->expression.nodes.items;
@@ -158,7 +169,8 @@ static void print_statement(struct kernel *kernel, int index, const char *lane) 
     struct text *text = &kernel->body;
 
     if (node->kind == NODE_STORE) {
-        text_printf(text, "narrow(out%d.items[%s], v%d);\n", index, lane, node->operands[0]);
+        text_printf(text, "narrow(out%d.items[%s], v%d);\n", index, lane,
+                    stored_value(kernel->step, node));
         return;
     }
 
@@ -168,7 +180,8 @@ static void print_statement(struct kernel *kernel, int index, const char *lane) 
     } else if (node->kind == NODE_CONSTANT) {
         print_constant(text, node->type, element_load(node->type, node->literal, 0));
     } else if (node->kind == NODE_DOT) {
-        text_printf(text, "math<%s>::from(sums[%d].items[%s])", type_name(type_widened(node->type)),
+        text_printf(text, "math<%s>::from(widen(sums[%d].items[%s]))",
+                    type_name(type_widened(node->type)),
                     index != product_dots(kernel->step).nodes[0], lane);
     } else if (node->kind == NODE_APPLY) {
         print_application(text, kernel->step, node);

@@ -42,11 +42,13 @@ static bool measure_all(const struct family *family, const struct outline *outli
     for (int i = 0; i < count; i++) {
         struct outline outline = outlines[i];
         struct effort effort = {0};
-        if (!family->measure(&outline, shape, &effort))
+
+        /* The blocks of a group take turns, so its clusters would mix the members. */
+        if (!family->measure(&outline, shape, &effort) || (count > 1 && effort.cluster > 1))
             return false;
         effort_join(all, &effort);
     }
-    return true;
+    return count * all->tensor_maps <= MAX_TENSOR_MAPS;
 }
 
 /* Enough parts to fill the device once. */
@@ -149,6 +151,7 @@ static void write_member(struct kernel *member, const struct thunk *whole) {
 
     family->measure(&measured, whole->shape, &effort);
     member->launch.blocks = (unsigned)effort.blocks;
+    member->launch.cluster = effort.cluster;
     member->launch.threads = (unsigned)effort.threads;
     member->launch.shared_bytes = (unsigned)effort.shared_bytes;
     member->launch.residents = effort_residents(&effort, measured.target);

@@ -23,7 +23,7 @@ struct family_solver {
     const struct family *family;
 };
 
-extern const struct family_solver skinny_solver, small_solver, strided_solver;
+extern const struct family_solver skinny_solver, small_solver, strided_solver, hopper_solver;
 
 /* Offers the shape with the lowest estimate. A product with too few blocks may be cut along k. */
 bool offer_family(const struct solver *solver, const struct thunk *thunk, struct offer *offer);

@@ -77,7 +77,8 @@ static void fill_table(const struct kernel_launch *launch, const struct thunk *s
 void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
                            const struct addresses *addresses, struct kernel_arguments *arguments) {
     for (int i = 0; i < launch->map_count; i++)
-        arguments->map_starts[i] = address_of(step->thunk, launch->maps[i].access, addresses);
+        arguments->map_starts[i] = address_of(thunk_part(step->thunk, launch->maps[i].part),
+                                              launch->maps[i].access, addresses);
 
     for (int i = 0; i < launch->argument_count; i++) {
         int source = launch->arguments[i];
@@ -241,6 +242,19 @@ static bool uses_series(const struct thunk *step) {
     return false;
 }
 
+static void print_bounds(struct text *text, const struct kernel *kernel) {
+    const struct kernel_launch *launch = &kernel->launch;
+
+    if (launch->cluster > 1)
+        text_printf(text, "__cluster_dims__(%d) ", launch->cluster);
+
+    text_printf(text, "__launch_bounds__(%u",
+                kernel->max_threads ? kernel->max_threads : launch->threads);
+    if (launch->residents > 0)
+        text_printf(text, ", %d", launch->residents);
+    text_add(text, ")");
+}
+
 static void print_parameters(struct text *text, struct kernel *kernel) {
     struct kernel_launch *launch = &kernel->launch;
 
@@ -293,11 +307,9 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
 
     /* All but the name, which a module gives. */
     struct text text = {.arena = arena};
-    text_printf(&text, "%sextern \"C\" __global__ void __launch_bounds__(%u%s) KERNEL(",
-                text_string(&kernel.declarations),
-                kernel.max_threads ? kernel.max_threads : kernel.launch.threads,
-                kernel.launch.residents ? arena_printf(arena, ", %d", kernel.launch.residents)
-                                        : "");
+    text_printf(&text, "%sextern \"C\" __global__ void ", text_string(&kernel.declarations));
+    print_bounds(&text, &kernel);
+    text_add(&text, " KERNEL(");
     print_parameters(&text, &kernel);
     text_printf(&text, ") {\n%s%s}\n", kernel_is_sized(&kernel) ? "" : "numbers nest;\n",
                 text_string(&kernel.body));

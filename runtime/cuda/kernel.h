@@ -24,7 +24,7 @@ enum {
     MAX_ARGUMENTS = MAX_ACCESSES + 2,
     MAX_NEST_NUMBERS = MAX_AXES + MAX_ACCESSES * (1 + MAX_AXES) + 1,
     MAX_TABLE_WORDS = 4095, /* a kernel's arguments have 32,764 bytes */
-    MAX_TENSOR_MAPS = 3,
+    MAX_TENSOR_MAPS = 128,
     TENSOR_MAP_BYTES = 128,
 };
 
@@ -36,7 +36,7 @@ struct word {
 
 /* How the copy engine reads an access of 16-bit elements: innermost first, and swizzled. */
 struct tensor_map {
-    int access;
+    int part, access;
     int64_t extents[3], strides[2]; /* the outer two, in bytes */
     int box[2];
 };
@@ -49,11 +49,12 @@ struct kernel_launch {
 
     const struct word *table;
     int table_words;
-    struct tensor_map maps[MAX_TENSOR_MAPS];
+    struct tensor_map *maps;
     int map_count;
 
     unsigned shared_bytes; /* beyond what it declares */
     int residents;         /* the blocks that its registers should leave room for; optional */
+    int cluster;           /* the blocks that run together; optional */
     bool starts_early;     /* it waits for the kernel before it by itself */
 };
 

@@ -32,7 +32,7 @@ static dotrt_error *encode_map(const struct gpu *gpu, const struct tensor_map *m
     return DRIVER(gpu, cuTensorMapEncodeTiled, encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16,
                   COUNT_OF(extents), start, extents, strides, box, steps,
                   CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 static dotrt_error *launch_kernel(const struct execution *execution, int index, CUstream stream) {

@@ -154,6 +154,7 @@ void finish_members(struct kernel *kernel, const struct members *members, const 
         const struct kernel_launch *own = &members->items[i].launch;
 
         launch->threads = own->threads;
+        launch->cluster = own->cluster;
         launch->shared_bytes = (unsigned)max64(launch->shared_bytes, own->shared_bytes);
         launch->residents =
             (int)max64(1, i == 0 ? own->residents : min64(launch->residents, own->residents));
@@ -167,6 +168,14 @@ void finish_members(struct kernel *kernel, const struct members *members, const 
                     class_size(members, class));
     text_printf(&kernel->declarations, "%s};\nstatic_assert(sizeof(table) == 8 * %d);\n", more,
                 launch->table_words);
+}
+
+/* The table has one class after the other. */
+static int row_of(const struct members *members, const struct member *member) {
+    int row = member->place;
+    for (int i = 0; i < members->count; i++)
+        row += members->items[i].class < member->class;
+    return row;
 }
 
 /* In the order of the table. Returns the blocks of all. */
@@ -185,9 +194,34 @@ static unsigned add_starts(struct arena *arena, struct members *members) {
     return start;
 }
 
+/* Gives the kernel its members' tensor maps, in the order of the table and as many for each.
+ * Returns what `run` takes after the block. */
+static const char *add_maps(struct kernel *kernel, const struct members *members) {
+    struct kernel_launch *launch = &kernel->launch;
+    int each = 0;
+
+    for (int i = 0; i < members->count; i++)
+        each = (int)max64(each, members->items[i].launch.map_count);
+    if (each == 0)
+        return "";
+
+    launch->map_count = each * members->count;
+    launch->maps = NEW_ARRAY(kernel->body.arena, struct tensor_map, launch->map_count);
+
+    for (int i = 0; i < launch->map_count; i++) {
+        const struct member *member = &members->items[i / each];
+        struct tensor_map *map = &launch->maps[row_of(members, member) * each + i % each];
+
+        *map = member->launch.maps[i % each % member->launch.map_count];
+        map->part = i / each;
+    }
+    return arena_printf(kernel->body.arena, ", maps.items + %d * own.member", each);
+}
+
 void write_side_by_side(struct kernel *kernel, member_writer *write) {
     struct arena *arena = kernel->body.arena;
     struct members members = write_members(kernel, write, true);
+    const char *maps = add_maps(kernel, &members);
     bool are_even = true;
 
     for (int i = 0; i < members.count; i++)
@@ -206,8 +240,8 @@ void write_side_by_side(struct kernel *kernel, member_writer *write) {
         if (class + 1 < members.class_count)
             text_printf(&kernel->body, "if (own.member < %d) ", first + size);
 
-        text_printf(&kernel->body, "return members.of_%d[%s].run(own.block);\n", class,
-                    size > 1 ? arena_printf(arena, "own.member - %d", first) : "0");
+        text_printf(&kernel->body, "return members.of_%d[%s].run(own.block%s);\n", class,
+                    size > 1 ? arena_printf(arena, "own.member - %d", first) : "0", maps);
         first += size;
     }
 

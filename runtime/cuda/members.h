@@ -27,5 +27,6 @@ struct members write_members(struct kernel *kernel, member_writer *write, bool a
  * kernel the threads and the shared memory that its members need. */
 void finish_members(struct kernel *kernel, const struct members *members, const char *more);
 
-/* A kernel in which each member has blocks of its own, and a function `run(block)`. */
+/* A kernel in which each member has blocks of its own, and a function `run(block)`, or
+ * `run(block, maps)` if it has tensor maps. */
 void write_side_by_side(struct kernel *kernel, member_writer *write);

@@ -37,6 +37,7 @@ sources += custom_target(
         'kernels/contract.cuh',
         'kernels/hopper.cuh',
         'kernels/hopper_instructions.cuh',
+        'kernels/hopper_ring.cuh',
         'kernels/instructions.cuh',
         'kernels/map.cuh',
         'kernels/math.cuh',

@@ -89,6 +89,9 @@ static dotrt_error *prepare_step(struct preparation *preparation, int index) {
     if (launch->table)
         launch->table = arena_copy(&preparation->prepared->arena, launch->table,
                                    launch->table_words, sizeof *launch->table);
+    if (launch->maps)
+        launch->maps = arena_copy(&preparation->prepared->arena, launch->maps, launch->map_count,
+                                  sizeof *launch->maps);
     return NULL;
 }
 

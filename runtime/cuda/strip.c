@@ -82,13 +82,14 @@ void strip_measure(const struct strip *strip, const struct outline *outline,
     effort_add_side(effort, outline, ACCESS_LHS, effort->blocks * rows * (double)outline->k,
                     sides[ACCESS_LHS].vector, k_run);
     effort_add_side(effort, outline, ACCESS_RHS, effort->blocks * columns * (double)outline->k,
-                    sides[ACCESS_RHS].vector, sides[ACCESS_RHS].along == ROLE_K ? k_run : columns);
+                    sides[ACCESS_RHS].vector,
+                    sides[ACCESS_RHS].along == ROLE_K ? strip_step_depth(strip) : columns);
     effort_add_side(effort, outline, ACCESS_RESULT, effort->blocks * rows * columns,
                     sides[ACCESS_RESULT].vector, columns);
 
     effort->math_seconds = 2 * effort->blocks * tall * columns * depth * outline->dots.count /
                            (math_efficiency * tensor_core_rate(outline->target, outline->element));
-    effort->block_seconds = (double)(steps + 1) * MEMORY_LATENCY;
+    effort->block_seconds = (double)steps * MEMORY_LATENCY;
 }
 
 void print_strip(struct kernel *member, const struct strip *strip, const struct outline *outline,

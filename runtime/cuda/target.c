@@ -10,7 +10,7 @@ static const struct solver *const solvers[] = {
     &tiled_solver.base,        &rows_solver.base,        &map_solver.base,
     &shallow_solver.base,      &plain_solver.base,       &ragged_solver.base,
     &custom_solver.base,       &skinny_solver.cuda.base, &small_solver.cuda.base,
-    &strided_solver.cuda.base, &hopper_solver.base,      &chain_solver.base,
+    &strided_solver.cuda.base, &hopper_solver.cuda.base, &chain_solver.base,
     &attention_solver.base,
 };
 

@@ -7,11 +7,11 @@
 #include <string.h>
 
 enum {
-    MAX_BOXES = 64,
-    MAX_PRODUCTS = 16, /* of one thread */
+    MAX_BOXES = 256,
+    MAX_BARRIERS = 40,
+    MAX_PRODUCTS = 32, /* of one thread */
     ROW_BYTES = 128,
     SWIZZLE_BYTES = 1024,
-    WIDE_COLUMNS = 256,
     WIDE_DEPTH = 16,
 };
 
@@ -28,12 +28,23 @@ struct products {
     int first, end, closed;
 };
 
+/* When each thread last arrived at a barrier, and last passed it. */
+struct handover {
+    const struct machine_phases *phases;
+    unsigned arrived[MAX_THREADS], passed[MAX_THREADS];
+};
+
+static struct handover handovers[MAX_BARRIERS];
+static int handover_count;
+static unsigned arrivals_so_far, joined;
+
 static struct box boxes[MAX_BOXES];
 static int box_count;
 static struct products products[MAX_THREADS];
 
 void begin_block_on_hopper(void) {
-    box_count = 0;
+    box_count = handover_count = 0;
+    joined = 0;
     for (unsigned thread = 0; thread < running->threads; thread++)
         products[thread].first = products[thread].end = 0;
 }
@@ -47,6 +58,27 @@ static unsigned char *swizzled(size_t address) {
 
 /* ---- Barriers and boxes ---------------------------------------------------------------------- */
 
+static struct handover *handover_of(const struct machine_phases *phases) {
+    for (int i = 0; i < handover_count; i++) {
+        if (handovers[i].phases == phases)
+            return &handovers[i];
+    }
+    fault("uses a barrier that has not been started");
+}
+
+unsigned arrivals_passed(void) {
+    return arrivals_so_far;
+}
+
+bool has_handed_over(unsigned thread, unsigned arrivals) {
+    for (int i = 0; i < handover_count; i++) {
+        unsigned arrived = handovers[i].arrived[thread];
+        if (arrived > arrivals && arrived <= handovers[i].passed[threadIdx.x])
+            return true;
+    }
+    return false;
+}
+
 static void turn_if_complete(struct machine_phases *phases) {
     note_progress();
     if (phases->missing == 0 && phases->bytes == 0) {
@@ -55,8 +87,20 @@ static void turn_if_complete(struct machine_phases *phases) {
     }
 }
 
+void machine_join_first_threads(unsigned count) {
+    unsigned full = (joined++ / count + 1) * count;
+
+    note_progress();
+    while (joined < full)
+        yield();
+}
+
 void machine_start_phases(struct machine_phases *phases, unsigned arrivals) {
+    if (handover_count == MAX_BARRIERS)
+        fault("starts too many barriers");
+
     check_shared(phases, sizeof *phases, true);
+    handovers[handover_count++] = (struct handover){phases};
     *phases = (struct machine_phases){.arrivals = arrivals, .missing = arrivals};
 }
 
@@ -64,6 +108,7 @@ void machine_arrive(struct machine_phases *phases, unsigned bytes) {
     if (phases->missing == 0)
         fault("is one arrival too many at a barrier");
 
+    handover_of(phases)->arrived[threadIdx.x] = ++arrivals_so_far;
     phases->bytes += (int)bytes;
     phases->missing--;
     turn_if_complete(phases);
@@ -114,6 +159,7 @@ void machine_await_phase(struct machine_phases *phases, unsigned parity) {
         if (phases->parity == parity)
             yield();
     }
+    handover_of(phases)->passed[threadIdx.x] = arrivals_so_far;
 }
 
 /* ---- Wide products --------------------------------------------------------------------------- */
@@ -156,7 +202,7 @@ static void multiply(const struct machine_wide_product *product) {
     read_line(product, 0, top, rows[0]);
     read_line(product, 0, top + 8, rows[1]);
 
-    for (size_t i = 0; i < WIDE_COLUMNS / 4; i++) {
+    for (size_t i = 0; i < product->columns / 4; i++) {
         read_line(product, 1, i / 2 * 8 + 2 * t + i % 2, column);
 
         for (size_t half = 0; half < 2; half++) {

@@ -19,6 +19,11 @@ struct barrier {
     void arrive() {
         machine_arrive(&phases, 0);
     }
+    template <int Blocks>
+    void arrive_in_cluster() {
+        if (threadIdx.x % 32 < Blocks)
+            arrive();
+    }
     void arrive_and_expect(unsigned bytes) {
         machine_arrive(&phases, bytes);
     }
@@ -37,20 +42,38 @@ inline void start_box_copy(void *shared, const tensor_map *map, barrier *done, i
     machine_start_box_copy(shared, &map->map, &done->phases, corner);
 }
 
-template <int Registers>
-void give_up_registers() {
+// Blocks run one at a time, so each does the work of its whole cluster for itself.
+template <int Blocks, int BoxRows>
+void start_shared_copy(unsigned char *shared, const tensor_map *map, barrier *done, int inner,
+                       int outer, int batch) {
+    for (int top = 0; top < Blocks * BoxRows; top += BoxRows)
+        start_box_copy(shared + top * 128, map, done, inner, outer + top, batch);
 }
 
-template <int Registers>
-void take_registers() {
+template <int Blocks>
+void join_cluster() {
 }
 
-using wide_sums = float[32][4];
+inline unsigned first_of_warp() {
+    return threadIdx.x / 32 * 32;
+}
 
-template <bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor>
-void start_wide_product(wide_sums &d, unsigned long long rows, unsigned long long columns,
+inline void prefetch_map(const tensor_map *) {
+}
+
+template <int Threads>
+void join_first_threads() {
+    machine_join_first_threads(Threads);
+}
+
+template <int Columns>
+using wide_sums = float[Columns / 8][4];
+
+template <int Columns, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor>
+void start_wide_product(wide_sums<Columns> &d, unsigned long long rows, unsigned long long columns,
                         bool adds) {
-    machine_start_wide_product({d, {rows, columns}, {RowsAreMinor, ColumnsAreMinor}, IsBf16, adds});
+    machine_start_wide_product(
+        {d, Columns, {rows, columns}, {RowsAreMinor, ColumnsAreMinor}, IsBf16, adds});
 }
 
 inline void open_wide_products() {
@@ -63,5 +86,6 @@ void await_wide_products() {
     machine_await_wide_products(Latest);
 }
 
-inline void settle_sums(wide_sums &) {
+template <int Columns>
+void settle_sums(wide_sums<Columns> &) {
 }

@@ -6,6 +6,7 @@
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define __forceinline__ inline
 #define __noinline__
 #define __shared__ static
@@ -150,6 +151,10 @@ inline unsigned short float_to_bf16(float value) {
 
 inline float divide_nearly(float a, float b) {
     return a / b;
+}
+
+inline float invert_nearly(float a) {
+    return 1 / a;
 }
 
 inline float exp2_nearly(float a) {

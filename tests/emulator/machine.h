@@ -67,8 +67,11 @@ struct machine_map {
 
 struct machine_phases {
     int bytes;
-    unsigned char arrivals, missing, parity;
+    unsigned arrivals : 15, missing : 15, parity : 1;
 };
+
+/* It orders only what the tensor cores read. */
+void machine_join_first_threads(unsigned count);
 
 void machine_start_phases(struct machine_phases *phases, unsigned arrivals);
 void machine_arrive(struct machine_phases *phases, unsigned bytes);
@@ -79,6 +82,7 @@ void machine_start_box_copy(void *shared, const struct machine_map *map,
 
 struct machine_wide_product {
     float (*sums)[4];
+    unsigned columns;
     unsigned long long descriptors[2];
     bool lines_are_minor[2];
     bool is_bf16, adds;

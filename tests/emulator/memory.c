@@ -10,7 +10,7 @@ enum {
 
 /* The latest reads or writes of one byte: after which barrier and join, and by which threads. */
 struct touch {
-    unsigned barriers, joins, thread;
+    unsigned barriers, joins, arrivals, thread;
     bool has_other_lanes, has_other_warps;
 };
 
@@ -44,8 +44,11 @@ void begin_block_memory(void) {
 
 /* The touch, as this thread sees it: with only the others that nothing has ordered before it. */
 static struct touch seen_now(struct touch touch) {
-    struct touch now = {barriers_passed(), joins_passed(), threadIdx.x};
-    if (touch.barriers != now.barriers)
+    struct touch now = {barriers_passed(), joins_passed(), arrivals_passed(), threadIdx.x};
+    bool is_alone = !touch.has_other_warps && !touch.has_other_lanes;
+
+    if (touch.barriers != now.barriers ||
+        (is_alone && touch.thread != now.thread && has_handed_over(touch.thread, touch.arrivals)))
         return now;
 
     now.has_other_warps = touch.has_other_warps || touch.thread / LANES != now.thread / LANES;

@@ -49,3 +49,9 @@ void check_shared(const void *address, size_t bytes, bool is_write);
 /* ---- hopper.c ---- */
 
 void begin_block_on_hopper(void);
+
+/* How often any thread has arrived at a barrier in shared memory. */
+unsigned arrivals_passed(void);
+
+/* True if such a barrier orders what that thread did at that count before this thread. */
+bool has_handed_over(unsigned thread, unsigned arrivals);

@@ -67,7 +67,7 @@ KERNEL_TEST(families, all_compete_for_random_layers_with_each_pass_off) {
     static const char *const passes[] = {NULL, "products", "attention", "groups", "chains"};
 
     for (int seed = 0; seed < (is_gpu(device) ? 50 : 10); seed++) {
-        struct tally tally = {.without = passes[seed % COUNT_OF(passes)], .solver = "generated"};
+        struct tally tally = {.without = passes[seed % COUNT_OF(passes)]};
         ASSERT_OK(check_random_program(device, RECIPE_LAYERS, (uint64_t)seed, &tally));
     }
 }

@@ -6,7 +6,7 @@
 #include "runtime/executable.h"
 #include "thunks/explain.h"
 
-static const dotrt_plan_options generated = {.solver = "generated"};
+static const dotrt_plan_options defaults = {0};
 
 /* Each step of the plan for an H100, as its kind and its solver. */
 static void expect_steps(dotrt_program *program, dotrt_plan_options options, const char *expected) {
@@ -30,24 +30,29 @@ static const char gated_layer[] =
     "h = multiply(s, u)\nd = dot(h, down), " BY_ROWS "\nROOT y = add(x, d)";
 
 Test(fusion, a_few_rows_stream_a_gated_pair_in_one_launch) {
-    expect_steps(parse(gated_layer, 3, 3072, 8192), generated,
+    expect_steps(parse(gated_layer, 3, 3072, 8192), defaults,
                  "product by skinny, product by skinny");
 }
 
-Test(fusion, nothing_is_generated_unless_it_is_asked_for) {
-    expect_steps(parse(gated_layer, 3, 3072, 8192), (dotrt_plan_options){0},
-                 "gemm by cublaslt, gemm by cublaslt, elementwise by map, gemm by cublaslt");
+Test(fusion, the_library_runs_all_dots_without_the_pass_or_when_it_is_named) {
+    static const char steps[] =
+        "gemm by cublaslt, gemm by cublaslt, elementwise by map, gemm by cublaslt";
+
+    expect_steps(parse(gated_layer, 3, 3072, 8192),
+                 (dotrt_plan_options){.disable_passes = "products"}, steps);
+    expect_steps(parse(gated_layer, 3, 3072, 8192), (dotrt_plan_options){.solver = "cublaslt"},
+                 steps);
 }
 
 Test(fusion, large_aligned_products_stay_with_the_library) {
     expect_steps(parse("a = bf16[4096,4096] parameter(0)\nROOT d = dot(a, a), " BY_COLUMNS),
-                 generated, "gemm by cublaslt");
+                 defaults, "gemm by cublaslt");
 }
 
 Test(fusion, an_odd_result_is_written_in_place) {
     expect_steps(parse("x = f16[4096,1024] parameter(0)\nw = f16[30001,1024] parameter(1)\n"
                        "ROOT d = dot(x, w), " BY_ROWS),
-                 generated, "product by hopper");
+                 defaults, "product by hopper");
 }
 
 Test(fusion, narrow_weights_are_widened_as_they_are_loaded) {
@@ -55,7 +60,7 @@ Test(fusion, narrow_weights_are_widened_as_they_are_loaded) {
                        "scales = bf16[8192] parameter(2)\nwide = bf16[8192,2048] convert(w)\n"
                        "spread = bf16[8192,2048] broadcast(scales), dimensions={0}\n"
                        "scaled = multiply(wide, spread)\nROOT d = dot(x, scaled), " BY_ROWS),
-                 generated, "product by skinny");
+                 defaults, "product by skinny");
 }
 
 Test(fusion, a_long_sum_of_few_elements_is_cut_into_parts) {
@@ -112,15 +117,15 @@ static dotrt_program *recurrence(int steps) {
 }
 
 KERNEL_TEST(fusion, a_recurrence_is_one_launch_with_no_memory) {
-    expect_optimised(device, recurrence(4), generated, "chains", "chained=4", 1);
+    expect_optimised(device, recurrence(4), defaults, "chains", "chained=4", 1);
 
-    dotrt_plan *plan = plan_for_h100(recurrence(300), generated);
+    dotrt_plan *plan = plan_for_h100(recurrence(300), defaults);
     cr_expect(plan->steps.count == 1 && plan->arena_bytes == 0);
     dotrt_plan_release(plan);
 }
 
 Test(fusion, a_chain_ends_where_its_arguments_would_not_fit) {
-    expect_steps(recurrence(700), generated, "chain by chain, chain by chain");
+    expect_steps(recurrence(700), defaults, "chain by chain, chain by chain");
 }
 
 KERNEL_TEST(fusion, a_chain_needs_each_row_by_itself) {
@@ -144,7 +149,7 @@ KERNEL_TEST(fusion, a_chain_ends_at_a_change_of_width) {
         "r = s8[128,32] reshape(b)\ns = s8[32,32] slice(r), slice={[0:32],[0:32]}\n"
         "ROOT y = s32[32,8] dot(s, v), " BY_COLUMNS;
 
-    expect_optimised(device, parse(text), generated, "chains", "", 2);
+    expect_optimised(device, parse(text), defaults, "chains", "", 2);
 }
 
 /* Together, the three wide intermediates would take 120 MiB. */
@@ -155,7 +160,7 @@ Test(fusion, a_chain_gives_way_to_a_memory_limit) {
         "a1 = dot(h0, u), " BY_COLUMNS "\nt1 = tanh(a1)\nh1 = dot(t1, v), " BY_COLUMNS "\n"
         "a2 = dot(h1, u), " BY_COLUMNS "\nt2 = tanh(a2)\nh2 = dot(t2, v), " BY_COLUMNS "\n"
         "a3 = dot(h2, u), " BY_COLUMNS "\nt3 = tanh(a3)\nROOT h3 = dot(t3, v), " BY_COLUMNS;
-    dotrt_plan_options options = {.solver = "generated", .max_workspace_bytes = 60 << 20};
+    dotrt_plan_options options = {.max_workspace_bytes = 60 << 20};
     dotrt_plan *plan = plan_for_h100(parse(text), options);
 
     cr_expect_leq((size_t)plan->arena_bytes, options.max_workspace_bytes);
@@ -184,7 +189,7 @@ KERNEL_TEST(fusion, a_product_updates_an_aliased_parameter_in_place) {
 }
 
 Test(fusion, a_chain_describes_whole_buffers) {
-    dotrt_plan *plan = plan_for_h100(recurrence(2), generated);
+    dotrt_plan *plan = plan_for_h100(recurrence(2), defaults);
     dotrt_access access = {sizeof access};
 
     ASSERT_OK(dotrt_plan_access(plan, 0, 0, &access));
@@ -211,13 +216,12 @@ Test(fusion, a_solver_may_be_named_with_a_shape) {
     expect_error(plan_with("strided:99"), DOTRT_INVALID, "has the shapes 1 to");
     expect_error(plan_with("strided:"), DOTRT_INVALID, "has the shapes 1 to");
     expect_error(plan_with("map:1"), DOTRT_INVALID, "has no shapes");
-    expect_error(plan_with("generated:1"), DOTRT_INVALID, "attention, generated");
+    expect_error(plan_with("fastest:1"), DOTRT_INVALID, "chain, attention");
 }
 
 KERNEL_TEST(fusion, the_tuner_weighs_fusions_and_shapes) {
     struct trial trial = begin_trial(device, parse(gated_layer, 3, 64, 96));
     dotrt_executable *tuned;
-    trial.options = generated;
 
     ASSERT_OK(trial_bind(&trial));
     ASSERT_OK(dotrt_tune(&trial.binding,

@@ -251,7 +251,8 @@ int random_large_layer(struct generator *generator) {
     dotrt_shape shape = {type, 2 + batch, .dims = {2}};
     int64_t width = 8 * (1 + below(generator, 45)) + one_in(generator, 3);
 
-    shape.dims[batch] = 8 * (1 + below(generator, 25)) + one_in(generator, 3);
+    shape.dims[batch] =
+        8 * below(generator, one_in(generator, 3) ? 4 : 26) + (one_in(generator, 3) ? 1 : 8);
     shape.dims[batch + 1] = 8 * (1 + below(generator, 45));
     return layer(generator, new_parameter(generator, shape), batch, width);
 }

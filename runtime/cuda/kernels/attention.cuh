@@ -22,7 +22,6 @@ struct running_softmax {
 
     // While all of a row is masked, its weights have to be zero and not NaN.
     float weight(int line, float score) const {
-        constexpr float log2_e = 1.4426950408889634f;
         return exp2_nearly((score - (maxima[line] == lowest() ? 0 : maxima[line])) * log2_e);
     }
 
@@ -227,7 +226,6 @@ struct attention {
         mixed.for_each([&](float sum, int, int row, int column) {
             results.at(0, 0, top() + row, column) = sum;
         });
-        __syncthreads();
         results.template write<threads>(mixing, {batch}, rows, {0, mixing.columns()});
     }
 };

@@ -24,6 +24,19 @@ struct barrier {
                      : "memory");
     }
 
+    // By a whole warp, once at this barrier in each block of the cluster.
+    template <int Blocks>
+    void arrive_in_cluster() {
+        if (Blocks == 1 && threadIdx.x % 32 == 0)
+            arrive();
+        if (Blocks > 1 && threadIdx.x % 32 < Blocks)
+            asm volatile(
+                "{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
+                "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(shared_address(this)),
+                "r"(threadIdx.x % 32)
+                : "memory");
+    }
+
     void arrive_and_expect(unsigned bytes) {
         asm volatile(
             "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
@@ -44,6 +57,10 @@ struct barrier {
     }
 };
 
+inline void prefetch_map(const tensor_map *map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map));
+}
+
 // Copies the map's box from these coordinates, with zeros for what lies outside the tensor.
 inline void start_box_copy(void *shared, const tensor_map *map, barrier *done, int inner, int outer,
                            int batch) {
@@ -53,53 +70,89 @@ inline void start_box_copy(void *shared, const tensor_map *map, barrier *done, i
                  : "memory");
 }
 
-template <int Registers>
-void give_up_registers() {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+// Each block of a cluster copies one of `Blocks` boxes that lie under each other, for all of them.
+template <int Blocks, int BoxRows>
+void start_shared_copy(unsigned char *shared, const tensor_map *map, barrier *done, int inner,
+                       int outer, int batch) {
+    int top = blockIdx.x % Blocks * BoxRows;
+
+    if constexpr (Blocks == 1)
+        start_box_copy(shared, map, done, inner, outer, batch);
+    else
+        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(
+                         shared_address(shared + top * 128)),
+                     "l"(map), "r"(shared_address(done)), "r"(inner), "r"(outer + top), "r"(batch),
+                     "h"((unsigned short)((1 << Blocks) - 1))
+                     : "memory");
 }
 
-template <int Registers>
-void take_registers() {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+// It orders nothing but the start of barriers in shared memory.
+template <int Blocks>
+void join_cluster() {
+    if constexpr (Blocks > 1)
+        asm volatile("fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive.relaxed;\n"
+                     "barrier.cluster.wait;" ::
+                         : "memory");
 }
 
-// ---- 64 rows by 256 columns over 16 of k, for four warps ----
+// By a shuffle, so that the compiler knows that a warp stays together where it branches on this.
+inline unsigned first_of_warp() {
+    return __shfl_sync(~0u, threadIdx.x, 0);
+}
 
-// Each warp has 16 rows, laid out as 32 of its own instructions would have them.
-using wide_sums = float[32][4];
+// A barrier for the block's first threads alone.
+template <int Threads>
+void join_first_threads() {
+    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
+// ---- 64 rows by up to 256 columns over 16 of k, for four warps ----
+
+// Each warp has 16 rows, laid out as its own instructions would have them.
+template <int Columns>
+using wide_sums = float[Columns / 8][4];
 
 // clang-format off
 #define TEN(tens) \
-    "%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4," \
-    "%" #tens "5,%" #tens "6,%" #tens "7,%" #tens "8,%" #tens "9,"
-#define SUM_NAMES \
-    "{" TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) \
-    "%120,%121,%122,%123,%124,%125,%126,%127}"
+    ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4" \
+    ",%" #tens "5,%" #tens "6,%" #tens "7,%" #tens "8,%" #tens "9"
+#define FIRST_TEN "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
+#define FIRST_SIXTY FIRST_TEN TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
 
 #define FOUR_SUMS(i) "+f"(d[i][0]), "+f"(d[i][1]), "+f"(d[i][2]), "+f"(d[i][3])
-#define SIXTEEN_SUMS(i) FOUR_SUMS(i), FOUR_SUMS(i + 1), FOUR_SUMS(i + 2), FOUR_SUMS(i + 3)
-#define ALL_SUMS \
-    SIXTEEN_SUMS(0), SIXTEEN_SUMS(4), SIXTEEN_SUMS(8), SIXTEEN_SUMS(12), \
-    SIXTEEN_SUMS(16), SIXTEEN_SUMS(20), SIXTEEN_SUMS(24), SIXTEEN_SUMS(28)
+#define SUMS_16(i) FOUR_SUMS(i), FOUR_SUMS(i + 1), FOUR_SUMS(i + 2), FOUR_SUMS(i + 3)
+#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 4)
+#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 8)
 
-#define START_WIDE_PRODUCT(type) \
-    asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %130, 0;\n" \
-                 "wgmma.mma_async.sync.aligned.m64n256k16.f32." type "." type " " SUM_NAMES \
-                 ", %128, %129, adds, 1, 1, %131, %132;\n}" \
-                 : ALL_SUMS \
+// The operands after the sums are numbered on from them: a, b and the three that follow.
+#define WIDE_PRODUCT(type, width, names, a, b, c, e, f, ...) \
+    asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %" #c ", 0;\n" \
+                 "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" names \
+                 "}, %" #a ", %" #b ", adds, 1, 1, %" #e ", %" #f ";\n}" \
+                 : __VA_ARGS__ \
                  : "l"(rows), "l"(columns), "r"(int(adds)), "n"(int(RowsAreMinor)), \
                    "n"(int(ColumnsAreMinor)))
-// clang-format on
+
+#define IF_WIDTH_IS(width, ...) \
+    if constexpr (Columns == width && IsBf16) \
+        WIDE_PRODUCT("bf16", width, __VA_ARGS__); \
+    else if constexpr (Columns == width) \
+        WIDE_PRODUCT("f16", width, __VA_ARGS__)
 
 // `rows` and `columns` are descriptors of shared memory.
-template <bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor>
-__forceinline__ void start_wide_product(wide_sums &d, unsigned long long rows,
+template <int Columns, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor>
+__forceinline__ void start_wide_product(wide_sums<Columns> &d, unsigned long long rows,
                                         unsigned long long columns, bool adds) {
-    if constexpr (IsBf16)
-        START_WIDE_PRODUCT("bf16");
-    else
-        START_WIDE_PRODUCT("f16");
+    IF_WIDTH_IS(64, FIRST_TEN TEN(1) TEN(2) ",%30,%31", 32, 33, 34, 35, 36, SUMS_32(0));
+    IF_WIDTH_IS(128, FIRST_SIXTY ",%60,%61,%62,%63", 64, 65, 66, 67, 68, SUMS_64(0));
+    IF_WIDTH_IS(192, FIRST_SIXTY TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95",
+                96, 97, 98, 99, 100, SUMS_64(0), SUMS_32(16));
+    IF_WIDTH_IS(256, FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)
+                ",%120,%121,%122,%123,%124,%125,%126,%127",
+                128, 129, 130, 131, 132, SUMS_64(0), SUMS_64(16));
 }
+// clang-format on
 
 inline void open_wide_products() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -116,6 +169,9 @@ void await_wide_products() {
 }
 
 // Keeps the compiler from reading the sums any earlier.
-__forceinline__ void settle_sums(wide_sums &d) {
-    asm volatile("" : ALL_SUMS::"memory");
+template <int Columns>
+__forceinline__ void settle_sums(wide_sums<Columns> &d) {
+#pragma unroll
+    for (int i = 0; i < Columns / 8; i++)
+        asm volatile("" : FOUR_SUMS(i)::"memory");
 }

@@ -10,10 +10,17 @@ inline float f16_to_float(unsigned short bits) {
     return wide;
 }
 
+// The instruction for a pair runs on a faster unit than that for one value.
 inline unsigned short float_to_f16(float value) {
+#if __CUDA_ARCH__ >= 800
+    unsigned pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"(value));
+    return pair;
+#else
     unsigned short bits;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
+#endif
 }
 
 inline unsigned short float_to_bf16(float value) {
@@ -32,6 +39,12 @@ inline float divide_nearly(float a, float b) {
     float quotient;
     asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
     return quotient;
+}
+
+inline float invert_nearly(float a) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(a));
+    return inverse;
 }
 
 inline float exp2_nearly(float a) {
@@ -130,25 +143,27 @@ void load_blocks(unsigned (&words)[4], const void *row) {
                      : "memory");
 }
 
-// For 16 bytes that this multiprocessor reads once. With .nc, the assembler would move the load
-// below the wait for the previous kernel.
+// For 16 bytes that this multiprocessor reads once. Memory is faster if it is asked for their
+// neighbours too. With .nc, the assembler would move the load below the wait for the last kernel.
 inline void load_once(unsigned (&words)[4], const void *global) {
-    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "l"(__cvta_generic_to_global(global)));
 }
 
-// Starts to copy 4, 8 or 16 bytes, or to write zeros.
+// Starts to copy 4, 8 or 16 bytes, or to write zeros. The rest of the line comes into the cache.
 template <int Bytes>
 void start_copy(void *shared, const void *global, bool reads) {
     if constexpr (Bytes == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-                     "l"(__cvta_generic_to_global(global)), "r"(reads ? 16 : 0)
-                     : "memory");
+        asm volatile(
+            "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+            "l"(__cvta_generic_to_global(global)), "r"(reads ? 16 : 0)
+            : "memory");
     else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)),
-                     "l"(__cvta_generic_to_global(global)), "n"(Bytes), "r"(reads ? Bytes : 0)
-                     : "memory");
+        asm volatile(
+            "cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(shared_address(shared)),
+            "l"(__cvta_generic_to_global(global)), "n"(Bytes), "r"(reads ? Bytes : 0)
+            : "memory");
 }
 
 // Makes one batch of the copies that this thread has started since the last.

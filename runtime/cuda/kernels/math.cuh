@@ -262,6 +262,8 @@ struct math<f32> : real_math<float> {};
 template <>
 struct math<f64> : real_math<double> {};
 
+constexpr float log2_e = 1.4426950408889634f;
+
 // A narrow type is held as f32, whose last bits it never shows, so faster functions will do.
 template <class Stored>
 struct narrow_math : real_math<float> {
@@ -296,6 +298,17 @@ struct narrow_math : real_math<float> {
     static float op_exponential(float a) { return __expf(a); }
 
     static float op_divide(float a, float b) { return divide_nearly(a, b); }
+
+    // The scale keeps the smallest results from being flushed to zero on the way.
+    static float op_logistic(float a) {
+        constexpr float scale = 0x1p-24f;
+        return scale * invert_nearly(scale + exp2_nearly(-log2_e * a - 24));
+    }
+
+    // Near zero the quotient would cancel, and there tanh(a) is a to 15 bits.
+    static float op_tanh(float a) {
+        return fabsf(a) < 0x1p-7f ? a : 1 - 2 * invert_nearly(1 + exp2_nearly(2 * log2_e * a));
+    }
 
     // Operands may be held more precisely than their type, so they are rounded to it first.
     static float op_next_after(float start, float toward) {

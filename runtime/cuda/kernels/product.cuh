@@ -63,6 +63,8 @@ item deal(u32 round) {
 
     if constexpr (Threads % Width == 0)
         return {thread % Width, thread / Width + round * (Threads / Width)};
+    else if constexpr (Width % Threads == 0)
+        return {round % (Width / Threads) * Threads + thread, round / (Width / Threads)};
     else
         return {(round * Threads + thread) % Width, (round * Threads + thread) / Width};
 }

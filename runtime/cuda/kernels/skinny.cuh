@@ -161,7 +161,6 @@ struct strip {
         result_tile<P, sum_type, Rows, columns, WarpsDeep, true> results{
             static_cast<sum_type *>(scratch)};
         deposit(sums, results);
-        __syncthreads();
         results.template write<threads>(p, {batch}, own_rows, {left, p.columns()});
     }
 };

@@ -136,6 +136,5 @@ __forceinline__ void multiply_small(const P &p, u32 block) {
             results.at(matrix, dot, row, column) = sums[dot][down][across];
     }
 
-    __syncthreads();
     results.template write<Threads>(p, batches, {0, Rows}, {0, Columns});
 }

@@ -104,6 +104,5 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
             results.at(0, dot, top + row, first_column + column) = sum;
         });
 
-    __syncthreads();
     results.template write<threads>(p, {tile.batch}, tile.rows, tile.columns);
 }

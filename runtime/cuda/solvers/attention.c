@@ -11,17 +11,19 @@ enum {
     MIXING,
 
     SQUARE = 16,
-    SOFTMAX_OPERATIONS = 8, /* for each score */
+    SOFTMAX_OPERATIONS = 3, /* for each score */
     OTHER_REGISTERS = 56,
+    STAGING_WEIGHT = 2, /* each element on its way also has an address */
 };
 
 struct shape {
     int warps, down, keys; /* a warp has `down` times 16 rows */
 };
 
-static const struct shape shapes[] = {{4, 2, 64}, {4, 1, 64}, {8, 1, 64}, {4, 1, 32}, {1, 1, 32}};
+static const struct shape shapes[] = {{4, 2, 64}, {4, 1, 64}, {8, 1, 64}, {4, 1, 32},
+                                      {1, 1, 32}, {8, 1, 32}, {4, 1, 16}};
 
-static const double math_efficiency = 0.55;
+static const double math_efficiency = 0.9;
 
 /* The two products, with their vectors shortened to suit the panels. */
 struct pair {
@@ -75,14 +77,19 @@ static struct effort measure(const struct pair *pair, const struct softmax *soft
     double tiles = (double)divide_up(scoring->n, shape->keys), keys = tiles * shape->keys;
     double rows = (double)scoring->batch * (double)scoring->m;
 
+    int64_t staging =
+        staging_registers(scoring, ACCESS_RHS, shape->keys * pair->depth, WARP * shape->warps) +
+        staging_registers(mixing, ACCESS_RHS, shape->keys * pair->width, WARP * shape->warps);
+
     struct effort effort = {
         .blocks = (double)scoring->batch * (double)divide_up(scoring->m, pair->rows),
         .threads = WARP * shape->warps,
         .registers = OTHER_REGISTERS +
-                     shape->down *
-                         (int)min64(pair->depth / 4 + pair->width / 2 + shape->keys / 2, INT16_MAX),
+                     shape->down * (int)min64(pair->depth / 4 + pair->width / 2 + shape->keys / 2,
+                                              INT16_MAX) +
+                     (int)min64(STAGING_WEIGHT * staging, INT16_MAX),
         .shared_bytes = shared_bytes(pair),
-        .block_seconds = MEMORY_LATENCY * (2 + passes * tiles),
+        .block_seconds = MEMORY_LATENCY * (2 + passes * tiles / 8),
     };
 
     double scores = effort.blocks * (double)pair->rows * keys;

@@ -84,7 +84,7 @@ static bool measure_member(const dotrt_plan *plan, const struct thunk *chain, in
 
     strip_measure(&strip, &outline, effort);
     effort->block_seconds = (double)divide_up(outline.n, strip_columns(&strip)) *
-                            (is_held ? member_seconds : effort->block_seconds * 0.75);
+                            (is_held ? member_seconds : effort->block_seconds + member_seconds);
     return true;
 }
 

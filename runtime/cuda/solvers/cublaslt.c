@@ -15,7 +15,13 @@ enum {
     TILE_LONG_SIDE = 64,
     TILE_SHORT_SIDE = 32,
     TILE_START_DEPTH = 16,
+
+    /* A call takes longer to finish the longer its k, up to where the library cuts that. */
+    SPLIT_DEPTH = 4096,
+    GELU_FLOPS = 40,
 };
+
+static const double memory_efficiency = 0.93;
 
 /* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
 static struct gemm_form byte_form(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
@@ -68,7 +74,7 @@ static double rate_of(const struct thunk *thunk, const struct gemm *gemm,
     int64_t alignment = gemm_alignment(&thunk->nest, gemm, FULL_ALIGNMENT);
     if (alignment == FULL_ALIGNMENT)
         return rate;
-    return tf32 || type_bits(type) == 16 ? rate / (1 + 12.0 / (double)alignment) : rate / 1.25;
+    return tf32 || type_bits(type) == 16 ? rate / (2 + 24.0 / (double)alignment) : rate / 1.25;
 }
 
 static double estimate(const struct thunk *thunk, const struct gemm *gemm,
@@ -91,9 +97,16 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
     if (type_kind(thunk->contraction.accumulator) == KIND_COMPLEX)
         flops *= 4;
 
-    double computing = flops / rate_of(thunk, gemm, target);
-    double moving = thunk_bytes(thunk) / (double)gemm->calls / target->bandwidth;
-    return (double)gemm->calls * (2 * target->launch_seconds + hypot(computing, moving));
+    /* A matrix times a vector has kernels of its own, which only memory limits. */
+    double computing = min64(gemm->m, gemm->n) > 1 ? flops / rate_of(thunk, gemm, target) : 0;
+    double moving =
+        thunk_bytes(thunk) / (double)gemm->calls / (memory_efficiency * target->bandwidth);
+    double starting =
+        target->launch_seconds * (2 + (double)min64(gemm->k, SPLIT_DEPTH) / SPLIT_DEPTH * 1.5);
+
+    if (thunk->contraction.epilogue.activation == DOTRT_GELU)
+        computing += area * (double)gemm->batch * GELU_FLOPS / target->rates[DOTRT_F32];
+    return (double)gemm->calls * (starting + hypot(computing, moving));
 }
 
 static const struct gemm_library cublaslt = {

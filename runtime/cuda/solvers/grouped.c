@@ -57,7 +57,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
         return false;
 
     double rate = tensor_core_rate(target, element);
-    double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.5) +
+    double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.25) +
                      thunk_flops(thunk) / (efficiency * rate);
 
     nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);

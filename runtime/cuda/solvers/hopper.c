@@ -1,35 +1,54 @@
-/* The solver for large products of 16-bit matrices on Hopper, whose epilogue a library lacks. */
+/* The solver for 16-bit matrices that Hopper's copy engine can read: large products whose epilogue
+ * a library lacks, and groups. */
 #include "runtime/cuda/family.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/numbers.h"
 
 enum {
-    ROWS = 128,
-    ALL_COLUMNS = 256,
-    DEPTH = 64,
-    STAGES = 4,
     BOX_WIDTH = 64, /* elements, along the contiguous direction */
     ELEMENT_BYTES = 2,
-
-    MULTIPLYING_WARPS = 8,
-    THREADS = 384,
-    STRIP_ROWS = 16,
-    STRIP_COLUMNS = 32,
-    BARRIER_BYTES = 8,
-
+    LINE_BYTES = BOX_WIDTH * ELEMENT_BYTES,
     MAP_ALIGNMENT = 16,
+
+    FEWEST_ROWS = 64,
+    FINISHING_THREADS = 3 * WARP,
+    FEWEST_STAGES = 3,
+    MAX_STAGES = 16,
+    BARRIER_BYTES = 8,
+    OTHER_REGISTERS = 32,
     STAND_IN_SHAPE = 4, /* of the strided solver: one that takes any pair */
 };
 
-/* Of the library's rate, which has neighbouring blocks share their loads. */
-static const double math_efficiency = 0.93;
+static const double memory_waste = 0.06;
+static const double filling_rate = 90e9; /* in bytes, into one multiprocessor */
 
-/* The right operands of a pair share a tile. */
-static int tile_columns(const struct outline *outline) {
-    return outline->dots.count > 1 ? ALL_COLUMNS / 2 : ALL_COLUMNS;
-}
+/* An epilogue that has a multiprocessor to itself runs faster than the model's usual mix. */
+static const double epilogue_share = 0.35;
+
+struct shape {
+    int rows, columns; /* the right operands of a pair share the columns */
+    int cluster;       /* the blocks under each other that share the loads of their columns */
+    int threads;
+    int residents; /* the blocks that share a multiprocessor's memory */
+    bool stays;    /* for many tiles */
+};
+
+static const struct shape shapes[] = {
+    {128, 256, 2, 384, 1, .stays = true},
+    {128, 256, 1, 384, 1, .stays = true},
+    {128, 128, 2, 384, 1, .stays = true},
+    {128, 256, 1, 384, 1},
+    {128, 128, 1, 512, 1},
+    {64, 256, 1, 384, 1},
+    {64, 192, 1, 512, 1},
+    {64, 128, 1, 256, 2},
+    {64, 64, 1, 256, 2},
+};
+
+/* ---- Tensor maps ----------------------------------------------------------------------------- */
 
 /* The stride of a role's one axis, in bytes; that of a single index may be anything. */
 static int64_t stride_bytes(const struct nest *nest, const struct access *access, enum role role) {
@@ -41,19 +60,26 @@ static bool is_map_stride(int64_t bytes) {
     return bytes > 0 && bytes % MAP_ALIGNMENT == 0 && bytes < (int64_t)1 << 40;
 }
 
-/* False if the copy engine cannot read this operand. */
-static bool describe_map(const struct outline *outline, int index, int dot,
-                         struct tensor_map *map) {
-    const struct thunk *product = outline->product;
-    const struct node *nodes = product->expression.nodes.items;
-    const struct side *side = &outline->sides[index];
-    const struct nest *nest = &product->nest;
+static int operand_access(const struct outline *outline, int index, int dot) {
+    const struct node *nodes = outline->product->expression.nodes.items;
+    return nodes[nodes[outline->dots.nodes[dot]].operands[index]].access;
+}
 
-    map->access = nodes[nodes[outline->dots.nodes[dot]].operands[index]].access;
-    const struct access *access = thunk_access(product, map->access);
+static int tile_columns(const struct outline *outline, const struct shape *shape) {
+    return shape->columns / outline->dots.count;
+}
+
+/* False if the copy engine cannot read this operand. */
+static bool describe_map(const struct outline *outline, const struct shape *shape, int index,
+                         int dot, struct tensor_map *map) {
+    const struct side *side = &outline->sides[index];
+    const struct nest *nest = &outline->product->nest;
+
+    map->access = operand_access(outline, index, dot);
+    const struct access *access = thunk_access(outline->product, map->access);
     enum role lines = index == ACCESS_LHS ? ROLE_M : ROLE_N;
     enum role outer = side->along == ROLE_K ? lines : ROLE_K;
-    int tile_lines = index == ACCESS_LHS ? ROWS : tile_columns(outline);
+    int tile_lines = index == ACCESS_LHS ? shape->rows : tile_columns(outline, shape);
 
     map->extents[0] = nest_size(nest, side->along);
     map->extents[1] = nest_size(nest, outer);
@@ -62,132 +88,239 @@ static bool describe_map(const struct outline *outline, int index, int dot,
     map->strides[1] =
         side->moves_with_batch ? stride_bytes(nest, access, ROLE_BATCH) : map->strides[0];
     map->box[0] = BOX_WIDTH;
-    map->box[1] = side->along == ROLE_K ? tile_lines : DEPTH;
+    map->box[1] = (side->along == ROLE_K ? tile_lines : BOX_WIDTH) /
+                  (index == ACCESS_LHS ? 1 : shape->cluster);
 
-    return side->along != ROLE_BATCH && stride_bytes(nest, access, side->along) == ELEMENT_BYTES &&
+    return (side->along == ROLE_K || (side->along == lines && tile_lines % BOX_WIDTH == 0)) &&
+           stride_bytes(nest, access, side->along) == ELEMENT_BYTES &&
            access->offset * ELEMENT_BYTES % MAP_ALIGNMENT == 0 && is_map_stride(map->strides[0]) &&
            is_map_stride(map->strides[1]);
 }
 
-static bool describe_maps(const struct outline *outline, struct tensor_map *maps) {
-    bool can = describe_map(outline, ACCESS_LHS, 0, &maps[0]);
+static bool describe_maps(const struct outline *outline, const struct shape *shape,
+                          struct tensor_map *maps) {
+    bool can = describe_map(outline, shape, ACCESS_LHS, 0, &maps[0]);
 
     for (int dot = 0; dot < outline->dots.count; dot++)
-        can &= describe_map(outline, ACCESS_RHS, dot, &maps[1 + dot]);
+        can &= describe_map(outline, shape, ACCESS_RHS, dot, &maps[1 + dot]);
     return can;
 }
+
+/* ---- Measuring ------------------------------------------------------------------------------- */
 
 static bool is_one_gemm(const struct nest *nest) {
     for (int axis = 0; axis < nest->rank; axis++) {
         if ((axis > 0 && nest->roles[axis] == nest->roles[axis - 1]) ||
-            nest->extents[axis] > INT32_MAX - ALL_COLUMNS)
+            nest->extents[axis] > INT32_MAX / 2)
             return false;
     }
     return true;
 }
 
-static double tile_count(const struct outline *outline) {
-    return (double)outline->batch * (double)divide_up(outline->m, ROWS) *
-           (double)divide_up(outline->n, tile_columns(outline));
+/* A short side becomes the rows. Otherwise the result is written along the columns. */
+static bool adapt(struct arena *arena, struct thunk *product) {
+    const struct nest *nest = &product->nest;
+    int64_t m = nest_size(nest, ROLE_M), n = nest_size(nest, ROLE_N);
+    bool marks[MAX_NODES];
+
+    product_mark(product, ACCESS_RESULT, marks);
+    int minor = access_minor_axis(nest, thunk_access(product, product_lead_access(product, marks)));
+    bool is_across =
+        min64(m, n) <= FEWEST_ROWS ? m > n : minor >= 0 && nest->roles[minor] == ROLE_M;
+
+    if (is_across && product_can_swap(product))
+        product_swap(arena, product);
+    return is_one_gemm(nest);
 }
 
-static bool suits(const struct outline *outline) {
-    struct tensor_map maps[MAX_TENSOR_MAPS];
+/* Sums that wait beside the ring are rounded as the program rounds them, which halves their room.
+ */
+static dotrt_type kept_type(const struct outline *outline, const struct shape *shape) {
+    const struct node *nodes = outline->product->expression.nodes.items;
+    dotrt_type first = nodes[outline->dots.nodes[0]].type;
+    dotrt_type last = nodes[outline->dots.nodes[outline->dots.count - 1]].type;
 
-    return outline->has_core && type_bytes(outline->element) == ELEMENT_BYTES &&
+    bool can_round = first == last && type_bits(first) == 16 &&
+                     outline->product->expression.nodes.count + MAX_DOTS <= MAX_NODES;
+    return shape->stays && can_round ? first : DOTRT_F32;
+}
+
+struct layout {
+    int64_t steps, stages, stage_bytes, shared_bytes;
+};
+
+static struct layout fit(const struct outline *outline, const struct shape *shape) {
+    int64_t room = (outline->target->shared_bytes + RESERVED_SHARED_BYTES) / shape->residents -
+                   RESERVED_SHARED_BYTES;
+    int64_t sum_bytes = results_bytes(outline, type_bytes(kept_type(outline, shape)), shape->rows,
+                                      tile_columns(outline, shape));
+    int64_t beside_bytes = shape->stays ? sum_bytes + 2L * BARRIER_BYTES : 0;
+
+    struct layout layout = {
+        .steps = divide_up(outline->k, BOX_WIDTH),
+        .stage_bytes = (int64_t)(shape->rows + shape->columns) * LINE_BYTES,
+    };
+
+    layout.stages = (room - beside_bytes) / (layout.stage_bytes + 2L * BARRIER_BYTES);
+    layout.stages =
+        min64(layout.stages, shape->stays ? MAX_STAGES : min64(MAX_STAGES, layout.steps));
+    layout.shared_bytes = max64(layout.stages * layout.stage_bytes + beside_bytes, sum_bytes) +
+                          layout.stages * 2 * BARRIER_BYTES;
+    return layout;
+}
+
+static double tile_count(const struct outline *outline, const struct shape *shape) {
+    return (double)outline->batch *
+           (double)round_up(divide_up(outline->m, shape->rows), shape->cluster) *
+           (double)divide_up(outline->n, tile_columns(outline, shape));
+}
+
+static bool suits(const struct outline *outline, const struct shape *shape) {
+    struct tensor_map maps[1 + MAX_DOTS];
+
+    return outline->target->architecture == HOPPER && outline->has_core &&
+           type_bytes(outline->element) == ELEMENT_BYTES &&
            side_is_plain(&outline->sides[ACCESS_LHS], outline->element) &&
            side_is_plain(&outline->sides[ACCESS_RHS], outline->element) &&
-           is_one_gemm(&outline->product->nest) && tile_count(outline) < MAX_BLOCKS &&
-           describe_maps(outline, maps);
+           describe_maps(outline, shape, maps);
 }
 
-/* The tensor cores rest during the epilogue. */
-static double estimate(const struct outline *outline) {
+/* Of the library's rate. Narrow tiles wait for shared memory. */
+static double math_efficiency(const struct shape *shape) {
+    return (shape->cluster > 1 ? 1.12 : 1.09) / (1 + 32.0 / shape->columns);
+}
+
+/* Of one operand's boxes for one step, as bytes that threads would have to load to take as long. */
+static double box_bytes(const struct outline *outline, int index, int64_t lines) {
+    int64_t alignment = side_alignment(outline, &outline->sides[index], LINE_BYTES);
+    return (double)lines * LINE_BYTES *
+           (alignment == LINE_BYTES ? 0.45
+            : alignment >= 32       ? 0.7
+                                    : 1.4);
+}
+
+static bool measure(struct outline *outline, int number, struct effort *effort) {
+    const struct shape *shape = &shapes[number - 1];
     const struct target *target = outline->target;
-    double waves = ceil(tile_count(outline) / target->multiprocessors);
-    double results = (double)ROWS * tile_columns(outline);
-    struct effort epilogue = {0};
-
-    effort_add_side(&epilogue, outline, ACCESS_RESULT, results,
-                    outline->sides[ACCESS_RESULT].vector, STRIP_COLUMNS);
-    double multiplying = 2.0 * ROWS * ALL_COLUMNS * (double)round_up(outline->k, DEPTH) *
-                         target->multiprocessors /
-                         (math_efficiency * tensor_core_rate(target, outline->element));
-    double working = waves * (multiplying + epilogue.instructions / INSTRUCTION_RATE);
-
-    return 2 * target->launch_seconds +
-           hypot(working, thunk_bytes(outline->product) / target->bandwidth);
-}
-
-static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
-    if (offer->plan->target.architecture != HOPPER || thunk->kind != THUNK_PRODUCT ||
-        product_is_ragged(thunk))
+    struct layout layout = fit(outline, shape);
+    if (!suits(outline, shape) || layout.stages < min64(layout.steps, FEWEST_STAGES))
         return false;
 
-    struct thunk *product = thunk_clone(offer->arena, thunk);
-    struct outline outline = outline_product(offer->plan, product, NULL);
+    *effort = (struct effort){tile_count(outline, shape),
+                              shape->threads,
+                              OTHER_REGISTERS + shape->columns / 2,
+                              layout.shared_bytes,
+                              shape->cluster,
+                              shape->residents,
+                              .tensor_maps = 1 + outline->dots.count,
+                              .wasted_bytes = memory_waste * thunk_bytes(outline->product)};
 
-    if (product_can_swap(product) && outline.sides[ACCESS_RESULT].along == ROLE_M) {
-        product_swap(offer->arena, product);
-        outline = outline_product(offer->plan, product, NULL);
+    effort_add_side(effort, outline, ACCESS_RESULT,
+                    (double)outline->batch * (double)outline->m * (double)outline->n,
+                    outline->sides[ACCESS_RESULT].vector, tile_columns(outline, shape));
+    effort->cache_bytes += effort->blocks * (double)layout.steps *
+                           (box_bytes(outline, ACCESS_LHS, min64(shape->rows, outline->m)) +
+                            box_bytes(outline, ACCESS_RHS, shape->columns / shape->cluster));
+
+    double multiplying = 2.0 * shape->rows * shape->columns * BOX_WIDTH * target->multiprocessors /
+                         (math_efficiency(shape) * tensor_core_rate(target, outline->element));
+    double tile_seconds =
+        (double)layout.steps * fmax(multiplying, (double)layout.stage_bytes / filling_rate);
+
+    /* Only the last epilogue has no next tile beside it. */
+    if (shape->stays) {
+        double finishing = effort_thread_seconds(effort, FINISHING_THREADS);
+
+        tile_seconds = effort_overlap(tile_seconds, finishing);
+        effort->lone_seconds = finishing + 2 * MEMORY_LATENCY;
+        effort->instructions = 0;
+    } else {
+        tile_seconds += 2 * MEMORY_LATENCY / shape->residents;
+        effort->instructions *= epilogue_share;
     }
-    if (!suits(&outline))
-        return false;
 
-    offer_own_step(offer, solver, product, estimate(&outline));
+    effort->math_seconds = effort->blocks * tile_seconds / target->multiprocessors;
     return true;
 }
 
 /* ---- Writing --------------------------------------------------------------------------------- */
 
-static void write_member(struct kernel *member, const struct thunk *whole) {
-    struct outline outline = outline_member(member);
-    int64_t strips =
-        results_bytes(&outline, sizeof(float), STRIP_ROWS, STRIP_COLUMNS / outline.dots.count);
-    (void)whole;
+static void print(struct kernel *member, struct outline *outline, int number) {
+    const struct shape *shape = &shapes[number - 1];
+    struct kernel_launch *launch = &member->launch;
+    struct arena *arena = member->body.arena;
+    int processors = outline->target->multiprocessors / shape->cluster * shape->cluster;
 
-    member->launch.threads = THREADS;
-    member->launch.shared_bytes =
-        (unsigned)(STAGES * ((ROWS + ALL_COLUMNS) * DEPTH * ELEMENT_BYTES + 2 * BARRIER_BYTES) +
-                   MULTIPLYING_WARPS * strips);
-    print_product(member, &outline, false);
+    launch->map_count = 1 + outline->dots.count;
+    launch->maps = NEW_ARRAY(arena, struct tensor_map, launch->map_count);
+    describe_maps(outline, shape, launch->maps);
+
+    const char *sizes = arena_printf(arena, "%d, %d, %" PRId64 ", %d", shape->rows, shape->columns,
+                                     fit(outline, shape).stages, shape->cluster);
+    print_product(member, outline, outline->sides[ACCESS_RHS].is_settled);
+    text_add(&member->body,
+             "__forceinline__ void run(u32 block, const tensor_map *maps) const {\n");
+
+    if (shape->stays) {
+        launch->blocks = (unsigned)min64(launch->blocks, processors);
+        text_printf(&member->body, "multiply_many_tiles<%s, %s, %d>(*this, block, maps);\n}\n",
+                    type_name(kept_type(outline, shape)), sizes, processors);
+    } else {
+        text_printf(&member->body, "multiply_one_tile<%s, %d>(*this, block, maps);\n}\n", sizes,
+                    shape->threads);
+    }
 }
 
-/* For buffers that are less aligned than the copy engine needs. */
-static void write_stand_in(struct kernel *kernel) {
-    struct thunk *step = thunk_clone(kernel->body.arena, kernel->step);
+static bool is_aligned(const struct kernel *kernel) {
+    for (int part = 0; part < thunk_part_count(kernel->step); part++) {
+        struct kernel member = {kernel->conditions, thunk_part(kernel->step, part)};
+        struct outline outline = outline_product(kernel->conditions->plan, member.step, NULL);
+
+        for (int i = 0; i < 2 * outline.dots.count; i++) {
+            if (kernel_alignment(&member, operand_access(&outline, i % 2, i / 2)) < MAP_ALIGNMENT)
+                return false;
+        }
+    }
+    return true;
+}
+
+/* A copy that rounds its sums wherever the shape would. */
+static struct thunk *copy_for_stand_in(const struct kernel *kernel, const struct thunk *product) {
+    struct outline outline = outline_product(kernel->conditions->plan, product, NULL);
+    struct thunk *copy = thunk_clone(kernel->body.arena, product);
+
+    if (kept_type(&outline, &shapes[kernel->step->shape - 1]) != DOTRT_F32)
+        product_round_sums(kernel->body.arena, copy);
+    return copy;
+}
+
+/* The strided solver stands in for buffers that are less aligned than the copy engine needs. */
+static const struct thunk *make_stand_in(const struct kernel *kernel) {
+    const struct thunk *whole = kernel->step;
+    struct thunk *step = thunk_has_members(whole) ? thunk_clone(kernel->body.arena, whole)
+                                                  : copy_for_stand_in(kernel, whole);
+
+    if (thunk_has_members(whole)) {
+        step->members.items = NEW_ARRAY(kernel->body.arena, struct thunk *, whole->members.count);
+        for (int i = 0; i < whole->members.count; i++)
+            step->members.items[i] = copy_for_stand_in(kernel, whole->members.items[i]);
+    }
+
     step->solver = &strided_solver.cuda.base;
     step->shape = STAND_IN_SHAPE;
-
-    kernel->step = step;
-    write_family(kernel);
+    return step;
 }
 
 static void write_kernel(struct kernel *kernel) {
-    struct outline outline = outline_product(kernel->conditions->plan, kernel->step, NULL);
-    struct kernel_launch *launch = &kernel->launch;
-    struct tensor_map maps[MAX_TENSOR_MAPS];
-    int map_count = 1 + outline.dots.count;
-
-    describe_maps(&outline, maps);
-    for (int i = 0; i < map_count; i++) {
-        if (kernel_alignment(kernel, maps[i].access) < MAP_ALIGNMENT) {
-            write_stand_in(kernel);
-            return;
-        }
-    }
-
-    struct members members = write_members(kernel, write_member, false);
-    finish_members(kernel, &members, "");
-
-    kernel->header = "hopper.cuh";
-    launch->blocks = (unsigned)fmin(tile_count(&outline), outline.target->multiprocessors);
-    for (launch->map_count = 0; launch->map_count < map_count; launch->map_count++)
-        launch->maps[launch->map_count] = maps[launch->map_count];
-    text_add(&kernel->body, "multiply_on_hopper(members.of_0[0], maps.items);\n");
+    if (!is_aligned(kernel))
+        kernel->step = make_stand_in(kernel);
+    write_family(kernel);
 }
 
-const struct cuda_solver hopper_solver = {
-    {"hopper", THUNK_PRODUCT, .offer = offer},
-    .write_kernel = write_kernel,
+static const struct family family = {"hopper.cuh", .adapt = adapt, measure, print};
+
+const struct family_solver hopper_solver = {
+    {{"hopper", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},
+     .write_kernel = write_kernel},
+    &family,
 };

@@ -82,7 +82,7 @@ static void write_ragged(struct kernel *kernel) {
 static bool offer_always(const struct solver *solver, const struct thunk *thunk,
                          struct offer *offer) {
     const struct target *target = &offer->plan->target;
-    double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.5) +
+    double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.65) +
                      thunk_flops(thunk) / (efficiency * target->rates[DOTRT_F32]);
 
     nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);

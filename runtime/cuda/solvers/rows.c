@@ -1,6 +1,8 @@
 /* The solver for every expression with reductions. */
 #include "runtime/cuda/solver.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "runtime/cuda/expression_source.h"
 #include "runtime/cuda/tensor_cores.h"
@@ -13,6 +15,8 @@ enum {
     /* Unrolled this far, the compiler keeps a row in registers from one pass to the next. */
     VECTORS_PER_LANE = 4,
 };
+
+static const double load_seconds = 0.2e-6;
 
 struct teams {
     bool across;
@@ -141,6 +145,16 @@ static void write_kernel(struct kernel *kernel) {
                 shape);
 }
 
+/* A few long rows leave each lane many loads, which wait for each other. */
+static double estimate(const dotrt_plan *plan, const struct thunk *thunk) {
+    struct teams teams = choose_teams(&(struct kernel){&(struct conditions){plan}, thunk});
+    int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / teams.vector / teams.lanes;
+    double waiting = (double)loads * thunk->expression.passes * load_seconds;
+
+    return fmax(target_move_seconds(&plan->target, thunk_bytes(thunk), 0.8),
+                plan->target.launch_seconds + waiting);
+}
+
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     int64_t rows_per_block =
         max64(1, USUAL_THREADS / power_of_two_above(nest_size(&thunk->nest, ROLE_ROW)));
@@ -148,8 +162,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
         nest_size(&thunk->nest, ROLE_OUTER) / rows_per_block >= MAX_BLOCKS)
         return false;
 
-    offer_own_step(offer, solver, thunk,
-                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 0.8));
+    offer_own_step(offer, solver, thunk, estimate(offer->plan, thunk));
     return true;
 }
 

@@ -4,6 +4,11 @@
 #include "base/numbers.h"
 #include "runtime/cuda/strip.h"
 
+enum {
+    MAX_SHARING_REGISTERS = 128,
+    WEIGHT_REGISTERS = 32, /* more would pass that limit */
+};
+
 /* Tiles for each warp, warps across, and warps along k. */
 static const int shapes[][3] = {
     {1, 1, 8}, {2, 1, 8}, {4, 1, 8}, {1, 1, 16}, {2, 1, 16}, {1, 1, 4}, {2, 2, 4}, {2, 4, 1},
@@ -25,7 +30,7 @@ static struct strip fit(struct outline *outline, int shape) {
         .tiles = own[0],
         .warps_across = own[1],
         .warps_deep = own[2],
-        .weight_registers = own[0] * outline->dots.count > 1 && own[1] * own[2] <= 8 ? 64 : 32,
+        .weight_registers = WEIGHT_REGISTERS,
     };
 
     strip_fit(&strip, outline);
@@ -38,6 +43,9 @@ static bool measure(struct outline *outline, int shape, struct effort *effort) {
 
     struct strip strip = fit(outline, shape);
     strip_measure(&strip, outline, effort);
+
+    /* Memory rests between blocks that leave no room for the next, and while they write. */
+    effort->margin = effort->registers > MAX_SHARING_REGISTERS || strip.warps_deep == 1 ? 1.1 : 1;
     return true;
 }
 

@@ -131,7 +131,7 @@ static bool measure(struct outline *outline, int shape, struct effort *effort) {
     effort->threads = layout.threads;
     effort->registers = OTHER_REGISTERS + (int)((sums + 2 * layout.down) * sum_bytes / 4);
     effort->shared_bytes = shared_bytes(outline, layout.matrices);
-    effort->block_seconds = 3 * MEMORY_LATENCY;
+    effort->block_seconds = 2 * MEMORY_LATENCY;
     count_traffic(outline, layout, effort);
 
     /* A word from shared memory costs what four multiplications in f32 do. */
@@ -142,7 +142,7 @@ static bool measure(struct outline *outline, int shape, struct effort *effort) {
                               max64(4, type_bytes(outline->element)));
 
     effort->math_seconds =
-        2 * steps * fmax(multiplying, reading) / outline->target->rates[DOTRT_F32] / 1.2;
+        2 * steps * fmax(multiplying, reading) / outline->target->rates[DOTRT_F32];
     return true;
 }
 

@@ -24,8 +24,11 @@ static const struct shape shapes[] = {
     {128, 16, 4, 1, 3},  {16, 128, 1, 4, 3}, {32, 32, 2, 2, 4},  {16, 16, 1, 1, 4},
 };
 
-/* Each block reads a short piece of many rows. */
-static const double memory_efficiency = 0.94;
+static const double write_rate = 45e9;     /* of one block, in bytes */
+static const double lookup_seconds = 5e-6; /* for a block to find its place among ragged groups */
+
+/* Where single elements are gathered through several axes, the counts are least sure. */
+static const double gathering_margin = 1.4;
 
 /* The share of the tensor cores' rate that the instructions for single warps reach. */
 static double math_efficiency(const struct shape *shape, dotrt_type element) {
@@ -33,24 +36,12 @@ static double math_efficiency(const struct shape *shape, dotrt_type element) {
     double columns = (double)shape->columns / shape->warps_across;
 
     /* Small warp tiles wait for shared memory. */
-    return element == DOTRT_F64 ? 1 / (1.05 + 2 / rows + 2 / columns)
-                                : 1 / (1.3 + 8 / rows + 8 / columns);
+    return element == DOTRT_F64 ? 1 / (0.85 + 1.6 / rows + 1.6 / columns)
+                                : 1 / (1 + 6 / rows + 6 / columns);
 }
 
 static int threads_of(const struct shape *shape) {
     return WARP * shape->warps_down * shape->warps_across;
-}
-
-/* Those of an operand that cannot be copied as it is, for one stage. */
-static int64_t staging_registers(const struct outline *outline, int index, int64_t elements,
-                                 int threads) {
-    const struct side *side = &outline->sides[index];
-    int64_t vector_bytes = (int64_t)side->vector * type_bytes(outline->element);
-
-    if (side_is_plain(side, outline->element) && vector_bytes >= 4 &&
-        (outline->element != DOTRT_S8 || side->along == ROLE_K))
-        return 0;
-    return side->count * divide_up(elements / side->vector, threads) * divide_up(vector_bytes, 4);
 }
 
 static int64_t all_staging_registers(const struct outline *outline, const struct shape *shape,
@@ -68,8 +59,12 @@ static int64_t fit(struct outline *outline, const struct shape *shape) {
     for (int index = ACCESS_LHS; index <= ACCESS_RHS; index++)
         limit_vector(&outline->sides[index], index, step, 16);
 
+    /* Otherwise each element that passes through the registers has an address of its own there. */
+    if (all_staging_registers(outline, shape, depth) > 0)
+        depth = power_of_two_above(depth);
+
     while (depth > step && all_staging_registers(outline, shape, depth) > MAX_STAGING_REGISTERS)
-        depth = round_up(depth / 2, step);
+        depth /= 2;
     return depth;
 }
 
@@ -109,6 +104,14 @@ static double block_count(const struct outline *outline, const struct shape *sha
     return (double)outline->batch * (double)down * (double)divide_up(outline->n, shape->columns);
 }
 
+static bool gathers(const struct outline *outline) {
+    const struct nest *nest = &outline->product->nest;
+    int k = nest_find(nest, ROLE_K);
+
+    return k > 0 && nest->roles[k - 1] == ROLE_K &&
+           min64(outline->sides[ACCESS_LHS].vector, outline->sides[ACCESS_RHS].vector) == 1;
+}
+
 static bool measure(struct outline *outline, int number, struct effort *effort) {
     const struct shape *shape = &shapes[number - 1];
     int sum_bytes = tensor_sum_bytes(outline->element), threads = threads_of(shape);
@@ -131,9 +134,9 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
     }
 
     count_traffic(outline, shape, depth, effort);
-    effort->wasted_bytes += (1 / memory_efficiency - 1) * thunk_bytes(outline->product);
     effort->threads = threads;
-    effort->registers = OTHER_REGISTERS + sums / threads * sum_bytes / 4 + (int)staging;
+    effort->registers =
+        OTHER_REGISTERS + sums / threads * sum_bytes / 4 + (int)(staging + staging / 4);
 
     effort->math_seconds = 2 * effort->blocks * sums * (double)(steps * depth) /
                            tensor_core_rate(outline->target, outline->element) /
@@ -143,10 +146,12 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
     double processors = outline->target->multiprocessors;
     double waiting = MEMORY_LATENCY * (double)steps / (staging > 0 ? 1 : shape->stages - 1);
     double writing =
-        shape->rows * shape->columns * outline->sides[ACCESS_RESULT].point_bytes / CACHE_BANDWIDTH;
+        shape->rows * shape->columns * outline->sides[ACCESS_RESULT].point_bytes / write_rate;
 
     effort->block_seconds = 1.5 * MEMORY_LATENCY + writing +
                             fmax(waiting, effort->math_seconds * processors / effort->blocks);
+    effort->block_seconds += product_is_ragged(outline->product) ? lookup_seconds : 0;
+    effort->margin = gathers(outline) ? gathering_margin : 1;
     effort->blocks = blocks;
     return true;
 }
@@ -164,7 +169,7 @@ static void print(struct kernel *member, struct outline *outline, int number) {
 }
 
 static const struct family family = {"strided.cuh", .splits_k = true, .takes_ragged = true,
-                                     NULL,          measure,          print};
+                                     .measure = measure, print};
 
 const struct family_solver strided_solver = {
     {{"strided", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},

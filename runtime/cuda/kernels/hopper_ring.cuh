@@ -1,0 +1,161 @@
+// A ring of stages in shared memory, which Hopper's copy engine fills and its tensor cores read.
+#pragma once
+
+#include "hopper_instructions.cuh"
+#include "product.cuh"
+
+template <class Element>
+constexpr bool is_bf16 = false;
+template <>
+constexpr bool is_bf16<bf16> = true;
+
+// A stage has 64 of k. The right operands of a pair lie side by side, as one of `Columns` would.
+// The `Cluster` blocks that run together have the same columns, and each fetches a share for all.
+template <class P, int Rows, int Columns, int Stages, int Cluster>
+struct ring {
+    using place = tile_place<typename P::index_type>;
+
+    static constexpr int columns = Columns / P::dots, depth = 64, line_bytes = 128;
+    static constexpr u32 window = 1 << 18;    // the addresses that a descriptor has
+    static constexpr int readers = Rows / 16; // warps
+
+    static constexpr bool rows_are_minor = P::lhs::direction == along::lines;
+    static constexpr bool columns_are_minor = P::rhs::direction == along::lines;
+
+    struct stage {
+        u8 rows[Rows * line_bytes], columns[Columns * line_bytes];
+    };
+
+    struct barriers {
+        barrier filled[Stages], emptied[Stages];
+    };
+
+    const P &p;
+    const tensor_map *maps; // of the left operand, and then of the right ones
+    stage *stages;
+    barriers &shared;
+    u32 turn = 0; // how many stages have been used
+
+    u32 steps() const { return divide_up(p.depth(0).end, depth); }
+
+    // By all threads. No block may end before it has joined its cluster once more.
+    void start() const {
+        if (threadIdx.x < Stages) {
+            shared.filled[threadIdx.x].start(1);
+            shared.emptied[threadIdx.x].start(Cluster * readers);
+        }
+        __syncthreads();
+        join_cluster<Cluster>();
+    }
+
+    // ---- Filling, by one thread ----
+
+    // A box has 128 bytes along the contiguous direction: 64 of k, or else 64 lines.
+    template <class Operand, int Lines, int Sharers>
+    __forceinline__ static void fetch(u8 *to, const tensor_map *map, barrier *filled, int batch,
+                                      int line, int k) {
+        batch = Operand::moves_with_batch ? batch : 0;
+
+        if constexpr (Operand::direction == along::k) {
+            start_shared_copy<Sharers, Lines / Sharers>(to, map, filled, k, line, batch);
+        } else {
+#pragma unroll
+            for (int part = 0; part < Lines; part += 64)
+                start_shared_copy<Sharers, depth / Sharers>(to + part * line_bytes, map, filled,
+                                                            line + part, k, batch);
+        }
+    }
+
+    __forceinline__ void fetch_rows(place tile, u32 step, u32 slot) const {
+        fetch<typename P::lhs, Rows, 1>(stages[slot].rows, maps, &shared.filled[slot], tile.batch,
+                                        tile.rows.start, step * depth);
+    }
+
+    // These announce the whole stage.
+    __forceinline__ void fetch_columns(place tile, u32 step, u32 slot) const {
+        shared.filled[slot].arrive_and_expect(sizeof(stage));
+
+#pragma unroll
+        for (int dot = 0; dot < P::dots; dot++)
+            fetch<typename P::rhs, columns, Cluster>(
+                stages[slot].columns + dot * columns * line_bytes, maps + 1 + dot,
+                &shared.filled[slot], tile.batch, tile.columns.start, step * depth);
+    }
+
+    __forceinline__ void supply(place tile, u32 first_step = 0) {
+#pragma unroll 1
+        for (u32 step = first_step; step < steps(); step++, turn++) {
+            shared.emptied[turn % Stages].await(turn / Stages % 2 ^ 1);
+            fetch_columns(tile, step, turn % Stages);
+            fetch_rows(tile, step, turn % Stages);
+        }
+    }
+
+    // Weights that no kernel writes fill the ring before the kernel in front has finished. Another
+    // thread fetches those, so that the first rows do not have to queue behind them.
+    u32 early_steps() const {
+        return P::rhs::is_once ? lesser<u32>(Stages, steps()) : 0;
+    }
+
+    __forceinline__ void supply_early(place tile) const {
+#pragma unroll 1
+        for (u32 step = 0; step < early_steps(); step++)
+            fetch_columns(tile, step, step);
+    }
+
+    __forceinline__ void supply_first(place tile) {
+        prefetch_map(maps);
+        await_previous_kernel();
+
+#pragma unroll 1
+        for (; turn < early_steps(); turn++)
+            fetch_rows(tile, turn, turn);
+        supply(tile, turn);
+    }
+
+    // ---- Multiplying, by the first warps of the block ----
+
+    // Of 16 of k, swizzled in 128 bytes. Eight rows of a box take 1,024 bytes, and a box of lines
+    // 8,192. All is counted in 16 bytes, as `start` is.
+    template <bool LinesAreMinor>
+    static u64 describe(u32 start, int k) {
+        constexpr u32 line = line_bytes / 16, between_boxes = LinesAreMinor ? 64 * line : 1;
+        u32 offset = LinesAreMinor ? k * line : k / 8;
+
+        return u64(8 * line | 1 << 30) << 32 | (start + offset + (between_boxes << 16));
+    }
+
+    __forceinline__ void release(u32 used) const {
+        shared.emptied[used % Stages].template arrive_in_cluster<Cluster>();
+    }
+
+    __forceinline__ void multiply(wide_sums<Columns> &sums) {
+        u32 own_rows = first_of_warp() / 128 * 64 * line_bytes;
+
+#pragma unroll 1
+        for (u32 step = 0; step < steps(); step++, turn++) {
+            const stage &full = stages[turn % Stages];
+            u32 left = (shared_address(full.rows) + own_rows) % window / 16;
+            u32 right = shared_address(full.columns) % window / 16;
+
+            shared.filled[turn % Stages].await(turn / Stages % 2);
+            open_wide_products();
+
+#pragma unroll
+            for (int k = 0; k < depth; k += 16)
+                start_wide_product<Columns, is_bf16<typename P::lhs::type>, rows_are_minor,
+                                   columns_are_minor>(sums, describe<rows_are_minor>(left, k),
+                                                      describe<columns_are_minor>(right, k),
+                                                      step > 0 || k > 0);
+
+            close_wide_products();
+            await_wide_products<1>();
+            if (step > 0)
+                release(turn - 1);
+        }
+
+        await_wide_products<0>();
+        settle_sums<Columns>(sums);
+        release(turn - 1);
+    }
+};

@@ -240,8 +240,8 @@ Test(contraction, mistakes_are_named) {
 /* ---- Queries ---- */
 
 /* Takes the program. */
-static dotrt_plan *plan_for_gpu(dotrt_program *program) {
-    dotrt_plan_options options = {.size = sizeof options, .target = "cuda"};
+static dotrt_plan *plan_for_gpu(const char *disabled_passes, dotrt_program *program) {
+    dotrt_plan_options options = {sizeof options, "cuda", .disable_passes = disabled_passes};
     dotrt_plan *plan;
 
     ASSERT_OK(dotrt_plan_create(program, NULL, &options, &plan));
@@ -261,15 +261,15 @@ static void expect_access(const dotrt_plan *plan, dotrt_matrix matrix, dotrt_pla
 
 Test(queries, a_narrow_column_major_update_is_one_gemm) {
     dotrt_shape result = {DOTRT_BF16, 2, {64, 32}, {1, 72}};
-    dotrt_plan *plan = plan_for_gpu(contract((dotrt_contraction){
-        .lhs = shape("bf16[64,128]"),
-        .rhs = shape("bf16[128,32]{0,1}"),
-        .result = result,
-        .contracting = rows_by_columns,
-        .alpha = &(dotrt_scalar){0.1},
-        .beta = &(dotrt_scalar){2},
-        .addend = &result,
-    }));
+    dotrt_plan *plan = plan_for_gpu("products", contract((dotrt_contraction){
+                                                    .lhs = shape("bf16[64,128]"),
+                                                    .rhs = shape("bf16[128,32]{0,1}"),
+                                                    .result = result,
+                                                    .contracting = rows_by_columns,
+                                                    .alpha = &(dotrt_scalar){0.1},
+                                                    .beta = &(dotrt_scalar){2},
+                                                    .addend = &result,
+                                                }));
     dotrt_thunk thunk = {.size = sizeof thunk};
 
     cr_assert_eq(dotrt_plan_thunk_count(plan), 1);
@@ -297,14 +297,15 @@ Test(queries, narrow_residuals_and_fp8_products_are_one_gemm) {
     dotrt_shape result = shape("bf16[512,128]");
 
     for (int i = 0; i < 4; i++) {
-        dotrt_plan *plan = plan_for_gpu(contract((dotrt_contraction){
-            .lhs = shape(i < 2 ? "bf16[512,256]" : "f8e4m3fn[512,256]"),
-            .rhs = shape(i < 2 ? "bf16[256,128]" : "f8e4m3fn[256,128]{0,1}"),
-            .result = result,
-            .contracting = rows_by_columns,
-            .addend = i == 2 ? NULL : &result,
-            .flags = i == 1 ? DOTRT_IN_PLACE : 0,
-        }));
+        dotrt_plan *plan = plan_for_gpu(
+            "products", contract((dotrt_contraction){
+                            .lhs = shape(i < 2 ? "bf16[512,256]" : "f8e4m3fn[512,256]"),
+                            .rhs = shape(i < 2 ? "bf16[256,128]" : "f8e4m3fn[256,128]{0,1}"),
+                            .result = result,
+                            .contracting = rows_by_columns,
+                            .addend = i == 2 ? NULL : &result,
+                            .flags = i == 1 ? DOTRT_IN_PLACE : 0,
+                        }));
         cr_expect_eq(dotrt_plan_thunk_count(plan), 1);
         dotrt_plan_release(plan);
     }
@@ -312,14 +313,14 @@ Test(queries, narrow_residuals_and_fp8_products_are_one_gemm) {
 
 Test(queries, padding_reaches_the_ports_beyond_an_epilogue) {
     dotrt_shape bias = shape("bf16[50257]"), preferred;
-    dotrt_plan *plan = plan_for_gpu(contract((dotrt_contraction){
-        .lhs = shape("bf16[512,768]"),
-        .rhs = shape("bf16[768,50257]"),
-        .result = shape("bf16[512,50257]"),
-        .contracting = rows_by_columns,
-        .bias = &bias,
-        .activation = DOTRT_GELU,
-    }));
+    dotrt_plan *plan = plan_for_gpu("products", contract((dotrt_contraction){
+                                                    .lhs = shape("bf16[512,768]"),
+                                                    .rhs = shape("bf16[768,50257]"),
+                                                    .result = shape("bf16[512,50257]"),
+                                                    .contracting = rows_by_columns,
+                                                    .bias = &bias,
+                                                    .activation = DOTRT_GELU,
+                                                }));
     static const char *const expected[] = {"bf16[512,768]", "bf16[768,50264]", "bf16[50264]",
                                            "bf16[512,50264]"};
 
@@ -334,7 +335,7 @@ Test(queries, padding_reaches_the_ports_beyond_an_epilogue) {
 /* Expects these preferences, and that following them leaves a lone GEMM with no more to ask. */
 static void expect_preferences(dotrt_contraction given, const char *const expected[3]) {
     for (int round = 0; round < 2; round++) {
-        dotrt_plan *plan = plan_for_gpu(contract(given));
+        dotrt_plan *plan = plan_for_gpu(NULL, contract(given));
         dotrt_shape *shapes[] = {&given.lhs, &given.rhs, &given.result};
 
         for (size_t i = 0; i < 3; i++) {

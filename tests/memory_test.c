@@ -114,6 +114,7 @@ static bool fails_cleanly(dotrt_device *device, const char *text, long count) {
 
 TestSuite(memory, .init = enter_scratch_folder, .fini = remove_scratch_folder);
 
+TEST_ON(cuda, memory, each_allocation_may_fail)
 PLAN_TEST(memory, each_allocation_may_fail) {
     const char *const texts[] = {optimised_text, program_text, sized_text};
 

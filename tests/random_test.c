@@ -17,10 +17,12 @@ static void check_seeds(dotrt_device *device, enum recipe recipe, uint64_t first
 }
 
 /* A GPU gets fewer, since most of them compile kernels. */
+TEST_ON(cuda, random, dots_match_the_reference)
 PLAN_TEST(random, dots_match_the_reference) {
     check_seeds(device, RECIPE_DOT, 0, is_gpu(device) ? 150 : 1000, &(struct tally){0});
 }
 
+TEST_ON(cuda, random, programs_match_the_reference)
 PLAN_TEST(random, programs_match_the_reference) {
     check_seeds(device, RECIPE_PROGRAM, 0, is_gpu(device) ? 100 : 1000, &(struct tally){0});
 }

@@ -15,7 +15,7 @@ static bool failed(dotrt_error *error) {
 }
 
 static int print_usage(void) {
-    fputs("usage: soak cpu|cuda|mimic|emulator RECIPE FIRST_SEED COUNT [DISABLED_PASS [SOLVER]]\n"
+    fputs("usage: soak cpu|cuda|cublas|mimic|emulator RECIPE FIRST COUNT [DISABLED_PASS [SOLVER]]\n"
           "The recipes are:",
           stderr);
     for (enum recipe recipe = 0; recipe < RECIPE_COUNT; recipe++)

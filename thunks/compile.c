@@ -11,9 +11,9 @@
 #include "thunks/explain.h"
 
 /* The passes whose estimates are the least sure, by an effect of each. */
-static const enum effect doubtful_effects[] = {
-    EFFECT_BIAS,   EFFECT_RELU,   EFFECT_GELU,   EFFECT_SCALE,   EFFECT_BATCHED,
-    EFFECT_LAYOUT, EFFECT_PADDED, EFFECT_PEELED, EFFECT_SIBLING, EFFECT_PRODUCT};
+static const enum effect doubtful_effects[] = {EFFECT_BIAS,   EFFECT_RELU,    EFFECT_GELU,
+                                               EFFECT_SCALE,  EFFECT_BATCHED, EFFECT_LAYOUT,
+                                               EFFECT_PADDED, EFFECT_PEELED,  EFFECT_SIBLING};
 
 static bool exceeds_limit(const dotrt_plan *plan) {
     return plan->options.max_workspace_bytes > 0 &&

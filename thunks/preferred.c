@@ -181,13 +181,16 @@ dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side,
     int buffer =
         (int)index + (side == DOTRT_RESULTS ? plan->program->ports[DOTRT_PARAMETERS].count : 0);
     *shape = port->shape;
-    if (plan->effects.counts[EFFECT_PEELED] + plan->effects.counts[EFFECT_STRIPS] == 0)
+
+    const int *effects = plan->effects.counts;
+    if (effects[EFFECT_PEELED] + effects[EFFECT_STRIPS] + effects[EFFECT_PRODUCT] == 0)
         return prefer(plan, buffer, shape);
 
-    /* No part of a product that was cut up shows the whole port. */
+    /* No part of a product that was cut up shows the whole port. A generated kernel takes any
+     * shape, and is fastest with those that suit a library. */
     dotrt_plan *whole;
     TRY(run_pipeline(&(struct brief){plan->program, &plan->target, &plan->options,
-                                     .is_sized = plan->is_sized, .without = "peel,strips"},
+                                     .is_sized = plan->is_sized, .without = "peel,strips,products"},
                      &whole));
 
     dotrt_error *error = prefer(whole, buffer, shape);

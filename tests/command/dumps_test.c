@@ -119,7 +119,7 @@ Test(dumps, explain_lists_the_dots_of_a_module_that_it_cannot_run) {
     expect_words(outcome.err, "sort");
     expect_words(outcome.err, "its 2 dots");
     expect_words(outcome.out, "m=2 n=4 k=16");
-    expect_words(outcome.out, "m=16 n=4 k=8");
+    expect_words(outcome.out, "m=4 n=16 k=8");
 }
 
 Test(dumps, one_instruction_is_run_timed_or_extracted) {

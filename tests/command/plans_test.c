@@ -14,7 +14,7 @@ Test(plans, every_command_takes_a_saved_plan) {
                "--output a.safetensors && dotrt run p.plan --expect a.safetensors",
                0, "negated");
     expect_out("cat p.plan | dotrt explain -", 0, "by loops");
-    expect_out("dotrt explain p.plan --device cuda", 0, "by cublaslt");
+    expect_out("dotrt explain p.plan --device cuda", 0, "planned for an NVIDIA H100");
     expect_out("dotrt bench p.plan --json", 0, "\"workload\": \"p\"");
     expect_out("dotrt convert p.plan --to hlo", 0, "negate(");
     expect_out("dotrt compile p.plan --output q.plan && cmp p.plan q.plan && echo same", 0, "same");

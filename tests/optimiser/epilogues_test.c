@@ -182,7 +182,7 @@ Test(epilogues, the_thunk_names_its_epilogue) {
     dotrt_plan *plan =
         plan_for_h100(layer("f16", "in = add(d, b)\n", gelu_text("f16", "64,96", "0.044715"),
                             "ROOT t = tuple(out, in)"),
-                      (dotrt_plan_options){0});
+                      (dotrt_plan_options){.disable_passes = "products"});
     dotrt_thunk thunk = {.size = sizeof thunk};
     dotrt_access bias = {.size = sizeof bias}, auxiliary = bias;
 

@@ -13,9 +13,9 @@ void run_on_device(const char *name, void (*test)(dotrt_device *device)) {
     dotrt_device *device;
     cr_assert_eq(setenv("DOTRT_CACHE", "", false), 0);
     dotrt_error *error = open_test_device(name, &device);
+    bool needs_gpu = strcmp(name, "cuda") == 0 || strcmp(name, "cublas") == 0;
 
-    if (dotrt_error_code(error) == DOTRT_UNAVAILABLE && strcmp(name, "cuda") == 0 &&
-        !getenv("DOTRT_REQUIRE_GPU")) {
+    if (dotrt_error_code(error) == DOTRT_UNAVAILABLE && needs_gpu && !getenv("DOTRT_REQUIRE_GPU")) {
         dotrt_error_free(error);
         cr_skip_test("no GPU");
     }
@@ -122,7 +122,7 @@ void expect_values(const struct trial *trial, int result, const double *values, 
 }
 
 json_t *explain(const char *target, dotrt_program *program) {
-    dotrt_plan_options options = {.size = sizeof options, .target = target};
+    dotrt_plan_options options = {sizeof options, target, .disable_passes = "products"};
     dotrt_plan *plan;
     char *text;
 

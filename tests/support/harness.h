@@ -15,34 +15,32 @@
         cr_assert(!error_, "%s", dotrt_error_message(error_));                                     \
     } while (0)
 
-/* A missing GPU skips the second test, unless DOTRT_REQUIRE_GPU is set: then it fails. */
-#define DEVICE_TEST(suite, name)                                                                   \
+#define TEST_ON(place, suite, name)                                                                \
     static void suite##_##name(dotrt_device *device);                                              \
-    Test(suite, name##_on_cpu) {                                                                   \
-        run_on_device("cpu", suite##_##name);                                                      \
-    }                                                                                              \
-    Test(suite, name##_on_cuda) {                                                                  \
-        run_on_device("cuda", suite##_##name);                                                     \
-    }                                                                                              \
+    Test(suite, name##_on_##place) {                                                               \
+        run_on_device(#place, suite##_##name);                                                     \
+    }
+
+/* On the CPU, and on a GPU with generated products and without. A missing GPU skips its tests,
+ * unless DOTRT_REQUIRE_GPU is set: then they fail. */
+#define DEVICE_TEST(suite, name)                                                                   \
+    TEST_ON(cpu, suite, name)                                                                      \
+    TEST_ON(cuda, suite, name)                                                                     \
+    TEST_ON(cublas, suite, name)                                                                   \
     static void suite##_##name(dotrt_device *device)
 
-/* The same, and on the CPU that plans as a GPU does. */
+/* For the plans that call cuBLASLt: on a GPU, on the CPU that plans as one does, and on a plain
+ * CPU. */
 #define PLAN_TEST(suite, name)                                                                     \
-    static void suite##_##name(dotrt_device *device);                                              \
-    Test(suite, name##_on_mimic) {                                                                 \
-        run_on_device("mimic", suite##_##name);                                                    \
-    }                                                                                              \
-    DEVICE_TEST(suite, name)
+    TEST_ON(cpu, suite, name)                                                                      \
+    TEST_ON(mimic, suite, name)                                                                    \
+    TEST_ON(cublas, suite, name)                                                                   \
+    static void suite##_##name(dotrt_device *device)
 
 /* For generated kernels: on a GPU, and on the CPU that runs their source. */
 #define KERNEL_TEST(suite, name)                                                                   \
-    static void suite##_##name(dotrt_device *device);                                              \
-    Test(suite, name##_on_emulator) {                                                              \
-        run_on_device("emulator", suite##_##name);                                                 \
-    }                                                                                              \
-    Test(suite, name##_on_cuda) {                                                                  \
-        run_on_device("cuda", suite##_##name);                                                     \
-    }                                                                                              \
+    TEST_ON(emulator, suite, name)                                                                 \
+    TEST_ON(cuda, suite, name)                                                                     \
     static void suite##_##name(dotrt_device *device)
 
 /* With no cache on disk, unless DOTRT_CACHE names one. */
@@ -79,7 +77,8 @@ void expect_values(const struct trial *trial, int result, const double *values, 
     expect_values(trial, result, (const double[]){__VA_ARGS__},                                    \
                   (int)(sizeof((const double[]){__VA_ARGS__}) / sizeof(double)))
 
-/* The plan for a target as `explain --json` gives it. Takes the program. */
+/* The plan for a target, with no generated products, as `explain --json` gives it. Takes the
+ * program. */
 json_t *explain(const char *target, dotrt_program *program);
 
 /* A field of one thunk of that; `path` may reach into an object, as "a.ld" does. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "runtime/backend.h"
 #include "tests/support/harness.h"
 
 static bool starts_with(const char *text, const char *word) {
@@ -43,6 +44,7 @@ void journal_open(struct journal *journal, dotrt_device *inner, dotrt_device_opt
     more.log = note;
     more.allocator_user = more.log_user = journal;
     ASSERT_OK(dotrt_device_open(dotrt_device_name(inner), &more, &journal->device));
+    journal->device->target = inner->target;
 }
 
 void journal_close(struct journal *journal) {

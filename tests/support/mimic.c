@@ -35,9 +35,27 @@ static const struct solver *const solvers[] = {
     &blocks_solver.base, &loops_solver.base,         &ragged_loops_solver.base,
 };
 
+static dotrt_error *open_without_products(dotrt_device **device) {
+    static const struct solver *others[32];
+    TRY(dotrt_device_open("cuda", NULL, device));
+
+    struct target *target = &(*device)->target;
+    int count = 0;
+    for (int i = 0; i < target->solver_count && count < COUNT_OF(others); i++) {
+        if (target->solvers[i]->kind < THUNK_PRODUCT)
+            others[count++] = target->solvers[i];
+    }
+
+    target->solvers = others;
+    target->solver_count = count;
+    return NULL;
+}
+
 dotrt_error *open_test_device(const char *name, dotrt_device **device) {
     if (strcmp(name, "emulator") == 0)
         return open_emulator(device);
+    if (strcmp(name, "cublas") == 0)
+        return open_without_products(device);
 
     bool is_mimic = strcmp(name, "mimic") == 0;
     TRY(dotrt_device_open(is_mimic ? "cpu" : name, NULL, device));

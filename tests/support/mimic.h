@@ -4,7 +4,8 @@
 
 #include "runtime/cpu/solver.h"
 
-/* Like dotrt_device_open, but it also knows the names "mimic" and "emulator". */
+/* Like dotrt_device_open, but it also knows the names "mimic", "emulator" and "cublas". The last is
+ * a GPU whose dots all go to the libraries, or to the kernels that stand in for those. */
 dotrt_error *open_test_device(const char *name, dotrt_device **device);
 
 /* Runs one of cuBLASLt's steps, with the workspace that the loops need. */

@@ -145,14 +145,18 @@ static void write_kernel(struct kernel *kernel) {
                 shape);
 }
 
-/* A few long rows leave each lane many loads, which wait for each other. */
+/* A few long rows leave each lane many loads, which wait for each other. That jumps with the sizes,
+ * so where they vary it would make plans that no rehearsal has seen. */
 static double estimate(const dotrt_plan *plan, const struct thunk *thunk) {
+    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), 0.8);
+    if (plan->is_sized)
+        return moving;
+
     struct teams teams = choose_teams(&(struct kernel){&(struct conditions){plan}, thunk});
     int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / teams.vector / teams.lanes;
     double waiting = (double)loads * thunk->expression.passes * load_seconds;
 
-    return fmax(target_move_seconds(&plan->target, thunk_bytes(thunk), 0.8),
-                plan->target.launch_seconds + waiting);
+    return fmax(moving, plan->target.launch_seconds + waiting);
 }
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {

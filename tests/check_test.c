@@ -96,7 +96,7 @@ DEVICE_TEST(check, sees_one_changed_bit_in_a_large_result) {
     trial_release(&trial);
 }
 
-DEVICE_TEST(check, finds_one_overflow_that_sampling_would_miss) {
+PLAN_TEST(check, finds_one_overflow_that_sampling_would_miss) {
     struct trial trial = begin_trial(device, two_layers("f16", 512));
     dotrt_check_report report = {.size = sizeof report};
 

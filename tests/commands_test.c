@@ -146,7 +146,7 @@ DEVICE_TEST(commands, the_cache_is_bounded) {
     end_bench(&bench);
 }
 
-DEVICE_TEST(commands, programs_and_copies_run_in_order_from_one_workspace) {
+PLAN_TEST(commands, programs_and_copies_run_in_order_from_one_workspace) {
     struct bench bench;
     begin_bench(&bench, device, 24, 0);
 
@@ -175,7 +175,7 @@ DEVICE_TEST(commands, programs_and_copies_run_in_order_from_one_workspace) {
     end_bench(&bench);
 }
 
-DEVICE_TEST(commands, mistakes_are_named_and_leave_nothing_to_launch) {
+PLAN_TEST(commands, mistakes_are_named_and_leave_nothing_to_launch) {
     struct bench bench;
     begin_bench(&bench, device, 2, 0);
     double_into(&bench, 0, 1);
@@ -215,7 +215,7 @@ DEVICE_TEST(commands, mistakes_are_named_and_leave_nothing_to_launch) {
 
 /* ---- The device's options ---- */
 
-DEVICE_TEST(guest, an_allocator_that_refuses_is_an_error) {
+PLAN_TEST(guest, an_allocator_that_refuses_is_an_error) {
     struct bench bench;
     begin_bench(&bench, device, 2, 0);
 
@@ -231,7 +231,7 @@ DEVICE_TEST(guest, an_allocator_that_refuses_is_an_error) {
     end_bench(&bench);
 }
 
-DEVICE_TEST(guest, a_misaligned_buffer_is_a_warning_once) {
+PLAN_TEST(guest, a_misaligned_buffer_is_a_warning_once) {
     struct journal journal;
     journal_open(&journal, device, (dotrt_device_options){.flags = DOTRT_NO_CACHE});
 

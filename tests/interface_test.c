@@ -33,7 +33,7 @@ static dotrt_error *try_replacing(const struct trial *trial, int index, dotrt_bu
     return try_binding(trial, buffers, 2);
 }
 
-DEVICE_TEST(binding, refuses_buffers_that_could_go_wrong) {
+PLAN_TEST(binding, refuses_buffers_that_could_go_wrong) {
     struct trial trial = begin_trial(device, chain_program());
     ASSERT_OK(trial_bind(&trial));
     dotrt_buffer a = trial.buffers[0], workspace = trial.buffers[3];

@@ -123,5 +123,19 @@ if not meson.is_subproject()
     if xsmm.found()
         executable('cpu_gemm', 'bench/cpu_gemm.c', dependencies: [dotrt_dep, xsmm, dependencies])
     endif
+
+    # It calls CUDA's libraries itself, as a caller with no dotrt would.
+    peers = []
+    foreach name : has_cuda ? ['cublasLt', 'cudart'] : []
+        peers += cc.find_library(name, dirs: toolkit / 'lib64', required: false)
+    endforeach
+    if has_cuda and peers[0].found() and peers[1].found()
+        executable(
+            'direct_gemm',
+            'bench/direct_gemm.c',
+            c_args: cuda_args,
+            dependencies: [dotrt_dep, peers],
+        )
+    endif
     subdir('tests')
 endif

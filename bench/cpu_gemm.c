@@ -7,9 +7,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
-#include "dotrt.h"
+#include "measure.h"
 
 enum {
     ROUNDS = 9,
@@ -28,19 +27,6 @@ struct product {
     dotrt_arrays *results; /* of both, since the place in the cache decides much */
     dotrt_commands *commands;
 };
-
-static void check(dotrt_error *error) {
-    if (error) {
-        fprintf(stderr, "%s\n", dotrt_error_message(error));
-        exit(2);
-    }
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static void run_ours(const struct product *product) {
     check(dotrt_commands_launch(product->commands, NULL));
@@ -107,10 +93,6 @@ static double time_round(void (*run)(const struct product *), const struct produ
     return (now() - start) / count;
 }
 
-static int compare_times(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static void compare_values(struct product product) {
     const dotrt_arrays *ours = product.results;
     run_ours(&product);
@@ -131,8 +113,8 @@ static void measure(dotrt_device *device, struct product product) {
         ours[round] = time_round(run_ours, &product);
         theirs[round] = time_round(run_theirs, &product);
     }
-    qsort(ours, ROUNDS, sizeof *ours, compare_times);
-    qsort(theirs, ROUNDS, sizeof *theirs, compare_times);
+    qsort(ours, ROUNDS, sizeof *ours, compare_doubles);
+    qsort(theirs, ROUNDS, sizeof *theirs, compare_doubles);
 
     double flops = 2e-9 * product.batch * pow(product.side, 3);
     printf("| %s | %d | %d | %.1f | %.1f | %.2f |\n", product.type == DOTRT_F32 ? "f32" : "f64",

@@ -9,9 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#include "dotrt.h"
+#include "measure.h"
 
 enum {
     SAMPLES = 1000,
@@ -41,19 +40,6 @@ struct model {
     double ready_seconds;
 };
 
-static void check(dotrt_error *error) {
-    if (error) {
-        fprintf(stderr, "%s\n", dotrt_error_message(error));
-        exit(2);
-    }
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 static void count_event(void *user, dotrt_log_level level, const char *message) {
     struct events *events = user;
     (void)level;
@@ -61,11 +47,6 @@ static void count_event(void *user, dotrt_log_level level, const char *message) 
     events->compilations += strstr(message, "compiled") == message;
     events->allocations += strstr(message, "allocated") == message;
     events->instantiations += strstr(message, "instantiated") == message;
-}
-
-static int compare_doubles(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
 }
 
 static void report(const char *what, double *seconds, int count) {
@@ -290,12 +271,17 @@ int main(int count, char **words) {
         return EXIT_FAILURE;
     }
 
-    check(dotrt_check(sized.binding.executable, sized.arrays[DOTRT_PARAMETERS],
-                      sized.arrays[DOTRT_RESULTS], NULL));
     printf("On %s. With its named dimension, the program is ready in %.0f ms.\n\n",
            dotrt_device_description(fixed.device), 1e3 * sized.ready_seconds);
     printf("| Host time in us | Median | 99th percentile | Longest |\n|---|---:|---:|---:|\n");
 
     time_addresses(&fixed);
-    return time_sizes(&sized, &events) ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (!time_sizes(&sized, &events) || fflush(stdout) != 0)
+        return EXIT_FAILURE;
+
+    /* It comes last, since it takes most of a minute. */
+    check(dotrt_check(sized.binding.executable, sized.arrays[DOTRT_PARAMETERS],
+                      sized.arrays[DOTRT_RESULTS], NULL));
+    puts("The values at the bound pass the check.");
+    return EXIT_SUCCESS;
 }

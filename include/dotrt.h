@@ -230,6 +230,13 @@ typedef enum dotrt_contraction_flags {
     DOTRT_DEVICE_SCALARS = 1 << 3 /* alpha and beta are parameters, read at each execution */
 } dotrt_contraction_flags;
 
+/* What a product takes for its sum, and for its multiplication. */
+typedef enum dotrt_semiring {
+    DOTRT_PLUS_TIMES,
+    DOTRT_MIN_PLUS, /* the least of the sums of pairs */
+    DOTRT_PLUS_MIN  /* the sum of the lesser of each pair */
+} dotrt_semiring;
+
 /* result = activation(alpha * dot(lhs, rhs) + beta * addend + bias), computed in the type of the
  * sums and rounded once. That has the result's kind, which is no lower than an operand's, and 32
  * bits unless one of the three has 64. As in BLAS, a term whose factor is zero is left out, NaNs
@@ -247,6 +254,10 @@ typedef struct dotrt_contraction {
     const char *algorithm;            /* optional; HLO's name, such as "dot_tf32_tf32_f32" */
     dotrt_activation activation;
     uint32_t flags; /* dotrt_contraction_flags */
+
+    /* With a minimum, alpha multiplies both operands, and the addend joins by the semiring's sum.
+     * The scalars must then be the host's. */
+    dotrt_semiring semiring;
 } dotrt_contraction;
 
 /* The program's parameters are, in this order, those that it has of lhs, rhs, addend, bias, alpha
@@ -311,8 +322,8 @@ typedef struct dotrt_device dotrt_device;
 
 typedef struct dotrt_plan_options {
     size_t size;
-    const char *target;         /* with no device: "cpu" (the default), or "cuda" for an H100 */
-    const char *solver;         /* NAME or NAME:SHAPE, to use wherever it can run */
+    const char *target; /* with no device: "cpu" (the default), or "cuda" for an H100 */
+    const char *solver; /* to use wherever it can run; NAME:N picks its shape or algorithm */
     const char *disable_passes; /* pass names, separated by commas */
     const char *dump_after;     /* pass names, separated by commas */
     void (*dump)(void *user, const char *pass, const char *text);
@@ -330,6 +341,9 @@ typedef struct dotrt_plan_options {
      * them is computed once, and kept in the binding's dotrt_weights. */
     const int32_t *constants;
     size_t constant_count;
+
+    /* Nonzero: a library may add the parts of a long sum into the result as its blocks finish. */
+    uint32_t allow_atomics;
 } dotrt_plan_options;
 
 typedef enum dotrt_explanation {
@@ -489,6 +503,10 @@ typedef struct dotrt_device_options {
     void *tasks_user;
 
     dotrt_numerics check_numerics; /* the default is $DOTRT_CHECK_NUMERICS */
+
+    /* A GPU then plans, tunes and runs on this many multiprocessors, rounded up to what the driver
+     * can set apart. That takes a context of its own, so `context` and `stream` must be NULL. */
+    uint32_t multiprocessors;
 } dotrt_device_options;
 
 /* `name` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. Every call leaves
@@ -730,7 +748,9 @@ typedef struct dotrt_call {
     /* In place of those: all that the routine has, in device memory and in the type of the sums. */
     const void *device_alpha, *device_beta;
 
-    const char *algorithm; /* optional; the compute type, as in dotrt_contraction */
+    const char *algorithm;   /* optional; the compute type, as in dotrt_contraction */
+    const char *pinned;      /* optional; a name from dotrt_blas_list_algorithms */
+    dotrt_semiring semiring; /* of a gemm or a gemv, as in dotrt_contraction */
 } dotrt_call;
 
 /* The call as a program, to plan, tune or record; its addresses are not used, and a batch must go
@@ -742,12 +762,19 @@ DOTRT_API dotrt_error *dotrt_program_from_call(const dotrt_call *call, dotrt_pro
  * keeps its calls in order with each other, since they share a workspace. */
 typedef struct dotrt_blas dotrt_blas;
 
+typedef enum dotrt_blas_flags {
+    DOTRT_BLAS_USE_TUNING = 1 << 0,   /* as a plan's `use_tuning` */
+    DOTRT_BLAS_ALLOW_ATOMICS = 1 << 1 /* as a plan's `allow_atomics` */
+} dotrt_blas_flags;
+
 typedef struct dotrt_blas_options {
     size_t size;
 
     /* Aligned to 256 bytes. A call that would be faster with more logs a warning. By default, dotrt
      * allocates what the calls need. */
     dotrt_buffer workspace;
+
+    uint64_t flags; /* dotrt_blas_flags */
 } dotrt_blas_options;
 
 DOTRT_API dotrt_error *dotrt_blas_create(dotrt_device *device, const dotrt_blas_options *options,
@@ -764,12 +791,33 @@ DOTRT_API dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls,
 DOTRT_API dotrt_error *dotrt_blas_workspace_bytes(dotrt_blas *blas, const dotrt_call *call,
                                                   size_t *bytes);
 
+/* Does all that the call's first run would, but run it. DOTRT_UNSUPPORTED says that its pinned
+ * algorithm cannot take it. */
+DOTRT_API dotrt_error *dotrt_blas_validate(dotrt_blas *blas, const dotrt_call *call, void *stream);
+
+/* The algorithms that the call can pin, with the lowest estimate first. The names live until the
+ * next list, or the handle's release. A scal has none, nor has a semiring with a minimum. */
+DOTRT_API dotrt_error *dotrt_blas_list_algorithms(dotrt_blas *blas, const dotrt_call *call,
+                                                  const char *const **names, size_t *count);
+
+/* Runs the call many times, which spoils C, and waits for the stream. After a refusal the time is
+ * infinite, and the handle and the stream are as usable as before. */
+DOTRT_API dotrt_error *dotrt_blas_time(dotrt_blas *blas, const dotrt_call *call, void *stream,
+                                       double *seconds);
+
+typedef struct dotrt_tuning_options dotrt_tuning_options;
+
+/* Waits for the stream, and tunes as dotrt_tune does. From then on the handle uses tuning results.
+ */
+DOTRT_API dotrt_error *dotrt_blas_tune(dotrt_blas *blas, const dotrt_call *call,
+                                       const dotrt_tuning_options *options, void *stream);
+
 /* The calls must have finished. */
 DOTRT_API void dotrt_blas_release(dotrt_blas *blas);
 
 /* ---- Tuning ---------------------------------------------------------------------------------- */
 
-typedef struct dotrt_tuning_options {
+struct dotrt_tuning_options {
     size_t size;
     double seconds; /* the budget; the default is 4. What it leaves undecided, a later call takes
                        up. */
@@ -778,7 +826,7 @@ typedef struct dotrt_tuning_options {
      */
     void (*progress)(void *user, double fraction, const char *subject);
     void *progress_user;
-} dotrt_tuning_options;
+};
 
 /* Times the binding's program with each candidate pass, solver, number of branches and algorithm,
  * and keeps the fastest that give the same results. They go to the device and its cache, and what

@@ -22,6 +22,7 @@ static const char *const algorithms[] = {
     NULL,
 };
 
+static const char *const semirings[] = {"plus_times", "min_plus", "plus_min", NULL};
 static const char *const directions[] = {"EQ", "NE", "GE", "GT", "LE", "LT", NULL};
 static const char *const comparisons[] = {"FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED", NULL};
 static const char *const transposes[] = {"NO_TRANSPOSE", "TRANSPOSE", "ADJOINT", NULL};
@@ -50,6 +51,7 @@ const struct attribute_info attribute_table[ATTRIBUTE_COUNT] = {
     [ATTRIBUTE_PRECISION] = {"operand_precision", FORM_CHOICE, AT(precision), precisions},
     [ATTRIBUTE_ALGORITHM] = {"algorithm", FORM_CHOICE, AT(algorithm), algorithms},
     [ATTRIBUTE_PINNED_ALGORITHM] = {"pinned_algorithm", FORM_INTEGER, AT(pinned_algorithm)},
+    [ATTRIBUTE_SEMIRING] = {"semiring", FORM_CHOICE, AT(semiring), semirings},
     [ATTRIBUTE_DIRECTION] = {"direction", FORM_CHOICE, AT(direction), directions},
     [ATTRIBUTE_COMPARISON] = {"type", FORM_CHOICE, AT(comparison), comparisons},
     [ATTRIBUTE_REDUCER] = {"to_apply", FORM_CHOICE, AT(reducer), reducers},

@@ -79,6 +79,7 @@ struct attributes {
     int64_t pinned_algorithm; /* a dot's place among cuBLASLt's candidates, from 1 */
     int precision;            /* enum precision: the higher of the two operands' */
     int algorithm;            /* enum algorithm */
+    int semiring;             /* dotrt_semiring */
     int direction;            /* enum direction */
     int comparison;           /* enum comparison */
     int reducer;              /* enum reducer */
@@ -111,6 +112,7 @@ enum attribute {
     ATTRIBUTE_PRECISION,
     ATTRIBUTE_ALGORITHM,
     ATTRIBUTE_PINNED_ALGORITHM,
+    ATTRIBUTE_SEMIRING,
     ATTRIBUTE_DIRECTION,
     ATTRIBUTE_COMPARISON,
     ATTRIBUTE_REDUCER,

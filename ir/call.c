@@ -96,8 +96,8 @@ static dotrt_error *verify_flags(const dotrt_call *call) {
 static dotrt_error *verify_scalars(const dotrt_call *call) {
     bool has_beta = call->routine == DOTRT_GEMM || call->routine == DOTRT_GEMV;
 
-    if (!has_beta && (call->beta || call->device_beta || call->algorithm))
-        return INVALID("a %s has no beta and no algorithm", routine_names[call->routine]);
+    if (!has_beta && (call->beta || call->device_beta || call->algorithm || call->semiring))
+        return INVALID("a %s has no beta, algorithm or semiring", routine_names[call->routine]);
     if ((call->device_alpha || call->device_beta) &&
         (call->alpha || call->beta || (has_beta && !(call->device_alpha && call->device_beta))))
         return INVALID("alpha and beta must both be on the device, or both on the host");
@@ -193,7 +193,8 @@ static void describe_product(const dotrt_call *call, dotrt_contraction *product)
 }
 
 static dotrt_error *write_product(const dotrt_call *call, dotrt_program *program) {
-    dotrt_contraction product = {.alpha = call->alpha, .algorithm = call->algorithm};
+    dotrt_contraction product = {
+        .alpha = call->alpha, .algorithm = call->algorithm, .semiring = call->semiring};
     unsigned reversed =
         (call->b.ld < 0 ? REVERSED_RHS : 0) | (call->c.ld < 0 ? REVERSED_RESULT : 0);
     describe_product(call, &product);

@@ -1,6 +1,7 @@
 /* One contraction, written as a program. The planner then folds what it can into the GEMM. */
 #include "ir/contraction.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "ir/dot.h"
@@ -53,6 +54,11 @@ static dotrt_error *verify_epilogue(const dotrt_contraction *given, dotrt_type s
         return INVALID(
             "with DOTRT_DEVICE_SCALARS, alpha and beta are parameters, and must be NULL");
 
+    if ((unsigned)given->semiring > DOTRT_PLUS_MIN)
+        return INVALID("%d is not a dotrt_semiring", (int)given->semiring);
+    if (given->semiring != DOTRT_PLUS_TIMES && (given->flags & DOTRT_DEVICE_SCALARS))
+        return UNSUPPORTED("a semiring with a minimum needs its scalars on the host");
+
     TRY(verify_factor(given->alpha, "alpha", sums));
     return verify_factor(given->beta, "beta", sums);
 }
@@ -101,6 +107,35 @@ static dotrt_error *add_product(struct writing *writing, int *operands, int *pro
     return writing->writer.to.error;
 }
 
+/* A minimum does not commute with a negative factor, so that goes to the operands. */
+static dotrt_error *add_scaled_product(struct writing *writing, int *operands, int alpha,
+                                       int *product) {
+    const dotrt_scalar *factor = writing->given->alpha;
+    struct epilogue_writer *writer = &writing->writer;
+    bool scales_operands = writing->given->semiring != DOTRT_PLUS_TIMES && factor && factor->real;
+
+    for (int side = 0; scales_operands && side < 2; side++) {
+        int wide = emit_convert(&writer->to, operands[side], writer->sums.type);
+        struct epilogue_writer scaler = {writer->to,
+                                         shape_row_major(program_shape(writer->to.program, wide))};
+
+        operands[side] = emit_times(&scaler, wide, *factor);
+        writer->to = scaler.to;
+    }
+
+    TRY(add_product(writing, operands, product));
+    if (!scales_operands)
+        *product = emit_factored(writer, *product, factor, alpha);
+    return NULL;
+}
+
+/* Either may be -1. */
+static int emit_joined(struct writing *writing, int addend, int sum) {
+    if (writing->given->semiring == DOTRT_MIN_PLUS && addend >= 0 && sum >= 0)
+        return emit_binary(&writing->writer.to, OP_MINIMUM, addend, sum);
+    return emit_added(&writing->writer, addend, sum);
+}
+
 static dotrt_error *add_instructions(struct writing *writing) {
     const dotrt_contraction *given = writing->given;
     dotrt_program *program = writing->writer.to.program;
@@ -124,20 +159,19 @@ static dotrt_error *add_instructions(struct writing *writing) {
                        shape_text(&given->result).string);
 
     operands[1] = emit_in_order(writing, operands[1], REVERSED_RHS);
-    TRY(add_product(writing, operands, &sum));
-    sum = emit_factored(&writing->writer, sum, given->alpha, alpha);
+    TRY(add_scaled_product(writing, operands, alpha, &sum));
 
     /* The addend comes first, so that the sum takes its layout, and it can become beta. */
     if (addend >= 0) {
         addend = emit_in_order(writing, addend, REVERSED_RESULT);
         addend = emit_convert(&writing->writer.to, addend, writing->writer.sums.type);
-        sum = emit_added(&writing->writer,
-                         emit_factored(&writing->writer, addend, given->beta, beta), sum);
+        sum = emit_joined(writing, emit_factored(&writing->writer, addend, given->beta, beta), sum);
     }
     if (bias >= 0)
         sum = emit_added(&writing->writer, sum, emit_spread(&writing->writer, bias));
     if (sum < 0)
-        sum = emit_splat(&writing->writer.to, &writing->writer.sums, 0);
+        sum = emit_splat(&writing->writer.to, &writing->writer.sums,
+                         given->semiring == DOTRT_MIN_PLUS ? INFINITY : 0);
 
     int activated = emit_activation(&writing->writer, given->activation, sum);
     activated = emit_in_order(writing, activated, REVERSED_RESULT);
@@ -192,6 +226,7 @@ dotrt_error *write_contraction(dotrt_program *program, const dotrt_contraction *
                         (struct span){given->algorithm, (int)strlen(given->algorithm)},
                         &dot->algorithm));
 
+    dot->semiring = (int)given->semiring;
     writing.writer.sums = shape_row_major(&given->result);
     TRY(choose_sums(given, dot->algorithm, &writing.writer.sums.type));
     TRY(verify_epilogue(given, writing.writer.sums.type));

@@ -15,6 +15,7 @@ sources += files(
     'ops.c',
     'program.c',
     'scalar.c',
+    'semiring.c',
     'shape.c',
     'shape_rules.c',
     'sized.c',

@@ -26,7 +26,7 @@ const struct op_info op_table[OP_COUNT] = {
     [OP_IOTA] = {"iota", "stablehlo.iota", 0, infer_iota, NEEDS(WITH(IOTA_DIMENSION))},
 
     [OP_DOT] = {"dot", "stablehlo.dot_general", 2, infer_dot,
-                .attributes = DOT_ATTRIBUTES | WITH(PINNED_ALGORITHM)},
+                .attributes = DOT_ATTRIBUTES | WITH(PINNED_ALGORITHM) | WITH(SEMIRING)},
     [OP_SCALED_DOT] = {"scaled-dot", NULL, 4, infer_scaled_dot, .attributes = DOT_ATTRIBUTES},
     [OP_RAGGED_DOT] = {"ragged-dot", "chlo.ragged_dot", 3, infer_ragged_dot,
                        .attributes = DOT_ATTRIBUTES | WITH(LHS_RAGGED_DIMS) | WITH(RHS_GROUP_DIMS),

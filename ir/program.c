@@ -106,6 +106,8 @@ dotrt_error *program_add(dotrt_program *program, const struct request *request, 
 
     if (request->op == OP_EINSUM)
         return expand_einsum(program, &named, value);
+    if (request->op == OP_DOT && request->attributes.semiring != DOTRT_PLUS_TIMES)
+        return expand_semiring(program, &named, value);
     if (request->op == OP_BITCAST)
         return expand_bitcast(program, &named, value);
     if (request->op == OP_GET_DIMENSION_SIZE)

@@ -18,13 +18,16 @@ dotrt_error *dotrt_blas_create(dotrt_device *device, const dotrt_blas_options *g
     TRY_IN(verify_buffer(device, options.workspace, options.workspace.bytes, ARENA_ALIGNMENT),
            "the workspace");
 
+    if (options.flags & ~(uint64_t)(DOTRT_BLAS_USE_TUNING | DOTRT_BLAS_ALLOW_ATOMICS))
+        return INVALID("0x%" PRIx64 " are not dotrt_blas_flags", options.flags);
+
     *blas = calloc(1, sizeof **blas);
     if (!*blas)
         return error_out_of_memory();
 
     references_add(&device->references);
     (*blas)->device = device;
-    (*blas)->callers_workspace = options.workspace;
+    (*blas)->options = options;
     return NULL;
 }
 
@@ -107,7 +110,8 @@ static dotrt_call one_member(const dotrt_call *call, int64_t member) {
     return single;
 }
 
-static dotrt_error *run_members(dotrt_blas *blas, const dotrt_call *call, void *stream) {
+static dotrt_error *act_on_members(blas_action *act, dotrt_blas *blas, const dotrt_call *call,
+                                   void *stream) {
     if (call->flags & DOTRT_BATCH_REDUCE && call->device_beta)
         return UNSUPPORTED("a sum of unevenly spaced members needs its scalars on the host");
     if ((type_bits(call->a.type) == 4 && call->a.stride % 2 != 0) ||
@@ -116,7 +120,7 @@ static dotrt_error *run_members(dotrt_blas *blas, const dotrt_call *call, void *
 
     for (int64_t member = 0; member < call_members(call); member++) {
         dotrt_call single = one_member(call, member);
-        TRY_IN(blas_enqueue(blas, &single, stream), "member %" PRId64, member);
+        TRY_IN(act(blas, &single, stream), "member %" PRId64, member);
     }
     return NULL;
 }
@@ -129,15 +133,15 @@ static dotrt_error *read_call(const dotrt_call *calls, size_t index, dotrt_call 
     return NULL;
 }
 
-static dotrt_error *run_call(dotrt_blas *blas, const dotrt_call *calls, size_t index,
-                             void *stream) {
+static dotrt_error *act_on_call(blas_action *act, dotrt_blas *blas, const dotrt_call *calls,
+                                size_t index, void *stream) {
     dotrt_call call = {0}, whole;
     TRY(read_call(calls, index, &call));
 
     if (call_does_nothing(&call))
         return NULL;
-    return is_even(&call, &whole) ? blas_enqueue(blas, &whole, stream)
-                                  : run_members(blas, &call, stream);
+    return is_even(&call, &whole) ? act(blas, &whole, stream)
+                                  : act_on_members(act, blas, &call, stream);
 }
 
 dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls, size_t count, void *stream) {
@@ -146,7 +150,22 @@ dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls, size_t co
         REQUIRE(calls);
 
     for (size_t i = 0; i < count; i++)
-        TRY_IN(run_call(blas, calls, i, stream), "call %zu", i);
+        TRY_IN(act_on_call(blas_enqueue, blas, calls, i, stream), "call %zu", i);
+    return NULL;
+}
+
+dotrt_error *dotrt_blas_validate(dotrt_blas *blas, const dotrt_call *call, void *stream) {
+    REQUIRE(blas);
+    REQUIRE(call);
+    return act_on_call(blas_keep, blas, call, 0, stream);
+}
+
+dotrt_error *blas_read_typical(const dotrt_call *given, dotrt_call *call) {
+    dotrt_call read = {0};
+    TRY(read_call(given, 0, &read));
+
+    if (!is_even(&read, call))
+        *call = one_member(&read, 0);
     return NULL;
 }
 
@@ -183,6 +202,7 @@ void dotrt_blas_release(dotrt_blas *blas) {
 
     blas_forget(blas);
     workspaces_release(&blas->workspaces, blas->device);
+    arena_release(&blas->names);
     dotrt_device_release(blas->device);
     free(blas);
 }

@@ -7,6 +7,7 @@
 enum {
     CALL_SLOTS = 1024,
     MAX_CALL_PORTS = 5,
+    PINNED_NAME_BYTES = 24,
 };
 
 /* Where a call has its addresses. */
@@ -24,7 +25,8 @@ struct call_key {
     int64_t operands[3][4];
     int64_t alignments[MAX_CALL_PORTS];
     dotrt_scalar alpha, beta;
-    int64_t algorithm;
+    int64_t algorithm, semiring;
+    char pinned[PINNED_NAME_BYTES];
 };
 
 struct ready_call {
@@ -36,16 +38,31 @@ struct ready_call {
 
 struct dotrt_blas {
     dotrt_device *device;
-    dotrt_buffer callers_workspace;
+    dotrt_blas_options options;
     struct workspaces workspaces;
+    struct arena names; /* of the algorithms that were last listed */
 
     struct ready_call *slots[CALL_SLOTS];
     int count;
 };
 
-/* These two take a verified call that goes by strides. */
-dotrt_error *blas_enqueue(dotrt_blas *blas, const dotrt_call *call, void *stream);
+/* The call as one execution, or else its first member. */
+dotrt_error *blas_read_typical(const dotrt_call *given, dotrt_call *call);
+
+/* These take a verified call that goes by strides. A limit of 0 is none. */
+dotrt_error *blas_plan(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
+                       dotrt_plan **plan);
 dotrt_error *blas_prepare(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
                           dotrt_executable **executable);
+
+/* Prepares the call for its addresses, and forgets it. */
+dotrt_error *blas_try(dotrt_blas *blas, const dotrt_call *call);
+
+/* These keep the call's executable. They wait for the stream only to make room for that. */
+typedef dotrt_error *blas_action(dotrt_blas *blas, const dotrt_call *call, void *stream);
+blas_action blas_keep, blas_enqueue;
+
+dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
+                       const dotrt_tuning_options *options, void *stream);
 
 void blas_forget(dotrt_blas *blas);

@@ -52,7 +52,13 @@ static dotrt_error *write_key(const dotrt_call *call, struct call_key *key) {
                              call->batch,
                              .alpha = call->alpha ? *call->alpha : (dotrt_scalar){1},
                              .beta = call->beta ? *call->beta : (dotrt_scalar){0},
-                             .algorithm = algorithm};
+                             .algorithm = algorithm,
+                             .semiring = call->semiring};
+
+    if (call->pinned && strlen(call->pinned) >= sizeof key->pinned)
+        return INVALID("there is no algorithm '%.60s'", call->pinned);
+    if (call->pinned)
+        memcpy(key->pinned, call->pinned, strlen(call->pinned));
 
     for (int i = 0; i < COUNT_OF(operands); i++) {
         const dotrt_operand *operand = operands[i];
@@ -85,28 +91,57 @@ static struct ready_call **find_slot(dotrt_blas *blas, const struct call_key *ke
 
 /* ---- Preparing ------------------------------------------------------------------------------- */
 
-/* A caller's sizes may be new at each call, and a generated product takes long to compile. */
+/* A solver that is forced only runs what it can, and leaves the rest to the others. */
+static dotrt_error *verify_pinned(const dotrt_plan *plan, const char *pinned) {
+    size_t length = strcspn(pinned, ":");
+
+    for (int i = 0; i < plan->steps.count; i++) {
+        const struct thunk *step = plan->steps.items[i].thunk;
+        if (step->kind != THUNK_EXPRESSION && strlen(step->solver->name) == length &&
+            strncmp(step->solver->name, pinned, length) == 0)
+            return NULL;
+    }
+    return UNSUPPORTED("the algorithm '%s' cannot take this %s", pinned, plan->program->name);
+}
+
+/* A caller's sizes may be new at each call, and a generated product takes long to compile. So
+ * there is one only where it is pinned. */
+dotrt_error *blas_plan(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
+                       dotrt_plan **plan) {
+    dotrt_plan_options options = {
+        .size = sizeof options,
+        .solver = call->pinned,
+        .disable_passes = call->pinned ? NULL : "products",
+        .use_tuning = (blas->options.flags & DOTRT_BLAS_USE_TUNING) != 0,
+        .max_workspace_bytes = limit,
+        .allow_atomics = (blas->options.flags & DOTRT_BLAS_ALLOW_ATOMICS) != 0,
+    };
+    dotrt_program *program;
+    TRY(call_write(call, &program));
+
+    dotrt_error *error = dotrt_plan_create(program, blas->device, &options, plan);
+    dotrt_program_release(program);
+    TRY(error);
+
+    error = call->pinned ? verify_pinned(*plan, call->pinned) : NULL;
+    if (error)
+        dotrt_plan_release(*plan);
+    return error;
+}
+
 dotrt_error *blas_prepare(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
                           dotrt_executable **executable) {
-    dotrt_plan_options options = {sizeof options, .disable_passes = "products",
-                                  .max_workspace_bytes = limit};
-    dotrt_program *program = NULL;
-    dotrt_plan *plan = NULL;
+    dotrt_plan *plan;
+    TRY(blas_plan(blas, call, limit, &plan));
 
-    dotrt_error *error = call_write(call, &program);
-    if (!error)
-        error = dotrt_plan_create(program, blas->device, &options, &plan);
-    if (!error)
-        error = dotrt_executable_create(plan, blas->device, NULL, executable);
-
+    dotrt_error *error = dotrt_executable_create(plan, blas->device, NULL, executable);
     dotrt_plan_release(plan);
-    dotrt_program_release(program);
     return error;
 }
 
 static dotrt_error *prepare_within_workspace(const dotrt_blas *blas, const dotrt_call *call,
                                              dotrt_executable **executable) {
-    size_t given = blas->callers_workspace.bytes;
+    size_t given = blas->options.workspace.bytes;
     TRY(blas_prepare(blas, call, 0, executable));
 
     size_t wanted = dotrt_executable_workspace_bytes(*executable);
@@ -152,7 +187,7 @@ static dotrt_error *make_ready(dotrt_blas *blas, const dotrt_call *call, struct 
     bind_addresses(ready, call, &bound);
     TRY(variant_for_buffers(executable, executable->usual, &bound.binding, &ready->bound.variant));
 
-    size_t needed = bound_workspace_bytes(&ready->bound), given = blas->callers_workspace.bytes;
+    size_t needed = bound_workspace_bytes(&ready->bound), given = blas->options.workspace.bytes;
     if (given > 0 && needed > given)
         return error_new(DOTRT_OUT_OF_MEMORY, "it needs a workspace of %zu bytes", needed);
     if (given > 0 || needed <= workspaces_largest(&blas->workspaces).bytes)
@@ -167,6 +202,14 @@ static void release_ready(struct ready_call *ready) {
     if (ready)
         bound_release(&ready->bound);
     free(ready);
+}
+
+dotrt_error *blas_try(dotrt_blas *blas, const dotrt_call *call) {
+    struct ready_call *ready = calloc(1, sizeof *ready);
+    dotrt_error *error = ready ? make_ready(blas, call, ready) : error_out_of_memory();
+
+    release_ready(ready);
+    return error;
 }
 
 void blas_forget(dotrt_blas *blas) {
@@ -198,19 +241,54 @@ static dotrt_error *remember(dotrt_blas *blas, const dotrt_call *call, const str
     return NULL;
 }
 
-dotrt_error *blas_enqueue(dotrt_blas *blas, const dotrt_call *call, void *stream) {
+static dotrt_error *find_ready(dotrt_blas *blas, const dotrt_call *call, void *stream,
+                               struct ready_call **ready) {
     struct call_key key;
     TRY(write_key(call, &key));
 
-    struct ready_call *ready = *find_slot(blas, &key);
-    if (!ready) {
+    *ready = *find_slot(blas, &key);
+    if (!*ready) {
         TRY(remember(blas, call, &key, stream));
-        ready = *find_slot(blas, &key);
+        *ready = *find_slot(blas, &key);
     }
+    return NULL;
+}
+
+dotrt_error *blas_keep(dotrt_blas *blas, const dotrt_call *call, void *stream) {
+    return find_ready(blas, call, stream, &(struct ready_call *){NULL});
+}
+
+dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
+                       const dotrt_tuning_options *options, void *stream) {
+    struct ready_call *ready;
+    TRY(find_ready(blas, call, stream, &ready));
+
+    const dotrt_program *program = ready->bound.executable->plan->program;
+    struct call_binding bound;
+    bind_addresses(ready, call, &bound);
+    bound.binding.size = sizeof bound.binding;
+    bound.binding.executable = ready->bound.executable;
+
+    size_t count = ready->parameter_count;
+    for (size_t i = 0; i < count; i++)
+        bound.buffers[i].bytes =
+            dotrt_shape_bytes(&dotrt_program_port(program, DOTRT_PARAMETERS, i)->shape);
+    bound.buffers[count].bytes =
+        dotrt_shape_bytes(&dotrt_program_port(program, DOTRT_RESULTS, 0)->shape);
+
+    dotrt_executable *tuned;
+    TRY(dotrt_tune(&bound.binding, options, &tuned));
+    dotrt_executable_release(tuned);
+    return NULL;
+}
+
+dotrt_error *blas_enqueue(dotrt_blas *blas, const dotrt_call *call, void *stream) {
+    struct ready_call *ready;
+    TRY(find_ready(blas, call, stream, &ready));
 
     struct call_binding bound;
-    dotrt_buffer workspace = blas->callers_workspace.bytes > 0
-                                 ? blas->callers_workspace
+    dotrt_buffer workspace = blas->options.workspace.bytes > 0
+                                 ? blas->options.workspace
                                  : workspaces_largest(&blas->workspaces);
 
     bind_addresses(ready, call, &bound);

@@ -38,6 +38,9 @@ static dotrt_error *read_options(const dotrt_device_options *given, dotrt_device
     if (options->flags & ~(uint64_t)KNOWN_FLAGS)
         return INVALID("0x%" PRIx64 " are not dotrt_device_flags", options->flags);
 
+    if (options->multiprocessors > 0 && (options->context || options->stream))
+        return INVALID("a limit on multiprocessors needs dotrt's own context and stream");
+
     return diagnostics_read_options(options);
 }
 

@@ -1,6 +1,7 @@
 sources += files(
     'binding.c',
     'blas.c',
+    'blas_algorithms.c',
     'blas_cache.c',
     'buffer_checks.c',
     'check.c',

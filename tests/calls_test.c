@@ -106,6 +106,23 @@ static double complex times(dotrt_scalar factor, double complex value) {
     return make_complex(factor.real, factor.imag) * value;
 }
 
+/* The values are real. A factor of zero leaves its term out. */
+static double with_minimum(const struct example *example, int member, int64_t i, int64_t j,
+                           double beta) {
+    bool is_min_plus = example->call.semiring == DOTRT_MIN_PLUS;
+    double alpha = example->alpha.real, sum = is_min_plus ? INFINITY : 0;
+
+    if (beta != 0)
+        sum = beta * creal(element(example, 2, member, i, j));
+
+    for (int64_t k = 0; alpha != 0 && k < sizes_of(&example->call).k; k++) {
+        double a = alpha * creal(element(example, 0, member, i, k));
+        double b = alpha * creal(element(example, 1, member, k, j));
+        sum = is_min_plus ? fmin(sum, a + b) : sum + fmin(a, b);
+    }
+    return sum;
+}
+
 static void multiply_member(struct example *example, int member, dotrt_scalar beta) {
     struct sizes sizes = sizes_of(&example->call);
 
@@ -115,8 +132,10 @@ static void multiply_member(struct example *example, int member, dotrt_scalar be
             for (int64_t k = 0; k < sizes.k; k++)
                 sum += element(example, 0, member, i, k) * element(example, 1, member, k, j);
 
-            store(example, 2, place_of(example, 2, member, i, j),
-                  times(example->alpha, sum) + times(beta, element(example, 2, member, i, j)));
+            sum = times(example->alpha, sum) + times(beta, element(example, 2, member, i, j));
+            if (example->call.semiring != DOTRT_PLUS_TIMES)
+                sum = with_minimum(example, member, i, j, beta.real);
+            store(example, 2, place_of(example, 2, member, i, j), sum);
         }
     }
 }
@@ -244,6 +263,9 @@ static void draw_call(struct example *example) {
         call->flags |= (uint32_t)below(example, 8) * DOTRT_RIGHT_SIDE;
 
     draw_scalars(example);
+    if (call->beta && type_kind(example->type) == KIND_FLOAT && below(example, 3) == 0)
+        call->semiring = below(example, 2) ? DOTRT_MIN_PLUS : DOTRT_PLUS_MIN;
+
     for (int index = 0; index < 3; index++)
         draw_operand(example, index);
 }

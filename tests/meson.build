@@ -56,6 +56,7 @@ stress = executable('stress', 'stress.c', c_args: test_args, dependencies: inter
 test('threads', stress, args: ['auto', '3'], timeout: 120)
 
 test_sources = files(
+    'algorithms_test.c',
     'calls_test.c',
     'cases_test.c',
     'check_test.c',

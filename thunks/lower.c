@@ -188,6 +188,7 @@ dotrt_error *lower_program(struct planner *planner) {
         .plan = planner->plan,
         .arena = &planner->plan->arena,
         .program = program,
+        .forced_algorithm = planner->forced_algorithm,
         .views = NEW_ARRAY(planner->scratch, struct view, count),
         .outputs = NEW_ARRAY(planner->scratch, const struct view *, count),
     };

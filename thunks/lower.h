@@ -7,6 +7,7 @@ struct lowering {
     dotrt_plan *plan;
     struct arena *arena; /* the plan's */
     const dotrt_program *program;
+    int forced_algorithm; /* for the dots that pin none */
     struct view *views;
     const struct view **outputs; /* where each instruction writes; a result's is set beforehand */
 

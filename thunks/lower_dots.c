@@ -119,12 +119,13 @@ static bool try_contraction(struct lowering *lowering, struct dot *dot, bool fol
     dotrt_type accumulator =
         dot_accumulator(operand_shape(lowering, 0)->type, operand_shape(lowering, 1)->type,
                         instruction->shape.type, instruction->attributes.algorithm);
+    int pinned = (int)instruction->attributes.pinned_algorithm;
 
     dot->thunk = begin_thunk(lowering, dot->ragged ? THUNK_RAGGED : THUNK_CONTRACTION);
     dot->thunk->contraction = (struct contraction){
         .accumulator = accumulator,
         .shortcut = choose_shortcut(lowering, accumulator),
-        .pinned_algorithm = (int)instruction->attributes.pinned_algorithm,
+        .pinned_algorithm = pinned > 0 ? pinned : lowering->forced_algorithm,
         .is_as_written = lowering->plan->program->is_as_written,
         .alpha = {1, 0},
         .has_named = {has_named_side(lowering, 0), has_named_side(lowering, 1)},

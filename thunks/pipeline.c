@@ -94,22 +94,23 @@ static dotrt_error *read_pass_names(struct arena *arena, const char *list, bool 
     return NULL;
 }
 
-static dotrt_error *read_shape(struct planner *planner, const char *text) {
+static dotrt_error *read_choice(struct planner *planner, const char *text) {
     const struct solver *solver = planner->forced;
+    bool is_library = solver->algorithm_limit > 0;
     char *end;
-    long shape = strtol(text, &end, 10);
+    long number = strtol(text, &end, 10);
 
-    if (solver->shape_count == 0)
+    if (solver_choices(solver) == 0)
         return INVALID("the solver '%s' has no shapes to choose from", solver->name);
-    if (*end || shape < 1 || shape > solver->shape_count)
-        return INVALID("the solver '%s' has the shapes 1 to %d, but not '%s'", solver->name,
-                       solver->shape_count, text);
+    if (*end || number < 1 || number > solver_choices(solver))
+        return INVALID("the solver '%s' has the %s 1 to %d, but not '%s'", solver->name,
+                       is_library ? "algorithms" : "shapes", solver_choices(solver), text);
 
-    planner->forced_shape = (int)shape;
+    *(is_library ? &planner->forced_algorithm : &planner->forced_shape) = (int)number;
     return NULL;
 }
 
-/* Reads NAME or NAME:SHAPE. */
+/* Reads NAME or NAME:N. */
 static dotrt_error *read_solver_name(struct planner *planner) {
     const struct target *target = &planner->plan->target;
     const char *given = planner->options->solver;
@@ -124,7 +125,7 @@ static dotrt_error *read_solver_name(struct planner *planner) {
 
         if (strcmp(solver->name, name) == 0) {
             planner->forced = solver;
-            return given[length] ? read_shape(planner, given + length + 1) : NULL;
+            return given[length] ? read_choice(planner, given + length + 1) : NULL;
         }
     }
 

@@ -41,6 +41,7 @@ struct planner {
     struct estimates *estimates;
     const struct solver *forced; /* it, or one of its name, runs whatever it can; optional */
     int forced_shape;            /* 0 for any */
+    int forced_algorithm;        /* for the dots that pin none; 0 for any */
     bool generates;              /* products are to be made */
     bool peels;                  /* that pass is to come */
 };

@@ -40,6 +40,7 @@ struct solver {
     const char *name;
     enum thunk_kind kind; /* one that takes products takes groups of them too */
     int shape_count;      /* of the kernels that it chooses from; 0 if it has no choice */
+    int algorithm_limit;  /* the most that its library might list for a product; 0 if none */
     bool calls_gemm;      /* its own steps are what gemm_describe describes */
     int best_alignment;   /* the bytes that its GEMMs want each column to be a multiple of */
     bool last_resort;     /* accepts every thunk of its kind, and is asked only if no other does */
@@ -50,6 +51,11 @@ struct solver {
     /* What a step cannot do without, beside the arena. Optional. */
     size_t (*workspace_bytes)(const struct thunk *step);
 };
+
+/* The highest N of NAME:N. */
+static inline int solver_choices(const struct solver *solver) {
+    return solver->shape_count + solver->algorithm_limit;
+}
 
 /* Appends a step that the solver runs itself. It is a copy of `thunk`, which the solver may edit.
  */

@@ -27,6 +27,8 @@ struct option {
 
 static const struct option options[] = {
     {"--device", "NAME", 0, WORD, AT(device), "auto (the default), cpu, cuda or cuda:N"},
+    {"--multiprocessors", "N", TAKES_INPUTS, NATURAL, AT(multiprocessors),
+     "plan, tune and run on so many of the GPU's"},
     {"--to", "FORMAT", TAKES_FORMAT, WORD, AT(format), "json or hlo"},
     {"--json", "", TAKES_JSON, FLAG, AT(json), "print JSON"},
     {"--only", "NAME", TAKES_ONLY, WORD, AT(only), "take one instruction as the program"},
@@ -61,6 +63,8 @@ static const struct option options[] = {
     {"--size", "NAME=N", TAKES_COMPILING, WORDS, AT(sizes),
      "the size of a named dimension; its bound by default"},
     {"--allow-tf32", "", TAKES_COMPILING, FLAG, AT(allow_tf32), "let f32 dots use TF32"},
+    {"--allow-atomics", "", TAKES_COMPILING, FLAG, AT(allow_atomics),
+     "let cuBLASLt add the parts of a sum in place"},
     {"--reassociate", "", TAKES_COMPILING, FLAG, AT(reassociate),
      "let chains of dots change their order"},
     {"--constant", "PARAMETER", TAKES_COMPILING, WORDS, AT(constants),
@@ -70,7 +74,7 @@ static const struct option options[] = {
     {"--branches", "N", TAKES_COMPILING, NATURAL, AT(branches),
      "run at most N steps side by side; 8 by default"},
     {"--solver", "NAME", TAKES_COMPILING, WORD, AT(solver),
-     "use it, or its NAME:SHAPE, wherever it can run"},
+     "use it wherever it can run; NAME:N picks one of its kernels"},
     {"--disable-pass", "NAME", TAKES_COMPILING, WORDS, AT(disabled_passes), "skip a pass"},
     {"--dump-after", "NAME", TAKES_COMPILING, WORDS, AT(dumped_passes),
      "print the program or the plan after a pass"},

@@ -42,9 +42,9 @@ struct arguments {
     struct words operands, sizes, inputs, outputs, expects, disabled_passes, dumped_passes;
     struct words constants, tuning_imports, dumped_values;
     const char *device, *solver, *format, *tuning_export, *plan_output, *only;
-    uint64_t seed, branches, memory_limit;
+    uint64_t seed, branches, memory_limit, multiprocessors;
     double input_scale, tolerance, tune_seconds;
-    bool check, json, no_graph, allow_tf32, reassociate, tune, use_tuning, help;
+    bool check, json, no_graph, allow_tf32, allow_atomics, reassociate, tune, use_tuning, help;
     bool as_written, all_solvers;
 };
 

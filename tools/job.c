@@ -12,8 +12,14 @@ enum status import_tuning(const struct arguments *arguments, dotrt_device *devic
     return STATUS_SUCCESS;
 }
 
+static uint32_t saturated(uint64_t number) {
+    return number < UINT32_MAX ? (uint32_t)number : UINT32_MAX;
+}
+
 enum status open_device(const struct arguments *arguments, dotrt_device **device) {
-    TRY(report(dotrt_device_open(arguments->device, NULL, device)));
+    dotrt_device_options options = {sizeof options,
+                                    .multiprocessors = saturated(arguments->multiprocessors)};
+    TRY(report(dotrt_device_open(arguments->device, &options, device)));
 
     if (strcmp(arguments->device, "auto") == 0)
         fprintf(stderr, "device: %s (%s)\n", dotrt_device_name(*device),
@@ -87,9 +93,9 @@ static enum status plan_program(const struct job *job, dotrt_program *program, d
         .disable_passes = disabled,
         .dump_after = dumped,
         .dump = print_dump,
-        .max_branches =
-            arguments->branches < UINT32_MAX ? (uint32_t)arguments->branches : UINT32_MAX,
+        .max_branches = saturated(arguments->branches),
         .allow_tf32 = arguments->allow_tf32,
+        .allow_atomics = arguments->allow_atomics,
         .reassociate = arguments->reassociate,
         .use_tuning = arguments->use_tuning || arguments->tuning_imports.count > 0,
         .max_workspace_bytes = arguments->memory_limit,

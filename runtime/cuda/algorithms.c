@@ -36,7 +36,8 @@ struct rehearsed {
 /* A sized plan claims no more alignment than the algorithms that it may borrow did. */
 static struct problem problem_of(const struct conditions *conditions, const struct thunk *step,
                                  size_t workspace_limit) {
-    struct problem problem = {step, .workspace_limit = workspace_limit};
+    struct problem problem = {step, .workspace_limit = workspace_limit,
+                              .allows_atomics = conditions->plan->options.allow_atomics};
     gemm_describe(&step->nest, &problem.gemm);
 
     for (int i = 0; i < MATRICES; i++) {

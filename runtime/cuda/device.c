@@ -130,20 +130,17 @@ static dotrt_error *destroy_handles(struct gpu *gpu) {
     return error;
 }
 
-static dotrt_error *release_context(struct gpu *gpu) {
+static dotrt_error *release_handles(struct gpu *gpu) {
     struct visit visit;
     TRY(gpu_enter(gpu, &visit));
-
-    dotrt_error *error = gpu_leave(&visit, destroy_handles(gpu));
-    if (gpu->base.options.context)
-        return error;
-    return error_first(error, DRIVER(gpu, cuDevicePrimaryCtxRelease, gpu->device));
+    return gpu_leave(&visit, destroy_handles(gpu));
 }
 
 static void close_device(dotrt_device *device) {
     struct gpu *gpu = gpu_of(device);
     if (gpu->context)
-        dotrt_error_free(release_context(gpu));
+        dotrt_error_free(release_handles(gpu));
+    dotrt_error_free(context_release(gpu));
 
     pthread_mutex_destroy(&gpu->stream_lock);
     pthread_mutex_destroy(&gpu->capture_streams.lock);
@@ -213,9 +210,9 @@ static dotrt_error *find_device(struct gpu *gpu) {
 }
 
 /* The rates stay an H100's, scaled by the number of multiprocessors. They only rank choices. */
-static dotrt_error *describe(struct gpu *gpu) {
+static dotrt_error *describe(struct gpu *gpu, int multiprocessors) {
     struct target *target = &gpu->base.target;
-    int major, minor, multiprocessors, shared_bytes;
+    int major, minor, shared_bytes;
     char name[96];
 
     TRY(DRIVER(gpu, cuDeviceGetName, name, sizeof name, gpu->device));
@@ -223,8 +220,6 @@ static dotrt_error *describe(struct gpu *gpu) {
                gpu->device));
     TRY(DRIVER(gpu, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
                gpu->device));
-    TRY(DRIVER(gpu, cuDeviceGetAttribute, &multiprocessors,
-               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->device));
     TRY(DRIVER(gpu, cuDeviceGetAttribute, &shared_bytes,
                CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device));
 
@@ -282,15 +277,13 @@ static dotrt_error *start(struct gpu *gpu) {
     TRY(find_device(gpu));
     snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%d", gpu->ordinal);
 
-    TRY(describe(gpu));
+    int multiprocessors;
+    TRY(context_take(gpu, &multiprocessors));
+    TRY(describe(gpu, multiprocessors));
     TRY(load_matmul(&gpu->matmul));
     look_for_compiler(gpu);
     snprintf(gpu->base.libraries, sizeof gpu->base.libraries, "%d multiprocessors and cuBLASLt %zu",
              gpu->base.target.multiprocessors, gpu->matmul.cublasLtGetVersion());
-
-    gpu->context = gpu->base.options.context;
-    if (!gpu->context)
-        TRY(DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
 
     struct visit visit;
     TRY(gpu_enter(gpu, &visit));

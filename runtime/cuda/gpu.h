@@ -27,6 +27,7 @@ struct gpu {
     int ordinal;
     CUdevice device;
     CUcontext context; /* the caller's, or the primary one, which the CUDA runtime uses too */
+    CUgreenCtx part;   /* behind the context, if that has only some of the multiprocessors */
     CUstream stream;
     cublasLtHandle_t handle;
 
@@ -50,6 +51,12 @@ static inline struct gpu *gpu_of(dotrt_device *device) {
 static inline CUdeviceptr device_pointer(const void *memory) {
     return (CUdeviceptr)(uintptr_t)memory;
 }
+
+/* ---- context.c ---- */
+
+/* Sets the context, and says how many multiprocessors it has. Release it after any outcome. */
+dotrt_error *context_take(struct gpu *gpu, int *multiprocessors);
+dotrt_error *context_release(struct gpu *gpu);
 
 /* ---- visit.c ---- */
 

@@ -52,6 +52,9 @@ static dotrt_error *describe_operation(const struct gpu *gpu, const struct probl
 
     TRY(CUBLASLT(gpu, cublasLtMatmulDescInit_internal, operation, sizeof *operation,
                  compute_type(thunk), matmul_data_type(thunk->contraction.accumulator)));
+    if (gpu->part)
+        TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
+                gpu->base.target.multiprocessors));
     TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, op_a));
     TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, op_b));
     TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, fast_sums));
@@ -70,6 +73,20 @@ static dotrt_error *describe_matrix(const struct gpu *gpu, const struct problem 
                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix->batch_stride);
 }
 
+/* The ways in which the parts of a split k may be added. All but one round them to the result's
+ * type.
+ */
+static uint32_t split_schemes(const struct problem *problem) {
+    const struct contraction *contraction = &problem->thunk->contraction;
+
+    if (contraction->is_as_written)
+        return CUBLASLT_REDUCTION_SCHEME_MASK;
+    if (type_of(problem->thunk, &problem->gemm.d) != contraction->accumulator)
+        return CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    return CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE |
+           (problem->allows_atomics ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0);
+}
+
 static dotrt_error *describe_preference(const struct gpu *gpu, const struct problem *problem,
                                         cublasLtMatmulPreference_t preference) {
     static const cublasLtMatmulPreferenceAttributes_t alignment_attributes[] = {
@@ -79,12 +96,7 @@ static dotrt_error *describe_preference(const struct gpu *gpu, const struct prob
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
     };
 
-    /* The other schemes of split-K round their partial sums to the result's type. */
-    bool narrow_result =
-        !problem->thunk->contraction.is_as_written &&
-        type_of(problem->thunk, &problem->gemm.d) != problem->thunk->contraction.accumulator;
-    uint32_t schemes =
-        narrow_result ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_MASK;
+    uint32_t schemes = split_schemes(problem);
 
     TRY(CUBLASLT(gpu, cublasLtMatmulPreferenceInit_internal, preference, sizeof *preference));
     for (int i = 0; i < COUNT_OF(alignment_attributes); i++)
@@ -113,21 +125,24 @@ dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *proble
     return describe_matrix(gpu, problem, &gemm->d, result, &matmul->d);
 }
 
-/* -1 if the library does not say. */
-static int family_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm) {
-    int32_t family = 0;
+/* All ones if the library does not say. */
+static uint32_t setting_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm,
+                           cublasLtMatmulAlgoConfigAttributes_t which) {
+    uint32_t setting = 0;
     size_t size;
 
     cublasStatus_t status = gpu->matmul.cublasLtMatmulAlgoConfigGetAttribute(
-        algorithm, CUBLASLT_ALGO_CONFIG_ID, &family, sizeof family, &size);
-    return status == CUBLAS_STATUS_SUCCESS ? family : -1;
+        algorithm, which, &setting, sizeof setting, &size);
+    return status == CUBLAS_STATUS_SUCCESS ? setting : UINT32_MAX;
 }
 
-/* The other families' ReLU makes 0 of a NaN. */
 static bool keeps_the_rules(const struct gpu *gpu, const struct problem *problem,
                             const cublasLtMatmulAlgo_t *algorithm) {
-    return problem->thunk->contraction.epilogue.activation != DOTRT_RELU ||
-           problem->thunk->contraction.is_as_written || family_of(gpu, algorithm) == HOPPER_FAMILY;
+    const struct contraction *contraction = &problem->thunk->contraction;
+
+    /* The other families' ReLU makes 0 of a NaN. */
+    return contraction->epilogue.activation != DOTRT_RELU || contraction->is_as_written ||
+           setting_of(gpu, algorithm, CUBLASLT_ALGO_CONFIG_ID) == HOPPER_FAMILY;
 }
 
 dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem *problem,
@@ -156,6 +171,12 @@ dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem 
 bool matmul_adopt(const struct gpu *gpu, const struct problem *problem,
                   const cublasLtMatmulAlgo_t *algorithm, struct matmul *matmul) {
     cublasLtMatmulHeuristicResult_t result;
+
+    /* It may have been tuned for a plan that allowed atomics. */
+    if (!problem->allows_atomics && !problem->thunk->contraction.is_as_written &&
+        setting_of(gpu, algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME) ==
+            CUBLASLT_REDUCTION_SCHEME_INPLACE)
+        return false;
 
     if (gpu->matmul.cublasLtMatmulAlgoCheck(gpu->handle, &matmul->operation, &matmul->a, &matmul->b,
                                             &matmul->c, &matmul->d, algorithm,

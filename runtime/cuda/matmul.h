@@ -10,6 +10,7 @@ struct problem {
     uint32_t alignments[4];    /* of the starts of A, B, C and D */
     uint32_t extras_alignment; /* the least among the accesses of the epilogue */
     uint64_t workspace_limit;
+    bool allows_atomics;
 };
 
 static inline dotrt_type type_of(const struct thunk *thunk, const struct matrix *matrix) {

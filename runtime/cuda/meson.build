@@ -96,6 +96,7 @@ sources += files(
     'algorithms.c',
     'capture.c',
     'compiler.c',
+    'context.c',
     'device.c',
     'graph.c',
     'launch.c',

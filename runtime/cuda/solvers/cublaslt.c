@@ -122,8 +122,8 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cuda_solver cublaslt_solver = {
-    {"cublaslt", THUNK_CONTRACTION, .calls_gemm = true, .best_alignment = FULL_ALIGNMENT,
-     .offer = offer},
+    {"cublaslt", THUNK_CONTRACTION, .algorithm_limit = MAX_PINNED_ALGORITHM, .calls_gemm = true,
+     .best_alignment = FULL_ALIGNMENT, .offer = offer},
     LIBRARY_MATMUL,
     write_plain_contraction,
 };

@@ -1,0 +1,197 @@
+/* The algorithms of a direct call. Each is a solver, with one of its shapes or of its library's
+ * candidates, and has the name by which a plan's options force that. */
+#include "runtime/blas.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+enum {
+    BURSTS = 5,
+    LONGEST_BURST = 1000,
+};
+
+static const double burst_seconds = 2e-3;
+
+/* ---- Listing --------------------------------------------------------------------------------- */
+
+struct candidate {
+    const char *name;
+    double seconds;
+};
+
+struct listing {
+    dotrt_blas *blas;
+    const dotrt_call *call;
+    LIST(struct candidate) candidates;
+};
+
+/* Only a library knows how many it has for these addresses, and says so when it is prepared. */
+static dotrt_error *estimate_pinned(dotrt_blas *blas, const dotrt_call *call, bool asks_library,
+                                    double *seconds) {
+    dotrt_plan *plan;
+    TRY(blas_plan(blas, call, blas->options.workspace.bytes, &plan));
+
+    for (int i = 0; i < plan->steps.count; i++)
+        *seconds += plan->steps.items[i].thunk->seconds;
+
+    dotrt_plan_release(plan);
+    return asks_library ? blas_try(blas, call) : NULL;
+}
+
+static dotrt_error *list_solver(struct listing *listing, const struct solver *solver) {
+    struct arena *arena = &listing->blas->names;
+    int choices = solver_choices(solver);
+    dotrt_call call = *listing->call;
+
+    for (int number = choices > 0; number <= choices; number++) {
+        struct candidate candidate = {
+            number > 0 ? arena_printf(arena, "%s:%d", solver->name, number) : solver->name};
+        call.pinned = candidate.name;
+
+        dotrt_error *error =
+            estimate_pinned(listing->blas, &call, solver->algorithm_limit > 0, &candidate.seconds);
+        dotrt_code code = dotrt_error_code(error);
+
+        /* A plan may also be too large for the caller's workspace. */
+        bool declines = code == DOTRT_UNSUPPORTED ||
+                        (code == DOTRT_OUT_OF_MEMORY && listing->blas->options.workspace.bytes > 0);
+        if (error && !declines)
+            return error;
+        dotrt_error_free(error);
+
+        if (declines && solver->algorithm_limit > 0)
+            break;
+        if (!declines)
+            APPEND(arena, &listing->candidates, candidate);
+    }
+    return NULL;
+}
+
+/* Stable, since a library lists its own in order. */
+static void sort_by_estimate(struct candidate *candidates, int count) {
+    for (int i = 1; i < count; i++) {
+        struct candidate moving = candidates[i];
+        int place = i;
+
+        for (; place > 0 && candidates[place - 1].seconds > moving.seconds; place--)
+            candidates[place] = candidates[place - 1];
+        candidates[place] = moving;
+    }
+}
+
+static dotrt_error *list_guarded(struct listing *listing, const char *const **names,
+                                 size_t *count) {
+    struct arena *arena = &listing->blas->names;
+    const struct target *target = &listing->blas->device->target;
+    ARENA_GUARD(arena);
+    arena_empty(arena);
+
+    for (int i = 0; i < target->solver_count; i++) {
+        enum thunk_kind kind = target->solvers[i]->kind;
+        if (kind == THUNK_CONTRACTION || kind == THUNK_PRODUCT || kind == THUNK_SOLVE)
+            TRY(list_solver(listing, target->solvers[i]));
+    }
+    sort_by_estimate(listing->candidates.items, listing->candidates.count);
+
+    /* Solvers of two kinds may share a name. */
+    const char **distinct = NEW_ARRAY(arena, const char *, listing->candidates.count + 1);
+    struct table seen = {0};
+    int kept = 0;
+
+    for (int i = 0; i < listing->candidates.count; i++) {
+        const char *name = listing->candidates.items[i].name;
+        if (table_find(&seen, name) < 0) {
+            table_set(arena, &seen, name, kept);
+            distinct[kept++] = name;
+        }
+    }
+
+    *names = distinct;
+    *count = (size_t)kept;
+    return NULL;
+}
+
+dotrt_error *dotrt_blas_list_algorithms(dotrt_blas *blas, const dotrt_call *given,
+                                        const char *const **names, size_t *count) {
+    REQUIRE(count);
+    *count = 0;
+    REQUIRE(names);
+    *names = NULL;
+    REQUIRE(blas);
+    REQUIRE(given);
+
+    dotrt_call call;
+    TRY(blas_read_typical(given, &call));
+    return list_guarded(&(struct listing){blas, &call}, names, count);
+}
+
+/* ---- Timing and tuning ----------------------------------------------------------------------- */
+
+static dotrt_error *time_burst(dotrt_blas *blas, const dotrt_call *call, void *stream, int count,
+                               double *seconds) {
+    double start = clock_seconds();
+    dotrt_error *error = NULL;
+
+    for (int i = 0; !error && i < count; i++)
+        error = dotrt_blas_run(blas, call, 1, stream);
+
+    error = error_first(error, dotrt_device_wait(blas->device, stream));
+    *seconds = (clock_seconds() - start) / count;
+    return error;
+}
+
+static int compare_doubles(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static dotrt_error *refuse_capture(dotrt_device *device, void *stream) {
+    bool is_capturing = false;
+    if (device->backend->is_capturing)
+        TRY(device->backend->is_capturing(device, stream, &is_capturing));
+    return is_capturing ? INVALID("nothing can be timed on a stream that is being captured") : NULL;
+}
+
+dotrt_error *dotrt_blas_time(dotrt_blas *blas, const dotrt_call *call, void *stream,
+                             double *seconds) {
+    REQUIRE(seconds);
+    *seconds = INFINITY;
+    REQUIRE(blas);
+    REQUIRE(call);
+    TRY(refuse_capture(blas->device, stream));
+
+    /* The first run prepares, and the second tells how many make a burst. */
+    double times[BURSTS];
+    for (int i = 0; i < 2; i++)
+        TRY(time_burst(blas, call, stream, 1, &times[0]));
+
+    int count = (int)fmin(ceil(burst_seconds / times[0]), LONGEST_BURST);
+    for (int i = 0; i < BURSTS; i++)
+        TRY(time_burst(blas, call, stream, count, &times[i]));
+
+    qsort(times, BURSTS, sizeof times[0], compare_doubles);
+    *seconds = times[BURSTS / 2];
+    return NULL;
+}
+
+dotrt_error *dotrt_blas_tune(dotrt_blas *blas, const dotrt_call *given,
+                             const dotrt_tuning_options *options, void *stream) {
+    REQUIRE(blas);
+    REQUIRE(given);
+    TRY(refuse_capture(blas->device, stream));
+
+    dotrt_call call;
+    TRY(blas_read_typical(given, &call));
+    TRY(dotrt_device_wait(blas->device, stream));
+    if (call_does_nothing(&call))
+        return NULL;
+
+    TRY(blas_tune(blas, &call, options, stream));
+    blas->options.flags |= DOTRT_BLAS_USE_TUNING;
+    blas_forget(blas);
+    return NULL;
+}

@@ -1,0 +1,44 @@
+/* The context that a GPU works in: the caller's, the primary one, or a part of that. */
+#include "runtime/cuda/gpu.h"
+
+static dotrt_error *set_apart(struct gpu *gpu, int *multiprocessors) {
+    CUdevResource whole, part;
+    CUdevResourceDesc description;
+    unsigned parts = 1;
+
+    TRY(DRIVER(gpu, cuDeviceGetDevResource, gpu->device, &whole, CU_DEV_RESOURCE_TYPE_SM));
+    TRY(DRIVER(gpu, cuDevSmResourceSplitByCount, &part, &parts, &whole, NULL, 0,
+               gpu->base.options.multiprocessors));
+    if (parts == 0)
+        return UNSUPPORTED("the driver has no such part of the GPU");
+
+    TRY(DRIVER(gpu, cuDevResourceGenerateDesc, &description, &part, 1));
+    TRY(DRIVER(gpu, cuGreenCtxCreate, &gpu->part, description, gpu->device,
+               CU_GREEN_CTX_DEFAULT_STREAM));
+
+    *multiprocessors = (int)part.sm.smCount;
+    return DRIVER(gpu, cuCtxFromGreenCtx, &gpu->context, gpu->part);
+}
+
+dotrt_error *context_take(struct gpu *gpu, int *multiprocessors) {
+    const dotrt_device_options *options = &gpu->base.options;
+    TRY(DRIVER(gpu, cuDeviceGetAttribute, multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+               gpu->device));
+
+    gpu->context = options->context;
+    if (gpu->context)
+        return NULL;
+    if (options->multiprocessors == 0 || options->multiprocessors >= (unsigned)*multiprocessors)
+        return DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device);
+
+    TRY_IN(set_apart(gpu, multiprocessors), "%u multiprocessors", options->multiprocessors);
+    return NULL;
+}
+
+dotrt_error *context_release(struct gpu *gpu) {
+    if (gpu->part)
+        return DRIVER(gpu, cuGreenCtxDestroy, gpu->part);
+    if (gpu->context && !gpu->base.options.context)
+        return DRIVER(gpu, cuDevicePrimaryCtxRelease, gpu->device);
+    return NULL;
+}

@@ -151,10 +151,12 @@ static void measure(struct gemm gemm) {
 }
 
 int main(void) {
+    /* Both then choose from the same algorithms. */
+    dotrt_blas_options options = {sizeof options, .flags = DOTRT_BLAS_ALLOW_ATOMICS};
     struct gemm gemm = {0};
 
     check(dotrt_device_open("cuda", NULL, &gemm.device));
-    check(dotrt_blas_create(gemm.device, NULL, &gemm.blas));
+    check(dotrt_blas_create(gemm.device, &options, &gemm.blas));
     check(dotrt_device_allocate(gemm.device, WORKSPACE_BYTES, &gemm.workspace));
     CUDA(cudaStreamCreate, &gemm.stream);
     CUDA(cublasLtCreate, &gemm.library);

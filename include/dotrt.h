@@ -342,7 +342,7 @@ typedef struct dotrt_plan_options {
     const int32_t *constants;
     size_t constant_count;
 
-    /* Nonzero: a library may add the parts of a long sum into the result as its blocks finish. */
+    /* Nonzero: cuBLASLt may add up a split sum in the result itself, ordered by atomic counters. */
     uint32_t allow_atomics;
 } dotrt_plan_options;
 
@@ -396,7 +396,8 @@ typedef struct dotrt_thunk {
     uint32_t
         runs_once; /* it packs constant parameters when they are bound, and is no part of a run */
 
-    /* Only of a "gemm": `calls` times, D = alpha op(A) op(B) + beta C, with D of m by n. */
+    /* Of a "gemm": `calls` times, D = alpha op(A) op(B) + beta C, with D of m by n. A "product" or
+     * a "contraction" has only the sizes. */
     dotrt_type accumulator;
     int64_t m, n, k, batch, calls;
     dotrt_scalar alpha, beta;
@@ -505,7 +506,8 @@ typedef struct dotrt_device_options {
     dotrt_numerics check_numerics; /* the default is $DOTRT_CHECK_NUMERICS */
 
     /* A GPU then plans, tunes and runs on this many multiprocessors, rounded up to what the driver
-     * can set apart. That takes a context of its own, so `context` and `stream` must be NULL. */
+     * can set apart. That takes a context of its own, so `context`, `stream` and the streams of all
+     * calls must be NULL. A caller's own green `context` has the same effect. */
     uint32_t multiprocessors;
 } dotrt_device_options;
 
@@ -755,7 +757,8 @@ typedef struct dotrt_call {
 
 /* The call as a program, to plan, tune or record; its addresses are not used, and a batch must go
  * by strides. The parameters are, in this order, those that it reads of A, B, C, alpha and beta; A
- * and B are empty if alpha is 0. The result is C. */
+ * and B are empty if alpha is 0. The result is C. A pin is refused: give it as the plan's `solver`.
+ */
 DOTRT_API dotrt_error *dotrt_program_from_call(const dotrt_call *call, dotrt_program **program);
 
 /* It keeps the executables of recent calls. It belongs to one thread at a time, and the caller

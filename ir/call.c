@@ -286,6 +286,9 @@ dotrt_error *dotrt_program_from_call(const dotrt_call *given, dotrt_program **pr
     TRY(options_read(&call, sizeof call, given, "dotrt_call"));
     TRY(call_verify(&call));
 
+    if (call.pinned)
+        return INVALID("a program cannot keep the pin '%.40s'; give it as the plan's solver",
+                       call.pinned);
     if (!operand_is_strided(&call.a) || !operand_is_strided(&call.b) ||
         !operand_is_strided(&call.c))
         return UNSUPPORTED("a program has no arrays of addresses or indices, nor negative strides");

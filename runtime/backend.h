@@ -12,7 +12,6 @@ struct dotrt_device {
     struct target target;
     char libraries[96];    /* the versions that tuning results and saved plans depend on */
     struct tuning *tuning; /* with the cache on disk */
-    bool lacks_compiler;   /* so it has only those generated kernels that a saved plan brings */
 
     struct diagnostics *diagnostics; /* NULL unless it watches executions */
 };

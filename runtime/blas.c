@@ -140,8 +140,13 @@ static dotrt_error *act_on_call(blas_action *act, dotrt_blas *blas, const dotrt_
 
     if (call_does_nothing(&call))
         return NULL;
-    return is_even(&call, &whole) ? act(blas, &whole, stream)
-                                  : act_on_members(act, blas, &call, stream);
+    if (is_even(&call, &whole))
+        return act(blas, &whole, stream);
+
+    /* A pin that some member cannot have must leave C as it is. */
+    if (call.pinned)
+        TRY(act_on_members(blas_keep, blas, &call, stream));
+    return act_on_members(act, blas, &call, stream);
 }
 
 dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls, size_t count, void *stream) {
@@ -160,12 +165,15 @@ dotrt_error *dotrt_blas_validate(dotrt_blas *blas, const dotrt_call *call, void 
     return act_on_call(blas_keep, blas, call, 0, stream);
 }
 
-dotrt_error *blas_read_typical(const dotrt_call *given, dotrt_call *call) {
-    dotrt_call read = {0};
-    TRY(read_call(given, 0, &read));
+dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *typical) {
+    dotrt_call call = {0};
+    TRY(read_call(given, 0, &call));
 
-    if (!is_even(&read, call))
-        *call = one_member(&read, 0);
+    typical->count = call_does_nothing(&call) ? 0 : is_even(&call, &typical->items[0]) ? 1 : 2;
+    if (typical->count == 2) {
+        typical->items[0] = one_member(&call, 0);
+        typical->items[1] = one_member(&call, call_members(&call) - 1);
+    }
     return NULL;
 }
 
@@ -185,15 +193,12 @@ dotrt_error *dotrt_blas_workspace_bytes(dotrt_blas *blas, const dotrt_call *give
     REQUIRE(blas);
     REQUIRE(given);
 
-    dotrt_call call = {0}, whole;
-    TRY(read_call(given, 0, &call));
-    if (call_does_nothing(&call))
-        return NULL;
-    if (is_even(&call, &whole))
-        return raise_to_need(blas, whole, bytes);
+    struct typical_calls typical = {0};
+    TRY(blas_read_typical(given, &typical));
 
-    TRY(raise_to_need(blas, one_member(&call, 0), bytes));
-    return raise_to_need(blas, one_member(&call, call_members(&call) - 1), bytes);
+    for (int i = 0; i < typical.count; i++)
+        TRY(raise_to_need(blas, typical.items[i], bytes));
+    return NULL;
 }
 
 void dotrt_blas_release(dotrt_blas *blas) {

@@ -25,7 +25,7 @@ struct call_key {
     int64_t operands[3][4];
     int64_t alignments[MAX_CALL_PORTS];
     dotrt_scalar alpha, beta;
-    int64_t algorithm, semiring;
+    int64_t algorithm, semiring, tunings;
     char pinned[PINNED_NAME_BYTES];
 };
 
@@ -44,10 +44,16 @@ struct dotrt_blas {
 
     struct ready_call *slots[CALL_SLOTS];
     int count;
+    int tunings; /* so far; an executable from before one is not found again, but lives on */
 };
 
-/* The call as one execution, or else its first member. */
-dotrt_error *blas_read_typical(const dotrt_call *given, dotrt_call *call);
+/* The executions that stand for all of a call's: itself, or else its first and its last member. */
+struct typical_calls {
+    dotrt_call items[2];
+    int count;
+};
+
+dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *typical);
 
 /* These take a verified call that goes by strides. A limit of 0 is none. */
 dotrt_error *blas_plan(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
@@ -64,5 +70,8 @@ blas_action blas_keep, blas_enqueue;
 
 dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
                        const dotrt_tuning_options *options, void *stream);
+
+/* False if all of its steps are glue. */
+bool has_product(const dotrt_plan *plan);
 
 void blas_forget(dotrt_blas *blas);

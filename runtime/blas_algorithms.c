@@ -25,7 +25,7 @@ struct candidate {
 
 struct listing {
     dotrt_blas *blas;
-    const dotrt_call *call;
+    struct typical_calls calls;
     LIST(struct candidate) candidates;
 };
 
@@ -38,22 +38,33 @@ static dotrt_error *estimate_pinned(dotrt_blas *blas, const dotrt_call *call, bo
     for (int i = 0; i < plan->steps.count; i++)
         *seconds += plan->steps.items[i].thunk->seconds;
 
+    bool is_glue = !has_product(plan);
     dotrt_plan_release(plan);
+
+    if (is_glue)
+        return UNSUPPORTED("the call has no product");
     return asks_library ? blas_try(blas, call) : NULL;
+}
+
+static dotrt_error *estimate_candidate(struct listing *listing, const struct solver *solver,
+                                       struct candidate *candidate) {
+    for (int i = 0; i < listing->calls.count; i++) {
+        dotrt_call *call = &listing->calls.items[i];
+        call->pinned = candidate->name;
+        TRY(estimate_pinned(listing->blas, call, solver->algorithm_limit > 0, &candidate->seconds));
+    }
+    return NULL;
 }
 
 static dotrt_error *list_solver(struct listing *listing, const struct solver *solver) {
     struct arena *arena = &listing->blas->names;
     int choices = solver_choices(solver);
-    dotrt_call call = *listing->call;
 
     for (int number = choices > 0; number <= choices; number++) {
         struct candidate candidate = {
             number > 0 ? arena_printf(arena, "%s:%d", solver->name, number) : solver->name};
-        call.pinned = candidate.name;
 
-        dotrt_error *error =
-            estimate_pinned(listing->blas, &call, solver->algorithm_limit > 0, &candidate.seconds);
+        dotrt_error *error = estimate_candidate(listing, solver, &candidate);
         dotrt_code code = dotrt_error_code(error);
 
         /* A plan may also be too large for the caller's workspace. */
@@ -90,7 +101,7 @@ static dotrt_error *list_guarded(struct listing *listing, const char *const **na
     ARENA_GUARD(arena);
     arena_empty(arena);
 
-    for (int i = 0; i < target->solver_count; i++) {
+    for (int i = 0; listing->calls.count > 0 && i < target->solver_count; i++) {
         enum thunk_kind kind = target->solvers[i]->kind;
         if (kind == THUNK_CONTRACTION || kind == THUNK_PRODUCT || kind == THUNK_SOLVE)
             TRY(list_solver(listing, target->solvers[i]));
@@ -124,9 +135,9 @@ dotrt_error *dotrt_blas_list_algorithms(dotrt_blas *blas, const dotrt_call *give
     REQUIRE(blas);
     REQUIRE(given);
 
-    dotrt_call call;
-    TRY(blas_read_typical(given, &call));
-    return list_guarded(&(struct listing){blas, &call}, names, count);
+    struct listing listing = {blas};
+    TRY(blas_read_typical(given, &listing.calls));
+    return list_guarded(&listing, names, count);
 }
 
 /* ---- Timing and tuning ----------------------------------------------------------------------- */
@@ -184,14 +195,14 @@ dotrt_error *dotrt_blas_tune(dotrt_blas *blas, const dotrt_call *given,
     REQUIRE(given);
     TRY(refuse_capture(blas->device, stream));
 
-    dotrt_call call;
-    TRY(blas_read_typical(given, &call));
+    struct typical_calls calls = {0};
+    TRY(blas_read_typical(given, &calls));
     TRY(dotrt_device_wait(blas->device, stream));
-    if (call_does_nothing(&call))
-        return NULL;
 
-    TRY(blas_tune(blas, &call, options, stream));
+    for (int i = 0; i < calls.count; i++)
+        TRY(blas_tune(blas, &calls.items[i], options, stream));
+
     blas->options.flags |= DOTRT_BLAS_USE_TUNING;
-    blas_forget(blas);
+    blas->tunings++;
     return NULL;
 }

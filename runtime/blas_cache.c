@@ -91,6 +91,14 @@ static struct ready_call **find_slot(dotrt_blas *blas, const struct call_key *ke
 
 /* ---- Preparing ------------------------------------------------------------------------------- */
 
+bool has_product(const dotrt_plan *plan) {
+    for (int i = 0; i < plan->steps.count; i++) {
+        if (plan->steps.items[i].thunk->kind != THUNK_EXPRESSION)
+            return true;
+    }
+    return false;
+}
+
 /* A solver that is forced only runs what it can, and leaves the rest to the others. */
 static dotrt_error *verify_pinned(const dotrt_plan *plan, const char *pinned) {
     size_t length = strcspn(pinned, ":");
@@ -123,7 +131,7 @@ dotrt_error *blas_plan(const dotrt_blas *blas, const dotrt_call *call, size_t li
     dotrt_program_release(program);
     TRY(error);
 
-    error = call->pinned ? verify_pinned(*plan, call->pinned) : NULL;
+    error = call->pinned && has_product(*plan) ? verify_pinned(*plan, call->pinned) : NULL;
     if (error)
         dotrt_plan_release(*plan);
     return error;
@@ -245,6 +253,7 @@ static dotrt_error *find_ready(dotrt_blas *blas, const dotrt_call *call, void *s
                                struct ready_call **ready) {
     struct call_key key;
     TRY(write_key(call, &key));
+    key.tunings = blas->tunings;
 
     *ready = *find_slot(blas, &key);
     if (!*ready) {
@@ -258,11 +267,8 @@ dotrt_error *blas_keep(dotrt_blas *blas, const dotrt_call *call, void *stream) {
     return find_ready(blas, call, stream, &(struct ready_call *){NULL});
 }
 
-dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
-                       const dotrt_tuning_options *options, void *stream) {
-    struct ready_call *ready;
-    TRY(find_ready(blas, call, stream, &ready));
-
+static dotrt_error *tune_ready(const struct ready_call *ready, const dotrt_call *call,
+                               const dotrt_tuning_options *options) {
     const dotrt_program *program = ready->bound.executable->plan->program;
     struct call_binding bound;
     bind_addresses(ready, call, &bound);
@@ -280,6 +286,33 @@ dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
     TRY(dotrt_tune(&bound.binding, options, &tuned));
     dotrt_executable_release(tuned);
     return NULL;
+}
+
+/* The tuner takes a binding, whose buffers may not interleave. So it gets a copy of C, as aligned.
+ */
+dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
+                       const dotrt_tuning_options *options, void *stream) {
+    dotrt_device *device = blas->device;
+    struct ready_call *ready;
+    TRY(find_ready(blas, call, stream, &ready));
+
+    const dotrt_program *program = ready->bound.executable->plan->program;
+    size_t bytes = dotrt_shape_bytes(&dotrt_program_port(program, DOTRT_RESULTS, 0)->shape);
+    char *memory;
+    TRY(dotrt_device_allocate(device, bytes + ARENA_ALIGNMENT, (void **)&memory));
+
+    struct copy copy = {memory + (uintptr_t)call->c.address % ARENA_ALIGNMENT, call->c.address,
+                        bytes};
+    dotrt_call moved = *call;
+    moved.c.address = copy.to;
+
+    dotrt_error *error = device->backend->copy(device, &copy, NULL);
+    if (!error)
+        error = tune_ready(ready, &moved, options);
+
+    error = error_first(error, dotrt_device_wait(device, NULL));
+    dotrt_device_free(device, memory);
+    return error;
 }
 
 dotrt_error *blas_enqueue(dotrt_blas *blas, const dotrt_call *call, void *stream) {

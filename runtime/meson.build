@@ -20,8 +20,10 @@ sources += files(
     'cpu/openblas.c',
     'cpu/openblas_ragged.c',
     'cpu/openblas_trsm.c',
+    'cpu/panels.c',
     'cpu/schedule.c',
     'cpu/tiled_copy.c',
+    'cpu/widening.c',
     'cpu/workers.c',
     'custom_calls.c',
     'device.c',
@@ -45,7 +47,7 @@ sources += files(
 # Version 2 has another interface.
 xsmm = dependency('libxsmm', version: ['>= 1.17', '< 2'], required: get_option('libxsmm'))
 if xsmm.found()
-    sources += files('cpu/xsmm.c')
+    sources += files('cpu/xsmm.c', 'cpu/xsmm_manners.c')
     sources += custom_target(
         'libxsmm_object',
         input: xsmm.get_variable('libdir') / 'libxsmm.a',

@@ -33,6 +33,7 @@ static void put_options(struct arena *arena, struct records *records, const dotr
     if (options->disable_passes)
         records_put_string(arena, records, "disable_passes", options->disable_passes);
 
+    put_number(arena, records, "products", plan->effects.counts[EFFECT_PRODUCT]);
     put_number(arena, records, "max_branches", options->max_branches);
     put_number(arena, records, "allow_tf32", options->allow_tf32);
     put_number(arena, records, "allow_atomics", options->allow_atomics);
@@ -200,20 +201,19 @@ static void compare_machines(struct planning *planning) {
                          plan->program->name, saved_on, here);
 }
 
-static void prefer_libraries_without_compiler(struct planning *planning) {
-    const char *disabled = planning->options.disable_passes;
-    bool is_saved = records_string(program_saved(planning->program), "machine") != NULL;
+static bool brings_its_products(struct planning *planning) {
+    const struct records *saved = program_saved(planning->program);
+    const char *saved_on = records_string(saved, "machine");
 
-    if (planning->device->lacks_compiler && !is_saved)
-        planning->options.disable_passes =
-            arena_printf(&planning->arena, "products,%s", disabled ? disabled : "");
+    return saved_on && records_string(saved, "products") &&
+           strcmp(saved_on, machine_of(&planning->arena, planning->device)) == 0;
 }
 
 static dotrt_error *plan_guarded(struct planning *planning) {
     ARENA_GUARD(&planning->arena);
     TRY(restore_options(planning));
     if (planning->device) {
-        prefer_libraries_without_compiler(planning);
+        planning->target.lacks_compiler &= !brings_its_products(planning);
         TRY(gather_tuning(planning));
     }
 

@@ -126,6 +126,34 @@ DEVICE_TEST(algorithms, one_that_cannot_run_is_a_result_and_spoils_nothing) {
     end_product(&product);
 }
 
+DEVICE_TEST(algorithms, a_pin_suits_every_member_and_an_empty_sum) {
+    struct product product = begin_product(device, 0);
+    dotrt_call sum = product.call, empty = product.call;
+    const char *const *names;
+    size_t count;
+
+    sum.flags = DOTRT_BATCH_REDUCE;
+    sum.batch = 4;
+    sum.k = K / 4;
+    sum.a.stride = M * sum.k;
+    sum.b.stride = sum.k;
+    sum.a.indices = sum.b.indices = (int64_t[]){2, 0, 3, 1};
+    product.call = sum;
+    ASSERT_OK(dotrt_blas_list_algorithms(product.blas, &sum, &names, &count));
+    cr_assert_gt(count, 0);
+
+    for (size_t i = 0; i < count && i < 3; i++) {
+        product.call.pinned = empty.pinned = names[i];
+        expect_product(&product);
+    }
+
+    empty.k = 0;
+    ASSERT_OK(dotrt_blas_run(product.blas, &empty, 1, NULL));
+    ASSERT_OK(dotrt_blas_list_algorithms(product.blas, &empty, &names, &count));
+    cr_expect_eq(count, 0);
+    end_product(&product);
+}
+
 static void tune_product(dotrt_device *device) {
     struct product product = begin_product(device, 0);
     dotrt_tuning_options options = {sizeof options, .seconds = 2};
@@ -133,6 +161,11 @@ static void tune_product(dotrt_device *device) {
     ASSERT_OK(dotrt_blas_tune(product.blas, &product.call, &options, NULL));
     cr_expect_gt(device->tuning->results.list.count, 0);
     expect_product(&product);
+
+    /* C lies between the columns of A. */
+    product.call.m = M / 2;
+    product.call.c.address = product.memory + M / 2;
+    ASSERT_OK(dotrt_blas_tune(product.blas, &product.call, &options, NULL));
     end_product(&product);
 }
 
@@ -164,6 +197,7 @@ static void work_on_a_part(dotrt_device *whole) {
     check_program(part, parse("x = bf16[256,128] parameter(0)\nw = bf16[131,128] parameter(1)\n"
                               "d = dot(x, w), " BY_ROWS "\ne = dot(x, x), " BY_ROWS
                               ", pinned_algorithm=1\nt = tanh(d)\nROOT both = tuple(t, e)"));
+    expect_error(dotrt_device_wait(part, &options), DOTRT_INVALID, "own stream");
     dotrt_device_release(part);
 
     options.stream = &options;

@@ -407,7 +407,7 @@ Test(calls, a_solve_minds_its_triangle) {
     close_blas(&journal, blas);
 }
 
-/* The CPU multiplies f16 in f32, after a copy. */
+/* OpenBLAS multiplies f16 in f32, after a copy. */
 Test(calls, too_little_workspace_is_reported) {
     enum {
         SIDE = 1024
@@ -420,6 +420,7 @@ Test(calls, too_little_workspace_is_reported) {
     size_t wanted;
 
     call.a.type = call.b.type = call.c.type = DOTRT_F16;
+    call.pinned = "openblas";
     ASSERT_OK(dotrt_blas_workspace_bytes(blas, &call, &wanted));
     cr_expect_gt(wanted, workspace.bytes);
 

@@ -159,6 +159,38 @@ Test(cpu, an_addend_is_added_to_the_whole_sum) {
     }
 }
 
+/* Streamed, with several panels of k and of lines; and in several tiles. */
+Test(cpu, narrow_types_are_widened_a_panel_at_a_time) {
+    static const char *const types[][3] = {{"bf16", "bf16", "bf16"},
+                                           {"f16", "s8", "f32"},
+                                           {"f8e5m2", "f32", "f16"},
+                                           {"u8", "s8", "s32"}};
+    static const int sizes[][3] = {{1, 301, 1100}, {259, 5, 1030}, {771, 35, 390}};
+
+    for (int i = 0; i < 4 * COUNT_OF(types) * COUNT_OF(sizes); i++) {
+        const char *const *type = types[i / 4 % COUNT_OF(types)];
+        const int *size = sizes[i / 4 / COUNT_OF(types)];
+
+        check_with_solver("panels",
+                          parse("a = %1$s[%4$d,%6$d]%7$s parameter(0)\n"
+                                "b = %2$s[%6$d,%5$d]%8$s parameter(1)\n"
+                                "c = %3$s[%4$d,%5$d] parameter(2)\n"
+                                "d = %3$s[%4$d,%5$d] dot(a, b), " BY_COLUMNS "\n%9$s",
+                                type[0], type[1], type[2], size[0], size[1], size[2],
+                                i & 1 ? "{0,1}" : "", i & 2 ? "{0,1}" : "",
+                                i % 3 == 0 && i / 4 % 4 < 3 ? "ROOT y = subtract(c, d)" : ""));
+    }
+}
+
+Test(cpu, narrow_weights_are_not_copied_whole) {
+    json_t *plan = explain("cpu", parse("x = bf16[4,4096] parameter(0)\n"
+                                        "w = bf16[8192,4096] parameter(1)\n"
+                                        "ROOT d = dot(x, w), " BY_ROWS));
+
+    cr_expect(thunk_count(plan) == 1 && plan_number(plan, "temp_bytes") == 0);
+    json_decref(plan);
+}
+
 static void require_libxsmm(void) {
 #ifndef DOTRT_HAS_XSMM
     cr_skip_test("this build has no LIBXSMM");
@@ -201,4 +233,30 @@ Test(cpu, exp_and_tanh_are_within_three_ulps) {
 
     cr_expect_lt(worst, 3);
     cr_expect(signbit(tanh_of_float(-0.f)) && exp_of_float(0) == 1);
+}
+
+static double error_in_wide_ulps(double value, long double exact) {
+    if (isinf((double)exact))
+        return value == (double)exact ? 0 : INFINITY;
+
+    int exponent = exact == 0 ? -1022 : (int)max64(ilogbl(exact), -1022);
+    return isnan(value) ? INFINITY : (double)(fabsl(value - exact) / ldexpl(1, exponent - 52));
+}
+
+Test(cpu, exp_and_tanh_of_f64_are_within_three_ulps) {
+    uint64_t state = 0;
+    double worst = 0;
+
+    for (int i = 0; i < 1000000; i++) {
+        double unit = (double)(int64_t)random_bits(&state) * 0x1p-63;
+        double x = ldexp(unit, i % 8 > 0 ? 11 - i % 23 : -(i % 1070));
+
+        worst = fmax(worst, error_in_wide_ulps(exp_of_double(x), expl(x)));
+        worst = fmax(worst, error_in_wide_ulps(tanh_of_double(x), tanhl(x)));
+    }
+
+    cr_expect_lt(worst, 3, "it is %g", worst);
+    cr_expect(isnan(exp_of_double(NAN)) && isnan(tanh_of_double(NAN)));
+    cr_expect(exp_of_double(-INFINITY) == 0 && isinf(exp_of_double(INFINITY)));
+    cr_expect(signbit(tanh_of_double(-0.0)) && tanh_of_double(-INFINITY) == -1);
 }

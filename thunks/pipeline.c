@@ -139,7 +139,7 @@ static bool may_generate(const struct planner *planner) {
     if (planner->forced)
         return planner->forced->kind >= THUNK_PRODUCT;
 
-    for (int i = 0; i < target->solver_count; i++) {
+    for (int i = 0; !target->lacks_compiler && i < target->solver_count; i++) {
         if (target->solvers[i]->kind == THUNK_PRODUCT)
             return true;
     }

@@ -48,6 +48,14 @@ static void describe_gemm(const struct thunk *thunk, const struct gemm *gemm, do
     answer->d_scale = extra_access(thunk, EXTRA_RESULT_SCALE);
 }
 
+static void describe_sizes(const struct nest *nest, dotrt_thunk *answer) {
+    answer->m = nest_size(nest, ROLE_M);
+    answer->n = nest_size(nest, ROLE_N);
+    answer->k = nest_size(nest, ROLE_K);
+    answer->batch = nest_size(nest, ROLE_BATCH);
+    answer->calls = 1;
+}
+
 dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk *thunk) {
     REQUIRE(plan);
     REQUIRE(thunk);
@@ -72,6 +80,8 @@ dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk 
     struct gemm gemm;
     if (explain_gemm(step->thunk, &gemm))
         describe_gemm(step->thunk, &gemm, &answer);
+    else if (step->thunk->kind == THUNK_PRODUCT || step->thunk->kind == THUNK_CONTRACTION)
+        describe_sizes(&step->thunk->nest, &answer);
     return options_write(thunk, &answer, sizeof answer, "dotrt_thunk");
 }
 

@@ -12,6 +12,7 @@ struct target {
     int max_branches;
     int cheap_branches; /* with more, each run takes `branching_seconds` longer to start */
     bool tensor_cores;
+    bool lacks_compiler;  /* so its dots stay with the libraries */
     int64_t shared_bytes; /* the most memory on chip that one block can have */
 
     double bandwidth;         /* bytes a second */

@@ -85,6 +85,6 @@ static double erf_inv(double x) {
 #define REAL double
 #define FIELD doubles
 #define NAMED(name) name##_doubles
-#define EXP exp
-#define TANH tanh
+#define EXP exp_of_double
+#define TANH tanh_of_double
 #include "runtime/cpu/apply_real.h"

@@ -4,6 +4,16 @@
 #include "runtime/cpu/solver.h"
 #include "thunks/gemm_offer.h"
 
+/* Of OpenBLAS. */
+enum {
+    KERNEL_WIDTH = 8, /* the rows and columns that it works on at once */
+
+    /* The multiplications up to which it stays on the calling thread. */
+    LARGEST_SERIAL_REAL = 4 * 65536,
+    LARGEST_SERIAL_COMPLEX = 4 * 8192,
+    LARGEST_SERIAL_VECTOR = 4 * 2304 - 1,
+};
+
 /* The matrices of one product. */
 struct operands {
     const char *a, *b;

@@ -10,13 +10,6 @@
 static const double call_seconds = 1e-7;
 
 enum {
-    KERNEL_WIDTH = 8, /* the rows and columns that it works on at once */
-
-    /* The multiplications up to which it stays on the calling thread. */
-    LARGEST_SERIAL_REAL = 4 * 65536,
-    LARGEST_SERIAL_COMPLEX = 4 * 8192,
-    LARGEST_SERIAL_VECTOR = 4 * 2304 - 1,
-
     PIECE_COLUMNS = 256, /* each piece packs all of A again */
 };
 
@@ -55,10 +48,10 @@ static void multiply_vector(const struct contraction *contraction, const struct 
 
     if (contraction->accumulator == DOTRT_F32)
         cblas_sgemv(CblasColMajor, op, rows, columns, (float)contraction->alpha.real, elements, ld,
-                    x, x_step, (float)contraction->beta.real, (void *)at.d, y_step);
+                    x, x_step, 0, (void *)at.d, y_step);
     else
         cblas_dgemv(CblasColMajor, op, rows, columns, contraction->alpha.real, elements, ld, x,
-                    x_step, contraction->beta.real, (void *)at.d, y_step);
+                    x_step, 0, (void *)at.d, y_step);
 }
 
 void openblas_multiply(const struct contraction *contraction, const struct gemm *gemm,

@@ -36,7 +36,7 @@ struct cpu_solver {
 };
 
 extern const struct cpu_solver openblas_gemm_solver, openblas_ragged_solver, openblas_trsm_solver;
-extern const struct cpu_solver xsmm_solver, xsmm_reducing_solver;
+extern const struct cpu_solver xsmm_solver, xsmm_reducing_solver, panels_solver;
 extern const struct cpu_solver loops_solver, ragged_loops_solver;
 extern const struct cpu_solver tiled_copy_solver, blocks_solver;
 

@@ -84,6 +84,8 @@ static const char *key_of(struct arena *arena, const struct problem *problem) {
                 problem->gemm.batch, type_name(thunk->contraction.accumulator),
                 thunk->contraction.shortcut, thunk_has_addend(thunk), epilogue_code(thunk),
                 problem->extras_alignment);
+    if (problem->allows_atomics)
+        text_add(&key, " atomics");
     return key.bytes;
 }
 
@@ -254,8 +256,12 @@ static dotrt_error *choose(struct gpu_store *store, const struct problem *proble
                            const struct choice *tuned, bool is_rehearsal, struct matmul *matmul,
                            bool *found) {
     const struct gpu *gpu = gpu_of(store->base.device);
+    bool insists = thunk_is_pinned(problem->thunk) && !problem->thunk->contraction.is_as_written;
+
     if (!is_safely_aligned(problem))
-        return NULL;
+        return insists
+                   ? UNSUPPORTED("an algorithm is pinned, but 8-bit ones need aligned addresses")
+                   : NULL;
 
     TRY(matmul_describe(gpu, problem, matmul));
     *found = (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||

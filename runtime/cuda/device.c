@@ -269,7 +269,7 @@ static void look_for_compiler(struct gpu *gpu) {
 
     if (!missing && gpu->compiler.nvrtcVersion(&major, &minor) == NVRTC_SUCCESS)
         gpu->compiler_version = 1000 * major + 10 * minor;
-    gpu->base.lacks_compiler = missing != NULL;
+    gpu->base.target.lacks_compiler = missing != NULL;
     dotrt_error_free(missing);
 }
 

@@ -52,7 +52,7 @@ static dotrt_error *describe_operation(const struct gpu *gpu, const struct probl
 
     TRY(CUBLASLT(gpu, cublasLtMatmulDescInit_internal, operation, sizeof *operation,
                  compute_type(thunk), matmul_data_type(thunk->contraction.accumulator)));
-    if (gpu->part)
+    if (gpu->is_partial)
         TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
                 gpu->base.target.multiprocessors));
     TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, op_a));
@@ -125,24 +125,21 @@ dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *proble
     return describe_matrix(gpu, problem, &gemm->d, result, &matmul->d);
 }
 
-/* All ones if the library does not say. */
-static uint32_t setting_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm,
-                           cublasLtMatmulAlgoConfigAttributes_t which) {
-    uint32_t setting = 0;
+/* -1 if the library does not say. */
+static int family_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm) {
+    int32_t family = 0;
     size_t size;
 
     cublasStatus_t status = gpu->matmul.cublasLtMatmulAlgoConfigGetAttribute(
-        algorithm, which, &setting, sizeof setting, &size);
-    return status == CUBLAS_STATUS_SUCCESS ? setting : UINT32_MAX;
+        algorithm, CUBLASLT_ALGO_CONFIG_ID, &family, sizeof family, &size);
+    return status == CUBLAS_STATUS_SUCCESS ? family : -1;
 }
 
+/* The other families' ReLU makes 0 of a NaN. */
 static bool keeps_the_rules(const struct gpu *gpu, const struct problem *problem,
                             const cublasLtMatmulAlgo_t *algorithm) {
-    const struct contraction *contraction = &problem->thunk->contraction;
-
-    /* The other families' ReLU makes 0 of a NaN. */
-    return contraction->epilogue.activation != DOTRT_RELU || contraction->is_as_written ||
-           setting_of(gpu, algorithm, CUBLASLT_ALGO_CONFIG_ID) == HOPPER_FAMILY;
+    return problem->thunk->contraction.epilogue.activation != DOTRT_RELU ||
+           problem->thunk->contraction.is_as_written || family_of(gpu, algorithm) == HOPPER_FAMILY;
 }
 
 dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem *problem,
@@ -171,12 +168,6 @@ dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem 
 bool matmul_adopt(const struct gpu *gpu, const struct problem *problem,
                   const cublasLtMatmulAlgo_t *algorithm, struct matmul *matmul) {
     cublasLtMatmulHeuristicResult_t result;
-
-    /* It may have been tuned for a plan that allowed atomics. */
-    if (!problem->allows_atomics && !problem->thunk->contraction.is_as_written &&
-        setting_of(gpu, algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME) ==
-            CUBLASLT_REDUCTION_SCHEME_INPLACE)
-        return false;
 
     if (gpu->matmul.cublasLtMatmulAlgoCheck(gpu->handle, &matmul->operation, &matmul->a, &matmul->b,
                                             &matmul->c, &matmul->d, algorithm,

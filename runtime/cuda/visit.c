@@ -1,16 +1,29 @@
 /* Being a guest on the caller's thread, and sharing handles between threads. */
 #include "runtime/cuda/gpu.h"
 
-dotrt_error *gpu_enter(struct gpu *gpu, struct visit *visit) {
+static dotrt_error *make_current(struct gpu *gpu, struct visit *visit) {
     CUcontext left;
-    *visit = (struct visit){gpu, .other_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     TRY(DRIVER(gpu, cuCtxPushCurrent, gpu->context));
 
     dotrt_error *error = DRIVER(gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode);
     return error ? error_first(error, DRIVER(gpu, cuCtxPopCurrent, &left)) : NULL;
 }
 
+dotrt_error *gpu_enter(struct gpu *gpu, struct visit *visit) {
+    *visit = (struct visit){gpu, .other_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (gpu->is_partial)
+        pthread_mutex_lock(&gpu->part_lock);
+
+    dotrt_error *error = make_current(gpu, visit);
+    if (error && gpu->is_partial)
+        pthread_mutex_unlock(&gpu->part_lock);
+    return error;
+}
+
 dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct visit *visit) {
+    if (gpu->part && stream && stream != gpu->stream)
+        return INVALID("only the device's own stream keeps to its limit on multiprocessors");
+
     TRY(gpu_enter(gpu, visit));
     visit->stream = stream ? stream : gpu->stream;
 
@@ -27,7 +40,11 @@ dotrt_error *gpu_leave(struct visit *visit, dotrt_error *error) {
 
     error = error_first(error,
                         DRIVER(visit->gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode));
-    return error_first(error, DRIVER(visit->gpu, cuCtxPopCurrent, &left));
+    error = error_first(error, DRIVER(visit->gpu, cuCtxPopCurrent, &left));
+
+    if (visit->gpu->is_partial)
+        pthread_mutex_unlock(&visit->gpu->part_lock);
+    return error;
 }
 
 void *pool_take(struct pool *pool) {

@@ -59,13 +59,16 @@ static void describe_options(struct text *text, const dotrt_plan_options *option
         text_printf(text, " --constant %" PRId32, options->constants[i]);
 
     text_add(text, options->allow_tf32 ? " --allow-tf32" : "");
+    text_add(text, options->allow_atomics ? " --allow-atomics" : "");
     text_add(text, options->reassociate ? " --reassociate" : "");
     text_add(text, options->use_tuning ? " --use-tuning" : "");
 }
 
 /* No line of JSON is a bare word, so none can end the shell's quotation early. */
-void describe_command(struct text *text, const dotrt_plan *plan, const char *device) {
-    text_printf(text, "dotrt bench - --device %s", device);
+void describe_command(struct text *text, const dotrt_plan *plan, const dotrt_device *device) {
+    text_printf(text, "dotrt bench - --device %s", device->name);
+    if (device->options.multiprocessors > 0)
+        text_printf(text, " --multiprocessors %" PRIu32, device->options.multiprocessors);
     describe_options(text, &plan->options);
 
     text_add(text, " <<'END'\n");

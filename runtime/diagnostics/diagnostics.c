@@ -126,7 +126,7 @@ static dotrt_error *announce(struct watch *watch) {
     if (!(device->options.flags & DOTRT_REPRODUCE))
         return NULL;
 
-    describe_command(&command, watch->execution->prepared->plan, device->name);
+    describe_command(&command, watch->execution->prepared->plan, device);
     struct entry entry = {text_string(&command)};
     TRY(enter(device->diagnostics, &device->diagnostics->commands, &entry));
 

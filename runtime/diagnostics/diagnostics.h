@@ -30,7 +30,7 @@ void describe_call(struct text *text, const struct execution *execution);
 void describe_problem(struct text *text, const struct thunk *step);
 
 /* A shell command that times the plan's program with the same options. */
-void describe_command(struct text *text, const dotrt_plan *plan, const char *device);
+void describe_command(struct text *text, const dotrt_plan *plan, const dotrt_device *device);
 
 /* ---- numerics.c ---- */
 

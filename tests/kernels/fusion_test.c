@@ -44,6 +44,29 @@ Test(fusion, the_library_runs_all_dots_without_the_pass_or_when_it_is_named) {
                  steps);
 }
 
+Test(fusion, without_a_compiler_the_dots_stay_with_the_library) {
+    dotrt_program *program = parse(gated_layer, 3, 3072, 8192);
+    struct target target;
+    dotrt_plan *plan;
+
+    cuda_target(&target);
+    target.lacks_compiler = true;
+    ASSERT_OK(plan_compile(program, &target, &defaults, NULL, &plan));
+    cr_expect_eq(plan->effects.counts[EFFECT_PRODUCT], 0);
+
+    dotrt_plan_release(plan);
+    dotrt_program_release(program);
+}
+
+Test(fusion, a_product_tells_its_sizes) {
+    dotrt_plan *plan = plan_for_h100(parse(gated_layer, 3, 3072, 8192), defaults);
+    dotrt_thunk thunk = {.size = sizeof thunk};
+
+    ASSERT_OK(dotrt_plan_thunk(plan, 0, &thunk));
+    cr_expect(thunk.m * thunk.n == 3L * 8192 && thunk.k == 3072 && thunk.batch == 1);
+    dotrt_plan_release(plan);
+}
+
 Test(fusion, large_aligned_products_stay_with_the_library) {
     expect_steps(parse("a = bf16[4096,4096] parameter(0)\nROOT d = dot(a, a), " BY_COLUMNS),
                  defaults, "gemm by cublaslt");

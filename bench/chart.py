@@ -16,11 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from common import FLOORS, Rows, microseconds
+from common import FLOORS, LIBRARIES_ONLY, Rows, microseconds
 from peers import TORCH_MODES, XLA_FLAGS
 from workloads import TCCG, WORKLOADS
 
 UNTUNED, TUNED, FLOOR = "dotrt untuned", "dotrt tuned", "H100 floor"
+LIBRARIES = "dotrt, libraries only"
 BLUE, GREY = "#0072b2", "#555555"
 
 # Every series has a mark of its own, so that none depends on its colour.
@@ -28,6 +29,7 @@ PEER_MARKS = [("s", "#d55e00"), ("D", "#e69f00"), ("^", "#009e73"), ("v", "#cc79
 STYLES: dict[str, dict[str, Any]] = {
     UNTUNED: {"marker": "o", "color": BLUE, "markerfacecolor": "none", "markersize": 10},
     TUNED: {"marker": "o", "color": BLUE, "markersize": 6, "zorder": 3},
+    LIBRARIES: {"marker": "+", "color": BLUE, "markersize": 7},
     **{
         peer: {"marker": marker, "color": colour, "markersize": 5}
         for peer, (marker, colour) in zip([*XLA_FLAGS, *TORCH_MODES], PEER_MARKS, strict=True)
@@ -62,10 +64,15 @@ def workload_line(rows: Rows, name: str) -> Line:
     own = {peer: row for (peer, workload), row in rows.items() if workload == name}
     times = {peer: us for peer, row in own.items() if (us := microseconds(row))}
     failed = [peer for peer in own if peer not in times]
-    best_us = min((us for peer, us in times.items() if peer != "dotrt"), default=None)
+    ours, libraries = times.pop("dotrt", None), times.pop(LIBRARIES_ONLY, None)
+    best_us = min(times.values(), default=None)
 
-    if "dotrt" in times:
-        times |= {UNTUNED: own["dotrt"]["untuned_us"], TUNED: times.pop("dotrt")}
+    if libraries:
+        times[LIBRARIES] = libraries
+    if ours:
+        times[UNTUNED] = own["dotrt"]["untuned_us"]
+    if ours and own["dotrt"]["tuned"]:
+        times[TUNED] = ours
     if FLOORS.get(name, "-") != "-":
         times[FLOOR] = float(FLOORS[name])
     return Line(name, best_us, times, failure_note(failed))
@@ -73,7 +80,7 @@ def workload_line(rows: Rows, name: str) -> Line:
 
 def mean_line(lines: list[Line]) -> Line:
     """Over the workloads on which dotrt can be compared, of the series that have all of those."""
-    known = [line for line in lines if line.best_us and TUNED in line.times]
+    known = [line for line in lines if line.best_us and UNTUNED in line.times]
     note = f"{len(known)} of {len(lines)}" if len(known) < len(lines) else ""
     if not known:
         return Line("geometric mean", None, {}, note, is_mean=True)
@@ -103,8 +110,7 @@ def chart_lines(rows: Rows) -> list[Line]:
 def title(rows: Rows) -> str:
     for (peer, _), row in rows.items():
         if peer == "dotrt" and "error" not in row:
-            kernels = "on" if row.get("generated") else "off"
-            return f"dotrt and its peers on {row['device']}, generated kernels {kernels}"
+            return f"dotrt and its peers on {row['device']}"
     return "dotrt has no time"
 
 

@@ -12,6 +12,8 @@ from workloads import Workload, select
 WARM_UP = Path(__file__).with_name("warm_up.hlo")
 CHECKS_AT_ONCE = min(os.cpu_count() or 1, 16)
 
+LIBRARIES_ONLY = "dotrt-libraries"  # the peer that is dotrt without its generated products
+
 Rows = dict[tuple[str, str], Row]  # by peer and workload
 
 

@@ -1,11 +1,11 @@
 """Times dotrt and its peers on the same GPU, one after the other, and prints Markdown tables.
 
-    python3 bench/compare.py                      the 16 main workloads, beside torch
-    python3 bench/compare.py --peers best tccg    the 24 contractions, beside their best peers
+    python3 bench/compare.py                                the 16 main workloads, beside torch
+    python3 bench/compare.py --peers best --untuned tccg    the 24 contractions, beside the best
 
 A peer's time is the smaller of its graph and eager times; peers.py states the method. dotrt is
-timed untuned and tuned, with its generated kernels on, and a time counts only if that plan's values
-pass the check. The exit status is 1 if any measurement failed.
+timed untuned, tuned, and untuned with no generated products. A time counts only if that plan's
+values pass the check. The exit status is 1 if any measurement failed.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from common import (
     BEST_PEERS,
     CHECKS_AT_ONCE,
     FLOORS,
+    LIBRARIES_ONLY,
     WARM_UP,
     Rows,
     failure_reason,
@@ -44,6 +45,8 @@ from workloads import TCCG, WORKLOADS, Workload, select
 PEERS = [*XLA_FLAGS, *TORCH_MODES]
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
 LIBRARIES = re.compile(r"jax|jaxlib|torch|triton|nvidia-cublas.*")
+
+Check = Future[subprocess.CompletedProcess[str]]
 
 
 def peers_of(workload: Workload, asked: list[str]) -> list[str]:
@@ -65,47 +68,47 @@ def failed_row(peer: str, workload: Workload, process: subprocess.CompletedProce
 
 @dataclass(frozen=True)
 class Dotrt:
+    peer: str
     command: Path
     programs: Path
     caches: Path
-    generated: bool
+    tunes: bool
 
     def run(self, workload: Workload, *words: str | Path) -> subprocess.CompletedProcess[str]:
         """Each workload has a cache of its own, which starts empty. NVRTC's is off."""
-        settings = [f"DOTRT_CACHE={self.caches / workload.name}", "CUDA_CACHE_DISABLE=1"]
+        cache = self.caches / self.peer / workload.name
         options = ["--device", "cuda", "--allow-tf32", "--input-scale", str(workload.input_scale)]
-        options += solver_words(self.generated)
+        options += solver_words(generated=self.peer != LIBRARIES_ONLY)
+
+        settings = [f"DOTRT_CACHE={cache}", "CUDA_CACHE_DISABLE=1"]
         program = program_path(self.programs, workload)
         return run(["env", *settings, self.command, *words, program, *options])
 
     def bench(self, workload: Workload, *words: str | Path) -> Row:
         process = self.run(workload, "bench", "--json", *words)
         row = timed_rows(process.stdout).get(workload.name)
-        return row if row and process.returncode == 0 else failed_row("dotrt", workload, process)
+        if not row or process.returncode:
+            return failed_row(self.peer, workload, process)
+        return {**row, "peer": self.peer}
 
-    def measure(self, workload: Workload) -> Row:
-        cold = self.bench(workload, WARM_UP)
-        warm = self.bench(workload, WARM_UP)
-        tuned = self.bench(workload, "--tune")
+    def measure(self, workload: Workload, times_readiness: bool) -> Row:
+        rows = [self.bench(workload, *([WARM_UP] if times_readiness else []))]
+        figures = {"untuned_us": rows[0].get("us"), "tuned": self.tunes}
 
-        if failures := [row for row in (cold, warm, tuned) if "error" in row]:
-            return failures[0]
-        return {
-            **warm,
-            "generated": self.generated,
-            "cold_s": cold["compile_s"],
-            "untuned_us": warm["us"],
-            "us": tuned["us"],
-            "tune_s": tuned["tune_s"],
-        }
+        if times_readiness:
+            rows.append(self.bench(workload, WARM_UP))
+            figures |= {"cold_s": rows[0].get("compile_s"), "warm_s": rows[1].get("compile_s")}
+        if self.tunes:
+            rows.append(self.bench(workload, "--tune"))
+            figures |= {key: rows[-1].get(key) for key in ("us", "tune_s")}
 
-    def check(self, workload: Workload, row: Row) -> Row:
-        """It sees the same inputs and the same plans as the timed runs."""
-        for tuning in ([], ["--use-tuning"]):
-            process = self.run(workload, "run", "--check", *tuning)
-            if process.returncode:
-                return failed_row("dotrt", workload, process)
-        return row
+        failures = [row for row in rows if "error" in row]
+        return failures[0] if failures else {**rows[0], **figures}
+
+    def start_checks(self, pool: ThreadPoolExecutor, workload: Workload) -> list[Check]:
+        """They see the same inputs and the same plans as the timed runs."""
+        tunings = [[], ["--use-tuning"]] if self.tunes else [[]]
+        return [pool.submit(self.run, workload, "run", "--check", *words) for words in tunings]
 
 
 def measure_peer(peer: str, workloads: list[Workload]) -> Iterator[Row]:
@@ -127,16 +130,28 @@ def export_programs(folder: Path) -> Path:
     return folder
 
 
-def measure_all(options: argparse.Namespace, workloads: list[Workload]) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        programs = options.programs or export_programs(Path(folder))
-        dotrt = Dotrt(options.dotrt, programs, Path(folder), options.generated)
-        rows = [dotrt.measure(workload) for workload in workloads]
+def measure_dotrt(options: argparse.Namespace, workloads: list[Workload]) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        programs = options.programs or export_programs(folder)
+        variants = [
+            Dotrt("dotrt", options.dotrt, programs, folder, tunes=not options.untuned),
+            Dotrt(LIBRARIES_ONLY, options.dotrt, programs, folder, tunes=False),
+        ]
+        cases = [(dotrt, workload) for workload in workloads for dotrt in variants]
+        rows = [dotrt.measure(workload, not options.untuned) for dotrt, workload in cases]
 
         # The checks take seconds of host time each, so they run side by side, apart from timing.
         with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:
-            yield from pool.map(dotrt.check, workloads, rows)
+            checks = [dotrt.start_checks(pool, workload) for dotrt, workload in cases]
 
+    for (dotrt, workload), row, own in zip(cases, rows, checks, strict=True):
+        failures = [check.result() for check in own if check.result().returncode]
+        yield failed_row(dotrt.peer, workload, failures[0]) if failures else row
+
+
+def measure_all(options: argparse.Namespace, workloads: list[Workload]) -> Iterator[Row]:
+    yield from measure_dotrt(options, workloads)
     for peer in PEERS:
         yield from measure_peer(peer, [w for w in workloads if peer in peers_of(w, options.peers)])
 
@@ -170,7 +185,7 @@ def fastest_row(rows: Rows, workload: Workload, peer: str) -> Row:
 
 
 def peer_columns(
-    rows: Rows, workloads: list[Workload], peer: str, ours: list[float | None]
+    rows: Rows, workloads: list[Workload], peer: str, ours: dict[str, list[float | None]]
 ) -> Iterator[list[str]]:
     chosen = [fastest_row(rows, workload, peer) for workload in workloads]
     times = [microseconds(row) for row in chosen]
@@ -178,32 +193,52 @@ def peer_columns(
     if peer == "best":
         yield ["best peer", *(row["peer"] for row in chosen), ""]
     yield numbers_column(f"{peer} us", times, 1)
-    yield numbers_column("speed-up", list(map(ratio, times, ours)), 2)
+    for title, own in ours.items():
+        yield numbers_column(f"{title} speed-up", list(map(ratio, times, own)), 2)
 
 
-def detail_column(title: str, rows: list[Row], key: str, digits: int, unit: float = 1) -> list[str]:
-    return [title, *(number(row[key] / unit, digits) if key in row else "" for row in rows), ""]
+def cost_column(
+    title: str, rows: list[list[Row]], key: str, digits: int, unit: float = 1
+) -> list[str]:
+    def cell(own: list[Row]) -> str:
+        return " / ".join(number(row[key] / unit if key in row else None, digits) for row in own)
+
+    return [title, *map(cell, rows)]
 
 
-def table_columns(rows: Rows, workloads: list[Workload], peers: list[str]) -> Iterator[list[str]]:
+def speed_columns(
+    rows: Rows, workloads: list[Workload], options: argparse.Namespace
+) -> Iterator[list[str]]:
     dotrt = [rows["dotrt", workload.name] for workload in workloads]
-    ours = [microseconds(row) for row in dotrt]
-
-    yield ["workload", *(workload.name for workload in workloads), "geometric mean"]
-    yield numbers_column("untuned us", [row.get("untuned_us") for row in dotrt], 1)
-    yield numbers_column("dotrt us", ours, 1)
-    for peer in peers:
-        yield from peer_columns(rows, workloads, peer, ours)
+    ours = {
+        "libraries": [microseconds(rows[LIBRARIES_ONLY, w.name]) for w in workloads],
+        "untuned": [row.get("untuned_us") for row in dotrt],
+    }
+    if not options.untuned:
+        ours["tuned"] = [microseconds(row) for row in dotrt]
 
     mean_floor = FLOORS["tccg"] if workloads == TCCG else ""
+    yield ["workload", *(workload.name for workload in workloads), "geometric mean"]
     yield ["H100 floor us", *(FLOORS.get(w.name, "") for w in workloads), mean_floor]
-    yield detail_column("launches", dotrt, "launches", 0)
-    yield detail_column("launch us", dotrt, "launch_us", 1)
-    yield detail_column("temp MiB", dotrt, "temp_bytes", 1, 2**20)
-    yield detail_column("plan ms", dotrt, "plan_s", 1, 1e-3)
-    yield detail_column("cold ms", dotrt, "cold_s", 0, 1e-3)
-    yield detail_column("warm ms", dotrt, "compile_s", 0, 1e-3)
-    yield detail_column("tune s", dotrt, "tune_s", 1)
+
+    for title, times in ours.items():
+        yield numbers_column(f"{title} us", times, 1)
+    for peer in options.peers:
+        yield from peer_columns(rows, workloads, peer, ours)
+
+
+def cost_columns(rows: Rows, workloads: list[Workload]) -> Iterator[list[str]]:
+    """A cell has the default plan's figure, and then the one for the libraries alone."""
+    ours = [[rows[peer, w.name] for peer in ("dotrt", LIBRARIES_ONLY)] for w in workloads]
+
+    yield ["workload", *(workload.name for workload in workloads)]
+    yield cost_column("launches", ours, "launches", 0)
+    yield cost_column("launch us", ours, "launch_us", 1)
+    yield cost_column("temp MiB", ours, "temp_bytes", 0, 2**20)
+    yield cost_column("plan ms", ours, "plan_s", 1, 1e-3)
+    yield cost_column("cold ms", ours, "cold_s", 0, 1e-3)
+    yield cost_column("warm ms", ours, "warm_s", 0, 1e-3)
+    yield cost_column("tune s", [own[:1] for own in ours], "tune_s", 1)
 
 
 def describe_gpu() -> str:
@@ -223,12 +258,13 @@ def describe_libraries() -> str:
 
 
 def print_report(rows: Rows, workloads: list[Workload], options: argparse.Namespace) -> None:
-    print(f"GPU: {describe_gpu()}. Libraries: {describe_libraries()}.")
-    print(f"dotrt's generated kernels are {'on' if options.generated else 'off'}.\n")
+    print(f"GPU: {describe_gpu()}. Libraries: {describe_libraries()}.\n")
 
     for suite in (WORKLOADS, TCCG):
         if members := [workload for workload in workloads if workload in suite]:
-            print_table(list(table_columns(rows, members, options.peers)))
+            print_table(list(speed_columns(rows, members, options)))
+            if not options.untuned:
+                print_table(list(cost_columns(rows, members)))
 
     for row in rows.values():
         if "error" in row:
@@ -256,10 +292,7 @@ def main() -> int:
         "--chart", type=chart_path, metavar="FILE.svg", help="draw the times; needs matplotlib"
     )
     parser.add_argument(
-        "--no-generated",
-        action="store_false",
-        dest="generated",
-        help="turn dotrt's generated kernels off",
+        "--untuned", action="store_true", help="leave out tuning, and the times to get ready"
     )
     options = parse_options(parser)
 

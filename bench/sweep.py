@@ -15,7 +15,7 @@ import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -32,26 +32,31 @@ Outcome = dict[str, Row]  # of one program, by setting: off, on or tuned
 # ---- Measuring -----------------------------------------------------------------------------------
 
 
-def measure(runner: Runner, programs: list[Program], options: argparse.Namespace) -> list[Outcome]:
-    names = [program.name for program in programs]
-    settings = ["off", "on", "tuned"] if options.tune else ["off", "on"]
-    times = {} if options.estimates else {s: runner.bench(names, s) for s in settings}
+def labelled(program: Program, setting: str, row: Row) -> Row:
+    return {"workload": program.name, "shapes": program.shapes, "setting": setting, **row}
 
-    def finish(program: Program) -> Outcome:
-        outcome = {}
-        for setting in settings:
-            if options.estimates:
-                row = runner.estimate(program.name, setting)
-            else:
-                row = runner.confirm(program.name, setting, times[setting][program.name])
 
-            labels = {"workload": program.name, "shapes": program.shapes, "setting": setting}
-            outcome[setting] = {**labels, **row}
-        return outcome
-
-    # The checks take seconds of host time each, so they run side by side, apart from timing.
+def examine(
+    look: Callable[[str, str], Row], programs: list[Program], settings: list[str]
+) -> dict[str, Outcome]:
+    """A check takes seconds of host time, so they run side by side, apart from timing."""
     with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:
-        return list(pool.map(finish, programs))
+        rows = {(p.name, s): pool.submit(look, p.name, s) for p in programs for s in settings}
+    return {
+        p.name: {s: labelled(p, s, rows[p.name, s].result()) for s in settings} for p in programs
+    }
+
+
+def add_times(runner: Runner, programs: list[Program], outcomes: list[Outcome], tune: bool) -> None:
+    names = [program.name for program in programs]
+    times = {s: runner.bench(names, s) for s in (["off", "on", "tuned"] if tune else ["off", "on"])}
+    tuned = examine(runner.check, programs, ["tuned"] if tune else [])
+
+    for name, outcome in zip(names, outcomes, strict=True):
+        outcome.update(tuned[name])
+        for setting, row in outcome.items():
+            if "error" not in row:
+                row.update(times[setting][name])
 
 
 def sweep(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, list[Outcome]]]:
@@ -65,11 +70,23 @@ def sweep(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, lis
     )
     print(heading(runner, options), end="\n\n", flush=True)
 
-    for family in dict.fromkeys(options.families or FAMILIES):
-        programs = [draw_program(family, options.seed, index) for index in range(options.count)]
-        for program in programs:
-            runner.path(program.name).write_text(program.text)
-        yield family, measure(runner, programs, options)
+    families = {
+        family: [draw_program(family, options.seed, index) for index in range(options.count)]
+        for family in options.families or FAMILIES
+    }
+    everything = [program for programs in families.values() for program in programs]
+    for program in everything:
+        runner.path(program.name).write_text(program.text)
+
+    # The checks come first, since they leave the kernels in the cache.
+    look = runner.estimate if options.estimates else runner.check
+    examined = examine(look, everything, ["off", "on"])
+
+    for family, programs in families.items():
+        outcomes = [examined[program.name] for program in programs]
+        if not options.estimates:
+            add_times(runner, programs, outcomes, options.tune)
+        yield family, outcomes
 
 
 # ---- Reporting -----------------------------------------------------------------------------------

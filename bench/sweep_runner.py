@@ -132,11 +132,8 @@ class Runner:
                 rows[culprit] = {"error": f"bench: {error or 'it printed no time'}"}
         return rows
 
-    def confirm(self, name: str, setting: str, timed: Row) -> Row:
-        """The timed row if its plan passes the check on the same inputs, and else the failure."""
-        if "error" in timed:
-            return timed
-
+    def check(self, name: str, setting: str) -> Row:
+        """It sees the same inputs and the same plan as the timed run."""
         tuning = ["--use-tuning"] if setting == "tuned" else []
         words = ["run", "--check", *tuning]
         _, error = self.run(setting, *words, self.path(name), patience=CHECK_PATIENCE)
@@ -144,5 +141,4 @@ class Runner:
             return {"error": f"check: {error}"}
 
         # Each process costs a second, so only the plan that is reported is explained.
-        plan = self.estimate(name, setting) if setting == "on" else {}
-        return plan if "error" in plan else {**plan, **timed}
+        return self.estimate(name, setting) if setting == "on" else {}

@@ -2,6 +2,7 @@
 #include "runtime/observe.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -9,6 +10,7 @@
 
 enum {
     SAMPLES = 3000,
+    FIRST_SAMPLES = 8,
     MAX_CORNERS = 256,
     SAMPLING_WORK = 600000000, /* for each instruction: some tens of seconds at most */
 };
@@ -16,12 +18,17 @@ enum {
 /* A program with no more elements and multiplications than this is compared whole. */
 static const double small_program_work = 2e6;
 
+struct sample {
+    int64_t column, position;
+};
+
 struct check {
     struct arena arena;
     struct observation observation;
     struct reference reference;
     const dotrt_plan *plan;
     const void **parameters; /* by instruction */
+    struct sample *samples;
     bool is_small;
     dotrt_check_report report;
 };
@@ -118,6 +125,22 @@ static int64_t find_non_finite(const struct subject *subject) {
     return 0;
 }
 
+static int compare_columns(const void *left, const void *right) {
+    const struct sample *a = left, *b = right;
+    return a->column != b->column ? (a->column > b->column) - (a->column < b->column)
+                                  : (a->position > b->position) - (a->position < b->position);
+}
+
+/* In the order of their columns, since neighbours in a product's row read the same cache lines. */
+static void draw_samples(const dotrt_shape *shape, uint64_t *state, struct sample *samples,
+                         int count) {
+    for (int i = 0; i < count; i++) {
+        int64_t position = (int64_t)(random_bits(state) % (uint64_t)shape_elements(shape));
+        samples[i] = (struct sample){position % shape->dims[shape->rank - 1], position};
+    }
+    qsort(samples, (size_t)count, sizeof *samples, compare_columns);
+}
+
 /* Once the work is spent, what is left of the samples lies on lines through the last one. Along a
  * row whose reduction is known, those are cheap; any other line is given up at once. */
 static dotrt_error *compare_random_elements(struct check *check, const struct subject *subject,
@@ -127,9 +150,16 @@ static dotrt_error *compare_random_elements(struct check *check, const struct su
     int64_t position = 0;
     int left = SAMPLES;
 
-    for (; left > 0 && check->reference.work < limit; left--) {
-        position = (int64_t)(random_bits(state) % (uint64_t)shape_elements(&row_major));
-        TRY(compare_element(check, subject, position));
+    /* Each round draws as many as the one before suggests that there is work for. */
+    for (int count = FIRST_SAMPLES; left > 0 && check->reference.work < limit;) {
+        int64_t before = check->reference.work;
+        draw_samples(&row_major, state, check->samples, count);
+
+        for (int i = 0; i < count && check->reference.work < limit; i++, left--)
+            TRY(compare_element(check, subject, position = check->samples[i].position));
+
+        int64_t each = (check->reference.work - before) / count + 1;
+        count = (int)min64(left, max64(1, (limit - check->reference.work) / each));
     }
 
     for (int d = 0; d < row_major.rank; d++) {
@@ -226,6 +256,7 @@ static void begin_reference(struct check *check, const dotrt_arrays *parameters)
     check->reference =
         (struct reference){&check->arena, program,     check->plan->options.allow_tf32,
                            observed,      read_actual, .user = check};
+    check->samples = NEW_ARRAY(&check->arena, struct sample, SAMPLES);
     check->is_small = is_small(check->plan);
 }
 

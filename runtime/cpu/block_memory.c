@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "runtime/cpu/halves.h"
+#include "runtime/cpu/widening.h"
 
 /* Points that are evenly spaced in memory, and where in the block they go. */
 struct run {
@@ -48,6 +49,11 @@ static struct run run_at(const struct access *access, struct span span, int64_t 
 
 VECTORISED static void load_run(struct block *block, dotrt_type type, const void *data,
                                 struct run run) {
+    if (type_is_fp8(type) && run.stride == 1) {
+        widen_run(block->floats + run.start, type, (const uint8_t *)data + run.offset, run.count);
+        return;
+    }
+
     switch (type) {
     case DOTRT_PRED:
         LOAD(uint8_t, integers, (bool));

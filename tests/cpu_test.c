@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "runtime/cpu/functions.h"
+#include "runtime/cpu/widening.h"
 #include "tests/support/random_program.h"
 
 /* Long steps of each solver, and short ones side by side. */
@@ -179,6 +180,26 @@ Test(cpu, narrow_types_are_widened_a_panel_at_a_time) {
                                 type[0], type[1], type[2], size[0], size[1], size[2],
                                 i & 1 ? "{0,1}" : "", i & 2 ? "{0,1}" : "",
                                 i % 3 == 0 && i / 4 % 4 < 3 ? "ROOT y = subtract(c, d)" : ""));
+    }
+}
+
+Test(cpu, every_8_bit_float_is_widened_exactly) {
+    uint8_t bytes[256];
+    float wide[256];
+    for (int bits = 0; bits < 256; bits++)
+        bytes[bits] = (uint8_t)bits;
+
+    for (dotrt_type type = 0; (int)type < TYPE_COUNT; type++) {
+        if (!type_is_fp8(type) || !can_widen(type))
+            continue;
+
+        widen_run(wide, type, bytes, 256);
+        for (int bits = 0; bits < 256; bits++) {
+            float exact = (float)float_decode(type, (uint64_t)bits);
+            cr_expect(isnan(exact) ? isnan(wide[bits])
+                                   : bits_of_float(wide[bits]) == bits_of_float(exact),
+                      "0x%x of %s is %g", bits, type_name(type), wide[bits]);
+        }
     }
 }
 

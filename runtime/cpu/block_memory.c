@@ -49,7 +49,7 @@ static struct run run_at(const struct access *access, struct span span, int64_t 
 
 VECTORISED static void load_run(struct block *block, dotrt_type type, const void *data,
                                 struct run run) {
-    if (type_is_fp8(type) && run.stride == 1) {
+    if (type_is_fp8(type) && can_widen(type) && run.stride == 1) {
         widen_run(block->floats + run.start, type, (const uint8_t *)data + run.offset, run.count);
         return;
     }

@@ -1,21 +1,51 @@
 #include "runtime/cpu/widening.h"
 
-#include <pthread.h>
+#include <math.h>
 
 #include "runtime/cpu/halves.h"
 #include "runtime/cpu/isa.h"
 
-static float byte_values[TYPE_COUNT][256];
+/* What the bits of an 8-bit float with a sign mean. */
+struct byte_format {
+    uint32_t shift, rebias, least_normal, largest, infinity, signless_nan;
+    float smallest;
+};
 
-static void decode_bytes(void) {
-    for (dotrt_type type = 0; (int)type < TYPE_COUNT; type++) {
-        for (int bits = 0; type_is_fp8(type) && bits < 256; bits++)
-            byte_values[type][bits] = (float)float_decode(type, (uint64_t)bits);
-    }
+static struct byte_format format_of(dotrt_type type) {
+    const struct type_info *info = &type_table[type];
+    uint32_t largest = (uint32_t)float_encode(type, type_largest(type)), none = UINT32_MAX;
+
+    return (struct byte_format){
+        .shift = 23 - (uint32_t)info->mantissa_bits,
+        .rebias = (uint32_t)(127 - info->bias) << 23,
+        .least_normal = 1u << info->mantissa_bits,
+        .largest = largest,
+        .infinity = info->style == FLOAT_IEEE ? largest + 1 : none,
+        .signless_nan = info->style == FLOAT_UNSIGNED_ZERO ? 0x80 : none,
+        .smallest = (float)type_smallest(type),
+    };
+}
+
+static inline float float_from_byte(struct byte_format format, uint32_t bits) {
+    uint32_t magnitude = bits & 0x7f;
+    uint32_t normal = (magnitude << format.shift) + format.rebias;
+    uint32_t subnormal = bits_of_float((float)(int32_t)magnitude * format.smallest);
+
+    uint32_t finite = magnitude < format.least_normal ? subnormal : normal;
+    uint32_t beyond = bits_of_float(magnitude == format.infinity ? INFINITY : NAN);
+    bool is_beyond = (magnitude > format.largest) | (bits == format.signless_nan);
+    return float_from_bits((bits & 0x80) << 24 | (is_beyond ? beyond : finite));
+}
+
+VECTORISED static void widen_bytes(float *restrict wide, struct byte_format format,
+                                   const uint8_t *restrict narrow, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        wide[i] = float_from_byte(format, narrow[i]);
 }
 
 bool can_widen(dotrt_type type) {
-    return can_store_sums(type) || type_is_fp8(type) || type == DOTRT_S8 || type == DOTRT_U8;
+    return can_store_sums(type) || type == DOTRT_S8 || type == DOTRT_U8 ||
+           (type_is_fp8(type) && type != DOTRT_F8E8M0FNU);
 }
 
 #define WIDEN(stored, convert)                                                                     \
@@ -34,20 +64,16 @@ VECTORISED static void widen(float *restrict wide, dotrt_type type, const void *
         WIDEN(float, (float));
     case DOTRT_S8:
         WIDEN(int8_t, (float));
-    case DOTRT_U8:
-        WIDEN(uint8_t, (float));
     default:
-        for (int64_t i = 0; i < count; i++)
-            wide[i] = byte_values[type][((const uint8_t *)narrow)[i]];
+        WIDEN(uint8_t, (float));
     }
 }
 
 void widen_run(float *wide, dotrt_type type, const void *narrow, int64_t count) {
-    static pthread_once_t decoded = PTHREAD_ONCE_INIT;
-
     if (type_is_fp8(type))
-        pthread_once(&decoded, decode_bytes);
-    widen(wide, type, narrow, count);
+        widen_bytes(wide, format_of(type), narrow, count);
+    else
+        widen(wide, type, narrow, count);
 }
 
 VECTORISED static void add_parts(uint32_t *restrict totals, const float *restrict parts,

@@ -72,7 +72,7 @@ KERNEL_TEST(families, all_compete_for_random_layers_with_each_pass_off) {
     }
 }
 
-/* These kernels have run on a GPU, so this is as much a test of the emulator. */
+/* These kernels are tested on a GPU too, so this is as much a test of the emulator. */
 static void check_glue_and_ragged_dots(dotrt_device *device) {
     for (uint64_t seed = 0; seed < 12; seed++)
         ASSERT_OK(check_random_program(device, RECIPE_PROGRAM, seed, &(struct tally){0}));

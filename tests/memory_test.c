@@ -199,3 +199,47 @@ Test(memory, the_tuners_allocations_may_fail) {
         cr_assert_eq(live_allocations(), before, "failing allocation %ld leaks", count);
     }
 }
+
+static dotrt_error *call_directly(dotrt_device *device, dotrt_blas **blas, float (*matrices)[4]) {
+    dotrt_call call = {sizeof call,
+                       DOTRT_GEMM,
+                       .m = 2,
+                       .n = 2,
+                       .k = 2,
+                       .a = {DOTRT_F32, .address = matrices[0], 2},
+                       .b = {DOTRT_F32, .address = matrices[1], 2},
+                       .c = {DOTRT_F32, .address = matrices[2], 2}};
+    const char *const *names;
+    size_t count;
+
+    TRY(dotrt_blas_create(device, NULL, blas));
+    TRY(dotrt_blas_list_algorithms(*blas, &call, &names, &count));
+
+    call.pinned = names[count - 1];
+    TRY(dotrt_blas_validate(*blas, &call, NULL));
+    return dotrt_blas_run(*blas, &call, 1, NULL);
+}
+
+Test(memory, a_direct_calls_allocations_may_fail) {
+    dotrt_device *device;
+    ASSERT_OK(open_test_device("cpu", &device));
+
+    for (long count = 0, failed = true; failed; count += 1 + count / 500) {
+        float matrices[3][4] = {{1, 2, 3, 4}, {5, 6, 7, 8}};
+        dotrt_blas *blas = NULL;
+        long before = live_allocations();
+
+        fail_allocation(count, false);
+        dotrt_error *error = call_directly(device, &blas, matrices);
+        failed = restore_allocations();
+
+        cr_assert_eq(dotrt_error_code(error), failed ? DOTRT_OUT_OF_MEMORY : DOTRT_OK,
+                     "allocation %ld: %s", count, dotrt_error_message(error));
+        cr_assert(failed || matrices[2][0] == 1 * 5 + 3 * 6);
+
+        dotrt_error_free(error);
+        dotrt_blas_release(blas);
+        cr_assert_eq(live_allocations(), before, "failing allocation %ld leaks", count);
+    }
+    dotrt_device_release(device);
+}

@@ -33,8 +33,8 @@ static inline float float_from_byte(struct byte_format format, uint32_t bits) {
 
     uint32_t finite = magnitude < format.least_normal ? subnormal : normal;
     uint32_t beyond = bits_of_float(magnitude == format.infinity ? INFINITY : NAN);
-    bool is_beyond = (magnitude > format.largest) | (bits == format.signless_nan);
-    return float_from_bits((bits & 0x80) << 24 | (is_beyond ? beyond : finite));
+    uint32_t with_sign = (bits & 0x80) << 24 | (magnitude > format.largest ? beyond : finite);
+    return float_from_bits(bits == format.signless_nan ? bits_of_float(NAN) : with_sign);
 }
 
 VECTORISED static void widen_bytes(float *restrict wide, struct byte_format format,

@@ -63,6 +63,17 @@ const struct attribute_info attribute_table[ATTRIBUTE_COUNT] = {
     [ATTRIBUTE_TARGET] = {"custom_call_target", FORM_STRING, AT(target)},
     [ATTRIBUTE_CONFIG] = {"backend_config", FORM_STRING, AT(config)},
     [ATTRIBUTE_OPERAND_ALIASES] = {"output_to_operand_aliasing", FORM_LIST, AT(operand_aliases)},
+    [ATTRIBUTE_OFFSET_DIMS] = {"offset_dims", FORM_LIST, AT(offset_dims)},
+    [ATTRIBUTE_COLLAPSED_SLICE_DIMS] = {"collapsed_slice_dims", FORM_LIST,
+                                        AT(collapsed_slice_dims)},
+    [ATTRIBUTE_START_INDEX_MAP] = {"start_index_map", FORM_LIST, AT(start_index_map)},
+    [ATTRIBUTE_OPERAND_BATCHING_DIMS] = {"operand_batching_dims", FORM_LIST,
+                                         AT(operand_batching_dims)},
+    [ATTRIBUTE_INDICES_BATCHING_DIMS] = {"start_indices_batching_dims", FORM_LIST,
+                                         AT(start_indices_batching_dims)},
+    [ATTRIBUTE_INDEX_VECTOR_DIM] = {"index_vector_dim", FORM_INTEGER, AT(index_vector_dim)},
+    [ATTRIBUTE_SLICE_SIZES] = {"slice_sizes", FORM_LIST, AT(slice_sizes)},
+    [ATTRIBUTE_DYNAMIC_SLICE_SIZES] = {"dynamic_slice_sizes", FORM_LIST, AT(slice_sizes)},
 };
 
 struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes) {

@@ -75,6 +75,10 @@ struct attributes {
     struct int_list lhs_ragged_dims, rhs_group_dims;
     struct int_list slice;   /* start, limit and stride, for each dimension */
     struct int_list padding; /* low, high and interior, for each dimension */
+    struct int_list offset_dims, collapsed_slice_dims, start_index_map;
+    struct int_list operand_batching_dims, start_indices_batching_dims;
+    struct int_list slice_sizes; /* of a gather or a dynamic slice */
+    int64_t index_vector_dim;
     int64_t iota_dimension, exponent_bits, mantissa_bits;
     int64_t pinned_algorithm; /* a dot's place among cuBLASLt's candidates, from 1 */
     int precision;            /* enum precision: the higher of the two operands' */
@@ -124,6 +128,14 @@ enum attribute {
     ATTRIBUTE_TARGET,
     ATTRIBUTE_CONFIG,
     ATTRIBUTE_OPERAND_ALIASES,
+    ATTRIBUTE_OFFSET_DIMS,
+    ATTRIBUTE_COLLAPSED_SLICE_DIMS,
+    ATTRIBUTE_START_INDEX_MAP,
+    ATTRIBUTE_OPERAND_BATCHING_DIMS,
+    ATTRIBUTE_INDICES_BATCHING_DIMS,
+    ATTRIBUTE_INDEX_VECTOR_DIM,
+    ATTRIBUTE_SLICE_SIZES,
+    ATTRIBUTE_DYNAMIC_SLICE_SIZES,
     ATTRIBUTE_COUNT,
 };
 

@@ -47,8 +47,8 @@ static dotrt_error *read_op(const char *name, struct statement *statement) {
     if (statement->kind == STATEMENT_PARAMETER)
         *statement = (struct statement){.opcode = name, .op = OP_PARAMETER};
     if (statement->kind != STATEMENT_OPERATION)
-        return UNSUPPORTED("%s exists only in the text formats; a builder has no calls or tuples",
-                           name);
+        return UNSUPPORTED(
+            "%s exists only in the text formats; a builder has no calls, loops or tuples", name);
     return NULL;
 }
 

@@ -4,82 +4,8 @@
 
 #include <inttypes.h>
 
-#include "base/numbers.h"
+#include "ir/known.h"
 #include "ir/shape_rules.h"
-
-enum {
-    MAX_STEPS = 1000 /* for one size */
-};
-
-struct evaluation {
-    const dotrt_program *program;
-    int steps;
-};
-
-static bool evaluate(struct evaluation *evaluation, int value, int64_t position, int64_t *result);
-
-static bool apply(enum op op, int64_t a, int64_t b, int64_t *result) {
-    if (op == OP_ADD || op == OP_SUBTRACT)
-        *result = op == OP_ADD ? a + b : a - b;
-    else if (op == OP_MULTIPLY)
-        *result = a * b;
-    else if (op == OP_MAXIMUM || op == OP_MINIMUM)
-        *result = op == OP_MAXIMUM ? max64(a, b) : min64(a, b);
-    else if ((op == OP_DIVIDE || op == OP_REMAINDER) && b != 0)
-        *result = op == OP_DIVIDE ? a / b : a % b;
-    else
-        return false;
-    return true;
-}
-
-static bool evaluate_operation(struct evaluation *evaluation, const struct instruction *instruction,
-                               int64_t position, int64_t *result) {
-    const struct attributes *attributes = &instruction->attributes;
-    const dotrt_program *program = evaluation->program;
-    const int *operand = instruction->operands;
-    int64_t a, b;
-
-    switch (instruction->op) {
-    case OP_CONSTANT:
-        position = attributes->splat ? 0 : position;
-        *result =
-            (int64_t)element_load(instruction->shape.type, attributes->literal, position).integer;
-        return true;
-    case OP_IOTA:
-        *result = position;
-        return true;
-    case OP_COPY:
-    case OP_RESHAPE:
-    case OP_CONVERT:
-        return evaluate(evaluation, *operand, position, result);
-    case OP_BROADCAST:
-        position = shape_elements(program_shape(program, *operand)) > 1 ? position : 0;
-        return evaluate(evaluation, *operand, position, result);
-    case OP_SLICE:
-        if (instruction->shape.rank > 0)
-            position = attributes->slice.items[0] + position * attributes->slice.items[2];
-        return evaluate(evaluation, *operand, position, result);
-    case OP_CONCATENATE:
-        while (position >= program_shape(program, *operand)->dims[0])
-            position -= program_shape(program, *operand++)->dims[0];
-        return evaluate(evaluation, *operand, position, result);
-    default:
-        return op_is_elementwise(instruction->op) && instruction->operand_count == 2 &&
-               evaluate(evaluation, operand[0], position, &a) &&
-               evaluate(evaluation, operand[1], position, &b) &&
-               apply(instruction->op, a, b, result);
-    }
-}
-
-/* False unless it is an integer that is known now, and that no type on the way could wrap. */
-static bool evaluate(struct evaluation *evaluation, int value, int64_t position, int64_t *result) {
-    const struct instruction *instruction = program_at(evaluation->program, value);
-    dotrt_type type = instruction->shape.type;
-
-    return evaluation->steps++ < MAX_STEPS && instruction->shape.rank <= 1 && type_is_exact(type) &&
-           type_bits(type) >= 32 && evaluate_operation(evaluation, instruction, position, result) &&
-           *result <= INT32_MAX && *result >= (type_kind(type) == KIND_SIGNED ? -INT32_MAX : 0);
-}
 
 /* The elements of the operands from `first` on, one after another. */
 static dotrt_error *read_sizes(const dotrt_program *program, const struct request *request,
@@ -92,8 +18,7 @@ static dotrt_error *read_sizes(const dotrt_program *program, const struct reques
         for (int64_t position = 0; position < shape_elements(&operand->shape); position++) {
             if (*count == MAX_RANK)
                 return UNSUPPORTED("the rank is above the limit of %d", MAX_RANK);
-            if (!evaluate(&(struct evaluation){program}, request->operands[i], position,
-                          &sizes[(*count)++]))
+            if (!known_size(program, request->operands[i], position, &sizes[(*count)++]))
                 return UNSUPPORTED("the size in '%s' does not follow from constants and "
                                    "get-dimension-size; make it a bounded dimension of a parameter",
                                    operand->name);

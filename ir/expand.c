@@ -27,17 +27,21 @@ int emit_select(struct emitter *emitter, int predicate, int on_true, int on_fals
     return emit(emitter, (struct request){OP_SELECT, .operands = operands, .operand_count = 3});
 }
 
-int emit_splat(struct emitter *emitter, const dotrt_shape *shape, double value) {
+int emit_filled(struct emitter *emitter, const dotrt_shape *shape, struct scalar element) {
     if (emitter->error)
         return 0;
 
     void *literal = arena_allocate(&emitter->program->arena, 1, type_bytes(shape->type));
-    struct scalar element = scalar_convert((struct scalar){.real = value}, DOTRT_F64, shape->type);
     element_store(shape->type, literal, 0, element);
 
     dotrt_shape dense = shape_row_major(shape);
     return emit(emitter, (struct request){OP_CONSTANT, .shape = &dense,
                                           .attributes = {.literal = literal, .splat = true}});
+}
+
+int emit_splat(struct emitter *emitter, const dotrt_shape *shape, double value) {
+    return emit_filled(emitter, shape,
+                       scalar_convert((struct scalar){.real = value}, DOTRT_F64, shape->type));
 }
 
 int emit_convert(struct emitter *emitter, int operand, dotrt_type type) {

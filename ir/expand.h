@@ -6,6 +6,8 @@
 /* Each appends the instructions, and gives the last one the request's name and shape. */
 dotrt_error *expand_einsum(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_semiring(dotrt_program *program, const struct request *request, int *value);
+dotrt_error *expand_extreme_place(dotrt_program *program, const struct request *request,
+                                  int *value);
 dotrt_error *expand_bitcast(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_dimension_size(dotrt_program *program, const struct request *request,
                                    int *value);
@@ -32,6 +34,9 @@ int emit_select(struct emitter *emitter, int predicate, int on_true, int on_fals
 
 /* A constant with the type and dimensions of `shape`, and every element equal to `value`. */
 int emit_splat(struct emitter *emitter, const dotrt_shape *shape, double value);
+
+/* The same for a value of the shape's own type. */
+int emit_filled(struct emitter *emitter, const dotrt_shape *shape, struct scalar element);
 
 /* These return the operand itself if they would change nothing. */
 int emit_convert(struct emitter *emitter, int operand, dotrt_type type);

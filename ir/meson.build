@@ -1,5 +1,6 @@
 sources += files(
     'attributes.c',
+    'argmax.c',
     'call.c',
     'contraction.c',
     'custom_call.c',
@@ -12,6 +13,8 @@ sources += files(
     'elementwise_rules.c',
     'epilogue.c',
     'expand.c',
+    'index_rules.c',
+    'known.c',
     'ops.c',
     'program.c',
     'scalar.c',

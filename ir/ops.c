@@ -1,10 +1,11 @@
 #include "ir/ops.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "ir/shape_rules.h"
 
-#define WITH(attribute) (1u << ATTRIBUTE_##attribute)
+#define WITH(attribute) (UINT64_C(1) << ATTRIBUTE_##attribute)
 #define NEEDS(mask) .attributes = (mask), .required = (mask)
 
 enum {
@@ -55,9 +56,22 @@ const struct op_info op_table[OP_COUNT] = {
                         infer_concatenate, NEEDS(WITH(DIMENSIONS))},
     [OP_PAD] = {"pad", "stablehlo.pad", 2, infer_pad, .attributes = WITH(PADDING)},
 
+    [OP_GATHER] = {"gather", "stablehlo.gather", 2, infer_gather,
+                   .attributes = WITH(OFFSET_DIMS) | WITH(COLLAPSED_SLICE_DIMS) |
+                                 WITH(START_INDEX_MAP) | WITH(OPERAND_BATCHING_DIMS) |
+                                 WITH(INDICES_BATCHING_DIMS) | WITH(INDEX_VECTOR_DIM) |
+                                 WITH(SLICE_SIZES),
+                   .required = WITH(SLICE_SIZES)},
+    [OP_DYNAMIC_SLICE] = {"dynamic-slice", "stablehlo.dynamic_slice", ANY_OPERAND_COUNT,
+                          infer_dynamic_slice, NEEDS(WITH(DYNAMIC_SLICE_SIZES))},
+    [OP_DYNAMIC_UPDATE_SLICE] = {"dynamic-update-slice", "stablehlo.dynamic_update_slice",
+                                 ANY_OPERAND_COUNT, .infer = infer_dynamic_update_slice},
+
     [OP_EINSUM] = {"einsum", NULL, ANY_OPERAND_COUNT,
                    .attributes = WITH(EQUATION) | WITH(PRECISION) | WITH(ALGORITHM),
                    .required = WITH(EQUATION)},
+    [OP_ARGMAX] = {"argmax", NULL, 1, infer_extreme_place, NEEDS(WITH(DIMENSIONS))},
+    [OP_ARGMIN] = {"argmin", NULL, 1, infer_extreme_place, NEEDS(WITH(DIMENSIONS))},
     [OP_BITCAST] = {"bitcast", NULL, .operand_count = 1},
     [OP_GET_DIMENSION_SIZE] = {"get-dimension-size", "stablehlo.get_dimension_size", 1,
                                NEEDS(WITH(DIMENSIONS))},
@@ -167,4 +181,21 @@ enum op reducer_op(enum reducer reducer) {
         [REDUCER_XOR] = OP_XOR,
     };
     return ops[reducer];
+}
+
+struct scalar reduction_identity(enum op op, dotrt_type type) {
+    uint64_t lowest = type_kind(type) == KIND_SIGNED ? UINT64_MAX << (type_bits(type) - 1) : 0;
+    long double imag = type_kind(type) == KIND_COMPLEX ? INFINITY : 0;
+    struct scalar identity = {0};
+
+    if (op == OP_MULTIPLY)
+        identity = (struct scalar){.integer = 1, .real = 1};
+    else if (op == OP_MAXIMUM)
+        identity = (struct scalar){lowest, -INFINITY, -imag};
+    else if (op == OP_MINIMUM || op == OP_AND)
+        identity = (struct scalar){op == OP_AND ? UINT64_MAX : ~lowest, INFINITY, imag};
+
+    if (type_is_exact(type))
+        return (struct scalar){.integer = integer_wrap(type, identity.integer)};
+    return (struct scalar){.real = identity.real, .imag = identity.imag};
 }

@@ -29,8 +29,15 @@ enum op {
     OP_CONCATENATE,
     OP_PAD,
 
+    /* These too, from or to where their other operands say. */
+    OP_GATHER,
+    OP_DYNAMIC_SLICE,
+    OP_DYNAMIC_UPDATE_SLICE,
+
     /* The builder expands these, so no program holds them. */
     OP_EINSUM,
+    OP_ARGMAX,
+    OP_ARGMIN,
     OP_BITCAST,
     OP_GET_DIMENSION_SIZE,
     OP_SET_DIMENSION_SIZE,
@@ -114,6 +121,7 @@ enum {
     ANY_OPERAND_COUNT = -1,
     MAX_CUSTOM_OPERANDS = 256,
     MAX_CUSTOM_RESULTS = 256,
+    MAX_INDEXED_DIMS = 8, /* those along which a slice can move */
 };
 
 /* What a shape rule looks at. */
@@ -135,8 +143,8 @@ struct op_info {
     shape_rule *infer;
     unsigned kinds;      /* elementwise: a bit for each enum type_kind that it takes */
     bool costly;         /* elementwise: much slower than a multiplication */
-    unsigned attributes; /* a bit for each enum attribute that it takes */
-    unsigned required;   /* those of them that have no default */
+    uint64_t attributes; /* a bit for each enum attribute that it takes */
+    uint64_t required;   /* those of them that have no default */
 };
 
 extern const struct op_info op_table[OP_COUNT];
@@ -152,6 +160,10 @@ static inline bool op_is_elementwise(enum op op) {
 /* Its result is its one operand, seen differently. */
 static inline bool op_is_view(enum op op) {
     return op >= OP_COPY && op <= OP_REVERSE;
+}
+
+static inline bool op_is_indexed(enum op op) {
+    return op >= OP_GATHER && op <= OP_DYNAMIC_UPDATE_SLICE;
 }
 
 /* The dimensions of its result are the values of operands. */
@@ -176,3 +188,6 @@ bool op_find(const char *name, enum op *op);
 
 /* The elementwise operation that a reduction applies. */
 enum op reducer_op(enum reducer reducer);
+
+/* The value that a reduction starts from. */
+struct scalar reduction_identity(enum op op, dotrt_type type);

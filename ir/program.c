@@ -108,6 +108,8 @@ dotrt_error *program_add(dotrt_program *program, const struct request *request, 
         return expand_einsum(program, &named, value);
     if (request->op == OP_DOT && request->attributes.semiring != DOTRT_PLUS_TIMES)
         return expand_semiring(program, &named, value);
+    if (request->op == OP_ARGMAX || request->op == OP_ARGMIN)
+        return expand_extreme_place(program, &named, value);
     if (request->op == OP_BITCAST)
         return expand_bitcast(program, &named, value);
     if (request->op == OP_GET_DIMENSION_SIZE)

@@ -26,7 +26,7 @@ dotrt_error *require_declared(const struct signature *signature) {
     return NULL;
 }
 
-static dotrt_error *verify_entry_count(int count, const char *list_name, const dotrt_shape *shape) {
+dotrt_error *verify_entry_count(int count, const char *list_name, const dotrt_shape *shape) {
     if (count != shape->rank)
         return INVALID("%s has %d entries, but %s has rank %d", list_name, count,
                        shape_text(shape).string, shape->rank);

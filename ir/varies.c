@@ -1,5 +1,7 @@
 /* Which dimensions of a result follow from dimensions that vary with the sizes. */
+#include "base/numbers.h"
 #include "ir/dot.h"
+#include "ir/index_rules.h"
 #include "ir/program.h"
 
 /* A mask that grows by one dimension at a time. */
@@ -50,19 +52,34 @@ static unsigned listed_varies(const struct instruction *instruction,
     return mask.bits;
 }
 
+static unsigned gather_varies(const dotrt_program *program, const struct instruction *gather) {
+    const struct instruction *indices = program_at(program, gather->operands[1]);
+    struct gather_dim dims[MAX_RANK];
+    struct mask mask = {0};
+
+    gather_describe(&gather->attributes, gather->shape.rank, dims);
+    for (int d = 0; d < gather->shape.rank; d++)
+        append(&mask, dims[d].of_indices >= 0 ? indices->varies : 0, max64(dims[d].of_indices, 0));
+    return mask.bits;
+}
+
 unsigned instruction_varies(const dotrt_program *program, const struct instruction *instruction) {
     unsigned all = (1u << instruction->shape.rank) - 1, of_operands = 0;
     enum op op = instruction->op;
 
     for (int i = 0; i < instruction->operand_count; i++)
         of_operands |= program_at(program, instruction->operands[i])->varies;
-    if (of_operands == 0 || op_is_custom(op))
+    if (of_operands == 0 || op_is_custom(op) || op == OP_DYNAMIC_SLICE)
         return 0;
 
     if (op_is_dot(op))
         return dot_varies(program, instruction);
     if (op == OP_TRANSPOSE || op == OP_BROADCAST || op == OP_REDUCE)
         return listed_varies(instruction, program_at(program, instruction->operands[0]));
+    if (op == OP_GATHER)
+        return gather_varies(program, instruction);
+    if (op == OP_DYNAMIC_UPDATE_SLICE)
+        return program_at(program, instruction->operands[0])->varies;
     if (op == OP_TRIANGULAR_SOLVE)
         return program_at(program, instruction->operands[1])->varies;
     return op == OP_RESHAPE ? all : of_operands & all;

@@ -13,7 +13,7 @@ enum role {
     ROLE_OUTER, /* of an expression: its points are independent */
     ROLE_ROW,   /* of an expression: reductions run along it */
     ROLE_LOOP,  /* of a GEMM: one library call for each index */
-    ROLE_GROUP, /* of a ragged dot */
+    ROLE_GROUP, /* of a ragged dot or an indexed copy: values in memory say where on it to go */
     ROLE_BATCH,
     ROLE_M,
     ROLE_N,

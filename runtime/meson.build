@@ -16,6 +16,7 @@ sources += files(
     'cpu/blocks.c',
     'cpu/gemm.c',
     'cpu/groups.c',
+    'cpu/indexed.c',
     'cpu/loops.c',
     'cpu/openblas.c',
     'cpu/openblas_ragged.c',

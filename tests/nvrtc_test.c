@@ -32,25 +32,30 @@ static dotrt_error *compile(const struct compiler_library *library, struct kerne
     return NULL;
 }
 
-static void compile_random_programs(uint64_t first, uint64_t end, int architecture) {
+static void compile_random_programs(enum recipe recipe, uint64_t first, uint64_t end,
+                                    int architecture) {
     struct compiler_library library = load_or_skip();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
 
     for (uint64_t seed = first; seed < end; seed++) {
         dotrt_program *program;
-        ASSERT_OK(random_program(RECIPE_PROGRAM, seed, &program));
+        ASSERT_OK(random_program(recipe, seed, &program));
         ASSERT_OK(add_kernels(&module, program, architecture));
     }
     ASSERT_OK(compile(&library, &module, architecture));
 }
 
 Test(nvrtc, compiles_random_programs_for_hopper) {
-    compile_random_programs(0, 60, 90);
+    compile_random_programs(RECIPE_PROGRAM, 0, 60, 90);
+}
+
+Test(nvrtc, compiles_indexed_copies) {
+    compile_random_programs(RECIPE_INDEXING, 0, 12, 90);
 }
 
 Test(nvrtc, compiles_random_programs_for_turing) {
-    compile_random_programs(60, 80, 75);
+    compile_random_programs(RECIPE_PROGRAM, 60, 80, 75);
 }
 
 Test(nvrtc, compiles_random_programs_for_any_size) {

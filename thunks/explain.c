@@ -31,6 +31,10 @@ const char *explain_kind(const struct thunk *thunk) {
         return "ragged";
     case THUNK_SOLVE:
         return "solve";
+    case THUNK_INDEXED:
+        return access_moves_along(&thunk->nest, thunk_access(thunk, INDEXED_TO), ROLE_GROUP)
+                   ? "update"
+                   : "gather";
     case THUNK_CUSTOM:
         return "custom";
     case THUNK_PRODUCT:

@@ -49,23 +49,6 @@ int expression_count(const struct expression *expression, enum node_kind kind) {
     return count;
 }
 
-struct scalar reduction_identity(enum op op, dotrt_type type) {
-    uint64_t lowest = type_kind(type) == KIND_SIGNED ? UINT64_MAX << (type_bits(type) - 1) : 0;
-    long double imag = type_kind(type) == KIND_COMPLEX ? INFINITY : 0;
-    struct scalar identity = {0};
-
-    if (op == OP_MULTIPLY)
-        identity = (struct scalar){.integer = 1, .real = 1};
-    else if (op == OP_MAXIMUM)
-        identity = (struct scalar){lowest, -INFINITY, -imag};
-    else if (op == OP_MINIMUM || op == OP_AND)
-        identity = (struct scalar){op == OP_AND ? UINT64_MAX : ~lowest, INFINITY, imag};
-
-    if (type_is_exact(type))
-        return (struct scalar){.integer = integer_wrap(type, identity.integer)};
-    return (struct scalar){.real = identity.real, .imag = identity.imag};
-}
-
 int expression_lead_access(const struct nest *nest) {
     int lead = 0;
     for (int i = 1; i < nest->accesses.count; i++) {

@@ -65,9 +65,6 @@ int expression_store(struct arena *arena, struct expression *expression, int acc
 
 int expression_count(const struct expression *expression, enum node_kind kind);
 
-/* The value that a reduction starts from. */
-struct scalar reduction_identity(enum op op, dotrt_type type);
-
 /* Puts each node after its operands and the stores last, merges equal ones, and drops the nodes
  * and accesses that no store needs. */
 void expression_order(struct arena *arena, struct expression *expression, struct nest *nest);

@@ -36,35 +36,75 @@ static int aliased_parameter(const dotrt_plan *plan, const struct buffer *stand_
     return dotrt_program_port(plan->program, DOTRT_RESULTS, stand_in->port)->alias;
 }
 
-/* The buffer that this store can go over, or -1. `taken` marks the ones that another store has. */
-static int find_host(const dotrt_plan *plan, const struct buffer_uses *uses, const bool *taken,
-                     int position, const struct access *store) {
-    const struct thunk *thunk = plan->root.members.items[position];
-    const struct buffer *written = plan_buffer(plan, store->buffer);
+struct hosting {
+    const dotrt_plan *plan;
+    const struct buffer_uses *uses;
+    bool *taken;    /* by buffer: another one has its memory now */
+    int *occupants; /* by buffer: the latest one in its memory */
+    bool *replaced; /* by buffer: a parameter that a result is going to overwrite */
+};
+
+static bool dies_into(const struct hosting *hosting, int buffer, int position,
+                      const struct access *store) {
+    return last_reader(&hosting->uses[buffer]) == position &&
+           reads_only_what_it_writes(hosting->plan->root.members.items[position], buffer, store);
+}
+
+/* A parameter's memory may be aligned only to its elements, which not every temporary allows for.
+ * It goes only to those that are updated, so that a chain of updates needs no copy. */
+static bool can_pass_on(const struct hosting *hosting, int from, int to) {
+    const struct buffer *dying = plan_buffer(hosting->plan, from);
+
+    if (hosting->taken[from] || dying->bytes != plan_buffer(hosting->plan, to)->bytes)
+        return false;
+    if (hosting->replaced[dying->host])
+        return dying->kind != BUFFER_STAND_IN && hosting->uses[to].writer_count > 1;
+    return dying->kind == BUFFER_TEMPORARY;
+}
+
+/* The buffer that this store can go over, or -1. */
+static int find_host(const struct hosting *hosting, int position, const struct access *store) {
+    const struct thunk *thunk = hosting->plan->root.members.items[position];
+    const struct buffer *written = plan_buffer(hosting->plan, store->buffer);
 
     if (written->kind == BUFFER_STAND_IN) {
-        int parameter = aliased_parameter(plan, written);
-        int last = last_reader(&uses[parameter]);
-        bool safe = last < position ||
-                    (last == position && reads_only_what_it_writes(thunk, parameter, store));
-        return safe ? parameter : -1;
+        int occupant = hosting->occupants[aliased_parameter(hosting->plan, written)];
+        bool is_free = last_reader(&hosting->uses[occupant]) < position ||
+                       dies_into(hosting, occupant, position, store);
+        return is_free ? occupant : -1;
     }
 
     for (int i = 0; written->kind == BUFFER_TEMPORARY && i < thunk->nest.accesses.count; i++) {
         const struct access *read = thunk_access(thunk, i);
-        if (read->writes || read->buffer == INDEX_BUFFER || taken[read->buffer])
-            continue;
 
-        const struct buffer *dying = plan_buffer(plan, read->buffer);
-        if (dying->kind == BUFFER_TEMPORARY && dying->bytes == written->bytes &&
-            last_reader(&uses[read->buffer]) == position &&
-            reads_only_what_it_writes(thunk, read->buffer, store))
+        if (!read->writes && read->buffer != INDEX_BUFFER &&
+            can_pass_on(hosting, read->buffer, store->buffer) &&
+            dies_into(hosting, read->buffer, position, store))
             return read->buffer;
     }
     return -1;
 }
 
-/* A copy that feeds a solve or a custom call often ends up with its source as its destination. */
+static struct hosting begin_hosting(const struct planner *planner) {
+    const dotrt_plan *plan = planner->plan;
+    struct hosting hosting = {
+        plan,
+        find_buffer_uses(planner),
+        NEW_ARRAY(planner->scratch, bool, plan->buffers.count),
+        NEW_ARRAY(planner->scratch, int, plan->buffers.count),
+        NEW_ARRAY(planner->scratch, bool, plan->buffers.count),
+    };
+
+    for (int i = 0; i < plan->buffers.count; i++) {
+        hosting.occupants[i] = i;
+        if (plan_buffer(plan, i)->kind == BUFFER_STAND_IN && hosting.uses[i].writer_count > 0)
+            hosting.replaced[aliased_parameter(plan, plan_buffer(plan, i))] = true;
+    }
+    return hosting;
+}
+
+/* A copy that feeds an update, a solve or a custom call often ends up with its source as its
+ * destination. */
 static bool copies_onto_itself(const dotrt_plan *plan, const struct thunk *thunk) {
     return thunk->kind == THUNK_EXPRESSION && thunk->expression.nodes.count == 2 &&
            thunk->nest.accesses.count == 2 &&
@@ -74,22 +114,24 @@ static bool copies_onto_itself(const dotrt_plan *plan, const struct thunk *thunk
 
 dotrt_error *write_in_place(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    const struct buffer_uses *uses = find_buffer_uses(planner);
-    bool *taken = NEW_ARRAY(planner->scratch, bool, plan->buffers.count);
+    struct hosting hosting = begin_hosting(planner);
 
     for (int position = 0; position < plan->root.members.count; position++) {
         const struct thunk *thunk = plan->root.members.items[position];
 
         for (int i = 0; i < thunk->nest.accesses.count; i++) {
             const struct access *store = thunk_access(thunk, i);
-            if (!store->writes || uses[store->buffer].first_writer != position)
+            if (!store->writes || hosting.uses[store->buffer].first_writer != position)
                 continue;
 
-            int host = find_host(plan, uses, taken, position, store);
-            if (host >= 0) {
-                plan_buffer(plan, store->buffer)->host = plan_buffer(plan, host)->host;
+            int dying = find_host(&hosting, position, store);
+            if (dying >= 0) {
+                int host = plan_buffer(plan, dying)->host;
+
+                plan_buffer(plan, store->buffer)->host = host;
                 plan->effects.counts[EFFECT_IN_PLACE]++;
-                taken[host] = true;
+                hosting.taken[dying] = true;
+                hosting.occupants[host] = store->buffer;
             }
         }
 

@@ -88,6 +88,12 @@ static void lower_instruction(struct lowering *lowering) {
         lower_concatenate(lowering);
     else if (op == OP_PAD)
         lower_pad(lowering);
+    else if (op == OP_GATHER)
+        lower_gather(lowering);
+    else if (op == OP_DYNAMIC_SLICE)
+        lower_dynamic_slice(lowering);
+    else if (op == OP_DYNAMIC_UPDATE_SLICE)
+        lower_dynamic_update(lowering);
     else if (op == OP_BITCAST_CONVERT)
         lower_bitcast_convert(lowering);
     else if (op_is_view(op))

@@ -23,6 +23,7 @@ sources += files(
     'lower_custom.c',
     'lower_dots.c',
     'lower_expressions.c',
+    'lower_indexed.c',
     'lower_moves.c',
     'memory.c',
     'pack_once.c',

@@ -33,7 +33,7 @@ bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct o
     return true;
 }
 
-bool offer_custom(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+bool offer_move(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     offer_own_step(offer, solver, thunk,
                    target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 1));
     return true;

@@ -69,8 +69,8 @@ void offer_helper_step(struct offer *offer, struct thunk *step, const char *reas
 /* The offer of a library's trsm, which takes every solve whose sizes fit 32 bits. */
 bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
-/* The offer to call the caller's function, which is guessed to run at the speed of memory. */
-bool offer_custom(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
+/* The offer of one step at the speed of memory, which is also the guess for a custom call. */
+bool offer_move(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
 /* The bytes that the target's GEMMs want each column to be a multiple of. */
 int target_alignment(const struct target *target);

@@ -243,7 +243,8 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
 }
 
 static double leaf_flops(const struct thunk *thunk) {
-    if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_CUSTOM)
+    if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_INDEXED ||
+        thunk->kind == THUNK_CUSTOM)
         return 0;
 
     double flops = thunk->kind == THUNK_SOLVE ? 1 : 2;
@@ -273,7 +274,11 @@ double thunk_access_bytes(const struct thunk *thunk, int index) {
         return (double)dotrt_shape_bytes(&thunk->custom.shapes[index]);
     if (access->buffer < 0)
         return 0;
-    return (double)type_array_bytes(access->type, access_elements(&thunk->nest, access));
+
+    int64_t elements = thunk->kind == THUNK_INDEXED && index < INDEXED_FIRST_INDEX
+                           ? nest_size(&thunk->nest, ROLE_OUTER)
+                           : access_elements(&thunk->nest, access);
+    return (double)type_array_bytes(access->type, elements);
 }
 
 /* The members of a kernel are close enough in time to share what they read through the cache. */

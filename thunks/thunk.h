@@ -43,6 +43,7 @@ enum thunk_kind {
     THUNK_CONTRACTION,
     THUNK_RAGGED,
     THUNK_SOLVE,
+    THUNK_INDEXED,
     THUNK_CUSTOM,
 
     /* These exist only where one generated kernel can run them; see thunks/product.h. */
@@ -113,6 +114,15 @@ struct contraction {
 struct solve {
     bool left_side, lower, unit_diagonal;
     enum solve_transpose transpose;
+};
+
+/* An indexed thunk copies an element at each point of its outer axes. Its group axes follow those,
+ * and only one side of the copy moves along them. Each has an access whose integers say where on it
+ * a point is; they are clamped to the axis. */
+enum {
+    INDEXED_TO,
+    INDEXED_FROM,
+    INDEXED_FIRST_INDEX,
 };
 
 /* A function of the caller's. Its nest has no axes: each access is a whole dense array, the
@@ -215,6 +225,10 @@ static inline int thunk_part_count(const struct thunk *thunk) {
 
 static inline const struct thunk *thunk_part(const struct thunk *thunk, int index) {
     return thunk_has_members(thunk) ? thunk->members.items[index] : thunk;
+}
+
+static inline int indexed_outer_rank(const struct thunk *thunk) {
+    return thunk->nest.rank - (thunk->nest.accesses.count - INDEXED_FIRST_INDEX);
 }
 
 static inline bool thunk_is_pinned(const struct thunk *thunk) {

@@ -59,7 +59,8 @@ static bool keeps_values(const struct instruction *instruction) {
 
     if (op == OP_CONVERT)
         return !type_is_exact(instruction->shape.type);
-    return op_is_view(op) || op == OP_PAD || op == OP_CONJ || op == OP_REDUCE_PRECISION;
+    return op_is_view(op) || op == OP_GATHER || op == OP_DYNAMIC_SLICE || op == OP_PAD ||
+           op == OP_CONJ || op == OP_REDUCE_PRECISION;
 }
 
 static int followed_by(const struct estimator *estimator, const struct instruction *instruction,
@@ -291,6 +292,9 @@ static double estimate_factor(struct estimator *estimator, int value) {
     case OP_CUSTOM_CALL:
     case OP_CUSTOM_RESULT:
         return 1;
+    case OP_DYNAMIC_UPDATE_SLICE:
+        return fmax(operand_size(estimator, instruction, 0),
+                    operand_size(estimator, instruction, 1));
     case OP_TRIANGULAR_SOLVE:
         return solve_size(estimator, instruction);
     case OP_REDUCE:

@@ -4,28 +4,10 @@
 
 #include "base/numbers.h"
 #include "ir/custom_call.h"
+#include "ir/formats/elaborator.h"
 #include "ir/formats/names.h"
-#include "ir/formats/resolve.h"
 #include "ir/formats/xla_gemm.h"
 #include "ir/sized.h"
-
-/* What a statement stands for: one of the program's instructions, or a tuple. */
-struct value {
-    int instruction; /* -1 for a tuple */
-    int count;
-    const struct value *elements;
-
-    int depth;
-    int size;   /* it and everything in it, tuples included */
-    int offset; /* the sizes of what precedes it in its tuple */
-};
-
-struct elaborator {
-    struct arena *scratch;
-    const struct module *module;
-    dotrt_program *program;
-    struct assertions *assertions; /* NULL where checks are refused */
-};
 
 /* One inlined instance of a routine. */
 struct frame {
@@ -37,16 +19,8 @@ struct frame {
 
 static dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame);
 
-static struct value array_value(int instruction) {
-    return (struct value){instruction, .size = 1};
-}
-
-static bool is_tuple(const struct value *value) {
-    return value->instruction < 0;
-}
-
 /* Tuples that repeat their elements grow exponentially, so their size is limited too. */
-static dotrt_error *make_tuple(struct value *elements, int count, struct value *tuple) {
+dotrt_error *make_tuple(struct value *elements, int count, struct value *tuple) {
     *tuple = (struct value){-1, count, elements, .depth = 1, .size = 1};
 
     for (int i = 0; i < count; i++) {
@@ -209,10 +183,14 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
     int *operands = NEW_ARRAY(elaborator->scratch, int, count);
 
     TRY(statement_verify_given(statement));
+    TRY(list_arrays(frame, link, operands));
+
+    if (link->callee)
+        return apply_reducer(elaborator, link,
+                             instruction_name(elaborator->scratch, frame, statement), operands,
+                             value);
     if (statement->type && !statement->type->shape && statement->op != OP_CUSTOM_CALL)
         return INVALID("its shape is a tuple, but %s produces an array", statement->opcode);
-
-    TRY(list_arrays(frame, link, operands));
 
     struct request request = {statement->op,
                               instruction_name(elaborator->scratch, frame, statement),
@@ -329,12 +307,12 @@ static dotrt_error *evaluate(struct elaborator *elaborator, const struct frame *
     }
 }
 
-static dotrt_error *inline_call(struct elaborator *elaborator, const struct frame *caller,
-                                const struct link *link, struct value *value) {
-    struct frame frame = {link->callee, .arguments = gather_operands(elaborator, caller, link)};
+dotrt_error *inline_call(struct elaborator *elaborator, struct routine *callee,
+                         const struct value *arguments, struct value *value) {
+    struct frame frame = {callee, .arguments = arguments};
     TRY(run_frame(elaborator, &frame));
 
-    *value = frame.values[link->callee->root];
+    *value = frame.values[callee->root];
     return NULL;
 }
 
@@ -350,7 +328,10 @@ static dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame
         const struct statement *statement = link->statement;
 
         if (statement->kind == STATEMENT_CALL)
-            TRY(inline_call(elaborator, frame, link, value));
+            TRY(inline_call(elaborator, link->callee, gather_operands(elaborator, frame, link),
+                            value));
+        else if (statement->kind == STATEMENT_LOOP)
+            TRY(unroll_loop(elaborator, link, gather_operands(elaborator, frame, link), value));
         else
             TRY(statement_locate(module, statement, evaluate(elaborator, frame, link, value)));
         TRY(statement_locate(module, statement, verify_type(elaborator, value, statement->type)));

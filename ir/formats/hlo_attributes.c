@@ -10,6 +10,7 @@ static const char *const ignored_attributes[] = {
     "backend_config",
     "control-predecessors",
     "frontend_attributes",
+    "indices_are_sorted",
     "inferred_dimension",
     "metadata",
     "origin",
@@ -148,6 +149,10 @@ static dotrt_error *read_structural_attribute(struct scanner *scanner, struct st
         return scan_text(scanner, false, &statement->callee);
     if (statement->kind == STATEMENT_CALL && (span_is(name, "to_apply") || span_is(name, "calls")))
         return hlo_read_name(scanner, "a computation's name", &statement->callee);
+    if (statement->kind == STATEMENT_LOOP && span_is(name, "body"))
+        return hlo_read_name(scanner, "a computation's name", &statement->callee);
+    if (statement->kind == STATEMENT_LOOP && span_is(name, "condition"))
+        return hlo_read_name(scanner, "a computation's name", &statement->condition);
     if (statement->kind == STATEMENT_ELEMENT && span_is(name, "index"))
         return scan_integer(scanner, &statement->index);
 

@@ -232,13 +232,18 @@ static void write_attribute(struct text *text, const struct instruction *instruc
     }
 }
 
-/* XLA has no default for a broadcast's dimensions, or for a solve's transpose. */
+static bool has_no_default_in_xla(enum attribute attribute) {
+    return attribute == ATTRIBUTE_DIMENSIONS || attribute == ATTRIBUTE_TRANSPOSE_A ||
+           attribute == ATTRIBUTE_OFFSET_DIMS || attribute == ATTRIBUTE_COLLAPSED_SLICE_DIMS ||
+           attribute == ATTRIBUTE_START_INDEX_MAP || attribute == ATTRIBUTE_INDEX_VECTOR_DIM;
+}
+
 static bool is_written(const struct instruction *instruction, enum attribute attribute) {
     if (!op_takes(instruction->op, attribute))
         return false;
 
     return op_table[instruction->op].required >> attribute & 1 ||
-           attribute == ATTRIBUTE_DIMENSIONS || attribute == ATTRIBUTE_TRANSPOSE_A ||
+           has_no_default_in_xla(attribute) ||
            attribute_is_set(&instruction->attributes, attribute);
 }
 

@@ -19,6 +19,7 @@ static const struct {
     {"einsum", STATEMENT_OPERATION, OP_EINSUM},
     {"call", STATEMENT_CALL},
     {"composite", STATEMENT_CALL},
+    {"while", STATEMENT_LOOP},
     {"tuple", STATEMENT_TUPLE},
     {"get_tuple_element", STATEMENT_ELEMENT},
     {"optimization_barrier", STATEMENT_IDENTITY},

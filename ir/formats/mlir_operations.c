@@ -1,5 +1,5 @@
-/* MLIR's blocks and operations. One loose grammar serves the pretty form of every operation, so a
- * new one needs no code here. */
+/* MLIR's blocks and operations. One loose grammar serves the pretty form of every operation that
+ * has no region, so a new one needs no code here. */
 #include "ir/formats/mlir_parser.h"
 
 #include <inttypes.h>
@@ -25,7 +25,7 @@ static struct statement *new_statement(struct mlir_parser *parser) {
 }
 
 /* "%0", or "%0#1", which is the name of a statement too. */
-static dotrt_error *read_operand(struct mlir_parser *parser, struct statement *statement) {
+dotrt_error *mlir_read_operand(struct mlir_parser *parser, struct statement *statement) {
     struct scanner *scanner = parser->scanner;
     const char *name = NULL;
 
@@ -46,9 +46,9 @@ static dotrt_error *read_operands(struct mlir_parser *parser, struct statement *
     TRY(scan_expect(parser->scanner, "("));
 
     for (bool more = !scan_accept(parser->scanner, ")"); more;) {
-        TRY(read_operand(parser, statement));
+        TRY(mlir_read_operand(parser, statement));
         if (scan_accept(parser->scanner, "init:"))
-            TRY(read_operand(parser, statement));
+            TRY(mlir_read_operand(parser, statement));
         TRY(scan_more(parser->scanner, ")", &more));
     }
     return NULL;
@@ -69,7 +69,7 @@ dotrt_error *mlir_read_argument(struct mlir_parser *parser, struct function *fun
     return NULL;
 }
 
-static dotrt_error *read_arguments(struct mlir_parser *parser, struct function *function) {
+dotrt_error *mlir_read_arguments(struct mlir_parser *parser, struct function *function) {
     while (scan_accept(parser->scanner, "(")) {
         for (bool more = !scan_accept(parser->scanner, ")"); more;) {
             TRY(mlir_read_argument(parser, function));
@@ -78,17 +78,6 @@ static dotrt_error *read_arguments(struct mlir_parser *parser, struct function *
         }
     }
     return NULL;
-}
-
-/* Only a reduce has a region. In the pretty form its arguments come before the brace. */
-static dotrt_error *read_region(struct mlir_parser *parser, struct statement *statement) {
-    struct function *region = NEW(parser->arena, struct function);
-    *region = (struct function){.name = "region", .line = parser->scanner->line};
-    statement->region = region;
-
-    TRY(statement_give(statement, ATTRIBUTE_REDUCER));
-    TRY(read_arguments(parser, region));
-    return mlir_read_block(parser, region);
 }
 
 /* "(a, b) -> c" and "a -> c"; or a plain list, which ends with the types of the results. */
@@ -117,10 +106,8 @@ static dotrt_error *read_generic(struct mlir_parser *parser, struct mlir_operati
 
     TRY(read_operands(parser, operation->statement));
     TRY(mlir_read_dictionary(parser, mlir_read_attribute, operation));
-    if (scan_accept(scanner, "(")) {
-        TRY(read_region(parser, operation->statement));
-        TRY(scan_expect(scanner, ")"));
-    }
+    if (scan_peek(scanner) == '(')
+        TRY(mlir_read_generic_regions(parser, operation->statement));
 
     TRY(mlir_read_dictionary(parser, mlir_read_attribute, operation));
     TRY(scan_expect(scanner, ":"));
@@ -195,7 +182,7 @@ static dotrt_error *read_item(struct mlir_parser *parser, struct mlir_operation 
     case ',':
         return scan_expect(parser->scanner, ",");
     case '%':
-        return read_operand(parser, statement);
+        return mlir_read_operand(parser, statement);
     case '(':
         return read_operands(parser, statement);
     case '[':
@@ -217,6 +204,8 @@ static dotrt_error *read_pretty(struct mlir_parser *parser, struct mlir_operatio
     struct scanner *scanner = parser->scanner;
     if (strcmp(operation->stem, "return") == 0 && scan_peek(scanner) != '%')
         return NULL;
+    if (operation->statement->kind == STATEMENT_LOOP)
+        return mlir_read_pretty_loop(parser, operation);
 
     while (!operation->literal_type && scan_peek(scanner) != ':')
         TRY(read_item(parser, operation));
@@ -232,7 +221,8 @@ static dotrt_error *read_pretty(struct mlir_parser *parser, struct mlir_operatio
 
     TRY(scan_expect(scanner, ":"));
     TRY(read_signature(parser, operation, result_count));
-    return scan_keyword(scanner, "reducer") ? read_region(parser, operation->statement) : NULL;
+    return scan_keyword(scanner, "reducer") ? mlir_read_pretty_reducer(parser, operation->statement)
+                                            : NULL;
 }
 
 static dotrt_error *read_result_names(struct mlir_parser *parser, struct result_names *names) {
@@ -334,7 +324,7 @@ dotrt_error *mlir_read_block(struct mlir_parser *parser, struct function *functi
     TRY(scan_expect(scanner, "{"));
     if (scan_accept(scanner, "^")) {
         scan_word(scanner);
-        TRY(read_arguments(parser, function));
+        TRY(mlir_read_arguments(parser, function));
         TRY(scan_expect(scanner, ":"));
     }
 

@@ -74,11 +74,23 @@ dotrt_error *mlir_join_thirds(struct mlir_parser *parser, struct mlir_operation 
 
 /* ---- mlir_operations.c ---- */
 
-/* Reads "%name: type" as the function's next parameter. */
+dotrt_error *mlir_read_operand(struct mlir_parser *parser, struct statement *statement);
+
+/* Reads "%name: type" as the function's next parameter; and any number of lists of those. */
 dotrt_error *mlir_read_argument(struct mlir_parser *parser, struct function *function);
+dotrt_error *mlir_read_arguments(struct mlir_parser *parser, struct function *function);
 
 /* Reads "{ ... }": one block, with its arguments if it has a label, and its return as the root. */
 dotrt_error *mlir_read_block(struct mlir_parser *parser, struct function *function);
+
+/* ---- mlir_regions.c ---- */
+
+/* Reads "({...})", or a loop's "({...}, {...})". */
+dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statement *statement);
+
+/* These read on from after the word "reducer", and from after the opcode. */
+dotrt_error *mlir_read_pretty_reducer(struct mlir_parser *parser, struct statement *reduce);
+dotrt_error *mlir_read_pretty_loop(struct mlir_parser *parser, struct mlir_operation *operation);
 
 /* ---- mlir_opcodes.c ---- */
 

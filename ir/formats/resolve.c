@@ -6,9 +6,6 @@
 #include "base/numbers.h"
 
 enum {
-    /* A statement counts once more for this many operands and tuple elements. */
-    ITEMS_PER_INSTRUCTION = 16,
-
     /* Two parameters, the operation, and a return. */
     LONGEST_REDUCER = 4,
 };
@@ -225,37 +222,15 @@ static bool recognise_reducer(const struct function *function, enum reducer *red
     return false;
 }
 
-static dotrt_error *link_reducer(const struct module *module, struct link *link) {
-    const struct statement *statement = link->statement;
-    const struct function *function = statement->region;
-    link->reducer = statement->attributes.reducer;
-
-    if (statement->operands.count > 2)
-        return UNSUPPORTED("a reduce of several arrays at once, as in an argmax, is outside "
-                           "dotrt's scope");
-
-    if (statement->callee) {
-        int index = 0;
-        TRY(find_function(module, statement->callee, &index));
-        function = module->functions.items[index];
-    }
-
-    if (function && !recognise_reducer(function, &link->reducer))
-        return UNSUPPORTED("the computation on line %d is not a reducer that dotrt knows: one add, "
-                           "multiply, maximum, minimum, and, or, or xor of its two parameters",
-                           function->line);
-    return NULL;
-}
-
 static dotrt_error *verify_depth(int depth) {
     if (depth > MAX_CALL_DEPTH)
         return UNSUPPORTED("calls nest deeper than the limit of %d", MAX_CALL_DEPTH);
     return NULL;
 }
 
-static dotrt_error *verify_call(const struct link *link, int depth) {
-    const struct routine *callee = link->callee;
-    int count = link->statement->operands.count;
+static dotrt_error *verify_call(const struct statement *call, const struct routine *callee,
+                                int depth) {
+    int count = call->operands.count;
 
     if (!callee->finished)
         return INVALID("it calls '%s', which is a recursion", callee->function->name);
@@ -265,21 +240,59 @@ static dotrt_error *verify_call(const struct link *link, int depth) {
     return verify_depth(depth + 1 + callee->depth);
 }
 
-static dotrt_error *link_call(struct resolver *resolver, struct link *link, int depth) {
+/* Resolves what a statement gives its operands to: a region, or else the function of this name. */
+static dotrt_error *link_callee(struct resolver *resolver, const struct statement *call,
+                                const struct function *region, const char *name, int depth,
+                                struct routine **callee) {
     const struct module *module = resolver->module;
-    const struct statement *call = link->statement;
+    struct routine *unnamed = NULL, **known = &unnamed;
     int index = 0;
 
-    TRY(statement_locate(module, call, find_function(module, call->callee, &index)));
     TRY(statement_locate(module, call, verify_depth(depth + 1)));
-
-    link->callee = resolver->routines[index];
-    if (!link->callee) {
-        link->callee = resolver->routines[index] = NEW(resolver->arena, struct routine);
-        link->callee->function = module->functions.items[index];
-        TRY(resolve_function(resolver, link->callee, depth + 1));
+    if (!region) {
+        TRY(statement_locate(module, call, find_function(module, name, &index)));
+        known = &resolver->routines[index];
     }
-    return statement_locate(module, call, verify_call(link, depth));
+
+    if (!*known) {
+        *known = NEW(resolver->arena, struct routine);
+        (*known)->function = region ? region : module->functions.items[index];
+        TRY(resolve_function(resolver, *known, depth + 1));
+    }
+
+    *callee = *known;
+    return statement_locate(module, call, verify_call(call, *callee, depth));
+}
+
+/* False if the reduce has to apply a computation. */
+static bool has_plain_reducer(const struct module *module, struct link *link) {
+    const struct statement *statement = link->statement;
+    const struct function *function = statement->region;
+    link->reducer = statement->attributes.reducer;
+
+    if (statement->callee) {
+        int index = table_find(&module->function_names, statement->callee);
+        if (index < 0)
+            return false;
+        function = module->functions.items[index];
+    }
+    return !function ||
+           (statement->operands.count <= 2 && recognise_reducer(function, &link->reducer));
+}
+
+static dotrt_error *link_callees(struct resolver *resolver, struct link *link, int depth) {
+    const struct statement *statement = link->statement;
+    bool is_reduce = statement->kind == STATEMENT_OPERATION && statement->op == OP_REDUCE;
+
+    if (statement->kind == STATEMENT_LOOP)
+        TRY(link_callee(resolver, statement, statement->condition_region, statement->condition,
+                        depth, &link->condition));
+
+    if (statement->kind == STATEMENT_CALL || statement->kind == STATEMENT_LOOP ||
+        (is_reduce && !has_plain_reducer(resolver->module, link)))
+        return link_callee(resolver, statement, statement->region, statement->callee, depth,
+                           &link->callee);
+    return NULL;
 }
 
 static int64_t count_elements(const struct value_type *type) {
@@ -296,9 +309,11 @@ static dotrt_error *measure(struct routine *routine, const struct link *link) {
         items += count_elements(statement->type);
 
     routine->size += 1 + items / ITEMS_PER_INSTRUCTION;
-    if (link->callee) {
-        routine->size += link->callee->size;
-        routine->depth = (int)max64(routine->depth, link->callee->depth + 1);
+
+    const struct routine *callees[] = {link->callee, link->condition};
+    for (int i = 0; i < COUNT_OF(callees) && callees[i]; i++) {
+        routine->size += callees[i]->size;
+        routine->depth = (int)max64(routine->depth, callees[i]->depth + 1);
     }
 
     if (routine->size > MAX_INLINED_SIZE)
@@ -318,13 +333,9 @@ static dotrt_error *resolve_function(struct resolver *resolver, struct routine *
 
     for (int i = 0; i < routine->function->statements.count; i++) {
         struct link *link = &routine->links[i];
-        const struct statement *statement = link->statement;
 
-        if (statement->kind == STATEMENT_CALL)
-            TRY(link_call(resolver, link, depth));
-        if (statement->kind == STATEMENT_OPERATION && statement->op == OP_REDUCE)
-            TRY(statement_locate(module, statement, link_reducer(module, link)));
-        TRY(statement_locate(module, statement, measure(routine, link)));
+        TRY(link_callees(resolver, link, depth));
+        TRY(statement_locate(module, link->statement, measure(routine, link)));
     }
 
     routine->finished = true;

@@ -3,13 +3,19 @@
 
 #include "ir/formats/syntax.h"
 
+/* A statement counts once more for this many operands and tuple elements. */
+enum {
+    ITEMS_PER_INSTRUCTION = 16
+};
+
 /* A statement whose names are resolved. */
 struct link {
     const struct statement *statement;
     const int *operands;    /* indices among the routine's links */
-    struct routine *callee; /* of a call */
-    enum reducer reducer;   /* of a reduce */
-    const void *literal;    /* the program's copy, which every inlined instance shares */
+    struct routine *callee; /* of a call; a loop's body; or a reducer that is not one operation */
+    struct routine *condition; /* of a loop */
+    enum reducer reducer;      /* of a reduce */
+    const void *literal;       /* the program's copy, which every inlined instance shares */
 };
 
 /* A function that the entry reaches. */

@@ -18,47 +18,21 @@ static const struct {
     const char *opcode;
     enum statement_kind kind;
 } structural_opcodes[] = {
-    {"parameter", STATEMENT_PARAMETER},
-    {"call", STATEMENT_CALL},
-    {"fusion", STATEMENT_CALL},
-    {"tuple", STATEMENT_TUPLE},
-    {"get-tuple-element", STATEMENT_ELEMENT},
+    {"parameter", STATEMENT_PARAMETER},  {"call", STATEMENT_CALL},
+    {"fusion", STATEMENT_CALL},          {"while", STATEMENT_LOOP},
+    {"tuple", STATEMENT_TUPLE},          {"get-tuple-element", STATEMENT_ELEMENT},
     {"opt-barrier", STATEMENT_IDENTITY},
 };
 
 /* Real operations, which must not be mistaken for misspellings of ours. */
 static const char *const foreign_opcodes[] = {
-    "all-gather",
-    "all-reduce",
-    "all-to-all",
-    "case",
-    "cholesky",
-    "conditional",
-    "conv",
-    "convolution",
-    "copy-done",
-    "copy-start",
-    "domain",
-    "dynamic-slice",
-    "dynamic-update-slice",
-    "fft",
-    "gather",
-    "if",
-    "infeed",
-    "is-inf",
-    "map",
-    "outfeed",
-    "recv",
-    "reduce-scatter",
-    "reduce-window",
-    "rng",
-    "scan",
-    "scatter",
-    "send",
-    "sort",
-    "top-k",
-    "topk",
-    "while",
+    "all-gather",    "all-reduce",  "all-to-all", "case",
+    "cholesky",      "conditional", "conv",       "convolution",
+    "copy-done",     "copy-start",  "domain",     "dynamic-gather",
+    "fft",           "if",          "infeed",     "is-inf",
+    "map",           "outfeed",     "recv",       "reduce-scatter",
+    "reduce-window", "rng",         "scan",       "scatter",
+    "send",          "sort",        "top-k",      "topk",
 };
 
 const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
@@ -172,12 +146,12 @@ dotrt_error *statement_give(struct statement *statement, enum attribute attribut
     if (statement->given >> attribute & 1)
         return INVALID("the attribute %s is given twice", name);
 
-    statement->given |= 1u << attribute;
+    statement->given |= UINT64_C(1) << attribute;
     return NULL;
 }
 
 dotrt_error *statement_verify_given(const struct statement *statement) {
-    unsigned missing = op_table[statement->op].required & ~statement->given;
+    uint64_t missing = op_table[statement->op].required & ~statement->given;
 
     if (statement->attributes.target)
         TRY_IN(name_verify(statement->attributes.target), "custom_call_target");
@@ -190,7 +164,7 @@ dotrt_error *statement_verify_given(const struct statement *statement) {
         return NULL;
 
     return INVALID("%s needs the attribute %s", statement->opcode,
-                   attribute_table[__builtin_ctz(missing)].name);
+                   attribute_table[__builtin_ctzll(missing)].name);
 }
 
 bool statement_find_attribute(const struct statement *statement, struct span name,

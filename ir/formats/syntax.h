@@ -13,6 +13,7 @@ enum {
     MAX_NESTING = 64, /* of tuples, regions and modules */
     MAX_CALL_DEPTH = 128,
     MAX_INLINED_SIZE = 1000000,
+    MAX_UNROLLED_SIZE = 250000, /* a loop has to be run to learn its length */
 };
 
 /* An array's shape, or a tuple of types. */
@@ -26,6 +27,7 @@ enum statement_kind {
     STATEMENT_OPERATION,
     STATEMENT_PARAMETER,
     STATEMENT_CALL,
+    STATEMENT_LOOP,
     STATEMENT_TUPLE,
     STATEMENT_ELEMENT,
     STATEMENT_IDENTITY,
@@ -62,11 +64,19 @@ struct statement {
 
     enum op op;
     struct attributes attributes;
-    unsigned given; /* a bit for each enum attribute that the text sets */
+    uint64_t given; /* a bit for each enum attribute that the text sets */
 
-    int64_t index;                 /* a parameter's number, or an element's place; -1 if absent */
-    const char *callee;            /* what is called, or what a reduce applies */
-    const struct function *region; /* what a reduce applies, where it is written inline */
+    int64_t index; /* a parameter's number, or an element's place; -1 if absent */
+
+    /* What is called, what a reduce applies, or a loop's body; by name, or written inline. */
+    const char *callee;
+    const struct function *region;
+
+    /* Of a loop. It carries its operands, but for the last few, which its regions only read. */
+    const char *condition;
+    const struct function *condition_region;
+    int captured_count;
+
     const struct check *check;
     const struct xla_gemm *gemm;
     const struct scanner *configuration; /* at a custom call's backend_config, if it has one */

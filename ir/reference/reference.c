@@ -170,6 +170,12 @@ struct estimate reference_compute(struct reference *reference, int value, const 
         return compute_concatenate(reference, instruction, index);
     case OP_PAD:
         return compute_pad(reference, instruction, index);
+    case OP_GATHER:
+        return compute_gather(reference, instruction, index);
+    case OP_DYNAMIC_SLICE:
+        return compute_dynamic_slice(reference, instruction, index);
+    case OP_DYNAMIC_UPDATE_SLICE:
+        return compute_dynamic_update(reference, instruction, index);
     case OP_BITCAST_CONVERT:
         return compute_bitcast(reference, instruction, index);
     default:

@@ -15,12 +15,13 @@ struct cpu {
     struct workers *workers;
 };
 
-static const struct cpu_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_custom}};
+static const struct cpu_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move}};
 
 static const struct solver *const solvers[] = {
     &openblas_gemm_solver.base, &openblas_ragged_solver.base, &openblas_trsm_solver.base,
     &tiled_copy_solver.base,    &blocks_solver.base,          &loops_solver.base,
     &ragged_loops_solver.base,  &custom_solver.base,          &panels_solver.base,
+    &indexed_copy_solver.base,
 #ifdef DOTRT_HAS_XSMM
     &xsmm_solver.base,          &xsmm_reducing_solver.base,
 #endif

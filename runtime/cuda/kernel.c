@@ -128,6 +128,11 @@ const char *kernel_size(const struct kernel *kernel, const struct nest *nest, en
     return extents_text(kernel, nest, role, 0, nest->rank);
 }
 
+const char *kernel_extent(const struct kernel *kernel, int axis) {
+    const struct nest *nest = &kernel->step->nest;
+    return extents_text(kernel, nest, nest->roles[axis], axis, axis + 1);
+}
+
 static const char *offset_text(const struct kernel *kernel, bool is_constant, int64_t value,
                                int place) {
     if (is_constant || slot_of(kernel, place) < 0)

@@ -138,6 +138,9 @@ static inline bool kernel_is_sized(const struct kernel *kernel) {
 /* The product of the extents of one role, as an `index`. */
 const char *kernel_size(const struct kernel *kernel, const struct nest *nest, enum role role);
 
+/* One of the step's extents, as an `index`. */
+const char *kernel_extent(const struct kernel *kernel, int axis);
+
 /* An access's stride along an axis, and its start in elements from its pointer, as an `offset`. */
 const char *kernel_stride(const struct kernel *kernel, int access, int axis);
 const char *kernel_start(const struct kernel *kernel, int access);

@@ -20,7 +20,7 @@ struct cuda_solver {
 };
 
 extern const struct cuda_solver cublaslt_solver, trsm_solver;
-extern const struct cuda_solver tiled_solver, rows_solver, map_solver;
+extern const struct cuda_solver tiled_solver, rows_solver, map_solver, indexed_solver;
 extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
 extern const struct cuda_solver chain_solver, attention_solver;
 

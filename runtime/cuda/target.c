@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 
-static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_custom},
+static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move},
                                                  .library = LIBRARY_CUSTOM};
 
 static const struct solver *const solvers[] = {
@@ -11,7 +11,7 @@ static const struct solver *const solvers[] = {
     &shallow_solver.base,      &plain_solver.base,       &ragged_solver.base,
     &custom_solver.base,       &skinny_solver.cuda.base, &small_solver.cuda.base,
     &strided_solver.cuda.base, &hopper_solver.cuda.base, &chain_solver.base,
-    &attention_solver.base,
+    &attention_solver.base,    &indexed_solver.base,
 };
 
 /* What an H100 80GB HBM3 reaches in large copies and products. */

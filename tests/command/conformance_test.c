@@ -30,7 +30,8 @@ static void expect_stored_results(const char *folder, const char *program, const
 }
 
 Test(conformance, results_match_jax) {
-    static const char *const programs[] = {"ragged", "solve_then_dot", "train_step"};
+    static const char *const programs[] = {"cached_decode",  "ragged",     "scanned_layers",
+                                           "solve_then_dot", "train_step", "weight_only_int8"};
     require_folder();
 
     for (int i = 0; i < COUNT_OF(programs); i++) {

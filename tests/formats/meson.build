@@ -3,6 +3,7 @@ formats_test = executable(
     'builder_test.c',
     'custom_call_test.c',
     'hlo_test.c',
+    'indexing_test.c',
     'json_test.c',
     'limits_test.c',
     'literal_test.c',

@@ -45,6 +45,7 @@ int random_solve(struct generator *generator, int value);
 int random_elementwise(struct generator *generator, int value);
 int random_view(struct generator *generator, int value);
 int random_move(struct generator *generator, int value);
+int random_indexing(struct generator *generator, int value);
 int random_reduction(struct generator *generator, int value);
 int random_layer(struct generator *generator, int value);
 int random_siblings(struct generator *generator, int value);

@@ -31,8 +31,8 @@ static const struct cpu_solver gemm_solver = {
 };
 
 static const struct solver *const solvers[] = {
-    &gemm_solver.base,   &openblas_trsm_solver.base, &tiled_copy_solver.base,
-    &blocks_solver.base, &loops_solver.base,         &ragged_loops_solver.base,
+    &gemm_solver.base,  &openblas_trsm_solver.base, &tiled_copy_solver.base,   &blocks_solver.base,
+    &loops_solver.base, &ragged_loops_solver.base,  &indexed_copy_solver.base,
 };
 
 static dotrt_error *open_without_products(dotrt_device **device) {

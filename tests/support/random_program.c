@@ -25,6 +25,7 @@ static const struct {
     [RECIPE_DOT] = {"dots"},
     [RECIPE_PROGRAM] = {"programs"},
     [RECIPE_LAYERS] = {"layers"},
+    [RECIPE_INDEXING] = {"indexing"},
     [RECIPE_SKINNY] = {"skinny", "skinny", random_skinny},
     [RECIPE_SMALL] = {"small", "small", random_small_batch},
     [RECIPE_STRIDED] = {"strided", "strided", random_contraction},
@@ -131,8 +132,13 @@ static dotrt_error *generate(struct generator *generator, enum recipe recipe) {
             TRY(add_result(generator, value));
             value = recent_value(generator);
         }
-        value = recipe == RECIPE_LAYERS ? random_pattern(generator, value)
-                                        : random_operation(generator, value);
+
+        if (recipe == RECIPE_INDEXING && one_in(generator, 2))
+            value = random_indexing(generator, value);
+        else if (recipe == RECIPE_LAYERS)
+            value = random_pattern(generator, value);
+        else
+            value = random_operation(generator, value);
     }
 
     TRY(generator->to.error);

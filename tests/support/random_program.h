@@ -7,9 +7,10 @@
 #include "tests/support/trial.h"
 
 enum recipe {
-    RECIPE_DOT,     /* one dot, with random dimension numbers, layouts and types */
-    RECIPE_PROGRAM, /* any operations, with shared intermediates and several results */
-    RECIPE_LAYERS,  /* mostly what the optimiser rewrites, and its near misses */
+    RECIPE_DOT,      /* one dot, with random dimension numbers, layouts and types */
+    RECIPE_PROGRAM,  /* any operations, with shared intermediates and several results */
+    RECIPE_LAYERS,   /* mostly what the optimiser rewrites, and its near misses */
+    RECIPE_INDEXING, /* any operations, of which half index by data */
 
     /* What one family of generated kernels takes, with its solver forced into any of its shapes. */
     RECIPE_SKINNY,

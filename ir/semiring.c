@@ -29,7 +29,7 @@ static dotrt_error *lay_out_pairs(const dotrt_program *program, const struct req
 
     for (int side = 0; side < 2; side++) {
         const dotrt_shape *operand = program_shape(program, request->operands[side]);
-        int64_t *places = pairs->places[side], free_dims[MAX_RANK];
+        int64_t *places = pairs->places[side], free_dims[MAX_RANK] = {0};
         int free_count = dot_free_dims(dot, side, operand->rank, free_dims);
 
         for (int i = 0; i < batch[side].count; i++)
@@ -66,7 +66,7 @@ static dotrt_error *verify_semiring(const dotrt_program *program, const struct r
 dotrt_error *expand_semiring(dotrt_program *program, const struct request *request, int *value) {
     bool is_min_plus = request->attributes.semiring == DOTRT_MIN_PLUS;
     struct emitter to = {program, request->name};
-    struct pairs pairs;
+    struct pairs pairs = {0};
     dotrt_shape result;
     int terms[2];
 

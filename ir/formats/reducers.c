@@ -164,7 +164,7 @@ static dotrt_error *add_extreme(const struct reduction *reduction, enum reducer 
 /* ---- Any other reducer ----------------------------------------------------------------------- */
 
 static dotrt_error *lift_statement(struct emitter *to, const struct link *link, dotrt_shape shape,
-                                   const int *arguments, int *values, int *value) {
+                                   const int *arguments, const int *values, int *value) {
     const struct statement *statement = link->statement;
     bool is_operation = statement->kind == STATEMENT_OPERATION;
     const dotrt_shape *declared = statement->type ? statement->type->shape : NULL;

@@ -3,6 +3,7 @@
 #include "runtime/cpu/gemm.h"
 
 #include <cblas.h>
+#include <math.h>
 
 #include "base/numbers.h"
 #include "runtime/cpu/widening.h"
@@ -194,16 +195,19 @@ static void sum_tile(const struct tiling *tiling, struct tile tile, struct works
 }
 
 static void store_tile(const struct thunk *step, const struct tiling *tiling, struct tile tile,
-                       struct workspace workspace, char *result) {
+                       struct workspace workspace, void *result) {
     int64_t height = tile.long_lines.end - tile.long_lines.first;
     dotrt_type type = thunk_access(step, ACCESS_RESULT)->type;
 
     for (int64_t line = tile.short_lines.first; line < tile.short_lines.end; line++) {
         int64_t start = line * tiling->short_side.result_stride +
                         tile.long_lines.first * tiling->long_side.result_stride;
-        struct sums_run run = {result + start * type_bytes(type), type,
-                               tiling->long_side.result_stride,   height,
-                               step->contraction.alpha.real,      step->contraction.beta.real};
+        struct sums_run run = {(char *)result + start * type_bytes(type),
+                               type,
+                               tiling->long_side.result_stride,
+                               height,
+                               step->contraction.alpha.real,
+                               step->contraction.beta.real};
         int64_t column = (line - tile.short_lines.first) * height;
 
         if (tiling->is_exact)
@@ -268,8 +272,8 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
     double passes = n <= FEW_COLUMNS ? 2 : 3;
     double widened =
         k * (m * (double)tiles_along_short(&tiling) + n * (double)tiles_along_long(&tiling));
-    double calls = (double)(divide_up(tiling.long_side.lines, tiling.step) *
-                            tiles_along_short(&tiling) * divide_up(gemm->k, tiling.depth));
+    double calls = ceil(m / (double)tiling.step) * (double)tiles_along_short(&tiling) *
+                   ceil(k / (double)tiling.depth);
     double columns = n > 1 ? (double)round_up(tiling.short_side.lines, KERNEL_WIDTH) : 1;
 
     return (double)gemm->calls * (double)gemm->batch *

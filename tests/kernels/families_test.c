@@ -4,63 +4,68 @@
 #include "runtime/cuda/tensor_cores.h"
 #include "tests/support/random_program.h"
 
-/* The emulator takes half a second to build each program. */
-static struct tally check_family(dotrt_device *device, enum recipe recipe) {
-    struct tally tally = {0};
-    int count = is_gpu(device) ? 40 : 12;
+/* The first of the effects that no program has had, or EFFECT_COUNT, which ends them. */
+static enum effect first_missing(const struct tally *tally, const enum effect *effects) {
+    while (*effects != EFFECT_COUNT && tally->effects.counts[*effects] > 0)
+        effects++;
+    return *effects;
+}
 
-    for (int seed = 0; seed < count; seed++)
-        ASSERT_OK(check_random_program(device, recipe, (uint64_t)seed, &tally));
+/* The emulator takes half a second to build each program, so it gets few: more only while one of
+ * the effects is missing. */
+static void check_family(dotrt_device *device, enum recipe recipe, const enum effect *effects) {
+    enum {
+        FEW = 12,
+        MANY = 40
+    };
+    struct tally tally = {0};
+    int count = 0;
+
+    for (; count < MANY; count++) {
+        if (count >= FEW && !is_gpu(device) && first_missing(&tally, effects) == EFFECT_COUNT)
+            break;
+        ASSERT_OK(check_random_program(device, recipe, (uint64_t)count, &tally));
+    }
 
     cr_expect_geq(tally.forced_steps, count / 2, "the solver declined too often");
     cr_expect(tally.checks.undecided < tally.checks.elements / 10, "too much was undecided");
-    return tally;
+
+    enum effect missing = first_missing(&tally, effects);
+    if (missing != EFFECT_COUNT)
+        cr_expect_fail("%s.%s never fired", effect_table[missing].pass, effect_table[missing].name);
 }
 
-static void expect_fired(const struct tally *tally, enum effect effect) {
-    cr_expect_gt(tally->effects.counts[effect], 0, "%s.%s never fired", effect_table[effect].pass,
-                 effect_table[effect].name);
-}
+#define EFFECTS(...) ((const enum effect[]){__VA_ARGS__, EFFECT_COUNT})
 
 KERNEL_TEST(families, skinny_matches_the_reference) {
-    struct tally tally = check_family(device, RECIPE_SKINNY);
-
-    expect_fired(&tally, EFFECT_PROLOGUE);
-    expect_fired(&tally, EFFECT_PAIR);
-    expect_fired(&tally, EFFECT_GROUPED);
+    check_family(device, RECIPE_SKINNY, EFFECTS(EFFECT_PROLOGUE, EFFECT_PAIR, EFFECT_GROUPED));
 }
 
 KERNEL_TEST(families, small_matches_the_reference) {
-    struct tally tally = check_family(device, RECIPE_SMALL);
-    expect_fired(&tally, EFFECT_EPILOGUE);
+    check_family(device, RECIPE_SMALL, EFFECTS(EFFECT_EPILOGUE));
 }
 
 KERNEL_TEST(families, strided_matches_the_reference) {
-    struct tally tally = check_family(device, RECIPE_STRIDED);
-    expect_fired(&tally, EFFECT_EPILOGUE);
+    check_family(device, RECIPE_STRIDED, EFFECTS(EFFECT_EPILOGUE));
 }
 
 KERNEL_TEST(families, grouped_and_ragged_match_the_reference) {
-    struct tally tally = check_family(device, RECIPE_GROUPED);
-    expect_fired(&tally, EFFECT_GROUPED);
+    check_family(device, RECIPE_GROUPED, EFFECTS(EFFECT_GROUPED));
 }
 
 KERNEL_TEST(families, chains_match_the_reference) {
-    struct tally tally = check_family(device, RECIPE_CHAIN);
-    expect_fired(&tally, EFFECT_CHAINED);
+    check_family(device, RECIPE_CHAIN, EFFECTS(EFFECT_CHAINED));
 }
 
 KERNEL_TEST(families, attention_matches_the_reference) {
-    struct tally tally = check_family(device, RECIPE_ATTENTION);
-    expect_fired(&tally, EFFECT_ATTENTION);
+    check_family(device, RECIPE_ATTENTION, EFFECTS(EFFECT_ATTENTION));
 }
 
 KERNEL_TEST(families, hopper_matches_the_reference) {
     if (device->target.architecture != HOPPER)
         cr_skip_test("not a Hopper GPU");
 
-    struct tally tally = check_family(device, RECIPE_HOPPER);
-    expect_fired(&tally, EFFECT_EPILOGUE);
+    check_family(device, RECIPE_HOPPER, EFFECTS(EFFECT_EPILOGUE));
 }
 
 KERNEL_TEST(families, all_compete_for_random_layers_with_each_pass_off) {

@@ -45,6 +45,9 @@ from workloads import TCCG, WORKLOADS, Workload, select
 PEERS = [*XLA_FLAGS, *TORCH_MODES]
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
 LIBRARIES = re.compile(r"jax|jaxlib|torch|triton|nvidia-cublas.*")
+SHORTCUTS = ["--allow-tf32", "--allow-fast-fp8"]  # XLA takes both by default
+UNDECIDED = "no element differs"
+CHAIN_TOLERANCE = 2**-8  # of the largest value: a few roundings to TF32
 
 Check = Future[subprocess.CompletedProcess[str]]
 
@@ -77,7 +80,7 @@ class Dotrt:
     def run(self, workload: Workload, *words: str | Path) -> subprocess.CompletedProcess[str]:
         """Each workload has a cache of its own, which starts empty. NVRTC's is off."""
         cache = self.caches / self.peer / workload.name
-        options = ["--device", "cuda", "--allow-tf32", "--input-scale", str(workload.input_scale)]
+        options = ["--device", "cuda", "--input-scale", str(workload.input_scale), *SHORTCUTS]
         options += solver_words(generated=self.peer != LIBRARIES_ONLY)
 
         settings = [f"DOTRT_CACHE={cache}", "CUDA_CACHE_DISABLE=1"]
@@ -105,10 +108,26 @@ class Dotrt:
         failures = [row for row in rows if "error" in row]
         return failures[0] if failures else {**rows[0], **figures}
 
+    def check(self, workload: Workload, words: list[str]) -> subprocess.CompletedProcess[str]:
+        """No error bound survives a long chain in one kernel. Its results are then compared with
+        those of separate steps, which can be checked one by one."""
+        process = self.run(workload, "run", "--check", *words)
+        if UNDECIDED not in process.stderr:
+            return process
+
+        with tempfile.TemporaryDirectory() as folder:
+            checked = Path(folder) / "results.safetensors"
+            stepwise: list[str | Path] = ["--check", "--disable-pass", "chains", "--output", checked]
+            if (process := self.run(workload, "run", *stepwise)).returncode:
+                return process
+
+            expected: list[str | Path] = ["--expect", checked, "--tolerance", str(CHAIN_TOLERANCE)]
+            return self.run(workload, "run", *expected, *words)
+
     def start_checks(self, pool: ThreadPoolExecutor, workload: Workload) -> list[Check]:
         """They see the same inputs and the same plans as the timed runs."""
         tunings = [[], ["--use-tuning"]] if self.tunes else [[]]
-        return [pool.submit(self.run, workload, "run", "--check", *words) for words in tunings]
+        return [pool.submit(self.check, workload, words) for words in tunings]
 
 
 def measure_peer(peer: str, workloads: list[Workload]) -> Iterator[Row]:

@@ -344,6 +344,10 @@ typedef struct dotrt_plan_options {
 
     /* Nonzero: cuBLASLt may add up a split sum in the result itself, ordered by atomic counters. */
     uint32_t allow_atomics;
+
+    /* Nonzero: fp8 dots at the default precision may use the fast, less precise sums, as XLA's do.
+     */
+    uint32_t allow_fast_fp8;
 } dotrt_plan_options;
 
 typedef enum dotrt_explanation {

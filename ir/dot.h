@@ -23,3 +23,7 @@ enum ragged_mode ragged_mode(const struct attributes *dot);
 /* The left dimensions that index the group sizes, if those have more than one dimension: the batch
  * dimensions, and then the ones of the ragged dimension's role that come before it. */
 int ragged_prefix_dims(const struct attributes *dot, int lhs_rank, int64_t *prefix_dims);
+
+/* What a dot's own algorithm allows, or else the options, which may be NULL. */
+bool dot_may_use_tf32(const struct attributes *dot, const dotrt_plan_options *options);
+bool dot_may_sum_fast(const struct attributes *dot, const dotrt_plan_options *options);

@@ -253,9 +253,8 @@ static void begin_reference(struct check *check, const dotrt_arrays *parameters)
     for (int value = 0; value < program->instructions.count; value++)
         observed[value] = check->parameters[value] || check->observation.snapshots[value];
 
-    check->reference =
-        (struct reference){&check->arena, program,     check->plan->options.allow_tf32,
-                           observed,      read_actual, .user = check};
+    check->reference = (struct reference){&check->arena, program,     &check->plan->options,
+                                          observed,      read_actual, .user = check};
     check->samples = NEW_ARRAY(&check->arena, struct sample, SAMPLES);
     check->is_small = is_small(check->plan);
 }

@@ -36,6 +36,7 @@ static void put_options(struct arena *arena, struct records *records, const dotr
     put_number(arena, records, "products", plan->effects.counts[EFFECT_PRODUCT]);
     put_number(arena, records, "max_branches", options->max_branches);
     put_number(arena, records, "allow_tf32", options->allow_tf32);
+    put_number(arena, records, "allow_fast_fp8", options->allow_fast_fp8);
     put_number(arena, records, "allow_atomics", options->allow_atomics);
     put_number(arena, records, "reassociate", options->reassociate);
     put_number(arena, records, "max_workspace_bytes", options->max_workspace_bytes);
@@ -162,6 +163,7 @@ static dotrt_error *restore_options(struct planning *planning) {
 
     TRY(restore_number(saved, "max_branches", &options->max_branches));
     TRY(restore_number(saved, "allow_tf32", &options->allow_tf32));
+    TRY(restore_number(saved, "allow_fast_fp8", &options->allow_fast_fp8));
     TRY(restore_number(saved, "allow_atomics", &options->allow_atomics));
     return restore_number(saved, "reassociate", &options->reassociate);
 }

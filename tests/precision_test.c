@@ -10,14 +10,14 @@ enum {
 
 /* The 2-norm of the error, over that of the product. */
 static double relative_error(dotrt_device *device, const char *type, const char *attributes,
-                             bool allow_tf32) {
+                             bool allow_shortcuts) {
     struct trial trial = begin_trial(
         device,
         parse("a = %s[%d,%d] parameter(0)\nb = %s[%d,%d] parameter(1)\n"
               "ROOT d = f32[%d,%d] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={1}%s",
               type, SIZE, DEPTH, type, SIZE, DEPTH, SIZE, SIZE, attributes));
 
-    trial.options.allow_tf32 = allow_tf32;
+    trial.options.allow_tf32 = trial.options.allow_fast_fp8 = allow_shortcuts;
     ASSERT_OK(trial_check(&trial, NULL));
 
     static double operands[2][SIZE][DEPTH];
@@ -85,6 +85,17 @@ DEVICE_TEST(precision, the_tf32_option_spares_dots_that_ask_for_more) {
     cr_expect_lt(relative_error(device, "f32", ", operand_precision={highest,highest}", true),
                  0x1p-20);
     cr_expect_lt(relative_error(device, "f32", ", algorithm=dot_f32_f32_f32", true), 0x1p-20);
+}
+
+DEVICE_TEST(precision, the_fast_fp8_option_spares_dots_that_ask_for_more) {
+    static const char *const precise[] = {", operand_precision={high,high}",
+                                          ", algorithm=dot_any_f8_any_f8_f32"};
+    double fast =
+        relative_error(device, "f8e4m3fn", ", algorithm=dot_any_f8_any_f8_f32_fast_accum", false);
+
+    cr_expect_eq(relative_error(device, "f8e4m3fn", "", true), fast);
+    for (int i = 0; i < COUNT_OF(precise); i++)
+        cr_expect_lt(relative_error(device, "f8e4m3fn", precise[i], true), 0x1p-12);
 }
 
 DEVICE_TEST(precision, a_split_dot_passes_infinities_on) {

@@ -43,13 +43,18 @@ static int conjugate_source(const dotrt_program *program, int value) {
 
 static enum shortcut choose_shortcut(const struct lowering *lowering, dotrt_type accumulator) {
     const struct attributes *dot = &lowering->instruction->attributes;
-    bool tf32 = dot->algorithm == ALGORITHM_TF32 ||
-                (lowering->plan->options.allow_tf32 && dot->algorithm == ALGORITHM_UNSET &&
-                 dot->precision != PRECISION_HIGHEST);
+    const dotrt_plan_options *options = &lowering->plan->options;
+    bool is_fp8 = true;
 
-    if (dot->algorithm == ALGORITHM_F8_F32_FAST)
+    for (int side = 0; side < 2; side++)
+        is_fp8 &= type_is_fp8(
+            program_shape(lowering->program, lowering->instruction->operands[side])->type);
+
+    if (is_fp8 && dot_may_sum_fast(dot, options))
         return SHORTCUT_FAST_FP8;
-    return tf32 && type_of_parts(accumulator) == DOTRT_F32 ? SHORTCUT_TF32 : SHORTCUT_NONE;
+    return dot_may_use_tf32(dot, options) && type_of_parts(accumulator) == DOTRT_F32
+               ? SHORTCUT_TF32
+               : SHORTCUT_NONE;
 }
 
 /* A ragged dot's ragged dimension is alone in its role, so its fellows become batch or loop axes.

@@ -63,6 +63,8 @@ static const struct option options[] = {
     {"--size", "NAME=N", TAKES_COMPILING, WORDS, AT(sizes),
      "the size of a named dimension; its bound by default"},
     {"--allow-tf32", "", TAKES_COMPILING, FLAG, AT(allow_tf32), "let f32 dots use TF32"},
+    {"--allow-fast-fp8", "", TAKES_COMPILING, FLAG, AT(allow_fast_fp8),
+     "let fp8 dots use the fast sums, as XLA does"},
     {"--allow-atomics", "", TAKES_COMPILING, FLAG, AT(allow_atomics),
      "let cuBLASLt add the parts of a sum in place"},
     {"--reassociate", "", TAKES_COMPILING, FLAG, AT(reassociate),

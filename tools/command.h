@@ -44,7 +44,8 @@ struct arguments {
     const char *device, *solver, *format, *tuning_export, *plan_output, *only;
     uint64_t seed, branches, memory_limit, multiprocessors;
     double input_scale, tolerance, tune_seconds;
-    bool check, json, no_graph, allow_tf32, allow_atomics, reassociate, tune, use_tuning, help;
+    bool check, json, no_graph, allow_tf32, allow_fast_fp8, allow_atomics, reassociate, tune,
+        use_tuning, help;
     bool as_written, all_solvers;
 };
 

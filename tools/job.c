@@ -95,6 +95,7 @@ static enum status plan_program(const struct job *job, dotrt_program *program, d
         .dump = print_dump,
         .max_branches = saturated(arguments->branches),
         .allow_tf32 = arguments->allow_tf32,
+        .allow_fast_fp8 = arguments->allow_fast_fp8,
         .allow_atomics = arguments->allow_atomics,
         .reassociate = arguments->reassociate,
         .use_tuning = arguments->use_tuning || arguments->tuning_imports.count > 0,
@@ -236,7 +237,8 @@ enum status job_check(struct job *job) {
 
     if (found.unproven) {
         fail("the check does not pass: no element differs, but nearly all of '%s' are undecided, "
-             "being too near a jump, a pole or an overflow",
+             "being too near a jump, a pole or an overflow, or at the end of a long chain in one "
+             "kernel, which --disable-pass chains takes apart",
              found.unproven);
         return STATUS_MISMATCH;
     }

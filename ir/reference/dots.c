@@ -1,6 +1,8 @@
 /* Dots: plain, scaled and ragged. */
 #include "ir/reference/parts.h"
 
+#include "ir/dot.h"
+
 struct factor {
     int value, scale; /* the scale is -1 if there is none */
     const dotrt_shape *shape;
@@ -53,14 +55,10 @@ static struct estimate read_factor(struct reference *reference, const struct fac
 static long double error_of_products(const struct reference *reference,
                                      const struct attributes *dot, const struct factor *factors,
                                      dotrt_type accumulator, int64_t terms) {
-    bool tf32 = dot->algorithm == ALGORITHM_TF32 ||
-                (reference->allow_tf32 && dot->algorithm == ALGORITHM_UNSET &&
-                 dot->precision != PRECISION_HIGHEST);
-
     /* Tensor cores keep about 13 bits of an fp8 sum, and move it to f32 every few steps or never.
      */
     if (type_is_fp8(factors[0].shape->type) && type_is_fp8(factors[1].shape->type))
-        return 0x1p-9L + (dot->algorithm == ALGORITHM_F8_F32_FAST ? 0x1p-18L * terms : 0);
+        return 0x1p-9L + (dot_may_sum_fast(dot, reference->options) ? 0x1p-18L * terms : 0);
     if (type_of_parts(accumulator) != DOTRT_F32)
         return 0;
 
@@ -73,7 +71,7 @@ static long double error_of_products(const struct reference *reference,
     case ALGORITHM_BF16_X9:
         return 0x1p-21L;
     default:
-        if (tf32)
+        if (dot_may_use_tf32(dot, reference->options))
             return type_kind(accumulator) == KIND_COMPLEX ? 0x1p-8L : 0x1p-9L;
         return factors[0].scale >= 0 ? 0x1p-21L : 0;
     }

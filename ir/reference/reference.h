@@ -20,7 +20,7 @@ struct estimate {
 struct reference {
     struct arena *arena;
     const dotrt_program *program;
-    bool allow_tf32;
+    const dotrt_plan_options *options; /* optional; for the shortcuts that they allow */
 
     /* The actual values. `observed` has a flag for each instruction, and covers every parameter. */
     const bool *observed;

@@ -34,11 +34,11 @@ struct word {
     int64_t number;
 };
 
-/* How the copy engine reads an access of 16-bit elements: innermost first, and swizzled. */
+/* How the copy engine reads an access: innermost first, and swizzled. */
 struct tensor_map {
     int part, access;
     int64_t extents[3], strides[2]; /* the outer two, in bytes */
-    int box[2];
+    int box[2], element_bytes;
 };
 
 struct kernel_launch {

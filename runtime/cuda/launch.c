@@ -28,10 +28,11 @@ static dotrt_error *encode_map(const struct gpu *gpu, const struct tensor_map *m
     const cuuint64_t extents[] = {map->extents[0], map->extents[1], map->extents[2]};
     const cuuint64_t strides[] = {map->strides[0], map->strides[1]};
     const cuuint32_t box[] = {map->box[0], map->box[1], 1}, steps[] = {1, 1, 1};
+    CUtensorMapDataType type =
+        map->element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
 
-    return DRIVER(gpu, cuTensorMapEncodeTiled, encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                  COUNT_OF(extents), start, extents, strides, box, steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+    return DRIVER(gpu, cuTensorMapEncodeTiled, encoded, type, COUNT_OF(extents), start, extents,
+                  strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 

@@ -3,6 +3,10 @@
 #include <string.h>
 
 #include "base/numbers.h"
+
+enum {
+    WIDEST_LOAD_BYTES = 16
+};
 #include "runtime/cuda/tensor_cores.h"
 
 /* The members that look alike, and the numbers of a nest in which some of them differ. */
@@ -159,6 +163,9 @@ void finish_members(struct kernel *kernel, const struct members *members, const 
         launch->residents =
             (int)max64(1, i == 0 ? own->residents : min64(launch->residents, own->residents));
     }
+
+    /* The compiler may widen the last load to a whole vector. */
+    launch->shared_bytes = (unsigned)round_up(launch->shared_bytes, WIDEST_LOAD_BYTES);
 
     /* A function has one limit on its shared memory, so that has to be part of its text. */
     text_printf(&kernel->declarations, "// %u bytes of shared memory\nstruct table {\n",

@@ -59,6 +59,7 @@ static void describe_options(struct text *text, const dotrt_plan_options *option
         text_printf(text, " --constant %" PRId32, options->constants[i]);
 
     text_add(text, options->allow_tf32 ? " --allow-tf32" : "");
+    text_add(text, options->allow_fast_fp8 ? " --allow-fast-fp8" : "");
     text_add(text, options->allow_atomics ? " --allow-atomics" : "");
     text_add(text, options->reassociate ? " --reassociate" : "");
     text_add(text, options->use_tuning ? " --use-tuning" : "");

@@ -20,7 +20,7 @@ Test(conformance, stablehlos_own_tests_pass) {
 static void expect_stored_results(const char *folder, const char *program, const char *format,
                                   const char *options) {
     struct outcome outcome = shell("stem=$DOTRT_CONFORMANCE_DIR/%s/%s;"
-                                   "dotrt run \"$stem.%s\" %s --check"
+                                   "dotrt run \"$stem.%s\" %s"
                                    " --input \"$stem.inputs.safetensors\""
                                    " --expect \"$stem.expected.safetensors\"",
                                    folder, program, format, options);
@@ -35,8 +35,8 @@ Test(conformance, results_match_jax) {
     require_folder();
 
     for (int i = 0; i < COUNT_OF(programs); i++) {
-        expect_stored_results("jax", programs[i], "hlo", "");
-        expect_stored_results("jax", programs[i], "mlir", "");
+        expect_stored_results("jax", programs[i], "hlo", "--check");
+        expect_stored_results("jax", programs[i], "mlir", "--check");
     }
 }
 
@@ -47,7 +47,9 @@ Test(conformance, modules_after_xlas_gpu_passes_give_its_results) {
     require_folder();
 
     for (int i = 0; i < COUNT_OF(programs); i++) {
-        expect_stored_results("xla_gpu", programs[i], "hlo", "");
+        expect_stored_results("xla_gpu", programs[i], "hlo", "--check");
+
+        /* cuBLASLt's GELU, which this keeps, is outside the check's bounds. */
         expect_stored_results("xla_gpu", programs[i], "hlo", "--as-written");
     }
 }

@@ -12,7 +12,7 @@ enum {
     MAX_PRODUCTS = 32, /* of one thread */
     ROW_BYTES = 128,
     SWIZZLE_BYTES = 1024,
-    WIDE_DEPTH = 16,
+    DEPTH_BYTES = 32, /* of a wide product */
 };
 
 struct box {
@@ -36,7 +36,7 @@ struct handover {
 
 static struct handover handovers[MAX_BARRIERS];
 static int handover_count;
-static unsigned arrivals_so_far, joined;
+static unsigned arrivals_so_far;
 
 static struct box boxes[MAX_BOXES];
 static int box_count;
@@ -44,7 +44,6 @@ static struct products products[MAX_THREADS];
 
 void begin_block_on_hopper(void) {
     box_count = handover_count = 0;
-    joined = 0;
     for (unsigned thread = 0; thread < running->threads; thread++)
         products[thread].first = products[thread].end = 0;
 }
@@ -87,14 +86,6 @@ static void turn_if_complete(struct machine_phases *phases) {
     }
 }
 
-void machine_join_first_threads(unsigned count) {
-    unsigned full = (joined++ / count + 1) * count;
-
-    note_progress();
-    while (joined < full)
-        yield();
-}
-
 void machine_start_phases(struct machine_phases *phases, unsigned arrivals) {
     if (handover_count == MAX_BARRIERS)
         fault("starts too many barriers");
@@ -117,10 +108,11 @@ void machine_arrive(struct machine_phases *phases, unsigned bytes) {
 void machine_start_box_copy(void *shared, const struct machine_map *map,
                             struct machine_phases *done, const int corner[3]) {
     size_t to = (size_t)((unsigned char *)shared - machine_shared_memory());
-    if (to % SWIZZLE_BYTES != 0 || map->box[0] * 2 != ROW_BYTES || box_count == MAX_BOXES)
+    if (to % SWIZZLE_BYTES != 0 || map->box[0] * map->element_bytes != ROW_BYTES ||
+        box_count == MAX_BOXES)
         fault("starts a copy of a box that the engine cannot make");
 
-    check_access(map->start, 2, false);
+    check_access(map->start, (size_t)map->element_bytes, false);
     for (size_t i = 0; i < (size_t)map->box[1] * ROW_BYTES; i++)
         *swizzled(to + i) = POISON;
     boxes[box_count++] = (struct box){to, map, done, {corner[0], corner[1], corner[2]}};
@@ -128,19 +120,20 @@ void machine_start_box_copy(void *shared, const struct machine_map *map,
 
 static void land(const struct box *box) {
     const struct machine_map *map = box->map;
+    int bytes = map->element_bytes;
 
     for (int row = 0; row < map->box[1]; row++) {
         for (int i = 0; i < map->box[0]; i++) {
             long long inner = box->corner[0] + i, outer = box->corner[1] + row;
-            const char *from =
-                map->start + 2 * inner + outer * map->strides[0] + box->corner[2] * map->strides[1];
+            const char *from = map->start + bytes * inner + outer * map->strides[0] +
+                               box->corner[2] * map->strides[1];
             bool is_inside = inner < map->extents[0] && outer < map->extents[1] &&
                              box->corner[2] < map->extents[2];
 
             if (is_inside)
-                check_access(from, 2, false);
-            memcpy(swizzled(box->to + (size_t)(row * ROW_BYTES + 2 * i)), is_inside ? from : "\0",
-                   2);
+                check_access(from, (size_t)bytes, false);
+            memcpy(swizzled(box->to + (size_t)(row * ROW_BYTES + bytes * i)),
+                   is_inside ? from : "\0", (size_t)bytes);
         }
     }
 
@@ -183,7 +176,10 @@ static void read_line(const struct machine_wide_product *product, int side, size
     if (descriptor >> 62 != 1)
         fault("has a descriptor of another swizzle");
 
-    for (size_t k = 0; k < WIDE_DEPTH; k++) {
+    for (size_t k = 0; product->is_s8 && k < DEPTH_BYTES; k++)
+        values[k] = (signed char)*swizzled(start + line / 8 * stride + line % 8 * ROW_BYTES + k);
+
+    for (size_t k = 0; !product->is_s8 && k < DEPTH_BYTES / 2; k++) {
         size_t place =
             product->lines_are_minor[side]
                 ? line / 64 * leading + line % 64 * 2 + k / 8 * stride + k % 8 * ROW_BYTES
@@ -195,9 +191,20 @@ static void read_line(const struct machine_wide_product *product, int side, size
     }
 }
 
+static void accumulate(const struct machine_wide_product *product, size_t index, double term) {
+    unsigned *integer = (unsigned *)product->sums + index;
+    float *real = (float *)product->sums + index;
+
+    if (product->is_s8)
+        *integer = (product->adds ? *integer : 0) + (unsigned)(int)term;
+    else
+        *real = (float)((product->adds ? *real : 0) + term);
+}
+
 static void multiply(const struct machine_wide_product *product) {
     size_t top = threadIdx.x / LANES % 4 * 16 + threadIdx.x % LANES / 4, t = threadIdx.x % 4;
-    double rows[2][WIDE_DEPTH], column[WIDE_DEPTH];
+    int depth = product->is_s8 ? DEPTH_BYTES : DEPTH_BYTES / 2;
+    double rows[2][DEPTH_BYTES] = {{0}}, column[DEPTH_BYTES] = {0};
 
     read_line(product, 0, top, rows[0]);
     read_line(product, 0, top + 8, rows[1]);
@@ -206,12 +213,11 @@ static void multiply(const struct machine_wide_product *product) {
         read_line(product, 1, i / 2 * 8 + 2 * t + i % 2, column);
 
         for (size_t half = 0; half < 2; half++) {
-            float *sum = &product->sums[i / 2][2 * half + i % 2];
-            double total = product->adds ? *sum : 0;
+            double term = 0;
 
-            for (int k = 0; k < WIDE_DEPTH; k++)
-                total += rows[half][k] * column[k];
-            *sum = (float)total;
+            for (int k = 0; k < depth; k++)
+                term += rows[half][k] * column[k];
+            accumulate(product, i / 2 * 4 + 2 * half + i % 2, term);
         }
     }
 }

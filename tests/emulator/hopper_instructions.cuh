@@ -61,19 +61,21 @@ inline unsigned first_of_warp() {
 inline void prefetch_map(const tensor_map *) {
 }
 
-template <int Threads>
-void join_first_threads() {
-    machine_join_first_threads(Threads);
-}
+template <class Sum, int Columns>
+using wide_sums = Sum[Columns / 8][4];
 
-template <int Columns>
-using wide_sums = float[Columns / 8][4];
-
-template <int Columns, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor>
-void start_wide_product(wide_sums<Columns> &d, unsigned long long rows, unsigned long long columns,
-                        bool adds) {
-    machine_start_wide_product(
-        {d, Columns, {rows, columns}, {RowsAreMinor, ColumnsAreMinor}, IsBf16, adds});
+template <int Columns, int ElementBytes, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor,
+          class Sum>
+void start_wide_product(wide_sums<Sum, Columns> &d, unsigned long long rows,
+                        unsigned long long columns, bool adds) {
+    static_assert(ElementBytes == 2 || !(RowsAreMinor || ColumnsAreMinor));
+    machine_start_wide_product({d,
+                                Columns,
+                                {rows, columns},
+                                {RowsAreMinor, ColumnsAreMinor},
+                                ElementBytes == 1,
+                                IsBf16,
+                                adds});
 }
 
 inline void open_wide_products() {
@@ -86,6 +88,6 @@ void await_wide_products() {
     machine_await_wide_products(Latest);
 }
 
-template <int Columns>
-void settle_sums(wide_sums<Columns> &) {
+template <int Columns, class Sum>
+void settle_sums(wide_sums<Sum, Columns> &) {
 }

@@ -58,20 +58,17 @@ void machine_join_warp(void);
 
 /* ---- For Hopper's kernels ---- */
 
-/* A tensor of 16-bit elements, and a box in it. The strides are the outer two, in bytes. */
+/* A tensor, and a box in it. The strides are the outer two, in bytes. */
 struct machine_map {
     const char *start;
     long long extents[3], strides[2];
-    int box[2];
+    int box[2], element_bytes;
 };
 
 struct machine_phases {
     int bytes;
     unsigned arrivals : 15, missing : 15, parity : 1;
 };
-
-/* It orders only what the tensor cores read. */
-void machine_join_first_threads(unsigned count);
 
 void machine_start_phases(struct machine_phases *phases, unsigned arrivals);
 void machine_arrive(struct machine_phases *phases, unsigned bytes);
@@ -81,11 +78,11 @@ void machine_start_box_copy(void *shared, const struct machine_map *map,
                             struct machine_phases *done, const int corner[3]);
 
 struct machine_wide_product {
-    float (*sums)[4];
+    void *sums; /* floats, or ints for bytes */
     unsigned columns;
     unsigned long long descriptors[2];
     bool lines_are_minor[2];
-    bool is_bf16, adds;
+    bool is_s8, is_bf16, adds;
 };
 
 void machine_start_wide_product(struct machine_wide_product product);

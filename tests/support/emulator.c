@@ -190,6 +190,7 @@ static void encode_maps(const struct kernel_launch *launch, struct kernel_argume
             {own->extents[0], own->extents[1], own->extents[2]},
             {own->strides[0], own->strides[1]},
             {own->box[0], own->box[1]},
+            own->element_bytes,
         };
         memcpy(arguments->maps[i], &map, sizeof map);
     }

@@ -246,14 +246,15 @@ int random_experts(struct generator *generator) {
 
 /* Several tiles and stages of mostly aligned operands, and a result that often is not. */
 int random_large_layer(struct generator *generator) {
-    dotrt_type type = one_in(generator, 2) ? DOTRT_BF16 : DOTRT_F16;
+    static const dotrt_type types[] = {DOTRT_BF16, DOTRT_F16, DOTRT_S8};
+    dotrt_type type = types[below(generator, COUNT_OF(types))];
     int batch = one_in(generator, 4);
     dotrt_shape shape = {type, 2 + batch, .dims = {2}};
     int64_t width = 8 * (1 + below(generator, 45)) + one_in(generator, 3);
 
     shape.dims[batch] =
         8 * below(generator, one_in(generator, 3) ? 4 : 26) + (one_in(generator, 3) ? 1 : 8);
-    shape.dims[batch + 1] = 8 * (1 + below(generator, 45));
+    shape.dims[batch + 1] = 16 / type_bytes(type) * (1 + below(generator, 45));
     return layer(generator, new_parameter(generator, shape), batch, width);
 }
 

@@ -196,7 +196,7 @@ static void choose_options(struct generator *generator, struct trial *trial, int
         passes++;
 
     trial->direct = one_in(generator, 4);
-    trial->options.allow_tf32 = one_in(generator, 8);
+    trial->options.allow_tf32 = trial->options.allow_fast_fp8 = one_in(generator, 8);
     trial->options.reassociate = has_only_exact_dots(trial->program);
     if (one_in(generator, 6) && !trial->options.disable_passes)
         trial->options.disable_passes = optional_pass((int)below(generator, passes));

@@ -1,5 +1,5 @@
-// Products of 16-bit matrices on Hopper. One thread has the copy engine fill a ring, and four or
-// eight warps multiply what is in it.
+// Products of 16-bit and s8 matrices on Hopper. One thread has the copy engine fill a ring, and
+// four or eight warps multiply what is in it.
 #pragma once
 
 #include "hopper_ring.cuh"
@@ -10,11 +10,9 @@ struct tensor_maps {
     tensor_map items[Count];
 };
 
-// `Kept` is the type in which the sums wait for the epilogue.
-template <class P, class Kept, int Rows, int Columns, int Stages, int Cluster>
+template <class P, int Rows, int Columns, int Stages, int Cluster>
 struct hopper_tiles {
     using operands = ring<P, Rows, Columns, Stages, Cluster>;
-    using results = result_tile<P, Kept, Rows, operands::columns>;
 
     static constexpr int readers = 32 * operands::readers; // threads
 
@@ -31,15 +29,33 @@ struct hopper_tiles {
         return tile;
     }
 
-    __forceinline__ static void deposit(const wide_sums<Columns> &sums, const results &kept) {
-        int top = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, left = threadIdx.x % 4 * 2;
+    // A warp's 16 rows of the `Width` columns from `first`, which go to row `top` and column 0.
+    template <int Width, class Results>
+    __forceinline__ static void deposit(const typename operands::tile_sums &sums, int first,
+                                        const Results &kept, int top) {
+        int row = top + threadIdx.x % 32 / 4, left = threadIdx.x % 4 * 2;
 
 #pragma unroll
-        for (int i = 0; i < Columns / 4; i++) {
-            int dot = i / 2 * 8 / operands::columns, column = i / 2 * 8 % operands::columns;
-            const float *pair = &sums[i / 2][i % 2 * 2];
-            kept.put_pair(dot, top + i % 2 * 8, left + column, pair[0], pair[1]);
+        for (int i = 0; i < P::dots * Width / 4; i++) {
+            int dot = i / 2 * 8 / Width, column = i / 2 * 8 % Width;
+            const auto *pair = &sums[(dot * operands::columns + first + column) / 8][i % 2 * 2];
+            kept.put_pair(dot, row + i % 2 * 8, left + column, pair[0], pair[1]);
         }
+    }
+
+    template <class Results>
+    __forceinline__ static void deposit(const typename operands::tile_sums &sums,
+                                        const Results &kept) {
+        deposit<operands::columns>(sums, 0, kept, threadIdx.x / 32 * 16);
+    }
+
+    // Supplies every `Stride`th tile, by one thread.
+    template <u32 Stride>
+    __forceinline__ static void supply_all(const P &p, operands &ring, u32 block) {
+        ring.supply_first(place(p, block));
+#pragma unroll 1
+        for (u32 number = block + Stride; number < count(p); number += Stride)
+            ring.supply(place(p, number));
     }
 };
 
@@ -47,20 +63,21 @@ struct hopper_tiles {
 // multiply supply, and all `Threads` run the epilogue.
 template <int Rows, int Columns, int Stages, int Cluster, int Threads, class P>
 __forceinline__ void multiply_one_tile(const P &p, u32 block, const tensor_map *maps) {
-    using tiles = hopper_tiles<P, float, Rows, Columns, Stages, Cluster>;
+    using tiles = hopper_tiles<P, Rows, Columns, Stages, Cluster>;
     using operands = typename tiles::operands;
+    using kept_sums = result_tile<P, typename operands::sum, Rows, operands::columns>;
 
     struct memory {
         union {
             typename operands::stage stages[Stages];
-            float sums[tiles::results::size];
+            typename operands::sum sums[kept_sums::size];
         };
         typename operands::barriers barriers;
     };
 
     memory &shared = *reinterpret_cast<memory *>(shared_memory());
     operands ring{p, maps, shared.stages, shared.barriers};
-    typename tiles::results results{shared.sums};
+    kept_sums results{shared.sums};
     auto tile = tiles::place(p, block);
 
     ring.start();
@@ -74,10 +91,10 @@ __forceinline__ void multiply_one_tile(const P &p, u32 block, const tensor_map *
     await_previous_kernel();
 
     if (first_of_warp() < tiles::readers) {
-        wide_sums<Columns> sums;
+        typename operands::tile_sums sums;
 
         ring.multiply(sums);
-        join_first_threads<tiles::readers>();
+        ring.await_other_readers();
         tiles::deposit(sums, results);
     }
     results.template write<Threads>(p, {tile.batch}, tile.rows, tile.columns);
@@ -85,23 +102,25 @@ __forceinline__ void multiply_one_tile(const P &p, u32 block, const tensor_map *
 }
 
 // A block stays for every `Stride`th tile. Eight warps multiply, and hand each tile's sums to three
-// more, which run its epilogue during the next tile. The last warp supplies.
+// more, which run its epilogue during the next tile. The last warp supplies. `Kept` is the type in
+// which the sums wait.
 template <class Kept, int Rows, int Columns, int Stages, int Cluster, u32 Stride, class P>
 __forceinline__ void multiply_many_tiles(const P &p, u32 block, const tensor_map *maps) {
-    using tiles = hopper_tiles<P, Kept, Rows, Columns, Stages, Cluster>;
+    using tiles = hopper_tiles<P, Rows, Columns, Stages, Cluster>;
     using operands = typename tiles::operands;
+    using kept_sums = result_tile<P, Kept, Rows, operands::columns>;
     constexpr int finishers = 96, supplier = tiles::readers + finishers;
 
     struct memory {
         typename operands::stage stages[Stages];
-        Kept sums[tiles::results::size];
+        Kept sums[kept_sums::size];
         typename operands::barriers barriers;
         barrier deposited, written;
     };
 
     memory &shared = *reinterpret_cast<memory *>(shared_memory());
     operands ring{p, maps, shared.stages, shared.barriers};
-    typename tiles::results results{shared.sums};
+    kept_sums results{shared.sums};
     u32 warp_start = first_of_warp();
 
     if (threadIdx.x == supplier) {
@@ -112,12 +131,8 @@ __forceinline__ void multiply_many_tiles(const P &p, u32 block, const tensor_map
     release_next_kernel();
 
     if (warp_start >= supplier) {
-        if (threadIdx.x == supplier) {
-            ring.supply_first(tiles::place(p, block));
-#pragma unroll 1
-            for (u32 number = block + Stride; number < tiles::count(p); number += Stride)
-                ring.supply(tiles::place(p, number));
-        }
+        if (threadIdx.x == supplier)
+            tiles::template supply_all<Stride>(p, ring, block);
         __syncwarp();
         await_previous_kernel();
     } else if (warp_start >= tiles::readers) {
@@ -137,7 +152,7 @@ __forceinline__ void multiply_many_tiles(const P &p, u32 block, const tensor_map
             shared.written.arrive();
         }
     } else {
-        wide_sums<Columns> sums;
+        typename operands::tile_sums sums;
         await_previous_kernel();
 
 #pragma unroll 1
@@ -147,6 +162,65 @@ __forceinline__ void multiply_many_tiles(const P &p, u32 block, const tensor_map
             shared.written.await(round % 2 ^ 1);
             tiles::deposit(sums, results);
             shared.deposited.arrive();
+        }
+    }
+    join_cluster<Cluster>();
+}
+
+// The same for sums that are too large to wait beside the ring. Each warp that multiplies runs its
+// own epilogue, `Slice` columns at a time, while two more fill the ring for the next tile.
+template <int Slice, int Rows, int Columns, int Stages, int Cluster, u32 Stride, class P>
+__forceinline__ void multiply_in_slices(const P &p, u32 block, const tensor_map *maps) {
+    using index = typename P::index_type;
+    using tiles = hopper_tiles<P, Rows, Columns, Stages, Cluster>;
+    using operands = typename tiles::operands;
+    using kept_sums = result_tile<P, typename operands::sum, 16, Slice>;
+
+    struct memory {
+        typename operands::stage stages[Stages];
+        typename operands::sum sums[operands::readers][kept_sums::size];
+        typename operands::barriers barriers;
+    };
+
+    memory &shared = *reinterpret_cast<memory *>(shared_memory());
+    operands ring{p, maps, shared.stages, shared.barriers};
+    u32 warp = first_of_warp() / 32;
+
+    ring.start();
+    release_next_kernel();
+
+    if (warp >= operands::readers) {
+        if (threadIdx.x == tiles::readers)
+            tiles::template supply_all<Stride>(p, ring, block);
+        if (threadIdx.x == tiles::readers + 32)
+            ring.supply_early(tiles::place(p, block));
+        __syncwarp();
+        await_previous_kernel();
+    } else {
+        kept_sums results{shared.sums[warp]};
+        typename operands::tile_sums sums;
+        await_previous_kernel();
+
+#pragma unroll 1
+        for (u32 number = block; number < tiles::count(p); number += Stride) {
+            auto tile = tiles::place(p, number);
+            span<index> rows = {tile.rows.start + 16 * warp, tile.rows.end};
+            ring.multiply(sums);
+
+            // The registers need constant indices, but the epilogue's code should exist only once.
+#pragma unroll 1
+            for (int first = 0; first < operands::columns; first += Slice) {
+#pragma unroll
+                for (int known = 0; known < operands::columns; known += Slice) {
+                    if (known == first)
+                        tiles::template deposit<Slice>(sums, known, results, 0);
+                }
+
+                results.template write_in_turns<32, 1>(
+                    p, {tile.batch}, rows, {tile.columns.start + first, tile.columns.end}, 0,
+                    [] { __syncwarp(); });
+                __syncwarp();
+            }
         }
     }
     join_cluster<Cluster>();

@@ -101,17 +101,11 @@ inline unsigned first_of_warp() {
     return __shfl_sync(~0u, threadIdx.x, 0);
 }
 
-// A barrier for the block's first threads alone.
-template <int Threads>
-void join_first_threads() {
-    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
-}
-
-// ---- 64 rows by up to 256 columns over 16 of k, for four warps ----
+// ---- 64 rows by up to 256 columns over 32 bytes of k, for four warps ----
 
 // Each warp has 16 rows, laid out as its own instructions would have them.
-template <int Columns>
-using wide_sums = float[Columns / 8][4];
+template <class Sum, int Columns>
+using wide_sums = Sum[Columns / 8][4];
 
 // clang-format off
 #define TEN(tens) \
@@ -120,37 +114,46 @@ using wide_sums = float[Columns / 8][4];
 #define FIRST_TEN "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
 #define FIRST_SIXTY FIRST_TEN TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
 
-#define FOUR_SUMS(i) "+f"(d[i][0]), "+f"(d[i][1]), "+f"(d[i][2]), "+f"(d[i][3])
-#define SUMS_16(i) FOUR_SUMS(i), FOUR_SUMS(i + 1), FOUR_SUMS(i + 2), FOUR_SUMS(i + 3)
-#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 4)
-#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 8)
+// `as` is the constraint of a sum's register.
+#define FOUR_SUMS(as, i) as(d[i][0]), as(d[i][1]), as(d[i][2]), as(d[i][3])
+#define SUMS_16(as, i) \
+    FOUR_SUMS(as, i), FOUR_SUMS(as, i + 1), FOUR_SUMS(as, i + 2), FOUR_SUMS(as, i + 3)
+#define SUMS_32(as, i) SUMS_16(as, i), SUMS_16(as, i + 4)
+#define SUMS_64(as, i) SUMS_32(as, i), SUMS_32(as, i + 8)
 
-// The operands after the sums are numbered on from them: a, b and the three that follow.
-#define WIDE_PRODUCT(type, width, names, a, b, c, e, f, ...) \
+#define ALL_OF_64(as) SUMS_32(as, 0)
+#define ALL_OF_128(as) SUMS_64(as, 0)
+#define ALL_OF_192(as) SUMS_64(as, 0), SUMS_32(as, 16)
+#define ALL_OF_256(as) SUMS_64(as, 0), SUMS_64(as, 16)
+
+#define WIDE_PRODUCT(width, kind, as, names, a, b, c, more) \
     asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %" #c ", 0;\n" \
-                 "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" names \
-                 "}, %" #a ", %" #b ", adds, 1, 1, %" #e ", %" #f ";\n}" \
-                 : __VA_ARGS__ \
+                 "wgmma.mma_async.sync.aligned.m64n" #width kind " {" names \
+                 "}, %" #a ", %" #b ", adds" more ";\n}" \
+                 : ALL_OF_##width(as) \
                  : "l"(rows), "l"(columns), "r"(int(adds)), "n"(int(RowsAreMinor)), \
                    "n"(int(ColumnsAreMinor)))
 
-#define IF_WIDTH_IS(width, ...) \
-    if constexpr (Columns == width && IsBf16) \
-        WIDE_PRODUCT("bf16", width, __VA_ARGS__); \
+// The operands after the sums are numbered on from them: a, b and the three that follow.
+#define IF_WIDTH_IS(width, names, a, b, c, e, f) \
+    if constexpr (Columns == width && ElementBytes == 1) \
+        WIDE_PRODUCT(width, "k32.s32.s8.s8", "+r", names, a, b, c, ""); \
+    else if constexpr (Columns == width && IsBf16) \
+        WIDE_PRODUCT(width, "k16.f32.bf16.bf16", "+f", names, a, b, c, ", 1, 1, %" #e ", %" #f); \
     else if constexpr (Columns == width) \
-        WIDE_PRODUCT("f16", width, __VA_ARGS__)
+        WIDE_PRODUCT(width, "k16.f32.f16.f16", "+f", names, a, b, c, ", 1, 1, %" #e ", %" #f)
 
-// `rows` and `columns` are descriptors of shared memory.
-template <int Columns, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor>
-__forceinline__ void start_wide_product(wide_sums<Columns> &d, unsigned long long rows,
+// `rows` and `columns` are descriptors of shared memory. Integers must have k minor.
+template <int Columns, int ElementBytes, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor, class Sum>
+__forceinline__ void start_wide_product(wide_sums<Sum, Columns> &d, unsigned long long rows,
                                         unsigned long long columns, bool adds) {
-    IF_WIDTH_IS(64, FIRST_TEN TEN(1) TEN(2) ",%30,%31", 32, 33, 34, 35, 36, SUMS_32(0));
-    IF_WIDTH_IS(128, FIRST_SIXTY ",%60,%61,%62,%63", 64, 65, 66, 67, 68, SUMS_64(0));
+    IF_WIDTH_IS(64, FIRST_TEN TEN(1) TEN(2) ",%30,%31", 32, 33, 34, 35, 36);
+    IF_WIDTH_IS(128, FIRST_SIXTY ",%60,%61,%62,%63", 64, 65, 66, 67, 68);
     IF_WIDTH_IS(192, FIRST_SIXTY TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95",
-                96, 97, 98, 99, 100, SUMS_64(0), SUMS_32(16));
+                96, 97, 98, 99, 100);
     IF_WIDTH_IS(256, FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)
                 ",%120,%121,%122,%123,%124,%125,%126,%127",
-                128, 129, 130, 131, 132, SUMS_64(0), SUMS_64(16));
+                128, 129, 130, 131, 132);
 }
 // clang-format on
 
@@ -170,8 +173,15 @@ void await_wide_products() {
 
 // Keeps the compiler from reading the sums any earlier.
 template <int Columns>
-__forceinline__ void settle_sums(wide_sums<Columns> &d) {
+__forceinline__ void settle_sums(wide_sums<float, Columns> &d) {
 #pragma unroll
     for (int i = 0; i < Columns / 8; i++)
-        asm volatile("" : FOUR_SUMS(i)::"memory");
+        asm volatile("" : FOUR_SUMS("+f", i)::"memory");
+}
+
+template <int Columns>
+__forceinline__ void settle_sums(wide_sums<int, Columns> &d) {
+#pragma unroll
+    for (int i = 0; i < Columns / 8; i++)
+        asm volatile("" : FOUR_SUMS("+r", i)::"memory");
 }

@@ -9,13 +9,28 @@ constexpr bool is_bf16 = false;
 template <>
 constexpr bool is_bf16<bf16> = true;
 
-// A stage has 64 of k. The right operands of a pair lie side by side, as one of `Columns` would.
-// The `Cluster` blocks that run together have the same columns, and each fetches a share for all.
+template <class Element>
+struct wide_sum {
+    using type = float;
+};
+
+template <>
+struct wide_sum<s8> {
+    using type = s32;
+};
+
+// A stage has 128 bytes of k. The right operands of a pair lie side by side, as one of `Columns`
+// would. The `Cluster` blocks that run together have the same columns, and each fetches a share for
+// all.
 template <class P, int Rows, int Columns, int Stages, int Cluster>
 struct ring {
     using place = tile_place<typename P::index_type>;
+    using element = typename P::lhs::type;
+    using sum = typename wide_sum<element>::type;
+    using tile_sums = wide_sums<sum, Columns>;
 
-    static constexpr int columns = Columns / P::dots, depth = 64, line_bytes = 128;
+    static constexpr int columns = Columns / P::dots, line_bytes = 128;
+    static constexpr int depth = line_bytes / sizeof(element);
     static constexpr u32 window = 1 << 18;    // the addresses that a descriptor has
     static constexpr int readers = Rows / 16; // warps
 
@@ -50,7 +65,7 @@ struct ring {
 
     // ---- Filling, by one thread ----
 
-    // A box has 128 bytes along the contiguous direction: 64 of k, or else 64 lines.
+    // A box has 128 bytes along the contiguous direction: a stage's k, or else 64 lines.
     template <class Operand, int Lines, int Sharers>
     __forceinline__ static void fetch(u8 *to, const tensor_map *map, barrier *filled, int batch,
                                       int line, int k) {
@@ -115,12 +130,12 @@ struct ring {
 
     // ---- Multiplying, by the first warps of the block ----
 
-    // Of 16 of k, swizzled in 128 bytes. Eight rows of a box take 1,024 bytes, and a box of lines
-    // 8,192. All is counted in 16 bytes, as `start` is.
+    // Of a quarter of a stage, swizzled in 128 bytes. Eight rows of a box take 1,024 bytes, and a
+    // box of lines 8,192. All is counted in 16 bytes, as `start` is.
     template <bool LinesAreMinor>
     static u64 describe(u32 start, int k) {
         constexpr u32 line = line_bytes / 16, between_boxes = LinesAreMinor ? 64 * line : 1;
-        u32 offset = LinesAreMinor ? k * line : k / 8;
+        u32 offset = LinesAreMinor ? k * line : k * sizeof(element) / 16;
 
         return u64(8 * line | 1 << 30) << 32 | (start + offset + (between_boxes << 16));
     }
@@ -129,7 +144,7 @@ struct ring {
         shared.emptied[used % Stages].template arrive_in_cluster<Cluster>();
     }
 
-    __forceinline__ void multiply(wide_sums<Columns> &sums) {
+    __forceinline__ void multiply(tile_sums &sums) {
         u32 own_rows = first_of_warp() / 128 * 64 * line_bytes;
 
 #pragma unroll 1
@@ -142,8 +157,8 @@ struct ring {
             open_wide_products();
 
 #pragma unroll
-            for (int k = 0; k < depth; k += 16)
-                start_wide_product<Columns, is_bf16<typename P::lhs::type>, rows_are_minor,
+            for (int k = 0; k < depth; k += depth / 4)
+                start_wide_product<Columns, sizeof(element), is_bf16<element>, rows_are_minor,
                                    columns_are_minor>(sums, describe<rows_are_minor>(left, k),
                                                       describe<columns_are_minor>(right, k),
                                                       step > 0 || k > 0);
@@ -157,5 +172,11 @@ struct ring {
         await_wide_products<0>();
         settle_sums<Columns>(sums);
         release(turn - 1);
+    }
+
+    // Until every warp has read the last stage. A named barrier would do, but compute-sanitizer
+    // then reports races where there are none.
+    __forceinline__ void await_other_readers() const {
+        shared.emptied[(turn - 1) % Stages].await((turn - 1) / Stages % 2);
     }
 };

@@ -34,7 +34,8 @@ struct result_tile {
     }
 
     // Two neighbours in a row, from an even column.
-    __forceinline__ void put_pair(int dot, int row, int column, float first, float second) const {
+    template <class Held>
+    __forceinline__ void put_pair(int dot, int row, int column, Held first, Held second) const {
         pack<Sum, 2> pair;
         narrow(pair.items[0], first);
         narrow(pair.items[1], second);

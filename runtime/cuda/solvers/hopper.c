@@ -1,5 +1,5 @@
-/* The solver for 16-bit matrices that Hopper's copy engine can read: large products whose epilogue
- * a library lacks, and groups. */
+/* The solver for 16-bit and s8 matrices that Hopper's copy engine can read: large products whose
+ * epilogue a library lacks, and groups. */
 #include "runtime/cuda/family.h"
 
 #include <inttypes.h>
@@ -8,12 +8,12 @@
 #include "base/numbers.h"
 
 enum {
-    BOX_WIDTH = 64, /* elements, along the contiguous direction */
-    ELEMENT_BYTES = 2,
-    LINE_BYTES = BOX_WIDTH * ELEMENT_BYTES,
+    LINE_BYTES = 128, /* of a box, along the contiguous direction */
     MAP_ALIGNMENT = 16,
 
     FEWEST_ROWS = 64,
+    WARP_ROWS = 16,
+    SLICE_COLUMNS = 32, /* the right operands of a pair share them */
     FINISHING_THREADS = 3 * WARP,
     FEWEST_STAGES = 3,
     MAX_STAGES = 16,
@@ -28,24 +28,33 @@ static const double filling_rate = 90e9; /* in bytes, into one multiprocessor */
 /* An epilogue that has a multiprocessor to itself runs faster than the model's usual mix. */
 static const double epilogue_share = 0.35;
 
+/* The three kernels of kernels/hopper.cuh. */
+enum form {
+    ONE_TILE,
+    MANY_TILES,
+    IN_SLICES,
+};
+
 struct shape {
     int rows, columns; /* the right operands of a pair share the columns */
     int cluster;       /* the blocks under each other that share the loads of their columns */
     int threads;
     int residents; /* the blocks that share a multiprocessor's memory */
-    bool stays;    /* for many tiles */
+    enum form form;
 };
 
 static const struct shape shapes[] = {
-    {128, 256, 2, 384, 1, .stays = true},
-    {128, 256, 1, 384, 1, .stays = true},
-    {128, 128, 2, 384, 1, .stays = true},
+    {128, 256, 2, 384, 1, MANY_TILES},
+    {128, 256, 1, 384, 1, MANY_TILES},
+    {128, 128, 2, 384, 1, MANY_TILES},
     {128, 256, 1, 384, 1},
     {128, 128, 1, 512, 1},
     {64, 256, 1, 384, 1},
     {64, 192, 1, 512, 1},
     {64, 128, 1, 256, 2},
     {64, 64, 1, 256, 2},
+    {128, 256, 2, 320, 1, IN_SLICES},
+    {128, 256, 1, 320, 1, IN_SLICES},
 };
 
 /* ---- Tensor maps ----------------------------------------------------------------------------- */
@@ -53,7 +62,7 @@ static const struct shape shapes[] = {
 /* The stride of a role's one axis, in bytes; that of a single index may be anything. */
 static int64_t stride_bytes(const struct nest *nest, const struct access *access, enum role role) {
     int axis = nest_find(nest, role);
-    return axis < 0 ? MAP_ALIGNMENT : access->strides[axis] * ELEMENT_BYTES;
+    return axis < 0 ? MAP_ALIGNMENT : access->strides[axis] * type_bytes(access->type);
 }
 
 static bool is_map_stride(int64_t bytes) {
@@ -69,7 +78,11 @@ static int tile_columns(const struct outline *outline, const struct shape *shape
     return shape->columns / outline->dots.count;
 }
 
-/* False if the copy engine cannot read this operand. */
+static int box_width(const struct outline *outline) {
+    return LINE_BYTES / type_bytes(outline->element);
+}
+
+/* False if the copy engine cannot read this operand. The tensor cores transpose only 16 bits. */
 static bool describe_map(const struct outline *outline, const struct shape *shape, int index,
                          int dot, struct tensor_map *map) {
     const struct side *side = &outline->sides[index];
@@ -80,20 +93,23 @@ static bool describe_map(const struct outline *outline, const struct shape *shap
     enum role lines = index == ACCESS_LHS ? ROLE_M : ROLE_N;
     enum role outer = side->along == ROLE_K ? lines : ROLE_K;
     int tile_lines = index == ACCESS_LHS ? shape->rows : tile_columns(outline, shape);
+    int width = box_width(outline), bytes = type_bytes(outline->element);
 
+    map->element_bytes = bytes;
     map->extents[0] = nest_size(nest, side->along);
     map->extents[1] = nest_size(nest, outer);
     map->extents[2] = side->moves_with_batch ? outline->batch : 1;
     map->strides[0] = stride_bytes(nest, access, outer);
     map->strides[1] =
         side->moves_with_batch ? stride_bytes(nest, access, ROLE_BATCH) : map->strides[0];
-    map->box[0] = BOX_WIDTH;
-    map->box[1] = (side->along == ROLE_K ? tile_lines : BOX_WIDTH) /
-                  (index == ACCESS_LHS ? 1 : shape->cluster);
+    map->box[0] = width;
+    map->box[1] =
+        (side->along == ROLE_K ? tile_lines : width) / (index == ACCESS_LHS ? 1 : shape->cluster);
 
-    return (side->along == ROLE_K || (side->along == lines && tile_lines % BOX_WIDTH == 0)) &&
-           stride_bytes(nest, access, side->along) == ELEMENT_BYTES &&
-           access->offset * ELEMENT_BYTES % MAP_ALIGNMENT == 0 && is_map_stride(map->strides[0]) &&
+    bool can_transpose = side->along == lines && bytes == 2 && tile_lines % width == 0;
+    return (side->along == ROLE_K || can_transpose) &&
+           stride_bytes(nest, access, side->along) == bytes &&
+           access->offset * bytes % MAP_ALIGNMENT == 0 && is_map_stride(map->strides[0]) &&
            is_map_stride(map->strides[1]);
 }
 
@@ -133,6 +149,10 @@ static bool adapt(struct arena *arena, struct thunk *product) {
     return is_one_gemm(nest);
 }
 
+static dotrt_type sum_type(const struct outline *outline) {
+    return outline->element == DOTRT_S8 ? DOTRT_S32 : DOTRT_F32;
+}
+
 /* Sums that wait beside the ring are rounded as the program rounds them, which halves their room.
  */
 static dotrt_type kept_type(const struct outline *outline, const struct shape *shape) {
@@ -140,9 +160,22 @@ static dotrt_type kept_type(const struct outline *outline, const struct shape *s
     dotrt_type first = nodes[outline->dots.nodes[0]].type;
     dotrt_type last = nodes[outline->dots.nodes[outline->dots.count - 1]].type;
 
-    bool can_round = first == last && type_bits(first) == 16 &&
+    bool can_round = first == last && type_bits(first) == 16 && !type_is_exact(first) &&
                      outline->product->expression.nodes.count + MAX_DOTS <= MAX_NODES;
-    return shape->stays && can_round ? first : DOTRT_F32;
+    return shape->form == MANY_TILES && can_round ? first : sum_type(outline);
+}
+
+static int slice_columns(const struct outline *outline) {
+    return SLICE_COLUMNS / outline->dots.count;
+}
+
+static int64_t kept_bytes(const struct outline *outline, const struct shape *shape) {
+    int bytes = type_bytes(kept_type(outline, shape));
+
+    if (shape->form == IN_SLICES)
+        return shape->rows / WARP_ROWS *
+               results_bytes(outline, bytes, WARP_ROWS, slice_columns(outline));
+    return results_bytes(outline, bytes, shape->rows, tile_columns(outline, shape));
 }
 
 struct layout {
@@ -152,18 +185,17 @@ struct layout {
 static struct layout fit(const struct outline *outline, const struct shape *shape) {
     int64_t room = (outline->target->shared_bytes + RESERVED_SHARED_BYTES) / shape->residents -
                    RESERVED_SHARED_BYTES;
-    int64_t sum_bytes = results_bytes(outline, type_bytes(kept_type(outline, shape)), shape->rows,
-                                      tile_columns(outline, shape));
-    int64_t beside_bytes = shape->stays ? sum_bytes + 2L * BARRIER_BYTES : 0;
+    int64_t sum_bytes = kept_bytes(outline, shape);
+    bool stays = shape->form != ONE_TILE;
+    int64_t beside_bytes = stays ? sum_bytes + 2L * BARRIER_BYTES : 0;
 
     struct layout layout = {
-        .steps = divide_up(outline->k, BOX_WIDTH),
+        .steps = divide_up(outline->k, box_width(outline)),
         .stage_bytes = (int64_t)(shape->rows + shape->columns) * LINE_BYTES,
     };
 
     layout.stages = (room - beside_bytes) / (layout.stage_bytes + 2L * BARRIER_BYTES);
-    layout.stages =
-        min64(layout.stages, shape->stays ? MAX_STAGES : min64(MAX_STAGES, layout.steps));
+    layout.stages = min64(layout.stages, stays ? MAX_STAGES : min64(MAX_STAGES, layout.steps));
     layout.shared_bytes = max64(layout.stages * layout.stage_bytes + beside_bytes, sum_bytes) +
                           layout.stages * 2 * BARRIER_BYTES;
     return layout;
@@ -179,7 +211,7 @@ static bool suits(const struct outline *outline, const struct shape *shape) {
     struct tensor_map maps[1 + MAX_DOTS];
 
     return outline->target->architecture == HOPPER && outline->has_core &&
-           type_bytes(outline->element) == ELEMENT_BYTES &&
+           type_bytes(outline->element) <= 2 &&
            side_is_plain(&outline->sides[ACCESS_LHS], outline->element) &&
            side_is_plain(&outline->sides[ACCESS_RHS], outline->element) &&
            describe_maps(outline, shape, maps);
@@ -222,17 +254,22 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
                            (box_bytes(outline, ACCESS_LHS, min64(shape->rows, outline->m)) +
                             box_bytes(outline, ACCESS_RHS, shape->columns / shape->cluster));
 
-    double multiplying = 2.0 * shape->rows * shape->columns * BOX_WIDTH * target->multiprocessors /
+    double multiplying = 2.0 * shape->rows * shape->columns * box_width(outline) *
+                         target->multiprocessors /
                          (math_efficiency(shape) * tensor_core_rate(target, outline->element));
     double tile_seconds =
         (double)layout.steps * fmax(multiplying, (double)layout.stage_bytes / filling_rate);
 
     /* Only the last epilogue has no next tile beside it. */
-    if (shape->stays) {
+    if (shape->form == MANY_TILES) {
         double finishing = effort_thread_seconds(effort, FINISHING_THREADS);
 
         tile_seconds = effort_overlap(tile_seconds, finishing);
         effort->lone_seconds = finishing + 2 * MEMORY_LATENCY;
+        effort->instructions = 0;
+    } else if (shape->form == IN_SLICES) {
+        tile_seconds += effort_thread_seconds(effort, shape->rows / WARP_ROWS * WARP);
+        effort->lone_seconds = 2 * MEMORY_LATENCY;
         effort->instructions = 0;
     } else {
         tile_seconds += 2 * MEMORY_LATENCY / shape->residents;
@@ -261,14 +298,18 @@ static void print(struct kernel *member, struct outline *outline, int number) {
     text_add(&member->body,
              "__forceinline__ void run(u32 block, const tensor_map *maps) const {\n");
 
-    if (shape->stays) {
+    if (shape->form != ONE_TILE)
         launch->blocks = (unsigned)min64(launch->blocks, processors);
-        text_printf(&member->body, "multiply_many_tiles<%s, %s, %d>(*this, block, maps);\n}\n",
+
+    if (shape->form == MANY_TILES)
+        text_printf(&member->body, "multiply_many_tiles<%s, %s, %d>",
                     type_name(kept_type(outline, shape)), sizes, processors);
-    } else {
-        text_printf(&member->body, "multiply_one_tile<%s, %d>(*this, block, maps);\n}\n", sizes,
-                    shape->threads);
-    }
+    else if (shape->form == IN_SLICES)
+        text_printf(&member->body, "multiply_in_slices<%d, %s, %d>", slice_columns(outline), sizes,
+                    processors);
+    else
+        text_printf(&member->body, "multiply_one_tile<%s, %d>", sizes, shape->threads);
+    text_add(&member->body, "(*this, block, maps);\n}\n");
 }
 
 static bool is_aligned(const struct kernel *kernel) {
@@ -289,7 +330,7 @@ static struct thunk *copy_for_stand_in(const struct kernel *kernel, const struct
     struct outline outline = outline_product(kernel->conditions->plan, product, NULL);
     struct thunk *copy = thunk_clone(kernel->body.arena, product);
 
-    if (kept_type(&outline, &shapes[kernel->step->shape - 1]) != DOTRT_F32)
+    if (kept_type(&outline, &shapes[kernel->step->shape - 1]) != sum_type(&outline))
         product_round_sums(kernel->body.arena, copy);
     return copy;
 }

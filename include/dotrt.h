@@ -169,6 +169,15 @@ DOTRT_API const dotrt_size *dotrt_program_dimension(const dotrt_program *program
 DOTRT_API dotrt_error *dotrt_program_specialize(dotrt_program *program, const dotrt_size *sizes,
                                                 size_t size_count, dotrt_program **specialized);
 
+/* The same program for buffers with other strides. Each list has an entry for every port of its
+ * side; a list or an entry that is NULL changes nothing. A parameter's strides may be negative: its
+ * buffer still starts at its lowest element, and its port shows their magnitudes. A result follows
+ * the parameter that it aliases. A program with named dimensions must be specialized first. */
+DOTRT_API dotrt_error *dotrt_program_restride(dotrt_program *program,
+                                              const int64_t *const *parameter_strides,
+                                              const int64_t *const *result_strides,
+                                              dotrt_program **restrided);
+
 DOTRT_API void dotrt_program_release(dotrt_program *program);
 
 /* ---- Parts of a module ----------------------------------------------------------------------- */

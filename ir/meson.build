@@ -17,6 +17,7 @@ sources += files(
     'known.c',
     'ops.c',
     'program.c',
+    'restride.c',
     'scalar.c',
     'semiring.c',
     'shape.c',

@@ -210,6 +210,7 @@ void dotrt_program_release(dotrt_program *program) {
         return;
 
     dotrt_program_release(program->general);
+    dotrt_program_release(program->lender);
     arena_release(&program->arena);
     free(program);
 }

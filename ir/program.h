@@ -43,7 +43,8 @@ struct dotrt_program {
     dotrt_program *general;
     const int64_t *sizes; /* for each of the general program's dimensions */
 
-    struct records saved; /* what came with it, if it was read from a saved plan */
+    dotrt_program *lender; /* optional; it owns this one's literals and saved records */
+    struct records saved;  /* what came with it, if it was read from a saved plan */
 
     /* The calls of cuBLAS in a module of XLA's, and by its name, the call of each of their parts.
      */

@@ -70,10 +70,23 @@ static dotrt_error *save_and_load(struct trial *trial) {
     return trial_bind(trial);
 }
 
+/* The second parameter's rows go backwards, and are padded. */
+static dotrt_error *restride(struct trial *trial) {
+    const int64_t *strides[] = {NULL, (const int64_t[]){-4, 1}};
+    dotrt_program *dense = trial->program;
+
+    dotrt_error *error = dotrt_program_restride(dense, strides, NULL, &trial->program);
+    dotrt_program_release(dense);
+    return error;
+}
+
 static dotrt_error *compile_and_run(struct trial *trial, const char *text) {
     static const dotrt_size size = {"n", 2};
     static const int32_t constants[] = {1, 2};
     TRY(dotrt_program_parse(text, strlen(text), "everything", &trial->program));
+
+    if (text == program_text)
+        TRY(restride(trial));
 
     if (text == sized_text) {
         trial->binding = (dotrt_binding){.sizes = &size, .size_count = 1};

@@ -81,6 +81,7 @@ test_sources = files(
     'semantics_test.c',
     'types_test.c',
     'random_test.c',
+    'restride_test.c',
     'scale_test.c',
     'sizes_test.c',
 )

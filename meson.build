@@ -80,6 +80,8 @@ foreach part : get_option('libdir').split('/')
     prefix_from_libdir = prefix_from_libdir / '..'
 endforeach
 
+subdir('tools/page')
+
 command = executable(
     'dotrt',
     files(
@@ -90,12 +92,17 @@ command = executable(
         'tools/job.c',
         'tools/main.c',
         'tools/memory.c',
+        'tools/output.c',
+        'tools/page.c',
+        'tools/pictures.c',
         'tools/run.c',
         'tools/show.c',
         'tools/source.c',
         'tools/test.c',
+        'tools/trace.c',
         'tools/tune.c',
     ),
+    page_text,
     dependencies: [dotrt_dep, cc.find_library('m'), dependency('jansson')],
     install: true,
     install_rpath: '$ORIGIN/..' / get_option('libdir'),

@@ -420,6 +420,10 @@ typedef struct dotrt_thunk {
      * added, the auxiliary is stored, and then come the activation and D's scale. */
     int32_t a_scale, b_scale, bias, auxiliary, d_scale;
     dotrt_activation activation;
+
+    /* In a plan from dotrt_time_thunks, and otherwise 0: its time alone, and when it would start if
+     * every thunk took that long and waited only for its branch and its dependencies. */
+    double measured_seconds, start_seconds;
 } dotrt_thunk;
 
 typedef enum dotrt_place {
@@ -671,6 +675,14 @@ typedef struct dotrt_binding {
  * also while the executable is created. Sizes and alignments that are not among the recent ones are
  * planned and prepared first, as they are for a recording. */
 DOTRT_API dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream);
+
+/* Has the effect of one dotrt_run on the device's own stream, and waits for it. On the way it times
+ * each thunk alone, by repeating it for a few milliseconds; so custom calls are made many times. No
+ * other thread should use the device meanwhile, or its work is counted too.
+ *
+ * `timed` is the plan that ran, at the binding's sizes, and the caller releases it. Its thunks and
+ * its explanations have the times. Those that run once, as the weights are bound, have none. */
+DOTRT_API dotrt_error *dotrt_time_thunks(const dotrt_binding *binding, dotrt_plan **timed);
 
 /* A command buffer: bindings that are recorded, as a CUDA graph on a GPU, and replayed in order. It
  * belongs to one thread at a time, and the caller keeps its launches in order with each other. */

@@ -71,6 +71,7 @@ struct copy {
 struct command {
     struct execution execution;
     struct copy copy;
+    const struct step *only_step; /* optional, and only in a graph: the others are left out */
 };
 
 /* Recorded commands. A graph can be launched while it has an instance. */

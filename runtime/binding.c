@@ -108,13 +108,17 @@ void bound_release(struct bound *bound) {
     dotrt_executable_release(bound->executable);
 }
 
-static dotrt_error *run(struct bound *bound, const dotrt_binding *binding, void *stream) {
+dotrt_error *bound_to_own_workspace(struct bound *bound, const dotrt_binding *binding) {
     TRY(bound_begin(bound, binding));
     if (!binding->workspace.address && bound_workspace_bytes(bound) > 0)
         return INVALID("the binding has no workspace, but needs one of %zu bytes",
                        bound_workspace_bytes(bound));
 
-    TRY(bound_resolve(bound, binding, binding->workspace.address));
+    return bound_resolve(bound, binding, binding->workspace.address);
+}
+
+static dotrt_error *run(struct bound *bound, const dotrt_binding *binding, void *stream) {
+    TRY(bound_to_own_workspace(bound, binding));
     struct execution execution = bound_execution(bound);
     return execution_enqueue(&execution, stream);
 }

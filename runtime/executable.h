@@ -106,6 +106,9 @@ size_t bound_workspace_bytes(const struct bound *bound);
  * weights, it may be called again for buffers that are aligned alike. */
 dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace);
 
+/* Begins and resolves a binding that has to bring its workspace. */
+dotrt_error *bound_to_own_workspace(struct bound *bound, const dotrt_binding *binding);
+
 struct execution bound_execution(const struct bound *bound);
 void bound_release(struct bound *bound);
 

@@ -16,6 +16,10 @@ static const char *const role_names[] = {
     [ROLE_BATCH] = "batch", [ROLE_M] = "m",     [ROLE_N] = "n",       [ROLE_K] = "k",
 };
 
+const char *explain_role(enum role role) {
+    return role_names[role];
+}
+
 bool explain_gemm(const struct thunk *thunk, struct gemm *gemm) {
     return thunk->kind == THUNK_CONTRACTION && thunk->solver && thunk->solver->calls_gemm &&
            gemm_describe(&thunk->nest, gemm);
@@ -276,6 +280,8 @@ static void write_heading(struct text *text, const dotrt_plan *plan, int index,
         text_printf(text, " in shape %d", thunk->shape);
     if (thunk->solver)
         text_printf(text, ", about %.1f us", 1e6 * thunk->seconds);
+    if (plan->measurements && index >= plan->packing_steps)
+        text_printf(text, ", measured at %.1f us", 1e6 * plan->measurements[index].seconds);
 
     if (plan_packs(plan, thunk)) {
         text_add(text, ", once, when the weights are bound");

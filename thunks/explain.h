@@ -12,6 +12,9 @@ dotrt_error *explain_as_json(const dotrt_plan *plan, char **text);
 /* "gemm", "contraction", "copy", "elementwise" and so on. */
 const char *explain_kind(const struct thunk *thunk);
 
+/* "batch", "m", "row" and so on. */
+const char *explain_role(enum role role);
+
 /* True if the thunk is run by a GEMM library, as these descriptors. */
 bool explain_gemm(const struct thunk *thunk, struct gemm *gemm);
 

@@ -12,6 +12,7 @@ sources += files(
     'explain_json.c',
     'expression.c',
     'expression_finish.c',
+    'floor.c',
     'fuse.c',
     'gemm_arrange.c',
     'gemm_offer.c',
@@ -39,6 +40,7 @@ sources += files(
     'solvers.c',
     'strips.c',
     'thunk.c',
+    'timed.c',
     'tuning.c',
     'uses.c',
 )

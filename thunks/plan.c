@@ -41,9 +41,14 @@ void dotrt_plan_release(dotrt_plan *plan) {
     if (!plan || !references_drop(&plan->references))
         return;
 
-    dotrt_program_release(plan->program);
-    tuning_release(plan->tuning);
-    arena_release(&plan->arena);
+    if (plan->untimed) {
+        dotrt_plan_release(plan->untimed);
+        free(plan->measurements);
+    } else {
+        dotrt_program_release(plan->program);
+        tuning_release(plan->tuning);
+        arena_release(&plan->arena);
+    }
     free(plan);
 }
 

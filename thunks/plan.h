@@ -26,6 +26,11 @@ struct sighting {
     const struct view *view;
 };
 
+/* A step's time alone, and its place on a timeline of such times. */
+struct measurement {
+    double start, seconds;
+};
+
 struct dotrt_plan {
     struct references references;
     struct arena arena;
@@ -47,6 +52,10 @@ struct dotrt_plan {
     int64_t least_bytes; /* of workspace: that, and what the solvers cannot do without */
 
     struct sighting *sightings; /* for each instruction of the program */
+
+    /* Of a timed plan, which borrows every field from `program` on from the untimed one. */
+    dotrt_plan *untimed;
+    struct measurement *measurements; /* for each step */
 };
 
 dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
@@ -60,6 +69,9 @@ dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool s
 
 /* Plans the same again, with other tuning results. */
 dotrt_error *plan_retune(const dotrt_plan *like, struct tuning *tuning, dotrt_plan **plan);
+
+/* The same plan, with these seconds for its steps. */
+dotrt_error *plan_with_times(dotrt_plan *plan, const double *seconds, dotrt_plan **timed);
 
 /* Returns the new buffer's number. */
 int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, int64_t bytes);

@@ -74,6 +74,12 @@ dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk 
         .branch = step->branch,
         .runs_once = index < (size_t)plan->packing_steps,
     };
+
+    if (plan->measurements) {
+        answer.measured_seconds = plan->measurements[index].seconds;
+        answer.start_seconds = plan->measurements[index].start;
+    }
+
     answer.a = answer.b = answer.c = answer.d = none;
     answer.bias = answer.auxiliary = answer.a_scale = answer.b_scale = answer.d_scale = -1;
 

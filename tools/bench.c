@@ -8,6 +8,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "pictures.h"
+
 enum {
     BURSTS = 9,
     WARM_UP_LAUNCHES = 3,
@@ -131,18 +133,47 @@ static enum status print_json(const struct job *job, const char *path,
     return printed ? STATUS_SUCCESS : fail("cannot print the figures for '%s' as JSON", path);
 }
 
-static enum status bench_plan(struct job *job, const char *path, double plan_seconds) {
+static enum status print_figures(const struct job *job, const char *path,
+                                 const struct measurement *measurement) {
     const char *solver = job->arguments->solver;
+    if (job->arguments->json)
+        return print_json(job, path, measurement);
+
+    printf("%s%s%s: %.1f us a run, of which the host spends %.1f us; ready in %.1f ms\n", path,
+           solver ? " by " : "", solver ? solver : "", 1e6 * measurement->step.total,
+           1e6 * measurement->step.launching, 1e3 * measurement->compile_seconds);
+    return STATUS_SUCCESS;
+}
+
+static enum status draw_thunks(const struct job *job, double run_seconds) {
+    dotrt_plan *timed;
+    json_t *plan = NULL;
+    TRY(report(dotrt_time_thunks(&job->binding, &timed)));
+
+    enum status status = describe_plan(timed, &plan);
+    dotrt_plan_release(timed);
+
+    if (status == STATUS_SUCCESS &&
+        json_object_set_new(plan, "run_us", json_real(1e6 * run_seconds)) != 0)
+        status = fail("out of memory");
+    if (status == STATUS_SUCCESS)
+        status = pictures_write(job->arguments, plan);
+
+    json_decref(plan);
+    return status;
+}
+
+static enum status bench_plan(struct job *job, const char *path, double plan_seconds) {
     struct measurement measurement = {.plan_seconds = plan_seconds};
 
     TRY(measure(job, &measurement));
-    if (job->arguments->json)
-        return print_json(job, path, &measurement);
+    TRY(print_figures(job, path, &measurement));
+    if (!pictures_are_wanted(job->arguments))
+        return STATUS_SUCCESS;
 
-    printf("%s%s%s: %.1f us a run, of which the host spends %.1f us; ready in %.1f ms\n", path,
-           solver ? " by " : "", solver ? solver : "", 1e6 * measurement.step.total,
-           1e6 * measurement.step.launching, 1e3 * measurement.compile_seconds);
-    return STATUS_SUCCESS;
+    /* Launches that update a parameter in place have left it far from its first values. */
+    TRY(job_upload(job, job->arrays[DOTRT_PARAMETERS]));
+    return draw_thunks(job, measurement.step.total);
 }
 
 static bool has_dots(const char *kind) {
@@ -193,6 +224,9 @@ static enum status bench_alternatives(const struct job *usual, const char *path)
     double seconds = 0;
     TRY(survey(usual, &seconds, &(bool){false}));
 
+    /* The pictures are of the usual plan. */
+    arguments.page_output = arguments.trace_output = NULL;
+
     for (size_t i = 0; (arguments.solver = dotrt_device_solver(usual->device, i)); i++) {
         struct job job = {&arguments, usual->device, .program = usual->program};
         worst = worse(worst, bench_alternative(&job, path, seconds));
@@ -214,6 +248,7 @@ static enum status bench_program(struct job *job, const char *path) {
 enum status command_bench(const struct arguments *arguments) {
     dotrt_device *device;
     enum status worst = STATUS_SUCCESS;
+    TRY(pictures_verify(arguments));
     TRY(open_device(arguments, &device));
 
     for (size_t i = 0; i < arguments->operands.count; i++) {

@@ -42,6 +42,7 @@ struct arguments {
     struct words operands, sizes, inputs, outputs, expects, disabled_passes, dumped_passes;
     struct words constants, tuning_imports, dumped_values;
     const char *device, *solver, *format, *tuning_export, *plan_output, *only;
+    const char *page_output, *trace_output;
     uint64_t seed, branches, memory_limit, multiprocessors;
     double input_scale, tolerance, tune_seconds;
     bool check, json, no_graph, allow_tf32, allow_fast_fp8, allow_atomics, reassociate, tune,
@@ -62,6 +63,8 @@ enum {
     TAKES_AS_WRITTEN = 1 << 8,
     TAKES_DUMP_VALUE = 1 << 9,
     TAKES_ALL_SOLVERS = 1 << 10,
+    TAKES_HTML = 1 << 11,
+    TAKES_TRACE = 1 << 12,
 
     TAKES_SELECTION = TAKES_ONLY | TAKES_AS_WRITTEN,
 };

@@ -274,13 +274,23 @@ enum status job_explain(const struct job *job, dotrt_explanation form, char **te
     return status;
 }
 
+/* Frees the text. */
+static enum status read_explanation(char *text, json_t **description) {
+    *description = json_loads(text, 0, NULL);
+    dotrt_text_free(text);
+    return *description ? STATUS_SUCCESS : fail("out of memory");
+}
+
 enum status job_describe(const struct job *job, json_t **plan) {
     char *text;
     TRY(job_explain(job, DOTRT_EXPLAIN_JSON, &text));
+    return read_explanation(text, plan);
+}
 
-    *plan = json_loads(text, 0, NULL);
-    dotrt_text_free(text);
-    return *plan ? STATUS_SUCCESS : fail("out of memory");
+enum status describe_plan(const dotrt_plan *plan, json_t **description) {
+    char *text;
+    TRY(report(dotrt_plan_explain(plan, DOTRT_EXPLAIN_JSON, &text)));
+    return read_explanation(text, description);
 }
 
 void job_release(struct job *job) {

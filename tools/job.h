@@ -67,6 +67,9 @@ enum status job_explain(const struct job *job, dotrt_explanation form, char **te
 /* The plan as `explain --json` prints it. The caller releases it with json_decref. */
 enum status job_describe(const struct job *job, json_t **plan);
 
+/* The same for any plan. */
+enum status describe_plan(const dotrt_plan *plan, json_t **description);
+
 /* Fails if the job needs more host memory than there is. The workspace counts once it is known. */
 enum status job_verify_memory(const struct job *job);
 

@@ -13,10 +13,10 @@ static const struct command commands[] = {
     {"einsum", "EQUATION SHAPE...", "Runs an einsum, such as 'ij,jk->ik' 'f32[8,4]' 'f32[4,2]'.", 2,
      SIZE_MAX, TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_RESULTS, command_einsum},
     {"explain", "PROGRAM", "Shows the thunks, descriptors, solvers and memory. Needs no GPU.", 1, 1,
-     TAKES_COMPILING | TAKES_JSON | TAKES_SELECTION, command_explain},
+     TAKES_COMPILING | TAKES_JSON | TAKES_HTML | TAKES_SELECTION, command_explain},
     {"bench", "PROGRAM...", "Times programs.", 1, SIZE_MAX,
      TAKES_COMPILING | TAKES_INPUTS | TAKES_RUNNING | TAKES_JSON | TAKES_SELECTION |
-         TAKES_ALL_SOLVERS,
+         TAKES_ALL_SOLVERS | TAKES_HTML | TAKES_TRACE,
      command_bench},
     {"compile", "PROGRAM", "Saves a plan, with its kernels and tuning results.", 1, 1,
      TAKES_COMPILING | TAKES_INPUTS | TAKES_PLAN_OUTPUT | TAKES_ONLY, command_compile},

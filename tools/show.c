@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "pictures.h"
+
 /* A GPU that is not there is no error: the plan is then for an H100, and its heading says so. */
 static enum status open_device_if_present(const struct arguments *arguments,
                                           dotrt_device **device) {
@@ -26,6 +28,16 @@ static enum status print_plan(struct job *job) {
     fputs(text, stdout);
     dotrt_text_free(text);
     return STATUS_SUCCESS;
+}
+
+static enum status draw_plan(struct job *job) {
+    json_t *plan;
+    TRY(job_plan(job));
+    TRY(job_describe(job, &plan));
+
+    enum status status = pictures_write(job->arguments, plan);
+    json_decref(plan);
+    return status;
 }
 
 static enum status explain_dot(const struct job *whole, const char *name) {
@@ -61,18 +73,30 @@ static enum status explain_each_dot(const struct job *job, dotrt_error *refusal)
 
 static enum status explain(struct job *job) {
     const struct arguments *arguments = job->arguments;
+    if (arguments->json && arguments->page_output)
+        return fail("explain takes --json or --html, but not both");
+
+    TRY(pictures_verify(arguments));
     TRY(report(dotrt_module_load(arguments->operands.items[0], &job->module)));
 
     dotrt_error *refusal = job_select(job, arguments->only, NULL, &job->program);
     if (refusal && !dotrt_module_dot(job->module, 0))
         return report(refusal);
 
+    if (refusal && arguments->page_output) {
+        report(refusal);
+        return fail("so there is no page; --only NAME makes one of a single dot");
+    }
+
     enum status status = open_device_if_present(arguments, &job->device);
     if (status != STATUS_SUCCESS) {
         dotrt_error_free(refusal);
         return status;
     }
-    return refusal ? explain_each_dot(job, refusal) : print_plan(job);
+
+    if (refusal)
+        return explain_each_dot(job, refusal);
+    return arguments->page_output ? draw_plan(job) : print_plan(job);
 }
 
 enum status command_explain(const struct arguments *arguments) {

@@ -85,6 +85,11 @@ static dotrt_error *enqueue_execution(const struct capture *capture,
     return error;
 }
 
+static dotrt_error *enqueue_only_step(const struct command *command, CUstream stream) {
+    const struct step *first = command->execution.prepared->plan->steps.items;
+    return enqueue_step(&command->execution, (int)(command->only_step - first), stream);
+}
+
 static dotrt_error *enqueue_commands(void *context, CUstream stream) {
     struct capture *capture = context;
     capture->stream = stream;
@@ -93,7 +98,9 @@ static dotrt_error *enqueue_commands(void *context, CUstream stream) {
         const struct command *command = &capture->commands[i];
         const struct copy *copy = &command->copy;
 
-        if (command->execution.prepared)
+        if (command->only_step)
+            TRY(enqueue_only_step(command, stream));
+        else if (command->execution.prepared)
             TRY(enqueue_execution(capture, &command->execution));
         else
             TRY(DRIVER(capture->gpu, cuMemcpyAsync, device_pointer(copy->to),

@@ -113,7 +113,8 @@ static dotrt_error *record(struct graph *graph, const struct command *commands, 
     for (int i = 0; i < count; i++) {
         const struct prepared *prepared = commands[i].execution.prepared;
         if (prepared) {
-            strands = (int)max64(strands, prepared->plan->branch_count);
+            int branches = commands[i].only_step ? 1 : prepared->plan->branch_count;
+            strands = (int)max64(strands, branches);
             overlaps |= kernels_overlap(prepared);
         }
     }

@@ -1,0 +1,217 @@
+/* dotrt_time_thunks. Each step is timed as the tuner times a program: by the host's clock, around a
+ * burst of launches. A short kernel takes less than the host needs to launch it, so on a GPU each
+ * launch is a graph of many repeats. */
+#include "runtime/executable.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+enum {
+    BURSTS = 5,
+    MOST_REPEATS = 64,    /* in one launch */
+    MOST_LAUNCHES = 4096, /* in one burst */
+};
+
+/* Long enough for the wait at its end to count little. */
+static const double burst_seconds = 1e-3;
+
+/* One step, ready to be launched. */
+struct drill {
+    dotrt_device *device;
+    struct execution execution;
+    int step;
+    int repeats;         /* in each launch */
+    struct graph *graph; /* of those, once it is recorded */
+};
+
+/* ---- Keeping what a step overwrites ---------------------------------------------------------- */
+
+enum direction_of_copy {
+    TO_SPARE,
+    FROM_SPARE,
+};
+
+/* The buffer that an access writes, unless an earlier access writes it too; otherwise -1. */
+static int newly_written(const dotrt_plan *plan, const struct thunk *thunk, int index) {
+    int host = plan_host(plan, thunk_access(thunk, index));
+
+    for (int i = 0; i < index; i++) {
+        if (thunk_access(thunk, i)->writes && plan_host(plan, thunk_access(thunk, i)) == host)
+            return -1;
+    }
+    return thunk_access(thunk, index)->writes && host >= 0 ? host : -1;
+}
+
+static size_t room_for(const struct buffer *buffer) {
+    return (size_t)round_up(buffer->bytes, ARENA_ALIGNMENT);
+}
+
+static size_t spare_bytes(const dotrt_plan *plan) {
+    size_t most = 0;
+
+    for (int step = plan->packing_steps; step < plan->steps.count; step++) {
+        const struct thunk *thunk = plan->steps.items[step].thunk;
+        size_t bytes = 0;
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            int host = newly_written(plan, thunk, i);
+            bytes += host >= 0 ? room_for(plan_buffer(plan, host)) : 0;
+        }
+        most = bytes > most ? bytes : most;
+    }
+    return most;
+}
+
+static dotrt_error *copy_written(const struct drill *drill, char *spare,
+                                 enum direction_of_copy direction) {
+    const dotrt_plan *plan = drill->execution.prepared->plan;
+    const struct thunk *thunk = plan->steps.items[drill->step].thunk;
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        int host = newly_written(plan, thunk, i);
+        if (host < 0 || plan_buffer(plan, host)->bytes == 0)
+            continue;
+
+        char *memory = drill->execution.addresses->buffers[host];
+        size_t bytes = (size_t)plan_buffer(plan, host)->bytes;
+        struct copy copy = direction == TO_SPARE ? (struct copy){spare, memory, bytes}
+                                                 : (struct copy){memory, spare, bytes};
+
+        TRY(drill->device->backend->copy(drill->device, &copy, NULL));
+        spare += room_for(plan_buffer(plan, host));
+    }
+    return NULL;
+}
+
+/* ---- Timing one step ------------------------------------------------------------------------- */
+
+static dotrt_error *enqueue_once(const struct drill *drill) {
+    return drill->device->backend->enqueue(&drill->execution, drill->step, drill->step + 1, NULL);
+}
+
+static dotrt_error *record(struct drill *drill, int repeats) {
+    const struct graph_backend *graphs = drill->device->backend->graphs;
+    const struct step *step = &drill->execution.prepared->plan->steps.items[drill->step];
+    struct command commands[MOST_REPEATS];
+
+    for (int i = 0; i < repeats; i++)
+        commands[i] = (struct command){drill->execution, .only_step = step};
+
+    drill->repeats = repeats;
+    TRY(graphs->capture(drill->device, commands, repeats, &drill->graph));
+    return graphs->instantiate(drill->graph, NULL);
+}
+
+/* The seconds that each launch takes. */
+static dotrt_error *burst(const struct drill *drill, int launches, double *seconds) {
+    const struct graph_backend *graphs = drill->device->backend->graphs;
+    double start = clock_seconds();
+
+    for (int i = 0; i < launches; i++)
+        TRY(drill->graph ? graphs->launch(drill->graph, NULL) : enqueue_once(drill));
+
+    TRY(dotrt_device_wait(drill->device, NULL));
+    *seconds = (clock_seconds() - start) / launches;
+    return NULL;
+}
+
+/* How many launches fill a burst. The first one loads or uploads, so the second tells. */
+static dotrt_error *count_launches(const struct drill *drill, int most, int *launches) {
+    double seconds = 0;
+    TRY(burst(drill, 1, &seconds));
+    TRY(burst(drill, 1, &seconds));
+
+    *launches = (int)ceil(burst_seconds / fmax(seconds, burst_seconds / most));
+    *launches = (int)min64(*launches, most);
+    return NULL;
+}
+
+static int compare_seconds(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static dotrt_error *measure(struct drill *drill, double *seconds) {
+    if (drill->device->backend->graphs) {
+        int repeats = 1;
+        TRY(count_launches(drill, MOST_REPEATS, &repeats));
+        TRY(record(drill, repeats));
+    }
+
+    int launches = 1;
+    double times[BURSTS];
+    TRY(count_launches(drill, MOST_LAUNCHES, &launches));
+    for (int i = 0; i < BURSTS; i++)
+        TRY(burst(drill, launches, &times[i]));
+
+    qsort(times, BURSTS, sizeof times[0], compare_seconds);
+    *seconds = times[BURSTS / 2] / drill->repeats;
+    return NULL;
+}
+
+/* Repeats would spoil what a step updates in place, and later steps should see true values. */
+static dotrt_error *time_step(struct drill *drill, char *spare, double *seconds) {
+    TRY(copy_written(drill, spare, TO_SPARE));
+    TRY(measure(drill, seconds));
+    TRY(copy_written(drill, spare, FROM_SPARE));
+    return enqueue_once(drill);
+}
+
+/* ---- Timing a binding ------------------------------------------------------------------------ */
+
+static dotrt_error *time_steps(const struct bound *bound, char *spare, double *seconds) {
+    dotrt_device *device = bound->executable->device;
+    const dotrt_plan *plan = bound->variant->plan;
+
+    for (int step = plan->packing_steps; step < plan->steps.count; step++) {
+        struct drill drill = {device, bound_execution(bound), step, .repeats = 1};
+        dotrt_error *error = time_step(&drill, spare, &seconds[step]);
+
+        error = error_first(error, dotrt_device_wait(device, NULL));
+        if (drill.graph)
+            device->backend->graphs->release(drill.graph);
+        TRY(error);
+    }
+    return NULL;
+}
+
+static dotrt_error *time_bound(const struct bound *bound, dotrt_plan **timed) {
+    dotrt_device *device = bound->executable->device;
+    dotrt_plan *plan = bound->variant->plan;
+    double *seconds = calloc(plan->steps.count + 1, sizeof *seconds);
+    if (!seconds)
+        return error_out_of_memory();
+
+    void *spare = NULL;
+    dotrt_error *error = dotrt_device_allocate(device, spare_bytes(plan), &spare);
+    if (!error)
+        error = time_steps(bound, spare, seconds);
+    if (!error)
+        error = plan_with_times(plan, seconds, timed);
+
+    dotrt_device_free(device, spare);
+    free(seconds);
+    return error;
+}
+
+dotrt_error *dotrt_time_thunks(const dotrt_binding *binding, dotrt_plan **timed) {
+    REQUIRE(timed);
+    *timed = NULL;
+    REQUIRE(binding);
+
+    dotrt_binding own;
+    TRY(binding_read(binding, 0, &own));
+    if (!own.executable)
+        return INVALID("a copy has no thunks to time");
+
+    struct bound bound = {0};
+    dotrt_error *error = bound_to_own_workspace(&bound, &own);
+    if (!error)
+        error = time_bound(&bound, timed);
+
+    bound_release(&bound);
+    return error;
+}

@@ -1,0 +1,20 @@
+page_text = custom_target(
+    'page_text',
+    input: files(
+        'page.html',
+        'page.css',
+        'arena.js',
+        'chart.js',
+        'details.js',
+        'elements.js',
+        'format.js',
+        'graph.js',
+        'layout.js',
+        'main.js',
+        'plan.js',
+        'tables.js',
+        'timeline.js',
+    ),
+    output: 'page_text.c',
+    command: [find_program('python3'), files('assemble.py'), '@OUTPUT@', '@INPUT@'],
+)

@@ -1,0 +1,55 @@
+// The plan, as `explain --json` gives it, and what the views derive from it.
+"use strict";
+
+const plan = JSON.parse(document.getElementById("plan").textContent);
+const isTimed = "run_us" in plan;
+const blocks = new Map(plan.arena.map((block) => [block.block, block]));
+
+/** Each has a colour. The last one takes any other kind. */
+const FAMILIES = [
+  { name: "library", label: "Library call", kinds: ["gemm", "solve"] },
+  {
+    name: "generated",
+    label: "Product kernel",
+    kinds: ["contraction", "ragged", "product", "group", "chain", "attention"],
+  },
+  { name: "move", label: "Copy or gather", kinds: ["copy", "gather", "update"] },
+  { name: "custom", label: "Custom call", kinds: ["custom"] },
+  { name: "glue", label: "Elementwise or reduction", kinds: [] },
+];
+
+plan.thunks.forEach((thunk, index) => {
+  thunk.index = index;
+  thunk.family = (FAMILIES.find(({ kinds }) => kinds.includes(thunk.kind)) ?? FAMILIES.at(-1)).name;
+  thunk.neededBy = [];
+  thunk.needs.forEach((needed) => plan.thunks[needed].neededBy.push(index));
+});
+
+const timedThunks = plan.thunks.filter((thunk) => "measured_us" in thunk);
+
+function greatest(items, measure) {
+  return items.reduce((most, item) => Math.max(most, measure(item)), 0);
+}
+
+function timeLost(thunk) {
+  return thunk.measured_us - thunk.floor_us;
+}
+
+function worstFirst() {
+  return [...timedThunks].sort((a, b) => timeLost(b) - timeLost(a));
+}
+
+function timeText(thunk) {
+  return "measured_us" in thunk
+    ? formatTime(thunk.measured_us)
+    : `~${formatTime(thunk.estimated_us)}`;
+}
+
+function tooltipOf(thunk) {
+  return `${thunk.index}  ${thunk.source}\n${thunk.kind} by ${thunk.solver}, ${timeText(thunk)}`;
+}
+
+/** The attributes of an element that stands for a thunk: it has its colour, and selects it. */
+function standsFor(thunk, classes = "") {
+  return { class: `${classes} ${thunk.family}`, "data-thunk": thunk.index };
+}

@@ -1,0 +1,19 @@
+/* --html and --trace. Both are made from a plan's explanation in JSON. */
+#pragma once
+
+#include <jansson.h>
+
+#include "command.h"
+
+static inline bool pictures_are_wanted(const struct arguments *arguments) {
+    return arguments->page_output || arguments->trace_output;
+}
+
+/* Refuses paths that cannot be written, and several programs, before any work is done. */
+enum status pictures_verify(const struct arguments *arguments);
+
+/* Writes the files that the options name. A timed plan has "run_us" too, and a trace needs one. */
+enum status pictures_write(const struct arguments *arguments, const json_t *plan);
+
+enum status page_write(const char *path, const json_t *plan);
+enum status trace_write(const char *path, const json_t *plan);

@@ -6,13 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/numbers.h"
-
-enum {
-    BURSTS = 5,
-    LONGEST_BURST = 1000,
-};
+#include "runtime/stopwatch.h"
 
 static const double burst_seconds = 2e-3;
 
@@ -142,22 +137,14 @@ dotrt_error *dotrt_blas_list_algorithms(dotrt_blas *blas, const dotrt_call *give
 
 /* ---- Timing and tuning ----------------------------------------------------------------------- */
 
-static dotrt_error *time_burst(dotrt_blas *blas, const dotrt_call *call, void *stream, int count,
-                               double *seconds) {
-    double start = clock_seconds();
-    dotrt_error *error = NULL;
+struct timed_call {
+    dotrt_blas *blas;
+    const dotrt_call *call;
+};
 
-    for (int i = 0; !error && i < count; i++)
-        error = dotrt_blas_run(blas, call, 1, stream);
-
-    error = error_first(error, dotrt_device_wait(blas->device, stream));
-    *seconds = (clock_seconds() - start) / count;
-    return error;
-}
-
-static int compare_doubles(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
+static dotrt_error *launch_call(const void *context, void *stream) {
+    const struct timed_call *timed = context;
+    return dotrt_blas_run(timed->blas, timed->call, 1, stream);
 }
 
 static dotrt_error *refuse_capture(dotrt_device *device, void *stream) {
@@ -175,18 +162,9 @@ dotrt_error *dotrt_blas_time(dotrt_blas *blas, const dotrt_call *call, void *str
     REQUIRE(call);
     TRY(refuse_capture(blas->device, stream));
 
-    /* The first run prepares, and the second tells how many make a burst. */
-    double times[BURSTS];
-    for (int i = 0; i < 2; i++)
-        TRY(time_burst(blas, call, stream, 1, &times[0]));
-
-    int count = (int)fmin(ceil(burst_seconds / times[0]), LONGEST_BURST);
-    for (int i = 0; i < BURSTS; i++)
-        TRY(time_burst(blas, call, stream, count, &times[i]));
-
-    qsort(times, BURSTS, sizeof times[0], compare_doubles);
-    *seconds = times[BURSTS / 2];
-    return NULL;
+    struct timed_call timed = {blas, call};
+    struct timed_work work = {blas->device, stream, launch_call, &timed};
+    return time_median(&work, burst_seconds, seconds);
 }
 
 dotrt_error *dotrt_blas_tune(dotrt_blas *blas, const dotrt_call *given,

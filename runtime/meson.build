@@ -37,6 +37,7 @@ sources += files(
     'plans.c',
     'recording.c',
     'rehearsals.c',
+    'stopwatch.c',
     'timing.c',
     'tuner/contest.c',
     'tuner/exchange.c',

@@ -1,18 +1,14 @@
-/* dotrt_time_thunks. Each step is timed as the tuner times a program: by the host's clock, around a
- * burst of launches. A short kernel takes less than the host needs to launch it, so on a GPU each
- * launch is a graph of many repeats. */
+/* dotrt_time_thunks. A short kernel takes less time than the host needs to launch it, so on a GPU
+ * each timed launch is a graph of many repeats of one step. */
 #include "runtime/executable.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/numbers.h"
+#include "runtime/stopwatch.h"
 
 enum {
-    BURSTS = 5,
-    MOST_REPEATS = 64,    /* in one launch */
-    MOST_LAUNCHES = 4096, /* in one burst */
+    MOST_REPEATS = 64, /* in one graph */
 };
 
 /* Long enough for the wait at its end to count little. */
@@ -23,8 +19,7 @@ struct drill {
     dotrt_device *device;
     struct execution execution;
     int step;
-    int repeats;         /* in each launch */
-    struct graph *graph; /* of those, once it is recorded */
+    struct graph *graph; /* of its repeats, once that is recorded */
 };
 
 /* ---- Keeping what a step overwrites ---------------------------------------------------------- */
@@ -88,8 +83,14 @@ static dotrt_error *copy_written(const struct drill *drill, char *spare,
 
 /* ---- Timing one step ------------------------------------------------------------------------- */
 
-static dotrt_error *enqueue_once(const struct drill *drill) {
-    return drill->device->backend->enqueue(&drill->execution, drill->step, drill->step + 1, NULL);
+static dotrt_error *enqueue_once(const struct drill *drill, void *stream) {
+    return drill->device->backend->enqueue(&drill->execution, drill->step, drill->step + 1, stream);
+}
+
+static dotrt_error *launch_drill(const void *context, void *stream) {
+    const struct drill *drill = context;
+    return drill->graph ? drill->device->backend->graphs->launch(drill->graph, stream)
+                        : enqueue_once(drill, stream);
 }
 
 static dotrt_error *record(struct drill *drill, int repeats) {
@@ -100,55 +101,21 @@ static dotrt_error *record(struct drill *drill, int repeats) {
     for (int i = 0; i < repeats; i++)
         commands[i] = (struct command){drill->execution, .only_step = step};
 
-    drill->repeats = repeats;
     TRY(graphs->capture(drill->device, commands, repeats, &drill->graph));
     return graphs->instantiate(drill->graph, NULL);
 }
 
-/* The seconds that each launch takes. */
-static dotrt_error *burst(const struct drill *drill, int launches, double *seconds) {
-    const struct graph_backend *graphs = drill->device->backend->graphs;
-    double start = clock_seconds();
-
-    for (int i = 0; i < launches; i++)
-        TRY(drill->graph ? graphs->launch(drill->graph, NULL) : enqueue_once(drill));
-
-    TRY(dotrt_device_wait(drill->device, NULL));
-    *seconds = (clock_seconds() - start) / launches;
-    return NULL;
-}
-
-/* How many launches fill a burst. The first one loads or uploads, so the second tells. */
-static dotrt_error *count_launches(const struct drill *drill, int most, int *launches) {
-    double seconds = 0;
-    TRY(burst(drill, 1, &seconds));
-    TRY(burst(drill, 1, &seconds));
-
-    *launches = (int)ceil(burst_seconds / fmax(seconds, burst_seconds / most));
-    *launches = (int)min64(*launches, most);
-    return NULL;
-}
-
-static int compare_seconds(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static dotrt_error *measure(struct drill *drill, double *seconds) {
+    struct timed_work work = {drill->device, NULL, launch_drill, drill};
+    int repeats = 1;
+
     if (drill->device->backend->graphs) {
-        int repeats = 1;
-        TRY(count_launches(drill, MOST_REPEATS, &repeats));
+        TRY(count_launches(&work, burst_seconds, MOST_REPEATS, &repeats));
         TRY(record(drill, repeats));
     }
 
-    int launches = 1;
-    double times[BURSTS];
-    TRY(count_launches(drill, MOST_LAUNCHES, &launches));
-    for (int i = 0; i < BURSTS; i++)
-        TRY(burst(drill, launches, &times[i]));
-
-    qsort(times, BURSTS, sizeof times[0], compare_seconds);
-    *seconds = times[BURSTS / 2] / drill->repeats;
+    TRY(time_median(&work, burst_seconds, seconds));
+    *seconds /= repeats;
     return NULL;
 }
 
@@ -157,7 +124,7 @@ static dotrt_error *time_step(struct drill *drill, char *spare, double *seconds)
     TRY(copy_written(drill, spare, TO_SPARE));
     TRY(measure(drill, seconds));
     TRY(copy_written(drill, spare, FROM_SPARE));
-    return enqueue_once(drill);
+    return enqueue_once(drill, NULL);
 }
 
 /* ---- Timing a binding ------------------------------------------------------------------------ */
@@ -167,7 +134,7 @@ static dotrt_error *time_steps(const struct bound *bound, char *spare, double *s
     const dotrt_plan *plan = bound->variant->plan;
 
     for (int step = plan->packing_steps; step < plan->steps.count; step++) {
-        struct drill drill = {device, bound_execution(bound), step, .repeats = 1};
+        struct drill drill = {device, bound_execution(bound), .step = step};
         dotrt_error *error = time_step(&drill, spare, &seconds[step]);
 
         error = error_first(error, dotrt_device_wait(device, NULL));

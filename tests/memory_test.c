@@ -213,6 +213,36 @@ Test(memory, the_tuners_allocations_may_fail) {
     }
 }
 
+Test(memory, the_allocations_of_timing_may_fail) {
+    dotrt_device *device;
+    ASSERT_OK(open_test_device("cpu", &device));
+
+    struct trial trial = begin_trial(device, parse("%s", program_text));
+    ASSERT_OK(trial_bind(&trial));
+    include_janssons_allocations();
+
+    for (long count = 0, failed = true; failed; count += 1 + count / 8) {
+        dotrt_plan *timed;
+        long before = live_allocations();
+
+        fail_allocation(count, false);
+        dotrt_error *error = dotrt_time_thunks(&trial.binding, &timed);
+        cr_assert_eq(!error, timed != NULL);
+        if (!error)
+            error = explain_plan(timed, DOTRT_EXPLAIN_JSON);
+        failed = restore_allocations();
+
+        cr_assert_eq(dotrt_error_code(error), failed ? DOTRT_OUT_OF_MEMORY : DOTRT_OK,
+                     "allocation %ld: %s", count, dotrt_error_message(error));
+        dotrt_error_free(error);
+        dotrt_plan_release(timed);
+        cr_assert_eq(live_allocations(), before, "failing allocation %ld leaks", count);
+    }
+
+    trial_release(&trial);
+    dotrt_device_release(device);
+}
+
 static dotrt_error *call_directly(dotrt_device *device, dotrt_blas **blas, float (*matrices)[4]) {
     dotrt_call call = {sizeof call,
                        DOTRT_GEMM,

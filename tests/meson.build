@@ -79,6 +79,7 @@ test_sources = files(
     'plan_test.c',
     'precision_test.c',
     'semantics_test.c',
+    'timing_test.c',
     'types_test.c',
     'random_test.c',
     'restride_test.c',

@@ -3,10 +3,10 @@
 #include "runtime/tuner/tuner.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "runtime/stopwatch.h"
 
 enum {
     MAX_ENTRANTS = 32,
@@ -89,16 +89,11 @@ static dotrt_error *admit(struct field *field) {
     return NULL;
 }
 
-static int compare_doubles(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 /* The ratio that this share of the rounds is within. */
 static double quantile(const struct field *field, int candidate, double share) {
     double ratios[MOST_ROUNDS];
     memcpy(ratios, field->entrants[candidate].ratios, sizeof ratios);
-    qsort(ratios, (size_t)field->rounds, sizeof *ratios, compare_doubles);
+    sort_doubles(ratios, field->rounds);
     return ratios[(int)ceil(share * field->rounds) - 1];
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "runtime/stopwatch.h"
 
 enum {
     WINDOWS = 48, /* over all results, but at least two for each */
@@ -134,15 +135,14 @@ void runner_release(struct stage *stage, struct runner *runner) {
     *runner = (struct runner){0};
 }
 
+static dotrt_error *launch_recording(const void *recording, void *stream) {
+    return recording_launch(recording, stream);
+}
+
 dotrt_error *runner_time(struct stage *stage, const struct runner *runner, int count,
                          double *seconds) {
-    double start = clock_seconds();
-    for (int i = 0; i < count; i++)
-        TRY(recording_launch(&runner->recording, NULL));
-
-    TRY(dotrt_device_wait(stage->device, NULL));
-    *seconds = (clock_seconds() - start) / count;
-    return NULL;
+    struct timed_work work = {stage->device, NULL, launch_recording, &runner->recording};
+    return time_burst(&work, count, seconds);
 }
 
 /* ---- Checking -------------------------------------------------------------------------------- */

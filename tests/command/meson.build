@@ -15,6 +15,7 @@ command_tests = executable(
         'diagnostics_test.c',
         'dumps_test.c',
         'options_test.c',
+        'pictures_test.c',
         'plans_test.c',
         'run_test.c',
         'samples_test.c',

@@ -4,9 +4,9 @@
 const CHART = { labelWidth: 64, axisHeight: 20, tickSpacing: 90, letterWidth: 6.7, widest: 1e6 };
 
 /** 1, 2 or 5 times a power of ten. */
-function roundStep(least) {
-  const power = 10 ** Math.floor(Math.log10(least));
-  return power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+function roundStep(smallest) {
+  const power = 10 ** Math.floor(Math.log10(smallest));
+  return power * [1, 2, 5, 10].find((factor) => factor * power >= smallest);
 }
 
 function drawAxis(chart, scale) {
@@ -29,7 +29,7 @@ function drawBox(box, scale) {
   const trimmed = (size) => (size > 4 ? size - 1 : Math.max(size, 1));
   const [x, width] = [box.start * scale, trimmed(box.length * scale)];
   const letters = Math.floor((width - 8) / CHART.letterWidth);
-  const hasName = letters >= Math.min(5, box.name.length) && box.height >= 14;
+  const hasName = letters >= Math.min(5, box.name.length) && box.height >= 12;
 
   return svg(
     "g",

@@ -1,44 +1,52 @@
 // A column and a row for each thunk of the graph.
 "use strict";
 
+const TALLEST_UNWRAPPED = 12;
+
 /** One that needs nothing stands just before its first user, which keeps its edge short. */
-function chooseColumns(thunks) {
-  const columns = [];
+function chooseLevels(thunks) {
+  const levels = [];
 
   for (const thunk of thunks) {
-    columns.push(greatest(thunk.needs, (needed) => columns[needed] + 1));
+    levels.push(greatest(thunk.needs, (needed) => levels[needed] + 1));
   }
   for (const { index, needs, neededBy } of thunks) {
     if (needs.length === 0 && neededBy.length > 0) {
-      columns[index] = neededBy.reduce((least, user) => Math.min(least, columns[user]), Infinity) - 1;
+      levels[index] = least(neededBy, (user) => levels[user]) - 1;
     }
   }
-  return columns;
+  return levels;
+}
+
+/** The thunks of each column. A crowded level is wrapped into a square of several. */
+function chooseColumns(thunks) {
+  const levels = chooseLevels(thunks);
+  const members = Array.from({ length: greatest(levels, (level) => level + 1) }, () => []);
+  thunks.forEach((thunk) => members[levels[thunk.index]].push(thunk));
+
+  return members.flatMap((level) => {
+    const height = Math.max(TALLEST_UNWRAPPED, Math.ceil(Math.sqrt(level.length)));
+    return Array.from({ length: Math.ceil(level.length / height) }, (_, column) =>
+      level.slice(column * height, (column + 1) * height),
+    );
+  });
 }
 
 /** Each wants the row of the highest thunk that it needs, so that a chain stays level. */
-function chooseRows(thunks, columns) {
-  const members = Array.from({ length: greatest(columns, (column) => column + 1) }, () => []);
-  const rows = [];
-  thunks.forEach((thunk) => members[columns[thunk.index]].push(thunk));
+function layOutGraph(thunks) {
+  const places = [];
 
-  for (const column of members) {
-    const wishes = column.map(({ index, needs }) => ({
+  chooseColumns(thunks).forEach((members, column) => {
+    const wishes = members.map(({ index, needs }) => ({
       index,
-      row: needs.reduce((highest, needed) => Math.min(highest, rows[needed]), thunks.length),
+      row: needs.length > 0 ? least(needs, (needed) => places[needed].row) : thunks.length,
     }));
 
     let nextFree = 0;
     for (const { index, row } of wishes.sort((a, b) => a.row - b.row)) {
-      rows[index] = row === thunks.length ? nextFree : Math.max(row, nextFree);
-      nextFree = rows[index] + 1;
+      places[index] = { column, row: row === thunks.length ? nextFree : Math.max(row, nextFree) };
+      nextFree = places[index].row + 1;
     }
-  }
-  return rows;
-}
-
-function layOutGraph(thunks) {
-  const columns = chooseColumns(thunks);
-  const rows = chooseRows(thunks, columns);
-  return thunks.map(({ index }) => ({ column: columns[index], row: rows[index] }));
+  });
+  return places;
 }

@@ -76,7 +76,8 @@ function selectNeighbour(direction) {
 }
 
 function handleKey(event) {
-  const directions = event.target === byId("search") ? { Enter: 1 } : { ArrowLeft: -1, ArrowRight: 1 };
+  const isTyping = event.target === byId("search");
+  const directions = isTyping ? { Enter: 1 } : { ArrowLeft: -1, ArrowRight: 1 };
 
   if (event.key in directions && !event.altKey && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();

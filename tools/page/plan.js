@@ -7,10 +7,10 @@ const blocks = new Map(plan.arena.map((block) => [block.block, block]));
 
 /** Each has a colour. The last one takes any other kind. */
 const FAMILIES = [
-  { name: "library", label: "Library call", kinds: ["gemm", "solve"] },
+  { name: "gemm", label: "GEMM or solve", kinds: ["gemm", "solve"] },
   {
-    name: "generated",
-    label: "Product kernel",
+    name: "product",
+    label: "Other product",
     kinds: ["contraction", "ragged", "product", "group", "chain", "attention"],
   },
   { name: "move", label: "Copy or gather", kinds: ["copy", "gather", "update"] },
@@ -29,6 +29,10 @@ const timedThunks = plan.thunks.filter((thunk) => "measured_us" in thunk);
 
 function greatest(items, measure) {
   return items.reduce((most, item) => Math.max(most, measure(item)), 0);
+}
+
+function least(items, measure) {
+  return items.reduce((fewest, item) => Math.min(fewest, measure(item)), Infinity);
 }
 
 function timeLost(thunk) {

@@ -65,7 +65,7 @@ static void expect_a_timeline(const dotrt_plan *timed) {
 }
 
 DEVICE_TEST(timing, random_programs_get_a_timeline_and_their_results) {
-    static const enum recipe recipes[] = {RECIPE_PROGRAMS, RECIPE_LAYERS};
+    static const enum recipe recipes[] = {RECIPE_PROGRAM, RECIPE_LAYERS};
 
     for (int seed = 0; seed < 12; seed++) {
         dotrt_program *program;

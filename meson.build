@@ -60,6 +60,11 @@ internal_dep = declare_dependency(
     include_directories: private_includes,
 )
 
+if get_option('python')
+    subdir('python')
+    subdir_done()
+endif
+
 soversion = '0'
 libdotrt = shared_library(
     'dotrt',

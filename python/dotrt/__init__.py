@@ -1,0 +1,52 @@
+"""dotrt compiles programs of dots into GEMM thunks, and replays them as CUDA graphs.
+
+It takes the arrays of NumPy, JAX and PyTorch, or any that speak DLPack, and runs where they are.
+`torch.compile(model, backend="dotrt")` needs no import of this package.
+"""
+
+from . import _native
+from ._array import Array, put
+from ._einsum import einsum
+from ._function import Function, compile, load  # noqa: A004
+from ._jit import Jitted, jit
+from ._options import Options
+from ._report import TorchGraph, TorchReport, torch_report
+from ._shapes import Port
+from ._variant import Recording
+from .errors import (
+    DeviceError,
+    Error,
+    FileError,
+    InvalidError,
+    MismatchError,
+    OutOfMemoryError,
+    UnavailableError,
+    UnsupportedError,
+)
+
+__version__: str = _native.version
+
+__all__ = [
+    "Array",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "Function",
+    "InvalidError",
+    "Jitted",
+    "MismatchError",
+    "Options",
+    "OutOfMemoryError",
+    "Port",
+    "Recording",
+    "TorchGraph",
+    "TorchReport",
+    "UnavailableError",
+    "UnsupportedError",
+    "compile",
+    "einsum",
+    "jit",
+    "load",
+    "put",
+    "torch_report",
+]

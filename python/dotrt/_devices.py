@@ -1,0 +1,51 @@
+"""Each device is opened once, and lives as long as the process."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+
+from . import _native
+from .errors import UnsupportedError
+
+# DLPack's kinds of device.
+CPU, CUDA, PINNED_HOST, CUDA_MANAGED = 1, 2, 3, 13
+
+# CUDA's default stream, by the number that both CUDA and DLPack give it.
+DEFAULT_STREAM = 1
+
+# The library's own stream. It is in order with the default one.
+OWN_STREAM = 0
+
+
+@dataclass(frozen=True)
+class Device:
+    handle: _native.Device
+    name: str
+    place: _native.Place
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.place[0] == CUDA
+
+
+_opened: dict[str, Device] = {}
+_lock = threading.Lock()
+
+
+def open_device(name: str) -> Device:
+    with _lock:
+        if name not in _opened:
+            handle, own_name = _native.open_device(name)
+            place = (CPU, 0) if own_name == "cpu" else (CUDA, int(own_name.partition(":")[2]))
+            _opened[name] = _opened.setdefault(own_name, Device(handle, own_name, place))
+        return _opened[name]
+
+
+def device_name(place: _native.Place) -> str:
+    kind, number = place
+    if kind in (CPU, PINNED_HOST):
+        return "cpu"
+    if kind in (CUDA, CUDA_MANAGED):
+        return f"cuda:{number}"
+    raise UnsupportedError(f"an array is neither on the CPU nor on CUDA, but on DLPack's {kind}")

@@ -1,0 +1,201 @@
+"""How each library's arrays are exported and allocated, and on which stream they are used."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._array import DLPACK_VERSION, Array, export_numpy, put
+from ._devices import CUDA, CUDA_MANAGED, DEFAULT_STREAM, OWN_STREAM, Device
+from ._shapes import Port, numpy_dtype
+from .errors import InvalidError, UnsupportedError
+
+Allocator = Callable[[], Any]
+
+
+class Framework:
+    """Any arrays that speak DLPack. The results are dotrt's own."""
+
+    name = "DLPack"
+    is_mutable = True
+    has_strided_results = False
+
+    # Whether memory that is dropped stays intact for the work that is on the stream by then.
+    frees_in_stream_order = False
+
+    def export(self, array: Any) -> _native.Capsule:
+        if isinstance(array, Array):
+            return array._export()
+
+        on_gpu = array.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED)
+        stream = DEFAULT_STREAM if on_gpu else None
+        capsule: _native.Capsule
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=DLPACK_VERSION)
+        except TypeError:  # it predates the versions
+            capsule = array.__dlpack__(stream=stream)
+        return capsule
+
+    def is_exported_as_copy(self, array: Any) -> bool:
+        return False
+
+    def allocator(self, device: Device, port: Port) -> Allocator:
+        return functools.partial(Array, device, port.dtype, port.shape)
+
+    def upload(self, device: str, host: Any) -> Any:
+        return put(host, device)
+
+    def for_update(self, array: Any) -> Any:
+        """The array that a program may overwrite in place of this one."""
+        return array
+
+    def stream(self, device: Device) -> int:
+        return OWN_STREAM
+
+    def is_capturing(self) -> bool:
+        """Whether that stream is being recorded into a CUDA graph of the caller's."""
+        return False
+
+
+class NumPy(Framework):
+    name = "NumPy"
+
+    def export(self, array: Any) -> _native.Capsule:
+        return export_numpy(array)
+
+    def allocator(self, device: Device, port: Port) -> Allocator:
+        return functools.partial(np.empty, port.shape, numpy_dtype(port.dtype))
+
+
+class Torch(Framework):
+    name = "PyTorch"
+    has_strided_results = True
+    frees_in_stream_order = True
+
+    def __init__(self) -> None:
+        import torch
+
+        self._torch = torch
+        self._to_dlpack = torch.utils.dlpack.to_dlpack
+
+    def export(self, array: Any) -> _native.Capsule:
+        if array.requires_grad and self._torch.is_grad_enabled():
+            raise InvalidError(
+                "a tensor requires a gradient, which this call would lose: use torch.no_grad(), "
+                'or torch.compile(..., backend="dotrt")'
+            )
+
+        if self.is_exported_as_copy(array):
+            array = array.resolve_conj().resolve_neg()
+
+        capsule: _native.Capsule = self._to_dlpack(array)
+        return capsule
+
+    def is_exported_as_copy(self, array: Any) -> bool:
+        # DLPack has no place for these two flags.
+        return bool(array.is_conj() or array.is_neg())
+
+    def allocator(self, device: Device, port: Port) -> Allocator:
+        torch = self._torch
+        if not hasattr(torch, port.dtype):
+            raise UnsupportedError(f"'{port.name}' is {port.dtype}, which PyTorch lacks")
+
+        dtype, place = getattr(torch, port.dtype), torch.device(device.name)
+        return functools.partial(
+            torch.empty_strided, port.shape, port.strides, dtype=dtype, device=place
+        )
+
+    def upload(self, device: str, host: Any) -> Any:
+        return self._torch.from_dlpack(put(host, "cpu")).to(device)
+
+    def for_update(self, array: Any) -> Any:
+        if self.is_exported_as_copy(array):
+            raise InvalidError("a conjugated or negated view cannot be updated in place")
+
+        self._torch.autograd.graph.increment_version(array)
+        return array
+
+    def stream(self, device: Device) -> int:
+        if not device.is_gpu:
+            return OWN_STREAM
+
+        # What Triton and Inductor call too: the public way builds an object each time.
+        return self._torch._C._cuda_getCurrentRawStream(device.place[1]) or DEFAULT_STREAM
+
+    def is_capturing(self) -> bool:
+        return bool(self._torch.cuda.is_current_stream_capturing())
+
+
+class Jax(Framework):
+    name = "JAX"
+    is_mutable = False
+
+    def __init__(self) -> None:
+        import jax
+
+        self._jax = jax
+
+    def export(self, array: Any) -> _native.Capsule:
+        if isinstance(array, self._jax.core.Tracer):
+            raise InvalidError("JAX is tracing this call, so its arrays have no values yet")
+        return super().export(array)
+
+    def _find(self, device: str) -> Any:
+        platform, _, number = device.partition(":")
+        devices = self._jax.local_devices(backend=platform)
+        return next(d for d in devices if not number or d.local_hardware_id == int(number))
+
+    def allocator(self, device: Device, port: Port) -> Allocator:
+        dtype = numpy_dtype(port.dtype)
+        if self._jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise InvalidError(f"'{port.name}' is {port.dtype}, for which JAX needs jax_enable_x64")
+
+        # Nothing else can see the new array before it has been filled.
+        empty = self._jax.numpy.empty
+        return functools.partial(empty, port.shape, dtype, device=self._find(device.name))
+
+    def upload(self, device: str, host: Any) -> Any:
+        return self._jax.device_put(host, self._find(device))
+
+    def for_update(self, array: Any) -> Any:
+        return self._jax.numpy.copy(array)
+
+
+@functools.cache
+def framework(kind: type[Framework]) -> Framework:
+    return kind()
+
+
+def _is_from(package: str, base: str, array: Any) -> bool:
+    """A package that nothing has imported has made no arrays."""
+    return package in sys.modules and isinstance(array, getattr(sys.modules[package], base))
+
+
+def _recognise(array: Any) -> Framework:
+    if isinstance(array, np.ndarray | np.generic):
+        return framework(NumPy)
+    if _is_from("torch", "Tensor", array):
+        return framework(Torch)
+    if _is_from("jax", "Array", array):
+        return framework(Jax)
+    if hasattr(array, "__dlpack__"):
+        return framework(Framework)
+    raise TypeError(f"dotrt takes arrays that speak DLPack, and a {type(array).__name__} does not")
+
+
+_by_type: dict[type, Framework] = {}
+
+
+def framework_of(arrays: Sequence[Any]) -> Framework:
+    common = None
+    for array in arrays:
+        own = _by_type.get(type(array)) or _by_type.setdefault(type(array), _recognise(array))
+        if common and own is not common:
+            raise TypeError(f"one call cannot mix arrays of {common.name} and {own.name}")
+        common = own
+    return common or framework(NumPy)

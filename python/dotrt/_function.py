@@ -1,0 +1,118 @@
+"""Programs as callables."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import _native
+from ._frameworks import Framework, framework_of
+from ._options import Options
+from ._shapes import Port, ports_of
+from ._variant import Recording, Results, Variant
+from .errors import InvalidError
+
+CACHED_VARIANTS = 64
+
+Sizes = tuple[tuple[str, int], ...]
+
+
+def _make_variant(
+    program: _native.Program,
+    options: Options,
+    sizes: Sizes,
+    framework: Framework,
+    arrays: tuple[_native.Description, ...],
+) -> Variant:
+    bounds = _native.bounds(program)
+    for name, _ in sizes:
+        if name not in bounds:
+            raise InvalidError(f"the program has no dimension named '{name}'")
+
+    if bounds:
+        program = _native.specialize(program, tuple((bounds | dict(sizes)).items()))
+    return Variant(program, framework, arrays, options)
+
+
+def _one_or_all(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+class Function:
+    """A program, from `compile` or `load`. It runs where its arrays are, and is prepared at its
+    first call with each layout. Threads may share it."""
+
+    parameters: tuple[Port, ...]
+    results: tuple[Port, ...]
+
+    bounds: Mapping[str, int]
+    """The named dimensions. The ports show them at these bounds."""
+
+    def __init__(self, program: _native.Program, options: Options | None) -> None:
+        self.parameters, self.results = ports_of(program)
+        self.bounds = _native.bounds(program)
+
+        self._program = program
+        make = functools.partial(_make_variant, program, options or Options())
+        self._variants = functools.lru_cache(CACHED_VARIANTS)(make)
+
+    def __call__(self, *arrays: Any, sizes: Mapping[str, int] | None = None) -> Any:
+        """Returns the one result, or a tuple of them, in the arrays' own framework."""
+        return _one_or_all(self._run(framework_of(arrays), arrays, sizes))
+
+    def record(self, *arrays: Any, sizes: Mapping[str, int] | None = None) -> Recording[Any]:
+        """Binds these arrays for many launches, and runs nothing yet."""
+        return self._record(framework_of(arrays), arrays, sizes, _one_or_all)
+
+    def explain(self, *arrays: Any, sizes: Mapping[str, int] | None = None) -> str:
+        """The plan for arrays like these."""
+        variant, _ = self._find(framework_of(arrays), arrays, sizes)
+        return _native.explain(variant.executable)
+
+    def to_json(self) -> str:
+        """The program in dotrt's own format, which the command reads too."""
+        return _native.as_json(self._program)
+
+    def _find(
+        self, framework: Framework, arrays: Sequence[Any], sizes: Mapping[str, int] | None
+    ) -> tuple[Variant, list[_native.Capsule]]:
+        capsules = list(map(framework.export, arrays))
+        pairs = tuple(sizes.items()) if sizes else ()
+        return self._variants(pairs, framework, _native.describe(capsules)), capsules
+
+    def _run(
+        self, framework: Framework, arrays: Sequence[Any], sizes: Mapping[str, int] | None = None
+    ) -> list[Any]:
+        variant, capsules = self._find(framework, arrays, sizes)
+        return variant(arrays, capsules)
+
+    def _record(
+        self,
+        framework: Framework,
+        arrays: Sequence[Any],
+        sizes: Mapping[str, int] | None,
+        arrange: Callable[[list[Any]], Results],
+    ) -> Recording[Results]:
+        if not framework.is_mutable:
+            raise InvalidError(
+                f"a recording overwrites its results, and arrays of {framework.name} cannot "
+                "change; use dotrt.put"
+            )
+        if any(map(framework.is_exported_as_copy, arrays)):
+            raise InvalidError("a recording would not see changes to a conjugated or negated view")
+
+        variant, capsules = self._find(framework, arrays, sizes)
+        results, binding = variant.bind(arrays, capsules)
+        return Recording(variant, binding, arrange(results))
+
+
+def compile(text: str | bytes, *, options: Options | None = None) -> Function:  # noqa: A001
+    """Reads a program from JSON, HLO text or StableHLO text."""
+    return Function(_native.parse(text, "<text>"), options)
+
+
+def load(path: str | os.PathLike[str], *, options: Options | None = None) -> Function:
+    """Reads a program, or a saved plan, from a file."""
+    return Function(_native.load(os.fsencode(path)), options)

@@ -1,0 +1,41 @@
+"""How a program is planned."""
+
+from dataclasses import dataclass
+
+from .errors import InvalidError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    allow_tf32: bool = False
+    """f32 dots below the highest precision may use TF32."""
+
+    allow_fast_fp8: bool = False
+    """fp8 dots at the default precision may use the fast, less precise sums."""
+
+    allow_atomics: bool = False
+    """cuBLASLt may add up a split sum in the result itself."""
+
+    reassociate: bool = False
+    """A chain of dots may be multiplied in a cheaper order."""
+
+    tune: bool = False
+    """The first call with each set of shapes times the candidates, unless the cache has them."""
+
+    solver: str | None = None
+    """A solver to use wherever it can run."""
+
+    disable_passes: str | None = None
+    """Names of passes, separated by commas."""
+
+    max_branches: int | None = None
+    """At most this many steps run side by side."""
+
+    max_workspace_bytes: int | None = None
+    """A limit on the scratch memory of one call."""
+
+    def __post_init__(self) -> None:
+        for name, bits in (("max_branches", 32), ("max_workspace_bytes", 63)):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < 2**bits:
+                raise InvalidError(f"{name} is {value}, but must be from 1 to {2**bits - 1}")

@@ -1,0 +1,70 @@
+"""What torch.compile has given to dotrt, and what stayed in PyTorch."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ._function import Function
+
+KEPT_GRAPHS = 1000
+
+
+@dataclass(frozen=True)
+class TorchGraph:
+    """One graph at one set of sizes. Views and constants cost nothing, and are not counted."""
+
+    kind: str
+    """One of "inference", "forward" and "backward"."""
+
+    programs: tuple[Function, ...]
+    """The parts that dotrt runs."""
+
+    in_dotrt: Mapping[str, int]
+    """How often each operator occurs in them, by a name such as "aten.addmm"."""
+
+    in_pytorch: Mapping[str, int]
+    """The same for the rest."""
+
+    reasons: Mapping[str, str]
+    """Why each of those first stayed in PyTorch."""
+
+    def _lines(self) -> Iterator[str]:
+        programs = f"{len(self.programs)} program{'' if len(self.programs) == 1 else 's'}"
+        yield (
+            f"{self.kind}: {sum(self.in_dotrt.values())} operations in dotrt, as {programs}; "
+            f"{sum(self.in_pytorch.values())} in PyTorch"
+        )
+        for name, count in Counter(self.in_pytorch).most_common():
+            yield f"  {count} x {name}: {self.reasons[name]}"
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+
+@dataclass(frozen=True)
+class TorchReport:
+    graphs: tuple[TorchGraph, ...]
+
+    @property
+    def in_dotrt(self) -> Mapping[str, int]:
+        return sum((Counter(graph.in_dotrt) for graph in self.graphs), Counter[str]())
+
+    @property
+    def in_pytorch(self) -> Mapping[str, int]:
+        return sum((Counter(graph.in_pytorch) for graph in self.graphs), Counter[str]())
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.graphs)) or "no graph has run with backend='dotrt'"
+
+
+compiled_graphs: deque[TorchGraph] = deque(maxlen=KEPT_GRAPHS)
+
+
+def torch_report(*, clear: bool = False) -> TorchReport:
+    """The graphs that have run with `backend="dotrt"`. `clear` forgets them afterwards."""
+    report = TorchReport(tuple(compiled_graphs))
+    if clear:
+        compiled_graphs.clear()
+    return report

@@ -1,0 +1,474 @@
+"""ATen's operators as instructions.
+
+A translation takes the writer, the tensor that PyTorch says it gives, and the operator's arguments.
+What it returns is converted to that tensor's type and reshaped to its dimensions.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..errors import UnsupportedError
+from .writer import DType, Number, Operand, Value, Writer
+
+Tensor = Any
+Translation = Callable[..., Value]
+
+# By name and overload, or by name alone for all of an operator's overloads.
+TRANSLATIONS: dict[str, Translation] = {}
+
+
+def _translates(*names: str) -> Callable[[Translation], Translation]:
+    def register(translation: Translation) -> Translation:
+        TRANSLATIONS.update({name if "::" in name else f"aten::{name}": translation for name in names})
+        return translation
+
+    return register
+
+
+def _widened(dtype: DType) -> DType:
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+
+
+# ---- Dots ----
+
+
+def _dot(w: Writer, out: Tensor, a: Value, b: Value, dtype: DType) -> Value:
+    batch = list(range(a.rank - 2))
+    return w.emit(
+        "dot",
+        [a, b],
+        dtype,
+        out.shape,
+        lhs_batch_dims=batch,
+        rhs_batch_dims=batch,
+        lhs_contracting_dims=[a.rank - 1],
+        rhs_contracting_dims=[len(batch)],
+    )
+
+
+@_translates("mm", "bmm", "_int_mm")
+def _product(w: Writer, out: Tensor, a: Value, b: Value, out_dtype: DType = None) -> Value:
+    return _dot(w, out, a, b, out.dtype)
+
+
+@_translates("addmm.default")
+def _addmm(
+    w: Writer, out: Tensor, c: Value, a: Value, b: Value, beta: Number = 1, alpha: Number = 1
+) -> Value:
+    product = _scaled(w, _dot(w, out, a, b, _arithmetic_type(out.dtype, alpha, beta)), alpha)
+    if beta == 0:
+        return product
+    return w.map("add", product, _scaled(w, w.convert(c, product.dtype), beta))
+
+
+# ---- Elementwise ----
+
+
+def _is_exact(number: Number, dtype: DType) -> bool:
+    """Whether a float of 16 bits holds the number."""
+    if not math.isfinite(number.real):
+        return True
+    if abs(number) > torch.finfo(dtype).max:
+        return False
+
+    form = "e" if dtype == torch.float16 else "f"
+    packed = struct.pack(f">{form}", number)
+    return bool(struct.unpack(f">{form}", packed)[0] == number and not any(packed[2:]))
+
+
+def _arithmetic_type(dtype: DType, *operands: Operand) -> DType:
+    """PyTorch does not round a number or a wider scalar to the type of a narrow tensor."""
+    is_narrow = dtype != _widened(dtype)
+    for x in operands if is_narrow else ():
+        if not (x.dtype == dtype if isinstance(x, Value) else _is_exact(x, dtype)):
+            return torch.float32
+    return dtype
+
+
+def _scaled(w: Writer, x: Value, factor: Number) -> Value:
+    return x if factor == 1 else w.map("multiply", x, factor)
+
+
+def _elementwise(op: str, w: Writer, out: Tensor, x: Operand, *others: Operand) -> Value:
+    return w.map(op, w.cast(x, _arithmetic_type(out.dtype, x, *others), out.shape), *others)
+
+
+def _sum_of_two(
+    op: str, w: Writer, out: Tensor, x: Operand, y: Operand, alpha: Number = 1
+) -> Value:
+    dtype = _arithmetic_type(out.dtype, x, y, alpha)
+    return w.map(op, w.cast(x, dtype, out.shape), _scaled(w, w.cast(y, dtype, out.shape), alpha))
+
+
+def _logical(op: str, w: Writer, out: Tensor, x: Value, *others: Value) -> Value:
+    return w.map(op, w.cast(x, torch.bool, out.shape), *others)
+
+
+def _comparison(direction: str, w: Writer, out: Tensor, x: Value, y: Operand) -> Value:
+    stand_ins = [
+        torch.empty(z.shape, dtype=z.dtype, device="meta") if isinstance(z, Value) else z
+        for z in (x, y)
+    ]
+    return w.compare(direction, w.cast(x, torch.result_type(*stand_ins), out.shape), y)
+
+
+_SAME_NAME = "acos acosh asin asinh atan atan2 atanh ceil cosh erf erfc floor lgamma maximum"
+_SAME_NAME += " minimum rsqrt sinh sqrt tan tanh"
+_ELEMENTWISE = {name: name for name in _SAME_NAME.split()} | {
+    "bitwise_and": "and",
+    "bitwise_not": "not",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "cos": "cosine",
+    "div.Scalar": "divide",
+    "div.Tensor": "divide",
+    "exp": "exponential",
+    "expm1": "exponential-minus-one",
+    "fmod": "remainder",
+    "log": "log",
+    "log1p": "log-plus-one",
+    "mul": "multiply",
+    "neg": "negate",
+    "round.default": "round-nearest-even",
+    "sigmoid": "logistic",
+    "sin": "sine",
+}
+
+for _name, _op in _ELEMENTWISE.items():
+    _translates(_name)(functools.partial(_elementwise, _op))
+for _name, _op in {"add": "add", "sub": "subtract"}.items():
+    _translates(_name)(functools.partial(_sum_of_two, _op))
+for _op in ("and", "or", "xor", "not"):
+    _translates(f"logical_{_op}")(functools.partial(_logical, _op))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    _translates(_name)(functools.partial(_comparison, _name.upper()))
+
+
+@_translates("abs")
+def _abs(w: Writer, out: Tensor, x: Value) -> Value:
+    return w.emit("abs", [x], out.dtype, x.shape)
+
+
+@_translates("sign")
+def _sign(w: Writer, out: Tensor, x: Value) -> Value:
+    above, below = (w.convert(w.compare(way, x, 0), x.dtype) for way in ("GT", "LT"))
+    return w.map("subtract", above, below)
+
+
+@_translates("reciprocal")
+def _reciprocal(w: Writer, out: Tensor, x: Value) -> Value:
+    return _elementwise("divide", w, out, 1, x)
+
+
+@_translates("relu")
+def _relu(w: Writer, out: Tensor, x: Value) -> Value:
+    return w.map("maximum", x, 0)
+
+
+@_translates("pow")
+def _power(w: Writer, out: Tensor, x: Operand, exponent: Operand) -> Value:
+    if exponent in (2, 3):
+        base = w.cast(x, out.dtype, out.shape)
+        square = w.map("multiply", base, base)
+        return square if exponent == 2 else w.map("multiply", square, base)
+
+    # These differ from a power at -0 and at minus infinity.
+    if exponent in (0.5, -0.5):
+        return _elementwise("sqrt" if exponent == 0.5 else "rsqrt", w, out, x)
+    return _elementwise("power", w, out, x, exponent)
+
+
+@_translates("clamp")
+def _clamp(
+    w: Writer, out: Tensor, x: Value, low: Operand | None = None, high: Operand | None = None
+) -> Value:
+    x = w.cast(x, out.dtype, out.shape)
+    x = x if low is None else w.map("maximum", x, low)
+    return x if high is None else w.map("minimum", x, high)
+
+
+@_translates("isnan")
+def _is_nan(w: Writer, out: Tensor, x: Value) -> Value:
+    return w.compare("NE", x, x)
+
+
+@_translates("where.self")
+def _where(w: Writer, out: Tensor, condition: Value, x: Operand, y: Operand) -> Value:
+    choices = (w.cast(z, out.dtype, out.shape) for z in (x, y))
+    return w.select(w.cast(condition, torch.bool, out.shape), *choices)
+
+
+# ---- Reductions ----
+
+
+def _dimensions(x: Value, dim: int | Sequence[int] | None) -> list[int]:
+    given = [dim] if isinstance(dim, int) else dim or range(x.rank)
+    return sorted(d % x.rank for d in given) if x.rank else []
+
+
+def _extremes(dtype: DType) -> tuple[Number, Number]:
+    if dtype == torch.bool:
+        return False, True
+    if dtype.is_floating_point:
+        return -math.inf, math.inf
+    return torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+
+@_translates("sum")
+def _sum(w: Writer, out: Tensor, x: Value, dim: Any = None, *_: Any, **__: Any) -> Value:
+    terms = w.convert(w.convert(x, out.dtype), _widened(out.dtype))
+    return w.reduce("add", terms, _dimensions(x, dim), 0)
+
+
+@_translates("mean")
+def _mean(w: Writer, out: Tensor, x: Value, dim: Any = None, *_: Any, **__: Any) -> Value:
+    count = math.prod(x.shape[d] for d in _dimensions(x, dim))
+    return w.map("divide", _sum(w, out, x, dim), count)
+
+
+@_translates("amax", "max.default")
+def _largest(w: Writer, out: Tensor, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
+    return w.reduce("maximum", x, _dimensions(x, dim), _extremes(x.dtype)[0])
+
+
+@_translates("amin", "min.default")
+def _smallest(w: Writer, out: Tensor, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
+    return w.reduce("minimum", x, _dimensions(x, dim), _extremes(x.dtype)[1])
+
+
+@_translates("any")
+def _any(w: Writer, out: Tensor, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
+    # Unlike the other reductions, it takes an empty list for no dimension.
+    dims = [] if dim == [] else _dimensions(x, dim)
+    return w.reduce("or", w.convert(x, torch.bool), dims, False)
+
+
+def _place_of(
+    op: str, w: Writer, out: Tensor, x: Value, dim: int | None = None, keepdim: bool = False
+) -> Value:
+    if dim is None or x.rank == 0:
+        x, dim = w.reshape(x, [math.prod(x.shape)]), 0
+
+    dim %= x.rank
+    return w.emit(op, [x], out.dtype, x.shape[:dim] + x.shape[dim + 1 :], dimensions=[dim])
+
+
+for _op in ("argmax", "argmin"):
+    _translates(_op)(functools.partial(_place_of, _op))
+
+
+# ---- Views and moves ----
+
+
+@_translates(
+    *("alias", "clone", "detach", "lift_fresh_copy", "_to_copy", "prims::convert_element_type"),
+    *("view.default", "_unsafe_view", "squeeze", "unsqueeze"),
+)
+def _same_elements(w: Writer, out: Tensor, x: Value, *_: Any, **__: Any) -> Value:
+    return x
+
+
+@_translates("expand")
+def _expand(w: Writer, out: Tensor, x: Value, *_: Any, **__: Any) -> Value:
+    return w.broadcast(x, out.shape)
+
+
+@_translates("copy.default")
+def _copy(w: Writer, out: Tensor, old: Value, new: Value, non_blocking: bool = False) -> Value:
+    return w.cast(new, out.dtype, out.shape)
+
+
+@_translates("prims::broadcast_in_dim")
+def _broadcast(w: Writer, out: Tensor, x: Value, shape: Any, dims: Sequence[int]) -> Value:
+    return w.emit("broadcast", [x], x.dtype, out.shape, dimensions=list(dims))
+
+
+@_translates("permute")
+def _permute(w: Writer, out: Tensor, x: Value, dims: Sequence[int]) -> Value:
+    return w.emit("transpose", [x], x.dtype, out.shape, dimensions=[d % x.rank for d in dims])
+
+
+@_translates("flip")
+def _flip(w: Writer, out: Tensor, x: Value, dims: Sequence[int]) -> Value:
+    return w.emit("reverse", [x], x.dtype, x.shape, dimensions=_dimensions(x, dims)) if dims else x
+
+
+@_translates("slice.Tensor")
+def _slice(
+    w: Writer,
+    out: Tensor,
+    x: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    taken = range(x.shape[dim])[start:end:step]
+    return w.slice(x, dim % x.rank, taken.start, len(taken), step)
+
+
+@_translates("select.int")
+def _select(w: Writer, out: Tensor, x: Value, dim: int, index: int) -> Value:
+    return w.slice(x, dim % x.rank, index % x.shape[dim], 1)
+
+
+@_translates("slice_scatter")
+def _replace_slice(
+    w: Writer,
+    out: Tensor,
+    x: Value,
+    update: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    if step != 1:
+        raise UnsupportedError("its slice has a step")
+
+    first = range(x.shape[dim])[start:end].start
+    starts = [w.cast(first if d == dim % x.rank else 0, torch.int64, ()) for d in range(x.rank)]
+    operands = [x, w.convert(update, x.dtype), *starts]
+    return w.emit("dynamic-update-slice", operands, x.dtype, x.shape)
+
+
+@_translates("select_scatter")
+def _replace_line(w: Writer, out: Tensor, x: Value, update: Value, dim: int, index: int) -> Value:
+    shape = [1 if d == dim % x.rank else size for d, size in enumerate(x.shape)]
+    return _replace_slice(w, out, x, w.reshape(update, shape), dim, index % x.shape[dim])
+
+
+@_translates("cat")
+def _concatenate(w: Writer, out: Tensor, pieces: Sequence[Value], dim: int = 0) -> Value:
+    operands = [w.convert(piece, out.dtype) for piece in pieces]
+    return w.emit("concatenate", operands, out.dtype, out.shape, dimensions=[dim % out.ndim])
+
+
+@_translates("constant_pad_nd")
+def _pad(w: Writer, out: Tensor, x: Value, edges: Sequence[int], value: Number = 0) -> Value:
+    last_first = [[low, high, 0] for low, high in zip(edges[::2], edges[1::2], strict=True)]
+    padding = [[0, 0, 0]] * (x.rank - len(last_first)) + last_first[::-1]
+    return w.emit("pad", [x, w.cast(value, x.dtype, ())], x.dtype, out.shape, padding=padding)
+
+
+@_translates("repeat")
+def _repeat(w: Writer, out: Tensor, x: Value, counts: Sequence[int]) -> Value:
+    sizes = (1,) * (len(counts) - x.rank) + x.shape
+    paired = [size for pair in zip(counts, sizes, strict=True) for size in pair]
+    inner = list(range(1, len(paired), 2))
+    return w.emit("broadcast", [w.reshape(x, sizes)], x.dtype, paired, dimensions=inner)
+
+
+# ---- Sources ----
+
+
+@_translates("scalar_tensor")
+def _scalar(w: Writer, out: Tensor, number: Number, **_: Any) -> Value:
+    return w.cast(number, out.dtype, ())
+
+
+@_translates("full", "full_like")
+def _full(w: Writer, out: Tensor, like: Any, number: Number, **_: Any) -> Value:
+    return w.cast(number, out.dtype, out.shape)
+
+
+def _progression(w: Writer, out: Tensor, start: Number, step: Number) -> Value:
+    is_whole = isinstance(start, int) and isinstance(step, int)
+    if not is_whole and not out.dtype.is_floating_point:
+        raise UnsupportedError("it counts in fractions, and gives integers")
+
+    counts = w.emit("iota", [], torch.int64, out.shape, iota_dimension=0)
+    steps = _scaled(w, counts if is_whole else w.convert(counts, torch.float64), step)
+    return w.map("add", steps, start) if start else steps
+
+
+@_translates("arange.start_step")
+def _arange(w: Writer, out: Tensor, start: Number, end: Number, step: Number = 1, **_: Any) -> Value:
+    return _progression(w, out, start, step)
+
+
+@_translates("prims::iota")
+def _iota(w: Writer, out: Tensor, length: int, *, start: int, step: int, **_: Any) -> Value:
+    return _progression(w, out, start, step)
+
+
+# ---- Indexing ----
+
+
+def _gather(w: Writer, out: Tensor, x: Value, indices: dict[int, Value], first: int) -> Value:
+    """Takes an index for some of the dimensions of x. Their common shape goes at `first`."""
+    count = out.ndim - (x.rank - len(indices))
+    common = tuple(out.shape[first : first + count])
+
+    columns = [w.reshape(w.cast(i, torch.int64, common), (*common, 1)) for i in indices.values()]
+    vectors = columns[0]
+    if len(columns) > 1:
+        shape = (*common, len(columns))
+        vectors = w.emit("concatenate", columns, torch.int64, shape, dimensions=[count])
+
+    return w.emit(
+        "gather",
+        [x, vectors],
+        x.dtype,
+        out.shape,
+        offset_dims=[d for d in range(out.ndim) if not first <= d < first + count],
+        collapsed_slice_dims=list(indices),
+        start_index_map=list(indices),
+        index_vector_dim=count,
+        slice_sizes=[1 if d in indices else size for d, size in enumerate(x.shape)],
+    )
+
+
+@_translates("embedding")
+def _embedding(w: Writer, out: Tensor, table: Value, rows: Value, *_: Any, **__: Any) -> Value:
+    return _gather(w, out, table, {0: rows}, 0)
+
+
+@_translates("index_select")
+def _index_select(w: Writer, out: Tensor, x: Value, dim: int, index: Value) -> Value:
+    return _gather(w, out, x, {dim % x.rank: index}, dim % x.rank) if x.rank else x
+
+
+@_translates("index.Tensor")
+def _index(w: Writer, out: Tensor, x: Value, given: Sequence[Value | None]) -> Value:
+    indices = {}
+    for d, index in enumerate(given):
+        if index is None:
+            continue
+        if index.dtype in (torch.bool, torch.uint8):
+            raise UnsupportedError("it indexes by a mask")
+        indices[d] = w.select(w.compare("LT", index, 0), w.map("add", index, x.shape[d]), index)
+
+    are_adjacent = max(indices) - min(indices) == len(indices) - 1
+    return _gather(w, out, x, indices, min(indices) if are_adjacent else 0)
+
+
+@_translates("gather")
+def _along(w: Writer, out: Tensor, x: Value, dim: int, index: Value, **_: Any) -> Value:
+    if x.rank == 0 or index.rank == 0:
+        raise UnsupportedError("it has a scalar operand")
+
+    dim %= x.rank
+    others = [d for d in range(x.rank) if d != dim]
+    for d in others:
+        x = w.slice(x, d, 0, index.shape[d])
+
+    return w.emit(
+        "gather",
+        [x, index],
+        x.dtype,
+        out.shape,
+        collapsed_slice_dims=[dim],
+        start_index_map=[dim],
+        operand_batching_dims=others,
+        start_indices_batching_dims=others,
+        index_vector_dim=x.rank,
+        slice_sizes=[1] * x.rank,
+    )

@@ -1,0 +1,161 @@
+"""Divides a graph between dotrt and PyTorch.
+
+Each node gets the earliest stage that its operands allow: odd stages are dotrt's, and even ones
+PyTorch's. A stage of dotrt's is one program for each device.
+
+Views, and values that depend on no input, belong to no stage. Each side repeats those that it uses,
+so none of them is ever copied, and PyTorch still sees which of its tensors share memory.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from .._frameworks import Torch, framework
+from .._function import Function
+from .._options import Options
+from .._report import TorchGraph
+from .programs import Node, is_view, objection, operator_name, tensor_of, write_program
+
+
+class _Division:
+    def __init__(self, graph: Any) -> None:
+        self.order = {node: index for index, node in enumerate(graph.nodes)}
+        self.objections: dict[Node, str] = {}
+        self.repeated: set[Node] = set()
+        self.stages: dict[Node, int] = {}
+
+        self._constant: set[Node] = set()
+        self._last_effect = 0
+        for node in graph.nodes:
+            self._place(node)
+
+    def _place(self, node: Node) -> None:
+        operands = node.all_input_nodes
+        stage = max((self.stages[operand] for operand in operands), default=0)
+
+        if node.op != "call_function":
+            stage += stage % 2
+        elif reason := objection(node):
+            self.objections[node] = reason
+            stage += stage % 2
+
+            # Random numbers and side effects keep their order.
+            if node.is_impure():
+                stage = self._last_effect = max(stage, self._last_effect)
+        elif self._constant.issuperset(operands):
+            self._constant.add(node)
+            self.repeated.add(node)
+        elif is_view(node):
+            self.repeated.add(node)
+        else:
+            stage += 1 - stage % 2
+
+        self.stages[node] = stage
+
+    def is_in_dotrt(self, node: Node) -> bool:
+        return node not in self.repeated and self.stages[node] % 2 == 1
+
+    def reach(self, nodes: Iterable[Node]) -> tuple[set[Node], set[Node]]:
+        """The repeated nodes that these use, and the others that they use through them."""
+        repeated, sources = set(), set()
+        pending = [operand for node in nodes for operand in node.all_input_nodes]
+
+        while pending:
+            node = pending.pop()
+            if node not in self.repeated:
+                sources.add(node)
+            elif node not in repeated:
+                repeated.add(node)
+                pending += node.all_input_nodes
+        return repeated, sources
+
+    def is_used_outside(self, node: Node, members: set[Node]) -> bool:
+        return any(
+            self.is_used_outside(user, members) if user in self.repeated else user not in members
+            for user in node.users
+        )
+
+    def sort(self, nodes: Iterable[Node]) -> list[Node]:
+        return sorted(nodes, key=self.order.__getitem__)
+
+
+def _runner(function: Function) -> Callable[..., list[Any]]:
+    tensors = framework(Torch)
+
+    def dotrt_program(*arrays: Any) -> list[Any]:
+        return function._run(tensors, arrays)
+
+    return dotrt_program
+
+
+class _Assembly:
+    """The new graph, in which a call stands for each program."""
+
+    def __init__(self, division: _Division, kind: str, options: Options) -> None:
+        self.graph = torch.fx.Graph()
+        self.programs: list[Function] = []
+        self._division, self._kind, self._options = division, kind, options
+        self._copies: dict[Node, Node] = {}
+
+    def add_to_pytorch(self, node: Node) -> None:
+        repeated, _ = self._division.reach([node])
+        for one in self._division.sort({*repeated, node} - self._copies.keys()):
+            self._copies[one] = self.graph.node_copy(one, self._copies.__getitem__)
+
+    def add_to_dotrt(self, nodes: list[Node]) -> None:
+        division, members = self._division, set(nodes)
+        repeated, sources = division.reach(nodes)
+
+        parameters = division.sort(sources - members)
+        results = [node for node in nodes if division.is_used_outside(node, members)]
+        if not results:
+            return
+
+        name = f"{self._kind}_{len(self.programs)}"
+        program = write_program(name, parameters, division.sort(members | repeated), results)
+        self.programs.append(Function(program, self._options))
+
+        arguments = tuple(self._copies[node] for node in parameters)
+        call = self.graph.call_function(_runner(self.programs[-1]), arguments)
+        for index, node in enumerate(results):
+            self._copies[node] = self.graph.call_function(operator.getitem, (call, index))
+
+
+def _report(division: _Division, kind: str, programs: list[Function]) -> TorchGraph:
+    left = [node for node in division.objections if node.target is not operator.getitem]
+    return TorchGraph(
+        kind,
+        tuple(programs),
+        in_dotrt=Counter(map(operator_name, filter(division.is_in_dotrt, division.stages))),
+        in_pytorch=Counter(map(operator_name, left)),
+        reasons={operator_name(node): division.objections[node] for node in reversed(left)},
+    )
+
+
+def partition(module: Any, kind: str, options: Options) -> tuple[Any, TorchGraph]:
+    """Returns a module with the same inputs and outputs."""
+    division = _Division(module.graph)
+    assembly = _Assembly(division, kind, options)
+    *body, output = module.graph.nodes
+
+    groups: dict[tuple[int, str], list[Node]] = defaultdict(list)
+    for node in body:
+        if node not in division.repeated:
+            device = str(tensor_of(node).device) if division.is_in_dotrt(node) else ""
+            groups[division.stages[node], device].append(node)
+
+    for (_, device), nodes in sorted(groups.items()):
+        if device:
+            assembly.add_to_dotrt(nodes)
+        else:
+            for node in nodes:
+                assembly.add_to_pytorch(node)
+
+    assembly.add_to_pytorch(output)
+    return torch.fx.GraphModule(module, assembly.graph), _report(division, kind, assembly.programs)

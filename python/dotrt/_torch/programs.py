@@ -1,0 +1,99 @@
+"""Nodes of a graph as one program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .. import _native
+from ..errors import Error, UnsupportedError
+from .operators import TRANSLATIONS, Translation
+from .writer import Value, Writer
+
+Node = Any
+
+
+def tensor_of(node: Node) -> Any:
+    """What tracing found it to give: usually a tensor with no elements."""
+    return node.meta.get("val")
+
+
+def operator_name(node: Node) -> str:
+    return str(getattr(node.target, "overloadpacket", None) or node.target.__name__)
+
+
+def is_view(node: Node) -> bool:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    return bool(node.target.is_view or node.target == torch.ops.aten._unsafe_view.default)
+
+
+def _translation(node: Node) -> Translation | None:
+    if not isinstance(node.target, torch._ops.OpOverload) or node.target._schema.is_mutable:
+        return None
+
+    name, overload = node.target._schema.name, node.target._overloadname
+    return TRANSLATIONS.get(f"{name}.{overload}") or TRANSLATIONS.get(name)
+
+
+def write_program(
+    name: str, parameters: Sequence[Node], nodes: Sequence[Node], results: Sequence[Node]
+) -> _native.Program:
+    """The results get the strides that they were traced with, which later views rely on."""
+    writer = Writer()
+    values: dict[Node, Value] = {}
+
+    for node in parameters:
+        writer.subject = node.name
+        values[node] = writer.emit("parameter", [], tensor_of(node).dtype, tensor_of(node).shape)
+
+    for node in nodes:
+        translate, out = _translation(node), tensor_of(node)
+        if not translate:
+            raise UnsupportedError("dotrt lacks it")
+
+        writer.subject = node.name
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        value = translate(writer, out, *args, **kwargs)
+        values[node] = writer.reshape(writer.convert(value, out.dtype), out.shape)
+
+    for node in results:
+        writer.add_result(values[node], None if is_view(node) else tensor_of(node).stride())
+    return _native.parse(writer.text(name), name)
+
+
+def _tensor_objection(tensor: Any, device: Any) -> str | None:
+    if not isinstance(tensor, torch.Tensor):
+        return "it takes or gives something other than one tensor"
+    if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+        return "a tensor is sparse, or a conjugated or negated view"
+    if not all(isinstance(size, int) for size in (*tensor.shape, *tensor.stride())):
+        return "a size depends on data"
+    if tensor.numel() == 0:
+        return "a tensor is empty"
+    if tensor.device.type not in ("cpu", "cuda"):
+        return f"a tensor is on {tensor.device.type}"
+    if tensor.device != device:
+        return "its tensors are on several devices"
+    return None
+
+
+def objection(node: Node) -> str | None:
+    """Why dotrt cannot run the node. The library has the last word: it reads the node alone."""
+    if not _translation(node):
+        return "dotrt lacks it"
+    if node.kwargs.get("pin_memory"):
+        return "it pins memory"
+
+    device = getattr(tensor_of(node), "device", None)
+    for one in (node, *node.all_input_nodes):
+        if reason := _tensor_objection(tensor_of(one), device):
+            return reason
+
+    try:
+        write_program(node.name, node.all_input_nodes, [node], [node])
+    except Error as error:
+        return str(error)
+    return None

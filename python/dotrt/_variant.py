@@ -1,0 +1,198 @@
+"""A program made ready for arrays of one framework, device and layout."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from . import _native
+from ._devices import Device, device_name, open_device
+from ._frameworks import Framework
+from ._options import Options
+from ._shapes import ELEMENTS, Port, hlo_shape, ports_of, row_major
+from .errors import InvalidError, UnsupportedError
+
+Results = TypeVar("Results")
+
+# So few are launched faster one by one than a graph is pointed at new addresses.
+MOST_DIRECT_THUNKS = 2
+
+WORKSPACE_SLACK = 256
+
+# What a CUDA graph of the caller's has captured: its launches may go on for ever.
+_captured: set[Variant] = set()
+
+
+def _check_arrays(parameters: Sequence[Port], arrays: Sequence[_native.Description]) -> None:
+    if len(arrays) != len(parameters):
+        raise InvalidError(f"the program takes {len(parameters)} arrays, but has {len(arrays)}")
+
+    for index, (port, (_, number, shape, _)) in enumerate(zip(parameters, arrays, strict=True)):
+        wanted, given = hlo_shape(port.dtype, port.shape), hlo_shape(ELEMENTS[number].name, shape)
+        if given != wanted:
+            raise InvalidError(f"parameter {index}, '{port.name}', is {wanted}, but has {given}")
+
+
+def _check_results(parameters: Sequence[Port], results: Sequence[Port]) -> None:
+    for port in results:
+        if port.dtype in ("int4", "uint4"):
+            raise UnsupportedError(f"'{port.name}' is {port.dtype}, which cannot be exchanged")
+
+        old = port if port.alias is None else parameters[port.alias]
+        if (old.dtype, old.shape) != (port.dtype, port.shape):
+            raise UnsupportedError(f"'{port.name}' overwrites '{old.name}' in another shape")
+
+
+def _common_device(arrays: Sequence[_native.Description]) -> Device:
+    names = sorted({device_name(place) for place, *_ in arrays}) or ["cpu"]
+    if len(names) > 1:
+        raise InvalidError(f"the arrays must be on one device, but are on {' and '.join(names)}")
+    return open_device(names[0])
+
+
+def _prepare(program: _native.Program, device: Device, options: Options) -> _native.Executable:
+    return _native.prepare(
+        program,
+        device.handle,
+        solver=options.solver,
+        disable_passes=options.disable_passes,
+        max_branches=options.max_branches or 0,
+        max_workspace_bytes=options.max_workspace_bytes or 0,
+        allow_tf32=options.allow_tf32,
+        allow_fast_fp8=options.allow_fast_fp8,
+        allow_atomics=options.allow_atomics,
+        reassociate=options.reassociate,
+        use_tuning=options.tune,
+    )
+
+
+def _finish(device: Device, streams: set[int], _used_by_launches: object) -> None:
+    for stream in streams:
+        _native.wait(device.handle, stream)
+
+
+class Variant:
+    def __init__(
+        self,
+        program: _native.Program,
+        framework: Framework,
+        arrays: Sequence[_native.Description],
+        options: Options,
+    ) -> None:
+        parameters, results = ports_of(program)
+        _check_arrays(parameters, arrays)
+        _check_results(parameters, results)
+
+        layouts = [
+            port.strides if framework.has_strided_results else row_major(port.shape)
+            for port in results
+        ]
+        self.program = _native.restride(program, [strides for *_, strides in arrays], layouts)
+        self.framework = framework
+        self.device = _common_device(arrays)
+
+        # Each result is new, or is the parameter with that number.
+        self._sources = [
+            framework.allocator(self.device, port) if port.alias is None else port.alias
+            for port in results
+        ]
+
+        self._lock = threading.Lock()
+        self._awaits_tuning = options.tune
+        self._commands: dict[int, _native.Commands] = {}  # by stream
+        self._streams: set[int] = set()
+        self._adopt(_prepare(self.program, self.device, options))
+
+    def _adopt(self, executable: _native.Executable) -> None:
+        thunks, size = _native.needs(executable)
+        workspace = Port("workspace", "uint8", (size + WORKSPACE_SLACK,), (1,))
+
+        self.executable = executable
+        self._uses_graphs = self.device.is_gpu and thunks > MOST_DIRECT_THUNKS
+        self._new_workspace = self.framework.allocator(self.device, workspace) if size else None
+        weakref.finalize(self, _finish, self.device, self._streams, (executable, self._commands))
+
+    def _tune(self, parameters: list[_native.Capsule], results: list[_native.Capsule]) -> None:
+        with self._lock:
+            if self._awaits_tuning:
+                _native.wait(self.device.handle, self.framework.stream(self.device))
+                self._adopt(_native.tune((self.executable, parameters, results, None)))
+                self._awaits_tuning = False
+
+    def bind(
+        self, arrays: Sequence[Any], parameters: list[_native.Capsule]
+    ) -> tuple[list[Any], _native.Binding]:
+        """Makes the results and the workspace. The binding keeps all of its memory alive."""
+        export = self.framework.export
+        results, capsules = [], []
+
+        for source in self._sources:
+            if isinstance(source, int):
+                results.append(self.framework.for_update(arrays[source]))
+                parameters[source] = export(results[-1])
+                capsules.append(parameters[source])
+            else:
+                results.append(source())
+                capsules.append(export(results[-1]))
+
+        if self._awaits_tuning:
+            self._tune(parameters, capsules)
+
+        workspace = export(self._new_workspace()) if self._new_workspace else None
+        return results, (self.executable, parameters, capsules, workspace)
+
+    def _replay(self, binding: _native.Binding, stream: int) -> None:
+        with self._lock:
+            if stream not in self._commands:
+                self._commands[stream] = _native.create_commands(self.device.handle)
+
+            _native.record(self._commands[stream], binding)
+            _native.launch(self._commands[stream], stream)
+
+    def __call__(self, arrays: Sequence[Any], parameters: list[_native.Capsule]) -> list[Any]:
+        results, binding = self.bind(arrays, parameters)
+        stream = self.framework.stream(self.device)
+
+        if not self.device.is_gpu:
+            _native.run(binding, stream)
+        elif self.framework.is_capturing():
+            _captured.add(self)
+            _native.run(binding, stream)
+        else:
+            self._streams.add(stream)
+            (self._replay if self._uses_graphs else _native.run)(binding, stream)
+
+            if not self.framework.frees_in_stream_order:
+                _native.wait(self.device.handle, stream)
+        return results
+
+
+class Recording(Generic[Results]):
+    """A command buffer on fixed arrays, which it keeps alive. `record` makes one."""
+
+    results: Results
+    """The arrays that each launch overwrites."""
+
+    def __init__(self, variant: Variant, binding: _native.Binding, results: Results) -> None:
+        self.results = results
+        self._variant = variant
+        self._commands = _native.create_commands(variant.device.handle)
+        self._lock = threading.Lock()
+        self._streams: set[int] = set()
+
+        _native.record(self._commands, binding)
+        weakref.finalize(self, _finish, variant.device, self._streams, (self._commands, binding))
+
+    def launch(self) -> None:
+        """Runs the program on what the arrays now hold. On a GPU it does not wait."""
+        stream = self._variant.framework.stream(self._variant.device)
+
+        with self._lock:
+            self._streams.add(stream)
+            _native.launch(self._commands, stream)
+
+    def wait(self) -> None:
+        """Returns when the launches so far have finished."""
+        _finish(self._variant.device, set(self._streams), None)

@@ -1,0 +1,59 @@
+/* dotrt._native: the C interface for Python, on the stable ABI. _native.pyi describes it.
+ *
+ * Handles are capsules, and so are arrays, as DLPack makes them. The functions below follow
+ * Python's rule: NULL, false or 0 means that an exception has been set. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "dotrt.h"
+
+/* ---- Errors and handles ---- */
+
+PyObject *raise_code(dotrt_code code, const char *format, ...);
+
+/* These consume the error, which may be NULL. */
+bool succeeded(dotrt_error *error);
+PyObject *none_unless(dotrt_error *error);
+
+/* Lets other threads run during a call of the library. */
+#define WITHOUT_GIL(statement)                                                                     \
+    do {                                                                                           \
+        PyThreadState *thread_ = PyEval_SaveThread();                                              \
+        statement;                                                                                 \
+        PyEval_RestoreThread(thread_);                                                             \
+    } while (0)
+
+enum kind {
+    PROGRAM,
+    DEVICE,
+    EXECUTABLE,
+    COMMANDS,
+    MEMORY,
+};
+
+/* Owns the handle, even if it fails. A MEMORY needs its device as `parent`, and the others none. */
+PyObject *wrap(enum kind kind, void *handle, PyObject *parent);
+void *unwrap(enum kind kind, PyObject *capsule);
+
+/* Converters for PyArg_ParseTuple's "O&". */
+int to_program(PyObject *object, void *program);
+int to_device(PyObject *object, void *device);
+int to_executable(PyObject *object, void *executable);
+int to_commands(PyObject *object, void *commands);
+int to_stream(PyObject *object, void *stream);
+
+PyObject *tuple_of(const int64_t *values, int32_t count);
+
+/* Takes a tuple of up to DOTRT_MAX_RANK integers. */
+bool read_tuple(PyObject *tuple, int64_t *values, int32_t *count);
+
+/* ---- Arrays ---- */
+
+/* The memory that an array spans. It is valid while the capsule lives. */
+bool array_buffer(PyObject *capsule, bool writes, dotrt_buffer *buffer);
+
+/* ---- Each file's functions ---- */
+
+extern PyMethodDef array_methods[], device_methods[], program_methods[], running_methods[];

@@ -1,0 +1,238 @@
+/* From text to an executable. */
+#include "native.h"
+
+static PyObject *program_unless(dotrt_error *error, dotrt_program *program) {
+    return succeeded(error) ? wrap(PROGRAM, program, NULL) : NULL;
+}
+
+static PyObject *text_unless(dotrt_error *error, char *text) {
+    PyObject *string = succeeded(error) ? PyUnicode_FromString(text) : NULL;
+    dotrt_text_free(text);
+    return string;
+}
+
+/* ---- Programs ---- */
+
+static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *text, *source;
+    Py_ssize_t size;
+    dotrt_program *program;
+    dotrt_error *error;
+    if (!PyArg_ParseTuple(arguments, "s#s", &text, &size, &source))
+        return NULL;
+
+    WITHOUT_GIL(error = dotrt_program_parse(text, (size_t)size, source, &program));
+    return program_unless(error, program);
+}
+
+static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *path;
+    dotrt_program *program;
+    dotrt_error *error;
+    if (!PyArg_ParseTuple(arguments, "y", &path))
+        return NULL;
+
+    WITHOUT_GIL(error = dotrt_program_load(path, &program));
+    return program_unless(error, program);
+}
+
+static PyObject *as_json(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    dotrt_program *program;
+    dotrt_error *error;
+    char *text = NULL;
+    if (!to_program(capsule, &program))
+        return NULL;
+
+    WITHOUT_GIL(error = dotrt_program_print(program, DOTRT_FORMAT_JSON, &text));
+    return text_unless(error, text);
+}
+
+static PyObject *ports_of_side(const dotrt_program *program, dotrt_side side) {
+    Py_ssize_t count = (Py_ssize_t)dotrt_program_port_count(program, side);
+    PyObject *list = PyList_New(count);
+
+    for (Py_ssize_t i = 0; list && i < count; i++) {
+        const dotrt_port *port = dotrt_program_port(program, side, (size_t)i);
+        const dotrt_shape *shape = &port->shape;
+
+        PyObject *item =
+            Py_BuildValue("siNNi", port->name, (int)shape->type, tuple_of(shape->dims, shape->rank),
+                          tuple_of(shape->strides, shape->rank), port->alias);
+        if (!item || PyList_SetItem(list, i, item) != 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *ports(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    dotrt_program *program;
+    if (!to_program(capsule, &program))
+        return NULL;
+
+    PyObject *parameters = ports_of_side(program, DOTRT_PARAMETERS);
+    return parameters ? Py_BuildValue("NN", parameters, ports_of_side(program, DOTRT_RESULTS))
+                      : NULL;
+}
+
+static PyObject *bounds(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    dotrt_program *program;
+    PyObject *by_name = to_program(capsule, &program) ? PyDict_New() : NULL;
+
+    for (size_t i = 0; by_name && dotrt_program_dimension(program, i); i++) {
+        const dotrt_size *dimension = dotrt_program_dimension(program, i);
+        PyObject *bound = PyLong_FromLongLong(dimension->value);
+
+        if (!bound || PyDict_SetItemString(by_name, dimension->name, bound) != 0)
+            Py_CLEAR(by_name);
+        Py_XDECREF(bound);
+    }
+    return by_name;
+}
+
+static PyObject *specialize(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    dotrt_program *program, *specialized = NULL;
+    dotrt_error *error = NULL;
+    PyObject *pairs;
+    if (!PyArg_ParseTuple(arguments, "O&O!", to_program, &program, &PyTuple_Type, &pairs))
+        return NULL;
+
+    Py_ssize_t count = PyTuple_Size(pairs);
+    dotrt_size *sizes = PyMem_Calloc((size_t)count, sizeof *sizes);
+    if (!sizes)
+        return PyErr_NoMemory();
+
+    bool is_read = true;
+    for (Py_ssize_t i = 0; is_read && i < count; i++) {
+        long long value = 0;
+        is_read = PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "sL", &sizes[i].name, &value);
+        sizes[i].value = value;
+    }
+
+    if (is_read)
+        WITHOUT_GIL(error = dotrt_program_specialize(program, sizes, (size_t)count, &specialized));
+    PyMem_Free(sizes);
+    return is_read ? program_unless(error, specialized) : NULL;
+}
+
+/* One block: a pointer for each port, and then the strides that they point to. */
+static const int64_t **read_strides(const dotrt_program *program, dotrt_side side, PyObject *list) {
+    size_t count = dotrt_program_port_count(program, side);
+    const int64_t **table = PyMem_Calloc(count, sizeof *table + sizeof(int64_t[DOTRT_MAX_RANK]));
+    if (!table) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+
+    for (size_t i = 0; i < count; i++) {
+        int64_t *strides = (int64_t *)(table + count) + i * DOTRT_MAX_RANK;
+        PyObject *tuple = PyList_GetItem(list, (Py_ssize_t)i);
+        int32_t rank;
+
+        if (!tuple || !read_tuple(tuple, strides, &rank)) {
+            PyMem_Free(table);
+            return NULL;
+        }
+        table[i] = strides;
+    }
+    return table;
+}
+
+static PyObject *restride(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    dotrt_program *program, *restrided = NULL;
+    dotrt_error *error = NULL;
+    PyObject *lists[2];
+    if (!PyArg_ParseTuple(arguments, "O&OO", to_program, &program, &lists[0], &lists[1]))
+        return NULL;
+
+    const int64_t **parameters = read_strides(program, DOTRT_PARAMETERS, lists[0]);
+    const int64_t **results = parameters ? read_strides(program, DOTRT_RESULTS, lists[1]) : NULL;
+    bool is_read = results != NULL;
+
+    if (is_read)
+        WITHOUT_GIL(error = dotrt_program_restride(program, parameters, results, &restrided));
+    PyMem_Free(parameters);
+    PyMem_Free(results);
+    return is_read ? program_unless(error, restrided) : NULL;
+}
+
+/* ---- Executables ---- */
+
+static dotrt_error *plan_and_prepare(dotrt_program *program, dotrt_device *device,
+                                     const dotrt_plan_options *options,
+                                     dotrt_executable **executable) {
+    dotrt_plan *plan;
+    dotrt_error *error = dotrt_plan_create(program, device, options, &plan);
+
+    if (!error)
+        error = dotrt_executable_create(plan, device, NULL, executable);
+    dotrt_plan_release(plan);
+    return error;
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"",
+                            "",
+                            "solver",
+                            "disable_passes",
+                            "max_branches",
+                            "max_workspace_bytes",
+                            "allow_tf32",
+                            "allow_fast_fp8",
+                            "allow_atomics",
+                            "reassociate",
+                            "use_tuning",
+                            NULL};
+    dotrt_plan_options options = {sizeof options};
+    dotrt_program *program;
+    dotrt_device *device;
+    dotrt_executable *executable = NULL;
+    dotrt_error *error;
+    Py_ssize_t max_workspace_bytes;
+
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O&O&zzInppppp", names, to_program, &program, to_device, &device,
+            &options.solver, &options.disable_passes, &options.max_branches, &max_workspace_bytes,
+            &options.allow_tf32, &options.allow_fast_fp8, &options.allow_atomics,
+            &options.reassociate, &options.use_tuning))
+        return NULL;
+
+    options.max_workspace_bytes = (size_t)max_workspace_bytes;
+    WITHOUT_GIL(error = plan_and_prepare(program, device, &options, &executable));
+    return succeeded(error) ? wrap(EXECUTABLE, executable, NULL) : NULL;
+}
+
+static PyObject *needs(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    dotrt_executable *executable;
+    if (!to_executable(capsule, &executable))
+        return NULL;
+
+    return Py_BuildValue("nn",
+                         (Py_ssize_t)dotrt_plan_thunk_count(dotrt_executable_plan(executable)),
+                         (Py_ssize_t)dotrt_executable_workspace_bytes(executable));
+}
+
+static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    dotrt_executable *executable;
+    dotrt_error *error;
+    char *text = NULL;
+    if (!to_executable(capsule, &executable))
+        return NULL;
+
+    const dotrt_plan *plan = dotrt_executable_plan(executable);
+    WITHOUT_GIL(error = dotrt_plan_explain(plan, DOTRT_EXPLAIN_TEXT, &text));
+    return text_unless(error, text);
+}
+
+PyMethodDef program_methods[] = {
+    {"parse", parse, METH_VARARGS},
+    {"load", load, METH_VARARGS},
+    {"as_json", as_json, METH_O},
+    {"ports", ports, METH_O},
+    {"bounds", bounds, METH_O},
+    {"specialize", specialize, METH_VARARGS},
+    {"restride", restride, METH_VARARGS},
+    {"prepare", (PyCFunction)(void (*)(void))prepare, METH_VARARGS | METH_KEYWORDS},
+    {"needs", needs, METH_O},
+    {"explain", explain, METH_O},
+    {NULL},
+};

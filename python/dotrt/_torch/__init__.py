@@ -100,6 +100,7 @@ def backend(
         fw_compiler=functools.partial(_Runner, "forward", chosen),
         bw_compiler=functools.partial(_Runner, "backward", chosen),
         decompositions=DECOMPOSITIONS,
+        keep_inference_input_mutations=False,  # so the graphs' nodes may change their order
         partition_fn=min_cut_rematerialization_partition,
     )
 

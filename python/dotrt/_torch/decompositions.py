@@ -130,7 +130,10 @@ DECOMPOSITIONS = {
     **core_aten_decompositions(),
     **get_decompositions(
         [
+            aten._batch_norm_with_update_functional,
             aten._log_softmax,
+            aten._native_batch_norm_legit,
+            aten._native_batch_norm_legit_functional,
             aten._native_batch_norm_legit_no_training,
             aten._softmax,
             aten.elu,
@@ -138,6 +141,7 @@ DECOMPOSITIONS = {
             aten.hardtanh,
             aten.leaky_relu,
             aten.linalg_vector_norm,
+            aten.native_batch_norm_backward,
             aten.native_dropout,
             aten.native_group_norm,
             aten.native_layer_norm,

@@ -162,6 +162,32 @@ def _sign(w: Writer, out: Tensor, x: Value) -> Value:
     return w.map("subtract", above, below)
 
 
+def _is_rounded_up(w: Writer, remainder: Value, divisor: Value) -> Value:
+    """Whether a quotient that was rounded toward zero lies above the exact one."""
+    signs_differ = w.map("xor", w.compare("LT", remainder, 0), w.compare("LT", divisor, 0))
+    return w.map("and", w.compare("NE", remainder, 0), signs_differ)
+
+
+@_translates("remainder")
+def _modulo(w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
+    dividend, divisor = (w.cast(z, out.dtype, out.shape) for z in (x, y))
+    remainder = w.map("remainder", dividend, divisor)
+    shifted = w.map("add", remainder, divisor)
+    return w.select(_is_rounded_up(w, remainder, divisor), shifted, remainder)
+
+
+@_translates("div.Tensor_mode", "div.Scalar_mode")
+def _quotient(w: Writer, out: Tensor, x: Operand, y: Operand, rounding_mode: str | None) -> Value:
+    if rounding_mode and out.dtype.is_floating_point:
+        raise UnsupportedError("it rounds a quotient of floats")
+    if rounding_mode != "floor":
+        return _elementwise("divide", w, out, x, y)
+
+    dividend, divisor = (w.cast(z, out.dtype, out.shape) for z in (x, y))
+    is_high = _is_rounded_up(w, w.map("remainder", dividend, divisor), divisor)
+    return w.map("subtract", w.map("divide", dividend, divisor), is_high)
+
+
 @_translates("reciprocal")
 def _reciprocal(w: Writer, out: Tensor, x: Value) -> Value:
     return _elementwise("divide", w, out, 1, x)

@@ -1,0 +1,163 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+
+import dotrt
+
+random = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def on_device(device):
+    with jax.default_device(jax.devices(device)[0]), jax.default_matmul_precision("highest"):
+        yield
+
+
+def normal(*shape, dtype="float32"):
+    return jnp.asarray(random.standard_normal(shape), dtype)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert isinstance(ours, jax.Array)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert ours.devices() == theirs.devices()
+        np.testing.assert_allclose(np.complex128(ours), np.complex128(theirs), tolerance, tolerance)
+
+
+def loss(layers, x, labels):
+    def layer(x, weights):
+        return jax.nn.gelu(x @ weights["w"] + weights["b"]), None
+
+    logits, _ = jax.lax.scan(layer, x, layers)
+    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, x.shape[-1])).sum(-1).mean()
+
+
+def test_a_training_step_agrees_with_xla():
+    layers = {"w": normal(3, 16, 16) / 4, "b": normal(3, 16)}
+    arguments = layers, normal(5, 16), jnp.arange(5)
+    step = jax.value_and_grad(loss)
+    assert_close(dotrt.jit(step)(*arguments), jax.jit(step)(*arguments))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: jax.scipy.linalg.solve_triangular(jnp.eye(6) * 9 + a, b, lower=True),
+        lambda a, b: jax.lax.ragged_dot(a, jnp.stack([b, -b]), jnp.array([2, 4])),
+        lambda a, b: b[(a @ b).argmax(0)],
+        lambda a, b: (a * 1j + 1) @ b,
+        lambda a, b: {"same": a, "again": [a, None], "constant": jnp.ones(2)},
+    ],
+)
+def test_functions_agree_with_xla(function):
+    a, b = normal(6, 6), normal(6, 4)
+    assert_close(dotrt.jit(function)(a, b), jax.jit(function)(a, b))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "int8"])
+def test_narrow_types_are_exchanged(dtype):
+    a = jnp.asarray(random.integers(-1, 2, (3, 4)), dtype)
+    expected = (a.astype("float32") @ a.T.astype("float32")).astype(dtype)
+    assert_close(dotrt.einsum("ij,kj->ik", a, a), expected, 0)
+
+    on_host = dotrt.einsum("ij,kj->ik", np.asarray(a), np.asarray(a))
+    np.testing.assert_array_equal(on_host, np.asarray(expected), strict=True)
+
+
+def test_a_result_is_row_major_whatever_the_program_says():
+    x = normal(2, 3)
+    assert_close(dotrt.compile("x = f32[2,3] parameter(0)  y = f32[2,3]{0,1} negate(x)")(x), -x, 0)
+
+
+def test_results_are_never_written_again():
+    double = dotrt.jit(lambda x: 2 * x)
+    results = [double(jnp.full(4, float(i))) for i in range(4)]
+    assert_close(results, [jnp.full(4, 2.0 * i) for i in range(4)], 0)
+
+
+def test_it_traces_once_for_each_signature():
+    traced = []
+
+    @functools.partial(dotrt.jit, static_argnames="power")
+    def raise_to(x, power, *, offset=0):
+        traced.append((x.shape, x.dtype.name, power))
+        return x**power + offset
+
+    x = normal(3)
+    assert_close(raise_to(x, 2), x**2)
+    assert_close(raise_to(-x, 2), x**2)
+    assert_close(raise_to(x, 3), x**3)
+    assert_close(raise_to(x[:2], 3), x[:2] ** 3)
+    assert traced == [((3,), "float32", 2), ((3,), "float32", 3), ((2,), "float32", 3)]
+
+    assert_close(raise_to(x, power=2, offset=1), x**2 + 1)
+    assert_close(raise_to(x, power=2, offset=5), x**2 + 5)
+    assert len(traced) == 4
+
+
+def test_numbers_and_numpy_arrays_are_taken_as_jax_takes_them():
+    def scale(x, factor):
+        return x * factor
+
+    for arguments in [(normal(3, dtype="bfloat16"), 2.0), (np.arange(3.0), np.int64(2)), (2, 3)]:
+        assert_close(dotrt.jit(scale)(*arguments), jax.jit(scale)(*arguments), 0)
+
+    np.testing.assert_array_equal(dotrt.jit(lambda: jnp.arange(3))(), [0, 1, 2])
+
+
+def test_a_method_and_an_outer_transformation():
+    class Layer:
+        size = 3
+
+        @functools.partial(dotrt.jit, static_argnums=0)
+        def apply(self, x):
+            return (x * x).sum() * self.size
+
+    x = normal(4)
+    assert_close(Layer().apply(x), 3 * (x * x).sum())
+    assert_close(jax.grad(Layer().apply)(x), 6 * x)
+
+
+def store(cache, row, position):
+    return jax.lax.dynamic_update_slice(cache, row, (position, 0)), position + 1
+
+
+def test_a_donated_array_of_jax_keeps_its_value():
+    cache, row = jnp.zeros((3, 2)), normal(1, 2)
+    assert_close(dotrt.jit(store, donate_argnums=0)(cache, row, 1), jax.jit(store)(cache, row, 1))
+    assert not cache.any()
+
+
+def test_a_recording_updates_donated_arrays_in_place(device):
+    cache, row = (dotrt.put(np.zeros(shape, ml_dtypes.bfloat16), device) for shape in [(3, 2), (1, 2)])
+    step = dotrt.jit(store, donate_argnames=("cache", "position")).record(cache, row, np.int32(0))
+
+    for value in (4, 5):
+        row.write(value)
+        step.launch()
+
+    assert step.results[0] is cache
+    assert step.results[1].numpy() == 2
+    assert jnp.from_dlpack(cache).tolist() == [[4, 4], [5, 5], [0, 0]]
+
+
+def test_refusals_name_their_cause():
+    x = normal(4)
+
+    with pytest.raises(dotrt.UnsupportedError, match="sort"):
+        dotrt.jit(jnp.sort)(x)
+    with pytest.raises(dotrt.InvalidError, match="use dotrt.put"):
+        dotrt.jit(jnp.negative).record(x)
+    with pytest.raises(dotrt.InvalidError, match="jax_enable_x64"):
+        dotrt.compile("x = f32[4] parameter(0)  y = f64[4] convert(x)")(x)
+    with pytest.raises(dotrt.InvalidError, match="no elements to exchange"):
+        dotrt.jit(jax.random.key_data)(jax.random.key(0))
+    with pytest.raises(dotrt.InvalidError, match="JAX is tracing"):
+        jax.jit(lambda x: dotrt.einsum("i,i", x, x))(x)

@@ -1,0 +1,107 @@
+"""Pretrained models, beside transformers. They are downloaded from Hugging Face."""
+
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import dotrt
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+sys.path.insert(0, str(SAMPLES))
+
+import gpt2  # noqa: E402
+
+GPT2 = "openai-community/gpt2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def greedy_tokens(model, prompt, count):
+    ids = torch.tensor([prompt])
+    tokens = model.generate(ids, max_new_tokens=count, min_new_tokens=count, do_sample=False)
+    return tokens[0, len(prompt) :].tolist()
+
+
+def test_the_sample_gives_transformers_first_50_tokens(device):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
+    prompt = " ".join(["A matrix is a table of numbers, and a product of two is a third."] * 3)
+    tokens = tokenizer.encode(prompt)
+    assert len(tokens) > gpt2.PROMPT_CHUNK
+
+    folder = gpt2.find_model(GPT2)
+    weights = gpt2.load_weights(folder)
+    generator = gpt2.Generator(gpt2.load_config(folder), weights, device, np.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2)
+
+    for start in (tokens, tokenizer.encode("The best way to multiply two matrices is")):
+        actual = list(itertools.islice(generator.generate(start), 50))
+        assert actual == greedy_tokens(model, start, 50)
+
+
+@pytest.fixture(scope="module")
+def small_model(tmp_path_factory):
+    """Random weights, in a folder. The context is short."""
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(
+        n_layer=2, n_head=2, n_embd=32, n_positions=40, initializer_range=0.3
+    )
+    model, folder = transformers.GPT2LMHeadModel(config).eval(), tmp_path_factory.mktemp("model")
+
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(GPT2).save_pretrained(folder)
+    return model, folder
+
+
+@pytest.mark.parametrize("length", [0, 1, 32, 33, 40, 100])
+def test_a_prompt_may_have_any_length(length, small_model, device):
+    model, folder = small_model
+    config = gpt2.load_config(folder)
+    generator = gpt2.Generator(config, gpt2.load_weights(folder), device, np.float32)
+
+    prompt = list(range(length))
+    seen = prompt[-40:] or [config.end_token]
+    for token in itertools.islice(generator.generate(prompt), 45):
+        assert token == model(torch.tensor([seen])).logits[0, -1].argmax()
+        seen = [*seen, token] if len(seen) < 40 else [*seen, token][-20:]
+
+
+def test_the_sample_is_a_command(small_model, tmp_path):
+    def run(folder):
+        command = [sys.executable, SAMPLES / "gpt2.py", "Hello", "--tokens", "5", "--model", folder]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    model, folder = small_model
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
+    expected = tokenizer.decode(greedy_tokens(model, tokenizer.encode("Hello"), 5))
+
+    assert run(folder).stdout == f"Hello{expected}\n"
+    assert "it has no config.json" in run(tmp_path).stderr
+
+
+def test_minilm_gives_pytorchs_embeddings_with_every_dot_in_dotrt(device):
+    torch.compiler.reset()
+    dotrt.torch_report(clear=True)
+
+    model = transformers.AutoModel.from_pretrained(MINILM).to(device)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
+    compiled = torch.compile(model, backend="dotrt", fullgraph=True)
+
+    def embed(encoder, sentences):
+        batch = tokenizer(sentences, padding=True, return_tensors="pt").to(device)
+        states = encoder(**batch).last_hidden_state * batch.attention_mask[..., None]
+        return torch.nn.functional.normalize(states.sum(1))
+
+    with torch.no_grad():
+        for sentences in (["Rows meet columns.", "Yes"], ["One", "Two words", "And then three."]):
+            torch.testing.assert_close(embed(compiled, sentences), embed(model, sentences))
+
+    # Each layer has six projections and attention's two products, and the pooler has one more.
+    for graph in dotrt.torch_report().graphs:
+        assert graph.in_dotrt["aten.addmm"] + graph.in_dotrt["aten.bmm"] == 6 * 8 + 1
+        assert graph.in_pytorch == {}
+    assert len(dotrt.torch_report().graphs) == 2

@@ -117,7 +117,13 @@ class Dotrt:
 
         with tempfile.TemporaryDirectory() as folder:
             checked = Path(folder) / "results.safetensors"
-            stepwise: list[str | Path] = ["--check", "--disable-pass", "chains", "--output", checked]
+            stepwise: list[str | Path] = [
+                "--check",
+                "--disable-pass",
+                "chains",
+                "--output",
+                checked,
+            ]
             if (process := self.run(workload, "run", *stepwise)).returncode:
                 return process
 

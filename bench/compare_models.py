@@ -18,11 +18,11 @@ from functools import partial
 
 import numpy as np
 import torch
+from compare import describe_gpu, describe_libraries, number, ratio
 
 import dotrt
 
 from common import print_table
-from compare import describe_gpu, describe_libraries, number, ratio
 from model_runners import RUNNERS, run_torch
 from models import MODELS, Array, Model, Sizes
 from peers import step_microseconds

@@ -165,7 +165,9 @@ def _training_arguments(sizes: Sizes) -> tuple[Tree, Tree]:
     return [], {"x": x, "cotangent": cotangent, "layer": random.layer()}
 
 
-def _training_step(xp: Adapter, sizes: Sizes, state: Tree, inputs: Tree) -> tuple[Tree, list[Array]]:
+def _training_step(
+    xp: Adapter, sizes: Sizes, state: Tree, inputs: Tree
+) -> tuple[Tree, list[Array]]:
     names = sorted(inputs["layer"])
 
     def layer(x: Array, *flat: Array) -> Array:

@@ -77,7 +77,9 @@ def advance(
 
     for layer, (keys, values) in enumerate(cache):
         name = f"h.{layer}"
-        mixed = linear(weights, f"{name}.attn.c_attn", normalize(config, weights, f"{name}.ln_1", x))
+        mixed = linear(
+            weights, f"{name}.attn.c_attn", normalize(config, weights, f"{name}.ln_1", x)
+        )
         query, key, value = mixed.reshape(count, 3, config.heads, -1).transpose(1, 2, 0, 3)
 
         keys = jax.lax.dynamic_update_slice_in_dim(keys, key, position, axis=1)
@@ -142,7 +144,9 @@ class Generator:
 
 def find_model(name: str) -> Path:
     is_local = Path(name).is_dir()
-    folder = Path(name if is_local else huggingface_hub.snapshot_download(name, allow_patterns=FILES))
+    folder = Path(
+        name if is_local else huggingface_hub.snapshot_download(name, allow_patterns=FILES)
+    )
 
     if missing := [file for file in FILES if not (folder / file).is_file()]:
         raise FileNotFoundError(f"it has no {missing[0]}")

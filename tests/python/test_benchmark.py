@@ -9,6 +9,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
 from compare_models import TOLERANCE, largest_error, reference_results
+
 from model_runners import RUNNERS
 from models import MODELS, Sizes
 

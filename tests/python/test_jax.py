@@ -136,7 +136,9 @@ def test_a_donated_array_of_jax_keeps_its_value():
 
 
 def test_a_recording_updates_donated_arrays_in_place(device):
-    cache, row = (dotrt.put(np.zeros(shape, ml_dtypes.bfloat16), device) for shape in [(3, 2), (1, 2)])
+    cache, row = (
+        dotrt.put(np.zeros(shape, ml_dtypes.bfloat16), device) for shape in [(3, 2), (1, 2)]
+    )
     step = dotrt.jit(store, donate_argnames=("cache", "position")).record(cache, row, np.int32(0))
 
     for value in (4, 5):

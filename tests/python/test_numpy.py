@@ -286,7 +286,11 @@ def accumulate(*arrays):
         (lambda: dotrt.einsum("...", np.ones((1,) * 17)), NotImplementedError, "17 dimensions"),
         (lambda: dotrt.einsum("ij,jk", A, dotrt.put(B, "cpu")), TypeError, "cannot mix"),
         (lambda: dotrt.compile(SQUARE + "negat(x)"), dotrt.InvalidError, "did you mean 'negate'"),
-        (lambda: dotrt.compile(SQUARE + "f32[3,3] cholesky(x)"), dotrt.UnsupportedError, "cholesky"),
+        (
+            lambda: dotrt.compile(SQUARE + "f32[3,3] cholesky(x)"),
+            dotrt.UnsupportedError,
+            "cholesky",
+        ),
         (lambda: dotrt.load("absent.hlo"), OSError, "absent.hlo"),
         (lambda: dotrt.put(A, "tpu"), dotrt.Error, "tpu"),
         (lambda: dotrt.put(["a"]), dotrt.UnsupportedError, "no type"),

@@ -144,8 +144,23 @@ def logic(x, y, i):
 
 def reductions(x, y, i):
     return [
-        *(x.sum(), x.sum(0, keepdim=True), (x > 0).sum(1), x.mean((0, -1)), x.var(1), x.norm(dim=0)),
-        *(x.amax(0), i.amin(1), x.max(), x.argmax(), x.argmin(0, keepdim=True), *x.max(1), *x.min(0)),
+        *(
+            x.sum(),
+            x.sum(0, keepdim=True),
+            (x > 0).sum(1),
+            x.mean((0, -1)),
+            x.var(1),
+            x.norm(dim=0),
+        ),
+        *(
+            x.amax(0),
+            i.amin(1),
+            x.max(),
+            x.argmax(),
+            x.argmin(0, keepdim=True),
+            *x.max(1),
+            *x.min(0),
+        ),
     ]
 
 

@@ -111,11 +111,15 @@ def _var(*args: Any, **kwargs: Any) -> Any:
 
 
 def _max(x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    return NotImplemented if x.dtype == torch.bool else (x.amax(dim, keepdim), x.argmax(dim, keepdim))
+    return (
+        NotImplemented if x.dtype == torch.bool else (x.amax(dim, keepdim), x.argmax(dim, keepdim))
+    )
 
 
 def _min(x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    return NotImplemented if x.dtype == torch.bool else (x.amin(dim, keepdim), x.argmin(dim, keepdim))
+    return (
+        NotImplemented if x.dtype == torch.bool else (x.amin(dim, keepdim), x.argmin(dim, keepdim))
+    )
 
 
 def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:

@@ -26,7 +26,9 @@ TRANSLATIONS: dict[str, Translation] = {}
 
 def _translates(*names: str) -> Callable[[Translation], Translation]:
     def register(translation: Translation) -> Translation:
-        TRANSLATIONS.update({name if "::" in name else f"aten::{name}": translation for name in names})
+        TRANSLATIONS.update(
+            {name if "::" in name else f"aten::{name}": translation for name in names}
+        )
         return translation
 
     return register
@@ -416,7 +418,9 @@ def _progression(w: Writer, out: Tensor, start: Number, step: Number) -> Value:
 
 
 @_translates("arange.start_step")
-def _arange(w: Writer, out: Tensor, start: Number, end: Number, step: Number = 1, **_: Any) -> Value:
+def _arange(
+    w: Writer, out: Tensor, start: Number, end: Number, step: Number = 1, **_: Any
+) -> Value:
     return _progression(w, out, start, step)
 
 

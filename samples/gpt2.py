@@ -111,8 +111,11 @@ class Generator:
         self.token = dotrt.put(np.zeros(1, np.int32), device)
 
         # Each donated argument is overwritten by the result of its shape.
-        self.advance = dotrt.jit(functools.partial(advance, config), donate_argnums=(1, 2, 3))
-        self.step = self.advance.record(self.weights, self.cache, self.position, self.token)
+        model = functools.partial(advance, config)
+        self.read_chunk = dotrt.jit(model, donate_argnums=(1, 2))
+        self.step = dotrt.jit(model, donate_argnums=(1, 2, 3)).record(
+            self.weights, self.cache, self.position, self.token
+        )
 
     def read(self, tokens: Sequence[int]) -> None:
         """Starts afresh with these tokens, and leaves the next one in `token`."""
@@ -120,7 +123,7 @@ class Generator:
         in_chunks = (len(tokens) - 1) // PROMPT_CHUNK * PROMPT_CHUNK
 
         for chunk in np.array(tokens[:in_chunks], np.int32).reshape(-1, PROMPT_CHUNK):
-            self.advance(self.weights, self.cache, self.position, chunk)
+            self.read_chunk(self.weights, self.cache, self.position, chunk)
         for token in tokens[in_chunks:]:
             self.token.write(token)
             self.step.launch()

@@ -72,8 +72,9 @@ static dotrt_error *copy_written(const struct drill *drill, char *spare,
 
         char *memory = drill->execution.addresses->buffers[host];
         size_t bytes = (size_t)plan_buffer(plan, host)->bytes;
-        struct copy copy = direction == TO_SPARE ? (struct copy){spare, memory, bytes}
-                                                 : (struct copy){memory, spare, bytes};
+        char *to = direction == TO_SPARE ? spare : memory;
+        const char *from = direction == TO_SPARE ? memory : spare;
+        struct copy copy = {to, from, bytes};
 
         TRY(drill->device->backend->copy(drill->device, &copy, NULL));
         spare += room_for(plan_buffer(plan, host));

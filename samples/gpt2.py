@@ -75,15 +75,15 @@ def advance(
     x = weights["wte.weight"][tokens] + places
     updated = []
 
-    for layer, (keys, values) in enumerate(cache):
+    for layer, (past_keys, past_values) in enumerate(cache):
         name = f"h.{layer}"
         mixed = linear(
             weights, f"{name}.attn.c_attn", normalize(config, weights, f"{name}.ln_1", x)
         )
         query, key, value = mixed.reshape(count, 3, config.heads, -1).transpose(1, 2, 0, 3)
 
-        keys = jax.lax.dynamic_update_slice_in_dim(keys, key, position, axis=1)
-        values = jax.lax.dynamic_update_slice_in_dim(values, value, position, axis=1)
+        keys = jax.lax.dynamic_update_slice_in_dim(past_keys, key, position, axis=1)
+        values = jax.lax.dynamic_update_slice_in_dim(past_values, value, position, axis=1)
         updated.append((keys, values))
         x += linear(weights, f"{name}.attn.c_proj", attend(query, keys, values, position))
 

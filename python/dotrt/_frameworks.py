@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,12 +34,11 @@ class Framework:
 
         on_gpu = array.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED)
         stream = DEFAULT_STREAM if on_gpu else None
-        capsule: _native.Capsule
         try:
             capsule = array.__dlpack__(stream=stream, max_version=DLPACK_VERSION)
         except TypeError:  # it predates the versions
             capsule = array.__dlpack__(stream=stream)
-        return capsule
+        return cast("_native.Capsule", capsule)
 
     def is_exported_as_copy(self, array: Any) -> bool:
         return False

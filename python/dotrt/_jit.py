@@ -175,7 +175,7 @@ def _with_twins(function: Callable[..., Any], slots: frozenset[Slot]) -> frozens
         raise InvalidError("arguments are numbered from 0")
 
     parameters = inspect.signature(function).parameters.values() if slots else []
-    twins = [
+    twins: list[set[Slot]] = [
         {position, parameter.name}
         for position, parameter in enumerate(parameters)
         if parameter.kind == parameter.POSITIONAL_OR_KEYWORD

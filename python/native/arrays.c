@@ -57,10 +57,10 @@ static bool find_type(struct dlpack_type wanted, dotrt_type *type) {
         }
     }
 
-    return raise_code(DOTRT_UNSUPPORTED,
-                      "an array has a type that dotrt lacks: DLPack's code %d, with %d bits and %d "
-                      "lanes",
-                      wanted.code, wanted.bits, wanted.lanes);
+    raise_code(DOTRT_UNSUPPORTED,
+               "an array has a type that dotrt lacks: DLPack's code %d, with %d bits and %d lanes",
+               wanted.code, wanted.bits, wanted.lanes);
+    return false;
 }
 
 /* ---- Other libraries' arrays ---- */

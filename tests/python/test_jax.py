@@ -155,7 +155,7 @@ def test_refusals_name_their_cause():
 
     with pytest.raises(dotrt.UnsupportedError, match="sort"):
         dotrt.jit(jnp.sort)(x)
-    with pytest.raises(dotrt.InvalidError, match="use dotrt.put"):
+    with pytest.raises(dotrt.InvalidError, match=r"use dotrt\.put"):
         dotrt.jit(jnp.negative).record(x)
     with pytest.raises(dotrt.InvalidError, match="jax_enable_x64"):
         dotrt.compile("x = f32[4] parameter(0)  y = f64[4] convert(x)")(x)

@@ -54,7 +54,8 @@ def test_a_gradient_is_not_lost_in_silence():
 
 def test_autograd_notices_an_update_in_place():
     negate = dotrt.compile(
-        "HloModule m, input_output_alias={ {}: 0 } ENTRY e { x = f32[2] parameter(0) y = negate(x) }"
+        "HloModule m, input_output_alias={ {}: 0 } "
+        "ENTRY e { x = f32[2] parameter(0) y = negate(x) }"
     )
     x, w = torch.ones(2), torch.ones(2, requires_grad=True)
     total = (x * w).sum()

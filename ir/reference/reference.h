@@ -17,6 +17,12 @@ struct estimate {
     double addend_error;
 };
 
+struct triangle {
+    const struct instruction *solve;
+    int64_t batch;
+    bool is_finite;
+};
+
 struct reference {
     struct arena *arena;
     const dotrt_program *program;
@@ -32,6 +38,7 @@ struct reference {
     int64_t work;    /* so far, in reads of an operand */
     int depth;
     struct memo **memos;
+    struct triangle triangle; /* the latest one to be read whole; many elements ask about it */
 };
 
 /* The element, computed by its own instruction. */

@@ -102,18 +102,9 @@ static bool is_surely_finite(struct estimate estimate) {
     return !is_undecided(estimate) && scalar_is_finite(estimate.value);
 }
 
-/* Whether the triangle and one right-hand side are finite throughout. */
-static bool system_is_finite(struct reference *reference, const struct instruction *solve,
-                             const int64_t *index, int along, bool forward) {
-    int64_t order = solve->shape.dims[along];
-    int64_t other[MAX_RANK];
-    memcpy(other, index, solve->shape.rank * sizeof *index);
-
-    for (other[along] = 0; other[along] < order; other[along]++) {
-        int64_t equation = other[along];
-        if (!is_surely_finite(reference_operand(reference, solve->operands[1], other)))
-            return false;
-
+static bool triangle_is_finite(struct reference *reference, const struct instruction *solve,
+                               const int64_t *index, int64_t order, bool forward) {
+    for (int64_t equation = 0; equation < order; equation++) {
         for (int64_t unknown = forward ? 0 : equation; unknown < (forward ? equation + 1 : order);
              unknown++) {
             bool is_read = unknown != equation || !solve->attributes.unit_diagonal;
@@ -123,6 +114,29 @@ static bool system_is_finite(struct reference *reference, const struct instructi
         }
     }
     return true;
+}
+
+/* Whether the triangle and one right-hand side are finite throughout. */
+static bool system_is_finite(struct reference *reference, const struct instruction *solve,
+                             const int64_t *index, int along, bool forward) {
+    const dotrt_shape *shape = &solve->shape;
+    int64_t other[MAX_RANK];
+    memcpy(other, index, shape->rank * sizeof *index);
+
+    for (other[along] = 0; other[along] < shape->dims[along]; other[along]++) {
+        if (!is_surely_finite(reference_operand(reference, solve->operands[1], other)))
+            return false;
+    }
+
+    int64_t matrix_elements = shape->dims[shape->rank - 2] * shape->dims[shape->rank - 1];
+    struct triangle triangle = {solve, .batch = shape_position(shape, index) / matrix_elements};
+
+    if (reference->triangle.solve != solve || reference->triangle.batch != triangle.batch) {
+        triangle.is_finite =
+            triangle_is_finite(reference, solve, index, shape->dims[along], forward);
+        reference->triangle = triangle;
+    }
+    return reference->triangle.is_finite;
 }
 
 struct estimate compute_solve(struct reference *reference, int value, const int64_t *index) {

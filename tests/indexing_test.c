@@ -271,6 +271,24 @@ DEVICE_TEST(loops, each_iteration_takes_its_own_slice) {
     }
 }
 
+/* Each product goes straight into the stack, which must have been filled by then. */
+DEVICE_TEST(loops, stacked_results_keep_every_row) {
+    struct trial trial = run_text(
+        device, TABLE "w = f32[2,2] constant({{0, 1}, {2, 0}})\nnone = f32[] constant(0)\n"
+                      "i0 = s32[] constant(0)\ni1 = s32[] constant(1)\ni2 = s32[] constant(2)\n"
+                      "x0 = slice(table), slice={[0:1], [0:2]}\n"
+                      "x1 = slice(table), slice={[1:2], [0:2]}\n"
+                      "x2 = slice(table), slice={[2:3], [0:2]}\n"
+                      "s0 = f32[3,2] broadcast(none), dimensions={}\n"
+                      "d0 = dot(x0, w), " BY_COLUMNS "\ns1 = dynamic-update-slice(s0, d0, i0, i0)\n"
+                      "d1 = dot(x1, w), " BY_COLUMNS "\ns2 = dynamic-update-slice(s1, d1, i1, i0)\n"
+                      "d2 = dot(x2, w), " BY_COLUMNS "\ns3 = dynamic-update-slice(s2, d2, i2, i0)\n"
+                      "ROOT y = negate(s3)");
+
+    EXPECT_VALUES(&trial, 0, -22, -10, -42, -20, -62, -30);
+    trial_release(&trial);
+}
+
 Test(loops, a_slice_of_stacked_weights_is_a_view) {
     json_t *plan = explain("cuda", parse_nested_loops(500));
 

@@ -7,8 +7,6 @@
 #include "tests/support/callers_kernels.h"
 #include "tests/support/random_program.h"
 
-#define BY_COLUMNS "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
-
 /* Binds the trial, and leaves the results in its arrays. */
 static dotrt_plan *time_trial(struct trial *trial) {
     dotrt_plan *timed;

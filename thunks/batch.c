@@ -55,6 +55,19 @@ static struct digest_text key_of(const struct batching *batching, const struct t
     return digest_text(digest);
 }
 
+/* A pad, an update or a solve writes over what was written before, so its writers keep their order.
+ */
+static bool can_move(const struct batching *batching, const struct thunk *thunk) {
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+
+        if (access->writes && batching->uses[access->buffer].writer_count > 1 &&
+            !plan_buffer(batching->plan, access->buffer)->is_in_parts)
+            return false;
+    }
+    return true;
+}
+
 /* The bounds that one contraction sets for the position of its batch. */
 static struct batch bounds_of(const struct batching *batching, const struct thunk *thunk) {
     struct batch bounds = {.first_reader = INT32_MAX, .last_writer = -1};
@@ -223,14 +236,25 @@ static int settle_position(const struct batching *batching, struct batch batch,
             const struct access *access = thunk_access(thunk, i);
             const struct buffer_uses *uses = &batching->uses[access->buffer];
 
-            if (!access->writes && uses->writer_count > 0)
-                batch.last_writer = (int)max64(batch.last_writer, moved_to[uses->first_writer]);
+            if (!access->writes)
+                batch.last_writer =
+                    (int)max64(batch.last_writer, batching->last_writers[access->buffer] - 1);
             for (int j = 0; access->writes && j < uses->readers.count; j++)
                 batch.first_reader =
                     (int)min64(batch.first_reader, moved_to[uses->readers.items[j]]);
         }
     }
     return find_position(&batch);
+}
+
+static void note_writes(struct batching *batching, const struct thunk *thunk, int position) {
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+
+        if (access->writes && access->buffer != INDEX_BUFFER)
+            batching->last_writers[access->buffer] =
+                (int)max64(batching->last_writers[access->buffer], position + 1);
+    }
 }
 
 static void make_batch(struct batching *batching, const struct batch *batch, int *moved_to,
@@ -248,10 +272,12 @@ static void make_batch(struct batching *batching, const struct batch *batch, int
     plan->effects.counts[EFFECT_BATCHED] += batch->positions.count;
 
     for (int member = 0; member < batch->positions.count; member++) {
+        const struct thunk *thunk = thunk_at(batching, batch->positions.items[member]);
         moved_to[batch->positions.items[member]] = position;
+        note_writes(batching, thunk, position);
+
         if (member > 0)
-            thunk_take_names(&plan->arena, made[position],
-                             thunk_at(batching, batch->positions.items[member]));
+            thunk_take_names(&plan->arena, made[position], thunk);
     }
 }
 
@@ -309,12 +335,9 @@ dotrt_error *batch_contractions(struct planner *planner) {
         const struct thunk *thunk = thunk_at(&batching, position);
         moved_to[position] = position;
 
-        if (thunk->kind == THUNK_CONTRACTION)
+        if (thunk->kind == THUNK_CONTRACTION && can_move(&batching, thunk))
             join_batch(&batching, position);
-        for (int i = 0; i < thunk->nest.accesses.count; i++) {
-            if (thunk_access(thunk, i)->writes && thunk_access(thunk, i)->buffer != INDEX_BUFFER)
-                batching.last_writers[thunk_access(thunk, i)->buffer] = position + 1;
-        }
+        note_writes(&batching, thunk, position);
     }
 
     for (int i = 0; i < batching.batches.count; i++) {

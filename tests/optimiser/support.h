@@ -5,9 +5,6 @@
 
 #include "tests/support/harness.h"
 
-#define BY_COLUMNS "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
-#define BY_ROWS "lhs_contracting_dims={1}, rhs_contracting_dims={1}"
-
 /* POSIX lets a format number its arguments, as in %1$s, though ISO C does not. */
 #define parse(...) (__extension__ parse(__VA_ARGS__))
 #define snprintf(...) (__extension__ snprintf(__VA_ARGS__))

@@ -9,6 +9,9 @@
 #include "runtime/cuda/solver.h"
 #include "tests/support/trial.h"
 
+#define BY_COLUMNS "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+#define BY_ROWS "lhs_contracting_dims={1}, rhs_contracting_dims={1}"
+
 #define ASSERT_OK(call)                                                                            \
     do {                                                                                           \
         dotrt_error *error_ = (call);                                                              \

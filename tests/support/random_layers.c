@@ -237,10 +237,56 @@ static int slice_of_stack(struct generator *generator, int stack, int64_t index)
     return emit_reshape(&generator->to, layer, 2, &shape.dims[1]);
 }
 
+/* One after another, as a scan stacks its results; but they may overlap, and be read between. */
+static int write_in_turn(struct generator *generator, const int *products, int count) {
+    struct emitter *to = &generator->to;
+    dotrt_shape part = shape_of(generator, products[0]), scalar = {DOTRT_S32};
+    dotrt_shape whole = matrix(part.type, count * part.dims[0], part.dims[1]);
+    int64_t step = one_in(generator, 4) ? part.dims[0] / 2 : part.dims[0];
+    int stack = one_in(generator, 2) ? parameter(generator, whole) : emit_splat(to, &whole, 0);
+
+    for (int i = 0; i < count; i++) {
+        int operands[] = {stack, products[i], emit_splat(to, &scalar, (double)(i * step)),
+                          emit_splat(to, &scalar, 0)};
+        stack = emit(to, (struct request){OP_DYNAMIC_UPDATE_SLICE, "stack", operands, 4});
+        if (one_in(generator, 8))
+            also_return(generator, stack);
+    }
+    return stack;
+}
+
+static int pad_rows(struct generator *generator, int value) {
+    dotrt_shape scalar = {shape_of(generator, value).type};
+    int operands[] = {value, emit_splat(&generator->to, &scalar, 1)};
+
+    return emit(&generator->to,
+                (struct request){OP_PAD, "padded", operands, 2,
+                                 .attributes.padding = {(int64_t[]){1, 1, 0, 0, 0, 0}, 6}});
+}
+
+/* A product that is only moved is written straight to its place, which others write too. */
+static int join_products(struct generator *generator, const int *products, int count) {
+    if (one_in(generator, 4))
+        return write_in_turn(generator, products, count);
+    if (one_in(generator, 6))
+        return emit(&generator->to, (struct request){OP_CONCATENATE, "stack", products, count,
+                                                     .attributes.dimensions = {dimension_0, 1}});
+
+    bool pads = one_in(generator, 5);
+    int total = -1;
+
+    for (int i = 0; i < count; i++) {
+        int part = pads ? pad_rows(generator, products[i]) : products[i];
+        int bent = emit_unary(&generator->to, OP_TANH, part);
+        total = i > 0 ? binary(generator, OP_MULTIPLY, total, bent) : bent;
+    }
+    return total;
+}
+
 /* Several products of one value or of functions of it: by separate weights, or by slices of a stack
  * that may repeat, be unevenly spaced, or depend on each other. */
 int random_siblings(struct generator *generator, int value) {
-    int x = layer_input(generator, value), total = -1;
+    int x = layer_input(generator, value);
     dotrt_shape shape = shape_of(generator, x);
     int64_t width = shape.dims[1], count = 2 + below(generator, 3);
     bool is_stacked = !one_in(generator, 3), varies = one_in(generator, 3);
@@ -258,12 +304,7 @@ int random_siblings(struct generator *generator, int value) {
                                      false, shape.type)
                           : project(generator, input, width, shape.type);
     }
-
-    for (int i = 0; i < count; i++) {
-        int bent = emit_unary(&generator->to, OP_TANH, products[i]);
-        total = i > 0 ? binary(generator, OP_MULTIPLY, total, bent) : bent;
-    }
-    return total;
+    return join_products(generator, products, (int)count);
 }
 
 /* Products and residuals among a few square intermediates, in any roles. */

@@ -41,7 +41,8 @@ class Array:
         size = math.prod(shape) * ELEMENTS[number].bits // 8
 
         self._device = device
-        self._description = (device.place, number, shape, row_major(shape))
+        self._type_number = number
+        self._shape = shape
         self._memory = _native.allocate(device.handle, size)
 
     @property
@@ -50,11 +51,11 @@ class Array:
 
     @property
     def dtype(self) -> str:
-        return ELEMENTS[self._description[1]].name
+        return ELEMENTS[self._type_number].name
 
     @property
     def shape(self) -> Dims:
-        return self._description[2]
+        return self._shape
 
     def numpy(self) -> Any:
         """A copy on the host, made after the launches so far."""
@@ -69,7 +70,8 @@ class Array:
         _native.write(self._device.handle, self._export(), export_numpy(dense))
 
     def _export(self, versioned: bool = True) -> _native.Capsule:
-        return _native.lend(self._memory, self._description, versioned)
+        description = self._device.place, self._type_number, self._shape, row_major(self._shape)
+        return _native.lend(self._memory, description, versioned)
 
     def __dlpack__(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _native
 from ._frameworks import Framework, framework_of
-from ._options import Options
+from ._options import Options, check_options
 from ._shapes import ELEMENTS, hlo_shape
 from ._variant import Variant
 
@@ -41,6 +41,7 @@ def _variant(
 
 def einsum(equation: str, /, *arrays: Any, options: Options | None = None) -> Any:
     """Contracts arrays in NumPy's notation, where they are, and returns one of their kind."""
+    check_options(options)
     framework = framework_of(arrays)
     capsules = list(map(framework.export, arrays))
     return _variant(equation, options, framework, _native.describe(capsules))(arrays, capsules)[0]

@@ -53,6 +53,9 @@ class Framework:
         """The array that a program may overwrite in place of this one."""
         return array
 
+    def owner_of_memory(self, array: Any) -> object:
+        return array
+
     def stream(self, device: Device) -> int:
         return OWN_STREAM
 
@@ -69,6 +72,9 @@ class NumPy(Framework):
 
     def allocator(self, device: Device, port: Port) -> Allocator:
         return functools.partial(np.empty, port.shape, numpy_dtype(port.dtype))
+
+    def for_update(self, array: Any) -> Any:
+        return np.array(array) if isinstance(array, np.generic) else array
 
 
 class Torch(Framework):
@@ -110,7 +116,12 @@ class Torch(Framework):
         )
 
     def upload(self, device: str, host: Any) -> Any:
-        return self._torch.from_dlpack(put(host, "cpu")).to(device)
+        tensor = self._torch.from_dlpack(put(host, "cpu"))
+
+        # Unlike a copy, a fill does not wait, and can be captured.
+        if tensor.ndim == 0:
+            return self._torch.full((), tensor.item(), dtype=tensor.dtype, device=device)
+        return tensor.to(device)
 
     def for_update(self, array: Any) -> Any:
         if self.is_exported_as_copy(array):
@@ -118,6 +129,10 @@ class Torch(Framework):
 
         self._torch.autograd.graph.increment_version(array)
         return array
+
+    def owner_of_memory(self, array: Any) -> object:
+        # Module.to() and set_() give a tensor another storage, and drop this one.
+        return array.untyped_storage()
 
     def stream(self, device: Device) -> int:
         if not device.is_gpu:

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _native
 from ._frameworks import Framework, framework_of
-from ._options import Options
+from ._options import Options, check_options
 from ._shapes import Port, ports_of
 from ._variant import Recording, Results, Variant
 from .errors import InvalidError
@@ -51,6 +51,7 @@ class Function:
     """The named dimensions. The ports show them at these bounds."""
 
     def __init__(self, program: _native.Program, options: Options | None) -> None:
+        check_options(options)
         self.parameters, self.results = ports_of(program)
         self.bounds = _native.bounds(program)
 
@@ -105,7 +106,8 @@ class Function:
 
         variant, capsules = self._find(framework, arrays, sizes)
         results, binding = variant.bind(arrays, capsules)
-        return Recording(variant, binding, arrange(results))
+        memory = [framework.owner_of_memory(array) for array in (*arrays, *results)]
+        return Recording(variant, binding, memory, arrange(results))
 
 
 def compile(text: str | bytes, *, options: Options | None = None) -> Function:  # noqa: A001

@@ -13,7 +13,7 @@ from . import _native
 from ._devices import device_name
 from ._frameworks import Framework, Jax, framework, framework_of
 from ._function import Function
-from ._options import Options
+from ._options import Options, check_options
 from ._shapes import ELEMENTS, Dims, numpy_dtype
 from ._variant import Recording
 from .errors import InvalidError, UnavailableError
@@ -44,10 +44,20 @@ class _Call(NamedTuple):
 
 def _import_jax() -> Any:
     try:
-        import jax
+        import jax.extend.core
     except ImportError as error:
         raise UnavailableError("dotrt.jit needs the package jax") from error
     return jax
+
+
+def _tracing_test(jax: Any) -> Callable[[], bool]:
+    """Whether a transformation is under way, even one whose tracers are not among the arguments."""
+    name = "get_opaque_trace_state"
+    state = getattr(jax.extend.core, name, None) or getattr(jax.core, name)  # it moved in 0.10
+
+    with jax.core.eval_context():
+        at_rest = state(None)
+    return lambda: bool(state(None) != at_rest)
 
 
 def _slots(given: Slot | Iterable[Slot]) -> frozenset[Slot]:
@@ -126,25 +136,30 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._jax = _import_jax()
         self._function, self._static = function, static
+        self._is_tracing = _tracing_test(self._jax)
 
         trace = functools.partial(_trace, function, donated, options)
         self._traces = functools.lru_cache(CACHED_TRACES)(trace)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Inside another transformation it is just the function, as jax.jit's would be.
-        tracer = self._jax.core.Tracer
-        if any(isinstance(leaf, tracer) for leaf in self._jax.tree.leaves((args, kwargs))):
+        if self._is_tracing():
             return self._function(*args, **kwargs)
 
         call = self._prepare(args, kwargs)
         return call.result_tree.unflatten(call.function._run(call.framework, call.arrays))
 
-    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
-        return self if instance is None else functools.partial(self, instance)
+    def __get__(self, instance: object, owner: type | None = None) -> Jitted | _Method:
+        return self if instance is None else _Method(self, instance)
 
     def record(self, *args: Any, **kwargs: Any) -> Recording[Any]:
         """Binds these arguments for many launches, and runs nothing yet."""
         call = self._prepare(args, kwargs)
+        if not call.framework.is_mutable:
+            raise InvalidError(
+                "a recording needs arrays that can change, and JAX's cannot, nor can the copies "
+                "that it makes of NumPy's; use dotrt.put"
+            )
         return call.function._record(call.framework, call.arrays, None, call.result_tree.unflatten)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
@@ -167,6 +182,18 @@ class Jitted:
         )
         function, result_tree = self._traces(signature)
         return _Call(function, result_tree, *_place(jax, leaves, signature))
+
+
+class _Method:
+    """A Jitted, with its first argument given."""
+
+    def __init__(self, jitted: Jitted, instance: object) -> None:
+        self._call = functools.partial(jitted, instance)
+        self.record = functools.partial(jitted.record, instance)
+        self.explain = functools.partial(jitted.explain, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
 
 
 def _with_twins(function: Callable[..., Any], slots: frozenset[Slot]) -> frozenset[Slot]:
@@ -194,6 +221,7 @@ def jit(
     options: Options | None = None,
 ) -> Jitted:
     """Like `jax.jit`, with dotrt in the place of XLA. Arguments and results may be pytrees."""
+    check_options(options)
     static = _with_twins(function, _slots(static_argnums) | _slots(static_argnames))
     donated = _with_twins(function, _slots(donate_argnums) | _slots(donate_argnames))
     return Jitted(function, static, donated, options or Options())

@@ -39,3 +39,8 @@ class Options:
             value = getattr(self, name)
             if value is not None and not 0 < value < 2**bits:
                 raise InvalidError(f"{name} is {value}, but must be from 1 to {2**bits - 1}")
+
+
+def check_options(options: object) -> None:
+    if options is not None and not isinstance(options, Options):
+        raise TypeError(f"options must be a dotrt.Options, not a {type(options).__name__}")

@@ -13,7 +13,7 @@ KEPT_GRAPHS = 1000
 
 @dataclass(frozen=True)
 class TorchGraph:
-    """One graph at one set of sizes. Views and constants cost nothing, and are not counted."""
+    """One graph at one set of sizes. Views, and values that depend on no input, are not counted."""
 
     kind: str
     """One of "inference", "forward" and "backward"."""

@@ -21,8 +21,9 @@ MOST_DIRECT_THUNKS = 2
 
 WORKSPACE_SLACK = 256
 
-# What a CUDA graph of the caller's has captured: its launches may go on for ever.
-_captured: set[Variant] = set()
+# What a CUDA graph of the caller's has captured, whose launches may go on for ever; and what was
+# dropped during a capture, which a wait or a release would spoil.
+_kept: dict[int, object] = {}
 
 
 def _check_arrays(parameters: Sequence[Port], arrays: Sequence[_native.Description]) -> None:
@@ -68,9 +69,21 @@ def _prepare(program: _native.Program, device: Device, options: Options) -> _nat
     )
 
 
-def _finish(device: Device, streams: set[int], _used_by_launches: object) -> None:
+def _keep_if_capturing(framework: Framework, device: Device, used: object) -> bool:
+    is_capturing = device.is_gpu and framework.is_capturing()
+    if is_capturing:
+        _kept[id(used)] = used
+    return is_capturing
+
+
+def _wait(device: Device, streams: set[int]) -> None:
     for stream in streams:
         _native.wait(device.handle, stream)
+
+
+def _finish(framework: Framework, device: Device, streams: set[int], used: object) -> None:
+    if not _keep_if_capturing(framework, device, used):
+        _wait(device, streams)
 
 
 class Variant:
@@ -112,7 +125,9 @@ class Variant:
         self.executable = executable
         self._uses_graphs = self.device.is_gpu and thunks > MOST_DIRECT_THUNKS
         self._new_workspace = self.framework.allocator(self.device, workspace) if size else None
-        weakref.finalize(self, _finish, self.device, self._streams, (executable, self._commands))
+
+        used = executable, self._commands
+        weakref.finalize(self, _finish, self.framework, self.device, self._streams, used)
 
     def _tune(self, parameters: list[_native.Capsule], results: list[_native.Capsule]) -> None:
         with self._lock:
@@ -155,10 +170,7 @@ class Variant:
         results, binding = self.bind(arrays, parameters)
         stream = self.framework.stream(self.device)
 
-        if not self.device.is_gpu:
-            _native.run(binding, stream)
-        elif self.framework.is_capturing():
-            _captured.add(self)
+        if not self.device.is_gpu or _keep_if_capturing(self.framework, self.device, self):
             _native.run(binding, stream)
         else:
             self._streams.add(stream)
@@ -175,7 +187,9 @@ class Recording(Generic[Results]):
     results: Results
     """The arrays that each launch overwrites."""
 
-    def __init__(self, variant: Variant, binding: _native.Binding, results: Results) -> None:
+    def __init__(
+        self, variant: Variant, binding: _native.Binding, memory: list[object], results: Results
+    ) -> None:
         self.results = results
         self._variant = variant
         self._commands = _native.create_commands(variant.device.handle)
@@ -183,16 +197,19 @@ class Recording(Generic[Results]):
         self._streams: set[int] = set()
 
         _native.record(self._commands, binding)
-        weakref.finalize(self, _finish, variant.device, self._streams, (self._commands, binding))
+        used = self._commands, binding, memory
+        weakref.finalize(self, _finish, variant.framework, variant.device, self._streams, used)
 
     def launch(self) -> None:
         """Runs the program on what the arrays now hold. On a GPU it does not wait."""
-        stream = self._variant.framework.stream(self._variant.device)
+        framework, device = self._variant.framework, self._variant.device
+        stream = framework.stream(device)
 
         with self._lock:
-            self._streams.add(stream)
+            if not _keep_if_capturing(framework, device, self):
+                self._streams.add(stream)
             _native.launch(self._commands, stream)
 
     def wait(self) -> None:
         """Returns when the launches so far have finished."""
-        _finish(self._variant.device, set(self._streams), None)
+        _wait(self._variant.device, set(self._streams))

@@ -123,6 +123,20 @@ def test_a_method_and_an_outer_transformation():
     x = normal(4)
     assert_close(Layer().apply(x), 3 * (x * x).sum())
     assert_close(jax.grad(Layer().apply)(x), 6 * x)
+    assert "thunk" in Layer().apply.explain(x)
+
+
+def test_an_outer_transformation_need_not_reach_the_arguments():
+    x, w = normal(4), normal(4)
+
+    assert_close(jax.grad(lambda w: dotrt.jit(lambda v: v @ w)(x))(w), x)
+    assert_close(jax.jit(lambda w: dotrt.jit(jnp.sin)(x) + w)(w), jnp.sin(x) + w)
+
+
+@pytest.mark.parametrize("rows", [3, 6, 9])
+def test_a_mapped_product_gives_every_row(rows):
+    x, w = normal(rows, 3), normal(3, 3)
+    assert_close(dotrt.jit(lambda x, w: jax.lax.map(lambda row: row @ w, x))(x, w), x @ w)
 
 
 def store(cache, row, position):

@@ -145,6 +145,20 @@ def test_an_aliased_result_updates_its_parameter_in_any_layout():
     assert_same(around, expected)
 
 
+def test_an_aliased_scalar_is_updated_in_a_copy():
+    negate = dotrt.compile(
+        "HloModule m, input_output_alias={ {}: 0 } ENTRY e { x = f32[] parameter(0) y = negate(x) }"
+    )
+    assert negate(np.float32(1)) == -1
+
+
+def test_options_must_be_options():
+    with pytest.raises(TypeError, match="not a dict"):
+        dotrt.einsum("i->", np.ones(2), options={"tune": True})
+    with pytest.raises(TypeError, match="not a dict"):
+        dotrt.compile(ACCUMULATE, options={"tune": True})
+
+
 def test_named_dimensions_take_sizes():
     function = dotrt.compile(
         f"x = f32[rows<=8,4] parameter(0)  w = f32[4,2] parameter(1)  y = dot(x, w), {MATMUL}"

@@ -1,4 +1,5 @@
 import copy
+import json
 import math
 
 import pytest
@@ -65,6 +66,17 @@ def test_autograd_notices_an_update_in_place():
         total.backward()
 
 
+def test_a_recording_outlives_a_tensors_hold_on_its_memory(device):
+    x = torch.ones(2048, 2048, device=device)
+    step = dotrt.compile("x = f32[2048,2048] parameter(0)  y = negate(x)").record(x)
+
+    x.data = x.half()
+    reused = torch.full((2048, 2048), 7.0, device=device)
+    step.launch()
+    assert (step.results == -1).all()
+    assert (reused == 7).all()
+
+
 def test_jit_takes_tensors(device):
     x = whole(3, 3, device=device)
     assert torch.equal(dotrt.jit(lambda x, scale: x @ x.T * scale)(x, 2.0), x @ x.T * 2)
@@ -102,6 +114,24 @@ def test_a_call_can_be_captured(gpu):
     x.copy_(whole(8, 8, device=gpu))
     graph.replay()
     assert torch.equal(result, torch.einsum(CHAIN, *[x] * 5))
+
+
+def test_a_capture_takes_numbers_and_keeps_a_recording(gpu):
+    x = whole(8, 8, device=gpu)
+    scale = dotrt.jit(lambda x, factor: (x @ x) * factor)
+    step = scale.record(x, 3.0)
+    scale(x, 2.0)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled, tripled = scale(x, 2.0), step.results
+        step.launch()
+        del step
+
+    x.copy_(whole(8, 8, device=gpu))
+    graph.replay()
+    assert torch.equal(doubled, 2 * x @ x)
+    assert torch.equal(tripled, 3 * x @ x)
 
 
 def test_arrays_on_two_devices_are_refused(gpu):
@@ -240,6 +270,62 @@ def test_attention_and_its_gradients(mask, device):
         *(torch.autograd.grad(result.square().sum(), tensors) for result in (actual, expected))
     )
     assert dotrt.torch_report().in_pytorch == {}
+
+
+def dot_operand_types():
+    types = set()
+    for graph in dotrt.torch_report().graphs:
+        for program in graph.programs:
+            instructions = json.loads(program.to_json())["instructions"]
+            shapes = {one["name"]: one["shape"] for one in instructions}
+            dots = [one for one in instructions if one["op"] == "dot"]
+            types |= {shapes[name].partition("[")[0] for dot in dots for name in dot["operands"]}
+    return types
+
+
+def test_scores_beyond_16_bits_do_not_overflow(device):
+    x = torch.full((1, 1, 2, 64), 33.0, dtype=torch.float16, device=device)
+    attend = compiled(lambda x: functional.scaled_dot_product_attention(x, x, x))
+
+    assert torch.equal(attend(x), x)
+    assert dot_operand_types() == {"f16"}
+
+
+@pytest.mark.parametrize("autocasts", [False, True])
+def test_an_attention_layer_trains_with_narrow_dots(autocasts, device):
+    exact = nn.MultiheadAttention(32, 4, device=device).bfloat16().float()
+    layer = copy.deepcopy(exact).to(torch.float32 if autocasts else torch.bfloat16)
+    x = torch.randn(6, 2, 32, device=device).bfloat16()
+
+    def attend(layer, x):
+        return layer(x, x, x, need_weights=False)[0]
+
+    with torch.autocast(device, torch.bfloat16, enabled=autocasts):
+        actual = compiled(attend)(layer, x.float() if autocasts else x).float()
+    expected = attend(exact, x.float())
+    actual.sum().backward()
+    expected.sum().backward()
+
+    gradient = exact.in_proj_weight.grad
+    assert (actual - expected).norm() < 0.02 * expected.norm()
+    assert (layer.in_proj_weight.grad - gradient).norm() < 0.02 * gradient.norm()
+    assert dot_operand_types() == {"bf16"}
+
+
+def test_an_imaginary_number_is_true(device):
+    x = torch.tensor([0, 1j, 2], device=device)
+    assert compiled(lambda x: x.bool())(x).tolist() == [False, True, True]
+
+
+def test_a_long_chain_of_views_is_followed():
+    def turn(x):
+        x = x + 1
+        for _ in range(601):
+            x = x.T
+        return x
+
+    x = whole(2, 3, device="cpu")
+    assert torch.equal(compiled(turn)(x), x.T + 1)
 
 
 def test_training_follows_pytorch(device):

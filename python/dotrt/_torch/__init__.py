@@ -15,7 +15,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._options import Options
 from .._report import compiled_graphs
-from .decompositions import DECOMPOSITIONS, spell_out_attention
+from .attention import spell_out_attention
+from .decompositions import DECOMPOSITIONS
 from .partition import partition
 
 CACHED_SIZES = 256
@@ -104,6 +105,6 @@ def backend(
         partition_fn=min_cut_rematerialization_partition,
     )
 
-    # For the attention inside functions that Dynamo does not open, as nn.MultiheadAttention's is.
+    # For the attention inside any other function that Dynamo does not open.
     with sdpa_kernel(SDPBackend.MATH):
         return compile_graph(graph, examples)

@@ -42,6 +42,10 @@ def _widened(dtype: DType) -> DType:
 
 
 def _dot(w: Writer, out: Tensor, a: Value, b: Value, dtype: DType) -> Value:
+    # The products are the same, and tensor cores can make them.
+    if a.narrow and b.narrow and a.narrow.dtype == b.narrow.dtype:
+        a, b = a.narrow, b.narrow
+
     batch = list(range(a.rank - 2))
     return w.emit(
         "dot",

@@ -76,10 +76,16 @@ class _Division:
         return repeated, sources
 
     def is_used_outside(self, node: Node, members: set[Node]) -> bool:
-        return any(
-            self.is_used_outside(user, members) if user in self.repeated else user not in members
-            for user in node.users
-        )
+        seen, pending = set(), list(node.users)
+
+        while pending:
+            user = pending.pop()
+            if user not in self.repeated and user not in members:
+                return True
+            if user in self.repeated and user not in seen:
+                seen.add(user)
+                pending += user.users
+        return False
 
     def sort(self, nodes: Iterable[Node]) -> list[Node]:
         return sorted(nodes, key=self.order.__getitem__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ class Value:
     name: str
     dtype: DType
     shape: Dims
+    narrow: Value | None = None  # its equal in 16 bits, if it was widened from those
 
     @property
     def rank(self) -> int:
@@ -28,6 +29,8 @@ class Value:
 
 
 Operand = Value | Number
+
+_VIEWS = ("broadcast", "reshape", "slice", "transpose")
 
 
 def _shape_text(dtype: DType, shape: Dims) -> str:
@@ -63,10 +66,14 @@ class Writer:
         uses = self._uses[self.subject] = self._uses.get(self.subject, -1) + 1
         value = Value(f"{self.subject}.{uses}" if uses else self.subject, dtype, tuple(shape))
 
-        instruction = {"name": value.name, "op": op, "shape": _shape_text(dtype, value.shape)}
+        instruction: dict[str, Any] = {"name": value.name, "op": op}
+        instruction["shape"] = _shape_text(dtype, value.shape)
         if operands:
-            keys["operands"] = [operand.name for operand in operands]
+            instruction["operands"] = [operand.name for operand in operands]
         self._instructions.append(instruction | keys)
+
+        if op in _VIEWS and (narrow := operands[0].narrow):
+            return replace(value, narrow=self.emit(op, [narrow], narrow.dtype, shape, **keys))
         return value
 
     def add_result(self, value: Value, strides: Sequence[int] | None) -> None:
@@ -85,7 +92,14 @@ class Writer:
     # ---- What changes nothing is left out ----
 
     def convert(self, x: Value, dtype: DType) -> Value:
-        return x if x.dtype == dtype else self.emit("convert", [x], dtype, x.shape)
+        if x.dtype == dtype:
+            return x
+        if dtype == torch.bool and x.dtype.is_complex:  # a convert would take the real part
+            return self.compare("NE", x, 0)
+
+        converted = self.emit("convert", [x], dtype, x.shape)
+        widens = x.dtype in (torch.float16, torch.bfloat16) and dtype == torch.float32
+        return replace(converted, narrow=x) if widens else converted
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         return x if x.shape == tuple(shape) else self.emit("reshape", [x], x.dtype, shape)

@@ -74,8 +74,21 @@ libdotrt = shared_library(
     dependencies: dependencies,
     version: meson.project_version(),
     soversion: soversion,
+    build_rpath: '$ORIGIN',
+    install_rpath: '$ORIGIN',
     install: true,
 )
+if mpi.found()
+    mpi_module = shared_library(
+        'dotrt_mpi',
+        mpi_module_source,
+        c_args: library_args,
+        dependencies: mpi,
+        include_directories: private_includes,
+        gnu_symbol_visibility: 'hidden',
+        install: true,
+    )
+endif
 dotrt_dep = declare_dependency(link_with: libdotrt, include_directories: public_includes)
 meson.override_dependency('dotrt', dotrt_dep)
 
@@ -100,6 +113,7 @@ command = executable(
         'tools/output.c',
         'tools/page.c',
         'tools/pictures.c',
+        'tools/ranks.c',
         'tools/run.c',
         'tools/show.c',
         'tools/source.c',

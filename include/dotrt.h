@@ -155,6 +155,10 @@ DOTRT_API dotrt_error *dotrt_program_print(const dotrt_program *program, dotrt_f
 /* The name lives as long as the program. */
 DOTRT_API const char *dotrt_program_name(const dotrt_program *program);
 
+/* The ranks that run it together: its replicas times its partitions. It is 0 if the program has no
+ * collective, and does not ask which rank it is. */
+DOTRT_API uint32_t dotrt_program_rank_count(const dotrt_program *program);
+
 DOTRT_API size_t dotrt_program_port_count(const dotrt_program *program, dotrt_side side);
 
 /* NULL past the last one. The port lives as long as the program. */
@@ -300,6 +304,11 @@ typedef struct dotrt_instruction {
 
 DOTRT_API dotrt_error *dotrt_builder_create(const char *name, dotrt_builder **builder);
 
+/* HLO's replica_count and num_partitions, which are 1 by default. It comes before any collective.
+ */
+DOTRT_API dotrt_error *dotrt_builder_ranks(dotrt_builder *builder, uint32_t replicas,
+                                           uint32_t partitions);
+
 /* Verifies and appends an instruction. Parameters are numbered in the order they are added. The
  * results of a custom call with a tuple are `*value`, `*value + 1` and so on. */
 DOTRT_API dotrt_error *dotrt_builder_add(dotrt_builder *builder,
@@ -357,6 +366,10 @@ typedef struct dotrt_plan_options {
     /* Nonzero: fp8 dots at the default precision may use the fast, less precise sums, as XLA's do.
      */
     uint32_t allow_fast_fp8;
+
+    /* For the estimates of collectives: the bytes a second that a rank can send. The default is
+     * 450e9 for a GPU, and 10e9 for the CPU. */
+    double link_bandwidth;
 } dotrt_plan_options;
 
 typedef enum dotrt_explanation {
@@ -560,6 +573,36 @@ DOTRT_API dotrt_error *dotrt_device_wait(dotrt_device *device, void *stream);
 
 DOTRT_API void dotrt_device_release(dotrt_device *device);
 
+/* ---- Several ranks --------------------------------------------------------------------------- */
+
+/* The processes or GPUs that run a partitioned program, seen from one of them. It belongs to one
+ * thread at a time, with its executables. Every rank creates those, records and runs them, and
+ * releases them, in the same order and at the same sizes. */
+typedef struct dotrt_communicator dotrt_communicator;
+
+typedef struct dotrt_rank {
+    int32_t number, count;
+    int32_t local_number; /* among the ranks of its host; from NCCL, the ordinal of its GPU */
+} dotrt_rank;
+
+/* `comm` is the address of an MPI_Comm, which dotrt duplicates. NULL stands for MPI_COMM_WORLD; if
+ * MPI has not started, dotrt then starts it, and ends it at the release. It serves the CPU, or one
+ * GPU, for which dotrt connects the same ranks through NCCL. */
+DOTRT_API dotrt_error *dotrt_communicator_from_mpi(const void *comm,
+                                                   dotrt_communicator **communicator);
+
+/* `comm` is a blocking ncclComm_t. It must outlive the communicator and all that is made with it.
+ */
+DOTRT_API dotrt_error *dotrt_communicator_from_nccl(void *comm, dotrt_communicator **communicator);
+
+DOTRT_API dotrt_rank dotrt_communicator_rank(const dotrt_communicator *communicator);
+
+/* For a rank that cannot go on, and that the others would wait for: MPI ends every process, this
+ * one too. Without MPI it does nothing, and ncclCommAbort is the caller's to call. */
+DOTRT_API void dotrt_communicator_abort(dotrt_communicator *communicator, int status);
+
+DOTRT_API void dotrt_communicator_release(dotrt_communicator *communicator);
+
 /* ---- Executables ----------------------------------------------------------------------------- */
 
 /* A plan made ready for a device, at every size: algorithms chosen, kernels compiled, constants
@@ -601,6 +644,11 @@ typedef struct dotrt_executable_options {
     const dotrt_custom_target *targets; /* one for each target that the program calls */
     size_t target_count;
     size_t cached_sizes; /* it keeps the plans for this many recent sizes; the default is 32 */
+
+    /* Needed to run collectives between several ranks. The creation then waits for all of them, and
+     * fails on each if it fails on one, or if their programs or these optional texts differ. */
+    dotrt_communicator *communicator;
+    const char *agreement;
 } dotrt_executable_options;
 
 DOTRT_API dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,

@@ -74,6 +74,10 @@ const struct attribute_info attribute_table[ATTRIBUTE_COUNT] = {
     [ATTRIBUTE_INDEX_VECTOR_DIM] = {"index_vector_dim", FORM_INTEGER, AT(index_vector_dim)},
     [ATTRIBUTE_SLICE_SIZES] = {"slice_sizes", FORM_LIST, AT(slice_sizes)},
     [ATTRIBUTE_DYNAMIC_SLICE_SIZES] = {"dynamic_slice_sizes", FORM_LIST, AT(slice_sizes)},
+    [ATTRIBUTE_CHANNEL] = {"channel_id", FORM_INTEGER, AT(channel)},
+    [ATTRIBUTE_GROUPS] = {"replica_groups", FORM_GROUPS, AT(groups)},
+    [ATTRIBUTE_PAIRS] = {"source_target_pairs", FORM_GROUPS, AT(groups)},
+    [ATTRIBUTE_GLOBAL_IDS] = {"use_global_device_ids", FORM_FLAG, AT(uses_global_ids)},
 };
 
 struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes) {
@@ -84,7 +88,7 @@ struct attributes attributes_copy(struct arena *arena, const struct attributes *
         struct int_list *list = attribute_field(&copy, attribute);
         const char **string = attribute_field(&copy, attribute);
 
-        if ((form == FORM_LIST || form == FORM_TRIPLES) && list->count > 0)
+        if ((form == FORM_LIST || form == FORM_TRIPLES || form == FORM_GROUPS) && list->count > 0)
             list->items = arena_copy(arena, list->items, list->count, sizeof *list->items);
         if (form == FORM_STRING && *string)
             *string = arena_string(arena, *string, strlen(*string));

@@ -65,7 +65,8 @@ enum solve_transpose {
 };
 
 enum {
-    MAX_PINNED_ALGORITHM = 128
+    MAX_PINNED_ALGORITHM = 128,
+    GROUP_END = -1,
 };
 
 /* Zero is each attribute's default. */
@@ -94,6 +95,11 @@ struct attributes {
     /* Of a custom call. */
     const char *target, *config;
     struct int_list operand_aliases; /* for each result, the operand that it updates, or -1 */
+
+    /* Of a collective. Only whether it has a channel matters. */
+    struct int_list groups; /* or its pairs of a source and a target */
+    int64_t channel;
+    bool uses_global_ids;
 
     /* A constant's elements, row-major; or its one repeated element, if it is a splat. */
     const void *literal;
@@ -136,6 +142,10 @@ enum attribute {
     ATTRIBUTE_INDEX_VECTOR_DIM,
     ATTRIBUTE_SLICE_SIZES,
     ATTRIBUTE_DYNAMIC_SLICE_SIZES,
+    ATTRIBUTE_CHANNEL,
+    ATTRIBUTE_GROUPS,
+    ATTRIBUTE_PAIRS,
+    ATTRIBUTE_GLOBAL_IDS,
     ATTRIBUTE_COUNT,
 };
 
@@ -143,6 +153,7 @@ enum attribute {
 enum attribute_form {
     FORM_LIST,    /* struct int_list */
     FORM_TRIPLES, /* struct int_list, three numbers for each dimension */
+    FORM_GROUPS,  /* struct int_list, with GROUP_END after each group of numbers */
     FORM_INTEGER, /* int64_t */
     FORM_CHOICE,  /* int, an index into the choices */
     FORM_FLAG,    /* bool */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/collective.h"
 #include "ir/custom_call.h"
 #include "ir/formats/hlo_reader.h"
 #include "ir/formats/names.h"
@@ -36,6 +37,20 @@ static dotrt_error *verify_open(const dotrt_builder *builder) {
     return builder->exhausted ? error_out_of_memory() : NULL;
 }
 
+dotrt_error *dotrt_builder_ranks(dotrt_builder *builder, uint32_t replicas, uint32_t partitions) {
+    REQUIRE(builder);
+    TRY(verify_open(builder));
+    if (program_has_collectives(builder->program))
+        return INVALID("the ranks must be given before any collective");
+
+    struct grid grid = {0};
+    TRY(grid_set(&grid, &grid.replicas, "replicas", replicas));
+    TRY(grid_set(&grid, &grid.partitions, "partitions", partitions));
+
+    builder->program->grid = grid;
+    return NULL;
+}
+
 static dotrt_error *note_failure(dotrt_builder *builder, dotrt_error *error) {
     builder->exhausted = dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY;
     return error;
@@ -46,7 +61,7 @@ static dotrt_error *read_op(const char *name, struct statement *statement) {
 
     if (statement->kind == STATEMENT_PARAMETER)
         *statement = (struct statement){.opcode = name, .op = OP_PARAMETER};
-    if (statement->kind != STATEMENT_OPERATION)
+    if (statement->kind != STATEMENT_OPERATION && !statement->is_done)
         return UNSUPPORTED(
             "%s exists only in the text formats; a builder has no calls, loops or tuples", name);
     return NULL;
@@ -115,10 +130,27 @@ static dotrt_error *read_type(const dotrt_program *program, struct arena *scratc
     return strided_type(scratch, strides, &statement->type);
 }
 
+/* A builder's start gives the result itself, so its done only passes that on. */
+static dotrt_error *pass_on(const dotrt_program *program, const dotrt_instruction *done,
+                            dotrt_value *value) {
+    if (done->operand_count != 1)
+        return INVALID("%s takes 1 operand, but has %zu", done->op, done->operand_count);
+
+    TRY(program_verify_value(program, done->operands[0]));
+    if (!op_communicates(program_at(program, done->operands[0])->op))
+        return INVALID("%s takes what a start gave", done->op);
+
+    *value = done->operands[0];
+    return NULL;
+}
+
 static dotrt_error *add(dotrt_program *program, struct arena *scratch,
                         const dotrt_instruction *instruction, dotrt_value *value) {
     struct statement statement = {0};
     TRY(read_op(instruction->op, &statement));
+    if (statement.is_done)
+        return pass_on(program, instruction, value);
+
     TRY(read_attributes(scratch, instruction->attributes, &statement));
     TRY(read_type(program, scratch, instruction, &statement));
 

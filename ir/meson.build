@@ -1,7 +1,8 @@
 sources += files(
-    'attributes.c',
     'argmax.c',
+    'attributes.c',
     'call.c',
+    'collective.c',
     'contraction.c',
     'custom_call.c',
     'dot.c',

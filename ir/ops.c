@@ -21,6 +21,8 @@ enum {
                      WITH(RHS_CONTRACTING_DIMS) | WITH(PRECISION) | WITH(ALGORITHM),
 };
 
+#define GROUPED (WITH(CHANNEL) | WITH(GROUPS))
+
 const struct op_info op_table[OP_COUNT] = {
     [OP_PARAMETER] = {"parameter", NULL, 0, .infer = infer_declared},
     [OP_CONSTANT] = {"constant", "stablehlo.constant", 0, .infer = infer_declared},
@@ -43,6 +45,24 @@ const struct op_info op_table[OP_COUNT] = {
                         .attributes = WITH(TARGET) | WITH(CONFIG) | WITH(OPERAND_ALIASES),
                         .required = WITH(TARGET)},
     [OP_CUSTOM_RESULT] = {"get-tuple-element", NULL, 1, .infer = infer_custom},
+
+    [OP_ALL_REDUCE] = {"all-reduce", "stablehlo.all_reduce", 1, infer_grouped,
+                       .attributes = GROUPED | WITH(GLOBAL_IDS) | WITH(REDUCER),
+                       .required = WITH(REDUCER)},
+    [OP_ALL_GATHER] = {"all-gather", "stablehlo.all_gather", 1, infer_grouped,
+                       .attributes = GROUPED | WITH(GLOBAL_IDS) | WITH(DIMENSIONS),
+                       .required = WITH(DIMENSIONS)},
+    [OP_REDUCE_SCATTER] = {"reduce-scatter", "stablehlo.reduce_scatter", 1, infer_grouped,
+                           .attributes =
+                               GROUPED | WITH(GLOBAL_IDS) | WITH(DIMENSIONS) | WITH(REDUCER),
+                           .required = WITH(DIMENSIONS) | WITH(REDUCER)},
+    [OP_ALL_TO_ALL] = {"all-to-all", "stablehlo.all_to_all", 1, infer_grouped,
+                       .attributes = GROUPED | WITH(DIMENSIONS)},
+    [OP_COLLECTIVE_PERMUTE] = {"collective-permute", "stablehlo.collective_permute", 1,
+                               infer_permute, .attributes = WITH(CHANNEL) | WITH(PAIRS),
+                               .required = WITH(PAIRS)},
+    [OP_PARTITION_ID] = {"partition-id", "stablehlo.partition_id", 0, .infer = infer_id},
+    [OP_REPLICA_ID] = {"replica-id", "stablehlo.replica_id", 0, .infer = infer_id},
 
     [OP_COPY] = {"copy", "mhlo.copy", 1, .infer = infer_copy},
     [OP_TRANSPOSE] = {"transpose", "stablehlo.transpose", 1, infer_transpose,

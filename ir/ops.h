@@ -19,6 +19,15 @@ enum op {
     OP_CUSTOM_CALL,
     OP_CUSTOM_RESULT,
 
+    /* These depend on the rank that runs them, and all but the last two on the other ranks. */
+    OP_ALL_REDUCE,
+    OP_ALL_GATHER,
+    OP_REDUCE_SCATTER,
+    OP_ALL_TO_ALL,
+    OP_COLLECTIVE_PERMUTE,
+    OP_PARTITION_ID,
+    OP_REPLICA_ID,
+
     /* These move elements and compute nothing. */
     OP_COPY,
     OP_TRANSPOSE,
@@ -122,6 +131,13 @@ enum {
     MAX_CUSTOM_OPERANDS = 256,
     MAX_CUSTOM_RESULTS = 256,
     MAX_INDEXED_DIMS = 8, /* those along which a slice can move */
+    MAX_RANKS = 4096,
+};
+
+/* The copies of a program that run together: rank `replica * partitions + partition`. A count is 0
+ * if the program does not give it, which means 1. */
+struct grid {
+    int replicas, partitions;
 };
 
 /* What a shape rule looks at. */
@@ -131,6 +147,7 @@ struct signature {
     int operand_count;
     const struct attributes *attributes;
     const dotrt_shape *declared; /* NULL if the program gives none */
+    struct grid grid;
 };
 
 /* Verifies the signature, and infers the row-major shape of the result. */
@@ -173,6 +190,14 @@ static inline bool op_is_dynamic(enum op op) {
 
 static inline bool op_is_custom(enum op op) {
     return op == OP_CUSTOM_CALL || op == OP_CUSTOM_RESULT;
+}
+
+static inline bool op_is_collective(enum op op) {
+    return op >= OP_ALL_REDUCE && op <= OP_REPLICA_ID;
+}
+
+static inline bool op_communicates(enum op op) {
+    return op >= OP_ALL_REDUCE && op <= OP_COLLECTIVE_PERMUTE;
 }
 
 static inline bool op_is_dot(enum op op) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/collective.h"
 #include "ir/expand.h"
 
 dotrt_error *program_create(const char *name, dotrt_program **program) {
@@ -52,8 +53,8 @@ dotrt_error *program_infer(dotrt_program *program, const struct request *request
     for (int i = 0; i < request->operand_count; i++)
         operands[i] = program_shape(program, request->operands[i]);
 
-    struct signature signature = {request->op, operands, request->operand_count,
-                                  &request->attributes, request->shape};
+    struct signature signature = {request->op,          operands,       request->operand_count,
+                                  &request->attributes, request->shape, program->grid};
     return op_table[request->op].infer(&signature, shape);
 }
 
@@ -182,6 +183,14 @@ dotrt_error *program_add_result(dotrt_program *program, int value, const dotrt_s
     return NULL;
 }
 
+bool program_has_collectives(const dotrt_program *program) {
+    for (int value = 0; value < program->instructions.count; value++) {
+        if (op_is_collective(program_at(program, value)->op))
+            return true;
+    }
+    return false;
+}
+
 dotrt_program *program_retain(dotrt_program *program) {
     references_add(&program->references);
     return program;
@@ -189,6 +198,10 @@ dotrt_program *program_retain(dotrt_program *program) {
 
 const char *dotrt_program_name(const dotrt_program *program) {
     return program->name;
+}
+
+uint32_t dotrt_program_rank_count(const dotrt_program *program) {
+    return program_has_collectives(program) ? (uint32_t)grid_ranks(program->grid) : 0;
 }
 
 size_t dotrt_program_port_count(const dotrt_program *program, dotrt_side side) {

@@ -34,6 +34,7 @@ struct dotrt_program {
     struct references references;
     struct arena arena;
     const char *name;
+    struct grid grid;
     LIST(struct instruction *) instructions;
     LIST(struct port) ports[2]; /* by dotrt_side */
     struct table names;         /* of the instructions; each holds the last suffix that it gave */
@@ -96,6 +97,8 @@ unsigned instruction_varies(const dotrt_program *program, const struct instructi
 
 /* The results of a custom call are `*count` instructions from the returned one on. */
 int program_custom_results(const dotrt_program *program, int call, int *count);
+
+bool program_has_collectives(const dotrt_program *program);
 
 dotrt_program *program_retain(dotrt_program *program);
 

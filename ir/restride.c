@@ -137,6 +137,7 @@ dotrt_error *dotrt_program_restride(dotrt_program *program, const int64_t *const
             program->name);
 
     TRY(program_create(program->name, &restriding.to.program));
+    restriding.to.program->grid = program->grid;
     restriding.to.program->lender = program_retain(program);
     restriding.to.program->saved = *program_saved(program);
 

@@ -8,6 +8,7 @@ shape_rule infer_dot, infer_scaled_dot, infer_ragged_dot, infer_triangular_solve
 shape_rule infer_copy, infer_transpose, infer_reshape, infer_broadcast, infer_slice, infer_reverse;
 shape_rule infer_concatenate, infer_pad;
 shape_rule infer_gather, infer_dynamic_slice, infer_dynamic_update_slice, infer_extreme_place;
+shape_rule infer_grouped, infer_permute, infer_id;
 shape_rule infer_same, infer_parts, infer_predicate, infer_complex, infer_compare, infer_select;
 shape_rule infer_clamp, infer_convert, infer_bitcast_convert, infer_reduce_precision;
 

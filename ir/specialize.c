@@ -94,6 +94,7 @@ dotrt_error *program_specialize(dotrt_program *general, const int64_t *sizes,
                                 dotrt_program **specialized) {
     struct replay replay = {.general = general};
     TRY(program_create(general->name, &replay.program));
+    replay.program->grid = general->grid;
     replay.program->general = program_retain(general);
 
     dotrt_error *error = replay_all(&replay, sizes);

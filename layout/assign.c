@@ -4,7 +4,7 @@
 
 /* Whether an operation can write its result through this view. */
 static bool can_write(enum op op, const struct view *view) {
-    if (op_is_custom(op))
+    if (op_is_custom(op) || op_is_collective(op))
         return view_is_row_major(view);
     if (op == OP_CONCATENATE || op == OP_PAD || op == OP_RAGGED_DOT || op == OP_TRIANGULAR_SOLVE ||
         op_is_indexed(op))

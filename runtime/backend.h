@@ -59,6 +59,7 @@ struct execution {
     const struct prepared *prepared;
     const struct addresses *addresses;
     const struct custom_targets *targets;
+    const struct links *links;
 };
 
 struct copy {
@@ -95,6 +96,8 @@ struct graph_backend {
     void (*release)(struct graph *graph);
 };
 
+typedef dotrt_error *device_work(void *context, void *stream);
+
 struct backend {
     void (*close)(dotrt_device *device);
 
@@ -108,6 +111,9 @@ struct backend {
 
     /* Optional. */
     dotrt_error *(*is_capturing)(dotrt_device *device, void *stream, bool *is_capturing);
+
+    /* Does the work with the device's context current, and its own stream. Optional. */
+    dotrt_error *(*visit)(dotrt_device *device, device_work *work, void *context);
 
     /* Fails if the device cannot reach the memory. Optional. */
     dotrt_error *(*verify_memory)(dotrt_device *device, const void *memory);
@@ -145,6 +151,10 @@ dotrt_error *device_ask_allocator(const dotrt_device *device, size_t bytes, void
 /* Calls the caller's function for a custom thunk. */
 dotrt_error *run_custom_call(const struct execution *execution, const struct thunk *step,
                              void *stream);
+
+/* What needs no other rank is left to the caller, as a copy; otherwise that has no bytes. */
+dotrt_error *run_collective(const struct execution *execution, const struct thunk *step,
+                            void *stream, struct copy *left);
 
 /* ---- The back ends ---- */
 

@@ -35,6 +35,7 @@ dotrt_error *bound_begin(struct bound *bound, const dotrt_binding *binding) {
 
     int64_t sizes[MAX_DIMENSIONS];
     struct variant *aligned = NULL;
+    TRY(links_verify(&executable->links, executable->plan));
     TRY(program_read_sizes(executable->plan->program, binding->sizes, binding->size_count, sizes));
     TRY(variant_for_sizes(executable, sizes, &aligned));
 
@@ -89,7 +90,7 @@ dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, vo
 
 struct execution bound_execution(const struct bound *bound) {
     return (struct execution){bound->variant->prepared, bound->addresses,
-                              &bound->executable->targets};
+                              &bound->executable->targets, &bound->executable->links};
 }
 
 dotrt_error *execution_enqueue(const struct execution *execution, void *stream) {

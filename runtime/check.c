@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ir/reference/reference.h"
+#include "runtime/ranks/peers.h"
 
 enum {
     SAMPLES = 3000,
@@ -259,6 +259,11 @@ static void begin_reference(struct check *check, const dotrt_arrays *parameters)
     check->is_small = is_small(check->plan);
 }
 
+/* What the reference cannot compute is taken as it was seen. */
+static bool can_compute(const struct reference *reference, enum op op) {
+    return !op_is_custom(op) && (reference->ranks || !op_communicates(op));
+}
+
 static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
                               const dotrt_arrays *parameters, const dotrt_arrays *results) {
     ARENA_GUARD(&check->arena);
@@ -267,10 +272,11 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
     check->plan = check->observation.bound.variant->plan;
     const dotrt_program *program = check->plan->program;
     begin_reference(check, parameters);
+    TRY(meet_peers(&check->reference, &executable->links, executable->device, parameters));
 
     for (int value = 0; value < program->instructions.count; value++) {
         const void *snapshot = check->observation.snapshots[value];
-        if (snapshot && !op_is_custom(program_at(program, value)->op))
+        if (snapshot && can_compute(&check->reference, program_at(program, value)->op))
             TRY(compare_subject(check,
                                 &(struct subject){value, program_shape(program, value),
                                                   *check->plan->sightings[value].view, snapshot}));

@@ -45,11 +45,11 @@ dotrt_error *custom_targets_read(const dotrt_plan *plan, const dotrt_executable_
 
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
-        if (step->kind == THUNK_CUSTOM && !find_target(targets, step->custom.target))
+        if (step->kind == THUNK_CUSTOM && !find_target(targets, step->call.target))
             return UNSUPPORTED(
                 "instruction '%s': the custom call '%s' is outside dotrt's scope, and "
                 "no function is given for it",
-                step->source, step->custom.target);
+                step->source, step->call.target);
     }
     return NULL;
 }
@@ -62,7 +62,7 @@ void custom_targets_release(struct custom_targets *targets) {
 
 dotrt_error *run_custom_call(const struct execution *execution, const struct thunk *step,
                              void *stream) {
-    const struct custom *custom = &step->custom;
+    const struct call *custom = &step->call;
     const dotrt_custom_target *target = find_target(execution->targets, custom->target);
     if (!target)
         return UNSUPPORTED("no function is given for the custom call '%s'", custom->target);

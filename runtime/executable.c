@@ -51,7 +51,8 @@ dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
     references_add(&plan->references);
     references_add(&device->references);
 
-    dotrt_error *error = make_ready(made, &options);
+    dotrt_error *error =
+        links_open(&made->links, plan, device, &options, make_ready(made, &options));
     if (error) {
         dotrt_executable_release(made);
         return error_wrap(error, "preparing '%s' for %s", plan->program->name, device->name);
@@ -64,7 +65,8 @@ dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
 dotrt_error *executable_create_like(const dotrt_executable *like, dotrt_plan *plan,
                                     dotrt_executable **executable) {
     dotrt_executable_options options = {sizeof options, like->targets.items, like->targets.count,
-                                        like->variant_limit};
+                                        like->variant_limit,
+                                        .communicator = like->links.communicator};
     return dotrt_executable_create(plan, like->device, &options, executable);
 }
 
@@ -88,6 +90,7 @@ void dotrt_executable_release(dotrt_executable *executable) {
         executable->device->backend->close_store(executable->store);
     constants_release(&executable->constants, executable->device);
     custom_targets_release(&executable->targets);
+    links_release(&executable->links, executable->device);
 
     dotrt_device_release(executable->device);
     dotrt_plan_release(executable->plan);

@@ -6,6 +6,7 @@
 #include "ir/sized.h"
 #include "runtime/backend.h"
 #include "runtime/constants.h"
+#include "runtime/ranks/communicator.h"
 
 /* A plan, prepared for one set of sizes and alignments. Its workspace is the arena, and then each
  * branch's part. */
@@ -25,6 +26,7 @@ struct dotrt_executable {
     dotrt_plan *plan;
     dotrt_device *device;
     struct custom_targets targets;
+    struct links links;
     struct store *store;
     struct constants constants;
     size_t workspace_bytes;

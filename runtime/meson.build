@@ -70,3 +70,4 @@ if xsmm.found()
 endif
 
 subdir('cuda')
+subdir('ranks')

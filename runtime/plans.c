@@ -2,6 +2,7 @@
 #include "runtime/executable.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -247,6 +248,9 @@ dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *devic
 
     struct planning planning = {program, .device = device};
     TRY(options_read(&planning.options, sizeof planning.options, given, "dotrt_plan_options"));
+    if (planning.options.link_bandwidth != 0 &&
+        !(planning.options.link_bandwidth >= 1 && planning.options.link_bandwidth < INFINITY))
+        return INVALID("link_bandwidth is %g bytes a second", planning.options.link_bandwidth);
     TRY(find_target(device, planning.options.target, &planning.target));
 
     dotrt_error *error = plan_guarded(&planning);

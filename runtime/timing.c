@@ -174,6 +174,7 @@ dotrt_error *dotrt_time_thunks(const dotrt_binding *binding, dotrt_plan **timed)
     TRY(binding_read(binding, 0, &own));
     if (!own.executable)
         return INVALID("a copy has no thunks to time");
+    TRY(links_verify_alone(own.executable->plan, "timed"));
 
     struct bound bound = {0};
     dotrt_error *error = bound_to_own_workspace(&bound, &own);

@@ -51,6 +51,8 @@ support = static_library(
     dependencies: test_dependencies,
 )
 
+subdir('ranks')
+
 executable('soak', 'soak.c', link_with: support, dependencies: internal_dep)
 
 stress = executable('stress', 'stress.c', c_args: test_args, dependencies: internal_dep)
@@ -61,6 +63,7 @@ test_sources = files(
     'calls_test.c',
     'cases_test.c',
     'check_test.c',
+    'collectives_test.c',
     'commands_test.c',
     'contraction_test.c',
     'cpu_test.c',

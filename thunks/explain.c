@@ -5,10 +5,13 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "ir/collective.h"
+#include "thunks/traffic.h"
 
 enum {
     MAX_LISTED_NAMES = 12,
     MAX_LISTED_MEMBERS = 4,
+    MAX_LISTED_RANKS = 48,
 };
 
 static const char *const role_names[] = {
@@ -41,6 +44,8 @@ const char *explain_kind(const struct thunk *thunk) {
                    : "gather";
     case THUNK_CUSTOM:
         return "custom";
+    case THUNK_COLLECTIVE:
+        return op_name(thunk->call.collective->op);
     case THUNK_PRODUCT:
         return "product";
     case THUNK_GROUP:
@@ -95,7 +100,6 @@ const char *explain_place(const dotrt_plan *plan, const struct access *access) {
 /* Branches share the device, so the time is that of the busiest one or of the traffic. */
 struct totals explain_totals(const dotrt_plan *plan) {
     struct totals totals = {0};
-    double busy[MAX_BRANCHES] = {0};
     double bytes = 0;
 
     for (int index = 0; index < plan->buffers.count; index++) {
@@ -110,7 +114,8 @@ struct totals explain_totals(const dotrt_plan *plan) {
 
         totals.launches += explain_gemm(step->thunk, &gemm) ? gemm.calls : 1;
         totals.flops += thunk_flops(step->thunk);
-        totals.seconds = fmax(totals.seconds, busy[step->branch] += step->thunk->seconds);
+        totals.seconds = fmax(totals.seconds, step->estimated_end);
+        totals.sent_bytes += thunk_sent_bytes(step->thunk);
         bytes += thunk_bytes(step->thunk);
     }
 
@@ -220,8 +225,27 @@ static void write_members(struct text *text, const dotrt_plan *plan, const struc
         text_printf(text, "    - and %d more\n", count - listed);
 }
 
-static void write_custom(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
-    text_printf(text, "      calls '%s'\n", thunk->custom.target);
+static void write_traffic(struct text *text, const struct thunk *thunk) {
+    const struct collective *collective = thunk->call.collective;
+    struct int_list listed = collective->groups;
+
+    text_printf(text, "      a rank sends %.0f bytes", thunk_sent_bytes(thunk));
+    if (op_takes(collective->op, ATTRIBUTE_REDUCER))
+        text_printf(text, ", reduced by %s", op_name(reducer_op(collective->reducer)));
+
+    text_add(text, collective->op == OP_COLLECTIVE_PERMUTE ? ", in pairs " : ", in groups ");
+    if (listed.count > MAX_LISTED_RANKS)
+        text_printf(text, "of %d", collective->members);
+    else
+        write_groups(text, listed, "{", "}");
+    text_add(text, "\n");
+}
+
+static void write_call(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
+    if (thunk->kind == THUNK_CUSTOM)
+        text_printf(text, "      calls '%s'\n", thunk->call.target);
+    if (thunk_communicates(thunk))
+        write_traffic(text, thunk);
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
@@ -231,7 +255,7 @@ static void write_custom(struct text *text, const dotrt_plan *plan, const struct
             text_add(text, "nothing");
         else
             write_buffer(text, plan, access);
-        text_printf(text, " as %s\n", shape_text(&thunk->custom.shapes[i]).string);
+        text_printf(text, " as %s\n", shape_text(&thunk->call.shapes[i]).string);
     }
 }
 
@@ -310,8 +334,8 @@ void explain_thunks(struct text *text, const dotrt_plan *plan) {
 
         if (explain_gemm(thunk, &gemm))
             write_gemm(text, plan, thunk, &gemm);
-        else if (thunk->kind == THUNK_CUSTOM)
-            write_custom(text, plan, thunk);
+        else if (thunk_is_call(thunk))
+            write_call(text, plan, thunk);
         else if (thunk_has_members(thunk))
             write_members(text, plan, thunk);
         else
@@ -369,6 +393,13 @@ static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan,
                 plan->steps.count, plural(plan->steps.count, "s"), totals.launches,
                 plural(totals.launches, "es"), plan->branch_count, plural(plan->branch_count, "es"),
                 totals.flops, plan->arena_bytes, 1e6 * totals.seconds);
+
+    if (plan_communicates(plan))
+        text_printf(&text,
+                    "on %d rank%s, each sending %.0f bytes; the times are estimates, for links of "
+                    "%g GB/s\n",
+                    grid_ranks(plan->program->grid), plural(grid_ranks(plan->program->grid), "s"),
+                    totals.sent_bytes, 1e-9 * plan_link_bandwidth(plan));
 
     write_effects(&text, plan, totals);
     text_add(&text, "\n");

@@ -31,7 +31,7 @@ const char *explain_place(const dotrt_plan *plan, const struct access *access);
 struct totals {
     int64_t launches; /* kernels and library calls */
     int64_t packed_bytes;
-    double flops, seconds;
+    double flops, sent_bytes, seconds;
 };
 
 struct totals explain_totals(const dotrt_plan *plan);

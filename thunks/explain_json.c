@@ -6,8 +6,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ir/collective.h"
 #include "thunks/floor.h"
 #include "thunks/product.h"
+#include "thunks/traffic.h"
 
 /* The steps that touch one buffer's memory, counted from 1; 0 is none. */
 struct usage {
@@ -136,8 +138,11 @@ static json_t *work_json(const dotrt_plan *plan, const struct thunk *thunk) {
     json_t *object = json_pack("{s:s, s:s}", "source", thunk->source, "kind", explain_kind(thunk));
     object = merge(object, nest_json(plan, thunk));
 
+    if (thunk_communicates(thunk))
+        return merge(object, json_pack("{s:f, s:i}", "sent_bytes", thunk_sent_bytes(thunk),
+                                       "members", thunk->call.collective->members));
     if (thunk->kind == THUNK_CUSTOM)
-        return merge(object, json_pack("{s:s}", "target", thunk->custom.target));
+        return merge(object, json_pack("{s:s}", "target", thunk->call.target));
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
         return merge(object, contraction_json(thunk));
     if (thunk->kind == THUNK_PRODUCT)
@@ -278,6 +283,12 @@ static json_t *plan_json(const dotrt_plan *plan) {
                   (json_int_t)plan->arena_bytes, "packed_bytes", (json_int_t)totals.packed_bytes,
                   "estimated_us", 1e6 * totals.seconds, "reassociation_saves",
                   plan->effects.flops_for_order, "passes", effects_json(&plan->effects));
+
+    if (plan_communicates(plan))
+        summary =
+            merge(summary, json_pack("{s:i, s:f, s:f}", "ranks", grid_ranks(plan->program->grid),
+                                     "sent_bytes", totals.sent_bytes, "link_bandwidth",
+                                     plan_link_bandwidth(plan)));
     return merge(summary, steps_and_arena_json(plan));
 }
 

@@ -96,6 +96,8 @@ static void lower_instruction(struct lowering *lowering) {
         lower_dynamic_update(lowering);
     else if (op == OP_BITCAST_CONVERT)
         lower_bitcast_convert(lowering);
+    else if (op_is_collective(op))
+        lower_collective(lowering);
     else if (op_is_view(op))
         lower_view(lowering);
     else if (op_is_elementwise(op))

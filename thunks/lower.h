@@ -76,6 +76,7 @@ void lower_elementwise(struct lowering *lowering);
 void lower_reduce(struct lowering *lowering);
 void lower_solve(struct lowering *lowering);
 void lower_dot(struct lowering *lowering);
+void lower_collective(struct lowering *lowering);
 
 /* Sets the views of all its results. The call itself may be empty. */
 void lower_custom_call(struct lowering *lowering);

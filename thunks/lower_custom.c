@@ -63,8 +63,8 @@ void lower_custom_call(struct lowering *lowering) {
     }
 
     struct thunk *thunk = begin_thunk(lowering, THUNK_CUSTOM);
-    thunk->custom = (struct custom){keep(lowering, call->attributes.target),
-                                    keep(lowering, call->attributes.config), shapes, operands};
+    thunk->call = (struct call){shapes, operands, keep(lowering, call->attributes.target),
+                                .config = keep(lowering, call->attributes.config)};
 
     for (int i = 0; i < operands + results; i++)
         nest_add_access(lowering->arena, &thunk->nest, &views[i],

@@ -21,6 +21,7 @@ sources += files(
     'kernels.c',
     'layouts.c',
     'lower.c',
+    'lower_collective.c',
     'lower_custom.c',
     'lower_dots.c',
     'lower_expressions.c',
@@ -41,6 +42,7 @@ sources += files(
     'strips.c',
     'thunk.c',
     'timed.c',
+    'traffic.c',
     'tuning.c',
     'uses.c',
 )

@@ -27,6 +27,7 @@ static const struct pass passes[] = {
     {"fp8-dots", .rewrite = narrow_fp8_dots, .optional = true, .reshapes = true},
     {"siblings", .rewrite = concatenate_siblings, .optional = true, .reshapes = true},
     {"expand-dots", .rewrite = expand_dots},
+    {"expand-collectives", .rewrite = expand_collectives},
     {"lower", .stage = lower_program},
     {"coefficients", .stage = fold_coefficients, .optional = true},
     {"dead-thunks", .stage = remove_dead_thunks},

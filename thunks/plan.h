@@ -16,8 +16,9 @@ enum {
 struct step {
     const struct thunk *thunk;
     int branch;
-    LIST(int) waits;    /* steps on other branches that must finish first */
-    struct clock start; /* for each branch, one more than its last step that is sure to be done */
+    LIST(int) waits;      /* steps on other branches that must finish first */
+    struct clock start;   /* for each branch, one more than its last step that is sure to be done */
+    double estimated_end; /* in seconds since the start of the run */
 };
 
 /* Where an instruction's value can be seen while the plan runs. */

@@ -67,7 +67,7 @@ dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk 
         .kind = explain_kind(step->thunk),
         .source = step->thunk->source,
         .solver = step->thunk->solver->name,
-        .target = step->thunk->kind == THUNK_CUSTOM ? step->thunk->custom.target : NULL,
+        .target = step->thunk->kind == THUNK_CUSTOM ? step->thunk->call.target : NULL,
         .reason = step->thunk->reason,
         .estimated_seconds = step->thunk->seconds,
         .access_count = (size_t)step->thunk->nest.accesses.count,
@@ -103,8 +103,8 @@ static void locate(const dotrt_plan *plan, const struct thunk *thunk, int index,
 
     int64_t lowest, highest;
     access_range(&thunk->nest, access, &lowest, &highest);
-    if (thunk->kind == THUNK_CUSTOM)
-        highest += shape_elements(&thunk->custom.shapes[index]) - 1;
+    if (thunk_is_call(thunk))
+        highest += shape_elements(&thunk->call.shapes[index]) - 1;
 
     if (thunk_has_members(thunk))
         highest = plan_buffer(plan, access->buffer)->bytes * 8 / type_bits(access->type) - 1;

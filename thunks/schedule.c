@@ -20,9 +20,21 @@ struct history {
     struct clock written, read;
 };
 
+/* Collectives have to keep their order, which is the same on every rank. So each counts as writing
+ * one more buffer, which stands for the links. */
+static int links_buffer(const dotrt_plan *plan) {
+    return plan->buffers.count;
+}
+
+static struct history *new_histories(const struct planner *planner) {
+    return NEW_ARRAY(planner->scratch, struct history, links_buffer(planner->plan) + 1);
+}
+
 static struct clock conflicts(const dotrt_plan *plan, const struct history *histories,
                               const struct thunk *thunk) {
     struct clock needed = {0};
+    if (thunk_communicates(thunk))
+        needed = histories[links_buffer(plan)].written;
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         int host = plan_host(plan, thunk_access(thunk, i));
@@ -38,6 +50,8 @@ static struct clock conflicts(const dotrt_plan *plan, const struct history *hist
 
 static void record(const dotrt_plan *plan, struct history *histories, int index) {
     const struct step *step = &plan->steps.items[index];
+    if (thunk_communicates(step->thunk))
+        histories[links_buffer(plan)].written.finished[step->branch] = index + 1;
 
     for (int i = 0; i < step->thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(step->thunk, i);
@@ -79,7 +93,7 @@ static int choose_branch(const struct timeline *timeline, const struct clock *ne
  * start of each step, but share the device for the rest of it. */
 static double spread_steps(const struct planner *planner, int branch_count) {
     dotrt_plan *plan = planner->plan;
-    struct history *histories = NEW_ARRAY(planner->scratch, struct history, plan->buffers.count);
+    struct history *histories = new_histories(planner);
     struct timeline timeline = {
         .ends = NEW_ARRAY(planner->scratch, double, plan->steps.count + 1),
         .branch_count = branch_count,
@@ -95,8 +109,14 @@ static double spread_steps(const struct planner *planner, int branch_count) {
         for (int branch = 0; branch < branch_count; branch++)
             ready = fmax(ready, timeline.ends[needed.finished[branch]]);
 
+        /* A collective waits for the links, and leaves the device to the first branch. */
+        bool communicates = thunk_communicates(step->thunk);
         bool fills_device = seconds >= LAUNCHES_TO_FILL_DEVICE * plan->target.launch_seconds;
-        step->branch = fills_device ? 0 : choose_branch(&timeline, &needed, ready);
+
+        if (communicates)
+            step->branch = branch_count > 1 ? 1 : 0;
+        else
+            step->branch = fills_device ? 0 : choose_branch(&timeline, &needed, ready);
         record(plan, histories, index);
 
         int *tail = &timeline.tails.finished[step->branch];
@@ -104,7 +124,8 @@ static double spread_steps(const struct planner *planner, int branch_count) {
         *tail = index + 1;
 
         longest = fmax(longest, timeline.ends[index + 1]);
-        device_busy += fmax(0, seconds - LAUNCHES_TO_START * plan->target.launch_seconds);
+        if (!communicates)
+            device_busy += fmax(0, seconds - LAUNCHES_TO_START * plan->target.launch_seconds);
     }
     return fmax(longest, device_busy);
 }
@@ -144,9 +165,18 @@ static int latest_missing(const struct clock *known, const struct clock *needed)
     return latest - 1;
 }
 
+static double estimated_start(const dotrt_plan *plan, const struct clock *start) {
+    double latest = 0;
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        if (start->finished[branch] > 0)
+            latest = fmax(latest, plan->steps.items[start->finished[branch] - 1].estimated_end);
+    }
+    return latest;
+}
+
 dotrt_error *order_branches(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    struct history *histories = NEW_ARRAY(planner->scratch, struct history, plan->buffers.count);
+    struct history *histories = new_histories(planner);
     struct clock reached[MAX_BRANCHES] = {0};
     plan->branch_count = 1;
 
@@ -162,6 +192,7 @@ dotrt_error *order_branches(struct planner *planner) {
         }
 
         reached[step->branch] = end_of(plan, index);
+        step->estimated_end = estimated_start(plan, &step->start) + step->thunk->seconds;
         if (step->branch >= plan->branch_count)
             plan->branch_count = step->branch + 1;
         record(plan, histories, index);

@@ -146,7 +146,7 @@ static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *
     const struct target *target = &planner->plan->target;
     struct tuning *tuning = planner->plan->tuning;
     struct thunk *best = solve_leaf(contest, leaf);
-    if (!best || !tuning || planner->forced || leaf->kind == THUNK_CUSTOM)
+    if (!best || !tuning || planner->forced || thunk_is_call(leaf))
         return best;
 
     struct digest digest = {0};

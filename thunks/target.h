@@ -21,6 +21,10 @@ struct target {
     double tf32_rate;
     double branching_seconds;
 
+    double link_bandwidth; /* bytes a second that one rank can send */
+    double link_seconds;   /* the least that a collective takes */
+    bool reduces_halves;   /* its collectives take f16 and bf16 */
+
     /* How a plan that is short of memory gives up speed. */
     int64_t strip_bytes; /* the most that a product's copies should take; 0 for no limit */
     bool shuns_copies;   /* that only serve speed */

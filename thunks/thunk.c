@@ -243,8 +243,7 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
 }
 
 static double leaf_flops(const struct thunk *thunk) {
-    if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_INDEXED ||
-        thunk->kind == THUNK_CUSTOM)
+    if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_INDEXED || thunk_is_call(thunk))
         return 0;
 
     double flops = thunk->kind == THUNK_SOLVE ? 1 : 2;
@@ -270,8 +269,8 @@ double thunk_flops(const struct thunk *thunk) {
 
 double thunk_access_bytes(const struct thunk *thunk, int index) {
     const struct access *access = thunk_access(thunk, index);
-    if (thunk->kind == THUNK_CUSTOM)
-        return (double)dotrt_shape_bytes(&thunk->custom.shapes[index]);
+    if (thunk_is_call(thunk))
+        return (double)dotrt_shape_bytes(&thunk->call.shapes[index]);
     if (access->buffer < 0)
         return 0;
 

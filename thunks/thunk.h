@@ -46,6 +46,7 @@ enum thunk_kind {
     THUNK_SOLVE,
     THUNK_INDEXED,
     THUNK_CUSTOM,
+    THUNK_COLLECTIVE,
 
     /* These exist only where one generated kernel can run them; see thunks/product.h. */
     THUNK_PRODUCT,
@@ -126,12 +127,23 @@ enum {
     INDEXED_FIRST_INDEX,
 };
 
-/* A function of the caller's. Its nest has no axes: each access is a whole dense array, the
- * operands and then the results. An empty one has no buffer. */
-struct custom {
-    const char *target, *config;
+/* It joins or splits the first dimension of its arrays. */
+struct collective {
+    enum op op;
+    enum reducer reducer;
+    struct int_list groups; /* of ranks, or pairs of them */
+    struct digest groups_digest;
+    int members; /* of the largest group */
+};
+
+/* A function of the caller's, or a collective. Its nest has no axes: each access is a whole dense
+ * array, the operands and then the results. An empty one has no buffer. */
+struct call {
     const dotrt_shape *shapes; /* for each access */
     int operand_count;
+
+    const char *target, *config;
+    const struct collective *collective;
 };
 
 /* What stands between the two products of an attention. */
@@ -166,7 +178,7 @@ struct thunk {
         };
         struct contraction contraction;
         struct solve solve;
-        struct custom custom;
+        struct call call;
     };
 
     struct thunk *unfused; /* the sequence that runs instead, if no kernel is better */
@@ -213,6 +225,14 @@ static inline struct access *thunk_access(const struct thunk *thunk, int index) 
 
 static inline bool thunk_has_members(const struct thunk *thunk) {
     return thunk->kind > THUNK_PRODUCT;
+}
+
+static inline bool thunk_is_call(const struct thunk *thunk) {
+    return thunk->kind == THUNK_CUSTOM || thunk->kind == THUNK_COLLECTIVE;
+}
+
+static inline bool thunk_communicates(const struct thunk *thunk) {
+    return thunk->kind == THUNK_COLLECTIVE && op_communicates(thunk->call.collective->op);
 }
 
 static inline bool thunk_has_nodes(const struct thunk *thunk) {

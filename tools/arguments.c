@@ -78,6 +78,8 @@ static const struct option options[] = {
      "the most workspace to use"},
     {"--branches", "N", TAKES_COMPILING, NATURAL, AT(branches),
      "run at most N steps side by side; 8 by default"},
+    {"--link-speed", "GB/S", TAKES_COMPILING, AMOUNT, AT(link_speed),
+     "what a rank can send, for the estimates of collectives"},
     {"--solver", "NAME", TAKES_COMPILING, WORD, AT(solver),
      "use it wherever it can run; NAME:N picks one of its kernels"},
     {"--disable-pass", "NAME", TAKES_COMPILING, WORDS, AT(disabled_passes), "skip a pass"},

@@ -20,6 +20,9 @@ enum status {
 /* Prints a message on standard error, and returns STATUS_ERROR. */
 enum status fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Messages say from now on that they are this rank's. */
+void name_rank(int rank);
+
 /* Prints and frees the library's error, if there is one, and returns the status for it. */
 enum status report(dotrt_error *error);
 
@@ -44,7 +47,7 @@ struct arguments {
     const char *device, *solver, *format, *tuning_export, *plan_output, *only;
     const char *page_output, *trace_output;
     uint64_t seed, branches, memory_limit, multiprocessors;
-    double input_scale, tolerance, tune_seconds;
+    double input_scale, tolerance, tune_seconds, link_speed;
     bool check, json, no_graph, allow_tf32, allow_fast_fp8, allow_atomics, reassociate, tune,
         use_tuning, help;
     bool as_written, all_solvers;

@@ -16,10 +16,20 @@ static uint32_t saturated(uint64_t number) {
     return number < UINT32_MAX ? (uint32_t)number : UINT32_MAX;
 }
 
-enum status open_device(const struct arguments *arguments, dotrt_device **device) {
+dotrt_rank job_rank(const struct job *job) {
+    return job->communicator ? dotrt_communicator_rank(job->communicator)
+                             : (dotrt_rank){.count = 1};
+}
+
+dotrt_error *open_named_device(const struct arguments *arguments, const char *name,
+                               dotrt_device **device) {
     dotrt_device_options options = {sizeof options,
                                     .multiprocessors = saturated(arguments->multiprocessors)};
-    TRY(report(dotrt_device_open(arguments->device, &options, device)));
+    return dotrt_device_open(name, &options, device);
+}
+
+enum status open_device(const struct arguments *arguments, dotrt_device **device) {
+    TRY(report(open_named_device(arguments, arguments->device, device)));
 
     if (strcmp(arguments->device, "auto") == 0)
         fprintf(stderr, "device: %s (%s)\n", dotrt_device_name(*device),
@@ -102,6 +112,7 @@ static enum status plan_program(const struct job *job, dotrt_program *program, d
         .max_workspace_bytes = arguments->memory_limit,
         .constants = job->constants,
         .constant_count = job->constant_count,
+        .link_bandwidth = 1e9 * arguments->link_speed,
     };
     enum status status = disabled && dumped
                              ? report(dotrt_plan_create(program, job->device, &options, plan))
@@ -146,8 +157,43 @@ enum status job_allocate(struct job *job) {
     return allocate_side(job, DOTRT_RESULTS);
 }
 
+/* All that decides which collectives a rank calls, beside its program. The caller frees it. */
+static char *describe_run(const struct job *job) {
+    char *text = NULL;
+    size_t size;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+        return NULL;
+
+    fprintf(stream, "%d %zu", job->arguments->check, job->arguments->dumped_values.count);
+    for (size_t i = 0; i < job->size_count; i++)
+        fprintf(stream, " %" PRId64, job->sizes[i].value);
+
+    if (fclose(stream) == 0)
+        return text;
+    free(text);
+    return NULL;
+}
+
+static enum status create_executable(struct job *job) {
+    uint32_t ranks = dotrt_program_rank_count(job->program);
+    if (ranks > 1 && !job->communicator)
+        return fail("'%s' is for %" PRIu32 " ranks, so 'mpirun -n %" PRIu32 " dotrt run' runs it; "
+                    "--only NAME takes one of its dots by itself",
+                    dotrt_program_name(job->program), ranks, ranks);
+
+    char *run = describe_run(job);
+    dotrt_executable_options options = {sizeof options, .communicator = job->communicator,
+                                        .agreement = run};
+    enum status status =
+        run ? report(dotrt_executable_create(job->plan, job->device, &options, &job->executable))
+            : fail("out of memory");
+    free(run);
+    return status;
+}
+
 enum status job_prepare(struct job *job) {
-    TRY(report(dotrt_executable_create(job->plan, job->device, NULL, &job->executable)));
+    TRY(create_executable(job));
     return job_verify_memory(job);
 }
 

@@ -9,10 +9,11 @@
 
 struct job {
     const struct arguments *arguments;
-    dotrt_device *device;   /* borrowed; NULL plans for the target that --device names */
-    dotrt_program *program; /* borrowed */
-    dotrt_module *module;   /* that the program is from, if job_load made it */
-    dotrt_size *sizes;      /* of its named dimensions */
+    dotrt_device *device;             /* borrowed; NULL plans for the target that --device names */
+    dotrt_program *program;           /* borrowed */
+    dotrt_communicator *communicator; /* borrowed; NULL if it runs alone */
+    dotrt_module *module;             /* that the program is from, if job_load made it */
+    dotrt_size *sizes;                /* of its named dimensions */
     size_t size_count;
     int32_t *constants;
     size_t constant_count;
@@ -24,6 +25,11 @@ struct job {
     dotrt_arrays *arrays[2];  /* by dotrt_side */
     dotrt_buffer *buffers[2]; /* likewise */
 };
+
+dotrt_rank job_rank(const struct job *job);
+
+dotrt_error *open_named_device(const struct arguments *arguments, const char *name,
+                               dotrt_device **device);
 
 /* Opens the device that --device names, and says which it is if that was "auto". */
 enum status open_device(const struct arguments *arguments, dotrt_device **device);

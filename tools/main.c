@@ -28,10 +28,18 @@ static const struct command commands[] = {
 
 static const size_t command_count = sizeof commands / sizeof commands[0];
 
+static char speaker[32] = "dotrt: ";
+
+/* With a buffer, each line is one write, and the ranks' lines do not mix. */
+void name_rank(int rank) {
+    snprintf(speaker, sizeof speaker, "dotrt: rank %d: ", rank);
+    (void)setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+}
+
 enum status fail(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    fputs("dotrt: ", stderr);
+    fputs(speaker, stderr);
     vfprintf(stderr, format, arguments);
     fputs("\n", stderr);
     va_end(arguments);

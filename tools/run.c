@@ -5,10 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static enum status print_results(const dotrt_arrays *results) {
-    char *text;
-    TRY(report(dotrt_arrays_print(results, &text)));
+#include "ranks.h"
 
+static enum status print_results(const struct job *job) {
+    char *text;
+    TRY(report(dotrt_arrays_print(job->arrays[DOTRT_RESULTS], &text)));
+
+    if (job_rank(job).count > 1)
+        printf("rank %d:\n", job_rank(job).number);
     fputs(text, stdout);
     dotrt_text_free(text);
     return STATUS_SUCCESS;
@@ -18,7 +22,10 @@ static enum status print_results(const dotrt_arrays *results) {
 static enum status set_up(struct job *job, dotrt_arrays **expected) {
     struct words outputs = job->arguments->outputs, expects = job->arguments->expects;
 
-    TRY(open_device(job->arguments, &job->device));
+    TRY(ranks_open_local_gpu(job));
+    if (!job->device)
+        TRY(open_device(job->arguments, &job->device));
+
     TRY(job_plan(job));
     TRY(job_allocate(job));
     if (outputs.count > 0)
@@ -62,7 +69,7 @@ static enum status compute_and_write(struct job *part, const dotrt_arrays *param
 static enum status dump_value(const struct job *job, const char *word) {
     size_t length = strcspn(word, "=");
     char *name = strndup(word, length), *path = malloc(length + sizeof ".safetensors");
-    struct job part = {job->arguments, .device = job->device};
+    struct job part = {job->arguments, .device = job->device, .communicator = job->communicator};
     enum status status = name && path ? STATUS_SUCCESS : fail("out of memory");
 
     if (name && path) {
@@ -96,18 +103,25 @@ static enum status run_stages(struct job *job, dotrt_arrays **expected) {
     if (outputs.count > 0)
         TRY(report(dotrt_arrays_write(results, outputs.items, outputs.count)));
     else
-        TRY(print_results(results));
+        TRY(print_results(job));
     return verdict;
 }
 
 /* Releases the job, with its program. `status` is that of getting the program. */
 static enum status run_job(struct job *job, enum status status) {
     dotrt_arrays *expected = NULL;
+    struct rank_arguments own = {0};
+
+    if (status == STATUS_SUCCESS)
+        status = ranks_join(job, &own);
     if (status == STATUS_SUCCESS)
         status = run_stages(job, &expected);
+    if (status == STATUS_ERROR)
+        ranks_abort(job);
 
     dotrt_arrays_release(expected);
     job_release(job);
+    ranks_leave(job, &own);
     dotrt_program_release(job->program);
     dotrt_device_release(job->device);
     return status;

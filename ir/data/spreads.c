@@ -281,6 +281,8 @@ static double estimate_factor(struct estimator *estimator, int value) {
         return operand_factor(estimator, instruction, 0);
     if (op_is_dot(instruction->op))
         return dot_size(estimator, instruction);
+    if (op_is_collective(instruction->op))
+        return instruction->operand_count > 0 ? operand_size(estimator, instruction, 0) : 1;
 
     switch (instruction->op) {
     case OP_PARAMETER:

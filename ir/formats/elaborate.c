@@ -189,8 +189,6 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
         return apply_reducer(elaborator, link,
                              instruction_name(elaborator->scratch, frame, statement), operands,
                              value);
-    if (statement->type && !statement->type->shape && statement->op != OP_CUSTOM_CALL)
-        return INVALID("its shape is a tuple, but %s produces an array", statement->opcode);
 
     struct request request = {statement->op,
                               instruction_name(elaborator->scratch, frame, statement),
@@ -200,6 +198,11 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
                               statement->attributes};
     request.attributes.reducer = link->reducer;
     request.attributes.literal = keep_literal(elaborator->program, link, request.shape);
+
+    if (op_communicates(statement->op))
+        return add_collective(elaborator, statement, &request, value);
+    if (statement->type && !statement->type->shape && statement->op != OP_CUSTOM_CALL)
+        return INVALID("its shape is a tuple, but %s produces an array", statement->opcode);
 
     if (statement->op == OP_BITCAST && count == 1)
         TRY(relayout(elaborator->program, frame->routine->links[link->operands[0]].statement,
@@ -221,6 +224,9 @@ static dotrt_error *pass_along(const struct frame *frame, const struct link *lin
                        statement->operands.count);
 
     const struct value *operand = &frame->values[link->operands[0]];
+    if (statement->kind == STATEMENT_DONE)
+        return is_tuple(operand) ? take_element(operand, PENDING_RESULT, value)
+                                 : INVALID("%s takes what a start gave", statement->opcode);
     if (statement->kind != STATEMENT_ELEMENT) {
         *value = *operand;
         return NULL;
@@ -334,6 +340,11 @@ static dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame
             TRY(unroll_loop(elaborator, link, gather_operands(elaborator, frame, link), value));
         else
             TRY(statement_locate(module, statement, evaluate(elaborator, frame, link, value)));
+
+        if (is_pending(statement))
+            TRY(statement_locate(module, statement,
+                                 make_pending(elaborator, statement,
+                                              gather_operands(elaborator, frame, link), value)));
         TRY(statement_locate(module, statement, verify_type(elaborator, value, statement->type)));
     }
     return NULL;

@@ -43,6 +43,23 @@ dotrt_error *inline_call(struct elaborator *elaborator, struct routine *callee,
 dotrt_error *unroll_loop(struct elaborator *elaborator, const struct link *loop,
                          struct value *operands, struct value *value);
 
+/* For a collective with operands, whose request may have several. */
+dotrt_error *add_collective(struct elaborator *elaborator, const struct statement *statement,
+                            const struct request *request, struct value *value);
+
+/* A start gives a tuple: its operands, its result, and any contexts. */
+enum {
+    PENDING_RESULT = 1
+};
+
+static inline bool is_pending(const struct statement *statement) {
+    return statement->is_start && statement->op != OP_ALL_REDUCE;
+}
+
+/* Puts the result, which is in `value`, into that tuple. */
+dotrt_error *make_pending(struct elaborator *elaborator, const struct statement *start,
+                          struct value *operands, struct value *value);
+
 /* For a reduce whose reducer is a computation. */
 dotrt_error *apply_reducer(struct elaborator *elaborator, const struct link *reduce,
                            const char *name, const int *operands, struct value *value);

@@ -7,7 +7,9 @@
 
 /* These leave an operation's values as they are. Any other might not, so it is an error. */
 static const char *const ignored_attributes[] = {
+    "async_execution_thread",
     "backend_config",
+    "constrain_layout",
     "control-predecessors",
     "frontend_attributes",
     "indices_are_sorted",
@@ -99,6 +101,13 @@ static dotrt_error *read_choice(struct scanner *scanner, enum attribute attribut
     return NULL;
 }
 
+/* In HLO, even 0 is a channel. */
+static dotrt_error *read_channel(struct scanner *scanner, int64_t *channel) {
+    TRY(scan_integer(scanner, channel));
+    *channel = max64(*channel, 1);
+    return NULL;
+}
+
 static dotrt_error *read_value(struct scanner *scanner, struct statement *statement,
                                enum attribute attribute) {
     void *field = attribute_field(&statement->attributes, attribute);
@@ -106,12 +115,16 @@ static dotrt_error *read_value(struct scanner *scanner, struct statement *statem
         return hlo_read_name(scanner, "a computation's name", &statement->callee);
     if (attribute == ATTRIBUTE_OPERAND_ALIASES)
         return read_operand_aliases(scanner, field);
+    if (attribute == ATTRIBUTE_CHANNEL)
+        return read_channel(scanner, field);
 
     switch (attribute_table[attribute].form) {
     case FORM_LIST:
         return hlo_read_list(scanner, field);
     case FORM_TRIPLES:
         return read_triples(scanner, attribute, field);
+    case FORM_GROUPS:
+        return hlo_read_groups(scanner, field);
     case FORM_INTEGER:
         return scan_integer(scanner, field);
     case FORM_CHOICE:

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "ir/collective.h"
 #include "ir/formats/literal.h"
 
 static const char *const location_tables[] = {"FileNames", "FunctionNames", "FileLocations",
@@ -222,6 +223,13 @@ static dotrt_error *read_aliases(struct scanner *scanner, struct function *ports
     return NULL;
 }
 
+dotrt_error *grid_read_count(struct scanner *scanner, struct grid *grid, int *count,
+                             const char *name) {
+    int64_t value = 0;
+    TRY(scan_integer(scanner, &value));
+    return grid_set(grid, count, name, value);
+}
+
 /* `ports` takes what the header says about the entry, which comes later. */
 static dotrt_error *read_header(struct scanner *scanner, struct module *module,
                                 struct function *ports) {
@@ -237,6 +245,11 @@ static dotrt_error *read_header(struct scanner *scanner, struct module *module,
             TRY_IN(read_entry_layout(scanner, ports), "entry_computation_layout");
         else if (span_is(name, "input_output_alias"))
             TRY_IN(read_aliases(scanner, ports), "input_output_alias");
+        else if (span_is(name, "replica_count"))
+            TRY(grid_read_count(scanner, &module->grid, &module->grid.replicas, "replica_count"));
+        else if (span_is(name, "num_partitions"))
+            TRY(grid_read_count(scanner, &module->grid, &module->grid.partitions,
+                                "num_partitions"));
         else
             TRY(scan_skip_value(scanner, PLAIN_BRACKETS));
     }

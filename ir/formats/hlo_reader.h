@@ -28,5 +28,12 @@ dotrt_error *hlo_read_attributes(struct scanner *scanner, struct statement *stat
 /* Reads "{1,0}". */
 dotrt_error *hlo_read_list(struct scanner *scanner, struct int_list *list);
 
+/* Reads replica groups in any of their spellings, or pairs. */
+dotrt_error *hlo_read_groups(struct scanner *scanner, struct int_list *groups);
+
+/* Reads the number for one of a grid's counts. */
+dotrt_error *grid_read_count(struct scanner *scanner, struct grid *grid, int *count,
+                             const char *name);
+
 /* A name, with or without its %. */
 dotrt_error *hlo_read_name(struct scanner *scanner, const char *wanted, const char **name);

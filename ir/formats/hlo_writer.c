@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "ir/collective.h"
 #include "ir/formats/literal.h"
 #include "ir/formats/syntax.h"
 #include "ir/sized.h"
@@ -120,7 +121,14 @@ static void write_header(struct writer *writer) {
     write_port_shapes(writer, DOTRT_PARAMETERS, true);
     text_add(text, "->");
     write_port_shapes(writer, DOTRT_RESULTS, writer->root < 0);
-    text_add(text, "}\n\n");
+    text_add(text, "}");
+
+    struct grid grid = writer->program->grid;
+    if (grid.replicas > 1)
+        text_printf(text, ", replica_count=%d", grid.replicas);
+    if (grid.partitions > 1)
+        text_printf(text, ", num_partitions=%d", grid.partitions);
+    text_add(text, "\n\n");
 }
 
 static const char *reducer_name(struct arena *arena, const struct instruction *reduce) {
@@ -135,7 +143,7 @@ static void write_reducers(struct writer *writer) {
     for (int i = 0; i < writer->program->instructions.count; i++) {
         const struct instruction *reduce = program_at(writer->program, i);
         int reducer = reduce->attributes.reducer;
-        if (reduce->op != OP_REDUCE || written[reduce->shape.type] >> reducer & 1)
+        if (!op_takes(reduce->op, ATTRIBUTE_REDUCER) || written[reduce->shape.type] >> reducer & 1)
             continue;
 
         const char *name = reducer_name(text->arena, reduce);
@@ -216,6 +224,9 @@ static void write_attribute(struct text *text, const struct instruction *instruc
         break;
     case FORM_TRIPLES:
         write_triples(text, attribute, *list);
+        break;
+    case FORM_GROUPS:
+        write_groups(text, *list, "{", "}");
         break;
     case FORM_INTEGER:
         text_printf(text, "%" PRId64, *(const int64_t *)field);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "ir/collective.h"
 #include "ir/formats/hlo_reader.h"
 #include "ir/formats/json_node.h"
 #include "ir/formats/literal.h"
@@ -24,8 +25,9 @@ struct scope {
     int parameter_count;
 };
 
-static const char *const program_keys[] = {"format",       "name",    "computations",
-                                           "instructions", "results", NULL};
+static const char *const program_keys[] = {"format",         "name",    "computations",
+                                           "instructions",   "results", "replica_count",
+                                           "num_partitions", NULL};
 static const char *const computation_keys[] = {"name", "instructions", "results", NULL};
 static const char *const result_keys[] = {"name", "shape", "strides", "alias", NULL};
 
@@ -86,6 +88,26 @@ static dotrt_error *read_choice(const json_t *value, enum attribute attribute, i
     return NULL;
 }
 
+static dotrt_error *read_groups(struct arena *arena, const json_t *value, const char *name,
+                                struct int_list *list) {
+    struct group_list groups = {0};
+    if (!json_is_array(value))
+        return INVALID("%s must be a list of lists of integers", name);
+
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        struct int_list group = {0};
+        TRY(value_list(arena, json_array_get(value, i),
+                       arena_printf(arena, "entry %zu of %s", i, name), &group));
+
+        for (int member = 0; member < group.count; member++)
+            TRY(group_list_add(arena, &groups, group.items[member]));
+        group_list_close(arena, &groups);
+    }
+
+    *list = group_list_items(&groups);
+    return NULL;
+}
+
 static dotrt_error *read_attribute(struct arena *arena, const json_t *value,
                                    struct statement *statement, enum attribute attribute) {
     const char *name = attribute_table[attribute].name;
@@ -97,6 +119,8 @@ static dotrt_error *read_attribute(struct arena *arena, const json_t *value,
         return value_list(arena, value, name, field);
     case FORM_TRIPLES:
         return value_triples(arena, value, name, field);
+    case FORM_GROUPS:
+        return read_groups(arena, value, name, field);
     case FORM_INTEGER:
         return value_integer(value, name, field);
     case FORM_CHOICE:
@@ -358,6 +382,17 @@ static dotrt_error *verify_format(const json_t *value) {
     return INVALID("the format is \"%s\", but a dotrt program's is \"" JSON_FORMAT "\"", format);
 }
 
+static dotrt_error *read_count(struct reader *reader, struct nodes members, const char *key,
+                               int *count) {
+    const json_t *given = visit(reader, nodes_find(members, key)).value;
+    int64_t value = 0;
+    if (!given)
+        return NULL;
+
+    TRY(value_integer(given, key, &value));
+    return grid_set(&reader->module->grid, count, key, value);
+}
+
 /* The format is checked first, since a newer one may have keys that this one lacks. */
 static dotrt_error *read_program(struct reader *reader, struct node root) {
     struct module *module = reader->module;
@@ -372,6 +407,9 @@ static dotrt_error *read_program(struct reader *reader, struct node root) {
         TRY(value_string(name.value, "name", &module->name));
         TRY(name_verify(module->name));
     }
+
+    TRY(read_count(reader, members, "replica_count", &module->grid.replicas));
+    TRY(read_count(reader, members, "num_partitions", &module->grid.partitions));
 
     struct node list = visit(reader, nodes_find(members, "computations"));
     if (list.value)

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "ir/collective.h"
 #include "ir/formats/literal.h"
 #include "ir/sized.h"
 
@@ -73,6 +74,9 @@ static void write_attribute(struct text *text, const struct attributes *attribut
         break;
     case FORM_TRIPLES:
         write_triples(text, list);
+        break;
+    case FORM_GROUPS:
+        write_groups(text, *list, "[", "]");
         break;
     case FORM_INTEGER:
         text_printf(text, "%" PRId64, *(const int64_t *)field);
@@ -164,6 +168,11 @@ static void write_result(struct text *text, const dotrt_program *program, const 
 void json_write(struct text *text, const dotrt_program *program) {
     text_add(text, "{\n  \"format\": \"" JSON_FORMAT "\",\n  \"name\": ");
     write_string(text, program->name);
+
+    if (program->grid.replicas > 1)
+        text_printf(text, ",\n  \"replica_count\": %d", program->grid.replicas);
+    if (program->grid.partitions > 1)
+        text_printf(text, ",\n  \"num_partitions\": %d", program->grid.partitions);
 
     text_add(text, ",\n  \"instructions\": [");
     const char *separator = "\n    ";

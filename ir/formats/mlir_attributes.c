@@ -14,6 +14,8 @@ enum translation {
     THIRD,   /* part `second` of each triple in `first` */
     NESTED,  /* more attributes, between angle brackets */
     FORMAT,  /* "e5m10" */
+    JOINED,  /* the dimension along which an all-to-all joins its pieces */
+    CHANNEL, /* "<handle = 1, type = 1>" */
     IGNORED, /* it does not change the result, or the types say the same */
 };
 
@@ -63,6 +65,12 @@ static const struct row {
     {"interior_padding", THIRD, ATTRIBUTE_PADDING, 2},
     {"format", FORMAT, ATTRIBUTE_EXPONENT_BITS},
     {"result_accuracy", IGNORED},
+    {"all_gather_dim", PLAIN, ATTRIBUTE_DIMENSIONS},
+    {"scatter_dimension", PLAIN, ATTRIBUTE_DIMENSIONS},
+    {"split_dimension", PLAIN, ATTRIBUTE_DIMENSIONS},
+    {"concat_dimension", JOINED, ATTRIBUTE_GROUPS},
+    {"split_count", IGNORED},
+    {"channel_handle", CHANNEL, ATTRIBUTE_CHANNEL},
 };
 
 /* The type follows the elements, so they are skipped first and read afterwards. */
@@ -131,6 +139,47 @@ static dotrt_error *read_list(struct mlir_parser *parser, struct int_list *list)
     }
 
     *list = numbers_keep(parser->arena, &numbers);
+    return NULL;
+}
+
+/* A row for each group. Short ones are filled up with -1. */
+static dotrt_error *read_groups(struct mlir_parser *parser, struct int_list *list) {
+    const struct value_type *type = NULL;
+    struct attributes dense = {0};
+    struct group_list groups = {0};
+
+    if (scan_peek(parser->scanner) == '#')
+        return UNSUPPORTED(
+            "StableHLO's groups must be listed; for a mesh's axes, give the HLO that "
+            "jax.jit(f).lower(*arrays).compile().as_text() prints");
+    TRY(read_dense(parser, &type, &dense));
+
+    const dotrt_shape *shape = type->shape;
+    if (shape->type != DOTRT_S64 || shape->rank != 2 ||
+        shape_elements(shape) > (int64_t)MAX_RANKS * 2)
+        return INVALID("%s is no table of ranks", shape_text(shape).string);
+
+    for (int64_t i = 0; i < shape_elements(shape); i++) {
+        int64_t member =
+            (int64_t)element_load(DOTRT_S64, dense.literal, dense.splat ? 0 : i).integer;
+        if (member != -1)
+            TRY(group_list_add(parser->arena, &groups, member));
+        if ((i + 1) % shape->dims[1] == 0)
+            group_list_close(parser->arena, &groups);
+    }
+
+    *list = group_list_items(&groups);
+    return NULL;
+}
+
+/* A handle of 0 or less is no channel. */
+static dotrt_error *read_channel_part(struct mlir_parser *parser, struct span name, void *context) {
+    int64_t *channel = &((struct statement *)context)->attributes.channel;
+    if (!span_is(name, "handle"))
+        return mlir_skip_value(parser);
+
+    TRY(scan_integer(parser->scanner, channel));
+    *channel = max64(*channel, 0);
     return NULL;
 }
 
@@ -229,6 +278,8 @@ static dotrt_error *read_plain(struct mlir_parser *parser, struct statement *sta
     switch (attribute_table[attribute].form) {
     case FORM_LIST:
         return read_list(parser, field);
+    case FORM_GROUPS:
+        return read_groups(parser, field);
     case FORM_INTEGER:
         return scan_integer(parser->scanner, field);
     case FORM_CHOICE:
@@ -269,6 +320,12 @@ static dotrt_error *translate(struct mlir_parser *parser, struct mlir_operation 
         return mlir_read_record(parser, mlir_read_attribute, operation);
     case FORMAT:
         return read_format(parser->scanner, operation->statement);
+    case JOINED:
+        if (operation->statement->op != OP_ALL_TO_ALL)
+            return INVALID("%s does not take concat_dimension", operation->statement->opcode);
+        return read_list(parser, &operation->statement->joined_dimension);
+    case CHANNEL:
+        return mlir_read_record(parser, read_channel_part, operation->statement);
     case IGNORED:
         break;
     }
@@ -324,6 +381,10 @@ dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, v
     struct mlir_operation *operation = context;
     struct statement *statement = operation->statement;
 
+    if (span_is(name, GLOBAL_IDS_FLAG)) {
+        statement->attributes.uses_global_ids = true;
+        return statement_give(statement, ATTRIBUTE_GLOBAL_IDS);
+    }
     if (span_is(name, "value"))
         return mlir_read_literal(parser, operation);
     if (statement->kind == STATEMENT_OPERATION)

@@ -33,7 +33,7 @@ dotrt_error *mlir_read_symbol(struct mlir_parser *parser, const char **name) {
     return NULL;
 }
 
-/* An entry with no value is a flag that none of our operations has. */
+/* An entry with no value is a flag, and only one of those matters. */
 static dotrt_error *read_entries(struct mlir_parser *parser, const char *close,
                                  mlir_entry_reader *read_entry, void *context) {
     struct scanner *scanner = parser->scanner;
@@ -46,7 +46,8 @@ static dotrt_error *read_entries(struct mlir_parser *parser, const char *close,
         if (name.length == 0)
             TRY(scan_string(scanner, &name));
 
-        if (scan_accept(scanner, "="))
+        if (scan_accept(scanner, "=") ||
+            (read_entry == mlir_read_attribute && span_is(name, GLOBAL_IDS_FLAG)))
             TRY(read_entry(parser, name, context));
         if (scan_accept(scanner, ":"))
             TRY(mlir_skip_value(parser));

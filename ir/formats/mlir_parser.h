@@ -41,6 +41,8 @@ const struct value_type *mlir_joint_type(struct mlir_parser *parser,
 
 /* ---- mlir_dictionaries.c ---- */
 
+#define GLOBAL_IDS_FLAG "use_global_device_ids"
+
 /* Reads one entry of a dictionary, from just after its "=". */
 typedef dotrt_error *mlir_entry_reader(struct mlir_parser *parser, struct span name, void *context);
 

@@ -299,6 +299,12 @@ static dotrt_error *read_function(struct reader *reader, bool is_generic) {
 static dotrt_error *read_module_property(struct mlir_parser *parser, struct span name,
                                          void *context) {
     struct module *module = context;
+    struct grid *grid = &module->grid;
+
+    if (span_is(name, "mhlo.num_replicas"))
+        return grid_read_count(parser->scanner, grid, &grid->replicas, "mhlo.num_replicas");
+    if (span_is(name, "mhlo.num_partitions"))
+        return grid_read_count(parser->scanner, grid, &grid->partitions, "mhlo.num_partitions");
     return span_is(name, "sym_name") ? mlir_read_symbol(parser, &module->name)
                                      : mlir_skip_value(parser);
 }
@@ -311,7 +317,7 @@ static dotrt_error *open_module(struct reader *reader, bool is_generic) {
     if (!is_generic && scan_peek(parser->scanner) == '@')
         TRY(mlir_read_symbol(parser, &reader->module->name));
     if (!is_generic && scan_keyword(parser->scanner, "attributes"))
-        TRY(mlir_read_dictionary(parser, skip_entry, NULL));
+        TRY(mlir_read_dictionary(parser, read_module_property, reader->module));
 
     TRY(verify_nesting(++parser->depth));
     return scan_expect(parser->scanner, "{");

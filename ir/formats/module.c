@@ -119,6 +119,7 @@ static dotrt_error *make(struct making *making, const char *name, const struct f
     TRY(program_create(name, &making->program));
 
     making->program->arena.guard = making->scratch.guard;
+    making->program->grid = making->module->syntax.grid;
     making->program->is_as_written = making->selection.as_written;
     return elaborate(&making->scratch, &making->module->syntax, entry, making->program);
 }

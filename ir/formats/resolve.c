@@ -276,20 +276,26 @@ static bool has_plain_reducer(const struct module *module, struct link *link) {
             return false;
         function = module->functions.items[index];
     }
-    return !function ||
-           (statement->operands.count <= 2 && recognise_reducer(function, &link->reducer));
+    bool is_variadic = statement->op == OP_REDUCE && statement->operands.count > 2;
+    return !function || (!is_variadic && recognise_reducer(function, &link->reducer));
 }
 
 static dotrt_error *link_callees(struct resolver *resolver, struct link *link, int depth) {
     const struct statement *statement = link->statement;
-    bool is_reduce = statement->kind == STATEMENT_OPERATION && statement->op == OP_REDUCE;
+    bool reduces =
+        statement->kind == STATEMENT_OPERATION && op_takes(statement->op, ATTRIBUTE_REDUCER);
+    bool computes = reduces && !has_plain_reducer(resolver->module, link);
+
+    if (computes && statement->op != OP_REDUCE)
+        return statement_locate(resolver->module, statement,
+                                UNSUPPORTED("a collective's reducer must be a computation of one "
+                                            "add, multiply, maximum, minimum, and, or, or xor"));
 
     if (statement->kind == STATEMENT_LOOP)
         TRY(link_callee(resolver, statement, statement->condition_region, statement->condition,
                         depth, &link->condition));
 
-    if (statement->kind == STATEMENT_CALL || statement->kind == STATEMENT_LOOP ||
-        (is_reduce && !has_plain_reducer(resolver->module, link)))
+    if (statement->kind == STATEMENT_CALL || statement->kind == STATEMENT_LOOP || computes)
         return link_callee(resolver, statement, statement->region, statement->callee, depth,
                            &link->callee);
     return NULL;
@@ -304,7 +310,7 @@ static int64_t count_elements(const struct value_type *type) {
 
 static dotrt_error *measure(struct routine *routine, const struct link *link) {
     const struct statement *statement = link->statement;
-    int64_t items = statement->operands.count;
+    int64_t items = statement->operands.count * (1 + (int64_t)statement->attributes.groups.count);
     if (statement->type)
         items += count_elements(statement->type);
 

@@ -1,5 +1,6 @@
 #include "ir/formats/syntax.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -18,22 +19,32 @@ static const struct {
     const char *opcode;
     enum statement_kind kind;
 } structural_opcodes[] = {
-    {"parameter", STATEMENT_PARAMETER},  {"call", STATEMENT_CALL},
-    {"fusion", STATEMENT_CALL},          {"while", STATEMENT_LOOP},
-    {"tuple", STATEMENT_TUPLE},          {"get-tuple-element", STATEMENT_ELEMENT},
-    {"opt-barrier", STATEMENT_IDENTITY},
+    {"parameter", STATEMENT_PARAMETER},   {"call", STATEMENT_CALL},
+    {"fusion", STATEMENT_CALL},           {"while", STATEMENT_LOOP},
+    {"tuple", STATEMENT_TUPLE},           {"get-tuple-element", STATEMENT_ELEMENT},
+    {"opt-barrier", STATEMENT_IDENTITY},  {"async-start", STATEMENT_CALL},
+    {"async-update", STATEMENT_IDENTITY}, {"async-done", STATEMENT_DONE},
 };
 
 /* Real operations, which must not be mistaken for misspellings of ours. */
 static const char *const foreign_opcodes[] = {
-    "all-gather",    "all-reduce",  "all-to-all", "case",
-    "cholesky",      "conditional", "conv",       "convolution",
-    "copy-done",     "copy-start",  "domain",     "dynamic-gather",
-    "fft",           "if",          "infeed",     "is-inf",
-    "map",           "outfeed",     "recv",       "reduce-scatter",
-    "reduce-window", "rng",         "scan",       "scatter",
-    "send",          "sort",        "top-k",      "topk",
+    "case",    "cholesky",       "conditional",   "conv", "convolution", "copy-done", "copy-start",
+    "domain",  "dynamic-gather", "fft",           "if",   "infeed",      "is-inf",    "map",
+    "outfeed", "recv",           "reduce-window", "rng",  "scan",        "scatter",   "send",
+    "sort",    "top-k",          "topk",
 };
+
+dotrt_error *group_list_add(struct arena *arena, struct group_list *list, int64_t member) {
+    if (member < 0)
+        return INVALID("a member of a group or a pair is %" PRId64, member);
+
+    APPEND(arena, &list->numbers, member);
+    return NULL;
+}
+
+void group_list_close(struct arena *arena, struct group_list *list) {
+    APPEND(arena, &list->numbers, GROUP_END);
+}
 
 const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
                                     const struct sizing *sizing) {
@@ -111,16 +122,38 @@ dotrt_error *function_defer_failure(struct function *function, dotrt_error *erro
     return NULL;
 }
 
+/* "all-gather-start", "all-gather-done" and the like. The start of an all-reduce gives its result.
+ */
+static bool set_phase(struct statement *statement, const char *opcode) {
+    for (enum op op = OP_ALL_REDUCE; op_communicates(op); op++) {
+        size_t length = strlen(op_name(op));
+        const char *ending = strncmp(opcode, op_name(op), length) == 0 ? opcode + length : "";
+
+        if (strcmp(ending, "-start") == 0) {
+            statement->op = op;
+            statement->is_start = true;
+            return true;
+        }
+        if (strcmp(ending, "-done") == 0) {
+            statement->kind = op == OP_ALL_REDUCE ? STATEMENT_IDENTITY : STATEMENT_DONE;
+            statement->is_done = true;
+            return true;
+        }
+    }
+    return false;
+}
+
 dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode) {
     statement->opcode = opcode;
 
     for (int i = 0; i < COUNT_OF(structural_opcodes); i++) {
         if (strcmp(structural_opcodes[i].opcode, opcode) == 0) {
             statement->kind = structural_opcodes[i].kind;
+            statement->is_start = strcmp(opcode, "async-start") == 0;
             return NULL;
         }
     }
-    if (op_find(opcode, &statement->op))
+    if (op_find(opcode, &statement->op) || set_phase(statement, opcode))
         return NULL;
 
     struct suggestion suggestion = {.word = opcode};
@@ -211,6 +244,7 @@ bool attribute_is_set(const struct attributes *attributes, enum attribute attrib
     switch (attribute_table[attribute].form) {
     case FORM_LIST:
     case FORM_TRIPLES:
+    case FORM_GROUPS:
         return ((const struct int_list *)field)->count > 0;
     case FORM_INTEGER:
         return *(const int64_t *)field != 0;

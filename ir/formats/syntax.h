@@ -31,6 +31,7 @@ enum statement_kind {
     STATEMENT_TUPLE,
     STATEMENT_ELEMENT,
     STATEMENT_IDENTITY,
+    STATEMENT_DONE, /* takes the result out of what a start gave */
     STATEMENT_CHECK,
     STATEMENT_GEMM, /* a call of cuBLAS, as XLA writes it */
 };
@@ -77,6 +78,9 @@ struct statement {
     const struct function *condition_region;
     int captured_count;
 
+    bool is_start, is_done;           /* the two halves of a collective or a call */
+    struct int_list joined_dimension; /* of StableHLO's all-to-all */
+
     const struct check *check;
     const struct xla_gemm *gemm;
     const struct scanner *configuration; /* at a custom call's backend_config, if it has one */
@@ -115,10 +119,23 @@ struct function {
 struct module {
     const char *source;
     const char *name;
+    struct grid grid;
     LIST(struct function *) functions;
     struct table function_names;
     struct function *entry; /* NULL in StableHLO with no @main and no single public function */
 };
+
+/* Groups of numbers as they are read. Start with `{0}`. */
+struct group_list {
+    LIST(int64_t) numbers;
+};
+
+dotrt_error *group_list_add(struct arena *arena, struct group_list *list, int64_t member);
+void group_list_close(struct arena *arena, struct group_list *list);
+
+static inline struct int_list group_list_items(const struct group_list *list) {
+    return (struct int_list){list->numbers.items, list->numbers.count};
+}
 
 /* Copies both. `sizing` may be NULL. */
 const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,

@@ -12,6 +12,7 @@ static void digest_attribute(struct digest *digest, const struct attributes *att
     switch (attribute_table[attribute].form) {
     case FORM_LIST:
     case FORM_TRIPLES:
+    case FORM_GROUPS:
         digest_numbers(digest, list->items, list->count);
         break;
     case FORM_INTEGER:

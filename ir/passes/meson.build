@@ -3,6 +3,7 @@ sources += files(
     'constants.c',
     'dead_code.c',
     'effects.c',
+    'expand_collectives.c',
     'expand_dots.c',
     'fp8_dots.c',
     'reassociate.c',

@@ -47,6 +47,9 @@ program_pass concatenate_siblings;
  * or splits the operands, no operand of a higher kind than the result, and no 4-bit result. */
 program_pass expand_dots;
 
+/* Leaves only the reductions between ranks that NCCL and MPI both do rightly. */
+program_pass expand_collectives;
+
 /* Starts the new program, whose arena joins the scratch arena's guard. */
 dotrt_error *rewrite_begin(struct rewrite *rewrite);
 

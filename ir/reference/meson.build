@@ -1,1 +1,10 @@
-sources += files('bounds.c', 'dots.c', 'exact.c', 'indexed.c', 'reference.c', 'special.c', 'sums.c')
+sources += files(
+    'bounds.c',
+    'collectives.c',
+    'dots.c',
+    'exact.c',
+    'indexed.c',
+    'reference.c',
+    'special.c',
+    'sums.c',
+)

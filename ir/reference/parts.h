@@ -69,6 +69,7 @@ struct estimate finish_sum(struct reference *reference, const struct sum *sum,
 struct estimate compute_dot(struct reference *reference, int value, const int64_t *index);
 struct estimate compute_solve(struct reference *reference, int value, const int64_t *index);
 struct estimate compute_reduce(struct reference *reference, int value, const int64_t *index);
+struct estimate compute_collective(struct reference *reference, int value, const int64_t *index);
 
 typedef struct estimate element_rule(struct reference *reference,
                                      const struct instruction *instruction, const int64_t *index);

@@ -179,6 +179,8 @@ struct estimate reference_compute(struct reference *reference, int value, const 
     case OP_BITCAST_CONVERT:
         return compute_bitcast(reference, instruction, index);
     default:
+        if (op_is_collective(instruction->op))
+            return compute_collective(reference, value, index);
         return op_is_elementwise(instruction->op)
                    ? compute_elementwise(reference, instruction, index)
                    : reference_operand(reference, value, index);

@@ -33,11 +33,16 @@ struct reference {
     struct scalar (*read)(const void *user, int value, const int64_t *index);
     const void *user;
 
+    /* Without a reference for each rank, this one among them, what arrives is undecided. */
+    int rank;
+    struct reference *const *ranks;
+
     /* These start as zero. */
     bool left_range; /* some finite value so far was too large for its type */
     int64_t work;    /* so far, in reads of an operand */
     int depth;
     struct memo **memos;
+    struct int_list *groups;  /* of each collective */
     struct triangle triangle; /* the latest one to be read whole; many elements ask about it */
 };
 

@@ -9,6 +9,7 @@
 
 #include "base/numbers.h"
 #include "runtime/cpu/schedule.h"
+#include "thunks/traffic.h"
 
 struct cpu {
     dotrt_device base;
@@ -16,12 +17,15 @@ struct cpu {
 };
 
 static const struct cpu_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move}};
+static const struct cpu_solver mpi_solver = {{"mpi", THUNK_COLLECTIVE, .offer = offer_collective}};
 
 static const struct solver *const solvers[] = {
-    &openblas_gemm_solver.base, &openblas_ragged_solver.base, &openblas_trsm_solver.base,
-    &tiled_copy_solver.base,    &blocks_solver.base,          &loops_solver.base,
-    &ragged_loops_solver.base,  &custom_solver.base,          &panels_solver.base,
-    &indexed_copy_solver.base,
+    &openblas_gemm_solver.base, &openblas_ragged_solver.base,
+    &openblas_trsm_solver.base, &tiled_copy_solver.base,
+    &blocks_solver.base,        &loops_solver.base,
+    &ragged_loops_solver.base,  &custom_solver.base,
+    &panels_solver.base,        &indexed_copy_solver.base,
+    &mpi_solver.base,
 #ifdef DOTRT_HAS_XSMM
     &xsmm_solver.base,          &xsmm_reducing_solver.base,
 #endif
@@ -38,6 +42,8 @@ void cpu_target(struct target *target) {
         .bandwidth = 1e10,
         .launch_seconds = 1e-7,
         .rates = {[DOTRT_F32] = 1e11, [DOTRT_F64] = 5e10, [DOTRT_C64] = 1e11, [DOTRT_C128] = 5e10},
+        .link_bandwidth = 1e10,
+        .link_seconds = 2e-6,
         .solvers = solvers,
         .solver_count = COUNT_OF(solvers),
     };

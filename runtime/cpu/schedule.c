@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "runtime/cpu/solver.h"
@@ -145,11 +146,22 @@ static struct workers *workers_of(const struct execution *execution) {
     return ((const struct cpu_prepared *)execution->prepared)->workers;
 }
 
+dotrt_error *cpu_run_collective(const struct execution *execution, const struct thunk *step) {
+    struct copy left;
+    TRY(run_collective(execution, step, NULL, &left));
+
+    if (left.bytes > 0)
+        memcpy(left.to, left.from, left.bytes);
+    return NULL;
+}
+
 static dotrt_error *run_task(const struct execution *execution, const struct task *task) {
     const struct thunk *step = step_of(execution, task)->thunk;
 
     if (step->kind == THUNK_CUSTOM)
         TRY_IN(run_custom_call(execution, step, NULL), "instruction '%s'", step->source);
+    else if (step->kind == THUNK_COLLECTIVE)
+        TRY_IN(cpu_run_collective(execution, step), "instruction '%s'", step->source);
     else
         workers_run(workers_of(execution), run_part, &(struct errand){execution, task},
                     (int)max64(1, task->parts));

@@ -9,3 +9,5 @@ dotrt_error *cpu_prepare(struct workers *workers, dotrt_device *device,
 void cpu_release_prepared(struct prepared *prepared);
 
 dotrt_error *cpu_enqueue(const struct execution *execution, int first, int end, void *stream);
+
+dotrt_error *cpu_run_collective(const struct execution *execution, const struct thunk *step);

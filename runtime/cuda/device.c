@@ -148,6 +148,12 @@ static void close_device(dotrt_device *device) {
     free(gpu);
 }
 
+static dotrt_error *visit_for(dotrt_device *device, device_work *work, void *context) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
+    return gpu_leave(&visit, work(context, visit.stream));
+}
+
 static const struct backend backend = {
     .close = close_device,
     .allocate = allocate,
@@ -158,6 +164,7 @@ static const struct backend backend = {
     .copy = enqueue_copy,
     .wait = wait_for_stream,
     .is_capturing = is_capturing,
+    .visit = visit_for,
     .verify_memory = verify_memory,
     .open_store = gpu_open_store,
     .close_store = gpu_close_store,

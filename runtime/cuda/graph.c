@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "thunks/traffic.h"
 
 struct instance {
     CUgraphExec exec;
@@ -105,10 +106,11 @@ static dotrt_error *identify_nodes(struct graph *graph) {
 }
 
 /* The host's cost of a launch grows with the branches, and with the nodes that are not kernels.
- * CUDA does not say that kernels may overlap in a conditional node, so those are never nested. */
+ * CUDA does not say that kernels may overlap in a conditional node, so those are never nested; nor
+ * are NCCL's, which are reported to fail there. */
 static dotrt_error *record(struct graph *graph, const struct command *commands, int count) {
     int strands = 1;
-    bool overlaps = false;
+    bool overlaps = false, communicates = false;
 
     for (int i = 0; i < count; i++) {
         const struct prepared *prepared = commands[i].execution.prepared;
@@ -116,6 +118,7 @@ static dotrt_error *record(struct graph *graph, const struct command *commands, 
             int branches = commands[i].only_step ? 1 : prepared->plan->branch_count;
             strands = (int)max64(strands, branches);
             overlaps |= kernels_overlap(prepared);
+            communicates |= plan_communicates(prepared->plan);
         }
     }
 
@@ -125,7 +128,9 @@ static dotrt_error *record(struct graph *graph, const struct command *commands, 
     for (size_t i = 0; i < graph->node_count; i++)
         strands += graph->nodes[i].type != CU_GRAPH_NODE_TYPE_KERNEL;
 
-    graph->nests = !overlaps && strands > graph->gpu->base.target.cheap_branches;
+    /* NCCL ties resources of its own to the graph that it was captured into. */
+    graph->is_opaque |= communicates;
+    graph->nests = !overlaps && !communicates && strands > graph->gpu->base.target.cheap_branches;
     return NULL;
 }
 

@@ -59,6 +59,17 @@ static dotrt_error *launch_kernel(const struct execution *execution, int index, 
     return DRIVER(gpu, cuLaunchKernelEx, &config, ready->function, arguments.values, NULL);
 }
 
+static dotrt_error *enqueue_collective(const struct execution *execution, const struct thunk *step,
+                                       CUstream stream) {
+    struct copy left;
+    TRY(run_collective(execution, step, stream, &left));
+    if (left.bytes == 0)
+        return NULL;
+
+    return DRIVER(gpu_of(execution->prepared->device), cuMemcpyAsync, device_pointer(left.to),
+                  device_pointer(left.from), left.bytes, stream);
+}
+
 dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream stream) {
     const struct gpu_prepared *prepared = (const struct gpu_prepared *)execution->prepared;
     const struct step *step = &prepared->base.plan->steps.items[index];
@@ -72,6 +83,8 @@ dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream
         error = trsm_enqueue(execution, step, stream);
     if (!error && step->thunk->kind == THUNK_CUSTOM)
         error = run_custom_call(execution, step->thunk, stream);
+    if (!error && step->thunk->kind == THUNK_COLLECTIVE)
+        error = enqueue_collective(execution, step->thunk, stream);
 
     return error ? error_wrap(error, "instruction '%s'", step->thunk->source) : NULL;
 }

@@ -6,14 +6,6 @@
 
 #include "base/numbers.h"
 
-struct symbol {
-    const char *name;
-    void *field;
-};
-
-#define SPELLING(name) #name
-#define SYMBOL(name) {SPELLING(name), &library->name},
-
 /* By its name alone first, so that a copy which the process has already loaded is the one used. */
 static void *open_library(const char *name) {
     void *handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
@@ -25,8 +17,8 @@ static void *open_library(const char *name) {
     return dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 }
 
-static dotrt_error *load(const char *name, const char *advice, const struct symbol *symbols,
-                         int count) {
+dotrt_error *load_library(const char *name, const char *advice, const struct symbol *symbols,
+                          int count) {
     void *handle = open_library(name);
     if (!handle)
         return error_new(DOTRT_UNAVAILABLE, "%s cannot be loaded; %s", name, advice);
@@ -47,24 +39,24 @@ static const char *const toolkit_advice =
     "install CUDA Toolkit 13, or add its libraries to LD_LIBRARY_PATH";
 
 dotrt_error *load_driver(struct driver_library *library) {
-    const struct symbol symbols[] = {DRIVER_FUNCTIONS(SYMBOL)};
-    return load("libcuda.so.1", "a GPU needs NVIDIA's driver, version 580 or later", symbols,
-                COUNT_OF(symbols));
+    const struct symbol symbols[] = {DRIVER_FUNCTIONS(LIBRARY_SYMBOL)};
+    return load_library("libcuda.so.1", "a GPU needs NVIDIA's driver, version 580 or later",
+                        symbols, COUNT_OF(symbols));
 }
 
 dotrt_error *load_matmul(struct matmul_library *library) {
-    const struct symbol symbols[] = {MATMUL_FUNCTIONS(SYMBOL)};
-    return load("libcublasLt.so.13", toolkit_advice, symbols, COUNT_OF(symbols));
+    const struct symbol symbols[] = {MATMUL_FUNCTIONS(LIBRARY_SYMBOL)};
+    return load_library("libcublasLt.so.13", toolkit_advice, symbols, COUNT_OF(symbols));
 }
 
 dotrt_error *load_blas(struct blas_library *library) {
-    const struct symbol symbols[] = {BLAS_FUNCTIONS(SYMBOL)};
-    return load("libcublas.so.13", toolkit_advice, symbols, COUNT_OF(symbols));
+    const struct symbol symbols[] = {BLAS_FUNCTIONS(LIBRARY_SYMBOL)};
+    return load_library("libcublas.so.13", toolkit_advice, symbols, COUNT_OF(symbols));
 }
 
 dotrt_error *load_compiler(struct compiler_library *library) {
-    const struct symbol symbols[] = {COMPILER_FUNCTIONS(SYMBOL)};
-    return load("libnvrtc.so.13", toolkit_advice, symbols, COUNT_OF(symbols));
+    const struct symbol symbols[] = {COMPILER_FUNCTIONS(LIBRARY_SYMBOL)};
+    return load_library("libnvrtc.so.13", toolkit_advice, symbols, COUNT_OF(symbols));
 }
 
 dotrt_error *driver_error(const struct driver_library *library, CUresult status, const char *call) {

@@ -66,7 +66,17 @@ struct compiler_library {
     COMPILER_FUNCTIONS(FUNCTION_FIELD)
 };
 
+struct symbol {
+    const char *name;
+    void *field;
+};
+
+#define SPELLING(name) #name
+#define LIBRARY_SYMBOL(name) {SPELLING(name), &library->name},
+
 /* Each fails with DOTRT_UNAVAILABLE. A library stays loaded for the life of the process. */
+dotrt_error *load_library(const char *name, const char *advice, const struct symbol *symbols,
+                          int count);
 dotrt_error *load_driver(struct driver_library *library);
 dotrt_error *load_matmul(struct matmul_library *library);
 dotrt_error *load_blas(struct blas_library *library);

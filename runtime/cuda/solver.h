@@ -7,6 +7,7 @@ enum cuda_library {
     LIBRARY_NONE, /* the step is a generated kernel */
     LIBRARY_MATMUL,
     LIBRARY_TRSM,
+    LIBRARY_NCCL,
     LIBRARY_CUSTOM, /* the caller's function */
 };
 

@@ -1,9 +1,12 @@
 #include "runtime/cuda/family.h"
 
 #include "base/numbers.h"
+#include "thunks/traffic.h"
 
 static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move},
                                                  .library = LIBRARY_CUSTOM};
+static const struct cuda_solver nccl_solver = {
+    {"nccl", THUNK_COLLECTIVE, .offer = offer_collective}, .library = LIBRARY_NCCL};
 
 static const struct solver *const solvers[] = {
     &cublaslt_solver.base,     &trsm_solver.base,        &grouped_solver.base,
@@ -11,7 +14,7 @@ static const struct solver *const solvers[] = {
     &shallow_solver.base,      &plain_solver.base,       &ragged_solver.base,
     &custom_solver.base,       &skinny_solver.cuda.base, &small_solver.cuda.base,
     &strided_solver.cuda.base, &hopper_solver.cuda.base, &chain_solver.base,
-    &attention_solver.base,    &indexed_solver.base,
+    &attention_solver.base,    &indexed_solver.base,     &nccl_solver.base,
 };
 
 /* What an H100 80GB HBM3 reaches in large copies and products. */
@@ -41,6 +44,9 @@ void cuda_target(struct target *target) {
             },
         .tf32_rate = 3.5e14,
         .branching_seconds = 1e-5,
+        .link_bandwidth = 450e9,
+        .link_seconds = 1e-5,
+        .reduces_halves = true,
         .solvers = solvers,
         .solver_count = COUNT_OF(solvers),
     };

@@ -201,6 +201,7 @@ dotrt_error *dotrt_tune(const dotrt_binding *given, const dotrt_tuning_options *
 
     if (!binding.executable)
         return INVALID("a copy has nothing to tune");
+    TRY(links_verify_alone(binding.executable->plan, "tuned"));
     if (!(tuner.options.seconds >= 0))
         return INVALID("the budget for tuning is %g seconds", tuner.options.seconds);
     if (tuner.options.seconds == 0)

@@ -1,6 +1,7 @@
 formats_test = executable(
     'formats_test',
     'builder_test.c',
+    'collectives_test.c',
     'custom_call_test.c',
     'hlo_test.c',
     'indexing_test.c',

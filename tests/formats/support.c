@@ -102,6 +102,7 @@ static bool same_attribute(const struct attributes *a, const struct attributes *
     switch (attribute_table[attribute].form) {
     case FORM_LIST:
     case FORM_TRIPLES:
+    case FORM_GROUPS:
         return list->count == other->count &&
                (list->count == 0 ||
                 memcmp(list->items, other->items, list->count * sizeof(int64_t)) == 0);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "runtime/cpu/schedule.h"
 #include "runtime/cpu/solver.h"
 #include "runtime/cuda/solver.h"
 #include "tests/emulator/machine.h"
@@ -250,6 +251,8 @@ static dotrt_error *run_step(const struct execution *execution, int index) {
     case LIBRARY_TRSM:
         openblas_trsm_solver.run(step, &(struct share){execution->addresses, .parts = 1});
         return NULL;
+    case LIBRARY_NCCL:
+        return cpu_run_collective(execution, step);
     case LIBRARY_CUSTOM:
         return run_custom_call(execution, step, NULL);
     default:

@@ -6,6 +6,7 @@
 #include "runtime/cpu/solver.h"
 #include "runtime/cuda/solver.h"
 #include "tests/support/emulator.h"
+#include "thunks/traffic.h"
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     return cublaslt_solver.base.offer(solver, thunk, offer);
@@ -30,9 +31,13 @@ static const struct cpu_solver gemm_solver = {
     mimic_matmul,
 };
 
+static const struct cpu_solver collective_solver = {
+    {"nccl", THUNK_COLLECTIVE, .offer = offer_collective}};
+
 static const struct solver *const solvers[] = {
-    &gemm_solver.base,  &openblas_trsm_solver.base, &tiled_copy_solver.base,   &blocks_solver.base,
-    &loops_solver.base, &ragged_loops_solver.base,  &indexed_copy_solver.base,
+    &gemm_solver.base,         &openblas_trsm_solver.base, &tiled_copy_solver.base,
+    &blocks_solver.base,       &loops_solver.base,         &ragged_loops_solver.base,
+    &indexed_copy_solver.base, &collective_solver.base,
 };
 
 static dotrt_error *open_without_products(dotrt_device **device) {

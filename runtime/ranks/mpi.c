@@ -1,0 +1,89 @@
+/* MPI, through its module. */
+#include "runtime/ranks/network.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/ranks/mpi_module.h"
+
+struct mpi_network {
+    struct network base;
+    const struct mpi_module *module;
+};
+
+static const struct mpi_module *module_of(const struct network *network) {
+    return ((const struct mpi_network *)network)->module;
+}
+
+static dotrt_error *as_error(const char *failure) {
+    return failure ? error_new(DOTRT_DEVICE, "%s", failure) : NULL;
+}
+
+/* It is found as libraries are, and libdotrt's run path has its own folder. Some MPIs load parts of
+ * their own, which need their symbols to be global. */
+static dotrt_error *load_module(const struct mpi_module **module) {
+    void *handle = dlopen(MPI_MODULE_FILE, RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE);
+    if (!handle)
+        return error_new(DOTRT_UNAVAILABLE,
+                         "MPI cannot be loaded (%s); install it, and build dotrt again", dlerror());
+
+    *module = dlsym(handle, MPI_MODULE_SYMBOL);
+    dlclose(handle);
+
+    if (!*module || strcmp((*module)->version, dotrt_version()) != 0)
+        return error_new(DOTRT_UNAVAILABLE, MPI_MODULE_FILE " is not that of dotrt %s",
+                         dotrt_version());
+    return NULL;
+}
+
+static dotrt_error *split(const struct network *network, int group, int place, void **part) {
+    struct mpi_team *team = NULL;
+    const char *failure = module_of(network)->split(network->everyone, group, place, &team);
+
+    *part = team;
+    return as_error(failure);
+}
+
+static dotrt_error *exchange(const struct network *network, void *team,
+                             const struct exchange *asked, void *stream) {
+    (void)stream;
+    return as_error(module_of(network)->exchange(team, asked));
+}
+
+static void release_team(const struct network *network, void *team) {
+    module_of(network)->release(team);
+}
+
+static void release(struct network *network) {
+    if (network->everyone)
+        release_team(network, network->everyone);
+    free(network);
+}
+
+static const struct engine engine = {split, exchange, release_team, release};
+
+dotrt_error *mpi_connect(const void *comm, struct network **network) {
+    const struct mpi_module *module = NULL;
+    TRY(load_module(&module));
+
+    struct mpi_network *made = malloc(sizeof *made);
+    if (!made)
+        return error_out_of_memory();
+
+    struct mpi_team *everyone = NULL;
+    *made = (struct mpi_network){{&engine}, .module = module};
+    dotrt_error *error = as_error(module->join(comm, &everyone, &made->base.rank));
+
+    made->base.everyone = everyone;
+    if (error)
+        release(&made->base);
+    else
+        *network = &made->base;
+    return error;
+}
+
+void mpi_abort(const struct network *network, int status) {
+    module_of(network)->abort(network->everyone, status);
+}

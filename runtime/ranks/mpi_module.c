@@ -1,0 +1,184 @@
+#include "runtime/ranks/mpi_module.h"
+
+#include <limits.h>
+#include <mpi.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct mpi_team {
+    MPI_Comm comm;
+};
+
+/* If the module started MPI, it ends it with its last team. */
+static atomic_int team_count;
+static atomic_bool has_started_mpi;
+
+static const char *describe(int status, const char *call) {
+    static _Thread_local char message[MPI_MAX_ERROR_STRING + 64];
+    char meaning[MPI_MAX_ERROR_STRING] = "";
+    int length;
+
+    if (status == MPI_SUCCESS)
+        return NULL;
+    if (MPI_Error_string(status, meaning, &length) != MPI_SUCCESS)
+        snprintf(meaning, sizeof meaning, "status %d", status);
+
+    snprintf(message, sizeof message, "%s failed: %s", call, meaning);
+    return message;
+}
+
+#define CALL(function, ...) describe(function(__VA_ARGS__), #function)
+
+#define PASS_ON(call)                                                                              \
+    do {                                                                                           \
+        const char *message_ = (call);                                                             \
+        if (message_)                                                                              \
+            return message_;                                                                       \
+    } while (0)
+
+/* ---- Teams ----------------------------------------------------------------------------------- */
+
+static const char *start(bool may_start) {
+    int has_begun, has_ended, provided;
+    PASS_ON(CALL(MPI_Initialized, &has_begun));
+    PASS_ON(CALL(MPI_Finalized, &has_ended));
+
+    if (has_ended)
+        return "MPI has been finalized, and cannot start again";
+    if (has_begun)
+        return NULL;
+    if (!may_start)
+        return "MPI has not been initialized";
+
+    PASS_ON(CALL(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &provided));
+    has_started_mpi = true;
+    return NULL;
+}
+
+/* The caller releases the team even after a failure. */
+static const char *new_team(struct mpi_team **team) {
+    *team = malloc(sizeof **team);
+    if (!*team)
+        return "out of memory";
+
+    (*team)->comm = MPI_COMM_NULL;
+    team_count++;
+    return NULL;
+}
+
+static const char *find_rank(MPI_Comm comm, dotrt_rank *rank) {
+    int number, count, local;
+    MPI_Comm host;
+
+    PASS_ON(CALL(MPI_Comm_rank, comm, &number));
+    PASS_ON(CALL(MPI_Comm_size, comm, &count));
+    PASS_ON(CALL(MPI_Comm_split_type, comm, MPI_COMM_TYPE_SHARED, number, MPI_INFO_NULL, &host));
+    PASS_ON(CALL(MPI_Comm_rank, host, &local));
+
+    *rank = (dotrt_rank){number, count, local};
+    return CALL(MPI_Comm_free, &host);
+}
+
+/* A duplicate keeps dotrt's messages apart from the caller's. */
+static const char *join(const void *given, struct mpi_team **team, dotrt_rank *rank) {
+    PASS_ON(start(!given));
+    MPI_Comm comm = given ? *(const MPI_Comm *)given : MPI_COMM_WORLD;
+    if (comm == MPI_COMM_NULL)
+        return "the communicator is MPI_COMM_NULL";
+
+    PASS_ON(new_team(team));
+    PASS_ON(CALL(MPI_Comm_dup, comm, &(*team)->comm));
+    PASS_ON(CALL(MPI_Comm_set_errhandler, (*team)->comm, MPI_ERRORS_RETURN));
+    return find_rank((*team)->comm, rank);
+}
+
+static const char *split(struct mpi_team *whole, int group, int place, struct mpi_team **part) {
+    PASS_ON(new_team(part));
+    return CALL(MPI_Comm_split, whole->comm, group, place, &(*part)->comm);
+}
+
+static void abort_all(struct mpi_team *team, int status) {
+    MPI_Abort(team->comm, status);
+}
+
+/* The caller may have ended MPI already. Nothing could be done about a failure here. */
+static void release(struct mpi_team *team) {
+    int has_ended;
+    bool is_running = MPI_Finalized(&has_ended) == MPI_SUCCESS && !has_ended;
+
+    if (is_running && team->comm != MPI_COMM_NULL)
+        MPI_Comm_free(&team->comm);
+    if (--team_count == 0 && is_running && has_started_mpi)
+        MPI_Finalize();
+    free(team);
+}
+
+/* ---- Collectives ----------------------------------------------------------------------------- */
+
+static MPI_Datatype type_of(dotrt_type type) {
+    switch (type) {
+    case DOTRT_U8:
+        return MPI_UINT8_T;
+    case DOTRT_U16:
+        return MPI_UINT16_T;
+    case DOTRT_U32:
+        return MPI_UINT32_T;
+    case DOTRT_U64:
+        return MPI_UINT64_T;
+    case DOTRT_S32:
+        return MPI_INT32_T;
+    case DOTRT_S64:
+        return MPI_INT64_T;
+    case DOTRT_F32:
+        return MPI_FLOAT;
+    case DOTRT_F64:
+        return MPI_DOUBLE;
+    default:
+        return MPI_DATATYPE_NULL;
+    }
+}
+
+static MPI_Op op_of(enum reducer reducer) {
+    if (reducer == REDUCER_ADD || reducer == REDUCER_MULTIPLY)
+        return reducer == REDUCER_ADD ? MPI_SUM : MPI_PROD;
+    return reducer == REDUCER_MAXIMUM ? MPI_MAX : MPI_MIN;
+}
+
+static int peer_or_none(int rank) {
+    return rank < 0 ? MPI_PROC_NULL : rank;
+}
+
+static const char *exchange(struct mpi_team *team, const struct exchange *asked) {
+    if (asked->count * (asked->op == OP_REDUCE_SCATTER ? asked->members : 1) > INT_MAX)
+        return "MPI counts at most 2^31 - 1 elements";
+
+    MPI_Datatype type = type_of(asked->type);
+    const void *from = asked->from;
+    void *to = asked->to;
+    int count = (int)asked->count;
+
+    switch (asked->op) {
+    case OP_ALL_REDUCE:
+        return CALL(MPI_Allreduce, from, to, count, type, op_of(asked->reducer), team->comm);
+    case OP_ALL_GATHER:
+        return CALL(MPI_Allgather, from, count, type, to, count, type, team->comm);
+    case OP_REDUCE_SCATTER:
+        return CALL(MPI_Reduce_scatter_block, from, to, count, type, op_of(asked->reducer),
+                    team->comm);
+    case OP_ALL_TO_ALL:
+        return CALL(MPI_Alltoall, from, count, type, to, count, type, team->comm);
+    default:
+        return CALL(MPI_Sendrecv, from, count, type, peer_or_none(asked->target), 0, to, count,
+                    type, peer_or_none(asked->source), 0, team->comm, MPI_STATUS_IGNORE);
+    }
+}
+
+DOTRT_API const struct mpi_module dotrt_mpi_module = {
+    .version = DOTRT_VERSION,
+    .join = join,
+    .split = split,
+    .exchange = exchange,
+    .abort = abort_all,
+    .release = release,
+};

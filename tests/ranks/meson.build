@@ -1,0 +1,31 @@
+if mpi.found() and find_program('mpirun', required: get_option('mpi')).found()
+    embedder = executable('embedder', 'embedder.c', dependencies: [dotrt_dep, mpi])
+
+    ranks_tests = executable(
+        'ranks_tests',
+        files('../command/shell.c', '../data/support.c', 'failures_test.c', 'values_test.c'),
+        c_args: test_args + '-DEMBEDDER="@0@"'.format(embedder.full_path()),
+        dependencies: test_dependencies,
+    )
+    test('ranks', ranks_tests, args: '-j1', depends: [command, embedder, mpi_module], timeout: 300)
+endif
+
+# It has NCCL's name, and is loaded already when dotrt asks for that.
+if has_nccl
+    stand_in = shared_library(
+        'nccl',
+        'nccl_stand_in.c',
+        c_args: cuda_args,
+        include_directories: private_includes,
+        soversion: '2',
+    )
+
+    nccl_tests = executable(
+        'nccl_tests',
+        'nccl_calls_test.c',
+        c_args: test_args,
+        link_with: [support, stand_in],
+        dependencies: test_dependencies,
+    )
+    test('nccl', nccl_tests)
+endif

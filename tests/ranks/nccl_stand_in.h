@@ -1,0 +1,21 @@
+/* Takes the place of NCCL, and writes down what it is asked. It moves no data, except that an
+ * all-gather repeats what the rank sends. */
+#pragma once
+
+#include <nccl.h>
+
+struct ncclComm {
+    char name[32];
+    int rank, count;
+    ncclResult_t earlier_failure;
+};
+
+/* NCCL's header does not say that these take nothing. */
+ncclResult_t ncclGroupStart(void);
+ncclResult_t ncclGroupEnd(void);
+
+/* A line for each call since the last time. */
+const char *stand_in_take_calls(void);
+
+/* Addresses are then written as "from+N" and "to+N", in bytes. */
+void stand_in_name_buffers(const void *from, const void *to);

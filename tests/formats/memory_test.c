@@ -12,7 +12,7 @@ static const char *const fixtures[] = {
     FIXTURE("version_1.json"),        FIXTURE("features.hlo"),
     FIXTURE("features_pretty.mlir"),  FIXTURE("features_loop.mlir"),
     FIXTURE("features_generic.mlir"), FIXTURE("features_bounded.mlir"),
-    FIXTURE("version_1_named.json")};
+    FIXTURE("features_sharded.hlo"),  FIXTURE("version_1_named.json")};
 
 static void fail_each_allocation(dotrt_error *(*attempt)(const char *), const char *argument) {
     for (long count = 0;; count++) {

@@ -14,7 +14,11 @@ const FAMILIES = [
     kinds: ["contraction", "ragged", "product", "group", "chain", "attention"],
   },
   { name: "move", label: "Copy or gather", kinds: ["copy", "gather", "update"] },
-  { name: "custom", label: "Custom call", kinds: ["custom"] },
+  {
+    name: "custom",
+    label: "Collective or custom call",
+    kinds: ["custom", "all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute"],
+  },
   { name: "glue", label: "Elementwise or reduction", kinds: [] },
 ];
 

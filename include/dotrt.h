@@ -155,8 +155,7 @@ DOTRT_API dotrt_error *dotrt_program_print(const dotrt_program *program, dotrt_f
 /* The name lives as long as the program. */
 DOTRT_API const char *dotrt_program_name(const dotrt_program *program);
 
-/* The ranks that run it together: its replicas times its partitions. It is 0 if the program has no
- * collective, and does not ask which rank it is. */
+/* The ranks that run it together: its replicas times its partitions. 0 if it is not partitioned. */
 DOTRT_API uint32_t dotrt_program_rank_count(const dotrt_program *program);
 
 DOTRT_API size_t dotrt_program_port_count(const dotrt_program *program, dotrt_side side);
@@ -597,8 +596,10 @@ DOTRT_API dotrt_error *dotrt_communicator_from_nccl(void *comm, dotrt_communicat
 
 DOTRT_API dotrt_rank dotrt_communicator_rank(const dotrt_communicator *communicator);
 
-/* For a rank that cannot go on, and that the others would wait for: MPI ends every process, this
- * one too. Without MPI it does nothing, and ncclCommAbort is the caller's to call. */
+/* For a rank that cannot go on, and that the others would wait for. With MPI, that ends every
+ * process, this one too. Otherwise it aborts the communicators that dotrt has split from the
+ * caller's, and nothing may be launched afterwards; any thread may call it while another waits for
+ * the stream. */
 DOTRT_API void dotrt_communicator_abort(dotrt_communicator *communicator, int status);
 
 DOTRT_API void dotrt_communicator_release(dotrt_communicator *communicator);
@@ -968,6 +969,8 @@ typedef struct dotrt_check_report {
     /* Names that live as long as the program, or NULL. */
     const char *overflow; /* the first instruction seen to overflow */
     const char *unproven; /* the first whose elements were nearly all undecided */
+
+    uint64_t unchecked; /* collectives of a large program, which are taken as they arrived */
 } dotrt_check_report;
 
 /* Compares `results`, which a launch computed from `parameters`, with the reference evaluator. It

@@ -201,7 +201,8 @@ const char *dotrt_program_name(const dotrt_program *program) {
 }
 
 uint32_t dotrt_program_rank_count(const dotrt_program *program) {
-    return program_has_collectives(program) ? (uint32_t)grid_ranks(program->grid) : 0;
+    int ranks = grid_ranks(program->grid);
+    return ranks > 1 || program_has_collectives(program) ? (uint32_t)ranks : 0;
 }
 
 size_t dotrt_program_port_count(const dotrt_program *program, dotrt_side side) {

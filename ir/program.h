@@ -14,6 +14,7 @@ struct instruction {
     const int *operands;
     int operand_count;
     struct attributes attributes;
+    bool ends_collective; /* it is the last of what a pass has made of one */
 
     /* What a program with named dimensions needs, to be built again for other sizes. */
     const struct sizing *sizing;      /* NULL if the shape was given in numbers */

@@ -276,6 +276,9 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
 
     for (int value = 0; value < program->instructions.count; value++) {
         const void *snapshot = check->observation.snapshots[value];
+        check->report.unchecked +=
+            !check->reference.ranks && op_communicates(program_at(program, value)->op);
+
         if (snapshot && can_compute(&check->reference, program_at(program, value)->op))
             TRY(compare_subject(check,
                                 &(struct subject){value, program_shape(program, value),

@@ -122,6 +122,19 @@ Test(collectives, they_keep_their_order_and_run_beside_independent_dots) {
     json_decref(plan);
 }
 
+Test(collectives, a_small_dot_does_not_hold_up_the_next_gather) {
+    static const char text[] = "x = bf16[256,256] parameter(0)\nu = bf16[64,256] parameter(1)\nv = "
+                               "bf16[64,256] parameter(2)\n"
+                               "a = all-gather(u), dimensions={0}\nd = dot(x, a), " BY_COLUMNS "\n"
+                               "b = all-gather(v), dimensions={0}\ny = dot(d, b), " BY_COLUMNS;
+    json_t *on_gpu = explain("cuda", on_four(text)), *on_cpu = explain("cpu", on_four(text));
+
+    cr_expect_neq(thunk_number(on_gpu, 1, "branch"), thunk_number(on_gpu, 2, "branch"));
+    cr_expect_eq(plan_number(on_cpu, "branches"), 1);
+    json_decref(on_gpu);
+    json_decref(on_cpu);
+}
+
 Test(collectives, the_estimate_follows_the_speed_of_the_links) {
     dotrt_program *program = on_four(overlapped);
     dotrt_plan_options options = {sizeof options, "cuda", .link_bandwidth = 1e9};

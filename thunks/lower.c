@@ -142,6 +142,15 @@ static void keep_operands_of_calls(const struct lowering *lowering) {
     }
 }
 
+/* A check of a large program has to see what arrived, since it cannot work that out. */
+static void keep_what_arrives(const struct lowering *lowering) {
+    const struct instruction *instruction = lowering->instruction;
+    const struct view *output = lowering->outputs[lowering->value];
+
+    if (output && (op_communicates(instruction->op) || instruction->ends_collective))
+        plan_buffer(lowering->plan, output->buffer)->is_kept = true;
+}
+
 static void choose_destination(struct lowering *lowering, int result) {
     const struct port *port = &lowering->program->ports[DOTRT_RESULTS].items[result];
     if (shape_elements(&port->declared.shape) == 0 || type_bits(port->declared.shape.type) == 4)
@@ -220,6 +229,7 @@ dotrt_error *lower_program(struct planner *planner) {
             lower_custom_call(&lowering);
         else if (shape_elements(&lowering.instruction->shape) > 0)
             lower_instruction(&lowering);
+        keep_what_arrives(&lowering);
     }
 
     for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++)

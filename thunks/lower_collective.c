@@ -56,9 +56,6 @@ static struct view destination(struct lowering *lowering, const struct parcel *p
         layout.strides[parcel->order[d]] = parcel->shape.strides[d];
 
     struct view view = output_view(lowering, &layout);
-
-    /* A check of a large program has to see what arrived, since it cannot work that out. */
-    plan_buffer(lowering->plan, view.buffer)->is_kept = true;
     return view_transpose(&view, parcel->order);
 }
 

@@ -5,9 +5,11 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "thunks/traffic.h"
 
 enum {
     DEFAULT_BRANCHES = 8,
+    LINKS_BRANCH = 1, /* the collectives have it to themselves */
 
     /* In launch times: the part of a step that leaves the device idle, and a step so long that it
      * gains nothing from company. */
@@ -69,6 +71,7 @@ struct timeline {
     double *ends;
     struct clock tails; /* each branch's latest step */
     int branch_count;
+    int reserved; /* a branch that is not to be chosen, or -1 */
 };
 
 /* Continuing a step that it needs saves a wait. Failing that, the first branch that is idle by then
@@ -79,11 +82,13 @@ static int choose_branch(const struct timeline *timeline, const struct clock *ne
     int best = 0;
 
     for (int branch = 0; branch < timeline->branch_count; branch++) {
-        if (tails[branch] > 0 && needed->finished[branch] == tails[branch])
+        if (branch != timeline->reserved && tails[branch] > 0 &&
+            needed->finished[branch] == tails[branch])
             return branch;
     }
     for (int branch = 1; branch < timeline->branch_count; branch++) {
-        if (fmax(timeline->ends[tails[branch]], ready) < fmax(timeline->ends[tails[best]], ready))
+        if (branch != timeline->reserved &&
+            fmax(timeline->ends[tails[branch]], ready) < fmax(timeline->ends[tails[best]], ready))
             best = branch;
     }
     return best;
@@ -97,6 +102,7 @@ static double spread_steps(const struct planner *planner, int branch_count) {
     struct timeline timeline = {
         .ends = NEW_ARRAY(planner->scratch, double, plan->steps.count + 1),
         .branch_count = branch_count,
+        .reserved = plan_communicates(plan) ? LINKS_BRANCH : -1,
     };
     double longest = 0, device_busy = 0;
 
@@ -109,12 +115,11 @@ static double spread_steps(const struct planner *planner, int branch_count) {
         for (int branch = 0; branch < branch_count; branch++)
             ready = fmax(ready, timeline.ends[needed.finished[branch]]);
 
-        /* A collective waits for the links, and leaves the device to the first branch. */
         bool communicates = thunk_communicates(step->thunk);
         bool fills_device = seconds >= LAUNCHES_TO_FILL_DEVICE * plan->target.launch_seconds;
 
         if (communicates)
-            step->branch = branch_count > 1 ? 1 : 0;
+            step->branch = branch_count > LINKS_BRANCH ? LINKS_BRANCH : 0;
         else
             step->branch = fills_device ? 0 : choose_branch(&timeline, &needed, ready);
         record(plan, histories, index);
@@ -140,6 +145,14 @@ dotrt_error *assign_branches(struct planner *planner) {
     if (planner->brief->branches > 0) {
         spread_steps(planner, planner->brief->branches);
         return NULL;
+    }
+
+    if (plan_communicates(planner->plan)) {
+        double serial = spread_steps(planner, 1);
+        if (!target->overlaps_links)
+            return NULL;
+        if (spread_steps(planner, few) >= serial)
+            few = 1;
     }
 
     double with_few = spread_steps(planner, few);

@@ -23,6 +23,7 @@ struct target {
 
     double link_bandwidth; /* bytes a second that one rank can send */
     double link_seconds;   /* the least that a collective takes */
+    bool overlaps_links;   /* it computes while a collective is under way */
     bool reduces_halves;   /* its collectives take f16 and bf16 */
 
     /* How a plan that is short of memory gives up speed. */

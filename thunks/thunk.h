@@ -22,7 +22,7 @@ struct buffer {
     int port;            /* the number of a parameter, or of a result or its stand-in */
     const void *literal; /* of a constant: the given program's own, or a small copy */
     bool is_constant;    /* a parameter that is marked so, or a packed buffer */
-    bool is_kept;        /* no fusion removes it: it enters or leaves a call that runs as written */
+    bool is_kept;        /* no fusion removes it: a call runs as written, or a collective gave it */
     bool is_in_parts;    /* its writers fill separate parts, and so may run in any order */
     int host;            /* the buffer whose memory it uses: itself, unless written in place */
 

@@ -13,6 +13,7 @@ static enum status compile(struct job *job) {
 
     /* Binding prepares it for the sizes. */
     if (arguments->tune || arguments->sizes.count > 0) {
+        TRY(job_verify_ranks(job));
         TRY(job_allocate(job));
         TRY(job_bind(job));
     }

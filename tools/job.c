@@ -165,9 +165,10 @@ static char *describe_run(const struct job *job) {
     if (!stream)
         return NULL;
 
-    fprintf(stream, "%d %zu", job->arguments->check, job->arguments->dumped_values.count);
+    fprintf(stream, "%s --check, with %zu --dump-value", job->arguments->check ? "with" : "without",
+            job->arguments->dumped_values.count);
     for (size_t i = 0; i < job->size_count; i++)
-        fprintf(stream, " %" PRId64, job->sizes[i].value);
+        fprintf(stream, ", %s=%" PRId64, job->sizes[i].name, job->sizes[i].value);
 
     if (fclose(stream) == 0)
         return text;
@@ -175,12 +176,25 @@ static char *describe_run(const struct job *job) {
     return NULL;
 }
 
-static enum status create_executable(struct job *job) {
+enum status job_verify_ranks(const struct job *job) {
     uint32_t ranks = dotrt_program_rank_count(job->program);
-    if (ranks > 1 && !job->communicator)
-        return fail("'%s' is for %" PRIu32 " ranks, so 'mpirun -n %" PRIu32 " dotrt run' runs it; "
-                    "--only NAME takes one of its dots by itself",
-                    dotrt_program_name(job->program), ranks, ranks);
+
+    for (size_t i = 0; ranks > 1 && !job->communicator && i < dotrt_plan_thunk_count(job->plan);
+         i++) {
+        dotrt_thunk thunk = {.size = sizeof thunk};
+        TRY(report(dotrt_plan_thunk(job->plan, i, &thunk)));
+
+        if (strcmp(thunk.solver, "mpi") == 0 || strcmp(thunk.solver, "nccl") == 0)
+            return fail("'%s' is for %" PRIu32 " ranks, so 'mpirun -n %" PRIu32
+                        " dotrt run' runs it; "
+                        "to time or tune one of its dots, take that by itself with --only NAME",
+                        dotrt_program_name(job->program), ranks, ranks);
+    }
+    return STATUS_SUCCESS;
+}
+
+static enum status create_executable(struct job *job) {
+    TRY(job_verify_ranks(job));
 
     char *run = describe_run(job);
     dotrt_executable_options options = {sizeof options, .communicator = job->communicator,
@@ -293,6 +307,11 @@ enum status job_check(struct job *job) {
             "check passed: %" PRIu64 " elements of %" PRIu64
             " instruction%s; the largest error is %.2f of its bound\n",
             found.elements, found.instructions, plural(found.instructions), found.worst_ratio);
+    if (found.unchecked > 0)
+        fprintf(stderr,
+                "the program is large, so the results of %" PRIu64
+                " collective%s were taken as they arrived\n",
+                found.unchecked, plural(found.unchecked));
     if (found.sampled > 0)
         fprintf(stderr,
                 "the program is large, so %" PRIu64

@@ -47,6 +47,9 @@ dotrt_error *job_select(const struct job *job, const char *only, const char *unt
 enum status job_choose_constants(struct job *job);
 enum status job_plan(struct job *job);
 
+/* Refuses to run alone a plan that needs other ranks. */
+enum status job_verify_ranks(const struct job *job);
+
 /* The results on the host, and both sides on the device. */
 enum status job_allocate(struct job *job);
 enum status job_prepare(struct job *job);

@@ -125,12 +125,12 @@ enum status ranks_open_local_gpu(struct job *job) {
     return STATUS_SUCCESS;
 }
 
-void ranks_abort(const struct job *job) {
+void ranks_abort(const struct job *job, enum status status) {
     if (job_rank(job).count > 1)
-        dotrt_communicator_abort(job->communicator, STATUS_ERROR);
+        dotrt_communicator_abort(job->communicator, (int)status);
 }
 
-/* The launcher ends all ranks once one has ended with a failed comparison, and all wait here. */
+/* All wait for each other here, since a launcher ends the rest once one has failed a comparison. */
 void ranks_leave(struct job *job, struct rank_arguments *own) {
     if (job->communicator)
         (void)fflush(stdout); /* main reports a failure */

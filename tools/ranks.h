@@ -17,6 +17,6 @@ enum status ranks_join(struct job *job, struct rank_arguments *own);
 enum status ranks_open_local_gpu(struct job *job);
 
 /* Ends every rank, if there are several: after an error, the others might wait for this one. */
-void ranks_abort(const struct job *job);
+void ranks_abort(const struct job *job, enum status status);
 
 void ranks_leave(struct job *job, struct rank_arguments *own);

@@ -87,16 +87,20 @@ static enum status dump_value(const struct job *job, const char *word) {
     return status;
 }
 
-/* Results that fail a comparison are still written, so that they can be looked at. */
-static enum status run_stages(struct job *job, dotrt_arrays **expected) {
-    struct words outputs = job->arguments->outputs;
+static enum status compute(struct job *job, dotrt_arrays **expected) {
     TRY(set_up(job, expected));
     TRY(job_execute(job));
+
     for (size_t i = 0; i < job->arguments->dumped_values.count; i++)
         TRY(dump_value(job, job->arguments->dumped_values.items[i]));
+    return STATUS_SUCCESS;
+}
 
+/* Results that fail a comparison are still written, so that they can be looked at. */
+static enum status deliver(struct job *job, const dotrt_arrays *expected) {
+    struct words outputs = job->arguments->outputs;
     const dotrt_arrays *results = job->arrays[DOTRT_RESULTS];
-    enum status verdict = compare(job, *expected);
+    enum status verdict = compare(job, expected);
     if (verdict == STATUS_ERROR)
         return verdict;
 
@@ -115,9 +119,13 @@ static enum status run_job(struct job *job, enum status status) {
     if (status == STATUS_SUCCESS)
         status = ranks_join(job, &own);
     if (status == STATUS_SUCCESS)
-        status = run_stages(job, &expected);
-    if (status == STATUS_ERROR)
-        ranks_abort(job);
+        status = compute(job, &expected);
+
+    bool has_results = status == STATUS_SUCCESS;
+    if (has_results)
+        status = deliver(job, expected);
+    if (!has_results || status == STATUS_ERROR)
+        ranks_abort(job, status);
 
     dotrt_arrays_release(expected);
     job_release(job);

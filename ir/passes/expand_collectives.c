@@ -2,6 +2,7 @@
  * rest, each rank is sent what it needs of every other's array, and reduces that itself. */
 #include "ir/passes/passes.h"
 
+#include "base/numbers.h"
 #include "ir/collective.h"
 
 static bool libraries_reduce(enum reducer reducer, dotrt_type type) {
@@ -20,28 +21,25 @@ static bool needs_expanding(const struct instruction *instruction) {
            !libraries_reduce(instruction->attributes.reducer, instruction->shape.type);
 }
 
-/* Gives a row from each member. The groups are by rank, since a channel would change their meaning
- * for an all-to-all. */
-static int emit_exchange(struct rewrite *rewrite, const struct request *request, int members,
-                         int64_t length) {
+/* Gives what each member sends as the middle one of three dimensions. The groups are by rank, since
+ * a channel would change their meaning for an all-to-all. */
+static int emit_exchange(struct rewrite *rewrite, const struct request *request) {
     struct emitter *to = &rewrite->to;
+    struct grid grid = rewrite->from->grid;
     struct attributes attributes = {
-        .dimensions = {(int64_t[]){0}, 1},
-        .groups = collective_groups(rewrite->scratch, rewrite->from->grid, request->op,
-                                    &request->attributes),
+        .dimensions = {(int64_t[]){1}, 1},
+        .groups = collective_groups(rewrite->scratch, grid, request->op, &request->attributes),
         .uses_global_ids = true,
     };
 
-    /* The dimension that is scattered goes first, so that each member's part is in one piece. */
-    int along = collective_dimension(&request->attributes);
-    int64_t order[MAX_RANK] = {along};
-    for (int d = 1; d < request->shape->rank; d++)
-        order[d] = d <= along ? d - 1 : d;
-
     bool scatters = request->op == OP_REDUCE_SCATTER;
-    int operand = emit_transpose(to, request->operands[0], order);
-    operand = emit_reshape(to, operand, 2, (int64_t[]){scatters ? members : 1, length});
+    int64_t dims[] = {
+        1, scatters ? collective_group_size(grid, request->op, &request->attributes) : 1, 1};
 
+    for (int d = 0; d < request->shape->rank; d++)
+        dims[d < collective_dimension(&request->attributes) ? 0 : 2] *= request->shape->dims[d];
+
+    int operand = emit_reshape(to, request->operands[0], COUNT_OF(dims), dims);
     return emit(to, (struct request){scatters ? OP_ALL_TO_ALL : OP_ALL_GATHER, NULL, &operand, 1,
                                      .attributes = attributes});
 }
@@ -49,28 +47,27 @@ static int emit_exchange(struct rewrite *rewrite, const struct request *request,
 static int emit_local_reduction(struct rewrite *rewrite, const struct request *request) {
     struct emitter *to = &rewrite->to;
     const dotrt_shape *shape = request->shape;
-    int members = collective_group_size(rewrite->from->grid, request->op, &request->attributes);
     enum reducer reducer = request->attributes.reducer;
 
     /* Some narrow floats have no infinity to start from. */
     dotrt_type wide = type_is_exact(shape->type) ? shape->type : type_widened(shape->type);
     int operands[] = {
-        emit_convert(to, emit_exchange(rewrite, request, members, shape_elements(shape)), wide),
+        emit_convert(to, emit_exchange(rewrite, request), wide),
         emit_filled(to, &(dotrt_shape){wide}, reduction_identity(reducer_op(reducer), wide)),
     };
 
-    struct attributes over_members = {.dimensions = {(int64_t[]){0}, 1}, .reducer = (int)reducer};
-    int reduced = emit(
-        to, (struct request){OP_REDUCE, request->name, operands, 2, .attributes = over_members});
-    reduced = emit_convert(to, reduced, shape->type);
+    struct attributes over_members = {.dimensions = {(int64_t[]){1}, 1}, .reducer = (int)reducer};
+    int reduced =
+        emit(to, (struct request){OP_REDUCE, NULL, operands, 2, .attributes = over_members});
+    reduced = emit_reshape(to, reduced, shape->rank, shape->dims);
 
-    int along = collective_dimension(&request->attributes);
-    int64_t dims[MAX_RANK], back[MAX_RANK];
-    for (int d = 0; d < shape->rank; d++) {
-        back[d] = d == along ? 0 : d < along ? d + 1 : d;
-        dims[back[d]] = shape->dims[d];
-    }
-    return emit_transpose(to, emit_reshape(to, reduced, shape->rank, dims), back);
+    int result = emit(to, (struct request){OP_CONVERT, request->name, &reduced, 1, .shape = shape});
+    if (to->error)
+        to->error = error_wrap(to->error, "instruction '%s' gathers, to reduce %s by %s",
+                               request->name, type_name(shape->type), op_name(reducer_op(reducer)));
+    else
+        to->program->instructions.items[result]->ends_collective = true;
+    return result;
 }
 
 dotrt_error *expand_collectives(struct rewrite *rewrite) {
@@ -91,8 +88,6 @@ dotrt_error *expand_collectives(struct rewrite *rewrite) {
         rewrite_replace(rewrite, value,
                         needs_expanding(instruction) ? emit_local_reduction(rewrite, &request)
                                                      : emit(&rewrite->to, request));
-        if (rewrite->to.error)
-            rewrite->to.error = error_wrap(rewrite->to.error, "instruction '%s'", request.name);
     }
     return rewrite_finish(rewrite);
 }

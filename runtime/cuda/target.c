@@ -46,6 +46,7 @@ void cuda_target(struct target *target) {
         .branching_seconds = 1e-5,
         .link_bandwidth = 450e9,
         .link_seconds = 1e-5,
+        .overlaps_links = true,
         .reduces_halves = true,
         .solvers = solvers,
         .solver_count = COUNT_OF(solvers),

@@ -48,7 +48,7 @@ static dotrt_error *take_fingerprint(const dotrt_plan *plan, const char *callers
     return NULL;
 }
 
-static dotrt_error *compare(const struct fingerprint *all, int ranks) {
+static dotrt_error *compare(const struct fingerprint *all, int ranks, const char *callers) {
     for (int rank = 0; rank < ranks; rank++) {
         if (all[rank].code != DOTRT_OK)
             return error_new((dotrt_code)all[rank].code, "rank %d has failed", rank);
@@ -56,9 +56,13 @@ static dotrt_error *compare(const struct fingerprint *all, int ranks) {
 
     for (enum aspect aspect = 0; aspect < ASPECT_COUNT; aspect++) {
         for (int rank = 1; rank < ranks; rank++) {
-            if (memcmp(&all[rank].aspects[aspect], &all->aspects[aspect], sizeof(struct digest)) !=
+            if (memcmp(&all[rank].aspects[aspect], &all->aspects[aspect], sizeof(struct digest)) ==
                 0)
-                return INVALID("rank %d %s than rank 0", rank, differences[aspect]);
+                continue;
+            if (aspect == ASPECT_CALLERS && callers)
+                return INVALID("rank %d %s than rank 0; this one is to run %s", rank,
+                               differences[aspect], callers);
+            return INVALID("rank %d %s than rank 0", rank, differences[aspect]);
         }
     }
     return NULL;
@@ -78,7 +82,7 @@ dotrt_error *agree_on_plan(const dotrt_plan *plan, dotrt_device *device,
     outcome = error_first(
         outcome, communicator_gather(options->communicator, device, &own, sizeof own, all));
     if (!outcome)
-        outcome = compare(all, ranks);
+        outcome = compare(all, ranks, options->agreement);
 
     free(all);
     return outcome;

@@ -55,8 +55,8 @@ dotrt_rank dotrt_communicator_rank(const dotrt_communicator *communicator) {
 }
 
 void dotrt_communicator_abort(dotrt_communicator *communicator, int status) {
-    if (communicator && communicator->mpi)
-        mpi_abort(communicator->mpi, status);
+    struct network *network = communicator->mpi ? communicator->mpi : communicator->nccl;
+    network->engine->abort(network, status);
 }
 
 void dotrt_communicator_release(dotrt_communicator *communicator) {
@@ -155,11 +155,14 @@ static bool takes_everyone_in_order(const struct collective *collective) {
     if (collective->op == OP_COLLECTIVE_PERMUTE)
         return true;
 
-    for (int i = 0; i < collective->groups.count - 1; i++) {
-        if (collective->groups.items[i] != i)
+    int end = 0;
+    struct int_list first = next_group(collective->groups, &end);
+
+    for (int place = 0; place < first.count; place++) {
+        if (first.items[place] != place)
             return false;
     }
-    return true;
+    return end == collective->groups.count;
 }
 
 void *network_team(const struct network *network, const struct collective *collective) {

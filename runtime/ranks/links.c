@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "ir/collective.h"
+#include "thunks/traffic.h"
 
 static int ranks_of(const dotrt_plan *plan) {
     return grid_ranks(plan->program->grid);
@@ -57,7 +58,7 @@ dotrt_error *links_open(struct links *links, const dotrt_plan *plan, dotrt_devic
         outcome = upload_ids(links, plan, device);
 
     TRY(agree_on_plan(plan, device, options, outcome));
-    return form_teams(links, plan, device);
+    return plan_communicates(plan) ? form_teams(links, plan, device) : NULL;
 }
 
 dotrt_error *links_verify(const struct links *links, const dotrt_plan *plan) {
@@ -133,13 +134,13 @@ dotrt_error *run_collective(const struct execution *execution, const struct thun
     struct exchange exchange = describe(execution, step);
 
     /* A rank that is alone receives what it sends. */
-    if (!links->network) {
+    if (!links->network && ranks_of(execution->prepared->plan) == 1) {
         if (exchange.source >= 0)
             *left = (struct copy){exchange.to, exchange.from, dotrt_shape_bytes(step->call.shapes)};
         return NULL;
     }
 
-    void *team = network_team(links->network, collective);
+    void *team = links->network ? network_team(links->network, collective) : NULL;
     if (!team)
         return UNSUPPORTED("its array is empty at the bounds of the sizes, so it has no group");
     return links->network->engine->exchange(links->network, team, &exchange, stream);

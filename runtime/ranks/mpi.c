@@ -56,13 +56,17 @@ static void release_team(const struct network *network, void *team) {
     module_of(network)->release(team);
 }
 
+static void abort_all(struct network *network, int status) {
+    module_of(network)->abort(network->everyone, status);
+}
+
 static void release(struct network *network) {
     if (network->everyone)
         release_team(network, network->everyone);
     free(network);
 }
 
-static const struct engine engine = {split, exchange, release_team, release};
+static const struct engine engine = {split, exchange, release_team, abort_all, release};
 
 dotrt_error *mpi_connect(const void *comm, struct network **network) {
     const struct mpi_module *module = NULL;
@@ -82,8 +86,4 @@ dotrt_error *mpi_connect(const void *comm, struct network **network) {
     else
         *network = &made->base;
     return error;
-}
-
-void mpi_abort(const struct network *network, int status) {
-    module_of(network)->abort(network->everyone, status);
 }

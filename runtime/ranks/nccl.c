@@ -11,6 +11,7 @@
 #define NCCL_FUNCTIONS(X)                                                                          \
     X(ncclAllGather)                                                                               \
     X(ncclAllReduce)                                                                               \
+    X(ncclCommAbort)                                                                               \
     X(ncclCommCount)                                                                               \
     X(ncclCommCuDevice)                                                                            \
     X(ncclCommDestroy)                                                                             \
@@ -55,6 +56,10 @@ static dotrt_error *nccl_error(const struct network *network, ncclResult_t statu
 
 #define NCCL(network, function, ...)                                                               \
     nccl_error(network, library_of(network)->function(__VA_ARGS__), #function)
+
+static dotrt_error *verify_alive(const struct network *network) {
+    return network->is_aborted ? INVALID("the communicator has been aborted") : NULL;
+}
 
 /* ---- Collectives ----------------------------------------------------------------------------- */
 
@@ -118,6 +123,7 @@ static dotrt_error *exchange(const struct network *network, void *team,
     size_t count = (size_t)asked->count;
 
     ncclResult_t earlier = ncclSuccess;
+    TRY(verify_alive(network));
     TRY(NCCL(network, ncclCommGetAsyncError, team, &earlier));
     TRY(nccl_error(network, earlier, "an earlier collective"));
 
@@ -138,6 +144,7 @@ static dotrt_error *exchange(const struct network *network, void *team,
 
 static dotrt_error *split(const struct network *network, int group, int place, void **part) {
     ncclComm_t team = NULL;
+    TRY(verify_alive(network));
     TRY(NCCL(network, ncclCommSplit, network->everyone, group, place, &team, NULL));
 
     *part = team;
@@ -145,7 +152,20 @@ static dotrt_error *split(const struct network *network, int group, int place, v
 }
 
 static void release_team(const struct network *network, void *team) {
-    dotrt_error_free(NCCL(network, ncclCommDestroy, team));
+    if (!network->is_aborted)
+        dotrt_error_free(NCCL(network, ncclCommDestroy, team));
+}
+
+/* That frees them too. */
+static void abort_own(struct network *network, int status) {
+    (void)status;
+    if (atomic_exchange(&network->is_aborted, true))
+        return;
+
+    for (const struct division *division = network->divisions; division; division = division->next)
+        dotrt_error_free(NCCL(network, ncclCommAbort, division->team));
+    if (((struct nccl_network *)network)->owns_everyone)
+        dotrt_error_free(NCCL(network, ncclCommAbort, network->everyone));
 }
 
 static void release(struct network *network) {
@@ -154,7 +174,7 @@ static void release(struct network *network) {
     free(network);
 }
 
-static const struct engine engine = {split, exchange, release_team, release};
+static const struct engine engine = {split, exchange, release_team, abort_own, release};
 
 static dotrt_error *load(struct nccl_library *library) {
     const struct symbol symbols[] = {NCCL_FUNCTIONS(LIBRARY_SYMBOL)};

@@ -1,6 +1,8 @@
 /* The ranks, as one library connects them. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/digest.h"
 #include "base/error.h"
 #include "runtime/ranks/exchange.h"
@@ -15,6 +17,8 @@ struct engine {
     dotrt_error *(*exchange)(const struct network *network, void *team,
                              const struct exchange *exchange, void *stream);
     void (*release_team)(const struct network *network, void *team);
+
+    void (*abort)(struct network *network, int status);
 
     /* Releases all that the network itself has, and the network. */
     void (*release)(struct network *network);
@@ -34,12 +38,12 @@ struct network {
     dotrt_rank rank;
     int gpu; /* the ordinal of NCCL's */
     struct division *divisions;
+    atomic_bool is_aborted;
 };
 
 /* ---- mpi.c ---- */
 
 dotrt_error *mpi_connect(const void *comm, struct network **network);
-void mpi_abort(const struct network *network, int status);
 
 /* ---- nccl.c ---- */
 

@@ -59,6 +59,15 @@ Test(failures, a_rank_that_fails) {
     expect_end("ranks 2 run m.hlo --output y.npy", "put {rank} in its name");
 }
 
+Test(failures, a_nan_that_only_one_rank_meets) {
+    save_text("nan.hlo",
+              "HloModule m, replica_count=2\nENTRY main { id = replica-id()\n"
+              "x = f32[] convert(id)  ratio = divide(x, x)  row = f32[1] reshape(ratio)\n"
+              "y = all-gather(row), dimensions={0} }");
+    expect_end("DOTRT_CHECK_NUMERICS=fail; export DOTRT_CHECK_NUMERICS; ranks 2 run nan.hlo",
+               "1 NaN");
+}
+
 /* The second rank opens the pipe once it has met the first, which goes on into the collective. */
 Test(failures, a_rank_that_dies) {
     expect_end("mkfifo x.npy; (exec 3>x.npy; kill -KILL $(cat victim)) &"
@@ -69,5 +78,5 @@ Test(failures, a_rank_that_dies) {
 
 Test(failures, collectives_are_not_timed) {
     expect_end("ranks 2 run m.hlo --tune", "it cannot be tuned");
-    expect_end("dotrt bench m.hlo", "--only NAME takes one of its dots");
+    expect_end("dotrt bench m.hlo", "take that by itself with --only NAME");
 }

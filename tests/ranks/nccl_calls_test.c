@@ -135,6 +135,18 @@ Test(nccl, failures_and_mistakes_are_errors) {
     end_rank(&rank);
 }
 
+Test(nccl, an_abort_reaches_the_groups_that_the_caller_cannot) {
+    struct rank rank;
+    begin_rank(&rank, 3, "f32[2]", "y = all-reduce(x), to_apply=sum, replica_groups={{0,1},{2,3}}");
+    run_trial(&rank.trial);
+    stand_in_take_calls();
+
+    dotrt_communicator_abort(rank.trial.executable_options.communicator, 1);
+    expect_error(trial_launch(&rank.trial), DOTRT_INVALID, "has been aborted");
+    end_rank(&rank);
+    cr_expect_str_eq(stand_in_take_calls(), "CommAbort group1\n");
+}
+
 /* As MPI would, if rank 0 had made the id "first". */
 static dotrt_error *gather_offers(const struct network *mpi, void *team,
                                   const struct exchange *exchange, void *stream) {

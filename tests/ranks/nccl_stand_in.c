@@ -143,6 +143,12 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     return ncclSuccess;
 }
 
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    note("CommAbort %s\n", comm->name);
+    free(comm);
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
     *count = comm->count;
     return ncclSuccess;

@@ -178,11 +178,26 @@ Test(ranks, a_named_dimension_may_be_gathered_and_scattered) {
 }
 
 Test(ranks, a_large_program_is_checked_from_what_arrived) {
-    save_text("m.hlo", "HloModule m, replica_count=2\n"
-                       "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(a, b) }\n"
-                       "ENTRY main { x = bf16[1024,1024] parameter(0)\n"
-                       "part = reduce-scatter(x), dimensions={1}, to_apply=sum\ny = tanh(part) }");
-    expect_of_each(2, "ranks 2 run m.hlo --check --output {rank}.safetensors", "check passed");
+    save_text("m.hlo",
+              "HloModule m, replica_count=2\n"
+              "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(a, b) }\n"
+              "most { a = f32[] parameter(0)  b = f32[] parameter(1)  c = maximum(a, b) }\n"
+              "ENTRY main { x = bf16[1024,1024] parameter(0)\n"
+              "part = reduce-scatter(x), dimensions={1}, to_apply=sum\nbent = tanh(part)\n"
+              "top = all-reduce(bent), to_apply=most\ny = negate(top) }");
+    expect_of_each(2, "ranks 2 run m.hlo --check --output {rank}.safetensors",
+                   "2 collectives were taken as they arrived");
+}
+
+Test(ranks, a_program_without_collectives_has_ranks_too) {
+    save_text(
+        "m.hlo",
+        "HloModule m, num_partitions=2\nENTRY main { x = f32[2] parameter(0)  y = negate(x) }");
+    expect_of_each(3,
+                   "launch -n 2 env -u OMPI_COMM_WORLD_SIZE \"$command\" run m.hlo --check "
+                   "--output {rank}.npy &&"
+                   "test -f 1.npy && dotrt run m.hlo --check",
+                   "check passed");
 }
 
 /* ---- The sample, and an embedder ---- */

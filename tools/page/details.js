@@ -73,6 +73,7 @@ function describeWork(work) {
 
   return facts([
     ["calls", work.target && nameText(work.target)],
+    ["a rank sends", "sent_bytes" in work && formatBytes(work.sent_bytes)],
     ["sizes", "m" in work && sizesText(work)],
     ["axes", work.kind !== "gemm" && axes.length > 0 && axes.join(", ")],
     ["loop", work.calls > 1 && `${formatCount(work.calls)} calls`],

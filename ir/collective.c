@@ -65,7 +65,7 @@ void write_groups(struct text *text, struct int_list groups, const char *open, c
 
 int collective_group_size(struct grid grid, enum op op, const struct attributes *attributes) {
     enum numbering numbering = numbering_of(op, attributes);
-    int64_t size = attributes->groups.count > 0 ? 0 : count_numbers(grid, numbering);
+    int64_t size = attributes->groups.count > 0 ? 1 : count_numbers(grid, numbering);
 
     for (int at = 0; at < attributes->groups.count;)
         size = max64(size, next_group(attributes->groups, &at).count);

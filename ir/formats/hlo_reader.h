@@ -29,7 +29,7 @@ dotrt_error *hlo_read_attributes(struct scanner *scanner, struct statement *stat
 dotrt_error *hlo_read_list(struct scanner *scanner, struct int_list *list);
 
 /* Reads replica groups in any of their spellings, or pairs. */
-dotrt_error *hlo_read_groups(struct scanner *scanner, struct int_list *groups);
+dotrt_error *hlo_read_groups(struct scanner *scanner, struct int_list *list);
 
 /* Reads the number for one of a grid's counts. */
 dotrt_error *grid_read_count(struct scanner *scanner, struct grid *grid, int *count,

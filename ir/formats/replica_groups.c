@@ -19,8 +19,11 @@ struct mesh {
 
 static int64_t offset_at(const struct odometer *odometer, int64_t position) {
     int64_t offset = 0;
-    for (int i = odometer->count - 1; i >= 0; position /= odometer->sizes[i--])
+
+    for (int i = odometer->count; i-- > 0;) {
         offset += position % odometer->sizes[i] * odometer->strides[i];
+        position /= odometer->sizes[i];
+    }
     return offset;
 }
 

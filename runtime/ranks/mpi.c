@@ -31,10 +31,6 @@ static dotrt_error *load_module(const struct mpi_module **module) {
 
     *module = dlsym(handle, MPI_MODULE_SYMBOL);
     dlclose(handle);
-
-    if (!*module || strcmp((*module)->version, dotrt_version()) != 0)
-        return error_new(DOTRT_UNAVAILABLE, MPI_MODULE_FILE " is not that of dotrt %s",
-                         dotrt_version());
     return NULL;
 }
 
@@ -71,6 +67,9 @@ static const struct engine engine = {split, exchange, release_team, abort_all, r
 dotrt_error *mpi_connect(const void *comm, struct network **network) {
     const struct mpi_module *module = NULL;
     TRY(load_module(&module));
+    if (!module || strcmp(module->version, dotrt_version()) != 0)
+        return error_new(DOTRT_UNAVAILABLE, MPI_MODULE_FILE " is not that of dotrt %s",
+                         dotrt_version());
 
     struct mpi_network *made = malloc(sizeof *made);
     if (!made)

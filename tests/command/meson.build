@@ -7,6 +7,8 @@ if has_cuda
     command_needs += nvtx_tool
 endif
 
+shell = static_library('shell', 'shell.c', c_args: test_args, dependencies: test_dependencies)
+
 command_tests = executable(
     'command_tests',
     files(
@@ -19,10 +21,10 @@ command_tests = executable(
         'plans_test.c',
         'run_test.c',
         'samples_test.c',
-        'shell.c',
         'suite_test.c',
     ),
     c_args: test_args + command_args,
+    link_with: shell,
     dependencies: test_dependencies,
 )
 test('command', command_tests, args: '--verbose', depends: command_needs, timeout: 300)

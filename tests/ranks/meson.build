@@ -3,8 +3,9 @@ if mpi.found() and find_program('mpirun', required: get_option('mpi')).found()
 
     ranks_tests = executable(
         'ranks_tests',
-        files('../command/shell.c', '../data/support.c', 'failures_test.c', 'values_test.c'),
+        files('../data/support.c', 'failures_test.c', 'values_test.c'),
         c_args: test_args + '-DEMBEDDER="@0@"'.format(embedder.full_path()),
+        link_with: shell,
         dependencies: test_dependencies,
     )
     test('ranks', ranks_tests, args: '-j1', depends: [command, embedder, mpi_module], timeout: 300)
@@ -15,7 +16,7 @@ if has_nccl
     stand_in = shared_library(
         'nccl',
         'nccl_stand_in.c',
-        c_args: cuda_args,
+        c_args: cuda_args + '-Wno-missing-prototypes', # NCCL's header has two that are not
         include_directories: private_includes,
         soversion: '2',
     )

@@ -10,10 +10,6 @@ struct ncclComm {
     ncclResult_t earlier_failure;
 };
 
-/* NCCL's header does not say that these take nothing. */
-ncclResult_t ncclGroupStart(void);
-ncclResult_t ncclGroupEnd(void);
-
 /* A line for each call since the last time. */
 const char *stand_in_take_calls(void);
 

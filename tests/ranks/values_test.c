@@ -220,7 +220,7 @@ Test(ranks, the_tensor_parallel_sample_matches_its_one_device_form) {
         "dotrt run draw.hlo --input-scale 0.1 --output x.npy --output u.npy --output d.npy &&"
         "dotrt run $samples/one_device.json $whole --output y.npy &&"
         "ranks 4 run shard.hlo $whole --output 'in.{rank}.safetensors' &&"
-        "ranks 4 run $samples/tensor_parallel.json --input 'in.{rank}.safetensors'"
+        "ranks 4 run $samples/ranks/tensor_parallel.json --input 'in.{rank}.safetensors'"
         " --expect y.npy",
         "the results are as expected");
 }

@@ -8,6 +8,7 @@
 struct odometer {
     int count;
     int64_t sizes[MAX_RANK], strides[MAX_RANK];
+    int64_t digits[MAX_RANK];
 };
 
 struct mesh {
@@ -17,13 +18,14 @@ struct mesh {
     struct int_list ids; /* by position; empty if those are the ids */
 };
 
-static int64_t offset_at(const struct odometer *odometer, int64_t position) {
+/* Returns the offset that it shows, and moves on: after the last one, back to the first. */
+static int64_t next_offset(struct odometer *odometer) {
     int64_t offset = 0;
+    for (int i = 0; i < odometer->count; i++)
+        offset += odometer->digits[i] * odometer->strides[i];
 
-    for (int i = odometer->count; i-- > 0;) {
-        offset += position % odometer->sizes[i] * odometer->strides[i];
-        position /= odometer->sizes[i];
-    }
+    for (int i = odometer->count; i-- > 0 && ++odometer->digits[i] == odometer->sizes[i];)
+        odometer->digits[i] = 0;
     return offset;
 }
 
@@ -96,7 +98,7 @@ static dotrt_error *read_iota(struct scanner *scanner, struct int_list *ids) {
 
     int64_t *items = NEW_ARRAY(scanner->arena, int64_t, count);
     for (int64_t position = 0; position < count; position++)
-        items[position] = offset_at(&odometer, position);
+        items[position] = next_offset(&odometer);
 
     *ids = (struct int_list){items, (int)count};
     return NULL;
@@ -215,7 +217,7 @@ static dotrt_error *read_axis(struct scanner *scanner, const struct mesh *mesh,
 
 /* A group starts at each device that no earlier one has taken. */
 static dotrt_error *list_mesh_groups(struct arena *arena, const struct mesh *mesh,
-                                     const struct odometer *along, struct group_list *groups) {
+                                     struct odometer *along, struct group_list *groups) {
     bool is_taken[MAX_RANKS] = {false};
     int64_t members;
     TRY(multiply_sizes(along->sizes, along->count, &members));
@@ -225,7 +227,7 @@ static dotrt_error *list_mesh_groups(struct arena *arena, const struct mesh *mes
             continue;
 
         for (int64_t member = 0; member < members; member++) {
-            int64_t at = first + offset_at(along, member);
+            int64_t at = first + next_offset(along);
             if (at >= mesh->devices || is_taken[at])
                 return INVALID("the axes of the replica groups overlap");
 

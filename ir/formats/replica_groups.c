@@ -1,15 +1,9 @@
 /* HLO's three spellings of replica groups: lists, an iota, and the axes of a mesh. */
+#include "ir/data/walk.h"
 #include "ir/formats/hlo_reader.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-/* Counts through some of an array's digits, the last one fastest. */
-struct odometer {
-    int count;
-    int64_t sizes[MAX_RANK], strides[MAX_RANK];
-    int64_t digits[MAX_RANK];
-};
 
 struct mesh {
     struct span names[MAX_RANK];
@@ -17,17 +11,6 @@ struct mesh {
     int64_t devices;
     struct int_list ids; /* by position; empty if those are the ids */
 };
-
-/* Returns the offset that it shows, and moves on: after the last one, back to the first. */
-static int64_t next_offset(struct odometer *odometer) {
-    int64_t offset = 0;
-    for (int i = 0; i < odometer->count; i++)
-        offset += odometer->digits[i] * odometer->strides[i];
-
-    for (int i = odometer->count; i-- > 0 && ++odometer->digits[i] == odometer->sizes[i];)
-        odometer->digits[i] = 0;
-    return offset;
-}
 
 static dotrt_error *multiply_sizes(const int64_t *sizes, int count, int64_t *product) {
     *product = 1;
@@ -86,19 +69,20 @@ static dotrt_error *read_iota(struct scanner *scanner, struct int_list *ids) {
     if (*scanner->next == 'T')
         TRY(scan_list(scanner, "T(", ")", &order));
 
-    struct odometer odometer = {sizes.count};
+    dotrt_shape transposed = {.rank = sizes.count};
     for (int d = 0; d < sizes.count; d++) {
         int place = int_list_find((struct int_list){order.items, order.count}, d);
         if (place < 0 || order.count != sizes.count)
             return INVALID("the transposition in the replica groups must list each dimension once");
 
-        odometer.sizes[place] = sizes.items[d];
-        odometer.strides[place] = stride_of(&sizes, d);
+        transposed.dims[place] = sizes.items[d];
+        transposed.strides[place] = stride_of(&sizes, d);
     }
 
     int64_t *items = NEW_ARRAY(scanner->arena, int64_t, count);
-    for (int64_t position = 0; position < count; position++)
-        items[position] = next_offset(&odometer);
+    struct walk walk = {.shape = &transposed};
+    for (int64_t position = 0; position < count; position++, walk_advance(&walk))
+        items[position] = walk.offset;
 
     *ids = (struct int_list){items, (int)count};
     return NULL;
@@ -189,7 +173,7 @@ static dotrt_error *find_axis(const struct mesh *mesh, struct span name, int *ax
 
 /* "'x'", or "'x':(2)4": the digit of size 4 that follows digits with 2 values in all. */
 static dotrt_error *read_axis(struct scanner *scanner, const struct mesh *mesh,
-                              struct odometer *along) {
+                              dotrt_shape *along) {
     struct span name;
     int axis;
     TRY(read_axis_name(scanner, &name));
@@ -207,27 +191,28 @@ static dotrt_error *read_axis(struct scanner *scanner, const struct mesh *mesh,
     if (whole % spanned != 0)
         return INVALID("the part (%" PRId64 ")%" PRId64 " does not divide an axis of %" PRId64,
                        digits[0], digits[1], whole);
-    if (along->count == MAX_RANK)
+    if (along->rank == MAX_RANK)
         return UNSUPPORTED("the replica groups pass the limit of %d axes", MAX_RANK);
 
-    along->sizes[along->count] = digits[1];
-    along->strides[along->count++] = stride_of(&mesh->sizes, axis) * (whole / spanned);
+    along->dims[along->rank] = digits[1];
+    along->strides[along->rank++] = stride_of(&mesh->sizes, axis) * (whole / spanned);
     return NULL;
 }
 
 /* A group starts at each device that no earlier one has taken. */
 static dotrt_error *list_mesh_groups(struct arena *arena, const struct mesh *mesh,
-                                     struct odometer *along, struct group_list *groups) {
+                                     const dotrt_shape *along, struct group_list *groups) {
     bool is_taken[MAX_RANKS] = {false};
     int64_t members;
-    TRY(multiply_sizes(along->sizes, along->count, &members));
+    TRY(multiply_sizes(along->dims, along->rank, &members));
 
     for (int64_t first = 0; first < mesh->devices; first++) {
         if (is_taken[first])
             continue;
 
-        for (int64_t member = 0; member < members; member++) {
-            int64_t at = first + next_offset(along);
+        struct walk walk = {.shape = along};
+        for (int64_t member = 0; member < members; member++, walk_advance(&walk)) {
+            int64_t at = first + walk.offset;
             if (at >= mesh->devices || is_taken[at])
                 return INVALID("the axes of the replica groups overlap");
 
@@ -242,7 +227,7 @@ static dotrt_error *list_mesh_groups(struct arena *arena, const struct mesh *mes
 /* ['x'=2,'y'=2] {'y'} */
 static dotrt_error *read_mesh_groups(struct scanner *scanner, struct group_list *groups) {
     struct mesh mesh = {0};
-    struct odometer along = {0};
+    dotrt_shape along = {0};
 
     TRY(read_mesh(scanner, &mesh));
     TRY(scan_expect(scanner, "{"));

@@ -102,8 +102,9 @@ class Dotrt:
             rows.append(self.bench(workload, WARM_UP))
             figures |= {"cold_s": rows[0].get("compile_s"), "warm_s": rows[1].get("compile_s")}
         if self.tunes:
-            rows.append(self.bench(workload, "--tune"))
-            figures |= {key: rows[-1].get(key) for key in ("us", "tune_s")}
+            # Tuning heats the card, so the tuned plan is timed in a process of its own.
+            rows += [self.bench(workload, "--tune"), self.bench(workload, "--use-tuning")]
+            figures |= {"tune_s": rows[-2].get("tune_s"), "us": rows[-1].get("us")}
 
         failures = [row for row in rows if "error" in row]
         return failures[0] if failures else {**rows[0], **figures}

@@ -16,6 +16,7 @@ struct variant {
     struct prepared *prepared;
     char **constants; /* by buffer */
     size_t workspace_bytes;
+    bool is_rehearsal; /* which cannot run */
 
     uint64_t last_use; /* under the executable's lock */
     int64_t *key;      /* the sizes, and then the alignment of each port */

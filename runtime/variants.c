@@ -102,7 +102,7 @@ static dotrt_error *prepare(dotrt_executable *executable, struct variant *varian
 
     if (!error) {
         struct conditions conditions = {plan, alignments, room_beside(executable, plan, purpose),
-                                        purpose == FOR_REHEARSAL};
+                                        variant->is_rehearsal};
         list_alignments(executable, variant, alignments);
         error = executable->device->backend->prepare(executable->store, &conditions,
                                                      &variant->prepared);
@@ -135,6 +135,7 @@ static dotrt_error *make_variant(dotrt_executable *executable, dotrt_plan *plan,
 
     variant->plan = plan;
     variant->key = key;
+    variant->is_rehearsal = purpose == FOR_REHEARSAL;
 
     dotrt_error *error = prepare(executable, variant, purpose);
     if (error)
@@ -150,6 +151,48 @@ dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,
     if (key)
         memcpy(key, like->key, key_length(executable) * sizeof *key);
     return make_variant(executable, plan, key, FOR_TRIAL, variant);
+}
+
+/* ---- The cache ------------------------------------------------------------------------------- */
+
+static struct variant *recall(dotrt_executable *executable, const int64_t *key) {
+    struct variant *found = NULL;
+    pthread_mutex_lock(&executable->lock);
+
+    for (size_t i = 0; !found && i < executable->variant_count; i++) {
+        struct variant *next = executable->variants[i];
+        if (!next->is_rehearsal &&
+            memcmp(next->key, key, key_length(executable) * sizeof *key) == 0) {
+            found = variant_retain(next);
+            found->last_use = ++executable->uses;
+        }
+    }
+
+    pthread_mutex_unlock(&executable->lock);
+    return found;
+}
+
+static void remember(dotrt_executable *executable, struct variant *variant) {
+    struct variant **variants = executable->variants, *evicted = NULL;
+    pthread_mutex_lock(&executable->lock);
+
+    size_t place = executable->variant_count;
+    if (place == executable->variant_limit) {
+        place = 0;
+        for (size_t i = 1; i < executable->variant_count; i++) {
+            if (variants[i]->last_use < variants[place]->last_use)
+                place = i;
+        }
+        evicted = variants[place];
+    } else {
+        executable->variant_count++;
+    }
+
+    variants[place] = variant_retain(variant);
+    variant->last_use = ++executable->uses;
+
+    pthread_mutex_unlock(&executable->lock);
+    variant_release(evicted);
 }
 
 /* ---- The first variant, and the size of the workspace ---------------------------------------- */
@@ -182,6 +225,10 @@ static dotrt_error *rehearse(void *context, const int64_t *sizes) {
     TRY(error);
     TRY(make_variant(executable, plan, new_key(executable, sizes), FOR_REHEARSAL, &variant));
     note_needs(needs, variant);
+
+    /* It holds a place in the cache. The size that evicts it leaves the heap no larger, and so the
+     * first requests do not wait for fresh pages. */
+    remember(executable, variant);
     variant_release(variant);
     return NULL;
 }
@@ -214,45 +261,7 @@ dotrt_error *variants_begin(dotrt_executable *executable) {
     return NULL;
 }
 
-/* ---- The cache ------------------------------------------------------------------------------- */
-
-static struct variant *recall(dotrt_executable *executable, const int64_t *key) {
-    struct variant *found = NULL;
-    pthread_mutex_lock(&executable->lock);
-
-    for (size_t i = 0; !found && i < executable->variant_count; i++) {
-        if (memcmp(executable->variants[i]->key, key, key_length(executable) * sizeof *key) == 0) {
-            found = variant_retain(executable->variants[i]);
-            found->last_use = ++executable->uses;
-        }
-    }
-
-    pthread_mutex_unlock(&executable->lock);
-    return found;
-}
-
-static void remember(dotrt_executable *executable, struct variant *variant) {
-    struct variant **variants = executable->variants, *evicted = NULL;
-    pthread_mutex_lock(&executable->lock);
-
-    size_t place = executable->variant_count;
-    if (place == executable->variant_limit) {
-        place = 0;
-        for (size_t i = 1; i < executable->variant_count; i++) {
-            if (variants[i]->last_use < variants[place]->last_use)
-                place = i;
-        }
-        evicted = variants[place];
-    } else {
-        executable->variant_count++;
-    }
-
-    variants[place] = variant_retain(variant);
-    variant->last_use = ++executable->uses;
-
-    pthread_mutex_unlock(&executable->lock);
-    variant_release(evicted);
-}
+/* ---- Other variants -------------------------------------------------------------------------- */
 
 /* Branches keep more intermediates alive at once, so they and tuning are given up before the
  * workspace is. */

@@ -160,12 +160,18 @@ struct mock_call {
     const struct matmul *matmul;
 };
 
-/* The graph never runs. */
-static dotrt_error *enqueue_mock_call(void *context, CUstream stream) {
+/* The graph never runs. An addend that is also the result may take another kernel, and whether it
+ * is one changes with the layout of the arena, so both calls are made. */
+static dotrt_error *enqueue_mock_calls(void *context, CUstream stream) {
     const struct mock_call *call = context;
     void *addresses[MAX_CONTRACTION_ACCESSES];
 
     matmul_mock_addresses(ARENA_ALIGNMENT, addresses);
+    TRY(matmul_call(call->gpu, call->step, call->matmul, addresses, addresses[ACCESS_LHS], stream));
+    if (!thunk_has_addend(call->step))
+        return NULL;
+
+    addresses[ACCESS_ADDEND] = addresses[ACCESS_RESULT];
     return matmul_call(call->gpu, call->step, call->matmul, addresses, addresses[ACCESS_LHS],
                        stream);
 }
@@ -179,7 +185,7 @@ static dotrt_error *rehearse(struct gpu_store *store, const struct problem *prob
            arena_copy(&store->rehearsal_arena, &rehearsed, 1, sizeof rehearsed));
 
     CUgraph graph;
-    dotrt_error *error = capture_work(gpu, enqueue_mock_call,
+    dotrt_error *error = capture_work(gpu, enqueue_mock_calls,
                                       &(struct mock_call){gpu, problem->thunk, matmul}, &graph);
     return graph ? error_first(error, DRIVER(gpu, cuGraphDestroy, graph)) : error;
 }

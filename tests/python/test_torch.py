@@ -237,6 +237,21 @@ def test_operators_agree_with_pytorch(function, dtype, device):
     assert dotrt.torch_report().in_pytorch == {}
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_wrapped_number_is_a_constant_of_the_program(dynamic, device):
+    def patch(x):
+        patched = x * torch.tensor(2.5)
+        patched[:, -1] = 7
+        return patched
+
+    x = whole(3, 4, device=device)
+    assert torch.equal(compiled(patch, dynamic=dynamic)(x), patch(x))
+
+    (graph,) = dotrt.torch_report().graphs
+    assert graph.in_pytorch == {}
+    assert [len(program.parameters) for program in graph.programs] == [1]
+
+
 def test_a_number_is_not_rounded_to_a_narrow_type(device):
     def scale(x):
         return x * 1.003

@@ -18,6 +18,7 @@ from .._report import compiled_graphs
 from .attention import spell_out_attention
 from .decompositions import DECOMPOSITIONS
 from .partition import partition
+from .scalars import inline_scalars
 
 CACHED_SIZES = 256
 
@@ -65,6 +66,7 @@ class _Runner:
 
     def _compile(self, arguments: tuple[_Like, ...]) -> Callable[..., Any]:
         graph = self._at_sizes(arguments) if self._is_symbolic else self._graph
+        inline_scalars(graph)
         module, report = partition(graph, self._kind, self._options)
 
         compiled_graphs.append(report)

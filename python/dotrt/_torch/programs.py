@@ -30,7 +30,7 @@ def is_view(node: Node) -> bool:
     return bool(node.target.is_view or node.target == torch.ops.aten._unsafe_view.default)
 
 
-def _translation(node: Node) -> Translation | None:
+def translation(node: Node) -> Translation | None:
     if not isinstance(node.target, torch._ops.OpOverload) or node.target._schema.is_mutable:
         return None
 
@@ -50,7 +50,7 @@ def write_program(
         values[node] = writer.emit("parameter", [], tensor_of(node).dtype, tensor_of(node).shape)
 
     for node in nodes:
-        translate, out = _translation(node), tensor_of(node)
+        translate, out = translation(node), tensor_of(node)
         if not translate:
             raise UnsupportedError("dotrt lacks it")
 
@@ -82,7 +82,7 @@ def _tensor_objection(tensor: Any, device: Any) -> str | None:
 
 def objection(node: Node) -> str | None:
     """Why dotrt cannot run the node. The library has the last word: it reads the node alone."""
-    if not _translation(node):
+    if not translation(node):
         return "dotrt lacks it"
     if node.kwargs.get("pin_memory"):
         return "it pins memory"

@@ -73,7 +73,10 @@ class JaxAdapter:
 
 def run_dotrt(model: Model, sizes: Sizes, device: str) -> Runner:
     arguments = jax.tree.map(lambda x: dotrt.put(x, device), _in_bf16(model.make_arguments(sizes)))
-    step = dotrt.jit(functools.partial(model.step, JaxAdapter(), sizes), donate_argnums=0)
+    function = functools.partial(model.step, JaxAdapter(), sizes)
+
+    # JAX's gradient of an attention has dots in f32, for which XLA takes TF32 too.
+    step = dotrt.jit(function, donate_argnums=0, options=dotrt.Options(allow_tf32=True))
 
     recording = step.record(*arguments)
     return Runner(

@@ -278,3 +278,16 @@ bool access_same_order(const struct nest *nest, int access, enum role role,
     return a.rank == b.rank && memcmp(a.extents, b.extents, a.rank * sizeof *a.extents) == 0 &&
            memcmp(own.strides, theirs.strides, a.rank * sizeof *own.strides) == 0;
 }
+
+int nest_sole_access(const struct nest *nest, int buffer) {
+    int found = -1;
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        if (nest->accesses.items[i].buffer != buffer)
+            continue;
+        if (found >= 0)
+            return -1;
+        found = i;
+    }
+    return found;
+}

@@ -113,3 +113,6 @@ bool access_same_walk(const struct nest *nest, const struct access *a, const str
  * order. */
 bool access_same_order(const struct nest *nest, int access, enum role role,
                        const struct nest *other, int other_access, enum role other_role);
+
+/* The one access to a buffer; -1 if there are none or several. */
+int nest_sole_access(const struct nest *nest, int buffer);

@@ -1,8 +1,6 @@
 /* A product, a softmax and a product. A kernel can run them a few keys at a time, by rescaling what
  * it has summed whenever the maximum grows, and so never holds a whole row of scores. */
-#include "thunks/kernels.h"
-
-#include <math.h>
+#include "thunks/attention.h"
 
 /* ---- Recognising a softmax ------------------------------------------------------------------- */
 
@@ -38,38 +36,60 @@ static int reduced_by(const struct node *nodes, int index, enum op op) {
                                                        : -1;
 }
 
-/* The node that the expression stores the softmax of, or -1. */
-static int find_logits(const struct expression *expression, struct softmax *softmax) {
-    const struct node *nodes = expression->nodes.items;
-    if (expression_count(expression, NODE_STORE) != 1 ||
-        expression_count(expression, NODE_REDUCE) != 2)
-        return -1;
+/* A conversion that changes nothing, which fusion leaves in front of a store. */
+static int skip_storing(const struct node *nodes, int index) {
+    bool is_idle = is_widening(nodes, index) && nodes[nodes[index].operands[0]].type == DOTRT_F32;
+    return is_idle ? nodes[index].operands[0] : index;
+}
 
-    const struct node *quotient = &nodes[nodes[expression->nodes.count - 1].operands[0]];
+/* The nodes of a softmax. */
+struct stages {
+    int logits, maximum, sum;
+};
+
+/* False if the node `weights` is no softmax. */
+static bool find_stages(const struct node *nodes, int weights, struct softmax *softmax,
+                        struct stages *stages) {
+    const struct node *quotient = &nodes[weights];
     softmax->rounds_weights = is_apply(quotient, OP_CONVERT);
     if (softmax->rounds_weights)
         quotient = &nodes[quotient->operands[0]];
     if (!is_apply(quotient, OP_DIVIDE) || type_widened(quotient->type) != DOTRT_F32)
-        return -1;
+        return false;
 
-    int power = skip_widening(nodes, quotient->operands[0]), sum = quotient->operands[1];
-    bool is_rounded = is_apply(&nodes[sum], OP_CONVERT);
-    softmax->sum_type = is_rounded ? nodes[sum].type : DOTRT_F32;
+    int power = skip_widening(nodes, quotient->operands[0]), divisor = quotient->operands[1];
+    bool is_rounded = is_apply(&nodes[divisor], OP_CONVERT);
+    softmax->sum_type = is_rounded ? nodes[divisor].type : DOTRT_F32;
+    stages->sum = skip_storing(nodes, is_rounded ? nodes[divisor].operands[0] : divisor);
 
-    if (!is_apply(&nodes[power], OP_EXP) ||
-        reduced_by(nodes, is_rounded ? nodes[sum].operands[0] : sum, OP_ADD) != power)
-        return -1;
+    if (!is_apply(&nodes[power], OP_EXP) || reduced_by(nodes, stages->sum, OP_ADD) != power)
+        return false;
 
     const struct node *difference = &nodes[nodes[power].operands[0]];
     if (!is_apply(difference, OP_SUBTRACT))
-        return -1;
+        return false;
 
-    int logits = skip_widening(nodes, difference->operands[0]);
-    return reduced_by(nodes, difference->operands[1], OP_MAXIMUM) == logits ? logits : -1;
+    stages->logits = skip_widening(nodes, difference->operands[0]);
+    stages->maximum = skip_storing(nodes, difference->operands[1]);
+    return reduced_by(nodes, stages->maximum, OP_MAXIMUM) == stages->logits;
 }
 
-/* ---- Lining up the three ----------------------------------------------------------------------
- */
+/* The one store that is not for a whole row, or NULL. */
+static struct node *find_weights(const struct expression *expression) {
+    struct node *found = NULL;
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        struct node *node = &expression->nodes.items[i];
+        if (node->kind != NODE_STORE || node->per_row)
+            continue;
+        if (found)
+            return NULL;
+        found = node;
+    }
+    return found;
+}
+
+/* ---- Lining up the three --------------------------------------------------------------------- */
 
 struct trio {
     const struct planner *planner;
@@ -78,6 +98,7 @@ struct trio {
 
     int positions[3];
     struct thunk *logits; /* the softmax's expression, cut off where it has those */
+    int weights;          /* the buffer that it stores them in */
     struct softmax softmax;
 };
 
@@ -85,20 +106,49 @@ static struct thunk *thunk_at(const struct trio *trio, int index) {
     return trio->planner->plan->root.members.items[trio->positions[index]];
 }
 
-static int last_store(const struct thunk *thunk) {
-    return thunk->expression.nodes.items[thunk->expression.nodes.count - 1].access;
+/* Notes in a store which of its row's totals it is for; false if for neither. */
+static bool cut_total(struct node *store, const struct node *nodes, struct stages stages) {
+    int total = skip_storing(nodes, store->operands[0]);
+
+    store->op = total == stages.maximum ? OP_MAXIMUM : OP_ADD;
+    return total == stages.maximum || total == stages.sum;
 }
 
 static bool cut_softmax(struct trio *trio) {
     trio->logits = finished_copy(trio->arena, thunk_at(trio, 1));
     struct expression *expression = &trio->logits->expression;
-    int logits = find_logits(expression, &trio->softmax);
-    if (logits < 0)
+    struct node *nodes = expression->nodes.items, *weights = find_weights(expression);
+    struct stages stages;
+
+    if (!weights || expression_count(expression, NODE_REDUCE) != 2 ||
+        !find_stages(nodes, weights->operands[0], &trio->softmax, &stages))
         return false;
 
-    expression->nodes.items[expression->nodes.count - 1].operands[0] = logits;
+    for (struct node *node = nodes; node < nodes + expression->nodes.count; node++) {
+        if (node->kind != NODE_STORE)
+            continue;
+        if (node != weights && !cut_total(node, nodes, stages))
+            return false;
+        node->operands[0] = stages.logits;
+    }
+
+    trio->weights = thunk_access(trio->logits, weights->access)->buffer;
     expression_order(trio->arena, expression, &trio->logits->nest);
     return true;
+}
+
+/* The softmax moves to where the mixing is, so nothing before that may need its totals. */
+static bool can_wait(const struct trio *trio) {
+    for (int i = 0; i < trio->logits->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(trio->logits, i);
+        if (!store->writes || store->buffer == trio->weights)
+            continue;
+
+        const struct buffer_uses *uses = &trio->uses[store->buffer];
+        if (uses->readers.count > 0 && uses->readers.items[0] <= trio->positions[2])
+            return false;
+    }
+    return is_sole_writer(trio->uses, trio->logits);
 }
 
 /* The product that stores the logits where the softmax stores its weights, or NULL. */
@@ -122,76 +172,28 @@ static struct thunk *make_scores(struct trio *trio) {
     return NULL;
 }
 
-static void sort_by(struct thunk *product, int access, enum role keys) {
-    const enum role roles[] = {ROLE_BATCH, ROLE_M, keys};
-
-    for (int i = 0; i < 3; i++)
-        nest_sort(&product->nest, roles[i], access);
-    nest_fold(&product->nest);
-}
-
-/* Makes the keys its n. */
-static bool orient_scores(const struct trio *trio, struct thunk *scores) {
-    struct nest rows = nest_copy(trio->arena, &trio->logits->nest);
-    int weights = last_store(trio->logits);
-    nest_sort(&rows, ROLE_ROW, weights);
-
-    for (int turn = 0; turn < 2; turn++) {
-        sort_by(scores, last_store(scores), ROLE_N);
-        if (access_same_order(&scores->nest, last_store(scores), ROLE_N, &rows, weights, ROLE_ROW))
-            return true;
-        product_swap(trio->arena, scores);
-    }
-    return false;
-}
-
-/* Makes the weights its left operand, and returns their access; -1 if they are no plain operand. */
-static int orient_mixing(const struct trio *trio, struct thunk *mixing, int buffer) {
-    for (int turn = 0; turn < 2; turn++) {
-        const struct node *nodes = mixing->expression.nodes.items;
-        const struct node *left = &nodes[nodes[product_dots(mixing).nodes[0]].operands[ACCESS_LHS]];
-
-        if (left->kind == NODE_LOAD && thunk_access(mixing, left->access)->buffer == buffer) {
-            sort_by(mixing, left->access, ROLE_K);
-            return left->access;
-        }
-        product_swap(trio->arena, mixing);
-    }
-    return -1;
-}
-
-static bool line_up(const struct thunk *scores, const struct thunk *mixing, int weights) {
-    const struct nest *a = &scores->nest, *b = &mixing->nest;
-    int store = last_store(scores);
-
-    return thunk_access(scores, store)->offset == thunk_access(mixing, weights)->offset &&
-           !product_multiplies(mixing, weights, ACCESS_RHS) &&
-           !product_multiplies(mixing, weights, ACCESS_RESULT) &&
-           access_same_order(a, store, ROLE_BATCH, b, weights, ROLE_BATCH) &&
-           access_same_order(a, store, ROLE_M, b, weights, ROLE_M) &&
-           access_same_order(a, store, ROLE_N, b, weights, ROLE_K);
-}
-
 static void try_to_fuse(struct trio *trio) {
     dotrt_plan *plan = trio->planner->plan;
-    int buffer = thunk_access(trio->logits, last_store(trio->logits))->buffer;
-    const struct buffer_uses *uses = &trio->uses[buffer];
-    if (plan_buffer(plan, buffer)->kind != BUFFER_TEMPORARY || uses->writer_count != 1 ||
-        uses->readers.count != 1)
+    const struct buffer_uses *uses = &trio->uses[trio->weights];
+    if (plan_buffer(plan, trio->weights)->kind != BUFFER_TEMPORARY || uses->readers.count != 1)
         return;
 
     trio->positions[2] = uses->readers.items[0];
-    struct thunk *scores = product_can_swap(thunk_at(trio, 2)) ? make_scores(trio) : NULL;
-    if (!scores || !orient_scores(trio, scores))
+    bool can_mix = product_can_swap(thunk_at(trio, 2)) && can_wait(trio);
+    struct thunk *scores = can_mix ? make_scores(trio) : NULL;
+    if (!scores)
         return;
+
+    struct nest rows = nest_copy(trio->arena, &trio->logits->nest);
+    struct keyed_access softmax = {&rows, nest_sole_access(&rows, trio->weights), ROLE_ROW};
+    nest_sort(&rows, ROLE_ROW, softmax.access);
+    int store = orient_scores(trio->arena, scores, softmax);
 
     struct thunk *mixing = thunk_clone(trio->arena, thunk_at(trio, 2));
-    int weights = orient_mixing(trio, mixing, buffer);
-    if (weights < 0 || !line_up(scores, mixing, weights))
+    struct keyed_access reader = {&mixing->nest, orient_mixing(trio->arena, mixing, trio->weights),
+                                  ROLE_K};
+    if (store < 0 || reader.access < 0 || !pass_on_chip(scores, store, reader))
         return;
-
-    thunk_access(scores, last_store(scores))->buffer = ON_CHIP_BUFFER;
-    thunk_access(mixing, weights)->buffer = ON_CHIP_BUFFER;
 
     struct thunk *parts[] = {thunk_at(trio, 0), thunk_at(trio, 1), thunk_at(trio, 2)};
     struct thunk *whole =
@@ -212,7 +214,8 @@ dotrt_error *fuse_attention(struct planner *planner) {
     const struct buffer_uses *uses = find_buffer_uses(planner);
     for (int position = 0; position < plan->root.members.count; position++) {
         const struct thunk *thunk = plan->root.members.items[position];
-        struct trio trio = {planner, uses, &plan->arena, .positions[1] = position};
+        struct trio trio = {planner, uses, &plan->arena, .positions[1] = position,
+.softmax.exists = true};
 
         if (thunk->kind == THUNK_EXPRESSION &&
             expression_count(&thunk->expression, NODE_REDUCE) > 0 && cut_softmax(&trio))

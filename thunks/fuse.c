@@ -34,19 +34,6 @@ static bool has_row(const struct nest *nest) {
     return nest_find(nest, ROLE_ROW) >= 0;
 }
 
-/* The one way in which the nest reads a buffer, or -1 if there are several. */
-static int sole_access(const struct nest *nest, int buffer) {
-    int found = -1;
-    for (int i = 0; i < nest->accesses.count; i++) {
-        if (nest->accesses.items[i].buffer != buffer)
-            continue;
-        if (found >= 0)
-            return -1;
-        found = i;
-    }
-    return found;
-}
-
 /* True if the read repeats each element exactly along the row, and nowhere else. */
 static bool repeats_along_row(const struct nest *nest, const struct access *read) {
     for (int axis = 0; axis < nest->rank; axis++) {
@@ -249,7 +236,7 @@ static void try_to_fuse(struct fusion *fusion, int position) {
         return;
 
     struct joining joining = {producer, nest_copy(fusion->scratch, &consumer->nest),
-                              .read = sole_access(&consumer->nest, buffer)};
+                              .read = nest_sole_access(&consumer->nest, buffer)};
     if (joining.read < 0)
         return;
 

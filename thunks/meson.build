@@ -1,6 +1,7 @@
 sources += files(
     'as_written.c',
     'attention.c',
+    'attention_members.c',
     'batch.c',
     'chains.c',
     'coefficients.c',
@@ -37,6 +38,7 @@ sources += files(
     'product_join.c',
     'products.c',
     'queries.c',
+    'recompute.c',
     'schedule.c',
     'solvers.c',
     'strips.c',

@@ -38,6 +38,7 @@ static const struct pass passes[] = {
     {"pack-once", .stage = pack_once, .optional = true},
     {"products", .stage = make_products, .optional = true, .reshapes = true},
     {"attention", .stage = fuse_attention, .optional = true},
+    {"recompute", .stage = recompute_scores, .optional = true},
     {"groups", .stage = group_products, .optional = true},
     {"chains", .stage = chain_products, .optional = true},
     {"kernels", .stage = settle_kernels},

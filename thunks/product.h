@@ -72,5 +72,8 @@ struct thunk *product_with_prologue(struct arena *arena, const struct thunk *pro
 struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *product,
                                     const bool *keeps, const struct thunk *expression, int access);
 
+/* A copy that stores only this buffer, and computes only what that needs. Never NULL. */
+struct thunk *product_with_one_store(struct arena *arena, const struct thunk *product, int buffer);
+
 /* Two products of one dot each, with the same axes and one operand in common. */
 struct thunk *product_pair(struct arena *arena, const struct thunk *a, const struct thunk *b);

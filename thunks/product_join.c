@@ -5,6 +5,16 @@
 
 #include "layout/match.h"
 
+static struct thunk *copy_with_nodes(struct arena *arena, const struct thunk *product) {
+    const struct expression *own = &product->expression;
+    struct thunk *copy = thunk_clone(arena, product);
+
+    copy->expression.nodes.capacity = own->nodes.count;
+    copy->expression.nodes.items =
+        arena_copy(arena, own->nodes.items, own->nodes.count, sizeof(struct node));
+    return copy;
+}
+
 /* A product with room for the other's nodes and accesses; NULL if they would be too many. */
 static struct thunk *begin_join(struct arena *arena, const struct thunk *product,
                                 const struct thunk *other) {
@@ -13,11 +23,7 @@ static struct thunk *begin_join(struct arena *arena, const struct thunk *product
         product->nest.accesses.count + other->nest.accesses.count > MAX_ACCESSES)
         return NULL;
 
-    struct thunk *joined = thunk_clone(arena, product);
-    joined->expression.nodes.capacity = own->nodes.count;
-    joined->expression.nodes.items =
-        arena_copy(arena, own->nodes.items, own->nodes.count, sizeof(struct node));
-
+    struct thunk *joined = copy_with_nodes(arena, product);
     thunk_take_names(arena, joined, other);
     return joined;
 }
@@ -161,6 +167,19 @@ struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *pro
 
     product_finish(arena, joined);
     return joined;
+}
+
+struct thunk *product_with_one_store(struct arena *arena, const struct thunk *product, int buffer) {
+    struct thunk *copy = copy_with_nodes(arena, product);
+
+    for (int i = 0; i < copy->expression.nodes.count; i++) {
+        struct node *node = &copy->expression.nodes.items[i];
+        if (node->kind == NODE_STORE && thunk_access(copy, node->access)->buffer != buffer)
+            drop_store(node);
+    }
+
+    product_finish(arena, copy);
+    return copy;
 }
 
 static bool same_axes(const struct nest *a, const struct nest *b) {

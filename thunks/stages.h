@@ -82,13 +82,16 @@ plan_stage make_products;
 /* Makes one thunk of two products with a softmax between them. */
 plan_stage fuse_attention;
 
+/* Lets products work out the scores that they multiply, so that those need no memory. */
+plan_stage recompute_scores;
+
 /* Makes one thunk of short independent products, or of those that read the same large operand. */
 plan_stage group_products;
 
 /* Makes one thunk of consecutive products and reductions whose rows stay independent. */
 plan_stage chain_products;
 
-/* Undoes what those four made, wherever its parts are faster. */
+/* Undoes what those made, wherever its parts are faster. */
 plan_stage settle_kernels;
 
 /* Splits the unaligned end off a contraction, where the rest then runs faster. */

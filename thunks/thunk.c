@@ -238,6 +238,11 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
         digest_number(digest, thunk->ragged_role);
     for (int i = 0; thunk_has_members(thunk) && i < thunk->members.count; i++)
         thunk_digest(digest, thunk->members.items[i]);
+    if (thunk->kind == THUNK_ATTENTION) {
+        digest_number(digest, thunk->softmax.exists);
+        digest_number(digest, thunk->softmax.sum_type);
+        digest_number(digest, thunk->softmax.rounds_weights);
+    }
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
         digest_contraction(digest, &thunk->contraction);
 }

@@ -52,7 +52,7 @@ enum thunk_kind {
     THUNK_PRODUCT,
     THUNK_GROUP,     /* independent products */
     THUNK_CHAIN,     /* products and reductions that each need only the same row of the others */
-    THUNK_ATTENTION, /* a product, a softmax along its n, and a product that sums along that */
+    THUNK_ATTENTION, /* scores, perhaps their softmax, and a product that sums along their n */
 };
 
 /* What a contraction may give up for speed. */
@@ -146,8 +146,10 @@ struct call {
     const struct collective *collective;
 };
 
-/* What stands between the two products of an attention. */
+/* What stands between the scores and the mixing of an attention. If the program needs each row's
+ * maximum or sum, the scores have a store for that, whose `op` says which it is. */
 struct softmax {
+    bool exists;
     dotrt_type sum_type; /* the sum of the exponentials is rounded to it */
     bool rounds_weights; /* a convert follows the division, which therefore cannot wait */
 };

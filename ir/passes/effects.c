@@ -26,6 +26,7 @@ const struct effect_info effect_table[EFFECT_COUNT] = {
     [EFFECT_EPILOGUE] = {"products", "epilogues"},
     [EFFECT_PAIR] = {"products", "pairs"},
     [EFFECT_ATTENTION] = {"attention", "fused"},
+    [EFFECT_RECOMPUTED] = {"recompute", "products"},
     [EFFECT_GROUPED] = {"groups", "grouped"},
     [EFFECT_CHAINED] = {"chains", "chained"},
     [EFFECT_IN_PLACE] = {"in-place", "overwritten"},

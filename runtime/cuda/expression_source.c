@@ -131,9 +131,14 @@ static dotrt_type converted_type(const struct thunk *step, const struct node *co
                : convert->type;
 }
 
-static void print_application(struct text *text, const struct thunk *step,
-                              const struct node *node) {
-    const struct node *nodes = step->expression.nodes.items;
+/* The type whose function an operation calls. */
+static dotrt_type function_type(const struct kernel *kernel, const struct node *node) {
+    dotrt_type type = kernel->step->expression.nodes.items[node->operands[0]].type;
+    return kernel->is_coarse && node->op == OP_EXP && type == DOTRT_F32 ? DOTRT_BF16 : type;
+}
+
+static void print_application(struct kernel *kernel, const struct node *node) {
+    struct text *text = &kernel->body;
     const int *operands = node->operands;
 
     if (node->op == OP_SELECT) {
@@ -142,17 +147,16 @@ static void print_application(struct text *text, const struct thunk *step,
     }
 
     if (node->op == OP_CONVERT)
-        text_printf(text, "math<%s>::from(", type_name(converted_type(step, node)));
+        text_printf(text, "math<%s>::from(", type_name(converted_type(kernel->step, node)));
     else
-        print_call_start(text, node, nodes[operands[0]].type);
+        print_call_start(text, node, function_type(kernel, node));
 
     for (int i = 0; i < node->operand_count; i++)
         text_printf(text, "%sv%d", i > 0 ? ", " : "", operands[i]);
     text_add(text, ")");
 }
 
-/* A store rounds, so it need not wait for a conversion that rounds to the same type. */
-static int stored_value(const struct thunk *step, const struct node *store) {
+int stored_value(const struct thunk *step, const struct node *store) {
     const struct node *nodes = step->expression.nodes.items, *value = &nodes[store->operands[0]];
     bool only_rounds = value->kind == NODE_APPLY && value->op == OP_CONVERT &&
                        value->type == thunk_access(step, store->access)->type &&
@@ -184,7 +188,7 @@ static void print_statement(struct kernel *kernel, int index, const char *lane) 
                     type_name(type_widened(node->type)),
                     index != product_dots(kernel->step).nodes[0], lane);
     } else if (node->kind == NODE_APPLY) {
-        print_application(text, kernel->step, node);
+        print_application(kernel, node);
     } else {
         print_operation_name(text, node->op, node->type);
         text_printf(text, "(v%d, v%d)", index, node->operands[0]);

@@ -38,6 +38,9 @@ void print_loaded_nodes(struct kernel *kernel, const bool *runs, struct points p
 /* Prints one node, which is not a reduction, at a single point and in the current scope. */
 void print_single_node(struct kernel *kernel, int index, struct points point);
 
+/* The node that a store takes: it rounds, so it need not wait for a conversion that does. */
+int stored_value(const struct thunk *step, const struct node *store);
+
 /* Prints the function that combines two values of a reduction. */
 void print_operation_name(struct text *text, enum op op, dotrt_type type);
 

@@ -69,6 +69,7 @@ struct kernel {
     struct kernel_launch launch;
     unsigned max_threads; /* if other launches of it may have more than this one */
     bool takes_workspace; /* as one more pointer, named `workspace` */
+    bool is_coarse;       /* what it computes ends in 16 bits, so a faster exponential will do */
 
     /* Of a member: the place in its `nest` of each of the nest's numbers, or -1 for a constant. */
     const int *slots;

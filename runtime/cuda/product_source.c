@@ -276,20 +276,64 @@ void print_product(struct kernel *member, const struct outline *outline, bool st
     print_result(member, outline);
 }
 
-void print_score(struct kernel *member) {
+/* ---- Scores ---------------------------------------------------------------------------------- */
+
+static bool is_on_chip(const struct kernel *member, const struct node *transfer) {
+    return thunk_access(member->step, transfer->access)->buffer == ON_CHIP_BUFFER;
+}
+
+static void print_totals(struct kernel *member) {
     const struct expression *expression = &member->step->expression;
-    struct points point = {.at = {[ROLE_BATCH] = "batch", "m", "n"}, ROLE_N, .count = 1};
-    int store = expression->nodes.count - 1;
+    struct points row = {.at = {[ROLE_BATCH] = "batch", "m"}, ROLE_N, .count = 1};
+
+    text_add(&member->body, "__forceinline__ void keep_totals(index batch, index m, "
+                            "float maximum, float sum) const {\n");
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *store = &expression->nodes.items[i];
+        if (store->kind != NODE_STORE || is_on_chip(member, store))
+            continue;
+
+        text_printf(&member->body, "narrow(%s[", kernel_pointer(member, store->access));
+        print_place(member, store->access, row);
+        text_printf(&member->body, "], %s);\n", store->op == OP_MAXIMUM ? "maximum" : "sum");
+    }
+    text_add(&member->body, "}\n");
+}
+
+void print_score(struct kernel *member, bool is_rounded_later) {
+    const struct thunk *product = member->step;
+    int inner = nest_find(&product->nest, ROLE_N), value = 0;
+    bool has_pairs = inner >= 0 && product->nest.extents[inner] % 2 == 0;
+    struct points points = {.at = {[ROLE_BATCH] = "batch", "m", "n"}, ROLE_N, 1 + has_pairs};
     bool marks[MAX_NODES];
 
-    product_mark(member->step, ACCESS_RESULT, marks);
-    text_add(&member->body,
-             "__forceinline__ float score(index batch, index m, index n, float sum) const {\n"
-             "pack<float, 1> sums[] = {{{sum}}};\n");
+    text_printf(&member->body,
+                "static constexpr int score_vector = %d;\n"
+                "using scores = pack<float, score_vector>;\n"
+                "__forceinline__ scores score(index batch, index m, index n, const scores *sums, "
+                "scores earlier) const {\nscores out;\n",
+                points.count);
 
-    for (int i = 0; i < store; i++) {
-        if (marks[i])
-            print_single_node(member, i, point);
+    product_mark(product, ACCESS_RESULT, marks);
+    for (int i = 0; i < product->expression.nodes.count; i++) {
+        const struct node *node = &product->expression.nodes.items[i];
+
+        if (node->kind == NODE_STORE) {
+            value = is_rounded_later ? stored_value(product, node) : node->operands[0];
+            marks[i] = false;
+        } else if (node->kind == NODE_LOAD && marks[i] && is_on_chip(member, node)) {
+            text_printf(&member->body, "auto in%d = earlier;\n", i);
+        } else if (node->kind == NODE_LOAD && marks[i]) {
+            text_printf(&member->body, "auto in%d = ", i);
+            print_load(member, node->access, points);
+            text_add(&member->body, ";\n");
+        }
     }
-    text_printf(&member->body, "return v%d;\n}\n", expression->nodes.items[store].operands[0]);
+
+    member->is_coarse = true;
+    print_loaded_nodes(member, marks, points,
+                       arena_printf(member->body.arena, "out.items[lane] = v%d;\n", value));
+    text_add(&member->body, "return out;\n}\n");
+    print_totals(member);
 }

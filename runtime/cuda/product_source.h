@@ -20,5 +20,6 @@ void print_result(struct kernel *member, const struct outline *outline);
 /* All of those three. */
 void print_product(struct kernel *member, const struct outline *outline, bool streams_rhs);
 
-/* In place of the result: a function `score`, which returns what the epilogue would store. */
-void print_score(struct kernel *member);
+/* In place of the result, for a member of an attention: `score`, which returns what the epilogue
+ * would pass on, and `keep_totals`, which stores those of a softmax. */
+void print_score(struct kernel *member, bool is_rounded_later);

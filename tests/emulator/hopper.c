@@ -9,7 +9,7 @@
 enum {
     MAX_BOXES = 256,
     MAX_BARRIERS = 40,
-    MAX_PRODUCTS = 32, /* of one thread */
+    MAX_PRODUCTS = 64, /* of one thread */
     ROW_BYTES = 128,
     SWIZZLE_BYTES = 1024,
     DEPTH_BYTES = 32, /* of a wide product */
@@ -191,6 +191,14 @@ static void read_line(const struct machine_wide_product *product, int side, size
     }
 }
 
+static void read_held_row(const struct machine_wide_product *product, size_t half, double *values) {
+    unsigned short elements[DEPTH_BYTES / 2];
+    memcpy(elements, product->held_rows[half], sizeof elements);
+
+    for (size_t k = 0; k < DEPTH_BYTES / 2; k++)
+        values[k] = decode(elements[k], product->is_bf16);
+}
+
 static void accumulate(const struct machine_wide_product *product, size_t index, double term) {
     unsigned *integer = (unsigned *)product->sums + index;
     float *real = (float *)product->sums + index;
@@ -206,8 +214,12 @@ static void multiply(const struct machine_wide_product *product) {
     int depth = product->is_s8 ? DEPTH_BYTES : DEPTH_BYTES / 2;
     double rows[2][DEPTH_BYTES] = {{0}}, column[DEPTH_BYTES] = {0};
 
-    read_line(product, 0, top, rows[0]);
-    read_line(product, 0, top + 8, rows[1]);
+    for (size_t half = 0; half < 2; half++) {
+        if (product->holds_rows)
+            read_held_row(product, half, rows[half]);
+        else
+            read_line(product, 0, top + 8 * half, rows[half]);
+    }
 
     for (size_t i = 0; i < product->columns / 4; i++) {
         read_line(product, 1, i / 2 * 8 + 2 * t + i % 2, column);
@@ -229,6 +241,20 @@ void machine_start_wide_product(struct machine_wide_product product) {
 
     own->items[own->end % MAX_PRODUCTS] = product;
     own->batches[own->end++ % MAX_PRODUCTS] = own->closed;
+}
+
+void machine_start_held_product(struct machine_wide_product product, const unsigned words[4]) {
+    lane_bytes *all = meet_warp(words, 4 * sizeof *words);
+    size_t first = threadIdx.x % LANES / 4 * 4;
+
+    for (size_t t = 0; t < 4; t++) {
+        for (size_t i = 0; i < 4; i++)
+            memcpy(&product.held_rows[i / 2][t + i % 2 * 4], all[first + t] + i * sizeof *words,
+                   sizeof *words);
+    }
+
+    product.holds_rows = true;
+    machine_start_wide_product(product);
 }
 
 void machine_close_wide_products(void) {

@@ -78,6 +78,20 @@ void start_wide_product(wide_sums<Sum, Columns> &d, unsigned long long rows,
                                 adds});
 }
 
+template <int Columns, bool IsBf16, bool ColumnsAreMinor>
+void start_held_product(wide_sums<float, Columns> &d, slice top, slice bottom,
+                        unsigned long long columns, bool adds) {
+    const unsigned words[4] = {top.low, top.high, bottom.low, bottom.high};
+    machine_start_held_product(
+        {d, Columns, {0, columns}, {false, ColumnsAreMinor}, false, IsBf16, adds}, words);
+}
+
+inline void publish_to_wide_products() {
+}
+
+inline void settle_slice(slice &) {
+}
+
 inline void open_wide_products() {
 }
 

@@ -161,6 +161,10 @@ inline float exp2_nearly(float a) {
     return a < -126 ? 0 : __builtin_exp2f(a);
 }
 
+inline float greater_or_nan(float a, float b) {
+    return a != a || a > b ? a : b;
+}
+
 inline unsigned floats_to_f16_pair(float low, float high) {
     return float_to_f16(low) | unsigned(float_to_f16(high)) << 16;
 }

@@ -83,9 +83,16 @@ struct machine_wide_product {
     unsigned long long descriptors[2];
     bool lines_are_minor[2];
     bool is_s8, is_bf16, adds;
+
+    bool holds_rows;          /* the left operand is not in shared memory, */
+    unsigned held_rows[2][8]; /* but here: rows g and g + 8 */
 };
 
 void machine_start_wide_product(struct machine_wide_product product);
+
+/* Each lane gives words t and t + 4 of row g, and then of row g + 8. */
+void machine_start_held_product(struct machine_wide_product product, const unsigned words[4]);
+
 void machine_close_wide_products(void);
 void machine_await_wide_products(int latest);
 

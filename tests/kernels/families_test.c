@@ -61,6 +61,10 @@ KERNEL_TEST(families, attention_matches_the_reference) {
     check_family(device, RECIPE_ATTENTION, EFFECTS(EFFECT_ATTENTION));
 }
 
+KERNEL_TEST(families, recomputed_scores_match_the_reference) {
+    check_family(device, RECIPE_GRADIENTS, EFFECTS(EFFECT_RECOMPUTED));
+}
+
 KERNEL_TEST(families, hopper_matches_the_reference) {
     if (device->target.architecture != HOPPER)
         cr_skip_test("not a Hopper GPU");

@@ -65,4 +65,5 @@ int random_experts(struct generator *generator);
 int random_network(struct generator *generator);
 int random_recurrence(struct generator *generator);
 int random_attention(struct generator *generator);
+int random_gradients(struct generator *generator);
 int random_large_layer(struct generator *generator);

@@ -260,8 +260,9 @@ int random_large_layer(struct generator *generator) {
 
 /* ---- Rows ------------------------------------------------------------------------------------ */
 
-/* Along the last dimension, and back. */
-static int reduce_and_spread(struct generator *generator, int value, enum reducer reducer) {
+/* Along the last dimension, and back. What lies between may be a result too. */
+static int reduce_and_spread(struct generator *generator, int value, enum reducer reducer,
+                             bool keeps) {
     dotrt_shape shape = shape_of(generator, value), scalar = {shape.type};
     int64_t last = shape.rank - 1;
     int operands[] = {value,
@@ -271,6 +272,9 @@ static int reduce_and_spread(struct generator *generator, int value, enum reduce
         emit(&generator->to,
              (struct request){OP_REDUCE, "reduced", operands, 2,
                               .attributes = {.dimensions = {&last, 1}, .reducer = reducer}});
+    if (keeps && !one_in(generator, 4))
+        keep(generator, reduced);
+
     return emit(&generator->to,
                 (struct request){OP_BROADCAST, "spread", &reduced, 1, &shape,
                                  .attributes.dimensions = {first_dimensions, (int)last}});
@@ -280,14 +284,15 @@ static int reduce_and_spread(struct generator *generator, int value, enum reduce
 static int softmax(struct generator *generator, int x) {
     struct emitter *to = &generator->to;
     dotrt_type type = shape_of(generator, x).type;
-    dotrt_type inner = one_in(generator, 3) ? type_widened(type) : type;
+    dotrt_type inner = one_in(generator, 2) ? type_widened(type) : type;
+    bool keeps_totals = inner != type && one_in(generator, 2);
 
     x = emit_convert(to, x, inner);
     int powers = emit_unary(
         to, OP_EXP,
-        emit_binary(to, OP_SUBTRACT, x, reduce_and_spread(generator, x, REDUCER_MAXIMUM)));
+        emit_binary(to, OP_SUBTRACT, x, reduce_and_spread(generator, x, REDUCER_MAXIMUM, keeps_totals)));
     int sums =
-        reduce_and_spread(generator, emit_convert(to, powers, type_widened(type)), REDUCER_ADD);
+        reduce_and_spread(generator, emit_convert(to, powers, type_widened(type)), REDUCER_ADD, keeps_totals);
 
     return emit_convert(to, emit_binary(to, OP_DIVIDE, powers, emit_convert(to, sums, inner)),
                         type);
@@ -364,4 +369,49 @@ int random_attention(struct generator *generator) {
     if (one_in(generator, 3))
         scores = mask_causally(generator, scores);
     return decorate(generator, contract(generator, softmax(generator, scores), 1, 1, &width, 1));
+}
+
+/* Of new queries and keys, in f32. */
+static int wide_scores(struct generator *generator, dotrt_shape queries, int64_t keys) {
+    queries.dims[2] = 1 + extent_up_to(generator, min64(min64(queries.dims[1], keys), 80));
+    int scores = contract(generator, new_parameter(generator, queries), 1, 1, &keys, 1);
+    return emit_convert(&generator->to, scores, DOTRT_F32);
+}
+
+/* Sums over the keys, or over the queries. */
+static int mix(struct generator *generator, int scores, dotrt_type type, bool over_queries) {
+    static const int64_t turned[] = {0, 2, 1};
+    int64_t width = extent_up_to(generator, 100);
+
+    scores = emit_convert(&generator->to, scores, type);
+    if (over_queries)
+        scores = emit(&generator->to, (struct request){OP_TRANSPOSE, "turned", &scores, 1,
+                                                       .attributes.dimensions = {turned, 3}});
+    return decorate(generator, contract(generator, scores, 1, 1, &width, 1));
+}
+
+/* Some of what an attention's backward pass does, and now and then a use that keeps the scores. */
+int random_gradients(struct generator *generator) {
+    struct emitter *to = &generator->to;
+    dotrt_shape queries = {one_in(generator, 2) ? DOTRT_BF16 : DOTRT_F16, 3,
+                           .dims = {1 + below(generator, 2), 8 + extent_up_to(generator, 150)}};
+    int64_t keys = 8 + extent_up_to(generator, 150);
+
+    int scores = with_spread(generator, OP_SUBTRACT, wide_scores(generator, queries, keys));
+    if (one_in(generator, 3))
+        scores = mask_causally(generator, scores);
+    scores = emit_unary(to, one_in(generator, 2) ? OP_EXP : OP_LOGISTIC, scores);
+
+    if (one_in(generator, 2))
+        keep(generator, mix(generator, scores, queries.type, true));
+    if (one_in(generator, 10))
+        keep(generator, scores);
+
+    for (int factors = one_in(generator, 8) ? 2 : !one_in(generator, 4); factors > 0; factors--)
+        scores = emit_binary(to, OP_MULTIPLY, scores,
+                             with_spread(generator, OP_ADD, wide_scores(generator, queries, keys)));
+
+    if (one_in(generator, 2))
+        keep(generator, mix(generator, scores, queries.type, true));
+    return mix(generator, scores, queries.type, false);
 }

@@ -31,6 +31,7 @@ static const struct {
     [RECIPE_STRIDED] = {"strided", "strided", random_contraction},
     [RECIPE_GROUPED] = {"grouped", "strided", random_experts},
     [RECIPE_CHAIN] = {"chain", "chain", random_rows},
+    [RECIPE_GRADIENTS] = {"gradients", "attention", random_gradients},
     [RECIPE_ATTENTION] = {"attention", "attention", random_attention},
     [RECIPE_HOPPER] = {"hopper", "hopper", random_large_layer},
 };

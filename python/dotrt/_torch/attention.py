@@ -1,4 +1,4 @@
-"""PyTorch's attention, as a dot, a softmax and a dot: the form that becomes one kernel."""
+"""PyTorch's attention as dots and glue, in the forms that keep the scores out of memory."""
 
 from __future__ import annotations
 
@@ -11,23 +11,66 @@ import torch
 Tensor = Any
 
 
-class _Scores(torch.autograd.Function):  # type: ignore[misc]
-    """Unscaled scores may overflow 16 bits, so they stay in f32. The gradient is narrowed, as in
-    PyTorch's fused kernels, which keeps its dots on tensor cores."""
+def _wide_product(left: Tensor, right: Tensor) -> Tensor:
+    """Unscaled scores may overflow 16 bits, so they stay in f32."""
+    wide = torch.promote_types(left.dtype, torch.float32)
+    return left.to(wide) @ right.to(wide).mT
+
+
+def _logits(scores: Tensor, scale: float, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return scores * scale
+    if mask.dtype == torch.bool:
+        return torch.where(mask, scores * scale, -math.inf)
+    return scores * scale + mask
+
+
+class _Attention(torch.autograd.Function):  # type: ignore[misc]
+    """It keeps two numbers for each row of the weights, and works those out again for the
+    gradients. `dropout` is a factor for each weight."""
 
     @staticmethod
-    def forward(context: Any, query: Tensor, key: Tensor) -> Tensor:
-        context.save_for_backward(query, key)
-        wide = torch.promote_types(query.dtype, torch.float32)
+    def forward(
+        context: Any,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Tensor | None,
+        dropout: Tensor | None,
+        scale: float,
+    ) -> Tensor:
+        with torch.autocast(query.device.type, enabled=False):
+            logits = _logits(_wide_product(query, key), scale, mask)
+            maxima = logits.amax(-1, keepdim=True)
+            powers = (logits - maxima).exp()
+            sums = powers.sum(-1, keepdim=True)
+
+            weights = powers / sums if dropout is None else powers / sums * dropout
+            result = weights.to(value.dtype) @ value
+
+        context.scale = scale
+        context.save_for_backward(query, key, value, mask, dropout, result, maxima, sums)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        query, key, value, mask, dropout, result, maxima, sums = context.saved_tensors
 
         with torch.autocast(query.device.type, enabled=False):
-            return query.to(wide) @ key.to(wide).mT
+            # PyTorch would keep the forward pass's scores if it found the same product here.
+            logits = _logits(_wide_product(key, query).mT, context.scale, mask)
+            weights = (logits - maxima).exp() * sums.reciprocal()
+            of_weights = _wide_product(value, gradient).mT
 
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        query, key = context.saved_tensors
-        gradient = gradient.to(query.dtype)
-        return gradient @ key, gradient.mT @ query
+            mean = (gradient.to(sums.dtype) * result).sum(-1, keepdim=True)
+            of_logits = weights * ((of_weights if dropout is None else of_weights * dropout) - mean)
+
+            # These are narrowed as in PyTorch's fused kernels, which keeps them on tensor cores.
+            of_scores = (of_logits * context.scale).to(query.dtype)
+            mixed = (weights if dropout is None else weights * dropout).to(value.dtype)
+
+            of_mask = of_logits if context.needs_input_grad[3] else None
+            return of_scores @ key, of_scores.mT @ query, mixed.mT @ gradient, of_mask, None, None
 
 
 def _autocast(x: Tensor) -> Tensor:
@@ -51,26 +94,30 @@ def _attention(
     if enable_gqa:
         key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
 
-    scores = _Scores.apply(_autocast(query), _autocast(key))
-    scores = scores * (query.size(-1) ** -0.5 if scale is None else scale)
+    query, key, value = map(_autocast, (query, key, value))
+    rows, columns = query.size(-2), key.size(-2)
 
     # A row with nothing to attend to gives zeros. Its mask is lifted, to keep NaNs out.
-    is_live = None
+    is_live, mask = None, None
     if is_causal:
-        rows, columns = (torch.arange(size, device=query.device) for size in scores.shape[-2:])
-        scores = torch.where(rows[:, None] >= columns, scores, -math.inf)
+        down, across = (torch.arange(size, device=query.device) for size in (rows, columns))
+        mask = down[:, None] >= across
     elif attn_mask is not None and attn_mask.dtype == torch.bool:
         is_live = attn_mask.any(-1, keepdim=True)
-        scores = torch.where(attn_mask | ~is_live, scores, -math.inf)
+        mask = attn_mask | ~is_live
     elif attn_mask is not None:
         is_live = (attn_mask != -math.inf).any(-1, keepdim=True)
-        scores = scores + torch.where(is_live, attn_mask, 0)
+        mask = torch.where(is_live, attn_mask, 0)
 
-    weights = torch.softmax(scores, -1)
+    dropout = None
     if dropout_p > 0:
-        weights = torch.dropout(weights, dropout_p, train=True)
+        batch = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2])
+        wide = torch.promote_types(query.dtype, torch.float32)
+        ones = query.new_ones((*batch, rows, columns), dtype=wide)
+        dropout = torch.dropout(ones, dropout_p, train=True)
 
-    result = weights.to(value.dtype) @ value
+    scale = query.size(-1) ** -0.5 if scale is None else scale
+    result = _Attention.apply(query, key, value, mask, dropout, scale)
     return result if is_live is None else torch.where(is_live, result, 0)
 
 

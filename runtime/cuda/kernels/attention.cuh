@@ -1,170 +1,235 @@
-// Scores, their softmax and its product with the values, a tile of keys at a time. A warp keeps its
-// rows' queries, scores and sums in registers, and the scores of one instruction are already laid
-// out as the left operand of the next.
+// Scores, the weights that are made of them, and their product with the values, a tile of keys at a
+// time. A warp keeps its rows' queries, scores and sums in registers, and the scores of one
+// instruction are already laid out as the left operand of the next.
 #pragma once
 
 #include "panel.cuh"
 #include "results.cuh"
+#include "softmax.cuh"
 
-// What a softmax has seen so far, for each of a lane's rows. The four lanes that share a row have
-// the same maximum, and parts of the sum.
-template <int Lines>
-struct running_softmax {
-    float maxima[Lines], sums[Lines] = {};
+// Multiplies a warp's rows, in registers, by a panel. attention_wide.cuh has the other kind.
+struct warp_multiplier {
+    static constexpr bool swizzles = false;
 
-    static float lowest() { return float_from_bits(0xff800000); }
-
-    running_softmax() {
-#pragma unroll
-        for (float &maximum : maxima)
-            maximum = lowest();
-    }
-
-    // While all of a row is masked, its weights have to be zero and not NaN.
-    float weight(int line, float score) const {
-        return exp2_nearly((score - (maxima[line] == lowest() ? 0 : maxima[line])) * log2_e);
-    }
-
-    // Turns scores into weights, and gives the factors by which all earlier ones shrink.
-    template <class Scores>
-    __forceinline__ void take_in(Scores &scores, float (&factors)[Lines]) {
-        float earlier[Lines];
-        memcpy(earlier, maxima, sizeof maxima);
-        scores.for_each(
-            [&](float score, int line, int, int) { maxima[line] = fmaxf(maxima[line], score); });
+    template <class Panel, int Steps, int Down, int Across, class Element>
+    __forceinline__ static void start(warp_sums<Element, Down, Across> &sums,
+                                      fragment (&rows)[Steps][Down], const Element *columns,
+                                      bool adds) {
+        if (!adds)
+            sums = {};
 
 #pragma unroll
-        for (int line = 0; line < Lines; line++) {
-            maxima[line] = fmaxf(maxima[line], __shfl_xor_sync(~0u, maxima[line], 1));
-            maxima[line] = fmaxf(maxima[line], __shfl_xor_sync(~0u, maxima[line], 2));
-            factors[line] = weight(line, earlier[line]);
-            sums[line] *= factors[line];
-        }
-
-        scores.for_each(
-            [&](float &score, int line, int, int) { sums[line] += score = weight(line, score); });
+        for (int i = 0; i < Steps * Across; i++)
+            sums.add(rows[i / Across], i % Across,
+                     Panel::read_columns(columns, 0, i % Across * 16, i / Across * 16));
     }
 
-    template <class SumType>
-    __forceinline__ void invert_sums() {
+    // Until these sums are known. The number is that of the products started since.
+    template <class Sums>
+    static void await(Sums &, int) {}
+
+    // Between a thread's writes to a panel and the barrier that follows.
+    static void publish() {}
+};
+
+// A warp has `Down` times 16 rows.
+template <class Multiplier, int Warps, int Down, int Keys>
+struct attention_shape {
+    using multiplier = Multiplier;
+
+    static constexpr int threads = 32 * Warps, rows = 16 * Down * Warps, down = Down, keys = Keys;
+
+    static int top() { return threadIdx.x / 32 * 16 * Down; }
+};
+
+// ---- Scores ----
+
+struct no_scorer {
+    static constexpr int count = 0, query_bytes = 0, key_bytes = 0;
+};
+
+// A product of queries and keys, whose epilogue may read the scores of an earlier one. That has the
+// first part of each area of shared memory. `Depth` is that of a key, rounded up to 16.
+template <class Shape, class P, int Depth, class Earlier = no_scorer>
+struct scorer {
+    using shape = Shape;
+    using index = typename P::index_type;
+    using element = typename P::lhs::type;
+    using query_panel = panel<typename P::lhs, Shape::rows, Depth, Shape::threads>;
+    using key_panel =
+        panel<typename P::rhs, Shape::keys, Depth, Shape::threads, Shape::multiplier::swizzles>;
+    using tile = warp_sums<element, Shape::down, Shape::keys / 16>;
+
+    static constexpr int count = Earlier::count + 1;
+    static constexpr int query_bytes = Earlier::query_bytes + query_panel::size * sizeof(element);
+    static constexpr int key_bytes = Earlier::key_bytes + key_panel::size * sizeof(element);
+
+    const P &p;
+    Earlier &earlier;
+
+    fragment queries[Depth / 16][Shape::down];
+    key_panel keys;
+    tile scores;
+
+    static element *queries_in(u8 *area) {
+        return reinterpret_cast<element *>(area + Earlier::query_bytes);
+    }
+
+    static element *keys_in(u8 *area) {
+        return reinterpret_cast<element *>(area + Earlier::key_bytes);
+    }
+
+    // Calls body(scorer), from the earliest on.
+    template <class Body>
+    __forceinline__ void for_each(Body body) {
+        if constexpr (count > 1)
+            earlier.for_each(body);
+        body(*this);
+    }
+
+    __forceinline__ void load_queries(u8 *area, index batch, span<index> rows) const {
+        query_panel panel;
+        panel.fetch(queries_in(area), p, batch, rows, p.depth(batch));
+        panel.deposit(queries_in(area), rows, p.depth(batch));
+    }
+
+    __forceinline__ void read_queries(u8 *area) {
 #pragma unroll
-        for (float &sum : sums) {
-            sum += __shfl_xor_sync(~0u, sum, 1);
-            sum += __shfl_xor_sync(~0u, sum, 2);
-            sum = 1 / math<SumType>::from(sum);
+        for (int i = 0; i < Depth / 16 * Shape::down; i++)
+            queries[i / Shape::down][i % Shape::down] = query_panel::read_rows(
+                queries_in(area), Shape::top() + i % Shape::down * 16, i / Shape::down * 16);
+    }
+
+    __forceinline__ void fetch(u8 *area, index batch, span<index> lines) {
+        keys.fetch(keys_in(area), p, batch, lines, p.depth(batch));
+    }
+
+    __forceinline__ void deposit(u8 *area, index batch, span<index> lines) const {
+        keys.deposit(keys_in(area), lines, p.depth(batch));
+    }
+
+    __forceinline__ void start(u8 *area) {
+        Shape::multiplier::template start<key_panel>(scores, queries, keys_in(area), false);
+    }
+
+    // Runs the epilogue. The keys past the last get the score `absent`, unless there are none.
+    template <bool AreWhole>
+    __forceinline__ void finish(index batch, span<index> rows, index first_key, float absent) {
+        constexpr int vector = P::score_vector;
+        pack<float, vector> sums, before = {};
+
+#pragma unroll
+        for (int first = 0; first < tile::count; first += vector) {
+            index row = lesser<index>(rows.start + Shape::top() + tile::row(first), rows.end - 1);
+            index key = first_key + tile::column(first);
+            bool is_key = AreWhole || key < p.columns();
+
+#pragma unroll
+            for (int i = 0; i < vector; i++) {
+                sums.items[i] = scores[first + i];
+                if constexpr (count > 1)
+                    before.items[i] = earlier.scores[first + i];
+            }
+            if (is_key)
+                sums = p.score(batch, row, key, &sums, before);
+
+#pragma unroll
+            for (int i = 0; i < vector; i++)
+                scores[first + i] = is_key ? sums.items[i] : absent;
         }
     }
 };
 
-// `Depth` and `Width` are those of a key and of a value, rounded up to 16.
-template <class Scoring, class Mixing, int Warps, int Down, int Keys, int Depth, int Width>
+// ---- Mixing the values ----
+
+// `Width` is that of a value, rounded up to what the multiplier takes.
+template <class Scorer, class Mixing, int Width>
 struct attention {
-    using index = typename Scoring::index_type;
-    using key_element = typename Scoring::lhs::type;
-    using value_element = typename Mixing::rhs::type;
+    using shape = typename Scorer::shape;
+    using multiplier = typename shape::multiplier;
+    using index = typename Mixing::index_type;
+    using element = typename Mixing::rhs::type;
+    using value_panel =
+        panel<typename Mixing::rhs, Width, shape::keys, shape::threads, multiplier::swizzles>;
 
-    static constexpr int threads = 32 * Warps, tall = 16 * Down * Warps, lines = 2 * Down;
+    static constexpr int lines = 2 * shape::down;
 
-    using query_panel = panel<typename Scoring::lhs, tall, Depth, threads>;
-    using key_panel = panel<typename Scoring::rhs, Keys, Depth, threads>;
-    using value_panel = panel<typename Mixing::rhs, Width, Keys, threads>;
-    using score_sums = warp_sums<key_element, Down, Keys / 16>;
-
-    const Scoring &scoring;
+    Scorer &scoring;
     const Mixing &mixing;
-    index batch;
-    span<index> rows;
 
-    fragment queries[Depth / 16][Down];
-    warp_sums<value_element, Down, Width / 16> mixed;
+    u32 blocks_down = divide_up(mixing.rows(), shape::rows);
+    index batch = blockIdx.x / blocks_down;
+    span<index> rows = {index(blockIdx.x % blocks_down) * shape::rows, mixing.rows()};
 
-    static int top() { return threadIdx.x / 32 * 16 * Down; }
+    warp_sums<element, shape::down, Width / 16> mixed;
 
     // The queries lie in the second stage, before anything else does.
-    static key_element *keys_of(index tile) {
-        return reinterpret_cast<key_element *>(shared_memory()) +
-               u32(tile % 2) * (key_panel::size + value_panel::size);
+    static u8 *stage_of(index tile) {
+        return shared_memory() +
+               u32(tile % 2) * (Scorer::key_bytes + value_panel::size * sizeof(element));
     }
 
-    static value_element *values_of(index tile) {
-        return reinterpret_cast<value_element *>(keys_of(tile) + key_panel::size);
+    static element *values_of(index tile) {
+        return reinterpret_cast<element *>(stage_of(tile) + Scorer::key_bytes);
     }
 
-    __forceinline__ void load_queries() {
-        query_panel panel;
-        panel.fetch(keys_of(1), scoring, batch, rows, scoring.depth(batch));
-        panel.deposit(keys_of(1), rows, scoring.depth(batch));
+    span<index> keys_of(index tile) const { return {tile * shape::keys, scoring.p.columns()}; }
+
+    __forceinline__ void begin() {
+        release_next_kernel();
+        await_previous_kernel();
+        scoring.for_each([&](auto &one) { one.load_queries(stage_of(1), batch, rows); });
     }
 
-    __forceinline__ void read_queries() {
-#pragma unroll
-        for (int i = 0; i < Depth / 16 * Down; i++)
-            queries[i / Down][i % Down] =
-                query_panel::read_rows(keys_of(1), top() + i % Down * 16, i / Down * 16);
-    }
-
-    __forceinline__ void score(score_sums &scores, index tile) const {
-#pragma unroll
-        for (int i = 0; i < Depth / 16 * Keys / 16; i++) {
-            int inner = i / (Keys / 16), across = i % (Keys / 16);
-            scores.add(queries[inner], across,
-                       key_panel::read_columns(keys_of(tile), 0, 16 * across, 16 * inner));
-        }
-
-        scores.for_each([&](float &sum, int, int row, int column) {
-            index key = tile * Keys + column;
-            bool is_key = Mixing::depth_multiple % Keys == 0 || key < scoring.columns();
-
-            sum = is_key
-                      ? scoring.score(batch, lesser<index>(rows.start + top() + row, rows.end - 1),
-                                      key, sum)
-                      : running_softmax<lines>::lowest();
+    __forceinline__ void score(index tile, float absent) {
+        scoring.for_each([&](auto &one) { one.start(stage_of(tile)); });
+        scoring.for_each([&](auto &one) {
+            multiplier::await(one.scores, Scorer::count - one.count);
+            one.template finish<Mixing::depth_multiple % shape::keys == 0>(
+                batch, rows, keys_of(tile).start, absent);
         });
     }
 
-    __forceinline__ void mix(const score_sums &weights, index tile) {
-        auto pair = tensor_core<value_element>::pair;
+    // The scores are weights by now.
+    __forceinline__ void mix(index tile) {
+        auto pair = tensor_core<element>::pair;
+        fragment weights[shape::keys / 16][shape::down];
 
 #pragma unroll
-        for (int inner = 0; inner < Keys / 16; inner++) {
-            fragment left[Down];
-#pragma unroll
-            for (int down = 0; down < Down; down++) {
-                const float *low = weights.at[down][2 * inner];
-                const float *high = weights.at[down][2 * inner + 1];
-                left[down] = {{pair(low[0], low[1]), pair(high[0], high[1])},
-                              {pair(low[2], low[3]), pair(high[2], high[3])}};
-            }
+        for (int i = 0; i < shape::keys / 16 * shape::down; i++) {
+            int step = i / shape::down, down = i % shape::down;
+            const float *low = scoring.scores.at[down][2 * step];
+            const float *high = scoring.scores.at[down][2 * step + 1];
 
-#pragma unroll
-            for (int across = 0; across < Width / 16; across++)
-                mixed.add(left, across,
-                          value_panel::read_columns(values_of(tile), 0, 16 * across, 16 * inner));
+            weights[step][down] = {{pair(low[0], low[1]), pair(high[0], high[1])},
+                                   {pair(low[2], low[3]), pair(high[2], high[3])}};
         }
+
+        multiplier::template start<value_panel>(mixed, weights, values_of(tile), true);
+        multiplier::await(mixed, 0);
     }
 
-    // Calls body(scores, tile) for each tile of keys, while the next is on its way.
+    // Calls body(tile) for each tile of keys, while the next is on its way.
     template <bool IsFirst, bool NeedsValues, class Body>
     __forceinline__ void for_each_tile(Body body) {
-        index tiles = divide_up(scoring.columns(), Keys);
+        index tiles = divide_up(scoring.p.columns(), shape::keys);
         span<index> width = {0, mixing.columns()};
-        key_panel keys;
         value_panel values;
 
-        auto keys_in = [&](index tile) { return span<index>{tile * Keys, scoring.columns()}; };
         auto fetch = [&](index tile) {
-            keys.fetch(keys_of(tile), scoring, batch, keys_in(tile), scoring.depth(batch));
+            scoring.for_each([&](auto &one) { one.fetch(stage_of(tile), batch, keys_of(tile)); });
             if constexpr (NeedsValues)
-                values.fetch(values_of(tile), mixing, batch, width, keys_in(tile));
+                values.fetch(values_of(tile), mixing, batch, width, keys_of(tile));
         };
         auto deposit = [&](index tile) {
-            keys.deposit(keys_of(tile), keys_in(tile), scoring.depth(batch));
+            scoring.for_each([&](auto &one) { one.deposit(stage_of(tile), batch, keys_of(tile)); });
             if constexpr (NeedsValues)
-                values.deposit(values_of(tile), width, keys_in(tile));
+                values.deposit(values_of(tile), width, keys_of(tile));
         };
         auto await_tile = [] {
             close_copies();
             await_copies<0>();
+            multiplier::publish();
             __syncthreads();
         };
 
@@ -172,7 +237,7 @@ struct attention {
         deposit(0);
         await_tile();
         if constexpr (IsFirst) {
-            read_queries();
+            scoring.for_each([&](auto &one) { one.read_queries(stage_of(1)); });
             __syncthreads();
         }
 
@@ -181,9 +246,7 @@ struct attention {
             if (tile + 1 < tiles)
                 fetch(tile + 1);
 
-            score_sums scores;
-            score(scores, tile);
-            body(scores, tile);
+            body(tile);
 
             if (tile + 1 < tiles)
                 deposit(tile + 1);
@@ -191,59 +254,71 @@ struct attention {
         }
     }
 
-    // Weights that the program rounds need their sum first, and so a second pass over the keys.
-    template <class SumType, bool RoundsWeights>
-    __forceinline__ void sum_up() {
-        running_softmax<lines> softmax;
-        load_queries();
-
-        for_each_tile<true, !RoundsWeights>([&](score_sums &scores, index tile) {
-            float factors[lines];
-            softmax.take_in(scores, factors);
-
-            if constexpr (!RoundsWeights) {
-                mixed.for_each([&](float &sum, int line, int, int) { sum *= factors[line]; });
-                mix(scores, tile);
-            }
-        });
-        softmax.template invert_sums<SumType>();
-
-        if constexpr (RoundsWeights) {
-            for_each_tile<false, true>([&](score_sums &scores, index tile) {
-                scores.for_each([&](float &score, int line, int, int) {
-                    score = softmax.weight(line, score) * softmax.sums[line];
-                });
-                mix(scores, tile);
-            });
-        } else {
-            mixed.for_each([&](float &sum, int line, int, int) { sum *= softmax.sums[line]; });
+    __forceinline__ void keep_totals(const running_softmax<lines> &softmax) const {
+#pragma unroll
+        for (int line = 0; line < lines; line++) {
+            index row = rows.start + shape::top() + 8 * line + threadIdx.x % 32 / 4;
+            if (threadIdx.x % 4 == 0 && row < rows.end)
+                scoring.p.keep_totals(batch, row, softmax.maxima[line], softmax.sums[line]);
         }
     }
 
     __forceinline__ void write() {
-        result_tile<Mixing, float, tall, Width> results{reinterpret_cast<float *>(shared_memory())};
+        result_tile<Mixing, float, shape::rows, Width> results{
+            reinterpret_cast<float *>(shared_memory())};
 
-        mixed.for_each([&](float sum, int, int row, int column) {
-            results.at(0, 0, top() + row, column) = sum;
+#pragma unroll
+        for (int i = 0; i < mixed.count; i += 2)
+            results.put_pair(0, shape::top() + mixed.row(i), mixed.column(i), mixed[i],
+                             mixed[i + 1]);
+        results.template write<shape::threads>(mixing, {batch}, rows, {0, mixing.columns()});
+    }
+
+    __forceinline__ void weigh_by_scores() {
+        begin();
+        for_each_tile<true, true>([&](index tile) {
+            score(tile, 0);
+            mix(tile);
         });
-        results.template write<threads>(mixing, {batch}, rows, {0, mixing.columns()});
+        write();
+    }
+
+    // Weights that the program rounds need their sum first, and so a second pass over the keys.
+    template <class SumType, bool RoundsWeights>
+    __forceinline__ void weigh_by_softmax() {
+        running_softmax<lines> softmax;
+        float factors[lines];
+        auto scale = [&](float &value, int line, int, int) { value *= factors[line]; };
+
+        begin();
+        for_each_tile<true, !RoundsWeights>([&](index tile) {
+            score(tile, softmax.lowest());
+            softmax.take_in(scoring.scores, factors);
+
+            if constexpr (!RoundsWeights) {
+                mixed.for_each(scale);
+                mix(tile);
+            }
+        });
+
+        softmax.finish();
+        keep_totals(softmax);
+
+#pragma unroll
+        for (int line = 0; line < lines; line++)
+            factors[line] = 1 / math<SumType>::from(softmax.sums[line]);
+
+        if constexpr (RoundsWeights) {
+            for_each_tile<false, true>([&](index tile) {
+                score(tile, softmax.lowest());
+                scoring.scores.for_each([&](float &score, int line, int, int) {
+                    score = softmax.weight(line, score) * factors[line];
+                });
+                mix(tile);
+            });
+        } else {
+            mixed.for_each(scale);
+        }
+        write();
     }
 };
-
-template <int Warps, int Down, int Keys, int Depth, int Width, class SumType, bool RoundsWeights,
-          class Scoring, class Mixing>
-__forceinline__ void attend(const Scoring &scoring, const Mixing &mixing) {
-    using index = typename Scoring::index_type;
-    using kernel = attention<Scoring, Mixing, Warps, Down, Keys, Depth, Width>;
-
-    u32 down = divide_up(scoring.rows(), kernel::tall);
-    kernel block{scoring,
-                 mixing,
-                 blockIdx.x / down,
-                 {index(blockIdx.x % down) * kernel::tall, scoring.rows()}};
-
-    release_next_kernel();
-    await_previous_kernel();
-    block.template sum_up<SumType, RoundsWeights>();
-    block.write();
-}

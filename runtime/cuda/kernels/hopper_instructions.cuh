@@ -114,6 +114,13 @@ using wide_sums = Sum[Columns / 8][4];
 #define FIRST_TEN "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
 #define FIRST_SIXTY FIRST_TEN TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
 
+#define NAMES_32 FIRST_TEN ",%10,%11,%12,%13,%14,%15"
+#define NAMES_64 FIRST_TEN TEN(1) TEN(2) ",%30,%31"
+#define NAMES_128 FIRST_SIXTY ",%60,%61,%62,%63"
+#define NAMES_192 FIRST_SIXTY TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95"
+#define NAMES_256 FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) \
+    ",%120,%121,%122,%123,%124,%125,%126,%127"
+
 // `as` is the constraint of a sum's register.
 #define FOUR_SUMS(as, i) as(d[i][0]), as(d[i][1]), as(d[i][2]), as(d[i][3])
 #define SUMS_16(as, i) \
@@ -121,6 +128,7 @@ using wide_sums = Sum[Columns / 8][4];
 #define SUMS_32(as, i) SUMS_16(as, i), SUMS_16(as, i + 4)
 #define SUMS_64(as, i) SUMS_32(as, i), SUMS_32(as, i + 8)
 
+#define ALL_OF_32(as) SUMS_16(as, 0)
 #define ALL_OF_64(as) SUMS_32(as, 0)
 #define ALL_OF_128(as) SUMS_64(as, 0)
 #define ALL_OF_192(as) SUMS_64(as, 0), SUMS_32(as, 16)
@@ -147,15 +155,42 @@ using wide_sums = Sum[Columns / 8][4];
 template <int Columns, int ElementBytes, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor, class Sum>
 __forceinline__ void start_wide_product(wide_sums<Sum, Columns> &d, unsigned long long rows,
                                         unsigned long long columns, bool adds) {
-    IF_WIDTH_IS(64, FIRST_TEN TEN(1) TEN(2) ",%30,%31", 32, 33, 34, 35, 36);
-    IF_WIDTH_IS(128, FIRST_SIXTY ",%60,%61,%62,%63", 64, 65, 66, 67, 68);
-    IF_WIDTH_IS(192, FIRST_SIXTY TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95",
-                96, 97, 98, 99, 100);
-    IF_WIDTH_IS(256, FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)
-                ",%120,%121,%122,%123,%124,%125,%126,%127",
-                128, 129, 130, 131, 132);
+    IF_WIDTH_IS(64, NAMES_64, 32, 33, 34, 35, 36);
+    IF_WIDTH_IS(128, NAMES_128, 64, 65, 66, 67, 68);
+    IF_WIDTH_IS(192, NAMES_192, 96, 97, 98, 99, 100);
+    IF_WIDTH_IS(256, NAMES_256, 128, 129, 130, 131, 132);
+}
+
+#define HELD_PRODUCT(width, type, names, rows, b, c, e) \
+    asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %" #c ", 0;\n" \
+                 "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" names \
+                 "}, {" rows "}, %" #b ", adds, 1, 1, %" #e ";\n}" \
+                 : ALL_OF_##width("+f") \
+                 : "r"(top.low), "r"(bottom.low), "r"(top.high), "r"(bottom.high), "l"(columns), \
+                   "r"(int(adds)), "n"(int(ColumnsAreMinor)))
+
+#define IF_HELD_WIDTH_IS(width, ...) \
+    if constexpr (Columns == width && IsBf16) \
+        HELD_PRODUCT(width, "bf16", __VA_ARGS__); \
+    else if constexpr (Columns == width) \
+        HELD_PRODUCT(width, "f16", __VA_ARGS__)
+
+// The same for rows of 16-bit elements that each warp holds as for its own instructions.
+template <int Columns, bool IsBf16, bool ColumnsAreMinor>
+__forceinline__ void start_held_product(wide_sums<float, Columns> &d, slice top, slice bottom,
+                                        unsigned long long columns, bool adds) {
+    IF_HELD_WIDTH_IS(32, NAMES_32, "%16,%17,%18,%19", 20, 21, 22);
+    IF_HELD_WIDTH_IS(64, NAMES_64, "%32,%33,%34,%35", 36, 37, 38);
+    IF_HELD_WIDTH_IS(128, NAMES_128, "%64,%65,%66,%67", 68, 69, 70);
+    IF_HELD_WIDTH_IS(192, NAMES_192, "%96,%97,%98,%99", 100, 101, 102);
+    IF_HELD_WIDTH_IS(256, NAMES_256, "%128,%129,%130,%131", 132, 133, 134);
 }
 // clang-format on
+
+// Lets wide products see what this thread has written to shared memory.
+inline void publish_to_wide_products() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 inline void open_wide_products() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -184,4 +219,9 @@ __forceinline__ void settle_sums(wide_sums<int, Columns> &d) {
 #pragma unroll
     for (int i = 0; i < Columns / 8; i++)
         asm volatile("" : FOUR_SUMS("+r", i)::"memory");
+}
+
+// Keeps it from computing a slice any later.
+__forceinline__ void settle_slice(slice &held) {
+    asm volatile("" : "+r"(held.low), "+r"(held.high)::"memory");
 }

@@ -1,13 +1,8 @@
 // A ring of stages in shared memory, which Hopper's copy engine fills and its tensor cores read.
 #pragma once
 
-#include "hopper_instructions.cuh"
+#include "hopper_operands.cuh"
 #include "product.cuh"
-
-template <class Element>
-constexpr bool is_bf16 = false;
-template <>
-constexpr bool is_bf16<bf16> = true;
 
 template <class Element>
 struct wide_sum {
@@ -31,7 +26,6 @@ struct ring {
 
     static constexpr int columns = Columns / P::dots, line_bytes = 128;
     static constexpr int depth = line_bytes / sizeof(element);
-    static constexpr u32 window = 1 << 18;    // the addresses that a descriptor has
     static constexpr int readers = Rows / 16; // warps
 
     static constexpr bool rows_are_minor = P::lhs::direction == along::lines;
@@ -130,14 +124,9 @@ struct ring {
 
     // ---- Multiplying, by the first warps of the block ----
 
-    // Of a quarter of a stage, swizzled in 128 bytes. Eight rows of a box take 1,024 bytes, and a
-    // box of lines 8,192. All is counted in 16 bytes, as `start` is.
     template <bool LinesAreMinor>
     static u64 describe(u32 start, int k) {
-        constexpr u32 line = line_bytes / 16, between_boxes = LinesAreMinor ? 64 * line : 1;
-        u32 offset = LinesAreMinor ? k * line : k * sizeof(element) / 16;
-
-        return u64(8 * line | 1 << 30) << 32 | (start + offset + (between_boxes << 16));
+        return describe_boxes<element, LinesAreMinor, depth>(start, k);
     }
 
     __forceinline__ void release(u32 used) const {
@@ -150,8 +139,7 @@ struct ring {
 #pragma unroll 1
         for (u32 step = 0; step < steps(); step++, turn++) {
             const stage &full = stages[turn % Stages];
-            u32 left = (shared_address(full.rows) + own_rows) % window / 16;
-            u32 right = shared_address(full.columns) % window / 16;
+            u32 left = start_of_boxes(full.rows, own_rows), right = start_of_boxes(full.columns);
 
             shared.filled[turn % Stages].await(turn / Stages % 2);
             open_wide_products();

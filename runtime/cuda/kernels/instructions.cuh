@@ -55,6 +55,12 @@ inline float exp2_nearly(float a) {
 
 // ---- The rest need sm_80 ----
 
+inline float greater_or_nan(float a, float b) {
+    float greater;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(greater) : "f"(a), "f"(b));
+    return greater;
+}
+
 inline unsigned floats_to_f16_pair(float low, float high) {
     unsigned pair;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

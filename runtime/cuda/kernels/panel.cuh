@@ -1,11 +1,14 @@
 // `Lines` by `Depth` elements of an operand in shared memory, for each of its dots. They keep the
 // order that they have in memory, so loads are whole vectors and nothing is transposed on the way.
+//
+// `IsSwizzled` lays them out as Hopper's copy engine would, for its wide products: in boxes whose
+// rows have 128 bytes.
 #pragma once
 
 #include "product.cuh"
 #include "tensor_core.cuh"
 
-template <class Operand, int Lines, int Depth, int Threads>
+template <class Operand, int Lines, int Depth, int Threads, bool IsSwizzled = false>
 struct panel {
     using element = typename Operand::type;
 
@@ -19,27 +22,34 @@ struct panel {
 
     // An odd number of what a warp reads from one row at once puts the rows in different banks.
     static constexpr int grain = (bytes == 8 || (bytes == 4 && !k_is_minor) ? 32 : 16) / bytes;
-    static constexpr int pitch = ((k_is_minor ? Depth : Lines) / grain | 1) * grain;
-    static constexpr int dot_size = (k_is_minor ? Lines : Depth) * pitch;
+    static constexpr int width = k_is_minor ? Depth : Lines, height = k_is_minor ? Lines : Depth;
+    static constexpr int pitch = IsSwizzled ? 128 / bytes : (width / grain | 1) * grain;
+    static constexpr int dot_size = divide_up(width, pitch) * height * pitch;
     static constexpr int size = Operand::count * dot_size;
 
     static constexpr int items = Lines * Depth / vector;
     Operand held[is_copied ? 1 : divide_up(items, Threads)];
 
-    static int place(int line, int k) { return k_is_minor ? line * pitch + k : k * pitch + line; }
+    static int place(int line, int k) {
+        if constexpr (IsSwizzled) {
+            u32 row = k_is_minor ? line : k, column = k_is_minor ? k : line;
+            return (column / pitch * height + row) * pitch + (column % pitch ^ row % 8 * grain);
+        }
+        return k_is_minor ? line * pitch + k : k * pitch + line;
+    }
 
     // Calls body(round, line, k, whether that is within the operand).
     template <class Index, class Body>
     __forceinline__ static void for_each_vector(span<Index> lines, span<Index> k, Body body) {
-        constexpr u32 width = (loads_along_k ? Depth : Lines) / vector;
+        constexpr u32 across = (loads_along_k ? Depth : Lines) / vector;
 
 #pragma unroll
         for (int round = 0; round < divide_up(items, Threads); round++) {
-            item own = deal<width, Threads>(round);
+            item own = deal<across, Threads>(round);
             u32 line = loads_along_k ? own.outer : own.inner * vector;
             u32 step = loads_along_k ? own.inner * vector : own.outer;
 
-            if (items % Threads == 0 || own.outer < items / width)
+            if (items % Threads == 0 || own.outer < items / across)
                 body(round, line, step, lines.start + line < lines.end && k.start + step < k.end);
         }
     }

@@ -1,4 +1,4 @@
-/* The solver for a softmax between two products of 16-bit operands. */
+/* The solver for attentions of 16-bit operands; see thunks/attention.h. */
 #include "runtime/cuda/family.h"
 
 #include <inttypes.h>
@@ -7,62 +7,138 @@
 #include "base/numbers.h"
 
 enum {
-    SCORING,
-    MIXING,
+    MAX_SCORERS = 2,
 
     SQUARE = 16,
+    BOX_WIDTH = 64, /* of a swizzled panel */
+    NARROWEST_WIDE_PRODUCT = 32,
+    WIDEST_WIDE_PRODUCT = 256,
+
     SOFTMAX_OPERATIONS = 3, /* for each score */
     OTHER_REGISTERS = 56,
+    OTHER_WIDE_REGISTERS = 40,
     STAGING_WEIGHT = 2, /* each element on its way also has an address */
 };
 
 struct shape {
     int warps, down, keys; /* a warp has `down` times 16 rows */
+    bool is_wide;          /* it uses Hopper's wide products */
 };
 
-static const struct shape shapes[] = {{4, 2, 64}, {4, 1, 64}, {8, 1, 64}, {4, 1, 32},
-                                      {1, 1, 32}, {8, 1, 32}, {4, 1, 16}};
+static const struct shape shapes[] = {
+    {4, 2, 64},       {4, 1, 64},       {8, 1, 64},        {4, 1, 32},
+    {1, 1, 32},       {8, 1, 32},       {4, 1, 16},        {8, 1, 64, true},
+    {4, 2, 64, true}, {4, 1, 64, true}, {8, 1, 128, true}, {8, 1, 32, true},
+    {4, 2, 32, true}, {16, 1, 64, true}, {4, 1, 128, true}, {4, 1, 32, true},
+};
 
 static const double math_efficiency = 0.9;
 
-/* The two products, with their vectors shortened to suit the panels. */
-struct pair {
-    struct outline scoring, mixing;
+/* The members, with their vectors shortened to suit the panels. */
+struct layout {
+    struct outline scorers[MAX_SCORERS], mixing;
+    int scorer_count;
     const struct shape *shape;
-    int64_t rows, depth, width; /* of a block */
+    int64_t rows, width; /* of a block */
 };
 
-static struct pair fit(const dotrt_plan *plan, const struct thunk *attention, int shape,
-                       const int *alignments) {
-    struct pair pair = {
-        outline_product(plan, attention->members.items[SCORING], alignments),
-        outline_product(plan, attention->members.items[MIXING], alignments),
-        .shape = &shapes[shape - 1],
-    };
+static struct outline outline_for_panels(const dotrt_plan *plan, const struct thunk *member,
+                                         const int *alignments) {
+    struct outline outline = outline_product(plan, member, alignments);
 
-    pair.rows = (int64_t)SQUARE * pair.shape->down * pair.shape->warps;
-    pair.depth = round_up(pair.scoring.k, SQUARE);
-    pair.width = round_up(pair.mixing.n, SQUARE);
+    for (int index = ACCESS_LHS; index <= ACCESS_RHS; index++)
+        limit_vector(&outline.sides[index], index, SQUARE, SQUARE);
+    return outline;
+}
 
-    for (int index = ACCESS_LHS; index <= ACCESS_RHS; index++) {
-        limit_vector(&pair.scoring.sides[index], index, SQUARE, SQUARE);
-        limit_vector(&pair.mixing.sides[index], index, SQUARE, SQUARE);
-    }
-    return pair;
+static int64_t round_width(const struct shape *shape, int64_t width) {
+    if (!shape->is_wide)
+        return round_up(width, SQUARE);
+    return round_up(width, width > NARROWEST_WIDE_PRODUCT ? BOX_WIDTH : NARROWEST_WIDE_PRODUCT);
+}
+
+static struct layout fit(const dotrt_plan *plan, const struct thunk *attention, int shape,
+                         const int *alignments) {
+    struct thunk *const *members = attention->members.items;
+    struct layout layout = {.scorer_count = attention->members.count - 1,
+                            .shape = &shapes[shape - 1]};
+
+    for (int i = 0; i < layout.scorer_count; i++)
+        layout.scorers[i] = outline_for_panels(plan, members[i], alignments);
+    layout.mixing = outline_for_panels(plan, members[layout.scorer_count], alignments);
+
+    layout.rows = (int64_t)SQUARE * layout.shape->down * layout.shape->warps;
+    layout.width = round_width(layout.shape, layout.mixing.n);
+    return layout;
+}
+
+static int64_t depth_of(const struct outline *scorer) {
+    return round_up(scorer->k, SQUARE);
 }
 
 static bool has_half_core(const struct outline *outline) {
     return outline->has_core && type_bits(outline->element) == 16;
 }
 
-static int64_t shared_bytes(const struct pair *pair) {
-    const struct side *scoring = pair->scoring.sides, *mixing = pair->mixing.sides;
-    int64_t queries = panel_bytes(&scoring[ACCESS_LHS], DOTRT_F16, pair->rows, pair->depth);
-    int64_t stage = panel_bytes(&scoring[ACCESS_RHS], DOTRT_F16, pair->shape->keys, pair->depth) +
-                    panel_bytes(&mixing[ACCESS_RHS], DOTRT_F16, pair->width, pair->shape->keys);
+static bool suits(const struct layout *layout) {
+    const struct outline *mixing = &layout->mixing;
+    int architecture = mixing->target->architecture;
 
+    for (int i = 0; i < layout->scorer_count; i++) {
+        if (!has_half_core(&layout->scorers[i]))
+            return false;
+    }
+    if (layout->shape->is_wide && (architecture != HOPPER || layout->width > WIDEST_WIDE_PRODUCT))
+        return false;
+
+    return architecture >= AMPERE && has_half_core(mixing) &&
+           mixing->sides[ACCESS_LHS].type == mixing->element;
+}
+
+/* ---- Measuring ------------------------------------------------------------------------------- */
+
+/* Of a member's right operand, in one stage. */
+static int64_t stage_bytes(const struct layout *layout, const struct outline *member, int64_t lines,
+                           int64_t depth) {
+    const struct side *side = &member->sides[ACCESS_RHS];
+    if (!layout->shape->is_wide)
+        return panel_bytes(side, member->element, lines, depth);
+
+    int64_t elements = side->along == ROLE_N ? round_up(lines, BOX_WIDTH) * depth
+                                             : lines * round_up(depth, BOX_WIDTH);
+    return elements * type_bytes(member->element);
+}
+
+static int64_t shared_bytes(const struct layout *layout) {
+    int keys = layout->shape->keys;
+    int64_t queries = 0, stage = stage_bytes(layout, &layout->mixing, layout->width, keys);
+
+    for (int i = 0; i < layout->scorer_count; i++) {
+        const struct outline *scorer = &layout->scorers[i];
+
+        queries += panel_bytes(&scorer->sides[ACCESS_LHS], scorer->element, layout->rows,
+                               depth_of(scorer));
+        stage += stage_bytes(layout, scorer, keys, depth_of(scorer));
+    }
     return max64(stage + max64(stage, queries),
-                 results_bytes(&pair->mixing, sizeof(float), pair->rows, pair->width));
+                 results_bytes(&layout->mixing, sizeof(float), layout->rows, layout->width));
+}
+
+static int registers(const struct layout *layout) {
+    const struct shape *shape = layout->shape;
+    int threads = WARP * shape->warps;
+    int64_t each_down = layout->width / 2;
+    int64_t staging =
+        staging_registers(&layout->mixing, ACCESS_RHS, shape->keys * layout->width, threads);
+
+    for (int i = 0; i < layout->scorer_count; i++) {
+        const struct outline *scorer = &layout->scorers[i];
+
+        each_down += depth_of(scorer) / 4 + shape->keys / 2;
+        staging += staging_registers(scorer, ACCESS_RHS, shape->keys * depth_of(scorer), threads);
+    }
+    return (shape->is_wide ? OTHER_WIDE_REGISTERS : OTHER_REGISTERS) +
+           (int)min64(shape->down * each_down + STAGING_WEIGHT * staging, INT16_MAX);
 }
 
 static void count_operand(struct effort *effort, const struct outline *outline, int index,
@@ -70,50 +146,49 @@ static void count_operand(struct effort *effort, const struct outline *outline, 
     effort_add_side(effort, outline, index, points, outline->sides[index].vector, 64);
 }
 
-static struct effort measure(const struct pair *pair, const struct softmax *softmax) {
-    const struct outline *scoring = &pair->scoring, *mixing = &pair->mixing;
-    const struct shape *shape = pair->shape;
+static struct effort measure(const struct layout *layout, const struct softmax *softmax) {
+    const struct outline *mixing = &layout->mixing;
+    const struct shape *shape = layout->shape;
     double passes = softmax->rounds_weights ? 2 : 1;
-    double tiles = (double)divide_up(scoring->n, shape->keys), keys = tiles * shape->keys;
-    double rows = (double)scoring->batch * (double)scoring->m;
-
-    int64_t staging =
-        staging_registers(scoring, ACCESS_RHS, shape->keys * pair->depth, WARP * shape->warps) +
-        staging_registers(mixing, ACCESS_RHS, shape->keys * pair->width, WARP * shape->warps);
+    double tiles = (double)divide_up(mixing->k, shape->keys), keys = tiles * shape->keys;
+    double rows = (double)mixing->batch * (double)mixing->m;
 
     struct effort effort = {
-        .blocks = (double)scoring->batch * (double)divide_up(scoring->m, pair->rows),
+        .blocks = (double)mixing->batch * (double)divide_up(mixing->m, layout->rows),
         .threads = WARP * shape->warps,
-        .registers = OTHER_REGISTERS +
-                     shape->down * (int)min64(pair->depth / 4 + pair->width / 2 + shape->keys / 2,
-                                              INT16_MAX) +
-                     (int)min64(STAGING_WEIGHT * staging, INT16_MAX),
-        .shared_bytes = shared_bytes(pair),
+        .registers = registers(layout),
+        .shared_bytes = shared_bytes(layout),
         .block_seconds = MEMORY_LATENCY * (2 + passes * tiles / 8),
     };
 
-    double scores = effort.blocks * (double)pair->rows * keys;
-    count_operand(&effort, scoring, ACCESS_LHS, rows * (double)scoring->k);
-    count_operand(&effort, scoring, ACCESS_RHS, passes * effort.blocks * keys * (double)scoring->k);
+    double scores = effort.blocks * (double)layout->rows * keys, depths = (double)layout->width;
     count_operand(&effort, mixing, ACCESS_RHS, effort.blocks * keys * (double)mixing->n);
     count_operand(&effort, mixing, ACCESS_RESULT, rows * (double)mixing->n);
+    effort.instructions += softmax->exists ? passes * scores * SOFTMAX_OPERATIONS : 0;
 
-    effort.cache_bytes += passes * scores * scoring->sides[ACCESS_RESULT].point_bytes;
-    effort.instructions +=
-        passes * scores * (SOFTMAX_OPERATIONS + scoring->sides[ACCESS_RESULT].operations);
-    effort.math_seconds = 2 * scores * (passes * (double)pair->depth + (double)pair->width) /
+    for (int i = 0; i < layout->scorer_count; i++) {
+        const struct outline *scorer = &layout->scorers[i];
+        double depth = (double)scorer->k;
+
+        count_operand(&effort, scorer, ACCESS_LHS, rows * depth);
+        count_operand(&effort, scorer, ACCESS_RHS, passes * effort.blocks * keys * depth);
+        effort.cache_bytes += passes * scores * scorer->sides[ACCESS_RESULT].point_bytes;
+        effort.instructions += passes * scores * scorer->sides[ACCESS_RESULT].operations;
+        depths += passes * (double)depth_of(scorer);
+    }
+
+    effort.math_seconds = 2 * scores * depths /
                           (math_efficiency * tensor_core_rate(mixing->target, mixing->element)) *
-                          (shape->down > 1 ? 1 : 1.2);
+                          (shape->is_wide ? 0.6 : shape->down > 1 ? 1 : 1.2);
     return effort;
 }
 
 static double estimate(const dotrt_plan *plan, const struct thunk *attention, int shape) {
-    struct pair pair = fit(plan, attention, shape, NULL);
-    if (plan->target.architecture < AMPERE || !has_half_core(&pair.scoring) ||
-        !has_half_core(&pair.mixing) || pair.mixing.sides[ACCESS_LHS].type != pair.mixing.element)
+    struct layout layout = fit(plan, attention, shape, NULL);
+    if (!suits(&layout))
         return INFINITY;
 
-    struct effort effort = measure(&pair, &attention->softmax);
+    struct effort effort = measure(&layout, &attention->softmax);
     return effort_seconds(&effort, &plan->target, thunk_bytes(attention));
 }
 
@@ -121,39 +196,68 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
     return offer_best_shape(estimate, solver, thunk, offer);
 }
 
+/* ---- Writing --------------------------------------------------------------------------------- */
+
 static void write_member(struct kernel *member, const struct thunk *attention) {
     const struct conditions *conditions = member->conditions;
-    struct pair pair = fit(conditions->plan, attention, attention->shape, conditions->alignments);
-    struct effort effort = measure(&pair, &attention->softmax);
+    struct layout layout =
+        fit(conditions->plan, attention, attention->shape, conditions->alignments);
+    struct effort effort = measure(&layout, &attention->softmax);
+    struct outline own = outline_for_panels(conditions->plan, member->step, conditions->alignments);
 
     member->launch.threads = (unsigned)effort.threads;
     member->launch.shared_bytes = (unsigned)effort.shared_bytes;
-    member->launch.residents = effort_residents(&effort, pair.scoring.target);
+    member->launch.residents = effort_residents(&effort, own.target);
 
-    if (member->step == pair.scoring.product) {
-        print_sizes(member, &pair.scoring);
-        print_operand(member, &pair.scoring, ACCESS_LHS, false);
-        print_operand(member, &pair.scoring, ACCESS_RHS, false);
-        print_score(member);
+    print_sizes(member, &own);
+    print_operand(member, &own, ACCESS_RHS, false);
+
+    if (member->step == layout.mixing.product) {
+        print_result(member, &own);
     } else {
-        print_sizes(member, &pair.mixing);
-        print_operand(member, &pair.mixing, ACCESS_RHS, false);
-        print_result(member, &pair.mixing);
+        bool gives_weights = member->step == layout.scorers[layout.scorer_count - 1].product &&
+                             !attention->softmax.exists;
+
+        print_operand(member, &own, ACCESS_LHS, false);
+        print_score(member, gives_weights);
     }
 }
 
+/* No two members are alike, so each has the class of its own number. */
+static void print_block(struct text *text, const struct layout *layout) {
+    const struct shape *shape = layout->shape;
+    int last = layout->scorer_count - 1;
+
+    text_printf(text, "using shape = attention_shape<%s_multiplier, %d, %d, %d>;\n",
+                shape->is_wide ? "wide" : "warp", shape->warps, shape->down, shape->keys);
+    text_add(text, "no_scorer scorer_0;\n");
+
+    for (int i = 0; i <= last; i++)
+        text_printf(text,
+                    "scorer<shape, member_%d, %" PRId64 ", decltype(scorer_%d)> "
+                    "scorer_%d{members.of_%d[0], scorer_%d};\n",
+                    i, depth_of(&layout->scorers[i]), i, i + 1, i, i);
+
+    text_printf(text,
+                "attention<decltype(scorer_%d), member_%d, %" PRId64 "> "
+                "block{scorer_%d, members.of_%d[0]};\n",
+                last + 1, last + 1, layout->width, last + 1, last + 1);
+}
+
 static void write_kernel(struct kernel *kernel) {
-    const struct thunk *attention = kernel->step;
-    struct pair pair = fit(kernel->conditions->plan, attention, attention->shape, NULL);
+    const struct softmax *softmax = &kernel->step->softmax;
+    struct layout layout = fit(kernel->conditions->plan, kernel->step, kernel->step->shape, NULL);
     struct members members = write_members(kernel, write_member, false);
 
-    kernel->header = "attention.cuh";
-    kernel->launch.blocks = (unsigned)measure(&pair, &attention->softmax).blocks;
-    text_printf(&kernel->body,
-                "attend<%d, %d, %d, %" PRId64 ", %" PRId64
-                ", %s, %d>(members.of_0[0], members.of_1[0]);\n",
-                pair.shape->warps, pair.shape->down, pair.shape->keys, pair.depth, pair.width,
-                type_name(attention->softmax.sum_type), attention->softmax.rounds_weights);
+    kernel->header = layout.shape->is_wide ? "attention_wide.cuh" : "attention.cuh";
+    kernel->launch.blocks = (unsigned)measure(&layout, softmax).blocks;
+    print_block(&kernel->body, &layout);
+
+    if (softmax->exists)
+        text_printf(&kernel->body, "block.weigh_by_softmax<%s, %d>();\n",
+                    type_name(softmax->sum_type), softmax->rounds_weights);
+    else
+        text_add(&kernel->body, "block.weigh_by_scores();\n");
     finish_members(kernel, &members, "");
 }
 

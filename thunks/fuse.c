@@ -1,13 +1,28 @@
 /* Fusion of expressions. From the last thunk to the first, each expression moves into the earliest
  * thunk that reads it, if that is an expression whose axes line up with its own. Where others read
- * it too, that thunk stores it for them. Work only ever moves later, so no cycle can form. */
+ * it too, that thunk stores it for them, unless each can repeat it from no more bytes. Work only
+ * ever moves later, so no cycle can form. */
 #include "thunks/stages.h"
+
+#include <math.h>
 
 #include "layout/match.h"
 
-/* Fewer elements than this are not worth a step of their own, whatever they cost to repeat. */
 enum {
-    FEW_ELEMENTS = 4096
+    /* Fewer elements than this are not worth a step of their own, whatever they cost to repeat. */
+    FEW_ELEMENTS = 4096,
+
+    MAX_REPEATS = 4,
+    MAX_REPEATED_THUNKS = 8,
+};
+
+/* Leaves room for a bias or a row's statistics. */
+static const double most_repeated_bytes = 1.1;
+
+/* What it takes to have a thunk's value in a reader, by repeating it with all that is as cheap. */
+struct repetition {
+    double bytes;
+    int thunks; /* 0 if it is better read from memory */
 };
 
 struct fusion {
@@ -16,6 +31,7 @@ struct fusion {
     struct buffer_uses *uses;
     int *homes;              /* the position of the thunk that each one is now part of */
     bool *follows_reduction; /* it maps the result of a reduction, maybe in several steps */
+    struct repetition *repetitions;
 };
 
 /* A consumer being fitted to a producer. */
@@ -172,8 +188,14 @@ static void remove_access(struct thunk *thunk, int access) {
     }
 }
 
+enum way {
+    MOVED,
+    STORED,
+    REPEATED,
+};
+
 static void join(struct arena *arena, struct thunk *consumer, const struct joining *joining,
-                 bool stores) {
+                 enum way way) {
     struct expression *expression = &consumer->expression;
     int own_nodes = expression->nodes.count;
     struct nest fitted = joining->nest;
@@ -185,11 +207,13 @@ static void join(struct arena *arena, struct thunk *consumer, const struct joini
     consumer->varies |= joining->producer->varies;
     consumer->has_fixed_row |= joining->producer->has_fixed_row;
 
+    /* Rounded, so that this thunk computes from what the other readers will see. */
     int value = append_producer(arena, consumer, joining);
-    if (stores) {
-        /* Rounded, so that this thunk computes from what the other readers will see. */
+    if (way != MOVED)
         value = expression_unary(arena, expression, OP_CONVERT, expression->nodes.items[value].type,
                                  value);
+
+    if (way == STORED) {
         expression_store(arena, expression, joining->read, value);
         *thunk_access(consumer, joining->read) =
             match_access(&joining->match, &consumer->nest, &joining->producer->nest, 0);
@@ -201,7 +225,7 @@ static void join(struct arena *arena, struct thunk *consumer, const struct joini
             *node = (struct node){NODE_APPLY, OP_COPY, node->type, {value}, .operand_count = 1};
     }
 
-    if (!stores)
+    if (way != STORED)
         remove_access(consumer, joining->read);
     if (joining->producer->source != consumer->source)
         thunk_take_names(arena, consumer, joining->producer);
@@ -217,45 +241,131 @@ static bool can_move(const struct fusion *fusion, const struct thunk *thunk) {
     return uses->writer_count == 1 && uses->readers.count > 0;
 }
 
-static void try_to_fuse(struct fusion *fusion, int position) {
+/* False if the thunk at `home` cannot take the producer in. */
+static bool fit(struct fusion *fusion, int position, int home, enum way way,
+                struct joining *joining) {
     struct thunk *producer = thunk_at(fusion, position);
-    int buffer = thunk_access(producer, 0)->buffer;
-    const struct buffer_uses *uses = &fusion->uses[buffer];
+    const struct thunk *consumer = thunk_at(fusion, home);
+    if (consumer->kind != THUNK_EXPRESSION || !has_room(consumer, producer))
+        return false;
 
-    int home = fusion->homes[uses->readers.items[0]];
-    bool stores = plan_buffer(fusion->plan, buffer)->kind != BUFFER_TEMPORARY;
-    for (int i = 1; i < uses->readers.count; i++) {
-        int other = fusion->homes[uses->readers.items[i]];
-        stores |= other != home;
-        home = other < home ? other : home;
-    }
-
-    struct thunk *consumer = thunk_at(fusion, home);
-    if (consumer->kind != THUNK_EXPRESSION || !has_room(consumer, producer) ||
-        plan_buffer(fusion->plan, buffer)->is_kept)
-        return;
-
-    struct joining joining = {producer, nest_copy(fusion->scratch, &consumer->nest),
-                              .read = nest_sole_access(&consumer->nest, buffer)};
-    if (joining.read < 0)
-        return;
+    *joining =
+        (struct joining){producer, nest_copy(fusion->scratch, &consumer->nest),
+                         nest_sole_access(&consumer->nest, thunk_access(producer, 0)->buffer)};
+    if (joining->read < 0)
+        return false;
 
     nest_fold(&producer->nest);
-    const struct access *read = &joining.nest.accesses.items[joining.read];
-    if (stores && !can_store(&joining))
-        return;
+    if (way == STORED && !can_store(joining))
+        return false;
+    if (has_row(&producer->nest))
+        return match_rows(fusion, joining);
 
-    bool fits = has_row(&producer->nest) ? match_rows(fusion, &joining)
-                                         : worth_repeating(fusion, position, &joining.nest, read) &&
-                                               nest_match(&joining.nest, joining.read,
-                                                          &producer->nest, 0, &joining.match);
-    if (!fits)
-        return;
+    const struct access *read = &joining->nest.accesses.items[joining->read];
+    return worth_repeating(fusion, position, &joining->nest, read) &&
+           nest_match(&joining->nest, joining->read, &producer->nest, 0, &joining->match);
+}
 
-    join(&fusion->plan->arena, consumer, &joining, stores);
-    fusion->plan->effects.counts[EFFECT_FUSED]++;
+/* The thunks that now read a buffer, the earliest first. */
+struct homes {
+    int positions[MAX_REPEATS];
+    int count; /* one more than there is room for, if there are more */
+};
+
+static struct homes find_homes(const struct fusion *fusion, const struct buffer_uses *uses) {
+    struct homes homes = {0};
+
+    for (int i = 0; i < uses->readers.count; i++) {
+        int home = fusion->homes[uses->readers.items[i]], place = 0;
+        while (place < homes.count && place < MAX_REPEATS && homes.positions[place] != home)
+            place++;
+        if (place < homes.count && place < MAX_REPEATS)
+            continue;
+
+        bool is_earliest = place == 0 || home < homes.positions[0];
+        if (place < MAX_REPEATS)
+            homes.positions[place] = is_earliest ? homes.positions[0] : home;
+        if (is_earliest)
+            homes.positions[0] = home;
+        homes.count = place + 1;
+    }
+    return homes;
+}
+
+static void leave(struct fusion *fusion, int position, int home, enum effect effect) {
+    fusion->plan->effects.counts[effect]++;
     fusion->homes[position] = home;
     fusion->plan->root.members.items[position] = NULL;
+}
+
+static bool try_to_repeat(struct fusion *fusion, int position, const struct homes *homes) {
+    const struct thunk *producer = thunk_at(fusion, position);
+    struct joining joinings[MAX_REPEATS];
+    if (fusion->repetitions[position].thunks == 0 || homes->count > MAX_REPEATS)
+        return false;
+
+    for (int i = 0; i < homes->count; i++) {
+        if (!fit(fusion, position, homes->positions[i], REPEATED, &joinings[i]))
+            return false;
+    }
+
+    for (int i = 0; i < homes->count; i++) {
+        join(&fusion->plan->arena, thunk_at(fusion, homes->positions[i]), &joinings[i], REPEATED);
+
+        for (int j = 1; i > 0 && j < producer->nest.accesses.count; j++) {
+            int buffer = thunk_access(producer, j)->buffer;
+            if (buffer != INDEX_BUFFER)
+                APPEND(fusion->scratch, &fusion->uses[buffer].readers, homes->positions[i]);
+        }
+    }
+
+    leave(fusion, position, homes->positions[0], EFFECT_REPEATED);
+    return true;
+}
+
+static void try_to_fuse(struct fusion *fusion, int position) {
+    int number = thunk_access(thunk_at(fusion, position), 0)->buffer;
+    const struct buffer *buffer = plan_buffer(fusion->plan, number);
+    struct homes homes = find_homes(fusion, &fusion->uses[number]);
+    bool is_temporary = buffer->kind == BUFFER_TEMPORARY;
+
+    if (buffer->is_kept ||
+        (is_temporary && homes.count > 1 && try_to_repeat(fusion, position, &homes)))
+        return;
+
+    enum way way = is_temporary && homes.count == 1 ? MOVED : STORED;
+    struct joining joining;
+    if (!fit(fusion, position, homes.positions[0], way, &joining))
+        return;
+
+    join(&fusion->plan->arena, thunk_at(fusion, homes.positions[0]), &joining, way);
+    leave(fusion, position, homes.positions[0], EFFECT_FUSED);
+}
+
+/* It depends on the sizes, so where those vary it would make kernels that no rehearsal has seen. */
+static struct repetition weigh_repetition(const struct fusion *fusion, const struct thunk *thunk) {
+    struct repetition own = {.thunks = 1};
+    if (thunk->kind != THUNK_EXPRESSION || fusion->plan->is_sized || has_row(&thunk->nest) ||
+        is_costly(thunk))
+        return (struct repetition){0};
+
+    for (int i = 1; i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+        if (read->buffer == INDEX_BUFFER)
+            continue;
+
+        const struct buffer_uses *uses = &fusion->uses[read->buffer];
+        struct repetition other = uses->writer_count == 1 ? fusion->repetitions[uses->first_writer]
+                                                          : (struct repetition){0};
+        double bytes = thunk_access_bytes(thunk, i);
+
+        own.bytes += other.thunks > 0 ? fmin(other.bytes, bytes) : bytes;
+        own.thunks += other.thunks;
+    }
+
+    bool is_cheap = own.bytes <= most_repeated_bytes * thunk_access_bytes(thunk, 0) &&
+                    own.thunks <= MAX_REPEATED_THUNKS;
+    return is_cheap ? own : (struct repetition){0};
 }
 
 static bool follows_reduction(const struct fusion *fusion, const struct thunk *thunk) {
@@ -296,6 +406,7 @@ dotrt_error *fuse_expressions(struct planner *planner) {
         .scratch = planner->scratch,
         .homes = NEW_ARRAY(planner->scratch, int, count),
         .follows_reduction = NEW_ARRAY(planner->scratch, bool, count),
+        .repetitions = NEW_ARRAY(planner->scratch, struct repetition, count),
     };
 
     for (int position = 0; position < count; position++) {
@@ -308,6 +419,7 @@ dotrt_error *fuse_expressions(struct planner *planner) {
         fusion.homes[position] = position;
         fusion.follows_reduction[position] =
             follows_reduction(&fusion, thunk_at(&fusion, position));
+        fusion.repetitions[position] = weigh_repetition(&fusion, thunk_at(&fusion, position));
     }
 
     for (int position = count - 1; position >= 0; position--) {

@@ -7,7 +7,7 @@
 
 enum {
     /* A reduction gets a second stage if fewer than this many elements would run side by side... */
-    ENOUGH_PARALLELISM = 1 << 16,
+    ENOUGH_PARALLELISM = 1 << 18,
     /* ...and each of them would take more than this many steps. */
     LONG_SERIAL_RUN = 64,
 

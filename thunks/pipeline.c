@@ -39,6 +39,7 @@ static const struct pass passes[] = {
     {"products", .stage = make_products, .optional = true, .reshapes = true},
     {"attention", .stage = fuse_attention, .optional = true},
     {"recompute", .stage = recompute_scores, .optional = true},
+    {"merge", .stage = merge_expressions, .optional = true},
     {"groups", .stage = group_products, .optional = true},
     {"chains", .stage = chain_products, .optional = true},
     {"kernels", .stage = settle_kernels},

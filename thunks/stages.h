@@ -85,6 +85,9 @@ plan_stage fuse_attention;
 /* Lets products work out the scores that they multiply, so that those need no memory. */
 plan_stage recompute_scores;
 
+/* Makes one expression of those that walk the same array. */
+plan_stage merge_expressions;
+
 /* Makes one thunk of short independent products, or of those that read the same large operand. */
 plan_stage group_products;
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -104,7 +103,6 @@ def backend(
         bw_compiler=functools.partial(_Runner, "backward", chosen),
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=False,  # so the graphs' nodes may change their order
-        partition_fn=min_cut_rematerialization_partition,
     )
 
     # For the attention inside any other function that Dynamo does not open.

@@ -9,6 +9,13 @@ from typing import Any
 import torch
 
 Tensor = Any
+Order = tuple[int, ...] | None  # of the dimensions in memory, the outermost first
+
+
+def _lay_out(x: Tensor, order: Order) -> Tensor:
+    if order is None:
+        return x
+    return x.permute(order).contiguous().permute([order.index(d) for d in range(x.ndim)])
 
 
 def _wide_product(left: Tensor, right: Tensor) -> Tensor:
@@ -38,6 +45,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         mask: Tensor | None,
         dropout: Tensor | None,
         scale: float,
+        order: Order,
     ) -> Tensor:
         with torch.autocast(query.device.type, enabled=False):
             logits = _logits(_wide_product(query, key), scale, mask)
@@ -46,7 +54,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
             sums = powers.sum(-1, keepdim=True)
 
             weights = powers / sums if dropout is None else powers / sums * dropout
-            result = weights.to(value.dtype) @ value
+            result = _lay_out(weights.to(value.dtype) @ value, order)
 
         context.scale = scale
         context.save_for_backward(query, key, value, mask, dropout, result, maxima, sums)
@@ -69,8 +77,9 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
             of_scores = (of_logits * context.scale).to(query.dtype)
             mixed = (weights if dropout is None else weights * dropout).to(value.dtype)
 
-            of_mask = of_logits if context.needs_input_grad[3] else None
-            return of_scores @ key, of_scores.mT @ query, mixed.mT @ gradient, of_mask, None, None
+            of_operands = of_scores @ key, of_scores.mT @ query, mixed.mT @ gradient
+
+        return *of_operands, of_logits if context.needs_input_grad[3] else None, None, None, None
 
 
 def _autocast(x: Tensor) -> Tensor:
@@ -88,6 +97,7 @@ def _attention(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
+    order: Order = None,
 ) -> Tensor:
     if is_causal and attn_mask is not None:
         raise ValueError("attention takes a mask or is_causal, and not both")
@@ -117,17 +127,16 @@ def _attention(
         dropout = torch.dropout(ones, dropout_p, train=True)
 
     scale = query.size(-1) ** -0.5 if scale is None else scale
-    result = _Attention.apply(query, key, value, mask, dropout, scale)
-    return result if is_live is None else torch.where(is_live, result, 0)
+    result = _Attention.apply(query, key, value, mask, dropout, scale, order)
+    return result if is_live is None else _lay_out(torch.where(is_live, result, 0), order)
 
 
 def _laid_out_like(example: Tensor) -> Any:
     """A view that follows may rely on the layout of the fused kernel's result."""
     order = example.dim_order()
-    back = [order.index(d) for d in range(len(order))]
 
     def attention(*args: Any, **kwargs: Any) -> Tensor:
-        return _attention(*args, **kwargs).permute(order).contiguous().permute(back)
+        return _attention(*args, **kwargs, order=order)
 
     return attention
 

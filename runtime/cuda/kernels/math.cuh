@@ -295,7 +295,11 @@ struct narrow_math : real_math<float> {
     }
     static float from(c128 a) { return from(a.real); }
 
-    static float op_exponential(float a) { return __expf(a); }
+    // The square reaches the smallest results, which the instruction would flush to zero.
+    static float op_exponential(float a) {
+        float root = exp2_nearly(0.5f * log2_e * a);
+        return root * root;
+    }
 
     static float op_divide(float a, float b) { return divide_nearly(a, b); }
 

@@ -215,7 +215,7 @@ dotrt_error *fuse_attention(struct planner *planner) {
     for (int position = 0; position < plan->root.members.count; position++) {
         const struct thunk *thunk = plan->root.members.items[position];
         struct trio trio = {planner, uses, &plan->arena, .positions[1] = position,
-.softmax.exists = true};
+                            .softmax.exists = true};
 
         if (thunk->kind == THUNK_EXPRESSION &&
             expression_count(&thunk->expression, NODE_REDUCE) > 0 && cut_softmax(&trio))

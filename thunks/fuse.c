@@ -12,7 +12,7 @@ enum {
     /* Fewer elements than this are not worth a step of their own, whatever they cost to repeat. */
     FEW_ELEMENTS = 4096,
 
-    MAX_REPEATS = 4,
+    MAX_REPEATS = 8,
     MAX_REPEATED_THUNKS = 8,
 };
 

@@ -7,12 +7,13 @@
 
 enum {
     /* A reduction gets a second stage if fewer than this many elements would run side by side... */
-    ENOUGH_PARALLELISM = 1 << 18,
+    ENOUGH_PARALLELISM = 1 << 16,
     /* ...and each of them would take more than this many steps. */
     LONG_SERIAL_RUN = 64,
 
     ROW_THREADS = 1024,
     COLUMN_THREADS = 32,
+    COLUMN_VECTOR = 8, /* the neighbours that share those threads */
     MAX_PARTIALS = 1024,
 };
 
@@ -110,8 +111,9 @@ static int reduce_node(struct lowering *lowering, struct thunk *thunk, int opera
 static int64_t choose_partials(const struct lowering *lowering, const struct nest *nest,
                                int *axis) {
     int minor = access_minor_axis(nest, &nest->accesses.items[1]);
-    int64_t threads = minor >= 0 && nest->roles[minor] == ROLE_ROW ? ROW_THREADS : COLUMN_THREADS;
-    int64_t parallelism = nest_size(nest, ROLE_OUTER) * threads;
+    bool is_along = minor >= 0 && nest->roles[minor] == ROLE_ROW;
+    int64_t threads = is_along ? ROW_THREADS : COLUMN_THREADS;
+    int64_t parallelism = nest_size(nest, ROLE_OUTER) * threads / (is_along ? 1 : COLUMN_VECTOR);
     int64_t run = nest_size(nest, ROLE_ROW) / threads;
 
     if (lowering->plan->target.multiprocessors <= 1 || parallelism >= ENOUGH_PARALLELISM ||

@@ -118,10 +118,10 @@ static struct thunk *join_over(const struct pass *pass, int earlier, int later, 
 
     for (int i = 0; i < joined->nest.accesses.count; i++) {
         const struct access *store = thunk_access(joined, i);
-        keeps[i] = store->writes &&
-                   (!buffer_can_vanish(plan_buffer(pass->planner->plan, store->buffer)) ||
-                    reads_within(pass, store->buffer, earlier, later - 1) > 0 ||
-                    reads_within(pass, store->buffer, later, INT32_MAX) > 0);
+        keeps[i] =
+            store->writes && (!buffer_can_vanish(plan_buffer(pass->planner->plan, store->buffer)) ||
+                              reads_within(pass, store->buffer, earlier, later - 1) > 0 ||
+                              reads_within(pass, store->buffer, later, INT32_MAX) > 0);
     }
     if (!bypass_stores(arena, joined, keeps))
         return NULL;

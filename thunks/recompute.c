@@ -227,7 +227,8 @@ dotrt_error *recompute_scores(struct planner *planner) {
         struct change change = {0};
 
         if (thunk && thunk->kind == THUNK_PRODUCT && is_worth_trying(&pass, thunk) &&
-            drop_product(&pass, &change, position) && !misses_something(&pass, &change) && pays(&pass, &change))
+            drop_product(&pass, &change, position) && !misses_something(&pass, &change) &&
+            pays(&pass, &change))
             apply(&pass, &change);
     }
 

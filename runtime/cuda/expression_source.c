@@ -167,7 +167,7 @@ int stored_value(const struct thunk *step, const struct node *store) {
 }
 
 /* The statement for one point, which is number `lane` of its vector. */
-static void print_statement(struct kernel *kernel, int index, const char *lane) {
+static void print_statement(struct kernel *kernel, int index, const char *lane, enum role along) {
     const struct node *nodes = kernel->step->expression.nodes.items;
     const struct node *node = &nodes[index];
     struct text *text = &kernel->body;
@@ -177,6 +177,9 @@ static void print_statement(struct kernel *kernel, int index, const char *lane) 
                     stored_value(kernel->step, node));
         return;
     }
+
+    if (node->kind == NODE_REDUCE && along == ROLE_OUTER)
+        text_printf(text, "auto &v%d = parts%d[%s];\n", index, index, lane);
 
     text_printf(text, "%sv%d = ", node->kind == NODE_REDUCE ? "" : "auto ", index);
     if (node->kind == NODE_LOAD) {
@@ -238,7 +241,7 @@ void print_loaded_nodes(struct kernel *kernel, const bool *runs, struct points p
                 points.count);
     for (int i = 0; i < expression->nodes.count; i++) {
         if (!runs || runs[i])
-            print_statement(kernel, i, "lane");
+            print_statement(kernel, i, "lane", points.along);
     }
     text_printf(&kernel->body, "%s}\n", more);
 
@@ -265,6 +268,6 @@ void print_nodes(struct kernel *kernel, const bool *runs, struct points points) 
 
 void print_single_node(struct kernel *kernel, int index, struct points point) {
     print_before(kernel, index, point);
-    print_statement(kernel, index, "0");
+    print_statement(kernel, index, "0", point.along);
     print_after(kernel, index, point);
 }

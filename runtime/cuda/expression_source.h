@@ -27,7 +27,8 @@ void print_load(struct kernel *kernel, int access, struct points points);
 void print_place(struct kernel *kernel, int access, struct points points);
 
 /* Prints a block that runs the marked nodes at the points, or all of them if `runs` is NULL. A
- * marked reduction takes its operand into its variable. */
+ * marked reduction takes its operand into its variable; or, if each point has a row of its own,
+ * into its element of the array `parts` and i. */
 void print_nodes(struct kernel *kernel, const bool *runs, struct points points);
 
 /* The same, where each load's values are already in the variable `in` and i. `more` is a statement

@@ -21,11 +21,15 @@ struct cuda_solver {
 };
 
 extern const struct cuda_solver cublaslt_solver, trsm_solver;
-extern const struct cuda_solver tiled_solver, rows_solver, map_solver, indexed_solver;
+extern const struct cuda_solver tiled_solver, rows_solver, columns_solver, map_solver,
+    indexed_solver;
 extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
 extern const struct cuda_solver chain_solver, attention_solver;
 
 kernel_writer write_plain_contraction;
+
+/* What each of a thread's loads adds to a reduction that has few threads. */
+#define LOAD_SECONDS 0.2e-6
 
 /* Prints an expression with reductions, for a block that takes this many rows. */
 void print_rows(struct kernel *kernel, int threads, int rows);

@@ -9,12 +9,13 @@ static const struct cuda_solver nccl_solver = {
     {"nccl", THUNK_COLLECTIVE, .offer = offer_collective}, .library = LIBRARY_NCCL};
 
 static const struct solver *const solvers[] = {
-    &cublaslt_solver.base,     &trsm_solver.base,        &grouped_solver.base,
-    &tiled_solver.base,        &rows_solver.base,        &map_solver.base,
-    &shallow_solver.base,      &plain_solver.base,       &ragged_solver.base,
-    &custom_solver.base,       &skinny_solver.cuda.base, &small_solver.cuda.base,
-    &strided_solver.cuda.base, &hopper_solver.cuda.base, &chain_solver.base,
-    &attention_solver.base,    &indexed_solver.base,     &nccl_solver.base,
+    &cublaslt_solver.base,   &trsm_solver.base,         &grouped_solver.base,
+    &tiled_solver.base,      &columns_solver.base,      &rows_solver.base,
+    &map_solver.base,        &shallow_solver.base,      &plain_solver.base,
+    &ragged_solver.base,     &custom_solver.base,       &skinny_solver.cuda.base,
+    &small_solver.cuda.base, &strided_solver.cuda.base, &hopper_solver.cuda.base,
+    &chain_solver.base,      &attention_solver.base,    &indexed_solver.base,
+    &nccl_solver.base,
 };
 
 /* What an H100 80GB HBM3 reaches in large copies and products. */

@@ -79,7 +79,6 @@ inline double erfinv(double a) {
 #define fabsf __builtin_fabsf
 #define fmaxf __builtin_fmaxf
 #define copysignf __builtin_copysignf
-#define __expf __builtin_expf
 #define __popcll __builtin_popcountll
 
 #define __uint_as_float same_bits<float, unsigned>

@@ -73,9 +73,10 @@ KERNEL_TEST(families, hopper_matches_the_reference) {
 }
 
 KERNEL_TEST(families, all_compete_for_random_layers_with_each_pass_off) {
-    static const char *const passes[] = {NULL, "products", "attention", "groups", "chains"};
+    static const char *const passes[] = {NULL,        "products", "attention",
+                                         "recompute", "groups",   "chains"};
 
-    for (int seed = 0; seed < (is_gpu(device) ? 50 : 10); seed++) {
+    for (int seed = 0; seed < (is_gpu(device) ? 54 : 12); seed++) {
         struct tally tally = {.without = passes[seed % COUNT_OF(passes)]};
         ASSERT_OK(check_random_program(device, RECIPE_LAYERS, (uint64_t)seed, &tally));
     }

@@ -288,11 +288,12 @@ static int softmax(struct generator *generator, int x) {
     bool keeps_totals = inner != type && one_in(generator, 2);
 
     x = emit_convert(to, x, inner);
-    int powers = emit_unary(
-        to, OP_EXP,
-        emit_binary(to, OP_SUBTRACT, x, reduce_and_spread(generator, x, REDUCER_MAXIMUM, keeps_totals)));
-    int sums =
-        reduce_and_spread(generator, emit_convert(to, powers, type_widened(type)), REDUCER_ADD, keeps_totals);
+    int powers =
+        emit_unary(to, OP_EXP,
+                   emit_binary(to, OP_SUBTRACT, x,
+                               reduce_and_spread(generator, x, REDUCER_MAXIMUM, keeps_totals)));
+    int sums = reduce_and_spread(generator, emit_convert(to, powers, type_widened(type)),
+                                 REDUCER_ADD, keeps_totals);
 
     return emit_convert(to, emit_binary(to, OP_DIVIDE, powers, emit_convert(to, sums, inner)),
                         type);

@@ -174,7 +174,7 @@ const char *optional_pass(int index) {
     static const char *const passes[] = {
         "dead-code",    "constants", "common",    "reassociate", "fp8-dots", "siblings",
         "coefficients", "fuse",      "epilogues", "batch",       "layouts",  "pack-once",
-        "in-place",     "peel",      "strips",    "branches",
+        "merge",        "in-place",  "peel",      "strips",      "branches",
     };
     return index < COUNT_OF(passes) ? passes[index] : NULL;
 }

@@ -50,5 +50,7 @@ struct wide_multiplier {
         settle(sums);
     }
 
-    static void publish() { publish_to_wide_products(); }
+    static void publish() {
+        publish_to_wide_products();
+    }
 };

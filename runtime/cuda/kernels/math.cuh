@@ -314,6 +314,26 @@ struct narrow_math : real_math<float> {
         return fabsf(a) < 0x1p-7f ? a : 1 - 2 * invert_nearly(1 + exp2_nearly(2 * log2_e * a));
     }
 
+    // The polynomial is a minimax fit to erfc(a) exp(a^2) from 0 to 10.5, and good to 19 bits.
+    static float op_erfc(float a) {
+        constexpr float terms[] = {0.0873251879f, -0.353652947f, 0.384923397f, 0.0409194129f,
+                                   0.280375588f,  0.277791453f,  0.282316385f};
+        float t = invert_nearly(1 + 0.5f * fabsf(a)), scaled = terms[0];
+
+#pragma unroll
+        for (int i = 1; i < 7; i++)
+            scaled = scaled * t + terms[i];
+
+        float tail = scaled * t * op_exponential(-a * a);
+        return a < 0 ? 2 - tail : tail;
+    }
+
+    // Near zero the difference would cancel, and there two terms of the series give 15 bits.
+    static float op_erf(float a) {
+        return fabsf(a) < 0.125f ? a * (1.12837917f - 0.376126389f * a * a)
+                                 : copysignf(1 - op_erfc(fabsf(a)), a);
+    }
+
     // Operands may be held more precisely than their type, so they are rounded to it first.
     static float op_next_after(float start, float toward) {
         Stored stored;

@@ -81,9 +81,15 @@ struct warp_sums {
     // A lane's sums by number. An even one and the next are neighbours in a row.
     static constexpr int count = 8 * Down * Across;
 
-    auto &operator[](int i) { return at[i / (8 * Across)][i / 4 % (2 * Across)][i % 4]; }
-    static int row(int i) { return i / (8 * Across) * 16 + i / 2 % 2 * 8 + threadIdx.x % 32 / 4; }
-    static int column(int i) { return i / 4 % (2 * Across) * 8 + threadIdx.x % 4 * 2 + i % 2; }
+    auto &operator[](int i) {
+        return at[i / (8 * Across)][i / 4 % (2 * Across)][i % 4];
+    }
+    static int row(int i) {
+        return i / (8 * Across) * 16 + i / 2 % 2 * 8 + threadIdx.x % 32 / 4;
+    }
+    static int column(int i) {
+        return i / 4 % (2 * Across) * 8 + threadIdx.x % 4 * 2 + i % 2;
+    }
 
     // Calls body(sum, line, row, column), where `line` numbers this lane's own rows.
     template <class Body>

@@ -26,13 +26,17 @@ struct shape {
 };
 
 static const struct shape shapes[] = {
-    {4, 2, 64},       {4, 1, 64},       {8, 1, 64},        {4, 1, 32},
-    {1, 1, 32},       {8, 1, 32},       {4, 1, 16},        {8, 1, 64, true},
-    {4, 2, 64, true}, {4, 1, 64, true}, {8, 1, 128, true}, {8, 1, 32, true},
-    {4, 2, 32, true}, {16, 1, 64, true}, {4, 1, 128, true}, {4, 1, 32, true},
+    {4, 2, 64}, {4, 1, 64}, {8, 1, 64},       {4, 1, 32},       {1, 1, 32},
+    {8, 1, 32}, {4, 1, 16}, {4, 1, 64, true}, {8, 1, 64, true}, {8, 1, 128, true},
 };
 
 static const double math_efficiency = 0.9;
+
+/* An epilogue that stays in registers runs faster than the model's usual mix. */
+static const double score_share = 0.3;
+
+/* Wide products leave the warps free, but a block that has no other beside it waits for them. */
+static const double wide_math_share = 0.55, wide_cache_share = 0.7, lone_block_margin = 1.15;
 
 /* The members, with their vectors shortened to suit the panels. */
 struct layout {
@@ -164,7 +168,9 @@ static struct effort measure(const struct layout *layout, const struct softmax *
     double scores = effort.blocks * (double)layout->rows * keys, depths = (double)layout->width;
     count_operand(&effort, mixing, ACCESS_RHS, effort.blocks * keys * (double)mixing->n);
     count_operand(&effort, mixing, ACCESS_RESULT, rows * (double)mixing->n);
-    effort.instructions += softmax->exists ? passes * scores * SOFTMAX_OPERATIONS : 0;
+
+    /* A second pass finds no maximum. */
+    double operations = softmax->exists ? SOFTMAX_OPERATIONS + passes - 1 : 0;
 
     for (int i = 0; i < layout->scorer_count; i++) {
         const struct outline *scorer = &layout->scorers[i];
@@ -173,13 +179,21 @@ static struct effort measure(const struct layout *layout, const struct softmax *
         count_operand(&effort, scorer, ACCESS_LHS, rows * depth);
         count_operand(&effort, scorer, ACCESS_RHS, passes * effort.blocks * keys * depth);
         effort.cache_bytes += passes * scores * scorer->sides[ACCESS_RESULT].point_bytes;
-        effort.instructions += passes * scores * scorer->sides[ACCESS_RESULT].operations;
+        operations += passes * score_share * scorer->sides[ACCESS_RESULT].operations;
         depths += passes * (double)depth_of(scorer);
     }
 
+    effort.instructions += scores * operations;
     effort.math_seconds = 2 * scores * depths /
                           (math_efficiency * tensor_core_rate(mixing->target, mixing->element)) *
-                          (shape->is_wide ? 0.6 : shape->down > 1 ? 1 : 1.2);
+                          (shape->is_wide    ? wide_math_share
+                           : shape->down > 1 ? 1
+                                             : 1.2);
+
+    if (shape->is_wide) {
+        effort.cache_bytes *= wide_cache_share;
+        effort.margin = effort_residents(&effort, mixing->target) > 1 ? 1 : lone_block_margin;
+    }
     return effort;
 }
 

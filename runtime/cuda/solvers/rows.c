@@ -16,8 +16,6 @@ enum {
     VECTORS_PER_LANE = 4,
 };
 
-static const double load_seconds = 0.2e-6;
-
 struct teams {
     bool across;
     int vector, lanes, threads;
@@ -154,7 +152,7 @@ static double estimate(const dotrt_plan *plan, const struct thunk *thunk) {
 
     struct teams teams = choose_teams(&(struct kernel){&(struct conditions){plan}, thunk});
     int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / teams.vector / teams.lanes;
-    double waiting = (double)loads * thunk->expression.passes * load_seconds;
+    double waiting = (double)loads * thunk->expression.passes * LOAD_SECONDS;
 
     return fmax(moving, plan->target.launch_seconds + waiting);
 }

@@ -1,0 +1,137 @@
+/* The solver for one pass of reductions over many rows that lie side by side in memory. */
+#include "runtime/cuda/solver.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+#include "runtime/cuda/expression_source.h"
+
+enum {
+    THREADS = 256,
+    MAX_VECTOR = 8,
+    FEWEST_LANES = MAX_VECTOR, /* so that there is a thread to finish each row */
+    MAX_LANES = 32,
+    THREADS_TO_FILL_PROCESSOR = 1024,
+    BLOCKS_TO_FILL_PROCESSOR = 2,
+    MAX_UNROLLING = 4,
+};
+
+struct teams {
+    int vector, lanes;
+    int64_t blocks;
+};
+
+static int64_t count_blocks(int64_t rows, struct teams teams) {
+    return divide_up(rows, (int64_t)THREADS / teams.lanes * teams.vector);
+}
+
+/* These decide the order of a sum, so they are those for aligned buffers. */
+static struct teams choose_teams(const dotrt_plan *plan, const struct thunk *thunk) {
+    struct kernel aligned = {&(struct conditions){plan}, thunk};
+    int64_t rows = nest_size(&thunk->nest, ROLE_OUTER), length = nest_size(&thunk->nest, ROLE_ROW);
+    int64_t processors = plan->target.multiprocessors;
+    struct teams teams = {(int)min64(MAX_VECTOR, choose_vector(&aligned, ROLE_OUTER)),
+                          FEWEST_LANES};
+
+    while (teams.lanes < min64(MAX_LANES, length) &&
+           rows / teams.vector * teams.lanes < processors * THREADS_TO_FILL_PROCESSOR)
+        teams.lanes *= 2;
+    if (teams.vector == MAX_VECTOR &&
+        count_blocks(rows, teams) < processors * BLOCKS_TO_FILL_PROCESSOR)
+        teams.vector /= 2;
+
+    teams.blocks = count_blocks(rows, teams);
+    return teams;
+}
+
+/* What is the same all along a row is worked out in the loop too, from which the compiler hoists
+ * it. */
+static void print_pass(struct kernel *kernel, int vector) {
+    const struct expression *expression = &kernel->step->expression;
+    bool runs[MAX_NODES];
+
+    expression_mark_pass(expression, 0, runs);
+    expression_mark_needed(expression, runs);
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *node = &expression->nodes.items[i];
+        if (node->kind != NODE_REDUCE)
+            continue;
+
+        text_printf(&kernel->body, "auto identity%d = ", i);
+        print_constant(&kernel->body, node->type, reduction_identity(node->op, node->type));
+        text_printf(&kernel->body,
+                    ";\ndecltype(identity%d) parts%d[%d];\n"
+                    "for (auto &part : parts%d) part = identity%d;\n",
+                    i, i, vector, i, i);
+    }
+
+    text_printf(&kernel->body, "block.for_each_step<%d>([&](index column) {\n",
+                affordable_unrolling(kernel, vector / 2, MAX_UNROLLING));
+    print_nodes(kernel, runs,
+                (struct points){{"block.first", "column"}, ROLE_OUTER, .count = vector});
+    text_add(&kernel->body, "});\n");
+}
+
+static void print_totals(struct kernel *kernel) {
+    const struct expression *expression = &kernel->step->expression;
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *node = &expression->nodes.items[i];
+        if (node->kind != NODE_REDUCE)
+            continue;
+
+        text_printf(&kernel->body, "auto v%d = block.reduce(parts%d, [](auto a, auto b) { return ",
+                    i, i);
+        print_operation_name(&kernel->body, node->op, node->type);
+        text_add(&kernel->body, "(a, b); });\n");
+    }
+
+    text_add(&kernel->body, "if (block.finishes()) {\n");
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *node = &expression->nodes.items[i];
+        if (node->per_row && node->kind != NODE_REDUCE)
+            print_single_node(kernel, i, (struct points){{"block.row"}, ROLE_ROW, .count = 1});
+    }
+    text_add(&kernel->body, "}\n");
+}
+
+static void write_kernel(struct kernel *kernel) {
+    const struct nest *nest = &kernel->step->nest;
+    struct teams teams = choose_teams(kernel->conditions->plan, kernel->step);
+
+    kernel->header = "columns.cuh";
+    kernel->launch.threads = THREADS;
+    kernel->launch.blocks = (unsigned)teams.blocks;
+
+    text_printf(&kernel->body, "column_block<index, %d, %d, %d> block{%s, %s};\n", THREADS,
+                teams.lanes, teams.vector, kernel_size(kernel, nest, ROLE_OUTER),
+                kernel_size(kernel, nest, ROLE_ROW));
+    print_pass(kernel, teams.vector);
+    print_totals(kernel);
+}
+
+/* With few blocks, `rows` does better by having more threads on each row. */
+static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    const dotrt_plan *plan = offer->plan;
+    if (thunk->expression.passes != 1 || plan->is_sized ||
+        nest_size(&thunk->nest, ROLE_ROW) < FEWEST_LANES)
+        return false;
+
+    struct teams teams = choose_teams(plan, thunk);
+    if (teams.vector == 1 || teams.blocks >= MAX_BLOCKS)
+        return false;
+
+    double busy = fmin(1, (double)teams.blocks / plan->target.multiprocessors);
+    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), 0.85 * busy);
+    int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / teams.lanes;
+
+    offer_own_step(offer, solver, thunk,
+                   fmax(moving, plan->target.launch_seconds + (double)loads * LOAD_SECONDS));
+    return true;
+}
+
+const struct cuda_solver columns_solver = {
+    {"columns", THUNK_EXPRESSION, .offer = offer},
+    .write_kernel = write_kernel,
+};

@@ -75,6 +75,7 @@ test_sources = files(
     'operations_test.c',
     'optimiser/cache_test.c',
     'optimiser/epilogues_test.c',
+    'optimiser/glue_test.c',
     'optimiser/passes_test.c',
     'optimiser/support.c',
     'optimiser/tuner_test.c',
@@ -105,8 +106,10 @@ test('library', library_tests, depends: command, timeout: 900)
 kernel_tests = executable(
     'kernel_tests',
     files(
+        'kernels/attention_test.c',
         'kernels/families_test.c',
         'kernels/fusion_test.c',
+        'kernels/glue_test.c',
         'kernels/machine_test.c',
         'optimiser/support.c',
     ),

@@ -93,35 +93,6 @@ Test(fusion, a_long_sum_of_few_elements_is_cut_into_parts) {
                  "product by strided, reduction by rows");
 }
 
-static const char attention[] =
-    "larger { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT c = bf16[] maximum(a, b) }\n"
-    "sum { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT c = bf16[] add(a, b) }\n"
-    "ENTRY e {\nq = bf16[64,500,48] parameter(0)\nk = bf16[64,300,48] parameter(1)\n"
-    "v = bf16[64,300,80] parameter(2)\ns = einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
-    "low = bf16[] constant(-inf)\nzero = bf16[] constant(0)\n"
-    "most = reduce(s, low), dimensions={%1$d}, to_apply=larger\n"
-    "mosts = bf16[64,500,300] broadcast(most), dimensions={0,%2$d}\n"
-    "less = subtract(s, mosts)\npower = exponential(less)\n"
-    "total = reduce(power, zero), dimensions={%1$d}, to_apply=sum\n"
-    "totals = bf16[64,500,300] broadcast(total), dimensions={0,%2$d}\n"
-    "p = divide(power, totals)\nout = einsum(p, v), equation=\"bmn,bnd->bmd\"\n%3$s\n}";
-
-static int attentions_in(dotrt_program *program) {
-    dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){.solver = "attention"});
-    int count = plan->effects.counts[EFFECT_ATTENTION];
-
-    cr_expect(count == 0 || (plan->steps.count == 1 && plan->arena_bytes == 0));
-    dotrt_plan_release(plan);
-    return count;
-}
-
-Test(fusion, attention_needs_its_softmax_along_the_keys_and_for_itself) {
-    cr_expect_eq(attentions_in(parse(attention, 2, 1, "")), 1);
-    cr_expect_eq(attentions_in(parse(attention, 1, 2, "")), 0);
-    cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, p)")), 0);
-    cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, s)")), 0);
-}
-
 static dotrt_program *recurrence(int steps) {
     struct arena arena = {0};
     jmp_buf guard;

@@ -287,6 +287,64 @@ def test_attention_and_its_gradients(mask, device):
     assert dotrt.torch_report().in_pytorch == {}
 
 
+def test_a_learned_bias_gets_its_gradient_even_where_it_hides_a_whole_row(device):
+    tensors = [torch.randn(2, 3, 6, 8, device=device, dtype=torch.float64) for _ in "qkv"]
+    bias = torch.randn(3, 6, 6, device=device, dtype=torch.float64)
+    bias[:, 2] = torch.finfo(bias.dtype).min
+    leaves = [x.requires_grad_() for x in (*tensors, bias)]
+
+    def by_hand(query, key, value, bias):
+        return (query @ key.mT * 8**-0.5 + bias).softmax(-1) @ value
+
+    def attend(*tensors):
+        return functional.scaled_dot_product_attention(*tensors)
+
+    results = compiled(attend)(*leaves), by_hand(*leaves)
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), leaves) for x in results))
+
+
+def test_the_gradients_of_attention_drop_the_weights_that_it_dropped(device):
+    query, key = (torch.randn(1, 2, 8, 8, device=device, requires_grad=True) for _ in "qk")
+    value = torch.eye(8, device=device).expand(1, 2, 8, 8).clone().requires_grad_()
+
+    def attend(*tensors):
+        return functional.scaled_dot_product_attention(*tensors, dropout_p=0.5)
+
+    # The values are the identity, so the result shows which weights were kept.
+    actual = compiled(attend)(query, key, value)
+    expected = ((query @ key.mT * 8**-0.5).softmax(-1) * 2 * (actual != 0)) @ value
+
+    assert 0 < actual.count_nonzero() < actual.numel()
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x.square().sum(), (query, key, value)) for x in (actual, expected))
+    )
+
+
+def test_attention_keeps_no_scores_for_its_gradients(device):
+    tensors = [torch.randn(1, 2, 40, 8, device=device, requires_grad=True) for _ in "qkv"]
+    sizes = []
+
+    def attend(*tensors):
+        return functional.scaled_dot_product_attention(*tensors)
+
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()), id):
+        compiled(attend)(*tensors)
+    assert max(sizes) == tensors[0].numel()
+
+
+def test_a_checkpoint_has_the_same_gradients(device):
+    x = torch.randn(1, 2, 12, 8, device=device, requires_grad=True)
+
+    def layer(x):
+        return functional.scaled_dot_product_attention(x.sin(), x, x).tanh()
+
+    def checkpointed(x):
+        return torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
+
+    results = compiled(checkpointed)(x), layer(x)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in results))
+
+
 def dot_operand_types():
     types = set()
     for graph in dotrt.torch_report().graphs:

@@ -1,0 +1,107 @@
+/* What becomes an attention, forward and backward, and what must not. */
+#include "tests/optimiser/support.h"
+
+#include <math.h>
+
+static const dotrt_plan_options forced = {.solver = "attention"};
+
+static const char attention[] =
+    "larger { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT c = bf16[] maximum(a, b) }\n"
+    "sum { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT c = bf16[] add(a, b) }\n"
+    "ENTRY e {\nq = bf16[64,500,48] parameter(0)\nk = bf16[64,300,48] parameter(1)\n"
+    "v = bf16[64,300,80] parameter(2)\ns = einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
+    "low = bf16[] constant(-inf)\nzero = bf16[] constant(0)\n"
+    "most = reduce(s, low), dimensions={%1$d}, to_apply=larger\n"
+    "mosts = bf16[64,500,300] broadcast(most), dimensions={0,%2$d}\n"
+    "less = subtract(s, mosts)\npower = exponential(less)\n"
+    "total = reduce(power, zero), dimensions={%1$d}, to_apply=sum\n"
+    "totals = bf16[64,500,300] broadcast(total), dimensions={0,%2$d}\n"
+    "p = divide(power, totals)\nout = einsum(p, v), equation=\"bmn,bnd->bmd\"\n%3$s\n}";
+
+static int attentions_in(dotrt_program *program) {
+    dotrt_plan *plan = plan_for_h100(program, forced);
+    int count = plan->effects.counts[EFFECT_ATTENTION];
+
+    cr_expect(count == 0 || (plan->steps.count == 1 && plan->arena_bytes == 0));
+    dotrt_plan_release(plan);
+    return count;
+}
+
+Test(attention, it_needs_its_softmax_along_the_keys_and_for_itself) {
+    cr_expect_eq(attentions_in(parse(attention, 2, 1, "")), 1);
+    cr_expect_eq(attentions_in(parse(attention, 1, 2, "")), 0);
+    cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, p)")), 0);
+    cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, s)")), 0);
+}
+
+static const char with_totals[] =
+    "larger { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] maximum(a, b) }\n"
+    "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
+    "ENTRY e {\nq = f16[2,70,24] parameter(0)\nk = f16[2,90,24] parameter(1)\n"
+    "v = f16[2,90,40] parameter(2)\nbias = f32[70,90] parameter(3)\n"
+    "d = f32[2,70,90] einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
+    "biases = f32[2,70,90] broadcast(bias), dimensions={1,2}\ns = add(d, biases)\n"
+    "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
+    "most = reduce(s, low), dimensions={2}, to_apply=larger\n"
+    "mosts = f32[2,70,90] broadcast(most), dimensions={0,1}\n"
+    "less = subtract(s, mosts)\npower = exponential(less)\n"
+    "total = reduce(power, zero), dimensions={2}, to_apply=sum\n"
+    "totals = f32[2,70,90] broadcast(total), dimensions={0,1}\n"
+    "p = divide(power, totals)\nh = f16[2,70,90] convert(p)\n%s"
+    "out = einsum(h, v), equation=\"bmn,bnd->bmd\"\nROOT all = tuple(out, most, %s)\n}";
+
+Test(attention, its_totals_may_be_needed_afterwards_but_not_before) {
+    cr_expect_eq(attentions_in(parse(with_totals, "", "total")), 1);
+    cr_expect_eq(attentions_in(parse(with_totals, "early = log(total)\n", "early")), 0);
+}
+
+/* Row 0 is all masked, row 1 has a NaN, row 2 an infinity, and the others equal scores. */
+KERNEL_TEST(attention, its_totals_are_the_program_s_for_special_rows) {
+    struct trial trial = begin_trial(device, parse(with_totals, "", "total"));
+    trial.options.solver = "attention";
+
+    fill_parameter(&trial, 0, 0);
+    fill_parameter(&trial, 3, 5);
+    for (int key = 0; key < 90; key++)
+        set_element(&trial, 3, key, -INFINITY);
+    set_element(&trial, 3, 90 + 77, NAN);
+    set_element(&trial, 3, 180 + 3, INFINITY);
+    run_trial(&trial);
+    cr_assert_eq(trial.plan->effects.counts[EFFECT_ATTENTION], 1);
+
+    cr_expect(element_of(&trial, DOTRT_RESULTS, 1, 0) == -INFINITY);
+    cr_expect(isnan(element_of(&trial, DOTRT_RESULTS, 1, 1)));
+    cr_expect(element_of(&trial, DOTRT_RESULTS, 1, 2) == INFINITY);
+    cr_expect(element_of(&trial, DOTRT_RESULTS, 1, 3) == 5);
+
+    for (int row = 0; row < 3; row++)
+        cr_expect(isnan(element_of(&trial, DOTRT_RESULTS, 2, row)));
+    cr_expect(element_of(&trial, DOTRT_RESULTS, 2, 3) == 90);
+    trial_release(&trial);
+}
+
+static const char gradients[] =
+    "q = bf16[%1$d,%2$d,64] parameter(0)\nk = bf16[%1$d,%2$d,64] parameter(1)\n"
+    "v = bf16[%1$d,%2$d,64] parameter(2)\ng = bf16[%1$d,%2$d,64] parameter(3)\n"
+    "s = einsum(q, k), equation=\"bmd,bnd->bmn\"\np = logistic(s)\n"
+    "dv = einsum(p, g), equation=\"bmn,bmd->bnd\"\n"
+    "dp = einsum(g, v), equation=\"bmd,bnd->bmn\"\nds = multiply(p, dp)\n"
+    "dq = einsum(ds, k), equation=\"bmn,bnd->bmd\"\n"
+    "dk = einsum(ds, q), equation=\"bmn,bmd->bnd\"\nROOT all = tuple(dq, dk, dv%3$s)";
+
+KERNEL_TEST(attention, three_gradients_each_work_out_their_scores) {
+    expect_optimised(device, parse(gradients, 2, 80, ""), forced, "recompute", "products=3", 3);
+}
+
+Test(attention, scores_are_worked_out_again_only_if_none_is_then_needed) {
+    static const char *const kept[] = {"", ", p", ", ds"};
+
+    for (int i = 0; i < COUNT_OF(kept); i++) {
+        dotrt_plan *plan =
+            plan_for_h100(parse(gradients, 48, 768, kept[i]), (dotrt_plan_options){0});
+
+        cr_expect_eq(plan->effects.counts[EFFECT_RECOMPUTED], i == 0 ? 3 : 0);
+        cr_expect(i > 0 || plan->arena_bytes == 0);
+        dotrt_plan_release(plan);
+    }
+}

@@ -195,6 +195,22 @@ static void remember(dotrt_executable *executable, struct variant *variant) {
     variant_release(evicted);
 }
 
+/* Frees the memory of one rehearsal, if any is left, for the variant that is about to be made. */
+static void forget_a_rehearsal(dotrt_executable *executable) {
+    struct variant *forgotten = NULL;
+    pthread_mutex_lock(&executable->lock);
+
+    for (size_t i = 0; !forgotten && i < executable->variant_count; i++) {
+        if (executable->variants[i]->is_rehearsal) {
+            forgotten = executable->variants[i];
+            executable->variants[i] = executable->variants[--executable->variant_count];
+        }
+    }
+
+    pthread_mutex_unlock(&executable->lock);
+    variant_release(forgotten);
+}
+
 /* ---- The first variant, and the size of the workspace ---------------------------------------- */
 
 struct needs {
@@ -226,8 +242,8 @@ static dotrt_error *rehearse(void *context, const int64_t *sizes) {
     TRY(make_variant(executable, plan, new_key(executable, sizes), FOR_REHEARSAL, &variant));
     note_needs(needs, variant);
 
-    /* It holds a place in the cache. The size that evicts it leaves the heap no larger, and so the
-     * first requests do not wait for fresh pages. */
+    /* It holds a place in the cache and its memory, so that the first sizes to come do not wait for
+     * fresh pages. */
     remember(executable, variant);
     variant_release(variant);
     return NULL;
@@ -288,10 +304,16 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
     if (!key)
         return error_out_of_memory();
 
-    dotrt_plan *plan = NULL;
     *variant = recall(executable, key);
-    dotrt_error *error = *variant ? NULL : plan_within_workspace(executable, sizes, &plan);
-    if (*variant || error) {
+    if (*variant) {
+        free(key);
+        return NULL;
+    }
+
+    dotrt_plan *plan;
+    forget_a_rehearsal(executable);
+    dotrt_error *error = plan_within_workspace(executable, sizes, &plan);
+    if (error) {
         free(key);
         return error;
     }

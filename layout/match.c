@@ -107,3 +107,32 @@ struct access match_access(const struct match *match, const struct nest *nest,
     }
     return restated;
 }
+
+/* How far the axes that advance one of the other's count through it, with no gap and no repeat. */
+static int64_t counted_extent(const struct match *match, const struct nest *nest, int partner) {
+    int64_t counted = 1;
+
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (match->partners[axis] == partner && abs64(match->steps[axis]) == counted &&
+            nest->extents[axis] > 1) {
+            counted *= nest->extents[axis];
+            axis = -1;
+        }
+    }
+    return counted;
+}
+
+bool match_is_one_to_one(const struct match *match, const struct nest *nest,
+                         const struct nest *other) {
+    int64_t points = 1, other_points = 1;
+
+    for (int axis = 0; axis < nest->rank; axis++)
+        points *= nest->extents[axis];
+
+    for (int axis = 0; axis < other->rank; axis++) {
+        if (counted_extent(match, nest, axis) != other->extents[axis])
+            return false;
+        other_points *= other->extents[axis];
+    }
+    return points == other_points;
+}

@@ -19,3 +19,7 @@ bool nest_match(struct nest *nest, int access, const struct nest *other, int oth
 /* An access of `other`, restated along the axes of `nest`. */
 struct access match_access(const struct match *match, const struct nest *nest,
                            const struct nest *other, int other_access);
+
+/* True if each point of `other` goes with exactly one of `nest`. */
+bool match_is_one_to_one(const struct match *match, const struct nest *nest,
+                         const struct nest *other);

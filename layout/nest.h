@@ -81,6 +81,10 @@ int64_t nest_size(const struct nest *nest, enum role role);
 /* The innermost axis with this role, or -1. */
 int nest_find(const struct nest *nest, enum role role);
 
+static inline bool nest_has_row(const struct nest *nest) {
+    return nest_find(nest, ROLE_ROW) >= 0;
+}
+
 bool access_moves_along(const struct nest *nest, const struct access *access, enum role role);
 
 /* The points of the nest that the access tells apart. */

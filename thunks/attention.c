@@ -114,6 +114,7 @@ static bool cut_total(struct node *store, const struct node *nodes, struct stage
     return total == stages.maximum || total == stages.sum;
 }
 
+/* Gives every store the logits, so that the reductions fall away while the accesses stay. */
 static bool cut_softmax(struct trio *trio) {
     trio->logits = finished_copy(trio->arena, thunk_at(trio, 1));
     struct expression *expression = &trio->logits->expression;

@@ -46,10 +46,6 @@ static struct thunk *thunk_at(const struct fusion *fusion, int position) {
     return fusion->plan->root.members.items[position];
 }
 
-static bool has_row(const struct nest *nest) {
-    return nest_find(nest, ROLE_ROW) >= 0;
-}
-
 /* True if the read repeats each element exactly along the row, and nowhere else. */
 static bool repeats_along_row(const struct nest *nest, const struct access *read) {
     for (int axis = 0; axis < nest->rank; axis++) {
@@ -66,10 +62,10 @@ static bool make_row(struct joining *joining) {
     const struct access *read = &nest->accesses.items[joining->read];
     int64_t size = nest_size(&joining->producer->nest, ROLE_ROW);
 
-    if (!has_row(nest)) {
+    if (!nest_has_row(nest)) {
         for (int axis = 0; axis < nest->rank; axis++)
             nest->roles[axis] = read->strides[axis] == 0 ? ROLE_ROW : ROLE_OUTER;
-        if (!has_row(nest) && !nest_insert_axis(nest, nest->rank, ROLE_ROW, size))
+        if (!nest_has_row(nest) && !nest_insert_axis(nest, nest->rank, ROLE_ROW, size))
             return false;
     }
     return repeats_along_row(nest, read) && nest_size(nest, ROLE_ROW) == size;
@@ -133,7 +129,7 @@ static bool can_store(const struct joining *joining) {
 
     return access_elements(nest, read) == nest_size(&joining->producer->nest, ROLE_OUTER) &&
            (access_is_complete(nest, read) || repeats_along_row(nest, read) ||
-            has_row(&joining->producer->nest));
+            nest_has_row(&joining->producer->nest));
 }
 
 static bool has_room(const struct thunk *consumer, const struct thunk *producer) {
@@ -258,7 +254,7 @@ static bool fit(struct fusion *fusion, int position, int home, enum way way,
     nest_fold(&producer->nest);
     if (way == STORED && !can_store(joining))
         return false;
-    if (has_row(&producer->nest))
+    if (nest_has_row(&producer->nest))
         return match_rows(fusion, joining);
 
     const struct access *read = &joining->nest.accesses.items[joining->read];
@@ -266,28 +262,25 @@ static bool fit(struct fusion *fusion, int position, int home, enum way way,
            nest_match(&joining->nest, joining->read, &producer->nest, 0, &joining->match);
 }
 
-/* The thunks that now read a buffer, the earliest first. */
+/* The thunks that now read a buffer. */
 struct homes {
-    int positions[MAX_REPEATS];
-    int count; /* one more than there is room for, if there are more */
+    int earliest;
+    int positions[MAX_REPEATS + 1], count; /* no more are looked for once it is full */
 };
 
 static struct homes find_homes(const struct fusion *fusion, const struct buffer_uses *uses) {
-    struct homes homes = {0};
+    struct homes homes = {.earliest = INT32_MAX};
 
     for (int i = 0; i < uses->readers.count; i++) {
-        int home = fusion->homes[uses->readers.items[i]], place = 0;
-        while (place < homes.count && place < MAX_REPEATS && homes.positions[place] != home)
-            place++;
-        if (place < homes.count && place < MAX_REPEATS)
-            continue;
+        int home = fusion->homes[uses->readers.items[i]];
+        bool is_known = false;
 
-        bool is_earliest = place == 0 || home < homes.positions[0];
-        if (place < MAX_REPEATS)
-            homes.positions[place] = is_earliest ? homes.positions[0] : home;
-        if (is_earliest)
-            homes.positions[0] = home;
-        homes.count = place + 1;
+        for (int j = 0; j < homes.count; j++)
+            is_known |= homes.positions[j] == home;
+        if (!is_known && homes.count <= MAX_REPEATS)
+            homes.positions[homes.count++] = home;
+        if (home < homes.earliest)
+            homes.earliest = home;
     }
     return homes;
 }
@@ -312,6 +305,7 @@ static bool try_to_repeat(struct fusion *fusion, int position, const struct home
     for (int i = 0; i < homes->count; i++) {
         join(&fusion->plan->arena, thunk_at(fusion, homes->positions[i]), &joinings[i], REPEATED);
 
+        /* The first home stands for the producer among the readers, which are now in no order. */
         for (int j = 1; i > 0 && j < producer->nest.accesses.count; j++) {
             int buffer = thunk_access(producer, j)->buffer;
             if (buffer != INDEX_BUFFER)
@@ -335,17 +329,17 @@ static void try_to_fuse(struct fusion *fusion, int position) {
 
     enum way way = is_temporary && homes.count == 1 ? MOVED : STORED;
     struct joining joining;
-    if (!fit(fusion, position, homes.positions[0], way, &joining))
+    if (!fit(fusion, position, homes.earliest, way, &joining))
         return;
 
-    join(&fusion->plan->arena, thunk_at(fusion, homes.positions[0]), &joining, way);
-    leave(fusion, position, homes.positions[0], EFFECT_FUSED);
+    join(&fusion->plan->arena, thunk_at(fusion, homes.earliest), &joining, way);
+    leave(fusion, position, homes.earliest, EFFECT_FUSED);
 }
 
 /* It depends on the sizes, so where those vary it would make kernels that no rehearsal has seen. */
 static struct repetition weigh_repetition(const struct fusion *fusion, const struct thunk *thunk) {
     struct repetition own = {.thunks = 1};
-    if (thunk->kind != THUNK_EXPRESSION || fusion->plan->is_sized || has_row(&thunk->nest) ||
+    if (thunk->kind != THUNK_EXPRESSION || fusion->plan->is_sized || nest_has_row(&thunk->nest) ||
         is_costly(thunk))
         return (struct repetition){0};
 
@@ -381,7 +375,7 @@ static bool follows_reduction(const struct fusion *fusion, const struct thunk *t
             access_is_complete(&thunk->nest, read))
             return true;
     }
-    return has_row(&thunk->nest);
+    return nest_has_row(&thunk->nest);
 }
 
 /* An expression reads each distinct access once, and none that became a constant. */

@@ -1,11 +1,14 @@
 /* Expressions that walk the same array in the same way become one, so that it passes through memory
  * once: sums of the same columns, or a row's statistics and all that is made of them. `fuse` leaves
  * these, since it moves only a thunk with one result, and only into a reader of that. */
+#include <math.h>
+
 #include "thunks/join.h"
 #include "thunks/kernels.h"
 
 enum {
-    RECENT_WALKERS = 4 /* of a buffer, that an expression is tried with */
+    RECENT_WALKERS = 4, /* of a buffer, that an expression is tried with */
+    FURTHEST_HURRY = 64,
 };
 
 struct walkers {
@@ -25,10 +28,6 @@ static int home_of(const struct pass *pass, int position) {
     while (pass->homes[position] != position)
         position = pass->homes[position];
     return position;
-}
-
-static bool has_row(const struct thunk *thunk) {
-    return nest_find(&thunk->nest, ROLE_ROW) >= 0;
 }
 
 /* ---- Where both can stand -------------------------------------------------------------------- */
@@ -56,8 +55,27 @@ static bool can_wait(const struct pass *pass, int earlier, int later) {
     return true;
 }
 
+/* A large result that is made early takes memory for longer, so it passes only small thunks. */
+static bool passes_little(const struct pass *pass, int earlier, int later) {
+    const struct thunk *thunk = pass->thunks[later];
+    double room = INFINITY;
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(thunk, i);
+        if (store->writes && access_is_complete(&thunk->nest, store) &&
+            buffer_is_in_arena(plan_buffer(pass->planner->plan, store->buffer)))
+            room = fmin(room, thunk_access_bytes(thunk, i));
+    }
+
+    for (int position = earlier + 1; position < later; position++)
+        room -= pass->thunks[position] ? thunk_bytes(pass->thunks[position]) : 0;
+    return room > 0;
+}
+
 static bool can_hurry(const struct pass *pass, int earlier, int later) {
     const struct thunk *thunk = pass->thunks[later];
+    if (later - earlier > FURTHEST_HURRY || !passes_little(pass, earlier, later))
+        return false;
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *read = thunk_access(thunk, i);
@@ -73,7 +91,7 @@ static bool can_hurry(const struct pass *pass, int earlier, int later) {
 
 /* ---- Joining --------------------------------------------------------------------------------- */
 
-/* The access to a buffer that is another element at each point, or -1. */
+/* The one access to a buffer, if it moves along every axis; or -1. */
 static int whole_walk(const struct thunk *thunk, int buffer) {
     int access = nest_sole_access(&thunk->nest, buffer);
     return access >= 0 && access_is_complete(&thunk->nest, thunk_access(thunk, access)) ? access
@@ -93,24 +111,29 @@ static bool has_same_rows(const struct nest *host, const struct nest *guest,
     return true;
 }
 
-/* A row's reductions have to be the host's. NULL if the two do not line up. */
+/* What can be told without matching their axes. */
+static bool may_line_up(const struct thunk *a, const struct thunk *b, int buffer) {
+    int reductions = expression_count(&a->expression, NODE_REDUCE) +
+                     expression_count(&b->expression, NODE_REDUCE);
+
+    return whole_walk(a, buffer) >= 0 && whole_walk(b, buffer) >= 0 &&
+           point_count(a) == point_count(b) && reductions <= MAX_REDUCTIONS;
+}
+
+/* The axes are those of one that has a row. NULL if the two do not line up. */
 static struct thunk *join_over(const struct pass *pass, int earlier, int later, int buffer) {
     struct arena *arena = &pass->planner->plan->arena;
-    bool hosts_later = has_row(pass->thunks[later]);
+    bool hosts_later = nest_has_row(&pass->thunks[later]->nest);
     const struct thunk *host = pass->thunks[hosts_later ? later : earlier];
     const struct thunk *guest = pass->thunks[hosts_later ? earlier : later];
 
-    int own = whole_walk(host, buffer), other = whole_walk(guest, buffer);
-    if (own < 0 || other < 0 || point_count(host) != point_count(guest) ||
-        expression_count(&host->expression, NODE_REDUCE) +
-                expression_count(&guest->expression, NODE_REDUCE) >
-            MAX_REDUCTIONS)
-        return NULL;
-
     struct thunk *joined = begin_join(arena, host, guest);
     struct match match;
-    if (!joined || !nest_match(&joined->nest, own, &guest->nest, other, &match) ||
-        (has_row(guest) && !has_same_rows(&joined->nest, &guest->nest, &match)))
+    if (!joined ||
+        !nest_match(&joined->nest, whole_walk(host, buffer), &guest->nest,
+                    whole_walk(guest, buffer), &match) ||
+        !match_is_one_to_one(&match, &joined->nest, &guest->nest) ||
+        (nest_has_row(&guest->nest) && !has_same_rows(&joined->nest, &guest->nest, &match)))
         return NULL;
 
     bool keeps[MAX_ACCESSES];
@@ -133,14 +156,17 @@ static struct thunk *join_over(const struct pass *pass, int earlier, int later, 
 
 static bool try_to_merge(struct pass *pass, int earlier, int later, int buffer) {
     const struct planner *planner = pass->planner;
-    struct thunk *joined = join_over(pass, earlier, later, buffer);
-
-    if (!joined || best_seconds(planner, joined) >= best_seconds(planner, pass->thunks[earlier]) +
-                                                        best_seconds(planner, pass->thunks[later]))
+    const struct thunk *first = pass->thunks[earlier], *second = pass->thunks[later];
+    if (!may_line_up(first, second, buffer))
         return false;
 
     int home = can_hurry(pass, earlier, later) ? earlier : later;
     if (home == later && !can_wait(pass, earlier, later))
+        return false;
+
+    struct thunk *joined = join_over(pass, earlier, later, buffer);
+    if (!joined || best_seconds(planner, joined) >=
+                       best_seconds(planner, first) + best_seconds(planner, second))
         return false;
 
     pass->thunks[earlier] = pass->thunks[later] = NULL;
@@ -181,10 +207,10 @@ static void note_walks(struct pass *pass, int position) {
 }
 
 /* What pays depends on the sizes, so where those vary it would make kernels that no rehearsal has
- * seen. */
+ * seen. A plan that is short of memory does without, since all the results are alive at once. */
 dotrt_error *merge_expressions(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    if (plan->is_sized)
+    if (plan->is_sized || plan->target.strip_bytes > 0)
         return NULL;
 
     struct pass pass = {planner, find_buffer_uses(planner), plan->root.members.items,

@@ -79,3 +79,29 @@ PLAN_TEST(glue, nothing_merges_across_a_dot_that_stands_between) {
                            "a = sine(x)\nd = dot(a, w), " BY_COLUMNS "\nROOT y = atan2(x, d)"),
                      (dotrt_plan_options){.disable_passes = "products"}, "merge", "", 3);
 }
+
+/* Both walks have 16 points, but one reaches only 7 elements. */
+DEVICE_TEST(glue, walks_that_overlap_are_not_the_same_walk) {
+    check_program(
+        device, parse("{\"format\": \"dotrt.program/1\", \"name\": \"windows\", \"instructions\": ["
+                      "{\"name\": \"x\", \"op\": \"parameter\", \"shape\": \"f32[16,16]\","
+                      " \"strides\": [1, 1]},"
+                      "{\"name\": \"a\", \"op\": \"slice\", \"operands\": [\"x\"],"
+                      " \"slice\": [[0, 4, 1], [0, 4, 1]]},"
+                      "{\"name\": \"b\", \"op\": \"slice\", \"operands\": [\"x\"],"
+                      " \"slice\": [[0, 1, 1], [0, 16, 1]]},"
+                      "{\"name\": \"p\", \"op\": \"negate\", \"operands\": [\"a\"]},"
+                      "{\"name\": \"q\", \"op\": \"abs\", \"operands\": [\"b\"]}],"
+                      "\"results\": [\"p\", \"q\"]}"));
+}
+
+Test(glue, large_values_are_not_made_before_their_turn) {
+    dotrt_plan *plan =
+        plan_for_h100(parse("x = f32[512,512] parameter(0)\nw = f32[512,512] parameter(1)\n"
+                            "a = sine(x)\nd = dot(a, w), " BY_COLUMNS "\n"
+                            "b = cosine(x)\ne = dot(b, w), " BY_ROWS "\nROOT both = tuple(d, e)"),
+                      (dotrt_plan_options){.disable_passes = "products", .max_branches = 1});
+
+    cr_expect_eq(plan->arena_bytes, 512 * 512 * 4);
+    dotrt_plan_release(plan);
+}

@@ -332,6 +332,23 @@ def test_attention_keeps_no_scores_for_its_gradients(device):
     assert max(sizes) == tensors[0].numel()
 
 
+@pytest.mark.parametrize("keys", [5, 0])
+def test_attention_may_have_no_keys_and_be_changed_in_place(keys, device):
+    shapes = [(1, 2, 4, 8), (1, 2, keys, 8), (1, 2, keys, 3)]
+    tensors = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+
+    def attend(*tensors):
+        result = functional.scaled_dot_product_attention(*tensors)
+        result[:, 0] = 1
+        return result.mul_(2)
+
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        results = compiled(attend)(*tensors), attend(*tensors)
+
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), tensors) for x in results))
+
+
 def test_a_checkpoint_has_the_same_gradients(device):
     x = torch.randn(1, 2, 12, 8, device=device, requires_grad=True)
 

@@ -106,6 +106,8 @@ def _attention(
 
     query, key, value = map(_autocast, (query, key, value))
     rows, columns = query.size(-2), key.size(-2)
+    if columns == 0:
+        return _lay_out(query @ key.mT @ value, order)
 
     # A row with nothing to attend to gives zeros. Its mask is lifted, to keep NaNs out.
     is_live, mask = None, None
@@ -134,9 +136,11 @@ def _attention(
 def _laid_out_like(example: Tensor) -> Any:
     """A view that follows may rely on the layout of the fused kernel's result."""
     order = example.dim_order()
+    is_changed_later = example._version > 0
 
     def attention(*args: Any, **kwargs: Any) -> Tensor:
-        return _attention(*args, **kwargs, order=order)
+        result = _attention(*args, **kwargs, order=order)
+        return result.clone() if is_changed_later else result  # the gradients need it as it was
 
     return attention
 

@@ -5,7 +5,7 @@
 
 #include "types.cuh"
 
-template <class Index, int Threads, int Lanes, int Vector>
+template <class Index, int Threads, int Lanes, int Vector, int SumBytes>
 struct column_block {
     static constexpr int teams = Threads / Lanes, width = teams * Vector;
     static_assert(width <= Threads);
@@ -33,12 +33,13 @@ struct column_block {
 
     // One buffer serves all of a kernel's reductions, whatever their types.
     static void *shared_buffer() {
-        __shared__ c128 buffer[Threads * Vector];
+        __shared__ c128 buffer[Threads * Vector * SumBytes / sizeof(c128)];
         return buffer;
     }
 
     template <class Value, class Combine>
     __forceinline__ Value reduce(const Value (&parts)[Vector], Combine combine) const {
+        static_assert(sizeof(Value) <= SumBytes);
         auto all = static_cast<Value *>(shared_buffer());
 
 #pragma unroll

@@ -73,7 +73,7 @@ static void print_pass(struct kernel *kernel, int vector) {
     text_add(&kernel->body, "});\n");
 }
 
-static void print_totals(struct kernel *kernel) {
+static void print_finishing(struct kernel *kernel) {
     const struct expression *expression = &kernel->step->expression;
 
     for (int i = 0; i < expression->nodes.count; i++) {
@@ -96,6 +96,19 @@ static void print_totals(struct kernel *kernel) {
     text_add(&kernel->body, "}\n");
 }
 
+/* Of a register that holds a sum. */
+static int widest_sum_bytes(const struct expression *expression) {
+    int64_t widest = sizeof(float);
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *node = &expression->nodes.items[i];
+        if (node->kind == NODE_REDUCE)
+            widest = max64(widest, type_kind(node->type) == KIND_COMPLEX ? type_bytes(DOTRT_C128)
+                                                                         : type_bytes(node->type));
+    }
+    return (int)widest;
+}
+
 static void write_kernel(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     struct teams teams = choose_teams(kernel->conditions->plan, kernel->step);
@@ -104,11 +117,11 @@ static void write_kernel(struct kernel *kernel) {
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = (unsigned)teams.blocks;
 
-    text_printf(&kernel->body, "column_block<index, %d, %d, %d> block{%s, %s};\n", THREADS,
-                teams.lanes, teams.vector, kernel_size(kernel, nest, ROLE_OUTER),
-                kernel_size(kernel, nest, ROLE_ROW));
+    text_printf(&kernel->body, "column_block<index, %d, %d, %d, %d> block{%s, %s};\n", THREADS,
+                teams.lanes, teams.vector, widest_sum_bytes(&kernel->step->expression),
+                kernel_size(kernel, nest, ROLE_OUTER), kernel_size(kernel, nest, ROLE_ROW));
     print_pass(kernel, teams.vector);
-    print_totals(kernel);
+    print_finishing(kernel);
 }
 
 /* With few blocks, `rows` does better by having more threads on each row. */

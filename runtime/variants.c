@@ -195,7 +195,7 @@ static void remember(dotrt_executable *executable, struct variant *variant) {
     variant_release(evicted);
 }
 
-/* Frees the memory of one rehearsal, if any is left, for the variant that is about to be made. */
+/* Frees the memory of one rehearsal, if any is left. */
 static void forget_a_rehearsal(dotrt_executable *executable) {
     struct variant *forgotten = NULL;
     pthread_mutex_lock(&executable->lock);
@@ -310,8 +310,11 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
         return NULL;
     }
 
-    dotrt_plan *plan;
+    /* Room for the plan, and as much for the planner to work in. */
     forget_a_rehearsal(executable);
+    forget_a_rehearsal(executable);
+
+    dotrt_plan *plan;
     dotrt_error *error = plan_within_workspace(executable, sizes, &plan);
     if (error) {
         free(key);

@@ -293,11 +293,14 @@ Test(memory, independent_chains_take_branches_and_share_nothing) {
 
 /* 64 small products, each of which depends on nothing. */
 static dotrt_program *many_small_products(void) {
-    char text[16384] = "x = bf16[16,4096] parameter(0)\nw = bf16[4096,16] parameter(1)\n";
+    char text[16384] = "x = bf16[16,4096] parameter(0)\nw = bf16[1024,4096] parameter(1)\n";
     char names[1024] = "", shapes[1024] = "";
 
     for (int i = 0; i < 64; i++) {
-        snprintf(text + strlen(text), 128, "d%d = bf16[16,16] dot(x, w), " MATMUL "\n", i);
+        snprintf(text + strlen(text), 160,
+                 "w%d = slice(w), slice={[%d:%d], [0:4096]}\n"
+                 "d%d = bf16[16,16] dot(x, w%d), " BY_ROWS "\n",
+                 i, 16 * i, 16 * i + 16, i, i);
         snprintf(names + strlen(names), 16, "%sd%d", i > 0 ? ", " : "", i);
         snprintf(shapes + strlen(shapes), 16, "%sbf16[16,16]", i > 0 ? ", " : "");
     }

@@ -46,7 +46,7 @@ Test(options, passes_are_disabled_and_dumped_by_name) {
     save_text("glue.hlo", "a = f32[8] parameter(0)\n b = tanh(a)\n c = negate(b)\n");
 
     expect_out("dotrt explain glue.hlo", 0, "1 thunk,");
-    expect_out("dotrt explain glue.hlo --disable-pass fuse", 0, "2 thunks,");
+    expect_out("dotrt explain glue.hlo --disable-pass fuse --disable-pass merge", 0, "2 thunks,");
     expect_err("dotrt run glue.hlo --dump-after dead-code --dump-after fuse", 0, "// after fuse\n");
 
     expect_err("dotrt run glue.hlo --disable-pass magic", 2, "there is no pass 'magic'");

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import types
 from typing import Any
@@ -135,11 +136,11 @@ def _attention(
 
 def _laid_out_like(example: Tensor) -> Any:
     """A view that follows may rely on the layout of the fused kernel's result."""
-    order = example.dim_order()
+    in_order = functools.partial(_attention, order=example.dim_order())
     is_changed_later = example._version > 0
 
     def attention(*args: Any, **kwargs: Any) -> Tensor:
-        result = _attention(*args, **kwargs, order=order)
+        result = in_order(*args, **kwargs)
         return result.clone() if is_changed_later else result  # the gradients need it as it was
 
     return attention

@@ -165,3 +165,18 @@ Test(check, takes_any_infinity_or_nan_for_a_complex_overflow_and_for_nothing_les
     cr_expect_gt(estimate_ratio(within, DOTRT_C64, overflowed), 1);
     cr_expect_gt(estimate_ratio(beyond, DOTRT_C128, overflowed), 1);
 }
+
+/* The ceiling is -0, which each of its readers rounds to the only zero of its type. */
+DEVICE_TEST(check, trusts_no_sign_of_a_zero_that_the_type_cannot_hold) {
+    struct trial trial = begin_trial(
+        device, parse("x = f8e4m3fnuz[4] parameter(0)\nzero = f8e4m3fnuz[4] parameter(1)\n"
+                      "up = ceil(x)\nabove = compare(zero, up), direction=GT, type=TOTALORDER\n"
+                      "wide = f8e4m3fnuz[3,4] broadcast(up), dimensions={1}\n"
+                      "ROOT both = tuple(above, wide)"));
+
+    fill_parameter(&trial, 0, -0.25);
+    fill_parameter(&trial, 1, 0);
+    ASSERT_OK(trial_check(&trial, NULL));
+    expect_all(&trial, 0, 0);
+    trial_release(&trial);
+}

@@ -147,6 +147,11 @@ static bool never_rounds(const struct operation *operation) {
     }
 }
 
+/* Some types have one zero, so even an exact result may lose its sign when it is rounded. */
+static bool loses_sign(dotrt_type type, struct scalar value) {
+    return type_table[type].style == FLOAT_UNSIGNED_ZERO && value.real == 0 && signbit(value.real);
+}
+
 /* What the arithmetic may be off by, before its result is rounded to the type. */
 static long double own_error(const struct operation *operation, struct scalar result) {
     dotrt_type wide = type_widened(operation->result_type);
@@ -207,7 +212,9 @@ static struct estimate apply_to_inexact(const struct operation *operation,
 
     if (operands[0].bound > 0 || operands[1].bound > 0)
         result.bound = carried_bound(operation, operands, result.value);
-    if (type_is_exact(operation->result_type) || (result.bound == 0 && never_rounds(operation)))
+    if (type_is_exact(operation->result_type) ||
+        (result.bound == 0 && never_rounds(operation) &&
+         !loses_sign(operation->result_type, result.value)))
         return result;
 
     /* Next to a pole, the extremes say little about what lies between them. */

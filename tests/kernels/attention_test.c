@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "runtime/cuda/tensor_cores.h"
+
 static const dotrt_plan_options forced = {.solver = "attention"};
 
 static const char attention[] =
@@ -104,4 +106,19 @@ Test(attention, scores_are_worked_out_again_only_if_none_is_then_needed) {
         cr_expect(i > 0 || plan->arena_bytes == 0);
         dotrt_plan_release(plan);
     }
+}
+
+/* A load of narrow values has more elements than stay together in a swizzled panel. */
+KERNEL_TEST(attention, wide_products_take_values_that_are_widened) {
+    if (device->target.architecture != HOPPER)
+        cr_skip_test("not a Hopper GPU");
+
+    expect_optimised(device,
+                     parse("q = bf16[2,70,16] parameter(0)\nk = bf16[2,96,16] parameter(1)\n"
+                           "narrow = s8[2,96,32] parameter(2)\nfactor = bf16[] parameter(3)\n"
+                           "scale = bf16[2,96,32] broadcast(factor), dimensions={}\n"
+                           "wide = bf16[2,96,32] convert(narrow)\nv = multiply(wide, scale)\n"
+                           "s = einsum(q, k), equation=\"bmd,bnd->bmn\"\np = tanh(s)\n"
+                           "out = einsum(p, v), equation=\"bmn,bnd->bmd\""),
+                     (dotrt_plan_options){.solver = "attention:8"}, "recompute", "products=1", 1);
 }

@@ -27,6 +27,8 @@ struct panel {
     static constexpr int dot_size = divide_up(width, pitch) * height * pitch;
     static constexpr int size = Operand::count * dot_size;
 
+    static_assert(!IsSwizzled || vector <= grain);
+
     static constexpr int items = Lines * Depth / vector;
     Operand held[is_copied ? 1 : divide_up(items, Threads)];
 

@@ -10,7 +10,8 @@ enum {
     MAX_SCORERS = 2,
 
     SQUARE = 16,
-    BOX_WIDTH = 64, /* of a swizzled panel */
+    BOX_WIDTH = 64,   /* of a swizzled panel, */
+    SWIZZLED_RUN = 8, /* and the elements that stay together there */
     NARROWEST_WIDE_PRODUCT = 32,
     WIDEST_WIDE_PRODUCT = 256,
 
@@ -47,11 +48,12 @@ struct layout {
 };
 
 static struct outline outline_for_panels(const dotrt_plan *plan, const struct thunk *member,
-                                         const int *alignments) {
+                                         const struct shape *shape, const int *alignments) {
     struct outline outline = outline_product(plan, member, alignments);
+    int run = shape->is_wide ? SWIZZLED_RUN : SQUARE;
 
-    for (int index = ACCESS_LHS; index <= ACCESS_RHS; index++)
-        limit_vector(&outline.sides[index], index, SQUARE, SQUARE);
+    limit_vector(&outline.sides[ACCESS_LHS], ACCESS_LHS, SQUARE, SQUARE);
+    limit_vector(&outline.sides[ACCESS_RHS], ACCESS_RHS, run, run);
     return outline;
 }
 
@@ -68,8 +70,9 @@ static struct layout fit(const dotrt_plan *plan, const struct thunk *attention, 
                             .shape = &shapes[shape - 1]};
 
     for (int i = 0; i < layout.scorer_count; i++)
-        layout.scorers[i] = outline_for_panels(plan, members[i], alignments);
-    layout.mixing = outline_for_panels(plan, members[layout.scorer_count], alignments);
+        layout.scorers[i] = outline_for_panels(plan, members[i], layout.shape, alignments);
+    layout.mixing =
+        outline_for_panels(plan, members[layout.scorer_count], layout.shape, alignments);
 
     layout.rows = (int64_t)SQUARE * layout.shape->down * layout.shape->warps;
     layout.width = round_width(layout.shape, layout.mixing.n);
@@ -217,7 +220,8 @@ static void write_member(struct kernel *member, const struct thunk *attention) {
     struct layout layout =
         fit(conditions->plan, attention, attention->shape, conditions->alignments);
     struct effort effort = measure(&layout, &attention->softmax);
-    struct outline own = outline_for_panels(conditions->plan, member->step, conditions->alignments);
+    struct outline own =
+        outline_for_panels(conditions->plan, member->step, layout.shape, conditions->alignments);
 
     member->launch.threads = (unsigned)effort.threads;
     member->launch.shared_bytes = (unsigned)effort.shared_bytes;

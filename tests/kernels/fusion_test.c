@@ -213,6 +213,26 @@ Test(fusion, a_solver_may_be_named_with_a_shape) {
     expect_error(plan_with("fastest:1"), DOTRT_INVALID, "chain, attention");
 }
 
+Test(fusion, a_cluster_needs_a_multiprocessor_for_each_block) {
+    static const char text[] = "x = s8[9,416] parameter(0)\nw = s8[80,416] parameter(1)\n"
+                               "y = dot(x, w), " BY_ROWS;
+
+    for (int count = 1; count <= 2; count++) {
+        dotrt_program *program = parse("%s", text);
+        struct target target;
+        dotrt_plan *plan;
+
+        cuda_target(&target);
+        target.multiprocessors = count;
+        ASSERT_OK(plan_compile(program, &target, &(dotrt_plan_options){.solver = "hopper:10"}, NULL,
+                               &plan));
+        cr_expect_eq(strcmp(plan->steps.items[0].thunk->solver->name, "hopper") == 0, count == 2);
+
+        dotrt_plan_release(plan);
+        dotrt_program_release(program);
+    }
+}
+
 KERNEL_TEST(fusion, the_tuner_weighs_fusions_and_shapes) {
     struct trial trial = begin_trial(device, parse(gated_layer, 3, 64, 96));
     dotrt_executable *tuned;

@@ -9,7 +9,7 @@
 
 // Multiplies a warp's rows, in registers, by a panel. attention_wide.cuh has the other kind.
 struct warp_multiplier {
-    static constexpr bool swizzles = false;
+    static constexpr bool swizzles = false, keeps_queries = true;
 
     template <class Panel, int Steps, int Down, int Across, class Element>
     __forceinline__ static void start(warp_sums<Element, Down, Across> &sums,
@@ -153,6 +153,7 @@ struct attention {
         panel<typename Mixing::rhs, Width, shape::keys, shape::threads, multiplier::swizzles>;
 
     static constexpr int lines = 2 * shape::down;
+    static constexpr int stage_bytes = Scorer::key_bytes + value_panel::size * sizeof(element);
 
     Scorer &scoring;
     const Mixing &mixing;
@@ -163,10 +164,11 @@ struct attention {
 
     warp_sums<element, shape::down, Width / 16> mixed;
 
-    // The queries lie in the second stage, before anything else does.
-    static u8 *stage_of(index tile) {
-        return shared_memory() +
-               u32(tile % 2) * (Scorer::key_bytes + value_panel::size * sizeof(element));
+    static u8 *stage_of(index tile) { return shared_memory() + u32(tile % 2) * stage_bytes; }
+
+    // Queries that move to registers for good lie in the second stage, before anything else does.
+    static u8 *query_area() {
+        return shared_memory() + (multiplier::keeps_queries ? 1 : 2) * stage_bytes;
     }
 
     static element *values_of(index tile) {
@@ -178,10 +180,13 @@ struct attention {
     __forceinline__ void begin() {
         release_next_kernel();
         await_previous_kernel();
-        scoring.for_each([&](auto &one) { one.load_queries(stage_of(1), batch, rows); });
+        scoring.for_each([&](auto &one) { one.load_queries(query_area(), batch, rows); });
     }
 
     __forceinline__ void score(index tile, float absent) {
+        if constexpr (!multiplier::keeps_queries)
+            scoring.for_each([&](auto &one) { one.read_queries(query_area()); });
+
         scoring.for_each([&](auto &one) { one.start(stage_of(tile)); });
         scoring.for_each([&](auto &one) {
             multiplier::await(one.scores, Scorer::count - one.count);
@@ -236,8 +241,8 @@ struct attention {
         fetch(0);
         deposit(0);
         await_tile();
-        if constexpr (IsFirst) {
-            scoring.for_each([&](auto &one) { one.read_queries(stage_of(1)); });
+        if constexpr (IsFirst && multiplier::keeps_queries) {
+            scoring.for_each([&](auto &one) { one.read_queries(query_area()); });
             __syncthreads();
         }
 

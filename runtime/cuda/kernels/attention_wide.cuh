@@ -8,6 +8,10 @@
 struct wide_multiplier {
     static constexpr bool swizzles = true;
 
+    // CUDA 13.0's assembler can give the registers of a wide product's rows to other values,
+    // although the next round of a loop still needs them. So each tile reads its queries again.
+    static constexpr bool keeps_queries = false;
+
     template <class Element, int Down, int Across>
     __forceinline__ static void settle(warp_sums<Element, Down, Across> &sums) {
 #pragma unroll

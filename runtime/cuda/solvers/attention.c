@@ -127,7 +127,7 @@ static int64_t shared_bytes(const struct layout *layout) {
                                depth_of(scorer));
         stage += stage_bytes(layout, scorer, keys, depth_of(scorer));
     }
-    return max64(stage + max64(stage, queries),
+    return max64(stage + (layout->shape->is_wide ? stage + queries : max64(stage, queries)),
                  results_bytes(&layout->mixing, sizeof(float), layout->rows, layout->width));
 }
 

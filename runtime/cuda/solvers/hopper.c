@@ -210,7 +210,8 @@ static double tile_count(const struct outline *outline, const struct shape *shap
 static bool suits(const struct outline *outline, const struct shape *shape) {
     struct tensor_map maps[1 + MAX_DOTS];
 
-    return outline->target->architecture == HOPPER && outline->has_core &&
+    return outline->target->architecture == HOPPER &&
+           shape->cluster <= outline->target->multiprocessors && outline->has_core &&
            type_bytes(outline->element) <= 2 &&
            side_is_plain(&outline->sides[ACCESS_LHS], outline->element) &&
            side_is_plain(&outline->sides[ACCESS_RHS], outline->element) &&

@@ -42,6 +42,12 @@ int expression_store(struct arena *arena, struct expression *expression, int acc
     return expression_add(arena, expression, store);
 }
 
+void expression_unshare(struct arena *arena, struct expression *expression) {
+    expression->nodes.capacity = expression->nodes.count;
+    expression->nodes.items =
+        arena_copy(arena, expression->nodes.items, expression->nodes.count, sizeof(struct node));
+}
+
 int expression_count(const struct expression *expression, enum node_kind kind) {
     int count = 0;
     for (int i = 0; i < expression->nodes.count; i++)

@@ -63,6 +63,9 @@ int expression_binary(struct arena *arena, struct expression *expression, enum o
                       int rhs);
 int expression_store(struct arena *arena, struct expression *expression, int access, int value);
 
+/* Gives it nodes of its own, which can be changed without changing those of a clone. */
+void expression_unshare(struct arena *arena, struct expression *expression);
+
 int expression_count(const struct expression *expression, enum node_kind kind);
 
 /* Puts each node after its operands and the stores last, merges equal ones, and drops the nodes

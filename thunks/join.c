@@ -1,21 +1,12 @@
 #include "thunks/join.h"
 
-struct thunk *copy_with_nodes(struct arena *arena, const struct thunk *thunk) {
-    const struct expression *own = &thunk->expression;
-    struct thunk *copy = thunk_clone(arena, thunk);
-
-    copy->expression.nodes.capacity = own->nodes.count;
-    copy->expression.nodes.items =
-        arena_copy(arena, own->nodes.items, own->nodes.count, sizeof(struct node));
-    return copy;
-}
-
 struct thunk *begin_join(struct arena *arena, const struct thunk *host, const struct thunk *guest) {
     if (host->expression.nodes.count + guest->expression.nodes.count >= MAX_NODES ||
         host->nest.accesses.count + guest->nest.accesses.count > MAX_ACCESSES)
         return NULL;
 
-    struct thunk *joined = copy_with_nodes(arena, host);
+    struct thunk *joined = thunk_clone(arena, host);
+    expression_unshare(arena, &joined->expression);
     thunk_take_names(arena, joined, guest);
     return joined;
 }

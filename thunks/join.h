@@ -4,9 +4,6 @@
 #include "layout/match.h"
 #include "thunks/thunk.h"
 
-/* A clone with nodes of its own. */
-struct thunk *copy_with_nodes(struct arena *arena, const struct thunk *thunk);
-
 /* A copy of the host with room for the guest's nodes and accesses; NULL if they are too many. */
 struct thunk *begin_join(struct arena *arena, const struct thunk *host, const struct thunk *guest);
 

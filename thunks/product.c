@@ -244,9 +244,7 @@ void product_round_sums(struct arena *arena, struct thunk *product) {
 
 void product_swap(struct arena *arena, struct thunk *product) {
     struct expression *expression = &product->expression;
-    expression->nodes.capacity = expression->nodes.count;
-    expression->nodes.items =
-        arena_copy(arena, expression->nodes.items, expression->nodes.count, sizeof(struct node));
+    expression_unshare(arena, expression);
 
     for (int i = 0; i < expression->nodes.count; i++) {
         struct node *node = &expression->nodes.items[i];

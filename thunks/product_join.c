@@ -60,7 +60,8 @@ struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *pro
 }
 
 struct thunk *product_with_one_store(struct arena *arena, const struct thunk *product, int buffer) {
-    struct thunk *copy = copy_with_nodes(arena, product);
+    struct thunk *copy = thunk_clone(arena, product);
+    expression_unshare(arena, &copy->expression);
 
     for (int i = 0; i < copy->expression.nodes.count; i++) {
         struct node *node = &copy->expression.nodes.items[i];

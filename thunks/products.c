@@ -12,7 +12,7 @@ struct pass {
 };
 
 static bool is_map(const struct thunk *thunk) {
-    return thunk && thunk->kind == THUNK_EXPRESSION && nest_find(&thunk->nest, ROLE_ROW) < 0 &&
+    return thunk && thunk->kind == THUNK_EXPRESSION && !nest_has_row(&thunk->nest) &&
            expression_count(&thunk->expression, NODE_REDUCE) == 0;
 }
 

@@ -92,10 +92,16 @@ void print_load(struct kernel *kernel, int access, struct points points) {
     text_add(&kernel->body, ")");
 }
 
-void print_operation_name(struct text *text, enum op op, dotrt_type type) {
+static void print_operation_name(struct text *text, enum op op, dotrt_type type) {
     text_printf(text, "math<%s>::op_", type_name(type));
     for (const char *letter = op_name(op); *letter; letter++)
         text_append(text, *letter == '-' ? "_" : letter, 1);
+}
+
+void print_combiner(struct text *text, const struct node *reduce) {
+    text_add(text, "[](auto a, auto b) { return ");
+    print_operation_name(text, reduce->op, reduce->type);
+    text_add(text, "(a, b); }");
 }
 
 /* An operation's attributes come before its operands. */

@@ -43,7 +43,7 @@ void print_single_node(struct kernel *kernel, int index, struct points point);
 int stored_value(const struct thunk *step, const struct node *store);
 
 /* Prints the function that combines two values of a reduction. */
-void print_operation_name(struct text *text, enum op op, dotrt_type type);
+void print_combiner(struct text *text, const struct node *reduce);
 
 /* How often a loop over these nodes may be unrolled, up to `limit`, before compiling gets slow. */
 int affordable_unrolling(const struct kernel *kernel, int vector, int limit);

@@ -3,7 +3,7 @@
 // order, by one thread for each row.
 #pragma once
 
-#include "types.cuh"
+#include "rows.cuh"
 
 template <class Index, int Threads, int Lanes, int Vector, int SumBytes>
 struct column_block {
@@ -20,15 +20,8 @@ struct column_block {
 
     template <int Unroll, class Body>
     __forceinline__ void for_each_step(Body body) const {
-        if (first >= rows)
-            return;
-
-#pragma unroll Unroll
-        for (Index round = 0; round < length / Lanes; round++)
-            body(round * Lanes + lane);
-
-        if (length % Lanes > 0 && lane < length % Lanes)
-            body(length / Lanes * Lanes + lane);
+        if (first < rows)
+            for_each_of_lane<Unroll>(length, Lanes, lane, body);
     }
 
     // One buffer serves all of a kernel's reductions, whatever their types.

@@ -17,6 +17,17 @@ Value exchange(Value value, int distance) {
     return both.value;
 }
 
+// Calls body(item) for a lane's share of `count` items. Only the last round needs a check.
+template <int Unroll, class Index, class Body>
+__forceinline__ void for_each_of_lane(Index count, unsigned lanes, unsigned lane, Body body) {
+#pragma unroll Unroll
+    for (Index round = 0; round < count / lanes; round++)
+        body(round * lanes + lane);
+
+    if (count % lanes > 0 && lane < count % lanes)
+        body(count / lanes * lanes + lane);
+}
+
 // With `Across`, neighbouring threads take neighbouring rows, because those are adjacent in memory.
 template <class Index, int MaxThreads, bool Across>
 struct row_team {
@@ -35,15 +46,8 @@ struct row_team {
 
     template <int Unroll, class Body>
     __forceinline__ void for_each_vector(Body body) const {
-        if (!active)
-            return;
-
-#pragma unroll Unroll
-        for (Index round = 0; round < vectors / lanes; round++)
-            body(round * lanes + lane);
-
-        if (vectors % lanes > 0 && lane < vectors % lanes)
-            body(vectors / lanes * lanes + lane);
+        if (active)
+            for_each_of_lane<Unroll>(vectors, lanes, lane, body);
     }
 
     // One buffer serves all of a kernel's reductions, whatever their types.

@@ -81,10 +81,9 @@ static void print_finishing(struct kernel *kernel) {
         if (node->kind != NODE_REDUCE)
             continue;
 
-        text_printf(&kernel->body, "auto v%d = block.reduce(parts%d, [](auto a, auto b) { return ",
-                    i, i);
-        print_operation_name(&kernel->body, node->op, node->type);
-        text_add(&kernel->body, "(a, b); });\n");
+        text_printf(&kernel->body, "auto v%d = block.reduce(parts%d, ", i, i);
+        print_combiner(&kernel->body, node);
+        text_add(&kernel->body, ");\n");
     }
 
     text_add(&kernel->body, "if (block.finishes()) {\n");

@@ -57,9 +57,9 @@ static void print_per_row(struct kernel *kernel, int passes, struct points row) 
             continue;
 
         if (node->kind == NODE_REDUCE) {
-            text_printf(&kernel->body, "v%d = team.reduce(v%d, [](auto a, auto b) { return ", i, i);
-            print_operation_name(&kernel->body, node->op, node->type);
-            text_add(&kernel->body, "(a, b); });\n");
+            text_printf(&kernel->body, "v%d = team.reduce(v%d, ", i, i);
+            print_combiner(&kernel->body, node);
+            text_add(&kernel->body, ");\n");
         } else {
             print_single_node(kernel, i, row);
         }

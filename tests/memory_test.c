@@ -125,21 +125,31 @@ static bool fails_cleanly(dotrt_device *device, const char *text, long count) {
     return failed;
 }
 
+static void fail_each_allocation(dotrt_device *device, const char *text) {
+    long count = 0;
+    while (fails_cleanly(device, text, count))
+        count++;
+    cr_expect_gt(count, 500);
+}
+
 TestSuite(memory, .init = enter_scratch_folder, .fini = remove_scratch_folder);
+
+/* Not jansson's here, where JSON is read: out of memory, its lexer drops a character. */
+TEST_ON(cuda, memory, each_allocation_of_an_optimised_plan_may_fail)
+PLAN_TEST(memory, each_allocation_of_an_optimised_plan_may_fail) {
+    fail_each_allocation(device, optimised_text);
+}
 
 TEST_ON(cuda, memory, each_allocation_may_fail)
 PLAN_TEST(memory, each_allocation_may_fail) {
-    const char *const texts[] = {optimised_text, program_text, sized_text};
+    include_janssons_allocations();
+    fail_each_allocation(device, program_text);
+}
 
-    for (int i = 0; i < COUNT_OF(texts); i++) {
-        long count = 0;
-        while (fails_cleanly(device, texts[i], count))
-            count++;
-        cr_expect_gt(count, 500);
-
-        /* Not for the first, which reads JSON: out of memory, jansson's lexer drops a character. */
-        include_janssons_allocations();
-    }
+TEST_ON(cuda, memory, each_allocation_for_named_sizes_may_fail)
+PLAN_TEST(memory, each_allocation_for_named_sizes_may_fail) {
+    include_janssons_allocations();
+    fail_each_allocation(device, sized_text);
 }
 
 static dotrt_error *write_generated_kernels(struct arena *arena, enum recipe recipe,

@@ -6,18 +6,21 @@
 #include "product.cuh"
 #include "rows.cuh"
 
+template <class Index>
 struct lane_sums {
-    u64 so_far, all; // the first up to and including this lane
+    Index before, all; // the first of the lanes before this one
 };
 
-inline lane_sums sum_over_lanes(u64 own) {
-    lane_sums sums = {own, own};
+// No sum passes the limit, so none overflows.
+template <class Index>
+lane_sums<Index> sum_over_lanes(Index own, Index limit) {
+    lane_sums<Index> sums = {0, own};
 
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
-        u64 others = exchange(sums.all, distance);
-        sums.so_far += threadIdx.x & distance ? others : 0;
-        sums.all += others;
+        Index others = exchange(sums.all, distance);
+        sums.before = lesser<Index>(sums.before + (threadIdx.x & distance ? others : 0), limit);
+        sums.all = lesser<Index>(sums.all + others, limit);
     }
     return sums;
 }
@@ -25,31 +28,39 @@ inline lane_sums sum_over_lanes(u64 own) {
 // Gives every lane the value of the one that has it.
 template <class Index>
 Index share(bool has_it, Index value) {
-    return Index(sum_over_lanes(has_it ? value : 0).all);
+    value = has_it ? value : 0;
+
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2)
+        value |= exchange(value, distance);
+    return value;
 }
 
 // Calls body(group, span) with a group for each lane, until it returns true. A negative size counts
 // as none, no group reaches past the end, and one more group has what the others leave.
 template <class P, class Index, class Body>
 __forceinline__ void walk_groups(const P &p, Index first_batch, Index end, Body body) {
-    u64 passed = 0;
+    auto size_of = [&](Index group) {
+        if (group >= p.groups())
+            return end;
+
+        auto given = p.group_size(first_batch + group);
+        return given > 0 ? Index(lesser<u64>(given, end)) : Index(0);
+    };
+
+    Index passed = 0, next_size = size_of(threadIdx.x % 32);
 
 #pragma unroll 1
     for (Index first = 0; first <= p.groups(); first += 32) {
-        Index group = first + threadIdx.x % 32;
-        u64 size = end;
+        Index group = first + threadIdx.x % 32, size = next_size;
+        next_size = size_of(group + 32);
 
-        if (group < p.groups()) {
-            auto given = p.group_size(first_batch + group);
-            size = given > 0 ? lesser<u64>(given, end) : 0;
-        }
-
-        lane_sums sums = sum_over_lanes(size);
-        span<Index> own = {Index(lesser<u64>(passed + sums.so_far - size, end)),
-                           Index(lesser<u64>(passed + sums.so_far, end))};
-        if (body(group, own))
+        lane_sums<Index> sums = sum_over_lanes(size, end);
+        Index start = lesser<Index>(passed + sums.before, end);
+        if (body(group, span<Index>{start, lesser<Index>(start + size, end)}))
             return;
-        passed += sums.all;
+
+        passed = lesser<Index>(passed + sums.all, end);
     }
 }
 
@@ -59,22 +70,22 @@ __forceinline__ auto place_among_ragged_rows(const P &p, u32 block) {
     using index = typename P::index_type;
 
     u32 slots = divide_up(p.rows(), Rows) + p.groups(), across = divide_up(p.columns(), Columns);
-    u64 slot = block / across % slots;
+    index slot = block / across % slots;
     tile_place<index> tile = {index(block / across / slots) * p.groups(),
                               {},
                               {index(block % across) * Columns, p.columns()}};
 
     walk_groups(p, tile.batch, p.rows(), [&](index group, span<index> rows) {
-        u64 own = divide_up(rows.end - rows.start, Rows);
-        lane_sums tiles = sum_over_lanes(own);
+        index own = divide_up(rows.end - rows.start, Rows);
+        lane_sums<index> tiles = sum_over_lanes<index>(own, slots);
         if (slot >= tiles.all) {
             slot -= tiles.all;
             return false;
         }
 
-        bool has_it = tiles.so_far - own <= slot && slot < tiles.so_far;
+        bool has_it = tiles.before <= slot && slot < tiles.before + own;
         group = share(has_it, group);
-        tile.rows = {share(has_it, index(rows.start + (slot + own - tiles.so_far) * Rows)),
+        tile.rows = {share(has_it, index(rows.start + (slot - tiles.before) * Rows)),
                      share(has_it, rows.end)};
 
         if (group < p.groups()) {

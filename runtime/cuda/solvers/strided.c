@@ -25,7 +25,7 @@ static const struct shape shapes[] = {
 };
 
 static const double write_rate = 45e9;     /* of one block, in bytes */
-static const double lookup_seconds = 5e-6; /* for a block to find its place among ragged groups */
+static const double lookup_seconds = 1e-6; /* for a block to find its place among ragged groups */
 
 /* Where single elements are gathered through several axes, the counts are least sure. */
 static const double gathering_margin = 1.4;

@@ -11,6 +11,7 @@ enum {
     USUAL_THREADS = 256,
     MAX_THREADS = 1024,
     THREADS_TO_FILL_PROCESSOR = 1024,
+    LANES_OF_LONE_ROW = 512,
 
     /* Unrolled this far, the compiler keeps a row in registers from one pass to the next. */
     VECTORS_PER_LANE = 4,
@@ -21,11 +22,24 @@ struct teams {
     int vector, lanes, threads;
 };
 
+/* Where each row has a multiprocessor to itself, all that counts is how much one lane has to do. */
+static int choose_row_vector(const struct kernel *kernel) {
+    const struct nest *nest = &kernel->step->nest;
+    int vector = choose_vector(kernel, ROLE_ROW);
+    bool are_alone =
+        !kernel_is_sized(kernel) &&
+        nest_size(nest, ROLE_OUTER) <= kernel->conditions->plan->target.multiprocessors;
+
+    while (are_alone && vector > 1 && 2 * nest_size(nest, ROLE_ROW) / vector <= LANES_OF_LONE_ROW)
+        vector /= 2;
+    return vector;
+}
+
 static struct teams choose_teams(const struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     int minor = access_minor_axis(nest, &nest->accesses.items[expression_lead_access(nest)]);
     struct teams teams = {.across = minor >= 0 && nest->roles[minor] == ROLE_OUTER, .lanes = 1};
-    teams.vector = teams.across ? 1 : choose_vector(kernel, ROLE_ROW);
+    teams.vector = teams.across ? 1 : choose_row_vector(kernel);
 
     int64_t rows = nest_size(nest, ROLE_OUTER);
     int64_t vectors = nest_size(nest, ROLE_ROW) / teams.vector;

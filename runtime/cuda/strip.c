@@ -9,6 +9,7 @@ enum {
     MAX_CHUNKS = 8,
     ROW_REGISTERS = 32,
     OTHER_REGISTERS = 40,
+    CACHED_BYTES = 160 << 10, /* that a multiprocessor keeps while weights pass through */
 };
 
 /* The share of the tensor cores' rate that the instructions for single warps reach. */
@@ -60,6 +61,14 @@ void strip_fit(struct strip *strip, struct outline *outline) {
                  max64(1, strip->rows * strip_columns(strip) / threads));
 }
 
+/* How often a strip's rows come from the shared cache. */
+static double row_fetches(const struct strip *strip, const struct outline *outline, double strips) {
+    bool are_kept =
+        strip->staying_blocks > 0 && outline->batch == 1 && outline->m <= strip->rows &&
+        (double)(outline->m * outline->k) * outline->sides[ACCESS_LHS].point_bytes <= CACHED_BYTES;
+    return are_kept ? fmin(strips, strip->staying_blocks) : strips;
+}
+
 void strip_measure(const struct strip *strip, const struct outline *outline,
                    struct effort *effort) {
     const struct side *sides = outline->sides;
@@ -71,6 +80,7 @@ void strip_measure(const struct strip *strip, const struct outline *outline,
     effort->blocks = (double)outline->batch * (double)divide_up(outline->m, strip->rows) *
                      (double)divide_up(outline->n, columns);
     effort->threads = WARP * strip->warps_across * strip->warps_deep;
+    effort->residents = strip->staying_blocks > 0;
     effort->shared_bytes =
         strip->warps_deep * results_bytes(outline, sum_bytes, strip->rows, columns);
     effort->registers = OTHER_REGISTERS +
@@ -79,7 +89,8 @@ void strip_measure(const struct strip *strip, const struct outline *outline,
                                                      chunk_registers(strip, outline, ACCESS_LHS)));
 
     int64_t k_run = (int64_t)LANES_ALONG_K * strip->run * strip->chunks;
-    effort_add_side(effort, outline, ACCESS_LHS, effort->blocks * rows * (double)outline->k,
+    effort_add_side(effort, outline, ACCESS_LHS,
+                    row_fetches(strip, outline, effort->blocks) * rows * (double)outline->k,
                     sides[ACCESS_LHS].vector, k_run);
     effort_add_side(effort, outline, ACCESS_RHS, effort->blocks * columns * (double)outline->k,
                     sides[ACCESS_RHS].vector,

@@ -6,6 +6,7 @@
 struct strip {
     int rows, tiles, warps_across, warps_deep;
     int weight_registers; /* that it may spend on the loads in flight */
+    int staying_blocks;   /* that share the strips, one on each multiprocessor; optional */
 
     int run, chunks; /* set by strip_fit */
 };

@@ -137,7 +137,15 @@ struct strip {
 
     // The weights stay as they are if k is one step. `scratch` is in use until the next barrier.
     __forceinline__ void finish(const P &p, index top, void *scratch) {
+        finish(p, top, scratch, [] {});
+    }
+
+    // Calls `move_on` as soon as it is done with the weights, so that may `begin` again.
+    template <class MoveOn>
+    __forceinline__ void finish(const P &p, index top, void *scratch, MoveOn move_on) {
         span<index> own_rows = {top, lesser<index>(top + Rows, p.rows())};
+        span<index> own_columns = {left, p.columns()};
+        index own_batch = batch;
         all_sums sums = {};
 
 #pragma unroll 1
@@ -158,10 +166,12 @@ struct strip {
             }
         }
 
+        move_on();
+
         result_tile<P, sum_type, Rows, columns, WarpsDeep, true> results{
             static_cast<sum_type *>(scratch)};
         deposit(sums, results);
-        results.template write<threads>(p, {batch}, own_rows, {left, p.columns()});
+        results.template write<threads>(p, {own_batch}, own_rows, own_columns);
     }
 };
 
@@ -174,21 +184,37 @@ struct strip_shape {
 template <class P>
 using strip_of = typename P::shape::template of<P>;
 
-// Weights that no kernel writes are on their way before the kernel in front has finished.
-template <class P>
+// Weights that no kernel writes are on their way before the kernel in front has finished. With a
+// `Stride`, a block stays for the strips that are so far apart, and keeps its rows in the cache.
+template <u32 Stride, class P>
 __forceinline__ void multiply_skinny(const P &p, u32 block) {
     using Strip = strip_of<P>;
     using index = typename P::index_type;
     u32 down = divide_up(p.rows(), Strip::rows), across = divide_up(p.columns(), Strip::columns);
     Strip strip;
 
+    auto begin = [&] {
+        strip.begin(p, block / down / across, index(block / down % across) * Strip::columns);
+    };
+
     release_next_kernel();
     if constexpr (!P::rhs::is_once)
         await_previous_kernel();
 
-    strip.begin(p, block / down / across, index(block / down % across) * Strip::columns);
+    begin();
     if constexpr (P::rhs::is_once)
         await_previous_kernel();
 
-    strip.finish(p, index(block % down) * Strip::rows, shared_memory());
+#pragma unroll 1
+    for (bool stays = true; stays;) {
+        strip.finish(p, index(block % down) * Strip::rows, shared_memory(), [&] {
+            block += Stride;
+            stays = Stride > 0 && block < p.batches() * down * across;
+            if (stays)
+                begin();
+        });
+
+        if (stays)
+            __syncthreads();
+    }
 }

@@ -9,9 +9,16 @@ enum {
     WEIGHT_REGISTERS = 32, /* more would pass that limit */
 };
 
-/* Tiles for each warp, warps across, and warps along k. */
-static const int shapes[][3] = {
-    {1, 1, 8}, {2, 1, 8}, {4, 1, 8}, {1, 1, 16}, {2, 1, 16}, {1, 1, 4}, {2, 2, 4}, {2, 4, 1},
+struct shape {
+    int tiles; /* for each warp */
+    int warps_across, warps_deep;
+    bool stays; /* a multiprocessor has one block, which takes strip after strip */
+};
+
+static const struct shape shapes[] = {
+    {1, 1, 8},  {2, 1, 8},  {4, 1, 8},
+    {1, 1, 16}, {2, 1, 16}, {1, 1, 4},
+    {2, 2, 4},  {2, 4, 1},  {1, 1, 16, .stays = true},
 };
 
 static bool adapt(struct arena *arena, struct thunk *product) {
@@ -22,19 +29,35 @@ static bool adapt(struct arena *arena, struct thunk *product) {
 }
 
 static struct strip fit(struct outline *outline, int shape) {
-    const int *own = shapes[shape - 1];
+    const struct shape *own = &shapes[shape - 1];
     struct strip strip = {
         .rows = outline->m == 1   ? 1
                 : outline->m <= 8 ? 8
                                   : 16,
-        .tiles = own[0],
-        .warps_across = own[1],
-        .warps_deep = own[2],
+        .tiles = own->tiles,
+        .warps_across = own->warps_across,
+        .warps_deep = own->warps_deep,
         .weight_registers = WEIGHT_REGISTERS,
+        .staying_blocks = own->stays ? outline->target->multiprocessors : 0,
     };
 
     strip_fit(&strip, outline);
     return strip;
+}
+
+static double margin_of(const struct strip *strip, const struct outline *outline, int registers) {
+    const struct side *weights = &outline->sides[ACCESS_RHS];
+
+    /* Tall results are written in pieces as short as a strip's rows. */
+    if (outline->m > strip->rows && outline->sides[ACCESS_RESULT].along == ROLE_M)
+        return 1.3;
+
+    /* Blocks that stay cannot even out their work, and are too few for narrow loads. */
+    if (strip->staying_blocks > 0)
+        return weights->vector * weights->point_bytes >= FULL_ALIGNMENT ? 1.02 : 1.3;
+
+    /* Memory rests between blocks that leave no room for the next, and while they write. */
+    return registers > MAX_SHARING_REGISTERS || strip->warps_deep == 1 ? 1.1 : 1;
 }
 
 static bool measure(struct outline *outline, int shape, struct effort *effort) {
@@ -44,8 +67,7 @@ static bool measure(struct outline *outline, int shape, struct effort *effort) {
     struct strip strip = fit(outline, shape);
     strip_measure(&strip, outline, effort);
 
-    /* Memory rests between blocks that leave no room for the next, and while they write. */
-    effort->margin = effort->registers > MAX_SHARING_REGISTERS || strip.warps_deep == 1 ? 1.1 : 1;
+    effort->margin = margin_of(&strip, outline, effort->registers);
     return true;
 }
 
@@ -53,8 +75,13 @@ static void print(struct kernel *member, struct outline *outline, int shape) {
     struct strip strip = fit(outline, shape);
 
     print_strip(member, &strip, outline, outline->sides[ACCESS_RHS].is_settled);
-    text_add(&member->body, "__forceinline__ void run(u32 block) const {\n"
-                            "multiply_skinny(*this, block);\n}\n");
+    text_printf(&member->body,
+                "__forceinline__ void run(u32 block) const {\n"
+                "multiply_skinny<%d>(*this, block);\n}\n",
+                strip.staying_blocks);
+
+    if (strip.staying_blocks > 0)
+        member->launch.blocks = (unsigned)min64(member->launch.blocks, strip.staying_blocks);
 }
 
 static const struct family family = {"skinny.cuh", .splits_k = true, .adapt = adapt, measure,

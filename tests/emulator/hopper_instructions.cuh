@@ -58,6 +58,14 @@ inline unsigned first_of_warp() {
     return threadIdx.x / 32 * 32;
 }
 
+template <int Count>
+void give_up_registers() {
+}
+
+template <int Count>
+void take_registers() {
+}
+
 inline void prefetch_map(const tensor_map *) {
 }
 

@@ -41,6 +41,49 @@ KERNEL_TEST(families, skinny_matches_the_reference) {
     check_family(device, RECIPE_SKINNY, EFFECTS(EFFECT_PROLOGUE, EFFECT_PAIR, EFFECT_GROUPED));
 }
 
+KERNEL_TEST(families, skinny_blocks_that_stay_take_every_strip) {
+    device->target.multiprocessors = 5;
+
+    /* With one step of k and with several; with a batch, and more rows than a strip has. */
+    static const int sizes[][4] = {{1, 16, 200, 512}, {1, 7, 99, 4200}, {2, 19, 50, 520}};
+
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        const int *size = sizes[i];
+        struct trial trial = begin_trial(
+            device, parse("x = bf16[%d,%d,%d] parameter(0)\nw = bf16[%d,%d,%d] parameter(1)\n"
+                          "ROOT y = dot(x, w), lhs_batch_dims={0}, rhs_batch_dims={0}, "
+                          "lhs_contracting_dims={2}, rhs_contracting_dims={2}",
+                          size[0], size[1], size[3], size[0], size[2], size[3]));
+        trial.options.solver = "skinny:9";
+
+        ASSERT_OK(trial_check(&trial, NULL));
+        cr_expect_eq(trial.plan->steps.items[0].thunk->shape, 9);
+        trial_release(&trial);
+    }
+}
+
+KERNEL_TEST(families, hopper_teams_take_tiles_in_turns) {
+    if (device->target.architecture != HOPPER)
+        cr_skip_test("this GPU has no wide products");
+    device->target.multiprocessors = 2;
+
+    /* A block has one tile, an odd number, and an even one. The longest k wraps the ring. */
+    static const int sizes[][3] = {{70, 100, 800}, {130, 361, 272}, {257, 200, 48}};
+
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        const int *size = sizes[i];
+        struct trial trial =
+            begin_trial(device, parse("x = s8[%d,%d] parameter(0)\nw = s8[%d,%d] parameter(1)\n"
+                                      "ROOT y = s32[%d,%d] dot(x, w), " BY_ROWS,
+                                      size[0], size[2], size[1], size[2], size[0], size[1]));
+        trial.options.solver = "hopper:12";
+
+        ASSERT_OK(trial_check(&trial, NULL));
+        cr_expect_eq(trial.plan->steps.items[0].thunk->shape, 12);
+        trial_release(&trial);
+    }
+}
+
 KERNEL_TEST(families, small_matches_the_reference) {
     check_family(device, RECIPE_SMALL, EFFECTS(EFFECT_EPILOGUE));
 }

@@ -10,9 +10,10 @@ struct tensor_maps {
     tensor_map items[Count];
 };
 
-template <class P, int Rows, int Columns, int Stages, int Cluster>
+template <class P, int Rows, int Columns, int Stages, int Cluster, int Bands = 1>
 struct hopper_tiles {
-    using operands = ring<P, Rows, Columns, Stages, Cluster>;
+    using index = typename P::index_type;
+    using operands = ring<P, Rows, Columns, Stages, Cluster, Bands>;
 
     static constexpr int readers = 32 * operands::readers; // threads
 
@@ -31,7 +32,7 @@ struct hopper_tiles {
 
     // A warp's 16 rows of the `Width` columns from `first`, which go to row `top` and column 0.
     template <int Width, class Results>
-    __forceinline__ static void deposit(const typename operands::tile_sums &sums, int first,
+    __forceinline__ static void deposit(const typename operands::band_sums &sums, int first,
                                         const Results &kept, int top) {
         int row = top + threadIdx.x % 32 / 4, left = threadIdx.x % 4 * 2;
 
@@ -46,7 +47,31 @@ struct hopper_tiles {
     template <class Results>
     __forceinline__ static void deposit(const typename operands::tile_sums &sums,
                                         const Results &kept) {
-        deposit<operands::columns>(sums, 0, kept, threadIdx.x / 32 * 16);
+        deposit<operands::columns>(sums[0], 0, kept, threadIdx.x / 32 * 16);
+    }
+
+    // A warp runs the epilogue of its own sums, `Slice` columns at a time.
+    template <int Slice, class Results>
+    __forceinline__ static void write_slices(const P &p, const typename operands::tile_sums &sums,
+                                             const Results &results, tile_place<index> tile) {
+        constexpr int across = operands::columns / Slice;
+        index top = tile.rows.start + first_of_warp() % readers / 32 * 16;
+
+        // The registers need constant indices, but a long epilogue's code should exist only once.
+#pragma unroll(Bands > 1 && P::has_short_epilogue ? Bands * across : 1)
+        for (int slice = 0; slice < Bands * across; slice++) {
+#pragma unroll
+            for (int known = 0; known < Bands * across; known++) {
+                if (known == slice)
+                    deposit<Slice>(sums[known / across], known % across * Slice, results, 0);
+            }
+
+            results.template write_in_turns<32, 1>(
+                p, {tile.batch}, {top + slice / across * 64, tile.rows.end},
+                {tile.columns.start + slice % across * Slice, tile.columns.end}, 0,
+                [] { __syncwarp(); });
+            __syncwarp();
+        }
     }
 
     // Supplies every `Stride`th tile, by one thread.
@@ -171,7 +196,6 @@ __forceinline__ void multiply_many_tiles(const P &p, u32 block, const tensor_map
 // own epilogue, `Slice` columns at a time, while two more fill the ring for the next tile.
 template <int Slice, int Rows, int Columns, int Stages, int Cluster, u32 Stride, class P>
 __forceinline__ void multiply_in_slices(const P &p, u32 block, const tensor_map *maps) {
-    using index = typename P::index_type;
     using tiles = hopper_tiles<P, Rows, Columns, Stages, Cluster>;
     using operands = typename tiles::operands;
     using kept_sums = result_tile<P, typename operands::sum, 16, Slice>;
@@ -203,24 +227,63 @@ __forceinline__ void multiply_in_slices(const P &p, u32 block, const tensor_map 
 
 #pragma unroll 1
         for (u32 number = block; number < tiles::count(p); number += Stride) {
-            auto tile = tiles::place(p, number);
-            span<index> rows = {tile.rows.start + 16 * warp, tile.rows.end};
             ring.multiply(sums);
+            tiles::template write_slices<Slice>(p, sums, results, tiles::place(p, number));
+        }
+    }
+    join_cluster<Cluster>();
+}
 
-            // The registers need constant indices, but the epilogue's code should exist only once.
+// Two teams of four warps take whole tiles in turns, so that one multiplies during the other's
+// epilogue. For that they need most of the registers of the last four, of which two fill the ring.
+template <int Slice, int Rows, int Columns, int Stages, int Cluster, u32 Stride, class P>
+__forceinline__ void multiply_in_turns(const P &p, u32 block, const tensor_map *maps) {
+    using tiles = hopper_tiles<P, Rows, Columns, Stages, Cluster, Rows / 64>;
+    using operands = typename tiles::operands;
+    using kept_sums = result_tile<P, typename operands::sum, 16, Slice>;
+    constexpr int teams = 2, supplier = teams * tiles::readers;
+
+    struct memory {
+        typename operands::stage stages[Stages];
+        typename operands::sum sums[teams * operands::readers][kept_sums::size];
+        typename operands::barriers barriers;
+        barrier turns[teams];
+    };
+
+    memory &shared = *reinterpret_cast<memory *>(shared_memory());
+    operands ring{p, maps, shared.stages, shared.barriers};
+    u32 warp = first_of_warp() / 32, team = warp / operands::readers;
+
+    if (threadIdx.x < teams)
+        shared.turns[threadIdx.x].start(tiles::readers);
+    ring.start();
+    release_next_kernel();
+
+    if (team == teams) {
+        give_up_registers<40>();
+
+        if (threadIdx.x == supplier)
+            tiles::template supply_all<Stride>(p, ring, block);
+        if (threadIdx.x == supplier + 32)
+            ring.supply_early(tiles::place(p, block));
+        __syncwarp();
+        await_previous_kernel();
+    } else {
+        take_registers<232>();
+
+        kept_sums results{shared.sums[warp]};
+        typename operands::tile_sums sums;
+        await_previous_kernel();
+
 #pragma unroll 1
-            for (int first = 0; first < operands::columns; first += Slice) {
-#pragma unroll
-                for (int known = 0; known < operands::columns; known += Slice) {
-                    if (known == first)
-                        tiles::template deposit<Slice>(sums, known, results, 0);
-                }
+        for (u32 round = team; block + round * Stride < tiles::count(p); round += teams) {
+            // The first team's first turn is free.
+            shared.turns[team].await((round + 1) / teams % 2 ^ 1);
 
-                results.template write_in_turns<32, 1>(
-                    p, {tile.batch}, rows, {tile.columns.start + first, tile.columns.end}, 0,
-                    [] { __syncwarp(); });
-                __syncwarp();
-            }
+            ring.turn = round * ring.steps();
+            ring.multiply(sums, [&] { shared.turns[team ^ 1].arrive(); });
+            tiles::template write_slices<Slice>(p, sums, results,
+                                                tiles::place(p, block + round * Stride));
         }
     }
     join_cluster<Cluster>();

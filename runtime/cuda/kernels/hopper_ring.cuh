@@ -16,17 +16,18 @@ struct wide_sum<s8> {
 
 // A stage has 128 bytes of k. The right operands of a pair lie side by side, as one of `Columns`
 // would. The `Cluster` blocks that run together have the same columns, and each fetches a share for
-// all.
-template <class P, int Rows, int Columns, int Stages, int Cluster>
+// all. Four warps multiply `Bands` times 64 rows.
+template <class P, int Rows, int Columns, int Stages, int Cluster, int Bands>
 struct ring {
     using place = tile_place<typename P::index_type>;
     using element = typename P::lhs::type;
     using sum = typename wide_sum<element>::type;
-    using tile_sums = wide_sums<sum, Columns>;
+    using band_sums = wide_sums<sum, Columns>;
+    using tile_sums = band_sums[Bands];
 
     static constexpr int columns = Columns / P::dots, line_bytes = 128;
     static constexpr int depth = line_bytes / sizeof(element);
-    static constexpr int readers = Rows / 16; // warps
+    static constexpr int readers = Rows / Bands / 16; // the warps that read a stage
 
     static constexpr bool rows_are_minor = P::lhs::direction == along::lines;
     static constexpr bool columns_are_minor = P::rhs::direction == along::lines;
@@ -134,7 +135,14 @@ struct ring {
     }
 
     __forceinline__ void multiply(tile_sums &sums) {
-        u32 own_rows = first_of_warp() / 128 * 64 * line_bytes;
+        multiply(sums, [] {});
+    }
+
+    // Calls `hand_over` once the tensor cores have been given all of the tile.
+    template <class HandOver>
+    __forceinline__ void multiply(tile_sums &sums, HandOver hand_over) {
+        constexpr u32 band_bytes = 64 * line_bytes;
+        u32 own_rows = first_of_warp() / 128 % (readers / 4) * Bands * band_bytes;
 
 #pragma unroll 1
         for (u32 step = 0; step < steps(); step++, turn++) {
@@ -145,11 +153,14 @@ struct ring {
             open_wide_products();
 
 #pragma unroll
-            for (int k = 0; k < depth; k += depth / 4)
+            for (int i = 0; i < 4 * Bands; i++) {
+                int band = i % Bands, k = i / Bands * depth / 4;
+
                 start_wide_product<Columns, sizeof(element), is_bf16<element>, rows_are_minor,
-                                   columns_are_minor>(sums, describe<rows_are_minor>(left, k),
-                                                      describe<columns_are_minor>(right, k),
-                                                      step > 0 || k > 0);
+                                   columns_are_minor>(
+                    sums[band], describe<rows_are_minor>(left + band * band_bytes / 16, k),
+                    describe<columns_are_minor>(right, k), step > 0 || k > 0);
+            }
 
             close_wide_products();
             await_wide_products<1>();
@@ -157,8 +168,12 @@ struct ring {
                 release(turn - 1);
         }
 
+        hand_over();
         await_wide_products<0>();
-        settle_sums<Columns>(sums);
+
+#pragma unroll
+        for (band_sums &band : sums)
+            settle_sums<Columns>(band);
         release(turn - 1);
     }
 

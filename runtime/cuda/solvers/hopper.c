@@ -15,10 +15,12 @@ enum {
     WARP_ROWS = 16,
     SLICE_COLUMNS = 32, /* the right operands of a pair share them */
     FINISHING_THREADS = 3 * WARP,
+    TEAM_THREADS = 4 * WARP,
     FEWEST_STAGES = 3,
     MAX_STAGES = 16,
     BARRIER_BYTES = 8,
     OTHER_REGISTERS = 32,
+    SHORT_EPILOGUE = 4, /* in operations */
     STAND_IN_SHAPE = 4, /* of the strided solver: one that takes any pair */
 };
 
@@ -28,11 +30,12 @@ static const double filling_rate = 90e9; /* in bytes, into one multiprocessor */
 /* An epilogue that has a multiprocessor to itself runs faster than the model's usual mix. */
 static const double epilogue_share = 0.35;
 
-/* The three kernels of kernels/hopper.cuh. */
+/* The kernels of kernels/hopper.cuh. */
 enum form {
     ONE_TILE,
     MANY_TILES,
     IN_SLICES,
+    IN_TURNS,
 };
 
 struct shape {
@@ -55,6 +58,7 @@ static const struct shape shapes[] = {
     {64, 64, 1, 256, 2},
     {128, 256, 2, 320, 1, IN_SLICES},
     {128, 256, 1, 320, 1, IN_SLICES},
+    {128, 176, 2, 384, 1, IN_TURNS},
 };
 
 /* ---- Tensor maps ----------------------------------------------------------------------------- */
@@ -165,16 +169,16 @@ static dotrt_type kept_type(const struct outline *outline, const struct shape *s
     return shape->form == MANY_TILES && can_round ? first : sum_type(outline);
 }
 
-static int slice_columns(const struct outline *outline) {
-    return SLICE_COLUMNS / outline->dots.count;
+static int slice_columns(const struct outline *outline, const struct shape *shape) {
+    return (int)common_alignment(SLICE_COLUMNS, shape->columns) / outline->dots.count;
 }
 
 static int64_t kept_bytes(const struct outline *outline, const struct shape *shape) {
     int bytes = type_bytes(kept_type(outline, shape));
 
-    if (shape->form == IN_SLICES)
+    if (shape->form == IN_SLICES || shape->form == IN_TURNS)
         return shape->rows / WARP_ROWS *
-               results_bytes(outline, bytes, WARP_ROWS, slice_columns(outline));
+               results_bytes(outline, bytes, WARP_ROWS, slice_columns(outline, shape));
     return results_bytes(outline, bytes, shape->rows, tile_columns(outline, shape));
 }
 
@@ -210,6 +214,10 @@ static double tile_count(const struct outline *outline, const struct shape *shap
 static bool suits(const struct outline *outline, const struct shape *shape) {
     struct tensor_map maps[1 + MAX_DOTS];
 
+    /* Turns pay where an epilogue is long beside its tile's products, as it is for s8. */
+    if (shape->form == IN_TURNS && (outline->element != DOTRT_S8 || outline->dots.count > 1))
+        return false;
+
     return outline->target->architecture == HOPPER &&
            shape->cluster <= outline->target->multiprocessors && outline->has_core &&
            type_bytes(outline->element) <= 2 &&
@@ -220,6 +228,8 @@ static bool suits(const struct outline *outline, const struct shape *shape) {
 
 /* Of the library's rate. Narrow tiles wait for shared memory. */
 static double math_efficiency(const struct shape *shape) {
+    if (shape->form == IN_TURNS)
+        return 0.99;
     return (shape->cluster > 1 ? 1.12 : 1.09) / (1 + 32.0 / shape->columns);
 }
 
@@ -230,6 +240,12 @@ static double box_bytes(const struct outline *outline, int index, int64_t lines)
            (alignment == LINE_BYTES ? 0.45
             : alignment >= 32       ? 0.7
                                     : 1.4);
+}
+
+/* A wave that leaves multiprocessors idle has more of the power and of the cache. The rates already
+ * allow for that in a launch of one wave, and among many it counts for little. */
+static double second_wave_relief(double waves) {
+    return waves > 1 && waves < 2 ? fmax(0.85, waves / 2) : 1;
 }
 
 static bool measure(struct outline *outline, int number, struct effort *effort) {
@@ -262,8 +278,9 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
         (double)layout.steps * fmax(multiplying, (double)layout.stage_bytes / filling_rate);
 
     /* Only the last epilogue has no next tile beside it. */
-    if (shape->form == MANY_TILES) {
-        double finishing = effort_thread_seconds(effort, FINISHING_THREADS);
+    if (shape->form == MANY_TILES || shape->form == IN_TURNS) {
+        double finishing = effort_thread_seconds(
+            effort, shape->form == IN_TURNS ? TEAM_THREADS : FINISHING_THREADS);
 
         tile_seconds = effort_overlap(tile_seconds, finishing);
         effort->lone_seconds = finishing + 2 * MEMORY_LATENCY;
@@ -277,7 +294,8 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
         effort->instructions *= epilogue_share;
     }
 
-    effort->math_seconds = effort->blocks * tile_seconds / target->multiprocessors;
+    effort->math_seconds = effort->blocks * tile_seconds / target->multiprocessors *
+                           second_wave_relief(effort->blocks / target->multiprocessors);
     return true;
 }
 
@@ -287,6 +305,7 @@ static void print(struct kernel *member, struct outline *outline, int number) {
     const struct shape *shape = &shapes[number - 1];
     struct kernel_launch *launch = &member->launch;
     struct arena *arena = member->body.arena;
+    const struct side *result = &outline->sides[ACCESS_RESULT];
     int processors = outline->target->multiprocessors / shape->cluster * shape->cluster;
 
     launch->map_count = 1 + outline->dots.count;
@@ -296,8 +315,10 @@ static void print(struct kernel *member, struct outline *outline, int number) {
     const char *sizes = arena_printf(arena, "%d, %d, %" PRId64 ", %d", shape->rows, shape->columns,
                                      fit(outline, shape).stages, shape->cluster);
     print_product(member, outline, outline->sides[ACCESS_RHS].is_settled);
-    text_add(&member->body,
-             "__forceinline__ void run(u32 block, const tensor_map *maps) const {\n");
+    text_printf(&member->body,
+                "static constexpr bool has_short_epilogue = %d;\n"
+                "__forceinline__ void run(u32 block, const tensor_map *maps) const {\n",
+                result->operations <= SHORT_EPILOGUE && result->vector > 1);
 
     if (shape->form != ONE_TILE)
         launch->blocks = (unsigned)min64(launch->blocks, processors);
@@ -305,11 +326,12 @@ static void print(struct kernel *member, struct outline *outline, int number) {
     if (shape->form == MANY_TILES)
         text_printf(&member->body, "multiply_many_tiles<%s, %s, %d>",
                     type_name(kept_type(outline, shape)), sizes, processors);
-    else if (shape->form == IN_SLICES)
-        text_printf(&member->body, "multiply_in_slices<%d, %s, %d>", slice_columns(outline), sizes,
-                    processors);
-    else
+    else if (shape->form == ONE_TILE)
         text_printf(&member->body, "multiply_one_tile<%s, %d>", sizes, shape->threads);
+    else
+        text_printf(&member->body, "multiply_in_%s<%d, %s, %d>",
+                    shape->form == IN_TURNS ? "turns" : "slices", slice_columns(outline, shape),
+                    sizes, processors);
     text_add(&member->body, "(*this, block, maps);\n}\n");
 }
 

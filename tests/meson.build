@@ -111,6 +111,7 @@ kernel_tests = executable(
         'kernels/fusion_test.c',
         'kernels/glue_test.c',
         'kernels/machine_test.c',
+        'kernels/outlook_test.c',
         'optimiser/support.c',
     ),
     c_args: test_args,

@@ -1,13 +1,13 @@
 #include "runtime/cuda/solver.h"
 
 enum {
-    FEW_KERNELS = 3,
-    LAUNCHES_TO_BE_LONG = 8, /* such a step repays a kernel of its own */
+    FEW_KERNELS = 3
 };
 
+/* A longer step repays a kernel of its own. */
 static bool is_short_map(const dotrt_plan *plan, const struct thunk *step) {
     return step->kind == THUNK_EXPRESSION && step->expression.passes == 0 &&
-           step->seconds < LAUNCHES_TO_BE_LONG * plan->target.launch_seconds;
+           step_is_short(plan, step);
 }
 
 static size_t count_short_maps(struct arena *arena, const dotrt_plan *plan,

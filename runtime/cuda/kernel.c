@@ -3,13 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "runtime/cuda/outlook.h"
+
 /* Leaves room for a position to run a block or a tile past the end. */
 #define LARGEST_SHORT_INDEX (INT32_MAX - (1 << 20))
-
-static int64_t pointer_offset(const struct access *access) {
-    return type_bits(access->type) == 4 ? access->offset / 2
-                                        : access->offset * type_bytes(access->type);
-}
 
 static int64_t start_of(const struct access *access) {
     if (access->buffer < 0)
@@ -57,48 +54,6 @@ int kernel_list_numbers(const struct nest *nest, int64_t numbers[MAX_NEST_NUMBER
         memcpy(own + 1, nest->accesses.items[i].strides, nest->rank * sizeof *numbers);
     }
     return place_of(nest, nest->accesses.count);
-}
-
-static char *address_of(const struct thunk *thunk, int index, const struct addresses *addresses) {
-    const struct access *access = thunk_access(thunk, index);
-    return addresses->buffers[access->buffer] + pointer_offset(access);
-}
-
-static void fill_table(const struct kernel_launch *launch, const struct thunk *step,
-                       const struct addresses *addresses, int64_t *table) {
-    for (int i = 0; i < launch->table_words; i++) {
-        const struct word *word = &launch->table[i];
-        table[i] = word->access < 0 ? word->number
-                                    : (intptr_t)address_of(thunk_part(step, word->part),
-                                                           word->access, addresses);
-    }
-}
-
-void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
-                           const struct addresses *addresses, struct kernel_arguments *arguments) {
-    for (int i = 0; i < launch->map_count; i++)
-        arguments->map_starts[i] = address_of(thunk_part(step->thunk, launch->maps[i].part),
-                                              launch->maps[i].access, addresses);
-
-    for (int i = 0; i < launch->argument_count; i++) {
-        int source = launch->arguments[i];
-        arguments->values[i] = &arguments->pointers[i];
-
-        if (source == NEST_ARGUMENT) {
-            int count = kernel_list_numbers(&step->thunk->nest, arguments->numbers);
-            arguments->numbers[count] = launch->setting;
-            arguments->values[i] = arguments->numbers;
-        } else if (source == TABLE_ARGUMENT) {
-            fill_table(launch, step->thunk, addresses, arguments->numbers);
-            arguments->values[i] = arguments->numbers;
-        } else if (source == MAPS_ARGUMENT) {
-            arguments->values[i] = arguments->maps;
-        } else if (source == WORKSPACE_ARGUMENT) {
-            arguments->pointers[i] = addresses->workspaces[step->branch];
-        } else {
-            arguments->pointers[i] = address_of(step->thunk, source, addresses);
-        }
-    }
 }
 
 /* Where the kernel finds one of the nest's numbers, or -1 if that is a constant. */
@@ -267,19 +222,26 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         text_printf(text, "const __grid_constant__ tensor_maps<%d> maps, ", launch->map_count);
         launch->arguments[launch->argument_count++] = MAPS_ARGUMENT;
     }
+    if (launch->takes_outlook) {
+        text_printf(text, "const __grid_constant__ outlook<%d> ahead, ", MAX_PREFETCHES);
+        launch->arguments[launch->argument_count++] = OUTLOOK_ARGUMENT;
+    }
     if (launch->table) {
         text_add(text, "const __grid_constant__ table members");
         launch->arguments[launch->argument_count++] = TABLE_ARGUMENT;
         return;
     }
 
-    for (int i = 0; i < kernel->step->nest.accesses.count; i++) {
+    for (int i = 0, count = 0; i < kernel->step->nest.accesses.count; i++) {
         const struct access *access = thunk_access(kernel->step, i);
         if (!kernel_takes_pointer(kernel, i))
             continue;
 
-        text_printf(text, "%s%s%s *__restrict__ p%d", launch->argument_count > 0 ? ", " : "",
-                    access->writes ? "" : "const ", type_name(access->type), i);
+        /* The assembler would move a load through a restricted constant above the wait. */
+        bool is_restricted = access->writes || !launch->starts_early;
+
+        text_printf(text, "%s%s%s *%sp%d", count++ > 0 ? ", " : "", access->writes ? "" : "const ",
+                    type_name(access->type), is_restricted ? "__restrict__ " : "", i);
         launch->arguments[launch->argument_count++] = i;
     }
 
@@ -291,6 +253,17 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         text_add(text, ", const __grid_constant__ numbers nest");
         launch->arguments[launch->argument_count++] = NEST_ARGUMENT;
     }
+}
+
+/* Returns what comes before the writer's body. Unless that waits by itself, it waits first. */
+static const char *add_outlook(struct kernel *kernel) {
+    struct kernel_launch *launch = &kernel->launch;
+    if (!step_takes_outlook(kernel->conditions->plan, kernel->step))
+        return "";
+
+    bool waits_by_itself = launch->starts_early;
+    launch->takes_outlook = launch->starts_early = true;
+    return waits_by_itself ? "ahead.act();\n" : "ahead.act();\nawait_previous_kernel();\n";
 }
 
 struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
@@ -309,6 +282,7 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
                 "using index = u%d;\nusing offset = s%d;\nusing numbers = nest_numbers<%d>;\n",
                 is_long ? 64 : 32, is_long ? 64 : 32, thunk_has_members(step) ? 1 : numbers);
     write(&kernel);
+    const char *start = add_outlook(&kernel);
 
     /* All but the name, which a module gives. */
     struct text text = {.arena = arena};
@@ -316,13 +290,13 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
     print_bounds(&text, &kernel);
     text_add(&text, " KERNEL(");
     print_parameters(&text, &kernel);
-    text_printf(&text, ") {\n%s%s}\n", kernel_is_sized(&kernel) ? "" : "numbers nest;\n",
+    text_printf(&text, ") {\n%s%s%s}\n", kernel_is_sized(&kernel) ? "" : "numbers nest;\n", start,
                 text_string(&kernel.body));
 
     return (struct written_kernel){
         text.bytes,
         {is_complex ? "complex.cuh" : "math.cuh", "memory.cuh", kernel.header,
-         has_series ? "series.h" : NULL},
+         has_series ? "series.h" : NULL, kernel.launch.takes_outlook ? "outlook.cuh" : NULL},
         kernel.launch,
     };
 }

@@ -20,12 +20,14 @@ enum {
     NEST_ARGUMENT = -2,
     TABLE_ARGUMENT = -3,
     MAPS_ARGUMENT = -4,
+    OUTLOOK_ARGUMENT = -5,
 
-    MAX_ARGUMENTS = MAX_ACCESSES + 2,
+    MAX_ARGUMENTS = MAX_ACCESSES + 3,
     MAX_NEST_NUMBERS = MAX_AXES + MAX_ACCESSES * (1 + MAX_AXES) + 1,
     MAX_TABLE_WORDS = 4095, /* a kernel's arguments have 32,764 bytes */
     MAX_TENSOR_MAPS = 128,
     TENSOR_MAP_BYTES = 128,
+    MAX_PREFETCHES = 6,
 };
 
 /* Eight bytes of a table: the address of an access of one part of the step, or else a number. */
@@ -39,6 +41,19 @@ struct tensor_map {
     int part, access;
     int64_t extents[3], strides[2]; /* the outer two, in bytes */
     int box[2], element_bytes;
+};
+
+/* Bytes of a buffer. */
+struct prefetch {
+    int buffer;
+    int64_t start, end;
+};
+
+/* What a short kernel does for the steps after it. */
+struct outlook {
+    struct prefetch prefetches[MAX_PREFETCHES];
+    int prefetch_count;
+    bool releases_next;
 };
 
 struct kernel_launch {
@@ -56,6 +71,9 @@ struct kernel_launch {
     int residents;         /* the blocks that its registers should leave room for; optional */
     int cluster;           /* the blocks that run together; optional */
     bool starts_early;     /* it waits for the kernel before it by itself */
+
+    bool takes_outlook;
+    struct outlook outlook;
 };
 
 /* One kernel being written. Access i is reached through a pointer named by kernel_pointer. */
@@ -78,13 +96,13 @@ struct kernel {
 typedef void kernel_writer(struct kernel *kernel);
 
 enum {
-    MAX_HEADERS = 4
+    MAX_HEADERS = 5
 };
 
 /* Steps whose kernels have equal text can share one. */
 struct written_kernel {
     const char *text;
-    const char *headers[MAX_HEADERS]; /* the last may be NULL */
+    const char *headers[MAX_HEADERS]; /* the last ones may be NULL */
     struct kernel_launch launch;
 };
 
@@ -107,6 +125,15 @@ struct kernel_arguments {
     void *values[MAX_ARGUMENTS];
     void *pointers[MAX_ARGUMENTS];
     int64_t numbers[MAX_TABLE_WORDS];
+
+    /* As kernels/outlook.cuh has it. */
+    struct {
+        struct prefetched_range {
+            const char *start;
+            uint32_t bytes, share; /* the second for each block */
+        } ranges[MAX_PREFETCHES];
+        uint64_t releases_next;
+    } outlook;
 
     /* The caller encodes the maps, from the addresses of their tensors. */
     char *map_starts[MAX_TENSOR_MAPS];

@@ -3,16 +3,24 @@
 
 #include "base/numbers.h"
 
-/* The kernel may start beside the step before it, if that is a kernel of ours and all that it waits
- * for. The first step never does, so what the plan only reads is ready by then. */
+/* The kernel may start beside the step before it on its branch, if that is all that it waits for.
+ * Outside a graph the other branches' steps lie between them, so all of those have to be kernels of
+ * ours. A branch's first step never does, so what the plan only reads is ready by then. */
 static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
     const dotrt_plan *plan = prepared->base.plan;
-    const struct step *step = &plan->steps.items[index];
+    const struct step *steps = plan->steps.items;
 
-    return prepared->steps[index].launch.starts_early && index > plan->packing_steps &&
-           plan->branch_count <= plan->target.cheap_branches && step->waits.count == 0 &&
-           step[-1].branch == step->branch &&
-           cuda_solver_of(step[-1].thunk)->library == LIBRARY_NONE;
+    if (!prepared->steps[index].launch.starts_early || steps[index].waits.count > 0 ||
+        plan->branch_count > plan->target.cheap_branches)
+        return false;
+
+    for (int earlier = index - 1; earlier >= plan->packing_steps; earlier--) {
+        if (cuda_solver_of(steps[earlier].thunk)->library != LIBRARY_NONE)
+            return false;
+        if (steps[earlier].branch == steps[index].branch)
+            return true;
+    }
+    return false;
 }
 
 bool kernels_overlap(const struct prepared *prepared) {

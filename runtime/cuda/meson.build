@@ -1,5 +1,6 @@
 # Planning for a GPU and writing its kernels need no toolkit.
 sources += files(
+    'arguments.c',
     'contraction_source.c',
     'effort.c',
     'expression_source.c',
@@ -7,6 +8,7 @@ sources += files(
     'generalise.c',
     'kernel.c',
     'members.c',
+    'outlook.c',
     'product_source.c',
     'solvers/attention.c',
     'solvers/chain.c',
@@ -48,6 +50,7 @@ sources += custom_target(
         'kernels/map.cuh',
         'kernels/math.cuh',
         'kernels/memory.cuh',
+        'kernels/outlook.cuh',
         'kernels/panel.cuh',
         'kernels/plain.cuh',
         'kernels/pointers.cuh',

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "runtime/cuda/outlook.h"
 
 enum {
     MATMUL_WORKSPACE_LIMIT = 32 << 20, /* what NVIDIA recommends for Hopper */
@@ -165,6 +166,7 @@ static dotrt_error *prepare_all(struct preparation *preparation) {
                steps[index].thunk->source);
 
     kernels_generalise(&preparation->scratch, conditions, preparation->kernels);
+    kernels_look_ahead(&preparation->scratch, conditions->plan, preparation->kernels);
     return store_load_kernels(preparation->store, preparation->kernels, count,
                               conditions->is_rehearsal ? NULL : prepared->steps);
 }

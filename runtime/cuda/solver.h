@@ -37,6 +37,11 @@ void print_rows(struct kernel *kernel, int threads, int rows);
 /* Applies a contraction's activation to the result that a library has left without it. */
 kernel_writer write_late_activation;
 
+/* A short step's time is mostly that of starting it. */
+static inline bool step_is_short(const dotrt_plan *plan, const struct thunk *step) {
+    return step->seconds < 8 * plan->target.launch_seconds;
+}
+
 /* Each kernel takes some 40 ms to compile. So where short steps would have several that differ only
  * in their sizes, this gives them one that takes the sizes as an argument. */
 void kernels_generalise(struct arena *arena, const struct conditions *conditions,

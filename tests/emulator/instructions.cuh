@@ -250,6 +250,9 @@ void await_copies() {
     machine_await_copies(Latest);
 }
 
+inline void prefetch(const void *, unsigned) {
+}
+
 inline void release_next_kernel() {
 }
 

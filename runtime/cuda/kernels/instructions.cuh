@@ -183,6 +183,16 @@ void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Latest) : "memory");
 }
 
+// Asks for memory to come into the shared cache, in multiples of 16 bytes. It is only a hint, so it
+// does not matter who writes there afterwards.
+inline void prefetch(const void *global, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile(
+        "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(global)),
+        "r"(bytes));
+#endif
+}
+
 // ---- Overlapping with the kernels before and after, from sm_90 on ----
 
 inline void release_next_kernel() {

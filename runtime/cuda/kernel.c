@@ -237,7 +237,8 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         if (!kernel_takes_pointer(kernel, i))
             continue;
 
-        /* The assembler would move a load through a restricted constant above the wait. */
+        /* The assembler would move loads above the wait, if their pointer were both const and
+         * restricted. */
         bool is_restricted = access->writes || !launch->starts_early;
 
         text_printf(text, "%s%s%s *%sp%d", count++ > 0 ? ", " : "", access->writes ? "" : "const ",

@@ -1,9 +1,10 @@
 #include "runtime/cuda/outlook.h"
 
+#include "base/numbers.h"
 #include "runtime/cuda/tensor_cores.h"
 
 enum {
-    /* Of one range: what leaves room in the cache, and what one block asks for without delay. */
+    /* Of one kernel: what leaves room in the cache, and what one block asks for without delay. */
     MOST_BYTES = 8 << 20,
     MOST_BYTES_OF_BLOCK = 256 << 10,
 };
@@ -15,8 +16,8 @@ bool step_takes_outlook(const dotrt_plan *plan, const struct thunk *step) {
            cuda_solver_of(step)->library == LIBRARY_NONE && !thunk_has_members(step);
 }
 
-static bool *find_read_by_libraries(struct arena *arena, const dotrt_plan *plan) {
-    bool *is_read = NEW_ARRAY(arena, bool, plan->buffers.count);
+static bool *find_used_by_libraries(struct arena *arena, const dotrt_plan *plan) {
+    bool *is_used = NEW_ARRAY(arena, bool, plan->buffers.count);
 
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
@@ -25,10 +26,10 @@ static bool *find_read_by_libraries(struct arena *arena, const dotrt_plan *plan)
 
         for (int i = 0; i < step->nest.accesses.count; i++) {
             if (thunk_access(step, i)->buffer >= 0)
-                is_read[thunk_access(step, i)->buffer] = true;
+                is_used[thunk_access(step, i)->buffer] = true;
         }
     }
-    return is_read;
+    return is_used;
 }
 
 static bool writes_any_of(const struct thunk *step, const bool *buffers) {
@@ -39,13 +40,25 @@ static bool writes_any_of(const struct thunk *step, const bool *buffers) {
     return false;
 }
 
+static void add_prefetch(struct kernel_launch *launch, struct prefetch range) {
+    struct outlook *outlook = &launch->outlook;
+    int64_t room = min64(MOST_BYTES, (int64_t)launch->blocks * MOST_BYTES_OF_BLOCK);
+
+    for (int i = 0; i < outlook->prefetch_count; i++) {
+        const struct prefetch *other = &outlook->prefetches[i];
+        if (other->buffer == range.buffer && other->start <= range.start && range.end <= other->end)
+            return;
+        room -= other->end - other->start;
+    }
+
+    if (outlook->prefetch_count < MAX_PREFETCHES && range.end - range.start <= room)
+        outlook->prefetches[outlook->prefetch_count++] = range;
+}
+
 /* Intermediates are in the cache already. */
 static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
                            struct kernel_launch *launch) {
-    struct outlook *outlook = &launch->outlook;
-
-    for (int i = 0; i < step->nest.accesses.count && outlook->prefetch_count < MAX_PREFETCHES;
-         i++) {
+    for (int i = 0; i < step->nest.accesses.count; i++) {
         const struct access *access = thunk_access(step, i);
         if (access->writes || access->buffer < 0 ||
             buffer_is_in_arena(plan_buffer(plan, plan_host(plan, access))))
@@ -56,28 +69,29 @@ static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
 
         struct prefetch range = {access->buffer, type_array_bytes(access->type, lowest),
                                  type_array_bytes(access->type, highest + 1)};
-        int64_t bytes = range.end - range.start;
-        bool is_mostly_read = 2 * thunk_access_bytes(step, i) > (double)bytes;
+        bool is_mostly_read = 2 * thunk_access_bytes(step, i) > (double)(range.end - range.start);
 
-        if (is_mostly_read && bytes <= MOST_BYTES &&
-            bytes <= (int64_t)launch->blocks * MOST_BYTES_OF_BLOCK)
-            outlook->prefetches[outlook->prefetch_count++] = range;
+        if (is_mostly_read)
+            add_prefetch(launch, range);
     }
 }
 
 void kernels_look_ahead(struct arena *arena, const dotrt_plan *plan,
                         struct written_kernel *kernels) {
-    const bool *read_by_libraries = find_read_by_libraries(arena, plan);
+    const bool *used_by_libraries = find_used_by_libraries(arena, plan);
     struct kernel_launch *product = NULL; /* the latest, if only short kernels have followed it */
+    bool feeds_library = false;           /* one of the kernels that may still be running does */
 
     for (int index = plan->packing_steps; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
         struct kernel_launch *launch = &kernels[index].launch;
 
-        /* Some of cuBLAS's kernels start early too, and it does not say what they read before they
-         * wait. One of the caller's may follow the last step. */
-        launch->outlook.releases_next =
-            index + 1 < plan->steps.count && !writes_any_of(step, read_by_libraries);
+        /* Some of cuBLAS's kernels start early too, and it does not say whether they read their
+         * scales before they wait. So glue lets none pass what it needs, nor one of the caller's
+         * pass the last step. Products release the next kernel in any case. */
+        feeds_library =
+            launch->starts_early && (feeds_library || writes_any_of(step, used_by_libraries));
+        launch->outlook.releases_next = !feeds_library && index + 1 < plan->steps.count;
 
         if (!launch->takes_outlook)
             product = NULL;

@@ -8,10 +8,10 @@
 
 template <class Index>
 struct lane_sums {
-    Index before, all; // the first of the lanes before this one
+    Index before, all; // of the lanes before this one, and of all
 };
 
-// No sum passes the limit, so none overflows.
+// Sums stop at the limit. An index has room for twice any extent, so none overflows.
 template <class Index>
 lane_sums<Index> sum_over_lanes(Index own, Index limit) {
     lane_sums<Index> sums = {0, own};

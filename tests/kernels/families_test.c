@@ -1,6 +1,8 @@
 /* Each family of generated kernels, forced, across its range. tests/soak.c runs many more seeds. */
 #include "tests/support/harness.h"
 
+#include <stdio.h>
+
 #include "runtime/cuda/tensor_cores.h"
 #include "tests/support/random_program.h"
 
@@ -41,6 +43,20 @@ KERNEL_TEST(families, skinny_matches_the_reference) {
     check_family(device, RECIPE_SKINNY, EFFECTS(EFFECT_PROLOGUE, EFFECT_PAIR, EFFECT_GROUPED));
 }
 
+/* Checks a program of one dot, which it takes, in one of a solver's shapes. */
+static void check_shape(dotrt_device *device, const char *solver, int shape,
+                        dotrt_program *program) {
+    struct trial trial = begin_trial(device, program);
+    char forced[32];
+
+    snprintf(forced, sizeof forced, "%s:%d", solver, shape);
+    trial.options.solver = forced;
+
+    ASSERT_OK(trial_check(&trial, NULL));
+    cr_expect_eq(trial.plan->steps.items[0].thunk->shape, shape);
+    trial_release(&trial);
+}
+
 KERNEL_TEST(families, skinny_blocks_that_stay_take_every_strip) {
     device->target.multiprocessors = 5;
 
@@ -49,16 +65,11 @@ KERNEL_TEST(families, skinny_blocks_that_stay_take_every_strip) {
 
     for (int i = 0; i < COUNT_OF(sizes); i++) {
         const int *size = sizes[i];
-        struct trial trial = begin_trial(
-            device, parse("x = bf16[%d,%d,%d] parameter(0)\nw = bf16[%d,%d,%d] parameter(1)\n"
+        check_shape(device, "skinny", 9,
+                    parse("x = bf16[%d,%d,%d] parameter(0)\nw = bf16[%d,%d,%d] parameter(1)\n"
                           "ROOT y = dot(x, w), lhs_batch_dims={0}, rhs_batch_dims={0}, "
                           "lhs_contracting_dims={2}, rhs_contracting_dims={2}",
                           size[0], size[1], size[3], size[0], size[2], size[3]));
-        trial.options.solver = "skinny:9";
-
-        ASSERT_OK(trial_check(&trial, NULL));
-        cr_expect_eq(trial.plan->steps.items[0].thunk->shape, 9);
-        trial_release(&trial);
     }
 }
 
@@ -72,15 +83,10 @@ KERNEL_TEST(families, hopper_teams_take_tiles_in_turns) {
 
     for (int i = 0; i < COUNT_OF(sizes); i++) {
         const int *size = sizes[i];
-        struct trial trial =
-            begin_trial(device, parse("x = s8[%d,%d] parameter(0)\nw = s8[%d,%d] parameter(1)\n"
-                                      "ROOT y = s32[%d,%d] dot(x, w), " BY_ROWS,
-                                      size[0], size[2], size[1], size[2], size[0], size[1]));
-        trial.options.solver = "hopper:12";
-
-        ASSERT_OK(trial_check(&trial, NULL));
-        cr_expect_eq(trial.plan->steps.items[0].thunk->shape, 12);
-        trial_release(&trial);
+        check_shape(device, "hopper", 12,
+                    parse("x = s8[%d,%d] parameter(0)\nw = s8[%d,%d] parameter(1)\n"
+                          "ROOT y = s32[%d,%d] dot(x, w), " BY_ROWS,
+                          size[0], size[2], size[1], size[2], size[0], size[1]));
     }
 }
 

@@ -9,10 +9,14 @@ enum {
     MOST_BYTES_OF_BLOCK = 256 << 10,
 };
 
-/* Which steps are short would vary with the sizes, and make kernels that no rehearsal has seen. A
- * table of members may leave no room for another argument. */
+/* Which steps are short would vary with the sizes, and make kernels that no rehearsal has seen. */
+static bool has_outlooks(const dotrt_plan *plan) {
+    return plan->target.architecture >= HOPPER && !plan->is_sized;
+}
+
+/* A table of members may leave no room for another argument. */
 bool step_takes_outlook(const dotrt_plan *plan, const struct thunk *step) {
-    return plan->target.architecture >= HOPPER && !plan->is_sized && step_is_short(plan, step) &&
+    return has_outlooks(plan) && step_is_short(plan, step) &&
            cuda_solver_of(step)->library == LIBRARY_NONE && !thunk_has_members(step);
 }
 
@@ -78,6 +82,9 @@ static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
 
 void kernels_look_ahead(struct arena *arena, const dotrt_plan *plan,
                         struct written_kernel *kernels) {
+    if (!has_outlooks(plan))
+        return;
+
     const bool *used_by_libraries = find_used_by_libraries(arena, plan);
     struct kernel_launch *product = NULL; /* the latest, if only short kernels have followed it */
     bool feeds_library = false;           /* one of the kernels that may still be running does */

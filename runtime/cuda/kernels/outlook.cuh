@@ -23,6 +23,6 @@ struct outlook {
         u32 before = blockIdx.x * share;
 
         if (before < bytes)
-            prefetch(start + before, bytes - before < share ? bytes - before : share);
+            prefetch(start + before, lesser(bytes - before, share));
     }
 };

@@ -39,11 +39,6 @@ constexpr Index divide_up(Index value, u32 divisor) {
     return (value + divisor - 1) / divisor;
 }
 
-template <class Index>
-Index lesser(Index a, Index b) {
-    return a < b ? a : b;
-}
-
 template <class To, class From>
 To bits_as(const From &from) {
     To to;

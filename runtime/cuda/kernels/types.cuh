@@ -15,6 +15,11 @@ using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
 
+template <class Index>
+Index lesser(Index a, Index b) {
+    return a < b ? a : b;
+}
+
 struct pred {
     u8 bits;
 };

@@ -1,6 +1,9 @@
 /* The solver for ragged dots on the tensor cores. */
 #include "runtime/cuda/solver.h"
 
+#include <math.h>
+
+#include "base/numbers.h"
 #include "runtime/cuda/contraction_source.h"
 #include "runtime/cuda/expression_source.h"
 #include "runtime/cuda/tensor_cores.h"
@@ -10,10 +13,15 @@ enum {
     FEW_ROWS = 64,
     MANY_ROWS = 128,
     VECTOR_BYTES = 16,
+    DEPTH_BYTES = 64,   /* of one step along k */
+    WAITS_BESIDE_K = 3, /* for the group sizes, the first loads and the stores */
 };
 
 /* Of the rate of a library's product in the same type. */
 static const double efficiency = 0.25;
+
+/* A block loads only one step ahead, so each of them waits for memory. */
+static const double step_seconds = 1e-6;
 
 /* The plain kernel takes f32 that must stay f32. */
 static bool choose_element(const struct thunk *thunk, dotrt_type *element) {
@@ -50,6 +58,16 @@ static void write_kernel(struct kernel *kernel) {
     print_tiled_contraction(kernel, nest, tile, rows, COLUMNS);
 }
 
+/* Few blocks take as long as one does. */
+static double block_seconds(const struct thunk *thunk, dotrt_type element) {
+    int64_t k = nest_size(&thunk->nest, ROLE_K);
+    if (thunk->contraction.ragged_role == ROLE_K)
+        k /= nest_size(&thunk->nest, ROLE_GROUP);
+
+    return (double)(divide_up(k, DEPTH_BYTES / type_bytes(element)) + WAITS_BESIDE_K) *
+           step_seconds;
+}
+
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     const struct target *target = &offer->plan->target;
     dotrt_type element;
@@ -59,6 +77,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
     double rate = tensor_core_rate(target, element);
     double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.25) +
                      thunk_flops(thunk) / (efficiency * rate);
+    seconds = fmax(seconds, target->launch_seconds + block_seconds(thunk, element));
 
     nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
     return true;

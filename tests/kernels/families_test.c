@@ -81,13 +81,27 @@ KERNEL_TEST(families, hopper_teams_take_tiles_in_turns) {
     /* A block has one tile, an odd number, and an even one. The longest k wraps the ring. */
     static const int sizes[][3] = {{70, 100, 800}, {130, 361, 272}, {257, 200, 48}};
 
-    for (int i = 0; i < COUNT_OF(sizes); i++) {
-        const int *size = sizes[i];
-        check_shape(device, "hopper", 12,
+    for (int i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        const int *size = sizes[i / 2];
+        check_shape(device, "hopper", 12 + i % 2,
                     parse("x = s8[%d,%d] parameter(0)\nw = s8[%d,%d] parameter(1)\n"
                           "ROOT y = s32[%d,%d] dot(x, w), " BY_ROWS,
                           size[0], size[2], size[1], size[2], size[0], size[1]));
     }
+}
+
+KERNEL_TEST(families, hopper_teams_run_an_epilogue_with_loads) {
+    if (device->target.architecture != HOPPER)
+        cr_skip_test("this GPU has no wide products");
+    device->target.multiprocessors = 2;
+
+    for (int shape = 12; shape <= 13; shape++)
+        check_shape(device, "hopper", shape,
+                    parse("x = s8[130,144] parameter(0)\nw = s8[424,144] parameter(1)\n"
+                          "s = f32[424] parameter(2)\nd = s32[130,424] dot(x, w), " BY_ROWS "\n"
+                          "f = f32[130,424] convert(d)\n"
+                          "b = f32[130,424] broadcast(s), dimensions={1}\n"
+                          "m = multiply(f, b)\nROOT y = bf16[130,424] convert(m)"));
 }
 
 KERNEL_TEST(families, small_matches_the_reference) {

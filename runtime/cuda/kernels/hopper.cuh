@@ -58,7 +58,11 @@ struct hopper_tiles {
         index top = tile.rows.start + first_of_warp() % readers / 32 * 16;
 
         // The registers need constant indices, but a long epilogue's code should exist only once.
-#pragma unroll(Bands > 1 && P::has_short_epilogue ? Bands * across : 1)
+        // So should its loads, or each copy takes registers of its own.
+        constexpr bool unrolls =
+            Bands > 1 && P::has_short_epilogue && __is_empty(typename P::result);
+
+#pragma unroll(unrolls ? Bands *across : 1)
         for (int slice = 0; slice < Bands * across; slice++) {
 #pragma unroll
             for (int known = 0; known < Bands * across; known++) {
@@ -194,73 +198,37 @@ __forceinline__ void multiply_many_tiles(const P &p, u32 block, const tensor_map
 
 // The same for sums that are too large to wait beside the ring. Each warp that multiplies runs its
 // own epilogue, `Slice` columns at a time, while two more fill the ring for the next tile.
-template <int Slice, int Rows, int Columns, int Stages, int Cluster, u32 Stride, class P>
+//
+// Two `Teams` of four warps take whole tiles in turns, so that one multiplies during the other's
+// epilogue. For that they need most of the registers of the last four.
+template <int Teams, int Slice, int Rows, int Columns, int Stages, int Cluster, u32 Stride, class P>
 __forceinline__ void multiply_in_slices(const P &p, u32 block, const tensor_map *maps) {
-    using tiles = hopper_tiles<P, Rows, Columns, Stages, Cluster>;
+    constexpr bool takes_turns = Teams > 1;
+
+    using tiles = hopper_tiles<P, Rows, Columns, Stages, Cluster, takes_turns ? Rows / 64 : 1>;
     using operands = typename tiles::operands;
     using kept_sums = result_tile<P, typename operands::sum, 16, Slice>;
+    constexpr int supplier = Teams * tiles::readers;
 
     struct memory {
         typename operands::stage stages[Stages];
-        typename operands::sum sums[operands::readers][kept_sums::size];
+        typename operands::sum sums[Teams * operands::readers][kept_sums::size];
         typename operands::barriers barriers;
-    };
-
-    memory &shared = *reinterpret_cast<memory *>(shared_memory());
-    operands ring{p, maps, shared.stages, shared.barriers};
-    u32 warp = first_of_warp() / 32;
-
-    ring.start();
-    release_next_kernel();
-
-    if (warp >= operands::readers) {
-        if (threadIdx.x == tiles::readers)
-            tiles::template supply_all<Stride>(p, ring, block);
-        if (threadIdx.x == tiles::readers + 32)
-            ring.supply_early(tiles::place(p, block));
-        __syncwarp();
-        await_previous_kernel();
-    } else {
-        kept_sums results{shared.sums[warp]};
-        typename operands::tile_sums sums;
-        await_previous_kernel();
-
-#pragma unroll 1
-        for (u32 number = block; number < tiles::count(p); number += Stride) {
-            ring.multiply(sums);
-            tiles::template write_slices<Slice>(p, sums, results, tiles::place(p, number));
-        }
-    }
-    join_cluster<Cluster>();
-}
-
-// Two teams of four warps take whole tiles in turns, so that one multiplies during the other's
-// epilogue. For that they need most of the registers of the last four, of which two fill the ring.
-template <int Slice, int Rows, int Columns, int Stages, int Cluster, u32 Stride, class P>
-__forceinline__ void multiply_in_turns(const P &p, u32 block, const tensor_map *maps) {
-    using tiles = hopper_tiles<P, Rows, Columns, Stages, Cluster, Rows / 64>;
-    using operands = typename tiles::operands;
-    using kept_sums = result_tile<P, typename operands::sum, 16, Slice>;
-    constexpr int teams = 2, supplier = teams * tiles::readers;
-
-    struct memory {
-        typename operands::stage stages[Stages];
-        typename operands::sum sums[teams * operands::readers][kept_sums::size];
-        typename operands::barriers barriers;
-        barrier turns[teams];
+        barrier turns[Teams];
     };
 
     memory &shared = *reinterpret_cast<memory *>(shared_memory());
     operands ring{p, maps, shared.stages, shared.barriers};
     u32 warp = first_of_warp() / 32, team = warp / operands::readers;
 
-    if (threadIdx.x < teams)
+    if (takes_turns && threadIdx.x < Teams)
         shared.turns[threadIdx.x].start(tiles::readers);
     ring.start();
     release_next_kernel();
 
-    if (team == teams) {
-        give_up_registers<40>();
+    if (team == Teams) {
+        if constexpr (takes_turns)
+            give_up_registers<24>();
 
         if (threadIdx.x == supplier)
             tiles::template supply_all<Stride>(p, ring, block);
@@ -269,19 +237,25 @@ __forceinline__ void multiply_in_turns(const P &p, u32 block, const tensor_map *
         __syncwarp();
         await_previous_kernel();
     } else {
-        take_registers<232>();
+        if constexpr (takes_turns)
+            take_registers<240>();
 
         kept_sums results{shared.sums[warp]};
         typename operands::tile_sums sums;
         await_previous_kernel();
 
 #pragma unroll 1
-        for (u32 round = team; block + round * Stride < tiles::count(p); round += teams) {
-            // The first team's first turn is free.
-            shared.turns[team].await((round + 1) / teams % 2 ^ 1);
-
+        for (u32 round = team; block + round * Stride < tiles::count(p); round += Teams) {
             ring.turn = round * ring.steps();
-            ring.multiply(sums, [&] { shared.turns[team ^ 1].arrive(); });
+
+            if constexpr (takes_turns) {
+                // The first team's first turn is free.
+                shared.turns[team].await((round + 1) / Teams % 2 ^ 1);
+                ring.multiply(sums, [&] { shared.turns[team ^ 1].arrive(); });
+            } else {
+                ring.multiply(sums);
+            }
+
             tiles::template write_slices<Slice>(p, sums, results,
                                                 tiles::place(p, block + round * Stride));
         }

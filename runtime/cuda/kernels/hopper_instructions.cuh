@@ -130,6 +130,7 @@ using wide_sums = Sum[Columns / 8][4];
 #define NAMES_128 FIRST_SIXTY ",%60,%61,%62,%63"
 #define NAMES_176 FIRST_SIXTY TEN(6) TEN(7) ",%80,%81,%82,%83,%84,%85,%86,%87"
 #define NAMES_192 FIRST_SIXTY TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95"
+#define NAMES_208 FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) ",%100,%101,%102,%103"
 #define NAMES_256 FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) \
     ",%120,%121,%122,%123,%124,%125,%126,%127"
 
@@ -145,6 +146,7 @@ using wide_sums = Sum[Columns / 8][4];
 #define ALL_OF_128(as) SUMS_64(as, 0)
 #define ALL_OF_176(as) SUMS_64(as, 0), SUMS_16(as, 16), FOUR_SUMS(as, 20), FOUR_SUMS(as, 21)
 #define ALL_OF_192(as) SUMS_64(as, 0), SUMS_32(as, 16)
+#define ALL_OF_208(as) ALL_OF_192(as), FOUR_SUMS(as, 24), FOUR_SUMS(as, 25)
 #define ALL_OF_256(as) SUMS_64(as, 0), SUMS_64(as, 16)
 
 #define WIDE_PRODUCT(width, kind, as, names, a, b, c, more) \
@@ -172,6 +174,7 @@ __forceinline__ void start_wide_product(wide_sums<Sum, Columns> &d, unsigned lon
     IF_WIDTH_IS(128, NAMES_128, 64, 65, 66, 67, 68);
     IF_WIDTH_IS(176, NAMES_176, 88, 89, 90, 91, 92);
     IF_WIDTH_IS(192, NAMES_192, 96, 97, 98, 99, 100);
+    IF_WIDTH_IS(208, NAMES_208, 104, 105, 106, 107, 108);
     IF_WIDTH_IS(256, NAMES_256, 128, 129, 130, 131, 132);
 }
 

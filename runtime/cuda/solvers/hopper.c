@@ -59,6 +59,7 @@ static const struct shape shapes[] = {
     {128, 256, 2, 320, 1, IN_SLICES},
     {128, 256, 1, 320, 1, IN_SLICES},
     {128, 176, 2, 384, 1, IN_TURNS},
+    {128, 208, 2, 384, 1, IN_TURNS},
 };
 
 /* ---- Tensor maps ----------------------------------------------------------------------------- */
@@ -229,7 +230,7 @@ static bool suits(const struct outline *outline, const struct shape *shape) {
 /* Of the library's rate. Narrow tiles wait for shared memory. */
 static double math_efficiency(const struct shape *shape) {
     if (shape->form == IN_TURNS)
-        return 0.99;
+        return 1.06 / (1 + 12.0 / shape->columns);
     return (shape->cluster > 1 ? 1.12 : 1.09) / (1 + 32.0 / shape->columns);
 }
 
@@ -329,9 +330,9 @@ static void print(struct kernel *member, struct outline *outline, int number) {
     else if (shape->form == ONE_TILE)
         text_printf(&member->body, "multiply_one_tile<%s, %d>", sizes, shape->threads);
     else
-        text_printf(&member->body, "multiply_in_%s<%d, %s, %d>",
-                    shape->form == IN_TURNS ? "turns" : "slices", slice_columns(outline, shape),
-                    sizes, processors);
+        text_printf(&member->body, "multiply_in_slices<%d, %d, %s, %d>",
+                    shape->form == IN_TURNS ? 2 : 1, slice_columns(outline, shape), sizes,
+                    processors);
     text_add(&member->body, "(*this, block, maps);\n}\n");
 }
 

@@ -34,6 +34,16 @@ Test(fusion, a_few_rows_stream_a_gated_pair_in_one_launch) {
                  "product by skinny, product by skinny");
 }
 
+/* Such a product takes `grouped` two to three times as long, since its few blocks wait in each
+ * step. */
+Test(fusion, a_small_ragged_dot_with_a_long_k_becomes_a_product) {
+    expect_steps(parse("x = bf16[334,3859] parameter(0)\nw = bf16[6,456,3859] parameter(1)\n"
+                       "sizes = s32[6] parameter(2)\n"
+                       "ROOT y = bf16[334,456] ragged-dot(x, w, sizes), lhs_contracting_dims={1}, "
+                       "rhs_contracting_dims={2}, lhs_ragged_dims={0}, rhs_group_dims={0}"),
+                 defaults, "product by strided");
+}
+
 Test(fusion, the_library_runs_all_dots_without_the_pass_or_when_it_is_named) {
     static const char steps[] =
         "gemm by cublaslt, gemm by cublaslt, elementwise by map, gemm by cublaslt";

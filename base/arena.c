@@ -61,11 +61,16 @@ void *arena_allocate(struct arena *arena, size_t count, size_t item_size) {
     return memory;
 }
 
-void *arena_copy(struct arena *arena, const void *items, size_t count, size_t item_size) {
-    void *copy = arena_allocate(arena, count, item_size);
+void *arena_relocate(struct arena *arena, const void *items, size_t count, size_t capacity,
+                     size_t item_size) {
+    void *copy = arena_allocate(arena, capacity, item_size);
     if (count > 0)
         memcpy(copy, items, count * item_size);
     return copy;
+}
+
+void *arena_copy(struct arena *arena, const void *items, size_t count, size_t item_size) {
+    return arena_relocate(arena, items, count, count, item_size);
 }
 
 char *arena_string(struct arena *arena, const char *start, size_t length) {
@@ -99,9 +104,7 @@ void *arena_make_room(struct arena *arena, void *items, int count, int *capacity
         arena_exhausted(arena);
 
     int grown = count < 2 ? 4 : 2 * count;
-    void *larger = arena_allocate(arena, (size_t)grown, item_size);
-    if (count > 0)
-        memcpy(larger, items, (size_t)count * item_size);
+    void *larger = arena_relocate(arena, items, (size_t)count, (size_t)grown, item_size);
 
     *capacity = grown;
     return larger;

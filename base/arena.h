@@ -57,5 +57,15 @@ void arena_empty(struct arena *arena);
         (list)->count++;                                                                           \
     } while (0)
 
+/* Moves the items to memory of their own, with room for exactly `more`. */
+#define RELOCATE(arena, list, more)                                                                \
+    do {                                                                                           \
+        (list)->capacity = (list)->count + (more);                                                 \
+        (list)->items = arena_relocate(arena, (list)->items, (list)->count, (list)->capacity,      \
+                                       sizeof(__typeof__(*(list)->items)));                        \
+    } while (0)
+
+NEVER_NULL void *arena_relocate(struct arena *arena, const void *items, size_t count,
+                                size_t capacity, size_t item_size);
 NEVER_NULL void *arena_make_room(struct arena *arena, void *items, int count, int *capacity,
                                  size_t item_size);

@@ -91,10 +91,7 @@ void nest_remove_axis(struct nest *nest, int axis) {
 
 struct nest nest_copy(struct arena *arena, const struct nest *nest) {
     struct nest copy = *nest;
-    int count = nest->accesses.count;
-
-    copy.accesses.items = arena_copy(arena, nest->accesses.items, count, sizeof(struct access));
-    copy.accesses.capacity = count;
+    RELOCATE(arena, &copy.accesses, 0);
     return copy;
 }
 

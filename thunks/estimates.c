@@ -45,8 +45,10 @@ struct estimate_memo recall_estimate(const struct planner *planner, const struct
         return estimates->memos.items[known];
 
     struct estimate_memo memo = work_out(planner, leaf);
-    table_set(planner->scratch, &estimates->keys, arena_copy(planner->scratch, &key, 1, sizeof key),
+    struct arena *arena = &planner->plan->arena;
+
+    table_set(arena, &estimates->keys, arena_copy(arena, &key, 1, sizeof key),
               estimates->memos.count);
-    APPEND(planner->scratch, &estimates->memos, memo);
+    APPEND(arena, &estimates->memos, memo);
     return memo;
 }

@@ -43,9 +43,7 @@ int expression_store(struct arena *arena, struct expression *expression, int acc
 }
 
 void expression_unshare(struct arena *arena, struct expression *expression) {
-    expression->nodes.capacity = expression->nodes.count;
-    expression->nodes.items =
-        arena_copy(arena, expression->nodes.items, expression->nodes.count, sizeof(struct node));
+    RELOCATE(arena, &expression->nodes, 0);
 }
 
 int expression_count(const struct expression *expression, enum node_kind kind) {

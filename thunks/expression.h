@@ -72,6 +72,10 @@ int expression_count(const struct expression *expression, enum node_kind kind);
  * and accesses that no store needs. */
 void expression_order(struct arena *arena, struct expression *expression, struct nest *nest);
 
+/* The same, for nodes and accesses that nothing else shares. */
+void expression_order_in_place(struct arena *arena, struct expression *expression,
+                               struct nest *nest);
+
 /* Marks all that the marked nodes are computed from, up to the dots among that. */
 void expression_mark_needed(const struct expression *expression, bool *marks);
 

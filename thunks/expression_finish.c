@@ -62,21 +62,44 @@ static int place_node(struct ordering *ordering, int index) {
 }
 
 /* Everything is loaded before anything is stored, so a store may overwrite what a load read. */
+static void place_all(struct ordering *ordering) {
+    const struct node *nodes = ordering->from->nodes.items;
+
+    for (int i = 0; i < ordering->from->nodes.count; i++) {
+        if (nodes[i].kind == NODE_STORE)
+            place_node(ordering, nodes[i].operands[0]);
+    }
+    for (int i = 0; i < ordering->from->nodes.count; i++) {
+        if (nodes[i].kind == NODE_STORE)
+            place_node(ordering, i);
+    }
+}
+
+/* Fresh pages are most of what a long program's plan costs, so this leaves nothing in the arena. */
+void expression_order_in_place(struct arena *arena, struct expression *expression,
+                               struct nest *nest) {
+    struct node nodes[MAX_NODES];
+    struct access accesses[MAX_ACCESSES];
+    struct ordering ordering = {arena, expression, nest, {{nodes, 0, MAX_NODES}}, *nest};
+
+    ordering.new_nest.accesses.items = accesses;
+    ordering.new_nest.accesses.count = 0;
+    ordering.new_nest.accesses.capacity = MAX_ACCESSES;
+    place_all(&ordering);
+
+    *expression = (struct expression){{expression->nodes.items, 0, expression->nodes.capacity}};
+    for (int i = 0; i < ordering.to.nodes.count; i++)
+        expression_add(arena, expression, ordering.to.nodes.items[i]);
+
+    nest->accesses.count = 0;
+    for (int i = 0; i < ordering.new_nest.accesses.count; i++)
+        APPEND(arena, &nest->accesses, ordering.new_nest.accesses.items[i]);
+}
+
 void expression_order(struct arena *arena, struct expression *expression, struct nest *nest) {
-    struct ordering ordering = {arena, expression, nest, .new_nest = *nest};
-    memset(&ordering.new_nest.accesses, 0, sizeof ordering.new_nest.accesses);
-
-    for (int i = 0; i < expression->nodes.count; i++) {
-        if (expression->nodes.items[i].kind == NODE_STORE)
-            place_node(&ordering, expression->nodes.items[i].operands[0]);
-    }
-    for (int i = 0; i < expression->nodes.count; i++) {
-        if (expression->nodes.items[i].kind == NODE_STORE)
-            place_node(&ordering, i);
-    }
-
-    *expression = ordering.to;
-    *nest = ordering.new_nest;
+    expression_unshare(arena, expression);
+    *nest = nest_copy(arena, nest);
+    expression_order_in_place(arena, expression, nest);
 }
 
 static void find_passes(struct expression *expression, const struct nest *nest) {

@@ -5,8 +5,11 @@ struct thunk *begin_join(struct arena *arena, const struct thunk *host, const st
         host->nest.accesses.count + guest->nest.accesses.count > MAX_ACCESSES)
         return NULL;
 
-    struct thunk *joined = thunk_clone(arena, host);
-    expression_unshare(arena, &joined->expression);
+    struct thunk *joined = arena_copy(arena, host, 1, sizeof *host);
+    RELOCATE(arena, &joined->nest.accesses, guest->nest.accesses.count);
+    RELOCATE(arena, &joined->expression.nodes, guest->expression.nodes.count);
+    RELOCATE(arena, &joined->fused, 1 + guest->fused.count);
+
     thunk_take_names(arena, joined, guest);
     return joined;
 }

@@ -29,6 +29,11 @@ bool weigh_fusion(const struct planner *planner, struct thunk *fused, struct thu
 struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
                              struct thunk *const *members, int count) {
     struct thunk *whole = thunk_new(arena, kind, members[0]->source);
+    int access_count = 0;
+
+    for (int i = 0; i < count; i++)
+        access_count += members[i]->nest.accesses.count;
+    RELOCATE(arena, &whole->nest.accesses, access_count);
 
     for (int i = 0; i < count; i++) {
         APPEND(arena, &whole->members, members[i]);
@@ -65,7 +70,10 @@ bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses,
 }
 
 struct thunk *finished_copy(struct arena *arena, const struct thunk *expression) {
-    struct thunk *copy = thunk_clone(arena, expression);
+    /* Finishing gives it nodes and accesses of its own. */
+    struct thunk *copy = arena_copy(arena, expression, 1, sizeof *expression);
+    copy->fused.capacity = copy->fused.count;
+
     expression_finish(arena, &copy->expression, &copy->nest);
     return copy;
 }

@@ -207,7 +207,7 @@ dotrt_error *lower_program(struct planner *planner) {
         .program = program,
         .forced_algorithm = planner->forced_algorithm,
         .views = NEW_ARRAY(planner->scratch, struct view, count),
-        .outputs = NEW_ARRAY(planner->scratch, const struct view *, count),
+        .outputs = NEW_ARRAY(&planner->plan->arena, const struct view *, count),
     };
     planner->outputs = lowering.outputs;
 

@@ -217,7 +217,8 @@ static dotrt_error *run_passes(struct compilation *compilation) {
         TRY(read_solver_name(planner));
     planner->generates = may_generate(planner);
 
-    compilation->values = NEW_ARRAY(planner->scratch, int, planner->program->instructions.count);
+    compilation->values =
+        NEW_ARRAY(&planner->plan->arena, int, planner->program->instructions.count);
     for (int i = 0; i < planner->program->instructions.count; i++)
         compilation->values[i] = i;
 
@@ -236,6 +237,7 @@ static dotrt_error *run_passes(struct compilation *compilation) {
             TRY(pass->rewrite ? run_rewrite(compilation, pass->rewrite) : pass->stage(planner));
         if (dumped[i] && options->dump && !planner->brief->is_quiet)
             dump(planner, pass);
+        arena_empty(planner->scratch);
     }
 
     record_sightings(compilation);

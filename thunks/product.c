@@ -319,7 +319,7 @@ static void arrange_role(struct thunk *product, enum role role) {
 }
 
 void product_finish(struct arena *arena, struct thunk *product) {
-    expression_order(arena, &product->expression, &product->nest);
+    expression_order_in_place(arena, &product->expression, &product->nest);
 
     for (enum role role = ROLE_BATCH; role <= ROLE_K; role++) {
         if (role != product->ragged_role)

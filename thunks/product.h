@@ -49,7 +49,7 @@ void product_swap(struct arena *arena, struct thunk *product);
 void product_round_sums(struct arena *arena, struct thunk *product);
 
 /* Orders the nodes, and the axes so that a tile of the first positions of each role has the longest
- * runs of memory. */
+ * runs of memory. No clone may share the nodes. */
 void product_finish(struct arena *arena, struct thunk *product);
 
 /* How many parts its sums are cut into. */

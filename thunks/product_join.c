@@ -91,7 +91,7 @@ struct thunk *product_pair(struct arena *arena, const struct thunk *a, const str
         return NULL;
 
     join_nodes(arena, pair, b, NULL);
-    expression_order(arena, &pair->expression, &pair->nest);
+    expression_order_in_place(arena, &pair->expression, &pair->nest);
 
     struct dots dots = product_dots(pair);
     const int *first = pair->expression.nodes.items[dots.nodes[0]].operands;

@@ -57,8 +57,8 @@ static bool take_prologue(struct pass *pass, int position, int access) {
     struct thunk *product = pass->thunks[position];
     int writer = writer_of(pass, thunk_access(product, access));
     struct thunk *parts[] = {pass->thunks[writer], product};
-    struct thunk *joined =
-        product_with_prologue(pass->arena, product, access, finished_copy(pass->arena, parts[0]));
+    struct thunk *joined = product_with_prologue(pass->arena, product, access,
+                                                 finished_copy(pass->planner->scratch, parts[0]));
 
     if (!joined || !weigh_fusion(pass->planner, joined, parts, 2) ||
         joined->seconds >= product->seconds + best_seconds(pass->planner, parts[0]))
@@ -128,7 +128,7 @@ static bool take_epilogue(struct pass *pass, int position, const struct thunk *e
 }
 
 static void find_product(struct pass *pass, int position) {
-    const struct thunk *expression = finished_copy(pass->arena, pass->thunks[position]);
+    const struct thunk *expression = finished_copy(pass->planner->scratch, pass->thunks[position]);
     int writers[MAX_ACCESSES], count = expression->nest.accesses.count;
 
     for (int i = 0; i < count; i++)

@@ -30,7 +30,7 @@ struct estimates {
 
 struct planner {
     dotrt_plan *plan;
-    struct arena *scratch;
+    struct arena *scratch; /* emptied after each pass */
     const dotrt_plan_options *options;
     const dotrt_program *program; /* after its passes */
     const struct view *

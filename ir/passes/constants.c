@@ -111,6 +111,18 @@ static struct literal find_literal(const struct rewrite *rewrite, const struct l
     return (struct literal){0};
 }
 
+/* The new program outlives the scratch, so it gets elements of its own. */
+static void replace_by_literal(struct rewrite *rewrite, int value, struct literal literal) {
+    const struct instruction *instruction = program_at(rewrite->from, value);
+    int64_t count = literal.splat ? 1 : shape_elements(&instruction->shape);
+    const void *elements = arena_copy(&rewrite->to.program->arena, literal.elements,
+                                      (size_t)type_array_bytes(instruction->shape.type, count), 1);
+
+    struct request constant = {OP_CONSTANT, instruction->name, .shape = &instruction->shape,
+                               .attributes = {.literal = elements, .splat = literal.splat}};
+    rewrite_replace(rewrite, value, emit(&rewrite->to, constant));
+}
+
 dotrt_error *fold_constants(struct rewrite *rewrite) {
     int count = rewrite->from->instructions.count;
     struct literal *literals = NEW_ARRAY(rewrite->scratch, struct literal, count);
@@ -124,13 +136,8 @@ dotrt_error *fold_constants(struct rewrite *rewrite) {
 
     TRY(rewrite_begin(rewrite));
     for (int value = 0; value < count; value++) {
-        const struct instruction *instruction = program_at(rewrite->from, value);
-        struct request constant = {
-            OP_CONSTANT, instruction->name, .shape = &instruction->shape,
-            .attributes = {.literal = literals[value].elements, .splat = literals[value].splat}};
-
         if (literals[value].is_folded)
-            rewrite_replace(rewrite, value, emit(&rewrite->to, constant));
+            replace_by_literal(rewrite, value, literals[value]);
         else
             rewrite_keep(rewrite, value);
     }

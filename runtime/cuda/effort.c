@@ -45,6 +45,7 @@ static void count_nodes(const dotrt_plan *plan, const struct thunk *product, con
         if (!marks[i] || (node->kind != NODE_LOAD && node->kind != NODE_STORE))
             continue;
 
+        side->loads += node->kind == NODE_LOAD;
         side->point_bytes += thunk_access_bytes(product, node->access) / lead_elements;
         side->moves_with_batch |=
             access_moves_along(nest, thunk_access(product, node->access), ROLE_BATCH);

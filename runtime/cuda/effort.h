@@ -17,8 +17,8 @@ struct side {
     bool is_settled;  /* it reads only what no step writes */
     bool moves_with_batch;
 
-    double point_bytes; /* read and written for each point */
-    int operations;     /* for each point */
+    double point_bytes;    /* read and written for each point */
+    int loads, operations; /* for each point */
 };
 
 struct outline {
@@ -61,9 +61,10 @@ struct effort {
     double blocks;
     int threads, registers; /* the latter for each thread */
     int64_t shared_bytes;
-    int cluster;     /* the blocks that run together; optional */
-    int residents;   /* the most blocks that a multiprocessor should have room for; optional */
-    int tensor_maps; /* of each member */
+    int cluster;        /* the blocks that run together; optional */
+    int residents;      /* the most blocks that a multiprocessor should have room for; optional */
+    int staying_blocks; /* if only this many are launched, to do the work of all; optional */
+    int tensor_maps;    /* of each member */
 
     double wasted_bytes;  /* that memory delivers beside what is needed */
     double cache_bytes;   /* between the multiprocessors and the cache */

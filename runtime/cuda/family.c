@@ -150,7 +150,9 @@ static void write_member(struct kernel *member, const struct thunk *whole) {
     struct effort effort = {0};
 
     family->measure(&measured, whole->shape, &effort);
-    member->launch.blocks = (unsigned)effort.blocks;
+    member->launch.blocks =
+        (unsigned)(effort.staying_blocks > 0 ? fmin(effort.blocks, effort.staying_blocks)
+                                             : effort.blocks);
     member->launch.cluster = effort.cluster;
     member->launch.threads = (unsigned)effort.threads;
     member->launch.shared_bytes = (unsigned)effort.shared_bytes;

@@ -80,6 +80,7 @@ void strip_measure(const struct strip *strip, const struct outline *outline,
     effort->blocks = (double)outline->batch * (double)divide_up(outline->m, strip->rows) *
                      (double)divide_up(outline->n, columns);
     effort->threads = WARP * strip->warps_across * strip->warps_deep;
+    effort->staying_blocks = strip->staying_blocks;
     effort->residents = strip->staying_blocks > 0;
     effort->shared_bytes =
         strip->warps_deep * results_bytes(outline, sum_bytes, strip->rows, columns);

@@ -51,19 +51,15 @@ struct hopper_tiles {
     }
 
     // A warp runs the epilogue of its own sums, `Slice` columns at a time.
-    template <int Slice, class Results>
+    template <int Slice, bool Unrolls, class Results>
     __forceinline__ static void write_slices(const P &p, const typename operands::tile_sums &sums,
                                              const Results &results, tile_place<index> tile) {
         constexpr int across = operands::columns / Slice;
         index top = tile.rows.start + first_of_warp() % readers / 32 * 16;
 
-        // The registers need constant indices, but a long epilogue's code should exist only once.
-        // So should its loads, or each copy takes registers of its own.
-        constexpr bool unrolls =
-            Bands > 1 && P::has_short_epilogue && __is_empty(typename P::result);
-
-#pragma unroll(unrolls ? Bands *across : 1)
+#pragma unroll(Unrolls ? Bands *across : 1)
         for (int slice = 0; slice < Bands * across; slice++) {
+            // The registers need constant indices.
 #pragma unroll
             for (int known = 0; known < Bands * across; known++) {
                 if (known == slice)
@@ -201,7 +197,8 @@ __forceinline__ void multiply_many_tiles(const P &p, u32 block, const tensor_map
 //
 // Two `Teams` of four warps take whole tiles in turns, so that one multiplies during the other's
 // epilogue. For that they need most of the registers of the last four.
-template <int Teams, int Slice, int Rows, int Columns, int Stages, int Cluster, u32 Stride, class P>
+template <int Teams, int Slice, bool Unrolls, int Rows, int Columns, int Stages, int Cluster,
+          u32 Stride, class P>
 __forceinline__ void multiply_in_slices(const P &p, u32 block, const tensor_map *maps) {
     constexpr bool takes_turns = Teams > 1;
 
@@ -256,8 +253,8 @@ __forceinline__ void multiply_in_slices(const P &p, u32 block, const tensor_map 
                 ring.multiply(sums);
             }
 
-            tiles::template write_slices<Slice>(p, sums, results,
-                                                tiles::place(p, block + round * Stride));
+            tiles::template write_slices<Slice, Unrolls>(p, sums, results,
+                                                         tiles::place(p, block + round * Stride));
         }
     }
     join_cluster<Cluster>();

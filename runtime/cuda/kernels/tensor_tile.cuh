@@ -7,22 +7,23 @@
 #include "contract.cuh"
 #include "tensor_core.cuh"
 
-// 64 bytes of k for each of `Lines` rows or columns. It passes through registers, so that the next
-// loads are in flight while the tensor cores work. With `Vectors`, 16 bytes of k are one load.
-template <class Element, int Lines, bool AlongK, bool Vectors>
+// `Chunks` times 16 bytes of k for each of `Lines` rows or columns. They pass through registers, so
+// that the next loads are in flight while the tensor cores work. With `Vectors`, a chunk is one
+// load.
+template <class Element, int Lines, int Chunks, bool AlongK, bool Vectors>
 struct staged_lines {
     static constexpr int threads = 256;
-    static constexpr int chunk = 16 / sizeof(Element), chunks_per_line = 4;
-    static constexpr int depth = chunk * chunks_per_line;
-    static constexpr int pitch = 20; // words; 8 lines of 4 words then lie in different banks
+    static constexpr int chunk = 16 / sizeof(Element);
+    static constexpr int depth = chunk * Chunks;
+    static constexpr int pitch = 4 * Chunks + 4; // words; 8 chunks then lie in different banks
 
     union {
         pack<Element, chunk> elements;
         pack<u32, 4> words;
-    } held[Lines * chunks_per_line / threads];
+    } held[Lines * Chunks / threads];
 
-    static int line_of(int i) { return AlongK ? i / chunks_per_line : i % Lines; }
-    static int chunk_of(int i) { return AlongK ? i % chunks_per_line : i / Lines; }
+    static int line_of(int i) { return AlongK ? i / Chunks : i % Lines; }
+    static int chunk_of(int i) { return AlongK ? i % Chunks : i / Lines; }
 
     static Element convert(Element value) { return value; }
 
@@ -36,7 +37,7 @@ struct staged_lines {
     template <class Stored, class Range, class Locate>
     __forceinline__ void load(const Stored *data, Range lines, Range k, Locate offset_at) {
 #pragma unroll
-        for (int round = 0; round < Lines * chunks_per_line / threads; round++) {
+        for (int round = 0; round < Lines * Chunks / threads; round++) {
             int i = round * threads + threadIdx.x;
             auto line = lines.start + line_of(i), first = k.start + chunk_of(i) * chunk;
 
@@ -59,7 +60,7 @@ struct staged_lines {
 
     __forceinline__ void store(u32 (*shared)[pitch]) const {
 #pragma unroll
-        for (int round = 0; round < Lines * chunks_per_line / threads; round++) {
+        for (int round = 0; round < Lines * Chunks / threads; round++) {
             int i = round * threads + threadIdx.x;
             store_vector(shared[line_of(i)], chunk_of(i) * 4, held[round].words);
         }
@@ -67,18 +68,19 @@ struct staged_lines {
 };
 
 // Eight warps, two down and four across.
-template <class P, class Element, int Rows, bool LhsVectors, bool RhsVectors>
+template <class P, class Element, int Rows, int Columns, int Chunks, bool LhsVectors,
+          bool RhsVectors>
 struct tensor_tile {
     using index = typename P::index;
     using place = typename contraction<P>::place;
     using range = typename contraction<P>::range;
     using core = tensor_core<Element>;
 
-    static constexpr int rows = Rows, columns = 128;
+    static constexpr int rows = Rows, columns = Columns;
     static constexpr int down = rows / 2 / 16, across = columns / 4 / 8;
 
-    using lhs_panel = staged_lines<Element, rows, P::lhs::k_is_minor, LhsVectors>;
-    using rhs_panel = staged_lines<Element, columns, P::rhs::k_is_minor, RhsVectors>;
+    using lhs_panel = staged_lines<Element, rows, Chunks, P::lhs::k_is_minor, LhsVectors>;
+    using rhs_panel = staged_lines<Element, columns, Chunks, P::rhs::k_is_minor, RhsVectors>;
 
     typename core::sum_type sums[down][across][4] = {};
 
@@ -95,7 +97,7 @@ struct tensor_tile {
     __forceinline__ void multiply(const u32 (*a)[lhs_panel::pitch],
                                   const u32 (*b)[rhs_panel::pitch]) {
 #pragma unroll
-        for (int word = 0; word < 16; word += 8) {
+        for (int word = 0; word < 4 * Chunks; word += 8) {
 #pragma unroll
             for (int i = 0; i < down; i++) {
 #pragma unroll

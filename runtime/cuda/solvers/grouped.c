@@ -13,7 +13,7 @@ enum {
     FEW_ROWS = 64,
     MANY_ROWS = 128,
     VECTOR_BYTES = 16,
-    DEPTH_BYTES = 64,   /* of one step along k */
+    STEP_VECTORS = 4,   /* of k, in each line of a stage */
     WAITS_BESIDE_K = 3, /* for the group sizes, the first loads and the stores */
 };
 
@@ -40,32 +40,36 @@ static bool loads_vectors(const struct kernel *kernel, int operand, dotrt_type e
            widest_vector(kernel, operand, ROLE_K, count) == count;
 }
 
+/* What one group has of a role, on average. */
+static int64_t usual_extent(const struct thunk *thunk, enum role role) {
+    int64_t groups =
+        role == thunk->contraction.ragged_role ? nest_size(&thunk->nest, ROLE_GROUP) : 1;
+    return nest_size(&thunk->nest, role) / groups;
+}
+
 static void write_kernel(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     dotrt_type element;
     choose_element(kernel->step, &element);
 
     /* A group's last tile is half empty on average, and f64 sums take twice the registers. */
-    int64_t usual_rows = nest_size(nest, ROLE_M);
-    if (kernel->step->contraction.ragged_role == ROLE_M)
-        usual_rows /= nest_size(nest, ROLE_GROUP);
-    int rows = usual_rows > MANY_ROWS && element != DOTRT_F64 ? MANY_ROWS : FEW_ROWS;
+    bool is_tall = usual_extent(kernel->step, ROLE_M) > MANY_ROWS && element != DOTRT_F64;
+    int rows = is_tall ? MANY_ROWS : FEW_ROWS;
 
     const char *tile = arena_printf(
-        kernel->body.arena, "tensor_tile<problem, %s, %d, %d, %d>", type_name(element), rows,
-        loads_vectors(kernel, ACCESS_LHS, element), loads_vectors(kernel, ACCESS_RHS, element));
+        kernel->body.arena, "tensor_tile<problem, %s, %d, %d, %d, %d, %d>", type_name(element),
+        rows, COLUMNS, STEP_VECTORS, loads_vectors(kernel, ACCESS_LHS, element),
+        loads_vectors(kernel, ACCESS_RHS, element));
     kernel->header = "tensor_tile.cuh";
     print_tiled_contraction(kernel, nest, tile, rows, COLUMNS);
 }
 
 /* Few blocks take as long as one does. */
 static double block_seconds(const struct thunk *thunk, dotrt_type element) {
-    int64_t k = nest_size(&thunk->nest, ROLE_K);
-    if (thunk->contraction.ragged_role == ROLE_K)
-        k /= nest_size(&thunk->nest, ROLE_GROUP);
+    int depth = STEP_VECTORS * VECTOR_BYTES / type_bytes(element);
+    int64_t steps = divide_up(usual_extent(thunk, ROLE_K), depth);
 
-    return (double)(divide_up(k, DEPTH_BYTES / type_bytes(element)) + WAITS_BESIDE_K) *
-           step_seconds;
+    return (double)(steps + WAITS_BESIDE_K) * step_seconds;
 }
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {

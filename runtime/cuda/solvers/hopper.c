@@ -35,7 +35,6 @@ enum form {
     ONE_TILE,
     MANY_TILES,
     IN_SLICES,
-    IN_TURNS,
 };
 
 struct shape {
@@ -44,6 +43,7 @@ struct shape {
     int threads;
     int residents; /* the blocks that share a multiprocessor's memory */
     enum form form;
+    bool takes_turns; /* two teams of warps do, with whole tiles */
 };
 
 static const struct shape shapes[] = {
@@ -58,8 +58,8 @@ static const struct shape shapes[] = {
     {64, 64, 1, 256, 2},
     {128, 256, 2, 320, 1, IN_SLICES},
     {128, 256, 1, 320, 1, IN_SLICES},
-    {128, 176, 2, 384, 1, IN_TURNS},
-    {128, 208, 2, 384, 1, IN_TURNS},
+    {128, 176, 2, 384, 1, IN_SLICES, .takes_turns = true},
+    {128, 208, 2, 384, 1, IN_SLICES, .takes_turns = true},
 };
 
 /* ---- Tensor maps ----------------------------------------------------------------------------- */
@@ -177,7 +177,7 @@ static int slice_columns(const struct outline *outline, const struct shape *shap
 static int64_t kept_bytes(const struct outline *outline, const struct shape *shape) {
     int bytes = type_bytes(kept_type(outline, shape));
 
-    if (shape->form == IN_SLICES || shape->form == IN_TURNS)
+    if (shape->form == IN_SLICES)
         return shape->rows / WARP_ROWS *
                results_bytes(outline, bytes, WARP_ROWS, slice_columns(outline, shape));
     return results_bytes(outline, bytes, shape->rows, tile_columns(outline, shape));
@@ -216,7 +216,7 @@ static bool suits(const struct outline *outline, const struct shape *shape) {
     struct tensor_map maps[1 + MAX_DOTS];
 
     /* Turns pay where an epilogue is long beside its tile's products, as it is for s8. */
-    if (shape->form == IN_TURNS && (outline->element != DOTRT_S8 || outline->dots.count > 1))
+    if (shape->takes_turns && (outline->element != DOTRT_S8 || outline->dots.count > 1))
         return false;
 
     return outline->target->architecture == HOPPER &&
@@ -229,7 +229,7 @@ static bool suits(const struct outline *outline, const struct shape *shape) {
 
 /* Of the library's rate. Narrow tiles wait for shared memory. */
 static double math_efficiency(const struct shape *shape) {
-    if (shape->form == IN_TURNS)
+    if (shape->takes_turns)
         return 1.06 / (1 + 12.0 / shape->columns);
     return (shape->cluster > 1 ? 1.12 : 1.09) / (1 + 32.0 / shape->columns);
 }
@@ -249,6 +249,12 @@ static double second_wave_relief(double waves) {
     return waves > 1 && waves < 2 ? fmax(0.85, waves / 2) : 1;
 }
 
+/* 0 if each block has one tile. */
+static int staying_blocks(const struct outline *outline, const struct shape *shape) {
+    int clusters = outline->target->multiprocessors / shape->cluster;
+    return shape->form == ONE_TILE ? 0 : clusters * shape->cluster;
+}
+
 static bool measure(struct outline *outline, int number, struct effort *effort) {
     const struct shape *shape = &shapes[number - 1];
     const struct target *target = outline->target;
@@ -262,6 +268,7 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
                               layout.shared_bytes,
                               shape->cluster,
                               shape->residents,
+                              staying_blocks(outline, shape),
                               .tensor_maps = 1 + outline->dots.count,
                               .wasted_bytes = memory_waste * thunk_bytes(outline->product)};
 
@@ -279,9 +286,9 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
         (double)layout.steps * fmax(multiplying, (double)layout.stage_bytes / filling_rate);
 
     /* Only the last epilogue has no next tile beside it. */
-    if (shape->form == MANY_TILES || shape->form == IN_TURNS) {
-        double finishing = effort_thread_seconds(
-            effort, shape->form == IN_TURNS ? TEAM_THREADS : FINISHING_THREADS);
+    if (shape->form == MANY_TILES || shape->takes_turns) {
+        double finishing =
+            effort_thread_seconds(effort, shape->takes_turns ? TEAM_THREADS : FINISHING_THREADS);
 
         tile_seconds = effort_overlap(tile_seconds, finishing);
         effort->lone_seconds = finishing + 2 * MEMORY_LATENCY;
@@ -302,12 +309,20 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
 
 /* ---- Writing --------------------------------------------------------------------------------- */
 
+/* A long epilogue's code should exist only once. So should its loads, or each copy takes registers
+ * of its own. */
+static bool unrolls_slices(const struct outline *outline, const struct shape *shape) {
+    const struct side *result = &outline->sides[ACCESS_RESULT];
+
+    return shape->takes_turns && result->operations <= SHORT_EPILOGUE && result->loads == 0 &&
+           result->vector > 1;
+}
+
 static void print(struct kernel *member, struct outline *outline, int number) {
     const struct shape *shape = &shapes[number - 1];
     struct kernel_launch *launch = &member->launch;
     struct arena *arena = member->body.arena;
-    const struct side *result = &outline->sides[ACCESS_RESULT];
-    int processors = outline->target->multiprocessors / shape->cluster * shape->cluster;
+    int stride = staying_blocks(outline, shape);
 
     launch->map_count = 1 + outline->dots.count;
     launch->maps = NEW_ARRAY(arena, struct tensor_map, launch->map_count);
@@ -316,23 +331,18 @@ static void print(struct kernel *member, struct outline *outline, int number) {
     const char *sizes = arena_printf(arena, "%d, %d, %" PRId64 ", %d", shape->rows, shape->columns,
                                      fit(outline, shape).stages, shape->cluster);
     print_product(member, outline, outline->sides[ACCESS_RHS].is_settled);
-    text_printf(&member->body,
-                "static constexpr bool has_short_epilogue = %d;\n"
-                "__forceinline__ void run(u32 block, const tensor_map *maps) const {\n",
-                result->operations <= SHORT_EPILOGUE && result->vector > 1);
-
-    if (shape->form != ONE_TILE)
-        launch->blocks = (unsigned)min64(launch->blocks, processors);
+    text_add(&member->body,
+             "__forceinline__ void run(u32 block, const tensor_map *maps) const {\n");
 
     if (shape->form == MANY_TILES)
         text_printf(&member->body, "multiply_many_tiles<%s, %s, %d>",
-                    type_name(kept_type(outline, shape)), sizes, processors);
+                    type_name(kept_type(outline, shape)), sizes, stride);
     else if (shape->form == ONE_TILE)
         text_printf(&member->body, "multiply_one_tile<%s, %d>", sizes, shape->threads);
     else
-        text_printf(&member->body, "multiply_in_slices<%d, %d, %s, %d>",
-                    shape->form == IN_TURNS ? 2 : 1, slice_columns(outline, shape), sizes,
-                    processors);
+        text_printf(&member->body, "multiply_in_slices<%d, %d, %d, %s, %d>",
+                    shape->takes_turns ? 2 : 1, slice_columns(outline, shape),
+                    unrolls_slices(outline, shape), sizes, stride);
     text_add(&member->body, "(*this, block, maps);\n}\n");
 }
 

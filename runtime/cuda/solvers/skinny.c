@@ -79,9 +79,6 @@ static void print(struct kernel *member, struct outline *outline, int shape) {
                 "__forceinline__ void run(u32 block) const {\n"
                 "multiply_skinny<%d>(*this, block);\n}\n",
                 strip.staying_blocks);
-
-    if (strip.staying_blocks > 0)
-        member->launch.blocks = (unsigned)min64(member->launch.blocks, strip.staying_blocks);
 }
 
 static const struct family family = {"skinny.cuh", .splits_k = true, .adapt = adapt, measure,

@@ -46,6 +46,7 @@ PEERS = [*XLA_FLAGS, *TORCH_MODES]
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
 LIBRARIES = re.compile(r"jax|jaxlib|torch|triton|nvidia-cublas.*")
 SHORTCUTS = ["--allow-tf32", "--allow-fast-fp8"]  # XLA takes both by default
+STAGES = ("cold", "tuning", "warm", "tuned")
 UNDECIDED = "no element differs"
 CHAIN_TOLERANCE = 2**-8  # of the largest value: a few roundings to TF32
 
@@ -94,20 +95,13 @@ class Dotrt:
             return failed_row(self.peer, workload, process)
         return {**row, "peer": self.peer}
 
-    def measure(self, workload: Workload, times_readiness: bool) -> Row:
-        rows = [self.bench(workload, *([WARM_UP] if times_readiness else []))]
-        figures = {"untuned_us": rows[0].get("us"), "tuned": self.tunes}
+    def stages(self, times_readiness: bool) -> dict[str, list[str | Path]]:
+        """The words for each of the processes that measure a workload."""
+        if not times_readiness:
+            return {"cold": []}
 
-        if times_readiness:
-            rows.append(self.bench(workload, WARM_UP))
-            figures |= {"cold_s": rows[0].get("compile_s"), "warm_s": rows[1].get("compile_s")}
-        if self.tunes:
-            # Tuning heats the card, so the tuned plan is timed in a process of its own.
-            rows += [self.bench(workload, "--tune"), self.bench(workload, "--use-tuning")]
-            figures |= {"tune_s": rows[-2].get("tune_s"), "us": rows[-1].get("us")}
-
-        failures = [row for row in rows if "error" in row]
-        return failures[0] if failures else {**rows[0], **figures}
+        untuned: dict[str, list[str | Path]] = {"cold": [WARM_UP], "warm": [WARM_UP]}
+        return untuned | ({"tuning": ["--tune"], "tuned": ["--use-tuning"]} if self.tunes else {})
 
     def check(self, workload: Workload, words: list[str]) -> subprocess.CompletedProcess[str]:
         """No error bound survives a long chain in one kernel. Its results are then compared with
@@ -156,6 +150,30 @@ def export_programs(folder: Path) -> Path:
     return folder
 
 
+def join_stages(stages: dict[str, Row]) -> Row:
+    if failures := [row for row in stages.values() if "error" in row]:
+        return failures[0]
+
+    row = {**stages["cold"], "untuned_us": stages["cold"]["us"], "tuned": "tuned" in stages}
+    if "warm" in stages:
+        row |= {"cold_s": stages["cold"]["compile_s"], "warm_s": stages["warm"]["compile_s"]}
+    if "tuned" in stages:
+        row |= {"tune_s": stages["tuning"]["tune_s"], "us": stages["tuned"]["us"]}
+    return row
+
+
+def time_cases(cases: list[tuple[Dotrt, Workload]], times_readiness: bool) -> list[Row]:
+    """A hot card is slower, and a peer has it to itself after compiling. So each stage takes all the
+    workloads before the next begins, and a large product is not timed right after its own runs."""
+    results: list[dict[str, Row]] = [{} for _ in cases]
+
+    for stage in STAGES:
+        for (dotrt, workload), own in zip(cases, results, strict=True):
+            if (words := dotrt.stages(times_readiness).get(stage)) is not None:
+                own[stage] = dotrt.bench(workload, *words)
+    return list(map(join_stages, results))
+
+
 def measure_dotrt(options: argparse.Namespace, workloads: list[Workload]) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -164,8 +182,8 @@ def measure_dotrt(options: argparse.Namespace, workloads: list[Workload]) -> Ite
             Dotrt("dotrt", options.dotrt, programs, folder, tunes=not options.untuned),
             Dotrt(LIBRARIES_ONLY, options.dotrt, programs, folder, tunes=False),
         ]
-        cases = [(dotrt, workload) for workload in workloads for dotrt in variants]
-        rows = [dotrt.measure(workload, not options.untuned) for dotrt, workload in cases]
+        cases = [(dotrt, workload) for dotrt in variants for workload in workloads]
+        rows = time_cases(cases, not options.untuned)
 
         # The checks take seconds of host time each, so they run side by side, apart from timing.
         with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:

@@ -44,6 +44,19 @@ Test(fusion, a_small_ragged_dot_with_a_long_k_becomes_a_product) {
                  defaults, "product by strided");
 }
 
+/* Every generated kernel takes a tenth to a half longer on these. */
+Test(fusion, thin_products_that_are_wide_and_shallow_stay_with_the_library) {
+    static const int sizes[][3] = {{5, 9432, 296}, {3, 9112, 736}, {6, 6840, 528}};
+
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        int m = sizes[i][0], n = sizes[i][1], k = sizes[i][2];
+        expect_steps(parse("x = f16[%d,%d] parameter(0)\nw = f16[%d,%d] parameter(1)\n"
+                           "ROOT y = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+                           m, k, k, n),
+                     defaults, "gemm by cublaslt");
+    }
+}
+
 Test(fusion, the_library_runs_all_dots_without_the_pass_or_when_it_is_named) {
     static const char steps[] =
         "gemm by cublaslt, gemm by cublaslt, elementwise by map, gemm by cublaslt";

@@ -15,6 +15,7 @@ enum {
     TILE_LONG_SIDE = 64,
     TILE_SHORT_SIDE = 32,
     TILE_START_DEPTH = 16,
+    THIN_SIDE = 16,
 
     /* A call takes longer to finish the longer its k, up to where the library cuts that. */
     SPLIT_DEPTH = 4096,
@@ -22,6 +23,7 @@ enum {
 };
 
 static const double memory_efficiency = 0.93;
+static const double setup_launches = 0.75; /* what a call's start has beyond a generated kernel's */
 
 /* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
 static struct gemm_form byte_form(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
@@ -77,6 +79,17 @@ static double rate_of(const struct thunk *thunk, const struct gemm *gemm,
     return tf32 || type_bits(type) == 16 ? rate / (2 + 24.0 / (double)alignment) : rate / 1.25;
 }
 
+/* A thin call that gives each multiprocessor one tile only streams its long side, and the kernels
+ * for aligned 16-bit operands begin that while they set up. */
+static bool hides_setup(const struct thunk *thunk, const struct gemm *gemm,
+                        const struct target *target) {
+    int64_t share = gemm->batch * max64(gemm->m, gemm->n) / target->multiprocessors;
+
+    return min64(gemm->m, gemm->n) <= THIN_SIDE && share >= TILE_SHORT_SIDE &&
+           share <= 2L * TILE_LONG_SIDE && type_bits(thunk_access(thunk, ACCESS_LHS)->type) == 16 &&
+           gemm_alignment(&thunk->nest, gemm, FULL_ALIGNMENT) == FULL_ALIGNMENT;
+}
+
 static double estimate(const struct thunk *thunk, const struct gemm *gemm,
                        const struct target *target) {
     const struct matrix *matrices[] = {&gemm->a, &gemm->b, &gemm->d};
@@ -106,6 +119,8 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
 
     if (thunk->contraction.epilogue.activation == DOTRT_GELU)
         computing += area * (double)gemm->batch * GELU_FLOPS / target->rates[DOTRT_F32];
+    if (hides_setup(thunk, gemm, target))
+        starting -= fmin(setup_launches * target->launch_seconds, moving);
     return (double)gemm->calls * (starting + hypot(computing, moving));
 }
 

@@ -300,6 +300,9 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
     } else {
         tile_seconds += 2 * MEMORY_LATENCY / shape->residents;
         effort->instructions *= epilogue_share;
+
+        /* A few rows give the tensor cores too little work to hide the ring's first filling. */
+        effort->lone_seconds = outline->m <= WARP_ROWS ? MEMORY_LATENCY : 0;
     }
 
     effort->math_seconds = effort->blocks * tile_seconds / target->multiprocessors *

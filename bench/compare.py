@@ -163,8 +163,8 @@ def join_stages(stages: dict[str, Row]) -> Row:
 
 
 def time_cases(cases: list[tuple[Dotrt, Workload]], times_readiness: bool) -> list[Row]:
-    """A hot card is slower, and a peer has it to itself after compiling. So each stage takes all the
-    workloads before the next begins, and a large product is not timed right after its own runs."""
+    """A hot card is slower, and a peer finds it rested after compiling. So each stage takes all the
+    workloads before the next begins, which spreads out the runs of each large product."""
     results: list[dict[str, Row]] = [{} for _ in cases]
 
     for stage in STAGES:

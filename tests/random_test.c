@@ -38,7 +38,7 @@ static void fire_every_rewrite(dotrt_device *device) {
 
     /* The mimic has no generated kernels; tests/kernels/ sees their rewrites fire. */
     for (enum effect effect = 0; effect < EFFECT_COUNT; effect++) {
-        if (effect < EFFECT_PRODUCT || effect > EFFECT_CHAINED)
+        if (effect < EFFECT_PRODUCT || effect > EFFECT_CHAINED || effect == EFFECT_MERGED)
             cr_expect_gt(tally.effects.counts[effect], 0, "%s.%s never fired",
                          effect_table[effect].pass, effect_table[effect].name);
     }

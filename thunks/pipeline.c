@@ -217,6 +217,7 @@ static dotrt_error *run_passes(struct compilation *compilation) {
         TRY(read_solver_name(planner));
     planner->generates = may_generate(planner);
 
+    /* The scratch arena lasts for one pass only. */
     compilation->values =
         NEW_ARRAY(&planner->plan->arena, int, planner->program->instructions.count);
     for (int i = 0; i < planner->program->instructions.count; i++)

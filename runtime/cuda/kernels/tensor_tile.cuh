@@ -76,6 +76,8 @@ struct tensor_tile {
     using range = typename contraction<P>::range;
     using core = tensor_core<Element>;
 
+    static_assert(Chunks % 2 == 0, "an instruction takes two chunks");
+
     static constexpr int rows = Rows, columns = Columns;
     static constexpr int down = rows / 2 / 16, across = columns / 4 / 8;
 

@@ -23,7 +23,9 @@ enum {
 };
 
 static const double memory_efficiency = 0.93;
-static const double setup_launches = 0.75; /* what a call's start has beyond a generated kernel's */
+
+/* Of the time of a launch: how much longer than a generated kernel a call takes to start. */
+static const double setup_share = 0.75;
 
 /* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
 static struct gemm_form byte_form(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
@@ -79,15 +81,18 @@ static double rate_of(const struct thunk *thunk, const struct gemm *gemm,
     return tf32 || type_bits(type) == 16 ? rate / (2 + 24.0 / (double)alignment) : rate / 1.25;
 }
 
-/* A thin call that gives each multiprocessor one tile only streams its long side, and the kernels
- * for aligned 16-bit operands begin that while they set up. */
-static bool hides_setup(const struct thunk *thunk, const struct gemm *gemm,
-                        const struct target *target) {
-    int64_t share = gemm->batch * max64(gemm->m, gemm->n) / target->multiprocessors;
+/* How much of its set-up a call hides behind its first loads, from 0 to 1. The kernels for aligned
+ * 16-bit operands do so on thin calls with an uncut k, once each multiprocessor gets a tile of the
+ * long side. */
+static double hidden_share(const struct thunk *thunk, const struct gemm *gemm,
+                           const struct target *target) {
+    if (min64(gemm->m, gemm->n) > THIN_SIDE || gemm->k > SPLIT_DEPTH ||
+        type_bits(thunk_access(thunk, ACCESS_LHS)->type) != 16 ||
+        gemm_alignment(&thunk->nest, gemm, FULL_ALIGNMENT) < FULL_ALIGNMENT)
+        return 0;
 
-    return min64(gemm->m, gemm->n) <= THIN_SIDE && share >= TILE_SHORT_SIDE &&
-           share <= 2L * TILE_LONG_SIDE && type_bits(thunk_access(thunk, ACCESS_LHS)->type) == 16 &&
-           gemm_alignment(&thunk->nest, gemm, FULL_ALIGNMENT) == FULL_ALIGNMENT;
+    double tiles = (double)max64(gemm->m, gemm->n) / TILE_SHORT_SIDE;
+    return fmin(1, fmax(0, tiles / target->multiprocessors - 0.5));
 }
 
 static double estimate(const struct thunk *thunk, const struct gemm *gemm,
@@ -119,8 +124,9 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
 
     if (thunk->contraction.epilogue.activation == DOTRT_GELU)
         computing += area * (double)gemm->batch * GELU_FLOPS / target->rates[DOTRT_F32];
-    if (hides_setup(thunk, gemm, target))
-        starting -= fmin(setup_launches * target->launch_seconds, moving);
+
+    starting -=
+        hidden_share(thunk, gemm, target) * fmin(setup_share * target->launch_seconds, moving);
     return (double)gemm->calls * (starting + hypot(computing, moving));
 }
 

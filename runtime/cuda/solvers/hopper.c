@@ -43,7 +43,7 @@ struct shape {
     int threads;
     int residents; /* the blocks that share a multiprocessor's memory */
     enum form form;
-    bool takes_turns; /* two teams of warps do, with whole tiles */
+    bool takes_turns; /* it has two teams of warps, which alternate tiles */
 };
 
 static const struct shape shapes[] = {

@@ -127,14 +127,13 @@ bool offer_family(const struct solver *solver, const struct thunk *given, struct
     return best.shape > 0;
 }
 
-bool offer_best_shape(shape_estimate *estimate, const struct solver *solver,
+bool offer_best_shape(shape_estimate *estimate, const void *context, const struct solver *solver,
                       const struct thunk *thunk, struct offer *offer) {
     struct proposal best = {.seconds = INFINITY};
 
     for (int shape = 1; shape <= solver->shape_count; shape++) {
         if (offer->shape == 0 || shape == offer->shape)
-            keep_better(&best,
-                        (struct proposal){shape, .seconds = estimate(offer->plan, thunk, shape)});
+            keep_better(&best, (struct proposal){shape, .seconds = estimate(context, shape)});
     }
 
     if (best.shape > 0)

@@ -31,7 +31,7 @@ bool offer_family(const struct solver *solver, const struct thunk *thunk, struct
 kernel_writer write_family;
 
 /* For a solver that takes the thunk as it is. INFINITY for a shape that does not suit. */
-typedef double shape_estimate(const dotrt_plan *plan, const struct thunk *thunk, int shape);
+typedef double shape_estimate(const void *context, int shape);
 
-bool offer_best_shape(shape_estimate *estimate, const struct solver *solver,
+bool offer_best_shape(shape_estimate *estimate, const void *context, const struct solver *solver,
                       const struct thunk *thunk, struct offer *offer);

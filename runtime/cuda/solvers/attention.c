@@ -200,7 +200,16 @@ static struct effort measure(const struct layout *layout, const struct softmax *
     return effort;
 }
 
-static double estimate(const dotrt_plan *plan, const struct thunk *attention, int shape) {
+struct question {
+    const dotrt_plan *plan;
+    const struct thunk *attention;
+};
+
+static double estimate(const void *context, int shape) {
+    const struct question *question = context;
+    const dotrt_plan *plan = question->plan;
+    const struct thunk *attention = question->attention;
+
     struct layout layout = fit(plan, attention, shape, NULL);
     if (!suits(&layout))
         return INFINITY;
@@ -210,7 +219,7 @@ static double estimate(const dotrt_plan *plan, const struct thunk *attention, in
 }
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
-    return offer_best_shape(estimate, solver, thunk, offer);
+    return offer_best_shape(estimate, &(struct question){offer->plan, thunk}, solver, thunk, offer);
 }
 
 /* ---- Writing --------------------------------------------------------------------------------- */

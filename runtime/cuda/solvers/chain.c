@@ -54,26 +54,34 @@ static bool same_weights(const struct thunk *a, const struct thunk *b) {
     return same;
 }
 
-/* False if the tensor cores cannot multiply its types. */
-static bool measure_member(const dotrt_plan *plan, const struct thunk *chain, int index, int rows,
+/* What the shapes have in common is worked out once, since a chain may be long. */
+struct outlined_member {
+    struct outline outline;
+    bool repeats_weights; /* of the member in front */
+};
+
+struct outlined_chain {
+    const struct thunk *chain;
+    const struct target *target;
+    struct outlined_member *members; /* for the members that are products */
+};
+
+static void measure_member(const struct outlined_chain *outlined, int index, int rows,
                            struct effort *effort) {
-    const struct thunk *member = chain->members.items[index];
+    const struct thunk *chain = outlined->chain, *member = chain->members.items[index];
 
     if (member->kind == THUNK_EXPRESSION) {
         effort->instructions = (double)rows_of(chain) * (double)nest_size(&member->nest, ROLE_ROW) *
                                member->expression.nodes.count * member->expression.passes;
         effort->cache_bytes = thunk_bytes(member);
         effort->block_seconds = member_seconds * member->expression.passes;
-        return true;
+        return;
     }
 
-    struct outline outline = outline_product(plan, member, NULL);
-    if (!outline.has_core)
-        return false;
-
+    struct outline outline = outlined->members[index].outline;
     struct strip strip = fit(&outline, rows);
-    bool is_held = index > 0 && is_one_load(&strip, &outline) &&
-                   same_weights(chain->members.items[index - 1], member);
+    bool is_held = outlined->members[index].repeats_weights && is_one_load(&strip, &outline);
+
     if (is_held)
         outline.sides[ACCESS_RHS] = (struct side){.lead = -1,
                                                   .vector = 16,
@@ -85,41 +93,51 @@ static bool measure_member(const dotrt_plan *plan, const struct thunk *chain, in
     strip_measure(&strip, &outline, effort);
     effort->block_seconds = (double)divide_up(outline.n, strip_columns(&strip)) *
                             (is_held ? member_seconds : effort->block_seconds + member_seconds);
-    return true;
 }
 
-static bool measure(const dotrt_plan *plan, const struct thunk *chain, int shape,
-                    struct effort *all) {
+static double estimate(const void *context, int shape) {
+    const struct outlined_chain *outlined = context;
+    const struct thunk *chain = outlined->chain;
     int rows = shapes[shape - 1];
+    struct effort all = {0};
     double seconds = 0;
-    *all = (struct effort){0};
 
     for (int i = 0; i < chain->members.count; i++) {
         struct effort effort = {0};
-        if (!measure_member(plan, chain, i, rows, &effort))
-            return false;
 
-        effort_join(all, &effort);
+        measure_member(outlined, i, rows, &effort);
+        effort_join(&all, &effort);
         seconds += effort.block_seconds;
     }
 
-    all->blocks = (double)divide_up(rows_of(chain), rows);
-    all->threads = THREADS;
-    all->registers = (int)max64(all->registers, 64);
-    all->shared_bytes += rows * chain->row_bytes + STATIC_SHARED_BYTES;
-    all->block_seconds = seconds;
-    return true;
+    all.blocks = (double)divide_up(rows_of(chain), rows);
+    all.threads = THREADS;
+    all.registers = (int)max64(all.registers, 64);
+    all.shared_bytes += rows * chain->row_bytes + STATIC_SHARED_BYTES;
+    all.block_seconds = seconds;
+    return effort_seconds(&all, outlined->target, thunk_bytes(chain));
 }
 
-static double estimate(const dotrt_plan *plan, const struct thunk *chain, int shape) {
-    struct effort effort;
-    if (plan->target.architecture < AMPERE || !measure(plan, chain, shape, &effort))
-        return INFINITY;
-    return effort_seconds(&effort, &plan->target, thunk_bytes(chain));
-}
+static bool offer(const struct solver *solver, const struct thunk *chain, struct offer *offer) {
+    struct thunk *const *members = chain->members.items;
+    if (offer->plan->target.architecture < AMPERE)
+        return false;
 
-static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
-    return offer_best_shape(estimate, solver, thunk, offer);
+    struct outlined_chain outlined = {
+        chain, &offer->plan->target,
+        NEW_ARRAY(offer->arena, struct outlined_member, chain->members.count)};
+
+    for (int i = 0; i < chain->members.count; i++) {
+        if (members[i]->kind == THUNK_EXPRESSION)
+            continue;
+
+        outlined.members[i] =
+            (struct outlined_member){outline_product(offer->plan, members[i], NULL),
+                                     i > 0 && same_weights(members[i - 1], members[i])};
+        if (!outlined.members[i].outline.has_core)
+            return false;
+    }
+    return offer_best_shape(estimate, &outlined, solver, chain, offer);
 }
 
 /* ---- Writing --------------------------------------------------------------------------------- */

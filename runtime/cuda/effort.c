@@ -138,6 +138,7 @@ struct outline outline_product(const dotrt_plan *plan, const struct thunk *produ
         .dots = product_dots(product),
         .batch = nest_size(nest, ROLE_BATCH),
         .groups = nest_size(nest, ROLE_GROUP),
+        .block_matrices = 1,
         .m = nest_size(nest, ROLE_M),
         .n = nest_size(nest, ROLE_N),
         .k = product->part_depth > 0 ? product->part_depth : nest_size(nest, ROLE_K),
@@ -200,6 +201,8 @@ static struct stretch stretch_of(const struct outline *outline, const struct sid
     if (abs64(lead->strides[minor]) != 1)
         return (struct stretch){bytes, bytes};
 
+    if (side->along == ROLE_BATCH)
+        run = outline->block_matrices;
     for (int inner = minor + 1; inner < nest->rank && nest->roles[inner] == side->along; inner++)
         run = divide_up(run, nest->extents[inner]);
 
@@ -212,6 +215,8 @@ static struct stretch stretch_of(const struct outline *outline, const struct sid
         if (abs64(lead->strides[axis]) != extent || axis == minor)
             continue;
 
+        if (nest->roles[axis] == ROLE_BATCH && side->along != ROLE_BATCH)
+            return (struct stretch){fmin(own * (double)outline->block_matrices, both), both};
         if (nest->roles[axis] != side->along)
             return (struct stretch){side->along == ROLE_K || outline->batch > 1 ? both : own, both};
         if (axis == minor - 1)

@@ -27,7 +27,8 @@ struct outline {
     struct dots dots;
     int64_t batch, m, n, k; /* the parts of k count as batch */
     int64_t groups;
-    struct side sides[3]; /* by ACCESS_LHS, ACCESS_RHS and ACCESS_RESULT */
+    int64_t block_matrices; /* of the batch, that one block takes; at first 1 */
+    struct side sides[3];   /* by ACCESS_LHS, ACCESS_RHS and ACCESS_RESULT */
 
     bool has_core;
     dotrt_type element; /* that the tensor cores would multiply */
@@ -79,7 +80,7 @@ struct effort {
 #define MEMORY_LATENCY 0.6e-6
 
 /* Counts the traffic and the instructions for this many points of a side, when a warp moves vectors
- * of this length out of runs of at most `run` positions. */
+ * of this length out of runs of at most `run` positions in one matrix. */
 void effort_add_side(struct effort *effort, const struct outline *outline, int index, double points,
                      int64_t vector, int64_t run);
 

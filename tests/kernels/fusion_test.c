@@ -57,6 +57,15 @@ Test(fusion, thin_products_that_are_wide_and_shallow_stay_with_the_library) {
     }
 }
 
+/* A tile of one matrix would write single elements, which takes three times as long. */
+Test(fusion, large_matrices_whose_batch_is_minor_most_are_transposed_afterwards) {
+    expect_steps(parse("a = f32[100,400,3] parameter(0)\nb = f32[200,400,3] parameter(1)\n"
+                       "d = dot(a, b), lhs_batch_dims={1}, rhs_batch_dims={1}, "
+                       "lhs_contracting_dims={2}, rhs_contracting_dims={2}\n"
+                       "ROOT t = transpose(d), dimensions={1,2,0}"),
+                 defaults, "gemm by cublaslt, copy by tiled");
+}
+
 Test(fusion, the_library_runs_all_dots_without_the_pass_or_when_it_is_named) {
     static const char steps[] =
         "gemm by cublaslt, gemm by cublaslt, elementwise by map, gemm by cublaslt";

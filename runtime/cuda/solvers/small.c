@@ -105,8 +105,7 @@ static struct layout fit(struct outline *outline, int shape) {
     return layout;
 }
 
-static void count_traffic(const struct outline *outline, struct layout layout,
-                          struct effort *effort) {
+static void count_traffic(const struct outline *outline, struct effort *effort) {
     const int64_t extents[][2] = {
         {outline->m, outline->k}, {outline->n, outline->k}, {outline->m, outline->n}};
 
@@ -116,7 +115,7 @@ static void count_traffic(const struct outline *outline, struct layout layout,
 
         effort_add_side(effort, outline, index,
                         matrices * (double)(extents[index][0] * extents[index][1]), side->vector,
-                        side->along == ROLE_BATCH ? layout.matrices : MAX_EXTENT);
+                        MAX_EXTENT);
     }
 }
 
@@ -132,7 +131,9 @@ static bool measure(struct outline *outline, int shape, struct effort *effort) {
     effort->registers = OTHER_REGISTERS + (int)((sums + 2 * layout.down) * sum_bytes / 4);
     effort->shared_bytes = shared_bytes(outline, layout.matrices);
     effort->block_seconds = 2 * MEMORY_LATENCY;
-    count_traffic(outline, layout, effort);
+
+    outline->block_matrices = layout.matrices;
+    count_traffic(outline, effort);
 
     /* A word from shared memory costs what four multiplications in f32 do. */
     int64_t team = divide_up(outline->m, layout.down) * divide_up(outline->n, layout.across);

@@ -75,7 +75,7 @@ static void place_all(struct ordering *ordering) {
     }
 }
 
-/* Fresh pages are most of what a long program's plan costs, so this leaves nothing in the arena. */
+/* Fresh pages are much of what a long program's plan costs, so this leaves nothing in the arena. */
 void expression_order_in_place(struct arena *arena, struct expression *expression,
                                struct nest *nest) {
     struct node nodes[MAX_NODES];

@@ -44,7 +44,7 @@ Test(fusion, a_small_ragged_dot_with_a_long_k_becomes_a_product) {
                  defaults, "product by strided");
 }
 
-/* Every generated kernel takes a tenth to a half longer on these. */
+/* The generated kernels that were timed at these sizes took at least a tenth longer. */
 Test(fusion, thin_products_that_are_wide_and_shallow_stay_with_the_library) {
     static const int sizes[][3] = {{5, 9432, 296}, {3, 9112, 736}, {6, 6840, 528}};
 

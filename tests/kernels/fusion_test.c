@@ -66,6 +66,13 @@ Test(fusion, large_matrices_whose_batch_is_minor_most_are_transposed_afterwards)
                  defaults, "gemm by cublaslt, copy by tiled");
 }
 
+/* The library would take 15 us, with one block for all of each tile's k. */
+Test(fusion, an_unaligned_batch_of_few_deep_tiles_leaves_the_library) {
+    expect_steps(parse("a = bf16[2,69,936] parameter(0)\nb = bf16[2,936,79] parameter(1)\n"
+                       "ROOT d = einsum(a, b), equation=\"bmk,bkn->bmn\""),
+                 defaults, "product by skinny");
+}
+
 Test(fusion, the_library_runs_all_dots_without_the_pass_or_when_it_is_named) {
     static const char steps[] =
         "gemm by cublaslt, gemm by cublaslt, elementwise by map, gemm by cublaslt";

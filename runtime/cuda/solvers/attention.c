@@ -36,6 +36,9 @@ static const double math_efficiency = 0.9;
 /* An epilogue that stays in registers runs faster than the model's usual mix. */
 static const double score_share = 0.3;
 
+/* What the last block on a multiprocessor waits for each key, with no other to fill the gaps. */
+static const double lone_key_seconds = 2.5e-9;
+
 /* Wide products leave the warps free, but a block that has no other beside it waits for them. */
 static const double wide_math_share = 0.55, wide_cache_share = 0.7, lone_block_margin = 1.15;
 
@@ -166,6 +169,7 @@ static struct effort measure(const struct layout *layout, const struct softmax *
         .registers = registers(layout),
         .shared_bytes = shared_bytes(layout),
         .block_seconds = MEMORY_LATENCY * (2 + passes * tiles / 8),
+        .lone_seconds = passes * (double)mixing->k * lone_key_seconds,
     };
 
     double scores = effort.blocks * (double)layout->rows * keys, depths = (double)layout->width;

@@ -27,6 +27,9 @@ static const double memory_efficiency = 0.93;
 /* Of the time of a launch: how much longer than a generated kernel a call takes to start. */
 static const double setup_share = 0.75;
 
+/* For each element of k in an unaligned batch, whose k the library never cuts. */
+static const double uncut_depth_seconds = 15e-9;
+
 /* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
 static struct gemm_form byte_form(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
                                   dotrt_type accumulator) {
@@ -68,17 +71,21 @@ static bool choose_form(const struct thunk *thunk, const struct target *target,
     return !type_is_exact(accumulator) || holds_integer_sums(thunk, form->accumulator);
 }
 
-static double rate_of(const struct thunk *thunk, const struct gemm *gemm,
-                      const struct target *target) {
+static double seconds_for(double flops, const struct thunk *thunk, const struct gemm *gemm,
+                          const struct target *target) {
     dotrt_type type = thunk_access(thunk, ACCESS_LHS)->type;
     bool tf32 = thunk->contraction.shortcut == SHORTCUT_TF32 && type_of_parts(type) == DOTRT_F32;
-    double rate = tf32 ? target->tf32_rate : target->rates[type];
+    double seconds = flops / (tf32 ? target->tf32_rate : target->rates[type]);
 
-    /* The fast kernels need 16-byte alignment. With 2 bytes, a bf16 product is 7 times slower. */
     int64_t alignment = gemm_alignment(&thunk->nest, gemm, FULL_ALIGNMENT);
     if (alignment == FULL_ALIGNMENT)
-        return rate;
-    return tf32 || type_bits(type) == 16 ? rate / (2 + 24.0 / (double)alignment) : rate / 1.25;
+        return seconds;
+    if (!tf32 && type_bits(type) != 16)
+        return seconds * 1.25;
+
+    /* The fast kernels need 16-byte alignment. With 2 bytes, a bf16 product is 7 times slower. */
+    double one_tile = gemm->batch > 1 ? (double)gemm->k * uncut_depth_seconds : 0;
+    return fmax(one_tile, seconds * (2 + 24.0 / (double)alignment));
 }
 
 /* How much of its set-up a call hides behind its first loads, from 0 to 1. The kernels for aligned
@@ -116,7 +123,7 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
         flops *= 4;
 
     /* A matrix times a vector has kernels of its own, which only memory limits. */
-    double computing = min64(gemm->m, gemm->n) > 1 ? flops / rate_of(thunk, gemm, target) : 0;
+    double computing = min64(gemm->m, gemm->n) > 1 ? seconds_for(flops, thunk, gemm, target) : 0;
     double moving =
         thunk_bytes(thunk) / (double)gemm->calls / (memory_efficiency * target->bandwidth);
     double starting =

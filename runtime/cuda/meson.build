@@ -45,6 +45,8 @@ sources += custom_target(
         'kernels/hopper_instructions.cuh',
         'kernels/hopper_operands.cuh',
         'kernels/hopper_ring.cuh',
+        'kernels/hopper_teams.cuh',
+        'kernels/hopper_tiles.cuh',
         'kernels/indexed.cuh',
         'kernels/instructions.cuh',
         'kernels/map.cuh',

@@ -58,6 +58,13 @@ inline unsigned first_of_warp() {
     return threadIdx.x / 32 * 32;
 }
 
+inline unsigned current_cycle() {
+    return 0;
+}
+
+inline void idle_until(unsigned) {
+}
+
 template <int Count>
 void give_up_registers() {
 }

@@ -90,6 +90,34 @@ KERNEL_TEST(families, hopper_teams_take_tiles_in_turns) {
     }
 }
 
+/* Three clusters take two or three rounds, and the last one has narrow tiles. The results are
+ * written as vectors of 4, of 8, and of single elements. */
+KERNEL_TEST(families, hopper_teams_narrow_their_last_tiles) {
+    if (device->target.architecture != HOPPER)
+        cr_skip_test("this GPU has no wide products");
+    device->target.multiprocessors = 6;
+
+    static const struct {
+        int shape, batch, m, n;
+        const char *type;
+    } cases[] = {
+        {13, 1, 140, 1044, "s32"},
+        {12, 1, 250, 840, "bf16"},
+        {13, 1, 129, 1043, "s32"},
+        {13, 2, 130, 772, "f32"},
+    };
+
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        int batch = cases[i].batch, m = cases[i].m, n = cases[i].n;
+
+        check_shape(device, "hopper", cases[i].shape,
+                    parse("x = s8[%d,%d,144] parameter(0)\nw = s8[%d,%d,144] parameter(1)\n"
+                          "d = s32[%d,%d,%d] einsum(x, w), equation=\"bmk,bnk->bmn\"\n"
+                          "ROOT y = %s[%d,%d,%d] convert(d)",
+                          batch, m, batch, n, batch, m, n, cases[i].type, batch, m, n));
+    }
+}
+
 KERNEL_TEST(families, hopper_teams_run_an_epilogue_with_loads) {
     if (device->target.architecture != HOPPER)
         cr_skip_test("this GPU has no wide products");

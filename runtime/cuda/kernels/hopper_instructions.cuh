@@ -101,6 +101,16 @@ inline unsigned first_of_warp() {
     return __shfl_sync(~0u, threadIdx.x, 0);
 }
 
+// The multiprocessor's count of cycles, which wraps.
+inline unsigned current_cycle() {
+    return clock();
+}
+
+inline void idle_until(unsigned cycle) {
+    while (int(cycle - current_cycle()) > 0)
+        __nanosleep(128);
+}
+
 // By four warps, which have this many registers from then on. What some give up, others may take.
 template <int Count>
 void give_up_registers() {
@@ -128,6 +138,7 @@ using wide_sums = Sum[Columns / 8][4];
 #define NAMES_32 FIRST_TEN ",%10,%11,%12,%13,%14,%15"
 #define NAMES_64 FIRST_TEN TEN(1) TEN(2) ",%30,%31"
 #define NAMES_128 FIRST_SIXTY ",%60,%61,%62,%63"
+#define NAMES_160 FIRST_SIXTY TEN(6) TEN(7)
 #define NAMES_176 FIRST_SIXTY TEN(6) TEN(7) ",%80,%81,%82,%83,%84,%85,%86,%87"
 #define NAMES_192 FIRST_SIXTY TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95"
 #define NAMES_208 FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) ",%100,%101,%102,%103"
@@ -144,7 +155,8 @@ using wide_sums = Sum[Columns / 8][4];
 #define ALL_OF_32(as) SUMS_16(as, 0)
 #define ALL_OF_64(as) SUMS_32(as, 0)
 #define ALL_OF_128(as) SUMS_64(as, 0)
-#define ALL_OF_176(as) SUMS_64(as, 0), SUMS_16(as, 16), FOUR_SUMS(as, 20), FOUR_SUMS(as, 21)
+#define ALL_OF_160(as) SUMS_64(as, 0), SUMS_16(as, 16)
+#define ALL_OF_176(as) ALL_OF_160(as), FOUR_SUMS(as, 20), FOUR_SUMS(as, 21)
 #define ALL_OF_192(as) SUMS_64(as, 0), SUMS_32(as, 16)
 #define ALL_OF_208(as) ALL_OF_192(as), FOUR_SUMS(as, 24), FOUR_SUMS(as, 25)
 #define ALL_OF_256(as) SUMS_64(as, 0), SUMS_64(as, 16)
@@ -172,6 +184,7 @@ __forceinline__ void start_wide_product(wide_sums<Sum, Columns> &d, unsigned lon
                                         unsigned long long columns, bool adds) {
     IF_WIDTH_IS(64, NAMES_64, 32, 33, 34, 35, 36);
     IF_WIDTH_IS(128, NAMES_128, 64, 65, 66, 67, 68);
+    IF_WIDTH_IS(160, NAMES_160, 80, 81, 82, 83, 84);
     IF_WIDTH_IS(176, NAMES_176, 88, 89, 90, 91, 92);
     IF_WIDTH_IS(192, NAMES_192, 96, 97, 98, 99, 100);
     IF_WIDTH_IS(208, NAMES_208, 104, 105, 106, 107, 108);

@@ -41,7 +41,7 @@ struct ring {
     };
 
     const P &p;
-    const tensor_map *maps; // of the left operand, and then of the right ones
+    const tensor_map *maps; // of the left operand, the right ones, and those for a lesser `Width`
     stage *stages;
     barriers &shared;
     u32 turn = 0; // how many stages have been used
@@ -82,21 +82,24 @@ struct ring {
     }
 
     // These announce the whole stage.
+    template <int Width = Columns>
     __forceinline__ void fetch_columns(place tile, u32 step, u32 slot) const {
-        shared.filled[slot].arrive_and_expect(sizeof(stage));
+        constexpr int each = Width / P::dots, first_map = Width < Columns ? 1 + P::dots : 1;
+        shared.filled[slot].arrive_and_expect((Rows + Width) * line_bytes);
 
 #pragma unroll
         for (int dot = 0; dot < P::dots; dot++)
-            fetch<typename P::rhs, columns, Cluster>(
-                stages[slot].columns + dot * columns * line_bytes, maps + 1 + dot,
-                &shared.filled[slot], tile.batch, tile.columns.start, step * depth);
+            fetch<typename P::rhs, each, Cluster>(stages[slot].columns + dot * each * line_bytes,
+                                                  maps + first_map + dot, &shared.filled[slot],
+                                                  tile.batch, tile.columns.start, step * depth);
     }
 
+    template <int Width = Columns>
     __forceinline__ void supply(place tile, u32 first_step = 0) {
 #pragma unroll 1
         for (u32 step = first_step; step < steps(); step++, turn++) {
             shared.emptied[turn % Stages].await(turn / Stages % 2 ^ 1);
-            fetch_columns(tile, step, turn % Stages);
+            fetch_columns<Width>(tile, step, turn % Stages);
             fetch_rows(tile, step, turn % Stages);
         }
     }
@@ -135,11 +138,16 @@ struct ring {
     }
 
     __forceinline__ void multiply(tile_sums &sums) {
-        multiply(sums, [] {});
+        multiply<Columns>(sums, [] {});
     }
 
-    // Calls `hand_over` once the tensor cores have been given all of the tile.
-    template <class HandOver>
+    // The least that the tensor cores take for a tile of this width.
+    u32 cycles(u32 width) const {
+        return steps() * Rows / 64 * 2 * width;
+    }
+
+    // Of the first `Width` columns. Calls `hand_over` once the tensor cores have been given it all.
+    template <int Width, class HandOver>
     __forceinline__ void multiply(tile_sums &sums, HandOver hand_over) {
         constexpr u32 band_bytes = 64 * line_bytes;
         u32 own_rows = first_of_warp() / 128 % (readers / 4) * Bands * band_bytes;
@@ -156,9 +164,10 @@ struct ring {
             for (int i = 0; i < 4 * Bands; i++) {
                 int band = i % Bands, k = i / Bands * depth / 4;
 
-                start_wide_product<Columns, sizeof(element), is_bf16<element>, rows_are_minor,
+                start_wide_product<Width, sizeof(element), is_bf16<element>, rows_are_minor,
                                    columns_are_minor>(
-                    sums[band], describe<rows_are_minor>(left + band * band_bytes / 16, k),
+                    reinterpret_cast<wide_sums<sum, Width> &>(sums[band]),
+                    describe<rows_are_minor>(left + band * band_bytes / 16, k),
                     describe<columns_are_minor>(right, k), step > 0 || k > 0);
             }
 

@@ -89,19 +89,23 @@ struct tile_place {
 };
 
 // Blocks that run together cover a band of rows, so that they share both operands in the cache.
-template <int Rows, int Columns, u32 Band, class P>
-__forceinline__ auto place_tile(const P &p, u32 block) {
-    using index = typename P::index_type;
-
-    u32 down = divide_up(p.rows(), Rows), across = divide_up(p.columns(), Columns);
+template <int Rows, int Columns, u32 Band, class P, class Index>
+__forceinline__ auto place_tile_among(const P &p, span<Index> columns, u32 block) {
+    u32 down = divide_up(p.rows(), Rows), across = divide_up(columns.end - columns.start, Columns);
     u32 tile = block % (down * across);
     u32 top = tile / across / Band * Band, height = lesser(Band, down - top);
     tile -= top * across;
 
-    return tile_place<index>{block / (down * across),
-                             {index(top + tile % height) * Rows, p.rows()},
-                             {index(tile / height) * Columns, p.columns()},
+    return tile_place<Index>{block / (down * across),
+                             {Index(top + tile % height) * Rows, p.rows()},
+                             {columns.start + Index(tile / height) * Columns, columns.end},
                              p.depth(block / (down * across))};
+}
+
+template <int Rows, int Columns, u32 Band, class P>
+__forceinline__ auto place_tile(const P &p, u32 block) {
+    using columns = span<typename P::index_type>;
+    return place_tile_among<Rows, Columns, Band>(p, columns{0, p.columns()}, block);
 }
 
 // ---- Groups: which member a block works for, and its number there ----

@@ -16,10 +16,12 @@ enum {
     SLICE_COLUMNS = 32, /* the right operands of a pair share them */
     FINISHING_THREADS = 3 * WARP,
     TEAM_THREADS = 4 * WARP,
+    NARROWING = 48, /* the columns that teams may take off their last tiles */
     FEWEST_STAGES = 3,
     MAX_STAGES = 16,
     BARRIER_BYTES = 8,
     OTHER_REGISTERS = 32,
+    SQUARE_VECTOR = 4,  /* the least */
     SHORT_EPILOGUE = 4, /* in operations */
     STAND_IN_SHAPE = 4, /* of the strided solver: one that takes any pair */
 };
@@ -118,12 +120,22 @@ static bool describe_map(const struct outline *outline, const struct shape *shap
            is_map_stride(map->strides[1]);
 }
 
+static int map_count(const struct outline *outline, const struct shape *shape) {
+    return 1 + outline->dots.count * (shape->takes_turns ? 2 : 1);
+}
+
 static bool describe_maps(const struct outline *outline, const struct shape *shape,
                           struct tensor_map *maps) {
     bool can = describe_map(outline, shape, ACCESS_LHS, 0, &maps[0]);
 
     for (int dot = 0; dot < outline->dots.count; dot++)
         can &= describe_map(outline, shape, ACCESS_RHS, dot, &maps[1 + dot]);
+
+    if (shape->takes_turns) {
+        struct shape narrow = *shape;
+        narrow.columns -= NARROWING;
+        can &= describe_map(outline, &narrow, ACCESS_RHS, 0, &maps[2]);
+    }
     return can;
 }
 
@@ -269,7 +281,7 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
                               shape->cluster,
                               shape->residents,
                               staying_blocks(outline, shape),
-                              .tensor_maps = 1 + outline->dots.count,
+                              .tensor_maps = map_count(outline, shape),
                               .wasted_bytes = memory_waste * thunk_bytes(outline->product)};
 
     effort_add_side(effort, outline, ACCESS_RESULT,
@@ -312,13 +324,13 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
 
 /* ---- Writing --------------------------------------------------------------------------------- */
 
-/* A long epilogue's code should exist only once. So should its loads, or each copy takes registers
- * of its own. */
-static bool unrolls_slices(const struct outline *outline, const struct shape *shape) {
+/* Each square has its own copy of the epilogue. A long one should exist only once, and so should
+ * loads, or each copy takes registers of its own. */
+static bool writes_squares(const struct outline *outline) {
     const struct side *result = &outline->sides[ACCESS_RESULT];
 
-    return shape->takes_turns && result->operations <= SHORT_EPILOGUE && result->loads == 0 &&
-           result->vector > 1;
+    return result->operations <= SHORT_EPILOGUE && result->loads == 0 && result->along == ROLE_N &&
+           result->vector >= SQUARE_VECTOR;
 }
 
 static void print(struct kernel *member, struct outline *outline, int number) {
@@ -327,7 +339,7 @@ static void print(struct kernel *member, struct outline *outline, int number) {
     struct arena *arena = member->body.arena;
     int stride = staying_blocks(outline, shape);
 
-    launch->map_count = 1 + outline->dots.count;
+    launch->map_count = map_count(outline, shape);
     launch->maps = NEW_ARRAY(arena, struct tensor_map, launch->map_count);
     describe_maps(outline, shape, launch->maps);
 
@@ -342,10 +354,12 @@ static void print(struct kernel *member, struct outline *outline, int number) {
                     type_name(kept_type(outline, shape)), sizes, stride);
     else if (shape->form == ONE_TILE)
         text_printf(&member->body, "multiply_one_tile<%s, %d>", sizes, shape->threads);
+    else if (shape->takes_turns)
+        text_printf(&member->body, "multiply_in_turns<%d, %d, %d, %s, %d>", writes_squares(outline),
+                    slice_columns(outline, shape), shape->columns - NARROWING, sizes, stride);
     else
-        text_printf(&member->body, "multiply_in_slices<%d, %d, %d, %s, %d>",
-                    shape->takes_turns ? 2 : 1, slice_columns(outline, shape),
-                    unrolls_slices(outline, shape), sizes, stride);
+        text_printf(&member->body, "multiply_in_slices<%d, %s, %d>", slice_columns(outline, shape),
+                    sizes, stride);
     text_add(&member->body, "(*this, block, maps);\n}\n");
 }
 

@@ -62,7 +62,7 @@ inline unsigned current_cycle() {
     return 0;
 }
 
-inline void idle_until(unsigned) {
+inline void idle_for(unsigned, unsigned) {
 }
 
 template <int Count>

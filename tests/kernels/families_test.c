@@ -90,25 +90,24 @@ KERNEL_TEST(families, hopper_teams_take_tiles_in_turns) {
     }
 }
 
-/* Three clusters take two or three rounds, and the last one has narrow tiles. The results are
- * written as vectors of 4, of 8, and of single elements. */
+/* Several clusters take a few rounds, which end in narrow tiles. */
 KERNEL_TEST(families, hopper_teams_narrow_their_last_tiles) {
     if (device->target.architecture != HOPPER)
         cr_skip_test("this GPU has no wide products");
-    device->target.multiprocessors = 6;
 
     static const struct {
-        int shape, batch, m, n;
+        int multiprocessors, shape, batch, m, n;
         const char *type;
     } cases[] = {
-        {13, 1, 140, 1044, "s32"},
-        {12, 1, 250, 840, "bf16"},
-        {13, 1, 129, 1043, "s32"},
-        {13, 2, 130, 772, "f32"},
+        {6, 13, 1, 140, 1044, "s32"}, /* in vectors of 4, */
+        {6, 12, 1, 250, 840, "bf16"}, /* of 8, */
+        {6, 13, 1, 129, 1042, "s32"}, /* and of 2, which go through slices */
+        {10, 13, 2, 130, 1896, "s8"}, /* a round has tiles of both widths */
     };
 
     for (int i = 0; i < COUNT_OF(cases); i++) {
         int batch = cases[i].batch, m = cases[i].m, n = cases[i].n;
+        device->target.multiprocessors = cases[i].multiprocessors;
 
         check_shape(device, "hopper", cases[i].shape,
                     parse("x = s8[%d,%d,144] parameter(0)\nw = s8[%d,%d,144] parameter(1)\n"

@@ -106,8 +106,9 @@ inline unsigned current_cycle() {
     return clock();
 }
 
-inline void idle_until(unsigned cycle) {
-    while (int(cycle - current_cycle()) > 0)
+// Unsigned, so that the wait ends if the count jumps, as it may when a block is preempted.
+inline void idle_for(unsigned cycles, unsigned since) {
+    while (current_cycle() - since < cycles)
         __nanosleep(128);
 }
 

@@ -141,9 +141,10 @@ struct ring {
         multiply<Columns>(sums, [] {});
     }
 
-    // The least that the tensor cores take for a tile of this width.
+    // The least that the tensor cores take for a tile of this width: 2 for each step, column and
+    // band.
     u32 cycles(u32 width) const {
-        return steps() * Rows / 64 * 2 * width;
+        return 2 * steps() * width * (Rows / 64);
     }
 
     // Of the first `Width` columns. Calls `hand_over` once the tensor cores have been given it all.

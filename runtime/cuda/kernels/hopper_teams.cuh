@@ -4,8 +4,8 @@
 
 #include "hopper_tiles.cuh"
 
-// The tiles that `Stride` blocks work through, round by round. Where the last round would leave
-// blocks idle, the last columns are cut into `Narrow` tiles instead, which end sooner.
+// The tiles that `Stride` blocks work through, round by round. The last columns are cut into
+// `Narrow` tiles, which end sooner, if the last round has room for that many.
 template <class Tiles, int Narrow, u32 Stride>
 struct tile_rounds {
     using index = typename Tiles::index;
@@ -45,6 +45,7 @@ struct tile_rounds {
         if (!is_narrow(number))
             return place_wide(p, number);
 
+        // The epilogue has to stop before the stale sums of the last wide tile.
         auto tile =
             Tiles::template place_among<Narrow>(p, {wide_end, p.columns()}, number - wide_count);
         tile.columns.end = lesser<index>(tile.columns.end, tile.columns.start + Narrow);
@@ -71,6 +72,7 @@ __forceinline__ pack<Sum, 2 * Count> trade(pack<Sum, Count> first, pack<Sum, Cou
 
 // A warp's 16 by 16 sums, of which `left` and `right` are the halves. Its threads trade them until
 // each has vectors of 4 or 8 in a row, which leaves shared memory to the other team's products.
+// The epilogue must load nothing.
 template <class P, class Sum, class Index>
 __forceinline__ void write_square(const P &p, const Sum (&left)[4], const Sum (&right)[4],
                                   Index batch, span<Index> rows, span<Index> columns) {
@@ -78,12 +80,9 @@ __forceinline__ void write_square(const P &p, const Sum (&left)[4], const Sum (&
 
     auto finish = [&](u32 down, u32 across, pack<Sum, P::result::vector> sums) {
         Index row = rows.start + lane / 4 + down, column = columns.start + lane % 2 * 8 + across;
-        typename P::result loaded;
 
-        if (row < rows.end && column < columns.end) {
-            p.load(loaded, batch, row, column);
-            p.finish(loaded, batch, row, column, &sums);
-        }
+        if (row < rows.end && column < columns.end)
+            p.finish(typename P::result{}, batch, row, column, &sums);
     };
 
     auto upper = trade<1, Sum, 2>({left[0], left[1]}, {right[0], right[1]});
@@ -104,7 +103,7 @@ __forceinline__ void write_squares(const P &p, const Sum (&sums)[Bands][Halves][
                                    tile_place<Index> tile, u32 cycles) {
     constexpr int across = Halves / 2, squares = Bands * across;
     Index top = tile.rows.start + first_of_warp() % 128 / 32 * 16;
-    u32 due = current_cycle();
+    u32 start = current_cycle(), each = cycles / squares;
 
 #pragma unroll
     for (int square = 0; square < squares; square++) {
@@ -113,8 +112,7 @@ __forceinline__ void write_squares(const P &p, const Sum (&sums)[Bands][Halves][
         write_square<P, Sum, Index>(p, sums[band][half], sums[band][half + 1], tile.batch,
                                     {top + band * 64, tile.rows.end},
                                     {tile.columns.start + half * 8, tile.columns.end});
-        due += cycles / squares;
-        idle_until(due);
+        idle_for((square + 1) * each, start);
     }
 }
 
@@ -184,6 +182,7 @@ __forceinline__ void multiply_in_turns(const P &p, u32 block, const tensor_map *
             else
                 ring.template multiply<Columns>(sums, hand_over);
 
+            // What is left of that turn is slack, so that this team is ready for its own.
             auto tile = rounds.place(p, number);
             u32 most_of_other_turn = ring.cycles(rounds.width(number + Stride)) / 10 * 7;
 

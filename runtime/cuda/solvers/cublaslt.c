@@ -27,7 +27,7 @@ static const double memory_efficiency = 0.93;
 /* Of the time of a launch: how much longer than a generated kernel a call takes to start. */
 static const double setup_share = 0.75;
 
-/* For each element of k in an unaligned batch, whose k the library never cuts. */
+/* For each element of k in an unaligned batch of 16 bits or TF32, whose k is never cut. */
 static const double uncut_depth_seconds = 15e-9;
 
 /* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
@@ -77,13 +77,13 @@ static double seconds_for(double flops, const struct thunk *thunk, const struct 
     bool tf32 = thunk->contraction.shortcut == SHORTCUT_TF32 && type_of_parts(type) == DOTRT_F32;
     double seconds = flops / (tf32 ? target->tf32_rate : target->rates[type]);
 
+    /* The fast kernels need 16-byte alignment. With 2 bytes, a bf16 product is 7 times slower. */
     int64_t alignment = gemm_alignment(&thunk->nest, gemm, FULL_ALIGNMENT);
     if (alignment == FULL_ALIGNMENT)
         return seconds;
     if (!tf32 && type_bits(type) != 16)
         return seconds * 1.25;
 
-    /* The fast kernels need 16-byte alignment. With 2 bytes, a bf16 product is 7 times slower. */
     double one_tile = gemm->batch > 1 ? (double)gemm->k * uncut_depth_seconds : 0;
     return fmax(one_tile, seconds * (2 + 24.0 / (double)alignment));
 }

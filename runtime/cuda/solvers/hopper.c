@@ -32,7 +32,7 @@ static const double filling_rate = 90e9; /* in bytes, into one multiprocessor */
 /* An epilogue that has a multiprocessor to itself runs faster than the model's usual mix. */
 static const double epilogue_share = 0.35;
 
-/* The kernels of kernels/hopper.cuh. */
+/* The kernels of kernels/hopper.cuh. That of hopper_teams.cuh keeps its sums as IN_SLICES does. */
 enum form {
     ONE_TILE,
     MANY_TILES,
@@ -120,8 +120,9 @@ static bool describe_map(const struct outline *outline, const struct shape *shap
            is_map_stride(map->strides[1]);
 }
 
+/* Teams take no pairs, and have one more for their narrow tiles. */
 static int map_count(const struct outline *outline, const struct shape *shape) {
-    return 1 + outline->dots.count * (shape->takes_turns ? 2 : 1);
+    return 1 + outline->dots.count + shape->takes_turns;
 }
 
 static bool describe_maps(const struct outline *outline, const struct shape *shape,

@@ -36,6 +36,29 @@ Test(attention, it_needs_its_softmax_along_the_keys_and_for_itself) {
     cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, s)")), 0);
 }
 
+/* Its 64 blocks would each go through all the keys twice, while half of the device is idle. */
+Test(attention, few_heads_with_many_keys_stay_apart) {
+    dotrt_program *program = parse(
+        "larger { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] maximum(a, b) }\n"
+        "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
+        "ENTRY e {\nq = bf16[2,2037,80] parameter(0)\nk = bf16[2,1256,80] parameter(1)\n"
+        "v = bf16[2,1256,80] parameter(2)\nd = einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
+        "f = f32[2,2037,1256] convert(d)\nscale = f32[] constant(0.1118)\n"
+        "scales = f32[2,2037,1256] broadcast(scale), dimensions={}\ns = multiply(f, scales)\n"
+        "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
+        "most = reduce(s, low), dimensions={2}, to_apply=larger\n"
+        "mosts = f32[2,2037,1256] broadcast(most), dimensions={0,1}\n"
+        "less = subtract(s, mosts)\npower = exponential(less)\n"
+        "total = reduce(power, zero), dimensions={2}, to_apply=sum\n"
+        "totals = f32[2,2037,1256] broadcast(total), dimensions={0,1}\n"
+        "p = divide(power, totals)\nh = bf16[2,2037,1256] convert(p)\n"
+        "out = einsum(h, v), equation=\"bmn,bnd->bmd\"\n}");
+    dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){0});
+
+    cr_expect_eq(plan->effects.counts[EFFECT_ATTENTION], 0);
+    dotrt_plan_release(plan);
+}
+
 static const char with_totals[] =
     "larger { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] maximum(a, b) }\n"
     "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"

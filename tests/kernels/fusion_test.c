@@ -66,7 +66,7 @@ Test(fusion, large_matrices_whose_batch_is_minor_most_are_transposed_afterwards)
                  defaults, "gemm by cublaslt, copy by tiled");
 }
 
-/* The library would take 15 us, with one block for all of each tile's k. */
+/* The library would give all of each tile's k to one block, and is slower after padding too. */
 Test(fusion, an_unaligned_batch_of_few_deep_tiles_leaves_the_library) {
     expect_steps(parse("a = bf16[2,69,936] parameter(0)\nb = bf16[2,936,79] parameter(1)\n"
                        "ROOT d = einsum(a, b), equation=\"bmk,bkn->bmn\""),

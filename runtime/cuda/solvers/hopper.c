@@ -32,11 +32,12 @@ static const double filling_rate = 90e9; /* in bytes, into one multiprocessor */
 /* An epilogue that has a multiprocessor to itself runs faster than the model's usual mix. */
 static const double epilogue_share = 0.35;
 
-/* The kernels of kernels/hopper.cuh. That of hopper_teams.cuh keeps its sums as IN_SLICES does. */
+/* The kernels of kernels/hopper.cuh and hopper_teams.cuh. */
 enum form {
     ONE_TILE,
     MANY_TILES,
     IN_SLICES,
+    IN_TURNS,
 };
 
 struct shape {
@@ -45,7 +46,6 @@ struct shape {
     int threads;
     int residents; /* the blocks that share a multiprocessor's memory */
     enum form form;
-    bool takes_turns; /* it has two teams of warps, which alternate tiles */
 };
 
 static const struct shape shapes[] = {
@@ -60,8 +60,8 @@ static const struct shape shapes[] = {
     {64, 64, 1, 256, 2},
     {128, 256, 2, 320, 1, IN_SLICES},
     {128, 256, 1, 320, 1, IN_SLICES},
-    {128, 176, 2, 384, 1, IN_SLICES, .takes_turns = true},
-    {128, 208, 2, 384, 1, IN_SLICES, .takes_turns = true},
+    {128, 176, 2, 384, 1, IN_TURNS},
+    {128, 208, 2, 384, 1, IN_TURNS},
 };
 
 /* ---- Tensor maps ----------------------------------------------------------------------------- */
@@ -122,7 +122,7 @@ static bool describe_map(const struct outline *outline, const struct shape *shap
 
 /* Teams take no pairs, and have one more for their narrow tiles. */
 static int map_count(const struct outline *outline, const struct shape *shape) {
-    return 1 + outline->dots.count + shape->takes_turns;
+    return 1 + outline->dots.count + (shape->form == IN_TURNS);
 }
 
 static bool describe_maps(const struct outline *outline, const struct shape *shape,
@@ -132,7 +132,7 @@ static bool describe_maps(const struct outline *outline, const struct shape *sha
     for (int dot = 0; dot < outline->dots.count; dot++)
         can &= describe_map(outline, shape, ACCESS_RHS, dot, &maps[1 + dot]);
 
-    if (shape->takes_turns) {
+    if (shape->form == IN_TURNS) {
         struct shape narrow = *shape;
         narrow.columns -= NARROWING;
         can &= describe_map(outline, &narrow, ACCESS_RHS, 0, &maps[2]);
@@ -190,7 +190,7 @@ static int slice_columns(const struct outline *outline, const struct shape *shap
 static int64_t kept_bytes(const struct outline *outline, const struct shape *shape) {
     int bytes = type_bytes(kept_type(outline, shape));
 
-    if (shape->form == IN_SLICES)
+    if (shape->form == IN_SLICES || shape->form == IN_TURNS)
         return shape->rows / WARP_ROWS *
                results_bytes(outline, bytes, WARP_ROWS, slice_columns(outline, shape));
     return results_bytes(outline, bytes, shape->rows, tile_columns(outline, shape));
@@ -229,7 +229,7 @@ static bool suits(const struct outline *outline, const struct shape *shape) {
     struct tensor_map maps[1 + MAX_DOTS];
 
     /* Turns pay where an epilogue is long beside its tile's products, as it is for s8. */
-    if (shape->takes_turns && (outline->element != DOTRT_S8 || outline->dots.count > 1))
+    if (shape->form == IN_TURNS && (outline->element != DOTRT_S8 || outline->dots.count > 1))
         return false;
 
     return outline->target->architecture == HOPPER &&
@@ -242,7 +242,7 @@ static bool suits(const struct outline *outline, const struct shape *shape) {
 
 /* Of the library's rate. Narrow tiles wait for shared memory. */
 static double math_efficiency(const struct shape *shape) {
-    if (shape->takes_turns)
+    if (shape->form == IN_TURNS)
         return 1.06 / (1 + 12.0 / shape->columns);
     return (shape->cluster > 1 ? 1.12 : 1.09) / (1 + 32.0 / shape->columns);
 }
@@ -299,9 +299,9 @@ static bool measure(struct outline *outline, int number, struct effort *effort) 
         (double)layout.steps * fmax(multiplying, (double)layout.stage_bytes / filling_rate);
 
     /* Only the last epilogue has no next tile beside it. */
-    if (shape->form == MANY_TILES || shape->takes_turns) {
-        double finishing =
-            effort_thread_seconds(effort, shape->takes_turns ? TEAM_THREADS : FINISHING_THREADS);
+    if (shape->form == MANY_TILES || shape->form == IN_TURNS) {
+        double finishing = effort_thread_seconds(
+            effort, shape->form == IN_TURNS ? TEAM_THREADS : FINISHING_THREADS);
 
         tile_seconds = effort_overlap(tile_seconds, finishing);
         effort->lone_seconds = finishing + 2 * MEMORY_LATENCY;
@@ -355,7 +355,7 @@ static void print(struct kernel *member, struct outline *outline, int number) {
                     type_name(kept_type(outline, shape)), sizes, stride);
     else if (shape->form == ONE_TILE)
         text_printf(&member->body, "multiply_one_tile<%s, %d>", sizes, shape->threads);
-    else if (shape->takes_turns)
+    else if (shape->form == IN_TURNS)
         text_printf(&member->body, "multiply_in_turns<%d, %d, %d, %s, %d>", writes_squares(outline),
                     slice_columns(outline, shape), shape->columns - NARROWING, sizes, stride);
     else

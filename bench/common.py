@@ -6,7 +6,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from peers import Row
+from timing import Row, row_microseconds
+
 from workloads import Workload, select
 
 WARM_UP = Path(__file__).with_name("warm_up.hlo")
@@ -110,7 +111,7 @@ def timed_rows(output: str) -> dict[str, Row]:
 
 
 def microseconds(row: Row) -> float | None:
-    return None if "error" in row else min(float(row["us"]), float(row.get("eager_us", "inf")))
+    return None if "error" in row else row_microseconds(row)
 
 
 def failure_reason(process: subprocess.CompletedProcess[str]) -> str:

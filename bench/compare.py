@@ -3,7 +3,7 @@
     python3 bench/compare.py                                the 16 main workloads, beside torch
     python3 bench/compare.py --peers best --untuned tccg    the 24 contractions, beside the best
 
-A peer's time is the smaller of its graph and eager times; peers.py states the method. dotrt is
+A peer's time is the smaller of its graph and eager times; timing.py states the method. dotrt is
 timed untuned, tuned, and untuned with no generated products. A time counts only if that plan's
 values pass the check. The exit status is 1 if any measurement failed.
 """
@@ -20,7 +20,10 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+from timing import Row, typical_row
 
 from chart import chart_path, write_chart
 from common import (
@@ -39,7 +42,7 @@ from common import (
     solver_words,
     timed_rows,
 )
-from peers import TORCH_MODES, XLA_FLAGS, Row
+from peers import TORCH_MODES, XLA_FLAGS
 from workloads import TCCG, WORKLOADS, Workload, select
 
 PEERS = [*XLA_FLAGS, *TORCH_MODES]
@@ -47,6 +50,7 @@ PEERS_SCRIPT = Path(__file__).with_name("peers.py")
 LIBRARIES = re.compile(r"jax|jaxlib|torch|triton|nvidia-cublas.*")
 SHORTCUTS = ["--allow-tf32", "--allow-fast-fp8"]  # XLA takes both by default
 STAGES = ("cold", "tuning", "warm", "tuned")
+SPEED_STAGES = ("cold", "tuned")  # the others only say how long it takes to get ready
 UNDECIDED = "no element differs"
 CHAIN_TOLERANCE = 2**-8  # of the largest value: a few roundings to TF32
 
@@ -159,6 +163,8 @@ def join_stages(stages: dict[str, Row]) -> Row:
         row |= {"cold_s": stages["cold"]["compile_s"], "warm_s": stages["warm"]["compile_s"]}
     if "tuned" in stages:
         row |= {"tune_s": stages["tuning"]["tune_s"], "us": stages["tuned"]["us"]}
+    if "repeats_us" in stages.get("tuned", {}):
+        row["tuned_repeats_us"] = stages["tuned"]["repeats_us"]
     return row
 
 
@@ -170,7 +176,8 @@ def time_cases(cases: list[tuple[Dotrt, Workload]], times_readiness: bool) -> li
     for stage in STAGES:
         for (dotrt, workload), own in zip(cases, results, strict=True):
             if (words := dotrt.stages(times_readiness).get(stage)) is not None:
-                own[stage] = dotrt.bench(workload, *words)
+                bench = partial(dotrt.bench, workload, *words)
+                own[stage] = typical_row(workload, bench) if stage in SPEED_STAGES else bench()
     return list(map(join_stages, results))
 
 
@@ -285,6 +292,23 @@ def cost_columns(rows: Rows, workloads: list[Workload]) -> Iterator[list[str]]:
     yield cost_column("tune s", [own[:1] for own in ours], "tune_s", 1)
 
 
+def spread_columns(rows: Rows, workloads: list[Workload], peers: list[str]) -> Iterator[list[str]]:
+    """The least and the greatest of the repeated timings."""
+
+    def column(title: str, own: list[Row], key: str = "repeats_us") -> list[str]:
+        spreads = [row.get(key) for row in own]
+        return [title, *(f"{min(us):.0f} to {max(us):.0f}" if us else "-" for us in spreads)]
+
+    dotrt = [rows["dotrt", w.name] for w in workloads]
+
+    yield ["workload", *(workload.name for workload in workloads)]
+    yield column("libraries us", [rows[LIBRARIES_ONLY, w.name] for w in workloads])
+    yield column("untuned us", dotrt)
+    yield column("tuned us", dotrt, "tuned_repeats_us")
+    for peer in peers:
+        yield column(f"{peer} us", [fastest_row(rows, w, peer) for w in workloads])
+
+
 def describe_gpu() -> str:
     first_visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     query = ["--query-gpu=name,driver_version", "--format=csv,noheader", f"--id={first_visible}"]
@@ -309,6 +333,9 @@ def print_report(rows: Rows, workloads: list[Workload], options: argparse.Namesp
             print_table(list(speed_columns(rows, members, options)))
             if not options.untuned:
                 print_table(list(cost_columns(rows, members)))
+
+    if repeated := [workload for workload in workloads if workload.is_power_limited]:
+        print_table(list(spread_columns(rows, repeated, options.peers)))
 
     for row in rows.values():
         if "error" in row:

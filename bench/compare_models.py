@@ -4,8 +4,8 @@
     python3 bench/compare_models.py gpt2 --runners dotrt,xla
 
 dotrt is dotrt.jit, and dotrt-torch is torch.compile's back end. All are untuned but inductor-max.
-peers.py states the method. A time counts only if each result is near PyTorch's in f32, and the exit
-status is 1 if any measurement failed.
+timing.py states the method. A time counts only if each result is near PyTorch's in f32, and the
+exit status is 1 if any measurement failed.
 """
 
 import argparse
@@ -19,13 +19,13 @@ from functools import partial
 import numpy as np
 import torch
 from compare import describe_gpu, describe_libraries, number, ratio
+from timing import step_microseconds
 
 import dotrt
 
 from common import print_table
 from model_runners import RUNNERS, run_torch
 from models import MODELS, Array, Model, Sizes
-from peers import step_microseconds
 
 # Of a result's 2-norm: bf16 has 8 bits, and each layer rounds about ten times.
 TOLERANCE = 0.04

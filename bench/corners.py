@@ -2,7 +2,7 @@
 
 usage: python3 bench/corners.py [DOTRT]
 
-dotrt's values are checked before it is timed. The timing method is that of peers.py.
+dotrt's values are checked before it is timed. The timing method is that of timing.py.
 """
 
 import json
@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from timing import step_microseconds
 
-from peers import TYPE_NAMES, step_microseconds
+from peers import TYPE_NAMES
 
 Dims = tuple[int, ...]
 

@@ -5,25 +5,20 @@
 
 PEER is xla, xla-concurrent (cuBLASLt only, in a graph with parallel branches), torch,
 inductor or inductor-max (Inductor with max-autotune). Without a prefix the 16 main
-workloads run; the prefix tccg selects the 24 tensor contractions.
-
-A step time is wall time over a burst of back-to-back calls of about 20 ms, divided
-by their number; the figure is the median of 9 bursts, on random inputs.
+workloads run; the prefix tccg selects the 24 tensor contractions. timing.py states the method.
 """
 
 import json
-import math
 import os
-import statistics
 import sys
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workloads import TCCG, WORKLOADS, Array, Workload, select
+from timing import Row, step_microseconds, typical_row
 
-Row = dict[str, Any]
+from workloads import TCCG, WORKLOADS, Array, Workload, select
 
 XLA_FLAGS = {
     "xla": "",
@@ -40,19 +35,6 @@ TYPE_NAMES = {
     "s8": "int8",
     "s32": "int32",
 }
-
-
-def step_microseconds(call: Callable[[], object], wait: Callable[[Any], object]) -> float:
-    def burst(count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            result = call()
-        wait(result)
-        return (time.perf_counter() - start) / count
-
-    burst(3)
-    count = max(5, math.ceil(0.02 / burst(5)))
-    return round(1e6 * statistics.median(burst(count) for _ in range(9)), 1)
 
 
 def scale_of(workload: Workload, index: int, element_type: str) -> float:
@@ -175,10 +157,8 @@ def export(folder: Path) -> None:
 def compare(peer_name: str, prefixes: list[str]) -> None:
     peer = Jax(XLA_FLAGS[peer_name]) if peer_name in XLA_FLAGS else Torch(TORCH_MODES[peer_name])
     for workload in select(prefixes):
-        print(
-            json.dumps({"peer": peer_name, "workload": workload.name, **peer.measure(workload)}),
-            flush=True,
-        )
+        row = typical_row(workload, partial(peer.measure, workload))
+        print(json.dumps({"peer": peer_name, "workload": workload.name, **row}), flush=True)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ class Workload:
     flops: float
     unit: str  # the arithmetic unit whose peak rate bounds it
     input_scale: float = 1.0  # standard deviation of every input after the first
+    is_power_limited: bool = False  # it keeps all the tensor cores busy
 
 
 def matmul(xp: Adapter, a: Array, b: Array) -> list[Array]:
@@ -104,7 +105,14 @@ BERT_LAYER: list[Tensor] = [("f16", s) for s in ((768, 3072), (3072,), (3072, 76
 EXPERT_TOKENS = [3, 7, 12, 16, 21, 29, 33, 40, 48, 57, 64, 72, 90, 110, 170, 252]
 
 WORKLOADS = [
-    Workload("square_8192", bf16((8192, 8192), (8192, 8192)), matmul, 2 * 8192**3, "bf16"),
+    Workload(
+        "square_8192",
+        bf16((8192, 8192), (8192, 8192)),
+        matmul,
+        2 * 8192**3,
+        "bf16",
+        is_power_limited=True,
+    ),
     Workload(
         "mlp_prefill",
         bf16((4096, D), (F, D), (F, D), (D, F)),
@@ -112,6 +120,7 @@ WORKLOADS = [
         6 * 4096 * D * F,
         "bf16",
         0.01,
+        is_power_limited=True,
     ),
     Workload(
         "decode_1",
@@ -198,9 +207,15 @@ WORKLOADS = [
         widened("bf16"),
         2 * 4096 * D * F,
         "fp8",
+        is_power_limited=True,
     ),
     Workload(
-        "int8_ffn", [("s8", (4096, D)), ("s8", (F, D))], widened("s32"), 2 * 4096 * D * F, "fp8"
+        "int8_ffn",
+        [("s8", (4096, D)), ("s8", (F, D))],
+        widened("s32"),
+        2 * 4096 * D * F,
+        "fp8",
+        is_power_limited=True,
     ),
 ]
 

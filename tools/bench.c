@@ -1,4 +1,4 @@
-/* dotrt bench. It times as bench/peers.py does: wall time over a burst of about 20 ms of launches,
+/* dotrt bench. It times as bench/timing.py does: wall time over a burst of about 20 ms of launches,
  * divided by their number, and the median of 9 bursts. */
 #include "job.h"
 

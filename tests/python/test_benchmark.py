@@ -1,5 +1,6 @@
 """The benchmark's models at small sizes, and its order of measuring."""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -8,12 +9,13 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
+import timing
 from compare import Dotrt, time_cases
 from compare_models import TOLERANCE, largest_error, reference_results
 
 from model_runners import RUNNERS
 from models import MODELS, Sizes
-from workloads import WORKLOADS
+from workloads import select
 
 SIZES = Sizes(2, 2, 128, gpt2_words=99, gpt2_context=48, bert_words=77, batch=2, tokens=32)
 
@@ -38,8 +40,52 @@ def test_each_stage_takes_all_workloads_and_gives_its_own_figures(monkeypatch):
 
     monkeypatch.setattr(Dotrt, "bench", numbered_row)
     dotrt = Dotrt("dotrt", Path(), Path(), Path(), tunes=True)
-    first, _ = time_cases([(dotrt, workload) for workload in WORKLOADS[:2]], times_readiness=True)
+    workloads = select(["decode"])
+    first, _ = time_cases([(dotrt, workload) for workload in workloads], times_readiness=True)
 
-    assert calls == 4 * [workload.name for workload in WORKLOADS[:2]]
+    assert calls == 4 * [workload.name for workload in workloads]
     figures = [first[key] for key in ("untuned_us", "cold_s", "tune_s", "warm_s", "us")]
     assert figures == [1, 1, 3, 5, 7]
+
+
+@pytest.fixture
+def rests(monkeypatch):
+    seconds = []
+    monkeypatch.setattr(timing.time, "sleep", seconds.append)
+    return seconds
+
+
+def test_a_product_at_the_power_limit_gets_the_median_of_rested_timings(rests):
+    graph_times = [90, 20, 70, 10, 80, 30, 60, 40, 50]
+    eager_times = [15, 99, 99, 99, 99, 99, 99, 99, 99]
+    rows = (
+        {"us": graph, "eager_us": eager, "compile_s": index}
+        for index, (graph, eager) in enumerate(zip(graph_times, eager_times, strict=True))
+    )
+
+    row = timing.typical_row(*select(["square"]), lambda: next(rows))
+
+    assert (row["us"], row["compile_s"]) == (40, 0)
+    assert row["repeats_us"] == [15, *graph_times[1:]]
+    assert rests == 9 * [2]
+
+
+def test_one_failed_repeat_fails_the_row(rests):
+    rows = iter([{"us": 1, "compile_s": 1}, {"error": "lost"}])
+
+    assert timing.typical_row(*select(["square"]), lambda: next(rows)) == {"error": "lost"}
+    assert len(rests) == 2
+
+
+@pytest.mark.usefixtures("rests")
+def test_only_the_stages_that_give_a_speed_are_repeated(monkeypatch):
+    numbers = itertools.count(1)
+    monkeypatch.setattr(
+        Dotrt, "bench", lambda *_: dict.fromkeys(("us", "compile_s", "tune_s"), next(numbers))
+    )
+    dotrt = Dotrt("dotrt", Path(), Path(), Path(), tunes=True)
+    (row,) = time_cases([(dotrt, *select(["square"]))], times_readiness=True)
+
+    figures = [row[key] for key in ("untuned_us", "cold_s", "tune_s", "warm_s", "us")]
+    assert figures == [5, 1, 10, 11, 16]
+    assert row["tuned_repeats_us"] == list(range(12, 21))

@@ -6,8 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from timing import Row, row_microseconds
-
+from timing import Row, faster_key
 from workloads import Workload, select
 
 WARM_UP = Path(__file__).with_name("warm_up.hlo")
@@ -111,7 +110,7 @@ def timed_rows(output: str) -> dict[str, Row]:
 
 
 def microseconds(row: Row) -> float | None:
-    return None if "error" in row else row_microseconds(row)
+    return None if "error" in row else float(row[faster_key(row)])
 
 
 def failure_reason(process: subprocess.CompletedProcess[str]) -> str:

@@ -23,8 +23,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from timing import Row, typical_row
-
 from chart import chart_path, write_chart
 from common import (
     BEST_PEERS,
@@ -43,14 +41,15 @@ from common import (
     timed_rows,
 )
 from peers import TORCH_MODES, XLA_FLAGS
+from timing import Row, rest_before, typical_row
 from workloads import TCCG, WORKLOADS, Workload, select
 
 PEERS = [*XLA_FLAGS, *TORCH_MODES]
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
 LIBRARIES = re.compile(r"jax|jaxlib|torch|triton|nvidia-cublas.*")
 SHORTCUTS = ["--allow-tf32", "--allow-fast-fp8"]  # XLA takes both by default
-STAGES = ("cold", "tuning", "warm", "tuned")
-SPEED_STAGES = ("cold", "tuned")  # the others only say how long it takes to get ready
+STAGES = ("cold", "untuned", "tuning", "warm", "tuned")
+SPEED_STAGES = ("untuned", "tuned")  # the others only say how long it takes to get ready
 UNDECIDED = "no element differs"
 CHAIN_TOLERANCE = 2**-8  # of the largest value: a few roundings to TF32
 
@@ -93,6 +92,7 @@ class Dotrt:
         return run(["env", *settings, self.command, *words, program, *options])
 
     def bench(self, workload: Workload, *words: str | Path) -> Row:
+        rest_before(workload)
         process = self.run(workload, "bench", "--json", *words)
         row = timed_rows(process.stdout).get(workload.name)
         if not row or process.returncode:
@@ -101,11 +101,12 @@ class Dotrt:
 
     def stages(self, times_readiness: bool) -> dict[str, list[str | Path]]:
         """The words for each of the processes that measure a workload."""
-        if not times_readiness:
-            return {"cold": []}
-
-        untuned: dict[str, list[str | Path]] = {"cold": [WARM_UP], "warm": [WARM_UP]}
-        return untuned | ({"tuning": ["--tune"], "tuned": ["--use-tuning"]} if self.tunes else {})
+        stages: dict[str, list[str | Path]] = {"untuned": []}
+        if times_readiness:
+            stages |= {"cold": [WARM_UP], "warm": [WARM_UP]}
+        if self.tunes:
+            stages |= {"tuning": ["--tune"], "tuned": ["--use-tuning"]}
+        return stages
 
     def check(self, workload: Workload, words: list[str]) -> subprocess.CompletedProcess[str]:
         """No error bound survives a long chain in one kernel. Its results are then compared with
@@ -158,13 +159,20 @@ def join_stages(stages: dict[str, Row]) -> Row:
     if failures := [row for row in stages.values() if "error" in row]:
         return failures[0]
 
-    row = {**stages["cold"], "untuned_us": stages["cold"]["us"], "tuned": "tuned" in stages}
+    untuned = stages["untuned"]
+    last = stages.get("tuned", untuned)
+    row = {
+        **stages.get("cold", untuned),
+        "tuned": "tuned" in stages,
+        "us": last["us"],
+        "repeats_us": last.get("repeats_us"),
+        "untuned_us": untuned["us"],
+        "untuned_repeats_us": untuned.get("repeats_us"),
+    }
     if "warm" in stages:
         row |= {"cold_s": stages["cold"]["compile_s"], "warm_s": stages["warm"]["compile_s"]}
-    if "tuned" in stages:
-        row |= {"tune_s": stages["tuning"]["tune_s"], "us": stages["tuned"]["us"]}
-    if "repeats_us" in stages.get("tuned", {}):
-        row["tuned_repeats_us"] = stages["tuned"]["repeats_us"]
+    if "tuning" in stages:
+        row["tune_s"] = stages["tuning"]["tune_s"]
     return row
 
 
@@ -292,7 +300,9 @@ def cost_columns(rows: Rows, workloads: list[Workload]) -> Iterator[list[str]]:
     yield cost_column("tune s", [own[:1] for own in ours], "tune_s", 1)
 
 
-def spread_columns(rows: Rows, workloads: list[Workload], peers: list[str]) -> Iterator[list[str]]:
+def spread_columns(
+    rows: Rows, workloads: list[Workload], options: argparse.Namespace
+) -> Iterator[list[str]]:
     """The least and the greatest of the repeated timings."""
 
     def column(title: str, own: list[Row], key: str = "repeats_us") -> list[str]:
@@ -303,9 +313,10 @@ def spread_columns(rows: Rows, workloads: list[Workload], peers: list[str]) -> I
 
     yield ["workload", *(workload.name for workload in workloads)]
     yield column("libraries us", [rows[LIBRARIES_ONLY, w.name] for w in workloads])
-    yield column("untuned us", dotrt)
-    yield column("tuned us", dotrt, "tuned_repeats_us")
-    for peer in peers:
+    yield column("untuned us", dotrt, "untuned_repeats_us")
+    if not options.untuned:
+        yield column("tuned us", dotrt)
+    for peer in options.peers:
         yield column(f"{peer} us", [fastest_row(rows, w, peer) for w in workloads])
 
 
@@ -335,7 +346,7 @@ def print_report(rows: Rows, workloads: list[Workload], options: argparse.Namesp
                 print_table(list(cost_columns(rows, members)))
 
     if repeated := [workload for workload in workloads if workload.is_power_limited]:
-        print_table(list(spread_columns(rows, repeated, options.peers)))
+        print_table(list(spread_columns(rows, repeated, options)))
 
     for row in rows.values():
         if "error" in row:

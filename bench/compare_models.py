@@ -19,13 +19,13 @@ from functools import partial
 import numpy as np
 import torch
 from compare import describe_gpu, describe_libraries, number, ratio
-from timing import step_microseconds
 
 import dotrt
 
 from common import print_table
 from model_runners import RUNNERS, run_torch
 from models import MODELS, Array, Model, Sizes
+from timing import step_microseconds
 
 # Of a result's 2-norm: bf16 has 8 bits, and each layer rounds about ten times.
 TOLERANCE = 0.04

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from timing import step_microseconds
 
 from peers import TYPE_NAMES
+from timing import step_microseconds
 
 Dims = tuple[int, ...]
 

@@ -13,10 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import step_microseconds
-
 from common import failure_reason, make_base_parser, parse_base_options, print_table, timed_rows
 from peers import Jax
+from timing import step_microseconds
 from workloads import Array, Workload, select
 
 SUITE = [

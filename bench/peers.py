@@ -16,8 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from timing import Row, step_microseconds, typical_row
-
+from timing import Row, rest_before, step_microseconds, typical_row
 from workloads import TCCG, WORKLOADS, Array, Workload, select
 
 XLA_FLAGS = {
@@ -83,6 +82,8 @@ class Jax:
         compiled = lowered.compile()
         compile_seconds = round(time.perf_counter() - start, 2)
         moved = sum(array.nbytes for array in [*inputs, *compiled(*inputs)])
+
+        rest_before(workload)
         return {
             "us": step_microseconds(lambda: compiled(*inputs), self.jax.block_until_ready),
             "compile_s": compile_seconds,
@@ -136,14 +137,18 @@ class Torch:
         )
         start = time.perf_counter()
         wait(step(*inputs))
-        row = {
-            "compile_s": round(time.perf_counter() - start, 2),
-            "eager_us": step_microseconds(lambda: step(*inputs), wait),
-        }
+        compile_seconds = round(time.perf_counter() - start, 2)
+
+        rest_before(workload)
+        eager_us = step_microseconds(lambda: step(*inputs), wait)
+
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             step(*inputs)
-        return {"us": step_microseconds(graph.replay, wait), **row}
+
+        rest_before(workload)
+        graph_us = step_microseconds(graph.replay, wait)
+        return {"us": graph_us, "eager_us": eager_us, "compile_s": compile_seconds}
 
 
 def export(folder: Path) -> None:

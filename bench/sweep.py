@@ -19,11 +19,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from timing import Row
-
 from common import CHECKS_AT_ONCE, make_base_parser, parse_base_options, print_table
 from families import FAMILIES, Program, draw_program
 from sweep_runner import Runner
+from timing import Row
 
 MUCH_SLOWER = 1.15
 

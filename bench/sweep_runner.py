@@ -14,9 +14,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from timing import Row
-
 from common import WARM_UP, solver_words, timed_rows
+from timing import Row
 
 GENERATED_KINDS = ("product", "group", "chain", "attention")  # of thunk, as explain names them
 CHECK_PATIENCE = 5  # in timeouts: the reference evaluator is slow, and shares the host

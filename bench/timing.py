@@ -14,6 +14,7 @@ from workloads import Workload
 
 Row = dict[str, Any]
 
+TIME_KEYS = ("us", "eager_us")
 REPEATS = 9
 REST_SECONDS = 2
 
@@ -31,26 +32,29 @@ def step_microseconds(call: Callable[[], object], wait: Callable[[Any], object])
     return round(1e6 * statistics.median(burst(count) for _ in range(9)), 1)
 
 
-def row_microseconds(row: Row) -> float:
-    """PyTorch is timed eagerly and in a graph, and the faster counts."""
-    return min(float(row["us"]), float(row.get("eager_us", "inf")))
+def faster_key(row: Row) -> str:
+    """PyTorch is timed in a graph and eagerly, and the faster counts."""
+    return min((key for key in TIME_KEYS if key in row), key=row.__getitem__)
+
+
+def rest_before(workload: Workload) -> None:
+    """Every timing at the power limit starts from an idle card."""
+    if workload.is_power_limited:
+        time.sleep(REST_SECONDS)
 
 
 def typical_row(workload: Workload, measure: Callable[[], Row]) -> Row:
     """At its limit on power the card hunts for a clock, and a timing varies by a tenth with the
-    moment at which it starts. Such a workload gets the median of several, each after a rest."""
+    moment at which it starts. Such a workload gets the median of several."""
     if not workload.is_power_limited:
         return measure()
 
     rows = []
     for _ in range(REPEATS):
-        time.sleep(REST_SECONDS)
         rows.append(measure())
         if "error" in rows[-1]:
             return rows[-1]
 
-    return {
-        **sorted(rows, key=row_microseconds)[REPEATS // 2],
-        "compile_s": rows[0]["compile_s"],  # the others find a cache
-        "repeats_us": list(map(row_microseconds, rows)),
-    }
+    times = {key: [row[key] for row in rows] for key in TIME_KEYS if key in rows[0]}
+    medians = {key: statistics.median(us) for key, us in times.items()}
+    return {**rows[0], **medians, "repeats_us": times[faster_key(medians)]}

@@ -370,6 +370,20 @@ static dotrt_error *add_parameter(struct elaborator *elaborator, const char *nam
     return make_tuple(elements, type->elements.count, value);
 }
 
+/* Counts the parameters that have each word as their name or their label. */
+static struct table count_claims(struct arena *arena, const struct routine *entry) {
+    struct table claims = {0};
+
+    for (int i = 0; i < entry->parameter_count; i++) {
+        const struct statement *statement = entry->links[entry->parameters[i]].statement;
+        const char *words[] = {statement->name, statement->label};
+
+        for (int j = 0; j < COUNT_OF(words) && words[j]; j++)
+            table_set(arena, &claims, words[j], (int)max64(table_find(&claims, words[j]), 0) + 1);
+    }
+    return claims;
+}
+
 /* The parameters come before any other instruction, so each one's index is its port's number. */
 static dotrt_error *add_parameters(struct elaborator *elaborator, const struct routine *entry,
                                    struct value *arguments) {
@@ -379,11 +393,16 @@ static dotrt_error *add_parameters(struct elaborator *elaborator, const struct r
                        elaborator->module->source, entry->function->line, entry->function->name,
                        entry->parameter_count, types->elements.count);
 
+    struct table claims = count_claims(elaborator->scratch, entry);
+
     for (int i = 0; i < entry->parameter_count; i++) {
         const struct statement *statement = entry->links[entry->parameters[i]].statement;
         const struct value_type *type = types ? types->elements.items[i] : statement->type;
+        bool has_own_label = statement->label && table_find(&claims, statement->label) == 1;
+        const char *name = has_own_label ? statement->label : statement->name;
+
         TRY(statement_locate(elaborator->module, statement,
-                             add_parameter(elaborator, statement->name, type, &arguments[i])));
+                             add_parameter(elaborator, name, type, &arguments[i])));
     }
     return NULL;
 }

@@ -16,6 +16,11 @@ static struct statement *find_in(const struct function *function, const char *na
         if (statement->name && strcmp(statement->name, name) == 0)
             return statement;
     }
+    for (int i = 0; i < function->statements.count; i++) {
+        struct statement *statement = function->statements.items[i];
+        if (statement->label && strcmp(statement->label, name) == 0)
+            return statement;
+    }
     return NULL;
 }
 

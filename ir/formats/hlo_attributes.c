@@ -156,8 +156,22 @@ static dotrt_error *read_operation_attribute(struct scanner *scanner, struct sta
                           &suggestion);
 }
 
+/* {op_name="p[\'w\']" source_line=3} */
+static dotrt_error *read_parameter_metadata(struct scanner *scanner, struct statement *parameter) {
+    TRY(scan_expect(scanner, "{"));
+
+    while (!scan_accept(scanner, "}")) {
+        TRY(scan_accept(scanner, "op_name=") ? statement_read_label(parameter, scanner, false)
+                                             : scan_skip_value(scanner, PLAIN_BRACKETS));
+        scan_accept(scanner, ",");
+    }
+    return NULL;
+}
+
 static dotrt_error *read_structural_attribute(struct scanner *scanner, struct statement *statement,
                                               struct span name) {
+    if (statement->kind == STATEMENT_PARAMETER && span_is(name, "metadata"))
+        return read_parameter_metadata(scanner, statement);
     if (span_is(name, "custom_call_target"))
         return scan_text(scanner, false, &statement->callee);
     if (statement->kind == STATEMENT_CALL && (span_is(name, "to_apply") || span_is(name, "calls")))

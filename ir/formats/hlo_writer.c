@@ -376,6 +376,20 @@ static enum op written_op(const struct instruction *instruction) {
     return is_copy ? OP_COPY : instruction->op;
 }
 
+/* A name that XLA would refuse becomes the parameter's label, so the port keeps that name. */
+static void write_parameter(struct writer *writer, int value, int number) {
+    const char *name = program_at(writer->program, value)->name;
+    begin_instruction(writer, value);
+    text_printf(writer->text, "parameter(%d)", number);
+
+    if (strcmp(writer->names[value], name) != 0) {
+        text_add(writer->text, ", metadata={op_name=");
+        write_string(writer->text, name);
+        text_add(writer->text, "}");
+    }
+    text_add(writer->text, "\n");
+}
+
 static void write_instruction(struct writer *writer, int value, int *parameter_count) {
     const struct instruction *instruction = program_declared(writer->program, value);
     const char *operand =
@@ -383,8 +397,7 @@ static void write_instruction(struct writer *writer, int value, int *parameter_c
 
     switch (written_op(instruction)) {
     case OP_PARAMETER:
-        begin_instruction(writer, value);
-        text_printf(writer->text, "parameter(%d)\n", (*parameter_count)++);
+        write_parameter(writer, value, (*parameter_count)++);
         break;
     case OP_CONSTANT:
         write_constant(writer, value);

@@ -15,6 +15,7 @@ sources += files(
     'loops.c',
     'mlir_attributes.c',
     'mlir_dictionaries.c',
+    'mlir_locations.c',
     'mlir_opcodes.c',
     'mlir_operations.c',
     'mlir_reader.c',

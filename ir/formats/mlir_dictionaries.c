@@ -8,10 +8,10 @@ dotrt_error *mlir_skip_value(struct mlir_parser *parser) {
     return NULL;
 }
 
-dotrt_error *mlir_skip_location(struct mlir_parser *parser) {
-    if (!scan_keyword(parser->scanner, "loc"))
-        return NULL;
-    return scan_skip_group(parser->scanner, PLAIN_BRACKETS);
+void mlir_mark_place(struct mlir_parser *parser, struct mlir_places *places, const char *name,
+                     struct scanner place) {
+    table_set(parser->arena, &places->names, name, places->list.count);
+    APPEND(parser->arena, &places->list, place);
 }
 
 /* A symbol ends up in instruction names, which must be text in any format. */

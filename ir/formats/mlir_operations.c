@@ -73,7 +73,7 @@ dotrt_error *mlir_read_arguments(struct mlir_parser *parser, struct function *fu
     while (scan_accept(parser->scanner, "(")) {
         for (bool more = !scan_accept(parser->scanner, ")"); more;) {
             TRY(mlir_read_argument(parser, function));
-            TRY(mlir_skip_location(parser));
+            TRY(mlir_note_location(parser, function));
             TRY(scan_more(parser->scanner, ")", &more));
         }
     }

@@ -3,6 +3,18 @@
 
 #include "ir/formats/syntax.h"
 
+/* Places in the text, by name. */
+struct mlir_places {
+    struct table names;
+    LIST(struct scanner) list;
+};
+
+/* An argument, and what follows its "loc". */
+struct mlir_location {
+    struct statement *argument;
+    struct scanner place;
+};
+
 struct mlir_parser {
     struct scanner *scanner;
     struct arena *arena;
@@ -11,6 +23,10 @@ struct mlir_parser {
     /* A program spells a few tensor types thousands of times, so each is read once. */
     struct table type_spellings;
     LIST(const struct value_type *) types;
+
+    /* A location may use an alias that the text defines later. */
+    struct mlir_places aliases;
+    LIST(struct mlir_location) locations;
 };
 
 /* An operation being read: its statement, and what the statement is still to be derived from. */
@@ -60,8 +76,20 @@ dotrt_error *mlir_read_symbol(struct mlir_parser *parser, const char **name);
 /* Skips an attribute's value, with its type. */
 dotrt_error *mlir_skip_value(struct mlir_parser *parser);
 
+/* The name is not copied. */
+void mlir_mark_place(struct mlir_parser *parser, struct mlir_places *places, const char *name,
+                     struct scanner place);
+
+/* ---- mlir_locations.c ---- */
+
 /* Skips "loc(...)", if it comes next. */
 dotrt_error *mlir_skip_location(struct mlir_parser *parser);
+
+/* The same after the function's latest argument, whose location may be its label. */
+dotrt_error *mlir_note_location(struct mlir_parser *parser, const struct function *function);
+
+/* Gives those arguments their labels, once the whole text is read. */
+dotrt_error *mlir_label_arguments(struct mlir_parser *parser);
 
 /* ---- mlir_attributes.c ---- */
 

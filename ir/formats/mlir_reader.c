@@ -16,7 +16,8 @@ struct heading {
 };
 
 struct port_attributes {
-    const dotrt_shape *shape; /* NULL for a tuple */
+    const dotrt_shape *shape;    /* NULL for a tuple */
+    struct statement *parameter; /* NULL for a result */
     bool has_layout;
     bool is_aliased;
     int64_t aliasing_output;
@@ -27,6 +28,12 @@ struct reader {
     struct module *module;
     struct function *last_public;
     int public_count;
+};
+
+/* The attributes in which producers give an argument's name. */
+static const char *const label_attributes[] = {
+    "jax.arg_info", "ml_program.identifier", "onnx.name", "tf._user_specified_name", "ttir.name",
+    NULL,
 };
 
 static dotrt_error *read_items(struct reader *reader, char end);
@@ -57,6 +64,8 @@ static dotrt_error *read_port_attribute(struct mlir_parser *parser, struct span 
                                         void *context) {
     struct port_attributes *port = context;
 
+    if (port->parameter && span_is_any(name, label_attributes) && scan_peek(parser->scanner) == '"')
+        return statement_read_label(port->parameter, parser->scanner, true);
     if (span_is(name, "mhlo.layout_mode"))
         return read_layout_mode(parser, port);
     if (!span_is(name, "tf.aliasing_output"))
@@ -101,7 +110,7 @@ static dotrt_error *apply_to_parameter(struct mlir_parser *parser, struct headin
                        function->name);
 
     struct statement *parameter = function->statements.items[index];
-    struct port_attributes port = {parameter->type->shape};
+    struct port_attributes port = {parameter->type->shape, parameter};
     TRY(revisit(parser, heading->attributes[DOTRT_PARAMETERS].items[index], &port));
 
     if (port.has_layout)
@@ -176,7 +185,7 @@ static dotrt_error *read_parameters(struct mlir_parser *parser, struct heading *
         TRY(scan_peek(parser->scanner) == '%' ? mlir_read_argument(parser, heading->function)
                                               : mlir_read_type(parser, &unnamed));
         TRY(mark_attributes(parser, heading, DOTRT_PARAMETERS));
-        TRY(mlir_skip_location(parser));
+        TRY(mlir_note_location(parser, heading->function));
         TRY(scan_more(parser->scanner, ")", &more));
     }
     return NULL;
@@ -354,8 +363,10 @@ static dotrt_error *skip_item(struct mlir_parser *parser) {
         TRY(mlir_read_dictionary(parser, skip_entry, NULL));
         TRY(scan_expect(scanner, ":"));
     } else if (scan_accept(scanner, "#") || scan_accept(scanner, "sdy.mesh @")) {
-        scan_word(scanner);
+        const char *name = NULL;
+        TRY(scan_name(scanner, "a name", &name));
         TRY(scan_expect(scanner, "="));
+        mlir_mark_place(parser, &parser->aliases, name, *scanner);
     } else {
         return scan_unexpected(scanner, "a module or a func.func");
     }
@@ -390,6 +401,7 @@ dotrt_error *mlir_read(struct scanner *scanner, struct module *module) {
     struct reader reader = {{scanner, scanner->arena}, module};
     *module = (struct module){.source = scanner->source};
     TRY(read_items(&reader, '\0'));
+    TRY(mlir_label_arguments(&reader.parser));
 
     int index = table_find(&module->function_names, "main");
     if (index >= 0)

@@ -30,17 +30,21 @@ static bool is_control(const unsigned char *at) {
     return at[0] < ' ' || at[0] == 0x7f || (at[0] == 0xc2 && at[1] < 0xa0);
 }
 
-dotrt_error *name_verify(const char *name) {
+size_t name_valid_length(const char *name) {
     const unsigned char *bytes = (const unsigned char *)name;
+    size_t length = 0;
 
-    for (size_t i = 0; bytes[i];) {
-        int length = character_length(&bytes[i]);
-        if (length == 0 || is_control(&bytes[i]))
-            return INVALID("a name must be UTF-8 with no control characters, but this one has the "
-                           "byte 0x%02x after '%.*s'",
-                           bytes[i], (int)i, name);
-        i += length;
-    }
+    while (!is_control(&bytes[length]) && character_length(&bytes[length]) > 0)
+        length += character_length(&bytes[length]);
+    return length;
+}
+
+dotrt_error *name_verify(const char *name) {
+    size_t length = name_valid_length(name);
+    if (name[length])
+        return INVALID("a name must be UTF-8 with no control characters, but this one has the "
+                       "byte 0x%02x after '%.*s'",
+                       (unsigned char)name[length], (int)length, name);
     return NULL;
 }
 

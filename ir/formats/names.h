@@ -9,3 +9,6 @@ dotrt_error *name_verify(const char *name);
 /* How many bytes of a name go into a longer one, with "%.*s": whole characters, 100 bytes at most.
  */
 int name_cut(const char *name);
+
+/* The bytes before the first one that name_verify refuses. */
+size_t name_valid_length(const char *name);

@@ -21,6 +21,12 @@ bool span_is(struct span span, const char *string) {
     return strncmp(span.start, string, span.length) == 0 && string[span.length] == '\0';
 }
 
+bool span_is_any(struct span span, const char *const *strings) {
+    while (*strings && !span_is(span, *strings))
+        strings++;
+    return *strings != NULL;
+}
+
 int span_shown(struct span span) {
     return (int)min64(span.length, LONGEST_SHOWN);
 }
@@ -155,28 +161,45 @@ dotrt_error *scan_string(struct scanner *scanner, struct span *contents) {
     return NULL;
 }
 
+/* The byte that MLIR's two hexadecimal digits or HLO's three octal ones give; 0 if there is none.
+ */
+static int escaped_byte(const char *digits, bool is_mlir) {
+    int base = is_mlir ? 16 : 8, code = 0;
+
+    for (int i = 0; i < (is_mlir ? 2 : 3); i++) {
+        int digit = hex_digit(digits[i]);
+        if (digit < 0 || digit >= base)
+            return 0;
+        code = code * base + digit;
+    }
+    return code <= UINT8_MAX ? code : 0;
+}
+
+const char *span_unescape(struct arena *arena, struct span contents, bool is_mlir) {
+    char *text = arena_allocate(arena, contents.length + 1, 1), *to = text;
+
+    for (const char *at = contents.start; at < contents.start + contents.length; at++) {
+        int code = *at == '\\' ? escaped_byte(at + 1, is_mlir) : 0;
+
+        if (code > 0) {
+            *to++ = (char)code;
+            at += is_mlir ? 2 : 3;
+        } else if (*at != '\\' || strchr("\"'\\", *++at)) {
+            *to++ = *at;
+        } else {
+            return NULL;
+        }
+    }
+    return text;
+}
+
 dotrt_error *scan_text(struct scanner *scanner, bool is_mlir, const char **text) {
     struct span contents = {0};
     TRY(scan_string(scanner, &contents));
 
-    char *to = arena_allocate(scanner->arena, contents.length + 1, 1);
-    *text = to;
-
-    for (const char *at = contents.start; at < contents.start + contents.length; at++) {
-        int code = *at == '\\' && is_mlir && hex_digit(at[1]) >= 0 && hex_digit(at[2]) >= 0
-                       ? 16 * hex_digit(at[1]) + hex_digit(at[2])
-                       : 0;
-
-        if (code > 0) {
-            *to++ = (char)code;
-            at += 2;
-        } else if (*at != '\\' || strchr("\"'\\", *++at)) {
-            *to++ = *at;
-        } else {
-            return UNSUPPORTED("a string has an escape that stands for no printable character");
-        }
-    }
-    return NULL;
+    *text = span_unescape(scanner->arena, contents, is_mlir);
+    return *text ? NULL
+                 : UNSUPPORTED("a string has an escape that stands for no printable character");
 }
 
 dotrt_error *scan_integer(struct scanner *scanner, int64_t *integer) {

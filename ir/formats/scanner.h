@@ -48,6 +48,9 @@ int hex_digit(char c);
 
 bool span_is(struct span span, const char *string);
 
+/* The strings end with NULL. */
+bool span_is_any(struct span span, const char *const *strings);
+
 /* The length to quote in a message, with "%.*s". */
 int span_shown(struct span span);
 
@@ -77,7 +80,10 @@ dotrt_error *scan_name(struct scanner *scanner, const char *wanted, const char *
 /* What stands between double quotes, with its escapes as they are. */
 dotrt_error *scan_string(struct scanner *scanner, struct span *contents);
 
-/* A string with its escapes undone: \" and \\, and in MLIR two hexadecimal digits. */
+/* Undoes the escapes of quotes, backslashes and numbered bytes; NULL if there is any other. */
+const char *span_unescape(struct arena *arena, struct span contents, bool is_mlir);
+
+/* A string with its escapes undone. */
 dotrt_error *scan_text(struct scanner *scanner, bool is_mlir, const char **text);
 
 dotrt_error *scan_integer(struct scanner *scanner, int64_t *integer);

@@ -122,6 +122,17 @@ dotrt_error *function_defer_failure(struct function *function, dotrt_error *erro
     return NULL;
 }
 
+dotrt_error *statement_read_label(struct statement *statement, struct scanner *scanner,
+                                  bool is_mlir) {
+    struct span contents = {0};
+    TRY(scan_string(scanner, &contents));
+
+    const char *label = span_unescape(scanner->arena, contents, is_mlir);
+    if (label && label[0] && !label[name_valid_length(label)])
+        statement->label = label;
+    return NULL;
+}
+
 /* "all-gather-start", "all-gather-done" and the like. The start of an all-reduce gives its result.
  */
 static bool set_phase(struct statement *statement, const char *opcode) {

@@ -67,7 +67,8 @@ struct statement {
     struct attributes attributes;
     uint64_t given; /* a bit for each enum attribute that the text sets */
 
-    int64_t index; /* a parameter's number, or an element's place; -1 if absent */
+    int64_t index;     /* a parameter's number, or an element's place; -1 if absent */
+    const char *label; /* what the producer calls a parameter, such as "p['w']"; optional */
 
     /* What is called, what a reduce applies, or a loop's body; by name, or written inline. */
     const char *callee;
@@ -160,6 +161,10 @@ dotrt_error *failure_keep(struct arena *arena, struct failure *failure, dotrt_er
 
 /* The deferred error; NULL if there is none. */
 dotrt_error *failure_error(const struct failure *failure);
+
+/* Takes the string that comes next as a parameter's label, if the string can serve as a name. */
+dotrt_error *statement_read_label(struct statement *statement, struct scanner *scanner,
+                                  bool is_mlir);
 
 /* Sets the kind, and the operation, from an opcode of HLO or JSON. */
 dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode);

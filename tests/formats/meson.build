@@ -6,6 +6,7 @@ formats_test = executable(
     'hlo_test.c',
     'indexing_test.c',
     'json_test.c',
+    'labels_test.c',
     'limits_test.c',
     'literal_test.c',
     'mlir_test.c',

@@ -61,7 +61,7 @@ Test(writer, json_keeps_any_name_and_hlo_makes_it_legal) {
     dotrt_program *hlo = print_and_parse(program, DOTRT_FORMAT_HLO);
 
     expect_instruction(json, "1\xc3\xa9\"\\", OP_ABS, "a b", "f32[]");
-    expect_instruction(hlo, "v1____", OP_ABS, "a_b.1", "f32[]");
+    expect_instruction(hlo, "v1____", OP_ABS, "a b", "f32[]");
     expect_instruction(hlo, "a_b", OP_NEGATE, "v1____", "f32[]");
 
     dotrt_program_release(program);
@@ -73,7 +73,7 @@ Test(writer, hlo_avoids_what_xla_reserves) {
     dotrt_program *program = parse("%f32 = f32[] parameter(0)\n __x = pad(%f32, %f32)");
     dotrt_program *hlo = print_and_parse(program, DOTRT_FORMAT_HLO);
 
-    expect_instruction(hlo, "v__x", OP_COPY, "f32_", "f32[]");
+    expect_instruction(hlo, "v__x", OP_COPY, "f32", "f32[]");
     dotrt_program_release(program);
     dotrt_program_release(hlo);
 }

@@ -1,7 +1,8 @@
 /* All glue has one form: a small program that runs at each point of a nest. It may reduce along the
  * row and go on with the result, so a softmax or a layer norm is one expression.
  *
- * A value is held in at least its type's precision. Only a convert and a store round it. */
+ * A narrow float is held as f32, and c64 as c128. Such a value keeps its excess precision only on
+ * the way to a single arithmetic operation; otherwise its node rounds it, as a store would. */
 #pragma once
 
 #include "ir/ops.h"
@@ -40,6 +41,10 @@ struct node {
     struct node_attributes attributes;
     unsigned char literal[16]; /* of a constant */
 
+    /* Set by expression_order, and never cleared by it, so that copies of an expression which keep
+     * only some of its stores still compute the same values. */
+    bool rounds;
+
     /* Set by expression_finish. */
     bool per_row; /* the same all along the row */
     int ready;    /* how many passes over the row come before its value is known */
@@ -68,13 +73,16 @@ void expression_unshare(struct arena *arena, struct expression *expression);
 
 int expression_count(const struct expression *expression, enum node_kind kind);
 
-/* Puts each node after its operands and the stores last, merges equal ones, and drops the nodes
- * and accesses that no store needs. */
+/* Puts each node after its operands and the stores last, merges equal ones, drops the nodes and
+ * accesses that no store needs, and marks the nodes that round. */
 void expression_order(struct arena *arena, struct expression *expression, struct nest *nest);
 
 /* The same, for nodes and accesses that nothing else shares. */
 void expression_order_in_place(struct arena *arena, struct expression *expression,
                                struct nest *nest);
+
+/* The part of expression_order that sets `rounds`. The nodes must be in order. */
+void expression_mark_rounding(struct expression *expression);
 
 /* Marks all that the marked nodes are computed from, up to the dots among that. */
 void expression_mark_needed(const struct expression *expression, bool *marks);

@@ -56,6 +56,7 @@ static int place_node(struct ordering *ordering, int index) {
         place++;
     if (place == ordering->to.nodes.count)
         expression_add(ordering->arena, &ordering->to, node);
+    ordering->to.nodes.items[place].rounds |= node.rounds;
 
     ordering->places[index] = place + 1;
     return place;
@@ -86,6 +87,7 @@ void expression_order_in_place(struct arena *arena, struct expression *expressio
     ordering.new_nest.accesses.count = 0;
     ordering.new_nest.accesses.capacity = MAX_ACCESSES;
     place_all(&ordering);
+    expression_mark_rounding(&ordering.to);
 
     *expression = (struct expression){{expression->nodes.items, 0, expression->nodes.capacity}};
     for (int i = 0; i < ordering.to.nodes.count; i++)

@@ -13,6 +13,7 @@ sources += files(
     'explain_json.c',
     'expression.c',
     'expression_finish.c',
+    'expression_rounding.c',
     'floor.c',
     'fuse.c',
     'gemm_arrange.c',

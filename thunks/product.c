@@ -234,6 +234,7 @@ void product_round_sums(struct arena *arena, struct thunk *product) {
         for (int j = 0; j < node.operand_count; j++)
             node.operands[j] = places[node.operands[j]];
 
+        node.rounds &= node.kind != NODE_DOT;
         places[i] = expression_add(arena, to, node);
         if (node.kind == NODE_DOT)
             places[i] = expression_add(
@@ -366,7 +367,7 @@ bool product_split(dotrt_plan *plan, struct arena *arena, const struct thunk *pr
     bool marks[MAX_NODES];
 
     parts->part_depth = part_depth;
-    if (product->expression.nodes.count + MAX_DOTS > MAX_NODES ||
+    if (product->expression.nodes.count + 2 * MAX_DOTS > MAX_NODES ||
         product->nest.accesses.count + MAX_DOTS > MAX_ACCESSES ||
         !nest_insert_axis(&parts->nest, axis, ROLE_BATCH, product_parts(parts)))
         return false;
@@ -401,8 +402,15 @@ bool product_split(dotrt_plan *plan, struct arena *arena, const struct thunk *pr
         expression_store(arena, &parts->expression, access, node);
 
         int part = expression_load(arena, &total->expression, access, sums.type);
+        int sum = expression_add(
+            arena, &total->expression,
+            (struct node){NODE_REDUCE, OP_ADD, nodes[node].type, {part}, .operand_count = 1});
         total->expression.nodes.items[node] =
-            (struct node){NODE_REDUCE, OP_ADD, nodes[node].type, {part}, .operand_count = 1};
+            (struct node){NODE_APPLY,
+                          nodes[node].rounds ? OP_CONVERT : OP_COPY,
+                          nodes[node].type,
+                          {sum},
+                          .operand_count = 1};
     }
 
     for (int other = total->nest.rank - 1; other >= 0; other--) {

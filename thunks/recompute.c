@@ -50,6 +50,17 @@ static struct thunk *take_scores(const struct pass *pass, int writer, struct key
     return store >= 0 && pass_on_chip(scores, store, reader) ? scores : NULL;
 }
 
+/* Scores that pass from one product to the next stay in registers, where no store rounds them. */
+static void round_stored_values(struct expression *expression) {
+    struct node *nodes = expression->nodes.items;
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        if (nodes[i].kind == NODE_STORE)
+            nodes[nodes[i].operands[0]].rounds = true;
+    }
+    expression_mark_rounding(expression);
+}
+
 static struct thunk *take_earlier_scores(const struct pass *pass, struct thunk *scores,
                                          struct candidate *candidate) {
     for (int i = 0; i < scores->nest.accesses.count; i++) {
@@ -61,6 +72,7 @@ static struct thunk *take_earlier_scores(const struct pass *pass, struct thunk *
         struct keyed_access reader = {&scores->nest, i, ROLE_N};
         struct thunk *earlier = take_scores(pass, writer, reader);
         if (earlier) {
+            round_stored_values(&earlier->expression);
             candidate->sources[candidate->source_count++] = writer;
             return earlier;
         }

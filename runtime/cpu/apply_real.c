@@ -29,9 +29,8 @@ static double reduce_precision(double value, const struct node *node) {
 }
 
 /* Operands may be held more precisely than their type, so they are rounded to it first. */
-static double next_after(double from, double toward, dotrt_type type) {
-    uint64_t bits = float_encode(type, from);
-    double a = float_decode(type, bits), b = float_decode(type, float_encode(type, toward));
+static double next_after(double a, double b, dotrt_type type) {
+    uint64_t bits = float_encode(type, a);
 
     if (isnan(a) || isnan(b))
         return NAN;

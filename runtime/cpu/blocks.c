@@ -70,7 +70,11 @@ static void evaluate(const struct evaluation *evaluation, int index, struct span
         evaluation->nodes[node->operands[node->op == OP_SELECT]].type, span.count};
 
     if (node->kind == NODE_APPLY) {
-        block_apply(&values[index], node, operands);
+        struct block *spare = &values[evaluation->node_count];
+        block_apply(node->rounds ? spare : &values[index], node, operands);
+        if (node->rounds)
+            block_convert(&values[index], node->type,
+                          (struct block_operands){spare, .type = node->type, .count = span.count});
     } else if (node->kind == NODE_REDUCE) {
         reduce_into(&values[index], node, operands.a, span.count);
     } else {

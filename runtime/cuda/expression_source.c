@@ -188,6 +188,9 @@ static void print_statement(struct kernel *kernel, int index, const char *lane, 
         text_printf(text, "auto &v%d = parts%d[%s];\n", index, index, lane);
 
     text_printf(text, "%sv%d = ", node->kind == NODE_REDUCE ? "" : "auto ", index);
+    if (node->rounds)
+        text_printf(text, "math<%s>::from(", type_name(node->type));
+
     if (node->kind == NODE_LOAD) {
         text_printf(text, "widen(in%d.items[%s])", index, lane);
     } else if (node->kind == NODE_CONSTANT) {
@@ -202,7 +205,7 @@ static void print_statement(struct kernel *kernel, int index, const char *lane, 
         print_operation_name(text, node->op, node->type);
         text_printf(text, "(v%d, v%d)", index, node->operands[0]);
     }
-    text_add(text, ";\n");
+    text_add(text, node->rounds ? ");\n" : ";\n");
 }
 
 static void print_before(struct kernel *kernel, int index, struct points points) {

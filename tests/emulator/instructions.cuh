@@ -109,6 +109,22 @@ inline float toward_zero(long double exact) {
 #define __int2float_rz toward_zero
 #define __uint2float_rz toward_zero
 
+inline float fma(float a, float b, float c) {
+    return __builtin_fmaf(a, b, c);
+}
+
+inline double fma(double a, double b, double c) {
+    return __builtin_fma(a, b, c);
+}
+
+inline float __fmul_rn(float a, float b) {
+    return a * b;
+}
+
+inline double __dmul_rn(double a, double b) {
+    return a * b;
+}
+
 inline unsigned __float2uint_rn(float a) {
     return unsigned(rint(a));
 }

@@ -76,7 +76,7 @@ struct contraction {
     }
 
     static void add_product(sum_type &sum, sum_type a, sum_type b) {
-        sum = arithmetic::op_add(sum, arithmetic::op_multiply(a, b));
+        sum = multiply_add<typename P::accumulator>(a, b, sum);
     }
 
     template <class Access>

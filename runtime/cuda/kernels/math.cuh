@@ -153,6 +153,16 @@ static double series_bessel_i1e(double x);
 static double series_polygamma(double n, double x);
 static double series_zeta(double s, double q);
 
+// The compiler never contracts these into an FMA. An FMA would show the addition another value than
+// the product's other readers see, so that a softmax's largest logit would differ from its maximum.
+inline float rounded_product(float a, float b) {
+    return __fmul_rn(a, b);
+}
+
+inline double rounded_product(double a, double b) {
+    return __dmul_rn(a, b);
+}
+
 template <class Real>
 struct real_math {
     using held = Real;
@@ -169,7 +179,7 @@ struct real_math {
     static Real op_negate(Real a) { return -a; }
     static Real op_abs(Real a) { return fabs(a); }
     static Real op_sign(Real a) { return a > 0 ? 1 : a < 0 ? -1 : a; }
-    static Real op_square(Real a) { return a * a; }
+    static Real op_square(Real a) { return rounded_product(a, a); }
     static Real op_floor(Real a) { return floor(a); }
     static Real op_ceil(Real a) { return ceil(a); }
     static Real op_round_nearest_afz(Real a) { return round(a); }
@@ -202,7 +212,7 @@ struct real_math {
     static u32 op_is_finite(Real a) { return isfinite(a); }
     static Real op_add(Real a, Real b) { return a + b; }
     static Real op_subtract(Real a, Real b) { return a - b; }
-    static Real op_multiply(Real a, Real b) { return a * b; }
+    static Real op_multiply(Real a, Real b) { return rounded_product(a, b); }
     static Real op_divide(Real a, Real b) { return a / b; }
     static Real op_remainder(Real a, Real b) { return fmod(a, b); }
     static Real op_power(Real a, Real b) { return pow(a, b); }
@@ -301,6 +311,8 @@ struct narrow_math : real_math<float> {
         return root * root;
     }
 
+    // A narrow product that must not be contracted into an FMA is rounded by its node.
+    static float op_multiply(float a, float b) { return a * b; }
     static float op_divide(float a, float b) { return divide_nearly(a, b); }
 
     // The scale keeps the smallest results from being flushed to zero on the way.
@@ -334,11 +346,9 @@ struct narrow_math : real_math<float> {
                                  : copysignf(1 - op_erfc(fabsf(a)), a);
     }
 
-    // Operands may be held more precisely than their type, so they are rounded to it first.
-    static float op_next_after(float start, float toward) {
+    static float op_next_after(float a, float b) {
         Stored stored;
-        narrow(stored, start);
-        float a = widen(stored), b = from(toward);
+        narrow(stored, a);
 
         if (a != a || b != b)
             return float_from_bits(0x7fc00000);
@@ -363,3 +373,19 @@ struct math<f8e8m0fnu> : narrow_math<f8e8m0fnu> {};
 
 template <int MantissaBits, int Bias, specials Specials>
 struct math<f8<MantissaBits, Bias, Specials>> : narrow_math<f8<MantissaBits, Bias, Specials>> {};
+
+// One term of a dot whose sums have the type T.
+template <class T, class Held>
+Held multiply_add(Held a, Held b, Held sum) {
+    return math<T>::op_add(sum, math<T>::op_multiply(a, b));
+}
+
+template <class T>
+float multiply_add(float a, float b, float sum) {
+    return fma(a, b, sum);
+}
+
+template <class T>
+double multiply_add(double a, double b, double sum) {
+    return fma(a, b, sum);
+}

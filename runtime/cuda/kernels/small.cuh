@@ -83,8 +83,7 @@ template <int Matrices, int Rows, int Columns, int Depth, int Down, int Across, 
 __forceinline__ void multiply_small(const P &p, u32 block) {
     using index = typename P::index_type;
     using element = typename P::lhs::type;
-    using arithmetic = math<element>;
-    using sum_type = typename arithmetic::held;
+    using sum_type = typename math<element>::held;
 
     constexpr int team_height = divide_up(Rows, Down), team_width = divide_up(Columns, Across);
     int matrix = threadIdx.x / (team_height * team_width);
@@ -116,10 +115,9 @@ __forceinline__ void multiply_small(const P &p, u32 block) {
             int row = lesser(top + down * team_height, Rows - 1);
             int column = lesser(left + across * team_width, Columns - 1);
 
-            sums[dot][down][across] =
-                arithmetic::op_add(sums[dot][down][across],
-                                   arithmetic::op_multiply(widen(lhs.at(0, matrix, row, k)),
-                                                           widen(rhs.at(dot, matrix, column, k))));
+            sums[dot][down][across] = multiply_add<element>(widen(lhs.at(0, matrix, row, k)),
+                                                            widen(rhs.at(dot, matrix, column, k)),
+                                                            sums[dot][down][across]);
         }
     }
 

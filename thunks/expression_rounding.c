@@ -1,0 +1,86 @@
+/* Decides which fused values are rounded to their type. Excess precision is harmless on the way to
+ * one arithmetic operation. But a comparison would turn it into another answer, as when an f16
+ * overflow passes is-finite, and two readers of one value could disagree about that value. */
+#include "thunks/expression.h"
+
+enum {
+    NO_READER = 0,
+    SEVERAL_READERS = -1,
+};
+
+static bool is_float_convert(const struct node *node) {
+    return node->kind == NODE_APPLY && node->op == OP_CONVERT && !type_is_exact(node->type);
+}
+
+/* True if the last bit of an operand can change the result by far more than a rounding. */
+static bool is_discontinuous(const struct node *node) {
+    switch (node->op) {
+    case OP_BITCAST_CONVERT:
+    case OP_REDUCE_PRECISION:
+    case OP_SIGN:
+    case OP_FLOOR:
+    case OP_CEIL:
+    case OP_ROUND_AWAY:
+    case OP_ROUND_EVEN:
+    case OP_REMAINDER:
+    case OP_NEXT_AFTER:
+    case OP_SELECT:
+        return true;
+    default:
+        return type_is_exact(node->type);
+    }
+}
+
+/* True if the result is one of the operands, but perhaps for its sign. */
+static bool passes_an_operand_on(enum op op) {
+    return op == OP_SELECT || op == OP_MAXIMUM || op == OP_MINIMUM || op == OP_CLAMP ||
+           op == OP_NEGATE;
+}
+
+/* The result of a reduction is not rounded, since lowering joins it with the initial value next. */
+static bool has_excess_precision(const struct node *node, const bool *operands_have) {
+    if (type_widened(node->type) == node->type && node->type != DOTRT_C64)
+        return false;
+    if (node->kind != NODE_APPLY)
+        return node->kind == NODE_DOT || node->kind == NODE_REDUCE;
+    if (!passes_an_operand_on(node->op))
+        return node->op != OP_CONVERT && node->op != OP_BITCAST_CONVERT;
+
+    bool has = false;
+    for (int i = 0; i < node->operand_count; i++)
+        has |= operands_have[node->operands[i]];
+    return has;
+}
+
+/* A convert to another type may pass the excess precision on, so its own reader decides. */
+static bool may_keep_excess(const struct node *nodes, const int *readers, int index) {
+    if (readers[index] == NO_READER || readers[index] == SEVERAL_READERS)
+        return false;
+
+    const struct node *reader = &nodes[readers[index]];
+    if (reader->kind == NODE_STORE)
+        return !is_float_convert(&nodes[index]);
+    if (is_float_convert(reader))
+        return reader->type == nodes[index].type || may_keep_excess(nodes, readers, readers[index]);
+    return !is_discontinuous(reader);
+}
+
+void expression_mark_rounding(struct expression *expression) {
+    struct node *nodes = expression->nodes.items;
+    int readers[MAX_NODES] = {NO_READER};
+    bool has_excess[MAX_NODES];
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        for (int j = 0; j < nodes[i].operand_count; j++) {
+            int *reader = &readers[nodes[i].operands[j]];
+            *reader = *reader == NO_READER || *reader == i ? i : SEVERAL_READERS;
+        }
+    }
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        has_excess[i] = has_excess_precision(&nodes[i], has_excess);
+        nodes[i].rounds = has_excess[i] && nodes[i].kind != NODE_REDUCE &&
+                          (nodes[i].rounds || !may_keep_excess(nodes, readers, i));
+        has_excess[i] &= !nodes[i].rounds;
+    }
+}

@@ -77,6 +77,59 @@ DEVICE_TEST(precision, each_algorithm_keeps_its_bits) {
     }
 }
 
+/* Terms of one sign show the truncation of tensor cores, which grows with k. */
+static double bits_at_depth(dotrt_device *device, const char *algorithm, int depth) {
+    enum {
+        SIDE = 24
+    };
+    struct trial trial = begin_trial(
+        device, parse("a = f32[%d,%d] parameter(0)\nb = f32[%d,%d] parameter(1)\n"
+                      "x = abs(a)\ny = abs(b)\nd = dot(x, y), " BY_ROWS ", algorithm=%s",
+                      SIDE, depth, SIDE, depth, algorithm));
+    run_trial(&trial);
+
+    const float *a = dotrt_arrays_data(trial.arrays[DOTRT_PARAMETERS], 0);
+    const float *b = dotrt_arrays_data(trial.arrays[DOTRT_PARAMETERS], 1);
+    double errors = 0, products = 0;
+
+    for (int i = 0; i < SIDE * SIDE; i++) {
+        double exact = 0;
+        for (int k = 0; k < depth; k++)
+            exact += fabs((double)a[i / SIDE * depth + k] * b[i % SIDE * depth + k]);
+
+        errors += pow(element_of(&trial, DOTRT_RESULTS, 0, i) - exact, 2);
+        products += exact * exact;
+    }
+
+    trial_release(&trial);
+    return -log2(errors / products) / 2;
+}
+
+DEVICE_TEST(precision, a_split_dot_keeps_its_bits_at_any_depth) {
+    static const char *const algorithms[] = {"dot_bf16_bf16_f32_x3", "dot_bf16_bf16_f32_x6",
+                                             "dot_bf16_bf16_f32_x9", "dot_tf32_tf32_f32_x3"};
+    static const int depths[] = {256, 1024, 5000, 100003};
+
+    for (int i = 0; i < COUNT_OF(algorithms) * COUNT_OF(depths); i++) {
+        int algorithm = i / COUNT_OF(depths), depth = depths[i % COUNT_OF(depths)];
+        double bits = bits_at_depth(device, algorithms[algorithm], depth);
+
+        cr_log_info("%s at k=%d: %.1f bits", algorithms[algorithm], depth, bits);
+        cr_expect_geq(bits, algorithm == 0 ? 16 : 19, "%s keeps %.1f bits at k=%d",
+                      algorithms[algorithm], bits, depth);
+    }
+}
+
+PLAN_TEST(precision, chunks_of_a_split_dot_cover_any_dimensions) {
+    check_program(device,
+                  parse("a = f32[37,2,5,19,3] parameter(0)\nb = f32[19,7,2,37] parameter(1)\n"
+                        "d = f32[2,5,3,7]{1,3,0,2} dot(a, b), lhs_batch_dims={1}, "
+                        "rhs_batch_dims={2}, lhs_contracting_dims={3,0}, "
+                        "rhs_contracting_dims={0,3}, algorithm=dot_bf16_bf16_f32_x6"));
+    check_program(device, parse("a = f32[400,900] parameter(0)\nb = f32[900,410] parameter(1)\n"
+                                "d = dot(a, b), " BY_COLUMNS ", algorithm=dot_tf32_tf32_f32_x3"));
+}
+
 DEVICE_TEST(precision, the_tf32_option_spares_dots_that_ask_for_more) {
     double allowed = relative_error(device, "f32", "", true);
     cr_expect(allowed < 0x1p-10 && (!is_gpu(device) || allowed > 0x1p-13), "the error is %g",

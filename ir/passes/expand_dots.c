@@ -44,7 +44,8 @@ static dotrt_type summed_as(const dotrt_program *program, const int *operands, d
 
 /* Splitting pays only on tensor cores. Elsewhere plain f32 is faster, and no less accurate. */
 static bool should_split(const struct rewrite *rewrite, const struct instruction *dot) {
-    return rewrite->tensor_cores && is_split_algorithm(dot->attributes.algorithm) &&
+    return rewrite->tensor_cores &&
+           can_split(program_shape(rewrite->from, dot->operands[0]), &dot->attributes) &&
            dot->shape.type == DOTRT_F32 &&
            program_shape(rewrite->from, dot->operands[0])->type == DOTRT_F32 &&
            program_shape(rewrite->from, dot->operands[1])->type == DOTRT_F32;

@@ -1,8 +1,14 @@
 /* An f32 operand is the sum of two or three narrow parts, so an f32 dot is a sum of narrow dots
- * that tensor cores can run. The algorithm says how many of the small cross terms to keep. */
+ * that tensor cores can run. The algorithm says how many of the small cross terms to keep.
+ *
+ * Tensor cores truncate their running sum, so terms of one sign lose a bit each time that k
+ * doubles. A long k is therefore cut into chunks, whose sums are added outside the tensor cores. */
 #include "ir/passes/expand_dots.h"
 
 #include <math.h>
+
+#include "base/numbers.h"
+#include "ir/dot.h"
 
 enum {
     MAX_PARTS = 3,
@@ -14,6 +20,7 @@ struct split {
     int parts;
     int highest_order; /* keeps the product of parts i and j if i + j is at most this */
     int mantissa_bits;
+    int64_t chunk; /* the longest k at which the leading product keeps the promised accuracy */
 };
 
 struct parts {
@@ -24,20 +31,34 @@ struct parts {
 static struct split split_of(enum algorithm algorithm) {
     switch (algorithm) {
     case ALGORITHM_BF16_X3:
-        return (struct split){2, 1, BF16_MANTISSA_BITS};
+        return (struct split){2, 1, BF16_MANTISSA_BITS, 1024};
     case ALGORITHM_BF16_X6:
-        return (struct split){3, 2, BF16_MANTISSA_BITS};
+        return (struct split){3, 2, BF16_MANTISSA_BITS, 256};
     case ALGORITHM_BF16_X9:
-        return (struct split){3, 4, BF16_MANTISSA_BITS};
+        return (struct split){3, 4, BF16_MANTISSA_BITS, 256};
     case ALGORITHM_TF32_X3:
-        return (struct split){2, 1, TF32_MANTISSA_BITS};
+        return (struct split){2, 1, TF32_MANTISSA_BITS, 256};
     default:
         return (struct split){0};
     }
 }
 
-bool is_split_algorithm(enum algorithm algorithm) {
-    return split_of(algorithm).parts > 0;
+static int64_t extent_of(const dotrt_shape *shape, struct int_list dimensions) {
+    int64_t extent = 1;
+    for (int i = 0; i < dimensions.count; i++)
+        extent *= shape->dims[dimensions.items[i]];
+    return extent;
+}
+
+static bool needs_chunks(const dotrt_shape *lhs, const struct attributes *dot) {
+    return shape_elements(lhs) > 0 &&
+           extent_of(lhs, dot->lhs_contracting_dims) > split_of(dot->algorithm).chunk;
+}
+
+/* The groups of a ragged dot do not survive chunks, so a deep one stays in f32. */
+bool can_split(const dotrt_shape *lhs, const struct attributes *dot) {
+    return split_of(dot->algorithm).parts > 0 &&
+           (dot->lhs_ragged_dims.count == 0 || !needs_chunks(lhs, dot));
 }
 
 /* Rounds to the part's precision, but never up to infinity. */
@@ -77,7 +98,92 @@ static struct parts split_operand(struct emitter *emitter, int operand, struct s
     return parts;
 }
 
-int emit_split_dot(struct emitter *emitter, const struct request *dot) {
+/* ---- Chunks of k ----------------------------------------------------------------------------- */
+
+/* The dimensions of an operand whose k is cut into chunks. Without chunks, it has the first three.
+ */
+static const int64_t batch_and_chunk[] = {0, 2}, within_chunk[] = {3}, whole_depth[] = {2};
+
+/* The operand as [batch, m or n, k]. */
+static int emit_matrices(struct emitter *emitter, const struct request *dot, int side) {
+    const struct attributes *numbers = &dot->attributes;
+    const dotrt_shape *shape = program_shape(emitter->program, dot->operands[side]);
+    int64_t free_dims[MAX_RANK], order[MAX_RANK], dims[3];
+    const struct int_list roles[] = {
+        side ? numbers->rhs_batch_dims : numbers->lhs_batch_dims,
+        {free_dims, dot_free_dims(numbers, side, shape->rank, free_dims)},
+        side ? numbers->rhs_contracting_dims : numbers->lhs_contracting_dims,
+    };
+
+    for (int role = 0, rank = 0; role < COUNT_OF(roles); role++) {
+        dims[role] = extent_of(shape, roles[role]);
+        for (int i = 0; i < roles[role].count; i++)
+            order[rank++] = roles[role].items[i];
+    }
+    return emit_reshape(emitter, emit_transpose(emitter, dot->operands[side], order), 3, dims);
+}
+
+/* One batched dot over the chunks in this range of k, each as long as its stride, and their sum. */
+static int emit_chunks(struct emitter *emitter, struct request term, struct slice_range range) {
+    int64_t count = (range.limit - range.start) / range.stride;
+    dotrt_shape sums = {DOTRT_F32, 4, .dims[1] = count};
+    int operands[2];
+
+    for (int side = 0; side < 2; side++) {
+        const int64_t *dims = program_shape(emitter->program, term.operands[side])->dims;
+        int64_t slice[] = {0, dims[0], 1, 0, dims[1], 1, range.start, range.limit, 1};
+        int64_t chunked[] = {dims[0], dims[1], count, range.stride};
+
+        int part = emit(emitter, (struct request){OP_SLICE, NULL, &term.operands[side], 1,
+                                                  .attributes.slice = {slice, COUNT_OF(slice)}});
+        operands[side] = emit_reshape(emitter, part, 4, chunked);
+        sums.dims[0] = chunked[0];
+        sums.dims[2 + side] = chunked[1];
+    }
+
+    sums = shape_row_major(&sums);
+    term.operands = operands;
+    term.shape = &sums;
+    term.attributes.lhs_batch_dims = term.attributes.rhs_batch_dims =
+        (struct int_list){batch_and_chunk, 2};
+    term.attributes.lhs_contracting_dims = term.attributes.rhs_contracting_dims =
+        (struct int_list){within_chunk, 1};
+
+    int products = emit(emitter, term);
+    if (count == 1)
+        return emit_reshape(emitter, products, 3,
+                            (int64_t[]){sums.dims[0], sums.dims[2], sums.dims[3]});
+    return emit_sum(emitter, products, (struct int_list){(int64_t[]){1}, 1});
+}
+
+static int accumulate(struct emitter *emitter, int sum, int term) {
+    return sum < 0 ? term : emit_binary(emitter, OP_ADD, term, sum);
+}
+
+/* Adds the product of two parts to `sum`, which is -1 at first. As many chunks run side by side as
+ * have sums no larger than the operands. */
+static int add_product(struct emitter *emitter, int sum, const struct request *term,
+                       int64_t chunk) {
+    const dotrt_shape *lhs = program_shape(emitter->program, term->operands[0]);
+    const dotrt_shape *rhs = program_shape(emitter->program, term->operands[1]);
+    int64_t depth = emitter->error ? 0 : extent_of(lhs, term->attributes.lhs_contracting_dims);
+    if (depth <= chunk || shape_elements(term->shape) == 0)
+        return accumulate(emitter, sum, emit(emitter, *term));
+
+    int64_t at_once = max64(1, depth / min64(lhs->dims[1], rhs->dims[1])) * chunk;
+    for (int64_t start = 0, length; start < depth && !emitter->error; start += length) {
+        int64_t stride = min64(chunk, depth - start);
+        length = min64(at_once, (depth - start) / stride * stride);
+        sum = accumulate(
+            emitter, sum,
+            emit_chunks(emitter, *term, (struct slice_range){start, start + length, stride}));
+    }
+    return sum;
+}
+
+/* ---- The products of the parts --------------------------------------------------------------- */
+
+static int emit_products(struct emitter *emitter, const struct request *dot) {
     struct split split = split_of(dot->attributes.algorithm);
     struct parts lhs = split_operand(emitter, dot->operands[0], split);
     struct parts rhs = split_operand(emitter, dot->operands[1], split);
@@ -89,22 +195,44 @@ int emit_split_dot(struct emitter *emitter, const struct request *dot) {
     term.attributes.algorithm =
         split.mantissa_bits == TF32_MANTISSA_BITS ? ALGORITHM_TF32 : ALGORITHM_UNSET;
 
-    /* The smallest terms first, so that the large ones do not swallow them one by one. */
+    /* The smallest terms first, so that the large ones do not swallow them one by one. Each order
+     * is smaller by the width of a part, and may have chunks that are as much longer. */
     int sum = -1;
-    for (int order = split.highest_order; order > 0; order--) {
+    for (int order = split.highest_order; order >= 0; order--) {
         for (int i = 0; i < split.parts; i++) {
             if (order - i < 0 || order - i >= split.parts)
                 continue;
 
-            operands[0] = lhs.finite[i];
-            operands[1] = rhs.finite[order - i];
-            int product = emit(emitter, term);
-            sum = sum < 0 ? product : emit_binary(emitter, OP_ADD, product, sum);
+            operands[0] = order > 0 ? lhs.finite[i] : lhs.leading;
+            operands[1] = order > 0 ? rhs.finite[order - i] : rhs.leading;
+            sum = add_product(emitter, sum, &term, split.chunk << (order * split.mantissa_bits));
         }
     }
+    return sum;
+}
 
-    operands[0] = lhs.leading;
-    operands[1] = rhs.leading;
-    int addends[] = {emit(emitter, term), sum};
-    return emit(emitter, (struct request){OP_ADD, dot->name, addends, 2, .shape = dot->shape});
+int emit_split_dot(struct emitter *emitter, const struct request *dot) {
+    struct request canonical = *dot;
+    dotrt_shape product = {DOTRT_F32, 3};
+    int operands[2];
+
+    if (shape_elements(dot->shape) > 0 &&
+        needs_chunks(program_shape(emitter->program, dot->operands[0]), &dot->attributes)) {
+        for (int side = 0; side < 2; side++) {
+            operands[side] = emit_matrices(emitter, dot, side);
+            product.dims[0] = program_shape(emitter->program, operands[side])->dims[0];
+            product.dims[1 + side] = program_shape(emitter->program, operands[side])->dims[1];
+        }
+
+        product = shape_row_major(&product);
+        canonical.operands = operands;
+        canonical.shape = &product;
+        canonical.attributes.lhs_batch_dims = canonical.attributes.rhs_batch_dims =
+            (struct int_list){batch_and_chunk, 1};
+        canonical.attributes.lhs_contracting_dims = canonical.attributes.rhs_contracting_dims =
+            (struct int_list){whole_depth, 1};
+    }
+
+    int sum = emit_products(emitter, &canonical);
+    return emit(emitter, (struct request){OP_RESHAPE, dot->name, &sum, 1, .shape = dot->shape});
 }

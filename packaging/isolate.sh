@@ -1,13 +1,12 @@
 #!/bin/sh
 # Takes some functions out of a static library, as one object in which no other name is global.
-# LIBXSMM also defines names such as __real_malloc, which would break a program that uses --wrap.
-# Its calls of each OLD function go to NEW.
+# A program that links dotrt statically can then have its own LIBXSMM, of any version.
 #
-# usage: isolate.sh OUTPUT ARCHIVE 'NAME...' 'OLD=NEW...' OBJCOPY CC...
+# usage: isolate.sh OUTPUT ARCHIVE 'NAME...' OBJCOPY CC...
 set -eu
 
-output=$1 archive=$2 names=$3 redirections=$4 objcopy=$5
-shift 5
+output=$1 archive=$2 names=$3 objcopy=$4
+shift 4
 
 for name in $names; do
     set -- "$@" "-Wl,--undefined=$name"
@@ -17,8 +16,5 @@ done
 set --
 for name in $names; do
     set -- "$@" "--keep-global-symbol=$name"
-done
-for redirection in $redirections; do
-    set -- "$@" "--redefine-sym=$redirection"
 done
 "$objcopy" "$@" "$output"

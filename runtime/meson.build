@@ -17,8 +17,10 @@ sources += files(
     'cpu/gemm.c',
     'cpu/groups.c',
     'cpu/indexed.c',
+    'cpu/jit.c',
     'cpu/loops.c',
     'cpu/openblas.c',
+    'cpu/openblas_buffers.c',
     'cpu/openblas_ragged.c',
     'cpu/openblas_trsm.c',
     'cpu/panels.c',
@@ -50,17 +52,16 @@ sources += files(
 # Version 2 has another interface.
 xsmm = dependency('libxsmm', version: ['>= 1.17', '< 2'], required: get_option('libxsmm'))
 if xsmm.found()
-    sources += files('cpu/xsmm.c', 'cpu/xsmm_manners.c')
+    sources += files('cpu/xsmm.c')
     sources += custom_target(
         'libxsmm_object',
-        input: xsmm.get_variable('libdir') / 'libxsmm.a',
+        input: xsmm.get_variable('libdir') / 'libxsmmgen.a',
         output: 'libxsmm.o',
         command: [
             find_program('../packaging/isolate.sh'),
             '@OUTPUT@',
             '@INPUT@',
-            'libxsmm_smmdispatch libxsmm_dmmdispatch libxsmm_otrans',
-            'atexit=xsmm_atexit putenv=xsmm_putenv open=xsmm_open',
+            'libxsmm_cpuid libxsmm_gemm_descriptor_dinit libxsmm_generator_gemm_kernel',
             find_program('objcopy'),
             cc.cmd_array(),
         ],

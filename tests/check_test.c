@@ -27,7 +27,8 @@ static dotrt_error *check(const struct trial *trial, dotrt_check_report *report)
                        trial->arrays[DOTRT_RESULTS], report);
 }
 
-/* The CPU runs straight from the plan, so editing a step changes what a bound trial computes. */
+/* OpenBLAS and the CPU's own loops run straight from the plan, so editing a step changes what a
+ * bound trial computes. */
 static struct thunk *step_of(const struct trial *trial, const char *source, enum thunk_kind kind) {
     const struct step *step = trial->plan->steps.items;
     while (step->thunk->kind != kind || strcmp(step->thunk->source, source) != 0)
@@ -41,6 +42,7 @@ static void expect_fault_found(const char *type, int size, void (*plant)(struct 
     ASSERT_OK(dotrt_device_open("cpu", NULL, &device));
 
     struct trial trial = begin_trial(device, two_layers(type, size));
+    trial.options.solver = "openblas";
     ASSERT_OK(trial_check(&trial, NULL));
 
     plant(&trial);

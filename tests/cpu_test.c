@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -280,4 +281,32 @@ Test(cpu, exp_and_tanh_of_f64_are_within_three_ulps) {
     cr_expect(isnan(exp_of_double(NAN)) && isnan(tanh_of_double(NAN)));
     cr_expect(exp_of_double(-INFINITY) == 0 && isinf(exp_of_double(INFINITY)));
     cr_expect(signbit(tanh_of_double(-0.0)) && tanh_of_double(-INFINITY) == -1);
+}
+
+static size_t mapped_bytes(void) {
+    char text[32] = "";
+    FILE *file = fopen("/proc/self/statm", "r");
+
+    cr_assert(file && fgets(text, sizeof text, file));
+    (void)fclose(file);
+    return strtoul(text, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+Test(cpu, a_limit_on_address_space_is_an_error_and_no_hang, .timeout = 60) {
+    dotrt_device *device = open_cpu((dotrt_device_options){.threads = 1});
+    struct trial trial =
+        begin_trial(device, parse("x = f32[512,512] parameter(0)\ny = dot(x, x), " BY_COLUMNS));
+
+    struct rlimit limit;
+    cr_assert_eq(getrlimit(RLIMIT_AS, &limit), 0);
+    rlim_t before = limit.rlim_cur;
+    limit.rlim_cur = mapped_bytes() + (64 << 20);
+
+    cr_assert_eq(setrlimit(RLIMIT_AS, &limit), 0);
+    dotrt_error *error = trial_bind(&trial);
+    limit.rlim_cur = before;
+    cr_assert_eq(setrlimit(RLIMIT_AS, &limit), 0);
+
+    expect_error(error, DOTRT_OUT_OF_MEMORY, "OpenBLAS needs");
+    release_with_device(&trial);
 }

@@ -35,3 +35,6 @@ bool choose_wide_form(const struct thunk *thunk, const struct target *target,
 /* D = alpha op(A) op(B) + beta D, for a contraction in f32, f64, c64 or c128. */
 void openblas_multiply(const struct contraction *contraction, const struct gemm *gemm,
                        struct operands operands);
+
+/* Makes sure that OpenBLAS has the memory for this many calls at once. */
+dotrt_error *openblas_reserve_buffers(int callers);

@@ -166,4 +166,5 @@ const struct cpu_solver openblas_gemm_solver = {
     {"openblas", THUNK_CONTRACTION, .calls_gemm = true, .offer = offer},
     .run = run,
     .pieces = pieces,
+    .calls_openblas = true,
 };

@@ -85,4 +85,5 @@ static void run_ragged(const struct thunk *step, const struct share *share) {
 const struct cpu_solver openblas_ragged_solver = {
     {"openblas", THUNK_RAGGED, .offer = offer_ragged},
     .run = run_ragged,
+    .calls_openblas = true,
 };

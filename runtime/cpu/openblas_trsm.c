@@ -37,4 +37,5 @@ static void run_trsm(const struct thunk *step, const struct share *share) {
 const struct cpu_solver openblas_trsm_solver = {
     {"openblas", THUNK_SOLVE, .offer = offer_trsm},
     .run = run_trsm,
+    .calls_openblas = true,
 };

@@ -297,4 +297,5 @@ const struct cpu_solver panels_solver = {
      .workspace_bytes = workspace_bytes},
     .run = run,
     .pieces = pieces,
+    .calls_openblas = true,
 };

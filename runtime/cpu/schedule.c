@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "runtime/cpu/solver.h"
+#include "runtime/cpu/gemm.h"
 
 /* Less work than this does not pay for handing it to another thread. */
 static const double shortest_share_seconds = 5e-6;
@@ -16,11 +16,14 @@ struct task {
     int step;
     int parts; /* 0 if it has to run alone, on the calling thread */
     int wave;
+    const void *prepared; /* by its solver */
 };
 
 struct cpu_prepared {
     struct prepared base;
     struct workers *workers;
+    struct jit jit;
+    bool calls_openblas;
     struct task *by_wave; /* the steps of a run */
     struct task tasks[];  /* by step, and then those */
 };
@@ -72,41 +75,63 @@ static int compare_waves(const void *first, const void *second) {
     return (a->parts == 1) != (b->parts == 1) ? (a->parts == 1 ? -1 : 1) : a->step - b->step;
 }
 
-dotrt_error *cpu_prepare(struct workers *workers, dotrt_device *device,
-                         const struct conditions *conditions, struct prepared **prepared) {
+static dotrt_error *prepare_tasks(struct cpu_prepared *own, const struct conditions *conditions) {
+    ARENA_GUARD(&own->jit.arena);
     const dotrt_plan *plan = conditions->plan;
-    size_t count = (size_t)plan->steps.count, spare = spare_bytes(conditions);
-    struct cpu_prepared *own = calloc(1, sizeof *own + 2 * count * sizeof(struct task));
-    if (!own)
-        return error_out_of_memory();
-
-    own->base = (struct prepared){device, .plan = plan};
-    own->workers = workers;
-    own->by_wave = own->tasks + count;
+    size_t spare = spare_bytes(conditions);
+    int openblas_callers = 0;
 
     for (int index = 0; index < plan->steps.count; index++) {
         const struct step *step = &plan->steps.items[index];
-        int parts = count_parts(step->thunk, workers_count(workers), spare);
+        const struct cpu_solver *solver = solver_of(step->thunk);
+        int parts = count_parts(step->thunk, workers_count(own->workers), spare);
         size_t bytes = share_bytes(step->thunk) * (size_t)max64(1, parts);
 
         if (bytes > own->base.workspace_bytes[step->branch])
             own->base.workspace_bytes[step->branch] = bytes;
         if (index < plan->packing_steps)
             own->base.packing_bytes = own->base.workspace_bytes[0];
-        if (solver_of(step->thunk)->prepare && !conditions->is_rehearsal)
-            solver_of(step->thunk)->prepare(step->thunk);
+        if (solver->calls_openblas)
+            openblas_callers = (int)max64(openblas_callers, max64(parts, plan->branch_count));
 
         own->tasks[index] = (struct task){index, parts, wave_of(own, index)};
+        if (solver->prepare && !conditions->is_rehearsal)
+            own->tasks[index].prepared = solver->prepare(step->thunk, &own->jit);
         if (index >= plan->packing_steps)
             own->by_wave[index - plan->packing_steps] = own->tasks[index];
     }
 
-    qsort(own->by_wave, count - (size_t)plan->packing_steps, sizeof(struct task), compare_waves);
-    *prepared = &own->base;
-    return NULL;
+    if (own->jit.was_refused)
+        device_warn(own->base.device, "this process may not execute generated code, so OpenBLAS "
+                                      "runs the products that were planned for LIBXSMM");
+
+    qsort(own->by_wave, (size_t)(plan->steps.count - plan->packing_steps), sizeof(struct task),
+          compare_waves);
+    own->calls_openblas = openblas_callers > 0 || own->jit.was_refused;
+    return openblas_reserve_buffers(openblas_callers);
+}
+
+dotrt_error *cpu_prepare(struct workers *workers, dotrt_device *device,
+                         const struct conditions *conditions, struct prepared **prepared) {
+    size_t count = (size_t)conditions->plan->steps.count;
+    struct cpu_prepared *own = calloc(1, sizeof *own + 2 * count * sizeof(struct task));
+    if (!own)
+        return error_out_of_memory();
+
+    own->base = (struct prepared){device, .plan = conditions->plan};
+    own->workers = workers;
+    own->by_wave = own->tasks + count;
+
+    dotrt_error *error = prepare_tasks(own, conditions);
+    if (error)
+        cpu_release_prepared(&own->base);
+    else
+        *prepared = &own->base;
+    return error;
 }
 
 void cpu_release_prepared(struct prepared *prepared) {
+    jit_release(&((struct cpu_prepared *)prepared)->jit);
     free(prepared);
 }
 
@@ -127,7 +152,7 @@ static void run_share(const struct execution *execution, const struct task *task
     struct share share = {execution->addresses,
                           part > 0 && workspace ? workspace + part * share_bytes(step->thunk)
                                                 : workspace,
-                          (int)part, (int)max64(1, task->parts)};
+                          (int)part, (int)max64(1, task->parts), task->prepared};
 
     solver_of(step->thunk)->run(step->thunk, &share);
 }

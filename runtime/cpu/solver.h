@@ -2,12 +2,14 @@
 #pragma once
 
 #include "runtime/backend.h"
+#include "runtime/cpu/jit.h"
 
 /* One thread's part of a step. No result depends on how a step is divided. */
 struct share {
     const struct addresses *addresses;
     void *workspace; /* its own */
     int part, parts;
+    const void *prepared; /* what the solver's `prepare` gave */
 };
 
 /* The stretch that a share takes of so many equal pieces of work. */
@@ -31,8 +33,10 @@ struct cpu_solver {
      * of its own, and runs alone on the calling thread. */
     int64_t (*pieces)(const struct thunk *step);
 
-    /* Generates the step's code. Optional. */
-    void (*prepare)(const struct thunk *step);
+    /* Generates the step's code, and returns what `run` needs to find that. Optional. */
+    const void *(*prepare)(const struct thunk *step, struct jit *jit);
+
+    bool calls_openblas;
 };
 
 extern const struct cpu_solver openblas_gemm_solver, openblas_ragged_solver, openblas_trsm_solver;

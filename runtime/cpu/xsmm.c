@@ -1,9 +1,14 @@
 /* The solvers for products of f32 or f64 whose A stays in the cache. LIBXSMM generates a kernel for
- * each shape, which reads the matrices where they lie. */
+ * each shape, which reads the matrices where they lie. Only LIBXSMM's generator is used: its
+ * registry never frees a kernel, and a fork can leave the registry locked. */
 #include "runtime/cpu/gemm.h"
 
-#include <libxsmm.h>
+#include <libxsmm_cpuid.h>
+#include <libxsmm_generator.h>
 #include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "base/numbers.h"
 
@@ -14,6 +19,9 @@ enum {
     LARGEST_K = 4096,
     LARGEST_LD = 1 << 15, /* a kernel's offsets have 32 bits */
     PIECE_COLUMNS = 192,
+    LARGEST_KERNEL_BYTES = 128 << 10, /* what LIBXSMM itself gives its generator */
+    BINARY_CODE = 2,                  /* as a `code_type` */
+    TRANSPOSE_TILE = 8,
 
     /* A kernel keeps sums for three columns, and needs eight vectors of them to hide the latency.
      */
@@ -21,9 +29,6 @@ enum {
     COLUMNS_AT_ONCE = 3,
     SUMS_IN_FLIGHT = 8,
 };
-
-/* Both of the library's kernel types, with the arguments that they have without prefetching. */
-typedef void kernel(const void *a, const void *b, void *d, ...);
 
 /* A GEMM, summed over an outer axis of k if the step has one. */
 struct products {
@@ -60,47 +65,74 @@ static bool describe(const struct thunk *step, struct products *products) {
     return true;
 }
 
-/* ---- Running --------------------------------------------------------------------------------- */
+/* ---- Generating ------------------------------------------------------------------------------ */
+
+/* CPUID traps in a virtual machine, which takes longer than generating a kernel. */
+static pthread_once_t cpuid_once = PTHREAD_ONCE_INIT;
+static int instruction_set;
+
+static void read_cpuid(void) {
+    instruction_set = libxsmm_cpuid();
+}
 
 /* NULL if the processor or the system does not allow generated code. */
-static kernel *find_kernel(const struct products *products, int64_t columns, bool adds) {
+static jit_function *find_kernel(struct jit *jit, const struct products *products, int64_t columns,
+                                 bool adds) {
     const struct gemm *gemm = &products->gemm;
     int m = (int)gemm->m, n = (int)columns, k = (int)gemm->k;
     int lda = gemm->a.transposed ? m : (int)gemm->a.ld;
     int ldb = (int)gemm->b.ld, ldd = (int)gemm->d.ld;
     int flags = gemm->b.transposed ? LIBXSMM_GEMM_FLAG_TRANS_B : LIBXSMM_GEMM_FLAG_NONE;
-    int prefetch = LIBXSMM_GEMM_PREFETCH_NONE;
 
-    if (products->bytes == sizeof(float))
-        return (kernel *)libxsmm_smmdispatch(m, n, k, &lda, &ldb, &ldd, &(float){1}, &(float){adds},
-                                             &flags, &prefetch);
-    return (kernel *)libxsmm_dmmdispatch(m, n, k, &lda, &ldb, &ldd, &(double){1}, &(double){adds},
-                                         &flags, &prefetch);
+    char key[128];
+    snprintf(key, sizeof key, "%d %d %d %d %d %d %d %d %d", products->bytes, m, n, k, lda, ldb, ldd,
+             flags, adds);
+    pthread_once(&cpuid_once, read_cpuid);
+    if (jit_find(jit, key) || instruction_set < LIBXSMM_X86_AVX)
+        return jit_find(jit, key);
+
+    libxsmm_descriptor_blob blob;
+    const libxsmm_gemm_descriptor *descriptor = libxsmm_gemm_descriptor_dinit(
+        &blob,
+        products->bytes == sizeof(float) ? LIBXSMM_GEMM_PRECISION_F32 : LIBXSMM_GEMM_PRECISION_F64,
+        m, n, k, lda, ldb, ldd, 1, adds, flags, LIBXSMM_GEMM_PREFETCH_NONE);
+
+    unsigned char buffer[LARGEST_KERNEL_BYTES];
+    libxsmm_generated_code code = {buffer, sizeof buffer, .code_type = BINARY_CODE,
+                                   .arch = (unsigned)instruction_set};
+    libxsmm_generator_gemm_kernel(&code, descriptor);
+    return code.last_error ? NULL : jit_add(jit, key, buffer, code.code_size);
 }
 
 /* For a piece of some width: those for its first term, and for the others. */
 struct kernels {
     int64_t columns;
-    kernel *first, *further;
+    jit_function *first, *further;
 };
 
-static struct kernels find_kernels(const struct products *products, int64_t columns) {
-    kernel *first = find_kernel(products, columns, false);
-    return (struct kernels){columns, first,
-                            products->terms > 1 ? find_kernel(products, columns, true) : first};
+/* Only the last piece of a step may be narrower. */
+struct step_kernels {
+    struct kernels usual, last;
+};
+
+static struct kernels find_kernels(struct jit *jit, const struct products *products,
+                                   int64_t columns) {
+    jit_function *first = find_kernel(jit, products, columns, false);
+    return (struct kernels){
+        columns, first, products->terms > 1 ? find_kernel(jit, products, columns, true) : first};
 }
 
-static int64_t last_columns(const struct gemm *gemm) {
-    return (gemm->n - 1) % PIECE_COLUMNS + 1;
-}
-
-static void prepare(const struct thunk *step) {
+static const void *prepare(const struct thunk *step, struct jit *jit) {
+    struct step_kernels *kernels = NEW(&jit->arena, struct step_kernels);
     struct products products;
     describe(step, &products);
 
-    find_kernels(&products, min64(products.gemm.n, PIECE_COLUMNS));
-    find_kernels(&products, last_columns(&products.gemm));
+    kernels->usual = find_kernels(jit, &products, min64(products.gemm.n, PIECE_COLUMNS));
+    kernels->last = find_kernels(jit, &products, (products.gemm.n - 1) % PIECE_COLUMNS + 1);
+    return kernels;
 }
+
+/* ---- Running --------------------------------------------------------------------------------- */
 
 struct run {
     const struct contraction *contraction;
@@ -109,14 +141,32 @@ struct run {
     const char *turned_from; /* the A that is there */
 };
 
+/* Inlined for each size, so that an element moves in one instruction. */
+static inline __attribute__((always_inline)) void
+transpose_a(char *to, const char *from, const struct gemm *gemm, size_t size) {
+    int64_t m = gemm->m, k = gemm->k, ld = gemm->a.ld, first = 0;
+
+    for (; first + TRANSPOSE_TILE <= m; first += TRANSPOSE_TILE) {
+        for (int64_t j = 0; j < k; j++) {
+            for (int64_t i = first; i < first + TRANSPOSE_TILE; i++)
+                memcpy(to + (j * m + i) * size, from + (i * ld + j) * size, size);
+        }
+    }
+    for (int64_t i = first; i < m; i++) {
+        for (int64_t j = 0; j < k; j++)
+            memcpy(to + (j * m + i) * size, from + (i * ld + j) * size, size);
+    }
+}
+
 static const void *untransposed_a(struct run *run, const char *a) {
     const struct gemm *gemm = &run->products.gemm;
     if (!gemm->a.transposed)
         return a;
 
-    if (run->turned_from != a)
-        libxsmm_otrans(run->turned, a, (unsigned)run->products.bytes, (int)gemm->k, (int)gemm->m,
-                       (int)gemm->a.ld, (int)gemm->m);
+    if (run->turned_from != a && run->products.bytes == sizeof(float))
+        transpose_a(run->turned, a, gemm, sizeof(float));
+    else if (run->turned_from != a)
+        transpose_a(run->turned, a, gemm, sizeof(double));
     run->turned_from = a;
     return run->turned;
 }
@@ -173,7 +223,7 @@ static int64_t pieces(const struct thunk *step) {
 }
 
 /* A tiny product takes less time than a decision, so this loop makes none. */
-static void multiply_batch(const struct products *products, kernel *multiply_one,
+static void multiply_batch(const struct products *products, jit_function *multiply_one,
                            struct operands at, int64_t count) {
     int64_t a_step = products->gemm.a.batch_stride * products->bytes;
     int64_t b_step = products->gemm.b.batch_stride * products->bytes;
@@ -189,8 +239,8 @@ static void run(const struct thunk *step, const struct share *share) {
 
     const struct gemm *gemm = &run.products.gemm;
     int64_t across = divide_up(gemm->n, PIECE_COLUMNS);
-    struct kernels last = find_kernels(&run.products, last_columns(gemm));
-    struct kernels usual = across > 1 ? find_kernels(&run.products, PIECE_COLUMNS) : last;
+    const struct step_kernels *kernels = share->prepared;
+    struct kernels usual = kernels->usual, last = kernels->last;
 
     bool is_bare = last.first && across == 1 && run.products.terms == 1 && !gemm->a.transposed &&
                    step->contraction.alpha.real == 1;

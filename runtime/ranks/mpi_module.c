@@ -37,6 +37,18 @@ static const char *describe(int status, const char *call) {
             return message_;                                                                       \
     } while (0)
 
+/* Below MPI_THREAD_SERIALIZED, only the thread that started MPI may call it. */
+static const char *verify_thread(void) {
+    int level, is_main;
+    PASS_ON(CALL(MPI_Query_thread, &level));
+    PASS_ON(CALL(MPI_Is_thread_main, &is_main));
+
+    return is_main || level >= MPI_THREAD_SERIALIZED
+               ? NULL
+               : "MPI provides less than MPI_THREAD_SERIALIZED, so only the thread that "
+                 "initialized MPI may use the communicator";
+}
+
 /* ---- Teams ----------------------------------------------------------------------------------- */
 
 static const char *start(bool may_start) {
@@ -83,6 +95,7 @@ static const char *find_rank(MPI_Comm comm, dotrt_rank *rank) {
 /* A duplicate keeps dotrt's messages apart from the caller's. */
 static const char *join(const void *given, struct mpi_team **team, dotrt_rank *rank) {
     PASS_ON(start(!given));
+    PASS_ON(verify_thread());
     MPI_Comm comm = given ? *(const MPI_Comm *)given : MPI_COMM_WORLD;
     if (comm == MPI_COMM_NULL)
         return "the communicator is MPI_COMM_NULL";
@@ -94,6 +107,7 @@ static const char *join(const void *given, struct mpi_team **team, dotrt_rank *r
 }
 
 static const char *split(struct mpi_team *whole, int group, int place, struct mpi_team **part) {
+    PASS_ON(verify_thread());
     PASS_ON(new_team(part));
     return CALL(MPI_Comm_split, whole->comm, group, place, &(*part)->comm);
 }
@@ -102,10 +116,11 @@ static void abort_all(struct mpi_team *team, int status) {
     MPI_Abort(team->comm, status);
 }
 
-/* The caller may have ended MPI already. Nothing could be done about a failure here. */
+/* The caller may have ended MPI already, or be on a thread that may not call MPI. Nothing could be
+ * done about a failure here. */
 static void release(struct mpi_team *team) {
     int has_ended;
-    bool is_running = MPI_Finalized(&has_ended) == MPI_SUCCESS && !has_ended;
+    bool is_running = MPI_Finalized(&has_ended) == MPI_SUCCESS && !has_ended && !verify_thread();
 
     if (is_running && team->comm != MPI_COMM_NULL)
         MPI_Comm_free(&team->comm);
@@ -150,6 +165,7 @@ static int peer_or_none(int rank) {
 }
 
 static const char *exchange(struct mpi_team *team, const struct exchange *asked) {
+    PASS_ON(verify_thread());
     if (asked->count * (asked->op == OP_REDUCE_SCATTER ? asked->members : 1) > INT_MAX)
         return "MPI counts at most 2^31 - 1 elements";
 

@@ -1,5 +1,6 @@
 /* The even and the odd ranks each gather their numbers, through communicators of their own. */
 #include <mpi.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "dotrt.h"
@@ -70,12 +71,26 @@ static void gather_twice(dotrt_device *device, dotrt_executable *executable, int
     dotrt_commands_release(commands);
 }
 
+/* MPI_Init provides MPI_THREAD_SINGLE. */
+static void *join_from_another_thread(void *comm) {
+    dotrt_communicator *communicator;
+    dotrt_error *error = dotrt_communicator_from_mpi(comm, &communicator);
+
+    puts(error ? dotrt_error_message(error) : "another thread has called MPI");
+    dotrt_error_free(error);
+    return NULL;
+}
+
 int main(int count, char **words) {
     int rank;
     MPI_Comm half;
     MPI_Init(&count, &words);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &half);
+
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, join_from_another_thread, &half) == 0)
+        pthread_join(thread, NULL);
 
     dotrt_device *device;
     require(dotrt_device_open("cpu", NULL, &device));

@@ -1,5 +1,5 @@
 if mpi.found() and find_program('mpirun', required: get_option('mpi')).found()
-    embedder = executable('embedder', 'embedder.c', dependencies: [dotrt_dep, mpi])
+    embedder = executable('embedder', 'embedder.c', dependencies: [dotrt_dep, mpi, dependency('threads')])
 
     ranks_tests = executable(
         'ranks_tests',

@@ -233,4 +233,5 @@ Test(ranks, an_embedder_passes_its_own_communicator) {
     expect_words(outcome.out, "1: 2 4 then 4 8\n");
     expect_words(outcome.out, "2: 1 3 then 2 6\n");
     expect_words(outcome.out, "3: 2 4 then 4 8\n");
+    expect_words(outcome.out, "only the thread that initialized MPI");
 }

@@ -115,6 +115,8 @@ static dotrt_error *read_type(const dotrt_program *program, struct arena *scratc
     if (instruction->strides && (statement->op != OP_PARAMETER || !instruction->shape_text))
         return INVALID("only a parameter with a shape_text takes strides");
 
+    if (instruction->shape && statement->op == OP_PARAMETER)
+        TRY(shape_verify_filled_in(instruction->shape));
     if (instruction->shape)
         statement->type = array_type(scratch, instruction->shape, NULL);
     if (!instruction->shape_text)

@@ -104,6 +104,19 @@ static dotrt_error *verify_scalars(const dotrt_call *call) {
     return NULL;
 }
 
+static bool moves_in_batch(const dotrt_operand *operand) {
+    return operand->stride != 0 || operand->addresses;
+}
+
+/* A stride of 0 shares one operand among the members, but sharing all three is an omission. */
+static dotrt_error *verify_strides(const dotrt_call *call) {
+    if (call_members(call) <= 1 || call_does_nothing(call) || moves_in_batch(&call->a) ||
+        moves_in_batch(&call->b) || moves_in_batch(&call->c))
+        return NULL;
+    return INVALID("it is a batch of %" PRId64 ", but no operand has a stride or addresses",
+                   call->batch);
+}
+
 dotrt_error *call_verify(const dotrt_call *call) {
     if ((unsigned)call->routine > DOTRT_TRSM)
         return INVALID("%d is not a dotrt_routine", (int)call->routine);
@@ -117,6 +130,7 @@ dotrt_error *call_verify(const dotrt_call *call) {
 
     TRY(verify_flags(call));
     TRY(verify_scalars(call));
+    TRY(verify_strides(call));
     if (call->routine != DOTRT_SCAL)
         TRY(verify_matrix(call, &call->a, 'a', extents_of_a(call)));
     if (call->routine == DOTRT_GEMM)

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "ir/dot.h"
 #include "ir/epilogue.h"
 #include "ir/formats/syntax.h"
@@ -233,6 +234,18 @@ dotrt_error *write_contraction(dotrt_program *program, const dotrt_contraction *
     return add_instructions(&writing);
 }
 
+static dotrt_error *verify_shapes(const dotrt_contraction *given) {
+    static const char *const names[] = {"lhs", "rhs", "result", "addend", "bias", "auxiliary"};
+    const dotrt_shape *shapes[] = {&given->lhs,   &given->rhs, &given->result,
+                                   given->addend, given->bias, given->auxiliary};
+
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        if (shapes[i])
+            TRY_IN(shape_verify_filled_in(shapes[i]), "%s", names[i]);
+    }
+    return NULL;
+}
+
 dotrt_error *dotrt_program_from_contraction(const dotrt_contraction *contraction,
                                             dotrt_program **program) {
     REQUIRE(program);
@@ -242,6 +255,7 @@ dotrt_error *dotrt_program_from_contraction(const dotrt_contraction *contraction
     dotrt_contraction given;
     dotrt_program *made;
     TRY(options_read(&given, sizeof given, contraction, "dotrt_contraction"));
+    TRY(verify_shapes(&given));
     TRY(program_create("contraction", &made));
 
     dotrt_error *error = write_contraction(made, &given, 0);

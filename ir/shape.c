@@ -55,6 +55,22 @@ dotrt_error *shape_verify(const dotrt_shape *shape) {
     return NULL;
 }
 
+dotrt_error *shape_verify_filled_in(const dotrt_shape *shape) {
+    TRY(shape_verify(shape));
+    if (shape->rank == 0 && shape->dims[0] > 1)
+        return INVALID("its rank is 0, but it has dims; set the rank too");
+
+    bool has_strides = false;
+    for (int d = 0; d < shape->rank; d++)
+        has_strides |= shape->strides[d] != 0;
+    if (has_strides || shape_elements(shape) <= 1)
+        return NULL;
+
+    dotrt_shape dense = shape_row_major(shape);
+    return INVALID("all its strides are 0; set them, or let dotrt_shape_parse(\"%s\") do so",
+                   shape_text(&dense).string);
+}
+
 dotrt_error *shape_set_layout(dotrt_shape *shape, const int64_t *minor_to_major, int count) {
     if (count != shape->rank)
         return INVALID("the layout lists %d dimensions, but the shape has %d", count, shape->rank);

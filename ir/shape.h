@@ -17,6 +17,9 @@ dotrt_error *shape_make(dotrt_type type, int rank, const int64_t *dims, dotrt_sh
 /* Checks every field of a shape that came from outside. */
 dotrt_error *shape_verify(const dotrt_shape *shape);
 
+/* The same for a caller's struct, which may have been left without its rank or its strides. */
+dotrt_error *shape_verify_filled_in(const dotrt_shape *shape);
+
 /* Gives the shape dense strides; an error unless the order lists each dimension once. */
 dotrt_error *shape_set_layout(dotrt_shape *shape, const int64_t *minor_to_major, int count);
 

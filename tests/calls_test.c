@@ -268,6 +268,11 @@ static void draw_call(struct example *example) {
 
     for (int index = 0; index < 3; index++)
         draw_operand(example, index);
+
+    /* A batch in which no operand moves is refused. */
+    if (!(call->a.stride || call->a.addresses || call->b.stride || call->b.addresses ||
+          call->c.stride || call->c.addresses))
+        call->batch = min64(call->batch, 1);
 }
 
 static void try_example(dotrt_device *device, dotrt_blas *blas, struct example *example, int seed) {

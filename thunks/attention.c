@@ -2,6 +2,8 @@
  * it has summed whenever the maximum grows, and so never holds a whole row of scores. */
 #include "thunks/attention.h"
 
+#include <math.h>
+
 /* ---- Recognising a softmax ------------------------------------------------------------------- */
 
 static bool is_apply(const struct node *node, enum op op) {
@@ -47,13 +49,32 @@ struct stages {
     int logits, maximum, sum;
 };
 
+/* Programs scale f16 weights up before rounding them, since a long row's would be subnormal.
+ * Returns the node that is multiplied by a power of two, or the given one. */
+static const struct node *skip_scaling(const struct node *nodes, const struct node *node,
+                                       int *exponent) {
+    enum {
+        LARGEST_EXPONENT = 15
+    };
+    const struct node *factor = &nodes[node->operands[1]];
+    if (!is_apply(node, OP_MULTIPLY) || factor->kind != NODE_CONSTANT || node->type != DOTRT_F32)
+        return node;
+
+    long double value = element_load(factor->type, factor->literal, 0).real;
+    if (!(value >= 1 && value <= 1 << LARGEST_EXPONENT) || ldexpl(1, ilogbl(value)) != value)
+        return node;
+
+    *exponent = ilogbl(value);
+    return &nodes[node->operands[0]];
+}
+
 /* False if the node `weights` is no softmax. */
 static bool find_stages(const struct node *nodes, int weights, struct softmax *softmax,
                         struct stages *stages) {
     const struct node *quotient = &nodes[weights];
     softmax->rounds_weights = is_apply(quotient, OP_CONVERT);
     if (softmax->rounds_weights)
-        quotient = &nodes[quotient->operands[0]];
+        quotient = skip_scaling(nodes, &nodes[quotient->operands[0]], &softmax->weight_exponent);
     if (!is_apply(quotient, OP_DIVIDE) || type_widened(quotient->type) != DOTRT_F32)
         return false;
 

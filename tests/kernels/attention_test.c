@@ -2,6 +2,7 @@
 #include "tests/optimiser/support.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "runtime/cuda/tensor_cores.h"
 
@@ -78,6 +79,28 @@ static const char with_totals[] =
 Test(attention, its_totals_may_be_needed_afterwards_but_not_before) {
     cr_expect_eq(attentions_in(parse(with_totals, "", "total")), 1);
     cr_expect_eq(attentions_in(parse(with_totals, "early = log(total)\n", "early")), 0);
+}
+
+/* All 90 scores are equal, so each weight is 2^15 / 90, rounded to f16. */
+KERNEL_TEST(attention, its_weights_may_be_scaled_up_before_they_are_rounded) {
+    char text[sizeof with_totals + 256];
+    const char *rounding = strstr(with_totals, "h = f16");
+    snprintf(text, sizeof text,
+             "%.*sc = f32[] constant(32768)\ncs = f32[2,70,90] broadcast(c), dimensions={}\n"
+             "up = multiply(p, cs)\nh = f16[2,70,90] convert(up)\n"
+             "out = f32[2,70,40] einsum(h, v), equation=\"bmn,bnd->bmd\"\n}",
+             (int)(rounding - with_totals), with_totals);
+
+    struct trial trial = begin_trial(device, parse("%s", text));
+    trial.options.solver = "attention";
+    fill_parameter(&trial, 0, 0);
+    fill_parameter(&trial, 2, 1);
+    fill_parameter(&trial, 3, 0);
+
+    run_trial(&trial);
+    cr_expect_eq(trial.plan->effects.counts[EFFECT_ATTENTION], 1);
+    expect_all(&trial, 0, 90 * 364);
+    trial_release(&trial);
 }
 
 /* Row 0 is all masked, row 1 has a NaN, row 2 an infinity, and the others equal scores. */

@@ -25,6 +25,17 @@ def _wide_product(left: Tensor, right: Tensor) -> Tensor:
     return left.to(wide) @ right.to(wide).mT
 
 
+def _mix(weights: Tensor, values: Tensor, keep_rate: float) -> Tensor:
+    """The weights are rounded to the values' type for the tensor cores. In f16, those of a long row
+    would be subnormal, so they are scaled up first. None exceeds 1 / `keep_rate`."""
+    if values.dtype != torch.float16:
+        return weights.to(values.dtype) @ values
+
+    scale = 2.0 ** math.floor(math.log2(torch.finfo(values.dtype).max * keep_rate))
+    scaled = _wide_product((weights * scale).to(values.dtype), values.mT)
+    return (scaled * (1 / scale)).to(values.dtype)
+
+
 def _logits(scores: Tensor, scale: float, mask: Tensor | None) -> Tensor:
     if mask is None:
         return scores * scale
@@ -45,6 +56,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         value: Tensor,
         mask: Tensor | None,
         dropout: Tensor | None,
+        keep_rate: float,
         scale: float,
         order: Order,
     ) -> Tensor:
@@ -55,9 +67,9 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
             sums = powers.sum(-1, keepdim=True)
 
             weights = powers / sums if dropout is None else powers / sums * dropout
-            result = _lay_out(weights.to(value.dtype) @ value, order)
+            result = _lay_out(_mix(weights, value, keep_rate), order)
 
-        context.scale = scale
+        context.keep_rate, context.scale = keep_rate, scale
         context.save_for_backward(query, key, value, mask, dropout, result, maxima, sums)
         return result
 
@@ -76,11 +88,12 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
 
             # These are narrowed as in PyTorch's fused kernels, which keeps them on tensor cores.
             of_scores = (of_logits * context.scale).to(query.dtype)
-            mixed = (weights if dropout is None else weights * dropout).to(value.dtype)
+            of_query, of_key = of_scores @ key, of_scores.mT @ query
+            kept = weights if dropout is None else weights * dropout
+            of_values = _mix(kept.mT, gradient, context.keep_rate)
 
-            of_operands = of_scores @ key, of_scores.mT @ query, mixed.mT @ gradient
-
-        return *of_operands, of_logits if context.needs_input_grad[3] else None, None, None, None
+        of_mask = of_logits if context.needs_input_grad[3] else None
+        return of_query, of_key, of_values, of_mask, None, None, None, None
 
 
 def _autocast(x: Tensor) -> Tensor:
@@ -129,8 +142,9 @@ def _attention(
         ones = query.new_ones((*batch, rows, columns), dtype=wide)
         dropout = torch.dropout(ones, dropout_p, train=True)
 
+    keep_rate = 1 - dropout_p if dropout_p < 1 else 1
     scale = query.size(-1) ** -0.5 if scale is None else scale
-    result = _Attention.apply(query, key, value, mask, dropout, scale, order)
+    result = _Attention.apply(query, key, value, mask, dropout, keep_rate, scale, order)
     return result if is_live is None else _lay_out(torch.where(is_live, result, 0), order)
 
 

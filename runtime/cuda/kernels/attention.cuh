@@ -290,7 +290,7 @@ struct attention {
 
     // Weights that the program rounds need their sum first, and so a second pass over the keys.
     template <class SumType, bool RoundsWeights>
-    __forceinline__ void weigh_by_softmax() {
+    __forceinline__ void weigh_by_softmax(float weight_scale) {
         running_softmax<lines> softmax;
         float factors[lines];
         auto scale = [&](float &value, int line, int, int) { value *= factors[line]; };
@@ -311,7 +311,7 @@ struct attention {
 
 #pragma unroll
         for (int line = 0; line < lines; line++)
-            factors[line] = 1 / math<SumType>::from(softmax.sums[line]);
+            factors[line] = weight_scale / math<SumType>::from(softmax.sums[line]);
 
         if constexpr (RoundsWeights) {
             for_each_tile<false, true>([&](index tile) {

@@ -285,8 +285,9 @@ static void write_kernel(struct kernel *kernel) {
     print_block(&kernel->body, &layout);
 
     if (softmax->exists)
-        text_printf(&kernel->body, "block.weigh_by_softmax<%s, %d>();\n",
-                    type_name(softmax->sum_type), softmax->rounds_weights);
+        text_printf(&kernel->body, "block.weigh_by_softmax<%s, %d>(%d);\n",
+                    type_name(softmax->sum_type), softmax->rounds_weights,
+                    1 << softmax->weight_exponent);
     else
         text_add(&kernel->body, "block.weigh_by_scores();\n");
     finish_members(kernel, &members, "");

@@ -1,6 +1,8 @@
 /* What a back end provides. Preparing may allocate and compile; enqueueing does neither. */
 #pragma once
 
+#include <pthread.h>
+
 #include "thunks/plan.h"
 
 /* A back end's device starts with this. */
@@ -14,6 +16,9 @@ struct dotrt_device {
     struct tuning *tuning; /* with the cache on disk */
 
     struct diagnostics *diagnostics; /* NULL unless it watches executions */
+
+    pthread_mutex_t weights_lock; /* of the list */
+    dotrt_weights *weights;
 };
 
 /* What all the prepared plans of one executable share, such as kernels. Threads may share it. A
@@ -144,6 +149,13 @@ static inline char *access_address(const struct addresses *addresses, const stru
 
 void device_log(const dotrt_device *device, dotrt_log_level level, const char *format, ...)
     PRINTF_LIKE(3, 4);
+
+/* For work that runs on a slower device or kernel than the caller has been told. Without a log, the
+ * warning goes to standard error. */
+void device_warn(const dotrt_device *device, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* As dotrt_device_allocate, for memory that holds no parameter. */
+dotrt_error *device_allocate(dotrt_device *device, size_t bytes, void **memory);
 
 /* Asks the caller's allocator, which the device must have. */
 dotrt_error *device_ask_allocator(const dotrt_device *device, size_t bytes, void **memory);

@@ -67,8 +67,8 @@ static dotrt_error *record_anew(dotrt_commands *commands, const dotrt_binding *b
                                 size_t count) {
     const struct graph_backend *graphs = commands->device->backend->graphs;
     struct recording *recording;
-    TRY(recording_create(commands->device, &commands->workspaces, &commands->key, bindings, count,
-                         &recording));
+    TRY(recording_create(commands, commands->device, &commands->workspaces, &commands->key,
+                         bindings, count, &recording));
 
     dotrt_error *error =
         graphs ? graphs->instantiate(recording->graph, choose_donor(commands, recording->graph))
@@ -90,6 +90,8 @@ static dotrt_error *recall(dotrt_commands *commands, size_t place) {
     const struct graph_backend *graphs = commands->device->backend->graphs;
     struct recording *recording = commands->recordings[place];
 
+    for (size_t i = 0; i < recording->binding_count; i++)
+        TRY(weights_repack_stale(&recording->bounds[i]));
     if (graphs && !graphs->has_instance(recording->graph))
         TRY(graphs->instantiate(recording->graph, NULL));
 
@@ -146,6 +148,7 @@ void dotrt_commands_release(dotrt_commands *commands) {
     for (size_t i = 0; i < commands->count; i++)
         recording_release(commands->recordings[i]);
 
+    weights_forget(commands->device, commands);
     workspaces_release(&commands->workspaces, commands->device);
     dotrt_device_release(commands->device);
     free(commands->key.words);

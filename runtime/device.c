@@ -1,14 +1,17 @@
 /* Devices by name, and their memory. */
 #include "runtime/backend.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 #include "runtime/diagnostics/diagnostics.h"
+#include "runtime/executable.h"
 
 enum {
     KNOWN_FLAGS = DOTRT_NO_CACHE | DOTRT_NO_ENVIRONMENT | DIAGNOSTIC_FLAGS,
@@ -44,14 +47,41 @@ static dotrt_error *read_options(const dotrt_device_options *given, dotrt_device
     return diagnostics_read_options(options);
 }
 
-/* Only a missing GPU leads to the CPU. One that is there and fails is an error. */
-static dotrt_error *open_best(const dotrt_device_options *options, dotrt_device **device) {
-    dotrt_error *error = cuda_open(-1, options, device);
-    if (dotrt_error_code(error) != DOTRT_UNAVAILABLE || options->context || options->stream)
-        return error;
+/* It needs no toolkit, so that a build without CUDA can tell too. A driver that fails to start has
+ * a GPU behind it, unless it says that it has none or is only the toolkit's stub. */
+static bool machine_has_gpu(void) {
+    enum {
+        STUB_LIBRARY = 34,
+        NO_DEVICE = 100,
+    };
 
-    dotrt_error_free(error);
-    return cpu_open(options, device);
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!driver)
+        return access("/dev/nvidiactl", F_OK) == 0;
+
+    void *symbol = dlsym(driver, "cuInit");
+    int (*initialise)(unsigned flags);
+    memcpy(&initialise, &symbol, sizeof symbol);
+
+    int status = initialise ? initialise(0) : 0;
+    dlclose(driver);
+    return status != STUB_LIBRARY && status != NO_DEVICE;
+}
+
+/* A GPU that is missing, or lacks what dotrt needs, leads to the CPU. One that fails is an error.
+ */
+static dotrt_error *open_best(const dotrt_device_options *options, dotrt_device **device) {
+    dotrt_error *unavailable = cuda_open(-1, options, device);
+    if (dotrt_error_code(unavailable) != DOTRT_UNAVAILABLE || options->context || options->stream)
+        return unavailable;
+
+    dotrt_error *error = cpu_open(options, device);
+    if (!error && machine_has_gpu())
+        device_warn(*device, "using the CPU, since the GPU cannot be used: %s",
+                    dotrt_error_message(unavailable));
+
+    dotrt_error_free(unavailable);
+    return error;
 }
 
 static dotrt_error *open_by_name(const char *name, const dotrt_device_options *options,
@@ -100,6 +130,7 @@ static dotrt_error *begin_tuning(dotrt_device *device) {
 }
 
 static dotrt_error *equip(dotrt_device *device) {
+    device->weights_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     TRY(begin_tuning(device));
     return diagnostics_create(device);
 }
@@ -122,17 +153,32 @@ dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *giv
     return error;
 }
 
+static void log_formatted(const dotrt_device *device, dotrt_log_level level, const char *format,
+                          va_list arguments) {
+    char message[LONGEST_LOG_MESSAGE];
+    vsnprintf(message, sizeof message, format, arguments);
+
+    if (device->options.log)
+        device->options.log(device->options.log_user, level, message);
+    else
+        fprintf(stderr, "dotrt: warning: %s\n", message);
+}
+
 void device_log(const dotrt_device *device, dotrt_log_level level, const char *format, ...) {
     if (!device->options.log)
         return;
 
-    char message[LONGEST_LOG_MESSAGE];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    log_formatted(device, level, format, arguments);
     va_end(arguments);
+}
 
-    device->options.log(device->options.log_user, level, message);
+void device_warn(const dotrt_device *device, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    log_formatted(device, DOTRT_LOG_WARNING, format, arguments);
+    va_end(arguments);
 }
 
 dotrt_error *device_ask_allocator(const dotrt_device *device, size_t bytes, void **memory) {
@@ -179,16 +225,22 @@ const char *dotrt_device_solver(const dotrt_device *device, size_t index) {
     return NULL;
 }
 
-dotrt_error *dotrt_device_allocate(dotrt_device *device, size_t bytes, void **memory) {
-    REQUIRE(memory);
-    *memory = NULL;
-    REQUIRE(device);
-
+dotrt_error *device_allocate(dotrt_device *device, size_t bytes, void **memory) {
     if (bytes > PTRDIFF_MAX / 2)
         return error_new(DOTRT_OUT_OF_MEMORY, "%zu bytes are more than any device has", bytes);
 
     TRY(device->backend->allocate(device, bytes > 0 ? bytes : 1, memory));
     device_log(device, DOTRT_LOG_INFO, "allocated %zu bytes on %s", bytes, device->name);
+    return NULL;
+}
+
+dotrt_error *dotrt_device_allocate(dotrt_device *device, size_t bytes, void **memory) {
+    REQUIRE(memory);
+    *memory = NULL;
+    REQUIRE(device);
+
+    TRY(device_allocate(device, bytes, memory));
+    weights_invalidate(device, *memory, bytes);
     return NULL;
 }
 
@@ -205,7 +257,9 @@ dotrt_error *dotrt_device_write(dotrt_device *device, void *memory, const void *
 
     REQUIRE(memory);
     REQUIRE(host);
-    return device->backend->write(device, memory, host, bytes);
+    dotrt_error *error = device->backend->write(device, memory, host, bytes);
+    weights_invalidate(device, memory, bytes);
+    return error;
 }
 
 dotrt_error *dotrt_device_read(dotrt_device *device, void *host, const void *memory, size_t bytes) {

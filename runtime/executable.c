@@ -82,6 +82,8 @@ void dotrt_executable_release(dotrt_executable *executable) {
     if (!executable || !references_drop(&executable->references))
         return;
 
+    if (executable->plan->options.constant_count > 0)
+        weights_forget(executable->device, executable);
     for (size_t i = 0; i < executable->variant_count; i++)
         variant_release(executable->variants[i]);
     variant_release(executable->usual);

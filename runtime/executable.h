@@ -93,7 +93,10 @@ struct bound {
     dotrt_executable *executable;
     struct variant *variant;
     struct addresses *addresses;
-    dotrt_weights *weights; /* NULL if it packs nothing */
+    const dotrt_commands *commands; /* that record it, if any */
+
+    dotrt_weights *weights;   /* NULL if it packs nothing */
+    uint64_t weights_changes; /* their count when it last packed */
 };
 
 /* Copies one of a caller's bindings, and checks that its arrays are there. */
@@ -122,6 +125,15 @@ dotrt_error *execution_enqueue(const struct execution *execution, void *stream);
 
 /* Gives the packed buffers their addresses, and the binding a reference to the weights. */
 dotrt_error *weights_place(dotrt_weights *weights, struct bound *bound);
+
+/* For a binding that is used again: packs the forms that have become stale since. */
+dotrt_error *weights_repack_stale(struct bound *bound);
+
+/* Makes the forms stale that were packed from this memory, in all weights of the device. */
+void weights_invalidate(dotrt_device *device, const void *memory, size_t bytes);
+
+/* For an executable or commands being freed, whose address another may get. */
+void weights_forget(dotrt_device *device, const void *packer);
 
 /* ---- buffer_checks.c ---- */
 

@@ -131,6 +131,7 @@ static dotrt_error *check_binding(struct recording *recording, const dotrt_bindi
 
     if (binding.executable->device != recording->device)
         return INVALID("its executable belongs to another dotrt_device than the commands do");
+    bound->commands = recording->owner;
     TRY(bound_begin(bound, &binding));
 
     totals->commands++;
@@ -192,13 +193,15 @@ static dotrt_error *record(struct recording *recording, struct workspaces *works
     return NULL;
 }
 
-dotrt_error *recording_create(dotrt_device *device, struct workspaces *workspaces,
-                              const struct key *key, const dotrt_binding *bindings, size_t count,
+dotrt_error *recording_create(const dotrt_commands *owner, dotrt_device *device,
+                              struct workspaces *workspaces, const struct key *key,
+                              const dotrt_binding *bindings, size_t count,
                               struct recording **recording) {
     *recording = calloc(1, sizeof **recording);
     if (!*recording)
         return error_out_of_memory();
 
+    (*recording)->owner = owner;
     (*recording)->device = device;
     dotrt_error *error = record(*recording, workspaces, key, bindings, count);
     if (error)

@@ -23,6 +23,7 @@ void workspaces_release(struct workspaces *workspaces, dotrt_device *device);
 
 struct recording {
     dotrt_device *device;
+    const dotrt_commands *owner;
     struct key key;
     bool came_back; /* it has been asked for again, after another one */
 
@@ -33,8 +34,9 @@ struct recording {
     struct graph *graph; /* if the back end has them */
 };
 
-dotrt_error *recording_create(dotrt_device *device, struct workspaces *workspaces,
-                              const struct key *key, const dotrt_binding *bindings, size_t count,
+dotrt_error *recording_create(const dotrt_commands *owner, dotrt_device *device,
+                              struct workspaces *workspaces, const struct key *key,
+                              const dotrt_binding *bindings, size_t count,
                               struct recording **recording);
 
 /* A graph must have its instance. */

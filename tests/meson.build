@@ -82,6 +82,7 @@ test_sources = files(
     'optimiser/weights_test.c',
     'plan_test.c',
     'precision_test.c',
+    'rounding_test.c',
     'semantics_test.c',
     'timing_test.c',
     'types_test.c',
@@ -89,6 +90,7 @@ test_sources = files(
     'restride_test.c',
     'scale_test.c',
     'sizes_test.c',
+    'zeroed_fields_test.c',
 )
 if has_cuda
     test_sources += files('capture_test.c', 'nvrtc_test.c')

@@ -252,6 +252,8 @@ static double evaluate(struct arrangement *arrangement, struct attempt attempt) 
     for (enum role role = ROLE_M; role <= ROLE_K; role++)
         pad_dimension(arrangement, role);
 
+    call->contraction.holds_integers = type_is_exact(arrangement->sorted.contraction.accumulator) &&
+                                       !type_is_exact(arrangement->form->accumulator);
     call->contraction.accumulator = arrangement->form->accumulator;
     for (int i = 0; i < MATRIX_COUNT; i++) {
         if (!arrangement->packed[i])

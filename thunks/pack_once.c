@@ -54,8 +54,14 @@ dotrt_error *pack_once(struct planner *planner) {
             struct origin *origin = &origins[written];
             note_writer(plan, thunk, i, origin);
 
+            /* A form may be packed again while it is being read, which is harmless only if no
+             * element passes through another value on the way. */
+            bool overwrites =
+                type_array_bytes(thunk_access(thunk, i)->type, origin->elements) > buffer->bytes;
+
             if (buffer->kind == BUFFER_TEMPORARY && origin->writers == uses[written].writer_count &&
-                !origin->varies && origin->elements <= MAX_GROWTH * origin->constant_elements) {
+                !origin->varies && !overwrites &&
+                origin->elements <= MAX_GROWTH * origin->constant_elements) {
                 buffer->kind = BUFFER_PACKED;
                 buffer->is_constant = true;
             }

@@ -120,8 +120,8 @@ static bool same_node(const struct node *a, const struct node *b) {
            a->operand_count == b->operand_count &&
            memcmp(a->operands, b->operands, sizeof a->operands) == 0 &&
            memcmp(a->literal, b->literal, sizeof a->literal) == 0 && a->per_row == b->per_row &&
-           left->direction == right->direction && left->total_order == right->total_order &&
-           left->exponent_bits == right->exponent_bits &&
+           a->rounds == b->rounds && left->direction == right->direction &&
+           left->total_order == right->total_order && left->exponent_bits == right->exponent_bits &&
            left->mantissa_bits == right->mantissa_bits;
 }
 
@@ -141,11 +141,11 @@ static bool same_epilogue(const struct epilogue *a, const struct epilogue *b) {
 static bool same_contraction(const struct contraction *a, const struct contraction *b) {
     return a->accumulator == b->accumulator && a->shortcut == b->shortcut &&
            a->pinned_algorithm == b->pinned_algorithm && a->is_as_written == b->is_as_written &&
-           a->conjugate[0] == b->conjugate[0] && a->conjugate[1] == b->conjugate[1] &&
-           a->alpha.real == b->alpha.real && a->alpha.imag == b->alpha.imag &&
-           a->beta.real == b->beta.real && a->beta.imag == b->beta.imag &&
-           a->has_addend == b->has_addend && same_epilogue(&a->epilogue, &b->epilogue) &&
-           a->ragged_role == b->ragged_role;
+           a->holds_integers == b->holds_integers && a->conjugate[0] == b->conjugate[0] &&
+           a->conjugate[1] == b->conjugate[1] && a->alpha.real == b->alpha.real &&
+           a->alpha.imag == b->alpha.imag && a->beta.real == b->beta.real &&
+           a->beta.imag == b->beta.imag && a->has_addend == b->has_addend &&
+           same_epilogue(&a->epilogue, &b->epilogue) && a->ragged_role == b->ragged_role;
 }
 
 bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
@@ -241,7 +241,7 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
     if (thunk->kind == THUNK_ATTENTION) {
         digest_number(digest, thunk->softmax.exists);
         digest_number(digest, thunk->softmax.sum_type);
-        digest_number(digest, thunk->softmax.rounds_weights);
+        digest_number(digest, thunk->softmax.rounds_weights + 2 * thunk->softmax.weight_exponent);
     }
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
         digest_contraction(digest, &thunk->contraction);

@@ -100,6 +100,7 @@ struct contraction {
     enum shortcut shortcut;
     int pinned_algorithm; /* if not 0, it is to be one call of cuBLASLt, with this candidate */
     bool is_as_written;   /* the library runs it as it would for XLA, against the numerical rules */
+    bool holds_integers;  /* its floats stand for integers, so the sums have to be exact */
     bool conjugate[2];    /* the left and the right operand */
     struct coefficient alpha, beta;
     bool has_addend;
@@ -152,6 +153,7 @@ struct softmax {
     bool exists;
     dotrt_type sum_type; /* the sum of the exponentials is rounded to it */
     bool rounds_weights; /* a convert follows the division, which therefore cannot wait */
+    int weight_exponent; /* the weights are multiplied by 2 to this power before that convert */
 };
 
 struct thunk {

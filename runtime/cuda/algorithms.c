@@ -22,7 +22,7 @@ enum {
 struct outline {
     struct {
         int32_t types[MATRICES], operations[MATRICES];
-        int32_t accumulator, shortcut, has_addend, epilogue, extras_alignment;
+        int32_t accumulator, shortcut, holds_integers, has_addend, epilogue, extras_alignment;
     } kind;
     int64_t alignments[MATRICES]; /* of every column's start and length */
     int64_t sizes[4];
@@ -86,6 +86,8 @@ static const char *key_of(struct arena *arena, const struct problem *problem) {
                 problem->extras_alignment);
     if (problem->allows_atomics)
         text_add(&key, " atomics");
+    if (thunk->contraction.holds_integers)
+        text_add(&key, " pedantic");
     return key.bytes;
 }
 
@@ -95,6 +97,7 @@ static struct outline outline_of(const struct problem *problem) {
     struct outline outline = {
         .kind = {.accumulator = (int32_t)thunk->contraction.accumulator,
                  .shortcut = (int32_t)thunk->contraction.shortcut,
+                 .holds_integers = thunk->contraction.holds_integers,
                  .has_addend = thunk_has_addend(thunk),
                  .epilogue = epilogue_code(thunk),
                  .extras_alignment = (int32_t)problem->extras_alignment},

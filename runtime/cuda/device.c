@@ -195,7 +195,8 @@ static dotrt_error *find_device(struct gpu *gpu) {
 
     dotrt_error *failure = DRIVER(gpu, cuInit, 0);
     if (failure) {
-        dotrt_error *error = error_new(DOTRT_UNAVAILABLE, "%s", dotrt_error_message(failure));
+        dotrt_error *error = error_new(DOTRT_UNAVAILABLE, "the driver does not start: %s",
+                                       dotrt_error_message(failure));
         dotrt_error_free(failure);
         return error;
     }

@@ -299,6 +299,7 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
         {is_complex ? "complex.cuh" : "math.cuh", "memory.cuh", kernel.header,
          has_series ? "series.h" : NULL, kernel.launch.takes_outlook ? "outlook.cuh" : NULL},
         kernel.launch,
+        kernel.step->solver,
     };
 }
 

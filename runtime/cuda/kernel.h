@@ -104,6 +104,7 @@ struct written_kernel {
     const char *text;
     const char *headers[MAX_HEADERS]; /* the last ones may be NULL */
     struct kernel_launch launch;
+    const struct solver *solver; /* not the step's own, if that had to fall back to another */
 };
 
 struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,

@@ -27,8 +27,10 @@ cudaDataType_t matmul_data_type(dotrt_type type) {
 static cublasComputeType_t compute_type(const struct thunk *thunk) {
     if (thunk->contraction.accumulator == DOTRT_S32)
         return CUBLAS_COMPUTE_32I;
+
+    /* CUBLAS_EMULATE_DOUBLE_PRECISION reaches every f64 product but the pedantic ones. */
     if (type_of_parts(thunk->contraction.accumulator) == DOTRT_F64)
-        return CUBLAS_COMPUTE_64F;
+        return thunk->contraction.holds_integers ? CUBLAS_COMPUTE_64F_PEDANTIC : CUBLAS_COMPUTE_64F;
 
     bool f32_operands = type_of_parts(thunk_access(thunk, ACCESS_LHS)->type) == DOTRT_F32;
     return f32_operands && thunk->contraction.shortcut == SHORTCUT_TF32

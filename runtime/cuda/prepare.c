@@ -63,10 +63,13 @@ static dotrt_error *prepare_matmul(struct preparation *preparation, const struct
 
     if (*matmul)
         claim_workspace(preparation, step, (*matmul)->workspace_bytes);
-    else if (!preparation->conditions->is_rehearsal)
-        device_log(preparation->store->base.device, DOTRT_LOG_WARNING,
-                   "cuBLASLt has no algorithm for '%s', so the plain kernel runs it",
-                   step->thunk->source);
+    if (*write && !preparation->conditions->is_rehearsal)
+        device_warn(preparation->store->base.device,
+                    *matmul
+                        ? "cuBLASLt has no algorithm for '%s' with its ReLU, so a second kernel "
+                          "applies the ReLU"
+                        : "cuBLASLt has no algorithm for '%s', so the plain kernel runs it",
+                    step->thunk->source);
     return NULL;
 }
 
@@ -85,6 +88,13 @@ static dotrt_error *prepare_step(struct preparation *preparation, int index) {
     if (write)
         preparation->kernels[index] =
             kernel_write(&preparation->scratch, preparation->conditions, step->thunk, write);
+
+    const struct solver *written_by = preparation->kernels[index].solver;
+    if (written_by && written_by != step->thunk->solver)
+        device_warn(preparation->store->base.device,
+                    "'%s' runs as %s and not as %s, since a buffer is not aligned to %d bytes",
+                    step->thunk->source, written_by->name, step->thunk->solver->name,
+                    FULL_ALIGNMENT);
 
     struct kernel_launch *launch = &preparation->kernels[index].launch;
     if (launch->table)

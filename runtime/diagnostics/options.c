@@ -17,11 +17,6 @@ static void print_all_but_info(void *user, dotrt_log_level level, const char *me
         print_everything(user, level, message);
 }
 
-static void print_diagnostics(void *user, dotrt_log_level level, const char *message) {
-    if (level == DOTRT_LOG_DIAGNOSTIC)
-        print_everything(user, level, message);
-}
-
 static bool is_word(const char *text, size_t length, const char *word) {
     return strlen(word) == length && strncmp(text, word, length) == 0;
 }
@@ -93,6 +88,6 @@ dotrt_error *diagnostics_read_options(dotrt_device_options *options) {
     }
 
     if (!options->log && (options->flags & DIAGNOSTIC_FLAGS || options->check_numerics))
-        options->log = print_diagnostics;
+        options->log = print_all_but_info;
     return NULL;
 }

@@ -161,6 +161,31 @@ PLAN_TEST(epilogues, fp8_scales_as_pytorch_writes_them) {
         "bias=1 scaled=1 quantized=1", 3);
 }
 
+/* cuBLASLt has vectors of scales on sm_90 alone. */
+Test(epilogues, fp8_row_scales_stay_outside_the_library_on_other_gpus) {
+    static const int architectures[] = {89, 90, 100, 120};
+    dotrt_program *program = fp8_layer(
+        "f32",
+        "d = f32[64,96] dot(x, w), " BY_ROWS
+        "\nfirst = f32[64,96] broadcast(down), dimensions={0}\n"
+        "second = f32[64,96] broadcast(across), dimensions={1}\nonce = multiply(d, first)\n",
+        "twice = multiply(once, second)\nROOT y = bf16[64,96] convert(twice)");
+
+    for (int i = 0; i < COUNT_OF(architectures); i++) {
+        struct target target;
+        dotrt_plan *plan;
+        cuda_target(&target);
+        target.architecture = architectures[i];
+
+        ASSERT_OK(plan_compile(program, &target,
+                               &(dotrt_plan_options){.disable_passes = "products"}, NULL, &plan));
+        cr_expect_eq(plan->effects.counts[EFFECT_SCALE], architectures[i] == 90);
+        cr_expect_str_eq(plan->steps.items[0].thunk->solver->name, "cublaslt");
+        dotrt_plan_release(plan);
+    }
+    dotrt_program_release(program);
+}
+
 PLAN_TEST(epilogues, fp8_scales_as_jax_writes_them) {
     static const char dequantized[] =
         "wide_x = %1$s[64,128] convert(x)\nwide_w = %1$s[96,128] convert(w)\n"

@@ -135,3 +135,60 @@ DEVICE_TEST(weights, misuse_is_refused) {
     dotrt_program_release(update);
     trial_release(&trial);
 }
+
+/* Changes the scales from 0.5 to 2 as a caller's own copy would, which dotrt does not see. */
+static void load_second_model(struct trial *trial) {
+    fill_parameter(trial, 2, 2);
+    ASSERT_OK(trial->device->backend->write(trial->device, trial->buffers[2].address,
+                                            trial->arrays[DOTRT_PARAMETERS]->data[2],
+                                            trial->buffers[2].bytes));
+}
+
+static void expect_second_model(struct trial *trial) {
+    ASSERT_OK(trial_fetch(trial));
+    expect_all(trial, 0, 192);
+    cr_expect_eq(dotrt_weights_bytes(trial->weights), sizeof(float) * 32 * 16);
+    trial_release(trial);
+}
+
+DEVICE_TEST(weights, another_executable_sees_the_model_that_is_there_now) {
+    struct trial trial = begin_with_constants(device, quantized("8"));
+    run_trial(&trial);
+    load_second_model(&trial);
+
+    dotrt_binding binding = trial.binding;
+    ASSERT_OK(dotrt_executable_create(trial.plan, device, NULL, &binding.executable));
+    ASSERT_OK(dotrt_run(&binding, NULL));
+    ASSERT_OK(dotrt_device_wait(device, NULL));
+    dotrt_executable_release(binding.executable);
+    expect_second_model(&trial);
+}
+
+DEVICE_TEST(weights, other_commands_see_the_model_that_is_there_now) {
+    struct trial trial = begin_with_constants(device, quantized("8"));
+    run_trial(&trial);
+    load_second_model(&trial);
+
+    dotrt_commands_release(trial.commands);
+    ASSERT_OK(dotrt_commands_create(device, NULL, &trial.commands));
+    ASSERT_OK(dotrt_commands_record(trial.commands, &trial.binding, 1));
+    ASSERT_OK(dotrt_commands_launch(trial.commands, NULL));
+    expect_second_model(&trial);
+}
+
+DEVICE_TEST(weights, the_next_binding_sees_what_dotrt_has_written) {
+    for (int is_direct = 0; is_direct < 2; is_direct++) {
+        struct trial trial = begin_with_constants(device, quantized("8"));
+        trial.direct = is_direct;
+        run_trial(&trial);
+
+        fill_parameter(&trial, 2, 2);
+        ASSERT_OK(dotrt_device_write(device, trial.buffers[2].address,
+                                     trial.arrays[DOTRT_PARAMETERS]->data[2],
+                                     trial.buffers[2].bytes));
+        if (!is_direct)
+            ASSERT_OK(dotrt_commands_record(trial.commands, &trial.binding, 1));
+        ASSERT_OK(trial_enqueue(&trial, NULL));
+        expect_second_model(&trial);
+    }
+}

@@ -50,8 +50,9 @@ static bool takes_activation(const struct thunk *call, const struct target *targ
            auxiliary->offset * type_bytes(result.type) % FULL_ALIGNMENT == 0;
 }
 
-/* Scales are for fp8 operands: one scalar, or a vector for each operand. */
-static bool takes_scales(const struct thunk *call, const struct gemm *gemm) {
+/* Scales are for fp8 operands: one scalar, or on Hopper alone a vector for each operand. */
+static bool takes_scales(const struct thunk *call, const struct gemm *gemm,
+                         const struct target *target) {
     const struct nest *nest = &call->nest;
     const struct access *lhs = thunk_extra(call, EXTRA_LHS_SCALE);
     const struct access *rhs = thunk_extra(call, EXTRA_RHS_SCALE);
@@ -63,7 +64,7 @@ static bool takes_scales(const struct thunk *call, const struct gemm *gemm) {
     if (!rhs)
         return runs_along(nest, lhs, -1);
 
-    return rhs->type == DOTRT_F32 && gemm->batch == 1 &&
+    return target->architecture == HOPPER && rhs->type == DOTRT_F32 && gemm->batch == 1 &&
            type_bits(thunk_access(call, ACCESS_RESULT)->type) == 16 &&
            call->contraction.epilogue.activation == DOTRT_IDENTITY &&
            runs_along(nest, lhs, nest_find(nest, ROLE_M)) &&
@@ -84,6 +85,7 @@ bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm,
                              const struct target *target) {
     return call->contraction.accumulator == DOTRT_F32 && gemm->calls == 1 &&
            gemm_alignment(&call->nest, gemm, FULL_ALIGNMENT) == FULL_ALIGNMENT &&
-           takes_bias(call, gemm) && takes_activation(call, target) && takes_scales(call, gemm) &&
+           takes_bias(call, gemm) && takes_activation(call, target) &&
+           takes_scales(call, gemm, target) &&
            (!call->contraction.epilogue.saturates || takes_fp8_result(call));
 }

@@ -2,18 +2,18 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/digest.h"
+#include "base/output.h"
 
 /* Each shelf is a folder with its share of the limit, so a write looks at few files. */
 enum {
     SHELVES = 16,
-    NAME_BYTES = sizeof(struct digest_text) + sizeof ".XXXXXX",
     DISK_BLOCK_BYTES = 4096,
     MAX_EVICTIONS = 256,
 };
@@ -53,16 +53,15 @@ const struct record *cache_read(const struct cache *cache, struct arena *arena, 
 
 struct census {
     size_t bytes;
-    char oldest[NAME_BYTES];
+    char oldest[NAME_MAX + 1];
     struct timespec oldest_time;
 };
 
 /* An entry, or what a killed writer left of one. Any other file is not the cache's to remove. */
 static bool is_own_name(const char *name) {
     size_t digits = strspn(name, "0123456789abcdef");
-    return digits == sizeof(struct digest_text) - 1 &&
-           (name[digits] == '\0' ||
-            (name[digits] == '.' && strlen(name + digits) == strlen(".XXXXXX")));
+    return (digits == sizeof(struct digest_text) - 1 && name[digits] == '\0') ||
+           strncmp(name, OUTPUT_TEMPORARY_PREFIX, strlen(OUTPUT_TEMPORARY_PREFIX)) == 0;
 }
 
 static bool is_earlier(struct timespec a, struct timespec b) {
@@ -115,16 +114,6 @@ static void make_folders(char *path) {
     }
 }
 
-static void publish(char *temporary, const char *path, const struct text *entry) {
-    int descriptor = mkstemp(temporary);
-    if (descriptor < 0)
-        return;
-
-    bool is_written = write(descriptor, entry->bytes, entry->length) == (ssize_t)entry->length;
-    if (close(descriptor) != 0 || !is_written || rename(temporary, path) != 0)
-        (void)unlink(temporary);
-}
-
 void cache_write(const struct cache *cache, struct arena *scratch, struct record record) {
     if (!cache->directory[0])
         return;
@@ -133,11 +122,10 @@ void cache_write(const struct cache *cache, struct arena *scratch, struct record
     records_write(&entry, entry_format, &(struct records){.list = {&record, 1}});
 
     char *path = path_of(cache, scratch, record.key);
-    char *temporary = arena_printf(scratch, "%s.XXXXXX", path);
     const char *shelf = arena_string(scratch, path, (size_t)(strrchr(path, '/') - path));
     size_t share = cache->limit / SHELVES, needed = disk_bytes(entry.length);
 
     make_folders(path);
     if (needed <= share && make_room(shelf, share - needed))
-        publish(temporary, path, &entry);
+        dotrt_error_free(output_write_private(path, entry.bytes, entry.length));
 }

@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -127,4 +129,26 @@ const char *dotrt_error_message(const dotrt_error *error) {
 void dotrt_error_free(dotrt_error *error) {
     if (error != &out_of_memory_error)
         free(error);
+}
+
+dotrt_error *system_error(const char *action) {
+    int number = errno;
+    if (number == ENOMEM)
+        return error_out_of_memory();
+
+    char reason[128];
+    if (strerror_r(number, reason, sizeof reason) != 0)
+        return error_new(DOTRT_IO, "cannot %s: error %d", action, number);
+    return error_new(DOTRT_IO, "cannot %s: %s", action, reason);
+}
+
+dotrt_error *verify_strings(const char *noun, const char *const *strings, size_t count) {
+    if (count > INT_MAX)
+        return INVALID("a list of %zu %ss is too long", count, noun);
+
+    for (size_t i = 0; i < count; i++) {
+        if (!strings || !strings[i])
+            return INVALID("%s %zu is NULL", noun, i);
+    }
+    return NULL;
 }

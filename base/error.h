@@ -21,6 +21,9 @@ NEVER_NULL dotrt_error *error_wrap(dotrt_error *cause, const char *format, ...) 
 /* Returns the earlier failure, and frees the later one: for clean-ups that can fail too. */
 dotrt_error *error_first(dotrt_error *earlier, dotrt_error *later);
 
+/* The error that errno describes: "cannot ACTION: REASON". */
+NEVER_NULL dotrt_error *system_error(const char *action);
+
 #define INVALID(...) error_new(DOTRT_INVALID, __VA_ARGS__)
 #define UNSUPPORTED(...) error_new(DOTRT_UNSUPPORTED, __VA_ARGS__)
 
@@ -46,6 +49,9 @@ dotrt_error *error_first(dotrt_error *earlier, dotrt_error *later);
         if (!(argument))                                                                           \
             return INVALID("%s: '%s' is NULL", __func__, #argument);                               \
     } while (0)
+
+/* Refuses a caller's list that holds a NULL, or whose count no int can hold. */
+dotrt_error *verify_strings(const char *noun, const char *const *strings, size_t count);
 
 /* Copies a caller's option struct, whose first member is its size. Fields that an older caller
  * lacks, or all of them if `given` is NULL, are zero. */

@@ -1,1 +1,11 @@
-sources += files('arena.c', 'cache.c', 'digest.c', 'error.c', 'records.c', 'table.c', 'text.c', 'version.c')
+sources += files(
+    'arena.c',
+    'cache.c',
+    'digest.c',
+    'error.c',
+    'output.c',
+    'records.c',
+    'table.c',
+    'text.c',
+    'version.c',
+)

@@ -9,7 +9,7 @@
 #include "base/numbers.h"
 
 enum {
-    LONGEST_SUGGESTION = 64,
+    LONGEST_SUGGESTION = 128,
     SHORT_TEXT = 256, /* is formatted only once */
 };
 
@@ -77,6 +77,15 @@ dotrt_error *text_export(const struct text *text, char **copy) {
 
 void dotrt_text_free(char *text) {
     free(text);
+}
+
+bool has_suffix(const char *string, const char *suffix) {
+    size_t length = strlen(string);
+    return length >= strlen(suffix) && strcmp(string + length - strlen(suffix), suffix) == 0;
+}
+
+size_t byte_order_mark_length(const char *text) {
+    return strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
 
 static int edit_distance(const char *from, int from_length, const char *to, int to_length) {

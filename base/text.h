@@ -22,6 +22,11 @@ const char *text_string(const struct text *text);
 /* Copies the text out of its arena, for a caller who frees it with dotrt_text_free. */
 dotrt_error *text_export(const struct text *text, char **copy);
 
+bool has_suffix(const char *string, const char *suffix);
+
+/* 3 if the text starts with the byte order mark of UTF-8, and otherwise 0. */
+size_t byte_order_mark_length(const char *text);
+
 /* Finds the candidate nearest to a misspelt word. Start with `{.word = word}`. */
 struct suggestion {
     const char *word;

@@ -390,6 +390,12 @@ DOTRT_API const char *dotrt_plan_notice(const dotrt_plan *plan);
 DOTRT_API dotrt_error *dotrt_plan_explain(const dotrt_plan *plan, dotrt_explanation form,
                                           char **text);
 
+/* The plan that an executable of this one runs at these sizes, to explain or to inspect. `device`
+ * is the one that it was planned for, or NULL if there was none. The caller releases `sized`. */
+DOTRT_API dotrt_error *dotrt_plan_specialize(const dotrt_plan *plan, dotrt_device *device,
+                                             const dotrt_size *sizes, size_t size_count,
+                                             dotrt_plan **sized);
+
 /* The shape in which the plan's GEMMs would take a port at full speed, with no copy. It has the
  * port's dimensions, perhaps in another layout, and perhaps padded: with zeros, where they are
  * summed over. A port that suits already, or that no GEMM touches, keeps its shape. */
@@ -914,7 +920,8 @@ DOTRT_API dotrt_error *dotrt_tune(const dotrt_binding *binding, const dotrt_tuni
                                   dotrt_executable **tuned);
 
 /* The results that the device has timed, used or imported, as a JSON file. Those of other machines
- * are kept, and never used. Plans use results only with `use_tuning`. */
+ * are kept, and never used. Plans use results only with `use_tuning`. An export adds to the results
+ * that the file has already, and refuses a file that holds anything else. */
 DOTRT_API dotrt_error *dotrt_device_export_tuning(dotrt_device *device, const char *path);
 DOTRT_API dotrt_error *dotrt_device_import_tuning(dotrt_device *device, const char *path);
 
@@ -931,11 +938,15 @@ DOTRT_API dotrt_error *dotrt_arrays_create(dotrt_program *program, dotrt_side si
 /* NULL past the last one. The memory lives as long as the arrays. */
 DOTRT_API void *dotrt_arrays_data(const dotrt_arrays *arrays, size_t index);
 
-/* Fills every array from files: .npy in order, .safetensors by name or by position. */
+/* Fills every array from files, or after an error changes none. A .safetensors file binds by name
+ * or by position, and may hold more parameters than are needed; so may the shards that an
+ * index.json or a folder stands for. A .npy file goes to the array that it is named after, or else
+ * to the next. */
 DOTRT_API dotrt_error *dotrt_arrays_read(dotrt_arrays *arrays, const char *const *paths,
                                          size_t path_count);
 
-/* Writes one .npy file for each array, or one .safetensors file for all: every file, or none. */
+/* Writes one .npy file for each array, matched as in reading, or one .safetensors file for all:
+ * every file, or none. */
 DOTRT_API dotrt_error *dotrt_arrays_write(const dotrt_arrays *arrays, const char *const *paths,
                                           size_t path_count);
 
@@ -943,14 +954,28 @@ DOTRT_API dotrt_error *dotrt_arrays_write(const dotrt_arrays *arrays, const char
 DOTRT_API dotrt_error *dotrt_arrays_verify_paths(const dotrt_arrays *arrays,
                                                  const char *const *paths, size_t path_count);
 
+/* Refuses outputs that cannot be written, or that would replace each other or one of the inputs, by
+ * whatever path or link. The inputs may be any files, or what dotrt_arrays_read takes. */
+DOTRT_API dotrt_error *dotrt_files_verify(const char *const *outputs, size_t output_count,
+                                          const char *const *inputs, size_t input_count);
+
+/* Writes each text to its path, as dotrt writes all files: every file whole, or none. The calling
+ * thread blocks signals for as long as a temporary file has a name. */
+DOTRT_API dotrt_error *dotrt_files_write(const char *const *paths, const char *const *texts,
+                                         size_t count);
+
 /* Fills parameters with normally distributed values. `scale` is the standard deviation of each
  * floating parameter after the first; 0 chooses scales that keep deep programs finite. */
 DOTRT_API dotrt_error *dotrt_arrays_randomize(dotrt_arrays *arrays, uint64_t seed, double scale);
 
 /* DOTRT_MISMATCH unless integers are equal, and other elements lie within `tolerance` times their
- * array's largest expected magnitude. A negative tolerance is chosen from each array's type. */
+ * scale: the largest expected magnitude, leaving out masks, outliers, and rows or columns of a far
+ * larger scale. A negative tolerance is chosen from each array's type. */
 DOTRT_API dotrt_error *dotrt_arrays_compare(const dotrt_arrays *actual,
                                             const dotrt_arrays *expected, double tolerance);
+
+/* How many elements are NaN or infinite. */
+DOTRT_API uint64_t dotrt_arrays_count_nonfinite(const dotrt_arrays *arrays);
 
 /* A line for each array: its name, its shape, and its first and last elements. The caller frees
  * the text. */

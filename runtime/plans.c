@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/data/outputs.h"
+#include "base/numbers.h"
+#include "base/output.h"
 #include "ir/formats/json_format.h"
 #include "ir/formats/saved.h"
 
@@ -266,4 +267,92 @@ dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *devic
 
 const char *dotrt_plan_notice(const dotrt_plan *plan) {
     return plan->notice;
+}
+
+/* ---- Other sizes ----------------------------------------------------------------------------- */
+
+struct foresight {
+    const dotrt_plan *general;
+    int64_t arena_bytes; /* the most so far */
+};
+
+/* A program need not hold at every size. */
+static dotrt_error *foresee_arena(void *context, const int64_t *sizes) {
+    struct foresight *foresight = context;
+    dotrt_plan *plan;
+
+    dotrt_error *error = plan_resize(foresight->general, sizes, false, &plan);
+    if (dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY)
+        return error;
+
+    if (!error) {
+        foresight->arena_bytes = max64(foresight->arena_bytes, plan->arena_bytes);
+        dotrt_plan_release(plan);
+    }
+    dotrt_error_free(error);
+    return NULL;
+}
+
+/* Whether an executable, which sizes its arena by rehearsals, would have room for the plan. */
+static dotrt_error *foresee_room(const dotrt_plan *general, const dotrt_plan *sized, bool *fits) {
+    struct foresight foresight = {general, general->arena_bytes};
+    *fits =
+        (sized->branch_count == 1 && !sized->tuning) || sized->arena_bytes <= general->arena_bytes;
+    if (*fits)
+        return NULL;
+
+    TRY(for_each_rehearsal(general->program, foresee_arena, &foresight));
+    *fits = sized->arena_bytes <=
+            foresight.arena_bytes + round_up(foresight.arena_bytes / 8, ARENA_ALIGNMENT);
+    return NULL;
+}
+
+static dotrt_error *ask_an_executable(dotrt_plan *general, dotrt_device *device,
+                                      const int64_t *sizes, dotrt_plan **sized) {
+    dotrt_executable *executable;
+    struct variant *variant = NULL;
+    TRY(dotrt_executable_create(general, device, NULL, &executable));
+
+    dotrt_error *error = variant_for_sizes(executable, sizes, &variant);
+    if (!error) {
+        *sized = variant->plan;
+        references_add(&variant->plan->references);
+    }
+
+    variant_release(variant);
+    dotrt_executable_release(executable);
+    return error;
+}
+
+dotrt_error *dotrt_plan_specialize(const dotrt_plan *plan, dotrt_device *device,
+                                   const dotrt_size *sizes, size_t size_count, dotrt_plan **sized) {
+    REQUIRE(sized);
+    *sized = NULL;
+    REQUIRE(plan);
+
+    dotrt_plan *general = (dotrt_plan *)plan, *made; /* only its count of references changes */
+    int64_t values[MAX_DIMENSIONS];
+    bool is_at_bounds = true, fits;
+    TRY(program_read_sizes(plan->program, sizes, size_count, values));
+
+    for (int i = 0; i < plan->program->dimensions.count; i++)
+        is_at_bounds &= values[i] == plan->program->dimensions.items[i].value;
+    if (is_at_bounds) {
+        references_add(&general->references);
+        *sized = general;
+        return NULL;
+    }
+
+    TRY(plan_resize(plan, values, false, &made));
+    dotrt_error *error = foresee_room(plan, made, &fits);
+    if (!error && fits) {
+        *sized = made;
+        return NULL;
+    }
+    dotrt_plan_release(made);
+    TRY(error);
+
+    /* A tuned plan may take the libraries' workspace too, which only the device can tell. */
+    return plan->tuning && device ? ask_an_executable(general, device, values, sized)
+                                  : plan_resize(plan, values, true, sized);
 }

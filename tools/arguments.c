@@ -15,12 +15,18 @@ enum form {
     AMOUNT,  /* double, not negative */
 };
 
+enum rule {
+    ONCE = 1 << 0,     /* a second value would drop the first one's request, and not refine it */
+    NOT_ZERO = 1 << 1, /* the library takes 0 for its default */
+};
+
 struct option {
     const char *name, *value;
     unsigned group; /* 0 for every command */
     enum form form;
     size_t offset;
     const char *help;
+    unsigned rules;
 };
 
 #define AT(field) offsetof(struct arguments, field)
@@ -28,13 +34,14 @@ struct option {
 static const struct option options[] = {
     {"--device", "NAME", 0, WORD, AT(device), "auto (the default), cpu, cuda or cuda:N"},
     {"--multiprocessors", "N", TAKES_INPUTS, NATURAL, AT(multiprocessors),
-     "plan, tune and run on so many of the GPU's"},
+     "plan, tune and run on so many of the GPU's", NOT_ZERO},
     {"--to", "FORMAT", TAKES_FORMAT, WORD, AT(format), "json or hlo"},
     {"--json", "", TAKES_JSON, FLAG, AT(json), "print JSON"},
-    {"--html", "FILE", TAKES_HTML, WORD, AT(page_output), "write a page with pictures of the plan"},
+    {"--html", "FILE", TAKES_HTML, WORD, AT(page_output), "write a page with pictures of the plan",
+     ONCE},
     {"--trace", "FILE", TAKES_TRACE, WORD, AT(trace_output),
-     "write the thunks' times as a trace for Perfetto"},
-    {"--only", "NAME", TAKES_ONLY, WORD, AT(only), "take one instruction as the program"},
+     "write the thunks' times as a trace for Perfetto", ONCE},
+    {"--only", "NAME", TAKES_ONLY, WORD, AT(only), "take one instruction as the program", ONCE},
     {"--as-written", "", TAKES_AS_WRITTEN, FLAG, AT(as_written),
      "keep XLA's precision and algorithms, and rewrite no product"},
     {"--dump-value", "NAME[=FILE]", TAKES_DUMP_VALUE, WORDS, AT(dumped_values),
@@ -42,23 +49,23 @@ static const struct option options[] = {
     {"--all-solvers", "", TAKES_ALL_SOLVERS, FLAG, AT(all_solvers),
      "time each solver that takes a dot of it"},
     {"--input", "FILE", TAKES_INPUTS, WORDS, AT(inputs),
-     "parameters, as .npy or .safetensors; random by default"},
+     "parameters: .npy, .safetensors or a checkpoint's folder"},
     {"--output", "FILE", TAKES_RESULTS, WORDS, AT(outputs), "where to write the results"},
-    {"--output", "PLAN", TAKES_PLAN_OUTPUT, WORD, AT(plan_output), "where to write the plan"},
+    {"--output", "PLAN", TAKES_PLAN_OUTPUT, WORD, AT(plan_output), "where to write the plan", ONCE},
     {"--expect", "FILE", TAKES_RESULTS, WORDS, AT(expects), "results to compare with"},
     {"--tolerance", "X", TAKES_RESULTS, AMOUNT, AT(tolerance),
-     "for --expect, as a fraction of the largest value"},
+     "for --expect, as a fraction of the values' scale"},
     {"--check", "", TAKES_RUNNING, FLAG, AT(check), "compare with the reference evaluator"},
     {"--seed", "N", TAKES_INPUTS, NATURAL, AT(seed), "for random inputs"},
     {"--input-scale", "X", TAKES_INPUTS, AMOUNT, AT(input_scale),
-     "the deviation of random inputs after the first"},
+     "the deviation of random inputs after the first", NOT_ZERO},
     {"--no-graph", "", TAKES_RUNNING, FLAG, AT(no_graph),
      "launch the steps directly, and record no CUDA graph"},
     {"--tune", "", TAKES_INPUTS, FLAG, AT(tune), "time the candidates, and use the fastest"},
     {"--tune-seconds", "X", TAKES_INPUTS, AMOUNT, AT(tune_seconds),
-     "the budget for that; 4 by default"},
+     "the budget for that; 4 by default", NOT_ZERO},
     {"--export-tuning", "FILE", TAKES_INPUTS, WORD, AT(tuning_export),
-     "write the tuning results that were used"},
+     "write the tuning results that were used", ONCE},
     {"--import-tuning", "FILE", TAKES_COMPILING, WORDS, AT(tuning_imports),
      "use the tuning results of a file, and of the cache"},
     {"--use-tuning", "", TAKES_COMPILING, FLAG, AT(use_tuning),
@@ -75,11 +82,11 @@ static const struct option options[] = {
     {"--constant", "PARAMETER", TAKES_COMPILING, WORDS, AT(constants),
      "pack it once; by name, by number, or as FIRST-LAST"},
     {"--memory-limit", "BYTES", TAKES_COMPILING, NATURAL, AT(memory_limit),
-     "the most workspace to use"},
+     "the most workspace to use", NOT_ZERO},
     {"--branches", "N", TAKES_COMPILING, NATURAL, AT(branches),
-     "run at most N steps side by side; 8 by default"},
+     "run at most N steps side by side; 8 by default", NOT_ZERO},
     {"--link-speed", "GB/S", TAKES_COMPILING, AMOUNT, AT(link_speed),
-     "what a rank can send, for the estimates of collectives"},
+     "what a rank can send, for the estimates of collectives", NOT_ZERO},
     {"--solver", "NAME", TAKES_COMPILING, WORD, AT(solver),
      "use it wherever it can run; NAME:N picks one of its kernels"},
     {"--disable-pass", "NAME", TAKES_COMPILING, WORDS, AT(disabled_passes), "skip a pass"},
@@ -102,7 +109,7 @@ void print_options(const struct command *command) {
     }
 }
 
-static enum status add_word(struct words *words, const char *word) {
+enum status add_word(struct words *words, const char *word) {
     const char **items = realloc(words->items, (words->count + 1) * sizeof *items);
     if (!items)
         return fail("out of memory");
@@ -124,6 +131,8 @@ static enum status set_number(const struct option *option, void *field, const ch
     if (errno != 0 || *end != '\0' || !(isdigit((unsigned char)text[0]) || text[0] == '.'))
         return fail("%s takes %s that is not negative, but was given '%s'", option->name,
                     option->form == NATURAL ? "a whole number" : "a number", text);
+    if ((option->rules & NOT_ZERO) && strtod(text, NULL) == 0)
+        return fail("%s must be above 0", option->name);
     return STATUS_SUCCESS;
 }
 
@@ -135,6 +144,9 @@ static enum status set_option(struct arguments *arguments, const struct option *
         return fail("%s takes no value", option->name);
     if (option->form != FLAG && !value)
         return fail("%s needs a value: %s %s", option->name, option->name, option->value);
+    if ((option->rules & ONCE) && *(const char **)field)
+        return fail("%s takes one %s, but was given '%s' and '%s'", option->name, option->value,
+                    *(const char **)field, value);
 
     if (option->form == FLAG)
         *(bool *)field = true;
@@ -156,10 +168,36 @@ static const struct option *find_option(const struct command *command, const cha
     return NULL;
 }
 
+/* An option that would have no effect is refused. `seen` is by option. */
+static enum status verify_effects(const struct arguments *arguments, const struct command *command,
+                                  const bool *seen) {
+    for (const struct option *option = options; option < options_end; option++) {
+        size_t field = option->offset;
+        bool is_for_random = field == AT(seed) || field == AT(input_scale);
+        if (!seen[option - options])
+            continue;
+
+        if (field == AT(tolerance) && arguments->expects.count == 0)
+            return fail("--tolerance needs --expect; --check has bounds of its own");
+        if (field == AT(tune_seconds) && !arguments->tune)
+            return fail("--tune-seconds needs --tune");
+        if ((is_for_random || field == AT(inputs)) && !(command->takes & TAKES_RUNNING) &&
+            !arguments->tune)
+            return fail("%s needs --tune here: a saved plan holds no values of parameters, so give "
+                        "them when it runs",
+                        option->name);
+        if (is_for_random && arguments->inputs.count > 0)
+            return fail(
+                "%s is for random inputs, but with --input every parameter comes from a file",
+                option->name);
+    }
+    return STATUS_SUCCESS;
+}
+
 enum status arguments_parse(struct arguments *arguments, const struct command *command, int count,
                             char **words) {
     *arguments = (struct arguments){.device = "auto", .tolerance = -1};
-    bool options_ended = false;
+    bool options_ended = false, seen[sizeof options / sizeof options[0]] = {false};
 
     for (int i = 0; i < count; i++) {
         const char *word = strcmp(words[i], "-h") == 0 ? "--help" : words[i];
@@ -181,13 +219,16 @@ enum status arguments_parse(struct arguments *arguments, const struct command *c
         if (!value && option->form != FLAG && i + 1 < count)
             value = words[++i];
         TRY(set_option(arguments, option, value));
+        seen[option - options] = true;
     }
+    if (arguments->help)
+        return STATUS_SUCCESS;
 
     size_t given = arguments->operands.count;
-    if (!arguments->help && (given < command->least_operands || given > command->most_operands))
+    if (given < command->least_operands || given > command->most_operands)
         return fail("%s takes %s, but was given %zu argument%s", command->name, command->operands,
                     given, plural(given));
-    return STATUS_SUCCESS;
+    return verify_effects(arguments, command, seen);
 }
 
 void arguments_release(struct arguments *arguments) {

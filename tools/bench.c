@@ -2,6 +2,7 @@
  * divided by their number, and the median of 9 bursts. */
 #include "job.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +31,7 @@ struct timing {
 struct measurement {
     double plan_seconds, compile_seconds, tune_seconds;
     struct timing step;
+    uint64_t nonfinite[2]; /* by dotrt_side */
 };
 
 static double now(void) {
@@ -103,7 +105,17 @@ static enum status measure(struct job *job, struct measurement *measurement) {
         TRY(job_execute(job));
         TRY(job_check(job));
     }
-    return time_steps(job, &measurement->step);
+    TRY(time_steps(job, &measurement->step));
+
+    /* These are the results of the last launch, since a parameter that is updated in place may
+     * overflow on the way. Random inputs are always finite. */
+    TRY(job_execute(job));
+    measurement->nonfinite[DOTRT_RESULTS] =
+        dotrt_arrays_count_nonfinite(job->arrays[DOTRT_RESULTS]);
+    if (job->arguments->inputs.count > 0)
+        measurement->nonfinite[DOTRT_PARAMETERS] =
+            dotrt_arrays_count_nonfinite(job->arrays[DOTRT_PARAMETERS]);
+    return STATUS_SUCCESS;
 }
 
 static json_t *stem_of(const char *path) {
@@ -117,14 +129,16 @@ static enum status print_json(const struct job *job, const char *path,
     json_t *plan;
     TRY(job_describe(job, &plan));
 
-    json_t *row = json_pack(
-        "{s:s, s:o, s:s*, s:s, s:f, s:f, s:f, s:f, s:f, s:O, s:O, s:O}", "peer", "dotrt",
-        "workload", stem_of(path), "solver", job->arguments->solver, "device",
-        dotrt_device_description(job->device), "us", 1e6 * measurement->step.total, "launch_us",
-        1e6 * measurement->step.launching, "plan_s", measurement->plan_seconds, "compile_s",
-        measurement->compile_seconds, "tune_s", measurement->tune_seconds, "launches",
-        json_object_get(plan, "launches"), "flops", json_object_get(plan, "flops"), "temp_bytes",
-        json_object_get(plan, "temp_bytes"));
+    json_t *row =
+        json_pack("{s:s, s:o, s:s*, s:s, s:f, s:f, s:f, s:f, s:f, s:O, s:O, s:O, s:I, s:I}", "peer",
+                  "dotrt", "workload", stem_of(path), "solver", job->arguments->solver, "device",
+                  dotrt_device_description(job->device), "us", 1e6 * measurement->step.total,
+                  "launch_us", 1e6 * measurement->step.launching, "plan_s",
+                  measurement->plan_seconds, "compile_s", measurement->compile_seconds, "tune_s",
+                  measurement->tune_seconds, "launches", json_object_get(plan, "launches"), "flops",
+                  json_object_get(plan, "flops"), "temp_bytes", json_object_get(plan, "temp_bytes"),
+                  "nonfinite_inputs", (json_int_t)measurement->nonfinite[DOTRT_PARAMETERS],
+                  "nonfinite_results", (json_int_t)measurement->nonfinite[DOTRT_RESULTS]);
     bool printed =
         row && json_dumpf(row, stdout, JSON_REAL_PRECISION(6)) == 0 && putchar('\n') != EOF;
 
@@ -136,6 +150,14 @@ static enum status print_json(const struct job *job, const char *path,
 static enum status print_figures(const struct job *job, const char *path,
                                  const struct measurement *measurement) {
     const char *solver = job->arguments->solver;
+    const uint64_t *nonfinite = measurement->nonfinite;
+
+    if (nonfinite[DOTRT_PARAMETERS] > 0 || nonfinite[DOTRT_RESULTS] > 0)
+        fprintf(stderr,
+                "%s: timed on NaNs or infinities (%" PRIu64 " in the inputs, %" PRIu64
+                " in the results), so real values may take another time%s\n",
+                path, nonfinite[DOTRT_PARAMETERS], nonfinite[DOTRT_RESULTS],
+                job->arguments->inputs.count > 0 ? "" : "; try --input or --input-scale");
     if (job->arguments->json)
         return print_json(job, path, measurement);
 
@@ -190,15 +212,20 @@ static bool has_dots(const char *kind) {
 /* The plan's estimate, and whether the job's solver runs any of its dots. */
 static enum status survey(const struct job *job, double *seconds, bool *takes_part) {
     const char *solver = job->arguments->solver;
+    enum status status = STATUS_SUCCESS;
+    dotrt_plan *plan;
+    TRY(job_sized_plan(job, &plan));
 
-    for (size_t i = 0; i < dotrt_plan_thunk_count(job->plan); i++) {
-        dotrt_thunk thunk = {.size = sizeof thunk};
-        TRY(report(dotrt_plan_thunk(job->plan, i, &thunk)));
+    for (size_t i = 0; status == STATUS_SUCCESS && i < dotrt_plan_thunk_count(plan); i++) {
+        dotrt_thunk thunk = {.size = sizeof thunk, .kind = "", .solver = ""};
+        status = report(dotrt_plan_thunk(plan, i, &thunk));
 
         *seconds += thunk.estimated_seconds;
         *takes_part |= solver && strcmp(thunk.solver, solver) == 0 && has_dots(thunk.kind);
     }
-    return STATUS_SUCCESS;
+
+    dotrt_plan_release(plan);
+    return status;
 }
 
 static enum status bench_alternative(struct job *job, const char *path, double usual_seconds) {
@@ -249,6 +276,7 @@ enum status command_bench(const struct arguments *arguments) {
     dotrt_device *device;
     enum status worst = STATUS_SUCCESS;
     TRY(pictures_verify(arguments));
+    TRY(files_verify(arguments, (struct words){0}));
     TRY(open_device(arguments, &device));
 
     for (size_t i = 0; i < arguments->operands.count; i++) {

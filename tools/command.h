@@ -40,6 +40,8 @@ struct words {
     size_t count;
 };
 
+enum status add_word(struct words *words, const char *word);
+
 /* The command line, after the command's name. */
 struct arguments {
     struct words operands, sizes, inputs, outputs, expects, disabled_passes, dumped_passes;
@@ -83,6 +85,13 @@ enum status arguments_parse(struct arguments *arguments, const struct command *c
                             char **words);
 void arguments_release(struct arguments *arguments);
 void print_options(const struct command *command);
+
+/* Refuses, before any work, outputs that cannot be written or that would destroy a file. `dumps`
+ * are the files of --dump-value. */
+enum status files_verify(const struct arguments *arguments, struct words dumps);
+
+/* Call it from the main thread. The words, which may be NULL, must live as long as the process. */
+void signals_handle(const char *words_at_sigterm);
 
 enum status command_run(const struct arguments *arguments);
 enum status command_einsum(const struct arguments *arguments);

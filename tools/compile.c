@@ -6,6 +6,7 @@ static enum status compile(struct job *job) {
     if (!arguments->plan_output)
         return fail("compile needs --output PLAN");
 
+    TRY(files_verify(arguments, (struct words){0}));
     TRY(job_load(job, arguments->operands.items[0]));
     TRY(open_device(arguments, &job->device));
     TRY(job_plan(job));

@@ -34,7 +34,16 @@ enum status open_device(const struct arguments *arguments, dotrt_device **device
     if (strcmp(arguments->device, "auto") == 0)
         fprintf(stderr, "device: %s (%s)\n", dotrt_device_name(*device),
                 dotrt_device_description(*device));
-    return import_tuning(arguments, *device);
+
+    enum status status =
+        arguments->multiprocessors > 0 && strcmp(dotrt_device_name(*device), "cpu") == 0
+            ? fail("--multiprocessors is for a GPU; DOTRT_THREADS limits the CPU")
+            : import_tuning(arguments, *device);
+    if (status != STATUS_SUCCESS) {
+        dotrt_device_release(*device);
+        *device = NULL;
+    }
+    return status;
 }
 
 /* The words with commas between, which the caller frees; NULL if there is no memory. */
@@ -91,7 +100,7 @@ static enum status choose_sizes(struct job *job) {
     return report(dotrt_program_specialize(job->program, job->sizes, job->size_count, &job->sized));
 }
 
-static enum status plan_program(const struct job *job, dotrt_program *program, dotrt_plan **plan) {
+static enum status plan_program(struct job *job) {
     const struct arguments *arguments = job->arguments;
     char *disabled = join(arguments->disabled_passes);
     char *dumped = join(arguments->dumped_passes);
@@ -114,9 +123,10 @@ static enum status plan_program(const struct job *job, dotrt_program *program, d
         .constant_count = job->constant_count,
         .link_bandwidth = 1e9 * arguments->link_speed,
     };
-    enum status status = disabled && dumped
-                             ? report(dotrt_plan_create(program, job->device, &options, plan))
-                             : fail("out of memory");
+    enum status status =
+        disabled && dumped
+            ? report(dotrt_plan_create(job->program, job->device, &options, &job->plan))
+            : fail("out of memory");
     free(disabled);
     free(dumped);
     return status;
@@ -125,7 +135,7 @@ static enum status plan_program(const struct job *job, dotrt_program *program, d
 enum status job_plan(struct job *job) {
     TRY(choose_sizes(job));
     TRY(job_choose_constants(job));
-    TRY(plan_program(job, job->program, &job->plan));
+    TRY(plan_program(job));
 
     if (dotrt_plan_notice(job->plan))
         fprintf(stderr, "%s\n", dotrt_plan_notice(job->plan));
@@ -326,13 +336,15 @@ enum status job_check(struct job *job) {
     return STATUS_SUCCESS;
 }
 
-enum status job_explain(const struct job *job, dotrt_explanation form, char **text) {
-    if (job->arguments->sizes.count == 0)
-        return report(dotrt_plan_explain(
-            job->executable ? dotrt_executable_plan(job->executable) : job->plan, form, text));
+enum status job_sized_plan(const struct job *job, dotrt_plan **plan) {
+    const dotrt_plan *general =
+        job->executable ? dotrt_executable_plan(job->executable) : job->plan;
+    return report(dotrt_plan_specialize(general, job->device, job->sizes, job->size_count, plan));
+}
 
-    dotrt_plan *plan = NULL;
-    TRY(plan_program(job, job->sized, &plan));
+enum status job_explain(const struct job *job, dotrt_explanation form, char **text) {
+    dotrt_plan *plan;
+    TRY(job_sized_plan(job, &plan));
 
     enum status status = report(dotrt_plan_explain(plan, form, text));
     dotrt_plan_release(plan);

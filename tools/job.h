@@ -70,7 +70,10 @@ enum status job_execute(struct job *job);
 /* Compares with the reference evaluator, and says how that went on standard error. */
 enum status job_check(struct job *job);
 
-/* The plan at the job's sizes. The caller frees the text. */
+/* The plan that runs at the job's sizes. The caller releases it. */
+enum status job_sized_plan(const struct job *job, dotrt_plan **plan);
+
+/* Of that plan. The caller frees the text. */
 enum status job_explain(const struct job *job, dotrt_explanation form, char **text);
 
 /* The plan as `explain --json` prints it. The caller releases it with json_decref. */

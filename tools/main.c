@@ -108,6 +108,7 @@ static enum status dispatch(int count, char **words) {
 }
 
 int main(int count, char **words) {
+    signals_handle(NULL);
     enum status status = dispatch(count - 1, words + 1);
 
     if (fflush(stdout) != 0 || ferror(stdout))

@@ -1,34 +1,40 @@
 #include "pictures.h"
 
-#include "output.h"
-
-static enum status verify_option(const struct arguments *arguments, const char *option,
-                                 const char *path) {
-    if (!path)
-        return STATUS_SUCCESS;
-
-    if (arguments->operands.count > 1)
-        return fail("%s writes one file for one program, but %zu programs were given", option,
-                    arguments->operands.count);
-    if (output_is_same(path, arguments->operands.items[0]))
-        return fail("%s would overwrite the program, '%s'", option, path);
-    return output_verify(path);
-}
+#include <stdlib.h>
 
 enum status pictures_verify(const struct arguments *arguments) {
-    const char *page = arguments->page_output, *trace = arguments->trace_output;
-    TRY(verify_option(arguments, "--html", page));
-    TRY(verify_option(arguments, "--trace", trace));
-
-    if (page && trace && output_is_same(page, trace))
-        return fail("--html and --trace both name '%s'", page);
+    if (pictures_are_wanted(arguments) && arguments->operands.count > 1)
+        return fail("%s writes one file for one program, but %zu programs were given",
+                    arguments->page_output ? "--html" : "--trace", arguments->operands.count);
     return STATUS_SUCCESS;
+}
+
+/* The caller frees the text; NULL if there is no memory. */
+static char *draw(bool (*print)(FILE *file, const json_t *plan), const json_t *plan) {
+    char *text = NULL;
+    size_t size;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+        return NULL;
+
+    bool is_printed = print(stream, plan);
+    if (fclose(stream) == 0 && is_printed)
+        return text;
+    free(text);
+    return NULL;
 }
 
 enum status pictures_write(const struct arguments *arguments, const json_t *plan) {
-    if (arguments->page_output)
-        TRY(page_write(arguments->page_output, plan));
-    if (arguments->trace_output)
-        TRY(trace_write(arguments->trace_output, plan));
-    return STATUS_SUCCESS;
+    const char *paths[] = {arguments->page_output, arguments->trace_output};
+    char *texts[] = {paths[0] ? draw(page_print, plan) : NULL,
+                     paths[1] ? draw(trace_print, plan) : NULL};
+    size_t first = paths[0] ? 0 : 1, end = paths[1] ? 2 : 1;
+
+    enum status status =
+        texts[first] && texts[end - 1]
+            ? report(dotrt_files_write(paths + first, (const char **)texts + first, end - first))
+            : fail("out of memory");
+    free(texts[0]);
+    free(texts[1]);
+    return status;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdio.h>
 
 #include "command.h"
 
@@ -9,11 +10,11 @@ static inline bool pictures_are_wanted(const struct arguments *arguments) {
     return arguments->page_output || arguments->trace_output;
 }
 
-/* Refuses paths that cannot be written, and several programs, before any work is done. */
+/* Refuses several programs. */
 enum status pictures_verify(const struct arguments *arguments);
 
 /* Writes the files that the options name. A timed plan has "run_us" too, and a trace needs one. */
 enum status pictures_write(const struct arguments *arguments, const json_t *plan);
 
-enum status page_write(const char *path, const json_t *plan);
-enum status trace_write(const char *path, const json_t *plan);
+bool page_print(FILE *file, const json_t *plan);
+bool trace_print(FILE *file, const json_t *plan);

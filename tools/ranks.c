@@ -1,10 +1,8 @@
 #include "ranks.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char placeholder[] = "{rank}";
 static char last_words[128];
@@ -23,11 +21,6 @@ static long launched_ranks(void) {
     return getenv("PMIX_RANK") ? 1 : 0;
 }
 
-static void say_last_words(int signal_number) {
-    (void)!write(STDERR_FILENO, last_words, strlen(last_words));
-    _exit(128 + signal_number);
-}
-
 static enum status connect_ranks(struct job *job) {
     TRY(report(dotrt_communicator_from_mpi(NULL, &job->communicator)));
     int rank = dotrt_communicator_rank(job->communicator).number;
@@ -35,8 +28,8 @@ static enum status connect_ranks(struct job *job) {
     name_rank(rank);
     snprintf(last_words, sizeof last_words,
              "dotrt: rank %d: ended from outside, as when another rank fails or dies\n", rank);
-    return signal(SIGTERM, say_last_words) == SIG_ERR ? fail("cannot handle SIGTERM")
-                                                      : STATUS_SUCCESS;
+    signals_handle(last_words);
+    return STATUS_SUCCESS;
 }
 
 /* The caller frees it; NULL if there is no memory. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dumps.h"
 #include "ranks.h"
 
 static enum status print_results(const struct job *job) {
@@ -54,56 +55,24 @@ static enum status compare(struct job *job, const dotrt_arrays *expected) {
     return STATUS_SUCCESS;
 }
 
-static enum status compute_and_write(struct job *part, const dotrt_arrays *parameters,
-                                     const char *path) {
-    TRY(job_plan(part));
-    TRY(job_allocate(part));
-    TRY(job_prepare(part));
-    TRY(job_bind(part));
-    TRY(job_upload(part, parameters));
-    TRY(job_execute(part));
-    return report(dotrt_arrays_write(part->arrays[DOTRT_RESULTS], &path, 1));
-}
-
-/* It is computed by a program of its own, so that the real one stays as it is. */
-static enum status dump_value(const struct job *job, const char *word) {
-    size_t length = strcspn(word, "=");
-    char *name = strndup(word, length), *path = malloc(length + sizeof ".safetensors");
-    struct job part = {job->arguments, .device = job->device, .communicator = job->communicator};
-    enum status status = name && path ? STATUS_SUCCESS : fail("out of memory");
-
-    if (name && path) {
-        sprintf(path, "%s.safetensors", name + (name[0] == '%'));
-        status = report(job_select(job, job->arguments->only, name, &part.program));
-    }
-    if (status == STATUS_SUCCESS)
-        status = compute_and_write(&part, job->arrays[DOTRT_PARAMETERS],
-                                   word[length] ? word + length + 1 : path);
-
-    job_release(&part);
-    dotrt_program_release(part.program);
-    free(name);
-    free(path);
-    return status;
-}
-
-static enum status compute(struct job *job, dotrt_arrays **expected) {
+static enum status compute(struct job *job, struct dumps *dumps, dotrt_arrays **expected) {
+    TRY(dumps_select(dumps, job));
+    TRY(files_verify(job->arguments, dumps->paths));
     TRY(set_up(job, expected));
     TRY(job_execute(job));
-
-    for (size_t i = 0; i < job->arguments->dumped_values.count; i++)
-        TRY(dump_value(job, job->arguments->dumped_values.items[i]));
-    return STATUS_SUCCESS;
+    return dumps_compute(dumps, job);
 }
 
 /* Results that fail a comparison are still written, so that they can be looked at. */
-static enum status deliver(struct job *job, const dotrt_arrays *expected) {
+static enum status deliver(struct job *job, const struct dumps *dumps,
+                           const dotrt_arrays *expected) {
     struct words outputs = job->arguments->outputs;
     const dotrt_arrays *results = job->arrays[DOTRT_RESULTS];
     enum status verdict = compare(job, expected);
     if (verdict == STATUS_ERROR)
         return verdict;
 
+    TRY(dumps_write(dumps));
     if (outputs.count > 0)
         TRY(report(dotrt_arrays_write(results, outputs.items, outputs.count)));
     else
@@ -115,19 +84,21 @@ static enum status deliver(struct job *job, const dotrt_arrays *expected) {
 static enum status run_job(struct job *job, enum status status) {
     dotrt_arrays *expected = NULL;
     struct rank_arguments own = {0};
+    struct dumps dumps = {0};
 
     if (status == STATUS_SUCCESS)
         status = ranks_join(job, &own);
     if (status == STATUS_SUCCESS)
-        status = compute(job, &expected);
+        status = compute(job, &dumps, &expected);
 
     bool has_results = status == STATUS_SUCCESS;
     if (has_results)
-        status = deliver(job, expected);
+        status = deliver(job, &dumps, expected);
     if (!has_results || status == STATUS_ERROR)
         ranks_abort(job, status);
 
     dotrt_arrays_release(expected);
+    dumps_release(&dumps);
     job_release(job);
     ranks_leave(job, &own);
     dotrt_program_release(job->program);

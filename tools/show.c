@@ -16,6 +16,11 @@ static enum status open_device_if_present(const struct arguments *arguments,
     if (dotrt_error_code(error) != DOTRT_UNAVAILABLE)
         return error ? report(error) : import_tuning(arguments, *device);
 
+    if (arguments->use_tuning || arguments->tuning_imports.count > 0) {
+        report(error);
+        return fail("so no tuning results can be used: each is for the GPU that it was timed on");
+    }
+
     dotrt_error_free(error);
     return STATUS_SUCCESS;
 }
@@ -76,7 +81,7 @@ static enum status explain(struct job *job) {
     if (arguments->json && arguments->page_output)
         return fail("explain takes --json or --html, but not both");
 
-    TRY(pictures_verify(arguments));
+    TRY(files_verify(arguments, (struct words){0}));
     TRY(report(dotrt_module_load(arguments->operands.items[0], &job->module)));
 
     dotrt_error *refusal = job_select(job, arguments->only, NULL, &job->program);

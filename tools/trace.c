@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#include "output.h"
-
 enum {
     PROCESS = 1,
     FIRST_THREAD = 2, /* viewers give a meaning to 0, and to the process's own number */
@@ -70,19 +68,14 @@ static bool add_events(json_t *events, const json_t *plan) {
     return added;
 }
 
-static bool print_trace(FILE *file, const void *trace) {
-    return json_dumpf(trace, file, JSON_COMPACT | JSON_REAL_PRECISION(15)) == 0 &&
-           putc('\n', file) != EOF;
-}
-
-enum status trace_write(const char *path, const json_t *plan) {
+bool trace_print(FILE *file, const json_t *plan) {
     json_t *trace = json_pack("{s:[], s:s, s:{s:O, s:O}}", "traceEvents", "displayTimeUnit", "ns",
                               "metadata", "device", json_object_get(plan, "target"), "run_us",
                               json_object_get(plan, "run_us"));
 
-    enum status status = trace && add_events(json_object_get(trace, "traceEvents"), plan)
-                             ? output_write(path, print_trace, trace)
-                             : fail("out of memory");
+    bool is_printed = trace && add_events(json_object_get(trace, "traceEvents"), plan) &&
+                      json_dumpf(trace, file, JSON_COMPACT | JSON_REAL_PRECISION(15)) == 0 &&
+                      putc('\n', file) != EOF;
     json_decref(trace);
-    return status;
+    return is_printed;
 }

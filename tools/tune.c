@@ -30,8 +30,6 @@ static enum status tune(struct job *job) {
 enum status job_tune(struct job *job) {
     const struct arguments *arguments = job->arguments;
 
-    if (arguments->tune_seconds > 0 && !arguments->tune)
-        return fail("--tune-seconds needs --tune");
     if (arguments->tune)
         TRY(tune(job));
     if (arguments->tuning_export)

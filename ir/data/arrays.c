@@ -1,7 +1,10 @@
 #include "ir/data/arrays.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+
+#include "ir/data/walk.h"
 
 /* Faulting gigabytes in by small pages takes longer than filling them. It is only advice. */
 static void prefer_huge_pages(char *data, size_t bytes) {
@@ -55,6 +58,30 @@ dotrt_error *dotrt_arrays_create(dotrt_program *program, dotrt_side side, dotrt_
 
 void *dotrt_arrays_data(const dotrt_arrays *arrays, size_t index) {
     return arrays && index < (size_t)arrays->count ? arrays->data[index] : NULL;
+}
+
+void arrays_move(dotrt_arrays *to, dotrt_arrays *from) {
+    for (int i = 0; i < to->count; i++) {
+        memcpy(to->data[i], from->data[i], dotrt_shape_bytes(&arrays_port(to, i)->shape));
+        free(from->data[i]);
+        from->data[i] = NULL;
+    }
+}
+
+uint64_t dotrt_arrays_count_nonfinite(const dotrt_arrays *arrays) {
+    uint64_t count = 0;
+
+    for (int i = 0; i < arrays->count; i++) {
+        const dotrt_shape *shape = &arrays_port(arrays, i)->shape;
+        struct walk walk = {.shape = shape};
+
+        for (int64_t left = type_is_exact(shape->type) ? 0 : shape_elements(shape); left > 0;
+             left--) {
+            count += !element_is_finite(shape->type, arrays->data[i], walk.offset);
+            walk_advance(&walk);
+        }
+    }
+    return count;
 }
 
 void dotrt_arrays_release(dotrt_arrays *arrays) {

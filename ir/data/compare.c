@@ -2,9 +2,11 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "ir/data/arrays.h"
+#include "ir/data/scales.h"
 #include "ir/data/walk.h"
 
 struct array {
@@ -56,13 +58,27 @@ static bool elements_agree(struct scalar actual, struct scalar expected, double 
            parts_agree((double)actual.imag, (double)expected.imag, bound);
 }
 
+/* Zeroed, it asks for equality. */
+struct rule {
+    double tolerance, largest, least_bound;
+    int16_t *scales;
+};
+
+static double scale_at(const struct rule *rule, int64_t position) {
+    return rule->scales ? fmin(ldexp(1, rule->scales[position]), rule->largest) : 0;
+}
+
+static double bound_at(const struct rule *rule, int64_t position) {
+    return rule->scales ? fmax(rule->tolerance * scale_at(rule, position), rule->least_bound) : 0;
+}
+
 struct differences {
     int64_t count;
     int64_t first; /* its row-major position */
 };
 
 static struct differences find_differences(struct array actual, struct array expected,
-                                           double bound) {
+                                           const struct rule *rule) {
     dotrt_type type = actual.shape->type;
     int64_t elements = shape_elements(actual.shape);
     struct walk actual_walk = {.shape = actual.shape};
@@ -71,7 +87,8 @@ static struct differences find_differences(struct array actual, struct array exp
 
     for (int64_t position = 0; position < elements; position++) {
         if (!elements_agree(element_load(type, actual.data, actual_walk.offset),
-                            element_load(type, expected.data, expected_walk.offset), bound)) {
+                            element_load(type, expected.data, expected_walk.offset),
+                            bound_at(rule, position))) {
             if (differences.count == 0)
                 differences.first = position;
             differences.count++;
@@ -87,6 +104,28 @@ static struct scalar_text element_text(struct array array, int64_t position) {
     return scalar_text(type, element_load(type, array.data, shape_offset(array.shape, position)));
 }
 
+static dotrt_error *compare_by_rule(struct array actual, struct array expected,
+                                    const struct rule *rule) {
+    const dotrt_shape *shape = actual.shape;
+    struct differences differences = find_differences(actual, expected, rule);
+    if (differences.count == 0)
+        return NULL;
+
+    char why[128] = "they must be equal";
+    if (rule->scales)
+        snprintf(why, sizeof why, "the bound is %.3g, from a tolerance of %.3g and a scale of %.3g",
+                 bound_at(rule, differences.first), rule->tolerance,
+                 scale_at(rule, differences.first));
+
+    return error_new(DOTRT_MISMATCH,
+                     "element %s is %s, but %s is expected; %s; %" PRId64 " of %" PRId64
+                     " elements differ",
+                     shape_index_text(shape, differences.first).string,
+                     element_text(actual, differences.first).string,
+                     element_text(expected, differences.first).string, why, differences.count,
+                     shape_elements(shape));
+}
+
 static dotrt_error *compare_array(struct array actual, struct array expected, double tolerance) {
     const dotrt_shape *shape = actual.shape;
     if (shape->type != expected.shape->type || !shape_same_dims(shape, expected.shape))
@@ -95,27 +134,23 @@ static dotrt_error *compare_array(struct array actual, struct array expected, do
     if (shape_same_layout(shape, expected.shape) &&
         memcmp(actual.data, expected.data, dotrt_shape_bytes(shape)) == 0)
         return NULL;
+    if (type_is_exact(shape->type) || tolerance == 0)
+        return compare_by_rule(actual, expected, &(struct rule){0});
 
-    double largest = type_is_exact(shape->type) ? 0 : largest_finite_part(expected);
-    double fraction = tolerance < 0 ? default_tolerance(shape->type) : tolerance;
-    double bound = fraction * largest;
+    struct rule rule = {tolerance < 0 ? default_tolerance(shape->type) : tolerance,
+                        largest_finite_part(expected),
+                        .scales = scales_estimate(expected.shape, expected.data)};
+    if (!rule.scales)
+        return error_out_of_memory();
 
-    struct differences differences = find_differences(actual, expected, bound);
-    if (differences.count == 0)
-        return NULL;
+    /* Subnormal numbers have less precision than their scale suggests, and a device may flush them.
+     */
+    double smallest_normal = type_smallest(shape->type) / (2 * type_roundoff(shape->type));
+    rule.least_bound = fmin(smallest_normal, rule.tolerance * rule.largest);
 
-    char rule[128] = "they must be equal";
-    if (!type_is_exact(shape->type))
-        snprintf(rule, sizeof rule, "the bound is %.3g, which is %.3g of the largest value, %.3g",
-                 bound, fraction, largest);
-
-    return error_new(DOTRT_MISMATCH,
-                     "element %s is %s, but %s is expected; %s; %" PRId64 " of %" PRId64
-                     " elements differ",
-                     shape_index_text(shape, differences.first).string,
-                     element_text(actual, differences.first).string,
-                     element_text(expected, differences.first).string, rule, differences.count,
-                     shape_elements(shape));
+    dotrt_error *error = compare_by_rule(actual, expected, &rule);
+    free(rule.scales);
+    return error;
 }
 
 static struct array array_at(const dotrt_arrays *arrays, int index) {

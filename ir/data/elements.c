@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/output.h"
 #include "ir/data/walk.h"
 
 enum {
@@ -132,7 +133,7 @@ static void gather(struct walk *walk, const void *data, unsigned char *chunk, in
 
 dotrt_error *elements_write(FILE *file, const dotrt_shape *shape, const void *data) {
     if (lies_as_in_file(shape, false))
-        return stream_write(file, data, elements_file_bytes(shape));
+        return output_bytes(file, data, elements_file_bytes(shape));
 
     struct walk walk = {.shape = shape};
     unsigned char chunk[CHUNK_BYTES];
@@ -140,7 +141,7 @@ dotrt_error *elements_write(FILE *file, const dotrt_shape *shape, const void *da
     for (int64_t left = shape_elements(shape); left > 0;) {
         int64_t count = min64(left, CHUNK_BYTES / type_bytes(shape->type));
         gather(&walk, data, chunk, count);
-        TRY(stream_write(file, chunk, count * type_bytes(shape->type)));
+        TRY(output_bytes(file, chunk, count * type_bytes(shape->type)));
         left -= count;
     }
     return NULL;

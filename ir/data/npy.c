@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/output.h"
 #include "base/text.h"
 
 static const char magic[] = "\x93NUMPY";
@@ -31,6 +32,11 @@ struct header {
     bool fortran_order;
     int rank;
     int64_t dims[MAX_RANK];
+
+    /* NumPy has no code for most types of one byte, and refuses a key of another's. So dotrt names
+     * the type in a comment after the dictionary, which NumPy skips. */
+    bool names_type;
+    dotrt_type type;
 };
 
 /* ---- The header's dictionary ----------------------------------------------------------------- */
@@ -147,6 +153,12 @@ static dotrt_error *parse_header(const char *text, size_t size, struct header *h
             return expected(&cursor, "',' or '}'");
     }
 
+    if (accept(&cursor, "#")) {
+        skip_spaces(&cursor);
+        header->names_type = type_find(cursor.next, strcspn(cursor.next, " \n"), &header->type);
+        cursor.next += strcspn(cursor.next, "\n");
+    }
+
     skip_spaces(&cursor);
     if (cursor.next != text + size)
         return expected(&cursor, "only spaces");
@@ -186,17 +198,26 @@ static const char *header_code(const struct header *header) {
     return header->descr + (strspn(header->descr, "<>|=") > 0);
 }
 
-/* NumPy saves the types of ml_dtypes as raw bytes, except that it calls f8e5m2 "f1". */
-static bool code_serves(const char *code, dotrt_type type) {
+/* NumPy saves the types of ml_dtypes as raw bytes, except that it calls f8e5m2 "f1". So raw bytes
+ * of no named type are never f8e5m2. */
+static bool holds_type(const struct header *header, dotrt_type type) {
+    const char *code = header_code(header);
     if (codes[type] && strcmp(code, codes[type]) == 0)
         return true;
-    if (type == DOTRT_F8E5M2 && strcmp(code, "f1") == 0)
-        return true;
-    return (!codes[type] || type_bits(type) == 4) && strcmp(code, raw_code(type)) == 0;
+    if (strcmp(code, "f1") == 0)
+        return type == DOTRT_F8E5M2;
+
+    bool is_raw = (!codes[type] || type_bits(type) == 4) && strcmp(code, raw_code(type)) == 0;
+    return is_raw && (header->names_type ? header->type == type : type != DOTRT_F8E5M2);
 }
 
 /* HLO's name for the file's type, or failing that the file's own. */
 static const char *header_type_name(struct arena *scratch, const struct header *header) {
+    if (header->names_type)
+        return type_name(header->type);
+    if (strcmp(header_code(header), "f1") == 0)
+        return type_name(DOTRT_F8E5M2);
+
     for (int type = 0; type < TYPE_COUNT; type++) {
         if (codes[type] && type_bits(type) != 4 && strcmp(header_code(header), codes[type]) == 0)
             return type_name(type);
@@ -208,14 +229,19 @@ static dotrt_error *verify_header(struct arena *scratch, const struct header *he
                                   const dotrt_shape *shape) {
     dotrt_shape found = {.rank = header->rank};
     memcpy(found.dims, header->dims, sizeof found.dims);
-    if (code_serves(header_code(header), shape->type) && shape_same_dims(&found, shape))
+    if (holds_type(header, shape->type) && shape_same_dims(&found, shape))
         return NULL;
 
     struct text dims = {.arena = scratch};
     text_numbers(&dims, header->dims, header->rank, ",");
     dotrt_shape logical = shape_row_major(shape);
-    return INVALID("it is %s, but the file holds %s[%s]", shape_text(&logical).string,
-                   header_type_name(scratch, header), text_string(&dims));
+    bool is_other_byte = shape->type == DOTRT_F8E5M2 && !header->names_type &&
+                         strcmp(header_code(header), "V1") == 0;
+    return INVALID("it is %s, but the file holds %s[%s]%s", shape_text(&logical).string,
+                   header_type_name(scratch, header), text_string(&dims),
+                   is_other_byte ? ", which is another type: NumPy saves an array of "
+                                   "ml_dtypes.float8_e5m2 as 'f1'"
+                                 : "");
 }
 
 dotrt_error *npy_read(struct arena *scratch, struct stream *stream, const unsigned char *prefix,
@@ -244,6 +270,8 @@ dotrt_error *npy_write(struct arena *scratch, FILE *file, const dotrt_shape *sha
                 type_bytes(type) == 1 ? '|' : '<', codes[type] ? codes[type] : raw_code(type));
     text_numbers(&header, shape->dims, shape->rank, ", ");
     text_add(&header, shape->rank == 1 ? ",), }" : "), }");
+    if (type_is_fp8(type))
+        text_printf(&header, " # %s", type_name(type));
 
     unsigned char version_and_size[4] = {1, 0};
     while ((MAGIC_BYTES + sizeof version_and_size + header.length + 1) % DATA_ALIGNMENT != 0)
@@ -252,8 +280,8 @@ dotrt_error *npy_write(struct arena *scratch, FILE *file, const dotrt_shape *sha
     version_and_size[2] = header.length % 256;
     version_and_size[3] = header.length / 256;
 
-    TRY(stream_write(file, magic, MAGIC_BYTES));
-    TRY(stream_write(file, version_and_size, sizeof version_and_size));
-    TRY(stream_write(file, header.bytes, header.length));
+    TRY(output_bytes(file, magic, MAGIC_BYTES));
+    TRY(output_bytes(file, version_and_size, sizeof version_and_size));
+    TRY(output_bytes(file, header.bytes, header.length));
     return elements_write(file, shape, data);
 }

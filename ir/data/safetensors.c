@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/output.h"
 #include "base/text.h"
 #include "ir/data/elements.h"
 
@@ -30,17 +30,6 @@ static const char *const dtypes[TYPE_COUNT] = {
     [DOTRT_F32] = "F32",
     [DOTRT_F64] = "F64",
     [DOTRT_C64] = "C64",
-};
-
-/* An array's bytes, counted from the end of the header. */
-struct tensor {
-    int array;
-    int64_t begin, end;
-};
-
-struct contents {
-    struct tensor *tensors; /* with room for one for each array */
-    int count;
 };
 
 static dotrt_error *verify_type(dotrt_type type) {
@@ -99,37 +88,6 @@ static dotrt_error *load_header(struct stream *stream, uint64_t size, json_t **h
     return NULL;
 }
 
-/* -1 unless the name is the number of an array, in its usual spelling. */
-static int position_of(const dotrt_arrays *arrays, const char *name) {
-    size_t digits = strspn(name, "0123456789");
-    if (digits == 0 || digits > 9 || name[digits] || (name[0] == '0' && digits > 1))
-        return -1;
-
-    long position = strtol(name, NULL, 10);
-    return position < arrays->count ? (int)position : -1;
-}
-
-/* StableHLO's values have names like "1" too, so a file of nothing but positions means them. */
-static bool has_only_positions(const dotrt_arrays *arrays, json_t *header) {
-    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
-        if (position_of(arrays, json_object_iter_key(at)) < 0)
-            return false;
-    }
-    return true;
-}
-
-static dotrt_error *unknown_name(const dotrt_arrays *arrays, const char *name) {
-    struct suggestion suggestion = {.word = name};
-    for (int i = 0; i < arrays->count; i++)
-        suggestion_offer(&suggestion, arrays_port(arrays, i)->name);
-
-    if (suggestion.nearest)
-        return INVALID("no %s has this name; did you mean '%s'?", arrays_noun(arrays),
-                       suggestion.nearest);
-    return INVALID("no %s has this name or position: the program has %d", arrays_noun(arrays),
-                   arrays->count);
-}
-
 static dotrt_error *parse_sizes(const json_t *entry, const char *key, int64_t *sizes, int limit,
                                 int *count) {
     const json_t *list = json_object_get(entry, key);
@@ -169,67 +127,29 @@ static dotrt_error *verify_tensor_shape(const json_t *entry, const dotrt_shape *
     return NULL;
 }
 
-static dotrt_error *parse_tensor(const json_t *entry, const dotrt_shape *shape,
-                                 struct tensor *tensor) {
-    TRY(verify_tensor_shape(entry, shape));
+dotrt_error *safetensors_verify(const struct tensor *tensor, const dotrt_shape *shape) {
+    TRY(verify_tensor_shape(tensor->entry, shape));
 
-    int count = 0;
-    int64_t offsets[2];
-    TRY(parse_sizes(entry, "data_offsets", offsets, 2, &count));
-    if (count != 2)
-        return INVALID("\"data_offsets\" must have 2 numbers, but has %d", count);
-    if (offsets[1] - offsets[0] != elements_file_bytes(shape))
+    if (tensor->end - tensor->begin != elements_file_bytes(shape))
         return INVALID("it takes %" PRId64 " bytes, but the tensor's offsets are %" PRId64
                        " and %" PRId64,
-                       elements_file_bytes(shape), offsets[0], offsets[1]);
+                       elements_file_bytes(shape), tensor->begin, tensor->end);
+    return NULL;
+}
+
+static dotrt_error *parse_offsets(struct tensor *tensor) {
+    int count = 0;
+    int64_t offsets[2];
+    TRY(parse_sizes(tensor->entry, "data_offsets", offsets, 2, &count));
+    if (count != 2)
+        return INVALID("\"data_offsets\" must have 2 numbers, but has %d", count);
+    if (offsets[1] < offsets[0] || offsets[1] > INT64_MAX / 2)
+        return INVALID("no file has data from offset %" PRId64 " to %" PRId64, offsets[0],
+                       offsets[1]);
 
     tensor->begin = offsets[0];
     tensor->end = offsets[1];
     return NULL;
-}
-
-static dotrt_error *bind_tensor(struct reading *reading, const char *name, bool by_position,
-                                const json_t *entry, struct contents *contents) {
-    const dotrt_arrays *arrays = reading->arrays;
-    int index = by_position ? -1 : table_find(&reading->names, name);
-
-    if (index < 0)
-        index = position_of(arrays, name);
-    if (index < 0)
-        return unknown_name(arrays, name);
-    if (reading->filled[index])
-        return arrays_blame(arrays, index, INVALID("it is given twice"));
-
-    reading->filled[index] = true;
-    struct tensor *tensor = &contents->tensors[contents->count++];
-    tensor->array = index;
-    return arrays_blame(arrays, index,
-                        parse_tensor(entry, &arrays_port(arrays, index)->shape, tensor));
-}
-
-/* Takes nothing from an arena, whose jump would leak the header. */
-static dotrt_error *bind_tensors(struct reading *reading, json_t *header,
-                                 struct contents *contents) {
-    json_object_del(header, "__metadata__");
-    bool by_position = has_only_positions(reading->arrays, header);
-
-    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
-        const char *name = json_object_iter_key(at);
-        TRY_IN(bind_tensor(reading, name, by_position, json_object_iter_value(at), contents),
-               "tensor '%.200s'", name);
-    }
-    return NULL;
-}
-
-static dotrt_error *read_contents(struct reading *reading, struct stream *stream, uint64_t size,
-                                  struct contents *contents) {
-    json_t *header = NULL;
-    dotrt_error *error = load_header(stream, size, &header);
-    if (!error)
-        error = bind_tensors(reading, header, contents);
-
-    json_decref(header);
-    return error;
 }
 
 static int by_offset(const void *left, const void *right) {
@@ -242,40 +162,57 @@ static int by_offset(const void *left, const void *right) {
 }
 
 /* Puts the tensors in the file's order. The format allows neither gaps nor overlaps. */
-static dotrt_error *order_tensors(const dotrt_arrays *arrays, struct contents *contents,
-                                  int64_t *data_bytes) {
+static dotrt_error *order_tensors(struct safetensors *contents, int64_t *data_bytes) {
     qsort(contents->tensors, contents->count, sizeof(struct tensor), by_offset);
     *data_bytes = 0;
 
     for (int i = 0; i < contents->count; i++) {
         const struct tensor *tensor = &contents->tensors[i];
         if (tensor->begin != *data_bytes)
-            return arrays_blame(arrays, tensor->array,
-                                INVALID("its tensor begins at offset %" PRId64
-                                        ", but the data before it ends at %" PRId64,
-                                        tensor->begin, *data_bytes));
+            return INVALID("tensor '%.200s' begins at offset %" PRId64
+                           ", but the data before it ends at %" PRId64,
+                           tensor->key, tensor->begin, *data_bytes);
         *data_bytes = tensor->end;
     }
     return NULL;
 }
 
-dotrt_error *safetensors_read(struct reading *reading, struct stream *stream,
-                              const unsigned char *prefix) {
-    dotrt_arrays *arrays = reading->arrays;
-    struct contents contents = {NEW_ARRAY(&reading->scratch, struct tensor, arrays->count)};
+dotrt_error *safetensors_read_header(struct arena *scratch, struct stream *stream,
+                                     const unsigned char *prefix, struct safetensors *contents) {
+    const char *key;
+    json_t *entry;
     int64_t data_bytes;
 
-    TRY(read_contents(reading, stream, header_bytes(prefix), &contents));
-    TRY(order_tensors(arrays, &contents, &data_bytes));
-    stream->promised = stream->position + data_bytes;
+    TRY(load_header(stream, header_bytes(prefix), &contents->header));
+    json_object_del(contents->header, "__metadata__");
+    contents->tensors = NEW_ARRAY(scratch, struct tensor, json_object_size(contents->header));
 
-    for (int i = 0; i < contents.count; i++) {
-        int index = contents.tensors[i].array;
-        TRY(arrays_blame(arrays, index,
-                         elements_read(&reading->scratch, stream, (struct encoding){0},
-                                       &arrays_port(arrays, index)->shape, arrays->data[index])));
+    json_object_foreach(contents->header, key, entry) {
+        struct tensor *tensor = &contents->tensors[contents->count++];
+        *tensor = (struct tensor){.array = -1, .key = key, .entry = entry};
+        TRY_IN(parse_offsets(tensor), "tensor '%.200s'", key);
     }
+
+    TRY(order_tensors(contents, &data_bytes));
+    stream->promised = stream->position + data_bytes;
     return NULL;
+}
+
+dotrt_error *safetensors_read_data(struct arena *scratch, struct stream *stream,
+                                   const struct safetensors *contents, dotrt_arrays *arrays) {
+    for (int i = 0; i < contents->count; i++) {
+        const struct tensor *tensor = &contents->tensors[i];
+        int index = tensor->array;
+
+        if (index < 0)
+            TRY(stream_skip(stream, tensor->end - tensor->begin));
+        else
+            TRY(arrays_blame(arrays, index,
+                             elements_read(scratch, stream, (struct encoding){0},
+                                           &arrays_port(arrays, index)->shape,
+                                           arrays->data[index])));
+    }
+    return stream_expect_end(stream);
 }
 
 /* ---- Writing --------------------------------------------------------------------------------- */
@@ -287,8 +224,8 @@ dotrt_error *safetensors_verify_types(const dotrt_arrays *arrays) {
 }
 
 /* The widest types come first, so that a reader which maps the file finds every tensor aligned. */
-static struct contents lay_out(struct arena *scratch, const dotrt_arrays *arrays) {
-    struct contents contents = {NEW_ARRAY(scratch, struct tensor, arrays->count)};
+static struct safetensors lay_out(struct arena *scratch, const dotrt_arrays *arrays) {
+    struct safetensors contents = {NEW_ARRAY(scratch, struct tensor, arrays->count)};
     int64_t offset = 0;
 
     for (int width = 8; width > 0; width /= 2) {
@@ -306,7 +243,7 @@ static struct contents lay_out(struct arena *scratch, const dotrt_arrays *arrays
 }
 
 static void print_header(struct text *header, const dotrt_arrays *arrays,
-                         struct contents contents) {
+                         struct safetensors contents) {
     text_add(header, "{");
 
     for (int i = 0; i < contents.count; i++) {
@@ -326,13 +263,13 @@ static void print_header(struct text *header, const dotrt_arrays *arrays,
 }
 
 dotrt_error *safetensors_write(struct arena *scratch, FILE *file, const dotrt_arrays *arrays) {
-    struct contents contents = lay_out(scratch, arrays);
+    struct safetensors contents = lay_out(scratch, arrays);
     struct text header = {.arena = scratch};
     print_header(&header, arrays, contents);
 
     uint64_t size = header.length;
-    TRY(stream_write(file, &size, sizeof size));
-    TRY(stream_write(file, header.bytes, header.length));
+    TRY(output_bytes(file, &size, sizeof size));
+    TRY(output_bytes(file, header.bytes, header.length));
 
     for (int i = 0; i < contents.count; i++) {
         int index = contents.tensors[i].array;

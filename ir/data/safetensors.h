@@ -1,19 +1,42 @@
 /* The .safetensors format: the size of a JSON header, the header, and the tensors that it names. */
 #pragma once
 
-#include "ir/data/read.h"
+#include <jansson.h>
+
+#include "ir/data/arrays.h"
+#include "ir/data/stream.h"
 
 /* The format's own limit. */
 enum {
     SAFETENSORS_MAX_HEADER_BYTES = 100 * 1000 * 1000
 };
 
+struct tensor {
+    int array;          /* that it fills; -1 for none */
+    int64_t begin, end; /* its bytes, counted from the end of the header */
+    const char *key;
+    const json_t *entry;
+};
+
+struct safetensors {
+    struct tensor *tensors; /* in the file's order */
+    int count;
+    json_t *header; /* the owner releases it after any outcome */
+};
+
 /* `prefix` is the file's first eight bytes. */
 bool safetensors_recognizes(const unsigned char *prefix);
 
-/* Reads what follows the prefix. Each tensor must belong to an array that is not yet filled. */
-dotrt_error *safetensors_read(struct reading *reading, struct stream *stream,
-                              const unsigned char *prefix);
+/* Reads the header that follows the prefix. No tensor has an array yet, and so any type will do. */
+dotrt_error *safetensors_read_header(struct arena *scratch, struct stream *stream,
+                                     const unsigned char *prefix, struct safetensors *contents);
+
+/* An error unless the tensor has this type and these dimensions. */
+dotrt_error *safetensors_verify(const struct tensor *tensor, const dotrt_shape *shape);
+
+/* Reads the rest of the file, and skips the tensors that have no array. */
+dotrt_error *safetensors_read_data(struct arena *scratch, struct stream *stream,
+                                   const struct safetensors *contents, dotrt_arrays *arrays);
 
 /* An error if the format has no name for some array's type. */
 dotrt_error *safetensors_verify_types(const dotrt_arrays *arrays);

@@ -1,19 +1,9 @@
 #include "ir/data/stream.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <string.h>
+#include <sys/stat.h>
 
-dotrt_error *system_error(const char *action) {
-    int number = errno;
-    if (number == ENOMEM)
-        return error_out_of_memory();
-
-    char reason[128];
-    if (strerror_r(number, reason, sizeof reason) != 0)
-        return error_new(DOTRT_IO, "cannot %s: error %d", action, number);
-    return error_new(DOTRT_IO, "cannot %s: %s", action, reason);
-}
+#include "base/numbers.h"
 
 dotrt_error *stream_read(struct stream *stream, void *bytes, size_t size) {
     size_t found = fread(bytes, 1, size, stream->file);
@@ -31,13 +21,28 @@ dotrt_error *stream_read(struct stream *stream, void *bytes, size_t size) {
                    stream->position, stream->promised);
 }
 
+dotrt_error *stream_skip(struct stream *stream, int64_t size) {
+    char chunk[16 * 1024];
+    struct stat status;
+
+    /* A seek may pass the end of a file, so what the file lacks is left to the reads. */
+    if (fstat(fileno(stream->file), &status) == 0 && S_ISREG(status.st_mode)) {
+        int64_t present = max64(0, min64(size, status.st_size - ftello(stream->file)));
+        if (fseeko(stream->file, present, SEEK_CUR) != 0)
+            return system_error("read");
+
+        stream->position += present;
+        size -= present;
+    }
+
+    for (; size > 0; size -= (int64_t)sizeof chunk)
+        TRY(stream_read(stream, chunk, min64(size, sizeof chunk)));
+    return NULL;
+}
+
 dotrt_error *stream_expect_end(struct stream *stream) {
     if (fgetc(stream->file) != EOF)
         return INVALID("the file goes on past the %" PRId64 " bytes that its header describes",
                        stream->position);
     return ferror(stream->file) ? system_error("read") : NULL;
-}
-
-dotrt_error *stream_write(FILE *file, const void *bytes, size_t size) {
-    return fwrite(bytes, 1, size, file) == size ? NULL : system_error("write");
 }

@@ -1,4 +1,4 @@
-/* Checked reads and writes. Nothing here seeks, so a pipe is as good as a file. */
+/* Checked reads. Nothing here needs to seek, so a pipe is as good as a file. */
 #pragma once
 
 #include <stdio.h>
@@ -14,10 +14,8 @@ struct stream {
 /* An error unless there are that many bytes. */
 dotrt_error *stream_read(struct stream *stream, void *bytes, size_t size);
 
+/* The same, but it keeps none of them. */
+dotrt_error *stream_skip(struct stream *stream, int64_t size);
+
 /* An error unless the file ends here. */
 dotrt_error *stream_expect_end(struct stream *stream);
-
-dotrt_error *stream_write(FILE *file, const void *bytes, size_t size);
-
-/* The error that errno describes: "cannot ACTION: REASON". */
-NEVER_NULL dotrt_error *system_error(const char *action);

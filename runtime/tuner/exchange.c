@@ -1,11 +1,13 @@
 /* Tuning results as a JSON file, to be shipped. */
 #include "runtime/backend.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-#include "ir/data/outputs.h"
+#include "base/output.h"
 #include "ir/formats/source.h"
 
 #define TUNING_FORMAT_FAMILY "dotrt.tuning/"
@@ -35,24 +37,6 @@ static dotrt_error *write_document(const json_t *document, const char *path) {
         error = output_write_file(path, text, size + 1);
     }
     free(text);
-    return error;
-}
-
-dotrt_error *dotrt_device_export_tuning(dotrt_device *device, const char *path) {
-    REQUIRE(device);
-    REQUIRE(path);
-
-    struct arena arena = {0};
-    struct records records = {0};
-    dotrt_error *error = tuning_export(device->tuning, &arena, &records, "");
-
-    if (!error) {
-        json_t *document =
-            json_pack("{s:s, s:o}", "format", TUNING_FORMAT, "results", results_json(&records));
-        error = write_document(document, path);
-        json_decref(document);
-    }
-    arena_release(&arena);
     return error;
 }
 
@@ -88,27 +72,27 @@ static void warn_if_foreign(const dotrt_device *device, const struct records *re
     device_log(device, DOTRT_LOG_WARNING, "none of the imported tuning results is for %s", machine);
 }
 
-static dotrt_error *import_text(dotrt_device *device, const char *text) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0)
-        text += strlen(byte_order_mark);
-
+static dotrt_error *read_text(struct arena *arena, const char *text, struct records *records) {
     json_error_t problem;
-    json_t *document = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
+    errno = 0;
+    json_t *document =
+        json_loads(text + byte_order_mark_length(text), JSON_REJECT_DUPLICATES, &problem);
     if (!document)
-        return INVALID("line %d: %s", problem.line, problem.text);
+        return errno == ENOMEM ? error_out_of_memory()
+                               : INVALID("line %d: %s", problem.line, problem.text);
 
-    struct arena arena = {0};
-    struct records records = {0};
-    dotrt_error *error = read_results(&arena, document, &records);
-
-    if (!error) {
-        warn_if_foreign(device, &records);
-        error = tuning_import(device->tuning, &records, "");
-    }
-
+    dotrt_error *error = read_results(arena, document, records);
     json_decref(document);
-    arena_release(&arena);
+    return error;
+}
+
+static dotrt_error *read_file(struct arena *arena, const char *path, struct records *records) {
+    char *text;
+    dotrt_error *error = source_load(path, &text, NULL);
+    if (!error)
+        error = read_text(arena, text, records);
+
+    free(text);
     return error;
 }
 
@@ -116,11 +100,47 @@ dotrt_error *dotrt_device_import_tuning(dotrt_device *device, const char *path) 
     REQUIRE(device);
     REQUIRE(path);
 
-    char *text;
-    dotrt_error *error = source_load(path, &text, NULL);
-    if (!error)
-        error = import_text(device, text);
+    struct arena arena = {0};
+    struct records records = {0};
+    dotrt_error *error = read_file(&arena, path, &records);
 
-    free(text);
+    if (!error) {
+        warn_if_foreign(device, &records);
+        error = tuning_import(device->tuning, &records, "");
+    }
+    arena_release(&arena);
     return error ? error_wrap(error, "%s", source_name(path)) : NULL;
+}
+
+/* The results in the file that an export is about to replace. */
+static dotrt_error *read_earlier(struct arena *arena, const char *path, struct records *records) {
+    ARENA_GUARD(arena);
+    struct destination destination;
+    struct stat status;
+    TRY_IN(output_locate(arena, path, &destination), "%s", path);
+
+    if (!destination.is_stream && stat(path, &status) == 0 && status.st_size > 0)
+        TRY_IN(read_file(arena, destination.target, records),
+               "%s: tuning results cannot be added to this file", path);
+    return NULL;
+}
+
+dotrt_error *dotrt_device_export_tuning(dotrt_device *device, const char *path) {
+    REQUIRE(device);
+    REQUIRE(path);
+
+    struct arena arena = {0};
+    struct records records = {0};
+    dotrt_error *error = read_earlier(&arena, path, &records);
+    if (!error)
+        error = tuning_export(device->tuning, &arena, &records, "");
+
+    if (!error) {
+        json_t *document =
+            json_pack("{s:s, s:o}", "format", TUNING_FORMAT, "results", results_json(&records));
+        error = write_document(document, path);
+        json_decref(document);
+    }
+    arena_release(&arena);
+    return error;
 }

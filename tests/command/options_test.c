@@ -22,6 +22,18 @@ Test(options, mistakes_are_named) {
     expect_err("dotrt explain" PRODUCT ">/dev/full", 2, "cannot write the output");
 }
 
+Test(options, none_is_taken_and_then_ignored) {
+    expect_err("dotrt compile" PRODUCT "--input x.npy --output p", 2, "--input needs --tune");
+    expect_err("dotrt compile" PRODUCT "--seed 0 --output p", 2, "--seed needs --tune");
+    expect_err("dotrt run" PRODUCT "--input x.npy --input-scale 2", 2, "is for random inputs");
+    expect_err("dotrt run" PRODUCT "--check --tolerance 1", 2, "--tolerance needs --expect");
+    expect_err("dotrt run" PRODUCT "--memory-limit 0", 2, "must be above 0");
+    expect_err("dotrt bench" PRODUCT "--multiprocessors 8", 2, "is for a GPU");
+    expect_err("dotrt explain" PRODUCT "--html a --html b", 2, "was given 'a' and 'b'");
+    expect_err("dotrt explain" PRODUCT "--device cuda --use-tuning", 2, "no tuning results can be");
+    cr_expect_eq(count_files(), 0);
+}
+
 Test(options, auto_says_what_it_chose) {
     expect_err("dotrt run" PRODUCT, 0, "device: cpu");
     cr_expect_str_empty(shell("dotrt run" PRODUCT "--device cpu").err);

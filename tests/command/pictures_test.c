@@ -153,43 +153,44 @@ Test(pictures, the_trace_has_the_pages_times_as_slices_that_do_not_overlap) {
 }
 
 Test(pictures, an_unwritable_path_is_refused_before_any_work) {
-    save_text("old", "precious");
+    save_text("old.html", "precious");
 
-    struct outcome outcome = shell("dotrt bench " PRODUCT "--html old --trace missing/t");
+    struct outcome outcome = shell("dotrt bench " PRODUCT "--html old.html --trace missing/t");
     cr_expect_eq(outcome.status, 2);
     cr_expect_str_empty(outcome.out);
-    expect_words(outcome.err, "cannot write 'missing/t': No such file or directory");
+    expect_words(outcome.err, "missing/t: cannot create: No such file or directory");
 
-    expect_err("dotrt explain " PRODUCT "--html .", 2, "cannot write '.': Is a directory");
-    expect_out("cat old", 0, "precious");
+    expect_err("dotrt explain " PRODUCT "--html .", 2, ".: cannot write: it is a directory");
+    expect_out("cat old.html", 0, "precious");
     cr_expect_eq(count_files(), 1);
 }
 
 Test(pictures, a_failure_leaves_the_old_file) {
-    save_text("old", "precious");
+    save_text("old.html", "precious");
 
-    expect_err("dotrt explain missing.hlo --html old", 2, "missing.hlo");
-    expect_err("trap '' XFSZ; ulimit -f 8; dotrt explain " PRODUCT "--html old", 2,
-               "cannot write 'old': File too large");
-    expect_out("cat old", 0, "precious");
+    expect_err("dotrt explain missing.hlo --html old.html", 2, "missing.hlo");
+    expect_err("trap '' XFSZ; ulimit -f 8; dotrt explain " PRODUCT "--html old.html", 2,
+               "old.html: cannot write: File too large");
+    expect_out("cat old.html", 0, "precious");
     cr_expect_eq(count_files(), 1);
 }
 
 Test(pictures, a_link_is_followed_and_a_pipe_is_written) {
-    save_text("old", "stale");
+    save_text("old.html", "stale");
 
-    expect_out("ln -s old link && dotrt explain " PRODUCT "--html link && head -1 old", 0,
-               "<!DOCTYPE html>");
+    expect_out("ln -s old.html link.html && dotrt explain " PRODUCT
+               "--html link.html && head -1 old.html",
+               0, "<!DOCTYPE html>");
     expect_out("dotrt explain " PRODUCT "--html /dev/stdout | tail -1", 0, "</html>");
 }
 
 Test(pictures, options_that_clash_are_refused) {
     save_chain("chain.hlo", 1);
 
-    expect_err("dotrt explain chain.hlo --html ./chain.hlo", 2, "would overwrite the program");
+    expect_err("dotrt explain chain.hlo --html ./chain.hlo", 2, "would replace an input");
     expect_err("dotrt explain chain.hlo --html p --json", 2, "not both");
     expect_err("dotrt explain chain.hlo --trace t", 2, "--trace");
-    expect_err("dotrt bench chain.hlo --html p --trace ./p", 2, "both name 'p'");
+    expect_err("dotrt bench chain.hlo --html p --trace ./p", 2, "are the same file");
     expect_err("dotrt bench chain.hlo chain.hlo --trace t", 2, "2 programs were given");
     cr_expect_eq(count_files(), 1);
 }

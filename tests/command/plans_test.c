@@ -1,6 +1,7 @@
 /* dotrt compile, saved plans, and the options for tuning and constant parameters. */
 #include <string.h>
 
+#include "runtime/executable.h"
 #include "tests/command/shell.h"
 
 #define PRODUCT "\"$fixtures/product.hlo\" "
@@ -70,4 +71,58 @@ Test(plans, constant_parameters_are_named_numbered_or_ranges) {
     expect_err("dotrt run p.hlo --constant 1- --constant 1 --check --tune", 0, "check passed");
     expect_err("dotrt run p.hlo --constant 2", 2, "none of these");
     expect_err("dotrt run p.hlo --memory-limit 16", 2, "but the limit is 16");
+}
+
+static const char sized_layers[] =
+    "x = bf16[tokens<=64,512] parameter(0)\nw = bf16[512,512] parameter(1)\n"
+    "v = bf16[512,256] parameter(2)\n"
+    "a = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
+    "b = dot(x, v), lhs_contracting_dims={1}, rhs_contracting_dims={0}\nt = tanh(a)\n"
+    "c = dot(t, v), lhs_contracting_dims={1}, rhs_contracting_dims={0}\ny = multiply(b, c)\n";
+
+/* A program of fixed sizes would get generated kernels here, which one with named sizes does not.
+ */
+Test(plans, a_size_changes_no_more_of_the_explanation_than_of_the_run) {
+    save_text("p.hlo", sized_layers);
+    cr_expect_str_eq(shell("dotrt explain p.hlo --device cuda --size tokens=64").out,
+                     shell("dotrt explain p.hlo --device cuda").out);
+    expect_out("dotrt explain p.hlo --device cuda --size tokens=3", 0, "gemm by cublaslt");
+    expect_out("dotrt explain p.hlo --device cuda --size tokens=3", 0, "n=3 ");
+}
+
+Test(plans, a_specialized_plan_is_the_one_that_the_executable_runs) {
+    dotrt_device *device;
+    dotrt_program *program;
+    expect_success(dotrt_device_open(
+        "auto", &(dotrt_device_options){sizeof(dotrt_device_options), .flags = DOTRT_NO_CACHE},
+        &device));
+    expect_success(dotrt_program_parse(sized_layers, strlen(sized_layers), "p", &program));
+
+    for (uint32_t tuned = 0; tuned < 2; tuned++) {
+        dotrt_plan_options options = {sizeof options, .use_tuning = tuned};
+        dotrt_plan *plan, *sized;
+        dotrt_executable *executable;
+        expect_success(dotrt_plan_create(program, device, &options, &plan));
+        expect_success(dotrt_executable_create(plan, device, NULL, &executable));
+
+        for (int64_t tokens = 0; tokens <= 64; tokens++) {
+            struct variant *variant;
+            char *shown, *run;
+            expect_success(
+                dotrt_plan_specialize(plan, device, &(dotrt_size){"tokens", tokens}, 1, &sized));
+            expect_success(variant_for_sizes(executable, &tokens, &variant));
+            expect_success(dotrt_plan_explain(sized, DOTRT_EXPLAIN_JSON, &shown));
+            expect_success(dotrt_plan_explain(variant->plan, DOTRT_EXPLAIN_JSON, &run));
+            cr_expect_str_eq(shown, run);
+
+            dotrt_text_free(shown);
+            dotrt_text_free(run);
+            variant_release(variant);
+            dotrt_plan_release(sized);
+        }
+        dotrt_executable_release(executable);
+        dotrt_plan_release(plan);
+    }
+    dotrt_program_release(program);
+    dotrt_device_release(device);
 }

@@ -1,4 +1,5 @@
 /* dotrt run and dotrt einsum: values, files, and refusals. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -57,6 +58,7 @@ TestSuite(run, .init = save_inputs, .fini = remove_scratch_folder);
 
 Test(run, prints_the_results) {
     expect_out(RUN_ON_FILES, 0, "y = f32[2,2] {58, 64, 139, 154}\n");
+    expect_out(RUN "--input w.npy --input x.npy", 0, "y = f32[2,2] {58, 64, 139, 154}\n");
     expect_out(RUN_ON_FILES "--no-graph --solver loops", 0, "{-58, -64, -139, -154}\n");
 }
 
@@ -85,6 +87,26 @@ Test(run, compares_with_expected_files) {
                "result 0 ('y'): element [1,0] is 139, but 140 is expected");
     expect_err(RUN_ON_FILES "--expect off.npy --expect negated.npy --tolerance 0.01", 0,
                "as expected");
+}
+
+Test(run, an_expected_tensor_is_never_passed_over) {
+    save_named_inputs("in.safetensors");
+    expect_err(RUN_ON_FILES "--expect in.safetensors", 2, "no result has this name");
+}
+
+Test(run, bench_says_when_it_times_values_that_are_not_finite) {
+    save_npy("x.npy", 2, 3, (float[]){1, 2, NAN, 4, 5, 6});
+    struct outcome outcome =
+        shell("dotrt bench \"$fixtures/product.hlo\" --input x.npy --input w.npy --json");
+
+    expect_words(outcome.err, "NaNs or infinities (1 in the inputs, 4 in the results)");
+    expect_words(outcome.out, "\"nonfinite_inputs\": 1, \"nonfinite_results\": 4");
+    cr_expect_str_empty(shell("dotrt bench \"$fixtures/product.hlo\" --device cpu").err);
+
+    /* One run is finite, but each launch doubles the parameter. */
+    save_text("grows.hlo", "HloModule m, input_output_alias={ {}: (0, {}, may-alias) }\n"
+                           "ENTRY e { x = f16[4] parameter(0)\n ROOT y = f16[4] add(x, x) }");
+    expect_err("dotrt bench grows.hlo", 0, "4 in the results");
 }
 
 Test(run, the_seed_decides_the_random_inputs) {
@@ -118,7 +140,7 @@ Test(run, bad_input_leaves_no_output) {
                2, "bad.hlo:6: instruction 'y': ");
     expect_err("sed 's/w = f32.3/w = f32[4/' \"$fixtures/product.hlo\" | dotrt run -", 2,
                "f32[4,2]");
-    expect_err(RUN "--input w.npy --input x.npy --output out.safetensors", 2, "w.npy: ");
+    expect_err(RUN "--input w.npy --input w.npy --output out.safetensors", 2, "w.npy: ");
     expect_err(RUN "--input x.npy --output out.safetensors", 2, "'w'");
     expect_err("head -c 140 w.npy | " RUN "--input x.npy --input - --output out.safetensors", 2,
                "'w'");

@@ -4,6 +4,7 @@ data_tests = executable(
         '../support/allocations.c',
         'compare_test.c',
         'memory_test.c',
+        'names_test.c',
         'npy_test.c',
         'randomize_test.c',
         'safetensors_test.c',

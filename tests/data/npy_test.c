@@ -92,6 +92,24 @@ Test(npy, round_trips_every_type) {
     }
 }
 
+Test(npy, takes_no_fp8_type_for_another) {
+    expect_refusal(matrix_of(DOTRT_F8E5M2, 2, 3), FIXTURE("f8e4m3fn.npy"), DOTRT_INVALID,
+                   "which is another type");
+    expect_refusal(matrix_of(DOTRT_F8E4M3FN, 2, 3), FIXTURE("f8e5m2.npy"), DOTRT_INVALID,
+                   "the file holds f8e5m2[2,3]");
+
+    for (int type = 0; type < TYPE_COUNT; type++) {
+        dotrt_arrays *written = one_array(vector_of(type, 2));
+        expect_success(dotrt_arrays_write(written, PATHS("out.npy")));
+        dotrt_arrays_release(written);
+
+        for (int other = 0; type_is_fp8(type) && other < TYPE_COUNT; other++) {
+            if (other != type)
+                expect_refusal(vector_of(other, 2), "out.npy", DOTRT_INVALID, type_name(type));
+        }
+    }
+}
+
 Test(npy, refuses_values_that_disagree_at_one_address) {
     dotrt_shape shape = matrix_of(DOTRT_F32, 2, 3);
     expect_refusal(with_strides(shape, 0, 1), FIXTURE("f32.npy"), DOTRT_INVALID,
@@ -175,7 +193,7 @@ Test(npy, refuses_what_is_no_array_file) {
     expect_refusal(shape, "text", DOTRT_INVALID, "text: this is neither");
     expect_refusal(shape, "zip", DOTRT_UNSUPPORTED, ".npz");
     expect_refusal(shape, "absent.npy", DOTRT_IO, "absent.npy: cannot open");
-    expect_refusal(shape, ".", DOTRT_IO, "cannot read");
+    expect_refusal(shape, ".", DOTRT_INVALID, "the folder has no .safetensors file");
 }
 
 Test(npy, needs_one_file_for_each_array) {

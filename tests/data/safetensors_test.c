@@ -41,10 +41,10 @@ Test(safetensors, refuses_unknown_and_repeated_tensors) {
     dotrt_arrays *arrays = fixture_arrays("x", "weight");
 
     expect_failure(dotrt_arrays_read(arrays, PATHS(FIXTURE("named.safetensors"))), DOTRT_INVALID,
-                   "tensor 'weights': no parameter has this name; did you mean 'weight'?");
-    expect_failure(
-        dotrt_arrays_read(arrays, PATHS(FIXTURE("s8.npy"), FIXTURE("numbered.safetensors"))),
-        DOTRT_INVALID, "parameter 0 ('x'): it is given twice");
+                   "no key names 'weight', and the nearest unused one is 'weights'");
+    expect_failure(dotrt_arrays_read(arrays, PATHS(FIXTURE("named.safetensors"),
+                                                   FIXTURE("numbered.safetensors"))),
+                   DOTRT_INVALID, "parameter 0 ('x'): it is given twice");
     dotrt_arrays_release(arrays);
 }
 
@@ -60,9 +60,11 @@ Test(safetensors, refuses_malformed_headers) {
         {TENSOR("F32", "2", "4,12"), "begins at offset 4, but the data before it ends at 0"},
         {TENSOR("F32", "2", "-8,0"), "item 0 of \"data_offsets\" is not a whole number"},
         {TENSOR("F32", "2", "8"), "must have 2 numbers, but has 1"},
-        {"{\"x\":3}", "\"dtype\" must be a string"},
+        {"{\"x\":3}", "\"data_offsets\" must be a list"},
+        {"{\"x\":{\"data_offsets\":[0,8]}}", "\"dtype\" must be a string"},
+        {TENSOR("F32", "2", "8,0"), "no file has data from offset 8 to 0"},
         {"{\"x\":1,\"x\":1}", "duplicate"},
-        {"{\"7\":{}}", "no parameter has this name"},
+        {"{\"7\":{\"data_offsets\":[0,8]}}", "no parameter has this name"},
         {"{\"x\"", "malformed at its byte 4"},
         {"[]", "not one JSON object"},
     };

@@ -44,7 +44,7 @@ Test(write, refuses_bad_lists_before_writing) {
     expect_failure(dotrt_arrays_write(arrays, PATHS("old.npy", "b.safetensors")), DOTRT_INVALID,
                    "one of 2 files");
     expect_failure(dotrt_arrays_write(arrays, PATHS("a.npy", "./a.npy")), DOTRT_INVALID,
-                   "outputs 0 and 1 are the same file");
+                   "the outputs a.npy and ./a.npy are the same file");
     expect_failure(dotrt_arrays_write(arrays, PATHS("old.npy", "absent/b.npy")), DOTRT_IO,
                    "absent/b.npy: cannot create");
     expect_failure(dotrt_arrays_write(arrays, PATHS("old.npy", ".")), DOTRT_IO, "a directory");
@@ -69,6 +69,27 @@ Test(write, follows_links_and_keeps_permissions) {
     cr_expect_eq(status_of("old.npy").st_mode & 0777, 0660);
     cr_expect_eq(status_of("old.npy").st_size, 128 + 8);
     cr_expect_eq(count_files(), 3);
+}
+
+/* So many files cannot all stay open, so the later ones are written as on a file system that has no
+ * unnamed files. */
+Test(write, takes_more_files_than_there_are_descriptors) {
+    enum {
+        COUNT = 300
+    };
+    char names[COUNT][16], bytes[16];
+    const char *paths[COUNT];
+
+    for (int i = 0; i < COUNT; i++) {
+        snprintf(names[i], sizeof names[i], "%03d", i);
+        paths[i] = names[i];
+    }
+    cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}), 0);
+    expect_success(dotrt_files_write(paths, paths, COUNT));
+
+    expect_old_file_among(1 + COUNT);
+    cr_expect_eq(load_bytes("299", bytes, sizeof bytes), 3);
+    cr_expect_arr_eq(bytes, "299", 3);
 }
 
 Test(write, appends_to_a_descriptor) {

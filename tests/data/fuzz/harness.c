@@ -30,11 +30,11 @@ void read_fuzzed_file(const uint8_t *bytes, size_t size, dotrt_shape x, dotrt_sh
 
     dotrt_error *error = reading_add_file(&reading, file);
     dotrt_code code = dotrt_error_code(error);
-    if (fclose(file) != 0 || (error && code != DOTRT_INVALID && code != DOTRT_UNSUPPORTED))
+    if (error && code != DOTRT_INVALID && code != DOTRT_UNSUPPORTED)
         abort();
 
     dotrt_error_free(error);
-    arena_release(&reading.scratch);
+    reading_release(&reading);
     dotrt_arrays_release(reading.arrays);
     dotrt_program_release(program);
 }

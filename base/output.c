@@ -1,0 +1,317 @@
+/* A library may install no signal handler, so a file is written while it has no name (O_TMPFILE).
+ * It has a temporary name only just before its rename, and signals are blocked for that time. On a
+ * file system without O_TMPFILE, such as NFS, signals wait for the whole write. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+#include "base/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    MAX_UNNAMED_FILES = 128 /* each holds a descriptor until all are complete */
+};
+
+/* ---- Paths ----------------------------------------------------------------------------------- */
+
+static int folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
+}
+
+static const char *folder_of(struct arena *scratch, const char *path) {
+    return arena_printf(scratch, "%.*s.", folder_length(path), path);
+}
+
+const char *file_identity(struct arena *scratch, const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return NULL;
+    return arena_printf(scratch, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+}
+
+/* Unlike realpath, this follows a link to a file that does not exist yet, and stops at a
+ * descriptor, whose file somebody holds open. The caller's stat has ruled out a loop. */
+static dotrt_error *follow_links(struct arena *scratch, const char *path,
+                                 struct destination *destination) {
+    for (char folder[PATH_MAX], link[PATH_MAX];;) {
+        if (!realpath(folder_of(scratch, path), folder))
+            return system_error("create");
+
+        destination->target = arena_printf(scratch, "%s/%s", folder, path + folder_length(path));
+        destination->is_stream = fnmatch("/proc/*/fd", folder, 0) == 0;
+
+        int length = (int)readlink(destination->target, link, sizeof link);
+        if (length <= 0 || destination->is_stream)
+            return NULL;
+        path = link[0] == '/' ? arena_string(scratch, link, length)
+                              : arena_printf(scratch, "%s/%.*s", folder, length, link);
+    }
+}
+
+dotrt_error *output_locate(struct arena *scratch, const char *path,
+                           struct destination *destination) {
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (!exists && (errno != ENOENT || !path[0]))
+        return system_error("create");
+    if (exists && S_ISDIR(status.st_mode))
+        return error_new(DOTRT_IO, "cannot write: it is a directory");
+
+    *destination = (struct destination){path, true, exists ? (int)(status.st_mode & 0777) : -1};
+    if (!exists || S_ISREG(status.st_mode)) {
+        TRY(follow_links(scratch, path, destination));
+        destination->identity = exists ? file_identity(scratch, path) : destination->target;
+    }
+
+    /* A rename would replace even a file that is protected from writing. */
+    if ((exists || destination->is_stream) && access(path, W_OK) != 0)
+        return system_error("write");
+    if (!destination->is_stream && access(folder_of(scratch, destination->target), W_OK) != 0)
+        return system_error("create");
+    return NULL;
+}
+
+/* ---- One file -------------------------------------------------------------------------------- */
+
+struct output {
+    struct destination destination;
+    FILE *file;
+    const char *temporary; /* while the file has that name */
+    const char *backup;    /* a second name for the earlier file, while it may have to return */
+};
+
+struct writing {
+    const char *const *paths;
+    int count;
+    output_printer *print;
+    const void *context;
+    bool is_private;
+
+    struct arena scratch;
+    struct output *outputs;
+};
+
+dotrt_error *output_bytes(FILE *file, const void *bytes, size_t size) {
+    return fwrite(bytes, 1, size, file) == size ? NULL : system_error("write");
+}
+
+/* Takes the descriptor, and leaves the file open. */
+static dotrt_error *fill(struct writing *writing, int index, int descriptor) {
+    struct output *output = &writing->outputs[index];
+    output->file = fdopen(descriptor, "wb");
+    if (!output->file) {
+        dotrt_error *error = system_error("open");
+        (void)close(descriptor);
+        return error;
+    }
+
+    /* Undoes the umask. A file system without permissions refuses, and loses nothing by it. */
+    if (!output->destination.is_stream && output->destination.mode >= 0)
+        (void)fchmod(descriptor, output->destination.mode);
+
+    TRY(writing->print(&writing->scratch, output->file, writing->context, index));
+    return fflush(output->file) == 0 ? NULL : system_error("write");
+}
+
+static dotrt_error *close_file(struct output *output) {
+    int status = output->file ? fclose(output->file) : 0;
+    output->file = NULL;
+    return status == 0 ? NULL : system_error("write");
+}
+
+static int creation_mode(const struct output *output) {
+    return output->destination.mode >= 0 ? output->destination.mode : 0666;
+}
+
+/* Leaves the work to name_temporary if there can be no such file. */
+static dotrt_error *write_unnamed(struct writing *writing, int index) {
+    const struct output *output = &writing->outputs[index];
+    if (output->destination.is_stream || index >= MAX_UNNAMED_FILES)
+        return NULL;
+
+    int descriptor = open(folder_of(&writing->scratch, output->destination.target),
+                          O_TMPFILE | O_WRONLY | O_CLOEXEC, creation_mode(output));
+    return descriptor < 0 ? NULL : fill(writing, index, descriptor);
+}
+
+/* Appending keeps what a redirected descriptor has received so far. */
+static dotrt_error *write_stream(struct writing *writing, int index) {
+    if (!writing->outputs[index].destination.is_stream)
+        return NULL;
+
+    int descriptor = open(writing->paths[index], O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (descriptor < 0)
+        return system_error("open");
+
+    TRY(fill(writing, index, descriptor));
+    return close_file(&writing->outputs[index]);
+}
+
+/* The output's address keeps the threads of a process apart; the attempt skips stale files. */
+static dotrt_error *name_temporary(struct writing *writing, int index) {
+    struct arena *scratch = &writing->scratch;
+    struct output *output = &writing->outputs[index];
+    const char *target = output->destination.target;
+
+    for (int attempt = 0; !output->destination.is_stream && !output->temporary; attempt++) {
+        const char *name =
+            arena_printf(scratch, "%.*s" OUTPUT_TEMPORARY_PREFIX "%ld-%p-%d", folder_length(target),
+                         target, (long)getpid(), (void *)output, attempt);
+
+        if (output->file) {
+            const char *unnamed = arena_printf(scratch, "/proc/self/fd/%d", fileno(output->file));
+            if (linkat(AT_FDCWD, unnamed, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0)
+                output->temporary = name;
+            else if (errno != EEXIST)
+                TRY(close_file(output));
+            continue;
+        }
+
+        int descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, creation_mode(output));
+        if (descriptor >= 0) {
+            output->temporary = name;
+            TRY(fill(writing, index, descriptor));
+        } else if (errno != EEXIST) {
+            return system_error("create");
+        }
+    }
+    return close_file(output);
+}
+
+/* ---- All files together ---------------------------------------------------------------------- */
+
+/* A file system without hard links gets no backup: there, a failed rename cannot be undone. */
+static void keep_backup(struct arena *scratch, struct output *output) {
+    if (!output->temporary || output->destination.mode < 0)
+        return;
+
+    const char *name = arena_printf(scratch, "%s-earlier", output->temporary);
+    if (link(output->destination.target, name) == 0)
+        output->backup = name;
+}
+
+static dotrt_error *withdraw(struct output *output) {
+    const struct destination *destination = &output->destination;
+    const char *backup = output->backup;
+    output->backup = NULL; /* it is the only copy now, so it outlives even a failure here */
+
+    if (backup && rename(backup, destination->target) != 0)
+        return system_error("restore");
+    if (destination->mode < 0 && unlink(destination->target) != 0)
+        return system_error("remove");
+    return NULL;
+}
+
+static dotrt_error *publish(struct writing *writing) {
+    struct output *outputs = writing->outputs;
+    for (int i = 0; i < writing->count - 1; i++)
+        keep_backup(&writing->scratch, &outputs[i]);
+
+    for (int i = 0; i < writing->count; i++) {
+        if (outputs[i].temporary &&
+            rename(outputs[i].temporary, outputs[i].destination.target) != 0) {
+            dotrt_error *error = error_wrap(system_error("replace"), "%s", writing->paths[i]);
+            for (int earlier = 0; earlier < i; earlier++)
+                error = error_first(error, withdraw(&outputs[earlier]));
+            return error;
+        }
+        outputs[i].temporary = NULL;
+    }
+    return NULL;
+}
+
+static dotrt_error *locate(struct writing *writing, int index) {
+    struct destination *destination = &writing->outputs[index].destination;
+    if (!writing->is_private)
+        return output_locate(&writing->scratch, writing->paths[index], destination);
+
+    *destination = (struct destination){writing->paths[index], .mode = 0600};
+    return NULL;
+}
+
+static dotrt_error *for_each(struct writing *writing,
+                             dotrt_error *(*step)(struct writing *writing, int index)) {
+    for (int i = 0; i < writing->count; i++)
+        TRY_IN(step(writing, i), "%s", writing->paths[i]);
+    return NULL;
+}
+
+static dotrt_error *write_guarded(struct writing *writing) {
+    ARENA_GUARD(&writing->scratch);
+    writing->outputs = NEW_ARRAY(&writing->scratch, struct output, writing->count);
+    TRY(for_each(writing, locate));
+
+    /* What a pipe has received cannot be taken back, so the pipes come as late as they can. But a
+     * pipe may wait for ever, so signals must still be delivered. */
+    TRY(for_each(writing, write_unnamed));
+    TRY(for_each(writing, write_stream));
+
+    sigset_t all;
+    sigfillset(&all);
+    (void)pthread_sigmask(SIG_BLOCK, &all, NULL);
+
+    TRY(for_each(writing, name_temporary));
+    return publish(writing);
+}
+
+/* The outcome is settled by now, and no failure here would change it. */
+static void clean_up(struct output *output) {
+    if (output->file)
+        (void)fclose(output->file);
+    if (output->temporary)
+        (void)unlink(output->temporary);
+    if (output->backup)
+        (void)unlink(output->backup);
+}
+
+static dotrt_error *write_all(struct writing writing) {
+    /* A pipe whose reader has gone raises SIGPIPE, which would end the process. Blocked and then
+     * discarded, the signal leaves an ordinary error. */
+    sigset_t broken_pipe, earlier;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    (void)pthread_sigmask(SIG_BLOCK, &broken_pipe, &earlier);
+
+    dotrt_error *error = write_guarded(&writing);
+    for (int i = 0; writing.outputs && i < writing.count; i++)
+        clean_up(&writing.outputs[i]);
+    arena_release(&writing.scratch);
+
+    if (!sigismember(&earlier, SIGPIPE))
+        (void)sigtimedwait(&broken_pipe, NULL, &(struct timespec){0}); /* fails if there was none */
+    (void)pthread_sigmask(SIG_SETMASK, &earlier, NULL);
+    return error;
+}
+
+dotrt_error *outputs_write(const char *const *paths, int count, output_printer *print,
+                           const void *context) {
+    return write_all((struct writing){paths, count, print, context});
+}
+
+struct bytes {
+    const void *start;
+    size_t size;
+};
+
+static dotrt_error *print_bytes(struct arena *scratch, FILE *file, const void *context, int index) {
+    const struct bytes *bytes = context;
+    (void)scratch;
+    return output_bytes(file, bytes[index].start, bytes[index].size);
+}
+
+dotrt_error *output_write_file(const char *path, const void *bytes, size_t size) {
+    return outputs_write(&path, 1, print_bytes, &(struct bytes){bytes, size});
+}
+
+dotrt_error *output_write_private(const char *path, const void *bytes, size_t size) {
+    return write_all(
+        (struct writing){&path, 1, print_bytes, &(struct bytes){bytes, size}, .is_private = true});
+}

@@ -1,0 +1,131 @@
+/* An element of a product may cancel to nearly zero, and still carry the rounding errors of terms
+ * that were as large as its neighbours. So an element's scale is its neighbours' largest magnitude.
+ * But a mask, an outlier or a row of another scale is no such neighbour. The scale is therefore
+ * taken from the whole array, from the row and from the column, and the least of the three counts;
+ * and in each of these, values beyond a gap in the magnitudes do not count.
+ *
+ * All magnitudes here are exponents, as frexp gives them. */
+#include "ir/data/scales.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "ir/data/walk.h"
+
+enum {
+    NO_EXPONENT = INT16_MIN, /* of a zero, an infinity or a NaN */
+    LOWEST = DBL_MIN_EXP - DBL_MANT_DIG,
+    EXPONENTS = DBL_MAX_EXP - LOWEST + 1,
+
+    /* That k values of one scale lie g octaves below the others has a chance of about 2^-gk. */
+    LEAST_GAP = 3,
+    GAP_ODDS = 24,
+    LINE_ODDS = 16,
+
+    MASK_EXPONENT = 14, /* that of -1e4, the smallest mask in common use */
+};
+
+/* Some elements of the array, by row-major position. */
+struct line {
+    int64_t first, stride, count;
+    int odds; /* a few values may all be small by chance, so k of them get odds/k more octaves */
+};
+
+struct estimate {
+    const int16_t *exponents;
+    int16_t *scales;
+    int64_t counts[EXPONENTS]; /* zero between lines */
+    int16_t scale_of[EXPONENTS];
+};
+
+static int16_t exponent_of(struct scalar value) {
+    double real = fabs((double)value.real), imag = fabs((double)value.imag);
+    double magnitude = fmax(isfinite(real) ? real : 0, isfinite(imag) ? imag : 0);
+    return (int16_t)(magnitude > 0 ? ilogb(magnitude) + 1 : NO_EXPONENT);
+}
+
+/* Sets scale_of for the exponents from low to high, of which there are `below` in the line. */
+static void scale_groups(struct estimate *estimate, int low, int high, int64_t below, int odds) {
+    int scale = high + 1 + (int)divide_up(odds, below);
+
+    for (int exponent = high, above = high; exponent >= low; exponent--) {
+        int64_t count = estimate->counts[exponent - LOWEST];
+        int gap = above - exponent - 1;
+        if (count == 0)
+            continue;
+
+        /* The values below a gap may be the rounding errors of those above it, as in a product that
+         * gives the identity. They keep a scale of up to 1, unless those above are masks. */
+        if (gap >= LEAST_GAP && gap * below >= GAP_ODDS) {
+            int64_t own = exponent + 1 + divide_up(odds, below);
+            scale = (int)min64(scale, above < MASK_EXPONENT ? max64(own, 0) : own);
+        }
+
+        estimate->scale_of[exponent - LOWEST] = (int16_t)scale;
+        estimate->counts[exponent - LOWEST] = 0;
+        below -= count;
+        above = exponent;
+    }
+}
+
+static void scale_line(struct estimate *estimate, struct line line) {
+    int64_t end = line.first + line.count * line.stride, counted = 0;
+    int low = DBL_MAX_EXP, high = LOWEST;
+
+    for (int64_t at = line.first; at < end; at += line.stride) {
+        int exponent = estimate->exponents[at];
+        if (exponent == NO_EXPONENT)
+            continue;
+
+        estimate->counts[exponent - LOWEST]++;
+        counted++;
+        low = (int)min64(low, exponent);
+        high = (int)max64(high, exponent);
+    }
+    if (counted == 0)
+        return;
+
+    /* A zero goes with the smallest values, unless there is nothing else but masks. */
+    scale_groups(estimate, low, high, counted, line.odds);
+    int of_zero = low < MASK_EXPONENT ? estimate->scale_of[low - LOWEST] : line.odds;
+
+    for (int64_t at = line.first; at < end; at += line.stride) {
+        int exponent = estimate->exponents[at];
+        int scale = exponent == NO_EXPONENT ? of_zero : estimate->scale_of[exponent - LOWEST];
+        estimate->scales[at] = (int16_t)min64(estimate->scales[at], scale);
+    }
+}
+
+static void scale_array(struct estimate *estimate, const dotrt_shape *shape) {
+    int64_t elements = shape_elements(shape), stride = 1;
+    scale_line(estimate, (struct line){0, 1, elements});
+
+    /* Rows and columns are along the last two axes that are longer than 1. */
+    for (int d = shape->rank - 1, axes = 0; d >= 0 && axes < 2; stride *= shape->dims[d--]) {
+        int64_t extent = shape->dims[d], lines = extent > 1 ? elements / extent : 0;
+        axes += extent > 1;
+
+        for (int64_t i = 0; lines > 1 && i < lines; i++)
+            scale_line(estimate, (struct line){i / stride * stride * extent + i % stride, stride,
+                                               extent, LINE_ODDS + ilogb((double)lines)});
+    }
+}
+
+int16_t *scales_estimate(const dotrt_shape *shape, const void *data) {
+    int64_t elements = shape_elements(shape);
+    int16_t *scales = calloc(elements + 1, 2 * sizeof *scales);
+    if (!scales)
+        return NULL;
+
+    int16_t *exponents = scales + elements;
+    struct walk walk = {.shape = shape};
+
+    for (int64_t at = 0; at < elements; at++, walk_advance(&walk)) {
+        exponents[at] = exponent_of(element_load(shape->type, data, walk.offset));
+        scales[at] = DBL_MAX_EXP;
+    }
+    scale_array(&(struct estimate){exponents, scales}, shape);
+    return scales;
+}

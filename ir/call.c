@@ -161,6 +161,15 @@ static dotrt_shape matrix_shape(const dotrt_call *call, const dotrt_operand *mat
                          {matrix->stride, down ? 1 : matrix->ld, down ? matrix->ld : 1}};
 }
 
+size_t gemm_member_bytes(const dotrt_call *call, const dotrt_operand *operand) {
+    dotrt_shape shape =
+        matrix_shape(call, operand,
+                     operand == &call->a ? extents_of_a(call) : (struct extents){call->k, call->n});
+
+    shape.dims[0] = 1;
+    return dotrt_shape_bytes(&shape);
+}
+
 static dotrt_shape vector_shape(const dotrt_call *call, const dotrt_operand *vector,
                                 int64_t length) {
     return (dotrt_shape){

@@ -20,5 +20,8 @@ bool call_does_nothing(const dotrt_call *call);
 /* True if, by its stride, no member's C reaches the start of the next one's. */
 bool call_results_are_apart(const dotrt_call *call);
 
+/* The bytes that one member's A or B spans, in a gemm. */
+size_t gemm_member_bytes(const dotrt_call *call, const dotrt_operand *operand);
+
 /* The call must have been verified. */
 dotrt_error *call_write(const dotrt_call *call, dotrt_program **program);

@@ -114,15 +114,58 @@ static dotrt_error *act_on_members(blas_action *act, dotrt_blas *blas, const dot
                                    void *stream) {
     if (call->flags & DOTRT_BATCH_REDUCE && call->device_beta)
         return UNSUPPORTED("a sum of unevenly spaced members needs its scalars on the host");
-    if ((type_bits(call->a.type) == 4 && call->a.stride % 2 != 0) ||
-        (type_bits(call->b.type) == 4 && call->b.stride % 2 != 0) || type_bits(call->c.type) == 4)
-        return UNSUPPORTED("4-bit members that run one by one must be operands, on whole bytes");
 
     for (int64_t member = 0; member < call_members(call); member++) {
         dotrt_call single = one_member(call, member);
         TRY_IN(act(blas, &single, stream), "member %" PRId64, member);
     }
     return NULL;
+}
+
+/* One member at a time, such a sum would be rounded to C's type after each. */
+static bool is_narrow_sum(const dotrt_call *call) {
+    bool reads_operands = !call->alpha || call->alpha->real != 0 || call->alpha->imag != 0;
+    return call->flags & DOTRT_BATCH_REDUCE && type_widened(call->c.type) != call->c.type &&
+           reads_operands;
+}
+
+/* Runs a sum as one execution, on evenly spaced copies of the operands that are not so. */
+static dotrt_error *act_on_gathered(blas_action *act, dotrt_blas *blas, const dotrt_call *call,
+                                    void *stream) {
+    dotrt_device *device = blas->device;
+    dotrt_call whole = *call;
+    const dotrt_operand *given[] = {&call->a, &call->b};
+    dotrt_operand *operands[] = {&whole.a, &whole.b};
+    int64_t pitches[2], bytes = 0;
+
+    for (int i = 0; i < 2; i++) {
+        pitches[i] =
+            find_stride(operands[i], call->batch)
+                ? 0
+                : round_up((int64_t)gemm_member_bytes(call, given[i]) + 1, ARENA_ALIGNMENT);
+        if (!checked_multiply(pitches[i], call->batch, &(int64_t){0}) ||
+            !checked_add(bytes, pitches[i] * call->batch, &bytes))
+            return error_out_of_memory();
+    }
+
+    TRY(workspaces_grow(&blas->gathered, device, (size_t)bytes));
+    char *next = workspaces_largest(&blas->gathered).address;
+
+    for (int i = 0; i < 2; i++) {
+        if (pitches[i] > 0)
+            *operands[i] = (dotrt_operand){given[i]->type, given[i]->op, next, given[i]->ld,
+                                           pitches[i] * 8 / type_bits(given[i]->type)};
+
+        for (int64_t member = 0; pitches[i] > 0 && member < call->batch; member++) {
+            struct copy copy = {next, member_of(given[i], member).address,
+                                gemm_member_bytes(call, given[i])};
+            TRY(verify_buffer(device, (dotrt_buffer){(void *)copy.from, copy.bytes}, copy.bytes,
+                              1));
+            TRY(act == blas_enqueue ? device->backend->copy(device, &copy, stream) : NULL);
+            next += pitches[i];
+        }
+    }
+    return act(blas, &whole, stream);
 }
 
 static dotrt_error *read_call(const dotrt_call *calls, size_t index, dotrt_call *call) {
@@ -133,20 +176,31 @@ static dotrt_error *read_call(const dotrt_call *calls, size_t index, dotrt_call 
     return NULL;
 }
 
-static dotrt_error *act_on_call(blas_action *act, dotrt_blas *blas, const dotrt_call *calls,
-                                size_t index, void *stream) {
-    dotrt_call call = {0}, whole;
-    TRY(read_call(calls, index, &call));
+dotrt_error *blas_act(blas_action *act, dotrt_blas *blas, const dotrt_call *call, void *stream) {
+    dotrt_call whole;
 
-    if (call_does_nothing(&call))
+    if (call_does_nothing(call))
         return NULL;
-    if (is_even(&call, &whole))
+    if (is_even(call, &whole))
         return act(blas, &whole, stream);
 
+    if ((type_bits(call->a.type) == 4 && call->a.stride % 2 != 0) ||
+        (type_bits(call->b.type) == 4 && call->b.stride % 2 != 0) || type_bits(call->c.type) == 4)
+        return UNSUPPORTED("4-bit members that run one by one must be operands, on whole bytes");
+    if (is_narrow_sum(call))
+        return act_on_gathered(act, blas, call, stream);
+
     /* A pin that some member cannot have must leave C as it is. */
-    if (call.pinned)
-        TRY(act_on_members(blas_keep, blas, &call, stream));
-    return act_on_members(act, blas, &call, stream);
+    if (call->pinned)
+        TRY(act_on_members(blas_keep, blas, call, stream));
+    return act_on_members(act, blas, call, stream);
+}
+
+static dotrt_error *act_on_call(blas_action *act, dotrt_blas *blas, const dotrt_call *calls,
+                                size_t index, void *stream) {
+    dotrt_call call = {0};
+    TRY(read_call(calls, index, &call));
+    return blas_act(act, blas, &call, stream);
 }
 
 dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls, size_t count, void *stream) {
@@ -169,6 +223,7 @@ dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *ty
     dotrt_call call = {0};
     TRY(read_call(given, 0, &call));
 
+    typical->whole = call;
     typical->count = call_does_nothing(&call) ? 0 : is_even(&call, &typical->items[0]) ? 1 : 2;
     if (typical->count == 2) {
         typical->items[0] = one_member(&call, 0);
@@ -207,6 +262,7 @@ void dotrt_blas_release(dotrt_blas *blas) {
 
     blas_forget(blas);
     workspaces_release(&blas->workspaces, blas->device);
+    workspaces_release(&blas->gathered, blas->device);
     arena_release(&blas->names);
     dotrt_device_release(blas->device);
     free(blas);

@@ -40,7 +40,8 @@ struct dotrt_blas {
     dotrt_device *device;
     dotrt_blas_options options;
     struct workspaces workspaces;
-    struct arena names; /* of the algorithms that were last listed */
+    struct workspaces gathered; /* for copies of unevenly spaced operands */
+    struct arena names;         /* of the algorithms that were last listed */
 
     struct ready_call *slots[CALL_SLOTS];
     int count;
@@ -49,7 +50,7 @@ struct dotrt_blas {
 
 /* The executions that stand for all of a call's: itself, or else its first and its last member. */
 struct typical_calls {
-    dotrt_call items[2];
+    dotrt_call whole, items[2];
     int count;
 };
 
@@ -67,6 +68,13 @@ dotrt_error *blas_try(dotrt_blas *blas, const dotrt_call *call);
 /* These keep the call's executable. They wait for the stream only to make room for that. */
 typedef dotrt_error *blas_action(dotrt_blas *blas, const dotrt_call *call, void *stream);
 blas_action blas_keep, blas_enqueue;
+
+/* Acts on each execution of a verified call. */
+dotrt_error *blas_act(blas_action *act, dotrt_blas *blas, const dotrt_call *call, void *stream);
+
+/* Points a call that goes by strides at a copy of its C, which is aligned as C is. The caller frees
+ * `memory` once the stream has finished. */
+dotrt_error *blas_copy_c(dotrt_blas *blas, dotrt_call *call, void *stream, void **memory);
 
 dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
                        const dotrt_tuning_options *options, void *stream);

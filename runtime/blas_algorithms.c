@@ -144,7 +144,7 @@ struct timed_call {
 
 static dotrt_error *launch_call(const void *context, void *stream) {
     const struct timed_call *timed = context;
-    return dotrt_blas_run(timed->blas, timed->call, 1, stream);
+    return blas_act(blas_enqueue, timed->blas, timed->call, stream);
 }
 
 static dotrt_error *refuse_capture(dotrt_device *device, void *stream) {
@@ -162,9 +162,24 @@ dotrt_error *dotrt_blas_time(dotrt_blas *blas, const dotrt_call *call, void *str
     REQUIRE(call);
     TRY(refuse_capture(blas->device, stream));
 
-    struct timed_call timed = {blas, call};
+    struct typical_calls calls = {0};
+    void *memory = NULL;
+    TRY(blas_read_typical(call, &calls));
+
+    /* Members that run one by one all write the one copy of C. */
+    dotrt_error *error =
+        calls.count > 0 ? blas_copy_c(blas, &calls.items[0], stream, &memory) : NULL;
+    if (calls.count > 0)
+        calls.whole.c = calls.items[0].c;
+
+    struct timed_call timed = {blas, &calls.whole};
     struct timed_work work = {blas->device, stream, launch_call, &timed};
-    return time_median(&work, burst_seconds, seconds);
+    if (!error)
+        error = time_median(&work, burst_seconds, seconds);
+
+    error = error_first(error, dotrt_device_wait(blas->device, stream));
+    dotrt_device_free(blas->device, memory);
+    return error;
 }
 
 dotrt_error *dotrt_blas_tune(dotrt_blas *blas, const dotrt_call *given,

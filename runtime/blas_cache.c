@@ -288,30 +288,34 @@ static dotrt_error *tune_ready(const struct ready_call *ready, const dotrt_call 
     return NULL;
 }
 
-/* The tuner takes a binding, whose buffers may not interleave. So it gets a copy of C, as aligned.
- */
-dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
-                       const dotrt_tuning_options *options, void *stream) {
-    dotrt_device *device = blas->device;
+dotrt_error *blas_copy_c(dotrt_blas *blas, dotrt_call *call, void *stream, void **memory) {
     struct ready_call *ready;
     TRY(find_ready(blas, call, stream, &ready));
 
     const dotrt_program *program = ready->bound.executable->plan->program;
     size_t bytes = dotrt_shape_bytes(&dotrt_program_port(program, DOTRT_RESULTS, 0)->shape);
-    char *memory;
-    TRY(dotrt_device_allocate(device, bytes + ARENA_ALIGNMENT, (void **)&memory));
+    TRY(dotrt_device_allocate(blas->device, bytes + ARENA_ALIGNMENT, memory));
 
-    struct copy copy = {memory + (uintptr_t)call->c.address % ARENA_ALIGNMENT, call->c.address,
-                        bytes};
+    struct copy copy = {(char *)*memory + (uintptr_t)call->c.address % ARENA_ALIGNMENT,
+                        call->c.address, bytes};
+    call->c.address = copy.to;
+    return blas->device->backend->copy(blas->device, &copy, stream);
+}
+
+/* The tuner takes a binding, whose buffers may not interleave. So it gets a copy of C. */
+dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
+                       const dotrt_tuning_options *options, void *stream) {
+    struct ready_call *ready;
     dotrt_call moved = *call;
-    moved.c.address = copy.to;
+    void *memory = NULL;
+    TRY(find_ready(blas, call, stream, &ready));
 
-    dotrt_error *error = device->backend->copy(device, &copy, NULL);
+    dotrt_error *error = blas_copy_c(blas, &moved, NULL, &memory);
     if (!error)
         error = tune_ready(ready, &moved, options);
 
-    error = error_first(error, dotrt_device_wait(device, NULL));
-    dotrt_device_free(device, memory);
+    error = error_first(error, dotrt_device_wait(blas->device, NULL));
+    dotrt_device_free(blas->device, memory);
     return error;
 }
 

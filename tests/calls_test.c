@@ -449,3 +449,39 @@ DEVICE_TEST(calls, a_call_is_a_program_that_can_be_recorded) {
     cr_expect_eq(dotrt_program_port(program, DOTRT_RESULTS, 0)->alias, 2);
     check_program(device, program);
 }
+
+/* A bf16 sum stops growing at 256 if it is rounded after each member. */
+DEVICE_TEST(calls, an_uneven_sum_is_rounded_once_and_timing_leaves_c_alone) {
+    enum {
+        MEMBERS = 384
+    };
+    const uint16_t one = 0x3f80, two = 0x4000, expected = 0x43c1; /* 2 + 384 */
+    uint16_t host[] = {one, one, one, two}, *memory;
+    const void *addresses[MEMBERS];
+    dotrt_blas *blas;
+
+    ASSERT_OK(dotrt_device_allocate(device, sizeof host, (void **)&memory));
+    ASSERT_OK(dotrt_device_write(device, memory, host, sizeof host));
+    for (int i = 0; i < MEMBERS; i++)
+        addresses[i] = memory + i % 3;
+
+    dotrt_call call = {sizeof call,
+                       DOTRT_GEMM,
+                       DOTRT_BATCH_REDUCE,
+                       1,
+                       1,
+                       1,
+                       MEMBERS,
+                       .a = {DOTRT_BF16, .ld = 1, .addresses = addresses},
+                       .b = {DOTRT_BF16, .address = memory, .ld = 1},
+                       .c = {DOTRT_BF16, .address = memory + 3, .ld = 1},
+                       .beta = &(dotrt_scalar){1}};
+    ASSERT_OK(dotrt_blas_create(device, NULL, &blas));
+    ASSERT_OK(dotrt_blas_time(blas, &call, NULL, &(double){0}));
+    ASSERT_OK(dotrt_blas_run(blas, &call, 1, NULL));
+
+    ASSERT_OK(dotrt_device_read(device, host, memory, sizeof host));
+    cr_expect_eq(host[3], expected);
+    dotrt_blas_release(blas);
+    dotrt_device_free(device, memory);
+}

@@ -53,24 +53,26 @@ DEVICE_TEST(rounding, fused_readers_see_the_stored_value) {
         expect_unfolded(device, examples[i].text, examples[i].expected);
 }
 
-/* Each sum of the dot is 4 * k * 32 * 32, which overflows f16 from k = 16 on. */
-DEVICE_TEST(rounding, an_epilogue_sees_the_overflow_of_its_dot) {
-    static const struct {
-        const char *solver;
-        int m, n, k;
-    } cases[] = {{NULL, 4, 64, 64}, {"strided", 64, 64, 64}, {"strided", 16, 16, 16384}};
+/* Each sum of the dot is k * 128 * 32, which overflows f16 from k = 16 on. */
+static void expect_overflow_seen(dotrt_device *device, const char *solver, int side, int k) {
+    struct trial trial =
+        begin_trial(device, parse("a = f16[%d,%d] parameter(0)\nb = f16[%d,%d] parameter(1)\n"
+                                  "d = dot(a, b), " BY_ROWS "\nok = is-finite(d)",
+                                  side, k, side, k));
+    trial.options.solver = solver;
+    fill_parameter(&trial, 0, 128);
+    fill_parameter(&trial, 1, 32);
 
-    for (int i = 0; i < (is_gpu(device) ? COUNT_OF(cases) : 1); i++) {
-        struct trial trial =
-            begin_trial(device, parse("a = f16[%d,%d] parameter(0)\nb = f16[%d,%d] parameter(1)\n"
-                                      "d = dot(a, b), " BY_ROWS "\nok = is-finite(d)",
-                                      cases[i].m, cases[i].k, cases[i].n, cases[i].k));
-        trial.options.solver = cases[i].solver;
-        fill_parameter(&trial, 0, 128);
-        fill_parameter(&trial, 1, 32);
+    run_trial(&trial);
+    expect_all(&trial, 0, 0);
+    trial_release(&trial);
+}
 
-        run_trial(&trial);
-        expect_all(&trial, 0, 0);
-        trial_release(&trial);
-    }
+DEVICE_TEST(rounding, the_overflow_of_a_dot_is_seen) {
+    expect_overflow_seen(device, NULL, 8, 64);
+}
+
+KERNEL_TEST(rounding, a_fused_epilogue_sees_it_with_and_without_split_k) {
+    expect_overflow_seen(device, "strided", 64, 64);
+    expect_overflow_seen(device, "strided", 16, 16384);
 }

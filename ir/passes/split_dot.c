@@ -37,7 +37,7 @@ static struct split split_of(enum algorithm algorithm) {
     case ALGORITHM_BF16_X9:
         return (struct split){3, 4, BF16_MANTISSA_BITS, 256};
     case ALGORITHM_TF32_X3:
-        return (struct split){2, 1, TF32_MANTISSA_BITS, 256};
+        return (struct split){2, 1, TF32_MANTISSA_BITS, 192};
     default:
         return (struct split){0};
     }

@@ -3,6 +3,7 @@ sources += files(
     'cache.c',
     'digest.c',
     'error.c',
+    'lock.c',
     'output.c',
     'records.c',
     'table.c',

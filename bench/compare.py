@@ -51,7 +51,7 @@ SHORTCUTS = ["--allow-tf32", "--allow-fast-fp8"]  # XLA takes both by default
 STAGES = ("cold", "untuned", "tuning", "warm", "tuned")
 SPEED_STAGES = ("untuned", "tuned")  # the others only say how long it takes to get ready
 UNDECIDED = "no element differs"
-CHAIN_TOLERANCE = 2**-8  # of the largest value: a few roundings to TF32
+CHAIN_TOLERANCE = 2**-8  # of the scale: a few roundings to TF32
 
 Check = Future[subprocess.CompletedProcess[str]]
 

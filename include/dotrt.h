@@ -15,9 +15,12 @@
  * function may be called from any thread. A callback runs on the thread that called dotrt, so on
  * several at once if the handle is shared, and it must not call dotrt.
  *
+ * A fork waits until no other thread holds a lock of dotrt's or is inside OpenBLAS for it, so the
+ * child can go on using the CPU.
+ *
  * Structs that may grow start with their size: set `.size = sizeof options`. A zeroed field means
- * the default, and so does passing NULL for a whole struct of options. An older library takes a
- * newer struct as long as the fields that it lacks are zero.
+ * the default, or is refused where there is none. NULL for a whole struct of options means all the
+ * defaults. An older library takes a newer struct as long as the fields that it lacks are zero.
  */
 #ifndef DOTRT_H
 #define DOTRT_H
@@ -98,7 +101,8 @@ typedef enum dotrt_type {
 
 #define DOTRT_MAX_RANK 16
 
-/* Strides count elements and are never negative. A stride of 0 repeats a parameter's elements. */
+/* Strides count elements and are never negative. A stride of 0 repeats a parameter's elements. A
+ * shape whose strides are all 0 counts as unfinished, and is refused if it has several elements. */
 typedef struct dotrt_shape {
     dotrt_type type;
     int32_t rank;
@@ -515,7 +519,8 @@ typedef struct dotrt_device_options {
     void (*free)(void *user, void *memory);
     void *allocator_user;
 
-    /* Without it, diagnostics and what DOTRT_LOG asks for go to standard error. */
+    /* Without it, standard error gets diagnostics, what DOTRT_LOG asks for, and a warning when a
+     * GPU is passed over or a step falls back to a slower kernel than its plan names. */
     void (*log)(void *user, dotrt_log_level level, const char *message);
     void *log_user;
 
@@ -678,10 +683,11 @@ DOTRT_API void dotrt_executable_release(dotrt_executable *executable);
 
 /* ---- Weights --------------------------------------------------------------------------------- */
 
-/* The packed forms of constant parameters, known by their addresses. A binding adds the forms that
- * it lacks, on the device's own stream, and waits for them; so its constant parameters must hold
- * their values by then. Executables that need the same form share it. So may threads, whose
- * bindings take turns; a launch of recorded commands does not. */
+/* The packed forms of constant parameters. A binding packs, on the device's own stream, each form
+ * that its executable or its commands have not used yet, or whose parameter dotrt has allocated or
+ * written since, and waits for that; so its constant parameters must hold their values by then.
+ * Executables that pack the same memory alike share one form. So may threads, whose bindings take
+ * turns; a launch of recorded commands does not. */
 typedef struct dotrt_weights dotrt_weights;
 
 DOTRT_API dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights);
@@ -798,7 +804,8 @@ typedef struct dotrt_operand {
     int64_t ld; /* the leading dimension; or the increment, which may be negative as in BLAS */
 
     /* Member i lies i times `stride` elements from `address`, or `indices[i]` times; or it is at
-     * `addresses[i]`. Both arrays are on the host, and are read during the call. */
+     * `addresses[i]`. Both arrays are on the host, and are read during the call. A batch in which
+     * no operand has any of these is refused. */
     int64_t stride;
     const int64_t *indices;
     const void *const *addresses;
@@ -883,7 +890,7 @@ DOTRT_API dotrt_error *dotrt_blas_validate(dotrt_blas *blas, const dotrt_call *c
 DOTRT_API dotrt_error *dotrt_blas_list_algorithms(dotrt_blas *blas, const dotrt_call *call,
                                                   const char *const **names, size_t *count);
 
-/* Runs the call many times, which spoils C, and waits for the stream. After a refusal the time is
+/* Runs the call many times on a copy of C, and waits for the stream. After a refusal the time is
  * infinite, and the handle and the stream are as usable as before. */
 DOTRT_API dotrt_error *dotrt_blas_time(dotrt_blas *blas, const dotrt_call *call, void *stream,
                                        double *seconds);

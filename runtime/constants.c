@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/numbers.h"
 #include "ir/passes/passes.h"
 
@@ -83,9 +84,9 @@ dotrt_error *constants_place(struct constants *constants, dotrt_device *device,
                              const dotrt_plan *plan, char **addresses) {
     struct arena scratch = {0};
 
-    pthread_mutex_lock(&constants->lock);
+    lock_acquire(&constants->lock);
     dotrt_error *error = place_guarded(constants, device, plan, &scratch, addresses);
-    pthread_mutex_unlock(&constants->lock);
+    lock_release(&constants->lock);
 
     arena_release(&scratch);
     return error;

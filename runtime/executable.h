@@ -54,6 +54,12 @@ dotrt_error *import_saved_tuning(struct tuning *tuning, const dotrt_program *pro
 
 /* ---- variants.c ---- */
 
+/* The arena of an executable with named dimensions, from the most that any rehearsal needed. */
+int64_t arena_with_headroom(int64_t rehearsed_bytes);
+
+/* True if a plan for some sizes runs as it is, without regard to the libraries' workspace. */
+bool plan_fits_arena(const dotrt_plan *plan, int64_t arena_bytes);
+
 /* Prepares the usual variant, and sets the size of the workspace. */
 dotrt_error *variants_begin(dotrt_executable *executable);
 

@@ -296,14 +296,12 @@ static dotrt_error *foresee_arena(void *context, const int64_t *sizes) {
 /* Whether an executable, which sizes its arena by rehearsals, would have room for the plan. */
 static dotrt_error *foresee_room(const dotrt_plan *general, const dotrt_plan *sized, bool *fits) {
     struct foresight foresight = {general, general->arena_bytes};
-    *fits =
-        (sized->branch_count == 1 && !sized->tuning) || sized->arena_bytes <= general->arena_bytes;
+    *fits = plan_fits_arena(sized, general->arena_bytes);
     if (*fits)
         return NULL;
 
     TRY(for_each_rehearsal(general->program, foresee_arena, &foresight));
-    *fits = sized->arena_bytes <=
-            foresight.arena_bytes + round_up(foresight.arena_bytes / 8, ARENA_ALIGNMENT);
+    *fits = plan_fits_arena(sized, arena_with_headroom(foresight.arena_bytes));
     return NULL;
 }
 

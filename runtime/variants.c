@@ -6,12 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/numbers.h"
-
-/* A size between two rehearsed ones may lay its arena out a little worse than either. */
-enum {
-    ARENA_HEADROOM_DIVISOR = 8
-};
 
 static int dimension_count(const dotrt_executable *executable) {
     return executable->plan->program->dimensions.count;
@@ -157,7 +153,7 @@ dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,
 
 static struct variant *recall(dotrt_executable *executable, const int64_t *key) {
     struct variant *found = NULL;
-    pthread_mutex_lock(&executable->lock);
+    lock_acquire(&executable->lock);
 
     for (size_t i = 0; !found && i < executable->variant_count; i++) {
         struct variant *next = executable->variants[i];
@@ -168,13 +164,13 @@ static struct variant *recall(dotrt_executable *executable, const int64_t *key) 
         }
     }
 
-    pthread_mutex_unlock(&executable->lock);
+    lock_release(&executable->lock);
     return found;
 }
 
 static void remember(dotrt_executable *executable, struct variant *variant) {
     struct variant **variants = executable->variants, *evicted = NULL;
-    pthread_mutex_lock(&executable->lock);
+    lock_acquire(&executable->lock);
 
     size_t place = executable->variant_count;
     if (place == executable->variant_limit) {
@@ -191,14 +187,14 @@ static void remember(dotrt_executable *executable, struct variant *variant) {
     variants[place] = variant_retain(variant);
     variant->last_use = ++executable->uses;
 
-    pthread_mutex_unlock(&executable->lock);
+    lock_release(&executable->lock);
     variant_release(evicted);
 }
 
 /* Frees the memory of one rehearsal, if any is left. */
 static void forget_a_rehearsal(dotrt_executable *executable) {
     struct variant *forgotten = NULL;
-    pthread_mutex_lock(&executable->lock);
+    lock_acquire(&executable->lock);
 
     for (size_t i = 0; !forgotten && i < executable->variant_count; i++) {
         if (executable->variants[i]->is_rehearsal) {
@@ -207,7 +203,7 @@ static void forget_a_rehearsal(dotrt_executable *executable) {
         }
     }
 
-    pthread_mutex_unlock(&executable->lock);
+    lock_release(&executable->lock);
     variant_release(forgotten);
 }
 
@@ -249,6 +245,16 @@ static dotrt_error *rehearse(void *context, const int64_t *sizes) {
     return NULL;
 }
 
+/* A size between two rehearsed ones may lay its arena out a little worse than either. */
+int64_t arena_with_headroom(int64_t rehearsed_bytes) {
+    return rehearsed_bytes + round_up(rehearsed_bytes / 8, ARENA_ALIGNMENT);
+}
+
+/* A plan with neither branches nor tuning has nothing to give up. */
+bool plan_fits_arena(const dotrt_plan *plan, int64_t arena_bytes) {
+    return (plan->branch_count == 1 && !plan->tuning) || plan->arena_bytes <= arena_bytes;
+}
+
 dotrt_error *variants_begin(dotrt_executable *executable) {
     dotrt_plan *plan = executable->plan;
     struct needs needs = {.executable = executable};
@@ -267,8 +273,9 @@ dotrt_error *variants_begin(dotrt_executable *executable) {
                      &executable->usual));
     note_needs(&needs, executable->usual);
 
-    int64_t headroom = plan->is_sized ? (int64_t)needs.arena_bytes / ARENA_HEADROOM_DIVISOR : 0;
-    executable->arena_bytes = needs.arena_bytes + (size_t)round_up(headroom, ARENA_ALIGNMENT);
+    executable->arena_bytes = plan->is_sized
+                                  ? (size_t)arena_with_headroom((int64_t)needs.arena_bytes)
+                                  : needs.arena_bytes;
     executable->workspace_bytes = executable->arena_bytes + needs.library_bytes;
 
     size_t limit = plan->options.max_workspace_bytes;
@@ -284,8 +291,7 @@ dotrt_error *variants_begin(dotrt_executable *executable) {
 static dotrt_error *plan_within_workspace(const dotrt_executable *executable, const int64_t *sizes,
                                           dotrt_plan **plan) {
     TRY(plan_resize(executable->plan, sizes, false, plan));
-    if (((*plan)->branch_count == 1 && !(*plan)->tuning) ||
-        (size_t)(*plan)->arena_bytes <= executable->arena_bytes ||
+    if (plan_fits_arena(*plan, (int64_t)executable->arena_bytes) ||
         ((*plan)->tuning && (size_t)(*plan)->least_bytes <= executable->workspace_bytes))
         return NULL;
 

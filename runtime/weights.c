@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/numbers.h"
 #include "ir/passes/passes.h"
 
@@ -59,10 +60,10 @@ dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights)
         (dotrt_weights){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER, .end = &made->first};
     references_add(&device->references);
 
-    pthread_mutex_lock(&device->weights_lock);
+    lock_acquire(&device->weights_lock);
     made->next = device->weights;
     device->weights = made;
-    pthread_mutex_unlock(&device->weights_lock);
+    lock_release(&device->weights_lock);
 
     *weights = made;
     return NULL;
@@ -70,14 +71,14 @@ dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights)
 
 static void unlink_from_device(dotrt_weights *weights) {
     dotrt_device *device = weights->device;
-    pthread_mutex_lock(&device->weights_lock);
+    lock_acquire(&device->weights_lock);
 
     dotrt_weights **link = &device->weights;
     while (*link != weights)
         link = &(*link)->next;
     *link = weights->next;
 
-    pthread_mutex_unlock(&device->weights_lock);
+    lock_release(&device->weights_lock);
 }
 
 static void packing_release(struct packing *packing, dotrt_device *device) {
@@ -103,9 +104,9 @@ void dotrt_weights_release(dotrt_weights *weights) {
 }
 
 size_t dotrt_weights_bytes(dotrt_weights *weights) {
-    pthread_mutex_lock(&weights->lock);
+    lock_acquire(&weights->lock);
     size_t bytes = weights->bytes;
-    pthread_mutex_unlock(&weights->lock);
+    lock_release(&weights->lock);
     return bytes;
 }
 
@@ -122,12 +123,12 @@ dotrt_error *dotrt_weights_refresh(dotrt_weights *weights, void *stream) {
     REQUIRE(weights);
     dotrt_error *error = NULL;
 
-    pthread_mutex_lock(&weights->lock);
+    lock_acquire(&weights->lock);
     for (const struct packing *packing = weights->first; packing && !error; packing = packing->next)
         error = run_packing(packing, stream);
     for (int i = 0; i < weights->forms.count && !error; i++)
         weights->forms.items[i].is_stale = false;
-    pthread_mutex_unlock(&weights->lock);
+    lock_release(&weights->lock);
     return error;
 }
 
@@ -136,15 +137,15 @@ dotrt_error *dotrt_weights_refresh(dotrt_weights *weights, void *stream) {
 typedef void form_visitor(dotrt_weights *weights, struct form *form, const void *context);
 
 static void visit_forms(dotrt_device *device, form_visitor *visit, const void *context) {
-    pthread_mutex_lock(&device->weights_lock);
+    lock_acquire(&device->weights_lock);
 
     for (dotrt_weights *weights = device->weights; weights; weights = weights->next) {
-        pthread_mutex_lock(&weights->lock);
+        lock_acquire(&weights->lock);
         for (int i = 0; i < weights->forms.count; i++)
             visit(weights, &weights->forms.items[i], context);
-        pthread_mutex_unlock(&weights->lock);
+        lock_release(&weights->lock);
     }
-    pthread_mutex_unlock(&device->weights_lock);
+    lock_release(&device->weights_lock);
 }
 
 static void invalidate_form(dotrt_weights *weights, struct form *form, const void *context) {
@@ -389,11 +390,11 @@ static dotrt_error *place(struct bound *bound) {
                                                                  ? (const void *)bound->commands
                                                                  : bound->executable}};
 
-    pthread_mutex_lock(&weights->lock);
+    lock_acquire(&weights->lock);
     dotrt_error *error = place_guarded(&placing);
     if (!error)
         bound->weights_changes = weights->changes;
-    pthread_mutex_unlock(&weights->lock);
+    lock_release(&weights->lock);
 
     if (placing.packing)
         packing_release(placing.packing, weights->device);

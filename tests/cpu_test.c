@@ -310,3 +310,44 @@ Test(cpu, a_limit_on_address_space_is_an_error_and_no_hang, .timeout = 60) {
     expect_error(error, DOTRT_OUT_OF_MEMORY, "OpenBLAS needs");
     release_with_device(&trial);
 }
+
+static atomic_bool has_forked;
+
+/* Products of ever new shapes, some for LIBXSMM and some for OpenBLAS. */
+static void multiply_once(dotrt_device *device, int round) {
+    int m = 1 + round % 37, k = round % 2 ? 5 + round % 11 : 5000;
+    struct trial trial =
+        begin_trial(device, parse("x = f32[%d,%d] parameter(0)\ny = dot(x, x), " BY_ROWS, m, k));
+
+    run_trial(&trial);
+    trial_release(&trial);
+}
+
+static void *keep_multiplying(void *device) {
+    for (int round = 0; !has_forked; round++)
+        multiply_once(device, round);
+    return NULL;
+}
+
+Test(cpu, a_fork_beside_a_busy_thread_leaves_nothing_locked) {
+#ifdef DOTRT_SANITIZED
+    cr_skip_test("a fork can leave the sanitizer's own allocator locked");
+#endif
+    dotrt_device *device = open_cpu((dotrt_device_options){0});
+    pthread_t thread;
+    cr_assert_eq(pthread_create(&thread, NULL, keep_multiplying, device), 0);
+
+    for (int round = 0, status; round < 100; round++) {
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(20);
+            multiply_once(device, round);
+            _exit(0);
+        }
+        cr_assert(waitpid(child, &status, 0) == child && status == 0, "fork %d hung", round);
+    }
+
+    has_forked = true;
+    pthread_join(thread, NULL);
+    dotrt_device_release(device);
+}

@@ -10,6 +10,9 @@ test_args = library_args + [
 if has_cuda
     test_args += '-DHAS_CUDA'
 endif
+if get_option('b_sanitize') != 'none'
+    test_args += '-DDOTRT_SANITIZED'
+endif
 test_dependencies = [criterion, internal_dep]
 
 wrap_allocations = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free'

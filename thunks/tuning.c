@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
+
 dotrt_error *tuning_create(const char *machine, struct tuning *below, struct tuning **tuning) {
     *tuning = malloc(sizeof **tuning);
     if (!*tuning)
@@ -41,9 +43,9 @@ static dotrt_error *put_guarded(struct tuning *tuning, const char *key, const ch
 }
 
 static dotrt_error *put(struct tuning *tuning, const char *key, const char *text) {
-    pthread_mutex_lock(&tuning->lock);
+    lock_acquire(&tuning->lock);
     dotrt_error *error = put_guarded(tuning, key, text);
-    pthread_mutex_unlock(&tuning->lock);
+    lock_release(&tuning->lock);
     return error;
 }
 
@@ -56,9 +58,9 @@ static bool read_choice(const struct record *record, struct choice *choice) {
 
 static bool recall(struct tuning *tuning, struct arena *arena, const char *key,
                    struct choice *choice) {
-    pthread_mutex_lock(&tuning->lock);
+    lock_acquire(&tuning->lock);
     bool is_known = read_choice(records_find(&tuning->results, key), choice);
-    pthread_mutex_unlock(&tuning->lock);
+    lock_release(&tuning->lock);
     if (is_known)
         return true;
 
@@ -118,9 +120,9 @@ dotrt_error *tuning_export(struct tuning *tuning, struct arena *arena, struct re
                            const char *prefix) {
     jmp_buf *guard = arena->guard;
 
-    pthread_mutex_lock(&tuning->lock);
+    lock_acquire(&tuning->lock);
     dotrt_error *error = export_guarded(tuning, arena, records, prefix);
-    pthread_mutex_unlock(&tuning->lock);
+    lock_release(&tuning->lock);
 
     arena->guard = guard;
     return error;

@@ -36,5 +36,6 @@ bool choose_wide_form(const struct thunk *thunk, const struct target *target,
 void openblas_multiply(const struct contraction *contraction, const struct gemm *gemm,
                        struct operands operands);
 
-/* Makes sure that OpenBLAS has the memory for this many calls at once. */
-dotrt_error *openblas_reserve_buffers(int callers);
+/* Makes sure that OpenBLAS has the memory for this many calls at once, or else lowers the number
+ * to 1. */
+dotrt_error *openblas_reserve_buffers(int *callers);

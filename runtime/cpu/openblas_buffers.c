@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
+#include "base/lock.h"
+#include "base/numbers.h"
 #include "runtime/cpu/workers.h"
 
 /* OpenBLAS exports these, but its header does not declare them. */
@@ -19,28 +21,33 @@ enum {
 /* The buffers belong to the process, so this count does too. */
 static atomic_int reserved;
 
-static bool can_map_a_buffer(void) {
-    size_t bytes = (size_t)BUFFER_MIB << 20;
-    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static bool can_map(int buffers) {
+    size_t bytes = (size_t)buffers * BUFFER_MIB << 20;
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     return start != MAP_FAILED && munmap(start, bytes) == 0;
 }
 
-dotrt_error *openblas_reserve_buffers(int callers) {
-    int known = atomic_load(&reserved), count = 0;
+dotrt_error *openblas_reserve_buffers(int *callers) {
+    int known = atomic_load(&reserved);
     void *buffers[MAX_THREADS];
-    if (callers <= known)
-        return NULL;
 
-    while (count < callers && (count < known || can_map_a_buffer()))
-        buffers[count++] = blas_memory_alloc(0);
-    for (int i = 0; i < count; i++)
+    /* More threads must leave as much again for the program's own arrays. */
+    if (*callers > max64(known, 1) && !can_map(2 * *callers))
+        *callers = 1;
+    if (*callers <= known)
+        return NULL;
+    if (!can_map(1))
+        return error_new(DOTRT_OUT_OF_MEMORY,
+                         "out of memory: OpenBLAS needs %d MiB of address space", BUFFER_MIB);
+
+    fork_block();
+    for (int i = 0; i < *callers; i++)
+        buffers[i] = blas_memory_alloc(0);
+    for (int i = 0; i < *callers; i++)
         blas_memory_free(buffers[i]);
+    fork_unblock();
 
-    atomic_store(&reserved, count);
-    if (count == callers)
-        return NULL;
-    return error_new(DOTRT_OUT_OF_MEMORY,
-                     "out of memory: OpenBLAS needs %d MiB of address space for each of %d "
-                     "thread%s, and there is room for %d",
-                     BUFFER_MIB, callers, callers == 1 ? "" : "s", count);
+    atomic_store(&reserved, *callers);
+    return NULL;
 }

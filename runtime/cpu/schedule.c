@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/numbers.h"
 #include "runtime/cpu/gemm.h"
 
@@ -24,6 +25,7 @@ struct cpu_prepared {
     struct workers *workers;
     struct jit jit;
     bool calls_openblas;
+    bool is_serial;       /* OpenBLAS has memory for only one thread */
     struct task *by_wave; /* the steps of a run */
     struct task tasks[];  /* by step, and then those */
 };
@@ -108,7 +110,11 @@ static dotrt_error *prepare_tasks(struct cpu_prepared *own, const struct conditi
     qsort(own->by_wave, (size_t)(plan->steps.count - plan->packing_steps), sizeof(struct task),
           compare_waves);
     own->calls_openblas = openblas_callers > 0 || own->jit.was_refused;
-    return openblas_reserve_buffers(openblas_callers);
+
+    int granted = openblas_callers;
+    TRY(openblas_reserve_buffers(&granted));
+    own->is_serial = granted < openblas_callers;
+    return NULL;
 }
 
 dotrt_error *cpu_prepare(struct workers *workers, dotrt_device *device,
@@ -167,8 +173,20 @@ static void run_whole(void *context, size_t index) {
     run_share(errand->execution, &errand->tasks[index], 0);
 }
 
-static struct workers *workers_of(const struct execution *execution) {
-    return ((const struct cpu_prepared *)execution->prepared)->workers;
+/* OpenBLAS has locks of its own, and stops its threads at a fork. */
+static void run_on_workers(const struct execution *execution, worker_task *work,
+                           const struct task *tasks, int count) {
+    const struct cpu_prepared *prepared = (const struct cpu_prepared *)execution->prepared;
+    struct errand errand = {execution, tasks};
+
+    if (prepared->calls_openblas)
+        fork_block();
+    for (int i = 0; prepared->is_serial && i < count; i++)
+        work(&errand, (size_t)i);
+    if (!prepared->is_serial)
+        workers_run(prepared->workers, work, &errand, count);
+    if (prepared->calls_openblas)
+        fork_unblock();
 }
 
 dotrt_error *cpu_run_collective(const struct execution *execution, const struct thunk *step) {
@@ -188,8 +206,7 @@ static dotrt_error *run_task(const struct execution *execution, const struct tas
     else if (step->kind == THUNK_COLLECTIVE)
         TRY_IN(cpu_run_collective(execution, step), "instruction '%s'", step->source);
     else
-        workers_run(workers_of(execution), run_part, &(struct errand){execution, task},
-                    (int)max64(1, task->parts));
+        run_on_workers(execution, run_part, task, (int)max64(1, task->parts));
     return NULL;
 }
 
@@ -215,8 +232,7 @@ dotrt_error *cpu_enqueue(const struct execution *execution, int first, int end, 
             is_whole_run ? count_together(execution, tasks + done, end - first - done) : 0;
 
         if (together > 0)
-            workers_run(prepared->workers, run_whole, &(struct errand){execution, tasks + done},
-                        together);
+            run_on_workers(execution, run_whole, tasks + done, together);
         else
             TRY(run_task(execution, &tasks[done]));
         done += (int)max64(1, together);

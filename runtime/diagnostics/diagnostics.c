@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 
 struct entry {
     const char *text;
@@ -64,9 +65,9 @@ static dotrt_error *enter_locked(struct arena *arena, struct ledger *ledger, str
 /* Sets the entry's count to that of its text so far. */
 static dotrt_error *enter(struct diagnostics *diagnostics, struct ledger *ledger,
                           struct entry *entry) {
-    pthread_mutex_lock(&diagnostics->lock);
+    lock_acquire(&diagnostics->lock);
     dotrt_error *error = enter_locked(&diagnostics->arena, ledger, entry);
-    pthread_mutex_unlock(&diagnostics->lock);
+    lock_release(&diagnostics->lock);
     return error;
 }
 

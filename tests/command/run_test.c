@@ -181,3 +181,29 @@ Test(run, too_large_an_intermediate_is_refused) {
                           "c = dot(b, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n");
     expect_err("dotrt run wide.hlo", 2, "needs at least 65536.1 GiB");
 }
+
+Test(run, a_limit_on_memory_gives_a_result_or_an_error_and_no_hang, .timeout = 120) {
+#ifdef DOTRT_SANITIZED
+    cr_skip_test("a sanitizer needs unlimited address space");
+#endif
+    static const char line[] =
+        "ulimit -v %d; dotrt einsum ij,jk 'f32[512,512]' 'f32[512,512]' --device cpu --check";
+
+    expect_words(shell(line, 150000).err, "OpenBLAS needs");
+    expect_words(shell(line, 300000).err, "check passed");
+}
+
+Test(run, a_gpu_that_cannot_be_used_is_passed_over_with_the_reason) {
+    static const char line[] =
+        "echo 'int cuInit(int flags) { return %d; }' | cc -shared -xc - -o libcuda.so.1 && "
+        "export LD_LIBRARY_PATH=.:$LD_LIBRARY_PATH && dotrt einsum i,i 'f32[2]' 'f32[2]'";
+    enum {
+        NO_DEVICE = 100,
+        DRIVER_MISMATCH = 803,
+    };
+
+    struct outcome outcome = shell(line, DRIVER_MISMATCH);
+    cr_expect_eq(outcome.status, 0);
+    expect_words(outcome.err, "using the CPU, since the GPU cannot be used: ");
+    cr_expect_null(strstr(shell(line, NO_DEVICE).err, "GPU"));
+}

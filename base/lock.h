@@ -1,0 +1,20 @@
+/* Locks that a fork cannot leave held. The child of a fork has only the forking thread, so a lock
+ * that another thread held would stay locked for ever. A fork therefore waits until no thread is
+ * between fork_block and fork_unblock. */
+#pragma once
+
+#include <pthread.h>
+
+/* The two nest. They also go around calls of a library that has locks of its own. */
+void fork_block(void);
+void fork_unblock(void);
+
+static inline void lock_acquire(pthread_mutex_t *mutex) {
+    fork_block();
+    pthread_mutex_lock(mutex);
+}
+
+static inline void lock_release(pthread_mutex_t *mutex) {
+    pthread_mutex_unlock(mutex);
+    fork_unblock();
+}

@@ -2,16 +2,44 @@
 
 #include <string.h>
 
+#include "ir/sized.h"
+
+static void name_part(const struct emitter *emitter, struct request *request) {
+    if (!request->name)
+        request->name =
+            arena_printf(&emitter->program->arena, "%s.%s", emitter->name, op_name(request->op));
+}
+
 /* After a failure the parts stand for instruction 0, which exists, since expansions have operands.
  */
 int emit(struct emitter *emitter, struct request request) {
     int value = 0;
-    if (!request.name)
-        request.name =
-            arena_printf(&emitter->program->arena, "%s.%s", emitter->name, op_name(request.op));
+    name_part(emitter, &request);
     if (!emitter->error)
         emitter->error = program_add(emitter->program, &request, &value);
     return emitter->error ? 0 : value;
+}
+
+int declare_part(struct emitter *emitter, struct request request, unsigned varies) {
+    struct sizing sizing = {.inferred = varies};
+    int value = 0;
+
+    name_part(emitter, &request);
+    if (!emitter->error)
+        emitter->error =
+            program_declare(emitter->program, &request, varies ? &sizing : NULL, &value);
+    return emitter->error ? 0 : value;
+}
+
+int declare_convert(struct emitter *emitter, int operand, dotrt_type type) {
+    const struct instruction *source = program_at(emitter->program, operand);
+    dotrt_shape shape = shape_row_major(&source->shape);
+    if (shape.type == type)
+        return operand;
+
+    shape.type = type;
+    return declare_part(emitter, (struct request){OP_CONVERT, NULL, &operand, 1, .shape = &shape},
+                        source->varies);
 }
 
 int emit_unary(struct emitter *emitter, enum op op, int operand) {
@@ -122,6 +150,20 @@ static void major_to_minor(const dotrt_shape *shape, int64_t *order) {
         order[i] = reversed[shape->rank - 1 - i];
 }
 
+/* The same bits in row-major order, as elements of a wider or a narrower type. */
+static int emit_other_width(struct emitter *emitter, int operand, dotrt_type type) {
+    const dotrt_shape *from = program_shape(emitter->program, operand);
+    int64_t parts = type_bits(type) / type_bits(from->type);
+    int64_t wide_count = shape_elements(from) / (parts > 0 ? parts : 1);
+    int64_t dims[] = {wide_count, parts > 0 ? parts : type_bits(from->type) / type_bits(type)};
+    dotrt_shape shape = {0};
+
+    operand = emit_reshape(emitter, operand, parts > 0 ? 2 : 1, dims);
+    if (!emitter->error)
+        emitter->error = shape_make(type, parts > 0 ? 1 : 2, dims, &shape);
+    return emit(emitter, (struct request){OP_BITCAST_CONVERT, NULL, &operand, 1, .shape = &shape});
+}
+
 /* A bitcast keeps the order of the elements in memory, as the two declared layouts give it. */
 dotrt_error *expand_bitcast(dotrt_program *program, const struct request *request, int *value) {
     const dotrt_shape *from = program_shape(program, request->operands[0]);
@@ -129,10 +171,9 @@ dotrt_error *expand_bitcast(dotrt_program *program, const struct request *reques
 
     if (!to)
         return INVALID("bitcast needs a shape, since none can be inferred");
-    if (type_bits(from->type) != type_bits(to->type) || !shape_is_dense(from))
-        return UNSUPPORTED("a bitcast from %s to %s is not supported: it takes a dense operand, "
-                           "and keeps the element size",
-                           shape_text(from).string, shape_text(to).string);
+    if (!shape_is_dense(from))
+        return UNSUPPORTED("a bitcast takes a dense operand, but this one is %s",
+                           shape_text(from).string);
 
     int64_t from_order[MAX_RANK], to_order[MAX_RANK];
     major_to_minor(from, from_order);
@@ -146,10 +187,13 @@ dotrt_error *expand_bitcast(dotrt_program *program, const struct request *reques
 
     struct emitter emitter = {.program = program, .name = request->name};
     int stored = emit_transpose(&emitter, request->operands[0], from_order);
+    if (type_bits(from->type) != type_bits(to->type))
+        stored = emit_other_width(&emitter, stored, to->type);
+
     int reshaped = emit_reshape(&emitter, stored, to->rank, stored_dims);
     int logical = emit_transpose(&emitter, reshaped, logical_order);
 
-    enum op last = from->type == to->type ? OP_COPY : OP_BITCAST_CONVERT;
+    enum op last = program_shape(program, logical)->type == to->type ? OP_COPY : OP_BITCAST_CONVERT;
     *value = emit(&emitter, (struct request){last, request->name, &logical, 1, .shape = to});
     return emitter.error;
 }

@@ -32,6 +32,11 @@ int emit_unary(struct emitter *emitter, enum op op, int operand);
 int emit_binary(struct emitter *emitter, enum op op, int lhs, int rhs);
 int emit_select(struct emitter *emitter, int predicate, int on_true, int on_false);
 
+/* These two are for a reader, whose parts are built again at each size of a named dimension.
+ * `varies` has a bit for each dimension of the request's shape that follows its operands. */
+int declare_part(struct emitter *emitter, struct request request, unsigned varies);
+int declare_convert(struct emitter *emitter, int operand, dotrt_type type);
+
 /* A constant with the type and dimensions of `shape`, and every element equal to `value`. */
 int emit_splat(struct emitter *emitter, const dotrt_shape *shape, double value);
 

@@ -1,4 +1,4 @@
-/* The forms that collectives have only in text: several operands at once, and a start and a done.
+/* The forms that collectives have only in text: several operands at once, or pieces in a tuple.
  * A program's own take one array each, and its plan decides what runs beside them. */
 #include "ir/formats/elaborator.h"
 
@@ -92,9 +92,7 @@ static dotrt_error *join_elsewhere(struct elaborator *elaborator, const struct r
 }
 
 static bool gives_tuple(const struct statement *statement) {
-    const struct value_type *type = statement->type;
-    if (type && is_pending(statement))
-        type = type->elements.count > 1 ? type->elements.items[1] : NULL;
+    const struct value_type *type = unwrapped_type(statement);
     return type ? !type->shape : statement->operands.count > 1;
 }
 
@@ -123,33 +121,4 @@ dotrt_error *add_collective(struct elaborator *elaborator, const struct statemen
 
     *value = elements[0];
     return NULL;
-}
-
-/* XLA keeps its own state in these, and nothing reads them. */
-static dotrt_error *add_context(struct elaborator *elaborator, const struct value_type *type,
-                                struct value *value) {
-    struct emitter to = {elaborator->program, "context"};
-    if (!type->shape)
-        return UNSUPPORTED("the context of a start is a tuple");
-
-    *value = array_value(emit_splat(&to, type->shape, 0));
-    return to.error;
-}
-
-dotrt_error *make_pending(struct elaborator *elaborator, const struct statement *start,
-                          struct value *operands, struct value *value) {
-    const struct value_type *type = start->type;
-    int count = type && type->elements.count > 2 ? type->elements.count : 2;
-    struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, count);
-
-    bool lists_operands = type && type->elements.count > 0 && !type->elements.items[0]->shape;
-    if (lists_operands || start->operands.count != 1)
-        TRY(make_tuple(operands, start->operands.count, &elements[0]));
-    else
-        elements[0] = operands[0];
-
-    elements[PENDING_RESULT] = *value;
-    for (int i = 2; i < count; i++)
-        TRY(add_context(elaborator, type->elements.items[i], &elements[i]));
-    return make_tuple(elements, count, value);
 }

@@ -7,20 +7,56 @@
 #include "base/numbers.h"
 #include "ir/formats/xla_gemm.h"
 
-/* What JAX turns a triangular solve into when it lowers for the CPU. */
-static const char *const trsm_targets[] = {
-    "lapack_strsm_ffi",
-    "lapack_dtrsm_ffi",
-    "lapack_ctrsm_ffi",
-    "lapack_ztrsm_ffi",
+enum meaning {
+    MEANS_CALLERS_FUNCTION,
+    MEANS_HINT,        /* about sharding, layout or memory, which changes no value */
+    MEANS_MANUAL_EDGE, /* of a shard_map */
+    MEANS_ZEROS,
+    MEANS_ELEMENTWISE, /* an operation that some version of StableHLO lacks */
+    MEANS_LAPACK_SOLVE,
+    MEANS_CUBLAS_SOLVE,
+    MEANS_GEMM,
+    MEANS_CHECK,
 };
 
-static bool is_trsm(const char *target) {
-    for (int i = 0; i < COUNT_OF(trsm_targets); i++) {
-        if (strcmp(trsm_targets[i], target) == 0)
-            return true;
+static const struct {
+    const char *target;
+    enum meaning meaning;
+} known_targets[] = {
+    {"Sharding", MEANS_HINT},
+    {"LayoutConstraint", MEANS_HINT},
+    {"MoveToDevice", MEANS_HINT},
+    {"MoveToHost", MEANS_HINT},
+    {"annotate_device_placement", MEANS_HINT},
+    {"xla_mark_tensor", MEANS_HINT},
+    {"tt.mark_argument", MEANS_HINT},
+    {"xla.sdy.FuncResultSharding", MEANS_HINT},
+    {"xla.sdy.PropagationBarrier", MEANS_HINT},
+    {"SPMDFullToShardShape", MEANS_MANUAL_EDGE},
+    {"SPMDShardToFullShape", MEANS_MANUAL_EDGE},
+    {"xla.sdy.GlobalToLocalShape", MEANS_MANUAL_EDGE},
+    {"xla.sdy.LocalToGlobalShape", MEANS_MANUAL_EDGE},
+    {"xla.sdy.ShardingGroup", MEANS_ZEROS},
+    {"AllocateBuffer", MEANS_ZEROS},
+    {"lapack_strsm_ffi", MEANS_LAPACK_SOLVE},
+    {"lapack_dtrsm_ffi", MEANS_LAPACK_SOLVE},
+    {"lapack_ctrsm_ffi", MEANS_LAPACK_SOLVE},
+    {"lapack_ztrsm_ffi", MEANS_LAPACK_SOLVE},
+    {"__cublas$triangularSolve", MEANS_CUBLAS_SOLVE},
+};
+
+/* Sets `op` for an elementwise operation. */
+static enum meaning meaning_of(const char *target, enum op *op) {
+    for (int i = 0; i < COUNT_OF(known_targets); i++) {
+        if (strcmp(known_targets[i].target, target) == 0)
+            return known_targets[i].meaning;
     }
-    return false;
+
+    if (mlir_find_elementwise(target, op))
+        return MEANS_ELEMENTWISE;
+    if (is_xla_gemm(target))
+        return MEANS_GEMM;
+    return strncmp(target, "check.", strlen("check.")) == 0 ? MEANS_CHECK : MEANS_CALLERS_FUNCTION;
 }
 
 /* "side = 76 : ui8", where the number is the code of one of BLAS's letters. */
@@ -167,6 +203,9 @@ static dotrt_error *read_mlir_aliases(struct scanner *scanner, struct int_list *
 
 static dotrt_error *read_callers_call(struct statement *statement, bool is_mlir) {
     struct attributes *attributes = &statement->attributes;
+    if (strcmp(statement->callee, "shape_assertion") == 0)
+        return UNSUPPORTED("the custom call 'shape_assertion' checks symbolic sizes, which dotrt "
+                           "cannot do; export the program for concrete shapes");
     if (statement->has_side_effect)
         return UNSUPPORTED("the custom call '%s' has side effects or calls a computation, which is "
                            "outside dotrt's scope",
@@ -179,7 +218,8 @@ static dotrt_error *read_callers_call(struct statement *statement, bool is_mlir)
     TRY(statement_give(statement, ATTRIBUTE_TARGET));
 
     if (statement->configuration)
-        TRY(read_config(*statement->configuration, is_mlir, &attributes->config));
+        TRY_IN(read_config(*statement->configuration, is_mlir, &attributes->config),
+               "the backend_config of the custom call '%s'", attributes->target);
     if (!statement->aliasing)
         return NULL;
 
@@ -202,30 +242,62 @@ static dotrt_error *read_gemm(struct arena *arena, struct statement *statement, 
     return NULL;
 }
 
+static dotrt_error *read_cublas_solve(struct statement *statement, bool is_mlir) {
+    const char *config = NULL;
+    if (!statement->configuration)
+        return INVALID("the custom call has no backend_config to say which solve it is");
+
+    TRY(read_config(*statement->configuration, is_mlir, &config));
+    TRY_IN(xla_solve_read(config, &statement->attributes), "backend_config");
+
+    statement->kind = STATEMENT_OPERATION;
+    statement->op = OP_TRIANGULAR_SOLVE;
+    statement->has_workspace = true;
+    return NULL;
+}
+
+static void set_check(struct arena *arena, struct statement *statement) {
+    struct check check = {statement->callee, .is_custom_call = true, .tolerance = -1,
+                          .min_ulp_difference = -1, .max_ulp_difference = -1};
+    statement->kind = STATEMENT_CHECK;
+    statement->check = arena_copy(arena, &check, 1, sizeof check);
+}
+
 bool target_is_reserved(const char *target) {
-    return strcmp(target, "Sharding") == 0 || is_trsm(target) || is_xla_gemm(target) ||
-           strncmp(target, "check.", strlen("check.")) == 0;
+    enum op op;
+    return meaning_of(target, &op) != MEANS_CALLERS_FUNCTION;
 }
 
 dotrt_error *statement_set_target(struct arena *arena, struct statement *statement, bool is_mlir) {
-    const char *target = statement->callee;
-    if (!target)
+    if (!statement->callee)
         return INVALID("the custom call names no target");
 
-    if (!target_is_reserved(target))
+    enum meaning meaning = meaning_of(statement->callee, &statement->op);
+    switch (meaning) {
+    case MEANS_CALLERS_FUNCTION:
         return read_callers_call(statement, is_mlir);
-    if (is_trsm(target))
+    case MEANS_LAPACK_SOLVE:
         return read_trsm(statement);
-    if (is_xla_gemm(target))
+    case MEANS_CUBLAS_SOLVE:
+        return read_cublas_solve(statement, is_mlir);
+    case MEANS_GEMM:
         return read_gemm(arena, statement, is_mlir);
-    if (strcmp(target, "Sharding") == 0) {
-        statement->kind = STATEMENT_IDENTITY;
-        return NULL;
+    case MEANS_HINT:
+    case MEANS_MANUAL_EDGE:
+        statement->kind = statement->operands.count == 1 ? STATEMENT_IDENTITY : STATEMENT_TUPLE;
+        statement->is_manual = meaning == MEANS_MANUAL_EDGE;
+        break;
+    case MEANS_ZEROS:
+        statement->kind = STATEMENT_ZEROS;
+        break;
+    case MEANS_ELEMENTWISE:
+        if (statement->configuration)
+            return INVALID("the custom call '%s' takes no backend_config", statement->callee);
+        statement->kind = STATEMENT_OPERATION;
+        break;
+    case MEANS_CHECK:
+        set_check(arena, statement);
+        break;
     }
-
-    struct check check = {target, .is_custom_call = true, .tolerance = -1, .min_ulp_difference = -1,
-                          .max_ulp_difference = -1};
-    statement->kind = STATEMENT_CHECK;
-    statement->check = arena_copy(arena, &check, 1, sizeof check);
     return NULL;
 }

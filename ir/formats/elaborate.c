@@ -1,354 +1,12 @@
+/* The entry of a program: its parameters, its results, and their layouts and aliases. */
 #include "ir/formats/elaborate.h"
 
 #include <inttypes.h>
 
 #include "base/numbers.h"
-#include "ir/custom_call.h"
 #include "ir/formats/elaborator.h"
 #include "ir/formats/names.h"
-#include "ir/formats/xla_gemm.h"
 #include "ir/sized.h"
-
-/* One inlined instance of a routine. */
-struct frame {
-    struct routine *routine;
-    bool is_entry;
-    const struct value *arguments;
-    struct value *values; /* by link */
-};
-
-static dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame);
-
-/* Tuples that repeat their elements grow exponentially, so their size is limited too. */
-dotrt_error *make_tuple(struct value *elements, int count, struct value *tuple) {
-    *tuple = (struct value){-1, count, elements, .depth = 1, .size = 1};
-
-    for (int i = 0; i < count; i++) {
-        elements[i].offset = tuple->size;
-        tuple->size += elements[i].size;
-        tuple->depth = (int)max64(tuple->depth, elements[i].depth + 1);
-        if (tuple->size > MAX_INLINED_SIZE)
-            return UNSUPPORTED("the tuple passes the limit of %d elements", MAX_INLINED_SIZE);
-    }
-    return verify_nesting(tuple->depth);
-}
-
-static dotrt_error *take_element(const struct value *tuple, int64_t index, struct value *element) {
-    if (!is_tuple(tuple))
-        return INVALID("element %" PRId64 " is taken from an array, not a tuple", index);
-    if (index < 0 || index >= tuple->count)
-        return INVALID("there is no element %" PRId64 " in a tuple of %d", index, tuple->count);
-
-    *element = tuple->elements[index];
-    return NULL;
-}
-
-static const char *describe(struct arena *arena, const dotrt_shape *shape, int count) {
-    return shape ? arena_printf(arena, "%s", shape_text(shape).string)
-                 : arena_printf(arena, "a tuple of %d", count);
-}
-
-/* Layouts may differ, and so may dimensions that the type leaves to be inferred. */
-static bool fits_type(const dotrt_shape *shape, const struct value_type *type) {
-    bool fits = shape->type == type->shape->type && shape->rank == type->shape->rank;
-    for (int d = 0; fits && d < shape->rank; d++)
-        fits = shape->dims[d] == type->shape->dims[d] ||
-               (type->sizing && type->sizing->inferred >> d & 1);
-    return fits;
-}
-
-static dotrt_error *verify_type(struct elaborator *elaborator, const struct value *value,
-                                const struct value_type *type) {
-    if (!type)
-        return NULL;
-
-    const dotrt_shape *shape =
-        is_tuple(value) ? NULL : program_shape(elaborator->program, value->instruction);
-    bool matches = shape && type->shape
-                       ? fits_type(shape, type)
-                       : !shape && !type->shape && value->count == type->elements.count;
-    if (!matches)
-        return INVALID("%s is declared where the value is %s",
-                       describe(elaborator->scratch, type->shape, type->elements.count),
-                       describe(elaborator->scratch, shape, value->count));
-
-    for (int i = 0; i < value->count; i++)
-        TRY(verify_type(elaborator, &value->elements[i], type->elements.items[i]));
-    return NULL;
-}
-
-static struct value *gather_operands(struct elaborator *elaborator, const struct frame *frame,
-                                     const struct link *link) {
-    int count = link->statement->operands.count;
-    struct value *operands = NEW_ARRAY(elaborator->scratch, struct value, count);
-
-    for (int i = 0; i < count; i++)
-        operands[i] = frame->values[link->operands[i]];
-    return operands;
-}
-
-/* A long name is cut short, since every inlined instance copies it. */
-static const char *instruction_name(struct arena *arena, const struct frame *frame,
-                                    const struct statement *statement) {
-    if (frame->is_entry || !statement->name)
-        return statement->name;
-
-    const char *callee = frame->routine->function->name;
-    return arena_printf(arena, "%.*s.%.*s", name_cut(callee), callee, name_cut(statement->name),
-                        statement->name);
-}
-
-static const void *keep_literal(dotrt_program *program, struct link *link,
-                                const dotrt_shape *shape) {
-    const struct attributes *attributes = &link->statement->attributes;
-
-    if (!link->literal && attributes->literal && shape) {
-        int64_t count = attributes->splat ? 1 : shape_elements(shape);
-        link->literal = arena_copy(&program->arena, attributes->literal,
-                                   type_array_bytes(shape->type, count), 1);
-    }
-    return link->literal;
-}
-
-/* A bitcast reads its operand in the layout that the text gives it there, which may not be the
- * layout of the value that a call or a tuple passed along. */
-static dotrt_error *relayout(dotrt_program *program, const struct statement *source,
-                             const char *name, int *operand) {
-    const dotrt_shape *shape = source->type ? source->type->shape : NULL;
-    if (!shape || shape_same_layout(shape, program_shape(program, *operand)))
-        return NULL;
-
-    int original = *operand;
-    struct request copy = {OP_COPY, arena_printf(&program->arena, "%s.operand", name), &original, 1,
-                           .shape = shape};
-    return program_declare(program, &copy, source->type->sizing, operand);
-}
-
-static dotrt_error *add_tuple_call(struct elaborator *elaborator, const struct request *request,
-                                   const struct value_type *tuple, struct value *value) {
-    struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, tuple->elements.count);
-    int first;
-    TRY(declare_tuple_call(elaborator->program, request, tuple, &first));
-
-    for (int i = 0; i < tuple->elements.count; i++)
-        elements[i] = array_value(first + i);
-    return make_tuple(elements, tuple->elements.count, value);
-}
-
-static dotrt_error *list_arrays(const struct frame *frame, const struct link *link, int *operands) {
-    const struct statement *statement = link->statement;
-
-    for (int i = 0; i < statement->operands.count; i++) {
-        operands[i] = frame->values[link->operands[i]].instruction;
-        if (operands[i] < 0)
-            return INVALID("the operand '%s' is a tuple, but %s takes arrays",
-                           statement->operands.items[i], statement->opcode);
-    }
-    return NULL;
-}
-
-static dotrt_error *add_gemm(struct elaborator *elaborator, const struct frame *frame,
-                             const struct link *link, struct value *value) {
-    const struct statement *statement = link->statement;
-    dotrt_program *program = elaborator->program;
-    int *operands = NEW_ARRAY(elaborator->scratch, int, statement->operands.count);
-    int first = program->instructions.count, results[MAX_GEMM_RESULTS] = {0};
-
-    struct xla_call call = {
-        statement->gemm, instruction_name(elaborator->scratch, frame, statement),
-        operands,        statement->operands.count,
-        statement->type, program->is_as_written};
-    TRY(list_arrays(frame, link, operands));
-    TRY(xla_gemm_expand(program, &call, results));
-
-    for (int part = first; part < program->instructions.count; part++)
-        table_set(&program->arena, &program->xla.parts, program_at(program, part)->name,
-                  program->xla.calls.count);
-    APPEND(&program->arena, &program->xla.calls, program_at(program, results[0])->name);
-
-    *value = array_value(results[0]);
-    if (statement->type->shape)
-        return NULL;
-
-    struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, MAX_GEMM_RESULTS);
-    for (int i = 0; i < statement->type->elements.count; i++)
-        elements[i] = array_value(results[i]);
-    return make_tuple(elements, statement->type->elements.count, value);
-}
-
-static dotrt_error *add_operation(struct elaborator *elaborator, const struct frame *frame,
-                                  struct link *link, struct value *value) {
-    const struct statement *statement = link->statement;
-    int count = statement->operands.count;
-    int *operands = NEW_ARRAY(elaborator->scratch, int, count);
-
-    TRY(statement_verify_given(statement));
-    TRY(list_arrays(frame, link, operands));
-
-    if (link->callee)
-        return apply_reducer(elaborator, link,
-                             instruction_name(elaborator->scratch, frame, statement), operands,
-                             value);
-
-    struct request request = {statement->op,
-                              instruction_name(elaborator->scratch, frame, statement),
-                              operands,
-                              count,
-                              statement->type ? statement->type->shape : NULL,
-                              statement->attributes};
-    request.attributes.reducer = link->reducer;
-    request.attributes.literal = keep_literal(elaborator->program, link, request.shape);
-
-    if (op_communicates(statement->op))
-        return add_collective(elaborator, statement, &request, value);
-    if (statement->type && !statement->type->shape && statement->op != OP_CUSTOM_CALL)
-        return INVALID("its shape is a tuple, but %s produces an array", statement->opcode);
-
-    if (statement->op == OP_BITCAST && count == 1)
-        TRY(relayout(elaborator->program, frame->routine->links[link->operands[0]].statement,
-                     request.name, &operands[0]));
-
-    if (statement->type && !statement->type->shape)
-        return add_tuple_call(elaborator, &request, statement->type, value);
-
-    *value = array_value(0);
-    return program_declare(elaborator->program, &request,
-                           statement->type ? statement->type->sizing : NULL, &value->instruction);
-}
-
-static dotrt_error *pass_along(const struct frame *frame, const struct link *link,
-                               struct value *value) {
-    const struct statement *statement = link->statement;
-    if (statement->operands.count != 1)
-        return INVALID("%s takes 1 operand, but has %d", statement->opcode,
-                       statement->operands.count);
-
-    const struct value *operand = &frame->values[link->operands[0]];
-    if (statement->kind == STATEMENT_DONE)
-        return is_tuple(operand) ? take_element(operand, PENDING_RESULT, value)
-                                 : INVALID("%s takes what a start gave", statement->opcode);
-    if (statement->kind != STATEMENT_ELEMENT) {
-        *value = *operand;
-        return NULL;
-    }
-
-    if (statement->index == -1)
-        return INVALID("%s needs the attribute index", statement->opcode);
-    return take_element(operand, statement->index, value);
-}
-
-/* XLA copies whole tuples, and a value has no memory yet that a copy could change. */
-static bool copies_tuple(const struct frame *frame, const struct link *link) {
-    return link->statement->op == OP_COPY && link->statement->operands.count == 1 &&
-           is_tuple(&frame->values[link->operands[0]]);
-}
-
-/* A check compares two operands, or one operand with its own literal. */
-static dotrt_error *find_compared(struct elaborator *elaborator, const struct frame *frame,
-                                  struct link *link, int compared[2]) {
-    const struct statement *statement = link->statement;
-    const dotrt_shape *literal_shape = statement->check->literal_shape;
-    int count = statement->operands.count + (literal_shape != NULL);
-    if (count != 2)
-        return INVALID("%s compares 2 values, but has %d", statement->check->name, count);
-
-    for (int i = 0; i < statement->operands.count; i++) {
-        compared[i] = frame->values[link->operands[i]].instruction;
-        if (compared[i] < 0)
-            return INVALID("the operand '%s' is a tuple, but %s takes arrays",
-                           statement->operands.items[i], statement->check->name);
-    }
-    if (!literal_shape)
-        return NULL;
-
-    struct request literal = {OP_CONSTANT, "expected", .shape = literal_shape};
-    literal.attributes.literal = keep_literal(elaborator->program, link, literal_shape);
-    literal.attributes.splat = statement->attributes.splat;
-    return program_add(elaborator->program, &literal, &compared[1]);
-}
-
-static dotrt_error *add_check(struct elaborator *elaborator, const struct frame *frame,
-                              struct link *link, struct value *value) {
-    const struct statement *statement = link->statement;
-    if (!elaborator->assertions)
-        return UNSUPPORTED("'%s' is an assertion of StableHLO's tests, which a program cannot "
-                           "hold; 'dotrt test' runs such files",
-                           statement->check->name);
-
-    int compared[2] = {0};
-    TRY(find_compared(elaborator, frame, link, compared));
-    APPEND(elaborator->scratch, &elaborator->assertions->list,
-           (struct assertion){statement, compared[0], compared[1]});
-    if (!statement->type)
-        return make_tuple(NULL, 0, value);
-
-    /* The flag of check.eq is true, since the case fails otherwise. */
-    struct request flag = {OP_CONSTANT, statement->name, .shape = &(dotrt_shape){DOTRT_PRED},
-                           .attributes = {.literal = "\1", .splat = true}};
-    *value = array_value(0);
-    return program_add(elaborator->program, &flag, &value->instruction);
-}
-
-static dotrt_error *evaluate(struct elaborator *elaborator, const struct frame *frame,
-                             struct link *link, struct value *value) {
-    const struct statement *statement = link->statement;
-
-    switch (statement->kind) {
-    case STATEMENT_OPERATION:
-        if (copies_tuple(frame, link))
-            return pass_along(frame, link, value);
-        return add_operation(elaborator, frame, link, value);
-    case STATEMENT_PARAMETER:
-        *value = frame->arguments[statement->index];
-        return NULL;
-    case STATEMENT_TUPLE:
-        return make_tuple(gather_operands(elaborator, frame, link), statement->operands.count,
-                          value);
-    case STATEMENT_GEMM:
-        return add_gemm(elaborator, frame, link, value);
-    case STATEMENT_CHECK:
-        return add_check(elaborator, frame, link, value);
-    default:
-        return pass_along(frame, link, value);
-    }
-}
-
-dotrt_error *inline_call(struct elaborator *elaborator, struct routine *callee,
-                         const struct value *arguments, struct value *value) {
-    struct frame frame = {callee, .arguments = arguments};
-    TRY(run_frame(elaborator, &frame));
-
-    *value = frame.values[callee->root];
-    return NULL;
-}
-
-static dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame) {
-    const struct module *module = elaborator->module;
-    const struct routine *routine = frame->routine;
-    int count = routine->function->statements.count;
-    frame->values = NEW_ARRAY(elaborator->scratch, struct value, count);
-
-    for (int i = 0; i < count; i++) {
-        struct link *link = &routine->links[routine->order[i]];
-        struct value *value = &frame->values[routine->order[i]];
-        const struct statement *statement = link->statement;
-
-        if (statement->kind == STATEMENT_CALL)
-            TRY(inline_call(elaborator, link->callee, gather_operands(elaborator, frame, link),
-                            value));
-        else if (statement->kind == STATEMENT_LOOP)
-            TRY(unroll_loop(elaborator, link, gather_operands(elaborator, frame, link), value));
-        else
-            TRY(statement_locate(module, statement, evaluate(elaborator, frame, link, value)));
-
-        if (is_pending(statement))
-            TRY(statement_locate(module, statement,
-                                 make_pending(elaborator, statement,
-                                              gather_operands(elaborator, frame, link), value)));
-        TRY(statement_locate(module, statement, verify_type(elaborator, value, statement->type)));
-    }
-    return NULL;
-}
 
 /* A tuple "p" becomes the ports "p.0", "p.1" and so on. */
 static dotrt_error *add_parameter(struct elaborator *elaborator, const char *name,
@@ -522,18 +180,82 @@ static dotrt_error *finish_entry(struct elaborator *elaborator, const struct fra
     return NULL;
 }
 
+/* A dimension with no bound is the real cause of whatever else a symbolic export has that dotrt
+ * lacks, so such a parameter is declared first, to be refused. */
+static dotrt_error *verify_bounded(struct elaborator *elaborator, const struct function *entry) {
+    for (int i = 0; !entry->parameter_types && i < entry->statements.count; i++) {
+        const struct statement *statement = entry->statements.items[i];
+        const struct value_type *type = statement->type;
+
+        if (statement->kind == STATEMENT_PARAMETER && type && type->sizing &&
+            type->sizing->unbounded)
+            TRY(statement_locate(
+                elaborator->module, statement,
+                add_parameter(elaborator, statement->name, type, &(struct value){0})));
+    }
+    return NULL;
+}
+
+static dotrt_error *run_entry(struct elaborator *elaborator, const struct function *entry,
+                              struct frame *frame) {
+    TRY(verify_bounded(elaborator, entry));
+    TRY(resolve(elaborator->scratch, elaborator->module, entry, &frame->routine));
+
+    struct value *arguments =
+        NEW_ARRAY(elaborator->scratch, struct value, frame->routine->parameter_count);
+    TRY(add_parameters(elaborator, frame->routine, arguments));
+
+    frame->is_entry = true;
+    frame->arguments = arguments;
+    return run_frame(elaborator, frame);
+}
+
 dotrt_error *elaborate(struct arena *scratch, const struct module *module,
                        const struct function *entry, dotrt_program *program) {
     struct elaborator elaborator = {scratch, module, program};
-    struct routine *routine;
-    TRY(resolve(scratch, module, entry, &routine));
+    struct frame frame = {0};
 
-    struct value *arguments = NEW_ARRAY(scratch, struct value, routine->parameter_count);
-    TRY(add_parameters(&elaborator, routine, arguments));
-
-    struct frame frame = {routine, .is_entry = true, .arguments = arguments};
-    TRY(run_frame(&elaborator, &frame));
+    TRY(run_entry(&elaborator, entry, &frame));
     return finish_entry(&elaborator, &frame);
+}
+
+static const struct value_type *type_of(struct arena *arena, const dotrt_program *program,
+                                        const struct value *value) {
+    if (!is_tuple(value)) {
+        const dotrt_shape *shape = program_shape(program, value->instruction);
+        dotrt_shape dense = shape_is_dense(shape) ? *shape : shape_row_major(shape);
+        return array_type(arena, &dense, NULL);
+    }
+
+    struct value_type *tuple = NEW(arena, struct value_type);
+    for (int i = 0; i < value->count; i++)
+        APPEND(arena, &tuple->elements, type_of(arena, program, &value->elements[i]));
+    return tuple;
+}
+
+dotrt_error *elaborate_types(struct arena *scratch, const struct module *module,
+                             const struct function *entry, dotrt_program *program,
+                             struct arena *keep, struct inferred_types *inferred) {
+    struct elaborator elaborator = {scratch, module, program};
+    struct frame frame = {0};
+    int64_t size = 0;
+
+    dotrt_error *error = run_entry(&elaborator, entry, &frame);
+    if (error)
+        TRY(failure_keep(keep, &inferred->failure, error));
+
+    /* Tuples that repeat their elements could otherwise fill the memory. */
+    for (int i = 0; i < frame.finished && size < MAX_INLINED_SIZE; i++) {
+        int index = frame.routine->order[i];
+        const struct statement *statement = frame.routine->links[index].statement;
+        if (statement->type || !statement->name)
+            continue;
+
+        size += frame.values[index].size;
+        table_set(keep, &inferred->names, statement->name, inferred->types.count);
+        APPEND(keep, &inferred->types, type_of(keep, program, &frame.values[index]));
+    }
+    return NULL;
 }
 
 dotrt_error *elaborate_case(struct arena *scratch, const struct module *module,

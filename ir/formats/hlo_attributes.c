@@ -17,9 +17,13 @@ static const char *const ignored_attributes[] = {
     "metadata",
     "origin",
     "original_value",
+    "outer_dimension_partitions",
     "result_accuracy",
+    "schedule",
     "sharding",
     "statistics",
+    "unique_indices",
+    NULL,
 };
 
 struct triples {
@@ -145,10 +149,10 @@ static dotrt_error *read_operation_attribute(struct scanner *scanner, struct sta
         return read_value(scanner, statement, attribute);
     }
 
-    for (int i = 0; i < COUNT_OF(ignored_attributes); i++) {
-        if (span_is(name, ignored_attributes[i]))
-            return scan_skip_value(scanner, PLAIN_BRACKETS);
-    }
+    if (span_is_any(name, ignored_attributes))
+        return scan_skip_value(scanner, PLAIN_BRACKETS);
+    if (statement_is_batch_norm(statement))
+        return statement_read_norm_attribute(statement, name, scanner, false);
 
     struct suggestion suggestion = {.word = arena_string(scanner->arena, name.start, name.length)};
     statement_offer_attributes(statement, &suggestion);
@@ -194,7 +198,7 @@ dotrt_error *hlo_read_attributes(struct scanner *scanner, struct statement *stat
             return scan_unexpected(scanner, "an attribute's name");
 
         TRY(scan_expect(scanner, "="));
-        if (statement->kind == STATEMENT_OPERATION)
+        if (statement_computes(statement))
             TRY(read_operation_attribute(scanner, statement, name));
         else
             TRY(read_structural_attribute(scanner, statement, name));

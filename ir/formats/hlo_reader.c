@@ -58,10 +58,9 @@ static dotrt_error *read_definition(struct scanner *scanner, struct statement *s
         TRY(hlo_read_type(scanner, &statement->type));
 
     TRY(scan_name(scanner, "an operation", &statement->opcode));
-    bool is_custom_call = strcmp(statement->opcode, "custom-call") == 0;
-    if (is_custom_call)
-        statement->kind = STATEMENT_IDENTITY; /* until its target is known */
-    else
+    bool is_custom_call = strcmp(statement->opcode, "custom-call") == 0 ||
+                          strcmp(statement->opcode, "custom-call-start") == 0;
+    if (!statement_set_hlo_opcode(statement, statement->opcode))
         TRY(statement_set_opcode(statement, statement->opcode));
 
     TRY(scan_expect(scanner, "("));
@@ -154,6 +153,9 @@ static dotrt_error *read_body(struct scanner *scanner, struct function *function
 /* The signature only repeats what the instructions say. */
 static dotrt_error *read_heading(struct scanner *scanner, struct module *module,
                                  struct function *function) {
+    if (accept_marker(scanner, "HloModule"))
+        return refuse_second_module();
+
     bool is_entry = accept_marker(scanner, "ENTRY");
     TRY(hlo_read_name(scanner, "a computation", &function->name));
     function->line = scanner->line;

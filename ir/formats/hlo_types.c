@@ -154,14 +154,28 @@ static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
     return layout_follows(scanner) ? hlo_read_layout(scanner, shape) : NULL;
 }
 
+static dotrt_error *read_array_type(struct scanner *scanner, const struct value_type **type) {
+    const char *start = scanner->next;
+    dotrt_shape shape;
+    struct sizing *sizing = NULL;
+    TRY(read_shape(scanner, &shape, &sizing));
+
+    struct value_type *array = array_type(scanner->arena, &shape, sizing);
+    const char *colon = memchr(start, ':', (size_t)(scanner->next - start));
+    if (colon && colon[1] == 'T')
+        array->tiles = arena_string(scanner->arena, colon + 2, strspn(colon + 2, "(0123456789,*)"));
+
+    *type = array;
+    return NULL;
+}
+
 static dotrt_error *read_type(struct scanner *scanner, int depth, const struct value_type **type) {
-    if (!scan_accept(scanner, "(")) {
-        dotrt_shape shape;
-        struct sizing *sizing = NULL;
-        TRY(read_shape(scanner, &shape, &sizing));
-        *type = array_type(scanner->arena, &shape, sizing);
+    if (scan_accept(scanner, "token[]")) {
+        *type = NEW(scanner->arena, struct value_type);
         return NULL;
     }
+    if (!scan_accept(scanner, "("))
+        return read_array_type(scanner, type);
 
     TRY(verify_nesting(depth + 1));
     struct value_type *tuple = NEW(scanner->arena, struct value_type);

@@ -6,6 +6,10 @@
 
 #include "ir/formats/number.h"
 
+enum {
+    ALIGNMENT_DIGITS = 8
+};
+
 static const struct spelling {
     const char *open, *close;
     const char *pair_open, *pair_close;
@@ -146,10 +150,8 @@ static dotrt_error *scan_hex_string(struct scanner *scanner, struct span *digits
 }
 
 /* MLIR gives a 4-bit element a whole byte; and a pred a byte, or in older versions a bit. */
-static dotrt_error *read_bytes(struct reader *reader, struct attributes *attributes) {
-    struct span digits = {"", 0};
-    TRY(scan_hex_string(reader->scanner, &digits));
-
+static dotrt_error *read_bytes(struct reader *reader, struct span digits,
+                               struct attributes *attributes) {
     dotrt_type type = reader->shape->type;
     int64_t elements = shape_elements(reader->shape);
     int64_t bytes = digits.length / 2;
@@ -187,8 +189,11 @@ dotrt_error *literal_read(struct scanner *scanner, enum literal_style style,
     struct reader reader = {scanner, style, shape};
     char first = scan_peek(scanner);
 
-    if (style == LITERAL_MLIR && first == '"')
-        return read_bytes(&reader, attributes);
+    if (style == LITERAL_MLIR && first == '"') {
+        struct span digits = {"", 0};
+        TRY(scan_hex_string(scanner, &digits));
+        return read_bytes(&reader, digits, attributes);
+    }
     if (starts_list(&reader))
         return read_lists(&reader, attributes);
 
@@ -196,6 +201,21 @@ dotrt_error *literal_read(struct scanner *scanner, enum literal_style style,
     if (style == LITERAL_MLIR && first == '>' && shape_elements(shape) == 0)
         return NULL;
     return read_element(&reader);
+}
+
+/* A blob starts with its alignment in four bytes, and is never a splat. */
+dotrt_error *literal_read_blob(struct scanner *scanner, const dotrt_shape *shape,
+                               struct attributes *attributes) {
+    struct span digits = {"", 0};
+    TRY(scan_hex_string(scanner, &digits));
+
+    int64_t bytes = shape_elements(shape) * type_bytes(shape->type);
+    if (digits.length != ALIGNMENT_DIGITS + 2 * bytes)
+        return INVALID("the resource has %d bytes, but %s needs %" PRId64 " and 4 for an alignment",
+                       digits.length / 2, shape_text(shape).string, bytes);
+
+    digits = (struct span){digits.start + ALIGNMENT_DIGITS, digits.length - ALIGNMENT_DIGITS};
+    return read_bytes(&(struct reader){scanner, LITERAL_MLIR, .shape = shape}, digits, attributes);
 }
 
 bool literal_is_single(const dotrt_shape *shape, const struct attributes *attributes) {

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ir/formats/literal.h"
 #include "ir/formats/number.h"
 
 enum translation {
@@ -16,6 +15,7 @@ enum translation {
     FORMAT,  /* "e5m10" */
     JOINED,  /* the dimension along which an all-to-all joins its pieces */
     CHANNEL, /* "<handle = 1, type = 1>" */
+    LAYOUT,  /* of a bitcast's operand or result, as `second` says; elsewhere only a note */
     IGNORED, /* it does not change the result, or the types say the same */
 };
 
@@ -52,6 +52,7 @@ static const struct row {
     {"rhs_group_dimensions", PLAIN, ATTRIBUTE_RHS_GROUP_DIMS},
     {"precision_config", PLAIN, ATTRIBUTE_PRECISION},
     {"einsum_config", PLAIN, ATTRIBUTE_EQUATION},
+    {"config", PLAIN, ATTRIBUTE_EQUATION},
     {"comparison_direction", PLAIN, ATTRIBUTE_DIRECTION},
     {"compare_type", PLAIN, ATTRIBUTE_COMPARISON},
     {"start_indices", THIRD, ATTRIBUTE_SLICE, 0},
@@ -71,44 +72,35 @@ static const struct row {
     {"concat_dimension", JOINED, ATTRIBUTE_GROUPS},
     {"split_count", IGNORED},
     {"channel_handle", CHANNEL, ATTRIBUTE_CHANNEL},
+    {"source_layout", LAYOUT, .second = 0},
+    {"result_layout", LAYOUT, .second = 1},
 };
 
-/* The type follows the elements, so they are skipped first and read afterwards. */
-static dotrt_error *read_dense(struct mlir_parser *parser, const struct value_type **type,
-                               struct attributes *attributes) {
-    struct scanner *scanner = parser->scanner;
-    if (scan_keyword(scanner, "dense_resource"))
-        return UNSUPPORTED("the constant's elements are elided, or kept in a resource; print the "
-                           "module with them inline, as jax.jit(f).lower(*arrays).as_text() does, "
-                           "and without --mlir-elide-elementsattrs-if-larger");
-    if (!scan_keyword(scanner, "dense"))
-        return scan_unexpected(scanner, "a literal such as dense<1.0>");
-
-    struct scanner elements = *scanner;
-    TRY(scan_expect(&elements, "<"));
-    TRY(scan_skip_group(scanner, ANGLE_BRACKETS));
-    TRY(scan_expect(scanner, ":"));
-    TRY(mlir_read_type(parser, type));
-    if (!(*type)->shape || (*type)->sizing)
-        return INVALID("a literal cannot be a tuple, or have a dynamic dimension");
-
-    TRY(literal_read(&elements, LITERAL_MLIR, (*type)->shape, attributes));
-    return scan_expect(&elements, ">");
-}
-
-dotrt_error *mlir_read_literal(struct mlir_parser *parser, struct mlir_operation *operation) {
-    struct statement *statement = operation->statement;
-    bool is_constant = statement->kind == STATEMENT_OPERATION && statement->op == OP_CONSTANT;
-    if (!is_constant && !operation->check)
-        return INVALID("%s takes no literal", statement->opcode);
-
-    return read_dense(parser, &operation->literal_type, &statement->attributes);
-}
+/* Notes that producers leave on any operation. */
+static const char *const annotations[] = {
+    "backend_config",
+    "cross_program_prefetch_index",
+    "device",
+    "frontend_attributes",
+    "layout",
+    "metadata",
+    "minor_to_major",
+    "name",
+    "op_name",
+    "operandSegmentSizes",
+    "operand_segment_sizes",
+    "resultSegmentSizes",
+    "result_segment_sizes",
+    "sharding",
+    "unique_indices",
+    "xla_shape",
+    NULL,
+};
 
 static dotrt_error *read_dense_numbers(struct mlir_parser *parser, struct numbers *numbers) {
     const struct value_type *type = NULL;
     struct attributes dense = {0};
-    TRY(read_dense(parser, &type, &dense));
+    TRY(mlir_read_elements(parser, &type, &dense));
 
     const dotrt_shape *shape = type->shape;
     if (!type_is_exact(shape->type) || shape_elements(shape) > MAX_RANK)
@@ -152,7 +144,7 @@ static dotrt_error *read_groups(struct mlir_parser *parser, struct int_list *lis
         return UNSUPPORTED(
             "StableHLO's groups must be listed; for a mesh's axes, give the HLO that "
             "jax.jit(f).lower(*arrays).compile().as_text() prints");
-    TRY(read_dense(parser, &type, &dense));
+    TRY(mlir_read_elements(parser, &type, &dense));
 
     const dotrt_shape *shape = type->shape;
     if (shape->type != DOTRT_S64 || shape->rank != 2 ||
@@ -326,6 +318,10 @@ static dotrt_error *translate(struct mlir_parser *parser, struct mlir_operation 
         return read_list(parser, &operation->statement->joined_dimension);
     case CHANNEL:
         return mlir_read_record(parser, read_channel_part, operation->statement);
+    case LAYOUT:
+        if (operation->statement->op == OP_BITCAST)
+            return read_list(parser, &operation->layouts[row->second]);
+        break;
     case IGNORED:
         break;
     }
@@ -333,7 +329,26 @@ static dotrt_error *translate(struct mlir_parser *parser, struct mlir_operation 
 }
 
 static bool row_applies(const struct row *row, enum op op) {
-    return row->translation == NESTED || row->translation == IGNORED || op_takes(op, row->first);
+    return row->translation == NESTED || row->translation == LAYOUT ||
+           row->translation == IGNORED || op_takes(op, row->first);
+}
+
+/* No operation's own attribute has a dialect, as mhlo.sharding does, or starts with "_". */
+static bool is_annotation(struct span name) {
+    return memchr(name.start, '.', name.length) || name.start[0] == '_' ||
+           span_is_any(name, annotations);
+}
+
+static dotrt_error *refuse_attribute(struct mlir_parser *parser, struct span name,
+                                     const struct statement *statement) {
+    struct suggestion suggestion = {.word = arena_string(parser->arena, name.start, name.length)};
+    statement_offer_attributes(statement, &suggestion);
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        if (row_applies(&rows[i], statement->op))
+            suggestion_offer(&suggestion, rows[i].name);
+    }
+    return refuse_unknown(arena_printf(parser->arena, "%s attribute", statement->opcode),
+                          &suggestion);
 }
 
 static dotrt_error *read_operation_attribute(struct mlir_parser *parser, struct span name,
@@ -347,19 +362,37 @@ static dotrt_error *read_operation_attribute(struct mlir_parser *parser, struct 
     }
     if (statement_find_attribute(statement, name, &attribute))
         return read_plain(parser, statement, attribute);
-
-    /* A name with a dialect, such as mhlo.sharding, is an annotation that anyone may drop. */
-    if (memchr(name.start, '.', name.length))
+    if (is_annotation(name))
         return mlir_skip_value(parser);
 
-    struct suggestion suggestion = {.word = arena_string(parser->arena, name.start, name.length)};
-    statement_offer_attributes(statement, &suggestion);
-    for (int i = 0; i < COUNT_OF(rows); i++) {
-        if (row_applies(&rows[i], statement->op))
-            suggestion_offer(&suggestion, rows[i].name);
+    if (statement_is_batch_norm(statement))
+        return statement_read_norm_attribute(statement, name, parser->scanner, true);
+    if (statement->compound == COMPOUND_BROADCASTING && span_is(name, "broadcast_dimensions"))
+        return read_list(parser, &statement->attributes.dimensions);
+
+    bool selects = strcmp(operation->stem, "torch_index_select") == 0;
+    if (selects && span_is(name, "dim"))
+        return scan_integer(parser->scanner, &operation->selected_dimension);
+    if (selects && span_is(name, "batch_dims"))
+        return scan_integer(parser->scanner, &operation->batch_dimensions);
+    return refuse_attribute(parser, name, statement);
+}
+
+dotrt_error *mlir_read_flag(struct mlir_parser *parser, struct span name,
+                            struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    enum attribute attribute;
+
+    if (statement_find_attribute(statement, name, &attribute)) {
+        if (attribute_table[attribute].form != FORM_FLAG)
+            return INVALID("the attribute %s needs a value", attribute_table[attribute].name);
+
+        *(bool *)attribute_field(&statement->attributes, attribute) = true;
+        return statement_give(statement, attribute);
     }
-    return refuse_unknown(arena_printf(parser->arena, "%s attribute", statement->opcode),
-                          &suggestion);
+    return statement_computes(statement) && !is_annotation(name)
+               ? refuse_attribute(parser, name, statement)
+               : NULL;
 }
 
 static dotrt_error *read_check_attribute(struct mlir_parser *parser, struct span name,
@@ -381,13 +414,9 @@ dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, v
     struct mlir_operation *operation = context;
     struct statement *statement = operation->statement;
 
-    if (span_is(name, GLOBAL_IDS_FLAG)) {
-        statement->attributes.uses_global_ids = true;
-        return statement_give(statement, ATTRIBUTE_GLOBAL_IDS);
-    }
-    if (span_is(name, "value"))
+    if (span_is(name, "value") || (span_is(name, "values") && statement->op == OP_CONSTANT))
         return mlir_read_literal(parser, operation);
-    if (statement->kind == STATEMENT_OPERATION)
+    if (statement_computes(statement))
         return read_operation_attribute(parser, name, operation);
     if (operation->check)
         return read_check_attribute(parser, name, operation->check);
@@ -398,6 +427,8 @@ dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, v
     if (span_is(name, "index"))
         return scan_integer(parser->scanner, &statement->index);
 
+    if (span_is(name, "mhlo.attributes"))
+        operation->wrapped_attributes = *parser->scanner;
     statement_note_custom_attribute(statement, name, parser->scanner);
     return mlir_skip_value(parser);
 }

@@ -33,7 +33,7 @@ dotrt_error *mlir_read_symbol(struct mlir_parser *parser, const char **name) {
     return NULL;
 }
 
-/* An entry with no value is a flag, and only one of those matters. */
+/* An entry with no value is a flag, which matters only on an operation. */
 static dotrt_error *read_entries(struct mlir_parser *parser, const char *close,
                                  mlir_entry_reader *read_entry, void *context) {
     struct scanner *scanner = parser->scanner;
@@ -46,9 +46,10 @@ static dotrt_error *read_entries(struct mlir_parser *parser, const char *close,
         if (name.length == 0)
             TRY(scan_string(scanner, &name));
 
-        if (scan_accept(scanner, "=") ||
-            (read_entry == mlir_read_attribute && span_is(name, GLOBAL_IDS_FLAG)))
+        if (scan_accept(scanner, "="))
             TRY(read_entry(parser, name, context));
+        else if (read_entry == mlir_read_attribute)
+            TRY(mlir_read_flag(parser, name, context));
         if (scan_accept(scanner, ":"))
             TRY(mlir_skip_value(parser));
         TRY(scan_more(scanner, close, &more));
@@ -69,6 +70,8 @@ dotrt_error *mlir_read_dictionary(struct mlir_parser *parser, mlir_entry_reader 
 
 dotrt_error *mlir_read_record(struct mlir_parser *parser, mlir_entry_reader *read_entry,
                               void *context) {
+    if (scan_peek(parser->scanner) == '{')
+        return mlir_read_dictionary(parser, read_entry, context);
     if (scan_accept(parser->scanner, "#"))
         scan_word(parser->scanner);
 

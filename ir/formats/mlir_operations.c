@@ -42,7 +42,7 @@ dotrt_error *mlir_read_operand(struct mlir_parser *parser, struct statement *sta
     return NULL;
 }
 
-static dotrt_error *read_operands(struct mlir_parser *parser, struct statement *statement) {
+dotrt_error *mlir_read_operands(struct mlir_parser *parser, struct statement *statement) {
     TRY(scan_expect(parser->scanner, "("));
 
     for (bool more = !scan_accept(parser->scanner, ")"); more;) {
@@ -80,7 +80,8 @@ dotrt_error *mlir_read_arguments(struct mlir_parser *parser, struct function *fu
     return NULL;
 }
 
-/* "(a, b) -> c" and "a -> c"; or a plain list, which ends with the types of the results. */
+/* "(a, b) -> c", "a -> c" and "a to c"; or a plain list, which ends with the types of the results.
+ */
 static dotrt_error *read_signature(struct mlir_parser *parser, struct mlir_operation *operation,
                                    int64_t result_count) {
     struct value_type *operands = &operation->operand_types;
@@ -91,8 +92,11 @@ static dotrt_error *read_signature(struct mlir_parser *parser, struct mlir_opera
     else
         TRY(mlir_read_types(parser, operands));
 
-    if (scan_accept(parser->scanner, "->"))
+    if (scan_accept(parser->scanner, "->") || scan_keyword(parser->scanner, "to")) {
+        if (operands->elements.count == operation->statement->operands.count)
+            operation->statement->operand_types = operands->elements.items;
         return mlir_read_type_group(parser, results);
+    }
 
     for (int i = 0; i < operands->elements.count; i++) {
         if (i >= operands->elements.count - result_count)
@@ -104,7 +108,7 @@ static dotrt_error *read_signature(struct mlir_parser *parser, struct mlir_opera
 static dotrt_error *read_generic(struct mlir_parser *parser, struct mlir_operation *operation) {
     struct scanner *scanner = parser->scanner;
 
-    TRY(read_operands(parser, operation->statement));
+    TRY(mlir_read_operands(parser, operation->statement));
     TRY(mlir_read_dictionary(parser, mlir_read_attribute, operation));
     if (scan_peek(scanner) == '(')
         TRY(mlir_read_generic_regions(parser, operation->statement));
@@ -170,7 +174,7 @@ static dotrt_error *read_worded_item(struct mlir_parser *parser, struct mlir_ope
     }
 
     *scanner = before;
-    if (span_is(word, "dense") || span_is(word, "dense_resource"))
+    if (mlir_elements_follow(before))
         return mlir_read_literal(parser, operation);
     return scan_unexpected(scanner, "an operand, an attribute, or ':' and the types");
 }
@@ -184,14 +188,14 @@ static dotrt_error *read_item(struct mlir_parser *parser, struct mlir_operation 
     case '%':
         return mlir_read_operand(parser, statement);
     case '(':
-        return read_operands(parser, statement);
+        return mlir_read_operands(parser, statement);
     case '[':
         return read_subscript(parser, statement);
     case '{':
         return mlir_read_dictionary(parser, mlir_read_attribute, operation);
     case '@':
     case '"':
-        if (statement->kind == STATEMENT_OPERATION)
+        if (statement_computes(statement))
             return scan_unexpected(parser->scanner, "an operand or an attribute");
         return mlir_read_symbol(parser, &statement->callee);
     default:
@@ -207,6 +211,8 @@ static dotrt_error *read_pretty(struct mlir_parser *parser, struct mlir_operatio
     if (operation->statement->kind == STATEMENT_LOOP)
         return mlir_read_pretty_loop(parser, operation);
 
+    if (operation->is_shardy)
+        TRY(mlir_read_shardy_items(parser, operation->statement));
     while (!operation->literal_type && scan_peek(scanner) != ':')
         TRY(read_item(parser, operation));
 
@@ -293,6 +299,48 @@ static dotrt_error *read_definition(struct mlir_parser *parser, struct mlir_oper
     return mlir_skip_location(parser);
 }
 
+static bool return_follows(struct scanner ahead) {
+    static const char *const returns[] = {"return", "func.return", NULL};
+    scan_accept(&ahead, "\"");
+    return span_is_any(scan_word(&ahead), returns);
+}
+
+/* MLIR has no mark at an operation's end, but prints the next one's results on a new line. */
+static dotrt_error *skip_definition(struct scanner *scanner) {
+    for (;;) {
+        int line = scanner->line;
+        char next = scan_peek(scanner);
+
+        if (!next || next == '}' ||
+            (scanner->line > line && (next == '%' || return_follows(*scanner))))
+            return NULL;
+        if (!scan_accept(scanner, ","))
+            TRY(scan_skip_value(scanner, PLAIN_BRACKETS));
+    }
+}
+
+/* An operation that dotrt lacks is stepped over, so that the others can still be taken out. */
+static dotrt_error *read_or_skip(struct mlir_parser *parser, struct function *function,
+                                 struct mlir_operation *operation, int64_t result_count) {
+    struct statement *statement = operation->statement;
+    struct scanner start = *parser->scanner;
+    int depth = parser->depth;
+
+    dotrt_error *error = read_definition(parser, operation, result_count);
+    if (!error || dotrt_error_code(error) != DOTRT_UNSUPPORTED || function->is_region)
+        return error;
+
+    TRY(failure_keep(parser->arena, &statement->failure, scan_locate(parser->scanner, error)));
+    if (!function->failure.message)
+        function->failure = statement->failure;
+
+    operation->stem = "";
+    parser->depth = depth;
+    *parser->scanner = start;
+    TRY(scan_skip_value(parser->scanner, PLAIN_BRACKETS));
+    return skip_definition(parser->scanner);
+}
+
 static dotrt_error *read_operation(struct mlir_parser *parser, struct function *function) {
     struct scanner *scanner = parser->scanner;
     struct statement *statement = new_statement(parser);
@@ -304,9 +352,9 @@ static dotrt_error *read_operation(struct mlir_parser *parser, struct function *
     scanner->instruction = statement->name;
     scanner->instruction_line = statement->line;
 
-    TRY(read_definition(parser, &operation, names.total));
+    TRY(read_or_skip(parser, function, &operation, names.total));
     APPEND(parser->arena, &function->statements, statement);
-    if (names.total > 1)
+    if (names.total > 1 && (!statement->failure.message || names.total <= MAX_CUSTOM_RESULTS))
         name_elements(parser, function, statement, &names);
 
     if (strcmp(operation.stem, "return") == 0)

@@ -27,6 +27,11 @@ struct mlir_parser {
     /* A location may use an alias that the text defines later. */
     struct mlir_places aliases;
     LIST(struct mlir_location) locations;
+
+    /* The blobs of dense_resource, which are looked for when the first one is needed. */
+    struct scanner start;
+    struct mlir_places resources;
+    bool has_found_resources;
 };
 
 /* An operation being read: its statement, and what the statement is still to be derived from. */
@@ -34,6 +39,7 @@ struct mlir_operation {
     struct statement *statement;
     const char *stem; /* the opcode without its dialect */
     struct check *check;
+    bool is_shardy;
 
     struct value_type operand_types, result_types;
     const struct value_type *literal_type;
@@ -41,6 +47,11 @@ struct mlir_operation {
     /* MLIR has a list for each of the three parts of a slice or a padding. */
     struct int_list thirds[3];
     bool has_thirds;
+
+    int64_t selected_dimension, batch_dimensions; /* of torch_index_select */
+
+    struct int_list layouts[2]; /* of a bitcast's operand and result; the items may be NULL */
+    struct scanner wrapped_attributes; /* of an operation that is spelt as a custom call */
 };
 
 /* ---- mlir_types.c ---- */
@@ -57,8 +68,6 @@ const struct value_type *mlir_joint_type(struct mlir_parser *parser,
 
 /* ---- mlir_dictionaries.c ---- */
 
-#define GLOBAL_IDS_FLAG "use_global_device_ids"
-
 /* Reads one entry of a dictionary, from just after its "=". */
 typedef dotrt_error *mlir_entry_reader(struct mlir_parser *parser, struct span name, void *context);
 
@@ -66,7 +75,8 @@ typedef dotrt_error *mlir_entry_reader(struct mlir_parser *parser, struct span n
 dotrt_error *mlir_read_dictionary(struct mlir_parser *parser, mlir_entry_reader *read_entry,
                                   void *context);
 
-/* Reads "#stablehlo.dot<name = value, ...>", or only its part in angle brackets. */
+/* Reads "#stablehlo.dot<name = value, ...>", only its part in angle brackets, or an older MHLO's
+ * dictionary in its place. */
 dotrt_error *mlir_read_record(struct mlir_parser *parser, mlir_entry_reader *read_entry,
                               void *context);
 
@@ -96,13 +106,37 @@ dotrt_error *mlir_label_arguments(struct mlir_parser *parser);
 /* The context is a struct mlir_operation. */
 mlir_entry_reader mlir_read_attribute;
 
-/* Reads "dense<...> : tensor<...>". */
-dotrt_error *mlir_read_literal(struct mlir_parser *parser, struct mlir_operation *operation);
+/* Takes an operation's attribute that has no value. */
+dotrt_error *mlir_read_flag(struct mlir_parser *parser, struct span name,
+                            struct mlir_operation *operation);
 
 /* Turns the three lists of a slice or a padding into the statement's one. */
 dotrt_error *mlir_join_thirds(struct mlir_parser *parser, struct mlir_operation *operation);
 
+/* ---- mlir_constants.c ---- */
+
+/* True if what mlir_read_elements takes comes next. */
+bool mlir_elements_follow(struct scanner ahead);
+
+/* Reads "dense<...> : tensor<...>", the same with dense_resource, or a scalar such as "1 : i64". */
+dotrt_error *mlir_read_elements(struct mlir_parser *parser, const struct value_type **type,
+                                struct attributes *attributes);
+
+/* Reads those as the value of a constant or of a check. */
+dotrt_error *mlir_read_literal(struct mlir_parser *parser, struct mlir_operation *operation);
+
+/* ---- mlir_shardy.c ---- */
+
+/* False unless the statement's opcode is one of Shardy's hints or computations. */
+bool mlir_set_shardy_opcode(struct statement *statement);
+
+/* Reads the pretty form of those, from after the opcode to the ":". */
+dotrt_error *mlir_read_shardy_items(struct mlir_parser *parser, struct statement *statement);
+
 /* ---- mlir_operations.c ---- */
+
+/* Reads "(%a, %b)". */
+dotrt_error *mlir_read_operands(struct mlir_parser *parser, struct statement *statement);
 
 dotrt_error *mlir_read_operand(struct mlir_parser *parser, struct statement *statement);
 
@@ -115,6 +149,8 @@ dotrt_error *mlir_read_block(struct mlir_parser *parser, struct function *functi
 
 /* ---- mlir_regions.c ---- */
 
+struct function *mlir_new_region(struct mlir_parser *parser, const char *name);
+
 /* Reads "({...})", or a loop's "({...}, {...})". */
 dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statement *statement);
 
@@ -126,6 +162,9 @@ dotrt_error *mlir_read_pretty_loop(struct mlir_parser *parser, struct mlir_opera
 
 /* Sets the statement's kind and operation from its opcode, or refuses it. */
 dotrt_error *mlir_set_opcode(struct mlir_parser *parser, struct mlir_operation *operation);
+
+/* False unless the name is an elementwise operation with its dialect, such as "mhlo.erf". */
+bool mlir_find_elementwise(const char *name, enum op *op);
 
 /* Sets a reduce's reducer from the opcode after "applies". */
 dotrt_error *mlir_set_reducer(struct statement *statement, const char *opcode);

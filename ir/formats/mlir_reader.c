@@ -28,6 +28,7 @@ struct reader {
     struct module *module;
     struct function *last_public;
     int public_count;
+    bool has_closed_module;
 };
 
 /* The attributes in which producers give an argument's name. */
@@ -321,6 +322,8 @@ static dotrt_error *read_module_property(struct mlir_parser *parser, struct span
 static dotrt_error *open_module(struct reader *reader, bool is_generic) {
     struct mlir_parser *parser = &reader->parser;
 
+    if (reader->has_closed_module)
+        return refuse_second_module();
     if (is_generic)
         TRY(open_generic(parser, read_module_property, reader->module));
     if (!is_generic && scan_peek(parser->scanner) == '@')
@@ -335,6 +338,7 @@ static dotrt_error *open_module(struct reader *reader, bool is_generic) {
 static dotrt_error *close_module(struct reader *reader, bool is_generic) {
     struct mlir_parser *parser = &reader->parser;
     parser->depth--;
+    reader->has_closed_module = true;
 
     TRY(scan_expect(parser->scanner, "}"));
     if (is_generic)
@@ -368,6 +372,8 @@ static dotrt_error *skip_item(struct mlir_parser *parser) {
         TRY(scan_expect(scanner, "="));
         mlir_mark_place(parser, &parser->aliases, name, *scanner);
     } else {
+        scan_accept(&ahead, "\"");
+        TRY(refuse_dialect(scan_word(&ahead)));
         return scan_unexpected(scanner, "a module or a func.func");
     }
 
@@ -383,7 +389,7 @@ static dotrt_error *read_items(struct reader *reader, char end) {
     struct scanner *scanner = reader->parser.scanner;
 
     while (scan_peek(scanner) != end && scan_peek(scanner)) {
-        if (scan_keyword(scanner, "func.func"))
+        if (scan_keyword(scanner, "func.func") || scan_keyword(scanner, "func"))
             TRY(read_function(reader, false));
         else if (scan_accept(scanner, "\"func.func\""))
             TRY(read_function(reader, true));
@@ -398,7 +404,7 @@ static dotrt_error *read_items(struct reader *reader, char end) {
 }
 
 dotrt_error *mlir_read(struct scanner *scanner, struct module *module) {
-    struct reader reader = {{scanner, scanner->arena}, module};
+    struct reader reader = {{scanner, scanner->arena, .start = *scanner}, module};
     *module = (struct module){.source = scanner->source};
     TRY(read_items(&reader, '\0'));
     TRY(mlir_label_arguments(&reader.parser));

@@ -1,9 +1,9 @@
-/* The regions of a reduce and of a loop, as functions. */
+/* The regions of a reduce, a loop and a fusion, as functions. */
 #include "ir/formats/mlir_parser.h"
 
-static struct function *new_region(struct mlir_parser *parser, const char *name) {
+struct function *mlir_new_region(struct mlir_parser *parser, const char *name) {
     struct function *region = NEW(parser->arena, struct function);
-    *region = (struct function){.name = name, .line = parser->scanner->line};
+    *region = (struct function){.name = name, .line = parser->scanner->line, .is_region = true};
     return region;
 }
 
@@ -67,10 +67,11 @@ static void finish_loop(struct arena *arena, struct statement *loop,
 }
 
 dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statement *statement) {
-    bool is_loop = statement->kind == STATEMENT_LOOP;
-    struct function *regions[] = {new_region(parser, is_loop ? "cond" : "reducer"), NULL};
+    bool is_loop = statement->kind == STATEMENT_LOOP, is_call = statement->kind == STATEMENT_CALL;
+    const char *name = is_loop ? "cond" : is_call ? "body" : "reducer";
+    struct function *regions[] = {mlir_new_region(parser, name), NULL};
 
-    if (!is_loop)
+    if (!is_loop && !is_call)
         TRY(statement_give(statement, ATTRIBUTE_REDUCER));
 
     TRY(scan_expect(parser->scanner, "("));
@@ -79,7 +80,7 @@ dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statem
 
     if (is_loop) {
         TRY(scan_expect(parser->scanner, ","));
-        TRY(mlir_read_block(parser, regions[1] = new_region(parser, "do")));
+        TRY(mlir_read_block(parser, regions[1] = mlir_new_region(parser, "do")));
         finish_loop(parser->arena, statement, regions);
     }
     return scan_expect(parser->scanner, ")");
@@ -91,7 +92,7 @@ static int unpaired_place(int place, int count) {
 }
 
 dotrt_error *mlir_read_pretty_reducer(struct mlir_parser *parser, struct statement *reduce) {
-    struct function *region = new_region(parser, "reducer");
+    struct function *region = mlir_new_region(parser, "reducer");
     int count = reduce->operands.count;
 
     TRY(statement_give(reduce, ATTRIBUTE_REDUCER));
@@ -140,7 +141,7 @@ dotrt_error *mlir_read_pretty_loop(struct mlir_parser *parser, struct mlir_opera
 
     for (int i = 0; i < 2; i++) {
         TRY(scan_expect(parser->scanner, keywords[i]));
-        regions[i] = new_region(parser, keywords[i]);
+        regions[i] = mlir_new_region(parser, keywords[i]);
 
         for (int number = 0; number < names.operands.count; number++)
             add_parameter(parser->arena, regions[i], names.operands.items[number], number,

@@ -7,14 +7,20 @@ enum {
     LONGEST_SPELLING = 128
 };
 
-static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type) {
+static bool accept_element_type(struct scanner *scanner, dotrt_type *type) {
     for (int i = 0; i < TYPE_COUNT; i++) {
-        if (scan_keyword(scanner, type_table[i].mlir_name)) {
-            *type = (dotrt_type)i;
-            return NULL;
-        }
+        *type = (dotrt_type)i;
+        if (scan_keyword(scanner, type_table[i].mlir_name))
+            return true;
     }
 
+    *type = DOTRT_S64;
+    return scan_keyword(scanner, "index");
+}
+
+static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type) {
+    if (accept_element_type(scanner, type))
+        return NULL;
     if (scan_accept(scanner, "!quant."))
         return UNSUPPORTED("quantized types are outside dotrt's scope; use integers and scales");
 
@@ -144,9 +150,23 @@ dotrt_error *mlir_read_type(struct mlir_parser *parser, const struct value_type 
     if (scan_accept(parser->scanner, "tuple<"))
         return read_tuple(parser, type);
 
+    /* Sizes are computed on scalars, which here are tensors of rank 0. */
+    dotrt_shape scalar = {0};
+    if (accept_element_type(parser->scanner, &scalar.type)) {
+        *type = array_type(parser->arena, &scalar, NULL);
+        return NULL;
+    }
+
     if (scan_accept(parser->scanner, "!")) {
         struct span name = scan_word(parser->scanner);
-        return UNSUPPORTED("the type !%.*s is outside dotrt's scope", span_shown(name), name.start);
+        if (span_is(name, "stablehlo.token") || span_is(name, "mhlo.token")) {
+            *type = NEW(parser->arena, struct value_type);
+            return NULL;
+        }
+
+        TRY(refuse_dialect(name));
+        return UNSUPPORTED("the type !%.*s is not supported; a value must be a tensor or a tuple",
+                           span_shown(name), name.start);
     }
     return scan_unexpected(parser->scanner, "a type such as tensor<8x4xf32>");
 }

@@ -1,4 +1,5 @@
 /* The public functions that read programs, whole or in part. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,13 @@
 #include "ir/formats/saved.h"
 #include "ir/formats/source.h"
 
+/* The types that the text leaves out. A function's are worked out once, when a part needs one. */
+struct inference {
+    pthread_mutex_t lock;
+    struct arena arena;
+    const struct inferred_types **functions; /* each NULL until then */
+};
+
 struct dotrt_module {
     char *text;
     size_t saved_size; /* 0 unless the text is a saved plan */
@@ -18,7 +26,8 @@ struct dotrt_module {
     json_t *document;
 
     struct module syntax;
-    LIST(const char *) dots;
+    struct module_index index;
+    struct inference *inference;
 };
 
 /* ---- Reading --------------------------------------------------------------------------------- */
@@ -33,6 +42,10 @@ static dotrt_error *read_syntax(dotrt_module *module, const char *source) {
     struct scanner scanner = {&module->arena, source};
     if (!source_next_part(&parts, &scanner))
         return INVALID("%s: the text is empty", source);
+
+    struct scanner second = scanner;
+    if (source_next_part(&parts, &second))
+        return scan_locate(&second, refuse_second_module());
 
     switch (source_format(scanner)) {
     case SOURCE_JSON:
@@ -52,15 +65,14 @@ static dotrt_error *read_syntax(dotrt_module *module, const char *source) {
 static dotrt_error *read_guarded(dotrt_module *module, const char *source) {
     ARENA_GUARD(&module->arena);
     TRY(read_syntax(module, arena_string(&module->arena, source, strlen(source))));
+    index_module(&module->arena, &module->syntax, &module->index);
 
-    for (int i = 0; i < module->syntax.functions.count; i++) {
-        const struct function *function = module->syntax.functions.items[i];
-
-        for (int j = 0; j < function->statements.count; j++) {
-            if (statement_is_dot(function->statements.items[j]))
-                APPEND(&module->arena, &module->dots, function->statements.items[j]->name);
-        }
-    }
+    struct inference *inference = NEW(&module->arena, struct inference);
+    *inference =
+        (struct inference){PTHREAD_MUTEX_INITIALIZER,
+                           .functions = NEW_ARRAY(&module->arena, const struct inferred_types *,
+                                                  module->syntax.functions.count)};
+    module->inference = inference;
     return NULL;
 }
 
@@ -90,13 +102,15 @@ dotrt_error *dotrt_module_load(const char *path, dotrt_module **module) {
 }
 
 const char *dotrt_module_dot(const dotrt_module *module, size_t index) {
-    return index < (size_t)module->dots.count ? module->dots.items[index] : NULL;
+    return index < (size_t)module->index.dots.count ? module->index.dots.items[index] : NULL;
 }
 
 void dotrt_module_release(dotrt_module *module) {
     if (!module)
         return;
 
+    if (module->inference)
+        arena_release(&module->inference->arena);
     json_decref(module->document);
     arena_release(&module->arena);
     free(module->text);
@@ -113,7 +127,7 @@ struct making {
     dotrt_program *program;
 };
 
-static dotrt_error *make(struct making *making, const char *name, const struct function *entry) {
+static dotrt_error *begin_program(struct making *making, const char *name) {
     dotrt_program_release(making->program);
     making->program = NULL;
     TRY(program_create(name, &making->program));
@@ -121,56 +135,86 @@ static dotrt_error *make(struct making *making, const char *name, const struct f
     making->program->arena.guard = making->scratch.guard;
     making->program->grid = making->module->syntax.grid;
     making->program->is_as_written = making->selection.as_written;
-    return elaborate(&making->scratch, &making->module->syntax, entry, making->program);
+    return NULL;
 }
 
-/* Where the text leaves a shape out, all that comes before has to be worked out to learn it. */
-static dotrt_error *infer_type(struct making *making, const struct function *owner,
-                               struct statement *parameter) {
-    const struct statement *operand;
-    TRY(find_statement(&(struct module){.entry = (struct function *)owner}, parameter->name, &owner,
-                       &operand));
-    if (operand->failure.message)
-        return failure_error(&operand->failure);
+/* It has a guard of its own, so that its caller can release the lock. */
+static dotrt_error *infer_function(struct making *making, int function) {
+    const struct module *syntax = &making->module->syntax;
+    struct inference *inference = making->module->inference;
 
-    TRY(make(making, "operand", cut_function(&making->scratch, owner, operand)));
-    if (making->program->ports[DOTRT_RESULTS].count == 1)
-        parameter->type = array_type(
-            &making->scratch, &dotrt_program_port(making->program, DOTRT_RESULTS, 0)->shape, NULL);
+    ARENA_GUARD(&making->scratch);
+    inference->arena.guard = making->scratch.guard;
+
+    struct inferred_types *inferred = NEW(&inference->arena, struct inferred_types);
+    TRY(begin_program(making, "types"));
+    TRY(elaborate_types(&making->scratch, syntax,
+                        readable_part(&making->scratch, syntax->functions.items[function]),
+                        making->program, &inference->arena, inferred));
+
+    inference->functions[function] = inferred;
+    return NULL;
+}
+
+static dotrt_error *infer_type(struct making *making, int function, struct statement *parameter) {
+    struct inference *inference = making->module->inference;
+    jmp_buf *guard = making->scratch.guard;
+
+    pthread_mutex_lock(&inference->lock);
+    dotrt_error *error = inference->functions[function] ? NULL : infer_function(making, function);
+    const struct inferred_types *inferred = inference->functions[function];
+    pthread_mutex_unlock(&inference->lock);
+
+    making->scratch.guard = guard;
+    if (!inferred)
+        return error;
+
+    int found = table_find(&inferred->names, parameter->name);
+    if (found >= 0) {
+        parameter->type = inferred->types.items[found];
+        return NULL;
+    }
+
+    TRY(failure_error(&index_find(&making->module->index, function, parameter->name)->failure));
+    TRY(failure_error(&inferred->failure));
+    return failure_error(&making->module->syntax.functions.items[function]->failure);
+}
+
+static dotrt_error *select_only(struct making *making, const struct function **function) {
+    const dotrt_module *module = making->module;
+    struct place place;
+    TRY_IN(find_statement(&module->index, making->selection.only, &place), "%s",
+           module->syntax.source);
+
+    struct function *part = extract_statement(&making->scratch, &module->index, place);
+    for (int i = 0; !part->failure.message && i < part->statements.count; i++) {
+        struct statement *statement = part->statements.items[i];
+        if (statement->kind == STATEMENT_PARAMETER && !statement->type)
+            TRY(infer_type(making, place.function, statement));
+    }
+
+    *function = part;
     return NULL;
 }
 
 static dotrt_error *select_function(struct making *making, const struct function **function) {
     const struct module *syntax = &making->module->syntax;
     const dotrt_selection *selection = &making->selection;
-    const struct statement *statement;
-    const struct function *owner;
+    const struct statement *statement = NULL;
     *function = syntax->entry;
 
-    if (selection->only) {
-        TRY_IN(find_statement(syntax, selection->only, &owner, &statement), "%s", syntax->source);
-        struct function *part = extract_statement(&making->scratch, owner, statement);
-
-        for (int i = 0; !part->failure.message && i < part->statements.count; i++) {
-            if (part->statements.items[i]->kind == STATEMENT_PARAMETER &&
-                !part->statements.items[i]->type)
-                TRY(infer_type(making, owner, part->statements.items[i]));
-        }
-        *function = part;
-    }
-
+    if (selection->only)
+        TRY(select_only(making, function));
     if (!*function)
         return INVALID("%s: there is no function @main, and no single public one to take its place",
                        syntax->source);
     if (!selection->until)
         return NULL;
 
-    struct function *entry = (struct function *)*function;
-    struct module alone = {.functions = {&entry, 1}};
-    TRY_IN(find_statement(&alone, selection->until, &owner, &statement), "%s: in '%s'",
-           syntax->source, entry->name);
+    TRY_IN(find_in_function(*function, selection->until, &statement), "%s: in '%s'", syntax->source,
+           (*function)->name);
 
-    *function = cut_function(&making->scratch, entry, statement);
+    *function = cut_function(&making->scratch, *function, statement);
     return NULL;
 }
 
@@ -180,8 +224,9 @@ static dotrt_error *make_guarded(struct making *making) {
     const struct function *function;
 
     TRY(select_function(making, &function));
-    TRY(make(making, syntax->name && !making->selection.only ? syntax->name : function->name,
-             function));
+    TRY(begin_program(making,
+                      syntax->name && !making->selection.only ? syntax->name : function->name));
+    TRY(elaborate(&making->scratch, syntax, function, making->program));
 
     /* What was saved with a program is about all of it. */
     if (function == syntax->entry)

@@ -341,3 +341,32 @@ dotrt_error *apply_reducer(struct elaborator *elaborator, const struct link *red
     *value = elements[0];
     return count > 1 ? make_tuple(elements, count, value) : NULL;
 }
+
+/* Hand-written HLO shares one reducer among types, so the result or the initial value has to agree
+ * with the reducer too. */
+dotrt_error *promote_for_reducer(dotrt_program *program, const struct link *reduce,
+                                 const char *name, int *operands) {
+    const struct statement *statement = reduce->statement;
+    const struct routine *reducer = reduce->callee;
+    const struct value_type *results = unwrapped_type(statement);
+    int count = statement->operands.count;
+    int arrays = statement->op == OP_REDUCE ? count / 2 : count;
+    struct emitter to = {program, name};
+
+    for (int i = 0; i < count && arrays > 0; i++) {
+        int place = i % arrays;
+        const struct value_type *body =
+            reducer ? reducer->links[reducer->parameters[place]].statement->type
+                    : reduce->reducer_type;
+        const struct value_type *result =
+            results && place < results->elements.count ? results->elements.items[place] : results;
+
+        const dotrt_shape *witness = result ? result->shape : NULL;
+        if (!result && statement->op == OP_REDUCE)
+            witness = program_shape(program, operands[arrays + place]);
+
+        if (body && body->shape && witness && witness->type == body->shape->type)
+            operands[i] = declare_convert(&to, operands[i], body->shape->type);
+    }
+    return to.error;
+}

@@ -13,7 +13,10 @@ enum {
 struct resolver {
     struct arena *arena;
     const struct module *module;
-    struct routine **routines; /* by function; NULL until it is reached */
+
+    /* Those that have been reached, which may be few of the module's functions. */
+    struct table names;
+    LIST(struct routine *) routines;
 };
 
 static dotrt_error *resolve_function(struct resolver *resolver, struct routine *routine, int depth);
@@ -199,7 +202,7 @@ static bool is_parameter(const struct statement *statement) {
 }
 
 /* Every reducer commutes, so the parameters may come in either order. */
-static bool recognise_reducer(const struct function *function, enum reducer *reducer) {
+static bool recognise_reducer(const struct function *function, struct link *link) {
     if (function->failure.message || function->statements.count > LONGEST_REDUCER)
         return false;
 
@@ -214,9 +217,10 @@ static bool recognise_reducer(const struct function *function, enum reducer *red
     if (!is_parameter(lhs) || !is_parameter(rhs) || lhs == rhs)
         return false;
 
+    link->reducer_type = lhs->type;
     for (int i = 0; attribute_table[ATTRIBUTE_REDUCER].choices[i]; i++) {
-        *reducer = (enum reducer)i;
-        if (reducer_op(*reducer) == root->op)
+        link->reducer = (enum reducer)i;
+        if (reducer_op(link->reducer) == root->op)
             return true;
     }
     return false;
@@ -240,27 +244,38 @@ static dotrt_error *verify_call(const struct statement *call, const struct routi
     return verify_depth(depth + 1 + callee->depth);
 }
 
+/* A region, or a part that is taken out of the module, cannot be called by its name. */
+static struct routine *add_routine(struct resolver *resolver, const struct function *function) {
+    const struct module *module = resolver->module;
+    struct routine *routine = NEW(resolver->arena, struct routine);
+    int index = table_find(&module->function_names, function->name);
+    routine->function = function;
+
+    if (index >= 0 && module->functions.items[index] == function) {
+        table_set(resolver->arena, &resolver->names, function->name, resolver->routines.count);
+        APPEND(resolver->arena, &resolver->routines, routine);
+    }
+    return routine;
+}
+
 /* Resolves what a statement gives its operands to: a region, or else the function of this name. */
 static dotrt_error *link_callee(struct resolver *resolver, const struct statement *call,
                                 const struct function *region, const char *name, int depth,
                                 struct routine **callee) {
     const struct module *module = resolver->module;
-    struct routine *unnamed = NULL, **known = &unnamed;
-    int index = 0;
+    const struct function *function = region;
+    int known = -1, index = 0;
 
     TRY(statement_locate(module, call, verify_depth(depth + 1)));
     if (!region) {
         TRY(statement_locate(module, call, find_function(module, name, &index)));
-        known = &resolver->routines[index];
+        function = module->functions.items[index];
+        known = table_find(&resolver->names, name);
     }
 
-    if (!*known) {
-        *known = NEW(resolver->arena, struct routine);
-        (*known)->function = region ? region : module->functions.items[index];
-        TRY(resolve_function(resolver, *known, depth + 1));
-    }
-
-    *callee = *known;
+    *callee = known >= 0 ? resolver->routines.items[known] : add_routine(resolver, function);
+    if (known < 0)
+        TRY(resolve_function(resolver, *callee, depth + 1));
     return statement_locate(module, call, verify_call(call, *callee, depth));
 }
 
@@ -277,7 +292,7 @@ static bool has_plain_reducer(const struct module *module, struct link *link) {
         function = module->functions.items[index];
     }
     bool is_variadic = statement->op == OP_REDUCE && statement->operands.count > 2;
-    return !function || (!is_variadic && recognise_reducer(function, &link->reducer));
+    return !function || (!is_variadic && recognise_reducer(function, link));
 }
 
 static dotrt_error *link_callees(struct resolver *resolver, struct link *link, int depth) {
@@ -350,14 +365,8 @@ static dotrt_error *resolve_function(struct resolver *resolver, struct routine *
 
 dotrt_error *resolve(struct arena *arena, const struct module *module, const struct function *entry,
                      struct routine **routine) {
-    struct resolver resolver = {arena, module,
-                                NEW_ARRAY(arena, struct routine *, module->functions.count)};
+    struct resolver resolver = {arena, module};
 
-    *routine = NEW(arena, struct routine);
-    (*routine)->function = entry;
-    for (int i = 0; i < module->functions.count; i++) {
-        if (module->functions.items[i] == entry)
-            resolver.routines[i] = *routine;
-    }
+    *routine = add_routine(&resolver, entry);
     return resolve_function(&resolver, *routine, 0);
 }

@@ -13,9 +13,10 @@ struct link {
     const struct statement *statement;
     const int *operands;    /* indices among the routine's links */
     struct routine *callee; /* of a call; a loop's body; or a reducer that is not one operation */
-    struct routine *condition; /* of a loop */
-    enum reducer reducer;      /* of a reduce */
-    const void *literal;       /* the program's copy, which every inlined instance shares */
+    struct routine *condition;             /* of a loop */
+    enum reducer reducer;                  /* of a reduce */
+    const struct value_type *reducer_type; /* of that reducer's parameters, if the text gives it */
+    const void *literal; /* the program's copy, which every inlined instance shares */
 };
 
 /* A function that the entry reaches. */

@@ -22,13 +22,14 @@ static bool starts_with(const char *bytes, size_t size, const char *prefix) {
     return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
 }
 
-static bool is_binary(const char *bytes, size_t size) {
+/* NULL if the bytes look like text. */
+static const char *find_control_byte(const char *bytes, size_t size) {
     for (size_t i = 0; i < size && i < SAMPLE_BYTES; i++) {
         unsigned char c = bytes[i];
         if (c < '\t' || (c > '\r' && c < ' '))
-            return true;
+            return &bytes[i];
     }
-    return memchr(bytes, '\0', size) != NULL;
+    return memchr(bytes, '\0', size);
 }
 
 static dotrt_error *verify_text(const char *bytes, size_t size, size_t *saved_size) {
@@ -48,11 +49,16 @@ static dotrt_error *verify_text(const char *bytes, size_t size, size_t *saved_si
     if (starts_with(bytes, size, "\x93NUMPY"))
         return INVALID("this is a NumPy array, not a program");
 
-    if (is_binary(bytes, size))
-        return UNSUPPORTED("this is a binary file, but dotrt reads JSON, HLO text and StableHLO "
-                           "text; if it is an HLO proto, dump it with "
+    const char *control = find_control_byte(bytes, size);
+    if (control && *control == '\x1b' && control + 1 < bytes + size && control[1] == '[')
+        return INVALID("the text has a terminal's colour codes, from byte %td on; save it without",
+                       control - bytes);
+    if (control)
+        return UNSUPPORTED("this is a binary file, with 0x%02x at byte %td, but dotrt reads JSON, "
+                           "HLO text and StableHLO text; if it is an HLO proto, dump it with "
                            "XLA_FLAGS=--xla_dump_hlo_as_text, or export it with "
-                           "jax.jit(f).lower(*arrays).as_text()");
+                           "jax.jit(f).lower(*arrays).as_text()",
+                           *control, control - bytes);
     return NULL;
 }
 
@@ -171,10 +177,16 @@ bool source_next_part(struct source_parts *parts, struct scanner *scanner) {
     return false;
 }
 
+/* No name of HLO's is followed by a symbol, as "sdy.mesh" and an older MLIR's "func" are. */
 static bool is_mlir(struct scanner ahead) {
-    return scan_peek(&ahead) == '#' || scan_peek(&ahead) == '"' ||
-           scan_keyword(&ahead, "func.func") || scan_keyword(&ahead, "builtin.module") ||
-           scan_keyword(&ahead, "module");
+    static const char *const openings[] = {"func.func", "builtin.module", "module", NULL};
+    struct span word = scan_word(&ahead);
+
+    if (word.length == 0)
+        return scan_peek(&ahead) == '#' || scan_peek(&ahead) == '"' || scan_accept(&ahead, "{-#");
+    if (span_is(word, "func") && !scan_keyword(&ahead, "private"))
+        scan_keyword(&ahead, "public");
+    return span_is_any(word, openings) || scan_peek(&ahead) == '@';
 }
 
 static bool is_text_proto(struct scanner ahead) {
@@ -184,9 +196,9 @@ static bool is_text_proto(struct scanner ahead) {
 }
 
 enum source_format source_format(struct scanner ahead) {
+    if (is_mlir(ahead))
+        return SOURCE_MLIR;
     if (scan_peek(&ahead) == '{' || scan_peek(&ahead) == '[')
         return SOURCE_JSON;
-    if (is_text_proto(ahead))
-        return SOURCE_TEXT_PROTO;
-    return is_mlir(ahead) ? SOURCE_MLIR : SOURCE_HLO;
+    return is_text_proto(ahead) ? SOURCE_TEXT_PROTO : SOURCE_HLO;
 }

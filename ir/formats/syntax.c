@@ -7,31 +7,10 @@
 
 #include "base/numbers.h"
 #include "ir/formats/names.h"
+#include "ir/formats/number.h"
 
 enum {
     LONGEST_FAILURE = 4096,
-    LONGEST_OPCODE = 40,
-    TYPING_SLIP = 2, /* an opcode further than this from any of ours is taken to be meant */
-};
-
-/* The opcodes of HLO and JSON that no program holds. */
-static const struct {
-    const char *opcode;
-    enum statement_kind kind;
-} structural_opcodes[] = {
-    {"parameter", STATEMENT_PARAMETER},   {"call", STATEMENT_CALL},
-    {"fusion", STATEMENT_CALL},           {"while", STATEMENT_LOOP},
-    {"tuple", STATEMENT_TUPLE},           {"get-tuple-element", STATEMENT_ELEMENT},
-    {"opt-barrier", STATEMENT_IDENTITY},  {"async-start", STATEMENT_CALL},
-    {"async-update", STATEMENT_IDENTITY}, {"async-done", STATEMENT_DONE},
-};
-
-/* Real operations, which must not be mistaken for misspellings of ours. */
-static const char *const foreign_opcodes[] = {
-    "case",    "cholesky",       "conditional",   "conv", "convolution", "copy-done", "copy-start",
-    "domain",  "dynamic-gather", "fft",           "if",   "infeed",      "is-inf",    "map",
-    "outfeed", "recv",           "reduce-window", "rng",  "scan",        "scatter",   "send",
-    "sort",    "top-k",          "topk",
 };
 
 dotrt_error *group_list_add(struct arena *arena, struct group_list *list, int64_t member) {
@@ -46,8 +25,8 @@ void group_list_close(struct arena *arena, struct group_list *list) {
     APPEND(arena, &list->numbers, GROUP_END);
 }
 
-const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
-                                    const struct sizing *sizing) {
+struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
+                              const struct sizing *sizing) {
     struct value_type *type = NEW(arena, struct value_type);
     type->shape = arena_copy(arena, shape, 1, sizeof *shape);
     type->sizing = sizing ? arena_copy(arena, sizing, 1, sizeof *sizing) : NULL;
@@ -133,53 +112,28 @@ dotrt_error *statement_read_label(struct statement *statement, struct scanner *s
     return NULL;
 }
 
-/* "all-gather-start", "all-gather-done" and the like. The start of an all-reduce gives its result.
- */
-static bool set_phase(struct statement *statement, const char *opcode) {
-    for (enum op op = OP_ALL_REDUCE; op_communicates(op); op++) {
-        size_t length = strlen(op_name(op));
-        const char *ending = strncmp(opcode, op_name(op), length) == 0 ? opcode + length : "";
+dotrt_error *statement_read_norm_attribute(struct statement *statement, struct span name,
+                                           struct scanner *scanner, bool is_mlir) {
+    if (span_is(name, "feature_index"))
+        return scan_integer(scanner, &statement->index);
 
-        if (strcmp(ending, "-start") == 0) {
-            statement->op = op;
-            statement->is_start = true;
-            return true;
-        }
-        if (strcmp(ending, "-done") == 0) {
-            statement->kind = op == OP_ALL_REDUCE ? STATEMENT_IDENTITY : STATEMENT_DONE;
-            statement->is_done = true;
-            return true;
-        }
+    if (!span_is(name, "epsilon")) {
+        struct suggestion suggestion = {arena_string(scanner->arena, name.start, name.length)};
+        suggestion_offer(&suggestion, "epsilon");
+        suggestion_offer(&suggestion, "feature_index");
+        return refuse_unknown("batch norm attribute", &suggestion);
     }
-    return false;
-}
 
-dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode) {
-    statement->opcode = opcode;
+    uint64_t bits = 0;
+    TRY(number_read(number_scan(scanner), DOTRT_F32, is_mlir ? NUMBER_MLIR : NUMBER_PLAIN, &bits));
 
-    for (int i = 0; i < COUNT_OF(structural_opcodes); i++) {
-        if (strcmp(structural_opcodes[i].opcode, opcode) == 0) {
-            statement->kind = structural_opcodes[i].kind;
-            statement->is_start = strcmp(opcode, "async-start") == 0;
-            return NULL;
-        }
-    }
-    if (op_find(opcode, &statement->op) || set_phase(statement, opcode))
-        return NULL;
-
-    struct suggestion suggestion = {.word = opcode};
-    for (int op = 0; op < OP_COUNT; op++) {
-        if (strcasecmp(opcode, op_name(op)) == 0)
-            suggestion = (struct suggestion){opcode, op_name(op), .distance = 0};
-        suggestion_offer(&suggestion, op_name(op));
-    }
-    for (int i = 0; i < COUNT_OF(structural_opcodes); i++)
-        suggestion_offer(&suggestion, structural_opcodes[i].opcode);
-    return refuse_opcode(opcode, opcode, &suggestion);
+    double epsilon = float_decode(DOTRT_F32, bits);
+    statement->epsilon = arena_copy(scanner->arena, &epsilon, 1, sizeof epsilon);
+    return NULL;
 }
 
 static bool takes(const struct statement *statement, enum attribute attribute) {
-    return statement->kind == STATEMENT_OPERATION && op_takes(statement->op, attribute);
+    return statement_computes(statement) && op_takes(statement->op, attribute);
 }
 
 dotrt_error *statement_give(struct statement *statement, enum attribute attribute) {
@@ -267,35 +221,4 @@ bool attribute_is_set(const struct attributes *attributes, enum attribute attrib
         break;
     }
     return *(const char *const *)field != NULL;
-}
-
-static bool is_foreign(const char *stem) {
-    char hyphenated[LONGEST_OPCODE];
-    snprintf(hyphenated, sizeof hyphenated, "%s", stem);
-    for (char *c = strchr(hyphenated, '_'); c; c = strchr(c, '_'))
-        *c = '-';
-
-    for (int i = 0; i < COUNT_OF(foreign_opcodes); i++) {
-        if (strcmp(foreign_opcodes[i], hyphenated) == 0)
-            return true;
-    }
-    return false;
-}
-
-dotrt_error *refuse_opcode(const char *opcode, const char *stem,
-                           const struct suggestion *suggestion) {
-    if (is_foreign(stem) || !suggestion->nearest || suggestion->distance > TYPING_SLIP)
-        return UNSUPPORTED("the operation '%s' is outside dotrt's scope", opcode);
-    return refuse_unknown("operation", suggestion);
-}
-
-dotrt_error *refuse_unknown(const char *what, const struct suggestion *suggestion) {
-    if (!suggestion->nearest)
-        return INVALID("there is no %s '%s'", what, suggestion->word);
-    return INVALID("there is no %s '%s'; did you mean '%s'?", what, suggestion->word,
-                   suggestion->nearest);
-}
-
-dotrt_error *refuse_element_type(struct span name) {
-    return UNSUPPORTED("'%.*s' is not one of dotrt's element types", span_shown(name), name.start);
 }

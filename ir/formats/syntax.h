@@ -18,9 +18,10 @@ enum {
 
 /* An array's shape, or a tuple of types. */
 struct value_type {
-    const dotrt_shape *shape;    /* NULL for a tuple */
-    const struct sizing *sizing; /* NULL if every dimension is a number */
-    LIST(const struct value_type *) elements;
+    const dotrt_shape *shape;                 /* NULL for a tuple */
+    const struct sizing *sizing;              /* NULL if every dimension is a number */
+    LIST(const struct value_type *) elements; /* a token is a tuple of nothing */
+    const char *tiles;                        /* of an HLO layout, such as "(8,128)"; optional */
 };
 
 enum statement_kind {
@@ -31,9 +32,26 @@ enum statement_kind {
     STATEMENT_TUPLE,
     STATEMENT_ELEMENT,
     STATEMENT_IDENTITY,
+    STATEMENT_DEPENDENCY, /* the first of its two operands; the second is a token */
+    STATEMENT_ZEROS,      /* its type says it all: a token, or memory that is not yet written */
+    STATEMENT_COMPOUND,
     STATEMENT_DONE, /* takes the result out of what a start gave */
     STATEMENT_CHECK,
     STATEMENT_GEMM, /* a call of cuBLAS, as XLA writes it */
+};
+
+/* Operations of HLO and MLIR that a program holds as several of its own. */
+enum compound {
+    COMPOUND_BATCH_NORM_INFERENCE,
+    COMPOUND_BATCH_NORM_TRAINING,
+    COMPOUND_BATCH_NORM_GRAD,
+    COMPOUND_BROADCASTING, /* the statement's elementwise operation, with NumPy's broadcasts */
+    COMPOUND_CONSTANT_LIKE,
+    COMPOUND_IS_INF,
+    COMPOUND_IS_POSITIVE_INF,
+    COMPOUND_IS_NEGATIVE_INF,
+    COMPOUND_FROM_ELEMENTS,
+    COMPOUND_DIM,
 };
 
 /* Why something could not be read, which matters only if it is needed. */
@@ -63,6 +81,9 @@ struct statement {
     LIST(const char *) operands;
     const struct value_type *type; /* NULL if the text gives none */
 
+    /* One for each operand, if MLIR lists them. A bitcast's has the layout in which it is read. */
+    const struct value_type **operand_types;
+
     enum op op;
     struct attributes attributes;
     uint64_t given; /* a bit for each enum attribute that the text sets */
@@ -79,7 +100,13 @@ struct statement {
     const struct function *condition_region;
     int captured_count;
 
-    bool is_start, is_done;           /* the two halves of a collective or a call */
+    enum compound compound;
+    const double *epsilon; /* of a batch norm, whose `index` is its feature dimension */
+
+    bool has_workspace; /* its type is a tuple of its result and scratch memory */
+    bool is_manual;     /* it passes between whole arrays and a device's shards */
+
+    bool is_start, is_done;           /* the two halves of an asynchronous operation */
     struct int_list joined_dimension; /* of StableHLO's all-to-all */
 
     const struct check *check;
@@ -106,7 +133,7 @@ struct result_note {
 struct function {
     const char *name;
     int line;
-    bool is_private; /* in MLIR */
+    bool is_private, is_region; /* in MLIR */
     LIST(struct statement *) statements;
     const struct statement *root;
 
@@ -139,8 +166,8 @@ static inline struct int_list group_list_items(const struct group_list *list) {
 }
 
 /* Copies both. `sizing` may be NULL. */
-const struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
-                                    const struct sizing *sizing);
+struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
+                              const struct sizing *sizing);
 
 /* Gives the type these strides, which hold at every size. */
 dotrt_error *strided_type(struct arena *arena, struct int_list strides,
@@ -168,6 +195,22 @@ dotrt_error *statement_read_label(struct statement *statement, struct scanner *s
 
 /* Sets the kind, and the operation, from an opcode of HLO or JSON. */
 dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode);
+
+/* The same for the opcodes that only HLO text has. False for any other. */
+bool statement_set_hlo_opcode(struct statement *statement, const char *opcode);
+
+/* True if the statement has the attributes of its `op`, and no others may be passed over. */
+static inline bool statement_computes(const struct statement *statement) {
+    return statement->kind == STATEMENT_OPERATION || statement->kind == STATEMENT_COMPOUND;
+}
+
+static inline bool statement_is_batch_norm(const struct statement *statement) {
+    return statement->kind == STATEMENT_COMPOUND && statement->compound <= COMPOUND_BATCH_NORM_GRAD;
+}
+
+/* Reads the value of "epsilon" or "feature_index", or refuses the name. */
+dotrt_error *statement_read_norm_attribute(struct statement *statement, struct span name,
+                                           struct scanner *scanner, bool is_mlir);
 
 /* Remembers where a custom call's attribute starts, if its meaning depends on the target, which may
  * come later. The scanner stays where it is. */
@@ -200,12 +243,16 @@ dotrt_error *choice_find(enum attribute attribute, struct span word, int *choice
 /* False if the attribute has its default value, so that a writer may leave it out. */
 bool attribute_is_set(const struct attributes *attributes, enum attribute attribute);
 
-/* Refuses an opcode: as outside dotrt's scope, or as a misspelling. `stem` is the opcode without
- * its dialect. */
-NEVER_NULL dotrt_error *refuse_opcode(const char *opcode, const char *stem,
+/* Refuses an opcode, and names the nearest thing that works. `stem` is the opcode without its
+ * dialect, and `suggestion` has been offered the format's opcodes. */
+NEVER_NULL dotrt_error *refuse_opcode(const char *opcode, const char *stem, bool is_mlir,
                                       const struct suggestion *suggestion);
+
+/* Refuses something of a dialect that has to be lowered to StableHLO first; otherwise NULL. */
+dotrt_error *refuse_dialect(struct span name);
 
 /* "there is no <what> 'word'", with the nearest name if there is one. */
 NEVER_NULL dotrt_error *refuse_unknown(const char *what, const struct suggestion *suggestion);
 
+NEVER_NULL dotrt_error *refuse_second_module(void);
 NEVER_NULL dotrt_error *refuse_element_type(struct span name);

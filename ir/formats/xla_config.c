@@ -132,16 +132,22 @@ static dotrt_error *read_document(const json_t *document, struct xla_gemm *gemm,
     return read_epilogue(json_object_get(config, "epilogue"), gemm);
 }
 
+static dotrt_error *load(const char *config, json_t **document) {
+    json_error_t failure;
+    *document = json_loads(config, 0, &failure);
+    if (*document)
+        return NULL;
+
+    return json_error_code(&failure) == json_error_out_of_memory || !failure.text[0]
+               ? error_out_of_memory()
+               : INVALID("it is not JSON: %s", failure.text);
+}
+
 dotrt_error *xla_gemm_read(struct arena *arena, const char *target, const char *config,
                            struct xla_gemm *gemm) {
     struct numbers dimensions[COUNT_OF(dimension_keys)] = {0};
-    json_error_t failure;
-    json_t *document = json_loads(config, 0, &failure);
-
-    if (!document)
-        return json_error_code(&failure) == json_error_out_of_memory || !failure.text[0]
-                   ? error_out_of_memory()
-                   : INVALID("it is not JSON: %s", failure.text);
+    json_t *document;
+    TRY(load(config, &document));
 
     *gemm = (struct xla_gemm){.algorithm_index = -1, .is_fp8 = strstr(target, "$f8") != NULL};
     dotrt_error *error = read_document(document, gemm, dimensions);
@@ -157,4 +163,37 @@ dotrt_error *xla_gemm_read(struct arena *arena, const char *target, const char *
     gemm->dot.rhs_batch_dims = numbers_keep(arena, &dimensions[2]);
     gemm->dot.rhs_contracting_dims = numbers_keep(arena, &dimensions[3]);
     return NULL;
+}
+
+/* TriangularSolveOptions has the names of the instruction's attributes, and each changes values. */
+static dotrt_error *read_solve_options(json_t *options, struct attributes *solve) {
+    const struct statement statement = {.op = OP_TRIANGULAR_SOLVE};
+    const char *key;
+    json_t *value;
+
+    if (!json_is_object(options))
+        return INVALID("it is not an object");
+
+    json_object_foreach(options, key, value) {
+        enum attribute attribute;
+        if (!statement_find_attribute(&statement, (struct span){key, (int)strlen(key)}, &attribute))
+            return UNSUPPORTED("'%.100s' is not an option of a solve that dotrt knows", key);
+
+        if (attribute == ATTRIBUTE_TRANSPOSE_A)
+            TRY(read_choice(value, attribute, "", &solve->transpose_a));
+        else if (json_is_boolean(value))
+            *(bool *)attribute_field(solve, attribute) = json_is_true(value);
+        else
+            return INVALID("%s is not true or false", key);
+    }
+    return NULL;
+}
+
+dotrt_error *xla_solve_read(const char *config, struct attributes *solve) {
+    json_t *document;
+    TRY(load(config, &document));
+
+    dotrt_error *error = read_solve_options(document, solve);
+    json_decref(document);
+    return error;
 }

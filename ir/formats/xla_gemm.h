@@ -24,6 +24,9 @@ bool is_xla_gemm(const char *target);
 dotrt_error *xla_gemm_read(struct arena *arena, const char *target, const char *config,
                            struct xla_gemm *gemm);
 
+/* The same for __cublas$triangularSolve. */
+dotrt_error *xla_solve_read(const char *config, struct attributes *solve);
+
 /* How many of a call's results come before its workspace. */
 static inline int xla_gemm_outputs(const struct xla_gemm *gemm) {
     return 1 + gemm->has_auxiliary + gemm->has_amax;

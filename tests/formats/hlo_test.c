@@ -70,7 +70,7 @@ Test(hlo, what_may_be_left_out) {
         "first { p = s8[] parameter(0) }\nlast {" WITH_X("y = negate(x)}"),
         "ENTRY first {" WITH_X("y = negate(x)}\nlast { p = s8[] parameter(0) }"),
         "\xef\xbb\xbfHloModule m\r\n\r\ne { // note\r\n" WITH_X("y = negate(x)\r\n}\r\n"),
-        "// A licence\n// -----\n" WITH_X("// ---------\ny = negate(x)\n// -----\r\n???"),
+        "// A licence\n// -----\n" WITH_X("// ---------\ny = negate(x)\n// -----\r\n// the end"),
     };
 
     for (int i = 0; i < COUNT_OF(texts); i++) {

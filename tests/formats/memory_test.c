@@ -12,7 +12,8 @@ static const char *const fixtures[] = {
     FIXTURE("version_1.json"),        FIXTURE("features.hlo"),
     FIXTURE("features_pretty.mlir"),  FIXTURE("features_loop.mlir"),
     FIXTURE("features_generic.mlir"), FIXTURE("features_bounded.mlir"),
-    FIXTURE("features_sharded.hlo"),  FIXTURE("version_1_named.json")};
+    FIXTURE("features_sharded.hlo"),  FIXTURE("version_1_named.json"),
+    FIXTURE("producers.mlir"),        FIXTURE("producers.hlo")};
 
 static void fail_each_allocation(dotrt_error *(*attempt)(const char *), const char *argument) {
     for (long count = 0;; count++) {
@@ -47,6 +48,22 @@ static dotrt_error *load_and_print(const char *path) {
 Test(memory, reading_and_printing) {
     for (int i = 0; i < COUNT_OF(fixtures); i++)
         fail_each_allocation(load_and_print, fixtures[i]);
+}
+
+static dotrt_error *take_part(const char *path) {
+    dotrt_module *module;
+    TRY(dotrt_module_load(path, &module));
+
+    dotrt_selection selection = {sizeof selection, .only = dotrt_module_dot(module, 1)};
+    dotrt_program *program;
+    dotrt_error *error = dotrt_module_program(module, &selection, &program);
+    dotrt_program_release(program);
+    dotrt_module_release(module);
+    return error;
+}
+
+Test(memory, taking_out_a_part) {
+    fail_each_allocation(take_part, FIXTURE("parts.hlo"));
 }
 
 /* The results are left as zeros, which no case expects. */

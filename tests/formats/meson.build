@@ -1,5 +1,7 @@
 formats_test = executable(
     'formats_test',
+    '../support/trial.c',
+    'batch_norm_test.c',
     'builder_test.c',
     'collectives_test.c',
     'custom_call_test.c',
@@ -11,6 +13,9 @@ formats_test = executable(
     'literal_test.c',
     'mlir_test.c',
     'named_test.c',
+    'parts_test.c',
+    'producers_test.c',
+    'running.c',
     'support.c',
     'writer_test.c',
     c_args: test_args,

@@ -27,11 +27,14 @@ Test(writer, programs_read_back_the_same) {
 }
 
 Test(writer, hlo_uses_only_what_xla_has) {
-    dotrt_program *program = parse("HloModule m, input_output_alias={ {}: 0 }\n"
-                                   "z = c64[2,3]{0,1} parameter(0)\n"
-                                   "two = c64[2,3] constant((2, 0.5))\n"
-                                   "s = square(two)\n"
-                                   "c = conj(z)");
+    dotrt_program *program =
+        parse("{\"format\": \"dotrt.program/1\", \"name\": \"m\", \"instructions\": [\n"
+              "{\"name\": \"z\", \"op\": \"parameter\", \"shape\": \"c64[2,3]{0,1}\"},\n"
+              "{\"name\": \"two\", \"op\": \"constant\", \"shape\": \"c64[2,3]\", \"literal\": [2, "
+              "0.5]},\n"
+              "{\"name\": \"s\", \"op\": \"square\", \"operands\": [\"two\"]},\n"
+              "{\"name\": \"c\", \"op\": \"conj\", \"operands\": [\"z\"]}],\n"
+              "\"results\": [{\"name\": \"c\", \"alias\": \"z\"}]}");
     char *text;
     ASSERT_OK(dotrt_program_print(program, DOTRT_FORMAT_HLO, &text));
 

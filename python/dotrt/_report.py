@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ._function import Function
 
-KEPT_GRAPHS = 1000
+KEPT_GRAPHS = 256
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ compiled_graphs: deque[TorchGraph] = deque(maxlen=KEPT_GRAPHS)
 
 
 def torch_report(*, clear: bool = False) -> TorchReport:
-    """The graphs that have run with `backend="dotrt"`. `clear` forgets them afterwards."""
+    """The latest graphs that have run with `backend="dotrt"`. `clear` forgets them afterwards."""
     report = TorchReport(tuple(compiled_graphs))
     if clear:
         compiled_graphs.clear()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._prims_common import suggest_memory_format
 
 aten = torch.ops.aten
 Tensor = Any
@@ -50,6 +52,22 @@ def _min(x: Tensor, dim: int, keepdim: bool = False) -> Any:
     )
 
 
+def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
+    """As PyTorch's kernel for the CPU does it, which gives the same strides and needs no index."""
+    if x.numel() == 0 or len(shifts) != max(len(dims), 1) or (dims and x.ndim == 0):
+        return NotImplemented
+    if not dims:
+        return _roll(x.flatten(), shifts, [0]).view(x.shape)
+
+    for shift, dim in zip(shifts, dims, strict=True):
+        start = -shift % x.size(dim)
+        if start == 0:
+            x = x.clone(memory_format=torch.contiguous_format)
+        else:
+            x = torch.cat([aten.slice(x, dim, start), aten.slice(x, dim, 0, start)], dim)
+    return x if x.is_cpu else x.contiguous()
+
+
 def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
     pieces, start = [], 0
     for size in sizes:
@@ -58,8 +76,50 @@ def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
     return pieces
 
 
+_CORE = core_aten_decompositions()
+
+
+def _scaled_product(operator: Any, *args: Any, alpha: Any = 1, **kwargs: Any) -> Any:
+    """With an alpha of 0, a kernel of PyTorch's may leave out the product, NaNs and all."""
+    if alpha == 0:
+        return NotImplemented
+    return _CORE[operator](*args, alpha=alpha, **kwargs)
+
+
+def _in_format(x: Tensor, like: Tensor | None) -> Tensor:
+    chosen = torch.contiguous_format if like is None else suggest_memory_format(like)
+    return x.contiguous(memory_format=chosen)
+
+
+def _with_eager_layout(rule: Any, follows_input: bool, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Gives the first result the strides that PyTorch's kernel does: row-major, or on the CPU
+    perhaps channels last, like the input."""
+    results = rule(x, *args, **kwargs)
+    if results is NotImplemented or (follows_input and not x.is_cpu):
+        return results
+
+    like = x if follows_input else None
+    if isinstance(results, torch.Tensor):
+        return _in_format(results, like)
+    return _in_format(results[0], like), *results[1:]
+
+
+# PyTorch's decompositions of these differ from its kernels, in the indices that they refuse, in
+# the storage that they keep, or in their infinities.
+_KEPT_WHOLE = {
+    aten._embedding_bag,
+    aten.index_add,
+    aten.index_copy,
+    aten.index_fill,
+    aten.max_unpool2d,
+    aten.max_unpool3d,
+    aten.multi_margin_loss,
+    aten.multilabel_margin_loss_forward,
+    aten.select_scatter,
+}
+
 DECOMPOSITIONS = {
-    **core_aten_decompositions(),
+    **{op: rule for op, rule in _CORE.items() if op.overloadpacket not in _KEPT_WHOLE},
     **get_decompositions(
         [
             aten._batch_norm_with_update_functional,
@@ -80,9 +140,30 @@ DECOMPOSITIONS = {
             aten.native_layer_norm_backward,
         ]
     ),
+    **{
+        op: functools.partial(_scaled_product, op)
+        for op in (aten.addr.default, aten.baddbmm.default)
+    },
     aten.max.dim: _max,
     aten.min.dim: _min,
+    aten.roll.default: _roll,
     aten.split_with_sizes.default: _split,
     aten.var.correction: _var,
     aten.var_mean.correction: _var_mean,
 }
+
+# The decompositions of these give other strides than the kernels, on which a view may rely. Each
+# has whether its result follows the input's memory format.
+_RELAID = {
+    aten._batch_norm_with_update_functional.default: True,
+    aten._native_batch_norm_legit.no_stats: True,
+    aten._native_batch_norm_legit_functional.default: True,
+    aten._native_batch_norm_legit_no_training.default: True,
+    aten.baddbmm.default: False,
+    aten.nll_loss2d_forward.default: False,
+    aten.reflection_pad2d.default: True,
+    aten.replication_pad2d.default: True,
+}
+
+for _op, _follows_input in _RELAID.items():
+    DECOMPOSITIONS[_op] = functools.partial(_with_eager_layout, DECOMPOSITIONS[_op], _follows_input)

@@ -15,7 +15,9 @@ from typing import Any
 import torch
 
 from ..errors import UnsupportedError
-from .writer import DType, Number, Operand, Value, Writer
+from .checks import DIVISOR, INDEX
+from .probes import mean_narrows_its_terms
+from .writer import DType, Number, Operand, Value, Writer, is_integer
 
 Tensor = Any
 Translation = Callable[..., Value]
@@ -68,6 +70,9 @@ def _product(w: Writer, out: Tensor, a: Value, b: Value, out_dtype: DType = None
 def _addmm(
     w: Writer, out: Tensor, c: Value, a: Value, b: Value, beta: Number = 1, alpha: Number = 1
 ) -> Value:
+    if alpha == 0:
+        raise UnsupportedError("its alpha is 0, and PyTorch's kernel decides if NaNs are left out")
+
     product = _scaled(w, _dot(w, out, a, b, _arithmetic_type(out.dtype, alpha, beta)), alpha)
     if beta == 0:
         return product
@@ -93,7 +98,7 @@ def _arithmetic_type(dtype: DType, *operands: Operand) -> DType:
     """PyTorch does not round a number or a wider scalar to the type of a narrow tensor."""
     is_narrow = dtype != _widened(dtype)
     for x in operands if is_narrow else ():
-        if not (x.dtype == dtype if isinstance(x, Value) else _is_exact(x, dtype)):
+        if (x.rank == 0 and x.dtype != dtype) if isinstance(x, Value) else not _is_exact(x, dtype):
             return torch.float32
     return dtype
 
@@ -103,14 +108,25 @@ def _scaled(w: Writer, x: Value, factor: Number) -> Value:
 
 
 def _elementwise(op: str, w: Writer, out: Tensor, x: Operand, *others: Operand) -> Value:
-    return w.map(op, w.cast(x, _arithmetic_type(out.dtype, x, *others), out.shape), *others)
+    return w.map(op, w.cast(x, out.dtype, out.shape), *others)
+
+
+def _promoted(w: Writer, out: Tensor, dtype: DType, x: Operand) -> Value:
+    """An operand of arithmetic in `dtype`. Unless it is a scalar, it takes out's type first."""
+    is_array = isinstance(x, Value) and x.rank > 0
+    return w.cast(w.cast(x, out.dtype, out.shape) if is_array else x, dtype, out.shape)
+
+
+def _product_of_two(op: str, w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
+    dtype = _arithmetic_type(out.dtype, x, y)
+    return w.map(op, _promoted(w, out, dtype, x), _promoted(w, out, dtype, y))
 
 
 def _sum_of_two(
     op: str, w: Writer, out: Tensor, x: Operand, y: Operand, alpha: Number = 1
 ) -> Value:
     dtype = _arithmetic_type(out.dtype, x, y, alpha)
-    return w.map(op, w.cast(x, dtype, out.shape), _scaled(w, w.cast(y, dtype, out.shape), alpha))
+    return w.map(op, _promoted(w, out, dtype, x), _scaled(w, _promoted(w, out, dtype, y), alpha))
 
 
 def _logical(op: str, w: Writer, out: Tensor, x: Value, *others: Value) -> Value:
@@ -133,14 +149,10 @@ _ELEMENTWISE = {name: name for name in _SAME_NAME.split()} | {
     "bitwise_or": "or",
     "bitwise_xor": "xor",
     "cos": "cosine",
-    "div.Scalar": "divide",
-    "div.Tensor": "divide",
     "exp": "exponential",
     "expm1": "exponential-minus-one",
-    "fmod": "remainder",
     "log": "log",
     "log1p": "log-plus-one",
-    "mul": "multiply",
     "neg": "negate",
     "round.default": "round-nearest-even",
     "sigmoid": "logistic",
@@ -151,6 +163,8 @@ for _name, _op in _ELEMENTWISE.items():
     _translates(_name)(functools.partial(_elementwise, _op))
 for _name, _op in {"add": "add", "sub": "subtract"}.items():
     _translates(_name)(functools.partial(_sum_of_two, _op))
+for _name, _op in {"mul": "multiply", "div.Scalar": "divide", "div.Tensor": "divide"}.items():
+    _translates(_name)(functools.partial(_product_of_two, _op))
 for _op in ("and", "or", "xor", "not"):
     _translates(f"logical_{_op}")(functools.partial(_logical, _op))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
@@ -174,9 +188,22 @@ def _is_rounded_up(w: Writer, remainder: Value, divisor: Value) -> Value:
     return w.map("and", w.compare("NE", remainder, 0), signs_differ)
 
 
+def _division(w: Writer, out: Tensor, x: Operand, y: Operand) -> tuple[Value, Value]:
+    """The dividend and the divisor. Only PyTorch's kernels for the CPU refuse an integer zero."""
+    divisor = w.cast(y, out.dtype, y.shape if isinstance(y, Value) else ())
+    if is_integer(out.dtype) and w.device.type == "cpu" and (isinstance(y, Value) or y == 0):
+        w.require(DIVISOR, w.compare("NE", divisor, 0))
+    return w.cast(x, out.dtype, out.shape), w.broadcast(divisor, out.shape)
+
+
+@_translates("fmod")
+def _truncated_modulo(w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
+    return w.map("remainder", *_division(w, out, x, y))
+
+
 @_translates("remainder")
 def _modulo(w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
-    dividend, divisor = (w.cast(z, out.dtype, out.shape) for z in (x, y))
+    dividend, divisor = _division(w, out, x, y)
     remainder = w.map("remainder", dividend, divisor)
     shifted = w.map("add", remainder, divisor)
     return w.select(_is_rounded_up(w, remainder, divisor), shifted, remainder)
@@ -186,10 +213,13 @@ def _modulo(w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
 def _quotient(w: Writer, out: Tensor, x: Operand, y: Operand, rounding_mode: str | None) -> Value:
     if rounding_mode and out.dtype.is_floating_point:
         raise UnsupportedError("it rounds a quotient of floats")
-    if rounding_mode != "floor":
-        return _elementwise("divide", w, out, x, y)
+    if not rounding_mode:
+        return _product_of_two("divide", w, out, x, y)
 
-    dividend, divisor = (w.cast(z, out.dtype, out.shape) for z in (x, y))
+    dividend, divisor = _division(w, out, x, y)
+    if rounding_mode == "trunc":
+        return w.map("divide", dividend, divisor)
+
     is_high = _is_rounded_up(w, w.map("remainder", dividend, divisor), divisor)
     return w.map("subtract", w.map("divide", dividend, divisor), is_high)
 
@@ -206,6 +236,8 @@ def _relu(w: Writer, out: Tensor, x: Value) -> Value:
 
 @_translates("pow")
 def _power(w: Writer, out: Tensor, x: Operand, exponent: Operand) -> Value:
+    if is_integer(out.dtype) and isinstance(exponent, int) and exponent < 0:
+        raise UnsupportedError("it raises integers to a negative power, which PyTorch refuses")
     if exponent in (2, 3):
         base = w.cast(x, out.dtype, out.shape)
         square = w.map("multiply", base, base)
@@ -261,8 +293,12 @@ def _sum(w: Writer, out: Tensor, x: Value, dim: Any = None, *_: Any, **__: Any) 
 
 @_translates("mean")
 def _mean(w: Writer, out: Tensor, x: Value, dim: Any = None, *_: Any, **__: Any) -> Value:
-    count = math.prod(x.shape[d] for d in _dimensions(x, dim))
-    return w.map("divide", _sum(w, out, x, dim), count)
+    if x.dtype != out.dtype and mean_narrows_its_terms(w.device):
+        x = w.convert(x, out.dtype)
+
+    dims = _dimensions(x, dim)
+    total = w.reduce("add", w.convert(x, _widened(out.dtype)), dims, 0)
+    return w.map("divide", total, math.prod(x.shape[d] for d in dims))
 
 
 @_translates("amax", "max.default")
@@ -373,8 +409,13 @@ def _replace_slice(
 
 @_translates("select_scatter")
 def _replace_line(w: Writer, out: Tensor, x: Value, update: Value, dim: int, index: int) -> Value:
-    shape = [1 if d == dim % x.rank else size for d, size in enumerate(x.shape)]
-    return _replace_slice(w, out, x, w.reshape(update, shape), dim, index % x.shape[dim])
+    # A select fuses with its neighbours, and an update of a slice would not.
+    line = [size if d == dim % x.rank else 1 for d, size in enumerate(x.shape)]
+    places = w.emit("iota", [], torch.int64, line, iota_dimension=dim % x.rank)
+    is_replaced = w.broadcast(w.compare("EQ", places, index % x.shape[dim]), x.shape)
+
+    across = [1 if d == dim % x.rank else size for d, size in enumerate(x.shape)]
+    return w.select(is_replaced, w.cast(w.reshape(update, across), x.dtype, x.shape), x)
 
 
 @_translates("cat")
@@ -436,12 +477,19 @@ def _iota(w: Writer, out: Tensor, length: int, *, start: int, step: int, **_: An
 # ---- Indexing ----
 
 
+def _checked(w: Writer, index: Value, size: int) -> Value:
+    # As an unsigned number, a negative index is too large as well.
+    w.require(INDEX, w.compare("LT", w.convert(index, torch.uint64), size))
+    return index
+
+
 def _gather(w: Writer, out: Tensor, x: Value, indices: dict[int, Value], first: int) -> Value:
     """Takes an index for some of the dimensions of x. Their common shape goes at `first`."""
     count = out.ndim - (x.rank - len(indices))
     common = tuple(out.shape[first : first + count])
 
-    columns = [w.reshape(w.cast(i, torch.int64, common), (*common, 1)) for i in indices.values()]
+    checked = [_checked(w, index, x.shape[d]) for d, index in indices.items()]
+    columns = [w.reshape(w.cast(index, torch.int64, common), (*common, 1)) for index in checked]
     vectors = columns[0]
     if len(columns) > 1:
         shape = (*common, len(columns))
@@ -467,7 +515,9 @@ def _embedding(w: Writer, out: Tensor, table: Value, rows: Value, *_: Any, **__:
 
 @_translates("index_select")
 def _index_select(w: Writer, out: Tensor, x: Value, dim: int, index: Value) -> Value:
-    return _gather(w, out, x, {dim % x.rank: index}, dim % x.rank) if x.rank else x
+    if x.rank == 0:
+        raise UnsupportedError("it has a scalar operand")
+    return _gather(w, out, x, {dim % x.rank: index}, dim % x.rank)
 
 
 @_translates("index.Tensor")
@@ -496,7 +546,7 @@ def _along(w: Writer, out: Tensor, x: Value, dim: int, index: Value, **_: Any) -
 
     return w.emit(
         "gather",
-        [x, index],
+        [x, _checked(w, index, x.shape[dim])],
         x.dtype,
         out.shape,
         collapsed_slice_dims=[dim],

@@ -9,6 +9,7 @@ so none of them is ever copied, and PyTorch still sees which of its tensors shar
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -20,7 +21,9 @@ from .._frameworks import Torch, framework
 from .._function import Function
 from .._options import Options
 from .._report import TorchGraph
+from .checks import Check
 from .programs import Node, is_view, objection, operator_name, tensor_of, write_program
+from .storage import updates_with_visible_storage
 
 
 class _Division:
@@ -32,8 +35,14 @@ class _Division:
 
         self._constant: set[Node] = set()
         self._last_effect = 0
+        self._visible_updates = updates_with_visible_storage(graph)
         for node in graph.nodes:
             self._place(node)
+
+    def _objection(self, node: Node) -> str | None:
+        if node in self._visible_updates:
+            return "as_strided, or the like, reads the storage around its result"
+        return objection(node)
 
     def _place(self, node: Node) -> None:
         operands = node.all_input_nodes
@@ -41,7 +50,7 @@ class _Division:
 
         if node.op != "call_function":
             stage += stage % 2
-        elif reason := objection(node):
+        elif reason := self._objection(node):
             self.objections[node] = reason
             stage += stage % 2
 
@@ -91,11 +100,14 @@ class _Division:
         return sorted(nodes, key=self.order.__getitem__)
 
 
-def _runner(function: Function) -> Callable[..., list[Any]]:
+def _runner(function: Function, checks: list[Check]) -> Callable[..., list[Any]]:
     tensors = framework(Torch)
 
     def dotrt_program(*arrays: Any) -> list[Any]:
-        return function._run(tensors, arrays)
+        results = function._run(tensors, arrays)
+        for check in reversed(checks):
+            check.enforce(results.pop())
+        return results
 
     return dotrt_program
 
@@ -124,11 +136,12 @@ class _Assembly:
             return
 
         name = f"{self._kind}_{len(self.programs)}"
-        program = write_program(name, parameters, division.sort(members | repeated), results)
+        body = division.sort(members | repeated)
+        program, checks = write_program(name, parameters, body, results)
         self.programs.append(Function(program, self._options))
 
         arguments = tuple(self._copies[node] for node in parameters)
-        call = self.graph.call_function(_runner(self.programs[-1]), arguments)
+        call = self.graph.call_function(_runner(self.programs[-1], checks), arguments)
         for index, node in enumerate(results):
             self._copies[node] = self.graph.call_function(operator.getitem, (call, index))
 
@@ -144,8 +157,16 @@ def _report(division: _Division, kind: str, programs: list[Function]) -> TorchGr
     )
 
 
-def partition(module: Any, kind: str, options: Options) -> tuple[Any, TorchGraph]:
-    """Returns a module with the same inputs and outputs."""
+def _as_function(graph: Any, module: Any) -> Callable[..., Any]:
+    """A GraphModule would do the same, but PyTorch keeps the source of each one for ever."""
+    code = graph.python_code(root_module="self")
+    names = dict(code.globals)
+    exec(code.src, names)
+    return functools.partial(names.pop("forward"), module)
+
+
+def partition(module: Any, kind: str, options: Options) -> tuple[Callable[..., Any], TorchGraph]:
+    """Returns a function with the module's inputs and outputs."""
     division = _Division(module.graph)
     assembly = _Assembly(division, kind, options)
     *body, output = module.graph.nodes
@@ -164,4 +185,4 @@ def partition(module: Any, kind: str, options: Options) -> tuple[Any, TorchGraph
                 assembly.add_to_pytorch(node)
 
     assembly.add_to_pytorch(output)
-    return torch.fx.GraphModule(module, assembly.graph), _report(division, kind, assembly.programs)
+    return _as_function(assembly.graph, module), _report(division, kind, assembly.programs)

@@ -9,6 +9,7 @@ import torch
 
 from .. import _native
 from ..errors import Error, UnsupportedError
+from .checks import Check
 from .operators import TRANSLATIONS, Translation
 from .writer import Value, Writer
 
@@ -40,9 +41,10 @@ def translation(node: Node) -> Translation | None:
 
 def write_program(
     name: str, parameters: Sequence[Node], nodes: Sequence[Node], results: Sequence[Node]
-) -> _native.Program:
-    """The results get the strides that they were traced with, which later views rely on."""
-    writer = Writer()
+) -> tuple[_native.Program, list[Check]]:
+    """The results get the strides that they were traced with, which later views rely on. After
+    them comes a result for each check."""
+    writer = Writer(tensor_of(results[0]).device)
     values: dict[Node, Value] = {}
 
     for node in parameters:
@@ -61,7 +63,8 @@ def write_program(
 
     for node in results:
         writer.add_result(values[node], None if is_view(node) else tensor_of(node).stride())
-    return _native.parse(writer.text(name), name)
+    checks = writer.add_checks()
+    return _native.parse(writer.text(name), name), checks
 
 
 def _tensor_objection(tensor: Any, device: Any) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 from collections.abc import Sequence
@@ -11,6 +12,9 @@ from typing import Any
 import torch
 
 from .._shapes import Dims, hlo_shape
+from ..errors import UnsupportedError
+from .checks import Check
+from .probes import overflow
 
 DType = Any
 Number = bool | int | float | complex
@@ -30,11 +34,20 @@ class Value:
 
 Operand = Value | Number
 
+_HALVES = (torch.float16, torch.bfloat16)
 _VIEWS = ("broadcast", "reshape", "slice", "transpose")
 
 
 def _shape_text(dtype: DType, shape: Dims) -> str:
     return hlo_shape(str(dtype).removeprefix("torch."), shape)
+
+
+def is_integer(dtype: DType) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
+
+
+def _is_fp8(dtype: DType) -> bool:
+    return bool(dtype.is_floating_point and dtype.itemsize == 1)
 
 
 def _real_literal(number: float) -> float | str:
@@ -54,11 +67,13 @@ def _literal(number: Number, dtype: DType) -> Any:
 class Writer:
     """Instructions take the name of their `subject`, with a number from the second on."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: Any) -> None:
+        self.device = device
         self.subject = ""
         self._instructions: list[dict[str, Any]] = []
         self._results: list[dict[str, Any]] = []
         self._uses: dict[str, int] = {}
+        self._conditions: dict[Check, list[Value]] = {}
 
     def emit(
         self, op: str, operands: Sequence[Value], dtype: DType, shape: Sequence[int], **keys: Any
@@ -79,6 +94,26 @@ class Writer:
     def add_result(self, value: Value, strides: Sequence[int] | None) -> None:
         self._results.append({"name": value.name} | ({"strides": strides} if strides else {}))
 
+    def require(self, check: Check, condition: Value) -> None:
+        self._conditions.setdefault(check, []).append(condition)
+
+    def add_checks(self) -> list[Check]:
+        """Adds a result for each kind of check, and returns those kinds."""
+        self.subject = "checks.passed"
+        both = functools.partial(self.map, "and")
+
+        for conditions in self._conditions.values():
+            # Conditions of one size share a reduction, and so a kernel.
+            by_size: dict[int, list[Value]] = {}
+            for condition in conditions:
+                size = math.prod(condition.shape)
+                by_size.setdefault(size, []).append(self.reshape(condition, [size]))
+
+            merged = (functools.reduce(both, group) for group in by_size.values())
+            passed = [self.reduce("and", condition, [0], True) for condition in merged]
+            self.add_result(functools.reduce(both, passed), None)
+        return list(self._conditions)
+
     def text(self, name: str) -> str:
         return json.dumps(
             {
@@ -89,17 +124,55 @@ class Writer:
             }
         )
 
-    # ---- What changes nothing is left out ----
+    # ---- Conversions, as PyTorch's kernels make them ----
 
     def convert(self, x: Value, dtype: DType) -> Value:
         if x.dtype == dtype:
             return x
         if dtype == torch.bool and x.dtype.is_complex:  # a convert would take the real part
             return self.compare("NE", x, 0)
+        if _is_fp8(dtype):
+            return self._to_fp8(x, dtype)
+        if is_integer(dtype) and (x.dtype.is_floating_point or x.dtype.is_complex):
+            return self._to_integer(x, dtype)
 
         converted = self.emit("convert", [x], dtype, x.shape)
-        widens = x.dtype in (torch.float16, torch.bfloat16) and dtype == torch.float32
+        widens = x.dtype in _HALVES and dtype == torch.float32
         return replace(converted, narrow=x) if widens else converted
+
+    def _to_fp8(self, x: Value, dtype: DType) -> Value:
+        if torch.finfo(dtype).min >= 0:
+            raise UnsupportedError("PyTorch has its own rounding to a power of two")
+
+        largest, wide = torch.finfo(dtype).max, self.convert(x, torch.float32)
+        eager = overflow(x.dtype if x.dtype in _HALVES else wide.dtype, dtype, self.device)
+        if eager.finite == largest:
+            clamped = self.map("minimum", self.map("maximum", wide, -largest), largest)
+            if eager.infinite != largest:
+                is_finite = self.emit("is-finite", [wide], torch.bool, x.shape)
+                clamped = self.select(is_finite, clamped, wide)
+            wide = clamped
+        return self.emit("convert", [wide], dtype, x.shape)
+
+    def _to_integer(self, x: Value, dtype: DType) -> Value:
+        x = self.convert(x, torch.float64 if x.dtype.to_real().itemsize == 8 else torch.float32)
+        eager, limits = overflow(x.dtype, dtype, self.device), torch.iinfo(dtype)
+
+        # A narrow integer may be the low bits of a wider one, where a convert would saturate.
+        wider = torch.int32 if dtype.is_signed else torch.int64
+        if dtype.itemsize < wider.itemsize and eager.finite != limits.max:
+            return self.convert(self._to_integer(x, wider), dtype)
+
+        result = self.emit("convert", [x], dtype, x.shape)
+        if eager.infinite != limits.max:
+            is_beyond = self.compare("GE", x, limits.max + 1)
+            result = self.select(is_beyond, self.cast(eager.infinite, dtype, x.shape), result)
+        if eager.nan != 0:
+            is_nan = self.compare("NE", x, x)
+            result = self.select(is_nan, self.cast(eager.nan, dtype, x.shape), result)
+        return result
+
+    # ---- What changes nothing is left out ----
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         return x if x.shape == tuple(shape) else self.emit("reshape", [x], x.dtype, shape)
@@ -114,7 +187,8 @@ class Writer:
     def cast(self, x: Operand, dtype: DType, shape: Sequence[int]) -> Value:
         """A value or a number in this type, broadcast as in NumPy."""
         if not isinstance(x, Value):
-            x = self.emit("constant", [], dtype, (), literal=_literal(x, dtype))
+            written = torch.float32 if _is_fp8(dtype) else dtype
+            x = self.emit("constant", [], written, (), literal=_literal(x, written))
         return self.broadcast(self.convert(x, dtype), shape)
 
     # ---- Operations whose result follows from their first operand ----

@@ -1,0 +1,54 @@
+"""The errors that PyTorch gives for bad values, where a program would go on."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from ..errors import Error
+from .transforms import transformed_nodes
+
+
+class BadIndexError(Error, IndexError, RuntimeError):
+    """PyTorch raises an IndexError from some operators, and a RuntimeError from others."""
+
+
+class ZeroDivisorError(Error, ZeroDivisionError, RuntimeError):
+    """PyTorch raises a RuntimeError whose message is "ZeroDivisionError"."""
+
+
+class Check(NamedTuple):
+    """A program has a further result for each kind of check, which is false if one failed."""
+
+    error: type[Error]
+    message: str
+
+    def enforce(self, has_passed: Any) -> None:
+        if has_passed.is_cuda:
+            # A device-side assertion, as in PyTorch's kernels: it does not wait, and is captured.
+            torch._assert_async(has_passed, self.message)
+        elif not has_passed:
+            raise self.error(self.message)
+
+
+INDEX = Check(BadIndexError, "index out of range: an index is out of bounds for its dimension")
+DIVISOR = Check(ZeroDivisorError, "ZeroDivisionError: an integer is divided by zero")
+
+
+def _check_classes(input: Any, num_classes: int = -1) -> None:  # noqa: A002
+    if num_classes != -1:
+        is_class = (input >= 0) & (input < num_classes)
+        torch._assert_async(is_class.all(), "one_hot: a class is out of range")
+
+
+def check_one_hots(module: Any) -> None:
+    """It has to happen in Dynamo's graph: in ATen's, some versions leave only a comparison. As in
+    eager PyTorch, nothing is checked under a transformation."""
+    graph = module.graph
+    unchecked = transformed_nodes(graph)
+
+    for node in graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot):
+        if node not in unchecked:
+            with graph.inserting_before(node):
+                graph.call_function(_check_classes, node.args, node.kwargs)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._devices import OWN_STREAM, Device, open_device
+from ._devices import CPU, CUDA, OWN_STREAM, Device, device_name, open_device
 from ._shapes import ELEMENTS, Dims, element_number, numpy_dtype, row_major
 from .errors import InvalidError
 
@@ -69,9 +69,9 @@ class Array:
         dense = np.require(np.broadcast_to(host, self.shape), requirements="C")
         _native.write(self._device.handle, self._export(), export_numpy(dense))
 
-    def _export(self, versioned: bool = True) -> _native.Capsule:
+    def _export(self, versioned: bool = True, is_copy: bool = False) -> _native.Capsule:
         description = self._device.place, self._type_number, self._shape, row_major(self._shape)
-        return _native.lend(self._memory, description, versioned)
+        return _native.lend(self._memory, description, versioned, is_copy)
 
     def __dlpack__(
         self,
@@ -81,13 +81,18 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if copy or dl_device not in (None, self._device.place):
-            raise BufferError("a dotrt.Array is only shared where it is; numpy() copies it")
+        versioned = max_version is not None and max_version[0] >= 1
+        place = dl_device or self._device.place
+
+        if copy or place != self._device.place:
+            if copy is False or place[0] not in (CPU, CUDA):
+                raise BufferError(f"an array on {self.device} cannot be shared as DLPack's {place}")
+            return put(self.numpy(), device_name(place))._export(versioned, is_copy=True)
 
         # A stream of -1 asks for no ordering.
         if stream != -1:
             _native.wait(self._device.handle, OWN_STREAM)
-        return self._export(versioned=max_version is not None and max_version[0] >= 1)
+        return self._export(versioned)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device.place
@@ -96,6 +101,12 @@ class Array:
         if copy is False:
             raise ValueError("a dotrt.Array is copied to the host; numpy.from_dlpack shares it")
         return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return put, (self.numpy(), self.device)
 
     def __repr__(self) -> str:
         return f"<dotrt.Array of {self.dtype}{list(self.shape)} on {self.device}>"

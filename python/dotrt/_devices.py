@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import dataclass
 
 from . import _native
+from ._locks import new_lock
 from .errors import UnsupportedError
 
 # DLPack's kinds of device.
@@ -30,7 +30,7 @@ class Device:
 
 
 _opened: dict[str, Device] = {}
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def open_device(name: str) -> Device:

@@ -1,4 +1,4 @@
-"""One einsum, as a program of one instruction."""
+"""One einsum, as a program."""
 
 from __future__ import annotations
 
@@ -7,12 +7,38 @@ import json
 from typing import Any
 
 from . import _native
-from ._frameworks import Framework, framework_of
+from ._frameworks import Framework, Jax, Torch, framework_of
 from ._options import Options, check_options
-from ._shapes import ELEMENTS, hlo_shape
+from ._promotion import jax_type, numpy_type, torch_type
+from ._shapes import ELEMENTS, Dims, hlo_shape
 from ._variant import Variant
 
 CACHED_EINSUMS = 1024
+
+
+def _program(
+    equation: str, dtypes: list[str], shapes: list[Dims], common: str | None
+) -> _native.Program:
+    instructions: list[dict[str, Any]] = []
+    operands = []
+
+    for index, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True)):
+        name = f"operand{index}"
+        instructions.append({"name": name, "op": "parameter", "shape": hlo_shape(dtype, shape)})
+        if common and common != dtype:
+            promoted = {"op": "convert", "operands": [name], "shape": hlo_shape(common, shape)}
+            name = f"promoted{index}"
+            instructions.append({"name": name} | promoted)
+        operands.append(name)
+
+    product = {"name": "result", "op": "einsum", "operands": operands, "equation": equation}
+    program = {
+        "format": "dotrt.program/1",
+        "name": "einsum",
+        "instructions": [*instructions, product],
+        "results": ["result"],
+    }
+    return _native.parse(json.dumps(program), "einsum")
 
 
 @functools.lru_cache(CACHED_EINSUMS)
@@ -21,27 +47,29 @@ def _variant(
     options: Options | None,
     framework: Framework,
     arrays: tuple[_native.Description, ...],
+    common: str | None,
 ) -> Variant:
-    operands = [
-        {"name": f"operand{i}", "op": "parameter", "shape": hlo_shape(ELEMENTS[number].name, shape)}
-        for i, (_, number, shape, _) in enumerate(arrays)
-    ]
-    names = [operand["name"] for operand in operands]
-    product = {"name": "result", "op": "einsum", "operands": names, "equation": equation}
+    """Only JAX's common type is given, since the others follow from the descriptions."""
+    dtypes = [ELEMENTS[number].name for _, number, _, _ in arrays]
+    shapes = [shape for _, _, shape, _ in arrays]
 
-    program = {
-        "format": "dotrt.program/1",
-        "name": "einsum",
-        "instructions": [*operands, product],
-        "results": ["result"],
-    }
-    parsed = _native.parse(json.dumps(program), "einsum")
-    return Variant(parsed, framework, arrays, options or Options())
+    if isinstance(framework, Torch):
+        common = torch_type(equation, dtypes, shapes)
+    elif arrays and not isinstance(framework, Jax):
+        common = numpy_type(dtypes)
+
+    program = _program(equation, dtypes, shapes, common)
+    return Variant(program, framework, arrays, options or Options())
 
 
 def einsum(equation: str, /, *arrays: Any, options: Options | None = None) -> Any:
-    """Contracts arrays in NumPy's notation, where they are, and returns one of their kind."""
+    """Contracts arrays in NumPy's notation, where they are, and returns one of their kind. Types
+    are promoted as the arrays' framework would."""
     check_options(options)
     framework = framework_of(arrays)
     capsules = list(map(framework.export, arrays))
-    return _variant(equation, options, framework, _native.describe(capsules))(arrays, capsules)[0]
+    common, is_weak = jax_type(arrays) if isinstance(framework, Jax) else (None, False)
+
+    variant = _variant(equation, options, framework, _native.describe(capsules), common)
+    result = variant(arrays, capsules)[0]
+    return Jax.weaken(result) if is_weak else result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -12,10 +13,16 @@ import numpy as np
 from . import _native
 from ._array import DLPACK_VERSION, Array, export_numpy, put
 from ._devices import CUDA, CUDA_MANAGED, DEFAULT_STREAM, OWN_STREAM, Device
-from ._shapes import Port, numpy_dtype
+from ._shapes import Dims, Port, numpy_dtype
 from .errors import InvalidError, UnsupportedError
 
 Allocator = Callable[[], Any]
+
+CACHED_ALLOCATORS = 256
+CACHED_TYPES = 256
+
+# JAX uses host memory with this alignment in place.
+JAX_ALIGNMENT = 64
 
 
 class Framework:
@@ -56,12 +63,20 @@ class Framework:
     def owner_of_memory(self, array: Any) -> object:
         return array
 
+    def before_launches(self, memory: list[Any], results: list[Any]) -> Callable[[], None]:
+        """What a recording calls at each launch. `memory` is from `owner_of_memory`."""
+        return lambda: None
+
     def stream(self, device: Device) -> int:
         return OWN_STREAM
 
     def is_capturing(self) -> bool:
         """Whether that stream is being recorded into a CUDA graph of the caller's."""
         return False
+
+    def drain(self, device: Device) -> None:
+        """Waits for every stream that `stream` has ever given."""
+        _native.wait(device.handle, OWN_STREAM)
 
 
 class NumPy(Framework):
@@ -134,6 +149,20 @@ class Torch(Framework):
         # Module.to() and set_() give a tensor another storage, and drop this one.
         return array.untyped_storage()
 
+    def before_launches(self, memory: list[Any], results: list[Any]) -> Callable[[], None]:
+        address_of = self._torch.UntypedStorage.data_ptr
+        addresses = list(map(address_of, memory))
+
+        def check_and_mark() -> None:
+            if list(map(address_of, memory)) != addresses:
+                raise InvalidError(
+                    "a tensor's memory has moved, as resize_ and share_memory_ move it, since the "
+                    "recording was made; record again"
+                )
+            self._torch.autograd.graph.increment_version(results)
+
+        return check_and_mark
+
     def stream(self, device: Device) -> int:
         if not device.is_gpu:
             return OWN_STREAM
@@ -144,6 +173,15 @@ class Torch(Framework):
     def is_capturing(self) -> bool:
         return bool(self._torch.cuda.is_current_stream_capturing())
 
+    def drain(self, device: Device) -> None:
+        # A list of the streams would go stale, since the caller may destroy an external one.
+        self._torch.cuda.synchronize(device.place[1])
+
+
+def _aligned_empty(shape: Dims, dtype: Any) -> Any:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + JAX_ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % JAX_ALIGNMENT)
+
 
 class Jax(Framework):
     name = "JAX"
@@ -153,6 +191,14 @@ class Jax(Framework):
         import jax
 
         self._jax = jax
+        self._compile_empty = functools.lru_cache(CACHED_ALLOCATORS)(self._jit_empty)
+
+    def _jit_empty(self, place: Any, dtype: Any, shape: Dims) -> Allocator:
+        """JAX releases the program with the function."""
+        jax = self._jax
+        sharding = jax.sharding.SingleDeviceSharding(place)
+        empty: Allocator = jax.jit(lambda: jax.numpy.empty(shape, dtype), out_shardings=sharding)
+        return empty
 
     def export(self, array: Any) -> _native.Capsule:
         if isinstance(array, self._jax.core.Tracer):
@@ -169,15 +215,25 @@ class Jax(Framework):
         if self._jax.dtypes.canonicalize_dtype(dtype) != dtype:
             raise InvalidError(f"'{port.name}' is {port.dtype}, for which JAX needs jax_enable_x64")
 
-        # Nothing else can see the new array before it has been filled.
-        empty = self._jax.numpy.empty
-        return functools.partial(empty, port.shape, dtype, device=self._find(device.name))
+        # Nothing else can see the new array before it has been filled. A plain jax.numpy.empty
+        # would compile a program for each shape, and JAX keeps thousands of those.
+        place = self._find(device.name)
+        if device.is_gpu:
+            return self._compile_empty(place, dtype, port.shape)
+        return lambda: self._jax.device_put(_aligned_empty(port.shape, dtype), place)
 
     def upload(self, device: str, host: Any) -> Any:
         return self._jax.device_put(host, self._find(device))
 
     def for_update(self, array: Any) -> Any:
-        return self._jax.numpy.copy(array)
+        return self._jax.device_put(array, may_alias=False)
+
+    @staticmethod
+    def weaken(array: Any) -> Any:
+        """The same values with a weak type, which yields to any other in a promotion."""
+        from jax.extend.core.primitives import convert_element_type_p as convert
+
+        return convert.bind(array, new_dtype=array.dtype, weak_type=True, sharding=None)
 
 
 @functools.cache
@@ -205,10 +261,16 @@ def _recognise(array: Any) -> Framework:
 _by_type: dict[type, Framework] = {}
 
 
+def _remember(array: Any) -> Framework:
+    if len(_by_type) >= CACHED_TYPES:
+        _by_type.clear()
+    return _by_type.setdefault(type(array), _recognise(array))
+
+
 def framework_of(arrays: Sequence[Any]) -> Framework:
     common = None
     for array in arrays:
-        own = _by_type.get(type(array)) or _by_type.setdefault(type(array), _recognise(array))
+        own = _by_type.get(type(array)) or _remember(array)
         if common and own is not common:
             raise TypeError(f"one call cannot mix arrays of {common.name} and {own.name}")
         common = own

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from . import _native
@@ -15,6 +16,8 @@ from ._variant import Recording, Results, Variant
 from .errors import InvalidError
 
 CACHED_VARIANTS = 64
+
+PLAN_HEADER = b"dotrt.plan/"
 
 Sizes = tuple[tuple[str, int], ...]
 
@@ -50,12 +53,15 @@ class Function:
     bounds: Mapping[str, int]
     """The named dimensions. The ports show them at these bounds."""
 
-    def __init__(self, program: _native.Program, options: Options | None) -> None:
+    def __init__(
+        self, program: _native.Program, options: Options | None, plan: bytes | None = None
+    ) -> None:
+        """`plan` is the saved plan that the program was read from, whose choices JSON lacks."""
         check_options(options)
         self.parameters, self.results = ports_of(program)
         self.bounds = _native.bounds(program)
 
-        self._program = program
+        self._program, self._options, self._plan = program, options, plan
         make = functools.partial(_make_variant, program, options or Options())
         self._variants = functools.lru_cache(CACHED_VARIANTS)(make)
 
@@ -75,6 +81,9 @@ class Function:
     def to_json(self) -> str:
         """The program in dotrt's own format, which the command reads too."""
         return _native.as_json(self._program)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(compile, options=self._options), (self._plan or self.to_json(),)
 
     def _find(
         self, framework: Framework, arrays: Sequence[Any], sizes: Mapping[str, int] | None
@@ -107,14 +116,25 @@ class Function:
         variant, capsules = self._find(framework, arrays, sizes)
         results, binding = variant.bind(arrays, capsules)
         memory = [framework.owner_of_memory(array) for array in (*arrays, *results)]
-        return Recording(variant, binding, memory, arrange(results))
+        before_launch = framework.before_launches(memory, results)
+        return Recording(variant, binding, memory, before_launch, arrange(results))
 
 
 def compile(text: str | bytes, *, options: Options | None = None) -> Function:  # noqa: A001
     """Reads a program from JSON, HLO text or StableHLO text."""
-    return Function(_native.parse(text, "<text>"), options)
+    program = _native.parse(text, "<text>")
+    data = text.encode() if isinstance(text, str) else bytes(text)
+    return Function(program, options, data if data.startswith(PLAN_HEADER) else None)
+
+
+def _saved_plan(path: Path) -> bytes | None:
+    if not path.is_file():
+        return None
+
+    with path.open("rb") as file:
+        return PLAN_HEADER + file.read() if file.read(len(PLAN_HEADER)) == PLAN_HEADER else None
 
 
 def load(path: str | os.PathLike[str], *, options: Options | None = None) -> Function:
     """Reads a program, or a saved plan, from a file."""
-    return Function(_native.load(os.fsencode(path)), options)
+    return Function(_native.load(os.fsencode(path)), options, _saved_plan(Path(os.fsdecode(path))))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import pkgutil
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -32,12 +34,23 @@ class _Signature(NamedTuple):
     slots: tuple[Slot, ...]  # of the other arguments
     tree: Any
     leaves: tuple[tuple[Dims, Any, bool], ...]  # shape, dtype, and whether that is weak
-    settings: tuple[Hashable, ...]
+    context: object  # from _context_token
+
+
+class _Trace(NamedTuple):
+    function: Function
+    result_tree: Any
+    keys: list[int]  # the arguments' leaves that are typed PRNG keys
+
+    # For JAX's arrays: by a result's number, what gives it the type that StableHLO has lost.
+    retypes: dict[int, Callable[[Any], Any]]
+
+    def arrange(self, results: list[Any]) -> Any:
+        return self.result_tree.unflatten(results[: self.result_tree.num_leaves])
 
 
 class _Call(NamedTuple):
-    function: Function
-    result_tree: Any
+    trace: _Trace
     framework: Framework
     arrays: list[Any]
 
@@ -58,6 +71,21 @@ def _tracing_test(jax: Any) -> Callable[[], bool]:
     with jax.core.eval_context():
         at_rest = state(None)
     return lambda: bool(state(None) != at_rest)
+
+
+@functools.cache
+def _context_token() -> Callable[[], object]:
+    """Gives the same object for as long as JAX would reuse a trace: under the same settings, and
+    until jax.clear_caches(). JAX has no public list of those settings."""
+    from jax._src.util import cache
+
+    token: Callable[[], object] = cache()(lambda: object())  # noqa: PLW0108
+    return token
+
+
+def _is_among(slot: Slot, slots: frozenset[Slot], positions: int) -> bool:
+    """A negative position counts from the last positional argument."""
+    return slot in slots or (isinstance(slot, int) and slot - positions in slots)
 
 
 def _slots(given: Slot | Iterable[Slot]) -> frozenset[Slot]:
@@ -88,18 +116,36 @@ def _place(jax: Any, leaves: list[Any], signature: _Signature) -> tuple[Framewor
     ]
 
 
+def _is_key(jax: Any, dtype: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+def _retype(jax: Any, result: Any) -> Callable[[Any], Any] | None:
+    abstract = jax.typeof(result)
+    if _is_key(jax, abstract.dtype):
+        return functools.partial(jax.random.wrap_key_data, impl=jax.random.key_impl(result))
+    if abstract.dtype == jax.dtypes.float0:  # the gradient of an integer
+        return lambda array: np.zeros(array.shape, jax.dtypes.float0)
+    return Jax.weaken if abstract.weak_type else None
+
+
 def _trace(
     function: Callable[..., Any], donated: frozenset[Slot], options: Options, signature: _Signature
-) -> tuple[Function, Any]:
+) -> _Trace:
     jax = _import_jax()
+    static = {slot: value for slot, _, value in signature.static}
+    positions = sum(isinstance(slot, int) for slot in (*static, *signature.slots))
+    result_tree, retypes = None, {}
 
     def flat(*leaves: Any) -> Any:
-        values = {slot: value for slot, _, value in signature.static}
-        values.update(zip(signature.slots, signature.tree.unflatten(leaves), strict=True))
-
-        positions = sorted(slot for slot in values if isinstance(slot, int))
+        nonlocal result_tree, retypes
+        values = static | dict(zip(signature.slots, signature.tree.unflatten(leaves), strict=True))
         keywords = {slot: value for slot, value in values.items() if isinstance(slot, str)}
-        return function(*(values[position] for position in positions), **keywords)
+        result = function(*(values[position] for position in range(positions)), **keywords)
+
+        results, result_tree = jax.tree.flatten(result)
+        retypes = {i: retype for i, leaf in enumerate(results) if (retype := _retype(jax, leaf))}
+        return result if results else False  # a program needs a result
 
     flat.__name__ = getattr(function, "__name__", "function")
     owners = [
@@ -107,24 +153,25 @@ def _trace(
         for slot, subtree in zip(signature.slots, signature.tree.children(), strict=True)
         for _ in range(subtree.num_leaves)
     ]
-    donations = [index for index, slot in enumerate(owners) if slot in donated]
+    donations = [index for index, slot in enumerate(owners) if _is_among(slot, donated, positions)]
 
-    shapes = []
-    for shape, dtype, is_weak in signature.leaves:
-        if jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
-            raise InvalidError(f"an argument is {dtype}, which has no elements to exchange")
-        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+    shapes, keys = [], []
+    for index, (shape, dtype, is_weak) in enumerate(signature.leaves):
+        if _is_key(jax, dtype):
+            keys.append(index)
+        elif jax.dtypes.canonicalize_dtype(dtype) != dtype:
             raise InvalidError(f"an argument is {dtype}, for which JAX needs jax_enable_x64")
         shapes.append(jax.ShapeDtypeStruct(shape, dtype, weak_type=is_weak))
 
     # For a CPU, JAX would expand ragged dots and turn solves into calls of LAPACK.
     traced = jax.jit(flat, donate_argnums=donations, keep_unused=True).trace(*shapes)
     lowered = traced.lower(lowering_platforms=("cuda",))
-    return Function(_native.parse(lowered.as_text(), flat.__name__), options), lowered.out_tree
+    program = _native.parse(lowered.as_text(), flat.__name__)
+    return _Trace(Function(program, options), result_tree, keys, retypes)
 
 
 class Jitted:
-    """What `jit` returns. It traces the function once for each set of shapes."""
+    """What `jit` returns. It traces the function again whenever jax.jit would."""
 
     def __init__(
         self,
@@ -136,18 +183,39 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._jax = _import_jax()
         self._function, self._static = function, static
-        self._is_tracing = _tracing_test(self._jax)
+        self._donated, self._options = donated, options
+        self._is_tracing, self._context = _tracing_test(self._jax), _context_token()
 
         trace = functools.partial(_trace, function, donated, options)
         self._traces = functools.lru_cache(CACHED_TRACES)(trace)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Inside another transformation it is just the function, as jax.jit's would be.
-        if self._is_tracing():
+        if self._is_tracing() or self._is_disabled(args, kwargs):
             return self._function(*args, **kwargs)
 
-        call = self._prepare(args, kwargs)
-        return call.result_tree.unflatten(call.function._run(call.framework, call.arrays))
+        trace, owner, arrays = self._prepare(args, kwargs)
+        results = trace.function._run(owner, arrays)
+        if isinstance(owner, Jax):
+            for index, retype in trace.retypes.items():
+                results[index] = retype(results[index])
+        return trace.arrange(results)
+
+    def _is_disabled(self, *arguments: Any) -> bool:
+        """jax.disable_jit leaves the function to JAX, which cannot take other kinds of array."""
+        jax = self._jax
+        return bool(jax.config.jax_disable_jit) and all(
+            isinstance(leaf, (jax.Array, *HOST_VALUES)) or not hasattr(leaf, "__dlpack__")
+            for leaf in jax.tree.leaves(arguments)
+        )
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator it has taken the name by which pickle would look for the function.
+        name: str = getattr(self, "__qualname__", "")
+        with contextlib.suppress(AttributeError, ImportError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return name
+        return Jitted, (self._function, self._static, self._donated, self._options)
 
     def __get__(self, instance: object, owner: type | None = None) -> Jitted | _Method:
         return self if instance is None else _Method(self, instance)
@@ -160,28 +228,32 @@ class Jitted:
                 "a recording needs arrays that can change, and JAX's cannot, nor can the copies "
                 "that it makes of NumPy's; use dotrt.put"
             )
-        return call.function._record(call.framework, call.arrays, None, call.result_tree.unflatten)
+        return call.trace.function._record(call.framework, call.arrays, None, call.trace.arrange)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """The plan for arguments like these."""
         call = self._prepare(args, kwargs)
-        return call.function.explain(*call.arrays)
+        return call.trace.function.explain(*call.arrays)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         jax = self._jax
         values: list[tuple[Slot, Any]] = [*enumerate(args), *kwargs.items()]
-        dynamic = {slot: value for slot, value in values if slot not in self._static}
+        dynamic = {
+            slot: value for slot, value in values if not _is_among(slot, self._static, len(args))
+        }
         leaves, tree = jax.tree.flatten(list(dynamic.values()))
 
         signature = _Signature(
-            tuple((slot, type(value), value) for slot, value in values if slot in self._static),
+            tuple((slot, type(value), value) for slot, value in values if slot not in dynamic),
             tuple(dynamic),
             tree,
             tuple(_describe_leaf(jax, leaf) for leaf in leaves),
-            (jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision),
+            self._context(),
         )
-        function, result_tree = self._traces(signature)
-        return _Call(function, result_tree, *_place(jax, leaves, signature))
+        trace = self._traces(signature)
+        for index in trace.keys:
+            leaves[index] = jax.random.key_data(leaves[index])
+        return _Call(trace, *_place(jax, leaves, signature))
 
 
 class _Method:
@@ -198,9 +270,6 @@ class _Method:
 
 def _with_twins(function: Callable[..., Any], slots: frozenset[Slot]) -> frozenset[Slot]:
     """An argument that is named by its position may come by its keyword, and the reverse."""
-    if any(isinstance(slot, int) and slot < 0 for slot in slots):
-        raise InvalidError("arguments are numbered from 0")
-
     parameters = inspect.signature(function).parameters.values() if slots else []
     twins: list[set[Slot]] = [
         {position, parameter.name}
@@ -211,7 +280,7 @@ def _with_twins(function: Callable[..., Any], slots: frozenset[Slot]) -> frozens
 
 
 def jit(
-    function: Callable[..., Any],
+    function: Callable[..., Any] | None = None,
     /,
     *,
     static_argnums: int | Iterable[int] = (),
@@ -219,9 +288,15 @@ def jit(
     donate_argnums: int | Iterable[int] = (),
     donate_argnames: str | Iterable[str] = (),
     options: Options | None = None,
-) -> Jitted:
-    """Like `jax.jit`, with dotrt in the place of XLA. Arguments and results may be pytrees."""
+) -> Any:
+    """Like `jax.jit`, with dotrt in the place of XLA. Arguments and results may be pytrees. With
+    no function, it returns a decorator."""
     check_options(options)
-    static = _with_twins(function, _slots(static_argnums) | _slots(static_argnames))
-    donated = _with_twins(function, _slots(donate_argnums) | _slots(donate_argnames))
-    return Jitted(function, static, donated, options or Options())
+    static = _slots(static_argnums) | _slots(static_argnames)
+    donated = _slots(donate_argnums) | _slots(donate_argnames)
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        slots = _with_twins(function, static), _with_twins(function, donated)
+        return Jitted(function, *slots, options or Options())
+
+    return decorate if function is None else decorate(function)

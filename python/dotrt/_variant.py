@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import threading
+import contextlib
 import weakref
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from . import _native
 from ._devices import Device, device_name, open_device
 from ._frameworks import Framework
+from ._locks import new_lock
 from ._options import Options
 from ._shapes import ELEMENTS, Port, hlo_shape, ports_of, row_major
 from .errors import InvalidError, UnsupportedError
@@ -21,9 +23,11 @@ MOST_DIRECT_THUNKS = 2
 
 WORKSPACE_SLACK = 256
 
-# What a CUDA graph of the caller's has captured, whose launches may go on for ever; and what was
-# dropped during a capture, which a wait or a release would spoil.
-_kept: dict[int, object] = {}
+# Each has a graph of its own. On further streams, the thunks are launched one by one.
+MOST_STREAMS = 64
+
+# What a CUDA graph of the caller's has captured, whose launches may go on for ever.
+_captured: set[object] = set()
 
 
 def _check_arrays(parameters: Sequence[Port], arrays: Sequence[_native.Description]) -> None:
@@ -69,21 +73,32 @@ def _prepare(program: _native.Program, device: Device, options: Options) -> _nat
     )
 
 
-def _keep_if_capturing(framework: Framework, device: Device, used: object) -> bool:
-    is_capturing = device.is_gpu and framework.is_capturing()
+def _keep_if_capturing(framework: Framework, owner: object) -> bool:
+    is_capturing = framework.is_capturing()
     if is_capturing:
-        _kept[id(used)] = used
+        _captured.add(owner)
     return is_capturing
 
 
-def _wait(device: Device, streams: set[int]) -> None:
-    for stream in streams:
-        _native.wait(device.handle, stream)
+# What has lost its owner, and may still be in use on a GPU.
+_dropped: deque[tuple[Framework, Device, object]] = deque()
 
 
-def _finish(framework: Framework, device: Device, streams: set[int], used: object) -> None:
-    if not _keep_if_capturing(framework, device, used):
-        _wait(device, streams)
+def _drop(framework: Framework, device: Device, used: object) -> None:
+    _dropped.append((framework, device, used))
+
+    # A wait or a release would spoil a capture, so what is dropped in one goes with a later drop.
+    with contextlib.suppress(IndexError):
+        while not (framework.is_capturing() or _dropped[0][0].is_capturing()):
+            framework, device, used = _dropped.popleft()
+            framework.drain(device)
+
+
+def _release_after_launches(
+    owner: object, framework: Framework, device: Device, used: object
+) -> None:
+    if device.is_gpu:
+        weakref.finalize(owner, _drop, framework, device, used)
 
 
 class Variant:
@@ -112,10 +127,9 @@ class Variant:
             for port in results
         ]
 
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._awaits_tuning = options.tune
         self._commands: dict[int, _native.Commands] = {}  # by stream
-        self._streams: set[int] = set()
         self._adopt(_prepare(self.program, self.device, options))
 
     def _adopt(self, executable: _native.Executable) -> None:
@@ -126,8 +140,7 @@ class Variant:
         self._uses_graphs = self.device.is_gpu and thunks > MOST_DIRECT_THUNKS
         self._new_workspace = self.framework.allocator(self.device, workspace) if size else None
 
-        used = executable, self._commands
-        weakref.finalize(self, _finish, self.framework, self.device, self._streams, used)
+        _release_after_launches(self, self.framework, self.device, (executable, self._commands))
 
     def _tune(self, parameters: list[_native.Capsule], results: list[_native.Capsule]) -> None:
         with self._lock:
@@ -161,6 +174,9 @@ class Variant:
     def _replay(self, binding: _native.Binding, stream: int) -> None:
         with self._lock:
             if stream not in self._commands:
+                if len(self._commands) == MOST_STREAMS:
+                    _native.run(binding, stream)
+                    return
                 self._commands[stream] = _native.create_commands(self.device.handle)
 
             _native.record(self._commands[stream], binding)
@@ -170,10 +186,9 @@ class Variant:
         results, binding = self.bind(arrays, parameters)
         stream = self.framework.stream(self.device)
 
-        if not self.device.is_gpu or _keep_if_capturing(self.framework, self.device, self):
+        if not self.device.is_gpu or _keep_if_capturing(self.framework, self):
             _native.run(binding, stream)
         else:
-            self._streams.add(stream)
             (self._replay if self._uses_graphs else _native.run)(binding, stream)
 
             if not self.framework.frees_in_stream_order:
@@ -188,28 +203,40 @@ class Recording(Generic[Results]):
     """The arrays that each launch overwrites."""
 
     def __init__(
-        self, variant: Variant, binding: _native.Binding, memory: list[object], results: Results
+        self,
+        variant: Variant,
+        binding: _native.Binding,
+        memory: list[object],
+        before_launch: Callable[[], None],
+        results: Results,
     ) -> None:
         self.results = results
-        self._variant = variant
+        self._variant, self._before_launch = variant, before_launch
         self._commands = _native.create_commands(variant.device.handle)
-        self._lock = threading.Lock()
-        self._streams: set[int] = set()
+        self._lock = new_lock()
+        self._pending: dict[int, object] = {}  # by stream, a token of its last launch
 
         _native.record(self._commands, binding)
-        used = self._commands, binding, memory
-        weakref.finalize(self, _finish, variant.framework, variant.device, self._streams, used)
+        self._used = self._commands, binding, memory
+        _release_after_launches(self, variant.framework, variant.device, self._used)
 
     def launch(self) -> None:
         """Runs the program on what the arrays now hold. On a GPU it does not wait."""
         framework, device = self._variant.framework, self._variant.device
         stream = framework.stream(device)
+        self._before_launch()
 
         with self._lock:
-            if not _keep_if_capturing(framework, device, self):
-                self._streams.add(stream)
+            if not (device.is_gpu and _keep_if_capturing(framework, self)):
+                self._pending[stream] = object()
             _native.launch(self._commands, stream)
 
     def wait(self) -> None:
         """Returns when the launches so far have finished."""
-        _wait(self._variant.device, set(self._streams))
+        for stream, launch in self._pending.copy().items():
+            _native.wait(self._variant.device.handle, stream)
+
+            # The caller may destroy a stream that has been waited for.
+            with self._lock:
+                if self._pending.get(stream) is launch:
+                    del self._pending[stream]

@@ -218,11 +218,11 @@ static PyObject *lend(PyObject *Py_UNUSED(module), PyObject *arguments) {
     struct loan draft = {0};
     struct dlpack_tensor tensor = {0};
     PyObject *dims, *strides;
-    int is_versioned;
+    int is_versioned, is_copy;
 
-    if (!PyArg_ParseTuple(arguments, "O((ii)O&OO)p", &draft.memory, &tensor.device_type,
+    if (!PyArg_ParseTuple(arguments, "O((ii)O&OO)pp", &draft.memory, &tensor.device_type,
                           &tensor.device_number, to_dlpack_type, &tensor.type, &dims, &strides,
-                          &is_versioned) ||
+                          &is_versioned, &is_copy) ||
         !read_tuple(strides, draft.strides, &tensor.rank) ||
         !read_tuple(dims, draft.dims, &tensor.rank))
         return NULL;
@@ -240,8 +240,9 @@ static PyObject *lend(PyObject *Py_UNUSED(module), PyObject *arguments) {
     tensor.dims = loan->dims;
     tensor.strides = loan->strides;
     loan->plain = (struct dlpack_plain){tensor, loan, release_plain};
-    loan->versioned = (struct dlpack_versioned){DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, loan,
-                                                release_versioned, .tensor = tensor};
+    loan->versioned =
+        (struct dlpack_versioned){DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION,           loan,
+                                  release_versioned,    is_copy ? DLPACK_IS_COPIED : 0, tensor};
 
     PyObject *capsule = is_versioned
                             ? PyCapsule_New(&loan->versioned, DLPACK_VERSIONED, end_unclaimed_loan)

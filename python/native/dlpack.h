@@ -7,6 +7,7 @@ enum {
     DLPACK_MAJOR_VERSION = 1,
     DLPACK_MINOR_VERSION = 1,
     DLPACK_READ_ONLY = 1 << 0,
+    DLPACK_IS_COPIED = 1 << 1,
 };
 
 #define DLPACK_PLAIN "dltensor"

@@ -1,4 +1,6 @@
+import copy
 import functools
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +29,7 @@ def assert_close(actual, expected, tolerance=1e-5):
     for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert isinstance(ours, jax.Array)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert ours.weak_type == theirs.weak_type
         assert ours.devices() == theirs.devices()
         np.testing.assert_allclose(np.complex128(ours), np.complex128(theirs), tolerance, tolerance)
 
@@ -102,6 +105,62 @@ def test_it_traces_once_for_each_signature():
     assert len(traced) == 4
 
 
+def test_it_traces_again_when_jax_would():
+    counts = []
+    for jit in (jax.jit, dotrt.jit):
+        traced = []
+        draw = jit(lambda key, traced=traced: traced.append(1) or jax.random.bits(key, (2,)))
+        key = jax.random.PRNGKey(0)
+
+        for is_partitionable in (True, False, True):
+            with jax.threefry_partitionable(is_partitionable):
+                assert_close(draw(key), jax.random.bits(key, (2,)), 0)
+        with jax.disable_jit():
+            draw(key), draw(key)
+        counts.append(len(traced))
+    assert counts[0] == counts[1]
+
+
+def test_weak_results_stay_weak():
+    def function(number, x):
+        return number + 1, 2.0, x * number
+
+    arguments = 3, normal(2, dtype="bfloat16")
+    assert_close(dotrt.jit(function)(*arguments), jax.jit(function)(*arguments), 0)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [("int8", "uint8"), ("int32", "float16"), ("bfloat16", "float16"), ("int8", None)],
+)
+def test_einsum_promotes_as_jax_does(left, right):
+    a, b = jnp.array([100, -3], left), jnp.full(2, 200.0, right)
+    assert_close(dotrt.einsum("i,i", a, b), jnp.einsum("i,i", a, b), 0)
+
+
+def test_types_that_jax_cannot_mix_follow_a_dot():
+    a, b = jnp.full(2, 3, "float8_e4m3fn"), jnp.full(2, 7, "float8_e5m2")
+    assert_close(dotrt.einsum("i,i", a, b), jnp.array(42, "float32"), 0)
+
+
+def test_results_may_be_none_or_the_gradients_of_integers():
+    assert dotrt.jit(lambda x: {"nothing": None})(normal(2)) == {"nothing": None}
+
+    gradient = jax.grad(lambda count: (count * 2.0).sum(), allow_int=True)
+    assert dotrt.jit(gradient)(jnp.arange(3)).dtype == jax.dtypes.float0
+
+
+@dotrt.jit(static_argnums=-1)
+def head(x, count):
+    return x[:count]
+
+
+def test_a_jitted_function_can_be_copied_and_pickled():
+    x = normal(4)
+    assert_close(pickle.loads(pickle.dumps(head))(x, 2), x[:2], 0)
+    assert_close(copy.deepcopy(dotrt.jit(lambda x: -x))(x), -x, 0)
+
+
 def test_numbers_and_numpy_arrays_are_taken_as_jax_takes_them():
     def scale(x, factor):
         return x * factor
@@ -173,7 +232,5 @@ def test_refusals_name_their_cause():
         dotrt.jit(jnp.negative).record(x)
     with pytest.raises(dotrt.InvalidError, match="jax_enable_x64"):
         dotrt.compile("x = f32[4] parameter(0)  y = f64[4] convert(x)")(x)
-    with pytest.raises(dotrt.InvalidError, match="no elements to exchange"):
-        dotrt.jit(jax.random.key_data)(jax.random.key(0))
     with pytest.raises(dotrt.InvalidError, match="JAX is tracing"):
         jax.jit(lambda x: dotrt.einsum("i,i", x, x))(x)

@@ -1,10 +1,14 @@
 """What needs no package but NumPy."""
 
+import copy
 import gc
 import importlib.metadata
 import importlib.resources
 import itertools
+import os
+import pickle
 import re
+import signal
 import threading
 import time
 import weakref
@@ -67,6 +71,17 @@ def test_each_type_is_exchanged(code):
     assert_same(dotrt.einsum("ij,jk->ik", a, b), a @ b)
 
 
+@pytest.mark.parametrize("codes", ["bB", "qe", "Qq", "ef", "if", "?b", "dF", "bBe"])
+def test_einsum_promotes_as_numpy_does(codes, device):
+    arrays = [np.array([100, 3 - 6 * code.islower()], code) for code in codes[:2]]
+    arrays += [np.ones(2, code) for code in codes[2:]]
+    equation = ",".join("i" * len(codes)) + "->"
+    expected = np.einsum(equation, *arrays)
+
+    assert_same(dotrt.einsum(equation, *arrays), expected)
+    assert_same(dotrt.einsum(equation, *(dotrt.put(x, device) for x in arrays)), expected)
+
+
 LAYOUTS = [
     np.asfortranarray,
     lambda x: np.repeat(x, 3, axis=1)[:, 1::3],
@@ -122,6 +137,22 @@ def test_a_program_is_read_from_a_file_or_from_text(tmp_path):
     for function in functions:
         a, b, c = (whole(*port.shape, dtype=port.dtype) for port in function.parameters)
         assert_same(function(a, b, c.copy()), c + a @ b)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_functions_and_arrays_can_be_copied(clone, device):
+    text = f"x = f32[rows<=8,4] parameter(0)  w = f32[4,2] parameter(1)  y = dot(x, w), {MATMUL}"
+    function = clone(dotrt.compile(text, options=dotrt.Options(solver="loops")))
+    x, w = whole(3, 4), whole(4, 2)
+
+    assert_same(function(x, w, sizes={"rows": 3}), x @ w)
+    assert "by loops" in function.explain(x, w, sizes={"rows": 3})
+
+    array = dotrt.put(x, device)
+    copied = clone(array)
+    array.write(9)
+    assert copied.device == array.device
+    assert_same(copied, x)
 
 
 def test_several_results_are_a_tuple():
@@ -230,7 +261,38 @@ def test_an_array_shares_its_memory_and_may_die_first():
     assert not any(np.shares_memory(shared, np.from_dlpack(other)) for other in others)
 
 
+def test_dlpack_may_ask_for_a_copy_on_the_host(device):
+    array = dotrt.put(np.arange(3.0), device)
+    copied = np.from_dlpack(array, device="cpu", copy=True)
+    array.write(7)
+
+    assert_same(copied, np.arange(3.0))
+    assert_same(np.from_dlpack(array, device="cpu"), np.full(3, 7.0))
+    with pytest.raises(BufferError, match="cannot be shared"):
+        array.__dlpack__(dl_device=(2, 99), copy=False)
+
+
+def test_an_array_is_as_true_as_its_element():
+    assert [bool(dotrt.put(value, "cpu")) for value in (0, 2)] == [False, True]
+
+
 # ---- Threads ----
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_does_not_wait_for_a_lock_of_its_parents():
+    recording = dotrt.compile("x = f32[2] parameter(0)  y = negate(x)").record(np.ones(2, "f4"))
+
+    # Another thread would hold these as it opens a device or launches.
+    with dotrt._devices._lock, recording._lock:
+        if not (child := os.fork()):
+            try:
+                signal.alarm(10)
+                dotrt.put(1, "cpu")
+                recording.launch()
+            finally:
+                os._exit(int(recording.results[0] != -1))
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_threads_share_a_function(device):

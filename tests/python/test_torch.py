@@ -77,6 +77,36 @@ def test_a_recording_outlives_a_tensors_hold_on_its_memory(device):
     assert (reused == 7).all()
 
 
+def test_a_recording_refuses_memory_that_has_moved_and_tells_autograd(device):
+    x, w = torch.ones(2, device=device), torch.ones(2, device=device, requires_grad=True)
+    step = dotrt.compile("x = f32[2] parameter(0)  y = negate(x)").record(x)
+
+    total = (step.results * w).sum()
+    step.launch()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+    x.resize_(1 << 16)
+    with pytest.raises(dotrt.InvalidError, match="memory has moved"):
+        step.launch()
+
+
+@pytest.mark.parametrize(
+    ("equation", "dtypes"),
+    [
+        ("i,i->i", [torch.int8, torch.uint8]),
+        ("i,i->i", [torch.int64, torch.float16]),
+        ("i,i->i", [torch.bfloat16, torch.float16]),
+        ("i->", [torch.int8]),
+        ("i->", [torch.bool]),
+    ],
+)
+def test_einsum_promotes_as_pytorch_does(equation, dtypes, device):
+    tensors = [torch.tensor([100, 101], device=device).to(dtype) for dtype in dtypes]
+    expected = torch.einsum(equation, *tensors)
+    torch.testing.assert_close(dotrt.einsum(equation, *tensors), expected, rtol=0, atol=0)
+
+
 def test_jit_takes_tensors(device):
     x = whole(3, 3, device=device)
     assert torch.equal(dotrt.jit(lambda x, scale: x @ x.T * scale)(x, 2.0), x @ x.T * 2)
@@ -132,6 +162,27 @@ def test_a_capture_takes_numbers_and_keeps_a_recording(gpu):
     graph.replay()
     assert torch.equal(doubled, 2 * x @ x)
     assert torch.equal(tripled, 3 * x @ x)
+
+
+def test_what_a_cache_drops_outlives_its_launches_and_captures(gpu):
+    x = whole(8, 8, device=gpu)
+    text = "x = f32[8,8] parameter(0)  y = negate(x)"
+    captured, dropped_inside, launched = (dotrt.compile(text) for _ in range(3))
+    captured(x), dropped_inside(x), launched(x)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = captured(x)
+        del captured, dropped_inside
+
+    torch.cuda._sleep(50_000_000)
+    late = launched(x)
+    del launched
+    graph.replay()
+
+    assert torch.equal(late, -x)
+    assert torch.equal(replayed, -x)
+    assert not dotrt._variant._dropped
 
 
 def test_arrays_on_two_devices_are_refused(gpu):

@@ -189,8 +189,8 @@ DOTRT_API void dotrt_program_release(dotrt_program *program);
 
 /* ---- Parts of a module ----------------------------------------------------------------------- */
 
-/* A file that has been read, but not yet made a program. HLO text may have operations that dotrt
- * lacks. It never changes, so threads may share it. */
+/* A file that has been read, but not yet made a program. HLO and StableHLO text may have operations
+ * that dotrt lacks. It never changes, so threads may share it. */
 typedef struct dotrt_module dotrt_module;
 
 typedef struct dotrt_selection {

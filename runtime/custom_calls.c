@@ -1,5 +1,5 @@
 /* The caller's own functions. */
-#include "runtime/executable.h"
+#include "runtime/executable/executable.h"
 
 #include <stdlib.h>
 #include <string.h>

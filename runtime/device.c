@@ -11,7 +11,7 @@
 
 #include "base/numbers.h"
 #include "runtime/diagnostics/diagnostics.h"
-#include "runtime/executable.h"
+#include "runtime/executable/executable.h"
 
 enum {
     KNOWN_FLAGS = DOTRT_NO_CACHE | DOTRT_NO_ENVIRONMENT | DIAGNOSTIC_FLAGS,

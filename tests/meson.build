@@ -56,47 +56,47 @@ support = static_library(
 
 subdir('ranks')
 
-executable('soak', 'soak.c', link_with: support, dependencies: internal_dep)
+executable('soak', 'soak/soak.c', link_with: support, dependencies: internal_dep)
 
-stress = executable('stress', 'stress.c', c_args: test_args, dependencies: internal_dep)
+stress = executable('stress', 'soak/stress.c', c_args: test_args, dependencies: internal_dep)
 test('threads', stress, args: ['auto', '3'], timeout: 120)
 
 test_sources = files(
-    'algorithms_test.c',
-    'calls_test.c',
-    'cases_test.c',
-    'check_test.c',
-    'collectives_test.c',
-    'commands_test.c',
-    'contraction_test.c',
-    'cpu_test.c',
-    'custom_test.c',
     'data/support.c',
-    'einsum_test.c',
-    'indexing_test.c',
-    'interface_test.c',
-    'operations_test.c',
-    'optimiser/cache_test.c',
-    'optimiser/epilogues_test.c',
-    'optimiser/glue_test.c',
-    'optimiser/passes_test.c',
-    'optimiser/support.c',
-    'optimiser/tuner_test.c',
-    'optimiser/weights_test.c',
-    'plan_test.c',
-    'precision_test.c',
-    'rounding_test.c',
-    'semantics_test.c',
-    'timing_test.c',
-    'types_test.c',
-    'random_test.c',
-    'restride_test.c',
-    'scale_test.c',
-    'sizes_test.c',
-    'zeroed_fields_test.c',
+    'ir/check_test.c',
+    'ir/einsum_test.c',
+    'ir/restride_test.c',
+    'ir/types_test.c',
+    'ops/cases_test.c',
+    'ops/contraction_test.c',
+    'ops/indexing_test.c',
+    'ops/operations_test.c',
+    'ops/precision_test.c',
+    'ops/random_test.c',
+    'ops/rounding_test.c',
+    'ops/scale_test.c',
+    'ops/semantics_test.c',
+    'runtime/algorithms_test.c',
+    'runtime/calls_test.c',
+    'runtime/commands_test.c',
+    'runtime/cpu_test.c',
+    'runtime/custom_test.c',
+    'runtime/interface_test.c',
+    'runtime/sizes_test.c',
+    'runtime/timing_test.c',
+    'runtime/zeroed_fields_test.c',
+    'thunks/cache_test.c',
+    'thunks/collectives_test.c',
+    'thunks/epilogues_test.c',
+    'thunks/fusion_test.c',
+    'thunks/passes_test.c',
+    'thunks/plan_test.c',
+    'thunks/support.c',
+    'thunks/tuner_test.c',
+    'thunks/weights_test.c',
 )
 if has_cuda
-    test_sources += files('capture_test.c', 'nvrtc_test.c')
+    test_sources += files('runtime/capture_test.c', 'kernels/nvrtc_test.c')
 endif
 
 library_tests = executable(
@@ -114,10 +114,10 @@ kernel_tests = executable(
         'kernels/attention_test.c',
         'kernels/families_test.c',
         'kernels/fusion_test.c',
-        'kernels/glue_test.c',
+        'kernels/pointwise_test.c',
         'kernels/machine_test.c',
-        'kernels/outlook_test.c',
-        'optimiser/support.c',
+        'kernels/pdl_test.c',
+        'thunks/support.c',
     ),
     c_args: test_args,
     link_with: [support, machine],
@@ -128,7 +128,7 @@ test('kernels', kernel_tests, timeout: 900)
 # With its own arena of tiny blocks, and with the library's allocations sent through the test.
 memory_tests = executable(
     'memory_tests',
-    files('../base/arena.c', 'data/support.c', 'memory_test.c', 'support/allocations.c'),
+    files('../base/arena.c', 'data/support.c', 'runtime/memory_test.c', 'support/allocations.c'),
     c_args: test_args + '-DARENA_BLOCK_BYTES=16',
     link_with: support,
     link_args: wrap_allocations,

@@ -1,6 +1,6 @@
 /* Planning may take several runs of the pipeline: to learn what has been tuned for the plan, and to
  * get within a limit on memory. */
-#include "thunks/stages.h"
+#include "thunks/passes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 
 #include "base/numbers.h"
 #include "ir/sized.h"
-#include "thunks/explain.h"
+#include "thunks/explain/explain.h"
 
 /* The passes whose estimates are the least sure, by an effect of each. */
 static const enum effect doubtful_effects[] = {EFFECT_BIAS,   EFFECT_RELU,    EFFECT_GELU,

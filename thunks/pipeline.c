@@ -1,5 +1,5 @@
 /* The pipeline from a program to a plan. */
-#include "thunks/stages.h"
+#include "thunks/passes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 #include "ir/formats/hlo_writer.h"
 #include "ir/passes/passes.h"
 #include "ir/sized.h"
-#include "thunks/explain.h"
+#include "thunks/explain/explain.h"
 
 /* A pass rewrites either the program or the plan. */
 struct pass {

@@ -4,8 +4,8 @@
 #include "ir/passes/effects.h"
 #include "ir/program.h"
 #include "layout/offsets.h"
+#include "thunks/select/tuning.h"
 #include "thunks/target.h"
-#include "thunks/tuning.h"
 
 /* What a caller's buffer is assumed to be aligned to. Binding a less aligned one is slower. */
 enum {

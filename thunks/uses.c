@@ -1,5 +1,5 @@
 /* Who reads and writes each buffer, and the removal of thunks that nobody needs. */
-#include "thunks/stages.h"
+#include "thunks/passes.h"
 
 struct buffer_uses *find_buffer_uses(const struct planner *planner) {
     const dotrt_plan *plan = planner->plan;

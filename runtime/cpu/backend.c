@@ -9,7 +9,7 @@
 
 #include "base/numbers.h"
 #include "runtime/cpu/schedule.h"
-#include "thunks/traffic.h"
+#include "thunks/select/collective_cost.h"
 
 struct cpu {
     dotrt_device base;

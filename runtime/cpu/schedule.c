@@ -8,7 +8,7 @@
 
 #include "base/lock.h"
 #include "base/numbers.h"
-#include "runtime/cpu/gemm.h"
+#include "runtime/cpu/gemm/gemm.h"
 
 /* Less work than this does not pay for handing it to another thread. */
 static const double shortest_share_seconds = 5e-6;

@@ -1,20 +1,22 @@
 # Planning for a GPU and writing its kernels need no toolkit.
 sources += files(
-    'arguments.c',
-    'contraction_source.c',
-    'effort.c',
-    'expression_source.c',
-    'family.c',
-    'generalise.c',
-    'kernel.c',
-    'members.c',
-    'outlook.c',
-    'product_source.c',
+    'codegen/arguments.c',
+    'codegen/contraction_source.c',
+    'codegen/expression_source.c',
+    'codegen/kernel.c',
+    'codegen/members.c',
+    'codegen/pdl_prefetch.c',
+    'codegen/product_source.c',
+    'codegen/share_kernels.c',
+    'cost/cost_model.c',
+    'cost/target.c',
+    'cost/tensor_cores.c',
     'solvers/attention.c',
     'solvers/chain.c',
     'solvers/columns.c',
     'solvers/cublaslt.c',
     'solvers/cublaslt_epilogues.c',
+    'solvers/family.c',
     'solvers/grouped.c',
     'solvers/hopper.c',
     'solvers/indexed.c',
@@ -22,56 +24,14 @@ sources += files(
     'solvers/plain.c',
     'solvers/rows.c',
     'solvers/skinny.c',
+    'solvers/skinny_tile.c',
     'solvers/small.c',
     'solvers/strided.c',
     'solvers/tiled.c',
     'solvers/trsm.c',
-    'strip.c',
-    'target.c',
-    'tensor_cores.c',
 )
 
-sources += custom_target(
-    'kernel_headers',
-    input: files(
-        '../series.h',
-        'kernels/attention.cuh',
-        'kernels/attention_wide.cuh',
-        'kernels/chain.cuh',
-        'kernels/columns.cuh',
-        'kernels/complex.cuh',
-        'kernels/contract.cuh',
-        'kernels/hopper.cuh',
-        'kernels/hopper_instructions.cuh',
-        'kernels/hopper_operands.cuh',
-        'kernels/hopper_ring.cuh',
-        'kernels/hopper_teams.cuh',
-        'kernels/hopper_tiles.cuh',
-        'kernels/indexed.cuh',
-        'kernels/instructions.cuh',
-        'kernels/map.cuh',
-        'kernels/math.cuh',
-        'kernels/memory.cuh',
-        'kernels/outlook.cuh',
-        'kernels/panel.cuh',
-        'kernels/plain.cuh',
-        'kernels/pointers.cuh',
-        'kernels/product.cuh',
-        'kernels/ragged.cuh',
-        'kernels/results.cuh',
-        'kernels/rows.cuh',
-        'kernels/skinny.cuh',
-        'kernels/small.cuh',
-        'kernels/softmax.cuh',
-        'kernels/strided.cuh',
-        'kernels/tensor_core.cuh',
-        'kernels/tensor_tile.cuh',
-        'kernels/tiled.cuh',
-        'kernels/types.cuh',
-    ),
-    output: 'kernel_headers.c',
-    command: [find_program('python3'), files('embed.py'), '@OUTPUT@', '@INPUT@'],
-)
+subdir('kernels')
 
 # Only the toolkit's headers are used here. Its libraries are loaded at run time.
 toolkit = get_option('toolkit_path')
@@ -97,7 +57,7 @@ has_cuda = get_option('cuda').require(
 ).allowed()
 
 if not has_cuda
-    sources += files('absent.c')
+    sources += files('driver/absent.c')
     subdir_done()
 endif
 
@@ -105,19 +65,19 @@ dependencies += declare_dependency(compile_args: cuda_args)
 library_args += '-DDOTRT_CUDA_LIBRARY_DIR="@0@"'.format(toolkit / 'lib64')
 
 sources += files(
-    'algorithms.c',
-    'capture.c',
-    'compiler.c',
-    'context.c',
-    'device.c',
-    'graph.c',
-    'launch.c',
-    'libraries.c',
-    'matmul.c',
-    'matmul_epilogue.c',
-    'nvtx.c',
-    'prepare.c',
-    'store.c',
-    'trsm.c',
-    'visit.c',
+    'cublas/algorithms.c',
+    'cublas/matmul.c',
+    'cublas/matmul_epilogue.c',
+    'cublas/trsm.c',
+    'driver/capture.c',
+    'driver/context.c',
+    'driver/context_guard.c',
+    'driver/device.c',
+    'driver/graph.c',
+    'driver/kernel_cache.c',
+    'driver/launch.c',
+    'driver/libraries.c',
+    'driver/nvrtc.c',
+    'driver/nvtx.c',
+    'driver/prepare.c',
 )

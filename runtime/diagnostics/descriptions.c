@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "ir/formats/json_format.h"
-#include "thunks/explain.h"
+#include "thunks/explain/explain.h"
 
 static void describe_ports(struct text *text, const struct execution *execution, dotrt_side side) {
     const dotrt_program *program = execution->prepared->plan->program;

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "thunks/explain.h"
+#include "thunks/explain/explain.h"
 
 struct census {
     int64_t nans, infinities, zeros, denormals;

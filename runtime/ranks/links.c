@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "ir/collective.h"
-#include "thunks/traffic.h"
+#include "thunks/select/collective_cost.h"
 
 static int ranks_of(const dotrt_plan *plan) {
     return grid_ranks(plan->program->grid);

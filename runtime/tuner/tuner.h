@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "runtime/recording.h"
+#include "runtime/executable/recording.h"
 
 /* ---- stage.c: where candidates run ---- */
 

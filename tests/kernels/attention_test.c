@@ -1,10 +1,10 @@
 /* What becomes an attention, forward and backward, and what must not. */
-#include "tests/optimiser/support.h"
+#include "tests/thunks/support.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "runtime/cuda/tensor_cores.h"
+#include "runtime/cuda/cost/tensor_cores.h"
 
 static const dotrt_plan_options forced = {.solver = "attention"};
 

@@ -1,9 +1,10 @@
-/* Each family of generated kernels, forced, across its range. tests/soak.c runs many more seeds. */
+/* Each family of generated kernels, forced, across its range. tests/soak/soak.c runs many more
+ * seeds. */
 #include "tests/support/harness.h"
 
 #include <stdio.h>
 
-#include "runtime/cuda/tensor_cores.h"
+#include "runtime/cuda/cost/tensor_cores.h"
 #include "tests/support/random_program.h"
 
 /* The first of the effects that no program has had, or EFFECT_COUNT, which ends them. */

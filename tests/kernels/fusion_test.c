@@ -1,10 +1,10 @@
 /* What becomes one generated kernel, and what must not. */
-#include "tests/optimiser/support.h"
+#include "tests/thunks/support.h"
 
 #include <string.h>
 
-#include "runtime/executable.h"
-#include "thunks/explain.h"
+#include "runtime/executable/executable.h"
+#include "thunks/explain/explain.h"
 
 static const dotrt_plan_options defaults = {0};
 

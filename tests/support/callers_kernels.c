@@ -13,7 +13,7 @@ struct affine {
 };
 
 #ifdef HAS_CUDA
-#include "runtime/cuda/gpu.h"
+#include "runtime/cuda/driver/gpu.h"
 
 static const char *const source =
     "struct affine { const float *x; float *scaled, *shifted; float factor; int count; };\n"

@@ -5,13 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/numbers.h"
 #include "runtime/cpu/schedule.h"
 #include "runtime/cpu/solver.h"
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 #include "tests/emulator/machine.h"
 #include "tests/support/mimic.h"
 
@@ -63,8 +64,12 @@ static bool write_sources(struct arena *arena, const char *folder,
 
     for (int i = 0; i < kernel_header_count; i++) {
         const char *name = kernel_header_names[i], *text = kernel_header_texts[i];
-        if (strstr(name, "instructions.cuh"))
-            text = arena_printf(arena, "#include \"tests/emulator/%s\"\n", name);
+        const char *slash = strchr(name, '/');
+
+        if (strncmp(name, "arch/sm", strlen("arch/sm")) == 0)
+            text = arena_printf(arena, "#include \"tests/emulator%s\"\n", slash);
+        if (slash)
+            mkdir(arena_printf(arena, "%s/%.*s", folder, (int)(slash - name), name), S_IRWXU);
         is_written &= write_file(arena_printf(arena, "%s/%s", folder, name), text);
     }
 
@@ -95,7 +100,7 @@ static void *build_in(struct arena *arena, const char *folder, const struct kern
         "g++", "-std=c++17", "-w", "-Wno-psabi", "-fPIC", "-fno-exceptions",
         "-fno-strict-aliasing", "-fno-gnu-unique",
         "-fsanitize=thread,alignment,bounds", "-fsanitize-undefined-trap-on-error",
-        "--param=tsan-instrument-func-entry-exit=0", "-I", root,
+        "--param=tsan-instrument-func-entry-exit=0", "-I", root, "-I", (char *)folder,
         "-c", source, "-o", object, NULL,
     };
     /* clang-format on */

@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 #include "ir/data/arrays.h"
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 #include "tests/support/trial.h"
 
 #define BY_COLUMNS "lhs_contracting_dims={1}, rhs_contracting_dims={0}"

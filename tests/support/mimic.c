@@ -4,9 +4,9 @@
 
 #include "base/numbers.h"
 #include "runtime/cpu/solver.h"
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 #include "tests/support/emulator.h"
-#include "thunks/traffic.h"
+#include "thunks/select/collective_cost.h"
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     return cublaslt_solver.base.offer(solver, thunk, offer);

@@ -1,6 +1,6 @@
 libdotrt_blas = shared_library(
     'dotrt_blas',
-    files('collect.c', 'engine.c', 'familiar.c', 'next.c', 'routines.c'),
+    files('collect.c', 'engine.c', 'repeat_counter.c', 'next.c', 'routines.c'),
     dependencies: [dotrt_dep, dependency('dl'), dependency('threads')],
     link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
     link_depends: 'exports.map',

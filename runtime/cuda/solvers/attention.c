@@ -1,5 +1,5 @@
-/* The solver for attentions of 16-bit operands; see thunks/attention.h. */
-#include "runtime/cuda/family.h"
+/* The solver for attentions of 16-bit operands; see thunks/fusion/attention.h. */
+#include "runtime/cuda/solvers/family.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -280,7 +280,7 @@ static void write_kernel(struct kernel *kernel) {
     struct layout layout = fit(kernel->conditions->plan, kernel->step, kernel->step->shape, NULL);
     struct members members = write_members(kernel, write_member, false);
 
-    kernel->header = layout.shape->is_wide ? "attention_wide.cuh" : "attention.cuh";
+    kernel->header = layout.shape->is_wide ? "attention/flash_wgmma.cuh" : "attention/flash.cuh";
     kernel->launch.blocks = (unsigned)measure(&layout, softmax).blocks;
     print_block(&kernel->body, &layout);
 

@@ -1,11 +1,11 @@
 /* The solver for chains: a block takes a few rows through every member. */
-#include "runtime/cuda/family.h"
+#include "runtime/cuda/solvers/family.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/numbers.h"
-#include "runtime/cuda/strip.h"
+#include "runtime/cuda/solvers/skinny_tile.h"
 
 enum {
     WARPS = 8,
@@ -181,7 +181,7 @@ static void write_kernel(struct kernel *kernel) {
     const struct thunk *chain = kernel->step;
     int rows = shapes[chain->shape - 1];
 
-    kernel->header = "chain.cuh";
+    kernel->header = "gemm/chain.cuh";
     kernel->launch.blocks = (unsigned)divide_up(rows_of(chain), rows);
     kernel->launch.shared_bytes = (unsigned)(rows * chain->row_bytes);
     text_printf(&kernel->declarations, "using records = chain_records<%d, %" PRId64 ">;\n", rows,

@@ -1,10 +1,10 @@
 /* The solver for one pass of reductions over many rows that lie side by side in memory. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include <math.h>
 
 #include "base/numbers.h"
-#include "runtime/cuda/expression_source.h"
+#include "runtime/cuda/codegen/expression_source.h"
 
 enum {
     THREADS = 256,
@@ -112,7 +112,7 @@ static void write_kernel(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     struct teams teams = choose_teams(kernel->conditions->plan, kernel->step);
 
-    kernel->header = "columns.cuh";
+    kernel->header = "pointwise/columns.cuh";
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = (unsigned)teams.blocks;
 

@@ -1,11 +1,11 @@
 /* The solver that calls cuBLASLt: which types it takes, and what a call costs. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include <math.h>
 
 #include "base/numbers.h"
-#include "runtime/cuda/tensor_cores.h"
-#include "thunks/gemm_offer.h"
+#include "runtime/cuda/cost/tensor_cores.h"
+#include "thunks/gemm/offer.h"
 
 enum {
     FIRST_ARCHITECTURE_WITH_FP8 = 89,

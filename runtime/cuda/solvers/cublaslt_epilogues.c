@@ -1,5 +1,5 @@
 /* The epilogues that cuBLASLt has fast kernels for, and computes within the numerical rules. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 enum {
     HOPPER = 90

@@ -1,12 +1,12 @@
 /* The solver for ragged dots on the tensor cores. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include <math.h>
 
 #include "base/numbers.h"
-#include "runtime/cuda/contraction_source.h"
-#include "runtime/cuda/expression_source.h"
-#include "runtime/cuda/tensor_cores.h"
+#include "runtime/cuda/codegen/contraction_source.h"
+#include "runtime/cuda/codegen/expression_source.h"
+#include "runtime/cuda/cost/tensor_cores.h"
 
 enum {
     COLUMNS = 128,
@@ -60,7 +60,7 @@ static void write_kernel(struct kernel *kernel) {
         kernel->body.arena, "tensor_tile<problem, %s, %d, %d, %d, %d, %d>", type_name(element),
         rows, COLUMNS, STEP_VECTORS, loads_vectors(kernel, ACCESS_LHS, element),
         loads_vectors(kernel, ACCESS_RHS, element));
-    kernel->header = "tensor_tile.cuh";
+    kernel->header = "gemm/tensor_tile.cuh";
     print_tiled_contraction(kernel, nest, tile, rows, COLUMNS);
 }
 

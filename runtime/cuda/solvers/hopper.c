@@ -1,6 +1,6 @@
 /* The solver for 16-bit and s8 matrices that Hopper's copy engine can read: large products whose
  * epilogue a library lacks, and groups. */
-#include "runtime/cuda/family.h"
+#include "runtime/cuda/solvers/family.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -32,7 +32,7 @@ static const double filling_rate = 90e9; /* in bytes, into one multiprocessor */
 /* An epilogue that has a multiprocessor to itself runs faster than the model's usual mix. */
 static const double epilogue_share = 0.35;
 
-/* The kernels of kernels/hopper.cuh and hopper_teams.cuh. */
+/* The kernels of kernels/gemm/hopper.cuh and gemm/hopper_pingpong.cuh. */
 enum form {
     ONE_TILE,
     MANY_TILES,
@@ -410,7 +410,7 @@ static void write_kernel(struct kernel *kernel) {
     write_family(kernel);
 }
 
-static const struct family family = {"hopper.cuh", .adapt = adapt, measure, print};
+static const struct family family = {"gemm/hopper.cuh", .adapt = adapt, measure, print};
 
 const struct family_solver hopper_solver = {
     {{"hopper", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},

@@ -1,8 +1,8 @@
 /* The solver for indexed copies. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"
-#include "runtime/cuda/expression_source.h"
+#include "runtime/cuda/codegen/expression_source.h"
 
 enum {
     THREADS = 256
@@ -41,7 +41,7 @@ static void write_kernel(struct kernel *kernel) {
     struct text *body = &kernel->body;
     int width = choose_width(kernel), outer = indexed_outer_rank(kernel->step);
 
-    kernel->header = "indexed.cuh";
+    kernel->header = "pointwise/indexed.cuh";
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = (unsigned)divide_up(nest_size(nest, ROLE_OUTER) / width, THREADS);
 

@@ -1,8 +1,8 @@
 /* The solver for every expression without a reduction. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"
-#include "runtime/cuda/expression_source.h"
+#include "runtime/cuda/codegen/expression_source.h"
 
 enum {
     THREADS = 256,
@@ -28,7 +28,7 @@ static void write_kernel(struct kernel *kernel) {
     int64_t items = nest_size(&kernel->step->nest, ROLE_OUTER) / vector;
     int per_thread = choose_items_per_thread(kernel, vector, items);
 
-    kernel->header = "map.cuh";
+    kernel->header = "pointwise/map.cuh";
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = (unsigned)divide_up(items, (int64_t)THREADS * per_thread);
 

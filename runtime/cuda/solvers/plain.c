@@ -1,8 +1,8 @@
 /* The solvers for every contraction and every ragged one: simple kernels without tensor cores. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"
-#include "runtime/cuda/contraction_source.h"
+#include "runtime/cuda/codegen/contraction_source.h"
 
 enum {
     SIDE = 16, /* a block is a square of threads */
@@ -27,7 +27,7 @@ static void write_tiles(struct kernel *kernel, const struct nest *nest) {
     const char *tile =
         arena_printf(kernel->body.arena, "plain_tile<problem, %d, %d>", down, across);
 
-    kernel->header = "plain.cuh";
+    kernel->header = "gemm/plain.cuh";
     print_tiled_contraction(kernel, nest, tile, SIDE * down, SIDE * across);
 }
 
@@ -42,7 +42,7 @@ static void write_elements(struct kernel *kernel, const struct nest *nest, int64
 
     const char *function =
         arena_printf(kernel->body.arena, "contract_by_element<%d, %d>", CONTRACTION_THREADS, lanes);
-    kernel->header = "plain.cuh";
+    kernel->header = "gemm/plain.cuh";
     print_contraction(kernel, nest, function,
                       (double)divide_up(elements, CONTRACTION_THREADS / lanes));
 }
@@ -70,7 +70,7 @@ void write_late_activation(struct kernel *kernel) {
     int64_t elements =
         nest_size(nest, ROLE_BATCH) * nest_size(nest, ROLE_M) * nest_size(nest, ROLE_N);
 
-    kernel->header = "plain.cuh";
+    kernel->header = "gemm/plain.cuh";
     print_contraction(kernel, nest, "activate_in_place",
                       (double)divide_up(elements, CONTRACTION_THREADS));
 }

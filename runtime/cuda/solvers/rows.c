@@ -1,11 +1,11 @@
 /* The solver for every expression with reductions. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include <math.h>
 
 #include "base/numbers.h"
-#include "runtime/cuda/expression_source.h"
-#include "runtime/cuda/tensor_cores.h"
+#include "runtime/cuda/codegen/expression_source.h"
+#include "runtime/cuda/cost/tensor_cores.h"
 
 enum {
     USUAL_THREADS = 256,
@@ -141,7 +141,7 @@ static void write_kernel(struct kernel *kernel) {
     struct teams teams = choose_teams(kernel);
     int64_t rows = nest_size(&kernel->step->nest, ROLE_OUTER);
 
-    kernel->header = "rows.cuh";
+    kernel->header = "pointwise/rows.cuh";
     kernel->launch.threads = (unsigned)teams.threads;
     kernel->launch.blocks = (unsigned)divide_up(rows, teams.threads / teams.lanes);
 

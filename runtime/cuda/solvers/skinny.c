@@ -1,8 +1,8 @@
 /* The solver for products with a few rows or columns, which stream the other operand. */
-#include "runtime/cuda/family.h"
+#include "runtime/cuda/solvers/family.h"
 
 #include "base/numbers.h"
-#include "runtime/cuda/strip.h"
+#include "runtime/cuda/solvers/skinny_tile.h"
 
 enum {
     MAX_SHARING_REGISTERS = 128,
@@ -81,7 +81,7 @@ static void print(struct kernel *member, struct outline *outline, int shape) {
                 strip.staying_blocks);
 }
 
-static const struct family family = {"skinny.cuh", .splits_k = true, .adapt = adapt, measure,
+static const struct family family = {"gemm/skinny.cuh", .splits_k = true, .adapt = adapt, measure,
                                      print};
 
 const struct family_solver skinny_solver = {

@@ -1,5 +1,5 @@
 /* The solver for batches of small matrices, in any type. */
-#include "runtime/cuda/family.h"
+#include "runtime/cuda/solvers/family.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -158,7 +158,7 @@ static void print(struct kernel *member, struct outline *outline, int shape) {
                 layout.threads);
 }
 
-static const struct family family = {"small.cuh", .adapt = adapt, measure, print};
+static const struct family family = {"gemm/small.cuh", .adapt = adapt, measure, print};
 
 const struct family_solver small_solver = {
     {{"small", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},

@@ -1,6 +1,6 @@
 /* The solver that tiles any product for the tensor cores, and reads and writes every view in place.
  */
-#include "runtime/cuda/family.h"
+#include "runtime/cuda/solvers/family.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -168,7 +168,7 @@ static void print(struct kernel *member, struct outline *outline, int number) {
                 shape->stages);
 }
 
-static const struct family family = {"strided.cuh", .splits_k = true, .takes_ragged = true,
+static const struct family family = {"gemm/strided.cuh", .splits_k = true, .takes_ragged = true,
                                      .measure = measure, print};
 
 const struct family_solver strided_solver = {

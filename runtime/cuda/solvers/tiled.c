@@ -1,11 +1,11 @@
 /* The solver for an expression without reductions that reads an array across its layout. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include <inttypes.h>
 
 #include "base/numbers.h"
 #include "layout/tiling.h"
-#include "runtime/cuda/expression_source.h"
+#include "runtime/cuda/codegen/expression_source.h"
 
 enum {
     THREADS = 256,
@@ -78,7 +78,7 @@ static void write_kernel(struct kernel *kernel) {
     int64_t width = min64(power_of_two_above(x), area / height);
     height = min64(power_of_two_above(y), area / width);
 
-    kernel->header = "tiled.cuh";
+    kernel->header = "pointwise/tiled.cuh";
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = (unsigned)(divide_up(x, width) * divide_up(y, height));
 

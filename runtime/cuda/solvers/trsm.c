@@ -1,5 +1,5 @@
 /* The solver that calls cuBLAS's trsm. */
-#include "runtime/cuda/solver.h"
+#include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"
 
@@ -29,7 +29,7 @@ static void write_kernel(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     int64_t batch = nest_size(nest, ROLE_BATCH);
 
-    kernel->header = "pointers.cuh";
+    kernel->header = "pointwise/pointers.cuh";
     kernel->takes_workspace = true;
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = (unsigned)divide_up(batch, THREADS);

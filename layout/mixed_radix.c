@@ -1,0 +1,135 @@
+#include "layout/mixed_radix.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "layout/match.h"
+
+static void add_cut(struct cuts *cuts, int64_t stride) {
+    int place = 0;
+    while (place < cuts->count && cuts->strides[place] < stride)
+        place++;
+
+    bool fits_below = place == 0 || stride % cuts->strides[place - 1] == 0;
+    bool fits_above = place == cuts->count ||
+                      (cuts->strides[place] != stride && cuts->strides[place] % stride == 0);
+    if (stride < 2 || !fits_below || !fits_above || cuts->count == MAX_RANK)
+        return;
+
+    memmove(&cuts->strides[place + 1], &cuts->strides[place],
+            (cuts->count++ - place) * sizeof *cuts->strides);
+    cuts->strides[place] = stride;
+}
+
+void cuts_add(struct cuts *cuts, const struct nest *nest, int buffer) {
+    for (int i = 0; i < nest->accesses.count; i++) {
+        const struct access *access = &nest->accesses.items[i];
+        if (access->buffer != buffer)
+            continue;
+
+        cuts->has_mixed_types |= cuts->has_sample && access->type != cuts->sample.type;
+        cuts->has_sample = true;
+        cuts->sample = (struct access){buffer, .type = access->type};
+
+        for (int axis = 0; axis < nest->rank; axis++) {
+            if (access->strides[axis] != 0)
+                add_cut(cuts, abs64(access->strides[axis]));
+        }
+    }
+}
+
+bool digits_from_cuts(struct arena *arena, const struct cuts *cuts, int64_t bytes,
+                      struct nest *digits) {
+    if (!cuts->has_sample || cuts->has_mixed_types || type_bits(cuts->sample.type) < 8)
+        return false;
+
+    struct access now = cuts->sample;
+    int64_t elements = bytes / type_bytes(now.type);
+    *digits = (struct nest){0};
+
+    for (int i = cuts->count - 1; i >= -1; i--) {
+        int64_t stride = i < 0 ? 1 : cuts->strides[i];
+        if (stride >= elements || elements % stride != 0)
+            continue;
+
+        now.strides[digits->rank] = stride;
+        digits->extents[digits->rank++] = elements / stride;
+        elements = stride;
+    }
+
+    APPEND(arena, &digits->accesses, now);
+    APPEND(arena, &digits->accesses, now);
+    return digits->rank > 1;
+}
+
+static bool goes_inside(struct digit_place a, struct digit_place b) {
+    if (a.group != b.group)
+        return a.group > b.group;
+    return a.stride != 0 && (b.stride == 0 || a.stride < b.stride);
+}
+
+struct nest digits_arrange(struct arena *arena, const struct nest *digits,
+                           const struct digit_place *places, int alignment) {
+    struct nest arranged = nest_copy(arena, digits);
+    struct access *then = &arranged.accesses.items[DIGITS_THEN];
+    int64_t multiple = max64(1, alignment / type_bytes(then->type));
+    int64_t stride = 1;
+
+    memset(then->strides, 0, sizeof then->strides);
+    for (int placed = 0, previous = -1; placed < digits->rank; placed++) {
+        int next = -1;
+        for (int digit = digits->rank - 1; digit >= 0; digit--) {
+            if (then->strides[digit] == 0 && (next < 0 || goes_inside(places[digit], places[next])))
+                next = digit;
+        }
+
+        if (previous >= 0 && places[next].group != places[previous].group)
+            stride = round_up(stride, multiple);
+
+        then->strides[next] = stride;
+        stride *= digits->extents[next];
+        previous = next;
+    }
+    return arranged;
+}
+
+int64_t digits_span(const struct nest *digits) {
+    const struct access *then = &digits->accesses.items[DIGITS_THEN];
+    int64_t lowest, highest;
+
+    access_range(digits, then, &lowest, &highest);
+    return type_array_bytes(then->type, highest + 1);
+}
+
+bool digits_move_access(const struct nest *digits, struct nest *nest, int access) {
+    struct match match;
+    if (!nest_match(nest, access, digits, DIGITS_NOW, &match))
+        return false;
+
+    bool writes = nest->accesses.items[access].writes;
+    nest->accesses.items[access] = match_access(&match, nest, digits, DIGITS_THEN);
+    nest->accesses.items[access].writes = writes;
+    return true;
+}
+
+const struct view *digits_move_view(struct arena *arena, const struct nest *digits,
+                                    const struct view *view) {
+    struct nest nest = {0};
+    nest_add_access(arena, &nest, view, false);
+    for (int d = 0; d < view->rank; d++)
+        nest_add_dimension(&nest, ROLE_OUTER, &view, &d);
+
+    if (!digits_move_access(digits, &nest, 0) || nest.rank > MAX_RANK)
+        return NULL;
+
+    struct view *moved = arena_copy(arena, view, 1, sizeof *view);
+    moved->offset = nest.accesses.items[0].offset;
+
+    for (int d = 0, axis = 0; d < view->rank; d++) {
+        for (int64_t size = view_size(view, d); size > 1; size /= nest.extents[axis++])
+            moved->axes[axis] =
+                (struct axis){nest.extents[axis], nest.accesses.items[0].strides[axis]};
+        moved->first_axis[d + 1] = axis;
+    }
+    return moved;
+}

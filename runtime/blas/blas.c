@@ -1,0 +1,269 @@
+/* Direct calls. A batch whose members are evenly spaced is one execution; any other is one for each
+ * member. */
+#include "runtime/blas/blas.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+dotrt_error *dotrt_blas_create(dotrt_device *device, const dotrt_blas_options *given,
+                               dotrt_blas **blas) {
+    REQUIRE(blas);
+    *blas = NULL;
+    REQUIRE(device);
+
+    dotrt_blas_options options;
+    TRY(options_read(&options, sizeof options, given, "dotrt_blas_options"));
+    TRY_IN(verify_buffer(device, options.workspace, options.workspace.bytes, ARENA_ALIGNMENT),
+           "the workspace");
+
+    if (options.flags & ~(uint64_t)(DOTRT_BLAS_USE_TUNING | DOTRT_BLAS_ALLOW_ATOMICS))
+        return INVALID("0x%" PRIx64 " are not dotrt_blas_flags", options.flags);
+
+    *blas = calloc(1, sizeof **blas);
+    if (!*blas)
+        return error_out_of_memory();
+
+    references_add(&device->references);
+    (*blas)->device = device;
+    (*blas)->options = options;
+    return NULL;
+}
+
+/* In numbers, since an operand that is not read may be NULL. */
+static uintptr_t member_address(const dotrt_operand *operand, int64_t member) {
+    if (operand->addresses)
+        return (uintptr_t)operand->addresses[member];
+
+    uintptr_t index = (uintptr_t)(operand->indices ? operand->indices[member] : member);
+    uintptr_t elements = index * (uintptr_t)operand->stride;
+    return (uintptr_t)operand->address + (type_bits(operand->type) == 4
+                                              ? elements / 2
+                                              : elements * (uintptr_t)type_bytes(operand->type));
+}
+
+static dotrt_operand member_of(const dotrt_operand *operand, int64_t member) {
+    return (dotrt_operand){operand->type, operand->op,
+                           (const void *)member_address(operand, member), operand->ld};
+}
+
+/* False if the members are not evenly spaced, at rising or equal addresses. */
+static bool find_stride(dotrt_operand *operand, int64_t members) {
+    if (operand_is_strided(operand))
+        return true;
+    if (members == 0) {
+        *operand = (dotrt_operand){operand->type, operand->op, .ld = operand->ld};
+        return true;
+    }
+
+    uintptr_t first = member_address(operand, 0), bytes = (uintptr_t)type_bytes(operand->type);
+    uintptr_t step = members > 1 ? member_address(operand, 1) - first : 0;
+    if (step > INT64_MAX || step % bytes != 0)
+        return false;
+
+    for (int64_t member = 2; member < members; member++) {
+        if (member_address(operand, member) != first + (uintptr_t)member * step)
+            return false;
+    }
+
+    *operand = member_of(operand, 0);
+    operand->stride = (int64_t)(step / bytes);
+    return true;
+}
+
+/* Drops what the routine does not look at, and a sum's strides of C. */
+static dotrt_call tidied(const dotrt_call *given) {
+    dotrt_call call = *given;
+    if (call.routine == DOTRT_SCAL)
+        call.a = (dotrt_operand){0};
+    if (call.routine == DOTRT_SCAL || call.routine == DOTRT_TRSM)
+        call.b = (dotrt_operand){0};
+    if (call.flags & DOTRT_BATCH_REDUCE)
+        call.c = (dotrt_operand){call.c.type, .address = call.c.address, call.c.ld};
+    return call;
+}
+
+/* True if the batch can be one execution; `whole` is then that. */
+static bool is_even(const dotrt_call *call, dotrt_call *whole) {
+    int64_t members = call_members(call);
+    *whole = *call;
+
+    return find_stride(&whole->a, members) && find_stride(&whole->b, members) &&
+           find_stride(&whole->c, members) &&
+           (members < 2 || call->flags & DOTRT_BATCH_REDUCE || call_results_are_apart(whole));
+}
+
+/* The later terms of a sum add to what the first one wrote. */
+static dotrt_call one_member(const dotrt_call *call, int64_t member) {
+    static const dotrt_scalar one = {1, 0};
+    dotrt_call single = *call;
+
+    single.flags &= ~(uint32_t)(DOTRT_BATCH | DOTRT_BATCH_REDUCE);
+    single.batch = 0;
+    single.a = member_of(&call->a, member);
+    single.b = member_of(&call->b, member);
+    single.c = member_of(&call->c, member);
+
+    if (call->flags & DOTRT_BATCH_REDUCE && member > 0)
+        single.beta = &one;
+    return single;
+}
+
+static dotrt_error *act_on_members(blas_action *act, dotrt_blas *blas, const dotrt_call *call,
+                                   void *stream) {
+    if (call->flags & DOTRT_BATCH_REDUCE && call->device_beta)
+        return UNSUPPORTED("a sum of unevenly spaced members needs its scalars on the host");
+
+    for (int64_t member = 0; member < call_members(call); member++) {
+        dotrt_call single = one_member(call, member);
+        TRY_IN(act(blas, &single, stream), "member %" PRId64, member);
+    }
+    return NULL;
+}
+
+/* One member at a time, such a sum would be rounded to C's type after each. */
+static bool is_narrow_sum(const dotrt_call *call) {
+    bool reads_operands = !call->alpha || call->alpha->real != 0 || call->alpha->imag != 0;
+    return call->flags & DOTRT_BATCH_REDUCE && type_widened(call->c.type) != call->c.type &&
+           reads_operands;
+}
+
+/* Runs a sum as one execution, on evenly spaced copies of the operands that are not so. */
+static dotrt_error *act_on_gathered(blas_action *act, dotrt_blas *blas, const dotrt_call *call,
+                                    void *stream) {
+    dotrt_device *device = blas->device;
+    dotrt_call whole = *call;
+    const dotrt_operand *given[] = {&call->a, &call->b};
+    dotrt_operand *operands[] = {&whole.a, &whole.b};
+    int64_t pitches[2], bytes = 0;
+
+    for (int i = 0; i < 2; i++) {
+        pitches[i] =
+            find_stride(operands[i], call->batch)
+                ? 0
+                : round_up((int64_t)gemm_member_bytes(call, given[i]) + 1, ARENA_ALIGNMENT);
+        if (!checked_multiply(pitches[i], call->batch, &(int64_t){0}) ||
+            !checked_add(bytes, pitches[i] * call->batch, &bytes))
+            return error_out_of_memory();
+    }
+
+    TRY(workspaces_grow(&blas->gathered, device, (size_t)bytes));
+    char *next = workspaces_largest(&blas->gathered).address;
+
+    for (int i = 0; i < 2; i++) {
+        if (pitches[i] > 0)
+            *operands[i] = (dotrt_operand){given[i]->type, given[i]->op, next, given[i]->ld,
+                                           pitches[i] * 8 / type_bits(given[i]->type)};
+
+        for (int64_t member = 0; pitches[i] > 0 && member < call->batch; member++) {
+            struct copy copy = {next, member_of(given[i], member).address,
+                                gemm_member_bytes(call, given[i])};
+            TRY(verify_buffer(device, (dotrt_buffer){(void *)copy.from, copy.bytes}, copy.bytes,
+                              1));
+            TRY(act == blas_enqueue ? device->backend->copy(device, &copy, stream) : NULL);
+            next += pitches[i];
+        }
+    }
+    return act(blas, &whole, stream);
+}
+
+static dotrt_error *read_call(const dotrt_call *calls, size_t index, dotrt_call *call) {
+    TRY(options_read_item(call, sizeof *call, calls, index, "dotrt_call"));
+    TRY(call_verify(call));
+
+    *call = tidied(call);
+    return NULL;
+}
+
+dotrt_error *blas_act(blas_action *act, dotrt_blas *blas, const dotrt_call *call, void *stream) {
+    dotrt_call whole;
+
+    if (call_does_nothing(call))
+        return NULL;
+    if (is_even(call, &whole))
+        return act(blas, &whole, stream);
+
+    if ((type_bits(call->a.type) == 4 && call->a.stride % 2 != 0) ||
+        (type_bits(call->b.type) == 4 && call->b.stride % 2 != 0) || type_bits(call->c.type) == 4)
+        return UNSUPPORTED("4-bit members that run one by one must be operands, on whole bytes");
+    if (is_narrow_sum(call))
+        return act_on_gathered(act, blas, call, stream);
+
+    /* A pin that some member cannot have must leave C as it is. */
+    if (call->pinned)
+        TRY(act_on_members(blas_keep, blas, call, stream));
+    return act_on_members(act, blas, call, stream);
+}
+
+static dotrt_error *act_on_call(blas_action *act, dotrt_blas *blas, const dotrt_call *calls,
+                                size_t index, void *stream) {
+    dotrt_call call = {0};
+    TRY(read_call(calls, index, &call));
+    return blas_act(act, blas, &call, stream);
+}
+
+dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls, size_t count, void *stream) {
+    REQUIRE(blas);
+    if (count > 0)
+        REQUIRE(calls);
+
+    for (size_t i = 0; i < count; i++)
+        TRY_IN(act_on_call(blas_enqueue, blas, calls, i, stream), "call %zu", i);
+    return NULL;
+}
+
+dotrt_error *dotrt_blas_validate(dotrt_blas *blas, const dotrt_call *call, void *stream) {
+    REQUIRE(blas);
+    REQUIRE(call);
+    return act_on_call(blas_keep, blas, call, 0, stream);
+}
+
+dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *typical) {
+    dotrt_call call = {0};
+    TRY(read_call(given, 0, &call));
+
+    typical->whole = call;
+    typical->count = call_does_nothing(&call) ? 0 : is_even(&call, &typical->items[0]) ? 1 : 2;
+    if (typical->count == 2) {
+        typical->items[0] = one_member(&call, 0);
+        typical->items[1] = one_member(&call, call_members(&call) - 1);
+    }
+    return NULL;
+}
+
+static dotrt_error *raise_to_need(const dotrt_blas *blas, dotrt_call call, size_t *bytes) {
+    dotrt_executable *executable = NULL;
+    TRY(blas_prepare(blas, &call, 0, &executable));
+
+    if (dotrt_executable_workspace_bytes(executable) > *bytes)
+        *bytes = dotrt_executable_workspace_bytes(executable);
+    dotrt_executable_release(executable);
+    return NULL;
+}
+
+dotrt_error *dotrt_blas_workspace_bytes(dotrt_blas *blas, const dotrt_call *given, size_t *bytes) {
+    REQUIRE(bytes);
+    *bytes = 0;
+    REQUIRE(blas);
+    REQUIRE(given);
+
+    struct typical_calls typical = {0};
+    TRY(blas_read_typical(given, &typical));
+
+    for (int i = 0; i < typical.count; i++)
+        TRY(raise_to_need(blas, typical.items[i], bytes));
+    return NULL;
+}
+
+void dotrt_blas_release(dotrt_blas *blas) {
+    if (!blas)
+        return;
+
+    blas_forget(blas);
+    workspaces_release(&blas->workspaces, blas->device);
+    workspaces_release(&blas->gathered, blas->device);
+    arena_release(&blas->names);
+    dotrt_device_release(blas->device);
+    free(blas);
+}

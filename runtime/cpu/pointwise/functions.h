@@ -1,0 +1,107 @@
+/* Functions of f32 and f64 without calls or branches, so that a loop of them is vectorised. Each is
+ * within 3 ulp for every argument. */
+#pragma once
+
+#include <math.h>
+
+#include "runtime/cpu/pointwise/halves.h"
+
+/* ---- f32 ------------------------------------------------------------------------------------- */
+
+/* e^x as 2^exponent * (1 + fraction). */
+struct power {
+    int32_t exponent;
+    float fraction;
+};
+
+/* For magnitudes up to 170. The first part of log 2 is short, so its multiples are exact. */
+static inline struct power power_of_e(float x) {
+    const float rounder = 0x1.8p23f, log_2_high = 0x1.62e4p-1f, log_2_low = 0x1.7f7d1cp-20f;
+
+    float rounded = x * (float)M_LOG2E + rounder, n = rounded - rounder;
+    float r = x - n * log_2_high - n * log_2_low;
+    float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
+
+    return (struct power){(int32_t)(bits_of_float(rounded) - bits_of_float(rounder)),
+                          r + r * r * (0.5f + r * (1.f / 6 + r * tail))};
+}
+
+static inline float two_to_the(int32_t exponent) {
+    return float_from_bits((uint32_t)(exponent + 127) << 23);
+}
+
+/* Two factors reach both the subnormals and the overflow. A NaN passes the comparisons. */
+static inline float exp_of_float(float x) {
+    x = x > 89 ? 89 : x;
+    x = x < -104 ? -104 : x;
+
+    struct power power = power_of_e(x);
+    int32_t half = power.exponent / 2;
+    return (1 + power.fraction) * two_to_the(half) * two_to_the(power.exponent - half);
+}
+
+/* From e^2x - 1, which does not cancel near zero. */
+static inline float tanh_of_float(float x) {
+    float size = fabsf(x) > 10 ? 10 : fabsf(x);
+    struct power power = power_of_e(2 * size);
+
+    float scale = two_to_the(power.exponent);
+    float grown = scale * power.fraction + (scale - 1);
+    return copysignf(grown / (grown + 2), x);
+}
+
+/* ---- f64, in the same ways ------------------------------------------------------------------- */
+
+/* The exponent is held as a double, and reaches the bits by an addition: vectors before AVX-512
+ * have no conversion to 64-bit integers. */
+struct wide_power {
+    double exponent, fraction;
+};
+
+static const double wide_rounder = 0x1.8p52;
+
+static inline double rounded_to_whole(double x) {
+    return x + wide_rounder - wide_rounder;
+}
+
+static inline struct wide_power wide_power_of_e(double x) {
+    const double log_2_high = 0x1.62e42feep-1, log_2_low = 0x1.a39ef35793c76p-33;
+
+    double n = rounded_to_whole(x * M_LOG2E);
+    double r = x - n * log_2_high - n * log_2_low;
+
+    /* Taylor's series, up to the 13th power. */
+    double tail = 1. / 39916800 + r * (1. / 479001600 + r * (1. / 6227020800));
+    tail = 1. / 40320 + r * (1. / 362880 + r * (1. / 3628800 + r * tail));
+    tail = 1. / 24 + r * (1. / 120 + r * (1. / 720 + r * (1. / 5040 + r * tail)));
+
+    return (struct wide_power){n, r + r * r * (0.5 + r * (1. / 6 + r * tail))};
+}
+
+static inline double wide_two_to_the(double exponent) {
+    double value = exponent + (wide_rounder + 1023);
+    uint64_t bits;
+
+    memcpy(&bits, &value, sizeof bits);
+    bits <<= 52;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline double exp_of_double(double x) {
+    x = x > 710 ? 710 : x;
+    x = x < -746 ? -746 : x;
+
+    struct wide_power power = wide_power_of_e(x);
+    double half = rounded_to_whole(power.exponent / 2);
+    return (1 + power.fraction) * wide_two_to_the(half) * wide_two_to_the(power.exponent - half);
+}
+
+static inline double tanh_of_double(double x) {
+    double size = fabs(x) > 20 ? 20 : fabs(x);
+    struct wide_power power = wide_power_of_e(2 * size);
+
+    double scale = wide_two_to_the(power.exponent);
+    double grown = scale * power.fraction + (scale - 1);
+    return copysign(grown / (grown + 2), x);
+}

@@ -1,0 +1,83 @@
+/* What a launch passes to a generated kernel. */
+#include "runtime/cuda/solvers/solver.h"
+
+#include "base/numbers.h"
+
+enum {
+    SHARE_GRAIN = 1 << 10 /* in bytes: worth a request of its own */
+};
+
+static int64_t pointer_offset(const struct access *access) {
+    return type_bits(access->type) == 4 ? access->offset / 2
+                                        : access->offset * type_bytes(access->type);
+}
+
+static char *address_of(const struct thunk *thunk, int index, const struct addresses *addresses) {
+    const struct access *access = thunk_access(thunk, index);
+    return addresses->buffers[access->buffer] + pointer_offset(access);
+}
+
+static void fill_table(const struct kernel_launch *launch, const struct thunk *step,
+                       const struct addresses *addresses, int64_t *table) {
+    for (int i = 0; i < launch->table_words; i++) {
+        const struct word *word = &launch->table[i];
+        table[i] = word->access < 0 ? word->number
+                                    : (intptr_t)address_of(thunk_part(step, word->part),
+                                                           word->access, addresses);
+    }
+}
+
+/* The whole vectors within it. */
+static struct prefetched_range range_of(const struct prefetch *wanted, unsigned blocks,
+                                        const struct addresses *addresses) {
+    const char *start = addresses->buffers[wanted->buffer] + wanted->start;
+    int64_t skipped = (int64_t)(-(uintptr_t)start % FULL_ALIGNMENT);
+    int64_t bytes = (wanted->end - wanted->start - skipped) / FULL_ALIGNMENT * FULL_ALIGNMENT;
+    if (bytes <= 0)
+        return (struct prefetched_range){0};
+
+    return (struct prefetched_range){start + skipped, (uint32_t)bytes,
+                                     (uint32_t)round_up(divide_up(bytes, blocks), SHARE_GRAIN)};
+}
+
+static void fill_outlook(const struct kernel_launch *launch, const struct addresses *addresses,
+                         struct kernel_arguments *arguments) {
+    const struct outlook *outlook = &launch->outlook;
+    arguments->outlook.releases_next = outlook->releases_next;
+
+    for (int i = 0; i < MAX_PREFETCHES; i++)
+        arguments->outlook.ranges[i] =
+            i < outlook->prefetch_count
+                ? range_of(&outlook->prefetches[i], launch->blocks, addresses)
+                : (struct prefetched_range){0};
+}
+
+void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
+                           const struct addresses *addresses, struct kernel_arguments *arguments) {
+    for (int i = 0; i < launch->map_count; i++)
+        arguments->map_starts[i] = address_of(thunk_part(step->thunk, launch->maps[i].part),
+                                              launch->maps[i].access, addresses);
+
+    for (int i = 0; i < launch->argument_count; i++) {
+        int source = launch->arguments[i];
+        arguments->values[i] = &arguments->pointers[i];
+
+        if (source == NEST_ARGUMENT) {
+            int count = kernel_list_numbers(&step->thunk->nest, arguments->numbers);
+            arguments->numbers[count] = launch->setting;
+            arguments->values[i] = arguments->numbers;
+        } else if (source == TABLE_ARGUMENT) {
+            fill_table(launch, step->thunk, addresses, arguments->numbers);
+            arguments->values[i] = arguments->numbers;
+        } else if (source == MAPS_ARGUMENT) {
+            arguments->values[i] = arguments->maps;
+        } else if (source == OUTLOOK_ARGUMENT) {
+            fill_outlook(launch, addresses, arguments);
+            arguments->values[i] = &arguments->outlook;
+        } else if (source == WORKSPACE_ARGUMENT) {
+            arguments->pointers[i] = addresses->workspaces[step->branch];
+        } else {
+            arguments->pointers[i] = address_of(step->thunk, source, addresses);
+        }
+    }
+}

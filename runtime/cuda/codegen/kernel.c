@@ -1,0 +1,336 @@
+#include "runtime/cuda/codegen/kernel.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "runtime/cuda/codegen/pdl_prefetch.h"
+
+/* Leaves room for a position to run a block or a tile past the end. */
+#define LARGEST_SHORT_INDEX (INT32_MAX - (1 << 20))
+
+static int64_t start_of(const struct access *access) {
+    if (access->buffer < 0)
+        return access->offset;
+    return type_bits(access->type) == 4 ? access->offset % 2 : 0;
+}
+
+/* Reading in place goes through the pointer that writes, so that each pointer can be restricted. */
+static int pointer_owner(const struct kernel *kernel, int access) {
+    return plan_writing_access(kernel->conditions->plan, kernel->step, access);
+}
+
+const char *kernel_pointer(const struct kernel *kernel, int access) {
+    const struct access *own = thunk_access(kernel->step, access);
+
+    if (own->buffer == INDEX_BUFFER)
+        return "indices{}";
+    if (own->buffer == ON_CHIP_BUFFER)
+        return arena_printf(kernel->body.arena, "records::of<%s>()", type_name(own->type));
+    return arena_printf(kernel->body.arena, "p%d", pointer_owner(kernel, access));
+}
+
+bool kernel_takes_pointer(const struct kernel *kernel, int access) {
+    return thunk_access(kernel->step, access)->buffer >= 0 &&
+           pointer_owner(kernel, access) == access;
+}
+
+int kernel_alignment(const struct kernel *kernel, int access) {
+    int buffer = thunk_access(kernel->step, access)->buffer;
+    const int *alignments = kernel->conditions->alignments;
+    return buffer >= 0 && alignments ? alignments[buffer] : PORT_ALIGNMENT;
+}
+
+/* Where an access's start is among the nest's numbers. Its strides follow. */
+static int place_of(const struct nest *nest, int access) {
+    return nest->rank + access * (1 + nest->rank);
+}
+
+int kernel_list_numbers(const struct nest *nest, int64_t numbers[MAX_NEST_NUMBERS]) {
+    memcpy(numbers, nest->extents, nest->rank * sizeof *numbers);
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        int64_t *own = &numbers[place_of(nest, i)];
+        own[0] = start_of(&nest->accesses.items[i]);
+        memcpy(own + 1, nest->accesses.items[i].strides, nest->rank * sizeof *numbers);
+    }
+    return place_of(nest, nest->accesses.count);
+}
+
+/* Where the kernel finds one of the nest's numbers, or -1 if that is a constant. */
+static int slot_of(const struct kernel *kernel, int place) {
+    if (kernel->slots)
+        return kernel->slots[place];
+    return kernel_is_sized(kernel) ? place : -1;
+}
+
+/* The product of the extents of one role among the axes from `first` up to `end`. */
+static const char *extents_text(const struct kernel *kernel, const struct nest *nest,
+                                enum role role, int first, int end) {
+    bool is_fixed = role == ROLE_ROW && kernel->step->has_fixed_row;
+    struct text factors = {.arena = kernel->body.arena};
+    int64_t size = 1;
+
+    for (int axis = first; axis < end; axis++) {
+        if (nest->roles[axis] == role && (is_fixed || slot_of(kernel, axis) < 0))
+            size *= nest->extents[axis];
+        else if (nest->roles[axis] == role)
+            text_printf(&factors, " * nest.at[%d]", slot_of(kernel, axis));
+    }
+    return arena_printf(factors.arena, "index(%" PRId64 "%s)", size, text_string(&factors));
+}
+
+const char *kernel_size(const struct kernel *kernel, const struct nest *nest, enum role role) {
+    return extents_text(kernel, nest, role, 0, nest->rank);
+}
+
+const char *kernel_extent(const struct kernel *kernel, int axis) {
+    const struct nest *nest = &kernel->step->nest;
+    return extents_text(kernel, nest, nest->roles[axis], axis, axis + 1);
+}
+
+static const char *offset_text(const struct kernel *kernel, bool is_constant, int64_t value,
+                               int place) {
+    if (is_constant || slot_of(kernel, place) < 0)
+        return arena_printf(kernel->body.arena, "offset(%" PRId64 ")", value);
+    return arena_printf(kernel->body.arena, "offset(nest.at[%d])", slot_of(kernel, place));
+}
+
+const char *kernel_stride(const struct kernel *kernel, int access, int axis) {
+    int64_t stride = thunk_access(kernel->step, access)->strides[axis];
+    return offset_text(kernel, stride == 0 || stride == 1, stride,
+                       place_of(&kernel->step->nest, access) + 1 + axis);
+}
+
+const char *kernel_start(const struct kernel *kernel, int access) {
+    const struct access *own = thunk_access(kernel->step, access);
+    bool is_zero = own->buffer >= 0 && type_bits(own->type) != 4;
+    return offset_text(kernel, is_zero, start_of(own), place_of(&kernel->step->nest, access));
+}
+
+const char *kernel_setting(struct kernel *kernel, int value) {
+    const struct nest *nest = &kernel->step->nest;
+    kernel->launch.setting = value;
+    return arena_printf(kernel->body.arena, "unsigned(nest.at[%d])",
+                        place_of(nest, nest->accesses.count));
+}
+
+static bool has_role_before(const struct nest *nest, int axis, enum role role) {
+    while (--axis >= 0) {
+        if (nest->roles[axis] == role)
+            return true;
+    }
+    return false;
+}
+
+void print_offset(const struct kernel *kernel, struct text *text, const struct nest *nest,
+                  int access, enum role role, const char *position) {
+    const struct access *own = &nest->accesses.items[access];
+    int terms = 0;
+
+    for (int axis = nest->rank - 1; axis >= 0; axis--) {
+        if (nest->roles[axis] != role)
+            continue;
+
+        int inner = axis;
+        while (axis > 0 && nest->roles[axis - 1] == role && access_folds(nest, own, axis - 1, axis))
+            axis--;
+        if (own->strides[inner] == 0)
+            continue;
+
+        text_printf(text, "%soffset((%s) / %s", terms++ > 0 ? " + " : "", position,
+                    extents_text(kernel, nest, role, inner + 1, nest->rank));
+        if (has_role_before(nest, axis, role))
+            text_printf(text, " %% %s", extents_text(kernel, nest, role, axis, inner + 1));
+        text_printf(text, ") * %s", kernel_stride(kernel, access, inner));
+    }
+
+    if (terms == 0)
+        text_add(text, "offset(0)");
+}
+
+/* As bits, which no locale and no rounding can change. */
+void print_constant(struct text *text, dotrt_type type, struct scalar value) {
+    uint64_t real = float_encode(DOTRT_F64, (double)value.real);
+    uint64_t imag = float_encode(DOTRT_F64, (double)value.imag);
+
+    if (type_is_exact(type))
+        text_printf(text, "math<%s>::held(0x%" PRIx64 "ull)", type_name(type), value.integer);
+    else if (type_kind(type) == KIND_COMPLEX)
+        text_printf(text,
+                    "c128{double_from_bits(0x%" PRIx64 "ull), double_from_bits(0x%" PRIx64 "ull)}",
+                    real, imag);
+    else if (type == DOTRT_F64)
+        text_printf(text, "double_from_bits(0x%" PRIx64 "ull)", real);
+    else
+        text_printf(text, "float_from_bits(0x%" PRIx64 "u)",
+                    float_encode(DOTRT_F32, (double)value.real));
+}
+
+static bool needs_long_indices(const struct nest *nest) {
+    for (enum role role = ROLE_OUTER; role <= ROLE_K; role++) {
+        if (nest_size(nest, role) > LARGEST_SHORT_INDEX)
+            return true;
+    }
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        const struct access *access = &nest->accesses.items[i];
+        int64_t lowest, highest;
+        access_range(nest, access, &lowest, &highest);
+
+        if (access->buffer != ON_CHIP_BUFFER &&
+            highest - lowest + start_of(access) > LARGEST_SHORT_INDEX)
+            return true;
+    }
+    return false;
+}
+
+static bool uses_complex_numbers(const struct thunk *step) {
+    bool uses = false;
+    for (int i = 0; i < step->nest.accesses.count; i++)
+        uses |= type_kind(thunk_access(step, i)->type) == KIND_COMPLEX;
+    for (int i = 0; thunk_has_nodes(step) && i < step->expression.nodes.count; i++)
+        uses |= type_kind(step->expression.nodes.items[i].type) == KIND_COMPLEX;
+    return uses;
+}
+
+static bool uses_series(const struct thunk *step) {
+    for (int i = 0; thunk_has_nodes(step) && i < step->expression.nodes.count; i++) {
+        enum op op = step->expression.nodes.items[i].op;
+        if (op == OP_DIGAMMA || op == OP_BESSEL_I1E || op == OP_POLYGAMMA || op == OP_ZETA)
+            return true;
+    }
+    return false;
+}
+
+static void print_bounds(struct text *text, const struct kernel *kernel) {
+    const struct kernel_launch *launch = &kernel->launch;
+
+    if (launch->cluster > 1)
+        text_printf(text, "__cluster_dims__(%d) ", launch->cluster);
+
+    text_printf(text, "__launch_bounds__(%u",
+                kernel->max_threads ? kernel->max_threads : launch->threads);
+    if (launch->residents > 0)
+        text_printf(text, ", %d", launch->residents);
+    text_add(text, ")");
+}
+
+static void print_parameters(struct text *text, struct kernel *kernel) {
+    struct kernel_launch *launch = &kernel->launch;
+
+    if (launch->map_count > 0) {
+        text_printf(text, "const __grid_constant__ tensor_maps<%d> maps, ", launch->map_count);
+        launch->arguments[launch->argument_count++] = MAPS_ARGUMENT;
+    }
+    if (launch->takes_outlook) {
+        text_printf(text, "const __grid_constant__ outlook<%d> ahead, ", MAX_PREFETCHES);
+        launch->arguments[launch->argument_count++] = OUTLOOK_ARGUMENT;
+    }
+    if (launch->table) {
+        text_add(text, "const __grid_constant__ table members");
+        launch->arguments[launch->argument_count++] = TABLE_ARGUMENT;
+        return;
+    }
+
+    for (int i = 0, count = 0; i < kernel->step->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(kernel->step, i);
+        if (!kernel_takes_pointer(kernel, i))
+            continue;
+
+        /* The assembler would move loads above the wait, if their pointer were both const and
+         * restricted. */
+        bool is_restricted = access->writes || !launch->starts_early;
+
+        text_printf(text, "%s%s%s *%sp%d", count++ > 0 ? ", " : "", access->writes ? "" : "const ",
+                    type_name(access->type), is_restricted ? "__restrict__ " : "", i);
+        launch->arguments[launch->argument_count++] = i;
+    }
+
+    if (kernel->takes_workspace) {
+        text_add(text, ", void *workspace");
+        launch->arguments[launch->argument_count++] = WORKSPACE_ARGUMENT;
+    }
+    if (kernel_is_sized(kernel)) {
+        text_add(text, ", const __grid_constant__ numbers nest");
+        launch->arguments[launch->argument_count++] = NEST_ARGUMENT;
+    }
+}
+
+/* Returns what comes before the writer's body. Unless that waits by itself, it waits first. */
+static const char *add_outlook(struct kernel *kernel) {
+    struct kernel_launch *launch = &kernel->launch;
+    if (!step_takes_outlook(kernel->conditions->plan, kernel->step))
+        return "";
+
+    bool waits_by_itself = launch->starts_early;
+    launch->takes_outlook = launch->starts_early = true;
+    return waits_by_itself ? "ahead.act();\n" : "ahead.act();\nawait_previous_kernel();\n";
+}
+
+struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
+                                   const struct thunk *step, kernel_writer *write) {
+    struct kernel kernel = {conditions, step, .declarations.arena = arena, .body.arena = arena};
+    int numbers = place_of(&step->nest, step->nest.accesses.count) + 1;
+    bool is_long = false, is_complex = false, has_series = false;
+
+    for (int i = 0; i < thunk_part_count(step); i++) {
+        is_long |= needs_long_indices(&thunk_part(step, i)->nest);
+        is_complex |= uses_complex_numbers(thunk_part(step, i));
+        has_series |= uses_series(thunk_part(step, i));
+    }
+
+    text_printf(&kernel.declarations,
+                "using index = u%d;\nusing offset = s%d;\nusing numbers = nest_numbers<%d>;\n",
+                is_long ? 64 : 32, is_long ? 64 : 32, thunk_has_members(step) ? 1 : numbers);
+    write(&kernel);
+    const char *start = add_outlook(&kernel);
+
+    /* All but the name, which a module gives. */
+    struct text text = {.arena = arena};
+    text_printf(&text, "%sextern \"C\" __global__ void ", text_string(&kernel.declarations));
+    print_bounds(&text, &kernel);
+    text_add(&text, " KERNEL(");
+    print_parameters(&text, &kernel);
+    text_printf(&text, ") {\n%s%s%s}\n", kernel_is_sized(&kernel) ? "" : "numbers nest;\n", start,
+                text_string(&kernel.body));
+
+    return (struct written_kernel){
+        text.bytes,
+        {is_complex ? "common/complex.cuh" : "common/math.cuh", "common/memory.cuh", kernel.header,
+         has_series ? "special_functions.h" : NULL,
+         kernel.launch.takes_outlook ? "arch/pdl_prefetch.cuh" : NULL},
+        kernel.launch,
+        kernel.step->solver,
+    };
+}
+
+static void include(struct kernel_module *module, const char *header) {
+    if (!header || table_find(&module->known, header) >= 0)
+        return;
+
+    table_set(module->arena, &module->known, header, 0);
+    text_printf(&module->includes, "#include \"%s\"\n", header);
+}
+
+void kernel_module_add(struct kernel_module *module, const struct written_kernel *kernel) {
+    if (table_find(&module->known, kernel->text) >= 0)
+        return;
+
+    module->includes.arena = module->kernels.arena = module->arena;
+    for (int i = 0; i < MAX_HEADERS; i++)
+        include(module, kernel->headers[i]);
+
+    const char *text = arena_string(module->arena, kernel->text, strlen(kernel->text));
+    int number = module->texts.count;
+
+    APPEND(module->arena, &module->texts, text);
+    table_set(module->arena, &module->known, text, number);
+    text_printf(&module->kernels,
+                "\n#define KERNEL kernel_%d\nnamespace scope_%d {\n%s}\n#undef KERNEL\n", number,
+                number, text);
+}
+
+const char *kernel_module_source(const struct kernel_module *module) {
+    return arena_printf(module->arena, "%s%s", text_string(&module->includes),
+                        text_string(&module->kernels));
+}

@@ -1,0 +1,185 @@
+/* Generated kernels. The loops, the threads and the operations are ordinary CUDA in kernels/; a
+ * solver prints only the constants and the expression. No name from a program enters the source.
+ *
+ * In a sized plan the nest's extents, strides and starts are an argument instead of constants, so
+ * that one kernel serves a range of sizes. Writers print them only through the functions below. */
+#pragma once
+
+#include "base/table.h"
+#include "base/text.h"
+#include "runtime/backend.h"
+
+/* The headers in kernels/, embedded at build time. */
+extern const char *const kernel_header_names[];
+extern const char *const kernel_header_texts[];
+extern const int kernel_header_count;
+
+/* An argument is the address of an access of the step, or one of these. */
+enum {
+    WORKSPACE_ARGUMENT = -1,
+    NEST_ARGUMENT = -2,
+    TABLE_ARGUMENT = -3,
+    MAPS_ARGUMENT = -4,
+    OUTLOOK_ARGUMENT = -5,
+
+    MAX_ARGUMENTS = MAX_ACCESSES + 3,
+    MAX_NEST_NUMBERS = MAX_AXES + MAX_ACCESSES * (1 + MAX_AXES) + 1,
+    MAX_TABLE_WORDS = 4095, /* a kernel's arguments have 32,764 bytes */
+    MAX_TENSOR_MAPS = 128,
+    TENSOR_MAP_BYTES = 128,
+    MAX_PREFETCHES = 6,
+};
+
+/* Eight bytes of a table: the address of an access of one part of the step, or else a number. */
+struct word {
+    int part, access; /* -1 for a number */
+    int64_t number;
+};
+
+/* How the copy engine reads an access: innermost first, and swizzled. */
+struct tensor_map {
+    int part, access;
+    int64_t extents[3], strides[2]; /* the outer two, in bytes */
+    int box[2], element_bytes;
+};
+
+/* Bytes of a buffer. */
+struct prefetch {
+    int buffer;
+    int64_t start, end;
+};
+
+/* What a short kernel does for the steps after it. */
+struct outlook {
+    struct prefetch prefetches[MAX_PREFETCHES];
+    int prefetch_count;
+    bool releases_next;
+};
+
+struct kernel_launch {
+    unsigned blocks, threads;
+    int setting; /* one more number for a sized kernel */
+    int arguments[MAX_ARGUMENTS];
+    int argument_count;
+
+    const struct word *table;
+    int table_words;
+    struct tensor_map *maps;
+    int map_count;
+
+    unsigned shared_bytes; /* beyond what it declares */
+    int residents;         /* the blocks that its registers should leave room for; optional */
+    int cluster;           /* the blocks that run together; optional */
+    bool starts_early;     /* it waits for the kernel before it by itself */
+
+    bool takes_outlook;
+    struct outlook outlook;
+};
+
+/* One kernel being written. Access i is reached through a pointer named by kernel_pointer. */
+struct kernel {
+    const struct conditions *conditions;
+    const struct thunk *step;
+    const char *header; /* the one in kernels/ that it is built on */
+    struct text
+        declarations; /* before the function, after the types `index`, `offset` and `numbers` */
+    struct text body;
+    struct kernel_launch launch;
+    unsigned max_threads; /* if other launches of it may have more than this one */
+    bool takes_workspace; /* as one more pointer, named `workspace` */
+    bool is_coarse;       /* what it computes ends in 16 bits, so a faster exponential will do */
+
+    /* Of a member: the place in its `nest` of each of the nest's numbers, or -1 for a constant. */
+    const int *slots;
+};
+
+typedef void kernel_writer(struct kernel *kernel);
+
+enum {
+    MAX_HEADERS = 5
+};
+
+/* Steps whose kernels have equal text can share one. */
+struct written_kernel {
+    const char *text;
+    const char *headers[MAX_HEADERS]; /* the last ones may be NULL */
+    struct kernel_launch launch;
+    const struct solver *solver; /* not the step's own, if that had to fall back to another */
+};
+
+struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
+                                   const struct thunk *step, kernel_writer *write);
+
+/* Kernels as one source, with equal ones written once. Start with `{arena}`. */
+struct kernel_module {
+    struct arena *arena;
+    struct table known; /* kernels by their text, and headers by their name */
+    struct text includes, kernels;
+    LIST(const char *) texts; /* number i is the function named "kernel_" and i */
+};
+
+void kernel_module_add(struct kernel_module *module, const struct written_kernel *kernel);
+const char *kernel_module_source(const struct kernel_module *module);
+
+/* What a launch passes. Each of `values` points at one argument. */
+struct kernel_arguments {
+    void *values[MAX_ARGUMENTS];
+    void *pointers[MAX_ARGUMENTS];
+    int64_t numbers[MAX_TABLE_WORDS];
+
+    /* As kernels/arch/pdl_prefetch.cuh has it. */
+    struct {
+        struct prefetched_range {
+            const char *start;
+            uint32_t bytes, share; /* the second for each block */
+        } ranges[MAX_PREFETCHES];
+        uint64_t releases_next;
+    } outlook;
+
+    /* The caller encodes the maps, from the addresses of their tensors. */
+    char *map_starts[MAX_TENSOR_MAPS];
+    _Alignas(TENSOR_MAP_BYTES) unsigned char maps[MAX_TENSOR_MAPS][TENSOR_MAP_BYTES];
+};
+
+void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
+                           const struct addresses *addresses, struct kernel_arguments *arguments);
+
+/* A nest as numbers: the extents, and each access's start and strides. Returns how many. */
+int kernel_list_numbers(const struct nest *nest, int64_t numbers[MAX_NEST_NUMBERS]);
+
+/* ---- For writers ---- */
+
+const char *kernel_pointer(const struct kernel *kernel, int access);
+
+/* True if the kernel is given an address for this access. */
+bool kernel_takes_pointer(const struct kernel *kernel, int access);
+
+/* The bytes that divide the address of an access's buffer. */
+int kernel_alignment(const struct kernel *kernel, int access);
+
+static inline bool kernel_is_sized(const struct kernel *kernel) {
+    return kernel->conditions->plan->is_sized || kernel->conditions->is_general;
+}
+
+/* These give source text. It may name the kernel's variable `nest`, of the type `numbers`. A
+ * `nest` argument is the step's own, or a copy with other roles. */
+
+/* The product of the extents of one role, as an `index`. */
+const char *kernel_size(const struct kernel *kernel, const struct nest *nest, enum role role);
+
+/* One of the step's extents, as an `index`. */
+const char *kernel_extent(const struct kernel *kernel, int axis);
+
+/* An access's stride along an axis, and its start in elements from its pointer, as an `offset`. */
+const char *kernel_stride(const struct kernel *kernel, int access, int axis);
+const char *kernel_start(const struct kernel *kernel, int access);
+
+/* Passes a sized kernel one number of the writer's own, and gives it as an `unsigned`. */
+const char *kernel_setting(struct kernel *kernel, int value);
+
+/* Prints an access's offset at the row-major `position` among the axes of one role. */
+void print_offset(const struct kernel *kernel, struct text *text, const struct nest *nest,
+                  int access, enum role role, const char *position);
+
+/* Prints a value as the type that holds it in registers. */
+void print_constant(struct text *text, dotrt_type type, struct scalar value);

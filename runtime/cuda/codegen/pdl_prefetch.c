@@ -1,0 +1,110 @@
+#include "runtime/cuda/codegen/pdl_prefetch.h"
+
+#include "base/numbers.h"
+#include "runtime/cuda/cost/tensor_cores.h"
+
+enum {
+    /* Of one kernel: what leaves room in the cache, and what one block asks for without delay. */
+    MOST_BYTES = 8 << 20,
+    MOST_BYTES_OF_BLOCK = 256 << 10,
+};
+
+/* Which steps are short would vary with the sizes, and make kernels that no rehearsal has seen. */
+static bool has_outlooks(const dotrt_plan *plan) {
+    return plan->target.architecture >= HOPPER && !plan->is_sized;
+}
+
+/* A table of members may leave no room for another argument. */
+bool step_takes_outlook(const dotrt_plan *plan, const struct thunk *step) {
+    return has_outlooks(plan) && step_is_short(plan, step) &&
+           cuda_solver_of(step)->library == LIBRARY_NONE && !thunk_has_members(step);
+}
+
+static bool *find_used_by_libraries(struct arena *arena, const dotrt_plan *plan) {
+    bool *is_used = NEW_ARRAY(arena, bool, plan->buffers.count);
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct thunk *step = plan->steps.items[index].thunk;
+        if (cuda_solver_of(step)->library == LIBRARY_NONE)
+            continue;
+
+        for (int i = 0; i < step->nest.accesses.count; i++) {
+            if (thunk_access(step, i)->buffer >= 0)
+                is_used[thunk_access(step, i)->buffer] = true;
+        }
+    }
+    return is_used;
+}
+
+static bool writes_any_of(const struct thunk *step, const bool *buffers) {
+    for (int i = 0; i < step->nest.accesses.count; i++) {
+        if (thunk_access(step, i)->writes && buffers[thunk_access(step, i)->buffer])
+            return true;
+    }
+    return false;
+}
+
+static void add_prefetch(struct kernel_launch *launch, struct prefetch range) {
+    struct outlook *outlook = &launch->outlook;
+    int64_t room = min64(MOST_BYTES, (int64_t)launch->blocks * MOST_BYTES_OF_BLOCK);
+
+    for (int i = 0; i < outlook->prefetch_count; i++) {
+        const struct prefetch *other = &outlook->prefetches[i];
+        if (other->buffer == range.buffer && other->start <= range.start && range.end <= other->end)
+            return;
+        room -= other->end - other->start;
+    }
+
+    if (outlook->prefetch_count < MAX_PREFETCHES && range.end - range.start <= room)
+        outlook->prefetches[outlook->prefetch_count++] = range;
+}
+
+/* Intermediates are in the cache already. */
+static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
+                           struct kernel_launch *launch) {
+    for (int i = 0; i < step->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(step, i);
+        if (access->writes || access->buffer < 0 ||
+            buffer_is_in_arena(plan_buffer(plan, plan_host(plan, access))))
+            continue;
+
+        int64_t lowest, highest;
+        access_range(&step->nest, access, &lowest, &highest);
+
+        struct prefetch range = {access->buffer, type_array_bytes(access->type, lowest),
+                                 type_array_bytes(access->type, highest + 1)};
+        bool is_mostly_read = 2 * thunk_access_bytes(step, i) > (double)(range.end - range.start);
+
+        if (is_mostly_read)
+            add_prefetch(launch, range);
+    }
+}
+
+void kernels_look_ahead(struct arena *arena, const dotrt_plan *plan,
+                        struct written_kernel *kernels) {
+    if (!has_outlooks(plan))
+        return;
+
+    const bool *used_by_libraries = find_used_by_libraries(arena, plan);
+    struct kernel_launch *product = NULL; /* the latest, if only short kernels have followed it */
+    bool feeds_library = false;           /* one of the kernels that may still be running does */
+
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
+        const struct thunk *step = plan->steps.items[index].thunk;
+        struct kernel_launch *launch = &kernels[index].launch;
+
+        /* Some of cuBLAS's kernels start early too, and it does not say whether they read their
+         * scales before they wait. So glue lets none pass what it needs, nor one of the caller's
+         * pass the last step. Products release the next kernel in any case. */
+        feeds_library =
+            launch->starts_early && (feeds_library || writes_any_of(step, used_by_libraries));
+        launch->outlook.releases_next = !feeds_library && index + 1 < plan->steps.count;
+
+        if (!launch->takes_outlook)
+            product = NULL;
+        if (product)
+            prefetch_reads(plan, step, product);
+        if (launch->takes_outlook && step->kind == THUNK_PRODUCT)
+            product = launch;
+    }
+}

@@ -1,0 +1,339 @@
+#include "runtime/cuda/codegen/product_source.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+#include "runtime/cuda/codegen/expression_source.h"
+
+enum {
+    LARGEST_MULTIPLE = 1 << 13 /* that any kernel asks k to be */
+};
+
+static const char *const side_names[] = {"lhs", "rhs", "result"};
+
+struct outline outline_member(const struct kernel *member) {
+    return outline_product(member->conditions->plan, member->step, member->conditions->alignments);
+}
+
+void limit_vector(struct side *side, int index, int64_t first, int64_t second) {
+    bool is_first = side->along == (index == ACCESS_RESULT ? ROLE_M : ROLE_K);
+    side->vector = (int)common_alignment(side->vector, is_first ? first : second);
+}
+
+/* The groups of a ragged product are the innermost part of its batch. */
+static void place_batch(const struct kernel *member, struct points *points) {
+    const char *groups = kernel_size(member, &member->step->nest, ROLE_GROUP);
+    bool is_ragged = product_is_ragged(member->step);
+
+    points->at[ROLE_BATCH] =
+        is_ragged ? arena_printf(member->body.arena, "batch / %s", groups) : "batch";
+    points->at[ROLE_GROUP] = arena_printf(member->body.arena, "batch %% %s", groups);
+}
+
+static void print_groups(struct kernel *member, const struct outline *outline) {
+    const struct thunk *product = member->step;
+    struct points point = {.along = ROLE_GROUP, .count = 1};
+
+    text_printf(&member->body, "static constexpr raggedness ragged = raggedness::%s;\n",
+                !product_is_ragged(product)      ? "none"
+                : product->ragged_role == ROLE_M ? "rows"
+                                                 : "k");
+    if (!product_is_ragged(product))
+        return;
+
+    int sizes = product->expression.nodes.items[outline->dots.nodes[0]].operands[GROUP_SIZES];
+    text_printf(&member->body,
+                "index groups() const { return %s; }\nauto group_size(index batch) const {\n",
+                kernel_size(member, &product->nest, ROLE_GROUP));
+
+    place_batch(member, &point);
+    print_single_node(member, sizes, point);
+    text_printf(&member->body, "return v%d;\n}\n", sizes);
+}
+
+void print_sizes(struct kernel *member, const struct outline *outline) {
+    const struct nest *nest = &member->step->nest;
+    const char *k = kernel_size(member, nest, ROLE_K);
+    int64_t part = member->step->part_depth;
+
+    print_groups(member, outline);
+    text_printf(&member->body,
+                "using index_type = index;\n"
+                "static constexpr int dots = %d, depth_multiple = %" PRId64 ";\n"
+                "index batches() const { return %s; }\nindex rows() const { return %s; }\n"
+                "index columns() const { return %s; }\nspan<index> depth(index batch) const {\n",
+                outline->dots.count,
+                common_alignment(LARGEST_MULTIPLE, nest_size(nest, ROLE_K) | part),
+                kernel_size(member, nest, ROLE_BATCH), kernel_size(member, nest, ROLE_M),
+                kernel_size(member, nest, ROLE_N));
+
+    if (part == 0)
+        text_printf(&member->body, "return {0, %s};\n}\n", k);
+    else
+        text_printf(&member->body,
+                    "index start = batch %% %" PRId64 " * %" PRId64 ";\n"
+                    "return {start, start + lesser<index>(%" PRId64 ", %s - start)};\n}\n",
+                    product_parts(member->step), part, part, k);
+}
+
+/* One side of a product being printed. */
+struct printing {
+    struct kernel *member;
+    const struct outline *outline;
+    int index;
+    bool marks[MAX_NODES];
+    struct points points;
+    bool is_once;
+};
+
+static void begin_side(struct printing *printing) {
+    const struct side *side = &printing->outline->sides[printing->index];
+    struct points *points = &printing->points;
+
+    product_mark(printing->member->step, printing->index, printing->marks);
+    points->along = side->along;
+    points->count = side->vector;
+    place_batch(printing->member, points);
+    points->at[ROLE_M] = printing->index == ACCESS_RHS ? NULL : "m";
+    points->at[ROLE_N] = printing->index == ACCESS_LHS ? NULL : "n";
+    points->at[ROLE_K] = printing->index == ACCESS_RESULT ? NULL : "k";
+}
+
+static const char *position_parameters(const struct printing *printing) {
+    static const char *const parameters[] = {
+        "index batch, index m, index k",
+        "index batch, index n, index k",
+        "index batch, index m, index n",
+    };
+    return parameters[printing->index];
+}
+
+static const struct node *loaded_node(const struct printing *printing, int index) {
+    const struct node *node = &printing->member->step->expression.nodes.items[index];
+    return printing->marks[index] && node->kind == NODE_LOAD ? node : NULL;
+}
+
+static const char *direction_name(const struct printing *printing) {
+    enum role along = printing->points.along;
+
+    if (along == ROLE_BATCH || along == ROLE_K)
+        return along == ROLE_K ? "k" : "batch";
+    return printing->index != ACCESS_RESULT ? "lines" : along == ROLE_M ? "rows" : "columns";
+}
+
+/* Leaves the struct open. */
+static void print_loaded_fields(const struct printing *printing) {
+    struct kernel *member = printing->member;
+
+    text_printf(&member->body,
+                "struct %s {\nstatic constexpr along direction = along::%s;\n"
+                "static constexpr int vector = %d;\n",
+                side_names[printing->index], direction_name(printing), printing->points.count);
+
+    for (int i = 0; i < member->step->expression.nodes.count; i++) {
+        const struct node *load = loaded_node(printing, i);
+        const struct access *access = load ? thunk_access(member->step, load->access) : NULL;
+
+        if (access)
+            text_printf(&member->body, "%s<%s, %d> held%d;\n",
+                        moves_as_vector(member, load->access, printing->points) ? "packed" : "pack",
+                        access->buffer == INDEX_BUFFER ? "s64" : type_name(access->type),
+                        printing->points.count, i);
+    }
+}
+
+static void print_hold(const struct printing *printing, int access) {
+    struct kernel *member = printing->member;
+    struct points points = printing->points;
+    bool is_full = type_bits(thunk_access(member->step, access)->type) * points.count == 128;
+
+    if (!moves_as_vector(member, access, points)) {
+        print_load(member, access, points);
+        return;
+    }
+
+    text_printf(&member->body, "hold_vector%s<%d>(%s, ",
+                printing->is_once && is_full ? "_once" : "", points.count,
+                kernel_pointer(member, access));
+    print_place(member, access, points);
+    text_add(&member->body, ")");
+}
+
+static void print_loading(const struct printing *printing) {
+    struct kernel *member = printing->member;
+    text_printf(&member->body, "__forceinline__ void load(%s &to, %s) const {\n",
+                side_names[printing->index], position_parameters(printing));
+
+    for (int i = 0; i < member->step->expression.nodes.count; i++) {
+        if (!loaded_node(printing, i))
+            continue;
+
+        text_printf(&member->body, "to.held%d = ", i);
+        print_hold(printing, loaded_node(printing, i)->access);
+        text_add(&member->body, ";\n");
+    }
+    text_add(&member->body, "}\n");
+}
+
+/* `owner` is what comes before the name of a field. */
+static void print_unpacking(const struct printing *printing, const char *owner) {
+    for (int i = 0; i < printing->member->step->expression.nodes.count; i++) {
+        if (loaded_node(printing, i))
+            text_printf(&printing->member->body, "auto in%d = unpack(%sheld%d);\n", i, owner, i);
+    }
+}
+
+/* ---- Operands -------------------------------------------------------------------------------- */
+
+static int value_node(const struct printing *printing, int dot) {
+    const struct node *nodes = printing->member->step->expression.nodes.items;
+    return nodes[printing->outline->dots.nodes[dot]].operands[printing->index];
+}
+
+static void print_values(const struct printing *printing, bool is_plain) {
+    struct kernel *member = printing->member;
+    struct text outputs = {.arena = member->body.arena};
+
+    for (int dot = 0; dot < printing->outline->sides[printing->index].count; dot++) {
+        if (is_plain)
+            text_printf(&outputs, "out[%d] = in%d;\n", dot, value_node(printing, dot));
+        else
+            text_printf(&outputs, "narrow(out[%d].items[lane], math<%s>::from(v%d));\n", dot,
+                        type_name(type_widened(printing->outline->element)),
+                        value_node(printing, dot));
+    }
+
+    text_add(&member->body,
+             "__forceinline__ void values(pack<type, vector> (&out)[count]) const {\n");
+    print_unpacking(printing, "");
+
+    if (is_plain)
+        text_add(&member->body, outputs.bytes);
+    else
+        print_loaded_nodes(member, printing->marks, printing->points, outputs.bytes);
+    text_add(&member->body, "}\n");
+}
+
+static void print_addresses(const struct printing *printing) {
+    struct kernel *member = printing->member;
+    text_printf(&member->body, "__forceinline__ auto address(const %s &, int dot, %s) const {\n",
+                side_names[printing->index], position_parameters(printing));
+
+    for (int dot = printing->outline->sides[printing->index].count - 1; dot >= 0; dot--) {
+        int access = member->step->expression.nodes.items[value_node(printing, dot)].access;
+
+        text_printf(&member->body, "%sreturn %s + (", dot > 0 ? "if (dot > 0) " : "",
+                    kernel_pointer(member, access));
+        print_place(member, access, printing->points);
+        text_add(&member->body, ");\n");
+    }
+    text_add(&member->body, "}\n");
+}
+
+void print_operand(struct kernel *member, const struct outline *outline, int index, bool is_once) {
+    const struct side *side = &outline->sides[index];
+    bool is_plain = side_is_plain(side, outline->element);
+    struct printing printing = {member, outline, index, .is_once = is_once};
+
+    begin_side(&printing);
+    print_loaded_fields(&printing);
+    text_printf(&member->body,
+                "using type = %s;\nstatic constexpr int count = %d;\n"
+                "static constexpr bool is_plain = %d, is_once = %d, moves_with_batch = %d;\n",
+                type_name(outline->element), side->count, is_plain, is_once,
+                side->moves_with_batch);
+    print_values(&printing, is_plain);
+    text_add(&member->body, "};\n");
+
+    print_loading(&printing);
+    if (is_plain)
+        print_addresses(&printing);
+}
+
+/* ---- Results --------------------------------------------------------------------------------- */
+
+void print_result(struct kernel *member, const struct outline *outline) {
+    struct printing printing = {member, outline, .index = ACCESS_RESULT};
+
+    begin_side(&printing);
+    print_loaded_fields(&printing);
+    text_add(&member->body, "};\n");
+    print_loading(&printing);
+
+    text_printf(&member->body,
+                "template <class Sums>\n"
+                "__forceinline__ void finish(const result &from, %s, const Sums *sums) const {\n",
+                position_parameters(&printing));
+    print_unpacking(&printing, "from.");
+    print_loaded_nodes(member, printing.marks, printing.points, "");
+    text_add(&member->body, "}\n");
+}
+
+void print_product(struct kernel *member, const struct outline *outline, bool streams_rhs) {
+    print_sizes(member, outline);
+    print_operand(member, outline, ACCESS_LHS, false);
+    print_operand(member, outline, ACCESS_RHS, streams_rhs);
+    print_result(member, outline);
+}
+
+/* ---- Scores ---------------------------------------------------------------------------------- */
+
+static bool is_on_chip(const struct kernel *member, const struct node *transfer) {
+    return thunk_access(member->step, transfer->access)->buffer == ON_CHIP_BUFFER;
+}
+
+static void print_totals(struct kernel *member) {
+    const struct expression *expression = &member->step->expression;
+    struct points row = {.at = {[ROLE_BATCH] = "batch", "m"}, ROLE_N, .count = 1};
+
+    text_add(&member->body, "__forceinline__ void keep_totals(index batch, index m, "
+                            "float maximum, float sum) const {\n");
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        const struct node *store = &expression->nodes.items[i];
+        if (store->kind != NODE_STORE || is_on_chip(member, store))
+            continue;
+
+        text_printf(&member->body, "narrow(%s[", kernel_pointer(member, store->access));
+        print_place(member, store->access, row);
+        text_printf(&member->body, "], %s);\n", store->op == OP_MAXIMUM ? "maximum" : "sum");
+    }
+    text_add(&member->body, "}\n");
+}
+
+void print_score(struct kernel *member, bool is_rounded_later) {
+    const struct thunk *product = member->step;
+    int inner = nest_find(&product->nest, ROLE_N), value = 0;
+    bool has_pairs = inner >= 0 && product->nest.extents[inner] % 2 == 0;
+    struct points points = {.at = {[ROLE_BATCH] = "batch", "m", "n"}, ROLE_N, 1 + has_pairs};
+    bool marks[MAX_NODES];
+
+    text_printf(&member->body,
+                "static constexpr int score_vector = %d;\n"
+                "using scores = pack<float, score_vector>;\n"
+                "__forceinline__ scores score(index batch, index m, index n, const scores *sums, "
+                "scores earlier) const {\nscores out;\n",
+                points.count);
+
+    product_mark(product, ACCESS_RESULT, marks);
+    for (int i = 0; i < product->expression.nodes.count; i++) {
+        const struct node *node = &product->expression.nodes.items[i];
+
+        if (node->kind == NODE_STORE) {
+            value = is_rounded_later ? stored_value(product, node) : node->operands[0];
+            marks[i] = false;
+        } else if (node->kind == NODE_LOAD && marks[i] && is_on_chip(member, node)) {
+            text_printf(&member->body, "auto in%d = earlier;\n", i);
+        } else if (node->kind == NODE_LOAD && marks[i]) {
+            text_printf(&member->body, "auto in%d = ", i);
+            print_load(member, node->access, points);
+            text_add(&member->body, ";\n");
+        }
+    }
+
+    member->is_coarse = true;
+    print_loaded_nodes(member, marks, points,
+                       arena_printf(member->body.arena, "out.items[lane] = v%d;\n", value));
+    text_add(&member->body, "return out;\n}\n");
+    print_totals(member);
+}

@@ -1,0 +1,55 @@
+#include "runtime/cuda/solvers/family.h"
+
+#include "base/numbers.h"
+#include "thunks/select/collective_cost.h"
+
+static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move},
+                                                 .library = LIBRARY_CUSTOM};
+static const struct cuda_solver nccl_solver = {
+    {"nccl", THUNK_COLLECTIVE, .offer = offer_collective}, .library = LIBRARY_NCCL};
+
+static const struct solver *const solvers[] = {
+    &cublaslt_solver.base,   &trsm_solver.base,         &grouped_solver.base,
+    &tiled_solver.base,      &columns_solver.base,      &rows_solver.base,
+    &map_solver.base,        &shallow_solver.base,      &plain_solver.base,
+    &ragged_solver.base,     &custom_solver.base,       &skinny_solver.cuda.base,
+    &small_solver.cuda.base, &strided_solver.cuda.base, &hopper_solver.cuda.base,
+    &chain_solver.base,      &attention_solver.base,    &indexed_solver.base,
+    &nccl_solver.base,
+};
+
+/* What an H100 80GB HBM3 reaches in large copies and products. */
+void cuda_target(struct target *target) {
+    *target = (struct target){
+        .name = "cuda",
+        .description = "an NVIDIA H100 (assumed)",
+        .architecture = 90,
+        .multiprocessors = 132,
+        .max_branches = MAX_BRANCHES,
+        .cheap_branches = 2,
+        .tensor_cores = true,
+        .shared_bytes = 227 << 10,
+        .bandwidth = 3e12,
+        .launch_seconds = 2e-6,
+        .rates =
+            {
+                [DOTRT_S8] = 1.5e15,
+                [DOTRT_F8E4M3FN] = 1.4e15,
+                [DOTRT_F8E5M2] = 1.4e15,
+                [DOTRT_F16] = 7e14,
+                [DOTRT_BF16] = 7e14,
+                [DOTRT_F32] = 5e13,
+                [DOTRT_F64] = 6e13,
+                [DOTRT_C64] = 5e13,
+                [DOTRT_C128] = 6e13,
+            },
+        .tf32_rate = 3.5e14,
+        .branching_seconds = 1e-5,
+        .link_bandwidth = 450e9,
+        .link_seconds = 1e-5,
+        .overlaps_links = true,
+        .reduces_halves = true,
+        .solvers = solvers,
+        .solver_count = COUNT_OF(solvers),
+    };
+}

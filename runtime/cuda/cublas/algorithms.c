@@ -1,0 +1,314 @@
+/* The choice of an algorithm for each cuBLASLt call.
+ *
+ * With named dimensions, the heuristic is too slow to ask at each new size, and names kernels that
+ * are slower still to load. So it is asked at the rehearsed sizes, whose kernels are
+ * loaded then, and any other size borrows the algorithm of the next larger one. */
+#include "runtime/cuda/cublas/matmul.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "thunks/explain/explain.h"
+
+enum {
+    MATRICES = 4,
+    ALGORITHMS_ASKED = 8, /* the heuristic gives no more */
+};
+
+/* What an algorithm is tied to, and the sizes that it was chosen for. */
+struct outline {
+    struct {
+        int32_t types[MATRICES], operations[MATRICES];
+        int32_t accumulator, shortcut, holds_integers, has_addend, epilogue, extras_alignment;
+    } kind;
+    int64_t alignments[MATRICES]; /* of every column's start and length */
+    int64_t sizes[4];
+};
+
+struct rehearsed {
+    struct outline outline;
+    cublasLtMatmulAlgo_t algorithm;
+};
+
+/* A sized plan claims no more alignment than the algorithms that it may borrow did. */
+static struct problem problem_of(const struct conditions *conditions, const struct thunk *step,
+                                 size_t workspace_limit) {
+    struct problem problem = {step, .workspace_limit = workspace_limit,
+                              .allows_atomics = conditions->plan->options.allow_atomics};
+    gemm_describe(&step->nest, &problem.gemm);
+
+    for (int i = 0; i < MATRICES; i++) {
+        struct matrix matrix = matmul_matrix(step, &problem.gemm, i);
+        int64_t limit = conditions->alignments[thunk_access(step, matrix.access)->buffer];
+        if (conditions->plan->is_sized)
+            limit = min64(limit, FULL_ALIGNMENT);
+
+        problem.alignments[i] = (uint32_t)matrix_start_alignment(&step->nest, &matrix, limit);
+    }
+
+    problem.extras_alignment = FULL_ALIGNMENT;
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (thunk_extra(step, extra))
+            problem.extras_alignment = (uint32_t)min64(
+                problem.extras_alignment, conditions->alignments[thunk_extra(step, extra)->buffer]);
+    }
+    return problem;
+}
+
+/* A bit for each extra, with the activation above them. Their types follow from the matrices'. */
+static int epilogue_code(const struct thunk *step) {
+    int code = (int)step->contraction.epilogue.activation;
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++)
+        code = 2 * code + (thunk_extra(step, extra) != NULL);
+    return code;
+}
+
+/* Text that is equal for equal problems, whatever their limits. Tuning results are stored by it. */
+static const char *key_of(struct arena *arena, const struct problem *problem) {
+    const struct thunk *thunk = problem->thunk;
+    struct text key = {.arena = arena};
+    text_add(&key, "algorithm of");
+
+    for (int i = 0; i < MATRICES; i++) {
+        struct matrix matrix = matmul_matrix(thunk, &problem->gemm, i);
+        text_printf(&key, " %s[%" PRId64 ",%" PRId64 "]%c+%" PRId64 "+%" PRId64 "@%" PRIu32,
+                    type_name(type_of(thunk, &matrix)), matrix.rows, matrix.columns,
+                    explain_transpose(thunk, &matrix), matrix.ld, matrix.batch_stride,
+                    problem->alignments[i]);
+    }
+
+    text_printf(&key, " batch=%" PRId64 " sums=%s/%d beta=%d epilogue=%d@%" PRIu32,
+                problem->gemm.batch, type_name(thunk->contraction.accumulator),
+                thunk->contraction.shortcut, thunk_has_addend(thunk), epilogue_code(thunk),
+                problem->extras_alignment);
+    if (problem->allows_atomics)
+        text_add(&key, " atomics");
+    if (thunk->contraction.holds_integers)
+        text_add(&key, " pedantic");
+    return key.bytes;
+}
+
+static struct outline outline_of(const struct problem *problem) {
+    const struct thunk *thunk = problem->thunk;
+    const struct gemm *gemm = &problem->gemm;
+    struct outline outline = {
+        .kind = {.accumulator = (int32_t)thunk->contraction.accumulator,
+                 .shortcut = (int32_t)thunk->contraction.shortcut,
+                 .holds_integers = thunk->contraction.holds_integers,
+                 .has_addend = thunk_has_addend(thunk),
+                 .epilogue = epilogue_code(thunk),
+                 .extras_alignment = (int32_t)problem->extras_alignment},
+        .sizes = {gemm->m, gemm->n, gemm->k, gemm->batch},
+    };
+
+    for (int i = 0; i < MATRICES; i++) {
+        struct matrix matrix = matmul_matrix(thunk, gemm, i);
+        int64_t bytes = type_bytes(type_of(thunk, &matrix));
+
+        outline.kind.types[i] = (int32_t)type_of(thunk, &matrix);
+        outline.kind.operations[i] = matmul_operation(thunk, &matrix);
+        outline.alignments[i] =
+            common_alignment(problem->alignments[i], (matrix.ld | matrix.rows) * bytes);
+    }
+    return outline;
+}
+
+/* ---- Borrowing ------------------------------------------------------------------------------- */
+
+static bool can_lend(const struct outline *lender, const struct outline *borrower) {
+    bool can = memcmp(&lender->kind, &borrower->kind, sizeof lender->kind) == 0;
+
+    for (int i = 0; i < MATRICES; i++)
+        can &= lender->alignments[i] <= borrower->alignments[i];
+    for (int i = 0; i < COUNT_OF(lender->sizes); i++)
+        can &= lender->sizes[i] >= borrower->sizes[i];
+    return can;
+}
+
+/* Lower is nearer. Each halving of an alignment counts as a problem of twice the size. */
+static double distance(const struct outline *lender) {
+    double product = 1;
+
+    for (int i = 0; i < MATRICES; i++)
+        product /= (double)lender->alignments[i];
+    for (int i = 0; i < COUNT_OF(lender->sizes); i++)
+        product *= (double)lender->sizes[i];
+    return product;
+}
+
+static bool borrow(const struct gpu_store *store, const struct problem *problem,
+                   struct matmul *matmul) {
+    const struct gpu *gpu = gpu_of(store->base.device);
+    const struct rehearsed *nearest = NULL;
+    struct outline outline = outline_of(problem);
+
+    for (int i = 0; i < store->rehearsed.count; i++) {
+        const struct rehearsed *next = store->rehearsed.items[i];
+        if (can_lend(&next->outline, &outline) &&
+            (!nearest || distance(&next->outline) < distance(&nearest->outline)))
+            nearest = next;
+    }
+
+    return nearest && matmul_adopt(gpu, problem, &nearest->algorithm, matmul);
+}
+
+/* ---- Rehearsing ------------------------------------------------------------------------------ */
+
+struct mock_call {
+    const struct gpu *gpu;
+    const struct thunk *step;
+    const struct matmul *matmul;
+};
+
+/* The graph never runs. An addend that is also the result may take another kernel, and whether it
+ * is one changes with the layout of the arena, so both calls are made. */
+static dotrt_error *enqueue_mock_calls(void *context, CUstream stream) {
+    const struct mock_call *call = context;
+    void *addresses[MAX_CONTRACTION_ACCESSES];
+
+    matmul_mock_addresses(ARENA_ALIGNMENT, addresses);
+    TRY(matmul_call(call->gpu, call->step, call->matmul, addresses, addresses[ACCESS_LHS], stream));
+    if (!thunk_has_addend(call->step))
+        return NULL;
+
+    addresses[ACCESS_ADDEND] = addresses[ACCESS_RESULT];
+    return matmul_call(call->gpu, call->step, call->matmul, addresses, addresses[ACCESS_LHS],
+                       stream);
+}
+
+/* Capturing a call makes the library load its kernels. */
+static dotrt_error *rehearse(struct gpu_store *store, const struct problem *problem,
+                             const struct matmul *matmul) {
+    struct gpu *gpu = gpu_of(store->base.device);
+    struct rehearsed rehearsed = {outline_of(problem), matmul->algorithm};
+    APPEND(&store->rehearsal_arena, &store->rehearsed,
+           arena_copy(&store->rehearsal_arena, &rehearsed, 1, sizeof rehearsed));
+
+    CUgraph graph;
+    dotrt_error *error = capture_work(gpu, enqueue_mock_calls,
+                                      &(struct mock_call){gpu, problem->thunk, matmul}, &graph);
+    return graph ? error_first(error, DRIVER(gpu, cuGraphDestroy, graph)) : error;
+}
+
+/* ---- Tuning ---------------------------------------------------------------------------------- */
+
+/* An algorithm is eight plain words, which hold for one version of the library. */
+static struct choice choice_of(const cublasLtMatmulAlgo_t *algorithm) {
+    struct choice choice;
+    int length = 0;
+
+    for (int i = 0; i < COUNT_OF(algorithm->data); i++)
+        length += snprintf(choice.text + length, sizeof choice.text - (size_t)length, "%s%" PRIx64,
+                           i > 0 ? " " : "", algorithm->data[i]);
+    return choice;
+}
+
+static bool adopt_tuned(const struct gpu *gpu, const struct problem *problem, struct choice choice,
+                        struct matmul *matmul) {
+    cublasLtMatmulAlgo_t algorithm;
+    char *next = choice.text;
+
+    for (int i = 0; i < COUNT_OF(algorithm.data); i++)
+        algorithm.data[i] = strtoull(next, &next, 16);
+    return strcmp(choice_of(&algorithm).text, choice.text) == 0 &&
+           matmul_adopt(gpu, problem, &algorithm, matmul);
+}
+
+static dotrt_error *offer_algorithms(const struct gpu *gpu, const struct problem *problem,
+                                     struct matmul matmul, struct tuning *tuning,
+                                     struct decision *decision) {
+    cublasLtMatmulHeuristicResult_t results[ALGORITHMS_ASKED];
+    int count = ALGORITHMS_ASKED;
+    TRY(matmul_find_algorithms(gpu, problem, &matmul, results, &count));
+
+    decision_offer(tuning, decision, "%s", choice_of(&matmul.algorithm).text);
+    for (int i = 0; i < count; i++)
+        decision_offer(tuning, decision, "%s", choice_of(&results[i].algo).text);
+    return NULL;
+}
+
+/* ---- Choosing -------------------------------------------------------------------------------- */
+
+/* cuBLAS 13.1 does not check every alignment that its 8-bit kernels need. */
+static bool is_safely_aligned(const struct problem *problem) {
+    uint32_t least = problem->extras_alignment;
+    for (int i = 0; i < MATRICES; i++)
+        least = (uint32_t)min64(least, problem->alignments[i]);
+
+    return least >= FULL_ALIGNMENT || type_bits(type_of(problem->thunk, &problem->gemm.a)) > 8;
+}
+
+static dotrt_error *ask_heuristic(const struct gpu *gpu, const struct problem *problem,
+                                  struct matmul *matmul, bool *found) {
+    cublasLtMatmulHeuristicResult_t results[MAX_PINNED_ALGORITHM];
+    int place = problem->thunk->contraction.pinned_algorithm;
+    int count = place > 0 ? MAX_PINNED_ALGORITHM : ALGORITHMS_ASKED;
+    TRY(matmul_find_algorithms(gpu, problem, matmul, results, &count));
+
+    if (place > count)
+        return UNSUPPORTED("algorithm %d is pinned, but cuBLASLt offers %d for this product", place,
+                           count);
+
+    *found = count > 0;
+    if (*found) {
+        matmul->algorithm = results[max64(place - 1, 0)].algo;
+        matmul->workspace_bytes = results[max64(place - 1, 0)].workspaceSize;
+    }
+    return NULL;
+}
+
+/* `tuned` is optional. */
+static dotrt_error *choose(struct gpu_store *store, const struct problem *problem,
+                           const struct choice *tuned, bool is_rehearsal, struct matmul *matmul,
+                           bool *found) {
+    const struct gpu *gpu = gpu_of(store->base.device);
+    bool insists = thunk_is_pinned(problem->thunk) && !problem->thunk->contraction.is_as_written;
+
+    if (!is_safely_aligned(problem))
+        return insists
+                   ? UNSUPPORTED("an algorithm is pinned, but 8-bit ones need aligned addresses")
+                   : NULL;
+
+    TRY(matmul_describe(gpu, problem, matmul));
+    *found = (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||
+             (!is_rehearsal && !thunk_is_pinned(problem->thunk) && borrow(store, problem, matmul));
+    if (!*found)
+        TRY(ask_heuristic(gpu, problem, matmul, found));
+    return *found && is_rehearsal ? rehearse(store, problem, matmul) : NULL;
+}
+
+dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
+                            const struct conditions *conditions, const struct thunk *step,
+                            size_t workspace_limit, const struct matmul **matmul) {
+    if (conditions->is_rehearsal)
+        cache = &store->rehearsals;
+
+    struct tuning *tuning = thunk_is_pinned(step) ? NULL : conditions->plan->tuning;
+    struct problem problem = problem_of(conditions, step, workspace_limit);
+    const char *key = key_of(cache->arena, &problem);
+    const char *limited = arena_printf(cache->arena, "%s within %zu, pinned to %d, as written %d",
+                                       key, workspace_limit, step->contraction.pinned_algorithm,
+                                       step->contraction.is_as_written);
+
+    if (table_find(&cache->keys, limited) < 0) {
+        struct matmul *candidate = NEW(cache->arena, struct matmul);
+        struct choice choice;
+        bool found = false, is_tuned = tuning_recall(tuning, cache->arena, key, &choice);
+        TRY(choose(store, &problem, is_tuned ? &choice : NULL, conditions->is_rehearsal, candidate,
+                   &found));
+
+        table_set(cache->arena, &cache->keys, limited, cache->found.count);
+        APPEND(cache->arena, &cache->found, found ? candidate : NULL);
+    }
+
+    *matmul = cache->found.items[table_find(&cache->keys, limited)];
+    struct decision asked = {DECISION_ALGORITHM, key, step->source, .seconds = step->seconds};
+    struct decision *decision = *matmul ? tuning_survey(tuning, cache->arena, asked) : NULL;
+
+    if (decision && decision->candidates.count == 0)
+        TRY(offer_algorithms(gpu_of(store->base.device), &problem, **matmul, tuning, decision));
+    return NULL;
+}

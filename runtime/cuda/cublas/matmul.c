@@ -1,0 +1,256 @@
+/* cuBLASLt: descriptors, the heuristic, and the call. */
+#include "runtime/cuda/cublas/matmul.h"
+
+#include "base/numbers.h"
+
+enum {
+    HOPPER_FAMILY = 66 /* of algorithms */
+};
+
+cudaDataType_t matmul_data_type(dotrt_type type) {
+    static const cudaDataType_t types[TYPE_COUNT] = {
+        [DOTRT_S8] = CUDA_R_8I,
+        [DOTRT_S32] = CUDA_R_32I,
+        [DOTRT_F8E4M3FN] = CUDA_R_8F_E4M3,
+        [DOTRT_F8E5M2] = CUDA_R_8F_E5M2,
+        [DOTRT_F16] = CUDA_R_16F,
+        [DOTRT_BF16] = CUDA_R_16BF,
+        [DOTRT_F32] = CUDA_R_32F,
+        [DOTRT_F64] = CUDA_R_64F,
+        [DOTRT_C64] = CUDA_C_32F,
+        [DOTRT_C128] = CUDA_C_64F,
+    };
+    return types[type];
+}
+
+/* A fast compute type is given only with f32 operands: with others, cuBLAS 13.1 misreads them. */
+static cublasComputeType_t compute_type(const struct thunk *thunk) {
+    if (thunk->contraction.accumulator == DOTRT_S32)
+        return CUBLAS_COMPUTE_32I;
+
+    /* CUBLAS_EMULATE_DOUBLE_PRECISION reaches every f64 product but the pedantic ones. */
+    if (type_of_parts(thunk->contraction.accumulator) == DOTRT_F64)
+        return thunk->contraction.holds_integers ? CUBLAS_COMPUTE_64F_PEDANTIC : CUBLAS_COMPUTE_64F;
+
+    bool f32_operands = type_of_parts(thunk_access(thunk, ACCESS_LHS)->type) == DOTRT_F32;
+    return f32_operands && thunk->contraction.shortcut == SHORTCUT_TF32
+               ? CUBLAS_COMPUTE_32F_FAST_TF32
+               : CUBLAS_COMPUTE_32F;
+}
+
+int32_t matmul_operation(const struct thunk *thunk, const struct matrix *matrix) {
+    if (!matrix->transposed)
+        return CUBLAS_OP_N;
+    return thunk->contraction.conjugate[matrix->access] ? CUBLAS_OP_C : CUBLAS_OP_T;
+}
+
+static dotrt_error *describe_operation(const struct gpu *gpu, const struct problem *problem,
+                                       cublasLtMatmulDesc_t operation) {
+    const struct thunk *thunk = problem->thunk;
+    int32_t op_a = matmul_operation(thunk, &problem->gemm.a);
+    int32_t op_b = matmul_operation(thunk, &problem->gemm.b);
+    int8_t fast_sums = thunk->contraction.shortcut == SHORTCUT_FAST_FP8 &&
+                       type_is_fp8(type_of(thunk, &problem->gemm.a));
+
+    TRY(CUBLASLT(gpu, cublasLtMatmulDescInit_internal, operation, sizeof *operation,
+                 compute_type(thunk), matmul_data_type(thunk->contraction.accumulator)));
+    if (gpu->is_partial)
+        TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
+                gpu->base.target.multiprocessors));
+    TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, op_a));
+    TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, op_b));
+    TRY(SET(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, fast_sums));
+    return thunk_has_epilogue(thunk) ? matmul_describe_epilogue(gpu, problem, operation) : NULL;
+}
+
+static dotrt_error *describe_matrix(const struct gpu *gpu, const struct problem *problem,
+                                    const struct matrix *matrix, dotrt_type type,
+                                    cublasLtMatrixLayout_t layout) {
+    int32_t batch = (int32_t)problem->gemm.batch;
+
+    TRY(CUBLASLT(gpu, cublasLtMatrixLayoutInit_internal, layout, sizeof *layout,
+                 matmul_data_type(type), matrix->rows, matrix->columns, matrix->ld));
+    TRY(SET(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch));
+    return SET(cublasLtMatrixLayoutSetAttribute, layout,
+               CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix->batch_stride);
+}
+
+/* The ways in which the parts of a split k may be added. All but one round them to the result's
+ * type.
+ */
+static uint32_t split_schemes(const struct problem *problem) {
+    const struct contraction *contraction = &problem->thunk->contraction;
+
+    if (contraction->is_as_written)
+        return CUBLASLT_REDUCTION_SCHEME_MASK;
+    if (type_of(problem->thunk, &problem->gemm.d) != contraction->accumulator)
+        return CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    return CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE |
+           (problem->allows_atomics ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0);
+}
+
+static dotrt_error *describe_preference(const struct gpu *gpu, const struct problem *problem,
+                                        cublasLtMatmulPreference_t preference) {
+    static const cublasLtMatmulPreferenceAttributes_t alignment_attributes[] = {
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+    };
+
+    uint32_t schemes = split_schemes(problem);
+
+    TRY(CUBLASLT(gpu, cublasLtMatmulPreferenceInit_internal, preference, sizeof *preference));
+    for (int i = 0; i < COUNT_OF(alignment_attributes); i++)
+        TRY(SET(cublasLtMatmulPreferenceSetAttribute, preference, alignment_attributes[i],
+                problem->alignments[i]));
+
+    TRY(SET(cublasLtMatmulPreferenceSetAttribute, preference,
+            CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes));
+    return SET(cublasLtMatmulPreferenceSetAttribute, preference,
+               CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, problem->workspace_limit);
+}
+
+dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *problem,
+                             struct matmul *matmul) {
+    const struct thunk *thunk = problem->thunk;
+    const struct gemm *gemm = &problem->gemm;
+    dotrt_type result = type_of(thunk, &gemm->d);
+
+    TRY(describe_operation(gpu, problem, &matmul->operation));
+    TRY(describe_matrix(gpu, problem, &gemm->a, type_of(thunk, &gemm->a), &matmul->a));
+    TRY(describe_matrix(gpu, problem, &gemm->b, type_of(thunk, &gemm->b), &matmul->b));
+
+    /* C is never fp8, even where it is not read. */
+    TRY(describe_matrix(gpu, problem, &gemm->d, type_is_fp8(result) ? DOTRT_BF16 : result,
+                        &matmul->c));
+    return describe_matrix(gpu, problem, &gemm->d, result, &matmul->d);
+}
+
+/* -1 if the library does not say. */
+static int family_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm) {
+    int32_t family = 0;
+    size_t size;
+
+    cublasStatus_t status = gpu->matmul.cublasLtMatmulAlgoConfigGetAttribute(
+        algorithm, CUBLASLT_ALGO_CONFIG_ID, &family, sizeof family, &size);
+    return status == CUBLAS_STATUS_SUCCESS ? family : -1;
+}
+
+/* The other families' ReLU makes 0 of a NaN. */
+static bool keeps_the_rules(const struct gpu *gpu, const struct problem *problem,
+                            const cublasLtMatmulAlgo_t *algorithm) {
+    return problem->thunk->contraction.epilogue.activation != DOTRT_RELU ||
+           problem->thunk->contraction.is_as_written || family_of(gpu, algorithm) == HOPPER_FAMILY;
+}
+
+dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem *problem,
+                                    struct matmul *matmul, cublasLtMatmulHeuristicResult_t *results,
+                                    int *count) {
+    cublasLtMatmulPreferenceOpaque_t preference;
+    int asked = *count, given = 0;
+    *count = 0;
+    TRY(describe_preference(gpu, problem, &preference));
+
+    cublasStatus_t status = gpu->matmul.cublasLtMatmulAlgoGetHeuristic(
+        gpu->handle, &matmul->operation, &matmul->a, &matmul->b, &matmul->c, &matmul->d,
+        &preference, asked, results, &given);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED)
+        return NULL;
+    TRY(cublas_error(&gpu->matmul, status, "cublasLtMatmulAlgoGetHeuristic"));
+
+    for (int i = 0; i < given; i++) {
+        if (results[i].state == CUBLAS_STATUS_SUCCESS &&
+            keeps_the_rules(gpu, problem, &results[i].algo))
+            results[(*count)++] = results[i];
+    }
+    return NULL;
+}
+
+bool matmul_adopt(const struct gpu *gpu, const struct problem *problem,
+                  const cublasLtMatmulAlgo_t *algorithm, struct matmul *matmul) {
+    cublasLtMatmulHeuristicResult_t result;
+
+    if (gpu->matmul.cublasLtMatmulAlgoCheck(gpu->handle, &matmul->operation, &matmul->a, &matmul->b,
+                                            &matmul->c, &matmul->d, algorithm,
+                                            &result) != CUBLAS_STATUS_SUCCESS ||
+        result.workspaceSize > problem->workspace_limit ||
+        !keeps_the_rules(gpu, problem, algorithm))
+        return false;
+
+    matmul->algorithm = *algorithm;
+    matmul->workspace_bytes = result.workspaceSize;
+    return true;
+}
+
+void matmul_mock_addresses(uint32_t alignment, void **addresses) {
+    for (uintptr_t i = 0; i < MAX_CONTRACTION_ACCESSES; i++)
+        addresses[i] = (void *)((i + 1) << 40 | alignment); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+struct matrix matmul_matrix(const struct thunk *thunk, const struct gemm *gemm, int which) {
+    struct matrix matrices[] = {gemm->a, gemm->b, gemm->d, gemm->d};
+    if (thunk_has_addend(thunk))
+        matrices[2].access = ACCESS_ADDEND;
+    return matrices[which];
+}
+
+/* Alpha or beta, in the accumulator's type. */
+union scale {
+    int32_t integer;
+    float floats[2];
+    double doubles[2];
+};
+
+static union scale scale_of(struct coefficient value, dotrt_type accumulator) {
+    if (accumulator == DOTRT_S32)
+        return (union scale){.integer = (int32_t)value.real};
+    if (type_of_parts(accumulator) == DOTRT_F32)
+        return (union scale){.floats = {(float)value.real, (float)value.imag}};
+    return (union scale){.doubles = {value.real, value.imag}};
+}
+
+dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
+                         const struct matmul *shared, void *const *addresses, void *workspace,
+                         CUstream stream) {
+    const struct contraction *contraction = &step->contraction;
+    _Alignas(16) union scale alpha = scale_of(contraction->alpha, contraction->accumulator);
+    _Alignas(16) union scale beta = scale_of(contraction->beta, contraction->accumulator);
+
+    struct gemm gemm;
+    gemm_describe(&step->nest, &gemm);
+
+    /* The epilogue's addresses are part of the operation, which other threads share. */
+    cublasLtMatmulDescOpaque_t operation = shared->operation;
+    TRY(matmul_point_epilogue(gpu, step, addresses, &operation));
+
+    /* The library only reads the layouts, though its prototypes do not say so. */
+    struct matmul *matmul = (struct matmul *)shared;
+    void *addend =
+        contraction->epilogue.saturates ? NULL : addresses[matmul_matrix(step, &gemm, 2).access];
+
+    return CUBLASLT(gpu, cublasLtMatmul, gpu->handle, &operation, &alpha, addresses[gemm.a.access],
+                    &matmul->a, addresses[gemm.b.access], &matmul->b, &beta, addend, &matmul->c,
+                    addresses[ACCESS_RESULT], &matmul->d, &matmul->algorithm, workspace,
+                    matmul->workspace_bytes, stream);
+}
+
+dotrt_error *matmul_enqueue(const struct execution *execution, const struct step *step,
+                            const struct matmul *matmul, CUstream stream) {
+    const struct thunk *thunk = step->thunk;
+
+    for (int64_t call = 0; call < nest_size(&thunk->nest, ROLE_LOOP); call++) {
+        void *addresses[MAX_CONTRACTION_ACCESSES] = {0};
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            const struct access *access = thunk_access(thunk, i);
+            int64_t offset = access_offset(&thunk->nest, access, ROLE_LOOP, call);
+            addresses[i] =
+                access_address(execution->addresses, access) + offset * type_bytes(access->type);
+        }
+
+        TRY(matmul_call(gpu_of(execution->prepared->device), thunk, matmul, addresses,
+                        execution->addresses->workspaces[step->branch], stream));
+    }
+    return NULL;
+}

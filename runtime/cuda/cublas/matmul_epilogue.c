@@ -1,0 +1,68 @@
+/* An epilogue, as attributes of a cuBLASLt operation. */
+#include "runtime/cuda/cublas/matmul.h"
+
+#define SET_OPERATION(attribute, value)                                                            \
+    SET(cublasLtMatmulDescSetAttribute, operation, attribute, value)
+
+/* The library's epilogues are sums of these flags. */
+static uint32_t epilogue_kind(const struct thunk *step) {
+    dotrt_activation activation = step->contraction.epilogue.activation;
+    uint32_t kind = thunk_extra(step, EXTRA_BIAS) ? CUBLASLT_EPILOGUE_BIAS : 0;
+
+    if (activation == DOTRT_RELU)
+        kind |= CUBLASLT_EPILOGUE_RELU;
+    if (activation == DOTRT_GELU)
+        kind |= thunk_extra(step, EXTRA_AUXILIARY) ? CUBLASLT_EPILOGUE_GELU_AUX
+                                                   : CUBLASLT_EPILOGUE_GELU;
+    return kind ? kind : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+dotrt_error *matmul_describe_epilogue(const struct gpu *gpu, const struct problem *problem,
+                                      cublasLtMatmulDesc_t operation) {
+    const struct thunk *step = problem->thunk;
+    uint32_t kind = epilogue_kind(step);
+    TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_EPILOGUE, kind));
+
+    if (thunk_extra(step, EXTRA_BIAS)) {
+        int32_t type = matmul_data_type(thunk_extra(step, EXTRA_BIAS)->type);
+        TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, type));
+    }
+    if (thunk_extra(step, EXTRA_AUXILIARY)) {
+        TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem->gemm.d.ld));
+        TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_BATCH_STRIDE,
+                          problem->gemm.d.batch_stride));
+    }
+    if (thunk_extra(step, EXTRA_RHS_SCALE)) {
+        int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+        TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode));
+        TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode));
+    }
+
+    /* The heuristic reads their alignment from the pointers. */
+    void *addresses[MAX_CONTRACTION_ACCESSES];
+    matmul_mock_addresses(problem->extras_alignment, addresses);
+    return matmul_point_epilogue(gpu, step, addresses, operation);
+}
+
+dotrt_error *matmul_point_epilogue(const struct gpu *gpu, const struct thunk *step,
+                                   void *const *addresses, cublasLtMatmulDesc_t operation) {
+    struct gemm gemm;
+    gemm_describe(&step->nest, &gemm);
+
+    const cublasLtMatmulDescAttributes_t attributes[EXTRA_COUNT] = {
+        [EXTRA_LHS_SCALE] = gemm.swapped ? CUBLASLT_MATMUL_DESC_B_SCALE_POINTER
+                                         : CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+        [EXTRA_RHS_SCALE] = gemm.swapped ? CUBLASLT_MATMUL_DESC_A_SCALE_POINTER
+                                         : CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+        [EXTRA_BIAS] = CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+        [EXTRA_AUXILIARY] = CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER,
+        [EXTRA_RESULT_SCALE] = CUBLASLT_MATMUL_DESC_D_SCALE_POINTER,
+    };
+
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (thunk_extra(step, extra))
+            TRY(SET_OPERATION(attributes[extra],
+                              addresses[step->contraction.epilogue.accesses[extra]]));
+    }
+    return NULL;
+}

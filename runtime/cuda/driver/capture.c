@@ -1,0 +1,145 @@
+/* Capturing. cuBLASLt's nodes cannot be built by hand, so all work is captured, and on one stream:
+ * before each step, the stream is told which nodes that step waits for. */
+#include "runtime/cuda/driver/gpu.h"
+
+#include <stdlib.h>
+
+struct capture {
+    struct gpu *gpu;
+    const struct command *commands;
+    int count;
+    CUstream stream;
+};
+
+/* A node that comes after all that the stream now waits for; NULL if it waits for nothing. */
+static dotrt_error *find_last_node(const struct capture *capture, CUgraphNode *node) {
+    CUstreamCaptureStatus status;
+    CUgraph graph;
+    const CUgraphNode *nodes;
+    const CUgraphEdgeData *edges;
+    size_t count = 0;
+
+    TRY(DRIVER(capture->gpu, cuStreamGetCaptureInfo, capture->stream, &status, NULL, &graph, &nodes,
+               &edges, &count));
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return error_new(DOTRT_DEVICE, "a call that is not allowed in a capture has spoilt it");
+
+    *node = count > 0 ? nodes[0] : NULL;
+    return count > 1 ? DRIVER(capture->gpu, cuGraphAddEmptyNode, node, graph, nodes, count) : NULL;
+}
+
+/* The nodes may repeat, and may be NULL. */
+static dotrt_error *wait_for(const struct capture *capture, CUgraphNode *nodes, int count) {
+    size_t kept = 0;
+
+    for (int i = 0; i < count; i++) {
+        size_t earlier = 0;
+        while (earlier < kept && nodes[earlier] != nodes[i])
+            earlier++;
+        if (nodes[i] && earlier == kept)
+            nodes[kept++] = nodes[i];
+    }
+
+    return DRIVER(capture->gpu, cuStreamUpdateCaptureDependencies, capture->stream, nodes, NULL,
+                  kept, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+}
+
+/* `ends` gets the last node of each step. */
+static dotrt_error *enqueue_branches(const struct capture *capture,
+                                     const struct execution *execution, CUgraphNode *ends) {
+    const dotrt_plan *plan = execution->prepared->plan;
+    CUgraphNode tails[MAX_BRANCHES] = {0};
+
+    TRY(find_last_node(capture, &tails[0]));
+    for (int branch = 1; branch < plan->branch_count; branch++)
+        tails[branch] = tails[0];
+
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
+        const struct step *step = &plan->steps.items[index];
+        CUgraphNode awaited[MAX_BRANCHES + 1] = {tails[step->branch]};
+
+        for (int i = 0; i < step->waits.count; i++)
+            awaited[i + 1] = ends[step->waits.items[i]];
+
+        TRY(wait_for(capture, awaited, step->waits.count + 1));
+        TRY(enqueue_step(execution, index, capture->stream));
+        TRY(find_last_node(capture, &ends[index]));
+        tails[step->branch] = ends[index];
+    }
+    return wait_for(capture, tails, plan->branch_count);
+}
+
+static dotrt_error *enqueue_execution(const struct capture *capture,
+                                      const struct execution *execution) {
+    const dotrt_plan *plan = execution->prepared->plan;
+
+    if (plan->branch_count == 1) {
+        for (int index = plan->packing_steps; index < plan->steps.count; index++)
+            TRY(enqueue_step(execution, index, capture->stream));
+        return NULL;
+    }
+
+    CUgraphNode *ends = calloc(plan->steps.count, sizeof(CUgraphNode));
+    dotrt_error *error = ends ? enqueue_branches(capture, execution, ends) : error_out_of_memory();
+    free(ends);
+    return error;
+}
+
+static dotrt_error *enqueue_only_step(const struct command *command, CUstream stream) {
+    const struct step *first = command->execution.prepared->plan->steps.items;
+    return enqueue_step(&command->execution, (int)(command->only_step - first), stream);
+}
+
+static dotrt_error *enqueue_commands(void *context, CUstream stream) {
+    struct capture *capture = context;
+    capture->stream = stream;
+
+    for (int i = 0; i < capture->count; i++) {
+        const struct command *command = &capture->commands[i];
+        const struct copy *copy = &command->copy;
+
+        if (command->only_step)
+            TRY(enqueue_only_step(command, stream));
+        else if (command->execution.prepared)
+            TRY(enqueue_execution(capture, &command->execution));
+        else
+            TRY(DRIVER(capture->gpu, cuMemcpyAsync, device_pointer(copy->to),
+                       device_pointer(copy->from), copy->bytes, stream));
+    }
+    return NULL;
+}
+
+dotrt_error *capture_commands(struct gpu *gpu, const struct command *commands, int count,
+                              CUgraph *graph) {
+    return capture_work(gpu, enqueue_commands, &(struct capture){gpu, commands, count}, graph);
+}
+
+/* The relaxed mode forbids nothing to the caller's other threads, nor to a custom call. */
+static dotrt_error *capture_on(const struct gpu *gpu, CUstream stream,
+                               dotrt_error *(*enqueue)(void *context, CUstream stream),
+                               void *context, CUgraph *graph) {
+    TRY(DRIVER(gpu, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+
+    dotrt_error *error = enqueue(context, stream);
+    return error_first(error, DRIVER(gpu, cuStreamEndCapture, stream, graph));
+}
+
+dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context, CUstream stream),
+                          void *context, CUgraph *graph) {
+    *graph = NULL;
+
+    if (gpu->base.options.stream) {
+        struct visit visit;
+        TRY(gpu_enter_stream(gpu, NULL, &visit));
+        return gpu_leave(&visit, capture_on(gpu, visit.stream, enqueue, context, graph));
+    }
+
+    CUstream stream = pool_take(&gpu->capture_streams);
+    if (!stream)
+        TRY(DRIVER(gpu, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+
+    dotrt_error *error = capture_on(gpu, stream, enqueue, context, graph);
+    if (!pool_return(&gpu->capture_streams, stream))
+        error = error_first(error, DRIVER(gpu, cuStreamDestroy, stream));
+    return error;
+}

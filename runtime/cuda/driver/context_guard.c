@@ -1,0 +1,65 @@
+/* Being a guest on the caller's thread, and sharing handles between threads. */
+#include "runtime/cuda/driver/gpu.h"
+
+static dotrt_error *make_current(struct gpu *gpu, struct visit *visit) {
+    CUcontext left;
+    TRY(DRIVER(gpu, cuCtxPushCurrent, gpu->context));
+
+    dotrt_error *error = DRIVER(gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode);
+    return error ? error_first(error, DRIVER(gpu, cuCtxPopCurrent, &left)) : NULL;
+}
+
+dotrt_error *gpu_enter(struct gpu *gpu, struct visit *visit) {
+    *visit = (struct visit){gpu, .other_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (gpu->is_partial)
+        pthread_mutex_lock(&gpu->part_lock);
+
+    dotrt_error *error = make_current(gpu, visit);
+    if (error && gpu->is_partial)
+        pthread_mutex_unlock(&gpu->part_lock);
+    return error;
+}
+
+dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct visit *visit) {
+    if (gpu->part && stream && stream != gpu->stream)
+        return INVALID("only the device's own stream keeps to its limit on multiprocessors");
+
+    TRY(gpu_enter(gpu, visit));
+    visit->stream = stream ? stream : gpu->stream;
+
+    visit->holds_stream_lock = visit->stream == gpu->base.options.stream;
+    if (visit->holds_stream_lock)
+        pthread_mutex_lock(&gpu->stream_lock);
+    return NULL;
+}
+
+dotrt_error *gpu_leave(struct visit *visit, dotrt_error *error) {
+    CUcontext left;
+    if (visit->holds_stream_lock)
+        pthread_mutex_unlock(&visit->gpu->stream_lock);
+
+    error = error_first(error,
+                        DRIVER(visit->gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode));
+    error = error_first(error, DRIVER(visit->gpu, cuCtxPopCurrent, &left));
+
+    if (visit->gpu->is_partial)
+        pthread_mutex_unlock(&visit->gpu->part_lock);
+    return error;
+}
+
+void *pool_take(struct pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    void *handle = pool->count > 0 ? pool->idle[--pool->count] : NULL;
+    pthread_mutex_unlock(&pool->lock);
+    return handle;
+}
+
+bool pool_return(struct pool *pool, void *handle) {
+    pthread_mutex_lock(&pool->lock);
+    bool has_room = pool->count < MAX_IDLE_HANDLES;
+    if (has_room)
+        pool->idle[pool->count++] = handle;
+
+    pthread_mutex_unlock(&pool->lock);
+    return has_room;
+}

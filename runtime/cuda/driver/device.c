@@ -1,0 +1,320 @@
+/* Opening a GPU, and its memory. */
+#include "runtime/cuda/driver/gpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+enum {
+    OLDEST_DRIVER = 13000,
+    OLDEST_ARCHITECTURE = 75,
+};
+
+static dotrt_error *ask_driver(const struct gpu *gpu, size_t bytes, void **memory) {
+    union {
+        CUdeviceptr number;
+        void *pointer;
+    } address = {0};
+
+    TRY(DRIVER(gpu, cuMemAlloc, &address.number, bytes));
+    *memory = address.pointer;
+    return NULL;
+}
+
+static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) {
+    struct visit visit;
+    TRY(gpu_enter(gpu_of(device), &visit));
+
+    dotrt_error *error = device->options.allocate ? device_ask_allocator(device, bytes, memory)
+                                                  : ask_driver(gpu_of(device), bytes, memory);
+    TRY_IN(gpu_leave(&visit, error), "%zu bytes on %s", bytes, device->name);
+    return NULL;
+}
+
+static dotrt_error *try_to_free(dotrt_device *device, void *memory) {
+    struct visit visit;
+    TRY(gpu_enter(gpu_of(device), &visit));
+    if (!device->options.free)
+        return gpu_leave(&visit, DRIVER(visit.gpu, cuMemFree, device_pointer(memory)));
+
+    device->options.free(device->options.allocator_user, memory);
+    return gpu_leave(&visit, NULL);
+}
+
+/* Releasing fails only once the device has, and the call that met that failure has reported it. */
+static void free_memory(dotrt_device *device, void *memory) {
+    dotrt_error_free(try_to_free(device, memory));
+}
+
+static dotrt_error *wait_for_stream(dotrt_device *device, void *stream) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
+    return gpu_leave(&visit, DRIVER(visit.gpu, cuStreamSynchronize, visit.stream));
+}
+
+static dotrt_error *is_capturing(dotrt_device *device, void *stream, bool *answer) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    struct visit visit;
+
+    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
+    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuStreamGetCaptureInfo, visit.stream, &status, NULL,
+                                 NULL, NULL, NULL, NULL)));
+    *answer = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return NULL;
+}
+
+static dotrt_error *enqueue_copy(dotrt_device *device, const struct copy *copy, void *stream) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
+    return gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyAsync, device_pointer(copy->to),
+                                    device_pointer(copy->from), copy->bytes, visit.stream));
+}
+
+static dotrt_error *write_memory(dotrt_device *device, void *memory, const void *host,
+                                 size_t bytes) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
+    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyHtoDAsync, device_pointer(memory), host, bytes,
+                                 visit.stream)));
+    return wait_for_stream(device, NULL);
+}
+
+static dotrt_error *read_memory(dotrt_device *device, void *host, const void *memory,
+                                size_t bytes) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
+    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyDtoHAsync, host, device_pointer(memory), bytes,
+                                 visit.stream)));
+    return wait_for_stream(device, NULL);
+}
+
+static dotrt_error *fill_memory(dotrt_device *device, void *memory, int byte, size_t bytes) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
+    return gpu_leave(&visit, DRIVER(visit.gpu, cuMemsetD8Async, device_pointer(memory),
+                                    (unsigned char)byte, bytes, visit.stream));
+}
+
+static dotrt_error *verify_memory(dotrt_device *device, const void *memory) {
+    struct gpu *gpu = gpu_of(device);
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    unsigned type = 0;
+    int ordinal = 0;
+    void *answers[] = {&type, &ordinal};
+
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
+    TRY(gpu_leave(&visit, DRIVER(gpu, cuPointerGetAttributes, COUNT_OF(asked), asked, answers,
+                                 device_pointer(memory))));
+
+    if (type == 0)
+        return INVALID("its address %p is not memory that %s can reach", memory, device->name);
+    if (type == CU_MEMORYTYPE_DEVICE && ordinal != gpu->ordinal)
+        return INVALID("its address %p is on cuda:%d, not on %s", memory, ordinal, device->name);
+    return NULL;
+}
+
+static dotrt_error *destroy_handles(struct gpu *gpu) {
+    dotrt_error *error = gpu->handle ? CUBLASLT(gpu, cublasLtDestroy, gpu->handle) : NULL;
+
+    for (void *handle; (handle = pool_take(&gpu->blas_handles));)
+        error = error_first(
+            error, cublas_error(&gpu->matmul, gpu->blas.cublasDestroy(handle), "cublasDestroy"));
+    for (void *stream; (stream = pool_take(&gpu->capture_streams));)
+        error = error_first(error, DRIVER(gpu, cuStreamDestroy, stream));
+
+    if (gpu->stream && !gpu->base.options.stream)
+        error = error_first(error, DRIVER(gpu, cuStreamDestroy, gpu->stream));
+    return error;
+}
+
+static dotrt_error *release_handles(struct gpu *gpu) {
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
+    return gpu_leave(&visit, destroy_handles(gpu));
+}
+
+static void close_device(dotrt_device *device) {
+    struct gpu *gpu = gpu_of(device);
+    if (gpu->context)
+        dotrt_error_free(release_handles(gpu));
+    dotrt_error_free(context_release(gpu));
+
+    pthread_mutex_destroy(&gpu->stream_lock);
+    pthread_mutex_destroy(&gpu->capture_streams.lock);
+    pthread_mutex_destroy(&gpu->blas_handles.lock);
+    free(gpu);
+}
+
+static dotrt_error *visit_for(dotrt_device *device, device_work *work, void *context) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
+    return gpu_leave(&visit, work(context, visit.stream));
+}
+
+static const struct backend backend = {
+    .close = close_device,
+    .allocate = allocate,
+    .free = free_memory,
+    .write = write_memory,
+    .read = read_memory,
+    .fill = fill_memory,
+    .copy = enqueue_copy,
+    .wait = wait_for_stream,
+    .is_capturing = is_capturing,
+    .visit = visit_for,
+    .verify_memory = verify_memory,
+    .open_store = gpu_open_store,
+    .close_store = gpu_close_store,
+    .save_store = gpu_save_store,
+    .prepare = gpu_prepare,
+    .release_prepared = gpu_release_prepared,
+    .enqueue = gpu_enqueue,
+    .graphs = &gpu_graphs,
+};
+
+/* A CUdevice is its ordinal. */
+static dotrt_error *follow_context(struct gpu *gpu) {
+    CUcontext context = gpu->base.options.context, left;
+    TRY_IN(DRIVER(gpu, cuCtxPushCurrent, context), "the caller's context");
+
+    dotrt_error *error = DRIVER(gpu, cuCtxGetDevice, &gpu->device);
+    TRY(error_first(error, DRIVER(gpu, cuCtxPopCurrent, &left)));
+
+    if (gpu->ordinal >= 0 && gpu->ordinal != gpu->device)
+        return INVALID("the caller's context is on cuda:%d", gpu->device);
+    gpu->ordinal = gpu->device;
+    return NULL;
+}
+
+static dotrt_error *find_device(struct gpu *gpu) {
+    int version, count;
+    TRY(load_driver(&gpu->driver));
+
+    dotrt_error *failure = DRIVER(gpu, cuInit, 0);
+    if (failure) {
+        dotrt_error *error = error_new(DOTRT_UNAVAILABLE, "the driver does not start: %s",
+                                       dotrt_error_message(failure));
+        dotrt_error_free(failure);
+        return error;
+    }
+
+    TRY(DRIVER(gpu, cuDriverGetVersion, &version));
+    if (version < OLDEST_DRIVER)
+        return error_new(DOTRT_UNAVAILABLE, "the driver supports CUDA %d.%d, but dotrt needs 13.0",
+                         version / 1000, version % 1000 / 10);
+
+    if (gpu->base.options.context)
+        return follow_context(gpu);
+
+    gpu->ordinal = (int)max64(gpu->ordinal, 0);
+    TRY(DRIVER(gpu, cuDeviceGetCount, &count));
+    if (gpu->ordinal >= count)
+        return error_new(DOTRT_UNAVAILABLE, "this machine has %d GPU%s", count,
+                         count == 1 ? "" : "s");
+    return DRIVER(gpu, cuDeviceGet, &gpu->device, gpu->ordinal);
+}
+
+/* The rates stay an H100's, scaled by the number of multiprocessors. They only rank choices. */
+static dotrt_error *describe(struct gpu *gpu, int multiprocessors) {
+    struct target *target = &gpu->base.target;
+    int major, minor, shared_bytes;
+    char name[96];
+
+    TRY(DRIVER(gpu, cuDeviceGetName, name, sizeof name, gpu->device));
+    TRY(DRIVER(gpu, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+               gpu->device));
+    TRY(DRIVER(gpu, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+               gpu->device));
+    TRY(DRIVER(gpu, cuDeviceGetAttribute, &shared_bytes,
+               CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device));
+
+    cuda_target(target);
+    double scale = (double)multiprocessors / target->multiprocessors;
+    for (int type = 0; type < TYPE_COUNT; type++)
+        target->rates[type] *= scale;
+
+    target->tf32_rate *= scale;
+    target->bandwidth *= scale;
+    target->multiprocessors = multiprocessors;
+    target->shared_bytes = shared_bytes;
+    target->architecture = 10 * major + minor;
+    snprintf(target->description, sizeof target->description, "%s", name);
+
+    if (target->architecture < OLDEST_ARCHITECTURE)
+        return error_new(DOTRT_UNAVAILABLE,
+                         "%s has compute capability %d.%d, but CUDA 13 needs 7.5", name, major,
+                         minor);
+    return NULL;
+}
+
+static dotrt_error *adopt_stream(struct gpu *gpu) {
+    CUstream stream = gpu->base.options.stream;
+    CUcontext context;
+    if (stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD)
+        return INVALID("a default stream cannot be the device's own");
+
+    TRY(DRIVER(gpu, cuStreamGetCtx, stream, &context));
+    if (context != gpu->context)
+        return INVALID("the caller's stream belongs to another context");
+
+    gpu->stream = stream;
+    return NULL;
+}
+
+/* A blocking stream, since a caller who passes the null stream expects to be ordered with it. */
+static dotrt_error *create_handles(struct gpu *gpu) {
+    TRY(gpu->base.options.stream ? adopt_stream(gpu)
+                                 : DRIVER(gpu, cuStreamCreate, &gpu->stream, CU_STREAM_DEFAULT));
+    return CUBLASLT(gpu, cublasLtCreate, &gpu->handle);
+}
+
+static void look_for_compiler(struct gpu *gpu) {
+    dotrt_error *missing = load_compiler(&gpu->compiler);
+    int major, minor;
+
+    if (!missing && gpu->compiler.nvrtcVersion(&major, &minor) == NVRTC_SUCCESS)
+        gpu->compiler_version = 1000 * major + 10 * minor;
+    gpu->base.target.lacks_compiler = missing != NULL;
+    dotrt_error_free(missing);
+}
+
+static dotrt_error *start(struct gpu *gpu) {
+    TRY(find_device(gpu));
+    snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%d", gpu->ordinal);
+
+    int multiprocessors;
+    TRY(context_take(gpu, &multiprocessors));
+    TRY(describe(gpu, multiprocessors));
+    TRY(load_matmul(&gpu->matmul));
+    look_for_compiler(gpu);
+    snprintf(gpu->base.libraries, sizeof gpu->base.libraries, "%d multiprocessors and cuBLASLt %zu",
+             gpu->base.target.multiprocessors, gpu->matmul.cublasLtGetVersion());
+
+    struct visit visit;
+    TRY(gpu_enter(gpu, &visit));
+    return gpu_leave(&visit, create_handles(gpu));
+}
+
+dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device) {
+    struct gpu *gpu = malloc(sizeof *gpu);
+    if (!gpu)
+        return error_out_of_memory();
+
+    *gpu = (struct gpu){
+        .base = {.backend = &backend, .options = *options},
+        .ordinal = ordinal,
+        .stream_lock = PTHREAD_MUTEX_INITIALIZER,
+        .capture_streams.lock = PTHREAD_MUTEX_INITIALIZER,
+        .blas_handles.lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+
+    dotrt_error *error = start(gpu);
+    if (error)
+        close_device(&gpu->base);
+    else
+        *device = &gpu->base;
+    return error;
+}

@@ -1,0 +1,192 @@
+/* What the parts of the CUDA back end share. */
+#pragma once
+
+#include <pthread.h>
+
+#include "runtime/cuda/driver/libraries.h"
+#include "runtime/cuda/solvers/solver.h"
+
+enum {
+    MAX_IDLE_HANDLES = 16
+};
+
+/* Handles that are costly to create, and serve one thread at a time. */
+struct pool {
+    pthread_mutex_t lock;
+    void *idle[MAX_IDLE_HANDLES];
+    int count;
+};
+
+struct gpu {
+    dotrt_device base;
+    struct driver_library driver;
+    struct matmul_library matmul;
+    struct compiler_library compiler;
+    int compiler_version; /* 0 without NVRTC, which a saved plan does not need */
+
+    int ordinal;
+    CUdevice device;
+    CUcontext context; /* the caller's, or the primary one, which the CUDA runtime uses too */
+    CUstream stream;
+    cublasLtHandle_t handle;
+
+    bool is_partial;           /* the context has only some of the multiprocessors */
+    CUgreenCtx part;           /* behind it, unless it is the caller's */
+    pthread_mutex_t part_lock; /* recursive; such a context is current to one thread at a time */
+
+    /* A stream of the caller's has to serve for recording too, so threads take turns on it. */
+    pthread_mutex_t stream_lock;
+    struct pool capture_streams;
+
+    struct pool blas_handles; /* for solves; its lock also covers the loading of the library */
+    struct blas_library blas;
+};
+
+#define DRIVER(gpu, function, ...)                                                                 \
+    driver_error(&(gpu)->driver, (gpu)->driver.function(__VA_ARGS__), #function)
+#define CUBLASLT(gpu, function, ...)                                                               \
+    cublas_error(&(gpu)->matmul, (gpu)->matmul.function(__VA_ARGS__), #function)
+
+static inline struct gpu *gpu_of(dotrt_device *device) {
+    return (struct gpu *)device;
+}
+
+static inline CUdeviceptr device_pointer(const void *memory) {
+    return (CUdeviceptr)(uintptr_t)memory;
+}
+
+/* ---- context.c ---- */
+
+/* Sets the context, and says how many multiprocessors it has. Release it after any outcome. */
+dotrt_error *context_take(struct gpu *gpu, int *multiprocessors);
+dotrt_error *context_release(struct gpu *gpu);
+
+/* ---- visit.c ---- */
+
+/* Work on the device stands between entering and leaving, which leave the caller's thread as it
+ * was. Meanwhile a capture of the caller's does not forbid allocating or compiling. */
+struct visit {
+    struct gpu *gpu;
+    CUstreamCaptureMode other_mode;
+    CUstream stream;
+    bool holds_stream_lock;
+};
+
+dotrt_error *gpu_enter(struct gpu *gpu, struct visit *visit);
+
+/* The same, for work on a stream of the caller's, or on the device's own if that is NULL. */
+dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct visit *visit);
+
+/* Passes on the work's error. */
+dotrt_error *gpu_leave(struct visit *visit, dotrt_error *error);
+
+/* NULL if none is idle. */
+void *pool_take(struct pool *pool);
+
+/* False if the pool is full, and the caller is to destroy the handle. */
+bool pool_return(struct pool *pool, void *handle);
+
+/* ---- Preparing ---- */
+
+/* A cuBLASLt call, ready but for its addresses. */
+struct matmul {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t a, b, c, d;
+    cublasLtMatmulAlgo_t algorithm;
+    size_t workspace_bytes;
+};
+
+/* Equal problems share one search for an algorithm. Start with `{arena}`. */
+struct matmul_cache {
+    struct arena *arena;
+    struct table keys;
+    LIST(const struct matmul *) found;
+};
+
+/* An executable's kernels, and the algorithms of its rehearsals. */
+struct gpu_store {
+    struct store base;
+
+    /* Only rehearsals write these, before any other thread can see them. */
+    struct arena rehearsal_arena;
+    struct matmul_cache rehearsals;
+    LIST(const struct rehearsed *) rehearsed;
+
+    pthread_mutex_t lock; /* of the rest */
+    struct arena arena;
+    struct table kernels; /* by their text, an index into the functions */
+    LIST(CUfunction) functions;
+    struct table module_keys; /* an index into the modules */
+    LIST(CUmodule) modules;
+    struct records used;     /* how to find all of those again */
+    struct digest toolchain; /* of all that a kernel's code depends on beside its text */
+
+    /* Kernels wait here until one is needed, and are then compiled together. */
+    struct arena pending_arena;
+    struct kernel_module pending;
+};
+
+/* What is enqueued for a step: a matmul, a kernel, a matmul and then a kernel that finishes it, or
+ * a kernel and then a solve. */
+struct ready_step {
+    const struct matmul *matmul;
+    CUfunction function;
+    struct kernel_launch launch;
+};
+
+struct gpu_prepared {
+    struct prepared base;
+    struct arena arena;
+    struct ready_step *steps;
+};
+
+dotrt_error *gpu_open_store(dotrt_device *device, struct store **store);
+void gpu_close_store(struct store *base);
+dotrt_error *gpu_save_store(struct store *base, struct arena *arena, struct records *records);
+
+dotrt_error *gpu_prepare(struct store *store, const struct conditions *conditions,
+                         struct prepared **result);
+void gpu_release_prepared(struct prepared *base);
+
+dotrt_error *gpu_enqueue(const struct execution *execution, int first, int end, void *stream);
+
+extern const struct graph_backend gpu_graphs;
+
+/* ---- The rest need the context to be current ---- */
+
+/* Finds each kernel's function, and compiles what is missing. A kernel with no text is skipped.
+ * Without `steps`, the kernels are only noted, to be compiled with the next that are needed. */
+dotrt_error *store_load_kernels(struct gpu_store *store, const struct written_kernel *kernels,
+                                int count, struct ready_step *steps);
+
+dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream stream);
+
+/* True if some kernel starts while the one in front of it still runs. */
+bool kernels_overlap(const struct prepared *prepared);
+
+/* Captures what `enqueue` puts on a private stream. The capture ends whatever happens, and the
+ * caller destroys a graph that comes of it even after an error. */
+dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context, CUstream stream),
+                          void *context, CUgraph *graph);
+
+/* Captures the commands in order, each with its branches side by side. */
+dotrt_error *capture_commands(struct gpu *gpu, const struct command *commands, int count,
+                              CUgraph *graph);
+
+/* Sets `*matmul` to NULL if cuBLASLt has no algorithm within the limit. */
+dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
+                            const struct conditions *conditions, const struct thunk *step,
+                            size_t workspace_limit, const struct matmul **matmul);
+
+/* One call, with an address for each access of the step. */
+dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
+                         const struct matmul *shared, void *const *addresses, void *workspace,
+                         CUstream stream);
+
+dotrt_error *matmul_enqueue(const struct execution *execution, const struct step *step,
+                            const struct matmul *matmul, CUstream stream);
+
+/* Loads cuBLAS, and leaves a handle ready. */
+dotrt_error *trsm_prepare(struct gpu *gpu);
+dotrt_error *trsm_enqueue(const struct execution *execution, const struct step *step,
+                          CUstream stream);

@@ -1,0 +1,275 @@
+/* Graphs and their instances. */
+#include "runtime/cuda/driver/gpu.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "thunks/select/collective_cost.h"
+
+struct instance {
+    CUgraphExec exec;
+    CUgraph outer; /* the graph that it was made from, if that nests the recorded one */
+};
+
+/* What an update must leave as it is. CUDA reports success for one that changes a kernel's
+ * clusters, but launches the old ones; and another function may differ in attributes that cannot be
+ * read. */
+struct node_identity {
+    uint64_t type;
+    CUfunction function;
+    uint64_t cluster[3];
+};
+
+struct graph {
+    struct gpu *gpu;
+    CUgraph recorded;
+    struct node_identity *nodes;
+    size_t node_count;
+    bool is_opaque; /* it may hold kernels that the identities do not show */
+    bool nests;
+    struct instance instance;
+};
+
+static dotrt_error *destroy_graph(const struct gpu *gpu, CUgraph graph) {
+    return graph ? DRIVER(gpu, cuGraphDestroy, graph) : NULL;
+}
+
+/* Launches that are under way are not affected. */
+static dotrt_error *destroy_instance(const struct gpu *gpu, struct instance *instance) {
+    dotrt_error *error = instance->exec ? DRIVER(gpu, cuGraphExecDestroy, instance->exec) : NULL;
+    error = error_first(error, destroy_graph(gpu, instance->outer));
+
+    *instance = (struct instance){0};
+    return error;
+}
+
+static dotrt_error *try_to_release(struct graph *graph) {
+    struct visit visit;
+    TRY(gpu_enter(graph->gpu, &visit));
+
+    dotrt_error *error = destroy_instance(graph->gpu, &graph->instance);
+    return gpu_leave(&visit, error_first(error, destroy_graph(graph->gpu, graph->recorded)));
+}
+
+static void release(struct graph *graph) {
+    dotrt_error_free(try_to_release(graph));
+    free(graph->nodes);
+    free(graph);
+}
+
+/* ---- Capturing ------------------------------------------------------------------------------- */
+
+static dotrt_error *identify(struct graph *graph, CUgraphNode node,
+                             struct node_identity *identity) {
+    const struct driver_library *driver = &graph->gpu->driver;
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+    CUDA_KERNEL_NODE_PARAMS kernel;
+    CUkernelNodeAttrValue value;
+
+    TRY(DRIVER(graph->gpu, cuGraphNodeGetType, node, &type));
+    identity->type = type;
+
+    if (type != CU_GRAPH_NODE_TYPE_KERNEL) {
+        graph->is_opaque |= type != CU_GRAPH_NODE_TYPE_MEMCPY &&
+                            type != CU_GRAPH_NODE_TYPE_MEMSET && type != CU_GRAPH_NODE_TYPE_EMPTY;
+    } else if (driver->cuGraphKernelNodeGetParams(node, &kernel) != CUDA_SUCCESS ||
+               driver->cuGraphKernelNodeGetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                     &value) != CUDA_SUCCESS) {
+        graph->is_opaque = true;
+    } else {
+        *identity = (struct node_identity){
+            type,
+            kernel.func ? kernel.func : (CUfunction)kernel.kern,
+            {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z},
+        };
+    }
+    return NULL;
+}
+
+static dotrt_error *identify_nodes(struct graph *graph) {
+    TRY(DRIVER(graph->gpu, cuGraphGetNodes, graph->recorded, NULL, &graph->node_count));
+    if (graph->node_count == 0)
+        return NULL;
+
+    CUgraphNode *nodes = calloc(graph->node_count, sizeof(CUgraphNode));
+    graph->nodes = calloc(graph->node_count, sizeof *graph->nodes);
+
+    dotrt_error *error = nodes && graph->nodes ? DRIVER(graph->gpu, cuGraphGetNodes,
+                                                        graph->recorded, nodes, &graph->node_count)
+                                               : error_out_of_memory();
+    for (size_t i = 0; !error && i < graph->node_count; i++)
+        error = identify(graph, nodes[i], &graph->nodes[i]);
+
+    free(nodes);
+    return error;
+}
+
+/* The host's cost of a launch grows with the branches, and with the nodes that are not kernels.
+ * CUDA does not say that kernels may overlap in a conditional node, so those are never nested; nor
+ * are NCCL's, which are reported to fail there. */
+static dotrt_error *record(struct graph *graph, const struct command *commands, int count) {
+    int strands = 1;
+    bool overlaps = false, communicates = false;
+
+    for (int i = 0; i < count; i++) {
+        const struct prepared *prepared = commands[i].execution.prepared;
+        if (prepared) {
+            int branches = commands[i].only_step ? 1 : prepared->plan->branch_count;
+            strands = (int)max64(strands, branches);
+            overlaps |= kernels_overlap(prepared);
+            communicates |= plan_communicates(prepared->plan);
+        }
+    }
+
+    TRY(capture_commands(graph->gpu, commands, count, &graph->recorded));
+    TRY(identify_nodes(graph));
+
+    for (size_t i = 0; i < graph->node_count; i++)
+        strands += graph->nodes[i].type != CU_GRAPH_NODE_TYPE_KERNEL;
+
+    /* NCCL ties resources of its own to the graph that it was captured into. */
+    graph->is_opaque |= communicates;
+    graph->nests = !overlaps && !communicates && strands > graph->gpu->base.target.cheap_branches;
+    return NULL;
+}
+
+static dotrt_error *capture(dotrt_device *device, const struct command *commands, int count,
+                            struct graph **graph) {
+    *graph = calloc(1, sizeof **graph);
+    if (!*graph)
+        return error_out_of_memory();
+
+    struct visit visit;
+    (*graph)->gpu = gpu_of(device);
+    TRY(gpu_enter(gpu_of(device), &visit));
+    return gpu_leave(&visit, record(*graph, commands, count));
+}
+
+/* ---- Instantiating --------------------------------------------------------------------------- */
+
+/* As the body of a conditional node that always runs, a graph is launched by the device, and costs
+ * the host the same whatever it holds. */
+static dotrt_error *nest(const struct gpu *gpu, CUgraph body, CUgraph *outer) {
+    CUgraphNodeParams always = {.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
+    CUgraphNode node;
+    TRY(DRIVER(gpu, cuGraphCreate, outer, 0));
+
+    always.conditional = (CUDA_CONDITIONAL_NODE_PARAMS){
+        .type = CU_GRAPH_COND_TYPE_IF, .size = 1, .ctx = gpu->context};
+    TRY(DRIVER(gpu, cuGraphConditionalHandleCreate, &always.conditional.handle, *outer,
+               gpu->context, 1, CU_GRAPH_COND_ASSIGN_DEFAULT));
+    TRY(DRIVER(gpu, cuGraphAddNode, &node, *outer, NULL, NULL, 0, &always));
+    return DRIVER(gpu, cuGraphAddChildGraphNode, &node, always.conditional.phGraph_out[0], NULL, 0,
+                  body);
+}
+
+static bool can_donate(const struct graph *donor, const struct graph *graph) {
+    return donor->instance.exec && !donor->is_opaque && !graph->is_opaque &&
+           donor->nests == graph->nests && donor->node_count == graph->node_count &&
+           graph->node_count > 0 &&
+           memcmp(donor->nodes, graph->nodes, graph->node_count * sizeof *graph->nodes) == 0;
+}
+
+/* Takes over the donor's instance if CUDA can update it to `source`. */
+static bool update(struct graph *graph, CUgraph source, struct graph *donor) {
+    CUgraphExecUpdateResultInfo why;
+    if (!donor || !donor->instance.exec ||
+        graph->gpu->driver.cuGraphExecUpdate(donor->instance.exec, source, &why) != CUDA_SUCCESS)
+        return false;
+
+    graph->instance = donor->instance;
+    donor->instance = (struct instance){0};
+    device_log(&graph->gpu->base, DOTRT_LOG_INFO, "updated a graph in place");
+    return true;
+}
+
+/* The first launch uploads it. With cuGraphUpload on another stream, graphs with branches that
+ * several threads launch can leave the GPU waiting for ever. */
+static dotrt_error *instantiate_anew(struct graph *graph, CUgraph source) {
+    TRY(DRIVER(graph->gpu, cuGraphInstantiate, &graph->instance.exec, source, 0));
+    device_log(&graph->gpu->base, DOTRT_LOG_INFO, "instantiated a graph");
+    return NULL;
+}
+
+static dotrt_error *instantiate_nested(struct graph *graph, struct graph *donor) {
+    CUgraph outer = NULL;
+    dotrt_error *error = nest(graph->gpu, graph->recorded, &outer);
+
+    if (error || update(graph, outer, donor))
+        return error_first(error, destroy_graph(graph->gpu, outer));
+
+    graph->instance.outer = outer;
+    return instantiate_anew(graph, outer);
+}
+
+static dotrt_error *find_instance(struct graph *graph, struct graph *donor) {
+    if (graph->nests) {
+        dotrt_error *error = instantiate_nested(graph, donor);
+        if (!error)
+            return NULL;
+
+        /* Not every node may be nested, nor in every setting. The plain graph is always right. */
+        dotrt_error_free(error);
+        TRY(destroy_instance(graph->gpu, &graph->instance));
+    }
+    return update(graph, graph->recorded, donor) ? NULL : instantiate_anew(graph, graph->recorded);
+}
+
+/* CUDA does not say what a failed update leaves of an instance, so a donor's goes in any case. */
+static dotrt_error *instantiate(struct graph *graph, struct graph *donor) {
+    struct visit visit;
+    TRY(gpu_enter(graph->gpu, &visit));
+
+    dotrt_error *error = find_instance(graph, donor);
+    if (donor)
+        error = error_first(error, destroy_instance(graph->gpu, &donor->instance));
+    return gpu_leave(&visit, error);
+}
+
+static bool has_instance(const struct graph *graph) {
+    return graph->instance.exec != NULL;
+}
+
+/* ---- Launching ------------------------------------------------------------------------------- */
+
+/* If the stream is being captured, the graph joins that capture as a child. */
+static dotrt_error *launch_on(const struct graph *graph, CUstream stream, bool may_be_captured) {
+    const struct gpu *gpu = graph->gpu;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph parent;
+    const CUgraphNode *earlier;
+    const CUgraphEdgeData *edges;
+    size_t count;
+    CUgraphNode child;
+
+    if (may_be_captured)
+        TRY(DRIVER(gpu, cuStreamGetCaptureInfo, stream, &status, NULL, &parent, &earlier, &edges,
+                   &count));
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return DRIVER(gpu, cuGraphLaunch, graph->instance.exec, stream);
+
+    TRY(DRIVER(gpu, cuGraphAddChildGraphNode, &child, parent, earlier, count, graph->recorded));
+    return DRIVER(gpu, cuStreamUpdateCaptureDependencies, stream, &child, NULL, 1,
+                  CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+}
+
+static dotrt_error *launch(const struct graph *graph, void *stream) {
+    struct visit visit;
+    TRY(gpu_enter_stream(graph->gpu, stream, &visit));
+    return gpu_leave(&visit, launch_on(graph, visit.stream, stream || visit.holds_stream_lock));
+}
+
+static void *handle(const struct graph *graph) {
+    return graph->recorded;
+}
+
+const struct graph_backend gpu_graphs = {
+    .capture = capture,
+    .can_donate = can_donate,
+    .instantiate = instantiate,
+    .has_instance = has_instance,
+    .launch = launch,
+    .handle = handle,
+    .release = release,
+};

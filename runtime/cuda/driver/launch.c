@@ -1,0 +1,108 @@
+/* Enqueueing steps. */
+#include "runtime/cuda/driver/gpu.h"
+
+#include "base/numbers.h"
+
+/* The kernel may start beside the step before it on its branch, if that is all that it waits for.
+ * Outside a graph the other branches' steps lie between them, so all of those have to be kernels of
+ * ours. A branch's first step never does, so what the plan only reads is ready by then. */
+static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
+    const dotrt_plan *plan = prepared->base.plan;
+    const struct step *steps = plan->steps.items;
+
+    if (!prepared->steps[index].launch.starts_early || steps[index].waits.count > 0 ||
+        plan->branch_count > plan->target.cheap_branches)
+        return false;
+
+    for (int earlier = index - 1; earlier >= plan->packing_steps; earlier--) {
+        if (cuda_solver_of(steps[earlier].thunk)->library != LIBRARY_NONE)
+            return false;
+        if (steps[earlier].branch == steps[index].branch)
+            return true;
+    }
+    return false;
+}
+
+bool kernels_overlap(const struct prepared *prepared) {
+    for (int index = 0; index < prepared->plan->steps.count; index++) {
+        if (overlaps_previous((const struct gpu_prepared *)prepared, index))
+            return true;
+    }
+    return false;
+}
+
+static dotrt_error *encode_map(const struct gpu *gpu, const struct tensor_map *map, void *start,
+                               CUtensorMap *encoded) {
+    const cuuint64_t extents[] = {map->extents[0], map->extents[1], map->extents[2]};
+    const cuuint64_t strides[] = {map->strides[0], map->strides[1]};
+    const cuuint32_t box[] = {map->box[0], map->box[1], 1}, steps[] = {1, 1, 1};
+    CUtensorMapDataType type =
+        map->element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+
+    return DRIVER(gpu, cuTensorMapEncodeTiled, encoded, type, COUNT_OF(extents), start, extents,
+                  strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+static dotrt_error *launch_kernel(const struct execution *execution, int index, CUstream stream) {
+    const struct gpu_prepared *prepared = (const struct gpu_prepared *)execution->prepared;
+    const struct gpu *gpu = gpu_of(prepared->base.device);
+    const struct ready_step *ready = &prepared->steps[index];
+    const struct kernel_launch *launch = &ready->launch;
+
+    struct kernel_arguments arguments;
+    kernel_list_arguments(launch, &prepared->base.plan->steps.items[index], execution->addresses,
+                          &arguments);
+    for (int i = 0; i < launch->map_count; i++)
+        TRY(encode_map(gpu, &launch->maps[i], arguments.map_starts[i], (void *)arguments.maps[i]));
+
+    if (!overlaps_previous(prepared, index))
+        return DRIVER(gpu, cuLaunchKernel, ready->function, launch->blocks, 1, 1, launch->threads,
+                      1, 1, launch->shared_bytes, stream, arguments.values, NULL);
+
+    CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {launch->blocks, 1,      1, launch->threads, 1, 1, launch->shared_bytes,
+                             stream,         &early, 1};
+    return DRIVER(gpu, cuLaunchKernelEx, &config, ready->function, arguments.values, NULL);
+}
+
+static dotrt_error *enqueue_collective(const struct execution *execution, const struct thunk *step,
+                                       CUstream stream) {
+    struct copy left;
+    TRY(run_collective(execution, step, stream, &left));
+    if (left.bytes == 0)
+        return NULL;
+
+    return DRIVER(gpu_of(execution->prepared->device), cuMemcpyAsync, device_pointer(left.to),
+                  device_pointer(left.from), left.bytes, stream);
+}
+
+dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream stream) {
+    const struct gpu_prepared *prepared = (const struct gpu_prepared *)execution->prepared;
+    const struct step *step = &prepared->base.plan->steps.items[index];
+    const struct ready_step *ready = &prepared->steps[index];
+
+    dotrt_error *error =
+        ready->matmul ? matmul_enqueue(execution, step, ready->matmul, stream) : NULL;
+    if (!error && ready->function)
+        error = launch_kernel(execution, index, stream);
+    if (!error && step->thunk->kind == THUNK_SOLVE)
+        error = trsm_enqueue(execution, step, stream);
+    if (!error && step->thunk->kind == THUNK_CUSTOM)
+        error = run_custom_call(execution, step->thunk, stream);
+    if (!error && step->thunk->kind == THUNK_COLLECTIVE)
+        error = enqueue_collective(execution, step->thunk, stream);
+
+    return error ? error_wrap(error, "instruction '%s'", step->thunk->source) : NULL;
+}
+
+dotrt_error *gpu_enqueue(const struct execution *execution, int first, int end, void *stream) {
+    struct visit visit;
+    TRY(gpu_enter_stream(gpu_of(execution->prepared->device), stream, &visit));
+
+    dotrt_error *error = NULL;
+    for (int index = first; !error && index < end; index++)
+        error = enqueue_step(execution, index, visit.stream);
+    return gpu_leave(&visit, error);
+}

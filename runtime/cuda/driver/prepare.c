@@ -1,0 +1,211 @@
+/* Preparing: an algorithm for each library call, and a function for each kernel. */
+#include "runtime/cuda/driver/gpu.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "runtime/cuda/codegen/pdl_prefetch.h"
+
+enum {
+    MATMUL_WORKSPACE_LIMIT = 32 << 20, /* what NVIDIA recommends for Hopper */
+    REMEMBERED_STEPS = 64,
+};
+
+struct preparation {
+    struct gpu_store *store;
+    const struct conditions *conditions;
+    struct gpu_prepared *prepared;
+    struct arena scratch;
+    struct matmul_cache matmuls;
+    struct written_kernel *kernels; /* by step */
+
+    /* The latest steps that were like no other. Models repeat their layers, and comparing two steps
+     * is far quicker than writing a kernel. */
+    int originals[REMEMBERED_STEPS];
+    int original_count;
+};
+
+static void claim_workspace(struct preparation *preparation, const struct step *step,
+                            size_t bytes) {
+    size_t *claimed = &preparation->prepared->base.workspace_bytes[step->branch];
+    *claimed = (size_t)max64((int64_t)*claimed, round_up((int64_t)bytes, ARENA_ALIGNMENT));
+}
+
+/* What the other branches have left of the room. */
+static size_t workspace_limit(const struct preparation *preparation, const struct step *step) {
+    size_t room = preparation->conditions->room;
+
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        size_t claimed = preparation->prepared->base.workspace_bytes[branch];
+        if (branch != step->branch)
+            room -= claimed < room ? claimed : room;
+    }
+    return room < MATMUL_WORKSPACE_LIMIT ? room : MATMUL_WORKSPACE_LIMIT;
+}
+
+/* Sets the kernel that has to stand in for the library, or to finish its work, or else NULL. */
+static dotrt_error *prepare_matmul(struct preparation *preparation, const struct step *step,
+                                   const struct matmul **matmul, kernel_writer **write) {
+    const struct epilogue *epilogue = &step->thunk->contraction.epilogue;
+    struct thunk without_relu = *step->thunk;
+    size_t limit = workspace_limit(preparation, step);
+
+    TRY(matmul_prepare(preparation->store, &preparation->matmuls, preparation->conditions,
+                       step->thunk, limit, matmul));
+    *write = *matmul ? NULL : *write;
+
+    if (!*matmul && epilogue->activation == DOTRT_RELU && !epilogue->saturates) {
+        without_relu.contraction.epilogue.activation = DOTRT_IDENTITY;
+        TRY(matmul_prepare(preparation->store, &preparation->matmuls, preparation->conditions,
+                           &without_relu, limit, matmul));
+        *write = *matmul ? write_late_activation : *write;
+    }
+
+    if (*matmul)
+        claim_workspace(preparation, step, (*matmul)->workspace_bytes);
+    if (*write && !preparation->conditions->is_rehearsal)
+        device_warn(preparation->store->base.device,
+                    *matmul
+                        ? "cuBLASLt has no algorithm for '%s' with its ReLU, so a second kernel "
+                          "applies the ReLU"
+                        : "cuBLASLt has no algorithm for '%s', so the plain kernel runs it",
+                    step->thunk->source);
+    return NULL;
+}
+
+static dotrt_error *prepare_step(struct preparation *preparation, int index) {
+    const struct step *step = &preparation->conditions->plan->steps.items[index];
+    const struct cuda_solver *solver = cuda_solver_of(step->thunk);
+    kernel_writer *write = solver->write_kernel;
+
+    if (solver->library == LIBRARY_MATMUL)
+        TRY(prepare_matmul(preparation, step, &preparation->prepared->steps[index].matmul, &write));
+    if (solver->library == LIBRARY_TRSM) {
+        TRY(trsm_prepare(gpu_of(preparation->store->base.device)));
+        write = trsm_is_batched(step->thunk) ? write : NULL;
+    }
+
+    if (write)
+        preparation->kernels[index] =
+            kernel_write(&preparation->scratch, preparation->conditions, step->thunk, write);
+
+    const struct solver *written_by = preparation->kernels[index].solver;
+    if (written_by && written_by != step->thunk->solver)
+        device_warn(preparation->store->base.device,
+                    "'%s' runs as %s and not as %s, since a buffer is not aligned to %d bytes",
+                    step->thunk->source, written_by->name, step->thunk->solver->name,
+                    FULL_ALIGNMENT);
+
+    struct kernel_launch *launch = &preparation->kernels[index].launch;
+    if (launch->table)
+        launch->table = arena_copy(&preparation->prepared->arena, launch->table,
+                                   launch->table_words, sizeof *launch->table);
+    if (launch->maps)
+        launch->maps = arena_copy(&preparation->prepared->arena, launch->maps, launch->map_count,
+                                  sizeof *launch->maps);
+    return NULL;
+}
+
+static bool accesses_are_alike(const struct conditions *conditions, const struct thunk *a,
+                               const struct thunk *b, int index) {
+    const struct access *left = thunk_access(a, index), *right = thunk_access(b, index);
+    if (left->writes != right->writes || !access_same_walk(&a->nest, left, right))
+        return false;
+    if (left->buffer == INDEX_BUFFER || right->buffer == INDEX_BUFFER)
+        return left->buffer == right->buffer;
+
+    return conditions->alignments[left->buffer] == conditions->alignments[right->buffer] &&
+           plan_only_reads(conditions->plan, left) == plan_only_reads(conditions->plan, right) &&
+           plan_writing_access(conditions->plan, a, index) ==
+               plan_writing_access(conditions->plan, b, index);
+}
+
+/* True if they differ only in their buffers. */
+static bool steps_are_alike(const struct conditions *conditions, const struct step *a,
+                            const struct step *b) {
+    bool alike = a->branch == b->branch && thunk_same_work(a->thunk, b->thunk);
+    for (int i = 0; alike && i < a->thunk->nest.accesses.count; i++)
+        alike = accesses_are_alike(conditions, a->thunk, b->thunk, i);
+    return alike;
+}
+
+static dotrt_error *prepare_or_repeat(struct preparation *preparation, int index) {
+    const struct step *steps = preparation->conditions->plan->steps.items;
+
+    /* A survey weighs each decision by all the steps that it concerns. */
+    const struct tuning *tuning = preparation->conditions->plan->tuning;
+    int remembered = tuning && tuning->survey ? 0 : REMEMBERED_STEPS;
+
+    for (int i = 0; i < preparation->original_count && i < remembered; i++) {
+        int original = preparation->originals[i];
+
+        if (steps_are_alike(preparation->conditions, &steps[original], &steps[index])) {
+            preparation->prepared->steps[index] = preparation->prepared->steps[original];
+            preparation->kernels[index] = preparation->kernels[original];
+            return NULL;
+        }
+    }
+
+    preparation->originals[preparation->original_count++ % REMEMBERED_STEPS] = index;
+    return prepare_step(preparation, index);
+}
+
+static dotrt_error *prepare_all(struct preparation *preparation) {
+    const struct conditions *conditions = preparation->conditions;
+    const struct step *steps = conditions->plan->steps.items;
+    struct gpu_prepared *prepared = preparation->prepared;
+    int count = conditions->plan->steps.count;
+
+    ARENA_GUARD(&preparation->scratch);
+    prepared->arena.guard = preparation->scratch.guard;
+    if (conditions->is_rehearsal)
+        preparation->store->rehearsal_arena.guard = preparation->scratch.guard;
+
+    prepared->steps = NEW_ARRAY(&prepared->arena, struct ready_step, count);
+    preparation->kernels = NEW_ARRAY(&preparation->scratch, struct written_kernel, count);
+
+    /* A solve cannot do with less workspace, as a matmul can, so the solves claim theirs first. */
+    for (int index = 0; index < count; index++) {
+        if (steps[index].thunk->kind == THUNK_SOLVE)
+            claim_workspace(preparation, &steps[index],
+                            steps[index].thunk->solver->workspace_bytes(steps[index].thunk));
+    }
+
+    for (int index = 0; index < count; index++)
+        TRY_IN(prepare_or_repeat(preparation, index), "instruction '%s'",
+               steps[index].thunk->source);
+
+    kernels_generalise(&preparation->scratch, conditions, preparation->kernels);
+    kernels_look_ahead(&preparation->scratch, conditions->plan, preparation->kernels);
+    return store_load_kernels(preparation->store, preparation->kernels, count,
+                              conditions->is_rehearsal ? NULL : prepared->steps);
+}
+
+dotrt_error *gpu_prepare(struct store *store, const struct conditions *conditions,
+                         struct prepared **result) {
+    struct gpu_prepared *prepared = calloc(1, sizeof *prepared);
+    if (!prepared)
+        return error_out_of_memory();
+
+    prepared->base = (struct prepared){.device = store->device, .plan = conditions->plan};
+    struct preparation preparation = {(struct gpu_store *)store, conditions, prepared,
+                                      .matmuls.arena = &prepared->arena};
+
+    struct visit visit;
+    dotrt_error *error = gpu_enter(gpu_of(store->device), &visit);
+    if (!error)
+        error = gpu_leave(&visit, prepare_all(&preparation));
+    arena_release(&preparation.scratch);
+
+    if (error)
+        gpu_release_prepared(&prepared->base);
+    else
+        *result = &prepared->base;
+    return error;
+}
+
+void gpu_release_prepared(struct prepared *base) {
+    struct gpu_prepared *prepared = (struct gpu_prepared *)base;
+    arena_release(&prepared->arena);
+    free(prepared);
+}

@@ -1,0 +1,329 @@
+// Scores, the weights that are made of them, and their product with the values, a tile of keys at a
+// time. A warp keeps its rows' queries, scores and sums in registers, and the scores of one
+// instruction are already laid out as the left operand of the next.
+#pragma once
+
+#include "attention/online_softmax.cuh"
+#include "gemm/epilogue.cuh"
+#include "gemm/smem_tile.cuh"
+
+// Multiplies a warp's rows, in registers, by a panel. attention/flash_wgmma.cuh has the other kind.
+struct warp_multiplier {
+    static constexpr bool swizzles = false, keeps_queries = true;
+
+    template <class Panel, int Steps, int Down, int Across, class Element>
+    __forceinline__ static void start(warp_sums<Element, Down, Across> &sums,
+                                      fragment (&rows)[Steps][Down], const Element *columns,
+                                      bool adds) {
+        if (!adds)
+            sums = {};
+
+#pragma unroll
+        for (int i = 0; i < Steps * Across; i++)
+            sums.add(rows[i / Across], i % Across,
+                     Panel::read_columns(columns, 0, i % Across * 16, i / Across * 16));
+    }
+
+    // Until these sums are known. The number is that of the products started since.
+    template <class Sums>
+    static void await(Sums &, int) {}
+
+    // Between a thread's writes to a panel and the barrier that follows.
+    static void publish() {}
+};
+
+// A warp has `Down` times 16 rows.
+template <class Multiplier, int Warps, int Down, int Keys>
+struct attention_shape {
+    using multiplier = Multiplier;
+
+    static constexpr int threads = 32 * Warps, rows = 16 * Down * Warps, down = Down, keys = Keys;
+
+    static int top() { return threadIdx.x / 32 * 16 * Down; }
+};
+
+// ---- Scores ----
+
+struct no_scorer {
+    static constexpr int count = 0, query_bytes = 0, key_bytes = 0;
+};
+
+// A product of queries and keys, whose epilogue may read the scores of an earlier one. That has the
+// first part of each area of shared memory. `Depth` is that of a key, rounded up to 16.
+template <class Shape, class P, int Depth, class Earlier = no_scorer>
+struct scorer {
+    using shape = Shape;
+    using index = typename P::index_type;
+    using element = typename P::lhs::type;
+    using query_panel = panel<typename P::lhs, Shape::rows, Depth, Shape::threads>;
+    using key_panel =
+        panel<typename P::rhs, Shape::keys, Depth, Shape::threads, Shape::multiplier::swizzles>;
+    using tile = warp_sums<element, Shape::down, Shape::keys / 16>;
+
+    static constexpr int count = Earlier::count + 1;
+    static constexpr int query_bytes = Earlier::query_bytes + query_panel::size * sizeof(element);
+    static constexpr int key_bytes = Earlier::key_bytes + key_panel::size * sizeof(element);
+
+    const P &p;
+    Earlier &earlier;
+
+    fragment queries[Depth / 16][Shape::down];
+    key_panel keys;
+    tile scores;
+
+    static element *queries_in(u8 *area) {
+        return reinterpret_cast<element *>(area + Earlier::query_bytes);
+    }
+
+    static element *keys_in(u8 *area) {
+        return reinterpret_cast<element *>(area + Earlier::key_bytes);
+    }
+
+    // Calls body(scorer), from the earliest on.
+    template <class Body>
+    __forceinline__ void for_each(Body body) {
+        if constexpr (count > 1)
+            earlier.for_each(body);
+        body(*this);
+    }
+
+    __forceinline__ void load_queries(u8 *area, index batch, span<index> rows) const {
+        query_panel panel;
+        panel.fetch(queries_in(area), p, batch, rows, p.depth(batch));
+        panel.deposit(queries_in(area), rows, p.depth(batch));
+    }
+
+    __forceinline__ void read_queries(u8 *area) {
+#pragma unroll
+        for (int i = 0; i < Depth / 16 * Shape::down; i++)
+            queries[i / Shape::down][i % Shape::down] = query_panel::read_rows(
+                queries_in(area), Shape::top() + i % Shape::down * 16, i / Shape::down * 16);
+    }
+
+    __forceinline__ void fetch(u8 *area, index batch, span<index> lines) {
+        keys.fetch(keys_in(area), p, batch, lines, p.depth(batch));
+    }
+
+    __forceinline__ void deposit(u8 *area, index batch, span<index> lines) const {
+        keys.deposit(keys_in(area), lines, p.depth(batch));
+    }
+
+    __forceinline__ void start(u8 *area) {
+        Shape::multiplier::template start<key_panel>(scores, queries, keys_in(area), false);
+    }
+
+    // Runs the epilogue. The keys past the last get the score `absent`, unless there are none.
+    template <bool AreWhole>
+    __forceinline__ void finish(index batch, span<index> rows, index first_key, float absent) {
+        constexpr int vector = P::score_vector;
+        pack<float, vector> sums, before = {};
+
+#pragma unroll
+        for (int first = 0; first < tile::count; first += vector) {
+            index row = lesser<index>(rows.start + Shape::top() + tile::row(first), rows.end - 1);
+            index key = first_key + tile::column(first);
+            bool is_key = AreWhole || key < p.columns();
+
+#pragma unroll
+            for (int i = 0; i < vector; i++) {
+                sums.items[i] = scores[first + i];
+                if constexpr (count > 1)
+                    before.items[i] = earlier.scores[first + i];
+            }
+            if (is_key)
+                sums = p.score(batch, row, key, &sums, before);
+
+#pragma unroll
+            for (int i = 0; i < vector; i++)
+                scores[first + i] = is_key ? sums.items[i] : absent;
+        }
+    }
+};
+
+// ---- Mixing the values ----
+
+// `Width` is that of a value, rounded up to what the multiplier takes.
+template <class Scorer, class Mixing, int Width>
+struct attention {
+    using shape = typename Scorer::shape;
+    using multiplier = typename shape::multiplier;
+    using index = typename Mixing::index_type;
+    using element = typename Mixing::rhs::type;
+    using value_panel =
+        panel<typename Mixing::rhs, Width, shape::keys, shape::threads, multiplier::swizzles>;
+
+    static constexpr int lines = 2 * shape::down;
+    static constexpr int stage_bytes = Scorer::key_bytes + value_panel::size * sizeof(element);
+
+    Scorer &scoring;
+    const Mixing &mixing;
+
+    u32 blocks_down = divide_up(mixing.rows(), shape::rows);
+    index batch = blockIdx.x / blocks_down;
+    span<index> rows = {index(blockIdx.x % blocks_down) * shape::rows, mixing.rows()};
+
+    warp_sums<element, shape::down, Width / 16> mixed;
+
+    static u8 *stage_of(index tile) { return shared_memory() + u32(tile % 2) * stage_bytes; }
+
+    // Queries that move to registers for good lie in the second stage, before anything else does.
+    static u8 *query_area() {
+        return shared_memory() + (multiplier::keeps_queries ? 1 : 2) * stage_bytes;
+    }
+
+    static element *values_of(index tile) {
+        return reinterpret_cast<element *>(stage_of(tile) + Scorer::key_bytes);
+    }
+
+    span<index> keys_of(index tile) const { return {tile * shape::keys, scoring.p.columns()}; }
+
+    __forceinline__ void begin() {
+        release_next_kernel();
+        await_previous_kernel();
+        scoring.for_each([&](auto &one) { one.load_queries(query_area(), batch, rows); });
+    }
+
+    __forceinline__ void score(index tile, float absent) {
+        if constexpr (!multiplier::keeps_queries)
+            scoring.for_each([&](auto &one) { one.read_queries(query_area()); });
+
+        scoring.for_each([&](auto &one) { one.start(stage_of(tile)); });
+        scoring.for_each([&](auto &one) {
+            multiplier::await(one.scores, Scorer::count - one.count);
+            one.template finish<Mixing::depth_multiple % shape::keys == 0>(
+                batch, rows, keys_of(tile).start, absent);
+        });
+    }
+
+    // The scores are weights by now.
+    __forceinline__ void mix(index tile) {
+        auto pair = tensor_core<element>::pair;
+        fragment weights[shape::keys / 16][shape::down];
+
+#pragma unroll
+        for (int i = 0; i < shape::keys / 16 * shape::down; i++) {
+            int step = i / shape::down, down = i % shape::down;
+            const float *low = scoring.scores.at[down][2 * step];
+            const float *high = scoring.scores.at[down][2 * step + 1];
+
+            weights[step][down] = {{pair(low[0], low[1]), pair(high[0], high[1])},
+                                   {pair(low[2], low[3]), pair(high[2], high[3])}};
+        }
+
+        multiplier::template start<value_panel>(mixed, weights, values_of(tile), true);
+        multiplier::await(mixed, 0);
+    }
+
+    // Calls body(tile) for each tile of keys, while the next is on its way.
+    template <bool IsFirst, bool NeedsValues, class Body>
+    __forceinline__ void for_each_tile(Body body) {
+        index tiles = divide_up(scoring.p.columns(), shape::keys);
+        span<index> width = {0, mixing.columns()};
+        value_panel values;
+
+        auto fetch = [&](index tile) {
+            scoring.for_each([&](auto &one) { one.fetch(stage_of(tile), batch, keys_of(tile)); });
+            if constexpr (NeedsValues)
+                values.fetch(values_of(tile), mixing, batch, width, keys_of(tile));
+        };
+        auto deposit = [&](index tile) {
+            scoring.for_each([&](auto &one) { one.deposit(stage_of(tile), batch, keys_of(tile)); });
+            if constexpr (NeedsValues)
+                values.deposit(values_of(tile), width, keys_of(tile));
+        };
+        auto await_tile = [] {
+            close_copies();
+            await_copies<0>();
+            multiplier::publish();
+            __syncthreads();
+        };
+
+        fetch(0);
+        deposit(0);
+        await_tile();
+        if constexpr (IsFirst && multiplier::keeps_queries) {
+            scoring.for_each([&](auto &one) { one.read_queries(query_area()); });
+            __syncthreads();
+        }
+
+#pragma unroll 1
+        for (index tile = 0; tile < tiles; tile++) {
+            if (tile + 1 < tiles)
+                fetch(tile + 1);
+
+            body(tile);
+
+            if (tile + 1 < tiles)
+                deposit(tile + 1);
+            await_tile();
+        }
+    }
+
+    __forceinline__ void keep_totals(const running_softmax<lines> &softmax) const {
+#pragma unroll
+        for (int line = 0; line < lines; line++) {
+            index row = rows.start + shape::top() + 8 * line + threadIdx.x % 32 / 4;
+            if (threadIdx.x % 4 == 0 && row < rows.end)
+                scoring.p.keep_totals(batch, row, softmax.maxima[line], softmax.sums[line]);
+        }
+    }
+
+    __forceinline__ void write() {
+        result_tile<Mixing, float, shape::rows, Width> results{
+            reinterpret_cast<float *>(shared_memory())};
+
+#pragma unroll
+        for (int i = 0; i < mixed.count; i += 2)
+            results.put_pair(0, shape::top() + mixed.row(i), mixed.column(i), mixed[i],
+                             mixed[i + 1]);
+        results.template write<shape::threads>(mixing, {batch}, rows, {0, mixing.columns()});
+    }
+
+    __forceinline__ void weigh_by_scores() {
+        begin();
+        for_each_tile<true, true>([&](index tile) {
+            score(tile, 0);
+            mix(tile);
+        });
+        write();
+    }
+
+    // Weights that the program rounds need their sum first, and so a second pass over the keys.
+    template <class SumType, bool RoundsWeights>
+    __forceinline__ void weigh_by_softmax(float weight_scale) {
+        running_softmax<lines> softmax;
+        float factors[lines];
+        auto scale = [&](float &value, int line, int, int) { value *= factors[line]; };
+
+        begin();
+        for_each_tile<true, !RoundsWeights>([&](index tile) {
+            score(tile, softmax.lowest());
+            softmax.take_in(scoring.scores, factors);
+
+            if constexpr (!RoundsWeights) {
+                mixed.for_each(scale);
+                mix(tile);
+            }
+        });
+
+        softmax.finish();
+        keep_totals(softmax);
+
+#pragma unroll
+        for (int line = 0; line < lines; line++)
+            factors[line] = weight_scale / math<SumType>::from(softmax.sums[line]);
+
+        if constexpr (RoundsWeights) {
+            for_each_tile<false, true>([&](index tile) {
+                score(tile, softmax.lowest());
+                scoring.scores.for_each([&](float &score, int line, int, int) {
+                    score = softmax.weight(line, score) * factors[line];
+                });
+                mix(tile);
+            });
+        } else {
+            mixed.for_each(scale);
+        }
+        write();
+    }
+};

@@ -1,0 +1,63 @@
+// A block takes `Rows` rows through all the members of a chain, with a barrier after each.
+#pragma once
+
+#include "gemm/skinny.cuh"
+#include "pointwise/rows.cuh"
+
+// Shared memory holds a record for each row, and then the products' sums.
+template <int Rows, int RowBytes>
+struct chain_records {
+    // Offsets count from the chain's first row, as they do in any buffer.
+    template <class Stored>
+    static Stored *of() {
+        return reinterpret_cast<Stored *>(shared_memory() - u64(blockIdx.x) * Rows * RowBytes);
+    }
+
+    static void *scratch() { return shared_memory() + Rows * RowBytes; }
+};
+
+template <class Records, class P>
+__forceinline__ void run_products(const P *members, int count) {
+    using index = typename P::index_type;
+    using strip = strip_of<P>;
+
+#pragma unroll 1
+    for (int i = 0; i < count; i++) {
+#pragma unroll 1
+        for (index left = 0; left < members[i].columns(); left += strip::columns) {
+            strip part;
+            part.begin(members[i], 0, left);
+            part.finish(members[i], index(blockIdx.x) * strip::rows, Records::scratch());
+            __syncthreads();
+        }
+    }
+}
+
+// For members with the same weights, which fit in the registers.
+template <class Records, class P>
+__forceinline__ void repeat_product(const P *members, int count) {
+    using strip = strip_of<P>;
+    strip whole;
+    P next = members[0];
+
+    whole.begin(next, 0, 0);
+
+#pragma unroll 1
+    for (int i = 0; i < count; i++) {
+        // Arguments are slow to read for the first time, so each member's are asked for early.
+        P member = next;
+        next = members[lesser(i + 1, count - 1)];
+
+        whole.finish(member, typename P::index_type(blockIdx.x) * strip::rows, Records::scratch());
+        __syncthreads();
+    }
+}
+
+template <class Records, class Member>
+__forceinline__ void run_reductions(const Member *members, int count) {
+#pragma unroll 1
+    for (int i = 0; i < count; i++) {
+        members[i].run();
+        __syncthreads();
+    }
+}

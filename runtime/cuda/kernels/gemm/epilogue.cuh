@@ -1,0 +1,163 @@
+// Sums pass through shared memory on their way out. Whatever thread computed one, the epilogue then
+// runs on vectors, in the order of the result.
+#pragma once
+
+#include "gemm/product.cuh"
+
+// The sums of `Layers` matrices, which are either a batch or, with `AddsLayers`, parts of k.
+template <class P, class Sum, int Rows, int Columns, int Layers = 1, bool AddsLayers = false>
+struct result_tile {
+    using index = typename P::index_type;
+    using result = typename P::result;
+
+    static constexpr int vector = result::vector;
+    static constexpr bool by_rows = result::direction != along::rows;
+
+    // The padding spreads the pairs or the rows that a warp writes at once over the banks.
+    static constexpr int width = by_rows ? Columns : Rows, height = by_rows ? Rows : Columns;
+    static constexpr int pitch = width % 16 > 0 ? width : width + (by_rows ? 8 : 16 / sizeof(Sum));
+
+    static constexpr int size = Layers * P::dots * height * pitch;
+
+    static constexpr int matrices = AddsLayers ? 1 : Layers;
+    static constexpr int items = matrices * height * width / vector;
+
+    // Enough loads in flight for an epilogue that has some, and still little code.
+    static constexpr int point_bytes = vector * P::dots * sizeof(Sum);
+    static constexpr int together = point_bytes > 32 ? 2 : point_bytes > 2 ? 4 : 8;
+
+    Sum *memory;
+
+    Sum &at(int layer, int dot, int row, int column) const {
+        return memory[((layer * P::dots + dot) * height + (by_rows ? row : column)) * pitch +
+                      (by_rows ? column : row)];
+    }
+
+    // Two neighbours in a row, from an even column.
+    template <class Held>
+    __forceinline__ void put_pair(int dot, int row, int column, Held first, Held second) const {
+        pack<Sum, 2> pair;
+        narrow(pair.items[0], first);
+        narrow(pair.items[1], second);
+
+        if constexpr (by_rows)
+            store_vector(&at(0, dot, row, column), 0, pair);
+        else
+            store_strided(&at(0, dot, row, column), pitch, 0, pair);
+    }
+
+    struct point {
+        u32 layer, row, column;
+        bool exists;
+    };
+
+    template <int Threads>
+    static point locate(u32 round) {
+        auto own = deal_in_layers<matrices, height, width / vector,
+                                  result::direction == along::batch, Threads>(round);
+        u32 inner = own.inner * vector;
+
+        return {own.layer, by_rows ? own.outer : inner, by_rows ? inner : own.outer, own.exists};
+    }
+
+    // Where a turn is whole lines, its points differ only by constants.
+    template <int Threads, int Rounds>
+    static point locate(u32 turn, int round) {
+        constexpr int line = width / vector, lines = Rounds * Threads / line;
+
+        if constexpr (matrices == 1 && Rounds * Threads % line == 0) {
+            point first = locate<Threads>(round);
+            u32 &outer = by_rows ? first.row : first.column;
+
+            outer += turn * lines;
+            first.exists = outer < height;
+            return first;
+        } else {
+            return locate<Threads>(turn * Rounds + round);
+        }
+    }
+
+    __forceinline__ pack<Sum, vector> gather(point where, int dot) const {
+        auto sums = load_vector<vector>(&at(where.layer, dot, where.row, where.column), 0);
+
+        if constexpr (AddsLayers) {
+#pragma unroll
+            for (int layer = 1; layer < Layers; layer++) {
+                auto more = load_vector<vector>(&at(layer, dot, where.row, where.column), 0);
+#pragma unroll
+                for (int lane = 0; lane < vector; lane++)
+                    sums.items[lane] = add_sums(sums.items[lane], more.items[lane]);
+            }
+        }
+        return sums;
+    }
+
+    static Sum add_sums(Sum a, Sum b) {
+        return math<Sum>::op_add(a, b);
+    }
+
+    // By the whole block, with a barrier that the epilogue's first loads do not wait for.
+    template <int Threads>
+    __forceinline__ void write(const P &p, span<index> batches, span<index> rows,
+                               span<index> columns) const {
+        write_in_turns<Threads, 1>(p, batches, rows, columns, 0, [] { __syncthreads(); });
+    }
+
+    // By `Teams` times `Threads` threads.
+    template <int Threads, int Teams, class Wait>
+    __forceinline__ void write_in_turns(const P &p, span<index> batches, span<index> rows,
+                                        span<index> columns, u32 team, Wait await_sums) const {
+        // For many single elements, the checks would be most of the work.
+        if constexpr (vector == 1 && matrices == 1 && items >= 16 * Threads) {
+            if (rows.start + Rows <= rows.end && columns.start + Columns <= columns.end)
+                return write_points<Threads, Teams, true>(p, batches, rows, columns, team,
+                                                          await_sums);
+        }
+        write_points<Threads, Teams, false>(p, batches, rows, columns, team, await_sums);
+    }
+
+    template <int Threads, int Teams, bool AreInside, class Wait>
+    __forceinline__ void write_points(const P &p, span<index> batches, span<index> rows,
+                                      span<index> columns, u32 team, Wait await_sums) const {
+        constexpr int rounds = divide_up(items, Threads);
+        constexpr int at_once = rounds < together ? rounds : together;
+
+#pragma unroll 1
+        for (u32 turn = team; turn < divide_up(rounds, at_once); turn += Teams) {
+            result loaded[at_once];
+            pack<Sum, vector> sums[at_once][P::dots];
+
+            auto for_each_point = [&](auto body) {
+#pragma unroll
+                for (int i = 0; i < at_once; i++) {
+                    point where = locate<Threads, at_once>(turn, i);
+                    index batch = batches.start + where.layer, row = rows.start + where.row;
+                    index column = columns.start + where.column;
+
+                    if (items % (at_once * Threads) == 0 || where.exists)
+                        body(i, where, batch, row, column,
+                             AreInside || ((matrices == 1 || batch < batches.end) &&
+                                           row < rows.end && column < columns.end));
+                }
+            };
+
+            for_each_point([&](int i, point, index batch, index row, index column, bool is_inside) {
+                if (is_inside)
+                    p.load(loaded[i], batch, row, column);
+            });
+            if (turn == team)
+                await_sums();
+
+            for_each_point([&](int i, point where, index, index, index, bool) {
+#pragma unroll
+                for (int dot = 0; dot < P::dots; dot++)
+                    sums[i][dot] = gather(where, dot);
+            });
+
+            for_each_point([&](int i, point, index batch, index row, index column, bool is_inside) {
+                if (is_inside)
+                    p.finish(loaded[i], batch, row, column, sums[i]);
+            });
+        }
+    }
+};

@@ -1,0 +1,220 @@
+// Products of a few rows, which the right operand passes through once: from memory straight into
+// the registers that the tensor cores read, where it takes the place of the rows. A sum does not
+// care which k a lane has, as long as both operands agree, so each lane simply takes a contiguous
+// run.
+#pragma once
+
+#include "arch/mma.cuh"
+#include "gemm/epilogue.cuh"
+
+// A lane's `Lines` by `Run` elements of an operand. If `IsWhole`, k never ends within them.
+template <class Operand, int Lines, int Run, bool IsWhole>
+struct patch {
+    using element = typename Operand::type;
+
+    static constexpr int vector = Operand::vector, slices = Run * sizeof(element) / 8;
+    static constexpr bool along_k = Operand::direction != along::lines;
+    static constexpr int tall = along_k ? 1 : vector, deep = along_k ? vector : 1;
+
+    Operand held[Lines / tall][Run / deep];
+
+    // Past the end it loads the last again, which needs no branch.
+    template <class P, class Index>
+    __forceinline__ void load(const P &p, Index batch, span<Index> lines, span<Index> k) {
+#pragma unroll
+        for (int line = 0; line < Lines; line += tall) {
+#pragma unroll
+            for (int i = 0; i < Run; i += deep)
+                p.load(held[line / tall][i / deep], batch,
+                       lesser<Index>(lines.start + line, lines.end - tall),
+                       IsWhole ? k.start + i : lesser<Index>(k.start + i, k.end - deep));
+        }
+    }
+
+    template <class Index>
+    __forceinline__ void cut(slice (&out)[Operand::count][Lines][slices], span<Index> k) const {
+        pack<element, deep> runs[Operand::count][Lines][Run / deep];
+
+#pragma unroll
+        for (int i = 0; i < Lines * Run / vector; i++) {
+            int block = i / (Run / deep), step = i % (Run / deep);
+            pack<element, vector> values[Operand::count] = {};
+            if (IsWhole || k.start + step * deep < k.end)
+                held[block][step].values(values);
+
+#pragma unroll
+            for (int j = 0; j < Operand::count * tall; j++)
+                memcpy(&runs[j / tall][block * tall + j % tall][step],
+                       &values[j / tall].items[j % tall], deep * sizeof(element));
+        }
+
+        memcpy(out, runs, sizeof out);
+    }
+};
+
+// Each warp takes `Tiles` times 16 columns, and `Chunks` runs of k for each lane at a time.
+template <class P, int Rows, int Tiles, int Run, int Chunks, int WarpsAcross, int WarpsDeep>
+struct strip {
+    using index = typename P::index_type;
+    using core = tensor_core<typename P::lhs::type>;
+    using sum_type = typename core::sum_type;
+
+    static constexpr int threads = 32 * WarpsAcross * WarpsDeep, row_tiles = (Rows + 7) / 8;
+    static constexpr int rows = Rows, columns = WarpsAcross * Tiles * 16;
+    static constexpr int step_depth = WarpsDeep * Chunks * 4 * Run;
+    static constexpr bool is_whole = P::depth_multiple % step_depth == 0;
+
+    // Each instruction waits for the one before it on the same sums, so a lone tile has two sets.
+    static constexpr int sets = P::dots * Tiles * row_tiles == 1 ? 2 : 1;
+
+    using left_patch = patch<typename P::lhs, row_tiles, Run, is_whole>;
+    using right_patch = patch<typename P::rhs, 2 * Tiles, Run, is_whole>;
+    using all_sums = sum_type[sets][P::dots][Tiles][row_tiles][4];
+
+    index batch, left;
+    right_patch weights[Chunks];
+
+    static int layer() { return threadIdx.x / 32 / WarpsAcross; }
+    static int lane_group() { return threadIdx.x % 32 / 4; }
+
+    static int first_column() {
+        return (threadIdx.x / 32 % WarpsAcross * 8 + lane_group()) * 2 * Tiles;
+    }
+
+    static span<index> run_of(span<index> k, int chunk) {
+        return {k.start + ((layer() * Chunks + chunk) * 4 + threadIdx.x % 4) * Run, k.end};
+    }
+
+    __forceinline__ void load_weights(const P &p, span<index> k, int chunk) {
+        weights[chunk].load(p, batch, span<index>{left + first_column(), p.columns()},
+                            run_of(k, chunk));
+    }
+
+    // Loads the first weights.
+    __forceinline__ void begin(const P &p, index new_batch, index new_left) {
+        batch = new_batch;
+        left = new_left;
+
+#pragma unroll
+        for (int chunk = 0; chunk < Chunks; chunk++)
+            load_weights(p, p.depth(batch), chunk);
+    }
+
+    __forceinline__ static void multiply(all_sums &sums, const left_patch &lhs,
+                                         const right_patch &rhs, span<index> k) {
+        slice few[1][row_tiles][left_patch::slices], many[P::dots][2 * Tiles][left_patch::slices];
+        lhs.cut(few, k);
+        rhs.cut(many, k);
+
+#pragma unroll
+        for (int part = 0; part < left_patch::slices; part++) {
+#pragma unroll
+            for (int i = 0; i < P::dots * Tiles * row_tiles; i++) {
+                int dot = i / row_tiles / Tiles, tile = i / row_tiles % Tiles, row = i % row_tiles;
+                core::multiply(sums[part % sets][dot][tile][row],
+                               {core::round(many[dot][2 * tile][part]),
+                                core::round(many[dot][2 * tile + 1][part])},
+                               core::round(few[0][row][part]));
+            }
+        }
+    }
+
+    template <class Results>
+    __forceinline__ static void deposit(const all_sums &sums, const Results &results) {
+#pragma unroll
+        for (int i = 0; i < P::dots * Tiles * row_tiles * 4; i++) {
+            int dot = i / 4 / row_tiles / Tiles, tile = i / 4 / row_tiles % Tiles;
+            int row_tile = i / 4 % row_tiles, part = i % 4;
+            int row = (threadIdx.x % 4 * 2 + part % 2) * row_tiles + row_tile;
+
+            sum_type sum = sums[0][dot][tile][row_tile][part];
+            if constexpr (sets > 1)
+                sum = Results::add_sums(sum, sums[1][dot][tile][row_tile][part]);
+            if (row < Rows)
+                results.at(layer(), dot, row, first_column() + 2 * tile + part / 2) = sum;
+        }
+    }
+
+    // The weights stay as they are if k is one step. `scratch` is in use until the next barrier.
+    __forceinline__ void finish(const P &p, index top, void *scratch) {
+        finish(p, top, scratch, [] {});
+    }
+
+    // Calls `move_on` as soon as it is done with the weights, so that may `begin` again.
+    template <class MoveOn>
+    __forceinline__ void finish(const P &p, index top, void *scratch, MoveOn move_on) {
+        span<index> own_rows = {top, lesser<index>(top + Rows, p.rows())};
+        span<index> own_columns = {left, p.columns()};
+        index own_batch = batch;
+        all_sums sums = {};
+
+#pragma unroll 1
+        for (span<index> k = p.depth(batch); k.start < k.end; k.start += step_depth) {
+            span<index> next = {k.start + step_depth, k.end};
+            left_patch lhs[Chunks];
+
+#pragma unroll
+            for (int chunk = 0; chunk < Chunks; chunk++)
+                lhs[chunk].load(p, batch, span<index>{top + lane_group() * row_tiles, own_rows.end},
+                                run_of(k, chunk));
+
+#pragma unroll
+            for (int chunk = 0; chunk < Chunks; chunk++) {
+                multiply(sums, lhs[chunk], weights[chunk], run_of(k, chunk));
+                if (next.start < next.end)
+                    load_weights(p, next, chunk);
+            }
+        }
+
+        move_on();
+
+        result_tile<P, sum_type, Rows, columns, WarpsDeep, true> results{
+            static_cast<sum_type *>(scratch)};
+        deposit(sums, results);
+        results.template write<threads>(p, {own_batch}, own_rows, own_columns);
+    }
+};
+
+template <int... Numbers>
+struct strip_shape {
+    template <class P>
+    using of = strip<P, Numbers...>;
+};
+
+template <class P>
+using strip_of = typename P::shape::template of<P>;
+
+// Weights that no kernel writes are on their way before the kernel in front has finished. With a
+// `Stride`, a block stays for the strips that are so far apart, and keeps its rows in the cache.
+template <u32 Stride, class P>
+__forceinline__ void multiply_skinny(const P &p, u32 block) {
+    using Strip = strip_of<P>;
+    using index = typename P::index_type;
+    u32 down = divide_up(p.rows(), Strip::rows), across = divide_up(p.columns(), Strip::columns);
+    Strip strip;
+
+    auto begin = [&] {
+        strip.begin(p, block / down / across, index(block / down % across) * Strip::columns);
+    };
+
+    release_next_kernel();
+    if constexpr (!P::rhs::is_once)
+        await_previous_kernel();
+
+    begin();
+    if constexpr (P::rhs::is_once)
+        await_previous_kernel();
+
+#pragma unroll 1
+    for (bool stays = true; stays;) {
+        strip.finish(p, index(block % down) * Strip::rows, shared_memory(), [&] {
+            block += Stride;
+            stays = Stride > 0 && block < p.batches() * down * across;
+            if (stays)
+                begin();
+        });
+
+        if (stays)
+            __syncthreads();
+    }
+}

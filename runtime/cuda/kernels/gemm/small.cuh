@@ -1,0 +1,138 @@
+// Many small matrices for each block, in any type. Whole operands pass through shared memory in the
+// order that they have in memory, and each thread sums a few elements of one matrix.
+#pragma once
+
+#include "gemm/epilogue.cuh"
+
+template <class Operand, int Matrices, int Lines, int Depth, int Threads>
+struct stack {
+    using element = typename Operand::type;
+
+    static constexpr int vector = Operand::vector;
+    static constexpr bool k_is_minor = Operand::direction != along::lines;
+    static constexpr bool is_copied = Operand::is_plain && vector == 1 && sizeof(element) >= 4;
+
+    // Odd pitches put the rows and the matrices that a warp reads in different banks.
+    static constexpr int width = k_is_minor ? Depth : Lines, height = k_is_minor ? Lines : Depth;
+    static constexpr int pitch = width | 1, matrix_size = height * pitch | 1;
+
+    static constexpr int matrices = Operand::moves_with_batch ? Matrices : 1;
+    static constexpr int size = Operand::count * matrices * matrix_size;
+    static constexpr int items = matrices * height * width / vector;
+    static constexpr int together = 4;
+
+    element *memory;
+
+    element &at(int dot, int matrix, int line, int k) const {
+        return memory[(dot * matrices + (matrices > 1 ? matrix : 0)) * matrix_size +
+                      (k_is_minor ? line * pitch + k : k * pitch + line)];
+    }
+
+    // Calls body(i, matrix, line, k) for this thread's vectors in a few rounds.
+    template <class Index, class Body>
+    __forceinline__ static void for_each_vector(span<Index> batches, u32 first, Body body) {
+#pragma unroll
+        for (int i = 0; i < together; i++) {
+            auto own = deal_in_layers<matrices, height, width / vector,
+                                      Operand::direction == along::batch, Threads>(first + i);
+            u32 inner = own.inner * vector;
+
+            if (own.exists && batches.start + own.layer < batches.end)
+                body(i, own.layer, k_is_minor ? own.outer : inner, k_is_minor ? inner : own.outer);
+        }
+    }
+
+    __forceinline__ void put(const Operand &loaded, u32 matrix, u32 line, u32 k) const {
+        pack<element, vector> values[Operand::count];
+        loaded.values(values);
+
+#pragma unroll
+        for (int dot = 0; dot < Operand::count; dot++)
+            store_strided(&at(dot, matrix, line, k), 1, 0, values[dot]);
+    }
+
+    template <class P, class Index>
+    __forceinline__ void fill(const P &p, span<Index> batches) const {
+#pragma unroll 1
+        for (u32 first = 0; first < divide_up(items, Threads); first += together) {
+            Operand held[together];
+
+            for_each_vector(batches, first, [&](int i, u32 matrix, u32 line, u32 k) {
+                if constexpr (is_copied) {
+#pragma unroll
+                    for (int dot = 0; dot < Operand::count; dot++)
+                        start_copy<sizeof(element)>(
+                            &at(dot, matrix, line, k),
+                            p.address(held[i], dot, batches.start + matrix, line, k), true);
+                } else {
+                    p.load(held[i], batches.start + matrix, line, k);
+                }
+            });
+
+            if constexpr (!is_copied)
+                for_each_vector(batches, first, [&](int i, u32 matrix, u32 line, u32 k) {
+                    put(held[i], matrix, line, k);
+                });
+        }
+    }
+};
+
+// A thread has `Down` by `Across` elements, which lie a team of threads apart.
+template <int Matrices, int Rows, int Columns, int Depth, int Down, int Across, int Threads,
+          class P>
+__forceinline__ void multiply_small(const P &p, u32 block) {
+    using index = typename P::index_type;
+    using element = typename P::lhs::type;
+    using sum_type = typename math<element>::held;
+
+    constexpr int team_height = divide_up(Rows, Down), team_width = divide_up(Columns, Across);
+    int matrix = threadIdx.x / (team_height * team_width);
+    int top = threadIdx.x / team_width % team_height, left = threadIdx.x % team_width;
+
+    span<index> batches = {index(block) * Matrices, p.batches()};
+    bool is_active = matrix < Matrices && batches.start + matrix < batches.end;
+
+    stack<typename P::lhs, Matrices, Rows, Depth, Threads> lhs{
+        reinterpret_cast<element *>(shared_memory())};
+    stack<typename P::rhs, Matrices, Columns, Depth, Threads> rhs{lhs.memory + lhs.size};
+
+    release_next_kernel();
+    await_previous_kernel();
+    lhs.fill(p, batches);
+    rhs.fill(p, batches);
+
+    close_copies();
+    await_copies<0>();
+    __syncthreads();
+
+    sum_type sums[P::dots][Down][Across] = {};
+
+#pragma unroll 4
+    for (int k = 0; is_active && k < Depth; k++) {
+#pragma unroll
+        for (int i = 0; i < P::dots * Down * Across; i++) {
+            int dot = i / Across / Down, down = i / Across % Down, across = i % Across;
+            int row = lesser(top + down * team_height, Rows - 1);
+            int column = lesser(left + across * team_width, Columns - 1);
+
+            sums[dot][down][across] = multiply_add<element>(widen(lhs.at(0, matrix, row, k)),
+                                                            widen(rhs.at(dot, matrix, column, k)),
+                                                            sums[dot][down][across]);
+        }
+    }
+
+    result_tile<P, sum_type, Rows, Columns, Matrices> results{
+        reinterpret_cast<sum_type *>(shared_memory())};
+    __syncthreads();
+
+#pragma unroll
+    for (int i = 0; i < P::dots * Down * Across; i++) {
+        int dot = i / Across / Down, down = i / Across % Down, across = i % Across;
+        int row = top + down * team_height, column = left + across * team_width;
+
+        if (is_active && row < Rows && column < Columns)
+            results.at(matrix, dot, row, column) = sums[dot][down][across];
+    }
+
+    results.template write<Threads>(p, batches, {0, Rows}, {0, Columns});
+}

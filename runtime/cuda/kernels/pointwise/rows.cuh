@@ -1,0 +1,82 @@
+// Work with reductions. A team of `lanes` threads takes each row, and passes over it once for each
+// stage of reduction. Sums are combined in a fixed order, so every run gives the same bits.
+#pragma once
+
+#include "common/types.cuh"
+
+template <class Value>
+Value exchange(Value value, int distance) {
+    union {
+        Value value;
+        u32 words[sizeof(Value) / 4];
+    } both = {value};
+
+#pragma unroll
+    for (u32 &word : both.words)
+        word = __shfl_xor_sync(~0u, word, distance);
+    return both.value;
+}
+
+// Calls body(item) for a lane's share of `count` items. Only the last round needs a check.
+template <int Unroll, class Index, class Body>
+__forceinline__ void for_each_of_lane(Index count, unsigned lanes, unsigned lane, Body body) {
+#pragma unroll Unroll
+    for (Index round = 0; round < count / lanes; round++)
+        body(round * lanes + lane);
+
+    if (count % lanes > 0 && lane < count % lanes)
+        body(count / lanes * lanes + lane);
+}
+
+// With `Across`, neighbouring threads take neighbouring rows, because those are adjacent in memory.
+template <class Index, int MaxThreads, bool Across>
+struct row_team {
+    Index rows, vectors; // the second for each row
+    unsigned threads, lanes;
+
+    unsigned teams = threads / lanes;
+    unsigned team = Across ? threadIdx.x % teams : threadIdx.x / lanes;
+    unsigned lane = Across ? threadIdx.x / teams : threadIdx.x % lanes;
+
+    // A team past the last row still takes part in the barriers.
+    bool active = rows % teams == 0 || Index(blockIdx.x) * teams + team < rows;
+    Index row = Index(blockIdx.x) * teams + (active ? team : 0);
+
+    bool leads() const { return active && lane == 0; }
+
+    template <int Unroll, class Body>
+    __forceinline__ void for_each_vector(Body body) const {
+        if (active)
+            for_each_of_lane<Unroll>(vectors, lanes, lane, body);
+    }
+
+    // One buffer serves all of a kernel's reductions, whatever their types.
+    static void *shared_buffer() {
+        __shared__ c128 buffer[Across ? MaxThreads : MaxThreads / 32];
+        return buffer;
+    }
+
+    // Gives every lane the combination of all their values.
+    template <class Value, class Combine>
+    __forceinline__ Value reduce(Value value, Combine combine) const {
+        unsigned in_warp = Across ? 1 : lanes < 32 ? lanes : 32;
+        unsigned parts = lanes / in_warp;
+
+#pragma unroll
+        for (int distance = in_warp / 2; distance > 0; distance /= 2)
+            value = combine(value, exchange(value, distance));
+
+        if (parts > 1) {
+            auto partial = static_cast<Value *>(shared_buffer());
+            if (lane % in_warp == 0)
+                partial[lane / in_warp * teams + team] = value;
+            __syncthreads();
+
+            value = partial[team];
+            for (unsigned part = 1; part < parts; part++)
+                value = combine(value, partial[part * teams + team]);
+            __syncthreads();
+        }
+        return value;
+    }
+};

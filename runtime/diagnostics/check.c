@@ -1,0 +1,338 @@
+/* Sets an execution beside the reference evaluator, instruction by instruction. */
+#include "runtime/diagnostics/observe.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "runtime/ranks/peers.h"
+
+enum {
+    SAMPLES = 3000,
+    FIRST_SAMPLES = 8,
+    MAX_CORNERS = 256,
+    SAMPLING_WORK = 600000000, /* for each instruction: some tens of seconds at most */
+};
+
+/* A program with no more elements and multiplications than this is compared whole. */
+static const double small_program_work = 2e6;
+
+struct sample {
+    int64_t column, position;
+};
+
+struct check {
+    struct arena arena;
+    struct observation observation;
+    struct reference reference;
+    const dotrt_plan *plan;
+    const void **parameters; /* by instruction */
+    struct sample *samples;
+    bool is_small;
+    dotrt_check_report report;
+};
+
+/* An array of actual values: an instruction's, or a result's. */
+struct subject {
+    int value;
+    const dotrt_shape *shape;
+    struct view view;
+    const void *data;
+    bool is_result;
+    bool seen_before; /* a result whose value has been compared already */
+};
+
+static struct scalar read_view(const struct view *view, const void *data, const int64_t *index) {
+    int64_t offset = view->offset;
+
+    for (int d = 0; d < view->rank; d++) {
+        int64_t rest = index[d];
+        int axis = view->first_axis[d + 1] - 1;
+
+        for (; axis > view->first_axis[d]; rest /= view->axes[axis--].extent)
+            offset += rest % view->axes[axis].extent * view->axes[axis].stride;
+        if (axis == view->first_axis[d])
+            offset += rest * view->axes[axis].stride;
+    }
+    return element_load(view->type, data, offset);
+}
+
+static struct scalar read_actual(const void *user, int value, const int64_t *index) {
+    const struct check *check = user;
+    if (!check->parameters[value])
+        return read_view(check->plan->sightings[value].view, check->observation.snapshots[value],
+                         index);
+
+    const dotrt_shape *shape = program_shape(check->plan->program, value);
+    return element_load(shape->type, check->parameters[value], shape_offset_at(shape, index));
+}
+
+static dotrt_error *compare_element(struct check *check, const struct subject *subject,
+                                    int64_t position) {
+    const struct instruction *instruction = program_at(check->plan->program, subject->value);
+    dotrt_type type = subject->shape->type;
+    int64_t index[MAX_RANK] = {0};
+    shape_index(subject->shape, position, index);
+
+    struct scalar actual = read_view(&subject->view, subject->data, index);
+    struct estimate expected = !subject->is_result
+                                   ? reference_compute(&check->reference, subject->value, index)
+                                   : reference_operand(&check->reference, subject->value, index);
+    double ratio = estimate_ratio(expected, type, actual);
+
+    if (ratio > 1)
+        return error_new(
+            DOTRT_MISMATCH,
+            "%s '%s' (%s) differs at %s: it is %s, but the reference is %s, within %.3Lg",
+            !subject->is_result ? "instruction" : "the result", instruction->name,
+            op_name(instruction->op), shape_index_text(subject->shape, position).string,
+            scalar_text(type, actual).string, scalar_text(type, expected.value).string,
+            expected.bound);
+
+    /* Other infinities and NaNs come from the program itself, as a mask's do. */
+    bool unexpected = scalar_is_finite(expected.value) && isfinite(expected.bound);
+    if (!scalar_is_finite(actual) && (unexpected || check->reference.left_range) &&
+        !check->report.overflow)
+        check->report.overflow = instruction->name;
+
+    check->report.elements += !subject->seen_before;
+    check->report.undecided += !isfinite(expected.bound);
+    check->report.worst_ratio = fmax(check->report.worst_ratio, ratio);
+    return NULL;
+}
+
+/* Bit d of `corner` says whether dimension d is at its last index or its first. */
+static int64_t corner_position(const dotrt_shape *shape, uint64_t corner) {
+    int64_t position = 0;
+    for (int d = 0; d < shape->rank; d++)
+        position = position * shape->dims[d] + (corner >> d & 1 ? shape->dims[d] - 1 : 0);
+    return position;
+}
+
+/* The position of an element that is infinite or NaN, or else 0. A sample could miss an overflow.
+ */
+static int64_t find_non_finite(const struct subject *subject) {
+    int64_t count = type_is_exact(subject->shape->type) ? 0 : shape_elements(subject->shape);
+    bool row_major = view_is_row_major(&subject->view);
+
+    for (int64_t position = 0; position < count; position++) {
+        int64_t offset =
+            row_major ? subject->view.offset + position : view_offset(&subject->view, position);
+        if (!element_is_finite(subject->view.type, subject->data, offset))
+            return position;
+    }
+    return 0;
+}
+
+static int compare_columns(const void *left, const void *right) {
+    const struct sample *a = left, *b = right;
+    return a->column != b->column ? (a->column > b->column) - (a->column < b->column)
+                                  : (a->position > b->position) - (a->position < b->position);
+}
+
+/* In the order of their columns, since neighbours in a product's row read the same cache lines. */
+static void draw_samples(const dotrt_shape *shape, uint64_t *state, struct sample *samples,
+                         int count) {
+    for (int i = 0; i < count; i++) {
+        int64_t position = (int64_t)(random_bits(state) % (uint64_t)shape_elements(shape));
+        samples[i] = (struct sample){position % shape->dims[shape->rank - 1], position};
+    }
+    qsort(samples, (size_t)count, sizeof *samples, compare_columns);
+}
+
+/* Once the work is spent, what is left of the samples lies on lines through the last one. Along a
+ * row whose reduction is known, those are cheap; any other line is given up at once. */
+static dotrt_error *compare_random_elements(struct check *check, const struct subject *subject,
+                                            uint64_t *state) {
+    const dotrt_shape row_major = shape_row_major(subject->shape);
+    int64_t limit = check->reference.work + SAMPLING_WORK;
+    int64_t position = 0;
+    int left = SAMPLES;
+
+    /* Each round draws as many as the one before suggests that there is work for. */
+    for (int count = FIRST_SAMPLES; left > 0 && check->reference.work < limit;) {
+        int64_t before = check->reference.work;
+        draw_samples(&row_major, state, check->samples, count);
+
+        for (int i = 0; i < count && check->reference.work < limit; i++, left--)
+            TRY(compare_element(check, subject, position = check->samples[i].position));
+
+        int64_t each = (check->reference.work - before) / count + 1;
+        count = (int)min64(left, max64(1, (limit - check->reference.work) / each));
+    }
+
+    for (int d = 0; d < row_major.rank; d++) {
+        int64_t size = row_major.dims[d], stride = row_major.strides[d];
+        int64_t line = position - position / stride % size * stride;
+
+        for (int64_t tries = size; left > 0 && tries > 0; left--, tries--) {
+            int64_t before = check->reference.work;
+            TRY(compare_element(check, subject,
+                                line + (int64_t)(random_bits(state) % (uint64_t)size) * stride));
+            if (check->reference.work - before > SAMPLING_WORK / SAMPLES)
+                break;
+        }
+    }
+    return NULL;
+}
+
+static dotrt_error *compare_samples(struct check *check, const struct subject *subject) {
+    int64_t count = shape_elements(subject->shape);
+    uint64_t state = (uint64_t)subject->value;
+    uint64_t corners = UINT64_C(1) << subject->shape->rank;
+
+    TRY(compare_element(check, subject, count - 1));
+    for (uint64_t i = 0; i < corners && i < MAX_CORNERS; i++) {
+        uint64_t corner = corners > MAX_CORNERS && i > 0 ? random_bits(&state) : i;
+        TRY(compare_element(check, subject, corner_position(subject->shape, corner)));
+    }
+
+    TRY(compare_random_elements(check, subject, &state));
+    return subject->seen_before ? NULL : compare_element(check, subject, find_non_finite(subject));
+}
+
+static dotrt_error *compare_subject(struct check *check, const struct subject *subject) {
+    dotrt_check_report *report = &check->report, before = *report;
+    int64_t count = shape_elements(subject->shape);
+    bool whole = check->is_small || count <= SAMPLES;
+
+    for (int64_t position = 0; whole && position < count; position++)
+        TRY(compare_element(check, subject, position));
+    if (!whole)
+        TRY(compare_samples(check, subject));
+
+    report->instructions += !subject->seen_before;
+    report->sampled += !subject->seen_before && !whole;
+
+    uint64_t undecided = report->undecided - before.undecided;
+    if (!report->unproven && undecided > (report->elements - before.elements) * 9 / 10)
+        report->unproven = program_at(check->plan->program, subject->value)->name;
+    return NULL;
+}
+
+/* Runs repeat exactly, so any difference means that the order of the steps mattered. */
+static dotrt_error *compare_runs(const dotrt_port *port, const void *launched,
+                                 const void *stepped) {
+    const dotrt_shape *shape = &port->shape;
+    if (memcmp(launched, stepped, dotrt_shape_bytes(shape)) == 0)
+        return NULL;
+
+    for (int64_t position = 0; position < shape_elements(shape); position++) {
+        unsigned char bits[2][16] = {{0}};
+        element_copy(shape->type, bits[0], 0, launched, shape_offset(shape, position));
+        element_copy(shape->type, bits[1], 0, stepped, shape_offset(shape, position));
+
+        if (memcmp(bits[0], bits[1], sizeof bits[0]) != 0)
+            return error_new(
+                DOTRT_MISMATCH,
+                "the result '%s' differs at %s: it is %s, but a run step by step gives %s",
+                port->name, shape_index_text(shape, position).string,
+                scalar_text(shape->type, element_load(shape->type, bits[0], 0)).string,
+                scalar_text(shape->type, element_load(shape->type, bits[1], 0)).string);
+    }
+    return NULL;
+}
+
+static bool is_small(const dotrt_plan *plan) {
+    double work = 0;
+    for (int i = 0; i < plan->program->instructions.count; i++)
+        work += (double)shape_elements(program_shape(plan->program, i));
+    for (int i = 0; i < plan->steps.count; i++)
+        work += thunk_flops(plan->steps.items[i].thunk) / 2;
+    return work <= small_program_work;
+}
+
+static void begin_reference(struct check *check, const dotrt_arrays *parameters) {
+    const dotrt_program *program = check->plan->program;
+    bool *observed = NEW_ARRAY(&check->arena, bool, program->instructions.count);
+    check->parameters = NEW_ARRAY(&check->arena, const void *, program->instructions.count);
+
+    for (int i = 0; i < parameters->count; i++)
+        check->parameters[program->ports[DOTRT_PARAMETERS].items[i].value] = parameters->data[i];
+    for (int value = 0; value < program->instructions.count; value++)
+        observed[value] = check->parameters[value] || check->observation.snapshots[value];
+
+    check->reference = (struct reference){&check->arena, program,     &check->plan->options,
+                                          observed,      read_actual, .user = check};
+    check->samples = NEW_ARRAY(&check->arena, struct sample, SAMPLES);
+    check->is_small = is_small(check->plan);
+}
+
+/* What the reference cannot compute is taken as it was seen. */
+static bool can_compute(const struct reference *reference, enum op op) {
+    return !op_is_custom(op) && (reference->ranks || !op_communicates(op));
+}
+
+static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
+                              const dotrt_arrays *parameters, const dotrt_arrays *results) {
+    ARENA_GUARD(&check->arena);
+    TRY(observe(&check->observation, executable, parameters));
+
+    check->plan = check->observation.bound.variant->plan;
+    const dotrt_program *program = check->plan->program;
+    begin_reference(check, parameters);
+    TRY(meet_peers(&check->reference, &executable->links, executable->device, parameters));
+
+    for (int value = 0; value < program->instructions.count; value++) {
+        const void *snapshot = check->observation.snapshots[value];
+        check->report.unchecked +=
+            !check->reference.ranks && op_communicates(program_at(program, value)->op);
+
+        if (snapshot && can_compute(&check->reference, program_at(program, value)->op))
+            TRY(compare_subject(check,
+                                &(struct subject){value, program_shape(program, value),
+                                                  *check->plan->sightings[value].view, snapshot}));
+    }
+
+    for (int i = 0; i < results->count; i++) {
+        const struct port *port = &program->ports[DOTRT_RESULTS].items[i];
+        const dotrt_shape *shape = &port->declared.shape;
+        if (shape_elements(shape) == 0)
+            continue;
+
+        TRY(compare_runs(&port->declared, results->data[i], check->observation.results[i]));
+        TRY(compare_subject(check, &(struct subject){port->value, shape, view_of_shape(0, shape),
+                                                     results->data[i], true,
+                                                     check->reference.observed[port->value]}));
+    }
+    return NULL;
+}
+
+/* The program that ran may be an equal one, which does not live as long as the caller's. */
+static const char *name_in(const dotrt_program *program, const char *name) {
+    for (int value = 0; name && value < program->instructions.count; value++) {
+        if (strcmp(program_at(program, value)->name, name) == 0)
+            return program_at(program, value)->name;
+    }
+    return NULL;
+}
+
+dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,
+                         const dotrt_arrays *results, dotrt_check_report *report) {
+    REQUIRE(executable);
+    REQUIRE(parameters);
+    REQUIRE(results);
+
+    const dotrt_plan *plan = executable->plan;
+    const dotrt_program *program = parameters->program;
+    if ((program != plan->program && program->general != plan->program) ||
+        parameters->side != DOTRT_PARAMETERS || results->program != program ||
+        results->side != DOTRT_RESULTS)
+        return INVALID("the arrays are not the parameters and the results of '%s'",
+                       plan->program->name);
+
+    struct check check = {.observation.arena = &check.arena};
+    TRY(options_read(&check.report, sizeof check.report, report, "dotrt_check_report"));
+    check.report = (dotrt_check_report){.size = check.report.size};
+
+    dotrt_error *error = run_check(&check, executable, parameters, results);
+    check.report.overflow = name_in(program, check.report.overflow);
+    check.report.unproven = name_in(program, check.report.unproven);
+    observation_release(&check.observation);
+    arena_release(&check.arena);
+
+    if (report)
+        memcpy(report, &check.report, report->size);
+    return error;
+}

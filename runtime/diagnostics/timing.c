@@ -1,0 +1,186 @@
+/* dotrt_time_thunks. A short kernel takes less time than the host needs to launch it, so on a GPU
+ * each timed launch is a graph of many repeats of one step. */
+#include "runtime/executable/executable.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "runtime/stopwatch.h"
+
+enum {
+    MOST_REPEATS = 64, /* in one graph */
+};
+
+/* Long enough for the wait at its end to count little. */
+static const double burst_seconds = 1e-3;
+
+/* One step, ready to be launched. */
+struct drill {
+    dotrt_device *device;
+    struct execution execution;
+    int step;
+    struct graph *graph; /* of its repeats, once that is recorded */
+};
+
+/* ---- Keeping what a step overwrites ---------------------------------------------------------- */
+
+enum direction_of_copy {
+    TO_SPARE,
+    FROM_SPARE,
+};
+
+/* The buffer that an access writes, unless an earlier access writes it too; otherwise -1. */
+static int newly_written(const dotrt_plan *plan, const struct thunk *thunk, int index) {
+    int host = plan_host(plan, thunk_access(thunk, index));
+
+    for (int i = 0; i < index; i++) {
+        if (thunk_access(thunk, i)->writes && plan_host(plan, thunk_access(thunk, i)) == host)
+            return -1;
+    }
+    return thunk_access(thunk, index)->writes && host >= 0 ? host : -1;
+}
+
+static size_t room_for(const struct buffer *buffer) {
+    return (size_t)round_up(buffer->bytes, ARENA_ALIGNMENT);
+}
+
+static size_t spare_bytes(const dotrt_plan *plan) {
+    size_t most = 0;
+
+    for (int step = plan->packing_steps; step < plan->steps.count; step++) {
+        const struct thunk *thunk = plan->steps.items[step].thunk;
+        size_t bytes = 0;
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            int host = newly_written(plan, thunk, i);
+            bytes += host >= 0 ? room_for(plan_buffer(plan, host)) : 0;
+        }
+        most = bytes > most ? bytes : most;
+    }
+    return most;
+}
+
+static dotrt_error *copy_written(const struct drill *drill, char *spare,
+                                 enum direction_of_copy direction) {
+    const dotrt_plan *plan = drill->execution.prepared->plan;
+    const struct thunk *thunk = plan->steps.items[drill->step].thunk;
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        int host = newly_written(plan, thunk, i);
+        if (host < 0 || plan_buffer(plan, host)->bytes == 0)
+            continue;
+
+        char *memory = drill->execution.addresses->buffers[host];
+        size_t bytes = (size_t)plan_buffer(plan, host)->bytes;
+        char *to = direction == TO_SPARE ? spare : memory;
+        const char *from = direction == TO_SPARE ? memory : spare;
+        struct copy copy = {to, from, bytes};
+
+        TRY(drill->device->backend->copy(drill->device, &copy, NULL));
+        spare += room_for(plan_buffer(plan, host));
+    }
+    return NULL;
+}
+
+/* ---- Timing one step ------------------------------------------------------------------------- */
+
+static dotrt_error *enqueue_once(const struct drill *drill, void *stream) {
+    return drill->device->backend->enqueue(&drill->execution, drill->step, drill->step + 1, stream);
+}
+
+static dotrt_error *launch_drill(const void *context, void *stream) {
+    const struct drill *drill = context;
+    return drill->graph ? drill->device->backend->graphs->launch(drill->graph, stream)
+                        : enqueue_once(drill, stream);
+}
+
+static dotrt_error *record(struct drill *drill, int repeats) {
+    const struct graph_backend *graphs = drill->device->backend->graphs;
+    const struct step *step = &drill->execution.prepared->plan->steps.items[drill->step];
+    struct command commands[MOST_REPEATS];
+
+    for (int i = 0; i < repeats; i++)
+        commands[i] = (struct command){drill->execution, .only_step = step};
+
+    TRY(graphs->capture(drill->device, commands, repeats, &drill->graph));
+    return graphs->instantiate(drill->graph, NULL);
+}
+
+static dotrt_error *measure(struct drill *drill, double *seconds) {
+    struct timed_work work = {drill->device, NULL, launch_drill, drill};
+    int repeats = 1;
+
+    if (drill->device->backend->graphs) {
+        TRY(count_launches(&work, burst_seconds, MOST_REPEATS, &repeats));
+        TRY(record(drill, repeats));
+    }
+
+    TRY(time_median(&work, burst_seconds, seconds));
+    *seconds /= repeats;
+    return NULL;
+}
+
+/* Repeats would spoil what a step updates in place, and later steps should see true values. */
+static dotrt_error *time_step(struct drill *drill, char *spare, double *seconds) {
+    TRY(copy_written(drill, spare, TO_SPARE));
+    TRY(measure(drill, seconds));
+    TRY(copy_written(drill, spare, FROM_SPARE));
+    return enqueue_once(drill, NULL);
+}
+
+/* ---- Timing a binding ------------------------------------------------------------------------ */
+
+static dotrt_error *time_steps(const struct bound *bound, char *spare, double *seconds) {
+    dotrt_device *device = bound->executable->device;
+    const dotrt_plan *plan = bound->variant->plan;
+
+    for (int step = plan->packing_steps; step < plan->steps.count; step++) {
+        struct drill drill = {device, bound_execution(bound), .step = step};
+        dotrt_error *error = time_step(&drill, spare, &seconds[step]);
+
+        error = error_first(error, dotrt_device_wait(device, NULL));
+        if (drill.graph)
+            device->backend->graphs->release(drill.graph);
+        TRY(error);
+    }
+    return NULL;
+}
+
+static dotrt_error *time_bound(const struct bound *bound, dotrt_plan **timed) {
+    dotrt_device *device = bound->executable->device;
+    dotrt_plan *plan = bound->variant->plan;
+    double *seconds = calloc(plan->steps.count + 1, sizeof *seconds);
+    if (!seconds)
+        return error_out_of_memory();
+
+    void *spare = NULL;
+    dotrt_error *error = dotrt_device_allocate(device, spare_bytes(plan), &spare);
+    if (!error)
+        error = time_steps(bound, spare, seconds);
+    if (!error)
+        error = plan_with_times(plan, seconds, timed);
+
+    dotrt_device_free(device, spare);
+    free(seconds);
+    return error;
+}
+
+dotrt_error *dotrt_time_thunks(const dotrt_binding *binding, dotrt_plan **timed) {
+    REQUIRE(timed);
+    *timed = NULL;
+    REQUIRE(binding);
+
+    dotrt_binding own;
+    TRY(binding_read(binding, 0, &own));
+    if (!own.executable)
+        return INVALID("a copy has no thunks to time");
+    TRY(links_verify_alone(own.executable->plan, "timed"));
+
+    struct bound bound = {0};
+    dotrt_error *error = bound_to_own_workspace(&bound, &own);
+    if (!error)
+        error = time_bound(&bound, timed);
+
+    bound_release(&bound);
+    return error;
+}

@@ -1,0 +1,139 @@
+/* From a caller's binding to an execution, and running one directly. */
+#include "runtime/executable/executable.h"
+
+#include <stdlib.h>
+
+#include "runtime/diagnostics/diagnostics.h"
+
+dotrt_error *binding_read(const dotrt_binding *given, size_t index, dotrt_binding *binding) {
+    TRY(options_read_item(binding, sizeof *binding, given, index, "dotrt_binding"));
+
+    if (binding->action != DOTRT_EXECUTE && binding->action != DOTRT_COPY)
+        return INVALID("%d is not a dotrt_action", (int)binding->action);
+    if (!binding->executable != (binding->action == DOTRT_COPY))
+        return INVALID(binding->executable ? "a copy takes no executable"
+                                           : "the binding has no executable");
+
+    if ((binding->parameter_count > 0 && !binding->parameters) ||
+        (binding->result_count > 0 && !binding->results))
+        return INVALID("the binding counts buffers, but their array is NULL");
+    return NULL;
+}
+
+static size_t workspace_for(const dotrt_executable *executable, const struct variant *variant) {
+    return variant->workspace_bytes > executable->workspace_bytes ? variant->workspace_bytes
+                                                                  : executable->workspace_bytes;
+}
+
+size_t bound_workspace_bytes(const struct bound *bound) {
+    return workspace_for(bound->executable, bound->variant);
+}
+
+dotrt_error *bound_begin(struct bound *bound, const dotrt_binding *binding) {
+    dotrt_executable *executable = bound->executable = binding->executable;
+    references_add(&executable->references);
+
+    int64_t sizes[MAX_DIMENSIONS];
+    struct variant *aligned = NULL;
+    TRY(links_verify(&executable->links, executable->plan));
+    TRY(program_read_sizes(executable->plan->program, binding->sizes, binding->size_count, sizes));
+    TRY(variant_for_sizes(executable, sizes, &aligned));
+
+    dotrt_error *error = verify_buffers(executable->device, aligned->plan->program, binding,
+                                        workspace_for(executable, aligned));
+    if (!error)
+        error = variant_for_buffers(executable, aligned, binding, &bound->variant);
+
+    variant_release(aligned);
+    return error;
+}
+
+static char *address_of(const struct variant *variant, const dotrt_binding *binding, int host,
+                        char *workspace) {
+    const struct buffer *buffer = plan_buffer(variant->plan, host);
+
+    if (buffer->kind == BUFFER_PARAMETER)
+        return binding->parameters[buffer->port].address;
+    if (buffer->kind == BUFFER_RESULT)
+        return binding->results[buffer->port].address;
+    if (buffer->kind == BUFFER_CONSTANT)
+        return variant->constants[host];
+    return buffer->offset < 0 || buffer->kind == BUFFER_PACKED ? NULL : workspace + buffer->offset;
+}
+
+dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace) {
+    const struct variant *variant = bound->variant;
+    const dotrt_plan *plan = variant->plan;
+
+    if (!bound->addresses)
+        bound->addresses =
+            calloc(1, sizeof(struct addresses) + plan->buffers.count * sizeof(char *));
+    if (!bound->addresses)
+        return error_out_of_memory();
+
+    for (int i = 0; i < plan->buffers.count; i++)
+        bound->addresses->buffers[i] =
+            address_of(variant, binding, plan_buffer(plan, i)->host, workspace);
+
+    size_t offset = (size_t)plan->arena_bytes;
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        size_t bytes = variant->prepared->workspace_bytes[branch];
+        if (bytes > 0)
+            bound->addresses->workspaces[branch] = (char *)workspace + offset;
+        offset += bytes;
+    }
+
+    if (plan->options.constant_count > 0 && !binding->weights)
+        return INVALID("the plan has constant parameters, so the binding needs weights");
+    return plan->packing_steps > 0 ? weights_place(binding->weights, bound) : NULL;
+}
+
+struct execution bound_execution(const struct bound *bound) {
+    return (struct execution){bound->variant->prepared, bound->addresses,
+                              &bound->executable->targets, &bound->executable->links};
+}
+
+dotrt_error *execution_enqueue(const struct execution *execution, void *stream) {
+    const dotrt_device *device = execution->prepared->device;
+    const dotrt_plan *plan = execution->prepared->plan;
+
+    if (device->diagnostics)
+        return run_watched(execution, stream);
+    return device->backend->enqueue(execution, plan->packing_steps, plan->steps.count, stream);
+}
+
+void bound_release(struct bound *bound) {
+    free(bound->addresses);
+    dotrt_weights_release(bound->weights);
+    variant_release(bound->variant);
+    dotrt_executable_release(bound->executable);
+}
+
+dotrt_error *bound_to_own_workspace(struct bound *bound, const dotrt_binding *binding) {
+    TRY(bound_begin(bound, binding));
+    if (!binding->workspace.address && bound_workspace_bytes(bound) > 0)
+        return INVALID("the binding has no workspace, but needs one of %zu bytes",
+                       bound_workspace_bytes(bound));
+
+    return bound_resolve(bound, binding, binding->workspace.address);
+}
+
+static dotrt_error *run(struct bound *bound, const dotrt_binding *binding, void *stream) {
+    TRY(bound_to_own_workspace(bound, binding));
+    struct execution execution = bound_execution(bound);
+    return execution_enqueue(&execution, stream);
+}
+
+dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream) {
+    REQUIRE(binding);
+    dotrt_binding own;
+    struct bound bound = {0};
+
+    TRY(binding_read(binding, 0, &own));
+    if (!own.executable)
+        return INVALID("a copy has no device of its own, so it can only be recorded");
+
+    dotrt_error *error = run(&bound, &own, stream);
+    bound_release(&bound);
+    return error;
+}

@@ -1,0 +1,149 @@
+/* The checks on a caller's buffers. */
+#include "runtime/executable/executable.h"
+
+#include <stdlib.h>
+
+static const char *const side_names[] = {"parameter", "result"};
+
+/* A stretch of memory that an execution uses. */
+struct stretch {
+    uintptr_t start, end;
+    bool written;
+    const char *kind;
+    size_t number;
+};
+
+static const dotrt_buffer *buffers_of(const dotrt_binding *binding, dotrt_side side) {
+    return side == DOTRT_PARAMETERS ? binding->parameters : binding->results;
+}
+
+dotrt_error *verify_buffer(dotrt_device *device, dotrt_buffer buffer, size_t bytes,
+                           size_t alignment) {
+    if (bytes == 0)
+        return NULL;
+
+    if (!buffer.address)
+        return INVALID("its address is NULL");
+    if (buffer.bytes < bytes)
+        return INVALID("it needs %zu bytes, but its buffer has %zu", bytes, buffer.bytes);
+    if ((uintptr_t)buffer.address % alignment != 0)
+        return INVALID("its address %p is not aligned to %zu bytes", buffer.address, alignment);
+
+    return device->backend->verify_memory ? device->backend->verify_memory(device, buffer.address)
+                                          : NULL;
+}
+
+static dotrt_error *verify_side(dotrt_device *device, const dotrt_program *program,
+                                const dotrt_binding *binding, dotrt_side side) {
+    const dotrt_buffer *buffers = buffers_of(binding, side);
+    size_t count = side == DOTRT_PARAMETERS ? binding->parameter_count : binding->result_count;
+    size_t expected = dotrt_program_port_count(program, side);
+
+    if (count != expected)
+        return INVALID("the program has %zu %ss, but the binding has %zu", expected,
+                       side_names[side], count);
+
+    for (size_t i = 0; i < count; i++) {
+        const dotrt_port *port = dotrt_program_port(program, side, i);
+        size_t bytes = dotrt_shape_bytes(&port->shape);
+
+        TRY_IN(verify_buffer(device, buffers[i], bytes, type_bytes(port->shape.type)),
+               "%s %zu ('%s', %s)", side_names[side], i, port->name,
+               shape_text(&port->shape).string);
+
+        if (port->alias >= 0 && bytes > 0 &&
+            buffers[i].address != binding->parameters[port->alias].address)
+            return INVALID(
+                "result %zu ('%s') aliases parameter %d, but its address is %p and not %p", i,
+                port->name, port->alias, buffers[i].address,
+                binding->parameters[port->alias].address);
+    }
+    return NULL;
+}
+
+/* An aliased result is the same memory as its parameter, which stands for both. */
+static size_t list_stretches(const dotrt_program *program, const dotrt_binding *binding,
+                             size_t workspace_bytes, struct stretch *stretches) {
+    size_t count = 0;
+
+    for (dotrt_side side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
+        for (int i = 0; i < program->ports[side].count; i++) {
+            const struct port *port = &program->ports[side].items[i];
+            uintptr_t start = (uintptr_t)buffers_of(binding, side)[i].address;
+            size_t bytes = dotrt_shape_bytes(&port->declared.shape);
+            bool written = side == DOTRT_RESULTS || port->overwritten;
+
+            if (bytes > 0 && port->declared.alias < 0)
+                stretches[count++] =
+                    (struct stretch){start, start + bytes, written, side_names[side], i};
+        }
+    }
+
+    uintptr_t start = (uintptr_t)binding->workspace.address;
+    if (start && workspace_bytes > 0)
+        stretches[count++] = (struct stretch){start, start + workspace_bytes, true, "workspace", 0};
+    return count;
+}
+
+static int compare_starts(const void *left, const void *right) {
+    const struct stretch *a = left, *b = right;
+    return (a->start > b->start) - (a->start < b->start);
+}
+
+static dotrt_error *find_overlap(struct stretch *stretches, size_t count) {
+    const struct stretch *furthest = NULL, *furthest_written = NULL;
+    qsort(stretches, count, sizeof *stretches, compare_starts);
+
+    for (const struct stretch *next = stretches; next < stretches + count; next++) {
+        const struct stretch *earlier = next->written ? furthest : furthest_written;
+        if (earlier && earlier->end > next->start)
+            return INVALID("%s %zu overlaps %s %zu, and one of them is written; a result may share "
+                           "only the buffer of a parameter that it is declared to alias",
+                           next->kind, next->number, earlier->kind, earlier->number);
+
+        if (!furthest || next->end > furthest->end)
+            furthest = next;
+        if (next->written)
+            furthest_written = next;
+    }
+    return NULL;
+}
+
+dotrt_error *verify_buffers(dotrt_device *device, const dotrt_program *program,
+                            const dotrt_binding *binding, size_t workspace_bytes) {
+    TRY(verify_side(device, program, binding, DOTRT_PARAMETERS));
+    TRY(verify_side(device, program, binding, DOTRT_RESULTS));
+    if (binding->workspace.address)
+        TRY_IN(verify_buffer(device, binding->workspace, workspace_bytes, ARENA_ALIGNMENT),
+               "the workspace");
+
+    struct stretch *stretches =
+        calloc(binding->parameter_count + binding->result_count + 1, sizeof *stretches);
+    if (!stretches)
+        return error_out_of_memory();
+
+    dotrt_error *error =
+        find_overlap(stretches, list_stretches(program, binding, workspace_bytes, stretches));
+    free(stretches);
+    return error;
+}
+
+static dotrt_error *verify_copy(dotrt_device *device, dotrt_buffer from, dotrt_buffer to) {
+    uintptr_t source = (uintptr_t)from.address, destination = (uintptr_t)to.address;
+    TRY_IN(verify_buffer(device, from, from.bytes, 1), "its source");
+    TRY_IN(verify_buffer(device, to, from.bytes, 1), "its destination");
+
+    if (source < destination + from.bytes && destination < source + from.bytes)
+        return INVALID("its source overlaps its destination");
+    return NULL;
+}
+
+dotrt_error *verify_copies(dotrt_device *device, const dotrt_binding *binding) {
+    if (binding->parameter_count != binding->result_count)
+        return INVALID("a copy has %zu sources, but %zu destinations", binding->parameter_count,
+                       binding->result_count);
+
+    for (size_t i = 0; i < binding->parameter_count; i++)
+        TRY_IN(verify_copy(device, binding->parameters[i], binding->results[i]), "copy %zu", i);
+    return NULL;
+}

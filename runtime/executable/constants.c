@@ -1,0 +1,101 @@
+#include "runtime/executable/constants.h"
+
+#include <string.h>
+
+#include "base/lock.h"
+#include "base/numbers.h"
+#include "ir/passes/passes.h"
+
+/* The constants of one plan that are not on the device yet. They go into one allocation. */
+struct upload {
+    struct arena *scratch;
+    struct table offsets; /* by key, in units of the alignment */
+    LIST(const struct buffer *) buffers;
+    int64_t bytes;
+};
+
+/* A small literal is known by its bits, and a large one by its place in the program. */
+static const char *key_of(struct arena *arena, const struct buffer *buffer) {
+    if (buffer->bytes > MAX_FOLDED_BYTES)
+        return arena_printf(arena, "at %p", buffer->literal);
+    return arena_printf(arena, "%s", digest_of(buffer->literal, (size_t)buffer->bytes).string);
+}
+
+static bool is_read(const struct buffer *buffer) {
+    return buffer->kind == BUFFER_CONSTANT && buffer->offset >= 0;
+}
+
+static int64_t offset_of(const struct upload *upload, const char *key) {
+    return (int64_t)table_find(&upload->offsets, key) * ARENA_ALIGNMENT;
+}
+
+static dotrt_error *upload_all(struct constants *constants, dotrt_device *device,
+                               const struct upload *upload) {
+    char *image = arena_allocate(upload->scratch, (size_t)upload->bytes, 1);
+    for (int i = 0; i < upload->buffers.count; i++) {
+        const struct buffer *buffer = upload->buffers.items[i];
+        memcpy(image + offset_of(upload, key_of(upload->scratch, buffer)), buffer->literal,
+               (size_t)buffer->bytes);
+    }
+
+    APPEND(&constants->arena, &constants->allocations, NULL);
+    void **memory = &constants->allocations.items[constants->allocations.count - 1];
+    TRY(dotrt_device_allocate(device, (size_t)upload->bytes, memory));
+    TRY(dotrt_device_write(device, *memory, image, (size_t)upload->bytes));
+
+    for (int i = 0; i < upload->buffers.count; i++) {
+        const char *key = key_of(&constants->arena, upload->buffers.items[i]);
+        APPEND(&constants->arena, &constants->addresses, (char *)*memory + offset_of(upload, key));
+        table_set(&constants->arena, &constants->known, key, constants->addresses.count - 1);
+    }
+    return NULL;
+}
+
+static dotrt_error *place_guarded(struct constants *constants, dotrt_device *device,
+                                  const dotrt_plan *plan, struct arena *scratch, char **addresses) {
+    ARENA_GUARD(scratch);
+    constants->arena.guard = scratch->guard;
+    struct upload upload = {.scratch = scratch};
+
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const struct buffer *buffer = plan_buffer(plan, i);
+        const char *key = is_read(buffer) ? key_of(scratch, buffer) : NULL;
+        if (!key || table_find(&constants->known, key) >= 0 || offset_of(&upload, key) >= 0)
+            continue;
+
+        table_set(scratch, &upload.offsets, key, (int)(upload.bytes / ARENA_ALIGNMENT));
+        APPEND(scratch, &upload.buffers, buffer);
+        upload.bytes += round_up(buffer->bytes, ARENA_ALIGNMENT);
+    }
+
+    if (upload.bytes > 0)
+        TRY_IN(upload_all(constants, device, &upload), "uploading the constants");
+
+    for (int i = 0; addresses && i < plan->buffers.count; i++) {
+        const struct buffer *buffer = plan_buffer(plan, i);
+        if (is_read(buffer))
+            addresses[i] =
+                constants->addresses.items[table_find(&constants->known, key_of(scratch, buffer))];
+    }
+    return NULL;
+}
+
+dotrt_error *constants_place(struct constants *constants, dotrt_device *device,
+                             const dotrt_plan *plan, char **addresses) {
+    struct arena scratch = {0};
+
+    lock_acquire(&constants->lock);
+    dotrt_error *error = place_guarded(constants, device, plan, &scratch, addresses);
+    lock_release(&constants->lock);
+
+    arena_release(&scratch);
+    return error;
+}
+
+void constants_release(struct constants *constants, dotrt_device *device) {
+    for (int i = 0; i < constants->allocations.count; i++)
+        dotrt_device_free(device, constants->allocations.items[i]);
+
+    arena_release(&constants->arena);
+    pthread_mutex_destroy(&constants->lock);
+}

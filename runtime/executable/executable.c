@@ -1,0 +1,102 @@
+#include "runtime/executable/executable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    DEFAULT_CACHED_SIZES = 32
+};
+
+static dotrt_error *make_ready(dotrt_executable *executable,
+                               const dotrt_executable_options *options) {
+    dotrt_device *device = executable->device;
+
+    executable->variant_limit =
+        options->cached_sizes ? options->cached_sizes : DEFAULT_CACHED_SIZES;
+    executable->variants = calloc(executable->variant_limit, sizeof(struct variant *));
+    if (!executable->variants)
+        return error_out_of_memory();
+
+    TRY(custom_targets_read(executable->plan, options, &executable->targets));
+    TRY(device->backend->open_store(device, &executable->store));
+    executable->store->saved = program_saved(executable->plan->program);
+
+    if (executable->plan->notice)
+        device_log(device, DOTRT_LOG_WARNING, "%s", executable->plan->notice);
+    return variants_begin(executable);
+}
+
+dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
+                                     const dotrt_executable_options *given,
+                                     dotrt_executable **executable) {
+    REQUIRE(executable);
+    *executable = NULL;
+    REQUIRE(plan);
+    REQUIRE(device);
+
+    dotrt_executable_options options;
+    TRY(options_read(&options, sizeof options, given, "dotrt_executable_options"));
+    if (strcmp(plan->target.name, device->target.name) != 0)
+        return INVALID("the plan was made for %s, and cannot run on %s", plan->target.name,
+                       device->name);
+
+    dotrt_executable *made = malloc(sizeof *made);
+    if (!made)
+        return error_out_of_memory();
+
+    *made = (dotrt_executable){.plan = plan,
+                               .device = device,
+                               .constants.lock = PTHREAD_MUTEX_INITIALIZER,
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
+    references_add(&plan->references);
+    references_add(&device->references);
+
+    dotrt_error *error =
+        links_open(&made->links, plan, device, &options, make_ready(made, &options));
+    if (error) {
+        dotrt_executable_release(made);
+        return error_wrap(error, "preparing '%s' for %s", plan->program->name, device->name);
+    }
+
+    *executable = made;
+    return NULL;
+}
+
+dotrt_error *executable_create_like(const dotrt_executable *like, dotrt_plan *plan,
+                                    dotrt_executable **executable) {
+    dotrt_executable_options options = {sizeof options, like->targets.items, like->targets.count,
+                                        like->variant_limit,
+                                        .communicator = like->links.communicator};
+    return dotrt_executable_create(plan, like->device, &options, executable);
+}
+
+const dotrt_plan *dotrt_executable_plan(const dotrt_executable *executable) {
+    return executable->plan;
+}
+
+size_t dotrt_executable_workspace_bytes(const dotrt_executable *executable) {
+    return executable->workspace_bytes;
+}
+
+void dotrt_executable_release(dotrt_executable *executable) {
+    if (!executable || !references_drop(&executable->references))
+        return;
+
+    if (executable->plan->options.constant_count > 0)
+        weights_forget(executable->device, executable);
+    for (size_t i = 0; i < executable->variant_count; i++)
+        variant_release(executable->variants[i]);
+    variant_release(executable->usual);
+
+    if (executable->store)
+        executable->device->backend->close_store(executable->store);
+    constants_release(&executable->constants, executable->device);
+    custom_targets_release(&executable->targets);
+    links_release(&executable->links, executable->device);
+
+    dotrt_device_release(executable->device);
+    dotrt_plan_release(executable->plan);
+    pthread_mutex_destroy(&executable->lock);
+    free(executable->variants);
+    free(executable);
+}

@@ -1,0 +1,356 @@
+/* Plans for a device, and what they take from a saved plan or leave in one. */
+#include "runtime/executable/executable.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/output.h"
+#include "ir/formats/json_format.h"
+#include "ir/formats/saved.h"
+
+static const char tuning_prefix[] = "tuning ";
+
+static const char *machine_of(struct arena *arena, const dotrt_device *device) {
+    return arena_printf(arena, "%s, under dotrt %s", device->tuning->machine, dotrt_version());
+}
+
+/* ---- Saving ---------------------------------------------------------------------------------- */
+
+static void put_number(struct arena *arena, struct records *records, const char *key,
+                       uint64_t number) {
+    if (number > 0)
+        records_put_string(arena, records, key, arena_printf(arena, "%" PRIu64, number));
+}
+
+static void put_options(struct arena *arena, struct records *records, const dotrt_plan *plan) {
+    const dotrt_plan_options *options = &plan->options;
+    struct text constants = {.arena = arena};
+
+    records_put_string(arena, records, "target", plan->target.name);
+    if (options->solver)
+        records_put_string(arena, records, "solver", options->solver);
+    if (options->disable_passes)
+        records_put_string(arena, records, "disable_passes", options->disable_passes);
+
+    put_number(arena, records, "products", plan->effects.counts[EFFECT_PRODUCT]);
+    put_number(arena, records, "max_branches", options->max_branches);
+    put_number(arena, records, "allow_tf32", options->allow_tf32);
+    put_number(arena, records, "allow_fast_fp8", options->allow_fast_fp8);
+    put_number(arena, records, "allow_atomics", options->allow_atomics);
+    put_number(arena, records, "reassociate", options->reassociate);
+    put_number(arena, records, "max_workspace_bytes", options->max_workspace_bytes);
+
+    for (size_t i = 0; i < options->constant_count; i++)
+        text_printf(&constants, "%s%d", i > 0 ? " " : "", options->constants[i]);
+    if (options->constant_count > 0)
+        records_put_string(arena, records, "constants", constants.bytes);
+}
+
+static dotrt_error *describe_guarded(struct arena *arena, const dotrt_executable *executable,
+                                     struct records *records) {
+    ARENA_GUARD(arena);
+    const dotrt_plan *plan = executable->plan;
+    struct text program = {.arena = arena};
+
+    json_write(&program, plan->program);
+    records_put_string(arena, records, "machine", machine_of(arena, executable->device));
+    put_options(arena, records, plan);
+    records_put(arena, records, SAVED_PROGRAM, program.bytes, program.length);
+    return plan->tuning ? tuning_export(plan->tuning, arena, records, tuning_prefix) : NULL;
+}
+
+static dotrt_error *write_guarded(struct arena *arena, const struct records *records,
+                                  const char *path) {
+    ARENA_GUARD(arena);
+    struct text file = {.arena = arena};
+    records_write(&file, SAVED_FORMAT, records);
+
+    if (file.length > MAX_TEXT_BYTES)
+        return UNSUPPORTED("%s: the plan would be larger than the limit of %d MiB; pass large "
+                           "constants as parameters",
+                           path, MAX_TEXT_BYTES >> 20);
+    return output_write_file(path, file.bytes, file.length);
+}
+
+dotrt_error *dotrt_executable_save(dotrt_executable *executable, const char *path) {
+    REQUIRE(executable);
+    REQUIRE(path);
+
+    const struct backend *backend = executable->device->backend;
+    struct arena arena = {0};
+    struct records records = {0};
+
+    dotrt_error *error = describe_guarded(&arena, executable, &records);
+    if (!error && backend->save_store)
+        error = backend->save_store(executable->store, &arena, &records);
+    if (!error)
+        error = write_guarded(&arena, &records, path);
+
+    arena_release(&arena);
+    return error;
+}
+
+/* ---- Planning -------------------------------------------------------------------------------- */
+
+/* Owns what it makes, so that all can be freed after a jump to the guard. */
+struct planning {
+    dotrt_program *program;
+    const dotrt_device *device;
+    struct target target;
+    dotrt_plan_options options;
+
+    struct arena arena;
+    struct tuning *tuning;
+    dotrt_plan *plan;
+};
+
+static dotrt_error *read_number(const char *key, const char **text, uint64_t most,
+                                uint64_t *number) {
+    size_t digits = strspn(*text, "0123456789");
+    *number = strtoull(*text, NULL, 10);
+
+    if (digits == 0 || *number > most || ((*text)[digits] != '\0' && (*text)[digits] != ' '))
+        return INVALID("the saved plan's %s has '%.40s' for a number", key, *text);
+    *text += digits + ((*text)[digits] == ' ');
+    return NULL;
+}
+
+static dotrt_error *restore_number(const struct records *saved, const char *key, uint32_t *field) {
+    const char *text = records_string(saved, key);
+    uint64_t number = *field;
+
+    if (text && number == 0)
+        TRY(read_number(key, &text, UINT32_MAX, &number));
+    *field = (uint32_t)number;
+    return NULL;
+}
+
+static dotrt_error *restore_constants(struct planning *planning, const char *text) {
+    LIST(int32_t) constants = {0};
+
+    for (uint64_t number; *text;) {
+        TRY(read_number("constants", &text, INT32_MAX, &number));
+        APPEND(&planning->arena, &constants, (int32_t)number);
+    }
+
+    planning->options.constants = constants.items;
+    planning->options.constant_count = (size_t)constants.count;
+    return NULL;
+}
+
+/* A solver and a limit on memory were chosen for one back end, and do not pass to another. */
+static dotrt_error *restore_options(struct planning *planning) {
+    const struct records *saved = program_saved(planning->program);
+    dotrt_plan_options *options = &planning->options;
+    const char *target = records_string(saved, "target");
+    const char *limit = records_string(saved, "max_workspace_bytes");
+    const char *constants = records_string(saved, "constants");
+    bool is_same_target = target && strcmp(target, planning->target.name) == 0;
+
+    if (!options->solver && is_same_target)
+        options->solver = records_string(saved, "solver");
+    if (!options->disable_passes || !*options->disable_passes)
+        options->disable_passes = records_string(saved, "disable_passes");
+    if (options->constant_count == 0 && constants)
+        TRY(restore_constants(planning, constants));
+
+    if (options->max_workspace_bytes == 0 && limit && is_same_target) {
+        uint64_t bytes;
+        TRY(read_number("max_workspace_bytes", &limit, SIZE_MAX, &bytes));
+        options->max_workspace_bytes = bytes;
+    }
+
+    TRY(restore_number(saved, "max_branches", &options->max_branches));
+    TRY(restore_number(saved, "allow_tf32", &options->allow_tf32));
+    TRY(restore_number(saved, "allow_fast_fp8", &options->allow_fast_fp8));
+    TRY(restore_number(saved, "allow_atomics", &options->allow_atomics));
+    return restore_number(saved, "reassociate", &options->reassociate);
+}
+
+static bool has_tuning(const struct records *saved) {
+    for (int i = 0; i < saved->list.count; i++) {
+        if (strncmp(saved->list.items[i].key, tuning_prefix, strlen(tuning_prefix)) == 0)
+            return true;
+    }
+    return false;
+}
+
+dotrt_error *import_saved_tuning(struct tuning *tuning, const dotrt_program *program) {
+    return tuning_import(tuning, program_saved(program), tuning_prefix);
+}
+
+static dotrt_error *gather_tuning(struct planning *planning) {
+    const struct records *saved = program_saved(planning->program);
+    struct tuning *known = planning->device->tuning;
+    if (!planning->options.use_tuning && !has_tuning(saved))
+        return NULL;
+
+    TRY(tuning_create(known->machine, planning->options.use_tuning ? known : NULL,
+                      &planning->tuning));
+    return import_saved_tuning(planning->tuning, planning->program);
+}
+
+static void compare_machines(struct planning *planning) {
+    const char *saved_on = records_string(program_saved(planning->program), "machine");
+    const char *here = machine_of(&planning->arena, planning->device);
+    dotrt_plan *plan = planning->plan;
+
+    plan->arena.guard = planning->arena.guard;
+    if (saved_on && strcmp(saved_on, here) != 0)
+        plan->notice =
+            arena_printf(&plan->arena, "'%s' was saved for %.400s, so it is prepared again for %s",
+                         plan->program->name, saved_on, here);
+}
+
+static bool brings_its_products(struct planning *planning) {
+    const struct records *saved = program_saved(planning->program);
+    const char *saved_on = records_string(saved, "machine");
+
+    return saved_on && records_string(saved, "products") &&
+           strcmp(saved_on, machine_of(&planning->arena, planning->device)) == 0;
+}
+
+static dotrt_error *plan_guarded(struct planning *planning) {
+    ARENA_GUARD(&planning->arena);
+    TRY(restore_options(planning));
+    if (planning->device) {
+        planning->target.lacks_compiler &= !brings_its_products(planning);
+        TRY(gather_tuning(planning));
+    }
+
+    TRY(plan_compile(planning->program, &planning->target, &planning->options, planning->tuning,
+                     &planning->plan));
+    if (planning->device)
+        compare_machines(planning);
+    return NULL;
+}
+
+static dotrt_error *find_target(const dotrt_device *device, const char *name,
+                                struct target *target) {
+    if (device)
+        *target = device->target;
+    else if (!name || strcmp(name, "cpu") == 0)
+        cpu_target(target);
+    else if (names_cuda(name, &(int){0}))
+        cuda_target(target);
+    else
+        return INVALID("there is no target '%s'; the choices are cpu and cuda", name);
+    return NULL;
+}
+
+dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *device,
+                               const dotrt_plan_options *given, dotrt_plan **plan) {
+    REQUIRE(plan);
+    *plan = NULL;
+    REQUIRE(program);
+
+    struct planning planning = {program, .device = device};
+    TRY(options_read(&planning.options, sizeof planning.options, given, "dotrt_plan_options"));
+    if (planning.options.link_bandwidth != 0 &&
+        !(planning.options.link_bandwidth >= 1 && planning.options.link_bandwidth < INFINITY))
+        return INVALID("link_bandwidth is %g bytes a second", planning.options.link_bandwidth);
+    TRY(find_target(device, planning.options.target, &planning.target));
+
+    dotrt_error *error = plan_guarded(&planning);
+    tuning_release(planning.tuning);
+    arena_release(&planning.arena);
+
+    if (error)
+        dotrt_plan_release(planning.plan);
+    else
+        *plan = planning.plan;
+    return error;
+}
+
+const char *dotrt_plan_notice(const dotrt_plan *plan) {
+    return plan->notice;
+}
+
+/* ---- Other sizes ----------------------------------------------------------------------------- */
+
+struct foresight {
+    const dotrt_plan *general;
+    int64_t arena_bytes; /* the most so far */
+};
+
+/* A program need not hold at every size. */
+static dotrt_error *foresee_arena(void *context, const int64_t *sizes) {
+    struct foresight *foresight = context;
+    dotrt_plan *plan;
+
+    dotrt_error *error = plan_resize(foresight->general, sizes, false, &plan);
+    if (dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY)
+        return error;
+
+    if (!error) {
+        foresight->arena_bytes = max64(foresight->arena_bytes, plan->arena_bytes);
+        dotrt_plan_release(plan);
+    }
+    dotrt_error_free(error);
+    return NULL;
+}
+
+/* Whether an executable, which sizes its arena by rehearsals, would have room for the plan. */
+static dotrt_error *foresee_room(const dotrt_plan *general, const dotrt_plan *sized, bool *fits) {
+    struct foresight foresight = {general, general->arena_bytes};
+    *fits = plan_fits_arena(sized, general->arena_bytes);
+    if (*fits)
+        return NULL;
+
+    TRY(for_each_rehearsal(general->program, foresee_arena, &foresight));
+    *fits = plan_fits_arena(sized, arena_with_headroom(foresight.arena_bytes));
+    return NULL;
+}
+
+static dotrt_error *ask_an_executable(dotrt_plan *general, dotrt_device *device,
+                                      const int64_t *sizes, dotrt_plan **sized) {
+    dotrt_executable *executable;
+    struct variant *variant = NULL;
+    TRY(dotrt_executable_create(general, device, NULL, &executable));
+
+    dotrt_error *error = variant_for_sizes(executable, sizes, &variant);
+    if (!error) {
+        *sized = variant->plan;
+        references_add(&variant->plan->references);
+    }
+
+    variant_release(variant);
+    dotrt_executable_release(executable);
+    return error;
+}
+
+dotrt_error *dotrt_plan_specialize(const dotrt_plan *plan, dotrt_device *device,
+                                   const dotrt_size *sizes, size_t size_count, dotrt_plan **sized) {
+    REQUIRE(sized);
+    *sized = NULL;
+    REQUIRE(plan);
+
+    dotrt_plan *general = (dotrt_plan *)plan, *made; /* only its count of references changes */
+    int64_t values[MAX_DIMENSIONS];
+    bool is_at_bounds = true, fits;
+    TRY(program_read_sizes(plan->program, sizes, size_count, values));
+
+    for (int i = 0; i < plan->program->dimensions.count; i++)
+        is_at_bounds &= values[i] == plan->program->dimensions.items[i].value;
+    if (is_at_bounds) {
+        references_add(&general->references);
+        *sized = general;
+        return NULL;
+    }
+
+    TRY(plan_resize(plan, values, false, &made));
+    dotrt_error *error = foresee_room(plan, made, &fits);
+    if (!error && fits) {
+        *sized = made;
+        return NULL;
+    }
+    dotrt_plan_release(made);
+    TRY(error);
+
+    /* A tuned plan may take the libraries' workspace too, which only the device can tell. */
+    return plan->tuning && device ? ask_an_executable(general, device, values, sized)
+                                  : plan_resize(plan, values, true, sized);
+}

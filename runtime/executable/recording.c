@@ -1,0 +1,235 @@
+#include "runtime/executable/recording.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_KEY_WORDS = 1 << 24
+};
+
+struct workspace {
+    struct workspace *smaller;
+    dotrt_buffer buffer;
+};
+
+/* ---- Keys ------------------------------------------------------------------------------------ */
+
+static dotrt_error *reserve(struct key *key, size_t more) {
+    if (more > MAX_KEY_WORDS || key->count + more > MAX_KEY_WORDS)
+        return UNSUPPORTED("there are too many buffers to record");
+    if (key->count + more <= key->capacity)
+        return NULL;
+
+    uint64_t *words = realloc(key->words, 2 * (key->count + more) * sizeof *words);
+    if (!words)
+        return error_out_of_memory();
+
+    key->words = words;
+    key->capacity = 2 * (key->count + more);
+    return NULL;
+}
+
+static dotrt_error *add_buffers(struct key *key, const dotrt_buffer *buffers, size_t count) {
+    TRY(reserve(key, count < MAX_KEY_WORDS ? 2 * count + 1 : SIZE_MAX));
+    key->words[key->count++] = count;
+
+    for (size_t i = 0; i < count; i++) {
+        key->words[key->count++] = (uintptr_t)buffers[i].address;
+        key->words[key->count++] = buffers[i].bytes;
+    }
+    return NULL;
+}
+
+static dotrt_error *add_to_key(struct key *key, const dotrt_binding *bindings, size_t index) {
+    dotrt_binding binding = {0};
+    int64_t sizes[MAX_DIMENSIONS];
+    TRY(binding_read(bindings, index, &binding));
+
+    const dotrt_program *program = binding.executable ? binding.executable->plan->program : NULL;
+    int size_count = program ? program->dimensions.count : 0;
+    if (program)
+        TRY(program_read_sizes(program, binding.sizes, binding.size_count, sizes));
+
+    TRY(reserve(key, (size_t)size_count + 2));
+    key->words[key->count++] = (uintptr_t)binding.executable;
+    key->words[key->count++] = (uintptr_t)binding.weights;
+    for (int i = 0; i < size_count; i++)
+        key->words[key->count++] = (uint64_t)sizes[i];
+
+    TRY(add_buffers(key, binding.parameters, binding.parameter_count));
+    TRY(add_buffers(key, binding.results, binding.result_count));
+    return add_buffers(key, &binding.workspace, 1);
+}
+
+dotrt_error *key_write(struct key *key, const dotrt_binding *bindings, size_t count) {
+    key->count = 0;
+    if (count == 0)
+        return INVALID("there are no bindings to record");
+
+    for (size_t i = 0; i < count; i++)
+        TRY_IN(add_to_key(key, bindings, i), "binding %zu", i);
+    return NULL;
+}
+
+bool key_equal(const struct key *a, const struct key *b) {
+    return a->count == b->count && memcmp(a->words, b->words, a->count * sizeof *a->words) == 0;
+}
+
+/* ---- Workspaces ------------------------------------------------------------------------------ */
+
+dotrt_error *workspaces_grow(struct workspaces *workspaces, dotrt_device *device, size_t bytes) {
+    if (bytes <= workspaces_largest(workspaces).bytes)
+        return NULL;
+
+    struct workspace *larger = malloc(sizeof *larger);
+    if (!larger)
+        return error_out_of_memory();
+
+    *larger = (struct workspace){workspaces->largest, .buffer.bytes = bytes};
+    dotrt_error *error = dotrt_device_allocate(device, bytes, &larger->buffer.address);
+    if (error) {
+        free(larger);
+        return error_wrap(error, "allocating the workspace");
+    }
+
+    workspaces->largest = larger;
+    return NULL;
+}
+
+dotrt_buffer workspaces_largest(const struct workspaces *workspaces) {
+    return workspaces->largest ? workspaces->largest->buffer : (dotrt_buffer){0};
+}
+
+void workspaces_release(struct workspaces *workspaces, dotrt_device *device) {
+    while (workspaces->largest) {
+        struct workspace *workspace = workspaces->largest;
+        workspaces->largest = workspace->smaller;
+
+        dotrt_device_free(device, workspace->buffer.address);
+        free(workspace);
+    }
+}
+
+/* ---- Recordings ------------------------------------------------------------------------------ */
+
+/* What the bindings add up to. */
+struct totals {
+    size_t commands;
+    size_t workspace_bytes; /* the most that one without its own needs */
+};
+
+static dotrt_error *check_binding(struct recording *recording, const dotrt_binding *bindings,
+                                  size_t index, struct totals *totals) {
+    struct bound *bound = &recording->bounds[index];
+    dotrt_binding binding;
+    TRY(binding_read(bindings, index, &binding));
+
+    if (binding.action == DOTRT_COPY) {
+        totals->commands += binding.parameter_count;
+        return verify_copies(recording->device, &binding);
+    }
+
+    if (binding.executable->device != recording->device)
+        return INVALID("its executable belongs to another dotrt_device than the commands do");
+    bound->commands = recording->owner;
+    TRY(bound_begin(bound, &binding));
+
+    totals->commands++;
+    if (!binding.workspace.address && bound_workspace_bytes(bound) > totals->workspace_bytes)
+        totals->workspace_bytes = bound_workspace_bytes(bound);
+    return NULL;
+}
+
+static dotrt_error *add_commands(struct recording *recording, const dotrt_binding *bindings,
+                                 size_t index, void *own_workspace) {
+    struct bound *bound = &recording->bounds[index];
+    dotrt_binding binding;
+    TRY(binding_read(bindings, index, &binding));
+
+    if (binding.action == DOTRT_EXECUTE) {
+        TRY(bound_resolve(bound, &binding,
+                          binding.workspace.address ? binding.workspace.address : own_workspace));
+        recording->commands[recording->command_count++].execution = bound_execution(bound);
+        return NULL;
+    }
+
+    for (size_t i = 0; i < binding.parameter_count; i++) {
+        dotrt_buffer from = binding.parameters[i];
+        if (from.bytes > 0)
+            recording->commands[recording->command_count++].copy =
+                (struct copy){binding.results[i].address, from.address, from.bytes};
+    }
+    return NULL;
+}
+
+static dotrt_error *record(struct recording *recording, struct workspaces *workspaces,
+                           const struct key *key, const dotrt_binding *bindings, size_t count) {
+    dotrt_device *device = recording->device;
+    struct totals totals = {0};
+
+    recording->key = (struct key){calloc(key->count, sizeof *key->words), key->count, key->count};
+    recording->bounds = calloc(count, sizeof *recording->bounds);
+    if (!recording->key.words || !recording->bounds)
+        return error_out_of_memory();
+
+    memcpy(recording->key.words, key->words, key->count * sizeof *key->words);
+    recording->binding_count = count;
+    for (size_t i = 0; i < count; i++)
+        TRY_IN(check_binding(recording, bindings, i, &totals), "binding %zu", i);
+
+    TRY(workspaces_grow(workspaces, device, totals.workspace_bytes));
+    recording->commands = calloc(totals.commands + 1, sizeof *recording->commands);
+    if (!recording->commands)
+        return error_out_of_memory();
+
+    for (size_t i = 0; i < count; i++)
+        TRY_IN(add_commands(recording, bindings, i, workspaces_largest(workspaces).address),
+               "binding %zu", i);
+
+    if (device->backend->graphs)
+        TRY_IN(device->backend->graphs->capture(device, recording->commands,
+                                                recording->command_count, &recording->graph),
+               "recording the graph");
+    return NULL;
+}
+
+dotrt_error *recording_create(const dotrt_commands *owner, dotrt_device *device,
+                              struct workspaces *workspaces, const struct key *key,
+                              const dotrt_binding *bindings, size_t count,
+                              struct recording **recording) {
+    *recording = calloc(1, sizeof **recording);
+    if (!*recording)
+        return error_out_of_memory();
+
+    (*recording)->owner = owner;
+    (*recording)->device = device;
+    dotrt_error *error = record(*recording, workspaces, key, bindings, count);
+    if (error)
+        recording_release(*recording);
+    return error;
+}
+
+dotrt_error *recording_launch(const struct recording *recording, void *stream) {
+    dotrt_device *device = recording->device;
+    if (recording->graph && !device->diagnostics)
+        return device->backend->graphs->launch(recording->graph, stream);
+
+    for (int i = 0; i < recording->command_count; i++) {
+        const struct command *command = &recording->commands[i];
+        TRY(command->execution.prepared ? execution_enqueue(&command->execution, stream)
+                                        : device->backend->copy(device, &command->copy, stream));
+    }
+    return NULL;
+}
+
+void recording_release(struct recording *recording) {
+    if (recording->graph)
+        recording->device->backend->graphs->release(recording->graph);
+    for (size_t i = 0; i < recording->binding_count; i++)
+        bound_release(&recording->bounds[i]);
+
+    free(recording->bounds);
+    free(recording->commands);
+    free(recording->key.words);
+    free(recording);
+}

@@ -1,0 +1,376 @@
+/* The variants of an executable: one for each recent set of sizes, and of buffers that are less
+ * aligned than planned. They are made outside the lock, so a new one never delays a thread that
+ * uses a known one. */
+#include "runtime/executable/executable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/lock.h"
+#include "base/numbers.h"
+
+static int dimension_count(const dotrt_executable *executable) {
+    return executable->plan->program->dimensions.count;
+}
+
+static int parameter_count(const dotrt_executable *executable) {
+    return executable->plan->program->ports[DOTRT_PARAMETERS].count;
+}
+
+static size_t key_length(const dotrt_executable *executable) {
+    return (size_t)dimension_count(executable) + parameter_count(executable) +
+           executable->plan->program->ports[DOTRT_RESULTS].count;
+}
+
+/* The key for aligned buffers, which the caller frees; NULL if there is no memory. */
+static int64_t *new_key(const dotrt_executable *executable, const int64_t *sizes) {
+    int64_t *key = malloc(key_length(executable) * sizeof *key);
+    for (size_t i = 0; key && i < key_length(executable); i++)
+        key[i] = i < (size_t)dimension_count(executable) ? sizes[i] : PORT_ALIGNMENT;
+    return key;
+}
+
+void variant_release(struct variant *variant) {
+    if (!variant || !references_drop(&variant->references))
+        return;
+
+    if (variant->prepared)
+        variant->prepared->device->backend->release_prepared(variant->prepared);
+
+    dotrt_plan_release(variant->plan);
+    free(variant->constants);
+    free(variant->key);
+    free(variant);
+}
+
+static struct variant *variant_retain(struct variant *variant) {
+    references_add(&variant->references);
+    return variant;
+}
+
+/* ---- Preparing ------------------------------------------------------------------------------- */
+
+static void list_alignments(const dotrt_executable *executable, const struct variant *variant,
+                            int *alignments) {
+    const int64_t *of_ports = variant->key + dimension_count(executable);
+
+    for (int i = 0; i < variant->plan->buffers.count; i++) {
+        const struct buffer *host = plan_buffer(variant->plan, plan_buffer(variant->plan, i)->host);
+
+        if (host->kind == BUFFER_PARAMETER)
+            alignments[i] = (int)of_ports[host->port];
+        else if (host->kind == BUFFER_RESULT)
+            alignments[i] = (int)of_ports[parameter_count(executable) + host->port];
+        else
+            alignments[i] = ARENA_ALIGNMENT;
+    }
+}
+
+enum purpose {
+    FOR_RUNNING,
+    FOR_REHEARSAL,
+    FOR_TRIAL,
+};
+
+/* The libraries get what the arena leaves: of the workspace once that is announced, and before that
+ * of the limit. A trial leads to a new executable, but one with named dimensions would announce no
+ * more for it. */
+static size_t room_beside(const dotrt_executable *executable, const dotrt_plan *plan,
+                          enum purpose purpose) {
+    size_t whole = plan->options.max_workspace_bytes ? plan->options.max_workspace_bytes : SIZE_MAX;
+    if (executable->usual && (purpose != FOR_TRIAL || plan->is_sized))
+        whole = executable->workspace_bytes;
+
+    size_t arena = (size_t)plan->arena_bytes;
+    return whole > arena ? (whole - arena) / ARENA_ALIGNMENT * ARENA_ALIGNMENT : 0;
+}
+
+static dotrt_error *prepare(dotrt_executable *executable, struct variant *variant,
+                            enum purpose purpose) {
+    const dotrt_plan *plan = variant->plan;
+    variant->constants = calloc(plan->buffers.count, sizeof *variant->constants);
+    int *alignments = calloc(plan->buffers.count, sizeof *alignments);
+
+    dotrt_error *error =
+        variant->key && variant->constants && alignments
+            ? constants_place(&executable->constants, executable->device, plan, variant->constants)
+            : error_out_of_memory();
+
+    if (!error) {
+        struct conditions conditions = {plan, alignments, room_beside(executable, plan, purpose),
+                                        variant->is_rehearsal};
+        list_alignments(executable, variant, alignments);
+        error = executable->device->backend->prepare(executable->store, &conditions,
+                                                     &variant->prepared);
+    }
+    free(alignments);
+    TRY(error);
+
+    variant->workspace_bytes = (size_t)plan->arena_bytes;
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        size_t *bytes = &variant->prepared->workspace_bytes[branch];
+        *bytes = (size_t)round_up((int64_t)*bytes, ARENA_ALIGNMENT);
+        variant->workspace_bytes += *bytes;
+    }
+
+    if (purpose == FOR_TRIAL && plan->is_sized &&
+        variant->workspace_bytes > executable->workspace_bytes)
+        return error_new(DOTRT_OUT_OF_MEMORY, "it needs more workspace than the other sizes do");
+    return NULL;
+}
+
+/* Takes the plan's reference and the key, which may be NULL for want of memory. */
+static dotrt_error *make_variant(dotrt_executable *executable, dotrt_plan *plan, int64_t *key,
+                                 enum purpose purpose, struct variant **made) {
+    struct variant *variant = calloc(1, sizeof *variant);
+    if (!variant) {
+        dotrt_plan_release(plan);
+        free(key);
+        return error_out_of_memory();
+    }
+
+    variant->plan = plan;
+    variant->key = key;
+    variant->is_rehearsal = purpose == FOR_REHEARSAL;
+
+    dotrt_error *error = prepare(executable, variant, purpose);
+    if (error)
+        variant_release(variant);
+    else
+        *made = variant;
+    return error;
+}
+
+dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,
+                               const struct variant *like, struct variant **variant) {
+    int64_t *key = new_key(executable, like->key);
+    if (key)
+        memcpy(key, like->key, key_length(executable) * sizeof *key);
+    return make_variant(executable, plan, key, FOR_TRIAL, variant);
+}
+
+/* ---- The cache ------------------------------------------------------------------------------- */
+
+static struct variant *recall(dotrt_executable *executable, const int64_t *key) {
+    struct variant *found = NULL;
+    lock_acquire(&executable->lock);
+
+    for (size_t i = 0; !found && i < executable->variant_count; i++) {
+        struct variant *next = executable->variants[i];
+        if (!next->is_rehearsal &&
+            memcmp(next->key, key, key_length(executable) * sizeof *key) == 0) {
+            found = variant_retain(next);
+            found->last_use = ++executable->uses;
+        }
+    }
+
+    lock_release(&executable->lock);
+    return found;
+}
+
+static void remember(dotrt_executable *executable, struct variant *variant) {
+    struct variant **variants = executable->variants, *evicted = NULL;
+    lock_acquire(&executable->lock);
+
+    size_t place = executable->variant_count;
+    if (place == executable->variant_limit) {
+        place = 0;
+        for (size_t i = 1; i < executable->variant_count; i++) {
+            if (variants[i]->last_use < variants[place]->last_use)
+                place = i;
+        }
+        evicted = variants[place];
+    } else {
+        executable->variant_count++;
+    }
+
+    variants[place] = variant_retain(variant);
+    variant->last_use = ++executable->uses;
+
+    lock_release(&executable->lock);
+    variant_release(evicted);
+}
+
+/* Frees the memory of one rehearsal, if any is left. */
+static void forget_a_rehearsal(dotrt_executable *executable) {
+    struct variant *forgotten = NULL;
+    lock_acquire(&executable->lock);
+
+    for (size_t i = 0; !forgotten && i < executable->variant_count; i++) {
+        if (executable->variants[i]->is_rehearsal) {
+            forgotten = executable->variants[i];
+            executable->variants[i] = executable->variants[--executable->variant_count];
+        }
+    }
+
+    lock_release(&executable->lock);
+    variant_release(forgotten);
+}
+
+/* ---- The first variant, and the size of the workspace ---------------------------------------- */
+
+struct needs {
+    dotrt_executable *executable;
+    size_t arena_bytes, library_bytes; /* the most of each so far */
+};
+
+static void note_needs(struct needs *needs, const struct variant *variant) {
+    size_t arena = (size_t)variant->plan->arena_bytes, library = variant->workspace_bytes - arena;
+
+    needs->arena_bytes = arena > needs->arena_bytes ? arena : needs->arena_bytes;
+    needs->library_bytes = library > needs->library_bytes ? library : needs->library_bytes;
+}
+
+/* A program need not hold at every size. One that is bound to such a size is refused then. */
+static dotrt_error *rehearse(void *context, const int64_t *sizes) {
+    struct needs *needs = context;
+    dotrt_executable *executable = needs->executable;
+    struct variant *variant = NULL;
+    dotrt_plan *plan;
+
+    dotrt_error *error = plan_resize(executable->plan, sizes, false, &plan);
+    if (error && dotrt_error_code(error) != DOTRT_OUT_OF_MEMORY) {
+        dotrt_error_free(error);
+        return NULL;
+    }
+
+    TRY(error);
+    TRY(make_variant(executable, plan, new_key(executable, sizes), FOR_REHEARSAL, &variant));
+    note_needs(needs, variant);
+
+    /* It holds a place in the cache and its memory, so that the first sizes to come do not wait for
+     * fresh pages. */
+    remember(executable, variant);
+    variant_release(variant);
+    return NULL;
+}
+
+/* A size between two rehearsed ones may lay its arena out a little worse than either. */
+int64_t arena_with_headroom(int64_t rehearsed_bytes) {
+    return rehearsed_bytes + round_up(rehearsed_bytes / 8, ARENA_ALIGNMENT);
+}
+
+/* A plan with neither branches nor tuning has nothing to give up. */
+bool plan_fits_arena(const dotrt_plan *plan, int64_t arena_bytes) {
+    return (plan->branch_count == 1 && !plan->tuning) || plan->arena_bytes <= arena_bytes;
+}
+
+dotrt_error *variants_begin(dotrt_executable *executable) {
+    dotrt_plan *plan = executable->plan;
+    struct needs needs = {.executable = executable};
+    int64_t bounds[MAX_DIMENSIONS] = {0};
+
+    for (int i = 0; i < dimension_count(executable); i++)
+        bounds[i] = plan->program->dimensions.items[i].value;
+
+    if (plan->is_sized) {
+        TRY(constants_place(&executable->constants, executable->device, plan, NULL));
+        TRY(for_each_rehearsal(plan->program, rehearse, &needs));
+    }
+
+    references_add(&plan->references);
+    TRY(make_variant(executable, plan, new_key(executable, bounds), FOR_RUNNING,
+                     &executable->usual));
+    note_needs(&needs, executable->usual);
+
+    executable->arena_bytes = plan->is_sized
+                                  ? (size_t)arena_with_headroom((int64_t)needs.arena_bytes)
+                                  : needs.arena_bytes;
+    executable->workspace_bytes = executable->arena_bytes + needs.library_bytes;
+
+    size_t limit = plan->options.max_workspace_bytes;
+    if (limit > 0 && executable->workspace_bytes > limit)
+        executable->workspace_bytes = limit;
+    return NULL;
+}
+
+/* ---- Other variants -------------------------------------------------------------------------- */
+
+/* Branches keep more intermediates alive at once, so they and tuning are given up before the
+ * workspace is. */
+static dotrt_error *plan_within_workspace(const dotrt_executable *executable, const int64_t *sizes,
+                                          dotrt_plan **plan) {
+    TRY(plan_resize(executable->plan, sizes, false, plan));
+    if (plan_fits_arena(*plan, (int64_t)executable->arena_bytes) ||
+        ((*plan)->tuning && (size_t)(*plan)->least_bytes <= executable->workspace_bytes))
+        return NULL;
+
+    dotrt_plan_release(*plan);
+    return plan_resize(executable->plan, sizes, true, plan);
+}
+
+dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *sizes,
+                               struct variant **variant) {
+    if (memcmp(sizes, executable->usual->key, dimension_count(executable) * sizeof *sizes) == 0) {
+        *variant = variant_retain(executable->usual);
+        return NULL;
+    }
+
+    int64_t *key = new_key(executable, sizes);
+    if (!key)
+        return error_out_of_memory();
+
+    *variant = recall(executable, key);
+    if (*variant) {
+        free(key);
+        return NULL;
+    }
+
+    /* Room for the plan, and as much for the planner to work in. */
+    forget_a_rehearsal(executable);
+    forget_a_rehearsal(executable);
+
+    dotrt_plan *plan;
+    dotrt_error *error = plan_within_workspace(executable, sizes, &plan);
+    if (error) {
+        free(key);
+        return error;
+    }
+
+    TRY(make_variant(executable, plan, key, FOR_RUNNING, variant));
+    remember(executable, *variant);
+
+    device_log(executable->device, DOTRT_LOG_INFO, "planned '%s' for %s", plan->program->name,
+               sizes_text(executable->plan->program, sizes).string);
+    return NULL;
+}
+
+static int64_t port_alignment(const dotrt_binding *binding, size_t port) {
+    const dotrt_buffer *buffer = port < binding->parameter_count
+                                     ? &binding->parameters[port]
+                                     : &binding->results[port - binding->parameter_count];
+    return common_alignment(PORT_ALIGNMENT, (int64_t)(uintptr_t)buffer->address);
+}
+
+dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *aligned,
+                                 const dotrt_binding *binding, struct variant **variant) {
+    size_t count = binding->parameter_count + binding->result_count, first = 0;
+    while (first < count && port_alignment(binding, first) == PORT_ALIGNMENT)
+        first++;
+
+    if (first == count) {
+        *variant = variant_retain(aligned);
+        return NULL;
+    }
+
+    int64_t *key = new_key(executable, aligned->key);
+    if (!key)
+        return error_out_of_memory();
+    for (size_t port = first; port < count; port++)
+        key[dimension_count(executable) + port] = port_alignment(binding, port);
+
+    *variant = recall(executable, key);
+    if (*variant) {
+        free(key);
+        return NULL;
+    }
+
+    references_add(&aligned->plan->references);
+    TRY(make_variant(executable, aligned->plan, key, FOR_RUNNING, variant));
+    remember(executable, *variant);
+
+    device_log(executable->device, DOTRT_LOG_WARNING,
+               "'%s' takes a slower variant, since a buffer is not aligned to %d bytes",
+               aligned->plan->program->name, PORT_ALIGNMENT);
+    return NULL;
+}

@@ -1,0 +1,417 @@
+/* Packed forms of constant parameters. A form is known by the digest of the steps that write it and
+ * of the addresses that they read, so plans that pack the same parameter alike share one form.
+ *
+ * An address says nothing about its contents: another model may have been loaded there. So a form
+ * is packed again, in place, when an executable or a command buffer first binds it, and after dotrt
+ * itself has allocated or written the memory that the form was made from. */
+#include "runtime/executable/executable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/lock.h"
+#include "base/numbers.h"
+#include "ir/passes/passes.h"
+
+/* The steps that one binding ran for the forms that it added. They run again at each refresh. */
+struct packing {
+    struct packing *next;
+    struct bound bound;
+    void *memory;
+    int step_count;
+    int steps[];
+};
+
+struct address_range {
+    uintptr_t start, end;
+};
+
+struct form {
+    char *memory;
+    LIST(struct address_range) sources; /* the parameters that it is made from */
+    LIST(const void *) packers;         /* the executables and commands that have packed it */
+    bool is_stale;
+};
+
+struct dotrt_weights {
+    struct references references;
+    dotrt_device *device;
+    dotrt_weights *next;          /* of the same device, under the device's `weights_lock` */
+    atomic_uint_fast64_t changes; /* counts the times that a form became stale */
+
+    pthread_mutex_t lock; /* of the rest; taken after the device's `weights_lock` */
+    struct arena arena;
+    struct table keys; /* an index into the forms */
+    LIST(struct form) forms;
+    size_t bytes;
+    struct packing *first, **end; /* in order, since one form may be made from another */
+};
+
+dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights) {
+    REQUIRE(weights);
+    *weights = NULL;
+    REQUIRE(device);
+
+    dotrt_weights *made = malloc(sizeof *made);
+    if (!made)
+        return error_out_of_memory();
+
+    *made =
+        (dotrt_weights){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER, .end = &made->first};
+    references_add(&device->references);
+
+    lock_acquire(&device->weights_lock);
+    made->next = device->weights;
+    device->weights = made;
+    lock_release(&device->weights_lock);
+
+    *weights = made;
+    return NULL;
+}
+
+static void unlink_from_device(dotrt_weights *weights) {
+    dotrt_device *device = weights->device;
+    lock_acquire(&device->weights_lock);
+
+    dotrt_weights **link = &device->weights;
+    while (*link != weights)
+        link = &(*link)->next;
+    *link = weights->next;
+
+    lock_release(&device->weights_lock);
+}
+
+static void packing_release(struct packing *packing, dotrt_device *device) {
+    dotrt_device_free(device, packing->memory);
+    bound_release(&packing->bound);
+    free(packing);
+}
+
+void dotrt_weights_release(dotrt_weights *weights) {
+    if (!weights || !references_drop(&weights->references))
+        return;
+
+    unlink_from_device(weights);
+    for (struct packing *packing = weights->first, *next; packing; packing = next) {
+        next = packing->next;
+        packing_release(packing, weights->device);
+    }
+
+    dotrt_device_release(weights->device);
+    arena_release(&weights->arena);
+    pthread_mutex_destroy(&weights->lock);
+    free(weights);
+}
+
+size_t dotrt_weights_bytes(dotrt_weights *weights) {
+    lock_acquire(&weights->lock);
+    size_t bytes = weights->bytes;
+    lock_release(&weights->lock);
+    return bytes;
+}
+
+static dotrt_error *run_packing(const struct packing *packing, void *stream) {
+    struct execution execution = bound_execution(&packing->bound);
+    const struct backend *backend = packing->bound.executable->device->backend;
+
+    for (int i = 0; i < packing->step_count; i++)
+        TRY(backend->enqueue(&execution, packing->steps[i], packing->steps[i] + 1, stream));
+    return NULL;
+}
+
+dotrt_error *dotrt_weights_refresh(dotrt_weights *weights, void *stream) {
+    REQUIRE(weights);
+    dotrt_error *error = NULL;
+
+    lock_acquire(&weights->lock);
+    for (const struct packing *packing = weights->first; packing && !error; packing = packing->next)
+        error = run_packing(packing, stream);
+    for (int i = 0; i < weights->forms.count && !error; i++)
+        weights->forms.items[i].is_stale = false;
+    lock_release(&weights->lock);
+    return error;
+}
+
+/* ---- Forms that go out of date --------------------------------------------------------------- */
+
+typedef void form_visitor(dotrt_weights *weights, struct form *form, const void *context);
+
+static void visit_forms(dotrt_device *device, form_visitor *visit, const void *context) {
+    lock_acquire(&device->weights_lock);
+
+    for (dotrt_weights *weights = device->weights; weights; weights = weights->next) {
+        lock_acquire(&weights->lock);
+        for (int i = 0; i < weights->forms.count; i++)
+            visit(weights, &weights->forms.items[i], context);
+        lock_release(&weights->lock);
+    }
+    lock_release(&device->weights_lock);
+}
+
+static void invalidate_form(dotrt_weights *weights, struct form *form, const void *context) {
+    const struct address_range *changed = context;
+
+    for (int i = 0; i < form->sources.count && !form->is_stale; i++) {
+        struct address_range source = form->sources.items[i];
+        form->is_stale = source.start < changed->end && changed->start < source.end;
+        if (form->is_stale)
+            weights->changes++;
+    }
+}
+
+void weights_invalidate(dotrt_device *device, const void *memory, size_t bytes) {
+    visit_forms(device, invalidate_form,
+                &(struct address_range){(uintptr_t)memory, (uintptr_t)memory + bytes});
+}
+
+static int find_packer(const struct form *form, const void *packer) {
+    for (int i = 0; i < form->packers.count; i++) {
+        if (form->packers.items[i] == packer)
+            return i;
+    }
+    return -1;
+}
+
+static void forget_packer(dotrt_weights *weights, struct form *form, const void *packer) {
+    int place = find_packer(form, packer);
+    (void)weights;
+
+    if (place >= 0)
+        form->packers.items[place] = form->packers.items[--form->packers.count];
+}
+
+void weights_forget(dotrt_device *device, const void *packer) {
+    visit_forms(device, forget_packer, packer);
+}
+
+/* ---- Placing --------------------------------------------------------------------------------- */
+
+/* A buffer of the plan being bound. */
+struct wanted_form {
+    struct digest recipe;
+    bool is_packed;  /* false for any other buffer */
+    const char *key; /* the recipe as text */
+    int index;       /* among the forms of the weights; -1 if they lack it */
+    int64_t offset;  /* in the new memory, if they lack it */
+    bool needs_packing;
+};
+
+struct placing {
+    dotrt_weights *weights;
+    struct bound *bound;
+    const dotrt_plan *plan;
+    const void *packers[2]; /* the executable, and the commands or the executable again */
+    struct arena scratch;
+    struct wanted_form *wanted; /* by buffer */
+    int64_t new_bytes;
+    struct packing *packing; /* until the weights take it */
+};
+
+static int written_buffer(const struct thunk *step) {
+    int access = 0;
+    while (!thunk_access(step, access)->writes)
+        access++;
+    return thunk_access(step, access)->buffer;
+}
+
+/* A large literal is known by its address, which the packing keeps from being reused. */
+static void digest_source(struct digest *recipe, const struct placing *placing, int source) {
+    const struct buffer *buffer = plan_buffer(placing->plan, source);
+
+    if (buffer->kind == BUFFER_PACKED)
+        digest_bytes(recipe, &placing->wanted[source].recipe, sizeof *recipe);
+    else if (buffer->kind == BUFFER_CONSTANT && buffer->bytes <= MAX_FOLDED_BYTES)
+        digest_bytes(recipe, buffer->literal, (size_t)buffer->bytes);
+    else
+        digest_number(recipe, (intptr_t)placing->bound->addresses->buffers[source]);
+}
+
+static void write_recipes(struct placing *placing) {
+    for (int index = 0; index < placing->plan->packing_steps; index++) {
+        const struct thunk *step = placing->plan->steps.items[index].thunk;
+        struct wanted_form *form = &placing->wanted[written_buffer(step)];
+
+        form->is_packed = true;
+        thunk_digest(&form->recipe, step);
+        digest_number(&form->recipe, plan_buffer(placing->plan, written_buffer(step))->bytes);
+
+        for (int i = 0; i < step->nest.accesses.count; i++) {
+            const struct access *access = thunk_access(step, i);
+            digest_number(&form->recipe, access->offset);
+            if (!access->writes && access->buffer != INDEX_BUFFER)
+                digest_source(&form->recipe, placing, access->buffer);
+        }
+    }
+}
+
+static bool is_current(const struct placing *placing, const struct form *form) {
+    return !form->is_stale && find_packer(form, placing->packers[0]) >= 0 &&
+           find_packer(form, placing->packers[1]) >= 0;
+}
+
+/* Finds the forms that there are, and lays out the others. Two equal ones among those get the same
+ * offset. Returns true if anything needs packing. */
+static bool find_forms(struct placing *placing) {
+    const dotrt_weights *weights = placing->weights;
+    struct table added = {0};
+    bool needs_packing = false;
+
+    for (int i = 0; i < placing->plan->buffers.count; i++) {
+        struct wanted_form *wanted = &placing->wanted[i];
+        if (!wanted->is_packed)
+            continue;
+
+        wanted->key = arena_printf(&placing->scratch, "%s", digest_text(wanted->recipe).string);
+        wanted->index = table_find(&weights->keys, wanted->key);
+        wanted->needs_packing =
+            wanted->index < 0 || !is_current(placing, &weights->forms.items[wanted->index]);
+        needs_packing |= wanted->needs_packing;
+
+        int twin = table_find(&added, wanted->key);
+        if (wanted->index >= 0) {
+            placing->bound->addresses->buffers[i] = weights->forms.items[wanted->index].memory;
+        } else if (twin >= 0) {
+            wanted->offset = placing->wanted[twin].offset;
+        } else {
+            wanted->offset = placing->new_bytes;
+            placing->new_bytes += round_up(plan_buffer(placing->plan, i)->bytes, ARENA_ALIGNMENT);
+            table_set(&placing->scratch, &added, wanted->key, i);
+        }
+    }
+    return needs_packing;
+}
+
+/* The packing's own workspace follows the new forms. */
+static dotrt_error *begin_packing(struct placing *placing) {
+    const dotrt_plan *plan = placing->plan;
+    struct bound *bound = placing->bound;
+    size_t address_bytes = sizeof(struct addresses) + plan->buffers.count * sizeof(char *);
+    size_t bytes = (size_t)placing->new_bytes + bound->variant->prepared->packing_bytes;
+
+    struct packing *packing = placing->packing =
+        calloc(1, sizeof *packing + plan->packing_steps * sizeof *packing->steps);
+    if (!packing || !(packing->bound.addresses = malloc(address_bytes)))
+        return error_out_of_memory();
+
+    packing->bound.executable = bound->executable;
+    packing->bound.variant = bound->variant;
+    references_add(&bound->executable->references);
+    references_add(&bound->variant->references);
+
+    TRY(device_allocate(placing->weights->device, bytes, &packing->memory));
+    for (int i = 0; i < plan->buffers.count; i++) {
+        if (placing->wanted[i].is_packed && placing->wanted[i].index < 0)
+            bound->addresses->buffers[i] = (char *)packing->memory + placing->wanted[i].offset;
+    }
+
+    for (int index = 0; index < plan->packing_steps; index++) {
+        if (placing->wanted[written_buffer(plan->steps.items[index].thunk)].needs_packing)
+            packing->steps[packing->step_count++] = index;
+    }
+
+    memcpy(packing->bound.addresses, bound->addresses, address_bytes);
+    packing->bound.addresses->workspaces[0] = (char *)packing->memory + placing->new_bytes;
+    return NULL;
+}
+
+static void add_sources(struct placing *placing, struct form *form, int read) {
+    dotrt_weights *weights = placing->weights;
+    const struct buffer *buffer = plan_buffer(placing->plan, read);
+    uintptr_t start = (uintptr_t)placing->bound->addresses->buffers[read];
+
+    if (buffer->kind == BUFFER_PARAMETER)
+        APPEND(&weights->arena, &form->sources,
+               (struct address_range){start, start + (size_t)buffer->bytes});
+    if (buffer->kind != BUFFER_PACKED)
+        return;
+
+    const struct form *earlier =
+        &weights->forms.items[table_find(&weights->keys, placing->wanted[read].key)];
+    for (int i = 0; i < earlier->sources.count; i++)
+        APPEND(&weights->arena, &form->sources, earlier->sources.items[i]);
+}
+
+static void note_packed(struct placing *placing, const struct thunk *step) {
+    dotrt_weights *weights = placing->weights;
+    const struct wanted_form *wanted = &placing->wanted[written_buffer(step)];
+
+    if (table_find(&weights->keys, wanted->key) < 0) {
+        const char *key = arena_printf(&weights->arena, "%s", wanted->key);
+        APPEND(&weights->arena, &weights->forms,
+               (struct form){placing->bound->addresses->buffers[written_buffer(step)]});
+        table_set(&weights->arena, &weights->keys, key, weights->forms.count - 1);
+    }
+
+    struct form *form = &weights->forms.items[table_find(&weights->keys, wanted->key)];
+    for (int i = 0; wanted->index < 0 && i < step->nest.accesses.count; i++) {
+        if (!thunk_access(step, i)->writes && thunk_access(step, i)->buffer != INDEX_BUFFER)
+            add_sources(placing, form, thunk_access(step, i)->buffer);
+    }
+
+    form->is_stale = false;
+    for (int i = 0; i < COUNT_OF(placing->packers); i++) {
+        if (find_packer(form, placing->packers[i]) < 0)
+            APPEND(&weights->arena, &form->packers, placing->packers[i]);
+    }
+}
+
+static dotrt_error *place_guarded(struct placing *placing) {
+    ARENA_GUARD(&placing->scratch);
+    dotrt_weights *weights = placing->weights;
+
+    weights->arena.guard = placing->scratch.guard;
+    placing->wanted =
+        NEW_ARRAY(&placing->scratch, struct wanted_form, placing->plan->buffers.count);
+    write_recipes(placing);
+    if (!find_forms(placing))
+        return NULL;
+
+    TRY(begin_packing(placing));
+    struct packing *packing = placing->packing;
+    dotrt_error *error = run_packing(packing, NULL);
+    TRY(error_first(error, dotrt_device_wait(weights->device, NULL)));
+
+    if (placing->new_bytes > 0) {
+        weights->bytes += (size_t)placing->new_bytes;
+        *weights->end = packing;
+        weights->end = &packing->next;
+        placing->packing = NULL;
+    }
+
+    for (int i = 0; i < packing->step_count; i++)
+        note_packed(placing, placing->plan->steps.items[packing->steps[i]].thunk);
+    return NULL;
+}
+
+static dotrt_error *place(struct bound *bound) {
+    dotrt_weights *weights = bound->weights;
+    struct placing placing = {weights, bound, bound->variant->plan,
+                              .packers = {bound->executable, bound->commands
+                                                                 ? (const void *)bound->commands
+                                                                 : bound->executable}};
+
+    lock_acquire(&weights->lock);
+    dotrt_error *error = place_guarded(&placing);
+    if (!error)
+        bound->weights_changes = weights->changes;
+    lock_release(&weights->lock);
+
+    if (placing.packing)
+        packing_release(placing.packing, weights->device);
+    arena_release(&placing.scratch);
+    return error ? error_wrap(error, "packing the weights") : NULL;
+}
+
+dotrt_error *weights_place(dotrt_weights *weights, struct bound *bound) {
+    if (weights->device != bound->executable->device)
+        return INVALID("the weights belong to another dotrt_device than the executable does");
+
+    references_add(&weights->references);
+    bound->weights = weights;
+    return place(bound);
+}
+
+dotrt_error *weights_repack_stale(struct bound *bound) {
+    return bound->weights && bound->weights->changes != bound->weights_changes ? place(bound)
+                                                                               : NULL;
+}

@@ -1,0 +1,162 @@
+/* Generated kernels compile. This needs the toolkit, but no GPU. */
+#include "tests/support/harness.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/cuda/driver/libraries.h"
+#include "tests/support/every_operation.h"
+#include "tests/support/random_program.h"
+
+static struct compiler_library load_or_skip(void) {
+    struct compiler_library library;
+    dotrt_error *error = load_compiler(&library);
+
+    if (error && !getenv("DOTRT_REQUIRE_NVRTC")) {
+        dotrt_error_free(error);
+        cr_skip_test("no NVRTC");
+    }
+    ASSERT_OK(error);
+    return library;
+}
+
+static dotrt_error *compile(const struct compiler_library *library, struct kernel_module *module,
+                            int architecture) {
+    struct record cubin;
+    ARENA_GUARD(module->arena);
+    TRY(compile_kernels(library, module->arena, kernel_module_source(module),
+                        (struct compiler_options){architecture}, &cubin));
+
+    cr_expect(module->texts.count > 0 && memcmp(cubin.bytes, "\177ELF", 4) == 0);
+    arena_release(module->arena);
+    return NULL;
+}
+
+static void compile_random_programs(enum recipe recipe, uint64_t first, uint64_t end,
+                                    int architecture) {
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    for (uint64_t seed = first; seed < end; seed++) {
+        dotrt_program *program;
+        ASSERT_OK(random_program(recipe, seed, &program));
+        ASSERT_OK(add_kernels(&module, program, architecture));
+    }
+    ASSERT_OK(compile(&library, &module, architecture));
+}
+
+Test(nvrtc, compiles_random_programs_for_hopper) {
+    compile_random_programs(RECIPE_PROGRAM, 0, 60, 90);
+}
+
+Test(nvrtc, compiles_indexed_copies) {
+    compile_random_programs(RECIPE_INDEXING, 0, 12, 90);
+}
+
+Test(nvrtc, compiles_random_programs_for_turing) {
+    compile_random_programs(RECIPE_PROGRAM, 60, 80, 75);
+}
+
+Test(nvrtc, compiles_random_programs_for_any_size) {
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    for (uint64_t seed = 80; seed < 120; seed++) {
+        dotrt_program *program;
+        ASSERT_OK(random_program(RECIPE_PROGRAM, seed, &program));
+        ASSERT_OK(add_sized_kernels(&module, program));
+    }
+    ASSERT_OK(compile(&library, &module, 90));
+}
+
+static void compile_families(enum recipe last, uint64_t first_seed, int architecture) {
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    for (enum recipe recipe = RECIPE_SKINNY; recipe <= last; recipe++) {
+        for (uint64_t seed = first_seed; seed < first_seed + 3; seed++) {
+            dotrt_program *program;
+            ASSERT_OK(random_program(recipe, seed, &program));
+            ASSERT_OK(add_forced_kernels(&module, program, recipe_solver(recipe), architecture));
+        }
+        cr_expect(strstr(text_string(&module.includes), recipe_solver(recipe)));
+    }
+    ASSERT_OK(compile(&library, &module, architecture));
+}
+
+Test(nvrtc, compiles_each_family_for_hopper) {
+    compile_families(RECIPE_HOPPER, 0, 90);
+}
+
+Test(nvrtc, compiles_each_other_family_for_ampere) {
+    compile_families(RECIPE_ATTENTION, 3, 80);
+}
+
+Test(nvrtc, compiles_every_operation_in_each_kind_of_type) {
+    static const dotrt_type types[] = {DOTRT_PRED,       DOTRT_S4,   DOTRT_U16, DOTRT_S64,
+                                       DOTRT_F8E5M2FNUZ, DOTRT_BF16, DOTRT_F64, DOTRT_C64};
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        dotrt_program *program;
+        ASSERT_OK(every_operation(types[i], 4, &program));
+        ASSERT_OK(add_kernels(&module, program, 90));
+    }
+    ASSERT_OK(compile(&library, &module, 90));
+}
+
+Test(nvrtc, compiles_ragged_dots_for_each_tensor_core) {
+    static const char *const types[][2] = {
+        {"s8", "s32"}, {"f16", "f16"}, {"f8e4m3fn", "bf16"}, {"f32", "f32"}, {"f64", "f64"}};
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        dotrt_program *program =
+            parse("x = %s[600,64] parameter(0)\n"
+                  "w = %s[3,64,50] parameter(1)\n"
+                  "sizes = s32[3] parameter(2)\n"
+                  "ROOT y = %s[600,50] ragged-dot(x, w, sizes), lhs_contracting_dims={1}, "
+                  "rhs_contracting_dims={1}, lhs_ragged_dims={0}, rhs_group_dims={0}, "
+                  "algorithm=dot_tf32_tf32_f32",
+                  types[i][0], types[i][0], types[i][1]);
+        ASSERT_OK(add_kernels(&module, program, 80));
+    }
+
+    cr_expect_null(strstr(text_string(&module.kernels), "plain_tile"));
+    ASSERT_OK(compile(&library, &module, 80));
+}
+
+/* With shared memory for each, four sums would not fit. */
+Test(nvrtc, compiles_many_wide_column_sums_in_one_kernel) {
+    struct compiler_library library = load_or_skip();
+    struct arena arena = {0};
+    struct kernel_module module = {.arena = &arena};
+
+    ASSERT_OK(add_kernels(
+        &module,
+        parse("sum { a = c64[] parameter(0)  b = c64[] parameter(1)  ROOT c = c64[] add(a, b) }\n"
+              "ENTRY main {\n"
+              "zero = c64[] constant((0, 0))\n"
+              "a = c64[512,64] parameter(0)\n"
+              "b = c64[512,64] negate(a)\n"
+              "c = c64[512,64] sqrt(a)\n"
+              "d = c64[512,64] multiply(a, a)\n"
+              "sa = c64[64] reduce(a, zero), dimensions={0}, to_apply=sum\n"
+              "sb = c64[64] reduce(b, zero), dimensions={0}, to_apply=sum\n"
+              "sc = c64[64] reduce(c, zero), dimensions={0}, to_apply=sum\n"
+              "sd = c64[64] reduce(d, zero), dimensions={0}, to_apply=sum\n"
+              "ab = c64[64] add(sa, sb)\n"
+              "cd = c64[64] add(sc, sd)\n"
+              "ROOT all = c64[64] add(ab, cd)\n}"),
+        90));
+
+    cr_expect_eq(module.texts.count, 1);
+    ASSERT_OK(compile(&library, &module, 90));
+}

@@ -1,0 +1,65 @@
+/* Property tests. tests/soak/soak.c runs the same ones on many more seeds. */
+#include "tests/support/harness.h"
+
+#include <string.h>
+
+#include "tests/support/random_program.h"
+
+static void check_seeds(dotrt_device *device, enum recipe recipe, uint64_t first, uint64_t count,
+                        struct tally *tally) {
+    for (uint64_t seed = first; seed < first + count; seed++)
+        ASSERT_OK(check_random_program(device, recipe, seed, tally));
+
+    cr_expect(tally->checks.instructions >= count * 9 / 10,
+              "too few programs had anything to compare");
+    cr_expect(tally->checks.undecided < tally->checks.elements / 20,
+              "too many elements were undecided");
+}
+
+/* A GPU gets fewer, since most of them compile kernels. */
+TEST_ON(cuda, random, dots_match_the_reference)
+PLAN_TEST(random, dots_match_the_reference) {
+    check_seeds(device, RECIPE_DOT, 0, is_gpu(device) ? 150 : 1000, &(struct tally){0});
+}
+
+TEST_ON(cuda, random, programs_match_the_reference)
+PLAN_TEST(random, programs_match_the_reference) {
+    check_seeds(device, RECIPE_PROGRAM, 0, is_gpu(device) ? 100 : 1000, &(struct tally){0});
+}
+
+DEVICE_TEST(random, layers_match_the_reference) {
+    check_seeds(device, RECIPE_LAYERS, 0, is_gpu(device) ? 100 : 200, &(struct tally){0});
+}
+
+static void fire_every_rewrite(dotrt_device *device) {
+    struct tally tally = {0};
+    check_seeds(device, RECIPE_LAYERS, 0, 1000, &tally);
+    print_effects(&tally, stdout);
+
+    /* The mimic has no generated kernels; tests/kernels/ sees their rewrites fire. */
+    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++) {
+        if (effect < EFFECT_PRODUCT || effect > EFFECT_CHAINED || effect == EFFECT_MERGED)
+            cr_expect_gt(tally.effects.counts[effect], 0, "%s.%s never fired",
+                         effect_table[effect].pass, effect_table[effect].name);
+    }
+}
+
+Test(random, every_rewrite_fires_and_matches_the_reference) {
+    run_on_device("mimic", fire_every_rewrite);
+}
+
+static void leave_out_each_pass(dotrt_device *device) {
+    for (int pass = 0; optional_pass(pass); pass++) {
+        struct tally tally = {.without = optional_pass(pass)};
+        check_seeds(device, RECIPE_LAYERS, 1000 + 50 * (uint64_t)pass, 50, &tally);
+        check_seeds(device, RECIPE_PROGRAM, 1000 + 50 * (uint64_t)pass, 50, &tally);
+
+        for (enum effect effect = 0; effect < EFFECT_COUNT; effect++)
+            cr_expect(strcmp(effect_table[effect].pass, tally.without) != 0 ||
+                      tally.effects.counts[effect] == 0);
+    }
+}
+
+Test(random, programs_match_the_reference_with_each_pass_off) {
+    run_on_device("mimic", leave_out_each_pass);
+}

@@ -1,0 +1,244 @@
+/* One executable at every size of its named dimensions. */
+#include "tests/support/harness.h"
+
+#include <inttypes.h>
+
+#include "runtime/executable/executable.h"
+#include "tests/support/journal.h"
+
+#define MATMUL "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+#define REDUCERS                                                                                   \
+    "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }\n"                 \
+    "most { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = maximum(a, b) }\n"
+
+/* Each has the one dimension n, and takes its bound. */
+static const char *const programs[] = {
+    /* A layer with a bias and a norm, and sizes that no library likes. */
+    REDUCERS "ENTRY layer {\n"
+             "x = f16[n<=%d,40] parameter(0)\n w = f16[40,27] parameter(1)\n"
+             "bias = f32[27] parameter(2)\n zero = f32[] constant(0)\n"
+             "h = f32[?,27] dot(x, w), " MATMUL "\n"
+             "spread = f32[n,27] broadcast(bias), dimensions={1}\n y = add(h, spread)\n"
+             "squares = multiply(y, y)\n"
+             "total = reduce(squares, zero), dimensions={1}, to_apply=sum\n"
+             "scale = rsqrt(total)\n scales = f32[n,27] broadcast(scale), dimensions={0}\n"
+             "ROOT normed = multiply(y, scales) }",
+
+    /* Attention: n is a row's length, a leading dimension and k. */
+    REDUCERS "ENTRY attention {\n"
+             "q = bf16[n<=%d,2,16] parameter(0)\n v = bf16[n,2,16] parameter(1)\n"
+             "scores = f32[2,n,n] einsum(q, v), equation=\"shd,thd->hst\"\n"
+             "low = f32[] constant(-inf)\n zero = f32[] constant(0)\n"
+             "peak = reduce(scores, low), dimensions={2}, to_apply=most\n"
+             "peaks = f32[2,n,n] broadcast(peak), dimensions={0,1}\n"
+             "shifted = subtract(scores, peaks)\n raised = exponential(shifted)\n"
+             "total = reduce(raised, zero), dimensions={2}, to_apply=sum\n"
+             "totals = f32[2,n,n] broadcast(total), dimensions={0,1}\n"
+             "shares = divide(raised, totals)\n weights = bf16[2,n,n] convert(shares)\n"
+             "ROOT mixed = einsum(weights, v), equation=\"hst,thd->shd\" }",
+
+    /* Integers that are packed and padded, a transposed result, and a sum down the columns. */
+    "ENTRY integers {\n"
+    "x = s8[n<=%d,24] parameter(0)\n w = s8[24,48] parameter(1)\n"
+    "y = s32[n,48] dot(x, w), " MATMUL "\n"
+    "gram = s32[24,24] dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}\n"
+    "turned = s32[48,n]{1,0} transpose(y), dimensions={1,0}\n shifted = add(turned, turned)\n"
+    "columns = einsum(y), equation=\"nm->m\"\n"
+    "ROOT all = (s32[48,n], s32[24,24], s32[48]) tuple(shifted, gram, columns) }",
+
+    /* Batched solves, a ragged dot, constants in memory, and a size as a value. */
+    "ENTRY others {\n"
+    "a = f32[n<=%d,3,3] parameter(0)\n b = f32[n,3,2] parameter(1)\n w = f32[2,6,5] parameter(2)\n"
+    "solved = triangular-solve(a, b), left_side=true, lower=true, unit_diagonal=true\n"
+    "rows = f32[n,6] reshape(solved)\n sizes = s32[2] constant({3, 9})\n"
+    "routed = ragged-dot(rows, w, sizes), lhs_contracting_dims={1}, rhs_contracting_dims={1}, "
+    "lhs_ragged_dims={0}, rhs_group_dims={0}\n"
+    "steps = f32[1,5] constant({{1, 2, 3, 4, 5}})\n"
+    "longer = concatenate(routed, steps), dimensions={0}\n"
+    "count = get-dimension-size(a), dimensions={0}\n factor = f32[] convert(count)\n"
+    "factors = f32[n+1,5] broadcast(factor), dimensions={}\n"
+    "ROOT scaled = multiply(longer, factors) }",
+};
+
+static void check_at(struct trial *trial, const dotrt_size *sizes, size_t count) {
+    dotrt_check_report report = {.size = sizeof report};
+    trial_reset(trial);
+
+    trial->binding.sizes = sizes;
+    trial->binding.size_count = count;
+    ASSERT_OK(trial_begin(trial, (uint64_t)sizes->value));
+
+    dotrt_error *error = trial_check(trial, &report);
+    cr_assert(!error, "'%s' at %" PRId64 ": %s", trial->program->name, sizes->value,
+              dotrt_error_message(error));
+    cr_expect_null(report.unproven);
+}
+
+/* The trial's workspace has exactly the announced size, and guards around it. */
+DEVICE_TEST(sizes, every_size_is_right_and_compiles_nothing) {
+    enum {
+        BOUND = 70
+    };
+
+    for (int i = 0; i < COUNT_OF(programs); i++) {
+        struct journal journal;
+        journal_open(&journal, device, (dotrt_device_options){0});
+
+        struct trial trial = begin_trial(journal.device, parse(programs[i], BOUND));
+        run_trial(&trial);
+        int compilations = journal.compilations;
+
+        for (int64_t size = 0; size < BOUND; size++) {
+            trial.direct = size % 5 == 4;
+            check_at(&trial, &(dotrt_size){"n", size}, 1);
+        }
+
+        cr_expect_eq(journal.compilations, compilations, "'%s' compiled %d more times",
+                     trial.program->name, journal.compilations - compilations);
+        trial_release(&trial);
+        journal_close(&journal);
+    }
+}
+
+DEVICE_TEST(sizes, several_dimensions_with_strides_that_stay) {
+    static const int64_t values[][3] = {{2, 7, 5}, {1, 1, 1}, {3, 10, 0}, {0, 4, 6}, {3, 9, 6}};
+    struct trial trial = begin_trial(
+        device, parse("{\"format\": \"dotrt.program/1\", \"instructions\": ["
+                      "{\"name\": \"q\", \"op\": \"parameter\", \"shape\": \"f32[b<=3,t<=10,4]\"},"
+                      "{\"name\": \"k\", \"op\": \"parameter\", \"shape\": \"f32[b,past<=6,4]\", "
+                      "\"strides\": [24, 4, 1]},"
+                      "{\"name\": \"s\", \"op\": \"einsum\", \"operands\": [\"q\", \"k\"], "
+                      "\"equation\": \"btd,bpd->btp\"},"
+                      "{\"name\": \"rows\", \"op\": \"reshape\", \"operands\": [\"s\"], "
+                      "\"shape\": \"f32[b*t,past]\"},"
+                      "{\"name\": \"aged\", \"op\": \"negate\", \"operands\": [\"k\"]}],"
+                      "\"results\": [\"rows\", {\"name\": \"aged\", \"alias\": \"k\"}]}"));
+
+    for (int i = 0; i < COUNT_OF(values); i++) {
+        check_at(&trial,
+                 (dotrt_size[]){{"b", values[i][0]}, {"t", values[i][1]}, {"past", values[i][2]}},
+                 3);
+    }
+    trial_release(&trial);
+}
+
+/* It holds only at multiples of 32, and needs a copy at every one of them but the bound. */
+DEVICE_TEST(sizes, a_strided_cache_in_blocks_fits_the_workspace) {
+    struct trial trial = begin_trial(
+        device, parse("{\"format\": \"dotrt.program/1\", \"results\": [\"y\"], \"instructions\": ["
+                      "{\"name\": \"x\", \"op\": \"parameter\", \"shape\": \"f32[4,n<=992]\", "
+                      "\"strides\": [992, 1]},"
+                      "{\"name\": \"w\", \"op\": \"parameter\", \"shape\": \"f32[128,2]\"},"
+                      "{\"name\": \"r\", \"op\": \"reshape\", \"operands\": [\"x\"], "
+                      "\"shape\": \"f32[?,128]\"},"
+                      "{\"name\": \"y\", \"op\": \"einsum\", \"operands\": [\"r\", \"w\"], "
+                      "\"equation\": \"mk,kn->mn\"}]}"));
+
+    for (int64_t size = 32; size <= 992; size += 32)
+        check_at(&trial, &(dotrt_size){"n", size}, 1);
+    trial_release(&trial);
+}
+
+/* Row i of x is all i, w is ones and the bias is 10: so a row of the sum is 4 i + 10. */
+DEVICE_TEST(sizes, stablehlos_bounded_mean) {
+    dotrt_program *program;
+    ASSERT_OK(dotrt_program_load(TESTS_DIR "/formats/features_bounded.mlir", &program));
+
+    struct trial trial = {device, program};
+    for (int rows = 1; rows <= 9; rows++) {
+        dotrt_size size = {"p0_d0", rows};
+        trial_reset(&trial);
+        trial.binding = (dotrt_binding){.sizes = &size, .size_count = 1};
+        ASSERT_OK(trial_begin(&trial, 0));
+
+        for (int row = 0; row < rows; row++) {
+            for (int column = 0; column < 4; column++)
+                set_element(&trial, 0, 4 * row + column, row);
+        }
+        fill_parameter(&trial, 1, 1);
+        fill_parameter(&trial, 2, 10);
+        run_trial(&trial);
+
+        expect_all(&trial, 0, 2 * (rows - 1) + 10);
+        cr_expect_eq(element_of(&trial, DOTRT_RESULTS, 1, rows - 1), rows - 1);
+        cr_expect_eq(element_of(&trial, DOTRT_RESULTS, 2, 3 * rows - 1), 4 * (rows - 1) + 10);
+    }
+    trial_release(&trial);
+}
+
+DEVICE_TEST(sizes, only_recent_ones_keep_their_plans_and_none_allocates) {
+    struct journal journal;
+    journal_open(&journal, device, (dotrt_device_options){0});
+
+    struct trial trial = begin_trial(journal.device, parse(programs[3], 40));
+    trial.executable_options.cached_sizes = 2;
+    run_trial(&trial);
+
+    static const int64_t sizes[] = {5, 17, 5, 17, 40, 9, 17, 5};
+    static const int plans_after[] = {1, 2, 2, 2, 2, 3, 3, 4};
+    int allocations = journal.allocations;
+
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        trial.binding.sizes = &(dotrt_size){"n", sizes[i]};
+        ASSERT_OK(dotrt_run(&trial.binding, NULL));
+        cr_expect_eq(journal.plans, plans_after[i]);
+    }
+
+    cr_expect_eq(journal.allocations, allocations);
+    trial.binding.size_count = 0;
+    expect_error(dotrt_run(&trial.binding, NULL), DOTRT_INVALID, "no size is given for 'n'");
+
+    ASSERT_OK(dotrt_device_wait(journal.device, NULL));
+    trial_release(&trial);
+    journal_close(&journal);
+}
+
+/* ---- Plans for a GPU, at sizes too large to run here ---- */
+
+struct sweep {
+    dotrt_plan *general;
+    struct kernel_module module;
+    int64_t arena_bytes;
+};
+
+static dotrt_error *add_size(void *context, const int64_t *sizes) {
+    struct sweep *sweep = context;
+    dotrt_plan *plan;
+    TRY(plan_resize(sweep->general, sizes, false, &plan));
+
+    ARENA_GUARD(sweep->module.arena);
+    add_plans_kernels(&sweep->module, plan, false);
+    sweep->arena_bytes = max64(sweep->arena_bytes, plan->arena_bytes);
+
+    dotrt_plan_release(plan);
+    return NULL;
+}
+
+Test(sizes, the_rehearsals_have_the_kernels_and_the_arena_of_every_size) {
+    static const int bounds[] = {1000, 4096};
+    dotrt_plan_options options = {.size = sizeof options, .target = "cuda"};
+
+    for (int i = 0; i < 2 * COUNT_OF(programs); i++) {
+        struct arena arena = {0};
+        struct sweep sweep = {.module.arena = &arena};
+        dotrt_program *program = parse(programs[i / 2], bounds[i % 2]);
+
+        ASSERT_OK(dotrt_plan_create(program, NULL, &options, &sweep.general));
+        ASSERT_OK(for_each_rehearsal(program, add_size, &sweep));
+        struct sweep rehearsed = sweep;
+
+        for (int64_t size = 0; size <= bounds[i % 2]; size += 1 + size / 200) {
+            int known = sweep.module.texts.count;
+            ASSERT_OK(add_size(&sweep, &size));
+            cr_expect_eq(sweep.module.texts.count, known,
+                         "'%s' has a new kernel at %" PRId64 "\n%s", program->name, size,
+                         sweep.module.texts.items[known]);
+        }
+
+        cr_expect_leq(sweep.arena_bytes, rehearsed.arena_bytes + rehearsed.arena_bytes / 8);
+
+        dotrt_plan_release(sweep.general);
+        dotrt_program_release(program);
+        arena_release(&arena);
+    }
+}

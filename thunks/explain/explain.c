@@ -1,0 +1,424 @@
+#include "thunks/explain/explain.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/collective.h"
+#include "thunks/select/collective_cost.h"
+
+enum {
+    MAX_LISTED_NAMES = 12,
+    MAX_LISTED_MEMBERS = 4,
+    MAX_LISTED_RANKS = 48,
+};
+
+static const char *const role_names[] = {
+    [ROLE_OUTER] = "size",  [ROLE_ROW] = "row", [ROLE_LOOP] = "loop", [ROLE_GROUP] = "groups",
+    [ROLE_BATCH] = "batch", [ROLE_M] = "m",     [ROLE_N] = "n",       [ROLE_K] = "k",
+};
+
+const char *explain_role(enum role role) {
+    return role_names[role];
+}
+
+bool explain_gemm(const struct thunk *thunk, struct gemm *gemm) {
+    return thunk->kind == THUNK_CONTRACTION && thunk->solver && thunk->solver->calls_gemm &&
+           gemm_describe(&thunk->nest, gemm);
+}
+
+const char *explain_kind(const struct thunk *thunk) {
+    struct gemm gemm;
+
+    switch (thunk->kind) {
+    case THUNK_CONTRACTION:
+        return explain_gemm(thunk, &gemm) ? "gemm" : "contraction";
+    case THUNK_RAGGED:
+        return "ragged";
+    case THUNK_SOLVE:
+        return "solve";
+    case THUNK_INDEXED:
+        return access_moves_along(&thunk->nest, thunk_access(thunk, INDEXED_TO), ROLE_GROUP)
+                   ? "update"
+                   : "gather";
+    case THUNK_CUSTOM:
+        return "custom";
+    case THUNK_COLLECTIVE:
+        return op_name(thunk->call.collective->op);
+    case THUNK_PRODUCT:
+        return "product";
+    case THUNK_GROUP:
+        return "group";
+    case THUNK_CHAIN:
+        return "chain";
+    case THUNK_ATTENTION:
+        return "attention";
+    default:
+        break;
+    }
+
+    if (expression_count(&thunk->expression, NODE_REDUCE) > 0)
+        return "reduction";
+    if (thunk->nest.accesses.count == 1)
+        return "fill";
+    return thunk->reason && thunk->fused.count == 0 ? "copy" : "elementwise";
+}
+
+char explain_transpose(const struct thunk *thunk, const struct matrix *matrix) {
+    if (!matrix->transposed)
+        return 'N';
+    return thunk->contraction.conjugate[matrix->access] ? 'C' : 'T';
+}
+
+const char *explain_extra(enum extra extra) {
+    static const char *const names[EXTRA_COUNT] = {
+        [EXTRA_LHS_SCALE] = "lhs_scale",
+        [EXTRA_RHS_SCALE] = "rhs_scale",
+        [EXTRA_BIAS] = "bias",
+        [EXTRA_AUXILIARY] = "auxiliary",
+        [EXTRA_RESULT_SCALE] = "result_scale",
+    };
+    return names[extra];
+}
+
+const char *explain_activation(const struct thunk *thunk) {
+    static const char *const names[] = {[DOTRT_RELU] = "relu", [DOTRT_GELU] = "gelu"};
+    return names[thunk->contraction.epilogue.activation];
+}
+
+const char *explain_place(const dotrt_plan *plan, const struct access *access) {
+    static const char *const places[] = {
+        [BUFFER_PARAMETER] = "parameter", [BUFFER_RESULT] = "result",
+        [BUFFER_CONSTANT] = "constant",   [BUFFER_TEMPORARY] = "arena",
+        [BUFFER_PACKED] = "weights",      [BUFFER_STAND_IN] = "arena",
+    };
+    int host = plan_host(plan, access);
+    return host == INDEX_BUFFER ? "iota" : places[plan_buffer(plan, host)->kind];
+}
+
+/* Branches share the device, so the time is that of the busiest one or of the traffic. */
+struct totals explain_totals(const dotrt_plan *plan) {
+    struct totals totals = {0};
+    double bytes = 0;
+
+    for (int index = 0; index < plan->buffers.count; index++) {
+        const struct buffer *buffer = plan_buffer(plan, index);
+        totals.packed_bytes +=
+            buffer->kind == BUFFER_PACKED && buffer->offset >= 0 ? buffer->bytes : 0;
+    }
+
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
+        const struct step *step = &plan->steps.items[index];
+        struct gemm gemm;
+
+        totals.launches += explain_gemm(step->thunk, &gemm) ? gemm.calls : 1;
+        totals.flops += thunk_flops(step->thunk);
+        totals.seconds = fmax(totals.seconds, step->estimated_end);
+        totals.sent_bytes += thunk_sent_bytes(step->thunk);
+        bytes += thunk_bytes(step->thunk);
+    }
+
+    totals.seconds = fmax(totals.seconds, bytes / plan->target.bandwidth);
+    return totals;
+}
+
+static void write_extents(struct text *text, const struct nest *nest) {
+    text_add(text, "     ");
+    for (enum role role = ROLE_OUTER; role <= ROLE_K; role++) {
+        int64_t extents[MAX_AXES];
+        int count = 0;
+        for (int axis = 0; axis < nest->rank; axis++) {
+            if (nest->roles[axis] == role)
+                extents[count++] = nest->extents[axis];
+        }
+
+        if (count > 0) {
+            text_printf(text, " %s=", role_names[role]);
+            text_numbers(text, extents, count, "x");
+        }
+    }
+    text_add(text, nest->rank > 0 ? "\n" : " one element\n");
+}
+
+static void write_buffer(struct text *text, const dotrt_plan *plan, const struct access *access) {
+    if (access->buffer < 0) {
+        text_add(text, access->buffer == INDEX_BUFFER ? "an iota" : "a value on chip");
+        return;
+    }
+
+    const struct buffer *host = plan_buffer(plan, plan_host(plan, access));
+    text_printf(text, "%s %%%s (%s", type_name(access->type),
+                plan_buffer(plan, access->buffer)->name, explain_place(plan, access));
+
+    if (host->kind == BUFFER_PARAMETER || host->kind == BUFFER_RESULT)
+        text_printf(text, " %d", host->port);
+    else if (buffer_is_in_arena(host) && host->offset >= 0)
+        text_printf(text, " at %" PRId64, host->offset);
+
+    text_add(text, ")");
+    if (access->offset != 0)
+        text_printf(text, " from element %" PRId64, access->offset);
+}
+
+static void write_matrix(struct text *text, const dotrt_plan *plan, const struct thunk *thunk,
+                         char letter, const struct matrix *matrix) {
+    text_printf(text, "      %c  ", letter);
+    write_buffer(text, plan, thunk_access(thunk, matrix->access));
+    text_printf(text, ", op=%c, ld=%" PRId64, explain_transpose(thunk, matrix), matrix->ld);
+
+    if (nest_size(&thunk->nest, ROLE_BATCH) > 1)
+        text_printf(text, ", batch stride=%" PRId64, matrix->batch_stride);
+    text_add(text, "\n");
+}
+
+static void write_gemm(struct text *text, const dotrt_plan *plan, const struct thunk *thunk,
+                       const struct gemm *gemm) {
+    text_printf(text, "      m=%" PRId64 " n=%" PRId64 " k=%" PRId64 " batch=%" PRId64, gemm->m,
+                gemm->n, gemm->k, gemm->batch);
+    if (gemm->calls > 1)
+        text_printf(text, ", in a loop of %" PRId64 " calls", gemm->calls);
+    text_add(text, gemm->swapped ? ", operands swapped for a row-major result\n"
+                                 : ", operands not swapped\n");
+
+    struct matrix addend = gemm->d;
+    addend.access = ACCESS_ADDEND;
+
+    write_matrix(text, plan, thunk, 'A', &gemm->a);
+    write_matrix(text, plan, thunk, 'B', &gemm->b);
+    if (thunk_has_addend(thunk))
+        write_matrix(text, plan, thunk, 'C', &addend);
+    write_matrix(text, plan, thunk, 'D', &gemm->d);
+
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (thunk_extra(thunk, extra)) {
+            text_printf(text, "      %s  ", explain_extra(extra));
+            write_buffer(text, plan, thunk_extra(thunk, extra));
+            text_add(text, "\n");
+        }
+    }
+}
+
+static void write_accesses(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
+    write_extents(text, &thunk->nest);
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        text_add(text, access->writes ? "      writes " : "      reads  ");
+        write_buffer(text, plan, access);
+
+        text_add(text, ", strides (");
+        text_numbers(text, access->strides, thunk->nest.rank, ",");
+        text_add(text, ")\n");
+    }
+}
+
+static void write_members(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
+    int count = thunk->members.count, listed = (int)min64(count, MAX_LISTED_MEMBERS);
+
+    for (int i = 0; i < listed; i++) {
+        const struct thunk *member = thunk->members.items[i];
+        text_printf(text, "    - %%%s: %s\n", member->source, explain_kind(member));
+        write_accesses(text, plan, member);
+    }
+    if (count > listed)
+        text_printf(text, "    - and %d more\n", count - listed);
+}
+
+static void write_traffic(struct text *text, const struct thunk *thunk) {
+    const struct collective *collective = thunk->call.collective;
+    struct int_list listed = collective->groups;
+
+    text_printf(text, "      a rank sends %.0f bytes", thunk_sent_bytes(thunk));
+    if (op_takes(collective->op, ATTRIBUTE_REDUCER))
+        text_printf(text, ", reduced by %s", op_name(reducer_op(collective->reducer)));
+
+    text_add(text, collective->op == OP_COLLECTIVE_PERMUTE ? ", in pairs " : ", in groups ");
+    if (listed.count > MAX_LISTED_RANKS)
+        text_printf(text, "of %d", collective->members);
+    else
+        write_groups(text, listed, "{", "}");
+    text_add(text, "\n");
+}
+
+static void write_call(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
+    if (thunk->kind == THUNK_CUSTOM)
+        text_printf(text, "      calls '%s'\n", thunk->call.target);
+    if (thunk_communicates(thunk))
+        write_traffic(text, thunk);
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        text_add(text, access->writes ? "      writes " : "      reads  ");
+
+        if (access->buffer == INDEX_BUFFER)
+            text_add(text, "nothing");
+        else
+            write_buffer(text, plan, access);
+        text_printf(text, " as %s\n", shape_text(&thunk->call.shapes[i]).string);
+    }
+}
+
+static void write_coefficient(struct text *text, const char *name, struct coefficient value) {
+    text_printf(text, ", %s=%g", name, value.real);
+    if (value.imag != 0)
+        text_printf(text, "%+gi", value.imag);
+}
+
+static void write_arithmetic(struct text *text, const struct thunk *thunk) {
+    static const char *const shortcuts[] = {"", ", TF32 allowed", ", fast fp8 sums allowed"};
+    const struct contraction *contraction = &thunk->contraction;
+
+    text_printf(text, "      sums in %s%s", type_name(contraction->accumulator),
+                shortcuts[contraction->shortcut]);
+    if (contraction->alpha.real != 1 || contraction->alpha.imag != 0)
+        write_coefficient(text, "alpha", contraction->alpha);
+    if (thunk_has_addend(thunk))
+        write_coefficient(text, "beta", contraction->beta);
+    if (explain_activation(thunk))
+        text_printf(text, ", then %s", explain_activation(thunk));
+    if (contraction->epilogue.saturates)
+        text_add(text, ", saturating");
+    if (contraction->pinned_algorithm > 0)
+        text_printf(text, ", pinned to algorithm %d", contraction->pinned_algorithm);
+    text_add(text, "\n");
+}
+
+static void write_fused_names(struct text *text, const struct thunk *thunk) {
+    int listed = (int)min64(thunk->fused.count, MAX_LISTED_NAMES);
+
+    for (int i = 0; i < listed; i++)
+        text_printf(text, "%s%%%s", i == 0 ? "      also computes " : ", ", thunk->fused.items[i]);
+    if (thunk->fused.count > listed)
+        text_printf(text, " and %d more", thunk->fused.count - listed);
+    if (listed > 0)
+        text_add(text, "\n");
+}
+
+static void write_heading(struct text *text, const dotrt_plan *plan, int index,
+                          const struct thunk *thunk) {
+    text_printf(text, "%4d  %%%s: %s", index, thunk->source, explain_kind(thunk));
+    if (thunk->solver)
+        text_printf(text, " by %s", thunk->solver->name);
+    if (thunk->shape > 0)
+        text_printf(text, " in shape %d", thunk->shape);
+    if (thunk->solver)
+        text_printf(text, ", about %.1f us", 1e6 * thunk->seconds);
+    if (plan->measurements && index >= plan->packing_steps)
+        text_printf(text, ", measured at %.1f us", 1e6 * plan->measurements[index].seconds);
+
+    if (plan_packs(plan, thunk)) {
+        text_add(text, ", once, when the weights are bound");
+    } else if (index < plan->steps.count &&
+               (plan->branch_count > 1 || plan->steps.items[index].branch > 0)) {
+        const struct step *step = &plan->steps.items[index];
+        text_printf(text, ", on branch %d", step->branch);
+        for (int i = 0; i < step->waits.count; i++)
+            text_printf(text, "%s%d", i == 0 ? " after " : " and ", step->waits.items[i]);
+    }
+    text_add(text, "\n");
+}
+
+void explain_thunks(struct text *text, const dotrt_plan *plan) {
+    bool solved = plan->steps.count > 0;
+    int count = solved ? plan->steps.count : plan->root.members.count;
+
+    for (int index = 0; index < count; index++) {
+        const struct thunk *thunk =
+            solved ? plan->steps.items[index].thunk : plan->root.members.items[index];
+        struct gemm gemm;
+
+        write_heading(text, plan, index, thunk);
+        if (thunk->reason)
+            text_printf(text, "      why: %s\n", thunk->reason);
+
+        if (explain_gemm(thunk, &gemm))
+            write_gemm(text, plan, thunk, &gemm);
+        else if (thunk_is_call(thunk))
+            write_call(text, plan, thunk);
+        else if (thunk_has_members(thunk))
+            write_members(text, plan, thunk);
+        else
+            write_accesses(text, plan, thunk);
+
+        if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
+            write_arithmetic(text, thunk);
+        write_fused_names(text, thunk);
+    }
+}
+
+static const char *plural(int64_t count, const char *ending) {
+    return count == 1 ? "" : ending;
+}
+
+static void write_effects(struct text *text, const dotrt_plan *plan, struct totals totals) {
+    const char *pass = NULL;
+
+    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++) {
+        const struct effect_info *info = &effect_table[effect];
+        if (plan->effects.counts[effect] == 0)
+            continue;
+
+        if (pass && strcmp(pass, info->pass) == 0)
+            text_add(text, ", ");
+        else
+            text_printf(text, "%s%s: ", pass ? "; " : "passes - ", info->pass);
+        text_printf(text, "%d %s", plan->effects.counts[effect], info->name);
+        pass = info->pass;
+    }
+
+    if (pass)
+        text_add(text, "\n");
+    if (totals.packed_bytes > 0)
+        text_printf(text, "%" PRId64 " bytes of packed weights\n", totals.packed_bytes);
+    if (plan->effects.flops_for_order > 0)
+        text_printf(text, "--reassociate would save %.3g flops\n", plan->effects.flops_for_order);
+}
+
+static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan, char **result) {
+    ARENA_GUARD(arena);
+    struct text text = {.arena = arena};
+    struct totals totals = explain_totals(plan);
+
+    text_printf(&text, "%s, planned for %s", plan->program->name, plan->target.description);
+    for (int i = 0; i < plan->program->dimensions.count; i++)
+        text_printf(&text, "%s%s=%" PRId64, i > 0 ? ", " : ", at the bounds ",
+                    plan->program->dimensions.items[i].name,
+                    plan->program->dimensions.items[i].value);
+
+    text_add(&text, "\n");
+    text_printf(&text,
+                "%d thunk%s, %" PRId64 " launch%s on %d branch%s, %.3g flops, %" PRId64
+                " bytes of intermediates, about %.1f us\n",
+                plan->steps.count, plural(plan->steps.count, "s"), totals.launches,
+                plural(totals.launches, "es"), plan->branch_count, plural(plan->branch_count, "es"),
+                totals.flops, plan->arena_bytes, 1e6 * totals.seconds);
+
+    if (plan_communicates(plan))
+        text_printf(&text,
+                    "on %d rank%s, each sending %.0f bytes; the times are estimates, for links of "
+                    "%g GB/s\n",
+                    grid_ranks(plan->program->grid), plural(grid_ranks(plan->program->grid), "s"),
+                    totals.sent_bytes, 1e-9 * plan_link_bandwidth(plan));
+
+    write_effects(&text, plan, totals);
+    text_add(&text, "\n");
+    explain_thunks(&text, plan);
+    return text_export(&text, result);
+}
+
+dotrt_error *dotrt_plan_explain(const dotrt_plan *plan, dotrt_explanation form, char **text) {
+    REQUIRE(text);
+    *text = NULL;
+    REQUIRE(plan);
+
+    if (form == DOTRT_EXPLAIN_JSON)
+        return explain_as_json(plan, text);
+    if (form != DOTRT_EXPLAIN_TEXT)
+        return INVALID("%d is not a dotrt_explanation", (int)form);
+
+    struct arena arena = {0};
+    dotrt_error *error = explain_as_text(&arena, plan, text);
+    arena_release(&arena);
+    return error;
+}

@@ -1,0 +1,312 @@
+/* jansson's constructors return NULL when memory runs out, and its containers fail when given one,
+ * so a single check at the end covers the whole document. */
+#include "thunks/explain/explain.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "ir/collective.h"
+#include "thunks/product.h"
+#include "thunks/select/collective_cost.h"
+#include "thunks/select/roofline.h"
+
+/* The steps that touch one buffer's memory, counted from 1; 0 is none. */
+struct usage {
+    int first, last;
+    int latest_writer; /* among the steps that have been described */
+};
+
+/* Takes both references. */
+static json_t *append(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0)
+        return array;
+
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *merge(json_t *object, json_t *more) {
+    if (json_object_update_new(object, more) == 0)
+        return object;
+
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *numbers_json(const int64_t *numbers, int count) {
+    json_t *array = json_array();
+    for (int i = 0; i < count; i++)
+        array = append(array, json_integer(numbers[i]));
+    return array;
+}
+
+static json_t *access_json(const dotrt_plan *plan, const struct thunk *thunk, int index) {
+    const struct access *access = thunk_access(thunk, index);
+    const char *name = access->buffer == INDEX_BUFFER ? "iota" : "";
+    const char *place = access->buffer == INDEX_BUFFER ? "iota" : "chip";
+
+    if (access->buffer >= 0) {
+        name = plan_buffer(plan, access->buffer)->name;
+        place = explain_place(plan, access);
+    }
+
+    json_t *object = json_pack("{s:s, s:s, s:s, s:b, s:I, s:o}", "buffer", name, "place", place,
+                               "type", type_name(access->type), "writes", access->writes, "offset",
+                               (json_int_t)access->offset, "strides",
+                               numbers_json(access->strides, thunk->nest.rank));
+
+    if (access->buffer >= 0 && buffer_is_in_arena(plan_buffer(plan, plan_host(plan, access))))
+        return merge(object, json_pack("{s:i}", "block", plan_host(plan, access)));
+    return object;
+}
+
+static json_t *nest_json(const dotrt_plan *plan, const struct thunk *thunk) {
+    json_t *roles = json_array();
+    json_t *accesses = json_array();
+
+    for (int axis = 0; axis < thunk->nest.rank; axis++)
+        roles = append(roles, json_string(explain_role(thunk->nest.roles[axis])));
+    for (int i = 0; i < thunk->nest.accesses.count; i++)
+        accesses = append(accesses, access_json(plan, thunk, i));
+
+    return json_pack("{s:o, s:o, s:o}", "extents",
+                     numbers_json(thunk->nest.extents, thunk->nest.rank), "roles", roles,
+                     "accesses", accesses);
+}
+
+static json_t *matrix_json(const struct thunk *thunk, const struct matrix *matrix) {
+    char op[] = {explain_transpose(thunk, matrix), '\0'};
+
+    return json_pack("{s:i, s:s, s:I, s:I}", "access", matrix->access, "op", op, "ld",
+                     (json_int_t)matrix->ld, "batch_stride", (json_int_t)matrix->batch_stride);
+}
+
+static json_t *gemm_json(const struct thunk *thunk, const struct gemm *gemm) {
+    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:b, s:o, s:o, s:o}", "m", (json_int_t)gemm->m, "n",
+                     (json_int_t)gemm->n, "k", (json_int_t)gemm->k, "batch",
+                     (json_int_t)gemm->batch, "calls", (json_int_t)gemm->calls, "swapped",
+                     gemm->swapped, "a", matrix_json(thunk, &gemm->a), "b",
+                     matrix_json(thunk, &gemm->b), "d", matrix_json(thunk, &gemm->d));
+}
+
+static json_t *epilogue_json(const struct thunk *thunk) {
+    const struct epilogue *epilogue = &thunk->contraction.epilogue;
+    json_t *object = json_pack("{s:s*, s:b}", "activation", explain_activation(thunk), "saturates",
+                               epilogue->saturates);
+
+    for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
+        if (epilogue->accesses[extra] > 0)
+            object =
+                merge(object, json_pack("{s:i}", explain_extra(extra), epilogue->accesses[extra]));
+    }
+    return json_pack("{s:o}", "epilogue", object);
+}
+
+static json_t *sizes_json(const struct nest *nest) {
+    return json_pack("{s:I, s:I, s:I, s:I}", "m", (json_int_t)nest_size(nest, ROLE_M), "n",
+                     (json_int_t)nest_size(nest, ROLE_N), "k", (json_int_t)nest_size(nest, ROLE_K),
+                     "batch", (json_int_t)nest_size(nest, ROLE_BATCH));
+}
+
+static json_t *contraction_json(const struct thunk *thunk) {
+    const struct contraction *contraction = &thunk->contraction;
+    struct gemm gemm;
+
+    json_t *arithmetic = json_pack(
+        "{s:s, s:b, s:[f,f], s:[f,f]}", "accumulator", type_name(contraction->accumulator), "tf32",
+        contraction->shortcut == SHORTCUT_TF32, "alpha", contraction->alpha.real,
+        contraction->alpha.imag, "beta", contraction->beta.real, contraction->beta.imag);
+
+    if (thunk_has_epilogue(thunk))
+        arithmetic = merge(arithmetic, epilogue_json(thunk));
+    if (explain_gemm(thunk, &gemm))
+        return merge(gemm_json(thunk, &gemm), arithmetic);
+    return merge(sizes_json(&thunk->nest), arithmetic);
+}
+
+static json_t *product_json(const struct thunk *thunk) {
+    struct dots dots = product_dots(thunk);
+
+    return merge(sizes_json(&thunk->nest),
+                 json_pack("{s:s, s:b}", "accumulator", type_name(dots.accumulator), "tf32",
+                           dots.allows_tf32));
+}
+
+/* What it computes, whether it is a step or a member of one. */
+static json_t *work_json(const dotrt_plan *plan, const struct thunk *thunk) {
+    json_t *object = json_pack("{s:s, s:s}", "source", thunk->source, "kind", explain_kind(thunk));
+    object = merge(object, nest_json(plan, thunk));
+
+    if (thunk_communicates(thunk))
+        return merge(object, json_pack("{s:f, s:i}", "sent_bytes", thunk_sent_bytes(thunk),
+                                       "members", thunk->call.collective->members));
+    if (thunk->kind == THUNK_CUSTOM)
+        return merge(object, json_pack("{s:s}", "target", thunk->call.target));
+    if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
+        return merge(object, contraction_json(thunk));
+    if (thunk->kind == THUNK_PRODUCT)
+        return merge(object, product_json(thunk));
+    if (!thunk_has_members(thunk))
+        return object;
+
+    json_t *members = json_array();
+    for (int i = 0; i < thunk->members.count; i++)
+        members = append(members, work_json(plan, thunk->members.items[i]));
+    return merge(object, json_pack("{s:o}", "members", members));
+}
+
+static json_t *cost_json(const dotrt_plan *plan, const struct thunk *thunk) {
+    struct floor least = thunk_floor(&plan->target, thunk);
+
+    return json_pack("{s:f, s:f, s:f, s:f, s:s}", "estimated_us", 1e6 * thunk->seconds, "flops",
+                     thunk_flops(thunk), "bytes", thunk_bytes(thunk), "floor_us",
+                     1e6 * fmax(least.memory_seconds, least.arithmetic_seconds), "bound",
+                     least.arithmetic_seconds > least.memory_seconds ? "arithmetic" : "memory");
+}
+
+static bool holds_number(const json_t *array, int number) {
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        if (json_integer_value(json_array_get(array, i)) == number)
+            return true;
+    }
+    return false;
+}
+
+/* The steps that last wrote the memory that this one touches. */
+static json_t *needs_json(const dotrt_plan *plan, const struct thunk *thunk,
+                          const struct usage *usages) {
+    json_t *needs = json_array();
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        int host = plan_host(plan, thunk_access(thunk, i));
+        int writer = host >= 0 ? usages[host].latest_writer - 1 : -1;
+
+        if (writer >= 0 && !holds_number(needs, writer))
+            needs = append(needs, json_integer(writer));
+    }
+    return needs;
+}
+
+static void note_usages(const dotrt_plan *plan, int index, struct usage *usages) {
+    const struct thunk *thunk = plan->steps.items[index].thunk;
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        int host = plan_host(plan, thunk_access(thunk, i));
+        if (host < 0)
+            continue;
+
+        usages[host].last = index + 1;
+        if (usages[host].first == 0)
+            usages[host].first = index + 1;
+        if (thunk_access(thunk, i)->writes)
+            usages[host].latest_writer = index + 1;
+    }
+}
+
+static json_t *step_json(const dotrt_plan *plan, int index, const struct usage *usages) {
+    const struct step *step = &plan->steps.items[index];
+    const struct thunk *thunk = step->thunk;
+    json_t *fused = json_array();
+    json_t *waits = json_array();
+
+    for (int i = 0; i < thunk->fused.count; i++)
+        fused = append(fused, json_string(thunk->fused.items[i]));
+    for (int i = 0; i < step->waits.count; i++)
+        waits = append(waits, json_integer(step->waits.items[i]));
+
+    json_t *object =
+        json_pack("{s:s, s:s, s:s, s:o, s:i, s:o, s:o}", "source", thunk->source, "kind",
+                  explain_kind(thunk), "solver", thunk->solver->name, "fused", fused, "branch",
+                  step->branch, "waits", waits, "needs", needs_json(plan, thunk, usages));
+    object = merge(object, cost_json(plan, thunk));
+
+    if (plan_packs(plan, thunk))
+        object = merge(object, json_pack("{s:b}", "once", true));
+    if (thunk->reason)
+        object = merge(object, json_pack("{s:s}", "reason", thunk->reason));
+    if (plan->measurements && index >= plan->packing_steps)
+        object = merge(object, json_pack("{s:f, s:f}", "measured_us",
+                                         1e6 * plan->measurements[index].seconds, "start_us",
+                                         1e6 * plan->measurements[index].start));
+    return merge(object, work_json(plan, thunk));
+}
+
+static json_t *arena_json(const dotrt_plan *plan, const struct usage *usages) {
+    json_t *blocks = json_array();
+
+    for (int host = 0; host < plan->buffers.count; host++) {
+        const struct buffer *buffer = plan_buffer(plan, host);
+        if (!buffer_is_in_arena(buffer) || usages[host].first == 0)
+            continue;
+
+        blocks = append(blocks, json_pack("{s:i, s:s, s:I, s:I, s:i, s:i}", "block", host, "buffer",
+                                          buffer->name, "offset", (json_int_t)buffer->offset,
+                                          "bytes", (json_int_t)buffer->bytes, "first",
+                                          usages[host].first - 1, "last", usages[host].last - 1));
+    }
+    return blocks;
+}
+
+static json_t *steps_and_arena_json(const dotrt_plan *plan) {
+    struct usage *usages = calloc(plan->buffers.count + 1, sizeof *usages);
+    if (!usages)
+        return NULL;
+
+    json_t *thunks = json_array();
+    for (int i = 0; thunks && i < plan->steps.count; i++) {
+        thunks = append(thunks, step_json(plan, i, usages));
+        note_usages(plan, i, usages);
+    }
+
+    json_t *both = json_pack("{s:o, s:o}", "thunks", thunks, "arena", arena_json(plan, usages));
+    free(usages);
+    return both;
+}
+
+static json_t *effects_json(const struct effects *effects) {
+    json_t *object = json_object();
+
+    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++)
+        object = merge(object, json_pack("{s++:i}", effect_table[effect].pass, ".",
+                                         effect_table[effect].name, effects->counts[effect]));
+    return object;
+}
+
+static json_t *plan_json(const dotrt_plan *plan) {
+    struct totals totals = explain_totals(plan);
+
+    json_t *summary =
+        json_pack("{s:s, s:s, s:I, s:i, s:f, s:I, s:I, s:f, s:f, s:o}", "name", plan->program->name,
+                  "target", plan->target.description, "launches", (json_int_t)totals.launches,
+                  "branches", plan->branch_count, "flops", totals.flops, "temp_bytes",
+                  (json_int_t)plan->arena_bytes, "packed_bytes", (json_int_t)totals.packed_bytes,
+                  "estimated_us", 1e6 * totals.seconds, "reassociation_saves",
+                  plan->effects.flops_for_order, "passes", effects_json(&plan->effects));
+
+    if (plan_communicates(plan))
+        summary =
+            merge(summary, json_pack("{s:i, s:f, s:f}", "ranks", grid_ranks(plan->program->grid),
+                                     "sent_bytes", totals.sent_bytes, "link_bandwidth",
+                                     plan_link_bandwidth(plan)));
+    return merge(summary, steps_and_arena_json(plan));
+}
+
+dotrt_error *explain_as_json(const dotrt_plan *plan, char **text) {
+    json_t *document = plan_json(plan);
+    size_t flags = JSON_INDENT(2) | JSON_REAL_PRECISION(15);
+    size_t size = document ? json_dumpb(document, NULL, 0, flags) : 0;
+
+    *text = size > 0 ? calloc(size + 2, 1) : NULL;
+    bool written = *text && json_dumpb(document, *text, size, flags) == size;
+    json_decref(document);
+
+    if (!written) {
+        free(*text);
+        *text = NULL;
+        return error_out_of_memory();
+    }
+
+    (*text)[size] = '\n';
+    return NULL;
+}

@@ -1,0 +1,199 @@
+/* The shape in which a port would suit the first GEMM that takes it: the layout of the copy that
+ * packs it, if there is one, and the padding that the library wants. Padding also reaches a port
+ * through the elementwise steps around the GEMM. */
+#include "thunks/explain/explain.h"
+
+#include "base/numbers.h"
+#include "thunks/passes.h"
+
+enum {
+    MAX_HOPS = 3 /* such as an unpacking copy, an activation and a convert */
+};
+
+/* A port as a GEMM sees it. */
+struct sight {
+    const struct thunk *gemm;
+    const struct access *matrix;
+    dotrt_shape shape; /* the port's dimensions, with the strides that they have in the matrix */
+    bool is_packed;
+};
+
+static bool covers(const struct nest *nest, const struct access *access, const dotrt_shape *port) {
+    return access_elements(nest, access) >= shape_elements(port);
+}
+
+static bool find_gemm(const dotrt_plan *plan, int buffer, struct sight *sight) {
+    for (int index = 0; index < plan->steps.count; index++) {
+        struct gemm gemm;
+        sight->gemm = plan->steps.items[index].thunk;
+
+        for (int i = 0; explain_gemm(sight->gemm, &gemm) && i < sight->gemm->nest.accesses.count;
+             i++) {
+            sight->matrix = thunk_access(sight->gemm, i);
+            if (sight->matrix->buffer == buffer)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Restates the shape from one access of an elementwise step to another. False if a dimension does
+ * not have one stride there. */
+static bool cross_step(const struct nest *nest, const struct access *from, const struct access *to,
+                       dotrt_shape *shape) {
+    for (int d = 0; d < shape->rank; d++) {
+        int64_t stride = shape->strides[d];
+        shape->strides[d] = shape->dims[d] > 1 ? 0 : stride;
+
+        for (int axis = 0; axis < nest->rank && shape->dims[d] > 1; axis++) {
+            int64_t own = from->strides[axis];
+            if (own > 0 && stride % own == 0 &&
+                stride / own * shape->dims[d] <= nest->extents[axis])
+                shape->strides[d] = stride / own * to->strides[axis];
+        }
+        if (shape->dims[d] > 1 && shape->strides[d] <= 0)
+            return false;
+    }
+    return true;
+}
+
+static bool look(const dotrt_plan *plan, int buffer, int hops, struct sight *sight);
+
+static bool look_through(const dotrt_plan *plan, const struct thunk *step, int buffer, int hops,
+                         struct sight *sight) {
+    const struct access *from = NULL;
+    for (int i = 0; i < step->nest.accesses.count; i++)
+        from = thunk_access(step, i)->buffer == buffer ? thunk_access(step, i) : from;
+    if (!from || !covers(&step->nest, from, &sight->shape))
+        return false;
+
+    for (int i = 0; i < step->nest.accesses.count; i++) {
+        const struct access *to = thunk_access(step, i);
+        struct sight beyond = *sight;
+        beyond.is_packed |= step->reason != NULL;
+
+        if (to->buffer != buffer && to->buffer != INDEX_BUFFER &&
+            plan_buffer(plan, to->buffer)->kind == BUFFER_TEMPORARY &&
+            cross_step(&step->nest, from, to, &beyond.shape) &&
+            look(plan, to->buffer, hops - 1, &beyond)) {
+            *sight = beyond;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Finds a GEMM that is exactly this many elementwise steps away from the buffer. */
+static bool look(const dotrt_plan *plan, int buffer, int hops, struct sight *sight) {
+    if (hops == 0)
+        return find_gemm(plan, buffer, sight);
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct thunk *step = plan->steps.items[index].thunk;
+        if (step->kind == THUNK_EXPRESSION && step->expression.passes == 0 &&
+            look_through(plan, step, buffer, hops, sight))
+            return true;
+    }
+    return false;
+}
+
+static bool find_sight(const dotrt_plan *plan, int buffer, struct sight *sight) {
+    if (look(plan, buffer, 0, sight))
+        return sight->matrix->type == sight->shape.type &&
+               covers(&sight->gemm->nest, sight->matrix, &sight->shape);
+
+    for (int hops = 1; hops <= MAX_HOPS; hops++) {
+        if (look(plan, buffer, hops, sight))
+            return true;
+    }
+    return false;
+}
+
+/* What the extent of one of the GEMM's axes should be a multiple of, for all of its matrices. */
+static int64_t best_multiple(const struct thunk *gemm, int axis) {
+    int64_t multiple = 1;
+
+    for (int i = 0; i < gemm->nest.accesses.count; i++) {
+        const struct access *matrix = thunk_access(gemm, i);
+        if (matrix->strides[axis] == 1)
+            multiple = max64(multiple, gemm->solver->best_alignment / type_bytes(matrix->type));
+    }
+    return multiple;
+}
+
+/* Pads the innermost of the dimensions that make up an axis of the matrix. */
+static void pad_axis(const struct sight *sight, int axis, int64_t *dims) {
+    const dotrt_shape *shape = &sight->shape;
+    int64_t stride = sight->matrix->strides[axis], extent = sight->gemm->nest.extents[axis];
+    int64_t size = 1;
+    int innermost = -1;
+
+    for (int d = 0; d < shape->rank; d++) {
+        if (shape->dims[d] > 1 && shape->strides[d] >= stride &&
+            shape->strides[d] < stride * extent)
+            size *= shape->dims[d];
+        if (shape->dims[d] > 1 && shape->strides[d] == stride)
+            innermost = d;
+    }
+
+    int64_t multiple = best_multiple(sight->gemm, axis);
+    if (innermost >= 0 && size % multiple != 0)
+        dims[innermost] = round_up(dims[innermost], multiple);
+}
+
+static bool has_aligned_strides(const struct sight *sight) {
+    int64_t alignment = max64(1, sight->gemm->solver->best_alignment);
+
+    for (int axis = 0; axis < sight->gemm->nest.rank; axis++) {
+        int64_t stride = sight->matrix->strides[axis];
+        if (stride > 1 && stride * type_bytes(sight->matrix->type) % alignment != 0)
+            return false;
+    }
+    return true;
+}
+
+static dotrt_error *prefer(const dotrt_plan *plan, int buffer, dotrt_shape *shape) {
+    struct sight sight = {.shape = *shape};
+    if (!find_sight(plan, buffer, &sight))
+        return NULL;
+
+    dotrt_shape padded = *shape;
+    for (int axis = 0; axis < sight.gemm->nest.rank; axis++)
+        pad_axis(&sight, axis, padded.dims);
+    if (!sight.is_packed && shape_same_dims(&padded, shape) && has_aligned_strides(&sight))
+        return NULL;
+
+    TRY(shape_resize(&sight.shape, padded.dims, false));
+    *shape = sight.shape;
+    return NULL;
+}
+
+/* An aliased result is written to a stand-in, which has the result's place among the buffers. */
+dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side, size_t index,
+                                        dotrt_shape *shape) {
+    REQUIRE(plan);
+    REQUIRE(shape);
+
+    const dotrt_port *port = dotrt_program_port(plan->program, side, index);
+    if (!port)
+        return INVALID("'%s' has no such port as number %zu", plan->program->name, index);
+
+    int buffer =
+        (int)index + (side == DOTRT_RESULTS ? plan->program->ports[DOTRT_PARAMETERS].count : 0);
+    *shape = port->shape;
+
+    const int *effects = plan->effects.counts;
+    if (effects[EFFECT_PEELED] + effects[EFFECT_STRIPS] + effects[EFFECT_PRODUCT] == 0)
+        return prefer(plan, buffer, shape);
+
+    /* No part of a product that was cut up shows the whole port. A generated kernel takes any
+     * shape, and is fastest with those that suit a library. */
+    dotrt_plan *whole;
+    TRY(run_pipeline(&(struct brief){plan->program, &plan->target, &plan->options,
+                                     .is_sized = plan->is_sized, .without = "peel,strips,products"},
+                     &whole));
+
+    dotrt_error *error = prefer(whole, buffer, shape);
+    dotrt_plan_release(whole);
+    return error;
+}

@@ -1,0 +1,249 @@
+/* A product, a softmax and a product. A kernel can run them a few keys at a time, by rescaling what
+ * it has summed whenever the maximum grows, and so never holds a whole row of scores. */
+#include "thunks/fusion/attention.h"
+
+#include <math.h>
+
+/* ---- Recognising a softmax ------------------------------------------------------------------- */
+
+static bool is_apply(const struct node *node, enum op op) {
+    return node->kind == NODE_APPLY && node->op == op;
+}
+
+static bool is_identity(const struct node *node, enum op op) {
+    return node->kind == NODE_CONSTANT && element_load(node->type, node->literal, 0).real ==
+                                              reduction_identity(op, node->type).real;
+}
+
+static bool is_widening(const struct node *nodes, int index) {
+    return is_apply(&nodes[index], OP_CONVERT) && nodes[index].type == DOTRT_F32 &&
+           type_widened(nodes[nodes[index].operands[0]].type) == DOTRT_F32;
+}
+
+static int skip_widening(const struct node *nodes, int index) {
+    while (is_widening(nodes, index))
+        index = nodes[index].operands[0];
+    return index;
+}
+
+/* What the node reduces with this operation, or -1. Frameworks apply the identity once more. */
+static int reduced_by(const struct node *nodes, int index, enum op op) {
+    const struct node *node = &nodes[index];
+
+    for (int side = 0; is_apply(node, op) && side < 2; side++) {
+        if (is_identity(&nodes[node->operands[side]], op))
+            return reduced_by(nodes, node->operands[1 - side], op);
+    }
+    return node->kind == NODE_REDUCE && node->op == op ? skip_widening(nodes, node->operands[0])
+                                                       : -1;
+}
+
+/* A conversion that changes nothing, which fusion leaves in front of a store. */
+static int skip_storing(const struct node *nodes, int index) {
+    bool is_idle = is_widening(nodes, index) && nodes[nodes[index].operands[0]].type == DOTRT_F32;
+    return is_idle ? nodes[index].operands[0] : index;
+}
+
+/* The nodes of a softmax. */
+struct stages {
+    int logits, maximum, sum;
+};
+
+/* Programs scale f16 weights up before rounding them, since a long row's would be subnormal.
+ * Returns the node that is multiplied by a power of two, or the given one. */
+static const struct node *skip_scaling(const struct node *nodes, const struct node *node,
+                                       int *exponent) {
+    enum {
+        LARGEST_EXPONENT = 15
+    };
+    const struct node *factor = &nodes[node->operands[1]];
+    if (!is_apply(node, OP_MULTIPLY) || factor->kind != NODE_CONSTANT || node->type != DOTRT_F32)
+        return node;
+
+    long double value = element_load(factor->type, factor->literal, 0).real;
+    if (!(value >= 1 && value <= 1 << LARGEST_EXPONENT) || ldexpl(1, ilogbl(value)) != value)
+        return node;
+
+    *exponent = ilogbl(value);
+    return &nodes[node->operands[0]];
+}
+
+/* False if the node `weights` is no softmax. */
+static bool find_stages(const struct node *nodes, int weights, struct softmax *softmax,
+                        struct stages *stages) {
+    const struct node *quotient = &nodes[weights];
+    softmax->rounds_weights = is_apply(quotient, OP_CONVERT);
+    if (softmax->rounds_weights)
+        quotient = skip_scaling(nodes, &nodes[quotient->operands[0]], &softmax->weight_exponent);
+    if (!is_apply(quotient, OP_DIVIDE) || type_widened(quotient->type) != DOTRT_F32)
+        return false;
+
+    int power = skip_widening(nodes, quotient->operands[0]), divisor = quotient->operands[1];
+    bool is_rounded = is_apply(&nodes[divisor], OP_CONVERT);
+    softmax->sum_type = is_rounded ? nodes[divisor].type : DOTRT_F32;
+    stages->sum = skip_storing(nodes, is_rounded ? nodes[divisor].operands[0] : divisor);
+
+    if (!is_apply(&nodes[power], OP_EXP) || reduced_by(nodes, stages->sum, OP_ADD) != power)
+        return false;
+
+    const struct node *difference = &nodes[nodes[power].operands[0]];
+    if (!is_apply(difference, OP_SUBTRACT))
+        return false;
+
+    stages->logits = skip_widening(nodes, difference->operands[0]);
+    stages->maximum = skip_storing(nodes, difference->operands[1]);
+    return reduced_by(nodes, stages->maximum, OP_MAXIMUM) == stages->logits;
+}
+
+/* The one store that is not for a whole row, or NULL. */
+static struct node *find_weights(const struct expression *expression) {
+    struct node *found = NULL;
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        struct node *node = &expression->nodes.items[i];
+        if (node->kind != NODE_STORE || node->per_row)
+            continue;
+        if (found)
+            return NULL;
+        found = node;
+    }
+    return found;
+}
+
+/* ---- Lining up the three --------------------------------------------------------------------- */
+
+struct trio {
+    const struct planner *planner;
+    const struct buffer_uses *uses;
+    struct arena *arena;
+
+    int positions[3];
+    struct thunk *logits; /* the softmax's expression, cut off where it has those */
+    int weights;          /* the buffer that it stores them in */
+    struct softmax softmax;
+};
+
+static struct thunk *thunk_at(const struct trio *trio, int index) {
+    return trio->planner->plan->root.members.items[trio->positions[index]];
+}
+
+/* Notes in a store which of its row's totals it is for; false if for neither. */
+static bool cut_total(struct node *store, const struct node *nodes, struct stages stages) {
+    int total = skip_storing(nodes, store->operands[0]);
+
+    store->op = total == stages.maximum ? OP_MAXIMUM : OP_ADD;
+    return total == stages.maximum || total == stages.sum;
+}
+
+/* Gives every store the logits, so that the reductions fall away while the accesses stay. */
+static bool cut_softmax(struct trio *trio) {
+    trio->logits = finished_copy(trio->arena, thunk_at(trio, 1));
+    struct expression *expression = &trio->logits->expression;
+    struct node *nodes = expression->nodes.items, *weights = find_weights(expression);
+    struct stages stages;
+
+    if (!weights || expression_count(expression, NODE_REDUCE) != 2 ||
+        !find_stages(nodes, weights->operands[0], &trio->softmax, &stages))
+        return false;
+
+    for (struct node *node = nodes; node < nodes + expression->nodes.count; node++) {
+        if (node->kind != NODE_STORE)
+            continue;
+        if (node != weights && !cut_total(node, nodes, stages))
+            return false;
+        node->operands[0] = stages.logits;
+    }
+
+    trio->weights = thunk_access(trio->logits, weights->access)->buffer;
+    expression_order(trio->arena, expression, &trio->logits->nest);
+    return true;
+}
+
+/* The softmax moves to where the mixing is, so nothing before that may need its totals. */
+static bool can_wait(const struct trio *trio) {
+    for (int i = 0; i < trio->logits->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(trio->logits, i);
+        if (!store->writes || store->buffer == trio->weights)
+            continue;
+
+        const struct buffer_uses *uses = &trio->uses[store->buffer];
+        if (uses->readers.count > 0 && uses->readers.items[0] <= trio->positions[2])
+            return false;
+    }
+    return is_sole_writer(trio->uses, trio->logits);
+}
+
+/* The product that stores the logits where the softmax stores its weights, or NULL. */
+static struct thunk *make_scores(struct trio *trio) {
+    const dotrt_plan *plan = trio->planner->plan;
+    const bool keeps_none[MAX_ACCESSES] = {false};
+
+    for (int i = 0; i < trio->logits->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(trio->logits, i);
+        if (read->writes || read->buffer < 0 || trio->uses[read->buffer].writer_count != 1 ||
+            !is_read_only_within(plan, trio->uses, read->buffer, trio->positions[1],
+                                 trio->positions[1]))
+            continue;
+
+        trio->positions[0] = trio->uses[read->buffer].first_writer;
+        const struct thunk *product = thunk_at(trio, 0);
+        if (product && product_can_swap(product) &&
+            expression_count(&product->expression, NODE_STORE) == 1)
+            return product_with_epilogue(trio->arena, product, keeps_none, trio->logits, i);
+    }
+    return NULL;
+}
+
+static void try_to_fuse(struct trio *trio) {
+    dotrt_plan *plan = trio->planner->plan;
+    const struct buffer_uses *uses = &trio->uses[trio->weights];
+    if (plan_buffer(plan, trio->weights)->kind != BUFFER_TEMPORARY || uses->readers.count != 1)
+        return;
+
+    trio->positions[2] = uses->readers.items[0];
+    bool can_mix = product_can_swap(thunk_at(trio, 2)) && can_wait(trio);
+    struct thunk *scores = can_mix ? make_scores(trio) : NULL;
+    if (!scores)
+        return;
+
+    struct nest rows = nest_copy(trio->arena, &trio->logits->nest);
+    struct keyed_access softmax = {&rows, nest_sole_access(&rows, trio->weights), ROLE_ROW};
+    nest_sort(&rows, ROLE_ROW, softmax.access);
+    int store = orient_scores(trio->arena, scores, softmax);
+
+    struct thunk *mixing = thunk_clone(trio->arena, thunk_at(trio, 2));
+    struct keyed_access reader = {&mixing->nest, orient_mixing(trio->arena, mixing, trio->weights),
+                                  ROLE_K};
+    if (store < 0 || reader.access < 0 || !pass_on_chip(scores, store, reader))
+        return;
+
+    struct thunk *parts[] = {thunk_at(trio, 0), thunk_at(trio, 1), thunk_at(trio, 2)};
+    struct thunk *whole =
+        gather_members(trio->arena, THUNK_ATTENTION, (struct thunk *[]){scores, mixing}, 2);
+    whole->softmax = trio->softmax;
+
+    if (weigh_fusion(trio->planner, whole, parts, 3)) {
+        for (int i = 0; i < 3; i++)
+            plan->root.members.items[trio->positions[i]] = i == 2 ? whole : NULL;
+    }
+}
+
+dotrt_error *fuse_attention(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    if (!planner->generates)
+        return NULL;
+
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+    for (int position = 0; position < plan->root.members.count; position++) {
+        const struct thunk *thunk = plan->root.members.items[position];
+        struct trio trio = {planner, uses, &plan->arena, .positions[1] = position,
+                            .softmax.exists = true};
+
+        if (thunk->kind == THUNK_EXPRESSION &&
+            expression_count(&thunk->expression, NODE_REDUCE) > 0 && cut_softmax(&trio))
+            try_to_fuse(&trio);
+    }
+
+    compact_root(plan);
+    return NULL;
+}

@@ -1,0 +1,268 @@
+/* Chains. Where each of several consecutive thunks needs only the same row of those before it, a
+ * block can take a few rows through all of them. What only they read stays on chip, side by side
+ * in one record for each row. */
+#include "thunks/fusion/kernels.h"
+
+#include "base/numbers.h"
+
+enum {
+    MAX_RUNS = 10,                /* of like members; each is one more body to compile */
+    MAX_NUMBERS = 3500,           /* a kernel's arguments are limited to 32 KiB */
+    MAX_WEIGHT_BYTES = 512 << 10, /* of a member; each block reads them all */
+    MAX_ROW_BYTES = 8 << 10,
+    ROW_PADDING = 64, /* puts neighbouring rows in different banks */
+};
+
+struct chain {
+    const struct planner *planner;
+    const struct buffer_uses *uses;
+    int first; /* position */
+    int64_t rows;
+    LIST(struct thunk *) members; /* copies, with the rows as m */
+    int runs, numbers;
+};
+
+static enum role row_role(const struct thunk *member) {
+    return member->kind == THUNK_PRODUCT ? ROLE_M : ROLE_OUTER;
+}
+
+static bool has_one_row_axis(const struct thunk *member) {
+    int axis = nest_find(&member->nest, row_role(member));
+    return axis <= 0 && nest_find(&member->nest, ROLE_BATCH) < 0;
+}
+
+/* The offsets that an access reaches in the first row, and its stride to the next. */
+struct row {
+    int64_t lowest, highest, stride;
+    int bits;
+};
+
+static struct row row_of(const struct thunk *member, int index) {
+    struct access access = *thunk_access(member, index);
+    struct row row = {.bits = type_bits(access.type)};
+
+    if (nest_find(&member->nest, row_role(member)) == 0) {
+        row.stride = access.strides[0];
+        access.strides[0] = 0;
+    }
+    access_range(&member->nest, &access, &row.lowest, &row.highest);
+    return row;
+}
+
+/* The row that a member writes of this buffer. False if none does. */
+static bool find_written(const struct chain *chain, int buffer, struct row *row) {
+    const struct buffer_uses *uses = buffer >= 0 ? &chain->uses[buffer] : NULL;
+    if (!uses || uses->writer_count == 0 || uses->first_writer < chain->first)
+        return false;
+
+    const struct thunk *writer = chain->members.items[uses->first_writer - chain->first];
+    int store = 0;
+    while (thunk_access(writer, store)->buffer != buffer)
+        store++;
+
+    *row = row_of(writer, store);
+    return true;
+}
+
+/* True if it reads something of the chain's, and only from its own row. */
+static bool follows(const struct chain *chain, const struct thunk *member) {
+    bool is_linked = false;
+
+    for (int i = 0; i < member->nest.accesses.count; i++) {
+        struct row written, read = row_of(member, i);
+        if (thunk_access(member, i)->writes ||
+            !find_written(chain, thunk_access(member, i)->buffer, &written))
+            continue;
+
+        bool rows_are_apart = chain->rows == 1 || written.highest - written.lowest < written.stride;
+        if (!rows_are_apart || read.bits != written.bits || read.stride != written.stride ||
+            read.lowest < written.lowest || read.highest > written.highest ||
+            (member->kind == THUNK_PRODUCT && product_multiplies(member, i, ACCESS_RHS)))
+            return false;
+        is_linked = true;
+    }
+    return is_linked;
+}
+
+static bool has_small_weights(const struct thunk *member) {
+    double bytes = 0;
+    for (int i = 0; member->kind == THUNK_PRODUCT && i < member->nest.accesses.count; i++)
+        bytes += product_multiplies(member, i, ACCESS_RHS) ? thunk_access_bytes(member, i) : 0;
+    return bytes <= MAX_WEIGHT_BYTES;
+}
+
+static bool fits(const struct chain *chain, const struct thunk *member) {
+    if (!has_one_row_axis(member) || !has_small_weights(member))
+        return false;
+    if (chain->members.count > 0)
+        return nest_size(&member->nest, row_role(member)) == chain->rows && follows(chain, member);
+
+    /* The rows of the first are those of its result. */
+    int store = member->expression.nodes.items[member->expression.nodes.count - 1].access;
+    struct row row = row_of(member, store);
+    return member->kind == THUNK_EXPRESSION || row.stride == 0 ||
+           (row.highest > row.lowest && row.highest - row.lowest < row.stride);
+}
+
+/* The thunk as the chain's next member, or NULL. */
+static struct thunk *fit(const struct chain *chain, const struct thunk *thunk) {
+    struct arena *arena = &chain->planner->plan->arena;
+    bool reduces =
+        thunk->kind == THUNK_EXPRESSION && expression_count(&thunk->expression, NODE_REDUCE) > 0;
+    if ((!reduces && (thunk->kind != THUNK_PRODUCT || product_is_ragged(thunk))) ||
+        !is_sole_writer(chain->uses, thunk) || plan_packs(chain->planner->plan, thunk))
+        return NULL;
+
+    struct thunk *member = reduces ? finished_copy(arena, thunk) : thunk_clone(arena, thunk);
+    if (fits(chain, member))
+        return member;
+    if (!product_can_swap(member))
+        return NULL;
+
+    product_swap(arena, member);
+    return fits(chain, member) ? member : NULL;
+}
+
+static bool grow(struct chain *chain, const struct thunk *thunk) {
+    struct thunk *member = fit(chain, thunk);
+    if (!member)
+        return false;
+
+    int count = chain->members.count;
+    chain->numbers += 2 * member->nest.accesses.count + 1;
+    chain->runs += count == 0 || !thunk_same_work(chain->members.items[count - 1], member);
+    if (chain->runs > MAX_RUNS || chain->numbers > MAX_NUMBERS)
+        return false;
+
+    chain->rows = nest_size(&member->nest, row_role(member));
+    APPEND(chain->planner->scratch, &chain->members, member);
+    return true;
+}
+
+/* ---- Placing on chip ------------------------------------------------------------------------- */
+
+struct placement {
+    int buffer, writer, last_reader; /* the latter two are members */
+    int64_t start, bytes;            /* in a row's record */
+    int64_t lowest;                  /* the offset that goes to the start */
+};
+
+struct record_layout {
+    LIST(struct placement) placements;
+    int64_t bytes;
+};
+
+/* The lowest start at which it meets nothing that is still to be read. */
+static int64_t find_start(const struct record_layout *layout, const struct placement *new) {
+    int64_t start = 0;
+
+    for (int i = 0; i < layout->placements.count; i++) {
+        const struct placement *old = &layout->placements.items[i];
+        int64_t old_end = old->start + old->bytes;
+
+        if (old->last_reader >= new->writer && start < old_end && old->start < start + new->bytes) {
+            start = old_end;
+            i = -1;
+        }
+    }
+    return start;
+}
+
+static void place_store(const struct chain *chain, struct record_layout *layout, int writer,
+                        int store) {
+    const struct thunk *member = chain->members.items[writer];
+    const struct access *access = thunk_access(member, store);
+    const struct buffer_uses *uses = &chain->uses[access->buffer];
+    struct row row = row_of(member, store);
+
+    if (!is_read_only_within(chain->planner->plan, chain->uses, access->buffer, chain->first,
+                             chain->first + chain->members.count - 1))
+        return;
+
+    struct placement placement = {
+        access->buffer,
+        writer,
+        uses->readers.items[uses->readers.count - 1] - chain->first,
+        .bytes =
+            round_up(type_array_bytes(access->type, row.highest - row.lowest + 1), 2 * ROW_PADDING),
+        .lowest = row.lowest,
+    };
+    placement.start = find_start(layout, &placement);
+
+    if (placement.start + placement.bytes <= MAX_ROW_BYTES) {
+        layout->bytes = max64(layout->bytes, placement.start + placement.bytes);
+        APPEND(chain->planner->scratch, &layout->placements, placement);
+    }
+}
+
+static void move_on_chip(struct thunk *member, const struct placement *placement,
+                         int64_t row_bytes) {
+    for (int i = 0; i < member->nest.accesses.count; i++) {
+        struct access *access = thunk_access(member, i);
+        if (access->buffer != placement->buffer)
+            continue;
+
+        access->buffer = ON_CHIP_BUFFER;
+        access->offset += placement->start / type_bytes(access->type) - placement->lowest;
+        if (nest_find(&member->nest, row_role(member)) == 0)
+            access->strides[0] = row_bytes / type_bytes(access->type);
+    }
+}
+
+/* Returns the bytes of a row's record. */
+static int64_t place_on_chip(const struct chain *chain) {
+    struct record_layout layout = {0};
+
+    for (int writer = 0; writer < chain->members.count; writer++) {
+        for (int i = 0; i < chain->members.items[writer]->nest.accesses.count; i++) {
+            if (thunk_access(chain->members.items[writer], i)->writes)
+                place_store(chain, &layout, writer, i);
+        }
+    }
+
+    for (int i = 0; i < layout.placements.count; i++) {
+        const struct placement *placement = &layout.placements.items[i];
+        for (int user = placement->writer; user <= placement->last_reader; user++)
+            move_on_chip(chain->members.items[user], placement, layout.bytes + ROW_PADDING);
+    }
+    return layout.bytes + ROW_PADDING;
+}
+
+static void close_chain(const struct chain *chain) {
+    dotrt_plan *plan = chain->planner->plan;
+    struct thunk **thunks = &plan->root.members.items[chain->first];
+    int count = chain->members.count;
+    int64_t row_bytes = place_on_chip(chain);
+
+    struct thunk *whole = gather_members(&plan->arena, THUNK_CHAIN, chain->members.items, count);
+    whole->row_bytes = row_bytes;
+    if (!weigh_fusion(chain->planner, whole, thunks, count))
+        return;
+
+    for (int i = 0; i < count; i++)
+        thunks[i] = i == 0 ? whole : NULL;
+}
+
+/* What does not fit on chip is alive for the whole chain. So a plan that is short of memory has
+ * none. */
+dotrt_error *chain_products(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    if (!planner->generates || plan->is_sized || plan->target.strip_bytes > 0)
+        return NULL;
+
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+    for (int position = 0; position < plan->root.members.count;) {
+        struct chain chain = {planner, uses, .first = position};
+
+        while (position < plan->root.members.count &&
+               grow(&chain, plan->root.members.items[position]))
+            position++;
+
+        if (chain.members.count > 1)
+            close_chain(&chain);
+        position += chain.members.count == 0;
+    }
+
+    compact_root(plan);
+    return NULL;
+}

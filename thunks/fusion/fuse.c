@@ -1,0 +1,426 @@
+/* Fusion of expressions. From the last thunk to the first, each expression moves into the earliest
+ * thunk that reads it, if that is an expression whose axes line up with its own. Where others read
+ * it too, that thunk stores it for them, unless each can repeat it from no more bytes. Work only
+ * ever moves later, so no cycle can form. */
+#include "thunks/passes.h"
+
+#include <math.h>
+
+#include "layout/match.h"
+
+enum {
+    /* Fewer elements than this are not worth a step of their own, whatever they cost to repeat. */
+    FEW_ELEMENTS = 4096,
+
+    MAX_REPEATS = 8,
+    MAX_REPEATED_THUNKS = 8,
+};
+
+/* Leaves room for a bias or a row's statistics. */
+static const double most_repeated_bytes = 1.1;
+
+/* What it takes to have a thunk's value in a reader, by repeating it with all that is as cheap. */
+struct repetition {
+    double bytes;
+    int thunks; /* 0 if it is better read from memory */
+};
+
+struct fusion {
+    dotrt_plan *plan;
+    struct arena *scratch;
+    struct buffer_uses *uses;
+    int *homes;              /* the position of the thunk that each one is now part of */
+    bool *follows_reduction; /* it maps the result of a reduction, maybe in several steps */
+    struct repetition *repetitions;
+};
+
+/* A consumer being fitted to a producer. */
+struct joining {
+    const struct thunk *producer;
+    struct nest nest; /* a copy of the consumer's, since fitting may fail halfway */
+    int read;         /* the access of `nest` that reads the producer */
+    struct match match;
+};
+
+static struct thunk *thunk_at(const struct fusion *fusion, int position) {
+    return fusion->plan->root.members.items[position];
+}
+
+/* True if the read repeats each element exactly along the row, and nowhere else. */
+static bool repeats_along_row(const struct nest *nest, const struct access *read) {
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if ((read->strides[axis] == 0) != (nest->roles[axis] == ROLE_ROW))
+            return false;
+    }
+    return true;
+}
+
+/* Gives the consumer a row for the producer to reduce along: the axes along which it repeats the
+ * reduced value, or new ones if it does not repeat it. */
+static bool make_row(struct joining *joining) {
+    struct nest *nest = &joining->nest;
+    const struct access *read = &nest->accesses.items[joining->read];
+    int64_t size = nest_size(&joining->producer->nest, ROLE_ROW);
+
+    if (!nest_has_row(nest)) {
+        for (int axis = 0; axis < nest->rank; axis++)
+            nest->roles[axis] = read->strides[axis] == 0 ? ROLE_ROW : ROLE_OUTER;
+        if (!nest_has_row(nest) && !nest_insert_axis(nest, nest->rank, ROLE_ROW, size))
+            return false;
+    }
+    return repeats_along_row(nest, read) && nest_size(nest, ROLE_ROW) == size;
+}
+
+/* The access to a reduction's buffer if each of its elements were a whole row of `row_size`
+ * elements: offset * row_size + the position in the row. */
+static struct access as_if_rows_were_stored(const struct nest *nest, struct access access,
+                                            int64_t row_size) {
+    int64_t stride = 1;
+    access.offset *= row_size;
+
+    for (int axis = nest->rank - 1; axis >= 0; axis--) {
+        access.strides[axis] =
+            nest->roles[axis] == ROLE_ROW ? stride : access.strides[axis] * row_size;
+        if (nest->roles[axis] == ROLE_ROW)
+            stride *= nest->extents[axis];
+    }
+    return access;
+}
+
+/* Lines up a reduction, by matching as if it stored its whole rows one after another. */
+static bool match_rows(struct fusion *fusion, struct joining *joining) {
+    struct nest producer = nest_copy(fusion->scratch, &joining->producer->nest);
+    struct access *read = &joining->nest.accesses.items[joining->read];
+    int64_t size = nest_size(&producer, ROLE_ROW);
+    int64_t lowest, highest;
+
+    access_range(&producer, &producer.accesses.items[0], &lowest, &highest);
+    if (highest >= MAX_ELEMENTS / size || !make_row(joining))
+        return false;
+
+    producer.accesses.items[0] =
+        as_if_rows_were_stored(&producer, producer.accesses.items[0], size);
+    *read = as_if_rows_were_stored(&joining->nest, *read, size);
+    return nest_match(&joining->nest, joining->read, &producer, 0, &joining->match);
+}
+
+static bool is_costly(const struct thunk *thunk) {
+    for (int i = 0; i < thunk->expression.nodes.count; i++) {
+        const struct node *node = &thunk->expression.nodes.items[i];
+        if (node->kind == NODE_APPLY && op_table[node->op].costly)
+            return true;
+    }
+    return false;
+}
+
+/* Fusing through a broadcast repeats the producer's work, unless it ends up once for each row. */
+static bool worth_repeating(const struct fusion *fusion, int position, const struct nest *nest,
+                            const struct access *read) {
+    return access_is_complete(nest, read) || !is_costly(thunk_at(fusion, position)) ||
+           fusion->follows_reduction[position] || repeats_along_row(nest, read) ||
+           nest_size(nest, ROLE_OUTER) * nest_size(nest, ROLE_ROW) < FEW_ELEMENTS;
+}
+
+/* To store the producer's value, the consumer must visit each element once, or once for each row.
+ */
+static bool can_store(const struct joining *joining) {
+    const struct nest *nest = &joining->nest;
+    const struct access *read = &nest->accesses.items[joining->read];
+
+    return access_elements(nest, read) == nest_size(&joining->producer->nest, ROLE_OUTER) &&
+           (access_is_complete(nest, read) || repeats_along_row(nest, read) ||
+            nest_has_row(&joining->producer->nest));
+}
+
+static bool has_room(const struct thunk *consumer, const struct thunk *producer) {
+    const struct expression *a = &consumer->expression, *b = &producer->expression;
+
+    return a->nodes.count + b->nodes.count < MAX_NODES &&
+           consumer->nest.accesses.count + producer->nest.accesses.count <= MAX_ACCESSES &&
+           expression_count(a, NODE_REDUCE) + expression_count(b, NODE_REDUCE) <= MAX_REDUCTIONS;
+}
+
+static int find_or_add_access(struct arena *arena, struct nest *nest, struct access access) {
+    for (int i = 0; i < nest->accesses.count; i++) {
+        const struct access *known = &nest->accesses.items[i];
+        if (!known->writes && known->buffer == access.buffer &&
+            access_same_walk(nest, known, &access))
+            return i;
+    }
+
+    APPEND(arena, &nest->accesses, access);
+    return nest->accesses.count - 1;
+}
+
+/* Appends the producer's nodes but for its store, and returns the one that it stored. */
+static int append_producer(struct arena *arena, struct thunk *consumer,
+                           const struct joining *joining) {
+    const struct thunk *producer = joining->producer;
+    int base = consumer->expression.nodes.count;
+    int last = producer->expression.nodes.count - 1;
+
+    for (int i = 0; i < last; i++) {
+        struct node node = producer->expression.nodes.items[i];
+        for (int j = 0; j < node.operand_count; j++)
+            node.operands[j] += base;
+
+        if (node.kind == NODE_LOAD)
+            node.access = find_or_add_access(
+                arena, &consumer->nest,
+                match_access(&joining->match, &consumer->nest, &producer->nest, node.access));
+        expression_add(arena, &consumer->expression, node);
+    }
+    return base + producer->expression.nodes.items[last].operands[0];
+}
+
+static void remove_access(struct thunk *thunk, int access) {
+    int last = --thunk->nest.accesses.count;
+    *thunk_access(thunk, access) = *thunk_access(thunk, last);
+
+    for (int i = 0; i < thunk->expression.nodes.count; i++) {
+        struct node *node = &thunk->expression.nodes.items[i];
+        if ((node->kind == NODE_LOAD || node->kind == NODE_STORE) && node->access == last)
+            node->access = access;
+    }
+}
+
+enum way {
+    MOVED,
+    STORED,
+    REPEATED,
+};
+
+static void join(struct arena *arena, struct thunk *consumer, const struct joining *joining,
+                 enum way way) {
+    struct expression *expression = &consumer->expression;
+    int own_nodes = expression->nodes.count;
+    struct nest fitted = joining->nest;
+
+    fitted.accesses = consumer->nest.accesses;
+    for (int i = 0; i < fitted.accesses.count; i++)
+        fitted.accesses.items[i] = joining->nest.accesses.items[i];
+    consumer->nest = fitted;
+    consumer->varies |= joining->producer->varies;
+    consumer->has_fixed_row |= joining->producer->has_fixed_row;
+
+    /* Rounded, so that this thunk computes from what the other readers will see. */
+    int value = append_producer(arena, consumer, joining);
+    if (way != MOVED)
+        value = expression_unary(arena, expression, OP_CONVERT, expression->nodes.items[value].type,
+                                 value);
+
+    if (way == STORED) {
+        expression_store(arena, expression, joining->read, value);
+        *thunk_access(consumer, joining->read) =
+            match_access(&joining->match, &consumer->nest, &joining->producer->nest, 0);
+    }
+
+    for (int i = 0; i < own_nodes; i++) {
+        struct node *node = &expression->nodes.items[i];
+        if (node->kind == NODE_LOAD && node->access == joining->read)
+            *node = (struct node){NODE_APPLY, OP_COPY, node->type, {value}, .operand_count = 1};
+    }
+
+    if (way != STORED)
+        remove_access(consumer, joining->read);
+    if (joining->producer->source != consumer->source)
+        thunk_take_names(arena, consumer, joining->producer);
+    nest_fold(&consumer->nest);
+}
+
+/* Nothing has been fused into a thunk when its turn comes, so its one store is access 0. */
+static bool can_move(const struct fusion *fusion, const struct thunk *thunk) {
+    if (thunk->kind != THUNK_EXPRESSION)
+        return false;
+
+    const struct buffer_uses *uses = &fusion->uses[thunk_access(thunk, 0)->buffer];
+    return uses->writer_count == 1 && uses->readers.count > 0;
+}
+
+/* False if the thunk at `home` cannot take the producer in. */
+static bool fit(struct fusion *fusion, int position, int home, enum way way,
+                struct joining *joining) {
+    struct thunk *producer = thunk_at(fusion, position);
+    const struct thunk *consumer = thunk_at(fusion, home);
+    if (consumer->kind != THUNK_EXPRESSION || !has_room(consumer, producer))
+        return false;
+
+    *joining =
+        (struct joining){producer, nest_copy(fusion->scratch, &consumer->nest),
+                         nest_sole_access(&consumer->nest, thunk_access(producer, 0)->buffer)};
+    if (joining->read < 0)
+        return false;
+
+    nest_fold(&producer->nest);
+    if (way == STORED && !can_store(joining))
+        return false;
+    if (nest_has_row(&producer->nest))
+        return match_rows(fusion, joining);
+
+    const struct access *read = &joining->nest.accesses.items[joining->read];
+    return worth_repeating(fusion, position, &joining->nest, read) &&
+           nest_match(&joining->nest, joining->read, &producer->nest, 0, &joining->match);
+}
+
+/* The thunks that now read a buffer. */
+struct homes {
+    int earliest;
+    int positions[MAX_REPEATS + 1], count; /* no more are looked for once it is full */
+};
+
+static struct homes find_homes(const struct fusion *fusion, const struct buffer_uses *uses) {
+    struct homes homes = {.earliest = INT32_MAX};
+
+    for (int i = 0; i < uses->readers.count; i++) {
+        int home = fusion->homes[uses->readers.items[i]];
+        bool is_known = false;
+
+        for (int j = 0; j < homes.count; j++)
+            is_known |= homes.positions[j] == home;
+        if (!is_known && homes.count <= MAX_REPEATS)
+            homes.positions[homes.count++] = home;
+        if (home < homes.earliest)
+            homes.earliest = home;
+    }
+    return homes;
+}
+
+static void leave(struct fusion *fusion, int position, int home, enum effect effect) {
+    fusion->plan->effects.counts[effect]++;
+    fusion->homes[position] = home;
+    fusion->plan->root.members.items[position] = NULL;
+}
+
+static bool try_to_repeat(struct fusion *fusion, int position, const struct homes *homes) {
+    const struct thunk *producer = thunk_at(fusion, position);
+    struct joining joinings[MAX_REPEATS];
+    if (fusion->repetitions[position].thunks == 0 || homes->count > MAX_REPEATS)
+        return false;
+
+    for (int i = 0; i < homes->count; i++) {
+        if (!fit(fusion, position, homes->positions[i], REPEATED, &joinings[i]))
+            return false;
+    }
+
+    for (int i = 0; i < homes->count; i++) {
+        join(&fusion->plan->arena, thunk_at(fusion, homes->positions[i]), &joinings[i], REPEATED);
+
+        /* The first home stands for the producer among the readers, which are now in no order. */
+        for (int j = 1; i > 0 && j < producer->nest.accesses.count; j++) {
+            int buffer = thunk_access(producer, j)->buffer;
+            if (buffer != INDEX_BUFFER)
+                APPEND(fusion->scratch, &fusion->uses[buffer].readers, homes->positions[i]);
+        }
+    }
+
+    leave(fusion, position, homes->positions[0], EFFECT_REPEATED);
+    return true;
+}
+
+static void try_to_fuse(struct fusion *fusion, int position) {
+    int number = thunk_access(thunk_at(fusion, position), 0)->buffer;
+    const struct buffer *buffer = plan_buffer(fusion->plan, number);
+    struct homes homes = find_homes(fusion, &fusion->uses[number]);
+    bool is_temporary = buffer->kind == BUFFER_TEMPORARY;
+
+    if (buffer->is_kept ||
+        (is_temporary && homes.count > 1 && try_to_repeat(fusion, position, &homes)))
+        return;
+
+    enum way way = is_temporary && homes.count == 1 ? MOVED : STORED;
+    struct joining joining;
+    if (!fit(fusion, position, homes.earliest, way, &joining))
+        return;
+
+    join(&fusion->plan->arena, thunk_at(fusion, homes.earliest), &joining, way);
+    leave(fusion, position, homes.earliest, EFFECT_FUSED);
+}
+
+/* It depends on the sizes, so where those vary it would make kernels that no rehearsal has seen. */
+static struct repetition weigh_repetition(const struct fusion *fusion, const struct thunk *thunk) {
+    struct repetition own = {.thunks = 1};
+    if (thunk->kind != THUNK_EXPRESSION || fusion->plan->is_sized || nest_has_row(&thunk->nest) ||
+        is_costly(thunk))
+        return (struct repetition){0};
+
+    for (int i = 1; i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+        if (read->buffer == INDEX_BUFFER)
+            continue;
+
+        const struct buffer_uses *uses = &fusion->uses[read->buffer];
+        struct repetition other = uses->writer_count == 1 ? fusion->repetitions[uses->first_writer]
+                                                          : (struct repetition){0};
+        double bytes = thunk_access_bytes(thunk, i);
+
+        own.bytes += other.thunks > 0 ? fmin(other.bytes, bytes) : bytes;
+        own.thunks += other.thunks;
+    }
+
+    bool is_cheap = own.bytes <= most_repeated_bytes * thunk_access_bytes(thunk, 0) &&
+                    own.thunks <= MAX_REPEATED_THUNKS;
+    return is_cheap ? own : (struct repetition){0};
+}
+
+static bool follows_reduction(const struct fusion *fusion, const struct thunk *thunk) {
+    if (thunk->kind != THUNK_EXPRESSION)
+        return false;
+
+    for (int i = 1; i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+        const struct buffer_uses *uses =
+            read->buffer == INDEX_BUFFER ? NULL : &fusion->uses[read->buffer];
+
+        if (uses && uses->writer_count == 1 && fusion->follows_reduction[uses->first_writer] &&
+            access_is_complete(&thunk->nest, read))
+            return true;
+    }
+    return nest_has_row(&thunk->nest);
+}
+
+/* An expression reads each distinct access once, and none that became a constant. */
+static void merge_accesses(struct arena *arena, struct thunk *thunk) {
+    struct nest old = thunk->nest;
+    old.accesses.items =
+        arena_copy(arena, old.accesses.items, old.accesses.count, sizeof(struct access));
+    thunk->nest.accesses.count = 1;
+
+    for (int i = 0; i < thunk->expression.nodes.count; i++) {
+        struct node *node = &thunk->expression.nodes.items[i];
+        if (node->kind == NODE_LOAD)
+            node->access =
+                find_or_add_access(arena, &thunk->nest, old.accesses.items[node->access]);
+    }
+}
+
+dotrt_error *fuse_expressions(struct planner *planner) {
+    int count = planner->plan->root.members.count;
+    struct fusion fusion = {
+        .plan = planner->plan,
+        .scratch = planner->scratch,
+        .homes = NEW_ARRAY(planner->scratch, int, count),
+        .follows_reduction = NEW_ARRAY(planner->scratch, bool, count),
+        .repetitions = NEW_ARRAY(planner->scratch, struct repetition, count),
+    };
+
+    for (int position = 0; position < count; position++) {
+        if (thunk_at(&fusion, position)->kind == THUNK_EXPRESSION)
+            merge_accesses(planner->scratch, thunk_at(&fusion, position));
+    }
+
+    fusion.uses = find_buffer_uses(planner);
+    for (int position = 0; position < count; position++) {
+        fusion.homes[position] = position;
+        fusion.follows_reduction[position] =
+            follows_reduction(&fusion, thunk_at(&fusion, position));
+        fusion.repetitions[position] = weigh_repetition(&fusion, thunk_at(&fusion, position));
+    }
+
+    for (int position = count - 1; position >= 0; position--) {
+        if (can_move(&fusion, thunk_at(&fusion, position)))
+            try_to_fuse(&fusion, position);
+    }
+
+    compact_root(planner->plan);
+    return NULL;
+}

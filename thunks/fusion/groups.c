@@ -1,0 +1,172 @@
+/* Groups. A product joins an earlier one if all that it reads is ready by then, so work only ever
+ * moves earlier, past thunks that it does not need. */
+#include "thunks/fusion/kernels.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+
+enum {
+    MAX_FORMS = 3,      /* each is one more body to compile */
+    MAX_NUMBERS = 2000, /* a kernel's arguments have 32 KiB, of which tensor maps may take half */
+    GROUPS_TRIED = 8,
+    LAUNCHES_TO_BE_LONG = 16, /* such a product fills the device by itself */
+    LAUNCHES_OVERLAPPED = 8,  /* on branches, if the members run apart */
+};
+
+struct group {
+    int position;
+    const struct solver *solver; /* of its first member, by itself */
+    LIST(struct thunk *) members;
+    const struct thunk *forms[MAX_FORMS];
+    int form_count, numbers;
+};
+
+struct pass {
+    const struct planner *planner;
+    const struct buffer_uses *uses;
+    int *whole_after; /* by buffer: one more than the position of its last writer so far */
+    LIST(struct group) groups;
+};
+
+/* A result that aliases a parameter can be written in place only by a product alone. */
+static bool can_join(const struct pass *pass, const struct thunk *thunk) {
+    for (int i = 0; thunk->kind == THUNK_PRODUCT && i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        if (access->writes &&
+            plan_buffer(pass->planner->plan, access->buffer)->kind == BUFFER_STAND_IN)
+            return false;
+    }
+    return thunk->kind == THUNK_PRODUCT && is_sole_writer(pass->uses, thunk);
+}
+
+/* The most that it adds to the kernel's arguments, if its solver splits one more axis. */
+static int numbers_of(const struct thunk *product) {
+    return (product->nest.accesses.count + 1) * (product->nest.rank + 3);
+}
+
+static int form_of(const struct group *group, const struct thunk *product) {
+    int form = 0;
+    while (form < group->form_count && !thunk_same_form(group->forms[form], product))
+        form++;
+    return form;
+}
+
+/* True if a good part of its traffic is a read that the other product makes too. */
+static bool shares_operand(const struct thunk *product, const struct thunk *other) {
+    for (int i = 0; i < product->nest.accesses.count; i++) {
+        for (int j = 0; j < other->nest.accesses.count; j++) {
+            if (thunk_access(product, i)->buffer == thunk_access(other, j)->buffer &&
+                thunk_access(product, i)->offset == thunk_access(other, j)->offset &&
+                4 * thunk_access_bytes(product, i) > thunk_bytes(product))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool suits(const struct pass *pass, const struct group *group, const struct thunk *product,
+                  const struct solver *solver) {
+    const struct thunk *first = group->members.items[0];
+    double long_seconds = LAUNCHES_TO_BE_LONG * pass->planner->plan->target.launch_seconds;
+
+    int form = form_of(group, product);
+
+    /* One that differs only in its sizes is no worse off with the others' solver. */
+    return (group->solver == solver || form < group->form_count) && form < MAX_FORMS &&
+           group->numbers + numbers_of(product) <= MAX_NUMBERS &&
+           (fmax(product->seconds, first->seconds) < long_seconds ||
+            shares_operand(product, first));
+}
+
+static int earliest_position(const struct pass *pass, const struct thunk *thunk) {
+    int64_t earliest = 0;
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        if (thunk_access(thunk, i)->buffer != INDEX_BUFFER)
+            earliest = max64(earliest, pass->whole_after[thunk_access(thunk, i)->buffer]);
+    }
+    return (int)earliest;
+}
+
+/* The earliest of the latest groups that the product can join, or else a new one. */
+static struct group *find_group(struct pass *pass, const struct thunk *product, int position) {
+    const struct solver *solver = recall_estimate(pass->planner, product).solver;
+    int earliest = earliest_position(pass, product);
+
+    for (int i = (int)max64(0, pass->groups.count - GROUPS_TRIED); i < pass->groups.count; i++) {
+        struct group *group = &pass->groups.items[i];
+        if (group->position >= earliest && suits(pass, group, product, solver))
+            return group;
+    }
+
+    APPEND(pass->planner->scratch, &pass->groups, (struct group){position, .solver = solver});
+    return &pass->groups.items[pass->groups.count - 1];
+}
+
+/* Returns the position at which it now is. */
+static int join_group(struct pass *pass, struct thunk *product, int position) {
+    struct group *group = find_group(pass, product, position);
+
+    if (form_of(group, product) == group->form_count)
+        group->forms[group->form_count++] = product;
+    group->numbers += numbers_of(product);
+    APPEND(pass->planner->scratch, &group->members, product);
+    return group->position;
+}
+
+static void append_group(const struct planner *planner, const struct group *group,
+                         struct thunk *root) {
+    dotrt_plan *plan = planner->plan;
+    struct thunk *const *members = group->members.items;
+    int count = group->members.count;
+    struct thunk *whole =
+        count > 1 ? gather_members(&plan->arena, THUNK_GROUP, members, count) : NULL;
+
+    if (whole && weigh_fusion(planner, whole, members, count)) {
+        int64_t hidden = count - divide_up(count, LAUNCHES_OVERLAPPED);
+        double overlapped = whole->unfused->seconds - (double)hidden * plan->target.launch_seconds;
+
+        whole->unfused->seconds =
+            fmax(overlapped, target_move_seconds(&plan->target, thunk_bytes(whole), 0.9));
+        APPEND(&plan->arena, &root->members, whole);
+        return;
+    }
+
+    for (int i = 0; i < count; i++)
+        APPEND(&plan->arena, &root->members, members[i]);
+}
+
+/* Like branches, groups keep more intermediates alive. A plan that is short of memory has none. */
+dotrt_error *group_products(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    struct thunk **thunks = plan->root.members.items;
+    if (!planner->generates || plan->target.strip_bytes > 0)
+        return NULL;
+
+    struct pass pass = {planner, find_buffer_uses(planner),
+                        .whole_after = NEW_ARRAY(planner->scratch, int, plan->buffers.count)};
+    for (int position = 0; position < plan->root.members.count; position++) {
+        struct thunk *thunk = thunks[position];
+        int home = position;
+
+        if (can_join(&pass, thunk)) {
+            home = join_group(&pass, thunk, position);
+            thunks[position] = NULL;
+        }
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            if (thunk_access(thunk, i)->writes)
+                pass.whole_after[thunk_access(thunk, i)->buffer] = home + 1;
+        }
+    }
+
+    struct thunk root = {THUNK_SEQUENCE};
+    for (int position = 0, next = 0; position < plan->root.members.count; position++) {
+        if (thunks[position])
+            APPEND(&plan->arena, &root.members, thunks[position]);
+        else if (next < pass.groups.count && pass.groups.items[next].position == position)
+            append_group(planner, &pass.groups.items[next++], &root);
+    }
+
+    plan->root = root;
+    return NULL;
+}

@@ -1,0 +1,172 @@
+#include "thunks/fusion/kernels.h"
+
+#include <math.h>
+#include <string.h>
+
+double best_seconds(const struct planner *planner, const struct thunk *thunk) {
+    if (thunk->unfused)
+        return fmin(thunk->seconds, thunk->unfused->seconds);
+
+    double seconds = plan_packs(planner->plan, thunk) ? 0 : recall_estimate(planner, thunk).seconds;
+    arena_empty(planner->sketches);
+    return seconds;
+}
+
+bool weigh_fusion(const struct planner *planner, struct thunk *fused, struct thunk *const *parts,
+                  int count) {
+    fused->seconds = recall_estimate(planner, fused).seconds;
+    if (isinf(fused->seconds))
+        return false;
+
+    fused->unfused = thunk_new(&planner->plan->arena, THUNK_SEQUENCE, fused->source);
+    for (int i = 0; i < count; i++) {
+        APPEND(&planner->plan->arena, &fused->unfused->members, parts[i]);
+        fused->unfused->seconds += best_seconds(planner, parts[i]);
+    }
+    return true;
+}
+
+struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
+                             struct thunk *const *members, int count) {
+    struct thunk *whole = thunk_new(arena, kind, members[0]->source);
+    int access_count = 0;
+
+    for (int i = 0; i < count; i++)
+        access_count += members[i]->nest.accesses.count;
+    RELOCATE(arena, &whole->nest.accesses, access_count);
+
+    for (int i = 0; i < count; i++) {
+        APPEND(arena, &whole->members, members[i]);
+        thunk_take_names(arena, whole, members[i]);
+
+        for (int j = 0; j < members[i]->nest.accesses.count; j++) {
+            const struct access *access = thunk_access(members[i], j);
+            if (access->buffer >= 0)
+                APPEND(arena, &whole->nest.accesses,
+                       (struct access){access->buffer, access->type, .writes = access->writes});
+        }
+    }
+
+    whole->fused.items++;
+    whole->fused.capacity = --whole->fused.count;
+    return whole;
+}
+
+bool is_sole_writer(const struct buffer_uses *uses, const struct thunk *thunk) {
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        if (access->writes && uses[access->buffer].writer_count > 1)
+            return false;
+    }
+    return true;
+}
+
+bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses, int buffer,
+                         int first, int last) {
+    const struct buffer_uses *own = &uses[buffer];
+
+    return plan_buffer(plan, buffer)->kind == BUFFER_TEMPORARY && own->readers.count > 0 &&
+           own->readers.items[0] >= first && own->readers.items[own->readers.count - 1] <= last;
+}
+
+struct thunk *finished_copy(struct arena *arena, const struct thunk *expression) {
+    /* Finishing gives it nodes and accesses of its own. */
+    struct thunk *copy = arena_copy(arena, expression, 1, sizeof *expression);
+    copy->fused.capacity = copy->fused.count;
+
+    expression_finish(arena, &copy->expression, &copy->nest);
+    return copy;
+}
+
+/* ---- Settling -------------------------------------------------------------------------------- */
+
+/* The tuner is spared a way whose estimate is this many times the other's. */
+static const double furthest_behind = 2;
+
+static bool is_forced(const struct planner *planner, const struct thunk *fused) {
+    return planner->forced && is_forced_solver(planner, recall_estimate(planner, fused).solver);
+}
+
+static bool stays_fused(const struct planner *planner, const struct thunk *fused) {
+    struct tuning *tuning = planner->plan->tuning;
+    double own = fused->seconds, apart = fused->unfused->seconds;
+    if (!tuning || planner->forced)
+        return own < apart || is_forced(planner, fused);
+
+    struct digest digest = {0};
+    struct choice choice;
+    thunk_digest(&digest, fused);
+
+    const char *key = arena_printf(planner->scratch, "fusion of %s", digest_text(digest).string);
+    struct decision asked = {DECISION_SOLVER, key, fused->source, .seconds = fmin(own, apart)};
+    struct decision *decision = fmax(own, apart) < furthest_behind * fmin(own, apart)
+                                    ? tuning_survey(tuning, planner->scratch, asked)
+                                    : NULL;
+
+    for (int turn = 0; decision && turn < 2; turn++)
+        decision_offer(tuning, decision, "%s", (own < apart) == (turn == 0) ? "kernel" : "parts");
+
+    if (tuning_recall(tuning, planner->scratch, key, &choice))
+        return strcmp(choice.text, "kernel") == 0;
+    return own < apart;
+}
+
+static void count_effects(dotrt_plan *plan, const struct thunk *fused) {
+    int *counts = plan->effects.counts;
+    struct thunk *const *parts = fused->unfused->members.items;
+    int count = fused->unfused->members.count;
+
+    if (fused->kind == THUNK_ATTENTION)
+        counts[EFFECT_ATTENTION]++;
+    else if (thunk_has_members(fused))
+        counts[fused->kind == THUNK_GROUP ? EFFECT_GROUPED : EFFECT_CHAINED] += count;
+    else if (count == 1)
+        counts[EFFECT_PRODUCT]++;
+    else if (parts[0]->kind == THUNK_EXPRESSION)
+        counts[EFFECT_PROLOGUE]++;
+    else
+        counts[count > 2 ? EFFECT_PAIR : EFFECT_EPILOGUE]++;
+
+    for (int i = 0; i < count; i++) {
+        if (parts[i]->unfused)
+            count_effects(plan, parts[i]);
+    }
+}
+
+/* True if the forced solver would take one of the parts. */
+static bool hides_forced(const struct planner *planner, const struct thunk *fused) {
+    for (int i = 0; i < fused->unfused->members.count; i++) {
+        const struct thunk *part = fused->unfused->members.items[i];
+        if (part->unfused && (is_forced(planner, part) || hides_forced(planner, part)))
+            return true;
+    }
+    return false;
+}
+
+static void settle(const struct planner *planner, struct thunk *thunk, struct thunk *root) {
+    dotrt_plan *plan = planner->plan;
+    bool stays = !thunk->unfused || stays_fused(planner, thunk);
+
+    if (stays && thunk->unfused && planner->forced && !is_forced(planner, thunk))
+        stays = !hides_forced(planner, thunk);
+    if (stays && thunk->unfused)
+        count_effects(plan, thunk);
+
+    if (stays)
+        APPEND(&plan->arena, &root->members, thunk);
+    for (int i = 0; !stays && i < thunk->unfused->members.count; i++)
+        settle(planner, thunk->unfused->members.items[i], root);
+}
+
+dotrt_error *settle_kernels(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    struct thunk root = {THUNK_SEQUENCE};
+    if (!planner->generates)
+        return NULL;
+
+    for (int position = 0; position < plan->root.members.count; position++)
+        settle(planner, plan->root.members.items[position], &root);
+
+    plan->root = root;
+    return NULL;
+}

@@ -1,0 +1,235 @@
+/* Expressions that walk the same array in the same way become one, so that it passes through memory
+ * once: sums of the same columns, or a row's statistics and all that is made of them. `fuse` leaves
+ * these, since it moves only a thunk with one result, and only into a reader of that. */
+#include <math.h>
+
+#include "thunks/fusion/kernels.h"
+#include "thunks/fusion/splice.h"
+
+enum {
+    RECENT_WALKERS = 4, /* of a buffer, that an expression is tried with */
+    FURTHEST_HURRY = 64,
+};
+
+struct walkers {
+    int positions[RECENT_WALKERS];
+    int count;
+};
+
+struct pass {
+    const struct planner *planner;
+    const struct buffer_uses *uses; /* by the positions that the thunks had at first */
+    struct thunk **thunks;
+    int *homes;              /* for each position: itself, or where its thunk went */
+    struct walkers *walkers; /* by buffer */
+};
+
+static int home_of(const struct pass *pass, int position) {
+    while (pass->homes[position] != position)
+        position = pass->homes[position];
+    return position;
+}
+
+/* ---- Where both can stand -------------------------------------------------------------------- */
+
+/* How many reads of a buffer there are after the first position, and up to the last. */
+static int reads_within(const struct pass *pass, int buffer, int first, int last) {
+    const struct buffer_uses *uses = &pass->uses[buffer];
+    int count = 0;
+
+    for (int i = 0; i < uses->readers.count; i++) {
+        int reader = home_of(pass, uses->readers.items[i]);
+        count += reader > first && reader <= last;
+    }
+    return count;
+}
+
+static bool can_wait(const struct pass *pass, int earlier, int later) {
+    const struct thunk *thunk = pass->thunks[earlier];
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(thunk, i);
+        if (store->writes && reads_within(pass, store->buffer, earlier, later - 1) > 0)
+            return false;
+    }
+    return true;
+}
+
+/* A large result that is made early takes memory for longer, so it passes only small thunks. */
+static bool passes_little(const struct pass *pass, int earlier, int later) {
+    const struct thunk *thunk = pass->thunks[later];
+    double room = INFINITY;
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(thunk, i);
+        if (store->writes && access_is_complete(&thunk->nest, store) &&
+            buffer_is_in_arena(plan_buffer(pass->planner->plan, store->buffer)))
+            room = fmin(room, thunk_access_bytes(thunk, i));
+    }
+
+    for (int position = earlier + 1; position < later; position++)
+        room -= pass->thunks[position] ? thunk_bytes(pass->thunks[position]) : 0;
+    return room > 0;
+}
+
+static bool can_hurry(const struct pass *pass, int earlier, int later) {
+    const struct thunk *thunk = pass->thunks[later];
+    if (later - earlier > FURTHEST_HURRY || !passes_little(pass, earlier, later))
+        return false;
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+        if (read->writes || read->buffer < 0 || pass->uses[read->buffer].writer_count == 0)
+            continue;
+
+        const struct buffer_uses *uses = &pass->uses[read->buffer];
+        if (uses->writer_count > 1 || home_of(pass, uses->first_writer) > earlier)
+            return false;
+    }
+    return true;
+}
+
+/* ---- Joining --------------------------------------------------------------------------------- */
+
+/* The one access to a buffer, if it moves along every axis; or -1. */
+static int whole_walk(const struct thunk *thunk, int buffer) {
+    int access = nest_sole_access(&thunk->nest, buffer);
+    return access >= 0 && access_is_complete(&thunk->nest, thunk_access(thunk, access)) ? access
+                                                                                        : -1;
+}
+
+static int64_t point_count(const struct thunk *thunk) {
+    return nest_size(&thunk->nest, ROLE_OUTER) * nest_size(&thunk->nest, ROLE_ROW);
+}
+
+static bool has_same_rows(const struct nest *host, const struct nest *guest,
+                          const struct match *match) {
+    for (int axis = 0; axis < host->rank; axis++) {
+        if (match->partners[axis] < 0 || host->roles[axis] != guest->roles[match->partners[axis]])
+            return false;
+    }
+    return true;
+}
+
+/* What can be told without matching their axes. */
+static bool may_line_up(const struct thunk *a, const struct thunk *b, int buffer) {
+    int reductions = expression_count(&a->expression, NODE_REDUCE) +
+                     expression_count(&b->expression, NODE_REDUCE);
+
+    return whole_walk(a, buffer) >= 0 && whole_walk(b, buffer) >= 0 &&
+           point_count(a) == point_count(b) && reductions <= MAX_REDUCTIONS;
+}
+
+/* The axes are those of one that has a row. NULL if the two do not line up. */
+static struct thunk *join_over(const struct pass *pass, int earlier, int later, int buffer) {
+    struct arena *arena = &pass->planner->plan->arena;
+    bool hosts_later = nest_has_row(&pass->thunks[later]->nest);
+    const struct thunk *host = pass->thunks[hosts_later ? later : earlier];
+    const struct thunk *guest = pass->thunks[hosts_later ? earlier : later];
+
+    struct thunk *joined = begin_join(arena, host, guest);
+    struct match match;
+    if (!joined ||
+        !nest_match(&joined->nest, whole_walk(host, buffer), &guest->nest,
+                    whole_walk(guest, buffer), &match) ||
+        !match_is_one_to_one(&match, &joined->nest, &guest->nest) ||
+        (nest_has_row(&guest->nest) && !has_same_rows(&joined->nest, &guest->nest, &match)))
+        return NULL;
+
+    bool keeps[MAX_ACCESSES];
+    join_nodes(arena, joined, guest, &match);
+
+    for (int i = 0; i < joined->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(joined, i);
+        keeps[i] =
+            store->writes && (!buffer_can_vanish(plan_buffer(pass->planner->plan, store->buffer)) ||
+                              reads_within(pass, store->buffer, earlier, later - 1) > 0 ||
+                              reads_within(pass, store->buffer, later, INT32_MAX) > 0);
+    }
+    if (!bypass_stores(arena, joined, keeps))
+        return NULL;
+
+    expression_order(arena, &joined->expression, &joined->nest);
+    nest_fold(&joined->nest);
+    return joined;
+}
+
+static bool try_to_merge(struct pass *pass, int earlier, int later, int buffer) {
+    const struct planner *planner = pass->planner;
+    const struct thunk *first = pass->thunks[earlier], *second = pass->thunks[later];
+    if (!may_line_up(first, second, buffer))
+        return false;
+
+    int home = can_hurry(pass, earlier, later) ? earlier : later;
+    if (home == later && !can_wait(pass, earlier, later))
+        return false;
+
+    struct thunk *joined = join_over(pass, earlier, later, buffer);
+    if (!joined || best_seconds(planner, joined) >=
+                       best_seconds(planner, first) + best_seconds(planner, second))
+        return false;
+
+    pass->thunks[earlier] = pass->thunks[later] = NULL;
+    pass->thunks[home] = joined;
+    pass->homes[earlier] = pass->homes[later] = home;
+    planner->plan->effects.counts[EFFECT_MERGED]++;
+    return true;
+}
+
+/* True if it has merged the thunk, which may then merge again. */
+static bool find_partner(struct pass *pass, int position) {
+    const struct thunk *thunk = pass->thunks[position];
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        int buffer = thunk_access(thunk, i)->buffer;
+        const struct walkers *walkers = buffer >= 0 ? &pass->walkers[buffer] : NULL;
+
+        for (int j = 0; walkers && j < walkers->count && j < RECENT_WALKERS; j++) {
+            int partner = home_of(pass, walkers->positions[j]);
+            if (partner < position && try_to_merge(pass, partner, position, buffer))
+                return true;
+        }
+    }
+    return false;
+}
+
+static void note_walks(struct pass *pass, int position) {
+    const struct thunk *thunk = pass->thunks[position];
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        if (access->buffer < 0 || !access_is_complete(&thunk->nest, access))
+            continue;
+
+        struct walkers *walkers = &pass->walkers[access->buffer];
+        walkers->positions[walkers->count++ % RECENT_WALKERS] = position;
+    }
+}
+
+/* What pays depends on the sizes, so where those vary it would make kernels that no rehearsal has
+ * seen. A plan that is short of memory does without, since all the results are alive at once. */
+dotrt_error *merge_expressions(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    if (plan->is_sized || plan->target.strip_bytes > 0)
+        return NULL;
+
+    struct pass pass = {planner, find_buffer_uses(planner), plan->root.members.items,
+                        NEW_ARRAY(planner->scratch, int, plan->root.members.count),
+                        NEW_ARRAY(planner->scratch, struct walkers, plan->buffers.count)};
+    for (int position = 0; position < plan->root.members.count; position++)
+        pass.homes[position] = position;
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        const struct thunk *thunk = pass.thunks[position];
+        if (thunk->kind != THUNK_EXPRESSION || plan_packs(plan, thunk) ||
+            !is_sole_writer(pass.uses, thunk))
+            continue;
+
+        note_walks(&pass, position);
+        while (find_partner(&pass, home_of(&pass, position))) {
+        }
+    }
+
+    compact_root(plan);
+    return NULL;
+}

@@ -1,0 +1,106 @@
+/* Products that take in their neighbours. */
+#include "thunks/product.h"
+
+#include <string.h>
+
+#include "thunks/fusion/splice.h"
+
+struct thunk *product_with_prologue(struct arena *arena, const struct thunk *product, int access,
+                                    const struct thunk *expression) {
+    struct thunk *joined = begin_join(arena, product, expression);
+    const struct node *own_store =
+        &expression->expression.nodes.items[expression->expression.nodes.count - 1];
+    struct match match;
+    if (!joined || !nest_match(&joined->nest, access, &expression->nest, own_store->access, &match))
+        return NULL;
+
+    join_nodes(arena, joined, expression, &match);
+    struct node *nodes = joined->expression.nodes.items;
+    int store = joined->expression.nodes.count - 1;
+
+    for (int i = 0; i < product->expression.nodes.count; i++) {
+        if (nodes[i].kind == NODE_LOAD && nodes[i].access == access)
+            bypass_store(nodes, i, store);
+    }
+
+    drop_store(&nodes[store]);
+    product_finish(arena, joined);
+    return joined;
+}
+
+static bool covers_each_once(const struct thunk *product, const struct thunk *expression,
+                             int access) {
+    const struct nest *nest = &product->nest;
+    const struct access *read = thunk_access(expression, access);
+    int64_t groups = product->ragged_role == ROLE_K ? nest_size(nest, ROLE_GROUP) : 1;
+
+    return access_is_complete(&expression->nest, read) &&
+           access_elements(&expression->nest, read) == groups * nest_size(nest, ROLE_BATCH) *
+                                                           nest_size(nest, ROLE_M) *
+                                                           nest_size(nest, ROLE_N);
+}
+
+struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *product,
+                                    const bool *keeps, const struct thunk *expression, int access) {
+    int store = find_store(product, thunk_access(expression, access)->buffer);
+    struct thunk *joined = begin_join(arena, product, expression);
+    struct match match;
+
+    if (!joined || !covers_each_once(product, expression, access) ||
+        !nest_match(&joined->nest, product->expression.nodes.items[store].access, &expression->nest,
+                    access, &match))
+        return NULL;
+
+    join_nodes(arena, joined, expression, &match);
+    if (!bypass_stores(arena, joined, keeps))
+        return NULL;
+
+    product_finish(arena, joined);
+    return joined;
+}
+
+struct thunk *product_with_one_store(struct arena *arena, const struct thunk *product, int buffer) {
+    struct thunk *copy = thunk_clone(arena, product);
+    expression_unshare(arena, &copy->expression);
+
+    for (int i = 0; i < copy->expression.nodes.count; i++) {
+        struct node *node = &copy->expression.nodes.items[i];
+        if (node->kind == NODE_STORE && thunk_access(copy, node->access)->buffer != buffer)
+            drop_store(node);
+    }
+
+    product_finish(arena, copy);
+    return copy;
+}
+
+static bool same_axes(const struct nest *a, const struct nest *b) {
+    return a->rank == b->rank &&
+           memcmp(a->extents, b->extents, a->rank * sizeof *a->extents) == 0 &&
+           memcmp(a->roles, b->roles, a->rank * sizeof *a->roles) == 0;
+}
+
+struct thunk *product_pair(struct arena *arena, const struct thunk *a, const struct thunk *b) {
+    struct dots own = product_dots(a), other = product_dots(b);
+    if (own.count + other.count > MAX_DOTS || own.accumulator != other.accumulator ||
+        own.allows_tf32 != other.allows_tf32 || a->ragged_role != b->ragged_role ||
+        !same_axes(&a->nest, &b->nest))
+        return NULL;
+
+    struct thunk *pair = begin_join(arena, a, b);
+    if (!pair)
+        return NULL;
+
+    join_nodes(arena, pair, b, NULL);
+    expression_order_in_place(arena, &pair->expression, &pair->nest);
+
+    struct dots dots = product_dots(pair);
+    const int *first = pair->expression.nodes.items[dots.nodes[0]].operands;
+    const int *second = pair->expression.nodes.items[dots.nodes[dots.count - 1]].operands;
+    if (first[ACCESS_LHS] == second[ACCESS_LHS] && first[GROUP_SIZES] == second[GROUP_SIZES])
+        return pair;
+    if (first[ACCESS_RHS] != second[ACCESS_RHS] || product_is_ragged(pair))
+        return NULL;
+
+    product_swap(arena, pair);
+    return pair;
+}

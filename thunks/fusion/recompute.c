@@ -1,0 +1,249 @@
+/* Scores that are far larger than the operands which they are made of, and are only multiplied
+ * again. Each product that reads them can work them out for itself, a tile at a time, and then they
+ * never reach memory. That is the backward pass of an attention, or one with no softmax. */
+#include "thunks/fusion/attention.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+
+enum {
+    MAX_INVOLVED = 8
+};
+
+struct pass {
+    const struct planner *planner;
+    const struct buffer_uses *uses;
+    struct arena *arena;
+    struct thunk **thunks;
+};
+
+/* ---- One product, with those that give its weights ------------------------------------------- */
+
+struct candidate {
+    struct thunk *whole; /* NULL if there is none */
+    int sources[2], source_count;
+};
+
+/* The position of the product that writes what an access reads, if that can give scores; or -1. */
+static int scoring_writer(const struct pass *pass, const struct access *read) {
+    if (read->writes || read->buffer < 0 || pass->uses[read->buffer].writer_count != 1 ||
+        type_widened(read->type) != DOTRT_F32)
+        return -1;
+
+    int writer = pass->uses[read->buffer].first_writer;
+    const struct thunk *product = pass->thunks[writer];
+    if (!product || !product_can_swap(product))
+        return -1;
+
+    const struct nest *nest = &product->nest;
+    int64_t depth = nest_size(nest, ROLE_K);
+    return depth < nest_size(nest, ROLE_M) && depth < nest_size(nest, ROLE_N) ? writer : -1;
+}
+
+/* A copy of that product which hands its scores to the reader on chip, or NULL. */
+static struct thunk *take_scores(const struct pass *pass, int writer, struct keyed_access reader) {
+    int buffer = reader.nest->accesses.items[reader.access].buffer;
+    struct thunk *scores = product_with_one_store(pass->arena, pass->thunks[writer], buffer);
+    int store = product_can_swap(scores) ? orient_scores(pass->arena, scores, reader) : -1;
+
+    return store >= 0 && pass_on_chip(scores, store, reader) ? scores : NULL;
+}
+
+/* Scores that pass from one product to the next stay in registers, where no store rounds them. */
+static void round_stored_values(struct expression *expression) {
+    struct node *nodes = expression->nodes.items;
+
+    for (int i = 0; i < expression->nodes.count; i++) {
+        if (nodes[i].kind == NODE_STORE)
+            nodes[nodes[i].operands[0]].rounds = true;
+    }
+    expression_mark_rounding(expression);
+}
+
+static struct thunk *take_earlier_scores(const struct pass *pass, struct thunk *scores,
+                                         struct candidate *candidate) {
+    for (int i = 0; i < scores->nest.accesses.count; i++) {
+        int writer = scoring_writer(pass, thunk_access(scores, i));
+        if (writer < 0 || product_multiplies(scores, i, ACCESS_LHS) ||
+            product_multiplies(scores, i, ACCESS_RHS))
+            continue;
+
+        struct keyed_access reader = {&scores->nest, i, ROLE_N};
+        struct thunk *earlier = take_scores(pass, writer, reader);
+        if (earlier) {
+            round_stored_values(&earlier->expression);
+            candidate->sources[candidate->source_count++] = writer;
+            return earlier;
+        }
+    }
+    return NULL;
+}
+
+static struct candidate make_candidate(const struct pass *pass, const struct thunk *product,
+                                       const struct access *read) {
+    struct candidate candidate = {.sources = {scoring_writer(pass, read)}, .source_count = 1};
+    if (candidate.sources[0] < 0 || !product_can_swap(product))
+        return candidate;
+
+    struct thunk *mixing = thunk_clone(pass->arena, product);
+    struct keyed_access reader = {&mixing->nest, orient_mixing(pass->arena, mixing, read->buffer),
+                                  ROLE_K};
+    struct thunk *scores =
+        reader.access >= 0 ? take_scores(pass, candidate.sources[0], reader) : NULL;
+    if (!scores)
+        return candidate;
+
+    struct thunk *members[] = {take_earlier_scores(pass, scores, &candidate), scores, mixing};
+    int count = candidate.source_count + 1;
+    struct thunk *whole =
+        gather_members(pass->arena, THUNK_ATTENTION, members + COUNT_OF(members) - count, count);
+
+    whole->source = mixing->source;
+    whole->seconds = recall_estimate(pass->planner, whole).seconds;
+    candidate.whole = isinf(whole->seconds) ? NULL : whole;
+    return candidate;
+}
+
+/* ---- All the products that share scores ------------------------------------------------------ */
+
+/* What is to stand at some positions of the root: an attention, or nothing. */
+struct change {
+    int positions[MAX_INVOLVED];
+    struct thunk *replacements[MAX_INVOLVED];
+    int count;
+};
+
+static int find_in(const struct change *change, int position) {
+    for (int i = 0; i < change->count; i++) {
+        if (change->positions[i] == position)
+            return i;
+    }
+    return -1;
+}
+
+static bool add_to(struct change *change, int position, struct thunk *replacement) {
+    if (change->count == MAX_INVOLVED)
+        return false;
+
+    change->positions[change->count] = position;
+    change->replacements[change->count++] = replacement;
+    return true;
+}
+
+static bool drop_product(const struct pass *pass, struct change *change, int position);
+
+/* The reader either becomes an attention, or gives scores itself and is dropped too. */
+static bool do_without(const struct pass *pass, struct change *change, int reader, int buffer) {
+    if (find_in(change, reader) >= 0)
+        return true;
+
+    const struct thunk *product = pass->thunks[reader];
+    int access = product ? nest_sole_access(&product->nest, buffer) : -1;
+    if (access < 0)
+        return false;
+
+    struct candidate candidate = make_candidate(pass, product, thunk_access(product, access));
+    if (!candidate.whole)
+        return drop_product(pass, change, reader);
+
+    bool can = add_to(change, reader, candidate.whole);
+    for (int i = 0; can && i < candidate.source_count; i++)
+        can = drop_product(pass, change, candidate.sources[i]);
+    return can;
+}
+
+/* False if something other than an attention would still need one of its results. */
+static bool drop_product(const struct pass *pass, struct change *change, int position) {
+    const struct thunk *product = pass->thunks[position];
+    int known = find_in(change, position);
+    if (known >= 0)
+        return !change->replacements[known];
+    if (product->kind != THUNK_PRODUCT || !is_sole_writer(pass->uses, product) ||
+        !add_to(change, position, NULL))
+        return false;
+
+    for (int i = 0; i < product->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(product, i);
+        if (!store->writes)
+            continue;
+        if (!buffer_can_vanish(plan_buffer(pass->planner->plan, store->buffer)))
+            return false;
+
+        const struct buffer_uses *uses = &pass->uses[store->buffer];
+        for (int j = 0; j < uses->readers.count; j++) {
+            if (!do_without(pass, change, uses->readers.items[j], store->buffer))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* An attention takes in at most two products, and so may still read what a third wrote. */
+static bool misses_something(const struct pass *pass, const struct change *change) {
+    for (int i = 0; i < change->count; i++) {
+        const struct thunk *whole = change->replacements[i];
+
+        for (int j = 0; whole && j < whole->nest.accesses.count; j++) {
+            const struct buffer_uses *uses = &pass->uses[thunk_access(whole, j)->buffer];
+            int writer = uses->writer_count > 0 ? find_in(change, uses->first_writer) : -1;
+
+            if (writer >= 0 && !change->replacements[writer])
+                return true;
+        }
+    }
+    return false;
+}
+
+/* With no batch and one reader, a chain may do better, and so that is left to the next passes. */
+static bool is_worth_trying(const struct pass *pass, const struct thunk *product) {
+    for (int i = 0; i < product->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(product, i);
+        if (store->writes && pass->uses[store->buffer].readers.count > 1)
+            return true;
+    }
+    return nest_size(&product->nest, ROLE_BATCH) > 1;
+}
+
+static bool pays(const struct pass *pass, const struct change *change) {
+    const struct planner *planner = pass->planner;
+    double gain = 0;
+
+    for (int i = 0; i < change->count; i++) {
+        const struct thunk *whole = change->replacements[i];
+        if (whole && planner->forced)
+            return is_forced_solver(planner, recall_estimate(planner, whole).solver);
+
+        gain += best_seconds(planner, pass->thunks[change->positions[i]]);
+        gain -= whole ? whole->seconds : 0;
+    }
+    return gain > 0;
+}
+
+/* The uses go out of date, but only by naming readers that are gone, which no change accepts. */
+static void apply(const struct pass *pass, const struct change *change) {
+    for (int i = 0; i < change->count; i++) {
+        pass->thunks[change->positions[i]] = change->replacements[i];
+        pass->planner->plan->effects.counts[EFFECT_RECOMPUTED] += change->replacements[i] != NULL;
+    }
+}
+
+dotrt_error *recompute_scores(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    if (!planner->generates)
+        return NULL;
+
+    struct pass pass = {planner, find_buffer_uses(planner), &plan->arena, plan->root.members.items};
+    for (int position = 0; position < plan->root.members.count; position++) {
+        const struct thunk *thunk = pass.thunks[position];
+        struct change change = {0};
+
+        if (thunk && thunk->kind == THUNK_PRODUCT && is_worth_trying(&pass, thunk) &&
+            drop_product(&pass, &change, position) && !misses_something(&pass, &change) &&
+            pays(&pass, &change))
+            apply(&pass, &change);
+    }
+
+    compact_root(plan);
+    return NULL;
+}

@@ -1,0 +1,97 @@
+#include "thunks/fusion/splice.h"
+
+struct thunk *begin_join(struct arena *arena, const struct thunk *host, const struct thunk *guest) {
+    if (host->expression.nodes.count + guest->expression.nodes.count >= MAX_NODES ||
+        host->nest.accesses.count + guest->nest.accesses.count > MAX_ACCESSES)
+        return NULL;
+
+    struct thunk *joined = arena_copy(arena, host, 1, sizeof *host);
+    RELOCATE(arena, &joined->nest.accesses, guest->nest.accesses.count);
+    RELOCATE(arena, &joined->expression.nodes, guest->expression.nodes.count);
+    RELOCATE(arena, &joined->fused, 1 + guest->fused.count);
+
+    thunk_take_names(arena, joined, guest);
+    return joined;
+}
+
+void join_nodes(struct arena *arena, struct thunk *joined, const struct thunk *guest,
+                const struct match *match) {
+    int first_node = joined->expression.nodes.count, first_access = joined->nest.accesses.count;
+
+    for (int i = 0; i < guest->nest.accesses.count; i++) {
+        struct access access =
+            match ? match_access(match, &joined->nest, &guest->nest, i) : *thunk_access(guest, i);
+        APPEND(arena, &joined->nest.accesses, access);
+    }
+
+    for (int i = 0; i < guest->expression.nodes.count; i++) {
+        struct node node = guest->expression.nodes.items[i];
+        for (int j = 0; j < node.operand_count; j++)
+            node.operands[j] += first_node;
+        if (node.kind == NODE_LOAD || node.kind == NODE_STORE)
+            node.access += first_access;
+        expression_add(arena, &joined->expression, node);
+    }
+}
+
+int find_store(const struct thunk *thunk, int buffer) {
+    for (int i = 0; i < thunk->expression.nodes.count; i++) {
+        const struct node *node = &thunk->expression.nodes.items[i];
+        if (node->kind == NODE_STORE && thunk_access(thunk, node->access)->buffer == buffer)
+            return i;
+    }
+    return -1;
+}
+
+/* Ordering the nodes drops the copies that these two leave. */
+void bypass_store(struct node *nodes, int load, int store) {
+    int value = nodes[store].operands[0];
+    enum op op = nodes[value].type == nodes[load].type ? OP_COPY : OP_CONVERT;
+    nodes[load] = (struct node){NODE_APPLY, op, nodes[load].type, {value}, .operand_count = 1};
+}
+
+void drop_store(struct node *store) {
+    store->kind = NODE_APPLY;
+    store->op = OP_COPY;
+}
+
+/* Others will read it rounded, so the thunk has to go on from that too. */
+static void round_store(struct arena *arena, struct thunk *joined, int store) {
+    struct node node = joined->expression.nodes.items[store];
+    int rounded = expression_unary(arena, &joined->expression, OP_CONVERT,
+                                   thunk_access(joined, node.access)->type, node.operands[0]);
+    joined->expression.nodes.items[store].operands[0] = rounded;
+}
+
+bool bypass_stores(struct arena *arena, struct thunk *joined, const bool *keeps) {
+    struct expression *expression = &joined->expression;
+    int count = expression->nodes.count;
+    bool is_read[MAX_NODES] = {false};
+    if (count + expression_count(expression, NODE_STORE) > MAX_NODES)
+        return false;
+
+    for (int load = 0; load < count; load++) {
+        if (expression->nodes.items[load].kind != NODE_LOAD)
+            continue;
+
+        const struct access *read = thunk_access(joined, expression->nodes.items[load].access);
+        int store = find_store(joined, read->buffer);
+        if (store < 0)
+            continue;
+
+        int written = expression->nodes.items[store].access;
+        if (!access_same_walk(&joined->nest, read, thunk_access(joined, written)))
+            return false;
+        if (keeps[written] && !is_read[store])
+            round_store(arena, joined, store);
+
+        bypass_store(expression->nodes.items, load, store);
+        is_read[store] = true;
+    }
+
+    for (int i = 0; i < count; i++) {
+        if (is_read[i] && !keeps[expression->nodes.items[i].access])
+            drop_store(&expression->nodes.items[i]);
+    }
+    return true;
+}

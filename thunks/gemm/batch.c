@@ -1,0 +1,350 @@
+/* Equal independent contractions, such as one for each slice of stacked weights, become one batch.
+ * That needs their matrices evenly spaced. Those in one buffer either are or are not; temporaries
+ * are moved side by side; and different parameters could be anywhere, so they stay apart. */
+#include "thunks/passes.h"
+
+#include "base/numbers.h"
+
+enum {
+    MAX_CONTRACTIONS = 1024, /* in one batch */
+};
+
+/* Contractions that can all run at one position. */
+struct batch {
+    LIST(int) positions;
+    int first_reader; /* of any of their results */
+    int last_writer;  /* of any of their operands */
+};
+
+/* Where a temporary has moved to. */
+struct home {
+    int buffer; /* 0, which is never a temporary, while it has not moved */
+    int64_t bytes_in;
+};
+
+struct batching {
+    const struct planner *planner;
+    dotrt_plan *plan;
+    const struct buffer_uses *uses;
+    int *last_writers; /* by buffer, as the homes are; one more than the position */
+    struct home *homes;
+    bool *is_touched; /* by a batch that has been made, and so not to be moved again */
+
+    struct table open; /* by key, the latest batch */
+    LIST(struct batch) batches;
+};
+
+static struct thunk *thunk_at(const struct batching *batching, int position) {
+    return batching->plan->root.members.items[position];
+}
+
+static bool is_temporary(const struct batching *batching, int buffer) {
+    return plan_buffer(batching->plan, buffer)->kind == BUFFER_TEMPORARY;
+}
+
+/* ---- Finding batches ------------------------------------------------------------------------- */
+
+static struct digest_text key_of(const struct batching *batching, const struct thunk *thunk) {
+    struct digest digest = {0};
+    thunk_digest(&digest, thunk);
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        int buffer = thunk_access(thunk, i)->buffer;
+        digest_number(&digest, is_temporary(batching, buffer) ? -1 : buffer);
+    }
+    return digest_text(digest);
+}
+
+/* A pad, an update or a solve writes over what was written before, so its writers keep their order.
+ */
+static bool can_move(const struct batching *batching, const struct thunk *thunk) {
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+
+        if (access->writes && batching->uses[access->buffer].writer_count > 1 &&
+            !plan_buffer(batching->plan, access->buffer)->is_in_parts)
+            return false;
+    }
+    return true;
+}
+
+/* The bounds that one contraction sets for the position of its batch. */
+static struct batch bounds_of(const struct batching *batching, const struct thunk *thunk) {
+    struct batch bounds = {.first_reader = INT32_MAX, .last_writer = -1};
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        const struct buffer_uses *uses = &batching->uses[access->buffer];
+
+        if (!access->writes)
+            bounds.last_writer =
+                (int)max64(bounds.last_writer, batching->last_writers[access->buffer] - 1);
+        else if (uses->readers.count > 0)
+            bounds.first_reader = (int)min64(bounds.first_reader, uses->readers.items[0]);
+    }
+    return bounds;
+}
+
+/* A position of the batch that is after all of its writers and before all of its readers, or -1. */
+static int find_position(const struct batch *batch) {
+    for (int i = 0; i < batch->positions.count; i++) {
+        int position = batch->positions.items[i];
+        if (position > batch->last_writer && position < batch->first_reader)
+            return position;
+    }
+    return -1;
+}
+
+static void join_batch(struct batching *batching, int position) {
+    struct arena *scratch = batching->planner->scratch;
+    struct digest_text key = key_of(batching, thunk_at(batching, position));
+    struct batch own = bounds_of(batching, thunk_at(batching, position));
+    int number = table_find(&batching->open, key.string);
+
+    if (number >= 0 && number < batching->batches.count &&
+        batching->batches.items[number].positions.count < MAX_CONTRACTIONS) {
+        struct batch joined = batching->batches.items[number];
+        joined.first_reader = (int)min64(joined.first_reader, own.first_reader);
+        joined.last_writer = (int)max64(joined.last_writer, own.last_writer);
+        APPEND(scratch, &joined.positions, position);
+
+        if (find_position(&joined) >= 0) {
+            batching->batches.items[number] = joined;
+            return;
+        }
+    }
+
+    APPEND(scratch, &own.positions, position);
+    table_set(scratch, &batching->open, arena_copy(scratch, &key, 1, sizeof key),
+              batching->batches.count);
+    APPEND(scratch, &batching->batches, own);
+}
+
+/* ---- Spacing --------------------------------------------------------------------------------- */
+
+static const struct access *member_access(const struct batching *batching,
+                                          const struct batch *batch, int member, int access) {
+    return thunk_access(thunk_at(batching, batch->positions.items[member]), access);
+}
+
+/* An access in the buffer that its own has moved to, if it has. */
+static struct access at_home(const struct batching *batching, struct access access) {
+    if (access.buffer != INDEX_BUFFER && batching->homes[access.buffer].buffer > 0) {
+        access.offset += batching->homes[access.buffer].bytes_in * 8 / type_bits(access.type);
+        access.buffer = batching->homes[access.buffer].buffer;
+    }
+    return access;
+}
+
+/* False unless one access of all the members is in one buffer, and steps evenly through it. */
+static bool find_stride(const struct batching *batching, const struct batch *batch, int access,
+                        int64_t *stride) {
+    struct access first = at_home(batching, *member_access(batching, batch, 0, access));
+
+    for (int member = 1; member < batch->positions.count; member++) {
+        struct access own = at_home(batching, *member_access(batching, batch, member, access));
+        if (member == 1)
+            *stride = own.offset - first.offset;
+        if (own.buffer != first.buffer || own.offset != first.offset + member * *stride)
+            return false;
+    }
+    return true;
+}
+
+/* Moves one access's temporaries into a new buffer, as far as they are free to move. */
+static void gather(struct batching *batching, const struct batch *batch, int access) {
+    const struct buffer first =
+        *plan_buffer(batching->plan, member_access(batching, batch, 0, access)->buffer);
+    int64_t spacing = round_up(first.bytes, PORT_ALIGNMENT);
+    int gathered = plan_add_buffer(batching->plan, BUFFER_TEMPORARY, first.name,
+                                   spacing * batch->positions.count);
+
+    for (int member = 0; member < batch->positions.count; member++) {
+        int buffer = member_access(batching, batch, member, access)->buffer;
+
+        if (is_temporary(batching, buffer) && !batching->is_touched[buffer] &&
+            batching->homes[buffer].buffer == 0 &&
+            plan_buffer(batching->plan, buffer)->bytes == first.bytes)
+            batching->homes[buffer] = (struct home){gathered, member * spacing};
+    }
+}
+
+/* One contraction for the whole batch; NULL if its matrices cannot be spaced evenly. Where the
+ * members share an operand, they are more columns or rows of one product. */
+static struct thunk *stack(struct batching *batching, const struct batch *batch) {
+    struct thunk *stacked =
+        thunk_clone(batching->planner->scratch, thunk_at(batching, batch->positions.items[0]));
+    struct nest *nest = &stacked->nest;
+    if (!nest_insert_axis(nest, 0, ROLE_BATCH, batch->positions.count))
+        return NULL;
+
+    /* All moves come first, since one temporary may be in several accesses. */
+    for (int i = 0; i < nest->accesses.count; i++) {
+        if (!find_stride(batching, batch, i, &(int64_t){0}))
+            gather(batching, batch, i);
+    }
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        struct access *access = thunk_access(stacked, i);
+        if (!find_stride(batching, batch, i, &access->strides[0]))
+            return NULL;
+        *access = at_home(batching, *access);
+    }
+
+    if (thunk_access(stacked, ACCESS_LHS)->strides[0] == 0)
+        nest->roles[0] = ROLE_N;
+    else if (thunk_access(stacked, ACCESS_RHS)->strides[0] == 0)
+        nest->roles[0] = ROLE_M;
+
+    nest_sort(nest, nest->roles[0], ACCESS_RESULT);
+    return stacked;
+}
+
+/* ---- The pass -------------------------------------------------------------------------------- */
+
+/* Keeps the moves of a batch that is made, and undoes those of one that is not. */
+static void settle_homes(struct batching *batching, const struct batch *batch, bool is_made) {
+    for (int member = 0; member < batch->positions.count; member++) {
+        const struct thunk *thunk = thunk_at(batching, batch->positions.items[member]);
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            int buffer = thunk_access(thunk, i)->buffer;
+            batching->is_touched[buffer] |= is_made;
+            if (!batching->is_touched[buffer])
+                batching->homes[buffer] = (struct home){0};
+        }
+    }
+}
+
+static bool pays(const struct batching *batching, const struct batch *batch,
+                 const struct thunk *stacked) {
+    const struct thunk *member = thunk_at(batching, batch->positions.items[0]);
+    struct cost together = estimate_cost(batching->planner, stacked);
+    struct cost alone = estimate_cost(batching->planner, member);
+
+    return together.solver == alone.solver &&
+           together.seconds < batch->positions.count * alone.seconds;
+}
+
+/* The bounds are found again, since earlier batches have moved some of the thunks that set them. */
+static int settle_position(const struct batching *batching, struct batch batch,
+                           const int *moved_to) {
+    for (int member = 0; member < batch.positions.count; member++) {
+        const struct thunk *thunk = thunk_at(batching, batch.positions.items[member]);
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            const struct access *access = thunk_access(thunk, i);
+            const struct buffer_uses *uses = &batching->uses[access->buffer];
+
+            if (!access->writes)
+                batch.last_writer =
+                    (int)max64(batch.last_writer, batching->last_writers[access->buffer] - 1);
+            for (int j = 0; access->writes && j < uses->readers.count; j++)
+                batch.first_reader =
+                    (int)min64(batch.first_reader, moved_to[uses->readers.items[j]]);
+        }
+    }
+    return find_position(&batch);
+}
+
+static void note_writes(struct batching *batching, const struct thunk *thunk, int position) {
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+
+        if (access->writes && access->buffer != INDEX_BUFFER)
+            batching->last_writers[access->buffer] =
+                (int)max64(batching->last_writers[access->buffer], position + 1);
+    }
+}
+
+static void make_batch(struct batching *batching, const struct batch *batch, int *moved_to,
+                       struct thunk **made) {
+    dotrt_plan *plan = batching->plan;
+    int position = settle_position(batching, *batch, moved_to);
+    struct thunk *stacked = position < 0 ? NULL : stack(batching, batch);
+    bool is_made = stacked && pays(batching, batch, stacked);
+
+    settle_homes(batching, batch, is_made);
+    if (!is_made)
+        return;
+
+    made[position] = thunk_clone(&plan->arena, stacked);
+    plan->effects.counts[EFFECT_BATCHED] += batch->positions.count;
+
+    for (int member = 0; member < batch->positions.count; member++) {
+        const struct thunk *thunk = thunk_at(batching, batch->positions.items[member]);
+        moved_to[batch->positions.items[member]] = position;
+        note_writes(batching, thunk, position);
+
+        if (member > 0)
+            thunk_take_names(&plan->arena, made[position], thunk);
+    }
+}
+
+static void move_everything_home(const struct batching *batching, const int *moved_to,
+                                 struct thunk *const *made) {
+    const struct planner *planner = batching->planner;
+    dotrt_plan *plan = batching->plan;
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        struct thunk **thunk = &plan->root.members.items[position];
+
+        for (int i = 0; i < (*thunk)->nest.accesses.count; i++)
+            *thunk_access(*thunk, i) = at_home(batching, *thunk_access(*thunk, i));
+        if (made[position] || moved_to[position] != position)
+            *thunk = made[position];
+    }
+
+    for (int value = 0; value < planner->program->instructions.count; value++) {
+        const struct view *view = planner->outputs[value];
+        if (!view || batching->homes[view->buffer].buffer == 0)
+            continue;
+
+        struct view *moved = arena_copy(&plan->arena, view, 1, sizeof *view);
+        struct access start =
+            at_home(batching, (struct access){view->buffer, view->type, .offset = view->offset});
+
+        moved->buffer = start.buffer;
+        moved->offset = start.offset;
+        planner->outputs[value] = moved;
+    }
+    compact_root(plan);
+}
+
+dotrt_error *batch_contractions(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    struct arena *scratch = planner->scratch;
+    int count = plan->root.members.count;
+
+    /* A batch needs all of its matrices at once. */
+    if (plan->target.strip_bytes > 0)
+        return NULL;
+
+    struct batching batching = {
+        planner,
+        plan,
+        find_buffer_uses(planner),
+        NEW_ARRAY(scratch, int, plan->buffers.count),
+        NEW_ARRAY(scratch, struct home, plan->buffers.count),
+        .is_touched = NEW_ARRAY(scratch, bool, plan->buffers.count),
+    };
+    int *moved_to = NEW_ARRAY(scratch, int, count);
+    struct thunk **made = NEW_ARRAY(scratch, struct thunk *, count);
+
+    for (int position = 0; position < count; position++) {
+        const struct thunk *thunk = thunk_at(&batching, position);
+        moved_to[position] = position;
+
+        if (thunk->kind == THUNK_CONTRACTION && can_move(&batching, thunk))
+            join_batch(&batching, position);
+        note_writes(&batching, thunk, position);
+    }
+
+    for (int i = 0; i < batching.batches.count; i++) {
+        if (batching.batches.items[i].positions.count > 1)
+            make_batch(&batching, &batching.batches.items[i], moved_to, made);
+    }
+
+    move_everything_home(&batching, moved_to, made);
+    return NULL;
+}

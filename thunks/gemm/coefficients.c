@@ -1,0 +1,280 @@
+/* Alpha, beta and converts. Runs before fusion, while every expression is still a single operation.
+ */
+#include "thunks/passes.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "layout/match.h"
+
+/* Operations that one product takes in. More are no faster there than in an expression. */
+enum {
+    MAX_FOLDED = 16
+};
+
+struct folding {
+    dotrt_plan *plan;
+    struct buffer_uses *uses;
+};
+
+/* The two-operand operation that an expression consists of, or NULL. Its store is access 0. */
+static const struct node *binary_operation(const struct thunk *thunk) {
+    if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 4)
+        return NULL;
+
+    const struct node *node = &thunk->expression.nodes.items[2];
+    return node->kind == NODE_APPLY && node->operand_count == 2 ? node : NULL;
+}
+
+static const struct node *operand_node(const struct thunk *thunk, int side) {
+    return &thunk->expression.nodes.items[binary_operation(thunk)->operands[side]];
+}
+
+/* A factor of zero is left alone, since a library would skip the NaNs that it must pass on. */
+static bool read_factor(const struct node *node, struct coefficient *factor) {
+    if (node->kind != NODE_CONSTANT)
+        return false;
+
+    struct scalar value = element_load(node->type, node->literal, 0);
+    *factor = (struct coefficient){(double)value.real, (double)value.imag};
+    return isfinite(factor->real) && isfinite(factor->imag) &&
+           (factor->real != 0 || factor->imag != 0);
+}
+
+static struct coefficient times(struct coefficient a, struct coefficient b) {
+    return (struct coefficient){a.real * b.real - a.imag * b.imag,
+                                a.real * b.imag + a.imag * b.real};
+}
+
+/* The position of the one thunk that wrote what this node is alone in reading, all of it; or -1. */
+static int private_producer(const struct folding *folding, const struct thunk *thunk,
+                            const struct node *node) {
+    if (node->kind != NODE_LOAD || thunk_access(thunk, node->access)->buffer == INDEX_BUFFER)
+        return -1;
+
+    const struct access *access = thunk_access(thunk, node->access);
+    const struct buffer *buffer = plan_buffer(folding->plan, access->buffer);
+    const struct buffer_uses *uses = &folding->uses[access->buffer];
+    int64_t bytes_read = type_array_bytes(access->type, access_elements(&thunk->nest, access));
+
+    bool private = buffer_can_vanish(buffer) && uses->writer_count == 1 &&
+                   uses->readers.count == 1 && access_is_complete(&thunk->nest, access) &&
+                   bytes_read == buffer->bytes;
+    return private ? uses->first_writer : -1;
+}
+
+/* True if a library can round the product's f32 sums to this type as it stores them. */
+static bool can_store_as(const struct thunk *product, dotrt_type type) {
+    dotrt_type operand = thunk_access(product, ACCESS_LHS)->type;
+    return (type == DOTRT_F16 || type == DOTRT_BF16) && (operand == type || type_is_fp8(operand)) &&
+           product->contraction.accumulator == DOTRT_F32;
+}
+
+/* A matrix that is added to a product, along the axes of the addition. */
+struct addend {
+    struct access access;
+    struct coefficient beta;
+    const struct thunk *scaling; /* the multiplication that beta replaces, if any */
+};
+
+/* If the addend is a constant times a matrix, reads that matrix instead. A widening convert
+ * stays, to go when the sum is narrowed again. Any other expression is better fused with the
+ * addition, so that fails. */
+static bool look_through_scale(const struct folding *folding, const struct thunk *product,
+                               struct thunk *sum, int side, struct addend *addend) {
+    int producer = private_producer(folding, sum, operand_node(sum, side));
+    const struct thunk *thunk = producer < 0 ? NULL : folding->plan->root.members.items[producer];
+    if (!thunk || thunk->kind != THUNK_EXPRESSION)
+        return true;
+
+    dotrt_type narrow = thunk_access(thunk, thunk->nest.accesses.count - 1)->type;
+    if (thunk_converts(thunk, narrow, DOTRT_F32))
+        return can_store_as(product, narrow);
+    if (!binary_operation(thunk) || binary_operation(thunk)->op != OP_MULTIPLY)
+        return false;
+
+    int scaled = operand_node(thunk, 0)->kind == NODE_CONSTANT;
+    const struct node *matrix = operand_node(thunk, scaled);
+    struct match match;
+
+    if (matrix->kind != NODE_LOAD || !read_factor(operand_node(thunk, !scaled), &addend->beta) ||
+        !nest_match(&sum->nest, operand_node(sum, side)->access, &thunk->nest, 0, &match))
+        return false;
+
+    addend->access = match_access(&match, &sum->nest, &thunk->nest, matrix->access);
+    addend->scaling = thunk;
+    return true;
+}
+
+/* Libraries take an addend that is laid out as the result is. */
+static bool find_addend(const struct folding *folding, const struct thunk *product,
+                        struct thunk *sum, int side, struct addend *addend) {
+    if (operand_node(sum, side)->kind != NODE_LOAD)
+        return false;
+
+    *addend = (struct addend){*thunk_access(sum, operand_node(sum, side)->access), .beta = {1, 0}};
+    if (!look_through_scale(folding, product, sum, side, addend))
+        return false;
+
+    struct access result = *thunk_access(sum, 0);
+    result.offset = addend->access.offset;
+    return access_same_walk(&sum->nest, &result, &addend->access);
+}
+
+bool fits_accumulator(const struct thunk *product, struct coefficient coefficient) {
+    double size = hypot(coefficient.real, coefficient.imag);
+    double limit = sqrt(type_largest(product->contraction.accumulator));
+    return size < limit && size > 1 / limit;
+}
+
+/* Makes the product write where the operation that reads it, through this access, does. */
+static bool take_over_store(struct thunk *product, const struct thunk *operation, int read) {
+    struct match match;
+    if (!nest_match(&product->nest, ACCESS_RESULT, &operation->nest, read, &match))
+        return false;
+
+    *thunk_access(product, ACCESS_RESULT) =
+        match_access(&match, &product->nest, &operation->nest, 0);
+    return true;
+}
+
+static bool fold_factor(struct thunk *product, const struct thunk *scaling, int side) {
+    struct coefficient factor;
+    if (!read_factor(operand_node(scaling, !side), &factor))
+        return false;
+
+    if (binary_operation(scaling)->op == OP_DIVIDE) {
+        if (side != 0 || factor.imag != 0)
+            return false;
+        factor.real = 1 / factor.real;
+    }
+
+    struct coefficient alpha = times(product->contraction.alpha, factor);
+    struct coefficient beta = times(product->contraction.beta, factor);
+    if (!fits_accumulator(product, alpha) ||
+        (thunk_has_addend(product) && !fits_accumulator(product, beta)) ||
+        !take_over_store(product, scaling, operand_node(scaling, side)->access))
+        return false;
+
+    /* Without an addend beta stays +0. Given -0, cuBLASLt would read what the result held. */
+    product->contraction.alpha = alpha;
+    if (thunk_has_addend(product))
+        product->contraction.beta = beta;
+    return true;
+}
+
+static bool fold_addend(const struct folding *folding, struct thunk *product, struct thunk *sum,
+                        int side) {
+    struct arena *arena = &folding->plan->arena;
+    struct addend addend;
+
+    if (thunk_has_addend(product) || !find_addend(folding, product, sum, !side, &addend) ||
+        !fits_accumulator(product, addend.beta) ||
+        !take_over_store(product, sum, operand_node(sum, side)->access))
+        return false;
+
+    const struct access *result = thunk_access(product, ACCESS_RESULT);
+    addend.access.offset += result->offset - thunk_access(sum, 0)->offset;
+    memcpy(addend.access.strides, result->strides, sizeof result->strides);
+    APPEND(arena, &product->nest.accesses, addend.access);
+
+    product->contraction.has_addend = true;
+    product->contraction.beta = addend.beta;
+    if (binary_operation(sum)->op == OP_SUBTRACT) {
+        struct coefficient *subtracted =
+            side == 0 ? &product->contraction.beta : &product->contraction.alpha;
+        *subtracted = times(*subtracted, (struct coefficient){-1, 0});
+    }
+
+    if (addend.scaling)
+        thunk_take_names(arena, product, addend.scaling);
+    return true;
+}
+
+static bool takes_coefficients(const struct thunk *product) {
+    return thunk_takes_coefficients(product) && product->fused.count < MAX_FOLDED;
+}
+
+/* If one side of the operation is a product, lets that take the operation's place. */
+static bool fold_operand(const struct folding *folding, int position, int side) {
+    struct thunk **members = folding->plan->root.members.items;
+    struct thunk *operation = members[position];
+
+    int producer = private_producer(folding, operation, operand_node(operation, side));
+    if (producer < 0 || !takes_coefficients(members[producer]))
+        return false;
+
+    struct thunk *product = members[producer];
+    bool scales = binary_operation(operation)->op == OP_MULTIPLY ||
+                  binary_operation(operation)->op == OP_DIVIDE;
+    if (!(scales ? fold_factor(product, operation, side)
+                 : fold_addend(folding, product, operation, side)))
+        return false;
+
+    folding->plan->effects.counts[scales ? EFFECT_ALPHA : EFFECT_BETA]++;
+    thunk_take_names(&folding->plan->arena, product, operation);
+    members[position] = product;
+    members[producer] = NULL;
+    return true;
+}
+
+bool narrow_addend(const dotrt_plan *plan, const struct buffer_uses *uses, struct thunk *product,
+                   dotrt_type type) {
+    const struct buffer_uses *use = &uses[thunk_access(product, ACCESS_ADDEND)->buffer];
+    const struct thunk *widening =
+        use->writer_count == 1 ? plan->root.members.items[use->first_writer] : NULL;
+    struct match match;
+
+    if (!thunk_converts(widening, type, DOTRT_F32) ||
+        !nest_match(&product->nest, ACCESS_ADDEND, &widening->nest, 0, &match))
+        return false;
+
+    *thunk_access(product, ACCESS_ADDEND) =
+        match_access(&match, &product->nest, &widening->nest, 1);
+    return true;
+}
+
+static void fold_convert(const struct folding *folding, struct arena *scratch, int position) {
+    struct thunk **members = folding->plan->root.members.items;
+    const struct thunk *convert = members[position];
+    dotrt_type type = thunk_access(convert, 0)->type;
+    if (!thunk_converts(convert, DOTRT_F32, type))
+        return;
+
+    int producer = private_producer(folding, convert, &convert->expression.nodes.items[0]);
+    if (producer < 0 || !takes_coefficients(members[producer]) ||
+        !can_store_as(members[producer], type))
+        return;
+
+    struct thunk product = *members[producer];
+    product.nest = nest_copy(scratch, &product.nest);
+    if ((thunk_has_addend(&product) &&
+         !narrow_addend(folding->plan, folding->uses, &product, type)) ||
+        !take_over_store(&product, convert, 1))
+        return;
+
+    product.nest = nest_copy(&folding->plan->arena, &product.nest);
+    thunk_take_names(&folding->plan->arena, &product, convert);
+    *members[position] = product;
+    members[producer] = NULL;
+    members[position]->contraction.is_rounded = true;
+    folding->plan->effects.counts[EFFECT_CONVERT]++;
+}
+
+dotrt_error *fold_coefficients(struct planner *planner) {
+    struct folding folding = {planner->plan, find_buffer_uses(planner)};
+
+    for (int position = 0; position < planner->plan->root.members.count; position++) {
+        const struct node *node = binary_operation(planner->plan->root.members.items[position]);
+        bool linear = node && (node->op == OP_MULTIPLY || node->op == OP_DIVIDE ||
+                               node->op == OP_ADD || node->op == OP_SUBTRACT);
+
+        if (linear && !fold_operand(&folding, position, 1))
+            fold_operand(&folding, position, 0);
+        if (!node)
+            fold_convert(&folding, planner->scratch, position);
+    }
+
+    compact_root(planner->plan);
+    return NULL;
+}

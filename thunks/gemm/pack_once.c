@@ -1,0 +1,71 @@
+/* What converts, scales, pads or concatenates constant parameters runs once, when they are bound.
+ * The solvers then do the same with the copies that they need of anything constant. */
+#include "thunks/passes.h"
+
+enum {
+    MAX_GROWTH = 2 /* beyond padding, a value is a broadcast, which is not worth keeping */
+};
+
+/* What the writers of a temporary have done so far. */
+struct origin {
+    int writers;
+    bool varies; /* between runs; or between sizes, each of which would keep a form */
+    int64_t constant_elements, elements; /* read and written */
+};
+
+static void note_writer(const dotrt_plan *plan, const struct thunk *thunk, int store,
+                        struct origin *origin) {
+    origin->writers++;
+    origin->varies |= thunk->kind != THUNK_EXPRESSION || thunk->varies;
+    origin->elements += access_elements(&thunk->nest, thunk_access(thunk, store));
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        if (i == store || access->buffer == INDEX_BUFFER)
+            continue;
+
+        const struct buffer *buffer = plan_buffer(plan, access->buffer);
+        if (buffer->is_constant)
+            origin->constant_elements += access_elements(&thunk->nest, access);
+        origin->varies |=
+            access->writes || (!buffer->is_constant && buffer->kind != BUFFER_CONSTANT);
+    }
+}
+
+dotrt_error *pack_once(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    if (planner->options->constant_count == 0)
+        return NULL;
+
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+    struct origin *origins = NEW_ARRAY(planner->scratch, struct origin, plan->buffers.count);
+    for (size_t i = 0; i < planner->options->constant_count; i++)
+        plan_buffer(plan, planner->options->constants[i])->is_constant = true;
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        const struct thunk *thunk = plan->root.members.items[position];
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            int written = thunk_access(thunk, i)->buffer;
+            if (!thunk_access(thunk, i)->writes || written == INDEX_BUFFER)
+                continue;
+
+            struct buffer *buffer = plan_buffer(plan, written);
+            struct origin *origin = &origins[written];
+            note_writer(plan, thunk, i, origin);
+
+            /* A form may be packed again while it is being read, which is harmless only if no
+             * element passes through another value on the way. */
+            bool overwrites =
+                type_array_bytes(thunk_access(thunk, i)->type, origin->elements) > buffer->bytes;
+
+            if (buffer->kind == BUFFER_TEMPORARY && origin->writers == uses[written].writer_count &&
+                !origin->varies && !overwrites &&
+                origin->elements <= MAX_GROWTH * origin->constant_elements) {
+                buffer->kind = BUFFER_PACKED;
+                buffer->is_constant = true;
+            }
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,80 @@
+/* One unaligned extent slows a whole product several times over, or has its operands copied. So the
+ * last few rows or columns become a product of their own. */
+#include "thunks/passes.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+
+struct parts {
+    struct thunk *body, *tail;
+    double seconds;
+};
+
+/* What the extent has to be a multiple of, for the matrices that are contiguous along the axis. */
+static int64_t aligned_multiple(const struct planner *planner, const struct thunk *thunk,
+                                int axis) {
+    int alignment = target_alignment(&planner->plan->target);
+    int64_t multiple = 1;
+
+    for (int i = ACCESS_LHS; i <= ACCESS_RESULT; i++) {
+        if (thunk_access(thunk, i)->strides[axis] == 1)
+            multiple = max64(multiple, alignment / type_bytes(thunk_access(thunk, i)->type));
+    }
+    return multiple;
+}
+
+/* Not along k, where the body's sums would be rounded. Nor along a named dimension, where each
+ * length of tail might need kernels of its own. */
+static bool may_peel(const struct thunk *thunk, int axis) {
+    enum role role = thunk->nest.roles[axis];
+    return (role == ROLE_M || role == ROLE_N) && !thunk_is_pinned(thunk) &&
+           !thunk->contraction.has_named[role == ROLE_N];
+}
+
+/* The cheapest way to cut a leaf in two, with no body if there is none. */
+static struct parts best_parts(const struct planner *planner, const struct thunk *leaf) {
+    struct parts best = {.seconds = INFINITY};
+
+    for (int axis = 0; leaf->kind == THUNK_CONTRACTION && axis < leaf->nest.rank; axis++) {
+        int64_t extent = leaf->nest.extents[axis];
+        int64_t rest = extent % aligned_multiple(planner, leaf, axis);
+        if (rest == 0 || rest == extent || !may_peel(leaf, axis))
+            continue;
+
+        struct parts parts = {thunk_cut(planner->sketches, leaf, axis, 0, extent - rest),
+                              .tail =
+                                  thunk_cut(planner->sketches, leaf, axis, extent - rest, rest)};
+        parts.seconds = estimate_leaf(planner, parts.body) + estimate_leaf(planner, parts.tail);
+        if (parts.seconds < best.seconds)
+            best = parts;
+    }
+    return best;
+}
+
+double estimate_peeled(const struct planner *planner, const struct thunk *leaf) {
+    double whole = estimate_leaf(planner, leaf);
+    return planner->peels ? fmin(whole, best_parts(planner, leaf).seconds) : whole;
+}
+
+dotrt_error *peel_contractions(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    struct thunk root = {THUNK_SEQUENCE};
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        struct thunk *leaf = plan->root.members.items[position];
+        struct parts parts = best_parts(planner, leaf);
+
+        if (parts.body && parts.seconds < estimate_leaf(planner, leaf)) {
+            parts.tail->reason = "this unaligned end would slow the whole product";
+            APPEND(&plan->arena, &root.members, thunk_clone(&plan->arena, parts.tail));
+            leaf = thunk_clone(&plan->arena, parts.body);
+            plan->effects.counts[EFFECT_PEELED]++;
+        }
+        APPEND(&plan->arena, &root.members, leaf);
+        arena_empty(planner->sketches);
+    }
+
+    plan->root = root;
+    return NULL;
+}

@@ -1,0 +1,72 @@
+/* A plan that is short of memory makes a product with large copies in strips: each is packed,
+ * multiplied and unpacked before the next. That is never faster than the whole. */
+#include "thunks/passes.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+
+enum {
+    MAX_STRIPS = 64
+};
+
+/* True if equal strips start equally aligned in every access. */
+static bool can_cut(const struct target *target, const struct thunk *thunk, int axis, int count) {
+    int64_t extent = thunk->nest.extents[axis];
+    bool can = thunk->nest.roles[axis] != ROLE_K && extent % count == 0;
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        can &= extent / count * access->strides[axis] * type_bytes(access->type) %
+                   target_alignment(target) ==
+               0;
+    }
+    return can;
+}
+
+/* The fastest cut whose scratch is within `room` bytes; the leaf itself if there is none. */
+static struct contraction best_cut(const struct planner *planner, const struct thunk *leaf,
+                                   struct cost whole, int64_t room) {
+    const dotrt_plan *plan = planner->plan;
+    struct contraction best = leaf->contraction;
+    double best_seconds = INFINITY;
+
+    for (int axis = 0; axis < leaf->nest.rank; axis++) {
+        struct thunk cut = *leaf;
+        struct cost cost = whole;
+        cut.contraction.strip_axis = axis;
+
+        /* An operand that is the same for all strips does not shrink with them. */
+        for (int64_t count = divide_up(whole.scratch_bytes, room);
+             count <= MAX_STRIPS && cost.scratch_bytes > room; count++) {
+            cut.contraction.strip_count = (int)count;
+            if (can_cut(&plan->target, leaf, axis, (int)count))
+                cost = estimate_cost(planner, &cut);
+        }
+
+        if (cost.scratch_bytes <= room && cost.seconds < best_seconds) {
+            best = cut.contraction;
+            best_seconds = cost.seconds;
+        }
+    }
+    return best;
+}
+
+dotrt_error *cut_strips(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    int64_t room = plan->target.strip_bytes;
+
+    /* With named dimensions, each number of strips might need kernels of its own. */
+    for (int position = 0; room > 0 && !plan->is_sized && position < plan->root.members.count;
+         position++) {
+        struct thunk *leaf = plan->root.members.items[position];
+        if (leaf->kind != THUNK_CONTRACTION)
+            continue;
+
+        struct cost whole = estimate_cost(planner, leaf);
+        if (whole.scratch_bytes > room)
+            leaf->contraction = best_cut(planner, leaf, whole, room);
+        plan->effects.counts[EFFECT_STRIPS] += leaf->contraction.strip_count > 0;
+    }
+    return NULL;
+}

@@ -1,0 +1,120 @@
+/* Lowering of collectives. They send dense arrays, with the dimension that they join or split
+ * outermost, so that each rank's part is in one piece. */
+#include "thunks/lower/lower.h"
+
+#include "base/numbers.h"
+#include "ir/collective.h"
+
+/* The type that travels. The libraries lack most narrow ones, or saturate their sums. */
+static dotrt_type sent_type(const struct lowering *lowering) {
+    dotrt_type type = lowering->instruction->shape.type;
+    bool is_half = type == DOTRT_F16 || type == DOTRT_BF16;
+
+    if (type_bits(type) == 4)
+        return type == DOTRT_S4 ? DOTRT_S8 : DOTRT_U8;
+    if (!op_takes(lowering->instruction->op, ATTRIBUTE_REDUCER) || type_bits(type) >= 32 ||
+        (is_half && lowering->plan->target.reduces_halves))
+        return type;
+
+    if (type_kind(type) == KIND_FLOAT)
+        return DOTRT_F32;
+    return type_kind(type) == KIND_SIGNED ? DOTRT_S32 : DOTRT_U32;
+}
+
+/* How one of the two arrays travels. */
+struct parcel {
+    int64_t order[MAX_RANK]; /* its dimensions, from the outermost */
+    dotrt_shape shape;       /* with those, row-major */
+};
+
+static struct parcel parcel_of(const struct lowering *lowering, const dotrt_shape *shape) {
+    int along = collective_dimension(&lowering->instruction->attributes);
+    struct parcel parcel = {.shape = {sent_type(lowering), shape->rank}};
+
+    for (int d = 0; d < shape->rank; d++) {
+        parcel.order[d] = d == 0 ? along : d <= along ? d - 1 : d;
+        parcel.shape.dims[d] = shape->dims[parcel.order[d]];
+    }
+
+    parcel.shape = shape_row_major(&parcel.shape);
+    return parcel;
+}
+
+static struct view pack(struct lowering *lowering, const struct parcel *parcel) {
+    struct view view = view_transpose(operand_view(lowering, 0), parcel->order);
+
+    if (is_dense_as(&view, parcel->shape.type))
+        return view;
+    return emit_row_major(lowering, &view, lowering->instruction->shape.type, &parcel->shape,
+                          "a collective sends a dense array, in a type that its library takes");
+}
+
+/* The instruction's own memory, in the parcel's order. */
+static struct view destination(struct lowering *lowering, const struct parcel *parcel) {
+    dotrt_shape layout = lowering->instruction->shape;
+    for (int d = 0; d < layout.rank; d++)
+        layout.strides[parcel->order[d]] = parcel->shape.strides[d];
+
+    struct view view = output_view(lowering, &layout);
+    return view_transpose(&view, parcel->order);
+}
+
+static const struct collective *describe(struct lowering *lowering) {
+    const struct instruction *instruction = lowering->instruction;
+    struct grid grid = lowering->program->grid;
+    struct collective *collective = NEW(lowering->arena, struct collective);
+
+    collective->op = instruction->op;
+    collective->reducer = instruction->attributes.reducer;
+    if (instruction->operand_count == 0)
+        return collective;
+
+    collective->groups =
+        collective_groups(lowering->arena, grid, instruction->op, &instruction->attributes);
+    collective->members = collective_group_size(grid, instruction->op, &instruction->attributes);
+
+    struct digest digest = {0};
+    digest_numbers(&digest, collective->groups.items, collective->groups.count);
+    collective->groups_digest = digest;
+    return collective;
+}
+
+static bool leaves_a_rank_out(const struct lowering *lowering, const struct collective *permute) {
+    const int numbers_in_pair = 3; /* with its end */
+    return permute->op == OP_COLLECTIVE_PERMUTE &&
+           permute->groups.count / numbers_in_pair < grid_ranks(lowering->program->grid);
+}
+
+void lower_collective(struct lowering *lowering) {
+    const struct instruction *instruction = lowering->instruction;
+    const struct collective *collective = describe(lowering);
+    int operands = instruction->operand_count;
+
+    dotrt_shape *shapes = NEW_ARRAY(lowering->arena, dotrt_shape, operands + 1);
+    struct thunk *thunk = begin_thunk(lowering, THUNK_COLLECTIVE);
+    thunk->call = (struct call){shapes, operands, .collective = collective};
+
+    if (operands > 0) {
+        struct parcel sent = parcel_of(lowering, operand_shape(lowering, 0));
+        struct view from = pack(lowering, &sent);
+
+        shapes[0] = sent.shape;
+        nest_add_access(lowering->arena, &thunk->nest, &from, false);
+    }
+
+    struct parcel received = parcel_of(lowering, &instruction->shape);
+    struct view result = destination(lowering, &received);
+    bool is_direct = is_dense_as(&result, received.shape.type);
+    struct view to = is_direct ? result : new_temporary(lowering, &received.shape);
+
+    if (leaves_a_rank_out(lowering, collective))
+        emit_fill(lowering, NULL, to.type, &to);
+
+    shapes[operands] = received.shape;
+    nest_add_access(lowering->arena, &thunk->nest, &to, true);
+    append_thunk(lowering, thunk);
+
+    if (!is_direct)
+        emit_copy(lowering, &to, to.type, &result,
+                  "a collective receives a dense array, in a type that its library takes");
+}

@@ -1,0 +1,238 @@
+/* Lowering: the walk over a program, its buffers, and its results. */
+#include "thunks/lower/lower.h"
+
+#include <string.h>
+
+#include "ir/passes/passes.h"
+#include "layout/assign.h"
+
+struct thunk *begin_thunk(struct lowering *lowering, enum thunk_kind kind) {
+    struct thunk *thunk = thunk_new(lowering->arena, kind, lowering->name);
+    thunk->varies = lowering->varies;
+    return thunk;
+}
+
+void append_thunk(struct lowering *lowering, struct thunk *thunk) {
+    APPEND(lowering->arena, &lowering->plan->root.members, thunk);
+}
+
+struct view new_temporary(struct lowering *lowering, const dotrt_shape *layout) {
+    dotrt_shape stored = *layout;
+    if (type_bits(stored.type) == 4)
+        stored.type = stored.type == DOTRT_S4 ? DOTRT_S8 : DOTRT_U8;
+
+    int64_t bytes = (int64_t)dotrt_shape_bytes(&stored);
+    return view_of_shape(plan_add_buffer(lowering->plan, BUFFER_TEMPORARY, lowering->name, bytes),
+                         &stored);
+}
+
+struct view output_view(struct lowering *lowering, const dotrt_shape *layout) {
+    if (!lowering->outputs[lowering->value]) {
+        struct view view = new_temporary(lowering, layout);
+        lowering->outputs[lowering->value] = arena_copy(lowering->arena, &view, 1, sizeof view);
+    }
+    return lowering->views[lowering->value] = *lowering->outputs[lowering->value];
+}
+
+void focus_on(struct lowering *lowering, int value) {
+    lowering->value = value;
+    lowering->instruction = program_at(lowering->program, value);
+
+    lowering->varies = lowering->instruction->varies;
+    for (int i = 0; i < lowering->instruction->operand_count; i++)
+        lowering->varies |=
+            program_at(lowering->program, lowering->instruction->operands[i])->varies != 0;
+
+    /* The program may be a pass's, which the plan outlives. */
+    const char *name = lowering->instruction->name;
+    lowering->name = arena_string(lowering->arena, name, strlen(name));
+}
+
+static void lower_constant(struct lowering *lowering) {
+    const struct attributes *attributes = &lowering->instruction->attributes;
+    dotrt_shape layout = shape_row_major(&lowering->instruction->shape);
+    if (attributes->splat)
+        memset(layout.strides, 0, sizeof layout.strides);
+
+    int64_t bytes = (int64_t)dotrt_shape_bytes(&layout);
+    int buffer = plan_add_buffer(lowering->plan, BUFFER_CONSTANT, lowering->name, bytes);
+
+    plan_buffer(lowering->plan, buffer)->literal =
+        bytes <= MAX_FOLDED_BYTES
+            ? arena_copy(lowering->arena, attributes->literal, (size_t)bytes, 1)
+            : attributes->literal;
+    lowering->views[lowering->value] = view_of_shape(buffer, &layout);
+}
+
+static void lower_iota(struct lowering *lowering) {
+    dotrt_shape layout = lowering->instruction->shape;
+    memset(layout.strides, 0, sizeof layout.strides);
+    layout.strides[lowering->instruction->attributes.iota_dimension] = 1;
+    lowering->views[lowering->value] = view_of_shape(INDEX_BUFFER, &layout);
+}
+
+static void lower_instruction(struct lowering *lowering) {
+    enum op op = lowering->instruction->op;
+
+    if (op == OP_DOT || op == OP_RAGGED_DOT)
+        lower_dot(lowering);
+    else if (op == OP_CONSTANT)
+        lower_constant(lowering);
+    else if (op == OP_IOTA)
+        lower_iota(lowering);
+    else if (op == OP_TRIANGULAR_SOLVE)
+        lower_solve(lowering);
+    else if (op == OP_REDUCE)
+        lower_reduce(lowering);
+    else if (op == OP_CONCATENATE)
+        lower_concatenate(lowering);
+    else if (op == OP_PAD)
+        lower_pad(lowering);
+    else if (op == OP_GATHER)
+        lower_gather(lowering);
+    else if (op == OP_DYNAMIC_SLICE)
+        lower_dynamic_slice(lowering);
+    else if (op == OP_DYNAMIC_UPDATE_SLICE)
+        lower_dynamic_update(lowering);
+    else if (op == OP_BITCAST_CONVERT)
+        lower_bitcast_convert(lowering);
+    else if (op_is_collective(op))
+        lower_collective(lowering);
+    else if (op_is_view(op))
+        lower_view(lowering);
+    else if (op_is_elementwise(op))
+        lower_elementwise(lowering);
+}
+
+/* A buffer for each port: parameter i is buffer i, and the results follow. */
+static void add_port_buffers(struct lowering *lowering, dotrt_side side) {
+    for (int i = 0; i < lowering->program->ports[side].count; i++) {
+        const dotrt_port *port = dotrt_program_port(lowering->plan->program, side, i);
+        enum buffer_kind kind = side == DOTRT_PARAMETERS ? BUFFER_PARAMETER
+                                : port->alias >= 0       ? BUFFER_STAND_IN
+                                                         : BUFFER_RESULT;
+
+        int64_t bytes = (int64_t)dotrt_shape_bytes(&port->shape);
+        int buffer = plan_add_buffer(lowering->plan, kind, port->name, bytes);
+        plan_buffer(lowering->plan, buffer)->port = i;
+    }
+}
+
+static struct view result_view(const dotrt_program *program, int result) {
+    return view_of_shape(program->ports[DOTRT_PARAMETERS].count + result,
+                         &program->ports[DOTRT_RESULTS].items[result].declared.shape);
+}
+
+/* True if the program runs as written, and only one of the two is a part of some call of cuBLAS. */
+static bool are_kept_apart(const struct lowering *lowering, int first, int second) {
+    const dotrt_program *given = lowering->plan->program;
+
+    return given->is_as_written &&
+           program_xla_call(given, program_at(lowering->program, first)->name) !=
+               program_xla_call(given, program_at(lowering->program, second)->name);
+}
+
+static void keep_operands_of_calls(const struct lowering *lowering) {
+    for (int i = 0; i < lowering->instruction->operand_count; i++) {
+        int operand = lowering->instruction->operands[i];
+        int buffer = lowering->views[operand].buffer;
+
+        if (are_kept_apart(lowering, operand, lowering->value) && buffer >= 0)
+            plan_buffer(lowering->plan, buffer)->is_kept = true;
+    }
+}
+
+/* A check of a large program has to see what arrived, since it cannot work that out. */
+static void keep_what_arrives(const struct lowering *lowering) {
+    const struct instruction *instruction = lowering->instruction;
+    const struct view *output = lowering->outputs[lowering->value];
+
+    if (output && (op_communicates(instruction->op) || instruction->ends_collective))
+        plan_buffer(lowering->plan, output->buffer)->is_kept = true;
+}
+
+static void choose_destination(struct lowering *lowering, int result) {
+    const struct port *port = &lowering->program->ports[DOTRT_RESULTS].items[result];
+    if (shape_elements(&port->declared.shape) == 0 || type_bits(port->declared.shape.type) == 4)
+        return;
+
+    struct view view = result_view(lowering->program, result);
+    int writer = layout_trace_result(lowering->program, port->value, &view);
+
+    if (writer >= 0 && !lowering->outputs[writer] && !are_kept_apart(lowering, writer, port->value))
+        lowering->outputs[writer] = arena_copy(lowering->arena, &view, 1, sizeof view);
+}
+
+static const char *why_result_is_copied(const struct lowering *lowering, const struct view *from) {
+    if (from->buffer == INDEX_BUFFER)
+        return "the result is an iota";
+
+    switch (plan_buffer(lowering->plan, from->buffer)->kind) {
+    case BUFFER_PARAMETER:
+        return "the result is a view of a parameter";
+    case BUFFER_CONSTANT:
+        return "the result is a constant";
+    case BUFFER_TEMPORARY:
+        return "the result is a view that its producer cannot write through";
+    default:
+        return "the result is a view of another result";
+    }
+}
+
+static void deliver_result(struct lowering *lowering, int result) {
+    const struct port *port = &lowering->program->ports[DOTRT_RESULTS].items[result];
+    const dotrt_shape *shape = &port->declared.shape;
+    if (shape_elements(shape) == 0)
+        return;
+
+    const struct view *from = &lowering->views[port->value];
+    struct view to = result_view(lowering->program, result);
+    struct view unchanged = view_of_shape(port->declared.alias, shape);
+    if (view_equal(from, &to) || (port->declared.alias >= 0 && view_equal(from, &unchanged)))
+        return;
+
+    focus_on(lowering, port->value);
+    if (type_bits(shape->type) == 4)
+        emit_packed_nibbles(lowering, from, shape, to.buffer);
+    else
+        emit_copy(lowering, from, shape->type, &to, why_result_is_copied(lowering, from));
+}
+
+dotrt_error *lower_program(struct planner *planner) {
+    const dotrt_program *program = planner->program;
+    int count = program->instructions.count;
+    struct lowering lowering = {
+        .plan = planner->plan,
+        .arena = &planner->plan->arena,
+        .program = program,
+        .forced_algorithm = planner->forced_algorithm,
+        .views = NEW_ARRAY(planner->scratch, struct view, count),
+        .outputs = NEW_ARRAY(&planner->plan->arena, const struct view *, count),
+    };
+    planner->outputs = lowering.outputs;
+
+    add_port_buffers(&lowering, DOTRT_PARAMETERS);
+    add_port_buffers(&lowering, DOTRT_RESULTS);
+
+    for (int i = 0; i < program->ports[DOTRT_PARAMETERS].count; i++) {
+        const struct port *parameter = &program->ports[DOTRT_PARAMETERS].items[i];
+        lowering.views[parameter->value] = view_of_shape(i, &parameter->declared.shape);
+    }
+    for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++)
+        choose_destination(&lowering, i);
+
+    for (int value = 0; value < count; value++) {
+        focus_on(&lowering, value);
+        keep_operands_of_calls(&lowering);
+
+        if (lowering.instruction->op == OP_CUSTOM_CALL)
+            lower_custom_call(&lowering);
+        else if (shape_elements(&lowering.instruction->shape) > 0)
+            lower_instruction(&lowering);
+        keep_what_arrives(&lowering);
+    }
+
+    for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++)
+        deliver_result(&lowering, i);
+    return NULL;
+}

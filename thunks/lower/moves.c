@@ -1,0 +1,251 @@
+/* Lowering of what moves elements. Most of it only changes a view; the rest becomes copies. */
+#include "thunks/lower/lower.h"
+
+#include "base/numbers.h"
+
+static const char *const irregular_view = "strides cannot express this view of a reshaped array";
+
+int load_node(struct lowering *lowering, struct thunk *thunk, int access, dotrt_type type) {
+    const struct access *read = thunk_access(thunk, access);
+    const struct buffer *buffer =
+        read->buffer == INDEX_BUFFER ? NULL : plan_buffer(lowering->plan, read->buffer);
+
+    if (!buffer) {
+        thunk_access(thunk, access)->type = DOTRT_S64;
+        int index = expression_load(lowering->arena, &thunk->expression, access, DOTRT_S64);
+        return expression_unary(lowering->arena, &thunk->expression, OP_CONVERT, type, index);
+    }
+    if (!buffer->literal || access_elements(&thunk->nest, read) > 1)
+        return expression_load(lowering->arena, &thunk->expression, access, type);
+
+    struct node constant = {NODE_CONSTANT, .type = type};
+    element_copy(type, constant.literal, 0, buffer->literal, read->offset);
+    return expression_add(lowering->arena, &thunk->expression, constant);
+}
+
+/* Access 0 writes `to`. Access 1 reads `from`, which is a scalar or has the same dimensions. */
+static struct thunk *begin_move(struct lowering *lowering, const struct view *from,
+                                const struct view *to) {
+    struct thunk *thunk = begin_thunk(lowering, THUNK_EXPRESSION);
+    const struct view *views[] = {to, from};
+
+    nest_add_access(lowering->arena, &thunk->nest, to, true);
+    if (from)
+        nest_add_access(lowering->arena, &thunk->nest, from, false);
+
+    /* It cannot fail: one of the two views is always simple. */
+    for (int d = 0; d < to->rank; d++)
+        nest_add_dimension(&thunk->nest, ROLE_OUTER, views,
+                           (int[]){d, from && from->rank ? d : -1});
+
+    append_thunk(lowering, thunk);
+    return thunk;
+}
+
+void emit_copy(struct lowering *lowering, const struct view *from, dotrt_type type,
+               const struct view *to, const char *reason) {
+    struct thunk *thunk = begin_move(lowering, from, to);
+    int value = load_node(lowering, thunk, 1, type);
+
+    if (to->type != type && type_bits(type) != 4)
+        value = expression_unary(lowering->arena, &thunk->expression, OP_CONVERT, to->type, value);
+
+    expression_store(lowering->arena, &thunk->expression, 0, value);
+    thunk->reason = reason;
+}
+
+void emit_fill(struct lowering *lowering, const struct view *scalar, dotrt_type type,
+               const struct view *to) {
+    struct thunk *thunk = begin_move(lowering, scalar, to);
+    int value =
+        scalar ? load_node(lowering, thunk, 1, type)
+               : expression_constant(lowering->arena, &thunk->expression, type, (struct scalar){0});
+    expression_store(lowering->arena, &thunk->expression, 0, value);
+}
+
+struct view emit_row_major(struct lowering *lowering, const struct view *from, dotrt_type type,
+                           const dotrt_shape *shape, const char *reason) {
+    dotrt_shape layout = shape_row_major(shape);
+    struct view copy = new_temporary(lowering, &layout);
+    emit_copy(lowering, from, type, &copy, reason);
+    return copy;
+}
+
+bool is_dense_as(const struct view *view, dotrt_type type) {
+    return view->buffer != INDEX_BUFFER && view->type == type && view_is_row_major(view);
+}
+
+void make_operand_row_major(struct lowering *lowering, int operand, const char *reason) {
+    const dotrt_shape *shape = operand_shape(lowering, operand);
+    struct view *view = operand_view(lowering, operand);
+    *view = emit_row_major(lowering, view, shape->type, shape, reason);
+}
+
+/* Packs `count` bytes from `first` on; without `pairs`, only their low halves have elements. */
+static void pack_bytes(struct lowering *lowering, int from, int to, int64_t first, int64_t count,
+                       bool pairs) {
+    struct arena *arena = lowering->arena;
+    struct view packed = view_of_shape(to, &(dotrt_shape){DOTRT_U8, 1, {count}, {1}});
+    struct view low = view_of_shape(from, &(dotrt_shape){DOTRT_U8, 1, {count}, {2}});
+    packed.offset = first;
+    low.offset = 2 * first;
+
+    struct thunk *thunk = begin_move(lowering, &low, &packed);
+    struct expression *expression = &thunk->expression;
+    int mask = expression_constant(arena, expression, DOTRT_U8, (struct scalar){.integer = 15});
+    int value = expression_load(arena, expression, 1, DOTRT_U8);
+    value = expression_binary(arena, expression, OP_AND, value, mask);
+
+    if (pairs) {
+        struct access next = *thunk_access(thunk, 1);
+        next.offset++;
+        APPEND(arena, &thunk->nest.accesses, next);
+
+        int four = expression_constant(arena, expression, DOTRT_U8, (struct scalar){.integer = 4});
+        int high = expression_load(arena, expression, 2, DOTRT_U8);
+        high = expression_binary(arena, expression, OP_SHIFT_LEFT, high, four);
+        value = expression_binary(arena, expression, OP_OR, value, high);
+    }
+
+    expression_store(arena, expression, 0, value);
+    thunk->reason = "4-bit elements are packed two to a byte";
+}
+
+void emit_packed_nibbles(struct lowering *lowering, const struct view *from,
+                         const dotrt_shape *shape, int buffer) {
+    struct view spread = new_temporary(lowering, shape);
+    int64_t count = shape_elements(shape);
+    emit_copy(lowering, from, shape->type, &spread, "4-bit elements are put in order to be packed");
+
+    if (count >= 2)
+        pack_bytes(lowering, spread.buffer, buffer, 0, count / 2, true);
+    if (count % 2 == 1)
+        pack_bytes(lowering, spread.buffer, buffer, count / 2, 1, false);
+}
+
+static bool slice_view(struct view *view, struct int_list slice, const dotrt_shape *shape) {
+    for (int d = 0; d < shape->rank; d++) {
+        struct slice_range range = slice_range(slice, d);
+        if (!view_slice(view, d, range.start, shape->dims[d], range.stride, view))
+            return false;
+    }
+    return true;
+}
+
+static bool try_view(struct lowering *lowering) {
+    const struct attributes *attributes = &lowering->instruction->attributes;
+    const dotrt_shape *shape = &lowering->instruction->shape;
+    struct view *view = &lowering->views[lowering->value];
+    *view = *operand_view(lowering, 0);
+
+    switch (lowering->instruction->op) {
+    case OP_TRANSPOSE:
+        *view = view_transpose(view, attributes->dimensions.items);
+        return true;
+    case OP_REVERSE:
+        *view = view_reverse(view, attributes->dimensions);
+        return true;
+    case OP_RESHAPE:
+        return view_reshape(view, shape, view);
+    case OP_BROADCAST:
+        return view_broadcast(view, shape, attributes->dimensions, view);
+    case OP_SLICE:
+        return slice_view(view, attributes->slice, shape);
+    default:
+        return true;
+    }
+}
+
+/* Every view of a row-major array has strides, so the second try holds. */
+void lower_view(struct lowering *lowering) {
+    while (!try_view(lowering))
+        make_operand_row_major(lowering, 0, irregular_view);
+}
+
+/* A buffer that starts with the operand, row-major and with 4-bit elements packed. To be read as
+ * a wider type it is always copied, since a caller's buffer need only be aligned to its elements.
+ */
+static int bytes_of_operand(struct lowering *lowering) {
+    const struct view *view = operand_view(lowering, 0);
+    dotrt_shape shape = shape_row_major(operand_shape(lowering, 0));
+
+    if (view->buffer != INDEX_BUFFER && view->type == shape.type && view->offset == 0 &&
+        view_is_row_major(view) &&
+        type_bits(lowering->instruction->shape.type) <= type_bits(shape.type))
+        return view->buffer;
+
+    if (type_bits(shape.type) > 4)
+        return emit_row_major(lowering, view, shape.type, &shape,
+                              "its bytes are read as another type")
+            .buffer;
+
+    int64_t bytes = (int64_t)dotrt_shape_bytes(&shape);
+    int packed = plan_add_buffer(lowering->plan, BUFFER_TEMPORARY, lowering->name, bytes);
+    emit_packed_nibbles(lowering, view, &shape, packed);
+    return packed;
+}
+
+void lower_bitcast_convert(struct lowering *lowering) {
+    const struct view *from = operand_view(lowering, 0);
+    struct view *view = &lowering->views[lowering->value];
+    dotrt_shape shape = shape_row_major(&lowering->instruction->shape);
+
+    dotrt_type type = operand_shape(lowering, 0)->type;
+    if (type_bits(type) == type_bits(shape.type) && from->type == type &&
+        from->buffer != INDEX_BUFFER) {
+        *view = *from;
+        view->type = shape.type;
+    } else {
+        *view = view_of_shape(bytes_of_operand(lowering), &shape);
+    }
+}
+
+void lower_concatenate(struct lowering *lowering) {
+    const struct instruction *instruction = lowering->instruction;
+    int along = (int)instruction->attributes.dimensions.items[0];
+    dotrt_shape layout = shape_row_major(&instruction->shape);
+    struct view whole = output_view(lowering, &layout);
+    int64_t start = 0;
+    plan_buffer(lowering->plan, whole.buffer)->is_in_parts = true;
+
+    for (int i = 0; i < instruction->operand_count; i++) {
+        int64_t size = operand_shape(lowering, i)->dims[along];
+        struct view part;
+
+        if (size > 0 && view_slice(&whole, along, start, size, 1, &part))
+            emit_copy(lowering, operand_view(lowering, i), layout.type, &part,
+                      "a concatenation puts its operands side by side");
+        start += size;
+    }
+}
+
+/* Narrows both views to the elements that negative padding leaves; false if there are none. */
+static bool narrow_to_kept(struct view *from, struct view *to, int d, struct padding padding) {
+    int64_t step = padding.interior + 1;
+    int64_t first = padding.low < 0 ? divide_up(-padding.low, step) : 0;
+    int64_t room = view_size(to, d) - padding.low;
+    int64_t end = room > 0 ? min64(view_size(from, d), divide_up(room, step)) : 0;
+
+    return first < end && view_slice(from, d, first, end - first, 1, from) &&
+           view_slice(to, d, padding.low + first * step, end - first, step, to);
+}
+
+void lower_pad(struct lowering *lowering) {
+    dotrt_shape layout = shape_row_major(&lowering->instruction->shape);
+    struct view whole = output_view(lowering, &layout);
+
+    emit_fill(lowering, operand_view(lowering, 1), layout.type, &whole);
+    if (shape_elements(operand_shape(lowering, 0)) == 0)
+        return;
+    if (!view_is_simple(operand_view(lowering, 0)))
+        make_operand_row_major(lowering, 0, irregular_view);
+
+    struct view from = *operand_view(lowering, 0);
+    struct view to = whole;
+    for (int d = 0; d < layout.rank; d++) {
+        if (!narrow_to_kept(&from, &to, d,
+                            padding_at(lowering->instruction->attributes.padding, d)))
+            return;
+    }
+    emit_copy(lowering, &from, layout.type, &to, "a pad puts its operand among the padding");
+}

@@ -1,0 +1,214 @@
+/* Branches. The steps keep their order; each goes where it is estimated to start soonest, and waits
+ * only for the steps whose memory it touches. */
+#include "thunks/passes.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+#include "thunks/select/collective_cost.h"
+
+enum {
+    DEFAULT_BRANCHES = 8,
+    LINKS_BRANCH = 1, /* the collectives have it to themselves */
+
+    /* In launch times: the part of a step that leaves the device idle, and a step so long that it
+     * gains nothing from company. */
+    LAUNCHES_TO_START = 2,
+    LAUNCHES_TO_FILL_DEVICE = 40,
+};
+
+/* For one buffer's memory, the latest step of each branch that wrote it, and that read it. */
+struct history {
+    struct clock written, read;
+};
+
+/* Collectives have to keep their order, which is the same on every rank. So each counts as writing
+ * one more buffer, which stands for the links. */
+static int links_buffer(const dotrt_plan *plan) {
+    return plan->buffers.count;
+}
+
+static struct history *new_histories(const struct planner *planner) {
+    return NEW_ARRAY(planner->scratch, struct history, links_buffer(planner->plan) + 1);
+}
+
+static struct clock conflicts(const dotrt_plan *plan, const struct history *histories,
+                              const struct thunk *thunk) {
+    struct clock needed = {0};
+    if (thunk_communicates(thunk))
+        needed = histories[links_buffer(plan)].written;
+
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        int host = plan_host(plan, thunk_access(thunk, i));
+        if (host == INDEX_BUFFER)
+            continue;
+
+        clock_join(&needed, &histories[host].written);
+        if (thunk_access(thunk, i)->writes)
+            clock_join(&needed, &histories[host].read);
+    }
+    return needed;
+}
+
+static void record(const dotrt_plan *plan, struct history *histories, int index) {
+    const struct step *step = &plan->steps.items[index];
+    if (thunk_communicates(step->thunk))
+        histories[links_buffer(plan)].written.finished[step->branch] = index + 1;
+
+    for (int i = 0; i < step->thunk->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(step->thunk, i);
+        int host = plan_host(plan, access);
+        if (host == INDEX_BUFFER)
+            continue;
+
+        struct clock *clock = access->writes ? &histories[host].written : &histories[host].read;
+        clock->finished[step->branch] = index + 1;
+    }
+}
+
+/* When each step is estimated to end, counted from 1 as clocks are; ends[0] is the start. */
+struct timeline {
+    double *ends;
+    struct clock tails; /* each branch's latest step */
+    int branch_count;
+    int reserved; /* a branch that is not to be chosen, or -1 */
+};
+
+/* Continuing a step that it needs saves a wait. Failing that, the first branch that is idle by then
+ * keeps their number low. */
+static int choose_branch(const struct timeline *timeline, const struct clock *needed,
+                         double ready) {
+    const int *tails = timeline->tails.finished;
+    int best = 0;
+
+    for (int branch = 0; branch < timeline->branch_count; branch++) {
+        if (branch != timeline->reserved && tails[branch] > 0 &&
+            needed->finished[branch] == tails[branch])
+            return branch;
+    }
+    for (int branch = 1; branch < timeline->branch_count; branch++) {
+        if (branch != timeline->reserved &&
+            fmax(timeline->ends[tails[branch]], ready) < fmax(timeline->ends[tails[best]], ready))
+            best = branch;
+    }
+    return best;
+}
+
+/* Assigns the steps to this many branches, and returns the estimate of a run. Branches hide the
+ * start of each step, but share the device for the rest of it. */
+static double spread_steps(const struct planner *planner, int branch_count) {
+    dotrt_plan *plan = planner->plan;
+    struct history *histories = new_histories(planner);
+    struct timeline timeline = {
+        .ends = NEW_ARRAY(planner->scratch, double, plan->steps.count + 1),
+        .branch_count = branch_count,
+        .reserved = plan_communicates(plan) ? LINKS_BRANCH : -1,
+    };
+    double longest = 0, device_busy = 0;
+
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
+        struct step *step = &plan->steps.items[index];
+        struct clock needed = conflicts(plan, histories, step->thunk);
+        double seconds = step->thunk->seconds;
+
+        double ready = 0;
+        for (int branch = 0; branch < branch_count; branch++)
+            ready = fmax(ready, timeline.ends[needed.finished[branch]]);
+
+        bool communicates = thunk_communicates(step->thunk);
+        bool fills_device = seconds >= LAUNCHES_TO_FILL_DEVICE * plan->target.launch_seconds;
+
+        if (communicates)
+            step->branch = branch_count > LINKS_BRANCH ? LINKS_BRANCH : 0;
+        else
+            step->branch = fills_device ? 0 : choose_branch(&timeline, &needed, ready);
+        record(plan, histories, index);
+
+        int *tail = &timeline.tails.finished[step->branch];
+        timeline.ends[index + 1] = fmax(ready, timeline.ends[*tail]) + seconds;
+        *tail = index + 1;
+
+        longest = fmax(longest, timeline.ends[index + 1]);
+        if (!communicates)
+            device_busy += fmax(0, seconds - LAUNCHES_TO_START * plan->target.launch_seconds);
+    }
+    return fmax(longest, device_busy);
+}
+
+dotrt_error *assign_branches(struct planner *planner) {
+    const struct target *target = &planner->plan->target;
+    int64_t allowed =
+        planner->options->max_branches ? planner->options->max_branches : DEFAULT_BRANCHES;
+    int many = (int)min64(allowed, target->max_branches);
+    int few = (int)min64(many, target->cheap_branches);
+
+    if (planner->brief->branches > 0) {
+        spread_steps(planner, planner->brief->branches);
+        return NULL;
+    }
+
+    if (plan_communicates(planner->plan)) {
+        double serial = spread_steps(planner, 1);
+        if (!target->overlaps_links)
+            return NULL;
+        if (spread_steps(planner, few) >= serial)
+            few = 1;
+    }
+
+    double with_few = spread_steps(planner, few);
+    if (many > few && spread_steps(planner, many) + target->branching_seconds >= with_few)
+        spread_steps(planner, few);
+    return NULL;
+}
+
+static struct clock end_of(const dotrt_plan *plan, int index) {
+    const struct step *step = &plan->steps.items[index];
+    struct clock end = step->start;
+    end.finished[step->branch] = index + 1;
+    return end;
+}
+
+/* The latest step that is needed and not yet known to be done, or -1. */
+static int latest_missing(const struct clock *known, const struct clock *needed) {
+    int latest = 0;
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        if (needed->finished[branch] > known->finished[branch] && needed->finished[branch] > latest)
+            latest = needed->finished[branch];
+    }
+    return latest - 1;
+}
+
+static double estimated_start(const dotrt_plan *plan, const struct clock *start) {
+    double latest = 0;
+    for (int branch = 0; branch < MAX_BRANCHES; branch++) {
+        if (start->finished[branch] > 0)
+            latest = fmax(latest, plan->steps.items[start->finished[branch] - 1].estimated_end);
+    }
+    return latest;
+}
+
+dotrt_error *order_branches(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    struct history *histories = new_histories(planner);
+    struct clock reached[MAX_BRANCHES] = {0};
+    plan->branch_count = 1;
+
+    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
+        struct step *step = &plan->steps.items[index];
+        struct clock needed = conflicts(plan, histories, step->thunk);
+        step->start = reached[step->branch];
+
+        for (int awaited; (awaited = latest_missing(&step->start, &needed)) >= 0;) {
+            struct clock end = end_of(plan, awaited);
+            clock_join(&step->start, &end);
+            APPEND(&plan->arena, &step->waits, awaited);
+        }
+
+        reached[step->branch] = end_of(plan, index);
+        step->estimated_end = estimated_start(plan, &step->start) + step->thunk->seconds;
+        if (step->branch >= plan->branch_count)
+            plan->branch_count = step->branch + 1;
+        record(plan, histories, index);
+    }
+    return NULL;
+}

@@ -1,0 +1,178 @@
+/* Writing over operands: temporaries that die, and parameters that a result aliases. */
+#include "thunks/passes.h"
+
+#include "thunks/product.h"
+
+static bool reads_by_element(const struct thunk *thunk, int read, const struct access *written) {
+    if (thunk->kind == THUNK_EXPRESSION)
+        return access_is_complete(&thunk->nest, thunk_access(thunk, read));
+    if (thunk->kind == THUNK_PRODUCT)
+        return !product_is_ragged(thunk) && !product_multiplies(thunk, read, ACCESS_LHS) &&
+               !product_multiplies(thunk, read, ACCESS_RHS);
+
+    return thunk_has_addend(thunk) && read == ACCESS_ADDEND &&
+           written == thunk_access(thunk, ACCESS_RESULT);
+}
+
+/* True if the thunk reads `buffer` only where it writes `written`, element for element. */
+static bool reads_only_what_it_writes(const struct thunk *thunk, int buffer,
+                                      const struct access *written) {
+    for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+        if (read->buffer != buffer)
+            continue;
+
+        if (!reads_by_element(thunk, i, written) || !access_same_walk(&thunk->nest, read, written))
+            return false;
+    }
+    return true;
+}
+
+static int last_reader(const struct buffer_uses *uses) {
+    return uses->readers.count > 0 ? uses->readers.items[uses->readers.count - 1] : -1;
+}
+
+static int aliased_parameter(const dotrt_plan *plan, const struct buffer *stand_in) {
+    return dotrt_program_port(plan->program, DOTRT_RESULTS, stand_in->port)->alias;
+}
+
+struct hosting {
+    const dotrt_plan *plan;
+    const struct buffer_uses *uses;
+    bool *taken;    /* by buffer: another one has its memory now */
+    int *occupants; /* by buffer: the latest one in its memory */
+    bool *replaced; /* by buffer: a parameter that a result is going to overwrite */
+};
+
+static bool dies_into(const struct hosting *hosting, int buffer, int position,
+                      const struct access *store) {
+    return last_reader(&hosting->uses[buffer]) == position &&
+           reads_only_what_it_writes(hosting->plan->root.members.items[position], buffer, store);
+}
+
+/* A parameter's memory may be aligned only to its elements, which not every temporary allows for.
+ * It goes only to those that are updated, so that a chain of updates needs no copy. */
+static bool can_pass_on(const struct hosting *hosting, int from, int to) {
+    const struct buffer *dying = plan_buffer(hosting->plan, from);
+
+    if (hosting->taken[from] || dying->bytes != plan_buffer(hosting->plan, to)->bytes)
+        return false;
+    if (hosting->replaced[dying->host])
+        return dying->kind != BUFFER_STAND_IN && hosting->uses[to].writer_count > 1;
+    return dying->kind == BUFFER_TEMPORARY;
+}
+
+/* The buffer that this store can go over, or -1. */
+static int find_host(const struct hosting *hosting, int position, const struct access *store) {
+    const struct thunk *thunk = hosting->plan->root.members.items[position];
+    const struct buffer *written = plan_buffer(hosting->plan, store->buffer);
+
+    if (written->kind == BUFFER_STAND_IN) {
+        int occupant = hosting->occupants[aliased_parameter(hosting->plan, written)];
+        bool is_free = last_reader(&hosting->uses[occupant]) < position ||
+                       dies_into(hosting, occupant, position, store);
+        return is_free ? occupant : -1;
+    }
+
+    for (int i = 0; written->kind == BUFFER_TEMPORARY && i < thunk->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(thunk, i);
+
+        if (!read->writes && read->buffer != INDEX_BUFFER &&
+            can_pass_on(hosting, read->buffer, store->buffer) &&
+            dies_into(hosting, read->buffer, position, store))
+            return read->buffer;
+    }
+    return -1;
+}
+
+static struct hosting begin_hosting(const struct planner *planner) {
+    const dotrt_plan *plan = planner->plan;
+    struct hosting hosting = {
+        plan,
+        find_buffer_uses(planner),
+        NEW_ARRAY(planner->scratch, bool, plan->buffers.count),
+        NEW_ARRAY(planner->scratch, int, plan->buffers.count),
+        NEW_ARRAY(planner->scratch, bool, plan->buffers.count),
+    };
+
+    for (int i = 0; i < plan->buffers.count; i++) {
+        hosting.occupants[i] = i;
+        if (plan_buffer(plan, i)->kind == BUFFER_STAND_IN && hosting.uses[i].writer_count > 0)
+            hosting.replaced[aliased_parameter(plan, plan_buffer(plan, i))] = true;
+    }
+    return hosting;
+}
+
+/* A copy that feeds an update, a solve or a custom call often ends up with its source as its
+ * destination. */
+static bool copies_onto_itself(const dotrt_plan *plan, const struct thunk *thunk) {
+    return thunk->kind == THUNK_EXPRESSION && thunk->expression.nodes.count == 2 &&
+           thunk->nest.accesses.count == 2 &&
+           plan_host(plan, thunk_access(thunk, 0)) == plan_host(plan, thunk_access(thunk, 1)) &&
+           access_same_walk(&thunk->nest, thunk_access(thunk, 0), thunk_access(thunk, 1));
+}
+
+dotrt_error *write_in_place(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    struct hosting hosting = begin_hosting(planner);
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        const struct thunk *thunk = plan->root.members.items[position];
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            const struct access *store = thunk_access(thunk, i);
+            if (!store->writes || hosting.uses[store->buffer].first_writer != position)
+                continue;
+
+            int dying = find_host(&hosting, position, store);
+            if (dying >= 0) {
+                int host = plan_buffer(plan, dying)->host;
+
+                plan_buffer(plan, store->buffer)->host = host;
+                plan->effects.counts[EFFECT_IN_PLACE]++;
+                hosting.taken[dying] = true;
+                hosting.occupants[host] = store->buffer;
+            }
+        }
+
+        if (copies_onto_itself(plan, thunk))
+            plan->root.members.items[position] = NULL;
+    }
+
+    compact_root(plan);
+    return NULL;
+}
+
+static struct thunk *copy_over_parameter(dotrt_plan *plan, int stand_in) {
+    const struct buffer *buffer = plan_buffer(plan, stand_in);
+    dotrt_shape shape = dotrt_program_port(plan->program, DOTRT_RESULTS, buffer->port)->shape;
+    if (type_bits(shape.type) == 4)
+        shape = (dotrt_shape){DOTRT_U8, 1, {buffer->bytes}, {1}};
+
+    struct nest axes = {.rank = shape.rank};
+    struct access from = {stand_in, .type = shape.type};
+    for (int d = 0; d < shape.rank; d++) {
+        axes.extents[d] = shape.dims[d];
+        from.strides[d] = shape.strides[d];
+    }
+
+    struct access to = from;
+    to.buffer = aliased_parameter(plan, buffer);
+
+    struct thunk owner = {.source = buffer->name};
+    struct thunk *copy = thunk_copy(&plan->arena, &owner, &axes, from, to, false);
+    copy->reason = "the parameter that the result aliases was still needed when it was computed";
+    return copy;
+}
+
+dotrt_error *settle_aliases(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const struct buffer *buffer = plan_buffer(plan, i);
+        if (buffer->kind == BUFFER_STAND_IN && buffer->host == i && uses[i].writer_count > 0)
+            APPEND(&plan->arena, &plan->root.members, copy_over_parameter(plan, i));
+    }
+    return NULL;
+}

@@ -1,0 +1,54 @@
+/* Estimates by the digest of a leaf. Models repeat their layers, and candidates each other. */
+#include "thunks/passes.h"
+
+#include <math.h>
+
+static struct digest_text key_of(const dotrt_plan *plan, const struct thunk *leaf) {
+    struct digest digest = {0};
+    thunk_digest(&digest, leaf);
+
+    for (int i = 0; i < leaf->nest.accesses.count; i++) {
+        const struct access *access = thunk_access(leaf, i);
+        digest_number(&digest, access->offset % (2L * PORT_ALIGNMENT));
+        digest_number(&digest,
+                      access->buffer >= 0 && plan_buffer(plan, access->buffer)->is_constant);
+    }
+
+    if (leaf->kind == THUNK_CONTRACTION)
+        digest_bytes(&digest, leaf->contraction.has_named, sizeof leaf->contraction.has_named);
+    return digest_text(digest);
+}
+
+static struct estimate_memo work_out(const struct planner *planner, const struct thunk *leaf) {
+    if (leaf->kind == THUNK_CONTRACTION)
+        return (struct estimate_memo){estimate_peeled(planner, leaf)};
+
+    const struct thunk *solved = try_solvers(planner, leaf);
+    if (!solved)
+        return (struct estimate_memo){INFINITY};
+
+    bool has_steps = solved->kind == THUNK_SEQUENCE;
+    return (struct estimate_memo){solved->seconds,
+                                  has_steps ? solved->members.items[0]->solver : solved->solver};
+}
+
+struct estimate_memo recall_estimate(const struct planner *planner, const struct thunk *leaf) {
+    struct estimates *estimates = planner->estimates;
+
+    /* What members have in common matters, and is not in a digest. */
+    if (thunk_has_members(leaf))
+        return work_out(planner, leaf);
+
+    struct digest_text key = key_of(planner->plan, leaf);
+    int known = table_find(&estimates->keys, key.string);
+    if (known >= 0 && known < estimates->memos.count)
+        return estimates->memos.items[known];
+
+    struct estimate_memo memo = work_out(planner, leaf);
+    struct arena *arena = &planner->plan->arena;
+
+    table_set(arena, &estimates->keys, arena_copy(arena, &key, 1, sizeof key),
+              estimates->memos.count);
+    APPEND(arena, &estimates->memos, memo);
+    return memo;
+}

@@ -1,0 +1,50 @@
+#include "thunks/select/roofline.h"
+
+#include <math.h>
+
+#include "thunks/product.h"
+
+/* A type with no rate of its own is widened: to bf16 if it is small, and otherwise to f32. */
+static double operand_rate(const struct target *target, dotrt_type type, bool allows_tf32) {
+    if (type == DOTRT_F32 && allows_tf32 && target->tf32_rate > 0)
+        return target->tf32_rate;
+    if (target->rates[type] > 0)
+        return target->rates[type];
+    if (type_bits(type) <= 8 && target->rates[DOTRT_BF16] > 0)
+        return target->rates[DOTRT_BF16];
+    return target->rates[DOTRT_F32];
+}
+
+static double pair_rate(const struct target *target, dotrt_type lhs, dotrt_type rhs,
+                        bool allows_tf32) {
+    return fmin(operand_rate(target, lhs, allows_tf32), operand_rate(target, rhs, allows_tf32));
+}
+
+/* Of a leaf that multiplies. */
+static double leaf_rate(const struct target *target, const struct thunk *leaf) {
+    if (leaf->kind == THUNK_PRODUCT) {
+        struct dots dots = product_dots(leaf);
+        const struct node *nodes = leaf->expression.nodes.items;
+        const int *operands = nodes[dots.nodes[0]].operands;
+
+        return pair_rate(target, nodes[operands[0]].type, nodes[operands[1]].type,
+                         dots.allows_tf32);
+    }
+
+    bool allows_tf32 = leaf->kind != THUNK_SOLVE && leaf->contraction.shortcut == SHORTCUT_TF32;
+    return pair_rate(target, thunk_access(leaf, ACCESS_LHS)->type,
+                     thunk_access(leaf, ACCESS_RHS)->type, allows_tf32);
+}
+
+struct floor thunk_floor(const struct target *target, const struct thunk *thunk) {
+    struct floor least = {.memory_seconds = thunk_bytes(thunk) / target->bandwidth};
+
+    for (int i = 0; i < thunk_part_count(thunk); i++) {
+        const struct thunk *leaf = thunk_part(thunk, i);
+        double flops = thunk_flops(leaf);
+
+        if (flops > 0)
+            least.arithmetic_seconds += flops / leaf_rate(target, leaf);
+    }
+    return least;
+}

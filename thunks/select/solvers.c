@@ -1,0 +1,214 @@
+/* Solvers compete for each leaf, and the lowest estimate wins. */
+#include "thunks/passes.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+struct thunk *offer_own_step(struct offer *offer, const struct solver *solver,
+                             const struct thunk *thunk, double seconds) {
+    struct thunk *step = thunk_clone(offer->arena, thunk);
+    step->solver = solver;
+    step->seconds = seconds;
+    APPEND(offer->arena, &offer->steps, step);
+    return step;
+}
+
+void offer_helper_step(struct offer *offer, struct thunk *step, const char *reason) {
+    step->reason = reason;
+    APPEND(offer->arena, &offer->steps, step);
+}
+
+bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    const struct target *target = &offer->plan->target;
+    for (int axis = 0; axis < thunk->nest.rank; axis++) {
+        if (thunk->nest.extents[axis] > INT32_MAX)
+            return false;
+    }
+
+    /* Each row waits for the ones before it, so a solve runs at a fraction of a product's rate. */
+    double rate = target->rates[thunk_access(thunk, 0)->type] / 4;
+    offer_own_step(offer, solver, thunk, target->launch_seconds + thunk_flops(thunk) / rate);
+    return true;
+}
+
+bool offer_move(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    offer_own_step(offer, solver, thunk,
+                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 1));
+    return true;
+}
+
+int target_alignment(const struct target *target) {
+    int64_t alignment = 1;
+    for (int i = 0; i < target->solver_count; i++)
+        alignment = max64(alignment, target->solvers[i]->best_alignment);
+    return (int)alignment;
+}
+
+/* Each shape is one more kernel to compile, so those have to be closer. */
+static const double furthest_behind = 4, furthest_shape_behind = 1.3;
+
+struct contest {
+    const struct planner *planner;
+    struct arena *arena; /* for the steps */
+};
+
+static struct thunk *solve_leaf(struct contest contest, const struct thunk *leaf);
+
+/* The solver's steps, each with a solver of its own; NULL if it declines. */
+static struct thunk *ask(struct contest contest, const struct solver *solver, int shape,
+                         const struct thunk *leaf) {
+    struct offer offer = {contest.planner->plan, contest.arena, .shape = shape};
+    enum thunk_kind kind = leaf->kind == THUNK_GROUP ? THUNK_PRODUCT : leaf->kind;
+    if (solver->kind != kind || !solver->offer(solver, leaf, &offer))
+        return NULL;
+    if (offer.steps.count == 1 && offer.steps.items[0]->solver)
+        return offer.steps.items[0];
+
+    struct thunk *sequence = thunk_new(contest.arena, THUNK_SEQUENCE, leaf->source);
+    for (int i = 0; i < offer.steps.count; i++) {
+        struct thunk *step = offer.steps.items[i];
+        if (!step->solver && !(step = solve_leaf(contest, step)))
+            return NULL;
+
+        sequence->seconds += plan_packs(offer.plan, step) ? 0 : step->seconds;
+        APPEND(contest.arena, &sequence->members, step);
+    }
+    return sequence;
+}
+
+bool is_forced_solver(const struct planner *planner, const struct solver *solver) {
+    return planner->forced && strcmp(solver->name, planner->forced->name) == 0;
+}
+
+static struct thunk *solve_leaf(struct contest contest, const struct thunk *leaf) {
+    const struct target *target = &contest.planner->plan->target;
+    struct thunk *best = NULL;
+
+    for (int i = 0; i < target->solver_count; i++) {
+        const struct solver *solver = target->solvers[i];
+        bool is_forced = is_forced_solver(contest.planner, solver);
+        if (solver->last_resort && best && !is_forced)
+            continue;
+
+        struct thunk *candidate =
+            ask(contest, solver, is_forced ? contest.planner->forced_shape : 0, leaf);
+        if (candidate && is_forced)
+            return candidate;
+        if (candidate && (!best || candidate->seconds < best->seconds))
+            best = candidate;
+    }
+    return best;
+}
+
+static const struct thunk *try_and_undo(const struct planner *planner, const struct thunk *leaf,
+                                        int64_t *scratch_bytes) {
+    dotrt_plan *plan = planner->plan;
+    int buffer_count = plan->buffers.count;
+    struct thunk finished = *leaf;
+
+    arena_empty(planner->trials);
+    if (leaf->kind == THUNK_EXPRESSION)
+        expression_finish(planner->trials, &finished.expression, &finished.nest);
+
+    const struct thunk *solved = solve_leaf((struct contest){planner, planner->trials}, &finished);
+    for (*scratch_bytes = 0; plan->buffers.count > buffer_count; plan->buffers.count--) {
+        const struct buffer *added = plan_buffer(plan, plan->buffers.count - 1);
+        *scratch_bytes += solved && solved->kind == THUNK_SEQUENCE && buffer_is_in_arena(added)
+                              ? added->bytes
+                              : 0;
+    }
+    return solved;
+}
+
+const struct thunk *try_solvers(const struct planner *planner, const struct thunk *leaf) {
+    return try_and_undo(planner, leaf, &(int64_t){0});
+}
+
+struct cost estimate_cost(const struct planner *planner, const struct thunk *leaf) {
+    struct cost cost;
+    const struct thunk *solved = try_and_undo(planner, leaf, &cost.scratch_bytes);
+
+    cost.seconds = solved ? solved->seconds : INFINITY;
+    cost.solver = solved ? solved->solver : NULL;
+    return cost;
+}
+
+double estimate_leaf(const struct planner *planner, const struct thunk *leaf) {
+    return estimate_cost(planner, leaf).seconds;
+}
+
+/* Lets a tuning result overrule the estimate. The tuner is spared the solvers that are far behind.
+ */
+static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *leaf) {
+    const struct planner *planner = contest.planner;
+    const struct target *target = &planner->plan->target;
+    struct tuning *tuning = planner->plan->tuning;
+    struct thunk *best = solve_leaf(contest, leaf);
+    if (!best || !tuning || planner->forced || thunk_is_call(leaf))
+        return best;
+
+    struct digest digest = {0};
+    struct choice choice = {"as estimated"};
+    thunk_digest(&digest, leaf);
+
+    const char *key = arena_printf(planner->scratch, "solver of %s", digest_text(digest).string);
+    struct decision *decision = tuning_survey(
+        tuning, planner->scratch,
+        (struct decision){DECISION_SOLVER, key, leaf->source, .seconds = best->seconds});
+    if (decision)
+        decision_offer(tuning, decision, "%s", choice.text);
+    tuning_recall(tuning, planner->scratch, key, &choice);
+
+    struct thunk *chosen = best;
+    for (int i = 0; i < target->solver_count; i++) {
+        const struct solver *solver = target->solvers[i];
+
+        for (int shape = solver->shape_count > 0; shape <= solver->shape_count; shape++) {
+            const char *name = shape > 0
+                                   ? arena_printf(planner->scratch, "%s %d", solver->name, shape)
+                                   : solver->name;
+            bool is_chosen = strcmp(name, choice.text) == 0;
+            struct thunk *other = is_chosen || decision ? ask(contest, solver, shape, leaf) : NULL;
+            double furthest = shape > 0 ? furthest_shape_behind : furthest_behind;
+
+            if (other && is_chosen)
+                chosen = other;
+            if (other && decision && other->seconds != best->seconds &&
+                other->seconds < furthest * best->seconds)
+                decision_offer(tuning, decision, "%s", name);
+        }
+    }
+    return chosen;
+}
+
+/* Appends the steps that pack, or the others. */
+static void list_steps(dotrt_plan *plan, const struct thunk *thunk, bool packing) {
+    for (int i = 0; thunk->kind == THUNK_SEQUENCE && i < thunk->members.count; i++)
+        list_steps(plan, thunk->members.items[i], packing);
+
+    if (thunk->kind != THUNK_SEQUENCE && plan_packs(plan, thunk) == packing)
+        APPEND(&plan->arena, &plan->steps, (struct step){.thunk = thunk});
+}
+
+dotrt_error *choose_solvers(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        struct thunk *leaf = plan->root.members.items[position];
+        if (leaf->kind == THUNK_EXPRESSION)
+            expression_finish(&plan->arena, &leaf->expression, &leaf->nest);
+
+        struct thunk *solved = solve_as_tuned((struct contest){planner, &plan->arena}, leaf);
+        if (!solved)
+            return UNSUPPORTED("instruction '%s' is too large for every %s solver", leaf->source,
+                               plan->target.name);
+        plan->root.members.items[position] = solved;
+    }
+
+    list_steps(plan, &plan->root, true);
+    plan->effects.counts[EFFECT_PACKED_ONCE] = plan->packing_steps = plan->steps.count;
+    list_steps(plan, &plan->root, false);
+    return NULL;
+}

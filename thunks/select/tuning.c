@@ -1,0 +1,164 @@
+#include "thunks/select/tuning.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/lock.h"
+
+dotrt_error *tuning_create(const char *machine, struct tuning *below, struct tuning **tuning) {
+    *tuning = malloc(sizeof **tuning);
+    if (!*tuning)
+        return error_out_of_memory();
+
+    **tuning = (struct tuning){.below = below, .lock = PTHREAD_MUTEX_INITIALIZER};
+    snprintf((*tuning)->machine, sizeof(*tuning)->machine, "%s", machine);
+    if (below)
+        references_add(&below->references);
+    return NULL;
+}
+
+void tuning_release(struct tuning *tuning) {
+    if (!tuning || !references_drop(&tuning->references))
+        return;
+
+    tuning_release(tuning->below);
+    arena_release(&tuning->arena);
+    pthread_mutex_destroy(&tuning->lock);
+    free(tuning);
+}
+
+static const char *whole_key(const struct tuning *tuning, struct arena *arena, const char *key) {
+    return arena_printf(arena, "%s: %s", tuning->machine, key);
+}
+
+static dotrt_error *put_guarded(struct tuning *tuning, const char *key, const char *text) {
+    ARENA_GUARD(&tuning->arena);
+    const char *known = records_string(&tuning->results, key);
+
+    if (!known || strcmp(known, text) != 0)
+        records_put_string(&tuning->arena, &tuning->results, key, text);
+    return NULL;
+}
+
+static dotrt_error *put(struct tuning *tuning, const char *key, const char *text) {
+    lock_acquire(&tuning->lock);
+    dotrt_error *error = put_guarded(tuning, key, text);
+    lock_release(&tuning->lock);
+    return error;
+}
+
+static bool read_choice(const struct record *record, struct choice *choice) {
+    bool fits = record && record->size < sizeof choice->text;
+    if (fits)
+        memcpy(choice->text, record->bytes, record->size + 1);
+    return fits;
+}
+
+static bool recall(struct tuning *tuning, struct arena *arena, const char *key,
+                   struct choice *choice) {
+    lock_acquire(&tuning->lock);
+    bool is_known = read_choice(records_find(&tuning->results, key), choice);
+    lock_release(&tuning->lock);
+    if (is_known)
+        return true;
+
+    if (!(tuning->below && recall(tuning->below, arena, key, choice)) &&
+        !read_choice(cache_read(&tuning->cache, arena, key), choice))
+        return false;
+
+    if (put(tuning, key, choice->text))
+        arena_exhausted(arena);
+    return true;
+}
+
+bool tuning_recall(struct tuning *tuning, struct arena *arena, const char *key,
+                   struct choice *choice) {
+    return tuning && recall(tuning, arena, whole_key(tuning, arena, key), choice);
+}
+
+static dotrt_error *store_guarded(struct tuning *tuning, struct arena *scratch, const char *key,
+                                  const char *text) {
+    ARENA_GUARD(scratch);
+    struct record record = {whole_key(tuning, scratch, key), text, strlen(text)};
+
+    cache_write(&tuning->cache, scratch, record);
+    return put(tuning, record.key, text);
+}
+
+dotrt_error *tuning_store(struct tuning *tuning, const char *key, struct choice choice) {
+    struct arena scratch = {0};
+    dotrt_error *error = store_guarded(tuning, &scratch, key, choice.text);
+    arena_release(&scratch);
+    return error;
+}
+
+dotrt_error *tuning_import(struct tuning *tuning, const struct records *records,
+                           const char *prefix) {
+    for (int i = 0; i < records->list.count; i++) {
+        const struct record *record = &records->list.items[i];
+        if (strncmp(record->key, prefix, strlen(prefix)) == 0)
+            TRY(put(tuning, record->key + strlen(prefix), record->bytes));
+    }
+    return NULL;
+}
+
+static dotrt_error *export_guarded(const struct tuning *tuning, struct arena *arena,
+                                   struct records *records, const char *prefix) {
+    ARENA_GUARD(arena);
+
+    for (int i = 0; i < tuning->results.list.count; i++) {
+        const struct record *result = &tuning->results.list.items[i];
+        records_put_string(arena, records, arena_printf(arena, "%s%s", prefix, result->key),
+                           result->bytes);
+    }
+    return NULL;
+}
+
+dotrt_error *tuning_export(struct tuning *tuning, struct arena *arena, struct records *records,
+                           const char *prefix) {
+    jmp_buf *guard = arena->guard;
+
+    lock_acquire(&tuning->lock);
+    dotrt_error *error = export_guarded(tuning, arena, records, prefix);
+    lock_release(&tuning->lock);
+
+    arena->guard = guard;
+    return error;
+}
+
+struct decision *tuning_survey(struct tuning *tuning, const struct arena *guarded,
+                               struct decision decision) {
+    struct survey *survey = tuning ? tuning->survey : NULL;
+    if (!survey || survey->kind != decision.kind)
+        return NULL;
+
+    survey->arena->guard = guarded->guard;
+    int number = table_find(&survey->keys, decision.key);
+    if (number >= 0) {
+        survey->decisions.items[number].seconds += decision.seconds;
+        return &survey->decisions.items[number];
+    }
+
+    decision.key = arena_string(survey->arena, decision.key, strlen(decision.key));
+    decision.source = arena_string(survey->arena, decision.source, strlen(decision.source));
+
+    APPEND(survey->arena, &survey->decisions, decision);
+    table_set(survey->arena, &survey->keys, decision.key, survey->decisions.count - 1);
+    return &survey->decisions.items[survey->decisions.count - 1];
+}
+
+void decision_offer(struct tuning *tuning, struct decision *decision, const char *format, ...) {
+    struct choice choice;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(choice.text, sizeof choice.text, format, arguments);
+    va_end(arguments);
+
+    for (int i = 0; i < decision->candidates.count; i++) {
+        if (strcmp(decision->candidates.items[i].text, choice.text) == 0)
+            return;
+    }
+    APPEND(tuning->survey->arena, &decision->candidates, choice);
+}

@@ -301,6 +301,41 @@ static dotrt_error *read_computations(struct scanner *scanner, struct module *mo
     return NULL;
 }
 
+/* True if it gives one element, other than zero, for an array that XLA can have. */
+static bool is_short_constant(const struct statement *statement) {
+    if (!statement->attributes.splat || statement->failure.message)
+        return false;
+
+    const struct value_type *type = statement->type;
+    for (int d = 0; type->sizing && d < type->shape->rank; d++) {
+        if (type->sizing->formulas[d].count > 0)
+            return false;
+    }
+
+    uint64_t bits[2] = {0};
+    element_copy(type->shape->type, bits, 0, statement->attributes.literal, 0);
+    return shape_elements(type->shape) > 1 && (bits[0] | bits[1]) != 0;
+}
+
+/* dotrt's shorthand repeats the element, but XLA puts zeros after it. */
+static void refuse_short_constants(struct arena *arena, const char *source,
+                                   struct function *function) {
+    for (int i = 0; i < function->statements.count; i++) {
+        struct statement *statement = function->statements.items[i];
+        if (!is_short_constant(statement))
+            continue;
+
+        statement->failure.code = DOTRT_INVALID;
+        statement->failure.message = arena_printf(
+            arena,
+            "%s:%d: instruction '%s': the literal is one element, which XLA does not repeat to "
+            "fill %s; broadcast a scalar constant, or list every element",
+            source, statement->line, statement->name, shape_text(statement->type->shape).string);
+        if (!function->failure.message)
+            function->failure = statement->failure;
+    }
+}
+
 dotrt_error *hlo_read(struct scanner *scanner, struct module *module) {
     struct function ports = {0};
     *module = (struct module){.source = scanner->source};
@@ -309,6 +344,10 @@ dotrt_error *hlo_read(struct scanner *scanner, struct module *module) {
     TRY(scan_locate(scanner, read_header(scanner, module, &ports)));
     TRY(scan_locate(scanner, skip_location_tables(scanner)));
     TRY(read_computations(scanner, module));
+
+    bool is_xla_module = module->name || module->entry;
+    for (int i = 0; is_xla_module && i < module->functions.count; i++)
+        refuse_short_constants(scanner->arena, module->source, module->functions.items[i]);
 
     if (!module->entry)
         module->entry = module->functions.items[module->functions.count - 1];

@@ -287,3 +287,24 @@ Test(producers, nothing_is_dropped_or_misread) {
     };
     expect_refusals(refusals, COUNT_OF(refusals));
 }
+
+Test(producers, one_element_fills_an_array_only_in_dotrts_shorthand) {
+    static const struct refusal refusals[] = {
+        {"HloModule m\n"
+         "c = f32[4] constant(5)",
+         DOTRT_INVALID, "test:2: instruction 'c': the literal is one element"},
+        {"ENTRY e { c = f32[4] constant(-0) }", DOTRT_INVALID,
+         "XLA does not repeat to fill f32[4]"},
+    };
+    static const struct example examples[] = {
+        {"c = f32[4] constant(5)", "5 5 5 5"},
+        {"HloModule m\n"
+         "c = f32[2] constant(0)",
+         "0 0"},
+    };
+
+    expect_refusals(refusals, COUNT_OF(refusals));
+    expect_examples(examples, COUNT_OF(examples));
+    run_everywhere(&(struct run){
+        "HloModule m\nc = f32[n<=4] constant(5)", {"n", 2}, counting, compare_printed, "5 5"});
+}

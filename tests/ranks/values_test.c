@@ -162,7 +162,8 @@ Test(ranks, tuples_starts_and_dones_mean_what_they_do_in_xla) {
 
 Test(ranks, a_maximum_keeps_a_nan_and_a_narrow_sum_wraps) {
     expect_table("ratio = divide(x, x)\na = all-reduce(ratio), to_apply=most, channel_id=1\n"
-                 "large = s8[64] constant(100)  wrapped = all-reduce(large), to_apply=sum\n"
+                 "hundred = s8[] constant(100)  large = s8[64] broadcast(hundred), dimensions={}\n"
+                 "wrapped = all-reduce(large), to_apply=sum\n"
                  "first = slice(wrapped), slice={[0:1]}  b = f32[1] convert(first)\n"
                  "y = concatenate(a, b), dimensions={0}",
                  "3", "{{nan,1,-56}, {nan,1,-56}, {nan,1,-56}, {nan,1,-56}}");

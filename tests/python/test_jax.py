@@ -143,6 +143,17 @@ def test_types_that_jax_cannot_mix_follow_a_dot():
     assert_close(dotrt.einsum("i,i", a, b), jnp.array(42, "float32"), 0)
 
 
+def test_typed_keys_go_in_and_come_out():
+    def draw(key):
+        key, used = jax.random.split(key)
+        return key, jax.random.uniform(used, (3,))
+
+    key = jax.random.key(7)
+    (our_key, ours), (their_key, theirs) = dotrt.jit(draw)(key), draw(key)
+    assert our_key == their_key
+    assert_close(ours, theirs)
+
+
 def test_results_may_be_none_or_the_gradients_of_integers():
     assert dotrt.jit(lambda x: {"nothing": None})(normal(2)) == {"nothing": None}
 

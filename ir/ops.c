@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/shape_rules.h"
+#include "ir/rules/shape_rules.h"
 
 #define WITH(attribute) (UINT64_C(1) << ATTRIBUTE_##attribute)
 #define NEEDS(mask) .attributes = (mask), .required = (mask)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/collective.h"
-#include "ir/expand.h"
+#include "ir/expand/expand.h"
+#include "ir/rules/collective.h"
 
 dotrt_error *program_create(const char *name, dotrt_program **program) {
     size_t name_size = strlen(name) + 1;

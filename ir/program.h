@@ -4,8 +4,8 @@
 
 #include "base/records.h"
 #include "base/references.h"
+#include "ir/dynamic/formulas.h"
 #include "ir/ops.h"
-#include "ir/sizing.h"
 
 struct instruction {
     const char *name; /* unique in the program */

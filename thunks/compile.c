@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ir/sized.h"
+#include "ir/dynamic/declare.h"
 #include "thunks/explain/explain.h"
 
 /* The passes whose estimates are the least sure, by an effect of each. */

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ir/formats/hlo_writer.h"
+#include "ir/dynamic/declare.h"
+#include "ir/formats/hlo/writer.h"
 #include "ir/passes/passes.h"
-#include "ir/sized.h"
 #include "thunks/explain/explain.h"
 
 /* A pass rewrites either the program or the plan. */

@@ -1,7 +1,7 @@
 /* A plan: the thunk tree, its leaves as scheduled steps, and a place for every buffer. */
 #pragma once
 
-#include "ir/passes/effects.h"
+#include "ir/passes/statistics.h"
 #include "ir/program.h"
 #include "layout/offsets.h"
 #include "thunks/select/tuning.h"

@@ -3,6 +3,7 @@ sources += files(
     'compare.c',
     'elements.c',
     'files.c',
+    'input_scales.c',
     'names.c',
     'npy.c',
     'print.c',
@@ -11,7 +12,6 @@ sources += files(
     'safetensors.c',
     'scales.c',
     'shards.c',
-    'spreads.c',
     'stream.c',
     'write.c',
 )

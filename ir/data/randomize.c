@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "ir/data/arrays.h"
-#include "ir/data/spreads.h"
+#include "ir/data/input_scales.h"
 
 enum {
     BIN_BITS = 12,

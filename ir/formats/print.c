@@ -1,6 +1,6 @@
 /* The public function that prints programs. */
-#include "ir/formats/hlo_writer.h"
-#include "ir/formats/json_format.h"
+#include "ir/formats/hlo/writer.h"
+#include "ir/formats/json/format.h"
 
 static dotrt_error *write_program(struct text *text, const dotrt_program *program,
                                   dotrt_format format) {

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 
 #include "base/numbers.h"
+#include "ir/formats/import/syntax.h"
 #include "ir/formats/saved.h"
-#include "ir/formats/syntax.h"
 
 enum {
     FIRST_READ_BYTES = 128 << 10,

@@ -1,7 +1,7 @@
 /* A program's text, before any reader sees it. */
 #pragma once
 
-#include "ir/formats/scanner.h"
+#include "ir/formats/text/scanner.h"
 
 /* Both give text that ends with a zero byte, and that the caller frees even after a failure. They
  * refuse what is too large or is not text. With `saved_size` they take a saved plan too, and set

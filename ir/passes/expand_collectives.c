@@ -3,7 +3,7 @@
 #include "ir/passes/passes.h"
 
 #include "base/numbers.h"
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 
 static bool libraries_reduce(enum reducer reducer, dotrt_type type) {
     bool is_number = type_bits(type) >= 8 && type != DOTRT_PRED;

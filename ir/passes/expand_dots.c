@@ -1,7 +1,7 @@
 #include "ir/passes/passes.h"
 
-#include "ir/dot.h"
 #include "ir/passes/expand_dots.h"
+#include "ir/rules/dot.h"
 
 static bool is_dot(enum op op) {
     return op == OP_DOT || op == OP_RAGGED_DOT;

@@ -1,7 +1,7 @@
 /* The larger expansions of the expand-dots pass. Each returns the value that replaces the dot. */
 #pragma once
 
-#include "ir/expand.h"
+#include "ir/expand/expand.h"
 
 int emit_scaled_dot(struct emitter *emitter, const struct request *dot, bool tensor_cores);
 

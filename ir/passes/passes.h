@@ -1,8 +1,8 @@
 /* Passes over programs. Each writes a new program, since programs never change. */
 #pragma once
 
-#include "ir/expand.h"
-#include "ir/passes/effects.h"
+#include "ir/expand/expand.h"
+#include "ir/passes/statistics.h"
 
 /* A literal of up to this many bytes may be a pass's own, so whatever outlives the pass copies it.
  */

@@ -3,8 +3,8 @@
 #include "ir/passes/passes.h"
 
 #include "base/text.h"
-#include "ir/dot.h"
-#include "ir/einsum.h"
+#include "ir/expand/einsum.h"
+#include "ir/rules/dot.h"
 
 enum {
     MAX_LEAVES = 8

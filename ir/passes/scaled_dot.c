@@ -3,7 +3,7 @@
  * their tensor cores. Any other scale is applied to its operand first. */
 #include "ir/passes/expand_dots.h"
 
-#include "ir/dot.h"
+#include "ir/rules/dot.h"
 
 enum {
     USES_TO_PAY_FOR_SPLITTING = 512

@@ -4,7 +4,7 @@
 #include "ir/passes/passes.h"
 
 #include "base/digest.h"
-#include "ir/dot.h"
+#include "ir/rules/dot.h"
 
 enum {
     /* A larger result fills a GPU by itself, and would only lose its epilogue. */

@@ -8,7 +8,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "ir/dot.h"
+#include "ir/rules/dot.h"
 
 enum {
     MAX_PARTS = 3,

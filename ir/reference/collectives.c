@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 
 static struct int_list groups_of(struct reference *reference, int value) {
     const dotrt_program *program = reference->program;

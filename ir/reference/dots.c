@@ -1,7 +1,7 @@
 /* Dots: plain, scaled and ragged. */
 #include "ir/reference/parts.h"
 
-#include "ir/dot.h"
+#include "ir/rules/dot.h"
 
 struct factor {
     int value, scale; /* the scale is -1 if there is none */

@@ -1,7 +1,7 @@
 /* The executables of recent direct calls. */
 #pragma once
 
-#include "ir/call.h"
+#include "ir/builder/blas_call.h"
 #include "runtime/executable/recording.h"
 
 enum {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ir/formats/syntax.h"
+#include "ir/formats/import/syntax.h"
 
 static const char *const port_names[] = {"lhs", "rhs", "addend", "alpha", "beta"};
 static const char *const place_names[] = {"a", "b", "c", "device_alpha", "device_beta"};

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
-#include "ir/formats/json_format.h"
+#include "ir/formats/json/format.h"
 #include "thunks/explain/explain.h"
 
 static void describe_ports(struct text *text, const struct execution *execution, dotrt_side side) {

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "ir/sized.h"
+#include "ir/dynamic/declare.h"
 #include "runtime/backend.h"
 #include "runtime/executable/constants.h"
 #include "runtime/ranks/communicator.h"

@@ -8,7 +8,7 @@
 
 #include "base/numbers.h"
 #include "base/output.h"
-#include "ir/formats/json_format.h"
+#include "ir/formats/json/format.h"
 #include "ir/formats/saved.h"
 
 static const char tuning_prefix[] = "tuning ";

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 
 static void release_network(struct network *network) {
     if (!network)

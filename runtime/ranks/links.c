@@ -2,7 +2,7 @@
 #include "runtime/ranks/communicator.h"
 
 #include "base/numbers.h"
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 #include "thunks/select/collective_cost.h"
 
 static int ranks_of(const dotrt_plan *plan) {

@@ -1,6 +1,6 @@
 #include "runtime/ranks/peers.h"
 
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 
 /* The elements of all instructions, on all ranks. */
 static const double small_program_elements = 4e6;

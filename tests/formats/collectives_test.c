@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 
 #define SUM "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(a, b) }\n"
 #define ON_EIGHT(body)                                                                             \

@@ -1,4 +1,4 @@
-#include "ir/formats/names.h"
+#include "ir/formats/text/names.h"
 #include "tests/formats/support.h"
 
 /* The instructions start on line 3. */

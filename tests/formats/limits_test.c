@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "ir/formats/syntax.h"
+#include "ir/formats/import/syntax.h"
 #include "tests/formats/support.h"
 
 enum {

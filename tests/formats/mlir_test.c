@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ir/formats/mlir_reader.h"
+#include "ir/formats/mlir/reader.h"
 #include "ir/formats/source.h"
 #include "tests/formats/support.h"
 

@@ -1,6 +1,6 @@
 #include "tests/formats/support.h"
 
-#include "ir/formats/syntax.h"
+#include "ir/formats/import/syntax.h"
 
 dotrt_program *parse(const char *text) {
     dotrt_program *program;

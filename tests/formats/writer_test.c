@@ -1,4 +1,4 @@
-#include "ir/formats/hlo_writer.h"
+#include "ir/formats/hlo/writer.h"
 #include "tests/formats/support.h"
 
 static void expect_round_trip(dotrt_program *program, dotrt_format format) {

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "ir/expand.h"
+#include "ir/expand/expand.h"
 
 typedef int program_writer(struct emitter *to, int x);
 

@@ -1,7 +1,7 @@
 #include "tests/support/every_operation.h"
 
 #include "base/numbers.h"
-#include "ir/expand.h"
+#include "ir/expand/expand.h"
 
 static void add_result(struct emitter *emitter, int value) {
     if (!emitter->error)

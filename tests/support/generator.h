@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/numbers.h"
-#include "ir/expand.h"
+#include "ir/expand/expand.h"
 
 struct generator {
     struct emitter to;

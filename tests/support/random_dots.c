@@ -1,7 +1,7 @@
 /* Random members of the dot family. */
 #include "tests/support/generator.h"
 
-#include "ir/dot.h"
+#include "ir/rules/dot.h"
 
 struct numbers {
     int64_t batch[2][MAX_RANK], contracting[2][MAX_RANK];

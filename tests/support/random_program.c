@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "ir/data/arrays.h"
-#include "ir/formats/hlo_writer.h"
-#include "ir/sized.h"
+#include "ir/dynamic/declare.h"
+#include "ir/formats/hlo/writer.h"
 #include "runtime/backend.h"
 #include "tests/support/generator.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "ir/passes/effects.h"
+#include "ir/passes/statistics.h"
 #include "tests/support/trial.h"
 
 enum recipe {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 #include "thunks/select/collective_cost.h"
 
 enum {

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 #include "thunks/product.h"
 #include "thunks/select/collective_cost.h"
 #include "thunks/select/roofline.h"

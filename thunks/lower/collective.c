@@ -3,7 +3,7 @@
 #include "thunks/lower/lower.h"
 
 #include "base/numbers.h"
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 
 /* The type that travels. The libraries lack most narrow ones, or saturate their sums. */
 static dotrt_type sent_type(const struct lowering *lowering) {

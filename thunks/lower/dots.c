@@ -1,7 +1,7 @@
 /* Lowering of dots into contractions, and of triangular solves. */
 #include "thunks/lower/lower.h"
 
-#include "ir/dot.h"
+#include "ir/rules/dot.h"
 
 /* The accesses of the contraction being built, as views. */
 struct dot {

@@ -2,8 +2,8 @@
 #include "thunks/lower/lower.h"
 
 #include "base/numbers.h"
-#include "ir/index_rules.h"
-#include "ir/known.h"
+#include "ir/dynamic/constant_ints.h"
+#include "ir/rules/index_rules.h"
 #include "layout/assign.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* What collectives send, and how long that is estimated to take. */
 #include "thunks/select/collective_cost.h"
 
-#include "ir/collective.h"
+#include "ir/rules/collective.h"
 
 static bool has_other_target(struct int_list pairs) {
     for (int at = 0; at < pairs.count;) {

@@ -1,0 +1,267 @@
+/* One contraction, written as a program. The planner then folds what it can into the GEMM. */
+#include "ir/builder/contraction.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/expand/epilogue.h"
+#include "ir/formats/import/syntax.h"
+#include "ir/rules/dot.h"
+
+enum {
+    KNOWN_FLAGS = DOTRT_CONJUGATE_LHS | DOTRT_CONJUGATE_RHS | DOTRT_IN_PLACE | DOTRT_DEVICE_SCALARS,
+    ADDEND_PARAMETER = 2,
+};
+
+struct writing {
+    struct epilogue_writer writer;
+    const dotrt_contraction *given;
+    unsigned reversed;
+    struct attributes dot;
+};
+
+static dotrt_error *read_pairs(struct arena *arena, const dotrt_pairs *pairs, const char *role,
+                               struct int_list *lhs, struct int_list *rhs) {
+    if (pairs->count < 0 || pairs->count > MAX_RANK)
+        return INVALID("%s.count is %d, but must be from 0 to %d", role, pairs->count, MAX_RANK);
+
+    int64_t *left = NEW_ARRAY(arena, int64_t, pairs->count);
+    int64_t *right = NEW_ARRAY(arena, int64_t, pairs->count);
+    for (int i = 0; i < pairs->count; i++) {
+        left[i] = pairs->lhs[i];
+        right[i] = pairs->rhs[i];
+    }
+
+    *lhs = (struct int_list){left, pairs->count};
+    *rhs = (struct int_list){right, pairs->count};
+    return NULL;
+}
+
+static dotrt_error *verify_epilogue(const dotrt_contraction *given, dotrt_type sums) {
+    if (given->flags & ~(uint32_t)KNOWN_FLAGS)
+        return INVALID("0x%x are not dotrt_contraction_flags", given->flags);
+    if ((unsigned)given->activation > DOTRT_GELU)
+        return INVALID("%d is not a dotrt_activation", (int)given->activation);
+
+    if (given->activation != DOTRT_IDENTITY && type_kind(sums) == KIND_COMPLEX)
+        return INVALID("a complex result takes no activation");
+    if (given->activation == DOTRT_GELU && type_is_exact(sums))
+        return INVALID("GELU needs a floating result, not %s", type_name(sums));
+
+    if (!given->addend && (given->beta || (given->flags & DOTRT_IN_PLACE)))
+        return INVALID("beta and DOTRT_IN_PLACE need an addend");
+    if ((given->alpha || given->beta) && (given->flags & DOTRT_DEVICE_SCALARS))
+        return INVALID(
+            "with DOTRT_DEVICE_SCALARS, alpha and beta are parameters, and must be NULL");
+
+    if ((unsigned)given->semiring > DOTRT_PLUS_MIN)
+        return INVALID("%d is not a dotrt_semiring", (int)given->semiring);
+    if (given->semiring != DOTRT_PLUS_TIMES && (given->flags & DOTRT_DEVICE_SCALARS))
+        return UNSUPPORTED("a semiring with a minimum needs its scalars on the host");
+
+    TRY(verify_factor(given->alpha, "alpha", sums));
+    return verify_factor(given->beta, "beta", sums);
+}
+
+static dotrt_error *add_parameter(dotrt_program *program, const char *name,
+                                  const dotrt_shape *shape, int *value) {
+    *value = -1;
+    if (shape)
+        TRY_IN(program_add(program, &(struct request){OP_PARAMETER, name, .shape = shape}, value),
+               "%s", name);
+    return NULL;
+}
+
+static int emit_in_order(struct writing *writing, int value, enum reversal which) {
+    if (!(writing->reversed & which) || writing->writer.to.error)
+        return value;
+
+    int64_t last = program_shape(writing->writer.to.program, value)->rank - 1;
+    return emit(&writing->writer.to,
+                (struct request){OP_REVERSE, NULL, &value, 1, .attributes.dimensions = {&last, 1}});
+}
+
+static dotrt_error *add_result(struct writing *writing, const char *name, int value,
+                               const dotrt_shape *shape, int alias) {
+    dotrt_program *program = writing->writer.to.program;
+    TRY_IN(shape_verify(shape), "%s", name);
+
+    dotrt_shape dense = writing->writer.sums;
+    dense.type = shape->type;
+    enum op last = shape->type == writing->writer.sums.type ? OP_COPY : OP_CONVERT;
+
+    TRY(program_add(program, &(struct request){last, name, &value, 1, .shape = &dense}, &value));
+    return program_add_result(program, value, shape, alias);
+}
+
+static dotrt_error *add_product(struct writing *writing, int *operands, int *product) {
+    const dotrt_contraction *given = writing->given;
+
+    if (given->flags & DOTRT_CONJUGATE_LHS && type_kind(given->lhs.type) == KIND_COMPLEX)
+        operands[0] = emit_unary(&writing->writer.to, OP_CONJ, operands[0]);
+    if (given->flags & DOTRT_CONJUGATE_RHS && type_kind(given->rhs.type) == KIND_COMPLEX)
+        operands[1] = emit_unary(&writing->writer.to, OP_CONJ, operands[1]);
+
+    *product = emit(&writing->writer.to, (struct request){OP_DOT, "product", operands, 2,
+                                                          &writing->writer.sums, writing->dot});
+    return writing->writer.to.error;
+}
+
+/* A minimum does not commute with a negative factor, so that goes to the operands. */
+static dotrt_error *add_scaled_product(struct writing *writing, int *operands, int alpha,
+                                       int *product) {
+    const dotrt_scalar *factor = writing->given->alpha;
+    struct epilogue_writer *writer = &writing->writer;
+    bool scales_operands = writing->given->semiring != DOTRT_PLUS_TIMES && factor && factor->real;
+
+    for (int side = 0; scales_operands && side < 2; side++) {
+        int wide = emit_convert(&writer->to, operands[side], writer->sums.type);
+        struct epilogue_writer scaler = {writer->to,
+                                         shape_row_major(program_shape(writer->to.program, wide))};
+
+        operands[side] = emit_times(&scaler, wide, *factor);
+        writer->to = scaler.to;
+    }
+
+    TRY(add_product(writing, operands, product));
+    if (!scales_operands)
+        *product = emit_factored(writer, *product, factor, alpha);
+    return NULL;
+}
+
+/* Either may be -1. */
+static int emit_joined(struct writing *writing, int addend, int sum) {
+    if (writing->given->semiring == DOTRT_MIN_PLUS && addend >= 0 && sum >= 0)
+        return emit_binary(&writing->writer.to, OP_MINIMUM, addend, sum);
+    return emit_added(&writing->writer, addend, sum);
+}
+
+static dotrt_error *add_instructions(struct writing *writing) {
+    const dotrt_contraction *given = writing->given;
+    dotrt_program *program = writing->writer.to.program;
+    const dotrt_shape *scalar = given->flags & DOTRT_DEVICE_SCALARS
+                                    ? &(dotrt_shape){.type = writing->writer.sums.type}
+                                    : NULL;
+    int operands[2], addend, bias, alpha, beta, sum;
+
+    TRY(add_parameter(program, "lhs", &given->lhs, &operands[0]));
+    TRY(add_parameter(program, "rhs", &given->rhs, &operands[1]));
+    TRY(add_parameter(program, "addend", given->addend, &addend));
+    TRY(add_parameter(program, "bias", given->bias, &bias));
+    TRY(add_parameter(program, "alpha", scalar, &alpha));
+    TRY(add_parameter(program, "beta", given->addend ? scalar : NULL, &beta));
+
+    if (given->addend && !shape_same_dims(given->addend, &given->result))
+        return INVALID("the addend is %s, but the result is %s", shape_text(given->addend).string,
+                       shape_text(&given->result).string);
+    if (given->bias && given->bias->rank > given->result.rank)
+        return INVALID("the bias is %s, but the result is only %s", shape_text(given->bias).string,
+                       shape_text(&given->result).string);
+
+    operands[1] = emit_in_order(writing, operands[1], REVERSED_RHS);
+    TRY(add_scaled_product(writing, operands, alpha, &sum));
+
+    /* The addend comes first, so that the sum takes its layout, and it can become beta. */
+    if (addend >= 0) {
+        addend = emit_in_order(writing, addend, REVERSED_RESULT);
+        addend = emit_convert(&writing->writer.to, addend, writing->writer.sums.type);
+        sum = emit_joined(writing, emit_factored(&writing->writer, addend, given->beta, beta), sum);
+    }
+    if (bias >= 0)
+        sum = emit_added(&writing->writer, sum, emit_spread(&writing->writer, bias));
+    if (sum < 0)
+        sum = emit_splat(&writing->writer.to, &writing->writer.sums,
+                         given->semiring == DOTRT_MIN_PLUS ? INFINITY : 0);
+
+    int activated = emit_activation(&writing->writer, given->activation, sum);
+    activated = emit_in_order(writing, activated, REVERSED_RESULT);
+    TRY(writing->writer.to.error);
+
+    TRY(add_result(writing, "result", activated, &given->result,
+                   given->flags & DOTRT_IN_PLACE ? ADDEND_PARAMETER : -1));
+    return given->auxiliary ? add_result(writing, "auxiliary", sum, given->auxiliary, -1) : NULL;
+}
+
+/* Integers are summed wide, and with a sign if an operand has one, so that a factor and a ReLU see
+ * the sum before it wraps. */
+static dotrt_error *choose_sums(const dotrt_contraction *given, enum algorithm algorithm,
+                                dotrt_type *sums) {
+    const dotrt_type operands[] = {given->lhs.type, given->rhs.type}, result = given->result.type;
+    bool is_signed = type_kind(result) == KIND_SIGNED, is_long = type_bits(result) == 64;
+
+    for (int i = 0; i < 2; i++) {
+        if (!type_is_exact(operands[i]) && type_kind(operands[i]) > type_kind(result))
+            return INVALID("an operand is %s, so the result cannot be %s", type_name(operands[i]),
+                           type_name(result));
+
+        is_signed |= type_kind(operands[i]) == KIND_SIGNED;
+        is_long |= type_bits(operands[i]) == 64;
+    }
+
+    if (!type_is_exact(result))
+        *sums = dot_accumulator(operands[0], operands[1], result, algorithm);
+    else if (is_signed || (!is_long && type_bits(result) < 32))
+        *sums = is_long ? DOTRT_S64 : DOTRT_S32;
+    else
+        *sums = is_long ? DOTRT_U64 : DOTRT_U32;
+    return NULL;
+}
+
+dotrt_error *write_contraction(dotrt_program *program, const dotrt_contraction *given,
+                               unsigned reversed) {
+    struct writing writing = {{{program, .name = "epilogue"}}, given, reversed};
+    struct attributes *dot = &writing.dot;
+    struct arena *arena = &program->arena;
+    ARENA_GUARD(arena);
+
+    TRY_IN(shape_verify(&given->lhs), "lhs");
+    TRY_IN(shape_verify(&given->rhs), "rhs");
+    TRY_IN(shape_verify(&given->result), "result");
+    TRY(read_pairs(arena, &given->batch, "batch", &dot->lhs_batch_dims, &dot->rhs_batch_dims));
+    TRY(read_pairs(arena, &given->contracting, "contracting", &dot->lhs_contracting_dims,
+                   &dot->rhs_contracting_dims));
+
+    if (given->algorithm)
+        TRY(choice_find(ATTRIBUTE_ALGORITHM,
+                        (struct span){given->algorithm, (int)strlen(given->algorithm)},
+                        &dot->algorithm));
+
+    dot->semiring = (int)given->semiring;
+    writing.writer.sums = shape_row_major(&given->result);
+    TRY(choose_sums(given, dot->algorithm, &writing.writer.sums.type));
+    TRY(verify_epilogue(given, writing.writer.sums.type));
+    return add_instructions(&writing);
+}
+
+static dotrt_error *verify_shapes(const dotrt_contraction *given) {
+    static const char *const names[] = {"lhs", "rhs", "result", "addend", "bias", "auxiliary"};
+    const dotrt_shape *shapes[] = {&given->lhs,   &given->rhs, &given->result,
+                                   given->addend, given->bias, given->auxiliary};
+
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        if (shapes[i])
+            TRY_IN(shape_verify_filled_in(shapes[i]), "%s", names[i]);
+    }
+    return NULL;
+}
+
+dotrt_error *dotrt_program_from_contraction(const dotrt_contraction *contraction,
+                                            dotrt_program **program) {
+    REQUIRE(program);
+    *program = NULL;
+    REQUIRE(contraction);
+
+    dotrt_contraction given;
+    dotrt_program *made;
+    TRY(options_read(&given, sizeof given, contraction, "dotrt_contraction"));
+    TRY(verify_shapes(&given));
+    TRY(program_create("contraction", &made));
+
+    dotrt_error *error = write_contraction(made, &given, 0);
+    if (error)
+        dotrt_program_release(made);
+    else
+        *program = made;
+    return error;
+}

@@ -1,0 +1,5 @@
+sources += files(
+    'judge.c',
+    'rules.c',
+    'suite.c',
+)

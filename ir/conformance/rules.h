@@ -1,0 +1,31 @@
+/* What each of StableHLO's checks asks of two elements. */
+#pragma once
+
+#include "ir/formats/import/syntax.h"
+
+enum measure {
+    MEASURE_EQUAL,
+    MEASURE_ABSOLUTE,
+    MEASURE_ULPS,
+};
+
+struct rule {
+    const char *name;
+    enum measure measure;
+    double tolerance;
+    uint64_t min_ulps, max_ulps;
+};
+
+/* Refuses a check that StableHLO does not have. Integers must be equal under any of them. */
+dotrt_error *rule_find(const struct check *check, dotrt_type type, struct rule *rule);
+
+/* Complex values are compared part by part. NaN matches NaN, and an infinity only itself. */
+bool rule_holds(const struct rule *rule, dotrt_type type, struct scalar actual,
+                struct scalar expected);
+
+/* For messages: `rule_text(rule).string` is "within 3 ULP". */
+struct rule_text {
+    char string[64];
+};
+
+struct rule_text rule_text(const struct rule *rule);

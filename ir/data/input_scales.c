@@ -1,0 +1,387 @@
+/* The automatic choice walks the program forward with a rough size (a root mean square) for each
+ * value. A floating parameter stays adjustable until something other than a view, a convert or a
+ * product uses it; if that is a dot, the parameter is scaled to suit it. */
+#include "ir/data/input_scales.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+
+enum {
+    NO_PARAMETER = -1,
+    CONSTANT_SAMPLES = 64,
+};
+
+struct estimate {
+    int parameter; /* the floating parameter that the value is proportional to, if any */
+    double factor; /* the size, in units of that parameter's deviation */
+    bool positive; /* a sum of such values grows with their count, and not with its root */
+};
+
+struct parameter_use {
+    bool settled;        /* some size depends on its deviation */
+    bool meets_computed; /* in a dot, so it is a weight rather than an input */
+};
+
+struct estimator {
+    const dotrt_program *program;
+    struct estimate *values;
+    struct parameter_use *uses;
+    struct spread *spreads;
+};
+
+static double clamp(double value, double low, double high) {
+    return fmin(fmax(value, low), high);
+}
+
+static struct spread natural_spread(dotrt_type type) {
+    if (!type_is_exact(type))
+        return (struct spread){0, 1};
+    if (type == DOTRT_PRED)
+        return (struct spread){0.5, 0.5};
+
+    bool is_signed = type_kind(type) == KIND_SIGNED;
+    if (type_bits(type) == 4)
+        return (struct spread){is_signed ? 0 : 8, 2.5};
+    if (type_bits(type) == 8)
+        return (struct spread){is_signed ? 0 : 128, 30};
+    return (struct spread){is_signed ? 0 : 1280, 300};
+}
+
+static dotrt_type parameter_type(const dotrt_program *program, int parameter) {
+    return program->ports[DOTRT_PARAMETERS].items[parameter].declared.shape.type;
+}
+
+/* ---- Which parameter each value follows ------------------------------------------------------ */
+
+static bool keeps_values(const struct instruction *instruction) {
+    enum op op = instruction->op;
+
+    if (op == OP_CONVERT)
+        return !type_is_exact(instruction->shape.type);
+    return op_is_view(op) || op == OP_GATHER || op == OP_DYNAMIC_SLICE || op == OP_PAD ||
+           op == OP_CONJ || op == OP_REDUCE_PRECISION;
+}
+
+static int followed_by(const struct estimator *estimator, const struct instruction *instruction,
+                       int operand) {
+    return estimator->values[instruction->operands[operand]].parameter;
+}
+
+static int find_followed(const struct estimator *estimator, const struct instruction *instruction) {
+    if (keeps_values(instruction))
+        return followed_by(estimator, instruction, 0);
+    if (instruction->op != OP_MULTIPLY)
+        return NO_PARAMETER;
+
+    /* A quantized weight times its scale follows the scale. A square follows nothing. */
+    int lhs = followed_by(estimator, instruction, 0);
+    int rhs = followed_by(estimator, instruction, 1);
+    return lhs == rhs ? NO_PARAMETER : (int)max64(lhs, rhs);
+}
+
+static void trace_parameters(struct estimator *estimator) {
+    const dotrt_program *program = estimator->program;
+
+    for (int value = 0, parameter = 0; value < program->instructions.count; value++) {
+        const struct instruction *instruction = program_at(program, value);
+        int followed = find_followed(estimator, instruction);
+
+        if (instruction->op == OP_PARAMETER) {
+            followed = type_is_exact(instruction->shape.type) ? NO_PARAMETER : parameter;
+            parameter++;
+        }
+        estimator->values[value].parameter = followed;
+
+        for (int side = 0; op_is_dot(instruction->op) && side < 2; side++) {
+            int own = followed_by(estimator, instruction, side);
+            if (own != NO_PARAMETER && followed_by(estimator, instruction, !side) == NO_PARAMETER)
+                estimator->uses[own].meets_computed = true;
+        }
+    }
+}
+
+/* ---- Sizes ----------------------------------------------------------------------------------- */
+
+/* Using a size settles the deviation that it rests on. */
+static double operand_size(struct estimator *estimator, const struct instruction *instruction,
+                           int operand) {
+    const struct estimate *estimate = &estimator->values[instruction->operands[operand]];
+    if (estimate->parameter == NO_PARAMETER)
+        return estimate->factor;
+
+    estimator->uses[estimate->parameter].settled = true;
+    return estimate->factor * estimator->spreads[estimate->parameter].deviation;
+}
+
+static double operand_factor(const struct estimator *estimator,
+                             const struct instruction *instruction, int operand) {
+    return estimator->values[instruction->operands[operand]].factor;
+}
+
+/* The higher the rank, the better the operand serves as the weight; 0 if it cannot. */
+static int64_t weight_rank(const struct estimator *estimator, const struct instruction *dot,
+                           int operand) {
+    int parameter = followed_by(estimator, dot, operand);
+    if (parameter == NO_PARAMETER || estimator->uses[parameter].settled)
+        return 0;
+    return (estimator->uses[parameter].meets_computed ? INT64_C(1) << 32 : 1) + parameter;
+}
+
+/* A narrow type would lose the ideal deviation among its subnormals. It gets a larger one, as far
+ * as that leaves the result small enough for its own type and for a later convert to fp8. */
+static double representable_deviation(double ideal, dotrt_type type, dotrt_type result) {
+    double smallest_normal = ldexp(1, 1 - type_table[type].bias);
+    double headroom = type_is_exact(result) ? 16 : clamp(type_largest(result) / 16, 1, 16);
+    double raised = clamp(fmin(16 * smallest_normal, 1), ideal, ideal * headroom);
+    return fmin(raised, fmin(type_largest(type) / 4, 1024));
+}
+
+static void scale_weight(struct estimator *estimator, const struct instruction *dot, int weight,
+                         double growth) {
+    int parameter = followed_by(estimator, dot, weight);
+    double gain = growth * operand_factor(estimator, dot, weight);
+
+    /* In a product with itself, the parameter's deviation counts twice. */
+    double ideal = followed_by(estimator, dot, !weight) == parameter
+                       ? 1 / sqrt(gain * operand_factor(estimator, dot, !weight))
+                       : 1 / (gain * operand_size(estimator, dot, !weight));
+
+    estimator->spreads[parameter].deviation = representable_deviation(
+        ideal, parameter_type(estimator->program, parameter), dot->shape.type);
+}
+
+/* The number of terms in a sum over these dimensions of the first operand. */
+static double term_count(const struct estimator *estimator, const struct instruction *instruction,
+                         struct int_list dimensions) {
+    const dotrt_shape *shape = program_shape(estimator->program, instruction->operands[0]);
+    double count = 1;
+
+    for (int i = 0; i < dimensions.count; i++)
+        count *= (double)max64(shape->dims[dimensions.items[i]], 1);
+    return count;
+}
+
+static double dot_size(struct estimator *estimator, const struct instruction *dot) {
+    double growth = sqrt(term_count(estimator, dot, dot->attributes.lhs_contracting_dims));
+    for (int scale = 2; dot->op == OP_SCALED_DOT && scale < dot->operand_count; scale++)
+        growth *= operand_size(estimator, dot, scale);
+
+    int weight = weight_rank(estimator, dot, 1) >= weight_rank(estimator, dot, 0);
+    if (weight_rank(estimator, dot, weight) > 0)
+        scale_weight(estimator, dot, weight, growth);
+    return growth * operand_size(estimator, dot, 0) * operand_size(estimator, dot, 1);
+}
+
+/* The inverse of a plain random triangle grows exponentially with its order. */
+static double solve_size(struct estimator *estimator, const struct instruction *solve) {
+    const dotrt_shape *matrix = program_shape(estimator->program, solve->operands[0]);
+    double order = (double)max64(matrix->dims[matrix->rank - 1], 1);
+
+    if (weight_rank(estimator, solve, 0) > 0)
+        estimator->spreads[followed_by(estimator, solve, 0)] =
+            (struct spread){.deviation = 0.5 / sqrt(order), .strong_diagonal = true};
+
+    operand_size(estimator, solve, 0);
+    return operand_size(estimator, solve, 1);
+}
+
+static double reduce_size(struct estimator *estimator, const struct instruction *reduce) {
+    double size = operand_size(estimator, reduce, 0);
+    if (reduce->attributes.reducer != REDUCER_ADD)
+        return size;
+
+    double count = term_count(estimator, reduce, reduce->attributes.dimensions);
+    return size * (estimator->values[reduce->operands[0]].positive ? count : sqrt(count));
+}
+
+static double product_factor(struct estimator *estimator, const struct instruction *product,
+                             int parameter) {
+    double factor = 1;
+
+    for (int i = 0; i < 2; i++) {
+        bool followed =
+            parameter != NO_PARAMETER && parameter == followed_by(estimator, product, i);
+        factor *=
+            followed ? operand_factor(estimator, product, i) : operand_size(estimator, product, i);
+    }
+    return factor;
+}
+
+static double constant_size(const struct instruction *constant) {
+    int64_t elements = shape_elements(&constant->shape);
+    int64_t samples = min64(elements, constant->attributes.splat ? 1 : CONSTANT_SAMPLES);
+    dotrt_type type = constant->shape.type;
+    double size = 0;
+
+    for (int64_t i = 0; i < samples; i++) {
+        struct scalar value =
+            element_load(type, constant->attributes.literal, i * (elements / samples));
+        double magnitude = fabs((double)scalar_convert(value, type, DOTRT_F64).real);
+        if (isfinite(magnitude))
+            size = hypot(size, magnitude / sqrt((double)samples));
+    }
+    return size;
+}
+
+static double largest_operand_size(struct estimator *estimator,
+                                   const struct instruction *instruction) {
+    double size = 0;
+    for (int i = 0; i < instruction->operand_count; i++)
+        size = fmax(size, operand_size(estimator, instruction, i));
+    return size;
+}
+
+static double elementwise_size(struct estimator *estimator, const struct instruction *instruction) {
+    double largest = largest_operand_size(estimator, instruction);
+    double first = operand_size(estimator, instruction, 0);
+    double second = instruction->operand_count > 1 ? operand_size(estimator, instruction, 1) : 0;
+
+    switch (instruction->op) {
+    case OP_ADD:
+    case OP_SUBTRACT:
+        return hypot(first, second);
+    case OP_DIVIDE:
+        return first / second;
+    case OP_SQUARE:
+        return first * first;
+    case OP_SQRT:
+        return sqrt(first);
+    case OP_RSQRT:
+        return 1 / sqrt(first);
+    case OP_MAXIMUM: /* a ReLU keeps half of the values */
+        return hypot(first, second) * M_SQRT1_2;
+    case OP_CLAMP:
+        return fmin(second, fmax(first, operand_size(estimator, instruction, 2)));
+    case OP_SELECT: /* the second choice is usually a mask's filler */
+        return second;
+    case OP_TANH:
+    case OP_SIN:
+    case OP_ERF:
+    case OP_ATAN:
+        return fmin(first, 1);
+    case OP_EXP: /* programs keep its argument small, as a softmax does */
+    case OP_LOG:
+    case OP_LOGISTIC:
+    case OP_COS:
+    case OP_ERFC:
+    case OP_SIGN:
+    case OP_COMPARE:
+        return 1;
+    default:
+        return largest;
+    }
+}
+
+static double estimate_factor(struct estimator *estimator, int value) {
+    const struct instruction *instruction = program_at(estimator->program, value);
+    struct spread natural = natural_spread(instruction->shape.type);
+
+    if (keeps_values(instruction))
+        return operand_factor(estimator, instruction, 0);
+    if (op_is_dot(instruction->op))
+        return dot_size(estimator, instruction);
+    if (op_is_collective(instruction->op))
+        return instruction->operand_count > 0 ? operand_size(estimator, instruction, 0) : 1;
+
+    switch (instruction->op) {
+    case OP_PARAMETER:
+        return hypot(natural.mean, natural.deviation);
+    case OP_CONSTANT:
+        return constant_size(instruction);
+    case OP_IOTA:
+        return (double)instruction->shape.dims[instruction->attributes.iota_dimension] / 2;
+    case OP_CUSTOM_CALL:
+    case OP_CUSTOM_RESULT:
+        return 1;
+    case OP_DYNAMIC_UPDATE_SLICE:
+        return fmax(operand_size(estimator, instruction, 0),
+                    operand_size(estimator, instruction, 1));
+    case OP_TRIANGULAR_SOLVE:
+        return solve_size(estimator, instruction);
+    case OP_REDUCE:
+        return reduce_size(estimator, instruction);
+    case OP_MULTIPLY:
+        return product_factor(estimator, instruction, estimator->values[value].parameter);
+    default:
+        return elementwise_size(estimator, instruction);
+    }
+}
+
+static bool is_positive(const struct estimator *estimator, const struct instruction *instruction) {
+    enum op op = instruction->op;
+
+    if (keeps_values(instruction))
+        return estimator->values[instruction->operands[0]].positive;
+    if (op == OP_MULTIPLY)
+        return instruction->operands[0] == instruction->operands[1];
+    return op == OP_EXP || op == OP_SQUARE || op == OP_ABS || op == OP_LOGISTIC;
+}
+
+static void scale_weights(struct arena *arena, const dotrt_program *program,
+                          struct spread *spreads) {
+    struct estimator estimator = {
+        .program = program,
+        .values = NEW_ARRAY(arena, struct estimate, program->instructions.count),
+        .uses = NEW_ARRAY(arena, struct parameter_use, program->ports[DOTRT_PARAMETERS].count),
+        .spreads = spreads,
+    };
+    trace_parameters(&estimator);
+
+    for (int value = 0; value < program->instructions.count; value++) {
+        /* The limits keep every quotient of sizes finite. */
+        estimator.values[value].factor = clamp(estimate_factor(&estimator, value), 1e-30, 1e30);
+        estimator.values[value].positive = is_positive(&estimator, program_at(program, value));
+    }
+}
+
+/* ---- Group sizes ----------------------------------------------------------------------------- */
+
+/* Whether each row along the last dimension is one of the operand's. */
+static bool keeps_rows(const dotrt_program *program, const struct instruction *instruction) {
+    enum op op = instruction->op;
+    if (op != OP_CONVERT && op != OP_COPY && op != OP_RESHAPE && op != OP_BROADCAST &&
+        op != OP_SLICE)
+        return false;
+
+    const dotrt_shape *from = program_shape(program, instruction->operands[0]);
+    const dotrt_shape *to = &instruction->shape;
+    return from->rank > 0 && from->dims[from->rank - 1] == to->dims[to->rank - 1];
+}
+
+/* Goes backward, so that each ragged extent is handed on until it reaches a parameter. */
+static void mark_group_sizes(struct arena *arena, const dotrt_program *program,
+                             struct spread *spreads) {
+    int64_t *extents = NEW_ARRAY(arena, int64_t, program->instructions.count);
+
+    for (int value = program->instructions.count - 1; value >= 0; value--) {
+        const struct instruction *instruction = program_at(program, value);
+
+        if (instruction->op == OP_RAGGED_DOT) {
+            const dotrt_shape *lhs = program_shape(program, instruction->operands[0]);
+            int64_t ragged = instruction->attributes.lhs_ragged_dims.items[0];
+            extents[instruction->operands[2]] = lhs->dims[ragged];
+        } else if (extents[value] > 0 && keeps_rows(program, instruction)) {
+            extents[instruction->operands[0]] = extents[value];
+        }
+    }
+
+    for (int i = 0; i < program->ports[DOTRT_PARAMETERS].count; i++)
+        spreads[i].ragged_extent = extents[program->ports[DOTRT_PARAMETERS].items[i].value];
+}
+
+struct spread *choose_spreads(struct arena *arena, const dotrt_program *program, double scale) {
+    int count = program->ports[DOTRT_PARAMETERS].count;
+    struct spread *spreads = NEW_ARRAY(arena, struct spread, count);
+
+    for (int i = 0; i < count; i++) {
+        spreads[i] = natural_spread(parameter_type(program, i));
+        if (scale > 0 && i > 0 && !type_is_exact(parameter_type(program, i)))
+            spreads[i].deviation = scale;
+    }
+
+    if (scale == 0)
+        scale_weights(arena, program, spreads);
+    mark_group_sizes(arena, program, spreads);
+    return spreads;
+}

@@ -1,0 +1,301 @@
+/* Adding an instruction whose shape has formulas, or dimensions that are to be inferred. */
+#include "ir/dynamic/declare.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/expand/expand.h"
+#include "ir/rules/custom_call.h"
+
+static const struct sizing undeclared = {.undeclared = true};
+
+static bool has_bit(unsigned bits, int64_t position) {
+    return bits >> position & 1;
+}
+
+/* As in XLA, an operand of fixed size is cut to the size of a bounded one that it is mapped with.
+ */
+static dotrt_error *trim_operands(dotrt_program *program, struct request *request,
+                                  const struct sizing *sizing) {
+    struct emitter emitter = {program, .name = request->name ? request->name : "trimmed"};
+    int *operands =
+        arena_copy(&program->arena, request->operands, request->operand_count, sizeof *operands);
+    int rank = request->shape->rank;
+
+    for (int i = 0; i < request->operand_count; i++) {
+        const struct instruction *operand = program_at(program, request->operands[i]);
+        dotrt_shape trimmed = operand->shape;
+        if (trimmed.rank != rank)
+            continue;
+
+        for (int j = 0; j < request->operand_count; j++) {
+            const dotrt_shape *other = program_shape(program, request->operands[j]);
+            unsigned fixed = sizing->inferred & ~sizing->unbounded & ~operand->varies;
+
+            for (int d = 0; other->rank == rank && d < rank; d++) {
+                if (has_bit(fixed, d) && operand->shape.dims[d] == request->shape->dims[d])
+                    trimmed.dims[d] = min64(trimmed.dims[d], other->dims[d]);
+            }
+        }
+        operands[i] = emit_resize(&emitter, operands[i], trimmed.dims);
+    }
+
+    request->operands = operands;
+    return emitter.error;
+}
+
+static int64_t elements_without_zeros(const dotrt_shape *shape) {
+    int64_t elements = 1;
+    for (int d = 0; d < shape->rank; d++)
+        elements *= max64(shape->dims[d], 1);
+    return elements;
+}
+
+/* A lone inferred dimension of a reshape takes the elements that the others leave. */
+static dotrt_error *share_elements(const dotrt_shape *operand, unsigned inferred,
+                                   dotrt_shape *shape) {
+    if (inferred & (inferred - 1))
+        return UNSUPPORTED("a reshape can infer only one dimension; give the others by name");
+
+    int d = __builtin_ctz(inferred);
+    shape->dims[d] = 1;
+
+    /* If the others are empty any size would do, so it takes what it would if they were not. */
+    int64_t others = shape_elements(shape);
+    shape->dims[d] = others > 0 ? shape_elements(operand) / others
+                                : elements_without_zeros(operand) / elements_without_zeros(shape);
+    return NULL;
+}
+
+static void follow_broadcast(const dotrt_shape *operand, struct int_list places, unsigned varies,
+                             dotrt_shape *shape) {
+    for (int d = 0; d < operand->rank && d < places.count; d++) {
+        bool repeats = operand->dims[d] == 1 && !has_bit(varies, d);
+        if (places.items[d] >= 0 && places.items[d] < shape->rank && !repeats)
+            shape->dims[places.items[d]] = operand->dims[d];
+    }
+}
+
+/* A shape with the dimensions that the operands give. Those that they do not give stay. */
+static dotrt_error *follow_operands(dotrt_program *program, const struct request *request,
+                                    unsigned inferred, dotrt_shape *shape) {
+    enum op op = request->op;
+    *shape = *request->shape;
+
+    if (request->operand_count == 0 || op == OP_GET_DIMENSION_SIZE)
+        return NULL;
+    if (op == OP_EINSUM)
+        return einsum_shape(program, request, shape);
+    if (op_is_dynamic(op))
+        return dynamic_shape(program, request, shape);
+
+    const struct instruction *operand = program_at(program, request->operands[0]);
+    if (op == OP_RESHAPE || op == OP_BITCAST)
+        return share_elements(&operand->shape, inferred, shape);
+    if (op != OP_BROADCAST)
+        return program_infer(program, request, shape);
+
+    follow_broadcast(&operand->shape, request->attributes.dimensions, operand->varies, shape);
+    return NULL;
+}
+
+static dotrt_error *infer_dims(dotrt_program *program, const struct request *request,
+                               const struct sizing *sizing, dotrt_shape *shape) {
+    enum op op = request->op;
+    if (op_is_custom(op) || (sizing->unbounded && (op == OP_IOTA || op == OP_CONSTANT)))
+        return UNSUPPORTED(
+            "nothing gives this %s the size of its dynamic dimension; name it, as in "
+            "f32[tokens<=512]",
+            op_name(op));
+
+    dotrt_shape followed;
+    TRY(follow_operands(program, request, sizing->inferred, &followed));
+    int64_t dims[MAX_RANK];
+
+    for (int d = 0; d < shape->rank; d++) {
+        bool inferred = has_bit(sizing->inferred, d) && d < followed.rank;
+        dims[d] = inferred ? followed.dims[d] : shape->dims[d];
+
+        if (op == OP_BROADCAST && has_bit(sizing->unbounded, d) &&
+            int_list_find(request->attributes.dimensions, d) < 0)
+            return INVALID("nothing gives dimension %d of the broadcast its size; name it", d);
+        if (dims[d] > shape->dims[d] && !has_bit(sizing->unbounded, d))
+            return INVALID("dimension %d is %" PRId64 ", which passes its bound of %" PRId64, d,
+                           dims[d], shape->dims[d]);
+    }
+    return shape_resize(shape, dims, false);
+}
+
+static dotrt_error *evaluate_formulas(const struct sizing *sizing, const dotrt_size *sizes,
+                                      int count, dotrt_shape *shape) {
+    int64_t dims[MAX_RANK];
+
+    for (int d = 0; d < shape->rank; d++) {
+        dims[d] = shape->dims[d];
+        if (sizing->formulas[d].count > 0)
+            TRY(formula_evaluate(sizing->formulas[d], sizes, count, &dims[d]));
+    }
+    return shape_resize(shape, dims, sizing->keeps_strides);
+}
+
+static dotrt_error *add_with_shape(dotrt_program *program, struct request request,
+                                   const struct sizing *sizing, const dotrt_size *sizes, int count,
+                                   int *value) {
+    dotrt_shape shape = *request.shape;
+    request.shape = &shape;
+    TRY(evaluate_formulas(sizing, sizes, count, &shape));
+
+    if (sizing->inferred) {
+        TRY(program_verify_request(program, &request));
+        if (op_is_elementwise(request.op) && request.operand_count > 1)
+            TRY(trim_operands(program, &request, sizing));
+        TRY(infer_dims(program, &request, sizing, &shape));
+    }
+    return program_add(program, &request, value);
+}
+
+static unsigned named_dims(const struct sizing *sizing, int rank) {
+    unsigned named = 0;
+
+    for (int d = 0; sizing && d < rank; d++) {
+        for (int i = 0; i < sizing->formulas[d].count; i++)
+            named |= (unsigned)(sizing->formulas[d].atoms[i].name != NULL) << d;
+    }
+    return named;
+}
+
+dotrt_error *program_add_sized(dotrt_program *program, const struct request *request,
+                               const struct sizing *sizing, const dotrt_size *sizes, int count,
+                               int *value) {
+    struct request sized = *request;
+    if (sizing && sizing->undeclared)
+        sized.shape = NULL;
+
+    TRY(sizing && sized.shape ? add_with_shape(program, sized, sizing, sizes, count, value)
+                              : program_add(program, &sized, value));
+
+    /* A number that is declared holds at every size, or the program does not. */
+    struct instruction *added = program->instructions.items[*value];
+    unsigned all = (1u << added->shape.rank) - 1;
+    unsigned inferred = !sized.shape ? all : sizing ? sizing->inferred : 0;
+    unsigned following = op_is_dynamic(request->op) ? all : added->varies;
+
+    added->varies = (following & inferred) | named_dims(sizing, added->shape.rank);
+    return NULL;
+}
+
+/* A bounded dimension of a parameter is named after its place: "p0_d1". */
+static dotrt_error *name_bounded_dims(dotrt_program *program, const dotrt_shape *shape,
+                                      struct sizing *sizing) {
+    if (sizing->unbounded)
+        return UNSUPPORTED("a dimension is dynamic, but has no bound; give it one, or export the "
+                           "program for concrete shapes, as jax.jit(f).lower(*arrays).as_text() "
+                           "does");
+
+    for (int d = 0; d < shape->rank; d++) {
+        if (!has_bit(sizing->inferred, d))
+            continue;
+        if (shape->dims[d] < 1)
+            return INVALID("the bound of dimension %d must be at least 1", d);
+
+        struct atom *atom = NEW(&program->arena, struct atom);
+        *atom = (struct atom){'+', .value = shape->dims[d]};
+        atom->name =
+            arena_printf(&program->arena, "p%d_d%d", program->ports[DOTRT_PARAMETERS].count, d);
+        sizing->formulas[d] = (struct formula){atom, 1};
+    }
+
+    sizing->inferred = 0;
+    return NULL;
+}
+
+static dotrt_error *add_dimension(dotrt_program *program, const struct atom *atom) {
+    int known = sizes_find(program->dimensions.items, program->dimensions.count, atom->name);
+
+    if (known >= 0 && program->dimensions.items[known].value != atom->value)
+        return INVALID("the dimension '%s' has the bound %" PRId64 ", but had %" PRId64 " before",
+                       atom->name, atom->value, program->dimensions.items[known].value);
+    if (known < 0 && program->dimensions.count == MAX_DIMENSIONS)
+        return UNSUPPORTED("the program passes the limit of %d named dimensions", MAX_DIMENSIONS);
+
+    if (known < 0)
+        APPEND(&program->arena, &program->dimensions, (dotrt_size){atom->name, atom->value});
+    return NULL;
+}
+
+/* Keeps a copy of the sizing in the program, and its names among the dimensions. */
+static dotrt_error *keep_sizing(dotrt_program *program, const struct request *request,
+                                const struct sizing **kept) {
+    struct sizing sizing = **kept;
+    if (request->op == OP_PARAMETER)
+        TRY(name_bounded_dims(program, request->shape, &sizing));
+    if (request->op == OP_CONSTANT && request->attributes.literal && !request->attributes.splat)
+        return INVALID("a constant with a named dimension must be one repeated value");
+
+    *kept = sizing_copy(&program->arena, &sizing);
+    for (int d = 0; d < MAX_RANK; d++) {
+        struct formula formula = (*kept)->formulas[d];
+        for (int i = 0; i < formula.count; i++) {
+            if (formula.atoms[i].name)
+                TRY(add_dimension(program, &formula.atoms[i]));
+        }
+    }
+    return NULL;
+}
+
+/* The instructions from `first` on are what the request became. */
+static void keep_request(dotrt_program *program, const struct request *request,
+                         const struct sizing *sizing, int first) {
+    struct arena *arena = &program->arena;
+    int count = program->instructions.count;
+    struct instruction *last = program->instructions.items[count - 1];
+
+    last->sizing = request->shape ? sizing : &undeclared;
+    if (count == first + 1 && last->op == request->op && !(sizing && sizing->inferred))
+        return;
+
+    for (int part = first; part < count - 1; part++)
+        program->instructions.items[part]->is_part = true;
+
+    struct instruction origin = {
+        .name = last->name,
+        .op = request->op,
+        .shape = request->shape ? *request->shape : last->shape,
+        .operands = arena_copy(arena, request->operands, request->operand_count, sizeof(int)),
+        .operand_count = request->operand_count,
+        .attributes = attributes_copy(arena, &request->attributes),
+        .sizing = last->sizing,
+    };
+    last->origin = arena_copy(arena, &origin, 1, sizeof origin);
+}
+
+static dotrt_error *declare(dotrt_program *program, const struct request *request,
+                            const struct sizing *sizing, int *value) {
+    int first = program->instructions.count;
+    if (sizing)
+        TRY(keep_sizing(program, request, &sizing));
+    TRY(program_add_sized(program, request, sizing, NULL, 0, value));
+
+    if (program->dimensions.count > 0)
+        keep_request(program, request, sizing, first);
+    if (request->op == OP_PARAMETER)
+        program_last_port(program, DOTRT_PARAMETERS)->keeps_strides =
+            !shape_is_dense(request->shape) || (sizing && sizing->keeps_strides);
+    return request->op == OP_CUSTOM_CALL ? verify_operand_aliases(program, *value) : NULL;
+}
+
+dotrt_error *program_undo_if_failed(dotrt_program *program, struct program_mark mark,
+                                    dotrt_error *error) {
+    if (error) {
+        program->instructions.count = mark.instructions;
+        program->dimensions.count = mark.dimensions;
+    }
+    return error;
+}
+
+dotrt_error *program_declare(dotrt_program *program, const struct request *request,
+                             const struct sizing *sizing, int *value) {
+    struct program_mark mark = program_mark(program);
+    return program_undo_if_failed(program, mark, declare(program, request, sizing, value));
+}

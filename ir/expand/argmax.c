@@ -1,0 +1,100 @@
+/* The place of a line's first extreme, as two reductions, which fusion makes one kernel. A NaN
+ * counts as the most extreme value. */
+#include "ir/expand/expand.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "ir/rules/shape_rules.h"
+
+dotrt_error *infer_extreme_place(const struct signature *signature, dotrt_shape *result) {
+    const dotrt_shape *operand = signature->operands[0];
+    struct int_list along = signature->attributes->dimensions;
+    dotrt_type type = signature->declared ? signature->declared->type : DOTRT_S32;
+    bool listed[MAX_RANK] = {false};
+    int64_t dims[MAX_RANK];
+    int rank = 0;
+
+    if (along.count != 1)
+        return INVALID("dimensions has %d entries, but must have one", along.count);
+    TRY(verify_dimensions(along, "dimensions", operand, listed));
+
+    if (type_kind(operand->type) == KIND_COMPLEX)
+        return INVALID("%s takes real numbers, not %s", op_name(signature->op),
+                       type_name(operand->type));
+    if (!type_is_exact(type) || type == DOTRT_PRED)
+        return INVALID("%s gives integers, not %s", op_name(signature->op), type_name(type));
+
+    int64_t length = operand->dims[along.items[0]];
+    if (length > 0 && (uint64_t)length - 1 > reduction_identity(OP_MINIMUM, type).integer)
+        return INVALID("%s cannot count %" PRId64 " elements", type_name(type), length);
+
+    for (int d = 0; d < operand->rank; d++) {
+        if (!listed[d])
+            dims[rank++] = operand->dims[d];
+    }
+    return shape_make(type, rank, dims, result);
+}
+
+/* A float with no infinity starts from its last finite value. */
+static int emit_identity(struct emitter *to, enum reducer reducer, const dotrt_shape *shape) {
+    struct scalar identity = reduction_identity(reducer_op(reducer), shape->type);
+
+    if (type_kind(shape->type) == KIND_FLOAT && type_table[shape->type].style != FLOAT_IEEE)
+        identity.real = copysignl(type_largest(shape->type), identity.real);
+    if (shape->type == DOTRT_F8E8M0FNU && identity.real < 0)
+        identity.real = type_smallest(shape->type);
+    return emit_filled(to, shape, identity);
+}
+
+static int emit_extremes(struct emitter *to, enum reducer reducer, int operand,
+                         struct int_list along) {
+    dotrt_shape scalar = {.type = program_shape(to->program, operand)->type};
+    int operands[] = {operand, emit_identity(to, reducer, &scalar)};
+
+    return emit(to, (struct request){OP_REDUCE, NULL, operands, 2,
+                                     .attributes = {.dimensions = along, .reducer = reducer}});
+}
+
+static int emit_compare(struct emitter *to, enum direction direction, int lhs, int rhs) {
+    return emit(to, (struct request){OP_COMPARE, NULL, (int[]){lhs, rhs}, 2,
+                                     .attributes.direction = direction});
+}
+
+static int emit_places(struct emitter *to, const struct request *request, dotrt_type type) {
+    bool is_maximum = request->op == OP_ARGMAX;
+    int values = request->operands[0];
+    struct int_list along = request->attributes.dimensions;
+    dotrt_shape lines = shape_row_major(program_shape(to->program, values)), places = lines;
+    int64_t kept[MAX_RANK];
+
+    for (int d = 0; d + 1 < lines.rank; d++)
+        kept[d] = d + (d >= along.items[0]);
+    places.type = type;
+
+    int best = emit_extremes(to, is_maximum ? REDUCER_MAXIMUM : REDUCER_MINIMUM, values, along);
+    int spread = emit(to, (struct request){OP_BROADCAST, NULL, &best, 1, &lines,
+                                           .attributes.dimensions = {kept, lines.rank - 1}});
+
+    int is_best = emit_compare(to, is_maximum ? DIRECTION_GE : DIRECTION_LE, values, spread);
+    int wins = emit_binary(to, OP_OR, is_best, emit_compare(to, DIRECTION_NE, values, values));
+
+    int counted = emit(to, (struct request){OP_IOTA, .shape = &places,
+                                            .attributes.iota_dimension = along.items[0]});
+    int candidates = emit_select(to, wins, counted, emit_identity(to, REDUCER_MINIMUM, &places));
+    return emit_extremes(to, REDUCER_MINIMUM, candidates, along);
+}
+
+dotrt_error *expand_extreme_place(dotrt_program *program, const struct request *request,
+                                  int *value) {
+    struct emitter to = {program, request->name};
+    dotrt_shape result;
+    TRY(program_infer(program, request, &result));
+
+    bool is_empty = shape_elements(program_shape(program, request->operands[0])) == 0;
+    int places = is_empty ? emit_splat(&to, &result, 0) : emit_places(&to, request, result.type);
+
+    *value = emit(&to, (struct request){OP_COPY, request->name, &places, 1,
+                                        request->shape ? request->shape : &result});
+    return to.error;
+}

@@ -1,0 +1,207 @@
+/* The attributes of an HLO instruction. */
+#include "ir/formats/hlo/reader.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+/* These leave an operation's values as they are. Any other might not, so it is an error. */
+static const char *const ignored_attributes[] = {
+    "async_execution_thread",
+    "backend_config",
+    "constrain_layout",
+    "control-predecessors",
+    "frontend_attributes",
+    "indices_are_sorted",
+    "inferred_dimension",
+    "metadata",
+    "origin",
+    "original_value",
+    "outer_dimension_partitions",
+    "result_accuracy",
+    "schedule",
+    "sharding",
+    "statistics",
+    "unique_indices",
+    NULL,
+};
+
+struct triples {
+    int64_t items[3 * MAX_RANK];
+    int count;
+};
+
+static dotrt_error *next_triple(struct triples *triples, int64_t **triple) {
+    if (triples->count == COUNT_OF(triples->items))
+        return UNSUPPORTED("a list is longer than %d, the limit on rank", MAX_RANK);
+
+    *triple = &triples->items[triples->count];
+    triples->count += 3;
+    return NULL;
+}
+
+/* {[0:4], [1:8:2]} */
+static dotrt_error *read_slice(struct scanner *scanner, struct triples *triples) {
+    TRY(scan_expect(scanner, "{"));
+
+    for (bool more = !scan_accept(scanner, "}"); more;) {
+        int64_t *triple = NULL;
+        TRY(next_triple(triples, &triple));
+        TRY(scan_expect(scanner, "["));
+        TRY(scan_range(scanner, triple));
+        TRY(scan_expect(scanner, "]"));
+        TRY(scan_more(scanner, "}", &more));
+    }
+    return NULL;
+}
+
+/* With no space before it, since an "x" or a "_" further on starts the next instruction's name. */
+static bool accept_joined(struct scanner *scanner, const char *separator) {
+    return *scanner->next == *separator && scan_accept(scanner, separator);
+}
+
+/* 1_2x0_0_3 */
+static dotrt_error *read_padding(struct scanner *scanner, struct triples *triples) {
+    do {
+        int64_t *triple = NULL;
+        TRY(next_triple(triples, &triple));
+        TRY(scan_integer(scanner, &triple[0]));
+        TRY(scan_expect(scanner, "_"));
+        TRY(scan_integer(scanner, &triple[1]));
+        if (accept_joined(scanner, "_"))
+            TRY(scan_integer(scanner, &triple[2]));
+    } while (accept_joined(scanner, "x"));
+    return NULL;
+}
+
+static dotrt_error *read_triples(struct scanner *scanner, enum attribute attribute,
+                                 struct int_list *list) {
+    struct triples triples = {0};
+    TRY((attribute == ATTRIBUTE_PADDING ? read_padding : read_slice)(scanner, &triples));
+
+    list->items = arena_copy(scanner->arena, triples.items, triples.count, sizeof(int64_t));
+    list->count = triples.count;
+    return NULL;
+}
+
+dotrt_error *hlo_read_list(struct scanner *scanner, struct int_list *list) {
+    struct numbers numbers;
+    TRY(scan_list(scanner, "{", "}", &numbers));
+    *list = numbers_keep(scanner->arena, &numbers);
+    return NULL;
+}
+
+/* A precision comes for each operand, and the highest one counts. */
+static dotrt_error *read_choice(struct scanner *scanner, enum attribute attribute, int *choice) {
+    if (attribute != ATTRIBUTE_PRECISION || !scan_accept(scanner, "{"))
+        return choice_find(attribute, scan_word(scanner), choice);
+
+    for (bool more = !scan_accept(scanner, "}"); more;) {
+        int precision = 0;
+        TRY(choice_find(attribute, scan_word(scanner), &precision));
+        *choice = (int)max64(*choice, precision);
+        TRY(scan_more(scanner, "}", &more));
+    }
+    return NULL;
+}
+
+/* In HLO, even 0 is a channel. */
+static dotrt_error *read_channel(struct scanner *scanner, int64_t *channel) {
+    TRY(scan_integer(scanner, channel));
+    *channel = max64(*channel, 1);
+    return NULL;
+}
+
+static dotrt_error *read_value(struct scanner *scanner, struct statement *statement,
+                               enum attribute attribute) {
+    void *field = attribute_field(&statement->attributes, attribute);
+    if (attribute == ATTRIBUTE_REDUCER)
+        return hlo_read_name(scanner, "a computation's name", &statement->callee);
+    if (attribute == ATTRIBUTE_OPERAND_ALIASES)
+        return read_operand_aliases(scanner, field);
+    if (attribute == ATTRIBUTE_CHANNEL)
+        return read_channel(scanner, field);
+
+    switch (attribute_table[attribute].form) {
+    case FORM_LIST:
+        return hlo_read_list(scanner, field);
+    case FORM_TRIPLES:
+        return read_triples(scanner, attribute, field);
+    case FORM_GROUPS:
+        return hlo_read_groups(scanner, field);
+    case FORM_INTEGER:
+        return scan_integer(scanner, field);
+    case FORM_CHOICE:
+        return read_choice(scanner, attribute, field);
+    case FORM_FLAG:
+        return scan_flag(scanner, field);
+    case FORM_STRING:
+        break;
+    }
+    return scan_text(scanner, false, field);
+}
+
+static dotrt_error *read_operation_attribute(struct scanner *scanner, struct statement *statement,
+                                             struct span name) {
+    enum attribute attribute;
+    if (statement_find_attribute(statement, name, &attribute)) {
+        TRY(statement_give(statement, attribute));
+        return read_value(scanner, statement, attribute);
+    }
+
+    if (span_is_any(name, ignored_attributes))
+        return scan_skip_value(scanner, PLAIN_BRACKETS);
+    if (statement_is_batch_norm(statement))
+        return statement_read_norm_attribute(statement, name, scanner, false);
+
+    struct suggestion suggestion = {.word = arena_string(scanner->arena, name.start, name.length)};
+    statement_offer_attributes(statement, &suggestion);
+    return refuse_unknown(arena_printf(scanner->arena, "%s attribute", statement->opcode),
+                          &suggestion);
+}
+
+/* {op_name="p[\'w\']" source_line=3} */
+static dotrt_error *read_parameter_metadata(struct scanner *scanner, struct statement *parameter) {
+    TRY(scan_expect(scanner, "{"));
+
+    while (!scan_accept(scanner, "}")) {
+        TRY(scan_accept(scanner, "op_name=") ? statement_read_label(parameter, scanner, false)
+                                             : scan_skip_value(scanner, PLAIN_BRACKETS));
+        scan_accept(scanner, ",");
+    }
+    return NULL;
+}
+
+static dotrt_error *read_structural_attribute(struct scanner *scanner, struct statement *statement,
+                                              struct span name) {
+    if (statement->kind == STATEMENT_PARAMETER && span_is(name, "metadata"))
+        return read_parameter_metadata(scanner, statement);
+    if (span_is(name, "custom_call_target"))
+        return scan_text(scanner, false, &statement->callee);
+    if (statement->kind == STATEMENT_CALL && (span_is(name, "to_apply") || span_is(name, "calls")))
+        return hlo_read_name(scanner, "a computation's name", &statement->callee);
+    if (statement->kind == STATEMENT_LOOP && span_is(name, "body"))
+        return hlo_read_name(scanner, "a computation's name", &statement->callee);
+    if (statement->kind == STATEMENT_LOOP && span_is(name, "condition"))
+        return hlo_read_name(scanner, "a computation's name", &statement->condition);
+    if (statement->kind == STATEMENT_ELEMENT && span_is(name, "index"))
+        return scan_integer(scanner, &statement->index);
+
+    statement_note_custom_attribute(statement, name, scanner);
+    return scan_skip_value(scanner, PLAIN_BRACKETS);
+}
+
+dotrt_error *hlo_read_attributes(struct scanner *scanner, struct statement *statement) {
+    do {
+        struct span name = scan_word(scanner);
+        if (name.length == 0)
+            return scan_unexpected(scanner, "an attribute's name");
+
+        TRY(scan_expect(scanner, "="));
+        if (statement_computes(statement))
+            TRY(read_operation_attribute(scanner, statement, name));
+        else
+            TRY(read_structural_attribute(scanner, statement, name));
+    } while (scan_accept(scanner, ","));
+    return NULL;
+}

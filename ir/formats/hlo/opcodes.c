@@ -1,0 +1,118 @@
+/* What the opcodes of HLO and JSON mean in the syntax form. */
+#include "ir/formats/import/syntax.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/numbers.h"
+
+/* The opcodes that no program holds. */
+static const struct {
+    const char *opcode;
+    enum statement_kind kind;
+} structural_opcodes[] = {
+    {"parameter", STATEMENT_PARAMETER},  {"call", STATEMENT_CALL},
+    {"fusion", STATEMENT_CALL},          {"while", STATEMENT_LOOP},
+    {"tuple", STATEMENT_TUPLE},          {"get-tuple-element", STATEMENT_ELEMENT},
+    {"opt-barrier", STATEMENT_IDENTITY},
+};
+
+static const struct {
+    const char *opcode;
+    enum statement_kind kind;
+    enum compound compound;
+    bool is_start;
+} text_opcodes[] = {
+    {"custom-call", STATEMENT_IDENTITY}, /* until its target is known */
+    {"custom-call-start", STATEMENT_IDENTITY, .is_start = true},
+    {"copy-start", STATEMENT_IDENTITY, .is_start = true},
+    {"domain", STATEMENT_IDENTITY},
+    {"add-dependency", STATEMENT_DEPENDENCY},
+    {"after-all", STATEMENT_ZEROS},
+    {"batch-norm-inference", STATEMENT_COMPOUND, COMPOUND_BATCH_NORM_INFERENCE},
+    {"batch-norm-training", STATEMENT_COMPOUND, COMPOUND_BATCH_NORM_TRAINING},
+    {"batch-norm-grad", STATEMENT_COMPOUND, COMPOUND_BATCH_NORM_GRAD},
+};
+
+bool statement_set_hlo_opcode(struct statement *statement, const char *opcode) {
+    for (int i = 0; i < COUNT_OF(text_opcodes); i++) {
+        if (strcmp(text_opcodes[i].opcode, opcode) == 0) {
+            statement->kind = text_opcodes[i].kind;
+            statement->compound = text_opcodes[i].compound;
+            statement->is_start = text_opcodes[i].is_start;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool set_kind(struct statement *statement, struct span opcode) {
+    for (int i = 0; i < COUNT_OF(structural_opcodes); i++) {
+        if (span_is(opcode, structural_opcodes[i].opcode)) {
+            statement->kind = structural_opcodes[i].kind;
+            return true;
+        }
+    }
+    for (int op = 0; op < OP_COUNT; op++) {
+        if (span_is(opcode, op_name(op))) {
+            statement->op = (enum op)op;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* XLA prints "async-start" of a computation, and "dot-start" if the computation is one dot. */
+static bool set_phase(struct statement *statement, const char *opcode) {
+    const char *phase = strrchr(opcode, '-');
+    if (!phase)
+        return false;
+
+    struct span stem = {opcode, (int)(phase - opcode)};
+    struct statement wrapped = {STATEMENT_CALL};
+
+    if (!span_is(stem, "async")) {
+        wrapped.kind = STATEMENT_OPERATION;
+        if (!set_kind(&wrapped, stem) || wrapped.kind == STATEMENT_PARAMETER)
+            return false;
+    }
+
+    statement->is_start = strcmp(phase, "-start") == 0;
+    statement->is_done = strcmp(phase, "-done") == 0;
+
+    if (statement->is_start) {
+        statement->kind = wrapped.kind;
+        statement->op = wrapped.op;
+        return true;
+    }
+    if (!statement->is_done && strcmp(phase, "-update") != 0)
+        return false;
+
+    /* The start of an all-reduce gives its result. */
+    statement->kind =
+        statement->is_done && wrapped.op != OP_ALL_REDUCE ? STATEMENT_DONE : STATEMENT_IDENTITY;
+    return true;
+}
+
+dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode) {
+    statement->opcode = opcode;
+    if (set_kind(statement, (struct span){opcode, (int)strnlen(opcode, MAX_TEXT_BYTES)}) ||
+        set_phase(statement, opcode))
+        return NULL;
+
+    struct suggestion suggestion = {.word = opcode};
+    for (int op = 0; op < OP_COUNT; op++) {
+        if (strcasecmp(opcode, op_name(op)) == 0)
+            suggestion = (struct suggestion){opcode, op_name(op), .distance = 0};
+        suggestion_offer(&suggestion, op_name(op));
+    }
+    for (int i = 0; i < COUNT_OF(structural_opcodes); i++)
+        suggestion_offer(&suggestion, structural_opcodes[i].opcode);
+
+    struct statement in_text = {0};
+    if (statement_set_hlo_opcode(&in_text, opcode))
+        return UNSUPPORTED("the operation '%s' is read only in HLO and StableHLO text", opcode);
+
+    const char *dialect_end = strrchr(opcode, '.');
+    return refuse_opcode(opcode, dialect_end ? dialect_end + 1 : opcode, false, &suggestion);
+}

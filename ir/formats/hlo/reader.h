@@ -1,0 +1,39 @@
+/* HLO text. JSON, the builder and StableHLO borrow its shapes, attributes and layouts. */
+#pragma once
+
+#include "ir/formats/import/syntax.h"
+
+/* Reads the whole text as one module. Only this function locates its errors. */
+dotrt_error *hlo_read(struct scanner *scanner, struct module *module);
+
+/* True if a shape, or a tuple of them, comes next. */
+bool hlo_type_follows(struct scanner *scanner);
+
+dotrt_error *hlo_read_type(struct scanner *scanner, const struct value_type **type);
+
+/* The same, from a string that holds nothing else. */
+dotrt_error *hlo_parse_type(struct arena *arena, struct bounds *bounds, const char *text,
+                            const struct value_type **type);
+
+/* Skips a type without judging it. */
+dotrt_error *hlo_skip_type(struct scanner *scanner);
+
+/* Reads "{1,0}" into the shape's strides. Tiles and a memory space, after a colon, are ignored. */
+dotrt_error *hlo_read_layout(struct scanner *scanner, dotrt_shape *shape);
+
+/* Reads "name=value, name=value" into a statement whose opcode is set. A reduce's `to_apply` and a
+ * custom call's target become its callee. */
+dotrt_error *hlo_read_attributes(struct scanner *scanner, struct statement *statement);
+
+/* Reads "{1,0}". */
+dotrt_error *hlo_read_list(struct scanner *scanner, struct int_list *list);
+
+/* Reads replica groups in any of their spellings, or pairs. */
+dotrt_error *hlo_read_groups(struct scanner *scanner, struct int_list *list);
+
+/* Reads the number for one of a grid's counts. */
+dotrt_error *grid_read_count(struct scanner *scanner, struct grid *grid, int *count,
+                             const char *name);
+
+/* A name, with or without its %. */
+dotrt_error *hlo_read_name(struct scanner *scanner, const char *wanted, const char **name);

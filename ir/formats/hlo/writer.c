@@ -1,0 +1,466 @@
+#include "ir/formats/hlo/writer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/dynamic/declare.h"
+#include "ir/formats/import/syntax.h"
+#include "ir/formats/text/literal.h"
+#include "ir/rules/collective.h"
+
+struct writer {
+    struct text *text;
+    const dotrt_program *program;
+    const char **names; /* by instruction */
+    struct table taken; /* each name holds the last suffix that it gave */
+    int root;           /* the instruction that is the one result; -1 if they form a tuple */
+};
+
+static bool is_legal_character(char c) {
+    return is_letter(c) || is_digit(c) || c == '_' || c == '.' || c == '-';
+}
+
+/* XLA keeps the names of types for itself, and it has more types than dotrt. */
+static bool is_reserved(const char *name) {
+    static const char *const others[] = {"s1", "s2", "u1", "u2", "f4e2m1fn", "token", "opaque"};
+    dotrt_type type;
+
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        if (strcmp(name, others[i]) == 0)
+            return true;
+    }
+    return type_find(name, strlen(name), &type);
+}
+
+/* The name itself, if XLA can read it. That also rules out a start with two underscores. */
+static const char *legal_name(struct arena *arena, const char *name) {
+    char *legal = arena_printf(arena, "%s%s", name, is_reserved(name) ? "_" : "");
+    for (char *c = legal; *c; c++) {
+        if (!is_legal_character(*c))
+            *c = '_';
+    }
+
+    if (!is_letter(legal[0]) && (legal[0] != '_' || legal[1] == '_'))
+        return arena_printf(arena, "v%s", legal);
+    return strcmp(legal, name) == 0 ? name : legal;
+}
+
+static const char *claim_name(struct writer *writer, const char *stem) {
+    return table_claim(writer->text->arena, &writer->taken, stem);
+}
+
+/* Legal names are claimed first, so that none of them changes. */
+static void name_instructions(struct writer *writer) {
+    struct arena *arena = writer->text->arena;
+    int count = writer->program->instructions.count;
+    writer->names = NEW_ARRAY(arena, const char *, count);
+
+    for (int i = 0; i < count; i++) {
+        const char *name = program_at(writer->program, i)->name;
+        if (legal_name(arena, name) == name)
+            writer->names[i] = claim_name(writer, name);
+    }
+    for (int i = 0; i < count; i++) {
+        const char *name = program_at(writer->program, i)->name;
+        if (!writer->names[i])
+            writer->names[i] = claim_name(writer, legal_name(arena, name));
+    }
+}
+
+static void write_shape(struct text *text, const dotrt_shape *shape, const struct sizing *sizing) {
+    bool is_dense = shape_is_dense(shape);
+    dotrt_shape dense = is_dense ? *shape : shape_row_major(shape);
+    sizing_write(text, &dense, sizing);
+
+    if (!is_dense) {
+        text_add(text, " /*strides=");
+        text_numbers(text, shape->strides, shape->rank, ",");
+        text_add(text, "*/");
+    }
+}
+
+static void write_port_shapes(struct writer *writer, dotrt_side side, bool as_tuple) {
+    text_add(writer->text, as_tuple ? "(" : "");
+    for (int i = 0; i < writer->program->ports[side].count; i++) {
+        const struct port *port = &writer->program->ports[side].items[i];
+        const struct instruction *source = program_at(writer->program, port->value);
+        const struct sizing varying = {.inferred = source->varies};
+
+        text_add(writer->text, i > 0 ? ", " : "");
+        write_shape(writer->text, &port->declared.shape,
+                    side == DOTRT_PARAMETERS ? source->sizing : &varying);
+    }
+    text_add(writer->text, as_tuple ? ")" : "");
+}
+
+static void write_aliases(struct writer *writer) {
+    bool any = false;
+
+    for (int i = 0; i < writer->program->ports[DOTRT_RESULTS].count; i++) {
+        int alias = writer->program->ports[DOTRT_RESULTS].items[i].declared.alias;
+        if (alias < 0)
+            continue;
+
+        text_add(writer->text, any ? ", {" : ", input_output_alias={ {");
+        if (writer->root < 0)
+            text_printf(writer->text, "%d", i);
+        text_printf(writer->text, "}: (%d, {}, may-alias)", alias);
+        any = true;
+    }
+    text_add(writer->text, any ? " }" : "");
+}
+
+/* The % keeps XLA from taking a name for a keyword or a type. */
+static void write_header(struct writer *writer) {
+    struct text *text = writer->text;
+    text_printf(text, "HloModule %%%s", legal_name(text->arena, writer->program->name));
+    write_aliases(writer);
+
+    text_add(text, ", entry_computation_layout={");
+    write_port_shapes(writer, DOTRT_PARAMETERS, true);
+    text_add(text, "->");
+    write_port_shapes(writer, DOTRT_RESULTS, writer->root < 0);
+    text_add(text, "}");
+
+    struct grid grid = writer->program->grid;
+    if (grid.replicas > 1)
+        text_printf(text, ", replica_count=%d", grid.replicas);
+    if (grid.partitions > 1)
+        text_printf(text, ", num_partitions=%d", grid.partitions);
+    text_add(text, "\n\n");
+}
+
+static const char *reducer_name(struct arena *arena, const struct instruction *reduce) {
+    return arena_printf(arena, "%s_%s", op_name(reducer_op(reduce->attributes.reducer)),
+                        type_name(reduce->shape.type));
+}
+
+static void write_reducers(struct writer *writer) {
+    struct text *text = writer->text;
+    unsigned written[TYPE_COUNT] = {0}; /* a bit for each enum reducer */
+
+    for (int i = 0; i < writer->program->instructions.count; i++) {
+        const struct instruction *reduce = program_at(writer->program, i);
+        int reducer = reduce->attributes.reducer;
+        if (!op_takes(reduce->op, ATTRIBUTE_REDUCER) || written[reduce->shape.type] >> reducer & 1)
+            continue;
+
+        const char *name = reducer_name(text->arena, reduce);
+        const char *type = type_name(reduce->shape.type);
+        written[reduce->shape.type] |= 1u << reducer;
+
+        text_printf(text, "%%%s {\n", name);
+        text_printf(text, "  %%lhs = %s[] parameter(0)\n", type);
+        text_printf(text, "  %%rhs = %s[] parameter(1)\n", type);
+        text_printf(text, "  ROOT %%result = %s[] %s(%%lhs, %%rhs)\n}\n\n", type,
+                    op_name(reducer_op(reducer)));
+    }
+}
+
+static void write_triples(struct text *text, enum attribute attribute, struct int_list list) {
+    bool is_padding = attribute == ATTRIBUTE_PADDING;
+
+    text_add(text, is_padding ? "" : "{");
+    for (int i = 0; i < list.count; i += 3) {
+        if (is_padding) {
+            text_add(text, i > 0 ? "x" : "");
+            text_numbers(text, &list.items[i], 3, "_");
+        } else {
+            text_add(text, i > 0 ? ", [" : "[");
+            text_numbers(text, &list.items[i], 3, ":");
+            text_add(text, "]");
+        }
+    }
+    text_add(text, is_padding ? "" : "}");
+}
+
+static void write_choice(struct text *text, const struct instruction *instruction,
+                         enum attribute attribute, const char *choice) {
+    if (attribute == ATTRIBUTE_REDUCER)
+        text_printf(text, "%%%s", reducer_name(text->arena, instruction));
+    else if (attribute == ATTRIBUTE_PRECISION)
+        text_printf(text, "{%s,%s}", choice, choice);
+    else
+        text_add(text, choice);
+}
+
+static void write_string(struct text *text, const char *string) {
+    text_add(text, "\"");
+    for (; *string; string++)
+        text_printf(text, *string == '"' || *string == '\\' ? "\\%c" : "%c", *string);
+    text_add(text, "\"");
+}
+
+static void write_operand_aliases(struct text *text, struct int_list aliases, bool is_tuple) {
+    const char *separator = "";
+    text_add(text, ", output_to_operand_aliasing={");
+
+    for (int i = 0; i < aliases.count; i++) {
+        if (aliases.items[i] < 0)
+            continue;
+
+        text_printf(text, "%s{", separator);
+        if (is_tuple)
+            text_printf(text, "%d", i);
+        text_printf(text, "}: (%" PRId64 ", {})", aliases.items[i]);
+        separator = ", ";
+    }
+    text_add(text, "}");
+}
+
+static void write_attribute(struct text *text, const struct instruction *instruction,
+                            enum attribute attribute) {
+    const struct attribute_info *info = &attribute_table[attribute];
+    const void *field = attribute_field(&instruction->attributes, attribute);
+    const struct int_list *list = field;
+    text_printf(text, ", %s=", info->name);
+
+    switch (info->form) {
+    case FORM_LIST:
+        text_add(text, "{");
+        text_numbers(text, list->items, list->count, ",");
+        text_add(text, "}");
+        break;
+    case FORM_TRIPLES:
+        write_triples(text, attribute, *list);
+        break;
+    case FORM_GROUPS:
+        write_groups(text, *list, "{", "}");
+        break;
+    case FORM_INTEGER:
+        text_printf(text, "%" PRId64, *(const int64_t *)field);
+        break;
+    case FORM_CHOICE:
+        write_choice(text, instruction, attribute, info->choices[*(const int *)field]);
+        break;
+    case FORM_FLAG:
+        text_add(text, *(const bool *)field ? "true" : "false");
+        break;
+    case FORM_STRING:
+        write_string(text, *(const char *const *)field);
+        break;
+    }
+}
+
+static bool has_no_default_in_xla(enum attribute attribute) {
+    return attribute == ATTRIBUTE_DIMENSIONS || attribute == ATTRIBUTE_TRANSPOSE_A ||
+           attribute == ATTRIBUTE_OFFSET_DIMS || attribute == ATTRIBUTE_COLLAPSED_SLICE_DIMS ||
+           attribute == ATTRIBUTE_START_INDEX_MAP || attribute == ATTRIBUTE_INDEX_VECTOR_DIM;
+}
+
+static bool is_written(const struct instruction *instruction, enum attribute attribute) {
+    if (!op_takes(instruction->op, attribute))
+        return false;
+
+    return op_table[instruction->op].required >> attribute & 1 ||
+           has_no_default_in_xla(attribute) ||
+           attribute_is_set(&instruction->attributes, attribute);
+}
+
+/* The first of a custom call's results, if they are a tuple; otherwise -1. */
+static int find_tuple(const dotrt_program *program, int value, int *count) {
+    bool is_call = program_at(program, value)->op == OP_CUSTOM_CALL;
+    return is_call && program_custom_results(program, value, count) != value ? value + 1 : -1;
+}
+
+static void write_declared_shape(struct writer *writer, int value) {
+    const struct instruction *instruction = program_declared(writer->program, value);
+    int count, first = find_tuple(writer->program, value, &count);
+
+    if (first < 0) {
+        write_shape(writer->text, &instruction->shape, instruction->sizing);
+        return;
+    }
+
+    for (int i = 0; i < count; i++) {
+        text_add(writer->text, i > 0 ? ", " : "(");
+        write_declared_shape(writer, first + i);
+    }
+    text_add(writer->text, ")");
+}
+
+/* Writes up to the opcode. */
+static void begin_instruction(struct writer *writer, int value) {
+    const struct sizing *sizing = program_declared(writer->program, value)->sizing;
+    text_printf(writer->text, "  %s%%%s = ", value == writer->root ? "ROOT " : "",
+                writer->names[value]);
+
+    if (!sizing || !sizing->undeclared) {
+        write_declared_shape(writer, value);
+        text_add(writer->text, " ");
+    }
+}
+
+/* Begins a further instruction that HLO needs to express `value`, and returns its name. */
+static const char *begin_part(struct writer *writer, int value, const char *role,
+                              const dotrt_shape *shape) {
+    const char *name =
+        claim_name(writer, arena_printf(writer->text->arena, "%s.%s", writer->names[value], role));
+    struct sizing varying = {.inferred = program_at(writer->program, value)->varies};
+
+    text_printf(writer->text, "  %%%s = ", name);
+    write_shape(writer->text, shape, &varying);
+    text_add(writer->text, " ");
+    return name;
+}
+
+static void write_constant(struct writer *writer, int value) {
+    const struct instruction *constant = program_at(writer->program, value);
+    const dotrt_shape *shape = &constant->shape;
+    const char *scalar = NULL;
+
+    if (shape->rank > 0 && literal_is_single(shape, &constant->attributes))
+        scalar = begin_part(writer, value, "scalar", &(dotrt_shape){.type = shape->type});
+    else
+        begin_instruction(writer, value);
+
+    text_add(writer->text, "constant(");
+    literal_write(writer->text, LITERAL_HLO, shape, &constant->attributes);
+    text_add(writer->text, ")\n");
+
+    if (scalar) {
+        begin_instruction(writer, value);
+        text_printf(writer->text, "broadcast(%%%s), dimensions={}\n", scalar);
+    }
+}
+
+static void write_conjugate(struct writer *writer, int value, const char *operand) {
+    struct text *text = writer->text;
+    dotrt_shape parts = *program_shape(writer->program, value);
+    parts.type = type_of_parts(parts.type);
+
+    const char *real = begin_part(writer, value, "real", &parts);
+    text_printf(text, "real(%%%s)\n", operand);
+    const char *imag = begin_part(writer, value, "imag", &parts);
+    text_printf(text, "imag(%%%s)\n", operand);
+    const char *negated = begin_part(writer, value, "negated", &parts);
+    text_printf(text, "negate(%%%s)\n", imag);
+
+    begin_instruction(writer, value);
+    text_printf(text, "complex(%%%s, %%%s)\n", real, negated);
+}
+
+static void write_operation(struct writer *writer, int value) {
+    const struct instruction *instruction = program_declared(writer->program, value);
+    struct text *text = writer->text;
+
+    begin_instruction(writer, value);
+    text_printf(text, "%s(", op_name(instruction->op));
+    for (int i = 0; i < instruction->operand_count; i++)
+        text_printf(text, "%s%%%s", i > 0 ? ", " : "", writer->names[instruction->operands[i]]);
+    text_add(text, ")");
+
+    for (int attribute = 0, count; attribute < ATTRIBUTE_COUNT; attribute++) {
+        if (!is_written(instruction, attribute))
+            continue;
+
+        if (attribute == ATTRIBUTE_OPERAND_ALIASES)
+            write_operand_aliases(text, instruction->attributes.operand_aliases,
+                                  find_tuple(writer->program, value, &count) >= 0);
+        else
+            write_attribute(text, instruction, attribute);
+    }
+
+    if (instruction->op == OP_CUSTOM_RESULT)
+        text_printf(text, ", index=%d", value - instruction->operands[0] - 1);
+    text_add(text, "\n");
+}
+
+/* XLA has no square, no conjugate and no padding of a scalar, so they are written as what they
+ * mean. */
+static enum op written_op(const struct instruction *instruction) {
+    bool is_copy =
+        (instruction->op == OP_PAD && instruction->shape.rank == 0) ||
+        (instruction->op == OP_CONJ && type_kind(instruction->shape.type) != KIND_COMPLEX);
+    return is_copy ? OP_COPY : instruction->op;
+}
+
+/* A name that XLA would refuse becomes the parameter's label, so the port keeps that name. */
+static void write_parameter(struct writer *writer, int value, int number) {
+    const char *name = program_at(writer->program, value)->name;
+    begin_instruction(writer, value);
+    text_printf(writer->text, "parameter(%d)", number);
+
+    if (strcmp(writer->names[value], name) != 0) {
+        text_add(writer->text, ", metadata={op_name=");
+        write_string(writer->text, name);
+        text_add(writer->text, "}");
+    }
+    text_add(writer->text, "\n");
+}
+
+static void write_instruction(struct writer *writer, int value, int *parameter_count) {
+    const struct instruction *instruction = program_declared(writer->program, value);
+    const char *operand =
+        instruction->operand_count > 0 ? writer->names[instruction->operands[0]] : "";
+
+    switch (written_op(instruction)) {
+    case OP_PARAMETER:
+        write_parameter(writer, value, (*parameter_count)++);
+        break;
+    case OP_CONSTANT:
+        write_constant(writer, value);
+        break;
+    case OP_COPY:
+        begin_instruction(writer, value);
+        text_printf(writer->text, "copy(%%%s)\n", operand);
+        break;
+    case OP_SQUARE:
+        begin_instruction(writer, value);
+        text_printf(writer->text, "multiply(%%%s, %%%s)\n", operand, operand);
+        break;
+    case OP_CONJ:
+        write_conjugate(writer, value, operand);
+        break;
+    default:
+        write_operation(writer, value);
+    }
+}
+
+static void write_root_tuple(struct writer *writer) {
+    text_printf(writer->text, "  ROOT %%%s = ", claim_name(writer, "results"));
+    write_port_shapes(writer, DOTRT_RESULTS, true);
+
+    text_add(writer->text, " tuple(");
+    for (int i = 0; i < writer->program->ports[DOTRT_RESULTS].count; i++)
+        text_printf(writer->text, "%s%%%s", i > 0 ? ", " : "",
+                    writer->names[writer->program->ports[DOTRT_RESULTS].items[i].value]);
+    text_add(writer->text, ")\n");
+}
+
+void hlo_write(struct text *text, const dotrt_program *program) {
+    struct writer writer = {text, program, .root = -1};
+    if (program->ports[DOTRT_RESULTS].count == 1)
+        writer.root = program->ports[DOTRT_RESULTS].items[0].value;
+
+    name_instructions(&writer);
+    write_header(&writer);
+    write_reducers(&writer);
+
+    int parameter_count = 0;
+    text_add(text, "ENTRY %main {\n");
+    for (int i = 0; i < program->instructions.count; i++) {
+        if (program_declared(program, i))
+            write_instruction(&writer, i, &parameter_count);
+    }
+
+    if (writer.root < 0)
+        write_root_tuple(&writer);
+    text_add(text, "}\n");
+}
+
+dotrt_error *hlo_verify_ports(const dotrt_program *program) {
+    for (int side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
+        for (int i = 0; i < program->ports[side].count; i++) {
+            const dotrt_port *port = &program->ports[side].items[i].declared;
+            if (!shape_is_dense(&port->shape) ||
+                (program->ports[side].items[i].keeps_strides && program->dimensions.count > 0))
+                return UNSUPPORTED("the %s '%s' is %s, and has strides of its own, which HLO "
+                                   "cannot express; print it as JSON",
+                                   side == DOTRT_PARAMETERS ? "parameter" : "result", port->name,
+                                   shape_text(&port->shape).string);
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,372 @@
+/* A reduce whose reducer is more than one operation. JAX's argmax and argmin are recognised. Any
+ * other is applied to whole arrays, and halves them until one element of each line is left. */
+#include "ir/formats/import/elaborator.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ir/dynamic/declare.h"
+#include "ir/expand/expand.h"
+#include "ir/rules/shape_rules.h"
+
+enum {
+    LONGEST_ARGMAX = 16, /* in statements */
+    LONGEST_FORMULA = 256,
+};
+
+struct reduction {
+    struct elaborator *elaborator;
+    const struct routine *reducer;
+    const struct link *root; /* of the reducer; it lists the results if there are several */
+    const char *name;
+    struct int_list dimensions;
+    int count;
+    const int *arrays, *initials;
+};
+
+static const dotrt_shape *shape_at(const struct reduction *reduction, int value) {
+    return program_shape(reduction->elaborator->program, value);
+}
+
+/* The reducer's link that is one of its results. */
+static int result_link(const struct reduction *reduction, int result) {
+    return reduction->count > 1 ? reduction->root->operands[result] : reduction->reducer->root;
+}
+
+static dotrt_error *verify_reduction(const struct reduction *reduction) {
+    const struct statement *root = reduction->root->statement;
+    const dotrt_shape *first = shape_at(reduction, reduction->arrays[0]);
+    bool listed[MAX_RANK] = {false};
+
+    if (reduction->count > 1 &&
+        (root->kind != STATEMENT_TUPLE || root->operands.count != reduction->count))
+        return INVALID("the reducer must end in a tuple of %d", reduction->count);
+
+    for (int i = 0; i < reduction->count; i++) {
+        const dotrt_shape *array = shape_at(reduction, reduction->arrays[i]);
+        const dotrt_shape *initial = shape_at(reduction, reduction->initials[i]);
+
+        if (!shape_same_dims(array, first))
+            return INVALID("%s and %s cannot be reduced together", shape_text(first).string,
+                           shape_text(array).string);
+        if (initial->rank > 0 || initial->type != array->type)
+            return INVALID("the initial value is %s, but must be %s[]", shape_text(initial).string,
+                           type_name(array->type));
+    }
+    return verify_dimensions(reduction->dimensions, "dimensions", first, listed);
+}
+
+/* ---- Argmax ---------------------------------------------------------------------------------- */
+
+static void write_formula(struct text *text, const struct routine *reducer, int index) {
+    const struct link *link = &reducer->links[index];
+    const struct statement *statement = link->statement;
+    const struct attributes *attributes = &statement->attributes;
+
+    if (statement->kind == STATEMENT_PARAMETER) {
+        text_printf(text, "%" PRId64, statement->index);
+        return;
+    }
+    if (statement->kind != STATEMENT_OPERATION ||
+        attributes->comparison == COMPARISON_TOTAL_ORDER || text->length > LONGEST_FORMULA) {
+        text_add(text, "?");
+        return;
+    }
+
+    text_add(text, statement->op == OP_COMPARE
+                       ? attribute_table[ATTRIBUTE_DIRECTION].choices[attributes->direction]
+                       : op_name(statement->op));
+    for (int i = 0; i < statement->operands.count; i++) {
+        text_add(text, i == 0 ? "(" : ",");
+        write_formula(text, reducer, link->operands[i]);
+    }
+    text_add(text, ")");
+}
+
+/* The parameters are a value and its place, and then another such pair. */
+static bool picks_by(const struct reduction *reduction, const char *direction) {
+    struct arena *arena = reduction->elaborator->scratch;
+    const char *first_wins = arena_printf(arena, "or(%s(0,2),NE(0,0))", direction);
+    struct text formulas = {arena};
+
+    for (int i = 0; i < 2; i++)
+        write_formula(&formulas, reduction->reducer, result_link(reduction, i));
+
+    return strcmp(text_string(&formulas),
+                  arena_printf(arena, "select(%s,0,2)select(or(%s,and(EQ(0,2),LT(1,3))),1,3)",
+                               first_wins, first_wins)) == 0;
+}
+
+static bool counts_along(const dotrt_program *program, int value, int64_t dimension) {
+    const struct instruction *instruction = program_at(program, value);
+
+    if (instruction->op == OP_BROADCAST) {
+        const struct instruction *source = program_at(program, instruction->operands[0]);
+        int place = int_list_find(instruction->attributes.dimensions, dimension);
+
+        return place >= 0 && source->op == OP_IOTA && source->attributes.iota_dimension == place &&
+               source->shape.dims[place] == instruction->shape.dims[dimension];
+    }
+    return instruction->op == OP_IOTA && instruction->attributes.iota_dimension == dimension;
+}
+
+static bool is_constant(const dotrt_program *program, int value, struct scalar expected) {
+    const struct instruction *instruction = program_at(program, value);
+    if (instruction->op != OP_CONSTANT)
+        return false;
+
+    struct scalar literal =
+        element_load(instruction->shape.type, instruction->attributes.literal, 0);
+    return literal.integer == expected.integer && literal.real == expected.real;
+}
+
+static bool finds_extreme(const struct reduction *reduction, enum reducer reducer) {
+    const dotrt_program *program = reduction->elaborator->program;
+    if (reduction->count != 2 || reduction->dimensions.count != 1 ||
+        reduction->reducer->size > LONGEST_ARGMAX)
+        return false;
+
+    dotrt_type type = shape_at(reduction, reduction->arrays[0])->type;
+    dotrt_type place_type = shape_at(reduction, reduction->arrays[1])->type;
+
+    return type_kind(type) != KIND_COMPLEX && type_is_exact(place_type) &&
+           type_bits(place_type) >= 32 &&
+           picks_by(reduction, reducer == REDUCER_MAXIMUM ? "GT" : "LT") &&
+           counts_along(program, reduction->arrays[1], reduction->dimensions.items[0]) &&
+           is_constant(program, reduction->initials[0],
+                       reduction_identity(reducer_op(reducer), type)) &&
+           is_constant(program, reduction->initials[1], (struct scalar){0});
+}
+
+static dotrt_error *add_extreme(const struct reduction *reduction, enum reducer reducer,
+                                int *results) {
+    dotrt_program *program = reduction->elaborator->program;
+    struct request reduce = {
+        OP_REDUCE, reduction->name, (int[]){reduction->arrays[0], reduction->initials[0]}, 2,
+        .attributes = {.dimensions = reduction->dimensions, .reducer = reducer}};
+    TRY(program_declare(program, &reduce, NULL, &results[0]));
+
+    const struct instruction *extremes = program_at(program, results[0]);
+    struct sizing sizing = {.inferred = extremes->varies};
+    dotrt_shape shape = extremes->shape;
+    shape.type = shape_at(reduction, reduction->arrays[1])->type;
+
+    struct request find = {reducer == REDUCER_MAXIMUM ? OP_ARGMAX : OP_ARGMIN,
+                           reduction->name,
+                           reduction->arrays,
+                           1,
+                           &shape,
+                           .attributes.dimensions = reduction->dimensions};
+    return program_declare(program, &find, sizing.inferred ? &sizing : NULL, &results[1]);
+}
+
+/* ---- Any other reducer ----------------------------------------------------------------------- */
+
+static dotrt_error *lift_statement(struct emitter *to, const struct link *link, dotrt_shape shape,
+                                   const int *arguments, const int *values, int *value) {
+    const struct statement *statement = link->statement;
+    bool is_operation = statement->kind == STATEMENT_OPERATION;
+    const dotrt_shape *declared = statement->type ? statement->type->shape : NULL;
+    int operands[3];
+
+    if (statement->kind == STATEMENT_PARAMETER) {
+        *value = arguments[statement->index];
+        return NULL;
+    }
+    if (statement->kind == STATEMENT_IDENTITY && statement->operands.count == 1) {
+        *value = values[link->operands[0]];
+        return NULL;
+    }
+
+    bool is_literal = is_operation && statement->op == OP_CONSTANT && statement->attributes.literal;
+    if (!declared || declared->rank > 0 || statement->operands.count > COUNT_OF(operands) ||
+        !(is_literal || (is_operation && op_is_elementwise(statement->op))))
+        return UNSUPPORTED(
+            "the reducer has a %s on line %d, but may have only elementwise operations on scalars",
+            statement->opcode, statement->line);
+
+    shape.type = declared->type;
+    if (is_literal) {
+        *value =
+            emit_filled(to, &shape, element_load(shape.type, statement->attributes.literal, 0));
+        return NULL;
+    }
+
+    for (int i = 0; i < statement->operands.count; i++)
+        operands[i] = values[link->operands[i]];
+
+    *value = emit(to, (struct request){statement->op, NULL, operands, statement->operands.count,
+                                       &shape, statement->attributes});
+    return statement_verify_given(statement);
+}
+
+/* Applies the reducer at each element of its arguments, which the results replace. */
+static dotrt_error *combine(const struct reduction *reduction, struct emitter *to, int *arguments) {
+    const struct routine *reducer = reduction->reducer;
+    int count = reducer->function->statements.count;
+    int *values = NEW_ARRAY(reduction->elaborator->scratch, int, count);
+    dotrt_shape shape = shape_row_major(shape_at(reduction, arguments[0]));
+    TRY(note_repetition(reduction->elaborator, reducer));
+
+    for (int i = 0; i < count; i++) {
+        int index = reducer->order[i];
+        if (reduction->count == 1 || index != reducer->root)
+            TRY(lift_statement(to, &reducer->links[index], shape, arguments, values,
+                               &values[index]));
+    }
+
+    for (int i = 0; i < reduction->count; i++) {
+        dotrt_type expected = shape_at(reduction, reduction->arrays[i])->type;
+        arguments[i] = values[result_link(reduction, i)];
+
+        if (!to->error && shape_at(reduction, arguments[i])->type != expected)
+            return INVALID("result %d of the reducer must be %s[]", i, type_name(expected));
+    }
+    return NULL;
+}
+
+/* The array as a matrix, each of whose rows is to become one element. `kept` is their shape. */
+static int emit_rows(struct emitter *to, int array, struct int_list reduced, dotrt_shape *kept) {
+    const dotrt_shape *shape = program_shape(to->program, array);
+    int64_t order[MAX_RANK], sides[] = {1, 1};
+    int placed = 0;
+
+    kept->rank = shape->rank - reduced.count;
+    for (int side = 0; side < 2; side++) {
+        for (int d = 0; d < shape->rank; d++) {
+            if ((int_list_find(reduced, d) >= 0) == side) {
+                sides[side] *= kept->dims[placed] = shape->dims[d];
+                order[placed++] = d;
+            }
+        }
+    }
+    return emit_reshape(to, emit_transpose(to, array, order), 2, sides);
+}
+
+static int emit_columns(struct emitter *to, int matrix, int64_t start, int64_t limit,
+                        int64_t step) {
+    int64_t slice[] = {0, program_shape(to->program, matrix)->dims[0], 1, start, limit, step};
+    return emit(to, (struct request){OP_SLICE, NULL, &matrix, 1, .attributes.slice = {slice, 6}});
+}
+
+static int emit_side_by_side(struct emitter *to, int left, int right) {
+    return emit(to, (struct request){OP_CONCATENATE, NULL, (int[]){left, right}, 2,
+                                     .attributes.dimensions = {(int64_t[]){1}, 1}});
+}
+
+/* Neighbours are combined, so the elements keep their order. */
+static dotrt_error *halve(const struct reduction *reduction, struct emitter *to, int *rows,
+                          int64_t length) {
+    int *pairs = NEW_ARRAY(reduction->elaborator->scratch, int, (size_t)2 * reduction->count);
+    int64_t paired = length - length % 2;
+
+    for (int i = 0; i < 2 * reduction->count; i++)
+        pairs[i] = emit_columns(to, rows[i % reduction->count], i / reduction->count, paired, 2);
+    TRY(combine(reduction, to, pairs));
+
+    for (int i = 0; i < reduction->count; i++)
+        rows[i] =
+            paired == length
+                ? pairs[i]
+                : emit_side_by_side(to, pairs[i], emit_columns(to, rows[i], paired, length, 1));
+    return NULL;
+}
+
+static dotrt_error *reduce_by_halves(const struct reduction *reduction, struct emitter *to,
+                                     int *results) {
+    dotrt_shape kept = {0};
+
+    for (int i = 0; i < reduction->count; i++) {
+        int rows = emit_rows(to, reduction->arrays[i], reduction->dimensions, &kept);
+        const dotrt_shape *shape = shape_at(reduction, rows);
+        dotrt_shape column = {shape->type, 2, {shape->dims[0], 1}, {1, 1}};
+
+        results[i] = emit_side_by_side(
+            to, emit(to, (struct request){OP_BROADCAST, NULL, &reduction->initials[i], 1, &column}),
+            rows);
+    }
+
+    while (!to->error && shape_at(reduction, results[0])->dims[1] > 1)
+        TRY(halve(reduction, to, results, shape_at(reduction, results[0])->dims[1]));
+
+    for (int i = 0; i < reduction->count; i++)
+        results[i] = emit_reshape(to, results[i], kept.rank, kept.dims);
+    return NULL;
+}
+
+static dotrt_error *add_reduction(const struct reduction *reduction, int *results) {
+    struct emitter to = {reduction->elaborator->program,
+                         reduction->name ? reduction->name : "reduce"};
+
+    if (finds_extreme(reduction, REDUCER_MAXIMUM))
+        return add_extreme(reduction, REDUCER_MAXIMUM, results);
+    if (finds_extreme(reduction, REDUCER_MINIMUM))
+        return add_extreme(reduction, REDUCER_MINIMUM, results);
+
+    for (int i = 0; i < reduction->count; i++) {
+        if (program_at(to.program, reduction->arrays[i])->varies)
+            return UNSUPPORTED("with a named dimension, a reducer must be one operation, or JAX's "
+                               "argmax or argmin");
+    }
+
+    dotrt_error *error = reduce_by_halves(reduction, &to, results);
+    return error_first(to.error, error);
+}
+
+dotrt_error *apply_reducer(struct elaborator *elaborator, const struct link *reduce,
+                           const char *name, const int *operands, struct value *value) {
+    const struct routine *reducer = reduce->callee;
+    int count = reduce->statement->operands.count / 2;
+    struct reduction reduction = {elaborator,
+                                  reducer,
+                                  &reducer->links[reducer->root],
+                                  name,
+                                  reduce->statement->attributes.dimensions,
+                                  count,
+                                  operands,
+                                  operands + count};
+
+    if (count == 0 || reduce->statement->operands.count % 2 != 0)
+        return INVALID("reduce takes arrays, and then an initial value for each");
+    TRY(verify_reduction(&reduction));
+
+    int *results = NEW_ARRAY(elaborator->scratch, int, count);
+    struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, count);
+    TRY(add_reduction(&reduction, results));
+
+    for (int i = 0; i < count; i++)
+        elements[i] = array_value(results[i]);
+
+    *value = elements[0];
+    return count > 1 ? make_tuple(elements, count, value) : NULL;
+}
+
+/* Hand-written HLO shares one reducer among types, so the result or the initial value has to agree
+ * with the reducer too. */
+dotrt_error *promote_for_reducer(dotrt_program *program, const struct link *reduce,
+                                 const char *name, int *operands) {
+    const struct statement *statement = reduce->statement;
+    const struct routine *reducer = reduce->callee;
+    const struct value_type *results = unwrapped_type(statement);
+    int count = statement->operands.count;
+    int arrays = statement->op == OP_REDUCE ? count / 2 : count;
+    struct emitter to = {program, name};
+
+    for (int i = 0; i < count && arrays > 0; i++) {
+        int place = i % arrays;
+        const struct value_type *body =
+            reducer ? reducer->links[reducer->parameters[place]].statement->type
+                    : reduce->reducer_type;
+        const struct value_type *result =
+            results && place < results->elements.count ? results->elements.items[place] : results;
+
+        const dotrt_shape *witness = result ? result->shape : NULL;
+        if (!result && statement->op == OP_REDUCE)
+            witness = program_shape(program, operands[arrays + place]);
+
+        if (body && body->shape && witness && witness->type == body->shape->type)
+            operands[i] = declare_convert(&to, operands[i], body->shape->type);
+    }
+    return to.error;
+}

@@ -1,0 +1,372 @@
+#include "ir/formats/import/resolve.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+enum {
+    /* Two parameters, the operation, and a return. */
+    LONGEST_REDUCER = 4,
+};
+
+struct resolver {
+    struct arena *arena;
+    const struct module *module;
+
+    /* Those that have been reached, which may be few of the module's functions. */
+    struct table names;
+    LIST(struct routine *) routines;
+};
+
+static dotrt_error *resolve_function(struct resolver *resolver, struct routine *routine, int depth);
+
+dotrt_error *statement_locate(const struct module *module, const struct statement *statement,
+                              dotrt_error *error) {
+    if (!error)
+        return NULL;
+    if (!statement->name)
+        return error_wrap(error, "%s:%d: %s", module->source, statement->line, statement->opcode);
+
+    return error_wrap(error, "%s:%d: instruction '%s'", module->source, statement->line,
+                      statement->name);
+}
+
+static dotrt_error *define_name(struct arena *arena, const struct function *function,
+                                struct table *names, int index) {
+    const char *name = function->statements.items[index]->name;
+    if (!name)
+        return NULL;
+
+    int earlier = table_find(names, name);
+    if (earlier >= 0)
+        return INVALID("the name is already defined on line %d",
+                       function->statements.items[earlier]->line);
+
+    table_set(arena, names, name, index);
+    return NULL;
+}
+
+static dotrt_error *refuse_operand(const struct function *function, const struct statement *user,
+                                   const char *name) {
+    struct suggestion suggestion = {.word = name};
+    for (int i = 0; i < function->statements.count; i++) {
+        const struct statement *statement = function->statements.items[i];
+        if (statement->name && statement != user)
+            suggestion_offer(&suggestion, statement->name);
+    }
+    return refuse_unknown("instruction", &suggestion);
+}
+
+static dotrt_error *link_operands(struct arena *arena, const struct function *function,
+                                  const struct table *names, struct link *link) {
+    const struct statement *statement = link->statement;
+    int *operands = NEW_ARRAY(arena, int, statement->operands.count);
+
+    for (int i = 0; i < statement->operands.count; i++) {
+        operands[i] = table_find(names, statement->operands.items[i]);
+        if (operands[i] < 0)
+            return refuse_operand(function, statement, statement->operands.items[i]);
+    }
+
+    link->operands = operands;
+    return NULL;
+}
+
+static dotrt_error *link_names(struct resolver *resolver, struct routine *routine) {
+    const struct function *function = routine->function;
+    struct table names = {0};
+    routine->links = NEW_ARRAY(resolver->arena, struct link, function->statements.count);
+
+    for (int i = 0; i < function->statements.count; i++) {
+        const struct statement *statement = function->statements.items[i];
+        TRY(statement_locate(resolver->module, statement,
+                             define_name(resolver->arena, function, &names, i)));
+
+        routine->links[i].statement = statement;
+        routine->parameter_count += statement->kind == STATEMENT_PARAMETER;
+        if (statement == function->root)
+            routine->root = i;
+    }
+
+    for (int i = 0; i < function->statements.count; i++)
+        TRY(statement_locate(resolver->module, routine->links[i].statement,
+                             link_operands(resolver->arena, function, &names, &routine->links[i])));
+    return NULL;
+}
+
+static dotrt_error *number_parameter(struct routine *routine, int index) {
+    int64_t number = routine->links[index].statement->index;
+
+    if (number < 0 || number >= routine->parameter_count)
+        return INVALID("it is parameter %" PRId64 ", but the numbers must run from 0 to %d", number,
+                       routine->parameter_count - 1);
+    if (routine->parameters[number] >= 0)
+        return INVALID("it is parameter %" PRId64 ", but so is '%s'", number,
+                       routine->links[routine->parameters[number]].statement->name);
+
+    routine->parameters[number] = index;
+    return NULL;
+}
+
+static dotrt_error *number_parameters(struct resolver *resolver, struct routine *routine) {
+    routine->parameters = NEW_ARRAY(resolver->arena, int, routine->parameter_count);
+    for (int i = 0; i < routine->parameter_count; i++)
+        routine->parameters[i] = -1;
+
+    for (int i = 0; i < routine->function->statements.count; i++) {
+        const struct statement *statement = routine->links[i].statement;
+        if (statement->kind == STATEMENT_PARAMETER)
+            TRY(statement_locate(resolver->module, statement, number_parameter(routine, i)));
+    }
+    return NULL;
+}
+
+struct visit {
+    bool started, ordered;
+    int next_operand;
+    int user; /* where the walk came from */
+};
+
+/* A depth-first walk that keeps its stack in `visits`, since a chain may be very long. */
+static dotrt_error *order_from(const struct module *module, struct routine *routine,
+                               struct visit *visits, int start, int *ordered_count) {
+    visits[start] = (struct visit){.started = true, .user = -1};
+
+    for (int at = start; at >= 0;) {
+        const struct link *link = &routine->links[at];
+        if (visits[at].next_operand == link->statement->operands.count) {
+            visits[at].ordered = true;
+            routine->order[(*ordered_count)++] = at;
+            at = visits[at].user;
+            continue;
+        }
+
+        int operand = link->operands[visits[at].next_operand++];
+        if (visits[operand].ordered)
+            continue;
+        if (visits[operand].started)
+            return statement_locate(module, link->statement,
+                                    INVALID("it depends on itself, in a cycle through '%s'",
+                                            routine->links[operand].statement->name));
+
+        visits[operand] = (struct visit){.started = true, .user = at};
+        at = operand;
+    }
+    return NULL;
+}
+
+static dotrt_error *order_links(struct resolver *resolver, struct routine *routine) {
+    int count = routine->function->statements.count;
+    struct visit *visits = NEW_ARRAY(resolver->arena, struct visit, count);
+    int ordered_count = 0;
+
+    routine->order = NEW_ARRAY(resolver->arena, int, count);
+    for (int i = 0; i < count; i++) {
+        if (!visits[i].started)
+            TRY(order_from(resolver->module, routine, visits, i, &ordered_count));
+    }
+    return NULL;
+}
+
+static dotrt_error *find_function(const struct module *module, const char *name, int *index) {
+    if (!name)
+        return INVALID("it names no computation to call");
+
+    *index = table_find(&module->function_names, name);
+    if (*index >= 0)
+        return NULL;
+
+    struct suggestion suggestion = {.word = name};
+    for (int i = 0; i < module->functions.count; i++)
+        suggestion_offer(&suggestion, module->functions.items[i]->name);
+    return refuse_unknown("computation", &suggestion);
+}
+
+/* The statement that defines an operand; NULL if there is none. */
+static const struct statement *definition(const struct function *function,
+                                          const struct statement *user, int operand) {
+    if (operand >= user->operands.count)
+        return NULL;
+
+    for (int i = 0; i < function->statements.count; i++) {
+        const struct statement *statement = function->statements.items[i];
+        if (statement->name && strcmp(statement->name, user->operands.items[operand]) == 0)
+            return statement;
+    }
+    return NULL;
+}
+
+static bool is_parameter(const struct statement *statement) {
+    return statement && statement->kind == STATEMENT_PARAMETER;
+}
+
+/* Every reducer commutes, so the parameters may come in either order. */
+static bool recognise_reducer(const struct function *function, struct link *link) {
+    if (function->failure.message || function->statements.count > LONGEST_REDUCER)
+        return false;
+
+    const struct statement *root = function->root;
+    if (root->kind == STATEMENT_IDENTITY)
+        root = definition(function, root, 0);
+    if (!root || root->kind != STATEMENT_OPERATION || root->operands.count != 2)
+        return false;
+
+    const struct statement *lhs = definition(function, root, 0);
+    const struct statement *rhs = definition(function, root, 1);
+    if (!is_parameter(lhs) || !is_parameter(rhs) || lhs == rhs)
+        return false;
+
+    link->reducer_type = lhs->type;
+    for (int i = 0; attribute_table[ATTRIBUTE_REDUCER].choices[i]; i++) {
+        link->reducer = (enum reducer)i;
+        if (reducer_op(link->reducer) == root->op)
+            return true;
+    }
+    return false;
+}
+
+static dotrt_error *verify_depth(int depth) {
+    if (depth > MAX_CALL_DEPTH)
+        return UNSUPPORTED("calls nest deeper than the limit of %d", MAX_CALL_DEPTH);
+    return NULL;
+}
+
+static dotrt_error *verify_call(const struct statement *call, const struct routine *callee,
+                                int depth) {
+    int count = call->operands.count;
+
+    if (!callee->finished)
+        return INVALID("it calls '%s', which is a recursion", callee->function->name);
+    if (count != callee->parameter_count)
+        return INVALID("'%s' takes %d operand%s, but is given %d", callee->function->name,
+                       callee->parameter_count, callee->parameter_count == 1 ? "" : "s", count);
+    return verify_depth(depth + 1 + callee->depth);
+}
+
+/* A region, or a part that is taken out of the module, cannot be called by its name. */
+static struct routine *add_routine(struct resolver *resolver, const struct function *function) {
+    const struct module *module = resolver->module;
+    struct routine *routine = NEW(resolver->arena, struct routine);
+    int index = table_find(&module->function_names, function->name);
+    routine->function = function;
+
+    if (index >= 0 && module->functions.items[index] == function) {
+        table_set(resolver->arena, &resolver->names, function->name, resolver->routines.count);
+        APPEND(resolver->arena, &resolver->routines, routine);
+    }
+    return routine;
+}
+
+/* Resolves what a statement gives its operands to: a region, or else the function of this name. */
+static dotrt_error *link_callee(struct resolver *resolver, const struct statement *call,
+                                const struct function *region, const char *name, int depth,
+                                struct routine **callee) {
+    const struct module *module = resolver->module;
+    const struct function *function = region;
+    int known = -1, index = 0;
+
+    TRY(statement_locate(module, call, verify_depth(depth + 1)));
+    if (!region) {
+        TRY(statement_locate(module, call, find_function(module, name, &index)));
+        function = module->functions.items[index];
+        known = table_find(&resolver->names, name);
+    }
+
+    *callee = known >= 0 ? resolver->routines.items[known] : add_routine(resolver, function);
+    if (known < 0)
+        TRY(resolve_function(resolver, *callee, depth + 1));
+    return statement_locate(module, call, verify_call(call, *callee, depth));
+}
+
+/* False if the reduce has to apply a computation. */
+static bool has_plain_reducer(const struct module *module, struct link *link) {
+    const struct statement *statement = link->statement;
+    const struct function *function = statement->region;
+    link->reducer = statement->attributes.reducer;
+
+    if (statement->callee) {
+        int index = table_find(&module->function_names, statement->callee);
+        if (index < 0)
+            return false;
+        function = module->functions.items[index];
+    }
+    bool is_variadic = statement->op == OP_REDUCE && statement->operands.count > 2;
+    return !function || (!is_variadic && recognise_reducer(function, link));
+}
+
+static dotrt_error *link_callees(struct resolver *resolver, struct link *link, int depth) {
+    const struct statement *statement = link->statement;
+    bool reduces =
+        statement->kind == STATEMENT_OPERATION && op_takes(statement->op, ATTRIBUTE_REDUCER);
+    bool computes = reduces && !has_plain_reducer(resolver->module, link);
+
+    if (computes && statement->op != OP_REDUCE)
+        return statement_locate(resolver->module, statement,
+                                UNSUPPORTED("a collective's reducer must be a computation of one "
+                                            "add, multiply, maximum, minimum, and, or, or xor"));
+
+    if (statement->kind == STATEMENT_LOOP)
+        TRY(link_callee(resolver, statement, statement->condition_region, statement->condition,
+                        depth, &link->condition));
+
+    if (statement->kind == STATEMENT_CALL || statement->kind == STATEMENT_LOOP || computes)
+        return link_callee(resolver, statement, statement->region, statement->callee, depth,
+                           &link->callee);
+    return NULL;
+}
+
+static int64_t count_elements(const struct value_type *type) {
+    int64_t count = type->elements.count;
+    for (int i = 0; i < type->elements.count; i++)
+        count += count_elements(type->elements.items[i]);
+    return count;
+}
+
+static dotrt_error *measure(struct routine *routine, const struct link *link) {
+    const struct statement *statement = link->statement;
+    int64_t items = statement->operands.count * (1 + (int64_t)statement->attributes.groups.count);
+    if (statement->type)
+        items += count_elements(statement->type);
+
+    routine->size += 1 + items / ITEMS_PER_INSTRUCTION;
+
+    const struct routine *callees[] = {link->callee, link->condition};
+    for (int i = 0; i < COUNT_OF(callees) && callees[i]; i++) {
+        routine->size += callees[i]->size;
+        routine->depth = (int)max64(routine->depth, callees[i]->depth + 1);
+    }
+
+    if (routine->size > MAX_INLINED_SIZE)
+        return UNSUPPORTED("with its calls inlined, '%s' passes the limit of %d instructions",
+                           routine->function->name, MAX_INLINED_SIZE);
+    return NULL;
+}
+
+static dotrt_error *resolve_function(struct resolver *resolver, struct routine *routine,
+                                     int depth) {
+    const struct module *module = resolver->module;
+
+    TRY(failure_error(&routine->function->failure));
+    TRY(link_names(resolver, routine));
+    TRY(number_parameters(resolver, routine));
+    TRY(order_links(resolver, routine));
+
+    for (int i = 0; i < routine->function->statements.count; i++) {
+        struct link *link = &routine->links[i];
+
+        TRY(link_callees(resolver, link, depth));
+        TRY(statement_locate(module, link->statement, measure(routine, link)));
+    }
+
+    routine->finished = true;
+    return NULL;
+}
+
+dotrt_error *resolve(struct arena *arena, const struct module *module, const struct function *entry,
+                     struct routine **routine) {
+    struct resolver resolver = {arena, module};
+
+    *routine = add_routine(&resolver, entry);
+    return resolve_function(&resolver, *routine, 0);
+}

@@ -1,0 +1,195 @@
+/* Written by hand, and not by jansson, for one instruction a line and literals that are exact. */
+#include "ir/formats/json/format.h"
+
+#include <inttypes.h>
+
+#include "ir/dynamic/declare.h"
+#include "ir/formats/text/literal.h"
+#include "ir/rules/collective.h"
+
+/* Names are printable, so only two characters need an escape. */
+static void write_string(struct text *text, const char *string) {
+    text_add(text, "\"");
+
+    for (const char *at = string; *at; at++) {
+        if (*at == '"' || *at == '\\')
+            text_add(text, "\\");
+        text_append(text, at, 1);
+    }
+
+    text_add(text, "\"");
+}
+
+static void write_list(struct text *text, const int64_t *items, int count) {
+    text_add(text, "[");
+    text_numbers(text, items, count, ", ");
+    text_add(text, "]");
+}
+
+static void write_triples(struct text *text, const struct int_list *list) {
+    text_add(text, "[");
+    for (int i = 0; i < list->count; i += 3) {
+        text_add(text, i > 0 ? ", " : "");
+        write_list(text, &list->items[i], 3);
+    }
+    text_add(text, "]");
+}
+
+static void write_shape(struct text *text, const dotrt_shape *shape, const struct sizing *sizing) {
+    bool has_strides = !shape_is_dense(shape) || (sizing && sizing->keeps_strides);
+    dotrt_shape dense = has_strides ? shape_row_major(shape) : *shape;
+    if (sizing && sizing->undeclared)
+        return;
+
+    text_add(text, ", \"shape\": \"");
+    sizing_write(text, &dense, sizing);
+    text_add(text, "\"");
+
+    if (has_strides) {
+        text_add(text, ", \"strides\": ");
+        write_list(text, shape->strides, shape->rank);
+    }
+}
+
+static void write_tuple_shape(struct text *text, const dotrt_program *program, int first,
+                              int count) {
+    for (int i = 0; i < count; i++) {
+        const struct instruction *result = program_declared(program, first + i);
+        text_add(text, i > 0 ? ", " : ", \"shape\": \"(");
+        sizing_write(text, &result->shape, result->sizing);
+    }
+    text_add(text, ")\"");
+}
+
+static void write_attribute(struct text *text, const struct attributes *attributes,
+                            enum attribute attribute) {
+    const struct attribute_info *info = &attribute_table[attribute];
+    const void *field = attribute_field(attributes, attribute);
+    const struct int_list *list = field;
+    text_printf(text, ", \"%s\": ", info->name);
+
+    switch (info->form) {
+    case FORM_LIST:
+        write_list(text, list->items, list->count);
+        break;
+    case FORM_TRIPLES:
+        write_triples(text, list);
+        break;
+    case FORM_GROUPS:
+        write_groups(text, *list, "[", "]");
+        break;
+    case FORM_INTEGER:
+        text_printf(text, "%" PRId64, *(const int64_t *)field);
+        break;
+    case FORM_FLAG:
+        text_add(text, *(const bool *)field ? "true" : "false");
+        break;
+    case FORM_CHOICE:
+        write_string(text, info->choices[*(const int *)field]);
+        break;
+    case FORM_STRING:
+        write_string(text, *(const char *const *)field);
+        break;
+    }
+}
+
+static void write_operands(struct text *text, const dotrt_program *program,
+                           const struct instruction *instruction) {
+    for (int i = 0; i < instruction->operand_count; i++) {
+        text_add(text, i > 0 ? ", " : ", \"operands\": [");
+        write_string(text, program_at(program, instruction->operands[i])->name);
+    }
+
+    text_add(text, instruction->operand_count > 0 ? "]" : "");
+}
+
+static void write_instruction(struct text *text, const dotrt_program *program, int value) {
+    const struct instruction *instruction = program_declared(program, value);
+    const struct attributes *attributes = &instruction->attributes;
+    enum op op = instruction->op;
+
+    text_add(text, "{\"name\": ");
+    write_string(text, instruction->name);
+    text_printf(text, ", \"op\": \"%s\"", op_name(op));
+    write_operands(text, program, instruction);
+
+    int count,
+        first = op == OP_CUSTOM_CALL ? program_custom_results(program, value, &count) : value;
+    if (first != value)
+        write_tuple_shape(text, program, first, count);
+    else if (op == OP_CUSTOM_RESULT)
+        text_printf(text, ", \"index\": %d", value - instruction->operands[0] - 1);
+    else
+        write_shape(text, &instruction->shape, instruction->sizing);
+
+    for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
+        if (op_takes(op, i) && (op_table[op].required >> i & 1 || attribute_is_set(attributes, i)))
+            write_attribute(text, attributes, i);
+    }
+
+    if (op == OP_CONSTANT) {
+        text_add(text, ", \"literal\": ");
+        literal_write(text, LITERAL_JSON, &instruction->shape, attributes);
+    }
+
+    text_add(text, "}");
+}
+
+static void write_result(struct text *text, const dotrt_program *program, const struct port *port) {
+    const struct instruction *source = program_at(program, port->value);
+    const dotrt_port *result = &port->declared;
+
+    struct sizing sizing = {.keeps_strides = port->keeps_strides};
+    bool has_names = program->dimensions.count > 0;
+
+    bool own_layout = shape_is_dense(&source->shape) && !(has_names && port->keeps_strides) &&
+                      shape_same_layout(&result->shape, &source->shape);
+    if (own_layout && result->alias < 0) {
+        write_string(text, source->name);
+        return;
+    }
+
+    text_add(text, "{\"name\": ");
+    write_string(text, source->name);
+
+    sizing.inferred = source->varies;
+    if (!own_layout)
+        write_shape(text, &result->shape, has_names ? &sizing : NULL);
+
+    if (result->alias >= 0) {
+        int parameter = program->ports[DOTRT_PARAMETERS].items[result->alias].value;
+        text_add(text, ", \"alias\": ");
+        write_string(text, program_at(program, parameter)->name);
+    }
+
+    text_add(text, "}");
+}
+
+void json_write(struct text *text, const dotrt_program *program) {
+    text_add(text, "{\n  \"format\": \"" JSON_FORMAT "\",\n  \"name\": ");
+    write_string(text, program->name);
+
+    if (program->grid.replicas > 1)
+        text_printf(text, ",\n  \"replica_count\": %d", program->grid.replicas);
+    if (program->grid.partitions > 1)
+        text_printf(text, ",\n  \"num_partitions\": %d", program->grid.partitions);
+
+    text_add(text, ",\n  \"instructions\": [");
+    const char *separator = "\n    ";
+
+    for (int i = 0; i < program->instructions.count; i++) {
+        if (program_declared(program, i)) {
+            text_add(text, separator);
+            write_instruction(text, program, i);
+            separator = ",\n    ";
+        }
+    }
+
+    text_add(text, "\n  ],\n  \"results\": [");
+    for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++) {
+        text_add(text, i > 0 ? ", " : "");
+        write_result(text, program, &program->ports[DOTRT_RESULTS].items[i]);
+    }
+
+    text_add(text, "]\n}\n");
+}

@@ -1,0 +1,313 @@
+/* What StableHLO's operations mean in the syntax form. */
+#include "ir/formats/mlir/parser.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+/* MHLO spells most operations as StableHLO or CHLO does, so the dialects are taken as one. */
+static const char *const dialects[] = {"stablehlo.", "chlo.", "mhlo.", "func."};
+
+/* Operations of other dialects that producers leave among StableHLO's, and what they mean. */
+static const struct {
+    const char *opcode, *stem;
+} equivalents[] = {
+    {"arith.constant", "constant"},  {"onnx.Constant", "constant"},
+    {"sdy.constant", "constant"},    {"tf.Const", "constant"},
+    {"tosa.const", "constant"},      {"util.unfoldable_constant", "constant"},
+    {"arith.addi", "add"},           {"arith.subi", "subtract"},
+    {"arith.muli", "multiply"},      {"arith.addf", "add"},
+    {"arith.subf", "subtract"},      {"arith.mulf", "multiply"},
+    {"arith.divf", "divide"},        {"arith.extf", "convert"},
+    {"arith.index_cast", "convert"}, {"sdy.return", "return"},
+};
+
+/* The operations that are not in the operation table under these names. */
+static const struct {
+    const char *stem;
+    enum statement_kind kind;
+    enum op op;
+    enum compound compound;
+} other_opcodes[] = {
+    {"dot", STATEMENT_OPERATION, OP_DOT},
+    {"broadcast", STATEMENT_OPERATION, OP_BROADCAST},
+    {"einsum", STATEMENT_OPERATION, OP_EINSUM},
+    {"unary_einsum", STATEMENT_OPERATION, OP_EINSUM},
+    {"torch_index_select", STATEMENT_OPERATION, OP_GATHER},
+    {"bitcast", STATEMENT_OPERATION, OP_BITCAST},
+    {"call", STATEMENT_CALL},
+    {"composite", STATEMENT_CALL},
+    {"fusion", STATEMENT_CALL},
+    {"while", STATEMENT_LOOP},
+    {"tuple", STATEMENT_TUPLE},
+    {"get_tuple_element", STATEMENT_ELEMENT},
+    {"optimization_barrier", STATEMENT_IDENTITY},
+    {"domain", STATEMENT_IDENTITY},
+    {"tensor.cast", STATEMENT_IDENTITY},
+    {"return", STATEMENT_IDENTITY},
+    {"custom_call", STATEMENT_IDENTITY}, /* until its target is known */
+    {"add_dependency", STATEMENT_DEPENDENCY},
+    {"after_all", STATEMENT_ZEROS},
+    {"create_token", STATEMENT_ZEROS},
+    {"tensor.empty", STATEMENT_ZEROS},
+    {"batch_norm_inference", STATEMENT_COMPOUND, .compound = COMPOUND_BATCH_NORM_INFERENCE},
+    {"batch_norm_training", STATEMENT_COMPOUND, .compound = COMPOUND_BATCH_NORM_TRAINING},
+    {"batch_norm_grad", STATEMENT_COMPOUND, .compound = COMPOUND_BATCH_NORM_GRAD},
+    {"constant_like", STATEMENT_COMPOUND, .compound = COMPOUND_CONSTANT_LIKE},
+    {"is_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_INF},
+    {"is_pos_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_POSITIVE_INF},
+    {"is_neg_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_NEGATIVE_INF},
+    {"tensor.from_elements", STATEMENT_COMPOUND, .compound = COMPOUND_FROM_ELEMENTS},
+    {"tensor.dim", STATEMENT_COMPOUND, .compound = COMPOUND_DIM},
+};
+
+static bool starts_with(const char *string, const char *prefix) {
+    return strncmp(string, prefix, strlen(prefix)) == 0;
+}
+
+static const char *stem_of(const char *opcode) {
+    for (int i = 0; i < COUNT_OF(dialects); i++) {
+        if (starts_with(opcode, dialects[i]))
+            return opcode + strlen(dialects[i]);
+    }
+    for (int i = 0; i < COUNT_OF(equivalents); i++) {
+        if (strcmp(equivalents[i].opcode, opcode) == 0)
+            return equivalents[i].stem;
+    }
+    return opcode;
+}
+
+static bool find_op(const char *stem, enum op *op) {
+    for (int i = 0; i < OP_COUNT; i++) {
+        const char *name = op_table[i].mlir_name;
+        if (name && strcmp(strchr(name, '.') + 1, stem) == 0) {
+            *op = (enum op)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool find_elementwise(const char *stem, enum op *op) {
+    enum op found;
+    if (!find_op(stem, &found) || !op_is_elementwise(found))
+        return false;
+
+    *op = found;
+    return true;
+}
+
+bool mlir_find_elementwise(const char *name, enum op *op) {
+    return strstr(name, "hlo.") && stem_of(name) != name && find_elementwise(stem_of(name), op);
+}
+
+static dotrt_error *refuse(const char *opcode) {
+    TRY(refuse_dialect((struct span){opcode, (int)strlen(opcode)}));
+
+    struct suggestion suggestion = {.word = opcode};
+    for (int op = 0; op < OP_COUNT; op++) {
+        if (op_table[op].mlir_name)
+            suggestion_offer(&suggestion, op_table[op].mlir_name);
+    }
+    return refuse_opcode(opcode, stem_of(opcode), true, &suggestion);
+}
+
+dotrt_error *mlir_set_opcode(struct mlir_parser *parser, struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    operation->stem = stem_of(statement->opcode);
+
+    if (find_op(operation->stem, &statement->op))
+        return NULL;
+
+    for (int i = 0; i < COUNT_OF(other_opcodes); i++) {
+        if (strcmp(other_opcodes[i].stem, operation->stem) == 0) {
+            statement->kind = other_opcodes[i].kind;
+            statement->op = other_opcodes[i].op;
+            statement->compound = other_opcodes[i].compound;
+            return NULL;
+        }
+    }
+
+    if (starts_with(operation->stem, "broadcast_") &&
+        find_elementwise(operation->stem + strlen("broadcast_"), &statement->op)) {
+        statement->kind = STATEMENT_COMPOUND;
+        statement->compound = COMPOUND_BROADCASTING;
+        return NULL;
+    }
+
+    operation->is_shardy = mlir_set_shardy_opcode(statement);
+    if (operation->is_shardy)
+        return NULL;
+    if (!starts_with(statement->opcode, "check."))
+        return refuse(statement->opcode);
+
+    operation->check = NEW(parser->arena, struct check);
+    *operation->check = (struct check){statement->opcode, .tolerance = -1, .min_ulp_difference = -1,
+                                       .max_ulp_difference = -1};
+    statement->kind = STATEMENT_CHECK;
+    statement->check = operation->check;
+    return NULL;
+}
+
+dotrt_error *mlir_set_reducer(struct statement *statement, const char *opcode) {
+    const char *const *reducers = attribute_table[ATTRIBUTE_REDUCER].choices;
+    TRY(statement_give(statement, ATTRIBUTE_REDUCER));
+
+    for (int i = 0; reducers[i]; i++) {
+        if (strcmp(reducers[i], stem_of(opcode)) == 0) {
+            statement->attributes.reducer = i;
+            return NULL;
+        }
+    }
+    return UNSUPPORTED("%s is not a reducer that dotrt knows: add, multiply, maximum, minimum, "
+                       "and, or, or xor",
+                       opcode);
+}
+
+static struct int_list consecutive(struct arena *arena, int first, int count) {
+    struct numbers numbers = {.count = count};
+    for (int i = 0; i < count; i++)
+        numbers.items[i] = first + i;
+    return numbers_keep(arena, &numbers);
+}
+
+/* stablehlo.dot and stablehlo.broadcast leave their dimension numbers to the ranks. */
+static dotrt_error *derive_dimensions(struct arena *arena, struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    const struct value_type *operands = &operation->operand_types;
+
+    if (operands->elements.count == 0 || !operands->elements.items[0]->shape || !statement->type ||
+        !statement->type->shape)
+        return INVALID("%s needs the tensor types of its operands and its result",
+                       statement->opcode);
+
+    int rank = operands->elements.items[0]->shape->rank;
+    if (statement->op == OP_DOT && rank > 2)
+        return INVALID("%s takes vectors and matrices; use stablehlo.dot_general",
+                       statement->opcode);
+
+    if (statement->op == OP_DOT) {
+        statement->attributes.lhs_contracting_dims = consecutive(arena, rank - 1, 1);
+        statement->attributes.rhs_contracting_dims = consecutive(arena, 0, 1);
+    } else {
+        statement->attributes.dimensions =
+            consecutive(arena, statement->type->shape->rank - rank, rank);
+    }
+    return NULL;
+}
+
+/* The indices' own dimensions take the place of the selected one. */
+static dotrt_error *derive_gather(struct arena *arena, struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    const struct value_type **types = statement->operand_types;
+    if (statement->operands.count != 2 || !types || !types[0]->shape || !types[1]->shape ||
+        types[0]->sizing)
+        return INVALID("%s takes a tensor of a fixed size, and one of indices", statement->opcode);
+
+    const dotrt_shape *source = types[0]->shape;
+    int index_rank = types[1]->shape->rank;
+    int64_t selected = operation->selected_dimension, batch = operation->batch_dimensions;
+    selected += selected < 0 ? source->rank : 0;
+    if (batch < 0 || batch > index_rank || selected < batch || selected >= source->rank)
+        return INVALID("dim and batch_dims do not fit %s", shape_text(source).string);
+
+    struct numbers sizes = {.count = source->rank}, offsets = {0};
+    for (int d = 0; d < source->rank; d++) {
+        bool is_whole = d >= batch && d != selected;
+        sizes.items[d] = is_whole ? source->dims[d] : min64(source->dims[d], 1);
+        if (is_whole)
+            offsets.items[offsets.count++] = d < selected ? d : d - 1 + index_rank - batch;
+    }
+
+    struct int_list one = consecutive(arena, (int)selected, 1),
+                    leading = consecutive(arena, 0, (int)batch);
+    statement->attributes = (struct attributes){.offset_dims = numbers_keep(arena, &offsets),
+                                                .collapsed_slice_dims = one,
+                                                .start_index_map = one,
+                                                .operand_batching_dims = leading,
+                                                .start_indices_batching_dims = leading,
+                                                .slice_sizes = numbers_keep(arena, &sizes),
+                                                .index_vector_dim = index_rank};
+    return statement_give(statement, ATTRIBUTE_SLICE_SIZES);
+}
+
+static dotrt_error *finish_constant(struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    const dotrt_shape *literal = operation->literal_type->shape;
+    if (!statement->type)
+        statement->type = operation->literal_type;
+
+    const dotrt_shape *result = statement->type->shape;
+    bool fits = result && (statement->kind == STATEMENT_COMPOUND
+                               ? result->type == literal->type && literal->rank == 0
+                               : shape_same_layout(result, literal) && !statement->type->sizing);
+    return fits ? NULL
+                : INVALID("the literal is %s, but the result has another type",
+                          shape_text(literal).string);
+}
+
+static dotrt_error *apply_layout(struct arena *arena, struct int_list layout,
+                                 const struct value_type **type) {
+    if (!*type || !(*type)->shape || (*type)->sizing)
+        return UNSUPPORTED("a bitcast takes and gives a tensor of a fixed size");
+
+    dotrt_shape shape = *(*type)->shape;
+    if (layout.count > 0)
+        TRY(shape_set_layout(&shape, layout.items, layout.count));
+
+    *type = array_type(arena, &shape, NULL);
+    return NULL;
+}
+
+/* MLIR's types have no layouts, so a bitcast has them as attributes. */
+static dotrt_error *finish_bitcast(struct arena *arena, struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    if (!statement->operand_types)
+        return INVALID("%s needs the type of its operand", statement->opcode);
+
+    TRY(apply_layout(arena, operation->layouts[0], &statement->operand_types[0]));
+    return apply_layout(arena, operation->layouts[1], &statement->type);
+}
+
+static dotrt_error *finish_custom_call(struct mlir_parser *parser,
+                                       struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    TRY(statement_set_target(parser->arena, statement, true));
+    if (!operation->wrapped_attributes.next || !op_is_elementwise(statement->op))
+        return NULL;
+
+    struct scanner end = *parser->scanner;
+    *parser->scanner = operation->wrapped_attributes;
+    TRY(mlir_read_dictionary(parser, mlir_read_attribute, operation));
+    *parser->scanner = end;
+    return NULL;
+}
+
+dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_operation *operation) {
+    struct statement *statement = operation->statement;
+    const char *stem = operation->stem;
+
+    if (operation->has_thirds)
+        TRY(mlir_join_thirds(parser, operation));
+
+    if (operation->check && operation->literal_type)
+        operation->check->literal_shape = operation->literal_type->shape;
+    else if (operation->literal_type)
+        return finish_constant(operation);
+
+    if (strcmp(stem, "dot") == 0 || strcmp(stem, "broadcast") == 0)
+        return derive_dimensions(parser->arena, operation);
+    if (strcmp(stem, "torch_index_select") == 0)
+        return derive_gather(parser->arena, operation);
+    if (strcmp(stem, "custom_call") == 0)
+        return finish_custom_call(parser, operation);
+    if (statement->op == OP_BITCAST)
+        return finish_bitcast(parser->arena, operation);
+
+    /* The one type that tensor.dim prints is its operand's. */
+    if (statement->compound == COMPOUND_DIM)
+        statement->type = array_type(parser->arena, &(dotrt_shape){DOTRT_S64}, NULL);
+    if (statement->kind == STATEMENT_IDENTITY && statement->operands.count != 1)
+        statement->kind = STATEMENT_TUPLE;
+    return NULL;
+}

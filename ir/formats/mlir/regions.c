@@ -1,0 +1,154 @@
+/* The regions of a reduce, a loop and a fusion, as functions. */
+#include "ir/formats/mlir/parser.h"
+
+struct function *mlir_new_region(struct mlir_parser *parser, const char *name) {
+    struct function *region = NEW(parser->arena, struct function);
+    *region = (struct function){.name = name, .line = parser->scanner->line, .is_region = true};
+    return region;
+}
+
+static void add_parameter(struct arena *arena, struct function *region, const char *name,
+                          int number, const struct value_type *type) {
+    struct statement *parameter = NEW(arena, struct statement);
+    *parameter = (struct statement){STATEMENT_PARAMETER, region->line, name,
+                                    "argument",          .type = type, .index = number};
+    APPEND(arena, &region->statements, parameter);
+}
+
+static struct table defined_names(struct arena *arena, const struct function *region) {
+    struct table names = {0};
+
+    for (int i = 0; i < region->statements.count; i++) {
+        if (region->statements.items[i]->name)
+            table_set(arena, &names, region->statements.items[i]->name, i);
+    }
+    return names;
+}
+
+/* Makes an operand of the loop of each name that the region takes from around it. */
+static void list_captures(struct arena *arena, const struct function *region,
+                          const struct table *defined, struct table *captured,
+                          struct statement *loop) {
+    for (int i = 0; i < region->statements.count; i++) {
+        const struct statement *statement = region->statements.items[i];
+
+        for (int j = 0; j < statement->operands.count; j++) {
+            const char *name = statement->operands.items[j];
+            if (table_find(defined, name) >= 0 || table_find(captured, name) >= 0)
+                continue;
+
+            table_set(arena, captured, name, loop->captured_count++);
+            APPEND(arena, &loop->operands, name);
+        }
+    }
+}
+
+/* Both regions take all of the loop's operands. */
+static void finish_loop(struct arena *arena, struct statement *loop,
+                        struct function *const regions[2]) {
+    struct table defined[2], captured = {0};
+    int carried = loop->operands.count;
+
+    for (int i = 0; i < 2; i++) {
+        defined[i] = defined_names(arena, regions[i]);
+        list_captures(arena, regions[i], &defined[i], &captured, loop);
+    }
+
+    for (int i = 0; i < 2; i++) {
+        for (int number = carried; number < loop->operands.count; number++) {
+            const char *name = loop->operands.items[number];
+            add_parameter(arena, regions[i], table_find(&defined[i], name) < 0 ? name : NULL,
+                          number, NULL);
+        }
+    }
+
+    loop->condition_region = regions[0];
+    loop->region = regions[1];
+}
+
+dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statement *statement) {
+    bool is_loop = statement->kind == STATEMENT_LOOP, is_call = statement->kind == STATEMENT_CALL;
+    const char *name = is_loop ? "cond" : is_call ? "body" : "reducer";
+    struct function *regions[] = {mlir_new_region(parser, name), NULL};
+
+    if (!is_loop && !is_call)
+        TRY(statement_give(statement, ATTRIBUTE_REDUCER));
+
+    TRY(scan_expect(parser->scanner, "("));
+    TRY(mlir_read_block(parser, regions[0]));
+    statement->region = regions[0];
+
+    if (is_loop) {
+        TRY(scan_expect(parser->scanner, ","));
+        TRY(mlir_read_block(parser, regions[1] = mlir_new_region(parser, "do")));
+        finish_loop(parser->arena, statement, regions);
+    }
+    return scan_expect(parser->scanner, ")");
+}
+
+/* The pretty form has operands and arguments in pairs, one for each array. */
+static int unpaired_place(int place, int count) {
+    return count % 2 == 0 ? place / 2 + place % 2 * (count / 2) : place;
+}
+
+dotrt_error *mlir_read_pretty_reducer(struct mlir_parser *parser, struct statement *reduce) {
+    struct function *region = mlir_new_region(parser, "reducer");
+    int count = reduce->operands.count;
+
+    TRY(statement_give(reduce, ATTRIBUTE_REDUCER));
+    TRY(mlir_read_arguments(parser, region));
+
+    const char **paired = arena_copy(parser->arena, reduce->operands.items, count, sizeof *paired);
+    for (int i = 0; i < count; i++)
+        reduce->operands.items[unpaired_place(i, count)] = paired[i];
+    for (int i = 0; i < region->statements.count; i++)
+        region->statements.items[i]->index = unpaired_place(i, region->statements.count);
+
+    reduce->region = region;
+    return mlir_read_block(parser, region);
+}
+
+/* "(%name = %operand, ...) : types". `names` takes the regions' arguments as its operands. */
+static dotrt_error *read_carried(struct mlir_parser *parser, struct mlir_operation *operation,
+                                 struct statement *names) {
+    struct scanner *scanner = parser->scanner;
+    TRY(scan_expect(scanner, "("));
+
+    for (bool more = !scan_accept(scanner, ")"); more;) {
+        TRY(mlir_read_operand(parser, names));
+        TRY(mlir_skip_location(parser));
+        TRY(scan_expect(scanner, "="));
+        TRY(mlir_read_operand(parser, operation->statement));
+        TRY(scan_more(scanner, ")", &more));
+    }
+
+    if (scan_accept(scanner, ":"))
+        TRY(mlir_read_types(parser, &operation->result_types));
+    if (operation->result_types.elements.count != names->operands.count)
+        return INVALID("the loop carries %d values, but has types for %d", names->operands.count,
+                       operation->result_types.elements.count);
+    return NULL;
+}
+
+dotrt_error *mlir_read_pretty_loop(struct mlir_parser *parser, struct mlir_operation *operation) {
+    static const char *const keywords[] = {"cond", "do"};
+    struct statement names = {0};
+    struct function *regions[2];
+
+    TRY(read_carried(parser, operation, &names));
+    if (scan_keyword(parser->scanner, "attributes"))
+        TRY(mlir_read_dictionary(parser, mlir_read_attribute, operation));
+
+    for (int i = 0; i < 2; i++) {
+        TRY(scan_expect(parser->scanner, keywords[i]));
+        regions[i] = mlir_new_region(parser, keywords[i]);
+
+        for (int number = 0; number < names.operands.count; number++)
+            add_parameter(parser->arena, regions[i], names.operands.items[number], number,
+                          operation->result_types.elements.items[number]);
+        TRY(mlir_read_block(parser, regions[i]));
+    }
+
+    finish_loop(parser->arena, operation->statement, regions);
+    return NULL;
+}

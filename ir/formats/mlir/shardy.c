@@ -1,0 +1,64 @@
+/* Shardy's operations say where the parts of a whole array lie, and so change no value. The
+ * exception is a manual computation, whose body sees one device's shards. */
+#include "ir/formats/mlir/parser.h"
+
+#include <string.h>
+
+static const char *const hints[] = {
+    "sdy.all_gather",
+    "sdy.all_reduce",
+    "sdy.all_slice",
+    "sdy.all_to_all",
+    "sdy.collective_permute",
+    "sdy.data_flow_edge",
+    "sdy.propagation_barrier",
+    "sdy.reduce_scatter",
+    "sdy.reshard",
+    "sdy.sharding_constraint",
+    NULL,
+};
+
+bool mlir_set_shardy_opcode(struct statement *statement) {
+    struct span opcode = {statement->opcode, (int)strlen(statement->opcode)};
+    statement->is_manual = span_is(opcode, "sdy.manual_computation");
+
+    if (statement->is_manual || span_is(opcode, "sdy.named_computation"))
+        statement->kind = STATEMENT_CALL;
+    else if (span_is(opcode, "sdy.sharding_group"))
+        statement->kind = STATEMENT_ZEROS;
+    else if (span_is_any(opcode, hints))
+        statement->kind = STATEMENT_IDENTITY;
+    else
+        return false;
+    return true;
+}
+
+/* "(%argument: type, ...) { ... }" */
+static dotrt_error *read_body(struct mlir_parser *parser, struct statement *statement) {
+    struct function *body = mlir_new_region(parser, "body");
+    statement->region = body;
+
+    TRY(mlir_read_arguments(parser, body));
+    return mlir_read_block(parser, body);
+}
+
+/* Shardings stand before, between and after the operands, with and without keywords. */
+dotrt_error *mlir_read_shardy_items(struct mlir_parser *parser, struct statement *statement) {
+    struct scanner *scanner = parser->scanner;
+    bool has_operands = false;
+
+    for (char next = scan_peek(scanner); next != ':'; next = scan_peek(scanner)) {
+        if (next == '%')
+            TRY(mlir_read_operand(parser, statement));
+        else if (next == '(')
+            TRY(has_operands ? read_body(parser, statement)
+                             : mlir_read_operands(parser, statement));
+        else if (next == '<' || next == '[' || next == '{')
+            TRY(scan_skip_group(scanner, ANGLE_BRACKETS));
+        else if (!scan_accept(scanner, "=") && scan_word(scanner).length == 0)
+            return scan_unexpected(scanner, "an operand, a sharding, or ':' and the types");
+
+        has_operands |= next == '(';
+    }
+    return NULL;
+}

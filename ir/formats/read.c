@@ -1,0 +1,281 @@
+/* The public functions that read programs, whole or in part. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/formats/hlo/reader.h"
+#include "ir/formats/import/elaborate.h"
+#include "ir/formats/import/extract.h"
+#include "ir/formats/json/format.h"
+#include "ir/formats/mlir/reader.h"
+#include "ir/formats/saved.h"
+#include "ir/formats/source.h"
+
+/* The types that the text leaves out. A function's are worked out once, when a part needs one. */
+struct inference {
+    pthread_mutex_t lock;
+    struct arena arena;
+    const struct inferred_types **functions; /* each NULL until then */
+};
+
+struct dotrt_module {
+    char *text;
+    size_t saved_size; /* 0 unless the text is a saved plan */
+    struct records saved;
+    struct arena arena;
+    json_t *document;
+
+    struct module syntax;
+    struct module_index index;
+    struct inference *inference;
+};
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+static dotrt_error *read_syntax(dotrt_module *module, const char *source) {
+    struct source_parts parts = {module->text, .line = 1};
+    if (module->saved_size > 0)
+        TRY_IN(saved_read(&module->arena, module->text, module->saved_size, &module->saved,
+                          &parts.rest),
+               "%s", source);
+
+    struct scanner scanner = {&module->arena, source};
+    if (!source_next_part(&parts, &scanner))
+        return INVALID("%s: the text is empty", source);
+
+    struct scanner second = scanner;
+    if (source_next_part(&parts, &second))
+        return scan_locate(&second, refuse_second_module());
+
+    switch (source_format(scanner)) {
+    case SOURCE_JSON:
+        return json_read(&scanner, &module->document, &module->syntax);
+    case SOURCE_HLO:
+        return hlo_read(&scanner, &module->syntax);
+    case SOURCE_MLIR:
+        return mlir_read(&scanner, &module->syntax);
+    case SOURCE_TEXT_PROTO:
+        break;
+    }
+    return UNSUPPORTED("%s: this is an HLO proto in text form, but dotrt reads HLO text; dump it "
+                       "with XLA_FLAGS=--xla_dump_hlo_as_text",
+                       source);
+}
+
+static dotrt_error *read_guarded(dotrt_module *module, const char *source) {
+    ARENA_GUARD(&module->arena);
+    TRY(read_syntax(module, arena_string(&module->arena, source, strlen(source))));
+    index_module(&module->arena, &module->syntax, &module->index);
+
+    struct inference *inference = NEW(&module->arena, struct inference);
+    *inference =
+        (struct inference){PTHREAD_MUTEX_INITIALIZER,
+                           .functions = NEW_ARRAY(&module->arena, const struct inferred_types *,
+                                                  module->syntax.functions.count)};
+    module->inference = inference;
+    return NULL;
+}
+
+/* From the file at `path`, or from the text if that is NULL. */
+static dotrt_error *open_module(const char *path, const char *text, size_t size, const char *source,
+                                dotrt_module **result) {
+    dotrt_module *module = calloc(1, sizeof *module);
+    if (!module)
+        return error_out_of_memory();
+
+    dotrt_error *error = path ? source_load(path, &module->text, &module->saved_size)
+                              : source_copy(text, size, &module->text, &module->saved_size);
+    error = error ? error_wrap(error, "%s", source) : read_guarded(module, source);
+
+    if (error)
+        dotrt_module_release(module);
+    else
+        *result = module;
+    return error;
+}
+
+dotrt_error *dotrt_module_load(const char *path, dotrt_module **module) {
+    REQUIRE(module);
+    *module = NULL;
+    REQUIRE(path);
+    return open_module(path, NULL, 0, source_name(path), module);
+}
+
+const char *dotrt_module_dot(const dotrt_module *module, size_t index) {
+    return index < (size_t)module->index.dots.count ? module->index.dots.items[index] : NULL;
+}
+
+void dotrt_module_release(dotrt_module *module) {
+    if (!module)
+        return;
+
+    if (module->inference)
+        arena_release(&module->inference->arena);
+    json_decref(module->document);
+    arena_release(&module->arena);
+    free(module->text);
+    free(module);
+}
+
+/* ---- Making programs ------------------------------------------------------------------------- */
+
+/* Everything that this owns, so that it can be freed after a jump to the guard. */
+struct making {
+    const dotrt_module *module;
+    dotrt_selection selection;
+    struct arena scratch;
+    dotrt_program *program;
+};
+
+static dotrt_error *begin_program(struct making *making, const char *name) {
+    dotrt_program_release(making->program);
+    making->program = NULL;
+    TRY(program_create(name, &making->program));
+
+    making->program->arena.guard = making->scratch.guard;
+    making->program->grid = making->module->syntax.grid;
+    making->program->is_as_written = making->selection.as_written;
+    return NULL;
+}
+
+/* It has a guard of its own, so that its caller can release the lock. */
+static dotrt_error *infer_function(struct making *making, int function) {
+    const struct module *syntax = &making->module->syntax;
+    struct inference *inference = making->module->inference;
+
+    ARENA_GUARD(&making->scratch);
+    inference->arena.guard = making->scratch.guard;
+
+    struct inferred_types *inferred = NEW(&inference->arena, struct inferred_types);
+    TRY(begin_program(making, "types"));
+    TRY(elaborate_types(&making->scratch, syntax,
+                        readable_part(&making->scratch, syntax->functions.items[function]),
+                        making->program, &inference->arena, inferred));
+
+    inference->functions[function] = inferred;
+    return NULL;
+}
+
+static dotrt_error *infer_type(struct making *making, int function, struct statement *parameter) {
+    struct inference *inference = making->module->inference;
+    jmp_buf *guard = making->scratch.guard;
+
+    pthread_mutex_lock(&inference->lock);
+    dotrt_error *error = inference->functions[function] ? NULL : infer_function(making, function);
+    const struct inferred_types *inferred = inference->functions[function];
+    pthread_mutex_unlock(&inference->lock);
+
+    making->scratch.guard = guard;
+    if (!inferred)
+        return error;
+
+    int found = table_find(&inferred->names, parameter->name);
+    if (found >= 0) {
+        parameter->type = inferred->types.items[found];
+        return NULL;
+    }
+
+    TRY(failure_error(&index_find(&making->module->index, function, parameter->name)->failure));
+    TRY(failure_error(&inferred->failure));
+    return failure_error(&making->module->syntax.functions.items[function]->failure);
+}
+
+static dotrt_error *select_only(struct making *making, const struct function **function) {
+    const dotrt_module *module = making->module;
+    struct place place;
+    TRY_IN(find_statement(&module->index, making->selection.only, &place), "%s",
+           module->syntax.source);
+
+    struct function *part = extract_statement(&making->scratch, &module->index, place);
+    for (int i = 0; !part->failure.message && i < part->statements.count; i++) {
+        struct statement *statement = part->statements.items[i];
+        if (statement->kind == STATEMENT_PARAMETER && !statement->type)
+            TRY(infer_type(making, place.function, statement));
+    }
+
+    *function = part;
+    return NULL;
+}
+
+static dotrt_error *select_function(struct making *making, const struct function **function) {
+    const struct module *syntax = &making->module->syntax;
+    const dotrt_selection *selection = &making->selection;
+    const struct statement *statement = NULL;
+    *function = syntax->entry;
+
+    if (selection->only)
+        TRY(select_only(making, function));
+    if (!*function)
+        return INVALID("%s: there is no function @main, and no single public one to take its place",
+                       syntax->source);
+    if (!selection->until)
+        return NULL;
+
+    TRY_IN(find_in_function(*function, selection->until, &statement), "%s: in '%s'", syntax->source,
+           (*function)->name);
+
+    *function = cut_function(&making->scratch, *function, statement);
+    return NULL;
+}
+
+static dotrt_error *make_guarded(struct making *making) {
+    ARENA_GUARD(&making->scratch);
+    const struct module *syntax = &making->module->syntax;
+    const struct function *function;
+
+    TRY(select_function(making, &function));
+    TRY(begin_program(making,
+                      syntax->name && !making->selection.only ? syntax->name : function->name));
+    TRY(elaborate(&making->scratch, syntax, function, making->program));
+
+    /* What was saved with a program is about all of it. */
+    if (function == syntax->entry)
+        saved_attach(making->program, &making->module->saved);
+    return NULL;
+}
+
+dotrt_error *dotrt_module_program(const dotrt_module *module, const dotrt_selection *selection,
+                                  dotrt_program **program) {
+    REQUIRE(program);
+    *program = NULL;
+    REQUIRE(module);
+
+    struct making making = {module};
+    TRY(options_read(&making.selection, sizeof making.selection, selection, "dotrt_selection"));
+
+    dotrt_error *error = make_guarded(&making);
+    arena_release(&making.scratch);
+
+    if (error)
+        dotrt_program_release(making.program);
+    else
+        *program = making.program;
+    return error;
+}
+
+/* Takes the module. */
+static dotrt_error *make_whole(dotrt_module *module, dotrt_program **program) {
+    dotrt_error *error = dotrt_module_program(module, NULL, program);
+    dotrt_module_release(module);
+    return error;
+}
+
+dotrt_error *dotrt_program_parse(const char *text, size_t size, const char *source,
+                                 dotrt_program **program) {
+    REQUIRE(program);
+    *program = NULL;
+    REQUIRE(text);
+
+    dotrt_module *module = NULL;
+    TRY(open_module(NULL, text, size, source ? source : "<text>", &module));
+    return make_whole(module, program);
+}
+
+dotrt_error *dotrt_program_load(const char *path, dotrt_program **program) {
+    REQUIRE(program);
+    *program = NULL;
+
+    dotrt_module *module = NULL;
+    TRY(dotrt_module_load(path, &module));
+    return make_whole(module, program);
+}

@@ -1,0 +1,306 @@
+#include "ir/formats/text/number.h"
+
+#include <fenv.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+enum {
+    /* A tie between two doubles has at most 768 significant digits. Of later digits it only
+     * matters whether one is not zero. */
+    DECISIVE_DIGITS = 780,
+    DECIMAL_BYTES = DECISIVE_DIGITS + 32,
+    HUGE_EXPONENT = 1 << 30,
+};
+
+struct span number_scan(struct scanner *scanner) {
+    scan_peek(scanner);
+
+    const char *start = scanner->next;
+    const char *end = start;
+    while (is_digit(*end) || is_letter(*end) || *end == '.' || *end == '-' || *end == '+')
+        end++;
+
+    if (end - start >= 3 && memcmp(end - 3, "nan", 3) == 0 && *end == '(') {
+        do
+            end++;
+        while (is_digit(*end) || is_letter(*end));
+        end += *end == ')';
+    }
+
+    scanner->next = end;
+    return (struct span){start, (int)(end - start)};
+}
+
+static bool drop_prefix(struct span *span, const char *prefix) {
+    int length = (int)strlen(prefix);
+    if (span->length < length || memcmp(span->start, prefix, length) != 0)
+        return false;
+
+    *span = (struct span){span->start + length, span->length - length};
+    return true;
+}
+
+/* True if the sign was a minus. */
+static bool drop_sign(struct span *span) {
+    return !drop_prefix(span, "+") && drop_prefix(span, "-");
+}
+
+static dotrt_error *malformed(struct span token, dotrt_type type) {
+    return INVALID("'%.*s' is not a value of type %s", span_shown(token), token.start,
+                   type_name(type));
+}
+
+static dotrt_error *out_of_range(struct span token, dotrt_type type) {
+    return INVALID("%.*s is outside the range of %s", span_shown(token), token.start,
+                   type_name(type));
+}
+
+static bool are_digits(struct span digits, int base) {
+    for (int i = 0; i < digits.length; i++) {
+        if (hex_digit(digits.start[i]) < 0 || hex_digit(digits.start[i]) >= base)
+            return false;
+    }
+    return digits.length > 0;
+}
+
+/* False on overflow. */
+static bool sum_digits(struct span digits, int base, uint64_t *value) {
+    *value = 0;
+    for (int i = 0; i < digits.length; i++) {
+        if (__builtin_mul_overflow(*value, base, value) ||
+            __builtin_add_overflow(*value, hex_digit(digits.start[i]), value))
+            return false;
+    }
+    return true;
+}
+
+static uint64_t low_bits(int count) {
+    return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
+}
+
+static uint64_t largest_magnitude(dotrt_type type, bool negative, enum number_style style) {
+    int bits = type == DOTRT_PRED ? 1 : type_bits(type);
+    bool is_signed = type_kind(type) == KIND_SIGNED;
+
+    if (negative)
+        return is_signed ? UINT64_C(1) << (bits - 1) : 0;
+    return low_bits(is_signed && style == NUMBER_PLAIN ? bits - 1 : bits);
+}
+
+static dotrt_error *read_exact(struct span token, dotrt_type type, enum number_style style,
+                               uint64_t *bits) {
+    if (type == DOTRT_PRED && (span_is(token, "true") || span_is(token, "false"))) {
+        *bits = span_is(token, "true");
+        return NULL;
+    }
+
+    struct span digits = token;
+    bool negative = drop_sign(&digits);
+    int base = drop_prefix(&digits, "0x") ? 16 : 10;
+    uint64_t magnitude;
+
+    if (!are_digits(digits, base))
+        return malformed(token, type);
+    if (!sum_digits(digits, base, &magnitude) ||
+        magnitude > largest_magnitude(type, negative, style))
+        return out_of_range(token, type);
+
+    *bits = (negative ? -magnitude : magnitude) & low_bits(type_bits(type));
+    return NULL;
+}
+
+/* Reads "e-12", or nothing. */
+static bool read_exponent(struct span rest, int64_t *exponent) {
+    *exponent = 0;
+    if (!drop_prefix(&rest, "e") && !drop_prefix(&rest, "E"))
+        return rest.length == 0;
+
+    bool negative = drop_sign(&rest);
+    uint64_t magnitude;
+    if (!are_digits(rest, 10))
+        return false;
+    if (!sum_digits(rest, 10, &magnitude) || magnitude > HUGE_EXPONENT)
+        magnitude = HUGE_EXPONENT;
+
+    *exponent = negative ? -(int64_t)magnitude : (int64_t)magnitude;
+    return true;
+}
+
+/* Writes "1.25e3" as "0125e1": with no decimal point, strtod reads it alike in every locale. */
+static bool remove_point(struct span number, char *decimal) {
+    int length = 0, digits = 0, i = 0;
+    int64_t shift = 0, exponent;
+    bool after_point = false, dropped = false;
+
+    decimal[length++] = '0';
+    for (; i < number.length; i++) {
+        char c = number.start[i];
+        if (c == '.' && !after_point) {
+            after_point = true;
+            continue;
+        }
+        if (!is_digit(c))
+            break;
+
+        digits++;
+        shift -= after_point;
+        if (length > DECISIVE_DIGITS) {
+            shift++;
+            dropped |= c != '0';
+        } else if (length > 1 || c != '0') {
+            decimal[length++] = c;
+        }
+    }
+
+    if (!read_exponent((struct span){number.start + i, number.length - i}, &exponent))
+        return false;
+
+    snprintf(decimal + length, DECIMAL_BYTES - length, "%se%" PRId64, dropped ? "1" : "",
+             exponent + shift - dropped);
+    return digits > 0;
+}
+
+static double strtod_towards(const char *decimal, int direction) {
+    int mode = fegetround();
+    fesetround(direction);
+    double value = strtod(decimal, NULL);
+    fesetround(mode);
+    return value;
+}
+
+/* Where the nearest double could be a tie in the narrower type, rounding to odd instead keeps the
+ * side of the tie that the decimal is on. */
+static double read_for_rounding(const char *decimal, dotrt_type type) {
+    double nearest = strtod(decimal, NULL);
+    if (type == DOTRT_F64 || float_encode(type, nextafter(nearest, 0)) ==
+                                 float_encode(type, nextafter(nearest, INFINITY)))
+        return nearest;
+
+    double below = strtod_towards(decimal, FE_DOWNWARD);
+    return float_encode(DOTRT_F64, below) % 2 == 1 ? below : strtod_towards(decimal, FE_UPWARD);
+}
+
+static uint64_t payload_mask(dotrt_type type) {
+    return type_table[type].style == FLOAT_IEEE ? low_bits(type_table[type].mantissa_bits) : 0;
+}
+
+/* HLO's "nan" or "nan(0x1234)", after the word itself. */
+static bool read_nan(struct span rest, dotrt_type type, bool negative, uint64_t *bits) {
+    *bits = float_encode(type, copysign(NAN, negative ? -1 : 1));
+    if (rest.length == 0)
+        return true;
+    if (!drop_prefix(&rest, "(0x") || rest.length == 0 || rest.start[--rest.length] != ')')
+        return false;
+
+    uint64_t payload;
+    if (!are_digits(rest, 16) || !sum_digits(rest, 16, &payload) || payload == 0 ||
+        payload > payload_mask(type))
+        return false;
+
+    *bits = (*bits & ~payload_mask(type)) | payload;
+    return true;
+}
+
+static dotrt_error *read_pattern(struct span token, struct span digits, dotrt_type type,
+                                 uint64_t *bits) {
+    if (!are_digits(digits, 16))
+        return malformed(token, type);
+    if (!sum_digits(digits, 16, bits) || *bits > low_bits(type_bits(type)))
+        return out_of_range(token, type);
+    return NULL;
+}
+
+static dotrt_error *read_real(struct span token, dotrt_type type, enum number_style style,
+                              uint64_t *bits) {
+    struct span rest = token;
+    if (style == NUMBER_MLIR && drop_prefix(&rest, "0x"))
+        return read_pattern(token, rest, type, bits);
+
+    bool negative = drop_sign(&rest);
+    if (drop_prefix(&rest, "nan"))
+        return read_nan(rest, type, negative, bits) ? NULL : malformed(token, type);
+
+    bool infinite = span_is(rest, "inf");
+    char decimal[DECIMAL_BYTES];
+    if (!infinite && !remove_point(rest, decimal))
+        return malformed(token, type);
+
+    double magnitude = infinite ? INFINITY : read_for_rounding(decimal, type);
+    *bits = float_encode(type, negative ? -magnitude : magnitude);
+
+    double stored = float_decode(type, *bits);
+    return (infinite ? isinf(stored) : isfinite(stored)) ? NULL : out_of_range(token, type);
+}
+
+dotrt_error *number_read(struct span token, dotrt_type type, enum number_style style,
+                         uint64_t *bits) {
+    return type_is_exact(type) ? read_exact(token, type, style, bits)
+                               : read_real(token, type, style, bits);
+}
+
+struct decimal {
+    char string[48];
+};
+
+/* printf's decimal point follows the locale, and may take several bytes. */
+static struct decimal format_decimal(double value, int digits) {
+    struct decimal decimal;
+    snprintf(decimal.string, sizeof decimal.string, "%.*g", digits, value);
+
+    char *point = decimal.string + strspn(decimal.string, "0123456789e+-");
+    if (*point) {
+        const char *fraction = point + strcspn(point, "0123456789");
+        memmove(point + 1, fraction, strlen(fraction) + 1);
+        *point = '.';
+    }
+    return decimal;
+}
+
+static bool reads_back(const char *string, dotrt_type type, uint64_t bits) {
+    uint64_t read = ~bits;
+    struct span token = {string, (int)strlen(string)};
+    dotrt_error_free(read_real(token, type, NUMBER_PLAIN, &read));
+    return read == bits;
+}
+
+static void write_nan(struct text *text, dotrt_type type, uint64_t bits) {
+    uint64_t payload = bits & payload_mask(type);
+
+    text_add(text, signbit(float_decode(type, bits)) ? "-nan" : "nan");
+    if (payload != (float_encode(type, NAN) & payload_mask(type)))
+        text_printf(text, "(0x%" PRIx64 ")", payload);
+}
+
+static void write_real(struct text *text, dotrt_type type, uint64_t bits) {
+    double value = float_decode(type, bits);
+
+    if (isnan(value)) {
+        write_nan(text, type, bits);
+    } else if (isinf(value)) {
+        text_add(text, value < 0 ? "-inf" : "inf");
+    } else if (value == 0) {
+        /* Other readers take "-0" for an integer, which has no sign. */
+        text_add(text, signbit(value) ? "-0.0" : "0");
+    } else {
+        struct decimal decimal = format_decimal(value, type == DOTRT_F64 ? 15 : 6);
+        if (!reads_back(decimal.string, type, bits))
+            decimal = format_decimal(value, type == DOTRT_F64 ? 17 : 9);
+        text_add(text, decimal.string);
+    }
+}
+
+void number_write(struct text *text, dotrt_type type, uint64_t bits) {
+    if (type == DOTRT_PRED)
+        text_add(text, bits ? "true" : "false");
+    else if (type_kind(type) == KIND_SIGNED)
+        text_printf(text, "%" PRId64, (int64_t)integer_wrap(type, bits));
+    else if (type_kind(type) == KIND_UNSIGNED)
+        text_printf(text, "%" PRIu64, integer_wrap(type, bits));
+    else
+        write_real(text, type, bits);
+}

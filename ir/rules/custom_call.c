@@ -1,0 +1,67 @@
+#include "ir/rules/custom_call.h"
+
+#include <inttypes.h>
+
+dotrt_error *verify_operand_aliases(const dotrt_program *program, int call) {
+    const struct instruction *instruction = program_at(program, call);
+    struct int_list aliases = instruction->attributes.operand_aliases;
+    int count, first = program_custom_results(program, call, &count);
+
+    if (aliases.count > count)
+        return INVALID("output_to_operand_aliasing is about result %d, but there are %d",
+                       aliases.count - 1, count);
+
+    for (int i = 0; i < aliases.count; i++) {
+        int64_t operand = aliases.items[i];
+        if (operand == -1)
+            continue;
+        if (operand < 0 || operand >= instruction->operand_count)
+            return INVALID("result %d aliases operand %" PRId64 ", but there are %d", i, operand,
+                           instruction->operand_count);
+        if (int_list_find(aliases, operand) < i)
+            return INVALID("two results alias operand %" PRId64, operand);
+
+        const dotrt_shape *from = program_shape(program, instruction->operands[operand]);
+        const dotrt_shape *to = program_shape(program, first + i);
+        if (from->type != to->type || !shape_same_dims(from, to))
+            return INVALID("result %d is %s, but aliases an operand that is %s", i,
+                           shape_text(to).string, shape_text(from).string);
+    }
+    return NULL;
+}
+
+static dotrt_error *declare_all(dotrt_program *program, const struct request *request,
+                                const struct value_type *tuple) {
+    struct request whole = *request;
+    int call, result;
+
+    /* The aliases are about results that are not there yet. */
+    whole.shape = &(dotrt_shape){DOTRT_PRED, 1, {0}, {1}};
+    whole.attributes.operand_aliases.count = 0;
+    TRY(program_declare(program, &whole, NULL, &call));
+
+    struct instruction *instruction = program->instructions.items[call];
+    instruction->attributes = attributes_copy(&program->arena, &request->attributes);
+
+    for (int i = 0; i < tuple->elements.count; i++) {
+        const struct value_type *type = tuple->elements.items[i];
+        if (!type->shape)
+            return UNSUPPORTED("result %d is a tuple, but a custom call gives arrays", i);
+
+        const char *name = arena_printf(&program->arena, "%s.%d", instruction->name, i);
+        struct request part = {OP_CUSTOM_RESULT, name, &call, 1, .shape = type->shape};
+        TRY_IN(program_declare(program, &part, type->sizing, &result), "result %d", i);
+    }
+    return verify_operand_aliases(program, call);
+}
+
+dotrt_error *declare_tuple_call(dotrt_program *program, const struct request *request,
+                                const struct value_type *tuple, int *first) {
+    if (tuple->elements.count < 1 || tuple->elements.count > MAX_CUSTOM_RESULTS)
+        return UNSUPPORTED("the custom call '%s' has %d results, but must have from 1 to %d",
+                           request->attributes.target, tuple->elements.count, MAX_CUSTOM_RESULTS);
+
+    struct program_mark mark = program_mark(program);
+    *first = mark.instructions + 1;
+    return program_undo_if_failed(program, mark, declare_all(program, request, tuple));
+}

@@ -1,1 +1,0 @@
-sources += files('judge.c', 'rules.c', 'suite.c')

@@ -1,6 +1,8 @@
 import copy
 import json
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -575,3 +577,17 @@ def test_autocast_and_options_are_followed(device):
 
         (program,) = dotrt.torch_report().graphs[0].programs
         assert f"by {solver}" in program.explain(layer.weight, layer.bias, x)
+
+
+def test_opening_a_gpu_first_leaves_pytorch_its_own_cuda_libraries():
+    code = """
+import dotrt, numpy
+dotrt.put(numpy.ones(1))
+import torch
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "libcublas" in line})
+"""
+    if not (torch.version.cuda or "").startswith("13."):
+        pytest.skip("this PyTorch has no wheels of CUDA 13")
+
+    paths = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert len(paths) == 2 and all("site-packages" in path for path in paths), paths

@@ -1,5 +1,6 @@
 #include "base/arena.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <sanitizer/asan_interface.h>
 #include <stdalign.h>
@@ -22,14 +23,25 @@ struct arena_block {
     alignas(max_align_t) char bytes[];
 };
 
-_Noreturn void arena_exhausted(struct arena *arena) {
-    longjmp(*arena->guard, 1);
+static _Thread_local struct allocation_guard *innermost;
+
+void guard_enter(struct allocation_guard *guard) {
+    guard->outer = innermost;
+    innermost = guard;
+}
+
+void guard_leave(const struct allocation_guard *guard) {
+    innermost = guard->outer;
+}
+
+_Noreturn void arena_exhausted(void) {
+    longjmp(innermost->jump, 1);
 }
 
 static char *add_block(struct arena *arena, size_t size) {
     struct arena_block *block = calloc(1, sizeof *block + size);
     if (!block)
-        arena_exhausted(arena);
+        arena_exhausted();
 
     block->previous = arena->blocks;
     arena->blocks = block;
@@ -39,8 +51,9 @@ static char *add_block(struct arena *arena, size_t size) {
 
 void *arena_allocate(struct arena *arena, size_t count, size_t item_size) {
     size_t size;
+    assert(innermost);
     if (__builtin_mul_overflow(count, item_size, &size) || size > PTRDIFF_MAX / 2)
-        arena_exhausted(arena);
+        arena_exhausted();
 
     /* At least one spare byte, so that AddressSanitizer sees an overrun. */
     size_t padded = (size / GRAIN + 1) * GRAIN;
@@ -87,7 +100,7 @@ char *arena_printf(struct arena *arena, const char *format, ...) {
     int length = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
     if (length < 0)
-        arena_exhausted(arena);
+        arena_exhausted();
 
     char *string = arena_allocate(arena, (size_t)length + 1, 1);
     va_start(arguments, format);
@@ -101,7 +114,7 @@ void *arena_make_room(struct arena *arena, void *items, int count, int *capacity
     if (count < *capacity)
         return items;
     if (count > INT_MAX / 2)
-        arena_exhausted(arena);
+        arena_exhausted();
 
     int grown = count < 2 ? 4 : 2 * count;
     void *larger = arena_relocate(arena, items, (size_t)count, (size_t)grown, item_size);
@@ -123,8 +136,6 @@ void arena_release(struct arena *arena) {
 
 /* The usual case is one block, which is worth keeping. */
 void arena_empty(struct arena *arena) {
-    jmp_buf *guard = arena->guard;
-
     if (arena->next && !arena->blocks->previous) {
         char *start = arena->blocks->bytes;
         size_t used = (size_t)(arena->next - start);
@@ -137,5 +148,4 @@ void arena_empty(struct arena *arena) {
     }
 
     arena_release(arena);
-    arena->guard = guard;
 }

@@ -1,8 +1,8 @@
 /* One arena for each lifetime: a program, a plan, the scratch of one call.
  *
- * An allocation never returns NULL. When memory runs out it jumps back to the arena's guard, whose
- * function returns an error, and the owner then releases the arena. So code under a guard keeps
- * nothing outside arenas, unless the guard's caller can reach it and free it.
+ * An allocation never returns NULL. When memory runs out it jumps to the thread's innermost guard,
+ * whose function returns an error, and the owners then release their arenas. So code under a guard
+ * keeps nothing outside arenas, unless the guard's caller can reach it and free it.
  */
 #pragma once
 
@@ -14,15 +14,21 @@
 struct arena {
     struct arena_block *blocks;
     char *next, *end;
-    jmp_buf *guard;
 };
 
-/* Guards `arena` until the calling function returns; it must be guarded anew before further use.
- * A second arena joins the same guard by `other->guard = arena->guard`. */
-#define ARENA_GUARD(arena)                                                                         \
-    jmp_buf guard_;                                                                                \
-    (arena)->guard = &guard_;                                                                      \
-    if (setjmp(guard_))                                                                            \
+struct allocation_guard {
+    jmp_buf jump;
+    struct allocation_guard *outer;
+};
+
+void guard_enter(struct allocation_guard *guard);
+void guard_leave(const struct allocation_guard *guard);
+
+/* Guards all allocations of this thread until the calling function returns. */
+#define GUARD_ALLOCATIONS()                                                                        \
+    struct allocation_guard guard_ __attribute__((cleanup(guard_leave)));                          \
+    guard_enter(&guard_);                                                                          \
+    if (setjmp(guard_.jump))                                                                       \
     return error_out_of_memory()
 
 /* Zeroed memory for `count` items. */
@@ -32,11 +38,11 @@ NEVER_NULL char *arena_string(struct arena *arena, const char *start, size_t len
 NEVER_NULL char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Jumps to the guard, for memory that something else failed to get. */
-_Noreturn void arena_exhausted(struct arena *arena);
+_Noreturn void arena_exhausted(void);
 
 void arena_release(struct arena *arena);
 
-/* The same, but it keeps its guard, and can be used on. */
+/* The same, but a lone block is kept for further use. */
 void arena_empty(struct arena *arena);
 
 #define NEW(arena, type) ((type *)arena_allocate(arena, 1, sizeof(type)))

@@ -3,7 +3,6 @@
 
 /* It prefers the forking thread, which a stream of overlapping calls could otherwise starve. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static pthread_once_t registration = PTHREAD_ONCE_INIT;
 static _Thread_local int depth;
 
 /* A callback that forks while its own thread blocks forks would wait for itself. */
@@ -24,12 +23,12 @@ static void in_child(void) {
         pthread_rwlock_rdlock(&gate);
 }
 
-static void register_handlers(void) {
+/* OpenBLAS is loaded first, so its own handler runs only once this one has drained the calls. */
+__attribute__((constructor)) static void register_handlers(void) {
     pthread_atfork(before_fork, in_parent, in_child);
 }
 
 void fork_block(void) {
-    pthread_once(&registration, register_handlers);
     if (depth++ == 0)
         pthread_rwlock_rdlock(&gate);
 }

@@ -245,7 +245,7 @@ static dotrt_error *for_each(struct writing *writing,
 }
 
 static dotrt_error *write_guarded(struct writing *writing) {
-    ARENA_GUARD(&writing->scratch);
+    GUARD_ALLOCATIONS();
     writing->outputs = NEW_ARRAY(&writing->scratch, struct output, writing->count);
     TRY(for_each(writing, locate));
 

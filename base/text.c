@@ -44,7 +44,7 @@ void text_printf(struct text *text, const char *format, ...) {
     int length = vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     if (length < 0)
-        arena_exhausted(text->arena);
+        arena_exhausted();
 
     if (length < SHORT_TEXT) {
         text_append(text, line, (size_t)length);

@@ -70,10 +70,10 @@ DOTRT_API void dotrt_error_free(dotrt_error *error);
 
 /* ---- Shapes ---------------------------------------------------------------------------------- */
 
-/* HLO's element types. A pred takes a byte. The 4-bit types are packed, low half first. */
+/* HLO's element types. A pred takes a byte. The 4-bit types are packed, low half first. No type is
+ * 0, so that a type which was left out is refused. */
 typedef enum dotrt_type {
-    DOTRT_PRED,
-    DOTRT_S4,
+    DOTRT_S4 = 1,
     DOTRT_S8,
     DOTRT_S16,
     DOTRT_S32,
@@ -96,7 +96,8 @@ typedef enum dotrt_type {
     DOTRT_F32,
     DOTRT_F64,
     DOTRT_C64,
-    DOTRT_C128
+    DOTRT_C128,
+    DOTRT_PRED
 } dotrt_type;
 
 #define DOTRT_MAX_RANK 16

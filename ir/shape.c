@@ -7,8 +7,7 @@
 #include "base/numbers.h"
 
 static dotrt_error *verify_dims(dotrt_type type, int rank, const int64_t *dims) {
-    if ((unsigned)type >= TYPE_COUNT)
-        return INVALID("%d is not an element type", (int)type);
+    TRY(type_verify(type));
     if (rank < 0 || rank > MAX_RANK)
         return UNSUPPORTED("rank %d is outside the limit of 0 to %d", rank, MAX_RANK);
 

@@ -3,7 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-const struct type_info type_table[TYPE_COUNT] = {
+#include "base/error.h"
+
+const struct type_info type_table[TYPE_END] = {
     [DOTRT_PRED] = {"pred", "i1", KIND_PRED, .bits = 8},
     [DOTRT_S4] = {"s4", "i4", KIND_SIGNED, .bits = 4},
     [DOTRT_S8] = {"s8", "i8", KIND_SIGNED, .bits = 8},
@@ -32,8 +34,14 @@ const struct type_info type_table[TYPE_COUNT] = {
     [DOTRT_C128] = {"c128", "complex<f64>", KIND_COMPLEX, 128, 11, 52, 1023, FLOAT_IEEE},
 };
 
+dotrt_error *type_verify(dotrt_type type) {
+    if (type == 0)
+        return INVALID("its type is not set");
+    return (unsigned)type < TYPE_END ? NULL : INVALID("%d is not an element type", (int)type);
+}
+
 bool type_find(const char *name, size_t length, dotrt_type *type) {
-    for (int i = 0; i < TYPE_COUNT; i++) {
+    for (int i = FIRST_TYPE; i < TYPE_END; i++) {
         const char *candidate = type_table[i].name;
         if (strlen(candidate) == length && memcmp(candidate, name, length) == 0) {
             *type = (dotrt_type)i;

@@ -4,7 +4,8 @@
 #include "dotrt.h"
 
 enum {
-    TYPE_COUNT = DOTRT_C128 + 1
+    FIRST_TYPE = DOTRT_S4,
+    TYPE_END = DOTRT_PRED + 1,
 };
 
 /* In the order that mixed operands are promoted. */
@@ -35,7 +36,15 @@ struct type_info {
     enum float_style style;
 };
 
-extern const struct type_info type_table[TYPE_COUNT];
+extern const struct type_info type_table[TYPE_END];
+
+/* Refuses a number that is no dotrt_type, as that of a field left at zero is. */
+dotrt_error *type_verify(dotrt_type type);
+
+/* The type's number in the keys of `dotrt.tuning/1`, in which pred is 0. */
+static inline int type_key(dotrt_type type) {
+    return type == DOTRT_PRED ? 0 : (int)type;
+}
 
 static inline const char *type_name(dotrt_type type) {
     return type_table[type].name;

@@ -83,7 +83,7 @@ static struct decision whole_decision(struct arena *arena, enum decision_kind ki
 
 static void decide_passes(struct arena *arena, const dotrt_plan *untuned, struct brief *brief) {
     struct decision asked = whole_decision(arena, DECISION_PASSES, untuned);
-    struct decision *decision = tuning_survey(brief->tuning, arena, asked);
+    struct decision *decision = tuning_survey(brief->tuning, asked);
     struct choice choice = {"all"};
 
     if (decision)
@@ -111,7 +111,7 @@ static void decide_branches(struct arena *arena, const dotrt_plan *untuned, stru
     if (untuned->branch_count == 1)
         return;
 
-    struct decision *decision = tuning_survey(brief->tuning, arena, asked);
+    struct decision *decision = tuning_survey(brief->tuning, asked);
     if (decision)
         decision_offer(brief->tuning, decision, "as estimated");
     for (int count = 1; decision && count <= most; count += count < 4 ? 1 : count / 4 * 2)
@@ -123,7 +123,7 @@ static void decide_branches(struct arena *arena, const dotrt_plan *untuned, stru
 
 static dotrt_error *decide_guarded(struct arena *arena, const dotrt_plan *untuned,
                                    struct brief *brief) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     decide_passes(arena, untuned, brief);
     if (brief->branches == 0)
         decide_branches(arena, untuned, brief);

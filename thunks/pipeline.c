@@ -252,12 +252,10 @@ static const char *keep_string(struct arena *arena, const char *string) {
 }
 
 static dotrt_error *run_guarded(struct compilation *compilation) {
-    ARENA_GUARD(&compilation->scratch);
+    GUARD_ALLOCATIONS();
     dotrt_plan *plan = compilation->planner.plan;
     const dotrt_plan_options *options = compilation->planner.options;
 
-    plan->arena.guard = compilation->trials.guard = compilation->sketches.guard =
-        compilation->scratch.guard;
     plan->options = *options;
     plan->options.target = plan->options.dump_after = NULL;
     plan->options.solver = keep_string(&plan->arena, options->solver);

@@ -15,9 +15,9 @@ struct target {
     bool lacks_compiler;  /* so its dots stay with the libraries */
     int64_t shared_bytes; /* the most memory on chip that one block can have */
 
-    double bandwidth;         /* bytes a second */
-    double launch_seconds;    /* the least that a step takes */
-    double rates[TYPE_COUNT]; /* operations a second in a large product, by operand type */
+    double bandwidth;       /* bytes a second */
+    double launch_seconds;  /* the least that a step takes */
+    double rates[TYPE_END]; /* operations a second in a large product, by operand type */
     double tf32_rate;
     double branching_seconds;
 

@@ -191,7 +191,7 @@ static void digest_node(struct digest *digest, const struct node *node) {
     const int64_t fields[] = {
         node->kind,
         node->op,
-        node->type,
+        type_key(node->type),
         node->access,
         node->operands[0],
         node->operands[1],
@@ -209,10 +209,17 @@ static void digest_node(struct digest *digest, const struct node *node) {
 static void digest_contraction(struct digest *digest, const struct contraction *contraction) {
     const struct epilogue *epilogue = &contraction->epilogue;
     const int64_t fields[] = {
-        contraction->accumulator,      contraction->shortcut,      contraction->conjugate[0],
-        contraction->conjugate[1],     contraction->has_addend,    contraction->ragged_role,
-        epilogue->activation,          epilogue->is_coarse,        epilogue->saturates,
-        contraction->pinned_algorithm, contraction->is_as_written,
+        type_key(contraction->accumulator),
+        contraction->shortcut,
+        contraction->conjugate[0],
+        contraction->conjugate[1],
+        contraction->has_addend,
+        contraction->ragged_role,
+        epilogue->activation,
+        epilogue->is_coarse,
+        epilogue->saturates,
+        contraction->pinned_algorithm,
+        contraction->is_as_written,
     };
 
     digest_numbers(digest, fields, COUNT_OF(fields));
@@ -228,7 +235,7 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
     digest_bytes(digest, nest->roles, nest->rank * sizeof *nest->roles);
 
     for (int i = 0; i < nest->accesses.count; i++) {
-        digest_number(digest, thunk_access(thunk, i)->type);
+        digest_number(digest, type_key(thunk_access(thunk, i)->type));
         digest_numbers(digest, thunk_access(thunk, i)->strides, nest->rank);
     }
 

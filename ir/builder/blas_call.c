@@ -51,8 +51,7 @@ static bool is_zero(const dotrt_scalar *scalar) {
 static dotrt_error *verify_operand(const dotrt_operand *operand, char name) {
     if ((unsigned)operand->op > DOTRT_ADJOINT)
         return INVALID("%c.op is %d, which is not a dotrt_op", name, (int)operand->op);
-    if ((unsigned)operand->type >= TYPE_COUNT)
-        return INVALID("%c.type is %d, which is not a dotrt_type", name, (int)operand->type);
+    TRY_IN(type_verify(operand->type), "%c", name);
     if (type_bits(operand->type) == 4 && !operand_is_strided(operand))
         return UNSUPPORTED("%c has 4 bits, so its batch must go by a stride", name);
     if (operand->indices && operand->stride == 0)
@@ -254,7 +253,7 @@ static int emit_solution(struct emitter *to, const dotrt_call *call, int triangl
 
 /* A scal, or a trsm, which begins with one. */
 static dotrt_error *write_scaling(const dotrt_call *call, dotrt_program *program) {
-    ARENA_GUARD(&program->arena);
+    GUARD_ALLOCATIONS();
     bool is_trsm = call->routine == DOTRT_TRSM, vanishes = call->alpha && is_zero(call->alpha);
     dotrt_shape c = result_shape(call);
     dotrt_shape a =

@@ -177,8 +177,7 @@ static dotrt_error *add(dotrt_program *program, struct arena *scratch,
 
 static dotrt_error *add_guarded(dotrt_program *program, struct arena *scratch,
                                 const dotrt_instruction *instruction, dotrt_value *value) {
-    ARENA_GUARD(&program->arena);
-    scratch->guard = program->arena.guard;
+    GUARD_ALLOCATIONS();
 
     TRY_IN(add(program, scratch, instruction, value), "instruction '%s'",
            instruction->name ? instruction->name : instruction->op);
@@ -219,7 +218,7 @@ dotrt_error *dotrt_builder_add(dotrt_builder *builder, const dotrt_instruction *
 
 static dotrt_error *add_result_guarded(dotrt_program *program, dotrt_value value,
                                        const dotrt_shape *shape, int32_t alias) {
-    ARENA_GUARD(&program->arena);
+    GUARD_ALLOCATIONS();
     return program_add_result(program, value, shape, alias);
 }
 

@@ -213,7 +213,7 @@ dotrt_error *write_contraction(dotrt_program *program, const dotrt_contraction *
     struct writing writing = {{{program, .name = "epilogue"}}, given, reversed};
     struct attributes *dot = &writing.dot;
     struct arena *arena = &program->arena;
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
 
     TRY_IN(shape_verify(&given->lhs), "lhs");
     TRY_IN(shape_verify(&given->rhs), "rhs");

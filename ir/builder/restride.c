@@ -103,7 +103,7 @@ static dotrt_error *add_result(struct restriding *restriding, int index) {
 
 static dotrt_error *restride(struct restriding *restriding) {
     const dotrt_program *from = restriding->from;
-    ARENA_GUARD(&restriding->to.program->arena);
+    GUARD_ALLOCATIONS();
     restriding->values = NEW_ARRAY(&restriding->to.program->arena, int, from->instructions.count);
 
     for (int index = 0; index < from->ports[DOTRT_PARAMETERS].count; index++)

@@ -89,7 +89,7 @@ static dotrt_error *judge_check(struct judge *judge, const struct case_check *ch
 
 static dotrt_error *judge_guarded(struct judge *judge, const char *source) {
     const struct test_case *test = judge->test;
-    ARENA_GUARD(&judge->arena);
+    GUARD_ALLOCATIONS();
 
     bool *observed = NEW_ARRAY(&judge->arena, bool, test->written->instructions.count);
     judge->reference = (struct reference){&judge->arena, test->written, .observed = observed};

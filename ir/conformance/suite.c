@@ -66,25 +66,18 @@ static dotrt_error *add_check(struct test_case *test, const struct assertion *as
     return add_result(test->declared.program, check->expected, &check->expected_result);
 }
 
-static dotrt_error *begin_program(const struct arena *guarded, const char *name,
-                                  dotrt_program **program) {
-    TRY(program_create(name, program));
-    (*program)->arena.guard = guarded->guard;
-    return NULL;
-}
-
 static dotrt_error *add_case(dotrt_suite *suite, struct arena *scratch, const struct module *module,
                              const struct function *entry) {
     struct assertions assertions = {0};
     struct test_case *test = NEW(&suite->arena, struct test_case);
     APPEND(&suite->arena, &suite->cases, test);
 
-    TRY(begin_program(scratch, entry->name, &test->written));
+    TRY(program_create(entry->name, &test->written));
     TRY(elaborate_case(scratch, module, entry, test->written, &assertions));
     if (assertions.list.count == 0)
         return INVALID("%s:%d: '%s' has no checks", suite->source, entry->line, entry->name);
 
-    TRY(begin_program(scratch, entry->name, &test->declared.program));
+    TRY(program_create(entry->name, &test->declared.program));
     TRY(lift_constants(test->written, test->declared.program));
 
     test->checks = NEW_ARRAY(&suite->arena, struct case_check, assertions.list.count);
@@ -123,8 +116,7 @@ static dotrt_error *read_part(dotrt_suite *suite, struct scanner *scanner) {
 
 static dotrt_error *read_guarded(dotrt_suite *suite, struct arena *scratch, const char *path,
                                  char **text) {
-    ARENA_GUARD(scratch);
-    suite->arena.guard = scratch->guard;
+    GUARD_ALLOCATIONS();
 
     suite->source = arena_printf(&suite->arena, "%s", source_name(path));
     TRY_IN(source_load(path, text, NULL), "%s", suite->source);

@@ -55,7 +55,7 @@ static dotrt_error *verify_input(struct arena *scratch, const struct table *writ
 
 static dotrt_error *verify_guarded(struct arena *scratch, const char *const *outputs, int count,
                                    const char *const *inputs, size_t input_count) {
-    ARENA_GUARD(scratch);
+    GUARD_ALLOCATIONS();
     struct destination *destinations = NEW_ARRAY(scratch, struct destination, count);
     struct table written = {0};
 

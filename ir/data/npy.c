@@ -16,7 +16,7 @@ enum {
 };
 
 /* NumPy's codes, without the byte order. A type that is absent is stored as raw bytes. */
-static const char *const codes[TYPE_COUNT] = {
+static const char *const codes[TYPE_END] = {
     [DOTRT_PRED] = "b1", [DOTRT_S4] = "i1",  [DOTRT_S8] = "i1",  [DOTRT_S16] = "i2",
     [DOTRT_S32] = "i4",  [DOTRT_S64] = "i8", [DOTRT_U4] = "u1",  [DOTRT_U8] = "u1",
     [DOTRT_U16] = "u2",  [DOTRT_U32] = "u4", [DOTRT_U64] = "u8", [DOTRT_F16] = "f2",
@@ -218,7 +218,7 @@ static const char *header_type_name(struct arena *scratch, const struct header *
     if (strcmp(header_code(header), "f1") == 0)
         return type_name(DOTRT_F8E5M2);
 
-    for (int type = 0; type < TYPE_COUNT; type++) {
+    for (int type = FIRST_TYPE; type < TYPE_END; type++) {
         if (codes[type] && type_bits(type) != 4 && strcmp(header_code(header), codes[type]) == 0)
             return type_name(type);
     }

@@ -26,7 +26,7 @@ static void print_array(struct text *text, const dotrt_port *port, const void *d
 }
 
 static dotrt_error *print_arrays(struct arena *arena, const dotrt_arrays *arrays, char **result) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     struct text text = {.arena = arena};
 
     for (int i = 0; i < arrays->count; i++)

@@ -167,7 +167,7 @@ static void fill_group_sizes(const dotrt_shape *shape, int64_t extent, uint64_t 
 
 static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint64_t seed,
                               double scale) {
-    ARENA_GUARD(scratch);
+    GUARD_ALLOCATIONS();
     const struct spread *spreads = choose_spreads(scratch, arrays->program, scale);
     struct sampler *sampler = NEW(scratch, struct sampler);
     find_edges(sampler->edges);

@@ -245,7 +245,7 @@ static dotrt_error *read_either_format(struct reading *reading, struct data_file
 }
 
 dotrt_error *reading_add_file(struct reading *reading, FILE *file) {
-    ARENA_GUARD(&reading->scratch);
+    GUARD_ALLOCATIONS();
     struct data_file *added = add_file(reading, "<stream>", 0);
 
     added->stream.file = file;
@@ -308,7 +308,7 @@ static dotrt_error *verify_all_are_used(struct reading *reading, const char *con
 }
 
 static dotrt_error *read_paths(struct reading *reading, const char *const *paths, int count) {
-    ARENA_GUARD(&reading->scratch);
+    GUARD_ALLOCATIONS();
     const int *named = names_of_files(&reading->scratch, reading->arrays, paths, count);
     bool *is_read = NEW_ARRAY(&reading->scratch, bool, count);
 

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "ir/data/elements.h"
 
-static const char *const dtypes[TYPE_COUNT] = {
+static const char *const dtypes[TYPE_END] = {
     [DOTRT_PRED] = "BOOL",
     [DOTRT_S8] = "I8",
     [DOTRT_S16] = "I16",

@@ -91,7 +91,7 @@ static dotrt_error *read_folder(struct search *search, const char *path) {
 }
 
 static dotrt_error *search_guarded(struct search *search, const char *path) {
-    ARENA_GUARD(search->scratch);
+    GUARD_ALLOCATIONS();
     struct stat status;
 
     if (strcmp(path, "-") != 0 && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
@@ -104,11 +104,9 @@ static dotrt_error *search_guarded(struct search *search, const char *path) {
 }
 
 dotrt_error *shards_find(struct arena *scratch, const char *path, struct shards *shards) {
-    jmp_buf *guard = scratch->guard;
     struct search search = {scratch, shards};
     dotrt_error *error = search_guarded(&search, path);
 
-    scratch->guard = guard;
     if (search.folder)
         (void)closedir(search.folder);
     json_decref(search.index);

@@ -51,7 +51,7 @@ static void assign_arrays(struct writing *writing, const char *const *paths) {
 
 static dotrt_error *plan_outputs(struct writing *writing, const char *const *paths,
                                  size_t path_count) {
-    ARENA_GUARD(&writing->scratch);
+    GUARD_ALLOCATIONS();
     const dotrt_arrays *arrays = writing->arrays;
     TRY(dotrt_files_verify(paths, path_count, NULL, 0));
 

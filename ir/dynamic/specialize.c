@@ -66,7 +66,7 @@ static dotrt_error *replay_result(struct replay *replay, const struct port *port
 static dotrt_error *replay_all(struct replay *replay, const int64_t *sizes) {
     const dotrt_program *general = replay->general;
     dotrt_program *program = replay->program;
-    ARENA_GUARD(&program->arena);
+    GUARD_ALLOCATIONS();
 
     program->sizes = arena_copy(&program->arena, sizes, general->dimensions.count, sizeof *sizes);
     replay->values = NEW_ARRAY(&program->arena, int, general->instructions.count);

@@ -18,7 +18,7 @@ static dotrt_error *write_program(struct text *text, const dotrt_program *progra
 
 static dotrt_error *print_guarded(struct text *text, const dotrt_program *program,
                                   dotrt_format format, char **copy) {
-    ARENA_GUARD(text->arena);
+    GUARD_ALLOCATIONS();
     TRY(write_program(text, program, format));
     return text_export(text, copy);
 }

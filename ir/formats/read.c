@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "ir/formats/hlo/reader.h"
 #include "ir/formats/import/elaborate.h"
 #include "ir/formats/import/extract.h"
@@ -63,7 +64,7 @@ static dotrt_error *read_syntax(dotrt_module *module, const char *source) {
 }
 
 static dotrt_error *read_guarded(dotrt_module *module, const char *source) {
-    ARENA_GUARD(&module->arena);
+    GUARD_ALLOCATIONS();
     TRY(read_syntax(module, arena_string(&module->arena, source, strlen(source))));
     index_module(&module->arena, &module->syntax, &module->index);
 
@@ -132,7 +133,6 @@ static dotrt_error *begin_program(struct making *making, const char *name) {
     making->program = NULL;
     TRY(program_create(name, &making->program));
 
-    making->program->arena.guard = making->scratch.guard;
     making->program->grid = making->module->syntax.grid;
     making->program->is_as_written = making->selection.as_written;
     return NULL;
@@ -143,8 +143,7 @@ static dotrt_error *infer_function(struct making *making, int function) {
     const struct module *syntax = &making->module->syntax;
     struct inference *inference = making->module->inference;
 
-    ARENA_GUARD(&making->scratch);
-    inference->arena.guard = making->scratch.guard;
+    GUARD_ALLOCATIONS();
 
     struct inferred_types *inferred = NEW(&inference->arena, struct inferred_types);
     TRY(begin_program(making, "types"));
@@ -158,14 +157,12 @@ static dotrt_error *infer_function(struct making *making, int function) {
 
 static dotrt_error *infer_type(struct making *making, int function, struct statement *parameter) {
     struct inference *inference = making->module->inference;
-    jmp_buf *guard = making->scratch.guard;
 
-    pthread_mutex_lock(&inference->lock);
+    lock_acquire(&inference->lock);
     dotrt_error *error = inference->functions[function] ? NULL : infer_function(making, function);
     const struct inferred_types *inferred = inference->functions[function];
-    pthread_mutex_unlock(&inference->lock);
+    lock_release(&inference->lock);
 
-    making->scratch.guard = guard;
     if (!inferred)
         return error;
 
@@ -219,7 +216,7 @@ static dotrt_error *select_function(struct making *making, const struct function
 }
 
 static dotrt_error *make_guarded(struct making *making) {
-    ARENA_GUARD(&making->scratch);
+    GUARD_ALLOCATIONS();
     const struct module *syntax = &making->module->syntax;
     const struct function *function;
 

@@ -50,7 +50,7 @@ program_pass expand_dots;
 /* Leaves only the reductions between ranks that NCCL and MPI both do rightly. */
 program_pass expand_collectives;
 
-/* Starts the new program, whose arena joins the scratch arena's guard. */
+/* Starts the new program. */
 dotrt_error *rewrite_begin(struct rewrite *rewrite);
 
 /* A request for the same instruction, on the new program's values. */

@@ -8,7 +8,6 @@ dotrt_error *rewrite_begin(struct rewrite *rewrite) {
     TRY(program_create(rewrite->from->name, &rewrite->to.program));
 
     rewrite->to.program->grid = rewrite->from->grid;
-    rewrite->to.program->arena.guard = rewrite->scratch->guard;
     return NULL;
 }
 

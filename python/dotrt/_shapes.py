@@ -19,9 +19,8 @@ class Element(NamedTuple):
     bits: int
 
 
-# In the order of dotrt_type.
-ELEMENTS = (
-    Element("pred", "bool", 8),
+# In the order of dotrt_type, which counts from 1.
+_IN_ORDER = (
     *(Element(f"s{bits}", f"int{bits}", bits) for bits in (4, 8, 16, 32, 64)),
     *(Element(f"u{bits}", f"uint{bits}", bits) for bits in (4, 8, 16, 32, 64)),
     *(
@@ -35,8 +34,10 @@ ELEMENTS = (
     Element("f64", "float64", 64),
     Element("c64", "complex64", 64),
     Element("c128", "complex128", 128),
+    Element("pred", "bool", 8),
 )
-NUMBERS = {element.name: number for number, element in enumerate(ELEMENTS)}
+ELEMENTS = dict(enumerate(_IN_ORDER, 1))
+NUMBERS = {element.name: number for number, element in ELEMENTS.items()}
 
 
 def element_number(dtype: str) -> int:

@@ -50,7 +50,7 @@ static int to_dlpack_type(PyObject *object, void *type) {
 }
 
 static bool find_type(struct dlpack_type wanted, dotrt_type *type) {
-    for (int i = 0; wanted.lanes == 1 && i < TYPE_COUNT; i++) {
+    for (int i = DOTRT_S4; wanted.lanes == 1 && i < TYPE_COUNT; i++) {
         if (dlpack_types[i].code == wanted.code && dlpack_types[i].bits == wanted.bits) {
             *type = (dotrt_type)i;
             return true;

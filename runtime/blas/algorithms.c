@@ -93,7 +93,7 @@ static dotrt_error *list_guarded(struct listing *listing, const char *const **na
                                  size_t *count) {
     struct arena *arena = &listing->blas->names;
     const struct target *target = &listing->blas->device->target;
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     arena_empty(arena);
 
     for (int i = 0; listing->calls.count > 0 && i < target->solver_count; i++) {

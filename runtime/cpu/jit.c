@@ -17,7 +17,7 @@ jit_function *jit_add(struct jit *jit, const char *key, const void *code, size_t
     APPEND(&jit->arena, &jit->mappings, (struct jit_mapping){0});
     void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
-        arena_exhausted(&jit->arena);
+        arena_exhausted();
 
     jit->mappings.items[jit->mappings.count - 1] = (struct jit_mapping){start, bytes};
     memcpy(start, code, bytes);

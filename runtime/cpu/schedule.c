@@ -78,7 +78,7 @@ static int compare_waves(const void *first, const void *second) {
 }
 
 static dotrt_error *prepare_tasks(struct cpu_prepared *own, const struct conditions *conditions) {
-    ARENA_GUARD(&own->jit.arena);
+    GUARD_ALLOCATIONS();
     const dotrt_plan *plan = conditions->plan;
     size_t spare = spare_bytes(conditions);
     int openblas_callers = 0;

@@ -266,7 +266,7 @@ static bool can_compute(const struct reference *reference, enum op op) {
 
 static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
                               const dotrt_arrays *parameters, const dotrt_arrays *results) {
-    ARENA_GUARD(&check->arena);
+    GUARD_ALLOCATIONS();
     TRY(observe(&check->observation, executable, parameters));
 
     check->plan = check->observation.bound.variant->plan;

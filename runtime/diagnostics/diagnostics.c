@@ -48,7 +48,7 @@ static void report(const dotrt_device *device, const char *message) {
 /* ---- Ledgers --------------------------------------------------------------------------------- */
 
 static dotrt_error *enter_locked(struct arena *arena, struct ledger *ledger, struct entry *entry) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
 
     if (table_find(&ledger->places, entry->text) < 0) {
         const char *text = arena_string(arena, entry->text, strlen(entry->text));
@@ -170,7 +170,7 @@ static dotrt_error *run_step(struct watch *watch, int index) {
 }
 
 static dotrt_error *run_guarded(struct watch *watch) {
-    ARENA_GUARD(&watch->arena);
+    GUARD_ALLOCATIONS();
     dotrt_device *device = watch->device;
     const dotrt_plan *plan = watch->execution->prepared->plan;
     bool is_captured = false;

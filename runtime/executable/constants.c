@@ -53,8 +53,7 @@ static dotrt_error *upload_all(struct constants *constants, dotrt_device *device
 
 static dotrt_error *place_guarded(struct constants *constants, dotrt_device *device,
                                   const dotrt_plan *plan, struct arena *scratch, char **addresses) {
-    ARENA_GUARD(scratch);
-    constants->arena.guard = scratch->guard;
+    GUARD_ALLOCATIONS();
     struct upload upload = {.scratch = scratch};
 
     for (int i = 0; i < plan->buffers.count; i++) {

@@ -51,7 +51,7 @@ static void put_options(struct arena *arena, struct records *records, const dotr
 
 static dotrt_error *describe_guarded(struct arena *arena, const dotrt_executable *executable,
                                      struct records *records) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     const dotrt_plan *plan = executable->plan;
     struct text program = {.arena = arena};
 
@@ -64,7 +64,7 @@ static dotrt_error *describe_guarded(struct arena *arena, const dotrt_executable
 
 static dotrt_error *write_guarded(struct arena *arena, const struct records *records,
                                   const char *path) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     struct text file = {.arena = arena};
     records_write(&file, SAVED_FORMAT, records);
 
@@ -198,7 +198,6 @@ static void compare_machines(struct planning *planning) {
     const char *here = machine_of(&planning->arena, planning->device);
     dotrt_plan *plan = planning->plan;
 
-    plan->arena.guard = planning->arena.guard;
     if (saved_on && strcmp(saved_on, here) != 0)
         plan->notice =
             arena_printf(&plan->arena, "'%s' was saved for %.400s, so it is prepared again for %s",
@@ -214,7 +213,7 @@ static bool brings_its_products(struct planning *planning) {
 }
 
 static dotrt_error *plan_guarded(struct planning *planning) {
-    ARENA_GUARD(&planning->arena);
+    GUARD_ALLOCATIONS();
     TRY(restore_options(planning));
     if (planning->device) {
         planning->target.lacks_compiler &= !brings_its_products(planning);

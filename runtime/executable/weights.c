@@ -356,10 +356,9 @@ static void note_packed(struct placing *placing, const struct thunk *step) {
 }
 
 static dotrt_error *place_guarded(struct placing *placing) {
-    ARENA_GUARD(&placing->scratch);
+    GUARD_ALLOCATIONS();
     dotrt_weights *weights = placing->weights;
 
-    weights->arena.guard = placing->scratch.guard;
     placing->wanted =
         NEW_ARRAY(&placing->scratch, struct wanted_form, placing->plan->buffers.count);
     write_recipes(placing);

@@ -64,7 +64,7 @@ static dotrt_error *verify_alive(const struct network *network) {
 /* ---- Collectives ----------------------------------------------------------------------------- */
 
 static ncclDataType_t type_of(dotrt_type type) {
-    static const ncclDataType_t types[TYPE_COUNT] = {
+    static const ncclDataType_t types[TYPE_END] = {
         [DOTRT_U8] = ncclUint8,
         [DOTRT_U32] = ncclUint32,
         [DOTRT_U64] = ncclUint64,

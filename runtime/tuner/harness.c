@@ -45,7 +45,7 @@ static void add_windows(struct stage *stage, int result, size_t bytes) {
 }
 
 static dotrt_error *take_over_results(struct stage *stage) {
-    ARENA_GUARD(&stage->arena);
+    GUARD_ALLOCATIONS();
     dotrt_binding *binding = &stage->binding;
     dotrt_buffer *parameters = arena_copy(&stage->arena, binding->parameters,
                                           binding->parameter_count, sizeof *parameters);
@@ -183,7 +183,7 @@ static bool is_near(dotrt_type type, const void *actual, const void *expected, s
 }
 
 dotrt_error *runner_check(struct stage *stage, const struct runner *runner) {
-    ARENA_GUARD(&stage->arena);
+    GUARD_ALLOCATIONS();
     TRY(reset_memory(stage, runner));
     TRY(recording_launch(&runner->recording, NULL));
 

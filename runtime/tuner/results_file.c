@@ -41,7 +41,7 @@ static dotrt_error *write_document(const json_t *document, const char *path) {
 }
 
 static dotrt_error *read_results(struct arena *arena, json_t *document, struct records *records) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     const char *format = json_string_value(json_object_get(document, "format")), *key;
     json_t *results = json_object_get(document, "results"), *choice;
 
@@ -114,7 +114,7 @@ dotrt_error *dotrt_device_import_tuning(dotrt_device *device, const char *path) 
 
 /* The results in the file that an export is about to replace. */
 static dotrt_error *read_earlier(struct arena *arena, const char *path, struct records *records) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     struct destination destination;
     struct stat status;
     TRY_IN(output_locate(arena, path, &destination), "%s", path);

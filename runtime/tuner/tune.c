@@ -82,7 +82,7 @@ static void resume(struct tuner *tuner, struct decision *decision, struct choice
 /* Leaves only the decisions that are open. Until its turn, each has its first candidate, which
  * spares the others' trials the search for that. */
 static dotrt_error *keep_open_decisions(struct tuner *tuner) {
-    ARENA_GUARD(&tuner->arena);
+    GUARD_ALLOCATIONS();
     struct decision *decisions = tuner->survey.decisions.items;
     int kept = 0;
 

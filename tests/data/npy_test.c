@@ -80,7 +80,7 @@ static void expect_round_trip(dotrt_shape from, dotrt_shape to) {
 }
 
 Test(npy, round_trips_every_type) {
-    for (int type = 0; type < TYPE_COUNT; type++) {
+    for (int type = FIRST_TYPE; type < TYPE_END; type++) {
         dotrt_shape several_chunks = matrix_of(type, 131, 133);
         dotrt_shape repeated_rows = with_strides(matrix_of(type, 3, 5), 0, 1);
 
@@ -98,12 +98,12 @@ Test(npy, takes_no_fp8_type_for_another) {
     expect_refusal(matrix_of(DOTRT_F8E4M3FN, 2, 3), FIXTURE("f8e5m2.npy"), DOTRT_INVALID,
                    "the file holds f8e5m2[2,3]");
 
-    for (int type = 0; type < TYPE_COUNT; type++) {
+    for (int type = FIRST_TYPE; type < TYPE_END; type++) {
         dotrt_arrays *written = one_array(vector_of(type, 2));
         expect_success(dotrt_arrays_write(written, PATHS("out.npy")));
         dotrt_arrays_release(written);
 
-        for (int other = 0; type_is_fp8(type) && other < TYPE_COUNT; other++) {
+        for (int other = FIRST_TYPE; type_is_fp8(type) && other < TYPE_END; other++) {
             if (other != type)
                 expect_refusal(vector_of(other, 2), "out.npy", DOTRT_INVALID, type_name(type));
         }

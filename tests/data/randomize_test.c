@@ -39,7 +39,7 @@ static dotrt_arrays *random_pair(dotrt_type type, uint64_t seed, double scale) {
 }
 
 Test(randomize, scales_the_floating_parameters_after_the_first) {
-    for (int type = DOTRT_F8E4M3FN; type < TYPE_COUNT; type++) {
+    for (int type = DOTRT_F8E4M3FN; type <= DOTRT_C128; type++) {
         if (type == DOTRT_F8E8M0FNU)
             continue;
 
@@ -69,7 +69,7 @@ Test(randomize, spreads_integers_by_their_type) {
 }
 
 Test(randomize, stays_finite_at_any_scale) {
-    for (int type = DOTRT_F8E4M3FN; type < TYPE_COUNT; type++) {
+    for (int type = DOTRT_F8E4M3FN; type <= DOTRT_C128; type++) {
         dotrt_arrays *arrays = random_pair(type, 1, 1e308);
         int finite = 0;
         for (int i = 0; i < SAMPLES; i++)

@@ -116,7 +116,7 @@ static bool format_lacks(dotrt_type type) {
 }
 
 Test(safetensors, round_trips_the_types_that_it_names) {
-    for (int type = 0; type < TYPE_COUNT; type++) {
+    for (int type = FIRST_TYPE; type < TYPE_END; type++) {
         dotrt_arrays *written = two_arrays(matrix_of(type, 5, 7), vector_of(type, 0));
         dotrt_arrays *loaded = two_arrays(matrix_of(type, 5, 7), vector_of(type, 0));
         expect_success(dotrt_arrays_randomize(written, 1, 0));

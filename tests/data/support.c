@@ -43,7 +43,7 @@ dotrt_program *new_program(void) {
 }
 
 static dotrt_error *add_guarded(dotrt_program *program, const struct request *request, int *value) {
-    ARENA_GUARD(&program->arena);
+    GUARD_ALLOCATIONS();
     return program_add(program, request, value);
 }
 

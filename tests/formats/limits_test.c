@@ -4,6 +4,7 @@
 
 #include "ir/formats/import/syntax.h"
 #include "tests/formats/support.h"
+#include "tests/support/guard.h"
 
 enum {
     CHAIN_LENGTH = 100000
@@ -35,6 +36,7 @@ static void write_call_tree(struct text *text, int depth, int calls) {
 }
 
 Test(limits, calls) {
+    GUARD_TEST();
     struct arena arena = {0};
     struct text text = {&arena};
 
@@ -60,6 +62,7 @@ Test(limits, nesting) {
         {"func.func @main() {", "\"stablehlo.reduce\"() ({"},
         {"func.func @main() { stablehlo.dot ", "dot_dimension_numbers = <"},
     };
+    GUARD_TEST();
     struct arena arena = {0};
     struct text text = {&arena};
 
@@ -79,6 +82,7 @@ Test(limits, nesting) {
 }
 
 Test(limits, a_long_chain_written_backwards) {
+    GUARD_TEST();
     struct arena arena = {0};
     struct text text = {&arena};
 

@@ -103,7 +103,7 @@ Test(literal, every_type_round_trips) {
     static uint16_t words[ROUND_TRIP_ELEMENTS];
     uint64_t state = 1;
 
-    for (int type = 0; type < TYPE_COUNT; type++) {
+    for (int type = FIRST_TYPE; type < TYPE_END; type++) {
         for (int i = 0; i < ROUND_TRIP_ELEMENTS; i++)
             words[i] = type_bits(type) <= 16 ? (uint16_t)i : (uint16_t)random_bits(&state);
 

@@ -5,6 +5,7 @@
 #include "ir/formats/mlir/reader.h"
 #include "ir/formats/source.h"
 #include "tests/formats/support.h"
+#include "tests/support/guard.h"
 
 /* The operations start on line 2. */
 #define MAIN(operations)                                                                           \
@@ -80,6 +81,7 @@ Test(mlir, algorithms) {
 }
 
 Test(mlir, checks_stay_in_the_syntax_form) {
+    GUARD_TEST();
     struct arena arena = {0};
     struct module module;
     struct scanner scanner = {
@@ -124,6 +126,7 @@ Test(mlir, conformance_files_parse) {
     if (!directory)
         cr_skip_test("set DOTRT_CONFORMANCE_DIR to the folder that holds stablehlo_*/");
 
+    GUARD_TEST();
     struct arena arena = {0};
     glob_t paths;
     cr_assert_eq(glob(arena_printf(&arena, "%s/stablehlo_*/*.mlir", directory), 0, NULL, &paths), 0,

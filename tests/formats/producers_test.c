@@ -3,6 +3,7 @@
 
 #include "ir/formats/source.h"
 #include "tests/formats/running.h"
+#include "tests/support/guard.h"
 
 /* The results have four digits, and a bar between them. */
 struct example {
@@ -15,6 +16,7 @@ static double counting(int parameter, int position) {
 }
 
 static void compare_printed(const struct run *run, const struct results *results) {
+    GUARD_TEST();
     struct arena arena = {0};
     struct text text = {&arena};
 

@@ -1,6 +1,7 @@
 #include "tests/formats/support.h"
 
 #include "ir/formats/import/syntax.h"
+#include "tests/support/guard.h"
 
 dotrt_program *parse(const char *text) {
     dotrt_program *program;
@@ -55,6 +56,7 @@ void expect_refusals(const struct refusal *refusals, int count) {
 }
 
 void expect_list(struct int_list list, const char *expected) {
+    GUARD_TEST();
     struct arena arena = {0};
     struct text text = {&arena};
 
@@ -71,6 +73,7 @@ static void expect_shape(const dotrt_shape *shape, const char *name, const char 
 void expect_instruction(const dotrt_program *program, const char *name, enum op op,
                         const char *operands, const char *shape) {
     const struct instruction *instruction = named(program, name);
+    GUARD_TEST();
     struct arena arena = {0};
     struct text text = {&arena};
 

@@ -1,5 +1,6 @@
 #include "ir/formats/hlo/writer.h"
 #include "tests/formats/support.h"
+#include "tests/support/guard.h"
 
 static void expect_round_trip(dotrt_program *program, dotrt_format format) {
     dotrt_program *copy = print_and_parse(program, format);
@@ -88,6 +89,7 @@ Test(writer, free_strides_are_an_error_in_hlo_but_a_comment_in_a_dump) {
                  "the parameter 'b' is f32[2,3,5] with strides (0,8,1)");
     cr_expect_null(printed);
 
+    GUARD_TEST();
     struct arena arena = {0};
     struct text dump = {&arena};
     hlo_write(&dump, program);

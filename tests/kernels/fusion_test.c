@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/executable/executable.h"
+#include "tests/support/guard.h"
 #include "thunks/explain/explain.h"
 
 static const dotrt_plan_options defaults = {0};
@@ -133,10 +134,8 @@ Test(fusion, a_long_sum_of_few_elements_is_cut_into_parts) {
 }
 
 static dotrt_program *recurrence(int steps) {
+    GUARD_TEST();
     struct arena arena = {0};
-    jmp_buf guard;
-    cr_assert_eq(setjmp(guard), 0);
-    arena.guard = &guard;
 
     struct text text = {.arena = &arena};
     text_add(&text, "h0 = f16[5,96] parameter(0)\nw = f16[96,96] parameter(1)\n");

@@ -6,6 +6,7 @@
 
 #include "runtime/cuda/driver/libraries.h"
 #include "tests/support/every_operation.h"
+#include "tests/support/guard.h"
 #include "tests/support/random_program.h"
 
 static struct compiler_library load_or_skip(void) {
@@ -23,7 +24,7 @@ static struct compiler_library load_or_skip(void) {
 static dotrt_error *compile(const struct compiler_library *library, struct kernel_module *module,
                             int architecture) {
     struct record cubin;
-    ARENA_GUARD(module->arena);
+    GUARD_ALLOCATIONS();
     TRY(compile_kernels(library, module->arena, kernel_module_source(module),
                         (struct compiler_options){architecture}, &cubin));
 
@@ -35,6 +36,7 @@ static dotrt_error *compile(const struct compiler_library *library, struct kerne
 static void compile_random_programs(enum recipe recipe, uint64_t first, uint64_t end,
                                     int architecture) {
     struct compiler_library library = load_or_skip();
+    GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
 
@@ -60,6 +62,7 @@ Test(nvrtc, compiles_random_programs_for_turing) {
 
 Test(nvrtc, compiles_random_programs_for_any_size) {
     struct compiler_library library = load_or_skip();
+    GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
 
@@ -73,6 +76,7 @@ Test(nvrtc, compiles_random_programs_for_any_size) {
 
 static void compile_families(enum recipe last, uint64_t first_seed, int architecture) {
     struct compiler_library library = load_or_skip();
+    GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
 
@@ -99,6 +103,7 @@ Test(nvrtc, compiles_every_operation_in_each_kind_of_type) {
     static const dotrt_type types[] = {DOTRT_PRED,       DOTRT_S4,   DOTRT_U16, DOTRT_S64,
                                        DOTRT_F8E5M2FNUZ, DOTRT_BF16, DOTRT_F64, DOTRT_C64};
     struct compiler_library library = load_or_skip();
+    GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
 
@@ -114,6 +119,7 @@ Test(nvrtc, compiles_ragged_dots_for_each_tensor_core) {
     static const char *const types[][2] = {
         {"s8", "s32"}, {"f16", "f16"}, {"f8e4m3fn", "bf16"}, {"f32", "f32"}, {"f64", "f64"}};
     struct compiler_library library = load_or_skip();
+    GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
 
@@ -136,6 +142,7 @@ Test(nvrtc, compiles_ragged_dots_for_each_tensor_core) {
 /* With shared memory for each, four sums would not fit. */
 Test(nvrtc, compiles_many_wide_column_sums_in_one_kernel) {
     struct compiler_library library = load_or_skip();
+    GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/cuda/codegen/pdl_prefetch.h"
+#include "tests/support/guard.h"
 
 enum {
     TABLE,
@@ -47,7 +48,7 @@ static struct written_kernel *write_kernels(struct arena *arena, const dotrt_pla
 
 static dotrt_error *examine(struct arena *arena, const dotrt_plan *plan,
                             void (*look)(const dotrt_plan *, const struct written_kernel *)) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     look(plan, write_kernels(arena, plan));
     return NULL;
 }
@@ -56,6 +57,7 @@ static void with_kernels(const char *solver,
                          void (*look)(const dotrt_plan *, const struct written_kernel *)) {
     dotrt_plan_options options = {.solver = solver, .max_branches = 1};
     dotrt_plan *plan = plan_for_h100(parse(layer, WIDTH, HIDDEN), options);
+    GUARD_TEST();
     struct arena arena = {0};
 
     ASSERT_OK(examine(&arena, plan, look));

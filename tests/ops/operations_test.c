@@ -93,7 +93,8 @@ static void check_types(dotrt_device *device, dotrt_type first, dotrt_type last)
 }
 
 DEVICE_TEST(operations, integers) {
-    check_types(device, DOTRT_PRED, DOTRT_U64);
+    check_type(device, DOTRT_PRED);
+    check_types(device, DOTRT_S4, DOTRT_U64);
 }
 
 DEVICE_TEST(operations, eight_bit_floats) {

@@ -4,12 +4,13 @@
 #include <string.h>
 
 #include "ir/expand/expand.h"
+#include "tests/support/guard.h"
 
 typedef int program_writer(struct emitter *to, int x);
 
 static dotrt_error *write_program(dotrt_program *program, const char *name, const char *shape_text,
                                   program_writer *write) {
-    ARENA_GUARD(&program->arena);
+    GUARD_ALLOCATIONS();
     struct emitter to = {program, .name = name};
     dotrt_shape shape;
     TRY(dotrt_shape_parse(shape_text, &shape));
@@ -92,6 +93,7 @@ static int dot_and_glue(struct emitter *to, int x) {
 }
 
 Test(scale, names_never_reach_a_kernel) {
+    GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
     ASSERT_OK(

@@ -69,9 +69,9 @@ static void save_every_collective(int ranks, const char *groups) {
                 op_name(reducer_op(reducer)), op_name(reducer_op(reducer)));
 
     fputs("ENTRY main {\n", module.file);
-    for (int type = 0; type < TYPE_COUNT; type++) {
+    for (int type = FIRST_TYPE; type < TYPE_END; type++) {
         fprintf(module.file, "%s_x = %s[4,8,4]{%s} parameter(%d)\n", type_name(type),
-                type_name(type), type % 2 ? "2,1,0" : "0,2,1", type);
+                type_name(type), type % 2 ? "2,1,0" : "0,2,1", type - FIRST_TYPE);
 
         /* The reference has no bound for sums of powers of two. */
         if (type != DOTRT_F8E8M0FNU)

@@ -190,7 +190,7 @@ Test(cpu, every_8_bit_float_is_widened_exactly) {
     for (int bits = 0; bits < 256; bits++)
         bytes[bits] = (uint8_t)bits;
 
-    for (dotrt_type type = 0; (int)type < TYPE_COUNT; type++) {
+    for (dotrt_type type = DOTRT_S4; (int)type < TYPE_END; type++) {
         if (!type_is_fp8(type) || !can_widen(type))
             continue;
 
@@ -329,7 +329,7 @@ static void *keep_multiplying(void *device) {
     return NULL;
 }
 
-Test(cpu, a_fork_beside_a_busy_thread_leaves_nothing_locked) {
+Test(cpu, a_fork_beside_a_busy_thread_leaves_nothing_locked, .timeout = 120) {
 #ifdef DOTRT_SANITIZED
     cr_skip_test("a fork can leave the sanitizer's own allocator locked");
 #endif

@@ -154,7 +154,7 @@ PLAN_TEST(memory, each_allocation_for_named_sizes_may_fail) {
 
 static dotrt_error *write_generated_kernels(struct arena *arena, enum recipe recipe,
                                             dotrt_program *program, dotrt_plan **plan) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     dotrt_plan_options options = {sizeof options, .target = "cuda",
                                   .solver = recipe_solver(recipe)};
 

@@ -206,7 +206,7 @@ static dotrt_error *add_size(void *context, const int64_t *sizes) {
     dotrt_plan *plan;
     TRY(plan_resize(sweep->general, sizes, false, &plan));
 
-    ARENA_GUARD(sweep->module.arena);
+    GUARD_ALLOCATIONS();
     add_plans_kernels(&sweep->module, plan, false);
     sweep->arena_bytes = max64(sweep->arena_bytes, plan->arena_bytes);
 

@@ -27,7 +27,8 @@ static void expect_refused_in_each_place(dotrt_shape shape, const char *words) {
     dotrt_builder_release(builder);
 }
 
-Test(zeroed_fields, a_shape_needs_its_strides_and_its_rank) {
+Test(zeroed_fields, a_shape_needs_its_type_its_strides_and_its_rank) {
+    expect_refused_in_each_place((dotrt_shape){.rank = 2, {2, 2}, {2, 1}}, "its type is not set");
     expect_refused_in_each_place((dotrt_shape){DOTRT_F32, 2, {2, 2}}, "all its strides are 0");
     expect_refused_in_each_place((dotrt_shape){DOTRT_F32, .dims = {2, 2}, .strides = {2, 1}},
                                  "its rank is 0");
@@ -47,4 +48,15 @@ Test(zeroed_fields, a_batch_needs_a_stride) {
     call.batch = 3;
     expect_error(dotrt_program_from_call(&call, &program), DOTRT_INVALID,
                  "no operand has a stride");
+}
+
+Test(zeroed_fields, an_operand_needs_its_type) {
+    for (int i = 0; i < 3; i++) {
+        dotrt_call call = gemm();
+        dotrt_operand *operands[] = {&call.a, &call.b, &call.c};
+        dotrt_program *program;
+
+        operands[i]->type = 0;
+        expect_error(dotrt_program_from_call(&call, &program), DOTRT_INVALID, "type is not set");
+    }
 }

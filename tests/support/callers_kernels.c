@@ -14,6 +14,7 @@ struct affine {
 
 #ifdef HAS_CUDA
 #include "runtime/cuda/driver/gpu.h"
+#include "tests/support/guard.h"
 
 static const char *const source =
     "struct affine { const float *x; float *scaled, *shifted; float factor; int count; };\n"
@@ -27,7 +28,7 @@ static const char *const source =
 
 static dotrt_error *load_module(struct gpu *gpu, struct arena *arena, CUmodule *module) {
     struct record cubin;
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
 
     TRY(compile_kernels(&gpu->compiler, arena, source,
                         (struct compiler_options){gpu->base.target.architecture}, &cubin));
@@ -36,6 +37,7 @@ static dotrt_error *load_module(struct gpu *gpu, struct arena *arena, CUmodule *
 
 static void load(struct callers_kernels *kernels) {
     struct gpu *gpu = gpu_of(kernels->device);
+    GUARD_TEST();
     struct arena arena = {0};
     struct visit visit;
 

@@ -136,8 +136,7 @@ static dotrt_error *build(struct arena *arena, const struct kernel_module *modul
 static dotrt_error *prepare_steps(struct emulation *emulation,
                                   const struct conditions *conditions) {
     struct arena *arena = &emulation->arena;
-    ARENA_GUARD(arena);
-    built.arena.guard = arena->guard;
+    GUARD_ALLOCATIONS();
 
     int count = conditions->plan->steps.count;
     struct written_kernel *kernels = NEW_ARRAY(arena, struct written_kernel, count);

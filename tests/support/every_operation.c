@@ -19,7 +19,7 @@ static void add_variants(struct emitter *emitter, enum op op, dotrt_type type, c
     static const int formats[][2] = {{5, 10}, {8, 7}, {4, 3}, {3, 1}, {11, 30}};
 
     if (op == OP_CONVERT) {
-        for (dotrt_type to = 0; to < (dotrt_type)TYPE_COUNT; to++)
+        for (dotrt_type to = DOTRT_S4; to < (dotrt_type)TYPE_END; to++)
             add_result(emitter, emit_convert(emitter, inputs[0], to));
     } else if (op == OP_COMPARE) {
         for (int i = 0; i < (type_kind(type) == KIND_FLOAT ? 12 : 6); i++)
@@ -39,7 +39,7 @@ static void add_variants(struct emitter *emitter, enum op op, dotrt_type type, c
 }
 
 static dotrt_error *build(struct emitter *emitter, dotrt_type type, int64_t count) {
-    ARENA_GUARD(&emitter->program->arena);
+    GUARD_ALLOCATIONS();
     dotrt_shape shape;
     int inputs[3];
 

@@ -188,7 +188,7 @@ void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, boo
 static dotrt_error *plan_and_add(struct kernel_module *module, dotrt_program *program,
                                  const char *solver, int architecture, bool is_sized) {
     dotrt_plan *plan;
-    ARENA_GUARD(module->arena);
+    GUARD_ALLOCATIONS();
     struct target target;
     cuda_target(&target);
     target.architecture = architecture;

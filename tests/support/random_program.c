@@ -111,7 +111,7 @@ static int recent_value(struct generator *generator) {
 }
 
 static dotrt_error *generate(struct generator *generator, enum recipe recipe) {
-    ARENA_GUARD(&generator->to.program->arena);
+    GUARD_ALLOCATIONS();
 
     if (recipes[recipe].family) {
         int result = recipes[recipe].family(generator);
@@ -214,7 +214,7 @@ static void choose_options(struct generator *generator, struct trial *trial, int
 
 /* Nothing reads it, but the program is then built again, and gets kernels that serve any size. */
 static dotrt_error *add_named_parameter(dotrt_program *program) {
-    ARENA_GUARD(&program->arena);
+    GUARD_ALLOCATIONS();
     struct sizing bounded = {.inferred = 1};
     struct request request = {OP_PARAMETER, "named",
                               .shape = &(dotrt_shape){DOTRT_U8, 1, {2}, {1}}};
@@ -301,7 +301,7 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
 
 static dotrt_error *quote_program(struct arena *arena, const struct trial *trial, uint64_t seed,
                                   dotrt_error *error) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     struct text text = {.arena = arena};
     if (trial->program)
         hlo_write(&text, trial->program);

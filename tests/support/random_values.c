@@ -15,7 +15,7 @@ dotrt_type random_type(struct generator *generator) {
                                         DOTRT_F64, DOTRT_S32, DOTRT_S8,   DOTRT_C64};
 
     if (one_in(generator, 2))
-        return (dotrt_type)below(generator, TYPE_COUNT);
+        return (dotrt_type)(FIRST_TYPE + below(generator, TYPE_END - FIRST_TYPE));
     return common[below(generator, COUNT_OF(common))];
 }
 

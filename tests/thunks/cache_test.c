@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "tests/data/support.h"
+#include "tests/support/guard.h"
 #include "tests/support/journal.h"
 
 TestSuite(cache, .init = enter_scratch_folder, .fini = remove_scratch_folder);
@@ -23,13 +24,14 @@ static const struct cache cache = {"new/folder", .limit = 16L * 10 * ENTRY_BYTES
 /* An entry is all one letter, so a mixture of two writes shows. */
 static dotrt_error *write_guarded(struct arena *arena, const struct cache *to, int key,
                                   char letter) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     char *bytes = memset(arena_allocate(arena, ENTRY_BYTES, 1), letter, ENTRY_BYTES);
     cache_write(to, arena, (struct record){arena_printf(arena, "key %d", key), bytes, ENTRY_BYTES});
     return NULL;
 }
 
 static void write_entry(const struct cache *to, int key, char letter) {
+    GUARD_TEST();
     struct arena arena = {0};
     ASSERT_OK(write_guarded(&arena, to, key, letter));
     arena_release(&arena);
@@ -37,7 +39,7 @@ static void write_entry(const struct cache *to, int key, char letter) {
 
 static dotrt_error *read_guarded(struct arena *arena, const struct cache *from, int key,
                                  char *letter) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     const struct record *record = cache_read(from, arena, arena_printf(arena, "key %d", key));
 
     cr_assert(!record || (record->size == ENTRY_BYTES &&
@@ -49,6 +51,7 @@ static dotrt_error *read_guarded(struct arena *arena, const struct cache *from, 
 
 /* '-' for a miss. */
 static char read_entry(const struct cache *from, int key) {
+    GUARD_TEST();
     struct arena arena = {0};
     char letter = '-';
 

@@ -376,7 +376,7 @@ static void write_effects(struct text *text, const dotrt_plan *plan, struct tota
 }
 
 static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan, char **result) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     struct text text = {.arena = arena};
     struct totals totals = explain_totals(plan);
 

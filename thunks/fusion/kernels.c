@@ -99,9 +99,8 @@ static bool stays_fused(const struct planner *planner, const struct thunk *fused
 
     const char *key = arena_printf(planner->scratch, "fusion of %s", digest_text(digest).string);
     struct decision asked = {DECISION_SOLVER, key, fused->source, .seconds = fmin(own, apart)};
-    struct decision *decision = fmax(own, apart) < furthest_behind * fmin(own, apart)
-                                    ? tuning_survey(tuning, planner->scratch, asked)
-                                    : NULL;
+    struct decision *decision =
+        fmax(own, apart) < furthest_behind * fmin(own, apart) ? tuning_survey(tuning, asked) : NULL;
 
     for (int turn = 0; decision && turn < 2; turn++)
         decision_offer(tuning, decision, "%s", (own < apart) == (turn == 0) ? "kernel" : "parts");

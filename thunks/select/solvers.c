@@ -155,8 +155,7 @@ static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *
 
     const char *key = arena_printf(planner->scratch, "solver of %s", digest_text(digest).string);
     struct decision *decision = tuning_survey(
-        tuning, planner->scratch,
-        (struct decision){DECISION_SOLVER, key, leaf->source, .seconds = best->seconds});
+        tuning, (struct decision){DECISION_SOLVER, key, leaf->source, .seconds = best->seconds});
     if (decision)
         decision_offer(tuning, decision, "%s", choice.text);
     tuning_recall(tuning, planner->scratch, key, &choice);

@@ -34,7 +34,7 @@ static const char *whole_key(const struct tuning *tuning, struct arena *arena, c
 }
 
 static dotrt_error *put_guarded(struct tuning *tuning, const char *key, const char *text) {
-    ARENA_GUARD(&tuning->arena);
+    GUARD_ALLOCATIONS();
     const char *known = records_string(&tuning->results, key);
 
     if (!known || strcmp(known, text) != 0)
@@ -69,7 +69,7 @@ static bool recall(struct tuning *tuning, struct arena *arena, const char *key,
         return false;
 
     if (put(tuning, key, choice->text))
-        arena_exhausted(arena);
+        arena_exhausted();
     return true;
 }
 
@@ -80,7 +80,7 @@ bool tuning_recall(struct tuning *tuning, struct arena *arena, const char *key,
 
 static dotrt_error *store_guarded(struct tuning *tuning, struct arena *scratch, const char *key,
                                   const char *text) {
-    ARENA_GUARD(scratch);
+    GUARD_ALLOCATIONS();
     struct record record = {whole_key(tuning, scratch, key), text, strlen(text)};
 
     cache_write(&tuning->cache, scratch, record);
@@ -106,7 +106,7 @@ dotrt_error *tuning_import(struct tuning *tuning, const struct records *records,
 
 static dotrt_error *export_guarded(const struct tuning *tuning, struct arena *arena,
                                    struct records *records, const char *prefix) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
 
     for (int i = 0; i < tuning->results.list.count; i++) {
         const struct record *result = &tuning->results.list.items[i];
@@ -118,23 +118,18 @@ static dotrt_error *export_guarded(const struct tuning *tuning, struct arena *ar
 
 dotrt_error *tuning_export(struct tuning *tuning, struct arena *arena, struct records *records,
                            const char *prefix) {
-    jmp_buf *guard = arena->guard;
-
     lock_acquire(&tuning->lock);
     dotrt_error *error = export_guarded(tuning, arena, records, prefix);
     lock_release(&tuning->lock);
 
-    arena->guard = guard;
     return error;
 }
 
-struct decision *tuning_survey(struct tuning *tuning, const struct arena *guarded,
-                               struct decision decision) {
+struct decision *tuning_survey(struct tuning *tuning, struct decision decision) {
     struct survey *survey = tuning ? tuning->survey : NULL;
     if (!survey || survey->kind != decision.kind)
         return NULL;
 
-    survey->arena->guard = guarded->guard;
     int number = table_find(&survey->keys, decision.key);
     if (number >= 0) {
         survey->decisions.items[number].seconds += decision.seconds;

@@ -35,7 +35,7 @@ struct decision {
 
 /* The tuner learns what there is to decide by planning and preparing with one of these. */
 struct survey {
-    struct arena *arena; /* the planning or preparing lends it its guard */
+    struct arena *arena;
     enum decision_kind kind;
     struct table keys;
     LIST(struct decision) decisions;
@@ -74,8 +74,7 @@ dotrt_error *tuning_export(struct tuning *tuning, struct arena *arena, struct re
 
 /* NULL unless decisions of this kind are being surveyed. Otherwise it adds to the time at stake in
  * the one with this key, and returns that for its candidates. */
-struct decision *tuning_survey(struct tuning *tuning, const struct arena *guarded,
-                               struct decision decision);
+struct decision *tuning_survey(struct tuning *tuning, struct decision decision);
 
 /* Adds a candidate, unless the decision has it already. */
 void decision_offer(struct tuning *tuning, struct decision *decision, const char *format, ...)

@@ -138,7 +138,7 @@ static const char *reducer_name(struct arena *arena, const struct instruction *r
 
 static void write_reducers(struct writer *writer) {
     struct text *text = writer->text;
-    unsigned written[TYPE_COUNT] = {0}; /* a bit for each enum reducer */
+    unsigned written[TYPE_END] = {0}; /* a bit for each enum reducer */
 
     for (int i = 0; i < writer->program->instructions.count; i++) {
         const struct instruction *reduce = program_at(writer->program, i);

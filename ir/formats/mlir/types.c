@@ -8,7 +8,7 @@ enum {
 };
 
 static bool accept_element_type(struct scanner *scanner, dotrt_type *type) {
-    for (int i = 0; i < TYPE_COUNT; i++) {
+    for (int i = FIRST_TYPE; i < TYPE_END; i++) {
         *type = (dotrt_type)i;
         if (scan_keyword(scanner, type_table[i].mlir_name))
             return true;
@@ -29,7 +29,7 @@ static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type)
         return scan_unexpected(scanner, "an element type");
 
     /* Older versions wrote the signed integers with their sign. */
-    for (int i = 0; i < TYPE_COUNT && name.start[0] == 's'; i++) {
+    for (int i = FIRST_TYPE; i < TYPE_END && name.start[0] == 's'; i++) {
         if (span_is((struct span){name.start + 1, name.length - 1}, type_table[i].mlir_name) &&
             type_kind(i) == KIND_SIGNED) {
             *type = (dotrt_type)i;

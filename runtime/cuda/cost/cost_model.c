@@ -139,6 +139,7 @@ struct outline outline_product(const dotrt_plan *plan, const struct thunk *produ
         .batch = nest_size(nest, ROLE_BATCH),
         .groups = nest_size(nest, ROLE_GROUP),
         .block_matrices = 1,
+        .element = DOTRT_F32,
         .m = nest_size(nest, ROLE_M),
         .n = nest_size(nest, ROLE_N),
         .k = product->part_depth > 0 ? product->part_depth : nest_size(nest, ROLE_K),

@@ -306,7 +306,7 @@ dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
 
     *matmul = cache->found.items[table_find(&cache->keys, limited)];
     struct decision asked = {DECISION_ALGORITHM, key, step->source, .seconds = step->seconds};
-    struct decision *decision = *matmul ? tuning_survey(tuning, cache->arena, asked) : NULL;
+    struct decision *decision = *matmul ? tuning_survey(tuning, asked) : NULL;
 
     if (decision && decision->candidates.count == 0)
         TRY(offer_algorithms(gpu_of(store->base.device), &problem, **matmul, tuning, decision));

@@ -8,7 +8,7 @@ enum {
 };
 
 cudaDataType_t matmul_data_type(dotrt_type type) {
-    static const cudaDataType_t types[TYPE_COUNT] = {
+    static const cudaDataType_t types[TYPE_END] = {
         [DOTRT_S8] = CUDA_R_8I,
         [DOTRT_S32] = CUDA_R_32I,
         [DOTRT_F8E4M3FN] = CUDA_R_8F_E4M3,

@@ -233,7 +233,7 @@ static dotrt_error *describe(struct gpu *gpu, int multiprocessors) {
 
     cuda_target(target);
     double scale = (double)multiprocessors / target->multiprocessors;
-    for (int type = 0; type < TYPE_COUNT; type++)
+    for (int type = FIRST_TYPE; type < TYPE_END; type++)
         target->rates[type] *= scale;
 
     target->tf32_rate *= scale;

@@ -77,7 +77,7 @@ static void write_to_disk(struct gpu_store *store, const char *key) {
 
 static dotrt_error *copy_records(const struct records *from, struct arena *arena,
                                  struct records *to) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     for (int i = 0; i < from->list.count; i++)
         records_put(arena, to, from->list.items[i].key, from->list.items[i].bytes,
                     from->list.items[i].size);
@@ -195,8 +195,7 @@ static dotrt_error *allow_shared_memory(const struct gpu_store *store,
 
 static dotrt_error *load_guarded(struct gpu_store *store, const struct written_kernel *kernels,
                                  int count, struct ready_step *steps) {
-    ARENA_GUARD(&store->arena);
-    store->pending_arena.guard = store->arena.guard;
+    GUARD_ALLOCATIONS();
 
     bool is_complete = true;
 

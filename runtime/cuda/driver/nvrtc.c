@@ -50,7 +50,7 @@ static dotrt_error *build(const struct compiler_library *library, nvrtcProgram p
 
 static dotrt_error *fetch_cubin(const struct compiler_library *library, nvrtcProgram program,
                                 struct arena *arena, struct record *cubin) {
-    ARENA_GUARD(arena);
+    GUARD_ALLOCATIONS();
     TRY(NVRTC(nvrtcGetCUBINSize, program, &cubin->size));
 
     char *bytes = arena_allocate(arena, cubin->size + 1, 1);
@@ -62,7 +62,6 @@ dotrt_error *compile_kernels(const struct compiler_library *library, struct aren
                              const char *source, struct compiler_options options,
                              struct record *cubin) {
     nvrtcProgram program;
-    jmp_buf *guard = arena->guard;
     TRY(NVRTC(nvrtcCreateProgram, &program, source, "dotrt.cu", kernel_header_count,
               kernel_header_texts, kernel_header_names));
 
@@ -70,6 +69,5 @@ dotrt_error *compile_kernels(const struct compiler_library *library, struct aren
     if (!error)
         error = fetch_cubin(library, program, arena, cubin);
 
-    arena->guard = guard;
     return error_first(error, NVRTC(nvrtcDestroyProgram, &program));
 }

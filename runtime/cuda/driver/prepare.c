@@ -156,10 +156,7 @@ static dotrt_error *prepare_all(struct preparation *preparation) {
     struct gpu_prepared *prepared = preparation->prepared;
     int count = conditions->plan->steps.count;
 
-    ARENA_GUARD(&preparation->scratch);
-    prepared->arena.guard = preparation->scratch.guard;
-    if (conditions->is_rehearsal)
-        preparation->store->rehearsal_arena.guard = preparation->scratch.guard;
+    GUARD_ALLOCATIONS();
 
     prepared->steps = NEW_ARRAY(&prepared->arena, struct ready_step, count);
     preparation->kernels = NEW_ARRAY(&preparation->scratch, struct written_kernel, count);

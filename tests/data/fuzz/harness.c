@@ -13,7 +13,7 @@ dotrt_shape fuzzed_shape(dotrt_type type, size_t layout) {
 
 static dotrt_error *add_parameter(dotrt_program *program, const char *name,
                                   const dotrt_shape *shape) {
-    ARENA_GUARD(&program->arena);
+    GUARD_ALLOCATIONS();
     int value;
     return program_add(program, &(struct request){OP_PARAMETER, name, .shape = shape}, &value);
 }

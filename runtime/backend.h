@@ -23,7 +23,7 @@ struct dotrt_device {
 
 /* What all the prepared plans of one executable share, such as kernels. Threads may share it. A
  * back end's own starts with this. */
-struct store {
+struct kernel_cache {
     dotrt_device *device;
     const struct records *saved; /* with the plan, perhaps on another machine */
 };
@@ -36,7 +36,7 @@ struct conditions {
 
     /* A rehearsal is never run. It lets the store get ready for the sizes around the plan's, and
      * comes before any other preparing. */
-    bool is_rehearsal;
+    bool is_warmup;
 
     bool is_general; /* its kernels take their sizes as an argument, though the plan is not sized */
 };
@@ -89,11 +89,11 @@ struct graph_backend {
                             struct graph **graph);
 
     /* True if the donor has an instance that may safely be updated to the other graph. */
-    bool (*can_donate)(const struct graph *donor, const struct graph *graph);
+    bool (*can_update_to)(const struct graph *updated, const struct graph *graph);
 
     /* Updates the donor's instance if it can, and makes a new one if not. The donor is optional,
      * and is left with no instance. */
-    dotrt_error *(*instantiate)(struct graph *graph, struct graph *donor);
+    dotrt_error *(*instantiate)(struct graph *graph, struct graph *updated);
     bool (*has_instance)(const struct graph *graph);
 
     dotrt_error *(*launch)(const struct graph *graph, void *stream);
@@ -118,18 +118,19 @@ struct backend {
     dotrt_error *(*is_capturing)(dotrt_device *device, void *stream, bool *is_capturing);
 
     /* Does the work with the device's context current, and its own stream. Optional. */
-    dotrt_error *(*visit)(dotrt_device *device, device_work *work, void *context);
+    dotrt_error *(*with_context)(dotrt_device *device, device_work *work, void *context);
 
     /* Fails if the device cannot reach the memory. Optional. */
     dotrt_error *(*verify_memory)(dotrt_device *device, const void *memory);
 
-    dotrt_error *(*open_store)(dotrt_device *device, struct store **store);
-    void (*close_store)(struct store *store);
+    dotrt_error *(*open_kernel_cache)(dotrt_device *device, struct kernel_cache **kernel_cache);
+    void (*close_kernel_cache)(struct kernel_cache *kernel_cache);
 
     /* Adds what a store would need to find in `saved`, to do without compiling. Optional. */
-    dotrt_error *(*save_store)(struct store *store, struct arena *arena, struct records *records);
+    dotrt_error *(*save_kernel_cache)(struct kernel_cache *kernel_cache, struct arena *arena,
+                                      struct records *records);
 
-    dotrt_error *(*prepare)(struct store *store, const struct conditions *conditions,
+    dotrt_error *(*prepare)(struct kernel_cache *kernel_cache, const struct conditions *conditions,
                             struct prepared **prepared);
     void (*release_prepared)(struct prepared *prepared);
 

@@ -11,9 +11,9 @@
 #include "thunks/explain/explain.h"
 
 /* The passes whose estimates are the least sure, by an effect of each. */
-static const enum effect doubtful_effects[] = {EFFECT_BIAS,   EFFECT_RELU,    EFFECT_GELU,
-                                               EFFECT_SCALE,  EFFECT_BATCHED, EFFECT_LAYOUT,
-                                               EFFECT_PADDED, EFFECT_PEELED,  EFFECT_SIBLING};
+static const enum statistic doubtful_effects[] = {STAT_BIAS,   STAT_RELU,    STAT_GELU,
+                                                  STAT_SCALE,  STAT_BATCHED, STAT_LAYOUT,
+                                                  STAT_PADDED, STAT_PEELED,  STAT_SIBLING};
 
 static bool exceeds_limit(const dotrt_plan *plan) {
     return plan->options.max_workspace_bytes > 0 &&
@@ -22,12 +22,13 @@ static bool exceeds_limit(const dotrt_plan *plan) {
 
 /* The next way to save memory; false if there is none left. The ways do not depend on the limit, so
  * the least that they reach is a limit that can be kept. */
-static bool economise(const dotrt_plan *plan, struct brief *brief, struct target *target) {
+static bool economise(const dotrt_plan *plan, struct compile_request *request,
+                      struct target *target) {
     if (plan->branch_count > 1)
-        brief->branches = (int)divide_up(plan->branch_count, 2);
+        request->branches = (int)divide_up(plan->branch_count, 2);
     else if (target->strip_bytes == 0)
         target->strip_bytes = plan->arena_bytes / 2 + 1;
-    else if (plan->effects.counts[EFFECT_STRIPS] > 0 && target->strip_bytes > 1)
+    else if (plan->statistics.counts[STAT_STRIPS] > 0 && target->strip_bytes > 1)
         target->strip_bytes /= 2;
     else if (!target->shuns_copies)
         target->shuns_copies = true;
@@ -36,27 +37,27 @@ static bool economise(const dotrt_plan *plan, struct brief *brief, struct target
     return true;
 }
 
-static dotrt_error *plan_within_limit(struct brief brief, dotrt_plan **plan) {
-    struct target target = *brief.target;
+static dotrt_error *plan_within_limit(struct compile_request request, dotrt_plan **plan) {
+    struct target target = *request.target;
     int64_t least = INT64_MAX;
-    brief.target = &target;
+    request.target = &target;
 
     for (bool can_go_on = true; can_go_on;) {
         dotrt_plan *made;
-        TRY(run_pipeline(&brief, &made));
+        TRY(run_pipeline(&request, &made));
         if (!exceeds_limit(made)) {
             *plan = made;
             return NULL;
         }
 
-        can_go_on = economise(made, &brief, &target);
+        can_go_on = economise(made, &request, &target);
         least = min64(least, made->least_bytes);
         dotrt_plan_release(made);
     }
 
     return error_new(DOTRT_OUT_OF_MEMORY,
                      "'%s' needs a workspace of %" PRId64 " bytes, but the limit is %zu",
-                     brief.program->name, least, brief.options->max_workspace_bytes);
+                     request.program->name, least, request.options->max_workspace_bytes);
 }
 
 /* ---- Decisions about the whole plan ---------------------------------------------------------- */
@@ -81,80 +82,82 @@ static struct decision whole_decision(struct arena *arena, enum decision_kind ki
         untuned->program->name, .seconds = explain_totals(untuned).seconds};
 }
 
-static void decide_passes(struct arena *arena, const dotrt_plan *untuned, struct brief *brief) {
+static void decide_passes(struct arena *arena, const dotrt_plan *untuned,
+                          struct compile_request *request) {
     struct decision asked = whole_decision(arena, DECISION_PASSES, untuned);
-    struct decision *decision = tuning_survey(brief->tuning, asked);
+    struct decision *decision = tuning_add_decision(request->tuning, asked);
     struct choice choice = {"all"};
 
     if (decision)
-        decision_offer(brief->tuning, decision, "%s", choice.text);
-    tuning_recall(brief->tuning, arena, asked.key, &choice);
+        decision_offer(request->tuning, decision, "%s", choice.text);
+    tuning_recall(request->tuning, arena, asked.key, &choice);
 
     for (int i = 0; i < COUNT_OF(doubtful_effects); i++) {
         const char *pass = effect_table[doubtful_effects[i]].pass;
         const char *without = arena_printf(arena, "without %s", pass);
 
-        if (decision && untuned->effects.counts[doubtful_effects[i]] > 0)
-            decision_offer(brief->tuning, decision, "%s", without);
+        if (decision && untuned->statistics.counts[doubtful_effects[i]] > 0)
+            decision_offer(request->tuning, decision, "%s", without);
         if (strcmp(choice.text, without) == 0)
-            brief->without = pass;
+            request->without = pass;
     }
 }
 
-static void decide_branches(struct arena *arena, const dotrt_plan *untuned, struct brief *brief) {
+static void decide_branches(struct arena *arena, const dotrt_plan *untuned,
+                            struct compile_request *request) {
     struct decision asked = whole_decision(arena, DECISION_BRANCHES, untuned);
     int64_t most = untuned->target.max_branches;
     struct choice choice;
 
-    if (brief->options->max_branches > 0)
-        most = min64(most, brief->options->max_branches);
+    if (request->options->max_branches > 0)
+        most = min64(most, request->options->max_branches);
     if (untuned->branch_count == 1)
         return;
 
-    struct decision *decision = tuning_survey(brief->tuning, asked);
+    struct decision *decision = tuning_add_decision(request->tuning, asked);
     if (decision)
-        decision_offer(brief->tuning, decision, "as estimated");
+        decision_offer(request->tuning, decision, "as estimated");
     for (int count = 1; decision && count <= most; count += count < 4 ? 1 : count / 4 * 2)
-        decision_offer(brief->tuning, decision, "%d", count);
+        decision_offer(request->tuning, decision, "%d", count);
 
-    if (tuning_recall(brief->tuning, arena, asked.key, &choice))
-        brief->branches = (int)max64(0, min64(strtol(choice.text, NULL, 10), most));
+    if (tuning_recall(request->tuning, arena, asked.key, &choice))
+        request->branches = (int)max64(0, min64(strtol(choice.text, NULL, 10), most));
 }
 
 static dotrt_error *decide_guarded(struct arena *arena, const dotrt_plan *untuned,
-                                   struct brief *brief) {
+                                   struct compile_request *request) {
     GUARD_ALLOCATIONS();
-    decide_passes(arena, untuned, brief);
-    if (brief->branches == 0)
-        decide_branches(arena, untuned, brief);
+    decide_passes(arena, untuned, request);
+    if (request->branches == 0)
+        decide_branches(arena, untuned, request);
     return NULL;
 }
 
-static dotrt_error *plan_as_tuned(struct brief brief, dotrt_plan **plan) {
-    struct brief untuned = brief;
+static dotrt_error *plan_as_tuned(struct compile_request request, dotrt_plan **plan) {
+    struct compile_request untuned = request;
     struct arena scratch = {0};
-    if (!brief.tuning)
-        return plan_within_limit(brief, plan);
+    if (!request.tuning)
+        return plan_within_limit(request, plan);
 
     untuned.tuning = NULL;
     untuned.is_quiet = true;
     dotrt_plan *first = NULL;
     dotrt_error *error = plan_within_limit(untuned, &first);
     if (first)
-        error = decide_guarded(&scratch, first, &brief);
+        error = decide_guarded(&scratch, first, &request);
 
     arena_release(&scratch);
     dotrt_plan_release(first);
     TRY(error);
 
     /* What was tuned may not suit another limit. */
-    error = plan_within_limit(brief, plan);
-    if (!brief.without || dotrt_error_code(error) != DOTRT_OUT_OF_MEMORY)
+    error = plan_within_limit(request, plan);
+    if (!request.without || dotrt_error_code(error) != DOTRT_OUT_OF_MEMORY)
         return error;
 
     dotrt_error_free(error);
-    brief.without = NULL;
-    return plan_within_limit(brief, plan);
+    request.without = NULL;
+    return plan_within_limit(request, plan);
 }
 
 /* ---- Entries --------------------------------------------------------------------------------- */
@@ -181,28 +184,28 @@ dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
                           dotrt_plan **plan) {
     *plan = NULL;
     TRY(verify_constants(program, options));
-    return plan_as_tuned(
-        (struct brief){program, target, options, tuning, .is_sized = program->dimensions.count > 0},
-        plan);
+    return plan_as_tuned((struct compile_request){program, target, options, tuning,
+                                                  .is_dynamic = program->dimensions.count > 0},
+                         plan);
 }
 
 dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool serial,
                          dotrt_plan **plan) {
-    struct brief brief = {NULL,
-                          &general->target,
-                          &general->options,
-                          serial ? NULL : general->tuning,
-                          .is_sized = true,
-                          .branches = serial};
-    TRY(program_specialize(general->program, sizes, &brief.program));
+    struct compile_request request = {NULL,
+                                      &general->target,
+                                      &general->options,
+                                      serial ? NULL : general->tuning,
+                                      .is_dynamic = true,
+                                      .branches = serial};
+    TRY(program_specialize(general->program, sizes, &request.program));
 
-    dotrt_error *error = plan_as_tuned(brief, plan);
-    dotrt_program_release(brief.program);
+    dotrt_error *error = plan_as_tuned(request, plan);
+    dotrt_program_release(request.program);
     return error;
 }
 
 dotrt_error *plan_retune(const dotrt_plan *like, struct tuning *tuning, dotrt_plan **plan) {
-    return plan_as_tuned((struct brief){like->program, &like->target, &like->options, tuning,
-                                        .is_sized = like->is_sized},
+    return plan_as_tuned((struct compile_request){like->program, &like->target, &like->options,
+                                                  tuning, .is_dynamic = like->is_dynamic},
                          plan);
 }

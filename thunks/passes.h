@@ -4,19 +4,19 @@
 #include "thunks/plan.h"
 
 /* What one run of the pipeline is asked for. */
-struct brief {
+struct compile_request {
     dotrt_program *program;
     const struct target *target;
     const dotrt_plan_options *options;
     struct tuning *tuning; /* optional */
-    bool is_sized;
+    bool is_dynamic;
 
     bool is_quiet;       /* it dumps nothing */
     const char *without; /* one more pass to skip; optional */
     int branches;        /* 0 lets the estimate choose */
 };
 
-dotrt_error *run_pipeline(const struct brief *brief, dotrt_plan **plan);
+dotrt_error *run_pipeline(const struct compile_request *request, dotrt_plan **plan);
 
 struct estimate_memo {
     double seconds;
@@ -35,7 +35,7 @@ struct planner {
     const dotrt_program *program; /* after its passes */
     const struct view *
         *outputs; /* where each of its instructions writes, if it does; from lowering */
-    const struct brief *brief;
+    const struct compile_request *request;
     struct arena *trials;   /* holds what try_solvers last made */
     struct arena *sketches; /* for thunks that a pass only weighs; the pass empties it */
     struct estimates *estimates;
@@ -46,81 +46,81 @@ struct planner {
     bool peels;                  /* that pass is to come */
 };
 
-typedef dotrt_error *plan_stage(struct planner *planner);
+typedef dotrt_error *plan_pass(struct planner *planner);
 
 /* Gives each value a view, and each instruction that computes a thunk, in the root sequence. Every
  * buffer is complete before it is read, and no parameter is overwritten. */
-plan_stage lower_program;
+plan_pass lower_program;
 
 /* Folds a constant factor into a contraction's alpha, and an added matrix into its beta, and a
  * narrowing convert into its store. */
-plan_stage fold_coefficients;
+plan_pass fold_coefficients;
 
 /* Drops thunks whose results nothing reads any more. */
-plan_stage remove_dead_thunks;
+plan_pass remove_dead_thunks;
 
 /* Merges expressions into the expressions that read them. */
-plan_stage fuse_expressions;
+plan_pass fuse_expressions;
 
 /* Lets a contraction take in the whole expression that reads it, where a solver gains by that. */
-plan_stage fuse_epilogues;
+plan_pass fuse_epilogues;
 
 /* Makes one batch of equal independent contractions whose matrices are, or can be, evenly spaced.
  */
-plan_stage batch_contractions;
+plan_pass batch_contractions;
 
 /* Gives each temporary the order of axes, and the padding, that costs its users least. */
-plan_stage assign_layouts;
+plan_pass assign_layouts;
 
 /* Turns the temporaries that depend only on constant parameters into packed buffers. */
-plan_stage pack_once;
+plan_pass pack_once;
 
 /* Makes a product of each contraction that a generated kernel can run, with the expressions before
  * and after it. */
-plan_stage make_products;
+plan_pass make_products;
 
 /* Makes one thunk of two products with a softmax between them. */
-plan_stage fuse_attention;
+plan_pass fuse_attention;
 
 /* Lets products work out the scores that they multiply, so that those need no memory. */
-plan_stage recompute_scores;
+plan_pass recompute_scores;
 
 /* Makes one expression of those that walk the same array. */
-plan_stage merge_expressions;
+plan_pass merge_expressions;
 
 /* Makes one thunk of short independent products, or of those that read the same large operand. */
-plan_stage group_products;
+plan_pass group_products;
 
 /* Makes one thunk of consecutive products and reductions whose rows stay independent. */
-plan_stage chain_products;
+plan_pass chain_products;
 
 /* Undoes what those made, wherever its parts are faster. */
-plan_stage settle_kernels;
+plan_pass settle_kernels;
 
 /* Splits the unaligned end off a contraction, where the rest then runs faster. */
-plan_stage peel_contractions;
+plan_pass peel_contractions;
 
 /* Has a contraction whose copies are too large for the target made in strips, which share one small
  * scratch. */
-plan_stage cut_strips;
+plan_pass cut_strips;
 
 /* Lets a thunk write over an operand that it is the last to read. */
-plan_stage write_in_place;
+plan_pass write_in_place;
 
 /* Copies aliased results over their parameters, unless they were written in place. */
-plan_stage settle_aliases;
+plan_pass settle_aliases;
 
 /* Replaces each leaf with the steps of its cheapest solver, and lists the steps. */
-plan_stage choose_solvers;
+plan_pass choose_solvers;
 
 /* Spreads independent steps over branches. Without it, all stay on the first. */
-plan_stage assign_branches;
+plan_pass assign_branches;
 
 /* Works out what each step waits for. */
-plan_stage order_branches;
+plan_pass order_branches;
 
 /* Gives temporaries their offsets, and marks the constants that are read. */
-plan_stage assign_memory;
+plan_pass assign_memory;
 
 /* Sets the notice of a plan whose program is as XLA wrote it. */
 void note_departures(dotrt_plan *plan);

@@ -14,7 +14,7 @@
 struct pass {
     const char *name;
     program_pass *rewrite;
-    plan_stage *stage;
+    plan_pass *stage;
     bool optional;
     bool reshapes; /* it changes which products there are, or their matrices */
 };
@@ -153,9 +153,9 @@ static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *p
     struct planner *planner = &compilation->planner;
     struct rewrite *rewrite = &compilation->rewrite;
 
-    *rewrite =
-        (struct rewrite){planner->scratch, planner->program, planner->options,
-                         planner->plan->target.tensor_cores, .effects = &planner->plan->effects};
+    *rewrite = (struct rewrite){planner->scratch, planner->program, planner->options,
+                                planner->plan->target.tensor_cores,
+                                .statistics = &planner->plan->statistics};
     TRY(pass(rewrite));
     if (!rewrite->to.program)
         return NULL;
@@ -182,7 +182,7 @@ static void dump(const struct planner *planner, const struct pass *pass) {
 }
 
 /* A value can be seen if it has a buffer of its own, from that buffer's last write on. */
-static void record_sightings(const struct compilation *compilation) {
+static void record_value_locations(const struct compilation *compilation) {
     const struct planner *planner = &compilation->planner;
     dotrt_plan *plan = planner->plan;
     int *steps_until_whole = NEW_ARRAY(planner->scratch, int, plan->buffers.count);
@@ -195,12 +195,13 @@ static void record_sightings(const struct compilation *compilation) {
         }
     }
 
-    plan->sightings = NEW_ARRAY(&plan->arena, struct sighting, plan->program->instructions.count);
+    plan->value_locations =
+        NEW_ARRAY(&plan->arena, struct value_location, plan->program->instructions.count);
     for (int i = 0; i < plan->program->instructions.count; i++) {
         const struct view *view =
             compilation->values[i] < 0 ? NULL : planner->outputs[compilation->values[i]];
-        plan->sightings[i] =
-            (struct sighting){view ? steps_until_whole[view->buffer] - 1 : -1, view};
+        plan->value_locations[i] =
+            (struct value_location){view ? steps_until_whole[view->buffer] - 1 : -1, view};
     }
 }
 
@@ -212,7 +213,7 @@ static dotrt_error *run_passes(struct compilation *compilation) {
 
     TRY(read_pass_names(planner->scratch, options->disable_passes, disabled));
     TRY(read_pass_names(planner->scratch, options->dump_after, dumped));
-    TRY(read_pass_names(planner->scratch, planner->brief->without, disabled));
+    TRY(read_pass_names(planner->scratch, planner->request->without, disabled));
     if (options->solver)
         TRY(read_solver_name(planner));
     planner->generates = may_generate(planner);
@@ -236,12 +237,12 @@ static dotrt_error *run_passes(struct compilation *compilation) {
 
         if (!disabled[i])
             TRY(pass->rewrite ? run_rewrite(compilation, pass->rewrite) : pass->stage(planner));
-        if (dumped[i] && options->dump && !planner->brief->is_quiet)
+        if (dumped[i] && options->dump && !planner->request->is_quiet)
             dump(planner, pass);
         arena_empty(planner->scratch);
     }
 
-    record_sightings(compilation);
+    record_value_locations(compilation);
     if (planner->plan->program->is_as_written)
         note_departures(planner->plan);
     return NULL;
@@ -265,22 +266,22 @@ static dotrt_error *run_guarded(struct compilation *compilation) {
     return run_passes(compilation);
 }
 
-dotrt_error *run_pipeline(const struct brief *brief, dotrt_plan **plan) {
+dotrt_error *run_pipeline(const struct compile_request *request, dotrt_plan **plan) {
     *plan = calloc(1, sizeof **plan);
     if (!*plan)
         return error_out_of_memory();
 
-    (*plan)->program = program_retain(brief->program);
-    (*plan)->target = *brief->target;
-    (*plan)->is_sized = brief->is_sized;
-    (*plan)->tuning = brief->tuning;
-    if (brief->tuning)
-        references_add(&brief->tuning->references);
+    (*plan)->program = program_retain(request->program);
+    (*plan)->target = *request->target;
+    (*plan)->is_dynamic = request->is_dynamic;
+    (*plan)->tuning = request->tuning;
+    if (request->tuning)
+        references_add(&request->tuning->references);
 
-    struct compilation compilation = {{*plan, &compilation.scratch, brief->options, brief->program,
-                                       .brief = brief, .trials = &compilation.trials,
-                                       .sketches = &compilation.sketches,
-                                       .estimates = &compilation.estimates}};
+    struct compilation compilation = {
+        {*plan, &compilation.scratch, request->options, request->program, .request = request,
+         .trials = &compilation.trials, .sketches = &compilation.sketches,
+         .estimates = &compilation.estimates}};
     dotrt_error *error = run_guarded(&compilation);
 
     dotrt_program_release(compilation.rewrite.to.program);

@@ -52,9 +52,9 @@ void dotrt_plan_release(dotrt_plan *plan) {
     free(plan);
 }
 
-void plan_chain_sightings(const dotrt_plan *plan, int *first_after, int *next_after) {
+void plan_chain_value_locations(const dotrt_plan *plan, int *first_after, int *next_after) {
     for (int value = plan->program->instructions.count - 1; value >= 0; value--) {
-        int step = plan->sightings[value].step;
+        int step = plan->value_locations[value].step;
         if (step >= 0) {
             next_after[value] = first_after[step];
             first_after[step] = value + 1;

@@ -22,7 +22,7 @@ struct step {
 };
 
 /* Where an instruction's value can be seen while the plan runs. */
-struct sighting {
+struct value_location {
     int step; /* it is whole after this step; -1 if it never reaches memory */
     const struct view *view;
 };
@@ -38,11 +38,11 @@ struct dotrt_plan {
     dotrt_program *program; /* as it was given */
     struct target target;
     dotrt_plan_options options; /* with its own strings, and no dump */
-    bool is_sized; /* one of the plans of a program with named dimensions, which share kernels */
+    bool is_dynamic; /* one of the plans of a program with named dimensions, which share kernels */
 
     struct tuning *tuning; /* NULL unless it uses tuning results */
     const char *notice;    /* how it departs from what was saved, or from XLA; usually NULL */
-    struct effects effects;
+    struct pass_statistics statistics;
 
     LIST(struct buffer) buffers;
     struct thunk root;
@@ -52,7 +52,7 @@ struct dotrt_plan {
     int64_t arena_bytes;
     int64_t least_bytes; /* of workspace: that, and what the solvers cannot do without */
 
-    struct sighting *sightings; /* for each instruction of the program */
+    struct value_location *value_locations; /* for each instruction of the program */
 
     /* Of a timed plan, which borrows every field from `program` on from the untimed one. */
     dotrt_plan *untimed;
@@ -103,4 +103,4 @@ bool plan_packs(const dotrt_plan *plan, const struct thunk *thunk);
 
 /* For each step, a chain of the instructions that it completes, counted from 1. `first_after` is by
  * step and starts as zeros, which end a chain; `next_after` is by instruction. */
-void plan_chain_sightings(const dotrt_plan *plan, int *first_after, int *next_after);
+void plan_chain_value_locations(const dotrt_plan *plan, int *first_after, int *next_after);

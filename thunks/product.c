@@ -330,10 +330,10 @@ void product_finish(struct arena *arena, struct thunk *product) {
 
 /* ---- Splitting k ----------------------------------------------------------------------------- */
 
-int64_t product_parts(const struct thunk *product) {
-    if (product->part_depth == 0)
+int64_t product_split_count(const struct thunk *product) {
+    if (product->split_k_depth == 0)
         return 1;
-    return divide_up(nest_size(&product->nest, ROLE_K), product->part_depth);
+    return divide_up(nest_size(&product->nest, ROLE_K), product->split_k_depth);
 }
 
 /* One part after another, each laid out as the result is. Returns the elements of all. */
@@ -358,18 +358,18 @@ static int64_t lay_out_parts(const struct nest *nest, int parts_axis, const stru
     return stride * nest->extents[parts_axis];
 }
 
-bool product_split(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
-                   int64_t part_depth, struct thunk *steps[2]) {
+bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
+                     int64_t split_k_depth, struct thunk *steps[2]) {
     struct dots dots = product_dots(product);
     struct thunk *parts = steps[0] = thunk_clone(arena, product);
     const struct node *nodes = product->expression.nodes.items;
     int axis = nest_find(&parts->nest, ROLE_BATCH) + 1;
     bool marks[MAX_NODES];
 
-    parts->part_depth = part_depth;
+    parts->split_k_depth = split_k_depth;
     if (product->expression.nodes.count + 2 * MAX_DOTS > MAX_NODES ||
         product->nest.accesses.count + MAX_DOTS > MAX_ACCESSES ||
-        !nest_insert_axis(&parts->nest, axis, ROLE_BATCH, product_parts(parts)))
+        !nest_insert_axis(&parts->nest, axis, ROLE_BATCH, product_split_count(parts)))
         return false;
 
     product_mark(parts, ACCESS_RESULT, marks);
@@ -379,7 +379,7 @@ bool product_split(dotrt_plan *plan, struct arena *arena, const struct thunk *pr
 
     struct thunk *total = steps[1] = thunk_clone(arena, parts);
     total->kind = THUNK_EXPRESSION;
-    total->part_depth = 0;
+    total->split_k_depth = 0;
     total->expression = parts->expression = (struct expression){0};
 
     for (int i = 0; i < product->expression.nodes.count; i++) {

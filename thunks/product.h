@@ -53,13 +53,13 @@ void product_round_sums(struct arena *arena, struct thunk *product);
 void product_finish(struct arena *arena, struct thunk *product);
 
 /* How many parts its sums are cut into. */
-int64_t product_parts(const struct thunk *product);
+int64_t product_split_count(const struct thunk *product);
 
 /* Cuts k into parts of this depth. steps[0] is a product that stores each part's sums in a new
  * buffer, and steps[1] an expression that adds them up in a fixed order and runs the epilogue.
  * False if the nest is full. */
-bool product_split(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
-                   int64_t part_depth, struct thunk *steps[2]);
+bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
+                     int64_t split_k_depth, struct thunk *steps[2]);
 
 /* ---- Joining; each gives a new product, or NULL if the two do not line up ---- */
 

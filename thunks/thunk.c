@@ -158,7 +158,7 @@ bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
         return false;
 
     if (thunk_has_nodes(a))
-        return a->shape == b->shape && a->part_depth == b->part_depth &&
+        return a->shape == b->shape && a->split_k_depth == b->split_k_depth &&
                a->ragged_role == b->ragged_role && same_expression(&a->expression, &b->expression);
     return (a->kind == THUNK_CONTRACTION || a->kind == THUNK_RAGGED) &&
            same_contraction(&a->contraction, &b->contraction);
@@ -267,7 +267,7 @@ static double leaf_flops(const struct thunk *thunk) {
     if (thunk->kind == THUNK_PRODUCT) {
         struct dots dots = product_dots(thunk);
         return flops * dots.count * (type_kind(dots.accumulator) == KIND_COMPLEX ? 4 : 1) /
-               (double)product_parts(thunk);
+               (double)product_split_count(thunk);
     }
     return type_kind(thunk_access(thunk, ACCESS_RHS)->type) == KIND_COMPLEX ? 4 * flops : flops;
 }

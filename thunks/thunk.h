@@ -177,7 +177,7 @@ struct thunk {
 
             /* Of a product, if not 0: each index of the innermost batch axis takes this much of k.
              */
-            int64_t part_depth;
+            int64_t split_k_depth;
             enum role ragged_role; /* of a product: m or k if it is ragged */
         };
         struct contraction contraction;

@@ -210,7 +210,7 @@ static bool has_dots(const char *kind) {
 }
 
 /* The plan's estimate, and whether the job's solver runs any of its dots. */
-static enum status survey(const struct job *job, double *seconds, bool *takes_part) {
+static enum status search_space(const struct job *job, double *seconds, bool *takes_part) {
     const char *solver = job->arguments->solver;
     enum status status = STATUS_SUCCESS;
     dotrt_plan *plan;
@@ -234,7 +234,7 @@ static enum status bench_alternative(struct job *job, const char *path, double u
 
     TRY(job_plan(job));
     double plan_seconds = now() - start;
-    TRY(survey(job, &seconds, &takes_part));
+    TRY(search_space(job, &seconds, &takes_part));
 
     if (takes_part && seconds > fmax(hopeless_seconds, hopeless_ratio * usual_seconds)) {
         fprintf(stderr, "%s by %s: not timed, since it is estimated at %.1f s\n", path,
@@ -249,7 +249,7 @@ static enum status bench_alternatives(const struct job *usual, const char *path)
     struct arguments arguments = *usual->arguments;
     enum status worst = STATUS_SUCCESS;
     double seconds = 0;
-    TRY(survey(usual, &seconds, &(bool){false}));
+    TRY(search_space(usual, &seconds, &(bool){false}));
 
     /* The pictures are of the usual plan. */
     arguments.page_output = arguments.trace_output = NULL;

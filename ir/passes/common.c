@@ -82,7 +82,7 @@ static bool computes(enum op op) {
 dotrt_error *merge_common(struct rewrite *rewrite) {
     int count = rewrite->from->instructions.count;
     int *firsts = NEW_ARRAY(rewrite->scratch, int, count);
-    int *merged = &rewrite->effects->counts[EFFECT_COMMON];
+    int *merged = &rewrite->statistics->counts[STAT_COMMON];
     struct table known = {0};
 
     for (int value = 0; value < count; value++) {

@@ -129,9 +129,9 @@ dotrt_error *fold_constants(struct rewrite *rewrite) {
 
     for (int value = 0; value < count; value++) {
         literals[value] = find_literal(rewrite, literals, value);
-        rewrite->effects->counts[EFFECT_FOLDED] += literals[value].is_folded;
+        rewrite->statistics->counts[STAT_FOLDED] += literals[value].is_folded;
     }
-    if (rewrite->effects->counts[EFFECT_FOLDED] == 0)
+    if (rewrite->statistics->counts[STAT_FOLDED] == 0)
         return NULL;
 
     TRY(rewrite_begin(rewrite));

@@ -21,9 +21,9 @@ dotrt_error *remove_dead_code(struct rewrite *rewrite) {
         const struct instruction *instruction = program_at(program, value);
         if (instruction->op == OP_CUSTOM_RESULT)
             live[value] = live[instruction->operands[0]];
-        rewrite->effects->counts[EFFECT_DEAD] += !live[value];
+        rewrite->statistics->counts[STAT_DEAD] += !live[value];
     }
-    if (rewrite->effects->counts[EFFECT_DEAD] == 0)
+    if (rewrite->statistics->counts[STAT_DEAD] == 0)
         return NULL;
 
     TRY(rewrite_begin(rewrite));

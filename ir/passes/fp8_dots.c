@@ -130,8 +130,8 @@ dotrt_error *narrow_fp8_dots(struct rewrite *rewrite) {
     struct dequantized operands[2];
 
     for (int value = 0; rewrite->tensor_cores && value < count; value++)
-        rewrite->effects->counts[EFFECT_FP8_DOT] += match_dot(rewrite, value, operands);
-    if (rewrite->effects->counts[EFFECT_FP8_DOT] == 0)
+        rewrite->statistics->counts[STAT_FP8_DOT] += match_dot(rewrite, value, operands);
+    if (rewrite->statistics->counts[STAT_FP8_DOT] == 0)
         return NULL;
 
     TRY(rewrite_begin(rewrite));

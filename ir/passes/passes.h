@@ -15,7 +15,7 @@ struct rewrite {
     const dotrt_program *from;
     const dotrt_plan_options *options;
     bool tensor_cores; /* the target multiplies narrow types faster than f32 */
-    struct effects *effects;
+    struct pass_statistics *statistics;
 
     struct emitter to; /* its program is NULL until the pass begins one; the caller releases it */
     int *values;       /* for each instruction of `from`, its equal in the new program, or -1 */

@@ -212,9 +212,9 @@ static void judge(struct rewrite *rewrite, struct chain *chain, int value,
     if (saves && rewrite->options->reassociate) {
         struct request einsum = einsum_of(rewrite->scratch, chain);
         verdicts[value].einsum = arena_copy(rewrite->scratch, &einsum, 1, sizeof einsum);
-        rewrite->effects->counts[EFFECT_REORDERED]++;
+        rewrite->statistics->counts[STAT_REORDERED]++;
     } else if (saves) {
-        rewrite->effects->flops_for_order += 2 * (chain->multiplications - fewest);
+        rewrite->statistics->flops_for_order += 2 * (chain->multiplications - fewest);
     }
 }
 
@@ -238,7 +238,7 @@ dotrt_error *reassociate_dots(struct rewrite *rewrite) {
         if (!verdicts[value].is_inner)
             judge(rewrite, chain, value, verdicts);
     }
-    if (rewrite->effects->counts[EFFECT_REORDERED] == 0)
+    if (rewrite->statistics->counts[STAT_REORDERED] == 0)
         return NULL;
 
     TRY(rewrite_begin(rewrite));

@@ -153,9 +153,9 @@ dotrt_error *concatenate_siblings(struct rewrite *rewrite) {
 
     for (int value = 0; value < count; value++) {
         int size = search.families[value].dots.count;
-        rewrite->effects->counts[EFFECT_SIBLING] += size > 1 ? size : 0;
+        rewrite->statistics->counts[STAT_SIBLING] += size > 1 ? size : 0;
     }
-    if (rewrite->effects->counts[EFFECT_SIBLING] == 0)
+    if (rewrite->statistics->counts[STAT_SIBLING] == 0)
         return NULL;
 
     /* The weights come first, so that a family finds all of its own at its first member. */

@@ -1,42 +1,42 @@
 /* What the passes did to a program, counted for `explain`. */
 #pragma once
 
-enum effect {
-    EFFECT_DEAD,
-    EFFECT_FOLDED,
-    EFFECT_COMMON,
-    EFFECT_REORDERED,
-    EFFECT_FP8_DOT,
-    EFFECT_SIBLING,
-    EFFECT_ALPHA,
-    EFFECT_BETA,
-    EFFECT_CONVERT,
-    EFFECT_FUSED,
-    EFFECT_REPEATED,
-    EFFECT_BIAS,
-    EFFECT_RESIDUAL,
-    EFFECT_RELU,
-    EFFECT_GELU,
-    EFFECT_AUXILIARY,
-    EFFECT_SCALE,
-    EFFECT_FP8_RESULT,
-    EFFECT_BATCHED,
-    EFFECT_LAYOUT,
-    EFFECT_PADDED,
-    EFFECT_PRODUCT,
-    EFFECT_PROLOGUE,
-    EFFECT_EPILOGUE,
-    EFFECT_PAIR,
-    EFFECT_ATTENTION,
-    EFFECT_RECOMPUTED,
-    EFFECT_MERGED,
-    EFFECT_GROUPED,
-    EFFECT_CHAINED,
-    EFFECT_IN_PLACE,
-    EFFECT_PEELED,
-    EFFECT_STRIPS,
-    EFFECT_PACKED_ONCE,
-    EFFECT_COUNT,
+enum statistic {
+    STAT_DEAD,
+    STAT_FOLDED,
+    STAT_COMMON,
+    STAT_REORDERED,
+    STAT_FP8_DOT,
+    STAT_SIBLING,
+    STAT_ALPHA,
+    STAT_BETA,
+    STAT_CONVERT,
+    STAT_FUSED,
+    STAT_REPEATED,
+    STAT_BIAS,
+    STAT_RESIDUAL,
+    STAT_RELU,
+    STAT_GELU,
+    STAT_AUXILIARY,
+    STAT_SCALE,
+    STAT_FP8_RESULT,
+    STAT_BATCHED,
+    STAT_LAYOUT,
+    STAT_PADDED,
+    STAT_PRODUCT,
+    STAT_PROLOGUE,
+    STAT_EPILOGUE,
+    STAT_PAIR,
+    STAT_ATTENTION,
+    STAT_RECOMPUTED,
+    STAT_MERGED,
+    STAT_GROUPED,
+    STAT_CHAINED,
+    STAT_IN_PLACE,
+    STAT_PEELED,
+    STAT_STRIPS,
+    STAT_PACKED_ONCE,
+    STAT_COUNT,
 };
 
 struct effect_info {
@@ -44,9 +44,9 @@ struct effect_info {
     const char *name; /* of what is counted */
 };
 
-extern const struct effect_info effect_table[EFFECT_COUNT];
+extern const struct effect_info effect_table[STAT_COUNT];
 
-struct effects {
-    int counts[EFFECT_COUNT];
+struct pass_statistics {
+    int counts[STAT_COUNT];
     double flops_for_order; /* what reassociating would have saved */
 };

@@ -100,22 +100,23 @@ static dotrt_error *wait_for_nothing(dotrt_device *device, void *stream) {
     return NULL;
 }
 
-static dotrt_error *open_store(dotrt_device *device, struct store **store) {
-    *store = malloc(sizeof **store);
-    if (!*store)
+static dotrt_error *open_kernel_cache(dotrt_device *device, struct kernel_cache **kernel_cache) {
+    *kernel_cache = malloc(sizeof **kernel_cache);
+    if (!*kernel_cache)
         return error_out_of_memory();
 
-    (*store)->device = device;
+    (*kernel_cache)->device = device;
     return NULL;
 }
 
-static void close_store(struct store *store) {
-    free(store);
+static void close_kernel_cache(struct kernel_cache *kernel_cache) {
+    free(kernel_cache);
 }
 
-static dotrt_error *prepare(struct store *store, const struct conditions *conditions,
+static dotrt_error *prepare(struct kernel_cache *kernel_cache, const struct conditions *conditions,
                             struct prepared **prepared) {
-    return cpu_prepare(((struct cpu *)store->device)->workers, store->device, conditions, prepared);
+    return cpu_prepare(((struct cpu *)kernel_cache->device)->workers, kernel_cache->device,
+                       conditions, prepared);
 }
 
 static const struct backend backend = {
@@ -127,8 +128,8 @@ static const struct backend backend = {
     .fill = fill_memory,
     .copy = enqueue_copy,
     .wait = wait_for_nothing,
-    .open_store = open_store,
-    .close_store = close_store,
+    .open_kernel_cache = open_kernel_cache,
+    .close_kernel_cache = close_kernel_cache,
     .prepare = prepare,
     .release_prepared = cpu_release_prepared,
     .enqueue = cpu_enqueue,

@@ -97,7 +97,7 @@ static dotrt_error *prepare_tasks(struct cpu_prepared *own, const struct conditi
             openblas_callers = (int)max64(openblas_callers, max64(parts, plan->branch_count));
 
         own->tasks[index] = (struct task){index, parts, wave_of(own, index)};
-        if (solver->prepare && !conditions->is_rehearsal)
+        if (solver->prepare && !conditions->is_warmup)
             own->tasks[index].prepared = solver->prepare(step->thunk, &own->jit);
         if (index >= plan->packing_steps)
             own->by_wave[index - plan->packing_steps] = own->tasks[index];

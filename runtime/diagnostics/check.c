@@ -61,8 +61,8 @@ static struct scalar read_view(const struct view *view, const void *data, const 
 static struct scalar read_actual(const void *user, int value, const int64_t *index) {
     const struct check *check = user;
     if (!check->parameters[value])
-        return read_view(check->plan->sightings[value].view, check->observation.snapshots[value],
-                         index);
+        return read_view(check->plan->value_locations[value].view,
+                         check->observation.snapshots[value], index);
 
     const dotrt_shape *shape = program_shape(check->plan->program, value);
     return element_load(shape->type, check->parameters[value], shape_offset_at(shape, index));
@@ -280,9 +280,9 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
             !check->reference.ranks && op_communicates(program_at(program, value)->op);
 
         if (snapshot && can_compute(&check->reference, program_at(program, value)->op))
-            TRY(compare_subject(check,
-                                &(struct subject){value, program_shape(program, value),
-                                                  *check->plan->sightings[value].view, snapshot}));
+            TRY(compare_subject(check, &(struct subject){value, program_shape(program, value),
+                                                         *check->plan->value_locations[value].view,
+                                                         snapshot}));
     }
 
     for (int i = 0; i < results->count; i++) {

@@ -84,7 +84,7 @@ void inspection_begin(struct inspection *inspection) {
     inspection->is_seen = NEW_ARRAY(inspection->arena, bool, plan->buffers.count);
     inspection->first_after = NEW_ARRAY(inspection->arena, int, plan->steps.count);
     inspection->next_after = NEW_ARRAY(inspection->arena, int, count);
-    plan_chain_sightings(plan, inspection->first_after, inspection->next_after);
+    plan_chain_value_locations(plan, inspection->first_after, inspection->next_after);
 }
 
 /* All else that it reads was looked at as it was written. */
@@ -114,8 +114,9 @@ dotrt_error *inspect_writes(struct inspection *inspection, int index) {
     for (int link = inspection->first_after[index]; link > 0;
          link = inspection->next_after[link - 1]) {
         const struct instruction *value = program_at(plan->program, link - 1);
-        TRY(inspect(inspection, index, "writes",
-                    &(struct array){value->name, &value->shape, *plan->sightings[link - 1].view}));
+        TRY(inspect(
+            inspection, index, "writes",
+            &(struct array){value->name, &value->shape, *plan->value_locations[link - 1].view}));
     }
     return NULL;
 }

@@ -48,14 +48,14 @@ static dotrt_error *run_steps(struct observation *observation) {
 
     int *first_after = NEW_ARRAY(observation->arena, int, plan->steps.count);
     int *next_after = NEW_ARRAY(observation->arena, int, count);
-    plan_chain_sightings(plan, first_after, next_after);
+    plan_chain_value_locations(plan, first_after, next_after);
 
     observation->snapshots = NEW_ARRAY(observation->arena, const void *, count);
     for (int step = 0; step < plan->steps.count; step++) {
         TRY(observation->device->backend->enqueue(&execution, step, step + 1, NULL));
 
         for (int link = first_after[step]; link > 0; link = next_after[link - 1]) {
-            int buffer = plan->sightings[link - 1].view->buffer;
+            int buffer = plan->value_locations[link - 1].view->buffer;
             void *copy;
 
             TRY_IN(download(observation, execution.addresses->buffers[buffer],

@@ -51,13 +51,14 @@ static void move_to_front(dotrt_commands *commands, size_t place) {
 /* Instantiating costs ten times what an update does, and most bindings never come back. So a new
  * recording takes the instance of one that has not come back yet, or is about to be evicted; and a
  * recording gets an instance to keep when it does come back. */
-static struct graph *choose_donor(const dotrt_commands *commands, const struct graph *graph) {
+static struct graph *choose_graph_to_update(const dotrt_commands *commands,
+                                            const struct graph *graph) {
     const struct graph_backend *graphs = commands->device->backend->graphs;
 
     for (size_t i = 0; i < commands->count; i++) {
         const struct recording *recording = commands->recordings[i];
         if ((!recording->came_back || i == commands->limit - 1) &&
-            graphs->can_donate(recording->graph, graph))
+            graphs->can_update_to(recording->graph, graph))
             return recording->graph;
     }
     return NULL;
@@ -71,7 +72,8 @@ static dotrt_error *record_anew(dotrt_commands *commands, const dotrt_binding *b
                          bindings, count, &recording));
 
     dotrt_error *error =
-        graphs ? graphs->instantiate(recording->graph, choose_donor(commands, recording->graph))
+        graphs ? graphs->instantiate(recording->graph,
+                                     choose_graph_to_update(commands, recording->graph))
                : NULL;
     if (error) {
         recording_release(recording);

@@ -18,8 +18,8 @@ static dotrt_error *make_ready(dotrt_executable *executable,
         return error_out_of_memory();
 
     TRY(custom_targets_read(executable->plan, options, &executable->targets));
-    TRY(device->backend->open_store(device, &executable->store));
-    executable->store->saved = program_saved(executable->plan->program);
+    TRY(device->backend->open_kernel_cache(device, &executable->kernel_cache));
+    executable->kernel_cache->saved = program_saved(executable->plan->program);
 
     if (executable->plan->notice)
         device_log(device, DOTRT_LOG_WARNING, "%s", executable->plan->notice);
@@ -88,8 +88,8 @@ void dotrt_executable_release(dotrt_executable *executable) {
         variant_release(executable->variants[i]);
     variant_release(executable->usual);
 
-    if (executable->store)
-        executable->device->backend->close_store(executable->store);
+    if (executable->kernel_cache)
+        executable->device->backend->close_kernel_cache(executable->kernel_cache);
     constants_release(&executable->constants, executable->device);
     custom_targets_release(&executable->targets);
     links_release(&executable->links, executable->device);

@@ -16,7 +16,7 @@ struct variant {
     struct prepared *prepared;
     char **constants; /* by buffer */
     size_t workspace_bytes;
-    bool is_rehearsal; /* which cannot run */
+    bool is_warmup; /* which cannot run */
 
     uint64_t last_use; /* under the executable's lock */
     int64_t *key;      /* the sizes, and then the alignment of each port */
@@ -28,7 +28,7 @@ struct dotrt_executable {
     dotrt_device *device;
     struct custom_targets targets;
     struct links links;
-    struct store *store;
+    struct kernel_cache *kernel_cache;
     struct constants constants;
     size_t workspace_bytes;
     size_t arena_bytes; /* the part of that which is meant for any variant's arena */
@@ -79,9 +79,9 @@ void variant_release(struct variant *variant);
 /* ---- rehearsals.c ---- */
 
 /* Calls `rehearse` with sizes that stand for all the others, up to the first error. */
-dotrt_error *for_each_rehearsal(dotrt_program *program,
-                                dotrt_error *(*rehearse)(void *context, const int64_t *sizes),
-                                void *context);
+dotrt_error *for_each_warmup_size(dotrt_program *program,
+                                  dotrt_error *(*warm_up)(void *context, const int64_t *sizes),
+                                  void *context);
 
 /* ---- custom_calls.c ---- */
 

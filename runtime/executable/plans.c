@@ -35,7 +35,7 @@ static void put_options(struct arena *arena, struct records *records, const dotr
     if (options->disable_passes)
         records_put_string(arena, records, "disable_passes", options->disable_passes);
 
-    put_number(arena, records, "products", plan->effects.counts[EFFECT_PRODUCT]);
+    put_number(arena, records, "products", plan->statistics.counts[STAT_PRODUCT]);
     put_number(arena, records, "max_branches", options->max_branches);
     put_number(arena, records, "allow_tf32", options->allow_tf32);
     put_number(arena, records, "allow_fast_fp8", options->allow_fast_fp8);
@@ -84,8 +84,8 @@ dotrt_error *dotrt_executable_save(dotrt_executable *executable, const char *pat
     struct records records = {0};
 
     dotrt_error *error = describe_guarded(&arena, executable, &records);
-    if (!error && backend->save_store)
-        error = backend->save_store(executable->store, &arena, &records);
+    if (!error && backend->save_kernel_cache)
+        error = backend->save_kernel_cache(executable->kernel_cache, &arena, &records);
     if (!error)
         error = write_guarded(&arena, &records, path);
 
@@ -299,7 +299,7 @@ static dotrt_error *foresee_room(const dotrt_plan *general, const dotrt_plan *si
     if (*fits)
         return NULL;
 
-    TRY(for_each_rehearsal(general->program, foresee_arena, &foresight));
+    TRY(for_each_warmup_size(general->program, foresee_arena, &foresight));
     *fits = plan_fits_arena(sized, arena_with_headroom(foresight.arena_bytes));
     return NULL;
 }

@@ -68,7 +68,7 @@ static void list_alignments(const dotrt_executable *executable, const struct var
 
 enum purpose {
     FOR_RUNNING,
-    FOR_REHEARSAL,
+    FOR_WARMUP,
     FOR_TRIAL,
 };
 
@@ -78,7 +78,7 @@ enum purpose {
 static size_t room_beside(const dotrt_executable *executable, const dotrt_plan *plan,
                           enum purpose purpose) {
     size_t whole = plan->options.max_workspace_bytes ? plan->options.max_workspace_bytes : SIZE_MAX;
-    if (executable->usual && (purpose != FOR_TRIAL || plan->is_sized))
+    if (executable->usual && (purpose != FOR_TRIAL || plan->is_dynamic))
         whole = executable->workspace_bytes;
 
     size_t arena = (size_t)plan->arena_bytes;
@@ -98,9 +98,9 @@ static dotrt_error *prepare(dotrt_executable *executable, struct variant *varian
 
     if (!error) {
         struct conditions conditions = {plan, alignments, room_beside(executable, plan, purpose),
-                                        variant->is_rehearsal};
+                                        variant->is_warmup};
         list_alignments(executable, variant, alignments);
-        error = executable->device->backend->prepare(executable->store, &conditions,
+        error = executable->device->backend->prepare(executable->kernel_cache, &conditions,
                                                      &variant->prepared);
     }
     free(alignments);
@@ -113,7 +113,7 @@ static dotrt_error *prepare(dotrt_executable *executable, struct variant *varian
         variant->workspace_bytes += *bytes;
     }
 
-    if (purpose == FOR_TRIAL && plan->is_sized &&
+    if (purpose == FOR_TRIAL && plan->is_dynamic &&
         variant->workspace_bytes > executable->workspace_bytes)
         return error_new(DOTRT_OUT_OF_MEMORY, "it needs more workspace than the other sizes do");
     return NULL;
@@ -131,7 +131,7 @@ static dotrt_error *make_variant(dotrt_executable *executable, dotrt_plan *plan,
 
     variant->plan = plan;
     variant->key = key;
-    variant->is_rehearsal = purpose == FOR_REHEARSAL;
+    variant->is_warmup = purpose == FOR_WARMUP;
 
     dotrt_error *error = prepare(executable, variant, purpose);
     if (error)
@@ -157,8 +157,7 @@ static struct variant *recall(dotrt_executable *executable, const int64_t *key) 
 
     for (size_t i = 0; !found && i < executable->variant_count; i++) {
         struct variant *next = executable->variants[i];
-        if (!next->is_rehearsal &&
-            memcmp(next->key, key, key_length(executable) * sizeof *key) == 0) {
+        if (!next->is_warmup && memcmp(next->key, key, key_length(executable) * sizeof *key) == 0) {
             found = variant_retain(next);
             found->last_use = ++executable->uses;
         }
@@ -192,12 +191,12 @@ static void remember(dotrt_executable *executable, struct variant *variant) {
 }
 
 /* Frees the memory of one rehearsal, if any is left. */
-static void forget_a_rehearsal(dotrt_executable *executable) {
+static void evict_a_warmup(dotrt_executable *executable) {
     struct variant *forgotten = NULL;
     lock_acquire(&executable->lock);
 
     for (size_t i = 0; !forgotten && i < executable->variant_count; i++) {
-        if (executable->variants[i]->is_rehearsal) {
+        if (executable->variants[i]->is_warmup) {
             forgotten = executable->variants[i];
             executable->variants[i] = executable->variants[--executable->variant_count];
         }
@@ -222,7 +221,7 @@ static void note_needs(struct needs *needs, const struct variant *variant) {
 }
 
 /* A program need not hold at every size. One that is bound to such a size is refused then. */
-static dotrt_error *rehearse(void *context, const int64_t *sizes) {
+static dotrt_error *warm_up(void *context, const int64_t *sizes) {
     struct needs *needs = context;
     dotrt_executable *executable = needs->executable;
     struct variant *variant = NULL;
@@ -235,7 +234,7 @@ static dotrt_error *rehearse(void *context, const int64_t *sizes) {
     }
 
     TRY(error);
-    TRY(make_variant(executable, plan, new_key(executable, sizes), FOR_REHEARSAL, &variant));
+    TRY(make_variant(executable, plan, new_key(executable, sizes), FOR_WARMUP, &variant));
     note_needs(needs, variant);
 
     /* It holds a place in the cache and its memory, so that the first sizes to come do not wait for
@@ -263,9 +262,9 @@ dotrt_error *variants_begin(dotrt_executable *executable) {
     for (int i = 0; i < dimension_count(executable); i++)
         bounds[i] = plan->program->dimensions.items[i].value;
 
-    if (plan->is_sized) {
+    if (plan->is_dynamic) {
         TRY(constants_place(&executable->constants, executable->device, plan, NULL));
-        TRY(for_each_rehearsal(plan->program, rehearse, &needs));
+        TRY(for_each_warmup_size(plan->program, warm_up, &needs));
     }
 
     references_add(&plan->references);
@@ -273,7 +272,7 @@ dotrt_error *variants_begin(dotrt_executable *executable) {
                      &executable->usual));
     note_needs(&needs, executable->usual);
 
-    executable->arena_bytes = plan->is_sized
+    executable->arena_bytes = plan->is_dynamic
                                   ? (size_t)arena_with_headroom((int64_t)needs.arena_bytes)
                                   : needs.arena_bytes;
     executable->workspace_bytes = executable->arena_bytes + needs.library_bytes;
@@ -317,8 +316,8 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
     }
 
     /* Room for the plan, and as much for the planner to work in. */
-    forget_a_rehearsal(executable);
-    forget_a_rehearsal(executable);
+    evict_a_warmup(executable);
+    evict_a_warmup(executable);
 
     dotrt_plan *plan;
     dotrt_error *error = plan_within_workspace(executable, sizes, &plan);

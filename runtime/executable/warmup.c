@@ -13,7 +13,7 @@ enum {
 
 struct climb {
     dotrt_program *program;
-    dotrt_error *(*rehearse)(void *context, const int64_t *sizes);
+    dotrt_error *(*warm_up)(void *context, const int64_t *sizes);
     void *context;
 
     int alone;       /* the dimension that climbs, or -1 for all of them */
@@ -40,7 +40,7 @@ static void list_sizes(const struct climb *climb, int64_t rung, int64_t below, i
 static dotrt_error *stand_on(const struct climb *climb, int64_t rung, int64_t below) {
     int64_t sizes[MAX_DIMENSIONS];
     list_sizes(climb, rung, below, sizes);
-    return climb->rehearse(climb->context, sizes);
+    return climb->warm_up(climb->context, sizes);
 }
 
 /* The least divisor of the top by which the program can step down from it; 0 if there is none. */
@@ -93,15 +93,15 @@ static dotrt_error *climb_up(struct climb *climb) {
     return stand_on(climb, 0, 0);
 }
 
-dotrt_error *for_each_rehearsal(dotrt_program *program,
-                                dotrt_error *(*rehearse)(void *context, const int64_t *sizes),
-                                void *context) {
+dotrt_error *for_each_warmup_size(dotrt_program *program,
+                                  dotrt_error *(*warm_up)(void *context, const int64_t *sizes),
+                                  void *context) {
     int count = program->dimensions.count;
-    TRY(climb_up(&(struct climb){program, rehearse, context, .alone = -1}));
+    TRY(climb_up(&(struct climb){program, warm_up, context, .alone = -1}));
 
     for (int i = 0; count > 1 && count <= MAX_CLIMBED_ALONE && i < count; i++) {
-        TRY(climb_up(&(struct climb){program, rehearse, context, i, .others_low = false}));
-        TRY(climb_up(&(struct climb){program, rehearse, context, i, .others_low = true}));
+        TRY(climb_up(&(struct climb){program, warm_up, context, i, .others_low = false}));
+        TRY(climb_up(&(struct climb){program, warm_up, context, i, .others_low = true}));
     }
     return NULL;
 }

@@ -71,8 +71,8 @@ void dotrt_communicator_release(dotrt_communicator *communicator) {
 /* ---- Work beside the plans ------------------------------------------------------------------- */
 
 static dotrt_error *on_device(dotrt_device *device, device_work *work, void *context) {
-    return device->backend->visit ? device->backend->visit(device, work, context)
-                                  : work(context, NULL);
+    return device->backend->with_context ? device->backend->with_context(device, work, context)
+                                         : work(context, NULL);
 }
 
 static dotrt_error *connect_gpus(void *context, void *stream) {

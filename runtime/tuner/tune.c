@@ -21,7 +21,7 @@ struct tuner {
     struct tuning *trial;
 
     struct arena arena; /* of the survey */
-    struct survey survey;
+    struct search_space search_space;
     dotrt_plan *plan; /* that was surveyed */
 };
 
@@ -36,8 +36,8 @@ static dotrt_error *survey_decisions(struct tuner *tuner, enum decision_kind kin
 
     dotrt_plan_release(tuner->plan);
     tuner->plan = NULL;
-    tuner->survey = (struct survey){&tuner->arena, .kind = kind};
-    tuner->trial->survey = &tuner->survey;
+    tuner->search_space = (struct search_space){&tuner->arena, .kind = kind};
+    tuner->trial->search_space = &tuner->search_space;
 
     dotrt_error *error = plan_retune(given->plan, tuner->trial, &tuner->plan);
     if (!error && kind == DECISION_ALGORITHM) {
@@ -46,7 +46,7 @@ static dotrt_error *survey_decisions(struct tuner *tuner, enum decision_kind kin
     }
 
     variant_release(variant);
-    tuner->trial->survey = NULL;
+    tuner->trial->search_space = NULL;
     return error;
 }
 
@@ -83,10 +83,10 @@ static void resume(struct tuner *tuner, struct decision *decision, struct choice
  * spares the others' trials the search for that. */
 static dotrt_error *keep_open_decisions(struct tuner *tuner) {
     GUARD_ALLOCATIONS();
-    struct decision *decisions = tuner->survey.decisions.items;
+    struct decision *decisions = tuner->search_space.decisions.items;
     int kept = 0;
 
-    for (int i = 0; i < tuner->survey.decisions.count; i++) {
+    for (int i = 0; i < tuner->search_space.decisions.count; i++) {
         struct choice known;
         if (tuning_recall(tuner->trial, &tuner->arena, decisions[i].key, &known))
             resume(tuner, &decisions[i], known);
@@ -96,7 +96,7 @@ static dotrt_error *keep_open_decisions(struct tuner *tuner) {
             decisions[kept++] = decisions[i];
     }
 
-    tuner->survey.decisions.count = kept;
+    tuner->search_space.decisions.count = kept;
     if (kept > 1)
         qsort(decisions, (size_t)kept, sizeof *decisions, weightiest_first);
     return NULL;
@@ -128,12 +128,12 @@ static dotrt_error *tune_kind(struct tuner *tuner, enum decision_kind kind) {
     TRY(survey_decisions(tuner, kind));
     TRY(keep_open_decisions(tuner));
 
-    int count = tuner->survey.decisions.count;
+    int count = tuner->search_space.decisions.count;
     for (int i = 0; i < count; i++)
-        weight_left += tuner->survey.decisions.items[i].seconds;
+        weight_left += tuner->search_space.decisions.items[i].seconds;
 
     for (int i = 0; i < count && clock_seconds() < end; i++) {
-        const struct decision *decision = &tuner->survey.decisions.items[i];
+        const struct decision *decision = &tuner->search_space.decisions.items[i];
         double now = clock_seconds();
 
         report(tuner, earlier_share + (budget_shares[kind] - earlier_share) * i / count,

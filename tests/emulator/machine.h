@@ -14,7 +14,7 @@ extern "C" {
 struct region {
     const char *start, *end;
     bool is_written;
-    bool is_settled; /* it may be read before the kernel in front has finished */
+    bool is_read_only; /* it may be read before the kernel in front has finished */
 };
 
 struct machine_launch {

@@ -97,7 +97,7 @@ void check_access(const void *address, size_t bytes, bool is_write) {
             (is_write && !region->is_written))
             continue;
 
-        if (!region->is_settled && !has_awaited_previous_kernel())
+        if (!region->is_read_only && !has_awaited_previous_kernel())
             fault("does not wait for the kernel in front");
         return;
     }

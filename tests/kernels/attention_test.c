@@ -23,7 +23,7 @@ static const char attention[] =
 
 static int attentions_in(dotrt_program *program) {
     dotrt_plan *plan = plan_for_h100(program, forced);
-    int count = plan->effects.counts[EFFECT_ATTENTION];
+    int count = plan->statistics.counts[STAT_ATTENTION];
 
     cr_expect(count == 0 || (plan->steps.count == 1 && plan->arena_bytes == 0));
     dotrt_plan_release(plan);
@@ -56,7 +56,7 @@ Test(attention, few_heads_with_many_keys_stay_apart) {
         "out = einsum(h, v), equation=\"bmn,bnd->bmd\"\n}");
     dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){0});
 
-    cr_expect_eq(plan->effects.counts[EFFECT_ATTENTION], 0);
+    cr_expect_eq(plan->statistics.counts[STAT_ATTENTION], 0);
     dotrt_plan_release(plan);
 }
 
@@ -98,7 +98,7 @@ KERNEL_TEST(attention, its_weights_may_be_scaled_up_before_they_are_rounded) {
     fill_parameter(&trial, 3, 0);
 
     run_trial(&trial);
-    cr_expect_eq(trial.plan->effects.counts[EFFECT_ATTENTION], 1);
+    cr_expect_eq(trial.plan->statistics.counts[STAT_ATTENTION], 1);
     expect_all(&trial, 0, 90 * 364);
     trial_release(&trial);
 }
@@ -115,7 +115,7 @@ KERNEL_TEST(attention, its_totals_are_the_program_s_for_special_rows) {
     set_element(&trial, 3, 90 + 77, NAN);
     set_element(&trial, 3, 180 + 3, INFINITY);
     run_trial(&trial);
-    cr_assert_eq(trial.plan->effects.counts[EFFECT_ATTENTION], 1);
+    cr_assert_eq(trial.plan->statistics.counts[STAT_ATTENTION], 1);
 
     cr_expect(element_of(&trial, DOTRT_RESULTS, 1, 0) == -INFINITY);
     cr_expect(isnan(element_of(&trial, DOTRT_RESULTS, 1, 1)));
@@ -148,7 +148,7 @@ Test(attention, scores_are_worked_out_again_only_if_none_is_then_needed) {
         dotrt_plan *plan =
             plan_for_h100(parse(gradients, 48, 768, kept[i]), (dotrt_plan_options){0});
 
-        cr_expect_eq(plan->effects.counts[EFFECT_RECOMPUTED], i == 0 ? 3 : 0);
+        cr_expect_eq(plan->statistics.counts[STAT_RECOMPUTED], i == 0 ? 3 : 0);
         cr_expect(i > 0 || plan->arena_bytes == 0);
         dotrt_plan_release(plan);
     }
@@ -178,7 +178,7 @@ static struct trial run_gated(dotrt_device *device, const char *solver) {
 
     trial.options.solver = solver;
     run_trial(&trial);
-    cr_assert_eq(trial.plan->effects.counts[EFFECT_RECOMPUTED], 1);
+    cr_assert_eq(trial.plan->statistics.counts[STAT_RECOMPUTED], 1);
     return trial;
 }
 

@@ -7,16 +7,17 @@
 #include "runtime/cuda/cost/tensor_cores.h"
 #include "tests/support/random_program.h"
 
-/* The first of the effects that no program has had, or EFFECT_COUNT, which ends them. */
-static enum effect first_missing(const struct tally *tally, const enum effect *effects) {
-    while (*effects != EFFECT_COUNT && tally->effects.counts[*effects] > 0)
-        effects++;
-    return *effects;
+/* The first of the effects that no program has had, or STAT_COUNT, which ends them. */
+static enum statistic first_missing(const struct tally *tally, const enum statistic *statistics) {
+    while (*statistics != STAT_COUNT && tally->statistics.counts[*statistics] > 0)
+        statistics++;
+    return *statistics;
 }
 
 /* The emulator takes half a second to build each program, so it gets few: more only while one of
  * the effects is missing. */
-static void check_family(dotrt_device *device, enum recipe recipe, const enum effect *effects) {
+static void check_family(dotrt_device *device, enum recipe recipe,
+                         const enum statistic *statistics) {
     enum {
         FEW = 12,
         MANY = 40
@@ -25,7 +26,7 @@ static void check_family(dotrt_device *device, enum recipe recipe, const enum ef
     int count = 0;
 
     for (; count < MANY; count++) {
-        if (count >= FEW && !is_gpu(device) && first_missing(&tally, effects) == EFFECT_COUNT)
+        if (count >= FEW && !is_gpu(device) && first_missing(&tally, statistics) == STAT_COUNT)
             break;
         ASSERT_OK(check_random_program(device, recipe, (uint64_t)count, &tally));
     }
@@ -33,15 +34,15 @@ static void check_family(dotrt_device *device, enum recipe recipe, const enum ef
     cr_expect_geq(tally.forced_steps, count / 2, "the solver declined too often");
     cr_expect(tally.checks.undecided < tally.checks.elements / 10, "too much was undecided");
 
-    enum effect missing = first_missing(&tally, effects);
-    if (missing != EFFECT_COUNT)
+    enum statistic missing = first_missing(&tally, statistics);
+    if (missing != STAT_COUNT)
         cr_expect_fail("%s.%s never fired", effect_table[missing].pass, effect_table[missing].name);
 }
 
-#define EFFECTS(...) ((const enum effect[]){__VA_ARGS__, EFFECT_COUNT})
+#define STATISTICS(...) ((const enum statistic[]){__VA_ARGS__, STAT_COUNT})
 
 KERNEL_TEST(families, skinny_matches_the_reference) {
-    check_family(device, RECIPE_SKINNY, EFFECTS(EFFECT_PROLOGUE, EFFECT_PAIR, EFFECT_GROUPED));
+    check_family(device, RECIPE_SKINNY, STATISTICS(STAT_PROLOGUE, STAT_PAIR, STAT_GROUPED));
 }
 
 /* Checks a program of one dot, which it takes, in one of a solver's shapes. */
@@ -133,34 +134,34 @@ KERNEL_TEST(families, hopper_teams_run_an_epilogue_with_loads) {
 }
 
 KERNEL_TEST(families, small_matches_the_reference) {
-    check_family(device, RECIPE_SMALL, EFFECTS(EFFECT_EPILOGUE));
+    check_family(device, RECIPE_SMALL, STATISTICS(STAT_EPILOGUE));
 }
 
 KERNEL_TEST(families, strided_matches_the_reference) {
-    check_family(device, RECIPE_STRIDED, EFFECTS(EFFECT_EPILOGUE));
+    check_family(device, RECIPE_STRIDED, STATISTICS(STAT_EPILOGUE));
 }
 
 KERNEL_TEST(families, grouped_and_ragged_match_the_reference) {
-    check_family(device, RECIPE_GROUPED, EFFECTS(EFFECT_GROUPED));
+    check_family(device, RECIPE_GROUPED, STATISTICS(STAT_GROUPED));
 }
 
 KERNEL_TEST(families, chains_match_the_reference) {
-    check_family(device, RECIPE_CHAIN, EFFECTS(EFFECT_CHAINED));
+    check_family(device, RECIPE_CHAIN, STATISTICS(STAT_CHAINED));
 }
 
 KERNEL_TEST(families, attention_matches_the_reference) {
-    check_family(device, RECIPE_ATTENTION, EFFECTS(EFFECT_ATTENTION));
+    check_family(device, RECIPE_ATTENTION, STATISTICS(STAT_ATTENTION));
 }
 
 KERNEL_TEST(families, recomputed_scores_match_the_reference) {
-    check_family(device, RECIPE_GRADIENTS, EFFECTS(EFFECT_RECOMPUTED));
+    check_family(device, RECIPE_GRADIENTS, STATISTICS(STAT_RECOMPUTED));
 }
 
 KERNEL_TEST(families, hopper_matches_the_reference) {
     if (device->target.architecture != HOPPER)
         cr_skip_test("not a Hopper GPU");
 
-    check_family(device, RECIPE_HOPPER, EFFECTS(EFFECT_EPILOGUE));
+    check_family(device, RECIPE_HOPPER, STATISTICS(STAT_EPILOGUE));
 }
 
 KERNEL_TEST(families, all_compete_for_random_layers_with_each_pass_off) {

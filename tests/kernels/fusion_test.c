@@ -92,7 +92,7 @@ Test(fusion, without_a_compiler_the_dots_stay_with_the_library) {
     cuda_target(&target);
     target.lacks_compiler = true;
     ASSERT_OK(plan_compile(program, &target, &defaults, NULL, &plan));
-    cr_expect_eq(plan->effects.counts[EFFECT_PRODUCT], 0);
+    cr_expect_eq(plan->statistics.counts[STAT_PRODUCT], 0);
 
     dotrt_plan_release(plan);
     dotrt_program_release(program);

@@ -69,7 +69,7 @@ Test(nvrtc, compiles_random_programs_for_any_size) {
     for (uint64_t seed = 80; seed < 120; seed++) {
         dotrt_program *program;
         ASSERT_OK(random_program(RECIPE_PROGRAM, seed, &program));
-        ASSERT_OK(add_sized_kernels(&module, program));
+        ASSERT_OK(add_dynamic_kernels(&module, program));
     }
     ASSERT_OK(compile(&library, &module, 90));
 }

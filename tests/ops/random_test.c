@@ -37,10 +37,10 @@ static void fire_every_rewrite(dotrt_device *device) {
     print_effects(&tally, stdout);
 
     /* The mimic has no generated kernels; tests/kernels/ sees their rewrites fire. */
-    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++) {
-        if (effect < EFFECT_PRODUCT || effect > EFFECT_CHAINED || effect == EFFECT_MERGED)
-            cr_expect_gt(tally.effects.counts[effect], 0, "%s.%s never fired",
-                         effect_table[effect].pass, effect_table[effect].name);
+    for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
+        if (statistic < STAT_PRODUCT || statistic > STAT_CHAINED || statistic == STAT_MERGED)
+            cr_expect_gt(tally.statistics.counts[statistic], 0, "%s.%s never fired",
+                         effect_table[statistic].pass, effect_table[statistic].name);
     }
 }
 
@@ -54,9 +54,9 @@ static void leave_out_each_pass(dotrt_device *device) {
         check_seeds(device, RECIPE_LAYERS, 1000 + 50 * (uint64_t)pass, 50, &tally);
         check_seeds(device, RECIPE_PROGRAM, 1000 + 50 * (uint64_t)pass, 50, &tally);
 
-        for (enum effect effect = 0; effect < EFFECT_COUNT; effect++)
-            cr_expect(strcmp(effect_table[effect].pass, tally.without) != 0 ||
-                      tally.effects.counts[effect] == 0);
+        for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++)
+            cr_expect(strcmp(effect_table[statistic].pass, tally.without) != 0 ||
+                      tally.statistics.counts[statistic] == 0);
     }
 }
 

@@ -224,8 +224,8 @@ Test(sizes, the_rehearsals_have_the_kernels_and_the_arena_of_every_size) {
         dotrt_program *program = parse(programs[i / 2], bounds[i % 2]);
 
         ASSERT_OK(dotrt_plan_create(program, NULL, &options, &sweep.general));
-        ASSERT_OK(for_each_rehearsal(program, add_size, &sweep));
-        struct sweep rehearsed = sweep;
+        ASSERT_OK(for_each_warmup_size(program, add_size, &sweep));
+        struct sweep warmed_up = sweep;
 
         for (int64_t size = 0; size <= bounds[i % 2]; size += 1 + size / 200) {
             int known = sweep.module.texts.count;
@@ -235,7 +235,7 @@ Test(sizes, the_rehearsals_have_the_kernels_and_the_arena_of_every_size) {
                          sweep.module.texts.items[known]);
         }
 
-        cr_expect_leq(sweep.arena_bytes, rehearsed.arena_bytes + rehearsed.arena_bytes / 8);
+        cr_expect_leq(sweep.arena_bytes, warmed_up.arena_bytes + warmed_up.arena_bytes / 8);
 
         dotrt_plan_release(sweep.general);
         dotrt_program_release(program);

@@ -39,7 +39,7 @@ static void load(struct callers_kernels *kernels) {
     struct gpu *gpu = gpu_of(kernels->device);
     GUARD_TEST();
     struct arena arena = {0};
-    struct visit visit;
+    struct context_guard visit;
 
     ASSERT_OK(gpu_enter(gpu, &visit));
     ASSERT_OK(load_module(gpu, &arena, (CUmodule *)&kernels->module));
@@ -49,7 +49,7 @@ static void load(struct callers_kernels *kernels) {
 }
 
 static void unload(const struct callers_kernels *kernels) {
-    struct visit visit;
+    struct context_guard visit;
     ASSERT_OK(gpu_enter(gpu_of(kernels->device), &visit));
     ASSERT_OK(gpu_leave(&visit, DRIVER(visit.gpu, cuModuleUnload, kernels->module)));
 }

@@ -169,14 +169,14 @@ static void release_prepared(struct prepared *prepared) {
     free(prepared);
 }
 
-static dotrt_error *prepare(struct store *store, const struct conditions *conditions,
+static dotrt_error *prepare(struct kernel_cache *kernel_cache, const struct conditions *conditions,
                             struct prepared **prepared) {
     struct emulation *emulation = calloc(1, sizeof *emulation);
     if (!emulation)
         return error_out_of_memory();
 
-    emulation->base = (struct prepared){.device = store->device, .plan = conditions->plan};
-    dotrt_error *error = conditions->is_rehearsal ? NULL : prepare_steps(emulation, conditions);
+    emulation->base = (struct prepared){.device = kernel_cache->device, .plan = conditions->plan};
+    dotrt_error *error = conditions->is_warmup ? NULL : prepare_steps(emulation, conditions);
 
     if (error)
         release_prepared(&emulation->base);

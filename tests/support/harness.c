@@ -186,7 +186,7 @@ void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, boo
 }
 
 static dotrt_error *plan_and_add(struct kernel_module *module, dotrt_program *program,
-                                 const char *solver, int architecture, bool is_sized) {
+                                 const char *solver, int architecture, bool is_dynamic) {
     dotrt_plan *plan;
     GUARD_ALLOCATIONS();
     struct target target;
@@ -194,7 +194,7 @@ static dotrt_error *plan_and_add(struct kernel_module *module, dotrt_program *pr
     target.architecture = architecture;
 
     TRY(plan_compile(program, &target, &(dotrt_plan_options){.solver = solver}, NULL, &plan));
-    plan->is_sized |= is_sized;
+    plan->is_dynamic |= is_dynamic;
     add_plans_kernels(module, plan, true);
 
     dotrt_plan_release(plan);
@@ -211,6 +211,6 @@ dotrt_error *add_forced_kernels(struct kernel_module *module, dotrt_program *pro
     return plan_and_add(module, program, solver, architecture, false);
 }
 
-dotrt_error *add_sized_kernels(struct kernel_module *module, dotrt_program *program) {
+dotrt_error *add_dynamic_kernels(struct kernel_module *module, dotrt_program *program) {
     return plan_and_add(module, program, NULL, 90, true);
 }

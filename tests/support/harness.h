@@ -102,4 +102,4 @@ dotrt_error *add_forced_kernels(struct kernel_module *module, dotrt_program *pro
                                 const char *solver, int architecture);
 
 /* The same, as if it had named dimensions. */
-dotrt_error *add_sized_kernels(struct kernel_module *module, dotrt_program *program);
+dotrt_error *add_dynamic_kernels(struct kernel_module *module, dotrt_program *program);

@@ -329,8 +329,8 @@ dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint
     tally->checks.instructions += report.instructions;
     tally->checks.elements += report.elements;
     tally->checks.undecided += report.undecided;
-    for (enum effect effect = 0; trial.plan && effect < EFFECT_COUNT; effect++)
-        tally->effects.counts[effect] += trial.plan->effects.counts[effect];
+    for (enum statistic statistic = 0; trial.plan && statistic < STAT_COUNT; statistic++)
+        tally->statistics.counts[statistic] += trial.plan->statistics.counts[statistic];
 
     for (int i = 0; trial.plan && recipes[recipe].solver && i < trial.plan->steps.count; i++)
         tally->forced_steps +=
@@ -342,7 +342,7 @@ dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint
 }
 
 void print_effects(const struct tally *tally, FILE *stream) {
-    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++)
-        fprintf(stream, "%s.%s %d%s", effect_table[effect].pass, effect_table[effect].name,
-                tally->effects.counts[effect], effect + 1 < EFFECT_COUNT ? ", " : "\n");
+    for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++)
+        fprintf(stream, "%s.%s %d%s", effect_table[statistic].pass, effect_table[statistic].name,
+                tally->statistics.counts[statistic], statistic + 1 < STAT_COUNT ? ", " : "\n");
 }

@@ -31,7 +31,7 @@ dotrt_error *random_program(enum recipe recipe, uint64_t seed, dotrt_program **p
 
 struct tally {
     dotrt_check_report checks;
-    struct effects effects;
+    struct pass_statistics statistics;
     const char *without; /* a pass to disable in every program; optional */
     const char *solver;  /* to ask for in every program; optional */
     int forced_steps;    /* that the solver of a family's recipe ran */

@@ -17,9 +17,9 @@ static dotrt_program *layer(const char *type, const char *first, const char *sec
                  type, first, second, third);
 }
 
-static void expect_epilogue(dotrt_device *device, dotrt_program *program, const char *effects,
+static void expect_epilogue(dotrt_device *device, dotrt_program *program, const char *statistics,
                             int launches) {
-    expect_optimised(device, program, (dotrt_plan_options){0}, "epilogues", effects, launches);
+    expect_optimised(device, program, (dotrt_plan_options){0}, "epilogues", statistics, launches);
 }
 
 PLAN_TEST(epilogues, a_bias_a_residual_and_a_relu_are_one_gemm) {
@@ -179,7 +179,7 @@ Test(epilogues, fp8_row_scales_stay_outside_the_library_on_other_gpus) {
 
         ASSERT_OK(plan_compile(program, &target,
                                &(dotrt_plan_options){.disable_passes = "products"}, NULL, &plan));
-        cr_expect_eq(plan->effects.counts[EFFECT_SCALE], architectures[i] == 90);
+        cr_expect_eq(plan->statistics.counts[STAT_SCALE], architectures[i] == 90);
         cr_expect_str_eq(plan->steps.items[0].thunk->solver->name, "cublaslt");
         dotrt_plan_release(plan);
     }

@@ -36,7 +36,7 @@ DEVICE_TEST(algebra, folded_arrays_wrap_and_round) {
                       "ROOT t = tuple(b, c, r)"));
 
     run_trial(&trial);
-    cr_expect_str_eq(effects_of(trial.plan, "constants"), "folded=4");
+    cr_expect_str_eq(statistics_of(trial.plan, "constants"), "folded=4");
     EXPECT_VALUES(&trial, 0, 16, 0, 25);
     EXPECT_VALUES(&trial, 1, -100, -128, -5);
     EXPECT_VALUES(&trial, 2, 16, __builtin_nan(""));
@@ -58,7 +58,7 @@ Test(algebra, a_chain_keeps_its_order_unless_asked) {
     char *text;
 
     cr_expect_eq(explain_totals(kept).flops, given);
-    cr_expect_eq(kept->effects.flops_for_order, given - best);
+    cr_expect_eq(kept->statistics.flops_for_order, given - best);
     cr_expect_eq(explain_totals(turned).flops, best);
     cr_expect_eq(explain_totals(shared).flops, given);
 
@@ -140,10 +140,10 @@ Test(peeling, an_odd_vocabulary_copies_no_weights) {
         plan_for_h100(parse(odd_head, 2048, 768, 50257, "ROOT y = tanh(d)"), libraries);
 
     cr_expect_eq(dense->arena_bytes, 2L * 2048 * 50256);
-    cr_expect_str_eq(effects_of(dense, "peel"), "peeled=1");
+    cr_expect_str_eq(statistics_of(dense, "peel"), "peeled=1");
 
     /* The glue reads a padded product where it lies. */
-    cr_expect_str_eq(effects_of(glued, "layouts"), "padded=1");
+    cr_expect_str_eq(statistics_of(glued, "layouts"), "padded=1");
     cr_expect_eq(explain_totals(glued).launches, 3);
     cr_expect_eq(explain_totals(dense).launches, 3);
     dotrt_plan_release(dense);
@@ -187,7 +187,7 @@ DEVICE_TEST(memory_limit, branches_are_given_up_first) {
 
         ASSERT_OK(trial_check(&trial, NULL));
         cr_expect_leq(dotrt_executable_workspace_bytes(trial.executable), limit);
-        if (is_gpu(device) && trial.plan->effects.counts[EFFECT_PRODUCT] == 0)
+        if (is_gpu(device) && trial.plan->statistics.counts[STAT_PRODUCT] == 0)
             cr_expect_eq((size_t)trial.plan->branch_count, limit / (16 << 10));
         trial_release(&trial);
     }
@@ -220,7 +220,7 @@ Test(memory_limit, copies_are_cut_and_then_given_up_and_then_it_says_what_it_nee
         parse(odd_head, 2048, 768, 50257, ""),
         (dotrt_plan_options){.disable_passes = "products", .max_workspace_bytes = 64 << 20});
     cr_expect(cut->arena_bytes > 0 && cut->arena_bytes <= 64 << 20);
-    cr_expect_str_eq(effects_of(cut, "strips"), "cut=1");
+    cr_expect_str_eq(statistics_of(cut, "strips"), "cut=1");
     dotrt_plan_release(cut);
 
     dotrt_plan *plan = plan_for_h100(

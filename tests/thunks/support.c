@@ -23,16 +23,18 @@ const char *gelu_text(const char *type, const char *dims, const char *bend) {
     return text;
 }
 
-const char *effects_of(const dotrt_plan *plan, const char *prefix) {
+const char *statistics_of(const dotrt_plan *plan, const char *prefix) {
     static char text[1024];
     int length = 0;
     text[0] = '\0';
 
-    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++) {
-        const struct effect_info *info = &effect_table[effect];
-        if (plan->effects.counts[effect] > 0 && strncmp(info->pass, prefix, strlen(prefix)) == 0)
-            length += snprintf(text + length, sizeof text - (size_t)length, "%s%s=%d",
-                               length > 0 ? " " : "", info->name, plan->effects.counts[effect]);
+    for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
+        const struct effect_info *info = &effect_table[statistic];
+        if (plan->statistics.counts[statistic] > 0 &&
+            strncmp(info->pass, prefix, strlen(prefix)) == 0)
+            length +=
+                snprintf(text + length, sizeof text - (size_t)length, "%s%s=%d",
+                         length > 0 ? " " : "", info->name, plan->statistics.counts[statistic]);
     }
     return text;
 }
@@ -52,14 +54,14 @@ static void forbid_warnings(void *user, dotrt_log_level level, const char *messa
 }
 
 void expect_optimised(dotrt_device *device, dotrt_program *program, dotrt_plan_options options,
-                      const char *prefix, const char *effects, int launches) {
+                      const char *prefix, const char *statistics, int launches) {
     struct trial trial = begin_trial(device, program);
     dotrt_check_report report = {.size = sizeof report};
     char *text;
 
     trial.options = options;
     device->options.log = forbid_warnings;
-    device->options.log_user = (void *)effects;
+    device->options.log_user = (void *)statistics;
     dotrt_error *error = trial_check(&trial, &report);
     device->options.log = NULL;
 
@@ -70,9 +72,9 @@ void expect_optimised(dotrt_device *device, dotrt_program *program, dotrt_plan_o
               text);
 
     if (device->target.tensor_cores)
-        cr_expect(strcmp(effects_of(trial.plan, prefix), effects) == 0 &&
+        cr_expect(strcmp(statistics_of(trial.plan, prefix), statistics) == 0 &&
                       explain_totals(trial.plan).launches == launches,
-                  "expected '%s' in %d launches, but got\n%s", effects, launches, text);
+                  "expected '%s' in %d launches, but got\n%s", statistics, launches, text);
 
     dotrt_error_free(error);
     dotrt_text_free(text);

@@ -14,7 +14,7 @@ const char *gelu_text(const char *type, const char *dims, const char *bend);
 
 /* What the passes did, as "effect=count" with spaces between. Only the passes that begin with
  * `prefix` are listed. It lives until the next call. */
-const char *effects_of(const dotrt_plan *plan, const char *prefix);
+const char *statistics_of(const dotrt_plan *plan, const char *prefix);
 
 /* The plan for the assumed H100. Takes the program. */
 dotrt_plan *plan_for_h100(dotrt_program *program, dotrt_plan_options options);
@@ -22,4 +22,4 @@ dotrt_plan *plan_for_h100(dotrt_program *program, dotrt_plan_options options);
 /* Checks the program's values on the device, and expects no step to fall back to a slower kernel.
  * If the device plans as a GPU does, it expects these effects and this many launches too. */
 void expect_optimised(dotrt_device *device, dotrt_program *program, dotrt_plan_options options,
-                      const char *prefix, const char *effects, int launches);
+                      const char *prefix, const char *statistics, int launches);

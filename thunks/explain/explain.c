@@ -354,16 +354,16 @@ static const char *plural(int64_t count, const char *ending) {
 static void write_effects(struct text *text, const dotrt_plan *plan, struct totals totals) {
     const char *pass = NULL;
 
-    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++) {
-        const struct effect_info *info = &effect_table[effect];
-        if (plan->effects.counts[effect] == 0)
+    for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
+        const struct effect_info *info = &effect_table[statistic];
+        if (plan->statistics.counts[statistic] == 0)
             continue;
 
         if (pass && strcmp(pass, info->pass) == 0)
             text_add(text, ", ");
         else
             text_printf(text, "%s%s: ", pass ? "; " : "passes - ", info->pass);
-        text_printf(text, "%d %s", plan->effects.counts[effect], info->name);
+        text_printf(text, "%d %s", plan->statistics.counts[statistic], info->name);
         pass = info->pass;
     }
 
@@ -371,8 +371,9 @@ static void write_effects(struct text *text, const dotrt_plan *plan, struct tota
         text_add(text, "\n");
     if (totals.packed_bytes > 0)
         text_printf(text, "%" PRId64 " bytes of packed weights\n", totals.packed_bytes);
-    if (plan->effects.flops_for_order > 0)
-        text_printf(text, "--reassociate would save %.3g flops\n", plan->effects.flops_for_order);
+    if (plan->statistics.flops_for_order > 0)
+        text_printf(text, "--reassociate would save %.3g flops\n",
+                    plan->statistics.flops_for_order);
 }
 
 static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan, char **result) {

@@ -264,12 +264,13 @@ static json_t *steps_and_arena_json(const dotrt_plan *plan) {
     return both;
 }
 
-static json_t *effects_json(const struct effects *effects) {
+static json_t *effects_json(const struct pass_statistics *statistics) {
     json_t *object = json_object();
 
-    for (enum effect effect = 0; effect < EFFECT_COUNT; effect++)
-        object = merge(object, json_pack("{s++:i}", effect_table[effect].pass, ".",
-                                         effect_table[effect].name, effects->counts[effect]));
+    for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++)
+        object =
+            merge(object, json_pack("{s++:i}", effect_table[statistic].pass, ".",
+                                    effect_table[statistic].name, statistics->counts[statistic]));
     return object;
 }
 
@@ -282,7 +283,7 @@ static json_t *plan_json(const dotrt_plan *plan) {
                   "branches", plan->branch_count, "flops", totals.flops, "temp_bytes",
                   (json_int_t)plan->arena_bytes, "packed_bytes", (json_int_t)totals.packed_bytes,
                   "estimated_us", 1e6 * totals.seconds, "reassociation_saves",
-                  plan->effects.flops_for_order, "passes", effects_json(&plan->effects));
+                  plan->statistics.flops_for_order, "passes", effects_json(&plan->statistics));
 
     if (plan_communicates(plan))
         summary =

@@ -182,15 +182,16 @@ dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side,
         (int)index + (side == DOTRT_RESULTS ? plan->program->ports[DOTRT_PARAMETERS].count : 0);
     *shape = port->shape;
 
-    const int *effects = plan->effects.counts;
-    if (effects[EFFECT_PEELED] + effects[EFFECT_STRIPS] + effects[EFFECT_PRODUCT] == 0)
+    const int *statistics = plan->statistics.counts;
+    if (statistics[STAT_PEELED] + statistics[STAT_STRIPS] + statistics[STAT_PRODUCT] == 0)
         return prefer(plan, buffer, shape);
 
     /* No part of a product that was cut up shows the whole port. A generated kernel takes any
      * shape, and is fastest with those that suit a library. */
     dotrt_plan *whole;
-    TRY(run_pipeline(&(struct brief){plan->program, &plan->target, &plan->options,
-                                     .is_sized = plan->is_sized, .without = "peel,strips,products"},
+    TRY(run_pipeline(&(struct compile_request){plan->program, &plan->target, &plan->options,
+                                               .is_dynamic = plan->is_dynamic,
+                                               .without = "peel,strips,products"},
                      &whole));
 
     dotrt_error *error = prefer(whole, buffer, shape);

@@ -285,8 +285,8 @@ static struct homes find_homes(const struct fusion *fusion, const struct buffer_
     return homes;
 }
 
-static void leave(struct fusion *fusion, int position, int home, enum effect effect) {
-    fusion->plan->effects.counts[effect]++;
+static void leave(struct fusion *fusion, int position, int home, enum statistic statistic) {
+    fusion->plan->statistics.counts[statistic]++;
     fusion->homes[position] = home;
     fusion->plan->root.members.items[position] = NULL;
 }
@@ -313,7 +313,7 @@ static bool try_to_repeat(struct fusion *fusion, int position, const struct home
         }
     }
 
-    leave(fusion, position, homes->positions[0], EFFECT_REPEATED);
+    leave(fusion, position, homes->positions[0], STAT_REPEATED);
     return true;
 }
 
@@ -333,13 +333,13 @@ static void try_to_fuse(struct fusion *fusion, int position) {
         return;
 
     join(&fusion->plan->arena, thunk_at(fusion, homes.earliest), &joining, way);
-    leave(fusion, position, homes.earliest, EFFECT_FUSED);
+    leave(fusion, position, homes.earliest, STAT_FUSED);
 }
 
 /* It depends on the sizes, so where those vary it would make kernels that no rehearsal has seen. */
 static struct repetition weigh_repetition(const struct fusion *fusion, const struct thunk *thunk) {
     struct repetition own = {.thunks = 1};
-    if (thunk->kind != THUNK_EXPRESSION || fusion->plan->is_sized || nest_has_row(&thunk->nest) ||
+    if (thunk->kind != THUNK_EXPRESSION || fusion->plan->is_dynamic || nest_has_row(&thunk->nest) ||
         is_costly(thunk))
         return (struct repetition){0};
 

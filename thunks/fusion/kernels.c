@@ -99,8 +99,9 @@ static bool stays_fused(const struct planner *planner, const struct thunk *fused
 
     const char *key = arena_printf(planner->scratch, "fusion of %s", digest_text(digest).string);
     struct decision asked = {DECISION_SOLVER, key, fused->source, .seconds = fmin(own, apart)};
-    struct decision *decision =
-        fmax(own, apart) < furthest_behind * fmin(own, apart) ? tuning_survey(tuning, asked) : NULL;
+    struct decision *decision = fmax(own, apart) < furthest_behind * fmin(own, apart)
+                                    ? tuning_add_decision(tuning, asked)
+                                    : NULL;
 
     for (int turn = 0; decision && turn < 2; turn++)
         decision_offer(tuning, decision, "%s", (own < apart) == (turn == 0) ? "kernel" : "parts");
@@ -110,25 +111,25 @@ static bool stays_fused(const struct planner *planner, const struct thunk *fused
     return own < apart;
 }
 
-static void count_effects(dotrt_plan *plan, const struct thunk *fused) {
-    int *counts = plan->effects.counts;
+static void count_statistics(dotrt_plan *plan, const struct thunk *fused) {
+    int *counts = plan->statistics.counts;
     struct thunk *const *parts = fused->unfused->members.items;
     int count = fused->unfused->members.count;
 
     if (fused->kind == THUNK_ATTENTION)
-        counts[EFFECT_ATTENTION]++;
+        counts[STAT_ATTENTION]++;
     else if (thunk_has_members(fused))
-        counts[fused->kind == THUNK_GROUP ? EFFECT_GROUPED : EFFECT_CHAINED] += count;
+        counts[fused->kind == THUNK_GROUP ? STAT_GROUPED : STAT_CHAINED] += count;
     else if (count == 1)
-        counts[EFFECT_PRODUCT]++;
+        counts[STAT_PRODUCT]++;
     else if (parts[0]->kind == THUNK_EXPRESSION)
-        counts[EFFECT_PROLOGUE]++;
+        counts[STAT_PROLOGUE]++;
     else
-        counts[count > 2 ? EFFECT_PAIR : EFFECT_EPILOGUE]++;
+        counts[count > 2 ? STAT_PAIR : STAT_EPILOGUE]++;
 
     for (int i = 0; i < count; i++) {
         if (parts[i]->unfused)
-            count_effects(plan, parts[i]);
+            count_statistics(plan, parts[i]);
     }
 }
 
@@ -149,7 +150,7 @@ static void settle(const struct planner *planner, struct thunk *thunk, struct th
     if (stays && thunk->unfused && planner->forced && !is_forced(planner, thunk))
         stays = !hides_forced(planner, thunk);
     if (stays && thunk->unfused)
-        count_effects(plan, thunk);
+        count_statistics(plan, thunk);
 
     if (stays)
         APPEND(&plan->arena, &root->members, thunk);

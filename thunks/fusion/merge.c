@@ -127,7 +127,7 @@ static struct thunk *join_over(const struct pass *pass, int earlier, int later, 
     const struct thunk *host = pass->thunks[hosts_later ? later : earlier];
     const struct thunk *guest = pass->thunks[hosts_later ? earlier : later];
 
-    struct thunk *joined = begin_join(arena, host, guest);
+    struct thunk *joined = begin_splice(arena, host, guest);
     struct match match;
     if (!joined ||
         !nest_match(&joined->nest, whole_walk(host, buffer), &guest->nest,
@@ -137,7 +137,7 @@ static struct thunk *join_over(const struct pass *pass, int earlier, int later, 
         return NULL;
 
     bool keeps[MAX_ACCESSES];
-    join_nodes(arena, joined, guest, &match);
+    splice_nodes(arena, joined, guest, &match);
 
     for (int i = 0; i < joined->nest.accesses.count; i++) {
         const struct access *store = thunk_access(joined, i);
@@ -172,7 +172,7 @@ static bool try_to_merge(struct pass *pass, int earlier, int later, int buffer) 
     pass->thunks[earlier] = pass->thunks[later] = NULL;
     pass->thunks[home] = joined;
     pass->homes[earlier] = pass->homes[later] = home;
-    planner->plan->effects.counts[EFFECT_MERGED]++;
+    planner->plan->statistics.counts[STAT_MERGED]++;
     return true;
 }
 
@@ -210,7 +210,7 @@ static void note_walks(struct pass *pass, int position) {
  * seen. A plan that is short of memory does without, since all the results are alive at once. */
 dotrt_error *merge_expressions(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    if (plan->is_sized || plan->target.strip_bytes > 0)
+    if (plan->is_dynamic || plan->target.strip_bytes > 0)
         return NULL;
 
     struct pass pass = {planner, find_buffer_uses(planner), plan->root.members.items,

@@ -7,14 +7,14 @@
 
 struct thunk *product_with_prologue(struct arena *arena, const struct thunk *product, int access,
                                     const struct thunk *expression) {
-    struct thunk *joined = begin_join(arena, product, expression);
+    struct thunk *joined = begin_splice(arena, product, expression);
     const struct node *own_store =
         &expression->expression.nodes.items[expression->expression.nodes.count - 1];
     struct match match;
     if (!joined || !nest_match(&joined->nest, access, &expression->nest, own_store->access, &match))
         return NULL;
 
-    join_nodes(arena, joined, expression, &match);
+    splice_nodes(arena, joined, expression, &match);
     struct node *nodes = joined->expression.nodes.items;
     int store = joined->expression.nodes.count - 1;
 
@@ -43,7 +43,7 @@ static bool covers_each_once(const struct thunk *product, const struct thunk *ex
 struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *product,
                                     const bool *keeps, const struct thunk *expression, int access) {
     int store = find_store(product, thunk_access(expression, access)->buffer);
-    struct thunk *joined = begin_join(arena, product, expression);
+    struct thunk *joined = begin_splice(arena, product, expression);
     struct match match;
 
     if (!joined || !covers_each_once(product, expression, access) ||
@@ -51,7 +51,7 @@ struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *pro
                     access, &match))
         return NULL;
 
-    join_nodes(arena, joined, expression, &match);
+    splice_nodes(arena, joined, expression, &match);
     if (!bypass_stores(arena, joined, keeps))
         return NULL;
 
@@ -86,11 +86,11 @@ struct thunk *product_pair(struct arena *arena, const struct thunk *a, const str
         !same_axes(&a->nest, &b->nest))
         return NULL;
 
-    struct thunk *pair = begin_join(arena, a, b);
+    struct thunk *pair = begin_splice(arena, a, b);
     if (!pair)
         return NULL;
 
-    join_nodes(arena, pair, b, NULL);
+    splice_nodes(arena, pair, b, NULL);
     expression_order_in_place(arena, &pair->expression, &pair->nest);
 
     struct dots dots = product_dots(pair);

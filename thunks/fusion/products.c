@@ -151,7 +151,7 @@ static void find_product(struct pass *pass, int position) {
 /* A kernel is written for its sizes, so a program with named dimensions has no products. */
 dotrt_error *make_products(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    if (!planner->generates || plan->is_sized)
+    if (!planner->generates || plan->is_dynamic)
         return NULL;
 
     struct pass pass = {planner, &plan->arena, find_buffer_uses(planner), plan->root.members.items};

@@ -224,7 +224,7 @@ static bool pays(const struct pass *pass, const struct change *change) {
 static void apply(const struct pass *pass, const struct change *change) {
     for (int i = 0; i < change->count; i++) {
         pass->thunks[change->positions[i]] = change->replacements[i];
-        pass->planner->plan->effects.counts[EFFECT_RECOMPUTED] += change->replacements[i] != NULL;
+        pass->planner->plan->statistics.counts[STAT_RECOMPUTED] += change->replacements[i] != NULL;
     }
 }
 

@@ -1,6 +1,7 @@
 #include "thunks/fusion/splice.h"
 
-struct thunk *begin_join(struct arena *arena, const struct thunk *host, const struct thunk *guest) {
+struct thunk *begin_splice(struct arena *arena, const struct thunk *host,
+                           const struct thunk *guest) {
     if (host->expression.nodes.count + guest->expression.nodes.count >= MAX_NODES ||
         host->nest.accesses.count + guest->nest.accesses.count > MAX_ACCESSES)
         return NULL;
@@ -14,8 +15,8 @@ struct thunk *begin_join(struct arena *arena, const struct thunk *host, const st
     return joined;
 }
 
-void join_nodes(struct arena *arena, struct thunk *joined, const struct thunk *guest,
-                const struct match *match) {
+void splice_nodes(struct arena *arena, struct thunk *joined, const struct thunk *guest,
+                  const struct match *match) {
     int first_node = joined->expression.nodes.count, first_access = joined->nest.accesses.count;
 
     for (int i = 0; i < guest->nest.accesses.count; i++) {

@@ -5,11 +5,12 @@
 #include "thunks/thunk.h"
 
 /* A copy of the host with room for the guest's nodes and accesses; NULL if they are too many. */
-struct thunk *begin_join(struct arena *arena, const struct thunk *host, const struct thunk *guest);
+struct thunk *begin_splice(struct arena *arena, const struct thunk *host,
+                           const struct thunk *guest);
 
 /* Appends the guest's nodes and accesses. Without a match, both have the same axes. */
-void join_nodes(struct arena *arena, struct thunk *joined, const struct thunk *guest,
-                const struct match *match);
+void splice_nodes(struct arena *arena, struct thunk *joined, const struct thunk *guest,
+                  const struct match *match);
 
 /* The node that stores this buffer, or -1. */
 int find_store(const struct thunk *thunk, int buffer);

@@ -269,7 +269,7 @@ static void make_batch(struct batching *batching, const struct batch *batch, int
         return;
 
     made[position] = thunk_clone(&plan->arena, stacked);
-    plan->effects.counts[EFFECT_BATCHED] += batch->positions.count;
+    plan->statistics.counts[STAT_BATCHED] += batch->positions.count;
 
     for (int member = 0; member < batch->positions.count; member++) {
         const struct thunk *thunk = thunk_at(batching, batch->positions.items[member]);

@@ -211,7 +211,7 @@ static bool fold_operand(const struct folding *folding, int position, int side) 
                  : fold_addend(folding, product, operation, side)))
         return false;
 
-    folding->plan->effects.counts[scales ? EFFECT_ALPHA : EFFECT_BETA]++;
+    folding->plan->statistics.counts[scales ? STAT_ALPHA : STAT_BETA]++;
     thunk_take_names(&folding->plan->arena, product, operation);
     members[position] = product;
     members[producer] = NULL;
@@ -258,7 +258,7 @@ static void fold_convert(const struct folding *folding, struct arena *scratch, i
     *members[position] = product;
     members[producer] = NULL;
     members[position]->contraction.is_rounded = true;
-    folding->plan->effects.counts[EFFECT_CONVERT]++;
+    folding->plan->statistics.counts[STAT_CONVERT]++;
 }
 
 dotrt_error *fold_coefficients(struct planner *planner) {

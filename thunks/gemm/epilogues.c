@@ -191,17 +191,17 @@ static bool pays(const struct merger *merger, const struct thunk *alone) {
     return seconds < apart.seconds + estimate_leaf(planner, &merger->expression);
 }
 
-static void count_effects(const struct merger *merger, const struct thunk *alone) {
-    int *counts = merger->planner->plan->effects.counts;
+static void count_statistics(const struct merger *merger, const struct thunk *alone) {
+    int *counts = merger->planner->plan->statistics.counts;
     const struct epilogue *epilogue = &merger->found.epilogue;
 
-    counts[EFFECT_BIAS] += merger->has_extra[EXTRA_BIAS];
-    counts[EFFECT_RESIDUAL] += thunk_has_addend(merger->product) && !thunk_has_addend(alone);
-    counts[EFFECT_RELU] += epilogue->activation == DOTRT_RELU;
-    counts[EFFECT_GELU] += epilogue->activation == DOTRT_GELU;
-    counts[EFFECT_AUXILIARY] += merger->has_extra[EXTRA_AUXILIARY];
-    counts[EFFECT_SCALE] += merger->found.before.count > 0;
-    counts[EFFECT_FP8_RESULT] += epilogue->saturates;
+    counts[STAT_BIAS] += merger->has_extra[EXTRA_BIAS];
+    counts[STAT_RESIDUAL] += thunk_has_addend(merger->product) && !thunk_has_addend(alone);
+    counts[STAT_RELU] += epilogue->activation == DOTRT_RELU;
+    counts[STAT_GELU] += epilogue->activation == DOTRT_GELU;
+    counts[STAT_AUXILIARY] += merger->has_extra[EXTRA_AUXILIARY];
+    counts[STAT_SCALE] += merger->found.before.count > 0;
+    counts[STAT_FP8_RESULT] += epilogue->saturates;
 }
 
 /* The position of the product that this access alone reads, and reads whole; or -1. */
@@ -237,7 +237,7 @@ static bool try_merger(struct merger merger, int position, int read, struct thun
     if (!build_product(&merger, read) || !pays(&merger, members[producer]))
         return false;
 
-    count_effects(&merger, members[producer]);
+    count_statistics(&merger, members[producer]);
     members[producer] = NULL;
     members[position] = thunk_clone(&plan->arena, merger.product);
     members[position]->contraction.is_rounded = true;

@@ -255,8 +255,7 @@ static void assign_layout(struct assignment *assignment, int buffer) {
     }
 
     int64_t bytes = digits_span(&search.best.digits);
-    plan->effects
-        .counts[bytes > plan_buffer(plan, buffer)->bytes ? EFFECT_PADDED : EFFECT_LAYOUT]++;
+    plan->statistics.counts[bytes > plan_buffer(plan, buffer)->bytes ? STAT_PADDED : STAT_LAYOUT]++;
     plan_buffer(plan, buffer)->bytes = bytes;
 
     struct nest digits = nest_copy(planner->scratch, &search.best.digits);

@@ -69,7 +69,7 @@ dotrt_error *peel_contractions(struct planner *planner) {
             parts.tail->reason = "this unaligned end would slow the whole product";
             APPEND(&plan->arena, &root.members, thunk_clone(&plan->arena, parts.tail));
             leaf = thunk_clone(&plan->arena, parts.body);
-            plan->effects.counts[EFFECT_PEELED]++;
+            plan->statistics.counts[STAT_PEELED]++;
         }
         APPEND(&plan->arena, &root.members, leaf);
         arena_empty(planner->sketches);

@@ -57,7 +57,7 @@ dotrt_error *cut_strips(struct planner *planner) {
     int64_t room = plan->target.strip_bytes;
 
     /* With named dimensions, each number of strips might need kernels of its own. */
-    for (int position = 0; room > 0 && !plan->is_sized && position < plan->root.members.count;
+    for (int position = 0; room > 0 && !plan->is_dynamic && position < plan->root.members.count;
          position++) {
         struct thunk *leaf = plan->root.members.items[position];
         if (leaf->kind != THUNK_CONTRACTION)
@@ -66,7 +66,7 @@ dotrt_error *cut_strips(struct planner *planner) {
         struct cost whole = estimate_cost(planner, leaf);
         if (whole.scratch_bytes > room)
             leaf->contraction = best_cut(planner, leaf, whole, room);
-        plan->effects.counts[EFFECT_STRIPS] += leaf->contraction.strip_count > 0;
+        plan->statistics.counts[STAT_STRIPS] += leaf->contraction.strip_count > 0;
     }
     return NULL;
 }

@@ -169,7 +169,7 @@ static void reduce_in_parts(struct lowering *lowering, struct thunk *thunk, int 
     int64_t extent = nest->extents[axis];
 
     /* In a sized plan there is always a remainder to reduce, so that all sizes take equal steps. */
-    int64_t least_left = lowering->plan->is_sized ? 2 : 0;
+    int64_t least_left = lowering->plan->is_dynamic ? 2 : 0;
     int64_t length = (extent - least_left) / parts, covered = parts * length;
     int64_t count = parts + (covered < extent);
     struct access partials = {.type = type_widened(lowering->instruction->shape.type),

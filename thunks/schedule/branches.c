@@ -142,8 +142,8 @@ dotrt_error *assign_branches(struct planner *planner) {
     int many = (int)min64(allowed, target->max_branches);
     int few = (int)min64(many, target->cheap_branches);
 
-    if (planner->brief->branches > 0) {
-        spread_steps(planner, planner->brief->branches);
+    if (planner->request->branches > 0) {
+        spread_steps(planner, planner->request->branches);
         return NULL;
     }
 

@@ -129,7 +129,7 @@ dotrt_error *write_in_place(struct planner *planner) {
                 int host = plan_buffer(plan, dying)->host;
 
                 plan_buffer(plan, store->buffer)->host = host;
-                plan->effects.counts[EFFECT_IN_PLACE]++;
+                plan->statistics.counts[STAT_IN_PLACE]++;
                 hosting.taken[dying] = true;
                 hosting.occupants[host] = store->buffer;
             }

@@ -154,7 +154,7 @@ static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *
     thunk_digest(&digest, leaf);
 
     const char *key = arena_printf(planner->scratch, "solver of %s", digest_text(digest).string);
-    struct decision *decision = tuning_survey(
+    struct decision *decision = tuning_add_decision(
         tuning, (struct decision){DECISION_SOLVER, key, leaf->source, .seconds = best->seconds});
     if (decision)
         decision_offer(tuning, decision, "%s", choice.text);
@@ -207,7 +207,7 @@ dotrt_error *choose_solvers(struct planner *planner) {
     }
 
     list_steps(plan, &plan->root, true);
-    plan->effects.counts[EFFECT_PACKED_ONCE] = plan->packing_steps = plan->steps.count;
+    plan->statistics.counts[STAT_PACKED_ONCE] = plan->packing_steps = plan->steps.count;
     list_steps(plan, &plan->root, false);
     return NULL;
 }

@@ -125,23 +125,24 @@ dotrt_error *tuning_export(struct tuning *tuning, struct arena *arena, struct re
     return error;
 }
 
-struct decision *tuning_survey(struct tuning *tuning, struct decision decision) {
-    struct survey *survey = tuning ? tuning->survey : NULL;
-    if (!survey || survey->kind != decision.kind)
+struct decision *tuning_add_decision(struct tuning *tuning, struct decision decision) {
+    struct search_space *search_space = tuning ? tuning->search_space : NULL;
+    if (!search_space || search_space->kind != decision.kind)
         return NULL;
 
-    int number = table_find(&survey->keys, decision.key);
+    int number = table_find(&search_space->keys, decision.key);
     if (number >= 0) {
-        survey->decisions.items[number].seconds += decision.seconds;
-        return &survey->decisions.items[number];
+        search_space->decisions.items[number].seconds += decision.seconds;
+        return &search_space->decisions.items[number];
     }
 
-    decision.key = arena_string(survey->arena, decision.key, strlen(decision.key));
-    decision.source = arena_string(survey->arena, decision.source, strlen(decision.source));
+    decision.key = arena_string(search_space->arena, decision.key, strlen(decision.key));
+    decision.source = arena_string(search_space->arena, decision.source, strlen(decision.source));
 
-    APPEND(survey->arena, &survey->decisions, decision);
-    table_set(survey->arena, &survey->keys, decision.key, survey->decisions.count - 1);
-    return &survey->decisions.items[survey->decisions.count - 1];
+    APPEND(search_space->arena, &search_space->decisions, decision);
+    table_set(search_space->arena, &search_space->keys, decision.key,
+              search_space->decisions.count - 1);
+    return &search_space->decisions.items[search_space->decisions.count - 1];
 }
 
 void decision_offer(struct tuning *tuning, struct decision *decision, const char *format, ...) {
@@ -155,5 +156,5 @@ void decision_offer(struct tuning *tuning, struct decision *decision, const char
         if (strcmp(decision->candidates.items[i].text, choice.text) == 0)
             return;
     }
-    APPEND(tuning->survey->arena, &decision->candidates, choice);
+    APPEND(tuning->search_space->arena, &decision->candidates, choice);
 }

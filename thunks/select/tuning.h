@@ -34,7 +34,7 @@ struct decision {
 };
 
 /* The tuner learns what there is to decide by planning and preparing with one of these. */
-struct survey {
+struct search_space {
     struct arena *arena;
     enum decision_kind kind;
     struct table keys;
@@ -46,7 +46,7 @@ struct tuning {
     struct tuning *below; /* optional */
     struct cache cache;
     char machine[256];
-    struct survey *survey; /* only while the tuner has it to itself */
+    struct search_space *search_space; /* only while the tuner has it to itself */
 
     pthread_mutex_t lock;
     struct arena arena;
@@ -74,7 +74,7 @@ dotrt_error *tuning_export(struct tuning *tuning, struct arena *arena, struct re
 
 /* NULL unless decisions of this kind are being surveyed. Otherwise it adds to the time at stake in
  * the one with this key, and returns that for its candidates. */
-struct decision *tuning_survey(struct tuning *tuning, struct decision decision);
+struct decision *tuning_add_decision(struct tuning *tuning, struct decision decision);
 
 /* Adds a candidate, unless the decision has it already. */
 void decision_offer(struct tuning *tuning, struct decision *decision, const char *format, ...)

@@ -122,7 +122,7 @@ static dotrt_error *number_parameters(struct resolver *resolver, struct routine 
     return NULL;
 }
 
-struct visit {
+struct context_guard {
     bool started, ordered;
     int next_operand;
     int user; /* where the walk came from */
@@ -130,8 +130,8 @@ struct visit {
 
 /* A depth-first walk that keeps its stack in `visits`, since a chain may be very long. */
 static dotrt_error *order_from(const struct module *module, struct routine *routine,
-                               struct visit *visits, int start, int *ordered_count) {
-    visits[start] = (struct visit){.started = true, .user = -1};
+                               struct context_guard *visits, int start, int *ordered_count) {
+    visits[start] = (struct context_guard){.started = true, .user = -1};
 
     for (int at = start; at >= 0;) {
         const struct link *link = &routine->links[at];
@@ -150,7 +150,7 @@ static dotrt_error *order_from(const struct module *module, struct routine *rout
                                     INVALID("it depends on itself, in a cycle through '%s'",
                                             routine->links[operand].statement->name));
 
-        visits[operand] = (struct visit){.started = true, .user = at};
+        visits[operand] = (struct context_guard){.started = true, .user = at};
         at = operand;
     }
     return NULL;
@@ -158,7 +158,7 @@ static dotrt_error *order_from(const struct module *module, struct routine *rout
 
 static dotrt_error *order_links(struct resolver *resolver, struct routine *routine) {
     int count = routine->function->statements.count;
-    struct visit *visits = NEW_ARRAY(resolver->arena, struct visit, count);
+    struct context_guard *visits = NEW_ARRAY(resolver->arena, struct context_guard, count);
     int ordered_count = 0;
 
     routine->order = NEW_ARRAY(resolver->arena, int, count);

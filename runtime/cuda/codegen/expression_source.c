@@ -15,7 +15,7 @@ int widest_vector(const struct kernel *kernel, int index, enum role along, int l
                               kernel_alignment(kernel, index), limit);
 
     /* All or nothing, where each width between would be one more kernel to have ready. */
-    return kernel_is_sized(kernel) && count < limit ? 1 : count;
+    return kernel_is_dynamic(kernel) && count < limit ? 1 : count;
 }
 
 int affordable_unrolling(const struct kernel *kernel, int vector, int limit) {

@@ -60,7 +60,7 @@ int kernel_list_numbers(const struct nest *nest, int64_t numbers[MAX_NEST_NUMBER
 static int slot_of(const struct kernel *kernel, int place) {
     if (kernel->slots)
         return kernel->slots[place];
-    return kernel_is_sized(kernel) ? place : -1;
+    return kernel_is_dynamic(kernel) ? place : -1;
 }
 
 /* The product of the extents of one role among the axes from `first` up to `end`. */
@@ -250,7 +250,7 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         text_add(text, ", void *workspace");
         launch->arguments[launch->argument_count++] = WORKSPACE_ARGUMENT;
     }
-    if (kernel_is_sized(kernel)) {
+    if (kernel_is_dynamic(kernel)) {
         text_add(text, ", const __grid_constant__ numbers nest");
         launch->arguments[launch->argument_count++] = NEST_ARGUMENT;
     }
@@ -291,7 +291,7 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
     print_bounds(&text, &kernel);
     text_add(&text, " KERNEL(");
     print_parameters(&text, &kernel);
-    text_printf(&text, ") {\n%s%s%s}\n", kernel_is_sized(&kernel) ? "" : "numbers nest;\n", start,
+    text_printf(&text, ") {\n%s%s%s}\n", kernel_is_dynamic(&kernel) ? "" : "numbers nest;\n", start,
                 text_string(&kernel.body));
 
     return (struct written_kernel){

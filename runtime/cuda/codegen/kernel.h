@@ -157,8 +157,8 @@ bool kernel_takes_pointer(const struct kernel *kernel, int access);
 /* The bytes that divide the address of an access's buffer. */
 int kernel_alignment(const struct kernel *kernel, int access);
 
-static inline bool kernel_is_sized(const struct kernel *kernel) {
-    return kernel->conditions->plan->is_sized || kernel->conditions->is_general;
+static inline bool kernel_is_dynamic(const struct kernel *kernel) {
+    return kernel->conditions->plan->is_dynamic || kernel->conditions->is_general;
 }
 
 /* These give source text. It may name the kernel's variable `nest`, of the type `numbers`. A

@@ -11,7 +11,7 @@ enum {
 
 /* Which steps are short would vary with the sizes, and make kernels that no rehearsal has seen. */
 static bool has_outlooks(const dotrt_plan *plan) {
-    return plan->target.architecture >= HOPPER && !plan->is_sized;
+    return plan->target.architecture >= HOPPER && !plan->is_dynamic;
 }
 
 /* A table of members may leave no room for another argument. */

@@ -54,7 +54,7 @@ static void print_groups(struct kernel *member, const struct outline *outline) {
 void print_sizes(struct kernel *member, const struct outline *outline) {
     const struct nest *nest = &member->step->nest;
     const char *k = kernel_size(member, nest, ROLE_K);
-    int64_t part = member->step->part_depth;
+    int64_t part = member->step->split_k_depth;
 
     print_groups(member, outline);
     text_printf(&member->body,
@@ -73,7 +73,7 @@ void print_sizes(struct kernel *member, const struct outline *outline) {
         text_printf(&member->body,
                     "index start = batch %% %" PRId64 " * %" PRId64 ";\n"
                     "return {start, start + lesser<index>(%" PRId64 ", %s - start)};\n}\n",
-                    product_parts(member->step), part, part, k);
+                    product_split_count(member->step), part, part, k);
 }
 
 /* One side of a product being printed. */

@@ -24,7 +24,7 @@ static size_t count_short_maps(struct arena *arena, const dotrt_plan *plan,
 void kernels_generalise(struct arena *arena, const struct conditions *conditions,
                         struct written_kernel *kernels) {
     const dotrt_plan *plan = conditions->plan;
-    if (plan->is_sized || count_short_maps(arena, plan, kernels) <= FEW_KERNELS)
+    if (plan->is_dynamic || count_short_maps(arena, plan, kernels) <= FEW_KERNELS)
         return;
 
     struct conditions general = *conditions;

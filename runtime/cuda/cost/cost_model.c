@@ -49,7 +49,7 @@ static void count_nodes(const dotrt_plan *plan, const struct thunk *product, con
         side->point_bytes += thunk_access_bytes(product, node->access) / lead_elements;
         side->moves_with_batch |=
             access_moves_along(nest, thunk_access(product, node->access), ROLE_BATCH);
-        side->is_settled &= plan_only_reads(plan, thunk_access(product, node->access));
+        side->is_read_only &= plan_only_reads(plan, thunk_access(product, node->access));
     }
 }
 
@@ -87,7 +87,7 @@ static struct side outline_side(const dotrt_plan *plan, const struct outline *ou
 
     struct side side = {product_lead_access(product, marks),
                         index == ACCESS_RESULT ? ROLE_N : ROLE_K, .vector = 1, .usual_vector = 1,
-                        .is_settled = true};
+                        .is_read_only = true};
     const struct access *lead = side.lead >= 0 ? thunk_access(product, side.lead) : NULL;
     int minor = lead ? access_minor_axis(&product->nest, lead) : -1;
 
@@ -142,7 +142,7 @@ struct outline outline_product(const dotrt_plan *plan, const struct thunk *produ
         .element = DOTRT_F32,
         .m = nest_size(nest, ROLE_M),
         .n = nest_size(nest, ROLE_N),
-        .k = product->part_depth > 0 ? product->part_depth : nest_size(nest, ROLE_K),
+        .k = product->split_k_depth > 0 ? product->split_k_depth : nest_size(nest, ROLE_K),
     };
 
     for (int index = ACCESS_LHS; index <= ACCESS_RESULT; index++)

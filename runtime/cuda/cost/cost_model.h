@@ -7,14 +7,14 @@
 
 /* An operand with its prologue, or the result with its epilogue. */
 struct side {
-    int lead;         /* the access that decides the rest; -1 if it reads nothing */
-    enum role along;  /* in which that is contiguous */
-    int vector;       /* the most points that it moves at once */
-    int usual_vector; /* the same, at the alignment that the plan assumes */
-    int count;        /* of values at each point: two for the right side of a pair */
-    dotrt_type type;  /* of the first value */
-    bool is_load;     /* its values are as they are in memory */
-    bool is_settled;  /* it reads only what no step writes */
+    int lead;          /* the access that decides the rest; -1 if it reads nothing */
+    enum role along;   /* in which that is contiguous */
+    int vector;        /* the most points that it moves at once */
+    int usual_vector;  /* the same, at the alignment that the plan assumes */
+    int count;         /* of values at each point: two for the right side of a pair */
+    dotrt_type type;   /* of the first value */
+    bool is_load;      /* its values are as they are in memory */
+    bool is_read_only; /* it reads only what no step writes */
     bool moves_with_batch;
 
     double point_bytes;    /* read and written for each point */

@@ -28,7 +28,7 @@ struct outline {
     int64_t sizes[4];
 };
 
-struct rehearsed {
+struct warmed_up {
     struct outline outline;
     cublasLtMatmulAlgo_t algorithm;
 };
@@ -43,7 +43,7 @@ static struct problem problem_of(const struct conditions *conditions, const stru
     for (int i = 0; i < MATRICES; i++) {
         struct matrix matrix = matmul_matrix(step, &problem.gemm, i);
         int64_t limit = conditions->alignments[thunk_access(step, matrix.access)->buffer];
-        if (conditions->plan->is_sized)
+        if (conditions->plan->is_dynamic)
             limit = min64(limit, FULL_ALIGNMENT);
 
         problem.alignments[i] = (uint32_t)matrix_start_alignment(&step->nest, &matrix, limit);
@@ -139,14 +139,14 @@ static double distance(const struct outline *lender) {
     return product;
 }
 
-static bool borrow(const struct gpu_store *store, const struct problem *problem,
+static bool borrow(const struct gpu_kernel_cache *kernel_cache, const struct problem *problem,
                    struct matmul *matmul) {
-    const struct gpu *gpu = gpu_of(store->base.device);
-    const struct rehearsed *nearest = NULL;
+    const struct gpu *gpu = gpu_of(kernel_cache->base.device);
+    const struct warmed_up *nearest = NULL;
     struct outline outline = outline_of(problem);
 
-    for (int i = 0; i < store->rehearsed.count; i++) {
-        const struct rehearsed *next = store->rehearsed.items[i];
+    for (int i = 0; i < kernel_cache->warmed_up.count; i++) {
+        const struct warmed_up *next = kernel_cache->warmed_up.items[i];
         if (can_lend(&next->outline, &outline) &&
             (!nearest || distance(&next->outline) < distance(&nearest->outline)))
             nearest = next;
@@ -180,12 +180,12 @@ static dotrt_error *enqueue_mock_calls(void *context, CUstream stream) {
 }
 
 /* Capturing a call makes the library load its kernels. */
-static dotrt_error *rehearse(struct gpu_store *store, const struct problem *problem,
-                             const struct matmul *matmul) {
-    struct gpu *gpu = gpu_of(store->base.device);
-    struct rehearsed rehearsed = {outline_of(problem), matmul->algorithm};
-    APPEND(&store->rehearsal_arena, &store->rehearsed,
-           arena_copy(&store->rehearsal_arena, &rehearsed, 1, sizeof rehearsed));
+static dotrt_error *warm_up(struct gpu_kernel_cache *kernel_cache, const struct problem *problem,
+                            const struct matmul *matmul) {
+    struct gpu *gpu = gpu_of(kernel_cache->base.device);
+    struct warmed_up warmed_up = {outline_of(problem), matmul->algorithm};
+    APPEND(&kernel_cache->warmup_arena, &kernel_cache->warmed_up,
+           arena_copy(&kernel_cache->warmup_arena, &warmed_up, 1, sizeof warmed_up));
 
     CUgraph graph;
     dotrt_error *error = capture_work(gpu, enqueue_mock_calls,
@@ -261,10 +261,10 @@ static dotrt_error *ask_heuristic(const struct gpu *gpu, const struct problem *p
 }
 
 /* `tuned` is optional. */
-static dotrt_error *choose(struct gpu_store *store, const struct problem *problem,
-                           const struct choice *tuned, bool is_rehearsal, struct matmul *matmul,
+static dotrt_error *choose(struct gpu_kernel_cache *kernel_cache, const struct problem *problem,
+                           const struct choice *tuned, bool is_warmup, struct matmul *matmul,
                            bool *found) {
-    const struct gpu *gpu = gpu_of(store->base.device);
+    const struct gpu *gpu = gpu_of(kernel_cache->base.device);
     bool insists = thunk_is_pinned(problem->thunk) && !problem->thunk->contraction.is_as_written;
 
     if (!is_safely_aligned(problem))
@@ -273,18 +273,19 @@ static dotrt_error *choose(struct gpu_store *store, const struct problem *proble
                    : NULL;
 
     TRY(matmul_describe(gpu, problem, matmul));
-    *found = (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||
-             (!is_rehearsal && !thunk_is_pinned(problem->thunk) && borrow(store, problem, matmul));
+    *found =
+        (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||
+        (!is_warmup && !thunk_is_pinned(problem->thunk) && borrow(kernel_cache, problem, matmul));
     if (!*found)
         TRY(ask_heuristic(gpu, problem, matmul, found));
-    return *found && is_rehearsal ? rehearse(store, problem, matmul) : NULL;
+    return *found && is_warmup ? warm_up(kernel_cache, problem, matmul) : NULL;
 }
 
-dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
+dotrt_error *matmul_prepare(struct gpu_kernel_cache *kernel_cache, struct matmul_cache *cache,
                             const struct conditions *conditions, const struct thunk *step,
                             size_t workspace_limit, const struct matmul **matmul) {
-    if (conditions->is_rehearsal)
-        cache = &store->rehearsals;
+    if (conditions->is_warmup)
+        cache = &kernel_cache->warmups;
 
     struct tuning *tuning = thunk_is_pinned(step) ? NULL : conditions->plan->tuning;
     struct problem problem = problem_of(conditions, step, workspace_limit);
@@ -297,8 +298,8 @@ dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
         struct matmul *candidate = NEW(cache->arena, struct matmul);
         struct choice choice;
         bool found = false, is_tuned = tuning_recall(tuning, cache->arena, key, &choice);
-        TRY(choose(store, &problem, is_tuned ? &choice : NULL, conditions->is_rehearsal, candidate,
-                   &found));
+        TRY(choose(kernel_cache, &problem, is_tuned ? &choice : NULL, conditions->is_warmup,
+                   candidate, &found));
 
         table_set(cache->arena, &cache->keys, limited, cache->found.count);
         APPEND(cache->arena, &cache->found, found ? candidate : NULL);
@@ -306,9 +307,10 @@ dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
 
     *matmul = cache->found.items[table_find(&cache->keys, limited)];
     struct decision asked = {DECISION_ALGORITHM, key, step->source, .seconds = step->seconds};
-    struct decision *decision = *matmul ? tuning_survey(tuning, asked) : NULL;
+    struct decision *decision = *matmul ? tuning_add_decision(tuning, asked) : NULL;
 
     if (decision && decision->candidates.count == 0)
-        TRY(offer_algorithms(gpu_of(store->base.device), &problem, **matmul, tuning, decision));
+        TRY(offer_algorithms(gpu_of(kernel_cache->base.device), &problem, **matmul, tuning,
+                             decision));
     return NULL;
 }

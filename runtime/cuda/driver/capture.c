@@ -129,9 +129,9 @@ dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context
     *graph = NULL;
 
     if (gpu->base.options.stream) {
-        struct visit visit;
-        TRY(gpu_enter_stream(gpu, NULL, &visit));
-        return gpu_leave(&visit, capture_on(gpu, visit.stream, enqueue, context, graph));
+        struct context_guard guard;
+        TRY(gpu_enter_stream(gpu, NULL, &guard));
+        return gpu_leave(&guard, capture_on(gpu, guard.stream, enqueue, context, graph));
     }
 
     CUstream stream = pool_take(&gpu->capture_streams);

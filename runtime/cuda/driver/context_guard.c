@@ -1,49 +1,49 @@
 /* Being a guest on the caller's thread, and sharing handles between threads. */
 #include "runtime/cuda/driver/gpu.h"
 
-static dotrt_error *make_current(struct gpu *gpu, struct visit *visit) {
+static dotrt_error *make_current(struct gpu *gpu, struct context_guard *guard) {
     CUcontext left;
     TRY(DRIVER(gpu, cuCtxPushCurrent, gpu->context));
 
-    dotrt_error *error = DRIVER(gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode);
+    dotrt_error *error = DRIVER(gpu, cuThreadExchangeStreamCaptureMode, &guard->other_mode);
     return error ? error_first(error, DRIVER(gpu, cuCtxPopCurrent, &left)) : NULL;
 }
 
-dotrt_error *gpu_enter(struct gpu *gpu, struct visit *visit) {
-    *visit = (struct visit){gpu, .other_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+dotrt_error *gpu_enter(struct gpu *gpu, struct context_guard *guard) {
+    *guard = (struct context_guard){gpu, .other_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     if (gpu->is_partial)
         pthread_mutex_lock(&gpu->part_lock);
 
-    dotrt_error *error = make_current(gpu, visit);
+    dotrt_error *error = make_current(gpu, guard);
     if (error && gpu->is_partial)
         pthread_mutex_unlock(&gpu->part_lock);
     return error;
 }
 
-dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct visit *visit) {
+dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct context_guard *guard) {
     if (gpu->part && stream && stream != gpu->stream)
         return INVALID("only the device's own stream keeps to its limit on multiprocessors");
 
-    TRY(gpu_enter(gpu, visit));
-    visit->stream = stream ? stream : gpu->stream;
+    TRY(gpu_enter(gpu, guard));
+    guard->stream = stream ? stream : gpu->stream;
 
-    visit->holds_stream_lock = visit->stream == gpu->base.options.stream;
-    if (visit->holds_stream_lock)
+    guard->holds_stream_lock = guard->stream == gpu->base.options.stream;
+    if (guard->holds_stream_lock)
         pthread_mutex_lock(&gpu->stream_lock);
     return NULL;
 }
 
-dotrt_error *gpu_leave(struct visit *visit, dotrt_error *error) {
+dotrt_error *gpu_leave(struct context_guard *guard, dotrt_error *error) {
     CUcontext left;
-    if (visit->holds_stream_lock)
-        pthread_mutex_unlock(&visit->gpu->stream_lock);
+    if (guard->holds_stream_lock)
+        pthread_mutex_unlock(&guard->gpu->stream_lock);
 
     error = error_first(error,
-                        DRIVER(visit->gpu, cuThreadExchangeStreamCaptureMode, &visit->other_mode));
-    error = error_first(error, DRIVER(visit->gpu, cuCtxPopCurrent, &left));
+                        DRIVER(guard->gpu, cuThreadExchangeStreamCaptureMode, &guard->other_mode));
+    error = error_first(error, DRIVER(guard->gpu, cuCtxPopCurrent, &left));
 
-    if (visit->gpu->is_partial)
-        pthread_mutex_unlock(&visit->gpu->part_lock);
+    if (guard->gpu->is_partial)
+        pthread_mutex_unlock(&guard->gpu->part_lock);
     return error;
 }
 

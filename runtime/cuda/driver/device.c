@@ -23,23 +23,23 @@ static dotrt_error *ask_driver(const struct gpu *gpu, size_t bytes, void **memor
 }
 
 static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) {
-    struct visit visit;
-    TRY(gpu_enter(gpu_of(device), &visit));
+    struct context_guard guard;
+    TRY(gpu_enter(gpu_of(device), &guard));
 
     dotrt_error *error = device->options.allocate ? device_ask_allocator(device, bytes, memory)
                                                   : ask_driver(gpu_of(device), bytes, memory);
-    TRY_IN(gpu_leave(&visit, error), "%zu bytes on %s", bytes, device->name);
+    TRY_IN(gpu_leave(&guard, error), "%zu bytes on %s", bytes, device->name);
     return NULL;
 }
 
 static dotrt_error *try_to_free(dotrt_device *device, void *memory) {
-    struct visit visit;
-    TRY(gpu_enter(gpu_of(device), &visit));
+    struct context_guard guard;
+    TRY(gpu_enter(gpu_of(device), &guard));
     if (!device->options.free)
-        return gpu_leave(&visit, DRIVER(visit.gpu, cuMemFree, device_pointer(memory)));
+        return gpu_leave(&guard, DRIVER(guard.gpu, cuMemFree, device_pointer(memory)));
 
     device->options.free(device->options.allocator_user, memory);
-    return gpu_leave(&visit, NULL);
+    return gpu_leave(&guard, NULL);
 }
 
 /* Releasing fails only once the device has, and the call that met that failure has reported it. */
@@ -48,52 +48,52 @@ static void free_memory(dotrt_device *device, void *memory) {
 }
 
 static dotrt_error *wait_for_stream(dotrt_device *device, void *stream) {
-    struct visit visit;
-    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
-    return gpu_leave(&visit, DRIVER(visit.gpu, cuStreamSynchronize, visit.stream));
+    struct context_guard guard;
+    TRY(gpu_enter_stream(gpu_of(device), stream, &guard));
+    return gpu_leave(&guard, DRIVER(guard.gpu, cuStreamSynchronize, guard.stream));
 }
 
 static dotrt_error *is_capturing(dotrt_device *device, void *stream, bool *answer) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    struct visit visit;
+    struct context_guard guard;
 
-    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
-    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuStreamGetCaptureInfo, visit.stream, &status, NULL,
+    TRY(gpu_enter_stream(gpu_of(device), stream, &guard));
+    TRY(gpu_leave(&guard, DRIVER(guard.gpu, cuStreamGetCaptureInfo, guard.stream, &status, NULL,
                                  NULL, NULL, NULL, NULL)));
     *answer = status != CU_STREAM_CAPTURE_STATUS_NONE;
     return NULL;
 }
 
 static dotrt_error *enqueue_copy(dotrt_device *device, const struct copy *copy, void *stream) {
-    struct visit visit;
-    TRY(gpu_enter_stream(gpu_of(device), stream, &visit));
-    return gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyAsync, device_pointer(copy->to),
-                                    device_pointer(copy->from), copy->bytes, visit.stream));
+    struct context_guard guard;
+    TRY(gpu_enter_stream(gpu_of(device), stream, &guard));
+    return gpu_leave(&guard, DRIVER(guard.gpu, cuMemcpyAsync, device_pointer(copy->to),
+                                    device_pointer(copy->from), copy->bytes, guard.stream));
 }
 
 static dotrt_error *write_memory(dotrt_device *device, void *memory, const void *host,
                                  size_t bytes) {
-    struct visit visit;
-    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
-    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyHtoDAsync, device_pointer(memory), host, bytes,
-                                 visit.stream)));
+    struct context_guard guard;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &guard));
+    TRY(gpu_leave(&guard, DRIVER(guard.gpu, cuMemcpyHtoDAsync, device_pointer(memory), host, bytes,
+                                 guard.stream)));
     return wait_for_stream(device, NULL);
 }
 
 static dotrt_error *read_memory(dotrt_device *device, void *host, const void *memory,
                                 size_t bytes) {
-    struct visit visit;
-    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
-    TRY(gpu_leave(&visit, DRIVER(visit.gpu, cuMemcpyDtoHAsync, host, device_pointer(memory), bytes,
-                                 visit.stream)));
+    struct context_guard guard;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &guard));
+    TRY(gpu_leave(&guard, DRIVER(guard.gpu, cuMemcpyDtoHAsync, host, device_pointer(memory), bytes,
+                                 guard.stream)));
     return wait_for_stream(device, NULL);
 }
 
 static dotrt_error *fill_memory(dotrt_device *device, void *memory, int byte, size_t bytes) {
-    struct visit visit;
-    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
-    return gpu_leave(&visit, DRIVER(visit.gpu, cuMemsetD8Async, device_pointer(memory),
-                                    (unsigned char)byte, bytes, visit.stream));
+    struct context_guard guard;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &guard));
+    return gpu_leave(&guard, DRIVER(guard.gpu, cuMemsetD8Async, device_pointer(memory),
+                                    (unsigned char)byte, bytes, guard.stream));
 }
 
 static dotrt_error *verify_memory(dotrt_device *device, const void *memory) {
@@ -104,9 +104,9 @@ static dotrt_error *verify_memory(dotrt_device *device, const void *memory) {
     int ordinal = 0;
     void *answers[] = {&type, &ordinal};
 
-    struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    TRY(gpu_leave(&visit, DRIVER(gpu, cuPointerGetAttributes, COUNT_OF(asked), asked, answers,
+    struct context_guard guard;
+    TRY(gpu_enter(gpu, &guard));
+    TRY(gpu_leave(&guard, DRIVER(gpu, cuPointerGetAttributes, COUNT_OF(asked), asked, answers,
                                  device_pointer(memory))));
 
     if (type == 0)
@@ -131,9 +131,9 @@ static dotrt_error *destroy_handles(struct gpu *gpu) {
 }
 
 static dotrt_error *release_handles(struct gpu *gpu) {
-    struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    return gpu_leave(&visit, destroy_handles(gpu));
+    struct context_guard guard;
+    TRY(gpu_enter(gpu, &guard));
+    return gpu_leave(&guard, destroy_handles(gpu));
 }
 
 static void close_device(dotrt_device *device) {
@@ -148,10 +148,10 @@ static void close_device(dotrt_device *device) {
     free(gpu);
 }
 
-static dotrt_error *visit_for(dotrt_device *device, device_work *work, void *context) {
-    struct visit visit;
-    TRY(gpu_enter_stream(gpu_of(device), NULL, &visit));
-    return gpu_leave(&visit, work(context, visit.stream));
+static dotrt_error *with_context(dotrt_device *device, device_work *work, void *context) {
+    struct context_guard guard;
+    TRY(gpu_enter_stream(gpu_of(device), NULL, &guard));
+    return gpu_leave(&guard, work(context, guard.stream));
 }
 
 static const struct backend backend = {
@@ -164,11 +164,11 @@ static const struct backend backend = {
     .copy = enqueue_copy,
     .wait = wait_for_stream,
     .is_capturing = is_capturing,
-    .visit = visit_for,
+    .with_context = with_context,
     .verify_memory = verify_memory,
-    .open_store = gpu_open_store,
-    .close_store = gpu_close_store,
-    .save_store = gpu_save_store,
+    .open_kernel_cache = gpu_open_kernel_cache,
+    .close_kernel_cache = gpu_close_kernel_cache,
+    .save_kernel_cache = gpu_save_kernel_cache,
     .prepare = gpu_prepare,
     .release_prepared = gpu_release_prepared,
     .enqueue = gpu_enqueue,
@@ -293,9 +293,9 @@ static dotrt_error *start(struct gpu *gpu) {
     snprintf(gpu->base.libraries, sizeof gpu->base.libraries, "%d multiprocessors and cuBLASLt %zu",
              gpu->base.target.multiprocessors, gpu->matmul.cublasLtGetVersion());
 
-    struct visit visit;
-    TRY(gpu_enter(gpu, &visit));
-    return gpu_leave(&visit, create_handles(gpu));
+    struct context_guard guard;
+    TRY(gpu_enter(gpu, &guard));
+    return gpu_leave(&guard, create_handles(gpu));
 }
 
 dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device) {

@@ -65,20 +65,20 @@ dotrt_error *context_release(struct gpu *gpu);
 
 /* Work on the device stands between entering and leaving, which leave the caller's thread as it
  * was. Meanwhile a capture of the caller's does not forbid allocating or compiling. */
-struct visit {
+struct context_guard {
     struct gpu *gpu;
     CUstreamCaptureMode other_mode;
     CUstream stream;
     bool holds_stream_lock;
 };
 
-dotrt_error *gpu_enter(struct gpu *gpu, struct visit *visit);
+dotrt_error *gpu_enter(struct gpu *gpu, struct context_guard *guard);
 
 /* The same, for work on a stream of the caller's, or on the device's own if that is NULL. */
-dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct visit *visit);
+dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct context_guard *guard);
 
 /* Passes on the work's error. */
-dotrt_error *gpu_leave(struct visit *visit, dotrt_error *error);
+dotrt_error *gpu_leave(struct context_guard *guard, dotrt_error *error);
 
 /* NULL if none is idle. */
 void *pool_take(struct pool *pool);
@@ -104,13 +104,13 @@ struct matmul_cache {
 };
 
 /* An executable's kernels, and the algorithms of its rehearsals. */
-struct gpu_store {
-    struct store base;
+struct gpu_kernel_cache {
+    struct kernel_cache base;
 
     /* Only rehearsals write these, before any other thread can see them. */
-    struct arena rehearsal_arena;
-    struct matmul_cache rehearsals;
-    LIST(const struct rehearsed *) rehearsed;
+    struct arena warmup_arena;
+    struct matmul_cache warmups;
+    LIST(const struct warmed_up *) warmed_up;
 
     pthread_mutex_t lock; /* of the rest */
     struct arena arena;
@@ -140,11 +140,12 @@ struct gpu_prepared {
     struct ready_step *steps;
 };
 
-dotrt_error *gpu_open_store(dotrt_device *device, struct store **store);
-void gpu_close_store(struct store *base);
-dotrt_error *gpu_save_store(struct store *base, struct arena *arena, struct records *records);
+dotrt_error *gpu_open_kernel_cache(dotrt_device *device, struct kernel_cache **kernel_cache);
+void gpu_close_kernel_cache(struct kernel_cache *base);
+dotrt_error *gpu_save_kernel_cache(struct kernel_cache *base, struct arena *arena,
+                                   struct records *records);
 
-dotrt_error *gpu_prepare(struct store *store, const struct conditions *conditions,
+dotrt_error *gpu_prepare(struct kernel_cache *kernel_cache, const struct conditions *conditions,
                          struct prepared **result);
 void gpu_release_prepared(struct prepared *base);
 
@@ -156,8 +157,9 @@ extern const struct graph_backend gpu_graphs;
 
 /* Finds each kernel's function, and compiles what is missing. A kernel with no text is skipped.
  * Without `steps`, the kernels are only noted, to be compiled with the next that are needed. */
-dotrt_error *store_load_kernels(struct gpu_store *store, const struct written_kernel *kernels,
-                                int count, struct ready_step *steps);
+dotrt_error *kernel_cache_load(struct gpu_kernel_cache *kernel_cache,
+                               const struct written_kernel *kernels, int count,
+                               struct ready_step *steps);
 
 dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream stream);
 
@@ -174,7 +176,7 @@ dotrt_error *capture_commands(struct gpu *gpu, const struct command *commands, i
                               CUgraph *graph);
 
 /* Sets `*matmul` to NULL if cuBLASLt has no algorithm within the limit. */
-dotrt_error *matmul_prepare(struct gpu_store *store, struct matmul_cache *cache,
+dotrt_error *matmul_prepare(struct gpu_kernel_cache *kernel_cache, struct matmul_cache *cache,
                             const struct conditions *conditions, const struct thunk *step,
                             size_t workspace_limit, const struct matmul **matmul);
 

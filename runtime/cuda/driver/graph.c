@@ -45,11 +45,11 @@ static dotrt_error *destroy_instance(const struct gpu *gpu, struct instance *ins
 }
 
 static dotrt_error *try_to_release(struct graph *graph) {
-    struct visit visit;
-    TRY(gpu_enter(graph->gpu, &visit));
+    struct context_guard guard;
+    TRY(gpu_enter(graph->gpu, &guard));
 
     dotrt_error *error = destroy_instance(graph->gpu, &graph->instance);
-    return gpu_leave(&visit, error_first(error, destroy_graph(graph->gpu, graph->recorded)));
+    return gpu_leave(&guard, error_first(error, destroy_graph(graph->gpu, graph->recorded)));
 }
 
 static void release(struct graph *graph) {
@@ -140,10 +140,10 @@ static dotrt_error *capture(dotrt_device *device, const struct command *commands
     if (!*graph)
         return error_out_of_memory();
 
-    struct visit visit;
+    struct context_guard guard;
     (*graph)->gpu = gpu_of(device);
-    TRY(gpu_enter(gpu_of(device), &visit));
-    return gpu_leave(&visit, record(*graph, commands, count));
+    TRY(gpu_enter(gpu_of(device), &guard));
+    return gpu_leave(&guard, record(*graph, commands, count));
 }
 
 /* ---- Instantiating --------------------------------------------------------------------------- */
@@ -164,22 +164,22 @@ static dotrt_error *nest(const struct gpu *gpu, CUgraph body, CUgraph *outer) {
                   body);
 }
 
-static bool can_donate(const struct graph *donor, const struct graph *graph) {
-    return donor->instance.exec && !donor->is_opaque && !graph->is_opaque &&
-           donor->nests == graph->nests && donor->node_count == graph->node_count &&
+static bool can_update_to(const struct graph *updated, const struct graph *graph) {
+    return updated->instance.exec && !updated->is_opaque && !graph->is_opaque &&
+           updated->nests == graph->nests && updated->node_count == graph->node_count &&
            graph->node_count > 0 &&
-           memcmp(donor->nodes, graph->nodes, graph->node_count * sizeof *graph->nodes) == 0;
+           memcmp(updated->nodes, graph->nodes, graph->node_count * sizeof *graph->nodes) == 0;
 }
 
 /* Takes over the donor's instance if CUDA can update it to `source`. */
-static bool update(struct graph *graph, CUgraph source, struct graph *donor) {
+static bool update(struct graph *graph, CUgraph source, struct graph *updated) {
     CUgraphExecUpdateResultInfo why;
-    if (!donor || !donor->instance.exec ||
-        graph->gpu->driver.cuGraphExecUpdate(donor->instance.exec, source, &why) != CUDA_SUCCESS)
+    if (!updated || !updated->instance.exec ||
+        graph->gpu->driver.cuGraphExecUpdate(updated->instance.exec, source, &why) != CUDA_SUCCESS)
         return false;
 
-    graph->instance = donor->instance;
-    donor->instance = (struct instance){0};
+    graph->instance = updated->instance;
+    updated->instance = (struct instance){0};
     device_log(&graph->gpu->base, DOTRT_LOG_INFO, "updated a graph in place");
     return true;
 }
@@ -192,20 +192,20 @@ static dotrt_error *instantiate_anew(struct graph *graph, CUgraph source) {
     return NULL;
 }
 
-static dotrt_error *instantiate_nested(struct graph *graph, struct graph *donor) {
+static dotrt_error *instantiate_nested(struct graph *graph, struct graph *updated) {
     CUgraph outer = NULL;
     dotrt_error *error = nest(graph->gpu, graph->recorded, &outer);
 
-    if (error || update(graph, outer, donor))
+    if (error || update(graph, outer, updated))
         return error_first(error, destroy_graph(graph->gpu, outer));
 
     graph->instance.outer = outer;
     return instantiate_anew(graph, outer);
 }
 
-static dotrt_error *find_instance(struct graph *graph, struct graph *donor) {
+static dotrt_error *find_instance(struct graph *graph, struct graph *updated) {
     if (graph->nests) {
-        dotrt_error *error = instantiate_nested(graph, donor);
+        dotrt_error *error = instantiate_nested(graph, updated);
         if (!error)
             return NULL;
 
@@ -213,18 +213,19 @@ static dotrt_error *find_instance(struct graph *graph, struct graph *donor) {
         dotrt_error_free(error);
         TRY(destroy_instance(graph->gpu, &graph->instance));
     }
-    return update(graph, graph->recorded, donor) ? NULL : instantiate_anew(graph, graph->recorded);
+    return update(graph, graph->recorded, updated) ? NULL
+                                                   : instantiate_anew(graph, graph->recorded);
 }
 
 /* CUDA does not say what a failed update leaves of an instance, so a donor's goes in any case. */
-static dotrt_error *instantiate(struct graph *graph, struct graph *donor) {
-    struct visit visit;
-    TRY(gpu_enter(graph->gpu, &visit));
+static dotrt_error *instantiate(struct graph *graph, struct graph *updated) {
+    struct context_guard guard;
+    TRY(gpu_enter(graph->gpu, &guard));
 
-    dotrt_error *error = find_instance(graph, donor);
-    if (donor)
-        error = error_first(error, destroy_instance(graph->gpu, &donor->instance));
-    return gpu_leave(&visit, error);
+    dotrt_error *error = find_instance(graph, updated);
+    if (updated)
+        error = error_first(error, destroy_instance(graph->gpu, &updated->instance));
+    return gpu_leave(&guard, error);
 }
 
 static bool has_instance(const struct graph *graph) {
@@ -255,9 +256,9 @@ static dotrt_error *launch_on(const struct graph *graph, CUstream stream, bool m
 }
 
 static dotrt_error *launch(const struct graph *graph, void *stream) {
-    struct visit visit;
-    TRY(gpu_enter_stream(graph->gpu, stream, &visit));
-    return gpu_leave(&visit, launch_on(graph, visit.stream, stream || visit.holds_stream_lock));
+    struct context_guard guard;
+    TRY(gpu_enter_stream(graph->gpu, stream, &guard));
+    return gpu_leave(&guard, launch_on(graph, guard.stream, stream || guard.holds_stream_lock));
 }
 
 static void *handle(const struct graph *graph) {
@@ -266,7 +267,7 @@ static void *handle(const struct graph *graph) {
 
 const struct graph_backend gpu_graphs = {
     .capture = capture,
-    .can_donate = can_donate,
+    .can_update_to = can_update_to,
     .instantiate = instantiate,
     .has_instance = has_instance,
     .launch = launch,

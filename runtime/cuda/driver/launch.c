@@ -98,11 +98,11 @@ dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream
 }
 
 dotrt_error *gpu_enqueue(const struct execution *execution, int first, int end, void *stream) {
-    struct visit visit;
-    TRY(gpu_enter_stream(gpu_of(execution->prepared->device), stream, &visit));
+    struct context_guard guard;
+    TRY(gpu_enter_stream(gpu_of(execution->prepared->device), stream, &guard));
 
     dotrt_error *error = NULL;
     for (int index = first; !error && index < end; index++)
-        error = enqueue_step(execution, index, visit.stream);
-    return gpu_leave(&visit, error);
+        error = enqueue_step(execution, index, guard.stream);
+    return gpu_leave(&guard, error);
 }

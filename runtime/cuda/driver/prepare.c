@@ -12,7 +12,7 @@ enum {
 };
 
 struct preparation {
-    struct gpu_store *store;
+    struct gpu_kernel_cache *kernel_cache;
     const struct conditions *conditions;
     struct gpu_prepared *prepared;
     struct arena scratch;
@@ -50,21 +50,21 @@ static dotrt_error *prepare_matmul(struct preparation *preparation, const struct
     struct thunk without_relu = *step->thunk;
     size_t limit = workspace_limit(preparation, step);
 
-    TRY(matmul_prepare(preparation->store, &preparation->matmuls, preparation->conditions,
+    TRY(matmul_prepare(preparation->kernel_cache, &preparation->matmuls, preparation->conditions,
                        step->thunk, limit, matmul));
     *write = *matmul ? NULL : *write;
 
     if (!*matmul && epilogue->activation == DOTRT_RELU && !epilogue->saturates) {
         without_relu.contraction.epilogue.activation = DOTRT_IDENTITY;
-        TRY(matmul_prepare(preparation->store, &preparation->matmuls, preparation->conditions,
-                           &without_relu, limit, matmul));
+        TRY(matmul_prepare(preparation->kernel_cache, &preparation->matmuls,
+                           preparation->conditions, &without_relu, limit, matmul));
         *write = *matmul ? write_late_activation : *write;
     }
 
     if (*matmul)
         claim_workspace(preparation, step, (*matmul)->workspace_bytes);
-    if (*write && !preparation->conditions->is_rehearsal)
-        device_warn(preparation->store->base.device,
+    if (*write && !preparation->conditions->is_warmup)
+        device_warn(preparation->kernel_cache->base.device,
                     *matmul
                         ? "cuBLASLt has no algorithm for '%s' with its ReLU, so a second kernel "
                           "applies the ReLU"
@@ -81,7 +81,7 @@ static dotrt_error *prepare_step(struct preparation *preparation, int index) {
     if (solver->library == LIBRARY_MATMUL)
         TRY(prepare_matmul(preparation, step, &preparation->prepared->steps[index].matmul, &write));
     if (solver->library == LIBRARY_TRSM) {
-        TRY(trsm_prepare(gpu_of(preparation->store->base.device)));
+        TRY(trsm_prepare(gpu_of(preparation->kernel_cache->base.device)));
         write = trsm_is_batched(step->thunk) ? write : NULL;
     }
 
@@ -91,7 +91,7 @@ static dotrt_error *prepare_step(struct preparation *preparation, int index) {
 
     const struct solver *written_by = preparation->kernels[index].solver;
     if (written_by && written_by != step->thunk->solver)
-        device_warn(preparation->store->base.device,
+        device_warn(preparation->kernel_cache->base.device,
                     "'%s' runs as %s and not as %s, since a buffer is not aligned to %d bytes",
                     step->thunk->source, written_by->name, step->thunk->solver->name,
                     FULL_ALIGNMENT);
@@ -134,7 +134,7 @@ static dotrt_error *prepare_or_repeat(struct preparation *preparation, int index
 
     /* A survey weighs each decision by all the steps that it concerns. */
     const struct tuning *tuning = preparation->conditions->plan->tuning;
-    int remembered = tuning && tuning->survey ? 0 : REMEMBERED_STEPS;
+    int remembered = tuning && tuning->search_space ? 0 : REMEMBERED_STEPS;
 
     for (int i = 0; i < preparation->original_count && i < remembered; i++) {
         int original = preparation->originals[i];
@@ -174,24 +174,24 @@ static dotrt_error *prepare_all(struct preparation *preparation) {
 
     kernels_generalise(&preparation->scratch, conditions, preparation->kernels);
     kernels_look_ahead(&preparation->scratch, conditions->plan, preparation->kernels);
-    return store_load_kernels(preparation->store, preparation->kernels, count,
-                              conditions->is_rehearsal ? NULL : prepared->steps);
+    return kernel_cache_load(preparation->kernel_cache, preparation->kernels, count,
+                             conditions->is_warmup ? NULL : prepared->steps);
 }
 
-dotrt_error *gpu_prepare(struct store *store, const struct conditions *conditions,
+dotrt_error *gpu_prepare(struct kernel_cache *kernel_cache, const struct conditions *conditions,
                          struct prepared **result) {
     struct gpu_prepared *prepared = calloc(1, sizeof *prepared);
     if (!prepared)
         return error_out_of_memory();
 
-    prepared->base = (struct prepared){.device = store->device, .plan = conditions->plan};
-    struct preparation preparation = {(struct gpu_store *)store, conditions, prepared,
+    prepared->base = (struct prepared){.device = kernel_cache->device, .plan = conditions->plan};
+    struct preparation preparation = {(struct gpu_kernel_cache *)kernel_cache, conditions, prepared,
                                       .matmuls.arena = &prepared->arena};
 
-    struct visit visit;
-    dotrt_error *error = gpu_enter(gpu_of(store->device), &visit);
+    struct context_guard guard;
+    dotrt_error *error = gpu_enter(gpu_of(kernel_cache->device), &guard);
     if (!error)
-        error = gpu_leave(&visit, prepare_all(&preparation));
+        error = gpu_leave(&guard, prepare_all(&preparation));
     arena_release(&preparation.scratch);
 
     if (error)

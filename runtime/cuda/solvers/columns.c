@@ -126,7 +126,7 @@ static void write_kernel(struct kernel *kernel) {
 /* With few blocks, `rows` does better by having more threads on each row. */
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     const dotrt_plan *plan = offer->plan;
-    if (thunk->expression.passes != 1 || plan->is_sized ||
+    if (thunk->expression.passes != 1 || plan->is_dynamic ||
         nest_size(&thunk->nest, ROLE_ROW) < FEWEST_LANES)
         return false;
 

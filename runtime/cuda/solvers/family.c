@@ -10,7 +10,7 @@ enum {
 
 struct proposal {
     int shape;
-    int64_t part_depth; /* 0 if k stays whole */
+    int64_t split_k_depth; /* 0 if k stays whole */
     double seconds, adding_seconds;
 };
 
@@ -59,11 +59,11 @@ static struct proposal propose_parts(const struct family *family, struct outline
     struct effort effort;
 
     double room = effort_residents(whole, target) * target->multiprocessors / whole->blocks;
-    proposal.part_depth = round_up(divide_up(outline.k, (int64_t)fmax(1, room)), PART_GRAIN);
-    int64_t parts = divide_up(outline.k, proposal.part_depth);
+    proposal.split_k_depth = round_up(divide_up(outline.k, (int64_t)fmax(1, room)), PART_GRAIN);
+    int64_t parts = divide_up(outline.k, proposal.split_k_depth);
 
     outline.batch *= parts;
-    outline.k = proposal.part_depth;
+    outline.k = proposal.split_k_depth;
     if (parts < 2 || !measure_all(family, &outline, 1, shape, &effort))
         return proposal;
 
@@ -82,7 +82,7 @@ static void keep_better(struct proposal *best, struct proposal other) {
 static bool offer_in_parts(const struct solver *solver, const struct thunk *product,
                            struct proposal proposal, struct offer *offer) {
     struct thunk *steps[2];
-    if (!product_split(offer->plan, offer->arena, product, proposal.part_depth, steps))
+    if (!product_split_k(offer->plan, offer->arena, product, proposal.split_k_depth, steps))
         return false;
 
     offer_own_step(offer, solver, steps[0], proposal.seconds)->shape = proposal.shape;
@@ -120,7 +120,7 @@ bool offer_family(const struct solver *solver, const struct thunk *given, struct
             keep_better(&best, propose_parts(family, outlines[0], shape, &effort));
     }
 
-    if (best.part_depth > 0)
+    if (best.split_k_depth > 0)
         return offer_in_parts(solver, thunk, best, offer);
     if (best.shape > 0)
         offer_own_step(offer, solver, thunk, best.seconds)->shape = best.shape;

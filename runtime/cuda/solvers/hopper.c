@@ -346,7 +346,7 @@ static void print(struct kernel *member, struct outline *outline, int number) {
 
     const char *sizes = arena_printf(arena, "%d, %d, %" PRId64 ", %d", shape->rows, shape->columns,
                                      fit(outline, shape).stages, shape->cluster);
-    print_product(member, outline, outline->sides[ACCESS_RHS].is_settled);
+    print_product(member, outline, outline->sides[ACCESS_RHS].is_read_only);
     text_add(&member->body,
              "__forceinline__ void run(u32 block, const tensor_map *maps) const {\n");
 

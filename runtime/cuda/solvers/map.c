@@ -19,7 +19,7 @@ static int choose_items_per_thread(const struct kernel *kernel, int vector, int6
         (int64_t)BLOCKS_TO_FILL_PROCESSOR * kernel->conditions->plan->target.multiprocessors;
 
     while (count > 1 && items / THREADS / count < enough_blocks)
-        count = kernel_is_sized(kernel) ? 1 : count / 2;
+        count = kernel_is_dynamic(kernel) ? 1 : count / 2;
     return count;
 }
 

@@ -27,7 +27,7 @@ static int choose_row_vector(const struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     int vector = choose_vector(kernel, ROLE_ROW);
     bool are_alone =
-        !kernel_is_sized(kernel) &&
+        !kernel_is_dynamic(kernel) &&
         nest_size(nest, ROLE_OUTER) <= kernel->conditions->plan->target.multiprocessors;
 
     while (are_alone && vector > 1 && 2 * nest_size(nest, ROLE_ROW) / vector <= LANES_OF_LONE_ROW)
@@ -147,7 +147,7 @@ static void write_kernel(struct kernel *kernel) {
 
     /* A row of any length gains nothing from a team of a known size, so one kernel serves all. */
     const char *shape = arena_printf(kernel->body.arena, "%d, %d", teams.threads, teams.lanes);
-    if (kernel_is_sized(kernel) && !kernel->step->has_fixed_row) {
+    if (kernel_is_dynamic(kernel) && !kernel->step->has_fixed_row) {
         kernel->max_threads = MAX_THREADS;
         shape =
             arena_printf(kernel->body.arena, "blockDim.x, %s", kernel_setting(kernel, teams.lanes));
@@ -161,7 +161,7 @@ static void write_kernel(struct kernel *kernel) {
  * so where they vary it would make plans that no rehearsal has seen. */
 static double estimate(const dotrt_plan *plan, const struct thunk *thunk) {
     double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), 0.8);
-    if (plan->is_sized)
+    if (plan->is_dynamic)
         return moving;
 
     struct teams teams = choose_teams(&(struct kernel){&(struct conditions){plan}, thunk});

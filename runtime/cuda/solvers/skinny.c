@@ -74,7 +74,7 @@ static bool measure(struct outline *outline, int shape, struct effort *effort) {
 static void print(struct kernel *member, struct outline *outline, int shape) {
     struct strip strip = fit(outline, shape);
 
-    print_strip(member, &strip, outline, outline->sides[ACCESS_RHS].is_settled);
+    print_strip(member, &strip, outline, outline->sides[ACCESS_RHS].is_read_only);
     text_printf(&member->body,
                 "__forceinline__ void run(u32 block) const {\n"
                 "multiply_skinny<%d>(*this, block);\n}\n",

@@ -140,7 +140,7 @@ static dotrt_error *read_solver_name(struct planner *planner) {
 static bool may_generate(const struct planner *planner) {
     const struct target *target = &planner->plan->target;
     if (planner->forced)
-        return planner->forced->kind >= THUNK_PRODUCT;
+        return kind_is_generated(planner->forced->kind);
 
     for (int i = 0; !target->lacks_compiler && i < target->solver_count; i++) {
         if (target->solvers[i]->kind == THUNK_PRODUCT)

@@ -47,7 +47,6 @@ struct solver {
     enum thunk_kind kind; /* one that takes products takes groups of them too */
     int shape_count;      /* of the kernels that it chooses from; 0 if it has no choice */
     int algorithm_limit;  /* the most that its library might list for a product; 0 if none */
-    bool calls_gemm;      /* its own steps are what gemm_describe describes */
     int best_alignment;   /* the bytes that its GEMMs want each column to be a multiple of */
     bool last_resort;     /* accepts every thunk of its kind, and is asked only if no other does */
 

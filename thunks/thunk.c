@@ -91,7 +91,7 @@ void thunk_take_names(struct arena *arena, struct thunk *thunk, const struct thu
 bool thunk_has_epilogue(const struct thunk *thunk) {
     const struct epilogue *epilogue = &thunk->contraction.epilogue;
 
-    return thunk->kind == THUNK_CONTRACTION &&
+    return (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_GEMM) &&
            (thunk->nest.accesses.count > ACCESS_ADDEND + thunk_has_addend(thunk) ||
             epilogue->activation != DOTRT_IDENTITY || epilogue->saturates);
 }
@@ -160,8 +160,7 @@ bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
     if (thunk_has_nodes(a))
         return a->shape == b->shape && a->split_k_depth == b->split_k_depth &&
                a->ragged_role == b->ragged_role && same_expression(&a->expression, &b->expression);
-    return (a->kind == THUNK_CONTRACTION || a->kind == THUNK_RAGGED) &&
-           same_contraction(&a->contraction, &b->contraction);
+    return thunk_has_contraction(a) && same_contraction(&a->contraction, &b->contraction);
 }
 
 static bool same_access_form(int rank, const struct access *a, const struct access *b) {
@@ -250,7 +249,7 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
         digest_number(digest, thunk->softmax.sum_type);
         digest_number(digest, thunk->softmax.rounds_weights + 2 * thunk->softmax.weight_exponent);
     }
-    if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
+    if (thunk_has_contraction(thunk))
         digest_contraction(digest, &thunk->contraction);
 }
 

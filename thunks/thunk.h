@@ -38,22 +38,30 @@ static inline bool buffer_is_in_arena(const struct buffer *buffer) {
     return buffer->kind == BUFFER_TEMPORARY || buffer->kind == BUFFER_STAND_IN;
 }
 
+/* The keys of tuning results depend on these numbers, so a new kind goes at the end. */
 enum thunk_kind {
     THUNK_SEQUENCE,
     THUNK_EXPRESSION,
-    THUNK_CONTRACTION,
+    THUNK_CONTRACTION, /* a dot with any axes and strides, as lowering writes it */
     THUNK_RAGGED,
     THUNK_SOLVE,
     THUNK_INDEXED,
     THUNK_CUSTOM,
     THUNK_COLLECTIVE,
 
-    /* These exist only where one generated kernel can run them; see thunks/product.h. */
+    /* These four exist only where one generated kernel can run them; see thunks/product.h. */
     THUNK_PRODUCT,
     THUNK_GROUP,     /* independent products */
     THUNK_CHAIN,     /* products and reductions that each need only the same row of the others */
     THUNK_ATTENTION, /* scores, perhaps their softmax, and a product that sums along their n */
+
+    /* What a library's solver makes of a contraction: calls with column-major descriptors. */
+    THUNK_GEMM,
 };
+
+static inline bool kind_is_generated(enum thunk_kind kind) {
+    return kind >= THUNK_PRODUCT && kind <= THUNK_ATTENTION;
+}
 
 /* What a contraction may give up for speed. */
 enum shortcut {
@@ -180,7 +188,10 @@ struct thunk {
             int64_t split_k_depth;
             enum role ragged_role; /* of a product: m or k if it is ragged */
         };
-        struct contraction contraction;
+        struct {
+            struct contraction contraction; /* of a GEMM and of a ragged dot too */
+            struct gemm gemm;               /* the descriptors of a THUNK_GEMM */
+        };
         struct solve solve;
         struct call call;
     };
@@ -228,7 +239,13 @@ static inline struct access *thunk_access(const struct thunk *thunk, int index) 
 }
 
 static inline bool thunk_has_members(const struct thunk *thunk) {
-    return thunk->kind > THUNK_PRODUCT;
+    return thunk->kind == THUNK_GROUP || thunk->kind == THUNK_CHAIN ||
+           thunk->kind == THUNK_ATTENTION;
+}
+
+static inline bool thunk_has_contraction(const struct thunk *thunk) {
+    return thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED ||
+           thunk->kind == THUNK_GEMM;
 }
 
 static inline bool thunk_is_call(const struct thunk *thunk) {
@@ -257,11 +274,11 @@ static inline int indexed_outer_rank(const struct thunk *thunk) {
 }
 
 static inline bool thunk_is_pinned(const struct thunk *thunk) {
-    return thunk->kind == THUNK_CONTRACTION && thunk->contraction.pinned_algorithm > 0;
+    return thunk_has_contraction(thunk) && thunk->contraction.pinned_algorithm > 0;
 }
 
 static inline bool thunk_has_addend(const struct thunk *thunk) {
-    return thunk->kind == THUNK_CONTRACTION && thunk->contraction.has_addend;
+    return thunk_has_contraction(thunk) && thunk->contraction.has_addend;
 }
 
 /* NULL if the contraction lacks it. */

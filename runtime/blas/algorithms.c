@@ -98,7 +98,8 @@ static dotrt_error *list_guarded(struct listing *listing, const char *const **na
 
     for (int i = 0; listing->calls.count > 0 && i < target->solver_count; i++) {
         enum thunk_kind kind = target->solvers[i]->kind;
-        if (kind == THUNK_CONTRACTION || kind == THUNK_PRODUCT || kind == THUNK_SOLVE)
+        if (kind == THUNK_GEMM || kind == THUNK_CONTRACTION || kind == THUNK_PRODUCT ||
+            kind == THUNK_SOLVE)
             TRY(list_solver(listing, target->solvers[i]));
     }
     sort_by_estimate(listing->candidates.items, listing->candidates.count);

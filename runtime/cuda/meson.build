@@ -66,6 +66,7 @@ library_args += '-DDOTRT_CUDA_LIBRARY_DIR="@0@"'.format(toolkit / 'lib64')
 
 sources += files(
     'cublas/algorithms.c',
+    'cublas/gemm_hooks.c',
     'cublas/matmul.c',
     'cublas/matmul_epilogue.c',
     'cublas/trsm.c',

@@ -54,12 +54,11 @@ static void expect_fault_found(const char *type, int size, void (*plant)(struct 
 }
 
 static void drop_the_last_term(struct trial *trial) {
-    struct nest *nest = &step_of(trial, "first", THUNK_CONTRACTION)->nest;
-    nest->extents[nest_find(nest, ROLE_K)]--;
+    step_of(trial, "first", THUNK_GEMM)->gemm.k--;
 }
 
 static void scale_slightly(struct trial *trial) {
-    step_of(trial, "second", THUNK_CONTRACTION)->contraction.alpha.real = 1.001;
+    step_of(trial, "second", THUNK_GEMM)->contraction.alpha.real = 1.001;
 }
 
 static void swap_a_fused_operation(struct trial *trial) {
@@ -121,7 +120,7 @@ Test(check, rejects_zeros_for_a_very_long_sum) {
               "ROOT d = f32[2,2] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={1}"));
     ASSERT_OK(trial_bind(&trial));
 
-    step_of(&trial, "d", THUNK_CONTRACTION)->contraction.alpha.real = 0;
+    step_of(&trial, "d", THUNK_GEMM)->contraction.alpha.real = 0;
     ASSERT_OK(trial_launch(&trial));
     expect_error(check(&trial, NULL), DOTRT_MISMATCH, "instruction 'd' (dot)");
 

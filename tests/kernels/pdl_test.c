@@ -37,7 +37,7 @@ static struct written_kernel *write_kernels(struct arena *arena, const dotrt_pla
 
     for (int i = 0; i < plan->steps.count; i++) {
         const struct thunk *step = plan->steps.items[i].thunk;
-        if (cuda_solver_of(step)->library == LIBRARY_NONE)
+        if (!cuda_solver_of(step)->library)
             kernels[i] = kernel_write(arena, &(struct conditions){plan}, step,
                                       cuda_solver_of(step)->write_kernel);
     }
@@ -94,7 +94,7 @@ Test(outlook, a_product_fetches_what_the_next_steps_read_in_whole) {
 static void expect_no_early_library(const dotrt_plan *plan, const struct written_kernel *kernels) {
     int last = plan->steps.count - 1;
 
-    cr_assert_eq(cuda_solver_of(plan->steps.items[last].thunk)->library, LIBRARY_MATMUL);
+    cr_assert_eq(plan->steps.items[last].thunk->kind, THUNK_GEMM);
     cr_assert(kernels[last - 1].launch.takes_outlook);
     cr_expect_not(kernels[last - 1].launch.outlook.releases_next);
 }

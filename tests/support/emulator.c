@@ -145,7 +145,7 @@ static dotrt_error *prepare_steps(struct emulation *emulation,
 
     for (int i = 0; i < count; i++) {
         const struct thunk *step = conditions->plan->steps.items[i].thunk;
-        if (cuda_solver_of(step)->library != LIBRARY_NONE)
+        if (cuda_solver_of(step)->library)
             continue;
 
         kernels[i] = kernel_write(arena, conditions, step, cuda_solver_of(step)->write_kernel);
@@ -249,15 +249,15 @@ static dotrt_error *run_matmul(const struct execution *execution, const struct t
 static dotrt_error *run_step(const struct execution *execution, int index) {
     const struct thunk *step = execution->prepared->plan->steps.items[index].thunk;
 
-    switch (cuda_solver_of(step)->library) {
-    case LIBRARY_MATMUL:
+    switch (step->kind) {
+    case THUNK_GEMM:
         return run_matmul(execution, step);
-    case LIBRARY_TRSM:
+    case THUNK_SOLVE:
         openblas_trsm_solver.run(step, &(struct share){execution->addresses, .parts = 1});
         return NULL;
-    case LIBRARY_NCCL:
+    case THUNK_COLLECTIVE:
         return cpu_run_collective(execution, step);
-    case LIBRARY_CUSTOM:
+    case THUNK_CUSTOM:
         return run_custom_call(execution, step, NULL);
     default:
         return run_kernel(execution, index);

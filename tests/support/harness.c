@@ -174,13 +174,14 @@ void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, boo
 
     for (int i = 0; i < plan->steps.count; i++) {
         const struct thunk *step = plan->steps.items[i].thunk;
-        const struct cuda_solver *solver = cuda_solver_of(step);
-        if (!solver->write_kernel || (!stand_ins && solver->library != LIBRARY_NONE))
+        kernel_writer *write = cuda_solver_of(step)->write_kernel;
+        if (stand_ins && (step->kind == THUNK_GEMM || step->kind == THUNK_SOLVE))
+            write = step->kind == THUNK_GEMM ? write_plain_contraction : write_trsm_pointers;
+        if (!write)
             continue;
 
-        struct written_kernel kernel =
-            kernel_write(module->arena, &(struct conditions){plan, .alignments = alignments}, step,
-                         solver->write_kernel);
+        struct written_kernel kernel = kernel_write(
+            module->arena, &(struct conditions){plan, .alignments = alignments}, step, write);
         kernel_module_add(module, &kernel);
     }
 }

@@ -26,8 +26,8 @@ void mimic_matmul(const struct thunk *step, const struct share *share) {
 }
 
 static const struct cpu_solver gemm_solver = {
-    {"cublaslt", THUNK_CONTRACTION, .calls_gemm = true, .best_alignment = FULL_ALIGNMENT,
-     .offer = offer, .workspace_bytes = workspace_bytes},
+    {"cublaslt", THUNK_CONTRACTION, .best_alignment = FULL_ALIGNMENT, .offer = offer,
+     .workspace_bytes = workspace_bytes},
     mimic_matmul,
 };
 
@@ -47,7 +47,7 @@ static dotrt_error *open_without_products(dotrt_device **device) {
     struct target *target = &(*device)->target;
     int count = 0;
     for (int i = 0; i < target->solver_count && count < COUNT_OF(others); i++) {
-        if (target->solvers[i]->kind < THUNK_PRODUCT)
+        if (!kind_is_generated(target->solvers[i]->kind))
             others[count++] = target->solvers[i];
     }
 

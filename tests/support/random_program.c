@@ -232,7 +232,7 @@ static bool calls_no_library(const struct trial *trial) {
 
     bool calls = false;
     for (int i = 0; plan && i < plan->steps.count; i++)
-        calls |= plan->steps.items[i].thunk->solver->calls_gemm;
+        calls |= plan->steps.items[i].thunk->kind == THUNK_GEMM;
 
     dotrt_plan_release(plan);
     return !calls;

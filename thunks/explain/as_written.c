@@ -4,15 +4,13 @@
 #include "thunks/explain/explain.h"
 
 static const char *departure_of(dotrt_plan *plan, const struct thunk *step) {
-    struct gemm gemm;
-
     if (!plan->target.tensor_cores)
         return "runs on the CPU, which has neither XLA's algorithm nor TF32";
     if (step->reason)
         return arena_printf(&plan->arena, "needs a step of its own, since %s", step->reason);
-    if (step->kind != THUNK_CONTRACTION)
+    if (step->kind != THUNK_CONTRACTION && step->kind != THUNK_GEMM)
         return "has a part that runs as a kernel of its own, and not in the library's call";
-    if (!explain_gemm(step, &gemm) || gemm.calls > 1)
+    if (step->kind != THUNK_GEMM || step->gemm.calls > 1)
         return "is not one call of cuBLASLt";
     return step->contraction.pinned_algorithm
                ? NULL
@@ -38,7 +36,7 @@ void note_departures(dotrt_plan *plan) {
         int call = call_of(program, step);
         const char *departure = call < 0 ? NULL : departure_of(plan, step);
 
-        if (call < 0 && (step->kind == THUNK_CONTRACTION || step->kind == THUNK_RAGGED))
+        if (call < 0 && thunk_has_contraction(step))
             text_printf(&notice,
                         "\n  '%s' is no call of cuBLAS there, so XLA has its own kernel for it",
                         step->source);

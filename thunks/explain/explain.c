@@ -23,17 +23,12 @@ const char *explain_role(enum role role) {
     return role_names[role];
 }
 
-bool explain_gemm(const struct thunk *thunk, struct gemm *gemm) {
-    return thunk->kind == THUNK_CONTRACTION && thunk->solver && thunk->solver->calls_gemm &&
-           gemm_describe(&thunk->nest, gemm);
-}
-
 const char *explain_kind(const struct thunk *thunk) {
-    struct gemm gemm;
-
     switch (thunk->kind) {
+    case THUNK_GEMM:
+        return "gemm";
     case THUNK_CONTRACTION:
-        return explain_gemm(thunk, &gemm) ? "gemm" : "contraction";
+        return "contraction";
     case THUNK_RAGGED:
         return "ragged";
     case THUNK_SOLVE:
@@ -110,9 +105,8 @@ struct totals explain_totals(const dotrt_plan *plan) {
 
     for (int index = plan->packing_steps; index < plan->steps.count; index++) {
         const struct step *step = &plan->steps.items[index];
-        struct gemm gemm;
 
-        totals.launches += explain_gemm(step->thunk, &gemm) ? gemm.calls : 1;
+        totals.launches += step->thunk->kind == THUNK_GEMM ? step->thunk->gemm.calls : 1;
         totals.flops += thunk_flops(step->thunk);
         totals.seconds = fmax(totals.seconds, step->estimated_end);
         totals.sent_bytes += thunk_sent_bytes(step->thunk);
@@ -326,14 +320,13 @@ void explain_thunks(struct text *text, const dotrt_plan *plan) {
     for (int index = 0; index < count; index++) {
         const struct thunk *thunk =
             solved ? plan->steps.items[index].thunk : plan->root.members.items[index];
-        struct gemm gemm;
 
         write_heading(text, plan, index, thunk);
         if (thunk->reason)
             text_printf(text, "      why: %s\n", thunk->reason);
 
-        if (explain_gemm(thunk, &gemm))
-            write_gemm(text, plan, thunk, &gemm);
+        if (thunk->kind == THUNK_GEMM)
+            write_gemm(text, plan, thunk, &thunk->gemm);
         else if (thunk_is_call(thunk))
             write_call(text, plan, thunk);
         else if (thunk_has_members(thunk))
@@ -341,7 +334,7 @@ void explain_thunks(struct text *text, const dotrt_plan *plan) {
         else
             write_accesses(text, plan, thunk);
 
-        if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
+        if (thunk_has_contraction(thunk))
             write_arithmetic(text, thunk);
         write_fused_names(text, thunk);
     }

@@ -15,9 +15,6 @@ const char *explain_kind(const struct thunk *thunk);
 /* "batch", "m", "row" and so on. */
 const char *explain_role(enum role role);
 
-/* True if the thunk is run by a GEMM library, as these descriptors. */
-bool explain_gemm(const struct thunk *thunk, struct gemm *gemm);
-
 /* "bias", "auxiliary" and so on; and "relu", "gelu", or NULL for none. */
 const char *explain_extra(enum extra extra);
 const char *explain_activation(const struct thunk *thunk);

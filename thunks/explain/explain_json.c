@@ -111,7 +111,6 @@ static json_t *sizes_json(const struct nest *nest) {
 
 static json_t *contraction_json(const struct thunk *thunk) {
     const struct contraction *contraction = &thunk->contraction;
-    struct gemm gemm;
 
     json_t *arithmetic = json_pack(
         "{s:s, s:b, s:[f,f], s:[f,f]}", "accumulator", type_name(contraction->accumulator), "tf32",
@@ -120,8 +119,8 @@ static json_t *contraction_json(const struct thunk *thunk) {
 
     if (thunk_has_epilogue(thunk))
         arithmetic = merge(arithmetic, epilogue_json(thunk));
-    if (explain_gemm(thunk, &gemm))
-        return merge(gemm_json(thunk, &gemm), arithmetic);
+    if (thunk->kind == THUNK_GEMM)
+        return merge(gemm_json(thunk, &thunk->gemm), arithmetic);
     return merge(sizes_json(&thunk->nest), arithmetic);
 }
 
@@ -143,7 +142,7 @@ static json_t *work_json(const dotrt_plan *plan, const struct thunk *thunk) {
                                        "members", thunk->call.collective->members));
     if (thunk->kind == THUNK_CUSTOM)
         return merge(object, json_pack("{s:s}", "target", thunk->call.target));
-    if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
+    if (thunk_has_contraction(thunk))
         return merge(object, contraction_json(thunk));
     if (thunk->kind == THUNK_PRODUCT)
         return merge(object, product_json(thunk));

@@ -24,10 +24,9 @@ static bool covers(const struct nest *nest, const struct access *access, const d
 
 static bool find_gemm(const dotrt_plan *plan, int buffer, struct sight *sight) {
     for (int index = 0; index < plan->steps.count; index++) {
-        struct gemm gemm;
         sight->gemm = plan->steps.items[index].thunk;
 
-        for (int i = 0; explain_gemm(sight->gemm, &gemm) && i < sight->gemm->nest.accesses.count;
+        for (int i = 0; sight->gemm->kind == THUNK_GEMM && i < sight->gemm->nest.accesses.count;
              i++) {
             sight->matrix = thunk_access(sight->gemm, i);
             if (sight->matrix->buffer == buffer)

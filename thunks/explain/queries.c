@@ -83,9 +83,8 @@ dotrt_error *dotrt_plan_thunk(const dotrt_plan *plan, size_t index, dotrt_thunk 
     answer.a = answer.b = answer.c = answer.d = none;
     answer.bias = answer.auxiliary = answer.a_scale = answer.b_scale = answer.d_scale = -1;
 
-    struct gemm gemm;
-    if (explain_gemm(step->thunk, &gemm))
-        describe_gemm(step->thunk, &gemm, &answer);
+    if (step->thunk->kind == THUNK_GEMM)
+        describe_gemm(step->thunk, &step->thunk->gemm, &answer);
     else if (step->thunk->kind == THUNK_PRODUCT || step->thunk->kind == THUNK_CONTRACTION)
         describe_sizes(&step->thunk->nest, &answer);
     return options_write(thunk, &answer, sizeof answer, "dotrt_thunk");

@@ -244,7 +244,6 @@ static double copy_seconds(const struct arrangement *arrangement, int matrix) {
 /* Needs the runs of find_runs, which it overwrites. */
 static double evaluate(struct arrangement *arrangement, struct attempt attempt) {
     struct thunk *call = &arrangement->call;
-    struct gemm gemm;
     double seconds = 0;
 
     if (!assign_roles(&call->nest, attempt))
@@ -265,11 +264,12 @@ static double evaluate(struct arrangement *arrangement, struct attempt attempt) 
         seconds += copy_seconds(arrangement, i);
     }
 
-    if (!gemm_describe(&call->nest, &gemm) || !meets_form(arrangement, &gemm))
+    if (!gemm_describe(&call->nest, &call->gemm) || !meets_form(arrangement, &call->gemm))
         return INFINITY;
 
+    call->kind = THUNK_GEMM;
     arrangement->call_seconds =
-        arrangement->library->estimate(call, &gemm, &arrangement->plan->target);
+        arrangement->library->estimate(call, &call->gemm, &arrangement->plan->target);
     return arrangement->seconds = seconds + arrangement->call_seconds;
 }
 
@@ -302,11 +302,10 @@ static bool can_pack(const struct gemm_form *form, const struct thunk *thunk, un
 static bool is_ideal(const struct arrangement *arrangement) {
     const struct nest *call = &arrangement->call.nest, *sorted = &arrangement->sorted.nest;
     int padding = arrangement->library->padding;
-    struct gemm gemm;
+    const struct gemm *gemm = &arrangement->call.gemm;
 
-    return gemm_describe(call, &gemm) && gemm.calls == 1 &&
-           gemm.batch == nest_size(sorted, ROLE_BATCH) &&
-           gemm_alignment(call, &gemm, padding) == padding;
+    return gemm->calls == 1 && gemm->batch == nest_size(sorted, ROLE_BATCH) &&
+           gemm_alignment(call, gemm, padding) == padding;
 }
 
 bool arrange_gemm(struct arrangement *arrangement, const struct thunk *thunk) {

@@ -60,12 +60,12 @@ static bool is_hampered(const struct planner *planner, const struct thunk *thunk
 
     const struct thunk *solved = try_solvers(planner, thunk);
     int alignment = target_alignment(&planner->plan->target);
-    struct gemm gemm;
 
     if (!solved || solved->kind == THUNK_SEQUENCE)
         return true;
-    return solved->solver->calls_gemm && gemm_describe(&solved->nest, &gemm) &&
-           (gemm.calls > 1 || gemm_alignment(&solved->nest, &gemm, alignment) < alignment);
+    return solved->kind == THUNK_GEMM &&
+           (solved->gemm.calls > 1 ||
+            gemm_alignment(&solved->nest, &solved->gemm, alignment) < alignment);
 }
 
 /* ---- Trying layouts -------------------------------------------------------------------------- */

@@ -109,18 +109,13 @@ static int64_t count_pieces(const struct gemm *gemm, int64_t columns) {
 }
 
 static int64_t pieces(const struct thunk *step) {
-    struct gemm gemm;
-    gemm_describe(&step->nest, &gemm);
-
-    return stays_on_its_thread(&step->contraction, &gemm)
-               ? count_pieces(&gemm, piece_columns(&gemm))
+    return stays_on_its_thread(&step->contraction, &step->gemm)
+               ? count_pieces(&step->gemm, piece_columns(&step->gemm))
                : 0;
 }
 
 static void run(const struct thunk *step, const struct share *share) {
-    struct gemm gemm;
-    gemm_describe(&step->nest, &gemm);
-
+    const struct gemm gemm = step->gemm;
     int bytes = type_bytes(step->contraction.accumulator);
     int64_t columns = piece_columns(&gemm), across = divide_up(gemm.n, columns);
     struct stretch own = share_of(share, count_pieces(&gemm, columns));
@@ -163,7 +158,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cpu_solver openblas_gemm_solver = {
-    {"openblas", THUNK_CONTRACTION, .calls_gemm = true, .offer = offer},
+    {"openblas", THUNK_CONTRACTION, .offer = offer},
     .run = run,
     .pieces = pieces,
     .calls_openblas = true,

@@ -78,8 +78,16 @@ static bool offer_ragged(const struct solver *solver, const struct thunk *thunk,
     return true;
 }
 
+/* A group's size is known only now, and so are its descriptors. The offer has seen that they exist.
+ */
+static void run_group(const struct thunk *group, const struct share *share) {
+    struct thunk call = *group;
+    if (gemm_describe(&call.nest, &call.gemm))
+        openblas_gemm_solver.run(&call, share);
+}
+
 static void run_ragged(const struct thunk *step, const struct share *share) {
-    run_groups(step, share, openblas_gemm_solver.run);
+    run_groups(step, share, run_group);
 }
 
 const struct cpu_solver openblas_ragged_solver = {

@@ -77,12 +77,6 @@ static struct tiling choose_tiling(const struct thunk *step, const struct gemm *
     return tiling;
 }
 
-static struct tiling tiling_of(const struct thunk *step) {
-    struct gemm gemm;
-    gemm_describe(&step->nest, &gemm);
-    return choose_tiling(step, &gemm);
-}
-
 static int64_t tiles_along_long(const struct tiling *tiling) {
     return divide_up(tiling->long_side.lines, tiling->long_lines);
 }
@@ -97,7 +91,7 @@ static int64_t count_pieces(const struct tiling *tiling) {
 }
 
 static int64_t pieces(const struct thunk *step) {
-    struct tiling tiling = tiling_of(step);
+    struct tiling tiling = choose_tiling(step, &step->gemm);
     bool is_serial = tiling.step * tiling.short_lines * tiling.depth <= LARGEST_SERIAL_REAL;
 
     return is_serial || openblas_get_num_threads() == 1 ? count_pieces(&tiling) : 0;
@@ -112,7 +106,7 @@ struct workspace {
 };
 
 static size_t workspace_bytes(const struct thunk *step) {
-    struct tiling tiling = tiling_of(step);
+    struct tiling tiling = choose_tiling(step, &step->gemm);
     int64_t panels = (tiling.step + tiling.short_lines) * tiling.depth;
 
     return sizeof(float) *
@@ -218,7 +212,7 @@ static void store_tile(const struct thunk *step, const struct tiling *tiling, st
 }
 
 static void run(const struct thunk *step, const struct share *share) {
-    struct tiling tiling = tiling_of(step);
+    struct tiling tiling = choose_tiling(step, &step->gemm);
     struct workspace workspace = divide_workspace(&tiling, share->workspace);
     struct stretch own = share_of(share, count_pieces(&tiling));
     int64_t down = tiles_along_long(&tiling), across = tiles_along_short(&tiling);
@@ -293,8 +287,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cpu_solver panels_solver = {
-    {"panels", THUNK_CONTRACTION, .calls_gemm = true, .offer = offer,
-     .workspace_bytes = workspace_bytes},
+    {"panels", THUNK_CONTRACTION, .offer = offer, .workspace_bytes = workspace_bytes},
     .run = run,
     .pieces = pieces,
     .calls_openblas = true,

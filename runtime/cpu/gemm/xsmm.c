@@ -334,8 +334,7 @@ static bool offer_reducing(const struct solver *solver, const struct thunk *thun
 }
 
 const struct cpu_solver xsmm_solver = {
-    {"libxsmm", THUNK_CONTRACTION, .calls_gemm = true, .offer = offer,
-     .workspace_bytes = workspace_bytes},
+    {"libxsmm", THUNK_CONTRACTION, .offer = offer, .workspace_bytes = workspace_bytes},
     run,
     pieces,
     prepare,

@@ -16,8 +16,8 @@ static bool has_outlooks(const dotrt_plan *plan) {
 
 /* A table of members may leave no room for another argument. */
 bool step_takes_outlook(const dotrt_plan *plan, const struct thunk *step) {
-    return has_outlooks(plan) && step_is_short(plan, step) &&
-           cuda_solver_of(step)->library == LIBRARY_NONE && !thunk_has_members(step);
+    return has_outlooks(plan) && step_is_short(plan, step) && !cuda_solver_of(step)->library &&
+           !thunk_has_members(step);
 }
 
 static bool *find_used_by_libraries(struct arena *arena, const dotrt_plan *plan) {
@@ -25,7 +25,7 @@ static bool *find_used_by_libraries(struct arena *arena, const dotrt_plan *plan)
 
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
-        if (cuda_solver_of(step)->library == LIBRARY_NONE)
+        if (!cuda_solver_of(step)->library)
             continue;
 
         for (int i = 0; i < step->nest.accesses.count; i++) {

@@ -4,9 +4,9 @@
 #include "thunks/select/collective_cost.h"
 
 static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move},
-                                                 .library = LIBRARY_CUSTOM};
+                                                 .library = &custom_call_hooks};
 static const struct cuda_solver nccl_solver = {
-    {"nccl", THUNK_COLLECTIVE, .offer = offer_collective}, .library = LIBRARY_NCCL};
+    {"nccl", THUNK_COLLECTIVE, .offer = offer_collective}, .library = &nccl_hooks};
 
 static const struct solver *const solvers[] = {
     &cublaslt_solver.base,   &trsm_solver.base,         &grouped_solver.base,

@@ -38,10 +38,9 @@ static struct problem problem_of(const struct conditions *conditions, const stru
                                  size_t workspace_limit) {
     struct problem problem = {step, .workspace_limit = workspace_limit,
                               .allows_atomics = conditions->plan->options.allow_atomics};
-    gemm_describe(&step->nest, &problem.gemm);
 
     for (int i = 0; i < MATRICES; i++) {
-        struct matrix matrix = matmul_matrix(step, &problem.gemm, i);
+        struct matrix matrix = matmul_matrix(step, i);
         int64_t limit = conditions->alignments[thunk_access(step, matrix.access)->buffer];
         if (conditions->plan->is_dynamic)
             limit = min64(limit, FULL_ALIGNMENT);
@@ -73,7 +72,7 @@ static const char *key_of(struct arena *arena, const struct problem *problem) {
     text_add(&key, "algorithm of");
 
     for (int i = 0; i < MATRICES; i++) {
-        struct matrix matrix = matmul_matrix(thunk, &problem->gemm, i);
+        struct matrix matrix = matmul_matrix(thunk, i);
         text_printf(&key, " %s[%" PRId64 ",%" PRId64 "]%c+%" PRId64 "+%" PRId64 "@%" PRIu32,
                     type_name(type_of(thunk, &matrix)), matrix.rows, matrix.columns,
                     explain_transpose(thunk, &matrix), matrix.ld, matrix.batch_stride,
@@ -81,7 +80,7 @@ static const char *key_of(struct arena *arena, const struct problem *problem) {
     }
 
     text_printf(&key, " batch=%" PRId64 " sums=%s/%d beta=%d epilogue=%d@%" PRIu32,
-                problem->gemm.batch, type_name(thunk->contraction.accumulator),
+                problem->thunk->gemm.batch, type_name(thunk->contraction.accumulator),
                 thunk->contraction.shortcut, thunk_has_addend(thunk), epilogue_code(thunk),
                 problem->extras_alignment);
     if (problem->allows_atomics)
@@ -93,7 +92,7 @@ static const char *key_of(struct arena *arena, const struct problem *problem) {
 
 static struct outline outline_of(const struct problem *problem) {
     const struct thunk *thunk = problem->thunk;
-    const struct gemm *gemm = &problem->gemm;
+    const struct gemm *gemm = &problem->thunk->gemm;
     struct outline outline = {
         .kind = {.accumulator = (int32_t)thunk->contraction.accumulator,
                  .shortcut = (int32_t)thunk->contraction.shortcut,
@@ -105,7 +104,7 @@ static struct outline outline_of(const struct problem *problem) {
     };
 
     for (int i = 0; i < MATRICES; i++) {
-        struct matrix matrix = matmul_matrix(thunk, gemm, i);
+        struct matrix matrix = matmul_matrix(thunk, i);
         int64_t bytes = type_bytes(type_of(thunk, &matrix));
 
         outline.kind.types[i] = (int32_t)type_of(thunk, &matrix);
@@ -238,7 +237,8 @@ static bool is_safely_aligned(const struct problem *problem) {
     for (int i = 0; i < MATRICES; i++)
         least = (uint32_t)min64(least, problem->alignments[i]);
 
-    return least >= FULL_ALIGNMENT || type_bits(type_of(problem->thunk, &problem->gemm.a)) > 8;
+    return least >= FULL_ALIGNMENT ||
+           type_bits(type_of(problem->thunk, &problem->thunk->gemm.a)) > 8;
 }
 
 static dotrt_error *ask_heuristic(const struct gpu *gpu, const struct problem *problem,
@@ -281,11 +281,13 @@ static dotrt_error *choose(struct gpu_kernel_cache *kernel_cache, const struct p
     return *found && is_warmup ? warm_up(kernel_cache, problem, matmul) : NULL;
 }
 
-dotrt_error *matmul_prepare(struct gpu_kernel_cache *kernel_cache, struct matmul_cache *cache,
-                            const struct conditions *conditions, const struct thunk *step,
-                            size_t workspace_limit, const struct matmul **matmul) {
-    if (conditions->is_warmup)
-        cache = &kernel_cache->warmups;
+dotrt_error *matmul_prepare(const struct step_preparation *preparation, const struct thunk *step,
+                            const struct matmul **matmul) {
+    const struct conditions *conditions = preparation->conditions;
+    struct gpu_kernel_cache *kernel_cache = preparation->kernel_cache;
+    struct matmul_cache *cache =
+        conditions->is_warmup ? &kernel_cache->warmups : preparation->matmuls;
+    size_t workspace_limit = preparation->workspace_limit;
 
     struct tuning *tuning = thunk_is_pinned(step) ? NULL : conditions->plan->tuning;
     struct problem problem = problem_of(conditions, step, workspace_limit);

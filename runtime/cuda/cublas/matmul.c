@@ -47,10 +47,10 @@ int32_t matmul_operation(const struct thunk *thunk, const struct matrix *matrix)
 static dotrt_error *describe_operation(const struct gpu *gpu, const struct problem *problem,
                                        cublasLtMatmulDesc_t operation) {
     const struct thunk *thunk = problem->thunk;
-    int32_t op_a = matmul_operation(thunk, &problem->gemm.a);
-    int32_t op_b = matmul_operation(thunk, &problem->gemm.b);
+    int32_t op_a = matmul_operation(thunk, &problem->thunk->gemm.a);
+    int32_t op_b = matmul_operation(thunk, &problem->thunk->gemm.b);
     int8_t fast_sums = thunk->contraction.shortcut == SHORTCUT_FAST_FP8 &&
-                       type_is_fp8(type_of(thunk, &problem->gemm.a));
+                       type_is_fp8(type_of(thunk, &problem->thunk->gemm.a));
 
     TRY(CUBLASLT(gpu, cublasLtMatmulDescInit_internal, operation, sizeof *operation,
                  compute_type(thunk), matmul_data_type(thunk->contraction.accumulator)));
@@ -66,7 +66,7 @@ static dotrt_error *describe_operation(const struct gpu *gpu, const struct probl
 static dotrt_error *describe_matrix(const struct gpu *gpu, const struct problem *problem,
                                     const struct matrix *matrix, dotrt_type type,
                                     cublasLtMatrixLayout_t layout) {
-    int32_t batch = (int32_t)problem->gemm.batch;
+    int32_t batch = (int32_t)problem->thunk->gemm.batch;
 
     TRY(CUBLASLT(gpu, cublasLtMatrixLayoutInit_internal, layout, sizeof *layout,
                  matmul_data_type(type), matrix->rows, matrix->columns, matrix->ld));
@@ -83,7 +83,7 @@ static uint32_t split_schemes(const struct problem *problem) {
 
     if (contraction->is_as_written)
         return CUBLASLT_REDUCTION_SCHEME_MASK;
-    if (type_of(problem->thunk, &problem->gemm.d) != contraction->accumulator)
+    if (type_of(problem->thunk, &problem->thunk->gemm.d) != contraction->accumulator)
         return CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     return CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE |
            (problem->allows_atomics ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0);
@@ -114,7 +114,7 @@ static dotrt_error *describe_preference(const struct gpu *gpu, const struct prob
 dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *problem,
                              struct matmul *matmul) {
     const struct thunk *thunk = problem->thunk;
-    const struct gemm *gemm = &problem->gemm;
+    const struct gemm *gemm = &problem->thunk->gemm;
     dotrt_type result = type_of(thunk, &gemm->d);
 
     TRY(describe_operation(gpu, problem, &matmul->operation));
@@ -188,7 +188,8 @@ void matmul_mock_addresses(uint32_t alignment, void **addresses) {
         addresses[i] = (void *)((i + 1) << 40 | alignment); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-struct matrix matmul_matrix(const struct thunk *thunk, const struct gemm *gemm, int which) {
+struct matrix matmul_matrix(const struct thunk *thunk, int which) {
+    const struct gemm *gemm = &thunk->gemm;
     struct matrix matrices[] = {gemm->a, gemm->b, gemm->d, gemm->d};
     if (thunk_has_addend(thunk))
         matrices[2].access = ACCESS_ADDEND;
@@ -217,9 +218,6 @@ dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
     _Alignas(16) union scale alpha = scale_of(contraction->alpha, contraction->accumulator);
     _Alignas(16) union scale beta = scale_of(contraction->beta, contraction->accumulator);
 
-    struct gemm gemm;
-    gemm_describe(&step->nest, &gemm);
-
     /* The epilogue's addresses are part of the operation, which other threads share. */
     cublasLtMatmulDescOpaque_t operation = shared->operation;
     TRY(matmul_point_epilogue(gpu, step, addresses, &operation));
@@ -227,30 +225,10 @@ dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
     /* The library only reads the layouts, though its prototypes do not say so. */
     struct matmul *matmul = (struct matmul *)shared;
     void *addend =
-        contraction->epilogue.saturates ? NULL : addresses[matmul_matrix(step, &gemm, 2).access];
+        contraction->epilogue.saturates ? NULL : addresses[matmul_matrix(step, 2).access];
 
-    return CUBLASLT(gpu, cublasLtMatmul, gpu->handle, &operation, &alpha, addresses[gemm.a.access],
-                    &matmul->a, addresses[gemm.b.access], &matmul->b, &beta, addend, &matmul->c,
-                    addresses[ACCESS_RESULT], &matmul->d, &matmul->algorithm, workspace,
-                    matmul->workspace_bytes, stream);
-}
-
-dotrt_error *matmul_enqueue(const struct execution *execution, const struct step *step,
-                            const struct matmul *matmul, CUstream stream) {
-    const struct thunk *thunk = step->thunk;
-
-    for (int64_t call = 0; call < nest_size(&thunk->nest, ROLE_LOOP); call++) {
-        void *addresses[MAX_CONTRACTION_ACCESSES] = {0};
-
-        for (int i = 0; i < thunk->nest.accesses.count; i++) {
-            const struct access *access = thunk_access(thunk, i);
-            int64_t offset = access_offset(&thunk->nest, access, ROLE_LOOP, call);
-            addresses[i] =
-                access_address(execution->addresses, access) + offset * type_bytes(access->type);
-        }
-
-        TRY(matmul_call(gpu_of(execution->prepared->device), thunk, matmul, addresses,
-                        execution->addresses->workspaces[step->branch], stream));
-    }
-    return NULL;
+    return CUBLASLT(gpu, cublasLtMatmul, gpu->handle, &operation, &alpha,
+                    addresses[step->gemm.a.access], &matmul->a, addresses[step->gemm.b.access],
+                    &matmul->b, &beta, addend, &matmul->c, addresses[ACCESS_RESULT], &matmul->d,
+                    &matmul->algorithm, workspace, matmul->workspace_bytes, stream);
 }

@@ -3,10 +3,17 @@
 
 #include "runtime/cuda/driver/gpu.h"
 
+/* A cuBLASLt call, ready but for its addresses. */
+struct matmul {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t a, b, c, d;
+    cublasLtMatmulAlgo_t algorithm;
+    size_t workspace_bytes;
+};
+
 /* All that the choice of an algorithm depends on. */
 struct problem {
     const struct thunk *thunk;
-    struct gemm gemm;
     uint32_t alignments[4];    /* of the starts of A, B, C and D */
     uint32_t extras_alignment; /* the least among the accesses of the epilogue */
     uint64_t workspace_limit;
@@ -18,7 +25,7 @@ static inline dotrt_type type_of(const struct thunk *thunk, const struct matrix 
 }
 
 /* A, B, C or D. The addend lies as the result does; without one, the result stands in for it. */
-struct matrix matmul_matrix(const struct thunk *thunk, const struct gemm *gemm, int which);
+struct matrix matmul_matrix(const struct thunk *thunk, int which);
 
 /* CUBLAS_OP_N, CUBLAS_OP_T or CUBLAS_OP_C. */
 int32_t matmul_operation(const struct thunk *thunk, const struct matrix *matrix);
@@ -50,3 +57,12 @@ dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem 
 /* Gives a described matmul the algorithm, if that can run it within the problem's limits. */
 bool matmul_adopt(const struct gpu *gpu, const struct problem *problem,
                   const cublasLtMatmulAlgo_t *algorithm, struct matmul *matmul);
+
+/* Sets `*matmul` to NULL if cuBLASLt has no algorithm for `step` within the workspace limit. */
+dotrt_error *matmul_prepare(const struct step_preparation *preparation, const struct thunk *step,
+                            const struct matmul **matmul);
+
+/* One call, with an address for each access of the step. */
+dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
+                         const struct matmul *shared, void *const *addresses, void *workspace,
+                         CUstream stream);

@@ -28,9 +28,9 @@ dotrt_error *matmul_describe_epilogue(const struct gpu *gpu, const struct proble
         TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, type));
     }
     if (thunk_extra(step, EXTRA_AUXILIARY)) {
-        TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem->gemm.d.ld));
+        TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem->thunk->gemm.d.ld));
         TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_BATCH_STRIDE,
-                          problem->gemm.d.batch_stride));
+                          problem->thunk->gemm.d.batch_stride));
     }
     if (thunk_extra(step, EXTRA_RHS_SCALE)) {
         int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
@@ -46,14 +46,11 @@ dotrt_error *matmul_describe_epilogue(const struct gpu *gpu, const struct proble
 
 dotrt_error *matmul_point_epilogue(const struct gpu *gpu, const struct thunk *step,
                                    void *const *addresses, cublasLtMatmulDesc_t operation) {
-    struct gemm gemm;
-    gemm_describe(&step->nest, &gemm);
-
     const cublasLtMatmulDescAttributes_t attributes[EXTRA_COUNT] = {
-        [EXTRA_LHS_SCALE] = gemm.swapped ? CUBLASLT_MATMUL_DESC_B_SCALE_POINTER
-                                         : CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
-        [EXTRA_RHS_SCALE] = gemm.swapped ? CUBLASLT_MATMUL_DESC_A_SCALE_POINTER
-                                         : CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+        [EXTRA_LHS_SCALE] = step->gemm.swapped ? CUBLASLT_MATMUL_DESC_B_SCALE_POINTER
+                                               : CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+        [EXTRA_RHS_SCALE] = step->gemm.swapped ? CUBLASLT_MATMUL_DESC_A_SCALE_POINTER
+                                               : CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
         [EXTRA_BIAS] = CUBLASLT_MATMUL_DESC_BIAS_POINTER,
         [EXTRA_AUXILIARY] = CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER,
         [EXTRA_RESULT_SCALE] = CUBLASLT_MATMUL_DESC_D_SCALE_POINTER,

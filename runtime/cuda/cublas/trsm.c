@@ -126,7 +126,11 @@ static dotrt_error *load_once(struct gpu *gpu) {
     return NULL;
 }
 
-dotrt_error *trsm_prepare(struct gpu *gpu) {
+/* Loads cuBLAS, and leaves a handle ready. */
+static dotrt_error *prepare(struct step_preparation *preparation) {
+    struct gpu *gpu = gpu_of(preparation->kernel_cache->base.device);
+    preparation->write_kernel = trsm_is_batched(preparation->step) ? write_trsm_pointers : NULL;
+
     pthread_mutex_lock(&gpu->blas_handles.lock);
     dotrt_error *error = load_once(gpu);
     pthread_mutex_unlock(&gpu->blas_handles.lock);
@@ -137,12 +141,16 @@ dotrt_error *trsm_prepare(struct gpu *gpu) {
     return return_handle(gpu, handle);
 }
 
-dotrt_error *trsm_enqueue(const struct execution *execution, const struct step *step,
-                          CUstream stream) {
+static dotrt_error *enqueue(const struct execution *execution, int index, void *stream) {
+    const struct step *step = &execution->prepared->plan->steps.items[index];
     struct gpu *gpu = gpu_of(execution->prepared->device);
     cublasHandle_t handle;
+
+    TRY(enqueue_kernel(execution, index, stream));
     TRY(take_handle(gpu, &handle));
 
     dotrt_error *error = solve(gpu, handle, execution->addresses, step, stream);
     return error_first(error, return_handle(gpu, handle));
 }
+
+const struct library_hooks trsm_hooks = {prepare, enqueue};

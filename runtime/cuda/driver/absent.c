@@ -1,5 +1,7 @@
 /* Stands in for the device in a build without CUDA. Planning for a GPU still works. */
-#include "runtime/backend.h"
+#include "runtime/cuda/solvers/solver.h"
+
+const struct library_hooks cublaslt_hooks, trsm_hooks, nccl_hooks, custom_call_hooks;
 
 dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device) {
     (void)ordinal;

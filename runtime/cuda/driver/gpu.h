@@ -88,14 +88,6 @@ bool pool_return(struct pool *pool, void *handle);
 
 /* ---- Preparing ---- */
 
-/* A cuBLASLt call, ready but for its addresses. */
-struct matmul {
-    cublasLtMatmulDescOpaque_t operation;
-    cublasLtMatrixLayoutOpaque_t a, b, c, d;
-    cublasLtMatmulAlgo_t algorithm;
-    size_t workspace_bytes;
-};
-
 /* Equal problems share one search for an algorithm. Start with `{arena}`. */
 struct matmul_cache {
     struct arena *arena;
@@ -126,11 +118,23 @@ struct gpu_kernel_cache {
     struct kernel_module pending;
 };
 
-/* What is enqueued for a step: a matmul, a kernel, a matmul and then a kernel that finishes it, or
- * a kernel and then a solve. */
+/* One step being prepared, as a library's hook sees it. */
+struct step_preparation {
+    struct gpu_kernel_cache *kernel_cache;
+    struct matmul_cache *matmuls; /* of this plan; its arena lives as long as the prepared plan */
+    const struct conditions *conditions;
+    const struct thunk *step;
+    size_t workspace_limit;
+
+    /* What the hook decides. */
+    const void *state; /* for the enqueue hook */
+    size_t workspace_bytes;
+    kernel_writer *write_kernel; /* NULL if the step launches no generated kernel */
+};
+
 struct ready_step {
-    const struct matmul *matmul;
-    CUfunction function;
+    const void *state;   /* of a library */
+    CUfunction function; /* NULL if the step has no generated kernel */
     struct kernel_launch launch;
 };
 
@@ -163,6 +167,13 @@ dotrt_error *kernel_cache_load(struct gpu_kernel_cache *kernel_cache,
 
 dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream stream);
 
+/* Launches the step's generated kernel, if it has one. */
+dotrt_error *enqueue_kernel(const struct execution *execution, int index, CUstream stream);
+
+static inline const struct ready_step *ready_step_of(const struct execution *execution, int index) {
+    return &((const struct gpu_prepared *)execution->prepared)->steps[index];
+}
+
 /* True if some kernel starts while the one in front of it still runs. */
 bool kernels_overlap(const struct prepared *prepared);
 
@@ -174,21 +185,3 @@ dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context
 /* Captures the commands in order, each with its branches side by side. */
 dotrt_error *capture_commands(struct gpu *gpu, const struct command *commands, int count,
                               CUgraph *graph);
-
-/* Sets `*matmul` to NULL if cuBLASLt has no algorithm within the limit. */
-dotrt_error *matmul_prepare(struct gpu_kernel_cache *kernel_cache, struct matmul_cache *cache,
-                            const struct conditions *conditions, const struct thunk *step,
-                            size_t workspace_limit, const struct matmul **matmul);
-
-/* One call, with an address for each access of the step. */
-dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
-                         const struct matmul *shared, void *const *addresses, void *workspace,
-                         CUstream stream);
-
-dotrt_error *matmul_enqueue(const struct execution *execution, const struct step *step,
-                            const struct matmul *matmul, CUstream stream);
-
-/* Loads cuBLAS, and leaves a handle ready. */
-dotrt_error *trsm_prepare(struct gpu *gpu);
-dotrt_error *trsm_enqueue(const struct execution *execution, const struct step *step,
-                          CUstream stream);

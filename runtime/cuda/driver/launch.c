@@ -15,7 +15,7 @@ static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
         return false;
 
     for (int earlier = index - 1; earlier >= plan->packing_steps; earlier--) {
-        if (cuda_solver_of(steps[earlier].thunk)->library != LIBRARY_NONE)
+        if (cuda_solver_of(steps[earlier].thunk)->library)
             return false;
         if (steps[earlier].branch == steps[index].branch)
             return true;
@@ -44,11 +44,13 @@ static dotrt_error *encode_map(const struct gpu *gpu, const struct tensor_map *m
                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-static dotrt_error *launch_kernel(const struct execution *execution, int index, CUstream stream) {
+dotrt_error *enqueue_kernel(const struct execution *execution, int index, CUstream stream) {
     const struct gpu_prepared *prepared = (const struct gpu_prepared *)execution->prepared;
     const struct gpu *gpu = gpu_of(prepared->base.device);
     const struct ready_step *ready = &prepared->steps[index];
     const struct kernel_launch *launch = &ready->launch;
+    if (!ready->function)
+        return NULL;
 
     struct kernel_arguments arguments;
     kernel_list_arguments(launch, &prepared->base.plan->steps.items[index], execution->addresses,
@@ -67,10 +69,13 @@ static dotrt_error *launch_kernel(const struct execution *execution, int index, 
     return DRIVER(gpu, cuLaunchKernelEx, &config, ready->function, arguments.values, NULL);
 }
 
-static dotrt_error *enqueue_collective(const struct execution *execution, const struct thunk *step,
-                                       CUstream stream) {
+static const struct thunk *thunk_at(const struct execution *execution, int index) {
+    return execution->prepared->plan->steps.items[index].thunk;
+}
+
+static dotrt_error *enqueue_collective(const struct execution *execution, int index, void *stream) {
     struct copy left;
-    TRY(run_collective(execution, step, stream, &left));
+    TRY(run_collective(execution, thunk_at(execution, index), stream, &left));
     if (left.bytes == 0)
         return NULL;
 
@@ -78,23 +83,22 @@ static dotrt_error *enqueue_collective(const struct execution *execution, const 
                   device_pointer(left.from), left.bytes, stream);
 }
 
+static dotrt_error *enqueue_custom_call(const struct execution *execution, int index,
+                                        void *stream) {
+    return run_custom_call(execution, thunk_at(execution, index), stream);
+}
+
+const struct library_hooks nccl_hooks = {.enqueue = enqueue_collective};
+const struct library_hooks custom_call_hooks = {.enqueue = enqueue_custom_call};
+
 dotrt_error *enqueue_step(const struct execution *execution, int index, CUstream stream) {
-    const struct gpu_prepared *prepared = (const struct gpu_prepared *)execution->prepared;
-    const struct step *step = &prepared->base.plan->steps.items[index];
-    const struct ready_step *ready = &prepared->steps[index];
+    const struct thunk *step = thunk_at(execution, index);
+    const struct library_hooks *library = cuda_solver_of(step)->library;
 
-    dotrt_error *error =
-        ready->matmul ? matmul_enqueue(execution, step, ready->matmul, stream) : NULL;
-    if (!error && ready->function)
-        error = launch_kernel(execution, index, stream);
-    if (!error && step->thunk->kind == THUNK_SOLVE)
-        error = trsm_enqueue(execution, step, stream);
-    if (!error && step->thunk->kind == THUNK_CUSTOM)
-        error = run_custom_call(execution, step->thunk, stream);
-    if (!error && step->thunk->kind == THUNK_COLLECTIVE)
-        error = enqueue_collective(execution, step->thunk, stream);
-
-    return error ? error_wrap(error, "instruction '%s'", step->thunk->source) : NULL;
+    TRY_IN(library ? library->enqueue(execution, index, stream)
+                   : enqueue_kernel(execution, index, stream),
+           "instruction '%s'", step->source);
+    return NULL;
 }
 
 dotrt_error *gpu_enqueue(const struct execution *execution, int first, int end, void *stream) {

@@ -43,51 +43,24 @@ static size_t workspace_limit(const struct preparation *preparation, const struc
     return room < MATMUL_WORKSPACE_LIMIT ? room : MATMUL_WORKSPACE_LIMIT;
 }
 
-/* Sets the kernel that has to stand in for the library, or to finish its work, or else NULL. */
-static dotrt_error *prepare_matmul(struct preparation *preparation, const struct step *step,
-                                   const struct matmul **matmul, kernel_writer **write) {
-    const struct epilogue *epilogue = &step->thunk->contraction.epilogue;
-    struct thunk without_relu = *step->thunk;
-    size_t limit = workspace_limit(preparation, step);
-
-    TRY(matmul_prepare(preparation->kernel_cache, &preparation->matmuls, preparation->conditions,
-                       step->thunk, limit, matmul));
-    *write = *matmul ? NULL : *write;
-
-    if (!*matmul && epilogue->activation == DOTRT_RELU && !epilogue->saturates) {
-        without_relu.contraction.epilogue.activation = DOTRT_IDENTITY;
-        TRY(matmul_prepare(preparation->kernel_cache, &preparation->matmuls,
-                           preparation->conditions, &without_relu, limit, matmul));
-        *write = *matmul ? write_late_activation : *write;
-    }
-
-    if (*matmul)
-        claim_workspace(preparation, step, (*matmul)->workspace_bytes);
-    if (*write && !preparation->conditions->is_warmup)
-        device_warn(preparation->kernel_cache->base.device,
-                    *matmul
-                        ? "cuBLASLt has no algorithm for '%s' with its ReLU, so a second kernel "
-                          "applies the ReLU"
-                        : "cuBLASLt has no algorithm for '%s', so the plain kernel runs it",
-                    step->thunk->source);
-    return NULL;
-}
-
 static dotrt_error *prepare_step(struct preparation *preparation, int index) {
     const struct step *step = &preparation->conditions->plan->steps.items[index];
     const struct cuda_solver *solver = cuda_solver_of(step->thunk);
-    kernel_writer *write = solver->write_kernel;
+    struct step_preparation own = {preparation->kernel_cache,
+                                   &preparation->matmuls,
+                                   preparation->conditions,
+                                   step->thunk,
+                                   workspace_limit(preparation, step),
+                                   .write_kernel = solver->write_kernel};
 
-    if (solver->library == LIBRARY_MATMUL)
-        TRY(prepare_matmul(preparation, step, &preparation->prepared->steps[index].matmul, &write));
-    if (solver->library == LIBRARY_TRSM) {
-        TRY(trsm_prepare(gpu_of(preparation->kernel_cache->base.device)));
-        write = trsm_is_batched(step->thunk) ? write : NULL;
-    }
+    if (solver->library && solver->library->prepare)
+        TRY(solver->library->prepare(&own));
+    claim_workspace(preparation, step, own.workspace_bytes);
+    preparation->prepared->steps[index].state = own.state;
 
-    if (write)
-        preparation->kernels[index] =
-            kernel_write(&preparation->scratch, preparation->conditions, step->thunk, write);
+    if (own.write_kernel)
+        preparation->kernels[index] = kernel_write(&preparation->scratch, preparation->conditions,
+                                                   step->thunk, own.write_kernel);
 
     const struct solver *written_by = preparation->kernels[index].solver;
     if (written_by && written_by != step->thunk->solver)
@@ -161,9 +134,10 @@ static dotrt_error *prepare_all(struct preparation *preparation) {
     prepared->steps = NEW_ARRAY(&prepared->arena, struct ready_step, count);
     preparation->kernels = NEW_ARRAY(&preparation->scratch, struct written_kernel, count);
 
-    /* A solve cannot do with less workspace, as a matmul can, so the solves claim theirs first. */
+    /* A GEMM can do with less workspace, so the steps that need a fixed amount claim theirs first.
+     */
     for (int index = 0; index < count; index++) {
-        if (steps[index].thunk->kind == THUNK_SOLVE)
+        if (steps[index].thunk->solver->workspace_bytes)
             claim_workspace(preparation, &steps[index],
                             steps[index].thunk->solver->workspace_bytes(steps[index].thunk));
     }

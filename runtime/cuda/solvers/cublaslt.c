@@ -150,8 +150,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cuda_solver cublaslt_solver = {
-    {"cublaslt", THUNK_CONTRACTION, .algorithm_limit = MAX_PINNED_ALGORITHM, .calls_gemm = true,
+    {"cublaslt", THUNK_CONTRACTION, .algorithm_limit = MAX_PINNED_ALGORITHM,
      .best_alignment = FULL_ALIGNMENT, .offer = offer},
-    LIBRARY_MATMUL,
-    write_plain_contraction,
+    .library = &cublaslt_hooks,
 };

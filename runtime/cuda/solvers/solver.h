@@ -3,21 +3,25 @@
 
 #include "runtime/cuda/codegen/kernel.h"
 
-enum cuda_library {
-    LIBRARY_NONE, /* the step is a generated kernel */
-    LIBRARY_MATMUL,
-    LIBRARY_TRSM,
-    LIBRARY_NCCL,
-    LIBRARY_CUSTOM, /* the caller's function */
+struct step_preparation; /* see runtime/cuda/driver/gpu.h */
+
+/* How the steps of a solver run, if they are more than one generated kernel. These two need the
+ * toolkit, so driver/absent.c has empty hooks for a build without it. */
+struct library_hooks {
+    /* Chooses an algorithm and claims workspace, and says whether a kernel is needed too. Optional.
+     */
+    dotrt_error *(*prepare)(struct step_preparation *preparation);
+
+    /* It neither allocates nor waits, so that the stream can be in a capture. */
+    dotrt_error *(*enqueue)(const struct execution *execution, int step, void *stream);
 };
+
+extern const struct library_hooks cublaslt_hooks, trsm_hooks, nccl_hooks, custom_call_hooks;
 
 struct cuda_solver {
     struct solver base;
-    enum cuda_library library;
-
-    /* The step's kernel. For a matmul, the one that runs if cuBLASLt has no algorithm after all;
-     * for a trsm, the one that writes a batch's pointers. */
     kernel_writer *write_kernel;
+    const struct library_hooks *library; /* NULL if the step is the kernel that it writes */
 };
 
 extern const struct cuda_solver cublaslt_solver, trsm_solver;
@@ -26,7 +30,8 @@ extern const struct cuda_solver tiled_solver, rows_solver, columns_solver, map_s
 extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
 extern const struct cuda_solver chain_solver, attention_solver;
 
-kernel_writer write_plain_contraction;
+/* The fallbacks for a contraction, and the array of pointers that a batched trsm takes. */
+kernel_writer write_plain_contraction, write_trsm_pointers;
 
 /* What each of a thread's loads adds to a reduction that has few threads. */
 #define LOAD_SECONDS 0.2e-6

@@ -25,7 +25,7 @@ static size_t workspace_bytes(const struct thunk *step) {
     return trsm_pointer_bytes(step) + TRSM_LIBRARY_WORKSPACE;
 }
 
-static void write_kernel(struct kernel *kernel) {
+void write_trsm_pointers(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     int64_t batch = nest_size(nest, ROLE_BATCH);
 
@@ -41,5 +41,5 @@ static void write_kernel(struct kernel *kernel) {
 
 const struct cuda_solver trsm_solver = {
     {"cublas", THUNK_SOLVE, .offer = offer_trsm, .workspace_bytes = workspace_bytes},
-    LIBRARY_TRSM,
-    write_kernel};
+    .library = &trsm_hooks,
+};

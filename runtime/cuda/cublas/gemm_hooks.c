@@ -1,0 +1,53 @@
+/* Prepares and enqueues a GEMM thunk as calls of cuBLASLt. */
+#include "runtime/cuda/cublas/matmul.h"
+
+/* The heuristic has the last word, and may lack an algorithm that the solver's offer counted on. */
+static dotrt_error *prepare(struct step_preparation *preparation) {
+    const struct thunk *step = preparation->step;
+    const struct epilogue *epilogue = &step->contraction.epilogue;
+    const struct matmul *matmul;
+    TRY(matmul_prepare(preparation, step, &matmul));
+
+    if (!matmul && epilogue->activation == DOTRT_RELU && !epilogue->saturates) {
+        struct thunk without_relu = *step;
+        without_relu.contraction.epilogue.activation = DOTRT_IDENTITY;
+        TRY(matmul_prepare(preparation, &without_relu, &matmul));
+        preparation->write_kernel = write_late_activation;
+    }
+    if (!matmul)
+        preparation->write_kernel = write_plain_contraction;
+
+    if (preparation->write_kernel && !preparation->conditions->is_warmup)
+        device_warn(preparation->kernel_cache->base.device,
+                    matmul ? "cuBLASLt has no algorithm for '%s' with its ReLU, so a second kernel "
+                             "applies the ReLU"
+                           : "cuBLASLt has no algorithm for '%s', so the plain kernel runs it",
+                    step->source);
+
+    preparation->state = matmul;
+    preparation->workspace_bytes = matmul ? matmul->workspace_bytes : 0;
+    return NULL;
+}
+
+static dotrt_error *enqueue(const struct execution *execution, int index, void *stream) {
+    const struct step *step = &execution->prepared->plan->steps.items[index];
+    const struct thunk *thunk = step->thunk;
+    const struct matmul *matmul = ready_step_of(execution, index)->state;
+
+    for (int64_t call = 0; matmul && call < thunk->gemm.calls; call++) {
+        void *addresses[MAX_CONTRACTION_ACCESSES] = {0};
+
+        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+            const struct access *access = thunk_access(thunk, i);
+            int64_t offset = access_offset(&thunk->nest, access, ROLE_LOOP, call);
+            addresses[i] =
+                access_address(execution->addresses, access) + offset * type_bytes(access->type);
+        }
+
+        TRY(matmul_call(gpu_of(execution->prepared->device), thunk, matmul, addresses,
+                        execution->addresses->workspaces[step->branch], stream));
+    }
+    return enqueue_kernel(execution, index, stream);
+}
+
+const struct library_hooks cublaslt_hooks = {prepare, enqueue};

@@ -13,7 +13,7 @@
 
 /* Each shelf is a folder with its share of the limit, so a write looks at few files. */
 enum {
-    SHELVES = 16,
+    BUCKETS = 16,
     DISK_BLOCK_BYTES = 4096,
     MAX_EVICTIONS = 256,
 };
@@ -35,7 +35,7 @@ const struct record *cache_read(const struct cache *cache, struct arena *arena, 
     const char *path = cache->directory[0] ? path_of(cache, arena, key) : NULL;
     struct stat status;
     if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
-        (size_t)status.st_size > cache->limit / SHELVES)
+        (size_t)status.st_size > cache->limit / BUCKETS)
         return NULL;
 
     size_t size = (size_t)status.st_size;
@@ -51,7 +51,7 @@ const struct record *cache_read(const struct cache *cache, struct arena *arena, 
 
 /* ---- Writing --------------------------------------------------------------------------------- */
 
-struct census {
+struct bucket_usage {
     size_t bytes;
     char oldest[NAME_MAX + 1];
     struct timespec oldest_time;
@@ -72,37 +72,37 @@ static size_t disk_bytes(size_t size) {
     return (size + DISK_BLOCK_BYTES - 1) / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
 }
 
-static struct census take_census(DIR *shelf) {
-    struct census census = {0};
-    rewinddir(shelf);
+static struct bucket_usage measure_bucket(DIR *bucket) {
+    struct bucket_usage usage = {0};
+    rewinddir(bucket);
 
-    for (const struct dirent *entry; (entry = readdir(shelf));) {
+    for (const struct dirent *entry; (entry = readdir(bucket));) {
         struct stat status;
         if (!is_own_name(entry->d_name) ||
-            fstatat(dirfd(shelf), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+            fstatat(dirfd(bucket), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
 
-        census.bytes += disk_bytes((size_t)status.st_size);
-        if (!census.oldest[0] || is_earlier(status.st_mtim, census.oldest_time)) {
-            memcpy(census.oldest, entry->d_name, strlen(entry->d_name) + 1);
-            census.oldest_time = status.st_mtim;
+        usage.bytes += disk_bytes((size_t)status.st_size);
+        if (!usage.oldest[0] || is_earlier(status.st_mtim, usage.oldest_time)) {
+            memcpy(usage.oldest, entry->d_name, strlen(entry->d_name) + 1);
+            usage.oldest_time = status.st_mtim;
         }
     }
-    return census;
+    return usage;
 }
 
 /* Evicts until the shelf holds no more than `most` bytes. */
 static bool make_room(const char *path, size_t most) {
-    DIR *shelf = opendir(path);
-    if (!shelf)
+    DIR *bucket = opendir(path);
+    if (!bucket)
         return false;
 
-    struct census census = take_census(shelf);
-    for (int left = MAX_EVICTIONS; census.bytes > most && left > 0; left--) {
-        (void)unlinkat(dirfd(shelf), census.oldest, 0); /* another process may have been first */
-        census = take_census(shelf);
+    struct bucket_usage usage = measure_bucket(bucket);
+    for (int left = MAX_EVICTIONS; usage.bytes > most && left > 0; left--) {
+        (void)unlinkat(dirfd(bucket), usage.oldest, 0); /* another process may have been first */
+        usage = measure_bucket(bucket);
     }
-    return closedir(shelf) == 0 && census.bytes <= most;
+    return closedir(bucket) == 0 && usage.bytes <= most;
 }
 
 /* Only its owner may write there, since the cache holds code. */
@@ -122,10 +122,10 @@ void cache_write(const struct cache *cache, struct arena *scratch, struct record
     records_write(&entry, entry_format, &(struct records){.list = {&record, 1}});
 
     char *path = path_of(cache, scratch, record.key);
-    const char *shelf = arena_string(scratch, path, (size_t)(strrchr(path, '/') - path));
-    size_t share = cache->limit / SHELVES, needed = disk_bytes(entry.length);
+    const char *bucket = arena_string(scratch, path, (size_t)(strrchr(path, '/') - path));
+    size_t share = cache->limit / BUCKETS, needed = disk_bytes(entry.length);
 
     make_folders(path);
-    if (needed <= share && make_room(shelf, share - needed))
+    if (needed <= share && make_room(bucket, share - needed))
         dotrt_error_free(output_write_private(path, entry.bytes, entry.length));
 }

@@ -1,5 +1,6 @@
 sources += files(
     'arena.c',
+    'arguments.c',
     'cache.c',
     'digest.c',
     'error.c',

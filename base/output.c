@@ -88,7 +88,7 @@ struct output {
     const char *backup;    /* a second name for the earlier file, while it may have to return */
 };
 
-struct writing {
+struct output_batch {
     const char *const *paths;
     int count;
     output_printer *print;
@@ -104,8 +104,8 @@ dotrt_error *output_bytes(FILE *file, const void *bytes, size_t size) {
 }
 
 /* Takes the descriptor, and leaves the file open. */
-static dotrt_error *fill(struct writing *writing, int index, int descriptor) {
-    struct output *output = &writing->outputs[index];
+static dotrt_error *write_content(struct output_batch *batch, int index, int descriptor) {
+    struct output *output = &batch->outputs[index];
     output->file = fdopen(descriptor, "wb");
     if (!output->file) {
         dotrt_error *error = system_error("open");
@@ -117,7 +117,7 @@ static dotrt_error *fill(struct writing *writing, int index, int descriptor) {
     if (!output->destination.is_stream && output->destination.mode >= 0)
         (void)fchmod(descriptor, output->destination.mode);
 
-    TRY(writing->print(&writing->scratch, output->file, writing->context, index));
+    TRY(batch->print(&batch->scratch, output->file, batch->context, index));
     return fflush(output->file) == 0 ? NULL : system_error("write");
 }
 
@@ -132,33 +132,33 @@ static int creation_mode(const struct output *output) {
 }
 
 /* Leaves the work to name_temporary if there can be no such file. */
-static dotrt_error *write_unnamed(struct writing *writing, int index) {
-    const struct output *output = &writing->outputs[index];
+static dotrt_error *write_unnamed(struct output_batch *batch, int index) {
+    const struct output *output = &batch->outputs[index];
     if (output->destination.is_stream || index >= MAX_UNNAMED_FILES)
         return NULL;
 
-    int descriptor = open(folder_of(&writing->scratch, output->destination.target),
+    int descriptor = open(folder_of(&batch->scratch, output->destination.target),
                           O_TMPFILE | O_WRONLY | O_CLOEXEC, creation_mode(output));
-    return descriptor < 0 ? NULL : fill(writing, index, descriptor);
+    return descriptor < 0 ? NULL : write_content(batch, index, descriptor);
 }
 
 /* Appending keeps what a redirected descriptor has received so far. */
-static dotrt_error *write_stream(struct writing *writing, int index) {
-    if (!writing->outputs[index].destination.is_stream)
+static dotrt_error *write_stream(struct output_batch *batch, int index) {
+    if (!batch->outputs[index].destination.is_stream)
         return NULL;
 
-    int descriptor = open(writing->paths[index], O_WRONLY | O_APPEND | O_CLOEXEC);
+    int descriptor = open(batch->paths[index], O_WRONLY | O_APPEND | O_CLOEXEC);
     if (descriptor < 0)
         return system_error("open");
 
-    TRY(fill(writing, index, descriptor));
-    return close_file(&writing->outputs[index]);
+    TRY(write_content(batch, index, descriptor));
+    return close_file(&batch->outputs[index]);
 }
 
 /* The output's address keeps the threads of a process apart; the attempt skips stale files. */
-static dotrt_error *name_temporary(struct writing *writing, int index) {
-    struct arena *scratch = &writing->scratch;
-    struct output *output = &writing->outputs[index];
+static dotrt_error *name_temporary(struct output_batch *batch, int index) {
+    struct arena *scratch = &batch->scratch;
+    struct output *output = &batch->outputs[index];
     const char *target = output->destination.target;
 
     for (int attempt = 0; !output->destination.is_stream && !output->temporary; attempt++) {
@@ -178,7 +178,7 @@ static dotrt_error *name_temporary(struct writing *writing, int index) {
         int descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, creation_mode(output));
         if (descriptor >= 0) {
             output->temporary = name;
-            TRY(fill(writing, index, descriptor));
+            TRY(write_content(batch, index, descriptor));
         } else if (errno != EEXIST) {
             return system_error("create");
         }
@@ -198,7 +198,7 @@ static void keep_backup(struct arena *scratch, struct output *output) {
         output->backup = name;
 }
 
-static dotrt_error *withdraw(struct output *output) {
+static dotrt_error *roll_back(struct output *output) {
     const struct destination *destination = &output->destination;
     const char *backup = output->backup;
     output->backup = NULL; /* it is the only copy now, so it outlives even a failure here */
@@ -210,17 +210,17 @@ static dotrt_error *withdraw(struct output *output) {
     return NULL;
 }
 
-static dotrt_error *publish(struct writing *writing) {
-    struct output *outputs = writing->outputs;
-    for (int i = 0; i < writing->count - 1; i++)
-        keep_backup(&writing->scratch, &outputs[i]);
+static dotrt_error *publish(struct output_batch *batch) {
+    struct output *outputs = batch->outputs;
+    for (int i = 0; i < batch->count - 1; i++)
+        keep_backup(&batch->scratch, &outputs[i]);
 
-    for (int i = 0; i < writing->count; i++) {
+    for (int i = 0; i < batch->count; i++) {
         if (outputs[i].temporary &&
             rename(outputs[i].temporary, outputs[i].destination.target) != 0) {
-            dotrt_error *error = error_wrap(system_error("replace"), "%s", writing->paths[i]);
+            dotrt_error *error = error_wrap(system_error("replace"), "%s", batch->paths[i]);
             for (int earlier = 0; earlier < i; earlier++)
-                error = error_first(error, withdraw(&outputs[earlier]));
+                error = error_first(error, roll_back(&outputs[earlier]));
             return error;
         }
         outputs[i].temporary = NULL;
@@ -228,38 +228,38 @@ static dotrt_error *publish(struct writing *writing) {
     return NULL;
 }
 
-static dotrt_error *locate(struct writing *writing, int index) {
-    struct destination *destination = &writing->outputs[index].destination;
-    if (!writing->is_private)
-        return output_locate(&writing->scratch, writing->paths[index], destination);
+static dotrt_error *locate(struct output_batch *batch, int index) {
+    struct destination *destination = &batch->outputs[index].destination;
+    if (!batch->is_private)
+        return output_locate(&batch->scratch, batch->paths[index], destination);
 
-    *destination = (struct destination){writing->paths[index], .mode = 0600};
+    *destination = (struct destination){batch->paths[index], .mode = 0600};
     return NULL;
 }
 
-static dotrt_error *for_each(struct writing *writing,
-                             dotrt_error *(*step)(struct writing *writing, int index)) {
-    for (int i = 0; i < writing->count; i++)
-        TRY_IN(step(writing, i), "%s", writing->paths[i]);
+static dotrt_error *for_each(struct output_batch *batch,
+                             dotrt_error *(*step)(struct output_batch *batch, int index)) {
+    for (int i = 0; i < batch->count; i++)
+        TRY_IN(step(batch, i), "%s", batch->paths[i]);
     return NULL;
 }
 
-static dotrt_error *write_guarded(struct writing *writing) {
+static dotrt_error *write_guarded(struct output_batch *batch) {
     GUARD_ALLOCATIONS();
-    writing->outputs = NEW_ARRAY(&writing->scratch, struct output, writing->count);
-    TRY(for_each(writing, locate));
+    batch->outputs = NEW_ARRAY(&batch->scratch, struct output, batch->count);
+    TRY(for_each(batch, locate));
 
     /* What a pipe has received cannot be taken back, so the pipes come as late as they can. But a
      * pipe may wait for ever, so signals must still be delivered. */
-    TRY(for_each(writing, write_unnamed));
-    TRY(for_each(writing, write_stream));
+    TRY(for_each(batch, write_unnamed));
+    TRY(for_each(batch, write_stream));
 
     sigset_t all;
     sigfillset(&all);
     (void)pthread_sigmask(SIG_BLOCK, &all, NULL);
 
-    TRY(for_each(writing, name_temporary));
-    return publish(writing);
+    TRY(for_each(batch, name_temporary));
+    return publish(batch);
 }
 
 /* The outcome is settled by now, and no failure here would change it. */
@@ -272,7 +272,7 @@ static void clean_up(struct output *output) {
         (void)unlink(output->backup);
 }
 
-static dotrt_error *write_all(struct writing writing) {
+static dotrt_error *write_all(struct output_batch batch) {
     /* A pipe whose reader has gone raises SIGPIPE, which would end the process. Blocked and then
      * discarded, the signal leaves an ordinary error. */
     sigset_t broken_pipe, earlier;
@@ -280,10 +280,10 @@ static dotrt_error *write_all(struct writing writing) {
     sigaddset(&broken_pipe, SIGPIPE);
     (void)pthread_sigmask(SIG_BLOCK, &broken_pipe, &earlier);
 
-    dotrt_error *error = write_guarded(&writing);
-    for (int i = 0; writing.outputs && i < writing.count; i++)
-        clean_up(&writing.outputs[i]);
-    arena_release(&writing.scratch);
+    dotrt_error *error = write_guarded(&batch);
+    for (int i = 0; batch.outputs && i < batch.count; i++)
+        clean_up(&batch.outputs[i]);
+    arena_release(&batch.scratch);
 
     if (!sigismember(&earlier, SIGPIPE))
         (void)sigtimedwait(&broken_pipe, NULL, &(struct timespec){0}); /* fails if there was none */
@@ -293,7 +293,7 @@ static dotrt_error *write_all(struct writing writing) {
 
 dotrt_error *outputs_write(const char *const *paths, int count, output_printer *print,
                            const void *context) {
-    return write_all((struct writing){paths, count, print, context});
+    return write_all((struct output_batch){paths, count, print, context});
 }
 
 struct bytes {
@@ -312,6 +312,6 @@ dotrt_error *output_write_file(const char *path, const void *bytes, size_t size)
 }
 
 dotrt_error *output_write_private(const char *path, const void *bytes, size_t size) {
-    return write_all(
-        (struct writing){&path, 1, print_bytes, &(struct bytes){bytes, size}, .is_private = true});
+    return write_all((struct output_batch){&path, 1, print_bytes, &(struct bytes){bytes, size},
+                                           .is_private = true});
 }

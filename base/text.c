@@ -62,6 +62,15 @@ void text_numbers(struct text *text, const int64_t *numbers, int count, const ch
         text_printf(text, "%s%" PRId64, i > 0 ? separator : "", numbers[i]);
 }
 
+void text_quote(struct text *text, const char *string) {
+    text_add(text, "\"");
+    for (; *string; string++) {
+        text_add(text, *string == '"' || *string == '\\' ? "\\" : "");
+        text_append(text, string, 1);
+    }
+    text_add(text, "\"");
+}
+
 const char *text_string(const struct text *text) {
     return text->bytes ? text->bytes : "";
 }

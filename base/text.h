@@ -16,6 +16,9 @@ void text_printf(struct text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Appends the numbers with `separator` between them. */
 void text_numbers(struct text *text, const int64_t *numbers, int count, const char *separator);
 
+/* Appends a printable string in double quotes, and escapes its quotes and backslashes. */
+void text_quote(struct text *text, const char *string);
+
 /* Always terminated, and valid until the next append. */
 const char *text_string(const struct text *text);
 

@@ -110,7 +110,7 @@ dotrt_error *program_add(dotrt_program *program, const struct request *request, 
     if (request->op == OP_DOT && request->attributes.semiring != DOTRT_PLUS_TIMES)
         return expand_semiring(program, &named, value);
     if (request->op == OP_ARGMAX || request->op == OP_ARGMIN)
-        return expand_extreme_place(program, &named, value);
+        return expand_argmax(program, &named, value);
     if (request->op == OP_BITCAST)
         return expand_bitcast(program, &named, value);
     if (request->op == OP_GET_DIMENSION_SIZE)
@@ -224,7 +224,7 @@ void dotrt_program_release(dotrt_program *program) {
         return;
 
     dotrt_program_release(program->general);
-    dotrt_program_release(program->lender);
+    dotrt_program_release(program->literal_owner);
     arena_release(&program->arena);
     free(program);
 }

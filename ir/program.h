@@ -17,10 +17,10 @@ struct instruction {
     bool ends_collective; /* it is the last of what a pass has made of one */
 
     /* What a program with named dimensions needs, to be built again for other sizes. */
-    const struct sizing *sizing;      /* NULL if the shape was given in numbers */
-    const struct instruction *origin; /* what was asked for, if this ends an expansion */
-    bool is_part;                     /* of an expansion that a later instruction ends */
-    unsigned varies;                  /* a bit for each dimension that may change with the sizes */
+    const struct dynamic_dims *dynamic; /* NULL if the shape was given in numbers */
+    const struct instruction *origin;   /* what was asked for, if this ends an expansion */
+    bool is_part;                       /* of an expansion that a later instruction ends */
+    unsigned varies; /* a bit for each dimension that may change with the sizes */
 };
 
 /* A parameter or a result, and the instruction that is its value. */
@@ -45,8 +45,8 @@ struct dotrt_program {
     dotrt_program *general;
     const int64_t *sizes; /* for each of the general program's dimensions */
 
-    dotrt_program *lender; /* optional; it owns this one's literals and saved records */
-    struct records saved;  /* what came with it, if it was read from a saved plan */
+    dotrt_program *literal_owner; /* optional; it owns this one's literals and saved records */
+    struct records saved;         /* what came with it, if it was read from a saved plan */
 
     /* The calls of cuBLAS in a module of XLA's, and by its name, the call of each of their parts.
      */
@@ -72,6 +72,12 @@ struct request {
     const dotrt_shape *shape; /* optional where it can be inferred */
     struct attributes attributes;
 };
+
+/* Returns a request for a copy of the instruction, on other operands. */
+static inline struct request request_like(const struct instruction *like, const int *operands) {
+    return (struct request){like->op,     like->name,      operands, like->operand_count,
+                            &like->shape, like->attributes};
+}
 
 /* An empty program. The functions that extend it need a guard on its arena. */
 dotrt_error *program_create(const char *name, dotrt_program **program);

@@ -43,8 +43,8 @@ bool digits_from_cuts(struct arena *arena, const struct cuts *cuts, int64_t byte
     if (!cuts->has_sample || cuts->has_mixed_types || type_bits(cuts->sample.type) < 8)
         return false;
 
-    struct access now = cuts->sample;
-    int64_t elements = bytes / type_bytes(now.type);
+    struct access old = cuts->sample;
+    int64_t elements = bytes / type_bytes(old.type);
     *digits = (struct nest){0};
 
     for (int i = cuts->count - 1; i >= -1; i--) {
@@ -52,13 +52,13 @@ bool digits_from_cuts(struct arena *arena, const struct cuts *cuts, int64_t byte
         if (stride >= elements || elements % stride != 0)
             continue;
 
-        now.strides[digits->rank] = stride;
+        old.strides[digits->rank] = stride;
         digits->extents[digits->rank++] = elements / stride;
         elements = stride;
     }
 
-    APPEND(arena, &digits->accesses, now);
-    APPEND(arena, &digits->accesses, now);
+    APPEND(arena, &digits->accesses, old);
+    APPEND(arena, &digits->accesses, old);
     return digits->rank > 1;
 }
 
@@ -71,22 +71,23 @@ static bool goes_inside(struct digit_place a, struct digit_place b) {
 struct nest digits_arrange(struct arena *arena, const struct nest *digits,
                            const struct digit_place *places, int alignment) {
     struct nest arranged = nest_copy(arena, digits);
-    struct access *then = &arranged.accesses.items[DIGITS_THEN];
-    int64_t multiple = max64(1, alignment / type_bytes(then->type));
+    struct access *moved = &arranged.accesses.items[DIGITS_NEW];
+    int64_t multiple = max64(1, alignment / type_bytes(moved->type));
     int64_t stride = 1;
 
-    memset(then->strides, 0, sizeof then->strides);
+    memset(moved->strides, 0, sizeof moved->strides);
     for (int placed = 0, previous = -1; placed < digits->rank; placed++) {
         int next = -1;
         for (int digit = digits->rank - 1; digit >= 0; digit--) {
-            if (then->strides[digit] == 0 && (next < 0 || goes_inside(places[digit], places[next])))
+            if (moved->strides[digit] == 0 &&
+                (next < 0 || goes_inside(places[digit], places[next])))
                 next = digit;
         }
 
         if (previous >= 0 && places[next].group != places[previous].group)
             stride = round_up(stride, multiple);
 
-        then->strides[next] = stride;
+        moved->strides[next] = stride;
         stride *= digits->extents[next];
         previous = next;
     }
@@ -94,20 +95,20 @@ struct nest digits_arrange(struct arena *arena, const struct nest *digits,
 }
 
 int64_t digits_span(const struct nest *digits) {
-    const struct access *then = &digits->accesses.items[DIGITS_THEN];
+    const struct access *moved = &digits->accesses.items[DIGITS_NEW];
     int64_t lowest, highest;
 
-    access_range(digits, then, &lowest, &highest);
-    return type_array_bytes(then->type, highest + 1);
+    access_range(digits, moved, &lowest, &highest);
+    return type_array_bytes(moved->type, highest + 1);
 }
 
 bool digits_move_access(const struct nest *digits, struct nest *nest, int access) {
     struct match match;
-    if (!nest_match(nest, access, digits, DIGITS_NOW, &match))
+    if (!nest_match(nest, access, digits, DIGITS_OLD, &match))
         return false;
 
     bool writes = nest->accesses.items[access].writes;
-    nest->accesses.items[access] = match_access(&match, nest, digits, DIGITS_THEN);
+    nest->accesses.items[access] = match_access(&match, nest, digits, DIGITS_NEW);
     nest->accesses.items[access].writes = writes;
     return true;
 }

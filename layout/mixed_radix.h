@@ -5,8 +5,8 @@
 #include "layout/nest.h"
 
 enum {
-    DIGITS_NOW,
-    DIGITS_THEN,
+    DIGITS_OLD,
+    DIGITS_NEW,
 };
 
 /* The strides at which the users of a buffer divide it. Start with `{0}`. */

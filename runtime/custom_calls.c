@@ -1,4 +1,5 @@
 /* The caller's own functions. */
+#include "base/arguments.h"
 #include "runtime/executable/executable.h"
 
 #include <stdlib.h>

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/arguments.h"
 #include "base/numbers.h"
 #include "runtime/diagnostics/diagnostics.h"
 #include "runtime/executable/executable.h"

@@ -93,7 +93,7 @@ static void decide_passes(struct arena *arena, const dotrt_plan *untuned,
     tuning_recall(request->tuning, arena, asked.key, &choice);
 
     for (int i = 0; i < COUNT_OF(doubtful_effects); i++) {
-        const char *pass = effect_table[doubtful_effects[i]].pass;
+        const char *pass = statistic_table[doubtful_effects[i]].pass;
         const char *without = arena_printf(arena, "without %s", pass);
 
         if (decision && untuned->statistics.counts[doubtful_effects[i]] > 0)

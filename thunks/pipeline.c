@@ -22,7 +22,7 @@ struct pass {
 static const struct pass passes[] = {
     {"dead-code", .rewrite = remove_dead_code, .optional = true},
     {"constants", .rewrite = fold_constants, .optional = true},
-    {"common", .rewrite = merge_common, .optional = true, .reshapes = true},
+    {"common", .rewrite = eliminate_common_subexpressions, .optional = true, .reshapes = true},
     {"reassociate", .rewrite = reassociate_dots, .optional = true, .reshapes = true},
     {"fp8-dots", .rewrite = narrow_fp8_dots, .optional = true, .reshapes = true},
     {"siblings", .rewrite = concatenate_siblings, .optional = true, .reshapes = true},

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "base/arguments.h"
 #include "base/numbers.h"
 #include "ir/builder/contraction.h"
 #include "ir/expand/epilogue.h"
@@ -264,18 +265,19 @@ static dotrt_error *write_scaling(const dotrt_call *call, dotrt_program *program
 
     struct epilogue_writer writer = {{program, routine_names[call->routine]}, shape_row_major(&c)};
     struct emitter *to = &writer.to;
-    writer.sums.type = type_is_exact(c.type) ? c.type : type_widened(c.type);
-    TRY(verify_factor(call->alpha, "alpha", writer.sums.type));
+    writer.accumulator.type = type_is_exact(c.type) ? c.type : type_widened(c.type);
+    TRY(verify_factor(call->alpha, "alpha", writer.accumulator.type));
 
     int triangle = is_trsm ? emit_parameter(to, "lhs", &a) : -1;
-    int value = emit_convert(to, emit_parameter(to, "addend", &c), writer.sums.type);
-    int alpha =
-        call->device_alpha ? emit_parameter(to, "alpha", &(dotrt_shape){writer.sums.type}) : -1;
+    int value = emit_convert(to, emit_parameter(to, "addend", &c), writer.accumulator.type);
+    int alpha = call->device_alpha
+                    ? emit_parameter(to, "alpha", &(dotrt_shape){writer.accumulator.type})
+                    : -1;
 
-    value = vanishes ? emit_splat(to, &writer.sums, 0)
+    value = vanishes ? emit_splat(to, &writer.accumulator, 0)
                      : emit_factored(&writer, value, call->alpha, alpha);
     if (is_trsm && !vanishes)
-        value = emit_solution(to, call, emit_convert(to, triangle, writer.sums.type), value);
+        value = emit_solution(to, call, emit_convert(to, triangle, writer.accumulator.type), value);
 
     /* A singular triangle would make NaNs of the zeros. */
     if (is_trsm && alpha >= 0 && !to->error)

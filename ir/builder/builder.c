@@ -2,10 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arguments.h"
+#include "ir/dynamic/declare.h"
 #include "ir/formats/hlo/reader.h"
+#include "ir/formats/import/elaborate.h"
 #include "ir/formats/text/names.h"
 #include "ir/rules/collective.h"
-#include "ir/rules/custom_call.h"
 
 struct dotrt_builder {
     dotrt_program *program; /* NULL once it is handed over */
@@ -77,7 +79,7 @@ static dotrt_error *read_attributes(struct arena *scratch, const char *text,
         return scan_unexpected(&scanner, "',' and another attribute");
 
     if (statement->callee) {
-        struct span reducer = {statement->callee, (int)strlen(statement->callee)};
+        struct span reducer = span_of(statement->callee);
         TRY(choice_find(ATTRIBUTE_REDUCER, reducer, &statement->attributes.reducer));
     }
     return statement_verify_given(statement);
@@ -165,14 +167,14 @@ static dotrt_error *add(dotrt_program *program, struct arena *scratch,
                               instruction->operands, (int)instruction->operand_count,
                               type->shape,           statement.attributes};
 
-    if (instruction->literal && type->sizing)
+    if (instruction->literal && type->dynamic)
         return INVALID("a constant cannot have a named dimension; broadcast a scalar");
     if (instruction->literal)
         TRY(copy_literal(&program->arena, instruction, &request));
 
     if (statement.type && !type->shape)
         return declare_tuple_call(program, &request, type, value);
-    return program_declare(program, &request, type->sizing, value);
+    return program_declare(program, &request, type->dynamic, value);
 }
 
 static dotrt_error *add_guarded(dotrt_program *program, struct arena *scratch,

@@ -2,8 +2,8 @@
 #include "ir/builder/contraction.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "base/arguments.h"
 #include "base/numbers.h"
 #include "ir/expand/epilogue.h"
 #include "ir/formats/import/syntax.h"
@@ -14,7 +14,7 @@ enum {
     ADDEND_PARAMETER = 2,
 };
 
-struct writing {
+struct contraction_builder {
     struct epilogue_writer writer;
     const dotrt_contraction *given;
     unsigned reversed;
@@ -38,16 +38,16 @@ static dotrt_error *read_pairs(struct arena *arena, const dotrt_pairs *pairs, co
     return NULL;
 }
 
-static dotrt_error *verify_epilogue(const dotrt_contraction *given, dotrt_type sums) {
+static dotrt_error *verify_epilogue(const dotrt_contraction *given, dotrt_type accumulator) {
     if (given->flags & ~(uint32_t)KNOWN_FLAGS)
         return INVALID("0x%x are not dotrt_contraction_flags", given->flags);
     if ((unsigned)given->activation > DOTRT_GELU)
         return INVALID("%d is not a dotrt_activation", (int)given->activation);
 
-    if (given->activation != DOTRT_IDENTITY && type_kind(sums) == KIND_COMPLEX)
+    if (given->activation != DOTRT_IDENTITY && type_kind(accumulator) == KIND_COMPLEX)
         return INVALID("a complex result takes no activation");
-    if (given->activation == DOTRT_GELU && type_is_exact(sums))
-        return INVALID("GELU needs a floating result, not %s", type_name(sums));
+    if (given->activation == DOTRT_GELU && type_is_exact(accumulator))
+        return INVALID("GELU needs a floating result, not %s", type_name(accumulator));
 
     if (!given->addend && (given->beta || (given->flags & DOTRT_IN_PLACE)))
         return INVALID("beta and DOTRT_IN_PLACE need an addend");
@@ -60,8 +60,8 @@ static dotrt_error *verify_epilogue(const dotrt_contraction *given, dotrt_type s
     if (given->semiring != DOTRT_PLUS_TIMES && (given->flags & DOTRT_DEVICE_SCALARS))
         return UNSUPPORTED("a semiring with a minimum needs its scalars on the host");
 
-    TRY(verify_factor(given->alpha, "alpha", sums));
-    return verify_factor(given->beta, "beta", sums);
+    TRY(verify_factor(given->alpha, "alpha", accumulator));
+    return verify_factor(given->beta, "beta", accumulator);
 }
 
 static dotrt_error *add_parameter(dotrt_program *program, const char *name,
@@ -73,50 +73,51 @@ static dotrt_error *add_parameter(dotrt_program *program, const char *name,
     return NULL;
 }
 
-static int emit_in_order(struct writing *writing, int value, enum reversal which) {
-    if (!(writing->reversed & which) || writing->writer.to.error)
+static int emit_in_order(struct contraction_builder *builder, int value, enum reversal which) {
+    if (!(builder->reversed & which) || builder->writer.to.error)
         return value;
 
-    int64_t last = program_shape(writing->writer.to.program, value)->rank - 1;
-    return emit(&writing->writer.to,
+    int64_t last = program_shape(builder->writer.to.program, value)->rank - 1;
+    return emit(&builder->writer.to,
                 (struct request){OP_REVERSE, NULL, &value, 1, .attributes.dimensions = {&last, 1}});
 }
 
-static dotrt_error *add_result(struct writing *writing, const char *name, int value,
+static dotrt_error *add_result(struct contraction_builder *builder, const char *name, int value,
                                const dotrt_shape *shape, int alias) {
-    dotrt_program *program = writing->writer.to.program;
+    dotrt_program *program = builder->writer.to.program;
     TRY_IN(shape_verify(shape), "%s", name);
 
-    dotrt_shape dense = writing->writer.sums;
+    dotrt_shape dense = builder->writer.accumulator;
     dense.type = shape->type;
-    enum op last = shape->type == writing->writer.sums.type ? OP_COPY : OP_CONVERT;
+    enum op last = shape->type == builder->writer.accumulator.type ? OP_COPY : OP_CONVERT;
 
     TRY(program_add(program, &(struct request){last, name, &value, 1, .shape = &dense}, &value));
     return program_add_result(program, value, shape, alias);
 }
 
-static dotrt_error *add_product(struct writing *writing, int *operands, int *product) {
-    const dotrt_contraction *given = writing->given;
+static dotrt_error *add_product(struct contraction_builder *builder, int *operands, int *product) {
+    const dotrt_contraction *given = builder->given;
 
     if (given->flags & DOTRT_CONJUGATE_LHS && type_kind(given->lhs.type) == KIND_COMPLEX)
-        operands[0] = emit_unary(&writing->writer.to, OP_CONJ, operands[0]);
+        operands[0] = emit_unary(&builder->writer.to, OP_CONJ, operands[0]);
     if (given->flags & DOTRT_CONJUGATE_RHS && type_kind(given->rhs.type) == KIND_COMPLEX)
-        operands[1] = emit_unary(&writing->writer.to, OP_CONJ, operands[1]);
+        operands[1] = emit_unary(&builder->writer.to, OP_CONJ, operands[1]);
 
-    *product = emit(&writing->writer.to, (struct request){OP_DOT, "product", operands, 2,
-                                                          &writing->writer.sums, writing->dot});
-    return writing->writer.to.error;
+    *product =
+        emit(&builder->writer.to, (struct request){OP_DOT, "product", operands, 2,
+                                                   &builder->writer.accumulator, builder->dot});
+    return builder->writer.to.error;
 }
 
 /* A minimum does not commute with a negative factor, so that goes to the operands. */
-static dotrt_error *add_scaled_product(struct writing *writing, int *operands, int alpha,
-                                       int *product) {
-    const dotrt_scalar *factor = writing->given->alpha;
-    struct epilogue_writer *writer = &writing->writer;
-    bool scales_operands = writing->given->semiring != DOTRT_PLUS_TIMES && factor && factor->real;
+static dotrt_error *add_scaled_product(struct contraction_builder *builder, int *operands,
+                                       int alpha, int *product) {
+    const dotrt_scalar *factor = builder->given->alpha;
+    struct epilogue_writer *writer = &builder->writer;
+    bool scales_operands = builder->given->semiring != DOTRT_PLUS_TIMES && factor && factor->real;
 
     for (int side = 0; scales_operands && side < 2; side++) {
-        int wide = emit_convert(&writer->to, operands[side], writer->sums.type);
+        int wide = emit_convert(&writer->to, operands[side], writer->accumulator.type);
         struct epilogue_writer scaler = {writer->to,
                                          shape_row_major(program_shape(writer->to.program, wide))};
 
@@ -124,24 +125,24 @@ static dotrt_error *add_scaled_product(struct writing *writing, int *operands, i
         writer->to = scaler.to;
     }
 
-    TRY(add_product(writing, operands, product));
+    TRY(add_product(builder, operands, product));
     if (!scales_operands)
         *product = emit_factored(writer, *product, factor, alpha);
     return NULL;
 }
 
 /* Either may be -1. */
-static int emit_joined(struct writing *writing, int addend, int sum) {
-    if (writing->given->semiring == DOTRT_MIN_PLUS && addend >= 0 && sum >= 0)
-        return emit_binary(&writing->writer.to, OP_MINIMUM, addend, sum);
-    return emit_added(&writing->writer, addend, sum);
+static int emit_joined(struct contraction_builder *builder, int addend, int sum) {
+    if (builder->given->semiring == DOTRT_MIN_PLUS && addend >= 0 && sum >= 0)
+        return emit_binary(&builder->writer.to, OP_MINIMUM, addend, sum);
+    return emit_added(&builder->writer, addend, sum);
 }
 
-static dotrt_error *add_instructions(struct writing *writing) {
-    const dotrt_contraction *given = writing->given;
-    dotrt_program *program = writing->writer.to.program;
+static dotrt_error *add_instructions(struct contraction_builder *builder) {
+    const dotrt_contraction *given = builder->given;
+    dotrt_program *program = builder->writer.to.program;
     const dotrt_shape *scalar = given->flags & DOTRT_DEVICE_SCALARS
-                                    ? &(dotrt_shape){.type = writing->writer.sums.type}
+                                    ? &(dotrt_shape){.type = builder->writer.accumulator.type}
                                     : NULL;
     int operands[2], addend, bias, alpha, beta, sum;
 
@@ -159,34 +160,34 @@ static dotrt_error *add_instructions(struct writing *writing) {
         return INVALID("the bias is %s, but the result is only %s", shape_text(given->bias).string,
                        shape_text(&given->result).string);
 
-    operands[1] = emit_in_order(writing, operands[1], REVERSED_RHS);
-    TRY(add_scaled_product(writing, operands, alpha, &sum));
+    operands[1] = emit_in_order(builder, operands[1], REVERSED_RHS);
+    TRY(add_scaled_product(builder, operands, alpha, &sum));
 
     /* The addend comes first, so that the sum takes its layout, and it can become beta. */
     if (addend >= 0) {
-        addend = emit_in_order(writing, addend, REVERSED_RESULT);
-        addend = emit_convert(&writing->writer.to, addend, writing->writer.sums.type);
-        sum = emit_joined(writing, emit_factored(&writing->writer, addend, given->beta, beta), sum);
+        addend = emit_in_order(builder, addend, REVERSED_RESULT);
+        addend = emit_convert(&builder->writer.to, addend, builder->writer.accumulator.type);
+        sum = emit_joined(builder, emit_factored(&builder->writer, addend, given->beta, beta), sum);
     }
     if (bias >= 0)
-        sum = emit_added(&writing->writer, sum, emit_spread(&writing->writer, bias));
+        sum = emit_added(&builder->writer, sum, emit_broadcast_operand(&builder->writer, bias));
     if (sum < 0)
-        sum = emit_splat(&writing->writer.to, &writing->writer.sums,
+        sum = emit_splat(&builder->writer.to, &builder->writer.accumulator,
                          given->semiring == DOTRT_MIN_PLUS ? INFINITY : 0);
 
-    int activated = emit_activation(&writing->writer, given->activation, sum);
-    activated = emit_in_order(writing, activated, REVERSED_RESULT);
-    TRY(writing->writer.to.error);
+    int activated = emit_activation(&builder->writer, given->activation, sum);
+    activated = emit_in_order(builder, activated, REVERSED_RESULT);
+    TRY(builder->writer.to.error);
 
-    TRY(add_result(writing, "result", activated, &given->result,
+    TRY(add_result(builder, "result", activated, &given->result,
                    given->flags & DOTRT_IN_PLACE ? ADDEND_PARAMETER : -1));
-    return given->auxiliary ? add_result(writing, "auxiliary", sum, given->auxiliary, -1) : NULL;
+    return given->auxiliary ? add_result(builder, "auxiliary", sum, given->auxiliary, -1) : NULL;
 }
 
 /* Integers are summed wide, and with a sign if an operand has one, so that a factor and a ReLU see
  * the sum before it wraps. */
-static dotrt_error *choose_sums(const dotrt_contraction *given, enum algorithm algorithm,
-                                dotrt_type *sums) {
+static dotrt_error *choose_accumulator(const dotrt_contraction *given, enum algorithm algorithm,
+                                       dotrt_type *accumulator) {
     const dotrt_type operands[] = {given->lhs.type, given->rhs.type}, result = given->result.type;
     bool is_signed = type_kind(result) == KIND_SIGNED, is_long = type_bits(result) == 64;
 
@@ -200,18 +201,18 @@ static dotrt_error *choose_sums(const dotrt_contraction *given, enum algorithm a
     }
 
     if (!type_is_exact(result))
-        *sums = dot_accumulator(operands[0], operands[1], result, algorithm);
+        *accumulator = dot_accumulator(operands[0], operands[1], result, algorithm);
     else if (is_signed || (!is_long && type_bits(result) < 32))
-        *sums = is_long ? DOTRT_S64 : DOTRT_S32;
+        *accumulator = is_long ? DOTRT_S64 : DOTRT_S32;
     else
-        *sums = is_long ? DOTRT_U64 : DOTRT_U32;
+        *accumulator = is_long ? DOTRT_U64 : DOTRT_U32;
     return NULL;
 }
 
 dotrt_error *write_contraction(dotrt_program *program, const dotrt_contraction *given,
                                unsigned reversed) {
-    struct writing writing = {{{program, .name = "epilogue"}}, given, reversed};
-    struct attributes *dot = &writing.dot;
+    struct contraction_builder builder = {{{program, .name = "epilogue"}}, given, reversed};
+    struct attributes *dot = &builder.dot;
     struct arena *arena = &program->arena;
     GUARD_ALLOCATIONS();
 
@@ -223,15 +224,13 @@ dotrt_error *write_contraction(dotrt_program *program, const dotrt_contraction *
                    &dot->rhs_contracting_dims));
 
     if (given->algorithm)
-        TRY(choice_find(ATTRIBUTE_ALGORITHM,
-                        (struct span){given->algorithm, (int)strlen(given->algorithm)},
-                        &dot->algorithm));
+        TRY(choice_find(ATTRIBUTE_ALGORITHM, span_of(given->algorithm), &dot->algorithm));
 
     dot->semiring = (int)given->semiring;
-    writing.writer.sums = shape_row_major(&given->result);
-    TRY(choose_sums(given, dot->algorithm, &writing.writer.sums.type));
-    TRY(verify_epilogue(given, writing.writer.sums.type));
-    return add_instructions(&writing);
+    builder.writer.accumulator = shape_row_major(&given->result);
+    TRY(choose_accumulator(given, dot->algorithm, &builder.writer.accumulator.type));
+    TRY(verify_epilogue(given, builder.writer.accumulator.type));
+    return add_instructions(&builder);
 }
 
 static dotrt_error *verify_shapes(const dotrt_contraction *given) {

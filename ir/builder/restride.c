@@ -74,9 +74,7 @@ static void copy_instruction(struct restriding *restriding, int value) {
     for (int i = 0; i < old->operand_count; i++)
         operands[i] = restriding->values[old->operands[i]];
 
-    restriding->values[value] =
-        emit(&restriding->to, (struct request){old->op, old->name, operands, old->operand_count,
-                                               &old->shape, old->attributes});
+    restriding->values[value] = emit(&restriding->to, request_like(old, operands));
 }
 
 static dotrt_error *add_result(struct restriding *restriding, int index) {
@@ -138,7 +136,7 @@ dotrt_error *dotrt_program_restride(dotrt_program *program, const int64_t *const
 
     TRY(program_create(program->name, &restriding.to.program));
     restriding.to.program->grid = program->grid;
-    restriding.to.program->lender = program_retain(program);
+    restriding.to.program->literal_owner = program_retain(program);
     restriding.to.program->saved = *program_saved(program);
 
     dotrt_error *error = restride(&restriding);

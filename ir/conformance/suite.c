@@ -12,9 +12,7 @@
 static dotrt_error *lift_constants(const dotrt_program *written, dotrt_program *program) {
     for (int i = 0; i < written->instructions.count; i++) {
         const struct instruction *from = program_at(written, i);
-        struct request request = {from->op,       from->name,
-                                  from->operands, from->operand_count,
-                                  &from->shape,   from->attributes};
+        struct request request = request_like(from, from->operands);
         if (from->op == OP_CONSTANT)
             request = (struct request){OP_PARAMETER, from->name, .shape = &from->shape};
 

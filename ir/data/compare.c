@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "ir/data/arrays.h"
-#include "ir/data/scales.h"
+#include "ir/data/error_scales.h"
 #include "ir/data/walk.h"
 
 struct array {
@@ -59,16 +59,16 @@ static bool elements_agree(struct scalar actual, struct scalar expected, double 
 }
 
 /* Zeroed, it asks for equality. */
-struct rule {
+struct tolerance_rule {
     double tolerance, largest, least_bound;
     int16_t *scales;
 };
 
-static double scale_at(const struct rule *rule, int64_t position) {
+static double scale_at(const struct tolerance_rule *rule, int64_t position) {
     return rule->scales ? fmin(ldexp(1, rule->scales[position]), rule->largest) : 0;
 }
 
-static double bound_at(const struct rule *rule, int64_t position) {
+static double bound_at(const struct tolerance_rule *rule, int64_t position) {
     return rule->scales ? fmax(rule->tolerance * scale_at(rule, position), rule->least_bound) : 0;
 }
 
@@ -78,7 +78,7 @@ struct differences {
 };
 
 static struct differences find_differences(struct array actual, struct array expected,
-                                           const struct rule *rule) {
+                                           const struct tolerance_rule *rule) {
     dotrt_type type = actual.shape->type;
     int64_t elements = shape_elements(actual.shape);
     struct walk actual_walk = {.shape = actual.shape};
@@ -105,7 +105,7 @@ static struct scalar_text element_text(struct array array, int64_t position) {
 }
 
 static dotrt_error *compare_by_rule(struct array actual, struct array expected,
-                                    const struct rule *rule) {
+                                    const struct tolerance_rule *rule) {
     const dotrt_shape *shape = actual.shape;
     struct differences differences = find_differences(actual, expected, rule);
     if (differences.count == 0)
@@ -135,11 +135,11 @@ static dotrt_error *compare_array(struct array actual, struct array expected, do
         memcmp(actual.data, expected.data, dotrt_shape_bytes(shape)) == 0)
         return NULL;
     if (type_is_exact(shape->type) || tolerance == 0)
-        return compare_by_rule(actual, expected, &(struct rule){0});
+        return compare_by_rule(actual, expected, &(struct tolerance_rule){0});
 
-    struct rule rule = {tolerance < 0 ? default_tolerance(shape->type) : tolerance,
-                        largest_finite_part(expected),
-                        .scales = scales_estimate(expected.shape, expected.data)};
+    struct tolerance_rule rule = {tolerance < 0 ? default_tolerance(shape->type) : tolerance,
+                                  largest_finite_part(expected),
+                                  .scales = error_scales_estimate(expected.shape, expected.data)};
     if (!rule.scales)
         return error_out_of_memory();
 

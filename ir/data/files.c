@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/arguments.h"
 #include "base/output.h"
 #include "base/table.h"
 #include "base/text.h"

@@ -12,40 +12,40 @@ enum {
     CONSTANT_SAMPLES = 64,
 };
 
-struct estimate {
+struct rms_estimate {
     int parameter; /* the floating parameter that the value is proportional to, if any */
     double factor; /* the size, in units of that parameter's deviation */
     bool positive; /* a sum of such values grows with their count, and not with its root */
 };
 
 struct parameter_use {
-    bool settled;        /* some size depends on its deviation */
+    bool is_fixed;       /* some size depends on its deviation */
     bool meets_computed; /* in a dot, so it is a weight rather than an input */
 };
 
 struct estimator {
     const dotrt_program *program;
-    struct estimate *values;
+    struct rms_estimate *values;
     struct parameter_use *uses;
-    struct spread *spreads;
+    struct input_scale *inputs;
 };
 
 static double clamp(double value, double low, double high) {
     return fmin(fmax(value, low), high);
 }
 
-static struct spread natural_spread(dotrt_type type) {
+static struct input_scale default_input_scale(dotrt_type type) {
     if (!type_is_exact(type))
-        return (struct spread){0, 1};
+        return (struct input_scale){0, 1};
     if (type == DOTRT_PRED)
-        return (struct spread){0.5, 0.5};
+        return (struct input_scale){0.5, 0.5};
 
     bool is_signed = type_kind(type) == KIND_SIGNED;
     if (type_bits(type) == 4)
-        return (struct spread){is_signed ? 0 : 8, 2.5};
+        return (struct input_scale){is_signed ? 0 : 8, 2.5};
     if (type_bits(type) == 8)
-        return (struct spread){is_signed ? 0 : 128, 30};
-    return (struct spread){is_signed ? 0 : 1280, 300};
+        return (struct input_scale){is_signed ? 0 : 128, 30};
+    return (struct input_scale){is_signed ? 0 : 1280, 300};
 }
 
 static dotrt_type parameter_type(const dotrt_program *program, int parameter) {
@@ -104,14 +104,14 @@ static void trace_parameters(struct estimator *estimator) {
 /* ---- Sizes ----------------------------------------------------------------------------------- */
 
 /* Using a size settles the deviation that it rests on. */
-static double operand_size(struct estimator *estimator, const struct instruction *instruction,
-                           int operand) {
-    const struct estimate *estimate = &estimator->values[instruction->operands[operand]];
+static double operand_rms(struct estimator *estimator, const struct instruction *instruction,
+                          int operand) {
+    const struct rms_estimate *estimate = &estimator->values[instruction->operands[operand]];
     if (estimate->parameter == NO_PARAMETER)
         return estimate->factor;
 
-    estimator->uses[estimate->parameter].settled = true;
-    return estimate->factor * estimator->spreads[estimate->parameter].deviation;
+    estimator->uses[estimate->parameter].is_fixed = true;
+    return estimate->factor * estimator->inputs[estimate->parameter].deviation;
 }
 
 static double operand_factor(const struct estimator *estimator,
@@ -120,10 +120,10 @@ static double operand_factor(const struct estimator *estimator,
 }
 
 /* The higher the rank, the better the operand serves as the weight; 0 if it cannot. */
-static int64_t weight_rank(const struct estimator *estimator, const struct instruction *dot,
-                           int operand) {
+static int64_t weight_priority(const struct estimator *estimator, const struct instruction *dot,
+                               int operand) {
     int parameter = followed_by(estimator, dot, operand);
-    if (parameter == NO_PARAMETER || estimator->uses[parameter].settled)
+    if (parameter == NO_PARAMETER || estimator->uses[parameter].is_fixed)
         return 0;
     return (estimator->uses[parameter].meets_computed ? INT64_C(1) << 32 : 1) + parameter;
 }
@@ -145,9 +145,9 @@ static void scale_weight(struct estimator *estimator, const struct instruction *
     /* In a product with itself, the parameter's deviation counts twice. */
     double ideal = followed_by(estimator, dot, !weight) == parameter
                        ? 1 / sqrt(gain * operand_factor(estimator, dot, !weight))
-                       : 1 / (gain * operand_size(estimator, dot, !weight));
+                       : 1 / (gain * operand_rms(estimator, dot, !weight));
 
-    estimator->spreads[parameter].deviation = representable_deviation(
+    estimator->inputs[parameter].deviation = representable_deviation(
         ideal, parameter_type(estimator->program, parameter), dot->shape.type);
 }
 
@@ -162,32 +162,32 @@ static double term_count(const struct estimator *estimator, const struct instruc
     return count;
 }
 
-static double dot_size(struct estimator *estimator, const struct instruction *dot) {
+static double dot_rms(struct estimator *estimator, const struct instruction *dot) {
     double growth = sqrt(term_count(estimator, dot, dot->attributes.lhs_contracting_dims));
     for (int scale = 2; dot->op == OP_SCALED_DOT && scale < dot->operand_count; scale++)
-        growth *= operand_size(estimator, dot, scale);
+        growth *= operand_rms(estimator, dot, scale);
 
-    int weight = weight_rank(estimator, dot, 1) >= weight_rank(estimator, dot, 0);
-    if (weight_rank(estimator, dot, weight) > 0)
+    int weight = weight_priority(estimator, dot, 1) >= weight_priority(estimator, dot, 0);
+    if (weight_priority(estimator, dot, weight) > 0)
         scale_weight(estimator, dot, weight, growth);
-    return growth * operand_size(estimator, dot, 0) * operand_size(estimator, dot, 1);
+    return growth * operand_rms(estimator, dot, 0) * operand_rms(estimator, dot, 1);
 }
 
 /* The inverse of a plain random triangle grows exponentially with its order. */
-static double solve_size(struct estimator *estimator, const struct instruction *solve) {
+static double solve_rms(struct estimator *estimator, const struct instruction *solve) {
     const dotrt_shape *matrix = program_shape(estimator->program, solve->operands[0]);
     double order = (double)max64(matrix->dims[matrix->rank - 1], 1);
 
-    if (weight_rank(estimator, solve, 0) > 0)
-        estimator->spreads[followed_by(estimator, solve, 0)] =
-            (struct spread){.deviation = 0.5 / sqrt(order), .strong_diagonal = true};
+    if (weight_priority(estimator, solve, 0) > 0)
+        estimator->inputs[followed_by(estimator, solve, 0)] =
+            (struct input_scale){.deviation = 0.5 / sqrt(order), .strong_diagonal = true};
 
-    operand_size(estimator, solve, 0);
-    return operand_size(estimator, solve, 1);
+    operand_rms(estimator, solve, 0);
+    return operand_rms(estimator, solve, 1);
 }
 
-static double reduce_size(struct estimator *estimator, const struct instruction *reduce) {
-    double size = operand_size(estimator, reduce, 0);
+static double reduce_rms(struct estimator *estimator, const struct instruction *reduce) {
+    double size = operand_rms(estimator, reduce, 0);
     if (reduce->attributes.reducer != REDUCER_ADD)
         return size;
 
@@ -203,12 +203,12 @@ static double product_factor(struct estimator *estimator, const struct instructi
         bool followed =
             parameter != NO_PARAMETER && parameter == followed_by(estimator, product, i);
         factor *=
-            followed ? operand_factor(estimator, product, i) : operand_size(estimator, product, i);
+            followed ? operand_factor(estimator, product, i) : operand_rms(estimator, product, i);
     }
     return factor;
 }
 
-static double constant_size(const struct instruction *constant) {
+static double constant_rms(const struct instruction *constant) {
     int64_t elements = shape_elements(&constant->shape);
     int64_t samples = min64(elements, constant->attributes.splat ? 1 : CONSTANT_SAMPLES);
     dotrt_type type = constant->shape.type;
@@ -224,18 +224,18 @@ static double constant_size(const struct instruction *constant) {
     return size;
 }
 
-static double largest_operand_size(struct estimator *estimator,
-                                   const struct instruction *instruction) {
+static double largest_operand_rms(struct estimator *estimator,
+                                  const struct instruction *instruction) {
     double size = 0;
     for (int i = 0; i < instruction->operand_count; i++)
-        size = fmax(size, operand_size(estimator, instruction, i));
+        size = fmax(size, operand_rms(estimator, instruction, i));
     return size;
 }
 
-static double elementwise_size(struct estimator *estimator, const struct instruction *instruction) {
-    double largest = largest_operand_size(estimator, instruction);
-    double first = operand_size(estimator, instruction, 0);
-    double second = instruction->operand_count > 1 ? operand_size(estimator, instruction, 1) : 0;
+static double elementwise_rms(struct estimator *estimator, const struct instruction *instruction) {
+    double largest = largest_operand_rms(estimator, instruction);
+    double first = operand_rms(estimator, instruction, 0);
+    double second = instruction->operand_count > 1 ? operand_rms(estimator, instruction, 1) : 0;
 
     switch (instruction->op) {
     case OP_ADD:
@@ -252,7 +252,7 @@ static double elementwise_size(struct estimator *estimator, const struct instruc
     case OP_MAXIMUM: /* a ReLU keeps half of the values */
         return hypot(first, second) * M_SQRT1_2;
     case OP_CLAMP:
-        return fmin(second, fmax(first, operand_size(estimator, instruction, 2)));
+        return fmin(second, fmax(first, operand_rms(estimator, instruction, 2)));
     case OP_SELECT: /* the second choice is usually a mask's filler */
         return second;
     case OP_TANH:
@@ -275,36 +275,35 @@ static double elementwise_size(struct estimator *estimator, const struct instruc
 
 static double estimate_factor(struct estimator *estimator, int value) {
     const struct instruction *instruction = program_at(estimator->program, value);
-    struct spread natural = natural_spread(instruction->shape.type);
+    struct input_scale natural = default_input_scale(instruction->shape.type);
 
     if (keeps_values(instruction))
         return operand_factor(estimator, instruction, 0);
     if (op_is_dot(instruction->op))
-        return dot_size(estimator, instruction);
+        return dot_rms(estimator, instruction);
     if (op_is_collective(instruction->op))
-        return instruction->operand_count > 0 ? operand_size(estimator, instruction, 0) : 1;
+        return instruction->operand_count > 0 ? operand_rms(estimator, instruction, 0) : 1;
 
     switch (instruction->op) {
     case OP_PARAMETER:
         return hypot(natural.mean, natural.deviation);
     case OP_CONSTANT:
-        return constant_size(instruction);
+        return constant_rms(instruction);
     case OP_IOTA:
         return (double)instruction->shape.dims[instruction->attributes.iota_dimension] / 2;
     case OP_CUSTOM_CALL:
     case OP_CUSTOM_RESULT:
         return 1;
     case OP_DYNAMIC_UPDATE_SLICE:
-        return fmax(operand_size(estimator, instruction, 0),
-                    operand_size(estimator, instruction, 1));
+        return fmax(operand_rms(estimator, instruction, 0), operand_rms(estimator, instruction, 1));
     case OP_TRIANGULAR_SOLVE:
-        return solve_size(estimator, instruction);
+        return solve_rms(estimator, instruction);
     case OP_REDUCE:
-        return reduce_size(estimator, instruction);
+        return reduce_rms(estimator, instruction);
     case OP_MULTIPLY:
         return product_factor(estimator, instruction, estimator->values[value].parameter);
     default:
-        return elementwise_size(estimator, instruction);
+        return elementwise_rms(estimator, instruction);
     }
 }
 
@@ -319,12 +318,12 @@ static bool is_positive(const struct estimator *estimator, const struct instruct
 }
 
 static void scale_weights(struct arena *arena, const dotrt_program *program,
-                          struct spread *spreads) {
+                          struct input_scale *inputs) {
     struct estimator estimator = {
         .program = program,
-        .values = NEW_ARRAY(arena, struct estimate, program->instructions.count),
+        .values = NEW_ARRAY(arena, struct rms_estimate, program->instructions.count),
         .uses = NEW_ARRAY(arena, struct parameter_use, program->ports[DOTRT_PARAMETERS].count),
-        .spreads = spreads,
+        .inputs = inputs,
     };
     trace_parameters(&estimator);
 
@@ -351,7 +350,7 @@ static bool keeps_rows(const dotrt_program *program, const struct instruction *i
 
 /* Goes backward, so that each ragged extent is handed on until it reaches a parameter. */
 static void mark_group_sizes(struct arena *arena, const dotrt_program *program,
-                             struct spread *spreads) {
+                             struct input_scale *inputs) {
     int64_t *extents = NEW_ARRAY(arena, int64_t, program->instructions.count);
 
     for (int value = program->instructions.count - 1; value >= 0; value--) {
@@ -367,21 +366,22 @@ static void mark_group_sizes(struct arena *arena, const dotrt_program *program,
     }
 
     for (int i = 0; i < program->ports[DOTRT_PARAMETERS].count; i++)
-        spreads[i].ragged_extent = extents[program->ports[DOTRT_PARAMETERS].items[i].value];
+        inputs[i].ragged_extent = extents[program->ports[DOTRT_PARAMETERS].items[i].value];
 }
 
-struct spread *choose_spreads(struct arena *arena, const dotrt_program *program, double scale) {
+struct input_scale *choose_input_scales(struct arena *arena, const dotrt_program *program,
+                                        double scale) {
     int count = program->ports[DOTRT_PARAMETERS].count;
-    struct spread *spreads = NEW_ARRAY(arena, struct spread, count);
+    struct input_scale *inputs = NEW_ARRAY(arena, struct input_scale, count);
 
     for (int i = 0; i < count; i++) {
-        spreads[i] = natural_spread(parameter_type(program, i));
+        inputs[i] = default_input_scale(parameter_type(program, i));
         if (scale > 0 && i > 0 && !type_is_exact(parameter_type(program, i)))
-            spreads[i].deviation = scale;
+            inputs[i].deviation = scale;
     }
 
     if (scale == 0)
-        scale_weights(arena, program, spreads);
-    mark_group_sizes(arena, program, spreads);
-    return spreads;
+        scale_weights(arena, program, inputs);
+    mark_group_sizes(arena, program, inputs);
+    return inputs;
 }

@@ -3,7 +3,7 @@
 
 #include "ir/program.h"
 
-struct spread {
+struct input_scale {
     double mean, deviation;
     bool strong_diagonal;  /* a solve's matrix: its diagonal's magnitudes are raised by 1 */
     int64_t ragged_extent; /* if positive, these are group sizes: each row adds up to it */
@@ -11,4 +11,5 @@ struct spread {
 
 /* One for each parameter. A positive `scale` is the deviation of every floating parameter after
  * the first. With 0, the weights get deviations that keep each dot's result near 1. */
-struct spread *choose_spreads(struct arena *arena, const dotrt_program *program, double scale);
+struct input_scale *choose_input_scales(struct arena *arena, const dotrt_program *program,
+                                        double scale);

@@ -43,10 +43,10 @@ static uint64_t encode_saturating(dotrt_type type, double value) {
     return float_encode(type, copysign(fmin(fabs(value), type_largest(type)), value));
 }
 
-static uint64_t encode_bin(const struct sampler *sampler, dotrt_type type, struct spread spread,
+static uint64_t encode_bin(const struct sampler *sampler, dotrt_type type, struct input_scale input,
                            uint64_t bin) {
     double middle = (sampler->edges[bin] + sampler->edges[bin + 1]) / 2;
-    return encode_saturating(type, spread.mean + spread.deviation * middle);
+    return encode_saturating(type, input.mean + input.deviation * middle);
 }
 
 /* Inlined for each width, so that a copy is one store. `count` is a multiple of BINS_PER_DRAW. */
@@ -62,10 +62,10 @@ static inline void draw_codes(const uint64_t *codes, uint64_t *state, char *data
     *state = local_state;
 }
 
-static void fill_from_table(struct sampler *sampler, dotrt_type type, struct spread spread,
+static void fill_from_table(struct sampler *sampler, dotrt_type type, struct input_scale input,
                             uint64_t *state, void *data, int64_t count) {
     for (int bin = 0; bin < BINS; bin++)
-        sampler->codes[bin] = encode_bin(sampler, type, spread, bin);
+        sampler->codes[bin] = encode_bin(sampler, type, input, bin);
 
     switch (type_bits(type)) {
     case 4:
@@ -83,15 +83,15 @@ static void fill_from_table(struct sampler *sampler, dotrt_type type, struct spr
     }
 }
 
-static void fill_narrow(struct sampler *sampler, dotrt_type type, struct spread spread,
+static void fill_narrow(struct sampler *sampler, dotrt_type type, struct input_scale input,
                         uint64_t state, void *data, int64_t count) {
     /* A small array would not repay a table. */
     int64_t from_table = count < BINS ? 0 : count - count % BINS_PER_DRAW;
     if (from_table > 0)
-        fill_from_table(sampler, type, spread, &state, data, from_table);
+        fill_from_table(sampler, type, input, &state, data, from_table);
 
     for (int64_t i = from_table; i < count; i++) {
-        uint64_t code = encode_bin(sampler, type, spread, random_bits(&state) % BINS);
+        uint64_t code = encode_bin(sampler, type, input, random_bits(&state) % BINS);
         element_copy(type, data, i, &code, 0);
     }
 }
@@ -144,11 +144,11 @@ static double draw_share(uint64_t *state) {
 static void partition_row(const dotrt_shape *shape, int64_t row, double extent, uint64_t *state,
                           void *data) {
     int64_t groups = shape->dims[shape->rank - 1];
-    uint64_t rehearsal = *state;
+    uint64_t lookahead = *state;
     double total = 0, taken = 0, start = 0;
 
     for (int64_t group = 0; group < groups; group++)
-        total += draw_share(&rehearsal);
+        total += draw_share(&lookahead);
 
     for (int64_t group = 0; group < groups; group++) {
         taken += draw_share(state);
@@ -168,7 +168,7 @@ static void fill_group_sizes(const dotrt_shape *shape, int64_t extent, uint64_t 
 static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint64_t seed,
                               double scale) {
     GUARD_ALLOCATIONS();
-    const struct spread *spreads = choose_spreads(scratch, arrays->program, scale);
+    const struct input_scale *inputs = choose_input_scales(scratch, arrays->program, scale);
     struct sampler *sampler = NEW(scratch, struct sampler);
     find_edges(sampler->edges);
 
@@ -179,15 +179,15 @@ static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint6
         dotrt_type type = shape->type;
         uint64_t state = random_bits(&states);
 
-        if (spreads[i].ragged_extent > 0 && type_is_exact(type))
-            fill_group_sizes(shape, spreads[i].ragged_extent, state, arrays->data[i]);
+        if (inputs[i].ragged_extent > 0 && type_is_exact(type))
+            fill_group_sizes(shape, inputs[i].ragged_extent, state, arrays->data[i]);
         else if (type_is_exact(type) || type_bits(type) < 32)
-            fill_narrow(sampler, type, spreads[i], state, arrays->data[i], shape_span(shape));
+            fill_narrow(sampler, type, inputs[i], state, arrays->data[i], shape_span(shape));
         else
-            fill_wide(sampler->edges, type, spreads[i].deviation, state, arrays->data[i],
+            fill_wide(sampler->edges, type, inputs[i].deviation, state, arrays->data[i],
                       shape_span(shape));
 
-        if (spreads[i].strong_diagonal)
+        if (inputs[i].strong_diagonal)
             strengthen_diagonals(shape, arrays->data[i]);
     }
     return NULL;

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/arguments.h"
 #include "base/text.h"
 #include "ir/data/npy.h"
 #include "ir/data/shards.h"

@@ -3,32 +3,39 @@
 #include <dirent.h>
 #include <errno.h>
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/table.h"
 #include "base/text.h"
-#include "ir/formats/source.h"
 
 /* Owns what is not in the arena, so that all can be freed after a jump to the guard. */
-struct search {
+struct shard_search {
     struct arena *scratch;
     struct shards *shards;
     DIR *folder;
-    char *text;
     json_t *index;
 };
 
-static dotrt_error *read_index(struct search *search, const char *path) {
-    json_error_t problem;
-    TRY(source_load(path, &search->text, NULL));
+static dotrt_error *read_index(struct shard_search *search, const char *path) {
+    FILE *text = fopen(path, "rbe");
+    if (!text)
+        return system_error("open the file");
+
+    /* jansson refuses UTF-8's byte order mark, which some editors write, so skip the mark. */
+    if (fscanf(text, "\xef\xbb\xbf") == EOF)
+        clearerr(text);
 
     /* After a failed allocation, jansson may drop a character of a string and go on. */
+    json_error_t problem;
     errno = 0;
-    search->index = json_loads(search->text + byte_order_mark_length(search->text), 0, &problem);
-    if (errno == ENOMEM)
-        return error_out_of_memory();
+    search->index = json_loadf(text, 0, &problem);
+    dotrt_error *error = errno == ENOMEM || ferror(text) ? system_error("read the file") : NULL;
+    (void)fclose(text);
+
+    TRY(error);
     if (!search->index)
         return INVALID("line %d: %s", problem.line, problem.text);
 
@@ -59,7 +66,7 @@ static int by_name(const void *left, const void *right) {
 }
 
 /* An index decides, since a folder may hold the same tensors in a second form too. */
-static dotrt_error *read_folder(struct search *search, const char *path) {
+static dotrt_error *read_folder(struct shard_search *search, const char *path) {
     LIST(const char *) files = {0}, indexes = {0};
     if (!(search->folder = opendir(path)))
         return system_error("open");
@@ -90,7 +97,7 @@ static dotrt_error *read_folder(struct search *search, const char *path) {
     return NULL;
 }
 
-static dotrt_error *search_guarded(struct search *search, const char *path) {
+static dotrt_error *search_guarded(struct shard_search *search, const char *path) {
     GUARD_ALLOCATIONS();
     struct stat status;
 
@@ -104,12 +111,11 @@ static dotrt_error *search_guarded(struct search *search, const char *path) {
 }
 
 dotrt_error *shards_find(struct arena *scratch, const char *path, struct shards *shards) {
-    struct search search = {scratch, shards};
+    struct shard_search search = {scratch, shards};
     dotrt_error *error = search_guarded(&search, path);
 
     if (search.folder)
         (void)closedir(search.folder);
     json_decref(search.index);
-    free(search.text);
     return error;
 }

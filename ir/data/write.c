@@ -5,7 +5,7 @@
 #include "ir/data/npy.h"
 #include "ir/data/safetensors.h"
 
-struct writing {
+struct array_output {
     const dotrt_arrays *arrays;
     struct arena scratch;
     int count;
@@ -14,51 +14,51 @@ struct writing {
 };
 
 /* A pipe or a device needs no suffix: it gets .npy, unless it alone must take several arrays. */
-static dotrt_error *choose_format(struct writing *writing, const char *path) {
+static dotrt_error *choose_format(struct array_output *output, const char *path) {
     struct destination destination;
     if (has_suffix(path, ".npy"))
         return NULL;
 
-    TRY(output_locate(&writing->scratch, path, &destination));
+    TRY(output_locate(&output->scratch, path, &destination));
     if (has_suffix(path, ".safetensors"))
-        writing->safetensors = true;
+        output->safetensors = true;
     else if (destination.is_stream)
-        writing->safetensors = writing->count == 1 && writing->arrays->count != 1;
+        output->safetensors = output->count == 1 && output->arrays->count != 1;
     else
         return INVALID("the name must end in .npy or .safetensors");
 
-    if (writing->safetensors && writing->count > 1)
+    if (output->safetensors && output->count > 1)
         return INVALID("a .safetensors file takes every %s, but it is one of %d files",
-                       arrays_noun(writing->arrays), writing->count);
-    return writing->safetensors ? safetensors_verify_types(writing->arrays) : NULL;
+                       arrays_noun(output->arrays), output->count);
+    return output->safetensors ? safetensors_verify_types(output->arrays) : NULL;
 }
 
 /* As in reading, so that the same list of files reads back. */
-static void assign_arrays(struct writing *writing, const char *const *paths) {
-    int *chosen = names_of_files(&writing->scratch, writing->arrays, paths, writing->count);
-    bool *taken = NEW_ARRAY(&writing->scratch, bool, writing->count);
+static void assign_arrays(struct array_output *output, const char *const *paths) {
+    int *chosen = names_of_files(&output->scratch, output->arrays, paths, output->count);
+    bool *taken = NEW_ARRAY(&output->scratch, bool, output->count);
 
-    for (int i = 0; i < writing->count; i++) {
+    for (int i = 0; i < output->count; i++) {
         if (chosen[i] >= 0)
             taken[chosen[i]] = true;
     }
-    for (int i = 0, next = 0; i < writing->count; i++) {
+    for (int i = 0, next = 0; i < output->count; i++) {
         for (; chosen[i] < 0; next++)
             chosen[i] = taken[next] ? -1 : next;
     }
-    writing->array_of_file = chosen;
+    output->array_of_file = chosen;
 }
 
-static dotrt_error *plan_outputs(struct writing *writing, const char *const *paths,
+static dotrt_error *plan_outputs(struct array_output *output, const char *const *paths,
                                  size_t path_count) {
     GUARD_ALLOCATIONS();
-    const dotrt_arrays *arrays = writing->arrays;
+    const dotrt_arrays *arrays = output->arrays;
     TRY(dotrt_files_verify(paths, path_count, NULL, 0));
 
-    int count = writing->count = (int)path_count;
+    int count = output->count = (int)path_count;
     for (int i = 0; i < count; i++)
-        TRY_IN(choose_format(writing, paths[i]), "%s", paths[i]);
-    if (writing->safetensors)
+        TRY_IN(choose_format(output, paths[i]), "%s", paths[i]);
+    if (output->safetensors)
         return NULL;
 
     if (count != arrays->count)
@@ -66,17 +66,17 @@ static dotrt_error *plan_outputs(struct writing *writing, const char *const *pat
                        "or one .safetensors file for all",
                        arrays->count, arrays_noun(arrays), arrays->count == 1 ? "" : "s",
                        count == 1 ? "is" : "are", count, count == 1 ? "" : "s");
-    assign_arrays(writing, paths);
+    assign_arrays(output, paths);
     return NULL;
 }
 
 static dotrt_error *print_file(struct arena *scratch, FILE *file, const void *context, int index) {
-    const struct writing *writing = context;
-    const dotrt_arrays *arrays = writing->arrays;
-    if (writing->safetensors)
+    const struct array_output *output = context;
+    const dotrt_arrays *arrays = output->arrays;
+    if (output->safetensors)
         return safetensors_write(scratch, file, arrays);
 
-    int array = writing->array_of_file[index];
+    int array = output->array_of_file[index];
     return npy_write(scratch, file, &arrays_port(arrays, array)->shape, arrays->data[array]);
 }
 
@@ -84,12 +84,12 @@ dotrt_error *dotrt_arrays_write(const dotrt_arrays *arrays, const char *const *p
                                 size_t path_count) {
     REQUIRE(arrays);
 
-    struct writing writing = {.arrays = arrays};
-    dotrt_error *error = plan_outputs(&writing, paths, path_count);
+    struct array_output output = {.arrays = arrays};
+    dotrt_error *error = plan_outputs(&output, paths, path_count);
     if (!error)
-        error = outputs_write(paths, writing.count, print_file, &writing);
+        error = outputs_write(paths, output.count, print_file, &output);
 
-    arena_release(&writing.scratch);
+    arena_release(&output.scratch);
     return error;
 }
 
@@ -97,8 +97,8 @@ dotrt_error *dotrt_arrays_verify_paths(const dotrt_arrays *arrays, const char *c
                                        size_t path_count) {
     REQUIRE(arrays);
 
-    struct writing writing = {.arrays = arrays};
-    dotrt_error *error = plan_outputs(&writing, paths, path_count);
-    arena_release(&writing.scratch);
+    struct array_output output = {.arrays = arrays};
+    dotrt_error *error = plan_outputs(&output, paths, path_count);
+    arena_release(&output.scratch);
     return error;
 }

@@ -8,7 +8,7 @@
 #include "ir/expand/expand.h"
 #include "ir/rules/custom_call.h"
 
-static const struct sizing undeclared = {.undeclared = true};
+static const struct dynamic_dims undeclared = {.undeclared = true};
 
 static bool has_bit(unsigned bits, int64_t position) {
     return bits >> position & 1;
@@ -17,7 +17,7 @@ static bool has_bit(unsigned bits, int64_t position) {
 /* As in XLA, an operand of fixed size is cut to the size of a bounded one that it is mapped with.
  */
 static dotrt_error *trim_operands(dotrt_program *program, struct request *request,
-                                  const struct sizing *sizing) {
+                                  const struct dynamic_dims *dynamic) {
     struct emitter emitter = {program, .name = request->name ? request->name : "trimmed"};
     int *operands =
         arena_copy(&program->arena, request->operands, request->operand_count, sizeof *operands);
@@ -31,7 +31,7 @@ static dotrt_error *trim_operands(dotrt_program *program, struct request *reques
 
         for (int j = 0; j < request->operand_count; j++) {
             const dotrt_shape *other = program_shape(program, request->operands[j]);
-            unsigned fixed = sizing->inferred & ~sizing->unbounded & ~operand->varies;
+            unsigned fixed = dynamic->inferred & ~dynamic->unbounded & ~operand->varies;
 
             for (int d = 0; other->rank == rank && d < rank; d++) {
                 if (has_bit(fixed, d) && operand->shape.dims[d] == request->shape->dims[d])
@@ -101,100 +101,100 @@ static dotrt_error *follow_operands(dotrt_program *program, const struct request
 }
 
 static dotrt_error *infer_dims(dotrt_program *program, const struct request *request,
-                               const struct sizing *sizing, dotrt_shape *shape) {
+                               const struct dynamic_dims *dynamic, dotrt_shape *shape) {
     enum op op = request->op;
-    if (op_is_custom(op) || (sizing->unbounded && (op == OP_IOTA || op == OP_CONSTANT)))
+    if (op_is_custom(op) || (dynamic->unbounded && (op == OP_IOTA || op == OP_CONSTANT)))
         return UNSUPPORTED(
             "nothing gives this %s the size of its dynamic dimension; name it, as in "
             "f32[tokens<=512]",
             op_name(op));
 
     dotrt_shape followed;
-    TRY(follow_operands(program, request, sizing->inferred, &followed));
+    TRY(follow_operands(program, request, dynamic->inferred, &followed));
     int64_t dims[MAX_RANK];
 
     for (int d = 0; d < shape->rank; d++) {
-        bool inferred = has_bit(sizing->inferred, d) && d < followed.rank;
+        bool inferred = has_bit(dynamic->inferred, d) && d < followed.rank;
         dims[d] = inferred ? followed.dims[d] : shape->dims[d];
 
-        if (op == OP_BROADCAST && has_bit(sizing->unbounded, d) &&
+        if (op == OP_BROADCAST && has_bit(dynamic->unbounded, d) &&
             int_list_find(request->attributes.dimensions, d) < 0)
             return INVALID("nothing gives dimension %d of the broadcast its size; name it", d);
-        if (dims[d] > shape->dims[d] && !has_bit(sizing->unbounded, d))
+        if (dims[d] > shape->dims[d] && !has_bit(dynamic->unbounded, d))
             return INVALID("dimension %d is %" PRId64 ", which passes its bound of %" PRId64, d,
                            dims[d], shape->dims[d]);
     }
     return shape_resize(shape, dims, false);
 }
 
-static dotrt_error *evaluate_formulas(const struct sizing *sizing, const dotrt_size *sizes,
+static dotrt_error *evaluate_formulas(const struct dynamic_dims *dynamic, const dotrt_size *sizes,
                                       int count, dotrt_shape *shape) {
     int64_t dims[MAX_RANK];
 
     for (int d = 0; d < shape->rank; d++) {
         dims[d] = shape->dims[d];
-        if (sizing->formulas[d].count > 0)
-            TRY(formula_evaluate(sizing->formulas[d], sizes, count, &dims[d]));
+        if (dynamic->formulas[d].count > 0)
+            TRY(formula_evaluate(dynamic->formulas[d], sizes, count, &dims[d]));
     }
-    return shape_resize(shape, dims, sizing->keeps_strides);
+    return shape_resize(shape, dims, dynamic->keeps_strides);
 }
 
 static dotrt_error *add_with_shape(dotrt_program *program, struct request request,
-                                   const struct sizing *sizing, const dotrt_size *sizes, int count,
-                                   int *value) {
+                                   const struct dynamic_dims *dynamic, const dotrt_size *sizes,
+                                   int count, int *value) {
     dotrt_shape shape = *request.shape;
     request.shape = &shape;
-    TRY(evaluate_formulas(sizing, sizes, count, &shape));
+    TRY(evaluate_formulas(dynamic, sizes, count, &shape));
 
-    if (sizing->inferred) {
+    if (dynamic->inferred) {
         TRY(program_verify_request(program, &request));
         if (op_is_elementwise(request.op) && request.operand_count > 1)
-            TRY(trim_operands(program, &request, sizing));
-        TRY(infer_dims(program, &request, sizing, &shape));
+            TRY(trim_operands(program, &request, dynamic));
+        TRY(infer_dims(program, &request, dynamic, &shape));
     }
     return program_add(program, &request, value);
 }
 
-static unsigned named_dims(const struct sizing *sizing, int rank) {
+static unsigned named_dims(const struct dynamic_dims *dynamic, int rank) {
     unsigned named = 0;
 
-    for (int d = 0; sizing && d < rank; d++) {
-        for (int i = 0; i < sizing->formulas[d].count; i++)
-            named |= (unsigned)(sizing->formulas[d].atoms[i].name != NULL) << d;
+    for (int d = 0; dynamic && d < rank; d++) {
+        for (int i = 0; i < dynamic->formulas[d].count; i++)
+            named |= (unsigned)(dynamic->formulas[d].atoms[i].name != NULL) << d;
     }
     return named;
 }
 
-dotrt_error *program_add_sized(dotrt_program *program, const struct request *request,
-                               const struct sizing *sizing, const dotrt_size *sizes, int count,
-                               int *value) {
-    struct request sized = *request;
-    if (sizing && sizing->undeclared)
-        sized.shape = NULL;
+dotrt_error *program_add_at_sizes(dotrt_program *program, const struct request *request,
+                                  const struct dynamic_dims *dynamic, const dotrt_size *sizes,
+                                  int count, int *value) {
+    struct request concrete = *request;
+    if (dynamic && dynamic->undeclared)
+        concrete.shape = NULL;
 
-    TRY(sizing && sized.shape ? add_with_shape(program, sized, sizing, sizes, count, value)
-                              : program_add(program, &sized, value));
+    TRY(dynamic && concrete.shape ? add_with_shape(program, concrete, dynamic, sizes, count, value)
+                                  : program_add(program, &concrete, value));
 
     /* A number that is declared holds at every size, or the program does not. */
     struct instruction *added = program->instructions.items[*value];
     unsigned all = (1u << added->shape.rank) - 1;
-    unsigned inferred = !sized.shape ? all : sizing ? sizing->inferred : 0;
+    unsigned inferred = !concrete.shape ? all : dynamic ? dynamic->inferred : 0;
     unsigned following = op_is_dynamic(request->op) ? all : added->varies;
 
-    added->varies = (following & inferred) | named_dims(sizing, added->shape.rank);
+    added->varies = (following & inferred) | named_dims(dynamic, added->shape.rank);
     return NULL;
 }
 
 /* A bounded dimension of a parameter is named after its place: "p0_d1". */
 static dotrt_error *name_bounded_dims(dotrt_program *program, const dotrt_shape *shape,
-                                      struct sizing *sizing) {
-    if (sizing->unbounded)
+                                      struct dynamic_dims *dynamic) {
+    if (dynamic->unbounded)
         return UNSUPPORTED("a dimension is dynamic, but has no bound; give it one, or export the "
                            "program for concrete shapes, as jax.jit(f).lower(*arrays).as_text() "
                            "does");
 
     for (int d = 0; d < shape->rank; d++) {
-        if (!has_bit(sizing->inferred, d))
+        if (!has_bit(dynamic->inferred, d))
             continue;
         if (shape->dims[d] < 1)
             return INVALID("the bound of dimension %d must be at least 1", d);
@@ -203,10 +203,10 @@ static dotrt_error *name_bounded_dims(dotrt_program *program, const dotrt_shape 
         *atom = (struct atom){'+', .value = shape->dims[d]};
         atom->name =
             arena_printf(&program->arena, "p%d_d%d", program->ports[DOTRT_PARAMETERS].count, d);
-        sizing->formulas[d] = (struct formula){atom, 1};
+        dynamic->formulas[d] = (struct formula){atom, 1};
     }
 
-    sizing->inferred = 0;
+    dynamic->inferred = 0;
     return NULL;
 }
 
@@ -225,15 +225,15 @@ static dotrt_error *add_dimension(dotrt_program *program, const struct atom *ato
 }
 
 /* Keeps a copy of the sizing in the program, and its names among the dimensions. */
-static dotrt_error *keep_sizing(dotrt_program *program, const struct request *request,
-                                const struct sizing **kept) {
-    struct sizing sizing = **kept;
+static dotrt_error *keep_dynamic_dims(dotrt_program *program, const struct request *request,
+                                      const struct dynamic_dims **kept) {
+    struct dynamic_dims dynamic = **kept;
     if (request->op == OP_PARAMETER)
-        TRY(name_bounded_dims(program, request->shape, &sizing));
+        TRY(name_bounded_dims(program, request->shape, &dynamic));
     if (request->op == OP_CONSTANT && request->attributes.literal && !request->attributes.splat)
         return INVALID("a constant with a named dimension must be one repeated value");
 
-    *kept = sizing_copy(&program->arena, &sizing);
+    *kept = dynamic_dims_copy(&program->arena, &dynamic);
     for (int d = 0; d < MAX_RANK; d++) {
         struct formula formula = (*kept)->formulas[d];
         for (int i = 0; i < formula.count; i++) {
@@ -246,13 +246,13 @@ static dotrt_error *keep_sizing(dotrt_program *program, const struct request *re
 
 /* The instructions from `first` on are what the request became. */
 static void keep_request(dotrt_program *program, const struct request *request,
-                         const struct sizing *sizing, int first) {
+                         const struct dynamic_dims *dynamic, int first) {
     struct arena *arena = &program->arena;
     int count = program->instructions.count;
     struct instruction *last = program->instructions.items[count - 1];
 
-    last->sizing = request->shape ? sizing : &undeclared;
-    if (count == first + 1 && last->op == request->op && !(sizing && sizing->inferred))
+    last->dynamic = request->shape ? dynamic : &undeclared;
+    if (count == first + 1 && last->op == request->op && !(dynamic && dynamic->inferred))
         return;
 
     for (int part = first; part < count - 1; part++)
@@ -265,23 +265,23 @@ static void keep_request(dotrt_program *program, const struct request *request,
         .operands = arena_copy(arena, request->operands, request->operand_count, sizeof(int)),
         .operand_count = request->operand_count,
         .attributes = attributes_copy(arena, &request->attributes),
-        .sizing = last->sizing,
+        .dynamic = last->dynamic,
     };
     last->origin = arena_copy(arena, &origin, 1, sizeof origin);
 }
 
 static dotrt_error *declare(dotrt_program *program, const struct request *request,
-                            const struct sizing *sizing, int *value) {
+                            const struct dynamic_dims *dynamic, int *value) {
     int first = program->instructions.count;
-    if (sizing)
-        TRY(keep_sizing(program, request, &sizing));
-    TRY(program_add_sized(program, request, sizing, NULL, 0, value));
+    if (dynamic)
+        TRY(keep_dynamic_dims(program, request, &dynamic));
+    TRY(program_add_at_sizes(program, request, dynamic, NULL, 0, value));
 
     if (program->dimensions.count > 0)
-        keep_request(program, request, sizing, first);
+        keep_request(program, request, dynamic, first);
     if (request->op == OP_PARAMETER)
         program_last_port(program, DOTRT_PARAMETERS)->keeps_strides =
-            !shape_is_dense(request->shape) || (sizing && sizing->keeps_strides);
+            !shape_is_dense(request->shape) || (dynamic && dynamic->keeps_strides);
     return request->op == OP_CUSTOM_CALL ? verify_operand_aliases(program, *value) : NULL;
 }
 
@@ -295,7 +295,7 @@ dotrt_error *program_undo_if_failed(dotrt_program *program, struct program_mark 
 }
 
 dotrt_error *program_declare(dotrt_program *program, const struct request *request,
-                             const struct sizing *sizing, int *value) {
+                             const struct dynamic_dims *dynamic, int *value) {
     struct program_mark mark = program_mark(program);
-    return program_undo_if_failed(program, mark, declare(program, request, sizing, value));
+    return program_undo_if_failed(program, mark, declare(program, request, dynamic, value));
 }

@@ -7,12 +7,12 @@
 
 /* program_add for a request from outside, whose shape may have a sizing. */
 dotrt_error *program_declare(dotrt_program *program, const struct request *request,
-                             const struct sizing *sizing, int *value);
+                             const struct dynamic_dims *dynamic, int *value);
 
 /* The same with these values for the names, and nothing kept. */
-dotrt_error *program_add_sized(dotrt_program *program, const struct request *request,
-                               const struct sizing *sizing, const dotrt_size *sizes, int count,
-                               int *value);
+dotrt_error *program_add_at_sizes(dotrt_program *program, const struct request *request,
+                                  const struct dynamic_dims *dynamic, const dotrt_size *sizes,
+                                  int count, int *value);
 
 /* A builder goes on after a failure, so no part of a failed request may stay. */
 struct program_mark {

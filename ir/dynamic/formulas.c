@@ -36,8 +36,9 @@ dotrt_error *formula_evaluate(struct formula formula, const dotrt_size *sizes, i
     return NULL;
 }
 
-const struct sizing *sizing_copy(struct arena *arena, const struct sizing *sizing) {
-    struct sizing *copy = arena_copy(arena, sizing, 1, sizeof *sizing);
+const struct dynamic_dims *dynamic_dims_copy(struct arena *arena,
+                                             const struct dynamic_dims *dynamic) {
+    struct dynamic_dims *copy = arena_copy(arena, dynamic, 1, sizeof *dynamic);
 
     for (int d = 0; d < MAX_RANK; d++) {
         struct formula *formula = &copy->formulas[d];
@@ -78,8 +79,9 @@ static void write_formula(struct text *text, struct formula formula) {
     }
 }
 
-void sizing_write(struct text *text, const dotrt_shape *shape, const struct sizing *sizing) {
-    if (!sizing) {
+void dynamic_shape_write(struct text *text, const dotrt_shape *shape,
+                         const struct dynamic_dims *dynamic) {
+    if (!dynamic) {
         text_add(text, shape_text(shape).string);
         return;
     }
@@ -88,12 +90,12 @@ void sizing_write(struct text *text, const dotrt_shape *shape, const struct sizi
     for (int d = 0; d < shape->rank; d++) {
         text_add(text, d > 0 ? "," : "");
 
-        if (sizing->formulas[d].count > 0)
-            write_formula(text, sizing->formulas[d]);
-        else if (sizing->unbounded >> d & 1)
+        if (dynamic->formulas[d].count > 0)
+            write_formula(text, dynamic->formulas[d]);
+        else if (dynamic->unbounded >> d & 1)
             text_add(text, "?");
         else
-            text_printf(text, "%s%" PRId64, sizing->inferred >> d & 1 ? "<=" : "", shape->dims[d]);
+            text_printf(text, "%s%" PRId64, dynamic->inferred >> d & 1 ? "<=" : "", shape->dims[d]);
     }
 
     /* The layout, if it is not row-major. */

@@ -23,7 +23,7 @@ struct formula {
 };
 
 /* It goes with a shape whose dimensions are those at the bounds. */
-struct sizing {
+struct dynamic_dims {
     struct formula formulas[MAX_RANK];
     unsigned inferred;  /* a bit for each dimension that follows the operands: "<=8", or "?" */
     unsigned unbounded; /* those of them that are "?", whose number means nothing */
@@ -43,10 +43,12 @@ int sizes_find(const dotrt_size *sizes, int count, const char *name);
 dotrt_error *formula_evaluate(struct formula formula, const dotrt_size *sizes, int count,
                               int64_t *value);
 
-const struct sizing *sizing_copy(struct arena *arena, const struct sizing *sizing);
+const struct dynamic_dims *dynamic_dims_copy(struct arena *arena,
+                                             const struct dynamic_dims *dynamic);
 
 /* Gives a dense shape other dimensions in the same layout, or a strided one the same strides. */
 dotrt_error *shape_resize(dotrt_shape *shape, const int64_t *dims, bool keeps_strides);
 
 /* Prints a dense shape as HLO spells it, with its formulas. `sizing` may be NULL. */
-void sizing_write(struct text *text, const dotrt_shape *shape, const struct sizing *sizing);
+void dynamic_shape_write(struct text *text, const dotrt_shape *shape,
+                         const struct dynamic_dims *dynamic);

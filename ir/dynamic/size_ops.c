@@ -30,14 +30,10 @@ static dotrt_error *read_sizes(const dotrt_program *program, const struct reques
 static dotrt_error *read_dimension(const dotrt_program *program, const struct request *request,
                                    int64_t *dimension) {
     struct int_list list = request->attributes.dimensions;
-    bool listed[MAX_RANK] = {false};
-
-    if (list.count != 1)
-        return INVALID("dimensions has %d entries, but must have one", list.count);
+    TRY(verify_one_dimension(list, program_shape(program, request->operands[0])));
 
     *dimension = list.items[0];
-    return verify_dimensions(list, "dimensions", program_shape(program, request->operands[0]),
-                             listed);
+    return NULL;
 }
 
 dotrt_error *dynamic_shape(const dotrt_program *program, const struct request *request,

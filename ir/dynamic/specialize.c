@@ -44,15 +44,13 @@ static dotrt_error *replay_instruction(struct replay *replay, int value,
     for (int i = 0; i < declared->operand_count; i++)
         operands[i] = replay->values[declared->operands[i]];
 
-    struct request request = {declared->op,     declared->name,
-                              operands,         declared->operand_count,
-                              &declared->shape, declared->attributes};
+    struct request request = request_like(declared, operands);
     if (request.op == OP_SLICE)
         request.attributes.slice = clamp_slice(&program->arena, request.attributes.slice,
                                                program_shape(program, operands[0]));
 
-    return program_add_sized(program, &request, declared->sizing, replay->sizes,
-                             replay->general->dimensions.count, &replay->values[value]);
+    return program_add_at_sizes(program, &request, declared->dynamic, replay->sizes,
+                                replay->general->dimensions.count, &replay->values[value]);
 }
 
 static dotrt_error *replay_result(struct replay *replay, const struct port *port) {

@@ -7,17 +7,14 @@
 
 #include "ir/rules/shape_rules.h"
 
-dotrt_error *infer_extreme_place(const struct signature *signature, dotrt_shape *result) {
+dotrt_error *infer_argmax(const struct signature *signature, dotrt_shape *result) {
     const dotrt_shape *operand = signature->operands[0];
     struct int_list along = signature->attributes->dimensions;
     dotrt_type type = signature->declared ? signature->declared->type : DOTRT_S32;
-    bool listed[MAX_RANK] = {false};
     int64_t dims[MAX_RANK];
     int rank = 0;
 
-    if (along.count != 1)
-        return INVALID("dimensions has %d entries, but must have one", along.count);
-    TRY(verify_dimensions(along, "dimensions", operand, listed));
+    TRY(verify_one_dimension(along, operand));
 
     if (type_kind(operand->type) == KIND_COMPLEX)
         return INVALID("%s takes real numbers, not %s", op_name(signature->op),
@@ -30,7 +27,7 @@ dotrt_error *infer_extreme_place(const struct signature *signature, dotrt_shape 
         return INVALID("%s cannot count %" PRId64 " elements", type_name(type), length);
 
     for (int d = 0; d < operand->rank; d++) {
-        if (!listed[d])
+        if (d != along.items[0])
             dims[rank++] = operand->dims[d];
     }
     return shape_make(type, rank, dims, result);
@@ -61,7 +58,7 @@ static int emit_compare(struct emitter *to, enum direction direction, int lhs, i
                                      .attributes.direction = direction});
 }
 
-static int emit_places(struct emitter *to, const struct request *request, dotrt_type type) {
+static int emit_indices(struct emitter *to, const struct request *request, dotrt_type type) {
     bool is_maximum = request->op == OP_ARGMAX;
     int values = request->operands[0];
     struct int_list along = request->attributes.dimensions;
@@ -73,10 +70,10 @@ static int emit_places(struct emitter *to, const struct request *request, dotrt_
     places.type = type;
 
     int best = emit_extremes(to, is_maximum ? REDUCER_MAXIMUM : REDUCER_MINIMUM, values, along);
-    int spread = emit(to, (struct request){OP_BROADCAST, NULL, &best, 1, &lines,
-                                           .attributes.dimensions = {kept, lines.rank - 1}});
+    int broadcast = emit(to, (struct request){OP_BROADCAST, NULL, &best, 1, &lines,
+                                              .attributes.dimensions = {kept, lines.rank - 1}});
 
-    int is_best = emit_compare(to, is_maximum ? DIRECTION_GE : DIRECTION_LE, values, spread);
+    int is_best = emit_compare(to, is_maximum ? DIRECTION_GE : DIRECTION_LE, values, broadcast);
     int wins = emit_binary(to, OP_OR, is_best, emit_compare(to, DIRECTION_NE, values, values));
 
     int counted = emit(to, (struct request){OP_IOTA, .shape = &places,
@@ -85,14 +82,13 @@ static int emit_places(struct emitter *to, const struct request *request, dotrt_
     return emit_extremes(to, REDUCER_MINIMUM, candidates, along);
 }
 
-dotrt_error *expand_extreme_place(dotrt_program *program, const struct request *request,
-                                  int *value) {
+dotrt_error *expand_argmax(dotrt_program *program, const struct request *request, int *value) {
     struct emitter to = {program, request->name};
     dotrt_shape result;
     TRY(program_infer(program, request, &result));
 
     bool is_empty = shape_elements(program_shape(program, request->operands[0])) == 0;
-    int places = is_empty ? emit_splat(&to, &result, 0) : emit_places(&to, request, result.type);
+    int places = is_empty ? emit_splat(&to, &result, 0) : emit_indices(&to, request, result.type);
 
     *value = emit(&to, (struct request){OP_COPY, request->name, &places, 1,
                                         request->shape ? request->shape : &result});

@@ -55,3 +55,13 @@ static inline label_set labels_set(const struct labels *labels) {
 static inline bool label_set_has(label_set set, int label) {
     return set >> label & 1;
 }
+
+/* Returns the product of the sizes of the labels in the set. */
+static inline double label_set_volume(const struct equation *equation, label_set set) {
+    double product = 1;
+    for (int half = 0; half < 2; half++) {
+        for (uint64_t bits = (uint64_t)(set >> (64 * half)); bits; bits &= bits - 1)
+            product *= (double)equation->sizes[64 * half + __builtin_ctzll(bits)];
+    }
+    return product;
+}

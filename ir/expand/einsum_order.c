@@ -17,15 +17,6 @@ struct network {
     struct pair *next_pair;
 };
 
-static double volume(const struct network *network, label_set set) {
-    double product = 1;
-    for (int half = 0; half < 2; half++) {
-        for (uint64_t bits = (uint64_t)(set >> (64 * half)); bits; bits &= bits - 1)
-            product *= (double)network->equation->sizes[64 * half + __builtin_ctzll(bits)];
-    }
-    return product;
-}
-
 /* Contracts the pair that shrinks the network most, and an outer product only if it must. */
 static void contract_greedily(struct network *network) {
     label_set once = labels_set(&network->equation->output), twice = 0, thrice = 0;
@@ -46,8 +37,9 @@ static void contract_greedily(struct network *network) {
             if (best_connected && !connected)
                 continue;
 
-            double growth = volume(network, (a ^ b) | (a & b & thrice)) - volume(network, a) -
-                            volume(network, b);
+            double growth = label_set_volume(network->equation, (a ^ b) | (a & b & thrice)) -
+                            label_set_volume(network->equation, a) -
+                            label_set_volume(network->equation, b);
             if (connected != best_connected || growth < best_growth) {
                 best = (struct pair){i, j};
                 best_growth = growth;
@@ -99,7 +91,8 @@ static void contract_exhaustively(struct network *network) {
                 continue;
 
             unsigned rest = subset ^ part;
-            double total = cost[part] + cost[rest] + volume(network, open[part] | open[rest]);
+            double total = cost[part] + cost[rest] +
+                           label_set_volume(network->equation, open[part] | open[rest]);
             if (best_split[subset] == 0 || total < cost[subset]) {
                 cost[subset] = total;
                 best_split[subset] = part;

@@ -6,14 +6,15 @@
 
 struct epilogue_writer {
     struct emitter to;
-    dotrt_shape sums; /* the result's dimensions, in the type that everything is computed in */
+    dotrt_shape
+        accumulator; /* the result's dimensions, in the type that everything is computed in */
 };
 
 /* Refuses a factor that sums of this type cannot have. It may be NULL. */
 dotrt_error *verify_factor(const dotrt_scalar *factor, const char *name, dotrt_type type);
 
 /* In the type of the sums, and repeated as in NumPy: the last dimensions line up. */
-int emit_spread(struct epilogue_writer *writer, int value);
+int emit_broadcast_operand(struct epilogue_writer *writer, int value);
 
 /* The term times a factor. As in BLAS, one of zero leaves no term, which is -1. */
 int emit_times(struct epilogue_writer *writer, int term, dotrt_scalar factor);

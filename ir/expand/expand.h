@@ -6,8 +6,7 @@
 /* Each appends the instructions, and gives the last one the request's name and shape. */
 dotrt_error *expand_einsum(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_semiring(dotrt_program *program, const struct request *request, int *value);
-dotrt_error *expand_extreme_place(dotrt_program *program, const struct request *request,
-                                  int *value);
+dotrt_error *expand_argmax(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_bitcast(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_dimension_size(dotrt_program *program, const struct request *request,
                                    int *value);

@@ -7,14 +7,14 @@
 #include "ir/rules/dot.h"
 
 /* The result's dimensions, and then the contracting ones. */
-struct pairs {
+struct outer_product {
     dotrt_shape shape;
     int64_t places[2][MAX_RANK]; /* of each operand's dimensions */
     int64_t contracted[MAX_RANK];
 };
 
 static dotrt_error *lay_out_pairs(const dotrt_program *program, const struct request *request,
-                                  const dotrt_shape *result, struct pairs *pairs) {
+                                  const dotrt_shape *result, struct outer_product *pairs) {
     const struct attributes *dot = &request->attributes;
     const struct int_list batch[] = {dot->lhs_batch_dims, dot->rhs_batch_dims};
     const struct int_list contracting[] = {dot->lhs_contracting_dims, dot->rhs_contracting_dims};
@@ -66,7 +66,7 @@ static dotrt_error *verify_semiring(const dotrt_program *program, const struct r
 dotrt_error *expand_semiring(dotrt_program *program, const struct request *request, int *value) {
     bool is_min_plus = request->attributes.semiring == DOTRT_MIN_PLUS;
     struct emitter to = {program, request->name};
-    struct pairs pairs = {0};
+    struct outer_product pairs = {0};
     dotrt_shape result;
     int terms[2];
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arguments.h"
 #include "base/lock.h"
 #include "ir/formats/hlo/reader.h"
 #include "ir/formats/import/elaborate.h"
@@ -121,45 +122,46 @@ void dotrt_module_release(dotrt_module *module) {
 /* ---- Making programs ------------------------------------------------------------------------- */
 
 /* Everything that this owns, so that it can be freed after a jump to the guard. */
-struct making {
+struct program_build {
     const dotrt_module *module;
     dotrt_selection selection;
     struct arena scratch;
     dotrt_program *program;
 };
 
-static dotrt_error *begin_program(struct making *making, const char *name) {
-    dotrt_program_release(making->program);
-    making->program = NULL;
-    TRY(program_create(name, &making->program));
+static dotrt_error *begin_program(struct program_build *build, const char *name) {
+    dotrt_program_release(build->program);
+    build->program = NULL;
+    TRY(program_create(name, &build->program));
 
-    making->program->grid = making->module->syntax.grid;
-    making->program->is_as_written = making->selection.as_written;
+    build->program->grid = build->module->syntax.grid;
+    build->program->is_as_written = build->selection.as_written;
     return NULL;
 }
 
 /* It has a guard of its own, so that its caller can release the lock. */
-static dotrt_error *infer_function(struct making *making, int function) {
-    const struct module *syntax = &making->module->syntax;
-    struct inference *inference = making->module->inference;
+static dotrt_error *infer_function(struct program_build *build, int function) {
+    const struct module *syntax = &build->module->syntax;
+    struct inference *inference = build->module->inference;
 
     GUARD_ALLOCATIONS();
 
     struct inferred_types *inferred = NEW(&inference->arena, struct inferred_types);
-    TRY(begin_program(making, "types"));
-    TRY(elaborate_types(&making->scratch, syntax,
-                        readable_part(&making->scratch, syntax->functions.items[function]),
-                        making->program, &inference->arena, inferred));
+    TRY(begin_program(build, "types"));
+    TRY(elaborate_types(&build->scratch, syntax,
+                        readable_part(&build->scratch, syntax->functions.items[function]),
+                        build->program, &inference->arena, inferred));
 
     inference->functions[function] = inferred;
     return NULL;
 }
 
-static dotrt_error *infer_type(struct making *making, int function, struct statement *parameter) {
-    struct inference *inference = making->module->inference;
+static dotrt_error *infer_type(struct program_build *build, int function,
+                               struct statement *parameter) {
+    struct inference *inference = build->module->inference;
 
     lock_acquire(&inference->lock);
-    dotrt_error *error = inference->functions[function] ? NULL : infer_function(making, function);
+    dotrt_error *error = inference->functions[function] ? NULL : infer_function(build, function);
     const struct inferred_types *inferred = inference->functions[function];
     lock_release(&inference->lock);
 
@@ -172,36 +174,36 @@ static dotrt_error *infer_type(struct making *making, int function, struct state
         return NULL;
     }
 
-    TRY(failure_error(&index_find(&making->module->index, function, parameter->name)->failure));
+    TRY(failure_error(&index_find(&build->module->index, function, parameter->name)->failure));
     TRY(failure_error(&inferred->failure));
-    return failure_error(&making->module->syntax.functions.items[function]->failure);
+    return failure_error(&build->module->syntax.functions.items[function]->failure);
 }
 
-static dotrt_error *select_only(struct making *making, const struct function **function) {
-    const dotrt_module *module = making->module;
+static dotrt_error *select_only(struct program_build *build, const struct function **function) {
+    const dotrt_module *module = build->module;
     struct place place;
-    TRY_IN(find_statement(&module->index, making->selection.only, &place), "%s",
+    TRY_IN(find_statement(&module->index, build->selection.only, &place), "%s",
            module->syntax.source);
 
-    struct function *part = extract_statement(&making->scratch, &module->index, place);
+    struct function *part = extract_statement(&build->scratch, &module->index, place);
     for (int i = 0; !part->failure.message && i < part->statements.count; i++) {
         struct statement *statement = part->statements.items[i];
         if (statement->kind == STATEMENT_PARAMETER && !statement->type)
-            TRY(infer_type(making, place.function, statement));
+            TRY(infer_type(build, place.function, statement));
     }
 
     *function = part;
     return NULL;
 }
 
-static dotrt_error *select_function(struct making *making, const struct function **function) {
-    const struct module *syntax = &making->module->syntax;
-    const dotrt_selection *selection = &making->selection;
+static dotrt_error *select_function(struct program_build *build, const struct function **function) {
+    const struct module *syntax = &build->module->syntax;
+    const dotrt_selection *selection = &build->selection;
     const struct statement *statement = NULL;
     *function = syntax->entry;
 
     if (selection->only)
-        TRY(select_only(making, function));
+        TRY(select_only(build, function));
     if (!*function)
         return INVALID("%s: there is no function @main, and no single public one to take its place",
                        syntax->source);
@@ -211,23 +213,23 @@ static dotrt_error *select_function(struct making *making, const struct function
     TRY_IN(find_in_function(*function, selection->until, &statement), "%s: in '%s'", syntax->source,
            (*function)->name);
 
-    *function = cut_function(&making->scratch, *function, statement);
+    *function = cut_function(&build->scratch, *function, statement);
     return NULL;
 }
 
-static dotrt_error *make_guarded(struct making *making) {
+static dotrt_error *make_guarded(struct program_build *build) {
     GUARD_ALLOCATIONS();
-    const struct module *syntax = &making->module->syntax;
+    const struct module *syntax = &build->module->syntax;
     const struct function *function;
 
-    TRY(select_function(making, &function));
-    TRY(begin_program(making,
-                      syntax->name && !making->selection.only ? syntax->name : function->name));
-    TRY(elaborate(&making->scratch, syntax, function, making->program));
+    TRY(select_function(build, &function));
+    TRY(begin_program(build,
+                      syntax->name && !build->selection.only ? syntax->name : function->name));
+    TRY(elaborate(&build->scratch, syntax, function, build->program));
 
     /* What was saved with a program is about all of it. */
     if (function == syntax->entry)
-        saved_attach(making->program, &making->module->saved);
+        saved_attach(build->program, &build->module->saved);
     return NULL;
 }
 
@@ -237,16 +239,16 @@ dotrt_error *dotrt_module_program(const dotrt_module *module, const dotrt_select
     *program = NULL;
     REQUIRE(module);
 
-    struct making making = {module};
-    TRY(options_read(&making.selection, sizeof making.selection, selection, "dotrt_selection"));
+    struct program_build build = {module};
+    TRY(options_read(&build.selection, sizeof build.selection, selection, "dotrt_selection"));
 
-    dotrt_error *error = make_guarded(&making);
-    arena_release(&making.scratch);
+    dotrt_error *error = make_guarded(&build);
+    arena_release(&build.scratch);
 
     if (error)
-        dotrt_program_release(making.program);
+        dotrt_program_release(build.program);
     else
-        *program = making.program;
+        *program = build.program;
     return error;
 }
 

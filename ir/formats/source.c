@@ -1,6 +1,5 @@
 #include "ir/formats/source.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +15,6 @@ enum {
 };
 
 static const char divider[] = "// -----";
-static const char byte_order_mark[] = "\xef\xbb\xbf";
 
 static bool starts_with(const char *bytes, size_t size, const char *prefix) {
     return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
@@ -70,15 +68,6 @@ static dotrt_error *verify_size(uint64_t size) {
     return NULL;
 }
 
-static dotrt_error *io_error(const char *action, int number) {
-    char reason[128];
-    if (number == ENOMEM)
-        return error_out_of_memory();
-    if (strerror_r(number, reason, sizeof reason) != 0)
-        snprintf(reason, sizeof reason, "error %d", number);
-    return error_new(DOTRT_IO, "cannot %s the file: %s", action, reason);
-}
-
 /* The text is checked as it grows, so that a wrong file is refused before all of it is read. */
 static dotrt_error *read_stream(FILE *file, char **text, size_t *saved_size) {
     struct stat status;
@@ -95,7 +84,7 @@ static dotrt_error *read_stream(FILE *file, char **text, size_t *saved_size) {
         size += fread(larger + size, 1, capacity - size, file);
         larger[size] = '\0';
         if (ferror(file))
-            return io_error("read", errno);
+            return system_error("read the file");
 
         TRY(verify_size(size));
         TRY(verify_text(larger, size, saved_size));
@@ -111,10 +100,10 @@ dotrt_error *source_load(const char *path, char **text, size_t *saved_size) {
 
     FILE *file = fopen(path, "rbe");
     if (!file)
-        return io_error("open", errno);
+        return system_error("open the file");
 
     dotrt_error *error = read_stream(file, text, saved_size);
-    return fclose(file) == 0 ? error : error_first(error, io_error("close", errno));
+    return fclose(file) == 0 ? error : error_first(error, system_error("close the file"));
 }
 
 dotrt_error *source_copy(const char *bytes, size_t size, char **text, size_t *saved_size) {
@@ -166,9 +155,7 @@ static void cut_part(struct source_parts *parts) {
 
 bool source_next_part(struct source_parts *parts, struct scanner *scanner) {
     while (parts->rest) {
-        if (strncmp(parts->rest, byte_order_mark, strlen(byte_order_mark)) == 0)
-            parts->rest += strlen(byte_order_mark);
-
+        parts->rest += byte_order_mark_length(parts->rest);
         *scanner = (struct scanner){scanner->arena, scanner->source, parts->rest, parts->line};
         cut_part(parts);
         if (scan_peek(scanner))

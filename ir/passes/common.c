@@ -42,7 +42,8 @@ static void digest_literal(struct digest *digest, const struct instruction *cons
     digest_number(digest, attributes->splat);
 }
 
-static struct digest_text key_of(const struct instruction *instruction, const int *firsts) {
+static struct digest_text key_of(const struct instruction *instruction,
+                                 const int *representatives) {
     struct digest digest = {0};
     digest_number(&digest, instruction->op);
     digest_number(&digest, instruction->shape.type);
@@ -50,7 +51,7 @@ static struct digest_text key_of(const struct instruction *instruction, const in
     digest_numbers(&digest, instruction->shape.dims, instruction->shape.rank);
 
     for (int i = 0; i < instruction->operand_count; i++)
-        digest_number(&digest, firsts[instruction->operands[i]]);
+        digest_number(&digest, representatives[instruction->operands[i]]);
     for (enum attribute attribute = 0; attribute < ATTRIBUTE_COUNT; attribute++) {
         if (op_takes(instruction->op, attribute))
             digest_attribute(&digest, &instruction->attributes, attribute);
@@ -61,12 +62,13 @@ static struct digest_text key_of(const struct instruction *instruction, const in
     return digest_text(digest);
 }
 
-static int find_first(struct rewrite *rewrite, struct table *known, const int *firsts, int value) {
+static int find_representative(struct rewrite *rewrite, struct table *known,
+                               const int *representatives, int value) {
     const struct instruction *instruction = program_at(rewrite->from, value);
     if (instruction->op == OP_PARAMETER || op_is_custom(instruction->op))
         return value;
 
-    struct digest_text key = key_of(instruction, firsts);
+    struct digest_text key = key_of(instruction, representatives);
     int first = table_find(known, key.string);
     if (first >= 0)
         return first;
@@ -79,15 +81,16 @@ static bool computes(enum op op) {
     return op != OP_CONSTANT && op != OP_IOTA && !op_is_view(op);
 }
 
-dotrt_error *merge_common(struct rewrite *rewrite) {
+dotrt_error *eliminate_common_subexpressions(struct rewrite *rewrite) {
     int count = rewrite->from->instructions.count;
-    int *firsts = NEW_ARRAY(rewrite->scratch, int, count);
+    int *representatives = NEW_ARRAY(rewrite->scratch, int, count);
     int *merged = &rewrite->statistics->counts[STAT_COMMON];
     struct table known = {0};
 
     for (int value = 0; value < count; value++) {
-        firsts[value] = find_first(rewrite, &known, firsts, value);
-        *merged += firsts[value] != value && computes(program_at(rewrite->from, value)->op);
+        representatives[value] = find_representative(rewrite, &known, representatives, value);
+        *merged +=
+            representatives[value] != value && computes(program_at(rewrite->from, value)->op);
     }
 
     /* Every program repeats constants and views, which cost nothing. */
@@ -96,10 +99,10 @@ dotrt_error *merge_common(struct rewrite *rewrite) {
 
     TRY(rewrite_begin(rewrite));
     for (int value = 0; value < count; value++) {
-        if (firsts[value] == value)
+        if (representatives[value] == value)
             rewrite_keep(rewrite, value);
         else
-            rewrite_replace(rewrite, value, rewrite->values[firsts[value]]);
+            rewrite_replace(rewrite, value, rewrite->values[representatives[value]]);
     }
     return rewrite_finish(rewrite);
 }

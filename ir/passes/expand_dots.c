@@ -29,8 +29,8 @@ static dotrt_type multiplied_as(dotrt_type operand, dotrt_type result, enum algo
 /* The type that a dot writes before it is converted to its own. A sum that wraps to a byte wraps to
  * the same 4 bits. A sum that is ragged along one of several dimensions is taken in pieces, which
  * must not be rounded one by one. */
-static dotrt_type summed_as(const dotrt_program *program, const int *operands, dotrt_type result,
-                            const struct attributes *dot) {
+static dotrt_type accumulated_as(const dotrt_program *program, const int *operands,
+                                 dotrt_type result, const struct attributes *dot) {
     bool in_pieces = dot->lhs_ragged_dims.count > 0 && dot->lhs_contracting_dims.count > 1 &&
                      ragged_mode(dot) == RAGGED_CONTRACTING;
 
@@ -60,8 +60,8 @@ static bool needs_expanding(const struct rewrite *rewrite, const struct instruct
         if (multiplied_as(type, instruction->shape.type, instruction->attributes.algorithm) != type)
             return true;
     }
-    return summed_as(rewrite->from, instruction->operands, instruction->shape.type,
-                     &instruction->attributes) != instruction->shape.type ||
+    return accumulated_as(rewrite->from, instruction->operands, instruction->shape.type,
+                          &instruction->attributes) != instruction->shape.type ||
            should_split(rewrite, instruction);
 }
 
@@ -74,14 +74,15 @@ static int emit_converted_dot(struct emitter *emitter, struct request dot) {
                                    multiplied_as(type, dot.shape->type, dot.attributes.algorithm));
     }
 
-    dotrt_shape sums = *dot.shape;
-    sums.type = summed_as(emitter->program, operands, sums.type, &dot.attributes);
+    dotrt_shape accumulator = *dot.shape;
+    accumulator.type =
+        accumulated_as(emitter->program, operands, accumulator.type, &dot.attributes);
     dot.operands = operands;
-    if (sums.type == dot.shape->type)
+    if (accumulator.type == dot.shape->type)
         return emit(emitter, dot);
 
-    int sum = emit(emitter, (struct request){dot.op, NULL, operands, dot.operand_count, &sums,
-                                             dot.attributes});
+    int sum = emit(emitter, (struct request){dot.op, NULL, operands, dot.operand_count,
+                                             &accumulator, dot.attributes});
     return emit(emitter, (struct request){OP_CONVERT, dot.name, &sum, 1, .shape = dot.shape});
 }
 

@@ -104,23 +104,23 @@ static int emit_factor(struct rewrite *rewrite, int scale, const dotrt_shape *sh
 
 static int emit_narrow_dot(struct rewrite *rewrite, int value, const struct dequantized *operands) {
     const struct instruction *dot = program_at(rewrite->from, value);
-    dotrt_shape sums = shape_row_major(&dot->shape);
+    dotrt_shape accumulator = shape_row_major(&dot->shape);
     int narrow[2];
 
     /* The sums have to stay finite before they are scaled, and a scale has to stay exact. */
     for (int side = 0; side < 2; side++) {
         narrow[side] = emit_narrow(rewrite, dot->operands[side], &operands[side]);
-        if (sums.type != DOTRT_BF16 ||
+        if (accumulator.type != DOTRT_BF16 ||
             program_shape(rewrite->from, dot->operands[side])->type != DOTRT_BF16)
-            sums.type = DOTRT_F32;
+            accumulator.type = DOTRT_F32;
     }
 
-    int product =
-        emit(&rewrite->to, (struct request){OP_DOT, NULL, narrow, 2, &sums, dot->attributes});
+    int product = emit(&rewrite->to,
+                       (struct request){OP_DOT, NULL, narrow, 2, &accumulator, dot->attributes});
     for (int side = 0; side < 2; side++) {
         if (operands[side].scale >= 0)
             product = emit_binary(&rewrite->to, operands[side].scaling, product,
-                                  emit_factor(rewrite, operands[side].scale, &sums));
+                                  emit_factor(rewrite, operands[side].scale, &accumulator));
     }
     return emit_convert(&rewrite->to, product, dot->shape.type);
 }

@@ -31,7 +31,7 @@ program_pass remove_dead_code;
 program_pass fold_constants;
 
 /* Computes equal instructions once. */
-program_pass merge_common;
+program_pass eliminate_common_subexpressions;
 
 /* Multiplies chains of dots in their cheapest order if the options allow it. If not, it only works
  * out what that would save. */

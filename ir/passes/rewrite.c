@@ -18,14 +18,7 @@ struct request rewrite_request(const struct rewrite *rewrite, int value) {
     for (int i = 0; i < instruction->operand_count; i++)
         operands[i] = rewrite->values[instruction->operands[i]];
 
-    return (struct request){
-        .op = instruction->op,
-        .name = instruction->name,
-        .operands = operands,
-        .operand_count = instruction->operand_count,
-        .shape = &instruction->shape,
-        .attributes = instruction->attributes,
-    };
+    return request_like(instruction, operands);
 }
 
 void rewrite_replace(struct rewrite *rewrite, int value, int equal) {

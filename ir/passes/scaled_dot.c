@@ -38,14 +38,14 @@ static int repeat_blocks(struct emitter *emitter, int scale, int dimension, int6
 }
 
 /* The scale, with every dimension either 1 or the operand's. */
-static int spread_scale(struct emitter *emitter, int scale, const dotrt_shape *operand,
+static int expand_scale(struct emitter *emitter, int scale, const dotrt_shape *operand,
                         dotrt_type type) {
     int rank = program_shape(emitter->program, scale)->rank;
-    int spread = emit_convert(emitter, scale, type);
+    int expanded = emit_convert(emitter, scale, type);
 
     for (int d = 0; d < rank; d++)
-        spread = repeat_blocks(emitter, spread, d, operand->dims[d]);
-    return spread;
+        expanded = repeat_blocks(emitter, expanded, d, operand->dims[d]);
+    return expanded;
 }
 
 static bool varies_along(const dotrt_shape *scale, struct int_list dimensions) {
@@ -67,7 +67,7 @@ static int scale_operand(struct emitter *emitter, int operand, int scale, dotrt_
     for (int d = 0; d < shape->rank; d++)
         places[d] = d;
 
-    int factors = emit_broadcast(emitter, spread_scale(emitter, scale, shape, type), shape, places);
+    int factors = emit_broadcast(emitter, expand_scale(emitter, scale, shape, type), shape, places);
     return emit_binary(emitter, OP_MULTIPLY, emit_convert(emitter, operand, type), factors);
 }
 
@@ -75,8 +75,8 @@ static int scale_result(struct emitter *emitter, int product, const struct reque
     const struct attributes *numbers = &dot->attributes;
     const dotrt_shape *operand = program_shape(emitter->program, dot->operands[side]);
     const dotrt_shape *result = program_shape(emitter->program, product);
-    int scale = spread_scale(emitter, dot->operands[2 + side], operand, result->type);
-    const dotrt_shape *spread = program_shape(emitter->program, scale);
+    int scale = expand_scale(emitter, dot->operands[2 + side], operand, result->type);
+    const dotrt_shape *expanded = program_shape(emitter->program, scale);
 
     struct int_list batch = side ? numbers->rhs_batch_dims : numbers->lhs_batch_dims;
     int64_t free_dims[MAX_RANK];
@@ -85,14 +85,14 @@ static int scale_result(struct emitter *emitter, int product, const struct reque
 
     int64_t dims[MAX_RANK], places[MAX_RANK];
     int rank = 0;
-    for (int d = 0; d < spread->rank; d++) {
+    for (int d = 0; d < expanded->rank; d++) {
         if (int_list_find(batch, d) >= 0)
             places[rank] = int_list_find(batch, d);
         else if (int_list_find(free, d) >= 0)
             places[rank] = first_free + int_list_find(free, d);
         else
             continue;
-        dims[rank++] = spread->dims[d];
+        dims[rank++] = expanded->dims[d];
     }
 
     int factors = emit_broadcast(emitter, emit_reshape(emitter, scale, rank, dims), result, places);
@@ -102,26 +102,27 @@ static int scale_result(struct emitter *emitter, int product, const struct reque
 /* Scaled in f32, a narrow operand would lose its tensor cores. Six bf16 products keep f32's
  * accuracy, and are faster wherever each element is used often enough to pay for splitting it. */
 static bool is_worth_splitting(const dotrt_program *program, const struct request *dot,
-                               const dotrt_shape *wide) {
+                               const dotrt_shape *accumulator) {
     const dotrt_shape *lhs = program_shape(program, dot->operands[0]);
     const dotrt_shape *rhs = program_shape(program, dot->operands[1]);
 
-    double products = (double)shape_elements(wide);
+    double products = (double)shape_elements(accumulator);
     for (int i = 0; i < dot->attributes.lhs_contracting_dims.count; i++)
         products *= (double)lhs->dims[dot->attributes.lhs_contracting_dims.items[i]];
 
-    return wide->type == DOTRT_F32 && type_bits(lhs->type) <= 16 && type_bits(rhs->type) <= 16 &&
+    return accumulator->type == DOTRT_F32 && type_bits(lhs->type) <= 16 &&
+           type_bits(rhs->type) <= 16 &&
            products >
                USES_TO_PAY_FOR_SPLITTING * (double)(shape_elements(lhs) + shape_elements(rhs));
 }
 
 static int emit_product(struct emitter *emitter, const struct request *dot, int *operands,
-                        const dotrt_shape *wide, bool tensor_cores) {
-    struct request product = {OP_DOT, NULL, operands, 2, wide, dot->attributes};
+                        const dotrt_shape *accumulator, bool tensor_cores) {
+    struct request product = {OP_DOT, NULL, operands, 2, accumulator, dot->attributes};
     bool has_f32 = program_shape(emitter->program, operands[0])->type == DOTRT_F32 ||
                    program_shape(emitter->program, operands[1])->type == DOTRT_F32;
 
-    if (!tensor_cores || !has_f32 || !is_worth_splitting(emitter->program, dot, wide))
+    if (!tensor_cores || !has_f32 || !is_worth_splitting(emitter->program, dot, accumulator))
         return emit(emitter, product);
 
     for (int side = 0; side < 2; side++)
@@ -137,10 +138,10 @@ int emit_scaled_dot(struct emitter *emitter, const struct request *dot, bool ten
     int operands[] = {dot->operands[0], dot->operands[1]};
     bool scaled_first[2];
 
-    dotrt_shape wide = shape_row_major(dot->shape);
-    wide.type = dot_accumulator(program_shape(program, operands[0])->type,
-                                program_shape(program, operands[1])->type, wide.type,
-                                dot->attributes.algorithm);
+    dotrt_shape accumulator = shape_row_major(dot->shape);
+    accumulator.type = dot_accumulator(program_shape(program, operands[0])->type,
+                                       program_shape(program, operands[1])->type, accumulator.type,
+                                       dot->attributes.algorithm);
 
     for (int side = 0; side < 2; side++) {
         int scale = dot->operands[2 + side];
@@ -150,10 +151,10 @@ int emit_scaled_dot(struct emitter *emitter, const struct request *dot, bool ten
         scaled_first[side] =
             empty || varies_along(program_shape(program, scale), contracting[side]);
         if (scaled_first[side])
-            operands[side] = scale_operand(emitter, operands[side], scale, wide.type);
+            operands[side] = scale_operand(emitter, operands[side], scale, accumulator.type);
     }
 
-    int product = emit_product(emitter, dot, operands, &wide, tensor_cores);
+    int product = emit_product(emitter, dot, operands, &accumulator, tensor_cores);
     for (int side = 0; side < 2 && !emitter->error; side++) {
         if (!scaled_first[side])
             product = scale_result(emitter, product, dot, side);

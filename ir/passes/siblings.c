@@ -11,17 +11,17 @@ enum {
     MAX_SIBLING_ELEMENTS = 1 << 21,
 };
 
-struct family {
+struct sibling_group {
     LIST(int) dots;
     int side; /* of the weights */
 };
 
-struct search {
+struct sibling_search {
     struct rewrite *rewrite;
     bool *is_weight; /* a constant parameter, or a transpose or reshape of one */
     bool *is_result;
     struct table keys;
-    struct family *families; /* by their first dot */
+    struct sibling_group *groups; /* by their first dot */
 };
 
 static int weight_dimension(const dotrt_program *program, const struct instruction *dot, int side) {
@@ -53,7 +53,7 @@ static struct digest_text key_of(const dotrt_program *program, const struct inst
 }
 
 /* A dot that is a result stays apart, since its slice would have to be copied. */
-static void join_family(struct search *search, int value) {
+static void join_group(struct sibling_search *search, int value) {
     const dotrt_program *program = search->rewrite->from;
     const struct instruction *dot = program_at(program, value);
     struct arena *scratch = search->rewrite->scratch;
@@ -70,11 +70,11 @@ static void join_family(struct search *search, int value) {
     if (first < 0)
         table_set(scratch, &search->keys, arena_copy(scratch, &key, 1, sizeof key), first = value);
 
-    search->families[first].side = side;
-    APPEND(scratch, &search->families[first].dots, value);
+    search->groups[first].side = side;
+    APPEND(scratch, &search->groups[first].dots, value);
 }
 
-static void find_families(struct search *search) {
+static void find_groups(struct sibling_search *search) {
     const dotrt_program *program = search->rewrite->from;
     const dotrt_plan_options *options = search->rewrite->options;
 
@@ -90,38 +90,38 @@ static void find_families(struct search *search) {
         if (instruction->op == OP_TRANSPOSE || instruction->op == OP_RESHAPE)
             search->is_weight[value] = search->is_weight[instruction->operands[0]];
         if (instruction->op == OP_DOT && !instruction->attributes.pinned_algorithm)
-            join_family(search, value);
+            join_group(search, value);
     }
 }
 
-static void emit_family(struct rewrite *rewrite, const struct family *family) {
-    const struct instruction *first = program_at(rewrite->from, family->dots.items[0]);
-    int *weights = NEW_ARRAY(rewrite->scratch, int, family->dots.count);
-    int64_t along = weight_dimension(rewrite->from, first, family->side);
+static void emit_group(struct rewrite *rewrite, const struct sibling_group *group) {
+    const struct instruction *first = program_at(rewrite->from, group->dots.items[0]);
+    int *weights = NEW_ARRAY(rewrite->scratch, int, group->dots.count);
+    int64_t along = weight_dimension(rewrite->from, first, group->side);
     int64_t free_dims[MAX_RANK], slice[MAX_RANK][3];
 
     /* Where that dimension is in the result. */
     int rank = program_shape(rewrite->from, first->operands[0])->rank;
     int cut = first->attributes.lhs_batch_dims.count +
-              (family->side == 1 ? dot_free_dims(&first->attributes, 0, rank, free_dims) : 0);
+              (group->side == 1 ? dot_free_dims(&first->attributes, 0, rank, free_dims) : 0);
 
     dotrt_shape shape = first->shape;
     shape.dims[cut] = 0;
-    for (int i = 0; i < family->dots.count; i++) {
-        const struct instruction *dot = program_at(rewrite->from, family->dots.items[i]);
-        weights[i] = rewrite->values[dot->operands[family->side]];
+    for (int i = 0; i < group->dots.count; i++) {
+        const struct instruction *dot = program_at(rewrite->from, group->dots.items[i]);
+        weights[i] = rewrite->values[dot->operands[group->side]];
         shape.dims[cut] += dot->shape.dims[cut];
     }
 
     int operands[2];
     rewrite->to.name = first->name;
-    operands[!family->side] = rewrite->values[first->operands[!family->side]];
-    operands[family->side] =
-        emit(&rewrite->to, (struct request){OP_CONCATENATE, NULL, weights, family->dots.count,
+    operands[!group->side] = rewrite->values[first->operands[!group->side]];
+    operands[group->side] =
+        emit(&rewrite->to, (struct request){OP_CONCATENATE, NULL, weights, group->dots.count,
                                             .attributes.dimensions = {&along, 1}});
 
     shape = shape_row_major(&shape);
-    int wide =
+    int concatenated =
         emit(&rewrite->to, (struct request){OP_DOT, NULL, operands, 2, &shape, first->attributes});
 
     for (int d = 0; d < shape.rank; d++) {
@@ -130,14 +130,14 @@ static void emit_family(struct rewrite *rewrite, const struct family *family) {
         slice[d][2] = 1;
     }
 
-    for (int i = 0; i < family->dots.count; i++) {
-        const struct instruction *dot = program_at(rewrite->from, family->dots.items[i]);
+    for (int i = 0; i < group->dots.count; i++) {
+        const struct instruction *dot = program_at(rewrite->from, group->dots.items[i]);
         slice[cut][0] = slice[cut][1];
         slice[cut][1] += dot->shape.dims[cut];
 
-        struct request part = {OP_SLICE, dot->name, &wide, 1,
+        struct request part = {OP_SLICE, dot->name, &concatenated, 1,
                                .attributes.slice = {&slice[0][0], 3 * shape.rank}};
-        rewrite_replace(rewrite, family->dots.items[i], emit(&rewrite->to, part));
+        rewrite_replace(rewrite, group->dots.items[i], emit(&rewrite->to, part));
     }
 }
 
@@ -146,13 +146,13 @@ dotrt_error *concatenate_siblings(struct rewrite *rewrite) {
     if (rewrite->options->constant_count == 0)
         return NULL;
 
-    struct search search = {rewrite, NEW_ARRAY(rewrite->scratch, bool, count),
-                            NEW_ARRAY(rewrite->scratch, bool, count),
-                            .families = NEW_ARRAY(rewrite->scratch, struct family, count)};
-    find_families(&search);
+    struct sibling_search search = {
+        rewrite, NEW_ARRAY(rewrite->scratch, bool, count), NEW_ARRAY(rewrite->scratch, bool, count),
+        .groups = NEW_ARRAY(rewrite->scratch, struct sibling_group, count)};
+    find_groups(&search);
 
     for (int value = 0; value < count; value++) {
-        int size = search.families[value].dots.count;
+        int size = search.groups[value].dots.count;
         rewrite->statistics->counts[STAT_SIBLING] += size > 1 ? size : 0;
     }
     if (rewrite->statistics->counts[STAT_SIBLING] == 0)
@@ -166,8 +166,8 @@ dotrt_error *concatenate_siblings(struct rewrite *rewrite) {
     }
 
     for (int value = 0; value < count; value++) {
-        if (search.families[value].dots.count > 1)
-            emit_family(rewrite, &search.families[value]);
+        if (search.groups[value].dots.count > 1)
+            emit_group(rewrite, &search.groups[value]);
         else if (rewrite->values[value] < 0)
             rewrite_keep(rewrite, value);
     }

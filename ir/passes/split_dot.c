@@ -102,7 +102,7 @@ static struct parts split_operand(struct emitter *emitter, int operand, struct s
 
 /* The dimensions of an operand whose k is cut into chunks. Without chunks, it has the first three.
  */
-static const int64_t batch_and_chunk[] = {0, 2}, within_chunk[] = {3}, whole_depth[] = {2};
+static const int64_t batch_and_chunk[] = {0, 2}, within_chunk[] = {3}, whole_k[] = {2};
 
 /* The operand as [batch, m or n, k]. */
 static int emit_matrices(struct emitter *emitter, const struct request *dot, int side) {
@@ -166,14 +166,14 @@ static int add_product(struct emitter *emitter, int sum, const struct request *t
                        int64_t chunk) {
     const dotrt_shape *lhs = program_shape(emitter->program, term->operands[0]);
     const dotrt_shape *rhs = program_shape(emitter->program, term->operands[1]);
-    int64_t depth = emitter->error ? 0 : extent_of(lhs, term->attributes.lhs_contracting_dims);
-    if (depth <= chunk || shape_elements(term->shape) == 0)
+    int64_t k = emitter->error ? 0 : extent_of(lhs, term->attributes.lhs_contracting_dims);
+    if (k <= chunk || shape_elements(term->shape) == 0)
         return accumulate(emitter, sum, emit(emitter, *term));
 
-    int64_t at_once = max64(1, depth / min64(lhs->dims[1], rhs->dims[1])) * chunk;
-    for (int64_t start = 0, length; start < depth && !emitter->error; start += length) {
-        int64_t stride = min64(chunk, depth - start);
-        length = min64(at_once, (depth - start) / stride * stride);
+    int64_t at_once = max64(1, k / min64(lhs->dims[1], rhs->dims[1])) * chunk;
+    for (int64_t start = 0, length; start < k && !emitter->error; start += length) {
+        int64_t stride = min64(chunk, k - start);
+        length = min64(at_once, (k - start) / stride * stride);
         sum = accumulate(
             emitter, sum,
             emit_chunks(emitter, *term, (struct slice_range){start, start + length, stride}));
@@ -230,7 +230,7 @@ int emit_split_dot(struct emitter *emitter, const struct request *dot) {
         canonical.attributes.lhs_batch_dims = canonical.attributes.rhs_batch_dims =
             (struct int_list){batch_and_chunk, 1};
         canonical.attributes.lhs_contracting_dims = canonical.attributes.rhs_contracting_dims =
-            (struct int_list){whole_depth, 1};
+            (struct int_list){whole_k, 1};
     }
 
     int sum = emit_products(emitter, &canonical);

@@ -1,6 +1,6 @@
 #include "ir/passes/statistics.h"
 
-const struct effect_info effect_table[STAT_COUNT] = {
+const struct statistic_info statistic_table[STAT_COUNT] = {
     [STAT_DEAD] = {"dead-code", "removed"},
     [STAT_FOLDED] = {"constants", "folded"},
     [STAT_COMMON] = {"common", "merged"},

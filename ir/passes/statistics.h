@@ -39,12 +39,12 @@ enum statistic {
     STAT_COUNT,
 };
 
-struct effect_info {
+struct statistic_info {
     const char *pass;
     const char *name; /* of what is counted */
 };
 
-extern const struct effect_info effect_table[STAT_COUNT];
+extern const struct statistic_info statistic_table[STAT_COUNT];
 
 struct pass_statistics {
     int counts[STAT_COUNT];

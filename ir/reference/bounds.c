@@ -1,6 +1,6 @@
 /* Error bounds through the elementwise operations. The operands' bounds are carried on by trying
  * their extremes, and the operation's own error is added to that. */
-#include "ir/reference/parts.h"
+#include "ir/reference/evaluator.h"
 
 #include "ir/reference/special.h"
 

@@ -1,5 +1,5 @@
 /* Collectives: an element comes from the operands as the other ranks' references see them. */
-#include "ir/reference/parts.h"
+#include "ir/reference/evaluator.h"
 
 #include <string.h>
 

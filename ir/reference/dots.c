@@ -1,5 +1,5 @@
 /* Dots: plain, scaled and ragged. */
-#include "ir/reference/parts.h"
+#include "ir/reference/evaluator.h"
 
 #include "ir/rules/dot.h"
 
@@ -58,7 +58,7 @@ static long double error_of_products(const struct reference *reference,
     /* Tensor cores keep about 13 bits of an fp8 sum, and move it to f32 every few steps or never.
      */
     if (type_is_fp8(factors[0].shape->type) && type_is_fp8(factors[1].shape->type))
-        return 0x1p-9L + (dot_may_sum_fast(dot, reference->options) ? 0x1p-18L * terms : 0);
+        return 0x1p-9L + (dot_may_accumulate_fast(dot, reference->options) ? 0x1p-18L * terms : 0);
     if (type_of_parts(accumulator) != DOTRT_F32)
         return 0;
 
@@ -99,7 +99,7 @@ static void place_factors(const struct attributes *dot, const int64_t *index,
 }
 
 /* The group sizes that apply to a left element, read one after another. */
-struct groups {
+struct ragged_groups {
     struct reference *reference;
     int sizes;
     int64_t index[2 * MAX_RANK];
@@ -108,7 +108,7 @@ struct groups {
     long double start, end; /* of that group along the ragged dimension; NaN if undecided */
 };
 
-static void begin_groups(struct groups *groups, struct reference *reference,
+static void begin_groups(struct ragged_groups *groups, struct reference *reference,
                          const struct instruction *dot, const struct factor *lhs) {
     const struct attributes *numbers = &dot->attributes;
     const dotrt_shape *sizes = program_shape(reference->program, dot->operands[2]);
@@ -116,7 +116,8 @@ static void begin_groups(struct groups *groups, struct reference *reference,
     bool contracting = int_list_find(numbers->lhs_contracting_dims, ragged) >= 0;
     int rank = 0;
 
-    *groups = (struct groups){reference, dot->operands[2], .count = sizes->dims[sizes->rank - 1]};
+    *groups =
+        (struct ragged_groups){reference, dot->operands[2], .count = sizes->dims[sizes->rank - 1]};
     for (int i = 0; i < numbers->lhs_batch_dims.count; i++)
         groups->index[rank++] = lhs->index[numbers->lhs_batch_dims.items[i]];
     for (int i = 0; contracting && i < numbers->lhs_contracting_dims.count; i++)
@@ -130,7 +131,7 @@ static void begin_groups(struct groups *groups, struct reference *reference,
     *groups->group = -1;
 }
 
-static bool next_group(struct groups *groups) {
+static bool next_ragged_group(struct ragged_groups *groups) {
     if (++*groups->group == groups->count)
         return false;
 
@@ -165,10 +166,10 @@ static void add_all_terms(struct reference *reference, const struct instruction 
 static void add_terms_of_row(struct reference *reference, const struct instruction *dot,
                              struct factor *factors, struct sum *sum) {
     long double row = (long double)factors[0].index[dot->attributes.lhs_ragged_dims.items[0]];
-    struct groups groups;
+    struct ragged_groups groups;
     begin_groups(&groups, reference, dot, &factors[0]);
 
-    while (next_group(&groups)) {
+    while (next_ragged_group(&groups)) {
         if (row < groups.end) {
             factors[1].index[dot->attributes.rhs_group_dims.items[0]] = *groups.group;
             add_all_terms(reference, dot, factors, sum);
@@ -182,13 +183,13 @@ static void add_terms_of_row(struct reference *reference, const struct instructi
 static void add_terms_of_group(struct reference *reference, const struct instruction *dot,
                                struct factor *factors, int64_t group, struct sum *sum) {
     const int64_t *place = &factors[0].index[dot->attributes.lhs_ragged_dims.items[0]];
-    struct groups groups = {0};
+    struct ragged_groups groups = {0};
 
     do {
         if (*place == 0) {
             begin_groups(&groups, reference, dot, &factors[0]);
             while (*groups.group < group)
-                next_group(&groups);
+                next_ragged_group(&groups);
         }
 
         if (isnan(groups.end))

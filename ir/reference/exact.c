@@ -1,5 +1,5 @@
 /* The elementwise operations on exact values. */
-#include "ir/reference/parts.h"
+#include "ir/reference/evaluator.h"
 
 #include "ir/reference/special.h"
 

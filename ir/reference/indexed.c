@@ -1,5 +1,5 @@
 /* The operations that index by data, as StableHLO's specification words them. */
-#include "ir/reference/parts.h"
+#include "ir/reference/evaluator.h"
 
 #include "base/numbers.h"
 

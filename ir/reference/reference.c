@@ -1,5 +1,5 @@
 /* The walk from an element to the elements that it is made of. */
-#include "ir/reference/parts.h"
+#include "ir/reference/evaluator.h"
 
 #include <string.h>
 

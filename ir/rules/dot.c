@@ -57,7 +57,7 @@ bool dot_may_use_tf32(const struct attributes *dot, const dotrt_plan_options *op
     return options && options->allow_tf32 && dot->precision != PRECISION_HIGHEST;
 }
 
-bool dot_may_sum_fast(const struct attributes *dot, const dotrt_plan_options *options) {
+bool dot_may_accumulate_fast(const struct attributes *dot, const dotrt_plan_options *options) {
     if (dot->algorithm != ALGORITHM_UNSET)
         return dot->algorithm == ALGORITHM_F8_F32_FAST;
     return options && options->allow_fast_fp8 && dot->precision == PRECISION_DEFAULT;

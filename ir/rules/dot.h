@@ -26,4 +26,4 @@ int ragged_prefix_dims(const struct attributes *dot, int lhs_rank, int64_t *pref
 
 /* What a dot's own algorithm allows, or else the options, which may be NULL. */
 bool dot_may_use_tf32(const struct attributes *dot, const dotrt_plan_options *options);
-bool dot_may_sum_fast(const struct attributes *dot, const dotrt_plan_options *options);
+bool dot_may_accumulate_fast(const struct attributes *dot, const dotrt_plan_options *options);

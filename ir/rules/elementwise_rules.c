@@ -36,7 +36,7 @@ dotrt_error *infer_same(const struct signature *signature, dotrt_shape *result) 
     return NULL;
 }
 
-dotrt_error *infer_parts(const struct signature *signature, dotrt_shape *result) {
+dotrt_error *infer_real_part(const struct signature *signature, dotrt_shape *result) {
     TRY(infer_same(signature, result));
     result->type = type_of_parts(result->type);
     return NULL;

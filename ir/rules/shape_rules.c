@@ -20,6 +20,12 @@ dotrt_error *verify_dimensions(struct int_list list, const char *list_name,
     return NULL;
 }
 
+dotrt_error *verify_one_dimension(struct int_list dimensions, const dotrt_shape *shape) {
+    if (dimensions.count != 1)
+        return INVALID("dimensions has %d entries, but must have one", dimensions.count);
+    return verify_dimensions(dimensions, "dimensions", shape, (bool[MAX_RANK]){false});
+}
+
 dotrt_error *require_declared(const struct signature *signature) {
     if (!signature->declared)
         return INVALID("%s needs a shape, since none can be inferred", op_name(signature->op));
@@ -170,11 +176,7 @@ dotrt_error *infer_reverse(const struct signature *signature, dotrt_shape *resul
 dotrt_error *infer_concatenate(const struct signature *signature, dotrt_shape *result) {
     const dotrt_shape *first = signature->operands[0];
     struct int_list along = signature->attributes->dimensions;
-    bool listed[MAX_RANK] = {false};
-
-    if (along.count != 1)
-        return INVALID("dimensions has %d entries, but must have one", along.count);
-    TRY(verify_dimensions(along, "dimensions", first, listed));
+    TRY(verify_one_dimension(along, first));
 
     int64_t d = along.items[0];
     *result = shape_row_major(first);

@@ -7,15 +7,16 @@ shape_rule infer_declared, infer_iota, infer_reduce, infer_custom;
 shape_rule infer_dot, infer_scaled_dot, infer_ragged_dot, infer_triangular_solve;
 shape_rule infer_copy, infer_transpose, infer_reshape, infer_broadcast, infer_slice, infer_reverse;
 shape_rule infer_concatenate, infer_pad;
-shape_rule infer_gather, infer_dynamic_slice, infer_dynamic_update_slice, infer_extreme_place;
+shape_rule infer_gather, infer_dynamic_slice, infer_dynamic_update_slice, infer_argmax;
 shape_rule infer_grouped, infer_permute, infer_id;
-shape_rule infer_same, infer_parts, infer_predicate, infer_complex, infer_compare, infer_select;
+shape_rule infer_same, infer_real_part, infer_predicate, infer_complex, infer_compare, infer_select;
 shape_rule infer_clamp, infer_convert, infer_bitcast_convert, infer_reduce_precision;
 
 /* Checks that the list names dimensions of the shape, none of them yet `listed`, and marks them. */
 dotrt_error *verify_dimensions(struct int_list list, const char *list_name,
                                const dotrt_shape *shape, bool *listed);
 
+dotrt_error *verify_one_dimension(struct int_list dimensions, const dotrt_shape *shape);
 dotrt_error *verify_entry_count(int count, const char *list_name, const dotrt_shape *shape);
 
 /* Fails for an operation whose shape cannot be inferred, if none is declared. */

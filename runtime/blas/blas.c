@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/arguments.h"
 #include "base/numbers.h"
 
 dotrt_error *dotrt_blas_create(dotrt_device *device, const dotrt_blas_options *given,

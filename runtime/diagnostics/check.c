@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arguments.h"
 #include "base/numbers.h"
 #include "runtime/ranks/peers.h"
 

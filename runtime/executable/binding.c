@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/arguments.h"
 #include "runtime/diagnostics/diagnostics.h"
 
 dotrt_error *binding_read(const dotrt_binding *given, size_t index, dotrt_binding *binding) {

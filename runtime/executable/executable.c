@@ -1,4 +1,5 @@
 #include "runtime/executable/executable.h"
+#include "base/arguments.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arguments.h"
 #include "base/numbers.h"
 #include "base/output.h"
 #include "ir/formats/json/format.h"

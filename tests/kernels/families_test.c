@@ -36,7 +36,8 @@ static void check_family(dotrt_device *device, enum recipe recipe,
 
     enum statistic missing = first_missing(&tally, statistics);
     if (missing != STAT_COUNT)
-        cr_expect_fail("%s.%s never fired", effect_table[missing].pass, effect_table[missing].name);
+        cr_expect_fail("%s.%s never fired", statistic_table[missing].pass,
+                       statistic_table[missing].name);
 }
 
 #define STATISTICS(...) ((const enum statistic[]){__VA_ARGS__, STAT_COUNT})

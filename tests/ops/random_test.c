@@ -40,7 +40,7 @@ static void fire_every_rewrite(dotrt_device *device) {
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
         if (statistic < STAT_PRODUCT || statistic > STAT_CHAINED || statistic == STAT_MERGED)
             cr_expect_gt(tally.statistics.counts[statistic], 0, "%s.%s never fired",
-                         effect_table[statistic].pass, effect_table[statistic].name);
+                         statistic_table[statistic].pass, statistic_table[statistic].name);
     }
 }
 
@@ -55,7 +55,7 @@ static void leave_out_each_pass(dotrt_device *device) {
         check_seeds(device, RECIPE_PROGRAM, 1000 + 50 * (uint64_t)pass, 50, &tally);
 
         for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++)
-            cr_expect(strcmp(effect_table[statistic].pass, tally.without) != 0 ||
+            cr_expect(strcmp(statistic_table[statistic].pass, tally.without) != 0 ||
                       tally.statistics.counts[statistic] == 0);
     }
 }

@@ -215,7 +215,7 @@ static void choose_options(struct generator *generator, struct trial *trial, int
 /* Nothing reads it, but the program is then built again, and gets kernels that serve any size. */
 static dotrt_error *add_named_parameter(dotrt_program *program) {
     GUARD_ALLOCATIONS();
-    struct sizing bounded = {.inferred = 1};
+    struct dynamic_dims bounded = {.inferred = 1};
     struct request request = {OP_PARAMETER, "named",
                               .shape = &(dotrt_shape){DOTRT_U8, 1, {2}, {1}}};
 
@@ -343,6 +343,7 @@ dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint
 
 void print_effects(const struct tally *tally, FILE *stream) {
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++)
-        fprintf(stream, "%s.%s %d%s", effect_table[statistic].pass, effect_table[statistic].name,
-                tally->statistics.counts[statistic], statistic + 1 < STAT_COUNT ? ", " : "\n");
+        fprintf(stream, "%s.%s %d%s", statistic_table[statistic].pass,
+                statistic_table[statistic].name, tally->statistics.counts[statistic],
+                statistic + 1 < STAT_COUNT ? ", " : "\n");
 }

@@ -29,7 +29,7 @@ const char *statistics_of(const dotrt_plan *plan, const char *prefix) {
     text[0] = '\0';
 
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
-        const struct effect_info *info = &effect_table[statistic];
+        const struct statistic_info *info = &statistic_table[statistic];
         if (plan->statistics.counts[statistic] > 0 &&
             strncmp(info->pass, prefix, strlen(prefix)) == 0)
             length +=

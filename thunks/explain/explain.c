@@ -348,7 +348,7 @@ static void write_effects(struct text *text, const dotrt_plan *plan, struct tota
     const char *pass = NULL;
 
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
-        const struct effect_info *info = &effect_table[statistic];
+        const struct statistic_info *info = &statistic_table[statistic];
         if (plan->statistics.counts[statistic] == 0)
             continue;
 

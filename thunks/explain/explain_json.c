@@ -267,9 +267,9 @@ static json_t *effects_json(const struct pass_statistics *statistics) {
     json_t *object = json_object();
 
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++)
-        object =
-            merge(object, json_pack("{s++:i}", effect_table[statistic].pass, ".",
-                                    effect_table[statistic].name, statistics->counts[statistic]));
+        object = merge(object,
+                       json_pack("{s++:i}", statistic_table[statistic].pass, ".",
+                                 statistic_table[statistic].name, statistics->counts[statistic]));
     return object;
 }
 

@@ -1,4 +1,5 @@
 /* A plan's thunks, as the public interface describes them. */
+#include "base/arguments.h"
 #include "thunks/explain/explain.h"
 
 size_t dotrt_plan_thunk_count(const dotrt_plan *plan) {

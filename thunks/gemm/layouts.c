@@ -77,7 +77,7 @@ static double estimate_user(const struct search *search, const struct thunk *use
 static bool is_new(struct search *search, const struct nest *digits) {
     struct arena *arena = search->planner->sketches;
     struct digest_text key =
-        digest_of(digits->accesses.items[DIGITS_THEN].strides, digits->rank * sizeof(int64_t));
+        digest_of(digits->accesses.items[DIGITS_NEW].strides, digits->rank * sizeof(int64_t));
     if (table_find(&search->tried, key.string) >= 0)
         return false;
 
@@ -121,7 +121,7 @@ static bool find_walk(const struct search *search, const struct thunk *user, int
                       struct walk *walk) {
     struct match match;
     walk->nest = nest_copy(search->planner->sketches, &user->nest);
-    if (!nest_match(&walk->nest, access, &search->digits, DIGITS_NOW, &match))
+    if (!nest_match(&walk->nest, access, &search->digits, DIGITS_OLD, &match))
         return false;
 
     for (int digit = 0; digit < MAX_AXES; digit++)

@@ -50,7 +50,7 @@ static enum shortcut choose_shortcut(const struct lowering *lowering, dotrt_type
         is_fp8 &= type_is_fp8(
             program_shape(lowering->program, lowering->instruction->operands[side])->type);
 
-    if (is_fp8 && dot_may_sum_fast(dot, options))
+    if (is_fp8 && dot_may_accumulate_fast(dot, options))
         return SHORTCUT_FAST_FP8;
     return dot_may_use_tf32(dot, options) && type_of_parts(accumulator) == DOTRT_F32
                ? SHORTCUT_TF32

@@ -307,8 +307,8 @@ static bool is_short_constant(const struct statement *statement) {
         return false;
 
     const struct value_type *type = statement->type;
-    for (int d = 0; type->sizing && d < type->shape->rank; d++) {
-        if (type->sizing->formulas[d].count > 0)
+    for (int d = 0; type->dynamic && d < type->shape->rank; d++) {
+        if (type->dynamic->formulas[d].count > 0)
             return false;
     }
 

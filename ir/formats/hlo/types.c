@@ -97,28 +97,29 @@ static bool number_follows(struct scanner *scanner) {
 }
 
 /* "8", a formula such as "2*tokens<=8", or one that is inferred: "<=8" or "?". */
-static dotrt_error *read_dim(struct scanner *scanner, int d, struct sizing *sizing, int64_t *size) {
+static dotrt_error *read_dim(struct scanner *scanner, int d, struct dynamic_dims *dynamic,
+                             int64_t *size) {
     if (!scanner->bounds)
         return UNSUPPORTED("a dimension is dynamic or no number, but this shape needs every size");
 
     if (scan_accept(scanner, "?")) {
-        sizing->inferred |= 1u << d;
-        sizing->unbounded |= 1u << d;
+        dynamic->inferred |= 1u << d;
+        dynamic->unbounded |= 1u << d;
         *size = UNKNOWN_SIZE;
         return NULL;
     }
     if (scan_accept(scanner, "<=")) {
-        sizing->inferred |= 1u << d;
+        dynamic->inferred |= 1u << d;
         return scan_integer(scanner, size);
     }
 
-    TRY(read_formula(scanner, &sizing->formulas[d]));
-    return formula_evaluate(sizing->formulas[d], NULL, 0, size);
+    TRY(read_formula(scanner, &dynamic->formulas[d]));
+    return formula_evaluate(dynamic->formulas[d], NULL, 0, size);
 }
 
 /* `*sizing` is set only if some dimension is not a number. */
 static dotrt_error *read_dims(struct scanner *scanner, struct numbers *dims,
-                              struct sizing **sizing) {
+                              struct dynamic_dims **dynamic) {
     TRY(scan_expect(scanner, "["));
 
     dims->count = 0;
@@ -128,18 +129,18 @@ static dotrt_error *read_dims(struct scanner *scanner, struct numbers *dims,
 
         int64_t *size = &dims->items[dims->count];
         bool is_number = number_follows(scanner) || !scan_peek(scanner);
-        if (!is_number && !*sizing && scanner->bounds)
-            *sizing = NEW(scanner->arena, struct sizing);
+        if (!is_number && !*dynamic && scanner->bounds)
+            *dynamic = NEW(scanner->arena, struct dynamic_dims);
 
         TRY(is_number ? scan_integer(scanner, size)
-                      : read_dim(scanner, dims->count, *sizing, size));
+                      : read_dim(scanner, dims->count, *dynamic, size));
         TRY(scan_more(scanner, "]", &more));
     }
     return NULL;
 }
 
 static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
-                               struct sizing **sizing) {
+                               struct dynamic_dims **dynamic) {
     struct span name = scan_word(scanner);
     struct numbers dims;
     dotrt_type type;
@@ -149,7 +150,7 @@ static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
     if (!type_find(name.start, name.length, &type))
         return refuse_element_type(name);
 
-    TRY(read_dims(scanner, &dims, sizing));
+    TRY(read_dims(scanner, &dims, dynamic));
     TRY(shape_make(type, dims.count, dims.items, shape));
     return layout_follows(scanner) ? hlo_read_layout(scanner, shape) : NULL;
 }
@@ -157,10 +158,10 @@ static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
 static dotrt_error *read_array_type(struct scanner *scanner, const struct value_type **type) {
     const char *start = scanner->next;
     dotrt_shape shape;
-    struct sizing *sizing = NULL;
-    TRY(read_shape(scanner, &shape, &sizing));
+    struct dynamic_dims *dynamic = NULL;
+    TRY(read_shape(scanner, &shape, &dynamic));
 
-    struct value_type *array = array_type(scanner->arena, &shape, sizing);
+    struct value_type *array = array_type(scanner->arena, &shape, dynamic);
     const char *colon = memchr(start, ':', (size_t)(scanner->next - start));
     if (colon && colon[1] == 'T')
         array->tiles = arena_string(scanner->arena, colon + 2, strspn(colon + 2, "(0123456789,*)"));
@@ -224,8 +225,8 @@ dotrt_error *dotrt_shape_parse(const char *text, dotrt_shape *shape) {
     REQUIRE(shape);
 
     struct scanner scanner = {.next = text};
-    struct sizing *sizing = NULL;
-    TRY_IN(read_shape(&scanner, shape, &sizing), "shape '%s'", text);
+    struct dynamic_dims *dynamic = NULL;
+    TRY_IN(read_shape(&scanner, shape, &dynamic), "shape '%s'", text);
     if (scan_peek(&scanner))
         return error_wrap(scan_unexpected(&scanner, "nothing more"), "shape '%s'", text);
     return NULL;

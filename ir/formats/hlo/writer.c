@@ -3,13 +3,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/numbers.h"
 #include "ir/dynamic/declare.h"
 #include "ir/formats/import/syntax.h"
 #include "ir/formats/text/literal.h"
 #include "ir/rules/collective.h"
 
-struct writer {
+struct hlo_writer {
     struct text *text;
     const dotrt_program *program;
     const char **names; /* by instruction */
@@ -23,14 +22,11 @@ static bool is_legal_character(char c) {
 
 /* XLA keeps the names of types for itself, and it has more types than dotrt. */
 static bool is_reserved(const char *name) {
-    static const char *const others[] = {"s1", "s2", "u1", "u2", "f4e2m1fn", "token", "opaque"};
+    static const char *const others[] = {"s1",       "s2",    "u1",     "u2",
+                                         "f4e2m1fn", "token", "opaque", NULL};
     dotrt_type type;
 
-    for (int i = 0; i < COUNT_OF(others); i++) {
-        if (strcmp(name, others[i]) == 0)
-            return true;
-    }
-    return type_find(name, strlen(name), &type);
+    return span_is_any(span_of(name), others) || type_find(name, strlen(name), &type);
 }
 
 /* The name itself, if XLA can read it. That also rules out a start with two underscores. */
@@ -46,12 +42,12 @@ static const char *legal_name(struct arena *arena, const char *name) {
     return strcmp(legal, name) == 0 ? name : legal;
 }
 
-static const char *claim_name(struct writer *writer, const char *stem) {
+static const char *claim_name(struct hlo_writer *writer, const char *stem) {
     return table_claim(writer->text->arena, &writer->taken, stem);
 }
 
 /* Legal names are claimed first, so that none of them changes. */
-static void name_instructions(struct writer *writer) {
+static void name_instructions(struct hlo_writer *writer) {
     struct arena *arena = writer->text->arena;
     int count = writer->program->instructions.count;
     writer->names = NEW_ARRAY(arena, const char *, count);
@@ -68,10 +64,11 @@ static void name_instructions(struct writer *writer) {
     }
 }
 
-static void write_shape(struct text *text, const dotrt_shape *shape, const struct sizing *sizing) {
+static void write_shape(struct text *text, const dotrt_shape *shape,
+                        const struct dynamic_dims *dynamic) {
     bool is_dense = shape_is_dense(shape);
     dotrt_shape dense = is_dense ? *shape : shape_row_major(shape);
-    sizing_write(text, &dense, sizing);
+    dynamic_shape_write(text, &dense, dynamic);
 
     if (!is_dense) {
         text_add(text, " /*strides=");
@@ -80,21 +77,21 @@ static void write_shape(struct text *text, const dotrt_shape *shape, const struc
     }
 }
 
-static void write_port_shapes(struct writer *writer, dotrt_side side, bool as_tuple) {
+static void write_port_shapes(struct hlo_writer *writer, dotrt_side side, bool as_tuple) {
     text_add(writer->text, as_tuple ? "(" : "");
     for (int i = 0; i < writer->program->ports[side].count; i++) {
         const struct port *port = &writer->program->ports[side].items[i];
         const struct instruction *source = program_at(writer->program, port->value);
-        const struct sizing varying = {.inferred = source->varies};
+        const struct dynamic_dims varying = {.inferred = source->varies};
 
         text_add(writer->text, i > 0 ? ", " : "");
         write_shape(writer->text, &port->declared.shape,
-                    side == DOTRT_PARAMETERS ? source->sizing : &varying);
+                    side == DOTRT_PARAMETERS ? source->dynamic : &varying);
     }
     text_add(writer->text, as_tuple ? ")" : "");
 }
 
-static void write_aliases(struct writer *writer) {
+static void write_aliases(struct hlo_writer *writer) {
     bool any = false;
 
     for (int i = 0; i < writer->program->ports[DOTRT_RESULTS].count; i++) {
@@ -112,7 +109,7 @@ static void write_aliases(struct writer *writer) {
 }
 
 /* The % keeps XLA from taking a name for a keyword or a type. */
-static void write_header(struct writer *writer) {
+static void write_header(struct hlo_writer *writer) {
     struct text *text = writer->text;
     text_printf(text, "HloModule %%%s", legal_name(text->arena, writer->program->name));
     write_aliases(writer);
@@ -136,7 +133,7 @@ static const char *reducer_name(struct arena *arena, const struct instruction *r
                         type_name(reduce->shape.type));
 }
 
-static void write_reducers(struct writer *writer) {
+static void write_reducers(struct hlo_writer *writer) {
     struct text *text = writer->text;
     unsigned written[TYPE_END] = {0}; /* a bit for each enum reducer */
 
@@ -185,13 +182,6 @@ static void write_choice(struct text *text, const struct instruction *instructio
         text_add(text, choice);
 }
 
-static void write_string(struct text *text, const char *string) {
-    text_add(text, "\"");
-    for (; *string; string++)
-        text_printf(text, *string == '"' || *string == '\\' ? "\\%c" : "%c", *string);
-    text_add(text, "\"");
-}
-
 static void write_operand_aliases(struct text *text, struct int_list aliases, bool is_tuple) {
     const char *separator = "";
     text_add(text, ", output_to_operand_aliasing={");
@@ -238,7 +228,7 @@ static void write_attribute(struct text *text, const struct instruction *instruc
         text_add(text, *(const bool *)field ? "true" : "false");
         break;
     case FORM_STRING:
-        write_string(text, *(const char *const *)field);
+        text_quote(text, *(const char *const *)field);
         break;
     }
 }
@@ -264,12 +254,12 @@ static int find_tuple(const dotrt_program *program, int value, int *count) {
     return is_call && program_custom_results(program, value, count) != value ? value + 1 : -1;
 }
 
-static void write_declared_shape(struct writer *writer, int value) {
+static void write_declared_shape(struct hlo_writer *writer, int value) {
     const struct instruction *instruction = program_declared(writer->program, value);
     int count, first = find_tuple(writer->program, value, &count);
 
     if (first < 0) {
-        write_shape(writer->text, &instruction->shape, instruction->sizing);
+        write_shape(writer->text, &instruction->shape, instruction->dynamic);
         return;
     }
 
@@ -281,23 +271,23 @@ static void write_declared_shape(struct writer *writer, int value) {
 }
 
 /* Writes up to the opcode. */
-static void begin_instruction(struct writer *writer, int value) {
-    const struct sizing *sizing = program_declared(writer->program, value)->sizing;
+static void begin_instruction(struct hlo_writer *writer, int value) {
+    const struct dynamic_dims *dynamic = program_declared(writer->program, value)->dynamic;
     text_printf(writer->text, "  %s%%%s = ", value == writer->root ? "ROOT " : "",
                 writer->names[value]);
 
-    if (!sizing || !sizing->undeclared) {
+    if (!dynamic || !dynamic->undeclared) {
         write_declared_shape(writer, value);
         text_add(writer->text, " ");
     }
 }
 
 /* Begins a further instruction that HLO needs to express `value`, and returns its name. */
-static const char *begin_part(struct writer *writer, int value, const char *role,
+static const char *begin_part(struct hlo_writer *writer, int value, const char *role,
                               const dotrt_shape *shape) {
     const char *name =
         claim_name(writer, arena_printf(writer->text->arena, "%s.%s", writer->names[value], role));
-    struct sizing varying = {.inferred = program_at(writer->program, value)->varies};
+    struct dynamic_dims varying = {.inferred = program_at(writer->program, value)->varies};
 
     text_printf(writer->text, "  %%%s = ", name);
     write_shape(writer->text, shape, &varying);
@@ -305,7 +295,7 @@ static const char *begin_part(struct writer *writer, int value, const char *role
     return name;
 }
 
-static void write_constant(struct writer *writer, int value) {
+static void write_constant(struct hlo_writer *writer, int value) {
     const struct instruction *constant = program_at(writer->program, value);
     const dotrt_shape *shape = &constant->shape;
     const char *scalar = NULL;
@@ -325,7 +315,7 @@ static void write_constant(struct writer *writer, int value) {
     }
 }
 
-static void write_conjugate(struct writer *writer, int value, const char *operand) {
+static void write_conjugate(struct hlo_writer *writer, int value, const char *operand) {
     struct text *text = writer->text;
     dotrt_shape parts = *program_shape(writer->program, value);
     parts.type = type_of_parts(parts.type);
@@ -341,7 +331,7 @@ static void write_conjugate(struct writer *writer, int value, const char *operan
     text_printf(text, "complex(%%%s, %%%s)\n", real, negated);
 }
 
-static void write_operation(struct writer *writer, int value) {
+static void write_operation(struct hlo_writer *writer, int value) {
     const struct instruction *instruction = program_declared(writer->program, value);
     struct text *text = writer->text;
 
@@ -377,20 +367,20 @@ static enum op written_op(const struct instruction *instruction) {
 }
 
 /* A name that XLA would refuse becomes the parameter's label, so the port keeps that name. */
-static void write_parameter(struct writer *writer, int value, int number) {
+static void write_parameter(struct hlo_writer *writer, int value, int number) {
     const char *name = program_at(writer->program, value)->name;
     begin_instruction(writer, value);
     text_printf(writer->text, "parameter(%d)", number);
 
     if (strcmp(writer->names[value], name) != 0) {
         text_add(writer->text, ", metadata={op_name=");
-        write_string(writer->text, name);
+        text_quote(writer->text, name);
         text_add(writer->text, "}");
     }
     text_add(writer->text, "\n");
 }
 
-static void write_instruction(struct writer *writer, int value, int *parameter_count) {
+static void write_instruction(struct hlo_writer *writer, int value, int *parameter_count) {
     const struct instruction *instruction = program_declared(writer->program, value);
     const char *operand =
         instruction->operand_count > 0 ? writer->names[instruction->operands[0]] : "";
@@ -418,7 +408,7 @@ static void write_instruction(struct writer *writer, int value, int *parameter_c
     }
 }
 
-static void write_root_tuple(struct writer *writer) {
+static void write_root_tuple(struct hlo_writer *writer) {
     text_printf(writer->text, "  ROOT %%%s = ", claim_name(writer, "results"));
     write_port_shapes(writer, DOTRT_RESULTS, true);
 
@@ -430,7 +420,7 @@ static void write_root_tuple(struct writer *writer) {
 }
 
 void hlo_write(struct text *text, const dotrt_program *program) {
-    struct writer writer = {text, program, .root = -1};
+    struct hlo_writer writer = {text, program, .root = -1};
     if (program->ports[DOTRT_RESULTS].count == 1)
         writer.root = program->ports[DOTRT_RESULTS].items[0].value;
 

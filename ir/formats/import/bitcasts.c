@@ -53,5 +53,5 @@ dotrt_error *lay_out_for_bitcast(dotrt_program *program, const struct value_type
     int original = *operand;
     struct request copy = {OP_COPY, arena_printf(&program->arena, "%s.operand", name), &original, 1,
                            .shape = from->shape};
-    return program_declare(program, &copy, from->sizing, operand);
+    return program_declare(program, &copy, from->dynamic, operand);
 }

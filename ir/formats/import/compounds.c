@@ -29,7 +29,7 @@ struct extent {
     } sources[MAX_RANK];
 };
 
-struct expansion {
+struct compound_expansion {
     struct emitter to;
     const struct statement *statement;
     const int *operands;
@@ -93,8 +93,8 @@ static struct extent extent_of(const dotrt_program *program, int value) {
     return extent;
 }
 
-static int spread(struct emitter *to, int value, const int64_t *places,
-                  const struct extent *extent) {
+static int broadcast_to(struct emitter *to, int value, const int64_t *places,
+                        const struct extent *extent) {
     const dotrt_shape *from = program_shape(to->program, value);
     dotrt_shape shape;
     int operands[] = {value, 0}, sizes[MAX_RANK];
@@ -119,9 +119,9 @@ static int spread(struct emitter *to, int value, const int64_t *places,
     return declare_part(to, request, extent->varies);
 }
 
-static int spread_like(struct emitter *to, int value, const int64_t *places, int like) {
+static int broadcast_like(struct emitter *to, int value, const int64_t *places, int like) {
     struct extent extent = extent_of(to->program, like);
-    return spread(to, value, places, &extent);
+    return broadcast_to(to, value, places, &extent);
 }
 
 /* ---- Batch norm, as StableHLO defines it, but computed in at least f32 ----------------------- */
@@ -136,7 +136,7 @@ struct norm {
 };
 
 static int per_element(const struct norm *norm, int per_feature) {
-    return spread_like(norm->to, per_feature, &norm->feature, norm->operands[0]);
+    return broadcast_like(norm->to, per_feature, &norm->feature, norm->operands[0]);
 }
 
 static int sum_by_feature(const struct norm *norm, int value) {
@@ -160,7 +160,7 @@ static int mean_of_sum(const struct norm *norm, int sum) {
             count = binary(to, OP_MULTIPLY, count,
                            declare_convert(to, size_of(to, norm->operands[0], d), norm->type));
     }
-    return binary(to, OP_DIVIDE, sum, spread_like(to, count, NULL, sum));
+    return binary(to, OP_DIVIDE, sum, broadcast_like(to, count, NULL, sum));
 }
 
 static int centred(const struct norm *norm, int mean) {
@@ -169,7 +169,7 @@ static int centred(const struct norm *norm, int mean) {
 
 static int inverse_deviation(const struct norm *norm, int variance, double epsilon) {
     struct emitter *to = norm->to;
-    int floor = spread_like(to, scalar(to, norm->type, epsilon), NULL, variance);
+    int floor = broadcast_like(to, scalar(to, norm->type, epsilon), NULL, variance);
     return unary(to, OP_RSQRT, binary(to, OP_ADD, variance, floor));
 }
 
@@ -209,7 +209,7 @@ static void expand_gradient(const struct norm *norm, double epsilon, int *result
     results[0] = scaled(norm, rest, binary(to, OP_MULTIPLY, norm->operands[1], inverse));
 }
 
-static dotrt_error *verify_norm(const struct expansion *expansion) {
+static dotrt_error *verify_norm(const struct compound_expansion *expansion) {
     const struct statement *statement = expansion->statement;
     const dotrt_shape *array = program_shape(expansion->to.program, expansion->operands[0]);
 
@@ -233,7 +233,7 @@ static dotrt_error *verify_norm(const struct expansion *expansion) {
     return NULL;
 }
 
-static dotrt_error *expand_batch_norm(struct expansion *expansion) {
+static dotrt_error *expand_batch_norm(struct compound_expansion *expansion) {
     const struct statement *statement = expansion->statement;
     struct emitter *to = &expansion->to;
     const dotrt_shape *array = program_shape(to->program, expansion->operands[0]);
@@ -265,7 +265,7 @@ static dotrt_error *expand_batch_norm(struct expansion *expansion) {
 
 /* ---- CHLO, and the tensor dialect's sizes ---------------------------------------------------- */
 
-static dotrt_error *expand_broadcasting(struct expansion *expansion) {
+static dotrt_error *expand_broadcasting(struct compound_expansion *expansion) {
     const struct statement *statement = expansion->statement;
     const dotrt_program *program = expansion->to.program;
     struct int_list listed = statement->attributes.dimensions;
@@ -294,7 +294,7 @@ static dotrt_error *expand_broadcasting(struct expansion *expansion) {
     }
 
     for (int i = 0; i < count; i++)
-        operands[i] = spread(&expansion->to, expansion->operands[i], places[i], &extent);
+        operands[i] = broadcast_to(&expansion->to, expansion->operands[i], places[i], &extent);
 
     struct request request = {statement->op, NULL, operands, count, NULL, statement->attributes};
     request.attributes.dimensions = (struct int_list){0};
@@ -302,7 +302,7 @@ static dotrt_error *expand_broadcasting(struct expansion *expansion) {
     return NULL;
 }
 
-static dotrt_error *expand_constant_like(struct expansion *expansion) {
+static dotrt_error *expand_constant_like(struct compound_expansion *expansion) {
     const struct statement *statement = expansion->statement;
     if (!statement->attributes.literal)
         return INVALID("%s needs the attribute value", statement->opcode);
@@ -310,11 +310,11 @@ static dotrt_error *expand_constant_like(struct expansion *expansion) {
     dotrt_shape shape = {.type = statement->type->shape->type};
     int element = emit_filled(&expansion->to, &shape,
                               element_load(shape.type, statement->attributes.literal, 0));
-    expansion->results[0] = spread_like(&expansion->to, element, NULL, expansion->operands[0]);
+    expansion->results[0] = broadcast_like(&expansion->to, element, NULL, expansion->operands[0]);
     return NULL;
 }
 
-static dotrt_error *expand_is_inf(struct expansion *expansion) {
+static dotrt_error *expand_is_inf(struct compound_expansion *expansion) {
     enum compound compound = expansion->statement->compound;
     struct emitter *to = &expansion->to;
     int value = expansion->operands[0];
@@ -324,7 +324,7 @@ static dotrt_error *expand_is_inf(struct expansion *expansion) {
         return INVALID("%s does not take %s", expansion->statement->opcode, type_name(type));
 
     int infinity = scalar(to, type, compound == COMPOUND_IS_NEGATIVE_INF ? -INFINITY : INFINITY);
-    int operands[] = {spread_like(to, infinity, NULL, value), value};
+    int operands[] = {broadcast_like(to, infinity, NULL, value), value};
     if (compound == COMPOUND_IS_INF)
         operands[1] = unary(to, OP_ABS, value);
 
@@ -334,7 +334,7 @@ static dotrt_error *expand_is_inf(struct expansion *expansion) {
     return NULL;
 }
 
-static dotrt_error *expand_from_elements(struct expansion *expansion) {
+static dotrt_error *expand_from_elements(struct compound_expansion *expansion) {
     const struct statement *statement = expansion->statement;
     struct emitter *to = &expansion->to;
     int count = statement->operands.count;
@@ -349,7 +349,7 @@ static dotrt_error *expand_from_elements(struct expansion *expansion) {
     return NULL;
 }
 
-static dotrt_error *expand_dim(struct expansion *expansion) {
+static dotrt_error *expand_dim(struct compound_expansion *expansion) {
     struct emitter *to = &expansion->to;
     int64_t dimension;
 
@@ -362,7 +362,7 @@ static dotrt_error *expand_dim(struct expansion *expansion) {
 }
 
 static const struct {
-    dotrt_error *(*expand)(struct expansion *expansion);
+    dotrt_error *(*expand)(struct compound_expansion *expansion);
     int operand_count, result_count;
 } compounds[] = {
     [COMPOUND_BATCH_NORM_INFERENCE] = {expand_batch_norm, 5, 1},
@@ -379,7 +379,7 @@ static const struct {
 
 dotrt_error *add_compound(struct elaborator *elaborator, const struct statement *statement,
                           const char *name, const int *operands, struct value *value) {
-    struct expansion expansion = {{elaborator->program, name}, statement, operands};
+    struct compound_expansion expansion = {{elaborator->program, name}, statement, operands};
     int count = statement->operands.count, results = compounds[statement->compound].result_count;
     int expected = statement->compound == COMPOUND_BROADCASTING
                        ? op_table[statement->op].operand_count

@@ -17,7 +17,7 @@ static dotrt_error *add_parameter(struct elaborator *elaborator, const char *nam
     if (type->shape) {
         struct request request = {OP_PARAMETER, name, .shape = type->shape};
         *value = array_value(0);
-        return program_declare(elaborator->program, &request, type->sizing, &value->instruction);
+        return program_declare(elaborator->program, &request, type->dynamic, &value->instruction);
     }
 
     struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, type->elements.count);
@@ -131,7 +131,7 @@ static dotrt_error *add_result(dotrt_program *program, int value, const struct v
 
     /* A type with an inferred dimension gives only the layout. */
     dotrt_shape shape = type ? *type->shape : (dotrt_shape){0};
-    if (type && type->sizing && fits_type(program_shape(program, value), type))
+    if (type && type->dynamic && fits_type(program_shape(program, value), type))
         TRY(shape_resize(&shape, program_shape(program, value)->dims, placement->keeps_strides));
 
     TRY(program_add_result(program, value, type ? &shape : NULL,
@@ -187,8 +187,8 @@ static dotrt_error *verify_bounded(struct elaborator *elaborator, const struct f
         const struct statement *statement = entry->statements.items[i];
         const struct value_type *type = statement->type;
 
-        if (statement->kind == STATEMENT_PARAMETER && type && type->sizing &&
-            type->sizing->unbounded)
+        if (statement->kind == STATEMENT_PARAMETER && type && type->dynamic &&
+            type->dynamic->unbounded)
             TRY(statement_locate(
                 elaborator->module, statement,
                 add_parameter(elaborator, statement->name, type, &(struct value){0})));

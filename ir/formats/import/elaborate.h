@@ -36,3 +36,7 @@ dotrt_error *elaborate_types(struct arena *scratch, const struct module *module,
 dotrt_error *elaborate_case(struct arena *scratch, const struct module *module,
                             const struct function *entry, dotrt_program *program,
                             struct assertions *assertions);
+
+/* Declares a call and its tuple of results, which are `*first` and those that follow it. */
+dotrt_error *declare_tuple_call(dotrt_program *program, const struct request *request,
+                                const struct value_type *tuple, int *first);

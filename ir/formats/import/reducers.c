@@ -148,7 +148,7 @@ static dotrt_error *add_extreme(const struct reduction *reduction, enum reducer 
     TRY(program_declare(program, &reduce, NULL, &results[0]));
 
     const struct instruction *extremes = program_at(program, results[0]);
-    struct sizing sizing = {.inferred = extremes->varies};
+    struct dynamic_dims dynamic = {.inferred = extremes->varies};
     dotrt_shape shape = extremes->shape;
     shape.type = shape_at(reduction, reduction->arrays[1])->type;
 
@@ -158,7 +158,7 @@ static dotrt_error *add_extreme(const struct reduction *reduction, enum reducer 
                            1,
                            &shape,
                            .attributes.dimensions = reduction->dimensions};
-    return program_declare(program, &find, sizing.inferred ? &sizing : NULL, &results[1]);
+    return program_declare(program, &find, dynamic.inferred ? &dynamic : NULL, &results[1]);
 }
 
 /* ---- Any other reducer ----------------------------------------------------------------------- */

@@ -9,7 +9,7 @@
 
 enum {
     LONGEST_KEY = 40,
-    TYPING_SLIP = 2, /* an opcode further than this from any of ours is taken to be meant */
+    MAX_TYPO_DISTANCE = 2, /* an opcode further than this from any of ours is taken to be meant */
 };
 
 /* Each list has names in lower case with no hyphens or underscores, and a space on both sides. */
@@ -67,7 +67,7 @@ static const struct {
 /* Real operations of XLA's, which must not be mistaken for misspellings of ours. */
 static const struct {
     const char *names, *nearest;
-} lacking[] = {
+} unsupported_ops[] = {
     {" conv convolution dynamicconv ", "a dot for each place in the window does the same"},
     {" scatter selectandscatter ", "dynamic-update-slice writes one slice"},
     {" sort topk ", "argmax and argmin find one extreme"},
@@ -152,13 +152,13 @@ dotrt_error *refuse_opcode(const char *opcode, const char *stem, bool is_mlir,
             return UNSUPPORTED("there is no operation '%s'; write it as %s", opcode,
                                formulas[i].formula);
     }
-    for (int i = 0; i < COUNT_OF(lacking); i++) {
-        if (strstr(lacking[i].names, key.string))
+    for (int i = 0; i < COUNT_OF(unsupported_ops); i++) {
+        if (strstr(unsupported_ops[i].names, key.string))
             return UNSUPPORTED("the operation '%s' is outside dotrt's scope; %s", opcode,
-                               lacking[i].nearest);
+                               unsupported_ops[i].nearest);
     }
 
-    if (suggestion->nearest && suggestion->distance <= TYPING_SLIP)
+    if (suggestion->nearest && suggestion->distance <= MAX_TYPO_DISTANCE)
         return refuse_unknown("operation", suggestion);
     return UNSUPPORTED("dotrt has no operation '%s'; docs/operations.md lists those that it has",
                        opcode);

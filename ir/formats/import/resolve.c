@@ -122,7 +122,7 @@ static dotrt_error *number_parameters(struct resolver *resolver, struct routine 
     return NULL;
 }
 
-struct context_guard {
+struct dfs_state {
     bool started, ordered;
     int next_operand;
     int user; /* where the walk came from */
@@ -130,8 +130,8 @@ struct context_guard {
 
 /* A depth-first walk that keeps its stack in `visits`, since a chain may be very long. */
 static dotrt_error *order_from(const struct module *module, struct routine *routine,
-                               struct context_guard *visits, int start, int *ordered_count) {
-    visits[start] = (struct context_guard){.started = true, .user = -1};
+                               struct dfs_state *visits, int start, int *ordered_count) {
+    visits[start] = (struct dfs_state){.started = true, .user = -1};
 
     for (int at = start; at >= 0;) {
         const struct link *link = &routine->links[at];
@@ -150,7 +150,7 @@ static dotrt_error *order_from(const struct module *module, struct routine *rout
                                     INVALID("it depends on itself, in a cycle through '%s'",
                                             routine->links[operand].statement->name));
 
-        visits[operand] = (struct context_guard){.started = true, .user = at};
+        visits[operand] = (struct dfs_state){.started = true, .user = at};
         at = operand;
     }
     return NULL;
@@ -158,7 +158,7 @@ static dotrt_error *order_from(const struct module *module, struct routine *rout
 
 static dotrt_error *order_links(struct resolver *resolver, struct routine *routine) {
     int count = routine->function->statements.count;
-    struct context_guard *visits = NEW_ARRAY(resolver->arena, struct context_guard, count);
+    struct dfs_state *visits = NEW_ARRAY(resolver->arena, struct dfs_state, count);
     int ordered_count = 0;
 
     routine->order = NEW_ARRAY(resolver->arena, int, count);
@@ -323,7 +323,7 @@ static int64_t count_elements(const struct value_type *type) {
     return count;
 }
 
-static dotrt_error *measure(struct routine *routine, const struct link *link) {
+static dotrt_error *count_inlined_size(struct routine *routine, const struct link *link) {
     const struct statement *statement = link->statement;
     int64_t items = statement->operands.count * (1 + (int64_t)statement->attributes.groups.count);
     if (statement->type)
@@ -356,7 +356,7 @@ static dotrt_error *resolve_function(struct resolver *resolver, struct routine *
         struct link *link = &routine->links[i];
 
         TRY(link_callees(resolver, link, depth));
-        TRY(statement_locate(module, link->statement, measure(routine, link)));
+        TRY(statement_locate(module, link->statement, count_inlined_size(routine, link)));
     }
 
     routine->finished = true;

@@ -8,7 +8,6 @@
 #include "ir/dynamic/declare.h"
 #include "ir/formats/import/xla_gemm.h"
 #include "ir/formats/text/names.h"
-#include "ir/rules/custom_call.h"
 
 /* Tuples that repeat their elements grow exponentially, so their size is limited too. */
 dotrt_error *make_tuple(struct value *elements, int count, struct value *tuple) {
@@ -43,7 +42,7 @@ bool fits_type(const dotrt_shape *shape, const struct value_type *type) {
     bool fits = shape->type == type->shape->type && shape->rank == type->shape->rank;
     for (int d = 0; fits && d < shape->rank; d++)
         fits = shape->dims[d] == type->shape->dims[d] ||
-               (type->sizing && type->sizing->inferred >> d & 1);
+               (type->dynamic && type->dynamic->inferred >> d & 1);
     return fits;
 }
 
@@ -156,7 +155,7 @@ static dotrt_error *add_gemm(struct elaborator *elaborator, const struct frame *
 }
 
 /* torch-mlir computes the sizes of fixed shapes too, and at times in floating point. */
-static void settle_dynamic(const dotrt_program *program, struct request *request) {
+static void fall_back_to_static_shape(const dotrt_program *program, struct request *request) {
     bool is_iota = request->op == OP_DYNAMIC_IOTA;
     if (request->operand_count != 2 - is_iota || request->op == OP_SET_DIMENSION_SIZE)
         return;
@@ -185,11 +184,11 @@ static dotrt_error *add_request(struct elaborator *elaborator, const struct stat
     if (type && !type->shape)
         return add_tuple_call(elaborator, request, type, value);
 
-    if (op_is_dynamic(request->op) && type && !type->sizing)
-        settle_dynamic(elaborator->program, request);
+    if (op_is_dynamic(request->op) && type && !type->dynamic)
+        fall_back_to_static_shape(elaborator->program, request);
 
     *value = array_value(0);
-    return program_declare(elaborator->program, request, type ? type->sizing : NULL,
+    return program_declare(elaborator->program, request, type ? type->dynamic : NULL,
                            &value->instruction);
 }
 

@@ -26,10 +26,10 @@ void group_list_close(struct arena *arena, struct group_list *list) {
 }
 
 struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
-                              const struct sizing *sizing) {
+                              const struct dynamic_dims *dynamic) {
     struct value_type *type = NEW(arena, struct value_type);
     type->shape = arena_copy(arena, shape, 1, sizeof *shape);
-    type->sizing = sizing ? arena_copy(arena, sizing, 1, sizeof *sizing) : NULL;
+    type->dynamic = dynamic ? arena_copy(arena, dynamic, 1, sizeof *dynamic) : NULL;
     return type;
 }
 
@@ -39,7 +39,7 @@ dotrt_error *strided_type(struct arena *arena, struct int_list strides,
         return INVALID("strides need the shape of an array");
 
     dotrt_shape shape = *(*type)->shape;
-    struct sizing sizing = (*type)->sizing ? *(*type)->sizing : (struct sizing){0};
+    struct dynamic_dims dynamic = (*type)->dynamic ? *(*type)->dynamic : (struct dynamic_dims){0};
     if (strides.count != shape.rank)
         return INVALID("it has %d strides, but %s has rank %d", strides.count,
                        shape_text(&shape).string, shape.rank);
@@ -48,8 +48,8 @@ dotrt_error *strided_type(struct arena *arena, struct int_list strides,
         shape.strides[d] = strides.items[d];
     TRY(shape_verify(&shape));
 
-    sizing.keeps_strides = true;
-    *type = array_type(arena, &shape, (*type)->sizing ? &sizing : NULL);
+    dynamic.keeps_strides = true;
+    *type = array_type(arena, &shape, (*type)->dynamic ? &dynamic : NULL);
     return NULL;
 }
 

@@ -19,7 +19,7 @@ enum {
 /* An array's shape, or a tuple of types. */
 struct value_type {
     const dotrt_shape *shape;                 /* NULL for a tuple */
-    const struct sizing *sizing;              /* NULL if every dimension is a number */
+    const struct dynamic_dims *dynamic;       /* NULL if every dimension is a number */
     LIST(const struct value_type *) elements; /* a token is a tuple of nothing */
     const char *tiles;                        /* of an HLO layout, such as "(8,128)"; optional */
 };
@@ -167,7 +167,7 @@ static inline struct int_list group_list_items(const struct group_list *list) {
 
 /* Copies both. `sizing` may be NULL. */
 struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
-                              const struct sizing *sizing);
+                              const struct dynamic_dims *dynamic);
 
 /* Gives the type these strides, which hold at every size. */
 dotrt_error *strided_type(struct arena *arena, struct int_list strides,

@@ -38,7 +38,7 @@ dotrt_error *add_zeros(struct elaborator *elaborator, const char *name,
         struct request constant = {OP_CONSTANT, name, .shape = type->shape,
                                    .attributes = {.literal = zero, .splat = true}};
         *value = array_value(0);
-        return program_declare(elaborator->program, &constant, type->sizing, &value->instruction);
+        return program_declare(elaborator->program, &constant, type->dynamic, &value->instruction);
     }
 
     int count = type ? type->elements.count : 0;

@@ -10,7 +10,7 @@
 #include "base/numbers.h"
 
 static const char *const targets[] = {"__cublas$gemm", "__cublas$lt$matmul",
-                                      "__cublas$lt$matmul$f8"};
+                                      "__cublas$lt$matmul$f8", NULL};
 
 static const char *const dimension_keys[] = {
     "lhs_batch_dimensions",
@@ -20,11 +20,7 @@ static const char *const dimension_keys[] = {
 };
 
 bool is_xla_gemm(const char *target) {
-    for (int i = 0; i < COUNT_OF(targets); i++) {
-        if (strcmp(targets[i], target) == 0)
-            return true;
-    }
-    return false;
+    return span_is_any(span_of(target), targets);
 }
 
 static dotrt_error *read_integer(const json_t *value, const char *key, int64_t *integer) {
@@ -176,7 +172,7 @@ static dotrt_error *read_solve_options(json_t *options, struct attributes *solve
 
     json_object_foreach(options, key, value) {
         enum attribute attribute;
-        if (!statement_find_attribute(&statement, (struct span){key, (int)strlen(key)}, &attribute))
+        if (!statement_find_attribute(&statement, span_of(key), &attribute))
             return UNSUPPORTED("'%.100s' is not an option of a solve that dotrt knows", key);
 
         if (attribute == ATTRIBUTE_TRANSPOSE_A)

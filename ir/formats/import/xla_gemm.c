@@ -9,14 +9,14 @@ struct gemm_operands {
     int addend, scales[2], bias, result_scale;
 };
 
-struct expansion {
+struct gemm_expansion {
     struct epilogue_writer writer;
     const struct xla_call *call;
     dotrt_shape shapes[MAX_GEMM_RESULTS];
     int result_count;
 };
 
-static dotrt_error *find_shapes(struct expansion *expansion) {
+static dotrt_error *find_shapes(struct gemm_expansion *expansion) {
     const struct value_type *type = expansion->call->type;
     int outputs = xla_gemm_outputs(expansion->call->gemm);
     if (!type)
@@ -29,7 +29,7 @@ static dotrt_error *find_shapes(struct expansion *expansion) {
 
     for (int i = 0; i < expansion->result_count; i++) {
         const struct value_type *own = type->shape ? type : type->elements.items[i];
-        if (!own->shape || own->sizing)
+        if (!own->shape || own->dynamic)
             return UNSUPPORTED("result %d is not an array of a fixed size", i);
         expansion->shapes[i] = *own->shape;
     }
@@ -37,7 +37,8 @@ static dotrt_error *find_shapes(struct expansion *expansion) {
 }
 
 /* Older modules have scales for C and D before the bias. Newer ones have only D's, after it. */
-static dotrt_error *sort_operands(const struct expansion *expansion, struct gemm_operands *sorted) {
+static dotrt_error *sort_operands(const struct gemm_expansion *expansion,
+                                  struct gemm_operands *sorted) {
     const struct xla_call *call = expansion->call;
     const struct xla_gemm *gemm = call->gemm;
     bool scales_result = gemm->is_fp8 && type_is_fp8(expansion->shapes[0].type);
@@ -59,7 +60,7 @@ static dotrt_error *sort_operands(const struct expansion *expansion, struct gemm
 }
 
 /* On a GPU, XLA uses TF32 and the fast sums of fp8 unless the precision is the highest. */
-static struct attributes dot_of(const struct expansion *expansion) {
+static struct attributes dot_of(const struct gemm_expansion *expansion) {
     const struct xla_call *call = expansion->call;
     struct attributes dot = call->gemm->dot;
     if (!call->as_written)
@@ -76,18 +77,18 @@ static struct attributes dot_of(const struct expansion *expansion) {
     return dot;
 }
 
-static int emit_scaled(struct expansion *expansion, int value, int scale) {
+static int emit_scaled(struct gemm_expansion *expansion, int value, int scale) {
     struct epilogue_writer *writer = &expansion->writer;
     if (scale < 0 || value < 0)
         return value;
 
-    scale = emit_spread(writer, emit_reshape(&writer->to, scale, 0, NULL));
+    scale = emit_broadcast_operand(writer, emit_reshape(&writer->to, scale, 0, NULL));
     return emit_binary(&writer->to, OP_MULTIPLY, value, scale);
 }
 
 /* A bias runs along as many of the result's innermost dimensions in memory as it has elements for.
  */
-static int emit_bias(struct expansion *expansion, int bias) {
+static int emit_bias(struct gemm_expansion *expansion, int bias) {
     struct emitter *to = &expansion->writer.to;
     const dotrt_shape *result = &expansion->shapes[0];
     int64_t elements = shape_elements(program_shape(to->program, bias));
@@ -106,52 +107,54 @@ static int emit_bias(struct expansion *expansion, int bias) {
     for (int i = 0; i < count; i++)
         dims[i] = result->dims[places[i]];
 
-    bias = emit_convert(to, emit_reshape(to, bias, count, dims), expansion->writer.sums.type);
-    return emit(to, (struct request){OP_BROADCAST, NULL, &bias, 1, &expansion->writer.sums,
+    bias =
+        emit_convert(to, emit_reshape(to, bias, count, dims), expansion->writer.accumulator.type);
+    return emit(to, (struct request){OP_BROADCAST, NULL, &bias, 1, &expansion->writer.accumulator,
                                      .attributes.dimensions = {places, count}});
 }
 
-static int emit_amax(struct expansion *expansion, int value, const dotrt_shape *shape) {
+static int emit_amax(struct gemm_expansion *expansion, int value, const dotrt_shape *shape) {
     struct emitter *to = &expansion->writer.to;
     int64_t all[MAX_RANK];
-    for (int d = 0; d < expansion->writer.sums.rank; d++)
+    for (int d = 0; d < expansion->writer.accumulator.rank; d++)
         all[d] = d;
 
     int operands[] = {emit_unary(to, OP_ABS, value),
-                      emit_splat(to, &(dotrt_shape){expansion->writer.sums.type}, 0)};
-    int largest = emit(to, (struct request){OP_REDUCE, NULL, operands, 2,
-                                            .attributes = {{all, expansion->writer.sums.rank},
-                                                           .reducer = REDUCER_MAXIMUM}});
+                      emit_splat(to, &(dotrt_shape){expansion->writer.accumulator.type}, 0)};
+    int largest =
+        emit(to, (struct request){OP_REDUCE, NULL, operands, 2,
+                                  .attributes = {{all, expansion->writer.accumulator.rank},
+                                                 .reducer = REDUCER_MAXIMUM}});
     return emit_reshape(to, emit_convert(to, largest, shape->type), shape->rank, shape->dims);
 }
 
-static int emit_saturated(struct expansion *expansion, int value, dotrt_type type) {
+static int emit_saturated(struct gemm_expansion *expansion, int value, dotrt_type type) {
     struct emitter *to = &expansion->writer.to;
-    int operands[] = {emit_splat(to, &expansion->writer.sums, -type_largest(type)), value,
-                      emit_splat(to, &expansion->writer.sums, type_largest(type))};
+    int operands[] = {emit_splat(to, &expansion->writer.accumulator, -type_largest(type)), value,
+                      emit_splat(to, &expansion->writer.accumulator, type_largest(type))};
     return emit(to, (struct request){OP_CLAMP, NULL, operands, .operand_count = 3});
 }
 
-static int emit_total(struct expansion *expansion, const struct gemm_operands *operands) {
+static int emit_total(struct gemm_expansion *expansion, const struct gemm_operands *operands) {
     struct epilogue_writer *writer = &expansion->writer;
     const struct xla_call *call = expansion->call;
 
-    int sum = emit(&writer->to, (struct request){OP_DOT, NULL, call->operands, 2, &writer->sums,
-                                                 dot_of(expansion)});
+    int sum = emit(&writer->to, (struct request){OP_DOT, NULL, call->operands, 2,
+                                                 &writer->accumulator, dot_of(expansion)});
     sum = emit_times(writer, sum, call->gemm->alpha);
     for (int side = 0; side < 2; side++)
         sum = emit_scaled(expansion, sum, operands->scales[side]);
 
     if (operands->addend >= 0) {
-        int addend = emit_convert(&writer->to, operands->addend, writer->sums.type);
+        int addend = emit_convert(&writer->to, operands->addend, writer->accumulator.type);
         sum = emit_added(writer, emit_times(writer, addend, (dotrt_scalar){call->gemm->beta}), sum);
     }
     if (operands->bias >= 0)
         sum = emit_added(writer, sum, emit_bias(expansion, operands->bias));
-    return sum >= 0 ? sum : emit_splat(&writer->to, &writer->sums, 0);
+    return sum >= 0 ? sum : emit_splat(&writer->to, &writer->accumulator, 0);
 }
 
-static void emit_results(struct expansion *expansion, const struct gemm_operands *operands,
+static void emit_results(struct gemm_expansion *expansion, const struct gemm_operands *operands,
                          int *results) {
     struct emitter *to = &expansion->writer.to;
     const struct xla_gemm *gemm = expansion->call->gemm;
@@ -169,25 +172,26 @@ static void emit_results(struct expansion *expansion, const struct gemm_operands
         value = emit_saturated(expansion, emit_scaled(expansion, value, operands->result_scale),
                                shapes[0].type);
 
-    enum op last = shapes[0].type == expansion->writer.sums.type ? OP_COPY : OP_CONVERT;
+    enum op last = shapes[0].type == expansion->writer.accumulator.type ? OP_COPY : OP_CONVERT;
     results[0] =
         emit(to, (struct request){last, expansion->call->name, &value, 1, .shape = &shapes[0]});
 }
 
 dotrt_error *xla_gemm_expand(dotrt_program *program, const struct xla_call *call,
                              int results[MAX_GEMM_RESULTS]) {
-    struct expansion expansion = {{{program, call->name ? call->name : "gemm"}}, call};
+    struct gemm_expansion expansion = {{{program, call->name ? call->name : "gemm"}}, call};
     struct epilogue_writer *writer = &expansion.writer;
     struct gemm_operands operands = {0};
     TRY(find_shapes(&expansion));
     TRY(sort_operands(&expansion, &operands));
 
-    writer->sums = call->as_written ? expansion.shapes[0] : shape_row_major(&expansion.shapes[0]);
-    writer->sums.type = dot_accumulator(program_shape(program, call->operands[0])->type,
-                                        program_shape(program, call->operands[1])->type,
-                                        writer->sums.type, call->gemm->dot.algorithm);
-    TRY(verify_factor(&call->gemm->alpha, "alpha", writer->sums.type));
-    TRY(verify_factor(&(dotrt_scalar){call->gemm->beta}, "beta", writer->sums.type));
+    writer->accumulator =
+        call->as_written ? expansion.shapes[0] : shape_row_major(&expansion.shapes[0]);
+    writer->accumulator.type = dot_accumulator(program_shape(program, call->operands[0])->type,
+                                               program_shape(program, call->operands[1])->type,
+                                               writer->accumulator.type, call->gemm->dot.algorithm);
+    TRY(verify_factor(&call->gemm->alpha, "alpha", writer->accumulator.type));
+    TRY(verify_factor(&(dotrt_scalar){call->gemm->beta}, "beta", writer->accumulator.type));
 
     emit_results(&expansion, &operands, results);
     if (expansion.result_count > xla_gemm_outputs(call->gemm))

@@ -9,7 +9,7 @@
 #include "ir/formats/text/names.h"
 #include "ir/rules/collective.h"
 
-struct reader {
+struct json_reader {
     struct arena *arena;
     struct module *module;
     struct scanner where; /* what an error is about */
@@ -32,18 +32,10 @@ static const char *const computation_keys[] = {"name", "instructions", "results"
 static const char *const result_keys[] = {"name", "shape", "strides", "alias", NULL};
 
 /* Points errors at a node, if it is there. */
-static struct node visit(struct reader *reader, struct node node) {
+static struct node visit(struct json_reader *reader, struct node node) {
     if (node.value)
         reader->where = node.place;
     return node;
-}
-
-static bool is_listed(const char *const *keys, const char *key) {
-    for (; *keys; keys++) {
-        if (strcmp(*keys, key) == 0)
-            return true;
-    }
-    return false;
 }
 
 /* `statement`, if there is one, takes its operation's attributes too. */
@@ -57,10 +49,10 @@ static dotrt_error *refuse_key(const char *key, const char *const *keys,
     return refuse_unknown("key", &suggestion);
 }
 
-static dotrt_error *verify_keys(struct reader *reader, struct nodes members,
+static dotrt_error *verify_keys(struct json_reader *reader, struct nodes members,
                                 const char *const *keys) {
     for (int i = 0; i < members.count; i++) {
-        if (!is_listed(keys, members.items[i].key))
+        if (!span_is_any(span_of(members.items[i].key), keys))
             return refuse_key(visit(reader, members.items[i]).key, keys, NULL);
     }
     return NULL;
@@ -82,7 +74,7 @@ static dotrt_error *read_choice(const json_t *value, enum attribute attribute, i
         int choice = 0;
         TRY(value_string(is_list ? json_array_get(value, i) : value,
                          attribute_table[attribute].name, &word));
-        TRY(choice_find(attribute, (struct span){word, (int)strlen(word)}, &choice));
+        TRY(choice_find(attribute, span_of(word), &choice));
         *highest = (int)max64(*highest, choice);
     }
     return NULL;
@@ -209,7 +201,7 @@ static dotrt_error *read_members(struct arena *arena, struct scope *scope, struc
 
     for (int i = 0; i < members.count; i++) {
         const struct node *member = &members.items[i];
-        struct span key = {member->key, (int)strlen(member->key)};
+        struct span key = span_of(member->key);
         enum attribute attribute;
 
         if (span_is(key, "operands"))
@@ -218,7 +210,7 @@ static dotrt_error *read_members(struct arena *arena, struct scope *scope, struc
             TRY(read_type(arena, scope, member->value, &statement->type));
         else if (statement_find_attribute(statement, key, &attribute))
             TRY(read_attribute(arena, member->value, statement, attribute));
-        else if (!is_listed(keys, member->key))
+        else if (!span_is_any(key, keys))
             return refuse_key(member->key, keys, statement);
     }
     return own ? read_own_key(arena, scope, nodes_find(members, own), statement) : NULL;
@@ -239,7 +231,8 @@ static dotrt_error *read_required(struct nodes members, const char *key, const c
     return **string ? NULL : INVALID("%s is empty", key);
 }
 
-static dotrt_error *read_instruction(struct reader *reader, struct scope *scope, struct node node) {
+static dotrt_error *read_instruction(struct json_reader *reader, struct scope *scope,
+                                     struct node node) {
     struct statement *statement = NEW(reader->arena, struct statement);
     struct nodes members = {0};
     const char *opcode = NULL;
@@ -298,7 +291,7 @@ static dotrt_error *read_note(struct arena *arena, const struct scope *scope, st
 }
 
 /* `path` leads to this result from the root. */
-static dotrt_error *read_result(struct reader *reader, struct scope *scope, struct node node,
+static dotrt_error *read_result(struct json_reader *reader, struct scope *scope, struct node node,
                                 struct int_list path, const char **name) {
     if (!json_is_object(visit(reader, node).value))
         return value_string(node.value, "a result", name);
@@ -320,7 +313,8 @@ static dotrt_error *read_result(struct reader *reader, struct scope *scope, stru
 }
 
 /* The root is the one result, or a tuple of them. */
-static dotrt_error *read_results(struct reader *reader, struct scope *scope, struct node node) {
+static dotrt_error *read_results(struct json_reader *reader, struct scope *scope,
+                                 struct node node) {
     struct nodes results = {0};
     TRY(node_items(&node, "results", &results));
 
@@ -340,7 +334,7 @@ static dotrt_error *read_results(struct reader *reader, struct scope *scope, str
     return NULL;
 }
 
-static dotrt_error *read_body(struct reader *reader, struct scope *scope, struct node owner,
+static dotrt_error *read_body(struct json_reader *reader, struct scope *scope, struct node owner,
                               struct nodes members) {
     struct node list = visit(reader, nodes_find(members, "instructions"));
     struct nodes instructions = {0};
@@ -353,7 +347,7 @@ static dotrt_error *read_body(struct reader *reader, struct scope *scope, struct
     return read_results(reader, scope, visit(reader, nodes_find(members, "results")));
 }
 
-static dotrt_error *read_computation(struct reader *reader, struct node node) {
+static dotrt_error *read_computation(struct json_reader *reader, struct node node) {
     struct scope scope = {NEW(reader->arena, struct function), .bounds = &reader->bounds};
     struct nodes members = {0};
     scope.function->line = visit(reader, node).place.line;
@@ -382,7 +376,7 @@ static dotrt_error *verify_format(const json_t *value) {
     return INVALID("the format is \"%s\", but a dotrt program's is \"" JSON_FORMAT "\"", format);
 }
 
-static dotrt_error *read_count(struct reader *reader, struct nodes members, const char *key,
+static dotrt_error *read_count(struct json_reader *reader, struct nodes members, const char *key,
                                int *count) {
     const json_t *given = visit(reader, nodes_find(members, key)).value;
     int64_t value = 0;
@@ -394,7 +388,7 @@ static dotrt_error *read_count(struct reader *reader, struct nodes members, cons
 }
 
 /* The format is checked first, since a newer one may have keys that this one lacks. */
-static dotrt_error *read_program(struct reader *reader, struct node root) {
+static dotrt_error *read_program(struct json_reader *reader, struct node root) {
     struct module *module = reader->module;
     struct nodes members = {0}, computations = {0};
 
@@ -429,6 +423,6 @@ dotrt_error *json_read(struct scanner *scanner, json_t **document, struct module
     *module = (struct module){.source = scanner->source};
     TRY(node_parse(scanner, document, &root));
 
-    struct reader reader = {scanner->arena, module, root.place};
+    struct json_reader reader = {scanner->arena, module, root.place};
     return scan_locate(&reader.where, read_program(&reader, root));
 }

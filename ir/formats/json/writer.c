@@ -7,19 +7,6 @@
 #include "ir/formats/text/literal.h"
 #include "ir/rules/collective.h"
 
-/* Names are printable, so only two characters need an escape. */
-static void write_string(struct text *text, const char *string) {
-    text_add(text, "\"");
-
-    for (const char *at = string; *at; at++) {
-        if (*at == '"' || *at == '\\')
-            text_add(text, "\\");
-        text_append(text, at, 1);
-    }
-
-    text_add(text, "\"");
-}
-
 static void write_list(struct text *text, const int64_t *items, int count) {
     text_add(text, "[");
     text_numbers(text, items, count, ", ");
@@ -35,14 +22,15 @@ static void write_triples(struct text *text, const struct int_list *list) {
     text_add(text, "]");
 }
 
-static void write_shape(struct text *text, const dotrt_shape *shape, const struct sizing *sizing) {
-    bool has_strides = !shape_is_dense(shape) || (sizing && sizing->keeps_strides);
+static void write_shape(struct text *text, const dotrt_shape *shape,
+                        const struct dynamic_dims *dynamic) {
+    bool has_strides = !shape_is_dense(shape) || (dynamic && dynamic->keeps_strides);
     dotrt_shape dense = has_strides ? shape_row_major(shape) : *shape;
-    if (sizing && sizing->undeclared)
+    if (dynamic && dynamic->undeclared)
         return;
 
     text_add(text, ", \"shape\": \"");
-    sizing_write(text, &dense, sizing);
+    dynamic_shape_write(text, &dense, dynamic);
     text_add(text, "\"");
 
     if (has_strides) {
@@ -56,7 +44,7 @@ static void write_tuple_shape(struct text *text, const dotrt_program *program, i
     for (int i = 0; i < count; i++) {
         const struct instruction *result = program_declared(program, first + i);
         text_add(text, i > 0 ? ", " : ", \"shape\": \"(");
-        sizing_write(text, &result->shape, result->sizing);
+        dynamic_shape_write(text, &result->shape, result->dynamic);
     }
     text_add(text, ")\"");
 }
@@ -85,10 +73,10 @@ static void write_attribute(struct text *text, const struct attributes *attribut
         text_add(text, *(const bool *)field ? "true" : "false");
         break;
     case FORM_CHOICE:
-        write_string(text, info->choices[*(const int *)field]);
+        text_quote(text, info->choices[*(const int *)field]);
         break;
     case FORM_STRING:
-        write_string(text, *(const char *const *)field);
+        text_quote(text, *(const char *const *)field);
         break;
     }
 }
@@ -97,7 +85,7 @@ static void write_operands(struct text *text, const dotrt_program *program,
                            const struct instruction *instruction) {
     for (int i = 0; i < instruction->operand_count; i++) {
         text_add(text, i > 0 ? ", " : ", \"operands\": [");
-        write_string(text, program_at(program, instruction->operands[i])->name);
+        text_quote(text, program_at(program, instruction->operands[i])->name);
     }
 
     text_add(text, instruction->operand_count > 0 ? "]" : "");
@@ -109,7 +97,7 @@ static void write_instruction(struct text *text, const dotrt_program *program, i
     enum op op = instruction->op;
 
     text_add(text, "{\"name\": ");
-    write_string(text, instruction->name);
+    text_quote(text, instruction->name);
     text_printf(text, ", \"op\": \"%s\"", op_name(op));
     write_operands(text, program, instruction);
 
@@ -120,7 +108,7 @@ static void write_instruction(struct text *text, const dotrt_program *program, i
     else if (op == OP_CUSTOM_RESULT)
         text_printf(text, ", \"index\": %d", value - instruction->operands[0] - 1);
     else
-        write_shape(text, &instruction->shape, instruction->sizing);
+        write_shape(text, &instruction->shape, instruction->dynamic);
 
     for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
         if (op_takes(op, i) && (op_table[op].required >> i & 1 || attribute_is_set(attributes, i)))
@@ -139,27 +127,27 @@ static void write_result(struct text *text, const dotrt_program *program, const 
     const struct instruction *source = program_at(program, port->value);
     const dotrt_port *result = &port->declared;
 
-    struct sizing sizing = {.keeps_strides = port->keeps_strides};
+    struct dynamic_dims dynamic = {.keeps_strides = port->keeps_strides};
     bool has_names = program->dimensions.count > 0;
 
     bool own_layout = shape_is_dense(&source->shape) && !(has_names && port->keeps_strides) &&
                       shape_same_layout(&result->shape, &source->shape);
     if (own_layout && result->alias < 0) {
-        write_string(text, source->name);
+        text_quote(text, source->name);
         return;
     }
 
     text_add(text, "{\"name\": ");
-    write_string(text, source->name);
+    text_quote(text, source->name);
 
-    sizing.inferred = source->varies;
+    dynamic.inferred = source->varies;
     if (!own_layout)
-        write_shape(text, &result->shape, has_names ? &sizing : NULL);
+        write_shape(text, &result->shape, has_names ? &dynamic : NULL);
 
     if (result->alias >= 0) {
         int parameter = program->ports[DOTRT_PARAMETERS].items[result->alias].value;
         text_add(text, ", \"alias\": ");
-        write_string(text, program_at(program, parameter)->name);
+        text_quote(text, program_at(program, parameter)->name);
     }
 
     text_add(text, "}");
@@ -167,7 +155,7 @@ static void write_result(struct text *text, const dotrt_program *program, const 
 
 void json_write(struct text *text, const dotrt_program *program) {
     text_add(text, "{\n  \"format\": \"" JSON_FORMAT "\",\n  \"name\": ");
-    write_string(text, program->name);
+    text_quote(text, program->name);
 
     if (program->grid.replicas > 1)
         text_printf(text, ",\n  \"replica_count\": %d", program->grid.replicas);

@@ -8,15 +8,15 @@
 #include "ir/formats/text/number.h"
 
 enum translation {
-    PLAIN,   /* the value of `first` */
-    PAIRED,  /* "[0] x [1]": the values of `first` and `second` */
-    THIRD,   /* part `second` of each triple in `first` */
-    NESTED,  /* more attributes, between angle brackets */
-    FORMAT,  /* "e5m10" */
-    JOINED,  /* the dimension along which an all-to-all joins its pieces */
-    CHANNEL, /* "<handle = 1, type = 1>" */
-    LAYOUT,  /* of a bitcast's operand or result, as `second` says; elsewhere only a note */
-    IGNORED, /* it does not change the result, or the types say the same */
+    PLAIN,       /* the value of `first` */
+    PAIRED,      /* "[0] x [1]": the values of `first` and `second` */
+    TRIPLE_PART, /* part `second` of each triple in `first` */
+    NESTED,      /* more attributes, between angle brackets */
+    FORMAT,      /* "e5m10" */
+    JOINED,      /* the dimension along which an all-to-all joins its pieces */
+    CHANNEL,     /* "<handle = 1, type = 1>" */
+    LAYOUT,      /* of a bitcast's operand or result, as `second` says; elsewhere only a note */
+    IGNORED,     /* it does not change the result, or the types say the same */
 };
 
 /* An attribute with no row here has its HLO name. A name may have rows for several operations. */
@@ -55,15 +55,15 @@ static const struct row {
     {"config", PLAIN, ATTRIBUTE_EQUATION},
     {"comparison_direction", PLAIN, ATTRIBUTE_DIRECTION},
     {"compare_type", PLAIN, ATTRIBUTE_COMPARISON},
-    {"start_indices", THIRD, ATTRIBUTE_SLICE, 0},
-    {"limit_indices", THIRD, ATTRIBUTE_SLICE, 1},
-    {"strides", THIRD, ATTRIBUTE_SLICE, 2},
-    {"low", THIRD, ATTRIBUTE_PADDING, 0},
-    {"high", THIRD, ATTRIBUTE_PADDING, 1},
-    {"interior", THIRD, ATTRIBUTE_PADDING, 2},
-    {"edge_padding_low", THIRD, ATTRIBUTE_PADDING, 0},
-    {"edge_padding_high", THIRD, ATTRIBUTE_PADDING, 1},
-    {"interior_padding", THIRD, ATTRIBUTE_PADDING, 2},
+    {"start_indices", TRIPLE_PART, ATTRIBUTE_SLICE, 0},
+    {"limit_indices", TRIPLE_PART, ATTRIBUTE_SLICE, 1},
+    {"strides", TRIPLE_PART, ATTRIBUTE_SLICE, 2},
+    {"low", TRIPLE_PART, ATTRIBUTE_PADDING, 0},
+    {"high", TRIPLE_PART, ATTRIBUTE_PADDING, 1},
+    {"interior", TRIPLE_PART, ATTRIBUTE_PADDING, 2},
+    {"edge_padding_low", TRIPLE_PART, ATTRIBUTE_PADDING, 0},
+    {"edge_padding_high", TRIPLE_PART, ATTRIBUTE_PADDING, 1},
+    {"interior_padding", TRIPLE_PART, ATTRIBUTE_PADDING, 2},
     {"format", FORMAT, ATTRIBUTE_EXPONENT_BITS},
     {"result_accuracy", IGNORED},
     {"all_gather_dim", PLAIN, ATTRIBUTE_DIMENSIONS},
@@ -305,9 +305,9 @@ static dotrt_error *translate(struct mlir_parser *parser, struct mlir_operation 
         TRY(read_plain(parser, operation->statement, row->first));
         TRY(scan_expect(parser->scanner, "x"));
         return read_plain(parser, operation->statement, row->second);
-    case THIRD:
-        operation->has_thirds = true;
-        return read_list(parser, &operation->thirds[row->second]);
+    case TRIPLE_PART:
+        operation->has_triple_parts = true;
+        return read_list(parser, &operation->triple_parts[row->second]);
     case NESTED:
         return mlir_read_record(parser, mlir_read_attribute, operation);
     case FORMAT:
@@ -433,22 +433,23 @@ dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, v
     return mlir_skip_value(parser);
 }
 
-dotrt_error *mlir_join_thirds(struct mlir_parser *parser, struct mlir_operation *operation) {
+dotrt_error *mlir_join_triples(struct mlir_parser *parser, struct mlir_operation *operation) {
     struct statement *statement = operation->statement;
-    const struct int_list *thirds = operation->thirds;
+    const struct int_list *triple_parts = operation->triple_parts;
     enum attribute attribute =
         op_takes(statement->op, ATTRIBUTE_SLICE) ? ATTRIBUTE_SLICE : ATTRIBUTE_PADDING;
 
     TRY(statement_give(statement, attribute));
-    if (thirds[0].count != thirds[1].count || thirds[0].count != thirds[2].count)
+    if (triple_parts[0].count != triple_parts[1].count ||
+        triple_parts[0].count != triple_parts[2].count)
         return INVALID("the three lists of the %s have %d, %d and %d entries",
-                       attribute_table[attribute].name, thirds[0].count, thirds[1].count,
-                       thirds[2].count);
+                       attribute_table[attribute].name, triple_parts[0].count,
+                       triple_parts[1].count, triple_parts[2].count);
 
-    int count = 3 * thirds[0].count;
+    int count = 3 * triple_parts[0].count;
     int64_t *triples = NEW_ARRAY(parser->arena, int64_t, count);
     for (int i = 0; i < count; i++)
-        triples[i] = thirds[i % 3].items[i / 3];
+        triples[i] = triple_parts[i % 3].items[i / 3];
 
     struct int_list *list = attribute_field(&statement->attributes, attribute);
     *list = (struct int_list){triples, count};

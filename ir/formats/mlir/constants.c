@@ -82,7 +82,7 @@ bool mlir_elements_follow(struct scanner ahead) {
 static dotrt_error *read_fixed_type(struct mlir_parser *parser, const struct value_type **type) {
     TRY(scan_expect(parser->scanner, ":"));
     TRY(mlir_read_type(parser, type));
-    if (!(*type)->shape || (*type)->sizing)
+    if (!(*type)->shape || (*type)->dynamic)
         return INVALID("a literal cannot be a tuple, or have a dynamic dimension");
     return NULL;
 }

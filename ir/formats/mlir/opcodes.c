@@ -102,7 +102,7 @@ bool mlir_find_elementwise(const char *name, enum op *op) {
 }
 
 static dotrt_error *refuse(const char *opcode) {
-    TRY(refuse_dialect((struct span){opcode, (int)strlen(opcode)}));
+    TRY(refuse_dialect(span_of(opcode)));
 
     struct suggestion suggestion = {.word = opcode};
     for (int op = 0; op < OP_COUNT; op++) {
@@ -201,7 +201,7 @@ static dotrt_error *derive_gather(struct arena *arena, struct mlir_operation *op
     struct statement *statement = operation->statement;
     const struct value_type **types = statement->operand_types;
     if (statement->operands.count != 2 || !types || !types[0]->shape || !types[1]->shape ||
-        types[0]->sizing)
+        types[0]->dynamic)
         return INVALID("%s takes a tensor of a fixed size, and one of indices", statement->opcode);
 
     const dotrt_shape *source = types[0]->shape;
@@ -240,7 +240,7 @@ static dotrt_error *finish_constant(struct mlir_operation *operation) {
     const dotrt_shape *result = statement->type->shape;
     bool fits = result && (statement->kind == STATEMENT_COMPOUND
                                ? result->type == literal->type && literal->rank == 0
-                               : shape_same_layout(result, literal) && !statement->type->sizing);
+                               : shape_same_layout(result, literal) && !statement->type->dynamic);
     return fits ? NULL
                 : INVALID("the literal is %s, but the result has another type",
                           shape_text(literal).string);
@@ -248,7 +248,7 @@ static dotrt_error *finish_constant(struct mlir_operation *operation) {
 
 static dotrt_error *apply_layout(struct arena *arena, struct int_list layout,
                                  const struct value_type **type) {
-    if (!*type || !(*type)->shape || (*type)->sizing)
+    if (!*type || !(*type)->shape || (*type)->dynamic)
         return UNSUPPORTED("a bitcast takes and gives a tensor of a fixed size");
 
     dotrt_shape shape = *(*type)->shape;
@@ -287,8 +287,8 @@ dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_opera
     struct statement *statement = operation->statement;
     const char *stem = operation->stem;
 
-    if (operation->has_thirds)
-        TRY(mlir_join_thirds(parser, operation));
+    if (operation->has_triple_parts)
+        TRY(mlir_join_triples(parser, operation));
 
     if (operation->check && operation->literal_type)
         operation->check->literal_shape = operation->literal_type->shape;

@@ -45,8 +45,8 @@ struct mlir_operation {
     const struct value_type *literal_type;
 
     /* MLIR has a list for each of the three parts of a slice or a padding. */
-    struct int_list thirds[3];
-    bool has_thirds;
+    struct int_list triple_parts[3];
+    bool has_triple_parts;
 
     int64_t selected_dimension, batch_dimensions; /* of torch_index_select */
 
@@ -111,7 +111,7 @@ dotrt_error *mlir_read_flag(struct mlir_parser *parser, struct span name,
                             struct mlir_operation *operation);
 
 /* Turns the three lists of a slice or a padding into the statement's one. */
-dotrt_error *mlir_join_thirds(struct mlir_parser *parser, struct mlir_operation *operation);
+dotrt_error *mlir_join_triples(struct mlir_parser *parser, struct mlir_operation *operation);
 
 /* ---- mlir_constants.c ---- */
 

@@ -23,7 +23,7 @@ struct port_attributes {
     int64_t aliasing_output;
 };
 
-struct reader {
+struct module_reader {
     struct mlir_parser parser;
     struct module *module;
     struct function *last_public;
@@ -37,7 +37,7 @@ static const char *const label_attributes[] = {
     NULL,
 };
 
-static dotrt_error *read_items(struct reader *reader, char end);
+static dotrt_error *read_items(struct module_reader *reader, char end);
 
 static dotrt_error *skip_entry(struct mlir_parser *parser, struct span name, void *context) {
     (void)name;
@@ -115,7 +115,7 @@ static dotrt_error *apply_to_parameter(struct mlir_parser *parser, struct headin
     TRY(revisit(parser, heading->attributes[DOTRT_PARAMETERS].items[index], &port));
 
     if (port.has_layout)
-        parameter->type = array_type(parser->arena, port.shape, parameter->type->sizing);
+        parameter->type = array_type(parser->arena, port.shape, parameter->type->dynamic);
     if (!port.is_aliased)
         return NULL;
 
@@ -139,10 +139,10 @@ static dotrt_error *apply_to_result(struct mlir_parser *parser, struct heading *
         parser->arena, heading, index,
         (struct result_note){function->line,
                              .type = array_type(parser->arena, port.shape,
-                                                heading->results.elements.items[index]->sizing)});
+                                                heading->results.elements.items[index]->dynamic)});
 }
 
-static dotrt_error *finish_function(struct reader *reader, struct heading *heading) {
+static dotrt_error *finish_function(struct module_reader *reader, struct heading *heading) {
     struct mlir_parser *parser = &reader->parser;
     struct function *function = heading->function;
 
@@ -290,7 +290,7 @@ static dotrt_error *read_body(struct mlir_parser *parser, struct function *funct
     return error ? function_defer_failure(function, error, scanner, body) : NULL;
 }
 
-static dotrt_error *read_function(struct reader *reader, bool is_generic) {
+static dotrt_error *read_function(struct module_reader *reader, bool is_generic) {
     struct mlir_parser *parser = &reader->parser;
     struct scanner *scanner = parser->scanner;
     struct heading heading = {NEW(parser->arena, struct function)};
@@ -319,7 +319,7 @@ static dotrt_error *read_module_property(struct mlir_parser *parser, struct span
                                      : mlir_skip_value(parser);
 }
 
-static dotrt_error *open_module(struct reader *reader, bool is_generic) {
+static dotrt_error *open_module(struct module_reader *reader, bool is_generic) {
     struct mlir_parser *parser = &reader->parser;
 
     if (reader->has_closed_module)
@@ -335,7 +335,7 @@ static dotrt_error *open_module(struct reader *reader, bool is_generic) {
     return scan_expect(parser->scanner, "{");
 }
 
-static dotrt_error *close_module(struct reader *reader, bool is_generic) {
+static dotrt_error *close_module(struct module_reader *reader, bool is_generic) {
     struct mlir_parser *parser = &reader->parser;
     parser->depth--;
     reader->has_closed_module = true;
@@ -346,7 +346,7 @@ static dotrt_error *close_module(struct reader *reader, bool is_generic) {
     return mlir_skip_location(parser);
 }
 
-static dotrt_error *read_module(struct reader *reader, bool is_generic) {
+static dotrt_error *read_module(struct module_reader *reader, bool is_generic) {
     struct scanner *scanner = reader->parser.scanner;
 
     TRY(scan_locate(scanner, open_module(reader, is_generic)));
@@ -385,7 +385,7 @@ static dotrt_error *skip_item(struct mlir_parser *parser) {
 }
 
 /* Reads up to the character `end`. */
-static dotrt_error *read_items(struct reader *reader, char end) {
+static dotrt_error *read_items(struct module_reader *reader, char end) {
     struct scanner *scanner = reader->parser.scanner;
 
     while (scan_peek(scanner) != end && scan_peek(scanner)) {
@@ -404,7 +404,7 @@ static dotrt_error *read_items(struct reader *reader, char end) {
 }
 
 dotrt_error *mlir_read(struct scanner *scanner, struct module *module) {
-    struct reader reader = {{scanner, scanner->arena, .start = *scanner}, module};
+    struct module_reader reader = {{scanner, scanner->arena, .start = *scanner}, module};
     *module = (struct module){.source = scanner->source};
     TRY(read_items(&reader, '\0'));
     TRY(mlir_label_arguments(&reader.parser));

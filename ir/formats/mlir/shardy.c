@@ -2,8 +2,6 @@
  * exception is a manual computation, whose body sees one device's shards. */
 #include "ir/formats/mlir/parser.h"
 
-#include <string.h>
-
 static const char *const hints[] = {
     "sdy.all_gather",
     "sdy.all_reduce",
@@ -19,7 +17,7 @@ static const char *const hints[] = {
 };
 
 bool mlir_set_shardy_opcode(struct statement *statement) {
-    struct span opcode = {statement->opcode, (int)strlen(statement->opcode)};
+    struct span opcode = span_of(statement->opcode);
     statement->is_manual = span_is(opcode, "sdy.manual_computation");
 
     if (statement->is_manual || span_is(opcode, "sdy.named_computation"))

@@ -41,7 +41,7 @@ static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type)
 
 /* "#stablehlo.bounds<512, ?>", or the older "#stablehlo.type_extensions<bounds = [512, ?]>". */
 static dotrt_error *read_bounds(struct scanner *scanner, struct numbers *dims,
-                                struct sizing *sizing) {
+                                struct dynamic_dims *dynamic) {
     bool is_list = scan_accept(scanner, "#stablehlo.type_extensions<") ||
                    scan_accept(scanner, "#mhlo.type_extensions<");
     if (!is_list && !scan_accept(scanner, "#stablehlo.bounds<"))
@@ -57,10 +57,10 @@ static dotrt_error *read_bounds(struct scanner *scanner, struct numbers *dims,
         TRY(d > 0 ? scan_expect(scanner, ",") : NULL);
         if (scan_accept(scanner, "?"))
             continue;
-        if (!(sizing->inferred >> d & 1))
+        if (!(dynamic->inferred >> d & 1))
             return INVALID("dimension %d has a bound, but is not dynamic", d);
 
-        sizing->unbounded &= ~(1u << d);
+        dynamic->unbounded &= ~(1u << d);
         TRY(scan_integer(scanner, &dims->items[d]));
     }
 
@@ -69,7 +69,8 @@ static dotrt_error *read_bounds(struct scanner *scanner, struct numbers *dims,
 }
 
 /* From after "tensor<". */
-static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape, struct sizing *sizing) {
+static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
+                               struct dynamic_dims *dynamic) {
     struct numbers dims = {0};
 
     for (; is_digit(scan_peek(scanner)) || scan_peek(scanner) == '?'; dims.count++) {
@@ -78,7 +79,7 @@ static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape, stru
 
         dims.items[dims.count] = UNKNOWN_SIZE;
         if (scan_accept(scanner, "?"))
-            sizing->unbounded = sizing->inferred |= 1u << dims.count;
+            dynamic->unbounded = dynamic->inferred |= 1u << dims.count;
         else
             TRY(scan_integer(scanner, &dims.items[dims.count]));
         TRY(scan_expect(scanner, "x"));
@@ -90,7 +91,7 @@ static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape, stru
     dotrt_type type = DOTRT_PRED;
     TRY(read_element_type(scanner, &type));
     if (scan_accept(scanner, ","))
-        TRY(read_bounds(scanner, &dims, sizing));
+        TRY(read_bounds(scanner, &dims, dynamic));
 
     TRY(scan_expect(scanner, ">"));
     return shape_make(type, dims.count, dims.items, shape);
@@ -120,9 +121,9 @@ static dotrt_error *read_tensor(struct mlir_parser *parser, const struct value_t
     }
 
     dotrt_shape shape;
-    struct sizing sizing = {0};
-    TRY(read_shape(parser->scanner, &shape, &sizing));
-    *type = array_type(parser->arena, &shape, sizing.inferred ? &sizing : NULL);
+    struct dynamic_dims dynamic = {0};
+    TRY(read_shape(parser->scanner, &shape, &dynamic));
+    *type = array_type(parser->arena, &shape, dynamic.inferred ? &dynamic : NULL);
 
     if (length > 0) {
         table_set(parser->arena, &parser->type_spellings,

@@ -20,7 +20,7 @@ static const struct spelling {
 };
 
 /* The elements are kept as parts: two for a complex element, and one for any other. */
-struct reader {
+struct literal_reader {
     struct scanner *scanner;
     enum literal_style style;
     const dotrt_shape *shape;
@@ -49,7 +49,7 @@ static dotrt_error *refuse_elided(void) {
                        "jax.jit(f).lower(*arrays).as_text()");
 }
 
-static dotrt_error *read_part(struct reader *reader) {
+static dotrt_error *read_part(struct literal_reader *reader) {
     struct scanner *scanner = reader->scanner;
     dotrt_type type = type_of_parts(reader->shape->type);
     struct span token;
@@ -69,7 +69,7 @@ static dotrt_error *read_part(struct reader *reader) {
     return NULL;
 }
 
-static dotrt_error *read_element(struct reader *reader) {
+static dotrt_error *read_element(struct literal_reader *reader) {
     if (type_kind(reader->shape->type) != KIND_COMPLEX)
         return read_part(reader);
 
@@ -80,7 +80,7 @@ static dotrt_error *read_element(struct reader *reader) {
     return scan_expect(reader->scanner, spellings[reader->style].pair_close);
 }
 
-static dotrt_error *read_dimension(struct reader *reader, int d) {
+static dotrt_error *read_dimension(struct literal_reader *reader, int d) {
     const struct spelling *spelling = &spellings[reader->style];
     const dotrt_shape *shape = reader->shape;
     if (d == shape->rank)
@@ -105,7 +105,8 @@ static dotrt_error *read_dimension(struct reader *reader, int d) {
                    count, d, shape_text(shape).string, shape->dims[d]);
 }
 
-static void allocate(struct reader *reader, int64_t elements, struct attributes *attributes) {
+static void allocate(struct literal_reader *reader, int64_t elements,
+                     struct attributes *attributes) {
     attributes->splat = elements <= 1;
 
     int64_t bytes = type_array_bytes(reader->shape->type, attributes->splat ? 1 : elements);
@@ -113,7 +114,7 @@ static void allocate(struct reader *reader, int64_t elements, struct attributes 
     attributes->literal = reader->parts;
 }
 
-static dotrt_error *read_lists(struct reader *reader, struct attributes *attributes) {
+static dotrt_error *read_lists(struct literal_reader *reader, struct attributes *attributes) {
     struct scanner ahead = *reader->scanner;
     if (scan_accept(&ahead, "{") && scan_accept(&ahead, "..."))
         return refuse_elided();
@@ -150,7 +151,7 @@ static dotrt_error *scan_hex_string(struct scanner *scanner, struct span *digits
 }
 
 /* MLIR gives a 4-bit element a whole byte; and a pred a byte, or in older versions a bit. */
-static dotrt_error *read_bytes(struct reader *reader, struct span digits,
+static dotrt_error *read_bytes(struct literal_reader *reader, struct span digits,
                                struct attributes *attributes) {
     dotrt_type type = reader->shape->type;
     int64_t elements = shape_elements(reader->shape);
@@ -175,7 +176,7 @@ static dotrt_error *read_bytes(struct reader *reader, struct span digits,
 }
 
 /* In JSON the first bracket may open a complex element, and no list. */
-static bool starts_list(const struct reader *reader) {
+static bool starts_list(const struct literal_reader *reader) {
     struct scanner ahead = *reader->scanner;
     if (reader->shape->rank == 0 || !scan_accept(&ahead, spellings[reader->style].open))
         return false;
@@ -186,7 +187,7 @@ static bool starts_list(const struct reader *reader) {
 
 dotrt_error *literal_read(struct scanner *scanner, enum literal_style style,
                           const dotrt_shape *shape, struct attributes *attributes) {
-    struct reader reader = {scanner, style, shape};
+    struct literal_reader reader = {scanner, style, shape};
     char first = scan_peek(scanner);
 
     if (style == LITERAL_MLIR && first == '"') {
@@ -215,14 +216,15 @@ dotrt_error *literal_read_blob(struct scanner *scanner, const dotrt_shape *shape
                        digits.length / 2, shape_text(shape).string, bytes);
 
     digits = (struct span){digits.start + ALIGNMENT_DIGITS, digits.length - ALIGNMENT_DIGITS};
-    return read_bytes(&(struct reader){scanner, LITERAL_MLIR, .shape = shape}, digits, attributes);
+    return read_bytes(&(struct literal_reader){scanner, LITERAL_MLIR, .shape = shape}, digits,
+                      attributes);
 }
 
 bool literal_is_single(const dotrt_shape *shape, const struct attributes *attributes) {
     return attributes->splat || shape_elements(shape) <= 1;
 }
 
-struct writer {
+struct literal_writer {
     struct text *text;
     enum literal_style style;
     const dotrt_shape *shape;
@@ -236,7 +238,7 @@ static bool json_lacks(dotrt_type type, uint64_t bits) {
     return !isfinite(float_decode(type, bits));
 }
 
-static void write_part(struct writer *writer) {
+static void write_part(struct literal_writer *writer) {
     dotrt_type type = type_of_parts(writer->shape->type);
     uint64_t bits = load_part(type, writer->parts, writer->part_count++);
     const char *quote = writer->style == LITERAL_JSON && json_lacks(type, bits) ? "\"" : "";
@@ -246,7 +248,7 @@ static void write_part(struct writer *writer) {
     text_add(writer->text, quote);
 }
 
-static void write_element(struct writer *writer) {
+static void write_element(struct literal_writer *writer) {
     if (type_kind(writer->shape->type) != KIND_COMPLEX) {
         write_part(writer);
         return;
@@ -259,7 +261,7 @@ static void write_element(struct writer *writer) {
     text_add(writer->text, spellings[writer->style].pair_close);
 }
 
-static void write_dimension(struct writer *writer, int d) {
+static void write_dimension(struct literal_writer *writer, int d) {
     if (d == writer->shape->rank) {
         write_element(writer);
         return;
@@ -276,8 +278,8 @@ static void write_dimension(struct writer *writer, int d) {
 void literal_write(struct text *text, enum literal_style style, const dotrt_shape *shape,
                    const struct attributes *attributes) {
     static const uint64_t zeros[2] = {0};
-    struct writer writer = {text, style, shape,
-                            .parts = shape_elements(shape) > 0 ? attributes->literal : zeros};
+    struct literal_writer writer = {
+        text, style, shape, .parts = shape_elements(shape) > 0 ? attributes->literal : zeros};
 
     write_dimension(&writer, literal_is_single(shape, attributes) ? shape->rank : 0);
 }

@@ -263,7 +263,7 @@ static struct decimal format_decimal(double value, int digits) {
 
 static bool reads_back(const char *string, dotrt_type type, uint64_t bits) {
     uint64_t read = ~bits;
-    struct span token = {string, (int)strlen(string)};
+    struct span token = span_of(string);
     dotrt_error_free(read_real(token, type, NUMBER_PLAIN, &read));
     return read == bits;
 }

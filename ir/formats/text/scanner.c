@@ -17,6 +17,10 @@ int hex_digit(char c) {
     return c >= 'A' && c <= 'F' ? c - 'A' + 10 : -1;
 }
 
+struct span span_of(const char *string) {
+    return (struct span){string, (int)strlen(string)};
+}
+
 bool span_is(struct span span, const char *string) {
     return strncmp(span.start, string, span.length) == 0 && string[span.length] == '\0';
 }

@@ -46,6 +46,7 @@ static inline bool is_letter(char c) {
 /* -1 if the character is no hexadecimal digit. */
 int hex_digit(char c);
 
+struct span span_of(const char *string);
 bool span_is(struct span span, const char *string);
 
 /* The strings end with NULL. */

@@ -5,4 +5,4 @@
 
 /* For each element in row-major order, the power of two that bounds its scale. The caller frees the
  * list, which is NULL if there is no memory. The array must be floating or complex. */
-int16_t *scales_estimate(const dotrt_shape *shape, const void *data);
+int16_t *error_scales_estimate(const dotrt_shape *shape, const void *data);

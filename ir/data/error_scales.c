@@ -5,7 +5,7 @@
  * and in each of these, values beyond a gap in the magnitudes do not count.
  *
  * All magnitudes here are exponents, as frexp gives them. */
-#include "ir/data/scales.h"
+#include "ir/data/error_scales.h"
 
 #include <float.h>
 #include <math.h>
@@ -33,7 +33,7 @@ struct line {
     int odds; /* a few values may all be small by chance, so k of them get odds/k more octaves */
 };
 
-struct estimate {
+struct histogram {
     const int16_t *exponents;
     int16_t *scales;
     int64_t counts[EXPONENTS]; /* zero between lines */
@@ -47,11 +47,11 @@ static int16_t exponent_of(struct scalar value) {
 }
 
 /* Sets scale_of for the exponents from low to high, of which there are `below` in the line. */
-static void scale_groups(struct estimate *estimate, int low, int high, int64_t below, int odds) {
+static void scale_groups(struct histogram *histogram, int low, int high, int64_t below, int odds) {
     int scale = high + 1 + (int)divide_up(odds, below);
 
     for (int exponent = high, above = high; exponent >= low; exponent--) {
-        int64_t count = estimate->counts[exponent - LOWEST];
+        int64_t count = histogram->counts[exponent - LOWEST];
         int gap = above - exponent - 1;
         if (count == 0)
             continue;
@@ -63,23 +63,23 @@ static void scale_groups(struct estimate *estimate, int low, int high, int64_t b
             scale = (int)min64(scale, above < MASK_EXPONENT ? max64(own, 0) : own);
         }
 
-        estimate->scale_of[exponent - LOWEST] = (int16_t)scale;
-        estimate->counts[exponent - LOWEST] = 0;
+        histogram->scale_of[exponent - LOWEST] = (int16_t)scale;
+        histogram->counts[exponent - LOWEST] = 0;
         below -= count;
         above = exponent;
     }
 }
 
-static void scale_line(struct estimate *estimate, struct line line) {
+static void scale_line(struct histogram *histogram, struct line line) {
     int64_t end = line.first + line.count * line.stride, counted = 0;
     int low = DBL_MAX_EXP, high = LOWEST;
 
     for (int64_t at = line.first; at < end; at += line.stride) {
-        int exponent = estimate->exponents[at];
+        int exponent = histogram->exponents[at];
         if (exponent == NO_EXPONENT)
             continue;
 
-        estimate->counts[exponent - LOWEST]++;
+        histogram->counts[exponent - LOWEST]++;
         counted++;
         low = (int)min64(low, exponent);
         high = (int)max64(high, exponent);
@@ -88,19 +88,19 @@ static void scale_line(struct estimate *estimate, struct line line) {
         return;
 
     /* A zero goes with the smallest values, unless there is nothing else but masks. */
-    scale_groups(estimate, low, high, counted, line.odds);
-    int of_zero = low < MASK_EXPONENT ? estimate->scale_of[low - LOWEST] : line.odds;
+    scale_groups(histogram, low, high, counted, line.odds);
+    int of_zero = low < MASK_EXPONENT ? histogram->scale_of[low - LOWEST] : line.odds;
 
     for (int64_t at = line.first; at < end; at += line.stride) {
-        int exponent = estimate->exponents[at];
-        int scale = exponent == NO_EXPONENT ? of_zero : estimate->scale_of[exponent - LOWEST];
-        estimate->scales[at] = (int16_t)min64(estimate->scales[at], scale);
+        int exponent = histogram->exponents[at];
+        int scale = exponent == NO_EXPONENT ? of_zero : histogram->scale_of[exponent - LOWEST];
+        histogram->scales[at] = (int16_t)min64(histogram->scales[at], scale);
     }
 }
 
-static void scale_array(struct estimate *estimate, const dotrt_shape *shape) {
+static void scale_array(struct histogram *histogram, const dotrt_shape *shape) {
     int64_t elements = shape_elements(shape), stride = 1;
-    scale_line(estimate, (struct line){0, 1, elements});
+    scale_line(histogram, (struct line){0, 1, elements});
 
     /* Rows and columns are along the last two axes that are longer than 1. */
     for (int d = shape->rank - 1, axes = 0; d >= 0 && axes < 2; stride *= shape->dims[d--]) {
@@ -108,12 +108,12 @@ static void scale_array(struct estimate *estimate, const dotrt_shape *shape) {
         axes += extent > 1;
 
         for (int64_t i = 0; lines > 1 && i < lines; i++)
-            scale_line(estimate, (struct line){i / stride * stride * extent + i % stride, stride,
-                                               extent, LINE_ODDS + ilogb((double)lines)});
+            scale_line(histogram, (struct line){i / stride * stride * extent + i % stride, stride,
+                                                extent, LINE_ODDS + ilogb((double)lines)});
     }
 }
 
-int16_t *scales_estimate(const dotrt_shape *shape, const void *data) {
+int16_t *error_scales_estimate(const dotrt_shape *shape, const void *data) {
     int64_t elements = shape_elements(shape);
     int16_t *scales = calloc(elements + 1, 2 * sizeof *scales);
     if (!scales)
@@ -126,6 +126,6 @@ int16_t *scales_estimate(const dotrt_shape *shape, const void *data) {
         exponents[at] = exponent_of(element_load(shape->type, data, walk.offset));
         scales[at] = DBL_MAX_EXP;
     }
-    scale_array(&(struct estimate){exponents, scales}, shape);
+    scale_array(&(struct histogram){exponents, scales}, shape);
     return scales;
 }

@@ -1,5 +1,4 @@
 /* HLO's three spellings of replica groups: lists, an iota, and the axes of a mesh. */
-#include "ir/data/walk.h"
 #include "ir/formats/hlo/reader.h"
 
 #include <inttypes.h>
@@ -80,9 +79,8 @@ static dotrt_error *read_iota(struct scanner *scanner, struct int_list *ids) {
     }
 
     int64_t *items = NEW_ARRAY(scanner->arena, int64_t, count);
-    struct walk walk = {.shape = &transposed};
-    for (int64_t position = 0; position < count; position++, walk_advance(&walk))
-        items[position] = walk.offset;
+    for (int64_t position = 0; position < count; position++)
+        items[position] = shape_offset(&transposed, position);
 
     *ids = (struct int_list){items, (int)count};
     return NULL;
@@ -210,9 +208,8 @@ static dotrt_error *list_mesh_groups(struct arena *arena, const struct mesh *mes
         if (is_taken[first])
             continue;
 
-        struct walk walk = {.shape = along};
-        for (int64_t member = 0; member < members; member++, walk_advance(&walk)) {
-            int64_t at = first + walk.offset;
+        for (int64_t member = 0; member < members; member++) {
+            int64_t at = first + shape_offset(along, member);
             if (at >= mesh->devices || is_taken[at])
                 return INVALID("the axes of the replica groups overlap");
 

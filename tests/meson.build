@@ -117,6 +117,8 @@ kernel_tests = executable(
         'kernels/pointwise_test.c',
         'kernels/machine_test.c',
         'kernels/pdl_test.c',
+        'kernels/tile_check.c',
+        'kernels/tiles_test.c',
         'thunks/support.c',
     ),
     c_args: test_args,

@@ -8,7 +8,8 @@
 #include <ucontext.h>
 
 enum {
-    STACK_BYTES = 128 << 10
+    GAP_BYTES = 16 << 10,
+    STACK_BYTES = GAP_BYTES + (128 << 10),
 };
 
 struct thread {
@@ -151,8 +152,19 @@ void machine_multiply(double sums[4], const double *top, const double *bottom, c
     }
 }
 
-static void run_thread(void) {
+/* A kernel's __grid_constant__ parameters are on each thread's stack, and a TMA load reads its
+ * tensor map there, perhaps after the thread has exited. The gap keeps the calls that end the
+ * thread from overwriting the parameters. */
+__attribute__((noinline)) static void call_kernel_below_gap(void) {
+    volatile char gap[GAP_BYTES];
+
+    gap[0] = 0;
     running->kernel(running->arguments);
+    (void)gap[0];
+}
+
+static void run_thread(void) {
+    call_kernel_below_gap();
     if (!has_awaited_previous_kernel())
         fault("ends without waiting for the kernel in front");
 

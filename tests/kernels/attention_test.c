@@ -168,36 +168,3 @@ KERNEL_TEST(attention, wide_products_take_values_that_are_widened) {
                            "out = einsum(p, v), equation=\"bmn,bnd->bmd\""),
                      (dotrt_plan_options){.solver = "attention:8"}, "recompute", "products=1", 1);
 }
-
-static struct trial run_gated(dotrt_device *device, const char *solver) {
-    struct trial trial = begin_trial(
-        device, parse("q = bf16[2,70,61] parameter(0)\nk = bf16[2,61,176] parameter(1)\n"
-                      "gate = bf16[2,70,176] parameter(2)\nv = bf16[2,176,61] parameter(3)\n"
-                      "s = einsum(q, k), equation=\"bmd,bdn->bmn\"\nl = logistic(s)\n"
-                      "p = multiply(l, gate)\nout = einsum(p, v), equation=\"bmn,bnd->bmd\""));
-
-    trial.options.solver = solver;
-    run_trial(&trial);
-    cr_assert_eq(trial.plan->statistics.counts[STAT_RECOMPUTED], 1);
-    return trial;
-}
-
-/* The check's bounds are too wide to show every tile that is scored with the wrong queries. */
-KERNEL_TEST(attention, wide_products_agree_closely_with_those_of_single_warps) {
-    if (device->target.architecture != HOPPER)
-        cr_skip_test("not a Hopper GPU");
-
-    struct trial narrow = run_gated(device, "attention:2"), wide = run_gated(device, "attention:8");
-    double squares = 0, differences = 0;
-
-    for (int i = 0; i < 2 * 70 * 61; i++) {
-        double expected = element_of(&narrow, DOTRT_RESULTS, 0, i);
-
-        squares += pow(expected, 2);
-        differences += pow(element_of(&wide, DOTRT_RESULTS, 0, i) - expected, 2);
-    }
-
-    cr_expect_lt(sqrt(differences / squares), 0x1p-8);
-    trial_release(&narrow);
-    trial_release(&wide);
-}

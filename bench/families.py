@@ -1,4 +1,4 @@
-"""The families of programs that sweep.py draws from.
+"""The families of programs that the sweep draws from. This module needs no framework.
 
 Each kind of program is a function that writes one, and returns a line about its shapes.
 """
@@ -10,7 +10,8 @@ from functools import partial
 from random import Random
 from typing import TypeVar
 
-from hlo_writer import Value, Writer
+from .case import Input
+from .hlo_writer import Value, Writer
 
 MAX_BYTES = 1e9  # half of 2 GB, since a plan may copy each operand
 MAX_FLOOR_SECONDS = 1.5e-3  # half of 3 ms, since few plans are near the floor
@@ -27,6 +28,7 @@ class Program:
     name: str
     shapes: str
     text: str
+    inputs: list[Input]
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ class Draw:
 def linear(w: Writer, x: Value, n: int, order: str, stored_as: str | None = None) -> Value:
     weights = w.tensor(stored_as or x.type, order, n=n, k=x.dims[1])
     if stored_as:
-        scales = w.broadcast(w.parameter(x.type, n), weights, order.index("n"))
+        scale = w.parameter(x.type, n)
+        w.scale_input(scale, x.dims[1] ** -0.5 / w.inputs[weights].deviation)
+        scales = w.broadcast(scale, weights, order.index("n"))
         weights = w.apply("multiply", w.convert(weights, x.type), scales)
     return w.dot(f"mk,{order}->mn", x, weights)
 
@@ -249,7 +253,7 @@ FAMILIES: dict[str, list[Callable[[Draw, Writer], str]]] = {
 
 
 def draw_program(family: str, seed: int, index: int) -> Program:
-    """It depends on nothing else, so a shorter sweep has the first programs of a longer one."""
+    """A program depends only on these arguments, so a longer sweep extends a shorter one."""
     kinds = FAMILIES[family]
     key = f"{family} {seed} {index}"
     sizes = Random(f"sizes of {key}")
@@ -258,4 +262,10 @@ def draw_program(family: str, seed: int, index: int) -> Program:
         writer = Writer()
         shapes = kinds[index % len(kinds)](Draw(Random(key), sizes), writer)
         if writer.stored_bytes <= MAX_BYTES and writer.floor_seconds() <= MAX_FLOOR_SECONDS:
-            return Program(f"{family}_{index:02}", shapes, writer.text(shapes))
+            inputs = list(writer.inputs.values())
+            return Program(f"{family}_{index:02}", shapes, writer.text(shapes), inputs)
+
+
+def draw_programs(seed: int, count: int = 40) -> list[Program]:
+    """`count` programs of each family."""
+    return [draw_program(family, seed, index) for family in FAMILIES for index in range(count)]

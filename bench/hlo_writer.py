@@ -1,7 +1,9 @@
 """Writes HLO text an instruction at a time, and keeps count of what the program will cost."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from .case import Dims, Input
 
 # Bytes in an element, and the operations a second that an H100 reaches in a large product.
 TYPES = {
@@ -18,7 +20,7 @@ TYPES = {
 }
 BYTES_PER_SECOND = 3e12
 
-# Any other operation is taken to be fused into one of these.
+# The operations whose results are taken to reach memory. All others are taken to be fused.
 STORED = ("parameter", "dot", "ragged-dot", "transpose", "convert")
 
 REDUCERS = "".join(
@@ -26,8 +28,6 @@ REDUCERS = "".join(
     f"  ROOT c = f32[] {name}(a, b)\n}}\n\n"
     for name in ("add", "maximum")
 )
-
-Dims = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def positions(letters: list[str] | str, axes: list[str] | str) -> Dims:
 class Writer:
     lines: list[str] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
-    parameter_count: int = 0
+    inputs: dict[Value, Input] = field(default_factory=dict)  # by parameter
     stored_bytes: float = 0
     math_seconds: float = 0
     reduces: bool = False
@@ -81,8 +81,12 @@ class Writer:
         return value
 
     def parameter(self, element: str, *dims: int) -> Value:
-        self.parameter_count += 1
-        return self.add("parameter", element, dims, self.parameter_count - 1)
+        value = self.add("parameter", element, dims, len(self.inputs))
+        self.inputs[value] = Input(element, dims, 30 if element == "s8" else 1)
+        return value
+
+    def scale_input(self, parameter: Value, deviation: float) -> None:
+        self.inputs[parameter] = replace(self.inputs[parameter], deviation=deviation)
 
     def tensor(self, element: str, axes: str, **extents: int) -> Value:
         """A parameter whose extents are in the order of the letters."""
@@ -126,6 +130,8 @@ class Writer:
         }
         product = self.add("dot", lhs.type, tuple(extents[a] for a in made), lhs, rhs, **roles)
         self.math_seconds += 2 * math.prod(extents.values()) / TYPES[lhs.type][1]
+        if rhs in self.inputs:  # results near 1 keep deep programs from overflowing f16
+            self.scale_input(rhs, math.prod(extents[axis] for axis in summed) ** -0.5)
         if made == list(wanted):
             return product
 
@@ -135,6 +141,7 @@ class Writer:
     def ragged_dot(self, x: Value, weights: Value, order: str) -> Value:
         """The order is that of the weights' axes: g, k and n."""
         sizes = self.parameter("s32", weights.dims[order.index("g")])
+        self.inputs[sizes] = replace(self.inputs[sizes], total=x.dims[0])
         n = weights.dims[order.index("n")]
         roles = {
             "lhs_contracting_dims": (1,),

@@ -1,60 +1,65 @@
-"""How a step is timed, for dotrt and its peers alike.
-
-A timing is wall time over a burst of back-to-back calls of about 20 ms, divided by their
-number: the median of 9 bursts, on random inputs. `dotrt bench` times in the same way.
-"""
+"""The timing method, for dotrt and its peers alike. docs/performance.md gives the reasons."""
 
 import math
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from workloads import Workload
+import torch
 
-Row = dict[str, Any]
+from .case import Step
 
-TIME_KEYS = ("us", "eager_us")
-REPEATS = 9
-REST_SECONDS = 2
+ROUNDS, BURST_SECONDS, REST_SECONDS = 7, 0.02, 0.05
 
 
-def step_microseconds(call: Callable[[], object], wait: Callable[[Any], object]) -> float:
-    def burst(count: int) -> float:
+@dataclass(frozen=True)
+class Launcher:
+    """A step that is ready to be timed."""
+
+    launch: Step
+    wait: Callable[[Any], object]  # takes what the last launch returned
+
+    def __call__(self) -> Any:
+        results = self.launch()
+        self.wait(results)
+        return results
+
+    def burst_seconds(self, count: int) -> float:
         start = time.perf_counter()
         for _ in range(count):
-            result = call()
-        wait(result)
+            results = self.launch()
+        self.wait(results)
         return (time.perf_counter() - start) / count
 
-    burst(3)
-    count = max(5, math.ceil(0.02 / burst(5)))
-    return round(1e6 * statistics.median(burst(count) for _ in range(9)), 1)
+
+def make_launcher(step: Step, device: str) -> Launcher:
+    """Captures the step in a CUDA graph. The caller must keep the step's tensors alive."""
+    if device == "cpu":
+        return Launcher(step, lambda _: None)
+    if isinstance(step, Launcher):  # XLA has its own stream, and makes its own graphs
+        return step
+
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    with torch.cuda.graph(graph, stream=side):
+        step()
+    return Launcher(graph.replay, lambda _: torch.cuda.synchronize())
 
 
-def faster_key(row: Row) -> str:
-    """PyTorch is timed in a graph and eagerly, and the faster counts."""
-    return min((key for key in TIME_KEYS if key in row), key=row.__getitem__)
+def time_in_turns(launchers: dict[str, Launcher]) -> dict[str, float]:
+    """The median time of a step in microseconds, by runner."""
+    counts = {
+        name: math.ceil(BURST_SECONDS / min(launcher.burst_seconds(2) for _ in range(2)))
+        for name, launcher in launchers.items()
+    }
+    bursts: dict[str, list[float]] = {name: [] for name in launchers}
 
-
-def rest_before(workload: Workload) -> None:
-    """Every timing at the power limit starts from an idle card."""
-    if workload.is_power_limited:
-        time.sleep(REST_SECONDS)
-
-
-def typical_row(workload: Workload, measure: Callable[[], Row]) -> Row:
-    """At its limit on power the card hunts for a clock, and a timing varies by a tenth with the
-    moment at which it starts. Such a workload gets the median of several."""
-    if not workload.is_power_limited:
-        return measure()
-
-    rows = []
-    for _ in range(REPEATS):
-        rows.append(measure())
-        if "error" in rows[-1]:
-            return rows[-1]
-
-    times = {key: [row[key] for row in rows] for key in TIME_KEYS if key in rows[0]}
-    medians = {key: statistics.median(us) for key, us in times.items()}
-    return {**rows[0], **medians, "repeats_us": times[faster_key(medians)]}
+    for _ in range(ROUNDS):
+        for name, launcher in launchers.items():
+            time.sleep(REST_SECONDS)
+            bursts[name].append(launcher.burst_seconds(counts[name]))
+    return {name: round(1e6 * statistics.median(seconds), 1) for name, seconds in bursts.items()}

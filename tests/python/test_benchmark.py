@@ -1,97 +1,192 @@
-"""The benchmark's models at small sizes, and its order of measuring."""
+"""The benchmark harness: its cases at small sizes, its checks, its processes and its reports."""
 
-import itertools
+import json
+import math
+import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import jax
 import pytest
 import torch
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
+import dotrt
 
-from compare import Dotrt, time_cases
-from compare_models import TOLERANCE, largest_error, reference_results
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT))
 
-import timing
-from model_runners import RUNNERS
-from models import MODELS, Sizes
-from workloads import select
+from bench import families, report, timing  # noqa: E402
+from bench.case import Case  # noqa: E402
+from bench.measure import measure, relative_error  # noqa: E402
+from bench.suites import SUITES, corners, models, production, sweep, workloads  # noqa: E402
 
-SIZES = Sizes(2, 2, 128, gpt2_words=99, gpt2_context=48, bert_words=77, batch=2, tokens=32)
+SIZES = models.Sizes(2, 2, 128, gpt2_words=99, gpt2_context=48, bert_words=77, batch=2, tokens=32)
+LLAMA = production.LlamaSizes(layers=1, width=128, heads=2, kv_heads=1, hidden=64, words=50)
 
 
-@pytest.mark.parametrize("runner", ["dotrt", "dotrt-torch", "xla"])
-@pytest.mark.parametrize("name", MODELS)
-def test_a_repeated_step_gives_pytorchs_results(name, runner, device):
+@pytest.fixture(autouse=True)
+def _quick_and_isolated(monkeypatch):
+    """A case may change the frameworks' settings, since the harness gives it its own process."""
+    monkeypatch.setattr(timing, "BURST_SECONDS", 1e-6)
+    monkeypatch.setattr(timing, "REST_SECONDS", 0)
+    x64, precision = jax.config.jax_enable_x64, torch.backends.cuda.matmul.fp32_precision
     torch.compiler.reset()
-    step = RUNNERS[runner](MODELS[name], SIZES, device)
-    for _ in range(2):
-        step.wait(step.launch())
-
-    assert largest_error(step.fetch(), reference_results(MODELS[name], SIZES, device)) <= TOLERANCE
-
-
-def test_each_stage_takes_all_workloads_and_gives_its_own_figures(monkeypatch):
-    calls = []
-
-    def numbered_row(_, workload, *_words):
-        calls.append(workload.name)
-        return dict.fromkeys(("us", "compile_s", "tune_s"), len(calls))
-
-    monkeypatch.setattr(Dotrt, "bench", numbered_row)
-    dotrt = Dotrt("dotrt", Path(), Path(), Path(), tunes=True)
-    workloads = select(["decode"])
-    first, _ = time_cases([(dotrt, workload) for workload in workloads], times_readiness=True)
-
-    assert calls == 5 * [workload.name for workload in workloads]
-    figures = [first[key] for key in ("untuned_us", "cold_s", "tune_s", "warm_s", "us")]
-    assert figures == [3, 1, 5, 7, 9]
+    yield
+    jax.config.update("jax_enable_x64", x64)
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.fp32_precision = precision
 
 
-def test_the_tuned_and_untuned_timings_differ_only_in_the_tuning():
-    stages = Dotrt("dotrt", Path(), Path(), Path(), tunes=True).stages(times_readiness=True)
-
-    assert stages["tuned"] == [*stages["untuned"], "--use-tuning"]
-
-
-@pytest.mark.parametrize(("prefix", "expected"), [("square", [2]), ("bert", [])])
-def test_only_a_product_at_the_power_limit_waits_for_an_idle_card(prefix, expected, monkeypatch):
-    rests = []
-    monkeypatch.setattr(timing.time, "sleep", rests.append)
-
-    timing.rest_before(*select([prefix]))
-
-    assert rests == expected
+def small_workload(name, *shapes):
+    workload = next(w for w in workloads.WORKLOADS if w.name == name)
+    inputs = [(workload.inputs[0][0], shape) for shape in shapes]
+    return partial(workloads.make_case, replace(workload, inputs=inputs), [])
 
 
-def test_a_product_at_the_power_limit_gets_a_median_for_each_way_of_running():
-    graph_times = [90, 20, 70, 10, 80, 30, 60, 40, 50]
-    eager_times = [15, 99, 45, 99, 25, 99, 35, 99, 42]
-    rows = (
-        {"us": graph, "eager_us": eager, "compile_s": index}
-        for index, (graph, eager) in enumerate(zip(graph_times, eager_times, strict=True))
-    )
-
-    row = timing.typical_row(*select(["square"]), lambda: next(rows))
-
-    assert row == {"us": 50, "eager_us": 45, "compile_s": 0, "repeats_us": eager_times}
+def sweep_program(family, index):
+    """The first of the family's seeds whose program is small."""
+    programs = (families.draw_program(family, seed, index) for seed in range(1000))
+    small = next(p for p in programs if sum(math.prod(i.dims) for i in p.inputs) < 300_000)
+    return partial(sweep.make_case, small)
 
 
-def test_one_failed_repeat_fails_the_row():
-    rows = iter([{"us": 1, "compile_s": 1}, {"error": "lost"}])
+XLA = ["eager", "xla", "xla-concurrent"]
+SMALL_CASES = {
+    "mlp": (small_workload("mlp_prefill", (8, 32), (48, 32), (48, 32), (32, 48)), XLA),
+    "spectral": (small_workload("spectral_8", (5, 8, 8, 8), (8, 8)), XLA),
+    "int8": (small_workload("int8_ffn", (32, 64), (48, 64)), XLA),
+    "fp8": (small_workload("fp8_ffn", (32, 64), (48, 64)), ["xla"]),
+    **{name: (partial(models.make_case, m, SIZES), ["xla"]) for name, m in models.MODELS.items()},
+    "plain": (partial(production.plain, "mk,kn->mn", torch.complex64, m=3, n=5, k=7), ["eager"]),
+    "llama": (partial(production.llama, LLAMA, 2, 1, 16), ["eager"]),
+    "gpt2": (partial(production.gpt2_training, 2, 16, 1, 64, 50), ["eager"]),
+    "int4": (partial(production.int4_stack, 2, 128, 256, 1), ["cublas-bf16"]),
+    "transpose": (partial(corners.transpose, "s8", (5, 7), (1, 0)), ["eager"]),
+    "softmax": (partial(corners.softmax, 5, 7), ["eager"]),
+    "minor_batch": (partial(corners.minor_batch, 4, 5, 2), ["eager"]),
+    "ragged": (partial(corners.ragged, 3, 20, 8), []),
+    "sweep_chain": (sweep_program("chains", 1), ["libraries"]),
+    "sweep_ragged": (sweep_program("grouped", 1), ["libraries"]),
+}
 
-    assert timing.typical_row(*select(["square"]), lambda: next(rows)) == {"error": "lost"}
+
+@pytest.mark.parametrize("name", SMALL_CASES)
+def test_every_runner_of_a_small_case_agrees_and_is_timed(name, device):
+    build, peers = SMALL_CASES[name]
+    row = measure(build, device, peers)
+
+    assert row["failed"] == {}
+    assert row["us"].keys() >= {"dotrt", *peers}
 
 
-def test_only_the_stages_that_give_a_speed_are_repeated(monkeypatch):
-    numbers = itertools.count(1)
-    monkeypatch.setattr(
-        Dotrt, "bench", lambda *_: dict.fromkeys(("us", "compile_s", "tune_s"), next(numbers))
-    )
-    dotrt = Dotrt("dotrt", Path(), Path(), Path(), tunes=True)
-    (row,) = time_cases([(dotrt, *select(["square"]))], times_readiness=True)
+def test_packed_int4_weights_are_read_in_order():
+    text = "ENTRY main {\n w = s4[1,3] parameter(0)\n ROOT y = s8[1,3] convert(w)\n}"
+    packed = torch.tensor([0xF1, 0x07], dtype=torch.uint8)
 
-    figures = [row[key] for key in ("untuned_us", "cold_s", "tune_s", "warm_s", "us")]
-    assert figures == [6, 1, 11, 12, 17]
-    assert row["untuned_repeats_us"] == list(range(2, 11))
-    assert row["repeats_us"] == list(range(13, 22))
+    assert dotrt.compile(sweep.with_packed_int4(text))(packed).tolist() == [[1, -1, 7]]
+
+
+def test_a_wrong_or_failing_runner_gets_no_time_and_spares_the_others():
+    def build():
+        values = {"first": 1.0, "wrong": 1.5, "nan": math.nan, "dotrt": 1.05}
+        runners = {name: lambda x=x: partial(torch.full, [4], x) for name, x in values.items()}
+        return Case({**runners, "raises": lambda: 1 / 0}, tolerance=0.1)
+
+    row = measure(build, "cpu", ["all"])
+
+    assert list(row["us"]) == ["first", "dotrt"]
+    assert list(row["failed"]) == ["wrong", "nan", "raises"]
+    assert row["error"]["dotrt"] == pytest.approx(0.05)
+
+
+def test_the_error_is_that_of_the_worst_result_unless_the_results_are_joined():
+    expected = [torch.tensor([3.0]), torch.tensor([4.0])]
+    actual = [torch.tensor([4.0]), torch.tensor([4.0])]
+
+    assert relative_error(actual, expected, joined=False) == pytest.approx(1 / 3)
+    assert relative_error(actual, expected, joined=True) == pytest.approx(1 / 5)
+
+
+@pytest.mark.parametrize(
+    ("peers", "tune", "expected"),
+    [
+        (["none"], False, ["dotrt"]),
+        (["best"], True, ["xla", "dotrt", "dotrt-tuned"]),
+        (["eager"], False, ["eager", "dotrt"]),
+        (["all"], False, ["eager", "xla", "dotrt"]),
+    ],
+)
+def test_the_choice_of_runners(peers, tune, expected):
+    case = Case(dict.fromkeys(["eager", "xla", "dotrt", "dotrt-tuned"]), 0, best=["xla"])
+
+    assert case.select(peers, tune) == expected
+
+
+def test_runners_take_turns_and_the_median_burst_counts(monkeypatch):
+    order, seconds = [], iter([1, 1, 1, 1, 7, 70, 1, 10, 6, 60, 2, 20, 5, 50, 3, 30, 4, 40])
+
+    def burst_seconds(launcher, _count):
+        order.append(launcher.launch)
+        return next(seconds)
+
+    monkeypatch.setattr(timing.Launcher, "burst_seconds", burst_seconds)
+    times = timing.time_in_turns({name: timing.Launcher(name, None) for name in "ab"})
+
+    assert order[4:] == 7 * ["a", "b"]
+    assert times == {"a": 4e6, "b": 40e6}
+
+
+def rows_with(*times):
+    return [
+        {"suite": "tccg", "case": f"c{i}", "us": us, "failed": {}} for i, us in enumerate(times)
+    ]
+
+
+def test_a_table_replaces_only_its_own_part_of_the_page():
+    page = (ROOT / "docs/performance.md").read_text()
+    rows = rows_with({"dotrt": 1, "xla": 8, "eager": 9}, {"dotrt": 4, "xla": 3, "eager": 2})
+    written = report.with_tables(page, rows)
+
+    assert "| c1 | 4.0 | eager | 2.0 | 0.50 |\n| geometric mean | 2.0 |  | 4.0 | 2.00 |" in written
+    assert "in 1 of 2 cases" in written
+    assert "tccg_01" not in written
+    assert "square_8192 |" in written
+    assert report.with_tables(written, rows) == written
+    assert all(f"<!-- bench {suite} -->" in written for suite in SUITES)
+
+
+def test_a_comparison_gives_the_mean_and_the_worst_row_and_counts_lost_rows():
+    old = rows_with({"dotrt": 2}, {"dotrt": 1}, {"dotrt": 1})
+    text = report.comparison(old, rows_with({"dotrt": 1}, {"dotrt": 8}, {}))
+
+    assert "| 2.000 (of 2) |" in text
+    assert "| worst: c1 |  |  | 8.000 |" in text
+
+
+def command(*words):
+    words = [sys.executable, "-m", "bench", *map(str, words)]
+    return subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=False)
+
+
+def test_the_command_saves_a_run_and_reports_it_again(tmp_path, device):
+    saved = tmp_path / "run.json"
+    only = ["--only", "recurrence*", "--peers", "eager"]
+    run = command("workloads", *only, "--device", device, "--json", saved)
+
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert list(json.loads(saved.read_text())["us"]) == ["eager", "dotrt"]
+    assert command("--from-json", saved).stdout == run.stdout
+
+
+def test_a_case_that_runs_out_of_time_is_reported():
+    run = command("corners", "--only", "minor_batch", "--device", "cpu", "--timeout", 0.01)
+
+    assert run.returncode == 1
+    assert "`minor_batch`: the case failed: it timed out" in run.stdout
+
+
+def test_the_sweeps_programs_need_no_framework():
+    check = "import sys, bench.families; assert not {'torch', 'jax', 'dotrt'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)

@@ -1,38 +1,40 @@
-"""The benchmark suite: each workload is one function that JAX and PyTorch both run.
+"""Programs from language models, small-matrix physics and quantum chemistry, and the contractions
+of the TCCG benchmark. Each is one function that JAX and PyTorch both run through an adapter, `xp`.
 
-`xp` is the small adapter defined in peers.py. `peers.py export` writes the same
-functions as HLO text and StableHLO text.
+    python3 -m bench.suites.workloads FOLDER    writes the programs as StableHLO text
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
 
-Tensor = tuple[str, tuple[int, ...]]  # element type, dimensions
-Array = Any  # JAX's or PyTorch's
+import jax
+
+from ..adapters import Adapter, Jax
+from ..case import Array, Case, Dims, Input, roofline_us
+from ..runners import TORCH_TYPES, Tree, portable_runners, random_tensor, reference_results
+from . import Suite
+
 Function = Callable[..., list[Array]]
+Shape = tuple[str, Dims]  # element type, dimensions
 
-
-class Adapter(Protocol):
-    def einsum(self, form: str, /, *operands: Array) -> Array: ...
-    def tanh(self, x: Array, /) -> Array: ...
-    def silu(self, x: Array, /) -> Array: ...
-    def gelu(self, x: Array, /) -> Array: ...
-    def softmax(self, x: Array, /) -> Array: ...
-    def widening_matmul_nt(self, a: Array, b: Array, result_type: str) -> Array: ...
+# By the type of the inputs. Independent roundings add in quadrature, so even the deepest 16-bit
+# programs are off by only a few units of roundoff. The result of an fp8 product is bf16.
+TOLERANCES = {"s8": 0, "f8e4m3fn": 2e-2, "bf16": 2e-2, "f16": 3e-3, "f32": 2e-5, "f64": 1e-13}
+TF32_TOLERANCE = 2**-8
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    inputs: Sequence[Tensor]
+    inputs: Sequence[Shape]
     function: Function
-    flops: float
-    unit: str  # the arithmetic unit whose peak rate bounds it
-    input_scale: float = 1.0  # standard deviation of every input after the first
-    is_power_limited: bool = False  # it keeps all the tensor cores busy
+    operations: float
+    unit: str | None  # whose peak rate bounds the time; None if latency does
+    input_scale: float = 1.0  # the standard deviation of every input after the first
 
 
 def matmul(xp: Adapter, a: Array, b: Array) -> list[Array]:
@@ -90,29 +92,22 @@ def contraction(form: str) -> Function:
     return lambda xp, a, b: [xp.einsum(form, a, b)]
 
 
-def widened(result_type: str) -> Function:
-    return lambda xp, a, b: [xp.widening_matmul_nt(a, b, result_type)]
+def widening_matmul(xp: Adapter, a: Array, b: Array) -> list[Array]:
+    return [xp.widening_matmul_nt(a, b)]
 
 
-def bf16(*shapes: tuple[int, ...]) -> list[Tensor]:
+def bf16(*shapes: Dims) -> list[Shape]:
     return [("bf16", shape) for shape in shapes]
 
 
 D, F, KV = 4096, 14336, 1024
 LLAMA_LAYER = bf16((D, D), (KV, D), (KV, D), (D, D), (F, D), (F, D), (D, F))
 LLAMA_LAYER_WEIGHTS = 2 * D * D + 2 * KV * D + 3 * F * D
-BERT_LAYER: list[Tensor] = [("f16", s) for s in ((768, 3072), (3072,), (3072, 768), (768,))]
+BERT_LAYER: list[Shape] = [("f16", s) for s in ((768, 3072), (3072,), (3072, 768), (768,))]
 EXPERT_TOKENS = [3, 7, 12, 16, 21, 29, 33, 40, 48, 57, 64, 72, 90, 110, 170, 252]
 
 WORKLOADS = [
-    Workload(
-        "square_8192",
-        bf16((8192, 8192), (8192, 8192)),
-        matmul,
-        2 * 8192**3,
-        "bf16",
-        is_power_limited=True,
-    ),
+    Workload("square_8192", bf16((8192, 8192), (8192, 8192)), matmul, 2 * 8192**3, "bf16"),
     Workload(
         "mlp_prefill",
         bf16((4096, D), (F, D), (F, D), (D, F)),
@@ -120,7 +115,6 @@ WORKLOADS = [
         6 * 4096 * D * F,
         "bf16",
         0.01,
-        is_power_limited=True,
     ),
     Workload(
         "decode_1",
@@ -182,7 +176,7 @@ WORKLOADS = [
         [("f32", (32, 128)), ("f32", (128, 128)), ("f32", (128,))],
         recurrence,
         200 * 2 * 32 * 128 * 128,
-        "tf32",
+        None,
         0.05,
     ),
     Workload("batch_8x8", 2 * [("f64", (500_000, 8, 8))], matmul, 500_000 * 2 * 8**3, "f64"),
@@ -204,18 +198,12 @@ WORKLOADS = [
     Workload(
         "fp8_ffn",
         [("f8e4m3fn", (4096, D)), ("f8e4m3fn", (F, D))],
-        widened("bf16"),
+        widening_matmul,
         2 * 4096 * D * F,
         "fp8",
-        is_power_limited=True,
     ),
     Workload(
-        "int8_ffn",
-        [("s8", (4096, D)), ("s8", (F, D))],
-        widened("s32"),
-        2 * 4096 * D * F,
-        "fp8",
-        is_power_limited=True,
+        "int8_ffn", [("s8", (4096, D)), ("s8", (F, D))], widening_matmul, 2 * 4096 * D * F, "fp8"
     ),
 ]
 
@@ -237,8 +225,73 @@ TCCG_ROWS = [
 TCCG = [tccg_workload(number, row) for number, row in enumerate(TCCG_ROWS, 1)]
 
 
-def select(prefixes: Sequence[str]) -> list[Workload]:
-    """The workloads whose names start with one of the prefixes; with none, the 16 main ones."""
-    if not prefixes:
-        return WORKLOADS
-    return [w for w in WORKLOADS + TCCG if w.name.startswith(tuple(prefixes))]
+# The fastest peers on an H100 with JAX 0.11.2 and PyTorch 2.11. For TCCG it is XLA or eager.
+BEST_PEERS = {
+    "eager": ["square_8192"],
+    "inductor": ["mlp_prefill", "experts_16", "ccsd_t"],
+    "inductor-max": ["decode_1", "decode_16", "attention", "lora_64", "recurrence_200"],
+    "xla": ["lm_head_50257", "batch_8x8", "batch_23x23", "spectral_8", "int8_ffn"],
+    "xla-concurrent": ["bert_ffn", "fp8_ffn"],
+}
+
+CPU_WORKLOADS = [
+    *("decode_1", "bert_ffn", "attention", "lora_64", "recurrence_200"),
+    *("batch_8x8", "batch_23x23", "spectral_8", "ccsd_t"),
+]
+
+
+def make_case(workload: Workload, best: Sequence[str]) -> Case:
+    element = workload.inputs[0][0]
+    jax.config.update("jax_enable_x64", True)
+    inputs = [
+        random_tensor(Input(*shape, 30 if element == "s8" else workload.input_scale if i else 1))
+        for i, shape in enumerate(workload.inputs)
+    ]
+
+    def function(xp: Adapter, state: Tree, inputs: Tree) -> tuple[Tree, list[Array]]:
+        return state, workload.function(xp, *inputs)
+
+    # The 8-bit products have wider results than this counts, but arithmetic sets their floors.
+    expected = reference_results(function, [], inputs)
+    moved = sum(x.numel() for x in (*inputs, *expected)) * inputs[0].itemsize
+
+    return Case(
+        portable_runners(function, [], inputs),
+        TF32_TOLERANCE if element == "f32" and inputs[0].is_cuda else TOLERANCES[element],
+        roofline_us(workload.operations, moved, workload.unit) if workload.unit else None,
+        best,
+        expected,
+    )
+
+
+def main_suite() -> Suite:
+    best = {name: peer for peer, names in BEST_PEERS.items() for name in names}
+    return {w.name: partial(make_case, w, [best[w.name]]) for w in WORKLOADS}
+
+
+def tccg_suite() -> Suite:
+    return {w.name: partial(make_case, w, ["xla", "eager"]) for w in TCCG}
+
+
+def cpu_suite() -> Suite:
+    def in_f32(workload: Workload) -> Workload:
+        inputs = [("f32" if t in ("bf16", "f16") else t, dims) for t, dims in workload.inputs]
+        return replace(workload, inputs=inputs, unit=None)
+
+    chosen = [in_f32(w) for w in WORKLOADS if w.name in CPU_WORKLOADS]
+    return {w.name: partial(make_case, w, ["xla"]) for w in chosen}
+
+
+def export(folder: Path) -> None:
+    jax.config.update("jax_enable_x64", True)
+    folder.mkdir(parents=True, exist_ok=True)
+    names = {short: str(dtype).removeprefix("torch.") for short, dtype in TORCH_TYPES.items()}
+
+    for workload in WORKLOADS + TCCG:
+        shapes = [jax.ShapeDtypeStruct(dims, names[t]) for t, dims in workload.inputs]
+        lowered = jax.jit(partial(workload.function, Jax())).lower(*shapes)
+        (folder / f"{workload.name}.mlir").write_text(lowered.as_text())
+
+
+if __name__ == "__main__":
+    export(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)

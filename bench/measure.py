@@ -1,0 +1,104 @@
+"""Measures one case: compiles each runner, checks its values, and then times the runners."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .case import Array, Case
+from .report import Row
+from .timing import make_launcher, time_in_turns
+
+CHUNK_ELEMENTS = 1 << 24  # bounds the memory that the copies in f64 take
+
+
+def as_tensors(results: Any) -> list[Array]:
+    parts = results if isinstance(results, list | tuple) else [results]
+    return [part.detach() if torch.is_tensor(part) else torch.from_dlpack(part) for part in parts]
+
+
+def squared_norms(actual: Array, expected: Array) -> tuple[float, float]:
+    """The squared 2-norms of the error and of the expected array."""
+    if actual.shape != expected.shape:
+        raise ValueError(f"a result has the shape {[*actual.shape]}, not {[*expected.shape]}")
+
+    wide = torch.complex128 if expected.is_complex() else torch.float64
+    chunks = (array.flatten().split(CHUNK_ELEMENTS) for array in (actual, expected))
+    error = norm = 0.0
+    for ours, theirs in zip(*chunks, strict=True):
+        error += float((ours.to(wide) - theirs.to(wide)).norm()) ** 2
+        norm += float(theirs.to(wide).norm()) ** 2
+    return error, norm
+
+
+def relative_error(actual: Sequence[Array], expected: Sequence[Array], joined: bool) -> float:
+    """Infinite if a value is not finite."""
+    pairs = [squared_norms(x, y) for x, y in zip(actual, expected, strict=True)]
+    if joined:
+        pairs = [(sum(error for error, _ in pairs), sum(norm for _, norm in pairs))]
+
+    ratios = [error / norm if norm else error for error, norm in pairs]
+    return math.sqrt(max(ratios)) if all(map(math.isfinite, ratios)) else math.inf
+
+
+@contextlib.contextmanager
+def recording_failure(row: Row, runner: str) -> Iterator[None]:
+    """One runner's failure must not cost the other runners their times."""
+    try:
+        yield
+    except Exception as failure:
+        row["failed"][runner] = " ".join(f"{type(failure).__name__}: {failure}".split())[:400]
+
+
+def measure(
+    build: Callable[[], Case],
+    device: str,
+    peers: Sequence[str],
+    tune: bool = False,
+    await_turn: Callable[[], object] = lambda: None,
+) -> Row:
+    """`await_turn` returns when no other process uses the device."""
+    torch.manual_seed(0)
+    with torch.no_grad():
+        with torch.device(device):
+            case = build()
+        row: Row = {"description": case.description, "floor_us": case.floor_us}
+        row |= {"ready_s": {}, "error": {}, "failed": {}}
+        steps = checked_steps(case, case.select(peers, tune), device, row)
+
+        # A graph holds its intermediates, so graphs are captured only when the case's turn comes.
+        torch.cuda.empty_cache()
+        await_turn()
+        launchers = {}
+        for name, step in steps.items():
+            with recording_failure(row, name):
+                launchers[name] = make_launcher(step, device)
+        return row | {"us": time_in_turns(launchers)}
+
+
+def checked_steps(case: Case, names: list[str], device: str, row: Row) -> dict[str, Any]:
+    """The steps of the runners whose values are right. Adds each runner's outcome to the row."""
+
+    def run_once(name: str) -> tuple[Any, list[Array]]:
+        torch.cuda.empty_cache()  # the other cases of the batch share the device's memory
+        with torch.device(device):
+            step = case.runners[name]()
+        return step, as_tensors(step())
+
+    expected = case.expected or run_once(next(iter(case.runners)))[1]
+    steps = {}
+
+    for name in names:
+        with recording_failure(row, name):
+            start = time.perf_counter()
+            step, results = run_once(name)
+            row["ready_s"][name] = round(time.perf_counter() - start, 2)
+
+            error = relative_error(results, expected, case.joins_results)
+            if error > case.tolerance:
+                raise ValueError(f"the relative error is {error:.2g}, above {case.tolerance:.2g}")
+            row["error"][name], steps[name] = error, step
+    return steps

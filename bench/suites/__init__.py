@@ -1,0 +1,27 @@
+"""The suites. Each is a table of functions that build a case on PyTorch's default device."""
+
+import importlib
+from collections.abc import Callable
+
+from ..case import Case
+
+Suite = dict[str, Callable[[], Case]]
+
+# The module and the function that give each suite. A module is imported only when it is used, so
+# that a report needs no framework.
+SUITES = {
+    "workloads": ("workloads", "main_suite"),
+    "tccg": ("workloads", "tccg_suite"),
+    "production": ("production", "suite"),
+    "models": ("models", "suite"),
+    "corners": ("corners", "suite"),
+    "sweep": ("sweep", "suite"),
+    "cpu": ("workloads", "cpu_suite"),
+}
+
+
+def load_suite(name: str, seed: int) -> Suite:
+    module, function = SUITES[name]
+    make = getattr(importlib.import_module(f".{module}", __name__), function)
+    suite: Suite = make(seed) if name == "sweep" else make()
+    return suite

@@ -1,3 +1,4 @@
+/* The arena allocator, and each thread's stack of allocation guards. */
 #include "base/arena.h"
 
 #include <assert.h>
@@ -55,7 +56,7 @@ void *arena_allocate(struct arena *arena, size_t count, size_t item_size) {
     if (__builtin_mul_overflow(count, item_size, &size) || size > PTRDIFF_MAX / 2)
         arena_exhausted();
 
-    /* At least one spare byte, so that AddressSanitizer sees an overrun. */
+    /* The padding is at least one byte, so that AddressSanitizer sees an overrun. */
     size_t padded = (size / GRAIN + 1) * GRAIN;
     char *memory;
 
@@ -134,7 +135,6 @@ void arena_release(struct arena *arena) {
     }
 }
 
-/* The usual case is one block, which is worth keeping. */
 void arena_empty(struct arena *arena) {
     if (arena->next && !arena->blocks->previous) {
         char *start = arena->blocks->bytes;

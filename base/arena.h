@@ -1,9 +1,9 @@
-/* One arena for each lifetime: a program, a plan, the scratch of one call.
+/* Arena allocation, with one arena for each lifetime: a program, a plan, or the scratch of a call.
  *
- * An allocation never returns NULL. When memory runs out it jumps to the thread's innermost guard,
- * whose function returns an error, and the owners then release their arenas. So code under a guard
- * keeps nothing outside arenas, unless the guard's caller can reach it and free it.
- */
+ * An allocation never returns NULL. When memory runs out, the allocator longjmps to the thread's
+ * innermost guard. The function that set the guard returns an error, and the owners then release
+ * their arenas. Code under a guard must therefore hold no resource outside an arena, unless the
+ * guard's caller can reach and free that resource. */
 #pragma once
 
 #include <setjmp.h>
@@ -31,24 +31,26 @@ void guard_leave(const struct allocation_guard *guard);
     if (setjmp(guard_.jump))                                                                       \
     return error_out_of_memory()
 
-/* Zeroed memory for `count` items. */
+/* Returns zeroed memory for `count` items. */
 NEVER_NULL void *arena_allocate(struct arena *arena, size_t count, size_t item_size);
 NEVER_NULL void *arena_copy(struct arena *arena, const void *items, size_t count, size_t item_size);
 NEVER_NULL char *arena_string(struct arena *arena, const char *start, size_t length);
 NEVER_NULL char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Jumps to the guard, for memory that something else failed to get. */
+/* Jumps to the innermost guard. Call this when an allocation outside an arena has failed. */
 _Noreturn void arena_exhausted(void);
 
 void arena_release(struct arena *arena);
 
-/* The same, but a lone block is kept for further use. */
+/* Frees all allocations, as arena_release does, but an arena of one block keeps the block for
+ * reuse. */
 void arena_empty(struct arena *arena);
 
 #define NEW(arena, type) ((type *)arena_allocate(arena, 1, sizeof(type)))
 #define NEW_ARRAY(arena, type, count) ((type *)arena_allocate(arena, count, sizeof(type)))
 
-/* A growing array. Appending may move the items, so hold indices across it and not pointers. */
+/* A growable array. APPEND may move the items, so hold indices across an append, and not
+ * pointers. */
 #define LIST(type)                                                                                 \
     struct {                                                                                       \
         type *items;                                                                               \
@@ -63,7 +65,7 @@ void arena_empty(struct arena *arena);
         (list)->count++;                                                                           \
     } while (0)
 
-/* Moves the items to memory of their own, with room for exactly `more`. */
+/* Moves the list's items to a new allocation, with room for exactly `more` further items. */
 #define RELOCATE(arena, list, more)                                                                \
     do {                                                                                           \
         (list)->capacity = (list)->count + (more);                                                 \

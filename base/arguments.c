@@ -1,9 +1,10 @@
+/* Checks the string lists and the size-prefixed structs that callers pass. */
 #include "base/arguments.h"
 
 #include <limits.h>
 #include <string.h>
 
-/* A struct that claims to have grown by more bytes than this has no size set. */
+/* A size that exceeds the library's by more bytes than this is taken to be uninitialised. */
 enum {
     MOST_GROWTH = 1024
 };

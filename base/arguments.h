@@ -4,16 +4,18 @@
 
 #include "base/error.h"
 
-/* Refuses a caller's list that holds a NULL, or whose count no int can hold. */
+/* Refuses a caller's list that contains a NULL, or whose count does not fit in an int. */
 dotrt_error *verify_strings(const char *noun, const char *const *strings, size_t count);
 
 /* Copies a caller's option struct, whose first member is its size. Fields that an older caller
  * lacks, or all of them if `given` is NULL, are zero. */
 dotrt_error *options_read(void *options, size_t size, const void *given, const char *type_name);
 
-/* The same for one of an array, whose first item's size is that of them all. */
+/* Like options_read, for one item of an array of structs. The first item's size is the array's
+ * stride. */
 dotrt_error *options_read_item(void *options, size_t size, const void *array, size_t index,
                                const char *type_name);
 
-/* Fills in as much of a caller's struct as its size, which stays, says that it has. */
+/* Copies `answer` into a caller's struct, as far as that struct's size field allows. The size field
+ * keeps its value. */
 dotrt_error *options_write(void *given, const void *answer, size_t size, const char *type_name);

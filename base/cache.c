@@ -1,3 +1,4 @@
+/* Reads, writes and evicts the entries of the cache on disk. */
 #include "base/cache.h"
 
 #include <dirent.h>
@@ -11,7 +12,7 @@
 #include "base/digest.h"
 #include "base/output.h"
 
-/* Each shelf is a folder with its share of the limit, so a write looks at few files. */
+/* Each bucket is a folder with an equal share of the limit, so a write has to scan few files. */
 enum {
     BUCKETS = 16,
     DISK_BLOCK_BYTES = 4096,
@@ -44,7 +45,7 @@ const struct record *cache_read(const struct cache *cache, struct arena *arena, 
     if (!read_file(path, bytes, size) || !records_read(arena, bytes, size, entry_format, &entry))
         return NULL;
 
-    /* The time of its last use decides what is evicted. */
+    /* Eviction goes by modification time, so a hit refreshes that time. */
     (void)utimensat(AT_FDCWD, path, NULL, 0);
     return records_find(&entry, key);
 }
@@ -57,7 +58,8 @@ struct bucket_usage {
     struct timespec oldest_time;
 };
 
-/* An entry, or what a killed writer left of one. Any other file is not the cache's to remove. */
+/* Returns true for the name of an entry, or of a temporary file that a killed writer left behind.
+ * The cache must not remove any other file. */
 static bool is_own_name(const char *name) {
     size_t digits = strspn(name, "0123456789abcdef");
     return (digits == sizeof(struct digest_text) - 1 && name[digits] == '\0') ||
@@ -91,7 +93,7 @@ static struct bucket_usage measure_bucket(DIR *bucket) {
     return usage;
 }
 
-/* Evicts until the shelf holds no more than `most` bytes. */
+/* Evicts the oldest entries until the bucket holds no more than `most` bytes. */
 static bool make_room(const char *path, size_t most) {
     DIR *bucket = opendir(path);
     if (!bucket)
@@ -99,13 +101,14 @@ static bool make_room(const char *path, size_t most) {
 
     struct bucket_usage usage = measure_bucket(bucket);
     for (int left = MAX_EVICTIONS; usage.bytes > most && left > 0; left--) {
-        (void)unlinkat(dirfd(bucket), usage.oldest, 0); /* another process may have been first */
+        /* Another process may have removed the file already. */
+        (void)unlinkat(dirfd(bucket), usage.oldest, 0);
         usage = measure_bucket(bucket);
     }
     return closedir(bucket) == 0 && usage.bytes <= most;
 }
 
-/* Only its owner may write there, since the cache holds code. */
+/* The folders are private to their owner, since the cache holds executable code. */
 static void make_folders(char *path) {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';

@@ -1,6 +1,6 @@
-/* A bounded cache on disk, which processes may share. An entry is a file that appears whole or not
- * at all. Nothing here fails: what cannot be read is missing, and what cannot be written is lost.
- */
+/* A bounded LRU cache on disk, which processes may share. Each entry is a file that is written
+ * atomically. No function here fails: an unreadable entry is a miss, and a failed write is
+ * dropped. */
 #pragma once
 
 #include "base/records.h"
@@ -10,11 +10,11 @@ enum {
 };
 
 struct cache {
-    char directory[MAX_CACHE_PATH]; /* empty for no cache */
+    char directory[MAX_CACHE_PATH]; /* empty if the cache is disabled */
     size_t limit;                   /* in bytes */
 };
 
-/* NULL for a miss. The arena needs a guard. */
+/* Returns NULL for a miss. The caller needs an allocation guard. */
 const struct record *cache_read(const struct cache *cache, struct arena *arena, const char *key);
 
 void cache_write(const struct cache *cache, struct arena *scratch, struct record record);

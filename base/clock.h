@@ -1,8 +1,9 @@
+/* A monotonic clock. */
 #pragma once
 
 #include <time.h>
 
-/* From some fixed moment. */
+/* Returns the seconds since an arbitrary fixed moment. */
 static inline double clock_seconds(void) {
     struct timespec time = {0};
     clock_gettime(CLOCK_MONOTONIC, &time);

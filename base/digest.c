@@ -1,10 +1,11 @@
+/* Computes 128-bit digests. */
 #include "base/digest.h"
 
 #include <string.h>
 
 __extension__ typedef unsigned __int128 wide;
 
-/* Each step can be undone, so a change in one word always reaches the end. */
+/* Each step is a bijection of the state, so a change in one word always changes the result. */
 void digest_number(struct digest *digest, int64_t number) {
     const wide multiplier = (wide)0x9e3779b97f4a7c15 << 64 | 0xbf58476d1ce4e5b9;
     wide state = ((wide)digest->high << 64 | (digest->low ^ (uint64_t)number)) * multiplier + 1;

@@ -1,5 +1,5 @@
-/* A 128-bit fingerprint, for keys and checksums. It tells accidents apart, not forgeries. Saved
- * files hold it, so it can never change. */
+/* A 128-bit hash for keys and checksums. The hash is not cryptographic. Stored files contain
+ * digests, so the function must never change. */
 #pragma once
 
 #include <stddef.h>
@@ -12,7 +12,7 @@ struct digest {
 
 void digest_number(struct digest *digest, int64_t number);
 
-/* These take in the length too, so two pieces never pass for one. */
+/* These functions also hash the length, so two pieces never collide with their concatenation. */
 void digest_bytes(struct digest *digest, const void *bytes, size_t size);
 void digest_string(struct digest *digest, const char *string);
 void digest_numbers(struct digest *digest, const int64_t *numbers, int count);
@@ -23,5 +23,5 @@ struct digest_text {
 
 struct digest_text digest_text(struct digest digest);
 
-/* The same for one piece. */
+/* Returns the digest of one run of bytes, in hexadecimal. */
 struct digest_text digest_of(const void *bytes, size_t size);

@@ -1,3 +1,4 @@
+/* Creates, wraps and frees errors. */
 #include "base/error.h"
 
 #include <errno.h>

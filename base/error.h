@@ -9,7 +9,8 @@
 
 NEVER_NULL dotrt_error *error_new(dotrt_code code, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Needs no memory itself. Inline, so that static analysis can see that it is never NULL. */
+/* Allocates nothing. The function is inline so that static analysis sees a result that is not
+ * NULL. */
 static inline dotrt_error *error_out_of_memory(void) {
     extern const dotrt_error out_of_memory_error;
     return (dotrt_error *)&out_of_memory_error;
@@ -18,10 +19,10 @@ static inline dotrt_error *error_out_of_memory(void) {
 /* Consumes `cause`, and returns it with "context: " before its message. */
 NEVER_NULL dotrt_error *error_wrap(dotrt_error *cause, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Returns the earlier failure, and frees the later one: for clean-ups that can fail too. */
+/* Returns the earlier error and frees the later error. This serves clean-ups that can fail too. */
 dotrt_error *error_first(dotrt_error *earlier, dotrt_error *later);
 
-/* The error that errno describes: "cannot ACTION: REASON". */
+/* Returns "cannot ACTION: REASON", with the reason taken from errno. */
 NEVER_NULL dotrt_error *system_error(const char *action);
 
 #define INVALID(...) error_new(DOTRT_INVALID, __VA_ARGS__)
@@ -35,7 +36,7 @@ NEVER_NULL dotrt_error *system_error(const char *action);
             return failure_;                                                                       \
     } while (0)
 
-/* The same, saying where the failure happened. */
+/* Like TRY, but puts the formatted context before the error's message. */
 #define TRY_IN(call, ...)                                                                          \
     do {                                                                                           \
         dotrt_error *failure_ = (call);                                                            \

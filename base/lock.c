@@ -1,7 +1,9 @@
+/* Makes fork wait until no thread holds one of the library's locks. */
 #define _GNU_SOURCE
 #include "base/lock.h"
 
-/* It prefers the forking thread, which a stream of overlapping calls could otherwise starve. */
+/* The lock prefers the writer, which is the forking thread. Overlapping calls could otherwise
+ * starve a fork. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static _Thread_local int depth;
 
@@ -16,14 +18,16 @@ static void in_parent(void) {
         pthread_rwlock_unlock(&gate);
 }
 
-/* The child's thread has another id than the one that took the lock, and so cannot unlock it. */
+/* The child's thread has a different id from the thread that took the lock, and cannot unlock. The
+ * child therefore makes the lock anew. */
 static void in_child(void) {
     gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     if (depth > 0)
         pthread_rwlock_rdlock(&gate);
 }
 
-/* OpenBLAS is loaded first, so its own handler runs only once this one has drained the calls. */
+/* OpenBLAS is loaded earlier, so OpenBLAS's fork handler runs only after before_fork has waited for
+ * the calls in progress. */
 __attribute__((constructor)) static void register_handlers(void) {
     pthread_atfork(before_fork, in_parent, in_child);
 }

@@ -1,11 +1,11 @@
-/* Locks that a fork cannot leave held. The child of a fork has only the forking thread, so a lock
- * that another thread held would stay locked for ever. A fork therefore waits until no thread is
- * between fork_block and fork_unblock. */
+/* Fork-safe locks. The child of a fork has only the forking thread, so a lock that another thread
+ * held would stay locked for ever. A fork therefore waits until no thread is between fork_block and
+ * fork_unblock. */
 #pragma once
 
 #include <pthread.h>
 
-/* The two nest. They also go around calls of a library that has locks of its own. */
+/* These calls may nest. They also go around calls into a library that has locks of its own. */
 void fork_block(void);
 void fork_unblock(void);
 

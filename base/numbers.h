@@ -26,7 +26,7 @@ static inline int64_t round_up(int64_t value, int64_t multiple) {
     return divide_up(value, multiple) * multiple;
 }
 
-/* The smallest power of two that is at least `value`. */
+/* Returns the smallest power of two that is at least `value`. */
 static inline int64_t power_of_two_above(int64_t value) {
     int64_t power = 1;
     while (power < value)
@@ -34,7 +34,8 @@ static inline int64_t power_of_two_above(int64_t value) {
     return power;
 }
 
-/* The largest power of two that divides both `alignment`, which is one, and `value`. */
+/* Returns the largest power of two that divides both arguments. `alignment` must be a power of
+ * two. */
 static inline int64_t common_alignment(int64_t alignment, int64_t value) {
     uint64_t bits = (uint64_t)alignment | (uint64_t)value;
     return (int64_t)(bits & -bits);

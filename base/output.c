@@ -1,6 +1,7 @@
-/* A library may install no signal handler, so a file is written while it has no name (O_TMPFILE).
- * It has a temporary name only just before its rename, and signals are blocked for that time. On a
- * file system without O_TMPFILE, such as NFS, signals wait for the whole write. */
+/* Writes files atomically. A library may install no signal handler, so each file is written while
+ * unnamed (O_TMPFILE). The file gets a temporary name only just before the rename, and signals are
+ * blocked for that time. On a file system without O_TMPFILE, such as NFS, signals are blocked for
+ * the whole write. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 #include "base/output.h"
 
@@ -16,7 +17,7 @@
 #include <unistd.h>
 
 enum {
-    MAX_UNNAMED_FILES = 128 /* each holds a descriptor until all are complete */
+    MAX_UNNAMED_FILES = 128 /* each holds a descriptor until all files are complete */
 };
 
 /* ---- Paths ----------------------------------------------------------------------------------- */
@@ -37,8 +38,9 @@ const char *file_identity(struct arena *scratch, const char *path) {
     return arena_printf(scratch, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
 }
 
-/* Unlike realpath, this follows a link to a file that does not exist yet, and stops at a
- * descriptor, whose file somebody holds open. The caller's stat has ruled out a loop. */
+/* Resolves the links in a path. Unlike realpath, this function follows a link to a file that does
+ * not exist yet, and stops at a descriptor under /proc, whose file some process holds open. The
+ * caller's stat has ruled out a loop of links. */
 static dotrt_error *follow_links(struct arena *scratch, const char *path,
                                  struct destination *destination) {
     for (char folder[PATH_MAX], link[PATH_MAX];;) {
@@ -84,8 +86,8 @@ dotrt_error *output_locate(struct arena *scratch, const char *path,
 struct output {
     struct destination destination;
     FILE *file;
-    const char *temporary; /* while the file has that name */
-    const char *backup;    /* a second name for the earlier file, while it may have to return */
+    const char *temporary; /* the temporary name, while the file has one */
+    const char *backup;    /* a hard link to the replaced file, for a rollback */
 };
 
 struct output_batch {
@@ -103,7 +105,7 @@ dotrt_error *output_bytes(FILE *file, const void *bytes, size_t size) {
     return fwrite(bytes, 1, size, file) == size ? NULL : system_error("write");
 }
 
-/* Takes the descriptor, and leaves the file open. */
+/* Takes ownership of the descriptor, and leaves the file open. */
 static dotrt_error *write_content(struct output_batch *batch, int index, int descriptor) {
     struct output *output = &batch->outputs[index];
     output->file = fdopen(descriptor, "wb");
@@ -113,7 +115,8 @@ static dotrt_error *write_content(struct output_batch *batch, int index, int des
         return error;
     }
 
-    /* Undoes the umask. A file system without permissions refuses, and loses nothing by it. */
+    /* fchmod undoes the umask. A file system without permissions refuses the call, which does no
+     * harm. */
     if (!output->destination.is_stream && output->destination.mode >= 0)
         (void)fchmod(descriptor, output->destination.mode);
 
@@ -131,7 +134,8 @@ static int creation_mode(const struct output *output) {
     return output->destination.mode >= 0 ? output->destination.mode : 0666;
 }
 
-/* Leaves the work to name_temporary if there can be no such file. */
+/* Writes to an O_TMPFILE. If no such file can be opened, name_temporary writes the content
+ * later. */
 static dotrt_error *write_unnamed(struct output_batch *batch, int index) {
     const struct output *output = &batch->outputs[index];
     if (output->destination.is_stream || index >= MAX_UNNAMED_FILES)
@@ -155,7 +159,8 @@ static dotrt_error *write_stream(struct output_batch *batch, int index) {
     return close_file(&batch->outputs[index]);
 }
 
-/* The output's address keeps the threads of a process apart; the attempt skips stale files. */
+/* Gives the output a temporary name. The address in the name keeps the threads of a process apart,
+ * and the attempt number skips stale files. */
 static dotrt_error *name_temporary(struct output_batch *batch, int index) {
     struct arena *scratch = &batch->scratch;
     struct output *output = &batch->outputs[index];
@@ -188,7 +193,8 @@ static dotrt_error *name_temporary(struct output_batch *batch, int index) {
 
 /* ---- All files together ---------------------------------------------------------------------- */
 
-/* A file system without hard links gets no backup: there, a failed rename cannot be undone. */
+/* A file system without hard links gets no backup, so a failed rename cannot be rolled back
+ * there. */
 static void keep_backup(struct arena *scratch, struct output *output) {
     if (!output->temporary || output->destination.mode < 0)
         return;
@@ -201,7 +207,8 @@ static void keep_backup(struct arena *scratch, struct output *output) {
 static dotrt_error *roll_back(struct output *output) {
     const struct destination *destination = &output->destination;
     const char *backup = output->backup;
-    output->backup = NULL; /* it is the only copy now, so it outlives even a failure here */
+    /* The backup is now the only copy, so clean_up must not remove it, even if the rename fails. */
+    output->backup = NULL;
 
     if (backup && rename(backup, destination->target) != 0)
         return system_error("restore");
@@ -249,8 +256,8 @@ static dotrt_error *write_guarded(struct output_batch *batch) {
     batch->outputs = NEW_ARRAY(&batch->scratch, struct output, batch->count);
     TRY(for_each(batch, locate));
 
-    /* What a pipe has received cannot be taken back, so the pipes come as late as they can. But a
-     * pipe may wait for ever, so signals must still be delivered. */
+    /* A write to a pipe cannot be taken back, so pipes are written as late as possible. But a pipe
+     * may block for ever, so pipes are written before signals are blocked. */
     TRY(for_each(batch, write_unnamed));
     TRY(for_each(batch, write_stream));
 
@@ -262,7 +269,7 @@ static dotrt_error *write_guarded(struct output_batch *batch) {
     return publish(batch);
 }
 
-/* The outcome is settled by now, and no failure here would change it. */
+/* The outcome is decided by now, so failures here are ignored. */
 static void clean_up(struct output *output) {
     if (output->file)
         (void)fclose(output->file);
@@ -273,8 +280,8 @@ static void clean_up(struct output *output) {
 }
 
 static dotrt_error *write_all(struct output_batch batch) {
-    /* A pipe whose reader has gone raises SIGPIPE, which would end the process. Blocked and then
-     * discarded, the signal leaves an ordinary error. */
+    /* Writing to a pipe whose reader has gone raises SIGPIPE, which would end the process. With the
+     * signal blocked and then discarded, the write gives an ordinary error. */
     sigset_t broken_pipe, earlier;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
@@ -286,7 +293,8 @@ static dotrt_error *write_all(struct output_batch batch) {
     arena_release(&batch.scratch);
 
     if (!sigismember(&earlier, SIGPIPE))
-        (void)sigtimedwait(&broken_pipe, NULL, &(struct timespec){0}); /* fails if there was none */
+        /* Fails if no signal is pending. */
+        (void)sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
     (void)pthread_sigmask(SIG_SETMASK, &earlier, NULL);
     return error;
 }

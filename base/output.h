@@ -1,5 +1,6 @@
-/* The one routine that writes files. The files of a call appear whole and together, or not at all,
- * and neither an error nor a signal leaves a temporary file. */
+/* Atomic file output, through which the library writes every file. The files of one call appear
+ * whole and together, or not at all. Neither an error nor a signal leaves a temporary file
+ * behind. */
 #pragma once
 
 #include <stdio.h>
@@ -7,16 +8,17 @@
 
 #include "base/arena.h"
 
-/* How the name of a temporary file starts. Only SIGKILL can leave one behind. */
+/* The prefix of a temporary file's name. Only SIGKILL can leave such a file behind. */
 #define OUTPUT_TEMPORARY_PREFIX ".dotrt-"
 
-/* Where a path leads. */
+/* An output path, resolved. */
 struct destination {
     const char *target; /* the path with its links followed */
     bool is_stream;     /* a pipe, a device or a descriptor, which is written in place */
-    int mode;           /* the permissions of the file that is there already, or -1 */
+    int mode;           /* the permissions of the existing file, or -1 if there is none */
 
-    /* Equal for all paths to one regular file, hard links included; NULL for a pipe or a device. */
+    /* A key that is equal for all paths to one regular file, hard links included. The key is NULL
+     * for a pipe or a device. */
     const char *identity;
 };
 
@@ -24,21 +26,21 @@ struct destination {
 dotrt_error *output_locate(struct arena *scratch, const char *path,
                            struct destination *destination);
 
-/* The identity of the regular file at this path; NULL if there is none. */
+/* Returns the identity of the regular file at this path, or NULL if there is no such file. */
 const char *file_identity(struct arena *scratch, const char *path);
 
-/* Writes the content of file `index`. It may be called twice for one file. */
+/* Writes the content of file `index`. A printer may be called twice for the same file. */
 typedef dotrt_error *output_printer(struct arena *scratch, FILE *file, const void *context,
                                     int index);
 
 dotrt_error *outputs_write(const char *const *paths, int count, output_printer *print,
                            const void *context);
 
-/* The same for one file with these bytes. */
+/* Writes one file atomically. */
 dotrt_error *output_write_file(const char *path, const void *bytes, size_t size);
 
-/* The same for a file that only its owner may use. It replaces whatever has that name, even a link.
- */
+/* Writes one file that only its owner may read. The file replaces whatever has that name, even a
+ * link. */
 dotrt_error *output_write_private(const char *path, const void *bytes, size_t size);
 
 dotrt_error *output_bytes(FILE *file, const void *bytes, size_t size);

@@ -1,3 +1,4 @@
+/* Keeps key-value records, and reads and writes their file format. */
 #include "base/records.h"
 
 #include <stdlib.h>
@@ -6,7 +7,7 @@
 #include "base/digest.h"
 
 enum {
-    CHECKSUM_BYTES = sizeof(struct digest_text) /* with a line end in place of its zero */
+    CHECKSUM_BYTES = sizeof(struct digest_text) /* a newline replaces the terminating zero */
 };
 
 const struct record *records_find(const struct records *records, const char *key) {
@@ -51,7 +52,7 @@ void records_write(struct text *text, const char *format, const struct records *
     text_printf(text, "%s\n", digest_of(text->bytes, text->length).string);
 }
 
-/* NULL if there is no line end. */
+/* Returns the next line, or NULL if no newline remains. */
 static const char *take_line(struct arena *arena, const char **next, const char *end) {
     const char *start = *next, *line_end = memchr(start, '\n', (size_t)(end - start));
     if (!line_end)

@@ -1,13 +1,13 @@
-/* Bytes by name, and their form in a file: a first line that names the format and its version; for
- * each record a line with its key, a line with its size, its bytes and a line end; and last the
- * digest of all that, on a line. */
+/* Key-value records, and their file format. The first line names the format and its version. Each
+ * record follows as a line with the key, a line with the size, the bytes and a newline. The last
+ * line is the digest of everything before. */
 #pragma once
 
 #include "base/table.h"
 #include "base/text.h"
 
 struct record {
-    const char *key;   /* one line */
+    const char *key;   /* has no newline */
     const char *bytes; /* followed by a zero byte, and aligned for any type */
     size_t size;
 };
@@ -18,13 +18,13 @@ struct records {
     LIST(struct record) list;
 };
 
-/* NULL if there is none. It is valid until the next change. */
+/* Returns NULL if the key is absent. The record is valid until the next change. */
 const struct record *records_find(const struct records *records, const char *key);
 
-/* The same record's bytes, as a string. */
+/* Returns the record's bytes as a string, or NULL if the key is absent. */
 const char *records_string(const struct records *records, const char *key);
 
-/* These add a copy, or replace what the key had. */
+/* These functions copy the key and the bytes, and replace any earlier record of that key. */
 void records_put(struct arena *arena, struct records *records, const char *key, const void *bytes,
                  size_t size);
 void records_put_string(struct arena *arena, struct records *records, const char *key,
@@ -32,6 +32,6 @@ void records_put_string(struct arena *arena, struct records *records, const char
 
 void records_write(struct text *text, const char *format, const struct records *records);
 
-/* False, with nothing added, unless the bytes are a whole file of this format. */
+/* Returns false, and adds nothing, unless the bytes are a complete file of this format. */
 bool records_read(struct arena *arena, const char *bytes, size_t size, const char *format,
                   struct records *records);

@@ -13,7 +13,7 @@ static inline void references_add(struct references *references) {
     atomic_fetch_add_explicit(&references->others, 1, memory_order_relaxed);
 }
 
-/* True if that was the last one. */
+/* Returns true if the last reference was dropped. */
 static inline bool references_drop(struct references *references) {
     return atomic_fetch_sub_explicit(&references->others, 1, memory_order_acq_rel) == 0;
 }

@@ -1,3 +1,4 @@
+/* A hash table with open addressing and linear probing. */
 #include "base/table.h"
 
 #include <string.h>

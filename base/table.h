@@ -8,12 +8,13 @@ struct table {
     size_t count, capacity;
 };
 
-/* -1 if the key is absent. */
+/* Returns -1 if the key is absent. */
 int table_find(const struct table *table, const char *key);
 
-/* Adds or replaces. The key is not copied, so it must live as long as the table. */
+/* Adds or replaces an entry. The key is not copied, so the key must live as long as the table. */
 void table_set(struct arena *arena, struct table *table, const char *key, int value);
 
-/* Adds `stem` to a table of unique names, with a suffix such as ".1" if it is taken, and returns
- * the name. Each name's value is the last suffix that it gave. */
+/* Makes a unique name from `stem`, adds the name to the table, and returns the name. A stem that is
+ * taken gets a suffix such as ".1". The table maps each name to the last suffix used with that
+ * name. */
 const char *table_claim(struct arena *arena, struct table *names, const char *stem);

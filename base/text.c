@@ -1,3 +1,4 @@
+/* A string builder, and spelling suggestions by edit distance. */
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -10,7 +11,7 @@
 
 enum {
     LONGEST_SUGGESTION = 128,
-    SHORT_TEXT = 256, /* is formatted only once */
+    SHORT_TEXT = 256, /* shorter output needs only one call of vsnprintf */
 };
 
 static char *extend(struct text *text, size_t length) {

@@ -1,4 +1,4 @@
-/* Text that grows in an arena, and help with misspelt words. */
+/* A string builder that grows in an arena, and "did you mean" suggestions for misspelt words. */
 #pragma once
 
 #include "base/arena.h"
@@ -19,21 +19,21 @@ void text_numbers(struct text *text, const int64_t *numbers, int count, const ch
 /* Appends a printable string in double quotes, and escapes its quotes and backslashes. */
 void text_quote(struct text *text, const char *string);
 
-/* Always terminated, and valid until the next append. */
+/* Returns the text with a terminating zero. The pointer is valid until the next append. */
 const char *text_string(const struct text *text);
 
-/* Copies the text out of its arena, for a caller who frees it with dotrt_text_free. */
+/* Copies the text out of its arena. The caller frees the copy with dotrt_text_free. */
 dotrt_error *text_export(const struct text *text, char **copy);
 
 bool has_suffix(const char *string, const char *suffix);
 
-/* 3 if the text starts with the byte order mark of UTF-8, and otherwise 0. */
+/* Returns 3 if the text starts with UTF-8's byte order mark, and otherwise 0. */
 size_t byte_order_mark_length(const char *text);
 
 /* Finds the candidate nearest to a misspelt word. Start with `{.word = word}`. */
 struct suggestion {
     const char *word;
-    const char *nearest; /* NULL while nothing is near */
+    const char *nearest; /* NULL until some candidate is near enough */
     int distance;
 };
 

@@ -1,3 +1,4 @@
+/* The library's version. */
 #include "dotrt.h"
 
 const char *dotrt_version(void) {

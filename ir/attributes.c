@@ -1,3 +1,4 @@
+/* The attribute table: each attribute's name, type and field. */
 #include "ir/attributes.h"
 
 #include <string.h>

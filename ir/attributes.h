@@ -1,4 +1,4 @@
-/* The attributes of instructions, and the table that lets readers and writers treat them alike. */
+/* The attributes of instructions, and a table of them that drives the readers and the writers. */
 #pragma once
 
 #include "base/arena.h"
@@ -40,7 +40,7 @@ enum direction {
     DIRECTION_LT,
 };
 
-/* Only the total order changes anything: the others follow from the operands' type. */
+/* Only the total order affects the result. The other kinds follow from the operands' type. */
 enum comparison {
     COMPARISON_FLOAT,
     COMPARISON_TOTAL_ORDER,
@@ -69,7 +69,7 @@ enum {
     GROUP_END = -1,
 };
 
-/* Zero is each attribute's default. */
+/* The attributes of all operations, named as in HLO. Zero is each attribute's default. */
 struct attributes {
     struct int_list dimensions;
     struct int_list lhs_batch_dims, lhs_contracting_dims, rhs_batch_dims, rhs_contracting_dims;
@@ -81,8 +81,8 @@ struct attributes {
     struct int_list slice_sizes; /* of a gather or a dynamic slice */
     int64_t index_vector_dim;
     int64_t iota_dimension, exponent_bits, mantissa_bits;
-    int64_t pinned_algorithm; /* a dot's place among cuBLASLt's candidates, from 1 */
-    int precision;            /* enum precision: the higher of the two operands' */
+    int64_t pinned_algorithm; /* a rank among cuBLASLt's heuristic results, from 1 */
+    int precision;            /* enum precision: the higher of the two operands' values */
     int algorithm;            /* enum algorithm */
     int semiring;             /* dotrt_semiring */
     int direction;            /* enum direction */
@@ -92,16 +92,17 @@ struct attributes {
     bool left_side, lower, unit_diagonal;
     const char *equation;
 
-    /* Of a custom call. */
+    /* The attributes of a custom call. */
     const char *target, *config;
-    struct int_list operand_aliases; /* for each result, the operand that it updates, or -1 */
+    struct int_list operand_aliases; /* for each result, the operand that it aliases, or -1 */
 
-    /* Of a collective. Only whether it has a channel matters. */
-    struct int_list groups; /* or its pairs of a source and a target */
+    /* The attributes of a collective. Only the presence of a channel matters, and not the channel's
+     * number. */
+    struct int_list groups; /* replica_groups, or source_target_pairs */
     int64_t channel;
     bool uses_global_ids;
 
-    /* A constant's elements, row-major; or its one repeated element, if it is a splat. */
+    /* A constant's elements in row-major order, or the one repeated element of a splat. */
     const void *literal;
     bool splat;
 };
@@ -149,7 +150,7 @@ enum attribute {
     ATTRIBUTE_COUNT,
 };
 
-/* How an attribute's field is typed. */
+/* The C type of an attribute's field. */
 enum attribute_form {
     FORM_LIST,    /* struct int_list */
     FORM_TRIPLES, /* struct int_list, three numbers for each dimension */
@@ -169,15 +170,15 @@ struct attribute_info {
 
 extern const struct attribute_info attribute_table[ATTRIBUTE_COUNT];
 
-/* The address of an attribute's field. Like strchr, it serves constant callers too. */
+/* Returns the address of an attribute's field. Like strchr, the function casts away const. */
 static inline void *attribute_field(const struct attributes *attributes, enum attribute attribute) {
     return (char *)attributes + attribute_table[attribute].offset;
 }
 
-/* A copy whose lists and strings live in `arena`. The literal is shared. */
+/* Returns a copy whose lists and strings live in `arena`. The literal is shared, and not copied. */
 struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes);
 
-/* -1 if the list lacks the value. */
+/* Returns the value's position in the list, or -1. */
 int int_list_find(struct int_list list, int64_t value);
 
 struct slice_range {

@@ -1,3 +1,4 @@
+/* The operation table. A new operation starts with a row here. */
 #include "ir/ops.h"
 
 #include <math.h>

@@ -15,11 +15,12 @@ enum op {
     OP_TRIANGULAR_SOLVE,
     OP_REDUCE,
 
-    /* A call with a tuple of results is itself empty, and an instruction for each follows it. */
+    /* A custom call with a tuple of results has an empty shape itself, and is followed by one
+     * OP_CUSTOM_RESULT for each result. */
     OP_CUSTOM_CALL,
     OP_CUSTOM_RESULT,
 
-    /* These depend on the rank that runs them, and all but the last two on the other ranks. */
+    /* Collectives. All but the last two communicate with other ranks. */
     OP_ALL_REDUCE,
     OP_ALL_GATHER,
     OP_REDUCE_SCATTER,
@@ -28,7 +29,7 @@ enum op {
     OP_PARTITION_ID,
     OP_REPLICA_ID,
 
-    /* These move elements and compute nothing. */
+    /* Data movement. */
     OP_COPY,
     OP_TRANSPOSE,
     OP_RESHAPE,
@@ -38,12 +39,12 @@ enum op {
     OP_CONCATENATE,
     OP_PAD,
 
-    /* These too, from or to where their other operands say. */
+    /* Data movement at indices that other operands give. */
     OP_GATHER,
     OP_DYNAMIC_SLICE,
     OP_DYNAMIC_UPDATE_SLICE,
 
-    /* The builder expands these, so no program holds them. */
+    /* program_add expands these operations into others, so no program contains them. */
     OP_EINSUM,
     OP_ARGMAX,
     OP_ARGMIN,
@@ -130,17 +131,17 @@ enum {
     ANY_OPERAND_COUNT = -1,
     MAX_CUSTOM_OPERANDS = 256,
     MAX_CUSTOM_RESULTS = 256,
-    MAX_INDEXED_DIMS = 8, /* those along which a slice can move */
+    MAX_INDEXED_DIMS = 8, /* the most dimensions that run-time indices may address */
     MAX_RANKS = 4096,
 };
 
-/* The copies of a program that run together: rank `replica * partitions + partition`. A count is 0
- * if the program does not give it, which means 1. */
+/* The device grid of an SPMD program. A device has the rank `replica * partitions + partition`. A
+ * count of 0 was not given, and means 1. */
 struct grid {
     int replicas, partitions;
 };
 
-/* What a shape rule looks at. */
+/* The inputs of a shape rule. */
 struct signature {
     enum op op;
     const dotrt_shape *const *operands;
@@ -158,10 +159,10 @@ struct op_info {
     const char *mlir_name; /* with its dialect; NULL if StableHLO has no such operation */
     int operand_count;
     shape_rule *infer;
-    unsigned kinds;      /* elementwise: a bit for each enum type_kind that it takes */
+    unsigned kinds;      /* elementwise: a bit for each accepted enum type_kind */
     bool costly;         /* elementwise: much slower than a multiplication */
-    uint64_t attributes; /* a bit for each enum attribute that it takes */
-    uint64_t required;   /* those of them that have no default */
+    uint64_t attributes; /* a bit for each accepted enum attribute */
+    uint64_t required;   /* a bit for each attribute that has no default */
 };
 
 extern const struct op_info op_table[OP_COUNT];
@@ -174,7 +175,7 @@ static inline bool op_is_elementwise(enum op op) {
     return op >= OP_CONVERT;
 }
 
-/* Its result is its one operand, seen differently. */
+/* Returns true if the result is the one operand under another layout or indexing. */
 static inline bool op_is_view(enum op op) {
     return op >= OP_COPY && op <= OP_REVERSE;
 }
@@ -183,7 +184,7 @@ static inline bool op_is_indexed(enum op op) {
     return op >= OP_GATHER && op <= OP_DYNAMIC_UPDATE_SLICE;
 }
 
-/* The dimensions of its result are the values of operands. */
+/* Returns true if the operation takes the dimensions of its result from the values of operands. */
 static inline bool op_is_dynamic(enum op op) {
     return op >= OP_SET_DIMENSION_SIZE && op <= OP_DYNAMIC_IOTA;
 }
@@ -208,11 +209,11 @@ static inline bool op_takes(enum op op, enum attribute attribute) {
     return op_table[op].attributes >> attribute & 1;
 }
 
-/* False if no operation has this name. */
+/* Returns false if no operation has this name. */
 bool op_find(const char *name, enum op *op);
 
-/* The elementwise operation that a reduction applies. */
+/* Returns the elementwise operation that a reduction applies. */
 enum op reducer_op(enum reducer reducer);
 
-/* The value that a reduction starts from. */
+/* Returns the identity element of a reduction. */
 struct scalar reduction_identity(enum op op, dotrt_type type);

@@ -1,3 +1,4 @@
+/* Creates programs, and verifies and appends their instructions and results. */
 #include "ir/program.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
-/* A program is a flat list of verified instructions, each after its operands. Calls and tuples
- * exist only in the text formats, whose readers resolve them. */
+/* The IR. A program is a flat list of verified instructions in SSA form, each after its operands,
+ * and a value is an instruction's index. Calls and tuples exist only in the text formats, whose
+ * readers inline and flatten them. */
 #pragma once
 
 #include "base/records.h"
@@ -10,25 +11,25 @@
 struct instruction {
     const char *name; /* unique in the program */
     enum op op;
-    dotrt_shape shape; /* its strides bind only a parameter, a result, or a bitcast */
+    dotrt_shape shape; /* the strides matter only for a parameter, a result or a bitcast */
     const int *operands;
     int operand_count;
     struct attributes attributes;
-    bool ends_collective; /* it is the last of what a pass has made of one */
+    bool ends_collective; /* the last instruction of a collective that a pass expanded */
 
-    /* What a program with named dimensions needs, to be built again for other sizes. */
-    const struct dynamic_dims *dynamic; /* NULL if the shape was given in numbers */
-    const struct instruction *origin;   /* what was asked for, if this ends an expansion */
-    bool is_part;                       /* of an expansion that a later instruction ends */
-    unsigned varies; /* a bit for each dimension that may change with the sizes */
+    /* These fields let a program with dynamic shapes be specialized for other sizes. */
+    const struct dynamic_dims *dynamic; /* NULL if the declared shape is static */
+    const struct instruction *origin;   /* the request, on the last instruction of an expansion */
+    bool is_part;                       /* an earlier instruction of an expansion */
+    unsigned varies;                    /* a bit for each dynamic dimension */
 };
 
-/* A parameter or a result, and the instruction that is its value. */
+/* A port is a parameter or a result of the program. `value` is the port's instruction. */
 struct port {
     dotrt_port declared;
     int value;
     bool overwritten;   /* a parameter that some result aliases */
-    bool keeps_strides; /* at every size; otherwise it stays dense */
+    bool keeps_strides; /* the strides are the same at every size; otherwise the port is dense */
 };
 
 struct dotrt_program {
@@ -38,38 +39,40 @@ struct dotrt_program {
     struct grid grid;
     LIST(struct instruction *) instructions;
     LIST(struct port) ports[2]; /* by dotrt_side */
-    struct table names;         /* of the instructions; each holds the last suffix that it gave */
+    struct table names;         /* the instructions' names, as table_claim keeps them */
 
-    /* A program has named dimensions, at their bounds, or was made from one that has them. */
+    /* A program with dynamic shapes lists its named dimensions, each with its upper bound. A
+     * specialization has no such list, but refers to the `general` program from which it was
+     * made. */
     LIST(dotrt_size) dimensions;
     dotrt_program *general;
-    const int64_t *sizes; /* for each of the general program's dimensions */
+    const int64_t *sizes; /* the value of each of the general program's dimensions */
 
-    dotrt_program *literal_owner; /* optional; it owns this one's literals and saved records */
-    struct records saved;         /* what came with it, if it was read from a saved plan */
+    dotrt_program *literal_owner; /* optional; owns this program's literals and saved records */
+    struct records saved;         /* the other records of the saved plan that held this program */
 
-    /* The calls of cuBLAS in a module of XLA's, and by its name, the call of each of their parts.
-     */
+    /* The cuBLAS custom calls of an imported XLA module. `parts` maps the name of each instruction
+     * that such a call became to the call's index. */
     struct {
         LIST(const char *) calls;
         struct table parts;
     } xla;
-    bool is_as_written; /* it is to run as XLA would, with nothing rewritten */
+    bool is_as_written; /* run the program as XLA would, with no rewriting */
 };
 
-/* The call that an instruction of this name is a part of, or -1. */
+/* Returns the index of the cuBLAS custom call from which the named instruction came, or -1. */
 static inline int program_xla_call(const dotrt_program *program, const char *name) {
     return table_find(&program->xla.parts, name);
 }
 
-/* What program_add is asked to append. Everything is copied but a constant's literal, which must
- * live as long as the program. */
+/* An instruction for program_add to append. Everything is copied except a constant's literal, which
+ * must live as long as the program. */
 struct request {
     enum op op;
-    const char *name; /* optional; gets a suffix if it is taken */
+    const char *name; /* optional; a name that is taken gets a suffix */
     const int *operands;
     int operand_count;
-    const dotrt_shape *shape; /* optional where it can be inferred */
+    const dotrt_shape *shape; /* optional if the shape can be inferred */
     struct attributes attributes;
 };
 
@@ -79,30 +82,32 @@ static inline struct request request_like(const struct instruction *like, const 
                             &like->shape, like->attributes};
 }
 
-/* An empty program. The functions that extend it need a guard on its arena. */
+/* Creates an empty program. The functions that extend a program need an allocation guard. */
 dotrt_error *program_create(const char *name, dotrt_program **program);
 
-/* Verifies and appends an instruction, or the several that it expands to. A parameter also becomes
- * the next port. The caller says in the error which instruction this was. */
+/* Verifies and appends an instruction, or the instructions of its expansion. A parameter also
+ * becomes the next port. An error does not name the instruction, so the caller adds the name. */
 dotrt_error *program_add(dotrt_program *program, const struct request *request, int *value);
 
-/* Appends a result: with the value's own layout if `shape` is NULL, and no alias if that is -1. */
+/* Appends a result. A NULL `shape` keeps the value's own layout, and an `alias` of -1 means no
+ * alias. */
 dotrt_error *program_add_result(dotrt_program *program, int value, const dotrt_shape *shape,
                                 int alias);
 
 dotrt_error *program_verify_value(const dotrt_program *program, int value);
 
-/* Checks the operands, and any shape, before they are looked at. */
+/* Checks the operands and the declared shape, so that a shape rule can safely read them. */
 dotrt_error *program_verify_request(const dotrt_program *program, const struct request *request);
 
-/* What the request's shape rule gives, for an operation that has one. */
+/* Runs the request's shape rule. The operation must have a rule. */
 dotrt_error *program_infer(dotrt_program *program, const struct request *request,
                            dotrt_shape *shape);
 
-/* The dimensions of a verified instruction that vary because those of its operands do. */
+/* Returns the mask of the dynamic dimensions that a verified instruction inherits from its
+ * operands. */
 unsigned instruction_varies(const dotrt_program *program, const struct instruction *instruction);
 
-/* The results of a custom call are `*count` instructions from the returned one on. */
+/* Returns the first result of a custom call. The results are `*count` consecutive instructions. */
 int program_custom_results(const dotrt_program *program, int call, int *count);
 
 bool program_has_collectives(const dotrt_program *program);

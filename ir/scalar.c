@@ -1,4 +1,5 @@
-/* Single elements of any type, for literals, files and the reference evaluator. */
+/* Loads, stores and converts single elements of any type, for literals, files and the reference
+ * evaluator. */
 #include "ir/types.h"
 
 #include <inttypes.h>
@@ -42,7 +43,7 @@ static void store_bits(int width, void *data, int64_t index, uint64_t bits) {
     }
 }
 
-/* Rounds to odd on the way through double, so that the value is in effect rounded only once. */
+/* Rounds to odd on the way through double, which avoids double rounding. */
 static uint64_t encode_wide(dotrt_type type, long double value) {
     double nearest = (double)value;
     bool inexact = isfinite(nearest) && nearest != value;

@@ -1,3 +1,4 @@
+/* Makes, verifies, compares and prints shapes. */
 #include "ir/shape.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* The table of element types, and the encoding of floating-point values. */
 #include "ir/types.h"
 
 #include <math.h>
@@ -71,7 +72,7 @@ dotrt_type type_promote(dotrt_type a, dotrt_type b) {
     if (type_kind(higher) == KIND_COMPLEX)
         return type_of_parts(lower) == DOTRT_F64 ? DOTRT_C128 : higher;
     if (type_kind(lower) == KIND_FLOAT && type_bits(lower) == type_bits(higher))
-        return DOTRT_F32; /* neither holds the other */
+        return DOTRT_F32; /* neither type can represent the other */
     if (lower == DOTRT_PRED || type_is_exact(lower) != type_is_exact(higher))
         return higher;
     return type_bits(lower) > type_bits(higher) ? lower : higher;
@@ -85,7 +86,7 @@ double type_roundoff(dotrt_type type) {
     return ldexp(1, -type_table[type].mantissa_bits - 1);
 }
 
-/* The bit pattern of the largest finite value. */
+/* Returns the bit pattern of the largest finite value. */
 static uint64_t largest_bits(const struct type_info *info) {
     uint64_t all_ones = (UINT64_C(1) << (info->exponent_bits + info->mantissa_bits)) - 1;
 
@@ -149,7 +150,8 @@ static uint64_t encode_power_of_two(const struct type_info *info, double value) 
     return (uint64_t)biased < nan ? (uint64_t)biased : nan;
 }
 
-/* The pattern of a finite magnitude, counted on past the largest one if it is too large. */
+/* Returns the bit pattern of a finite magnitude. A magnitude that is too large gives a pattern
+ * above largest_bits. */
 static uint64_t encode_magnitude(const struct type_info *info, double magnitude) {
     int lowest_exponent = 1 - info->bias;
     int exponent = magnitude < power_of_two(lowest_exponent) ? lowest_exponent : ilogb(magnitude);

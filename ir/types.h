@@ -1,4 +1,4 @@
-/* Element types, and the bits of one element. */
+/* Element types, and the encoding of one element. */
 #pragma once
 
 #include "dotrt.h"
@@ -8,7 +8,7 @@ enum {
     TYPE_END = DOTRT_PRED + 1,
 };
 
-/* In the order that mixed operands are promoted. */
+/* The kinds are in the order of type promotion. */
 enum type_kind {
     KIND_PRED,
     KIND_UNSIGNED,
@@ -17,7 +17,7 @@ enum type_kind {
     KIND_COMPLEX,
 };
 
-/* What a floating format does with its special bit patterns. */
+/* How a floating-point format encodes its special values. */
 enum float_style {
     FLOAT_IEEE,          /* infinities and NaNs at the top exponent */
     FLOAT_FINITE,        /* no infinity; all ones is NaN */
@@ -31,17 +31,17 @@ struct type_info {
     enum type_kind kind;
     int bits;
 
-    /* Of a floating type, or of each part of a complex one. */
+    /* The format of a floating-point type, or of each part of a complex type. */
     int exponent_bits, mantissa_bits, bias;
     enum float_style style;
 };
 
 extern const struct type_info type_table[TYPE_END];
 
-/* Refuses a number that is no dotrt_type, as that of a field left at zero is. */
+/* Refuses a number that is not a dotrt_type, such as the value of a field left at zero. */
 dotrt_error *type_verify(dotrt_type type);
 
-/* The type's number in the keys of `dotrt.tuning/1`, in which pred is 0. */
+/* Returns the type's number in the keys of `dotrt.tuning/1`, in which pred is 0. */
 static inline int type_key(dotrt_type type) {
     return type == DOTRT_PRED ? 0 : (int)type;
 }
@@ -58,12 +58,12 @@ static inline int type_bits(dotrt_type type) {
     return type_table[type].bits;
 }
 
-/* Rounded up, for the 4-bit types. */
+/* A 4-bit type counts as one byte. */
 static inline int type_bytes(dotrt_type type) {
     return (type_bits(type) + 7) / 8;
 }
 
-/* Integers and pred. */
+/* Returns true for the integer types and pred, whose arithmetic never rounds. */
 static inline bool type_is_exact(dotrt_type type) {
     return type_kind(type) < KIND_FLOAT;
 }
@@ -72,33 +72,36 @@ static inline bool type_is_fp8(dotrt_type type) {
     return type_kind(type) == KIND_FLOAT && type_bits(type) == 8;
 }
 
-/* False if no type has this HLO name. */
+/* Returns false if no type has this HLO name. */
 bool type_find(const char *name, size_t length, dotrt_type *type);
 
-/* The type of a complex type's parts; any other type itself. */
+/* Returns the type of a complex type's real and imaginary parts. Any other type is returned
+ * unchanged. */
 dotrt_type type_of_parts(dotrt_type type);
 
-/* The type that arithmetic is done in: f32 for the narrow floating types, otherwise the type. */
+/* Returns the compute type: f32 for the narrow floating-point types, and otherwise the type
+ * itself. */
 dotrt_type type_widened(dotrt_type type);
 
-/* The result type of a dot that names none. */
+/* Returns the result type of a dot that declares no result type. */
 dotrt_type type_promote(dotrt_type a, dotrt_type b);
 
-/* The bytes of `count` consecutive elements. */
+/* Returns the size in bytes of `count` consecutive elements. */
 int64_t type_array_bytes(dotrt_type type, int64_t count);
 
-/* Of a floating or complex type: the relative error of one rounding, the largest finite value, and
- * the smallest positive one. */
+/* For a floating-point or complex type, these functions return the unit roundoff, the largest
+ * finite value, and the smallest positive value. */
 double type_roundoff(dotrt_type type);
 double type_largest(dotrt_type type);
 double type_smallest(dotrt_type type);
 
-/* The bits of a floating type. Encoding rounds to nearest, ties to even; a value that is too large
- * becomes an infinity, or NaN where the type has none. */
+/* Convert between a double and the bits of a floating-point type. Encoding rounds to nearest, ties
+ * to even. A value that is too large becomes an infinity, or NaN if the type has no infinity. */
 double float_decode(dotrt_type type, uint64_t bits);
 uint64_t float_encode(dotrt_type type, double value);
 
-/* Keeps the low bits of an integer type, and extends them to 64 by its sign. */
+/* Truncates the value to the width of an integer type, and sign- or zero-extends the result to 64
+ * bits. */
 uint64_t integer_wrap(dotrt_type type, uint64_t value);
 
 /* One element of any type. Integers and pred use `integer`, extended to 64 bits. */
@@ -109,7 +112,7 @@ struct scalar {
 
 struct scalar element_load(dotrt_type type, const void *data, int64_t index);
 
-/* Of a floating or complex type. */
+/* The type must be floating-point or complex. */
 bool element_is_finite(dotrt_type type, const void *data, int64_t index);
 
 /* Rounds or wraps the value to the type. */
@@ -119,8 +122,9 @@ void element_store(dotrt_type type, void *data, int64_t index, struct scalar val
 void element_copy(dotrt_type type, void *to, int64_t to_index, const void *from,
                   int64_t from_index);
 
-/* StableHLO's convert: floats round to nearest, and saturate on the way to integers, NaN giving 0;
- * integers wrap; a complex value loses its imaginary part; anything but zero is a true pred. */
+/* StableHLO's convert. Floats round to nearest. A float that becomes an integer saturates, and NaN
+ * gives 0. Integers wrap. A complex value loses its imaginary part. Any value but zero is a true
+ * pred. */
 struct scalar scalar_convert(struct scalar value, dotrt_type from, dotrt_type to);
 
 /* For messages: `scalar_text(type, value).string`. */

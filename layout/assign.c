@@ -1,8 +1,9 @@
+/* Chooses the layouts in which instructions write their results. */
 #include "layout/assign.h"
 
 #include "base/numbers.h"
 
-/* Whether an operation can write its result through this view. */
+/* Returns true if the operation can write its result directly through this view. */
 static bool can_write(enum op op, const struct view *view) {
     if (op_is_custom(op) || op_is_collective(op))
         return view_is_row_major(view);

@@ -1,14 +1,15 @@
-/* Chooses where computed values go. */
+/* Chooses the layouts in which instructions write their results, so that copies are avoided. */
 #pragma once
 
 #include "ir/program.h"
 #include "layout/view.h"
 
-/* Follows a result back through transposes and reshapes to the instruction that computes it, and
- * turns `view` from the result's into the one which that instruction should write. Returns the
- * instruction, or -1 if the result has to be copied. */
+/* Follows a program result back through copies, transposes and reshapes to the instruction that
+ * computes the result. On entry `view` is the result's view, and on return the view through which
+ * that instruction should write. Returns the instruction, or -1 if the result needs a copy. */
 int layout_trace_result(const dotrt_program *program, int value, struct view *view);
 
-/* The dense layout for an elementwise result that follows its least broadcast operand. */
+/* Returns a dense layout for an elementwise result, with the dimension order of the least broadcast
+ * operand. */
 dotrt_shape layout_follow_operands(const dotrt_shape *shape, const struct view *const *operands,
                                    int count);

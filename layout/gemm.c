@@ -1,8 +1,11 @@
+/* Turns a contraction's loop nest into column-major GEMM descriptors. The operand swap is in
+ * gemm_describe. */
 #include "layout/gemm.h"
 
 #include "base/numbers.h"
 
-/* A lone column has no leading dimension of its own, so it gets one that looks aligned. */
+/* A matrix of one column has an arbitrary leading dimension. The value is rounded up to this
+ * multiple, so that libraries see an aligned matrix. */
 enum {
     LONE_COLUMN_MULTIPLE = 16
 };
@@ -18,7 +21,8 @@ static bool is_column_major(struct axis rows, struct axis columns) {
            (columns.extent == 1 || columns.stride >= rows.extent);
 }
 
-/* A vector can be read either way; libraries are faster when its elements run down a column. */
+/* A vector can be described as a row or as a column. Libraries are faster with a contiguous
+ * column. */
 static bool reads_as_transposed(struct axis rows, struct axis columns) {
     return columns.stride == 1 || !is_column_major(rows, columns);
 }
@@ -50,6 +54,8 @@ bool gemm_describe(const struct nest *nest, struct gemm *gemm) {
     if (!matrix_describe(nest, ACCESS_RESULT, m_axis, n_axis, &gemm->d))
         return false;
 
+    /* The operand swap: libraries cannot transpose D, so a row-major result is computed as D^T =
+     * rhs^T lhs^T. The axes m and n change places, and so do the operands. */
     bool swapped = gemm->d.transposed;
     gemm->d.transposed = false;
     gemm->swapped = swapped;

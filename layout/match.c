@@ -1,8 +1,9 @@
+/* Maps the points of one loop nest to those of another, by their strides in a shared buffer. */
 #include "layout/match.h"
 
 #include "base/numbers.h"
 
-/* The axis with the largest stride that is at most `distance`, or -1. */
+/* Returns the axis with the largest stride that is at most `distance`, or -1. */
 static int largest_axis_within(const struct nest *nest, const struct access *access,
                                int64_t distance) {
     int found = -1;
@@ -108,7 +109,8 @@ struct access match_access(const struct match *match, const struct nest *nest,
     return restated;
 }
 
-/* How far the axes that advance one of the other's count through it, with no gap and no repeat. */
+/* Returns how many indices of the axis `partner` the nest's axes enumerate, with no gap and no
+ * repeat. */
 static int64_t counted_extent(const struct match *match, const struct nest *nest, int partner) {
     int64_t counted = 1;
 

@@ -1,3 +1,4 @@
+/* Decomposes a buffer's offsets in mixed radix, and permutes the digits into a new layout. */
 #include "layout/mixed_radix.h"
 
 #include <string.h>

@@ -1,5 +1,9 @@
-/* A dense buffer's offsets, written in mixed radix. The digits are a nest with two accesses: where
- * each element is now, and where it would be in another layout. */
+/* The mixed-radix decomposition of a dense buffer's offsets. With strides of 12, 4 and 1, an offset
+ * is 12 a + 4 b + c, and a, b and c are its digits. A change of layout is a permutation of the
+ * digits, so layout assignment needs no rule for reshapes or any other operation.
+ *
+ * The digits are held as a nest with one axis for each digit, and two accesses: each element's
+ * offset in the old layout and in the new layout. */
 #pragma once
 
 #include "layout/nest.h"
@@ -9,39 +13,42 @@ enum {
     DIGITS_NEW,
 };
 
-/* The strides at which the users of a buffer divide it. Start with `{0}`. */
+/* The strides at which a buffer's users cut its offsets into digits. Start with `{0}`. */
 struct cuts {
-    int64_t strides[MAX_AXES]; /* rising; each divides the next */
+    int64_t strides[MAX_AXES]; /* in rising order; each divides the next */
     int count;
     struct access sample;
     bool has_sample, has_mixed_types;
 };
 
-/* Adds the cuts of the nest's accesses to the buffer, as far as they agree with the earlier ones.
- */
+/* Adds the strides of the nest's accesses to the buffer. A stride that conflicts with the earlier
+ * cuts is ignored. */
 void cuts_add(struct cuts *cuts, const struct nest *nest, int buffer);
 
-/* False if the buffer is not an array of one type. */
+/* Makes the nest of digits. Returns false if the buffer is accessed in several types or in a 4-bit
+ * type, or has only one digit. */
 bool digits_from_cuts(struct arena *arena, const struct cuts *cuts, int64_t bytes,
                       struct nest *digits);
 
-/* A digit goes inside those of a lower group. In its own it goes by falling stride, with 0 for the
- * outermost, and otherwise stays in order. */
+/* The sort key of a digit in the new layout. A higher group is more minor. Within a group, digits
+ * are ordered by falling stride, a stride of 0 is outermost, and ties keep their order. */
 struct digit_place {
     int group;
     int64_t stride;
 };
 
-/* The digits in that order, with the innermost group padded to `alignment` bytes. */
+/* Returns the digits with the new layout that `places` gives. The innermost group is padded to
+ * `alignment` bytes. */
 struct nest digits_arrange(struct arena *arena, const struct nest *digits,
                            const struct digit_place *places, int alignment);
 
-/* The bytes of the new layout. */
+/* Returns the size in bytes of the buffer in the new layout. */
 int64_t digits_span(const struct nest *digits);
 
-/* Moves an access into the new layout, which may split axes. False if it has no strides there. */
+/* Restates an access in the new layout, which may split axes of the nest. Returns false if strides
+ * cannot express the access there. */
 bool digits_move_access(const struct nest *digits, struct nest *nest, int access);
 
-/* The same for a view; NULL if it has none. */
+/* Restates a view in the new layout. Returns NULL if strides cannot express the view there. */
 const struct view *digits_move_view(struct arena *arena, const struct nest *digits,
                                     const struct view *view);

@@ -1,3 +1,4 @@
+/* Builds, rearranges and measures loop nests. */
 #include "layout/nest.h"
 
 #include <string.h>
@@ -10,8 +11,8 @@ int nest_add_access(struct arena *arena, struct nest *nest, const struct view *v
     return nest->accesses.count - 1;
 }
 
-/* Divides the axes from `first` on where the view's dimension is divided, and gives the access its
- * strides along them. */
+/* Splits the axes from `first` on wherever the view's dimension is split, and sets the access's
+ * strides along the resulting axes. */
 static bool follow_dimension(struct nest *nest, int first, struct access *access,
                              const struct view *view, int dimension) {
     int axis = first;
@@ -253,7 +254,7 @@ bool access_same_walk(const struct nest *nest, const struct access *a, const str
            memcmp(a->strides, b->strides, nest->rank * sizeof a->strides[0]) == 0;
 }
 
-/* The access alone, along the axes of one role, folded. */
+/* Returns a folded nest with only this access, and only the axes of one role. */
 static struct nest walk_along(const struct nest *nest, struct access *access, enum role role) {
     struct nest walk = *nest;
     walk.accesses.items = access;

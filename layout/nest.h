@@ -1,25 +1,28 @@
-/* A loop nest: axes with extents, and accesses that each have a stride along every axis. Every leaf
- * thunk is one, so splitting, folding and matching axes are written once for all of them. */
+/* A strided loop nest: axes with extents and roles, and accesses that each have a stride along
+ * every axis. Every leaf thunk is a nest, so splitting, folding and matching axes are written once
+ * for all kinds of thunk. */
 #pragma once
 
 #include "layout/view.h"
 
-/* Enough for any dot of simple views. */
+/* This many axes are enough for any dot whose operands have one axis for each dimension. */
 enum {
     MAX_AXES = 3 * MAX_RANK / 2 + 1
 };
 
 enum role {
-    ROLE_OUTER, /* of an expression: its points are independent */
-    ROLE_ROW,   /* of an expression: reductions run along it */
-    ROLE_LOOP,  /* of a GEMM: one library call for each index */
-    ROLE_GROUP, /* of a ragged dot or an indexed copy: values in memory say where on it to go */
+    ROLE_OUTER, /* a parallel axis of an expression */
+    ROLE_ROW,   /* an axis along which an expression reduces */
+    ROLE_LOOP,  /* a GEMM makes one library call for each index */
+    ROLE_GROUP, /* the position is read from memory: a ragged dot's groups, a gather */
     ROLE_BATCH,
     ROLE_M,
     ROLE_N,
     ROLE_K,
 };
 
+/* One read or write of a buffer. At each point of the nest, the element is at `offset` plus the sum
+ * of each axis's index times its stride. */
 struct access {
     int buffer;
     dotrt_type type;
@@ -38,47 +41,51 @@ struct nest {
 
 /* ---- Building ---- */
 
-/* Appends an access that starts where the view does, with no strides yet; returns its index. */
+/* Appends an access that starts at the view's offset and has no strides yet. Returns the access's
+ * index. */
 int nest_add_access(struct arena *arena, struct nest *nest, const struct view *view, bool writes);
 
-/* Appends the axes of one logical dimension, which is dimensions[i] of views[i] for access i, or -1
- * where that access lacks it. False if the views divide it in ways that do not nest. */
+/* Appends the axes of one logical dimension. For access i, that dimension is dimensions[i] of
+ * views[i], and -1 means that the access lacks the dimension. Returns false if the views factor the
+ * dimension in incompatible ways. */
 bool nest_add_dimension(struct nest *nest, enum role role, const struct view *const *views,
                         const int *dimensions);
 
-/* Inserts an axis along which no access moves. False if the nest is full. */
+/* Inserts an axis along which every access has stride 0. Returns false if the nest is full. */
 bool nest_insert_axis(struct nest *nest, int axis, enum role role, int64_t extent);
 
 void nest_remove_axis(struct nest *nest, int axis);
 
 struct nest nest_copy(struct arena *arena, const struct nest *nest);
 
-/* ---- Rearranging; none of these changes which elements meet ---- */
+/* ---- Rearranging; these functions preserve what the nest computes ---- */
 
-/* Makes two axes of one: the new inner one, at axis + 1, has `inner_extent`. False if full. */
+/* Splits an axis in two. The inner part, at axis + 1, has `inner_extent`. Returns false if the nest
+ * is full. */
 bool nest_split(struct nest *nest, int axis, int64_t inner_extent);
 
-/* Moves an axis inward, to this place. */
+/* Moves an axis inward, to the position `place`. */
 void nest_move_axis(struct nest *nest, int axis, int place);
 
 /* Exchanges two roles, and groups the axes by role again. */
 void nest_swap_roles(struct nest *nest, enum role a, enum role b);
 
-/* Groups the axes by role, and orders those of `role` by falling stride in one access. */
+/* Groups the axes by role, and orders the axes of `role` by falling stride in one access. */
 void nest_sort(struct nest *nest, enum role role, int access);
 
-/* True if one stride walks axis `inner` and then axis `outer`. */
+/* Returns true if the two axes can be merged for this access: the outer stride spans exactly the
+ * inner axis. */
 bool access_folds(const struct nest *nest, const struct access *access, int outer, int inner);
 
-/* Merges neighbouring axes of one role wherever every access allows it. */
+/* Merges neighbouring axes of the same role wherever every access allows the merge. */
 void nest_fold(struct nest *nest);
 
 /* ---- Measuring ---- */
 
-/* The product of the extents that have this role. */
+/* Returns the product of the extents that have this role. */
 int64_t nest_size(const struct nest *nest, enum role role);
 
-/* The innermost axis with this role, or -1. */
+/* Returns the innermost axis with this role, or -1. */
 int nest_find(const struct nest *nest, enum role role);
 
 static inline bool nest_has_row(const struct nest *nest) {
@@ -87,36 +94,37 @@ static inline bool nest_has_row(const struct nest *nest) {
 
 bool access_moves_along(const struct nest *nest, const struct access *access, enum role role);
 
-/* The points of the nest that the access tells apart. */
+/* Returns the number of elements that the access touches, not counting broadcasts. */
 int64_t access_elements(const struct nest *nest, const struct access *access);
 
-/* True if it moves along every axis. */
+/* Returns true if the access broadcasts along no axis. */
 bool access_is_complete(const struct nest *nest, const struct access *access);
 
-/* The axis with the smallest stride other than 0, or -1. */
+/* Returns the axis with the smallest stride other than 0, or -1. */
 int access_minor_axis(const struct nest *nest, const struct access *access);
 
-/* The most points along a role's innermost axis that are always one aligned vector, in a buffer of
- * this alignment. The limit and the answer are powers of two, and a vector of more than 16 bytes
- * needs only their alignment. */
+/* Returns the access's vector width along a role's innermost axis: the most elements that always
+ * form one aligned vector, in a buffer of this alignment. The limit and the result are powers of
+ * two. A vector of more than 16 bytes needs only an alignment of 16 bytes. */
 int access_vector(const struct nest *nest, const struct access *access, enum role along,
                   int64_t alignment, int limit);
 
-/* The offset of the point at this row-major position among the axes of one role. */
+/* Returns the offset of the point at this row-major position among the axes of one role. */
 int64_t access_offset(const struct nest *nest, const struct access *access, enum role role,
                       int64_t position);
 
-/* The lowest and highest offsets that it reaches. */
+/* Finds the lowest and highest offsets that the access reaches. */
 void access_range(const struct nest *nest, const struct access *access, int64_t *lowest,
                   int64_t *highest);
 
-/* True if both reach the same offset at every point, whatever their buffers. */
+/* Returns true if both accesses have the same type, and the same offset at every point, whatever
+ * their buffers. */
 bool access_same_walk(const struct nest *nest, const struct access *a, const struct access *b);
 
-/* True if two accesses, each along one role of its own nest, pass the same offsets in the same
- * order. */
+/* Returns true if two accesses, each along one role of its own nest, have the same strides and
+ * extents after folding, and so visit elements in the same order. */
 bool access_same_order(const struct nest *nest, int access, enum role role,
                        const struct nest *other, int other_access, enum role other_role);
 
-/* The one access to a buffer; -1 if there are none or several. */
+/* Returns the only access to a buffer, or -1 if there are none or several. */
 int nest_sole_access(const struct nest *nest, int buffer);

@@ -1,10 +1,11 @@
+/* Best-fit buffer assignment within one arena. */
 #include "layout/offsets.h"
 
 #include <string.h>
 
 #include "base/numbers.h"
 
-/* A limit on the gaps keeps planning linear. */
+/* A limit on the number of gaps keeps the time of planning linear. */
 enum {
     MAX_GAPS = 256
 };
@@ -36,7 +37,8 @@ static void remove_gap(struct offsets *offsets, int index) {
     memmove(gap, gap + 1, (offsets->gaps.count - index) * sizeof *gap);
 }
 
-/* The tightest stretch that fits; failing that, one at the end of the arena, which can grow. */
+/* Returns the smallest stretch that fits. If none fits, returns a stretch at the end of the arena,
+ * which can grow. */
 static struct stretch find_stretch(const struct offsets *offsets, int64_t bytes,
                                    const struct clock *now) {
     const struct gap *gaps = offsets->gaps.items;
@@ -83,8 +85,8 @@ int64_t offsets_take(struct offsets *offsets, int64_t bytes, const struct clock 
     return offset;
 }
 
-/* Merges the smallest pair of neighbours, which are then free only from the later of their moments.
- * With no neighbours at all, the smallest gap is lost. */
+/* Merges the smallest pair of adjacent gaps. The merged gap is free only from the later of the two
+ * moments. If no gaps are adjacent, the smallest gap is abandoned. */
 static void drop_a_gap(struct offsets *offsets) {
     struct gap *gaps = offsets->gaps.items;
     int smallest = 0, pair = -1;

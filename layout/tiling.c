@@ -1,8 +1,9 @@
+/* Divides the axes of a transposing copy between the two sides of a tile. */
 #include "layout/tiling.h"
 
 #include "base/numbers.h"
 
-/* A stretch of this many elements is long enough to move at full speed. */
+/* A contiguous run of this many elements is long enough for full memory bandwidth. */
 enum {
     LONG_STRETCH = 128
 };
@@ -14,7 +15,8 @@ bool access_is_transposed(const struct nest *nest, const struct access *read,
            access_minor_axis(nest, read) != along;
 }
 
-/* Of the axes not yet taken, the one with the smallest stride; broadcast axes come last. */
+/* Returns the axis with the smallest stride among the axes not yet taken. Broadcast axes come
+ * last. */
 static int next_axis(const struct nest *nest, const struct access *access, const bool *taken) {
     int best = -1;
     for (int axis = 0; axis < nest->rank; axis++) {
@@ -25,7 +27,8 @@ static int next_axis(const struct nest *nest, const struct access *access, const
     return best;
 }
 
-/* The side with the shorter stretch takes the next axis. Once both are long, y takes the rest. */
+/* Whichever of x and y is shorter takes the next axis. Once both are long, y takes the remaining
+ * axes. */
 void nest_tile(struct nest *nest, int read, int written) {
     bool taken[MAX_AXES] = {false};
     int64_t x_size = 1, y_size = 1;

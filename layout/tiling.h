@@ -1,12 +1,13 @@
-/* A transposition as a matrix: x walks the axes that are contiguous in what is written, and y those
- * that are contiguous in what is read. A tile of that matrix is then compact on both sides. */
+/* Treats a transposing copy as a matrix transpose: x covers the axes that are contiguous in the
+ * output, and y the axes that are contiguous in the input. A tile of that matrix can then be both
+ * read and written with coalesced accesses. */
 #pragma once
 
 #include "layout/nest.h"
 
-/* True if the read would jump through memory while the write moves along it. */
+/* Returns true if the read is strided along the axis on which the write is most contiguous. */
 bool access_is_transposed(const struct nest *nest, const struct access *read,
                           const struct access *written);
 
-/* Gives each axis the role ROLE_ROW, for x, or ROLE_OUTER, for y, and orders them. */
+/* Gives each axis the role ROLE_ROW, for x, or ROLE_OUTER, for y, and sorts the axes. */
 void nest_tile(struct nest *nest, int read, int written);

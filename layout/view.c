@@ -1,3 +1,4 @@
+/* Applies transposes, reshapes, broadcasts, slices and reversals to views. */
 #include "layout/view.h"
 
 static struct view begin_view(const struct view *like) {
@@ -9,7 +10,8 @@ static void begin_dimension(struct view *view) {
     view->first_axis[view->rank] = view->first_axis[view->rank - 1];
 }
 
-/* Extends the last dimension by an inner axis, merging it with the one before if it can. */
+/* Appends an inner axis to the last dimension, and merges the axis with its predecessor if the two
+ * are contiguous. */
 static bool append_axis(struct view *view, struct axis axis) {
     int *end = &view->first_axis[view->rank];
     if (axis.extent == 1)
@@ -75,7 +77,7 @@ bool view_is_simple(const struct view *view) {
     return true;
 }
 
-/* The view as one dimension. */
+/* Returns the view reshaped to one dimension. */
 static struct view flatten(const struct view *view) {
     struct view flat = begin_view(view);
     begin_dimension(&flat);
@@ -128,7 +130,7 @@ struct view view_reverse(const struct view *view, struct int_list dimensions) {
     return reversed;
 }
 
-/* Each new dimension takes whole axes, and then the outer part of the next one. */
+/* Each new dimension takes whole axes, and then the outer part of the next axis. */
 bool view_reshape(const struct view *view, const dotrt_shape *shape, struct view *result) {
     struct view flat = flatten(view);
     struct view reshaped = begin_view(view);
@@ -179,7 +181,8 @@ bool view_broadcast(const struct view *view, const dotrt_shape *shape, struct in
     return true;
 }
 
-/* A slice that carries from no axis into the next walks them all at once, as a diagonal does. */
+/* Think of the dimension's index as a mixed-radix number over its axes. If the slice's steps never
+ * carry from one axis into the next, the slice has a single stride, as a diagonal does. */
 static bool slice_without_carry(const struct axis *axes, int axis_count, int64_t start,
                                 int64_t count, int64_t step, struct view *sliced) {
     struct axis walk = {.extent = count};
@@ -206,7 +209,8 @@ static bool slice_axes(const struct axis *axes, int axis_count, int64_t start, i
     if (slice_without_carry(axes, axis_count, start, count, step, sliced))
         return true;
 
-    /* Otherwise it must cross the inner axis a whole number of times, in the same way each time. */
+    /* Otherwise the slice must cross the inner axis a whole number of times, at the same indices
+     * each time. */
     struct axis inner = axes[axis_count - 1];
     int64_t per_crossing = inner.extent / step;
     if (inner.extent % step != 0 || start % inner.extent >= step || count % per_crossing != 0)

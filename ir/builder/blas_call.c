@@ -1,5 +1,5 @@
-/* Every array gets a leading dimension for the batch. A matrix's shape is that after its op, so a
- * transpose is only a choice of strides. */
+/* Builds the program of a BLAS call. Every array gets a batch dimension first. A matrix has the
+ * shape of op(matrix), so a transpose is only a choice of strides. */
 #include "ir/builder/blas_call.h"
 
 #include <inttypes.h>
@@ -108,7 +108,8 @@ static bool moves_in_batch(const dotrt_operand *operand) {
     return operand->stride != 0 || operand->addresses;
 }
 
-/* A stride of 0 shares one operand among the members, but sharing all three is an omission. */
+/* A stride of 0 shares one operand across the batch. If all three operands are shared, the caller
+ * forgot the strides. */
 static dotrt_error *verify_strides(const dotrt_call *call) {
     if (call_members(call) <= 1 || call_does_nothing(call) || moves_in_batch(&call->a) ||
         moves_in_batch(&call->b) || moves_in_batch(&call->c))
@@ -143,7 +144,7 @@ dotrt_error *call_verify(const dotrt_call *call) {
     return verify_matrix(call, &call->c, 'c', (struct extents){call->m, call->n});
 }
 
-/* BLAS returns from a gemv with an empty sum, though not from such a gemm. */
+/* Reference BLAS returns early from a gemv with an empty sum, but not from a gemm with k = 0. */
 bool call_does_nothing(const dotrt_call *call) {
     return call->n == 0 || (call->m == 0 && call->routine != DOTRT_SCAL) ||
            (call->flags & DOTRT_BATCH && call->batch == 0);
@@ -238,7 +239,7 @@ static int emit_parameter(struct emitter *to, const char *name, const dotrt_shap
     return emit(to, (struct request){OP_PARAMETER, name, .shape = shape});
 }
 
-/* The shape of A has its op, and a transpose swaps the triangles. */
+/* The shape of A is that of op(A), and a transpose swaps the upper and lower triangles. */
 static int emit_solution(struct emitter *to, const dotrt_call *call, int triangle, int right_side) {
     struct attributes solve = {
         .left_side = !(call->flags & DOTRT_RIGHT_SIDE),
@@ -252,7 +253,7 @@ static int emit_solution(struct emitter *to, const dotrt_call *call, int triangl
                                      .attributes = solve});
 }
 
-/* A scal, or a trsm, which begins with one. */
+/* Writes a scal, or a trsm, which begins by scaling its right-hand side. */
 static dotrt_error *write_scaling(const dotrt_call *call, dotrt_program *program) {
     GUARD_ALLOCATIONS();
     bool is_trsm = call->routine == DOTRT_TRSM, vanishes = call->alpha && is_zero(call->alpha);
@@ -279,7 +280,8 @@ static dotrt_error *write_scaling(const dotrt_call *call, dotrt_program *program
     if (is_trsm && !vanishes)
         value = emit_solution(to, call, emit_convert(to, triangle, writer.accumulator.type), value);
 
-    /* A singular triangle would make NaNs of the zeros. */
+    /* With an alpha of zero the result is zero, but a singular triangle would turn the zeros into
+     * NaNs. */
     if (is_trsm && alpha >= 0 && !to->error)
         value = emit_unless_zero(&writer, value, alpha);
 

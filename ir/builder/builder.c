@@ -1,4 +1,5 @@
-/* The public builder: program_add, with attributes given as HLO text. */
+/* The public builder API. Each call parses attributes and shapes given as HLO text, and adds one
+ * instruction. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +11,7 @@
 #include "ir/rules/collective.h"
 
 struct dotrt_builder {
-    dotrt_program *program; /* NULL once it is handed over */
+    dotrt_program *program; /* NULL after dotrt_builder_finish */
     bool exhausted;         /* memory ran out, perhaps in the middle of a change */
 };
 
@@ -134,7 +135,8 @@ static dotrt_error *read_type(const dotrt_program *program, struct arena *scratc
     return strided_type(scratch, strides, &statement->type);
 }
 
-/* A builder's start gives the result itself, so its done only passes that on. */
+/* In the builder, an asynchronous collective's start gives the result itself, so the matching done
+ * only forwards that value. */
 static dotrt_error *pass_on(const dotrt_program *program, const dotrt_instruction *done,
                             dotrt_value *value) {
     if (done->operand_count != 1)
@@ -211,7 +213,7 @@ dotrt_error *dotrt_builder_add(dotrt_builder *builder, const dotrt_instruction *
     REQUIRE(instruction);
     REQUIRE(value);
 
-    /* `value` is written last, since it may be one of the operands. */
+    /* `value` is written last, since it may point to one of the operands. */
     dotrt_value added = -1;
     dotrt_error *error = add_given(builder, instruction, &added);
     *value = error ? -1 : added;

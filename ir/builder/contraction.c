@@ -1,4 +1,5 @@
-/* One contraction, written as a program. The planner then folds what it can into the GEMM. */
+/* Builds the program of one contraction: a dot and its epilogue. The planner later fuses what it
+ * can of the epilogue into the GEMM. */
 #include "ir/builder/contraction.h"
 
 #include <math.h>
@@ -109,7 +110,8 @@ static dotrt_error *add_product(struct contraction_builder *builder, int *operan
     return builder->writer.to.error;
 }
 
-/* A minimum does not commute with a negative factor, so that goes to the operands. */
+/* A minimum does not commute with a negative factor, so with such a semiring alpha scales the
+ * operands. */
 static dotrt_error *add_scaled_product(struct contraction_builder *builder, int *operands,
                                        int alpha, int *product) {
     const dotrt_scalar *factor = builder->given->alpha;
@@ -131,7 +133,7 @@ static dotrt_error *add_scaled_product(struct contraction_builder *builder, int 
     return NULL;
 }
 
-/* Either may be -1. */
+/* Combines two terms with the semiring's addition. Either term may be -1 for absent. */
 static int emit_joined(struct contraction_builder *builder, int addend, int sum) {
     if (builder->given->semiring == DOTRT_MIN_PLUS && addend >= 0 && sum >= 0)
         return emit_binary(&builder->writer.to, OP_MINIMUM, addend, sum);
@@ -163,7 +165,8 @@ static dotrt_error *add_instructions(struct contraction_builder *builder) {
     operands[1] = emit_in_order(builder, operands[1], REVERSED_RHS);
     TRY(add_scaled_product(builder, operands, alpha, &sum));
 
-    /* The addend comes first, so that the sum takes its layout, and it can become beta. */
+    /* The addend is the first operand, so that the sum takes the addend's layout and the addend can
+     * become the GEMM's C. */
     if (addend >= 0) {
         addend = emit_in_order(builder, addend, REVERSED_RESULT);
         addend = emit_convert(&builder->writer.to, addend, builder->writer.accumulator.type);
@@ -184,8 +187,8 @@ static dotrt_error *add_instructions(struct contraction_builder *builder) {
     return given->auxiliary ? add_result(builder, "auxiliary", sum, given->auxiliary, -1) : NULL;
 }
 
-/* Integers are summed wide, and with a sign if an operand has one, so that a factor and a ReLU see
- * the sum before it wraps. */
+/* Integers accumulate in at least 32 bits, and in a signed type if an operand is signed, so that
+ * alpha and a ReLU see the sum before it wraps. */
 static dotrt_error *choose_accumulator(const dotrt_contraction *given, enum algorithm algorithm,
                                        dotrt_type *accumulator) {
     const dotrt_type operands[] = {given->lhs.type, given->rhs.type}, result = given->result.type;

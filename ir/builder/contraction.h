@@ -1,12 +1,13 @@
-/* One contraction, written as a program. */
+/* Turns a dotrt_contraction into a program. */
 #pragma once
 
 #include "ir/program.h"
 
-/* Arrays whose last dimension runs backwards in memory, which strides cannot say. */
+/* Marks the arrays whose last dimension runs backwards in memory, since a shape has no negative
+ * strides. */
 enum reversal {
     REVERSED_RHS = 1 << 0,
-    REVERSED_RESULT = 1 << 1, /* and the addend */
+    REVERSED_RESULT = 1 << 1, /* applies to the addend too */
 };
 
 /* The program must be empty. */

@@ -1,4 +1,4 @@
-/* A program again, for buffers that lie otherwise in memory. */
+/* Copies a program, and gives its parameters and results other strides. */
 #include "ir/expand/expand.h"
 
 #include "base/numbers.h"
@@ -7,10 +7,10 @@ struct restriding {
     const dotrt_program *from;
     const int64_t *const *strides[2]; /* by dotrt_side */
     struct emitter to;
-    int *values; /* for each instruction of `from`, its equal */
+    int *values; /* maps each value of `from` to its value in the copy */
 };
 
-/* Those that the port has, unless others are given. */
+/* Returns the strides that the caller gave for a port, or else the port's own strides. */
 static const int64_t *wanted_strides(const struct restriding *restriding, dotrt_side side,
                                      int index) {
     const int64_t *const *given = restriding->strides[side];
@@ -40,7 +40,7 @@ static bool changes_any_port(const struct restriding *restriding) {
     return false;
 }
 
-/* A dimension that runs backwards is declared forwards, and then reversed. */
+/* A dimension with a negative stride is declared with a positive stride, and then reversed. */
 static dotrt_error *add_parameter(struct restriding *restriding, int index) {
     const struct port *port = &restriding->from->ports[DOTRT_PARAMETERS].items[index];
     const int64_t *wanted = wanted_strides(restriding, DOTRT_PARAMETERS, index);

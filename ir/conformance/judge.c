@@ -1,5 +1,6 @@
-/* Applies a case's checks. The expected values carry one order of summation, which a correct back
- * end need not share, so the result of a dot or a solve may also pass by its own error bound. */
+/* Applies a conformance case's checks to its results. The expected values reflect one order of
+ * summation, which a correct back end need not share. So the result of a dot or a solve also passes
+ * if it is within the reference evaluator's error bound. */
 #include "ir/conformance/suite.h"
 
 #include <math.h>
@@ -7,17 +8,18 @@
 #include "ir/data/walk.h"
 #include "ir/reference/reference.h"
 
-/* The file's value may be this many bounds from the exact one, since it may have been summed in the
- * narrow type itself. Ours must be within one, as under dotrt_check. */
+/* The file's expected value may be this many bounds from the exact value, since the file's producer
+ * may have accumulated in the narrow type. dotrt's result must be within one bound, as under
+ * dotrt_check. */
 static const double expected_bounds = 2;
 
 struct judge {
     struct arena arena;
-    struct reference reference; /* over the written program, so nothing is observed */
+    struct reference reference; /* evaluates the case as written; no value is observed */
     const struct test_case *test;
     const dotrt_arrays *results;
     size_t by_bound;
-    dotrt_error *failure; /* of the first check that fails */
+    dotrt_error *failure; /* the error of the first check that fails */
 };
 
 static bool is_dot_or_solve(const dotrt_program *program, int value) {
@@ -28,7 +30,7 @@ static bool is_dot_or_solve(const dotrt_program *program, int value) {
     return op_is_dot(instruction->op) || instruction->op == OP_TRIANGULAR_SOLVE;
 }
 
-/* A check that asks for a least distance is not met by being near. */
+/* A check that asks for a minimum distance in ULP cannot pass by being near the exact value. */
 static bool may_pass_by_bound(const dotrt_program *program, const struct case_check *check) {
     return !type_is_exact(program_shape(program, check->actual)->type) &&
            check->rule.min_ulps == 0 && is_dot_or_solve(program, check->actual);

@@ -1,3 +1,4 @@
+/* The tolerances of StableHLO's check operations. */
 #include "ir/conformance/rules.h"
 
 #include <inttypes.h>
@@ -7,7 +8,8 @@
 
 #include "base/numbers.h"
 
-/* StableHLO's interpreter is more lenient with a custom call than with an operation. */
+/* StableHLO's interpreter has wider default tolerances for a check that is spelt as a custom
+ * call. */
 static const struct {
     const char *name;
     enum measure measure;
@@ -46,7 +48,8 @@ dotrt_error *rule_find(const struct check *check, dotrt_type type, struct rule *
     return refuse_unknown("check", &suggestion);
 }
 
-/* The bits of a magnitude count the values between it and zero. */
+/* The bit pattern of a magnitude, read as an integer, is the magnitude's distance from zero in
+ * ULP. */
 static uint64_t ulps_between(dotrt_type type, double a, double b) {
     uint64_t steps_a = float_encode(type, fabs(a)), steps_b = float_encode(type, fabs(b));
 

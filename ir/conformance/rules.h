@@ -1,4 +1,4 @@
-/* What each of StableHLO's checks asks of two elements. */
+/* What each of StableHLO's check operations asks of two elements. */
 #pragma once
 
 #include "ir/formats/import/syntax.h"
@@ -16,10 +16,12 @@ struct rule {
     uint64_t min_ulps, max_ulps;
 };
 
-/* Refuses a check that StableHLO does not have. Integers must be equal under any of them. */
+/* Finds the rule of a check, and refuses a check that StableHLO does not have. Integers must be
+ * equal under every check. */
 dotrt_error *rule_find(const struct check *check, dotrt_type type, struct rule *rule);
 
-/* Complex values are compared part by part. NaN matches NaN, and an infinity only itself. */
+/* Complex values are compared part by part. NaN matches NaN, and an infinity matches only
+ * itself. */
 bool rule_holds(const struct rule *rule, dotrt_type type, struct scalar actual,
                 struct scalar expected);
 

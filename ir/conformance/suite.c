@@ -1,5 +1,5 @@
-/* Reads the cases. Each gets its constants as parameters, so that no pass can fold them and the
- * back end's thunks have to do the work. */
+/* Reads the cases of a conformance file. Each case's constants become parameters, so that no pass
+ * can fold them and the back end's thunks have to do the work. */
 #include "ir/conformance/suite.h"
 
 #include <stdlib.h>
@@ -88,7 +88,7 @@ static dotrt_error *add_case(dotrt_suite *suite, struct arena *scratch, const st
     return NULL;
 }
 
-/* The case is @main. Without one, each public function is a case. */
+/* The case is @main. If there is no @main, each public function is a case. */
 static dotrt_error *read_part(dotrt_suite *suite, struct scanner *scanner) {
     int line = scanner->line;
     if (source_format(*scanner) != SOURCE_MLIR)

@@ -1,21 +1,23 @@
-/* StableHLO's self-checking files, as programs to run and checks on their results. */
+/* The conformance runner: StableHLO's self-checking test files, as programs to run and checks on
+ * their results. */
 #pragma once
 
 #include "ir/conformance/rules.h"
 #include "ir/data/arrays.h"
 
-/* A check, with the values that it compares and the results that hold them. */
+/* A check, with the two values that it compares and the program results that hold those values. */
 struct case_check {
     struct rule rule;
     int line;
     int actual, expected;
-    int actual_result, expected_result; /* the second is -1 for a constant */
+    int actual_result, expected_result; /* expected_result is -1 for a constant */
 };
 
 struct test_case {
     dotrt_case declared;
 
-    /* With the constants still in it. It numbers its values as the declared program does. */
+    /* The case as written, before its constants became parameters. Values have the same numbers in
+     * both programs. */
     dotrt_program *written;
     dotrt_arrays *parameters;
     struct case_check *checks;

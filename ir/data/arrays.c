@@ -1,3 +1,4 @@
+/* Allocates and frees the host arrays of a program's parameters or results. */
 #include "ir/data/arrays.h"
 
 #include <stdlib.h>
@@ -6,7 +7,8 @@
 
 #include "ir/data/walk.h"
 
-/* Faulting gigabytes in by small pages takes longer than filling them. It is only advice. */
+/* Faulting gigabytes in by small pages takes longer than filling the pages. madvise is only advice,
+ * so a failure is ignored. */
 static void prefer_huge_pages(char *data, size_t bytes) {
     size_t huge_page = (size_t)2 << 20;
     size_t skipped = -(uintptr_t)data % huge_page;

@@ -14,8 +14,8 @@ struct array {
     const void *data;
 };
 
-/* The wide types leave room for long sums in another order. The narrow ones are summed in f32, so
- * they differ by a few of their own roundings. */
+/* The tolerances of f64 and f32 leave room for long sums in another order. The narrow types
+ * accumulate in f32, so their results differ by only a few of their own roundings. */
 static double default_tolerance(dotrt_type type) {
     switch (type_bits(type_of_parts(type))) {
     case 64:
@@ -58,7 +58,7 @@ static bool elements_agree(struct scalar actual, struct scalar expected, double 
            parts_agree((double)actual.imag, (double)expected.imag, bound);
 }
 
-/* Zeroed, it asks for equality. */
+/* A zeroed rule asks for equality. */
 struct tolerance_rule {
     double tolerance, largest, least_bound;
     int16_t *scales;
@@ -74,7 +74,7 @@ static double bound_at(const struct tolerance_rule *rule, int64_t position) {
 
 struct differences {
     int64_t count;
-    int64_t first; /* its row-major position */
+    int64_t first; /* the row-major position of the first difference */
 };
 
 static struct differences find_differences(struct array actual, struct array expected,
@@ -143,8 +143,8 @@ static dotrt_error *compare_array(struct array actual, struct array expected, do
     if (!rule.scales)
         return error_out_of_memory();
 
-    /* Subnormal numbers have less precision than their scale suggests, and a device may flush them.
-     */
+    /* Subnormal numbers have less precision than their scale suggests, and a device may flush them
+     * to zero. */
     double smallest_normal = type_smallest(shape->type) / (2 * type_roundoff(shape->type));
     rule.least_bound = fmin(smallest_normal, rule.tolerance * rule.largest);
 

@@ -1,3 +1,4 @@
+/* Copies elements between strided memory and a dense file. */
 #include "ir/data/elements.h"
 
 #include <string.h>
@@ -10,7 +11,7 @@ enum {
     CHUNK_BYTES = 16 * 1024
 };
 
-/* True if the file's bytes are the memory's, in the same order. */
+/* Returns true if the array has the same bytes in memory as in the file, in the same order. */
 static bool lies_as_in_file(const dotrt_shape *shape, bool column_major) {
     dotrt_shape ordered = *shape;
 
@@ -44,7 +45,8 @@ static dotrt_error *read_run(struct stream *stream, struct encoding encoding, do
     return NULL;
 }
 
-/* Clears the high half of a 4-bit element's byte, which must hold nothing but its sign. */
+/* Clears the high half of a 4-bit element's byte. The high half may hold only the sign
+ * extension. */
 static dotrt_error *narrow_to_nibble(const struct walk *walk, struct encoding encoding,
                                      unsigned char *byte) {
     dotrt_type type = walk->shape->type;
@@ -59,7 +61,8 @@ static dotrt_error *narrow_to_nibble(const struct walk *walk, struct encoding en
     return NULL;
 }
 
-/* Where elements share an address, the first one stores its value and the others must repeat it. */
+/* Where elements share an address, the first element stores its value, and the others must have the
+ * same value. */
 static dotrt_error *claim_address(const struct walk *walk, unsigned char *claimed, const void *data,
                                   const unsigned char *element) {
     dotrt_type type = walk->shape->type;

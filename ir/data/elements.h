@@ -1,12 +1,12 @@
-/* Moves an array between memory, where it has any strides, and a file, where it is dense and each
- * element takes whole bytes. */
+/* Moves an array between memory, where the array has any strides, and a file, where the array is
+ * dense and each element takes whole bytes. */
 #pragma once
 
 #include "base/arena.h"
 #include "ir/data/stream.h"
 #include "ir/shape.h"
 
-/* Zeroed, it is what elements_write produces. */
+/* How a file stores its elements. A zeroed encoding is what elements_write produces. */
 struct encoding {
     bool column_major;
     bool big_endian;

@@ -1,10 +1,11 @@
-/* An element of a product may cancel to nearly zero, and still carry the rounding errors of terms
- * that were as large as its neighbours. So an element's scale is its neighbours' largest magnitude.
- * But a mask, an outlier or a row of another scale is no such neighbour. The scale is therefore
- * taken from the whole array, from the row and from the column, and the least of the three counts;
- * and in each of these, values beyond a gap in the magnitudes do not count.
+/* Estimates error scales from an array's values. An element of a matrix product may cancel to
+ * nearly zero, and still carry the rounding errors of terms that were as large as its neighbours.
+ * So an element's scale is the largest magnitude among its neighbours. But a mask, an outlier or a
+ * row of another scale must not count as a neighbour. Three scales are therefore computed, from the
+ * whole array, the row and the column, and the smallest is used. In each of the three, values above
+ * a gap in the histogram of magnitudes are ignored.
  *
- * All magnitudes here are exponents, as frexp gives them. */
+ * All magnitudes here are binary exponents, as frexp gives them. */
 #include "ir/data/error_scales.h"
 
 #include <float.h>
@@ -15,28 +16,29 @@
 #include "ir/data/walk.h"
 
 enum {
-    NO_EXPONENT = INT16_MIN, /* of a zero, an infinity or a NaN */
+    NO_EXPONENT = INT16_MIN, /* for a zero, an infinity or a NaN */
     LOWEST = DBL_MIN_EXP - DBL_MANT_DIG,
     EXPONENTS = DBL_MAX_EXP - LOWEST + 1,
 
-    /* That k values of one scale lie g octaves below the others has a chance of about 2^-gk. */
+    /* The chance that k values of one scale lie g octaves below the others is about 2^-gk. The odds
+     * below are such exponents. */
     LEAST_GAP = 3,
     GAP_ODDS = 24,
     LINE_ODDS = 16,
 
-    MASK_EXPONENT = 14, /* that of -1e4, the smallest mask in common use */
+    MASK_EXPONENT = 14, /* the exponent of -1e4, the smallest mask in common use */
 };
 
-/* Some elements of the array, by row-major position. */
+/* A row, a column or the whole array, by row-major position. */
 struct line {
     int64_t first, stride, count;
-    int odds; /* a few values may all be small by chance, so k of them get odds/k more octaves */
+    int odds; /* k values may all be small by chance, so their scale gets odds/k more octaves */
 };
 
 struct histogram {
     const int16_t *exponents;
     int16_t *scales;
-    int64_t counts[EXPONENTS]; /* zero between lines */
+    int64_t counts[EXPONENTS]; /* by exponent; all zero between lines */
     int16_t scale_of[EXPONENTS];
 };
 
@@ -46,7 +48,8 @@ static int16_t exponent_of(struct scalar value) {
     return (int16_t)(magnitude > 0 ? ilogb(magnitude) + 1 : NO_EXPONENT);
 }
 
-/* Sets scale_of for the exponents from low to high, of which there are `below` in the line. */
+/* Sets scale_of for the exponents from `low` to `high`. The line has `below` values with those
+ * exponents. */
 static void scale_groups(struct histogram *histogram, int low, int high, int64_t below, int odds) {
     int scale = high + 1 + (int)divide_up(odds, below);
 
@@ -56,8 +59,9 @@ static void scale_groups(struct histogram *histogram, int low, int high, int64_t
         if (count == 0)
             continue;
 
-        /* The values below a gap may be the rounding errors of those above it, as in a product that
-         * gives the identity. They keep a scale of up to 1, unless those above are masks. */
+        /* The values below a gap may be the rounding errors of the values above the gap, as in a
+         * product that gives the identity matrix. So the lower values keep a scale of up to 1,
+         * unless the upper values are masks. */
         if (gap >= LEAST_GAP && gap * below >= GAP_ODDS) {
             int64_t own = exponent + 1 + divide_up(odds, below);
             scale = (int)min64(scale, above < MASK_EXPONENT ? max64(own, 0) : own);
@@ -87,7 +91,7 @@ static void scale_line(struct histogram *histogram, struct line line) {
     if (counted == 0)
         return;
 
-    /* A zero goes with the smallest values, unless there is nothing else but masks. */
+    /* A zero gets the scale of the smallest values, unless all other values are masks. */
     scale_groups(histogram, low, high, counted, line.odds);
     int of_zero = low < MASK_EXPONENT ? histogram->scale_of[low - LOWEST] : line.odds;
 

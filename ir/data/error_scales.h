@@ -1,8 +1,9 @@
-/* The scale of each element of an array: the magnitude that its rounding errors follow. */
+/* Estimates each element's error scale: the magnitude to which its rounding errors are
+ * proportional. */
 #pragma once
 
 #include "ir/shape.h"
 
-/* For each element in row-major order, the power of two that bounds its scale. The caller frees the
- * list, which is NULL if there is no memory. The array must be floating or complex. */
+/* Returns the binary exponent that bounds each element's scale, in row-major order, or NULL if
+ * memory runs out. The caller frees the list. The array must be floating-point or complex. */
 int16_t *error_scales_estimate(const dotrt_shape *shape, const void *data);

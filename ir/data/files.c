@@ -1,4 +1,4 @@
-/* For a program's own files beside the arrays: writing them, and keeping them off its inputs. */
+/* Writes a caller's text files atomically, and checks that no output would replace an input. */
 #include <string.h>
 #include <sys/stat.h>
 
@@ -43,7 +43,7 @@ static dotrt_error *verify_input(struct arena *scratch, const struct table *writ
     if (stat(input, &status) != 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
         return NULL;
 
-    /* An input that is no checkpoint after all is for its reader to judge. */
+    /* If the input is not a valid checkpoint, the reader of that input reports the error later. */
     dotrt_error *error = shards_find(scratch, input, &shards);
     if (dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY)
         return error;
@@ -65,7 +65,7 @@ static dotrt_error *verify_guarded(struct arena *scratch, const char *const *out
         if (!destinations[i].identity)
             continue;
 
-        /* Outputs to a descriptor follow each other, so none is lost. */
+        /* Several outputs to one descriptor are appended to each other, so no output is lost. */
         int earlier = table_find(&written, destinations[i].identity);
         if (earlier >= 0 && !(destinations[earlier].is_stream && destinations[i].is_stream))
             return INVALID("the outputs %s and %s are the same file", outputs[earlier], outputs[i]);

@@ -1,6 +1,7 @@
-/* The automatic choice walks the program forward with a rough size (a root mean square) for each
- * value. A floating parameter stays adjustable until something other than a view, a convert or a
- * product uses it; if that is a dot, the parameter is scaled to suit it. */
+/* Chooses input scales by propagating a rough root mean square (RMS) forward through the program. A
+ * floating-point parameter's deviation stays adjustable until something other than a view, a
+ * convert or a multiply uses the parameter. If that user is a dot, the deviation is chosen so that
+ * the dot's result is near 1. */
 #include "ir/data/input_scales.h"
 
 #include <math.h>
@@ -13,14 +14,14 @@ enum {
 };
 
 struct rms_estimate {
-    int parameter; /* the floating parameter that the value is proportional to, if any */
-    double factor; /* the size, in units of that parameter's deviation */
-    bool positive; /* a sum of such values grows with their count, and not with its root */
+    int parameter; /* the floating-point parameter to which the value is proportional, if any */
+    double factor; /* the RMS, in units of that parameter's deviation */
+    bool positive; /* a sum of n such values grows with n, and not with sqrt(n) */
 };
 
 struct parameter_use {
-    bool is_fixed;       /* some size depends on its deviation */
-    bool meets_computed; /* in a dot, so it is a weight rather than an input */
+    bool is_fixed;       /* some RMS already depends on the parameter's deviation */
+    bool meets_computed; /* multiplies a computed value in a dot, and so is a weight */
 };
 
 struct estimator {
@@ -74,7 +75,8 @@ static int find_followed(const struct estimator *estimator, const struct instruc
     if (instruction->op != OP_MULTIPLY)
         return NO_PARAMETER;
 
-    /* A quantized weight times its scale follows the scale. A square follows nothing. */
+    /* A quantized weight times its scale is proportional to the scale. A square is proportional to
+     * no parameter. */
     int lhs = followed_by(estimator, instruction, 0);
     int rhs = followed_by(estimator, instruction, 1);
     return lhs == rhs ? NO_PARAMETER : (int)max64(lhs, rhs);
@@ -101,9 +103,9 @@ static void trace_parameters(struct estimator *estimator) {
     }
 }
 
-/* ---- Sizes ----------------------------------------------------------------------------------- */
+/* ---- RMS estimates --------------------------------------------------------------------------- */
 
-/* Using a size settles the deviation that it rests on. */
+/* Returns an operand's RMS, and fixes the deviation on which that RMS depends. */
 static double operand_rms(struct estimator *estimator, const struct instruction *instruction,
                           int operand) {
     const struct rms_estimate *estimate = &estimator->values[instruction->operands[operand]];
@@ -119,7 +121,8 @@ static double operand_factor(const struct estimator *estimator,
     return estimator->values[instruction->operands[operand]].factor;
 }
 
-/* The higher the rank, the better the operand serves as the weight; 0 if it cannot. */
+/* Returns how well the operand serves as the dot's weight: higher is better, and 0 means that the
+ * operand cannot be scaled. */
 static int64_t weight_priority(const struct estimator *estimator, const struct instruction *dot,
                                int operand) {
     int parameter = followed_by(estimator, dot, operand);
@@ -128,8 +131,8 @@ static int64_t weight_priority(const struct estimator *estimator, const struct i
     return (estimator->uses[parameter].meets_computed ? INT64_C(1) << 32 : 1) + parameter;
 }
 
-/* A narrow type would lose the ideal deviation among its subnormals. It gets a larger one, as far
- * as that leaves the result small enough for its own type and for a later convert to fp8. */
+/* In a narrow type the ideal deviation may fall among the subnormals. The deviation is then raised,
+ * as far as the dot's result stays small enough for its own type and for a later convert to fp8. */
 static double representable_deviation(double ideal, dotrt_type type, dotrt_type result) {
     double smallest_normal = ldexp(1, 1 - type_table[type].bias);
     double headroom = type_is_exact(result) ? 16 : clamp(type_largest(result) / 16, 1, 16);
@@ -142,7 +145,7 @@ static void scale_weight(struct estimator *estimator, const struct instruction *
     int parameter = followed_by(estimator, dot, weight);
     double gain = growth * operand_factor(estimator, dot, weight);
 
-    /* In a product with itself, the parameter's deviation counts twice. */
+    /* If a parameter is multiplied by itself, its deviation counts twice. */
     double ideal = followed_by(estimator, dot, !weight) == parameter
                        ? 1 / sqrt(gain * operand_factor(estimator, dot, !weight))
                        : 1 / (gain * operand_rms(estimator, dot, !weight));
@@ -151,7 +154,7 @@ static void scale_weight(struct estimator *estimator, const struct instruction *
         ideal, parameter_type(estimator->program, parameter), dot->shape.type);
 }
 
-/* The number of terms in a sum over these dimensions of the first operand. */
+/* Returns the number of terms in a sum over these dimensions of the first operand. */
 static double term_count(const struct estimator *estimator, const struct instruction *instruction,
                          struct int_list dimensions) {
     const dotrt_shape *shape = program_shape(estimator->program, instruction->operands[0]);
@@ -173,7 +176,8 @@ static double dot_rms(struct estimator *estimator, const struct instruction *dot
     return growth * operand_rms(estimator, dot, 0) * operand_rms(estimator, dot, 1);
 }
 
-/* The inverse of a plain random triangle grows exponentially with its order. */
+/* The inverse of a plain random triangular matrix grows exponentially with the matrix's order, so
+ * the matrix gets small entries and a strong diagonal. */
 static double solve_rms(struct estimator *estimator, const struct instruction *solve) {
     const dotrt_shape *matrix = program_shape(estimator->program, solve->operands[0]);
     double order = (double)max64(matrix->dims[matrix->rank - 1], 1);
@@ -253,14 +257,14 @@ static double elementwise_rms(struct estimator *estimator, const struct instruct
         return hypot(first, second) * M_SQRT1_2;
     case OP_CLAMP:
         return fmin(second, fmax(first, operand_rms(estimator, instruction, 2)));
-    case OP_SELECT: /* the second choice is usually a mask's filler */
+    case OP_SELECT: /* the false branch is usually a mask's fill value */
         return second;
     case OP_TANH:
     case OP_SIN:
     case OP_ERF:
     case OP_ATAN:
         return fmin(first, 1);
-    case OP_EXP: /* programs keep its argument small, as a softmax does */
+    case OP_EXP: /* programs keep the argument small, as a softmax does */
     case OP_LOG:
     case OP_LOGISTIC:
     case OP_COS:
@@ -328,7 +332,7 @@ static void scale_weights(struct arena *arena, const dotrt_program *program,
     trace_parameters(&estimator);
 
     for (int value = 0; value < program->instructions.count; value++) {
-        /* The limits keep every quotient of sizes finite. */
+        /* The clamp keeps every quotient of two estimates finite. */
         estimator.values[value].factor = clamp(estimate_factor(&estimator, value), 1e-30, 1e30);
         estimator.values[value].positive = is_positive(&estimator, program_at(program, value));
     }
@@ -336,7 +340,7 @@ static void scale_weights(struct arena *arena, const dotrt_program *program,
 
 /* ---- Group sizes ----------------------------------------------------------------------------- */
 
-/* Whether each row along the last dimension is one of the operand's. */
+/* Returns true if each row of the result, along the last dimension, is a row of the operand. */
 static bool keeps_rows(const dotrt_program *program, const struct instruction *instruction) {
     enum op op = instruction->op;
     if (op != OP_CONVERT && op != OP_COPY && op != OP_RESHAPE && op != OP_BROADCAST &&
@@ -348,7 +352,8 @@ static bool keeps_rows(const dotrt_program *program, const struct instruction *i
     return from->rank > 0 && from->dims[from->rank - 1] == to->dims[to->rank - 1];
 }
 
-/* Goes backward, so that each ragged extent is handed on until it reaches a parameter. */
+/* Finds the parameters that hold group sizes, by propagating each ragged extent backward from its
+ * dot. */
 static void mark_group_sizes(struct arena *arena, const dotrt_program *program,
                              struct input_scale *inputs) {
     int64_t *extents = NEW_ARRAY(arena, int64_t, program->instructions.count);

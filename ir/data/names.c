@@ -1,3 +1,4 @@
+/* Matches checkpoint keys and file names to a program's arrays. */
 #include "ir/data/names.h"
 
 #include <stdlib.h>
@@ -44,7 +45,7 @@ static const char *rootless(const char *name, const char *path) {
     return dot && names_position(dot + 1) < 0 ? dot + 1 : NULL;
 }
 
-/* NULL if the name has no such spelling. */
+/* Returns NULL if the name has no such spelling. */
 static const char *spell(struct arena *scratch, const char *name, enum spelling spelling) {
     const char *dot = strrchr(name, '.');
 
@@ -79,7 +80,8 @@ static void match_spelling(struct arena *scratch, const dotrt_arrays *arrays, st
         if (!claim->key || claim->array >= 0)
             continue;
 
-        /* Results that are one value share a name, which then means the first of them. */
+        /* Results that are the same value share a name. The name then means the first of those
+         * results. */
         const char *key = spelling == AS_WRITTEN ? claim->key : dotted(scratch, claim->key);
         claim->array = table_find(&first, key);
         claim->rival = spelling == AS_WRITTEN ? -1 : table_find(&second, key);
@@ -110,7 +112,8 @@ int *names_of_files(struct arena *scratch, const dotrt_arrays *arrays, const cha
     int *chosen = NEW_ARRAY(scratch, int, count), *uses = NEW_ARRAY(scratch, int, arrays->count);
     bool are_positions = count == arrays->count;
 
-    /* StableHLO's values have names like "1" too, so a number is a position or nothing. */
+    /* StableHLO's values also have names like "1", so a numeric file name means a position or
+     * nothing. */
     for (int i = 0; i < count; i++) {
         const char *stem = stem_of(scratch, paths[i]);
         chosen[i] = stem ? names_position(stem) : -1;

@@ -1,26 +1,27 @@
-/* Which array a checkpoint's key, or the name of a .npy file, stands for. */
+/* Decides which array a checkpoint's key, or the name of a .npy file, stands for. */
 #pragma once
 
 #include "ir/data/arrays.h"
 
 struct claim {
-    const char *key; /* NULL claims nothing */
-    int array;       /* -1 if the key fits none */
-    int rival;       /* another array that the key fits as well, or -1 */
+    const char *key; /* a NULL key matches nothing */
+    int array;       /* the matching array, or -1 */
+    int rival;       /* another array that the key matches equally well, or -1 */
 };
 
-/* Fills in `array` and `rival`. An array goes to the keys that fit it best, which may be several.
- */
+/* Fills in `array` and `rival`. An array is given to the keys that match it best, and there may be
+ * several such keys. */
 void names_match(struct arena *scratch, const dotrt_arrays *arrays, struct claim *claims,
                  int count);
 
-/* The key that a checkpoint most likely has for an array: "layers.0.w" for "p['layers'][0]['w']".
- */
+/* Returns the key that a checkpoint most likely has for an array: "layers.0.w" for
+ * "p['layers'][0]['w']". */
 const char *names_usual_key(struct arena *scratch, const char *name);
 
-/* -1 unless the key is a number in its usual spelling. */
+/* Returns the key as a number, or -1 unless the key is a plain decimal number. */
 int names_position(const char *key);
 
-/* For each path, the array that the .npy file is named after, or -1. No array comes twice. */
+/* Returns, for each path, the array after which the .npy file is named, or -1. No array appears
+ * twice. */
 int *names_of_files(struct arena *scratch, const dotrt_arrays *arrays, const char *const *paths,
                     int count);

@@ -1,3 +1,4 @@
+/* Reads and writes .npy files. */
 #include "ir/data/npy.h"
 
 #include <inttypes.h>
@@ -33,8 +34,8 @@ struct header {
     int rank;
     int64_t dims[MAX_RANK];
 
-    /* NumPy has no code for most types of one byte, and refuses a key of another's. So dotrt names
-     * the type in a comment after the dictionary, which NumPy skips. */
+    /* NumPy has no code for most one-byte types, and refuses unknown keys in the header. So dotrt
+     * names the type in a Python comment after the dictionary, which NumPy skips. */
     bool names_type;
     dotrt_type type;
 };
@@ -89,7 +90,7 @@ static dotrt_error *parse_size(struct cursor *cursor, int64_t *size) {
     for (*size = 0; digits > 0; digits--)
         *size = *size * 10 + (*cursor->next++ - '0');
 
-    accept(cursor, "L"); /* Python 2 wrote this after long integers */
+    accept(cursor, "L"); /* Python 2 wrote this suffix after long integers */
     return NULL;
 }
 
@@ -198,8 +199,8 @@ static const char *header_code(const struct header *header) {
     return header->descr + (strspn(header->descr, "<>|=") > 0);
 }
 
-/* NumPy saves the types of ml_dtypes as raw bytes, except that it calls f8e5m2 "f1". So raw bytes
- * of no named type are never f8e5m2. */
+/* NumPy saves the types of ml_dtypes as raw bytes, except that f8e5m2 is saved as "f1". So raw
+ * bytes without a named type are never f8e5m2. */
 static bool holds_type(const struct header *header, dotrt_type type) {
     const char *code = header_code(header);
     if (codes[type] && strcmp(code, codes[type]) == 0)
@@ -211,7 +212,7 @@ static bool holds_type(const struct header *header, dotrt_type type) {
     return is_raw && (header->names_type ? header->type == type : type != DOTRT_F8E5M2);
 }
 
-/* HLO's name for the file's type, or failing that the file's own. */
+/* Returns HLO's name for the file's type, or the file's own type code if HLO has no such type. */
 static const char *header_type_name(struct arena *scratch, const struct header *header) {
     if (header->names_type)
         return type_name(header->type);

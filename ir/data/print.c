@@ -1,4 +1,4 @@
-/* Arrays at a glance. */
+/* Prints the first few elements and the last element of each array. */
 #include "ir/data/arrays.h"
 
 #include "base/text.h"

@@ -1,5 +1,6 @@
-/* Normal values at a table look-up each. The distribution is cut into bins of equal probability:
- * a narrow type takes a bin's middle, encoded beforehand, and a wide one a random point within. */
+/* Fills arrays with normally distributed values, at one table look-up for each value. The
+ * distribution is cut into bins of equal probability. A narrow type takes a bin's midpoint, which
+ * is encoded beforehand, and f32 or f64 takes a random point within the bin. */
 #include <math.h>
 #include <string.h>
 
@@ -14,11 +15,12 @@ enum {
 };
 
 struct sampler {
-    double edges[BINS + 1]; /* of the bins, for a deviation of 1 */
-    uint64_t codes[BINS];   /* the bits of each bin's middle, in the current array's type */
+    double edges[BINS + 1]; /* the edges of the bins, for a standard deviation of 1 */
+    uint64_t codes[BINS];   /* each bin's midpoint, encoded in the current array's type */
 };
 
-/* Inverts the normal distribution by Newton's method, starting each edge from the one before. */
+/* Inverts the normal CDF by Newton's method. The search for each edge starts from the previous
+ * edge. */
 static void find_edges(double *edges) {
     double edge = 0;
 
@@ -49,7 +51,8 @@ static uint64_t encode_bin(const struct sampler *sampler, dotrt_type type, struc
     return encode_saturating(type, input.mean + input.deviation * middle);
 }
 
-/* Inlined for each width, so that a copy is one store. `count` is a multiple of BINS_PER_DRAW. */
+/* The function is inlined for each width, so that a copy is one store. `count` is a multiple of
+ * BINS_PER_DRAW. */
 static inline void draw_codes(const uint64_t *codes, uint64_t *state, char *data, int64_t count,
                               int width) {
     uint64_t local_state = *state;
@@ -85,7 +88,7 @@ static void fill_from_table(struct sampler *sampler, dotrt_type type, struct inp
 
 static void fill_narrow(struct sampler *sampler, dotrt_type type, struct input_scale input,
                         uint64_t state, void *data, int64_t count) {
-    /* A small array would not repay a table. */
+    /* A small array would not repay the cost of building the table. */
     int64_t from_table = count < BINS ? 0 : count - count % BINS_PER_DRAW;
     if (from_table > 0)
         fill_from_table(sampler, type, input, &state, data, from_table);
@@ -130,7 +133,7 @@ static void strengthen_diagonals(const dotrt_shape *shape, void *data) {
         int64_t offset = shape_offset(shape, row * order + row % order);
         struct scalar value = element_load(shape->type, data, offset);
 
-        if (fabsl(value.real) < 1) /* a stride of 0 leads here again */
+        if (fabsl(value.real) < 1) /* with a stride of 0, an element is visited again */
             value.real += copysignl(1, value.real);
         element_store(shape->type, data, offset, value);
     }
@@ -140,7 +143,8 @@ static double draw_share(uint64_t *state) {
     return (double)(random_bits(state) % BINS + 1);
 }
 
-/* The groups of one row get random shares of the extent, so that they are uneven and fill it. */
+/* The groups of one row get random shares of the extent, so that the sizes are uneven and sum to
+ * the extent. */
 static void partition_row(const dotrt_shape *shape, int64_t row, double extent, uint64_t *state,
                           void *data) {
     int64_t groups = shape->dims[shape->rank - 1];
@@ -172,7 +176,8 @@ static dotrt_error *randomize(struct arena *scratch, dotrt_arrays *arrays, uint6
     struct sampler *sampler = NEW(scratch, struct sampler);
     find_edges(sampler->edges);
 
-    /* Each array has a sequence of its own, so none depends on the sizes of the others. */
+    /* Each array has its own random sequence, so no array's values depend on the sizes of the
+     * others. */
     uint64_t states = seed;
     for (int i = 0; i < arrays->count; i++) {
         const dotrt_shape *shape = &arrays_port(arrays, i)->shape;

@@ -1,3 +1,4 @@
+/* Fills a program's arrays from .npy files and .safetensors checkpoints. */
 #include "ir/data/read.h"
 
 #include <ctype.h>
@@ -8,7 +9,7 @@
 #include "ir/data/npy.h"
 #include "ir/data/shards.h"
 
-/* The first bytes of a file, which tell the formats apart. */
+/* The number of leading bytes that tell the formats apart. */
 enum {
     PREFIX_BYTES = 8
 };
@@ -29,7 +30,7 @@ static dotrt_error *open_file(struct data_file *file, unsigned char *prefix) {
 
 static void close_file(struct data_file *file) {
     if (file->stream.file && file->stream.file != stdin)
-        (void)fclose(file->stream.file); /* it was only read */
+        (void)fclose(file->stream.file); /* nothing was written, so nothing can be lost */
     file->stream.file = NULL;
 }
 
@@ -69,7 +70,8 @@ static dotrt_error *read_tensor_list(struct reading *reading, struct data_file *
                    SAFETENSORS_MAX_HEADER_BYTES);
 }
 
-/* StableHLO's values have names like "1" too, so a file of nothing but positions means them. */
+/* StableHLO's values also have names like "1". If all keys of a file are numbers, the keys mean
+ * positions. */
 static bool has_only_positions(const struct safetensors *contents) {
     for (int i = 0; i < contents->count; i++) {
         if (names_position(contents->tensors[i].key) < 0)
@@ -101,8 +103,9 @@ static dotrt_error *bind_tensor(struct reading *reading, struct data_file *file,
     int position = names_position(tensor->key);
     tensor->array = claim.array < 0 && position < arrays->count ? position : claim.array;
 
-    /* A checkpoint may hold more than the program needs. But an expected result that is passed
-     * over would go unchecked, and a list by position is for one program. */
+    /* A checkpoint may hold more tensors than the program needs. But a skipped expected result
+     * would go unchecked, and a list by position belongs to one program, so an unknown key is an
+     * error in those two cases. */
     if (tensor->array < 0)
         return arrays->side == DOTRT_PARAMETERS && claim.key ? NULL
                                                              : unknown_name(arrays, tensor->key);
@@ -114,7 +117,7 @@ static dotrt_error *bind_tensor(struct reading *reading, struct data_file *file,
                         safetensors_verify(tensor, &arrays_port(arrays, tensor->array)->shape));
 }
 
-/* The keys of all files are matched at once, since the best fit may be in any of them. */
+/* The keys of all files are matched at once, since an array's best match may be in any file. */
 static dotrt_error *read_tensors(struct reading *reading, struct data_file **files, int count) {
     LIST(struct claim) claims = {0};
 
@@ -145,7 +148,8 @@ static dotrt_error *read_tensors(struct reading *reading, struct data_file **fil
     return NULL;
 }
 
-/* Reads the paths that are checkpoints by their names, and marks them. */
+/* Reads the paths whose names show that they are checkpoints, and marks those paths in
+ * `is_read`. */
 static dotrt_error *read_checkpoints(struct reading *reading, const char *const *paths, int count,
                                      bool *is_read) {
     for (int source = 0; source < count; source++) {
@@ -163,8 +167,8 @@ static dotrt_error *read_checkpoints(struct reading *reading, const char *const 
     return read_tensors(reading, reading->files.items, reading->files.count);
 }
 
-/* A misspelt key shows only later: its array gets no value, or a file that was meant for another.
- */
+/* Adds a spelling suggestion to the error. A misspelt key shows only later, when its array gets no
+ * value, or gets a file that was meant for another array. */
 static dotrt_error *with_nearest_key(struct reading *reading, dotrt_error *error) {
     struct suggestion best = {0};
     const char *name = NULL;
@@ -227,7 +231,7 @@ static dotrt_error *read_npy(struct reading *reading, struct data_file *file,
     return NULL;
 }
 
-/* `named` is the array that the file is named after, or -1. */
+/* `named` is the array after which the file is named, or -1. */
 static dotrt_error *read_either_format(struct reading *reading, struct data_file *file, int named) {
     unsigned char prefix[PREFIX_BYTES];
     TRY_IN(open_file(file, prefix), "%s", file->path);
@@ -284,8 +288,8 @@ static const char *without_digits(struct arena *scratch, const char *path) {
     return text_string(&rest);
 }
 
-/* A file that gives nothing is a mistake, unless it is a shard of a checkpoint that does. Shards
- * come from one index or folder, or have names that differ only in their numbers. */
+/* A file that fills no array is a mistake, unless another shard of the same checkpoint is used.
+ * Shards come from one index or folder, or have names that differ only in their digits. */
 static dotrt_error *verify_all_are_used(struct reading *reading, const char *const *paths) {
     struct table used = {0};
 
@@ -330,7 +334,8 @@ static dotrt_error *read_paths(struct reading *reading, const char *const *paths
     return verify_all_are_used(reading, paths);
 }
 
-/* The files are read into arrays of their own, so that an error changes none of the caller's. */
+/* The files are read into temporary arrays, so that an error leaves the caller's arrays
+ * unchanged. */
 dotrt_error *dotrt_arrays_read(dotrt_arrays *arrays, const char *const *paths, size_t path_count) {
     REQUIRE(arrays);
     TRY(verify_strings("path", paths, path_count));

@@ -1,4 +1,4 @@
-/* Fills a set of arrays from files, and keeps track of which ones have their values. */
+/* Fills a set of arrays from files, and tracks which arrays have been filled. */
 #pragma once
 
 #include "ir/data/names.h"
@@ -8,22 +8,22 @@
 struct data_file {
     const char *path;
     struct stream stream;
-    struct safetensors contents; /* if it has that format */
-    int source;                  /* which of the caller's paths led to it */
-    bool is_needed;              /* some array takes its value from it */
+    struct safetensors contents; /* empty for a .npy file */
+    int source;                  /* the index of the caller's path that led to this file */
+    bool is_needed;              /* some array takes its values from this file */
 };
 
-/* Start with `{.arrays = arrays}`, and release it after any outcome. */
+/* Start with `{.arrays = arrays}`, and call reading_release after any outcome. */
 struct reading {
     dotrt_arrays *arrays;
     struct arena scratch;
     LIST(struct data_file *) files;
-    const char **origins; /* for each array, the file that gives its value; NULL while none does */
+    const char **origins; /* for each array, the file that fills it, or NULL */
     int first_unfilled;
-    LIST(struct claim) nameless; /* the arrays that no key and no file's name has been found for */
+    LIST(struct claim) nameless; /* the arrays that no key and no file name has matched */
 };
 
-/* Reads one whole file of either format, and closes it. */
+/* Reads one whole file of either format, and closes the file. */
 dotrt_error *reading_add_file(struct reading *reading, FILE *file);
 
 void reading_release(struct reading *reading);

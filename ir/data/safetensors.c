@@ -1,3 +1,4 @@
+/* Reads and writes .safetensors files. */
 #include "ir/data/safetensors.h"
 
 #include <errno.h>
@@ -52,7 +53,8 @@ bool safetensors_recognizes(const unsigned char *prefix) {
            header_bytes(prefix) <= SAFETENSORS_MAX_HEADER_BYTES;
 }
 
-/* The parser pulls the header in pieces, so the size that it claims is never allocated. */
+/* jansson pulls the header in pieces, so the size that the file claims is never allocated up
+ * front. */
 struct header_source {
     struct stream *stream;
     uint64_t left;

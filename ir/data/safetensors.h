@@ -1,4 +1,4 @@
-/* The .safetensors format: the size of a JSON header, the header, and the tensors that it names. */
+/* The .safetensors format: the size of a JSON header, the header, and the tensors' data. */
 #pragma once
 
 #include <jansson.h>
@@ -12,8 +12,8 @@ enum {
 };
 
 struct tensor {
-    int array;          /* that it fills; -1 for none */
-    int64_t begin, end; /* its bytes, counted from the end of the header */
+    int array;          /* the array that the tensor fills, or -1 */
+    int64_t begin, end; /* byte offsets, counted from the end of the header */
     const char *key;
     const json_t *entry;
 };
@@ -21,24 +21,25 @@ struct tensor {
 struct safetensors {
     struct tensor *tensors; /* in the file's order */
     int count;
-    json_t *header; /* the owner releases it after any outcome */
+    json_t *header; /* the owner calls json_decref after any outcome */
 };
 
 /* `prefix` is the file's first eight bytes. */
 bool safetensors_recognizes(const unsigned char *prefix);
 
-/* Reads the header that follows the prefix. No tensor has an array yet, and so any type will do. */
+/* Reads the header that follows the prefix. No tensor is bound to an array yet, so every dtype is
+ * accepted. */
 dotrt_error *safetensors_read_header(struct arena *scratch, struct stream *stream,
                                      const unsigned char *prefix, struct safetensors *contents);
 
-/* An error unless the tensor has this type and these dimensions. */
+/* Fails unless the tensor has this type and these dimensions. */
 dotrt_error *safetensors_verify(const struct tensor *tensor, const dotrt_shape *shape);
 
 /* Reads the rest of the file, and skips the tensors that have no array. */
 dotrt_error *safetensors_read_data(struct arena *scratch, struct stream *stream,
                                    const struct safetensors *contents, dotrt_arrays *arrays);
 
-/* An error if the format has no name for some array's type. */
+/* Fails if the format has no dtype for some array's type. */
 dotrt_error *safetensors_verify_types(const dotrt_arrays *arrays);
 
 /* Names the tensors by position. The types must have been verified. */

@@ -1,3 +1,4 @@
+/* Lists the shards of a checkpoint, from its index or its folder. */
 #include "ir/data/shards.h"
 
 #include <dirent.h>
@@ -11,7 +12,8 @@
 #include "base/table.h"
 #include "base/text.h"
 
-/* Owns what is not in the arena, so that all can be freed after a jump to the guard. */
+/* Owns the resources outside the arena, so that they can be freed after a jump to the allocation
+ * guard. */
 struct shard_search {
     struct arena *scratch;
     struct shards *shards;
@@ -65,7 +67,7 @@ static int by_name(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-/* An index decides, since a folder may hold the same tensors in a second form too. */
+/* An index takes precedence, since a folder may also hold the same tensors in a second form. */
 static dotrt_error *read_folder(struct shard_search *search, const char *path) {
     LIST(const char *) files = {0}, indexes = {0};
     if (!(search->folder = opendir(path)))

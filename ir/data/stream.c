@@ -1,3 +1,4 @@
+/* Reads from a file or a pipe, and reports truncation. */
 #include "ir/data/stream.h"
 
 #include <inttypes.h>
@@ -25,7 +26,8 @@ dotrt_error *stream_skip(struct stream *stream, int64_t size) {
     char chunk[16 * 1024];
     struct stat status;
 
-    /* A seek may pass the end of a file, so what the file lacks is left to the reads. */
+    /* A seek may pass the end of a file without an error. So the seek stops at the end, and the
+     * reads below report any truncation. */
     if (fstat(fileno(stream->file), &status) == 0 && S_ISREG(status.st_mode)) {
         int64_t present = max64(0, min64(size, status.st_size - ftello(stream->file)));
         if (fseeko(stream->file, present, SEEK_CUR) != 0)

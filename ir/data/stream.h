@@ -1,4 +1,4 @@
-/* Checked reads. Nothing here needs to seek, so a pipe is as good as a file. */
+/* Checked reads. No function here needs to seek, so a pipe works as well as a file. */
 #pragma once
 
 #include <stdio.h>
@@ -8,14 +8,14 @@
 struct stream {
     FILE *file;
     int64_t position; /* the bytes read so far */
-    int64_t promised; /* the size that the header gives the file; 0 until that is known */
+    int64_t promised; /* the file's size according to its header; 0 until the header is read */
 };
 
-/* An error unless there are that many bytes. */
+/* Fails if fewer than `size` bytes remain. */
 dotrt_error *stream_read(struct stream *stream, void *bytes, size_t size);
 
-/* The same, but it keeps none of them. */
+/* Skips `size` bytes, and fails if fewer remain. */
 dotrt_error *stream_skip(struct stream *stream, int64_t size);
 
-/* An error unless the file ends here. */
+/* Fails unless the file ends here. */
 dotrt_error *stream_expect_end(struct stream *stream);

@@ -1,4 +1,4 @@
-/* Visits a shape's elements in the order of a file, without a division for each one. */
+/* Visits a shape's elements in the order of a file, without a division for each element. */
 #pragma once
 
 #include "ir/shape.h"
@@ -25,7 +25,7 @@ static inline void walk_advance(struct walk *walk) {
     }
 }
 
-/* For messages: the current index, as "[3,0]". */
+/* Formats the current index, as "[3,0]". */
 static inline struct shape_text walk_index_text(const struct walk *walk) {
     return shape_index_text(walk->shape, shape_position(walk->shape, walk->index));
 }

@@ -13,7 +13,8 @@ struct array_output {
     int *array_of_file; /* for .npy files */
 };
 
-/* A pipe or a device needs no suffix: it gets .npy, unless it alone must take several arrays. */
+/* A pipe or a device needs no suffix. Such an output gets .npy, unless it is the only output for
+ * several arrays. */
 static dotrt_error *choose_format(struct array_output *output, const char *path) {
     struct destination destination;
     if (has_suffix(path, ".npy"))
@@ -33,7 +34,8 @@ static dotrt_error *choose_format(struct array_output *output, const char *path)
     return output->safetensors ? safetensors_verify_types(output->arrays) : NULL;
 }
 
-/* As in reading, so that the same list of files reads back. */
+/* Arrays are assigned to files by the same rule as in reading, so that the same list of files reads
+ * back. */
 static void assign_arrays(struct array_output *output, const char *const *paths) {
     int *chosen = names_of_files(&output->scratch, output->arrays, paths, output->count);
     bool *taken = NEW_ARRAY(&output->scratch, bool, output->count);

@@ -1,9 +1,10 @@
+/* A small constant evaluator for integer scalars and vectors. */
 #include "ir/dynamic/constant_ints.h"
 
 #include "base/numbers.h"
 
 enum {
-    MAX_STEPS = 1000 /* for one number */
+    MAX_STEPS = 1000 /* instructions visited for one number */
 };
 
 struct evaluation {
@@ -84,7 +85,8 @@ static bool evaluate_operation(struct evaluation *evaluation, const struct instr
     }
 }
 
-/* False unless it is an integer that is known now, and that no type on the way could wrap. */
+/* Returns false unless the value is an integer that is known now, and that no type on the way could
+ * wrap. */
 static bool evaluate(struct evaluation *evaluation, int value, int64_t position, int64_t *result) {
     const struct instruction *instruction = program_at(evaluation->program, value);
     dotrt_type type = instruction->shape.type;

@@ -1,4 +1,5 @@
-/* Adding an instruction whose shape has formulas, or dimensions that are to be inferred. */
+/* Adds an instruction whose shape is dynamic: its dimensions are formulas, or are inferred from the
+ * operands. */
 #include "ir/dynamic/declare.h"
 
 #include <inttypes.h>
@@ -14,8 +15,8 @@ static bool has_bit(unsigned bits, int64_t position) {
     return bits >> position & 1;
 }
 
-/* As in XLA, an operand of fixed size is cut to the size of a bounded one that it is mapped with.
- */
+/* As in XLA, a static operand of an elementwise operation is sliced to the size of a bounded
+ * dynamic operand. */
 static dotrt_error *trim_operands(dotrt_program *program, struct request *request,
                                   const struct dynamic_dims *dynamic) {
     struct emitter emitter = {program, .name = request->name ? request->name : "trimmed"};
@@ -52,7 +53,7 @@ static int64_t elements_without_zeros(const dotrt_shape *shape) {
     return elements;
 }
 
-/* A lone inferred dimension of a reshape takes the elements that the others leave. */
+/* The one inferred dimension of a reshape takes the elements that the other dimensions leave. */
 static dotrt_error *share_elements(const dotrt_shape *operand, unsigned inferred,
                                    dotrt_shape *shape) {
     if (inferred & (inferred - 1))
@@ -61,7 +62,8 @@ static dotrt_error *share_elements(const dotrt_shape *operand, unsigned inferred
     int d = __builtin_ctz(inferred);
     shape->dims[d] = 1;
 
-    /* If the others are empty any size would do, so it takes what it would if they were not. */
+    /* If another dimension is empty, any size would be valid. The size is then computed as if the
+     * empty dimensions were 1. */
     int64_t others = shape_elements(shape);
     shape->dims[d] = others > 0 ? shape_elements(operand) / others
                                 : elements_without_zeros(operand) / elements_without_zeros(shape);
@@ -77,7 +79,8 @@ static void follow_broadcast(const dotrt_shape *operand, struct int_list places,
     }
 }
 
-/* A shape with the dimensions that the operands give. Those that they do not give stay. */
+/* Computes the shape that the operands imply. A dimension that no operand determines keeps its
+ * declared size. */
 static dotrt_error *follow_operands(dotrt_program *program, const struct request *request,
                                     unsigned inferred, dotrt_shape *shape) {
     enum op op = request->op;
@@ -175,7 +178,8 @@ dotrt_error *program_add_at_sizes(dotrt_program *program, const struct request *
     TRY(dynamic && concrete.shape ? add_with_shape(program, concrete, dynamic, sizes, count, value)
                                   : program_add(program, &concrete, value));
 
-    /* A number that is declared holds at every size, or the program does not. */
+    /* A dimension that is declared as a number is static. At a size where that number is wrong,
+     * specialization fails. */
     struct instruction *added = program->instructions.items[*value];
     unsigned all = (1u << added->shape.rank) - 1;
     unsigned inferred = !concrete.shape ? all : dynamic ? dynamic->inferred : 0;
@@ -185,7 +189,7 @@ dotrt_error *program_add_at_sizes(dotrt_program *program, const struct request *
     return NULL;
 }
 
-/* A bounded dimension of a parameter is named after its place: "p0_d1". */
+/* An unnamed bounded dimension of a parameter is named after its position: "p0_d1". */
 static dotrt_error *name_bounded_dims(dotrt_program *program, const dotrt_shape *shape,
                                       struct dynamic_dims *dynamic) {
     if (dynamic->unbounded)
@@ -224,7 +228,8 @@ static dotrt_error *add_dimension(dotrt_program *program, const struct atom *ato
     return NULL;
 }
 
-/* Keeps a copy of the sizing in the program, and its names among the dimensions. */
+/* Copies the formulas into the program's arena, and adds their names to the program's
+ * dimensions. */
 static dotrt_error *keep_dynamic_dims(dotrt_program *program, const struct request *request,
                                       const struct dynamic_dims **kept) {
     struct dynamic_dims dynamic = **kept;
@@ -244,7 +249,7 @@ static dotrt_error *keep_dynamic_dims(dotrt_program *program, const struct reque
     return NULL;
 }
 
-/* The instructions from `first` on are what the request became. */
+/* Records the request for specialization. The request became the instructions from `first` on. */
 static void keep_request(dotrt_program *program, const struct request *request,
                          const struct dynamic_dims *dynamic, int first) {
     struct arena *arena = &program->arena;

@@ -1,20 +1,23 @@
-/* Programs with named dimensions. Such a program is built at the bounds like any other, but keeps
- * what each instruction was asked to be. For other sizes those requests are made again, so the
- * shape rules and the expansions only ever see numbers. */
+/* Dynamic shapes, which the user docs call named dimensions. A program with dynamic shapes is built
+ * like any other, with every dimension at its upper bound, but also records each instruction as it
+ * was requested. Specialization replays those requests with other sizes, so shape rules, expansions
+ * and passes only ever see static shapes. */
 #pragma once
 
 #include "ir/program.h"
 
-/* program_add for a request from outside, whose shape may have a sizing. */
+/* Like program_add, for a request from a reader or the builder. The request is recorded for
+ * specialization. `dynamic` is NULL for a static shape. */
 dotrt_error *program_declare(dotrt_program *program, const struct request *request,
                              const struct dynamic_dims *dynamic, int *value);
 
-/* The same with these values for the names, and nothing kept. */
+/* Adds a request with these values for the named dimensions, and records nothing. */
 dotrt_error *program_add_at_sizes(dotrt_program *program, const struct request *request,
                                   const struct dynamic_dims *dynamic, const dotrt_size *sizes,
                                   int count, int *value);
 
-/* A builder goes on after a failure, so no part of a failed request may stay. */
+/* A point to roll back to. A builder stays usable after a failure, so no part of a failed request
+ * may remain. */
 struct program_mark {
     int instructions, dimensions;
 };
@@ -23,27 +26,28 @@ static inline struct program_mark program_mark(const dotrt_program *program) {
     return (struct program_mark){program->instructions.count, program->dimensions.count};
 }
 
-/* Passes the error on. */
+/* Rolls the program back to the mark if `error` is set. Returns `error`. */
 dotrt_error *program_undo_if_failed(dotrt_program *program, struct program_mark mark,
                                     dotrt_error *error);
 
-/* Refuses a complete program that holds only at its bounds. */
+/* Refuses a complete program that is valid only at its upper bounds. */
 dotrt_error *program_verify_sizes(dotrt_program *program);
 
-/* Reads a value for each of the program's dimensions, in their order. Other names are ignored. */
+/* Reads a value for each of the program's named dimensions, in the program's order. Other names are
+ * ignored. */
 dotrt_error *program_read_sizes(const dotrt_program *program, const dotrt_size *given, size_t count,
                                 int64_t *sizes);
 
 dotrt_error *program_specialize(dotrt_program *general, const int64_t *sizes,
                                 dotrt_program **specialized);
 
-/* Says why the program does not hold at these sizes, if it does not. */
+/* Returns the reason why the program is invalid at these sizes, or NULL if the program is valid. */
 dotrt_error *program_try_sizes(dotrt_program *general, const int64_t *sizes);
 
 /* For messages: "batch=2, tokens=17". */
 struct shape_text sizes_text(const dotrt_program *general, const int64_t *sizes);
 
-/* The instruction as it was asked for, or NULL if it is only a part of a later one. */
+/* Returns the instruction as it was requested, or NULL for an inner instruction of an expansion. */
 static inline const struct instruction *program_declared(const dotrt_program *program, int value) {
     const struct instruction *instruction = program_at(program, value);
     return instruction->is_part ? NULL : instruction->origin ? instruction->origin : instruction;

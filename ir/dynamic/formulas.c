@@ -1,3 +1,4 @@
+/* Evaluates, copies and prints the formulas of dynamic dimensions. */
 #include "ir/dynamic/formulas.h"
 
 #include <inttypes.h>
@@ -98,6 +99,6 @@ void dynamic_shape_write(struct text *text, const dotrt_shape *shape,
             text_printf(text, "%s%" PRId64, dynamic->inferred >> d & 1 ? "<=" : "", shape->dims[d]);
     }
 
-    /* The layout, if it is not row-major. */
+    /* Append the layout, if the shape is not row-major. */
     text_add(text, strchr(shape_text(shape).string, ']'));
 }

@@ -1,54 +1,57 @@
-/* How a declared shape follows a program's named dimensions. */
+/* The dynamic dimensions of a declared shape, as formulas over the program's named dimensions. */
 #pragma once
 
 #include "base/text.h"
 #include "ir/shape.h"
 
 enum {
-    MAX_DIMENSIONS = 64, /* named ones in a program */
-    MAX_ATOMS = 16,      /* in a formula */
+    MAX_DIMENSIONS = 64, /* named dimensions in a program */
+    MAX_ATOMS = 16,      /* numbers and names in a formula */
 };
 
 struct atom {
-    char sign;        /* '+', '-' or '*', which joins it to what comes before */
+    char sign;        /* '+', '-' or '*': the operator before this atom */
     const char *name; /* NULL for a number */
-    int64_t value;    /* the number, or the name's bound */
+    int64_t value;    /* the number, or the name's upper bound */
 };
 
-/* A sum of products, such as "batch*tokens+1". Only a number is subtracted, so no formula falls
- * when a size grows. */
+/* A sum of products, such as "batch*tokens+1". Only a number may be subtracted, so a formula never
+ * falls when a size grows. */
 struct formula {
     const struct atom *atoms;
     int count; /* 0 for a dimension that is a plain number */
 };
 
-/* It goes with a shape whose dimensions are those at the bounds. */
+/* Says which dimensions of a shape are dynamic. The shape itself holds the sizes at the upper
+ * bounds. */
 struct dynamic_dims {
     struct formula formulas[MAX_RANK];
-    unsigned inferred;  /* a bit for each dimension that follows the operands: "<=8", or "?" */
-    unsigned unbounded; /* those of them that are "?", whose number means nothing */
-    bool undeclared;    /* the instruction has no shape of its own at all */
-    bool keeps_strides; /* at every size; otherwise the shape stays dense in its layout */
+    unsigned inferred;  /* a bit for each dimension inferred from the operands: "<=8" or "?" */
+    unsigned unbounded; /* a bit for each "?", whose size in the shape is a placeholder */
+    bool undeclared;    /* the instruction declares no shape at all */
+    bool keeps_strides; /* the strides are the same at every size; otherwise the shape is dense */
 };
 
-/* Stands in a shape for "?". It is more than 1, so that the layout keeps its place. */
+/* The placeholder for "?" in a shape. The value is above 1, so that the dimension keeps its place
+ * in the layout. */
 enum {
     UNKNOWN_SIZE = 2
 };
 
-/* -1 if the name is not among them. */
+/* Returns the position of the name among the sizes, or -1. */
 int sizes_find(const dotrt_size *sizes, int count, const char *name);
 
-/* A name that is not among the sizes is at its bound. */
+/* A name that is not among the sizes takes its upper bound. */
 dotrt_error *formula_evaluate(struct formula formula, const dotrt_size *sizes, int count,
                               int64_t *value);
 
 const struct dynamic_dims *dynamic_dims_copy(struct arena *arena,
                                              const struct dynamic_dims *dynamic);
 
-/* Gives a dense shape other dimensions in the same layout, or a strided one the same strides. */
+/* Gives a shape other dimensions. With `keeps_strides` the strides stay, and otherwise the shape
+ * stays dense with the same minor-to-major order. */
 dotrt_error *shape_resize(dotrt_shape *shape, const int64_t *dims, bool keeps_strides);
 
-/* Prints a dense shape as HLO spells it, with its formulas. `sizing` may be NULL. */
+/* Prints a dense shape as HLO spells it, with its formulas. `dynamic` may be NULL. */
 void dynamic_shape_write(struct text *text, const dotrt_shape *shape,
                          const struct dynamic_dims *dynamic);

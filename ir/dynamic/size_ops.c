@@ -1,5 +1,6 @@
-/* Sizes as values, and values as sizes. A size must follow from constants and other sizes, so it is
- * worked out while the program is built. */
+/* Expands get-dimension-size, and the operations that take sizes as operands, such as
+ * dynamic-reshape. A size must follow from constants and other sizes, so sizes are evaluated while
+ * the program is built. */
 #include "ir/expand/expand.h"
 
 #include <inttypes.h>
@@ -7,7 +8,7 @@
 #include "ir/dynamic/constant_ints.h"
 #include "ir/rules/shape_rules.h"
 
-/* The elements of the operands from `first` on, one after another. */
+/* Evaluates the elements of the operands from `first` on, one after another. */
 static dotrt_error *read_sizes(const dotrt_program *program, const struct request *request,
                                int first, int64_t *sizes, int *count) {
     *count = 0;
@@ -78,7 +79,8 @@ dotrt_error *expand_dynamic(dotrt_program *program, const struct request *reques
     return emitter.error;
 }
 
-/* The last element of an iota, and not a constant: kernels then take it as an argument. */
+/* A size becomes the last element of an iota, and not a constant. Kernels then take the size as an
+ * argument, and need no recompiling for another size. */
 dotrt_error *expand_dimension_size(dotrt_program *program, const struct request *request,
                                    int *value) {
     int64_t dimension = 0;

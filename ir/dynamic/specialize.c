@@ -1,4 +1,4 @@
-/* Building a program with named dimensions again, for other sizes. */
+/* Specializes a program with dynamic shapes: replays its recorded requests at given sizes. */
 #include "ir/dynamic/declare.h"
 
 #include <inttypes.h>
@@ -11,7 +11,7 @@
 struct replay {
     dotrt_program *general, *program;
     dotrt_size sizes[MAX_DIMENSIONS];
-    int *values; /* for each instruction of the general program, its equal in the new one */
+    int *values; /* maps each value of the general program to its value in the new program */
 };
 
 struct shape_text sizes_text(const dotrt_program *general, const int64_t *sizes) {
@@ -25,7 +25,7 @@ struct shape_text sizes_text(const dotrt_program *general, const int64_t *sizes)
     return text;
 }
 
-/* As in NumPy, a slice ends where its operand does. */
+/* As in NumPy, a slice is clamped to the end of its operand. */
 static struct int_list clamp_slice(struct arena *arena, struct int_list slice,
                                    const dotrt_shape *operand) {
     int64_t(*ranges)[3] = arena_copy(arena, slice.items, slice.count, sizeof *slice.items);
@@ -113,9 +113,9 @@ dotrt_error *program_try_sizes(dotrt_program *general, const int64_t *sizes) {
     return NULL;
 }
 
-/* A program need not hold at every size: it may cut a dimension into blocks. But one that holds
- * neither just below its bounds, nor at half of them, nor at 0 has a number where a name belongs.
- */
+/* A program need not be valid at every size, since it may cut a dimension into blocks. But a
+ * program that is valid neither just below its bounds, nor at half of the bounds, nor at 0 has a
+ * number where a named dimension belongs. */
 dotrt_error *program_verify_sizes(dotrt_program *program) {
     dotrt_error *first = NULL;
 

@@ -1,4 +1,4 @@
-/* Which dimensions of a result follow from dimensions that vary with the sizes. */
+/* Propagates dynamic dimensions from an instruction's operands to its result. */
 #include "base/numbers.h"
 #include "ir/program.h"
 #include "ir/rules/dot.h"

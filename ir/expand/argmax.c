@@ -1,5 +1,5 @@
-/* The place of a line's first extreme, as two reductions, which fusion makes one kernel. A NaN
- * counts as the most extreme value. */
+/* Expands argmax and argmin into two reductions, which fusion later makes one kernel. The result is
+ * the index of the first extreme value, and a NaN counts as the most extreme value. */
 #include "ir/expand/expand.h"
 
 #include <inttypes.h>
@@ -33,7 +33,7 @@ dotrt_error *infer_argmax(const struct signature *signature, dotrt_shape *result
     return shape_make(type, rank, dims, result);
 }
 
-/* A float with no infinity starts from its last finite value. */
+/* A floating-point type with no infinity uses its most extreme finite value as the identity. */
 static int emit_identity(struct emitter *to, enum reducer reducer, const dotrt_shape *shape) {
     struct scalar identity = reduction_identity(reducer_op(reducer), shape->type);
 

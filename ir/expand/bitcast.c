@@ -8,7 +8,8 @@ static void major_to_minor(const dotrt_shape *shape, int64_t *order) {
         order[i] = reversed[shape->rank - 1 - i];
 }
 
-/* The same bits in row-major order, as elements of a wider or a narrower type. */
+/* Reinterprets the operand's bits, in row-major order, as elements of a wider or a narrower
+ * type. */
 static int emit_other_width(struct emitter *emitter, int operand, dotrt_type type) {
     const dotrt_shape *from = program_shape(emitter->program, operand);
     int64_t parts = type_bits(type) / type_bits(from->type);
@@ -22,7 +23,8 @@ static int emit_other_width(struct emitter *emitter, int operand, dotrt_type typ
     return emit(emitter, (struct request){OP_BITCAST_CONVERT, NULL, &operand, 1, .shape = &shape});
 }
 
-/* A bitcast keeps the order of the elements in memory, as the two declared layouts give it. */
+/* A bitcast keeps the order of the elements in memory, as the two declared layouts give that
+ * order. */
 dotrt_error *expand_bitcast(dotrt_program *program, const struct request *request, int *value) {
     const dotrt_shape *from = program_shape(program, request->operands[0]);
     const dotrt_shape *to = request->shape;

@@ -1,5 +1,6 @@
-/* Einsum, written as dots, sums and views. An operand's repeated label is a diagonal; a label that
- * nothing else uses is summed first; the operands are then contracted pair by pair. */
+/* Expands an einsum into dots, reductions and views. A label that repeats within an operand is a
+ * diagonal. A label that nothing else uses is summed first. The operands are then contracted pair
+ * by pair. */
 #include "ir/expand/expand.h"
 
 #include <string.h>
@@ -29,7 +30,8 @@ static void label_sizes(const struct einsum *einsum, const struct labels *labels
         dims[d] = einsum->equation.sizes[labels->items[d]];
 }
 
-/* A dimension of size 1 under a larger label is broadcast, which is the same as leaving it out. */
+/* A dimension of size 1 whose label is larger elsewhere is a broadcast, so the dimension can be
+ * dropped. */
 static void drop_broadcast_dims(struct einsum *einsum, struct term *term) {
     const dotrt_shape *shape = program_shape(einsum->emitter.program, term->value);
     for (int d = shape->rank - 1; d >= 0; d--) {
@@ -42,7 +44,8 @@ static void drop_broadcast_dims(struct einsum *einsum, struct term *term) {
     term->value = emit_reshape(&einsum->emitter, term->value, term->labels.count, dims);
 }
 
-/* Moves the two dimensions to the end and merges them; every (size + 1)th element is diagonal. */
+/* Moves the two dimensions to the end and merges them. Every (size + 1)th element is then on the
+ * diagonal. */
 static void take_diagonal(struct einsum *einsum, struct term *term, int first, int second) {
     int64_t order[MAX_RANK];
     int rank = 0;
@@ -174,7 +177,7 @@ static struct term contract(struct einsum *einsum, struct term lhs, struct term 
     return result;
 }
 
-/* The labels that the output or any of the terms, but for two, still uses. */
+/* Returns the labels that the output uses, or any term other than `first` and `second`. */
 static label_set needed_elsewhere(const struct einsum *einsum, const struct term *terms, int count,
                                   int first, int second) {
     label_set needed = labels_set(&einsum->equation.output);

@@ -23,20 +23,22 @@ struct equation {
     int64_t sizes[MAX_LABELS];
 };
 
-/* Reads the request's equation, in NumPy's notation, and matches it to the operands. */
+/* Parses the request's equation, in NumPy's notation, and matches the labels to the operands. */
 dotrt_error *einsum_parse(const dotrt_program *program, const struct request *request,
                           struct equation *equation);
 
-/* One contraction. Its product takes the place of `kept`, which is the lower of the two. */
+/* One pairwise contraction. The product replaces operand `kept`, which is the lower of the two
+ * indices. */
 struct pair {
     int kept, absorbed;
 };
 
-/* Writes the count - 1 contractions that multiply operands with these labels. */
+/* Chooses a contraction path for operands with these labels, and writes its count - 1 steps to
+ * `pairs`. */
 void einsum_choose_order(const struct equation *equation, const label_set *operands, int count,
                          struct pair *pairs);
 
-/* -1 if the label is absent. */
+/* Returns the label's position, or -1. */
 static inline int labels_find(const struct labels *labels, unsigned char label) {
     for (int d = 0; d < labels->count; d++) {
         if (labels->items[d] == label)

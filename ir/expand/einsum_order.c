@@ -1,5 +1,6 @@
-/* The order of an einsum's contractions: greedy while there are many operands, and the best of all
- * orders once there are few. A contraction costs the product of the sizes of its labels. */
+/* Chooses an einsum's contraction path: greedily while there are many operands, and by dynamic
+ * programming over subsets once there are few. A contraction costs the product of the sizes of its
+ * labels. */
 #include "ir/expand/einsum.h"
 
 #include <math.h>
@@ -12,12 +13,13 @@ enum {
 struct network {
     const struct equation *equation;
     int count;
-    int places[MAX_EINSUM_OPERANDS]; /* where the caller keeps each remaining operand; rising */
+    int places[MAX_EINSUM_OPERANDS]; /* the caller's index of each remaining operand, rising */
     label_set labels[MAX_EINSUM_OPERANDS];
     struct pair *next_pair;
 };
 
-/* Contracts the pair that shrinks the network most, and an outer product only if it must. */
+/* Contracts the pair that shrinks the network most. An outer product is chosen only if no pair
+ * shares a label. */
 static void contract_greedily(struct network *network) {
     label_set once = labels_set(&network->equation->output), twice = 0, thrice = 0;
     for (int i = 0; i < network->count; i++) {
@@ -60,7 +62,8 @@ static void contract_greedily(struct network *network) {
     }
 }
 
-/* Writes the contractions within a subset, and returns the place of its product. */
+/* Writes the contractions within a subset, and returns the operand index that holds the subset's
+ * product. */
 static int write_pairs(struct network *network, const unsigned *best_split, unsigned subset) {
     if (best_split[subset] == 0)
         return network->places[__builtin_ctz(subset)];

@@ -1,3 +1,4 @@
+/* Parses an einsum equation, and matches its labels to the operands' dimensions. */
 #include "ir/expand/einsum.h"
 
 #include <inttypes.h>
@@ -6,7 +7,7 @@
 /* The letters of one operand or of the output. */
 struct subscripts {
     struct labels letters;
-    int ellipsis; /* the number of letters before it, or -1 */
+    int ellipsis; /* the number of letters before "...", or -1 if there is no "..." */
 };
 
 static bool is_letter(int code) {
@@ -54,7 +55,7 @@ static dotrt_error *fill_ellipsis(const struct subscripts *subscripts, int width
     return NULL;
 }
 
-/* Sizes start at -1. A size of 1 gives way to any other, as in NumPy. */
+/* Sizes start at -1. A size of 1 broadcasts to any other size, as in NumPy. */
 static dotrt_error *record_sizes(struct equation *equation, const struct labels *labels,
                                  const dotrt_shape *shape) {
     for (int d = 0; d < labels->count; d++) {

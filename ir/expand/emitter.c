@@ -1,3 +1,4 @@
+/* The emitter, with which expansions and passes append instructions. */
 #include "ir/expand/expand.h"
 
 #include <string.h>
@@ -10,8 +11,8 @@ static void name_part(const struct emitter *emitter, struct request *request) {
             arena_printf(&emitter->program->arena, "%s.%s", emitter->name, op_name(request->op));
 }
 
-/* After a failure the parts stand for instruction 0, which exists, since expansions have operands.
- */
+/* After a failure the emitter returns value 0, which is safe to inspect: every expansion has an
+ * operand, so instruction 0 exists. */
 int emit(struct emitter *emitter, struct request request) {
     int value = 0;
     name_part(emitter, &request);

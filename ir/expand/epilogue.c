@@ -1,3 +1,4 @@
+/* Emits the instructions of a GEMM epilogue: alpha, beta, bias and activation. */
 #include "ir/expand/epilogue.h"
 
 #include <math.h>

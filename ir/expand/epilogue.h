@@ -1,32 +1,34 @@
-/* What follows a product in a GEMM, written as instructions. The planner folds what it can back in.
- */
+/* Writes a GEMM's epilogue as ordinary instructions, for the entry points that take a whole GEMM.
+ * The planner later fuses what it can back into the GEMM. */
 #pragma once
 
 #include "ir/expand/expand.h"
 
 struct epilogue_writer {
     struct emitter to;
-    dotrt_shape
-        accumulator; /* the result's dimensions, in the type that everything is computed in */
+    dotrt_shape accumulator; /* the result's dimensions, in the accumulator type */
 };
 
-/* Refuses a factor that sums of this type cannot have. It may be NULL. */
+/* Refuses an alpha or a beta that this accumulator type cannot represent. `factor` may be NULL. */
 dotrt_error *verify_factor(const dotrt_scalar *factor, const char *name, dotrt_type type);
 
-/* In the type of the sums, and repeated as in NumPy: the last dimensions line up. */
+/* Converts the value to the accumulator type, and broadcasts it as NumPy does: the last dimensions
+ * line up. */
 int emit_broadcast_operand(struct epilogue_writer *writer, int value);
 
-/* The term times a factor. As in BLAS, one of zero leaves no term, which is -1. */
+/* Multiplies the term by a constant. As in BLAS, a factor of zero removes the term, and the result
+ * is then -1. */
 int emit_times(struct epilogue_writer *writer, int term, dotrt_scalar factor);
 
-/* Zeros if the scalar instruction is zero, and else the value. */
+/* Emits `scalar == 0 ? 0 : value`, where `scalar` is an instruction. */
 int emit_unless_zero(struct epilogue_writer *writer, int value, int scalar);
 
-/* Like emit_times for an optional factor, whose place a parameter takes unless that is -1. */
+/* Multiplies the term by the scalar instruction `parameter`. If `parameter` is -1, multiplies by
+ * the optional constant `factor`, as emit_times does. */
 int emit_factored(struct epilogue_writer *writer, int term, const dotrt_scalar *factor,
                   int parameter);
 
-/* Either may be -1. */
+/* Adds two terms, either of which may be -1 for absent. */
 int emit_added(struct epilogue_writer *writer, int sum, int term);
 
 int emit_activation(struct epilogue_writer *writer, dotrt_activation activation, int x);

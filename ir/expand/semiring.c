@@ -1,15 +1,16 @@
-/* A dot with another sum or product, as a reduction over all pairs of elements. Fusion keeps the
- * pairs out of memory. */
+/* Expands a dot over another semiring, such as min-plus, into a broadcast of both operands and a
+ * reduction. Fusion keeps the broadcast pairs of elements out of memory. */
 #include "ir/expand/expand.h"
 
 #include <math.h>
 
 #include "ir/rules/dot.h"
 
-/* The result's dimensions, and then the contracting ones. */
+/* The array of all pairs of elements. Its dimensions are the result's, and then the contracting
+ * dimensions. */
 struct outer_product {
     dotrt_shape shape;
-    int64_t places[2][MAX_RANK]; /* of each operand's dimensions */
+    int64_t places[2][MAX_RANK]; /* where each operand's dimensions go in `shape` */
     int64_t contracted[MAX_RANK];
 };
 

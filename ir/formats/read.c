@@ -13,11 +13,12 @@
 #include "ir/formats/saved.h"
 #include "ir/formats/source.h"
 
-/* The types that the text leaves out. A function's are worked out once, when a part needs one. */
+/* Caches the types that the text leaves out. A function's types are inferred once, when an
+ * extracted instruction first needs one of them. */
 struct inference {
     pthread_mutex_t lock;
     struct arena arena;
-    const struct inferred_types **functions; /* each NULL until then */
+    const struct inferred_types **functions; /* each is NULL until it is inferred */
 };
 
 struct dotrt_module {
@@ -78,7 +79,7 @@ static dotrt_error *read_guarded(dotrt_module *module, const char *source) {
     return NULL;
 }
 
-/* From the file at `path`, or from the text if that is NULL. */
+/* Reads the module from the file at `path`, or from `text` if `path` is NULL. */
 static dotrt_error *open_module(const char *path, const char *text, size_t size, const char *source,
                                 dotrt_module **result) {
     dotrt_module *module = calloc(1, sizeof *module);
@@ -121,7 +122,8 @@ void dotrt_module_release(dotrt_module *module) {
 
 /* ---- Making programs ------------------------------------------------------------------------- */
 
-/* Everything that this owns, so that it can be freed after a jump to the guard. */
+/* Owns all resources of one call, so that they can be freed after a jump to the allocation
+ * guard. */
 struct program_build {
     const dotrt_module *module;
     dotrt_selection selection;
@@ -139,7 +141,8 @@ static dotrt_error *begin_program(struct program_build *build, const char *name)
     return NULL;
 }
 
-/* It has a guard of its own, so that its caller can release the lock. */
+/* This function has its own allocation guard, so that the caller always gets to release the
+ * lock. */
 static dotrt_error *infer_function(struct program_build *build, int function) {
     const struct module *syntax = &build->module->syntax;
     struct inference *inference = build->module->inference;
@@ -227,7 +230,7 @@ static dotrt_error *make_guarded(struct program_build *build) {
                       syntax->name && !build->selection.only ? syntax->name : function->name));
     TRY(elaborate(&build->scratch, syntax, function, build->program));
 
-    /* What was saved with a program is about all of it. */
+    /* The records of a saved plan apply only to the whole program, and not to a selection. */
     if (function == syntax->entry)
         saved_attach(build->program, &build->module->saved);
     return NULL;
@@ -252,7 +255,7 @@ dotrt_error *dotrt_module_program(const dotrt_module *module, const dotrt_select
     return error;
 }
 
-/* Takes the module. */
+/* Consumes the module. */
 static dotrt_error *make_whole(dotrt_module *module, dotrt_program **program) {
     dotrt_error *error = dotrt_module_program(module, NULL, program);
     dotrt_module_release(module);

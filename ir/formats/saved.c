@@ -1,3 +1,4 @@
+/* Reads the file of a saved plan. */
 #include "ir/formats/saved.h"
 
 #include <string.h>

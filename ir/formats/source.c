@@ -1,3 +1,4 @@
+/* Loads a program's text, cuts the text into modules, and detects its format. */
 #include "ir/formats/source.h"
 
 #include <stdio.h>
@@ -20,7 +21,7 @@ static bool starts_with(const char *bytes, size_t size, const char *prefix) {
     return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
 }
 
-/* NULL if the bytes look like text. */
+/* Returns the first control byte, or NULL if the bytes look like text. */
 static const char *find_control_byte(const char *bytes, size_t size) {
     for (size_t i = 0; i < size && i < SAMPLE_BYTES; i++) {
         unsigned char c = bytes[i];
@@ -68,7 +69,7 @@ static dotrt_error *verify_size(uint64_t size) {
     return NULL;
 }
 
-/* The text is checked as it grows, so that a wrong file is refused before all of it is read. */
+/* The text is checked after each read, so that a wrong file is refused before all of it is read. */
 static dotrt_error *read_stream(FILE *file, char **text, size_t *saved_size) {
     struct stat status;
     if (fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode))
@@ -164,7 +165,7 @@ bool source_next_part(struct source_parts *parts, struct scanner *scanner) {
     return false;
 }
 
-/* No name of HLO's is followed by a symbol, as "sdy.mesh" and an older MLIR's "func" are. */
+/* In HLO no word is followed by an "@" symbol, as "sdy.mesh" and older MLIR's "func" are. */
 static bool is_mlir(struct scanner ahead) {
     static const char *const openings[] = {"func.func", "builtin.module", "module", NULL};
     struct span word = scan_word(&ahead);

@@ -1,5 +1,6 @@
-/* Common subexpressions. Equal instructions have equal digests, once their operands are known by
- * their first equals. */
+/* The common pass: common subexpression elimination (CSE) by value numbering. Each value is
+ * represented by the first instruction that equals it. Equal instructions have equal digests once
+ * their operands are replaced by those representatives. */
 #include "ir/passes/passes.h"
 
 #include "base/digest.h"
@@ -34,7 +35,7 @@ static void digest_literal(struct digest *digest, const struct instruction *cons
     int64_t bytes = type_array_bytes(constant->shape.type,
                                      attributes->splat ? 1 : shape_elements(&constant->shape));
 
-    /* Large literals are seldom equal, and not worth reading for it. */
+    /* Large literals are seldom equal, so they are compared by address and not read. */
     if (bytes > MAX_FOLDED_BYTES)
         digest_number(digest, (intptr_t)attributes->literal);
     else
@@ -93,7 +94,8 @@ dotrt_error *eliminate_common_subexpressions(struct rewrite *rewrite) {
             representatives[value] != value && computes(program_at(rewrite->from, value)->op);
     }
 
-    /* Every program repeats constants and views, which cost nothing. */
+    /* Every program repeats constants and views. Those duplicates cost nothing, and do not justify
+     * a rewrite. */
     if (*merged == 0)
         return NULL;
 

@@ -1,4 +1,5 @@
-/* Constant folding. A scale such as 1 / sqrt(64) has to be a literal before it can become alpha. */
+/* The constants pass: constant folding. A scale such as 1 / sqrt(64) has to be a literal before it
+ * can become a GEMM's alpha. */
 #include "ir/passes/passes.h"
 
 #include <math.h>
@@ -111,7 +112,7 @@ static struct literal find_literal(const struct rewrite *rewrite, const struct l
     return (struct literal){0};
 }
 
-/* The new program outlives the scratch, so it gets elements of its own. */
+/* The new program outlives the scratch arena, so the elements are copied into the program. */
 static void replace_by_literal(struct rewrite *rewrite, int value, struct literal literal) {
     const struct instruction *instruction = program_at(rewrite->from, value);
     int64_t count = literal.splat ? 1 : shape_elements(&instruction->shape);

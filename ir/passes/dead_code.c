@@ -1,3 +1,4 @@
+/* The dead-code pass: dead code elimination (DCE). */
 #include "ir/passes/passes.h"
 
 dotrt_error *remove_dead_code(struct rewrite *rewrite) {
@@ -16,7 +17,7 @@ dotrt_error *remove_dead_code(struct rewrite *rewrite) {
             live[instruction->operands[i]] = true;
     }
 
-    /* A custom call writes all of its results, wanted or not. */
+    /* A custom call writes all of its results, whether they are used or not. */
     for (int value = 0; value < count; value++) {
         const struct instruction *instruction = program_at(program, value);
         if (instruction->op == OP_CUSTOM_RESULT)

@@ -1,5 +1,6 @@
-/* NCCL and MPI reduce only some types in some ways, and their maximum of floats drops NaNs. For the
- * rest, each rank is sent what it needs of every other's array, and reduces that itself. */
+/* Expands the reductions that NCCL or MPI cannot do. Those libraries support only some types and
+ * reducers, and their floating-point maximum drops NaNs. In the other cases each rank receives the
+ * elements that it needs from all ranks, and reduces them locally. */
 #include "ir/passes/passes.h"
 
 #include "base/numbers.h"
@@ -21,8 +22,9 @@ static bool needs_expanding(const struct instruction *instruction) {
            !libraries_reduce(instruction->attributes.reducer, instruction->shape.type);
 }
 
-/* Gives what each member sends as the middle one of three dimensions. The groups are by rank, since
- * a channel would change their meaning for an all-to-all. */
+/* Emits an all-gather or an all-to-all whose result has three dimensions, with the group's members
+ * along the middle dimension. The groups are given as global ranks, since a channel would change
+ * their meaning for an all-to-all. */
 static int emit_exchange(struct rewrite *rewrite, const struct request *request) {
     struct emitter *to = &rewrite->to;
     struct grid grid = rewrite->from->grid;
@@ -49,7 +51,8 @@ static int emit_local_reduction(struct rewrite *rewrite, const struct request *r
     const dotrt_shape *shape = request->shape;
     enum reducer reducer = request->attributes.reducer;
 
-    /* Some narrow floats have no infinity to start from. */
+    /* The reduction runs in f32, since some narrow floats have no infinity to serve as the
+     * identity. */
     dotrt_type wide = type_is_exact(shape->type) ? shape->type : type_widened(shape->type);
     int operands[] = {
         emit_convert(to, emit_exchange(rewrite, request), wide),

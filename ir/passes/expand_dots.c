@@ -1,3 +1,4 @@
+/* The expand-dots pass: rewrites each dot that a GEMM cannot compute directly. */
 #include "ir/passes/passes.h"
 
 #include "ir/passes/expand_dots.h"
@@ -7,12 +8,12 @@ static bool is_dot(enum op op) {
     return op == OP_DOT || op == OP_RAGGED_DOT;
 }
 
-/* Pred, integers, floats, complex numbers. */
+/* Orders the kinds as pred, integers, floats and complex numbers. Signedness does not count. */
 static int rank_of_kind(dotrt_type type) {
     return type_kind(type) == KIND_SIGNED ? KIND_UNSIGNED : (int)type_kind(type);
 }
 
-/* The type that an operand is converted to before it is multiplied. */
+/* Returns the type to which an operand is converted before the multiplication. */
 static dotrt_type multiplied_as(dotrt_type operand, dotrt_type result, enum algorithm algorithm) {
     if (rank_of_kind(operand) > rank_of_kind(result))
         return type_kind(result) == KIND_FLOAT ? type_of_parts(operand) : result;
@@ -26,9 +27,9 @@ static dotrt_type multiplied_as(dotrt_type operand, dotrt_type result, enum algo
     return operand;
 }
 
-/* The type that a dot writes before it is converted to its own. A sum that wraps to a byte wraps to
- * the same 4 bits. A sum that is ragged along one of several dimensions is taken in pieces, which
- * must not be rounded one by one. */
+/* Returns the type that a dot writes, before the conversion to its declared type. A 4-bit result is
+ * computed in s8, which wraps to the same 4 bits. A dot that is ragged along one of several
+ * contracting dimensions is summed in pieces, which must not be rounded one by one. */
 static dotrt_type accumulated_as(const dotrt_program *program, const int *operands,
                                  dotrt_type result, const struct attributes *dot) {
     bool in_pieces = dot->lhs_ragged_dims.count > 0 && dot->lhs_contracting_dims.count > 1 &&

@@ -5,8 +5,9 @@
 
 int emit_scaled_dot(struct emitter *emitter, const struct request *dot, bool tensor_cores);
 
-/* True if the dot has a split algorithm that emit_split_dot can keep accurate. */
+/* Returns true if the dot has a split algorithm, such as bf16_x3, that emit_split_dot can keep
+ * accurate. */
 bool can_split(const dotrt_shape *lhs, const struct attributes *dot);
 
-/* For a split algorithm, on f32 operands and an f32 result. */
+/* The dot must have a split algorithm, f32 operands and an f32 result. */
 int emit_split_dot(struct emitter *emitter, const struct request *dot);

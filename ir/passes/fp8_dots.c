@@ -1,15 +1,17 @@
-/* JAX has no scaled dot of its own, so its fp8 layers widen each operand and multiply it by a
- * scalar before the dot. With the scalars moved to the result, the dot runs on the fp8 tensor
- * cores.
+/* The fp8-dots pass. JAX has no scaled dot of its own, so JAX's fp8 layers dequantize each operand
+ * before the dot: a convert to a wider type, times a scalar. With the scalars moved to the result,
+ * the dot runs on the fp8 tensor cores.
  *
- * Those sum less finely than f32 does. Rounding the scaled operands to 16 bits or to TF32 would
- * lose more, so only a dot that is allowed to do that is rewritten. */
+ * The fp8 tensor cores accumulate with less precision than f32. Rounding the scaled operands to 16
+ * bits or to TF32 would lose more, so only a dot that is already allowed such rounding is
+ * rewritten. */
 #include "ir/passes/passes.h"
 
-/* An operand that is, but for transposes and reshapes, a widened fp8 value that may be scaled. */
+/* An operand that is, apart from transposes and reshapes, a widened fp8 value with an optional
+ * scale. */
 struct dequantized {
     int narrow;
-    int widened; /* where the transposes and reshapes end */
+    int widened; /* the value below the transposes and reshapes */
     int scale;   /* one element, or a splat; -1 for none */
     enum op scaling;
 };
@@ -18,7 +20,7 @@ static bool only_rearranges(const struct instruction *instruction) {
     return instruction->op == OP_TRANSPOSE || instruction->op == OP_RESHAPE;
 }
 
-/* The one element that a value repeats, or -1. */
+/* Returns the scalar or splat that a value broadcasts, or -1. */
 static int find_scalar(const dotrt_program *program, int value) {
     while (program_at(program, value)->op == OP_BROADCAST)
         value = program_at(program, value)->operands[0];
@@ -28,7 +30,7 @@ static int find_scalar(const dotrt_program *program, int value) {
     return is_splat || (shape_elements(&source->shape) == 1 && !source->varies) ? value : -1;
 }
 
-/* The fp8 value that this one is a convert of, or -1. */
+/* Returns the operand of a convert from fp8, or -1 if the value is no such convert. */
 static int find_narrow(const dotrt_program *program, int value) {
     const struct instruction *convert = program_at(program, value);
     if (convert->op != OP_CONVERT)
@@ -74,7 +76,8 @@ static bool match_dot(const struct rewrite *rewrite, int value, struct dequantiz
     return operands[0].scale >= 0 || operands[1].scale >= 0;
 }
 
-/* Rearranges the narrow value as `value` does the widened one. */
+/* Applies to the fp8 value the transposes and reshapes that lead from the widened value to
+ * `value`. */
 static int emit_narrow(struct rewrite *rewrite, int value, const struct dequantized *operand) {
     LIST(const struct instruction *) views = {0};
     for (; value != operand->widened; value = program_at(rewrite->from, value)->operands[0])
@@ -107,7 +110,8 @@ static int emit_narrow_dot(struct rewrite *rewrite, int value, const struct dequ
     dotrt_shape accumulator = shape_row_major(&dot->shape);
     int narrow[2];
 
-    /* The sums have to stay finite before they are scaled, and a scale has to stay exact. */
+    /* The dot's result must stay finite before it is scaled, and the scales must stay exact. So the
+     * result is f32, unless the operands and the result were all bf16. */
     for (int side = 0; side < 2; side++) {
         narrow[side] = emit_narrow(rewrite, dot->operands[side], &operands[side]);
         if (accumulator.type != DOTRT_BF16 ||

@@ -1,5 +1,5 @@
-/* A tree of dots whose inner products have no other reader is one einsum, which has no order to
- * keep. */
+/* The reassociate pass: matrix chain ordering. A tree of dots whose intermediate results have no
+ * other user is rewritten as one einsum, and the einsum's expansion chooses the cheapest order. */
 #include "ir/passes/passes.h"
 
 #include "base/text.h"
@@ -12,7 +12,7 @@ enum {
 
 static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
-/* A new order has to be clearly better, since it changes the rounding. */
+/* A new order changes the rounding, so it must need less than this share of the multiplications. */
 static const double worthwhile_share = 0.9;
 
 struct dot_tree {
@@ -24,14 +24,14 @@ struct dot_tree {
 
     int leaves[MAX_LEAVES];
     int leaf_count, dot_count;
-    double multiplications; /* in the order given */
+    double multiplications; /* in the program's order */
 };
 
-/* What becomes of an instruction. */
+/* What the pass does with an instruction. */
 struct decision {
-    bool is_inner;                /* of a later instruction's chain */
-    bool is_absorbed;             /* by that chain's einsum */
-    const struct request *einsum; /* that replaces it, if any */
+    bool is_inner;                /* belongs to the tree of a later dot */
+    bool is_absorbed;             /* that tree's einsum makes this instruction dead */
+    const struct request *einsum; /* replaces this instruction; optional */
 };
 
 static unsigned char new_label(struct dot_tree *tree, int64_t size) {
@@ -40,7 +40,8 @@ static unsigned char new_label(struct dot_tree *tree, int64_t size) {
     return label;
 }
 
-/* In one type throughout, so that no order narrows a value which the given one keeps wide. */
+/* All dots of a tree must have one type, so that no new order narrows a value that the program
+ * keeps wide. */
 static bool is_plain_dot(const struct dot_tree *tree, const struct instruction *dot) {
     dotrt_type type = tree->root->shape.type;
 
@@ -118,7 +119,8 @@ static int count_labels(label_set set) {
     return __builtin_popcountll((uint64_t)set) + __builtin_popcountll((uint64_t)(set >> 64));
 }
 
-/* In the einsum's order; or in the given one, if the einsum would exceed the limit on rank. */
+/* Returns the multiplications in the einsum's order, or in the program's order if an intermediate
+ * of the einsum would exceed the limit on rank. */
 static double fewest_multiplications(const struct dot_tree *tree) {
     label_set sets[MAX_LEAVES] = {0};
     struct pair pairs[MAX_LEAVES];

@@ -1,3 +1,4 @@
+/* Copies a program instruction by instruction, so that a pass can replace some instructions. */
 #include "ir/passes/passes.h"
 
 dotrt_error *rewrite_begin(struct rewrite *rewrite) {

@@ -1,6 +1,6 @@
-/* A scaled dot multiplies each operand by scales that cover blocks of it. A scale that is constant
- * along the contracting dimensions moves to the result, so the dot keeps its narrow operands and
- * their tensor cores. Any other scale is applied to its operand first. */
+/* Expands a scaled dot, which multiplies each operand by scales that cover blocks of the operand. A
+ * scale that is constant along the contracting dimensions moves to the result, so that the operands
+ * stay narrow and keep their tensor cores. Any other scale is applied to its operand first. */
 #include "ir/passes/expand_dots.h"
 
 #include "ir/rules/dot.h"
@@ -25,7 +25,7 @@ static int repeat_blocks(struct emitter *emitter, int scale, int dimension, int6
     if (emitter->error || shape.dims[dimension] == size || shape.dims[dimension] == 1)
         return scale;
 
-    /* Working on the dimensions up to this one and those after it keeps the rank low. */
+    /* Merging the dimensions up to `dimension`, and the dimensions after it, keeps the rank low. */
     dotrt_shape repeated = {shape.type, 3, .dims = {1, size / shape.dims[dimension], 1}};
     for (int d = 0; d < shape.rank; d++)
         repeated.dims[d <= dimension ? 0 : 2] *= shape.dims[d];
@@ -37,7 +37,7 @@ static int repeat_blocks(struct emitter *emitter, int scale, int dimension, int6
     return emit_reshape(emitter, blocks, shape.rank, shape.dims);
 }
 
-/* The scale, with every dimension either 1 or the operand's. */
+/* Repeats the scale's blocks until each dimension is either 1 or as large as the operand's. */
 static int expand_scale(struct emitter *emitter, int scale, const dotrt_shape *operand,
                         dotrt_type type) {
     int rank = program_shape(emitter->program, scale)->rank;
@@ -99,8 +99,9 @@ static int scale_result(struct emitter *emitter, int product, const struct reque
     return emit_binary(emitter, OP_MULTIPLY, product, factors);
 }
 
-/* Scaled in f32, a narrow operand would lose its tensor cores. Six bf16 products keep f32's
- * accuracy, and are faster wherever each element is used often enough to pay for splitting it. */
+/* A narrow operand that is scaled in f32 would lose its tensor cores. The bf16_x6 algorithm comes
+ * close to f32's accuracy, and is faster wherever each element is used often enough to pay for the
+ * split. */
 static bool is_worth_splitting(const dotrt_program *program, const struct request *dot,
                                const dotrt_shape *accumulator) {
     const dotrt_shape *lhs = program_shape(program, dot->operands[0]);

@@ -1,19 +1,21 @@
-/* Sibling dots, such as the three projections of attention, multiply one value by different
- * weights. If the weights are constant parameters, their concatenation is made only once, and one
- * wide product then fills the device where several narrow ones would not. */
+/* The siblings pass. Sibling dots, such as attention's Q, K and V projections, multiply one value
+ * by different weights. If the weights are constant parameters, they are concatenated once, ahead
+ * of the runs. One GEMM with a large n then fills the device where several small GEMMs would
+ * not. */
 #include "ir/passes/passes.h"
 
 #include "base/digest.h"
 #include "ir/rules/dot.h"
 
 enum {
-    /* A larger result fills a GPU by itself, and would only lose its epilogue. */
+    /* A dot with a larger result fills a GPU by itself, and merging would only cost the dot its
+     * epilogue. */
     MAX_SIBLING_ELEMENTS = 1 << 21,
 };
 
 struct sibling_group {
     LIST(int) dots;
-    int side; /* of the weights */
+    int side; /* which operand holds the weights */
 };
 
 struct sibling_search {
@@ -21,7 +23,7 @@ struct sibling_search {
     bool *is_weight; /* a constant parameter, or a transpose or reshape of one */
     bool *is_result;
     struct table keys;
-    struct sibling_group *groups; /* by their first dot */
+    struct sibling_group *groups; /* indexed by each group's first dot */
 };
 
 static int weight_dimension(const dotrt_program *program, const struct instruction *dot, int side) {
@@ -30,8 +32,8 @@ static int weight_dimension(const dotrt_program *program, const struct instructi
     return dot_free_dims(&dot->attributes, side, rank, free_dims) > 0 ? (int)free_dims[0] : -1;
 }
 
-/* All that siblings have in common: everything but the size of the weights' first free dimension.
- */
+/* Hashes what siblings must have in common: everything except the size of the weights' first free
+ * dimension. */
 static struct digest_text key_of(const dotrt_program *program, const struct instruction *dot,
                                  int side) {
     const struct attributes *numbers = &dot->attributes;
@@ -52,7 +54,8 @@ static struct digest_text key_of(const dotrt_program *program, const struct inst
     return digest_text(digest);
 }
 
-/* A dot that is a result stays apart, since its slice would have to be copied. */
+/* A dot that is a program result joins no group, since its slice of the merged result would have to
+ * be copied. */
 static void join_group(struct sibling_search *search, int value) {
     const dotrt_program *program = search->rewrite->from;
     const struct instruction *dot = program_at(program, value);
@@ -100,7 +103,7 @@ static void emit_group(struct rewrite *rewrite, const struct sibling_group *grou
     int64_t along = weight_dimension(rewrite->from, first, group->side);
     int64_t free_dims[MAX_RANK], slice[MAX_RANK][3];
 
-    /* Where that dimension is in the result. */
+    /* `cut` is the position of the concatenated dimension in the result. */
     int rank = program_shape(rewrite->from, first->operands[0])->rank;
     int cut = first->attributes.lhs_batch_dims.count +
               (group->side == 1 ? dot_free_dims(&first->attributes, 0, rank, free_dims) : 0);
@@ -158,7 +161,8 @@ dotrt_error *concatenate_siblings(struct rewrite *rewrite) {
     if (rewrite->statistics->counts[STAT_SIBLING] == 0)
         return NULL;
 
-    /* The weights come first, so that a family finds all of its own at its first member. */
+    /* The weights are emitted first, so that all of a group's weights exist when the group's first
+     * dot is reached. */
     TRY(rewrite_begin(rewrite));
     for (int value = 0; value < count; value++) {
         if (search.is_weight[value] || program_at(rewrite->from, value)->op == OP_PARAMETER)

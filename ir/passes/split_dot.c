@@ -1,8 +1,10 @@
-/* An f32 operand is the sum of two or three narrow parts, so an f32 dot is a sum of narrow dots
- * that tensor cores can run. The algorithm says how many of the small cross terms to keep.
+/* Emulates an f32 dot on tensor cores (bf16_x3, bf16_x6, bf16_x9 and tf32_x3). Each f32 operand is
+ * the sum of two or three narrow parts, so the dot is a sum of narrow dots. The algorithm says how
+ * many of the small cross terms to keep.
  *
- * Tensor cores truncate their running sum, so terms of one sign lose a bit each time that k
- * doubles. A long k is therefore cut into chunks, whose sums are added outside the tensor cores. */
+ * Tensor cores truncate their accumulator, so terms of one sign lose a bit each time that k
+ * doubles. A long k is therefore cut into chunks, whose partial sums are added outside the tensor
+ * cores. */
 #include "ir/passes/expand_dots.h"
 
 #include <math.h>
@@ -18,7 +20,7 @@ enum {
 
 struct split {
     int parts;
-    int highest_order; /* keeps the product of parts i and j if i + j is at most this */
+    int highest_order; /* the product of parts i and j is kept if i + j is at most this */
     int mantissa_bits;
     int64_t chunk; /* the longest k at which the leading product keeps the promised accuracy */
 };
@@ -55,7 +57,7 @@ static bool needs_chunks(const dotrt_shape *lhs, const struct attributes *dot) {
            extent_of(lhs, dot->lhs_contracting_dims) > split_of(dot->algorithm).chunk;
 }
 
-/* The groups of a ragged dot do not survive chunks, so a deep one stays in f32. */
+/* A ragged dot cannot be cut into chunks, so a ragged dot with a long k stays in f32. */
 bool can_split(const dotrt_shape *lhs, const struct attributes *dot) {
     return split_of(dot->algorithm).parts > 0 &&
            (dot->lhs_ragged_dims.count == 0 || !needs_chunks(lhs, dot));
@@ -77,7 +79,8 @@ static int round_to_part(struct emitter *emitter, int value, struct split split)
                          .attributes = {.exponent_bits = 8, .mantissa_bits = split.mantissa_bits}});
 }
 
-/* Only the leading parts carry infinities: times a lower part that is zero, they would give NaN. */
+/* Only the leading part carries infinities, since an infinity times a lower part that is zero would
+ * give NaN. */
 static struct parts split_operand(struct emitter *emitter, int operand, struct split split) {
     dotrt_type type = split.mantissa_bits == BF16_MANTISSA_BITS ? DOTRT_BF16 : DOTRT_F32;
     int zero = emit_splat(emitter, program_shape(emitter->program, operand), 0);
@@ -100,11 +103,11 @@ static struct parts split_operand(struct emitter *emitter, int operand, struct s
 
 /* ---- Chunks of k ----------------------------------------------------------------------------- */
 
-/* The dimensions of an operand whose k is cut into chunks. Without chunks, it has the first three.
- */
+/* Dimension numbers for a chunked operand, [batch, m or n, chunk, k]. An operand without chunks is
+ * [batch, m or n, k]. */
 static const int64_t batch_and_chunk[] = {0, 2}, within_chunk[] = {3}, whole_k[] = {2};
 
-/* The operand as [batch, m or n, k]. */
+/* Transposes and reshapes an operand to [batch, m or n, k]. */
 static int emit_matrices(struct emitter *emitter, const struct request *dot, int side) {
     const struct attributes *numbers = &dot->attributes;
     const dotrt_shape *shape = program_shape(emitter->program, dot->operands[side]);
@@ -123,7 +126,8 @@ static int emit_matrices(struct emitter *emitter, const struct request *dot, int
     return emit_reshape(emitter, emit_transpose(emitter, dot->operands[side], order), 3, dims);
 }
 
-/* One batched dot over the chunks in this range of k, each as long as its stride, and their sum. */
+/* Emits one batched dot over the chunks in this range of k, and sums the chunks. `range.stride` is
+ * the length of a chunk. */
 static int emit_chunks(struct emitter *emitter, struct request term, struct slice_range range) {
     int64_t count = (range.limit - range.start) / range.stride;
     dotrt_shape sums = {DOTRT_F32, 4, .dims[1] = count};
@@ -160,8 +164,8 @@ static int accumulate(struct emitter *emitter, int sum, int term) {
     return sum < 0 ? term : emit_binary(emitter, OP_ADD, term, sum);
 }
 
-/* Adds the product of two parts to `sum`, which is -1 at first. As many chunks run side by side as
- * have sums no larger than the operands. */
+/* Adds the product of two parts to `sum`, which is -1 at first. One batched dot takes as many
+ * chunks as keep the partial sums no larger than the operands. */
 static int add_product(struct emitter *emitter, int sum, const struct request *term,
                        int64_t chunk) {
     const dotrt_shape *lhs = program_shape(emitter->program, term->operands[0]);
@@ -195,8 +199,9 @@ static int emit_products(struct emitter *emitter, const struct request *dot) {
     term.attributes.algorithm =
         split.mantissa_bits == TF32_MANTISSA_BITS ? ALGORITHM_TF32 : ALGORITHM_UNSET;
 
-    /* The smallest terms first, so that the large ones do not swallow them one by one. Each order
-     * is smaller by the width of a part, and may have chunks that are as much longer. */
+    /* The smallest terms are added first, so that the large terms do not absorb them one by one.
+     * Each order is smaller by the mantissa width of a part, so its chunks may be longer by the
+     * same factor. */
     int sum = -1;
     for (int order = split.highest_order; order >= 0; order--) {
         for (int i = 0; i < split.parts; i++) {

@@ -1,3 +1,4 @@
+/* The names under which `explain` prints the pass statistics. */
 #include "ir/passes/statistics.h"
 
 const struct statistic_info statistic_table[STAT_COUNT] = {

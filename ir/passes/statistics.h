@@ -1,4 +1,4 @@
-/* What the passes did to a program, counted for `explain`. */
+/* Pass statistics: counts of what each pass did to a program, which `explain` prints. */
 #pragma once
 
 enum statistic {
@@ -41,12 +41,12 @@ enum statistic {
 
 struct statistic_info {
     const char *pass;
-    const char *name; /* of what is counted */
+    const char *name; /* what is counted */
 };
 
 extern const struct statistic_info statistic_table[STAT_COUNT];
 
 struct pass_statistics {
     int counts[STAT_COUNT];
-    double flops_for_order; /* what reassociating would have saved */
+    double flops_for_order; /* the flops that reassociation would have saved */
 };

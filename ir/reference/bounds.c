@@ -1,22 +1,24 @@
-/* Error bounds through the elementwise operations. The operands' bounds are carried on by trying
- * their extremes, and the operation's own error is added to that. */
+/* Propagates error bounds through the elementwise operations. The operation is evaluated at the
+ * ends of each operand's interval, and the operation's own rounding error is added to the spread of
+ * those results. */
 #include "ir/reference/evaluator.h"
 
 #include "ir/reference/special.h"
 
-/* In roundings of the type that the arithmetic is done in. */
+/* The allowed errors, in unit roundoffs of the compute type. */
 enum {
-    FUNCTION_ERROR = 16, /* a library function: CUDA's stay within 8 ulp */
+    FUNCTION_ERROR = 16, /* a math function; CUDA's stay within 8 ULP */
     COMPLEX_ERROR = 8,   /* complex arithmetic, measured by the modulus */
     COMPLEX_FUNCTION_ERROR = 64,
-    SERIES_ERROR = 16, /* of f64, for each unit of series_size */
+    SERIES_ERROR = 16, /* roundoffs of f64, for each unit of series_size */
 };
 
 struct estimate allow_rounding(struct estimate estimate, dotrt_type type) {
     if (scalar_is_finite(estimate.value))
         estimate.bound += type_roundoff(type) * (magnitude(estimate.value) + estimate.bound);
 
-    /* This covers underflow, and marks even a NaN as computed, so that its sign is not trusted. */
+    /* This term covers underflow. It also marks a NaN as inexact, so that the NaN's sign is not
+     * trusted. */
     estimate.bound += type_smallest(type);
     return estimate;
 }
@@ -25,13 +27,14 @@ static bool reaches(struct estimate estimate, long double point) {
     return estimate.bound > 0 && cabsl(as_complex(estimate.value) - point) <= estimate.bound;
 }
 
-/* True if the operation jumps, or has a pole, where the extremes would not show it. */
+/* Returns true if the operands' intervals may contain a discontinuity or a pole that the intervals'
+ * ends would not show. */
 static bool hides_a_jump(const struct operation *operation, const struct estimate *operands) {
     struct estimate a = operands[0], b = operands[operation->operand_count - 1];
     bool is_complex = type_kind(operation->type) == KIND_COMPLEX;
     long double slack = a.bound + b.bound;
 
-    /* The extremes tell the whole story only while a complex function is nearly linear. */
+    /* The corners bound a complex function only where the function is nearly linear. */
     if (is_complex && op_table[operation->op].costly &&
         (a.bound > fminl(magnitude(a.value), 1) / 64 ||
          b.bound > fminl(magnitude(b.value), 1) / 64))
@@ -52,7 +55,7 @@ static bool hides_a_jump(const struct operation *operation, const struct estimat
     case OP_ACOS:
     case OP_ATANH:
     case OP_ERF_INV:
-        return a.bound >= 1; /* the whole domain may lie between the extremes */
+        return a.bound >= 1; /* the whole domain may lie inside the interval */
     case OP_LGAMMA:
     case OP_DIGAMMA:
         return a.value.real <= 2 * a.bound;
@@ -77,7 +80,8 @@ static bool hides_a_jump(const struct operation *operation, const struct estimat
     }
 }
 
-/* One of the four corners of the square that holds an operand; a real one has only two. */
+/* Returns one of the four corners of the square that contains a complex operand, or one of the two
+ * ends of a real operand's interval. */
 static struct scalar corner_of(struct estimate estimate, int corner, bool is_complex) {
     struct scalar value = estimate.value;
     if (estimate.bound > 0) {
@@ -104,7 +108,7 @@ static long double carried_bound(const struct operation *operation, const struct
     if (hides_a_jump(operation, operands))
         return INFINITY;
 
-    /* These may peak between the extremes, but their slopes are at most 1. */
+    /* These functions may peak inside the interval, but their slopes are at most 1. */
     if (!is_complex &&
         (operation->op == OP_SIN || operation->op == OP_COS || operation->op == OP_BESSEL_I1E))
         return operands[0].bound;
@@ -118,7 +122,8 @@ static long double carried_bound(const struct operation *operation, const struct
         }
     }
 
-    /* A bound far below the last place of a long double moves no corner, but is not nothing. */
+    /* A bound far below the last place of a long double moves no corner, but the result must still
+     * count as inexact. */
     return type_is_exact(operation->result_type) ? bound
                                                  : bound + type_smallest(operation->result_type);
 }
@@ -147,18 +152,20 @@ static bool never_rounds(const struct operation *operation) {
     }
 }
 
-/* Some types have one zero, so even an exact result may lose its sign when it is rounded. */
+/* Some types have no negative zero, so even an exact result may lose its sign. */
 static bool loses_sign(dotrt_type type, struct scalar value) {
     return type_table[type].style == FLOAT_UNSIGNED_ZERO && value.real == 0 && signbit(value.real);
 }
 
-/* What the arithmetic may be off by, before its result is rounded to the type. */
+/* Returns the error that the arithmetic itself may have, before the result is rounded to its
+ * type. */
 static long double own_error(const struct operation *operation, struct scalar result) {
     dotrt_type wide = type_widened(operation->result_type);
     bool costly = op_table[operation->op].costly;
     long double size = scalar_is_finite(result) ? magnitude(result) : 0;
 
-    /* These are the logarithm of something, so near their zeros the error is absolute. */
+    /* These functions are logarithms, so near their zeros the error is absolute and not
+     * relative. */
     if (operation->op == OP_LGAMMA ||
         (operation->op == OP_ATAN2 && type_kind(wide) == KIND_COMPLEX) ||
         (operation->op == OP_LOG && type_kind(wide) == KIND_COMPLEX))
@@ -168,14 +175,16 @@ static long double own_error(const struct operation *operation, struct scalar re
     if (type_kind(operation->type) == KIND_COMPLEX)
         roundings = costly ? COMPLEX_FUNCTION_ERROR : COMPLEX_ERROR;
 
-    /* A narrow type may use faster functions, as long as they cost it less than a rounding. */
+    /* A narrow type may use approximate functions, as long as their error is less than one rounding
+     * to that type. */
     if (wide != operation->result_type)
         roundings = costly ? 1024 : 1;
     return roundings * (type_roundoff(wide) * size + type_smallest(wide));
 }
 
-/* What the error of a series grows with: the terms that cancel in it, and the exponent that
- * magnifies the rounding of their bases. 0 for any other operation. */
+/* Returns the magnitude with which the error of a series grows: the terms that cancel, times the
+ * exponent that magnifies the rounding of their bases. Returns 0 for an operation that is no
+ * series. */
 static long double series_size(enum op op, long double a, long double b) {
     switch (op) {
     case OP_BESSEL_I1E:
@@ -205,7 +214,8 @@ static struct estimate apply_to_inexact(const struct operation *operation,
                          scalar_is_finite(operands[1].value) && scalar_is_finite(result.value))))
         return undecided();
 
-    /* Complex functions are made of real ones, which is as if their operands had been rounded. */
+    /* Complex functions are built from real functions, which has the effect of rounding the
+     * operands. */
     for (int i = 0; is_complex && op_table[operation->op].costly && i < 2; i++)
         operands[i].bound +=
             COMPLEX_ERROR * type_roundoff(DOTRT_F64) * magnitude(operands[i].value);
@@ -217,7 +227,7 @@ static struct estimate apply_to_inexact(const struct operation *operation,
          !loses_sign(operation->result_type, result.value)))
         return result;
 
-    /* Next to a pole, the extremes say little about what lies between them. */
+    /* Next to a pole, the corners say little about the values between them. */
     if (is_complex && op_table[operation->op].costly &&
         result.bound > fmaxl(magnitude(result.value) / 4, 1))
         return undecided();

@@ -1,4 +1,5 @@
-/* Collectives: an element comes from the operands as the other ranks' references see them. */
+/* Evaluates collectives. An element is computed from the operands as the other ranks' evaluators
+ * see them. */
 #include "ir/reference/evaluator.h"
 
 #include <string.h>
@@ -23,7 +24,7 @@ static struct estimate operand_on(struct reference *reference, int64_t rank, int
     struct reference *peer = reference->ranks[rank];
     int depth = peer->depth;
 
-    /* The limit on depth is there for the stack, which they share. */
+    /* The limit on depth protects the stack, which the evaluators of all ranks share. */
     peer->depth = reference->depth;
     struct estimate element =
         reference_operand(peer, program_at(peer->program, value)->operands[0], index);
@@ -33,7 +34,7 @@ static struct estimate operand_on(struct reference *reference, int64_t rank, int
     return element;
 }
 
-/* NCCL rounds each partial result of 16 bits. */
+/* NCCL rounds each partial result of a 16-bit type to that type. */
 static struct estimate reduce_over(struct reference *reference, int value, struct int_list group,
                                    const int64_t *index) {
     const struct instruction *collective = program_at(reference->program, value);

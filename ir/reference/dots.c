@@ -1,4 +1,4 @@
-/* Dots: plain, scaled and ragged. */
+/* Evaluates plain, scaled and ragged dots. */
 #include "ir/reference/evaluator.h"
 
 #include "ir/rules/dot.h"
@@ -25,7 +25,8 @@ static dotrt_type type_multiplied(dotrt_type operand, dotrt_type result, enum al
     return type_kind(result) == KIND_COMPLEX ? operand : type_of_parts(operand);
 }
 
-/* Scales may be applied before the sum or after it. No order leaves f32's range with these. */
+/* Scales may be applied before or after the sum. With factors in this range, neither order leaves
+ * f32's range. */
 static bool is_moderate(struct estimate factor) {
     long double size = magnitude(factor.value);
     return size + factor.bound < 0x1p40L && (size == 0 || size > 0x1p-40L);
@@ -55,8 +56,8 @@ static struct estimate read_factor(struct reference *reference, const struct fac
 static long double error_of_products(const struct reference *reference,
                                      const struct attributes *dot, const struct factor *factors,
                                      dotrt_type accumulator, int64_t terms) {
-    /* Tensor cores keep about 13 bits of an fp8 sum, and move it to f32 every few steps or never.
-     */
+    /* Tensor cores keep about 13 bits of an fp8 accumulator. The accumulator is promoted to f32
+     * every few steps, or never with fast accumulation. */
     if (type_is_fp8(factors[0].shape->type) && type_is_fp8(factors[1].shape->type))
         return 0x1p-9L + (dot_may_accumulate_fast(dot, reference->options) ? 0x1p-18L * terms : 0);
     if (type_of_parts(accumulator) != DOTRT_F32)
@@ -83,7 +84,8 @@ static bool is_listed(const struct attributes *dot, int side, int d) {
            (side && int_list_find(dot->rhs_group_dims, d) >= 0);
 }
 
-/* The result's dimensions are the batch, then the left operand's others, then the right's. */
+/* The result's dimensions are the batch dimensions, then the lhs's free dimensions, and then the
+ * rhs's. */
 static void place_factors(const struct attributes *dot, const int64_t *index,
                           struct factor *factors) {
     for (int i = 0; i < dot->lhs_batch_dims.count; i++, index++)
@@ -98,14 +100,14 @@ static void place_factors(const struct attributes *dot, const int64_t *index,
     }
 }
 
-/* The group sizes that apply to a left element, read one after another. */
+/* An iterator over the group sizes that apply to one element of the lhs. */
 struct ragged_groups {
     struct reference *reference;
     int sizes;
     int64_t index[2 * MAX_RANK];
-    int64_t *group; /* the last of the index */
+    int64_t *group; /* points to the last coordinate of `index` */
     int64_t count;
-    long double start, end; /* of that group along the ragged dimension; NaN if undecided */
+    long double start, end; /* the current group's range; NaN if undecided */
 };
 
 static void begin_groups(struct ragged_groups *groups, struct reference *reference,
@@ -162,7 +164,7 @@ static void add_all_terms(struct reference *reference, const struct instruction 
     while (next_term(&dot->attributes, factors));
 }
 
-/* A row meets the right matrix of its group, or none if it is past them all. */
+/* A row is multiplied by the rhs matrix of its group. A row beyond all groups gives zero. */
 static void add_terms_of_row(struct reference *reference, const struct instruction *dot,
                              struct factor *factors, struct sum *sum) {
     long double row = (long double)factors[0].index[dot->attributes.lhs_ragged_dims.items[0]];
@@ -179,7 +181,8 @@ static void add_terms_of_row(struct reference *reference, const struct instructi
     sum->carried = isnan(groups.end) ? INFINITY : 0;
 }
 
-/* Only the terms within one group. Its range can change when the ragged index starts over. */
+/* Adds only the terms within one group. The group's range can change whenever the ragged index
+ * starts over. */
 static void add_terms_of_group(struct reference *reference, const struct instruction *dot,
                                struct factor *factors, int64_t group, struct sum *sum) {
     const int64_t *place = &factors[0].index[dot->attributes.lhs_ragged_dims.items[0]];
@@ -238,7 +241,8 @@ struct estimate compute_dot(struct reference *reference, int value, const int64_
         finish_sum(reference, &sum, accumulator,
                    error_of_products(reference, dot, factors, accumulator, sum.terms), type);
 
-    /* No library adds fewer than 8 terms at a time to the result. */
+    /* No library adds fewer than 8 terms at a time to the accumulator, which bounds how often an
+     * addend is rounded. */
     product.addend_error = type_roundoff(accumulator) * (double)sum.terms / 8;
     return product;
 }

@@ -1,4 +1,4 @@
-/* What the files of the reference evaluator share. */
+/* The declarations that the files of the reference evaluator share. */
 #pragma once
 
 #include <math.h>
@@ -29,10 +29,12 @@ static inline long double magnitude(struct scalar value) {
 /* Widens the bound by one rounding to the type. */
 struct estimate allow_rounding(struct estimate estimate, dotrt_type type);
 
-/* Steps through the listed dimensions in row-major order; false after the last index. */
+/* Advances the index through the listed dimensions in row-major order. Returns false after the last
+ * index. */
 bool next_index(int64_t *index, const dotrt_shape *shape, struct int_list dimensions);
 
-/* An elementwise operation. `type` is that of its operands; for a select, of the chosen ones. */
+/* An elementwise operation. `type` is the operands' type. For a select, `type` is that of the two
+ * choices. */
 struct operation {
     enum op op;
     dotrt_type type, result_type;
@@ -40,10 +42,11 @@ struct operation {
     int operand_count;
 };
 
-/* The exact result on exact operands. */
+/* Returns the exact result for exact operands. */
 struct scalar apply_exactly(const struct operation *operation, const struct scalar *operands);
 
-/* The result on operands that are only known within their bounds. */
+/* Returns the result and its error bound, for operands that are known only within their own
+ * bounds. */
 struct estimate apply_with_bounds(const struct operation *operation,
                                   const struct estimate *operands);
 
@@ -52,10 +55,10 @@ struct estimate convert_estimate(struct estimate estimate, dotrt_type from, dotr
 /* A sum of products. Start with `{0}`. */
 struct sum {
     struct scalar total;
-    long double magnitudes; /* of the terms */
-    long double squares;    /* of the terms */
+    long double magnitudes; /* the sum of the terms' magnitudes */
+    long double squares;    /* the sum of the terms' squares */
     long double peak;       /* the largest magnitude of the running total */
-    long double carried;    /* from the bounds of their factors */
+    long double carried;    /* the error that the factors' own bounds contribute */
     long double factors;    /* the sum of the factors' magnitudes, which bounds their underflow */
     int64_t terms;
 };

@@ -1,4 +1,4 @@
-/* The elementwise operations on exact values. */
+/* Evaluates the elementwise operations on exact operands, in long double or in 128-bit integers. */
 #include "ir/reference/evaluator.h"
 
 #include "ir/reference/special.h"
@@ -10,7 +10,8 @@ static struct scalar truth(bool holds) {
     return (struct scalar){.integer = holds};
 }
 
-/* `order` is negative, zero, positive or NaN, as the first operand stands to the second. */
+/* `order` has the sign of the first operand minus the second, and is NaN if the operands are
+ * unordered. */
 static struct scalar compare(enum direction direction, long double order) {
     const bool holds[] = {
         [DIRECTION_EQ] = order == 0, [DIRECTION_NE] = order != 0, [DIRECTION_GE] = order >= 0,
@@ -109,7 +110,7 @@ static long double real_order(long double a, long double b) {
     return a == b ? 0 : a - b;
 }
 
-/* -NaN, the negative numbers, -0, +0, the positive numbers, +NaN. */
+/* The total order is -NaN, the negative numbers, -0, +0, the positive numbers, +NaN. */
 static long double total_order(long double a, long double b) {
     int band_a = (signbit(a) ? -1 : 1) * (isnan(a) ? 2 : 1);
     int band_b = (signbit(b) ? -1 : 1) * (isnan(b) ? 2 : 1);

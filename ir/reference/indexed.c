@@ -1,9 +1,10 @@
-/* The operations that index by data, as StableHLO's specification words them. */
+/* Evaluates gather, dynamic-slice and dynamic-update-slice, following StableHLO's specification. */
 #include "ir/reference/evaluator.h"
 
 #include "base/numbers.h"
 
-/* Clamped so that the slice fits. False if the index is itself in doubt. */
+/* Reads a start index, clamped so that the slice fits. Returns false if the index itself is
+ * uncertain. */
 static bool read_start(struct reference *reference, int value, const int64_t *index, int64_t last,
                        int64_t *start) {
     struct estimate read = reference_operand(reference, value, index);

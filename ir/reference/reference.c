@@ -1,21 +1,23 @@
-/* The walk from an element to the elements that it is made of. */
+/* The recursive, memoized walk from an element to the operand elements on which it depends. */
 #include "ir/reference/evaluator.h"
 
 #include <string.h>
 
 #include "base/numbers.h"
 
-/* Sums are worth remembering. Elsewhere one entry is enough to keep shared operands linear. */
+/* The size of the memo of a dot or a reduction, whose elements are costly. An elementwise operation
+ * needs only one entry to keep the walk over shared operands linear. */
 enum {
     REMEMBERED_SUMS = 1 << 16
 };
 
-/* Unobserved instructions in a row, beyond which the stack is spared and the element undecided. */
+/* The limit on recursion, which protects the stack. An element behind more unobserved instructions
+ * than this is undecided. */
 enum {
     MAX_DEPTH = 512
 };
 
-/* What computing an element counts as, beside reading one. */
+/* The work of computing an element, in units of one operand read. */
 enum {
     WORK_TO_COMPUTE = 64
 };
@@ -23,7 +25,7 @@ enum {
 struct memo {
     int64_t size;
     struct {
-        int64_t position_after; /* 0 if the entry is empty */
+        int64_t position_after; /* the position plus 1, or 0 if the entry is empty */
         struct estimate estimate;
     } entries[];
 };
@@ -42,7 +44,7 @@ bool next_index(int64_t *index, const dotrt_shape *shape, struct int_list dimens
     return false;
 }
 
-/* The index in the operand that a view's element comes from. */
+/* Finds the index in the operand from which a view's element comes. */
 static void index_in_operand(const struct instruction *view, const dotrt_shape *operand,
                              const int64_t *index, int64_t *source) {
     struct int_list dimensions = view->attributes.dimensions;
@@ -96,7 +98,7 @@ static struct estimate compute_pad(struct reference *reference,
     return reference_operand(reference, instruction->operands[0], source);
 }
 
-/* A NaN's payload is not kept in wide arithmetic, so its bits are undecided. */
+/* long double does not keep a NaN's payload, so the bits of a NaN are undecided. */
 static struct estimate compute_bitcast(struct reference *reference,
                                        const struct instruction *instruction,
                                        const int64_t *index) {
@@ -131,7 +133,8 @@ static struct estimate compute_elementwise(struct reference *reference,
     for (int i = 0; i < instruction->operand_count; i++)
         operands[i] = reference_operand(reference, instruction->operands[i], index);
 
-    /* An infinity from a large finite operand is an overflow; from a small one, it is a pole. */
+    /* An infinity from a large finite operand is an overflow. An infinity from a small operand is a
+     * pole. */
     struct estimate result = apply_with_bounds(&operation, operands);
     if (!scalar_is_finite(result.value) &&
         (operation.op == OP_CONVERT || isinf(result.value.real)) && operation.operand_count == 1 &&
@@ -195,7 +198,8 @@ static struct memo *memo_of(struct reference *reference, int value) {
     if (reference->memos[value])
         return reference->memos[value];
 
-    /* Each element of a solve needs all the ones before it. */
+    /* Each element of a solve needs all earlier elements, so a solve's memo holds the whole
+     * result. */
     int64_t size = shape_elements(&instruction->shape);
     if (instruction->op != OP_TRIANGULAR_SOLVE)
         size = op_is_elementwise(instruction->op) ? 1 : min64(size, REMEMBERED_SUMS);
@@ -206,15 +210,16 @@ static struct memo *memo_of(struct reference *reference, int value) {
     return reference->memos[value] = memo;
 }
 
-/* A fused value that its type cannot hold may have overflowed, or may have been kept wider. */
+/* A fused value that exceeds its type's range may have overflowed, or may have stayed in a wider
+ * register. */
 static bool may_be_out_of_range(struct estimate estimate, dotrt_type type) {
     if (type_is_exact(type) || (estimate.bound == 0 && scalar_is_finite(estimate.value)))
         return false;
     if (isinf(estimate.value.real))
         return type_table[type].style != FLOAT_IEEE;
 
-    /* The bound has the value's own rounding in it, but just past the largest value that rounds
-     * down. */
+    /* The bound includes the value's own rounding. That part is taken out here, since a value just
+     * past the largest finite value rounds down. */
     long double size = magnitude(estimate.value), roundoff = type_roundoff(type);
     return size + estimate.bound - roundoff * size > type_largest(type) * (1 + roundoff / 4);
 }
@@ -245,7 +250,7 @@ static struct estimate compute_once(struct reference *reference, int value, cons
     return memo->entries[slot].estimate;
 }
 
-/* Views are followed in a loop, since a chain of them can be any length. */
+/* Views are followed in a loop and not by recursion, since a chain of views can have any length. */
 struct estimate reference_operand(struct reference *reference, int value, const int64_t *index) {
     int64_t indices[2][MAX_RANK];
     reference->work++;
@@ -283,7 +288,8 @@ double estimate_ratio(struct estimate expected, dotrt_type type, struct scalar a
     if (type_is_exact(type))
         return expected.value.integer == actual.integer ? 0 : INFINITY;
 
-    /* The products in a part of an overflowing complex result may be opposite infinities. */
+    /* One part of an overflowing complex result may be the sum of opposite infinities, and so may
+     * be NaN. */
     if (type_kind(type) == KIND_COMPLEX && !scalar_is_finite(actual) &&
         magnitude(expected.value) + expected.bound >= type_largest(type_of_parts(type)))
         return 0;

@@ -1,19 +1,21 @@
-/* The oracle. It computes one element of an instruction from its operands, by index and in wide
- * arithmetic, with a bound on how far a correct implementation may be from that. It knows nothing
- * of layouts, thunks or back ends, and none of them calls it.
+/* The reference evaluator, which is the oracle for checks and tests. The evaluator computes one
+ * element of an instruction from the operands, by index and in long double, with a bound on how far
+ * a correct implementation may deviate. The evaluator knows nothing of layouts, thunks or back
+ * ends, and none of those call it.
  *
- * An operand that was observed is taken as it was. Any other is computed in turn, and its bound,
- * which allows for rounding it or not, is carried on. */
+ * An operand that was observed in a real run is taken at its observed value. Any other operand is
+ * computed recursively, with a bound that holds whether or not the implementation rounds that
+ * operand. */
 #pragma once
 
 #include "ir/program.h"
 
 struct estimate {
     struct scalar value;
-    long double bound; /* on the distance; infinite if the element is undecided */
+    long double bound; /* the allowed absolute error; infinite if the element is undecided */
 
-    /* A GEMM may take a matrix that is added to it into its sum, where it is rounded again and
-     * again. This is the relative error that such an addend may suffer. */
+    /* A GEMM may load an addend into its accumulator, where the addend is rounded again and again.
+     * This field is the relative error that such an addend may suffer. */
     double addend_error;
 };
 
@@ -26,33 +28,36 @@ struct triangle {
 struct reference {
     struct arena *arena;
     const dotrt_program *program;
-    const dotrt_plan_options *options; /* optional; for the shortcuts that they allow */
+    const dotrt_plan_options *options; /* optional; TF32 and fast fp8 widen the bounds */
 
-    /* The actual values. `observed` has a flag for each instruction, and covers every parameter. */
+    /* The values of a real run. `observed` has a flag for each instruction, which is set for every
+     * parameter. */
     const bool *observed;
     struct scalar (*read)(const void *user, int value, const int64_t *index);
     const void *user;
 
-    /* Without a reference for each rank, this one among them, what arrives is undecided. */
+    /* `ranks` has an evaluator for each rank, this evaluator included. If `ranks` is NULL, the
+     * results of communication are undecided. */
     int rank;
     struct reference *const *ranks;
 
-    /* These start as zero. */
+    /* The remaining fields start as zero. */
     bool left_range; /* some finite value so far was too large for its type */
-    int64_t work;    /* so far, in reads of an operand */
+    int64_t work;    /* the work so far, counted in operand reads */
     int depth;
     struct memo **memos;
-    struct int_list *groups;  /* of each collective */
-    struct triangle triangle; /* the latest one to be read whole; many elements ask about it */
+    struct int_list *groups;  /* the cached replica groups of each collective */
+    struct triangle triangle; /* caches the finiteness of the triangle last scanned */
 };
 
-/* The element, computed by its own instruction. */
+/* Computes an element from its instruction's operands, even if the element was observed. */
 struct estimate reference_compute(struct reference *reference, int value, const int64_t *index);
 
-/* The element as its users see it: as observed, or else computed. */
+/* Returns an element as its users see it: the observed value if there is one, and otherwise the
+ * computed value. */
 struct estimate reference_operand(struct reference *reference, int value, const int64_t *index);
 
-/* How much of the bound an actual element uses. Above 1, it is wrong. */
+/* Returns the actual element's error as a fraction of the bound. A ratio above 1 is a mismatch. */
 double estimate_ratio(struct estimate expected, dotrt_type type, struct scalar actual);
 
 bool scalar_is_finite(struct scalar value);

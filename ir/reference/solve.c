@@ -43,7 +43,7 @@ static bool triangle_is_finite(struct reference *reference, const struct instruc
     return true;
 }
 
-/* Whether the triangle and one right-hand side are finite throughout. */
+/* Returns true if the triangle and one right-hand side are finite throughout. */
 static bool system_is_finite(struct reference *reference, const struct instruction *solve,
                              const int64_t *index, int along, bool forward) {
     const dotrt_shape *shape = &solve->shape;

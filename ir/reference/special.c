@@ -1,3 +1,4 @@
+/* Evaluates the special functions in long double, by series and quadrature. */
 #include "ir/reference/special.h"
 
 #include <float.h>
@@ -14,12 +15,13 @@ enum {
     QUADRATURE_STEPS = 48,
 };
 
-/* B(2), B(4) and so on. */
+/* The Bernoulli numbers B(2), B(4) and so on. */
 static const long double bernoulli_numbers[] = {
     1.0L / 6, -1.0L / 30, 1.0L / 42, -1.0L / 30, 5.0L / 66, -691.0L / 2730, 7.0L / 6,
 };
 
-/* Newton's steps rise to the root from zero, since erf is concave. */
+/* erf is concave for positive arguments, so Newton's method rises monotonically from zero to the
+ * root. */
 long double exact_erf_inv(long double x) {
     long double size = fabsl(x), root = 0;
     if (!(size < 1))
@@ -36,7 +38,7 @@ long double exact_erf_inv(long double x) {
     return copysignl(root, x);
 }
 
-/* The integral of x / pi * exp(x cos t - x) * sin(t)^2 from 0 to pi, as far as it is not
+/* Integrates x / pi * exp(x cos t - x) * sin(t)^2 from 0 to pi, as far as the integrand is not
  * negligible. On such an integrand the trapezoid rule converges geometrically. */
 long double exact_bessel_i1e(long double x) {
     if (isinf(x))
@@ -68,7 +70,8 @@ long double exact_digamma(long double x) {
     return sum;
 }
 
-/* The terms exp(log_weight) / x^(order + 1), whose two parts may each be out of range. */
+/* Describes the terms exp(log_weight) / x^(order + 1). The numerator and the denominator may each
+ * be out of range, so the terms are computed in logarithms. */
 struct powers {
     long double order, log_weight;
 };
@@ -77,7 +80,8 @@ static long double term_at(struct powers powers, long double x) {
     return expl(powers.log_weight - (x == 1 ? 0 : (powers.order + 1) * logl(x)));
 }
 
-/* The terms at q, q + 1 and so on, for a positive q, with Euler and Maclaurin's tail. */
+/* Sums the terms at q, q + 1 and so on, for a positive q, with the Euler-Maclaurin formula for the
+ * tail. */
 static long double sum_from(struct powers powers, long double q) {
     long double start = q + DIRECT_TERMS, last = term_at(powers, start);
     long double sum = 0;
@@ -113,7 +117,7 @@ static struct series sum_from_anywhere(struct powers powers, long double q) {
     if (above == 0)
         return plain(odd_powers ? NAN : INFINITY);
 
-    /* From a half, odd powers cancel in pairs. */
+    /* If q is halfway between two integers, odd powers cancel in pairs. */
     long double beyond = sum_from(powers, 1 - q);
     if (odd_powers && above == below)
         return plain(beyond);

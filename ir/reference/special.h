@@ -1,5 +1,5 @@
-/* The special functions that C's library lacks, by slow and plain methods. Their poles and domains
- * are XLA's. */
+/* The special functions that libm lacks, by slow and plain methods. Their poles and domains are
+ * XLA's. */
 #pragma once
 
 long double exact_erf_inv(long double x);
@@ -8,7 +8,7 @@ long double exact_digamma(long double x);
 
 struct series {
     long double value;
-    long double magnitudes; /* of its terms, which may cancel */
+    long double magnitudes; /* the sum of the terms' magnitudes, since terms may cancel */
 };
 
 struct series exact_zeta(long double s, long double q);

@@ -1,7 +1,8 @@
-/* Sums, which may be taken in any order; and the solves and reductions that are made of them. */
+/* Evaluates sums and reductions, with error bounds that hold for any order of summation. */
 #include "ir/reference/evaluator.h"
 
-/* A sum that is longer than this must be taken in parts, and so be no less accurate. */
+/* A sum of more terms than this must be taken in blocks, so the bound stops growing with the
+ * length. */
 enum {
     LONGEST_CHAIN = 1 << 16
 };
@@ -31,10 +32,11 @@ void add_product(struct sum *sum, const struct estimate *a, const struct estimat
     sum->terms++;
 }
 
-/* In roundings. Each of n additions rounds a partial sum, which at worst is as large as all the
- * magnitudes together. Where the signs are mixed, that would let any value pass for a large n.
- * There a partial sum is taken to be as large as in this order, plus a random walk; or the errors
- * to add up as a random walk themselves. */
+/* Returns the error of a sum, in unit roundoffs. Each of n additions rounds a partial sum, which at
+ * worst is as large as the sum of all magnitudes. With mixed signs and a large n, that worst case
+ * would let any value pass. So a second, statistical bound also applies: either each partial sum is
+ * as large as in this order plus a random walk, or the errors themselves add up as a random
+ * walk. */
 static long double summation_error(const struct sum *sum) {
     long double additions = fminl((long double)sum->terms, LONGEST_CHAIN) + 4;
     long double worst = additions * sum->magnitudes;
@@ -66,7 +68,7 @@ struct estimate finish_sum(struct reference *reference, const struct sum *sum,
             product_error * (sum->magnitudes + sum->carried),
     };
 
-    /* Narrow products may flush the lower parts of subnormal operands. */
+    /* A split into narrow parts may flush the lower parts of subnormal operands to zero. */
     if (product_error > 0)
         estimate.bound += 0x1p-126L * sum->factors;
     return allow_rounding(estimate, type);
@@ -92,8 +94,8 @@ struct estimate compute_reduce(struct reference *reference, int value, const int
     struct sum sum = {0};
     add_product(&sum, &pair[0], &one);
 
-    /* In some order, a product passes through all of its large factors, or all of its small ones.
-     */
+    /* In some order of evaluation, a partial product consists of all the large factors, or of all
+     * the small factors. */
     long double large = fmaxl(magnitude(pair[0].value), 1), small = 1;
 
     for (bool more = shape_elements(operand) > 0; more;

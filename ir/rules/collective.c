@@ -1,3 +1,4 @@
+/* Resolves the replica groups of collectives to ranks, and holds the collectives' shape rules. */
 #include "ir/rules/collective.h"
 
 #include <inttypes.h>
@@ -5,12 +6,12 @@
 #include "base/numbers.h"
 #include "ir/rules/shape_rules.h"
 
-/* What the numbers in an instruction's groups stand for. */
+/* What the numbers in an instruction's groups stand for: XLA's collective group mode. */
 enum numbering {
     BY_RANK,
-    BY_REPLICA,       /* each partition has such groups of its own */
-    BY_PARTITION,     /* and so does each replica */
-    BY_WHOLE_REPLICA, /* a number brings all the partitions of its replica */
+    BY_REPLICA,       /* cross-replica: the groups repeat in each partition */
+    BY_PARTITION,     /* cross-partition: the groups repeat in each replica */
+    BY_WHOLE_REPLICA, /* cross-replica-and-partition: all partitions of a replica */
 };
 
 dotrt_error *grid_set(struct grid *grid, int *count, const char *name, int64_t value) {
@@ -89,7 +90,7 @@ struct int_list collective_groups(struct arena *arena, struct grid grid, enum op
     if (given.count == 0 && op != OP_COLLECTIVE_PERMUTE)
         given = one_group(arena, count_numbers(grid, numbering));
 
-    /* A rank is `number * stride + copy * copy_stride`, and then the `run - 1` after it. */
+    /* Each number gives `run` consecutive ranks, from `number * stride + copy * copy_stride` on. */
     int64_t run = numbering == BY_WHOLE_REPLICA ? partitions : 1;
     int64_t stride = numbering == BY_REPLICA ? partitions : run;
     int64_t copies = grid_ranks(grid) / count_numbers(grid, numbering) / run;

@@ -1,3 +1,4 @@
+/* Verifies a custom call's output_to_operand_aliasing. */
 #include "ir/rules/custom_call.h"
 
 #include <inttypes.h>

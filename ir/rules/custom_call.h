@@ -1,7 +1,7 @@
-/* Custom calls with several results, and results that update an operand. */
+/* The rule for results of a custom call that alias an operand. */
 #pragma once
 
 #include "ir/program.h"
 
-/* Refuses aliases that a call with these results cannot have. */
+/* Refuses an alias that names no operand, repeats an operand, or joins different shapes. */
 dotrt_error *verify_operand_aliases(const dotrt_program *program, int call);

@@ -1,3 +1,4 @@
+/* Interprets a dot's dimension numbers, element types and algorithm. */
 #include "ir/rules/dot.h"
 
 int dot_free_dims(const struct attributes *dot, int operand, int rank, int64_t *free_dims) {

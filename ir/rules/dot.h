@@ -3,27 +3,31 @@
 
 #include "ir/ops.h"
 
-/* The dimensions of an operand, 0 or 1, that are neither batch, contracting nor group, in order. */
+/* Lists the free dimensions of operand 0 or 1, which are neither batch, contracting nor group
+ * dimensions. Returns their number. */
 int dot_free_dims(const struct attributes *dot, int operand, int rank, int64_t *free_dims);
 
-/* The type that the operands are converted to, and the products summed in. Integers are summed in
- * the result's type, which wraps to the same answer as any wider one. */
+/* Returns the accumulator type, to which the operands are converted and in which the products are
+ * summed. Integers accumulate in the result's type, which wraps to the same answer as any wider
+ * type. */
 dotrt_type dot_accumulator(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
                            enum algorithm algorithm);
 
-/* The role of the left dimension that a ragged dot cuts into groups. */
+/* The role of the lhs dimension that a ragged dot cuts into groups. */
 enum ragged_mode {
-    RAGGED_ROWS,        /* each group of rows meets its own right matrix */
+    RAGGED_ROWS,        /* each group of rows has its own rhs matrix, as in MoE */
     RAGGED_CONTRACTING, /* each group gives its own result matrix */
-    RAGGED_BATCH,       /* the groups change nothing */
+    RAGGED_BATCH,       /* the groups do not affect the result */
 };
 
 enum ragged_mode ragged_mode(const struct attributes *dot);
 
-/* The left dimensions that index the group sizes, if those have more than one dimension: the batch
- * dimensions, and then the ones of the ragged dimension's role that come before it. */
+/* Lists the lhs dimensions that index multidimensional group sizes: the batch dimensions, and then
+ * the dimensions that have the ragged dimension's role and precede that dimension. Returns their
+ * number. */
 int ragged_prefix_dims(const struct attributes *dot, int lhs_rank, int64_t *prefix_dims);
 
-/* What a dot's own algorithm allows, or else the options, which may be NULL. */
+/* These functions say whether a dot may use TF32, or fp8's fast accumulation. The dot's own
+ * algorithm decides if set, and otherwise the options, which may be NULL. */
 bool dot_may_use_tf32(const struct attributes *dot, const dotrt_plan_options *options);
 bool dot_may_accumulate_fast(const struct attributes *dot, const dotrt_plan_options *options);

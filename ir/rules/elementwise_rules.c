@@ -96,7 +96,8 @@ dotrt_error *infer_convert(const struct signature *signature, dotrt_shape *resul
     return NULL;
 }
 
-/* Between types of different widths, the narrower side has one more dimension, at the end. */
+/* Between types of different widths, the array of the narrower type has one more dimension, at the
+ * end. */
 dotrt_error *infer_bitcast_convert(const struct signature *signature, dotrt_shape *result) {
     const dotrt_shape *operand = signature->operands[0];
     TRY(require_declared(signature));

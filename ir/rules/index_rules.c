@@ -1,4 +1,4 @@
-/* Shape rules for the operations that index by data. */
+/* Shape rules for gather, dynamic-slice and dynamic-update-slice. */
 #include "ir/rules/index_rules.h"
 
 #include <inttypes.h>
@@ -31,7 +31,7 @@ static dotrt_error *verify_movement(int moving) {
     return NULL;
 }
 
-/* The operands from `first` on are a scalar for each dimension. */
+/* The operands from `first` on are the start indices: one scalar for each dimension. */
 static dotrt_error *verify_starts(const struct signature *signature, int first,
                                   struct int_list sizes) {
     const dotrt_shape *operand = signature->operands[0];

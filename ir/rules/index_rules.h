@@ -3,11 +3,11 @@
 
 #include "ir/ops.h"
 
-/* Where a dimension of the result comes from; -1 for an array that lacks it. One that both have is
- * a batch that they share. */
+/* The dimensions of the operand and of the indices from which a result dimension comes, or -1. A
+ * dimension that both arrays have is a batching dimension. */
 struct gather_dim {
     int of_operand, of_indices;
 };
 
-/* For verified attributes, and a result of this rank. */
+/* Describes each dimension of a result of this rank. The attributes must have been verified. */
 void gather_describe(const struct attributes *gather, int rank, struct gather_dim *dims);

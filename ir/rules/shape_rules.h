@@ -12,12 +12,13 @@ shape_rule infer_grouped, infer_permute, infer_id;
 shape_rule infer_same, infer_real_part, infer_predicate, infer_complex, infer_compare, infer_select;
 shape_rule infer_clamp, infer_convert, infer_bitcast_convert, infer_reduce_precision;
 
-/* Checks that the list names dimensions of the shape, none of them yet `listed`, and marks them. */
+/* Checks that the list names dimensions of the shape that are not yet `listed`, and marks those
+ * dimensions. */
 dotrt_error *verify_dimensions(struct int_list list, const char *list_name,
                                const dotrt_shape *shape, bool *listed);
 
 dotrt_error *verify_one_dimension(struct int_list dimensions, const dotrt_shape *shape);
 dotrt_error *verify_entry_count(int count, const char *list_name, const dotrt_shape *shape);
 
-/* Fails for an operation whose shape cannot be inferred, if none is declared. */
+/* Fails if no shape is declared. The rules that cannot infer a shape call this function. */
 dotrt_error *require_declared(const struct signature *signature);

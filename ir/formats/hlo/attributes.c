@@ -1,11 +1,12 @@
-/* The attributes of an HLO instruction. */
+/* Reads the attributes of an HLO instruction. */
 #include "ir/formats/hlo/reader.h"
 
 #include <string.h>
 
 #include "base/numbers.h"
 
-/* These leave an operation's values as they are. Any other might not, so it is an error. */
+/* These attributes never change an operation's values. Any other unknown attribute might, and is an
+ * error. */
 static const char *const ignored_attributes[] = {
     "async_execution_thread",
     "backend_config",
@@ -40,7 +41,7 @@ static dotrt_error *next_triple(struct triples *triples, int64_t **triple) {
     return NULL;
 }
 
-/* {[0:4], [1:8:2]} */
+/* Reads "{[0:4], [1:8:2]}". */
 static dotrt_error *read_slice(struct scanner *scanner, struct triples *triples) {
     TRY(scan_expect(scanner, "{"));
 
@@ -55,12 +56,13 @@ static dotrt_error *read_slice(struct scanner *scanner, struct triples *triples)
     return NULL;
 }
 
-/* With no space before it, since an "x" or a "_" further on starts the next instruction's name. */
+/* Accepts the separator only if no space precedes it. After a space, an "x" or a "_" starts the
+ * next instruction's name. */
 static bool accept_joined(struct scanner *scanner, const char *separator) {
     return *scanner->next == *separator && scan_accept(scanner, separator);
 }
 
-/* 1_2x0_0_3 */
+/* Reads "1_2x0_0_3". */
 static dotrt_error *read_padding(struct scanner *scanner, struct triples *triples) {
     do {
         int64_t *triple = NULL;
@@ -91,7 +93,7 @@ dotrt_error *hlo_read_list(struct scanner *scanner, struct int_list *list) {
     return NULL;
 }
 
-/* A precision comes for each operand, and the highest one counts. */
+/* HLO lists a precision for each operand, and the highest precision counts. */
 static dotrt_error *read_choice(struct scanner *scanner, enum attribute attribute, int *choice) {
     if (attribute != ATTRIBUTE_PRECISION || !scan_accept(scanner, "{"))
         return choice_find(attribute, scan_word(scanner), choice);
@@ -105,7 +107,7 @@ static dotrt_error *read_choice(struct scanner *scanner, enum attribute attribut
     return NULL;
 }
 
-/* In HLO, even 0 is a channel. */
+/* In HLO even channel_id=0 is a channel, but in a program 0 means no channel. */
 static dotrt_error *read_channel(struct scanner *scanner, int64_t *channel) {
     TRY(scan_integer(scanner, channel));
     *channel = max64(*channel, 1);
@@ -160,7 +162,7 @@ static dotrt_error *read_operation_attribute(struct scanner *scanner, struct sta
                           &suggestion);
 }
 
-/* {op_name="p[\'w\']" source_line=3} */
+/* Reads metadata such as {op_name="p[\'w\']" source_line=3}. */
 static dotrt_error *read_parameter_metadata(struct scanner *scanner, struct statement *parameter) {
     TRY(scan_expect(scanner, "{"));
 

@@ -1,4 +1,4 @@
-/* What the opcodes of HLO and JSON mean in the syntax form. */
+/* Maps the opcodes of HLO and JSON to the statements of the syntax tree. */
 #include "ir/formats/import/syntax.h"
 
 #include <string.h>
@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 
-/* The opcodes that no program holds. */
+/* The structural opcodes, which the importer resolves, so that no program contains them. */
 static const struct {
     const char *opcode;
     enum statement_kind kind;
@@ -62,7 +62,8 @@ static bool set_kind(struct statement *statement, struct span opcode) {
     return false;
 }
 
-/* XLA prints "async-start" of a computation, and "dot-start" if the computation is one dot. */
+/* Recognises the asynchronous forms "-start", "-update" and "-done". XLA prints "async-start" for a
+ * computation, and "dot-start" if the computation is one dot. */
 static bool set_phase(struct statement *statement, const char *opcode) {
     const char *phase = strrchr(opcode, '-');
     if (!phase)
@@ -88,7 +89,8 @@ static bool set_phase(struct statement *statement, const char *opcode) {
     if (!statement->is_done && strcmp(phase, "-update") != 0)
         return false;
 
-    /* The start of an all-reduce gives its result. */
+    /* all-reduce-start returns the result itself and not a tuple, so all-reduce-done is an
+     * identity. */
     statement->kind =
         statement->is_done && wrapped.op != OP_ALL_REDUCE ? STATEMENT_DONE : STATEMENT_IDENTITY;
     return true;

@@ -1,4 +1,4 @@
-/* HLO's modules, computations and instructions. */
+/* Reads HLO's modules, computations and instructions. */
 #include "ir/formats/hlo/reader.h"
 
 #include <string.h>
@@ -15,7 +15,8 @@ dotrt_error *hlo_read_name(struct scanner *scanner, const char *wanted, const ch
     return scan_name(scanner, wanted, name);
 }
 
-/* A marker such as ROOT, unless the word is itself being defined. */
+/* Accepts a keyword such as ROOT, unless the word is the name of something that is being
+ * defined. */
 static bool accept_marker(struct scanner *scanner, const char *marker) {
     struct scanner ahead = *scanner;
     if (!scan_keyword(&ahead, marker) || (scan_peek(&ahead) && strchr("={(", *ahead.next)))
@@ -52,7 +53,7 @@ static dotrt_error *read_arguments(struct scanner *scanner, struct statement *st
     return literal_read(scanner, LITERAL_HLO, statement->type->shape, &statement->attributes);
 }
 
-/* Everything after the "=". */
+/* Reads everything after the "=". */
 static dotrt_error *read_definition(struct scanner *scanner, struct statement *statement) {
     if (hlo_type_follows(scanner))
         TRY(hlo_read_type(scanner, &statement->type));
@@ -93,7 +94,8 @@ static dotrt_error *skip_definition(struct scanner *scanner) {
     return skip_attributes(scanner);
 }
 
-/* An instruction that cannot be read is stepped over, so that the others can still be taken out. */
+/* An instruction that cannot be read is skipped, and its error is deferred, so that the other
+ * instructions can still be extracted. */
 static dotrt_error *read_or_skip(struct scanner *scanner, struct function *function,
                                  struct statement *statement) {
     struct scanner start = *scanner;
@@ -150,7 +152,7 @@ static dotrt_error *read_body(struct scanner *scanner, struct function *function
     return scan_expect(scanner, "}");
 }
 
-/* The signature only repeats what the instructions say. */
+/* The computation's signature is skipped, since it only repeats what the instructions say. */
 static dotrt_error *read_heading(struct scanner *scanner, struct module *module,
                                  struct function *function) {
     if (accept_marker(scanner, "HloModule"))
@@ -186,7 +188,7 @@ static dotrt_error *read_computation(struct scanner *scanner, struct module *mod
     return scan_locate(scanner, skip_attributes(scanner));
 }
 
-/* {(f32[8,4]{0,1}, f32[4]{0})->f32[8]{0}} */
+/* Reads "{(f32[8,4]{0,1}, f32[4]{0})->f32[8]{0}}". */
 static dotrt_error *read_entry_layout(struct scanner *scanner, struct function *ports) {
     TRY(scan_expect(scanner, "{"));
     if (scan_peek(scanner) != '(')
@@ -198,7 +200,7 @@ static dotrt_error *read_entry_layout(struct scanner *scanner, struct function *
     return scan_expect(scanner, "}");
 }
 
-/* {1}: (0, {}, may-alias), or just {1}: 0 */
+/* Reads "{1}: (0, {}, may-alias)", or just "{1}: 0". */
 static dotrt_error *read_alias(struct scanner *scanner, struct result_note *note) {
     TRY(hlo_read_list(scanner, &note->path));
     TRY(scan_expect(scanner, ":"));
@@ -232,7 +234,8 @@ dotrt_error *grid_read_count(struct scanner *scanner, struct grid *grid, int *co
     return grid_set(grid, count, name, value);
 }
 
-/* `ports` takes what the header says about the entry, which comes later. */
+/* The entry computation comes later in the text, so `ports` holds what the header says about the
+ * entry until then. */
 static dotrt_error *read_header(struct scanner *scanner, struct module *module,
                                 struct function *ports) {
     if (!accept_marker(scanner, "HloModule"))
@@ -278,7 +281,7 @@ static bool instruction_follows(struct scanner *scanner) {
     return scan_word(&ahead).length > 0 && scan_peek(&ahead) == '=';
 }
 
-/* Instructions with no computation around them. */
+/* Reads instructions that have no computation around them. */
 static dotrt_error *read_bare_entry(struct scanner *scanner, struct module *module) {
     struct function *function = NEW(scanner->arena, struct function);
     *function = (struct function){.name = "main", .line = scanner->line};
@@ -301,7 +304,8 @@ static dotrt_error *read_computations(struct scanner *scanner, struct module *mo
     return NULL;
 }
 
-/* True if it gives one element, other than zero, for an array that XLA can have. */
+/* Returns true for a constant of a static shape with several elements, whose literal is one element
+ * other than zero. */
 static bool is_short_constant(const struct statement *statement) {
     if (!statement->attributes.splat || statement->failure.message)
         return false;
@@ -317,7 +321,8 @@ static bool is_short_constant(const struct statement *statement) {
     return shape_elements(type->shape) > 1 && (bits[0] | bits[1]) != 0;
 }
 
-/* dotrt's shorthand repeats the element, but XLA puts zeros after it. */
+/* In dotrt's shorthand a single element is a splat, but XLA pads the element with zeros. In a
+ * module of XLA's, such a constant is therefore refused. */
 static void refuse_short_constants(struct arena *arena, const char *source,
                                    struct function *function) {
     for (int i = 0; i < function->statements.count; i++) {

@@ -1,4 +1,4 @@
-/* HLO's three spellings of replica groups: lists, an iota, and the axes of a mesh. */
+/* Reads HLO's three spellings of replica groups: lists, an iota, and the axes of a mesh. */
 #include "ir/formats/hlo/reader.h"
 
 #include <inttypes.h>
@@ -8,7 +8,7 @@ struct mesh {
     struct span names[MAX_RANK];
     struct numbers sizes;
     int64_t devices;
-    struct int_list ids; /* by position; empty if those are the ids */
+    struct int_list ids; /* the device at each position; empty if the positions are the ids */
 };
 
 static dotrt_error *multiply_sizes(const int64_t *sizes, int count, int64_t *product) {
@@ -43,7 +43,7 @@ static dotrt_error *read_members(struct scanner *scanner, const char *close,
     return NULL;
 }
 
-/* {{0,1},{2,3}} */
+/* Reads "{{0,1},{2,3}}". */
 static dotrt_error *read_lists(struct scanner *scanner, struct group_list *groups) {
     TRY(scan_expect(scanner, "{"));
 
@@ -56,7 +56,7 @@ static dotrt_error *read_lists(struct scanner *scanner, struct group_list *group
     return NULL;
 }
 
-/* "[2,4]T(1,0)": the numbers from 0 on in that shape, transposed. */
+/* Reads "[2,4]T(1,0)": an iota of that shape, transposed. */
 static dotrt_error *read_iota(struct scanner *scanner, struct int_list *ids) {
     struct numbers sizes, order = {0};
     int64_t count;
@@ -86,7 +86,7 @@ static dotrt_error *read_iota(struct scanner *scanner, struct int_list *ids) {
     return NULL;
 }
 
-/* [4,2]<=[2,4]T(1,0) */
+/* Reads "[4,2]<=[2,4]T(1,0)". */
 static dotrt_error *read_iota_groups(struct scanner *scanner, struct group_list *groups) {
     struct numbers shape;
     struct int_list ids = {0};
@@ -118,7 +118,7 @@ static dotrt_error *read_axis_name(struct scanner *scanner, struct span *name) {
     return scan_expect(scanner, "'");
 }
 
-/* "(3,2,1,0)" or "([2,2]T(1,0))" */
+/* Reads "(3,2,1,0)" or "([2,2]T(1,0))". */
 static dotrt_error *read_device_ids(struct scanner *scanner, struct mesh *mesh) {
     struct group_list listed = {0};
     TRY(scan_expect(scanner, "("));
@@ -137,7 +137,7 @@ static dotrt_error *read_device_ids(struct scanner *scanner, struct mesh *mesh) 
     return NULL;
 }
 
-/* ['x'=2,'y'=2], device_ids=(3,2,1,0) */
+/* Reads "['x'=2,'y'=2], device_ids=(3,2,1,0)". */
 static dotrt_error *read_mesh(struct scanner *scanner, struct mesh *mesh) {
     TRY(scan_expect(scanner, "["));
 
@@ -169,7 +169,8 @@ static dotrt_error *find_axis(const struct mesh *mesh, struct span name, int *ax
     return INVALID("the mesh has no axis '%.*s'", span_shown(name), name.start);
 }
 
-/* "'x'", or "'x':(2)4": the digit of size 4 that follows digits with 2 values in all. */
+/* Reads the axis "'x'", or a sub-axis such as "'x':(2)4", which has size 4 and follows more major
+ * sub-axes of total size 2. */
 static dotrt_error *read_axis(struct scanner *scanner, const struct mesh *mesh,
                               dotrt_shape *along) {
     struct span name;
@@ -197,7 +198,7 @@ static dotrt_error *read_axis(struct scanner *scanner, const struct mesh *mesh,
     return NULL;
 }
 
-/* A group starts at each device that no earlier one has taken. */
+/* A group starts at each device that no earlier group has taken. */
 static dotrt_error *list_mesh_groups(struct arena *arena, const struct mesh *mesh,
                                      const dotrt_shape *along, struct group_list *groups) {
     bool is_taken[MAX_RANKS] = {false};
@@ -221,7 +222,7 @@ static dotrt_error *list_mesh_groups(struct arena *arena, const struct mesh *mes
     return NULL;
 }
 
-/* ['x'=2,'y'=2] {'y'} */
+/* Reads "['x'=2,'y'=2] {'y'}". */
 static dotrt_error *read_mesh_groups(struct scanner *scanner, struct group_list *groups) {
     struct mesh mesh = {0};
     dotrt_shape along = {0};

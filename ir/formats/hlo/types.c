@@ -1,4 +1,4 @@
-/* HLO's shapes and tuples of shapes. */
+/* Reads HLO's shapes and tuples of shapes. */
 #include "ir/formats/hlo/reader.h"
 
 #include <string.h>
@@ -32,7 +32,7 @@ static bool starts_name(char c) {
     return is_letter(c) || c == '_';
 }
 
-/* "tokens<=512", or "tokens" once the bound has been given. */
+/* Reads "tokens<=512", or "tokens" once the bound has been given. */
 static dotrt_error *read_name(struct scanner *scanner, struct atom *atom) {
     const char *start = scanner->next;
     while (starts_name(*scanner->next) || is_digit(*scanner->next))
@@ -96,7 +96,7 @@ static bool number_follows(struct scanner *scanner) {
     return !scan_peek(&ahead) || !strchr("+-*", *ahead.next);
 }
 
-/* "8", a formula such as "2*tokens<=8", or one that is inferred: "<=8" or "?". */
+/* Reads a formula such as "2*tokens<=8", or an inferred dimension: "<=8" or "?". */
 static dotrt_error *read_dim(struct scanner *scanner, int d, struct dynamic_dims *dynamic,
                              int64_t *size) {
     if (!scanner->bounds)
@@ -117,7 +117,7 @@ static dotrt_error *read_dim(struct scanner *scanner, int d, struct dynamic_dims
     return formula_evaluate(dynamic->formulas[d], NULL, 0, size);
 }
 
-/* `*sizing` is set only if some dimension is not a number. */
+/* `*dynamic` is set only if some dimension is not a number. */
 static dotrt_error *read_dims(struct scanner *scanner, struct numbers *dims,
                               struct dynamic_dims **dynamic) {
     TRY(scan_expect(scanner, "["));

@@ -1,3 +1,4 @@
+/* Prints a program as HLO text that XLA can parse. */
 #include "ir/formats/hlo/writer.h"
 
 #include <inttypes.h>
@@ -12,15 +13,15 @@ struct hlo_writer {
     struct text *text;
     const dotrt_program *program;
     const char **names; /* by instruction */
-    struct table taken; /* each name holds the last suffix that it gave */
-    int root;           /* the instruction that is the one result; -1 if they form a tuple */
+    struct table taken; /* the names in use, as table_claim keeps them */
+    int root;           /* the instruction of the only result; -1 if the results form a tuple */
 };
 
 static bool is_legal_character(char c) {
     return is_letter(c) || is_digit(c) || c == '_' || c == '.' || c == '-';
 }
 
-/* XLA keeps the names of types for itself, and it has more types than dotrt. */
+/* XLA reserves the names of element types, and has more types than dotrt. */
 static bool is_reserved(const char *name) {
     static const char *const others[] = {"s1",       "s2",    "u1",     "u2",
                                          "f4e2m1fn", "token", "opaque", NULL};
@@ -29,7 +30,8 @@ static bool is_reserved(const char *name) {
     return span_is_any(span_of(name), others) || type_find(name, strlen(name), &type);
 }
 
-/* The name itself, if XLA can read it. That also rules out a start with two underscores. */
+/* Returns the name itself if XLA can parse it, and otherwise a legal variant. XLA also refuses a
+ * name that starts with two underscores. */
 static const char *legal_name(struct arena *arena, const char *name) {
     char *legal = arena_printf(arena, "%s%s", name, is_reserved(name) ? "_" : "");
     for (char *c = legal; *c; c++) {
@@ -46,7 +48,7 @@ static const char *claim_name(struct hlo_writer *writer, const char *stem) {
     return table_claim(writer->text->arena, &writer->taken, stem);
 }
 
-/* Legal names are claimed first, so that none of them changes. */
+/* Legal names are claimed first, so that no legal name changes. */
 static void name_instructions(struct hlo_writer *writer) {
     struct arena *arena = writer->text->arena;
     int count = writer->program->instructions.count;
@@ -248,7 +250,7 @@ static bool is_written(const struct instruction *instruction, enum attribute att
            attribute_is_set(&instruction->attributes, attribute);
 }
 
-/* The first of a custom call's results, if they are a tuple; otherwise -1. */
+/* Returns the first result of a custom call with a tuple of results, and otherwise -1. */
 static int find_tuple(const dotrt_program *program, int value, int *count) {
     bool is_call = program_at(program, value)->op == OP_CUSTOM_CALL;
     return is_call && program_custom_results(program, value, count) != value ? value + 1 : -1;
@@ -270,7 +272,7 @@ static void write_declared_shape(struct hlo_writer *writer, int value) {
     text_add(writer->text, ")");
 }
 
-/* Writes up to the opcode. */
+/* Writes the instruction up to its opcode. */
 static void begin_instruction(struct hlo_writer *writer, int value) {
     const struct dynamic_dims *dynamic = program_declared(writer->program, value)->dynamic;
     text_printf(writer->text, "  %s%%%s = ", value == writer->root ? "ROOT " : "",
@@ -282,7 +284,7 @@ static void begin_instruction(struct hlo_writer *writer, int value) {
     }
 }
 
-/* Begins a further instruction that HLO needs to express `value`, and returns its name. */
+/* Begins a helper instruction that HLO needs to express `value`, and returns the helper's name. */
 static const char *begin_part(struct hlo_writer *writer, int value, const char *role,
                               const dotrt_shape *shape) {
     const char *name =
@@ -357,8 +359,8 @@ static void write_operation(struct hlo_writer *writer, int value) {
     text_add(text, "\n");
 }
 
-/* XLA has no square, no conjugate and no padding of a scalar, so they are written as what they
- * mean. */
+/* HLO has no square, no conjugate and no pad of a scalar, so those are written with other
+ * operations. This function finds the cases that are plain copies. */
 static enum op written_op(const struct instruction *instruction) {
     bool is_copy =
         (instruction->op == OP_PAD && instruction->shape.rank == 0) ||
@@ -366,7 +368,8 @@ static enum op written_op(const struct instruction *instruction) {
     return is_copy ? OP_COPY : instruction->op;
 }
 
-/* A name that XLA would refuse becomes the parameter's label, so the port keeps that name. */
+/* A name that XLA would refuse is kept as the op_name in the metadata, so that the port reads back
+ * with that name. */
 static void write_parameter(struct hlo_writer *writer, int value, int number) {
     const char *name = program_at(writer->program, value)->name;
     begin_instruction(writer, value);

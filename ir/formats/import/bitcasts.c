@@ -1,4 +1,4 @@
-/* A bitcast is the one operation whose values depend on the layouts in the text. */
+/* Imports HLO's bitcast, the only operation whose values depend on the layouts in the text. */
 #include "ir/formats/import/elaborator.h"
 
 #include <stdlib.h>
@@ -6,14 +6,15 @@
 
 #include "ir/dynamic/declare.h"
 
-/* The size of the innermost dimension in memory, or for a `place` of 1, of the next one. */
+/* Returns the size of the most minor dimension, or of the second most minor if `place` is 1. */
 static int64_t minor_size(const dotrt_shape *shape, int place) {
     int64_t order[MAX_RANK];
     shape_minor_to_major(shape, order);
     return place < shape->rank ? shape->dims[order[place]] : 1;
 }
 
-/* The rows of a TPU's tile; 1 if the elements are in the same order as they would be untiled. */
+/* Returns the rows of a TPU layout's tile, or 1 if tiling leaves the elements in their untiled
+ * order. */
 static int64_t reordered_rows(const struct value_type *type) {
     if (!type->tiles || type->tiles[0] != '(')
         return 1;
@@ -27,7 +28,7 @@ static int64_t reordered_rows(const struct value_type *type) {
     return minor_size(type->shape, 0) <= columns && !strchr(end, '(') ? 1 : rows;
 }
 
-/* Tiles can be left out only if both sides have their elements in the same tiles. */
+/* Tiles can be ignored only if the operand and the result put their elements in the same tiles. */
 static bool keeps_tiles(const struct value_type *from, const struct value_type *to) {
     int64_t rows = reordered_rows(from), other_rows = reordered_rows(to);
     if (rows == 1 || other_rows == 1)
@@ -39,7 +40,8 @@ static bool keeps_tiles(const struct value_type *from, const struct value_type *
            (before == after || (before % rows == 0 && after % rows == 0));
 }
 
-/* The value that a call or a tuple passed along may have another layout than the text says. */
+/* A value that came through a call or a tuple may have a different layout from the one in the
+ * text. */
 dotrt_error *lay_out_for_bitcast(dotrt_program *program, const struct value_type *from,
                                  const struct value_type *to, const char *name, int *operand) {
     if (!from || !from->shape)

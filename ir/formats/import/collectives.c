@@ -1,12 +1,13 @@
-/* The forms that collectives have only in text: several operands at once, or pieces in a tuple.
- * A program's own take one array each, and its plan decides what runs beside them. */
+/* Imports the forms that collectives have only in text: variadic operands, and all-to-all on a
+ * tuple. In a program each collective takes one array, and the plan decides what overlaps with the
+ * collective. */
 #include "ir/formats/import/elaborator.h"
 
 #include "ir/dynamic/declare.h"
 #include "ir/expand/expand.h"
 #include "ir/rules/collective.h"
 
-/* The result is inferred, so that it may have named dimensions. */
+/* The result's shape is inferred, so that the shape may be dynamic. */
 static dotrt_error *add_one(dotrt_program *program, struct request request, int operand,
                             int *value) {
     request.operands = &operand;
@@ -15,7 +16,7 @@ static dotrt_error *add_one(dotrt_program *program, struct request request, int 
     return program_declare(program, &request, NULL, value);
 }
 
-/* Shapes that are spelt out here would hold only at the bounds. */
+/* The expansions below write static shapes, which would be valid only at the upper bounds. */
 static dotrt_error *verify_fixed(const dotrt_program *program, const struct request *request) {
     if (program->dimensions.count > 0)
         return UNSUPPORTED("this form of %s cannot be in a program with named dimensions",
@@ -23,7 +24,8 @@ static dotrt_error *verify_fixed(const dotrt_program *program, const struct requ
     return NULL;
 }
 
-/* An all-to-all of a tuple gives its operand i to member i. Here they travel as rows of one. */
+/* An all-to-all of a tuple sends operand i to member i of the group. Here the operands are stacked
+ * as the rows of one array. */
 static dotrt_error *exchange_rows(struct elaborator *elaborator, struct request request,
                                   struct value *elements) {
     struct emitter to = {elaborator->program, request.name};
@@ -59,7 +61,8 @@ static dotrt_error *exchange_rows(struct elaborator *elaborator, struct request 
     return to.error;
 }
 
-/* StableHLO's all-to-all may join the pieces along another dimension than it splits. */
+/* StableHLO's all-to-all may concatenate the pieces along a different dimension from the one that
+ * it splits. */
 static dotrt_error *join_elsewhere(struct elaborator *elaborator, const struct request *request,
                                    int64_t joined, int *value) {
     struct emitter to = {elaborator->program, request->name};

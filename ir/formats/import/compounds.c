@@ -1,5 +1,6 @@
-/* Operations of HLO and MLIR that a program holds as several of its own. The parts leave their
- * shapes to be inferred, so that they hold at every size of a named dimension. */
+/* Decomposes the compound operations of HLO and MLIR, such as batch norm and CHLO's broadcasting
+ * operations. The emitted instructions have inferred shapes, so that they are valid at every size
+ * of a dynamic dimension. */
 #include "ir/formats/import/elaborator.h"
 
 #include <inttypes.h>
@@ -21,7 +22,7 @@ struct extent {
     int rank;
     int64_t dims[MAX_RANK];
 
-    /* A dimension that varies has the size of a dimension of an instruction. */
+    /* Each dynamic dimension takes its size from a dimension of some instruction. */
     unsigned varies;
     struct {
         int value;
@@ -58,7 +59,7 @@ static int size_of(struct emitter *to, int value, int64_t dimension) {
     return declare_part(to, request, 0);
 }
 
-/* Replaces the scalars as it goes. */
+/* Concatenates scalars into a vector, and overwrites `scalars`. */
 static int vector_of(struct emitter *to, int *scalars, int count) {
     for (int i = 0; i < count; i++)
         scalars[i] = emit_reshape(to, scalars[i], 1, (int64_t[]){1});
@@ -66,7 +67,7 @@ static int vector_of(struct emitter *to, int *scalars, int count) {
                                      .attributes.dimensions = {ascending, 1}});
 }
 
-/* A size of 1 gives way to any other, as in NumPy. The places must have been verified. */
+/* A size of 1 broadcasts to any other size, as in NumPy. `places` must have been verified. */
 static void extent_join(struct extent *extent, const dotrt_program *program, int value,
                         const int64_t *places) {
     const struct instruction *operand = program_at(program, value);
@@ -130,8 +131,8 @@ struct norm {
     struct emitter *to;
     int64_t feature;
     dotrt_type type;
-    int operands[MAX_NORM_OPERANDS]; /* in that type; the first is the array */
-    int64_t others[MAX_RANK];        /* the dimensions besides the feature's */
+    int operands[MAX_NORM_OPERANDS]; /* converted to `type`; the first is the input array */
+    int64_t others[MAX_RANK];        /* the dimensions other than the feature dimension */
     int other_count;
 };
 
@@ -256,7 +257,7 @@ static dotrt_error *expand_batch_norm(struct compound_expansion *expansion) {
     else
         expand_gradient(&norm, *statement->epsilon, results);
 
-    /* What there is one of for each feature has the scale's type. */
+    /* The per-feature results have the scale's type. */
     for (int i = 0; i < (statement->compound == COMPOUND_BATCH_NORM_INFERENCE ? 1 : 3); i++)
         results[i] = declare_convert(to, results[i],
                                      program_shape(to->program, expansion->operands[i > 0])->type);
@@ -368,7 +369,8 @@ static const struct {
     [COMPOUND_BATCH_NORM_INFERENCE] = {expand_batch_norm, 5, 1},
     [COMPOUND_BATCH_NORM_TRAINING] = {expand_batch_norm, 3, 3},
     [COMPOUND_BATCH_NORM_GRAD] = {expand_batch_norm, 5, 3},
-    [COMPOUND_BROADCASTING] = {expand_broadcasting, 0, 1}, /* it has its operation's operands */
+    /* The operand count is that of the elementwise operation. */
+    [COMPOUND_BROADCASTING] = {expand_broadcasting, 0, 1},
     [COMPOUND_CONSTANT_LIKE] = {expand_constant_like, 1, 1},
     [COMPOUND_IS_INF] = {expand_is_inf, 1, 1},
     [COMPOUND_IS_POSITIVE_INF] = {expand_is_inf, 1, 1},
@@ -389,7 +391,7 @@ dotrt_error *add_compound(struct elaborator *elaborator, const struct statement 
         return INVALID("%s cannot take %d operands", statement->opcode, count);
     TRY(compounds[statement->compound].expand(&expansion));
 
-    /* A copy moves nothing, and gives a result the statement's name. */
+    /* The copy moves no data, and gives each result the statement's name. */
     struct value *elements = NEW_ARRAY(elaborator->scratch, struct value, results);
     for (int i = 0; i < results; i++) {
         struct request copy = {OP_COPY, name, &expansion.results[i], .operand_count = 1};

@@ -1,4 +1,5 @@
-/* Custom calls: those that stand for something that dotrt has, and the caller's own. */
+/* Imports custom calls: the targets that stand for one of dotrt's operations, and the user's own
+ * targets. */
 #include "ir/formats/mlir/parser.h"
 
 #include <inttypes.h>
@@ -9,8 +10,8 @@
 
 enum meaning {
     MEANS_CALLERS_FUNCTION,
-    MEANS_HINT,        /* about sharding, layout or memory, which changes no value */
-    MEANS_MANUAL_EDGE, /* of a shard_map */
+    MEANS_HINT,        /* a hint about sharding, layout or memory, which changes no value */
+    MEANS_MANUAL_EDGE, /* the boundary of a shard_map */
     MEANS_ZEROS,
     MEANS_ELEMENTWISE, /* an operation that some version of StableHLO lacks */
     MEANS_LAPACK_SOLVE,
@@ -45,7 +46,7 @@ static const struct {
     {"__cublas$triangularSolve", MEANS_CUBLAS_SOLVE},
 };
 
-/* Sets `op` for an elementwise operation. */
+/* Sets `op` if the target is an elementwise operation. */
 static enum meaning meaning_of(const char *target, enum op *op) {
     for (int i = 0; i < COUNT_OF(known_targets); i++) {
         if (strcmp(known_targets[i].target, target) == 0)
@@ -59,7 +60,7 @@ static enum meaning meaning_of(const char *target, enum op *op) {
     return strncmp(target, "check.", strlen("check.")) == 0 ? MEANS_CHECK : MEANS_CALLERS_FUNCTION;
 }
 
-/* "side = 76 : ui8", where the number is the code of one of BLAS's letters. */
+/* Reads "side = 76 : ui8", where the number is the ASCII code of one of BLAS's option letters. */
 static dotrt_error *read_letter(struct scanner *scanner, const char *name, const char *letters,
                                 int *choice) {
     int64_t code = 0;
@@ -120,7 +121,7 @@ void statement_note_custom_attribute(struct statement *statement, struct span na
                                   span_is(name, "called_computations") || span_is(name, "to_apply");
 }
 
-/* A string, or a dictionary as it is written. */
+/* Reads a backend_config: a string, or the text of a dictionary. */
 static dotrt_error *read_config(struct scanner scanner, bool is_mlir, const char **config) {
     if (scan_peek(&scanner) == '"')
         return scan_text(&scanner, is_mlir, config);
@@ -131,7 +132,7 @@ static dotrt_error *read_config(struct scanner scanner, bool is_mlir, const char
     return NULL;
 }
 
-/* One result that updates an operand. */
+/* One result that aliases an operand. */
 struct alias {
     struct numbers result_path, operand_path;
     int64_t operand;
@@ -187,7 +188,7 @@ static dotrt_error *read_alias_entry(struct mlir_parser *parser, struct span nam
                                                            : &alias->operand_path);
 }
 
-/* [#stablehlo.output_operand_alias<output_tuple_indices = [0], operand_index = 1, ...>] */
+/* Reads [#stablehlo.output_operand_alias<output_tuple_indices = [0], operand_index = 1, ...>]. */
 static dotrt_error *read_mlir_aliases(struct scanner *scanner, struct int_list *aliases) {
     struct mlir_parser parser = {scanner, .arena = scanner->arena};
     TRY(scan_expect(scanner, "["));

@@ -1,4 +1,4 @@
-/* The entry of a program: its parameters, its results, and their layouts and aliases. */
+/* Elaborates the entry function: its parameters, its results, and their layouts and aliases. */
 #include "ir/formats/import/elaborate.h"
 
 #include <inttypes.h>
@@ -42,7 +42,8 @@ static struct table count_claims(struct arena *arena, const struct routine *entr
     return claims;
 }
 
-/* The parameters come before any other instruction, so each one's index is its port's number. */
+/* The parameters come before any other instruction, so each parameter's value is also its port's
+ * number. */
 static dotrt_error *add_parameters(struct elaborator *elaborator, const struct routine *entry,
                                    struct value *arguments) {
     const struct value_type *types = entry->function->parameter_types;
@@ -65,7 +66,7 @@ static dotrt_error *add_parameters(struct elaborator *elaborator, const struct r
     return NULL;
 }
 
-/* What the notes say about a result. */
+/* The layout and the alias that the function's notes give one result. */
 struct placement {
     int line;
     const struct value_type *type;
@@ -73,7 +74,8 @@ struct placement {
     int alias;
 };
 
-/* Follows a path to an array. `place` counts the values that precede it, tuples included. */
+/* Follows a path of tuple indices to an array. `place` is the array's position in a preorder walk,
+ * which counts tuples too. */
 static dotrt_error *follow_path(struct value value, struct int_list path, int *instruction,
                                 int *place) {
     *place = 0;
@@ -180,8 +182,9 @@ static dotrt_error *finish_entry(struct elaborator *elaborator, const struct fra
     return NULL;
 }
 
-/* A dimension with no bound is the real cause of whatever else a symbolic export has that dotrt
- * lacks, so such a parameter is declared first, to be refused. */
+/* Refuses a parameter with an unbounded dimension before anything else is looked at. Such a
+ * parameter is the real cause of whatever else dotrt lacks for a symbolic export, so it gives the
+ * most useful error. */
 static dotrt_error *verify_bounded(struct elaborator *elaborator, const struct function *entry) {
     for (int i = 0; !entry->parameter_types && i < entry->statements.count; i++) {
         const struct statement *statement = entry->statements.items[i];
@@ -244,7 +247,8 @@ dotrt_error *elaborate_types(struct arena *scratch, const struct module *module,
     if (error)
         TRY(failure_keep(keep, &inferred->failure, error));
 
-    /* Tuples that repeat their elements could otherwise fill the memory. */
+    /* The size is limited, since tuples that repeat their elements could otherwise fill the
+     * memory. */
     for (int i = 0; i < frame.finished && size < MAX_INLINED_SIZE; i++) {
         int index = frame.routine->order[i];
         const struct statement *statement = frame.routine->links[index].statement;

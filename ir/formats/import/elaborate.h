@@ -1,4 +1,5 @@
-/* From the syntax form to a program: calls are inlined, and tuples flattened. */
+/* Elaboration turns the syntax tree into a program: it inlines calls, unrolls loops and flattens
+ * tuples. */
 #pragma once
 
 #include "ir/formats/import/syntax.h"
@@ -14,29 +15,31 @@ struct assertions {
     LIST(struct assertion) list;
 };
 
-/* Adds one function of the module, and all that it calls, to an empty program. Both arenas need a
- * guard. The program keeps nothing of the module. */
+/* Adds one function of the module, with all of its callees inlined, to an empty program. The caller
+ * needs an allocation guard. The program keeps no pointer into the module. */
 dotrt_error *elaborate(struct arena *scratch, const struct module *module,
                        const struct function *entry, dotrt_program *program);
 
-/* The types of a function's statements for which the text gives none. */
+/* The inferred types of the statements for which the text gives no type. */
 struct inferred_types {
     struct table names;
     LIST(const struct value_type *) types;
-    struct failure failure; /* that kept the rest from being inferred */
+    struct failure failure; /* the error that stopped the inference, if any */
 };
 
-/* Elaborates as much of the function as can be, only to learn those. They live in `keep`. */
+/* Elaborates as much of the function as possible, only to infer its types. The types live in the
+ * arena `keep`. */
 dotrt_error *elaborate_types(struct arena *scratch, const struct module *module,
                              const struct function *entry, dotrt_program *program,
                              struct arena *keep, struct inferred_types *inferred);
 
-/* As `elaborate`, for a function that takes nothing and checks its own values. The program gets no
- * results, and the assertions live in `scratch`. */
+/* Like `elaborate`, for a test function that takes no arguments and checks its own values. The
+ * program gets no results, and the assertions live in `scratch`. */
 dotrt_error *elaborate_case(struct arena *scratch, const struct module *module,
                             const struct function *entry, dotrt_program *program,
                             struct assertions *assertions);
 
-/* Declares a call and its tuple of results, which are `*first` and those that follow it. */
+/* Adds a custom call with a tuple of results. The results are consecutive values from `*first`
+ * on. */
 dotrt_error *declare_tuple_call(dotrt_program *program, const struct request *request,
                                 const struct value_type *tuple, int *first);

@@ -1,4 +1,4 @@
-/* What the parts of elaboration share. */
+/* The declarations that the files of the elaborator share. */
 #pragma once
 
 #include "ir/formats/import/elaborate.h"
@@ -11,16 +11,16 @@ struct value {
     const struct value *elements;
 
     int depth;
-    int size;   /* it and everything in it, tuples included */
-    int offset; /* the sizes of what precedes it in its tuple */
+    int size;   /* the nodes in this value's tree, itself and tuples included */
+    int offset; /* the node's preorder position, relative to the enclosing tuple */
 };
 
 struct elaborator {
     struct arena *scratch;
     const struct module *module;
     dotrt_program *program;
-    struct assertions *assertions; /* NULL where checks are refused */
-    int64_t unrolled;              /* the statements that loops and reducers have repeated */
+    struct assertions *assertions; /* NULL if checks are not allowed */
+    int64_t unrolled; /* the number of statements that loops and reducers have repeated */
 };
 
 /* One inlined instance of a routine. */
@@ -28,8 +28,8 @@ struct frame {
     struct routine *routine;
     bool is_entry;
     const struct value *arguments;
-    struct value *values; /* by link */
-    int finished;         /* links, in the routine's order */
+    struct value *values; /* indexed like the routine's links */
+    int finished;         /* how many links have been evaluated, in the routine's order */
 };
 
 static inline struct value array_value(int instruction) {
@@ -40,35 +40,36 @@ static inline bool is_tuple(const struct value *value) {
     return value->instruction < 0;
 }
 
-/* It keeps the elements. */
+/* The tuple refers to `elements`, and does not copy them. */
 dotrt_error *make_tuple(struct value *elements, int count, struct value *tuple);
 
 dotrt_error *take_element(const struct value *tuple, int64_t index, struct value *element);
 
-/* Layouts may differ, and so may dimensions that the type leaves to be inferred. */
+/* Returns true if the shape matches the type. Layouts may differ, and so may dimensions that the
+ * type leaves to be inferred. */
 bool fits_type(const dotrt_shape *shape, const struct value_type *type);
 
-/* The same for a value, which may be a tuple. The type may be NULL. */
+/* Fails unless a value, which may be a tuple, matches the type. A NULL type matches everything. */
 dotrt_error *verify_type(struct elaborator *elaborator, const struct value *value,
                          const struct value_type *type);
 
-/* Gives each link its value. The error says where it arose. */
+/* Evaluates each statement of the frame. An error includes its source location. */
 dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame);
 
-/* Counts one more instance of the routine against the limit. */
+/* Counts one more instance of the routine against the limit on unrolling. */
 dotrt_error *note_repetition(struct elaborator *elaborator, const struct routine *routine);
 
-/* The errors of these two say where they arose. */
+/* The errors of these two functions include their source location. */
 dotrt_error *inline_call(struct elaborator *elaborator, struct routine *callee,
                          const struct value *arguments, struct value *value);
 dotrt_error *unroll_loop(struct elaborator *elaborator, const struct link *loop,
                          struct value *operands, struct value *value);
 
-/* For a collective with operands, whose request may have several. */
+/* Adds a collective that communicates. The request may have several operands. */
 dotrt_error *add_collective(struct elaborator *elaborator, const struct statement *statement,
                             const struct request *request, struct value *value);
 
-/* For a reduce whose reducer is a computation. */
+/* Adds a reduce whose reducer is a general computation. */
 dotrt_error *apply_reducer(struct elaborator *elaborator, const struct link *reduce,
                            const char *name, const int *operands, struct value *value);
 
@@ -76,7 +77,8 @@ dotrt_error *apply_reducer(struct elaborator *elaborator, const struct link *red
 dotrt_error *promote_for_reducer(dotrt_program *program, const struct link *reduce,
                                  const char *name, int *operands);
 
-/* Gives a bitcast its operand in the layout that the text gives that operand. */
+/* Copies a bitcast's operand, if necessary, into the layout that the text declares for that
+ * operand. */
 dotrt_error *lay_out_for_bitcast(dotrt_program *program, const struct value_type *from,
                                  const struct value_type *to, const char *name, int *operand);
 
@@ -85,20 +87,22 @@ dotrt_error *add_compound(struct elaborator *elaborator, const struct statement 
 
 /* ---- wrappers.c: the tuples that XLA puts around a result ---- */
 
-/* A start gives a tuple: its operands, its result, and any contexts. */
+/* An asynchronous start returns a tuple of its operands, its result and any contexts. This constant
+ * is the result's index. */
 enum {
     PENDING_RESULT = 1
 };
 
-/* The statement's type, without any such tuple. NULL if the text gives none. */
+/* Returns the statement's type without the tuple of a start or of a workspace, or NULL if the text
+ * gives no type. */
 const struct value_type *unwrapped_type(const struct statement *statement);
 
 bool has_wrapper(const struct statement *statement);
 
-/* Puts the result, which is in `value`, into that tuple. */
+/* Replaces the result in `value` with the tuple that XLA puts around that result. */
 dotrt_error *wrap_result(struct elaborator *elaborator, const struct statement *statement,
                          struct value *operands, struct value *value);
 
-/* No type gives an empty tuple. */
+/* Adds zeros of this type. A NULL type gives an empty tuple. */
 dotrt_error *add_zeros(struct elaborator *elaborator, const char *name,
                        const struct value_type *type, struct value *value);

@@ -1,3 +1,4 @@
+/* Finds a module's statements by name, and makes functions of single statements or of prefixes. */
 #include "ir/formats/import/extract.h"
 
 #include <string.h>
@@ -25,7 +26,8 @@ static void index_function(struct arena *arena, const struct function *function,
     }
 }
 
-/* Gives the name by which the statement can be found. */
+/* Indexes a statement outside the entry function, and returns the name under which the statement
+ * can be found. */
 static const char *index_other(struct arena *arena, struct module_index *index,
                                struct place place) {
     const char *owner = index->module->functions.items[place.function]->name;
@@ -96,7 +98,7 @@ dotrt_error *find_statement(const struct module_index *index, const char *name,
     if (place->statement)
         return NULL;
 
-    /* A function is read only as far as its first fault of syntax, which may be why the name is
+    /* A function is read only as far as its first syntax error, which may be why the name is
      * missing. */
     if (module->entry && !module->entry->root)
         TRY(failure_error(&module->entry->failure));
@@ -133,7 +135,8 @@ static struct statement *add_statement(struct arena *arena, struct function *fun
     return added;
 }
 
-/* Nobody wants the workspace that ends the tuple of a call of cuBLAS. */
+/* Makes `value` the function's result. The workspace at the end of a cuBLAS call's tuple is left
+ * out. */
 static void return_value(struct arena *arena, struct function *function,
                          const struct statement *value) {
     function->root = value;
@@ -144,7 +147,7 @@ static void return_value(struct arena *arena, struct function *function,
     struct value_type *type = NEW(arena, struct value_type);
 
     for (int i = 0; i < xla_gemm_outputs(value->gemm) && i < value->type->elements.count; i++) {
-        /* No name in a text has a space. */
+        /* No name in a text contains a space, so this name is unique. */
         struct statement element = {STATEMENT_ELEMENT, value->line,
                                     arena_printf(arena, "%s %d", value->name, i),
                                     "get-tuple-element", .index = i};
@@ -196,7 +199,8 @@ struct function *extract_statement(struct arena *arena, const struct module_inde
     return function;
 }
 
-/* What could not be read stands as zeros if it has a type, and otherwise goes with its users. */
+/* An unreadable statement becomes zeros if its type is known. Otherwise the statement and its users
+ * are dropped. */
 struct function *readable_part(struct arena *arena, const struct function *function) {
     struct function *part = NEW(arena, struct function);
     struct table lost = {0};

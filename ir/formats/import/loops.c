@@ -1,4 +1,4 @@
-/* Counted loops are unrolled. Their counters then are constants, so a slice of stacked weights is a
+/* Unrolls counted loops. The counters then become constants, so a slice of stacked weights is a
  * view, and the optimiser sees across iterations. */
 #include "ir/formats/import/elaborator.h"
 
@@ -29,7 +29,8 @@ static dotrt_error *read_condition(struct elaborator *elaborator, struct value c
     return NULL;
 }
 
-/* Otherwise a counter would have to be worked out from the loop's start each time. */
+/* Folds a known scalar to a constant. Otherwise each iteration would evaluate the counter from the
+ * loop's start. */
 static dotrt_error *make_constant_if_known(dotrt_program *program, int *value) {
     const struct instruction *instruction = program_at(program, *value);
     int64_t number;
@@ -45,7 +46,7 @@ static dotrt_error *make_constant_if_known(dotrt_program *program, int *value) {
     return program_declare(program, &constant, NULL, value);
 }
 
-/* Replaces the state by what the body has made of it. */
+/* Replaces the loop-carried state with the body's result. */
 static dotrt_error *carry(struct elaborator *elaborator, struct value next, struct value *state) {
     const dotrt_program *program = elaborator->program;
     if (is_tuple(&next) != is_tuple(state) || next.count != state->count)
@@ -72,7 +73,7 @@ static dotrt_error *carry(struct elaborator *elaborator, struct value next, stru
     return NULL;
 }
 
-/* One value stands for all that is carried: a tuple, unless there is just one. */
+/* `value` is the loop-carried state: a tuple, unless the loop carries just one value. */
 dotrt_error *unroll_loop(struct elaborator *elaborator, const struct link *loop,
                          struct value *operands, struct value *value) {
     const struct module *module = elaborator->module;

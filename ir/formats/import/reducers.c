@@ -1,5 +1,6 @@
-/* A reduce whose reducer is more than one operation. JAX's argmax and argmin are recognised. Any
- * other is applied to whole arrays, and halves them until one element of each line is left. */
+/* Imports a reduce whose reducer is more than one operation. JAX's argmax and argmin are
+ * recognised. Any other reducer becomes a tree reduction: the reducer is applied elementwise to
+ * whole arrays, which halves their rows until one element of each row is left. */
 #include "ir/formats/import/elaborator.h"
 
 #include <inttypes.h>
@@ -18,7 +19,7 @@ enum {
 struct reduction {
     struct elaborator *elaborator;
     const struct routine *reducer;
-    const struct link *root; /* of the reducer; it lists the results if there are several */
+    const struct link *root; /* the reducer's root, which is a tuple if there are several results */
     const char *name;
     struct int_list dimensions;
     int count;
@@ -29,7 +30,7 @@ static const dotrt_shape *shape_at(const struct reduction *reduction, int value)
     return program_shape(reduction->elaborator->program, value);
 }
 
-/* The reducer's link that is one of its results. */
+/* Returns the index of the reducer's link that gives this result. */
 static int result_link(const struct reduction *reduction, int result) {
     return reduction->count > 1 ? reduction->root->operands[result] : reduction->reducer->root;
 }
@@ -84,7 +85,8 @@ static void write_formula(struct text *text, const struct routine *reducer, int 
     text_add(text, ")");
 }
 
-/* The parameters are a value and its place, and then another such pair. */
+/* Returns true if the reducer is JAX's for argmax ("GT") or argmin ("LT"). Parameters 0 and 1 are a
+ * value and its index, and parameters 2 and 3 are another such pair. */
 static bool picks_by(const struct reduction *reduction, const char *direction) {
     struct arena *arena = reduction->elaborator->scratch;
     const char *first_wins = arena_printf(arena, "or(%s(0,2),NE(0,0))", direction);
@@ -201,7 +203,8 @@ static dotrt_error *lift_statement(struct emitter *to, const struct link *link, 
     return statement_verify_given(statement);
 }
 
-/* Applies the reducer at each element of its arguments, which the results replace. */
+/* Applies the reducer elementwise to the arrays in `arguments`, and overwrites the first arguments
+ * with the results. */
 static dotrt_error *combine(const struct reduction *reduction, struct emitter *to, int *arguments) {
     const struct routine *reducer = reduction->reducer;
     int count = reducer->function->statements.count;
@@ -226,7 +229,8 @@ static dotrt_error *combine(const struct reduction *reduction, struct emitter *t
     return NULL;
 }
 
-/* The array as a matrix, each of whose rows is to become one element. `kept` is their shape. */
+/* Transposes and reshapes the array to a matrix, each of whose rows reduces to one element. `kept`
+ * receives the shape of the reduction's result. */
 static int emit_rows(struct emitter *to, int array, struct int_list reduced, dotrt_shape *kept) {
     const dotrt_shape *shape = program_shape(to->program, array);
     int64_t order[MAX_RANK], sides[] = {1, 1};
@@ -342,8 +346,8 @@ dotrt_error *apply_reducer(struct elaborator *elaborator, const struct link *red
     return count > 1 ? make_tuple(elements, count, value) : NULL;
 }
 
-/* Hand-written HLO shares one reducer among types, so the result or the initial value has to agree
- * with the reducer too. */
+/* Hand-written HLO shares one reducer among several types. So an operand is converted only if the
+ * result or the initial value also has the reducer's type. */
 dotrt_error *promote_for_reducer(dotrt_program *program, const struct link *reduce,
                                  const char *name, int *operands) {
     const struct statement *statement = reduce->statement;

@@ -1,5 +1,5 @@
-/* What to say about a name that dotrt does not know: the cause, and the nearest thing that works.
- */
+/* The errors for names that dotrt does not know. Each error gives the cause, and the nearest thing
+ * that works. */
 #include "ir/formats/import/syntax.h"
 
 #include <ctype.h>
@@ -9,10 +9,11 @@
 
 enum {
     LONGEST_KEY = 40,
-    MAX_TYPO_DISTANCE = 2, /* an opcode further than this from any of ours is taken to be meant */
+    MAX_TYPO_DISTANCE = 2, /* a name further than this from every opcode is not a typo */
 };
 
-/* Each list has names in lower case with no hyphens or underscores, and a space on both sides. */
+/* Each list below has names in lower case, with no hyphens or underscores, and with a space on both
+ * sides. */
 
 /* What other frameworks call dotrt's operations. */
 static const struct {
@@ -64,7 +65,7 @@ static const struct {
     {" addmm baddbmm ", "a 'dot' and an 'add'"},
 };
 
-/* Real operations of XLA's, which must not be mistaken for misspellings of ours. */
+/* Real XLA operations that dotrt lacks, which must not be mistaken for misspellings. */
 static const struct {
     const char *names, *nearest;
 } unsupported_ops[] = {
@@ -114,7 +115,8 @@ static struct key key_of(const char *name) {
     return key;
 }
 
-/* An operation by its name in the other format, or in another framework; -1 if there is none. */
+/* Finds an operation by its name in the other format, or in another framework. Returns -1 if there
+ * is none. */
 static int find_synonym(const char *key) {
     for (int i = 0; i < COUNT_OF(synonyms); i++) {
         if (strstr(synonyms[i].names, key))

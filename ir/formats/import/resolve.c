@@ -1,3 +1,4 @@
+/* Resolves names, sorts statements topologically, and checks the limits on inlining. */
 #include "ir/formats/import/resolve.h"
 
 #include <inttypes.h>
@@ -6,7 +7,7 @@
 #include "base/numbers.h"
 
 enum {
-    /* Two parameters, the operation, and a return. */
+    /* A plain reducer has two parameters, the operation, and a return. */
     LONGEST_REDUCER = 4,
 };
 
@@ -14,7 +15,7 @@ struct resolver {
     struct arena *arena;
     const struct module *module;
 
-    /* Those that have been reached, which may be few of the module's functions. */
+    /* The routines that have been reached, which may be few of the module's functions. */
     struct table names;
     LIST(struct routine *) routines;
 };
@@ -125,10 +126,11 @@ static dotrt_error *number_parameters(struct resolver *resolver, struct routine 
 struct dfs_state {
     bool started, ordered;
     int next_operand;
-    int user; /* where the walk came from */
+    int user; /* the link from which the walk came */
 };
 
-/* A depth-first walk that keeps its stack in `visits`, since a chain may be very long. */
+/* A depth-first walk that keeps its stack in `visits` and does not recurse, since a chain may be
+ * very long. */
 static dotrt_error *order_from(const struct module *module, struct routine *routine,
                                struct dfs_state *visits, int start, int *ordered_count) {
     visits[start] = (struct dfs_state){.started = true, .user = -1};
@@ -183,7 +185,7 @@ static dotrt_error *find_function(const struct module *module, const char *name,
     return refuse_unknown("computation", &suggestion);
 }
 
-/* The statement that defines an operand; NULL if there is none. */
+/* Returns the statement that defines an operand, or NULL. */
 static const struct statement *definition(const struct function *function,
                                           const struct statement *user, int operand) {
     if (operand >= user->operands.count)
@@ -244,7 +246,8 @@ static dotrt_error *verify_call(const struct statement *call, const struct routi
     return verify_depth(depth + 1 + callee->depth);
 }
 
-/* A region, or a part that is taken out of the module, cannot be called by its name. */
+/* A region or an extracted function cannot be called by name, so only the module's own functions
+ * are registered. */
 static struct routine *add_routine(struct resolver *resolver, const struct function *function) {
     const struct module *module = resolver->module;
     struct routine *routine = NEW(resolver->arena, struct routine);
@@ -258,7 +261,8 @@ static struct routine *add_routine(struct resolver *resolver, const struct funct
     return routine;
 }
 
-/* Resolves what a statement gives its operands to: a region, or else the function of this name. */
+/* Resolves a statement's callee: `region` if that is given, and otherwise the function called
+ * `name`. */
 static dotrt_error *link_callee(struct resolver *resolver, const struct statement *call,
                                 const struct function *region, const char *name, int depth,
                                 struct routine **callee) {
@@ -279,7 +283,8 @@ static dotrt_error *link_callee(struct resolver *resolver, const struct statemen
     return statement_locate(module, call, verify_call(call, *callee, depth));
 }
 
-/* False if the reduce has to apply a computation. */
+/* Returns true if the reducer is a single known operation, and false if it is a general
+ * computation. */
 static bool has_plain_reducer(const struct module *module, struct link *link) {
     const struct statement *statement = link->statement;
     const struct function *function = statement->region;

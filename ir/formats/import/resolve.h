@@ -1,9 +1,11 @@
-/* The first half of elaboration: resolves names, orders statements, and measures the program. */
+/* The first half of elaboration: resolves names, sorts statements topologically, and computes the
+ * inlined size. */
 #pragma once
 
 #include "ir/formats/import/syntax.h"
 
-/* A statement counts once more for this many operands and tuple elements. */
+/* Against the size limits, every this many operands and tuple elements count as one more
+ * instruction. */
 enum {
     ITEMS_PER_INSTRUCTION = 16
 };
@@ -12,31 +14,32 @@ enum {
 struct link {
     const struct statement *statement;
     const int *operands;    /* indices among the routine's links */
-    struct routine *callee; /* of a call; a loop's body; or a reducer that is not one operation */
-    struct routine *condition;             /* of a loop */
-    enum reducer reducer;                  /* of a reduce */
-    const struct value_type *reducer_type; /* of that reducer's parameters, if the text gives it */
+    struct routine *callee; /* a call's target, a loop's body, or a reducer of several operations */
+    struct routine *condition; /* of a loop */
+    enum reducer reducer;      /* of a reduce */
+    /* The type of that reducer's parameters, if the text gives it. */
+    const struct value_type *reducer_type;
     const void *literal; /* the program's copy, which every inlined instance shares */
 };
 
-/* A function that the entry reaches. */
+/* A resolved function that is reachable from the entry. */
 struct routine {
     const struct function *function;
     struct link *links; /* one for each statement */
-    int *order;         /* the links, each after its operands */
+    int *order;         /* the links in topological order */
     int *parameters;    /* the links that are parameters, by number */
     int parameter_count;
     int root;
 
     bool finished;
-    int depth;    /* of the calls under it */
-    int64_t size; /* in instructions, with those calls inlined */
+    int depth;    /* the depth of the calls below this routine */
+    int64_t size; /* in instructions, with all calls inlined */
 };
 
 /* Refuses an unknown name, a cycle, a recursion, and a program beyond the limits. */
 dotrt_error *resolve(struct arena *arena, const struct module *module, const struct function *entry,
                      struct routine **routine);
 
-/* Puts "file:line: instruction 'name': " before an error; NULL stays NULL. */
+/* Puts "file:line: instruction 'name': " before an error. Returns NULL for NULL. */
 dotrt_error *statement_locate(const struct module *module, const struct statement *statement,
                               dotrt_error *error);

@@ -154,7 +154,8 @@ static dotrt_error *add_gemm(struct elaborator *elaborator, const struct frame *
     return make_tuple(elements, type->elements.count, value);
 }
 
-/* torch-mlir computes the sizes of fixed shapes too, and at times in floating point. */
+/* torch-mlir computes even the sizes of static shapes, at times in floating point. If those sizes
+ * cannot be evaluated, the static form of the operation is used, with the declared shape. */
 static void fall_back_to_static_shape(const dotrt_program *program, struct request *request) {
     bool is_iota = request->op == OP_DYNAMIC_IOTA;
     if (request->operand_count != 2 - is_iota || request->op == OP_SET_DIMENSION_SIZE)
@@ -248,7 +249,7 @@ static dotrt_error *pass_along(const struct frame *frame, const struct link *lin
     return take_element(operand, statement->index, value);
 }
 
-/* XLA copies whole tuples, and a value has no memory yet that a copy could change. */
+/* XLA copies whole tuples. Values have no buffers at this stage, so such a copy is an identity. */
 static bool copies_tuple(const struct frame *frame, const struct link *link) {
     return link->statement->op == OP_COPY && link->statement->operands.count == 1 &&
            is_tuple(&frame->values[link->operands[0]]);
@@ -293,7 +294,8 @@ static dotrt_error *add_check(struct elaborator *elaborator, const struct frame 
     if (!statement->type)
         return make_tuple(NULL, 0, value);
 
-    /* The flag of check.eq is true, since the case fails otherwise. */
+    /* check.eq returns a flag. The flag is a constant true, since the case fails if the check does
+     * not hold. */
     struct request flag = {OP_CONSTANT, statement->name, .shape = &(dotrt_shape){DOTRT_PRED},
                            .attributes = {.literal = "\1", .splat = true}};
     *value = array_value(0);
@@ -338,7 +340,8 @@ dotrt_error *inline_call(struct elaborator *elaborator, struct routine *callee,
     return NULL;
 }
 
-/* The type of a shard_map's operand after its edge; NULL if the text gives none. */
+/* Returns the type of an operand after a shard_map's boundary, or NULL if the text gives no
+ * type. */
 static const struct value_type *type_after_edge(const struct link *link, int operand) {
     const struct value_type *type = link->statement->type;
 
@@ -349,7 +352,8 @@ static const struct value_type *type_after_edge(const struct link *link, int ope
     return operand < type->elements.count ? type->elements.items[operand] : NULL;
 }
 
-/* On one device a shard is the whole array. HLO may not say how many devices there are. */
+/* A shard_map is accepted only on one device, where a shard is the whole array. HLO may not say how
+ * many devices there are, so the shapes are compared too. */
 static dotrt_error *verify_unsharded(const dotrt_program *program, const struct frame *frame,
                                      const struct link *link) {
     bool is_sharded = program->grid.partitions > 1;

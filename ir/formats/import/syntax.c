@@ -1,3 +1,4 @@
+/* Helpers with which the readers build the syntax tree. */
 #include "ir/formats/import/syntax.h"
 
 #include <inttypes.h>
@@ -75,7 +76,7 @@ dotrt_error *failure_keep(struct arena *arena, struct failure *failure, dotrt_er
     if (code == DOTRT_OUT_OF_MEMORY)
         return error;
 
-    /* The error is freed before the arena is used, since that may jump to the guard. */
+    /* The error is freed before the arena is used, since an allocation may jump to the guard. */
     char message[LONGEST_FAILURE];
     snprintf(message, sizeof message, "%s", dotrt_error_message(error));
     dotrt_error_free(error);

@@ -1,5 +1,5 @@
-/* The syntax form: what every reader produces, and the elaborator turns into a program. It holds
- * names where a program holds values, and still has calls and tuples. */
+/* The syntax tree, which every reader produces and the elaborator turns into a program. Unlike a
+ * program, the tree refers to operands by name, and still has calls, loops and tuples. */
 #pragma once
 
 #include "base/table.h"
@@ -13,15 +13,15 @@ enum {
     MAX_NESTING = 64, /* of tuples, regions and modules */
     MAX_CALL_DEPTH = 128,
     MAX_INLINED_SIZE = 1000000,
-    MAX_UNROLLED_SIZE = 250000, /* a loop has to be run to learn its length */
+    MAX_UNROLLED_SIZE = 250000, /* lower, since a loop's length is learnt only by unrolling */
 };
 
 /* An array's shape, or a tuple of types. */
 struct value_type {
     const dotrt_shape *shape;                 /* NULL for a tuple */
-    const struct dynamic_dims *dynamic;       /* NULL if every dimension is a number */
-    LIST(const struct value_type *) elements; /* a token is a tuple of nothing */
-    const char *tiles;                        /* of an HLO layout, such as "(8,128)"; optional */
+    const struct dynamic_dims *dynamic;       /* NULL if the shape is static */
+    LIST(const struct value_type *) elements; /* a token is an empty tuple */
+    const char *tiles; /* an HLO layout's tiles, such as "(8,128)"; optional */
 };
 
 enum statement_kind {
@@ -32,15 +32,15 @@ enum statement_kind {
     STATEMENT_TUPLE,
     STATEMENT_ELEMENT,
     STATEMENT_IDENTITY,
-    STATEMENT_DEPENDENCY, /* the first of its two operands; the second is a token */
-    STATEMENT_ZEROS,      /* its type says it all: a token, or memory that is not yet written */
+    STATEMENT_DEPENDENCY, /* forwards its first operand; the second is a token */
+    STATEMENT_ZEROS,      /* a token or an uninitialised buffer, given by its type alone */
     STATEMENT_COMPOUND,
-    STATEMENT_DONE, /* takes the result out of what a start gave */
+    STATEMENT_DONE, /* takes the result from an asynchronous start's tuple */
     STATEMENT_CHECK,
-    STATEMENT_GEMM, /* a call of cuBLAS, as XLA writes it */
+    STATEMENT_GEMM, /* one of XLA's cuBLAS custom calls */
 };
 
-/* Operations of HLO and MLIR that a program holds as several of its own. */
+/* Operations of HLO and MLIR that the importer decomposes into several instructions. */
 enum compound {
     COMPOUND_BATCH_NORM_INFERENCE,
     COMPOUND_BATCH_NORM_TRAINING,
@@ -54,10 +54,11 @@ enum compound {
     COMPOUND_DIM,
 };
 
-/* Why something could not be read, which matters only if it is needed. */
+/* A deferred error: why something could not be read. The error is reported only if that part is
+ * needed. */
 struct failure {
     dotrt_code code;
-    const char *message; /* NULL if it was read */
+    const char *message; /* NULL if there was no error */
 };
 
 /* An assertion in one of StableHLO's self-checking files. */
@@ -68,7 +69,7 @@ struct check {
     /* The shape of the statement's literal, if the expected value is written inline. */
     const dotrt_shape *literal_shape;
 
-    /* Negative unless they are given. */
+    /* These fields are negative unless the text gives them. */
     double tolerance;
     int64_t min_ulp_difference, max_ulp_difference;
 };
@@ -76,53 +77,55 @@ struct check {
 struct statement {
     enum statement_kind kind;
     int line;
-    const char *name;   /* NULL if nothing can refer to it */
+    const char *name;   /* NULL if nothing can refer to the statement */
     const char *opcode; /* as the text spells it */
     LIST(const char *) operands;
     const struct value_type *type; /* NULL if the text gives none */
 
-    /* One for each operand, if MLIR lists them. A bitcast's has the layout in which it is read. */
+    /* The operands' types, if MLIR lists them. The type of a bitcast's operand has the layout in
+     * which the operand is read. */
     const struct value_type **operand_types;
 
     enum op op;
     struct attributes attributes;
     uint64_t given; /* a bit for each enum attribute that the text sets */
 
-    int64_t index;     /* a parameter's number, or an element's place; -1 if absent */
+    int64_t index;     /* a parameter's number, or a tuple index; -1 if absent */
     const char *label; /* what the producer calls a parameter, such as "p['w']"; optional */
 
-    /* What is called, what a reduce applies, or a loop's body; by name, or written inline. */
+    /* A call's target, a reduce's reducer, or a loop's body: either a name or an inline region. */
     const char *callee;
     const struct function *region;
 
-    /* Of a loop. It carries its operands, but for the last few, which its regions only read. */
+    /* A loop's condition. The loop's operands are loop-carried, except for the last
+     * `captured_count`, which the regions only read. */
     const char *condition;
     const struct function *condition_region;
     int captured_count;
 
     enum compound compound;
-    const double *epsilon; /* of a batch norm, whose `index` is its feature dimension */
+    const double *epsilon; /* of a batch norm, whose `index` is the feature dimension */
 
-    bool has_workspace; /* its type is a tuple of its result and scratch memory */
-    bool is_manual;     /* it passes between whole arrays and a device's shards */
+    bool has_workspace; /* the type is a tuple of the result and a workspace */
+    bool is_manual;     /* a shard_map's boundary, between whole arrays and shards */
 
     bool is_start, is_done;           /* the two halves of an asynchronous operation */
-    struct int_list joined_dimension; /* of StableHLO's all-to-all */
+    struct int_list joined_dimension; /* concat_dimension of StableHLO's all-to-all */
 
     const struct check *check;
     const struct xla_gemm *gemm;
-    const struct scanner *configuration; /* at a custom call's backend_config, if it has one */
-    const struct scanner *aliasing;      /* and at the aliases of its results */
-    bool has_side_effect;                /* or calls computations, which dotrt cannot honour */
+    const struct scanner *configuration; /* points at a custom call's backend_config, if any */
+    const struct scanner *aliasing;      /* points at a custom call's aliases, if any */
+    bool has_side_effect;                /* also set if the custom call calls computations */
     struct failure failure;
 };
 
 /* What the text says about one array among the entry's results. */
 struct result_note {
     int line;
-    struct int_list path;          /* the indices that lead to it through the root's tuples */
-    const struct value_type *type; /* optional; an array */
-    struct int_list strides;       /* optional: the items are NULL if it has none */
+    struct int_list path;          /* the tuple indices that lead from the root to the array */
+    const struct value_type *type; /* optional; an array type */
+    struct int_list strides;       /* optional; the items are NULL if there are no strides */
 
     bool is_alias;
     int64_t parameter;
@@ -137,11 +140,12 @@ struct function {
     LIST(struct statement *) statements;
     const struct statement *root;
 
-    /* For the entry: types whose layouts overrule the statements' own, if the text has them. */
+    /* For the entry: the types in entry_computation_layout, if any. Their layouts override the
+     * statements' layouts. */
     const struct value_type *parameter_types, *result_type;
     LIST(struct result_note) notes;
 
-    struct failure failure; /* the first in its body */
+    struct failure failure; /* the first deferred error in the body */
 };
 
 struct module {
@@ -153,7 +157,7 @@ struct module {
     struct function *entry; /* NULL in StableHLO with no @main and no single public function */
 };
 
-/* Groups of numbers as they are read. Start with `{0}`. */
+/* Replica groups as they are being read. Start with `{0}`. */
 struct group_list {
     LIST(int64_t) numbers;
 };
@@ -165,11 +169,11 @@ static inline struct int_list group_list_items(const struct group_list *list) {
     return (struct int_list){list->numbers.items, list->numbers.count};
 }
 
-/* Copies both. `sizing` may be NULL. */
+/* Makes an array type, and copies both arguments. `dynamic` may be NULL. */
 struct value_type *array_type(struct arena *arena, const dotrt_shape *shape,
                               const struct dynamic_dims *dynamic);
 
-/* Gives the type these strides, which hold at every size. */
+/* Gives the type these strides, which stay the same at every size. */
 dotrt_error *strided_type(struct arena *arena, struct int_list strides,
                           const struct value_type **type);
 
@@ -178,15 +182,16 @@ dotrt_error *verify_nesting(int depth);
 
 dotrt_error *module_add(struct arena *arena, struct module *module, struct function *function);
 
-/* Consumes a located error in the body that starts at `body`, and moves the scanner past that
- * body. The error comes back only if the body has no end. */
+/* Defers a located error in the body that starts at `body`, and moves the scanner past that body.
+ * Returns an error only if the body has no end or memory has run out. */
 dotrt_error *function_defer_failure(struct function *function, dotrt_error *error,
                                     struct scanner *scanner, struct scanner body);
 
-/* Consumes an error, unless memory has run out. A failure that is there already stays. */
+/* Consumes an error and stores it in `failure`, unless an earlier failure is stored there. An
+ * out-of-memory error is returned instead. */
 dotrt_error *failure_keep(struct arena *arena, struct failure *failure, dotrt_error *error);
 
-/* The deferred error; NULL if there is none. */
+/* Returns the deferred error, or NULL. */
 dotrt_error *failure_error(const struct failure *failure);
 
 /* Takes the string that comes next as a parameter's label, if the string can serve as a name. */
@@ -196,10 +201,12 @@ dotrt_error *statement_read_label(struct statement *statement, struct scanner *s
 /* Sets the kind, and the operation, from an opcode of HLO or JSON. */
 dotrt_error *statement_set_opcode(struct statement *statement, const char *opcode);
 
-/* The same for the opcodes that only HLO text has. False for any other. */
+/* Like statement_set_opcode, for the opcodes that only HLO text has. Returns false for any other
+ * opcode. */
 bool statement_set_hlo_opcode(struct statement *statement, const char *opcode);
 
-/* True if the statement has the attributes of its `op`, and no others may be passed over. */
+/* Returns true if the statement takes the attributes of its `op`, so that an unknown attribute is
+ * an error. */
 static inline bool statement_computes(const struct statement *statement) {
     return statement->kind == STATEMENT_OPERATION || statement->kind == STATEMENT_COMPOUND;
 }
@@ -212,46 +219,50 @@ static inline bool statement_is_batch_norm(const struct statement *statement) {
 dotrt_error *statement_read_norm_attribute(struct statement *statement, struct span name,
                                            struct scanner *scanner, bool is_mlir);
 
-/* Remembers where a custom call's attribute starts, if its meaning depends on the target, which may
- * come later. The scanner stays where it is. */
+/* Remembers where a custom call's attribute starts, if the attribute's meaning depends on the
+ * target, which may come later. The scanner does not move. */
 void statement_note_custom_attribute(struct statement *statement, struct span name,
                                      struct scanner *scanner);
 
-/* Turns a custom call into what its target means. One that dotrt does not know is the caller's. */
+/* Turns a custom call into the statement that its target stands for. An unknown target stays a
+ * custom call of the user's. */
 dotrt_error *statement_set_target(struct arena *arena, struct statement *statement, bool is_mlir);
 
-/* True if the text formats give this target a meaning of their own. */
+/* Returns true if the text formats give this target a built-in meaning. */
 bool target_is_reserved(const char *target);
 
 /* Reads HLO's "{{0}: (1, {})}" into a list of the operand that each result aliases. */
 dotrt_error *read_operand_aliases(struct scanner *scanner, struct int_list *aliases);
 
-/* Notes that the text sets an attribute. Fails if the operation does not take it, or has it. */
+/* Notes that the text sets an attribute. Fails if the operation does not take the attribute, or if
+ * the attribute was already set. */
 dotrt_error *statement_give(struct statement *statement, enum attribute attribute);
 
-/* Fails if the operation lacks an attribute that it needs, or has text that cannot be printed. */
+/* Fails if a required attribute is missing, or if a custom call's target or config is reserved or
+ * not printable. */
 dotrt_error *statement_verify_given(const struct statement *statement);
 
-/* The attribute of this name, among those that the statement's operation takes. */
+/* Finds the attribute of this name, among the attributes that the statement's operation takes. */
 bool statement_find_attribute(const struct statement *statement, struct span name,
                               enum attribute *attribute);
 void statement_offer_attributes(const struct statement *statement, struct suggestion *suggestion);
 
-/* The index of one of an attribute's choices, in either case. */
+/* Finds the index of one of an attribute's choices, ignoring case. */
 dotrt_error *choice_find(enum attribute attribute, struct span word, int *choice);
 
-/* False if the attribute has its default value, so that a writer may leave it out. */
+/* Returns false if the attribute has its default value, so that a writer may omit the attribute. */
 bool attribute_is_set(const struct attributes *attributes, enum attribute attribute);
 
 /* Refuses an opcode, and names the nearest thing that works. `stem` is the opcode without its
- * dialect, and `suggestion` has been offered the format's opcodes. */
+ * dialect. The caller has offered the format's opcodes to `suggestion`. */
 NEVER_NULL dotrt_error *refuse_opcode(const char *opcode, const char *stem, bool is_mlir,
                                       const struct suggestion *suggestion);
 
-/* Refuses something of a dialect that has to be lowered to StableHLO first; otherwise NULL. */
+/* Refuses a name from a dialect that has to be lowered to StableHLO first. Returns NULL for any
+ * other name. */
 dotrt_error *refuse_dialect(struct span name);
 
-/* "there is no <what> 'word'", with the nearest name if there is one. */
+/* Returns "there is no <what> 'word'", with the nearest name if there is one. */
 NEVER_NULL dotrt_error *refuse_unknown(const char *what, const struct suggestion *suggestion);
 
 NEVER_NULL dotrt_error *refuse_second_module(void);

@@ -4,12 +4,14 @@
 #include "ir/dynamic/declare.h"
 #include "ir/rules/custom_call.h"
 
+/* The call itself gets an empty shape, and each result becomes an OP_CUSTOM_RESULT. */
 static dotrt_error *declare_all(dotrt_program *program, const struct request *request,
                                 const struct value_type *tuple) {
     struct request whole = *request;
     int call, result;
 
-    /* The aliases are about results that are not there yet. */
+    /* The aliases refer to results that do not exist yet, so the aliases are verified
+     * afterwards. */
     whole.shape = &(dotrt_shape){DOTRT_PRED, 1, {0}, {1}};
     whole.attributes.operand_aliases.count = 0;
     TRY(program_declare(program, &whole, NULL, &call));

@@ -1,10 +1,10 @@
-/* The tuples that XLA puts around a result: that of an asynchronous start, and that of a library
- * call with a workspace. A program holds only the result, and its plan decides what overlaps. */
+/* Handles the tuples that XLA puts around the result of an asynchronous start, or of a library call
+ * with a workspace. A program holds only the result, and the plan decides what overlaps. */
 #include "ir/formats/import/elaborator.h"
 
 #include "ir/dynamic/declare.h"
 
-/* The start of an all-reduce gives its result. */
+/* all-reduce-start returns the result itself, and not a tuple. */
 static bool is_pending(const struct statement *statement) {
     return statement->is_start && statement->op != OP_ALL_REDUCE;
 }
@@ -48,7 +48,8 @@ dotrt_error *add_zeros(struct elaborator *elaborator, const char *name,
     return make_tuple(elements, count, value);
 }
 
-/* XLA keeps its own state in the elements after the given ones, and nothing reads them. */
+/* Fills the elements after the given ones with zeros. XLA keeps its own state there, and no
+ * instruction reads that state. */
 static dotrt_error *complete_tuple(struct elaborator *elaborator, const struct value_type *type,
                                    const struct value *given, int given_count,
                                    struct value *tuple) {
@@ -71,7 +72,8 @@ dotrt_error *wrap_result(struct elaborator *elaborator, const struct statement *
     if (!is_pending(statement))
         return NULL;
 
-    /* A copy-start, which is an identity here, has its one operand as it is. */
+    /* A copy-start, which is an identity here, has its one operand in the tuple directly, and not
+     * in a nested tuple. */
     const struct value_type *first = element_type(statement->type, 0);
     bool lists_operands =
         first && !first->shape && !(statement->kind == STATEMENT_IDENTITY && !statement->callee);

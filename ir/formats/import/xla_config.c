@@ -1,5 +1,6 @@
-/* XLA's GemmBackendConfig. Its schema is declared unstable, so keys that are unknown are passed
- * over. It writes 64-bit integers as strings, and leaves out what has its default value. */
+/* Reads XLA's GemmBackendConfig and TriangularSolveOptions. XLA declares the schema of
+ * GemmBackendConfig unstable, so unknown keys there are ignored. XLA writes 64-bit integers as
+ * strings, and omits fields that have their default value. */
 #include "ir/formats/import/xla_gemm.h"
 
 #include <errno.h>
@@ -83,7 +84,7 @@ static bool take_word(const char **rest, const char *word) {
     return true;
 }
 
-/* DEFAULT, or the parts of a name such as BIAS_GELU_AUX. */
+/* Reads DEFAULT, or the parts of a name such as BIAS_GELU_AUX. */
 static dotrt_error *read_epilogue(const json_t *value, struct xla_gemm *gemm) {
     const char *name = value ? json_string_value(value) : "DEFAULT", *rest = name;
     if (!name)
@@ -104,7 +105,7 @@ static dotrt_error *read_epilogue(const json_t *value, struct xla_gemm *gemm) {
     return *rest ? UNSUPPORTED("the epilogue '%.100s' is not one that dotrt knows", name) : NULL;
 }
 
-/* Older modules have no wrapper around it. */
+/* Older modules have no "gemm_backend_config" object around the config. */
 static dotrt_error *read_document(const json_t *document, struct xla_gemm *gemm,
                                   struct numbers *dimensions) {
     const json_t *wrapped = json_object_get(document, "gemm_backend_config");
@@ -150,7 +151,7 @@ dotrt_error *xla_gemm_read(struct arena *arena, const char *target, const char *
     json_decref(document);
     TRY(error);
 
-    /* The older library's algorithms are no places in a list. */
+    /* For __cublas$gemm, selected_algorithm is not an index into cuBLASLt's heuristic results. */
     if (!strstr(target, "$lt$"))
         gemm->algorithm_index = -1;
 
@@ -161,7 +162,8 @@ dotrt_error *xla_gemm_read(struct arena *arena, const char *target, const char *
     return NULL;
 }
 
-/* TriangularSolveOptions has the names of the instruction's attributes, and each changes values. */
+/* TriangularSolveOptions uses the names of the instruction's attributes. Every option changes the
+ * result, so an unknown key is an error. */
 static dotrt_error *read_solve_options(json_t *options, struct attributes *solve) {
     const struct statement statement = {.op = OP_TRIANGULAR_SOLVE};
     const char *key;

@@ -1,10 +1,11 @@
-/* D = d_scale * activation(alpha * a_scale * b_scale * A B + beta * C + bias). */
+/* Expands one of XLA's cuBLAS calls into instructions that compute D = d_scale * activation(alpha *
+ * a_scale * b_scale * A B + beta * C + bias). */
 #include "ir/formats/import/xla_gemm.h"
 
 #include "ir/expand/epilogue.h"
 #include "ir/rules/dot.h"
 
-/* Instructions; -1 for those that the call lacks. */
+/* The values of the optional operands, or -1 for an operand that the call lacks. */
 struct gemm_operands {
     int addend, scales[2], bias, result_scale;
 };
@@ -36,7 +37,8 @@ static dotrt_error *find_shapes(struct gemm_expansion *expansion) {
     return NULL;
 }
 
-/* Older modules have scales for C and D before the bias. Newer ones have only D's, after it. */
+/* Older modules have scales for C and D before the bias. Newer modules have only D's scale, after
+ * the bias. */
 static dotrt_error *sort_operands(const struct gemm_expansion *expansion,
                                   struct gemm_operands *sorted) {
     const struct xla_call *call = expansion->call;
@@ -59,7 +61,8 @@ static dotrt_error *sort_operands(const struct gemm_expansion *expansion,
     return NULL;
 }
 
-/* On a GPU, XLA uses TF32 and the fast sums of fp8 unless the precision is the highest. */
+/* On a GPU, XLA uses TF32 unless the precision is the highest, and fp8's fast accumulation at the
+ * default precision. */
 static struct attributes dot_of(const struct gemm_expansion *expansion) {
     const struct xla_call *call = expansion->call;
     struct attributes dot = call->gemm->dot;
@@ -86,8 +89,7 @@ static int emit_scaled(struct gemm_expansion *expansion, int value, int scale) {
     return emit_binary(&writer->to, OP_MULTIPLY, value, scale);
 }
 
-/* A bias runs along as many of the result's innermost dimensions in memory as it has elements for.
- */
+/* A bias spans as many of the result's most minor dimensions as its elements cover. */
 static int emit_bias(struct gemm_expansion *expansion, int bias) {
     struct emitter *to = &expansion->writer.to;
     const dotrt_shape *result = &expansion->shapes[0];

@@ -1,4 +1,4 @@
-/* dotrt's own format. */
+/* dotrt's own program format, which is JSON. */
 #pragma once
 
 #include <jansson.h>
@@ -9,9 +9,9 @@
 #define JSON_FORMAT_FAMILY "dotrt.program/"
 #define JSON_FORMAT JSON_FORMAT_FAMILY "1"
 
-/* The module borrows from `*document`, which the caller releases with json_decref whatever happens,
- * a jump to the arena's guard included. */
+/* The module borrows from `*document`. The caller releases the document with json_decref after any
+ * outcome, even a jump to the allocation guard. */
 dotrt_error *json_read(struct scanner *scanner, json_t **document, struct module *module);
 
-/* The text's arena needs a guard. */
+/* The caller needs an allocation guard. */
 void json_write(struct text *text, const dotrt_program *program);

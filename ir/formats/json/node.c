@@ -1,3 +1,4 @@
+/* Walks JSON text beside jansson's tree, and reads typed values with clear errors. */
 #include "ir/formats/json/node.h"
 
 #include <errno.h>
@@ -38,7 +39,7 @@ dotrt_error *node_parse(struct scanner *scanner, json_t **document, struct node 
                              : "");
 }
 
-/* Takes the place of the value that comes next, and steps over it and the comma after it. */
+/* Records the position of the next value, and skips the value and the comma after it. */
 static dotrt_error *take_place(struct scanner *scanner, struct node *node) {
     scan_peek(scanner);
     node->place = *scanner;

@@ -1,6 +1,6 @@
-/* A value that jansson has read, with its place in the text. jansson keeps no positions, but it
- * keeps an object's members in order, so the text can be walked beside the tree. The place gives an
- * error its line, and a literal its exact digits. */
+/* A JSON value that jansson has parsed, with its position in the text. jansson keeps no positions,
+ * but keeps an object's members in order, so the text can be walked beside the tree. The position
+ * gives an error its line number, and a literal its exact digits. */
 #pragma once
 
 #include <jansson.h>
@@ -18,22 +18,24 @@ struct nodes {
     int count;
 };
 
-/* Parses the whole text. The caller releases `*document` with json_decref, even after a jump. */
+/* Parses the whole text. The caller releases `*document` with json_decref, even after a jump to the
+ * allocation guard. */
 dotrt_error *node_parse(struct scanner *scanner, json_t **document, struct node *root);
 
-/* The members of an object, or the items of an array. `what` names the node in an error. */
+/* These functions list the members of an object, or the items of an array. `what` names the node in
+ * an error. */
 dotrt_error *node_members(const struct node *node, const char *what, struct nodes *members);
 dotrt_error *node_items(const struct node *node, const char *what, struct nodes *items);
 
 struct node nodes_find(struct nodes members, const char *key);
 
-/* These fail for a value of another kind. A string lives as long as the document. */
+/* These functions fail for a value of another JSON type. A string lives as long as the document. */
 dotrt_error *value_string(const json_t *value, const char *what, const char **string);
 dotrt_error *value_integer(const json_t *value, const char *what, int64_t *integer);
 dotrt_error *value_flag(const json_t *value, const char *what, bool *flag);
 dotrt_error *value_list(struct arena *arena, const json_t *value, const char *what,
                         struct int_list *list);
 
-/* A list of lists of three integers, flattened. */
+/* Reads a list of lists of three integers, and flattens it. */
 dotrt_error *value_triples(struct arena *arena, const json_t *value, const char *what,
                            struct int_list *list);

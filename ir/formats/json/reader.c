@@ -1,3 +1,4 @@
+/* Reads dotrt's JSON format into the syntax tree. */
 #include "ir/formats/json/format.h"
 
 #include <string.h>
@@ -12,7 +13,7 @@
 struct json_reader {
     struct arena *arena;
     struct module *module;
-    struct scanner where; /* what an error is about */
+    struct scanner where; /* the location for the next error */
     struct bounds bounds;
 };
 
@@ -21,7 +22,7 @@ struct scope {
     struct function *function;
     struct bounds *bounds; /* of the whole program */
     bool is_entry;
-    struct table parameters; /* their numbers */
+    struct table parameters; /* maps each parameter's name to its number */
     int parameter_count;
 };
 
@@ -31,14 +32,14 @@ static const char *const program_keys[] = {"format",         "name",    "computa
 static const char *const computation_keys[] = {"name", "instructions", "results", NULL};
 static const char *const result_keys[] = {"name", "shape", "strides", "alias", NULL};
 
-/* Points errors at a node, if it is there. */
+/* Makes the node the location of any error that follows, unless the node is absent. */
 static struct node visit(struct json_reader *reader, struct node node) {
     if (node.value)
         reader->where = node.place;
     return node;
 }
 
-/* `statement`, if there is one, takes its operation's attributes too. */
+/* If `statement` is given, the attributes of its operation are suggested too. */
 static dotrt_error *refuse_key(const char *key, const char *const *keys,
                                const struct statement *statement) {
     struct suggestion suggestion = {.word = key};
@@ -166,7 +167,8 @@ static dotrt_error *read_literal(struct node literal, struct statement *statemen
                         &statement->attributes);
 }
 
-/* The one key, if any, that this kind of instruction has beside the table's attributes. */
+/* Returns the one key, if any, that this kind of instruction has beside the attributes in
+ * attribute_table. */
 static const char *own_key(const struct statement *statement) {
     switch (statement->kind) {
     case STATEMENT_PARAMETER:
@@ -290,7 +292,7 @@ static dotrt_error *read_note(struct arena *arena, const struct scope *scope, st
     return alias ? read_alias(scope, alias, note) : NULL;
 }
 
-/* `path` leads to this result from the root. */
+/* `path` holds the tuple indices that lead from the root to this result. */
 static dotrt_error *read_result(struct json_reader *reader, struct scope *scope, struct node node,
                                 struct int_list path, const char **name) {
     if (!json_is_object(visit(reader, node).value))
@@ -387,7 +389,7 @@ static dotrt_error *read_count(struct json_reader *reader, struct nodes members,
     return grid_set(&reader->module->grid, count, key, value);
 }
 
-/* The format is checked first, since a newer one may have keys that this one lacks. */
+/* The format is checked first, since a newer format may have keys that this version lacks. */
 static dotrt_error *read_program(struct json_reader *reader, struct node root) {
     struct module *module = reader->module;
     struct nodes members = {0}, computations = {0};

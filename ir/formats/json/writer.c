@@ -1,4 +1,5 @@
-/* Written by hand, and not by jansson, for one instruction a line and literals that are exact. */
+/* Prints a program as JSON. jansson is not used here, since the output needs one instruction on
+ * each line, and exact literals. */
 #include "ir/formats/json/format.h"
 
 #include <inttypes.h>

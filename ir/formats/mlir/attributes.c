@@ -1,4 +1,4 @@
-/* How StableHLO's attributes map to dotrt's. */
+/* Maps StableHLO's attributes to dotrt's attributes. */
 #include "ir/formats/mlir/parser.h"
 
 #include <inttypes.h>
@@ -8,15 +8,15 @@
 #include "ir/formats/text/number.h"
 
 enum translation {
-    PLAIN,       /* the value of `first` */
-    PAIRED,      /* "[0] x [1]": the values of `first` and `second` */
-    TRIPLE_PART, /* part `second` of each triple in `first` */
+    PLAIN,       /* the value of the attribute `first` */
+    PAIRED,      /* "[0] x [1]": the values of the attributes `first` and `second` */
+    TRIPLE_PART, /* item number `second` of each triple in the attribute `first` */
     NESTED,      /* more attributes, between angle brackets */
     FORMAT,      /* "e5m10" */
-    JOINED,      /* the dimension along which an all-to-all joins its pieces */
+    JOINED,      /* the dimension along which an all-to-all concatenates */
     CHANNEL,     /* "<handle = 1, type = 1>" */
-    LAYOUT,      /* of a bitcast's operand or result, as `second` says; elsewhere only a note */
-    IGNORED,     /* it does not change the result, or the types say the same */
+    LAYOUT,      /* a bitcast's operand (`second` is 0) or result (1); ignored elsewhere */
+    IGNORED,     /* does not change the result, or repeats what the types say */
 };
 
 /* An attribute with no row here has its HLO name. A name may have rows for several operations. */
@@ -76,7 +76,7 @@ static const struct row {
     {"result_layout", LAYOUT, .second = 1},
 };
 
-/* Notes that producers leave on any operation. */
+/* Annotations that exporters leave on any operation. */
 static const char *const annotations[] = {
     "backend_config",
     "cross_program_prefetch_index",
@@ -113,7 +113,7 @@ static dotrt_error *read_dense_numbers(struct mlir_parser *parser, struct number
     return NULL;
 }
 
-/* "[1, 2]", "array<i64: 1, 2>", "dense<[1, 2]> : tensor<2xi64>", or "1". */
+/* Reads "[1, 2]", "array<i64: 1, 2>", "dense<[1, 2]> : tensor<2xi64>", or "1". */
 static dotrt_error *read_list(struct mlir_parser *parser, struct int_list *list) {
     struct scanner *scanner = parser->scanner;
     struct numbers numbers = {.count = 1};
@@ -134,7 +134,7 @@ static dotrt_error *read_list(struct mlir_parser *parser, struct int_list *list)
     return NULL;
 }
 
-/* A row for each group. Short ones are filled up with -1. */
+/* The table has a row for each group. Short rows are padded with -1. */
 static dotrt_error *read_groups(struct mlir_parser *parser, struct int_list *list) {
     const struct value_type *type = NULL;
     struct attributes dense = {0};
@@ -175,7 +175,7 @@ static dotrt_error *read_channel_part(struct mlir_parser *parser, struct span na
     return NULL;
 }
 
-/* "EQ", the same in quotes, or "#stablehlo<comparison_direction EQ>". */
+/* Reads EQ, "EQ" in quotes, or #stablehlo<comparison_direction EQ>. */
 static dotrt_error *read_choice(struct scanner *scanner, enum attribute attribute, int *choice) {
     struct span word;
 
@@ -221,7 +221,7 @@ static dotrt_error *read_precision_type(struct scanner *scanner, const char **na
     return NULL;
 }
 
-/* The component counts follow from the number of products. */
+/* The component counts are skipped, since they follow from the number of products. */
 static dotrt_error *read_algorithm_part(struct mlir_parser *parser, struct span name,
                                         void *context) {
     struct algorithm_parts *parts = context;
@@ -242,7 +242,8 @@ static dotrt_error *read_algorithm_part(struct mlir_parser *parser, struct span 
     return mlir_skip_value(parser);
 }
 
-/* Spells the parts as HLO does. Only fp8 has a less precise accumulation to allow. */
+/* Builds HLO's name for the algorithm from its parts. allow_imprecise_accumulation has an effect
+ * only for fp8. */
 static dotrt_error *read_algorithm(struct mlir_parser *parser, int *algorithm) {
     struct algorithm_parts parts = {"?", "?", "?", .products = 1};
     TRY(mlir_read_record(parser, read_algorithm_part, &parts));
@@ -333,7 +334,8 @@ static bool row_applies(const struct row *row, enum op op) {
            row->translation == IGNORED || op_takes(op, row->first);
 }
 
-/* No operation's own attribute has a dialect, as mhlo.sharding does, or starts with "_". */
+/* An operation's own attributes never have a dialect prefix, as mhlo.sharding has, and never start
+ * with "_". */
 static bool is_annotation(struct span name) {
     return memchr(name.start, '.', name.length) || name.start[0] == '_' ||
            span_is_any(name, annotations);

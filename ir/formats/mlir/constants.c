@@ -1,4 +1,5 @@
-/* The elements of MLIR's constants: inline, or in the resources that end the text. */
+/* Reads the elements of MLIR's constants, which are inline or in the resources at the end of the
+ * text. */
 #include "ir/formats/mlir/parser.h"
 
 #include "ir/formats/text/literal.h"
@@ -45,7 +46,7 @@ static dotrt_error *find_resources(struct mlir_parser *parser) {
     return NULL;
 }
 
-/* Moves from a resource's name to its blob. */
+/* Moves `place` from a resource's name to the resource's blob. */
 static dotrt_error *find_blob(struct mlir_parser *parser, struct scanner *place) {
     struct span name = scan_word(place);
     if (name.length == 0)
@@ -78,7 +79,8 @@ bool mlir_elements_follow(struct scanner ahead) {
            scan_keyword(&ahead, "dense_resource");
 }
 
-/* The type follows the elements, so they are skipped first and read afterwards. */
+/* The type follows the elements in the text, so the caller skips the elements first and reads them
+ * afterwards. */
 static dotrt_error *read_fixed_type(struct mlir_parser *parser, const struct value_type **type) {
     TRY(scan_expect(parser->scanner, ":"));
     TRY(mlir_read_type(parser, type));

@@ -1,4 +1,4 @@
-/* The notation of MLIR's attributes, whatever they mean. */
+/* Reads the notation of MLIR's attribute dictionaries, without interpreting the attributes. */
 #include "ir/formats/mlir/parser.h"
 
 dotrt_error *mlir_skip_value(struct mlir_parser *parser) {
@@ -14,7 +14,8 @@ void mlir_mark_place(struct mlir_parser *parser, struct mlir_places *places, con
     APPEND(parser->arena, &places->list, place);
 }
 
-/* A symbol ends up in instruction names, which must be text in any format. */
+/* A symbol ends up in instruction names, which must be printable in every format, so other bytes
+ * are escaped. */
 dotrt_error *mlir_read_symbol(struct mlir_parser *parser, const char **name) {
     scan_accept(parser->scanner, "@");
     if (scan_peek(parser->scanner) != '"')

@@ -1,4 +1,5 @@
-/* Locations change no value, but JAX writes the Python name of each argument as its location. */
+/* Reads MLIR's locations. Locations change no value, but JAX writes the Python name of each
+ * argument as the argument's location. */
 #include "ir/formats/mlir/parser.h"
 
 dotrt_error *mlir_skip_location(struct mlir_parser *parser) {
@@ -32,7 +33,8 @@ static bool follow_alias(struct mlir_parser *parser, struct scanner *place) {
     return scan_accept(place, "loc(");
 }
 
-/* A string is a name unless a line and a column follow it, which make it a file. */
+/* A string in a location is a name, unless a line and a column follow, which make the string a file
+ * name. */
 static dotrt_error *read_label(struct mlir_parser *parser, struct mlir_location location) {
     for (int depth = 0; depth < MAX_NESTING && follow_alias(parser, &location.place); depth++)
         continue;

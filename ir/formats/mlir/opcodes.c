@@ -1,14 +1,15 @@
-/* What StableHLO's operations mean in the syntax form. */
+/* Maps StableHLO's operations to the statements of the syntax tree. */
 #include "ir/formats/mlir/parser.h"
 
 #include <string.h>
 
 #include "base/numbers.h"
 
-/* MHLO spells most operations as StableHLO or CHLO does, so the dialects are taken as one. */
+/* MHLO spells most operations as StableHLO or CHLO does, so these dialects are treated as one. */
 static const char *const dialects[] = {"stablehlo.", "chlo.", "mhlo.", "func."};
 
-/* Operations of other dialects that producers leave among StableHLO's, and what they mean. */
+/* Operations of other dialects that exporters leave among StableHLO's, and their StableHLO
+ * equivalents. */
 static const struct {
     const char *opcode, *stem;
 } equivalents[] = {
@@ -171,7 +172,8 @@ static struct int_list consecutive(struct arena *arena, int first, int count) {
     return numbers_keep(arena, &numbers);
 }
 
-/* stablehlo.dot and stablehlo.broadcast leave their dimension numbers to the ranks. */
+/* stablehlo.dot and stablehlo.broadcast have no dimension numbers, so the numbers are derived from
+ * the ranks. */
 static dotrt_error *derive_dimensions(struct arena *arena, struct mlir_operation *operation) {
     struct statement *statement = operation->statement;
     const struct value_type *operands = &operation->operand_types;
@@ -196,7 +198,8 @@ static dotrt_error *derive_dimensions(struct arena *arena, struct mlir_operation
     return NULL;
 }
 
-/* The indices' own dimensions take the place of the selected one. */
+/* Rewrites torch_index_select as a gather. The dimensions of the indices replace the selected
+ * dimension. */
 static dotrt_error *derive_gather(struct arena *arena, struct mlir_operation *operation) {
     struct statement *statement = operation->statement;
     const struct value_type **types = statement->operand_types;
@@ -259,7 +262,7 @@ static dotrt_error *apply_layout(struct arena *arena, struct int_list layout,
     return NULL;
 }
 
-/* MLIR's types have no layouts, so a bitcast has them as attributes. */
+/* MLIR's types have no layouts, so a bitcast gives its layouts as attributes. */
 static dotrt_error *finish_bitcast(struct arena *arena, struct mlir_operation *operation) {
     struct statement *statement = operation->statement;
     if (!statement->operand_types)
@@ -304,7 +307,7 @@ dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_opera
     if (statement->op == OP_BITCAST)
         return finish_bitcast(parser->arena, operation);
 
-    /* The one type that tensor.dim prints is its operand's. */
+    /* The only type that tensor.dim prints is that of its operand. */
     if (statement->compound == COMPOUND_DIM)
         statement->type = array_type(parser->arena, &(dotrt_shape){DOTRT_S64}, NULL);
     if (statement->kind == STATEMENT_IDENTITY && statement->operands.count != 1)

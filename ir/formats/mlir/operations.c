@@ -1,5 +1,5 @@
-/* MLIR's blocks and operations. One loose grammar serves the pretty form of every operation that
- * has no region, so a new one needs no code here. */
+/* Reads MLIR's blocks and operations. One loose grammar covers the pretty form of every operation
+ * that has no region, so a new operation needs no code here. */
 #include "ir/formats/mlir/parser.h"
 
 #include <inttypes.h>
@@ -24,7 +24,8 @@ static struct statement *new_statement(struct mlir_parser *parser) {
     return statement;
 }
 
-/* "%0", or "%0#1", which is the name of a statement too. */
+/* Reads "%0", or "%0#1". The second form is also the name of a statement, which name_elements
+ * adds. */
 dotrt_error *mlir_read_operand(struct mlir_parser *parser, struct statement *statement) {
     struct scanner *scanner = parser->scanner;
     const char *name = NULL;
@@ -80,8 +81,8 @@ dotrt_error *mlir_read_arguments(struct mlir_parser *parser, struct function *fu
     return NULL;
 }
 
-/* "(a, b) -> c", "a -> c" and "a to c"; or a plain list, which ends with the types of the results.
- */
+/* Reads "(a, b) -> c", "a -> c" or "a to c"; or a plain list, which ends with the types of the
+ * results. */
 static dotrt_error *read_signature(struct mlir_parser *parser, struct mlir_operation *operation,
                                    int64_t result_count) {
     struct value_type *operands = &operation->operand_types;
@@ -118,7 +119,7 @@ static dotrt_error *read_generic(struct mlir_parser *parser, struct mlir_operati
     return read_signature(parser, operation, 0);
 }
 
-/* A slice's "[0:4:2, 1:8]", or a tuple element's "[1]". */
+/* Reads a slice's "[0:4:2, 1:8]", or a tuple element's "[1]". */
 static dotrt_error *read_subscript(struct mlir_parser *parser, struct statement *statement) {
     struct scanner *scanner = parser->scanner;
     TRY(scan_expect(scanner, "["));
@@ -305,7 +306,8 @@ static bool return_follows(struct scanner ahead) {
     return span_is_any(scan_word(&ahead), returns);
 }
 
-/* MLIR has no mark at an operation's end, but prints the next one's results on a new line. */
+/* MLIR has no terminator after an operation, but prints the next operation's results on a new
+ * line. */
 static dotrt_error *skip_definition(struct scanner *scanner) {
     for (;;) {
         int line = scanner->line;
@@ -319,7 +321,8 @@ static dotrt_error *skip_definition(struct scanner *scanner) {
     }
 }
 
-/* An operation that dotrt lacks is stepped over, so that the others can still be taken out. */
+/* An operation that dotrt lacks is skipped, and its error is deferred, so that the other operations
+ * can still be extracted. */
 static dotrt_error *read_or_skip(struct mlir_parser *parser, struct function *function,
                                  struct mlir_operation *operation, int64_t result_count) {
     struct statement *statement = operation->statement;

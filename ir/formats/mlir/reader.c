@@ -1,4 +1,4 @@
-/* MLIR's modules and functions. */
+/* Reads MLIR's modules and functions. */
 #include "ir/formats/mlir/reader.h"
 
 #include <inttypes.h>
@@ -6,7 +6,7 @@
 #include "ir/formats/hlo/reader.h"
 #include "ir/formats/mlir/parser.h"
 
-/* What a function's heading says, which in the generic form may follow its body. */
+/* A function's signature and attributes, which in the generic form may follow the body. */
 struct heading {
     struct function *function;
     struct value_type results;
@@ -31,7 +31,7 @@ struct module_reader {
     bool has_closed_module;
 };
 
-/* The attributes in which producers give an argument's name. */
+/* The attributes in which exporters give an argument's name. */
 static const char *const label_attributes[] = {
     "jax.arg_info", "ml_program.identifier", "onnx.name", "tf._user_specified_name", "ttir.name",
     NULL,
@@ -45,7 +45,7 @@ static dotrt_error *skip_entry(struct mlir_parser *parser, struct span name, voi
     return mlir_skip_value(parser);
 }
 
-/* "{0,1}" names a layout; "default" and "auto" leave it row-major. */
+/* "{0,1}" names a layout. "default" and "auto" leave the port row-major. */
 static dotrt_error *read_layout_mode(struct mlir_parser *parser, struct port_attributes *port) {
     struct span mode;
     TRY(scan_string(parser->scanner, &mode));
@@ -76,7 +76,8 @@ static dotrt_error *read_port_attribute(struct mlir_parser *parser, struct span 
     return scan_integer(parser->scanner, &port->aliasing_output);
 }
 
-/* Goes back to the attributes. After an error the scanner stays there, to locate it. */
+/* Goes back and reads a port's attributes. After an error the scanner stays there, so that the
+ * error gets the right line. */
 static dotrt_error *revisit(struct mlir_parser *parser, struct scanner place,
                             struct port_attributes *port) {
     if (!place.next)
@@ -162,7 +163,7 @@ static dotrt_error *finish_function(struct module_reader *reader, struct heading
     for (int i = 0; i < heading->attributes[DOTRT_RESULTS].count; i++)
         TRY(apply_to_result(parser, heading, i));
 
-    /* The return is the last statement, and must produce what the heading promises. */
+    /* The return is the last statement, and must produce the types in the function's signature. */
     function->statements.items[function->statements.count - 1]->type =
         mlir_joint_type(parser, &heading->results);
     return NULL;
@@ -256,7 +257,7 @@ static dotrt_error *read_function_property(struct mlir_parser *parser, struct sp
     return mlir_read_type_group(parser, &heading->results);
 }
 
-/* From a generic module's or function's name to its region: "() <{...}> (". */
+/* Reads from a generic module's or function's name to its region: "() <{...}> (". */
 static dotrt_error *open_generic(struct mlir_parser *parser, mlir_entry_reader *read_entry,
                                  void *context) {
     TRY(scan_expect(parser->scanner, "()"));
@@ -264,7 +265,7 @@ static dotrt_error *open_generic(struct mlir_parser *parser, mlir_entry_reader *
     return scan_expect(parser->scanner, "(");
 }
 
-/* From the region to the end: ") {...} : () -> ()". */
+/* Reads from the end of the region to the end of the operation: ") {...} : () -> ()". */
 static dotrt_error *close_generic(struct mlir_parser *parser, mlir_entry_reader *read_entry,
                                   void *context) {
     TRY(scan_expect(parser->scanner, ")"));
@@ -354,7 +355,8 @@ static dotrt_error *read_module(struct module_reader *reader, bool is_generic) {
     return scan_locate(scanner, close_module(reader, is_generic));
 }
 
-/* An alias such as "#loc1 = loc(...)", Shardy's mesh, or the resources at the end of a file. */
+/* Skips an alias such as "#loc1 = loc(...)", Shardy's mesh, or the resources at the end of a
+ * file. */
 static dotrt_error *skip_item(struct mlir_parser *parser) {
     struct scanner *scanner = parser->scanner;
     struct scanner ahead = *scanner;

@@ -1,4 +1,4 @@
-/* StableHLO text, in MLIR's pretty and generic forms. */
+/* The reader of StableHLO text, in MLIR's pretty and generic forms. */
 #pragma once
 
 #include "ir/formats/import/syntax.h"

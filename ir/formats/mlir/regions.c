@@ -1,4 +1,4 @@
-/* The regions of a reduce, a loop and a fusion, as functions. */
+/* Reads the regions of a reduce, a loop or a fusion as functions. */
 #include "ir/formats/mlir/parser.h"
 
 struct function *mlir_new_region(struct mlir_parser *parser, const char *name) {
@@ -25,7 +25,7 @@ static struct table defined_names(struct arena *arena, const struct function *re
     return names;
 }
 
-/* Makes an operand of the loop of each name that the region takes from around it. */
+/* Each value that the region captures from the enclosing scope becomes an operand of the loop. */
 static void list_captures(struct arena *arena, const struct function *region,
                           const struct table *defined, struct table *captured,
                           struct statement *loop) {
@@ -86,7 +86,8 @@ dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statem
     return scan_expect(parser->scanner, ")");
 }
 
-/* The pretty form has operands and arguments in pairs, one for each array. */
+/* The pretty form lists each array beside its initial value. This function maps a position in that
+ * order to HLO's order, where all arrays come first. */
 static int unpaired_place(int place, int count) {
     return count % 2 == 0 ? place / 2 + place % 2 * (count / 2) : place;
 }
@@ -108,7 +109,8 @@ dotrt_error *mlir_read_pretty_reducer(struct mlir_parser *parser, struct stateme
     return mlir_read_block(parser, region);
 }
 
-/* "(%name = %operand, ...) : types". `names` takes the regions' arguments as its operands. */
+/* Reads "(%name = %operand, ...) : types". The names of the regions' arguments are collected as the
+ * operands of `names`. */
 static dotrt_error *read_carried(struct mlir_parser *parser, struct mlir_operation *operation,
                                  struct statement *names) {
     struct scanner *scanner = parser->scanner;

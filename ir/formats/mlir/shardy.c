@@ -1,5 +1,5 @@
-/* Shardy's operations say where the parts of a whole array lie, and so change no value. The
- * exception is a manual computation, whose body sees one device's shards. */
+/* Reads Shardy's operations, which only say how a whole array is sharded, and so change no value.
+ * The exception is a manual computation, whose body sees one device's shards. */
 #include "ir/formats/mlir/parser.h"
 
 static const char *const hints[] = {
@@ -31,7 +31,7 @@ bool mlir_set_shardy_opcode(struct statement *statement) {
     return true;
 }
 
-/* "(%argument: type, ...) { ... }" */
+/* Reads "(%argument: type, ...) { ... }". */
 static dotrt_error *read_body(struct mlir_parser *parser, struct statement *statement) {
     struct function *body = mlir_new_region(parser, "body");
     statement->region = body;

@@ -1,4 +1,4 @@
-/* MLIR's tensor and tuple types. */
+/* Reads MLIR's tensor and tuple types. */
 #include "ir/formats/mlir/parser.h"
 
 #include <string.h>
@@ -28,7 +28,7 @@ static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type)
     if (name.length == 0)
         return scan_unexpected(scanner, "an element type");
 
-    /* Older versions wrote the signed integers with their sign. */
+    /* Older versions wrote the signed integer types with an "s", as in "si32". */
     for (int i = FIRST_TYPE; i < TYPE_END && name.start[0] == 's'; i++) {
         if (span_is((struct span){name.start + 1, name.length - 1}, type_table[i].mlir_name) &&
             type_kind(i) == KIND_SIGNED) {
@@ -39,7 +39,8 @@ static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type)
     return refuse_element_type(name);
 }
 
-/* "#stablehlo.bounds<512, ?>", or the older "#stablehlo.type_extensions<bounds = [512, ?]>". */
+/* Reads "#stablehlo.bounds<512, ?>", or the older "#stablehlo.type_extensions<bounds = [512,
+ * ?]>". */
 static dotrt_error *read_bounds(struct scanner *scanner, struct numbers *dims,
                                 struct dynamic_dims *dynamic) {
     bool is_list = scan_accept(scanner, "#stablehlo.type_extensions<") ||
@@ -68,7 +69,7 @@ static dotrt_error *read_bounds(struct scanner *scanner, struct numbers *dims,
     return scan_expect(scanner, ">");
 }
 
-/* From after "tensor<". */
+/* Starts after "tensor<". */
 static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
                                struct dynamic_dims *dynamic) {
     struct numbers dims = {0};
@@ -97,7 +98,8 @@ static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
     return shape_make(type, dims.count, dims.items, shape);
 }
 
-/* Copies the text through the first ">"; an empty string if that is not a plain spelling. */
+/* Copies the text through the first ">", as a key for the cache of types. The key is empty unless
+ * that text has only letters and digits. */
 static size_t copy_spelling(const char *text, char *spelling) {
     size_t length = 0;
     while (length < LONGEST_SPELLING - 2 && (is_digit(text[length]) || is_letter(text[length])))

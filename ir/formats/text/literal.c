@@ -1,3 +1,4 @@
+/* Reads and prints the elements of constants. */
 #include "ir/formats/text/literal.h"
 
 #include <inttypes.h>
@@ -28,7 +29,7 @@ struct literal_reader {
     int64_t part_count;
 };
 
-/* Floats go by their bits, since a conversion would lose a NaN's payload. */
+/* Floats are copied as bits, since a conversion would lose a NaN's payload. */
 static void store_part(dotrt_type type, void *parts, int64_t index, uint64_t bits) {
     if (type_is_exact(type))
         element_store(type, parts, index, (struct scalar){.integer = bits});
@@ -119,7 +120,7 @@ static dotrt_error *read_lists(struct literal_reader *reader, struct attributes 
     if (scan_accept(&ahead, "{") && scan_accept(&ahead, "..."))
         return refuse_elided();
 
-    /* The text bounds the memory: an element takes a character at least. */
+    /* An element takes at least one character, so the length of the text bounds the allocation. */
     ahead = *reader->scanner;
     TRY(scan_skip_group(&ahead, PLAIN_BRACKETS));
 
@@ -150,7 +151,7 @@ static dotrt_error *scan_hex_string(struct scanner *scanner, struct span *digits
     return NULL;
 }
 
-/* MLIR gives a 4-bit element a whole byte; and a pred a byte, or in older versions a bit. */
+/* MLIR stores a 4-bit element in a whole byte. A pred takes a byte, or in older versions a bit. */
 static dotrt_error *read_bytes(struct literal_reader *reader, struct span digits,
                                struct attributes *attributes) {
     dotrt_type type = reader->shape->type;
@@ -175,7 +176,7 @@ static dotrt_error *read_bytes(struct literal_reader *reader, struct span digits
     return NULL;
 }
 
-/* In JSON the first bracket may open a complex element, and no list. */
+/* In JSON the first bracket may open a complex element and not a list. */
 static bool starts_list(const struct literal_reader *reader) {
     struct scanner ahead = *reader->scanner;
     if (reader->shape->rank == 0 || !scan_accept(&ahead, spellings[reader->style].open))

@@ -14,13 +14,14 @@ enum literal_style {
 dotrt_error *literal_read(struct scanner *scanner, enum literal_style style,
                           const dotrt_shape *shape, struct attributes *attributes);
 
-/* The same from the string of one of MLIR's resources. */
+/* Like literal_read, for the hexadecimal string of one of MLIR's resources. */
 dotrt_error *literal_read_blob(struct scanner *scanner, const dotrt_shape *shape,
                                struct attributes *attributes);
 
-/* True if one element says it all: a splat, a scalar, or an empty array. */
+/* Returns true if one element describes the whole constant: a splat, a scalar, or an empty
+ * array. */
 bool literal_is_single(const dotrt_shape *shape, const struct attributes *attributes);
 
-/* Writes that one element, or else nested lists. */
+/* Writes one element if literal_is_single, and otherwise nested lists. */
 void literal_write(struct text *text, enum literal_style style, const dotrt_shape *shape,
                    const struct attributes *attributes);

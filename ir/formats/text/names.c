@@ -1,3 +1,4 @@
+/* Validates and shortens UTF-8 names. */
 #include "ir/formats/text/names.h"
 
 #include <string.h>
@@ -6,7 +7,8 @@ enum {
     LONGEST_PART = 100
 };
 
-/* The bytes of the UTF-8 character that starts here; 0 if it is malformed. */
+/* Returns the length of the UTF-8 character that starts here, or 0 if the character is
+ * malformed. */
 static int character_length(const unsigned char *at) {
     static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
     if (at[0] < 0x80)
@@ -25,7 +27,7 @@ static int character_length(const unsigned char *at) {
                                                                                         : 0;
 }
 
-/* ASCII's, and those from U+0080 to U+009F. */
+/* The control characters are ASCII's, and U+0080 to U+009F. */
 static bool is_control(const unsigned char *at) {
     return at[0] < ' ' || at[0] == 0x7f || (at[0] == 0xc2 && at[1] < 0xa0);
 }

@@ -1,3 +1,4 @@
+/* Reads and prints numbers of every element type, with correct rounding. */
 #include "ir/formats/text/number.h"
 
 #include <fenv.h>
@@ -10,8 +11,8 @@
 #include "base/numbers.h"
 
 enum {
-    /* A tie between two doubles has at most 768 significant digits. Of later digits it only
-     * matters whether one is not zero. */
+    /* A tie between two doubles has at most 768 significant digits. Beyond those digits, rounding
+     * depends only on whether any digit is not zero. */
     DECISIVE_DIGITS = 780,
     DECIMAL_BYTES = DECISIVE_DIGITS + 32,
     HUGE_EXPONENT = 1 << 30,
@@ -45,7 +46,7 @@ static bool drop_prefix(struct span *span, const char *prefix) {
     return true;
 }
 
-/* True if the sign was a minus. */
+/* Returns true if the sign was a minus. */
 static bool drop_sign(struct span *span) {
     return !drop_prefix(span, "+") && drop_prefix(span, "-");
 }
@@ -68,7 +69,7 @@ static bool are_digits(struct span digits, int base) {
     return digits.length > 0;
 }
 
-/* False on overflow. */
+/* Returns false on overflow. */
 static bool sum_digits(struct span digits, int base, uint64_t *value) {
     *value = 0;
     for (int i = 0; i < digits.length; i++) {
@@ -131,7 +132,8 @@ static bool read_exponent(struct span rest, int64_t *exponent) {
     return true;
 }
 
-/* Writes "1.25e3" as "0125e1": with no decimal point, strtod reads it alike in every locale. */
+/* Rewrites "1.25e3" as "0125e1". Without a decimal point, strtod reads the number alike in every
+ * locale. */
 static bool remove_point(struct span number, char *decimal) {
     int length = 0, digits = 0, i = 0;
     int64_t shift = 0, exponent;
@@ -173,8 +175,8 @@ static double strtod_towards(const char *decimal, int direction) {
     return value;
 }
 
-/* Where the nearest double could be a tie in the narrower type, rounding to odd instead keeps the
- * side of the tie that the decimal is on. */
+/* Avoids double rounding. Where the nearest double could be a tie in the narrower type, rounding to
+ * odd keeps the decimal's side of the tie. */
 static double read_for_rounding(const char *decimal, dotrt_type type) {
     double nearest = strtod(decimal, NULL);
     if (type == DOTRT_F64 || float_encode(type, nextafter(nearest, 0)) ==
@@ -189,7 +191,7 @@ static uint64_t payload_mask(dotrt_type type) {
     return type_table[type].style == FLOAT_IEEE ? low_bits(type_table[type].mantissa_bits) : 0;
 }
 
-/* HLO's "nan" or "nan(0x1234)", after the word itself. */
+/* Reads the rest of HLO's "nan" or "nan(0x1234)", after the word "nan". */
 static bool read_nan(struct span rest, dotrt_type type, bool negative, uint64_t *bits) {
     *bits = float_encode(type, copysign(NAN, negative ? -1 : 1));
     if (rest.length == 0)

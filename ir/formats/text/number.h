@@ -1,4 +1,5 @@
-/* One integer, pred or real number as text: exact, and the same in every locale. */
+/* Converts one integer, pred or real number to and from text, exactly and independently of the
+ * locale. */
 #pragma once
 
 #include "base/text.h"
@@ -10,10 +11,11 @@ enum number_style {
     NUMBER_MLIR,
 };
 
-/* The extent of the number that comes next; empty if there is none. */
+/* Returns the token of the number that comes next, or an empty span. */
 struct span number_scan(struct scanner *scanner);
 
-/* The bits of the type's nearest value. Fails for a number outside its range. */
+/* Parses a token to the bits of the type's nearest value. Fails for a number outside the type's
+ * range. */
 dotrt_error *number_read(struct span token, dotrt_type type, enum number_style style,
                          uint64_t *bits);
 

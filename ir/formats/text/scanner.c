@@ -1,3 +1,4 @@
+/* The lexer that the HLO, MLIR and JSON readers share. */
 #include "ir/formats/text/scanner.h"
 
 #include <string.h>
@@ -165,8 +166,8 @@ dotrt_error *scan_string(struct scanner *scanner, struct span *contents) {
     return NULL;
 }
 
-/* The byte that MLIR's two hexadecimal digits or HLO's three octal ones give; 0 if there is none.
- */
+/* Returns the byte that MLIR's two hexadecimal digits or HLO's three octal digits give, or 0 if the
+ * digits are invalid. */
 static int escaped_byte(const char *digits, bool is_mlir) {
     int base = is_mlir ? 16 : 8, code = 0;
 
@@ -271,7 +272,7 @@ static bool closes(char c, enum brackets brackets) {
     return c == ')' || c == ']' || c == '}' || (c == '>' && brackets == ANGLE_BRACKETS);
 }
 
-/* A string, an arrow, whose > closes nothing, or one character. */
+/* Skips a string, an arrow (whose > closes no bracket), or one character. */
 static dotrt_error *skip_token(struct scanner *scanner) {
     struct span string;
     if (*scanner->next == '"')

@@ -44,7 +44,7 @@ subdir('layout')
 subdir('thunks')
 subdir('runtime')
 
-# The tests link these objects directly, to reach what the shared library hides.
+# The tests link these objects directly, to reach the functions that the shared library hides.
 internal_library = static_library(
     'dotrt_internal',
     sources,
@@ -152,7 +152,7 @@ if not meson.is_subproject()
         executable('cpu_gemm', 'bench/cpu_gemm.c', dependencies: [dotrt_dep, xsmm, dependencies])
     endif
 
-    # It calls CUDA's libraries itself, as a caller with no dotrt would.
+    # This benchmark calls CUDA's libraries directly, as a program without dotrt would.
     peers = []
     foreach name : has_cuda ? ['cublasLt', 'cudart'] : []
         peers += cc.find_library(name, dirs: toolkit / 'lib64', required: false)

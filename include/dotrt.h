@@ -39,7 +39,7 @@ extern "C" {
 #define DOTRT_API
 #endif
 
-/* The library's version, as "major.minor.patch". */
+/* The version of the library that is linked, as "major.minor.patch". */
 DOTRT_API const char *dotrt_version(void);
 
 /* Frees text that dotrt returned through a `char **`. */
@@ -47,7 +47,7 @@ DOTRT_API void dotrt_text_free(char *text);
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
-/* Owned by the caller who received it. Any thread may read it. */
+/* The caller that receives an error owns it. Any thread may read it. */
 typedef struct dotrt_error dotrt_error;
 
 typedef enum dotrt_code {
@@ -70,8 +70,8 @@ DOTRT_API void dotrt_error_free(dotrt_error *error);
 
 /* ---- Shapes ---------------------------------------------------------------------------------- */
 
-/* HLO's element types. A pred takes a byte. The 4-bit types are packed, low half first. No type is
- * 0, so that a type which was left out is refused. */
+/* HLO's element types. A pred takes one byte. The 4-bit types are packed two to a byte, low half
+ * first. No type has the value 0, so a type that was left unset is refused. */
 typedef enum dotrt_type {
     DOTRT_S4 = 1,
     DOTRT_S8,
@@ -102,8 +102,9 @@ typedef enum dotrt_type {
 
 #define DOTRT_MAX_RANK 16
 
-/* Strides count elements and are never negative. A stride of 0 repeats a parameter's elements. A
- * shape whose strides are all 0 counts as unfinished, and is refused if it has several elements. */
+/* Strides are in elements and are never negative. A stride of 0 broadcasts a parameter along that
+ * dimension. A shape with several elements whose strides are all 0 is refused, because its strides
+ * were probably left unset. */
 typedef struct dotrt_shape {
     dotrt_type type;
     int32_t rank;
@@ -117,7 +118,8 @@ DOTRT_API dotrt_error *dotrt_shape_parse(const char *text, dotrt_shape *shape);
 /* The bytes that a buffer of a valid shape spans. */
 DOTRT_API size_t dotrt_shape_bytes(const dotrt_shape *shape);
 
-/* A named dimension, with its bound or with the value that it takes. */
+/* A named dimension (a dynamic dimension, in XLA's terms), with either its upper bound or the size
+ * that it takes in one execution. */
 typedef struct dotrt_size {
     const char *name;
     int64_t value;
@@ -133,7 +135,8 @@ typedef enum dotrt_side {
     DOTRT_RESULTS
 } dotrt_side;
 
-/* A parameter or a result. Its named dimensions are at their bounds. */
+/* A port is a parameter or a result of a program. Its shape has each named dimension at the upper
+ * bound. */
 typedef struct dotrt_port {
     const char *name;
     dotrt_shape shape;
@@ -145,12 +148,13 @@ typedef enum dotrt_format {
     DOTRT_FORMAT_HLO
 } dotrt_format;
 
-/* Reads JSON, HLO text, StableHLO text or a saved plan, told apart by content. `source` names it in
- * errors. A saved plan holds machine code, so trust it as you would a library. */
+/* Reads JSON, HLO text, StableHLO text or a saved plan, and detects the format from the content.
+ * `source` is the name that error messages give the text. A saved plan holds machine code, so load
+ * only plans that you would trust as a shared library. */
 DOTRT_API dotrt_error *dotrt_program_parse(const char *text, size_t size, const char *source,
                                            dotrt_program **program);
 
-/* The same, from a file. The path "-" is standard input. */
+/* Like dotrt_program_parse, but reads a file. The path "-" is standard input. */
 DOTRT_API dotrt_error *dotrt_program_load(const char *path, dotrt_program **program);
 
 /* The caller frees the text. */
@@ -160,27 +164,31 @@ DOTRT_API dotrt_error *dotrt_program_print(const dotrt_program *program, dotrt_f
 /* The name lives as long as the program. */
 DOTRT_API const char *dotrt_program_name(const dotrt_program *program);
 
-/* The ranks that run it together: its replicas times its partitions. 0 if it is not partitioned. */
+/* The number of ranks that run the program together: replicas times partitions. Returns 0 if the
+ * program is not partitioned. */
 DOTRT_API uint32_t dotrt_program_rank_count(const dotrt_program *program);
 
 DOTRT_API size_t dotrt_program_port_count(const dotrt_program *program, dotrt_side side);
 
-/* NULL past the last one. The port lives as long as the program. */
+/* Returns NULL if `index` is past the last port. The port lives as long as the program. */
 DOTRT_API const dotrt_port *dotrt_program_port(const dotrt_program *program, dotrt_side side,
                                                size_t index);
 
-/* A named dimension and its bound, or NULL past the last one. It lives as long as the program. */
+/* Returns a named dimension with its bound, or NULL if `index` is past the last dimension. The
+ * struct lives as long as the program. */
 DOTRT_API const dotrt_size *dotrt_program_dimension(const dotrt_program *program, size_t index);
 
-/* The same program with a value, from 0 to its bound, for every named dimension. Its ports have the
- * shapes that a binding with these sizes reads and writes. */
+/* Makes a copy of the program with static shapes. `sizes` gives every named dimension a value from
+ * 0 to its bound. The copy's ports have the shapes that a binding with these sizes reads and
+ * writes. */
 DOTRT_API dotrt_error *dotrt_program_specialize(dotrt_program *program, const dotrt_size *sizes,
                                                 size_t size_count, dotrt_program **specialized);
 
-/* The same program for buffers with other strides. Each list has an entry for every port of its
- * side; a list or an entry that is NULL changes nothing. A parameter's strides may be negative: its
- * buffer still starts at its lowest element, and its port shows their magnitudes. A result follows
- * the parameter that it aliases. A program with named dimensions must be specialized first. */
+/* Makes a copy of the program for buffers with other strides. The two lists have one entry for each
+ * parameter and each result; a NULL list or entry keeps the present strides. A parameter's strides
+ * may be negative: its buffer still starts at the element with the lowest address, and its port
+ * shows the strides' magnitudes. A result that aliases a parameter takes that parameter's strides.
+ * A program with named dimensions must be specialized first. */
 DOTRT_API dotrt_error *dotrt_program_restride(dotrt_program *program,
                                               const int64_t *const *parameter_strides,
                                               const int64_t *const *result_strides,
@@ -190,30 +198,33 @@ DOTRT_API void dotrt_program_release(dotrt_program *program);
 
 /* ---- Parts of a module ----------------------------------------------------------------------- */
 
-/* A file that has been read, but not yet made a program. HLO and StableHLO text may have operations
- * that dotrt lacks. It never changes, so threads may share it. */
+/* A parsed file from which programs can be extracted. Unlike a program, a module of HLO or
+ * StableHLO may hold operations that dotrt does not support. A module never changes, so threads may
+ * share it. */
 typedef struct dotrt_module dotrt_module;
 
 typedef struct dotrt_selection {
     size_t size;
 
-    /* Optional: one instruction of any computation, as a program. Its operands are the parameters,
-     * unless they are constants. */
+    /* Optional: the name of one instruction, in any computation, to extract as a program. Its
+     * operands become the parameters, except those that are constants. */
     const char *only;
 
-    /* Optional: an instruction of the entry, whose value takes the place of the results. */
+    /* Optional: the name of an instruction of the entry computation. The program stops there, and
+     * returns that instruction's value in place of the module's results. */
     const char *until;
 
-    /* Nonzero: XLA's calls of cuBLAS keep its precision and its algorithms, and no plan rewrites a
-     * product. dotrt_plan_notice says what is otherwise all the same. */
+    /* Nonzero: XLA's cuBLAS custom calls keep the precision and the algorithms that XLA chose, and
+     * the optimiser rewrites no dot. dotrt_plan_notice reports where the plan still differs from
+     * the module. */
     uint32_t as_written;
 } dotrt_selection;
 
-/* Takes what dotrt_program_load does. */
+/* Reads the same formats as dotrt_program_load. */
 DOTRT_API dotrt_error *dotrt_module_load(const char *path, dotrt_module **module);
 
-/* The name of a dot or of a call of cuBLAS, in any computation; NULL past the last one. It lives as
- * long as the module. */
+/* Returns the name of a dot or a cuBLAS custom call in any computation, or NULL if `index` is past
+ * the last of them. The name lives as long as the module. */
 DOTRT_API const char *dotrt_module_dot(const dotrt_module *module, size_t index);
 
 DOTRT_API dotrt_error *dotrt_module_program(const dotrt_module *module,
@@ -247,21 +258,24 @@ typedef enum dotrt_contraction_flags {
     DOTRT_DEVICE_SCALARS = 1 << 3 /* alpha and beta are parameters, read at each execution */
 } dotrt_contraction_flags;
 
-/* What a product takes for its sum, and for its multiplication. */
+/* The two operations that a contraction uses as its addition and its multiplication. */
 typedef enum dotrt_semiring {
     DOTRT_PLUS_TIMES,
-    DOTRT_MIN_PLUS, /* the least of the sums of pairs */
-    DOTRT_PLUS_MIN  /* the sum of the lesser of each pair */
+    DOTRT_MIN_PLUS, /* the minimum over k of a + b */
+    DOTRT_PLUS_MIN  /* the sum over k of min(a, b) */
 } dotrt_semiring;
 
-/* result = activation(alpha * dot(lhs, rhs) + beta * addend + bias), computed in the type of the
- * sums and rounded once. That has the result's kind, which is no lower than an operand's, and 32
- * bits unless one of the three has 64. As in BLAS, a term whose factor is zero is left out, NaNs
- * and all. */
+/* result = activation(alpha * dot(lhs, rhs) + beta * addend + bias)
+ *
+ * This is computed in the accumulator type and rounded once. The accumulator has the result's kind
+ * (integer, real or complex), which must be no lower than either operand's. It has 32 bits, or 64
+ * if an operand or the result has 64. As in BLAS, a term whose factor is zero is left out, even if
+ * the term holds NaNs. */
 typedef struct dotrt_contraction {
     size_t size;
     dotrt_shape lhs, rhs;
-    dotrt_shape result; /* the batch dimensions, then the left operand's others, then the right's */
+    /* Its dimensions are the batch dimensions, then the free ones of lhs, then those of rhs. */
+    dotrt_shape result;
     dotrt_pairs batch, contracting;
 
     const dotrt_scalar *alpha, *beta; /* NULL for 1 */
@@ -272,19 +286,21 @@ typedef struct dotrt_contraction {
     dotrt_activation activation;
     uint32_t flags; /* dotrt_contraction_flags */
 
-    /* With a minimum, alpha multiplies both operands, and the addend joins by the semiring's sum.
-     * The scalars must then be the host's. */
+    /* In a semiring with a minimum, alpha multiplies both operands, the addend is combined by the
+     * semiring's addition, and DOTRT_DEVICE_SCALARS is not allowed. */
     dotrt_semiring semiring;
 } dotrt_contraction;
 
-/* The program's parameters are, in this order, those that it has of lhs, rhs, addend, bias, alpha
- * and beta. The last two are scalars of the type of the sums, which their ports give. */
+/* The program's parameters are lhs, rhs, addend, bias, alpha and beta, in that order, leaving out
+ * any that the contraction lacks. Alpha and beta are scalars of the accumulator type, which their
+ * ports show. */
 DOTRT_API dotrt_error *dotrt_program_from_contraction(const dotrt_contraction *contraction,
                                                       dotrt_program **program);
 
 /* ---- Building programs ----------------------------------------------------------------------- */
 
-/* It belongs to one thread at a time. A call that fails leaves it usable, unless memory ran out. */
+/* One thread at a time may use a builder. It stays usable after a failed call, unless memory ran
+ * out. */
 typedef struct dotrt_builder dotrt_builder;
 
 /* An instruction of the program being built. */
@@ -300,16 +316,17 @@ typedef struct dotrt_instruction {
     const char *attributes;   /* as in HLO: "lhs_contracting_dims={1}, rhs_contracting_dims={0}" */
     const void *literal;      /* a constant's elements, row-major; copied */
 
-    /* In place of `shape`: as in JSON, so with named dimensions, "f16[tokens<=512,768]", or a
-     * custom call's tuple. A parameter may add `strides`, which hold at every size. */
+    /* An alternative to `shape`, spelled as in the JSON format. It can hold named dimensions, as in
+     * "f16[tokens<=512,768]", or a custom call's tuple. A parameter may also give `strides`, which
+     * stay the same at every size. */
     const char *shape_text;
     const int64_t *strides;
 } dotrt_instruction;
 
 DOTRT_API dotrt_error *dotrt_builder_create(const char *name, dotrt_builder **builder);
 
-/* HLO's replica_count and num_partitions, which are 1 by default. It comes before any collective.
- */
+/* Sets HLO's replica_count and num_partitions, which are 1 by default. Call this before adding any
+ * collective. */
 DOTRT_API dotrt_error *dotrt_builder_ranks(dotrt_builder *builder, uint32_t replicas,
                                            uint32_t partitions);
 
@@ -318,13 +335,13 @@ DOTRT_API dotrt_error *dotrt_builder_ranks(dotrt_builder *builder, uint32_t repl
 DOTRT_API dotrt_error *dotrt_builder_add(dotrt_builder *builder,
                                          const dotrt_instruction *instruction, dotrt_value *value);
 
-/* Appends a result. `shape` gives its strides; NULL keeps the value's own layout. `alias` is the
- * number of the parameter that it overwrites, or -1. */
+/* Appends a result. `shape` gives the result's strides; NULL keeps the value's own layout. `alias`
+ * is the number of the parameter that the result overwrites, or -1. */
 DOTRT_API dotrt_error *dotrt_builder_result(dotrt_builder *builder, dotrt_value value,
                                             const dotrt_shape *shape, int32_t alias);
 
-/* The same, with strides that hold at every size of the named dimensions; those of a dense `shape`
- * give only its layout. */
+/* Like dotrt_builder_result, with strides that stay the same at every size of the named dimensions.
+ * A dense `shape` there gives only the order of the dimensions, so its strides follow the sizes. */
 DOTRT_API dotrt_error *dotrt_builder_strided_result(dotrt_builder *builder, dotrt_value value,
                                                     const int64_t *strides, int32_t alias);
 
@@ -335,7 +352,8 @@ DOTRT_API void dotrt_builder_release(dotrt_builder *builder);
 
 /* ---- Plans ----------------------------------------------------------------------------------- */
 
-/* A compiled program: thunks, solvers, a schedule and memory offsets. It needs no device and
+/* A compiled program: a list of thunks (library calls and kernel launches), each with the solver
+ * that implements it, its place in the schedule and its memory offsets. A plan needs no device and
  * never changes, so threads may share it. It shows named dimensions at their bounds. */
 typedef struct dotrt_plan dotrt_plan;
 
@@ -345,33 +363,38 @@ typedef struct dotrt_device dotrt_device;
 typedef struct dotrt_plan_options {
     size_t size;
     const char *target; /* with no device: "cpu" (the default), or "cuda" for an H100 */
-    const char *solver; /* to use wherever it can run; NAME:N picks its shape or algorithm */
+    /* A solver to use for every thunk that it supports. NAME:N also picks the solver's tile config
+     * or library algorithm. */
+    const char *solver;
     const char *disable_passes; /* pass names, separated by commas */
     const char *dump_after;     /* pass names, separated by commas */
     void (*dump)(void *user, const char *pass, const char *text);
     void *dump_user;
-    uint32_t max_branches; /* at most this many steps run side by side; the default is 8 */
+    uint32_t max_branches; /* the most steps that may run concurrently; the default is 8 */
     uint32_t allow_tf32;   /* nonzero: f32 dots below the highest precision may use TF32 */
     uint32_t reassociate;  /* nonzero: a chain of dots may be multiplied in a cheaper order */
     uint32_t use_tuning;   /* nonzero: the device's tuning results take the place of estimates */
 
-    /* A limit on dotrt_executable_workspace_bytes, which costs branches and algorithms. Where it
-     * cannot be kept, DOTRT_OUT_OF_MEMORY gives the size that is needed. */
+    /* A limit on dotrt_executable_workspace_bytes. To meet it, the plan gives up concurrent
+     * branches and faster algorithms. If the limit cannot be met, the error is DOTRT_OUT_OF_MEMORY
+     * and gives the size that is needed. */
     size_t max_workspace_bytes;
 
-    /* The numbers of the parameters that keep their values between executions. What depends only on
-     * them is computed once, and kept in the binding's dotrt_weights. */
+    /* The numbers of the parameters that keep their values between executions, such as a model's
+     * weights. Whatever depends only on them is computed once, and kept in the binding's
+     * dotrt_weights. */
     const int32_t *constants;
     size_t constant_count;
 
-    /* Nonzero: cuBLASLt may add up a split sum in the result itself, ordered by atomic counters. */
+    /* Nonzero: cuBLASLt may reduce a split-K GEMM in place in the result, with atomic counters to
+     * order the partial sums. */
     uint32_t allow_atomics;
 
-    /* Nonzero: fp8 dots at the default precision may use the fast, less precise sums, as XLA's do.
-     */
+    /* Nonzero: fp8 dots at the default precision may use fast, less precise accumulation, as they
+     * do in XLA. */
     uint32_t allow_fast_fp8;
 
-    /* For the estimates of collectives: the bytes a second that a rank can send. The default is
+    /* The bytes a second that one rank can send, for the cost model of collectives. The default is
      * 450e9 for a GPU, and 10e9 for the CPU. */
     double link_bandwidth;
 } dotrt_plan_options;
@@ -381,29 +404,31 @@ typedef enum dotrt_explanation {
     DOTRT_EXPLAIN_JSON
 } dotrt_explanation;
 
-/* Plans for `device`, or for options->target if that is NULL. A program that was read from a saved
- * plan brings its tuning results and kernels, and its options, for the fields that are zero here.
- */
+/* Compiles the program for `device`, or for options->target if `device` is NULL. A program that was
+ * read from a saved plan brings the saved tuning results and kernels. It also brings the saved
+ * options, which fill the fields that are zero in `options`. */
 DOTRT_API dotrt_error *dotrt_plan_create(dotrt_program *program, const dotrt_device *device,
                                          const dotrt_plan_options *options, dotrt_plan **plan);
 
-/* Usually NULL. It says if the plan was saved on another machine and has to be prepared again, or
- * how it departs from a module that was to run as written. The text lives as long as the plan. */
+/* Returns NULL, or a note for the user: that the plan was saved on another machine and must be
+ * prepared again, or how the plan differs from a module that was to run as written. The text lives
+ * as long as the plan. */
 DOTRT_API const char *dotrt_plan_notice(const dotrt_plan *plan);
 
 /* The caller frees the text. */
 DOTRT_API dotrt_error *dotrt_plan_explain(const dotrt_plan *plan, dotrt_explanation form,
                                           char **text);
 
-/* The plan that an executable of this one runs at these sizes, to explain or to inspect. `device`
- * is the one that it was planned for, or NULL if there was none. The caller releases `sized`. */
+/* Gives the plan that an executable of `plan` runs at these sizes, to explain or inspect. `device`
+ * is the device that was given to dotrt_plan_create, or NULL. The caller releases `specialized`. */
 DOTRT_API dotrt_error *dotrt_plan_specialize(const dotrt_plan *plan, dotrt_device *device,
                                              const dotrt_size *sizes, size_t size_count,
-                                             dotrt_plan **sized);
+                                             dotrt_plan **specialized);
 
-/* The shape in which the plan's GEMMs would take a port at full speed, with no copy. It has the
- * port's dimensions, perhaps in another layout, and perhaps padded: with zeros, where they are
- * summed over. A port that suits already, or that no GEMM touches, keeps its shape. */
+/* Gives the shape in which the plan's GEMMs could use a port at full speed, with no copy. The shape
+ * has the port's dimensions, but may have another layout and may be padded. Padding along a
+ * contracting dimension must hold zeros. A port that already suits the GEMMs, or that no GEMM uses,
+ * keeps its shape. */
 DOTRT_API dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side,
                                                   size_t index, dotrt_shape *shape);
 
@@ -413,7 +438,7 @@ DOTRT_API void dotrt_plan_release(dotrt_plan *plan);
 
 /* A column-major matrix of a GEMM. */
 typedef struct dotrt_matrix {
-    int32_t access; /* which of the thunk's accesses it is; -1 if there is none */
+    int32_t access; /* an index for dotrt_plan_access; -1 if there is no such matrix */
     char op;        /* 'N', 'T' or 'C' */
     int64_t ld, batch_stride;
 } dotrt_matrix;
@@ -425,27 +450,29 @@ typedef struct dotrt_thunk {
     const char *source; /* the instruction that it computes */
     const char *solver;
     const char *target; /* of a "custom" one; otherwise NULL */
-    const char *reason; /* why it exists, if the program did not ask for it; otherwise NULL */
+    const char *reason; /* why the compiler added the thunk, or NULL if the program asks for it */
     double estimated_seconds;
     size_t access_count;
     int32_t branch;
-    uint32_t
-        runs_once; /* it packs constant parameters when they are bound, and is no part of a run */
+    uint32_t runs_once; /* nonzero: the thunk packs weights at binding, and is not part of a run */
 
-    /* Of a "gemm": `calls` times, D = alpha op(A) op(B) + beta C, with D of m by n. A "product" or
-     * a "contraction" has only the sizes. */
+    /* A "gemm" computes D = alpha op(A) op(B) + beta C, where D is m by n, in a loop of `calls`
+     * calls. For a "product" (a generated GEMM kernel) or a "contraction", only the sizes are
+     * set. */
     dotrt_type accumulator;
     int64_t m, n, k, batch, calls;
     dotrt_scalar alpha, beta;
     dotrt_matrix a, b, c, d;
 
-    /* Its epilogue, by access; -1 for none. A's and B's scales multiply the product, the bias is
-     * added, the auxiliary is stored, and then come the activation and D's scale. */
+    /* The operands of a GEMM's epilogue, as indices for dotrt_plan_access, or -1. The epilogue
+     * multiplies by A's and B's scales, adds the bias, stores the auxiliary output, applies the
+     * activation, and multiplies by D's scale, in that order. */
     int32_t a_scale, b_scale, bias, auxiliary, d_scale;
     dotrt_activation activation;
 
-    /* In a plan from dotrt_time_thunks, and otherwise 0: its time alone, and when it would start if
-     * every thunk took that long and waited only for its branch and its dependencies. */
+    /* These are 0 unless the plan comes from dotrt_time_thunks. They are the thunk's time when it
+     * runs alone, and its start in a schedule where every thunk takes its measured time and waits
+     * only for its branch and its dependencies. */
     double measured_seconds, start_seconds;
 } dotrt_thunk;
 
@@ -454,7 +481,7 @@ typedef enum dotrt_place {
     DOTRT_IN_RESULT,
     DOTRT_IN_WORKSPACE,
     DOTRT_IN_CONSTANT,
-    DOTRT_IN_IOTA,   /* no memory */
+    DOTRT_IN_IOTA,   /* an iota is computed, and takes no memory */
     DOTRT_IN_WEIGHTS /* a packed form of constant parameters */
 } dotrt_place;
 
@@ -463,7 +490,7 @@ typedef struct dotrt_access {
     size_t size;
     dotrt_place place;
     int32_t port;         /* the number of the parameter or the result; otherwise -1 */
-    size_t offset, bytes; /* the stretch of that place, from its lowest element to its highest */
+    size_t offset, bytes; /* the byte range in `place`, from the lowest element to the highest */
     dotrt_type type;
     uint32_t writes;
 } dotrt_access;
@@ -488,67 +515,74 @@ typedef enum dotrt_device_flags {
     DOTRT_NO_CACHE = 1 << 0,       /* neither dotrt nor NVRTC reads or writes a cache on disk */
     DOTRT_NO_ENVIRONMENT = 1 << 1, /* dotrt reads no environment variable */
 
-    /* With any of these, or with check_numerics, a launch enqueues its steps one by one. */
+    /* With any of the flags below, or with check_numerics, a launch enqueues its steps one by one
+     * and uses no graph. */
     DOTRT_TRACE = 1 << 2,     /* logs each execution, with its buffers */
     DOTRT_REPRODUCE = 1 << 3, /* logs a shell command that times each new program */
     DOTRT_PROFILE = 1 << 4,   /* waits for each step, and logs times as the device is closed */
-    DOTRT_NVTX = 1 << 5       /* puts each step in a range with its instruction's name */
+    DOTRT_NVTX = 1 << 5       /* puts each step in an NVTX range named after its instruction */
 } dotrt_device_flags;
 
-/* These wait for each step, and count the NaNs, infinities, zeros and denormals in its arrays. */
+/* A check waits for each step, and counts the NaNs, infinities, zeros and denormals in the step's
+ * arrays. */
 typedef enum dotrt_numerics {
     DOTRT_NUMERICS_OFF,
     DOTRT_NUMERICS_INFO, /* logs every count */
     DOTRT_NUMERICS_WARN, /* logs an execution's first thunk that meets a NaN or an infinity */
-    DOTRT_NUMERICS_FAIL  /* ends the execution there, with DOTRT_MISMATCH */
+    DOTRT_NUMERICS_FAIL  /* ends the execution at that thunk, with DOTRT_MISMATCH */
 } dotrt_numerics;
 
-/* What these refer to must outlive the device, and all that is made from it. */
+/* The context, stream, callbacks and user pointers must outlive the device and every handle that is
+ * made from the device. */
 typedef struct dotrt_device_options {
     size_t size;
 
     /* A CUcontext, which then decides the GPU. The default is the one that CUDA's runtime uses. */
     void *context;
 
-    /* A cudaStream_t to be the device's own; dotrt then creates none, and records on this one. It
-     * cannot be a default stream, and the caller must not use or capture it during a call. */
+    /* A cudaStream_t to use as the device's own stream. dotrt then creates no stream, and captures
+     * its graphs on this one. The stream cannot be a default stream, and the caller must not use or
+     * capture it during a call of dotrt. */
     void *stream;
 
-    /* Both or neither. They serve all device memory that dotrt itself needs, aligned to 256 bytes.
-     * `allocate` returns NULL if there is none. */
+    /* An optional allocator for all the device memory that dotrt itself needs. Give both functions
+     * or neither. `allocate` returns memory aligned to 256 bytes, or NULL when it has run out. */
     void *(*allocate)(void *user, size_t bytes);
     void (*free)(void *user, void *memory);
     void *allocator_user;
 
-    /* Without it, standard error gets diagnostics, what DOTRT_LOG asks for, and a warning when a
-     * GPU is passed over or a step falls back to a slower kernel than its plan names. */
+    /* Optional. Without this callback, dotrt prints to standard error: diagnostics, the messages
+     * that $DOTRT_LOG asks for, and a warning when a GPU cannot be used or a step falls back to a
+     * slower kernel than its plan names. */
     void (*log)(void *user, dotrt_log_level level, const char *message);
     void *log_user;
 
     uint64_t flags; /* dotrt_device_flags */
 
-    /* The cache of kernels and tuning results. The default is $DOTRT_CACHE, or else "dotrt" in
-     * $XDG_CACHE_HOME or ~/.cache, with up to 256 MiB. The name is copied. */
+    /* The disk cache of kernels and tuning results. The default directory is $DOTRT_CACHE, or else
+     * "dotrt" in $XDG_CACHE_HOME or ~/.cache. The default size limit is 256 MiB. The string is
+     * copied. */
     const char *cache_directory;
     size_t cache_bytes;
 
-    /* The CPU's threads, up to 64. The default is $DOTRT_THREADS, or else the processors that the
-     * process may use. OpenBLAS has threads of its own for large products, unless it is set to one.
-     */
+    /* The number of CPU threads, up to 64. The default is $DOTRT_THREADS, or else the number of
+     * processors that the process may use. OpenBLAS runs large GEMMs on threads of its own, unless
+     * OpenBLAS itself is set to one thread. */
     uint32_t threads;
 
-    /* Optional: the caller's thread pool, in place of dotrt's. It calls `task` for each index below
-     * `count`, in any order and on any threads, and returns when all have returned. No task waits
-     * for another. */
+    /* Optional: the caller's thread pool, in place of dotrt's. `run_tasks` calls `task` for each
+     * index below `count`, in any order and on any threads, and returns when all the tasks have
+     * returned. No task waits for another. */
     void (*run_tasks)(void *user, void (*task)(void *context, size_t index), void *context,
                       size_t count);
     void *tasks_user;
 
     dotrt_numerics check_numerics; /* the default is $DOTRT_CHECK_NUMERICS */
 
-    /* A GPU then plans, tunes and runs on this many multiprocessors, rounded up to what the driver
-     * can set apart. That takes a context of its own, so `context`, `stream` and the streams of all
-     * calls must be NULL. A caller's own green `context` has the same effect. */
+    /* Optional: limits planning, tuning and execution on a GPU to this many SMs, rounded up to the
+     * driver's granularity. dotrt creates a green context for the limit, so `context`, `stream` and
+     * the stream argument of every call must be NULL. Passing your own green context as `context`
+     * has the same effect. */
     uint32_t multiprocessors;
 } dotrt_device_options;
 
@@ -561,10 +595,12 @@ DOTRT_API dotrt_error *dotrt_device_open(const char *name, const dotrt_device_op
 DOTRT_API const char *dotrt_device_name(const dotrt_device *device);
 DOTRT_API const char *dotrt_device_description(const dotrt_device *device);
 
-/* The libraries that it calls, with their versions. The text lives as long as the device. */
+/* The libraries that the device calls, with their versions. The text lives as long as the
+ * device. */
 DOTRT_API const char *dotrt_device_libraries(const dotrt_device *device);
 
-/* A name for dotrt_plan_options.solver; NULL past the last one. It lives as long as the device. */
+/* Returns a name for dotrt_plan_options.solver, or NULL if `index` is past the last solver. The
+ * name lives as long as the device. */
 DOTRT_API const char *dotrt_device_solver(const dotrt_device *device, size_t index);
 
 /* Device memory, aligned to 256 bytes. The caller frees it before the device is released. */
@@ -577,49 +613,52 @@ DOTRT_API dotrt_error *dotrt_device_write(dotrt_device *device, void *memory, co
 DOTRT_API dotrt_error *dotrt_device_read(dotrt_device *device, void *host, const void *memory,
                                          size_t bytes);
 
-/* Waits for `stream`: a cudaStream_t, or NULL for the device's own stream. Unless the caller gave
- * that one, it is in order with CUDA's legacy default stream; cudaStreamLegacy names that itself.
- */
+/* Waits for `stream`: a cudaStream_t, or NULL for the device's own stream. A stream that dotrt
+ * created synchronises with CUDA's legacy default stream. To name the legacy default stream itself,
+ * pass cudaStreamLegacy. */
 DOTRT_API dotrt_error *dotrt_device_wait(dotrt_device *device, void *stream);
 
 DOTRT_API void dotrt_device_release(dotrt_device *device);
 
 /* ---- Several ranks --------------------------------------------------------------------------- */
 
-/* The processes or GPUs that run a partitioned program, seen from one of them. It belongs to one
- * thread at a time, with its executables. Every rank creates those, records and runs them, and
- * releases them, in the same order and at the same sizes. */
+/* One rank's handle on the processes or GPUs that run a partitioned program. One thread at a time
+ * may use a communicator and its executables. Every rank must create, record, run and release those
+ * executables in the same order and at the same sizes. */
 typedef struct dotrt_communicator dotrt_communicator;
 
 typedef struct dotrt_rank {
     int32_t number, count;
-    int32_t local_number; /* among the ranks of its host; from NCCL, the ordinal of its GPU */
+    /* The rank's number among the ranks on its host. With NCCL, this is the ordinal of its GPU. */
+    int32_t local_number;
 } dotrt_rank;
 
 /* `comm` is the address of an MPI_Comm, which dotrt duplicates. NULL stands for MPI_COMM_WORLD; if
- * MPI has not started, dotrt then starts it, and ends it at the release. It serves the CPU, or one
- * GPU, for which dotrt connects the same ranks through NCCL. */
+ * MPI is not initialised yet, dotrt then initialises it, and finalises it when the communicator is
+ * released. The communicator serves the CPU or one GPU. For a GPU, dotrt connects the same ranks
+ * through NCCL. */
 DOTRT_API dotrt_error *dotrt_communicator_from_mpi(const void *comm,
                                                    dotrt_communicator **communicator);
 
-/* `comm` is a blocking ncclComm_t. It must outlive the communicator and all that is made with it.
- */
+/* `comm` is a blocking ncclComm_t, which must outlive the communicator and every executable that
+ * uses the communicator. */
 DOTRT_API dotrt_error *dotrt_communicator_from_nccl(void *comm, dotrt_communicator **communicator);
 
 DOTRT_API dotrt_rank dotrt_communicator_rank(const dotrt_communicator *communicator);
 
-/* For a rank that cannot go on, and that the others would wait for. With MPI, that ends every
- * process, this one too. Otherwise it aborts the communicators that dotrt has split from the
- * caller's, and nothing may be launched afterwards; any thread may call it while another waits for
- * the stream. */
+/* Call this when a rank cannot go on, so that the other ranks do not wait for it forever. With MPI,
+ * the call ends every process, including this one. With NCCL, it aborts the communicators that
+ * dotrt has split from the caller's, and nothing may be launched afterwards. Any thread may call it
+ * while another thread waits for the stream. */
 DOTRT_API void dotrt_communicator_abort(dotrt_communicator *communicator, int status);
 
 DOTRT_API void dotrt_communicator_release(dotrt_communicator *communicator);
 
 /* ---- Executables ----------------------------------------------------------------------------- */
 
-/* A plan made ready for a device, at every size: algorithms chosen, kernels compiled, constants
- * uploaded. Threads may share it, and run it at once, each with a workspace of its own. */
+/* A plan that is ready to run on a device, at any sizes: its algorithms are chosen, its kernels
+ * compiled and its constants uploaded. Threads may share an executable and run it concurrently,
+ * each with a workspace of its own. */
 typedef struct dotrt_executable dotrt_executable;
 
 /* An operand or a result of a custom call. It is dense and row-major. */
@@ -628,7 +667,7 @@ typedef struct dotrt_tensor {
     const dotrt_shape *shape;
 } dotrt_tensor;
 
-/* What a custom call is to do. It lives until the function returns. */
+/* The arguments of one custom call. The struct is valid until the target's function returns. */
 typedef struct dotrt_custom_call {
     size_t size;
     void *stream;       /* a cudaStream_t, or NULL on the CPU */
@@ -639,12 +678,13 @@ typedef struct dotrt_custom_call {
     size_t result_count;
 } dotrt_custom_call;
 
-/* The caller's function for a custom_call_target. It reads only the operands and writes only the
- * results, and returns NULL, or a message of failure, which dotrt copies.
+/* The caller's implementation of a custom_call_target. The function may read only the operands and
+ * write only the results. It returns NULL on success, or else an error message, which dotrt copies.
  *
- * On a GPU it enqueues its work on the stream, with the device's context current. The stream may be
- * in a capture, so it must not wait; a replay does not call it again. On the CPU it does its work
- * before it returns, at every execution. */
+ * On a GPU the function enqueues its work on the stream, with the device's context current. The
+ * stream may be under graph capture, so the function must not synchronise, and a replay does not
+ * call it again. On the CPU the function is called at every execution, and finishes its work before
+ * it returns. */
 typedef struct dotrt_custom_target {
     size_t size;
     const char *name;
@@ -656,10 +696,11 @@ typedef struct dotrt_executable_options {
     size_t size;
     const dotrt_custom_target *targets; /* one for each target that the program calls */
     size_t target_count;
-    size_t cached_sizes; /* it keeps the plans for this many recent sizes; the default is 32 */
+    size_t cached_sizes; /* how many recent sets of sizes stay prepared; the default is 32 */
 
-    /* Needed to run collectives between several ranks. The creation then waits for all of them, and
-     * fails on each if it fails on one, or if their programs or these optional texts differ. */
+    /* A program with collectives between several ranks needs a communicator. Creating the
+     * executable then waits for all ranks. Creation fails on every rank if it fails on any, or if
+     * the ranks' programs or their optional `agreement` strings differ. */
     dotrt_communicator *communicator;
     const char *agreement;
 } dotrt_executable_options;
@@ -671,24 +712,31 @@ DOTRT_API dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *d
 /* The plan lives as long as the executable. */
 DOTRT_API const dotrt_plan *dotrt_executable_plan(const dotrt_executable *executable);
 
-/* The scratch memory of one execution at any size: intermediates and the libraries' workspace. It
- * holds nothing between executions, so any that are in order with each other may share it. */
+/* The scratch memory that one execution needs at any size, for intermediates and the libraries'
+ * workspace. Nothing is kept there between executions, so executions that never overlap may share a
+ * workspace. */
 DOTRT_API size_t dotrt_executable_workspace_bytes(const dotrt_executable *executable);
 
 /* Writes a saved plan: the program, the options, and the tuning results and kernels that have been
  * used so far. dotrt_program_load reads it. The file is replaced whole or not at all. */
 DOTRT_API dotrt_error *dotrt_executable_save(dotrt_executable *executable, const char *path);
 
-/* Its executions must have finished. */
+/* The executable's executions must have finished. */
 DOTRT_API void dotrt_executable_release(dotrt_executable *executable);
 
 /* ---- Weights --------------------------------------------------------------------------------- */
 
-/* The packed forms of constant parameters. A binding packs, on the device's own stream, each form
- * that its executable or its commands have not used yet, or whose parameter dotrt has allocated or
- * written since, and waits for that; so its constant parameters must hold their values by then.
- * Executables that pack the same memory alike share one form. So may threads, whose bindings take
- * turns; a launch of recorded commands does not. */
+/* Holds what is precomputed from constant parameters, such as a matrix repacked for a GEMM. Each
+ * such array is called a packed form.
+ *
+ * Running or recording a binding packs each form that the executable or the command buffer has not
+ * used before, and each form whose parameter dotrt has allocated or written since the last packing.
+ * Packing runs on the device's own stream and is waited for, so the constant parameters must hold
+ * their values by then.
+ *
+ * Executables that pack the same memory in the same way share one form. Threads may share the
+ * weights: their bindings are serialised by a lock, which a launch of recorded commands does not
+ * take. */
 typedef struct dotrt_weights dotrt_weights;
 
 DOTRT_API dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights);
@@ -696,16 +744,16 @@ DOTRT_API dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights 
 /* The device memory that the forms take. */
 DOTRT_API size_t dotrt_weights_bytes(dotrt_weights *weights);
 
-/* Packs every form again, after the parameters have changed in place; all of them must still be
- * there. `stream` is as in dotrt_run. Recordings stay valid. */
+/* Packs every form again, after the parameters have changed in place. The memory of all those
+ * parameters must still be valid. `stream` is as in dotrt_run. Recordings stay valid. */
 DOTRT_API dotrt_error *dotrt_weights_refresh(dotrt_weights *weights, void *stream);
 
-/* The executions that use them must have finished. */
+/* The executions that use the weights must have finished. */
 DOTRT_API void dotrt_weights_release(dotrt_weights *weights);
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-/* Memory that the device can reach. It must stay valid until the executions have finished. */
+/* Memory that the device can access. It must stay valid until the executions have finished. */
 typedef struct dotrt_buffer {
     void *address; /* aligned to its element; 16 bytes or more is faster */
     size_t bytes;
@@ -713,68 +761,73 @@ typedef struct dotrt_buffer {
 
 typedef enum dotrt_action {
     DOTRT_EXECUTE,
-    DOTRT_COPY /* each parameter's bytes into the result at its index; there is no executable */
+    DOTRT_COPY /* copies each parameter's bytes to the result at its index; takes no executable */
 } dotrt_action;
 
-/* An executable with its buffers. One that is too small, out of the device's reach, or overlaps a
- * written one is refused before anything runs. */
+/* An executable with its buffers. A buffer that is too small, that the device cannot access, or
+ * that overlaps a written buffer is refused before anything runs. */
 typedef struct dotrt_binding {
     size_t size;
     dotrt_executable *executable;
     const dotrt_buffer *parameters;
     size_t parameter_count;
-    const dotrt_buffer *results; /* one that aliases a parameter repeats that parameter's buffer */
+    /* A result that aliases a parameter repeats that parameter's buffer. */
+    const dotrt_buffer *results;
     size_t result_count;
     const dotrt_size *sizes; /* a value for every named dimension; other names are ignored */
     size_t size_count;
-    dotrt_buffer workspace; /* aligned to 256 bytes; commands bring their own if it is left out */
+    /* Aligned to 256 bytes. If a recorded binding has no workspace, the command buffer allocates
+     * one. */
+    dotrt_buffer workspace;
     dotrt_action action;
     dotrt_weights *weights; /* needed if the plan has constant parameters */
 } dotrt_binding;
 
 /* Enqueues the thunks one by one on `stream`: a cudaStream_t, or NULL for the device's own stream.
- * On the CPU it returns when the results are ready. The stream may be in a capture of the caller's,
- * also while the executable is created. Sizes and alignments that are not among the recent ones are
- * planned and prepared first, as they are for a recording. */
+ * On the CPU the call returns when the results are ready. The caller may be capturing the stream
+ * into a graph, and may even create the executable during that capture. Sizes and buffer alignments
+ * that were not used recently are planned and prepared first, as they are for a recording. */
 DOTRT_API dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream);
 
-/* Has the effect of one dotrt_run on the device's own stream, and waits for it. On the way it times
- * each thunk alone, by repeating it for a few milliseconds; so custom calls are made many times. No
- * other thread should use the device meanwhile, or its work is counted too.
+/* Has the effect of one dotrt_run on the device's own stream, and waits for the run. It also times
+ * each thunk in isolation by repeating the thunk for a few milliseconds, so custom calls are made
+ * many times. No other thread should use the device meanwhile, or that thread's work is timed too.
  *
- * `timed` is the plan that ran, at the binding's sizes, and the caller releases it. Its thunks and
- * its explanations have the times. Those that run once, as the weights are bound, have none. */
+ * `timed` is the plan that ran, at the binding's sizes, and the caller releases it.
+ * dotrt_plan_thunk and dotrt_plan_explain report its times. Thunks that only pack weights are not
+ * timed. */
 DOTRT_API dotrt_error *dotrt_time_thunks(const dotrt_binding *binding, dotrt_plan **timed);
 
-/* A command buffer: bindings that are recorded, as a CUDA graph on a GPU, and replayed in order. It
- * belongs to one thread at a time, and the caller keeps its launches in order with each other. */
+/* A command buffer: a list of bindings that is recorded once, as a CUDA graph on a GPU, and
+ * replayed in order. One thread at a time may use a command buffer, and the caller must keep its
+ * launches from overlapping. */
 typedef struct dotrt_commands dotrt_commands;
 
 typedef struct dotrt_commands_options {
     size_t size;
-    size_t cached_recordings; /* it keeps this many recent recordings; the default is 8 */
+    size_t cached_recordings; /* how many recent recordings are kept; the default is 8 */
 } dotrt_commands_options;
 
 DOTRT_API dotrt_error *dotrt_commands_create(dotrt_device *device,
                                              const dotrt_commands_options *options,
                                              dotrt_commands **commands);
 
-/* Makes these bindings the ones that are launched; earlier launches are not affected. Bindings that
- * were recorded recently are only looked up, and others update a graph in place where CUDA allows.
- * After a failure there is nothing to launch.
+/* Records the bindings that later launches replay; earlier launches are not affected. Bindings that
+ * were recorded recently are only looked up. Other bindings update an instantiated graph in place
+ * where CUDA allows. After a failure there is nothing to launch.
  *
- * It may evict a recording, and with it the last reference to an executable. So the launches of one
- * that the caller has already released must have finished. */
+ * The call may evict an old recording, which may hold the last reference to an executable. So the
+ * launches of any executable that the caller has already released must have finished. */
 DOTRT_API dotrt_error *dotrt_commands_record(dotrt_commands *commands,
                                              const dotrt_binding *bindings, size_t count);
 
-/* Replays on `stream`, which is as in dotrt_run. On a GPU it never allocates, compiles or waits. In
- * a capture of the caller's it adds a child graph, which the commands and executables must outlive.
- */
+/* Replays the recording on `stream`, which is as in dotrt_run. On a GPU the call never allocates,
+ * compiles or waits. If the caller is capturing the stream, the recording is added as a child
+ * graph, and the command buffer and its executables must outlive the caller's graph. */
 DOTRT_API dotrt_error *dotrt_commands_launch(dotrt_commands *commands, void *stream);
 
-/* The recording as a cudaGraph_t, for cudaGraphAddChildGraphNode, which copies it. It lives until
- * the next dotrt_commands_record. On the CPU this is DOTRT_UNSUPPORTED. */
+/* Gives the recording as a cudaGraph_t for cudaGraphAddChildGraphNode, which copies the graph. The
+ * graph lives until the next dotrt_commands_record. On the CPU the error is DOTRT_UNSUPPORTED. */
 DOTRT_API dotrt_error *dotrt_commands_graph(const dotrt_commands *commands, void **graph);
 
 /* The launches must have finished. */
@@ -794,7 +847,7 @@ typedef enum dotrt_op {
     DOTRT_AS_IS,
     DOTRT_TRANSPOSE,
     DOTRT_CONJUGATE,
-    DOTRT_ADJOINT /* both */
+    DOTRT_ADJOINT /* the conjugate transpose */
 } dotrt_op;
 
 /* A matrix or a vector, or one for each member of a batch. */
@@ -804,9 +857,10 @@ typedef struct dotrt_operand {
     const void *address;
     int64_t ld; /* the leading dimension; or the increment, which may be negative as in BLAS */
 
-    /* Member i lies i times `stride` elements from `address`, or `indices[i]` times; or it is at
-     * `addresses[i]`. Both arrays are on the host, and are read during the call. A batch in which
-     * no operand has any of these is refused. */
+    /* There are three ways to locate member i of a batch: at `address` plus `i * stride` elements,
+     * at `address` plus `indices[i] * stride` elements, or at `addresses[i]`. Both arrays are on
+     * the host, and are read during the call. A batch in which no operand sets any of these fields
+     * is refused. */
     int64_t stride;
     const int64_t *indices;
     const void *const *addresses;
@@ -823,8 +877,8 @@ typedef enum dotrt_call_flags {
     DOTRT_UNIT_DIAGONAL = 1 << 5
 } dotrt_call_flags;
 
-/* A call of BLAS, in any types that a dotrt_contraction takes. As there, a factor of zero leaves
- * its term out. C may lie between the columns of A or B, but must share no element with them. */
+/* A BLAS call, in any types that a dotrt_contraction takes. A term whose factor is zero is left
+ * out. C may be interleaved with the columns of A or B, but must share no element with them. */
 typedef struct dotrt_call {
     size_t size;
     dotrt_routine routine;
@@ -835,22 +889,23 @@ typedef struct dotrt_call {
     /* NULL for an alpha of 1, and for a beta of 0. Each new value makes a new plan. */
     const dotrt_scalar *alpha, *beta;
 
-    /* In place of those: all that the routine has, in device memory and in the type of the sums. */
+    /* An alternative to `alpha` and `beta`: scalars of the accumulator type in device memory. Give
+     * all the scalars that the routine has, or none. */
     const void *device_alpha, *device_beta;
 
-    const char *algorithm;   /* optional; the compute type, as in dotrt_contraction */
-    const char *pinned;      /* optional; a name from dotrt_blas_list_algorithms */
+    const char *algorithm; /* optional; the compute type, as in dotrt_contraction */
+    const char *pinned;    /* optional; forces an algorithm that dotrt_blas_list_algorithms names */
     dotrt_semiring semiring; /* of a gemm or a gemv, as in dotrt_contraction */
 } dotrt_call;
 
-/* The call as a program, to plan, tune or record; its addresses are not used, and a batch must go
- * by strides. The parameters are, in this order, those that it reads of A, B, C, alpha and beta; A
- * and B are empty if alpha is 0. The result is C. A pin is refused: give it as the plan's `solver`.
- */
+/* Makes a program of the call, to plan, tune or record. The call's addresses are not used, and a
+ * batch must be strided. The parameters are A, B, C, alpha and beta, in that order, leaving out any
+ * that the call does not read; A and B are empty if alpha is 0. The result is C. A call with
+ * `pinned` is refused: give that name as the plan's `solver` instead. */
 DOTRT_API dotrt_error *dotrt_program_from_call(const dotrt_call *call, dotrt_program **program);
 
-/* It keeps the executables of recent calls. It belongs to one thread at a time, and the caller
- * keeps its calls in order with each other, since they share a workspace. */
+/* A handle for direct calls, which caches the executables of recent calls. One thread at a time may
+ * use a handle. Its calls share a workspace, so the caller must keep them from overlapping. */
 typedef struct dotrt_blas dotrt_blas;
 
 typedef enum dotrt_blas_flags {
@@ -871,10 +926,9 @@ typedef struct dotrt_blas_options {
 DOTRT_API dotrt_error *dotrt_blas_create(dotrt_device *device, const dotrt_blas_options *options,
                                          dotrt_blas **blas);
 
-/* Enqueues the calls in order, on a `stream` that is as in dotrt_run. A call that is like none of
- * the last few hundred is planned and prepared first. If one fails, those before it have been
- * enqueued.
- */
+/* Enqueues the calls in order on `stream`, which is as in dotrt_run. A call that matches none of
+ * the last few hundred is planned and prepared first. If a call fails, the calls before it have
+ * been enqueued. */
 DOTRT_API dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls, size_t count,
                                       void *stream);
 
@@ -882,17 +936,18 @@ DOTRT_API dotrt_error *dotrt_blas_run(dotrt_blas *blas, const dotrt_call *calls,
 DOTRT_API dotrt_error *dotrt_blas_workspace_bytes(dotrt_blas *blas, const dotrt_call *call,
                                                   size_t *bytes);
 
-/* Does all that the call's first run would, but run it. DOTRT_UNSUPPORTED says that its pinned
- * algorithm cannot take it. */
+/* Plans and prepares the call as its first run would, but does not run it. DOTRT_UNSUPPORTED means
+ * that the pinned algorithm does not support the call. */
 DOTRT_API dotrt_error *dotrt_blas_validate(dotrt_blas *blas, const dotrt_call *call, void *stream);
 
-/* The algorithms that the call can pin, with the lowest estimate first. The names live until the
- * next list, or the handle's release. A scal has none, nor has a semiring with a minimum. */
+/* Lists the names that the call can give as `pinned`, fastest first by the cost model. The names
+ * live until the next listing or the handle's release. The list is empty for a scal, and for a
+ * semiring with a minimum. */
 DOTRT_API dotrt_error *dotrt_blas_list_algorithms(dotrt_blas *blas, const dotrt_call *call,
                                                   const char *const **names, size_t *count);
 
-/* Runs the call many times on a copy of C, and waits for the stream. After a refusal the time is
- * infinite, and the handle and the stream are as usable as before. */
+/* Times the call by running it many times on a copy of C, and waits for the stream. If the call is
+ * refused, the time is infinite, and the handle and the stream stay usable. */
 DOTRT_API dotrt_error *dotrt_blas_time(dotrt_blas *blas, const dotrt_call *call, void *stream,
                                        double *seconds);
 
@@ -910,26 +965,29 @@ DOTRT_API void dotrt_blas_release(dotrt_blas *blas);
 
 struct dotrt_tuning_options {
     size_t size;
-    double seconds; /* the budget; the default is 4. What it leaves undecided, a later call takes
-                       up. */
+    /* The time budget; the default is 4 seconds. A later call resumes the decisions that did not
+     * fit in the budget. */
+    double seconds;
 
-    /* Optional. It is told of each decision as it is taken up, and with a NULL subject of the end.
-     */
+    /* Optional. Called as the tuner starts on each decision, and at the end with a NULL subject. */
     void (*progress)(void *user, double fraction, const char *subject);
     void *progress_user;
 };
 
-/* Times the binding's program with each candidate pass, solver, number of branches and algorithm,
- * and keeps the fastest that give the same results. They go to the device and its cache, and what
- * is there already is not timed again. `tuned` is the executable again, with them in use.
+/* Autotunes the binding's program: times it with each candidate pass, solver, number of branches
+ * and algorithm, and keeps the fastest candidates that give the same values. The tuning results go
+ * to the device and its disk cache, and decisions that are already there are not timed again.
+ * `tuned` is a new executable that uses the results.
  *
- * The parameters should hold real values. It reads them, and writes only to memory of its own. */
+ * The parameters should hold realistic values. The tuner reads them, and writes only to memory of
+ * its own. */
 DOTRT_API dotrt_error *dotrt_tune(const dotrt_binding *binding, const dotrt_tuning_options *options,
                                   dotrt_executable **tuned);
 
-/* The results that the device has timed, used or imported, as a JSON file. Those of other machines
- * are kept, and never used. Plans use results only with `use_tuning`. An export adds to the results
- * that the file has already, and refuses a file that holds anything else. */
+/* These two write and read a JSON file of the tuning results that the device has measured, used or
+ * imported. Results from other machines are kept, but never used. Plans use results only with
+ * `use_tuning`. An export merges with the results already in the file, and refuses to overwrite a
+ * file that holds anything else. */
 DOTRT_API dotrt_error *dotrt_device_export_tuning(dotrt_device *device, const char *path);
 DOTRT_API dotrt_error *dotrt_device_import_tuning(dotrt_device *device, const char *path);
 
@@ -943,32 +1001,34 @@ typedef struct dotrt_arrays dotrt_arrays;
 DOTRT_API dotrt_error *dotrt_arrays_create(dotrt_program *program, dotrt_side side,
                                            dotrt_arrays **arrays);
 
-/* NULL past the last one. The memory lives as long as the arrays. */
+/* Returns NULL if `index` is past the last array. The memory lives as long as the arrays. */
 DOTRT_API void *dotrt_arrays_data(const dotrt_arrays *arrays, size_t index);
 
-/* Fills every array from files, or after an error changes none. A .safetensors file binds by name
- * or by position, and may hold more parameters than are needed; so may the shards that an
- * index.json or a folder stands for. A .npy file goes to the array that it is named after, or else
- * to the next. */
+/* Fills every array from files; after an error, no array has changed. The tensors of a .safetensors
+ * file are matched by name or by position, and the file may hold more parameters than are needed.
+ * So may a sharded checkpoint, given as its index.json or its folder. A .npy file fills the array
+ * that it is named after, or else the next array. */
 DOTRT_API dotrt_error *dotrt_arrays_read(dotrt_arrays *arrays, const char *const *paths,
                                          size_t path_count);
 
-/* Writes one .npy file for each array, matched as in reading, or one .safetensors file for all:
- * every file, or none. */
+/* Writes one .npy file for each array, matched as in dotrt_arrays_read, or one .safetensors file
+ * for all arrays. Either every file is written, or none. */
 DOTRT_API dotrt_error *dotrt_arrays_write(const dotrt_arrays *arrays, const char *const *paths,
                                           size_t path_count);
 
-/* Refuses the paths that dotrt_arrays_write would, before there is anything to write. */
+/* Refuses the paths that dotrt_arrays_write would refuse, so that a caller can fail before it
+ * computes the arrays. */
 DOTRT_API dotrt_error *dotrt_arrays_verify_paths(const dotrt_arrays *arrays,
                                                  const char *const *paths, size_t path_count);
 
-/* Refuses outputs that cannot be written, or that would replace each other or one of the inputs, by
- * whatever path or link. The inputs may be any files, or what dotrt_arrays_read takes. */
+/* Refuses output paths that cannot be written, or that would overwrite each other or an input, even
+ * through a link. An input may be any file, or any path that dotrt_arrays_read takes. */
 DOTRT_API dotrt_error *dotrt_files_verify(const char *const *outputs, size_t output_count,
                                           const char *const *inputs, size_t input_count);
 
-/* Writes each text to its path, as dotrt writes all files: every file whole, or none. The calling
- * thread blocks signals for as long as a temporary file has a name. */
+/* Writes each text to its path atomically, as dotrt writes all files: either every file is written
+ * whole, or none. The calling thread blocks signals while a temporary file is visible in the file
+ * system. */
 DOTRT_API dotrt_error *dotrt_files_write(const char *const *paths, const char *const *texts,
                                          size_t count);
 
@@ -976,9 +1036,10 @@ DOTRT_API dotrt_error *dotrt_files_write(const char *const *paths, const char *c
  * floating parameter after the first; 0 chooses scales that keep deep programs finite. */
 DOTRT_API dotrt_error *dotrt_arrays_randomize(dotrt_arrays *arrays, uint64_t seed, double scale);
 
-/* DOTRT_MISMATCH unless integers are equal, and other elements lie within `tolerance` times their
- * scale: the largest expected magnitude, leaving out masks, outliers, and rows or columns of a far
- * larger scale. A negative tolerance is chosen from each array's type. */
+/* Returns DOTRT_MISMATCH unless integers are equal, and other elements differ by at most
+ * `tolerance` times the array's scale. The scale is the largest expected magnitude, leaving out
+ * masks, outliers, and rows or columns of a far larger magnitude. A negative tolerance selects a
+ * default for each array's type. */
 DOTRT_API dotrt_error *dotrt_arrays_compare(const dotrt_arrays *actual,
                                             const dotrt_arrays *expected, double tolerance);
 
@@ -993,24 +1054,27 @@ DOTRT_API void dotrt_arrays_release(dotrt_arrays *arrays);
 
 typedef struct dotrt_check_report {
     size_t size;
-    uint64_t instructions; /* compared directly; the others through the ones that use them */
-    uint64_t sampled;      /* of those, how many were too large to compare whole */
-    uint64_t elements;     /* compared in all */
-    uint64_t undecided;    /* elements with no finite bound, such as a comparison of near-equals */
-    double worst_ratio;    /* the largest error, as a fraction of its bound */
+    /* Instructions that were compared directly. The rest are checked through their users. */
+    uint64_t instructions;
+    uint64_t sampled;   /* how many of those were too large to compare whole */
+    uint64_t elements;  /* compared in all */
+    uint64_t undecided; /* elements with no finite bound, such as a comparison of near-equals */
+    double worst_ratio; /* the largest error, as a fraction of its bound */
 
     /* Names that live as long as the program, or NULL. */
-    const char *overflow; /* the first instruction seen to overflow */
+    /* The first instruction whose elements were nearly all undecided. */
+    const char *overflow;
     const char *unproven; /* the first whose elements were nearly all undecided */
 
-    uint64_t unchecked; /* collectives of a large program, which are taken as they arrived */
+    uint64_t unchecked; /* collectives of a large program, whose results were trusted */
 } dotrt_check_report;
 
-/* Compares `results`, which a launch computed from `parameters`, with the reference evaluator. It
- * runs the executable again step by step, to compare each instruction from its actual operands.
- * For named dimensions, the arrays may be those of a specialized program. DOTRT_MISMATCH names the
- * first instruction that differs. Custom calls are taken on trust. The launch's buffers should be
- * aligned to 256 bytes, since the order of a sum may differ otherwise. `report` may be NULL. */
+/* Compares `results`, which a launch computed from `parameters`, with the reference evaluator. The
+ * check runs the executable again step by step, and recomputes each instruction from the operands
+ * that the device gave it. With named dimensions, the arrays may belong to a specialized program.
+ * DOTRT_MISMATCH names the first instruction that differs. The results of custom calls are trusted.
+ * The launch's buffers should be aligned to 256 bytes, or else the two runs may add in different
+ * orders. `report` may be NULL. */
 DOTRT_API dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,
                                    const dotrt_arrays *results, dotrt_check_report *report);
 
@@ -1019,8 +1083,8 @@ DOTRT_API dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arr
 /* The cases of one file. It never changes, so threads may share it. */
 typedef struct dotrt_suite dotrt_suite;
 
-/* A function of the file. Its constants have become parameters, and the values that it checks are
- * its results. The suite owns all of it. */
+/* One function of the file, as a test case. The function's constants have become parameters, and
+ * the values that it checks have become results. The suite owns the program and the arrays. */
 typedef struct dotrt_case {
     dotrt_program *program; /* named after the function */
     const dotrt_arrays *parameters;
@@ -1030,11 +1094,12 @@ typedef struct dotrt_case {
 /* Refuses a file in which a case has no checks. The path "-" is standard input. */
 DOTRT_API dotrt_error *dotrt_suite_load(const char *path, dotrt_suite **suite);
 
-/* NULL past the last one. The case lives as long as the suite. */
+/* Returns NULL if `index` is past the last case. The case lives as long as the suite. */
 DOTRT_API const dotrt_case *dotrt_suite_case(const dotrt_suite *suite, size_t index);
 
-/* Applies a case's checks to the results of its program. DOTRT_MISMATCH names the first that fails.
- * `by_bound` counts those that passed only within the error bound of a dot or a solve. */
+/* Applies a case's checks to the results of its program. DOTRT_MISMATCH names the first check that
+ * fails. `by_bound` counts the checks that passed only within the rounding error bound of a dot or
+ * a triangular solve. */
 DOTRT_API dotrt_error *dotrt_suite_judge(const dotrt_suite *suite, size_t index,
                                          const dotrt_arrays *results, size_t *by_bound);
 

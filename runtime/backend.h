@@ -1,55 +1,57 @@
-/* What a back end provides. Preparing may allocate and compile; enqueueing does neither. */
+/* The interface between the runtime and a back end (CPU or CUDA). Preparing a plan may allocate and
+ * compile; enqueueing it does neither. */
 #pragma once
 
 #include <pthread.h>
 
 #include "thunks/plan.h"
 
-/* A back end's device starts with this. */
+/* The first member of each back end's device struct. */
 struct dotrt_device {
     struct references references;
     const struct backend *backend;
-    dotrt_device_options options; /* with a log, if the environment asks for one */
+    dotrt_device_options options; /* `log` is filled in if the environment asks for logging */
     char name[16];
     struct target target;
     char libraries[96];    /* the versions that tuning results and saved plans depend on */
-    struct tuning *tuning; /* with the cache on disk */
+    struct tuning *tuning; /* backed by the disk cache */
 
-    struct diagnostics *diagnostics; /* NULL unless it watches executions */
+    struct diagnostics *diagnostics; /* NULL unless a diagnostic option is on */
 
-    pthread_mutex_t weights_lock; /* of the list */
+    pthread_mutex_t weights_lock; /* guards the list `weights` */
     dotrt_weights *weights;
 };
 
-/* What all the prepared plans of one executable share, such as kernels. Threads may share it. A
- * back end's own starts with this. */
+/* What all the prepared plans of one executable share, such as compiled kernels. Threads may share
+ * the cache. This struct is the first member of each back end's own. */
 struct kernel_cache {
     dotrt_device *device;
-    const struct records *saved; /* with the plan, perhaps on another machine */
+    const struct records *saved; /* the records of a saved plan, perhaps from another machine */
 };
 
 /* What a plan is prepared for. */
 struct conditions {
     const dotrt_plan *plan;
-    const int *alignments; /* for each buffer, the bytes that divide its address */
-    size_t room;           /* the most workspace that all branches should take, beside the arena */
+    const int *alignments; /* for each buffer, the alignment of its address in bytes */
+    size_t room;           /* the limit on the libraries' workspace, summed over all branches */
 
-    /* A rehearsal is never run. It lets the store get ready for the sizes around the plan's, and
-     * comes before any other preparing. */
+    /* A warm-up plan is never run. It lets the kernel cache compile kernels and choose algorithms
+     * for one shape bucket. All warm-up plans are prepared before any other plan. */
     bool is_warmup;
 
-    bool is_general; /* its kernels take their sizes as an argument, though the plan is not sized */
+    /* Kernels take their sizes as an argument, even though the plan has static shapes. */
+    bool is_general;
 };
 
-/* A back end's prepared plan starts with this. It never changes. */
+/* The first member of each back end's prepared plan. It never changes. */
 struct prepared {
     dotrt_device *device;
     const dotrt_plan *plan;
-    size_t workspace_bytes[MAX_BRANCHES]; /* what the steps of each branch need beside the arena */
-    size_t packing_bytes;                 /* what the packing steps need of the first one */
+    size_t workspace_bytes[MAX_BRANCHES]; /* the library workspace of each branch */
+    size_t packing_bytes; /* the part of branch 0's workspace that packing the weights needs */
 };
 
-/* Where everything lies for one execution. */
+/* The addresses of one execution: each branch's library workspace, and each buffer of the plan. */
 struct addresses {
     char *workspaces[MAX_BRANCHES];
     char *buffers[];
@@ -73,26 +75,28 @@ struct copy {
     size_t bytes;
 };
 
-/* An entry of a command buffer: an execution or, if that has nothing prepared, a copy. */
+/* An entry of a command buffer: an execution, or a copy if `execution.prepared` is NULL. */
 struct command {
     struct execution execution;
     struct copy copy;
-    const struct step *only_step; /* optional, and only in a graph: the others are left out */
+    /* Optional, and only for capture: the graph holds just this step. */
+    const struct step *only_step;
 };
 
-/* Recorded commands. A graph can be launched while it has an instance. */
+/* Captured commands, as a cudaGraph_t. A graph can be launched while it has an instance, which is a
+ * cudaGraphExec_t. */
 struct graph;
 
 struct graph_backend {
-    /* The caller releases a graph that comes of it even after an error. */
+    /* The caller releases `*graph` if it is set, even after an error. */
     dotrt_error *(*capture)(dotrt_device *device, const struct command *commands, int count,
                             struct graph **graph);
 
-    /* True if the donor has an instance that may safely be updated to the other graph. */
+    /* True if `updated` has an instance that a graph update can safely turn into `graph`. */
     bool (*can_update_to)(const struct graph *updated, const struct graph *graph);
 
-    /* Updates the donor's instance if it can, and makes a new one if not. The donor is optional,
-     * and is left with no instance. */
+    /* Gives `graph` an instance: the instance of `updated` by a graph update if that works, and
+     * else a new one. `updated` may be NULL, and is left with no instance. */
     dotrt_error *(*instantiate)(struct graph *graph, struct graph *updated);
     bool (*has_instance)(const struct graph *graph);
 
@@ -117,16 +121,16 @@ struct backend {
     /* Optional. */
     dotrt_error *(*is_capturing)(dotrt_device *device, void *stream, bool *is_capturing);
 
-    /* Does the work with the device's context current, and its own stream. Optional. */
+    /* Optional. Calls `work` on the device's own stream, with the device's context current. */
     dotrt_error *(*with_context)(dotrt_device *device, device_work *work, void *context);
 
-    /* Fails if the device cannot reach the memory. Optional. */
+    /* Optional. Fails if the device cannot access the memory. */
     dotrt_error *(*verify_memory)(dotrt_device *device, const void *memory);
 
     dotrt_error *(*open_kernel_cache)(dotrt_device *device, struct kernel_cache **kernel_cache);
     void (*close_kernel_cache)(struct kernel_cache *kernel_cache);
 
-    /* Adds what a store would need to find in `saved`, to do without compiling. Optional. */
+    /* Optional. Adds the records that a kernel cache needs in `saved` to avoid compiling. */
     dotrt_error *(*save_kernel_cache)(struct kernel_cache *kernel_cache, struct arena *arena,
                                       struct records *records);
 
@@ -137,7 +141,7 @@ struct backend {
     /* Enqueues the steps from `first` up to `end`, one by one. */
     dotrt_error *(*enqueue)(const struct execution *execution, int first, int end, void *stream);
 
-    /* NULL if there is no launch cost to save. The device's memory is then the host's. */
+    /* NULL for a back end with no launch overhead to save, whose memory must be host memory. */
     const struct graph_backend *graphs;
 };
 
@@ -146,26 +150,28 @@ static inline char *access_address(const struct addresses *addresses, const stru
     return addresses->buffers[access->buffer] + access->offset * type_bytes(access->type);
 }
 
-/* ---- For back ends ---- */
+/* ---- Services that back ends call ---- */
 
 void device_log(const dotrt_device *device, dotrt_log_level level, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-/* For work that runs on a slower device or kernel than the caller has been told. Without a log, the
- * warning goes to standard error. */
+/* Warns that work runs on a slower device or kernel than the caller was told. If the device has no
+ * log callback, the warning goes to standard error. */
 void device_warn(const dotrt_device *device, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* As dotrt_device_allocate, for memory that holds no parameter. */
+/* Like dotrt_device_allocate, for memory that holds no parameter and so invalidates no packed
+ * weights. */
 dotrt_error *device_allocate(dotrt_device *device, size_t bytes, void **memory);
 
-/* Asks the caller's allocator, which the device must have. */
+/* Allocates through the caller's allocator, which must be set in the device's options. */
 dotrt_error *device_ask_allocator(const dotrt_device *device, size_t bytes, void **memory);
 
 /* Calls the caller's function for a custom thunk. */
 dotrt_error *run_custom_call(const struct execution *execution, const struct thunk *step,
                              void *stream);
 
-/* What needs no other rank is left to the caller, as a copy; otherwise that has no bytes. */
+/* Enqueues a collective. If no other rank takes part, the collective is a plain copy, which is
+ * returned in `left` for the caller to enqueue. Otherwise `left` has 0 bytes. */
 dotrt_error *run_collective(const struct execution *execution, const struct thunk *step,
                             void *stream, struct copy *left);
 
@@ -177,14 +183,14 @@ dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device
 /* Reads "cuda:N", or "cuda" as -1. */
 bool names_cuda(const char *name, int *ordinal);
 
-/* Describes an H100. A device corrects that with what it finds. */
+/* Describes an H100. An open device overwrites the fields that it can query. */
 void cuda_target(struct target *target);
 
-/* An ordinal of -1 is the first GPU, or that of the caller's context. DOTRT_UNAVAILABLE says why
- * there is no such GPU to use. */
+/* An ordinal of -1 selects the GPU of the caller's context, or else the first GPU. If there is no
+ * such GPU, the error is DOTRT_UNAVAILABLE and says why. */
 dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device);
 
-/* Ranges for a profiler, around the work of either back end. The first fails if there are none. */
+/* NVTX ranges around the work of either back end. nvtx_verify fails if NVTX is not available. */
 dotrt_error *nvtx_verify(void);
 void nvtx_push(const char *name);
 void nvtx_pop(void);

@@ -1,4 +1,4 @@
-/* The caller's own functions. */
+/* Custom calls: the table of the caller's functions, and calling one for a thunk. */
 #include "base/arguments.h"
 #include "runtime/executable/executable.h"
 

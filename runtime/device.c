@@ -1,4 +1,4 @@
-/* Devices by name, and their memory. */
+/* The public functions of a device: opening a back end by name, and device memory. */
 #include "runtime/backend.h"
 
 #include <dlfcn.h>
@@ -48,8 +48,8 @@ static dotrt_error *read_options(const dotrt_device_options *given, dotrt_device
     return diagnostics_read_options(options);
 }
 
-/* It needs no toolkit, so that a build without CUDA can tell too. A driver that fails to start has
- * a GPU behind it, unless it says that it has none or is only the toolkit's stub. */
+/* This uses no toolkit header, so that a build without CUDA can warn too. A driver that fails to
+ * initialise still counts as a GPU, unless it reports no device or is the toolkit's stub. */
 static bool machine_has_gpu(void) {
     enum {
         STUB_LIBRARY = 34,
@@ -69,8 +69,8 @@ static bool machine_has_gpu(void) {
     return status != STUB_LIBRARY && status != NO_DEVICE;
 }
 
-/* A GPU that is missing, or lacks what dotrt needs, leads to the CPU. One that fails is an error.
- */
+/* Falls back to the CPU if the GPU is missing or lacks what dotrt needs. Any other failure of the
+ * GPU is an error. */
 static dotrt_error *open_best(const dotrt_device_options *options, dotrt_device **device) {
     dotrt_error *unavailable = cuda_open(-1, options, device);
     if (dotrt_error_code(unavailable) != DOTRT_UNAVAILABLE || options->context || options->stream)
@@ -100,7 +100,7 @@ static dotrt_error *open_by_name(const char *name, const dotrt_device_options *o
     return NULL;
 }
 
-/* An empty DOTRT_CACHE means none. So does a name that is too long. */
+/* An empty DOTRT_CACHE turns the disk cache off, and so does a path that is too long. */
 static void locate_cache(const dotrt_device_options *options, struct cache *cache) {
     static const char *const places[][2] = {
         {"DOTRT_CACHE", ""}, {"XDG_CACHE_HOME", "/dotrt"}, {"HOME", "/.cache/dotrt"}};
@@ -130,7 +130,7 @@ static dotrt_error *begin_tuning(dotrt_device *device) {
     return NULL;
 }
 
-static dotrt_error *equip(dotrt_device *device) {
+static dotrt_error *finish_opening(dotrt_device *device) {
     device->weights_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     TRY(begin_tuning(device));
     return diagnostics_create(device);
@@ -146,7 +146,7 @@ dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *giv
     TRY(read_options(given, &options));
     TRY(open_by_name(name, &options, device));
 
-    dotrt_error *error = *device ? equip(*device) : NULL;
+    dotrt_error *error = *device ? finish_opening(*device) : NULL;
     if (error) {
         dotrt_device_release(*device);
         *device = NULL;
@@ -212,7 +212,7 @@ const char *dotrt_device_libraries(const dotrt_device *device) {
     return device->libraries;
 }
 
-/* Solvers of several kinds of thunk may share a name. */
+/* Solvers for different kinds of thunk may share a name, which is listed once. */
 const char *dotrt_device_solver(const dotrt_device *device, size_t index) {
     const struct solver *const *solvers = device->target.solvers;
 

@@ -1,17 +1,17 @@
-/* The special functions that neither C's library nor CUDA's has. This compiles as both languages,
- * and works in double whatever the type. */
+/* The special functions that neither libm nor CUDA's math library has. This header compiles as C
+ * and as CUDA, and computes in double for every element type. */
 #pragma once
 
 #ifdef __CUDACC_RTC__
-/* An unrolled kernel would otherwise compile a copy for each of its points. */
-#define SERIES static __noinline__
+/* Otherwise an unrolled kernel would inline a copy for each element that a thread computes. */
+#define SPECIAL_FUNCTION static __noinline__
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)
 #define M_PI 3.14159265358979323846
 #else
 #include <math.h>
 #include <stdbool.h>
-#define SERIES static inline
+#define SPECIAL_FUNCTION static inline
 #endif
 
 enum {
@@ -50,7 +50,7 @@ static inline double digamma_of_positive(double x) {
     return log(x) - 0.5 / x - series - skipped;
 }
 
-SERIES double series_digamma(double x) {
+SPECIAL_FUNCTION double series_digamma(double x) {
     if (x <= 0 && x == floor(x))
         return NAN;
 
@@ -60,7 +60,7 @@ SERIES double series_digamma(double x) {
 
 /* ---- Zeta and polygamma: the sum of (q + k)^-(n + 1) over k from 0, and n! times it ---- */
 
-/* The sum times q^n, which stays in range. The tail is Euler and Maclaurin's. */
+/* Returns the sum times q^n, which cannot overflow. The tail uses the Euler-Maclaurin formula. */
 static inline double scaled_power_sum(double n, double q) {
     double sum = 0, term = 1;
 
@@ -88,7 +88,7 @@ static inline double log_factorial_over_power(double n, double q) {
     return n * (log(n / q) - 1) + (log(2 * M_PI) + log(n)) / 2 + series;
 }
 
-SERIES double positive_power_sum(double n, double q, bool with_factorial) {
+SPECIAL_FUNCTION double positive_power_sum(double n, double q, bool with_factorial) {
     if (isinf(q))
         return 0;
 
@@ -107,8 +107,8 @@ SERIES double positive_power_sum(double n, double q, bool with_factorial) {
     return factorial * root * scaled * root;
 }
 
-/* The terms on either side of zero are sums with a positive q, so the time does not grow with -q.
- */
+/* The terms below zero and above zero are each rewritten as sums with a positive q, so the time
+ * does not grow with -q. */
 static inline double power_sum(double n, double q, bool with_factorial) {
     if (q > 0)
         return positive_power_sum(n, q, with_factorial);
@@ -131,13 +131,13 @@ static inline double power_sum(double n, double q, bool with_factorial) {
     return upper + lower - beyond;
 }
 
-SERIES double series_zeta(double s, double q) {
+SPECIAL_FUNCTION double series_zeta(double s, double q) {
     if (s == 1)
         return INFINITY;
     return s > 1 ? power_sum(s - 1, q, false) : NAN;
 }
 
-SERIES double series_polygamma(double n, double x) {
+SPECIAL_FUNCTION double series_polygamma(double n, double x) {
     if (n == 0)
         return series_digamma(x);
     if (n < 0 || !is_whole(n))
@@ -167,7 +167,7 @@ static inline double bessel_far_out(double x) {
     return (1 + corrections) / sqrt(2 * M_PI) / sqrt(x);
 }
 
-SERIES double series_bessel_i1e(double x) {
+SPECIAL_FUNCTION double series_bessel_i1e(double x) {
     double size = fabs(x);
     return copysign(size < BESSEL_ASYMPTOTIC_FROM ? bessel_near_zero(size) : bessel_far_out(size),
                     x);

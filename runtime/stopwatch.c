@@ -1,3 +1,4 @@
+/* Times bursts of launches on the host's clock. */
 #include "runtime/stopwatch.h"
 
 #include <math.h>
@@ -22,7 +23,7 @@ dotrt_error *time_burst(const struct timed_work *work, int count, double *second
     return error;
 }
 
-/* The first launch prepares, loads or uploads, so the second tells. */
+/* The first launch pays for preparing, loading or uploading, so only the second launch is used. */
 dotrt_error *count_launches(const struct timed_work *work, double burst_seconds, int most,
                             int *count) {
     double seconds = 0;

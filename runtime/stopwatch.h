@@ -10,14 +10,14 @@ struct timed_work {
     const void *context;
 };
 
-/* The seconds that each of `count` launches in a row takes. It waits even after an error. */
+/* Gives the mean time of `count` launches in a row. Waits for the stream even after an error. */
 dotrt_error *time_burst(const struct timed_work *work, int count, double *seconds);
 
 /* How many launches take `burst_seconds`: at least one, and at most `most`. */
 dotrt_error *count_launches(const struct timed_work *work, double burst_seconds, int most,
                             int *count);
 
-/* The seconds of one launch, as the median of a few bursts of about that length. */
+/* Gives the time of one launch, as the median of a few bursts of about `burst_seconds` each. */
 dotrt_error *time_median(const struct timed_work *work, double burst_seconds, double *seconds);
 
 void sort_doubles(double *values, int count);

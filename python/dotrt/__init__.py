@@ -1,7 +1,7 @@
 """dotrt compiles programs of dots into GEMM thunks, and replays them as CUDA graphs.
 
-It takes the arrays of NumPy, JAX and PyTorch, or any that speak DLPack, and runs where they are.
-`torch.compile(model, backend="dotrt")` needs no import of this package.
+It takes the arrays of NumPy, JAX and PyTorch, or any arrays that support DLPack, and runs on the
+device that holds them. `torch.compile(model, backend="dotrt")` needs no import of this package.
 """
 
 from . import _native

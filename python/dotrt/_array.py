@@ -1,4 +1,4 @@
-"""An array in dotrt's own memory, for a GPU with no framework."""
+"""dotrt.Array: an array in dotrt's own memory, for using a GPU without a framework."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _native_capsule(array: Any) -> _native.Capsule:
 
 
 class Array:
-    """A dense, row-major array on one device. `put` makes one, and any `from_dlpack` shares it."""
+    """A dense, row-major array on one device. `put` creates an Array; `from_dlpack` shares it."""
 
     def __init__(self, device: Device, dtype: str, shape: Dims) -> None:
         number = element_number(dtype)
@@ -58,13 +58,14 @@ class Array:
         return self._shape
 
     def numpy(self) -> Any:
-        """A copy on the host, made after the launches so far."""
+        """Returns a host copy, after waiting for earlier launches."""
         host = np.empty(self.shape, numpy_dtype(self.dtype))
         _native.read(self._device.handle, export_numpy(host), self._export())
         return host
 
     def write(self, values: Any) -> None:
-        """Replaces the elements, after the launches so far, as `array[...] = values` would."""
+        """Replaces the elements as `array[...] = values` would, after waiting for earlier
+        launches."""
         host = np.asarray(values, numpy_dtype(self.dtype))
         dense = np.require(np.broadcast_to(host, self.shape), requirements="C")
         _native.write(self._device.handle, self._export(), export_numpy(dense))
@@ -89,7 +90,7 @@ class Array:
                 raise BufferError(f"an array on {self.device} cannot be shared as DLPack's {place}")
             return put(self.numpy(), device_name(place))._export(versioned, is_copy=True)
 
-        # A stream of -1 asks for no ordering.
+        # In DLPack, a stream of -1 asks for no synchronisation.
         if stream != -1:
             _native.wait(self._device.handle, OWN_STREAM)
         return self._export(versioned)
@@ -113,7 +114,10 @@ class Array:
 
 
 def put(values: Any, device: str = "auto") -> Array:
-    """Copies what `numpy.asarray` takes to "cpu", "cuda", "cuda:N", or the first GPU if any."""
+    """Copies anything that `numpy.asarray` takes to a device.
+
+    The device is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one.
+    """
     host = np.asarray(values)
     array = Array(open_device(device), host.dtype.name, host.shape)
     array.write(host)

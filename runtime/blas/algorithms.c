@@ -1,5 +1,6 @@
-/* The algorithms of a direct call. Each is a solver, with one of its shapes or of its library's
- * candidates, and has the name by which a plan's options force that. */
+/* Lists, times and tunes the algorithms of a direct call. An algorithm is a solver with one of its
+ * tile configs or library candidates. Its name is the string that forces it in
+ * dotrt_plan_options.solver. */
 #include "runtime/blas/blas.h"
 
 #include <math.h>
@@ -24,7 +25,8 @@ struct listing {
     LIST(struct candidate) candidates;
 };
 
-/* Only a library knows how many it has for these addresses, and says so when it is prepared. */
+/* Only the library knows how many algorithms it has for these addresses, and reports that when the
+ * call is prepared. */
 static dotrt_error *estimate_pinned(dotrt_blas *blas, const dotrt_call *call, bool asks_library,
                                     double *seconds) {
     dotrt_plan *plan;
@@ -33,10 +35,10 @@ static dotrt_error *estimate_pinned(dotrt_blas *blas, const dotrt_call *call, bo
     for (int i = 0; i < plan->steps.count; i++)
         *seconds += plan->steps.items[i].thunk->seconds;
 
-    bool is_glue = !has_product(plan);
+    bool is_elementwise = !has_product(plan);
     dotrt_plan_release(plan);
 
-    if (is_glue)
+    if (is_elementwise)
         return UNSUPPORTED("the call has no product");
     return asks_library ? blas_try(blas, call) : NULL;
 }
@@ -77,7 +79,7 @@ static dotrt_error *list_solver(struct listing *listing, const struct solver *so
     return NULL;
 }
 
-/* Stable, since a library lists its own in order. */
+/* The sort is stable, because a library lists its own algorithms best first. */
 static void sort_by_estimate(struct candidate *candidates, int count) {
     for (int i = 1; i < count; i++) {
         struct candidate moving = candidates[i];
@@ -167,7 +169,7 @@ dotrt_error *dotrt_blas_time(dotrt_blas *blas, const dotrt_call *call, void *str
     void *memory = NULL;
     TRY(blas_read_typical(call, &calls));
 
-    /* Members that run one by one all write the one copy of C. */
+    /* If the batch runs member by member, every member writes the same copy of C. */
     dotrt_error *error =
         calls.count > 0 ? blas_copy_c(blas, &calls.items[0], stream, &memory) : NULL;
     if (calls.count > 0)

@@ -1,5 +1,5 @@
-/* Direct calls. A batch whose members are evenly spaced is one execution; any other is one for each
- * member. */
+/* Direct BLAS calls, split into executions. A batch whose members are evenly spaced is one strided
+ * execution. Any other batch is one execution for each member. */
 #include "runtime/blas/blas.h"
 
 #include <inttypes.h>
@@ -32,7 +32,7 @@ dotrt_error *dotrt_blas_create(dotrt_device *device, const dotrt_blas_options *g
     return NULL;
 }
 
-/* In numbers, since an operand that is not read may be NULL. */
+/* Uses integer arithmetic, because the address of an unread operand may be NULL. */
 static uintptr_t member_address(const dotrt_operand *operand, int64_t member) {
     if (operand->addresses)
         return (uintptr_t)operand->addresses[member];
@@ -49,7 +49,8 @@ static dotrt_operand member_of(const dotrt_operand *operand, int64_t member) {
                            (const void *)member_address(operand, member), operand->ld};
 }
 
-/* False if the members are not evenly spaced, at rising or equal addresses. */
+/* Rewrites the operand as a strided batch. Returns false if the members are not evenly spaced at
+ * rising or equal addresses. */
 static bool find_stride(dotrt_operand *operand, int64_t members) {
     if (operand_is_strided(operand))
         return true;
@@ -73,8 +74,8 @@ static bool find_stride(dotrt_operand *operand, int64_t members) {
     return true;
 }
 
-/* Drops what the routine does not look at, and a sum's strides of C. */
-static dotrt_call tidied(const dotrt_call *given) {
+/* Clears the operands that the routine ignores, and C's batch stride in a batch-reduce GEMM. */
+static dotrt_call without_unused_fields(const dotrt_call *given) {
     dotrt_call call = *given;
     if (call.routine == DOTRT_SCAL)
         call.a = (dotrt_operand){0};
@@ -85,8 +86,8 @@ static dotrt_call tidied(const dotrt_call *given) {
     return call;
 }
 
-/* True if the batch can be one execution; `whole` is then that. */
-static bool is_even(const dotrt_call *call, dotrt_call *whole) {
+/* True if the batch can run as one strided execution, which is then stored in `whole`. */
+static bool is_evenly_spaced(const dotrt_call *call, dotrt_call *whole) {
     int64_t members = call_members(call);
     *whole = *call;
 
@@ -95,7 +96,7 @@ static bool is_even(const dotrt_call *call, dotrt_call *whole) {
            (members < 2 || call->flags & DOTRT_BATCH_REDUCE || call_results_are_apart(whole));
 }
 
-/* The later terms of a sum add to what the first one wrote. */
+/* In a batch-reduce GEMM, the later members accumulate onto what the first member wrote. */
 static dotrt_call one_member(const dotrt_call *call, int64_t member) {
     static const dotrt_scalar one = {1, 0};
     dotrt_call single = *call;
@@ -123,14 +124,16 @@ static dotrt_error *act_on_members(blas_action *act, dotrt_blas *blas, const dot
     return NULL;
 }
 
-/* One member at a time, such a sum would be rounded to C's type after each. */
+/* True for a batch-reduce GEMM whose C is narrower than the accumulator. Run member by member, it
+ * would be rounded to C's type after each member. */
 static bool is_narrow_sum(const dotrt_call *call) {
     bool reads_operands = !call->alpha || call->alpha->real != 0 || call->alpha->imag != 0;
     return call->flags & DOTRT_BATCH_REDUCE && type_widened(call->c.type) != call->c.type &&
            reads_operands;
 }
 
-/* Runs a sum as one execution, on evenly spaced copies of the operands that are not so. */
+/* Runs a batch-reduce GEMM as one execution, after copying unevenly spaced operands to evenly
+ * spaced memory. */
 static dotrt_error *act_on_gathered(blas_action *act, dotrt_blas *blas, const dotrt_call *call,
                                     void *stream) {
     dotrt_device *device = blas->device;
@@ -173,7 +176,7 @@ static dotrt_error *read_call(const dotrt_call *calls, size_t index, dotrt_call 
     TRY(options_read_item(call, sizeof *call, calls, index, "dotrt_call"));
     TRY(call_verify(call));
 
-    *call = tidied(call);
+    *call = without_unused_fields(call);
     return NULL;
 }
 
@@ -182,7 +185,7 @@ dotrt_error *blas_act(blas_action *act, dotrt_blas *blas, const dotrt_call *call
 
     if (call_does_nothing(call))
         return NULL;
-    if (is_even(call, &whole))
+    if (is_evenly_spaced(call, &whole))
         return act(blas, &whole, stream);
 
     if ((type_bits(call->a.type) == 4 && call->a.stride % 2 != 0) ||
@@ -191,7 +194,7 @@ dotrt_error *blas_act(blas_action *act, dotrt_blas *blas, const dotrt_call *call
     if (is_narrow_sum(call))
         return act_on_gathered(act, blas, call, stream);
 
-    /* A pin that some member cannot have must leave C as it is. */
+    /* If some member cannot use the pinned algorithm, the call must fail before it writes C. */
     if (call->pinned)
         TRY(act_on_members(blas_keep, blas, call, stream));
     return act_on_members(act, blas, call, stream);
@@ -225,7 +228,9 @@ dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *ty
     TRY(read_call(given, 0, &call));
 
     typical->whole = call;
-    typical->count = call_does_nothing(&call) ? 0 : is_even(&call, &typical->items[0]) ? 1 : 2;
+    typical->count = call_does_nothing(&call)                      ? 0
+                     : is_evenly_spaced(&call, &typical->items[0]) ? 1
+                                                                   : 2;
     if (typical->count == 2) {
         typical->items[0] = one_member(&call, 0);
         typical->items[1] = one_member(&call, call_members(&call) - 1);

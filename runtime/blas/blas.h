@@ -1,4 +1,4 @@
-/* The executables of recent direct calls. */
+/* The handle for direct BLAS calls, and its cache of prepared calls. */
 #pragma once
 
 #include "ir/builder/blas_call.h"
@@ -10,7 +10,7 @@ enum {
     PINNED_NAME_BYTES = 24,
 };
 
-/* Where a call has its addresses. */
+/* The fields of a dotrt_call that hold an address. */
 enum call_place {
     CALL_A,
     CALL_B,
@@ -19,7 +19,8 @@ enum call_place {
     CALL_BETA,
 };
 
-/* All that an executable and its variant depend on. It has no padding. */
+/* Everything that an executable and its variant depend on. The struct has no padding, so it can be
+ * hashed and compared as bytes. */
 struct call_key {
     int64_t routine, flags, m, n, k, batch;
     int64_t operands[3][4];
@@ -41,14 +42,17 @@ struct dotrt_blas {
     dotrt_blas_options options;
     struct workspaces workspaces;
     struct workspaces gathered; /* for copies of unevenly spaced operands */
-    struct arena names;         /* of the algorithms that were last listed */
+    struct arena names;         /* holds the algorithm names that were last listed */
 
     struct ready_call *slots[CALL_SLOTS];
     int count;
-    int tunings; /* so far; an executable from before one is not found again, but lives on */
+    /* How often the handle has been tuned. This is part of the key, so older executables stay alive
+     * but are not found again. */
+    int tunings;
 };
 
-/* The executions that stand for all of a call's: itself, or else its first and its last member. */
+/* Executions that are representative of a call: the whole call if it is strided, or else its first
+ * and last members. */
 struct typical_calls {
     dotrt_call whole, items[2];
     int count;
@@ -56,30 +60,31 @@ struct typical_calls {
 
 dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *typical);
 
-/* These take a verified call that goes by strides. A limit of 0 is none. */
+/* These two take a verified, strided call. `limit` bounds the workspace, and 0 means no limit. */
 dotrt_error *blas_plan(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
                        dotrt_plan **plan);
 dotrt_error *blas_prepare(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
                           dotrt_executable **executable);
 
-/* Prepares the call for its addresses, and forgets it. */
+/* Tests that the call can be prepared for its addresses, and caches nothing. */
 dotrt_error *blas_try(dotrt_blas *blas, const dotrt_call *call);
 
-/* These keep the call's executable. They wait for the stream only to make room for that. */
+/* blas_keep caches the call's executable, and blas_enqueue also runs it. They wait for the stream
+ * only when the cache is full. */
 typedef dotrt_error *blas_action(dotrt_blas *blas, const dotrt_call *call, void *stream);
 blas_action blas_keep, blas_enqueue;
 
 /* Acts on each execution of a verified call. */
 dotrt_error *blas_act(blas_action *act, dotrt_blas *blas, const dotrt_call *call, void *stream);
 
-/* Points a call that goes by strides at a copy of its C, which is aligned as C is. The caller frees
- * `memory` once the stream has finished. */
+/* Redirects a strided call to a copy of its C with the same alignment. The caller frees `memory`
+ * once the stream has finished. */
 dotrt_error *blas_copy_c(dotrt_blas *blas, dotrt_call *call, void *stream, void **memory);
 
 dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
                        const dotrt_tuning_options *options, void *stream);
 
-/* False if all of its steps are glue. */
+/* False if every step of the plan is an elementwise or reduction fusion. */
 bool has_product(const dotrt_plan *plan);
 
 void blas_forget(dotrt_blas *blas);

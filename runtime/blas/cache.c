@@ -1,5 +1,6 @@
-/* A repeated call is looked up, given its addresses and enqueued: it takes no lock, and allocates
- * nothing. Unlike a binding's, its buffers may interleave, as blocks of one matrix do. */
+/* The cache of prepared BLAS calls. A repeated call is looked up, given its addresses and enqueued,
+ * with no lock and no allocation. Unlike a binding's buffers, a call's buffers may interleave, as
+ * blocks of one matrix do. */
 #include "runtime/blas/blas.h"
 
 #include <stdlib.h>
@@ -66,7 +67,8 @@ static dotrt_error *write_key(const dotrt_call *call, struct call_key *key) {
         memcpy(key->operands[i], fields, sizeof fields);
     }
 
-    /* So a NULL or a misaligned address makes a new key, and is checked. */
+    /* Alignments are in the key, so a NULL or misaligned address misses the cache and is
+     * checked. */
     for (enum call_place place = CALL_A; place <= CALL_BETA; place++) {
         int64_t address = (int64_t)(uintptr_t)address_at(call, place);
         key->alignments[place] = address ? common_alignment(PORT_ALIGNMENT, address) : 0;
@@ -74,7 +76,7 @@ static dotrt_error *write_key(const dotrt_call *call, struct call_key *key) {
     return NULL;
 }
 
-/* The slot that has the key, or else the empty one for it. */
+/* Returns the slot that holds the key, or else the empty slot where the key belongs. */
 static struct ready_call **find_slot(dotrt_blas *blas, const struct call_key *key) {
     uint64_t words[sizeof *key / sizeof(uint64_t)], hash = 0;
     memcpy(words, key, sizeof words);
@@ -99,7 +101,8 @@ bool has_product(const dotrt_plan *plan) {
     return false;
 }
 
-/* A solver that is forced only runs what it can, and leaves the rest to the others. */
+/* The planner uses a forced solver only where the solver can run, and silently picks another
+ * elsewhere. A pinned call must fail instead. */
 static dotrt_error *verify_pinned(const dotrt_plan *plan, const char *pinned) {
     size_t length = strcspn(pinned, ":");
 
@@ -112,8 +115,8 @@ static dotrt_error *verify_pinned(const dotrt_plan *plan, const char *pinned) {
     return UNSUPPORTED("the algorithm '%s' cannot take this %s", pinned, plan->program->name);
 }
 
-/* A caller's sizes may be new at each call, and a generated product takes long to compile. So
- * there is one only where it is pinned. */
+/* A caller's sizes may be new at each call, and a generated GEMM kernel takes long to compile. So
+ * generated GEMM kernels are used only when the call pins one. */
 dotrt_error *blas_plan(const dotrt_blas *blas, const dotrt_call *call, size_t limit,
                        dotrt_plan **plan) {
     dotrt_plan_options options = {
@@ -201,7 +204,7 @@ static dotrt_error *make_ready(dotrt_blas *blas, const dotrt_call *call, struct 
     if (given > 0 || needed <= workspaces_largest(&blas->workspaces).bytes)
         return NULL;
 
-    /* Outgrown workspaces stay, and doubling bounds their sum. */
+    /* Old workspaces are kept, so doubling is what bounds their total size. */
     size_t doubled = 2 * workspaces_largest(&blas->workspaces).bytes;
     return workspaces_grow(&blas->workspaces, blas->device, needed > doubled ? needed : doubled);
 }
@@ -228,9 +231,10 @@ void blas_forget(dotrt_blas *blas) {
     blas->count = 0;
 }
 
-/* An executable has to outlive its executions, so a full cache waits for them. */
-static dotrt_error *remember(dotrt_blas *blas, const dotrt_call *call, const struct call_key *key,
-                             void *stream) {
+/* An executable must outlive its executions, so a full cache waits for the stream before it is
+ * cleared. */
+static dotrt_error *cache_insert(dotrt_blas *blas, const dotrt_call *call,
+                                 const struct call_key *key, void *stream) {
     if (blas->count >= CALL_SLOTS * 3 / 4) {
         TRY(dotrt_device_wait(blas->device, stream));
         blas_forget(blas);
@@ -257,7 +261,7 @@ static dotrt_error *find_ready(dotrt_blas *blas, const dotrt_call *call, void *s
 
     *ready = *find_slot(blas, &key);
     if (!*ready) {
-        TRY(remember(blas, call, &key, stream));
+        TRY(cache_insert(blas, call, &key, stream));
         *ready = *find_slot(blas, &key);
     }
     return NULL;
@@ -302,7 +306,7 @@ dotrt_error *blas_copy_c(dotrt_blas *blas, dotrt_call *call, void *stream, void 
     return blas->device->backend->copy(blas->device, &copy, stream);
 }
 
-/* The tuner takes a binding, whose buffers may not interleave. So it gets a copy of C. */
+/* The tuner takes a binding, whose buffers may not interleave, so the tuner gets a copy of C. */
 dotrt_error *blas_tune(dotrt_blas *blas, const dotrt_call *call,
                        const dotrt_tuning_options *options, void *stream) {
     struct ready_call *ready;

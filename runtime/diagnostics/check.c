@@ -1,4 +1,4 @@
-/* Sets an execution beside the reference evaluator, instruction by instruction. */
+/* dotrt_check: compares an execution with the reference evaluator, instruction by instruction. */
 #include "runtime/diagnostics/observe.h"
 
 #include <math.h>
@@ -34,7 +34,7 @@ struct check {
     dotrt_check_report report;
 };
 
-/* An array of actual values: an instruction's, or a result's. */
+/* An array that the device computed, to be compared: an instruction's value or a result. */
 struct subject {
     int value;
     const dotrt_shape *shape;
@@ -111,8 +111,8 @@ static int64_t corner_position(const dotrt_shape *shape, uint64_t corner) {
     return position;
 }
 
-/* The position of an element that is infinite or NaN, or else 0. A sample could miss an overflow.
- */
+/* Returns the position of an infinite or NaN element, or else 0. Random samples could miss an
+ * overflow. */
 static int64_t find_non_finite(const struct subject *subject) {
     int64_t count = type_is_exact(subject->shape->type) ? 0 : shape_elements(subject->shape);
     bool row_major = view_is_row_major(&subject->view);
@@ -132,7 +132,8 @@ static int compare_columns(const void *left, const void *right) {
                                   : (a->position > b->position) - (a->position < b->position);
 }
 
-/* In the order of their columns, since neighbours in a product's row read the same cache lines. */
+/* The samples are sorted by column, because the reference reads the same cache lines for
+ * neighbouring columns of a GEMM. */
 static void draw_samples(const dotrt_shape *shape, uint64_t *state, struct sample *samples,
                          int count) {
     for (int i = 0; i < count; i++) {
@@ -142,8 +143,9 @@ static void draw_samples(const dotrt_shape *shape, uint64_t *state, struct sampl
     qsort(samples, (size_t)count, sizeof *samples, compare_columns);
 }
 
-/* Once the work is spent, what is left of the samples lies on lines through the last one. Along a
- * row whose reduction is known, those are cheap; any other line is given up at once. */
+/* Once the work budget is spent, the remaining samples are taken along each axis through the last
+ * sample. Samples along a row whose reduction is already computed are cheap. An axis whose samples
+ * are expensive is abandoned at once. */
 static dotrt_error *compare_random_elements(struct check *check, const struct subject *subject,
                                             uint64_t *state) {
     const dotrt_shape row_major = shape_row_major(subject->shape);
@@ -151,7 +153,7 @@ static dotrt_error *compare_random_elements(struct check *check, const struct su
     int64_t position = 0;
     int left = SAMPLES;
 
-    /* Each round draws as many as the one before suggests that there is work for. */
+    /* Each round draws as many samples as the budget allows, at the cost seen in the last round. */
     for (int count = FIRST_SAMPLES; left > 0 && check->reference.work < limit;) {
         int64_t before = check->reference.work;
         draw_samples(&row_major, state, check->samples, count);
@@ -212,7 +214,7 @@ static dotrt_error *compare_subject(struct check *check, const struct subject *s
     return NULL;
 }
 
-/* Runs repeat exactly, so any difference means that the order of the steps mattered. */
+/* Runs are bitwise repeatable, so any difference means that the order of the steps mattered. */
 static dotrt_error *compare_runs(const dotrt_port *port, const void *launched,
                                  const void *stepped) {
     const dotrt_shape *shape = &port->shape;
@@ -260,7 +262,7 @@ static void begin_reference(struct check *check, const dotrt_arrays *parameters)
     check->is_small = is_small(check->plan);
 }
 
-/* What the reference cannot compute is taken as it was seen. */
+/* Values that the reference evaluator cannot compute are trusted as the device gave them. */
 static bool can_compute(const struct reference *reference, enum op op) {
     return !op_is_custom(op) && (reference->ranks || !op_communicates(op));
 }
@@ -273,7 +275,7 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
     check->plan = check->observation.bound.variant->plan;
     const dotrt_program *program = check->plan->program;
     begin_reference(check, parameters);
-    TRY(meet_peers(&check->reference, &executable->links, executable->device, parameters));
+    TRY(add_peer_references(&check->reference, &executable->links, executable->device, parameters));
 
     for (int value = 0; value < program->instructions.count; value++) {
         const void *snapshot = check->observation.snapshots[value];
@@ -300,7 +302,8 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
     return NULL;
 }
 
-/* The program that ran may be an equal one, which does not live as long as the caller's. */
+/* The program that ran may be a specialized copy, whose names do not live as long as the caller's
+ * program. */
 static const char *name_in(const dotrt_program *program, const char *name) {
     for (int value = 0; name && value < program->instructions.count; value++) {
         if (strcmp(program_at(program, value)->name, name) == 0)

@@ -1,4 +1,4 @@
-/* Executions and steps, in words. */
+/* Formats executions and steps as text for the diagnostic log. */
 #include "runtime/diagnostics/diagnostics.h"
 
 #include <inttypes.h>
@@ -65,7 +65,8 @@ static void describe_options(struct text *text, const dotrt_plan_options *option
     text_add(text, options->use_tuning ? " --use-tuning" : "");
 }
 
-/* No line of JSON is a bare word, so none can end the shell's quotation early. */
+/* The JSON goes in a here-document. No line of JSON is a bare word, so none can end the document
+ * early. */
 void describe_command(struct text *text, const dotrt_plan *plan, const dotrt_device *device) {
     text_printf(text, "dotrt bench - --device %s", device->name);
     if (device->options.multiprocessors > 0)

@@ -1,3 +1,4 @@
+/* Runs an execution step by step to trace, profile or check it, as the device's options ask. */
 #include "runtime/diagnostics/diagnostics.h"
 
 #include <inttypes.h>
@@ -14,8 +15,8 @@ struct entry {
     double seconds;
 };
 
-/* Texts, each with how often it came up. */
-struct ledger {
+/* Strings, each with the number of times that it occurred and their total time. */
+struct tally {
     struct table places;
     LIST(struct entry) entries;
 };
@@ -23,7 +24,7 @@ struct ledger {
 struct diagnostics {
     pthread_mutex_t lock;
     struct arena arena;
-    struct ledger commands, problems;
+    struct tally commands, problems;
 };
 
 dotrt_error *diagnostics_create(dotrt_device *device) {
@@ -40,33 +41,34 @@ dotrt_error *diagnostics_create(dotrt_device *device) {
     return NULL;
 }
 
-/* Unlike device_log, it takes any length. */
+/* Unlike device_log, this takes a message of any length. */
 static void report(const dotrt_device *device, const char *message) {
     device->options.log(device->options.log_user, DOTRT_LOG_DIAGNOSTIC, message);
 }
 
-/* ---- Ledgers --------------------------------------------------------------------------------- */
+/* ---- Tallies --------------------------------------------------------------------------------- */
 
-static dotrt_error *enter_locked(struct arena *arena, struct ledger *ledger, struct entry *entry) {
+static dotrt_error *tally_add_locked(struct arena *arena, struct tally *tally,
+                                     struct entry *entry) {
     GUARD_ALLOCATIONS();
 
-    if (table_find(&ledger->places, entry->text) < 0) {
+    if (table_find(&tally->places, entry->text) < 0) {
         const char *text = arena_string(arena, entry->text, strlen(entry->text));
-        APPEND(arena, &ledger->entries, (struct entry){text});
-        table_set(arena, &ledger->places, text, ledger->entries.count - 1);
+        APPEND(arena, &tally->entries, (struct entry){text});
+        table_set(arena, &tally->places, text, tally->entries.count - 1);
     }
 
-    struct entry *known = &ledger->entries.items[table_find(&ledger->places, entry->text)];
+    struct entry *known = &tally->entries.items[table_find(&tally->places, entry->text)];
     known->seconds += entry->seconds;
     entry->count = ++known->count;
     return NULL;
 }
 
-/* Sets the entry's count to that of its text so far. */
-static dotrt_error *enter(struct diagnostics *diagnostics, struct ledger *ledger,
-                          struct entry *entry) {
+/* Adds the entry to the tally, and sets `entry->count` to the occurrences of its text so far. */
+static dotrt_error *tally_add(struct diagnostics *diagnostics, struct tally *tally,
+                              struct entry *entry) {
     lock_acquire(&diagnostics->lock);
-    dotrt_error *error = enter_locked(&diagnostics->arena, ledger, entry);
+    dotrt_error *error = tally_add_locked(&diagnostics->arena, tally, entry);
     lock_release(&diagnostics->lock);
     return error;
 }
@@ -76,7 +78,7 @@ static int compare_times(const void *first, const void *second) {
     return (a->seconds < b->seconds) - (a->seconds > b->seconds);
 }
 
-static void report_profile(const dotrt_device *device, struct ledger *problems) {
+static void report_profile(const dotrt_device *device, struct tally *problems) {
     qsort(problems->entries.items, (size_t)problems->entries.count, sizeof(struct entry),
           compare_times);
     device_log(device, DOTRT_LOG_DIAGNOSTIC, "%10s %12s %12s  problem on %s", "count", "total ms",
@@ -116,7 +118,7 @@ struct watch {
     struct inspection inspection;
 };
 
-static dotrt_error *announce(struct watch *watch) {
+static dotrt_error *log_execution(struct watch *watch) {
     dotrt_device *device = watch->device;
     struct text call = {&watch->arena}, command = {&watch->arena};
 
@@ -129,7 +131,7 @@ static dotrt_error *announce(struct watch *watch) {
 
     describe_command(&command, watch->execution->prepared->plan, device);
     struct entry entry = {text_string(&command)};
-    TRY(enter(device->diagnostics, &device->diagnostics->commands, &entry));
+    TRY(tally_add(device->diagnostics, &device->diagnostics->commands, &entry));
 
     if (entry.count == 1)
         report(device, entry.text);
@@ -164,7 +166,7 @@ static dotrt_error *run_step(struct watch *watch, int index) {
 
         describe_problem(&problem, watch->execution->prepared->plan->steps.items[index].thunk);
         entry.text = text_string(&problem);
-        TRY(enter(device->diagnostics, &device->diagnostics->problems, &entry));
+        TRY(tally_add(device->diagnostics, &device->diagnostics->problems, &entry));
     }
     return watch->inspects ? inspect_writes(&watch->inspection, index) : NULL;
 }
@@ -175,7 +177,7 @@ static dotrt_error *run_guarded(struct watch *watch) {
     const dotrt_plan *plan = watch->execution->prepared->plan;
     bool is_captured = false;
 
-    TRY(announce(watch));
+    TRY(log_execution(watch));
     if (device->backend->is_capturing)
         TRY(device->backend->is_capturing(device, watch->stream, &is_captured));
 

@@ -1,4 +1,5 @@
-/* Watching executions. A device that watches nothing has no `diagnostics`, and never comes here. */
+/* Tracing, profiling and numerics checks of executions. When all are off, the device's
+ * `diagnostics` is NULL and executions bypass this code. */
 #pragma once
 
 #include "base/text.h"
@@ -10,15 +11,15 @@ enum {
 
 /* ---- options.c ---- */
 
-/* Adds what the environment asks for, and a log if one is needed. */
+/* Adds the options that the environment asks for, and a default log callback if they need one. */
 dotrt_error *diagnostics_read_options(dotrt_device_options *options);
 
 /* ---- diagnostics.c ---- */
 
-/* Leaves the device without, if its options ask for none. */
+/* Leaves `device->diagnostics` NULL if the options ask for no diagnostics. */
 dotrt_error *diagnostics_create(dotrt_device *device);
 
-/* Reports the profile. */
+/* Logs the profile before it frees the diagnostics. */
 void diagnostics_release(dotrt_device *device);
 
 /* Enqueues a whole execution, step by step. */
@@ -34,18 +35,20 @@ void describe_command(struct text *text, const dotrt_plan *plan, const dotrt_dev
 
 /* ---- numerics.c ---- */
 
-/* The state of one execution's check. Start with the first two fields. */
+/* The state of one execution's numerics check. The caller sets the first two fields. */
 struct inspection {
     struct arena *arena;
     const struct execution *execution;
 
-    bool *is_seen;                 /* by buffer */
-    int *first_after, *next_after; /* for each step, a chain of the values that it completes */
+    bool *is_seen; /* by buffer */
+    /* For each step, a linked list of the values that it completes. */
+    int *first_after, *next_after;
     bool has_warned;
 };
 
 void inspection_begin(struct inspection *inspection);
 
-/* The steps before it, or up to it, must have finished. */
+/* For inspect_reads the steps before `index` must have finished, and for inspect_writes that step
+ * too. */
 dotrt_error *inspect_reads(struct inspection *inspection, int index);
 dotrt_error *inspect_writes(struct inspection *inspection, int index);

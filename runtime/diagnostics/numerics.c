@@ -1,5 +1,6 @@
-/* Looks at the parameters and at the instructions' values, and not at all that steps touch: the
- * padding of a library's matrices may hold anything. */
+/* Counts NaNs, infinities, zeros and denormals for check_numerics. Only parameters and the values
+ * of instructions are scanned, not all the memory that steps touch, because the padding of a
+ * library's matrices may hold anything. */
 #include "runtime/diagnostics/diagnostics.h"
 
 #include <inttypes.h>
@@ -8,7 +9,7 @@
 
 #include "thunks/explain/explain.h"
 
-struct census {
+struct counts {
     int64_t nans, infinities, zeros, denormals;
 };
 
@@ -18,18 +19,18 @@ struct array {
     struct view view;
 };
 
-static void count_element(struct census *census, struct scalar value, double smallest_normal) {
+static void count_element(struct counts *counts, struct scalar value, double smallest_normal) {
     long double real = fabsl(value.real), imag = fabsl(value.imag);
 
-    census->nans += isnan(real) || isnan(imag);
-    census->infinities += isinf(real) || isinf(imag);
-    census->zeros += real == 0 && imag == 0;
-    census->denormals +=
+    counts->nans += isnan(real) || isnan(imag);
+    counts->infinities += isinf(real) || isinf(imag);
+    counts->zeros += real == 0 && imag == 0;
+    counts->denormals +=
         (real > 0 && real < smallest_normal) || (imag > 0 && imag < smallest_normal);
 }
 
-static dotrt_error *take_census(const struct execution *execution, const struct array *array,
-                                struct census *census) {
+static dotrt_error *count_elements(const struct execution *execution, const struct array *array,
+                                   struct counts *counts) {
     const struct view *view = &array->view;
     size_t bytes = (size_t)plan_buffer(execution->prepared->plan, view->buffer)->bytes;
     dotrt_type part = type_of_parts(view->type);
@@ -42,7 +43,7 @@ static dotrt_error *take_census(const struct execution *execution, const struct 
     dotrt_error *error = dotrt_device_read(execution->prepared->device, copy,
                                            execution->addresses->buffers[view->buffer], bytes);
     for (int64_t i = 0, count = shape_elements(array->shape); !error && i < count; i++)
-        count_element(census, element_load(view->type, copy, view_offset(view, i)),
+        count_element(counts, element_load(view->type, copy, view_offset(view, i)),
                       smallest_normal);
 
     free(copy);
@@ -54,12 +55,12 @@ static dotrt_error *inspect(struct inspection *inspection, int index, const char
     const struct prepared *prepared = inspection->execution->prepared;
     const struct thunk *step = prepared->plan->steps.items[index].thunk;
     dotrt_numerics mode = prepared->device->options.check_numerics;
-    struct census census = {0};
+    struct counts counts = {0};
 
     if (type_is_exact(array->view.type) || inspection->has_warned)
         return NULL;
-    TRY(take_census(inspection->execution, array, &census));
-    if (mode != DOTRT_NUMERICS_INFO && census.nans + census.infinities == 0)
+    TRY(count_elements(inspection->execution, array, &counts));
+    if (mode != DOTRT_NUMERICS_INFO && counts.nans + counts.infinities == 0)
         return NULL;
 
     const char *message =
@@ -67,8 +68,8 @@ static dotrt_error *inspect(struct inspection *inspection, int index, const char
                      "thunk %d of '%s' (%s for '%s') %s '%s', %s, with %" PRId64 " NaN, %" PRId64
                      " infinite, %" PRId64 " zero and %" PRId64 " denormal",
                      index, prepared->plan->program->name, explain_kind(step), step->source, verb,
-                     array->name, shape_text(array->shape).string, census.nans, census.infinities,
-                     census.zeros, census.denormals);
+                     array->name, shape_text(array->shape).string, counts.nans, counts.infinities,
+                     counts.zeros, counts.denormals);
     if (mode == DOTRT_NUMERICS_FAIL)
         return error_new(DOTRT_MISMATCH, "%s", message);
 
@@ -87,7 +88,7 @@ void inspection_begin(struct inspection *inspection) {
     plan_chain_value_locations(plan, inspection->first_after, inspection->next_after);
 }
 
-/* All else that it reads was looked at as it was written. */
+/* Only parameters are scanned here. Every other input was scanned when it was written. */
 dotrt_error *inspect_reads(struct inspection *inspection, int index) {
     const dotrt_plan *plan = inspection->execution->prepared->plan;
     const struct thunk *step = plan->steps.items[index].thunk;

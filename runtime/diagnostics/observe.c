@@ -1,3 +1,4 @@
+/* Runs an executable step by step, and copies each step's values to the host. */
 #include "runtime/diagnostics/observe.h"
 
 static dotrt_error *allocate(struct observation *observation, size_t bytes, dotrt_buffer *buffer) {

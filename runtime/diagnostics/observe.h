@@ -4,11 +4,12 @@
 #include "ir/data/arrays.h"
 #include "runtime/executable/executable.h"
 
-/* Start with `{arena}`, which must be guarded, and release after any outcome. */
+/* Start with `{arena}`, under an allocation guard, and release whether or not `observe`
+ * succeeds. */
 struct observation {
     struct arena *arena;
-    const void *
-        *snapshots; /* for each instruction, the buffer that its sighting's view refers to */
+    /* For each instruction, a host copy of the buffer that its value location refers to. */
+    const void **snapshots;
     void **results; /* laid out as their ports are */
 
     dotrt_device *device;
@@ -16,9 +17,9 @@ struct observation {
     LIST(void *) allocations;
 };
 
-/* The arrays are those of the executable's program, or of one that specializes it. */
+/* The arrays belong to the executable's program, or to a specialization of that program. */
 dotrt_error *observe(struct observation *observation, dotrt_executable *executable,
                      const dotrt_arrays *parameters);
 
-/* Frees what is on the device. The copies belong to the arena. */
+/* Frees the device memory. The host copies belong to the arena. */
 void observation_release(struct observation *observation);

@@ -1,4 +1,4 @@
-/* DOTRT_LOG and DOTRT_CHECK_NUMERICS. */
+/* Reads the environment variables DOTRT_LOG and DOTRT_CHECK_NUMERICS into a device's options. */
 #include "runtime/diagnostics/diagnostics.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
-/* dotrt_time_thunks. A short kernel takes less time than the host needs to launch it, so on a GPU
- * each timed launch is a graph of many repeats of one step. */
+/* dotrt_time_thunks: times each thunk in isolation. A short kernel takes less time than the host
+ * needs to launch it, so on a GPU each timed launch is a graph of many repeats of one step. */
 #include "runtime/executable/executable.h"
 
 #include <stdlib.h>
@@ -11,25 +11,26 @@ enum {
     MOST_REPEATS = 64, /* in one graph */
 };
 
-/* Long enough for the wait at its end to count little. */
+/* A burst is long enough to make the final synchronisation negligible. */
 static const double burst_seconds = 1e-3;
 
 /* One step, ready to be launched. */
-struct drill {
+struct timed_step {
     dotrt_device *device;
     struct execution execution;
     int step;
-    struct graph *graph; /* of its repeats, once that is recorded */
+    struct graph *graph; /* holds the repeats of the step, once they are captured */
 };
 
-/* ---- Keeping what a step overwrites ---------------------------------------------------------- */
+/* ---- Saving and restoring what a step overwrites --------------------------------------------- */
 
 enum direction_of_copy {
     TO_SPARE,
     FROM_SPARE,
 };
 
-/* The buffer that an access writes, unless an earlier access writes it too; otherwise -1. */
+/* Returns the buffer that an access writes, or -1 if the access only reads or an earlier access
+ * writes the same buffer. */
 static int newly_written(const dotrt_plan *plan, const struct thunk *thunk, int index) {
     int host = plan_host(plan, thunk_access(thunk, index));
 
@@ -60,23 +61,23 @@ static size_t spare_bytes(const dotrt_plan *plan) {
     return most;
 }
 
-static dotrt_error *copy_written(const struct drill *drill, char *spare,
+static dotrt_error *copy_written(const struct timed_step *timed_step, char *spare,
                                  enum direction_of_copy direction) {
-    const dotrt_plan *plan = drill->execution.prepared->plan;
-    const struct thunk *thunk = plan->steps.items[drill->step].thunk;
+    const dotrt_plan *plan = timed_step->execution.prepared->plan;
+    const struct thunk *thunk = plan->steps.items[timed_step->step].thunk;
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         int host = newly_written(plan, thunk, i);
         if (host < 0 || plan_buffer(plan, host)->bytes == 0)
             continue;
 
-        char *memory = drill->execution.addresses->buffers[host];
+        char *memory = timed_step->execution.addresses->buffers[host];
         size_t bytes = (size_t)plan_buffer(plan, host)->bytes;
         char *to = direction == TO_SPARE ? spare : memory;
         const char *from = direction == TO_SPARE ? memory : spare;
         struct copy copy = {to, from, bytes};
 
-        TRY(drill->device->backend->copy(drill->device, &copy, NULL));
+        TRY(timed_step->device->backend->copy(timed_step->device, &copy, NULL));
         spare += room_for(plan_buffer(plan, host));
     }
     return NULL;
@@ -84,35 +85,37 @@ static dotrt_error *copy_written(const struct drill *drill, char *spare,
 
 /* ---- Timing one step ------------------------------------------------------------------------- */
 
-static dotrt_error *enqueue_once(const struct drill *drill, void *stream) {
-    return drill->device->backend->enqueue(&drill->execution, drill->step, drill->step + 1, stream);
+static dotrt_error *enqueue_once(const struct timed_step *timed_step, void *stream) {
+    return timed_step->device->backend->enqueue(&timed_step->execution, timed_step->step,
+                                                timed_step->step + 1, stream);
 }
 
-static dotrt_error *launch_drill(const void *context, void *stream) {
-    const struct drill *drill = context;
-    return drill->graph ? drill->device->backend->graphs->launch(drill->graph, stream)
-                        : enqueue_once(drill, stream);
+static dotrt_error *launch_step(const void *context, void *stream) {
+    const struct timed_step *timed_step = context;
+    return timed_step->graph
+               ? timed_step->device->backend->graphs->launch(timed_step->graph, stream)
+               : enqueue_once(timed_step, stream);
 }
 
-static dotrt_error *record(struct drill *drill, int repeats) {
-    const struct graph_backend *graphs = drill->device->backend->graphs;
-    const struct step *step = &drill->execution.prepared->plan->steps.items[drill->step];
+static dotrt_error *record(struct timed_step *timed_step, int repeats) {
+    const struct graph_backend *graphs = timed_step->device->backend->graphs;
+    const struct step *step = &timed_step->execution.prepared->plan->steps.items[timed_step->step];
     struct command commands[MOST_REPEATS];
 
     for (int i = 0; i < repeats; i++)
-        commands[i] = (struct command){drill->execution, .only_step = step};
+        commands[i] = (struct command){timed_step->execution, .only_step = step};
 
-    TRY(graphs->capture(drill->device, commands, repeats, &drill->graph));
-    return graphs->instantiate(drill->graph, NULL);
+    TRY(graphs->capture(timed_step->device, commands, repeats, &timed_step->graph));
+    return graphs->instantiate(timed_step->graph, NULL);
 }
 
-static dotrt_error *measure(struct drill *drill, double *seconds) {
-    struct timed_work work = {drill->device, NULL, launch_drill, drill};
+static dotrt_error *measure(struct timed_step *timed_step, double *seconds) {
+    struct timed_work work = {timed_step->device, NULL, launch_step, timed_step};
     int repeats = 1;
 
-    if (drill->device->backend->graphs) {
+    if (timed_step->device->backend->graphs) {
         TRY(count_launches(&work, burst_seconds, MOST_REPEATS, &repeats));
-        TRY(record(drill, repeats));
+        TRY(record(timed_step, repeats));
     }
 
     TRY(time_median(&work, burst_seconds, seconds));
@@ -120,12 +123,13 @@ static dotrt_error *measure(struct drill *drill, double *seconds) {
     return NULL;
 }
 
-/* Repeats would spoil what a step updates in place, and later steps should see true values. */
-static dotrt_error *time_step(struct drill *drill, char *spare, double *seconds) {
-    TRY(copy_written(drill, spare, TO_SPARE));
-    TRY(measure(drill, seconds));
-    TRY(copy_written(drill, spare, FROM_SPARE));
-    return enqueue_once(drill, NULL);
+/* Repeats would corrupt a buffer that the step updates in place, so the buffer is restored and the
+ * step runs once more for the later steps. */
+static dotrt_error *time_step(struct timed_step *timed_step, char *spare, double *seconds) {
+    TRY(copy_written(timed_step, spare, TO_SPARE));
+    TRY(measure(timed_step, seconds));
+    TRY(copy_written(timed_step, spare, FROM_SPARE));
+    return enqueue_once(timed_step, NULL);
 }
 
 /* ---- Timing a binding ------------------------------------------------------------------------ */
@@ -135,12 +139,12 @@ static dotrt_error *time_steps(const struct bound *bound, char *spare, double *s
     const dotrt_plan *plan = bound->variant->plan;
 
     for (int step = plan->packing_steps; step < plan->steps.count; step++) {
-        struct drill drill = {device, bound_execution(bound), .step = step};
-        dotrt_error *error = time_step(&drill, spare, &seconds[step]);
+        struct timed_step timed_step = {device, bound_execution(bound), .step = step};
+        dotrt_error *error = time_step(&timed_step, spare, &seconds[step]);
 
         error = error_first(error, dotrt_device_wait(device, NULL));
-        if (drill.graph)
-            device->backend->graphs->release(drill.graph);
+        if (timed_step.graph)
+            device->backend->graphs->release(timed_step.graph);
         TRY(error);
     }
     return NULL;

@@ -1,4 +1,4 @@
-/* From a caller's binding to an execution, and running one directly. */
+/* Checks a caller's binding, resolves it to the addresses of an execution, and runs it. */
 #include "runtime/executable/executable.h"
 
 #include <stdlib.h>

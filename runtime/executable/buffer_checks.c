@@ -1,12 +1,12 @@
-/* The checks on a caller's buffers. */
+/* Checks the sizes, alignments and overlaps of a caller's buffers before anything runs. */
 #include "runtime/executable/executable.h"
 
 #include <stdlib.h>
 
 static const char *const side_names[] = {"parameter", "result"};
 
-/* A stretch of memory that an execution uses. */
-struct stretch {
+/* An address range that an execution uses. */
+struct range {
     uintptr_t start, end;
     bool written;
     const char *kind;
@@ -61,9 +61,9 @@ static dotrt_error *verify_side(dotrt_device *device, const dotrt_program *progr
     return NULL;
 }
 
-/* An aliased result is the same memory as its parameter, which stands for both. */
-static size_t list_stretches(const dotrt_program *program, const dotrt_binding *binding,
-                             size_t workspace_bytes, struct stretch *stretches) {
+/* An aliased result is not listed, because its parameter's range covers the same memory. */
+static size_t list_ranges(const dotrt_program *program, const dotrt_binding *binding,
+                          size_t workspace_bytes, struct range *ranges) {
     size_t count = 0;
 
     for (dotrt_side side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
@@ -74,28 +74,28 @@ static size_t list_stretches(const dotrt_program *program, const dotrt_binding *
             bool written = side == DOTRT_RESULTS || port->overwritten;
 
             if (bytes > 0 && port->declared.alias < 0)
-                stretches[count++] =
-                    (struct stretch){start, start + bytes, written, side_names[side], i};
+                ranges[count++] =
+                    (struct range){start, start + bytes, written, side_names[side], i};
         }
     }
 
     uintptr_t start = (uintptr_t)binding->workspace.address;
     if (start && workspace_bytes > 0)
-        stretches[count++] = (struct stretch){start, start + workspace_bytes, true, "workspace", 0};
+        ranges[count++] = (struct range){start, start + workspace_bytes, true, "workspace", 0};
     return count;
 }
 
 static int compare_starts(const void *left, const void *right) {
-    const struct stretch *a = left, *b = right;
+    const struct range *a = left, *b = right;
     return (a->start > b->start) - (a->start < b->start);
 }
 
-static dotrt_error *find_overlap(struct stretch *stretches, size_t count) {
-    const struct stretch *furthest = NULL, *furthest_written = NULL;
-    qsort(stretches, count, sizeof *stretches, compare_starts);
+static dotrt_error *find_overlap(struct range *ranges, size_t count) {
+    const struct range *furthest = NULL, *furthest_written = NULL;
+    qsort(ranges, count, sizeof *ranges, compare_starts);
 
-    for (const struct stretch *next = stretches; next < stretches + count; next++) {
-        const struct stretch *earlier = next->written ? furthest : furthest_written;
+    for (const struct range *next = ranges; next < ranges + count; next++) {
+        const struct range *earlier = next->written ? furthest : furthest_written;
         if (earlier && earlier->end > next->start)
             return INVALID("%s %zu overlaps %s %zu, and one of them is written; a result may share "
                            "only the buffer of a parameter that it is declared to alias",
@@ -117,14 +117,14 @@ dotrt_error *verify_buffers(dotrt_device *device, const dotrt_program *program,
         TRY_IN(verify_buffer(device, binding->workspace, workspace_bytes, ARENA_ALIGNMENT),
                "the workspace");
 
-    struct stretch *stretches =
-        calloc(binding->parameter_count + binding->result_count + 1, sizeof *stretches);
-    if (!stretches)
+    struct range *ranges =
+        calloc(binding->parameter_count + binding->result_count + 1, sizeof *ranges);
+    if (!ranges)
         return error_out_of_memory();
 
     dotrt_error *error =
-        find_overlap(stretches, list_stretches(program, binding, workspace_bytes, stretches));
-    free(stretches);
+        find_overlap(ranges, list_ranges(program, binding, workspace_bytes, ranges));
+    free(ranges);
     return error;
 }
 

@@ -1,4 +1,4 @@
-/* Command buffers: a cache of recordings, one of which is launched. */
+/* Command buffers: an LRU cache of recordings, of which the most recent is the one to launch. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +12,7 @@ enum {
 struct dotrt_commands {
     dotrt_device *device;
     struct workspaces workspaces;
-    struct key key; /* of the latest bindings; its memory is reused */
+    struct key key; /* the key of the latest bindings, kept to reuse its memory */
 
     struct recording *current; /* NULL if there is nothing to launch */
     size_t count, limit;
@@ -49,24 +49,25 @@ static void move_to_front(dotrt_commands *commands, size_t place) {
     commands->recordings[0] = recording;
 }
 
-/* Instantiating costs ten times what an update does, and most bindings never come back. So a new
- * recording takes the instance of one that has not come back yet, or is about to be evicted; and a
- * recording gets an instance to keep when it does come back. */
+/* Instantiating a graph costs ten times as much as a graph update, and most bindings are never
+ * recorded twice. So a new recording takes over the instance of a recording that has not been
+ * reused yet, or that is about to be evicted. A recording gets an instance to keep once it is
+ * reused. */
 static struct graph *choose_graph_to_update(const dotrt_commands *commands,
                                             const struct graph *graph) {
     const struct graph_backend *graphs = commands->device->backend->graphs;
 
     for (size_t i = 0; i < commands->count; i++) {
         const struct recording *recording = commands->recordings[i];
-        if ((!recording->came_back || i == commands->limit - 1) &&
+        if ((!recording->was_reused || i == commands->limit - 1) &&
             graphs->can_update_to(recording->graph, graph))
             return recording->graph;
     }
     return NULL;
 }
 
-static dotrt_error *record_anew(dotrt_commands *commands, const dotrt_binding *bindings,
-                                size_t count) {
+static dotrt_error *add_recording(dotrt_commands *commands, const dotrt_binding *bindings,
+                                  size_t count) {
     const struct graph_backend *graphs = commands->device->backend->graphs;
     struct recording *recording;
     TRY(recording_create(commands, commands->device, &commands->workspaces, &commands->key,
@@ -89,7 +90,7 @@ static dotrt_error *record_anew(dotrt_commands *commands, const dotrt_binding *b
     return NULL;
 }
 
-static dotrt_error *recall(dotrt_commands *commands, size_t place) {
+static dotrt_error *reuse_recording(dotrt_commands *commands, size_t place) {
     const struct graph_backend *graphs = commands->device->backend->graphs;
     struct recording *recording = commands->recordings[place];
 
@@ -98,7 +99,7 @@ static dotrt_error *recall(dotrt_commands *commands, size_t place) {
     if (graphs && !graphs->has_instance(recording->graph))
         TRY(graphs->instantiate(recording->graph, NULL));
 
-    recording->came_back |= place > 0;
+    recording->was_reused |= place > 0;
     move_to_front(commands, place);
     return NULL;
 }
@@ -114,7 +115,8 @@ dotrt_error *dotrt_commands_record(dotrt_commands *commands, const dotrt_binding
     while (place < commands->count && !key_equal(&commands->recordings[place]->key, &commands->key))
         place++;
 
-    TRY(place < commands->count ? recall(commands, place) : record_anew(commands, bindings, count));
+    TRY(place < commands->count ? reuse_recording(commands, place)
+                                : add_recording(commands, bindings, count));
     commands->current = commands->recordings[0];
     return NULL;
 }

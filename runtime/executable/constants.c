@@ -1,3 +1,4 @@
+/* Uploads the literals that plans read, each at most once. */
 #include "runtime/executable/constants.h"
 
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "base/numbers.h"
 #include "ir/passes/passes.h"
 
-/* The constants of one plan that are not on the device yet. They go into one allocation. */
+/* The constants of one plan that are not on the device yet. They share one allocation. */
 struct upload {
     struct arena *scratch;
     struct table offsets; /* by key, in units of the alignment */
@@ -14,7 +15,7 @@ struct upload {
     int64_t bytes;
 };
 
-/* A small literal is known by its bits, and a large one by its place in the program. */
+/* A small literal is keyed by its contents, and a large literal by its address in the program. */
 static const char *key_of(struct arena *arena, const struct buffer *buffer) {
     if (buffer->bytes > MAX_FOLDED_BYTES)
         return arena_printf(arena, "at %p", buffer->literal);

@@ -1,4 +1,4 @@
-/* An executable's constants on the device. Each is uploaded once, for all of its variants. */
+/* An executable's constants on the device. Each is uploaded once and shared by all variants. */
 #pragma once
 
 #include <pthread.h>
@@ -9,13 +9,14 @@
 struct constants {
     pthread_mutex_t lock;
     struct arena arena;
-    struct table known; /* an index into the addresses */
+    struct table known; /* maps a literal's key to an index into `addresses` */
     LIST(char *) addresses;
     LIST(void *) allocations;
 };
 
-/* Gives an address to each constant buffer that the plan reads. The plans must all be of one
- * program, which outlives the constants. With no `addresses`, it only uploads. */
+/* Uploads the constant buffers that the plan reads, and stores their device addresses in
+ * `addresses` unless that is NULL. All plans must come from one program, which must outlive
+ * `constants`. */
 dotrt_error *constants_place(struct constants *constants, dotrt_device *device,
                              const dotrt_plan *plan, char **addresses);
 

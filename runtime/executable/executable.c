@@ -1,3 +1,4 @@
+/* Creates and releases executables. */
 #include "runtime/executable/executable.h"
 #include "base/arguments.h"
 

@@ -1,4 +1,5 @@
-/* Plans for a device, and what they take from a saved plan or leave in one. */
+/* Creates plans for a device, specializes them, and saves and restores the state of a saved
+ * plan. */
 #include "runtime/executable/executable.h"
 
 #include <inttypes.h>
@@ -96,7 +97,8 @@ dotrt_error *dotrt_executable_save(dotrt_executable *executable, const char *pat
 
 /* ---- Planning -------------------------------------------------------------------------------- */
 
-/* Owns what it makes, so that all can be freed after a jump to the guard. */
+/* Owns everything that planning allocates, so that all of it can be freed after a failed allocation
+ * jumps to the guard. */
 struct planning {
     dotrt_program *program;
     const dotrt_device *device;
@@ -142,7 +144,8 @@ static dotrt_error *restore_constants(struct planning *planning, const char *tex
     return NULL;
 }
 
-/* A solver and a limit on memory were chosen for one back end, and do not pass to another. */
+/* The saved solver and workspace limit were chosen for one back end, so another back end ignores
+ * them. */
 static dotrt_error *restore_options(struct planning *planning) {
     const struct records *saved = program_saved(planning->program);
     dotrt_plan_options *options = &planning->options;
@@ -205,7 +208,7 @@ static void compare_machines(struct planning *planning) {
                          plan->program->name, saved_on, here);
 }
 
-static bool brings_its_products(struct planning *planning) {
+static bool has_saved_gemm_kernels(struct planning *planning) {
     const struct records *saved = program_saved(planning->program);
     const char *saved_on = records_string(saved, "machine");
 
@@ -217,7 +220,7 @@ static dotrt_error *plan_guarded(struct planning *planning) {
     GUARD_ALLOCATIONS();
     TRY(restore_options(planning));
     if (planning->device) {
-        planning->target.lacks_compiler &= !brings_its_products(planning);
+        planning->target.lacks_compiler &= !has_saved_gemm_kernels(planning);
         TRY(gather_tuning(planning));
     }
 
@@ -269,51 +272,53 @@ const char *dotrt_plan_notice(const dotrt_plan *plan) {
     return plan->notice;
 }
 
-/* ---- Other sizes ----------------------------------------------------------------------------- */
+/* ---- Specializing to given sizes ------------------------------------------------------------- */
 
-struct foresight {
+struct arena_prediction {
     const dotrt_plan *general;
-    int64_t arena_bytes; /* the most so far */
+    int64_t arena_bytes; /* the largest arena so far */
 };
 
-/* A program need not hold at every size. */
-static dotrt_error *foresee_arena(void *context, const int64_t *sizes) {
-    struct foresight *foresight = context;
+/* Sizes at which the program is invalid are skipped. */
+static dotrt_error *predict_arena(void *context, const int64_t *sizes) {
+    struct arena_prediction *arena_prediction = context;
     dotrt_plan *plan;
 
-    dotrt_error *error = plan_resize(foresight->general, sizes, false, &plan);
+    dotrt_error *error = plan_resize(arena_prediction->general, sizes, false, &plan);
     if (dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY)
         return error;
 
     if (!error) {
-        foresight->arena_bytes = max64(foresight->arena_bytes, plan->arena_bytes);
+        arena_prediction->arena_bytes = max64(arena_prediction->arena_bytes, plan->arena_bytes);
         dotrt_plan_release(plan);
     }
     dotrt_error_free(error);
     return NULL;
 }
 
-/* Whether an executable, which sizes its arena by rehearsals, would have room for the plan. */
-static dotrt_error *foresee_room(const dotrt_plan *general, const dotrt_plan *sized, bool *fits) {
-    struct foresight foresight = {general, general->arena_bytes};
-    *fits = plan_fits_arena(sized, general->arena_bytes);
+/* Predicts whether the specialized plan would fit an executable's arena, by repeating the warm-up
+ * that sizes the arena, without a device. */
+static dotrt_error *predict_fit(const dotrt_plan *general, const dotrt_plan *specialized,
+                                bool *fits) {
+    struct arena_prediction arena_prediction = {general, general->arena_bytes};
+    *fits = plan_fits_arena(specialized, general->arena_bytes);
     if (*fits)
         return NULL;
 
-    TRY(for_each_warmup_size(general->program, foresee_arena, &foresight));
-    *fits = plan_fits_arena(sized, arena_with_headroom(foresight.arena_bytes));
+    TRY(for_each_warmup_size(general->program, predict_arena, &arena_prediction));
+    *fits = plan_fits_arena(specialized, arena_with_headroom(arena_prediction.arena_bytes));
     return NULL;
 }
 
-static dotrt_error *ask_an_executable(dotrt_plan *general, dotrt_device *device,
-                                      const int64_t *sizes, dotrt_plan **sized) {
+static dotrt_error *specialize_on_device(dotrt_plan *general, dotrt_device *device,
+                                         const int64_t *sizes, dotrt_plan **specialized) {
     dotrt_executable *executable;
     struct variant *variant = NULL;
     TRY(dotrt_executable_create(general, device, NULL, &executable));
 
     dotrt_error *error = variant_for_sizes(executable, sizes, &variant);
     if (!error) {
-        *sized = variant->plan;
+        *specialized = variant->plan;
         references_add(&variant->plan->references);
     }
 
@@ -323,12 +328,13 @@ static dotrt_error *ask_an_executable(dotrt_plan *general, dotrt_device *device,
 }
 
 dotrt_error *dotrt_plan_specialize(const dotrt_plan *plan, dotrt_device *device,
-                                   const dotrt_size *sizes, size_t size_count, dotrt_plan **sized) {
-    REQUIRE(sized);
-    *sized = NULL;
+                                   const dotrt_size *sizes, size_t size_count,
+                                   dotrt_plan **specialized) {
+    REQUIRE(specialized);
+    *specialized = NULL;
     REQUIRE(plan);
 
-    dotrt_plan *general = (dotrt_plan *)plan, *made; /* only its count of references changes */
+    dotrt_plan *general = (dotrt_plan *)plan, *made; /* only the reference count changes */
     int64_t values[MAX_DIMENSIONS];
     bool is_at_bounds = true, fits;
     TRY(program_read_sizes(plan->program, sizes, size_count, values));
@@ -337,20 +343,20 @@ dotrt_error *dotrt_plan_specialize(const dotrt_plan *plan, dotrt_device *device,
         is_at_bounds &= values[i] == plan->program->dimensions.items[i].value;
     if (is_at_bounds) {
         references_add(&general->references);
-        *sized = general;
+        *specialized = general;
         return NULL;
     }
 
     TRY(plan_resize(plan, values, false, &made));
-    dotrt_error *error = foresee_room(plan, made, &fits);
+    dotrt_error *error = predict_fit(plan, made, &fits);
     if (!error && fits) {
-        *sized = made;
+        *specialized = made;
         return NULL;
     }
     dotrt_plan_release(made);
     TRY(error);
 
-    /* A tuned plan may take the libraries' workspace too, which only the device can tell. */
-    return plan->tuning && device ? ask_an_executable(general, device, values, sized)
-                                  : plan_resize(plan, values, true, sized);
+    /* A tuned plan may also spill into the libraries' workspace, whose size only a device knows. */
+    return plan->tuning && device ? specialize_on_device(general, device, values, specialized)
+                                  : plan_resize(plan, values, true, specialized);
 }

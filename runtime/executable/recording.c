@@ -1,3 +1,4 @@
+/* Turns a list of bindings into commands and, on a GPU, captures them as a graph. */
 #include "runtime/executable/recording.h"
 
 #include <stdlib.h>
@@ -112,10 +113,10 @@ void workspaces_release(struct workspaces *workspaces, dotrt_device *device) {
 
 /* ---- Recordings ------------------------------------------------------------------------------ */
 
-/* What the bindings add up to. */
+/* What the bindings need in all. */
 struct totals {
     size_t commands;
-    size_t workspace_bytes; /* the most that one without its own needs */
+    size_t workspace_bytes; /* the largest need of a binding that has no workspace */
 };
 
 static dotrt_error *check_binding(struct recording *recording, const dotrt_binding *bindings,

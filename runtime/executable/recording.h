@@ -3,7 +3,8 @@
 
 #include "runtime/executable/executable.h"
 
-/* All that a recording depends on, as numbers. Start with `{0}`, and free the words. */
+/* Everything that a recording depends on, as a list of numbers. Start with `{0}`, and free
+ * `words`. */
 struct key {
     uint64_t *words;
     size_t count, capacity;
@@ -12,7 +13,8 @@ struct key {
 dotrt_error *key_write(struct key *key, const dotrt_binding *bindings, size_t count);
 bool key_equal(const struct key *a, const struct key *b);
 
-/* For the bindings that bring none. One that is outgrown stays, since recordings may use it. */
+/* Workspaces for bindings that supply none. A workspace that has become too small is kept, because
+ * earlier recordings may still use it. */
 struct workspaces {
     struct workspace *largest;
 };
@@ -25,13 +27,13 @@ struct recording {
     dotrt_device *device;
     const dotrt_commands *owner;
     struct key key;
-    bool came_back; /* it has been asked for again, after another one */
+    bool was_reused; /* the recording was requested again after a different recording */
 
     struct bound *bounds; /* for each binding; empty for a copy */
     size_t binding_count;
     struct command *commands;
     int command_count;
-    struct graph *graph; /* if the back end has them */
+    struct graph *graph; /* NULL if the back end has no graphs */
 };
 
 dotrt_error *recording_create(const dotrt_commands *owner, dotrt_device *device,
@@ -39,7 +41,7 @@ dotrt_error *recording_create(const dotrt_commands *owner, dotrt_device *device,
                               const dotrt_binding *bindings, size_t count,
                               struct recording **recording);
 
-/* A graph must have its instance. */
+/* If the recording has a graph, the graph must be instantiated. */
 dotrt_error *recording_launch(const struct recording *recording, void *stream);
 
 void recording_release(struct recording *recording);

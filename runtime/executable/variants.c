@@ -1,6 +1,6 @@
-/* The variants of an executable: one for each recent set of sizes, and of buffers that are less
- * aligned than planned. They are made outside the lock, so a new one never delays a thread that
- * uses a known one. */
+/* The LRU cache of an executable's variants: one for each recent set of sizes, and for buffers that
+ * are less aligned than the plan assumes. A variant is built outside the lock, so building never
+ * delays a thread that uses a cached variant. */
 #include "runtime/executable/executable.h"
 
 #include <stdlib.h>
@@ -22,7 +22,7 @@ static size_t key_length(const dotrt_executable *executable) {
            executable->plan->program->ports[DOTRT_RESULTS].count;
 }
 
-/* The key for aligned buffers, which the caller frees; NULL if there is no memory. */
+/* Returns the key for aligned buffers, which the caller frees, or NULL if memory ran out. */
 static int64_t *new_key(const dotrt_executable *executable, const int64_t *sizes) {
     int64_t *key = malloc(key_length(executable) * sizeof *key);
     for (size_t i = 0; key && i < key_length(executable); i++)
@@ -72,11 +72,12 @@ enum purpose {
     FOR_TRIAL,
 };
 
-/* The libraries get what the arena leaves: of the workspace once that is announced, and before that
- * of the limit. A trial leads to a new executable, but one with named dimensions would announce no
- * more for it. */
-static size_t room_beside(const dotrt_executable *executable, const dotrt_plan *plan,
-                          enum purpose purpose) {
+/* The libraries get whatever the arena leaves: of the executable's workspace once its size is
+ * fixed, and of max_workspace_bytes before that. A tuning trial leads to a new executable, so it
+ * may use the whole limit, unless it has dynamic shapes: the new workspace size would then come
+ * from warm-up, and not grow for the trial. */
+static size_t library_workspace_limit(const dotrt_executable *executable, const dotrt_plan *plan,
+                                      enum purpose purpose) {
     size_t whole = plan->options.max_workspace_bytes ? plan->options.max_workspace_bytes : SIZE_MAX;
     if (executable->usual && (purpose != FOR_TRIAL || plan->is_dynamic))
         whole = executable->workspace_bytes;
@@ -97,7 +98,8 @@ static dotrt_error *prepare(dotrt_executable *executable, struct variant *varian
             : error_out_of_memory();
 
     if (!error) {
-        struct conditions conditions = {plan, alignments, room_beside(executable, plan, purpose),
+        struct conditions conditions = {plan, alignments,
+                                        library_workspace_limit(executable, plan, purpose),
                                         variant->is_warmup};
         list_alignments(executable, variant, alignments);
         error = executable->device->backend->prepare(executable->kernel_cache, &conditions,
@@ -119,7 +121,7 @@ static dotrt_error *prepare(dotrt_executable *executable, struct variant *varian
     return NULL;
 }
 
-/* Takes the plan's reference and the key, which may be NULL for want of memory. */
+/* Takes over the reference to `plan`, and `key`, which is NULL if its allocation failed. */
 static dotrt_error *make_variant(dotrt_executable *executable, dotrt_plan *plan, int64_t *key,
                                  enum purpose purpose, struct variant **made) {
     struct variant *variant = calloc(1, sizeof *variant);
@@ -151,7 +153,7 @@ dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,
 
 /* ---- The cache ------------------------------------------------------------------------------- */
 
-static struct variant *recall(dotrt_executable *executable, const int64_t *key) {
+static struct variant *cache_find(dotrt_executable *executable, const int64_t *key) {
     struct variant *found = NULL;
     lock_acquire(&executable->lock);
 
@@ -167,7 +169,7 @@ static struct variant *recall(dotrt_executable *executable, const int64_t *key) 
     return found;
 }
 
-static void remember(dotrt_executable *executable, struct variant *variant) {
+static void cache_insert(dotrt_executable *executable, struct variant *variant) {
     struct variant **variants = executable->variants, *evicted = NULL;
     lock_acquire(&executable->lock);
 
@@ -220,7 +222,8 @@ static void note_needs(struct needs *needs, const struct variant *variant) {
     needs->library_bytes = library > needs->library_bytes ? library : needs->library_bytes;
 }
 
-/* A program need not hold at every size. One that is bound to such a size is refused then. */
+/* A program may be invalid at some sizes. Warm-up skips such sizes, and a binding that uses them is
+ * refused later. */
 static dotrt_error *warm_up(void *context, const int64_t *sizes) {
     struct needs *needs = context;
     dotrt_executable *executable = needs->executable;
@@ -239,17 +242,18 @@ static dotrt_error *warm_up(void *context, const int64_t *sizes) {
 
     /* It holds a place in the cache and its memory, so that the first sizes to come do not wait for
      * fresh pages. */
-    remember(executable, variant);
+    cache_insert(executable, variant);
     variant_release(variant);
     return NULL;
 }
 
-/* A size between two rehearsed ones may lay its arena out a little worse than either. */
-int64_t arena_with_headroom(int64_t rehearsed_bytes) {
-    return rehearsed_bytes + round_up(rehearsed_bytes / 8, ARENA_ALIGNMENT);
+/* A size between two buckets may pack its arena a little worse than either bucket does. */
+int64_t arena_with_headroom(int64_t warmup_bytes) {
+    return warmup_bytes + round_up(warmup_bytes / 8, ARENA_ALIGNMENT);
 }
 
-/* A plan with neither branches nor tuning has nothing to give up. */
+/* A plan with neither branches nor tuning results cannot be made smaller, so it counts as
+ * fitting. */
 bool plan_fits_arena(const dotrt_plan *plan, int64_t arena_bytes) {
     return (plan->branch_count == 1 && !plan->tuning) || plan->arena_bytes <= arena_bytes;
 }
@@ -285,8 +289,8 @@ dotrt_error *variants_begin(dotrt_executable *executable) {
 
 /* ---- Other variants -------------------------------------------------------------------------- */
 
-/* Branches keep more intermediates alive at once, so they and tuning are given up before the
- * workspace is. */
+/* Concurrent branches keep more intermediates alive at once. So a plan that does not fit is made
+ * again without branches and tuning results, before a larger workspace is demanded. */
 static dotrt_error *plan_within_workspace(const dotrt_executable *executable, const int64_t *sizes,
                                           dotrt_plan **plan) {
     TRY(plan_resize(executable->plan, sizes, false, plan));
@@ -309,7 +313,7 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
     if (!key)
         return error_out_of_memory();
 
-    *variant = recall(executable, key);
+    *variant = cache_find(executable, key);
     if (*variant) {
         free(key);
         return NULL;
@@ -327,7 +331,7 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
     }
 
     TRY(make_variant(executable, plan, key, FOR_RUNNING, variant));
-    remember(executable, *variant);
+    cache_insert(executable, *variant);
 
     device_log(executable->device, DOTRT_LOG_INFO, "planned '%s' for %s", plan->program->name,
                sizes_text(executable->plan->program, sizes).string);
@@ -358,7 +362,7 @@ dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *a
     for (size_t port = first; port < count; port++)
         key[dimension_count(executable) + port] = port_alignment(binding, port);
 
-    *variant = recall(executable, key);
+    *variant = cache_find(executable, key);
     if (*variant) {
         free(key);
         return NULL;
@@ -366,7 +370,7 @@ dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *a
 
     references_add(&aligned->plan->references);
     TRY(make_variant(executable, aligned->plan, key, FOR_RUNNING, variant));
-    remember(executable, *variant);
+    cache_insert(executable, *variant);
 
     device_log(executable->device, DOTRT_LOG_WARNING,
                "'%s' takes a slower variant, since a buffer is not aligned to %d bytes",

@@ -1,23 +1,23 @@
-/* The sizes that an executable is rehearsed for. Kernels and algorithms are chosen by magnitude and
- * by alignment, so these climb by half an octave, with an odd size just below each round one. A
- * program that cuts a dimension into blocks holds only at their multiples, so it climbs by whole
- * blocks. */
+/* The shape buckets that an executable with dynamic shapes warms up. Kernels and algorithms depend
+ * on a size's magnitude and alignment. So the buckets grow by half an octave, and each round size
+ * is paired with the odd size just below it. A program that reshapes a dimension into blocks is
+ * valid only at multiples of the block, so its buckets count whole blocks. */
 #include "runtime/executable/executable.h"
 
 #include "base/numbers.h"
 
 enum {
-    MAX_CLIMBED_ALONE = 4, /* with more named dimensions, they only climb together */
+    MAX_SWEPT_ALONE = 4, /* with more named dimensions, they are only swept together */
     LARGEST_BLOCK = 1 << 16,
 };
 
-struct climb {
+struct sweep {
     dotrt_program *program;
     dotrt_error *(*warm_up)(void *context, const int64_t *sizes);
     void *context;
 
-    int alone;       /* the dimension that climbs, or -1 for all of them */
-    bool others_low; /* the rest are at 1, and not at their bounds */
+    int alone;       /* the dimension that is swept, or -1 for all of them */
+    bool others_low; /* the other dimensions are 1, and not at their bounds */
     int64_t block;
 };
 
@@ -25,83 +25,83 @@ static int64_t bound_of(const dotrt_program *program, int dimension) {
     return program->dimensions.items[dimension].value;
 }
 
-/* Each dimension that climbs goes to the rung, or to its bound if that is lower, less `below`. Both
- * count blocks. */
-static void list_sizes(const struct climb *climb, int64_t rung, int64_t below, int64_t *sizes) {
-    for (int i = 0; i < climb->program->dimensions.count; i++) {
-        int64_t bound = bound_of(climb->program, i);
-        if (climb->alone < 0 || climb->alone == i)
-            sizes[i] = max64(0, min64(rung, bound / climb->block) - below) * climb->block;
+/* Each swept dimension gets min(bucket, its bound) - below, where all three count blocks. */
+static void list_sizes(const struct sweep *sweep, int64_t bucket, int64_t below, int64_t *sizes) {
+    for (int i = 0; i < sweep->program->dimensions.count; i++) {
+        int64_t bound = bound_of(sweep->program, i);
+        if (sweep->alone < 0 || sweep->alone == i)
+            sizes[i] = max64(0, min64(bucket, bound / sweep->block) - below) * sweep->block;
         else
-            sizes[i] = climb->others_low ? 1 : bound;
+            sizes[i] = sweep->others_low ? 1 : bound;
     }
 }
 
-static dotrt_error *stand_on(const struct climb *climb, int64_t rung, int64_t below) {
+static dotrt_error *warm_up_bucket(const struct sweep *sweep, int64_t bucket, int64_t below) {
     int64_t sizes[MAX_DIMENSIONS];
-    list_sizes(climb, rung, below, sizes);
-    return climb->warm_up(climb->context, sizes);
+    list_sizes(sweep, bucket, below, sizes);
+    return sweep->warm_up(sweep->context, sizes);
 }
 
-/* The least divisor of the top by which the program can step down from it; 0 if there is none. */
-static dotrt_error *find_block(struct climb *climb, int64_t top) {
-    for (climb->block = 1; climb->block <= min64(top, LARGEST_BLOCK); climb->block++) {
+/* Sets the block to the smallest divisor of `top` for which the program is valid at `top - block`,
+ * or to 0 if there is no such divisor. */
+static dotrt_error *find_block(struct sweep *sweep, int64_t top) {
+    for (sweep->block = 1; sweep->block <= min64(top, LARGEST_BLOCK); sweep->block++) {
         int64_t sizes[MAX_DIMENSIONS];
-        if (top % climb->block != 0)
+        if (top % sweep->block != 0)
             continue;
 
-        list_sizes(climb, top, 1, sizes);
-        dotrt_error *error = program_try_sizes(climb->program, sizes);
+        list_sizes(sweep, top, 1, sizes);
+        dotrt_error *error = program_try_sizes(sweep->program, sizes);
         if (!error || dotrt_error_code(error) == DOTRT_OUT_OF_MEMORY)
             return error;
         dotrt_error_free(error);
     }
 
-    climb->block = 0;
+    sweep->block = 0;
     return NULL;
 }
 
 /* 1, 2, 4, 6, 8, 12, 16, 24 and so on. */
-static int64_t next_rung(int64_t rung) {
-    if (rung < 4)
-        return 2 * rung;
-    return rung & (rung - 1) ? rung / 3 * 4 : rung / 2 * 3;
+static int64_t next_bucket(int64_t bucket) {
+    if (bucket < 4)
+        return 2 * bucket;
+    return bucket & (bucket - 1) ? bucket / 3 * 4 : bucket / 2 * 3;
 }
 
-static dotrt_error *climb_up(struct climb *climb) {
+static dotrt_error *run_sweep(struct sweep *sweep) {
     int64_t top = 1;
-    for (int i = 0; i < climb->program->dimensions.count; i++) {
-        if (climb->alone < 0 || climb->alone == i)
-            top = max64(top, min64(bound_of(climb->program, i), MAX_ELEMENTS));
+    for (int i = 0; i < sweep->program->dimensions.count; i++) {
+        if (sweep->alone < 0 || sweep->alone == i)
+            top = max64(top, min64(bound_of(sweep->program, i), MAX_ELEMENTS));
     }
 
-    TRY(find_block(climb, top));
-    if (climb->block == 0)
+    TRY(find_block(sweep, top));
+    if (sweep->block == 0)
         return NULL;
 
-    top /= climb->block;
-    for (int64_t rung = 2;; rung = next_rung(rung)) {
-        TRY(stand_on(climb, rung, 1));
-        TRY(stand_on(climb, rung, 0));
-        if (rung >= top)
+    top /= sweep->block;
+    for (int64_t bucket = 2;; bucket = next_bucket(bucket)) {
+        TRY(warm_up_bucket(sweep, bucket, 1));
+        TRY(warm_up_bucket(sweep, bucket, 0));
+        if (bucket >= top)
             break;
     }
 
-    /* The last round size below a bound that is not one. */
+    /* If the bound is not a multiple of 16, the last multiple below it is warmed up too. */
     int64_t round = top / 16 * 16;
-    TRY(round > 0 && round < top - 1 ? stand_on(climb, round, 0) : NULL);
-    return stand_on(climb, 0, 0);
+    TRY(round > 0 && round < top - 1 ? warm_up_bucket(sweep, round, 0) : NULL);
+    return warm_up_bucket(sweep, 0, 0);
 }
 
 dotrt_error *for_each_warmup_size(dotrt_program *program,
                                   dotrt_error *(*warm_up)(void *context, const int64_t *sizes),
                                   void *context) {
     int count = program->dimensions.count;
-    TRY(climb_up(&(struct climb){program, warm_up, context, .alone = -1}));
+    TRY(run_sweep(&(struct sweep){program, warm_up, context, .alone = -1}));
 
-    for (int i = 0; count > 1 && count <= MAX_CLIMBED_ALONE && i < count; i++) {
-        TRY(climb_up(&(struct climb){program, warm_up, context, i, .others_low = false}));
-        TRY(climb_up(&(struct climb){program, warm_up, context, i, .others_low = true}));
+    for (int i = 0; count > 1 && count <= MAX_SWEPT_ALONE && i < count; i++) {
+        TRY(run_sweep(&(struct sweep){program, warm_up, context, i, .others_low = false}));
+        TRY(run_sweep(&(struct sweep){program, warm_up, context, i, .others_low = true}));
     }
     return NULL;
 }

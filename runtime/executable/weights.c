@@ -1,5 +1,6 @@
-/* Packed forms of constant parameters. A form is known by the digest of the steps that write it and
- * of the addresses that they read, so plans that pack the same parameter alike share one form.
+/* Packed forms of constant parameters. A form is keyed by a digest of the steps that write it and
+ * the addresses that they read, so plans that pack the same parameter in the same way share one
+ * form.
  *
  * An address says nothing about its contents: another model may have been loaded there. So a form
  * is packed again, in place, when an executable or a command buffer first binds it, and after dotrt
@@ -28,7 +29,7 @@ struct address_range {
 
 struct form {
     char *memory;
-    LIST(struct address_range) sources; /* the parameters that it is made from */
+    LIST(struct address_range) sources; /* the parameters that the form is made from */
     LIST(const void *) packers;         /* the executables and commands that have packed it */
     bool is_stale;
 };
@@ -36,12 +37,12 @@ struct form {
 struct dotrt_weights {
     struct references references;
     dotrt_device *device;
-    dotrt_weights *next;          /* of the same device, under the device's `weights_lock` */
+    dotrt_weights *next;          /* the device's next weights; guarded by `weights_lock` */
     atomic_uint_fast64_t changes; /* counts the times that a form became stale */
 
-    pthread_mutex_t lock; /* of the rest; taken after the device's `weights_lock` */
+    pthread_mutex_t lock; /* guards the fields below; taken after the device's `weights_lock` */
     struct arena arena;
-    struct table keys; /* an index into the forms */
+    struct table keys; /* maps a recipe to an index into `forms` */
     LIST(struct form) forms;
     size_t bytes;
     struct packing *first, **end; /* in order, since one form may be made from another */
@@ -189,10 +190,10 @@ void weights_forget(dotrt_device *device, const void *packer) {
 /* A buffer of the plan being bound. */
 struct wanted_form {
     struct digest recipe;
-    bool is_packed;  /* false for any other buffer */
+    bool is_packed;  /* false for a buffer that is not a packed form */
     const char *key; /* the recipe as text */
-    int index;       /* among the forms of the weights; -1 if they lack it */
-    int64_t offset;  /* in the new memory, if they lack it */
+    int index;       /* in `weights->forms`; -1 for a new form */
+    int64_t offset;  /* of a new form, in the new allocation */
     bool needs_packing;
 };
 
@@ -200,11 +201,12 @@ struct placing {
     dotrt_weights *weights;
     struct bound *bound;
     const dotrt_plan *plan;
-    const void *packers[2]; /* the executable, and the commands or the executable again */
+    /* The executable, and the command buffer or else the executable again. */
+    const void *packers[2];
     struct arena scratch;
     struct wanted_form *wanted; /* by buffer */
     int64_t new_bytes;
-    struct packing *packing; /* until the weights take it */
+    struct packing *packing; /* owned here until it is added to the weights */
 };
 
 static int written_buffer(const struct thunk *step) {
@@ -214,7 +216,8 @@ static int written_buffer(const struct thunk *step) {
     return thunk_access(step, access)->buffer;
 }
 
-/* A large literal is known by its address, which the packing keeps from being reused. */
+/* A large literal is identified by its address. The packing holds a reference to the program, so
+ * the address cannot be reused. */
 static void digest_source(struct digest *recipe, const struct placing *placing, int source) {
     const struct buffer *buffer = plan_buffer(placing->plan, source);
 
@@ -249,7 +252,7 @@ static bool is_current(const struct placing *placing, const struct form *form) {
            find_packer(form, placing->packers[1]) >= 0;
 }
 
-/* Finds the forms that there are, and lays out the others. Two equal ones among those get the same
+/* Looks up the existing forms, and assigns offsets to the new forms. Equal new forms get the same
  * offset. Returns true if anything needs packing. */
 static bool find_forms(struct placing *placing) {
     const dotrt_weights *weights = placing->weights;
@@ -281,7 +284,7 @@ static bool find_forms(struct placing *placing) {
     return needs_packing;
 }
 
-/* The packing's own workspace follows the new forms. */
+/* One allocation holds the new forms, followed by the workspace of the packing steps. */
 static dotrt_error *begin_packing(struct placing *placing) {
     const dotrt_plan *plan = placing->plan;
     struct bound *bound = placing->bound;

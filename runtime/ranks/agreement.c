@@ -1,4 +1,5 @@
-/* Ranks that differ would wait for each other for ever, so they compare fingerprints first. */
+/* Checks that all ranks have the same plan by comparing fingerprints. Ranks that differ would
+ * deadlock in a collective. */
 #include "runtime/ranks/communicator.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Creates communicators, connects them to a device, and splits them for replica groups. */
 #include "runtime/ranks/communicator.h"
 
 #include <stdlib.h>
@@ -8,16 +9,16 @@ static void release_network(struct network *network) {
     if (!network)
         return;
 
-    while (network->divisions) {
-        struct division *division = network->divisions;
-        network->divisions = division->next;
-        network->engine->release_team(network, division->team);
-        free(division);
+    while (network->subcomms) {
+        struct subcomm *subcomm = network->subcomms;
+        network->subcomms = subcomm->next;
+        network->calls->release_comm(network, subcomm->comm);
+        free(subcomm);
     }
-    network->engine->release(network);
+    network->calls->release(network);
 }
 
-/* Takes the networks. */
+/* Takes ownership of the networks. */
 static dotrt_error *create(struct network *mpi, struct network *nccl,
                            dotrt_communicator **communicator) {
     *communicator = malloc(sizeof **communicator);
@@ -56,7 +57,7 @@ dotrt_rank dotrt_communicator_rank(const dotrt_communicator *communicator) {
 
 void dotrt_communicator_abort(dotrt_communicator *communicator, int status) {
     struct network *network = communicator->mpi ? communicator->mpi : communicator->nccl;
-    network->engine->abort(network, status);
+    network->calls->abort(network, status);
 }
 
 void dotrt_communicator_release(dotrt_communicator *communicator) {
@@ -68,7 +69,7 @@ void dotrt_communicator_release(dotrt_communicator *communicator) {
     free(communicator);
 }
 
-/* ---- Work beside the plans ------------------------------------------------------------------- */
+/* ---- Exchanges outside a plan ---------------------------------------------------------------- */
 
 static dotrt_error *on_device(dotrt_device *device, device_work *work, void *context) {
     return device->backend->with_context ? device->backend->with_context(device, work, context)
@@ -112,10 +113,10 @@ struct gathering {
 static dotrt_error *gather(void *context, void *stream) {
     const struct gathering *gathering = context;
     const struct network *network = gathering->network;
-    return network->engine->exchange(network, network->everyone, &gathering->exchange, stream);
+    return network->calls->exchange(network, network->world, &gathering->exchange, stream);
 }
 
-/* `memory` has room for what is gathered, and then for this rank's part. */
+/* `memory` has room for the gathered bytes, followed by this rank's contribution. */
 static dotrt_error *gather_on_device(struct gathering gathering, dotrt_device *device,
                                      char *memory) {
     struct exchange on_host = gathering.exchange;
@@ -165,14 +166,14 @@ static bool takes_everyone_in_order(const struct collective *collective) {
     return end == collective->groups.count;
 }
 
-void *network_team(const struct network *network, const struct collective *collective) {
+void *network_comm(const struct network *network, const struct collective *collective) {
     if (takes_everyone_in_order(collective))
-        return network->everyone;
+        return network->world;
 
-    for (const struct division *known = network->divisions; known; known = known->next) {
+    for (const struct subcomm *known = network->subcomms; known; known = known->next) {
         if (known->groups.low == collective->groups_digest.low &&
             known->groups.high == collective->groups_digest.high)
-            return known->team;
+            return known->comm;
     }
     return NULL;
 }
@@ -180,34 +181,34 @@ void *network_team(const struct network *network, const struct collective *colle
 struct splitting {
     const struct network *network;
     struct membership own;
-    void *team;
+    void *comm;
 };
 
 static dotrt_error *split(void *context, void *stream) {
     struct splitting *splitting = context;
     const struct network *network = splitting->network;
     (void)stream;
-    return network->engine->split(network, splitting->own.number, splitting->own.place,
-                                  &splitting->team);
+    return network->calls->split(network, splitting->own.number, splitting->own.place,
+                                 &splitting->comm);
 }
 
-dotrt_error *network_divide(struct network *network, dotrt_device *device,
-                            const struct collective *collective) {
-    if (network_team(network, collective))
+dotrt_error *network_split(struct network *network, dotrt_device *device,
+                           const struct collective *collective) {
+    if (network_comm(network, collective))
         return NULL;
 
     struct splitting splitting = {network,
                                   .own = find_membership(collective->groups, network->rank.number)};
     dotrt_error *error = on_device(device, split, &splitting);
-    struct division *division = error ? NULL : malloc(sizeof *division);
+    struct subcomm *subcomm = error ? NULL : malloc(sizeof *subcomm);
 
-    if (!division) {
-        if (splitting.team)
-            network->engine->release_team(network, splitting.team);
+    if (!subcomm) {
+        if (splitting.comm)
+            network->calls->release_comm(network, splitting.comm);
         return error_first(error, error_out_of_memory());
     }
 
-    *division = (struct division){collective->groups_digest, splitting.team, network->divisions};
-    network->divisions = division;
+    *subcomm = (struct subcomm){collective->groups_digest, splitting.comm, network->subcomms};
+    network->subcomms = subcomm;
     return NULL;
 }

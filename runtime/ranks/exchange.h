@@ -1,4 +1,4 @@
-/* One collective, as one rank asks it of NCCL or MPI. */
+/* The arguments of one collective call of NCCL or MPI, on one rank. */
 #pragma once
 
 #include "ir/ops.h"
@@ -10,7 +10,8 @@ struct exchange {
     const void *from;
     void *to;
 
-    int64_t count; /* of the elements that are for, or from, each member; or all that are reduced */
+    /* Elements sent to or received from each member; for an all-reduce, all the elements. */
+    int64_t count;
     int members;
-    int source, target; /* of a permutation; -1 for none */
+    int source, target; /* of a collective-permute; -1 for none */
 };

@@ -1,4 +1,4 @@
-/* An executable's collectives: getting ready for them, and running one. */
+/* Sets up the subcommunicators for an executable's collectives, and runs a collective. */
 #include "runtime/ranks/communicator.h"
 
 #include "base/numbers.h"
@@ -29,8 +29,9 @@ static dotrt_error *upload_ids(struct links *links, const dotrt_plan *plan, dotr
     return dotrt_device_write(device, memory, ids, sizeof ids);
 }
 
-/* The plan is at the bounds of any named dimensions, so no other size has further groups. */
-static dotrt_error *form_teams(struct links *links, const dotrt_plan *plan, dotrt_device *device) {
+/* The plan is at the bounds of any named dimensions, so no other size needs further groups. */
+static dotrt_error *split_for_groups(struct links *links, const dotrt_plan *plan,
+                                     dotrt_device *device) {
     struct network *network = NULL;
     TRY(communicator_network(links->communicator, device, &network));
     links->network = network;
@@ -38,7 +39,7 @@ static dotrt_error *form_teams(struct links *links, const dotrt_plan *plan, dotr
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
         if (thunk_communicates(step))
-            TRY_IN(network_divide(network, device, step->call.collective), "instruction '%s'",
+            TRY_IN(network_split(network, device, step->call.collective), "instruction '%s'",
                    step->source);
     }
     return NULL;
@@ -58,7 +59,7 @@ dotrt_error *links_open(struct links *links, const dotrt_plan *plan, dotrt_devic
         outcome = upload_ids(links, plan, device);
 
     TRY(agree_on_plan(plan, device, options, outcome));
-    return plan_communicates(plan) ? form_teams(links, plan, device) : NULL;
+    return plan_communicates(plan) ? split_for_groups(links, plan, device) : NULL;
 }
 
 dotrt_error *links_verify(const struct links *links, const dotrt_plan *plan) {
@@ -83,7 +84,8 @@ void links_release(struct links *links, dotrt_device *device) {
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-/* Only a reduction cares what the bits mean. A complex sum is two real ones. */
+/* Only a reduction interprets the bits, so other collectives move unsigned integers. A complex sum
+ * is done as two real sums. */
 static dotrt_type exchanged_type(enum op op, dotrt_type type) {
     static const dotrt_type by_bytes[] = {
         [1] = DOTRT_U8, [2] = DOTRT_U16, [4] = DOTRT_U32, [8] = DOTRT_U64};
@@ -133,15 +135,15 @@ dotrt_error *run_collective(const struct execution *execution, const struct thun
 
     struct exchange exchange = describe(execution, step);
 
-    /* A rank that is alone receives what it sends. */
+    /* With a single rank, the collective is a copy. */
     if (!links->network && ranks_of(execution->prepared->plan) == 1) {
         if (exchange.source >= 0)
             *left = (struct copy){exchange.to, exchange.from, dotrt_shape_bytes(step->call.shapes)};
         return NULL;
     }
 
-    void *team = links->network ? network_team(links->network, collective) : NULL;
-    if (!team)
+    void *comm = links->network ? network_comm(links->network, collective) : NULL;
+    if (!comm)
         return UNSUPPORTED("its array is empty at the bounds of the sizes, so it has no group");
-    return links->network->engine->exchange(links->network, team, &exchange, stream);
+    return links->network->calls->exchange(links->network, comm, &exchange, stream);
 }

@@ -1,4 +1,4 @@
-/* MPI, through its module. */
+/* The MPI network, which makes its calls through libdotrt_mpi.so (see mpi_module.h). */
 #include "runtime/ranks/network.h"
 
 #include <dlfcn.h>
@@ -21,8 +21,8 @@ static dotrt_error *as_error(const char *failure) {
     return failure ? error_new(DOTRT_DEVICE, "%s", failure) : NULL;
 }
 
-/* It is found as libraries are, and libdotrt's run path has its own folder. Some MPIs load parts of
- * their own, which need their symbols to be global. */
+/* The module is found on the library search path, and libdotrt's run path includes libdotrt's own
+ * folder. RTLD_GLOBAL is needed because some MPIs load plugins that look up MPI's symbols. */
 static dotrt_error *load_module(const struct mpi_module **module) {
     void *handle = dlopen(MPI_MODULE_FILE, RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE);
     if (!handle)
@@ -35,34 +35,34 @@ static dotrt_error *load_module(const struct mpi_module **module) {
 }
 
 static dotrt_error *split(const struct network *network, int group, int place, void **part) {
-    struct mpi_team *team = NULL;
-    const char *failure = module_of(network)->split(network->everyone, group, place, &team);
+    struct mpi_comm *comm = NULL;
+    const char *failure = module_of(network)->split(network->world, group, place, &comm);
 
-    *part = team;
+    *part = comm;
     return as_error(failure);
 }
 
-static dotrt_error *exchange(const struct network *network, void *team,
+static dotrt_error *exchange(const struct network *network, void *comm,
                              const struct exchange *asked, void *stream) {
     (void)stream;
-    return as_error(module_of(network)->exchange(team, asked));
+    return as_error(module_of(network)->exchange(comm, asked));
 }
 
-static void release_team(const struct network *network, void *team) {
-    module_of(network)->release(team);
+static void release_comm(const struct network *network, void *comm) {
+    module_of(network)->release(comm);
 }
 
 static void abort_all(struct network *network, int status) {
-    module_of(network)->abort(network->everyone, status);
+    module_of(network)->abort(network->world, status);
 }
 
 static void release(struct network *network) {
-    if (network->everyone)
-        release_team(network, network->everyone);
+    if (network->world)
+        release_comm(network, network->world);
     free(network);
 }
 
-static const struct engine engine = {split, exchange, release_team, abort_all, release};
+static const struct network_calls calls = {split, exchange, release_comm, abort_all, release};
 
 dotrt_error *mpi_connect(const void *comm, struct network **network) {
     const struct mpi_module *module = NULL;
@@ -75,11 +75,11 @@ dotrt_error *mpi_connect(const void *comm, struct network **network) {
     if (!made)
         return error_out_of_memory();
 
-    struct mpi_team *everyone = NULL;
-    *made = (struct mpi_network){{&engine}, .module = module};
-    dotrt_error *error = as_error(module->join(comm, &everyone, &made->base.rank));
+    struct mpi_comm *world = NULL;
+    *made = (struct mpi_network){{&calls}, .module = module};
+    dotrt_error *error = as_error(module->join(comm, &world, &made->base.rank));
 
-    made->base.everyone = everyone;
+    made->base.world = world;
     if (error)
         release(&made->base);
     else

@@ -1,3 +1,4 @@
+/* libdotrt_mpi.so: the only code that is compiled against an MPI implementation. */
 #include "runtime/ranks/mpi_module.h"
 
 #include <limits.h>
@@ -6,12 +7,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct mpi_team {
-    MPI_Comm comm;
+struct mpi_comm {
+    MPI_Comm handle;
 };
 
-/* If the module started MPI, it ends it with its last team. */
-static atomic_int team_count;
+/* If the module initialised MPI, releasing the last communicator finalises MPI. */
+static atomic_int comm_count;
 static atomic_bool has_started_mpi;
 
 static const char *describe(int status, const char *call) {
@@ -49,7 +50,7 @@ static const char *verify_thread(void) {
                  "initialized MPI may use the communicator";
 }
 
-/* ---- Teams ----------------------------------------------------------------------------------- */
+/* ---- Communicators --------------------------------------------------------------------------- */
 
 static const char *start(bool may_start) {
     int has_begun, has_ended, provided;
@@ -68,14 +69,14 @@ static const char *start(bool may_start) {
     return NULL;
 }
 
-/* The caller releases the team even after a failure. */
-static const char *new_team(struct mpi_team **team) {
-    *team = malloc(sizeof **team);
-    if (!*team)
+/* The caller releases `*comm` even after a failure. */
+static const char *new_comm(struct mpi_comm **comm) {
+    *comm = malloc(sizeof **comm);
+    if (!*comm)
         return "out of memory";
 
-    (*team)->comm = MPI_COMM_NULL;
-    team_count++;
+    (*comm)->handle = MPI_COMM_NULL;
+    comm_count++;
     return NULL;
 }
 
@@ -93,40 +94,40 @@ static const char *find_rank(MPI_Comm comm, dotrt_rank *rank) {
 }
 
 /* A duplicate keeps dotrt's messages apart from the caller's. */
-static const char *join(const void *given, struct mpi_team **team, dotrt_rank *rank) {
+static const char *join(const void *given, struct mpi_comm **joined, dotrt_rank *rank) {
     PASS_ON(start(!given));
     PASS_ON(verify_thread());
     MPI_Comm comm = given ? *(const MPI_Comm *)given : MPI_COMM_WORLD;
     if (comm == MPI_COMM_NULL)
         return "the communicator is MPI_COMM_NULL";
 
-    PASS_ON(new_team(team));
-    PASS_ON(CALL(MPI_Comm_dup, comm, &(*team)->comm));
-    PASS_ON(CALL(MPI_Comm_set_errhandler, (*team)->comm, MPI_ERRORS_RETURN));
-    return find_rank((*team)->comm, rank);
+    PASS_ON(new_comm(joined));
+    PASS_ON(CALL(MPI_Comm_dup, comm, &(*joined)->handle));
+    PASS_ON(CALL(MPI_Comm_set_errhandler, (*joined)->handle, MPI_ERRORS_RETURN));
+    return find_rank((*joined)->handle, rank);
 }
 
-static const char *split(struct mpi_team *whole, int group, int place, struct mpi_team **part) {
+static const char *split(struct mpi_comm *whole, int group, int place, struct mpi_comm **part) {
     PASS_ON(verify_thread());
-    PASS_ON(new_team(part));
-    return CALL(MPI_Comm_split, whole->comm, group, place, &(*part)->comm);
+    PASS_ON(new_comm(part));
+    return CALL(MPI_Comm_split, whole->handle, group, place, &(*part)->handle);
 }
 
-static void abort_all(struct mpi_team *team, int status) {
-    MPI_Abort(team->comm, status);
+static void abort_all(struct mpi_comm *comm, int status) {
+    MPI_Abort(comm->handle, status);
 }
 
-/* The caller may have ended MPI already, or be on a thread that may not call MPI. Nothing could be
- * done about a failure here. */
-static void release(struct mpi_team *team) {
+/* The caller may have finalised MPI already, or be on a thread that may not call MPI. Failures are
+ * ignored, because a release cannot report them. */
+static void release(struct mpi_comm *comm) {
     int has_ended;
     bool is_running = MPI_Finalized(&has_ended) == MPI_SUCCESS && !has_ended && !verify_thread();
 
-    if (is_running && team->comm != MPI_COMM_NULL)
-        MPI_Comm_free(&team->comm);
-    if (--team_count == 0 && is_running && has_started_mpi)
+    if (is_running && comm->handle != MPI_COMM_NULL)
+        MPI_Comm_free(&comm->handle);
+    if (--comm_count == 0 && is_running && has_started_mpi)
         MPI_Finalize();
-    free(team);
+    free(comm);
 }
 
 /* ---- Collectives ----------------------------------------------------------------------------- */
@@ -164,7 +165,7 @@ static int peer_or_none(int rank) {
     return rank < 0 ? MPI_PROC_NULL : rank;
 }
 
-static const char *exchange(struct mpi_team *team, const struct exchange *asked) {
+static const char *exchange(struct mpi_comm *comm, const struct exchange *asked) {
     PASS_ON(verify_thread());
     if (asked->count * (asked->op == OP_REDUCE_SCATTER ? asked->members : 1) > INT_MAX)
         return "MPI counts at most 2^31 - 1 elements";
@@ -176,17 +177,17 @@ static const char *exchange(struct mpi_team *team, const struct exchange *asked)
 
     switch (asked->op) {
     case OP_ALL_REDUCE:
-        return CALL(MPI_Allreduce, from, to, count, type, op_of(asked->reducer), team->comm);
+        return CALL(MPI_Allreduce, from, to, count, type, op_of(asked->reducer), comm->handle);
     case OP_ALL_GATHER:
-        return CALL(MPI_Allgather, from, count, type, to, count, type, team->comm);
+        return CALL(MPI_Allgather, from, count, type, to, count, type, comm->handle);
     case OP_REDUCE_SCATTER:
         return CALL(MPI_Reduce_scatter_block, from, to, count, type, op_of(asked->reducer),
-                    team->comm);
+                    comm->handle);
     case OP_ALL_TO_ALL:
-        return CALL(MPI_Alltoall, from, count, type, to, count, type, team->comm);
+        return CALL(MPI_Alltoall, from, count, type, to, count, type, comm->handle);
     default:
         return CALL(MPI_Sendrecv, from, count, type, peer_or_none(asked->target), 0, to, count,
-                    type, peer_or_none(asked->source), 0, team->comm, MPI_STATUS_IGNORE);
+                    type, peer_or_none(asked->source), 0, comm->handle, MPI_STATUS_IGNORE);
     }
 }
 

@@ -1,4 +1,4 @@
-/* NCCL, which is loaded when it is first needed. */
+/* The NCCL network. libnccl is loaded on first use. */
 #include "runtime/ranks/network.h"
 
 #include <nccl.h>
@@ -35,7 +35,7 @@ struct nccl_library {
 struct nccl_network {
     struct network base;
     struct nccl_library library;
-    bool owns_everyone;
+    bool owns_world;
 };
 
 static const struct nccl_library *library_of(const struct network *network) {
@@ -75,7 +75,7 @@ static ncclDataType_t type_of(dotrt_type type) {
         [DOTRT_F32] = ncclFloat32,
         [DOTRT_F64] = ncclFloat64,
 
-        /* It has no 16-bit integers, and these are only moved. */
+        /* NCCL has no 16-bit integers. These elements are only moved, never reduced. */
         [DOTRT_U16] = ncclFloat16,
     };
     return types[type];
@@ -87,7 +87,7 @@ static ncclRedOp_t op_of(enum reducer reducer) {
     return reducer == REDUCER_MAXIMUM ? ncclMax : ncclMin;
 }
 
-static dotrt_error *send_and_receive(const struct network *network, ncclComm_t team,
+static dotrt_error *send_and_receive(const struct network *network, ncclComm_t comm,
                                      const struct exchange *asked, cudaStream_t stream) {
     bool is_permutation = asked->op == OP_COLLECTIVE_PERMUTE;
     ncclDataType_t type = type_of(asked->type);
@@ -100,23 +100,23 @@ static dotrt_error *send_and_receive(const struct network *network, ncclComm_t t
         int source = is_permutation ? asked->source : part;
 
         if (target >= 0)
-            TRY(NCCL(network, ncclSend, from, count, type, target, team, stream));
+            TRY(NCCL(network, ncclSend, from, count, type, target, comm, stream));
         if (source >= 0)
-            TRY(NCCL(network, ncclRecv, to, count, type, source, team, stream));
+            TRY(NCCL(network, ncclRecv, to, count, type, source, comm, stream));
     }
     return NULL;
 }
 
-static dotrt_error *exchange_in_group(const struct network *network, ncclComm_t team,
+static dotrt_error *exchange_in_group(const struct network *network, ncclComm_t comm,
                                       const struct exchange *asked, cudaStream_t stream) {
     const struct nccl_library *library = library_of(network);
     TRY(nccl_error(network, library->ncclGroupStart(), "ncclGroupStart"));
 
-    dotrt_error *error = send_and_receive(network, team, asked, stream);
+    dotrt_error *error = send_and_receive(network, comm, asked, stream);
     return error_first(error, nccl_error(network, library->ncclGroupEnd(), "ncclGroupEnd"));
 }
 
-static dotrt_error *exchange(const struct network *network, void *team,
+static dotrt_error *exchange(const struct network *network, void *comm,
                              const struct exchange *asked, void *stream) {
     ncclDataType_t type = type_of(asked->type);
     ncclRedOp_t op = op_of(asked->reducer);
@@ -124,57 +124,57 @@ static dotrt_error *exchange(const struct network *network, void *team,
 
     ncclResult_t earlier = ncclSuccess;
     TRY(verify_alive(network));
-    TRY(NCCL(network, ncclCommGetAsyncError, team, &earlier));
+    TRY(NCCL(network, ncclCommGetAsyncError, comm, &earlier));
     TRY(nccl_error(network, earlier, "an earlier collective"));
 
     switch (asked->op) {
     case OP_ALL_REDUCE:
-        return NCCL(network, ncclAllReduce, asked->from, asked->to, count, type, op, team, stream);
+        return NCCL(network, ncclAllReduce, asked->from, asked->to, count, type, op, comm, stream);
     case OP_ALL_GATHER:
-        return NCCL(network, ncclAllGather, asked->from, asked->to, count, type, team, stream);
+        return NCCL(network, ncclAllGather, asked->from, asked->to, count, type, comm, stream);
     case OP_REDUCE_SCATTER:
-        return NCCL(network, ncclReduceScatter, asked->from, asked->to, count, type, op, team,
+        return NCCL(network, ncclReduceScatter, asked->from, asked->to, count, type, op, comm,
                     stream);
     default:
-        return exchange_in_group(network, team, asked, stream);
+        return exchange_in_group(network, comm, asked, stream);
     }
 }
 
-/* ---- Teams ----------------------------------------------------------------------------------- */
+/* ---- Communicators --------------------------------------------------------------------------- */
 
 static dotrt_error *split(const struct network *network, int group, int place, void **part) {
-    ncclComm_t team = NULL;
+    ncclComm_t comm = NULL;
     TRY(verify_alive(network));
-    TRY(NCCL(network, ncclCommSplit, network->everyone, group, place, &team, NULL));
+    TRY(NCCL(network, ncclCommSplit, network->world, group, place, &comm, NULL));
 
-    *part = team;
+    *part = comm;
     return NULL;
 }
 
-static void release_team(const struct network *network, void *team) {
+static void release_comm(const struct network *network, void *comm) {
     if (!network->is_aborted)
-        dotrt_error_free(NCCL(network, ncclCommDestroy, team));
+        dotrt_error_free(NCCL(network, ncclCommDestroy, comm));
 }
 
-/* That frees them too. */
+/* ncclCommAbort also frees a communicator. */
 static void abort_own(struct network *network, int status) {
     (void)status;
     if (atomic_exchange(&network->is_aborted, true))
         return;
 
-    for (const struct division *division = network->divisions; division; division = division->next)
-        dotrt_error_free(NCCL(network, ncclCommAbort, division->team));
-    if (((struct nccl_network *)network)->owns_everyone)
-        dotrt_error_free(NCCL(network, ncclCommAbort, network->everyone));
+    for (const struct subcomm *subcomm = network->subcomms; subcomm; subcomm = subcomm->next)
+        dotrt_error_free(NCCL(network, ncclCommAbort, subcomm->comm));
+    if (((struct nccl_network *)network)->owns_world)
+        dotrt_error_free(NCCL(network, ncclCommAbort, network->world));
 }
 
 static void release(struct network *network) {
-    if (((struct nccl_network *)network)->owns_everyone)
-        release_team(network, network->everyone);
+    if (((struct nccl_network *)network)->owns_world)
+        release_comm(network, network->world);
     free(network);
 }
 
-static const struct engine engine = {split, exchange, release_team, abort_own, release};
+static const struct network_calls calls = {split, exchange, release_comm, abort_own, release};
 
 static dotrt_error *load(struct nccl_library *library) {
     const struct symbol symbols[] = {NCCL_FUNCTIONS(LIBRARY_SYMBOL)};
@@ -182,7 +182,8 @@ static dotrt_error *load(struct nccl_library *library) {
                         symbols, COUNT_OF(symbols));
 }
 
-/* Every rank offers an id, and all take the first one's. A failure to make one reaches all, too. */
+/* Broadcasts rank 0's ncclUniqueId over MPI. An all-gather is used so that every rank also learns
+ * if any other rank has failed. */
 static dotrt_error *share_id(const struct network *network, const struct network *mpi,
                              dotrt_error *failure, ncclUniqueId *id) {
     struct offer {
@@ -198,7 +199,7 @@ static dotrt_error *share_id(const struct network *network, const struct network
 
     struct exchange gather = {OP_ALL_GATHER, .type = DOTRT_U8,    .from = &own,
                               .to = offers,  .count = sizeof own, .members = mpi->rank.count};
-    failure = error_first(failure, mpi->engine->exchange(mpi, mpi->everyone, &gather, NULL));
+    failure = error_first(failure, mpi->calls->exchange(mpi, mpi->world, &gather, NULL));
 
     for (int rank = 0; !failure && rank < mpi->rank.count; rank++) {
         if (offers[rank].has_failed)
@@ -212,34 +213,34 @@ static dotrt_error *share_id(const struct network *network, const struct network
 
 static dotrt_error *join_ranks(struct nccl_network *made, const struct network *mpi) {
     struct network *network = &made->base;
-    ncclComm_t everyone = NULL;
+    ncclComm_t world = NULL;
     ncclUniqueId id;
 
     TRY(share_id(network, mpi, load(&made->library), &id));
-    TRY_IN(NCCL(network, ncclCommInitRank, &everyone, mpi->rank.count, id, mpi->rank.number),
+    TRY_IN(NCCL(network, ncclCommInitRank, &world, mpi->rank.count, id, mpi->rank.number),
            "connecting the ranks, each of which needs a GPU of its own");
 
-    network->everyone = everyone;
-    made->owns_everyone = true;
+    network->world = world;
+    made->owns_world = true;
     return NULL;
 }
 
 static dotrt_error *find_rank(struct network *network) {
-    TRY(NCCL(network, ncclCommUserRank, network->everyone, &network->rank.number));
-    TRY(NCCL(network, ncclCommCount, network->everyone, &network->rank.count));
-    TRY(NCCL(network, ncclCommCuDevice, network->everyone, &network->gpu));
+    TRY(NCCL(network, ncclCommUserRank, network->world, &network->rank.number));
+    TRY(NCCL(network, ncclCommCount, network->world, &network->rank.count));
+    TRY(NCCL(network, ncclCommCuDevice, network->world, &network->gpu));
 
     network->rank.local_number = network->gpu;
     return NULL;
 }
 
-/* Takes the caller's communicator, or else makes one for MPI's ranks. */
+/* Adopts the caller's communicator, or else creates a communicator for MPI's ranks. */
 static dotrt_error *open_network(void *comm, const struct network *mpi, struct network **network) {
     struct nccl_network *made = calloc(1, sizeof *made);
     if (!made)
         return error_out_of_memory();
 
-    made->base = (struct network){&engine, .everyone = comm};
+    made->base = (struct network){&calls, .world = comm};
     dotrt_error *error = mpi ? join_ranks(made, mpi) : load(&made->library);
     if (!error)
         error = find_rank(&made->base);

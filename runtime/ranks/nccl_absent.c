@@ -1,4 +1,4 @@
-/* Stands in for NCCL in a build without its header. */
+/* Replaces nccl.c in a build without NCCL's header. */
 #include "runtime/ranks/network.h"
 
 static dotrt_error *refuse(struct network **network) {

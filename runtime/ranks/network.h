@@ -1,4 +1,4 @@
-/* The ranks, as one library connects them. */
+/* A network is the set of ranks as one library, MPI or NCCL, connects them. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,35 +9,35 @@
 
 struct network;
 
-/* A team is one of the library's communicators. */
-struct engine {
-    /* The caller releases a part that comes of it even after an error. */
+/* The calls that a library provides. A `comm` is one of the library's communicators. */
+struct network_calls {
+    /* The caller releases `*part` if it is set, even after an error. */
     dotrt_error *(*split)(const struct network *network, int group, int place, void **part);
 
-    dotrt_error *(*exchange)(const struct network *network, void *team,
+    dotrt_error *(*exchange)(const struct network *network, void *comm,
                              const struct exchange *exchange, void *stream);
-    void (*release_team)(const struct network *network, void *team);
+    void (*release_comm)(const struct network *network, void *comm);
 
     void (*abort)(struct network *network, int status);
 
-    /* Releases all that the network itself has, and the network. */
+    /* Releases the network and the communicator of all ranks, but not the subcommunicators. */
     void (*release)(struct network *network);
 };
 
-/* This rank's group, for one way to divide the ranks. */
-struct division {
+/* This rank's subcommunicator for one set of replica groups. */
+struct subcomm {
     struct digest groups;
-    void *team;
-    struct division *next;
+    void *comm;
+    struct subcomm *next;
 };
 
-/* An engine's own starts with this. */
+/* The first member of each library's own network struct. */
 struct network {
-    const struct engine *engine;
-    void *everyone;
+    const struct network_calls *calls;
+    void *world;
     dotrt_rank rank;
-    int gpu; /* the ordinal of NCCL's */
-    struct division *divisions;
+    int gpu; /* for NCCL, the ordinal of the GPU */
+    struct subcomm *subcomms;
     atomic_bool is_aborted;
 };
 
@@ -47,8 +47,8 @@ dotrt_error *mpi_connect(const void *comm, struct network **network);
 
 /* ---- nccl.c ---- */
 
-/* With a communicator of the caller's. */
+/* Uses the caller's ncclComm_t. */
 dotrt_error *nccl_adopt(void *comm, struct network **network);
 
-/* With a new one for the same ranks, on the GPU whose context is current. */
+/* Creates a communicator for MPI's ranks, on the GPU whose context is current. */
 dotrt_error *nccl_connect(const struct network *mpi, struct network **network);

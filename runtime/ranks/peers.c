@@ -1,8 +1,9 @@
+/* Gathers the other ranks' parameters, and builds a reference evaluator for each rank. */
 #include "runtime/ranks/peers.h"
 
 #include "ir/rules/collective.h"
 
-/* The elements of all instructions, on all ranks. */
+/* A program is small if all its instructions, on all ranks, have at most this many elements. */
 static const double small_program_elements = 4e6;
 
 struct peer {
@@ -40,8 +41,8 @@ static dotrt_error *gather_parameters(struct peer *peers, const struct links *li
     return NULL;
 }
 
-dotrt_error *meet_peers(struct reference *own, const struct links *links, dotrt_device *device,
-                        const dotrt_arrays *parameters) {
+dotrt_error *add_peer_references(struct reference *own, const struct links *links,
+                                 dotrt_device *device, const dotrt_arrays *parameters) {
     const dotrt_program *program = own->program;
     int ranks = grid_ranks(program->grid), count = program->instructions.count;
 

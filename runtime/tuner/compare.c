@@ -1,5 +1,6 @@
-/* One decision's candidates. They take turns, since a device under load changes its clock, and each
- * is measured against the incumbent's time in the same round. */
+/* Times the candidates of one decision against each other. A device under load changes its clock
+ * frequency, so the candidates run in interleaved rounds, and each is measured relative to the
+ * baseline (the best choice so far) in the same round. */
 #include "runtime/tuner/tuner.h"
 
 #include <math.h>
@@ -9,167 +10,173 @@
 #include "runtime/stopwatch.h"
 
 enum {
-    MAX_ENTRANTS = 32,
+    MAX_CANDIDATES = 32,
     LEAST_ROUNDS = 3,
     MOST_ROUNDS = 15,
 };
 
-/* Long enough for the wait at its end to count little. */
+/* A burst is long enough to make the final synchronisation negligible. */
 static const double burst_seconds = 1e-3;
 
-/* A candidate leaves once it is this far behind the best, over the root of the rounds so far. */
-static const double hopeless_gap = 0.06;
+/* A candidate is dropped once it trails the best by this fraction, divided by the square root of
+ * the rounds so far. */
+static const double elimination_gap = 0.06;
 
-/* What a challenger has to gain, and in what share of the rounds. */
+/* To replace the baseline, a candidate must gain this fraction of the time, and be faster in this
+ * share of the rounds. */
 static const double least_gain = 0.002, least_share_of_wins = 0.75;
 
-struct entrant {
+struct timed_candidate {
     struct runner runner;
-    bool is_in;
-    double ratios[MOST_ROUNDS]; /* to the incumbent's time */
+    bool is_active;
+    double ratios[MOST_ROUNDS]; /* to the baseline's time, by round */
 };
 
-struct field {
-    const struct contest *contest;
-    struct entrant entrants[MAX_ENTRANTS]; /* the first is the incumbent */
+struct timings {
+    const struct comparison *comparison;
+    struct timed_candidate candidates[MAX_CANDIDATES]; /* the first is the baseline */
     int count, rounds;
     int burst;
 };
 
-static dotrt_error *make_ready(const struct contest *contest, int candidate,
+static dotrt_error *make_ready(const struct comparison *comparison, int candidate,
                                struct runner *runner) {
-    const struct decision *decision = contest->decision;
-    dotrt_plan *plan = contest->plan;
-    TRY(tuning_store(contest->trial, decision->key, decision->candidates.items[candidate]));
+    const struct decision *decision = comparison->decision;
+    dotrt_plan *plan = comparison->plan;
+    TRY(tuning_store(comparison->trial, decision->key, decision->candidates.items[candidate]));
 
     if (decision->kind == DECISION_ALGORITHM)
         references_add(&plan->references);
     else
-        TRY(plan_retune(contest->plan, contest->trial, &plan));
+        TRY(plan_retune(comparison->plan, comparison->trial, &plan));
 
-    TRY(runner_open(contest->stage, plan, runner));
-    return runner_check(contest->stage, runner);
+    TRY(runner_open(comparison->harness, plan, runner));
+    return runner_check(comparison->harness, runner);
 }
 
-/* A challenger's failure only puts it out. If it has spoilt the device, the incumbent fails next.
- */
-static dotrt_error *settle(struct field *field, int candidate, dotrt_error *error) {
-    const struct contest *contest = field->contest;
-    field->entrants[candidate].is_in = !error;
+/* A candidate that fails is only dropped, but a failure of the baseline is an error. If a candidate
+ * has left the device unusable, the baseline fails next. */
+static dotrt_error *drop_if_failed(struct timings *timings, int candidate, dotrt_error *error) {
+    const struct comparison *comparison = timings->comparison;
+    timings->candidates[candidate].is_active = !error;
     if (!error || candidate == 0)
         return error;
 
-    device_log(contest->stage->device, DOTRT_LOG_WARNING, "tuning '%s' passes over '%s': %s",
-               contest->decision->source, contest->decision->candidates.items[candidate].text,
+    device_log(comparison->harness->device, DOTRT_LOG_WARNING, "tuning '%s' passes over '%s': %s",
+               comparison->decision->source, comparison->decision->candidates.items[candidate].text,
                dotrt_error_message(error));
     dotrt_error_free(error);
     return NULL;
 }
 
-/* Half the time may go to preparing, and the other half has to suffice for a few rounds. */
-static dotrt_error *admit(struct field *field) {
-    const struct contest *contest = field->contest;
-    double halfway = (clock_seconds() + contest->deadline) / 2, seconds = 0;
-    int most = (int)min64(contest->decision->candidates.count, MAX_ENTRANTS);
+/* Prepares as many candidates as fit: preparing may take half the time, and the other half must
+ * suffice for a few rounds. */
+static dotrt_error *prepare_candidates(struct timings *timings) {
+    const struct comparison *comparison = timings->comparison;
+    double halfway = (clock_seconds() + comparison->deadline) / 2, seconds = 0;
+    int most = (int)min64(comparison->decision->candidates.count, MAX_CANDIDATES);
 
-    while (field->count < most) {
-        int candidate = field->count++;
-        struct runner *runner = &field->entrants[candidate].runner;
-        TRY(settle(field, candidate, make_ready(contest, candidate, runner)));
+    while (timings->count < most) {
+        int candidate = timings->count++;
+        struct runner *runner = &timings->candidates[candidate].runner;
+        TRY(drop_if_failed(timings, candidate, make_ready(comparison, candidate, runner)));
 
         if (candidate == 0)
-            TRY(runner_time(contest->stage, runner, 1, &seconds));
-        field->burst = (int)ceil(burst_seconds / fmax(seconds, burst_seconds / 256));
+            TRY(runner_time(comparison->harness, runner, 1, &seconds));
+        timings->burst = (int)ceil(burst_seconds / fmax(seconds, burst_seconds / 256));
 
-        double rounds_take = LEAST_ROUNDS * (field->count + 1) * field->burst * seconds;
+        double rounds_take = LEAST_ROUNDS * (timings->count + 1) * timings->burst * seconds;
         if (candidate > 0 &&
-            (clock_seconds() > halfway || clock_seconds() + rounds_take > contest->deadline))
+            (clock_seconds() > halfway || clock_seconds() + rounds_take > comparison->deadline))
             break;
     }
     return NULL;
 }
 
-/* The ratio that this share of the rounds is within. */
-static double quantile(const struct field *field, int candidate, double share) {
+/* Returns a quantile of the candidate's ratios over the rounds so far. */
+static double quantile(const struct timings *timings, int candidate, double share) {
     double ratios[MOST_ROUNDS];
-    memcpy(ratios, field->entrants[candidate].ratios, sizeof ratios);
-    sort_doubles(ratios, field->rounds);
-    return ratios[(int)ceil(share * field->rounds) - 1];
+    memcpy(ratios, timings->candidates[candidate].ratios, sizeof ratios);
+    sort_doubles(ratios, timings->rounds);
+    return ratios[(int)ceil(share * timings->rounds) - 1];
 }
 
-static int leader(const struct field *field) {
+static int fastest(const struct timings *timings) {
     int best = 0;
-    for (int i = 1; i < field->count; i++) {
-        if (field->entrants[i].is_in && quantile(field, i, 0.5) < quantile(field, best, 0.5))
+    for (int i = 1; i < timings->count; i++) {
+        if (timings->candidates[i].is_active &&
+            quantile(timings, i, 0.5) < quantile(timings, best, 0.5))
             best = i;
     }
     return best;
 }
 
-/* Every other round goes backwards, so that a drift favours nobody. */
-static dotrt_error *run_round(struct field *field) {
-    double seconds[MAX_ENTRANTS] = {0};
+/* Every other round runs in reverse order, so that a drifting clock favours no candidate. */
+static dotrt_error *run_round(struct timings *timings) {
+    double seconds[MAX_CANDIDATES] = {0};
 
-    for (int turn = 0; turn < field->count; turn++) {
-        int i = field->rounds % 2 ? field->count - 1 - turn : turn;
-        if (field->entrants[i].is_in)
-            TRY(settle(field, i,
-                       runner_time(field->contest->stage, &field->entrants[i].runner, field->burst,
-                                   &seconds[i])));
+    for (int turn = 0; turn < timings->count; turn++) {
+        int i = timings->rounds % 2 ? timings->count - 1 - turn : turn;
+        if (timings->candidates[i].is_active)
+            TRY(drop_if_failed(timings, i,
+                               runner_time(timings->comparison->harness,
+                                           &timings->candidates[i].runner, timings->burst,
+                                           &seconds[i])));
     }
 
-    for (int i = 0; i < field->count; i++)
-        field->entrants[i].ratios[field->rounds] = seconds[i] / seconds[0];
-    field->rounds++;
+    for (int i = 0; i < timings->count; i++)
+        timings->candidates[i].ratios[timings->rounds] = seconds[i] / seconds[0];
+    timings->rounds++;
     return NULL;
 }
 
-/* Returns how many challengers are left. */
-static int thin_out(struct field *field) {
-    double bar = quantile(field, leader(field), 0.5) * (1 + hopeless_gap / sqrt(field->rounds));
+/* Drops the candidates that are far behind, and returns how many remain beside the baseline. */
+static int drop_slow_candidates(struct timings *timings) {
+    double bar =
+        quantile(timings, fastest(timings), 0.5) * (1 + elimination_gap / sqrt(timings->rounds));
     int left = 0;
 
-    for (int i = 1; i < field->count; i++) {
-        field->entrants[i].is_in &= field->rounds < 2 || quantile(field, i, 0.5) <= bar;
-        left += field->entrants[i].is_in;
+    for (int i = 1; i < timings->count; i++) {
+        timings->candidates[i].is_active &= timings->rounds < 2 || quantile(timings, i, 0.5) <= bar;
+        left += timings->candidates[i].is_active;
     }
     return left;
 }
 
-static dotrt_error *compete(struct field *field, struct verdict *verdict) {
-    TRY(admit(field));
+static dotrt_error *run_rounds(struct timings *timings, struct verdict *verdict) {
+    TRY(prepare_candidates(timings));
 
-    for (double took = 0; field->rounds < MOST_ROUNDS;) {
+    for (double took = 0; timings->rounds < MOST_ROUNDS;) {
         double start = clock_seconds();
-        if (field->rounds >= LEAST_ROUNDS && start + took > field->contest->deadline)
+        if (timings->rounds >= LEAST_ROUNDS && start + took > timings->comparison->deadline)
             break;
-        if (start + took > field->contest->last_deadline)
+        if (start + took > timings->comparison->last_deadline)
             return NULL;
 
-        TRY(run_round(field));
+        TRY(run_round(timings));
         took = clock_seconds() - start;
-        if (thin_out(field) == 0)
+        if (drop_slow_candidates(timings) == 0)
             break;
     }
 
-    int best = leader(field);
-    bool is_clear = quantile(field, best, 0.5) < 1 - least_gain &&
-                    quantile(field, best, least_share_of_wins) < 1;
-    *verdict = (struct verdict){is_clear ? best : 0, field->count};
+    int best = fastest(timings);
+    bool is_clear = quantile(timings, best, 0.5) < 1 - least_gain &&
+                    quantile(timings, best, least_share_of_wins) < 1;
+    *verdict = (struct verdict){is_clear ? best : 0, timings->count};
 
-    device_log(field->contest->stage->device, DOTRT_LOG_INFO,
+    device_log(timings->comparison->harness->device, DOTRT_LOG_INFO,
                "tuned '%s': candidate %d of %d takes %.3f of the time, in %d rounds",
-               field->contest->decision->source, verdict->winner + 1, field->count,
-               quantile(field, verdict->winner, 0.5), field->rounds);
+               timings->comparison->decision->source, verdict->winner + 1, timings->count,
+               quantile(timings, verdict->winner, 0.5), timings->rounds);
     return NULL;
 }
 
-dotrt_error *hold_contest(const struct contest *contest, struct verdict *verdict) {
-    struct field field = {.contest = contest};
+dotrt_error *compare_candidates(const struct comparison *comparison, struct verdict *verdict) {
+    struct timings timings = {.comparison = comparison};
     *verdict = (struct verdict){0};
-    dotrt_error *error = compete(&field, verdict);
+    dotrt_error *error = run_rounds(&timings, verdict);
 
-    for (int i = 0; i < field.count; i++)
-        runner_release(contest->stage, &field.entrants[i].runner);
+    for (int i = 0; i < timings.count; i++)
+        runner_release(comparison->harness, &timings.candidates[i].runner);
     return error;
 }

@@ -1,4 +1,4 @@
-/* Tuning results as a JSON file, to be shipped. */
+/* Imports and exports tuning results as a JSON file, which can be shipped to other machines. */
 #include "runtime/backend.h"
 
 #include <errno.h>
@@ -112,7 +112,7 @@ dotrt_error *dotrt_device_import_tuning(dotrt_device *device, const char *path) 
     return error ? error_wrap(error, "%s", source_name(path)) : NULL;
 }
 
-/* The results in the file that an export is about to replace. */
+/* Reads the results in the file that an export is about to replace. */
 static dotrt_error *read_earlier(struct arena *arena, const char *path, struct records *records) {
     GUARD_ALLOCATIONS();
     struct destination destination;

@@ -1,4 +1,5 @@
-/* Takes up the decisions one kind after another, the weightiest first, within the budget. */
+/* dotrt_tune: goes through the kinds of decision in order and, within a kind, through the decisions
+ * from the most estimated time to the least, until the budget is spent. */
 #include "runtime/tuner/tuner.h"
 
 #include <math.h>
@@ -11,19 +12,19 @@
 
 static const double default_seconds = 4;
 
-/* The share of the budget that may be spent by the end of each kind. What one leaves, the next
- * gets. */
+/* The cumulative share of the budget that may be spent by the end of each kind of decision. Time
+ * that one kind leaves goes to the next. */
 static const double budget_shares[DECISION_KINDS] = {0.2, 0.35, 0.45, 1};
 
 struct tuner {
     dotrt_tuning_options options;
     double start;
-    struct stage stage;
+    struct harness harness;
     struct tuning *trial;
 
-    struct arena arena; /* of the survey */
+    struct arena arena; /* holds the search space */
     struct search_space search_space;
-    dotrt_plan *plan; /* that was surveyed */
+    dotrt_plan *plan; /* the plan whose decisions are in the search space */
 };
 
 static void report(const struct tuner *tuner, double fraction, const char *subject) {
@@ -31,8 +32,8 @@ static void report(const struct tuner *tuner, double fraction, const char *subje
         tuner->options.progress(tuner->options.progress_user, fraction, subject);
 }
 
-static dotrt_error *survey_decisions(struct tuner *tuner, enum decision_kind kind) {
-    const struct variant *given = tuner->stage.given.variant;
+static dotrt_error *list_decisions(struct tuner *tuner, enum decision_kind kind) {
+    const struct variant *given = tuner->harness.given.variant;
     struct variant *variant = NULL;
 
     dotrt_plan_release(tuner->plan);
@@ -43,7 +44,7 @@ static dotrt_error *survey_decisions(struct tuner *tuner, enum decision_kind kin
     dotrt_error *error = plan_retune(given->plan, tuner->trial, &tuner->plan);
     if (!error && kind == DECISION_ALGORITHM) {
         references_add(&tuner->plan->references);
-        error = variant_for_trial(tuner->stage.given.executable, tuner->plan, given, &variant);
+        error = variant_for_trial(tuner->harness.given.executable, tuner->plan, given, &variant);
     }
 
     variant_release(variant);
@@ -51,13 +52,14 @@ static dotrt_error *survey_decisions(struct tuner *tuner, enum decision_kind kin
     return error;
 }
 
-static int weightiest_first(const void *left, const void *right) {
+static int most_time_first(const void *left, const void *right) {
     double a = ((const struct decision *)left)->seconds,
            b = ((const struct decision *)right)->seconds;
     return (a < b) - (a > b);
 }
 
-/* A result that there was no time to finish has a second one: how many candidates it has beaten. */
+/* A decision that ran out of time stores a second record under this key: the number of candidates
+ * that its result has beaten. */
 static struct choice progress_key(const struct decision *decision) {
     struct choice key;
     snprintf(key.text, sizeof key.text, "progress of %s",
@@ -65,7 +67,7 @@ static struct choice progress_key(const struct decision *decision) {
     return key;
 }
 
-/* Leaves the candidates that are still to be tried, after the best so far. */
+/* Reduces the candidates to the best so far, followed by those not tried yet. */
 static void resume(struct tuner *tuner, struct decision *decision, struct choice best) {
     struct choice *candidates = decision->candidates.items, progress;
     int count = decision->candidates.count;
@@ -80,8 +82,8 @@ static void resume(struct tuner *tuner, struct decision *decision, struct choice
     candidates[0] = best;
 }
 
-/* Leaves only the decisions that are open. Until its turn, each has its first candidate, which
- * spares the others' trials the search for that. */
+/* Removes the decisions that are finished. Each open decision is fixed to its first candidate until
+ * its turn, so that trials of other decisions need not search for that candidate again. */
 static dotrt_error *keep_open_decisions(struct tuner *tuner) {
     GUARD_ALLOCATIONS();
     struct decision *decisions = tuner->search_space.decisions.items;
@@ -99,18 +101,19 @@ static dotrt_error *keep_open_decisions(struct tuner *tuner) {
 
     tuner->search_space.decisions.count = kept;
     if (kept > 1)
-        qsort(decisions, (size_t)kept, sizeof *decisions, weightiest_first);
+        qsort(decisions, (size_t)kept, sizeof *decisions, most_time_first);
     return NULL;
 }
 
 static dotrt_error *decide(struct tuner *tuner, const struct decision *decision, double deadline) {
-    struct contest contest = {&tuner->stage, tuner->trial, tuner->plan,
-                              decision,      deadline,     tuner->start + tuner->options.seconds};
-    struct tuning *known = tuner->stage.device->tuning;
+    struct comparison comparison = {&tuner->harness, tuner->trial,
+                                    tuner->plan,     decision,
+                                    deadline,        tuner->start + tuner->options.seconds};
+    struct tuning *known = tuner->harness.device->tuning;
     struct verdict verdict;
-    TRY(hold_contest(&contest, &verdict));
+    TRY(compare_candidates(&comparison, &verdict));
     if (decision->kind != DECISION_ALGORITHM)
-        TRY(stage_renew_weights(&tuner->stage));
+        TRY(harness_renew_weights(&tuner->harness));
 
     struct choice choice = decision->candidates.items[verdict.winner], progress;
     TRY(tuning_store(tuner->trial, decision->key, choice));
@@ -126,7 +129,7 @@ static dotrt_error *decide(struct tuner *tuner, const struct decision *decision,
 static dotrt_error *tune_kind(struct tuner *tuner, enum decision_kind kind) {
     double end = tuner->start + budget_shares[kind] * tuner->options.seconds;
     double earlier_share = kind > 0 ? budget_shares[kind - 1] : 0, weight_left = 0;
-    TRY(survey_decisions(tuner, kind));
+    TRY(list_decisions(tuner, kind));
     TRY(keep_open_decisions(tuner));
 
     int count = tuner->search_space.decisions.count;
@@ -147,8 +150,8 @@ static dotrt_error *tune_kind(struct tuner *tuner, enum decision_kind kind) {
     return NULL;
 }
 
-/* An executable learns of its results for some sizes, and can save them, once it is prepared for
- * those. */
+/* An executable records the tuning results for a set of sizes, and can save them, only once it is
+ * prepared for those sizes. */
 static dotrt_error *prepare_for(dotrt_binding binding, dotrt_executable **tuned) {
     struct bound bound = {0};
     binding.executable = *tuned;
@@ -178,7 +181,7 @@ static dotrt_error *create_tuned(const dotrt_executable *untuned, dotrt_executab
 
 static dotrt_error *tune(struct tuner *tuner, const dotrt_binding *binding) {
     struct tuning *known = binding->executable->device->tuning;
-    TRY(stage_open(&tuner->stage, binding));
+    TRY(harness_open(&tuner->harness, binding));
     TRY(tuning_create(known->machine, known, &tuner->trial));
     TRY(import_saved_tuning(tuner->trial, binding->executable->plan->program));
 
@@ -211,7 +214,7 @@ dotrt_error *dotrt_tune(const dotrt_binding *given, const dotrt_tuning_options *
     dotrt_error *error = tune(&tuner, &binding);
     dotrt_plan_release(tuner.plan);
     tuning_release(tuner.trial);
-    stage_release(&tuner.stage);
+    harness_release(&tuner.harness);
     arena_release(&tuner.arena);
 
     report(&tuner, 1, NULL);

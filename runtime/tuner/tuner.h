@@ -1,30 +1,31 @@
-/* The tuner times a candidate inside the whole program, on the caller's parameters. So its operands
- * have their real values, the caches hold what they would, and other branches compete as they will.
- */
+/* The autotuner's parts. A candidate is timed inside the whole program, on the caller's parameters.
+ * So its operands have realistic values, the caches hold what they would in production, and
+ * concurrent branches run_rounds for the device as they would. */
 #pragma once
 
 #include "base/clock.h"
 #include "runtime/executable/recording.h"
 
-/* ---- stage.c: where candidates run ---- */
+/* ---- harness.c: running one candidate ---- */
 
-/* A stretch of one result that is compared. */
+/* A byte range of one result that is compared between candidates. */
 struct window {
     int result;
     size_t offset, bytes;
     char *expected, *actual; /* from the first run, and from the latest */
 };
 
-/* Start with `{0}`, and release after any outcome. */
-struct stage {
+/* Start with `{0}`, and release whether or not harness_open succeeds. */
+struct harness {
     struct arena arena;
     dotrt_device *device;
-    struct bound given; /* for the sizes and the alignments */
+    struct bound given; /* the caller's binding, for its sizes and alignments */
 
-    dotrt_binding binding; /* on the stage's own results and weights */
+    dotrt_binding binding; /* uses the harness's private results and weights */
     struct workspaces workspaces;
     LIST(void *) allocations;
-    const void **originals; /* by result: the first value of the parameter that it overwrites */
+    /* By result: the initial value of the parameter that the result overwrites, or NULL. */
+    const void **originals;
     LIST(struct window) windows;
 };
 
@@ -33,39 +34,41 @@ struct runner {
     struct bound bound;
     dotrt_buffer workspace;
     struct command command;
-    struct recording recording; /* of that one command */
+    struct recording recording; /* holds just `command` */
 };
 
-dotrt_error *stage_open(struct stage *stage, const dotrt_binding *binding);
-void stage_release(struct stage *stage);
+dotrt_error *harness_open(struct harness *harness, const dotrt_binding *binding);
+void harness_release(struct harness *harness);
 
-/* Drops the packed forms that candidates have left. */
-dotrt_error *stage_renew_weights(struct stage *stage);
+/* Frees the packed weights that earlier candidates have left. */
+dotrt_error *harness_renew_weights(struct harness *harness);
 
-/* Prepares the plan, whose reference it takes. Release the runner after any outcome. */
-dotrt_error *runner_open(struct stage *stage, dotrt_plan *plan, struct runner *runner);
-void runner_release(struct stage *stage, struct runner *runner);
+/* Prepares the plan, and takes over the reference to it. Release the runner even after an error. */
+dotrt_error *runner_open(struct harness *harness, dotrt_plan *plan, struct runner *runner);
+void runner_release(struct harness *harness, struct runner *runner);
 
-/* Runs once, on poisoned memory. The first runner's results are what the others have to give. */
-dotrt_error *runner_check(struct stage *stage, const struct runner *runner);
+/* Runs once on memory filled with NaNs. The first runner's results are the expected values for all
+ * later runners. */
+dotrt_error *runner_check(struct harness *harness, const struct runner *runner);
 
-/* The seconds that each of `count` launches in a row takes. */
-dotrt_error *runner_time(struct stage *stage, const struct runner *runner, int count,
+/* Gives the mean time of `count` launches in a row. */
+dotrt_error *runner_time(struct harness *harness, const struct runner *runner, int count,
                          double *seconds);
 
-/* ---- contest.c ---- */
+/* ---- compare.c: choosing among a decision's candidates ---- */
 
-struct contest {
-    struct stage *stage;
+struct comparison {
+    struct harness *harness;
     struct tuning *trial; /* the results so far, and the candidate being prepared */
-    dotrt_plan *plan;     /* with the results so far */
+    dotrt_plan *plan;     /* made with the results so far */
     const struct decision *decision;
-    double deadline, last_deadline; /* its own, and that of all tuning */
+    double deadline, last_deadline; /* for this decision, and for all tuning */
 };
 
 struct verdict {
-    int winner; /* the fastest that works */
-    int tried;  /* how many there was time for, from the first on; 0 if there was none to tell */
+    int winner; /* the fastest candidate that works */
+    /* How many candidates, from the first on, were compared; 0 if time ran out before a verdict. */
+    int tried;
 };
 
-dotrt_error *hold_contest(const struct contest *contest, struct verdict *verdict);
+dotrt_error *compare_candidates(const struct comparison *comparison, struct verdict *verdict);

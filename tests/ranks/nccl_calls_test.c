@@ -167,11 +167,12 @@ Test(nccl, mpis_ranks_all_take_the_id_of_the_first) {
     };
 
     for (int number = 0; number < 2; number++) {
-        struct network mpi = {&(struct engine){.exchange = gather_offers}, .rank = {number, 2}};
+        struct network mpi = {&(struct network_calls){.exchange = gather_offers},
+                              .rank = {number, 2}};
         struct network *nccl;
 
         ASSERT_OK(nccl_connect(&mpi, &nccl));
-        nccl->engine->release(nccl);
+        nccl->calls->release(nccl);
         cr_expect_str_eq(stand_in_take_calls(), expected[number]);
     }
 }

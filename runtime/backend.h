@@ -166,6 +166,9 @@ dotrt_error *device_allocate(dotrt_device *device, size_t bytes, void **memory);
 /* Allocates through the caller's allocator, which must be set in the device's options. */
 dotrt_error *device_ask_allocator(const dotrt_device *device, size_t bytes, void **memory);
 
+/* Reads "cuda:N", or "cuda" as -1. */
+bool names_cuda(const char *name, int *ordinal);
+
 /* Calls the caller's function for a custom thunk. */
 dotrt_error *run_custom_call(const struct execution *execution, const struct thunk *step,
                              void *stream);
@@ -179,9 +182,6 @@ dotrt_error *run_collective(const struct execution *execution, const struct thun
 
 void cpu_target(struct target *target);
 dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device);
-
-/* Reads "cuda:N", or "cuda" as -1. */
-bool names_cuda(const char *name, int *ordinal);
 
 /* Describes an H100. An open device overwrites the fields that it can query. */
 void cuda_target(struct target *target);

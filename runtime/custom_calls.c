@@ -1,6 +1,6 @@
 /* Custom calls: the table of the caller's functions, and calling one for a thunk. */
+#include "runtime/custom_calls.h"
 #include "base/arguments.h"
-#include "runtime/executable/executable.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/builder/blas_call.h"
+#include "runtime/executable/buffer_checks.h"
 #include "runtime/executable/recording.h"
 
 enum {

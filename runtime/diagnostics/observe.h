@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/data/arrays.h"
-#include "runtime/executable/executable.h"
+#include "runtime/executable/binding.h"
 
 /* Start with `{arena}`, under an allocation guard, and release whether or not `observe`
  * succeeds. */

@@ -1,6 +1,6 @@
 /* dotrt_time_thunks: times each thunk in isolation. A short kernel takes less time than the host
  * needs to launch it, so on a GPU each timed launch is a graph of many repeats of one step. */
-#include "runtime/executable/executable.h"
+#include "runtime/executable/binding.h"
 
 #include <stdlib.h>
 

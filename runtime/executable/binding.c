@@ -1,10 +1,11 @@
 /* Checks a caller's binding, resolves it to the addresses of an execution, and runs it. */
-#include "runtime/executable/executable.h"
+#include "runtime/executable/binding.h"
 
 #include <stdlib.h>
 
 #include "base/arguments.h"
 #include "runtime/diagnostics/diagnostics.h"
+#include "runtime/executable/buffer_checks.h"
 
 dotrt_error *binding_read(const dotrt_binding *given, size_t index, dotrt_binding *binding) {
     TRY(options_read_item(binding, sizeof *binding, given, index, "dotrt_binding"));
@@ -62,6 +63,20 @@ static char *address_of(const struct variant *variant, const dotrt_binding *bind
     return buffer->offset < 0 || buffer->kind == BUFFER_PACKED ? NULL : workspace + buffer->offset;
 }
 
+static dotrt_error *pack_weights(struct bound *bound) {
+    /* Read first, so that a form which becomes stale meanwhile is packed at the next use. */
+    uint64_t changes = bound->weights->changes;
+    TRY(weights_place(bound->weights, bound->executable, bound->variant, bound->commands,
+                      bound->addresses));
+    bound->weights_changes = changes;
+    return NULL;
+}
+
+dotrt_error *bound_repack_stale(struct bound *bound) {
+    bool is_stale = bound->weights && bound->weights->changes != bound->weights_changes;
+    return is_stale ? pack_weights(bound) : NULL;
+}
+
 dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace) {
     const struct variant *variant = bound->variant;
     const dotrt_plan *plan = variant->plan;
@@ -86,7 +101,14 @@ dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, vo
 
     if (plan->options.constant_count > 0 && !binding->weights)
         return INVALID("the plan has constant parameters, so the binding needs weights");
-    return plan->packing_steps > 0 ? weights_place(binding->weights, bound) : NULL;
+    if (plan->packing_steps == 0)
+        return NULL;
+    if (binding->weights->device != bound->executable->device)
+        return INVALID("the weights belong to another dotrt_device than the executable does");
+
+    references_add(&binding->weights->references);
+    bound->weights = binding->weights;
+    return pack_weights(bound);
 }
 
 struct execution bound_execution(const struct bound *bound) {

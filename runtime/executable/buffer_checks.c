@@ -1,5 +1,5 @@
 /* Checks the sizes, alignments and overlaps of a caller's buffers before anything runs. */
-#include "runtime/executable/executable.h"
+#include "runtime/executable/buffer_checks.h"
 
 #include <stdlib.h>
 

@@ -95,7 +95,7 @@ static dotrt_error *reuse_recording(dotrt_commands *commands, size_t place) {
     struct recording *recording = commands->recordings[place];
 
     for (size_t i = 0; i < recording->binding_count; i++)
-        TRY(weights_repack_stale(&recording->bounds[i]));
+        TRY(bound_repack_stale(&recording->bounds[i]));
     if (graphs && !graphs->has_instance(recording->graph))
         TRY(graphs->instantiate(recording->graph, NULL));
 

@@ -1,8 +1,6 @@
 /* An executable's constants on the device. Each is uploaded once and shared by all variants. */
 #pragma once
 
-#include <pthread.h>
-
 #include "runtime/backend.h"
 
 /* Start with `{.lock = PTHREAD_MUTEX_INITIALIZER}`. Threads may share it. */

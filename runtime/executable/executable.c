@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/custom_calls.h"
+#include "runtime/executable/weights.h"
+
 enum {
     DEFAULT_CACHED_SIZES = 32
 };

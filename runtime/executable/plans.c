@@ -1,6 +1,6 @@
 /* Creates plans for a device, specializes them, and saves and restores the state of a saved
  * plan. */
-#include "runtime/executable/executable.h"
+#include "runtime/executable/plans.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,6 +12,8 @@
 #include "base/output.h"
 #include "ir/formats/json/format.h"
 #include "ir/formats/saved.h"
+#include "runtime/executable/variants.h"
+#include "runtime/executable/warmup.h"
 
 static const char tuning_prefix[] = "tuning ";
 

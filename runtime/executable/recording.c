@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/executable/buffer_checks.h"
+
 enum {
     MAX_KEY_WORDS = 1 << 24
 };

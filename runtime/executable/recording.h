@@ -1,7 +1,7 @@
 /* A list of bindings, checked and made ready to replay. */
 #pragma once
 
-#include "runtime/executable/executable.h"
+#include "runtime/executable/binding.h"
 
 /* Everything that a recording depends on, as a list of numbers. Start with `{0}`, and free
  * `words`. */

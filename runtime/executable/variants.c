@@ -1,13 +1,14 @@
 /* The LRU cache of an executable's variants: one for each recent set of sizes, and for buffers that
  * are less aligned than the plan assumes. A variant is built outside the lock, so building never
  * delays a thread that uses a cached variant. */
-#include "runtime/executable/executable.h"
+#include "runtime/executable/variants.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/lock.h"
 #include "base/numbers.h"
+#include "runtime/executable/warmup.h"
 
 static int dimension_count(const dotrt_executable *executable) {
     return executable->plan->program->dimensions.count;
@@ -192,20 +193,24 @@ static void cache_insert(dotrt_executable *executable, struct variant *variant) 
     variant_release(evicted);
 }
 
-/* Frees the memory of one rehearsal, if any is left. */
-static void evict_a_warmup(dotrt_executable *executable) {
-    struct variant *forgotten = NULL;
-    lock_acquire(&executable->lock);
+/* Warm-up variants stay in the cache only to hold host memory whose pages are already mapped.
+ * Freeing some just before a new size is planned lets malloc reuse those pages, so the first new
+ * sizes take no page faults. A new size needs about two variants' worth: for its plan, and for the
+ * planner. */
+static void recycle_warmup_memory(dotrt_executable *executable) {
+    struct variant **variants = executable->variants, *evicted[2] = {0};
 
-    for (size_t i = 0; !forgotten && i < executable->variant_count; i++) {
-        if (executable->variants[i]->is_warmup) {
-            forgotten = executable->variants[i];
-            executable->variants[i] = executable->variants[--executable->variant_count];
+    lock_acquire(&executable->lock);
+    for (int i = (int)executable->variant_count - 1, found = 0; i >= 0 && found < 2; i--) {
+        if (variants[i]->is_warmup) {
+            evicted[found++] = variants[i];
+            variants[i] = variants[--executable->variant_count];
         }
     }
-
     lock_release(&executable->lock);
-    variant_release(forgotten);
+
+    variant_release(evicted[0]);
+    variant_release(evicted[1]);
 }
 
 /* ---- The first variant, and the size of the workspace ---------------------------------------- */
@@ -240,8 +245,7 @@ static dotrt_error *warm_up(void *context, const int64_t *sizes) {
     TRY(make_variant(executable, plan, new_key(executable, sizes), FOR_WARMUP, &variant));
     note_needs(needs, variant);
 
-    /* It holds a place in the cache and its memory, so that the first sizes to come do not wait for
-     * fresh pages. */
+    /* The variant is kept for recycle_warmup_memory. */
     cache_insert(executable, variant);
     variant_release(variant);
     return NULL;
@@ -319,9 +323,7 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
         return NULL;
     }
 
-    /* Room for the plan, and as much for the planner to work in. */
-    evict_a_warmup(executable);
-    evict_a_warmup(executable);
+    recycle_warmup_memory(executable);
 
     dotrt_plan *plan;
     dotrt_error *error = plan_within_workspace(executable, sizes, &plan);

@@ -2,7 +2,7 @@
  * on a size's magnitude and alignment. So the buckets grow by half an octave, and each round size
  * is paired with the odd size just below it. A program that reshapes a dimension into blocks is
  * valid only at multiples of the block, so its buckets count whole blocks. */
-#include "runtime/executable/executable.h"
+#include "runtime/executable/warmup.h"
 
 #include "base/numbers.h"
 
@@ -13,7 +13,7 @@ enum {
 
 struct sweep {
     dotrt_program *program;
-    dotrt_error *(*warm_up)(void *context, const int64_t *sizes);
+    warmup_function *warm_up;
     void *context;
 
     int alone;       /* the dimension that is swept, or -1 for all of them */
@@ -93,9 +93,7 @@ static dotrt_error *run_sweep(struct sweep *sweep) {
     return warm_up_bucket(sweep, 0, 0);
 }
 
-dotrt_error *for_each_warmup_size(dotrt_program *program,
-                                  dotrt_error *(*warm_up)(void *context, const int64_t *sizes),
-                                  void *context) {
+dotrt_error *for_each_warmup_size(dotrt_program *program, warmup_function *warm_up, void *context) {
     int count = program->dimensions.count;
     TRY(run_sweep(&(struct sweep){program, warm_up, context, .alone = -1}));
 

@@ -5,7 +5,7 @@
  * An address says nothing about its contents: another model may have been loaded there. So a form
  * is packed again, in place, when an executable or a command buffer first binds it, and after dotrt
  * itself has allocated or written the memory that the form was made from. */
-#include "runtime/executable/executable.h"
+#include "runtime/executable/weights.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +17,9 @@
 /* The steps that one binding ran for the forms that it added. They run again at each refresh. */
 struct packing {
     struct packing *next;
-    struct bound bound;
+    dotrt_executable *executable;
+    struct variant *variant;
+    struct addresses *addresses;
     void *memory;
     int step_count;
     int steps[];
@@ -32,20 +34,6 @@ struct form {
     LIST(struct address_range) sources; /* the parameters that the form is made from */
     LIST(const void *) packers;         /* the executables and commands that have packed it */
     bool is_stale;
-};
-
-struct dotrt_weights {
-    struct references references;
-    dotrt_device *device;
-    dotrt_weights *next;          /* the device's next weights; guarded by `weights_lock` */
-    atomic_uint_fast64_t changes; /* counts the times that a form became stale */
-
-    pthread_mutex_t lock; /* guards the fields below; taken after the device's `weights_lock` */
-    struct arena arena;
-    struct table keys; /* maps a recipe to an index into `forms` */
-    LIST(struct form) forms;
-    size_t bytes;
-    struct packing *first, **end; /* in order, since one form may be made from another */
 };
 
 dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights) {
@@ -84,7 +72,9 @@ static void unlink_from_device(dotrt_weights *weights) {
 
 static void packing_release(struct packing *packing, dotrt_device *device) {
     dotrt_device_free(device, packing->memory);
-    bound_release(&packing->bound);
+    free(packing->addresses);
+    variant_release(packing->variant);
+    dotrt_executable_release(packing->executable);
     free(packing);
 }
 
@@ -112,11 +102,13 @@ size_t dotrt_weights_bytes(dotrt_weights *weights) {
 }
 
 static dotrt_error *run_packing(const struct packing *packing, void *stream) {
-    struct execution execution = bound_execution(&packing->bound);
-    const struct backend *backend = packing->bound.executable->device->backend;
+    dotrt_executable *executable = packing->executable;
+    struct execution execution = {packing->variant->prepared, packing->addresses,
+                                  &executable->targets, &executable->links};
 
     for (int i = 0; i < packing->step_count; i++)
-        TRY(backend->enqueue(&execution, packing->steps[i], packing->steps[i] + 1, stream));
+        TRY(executable->device->backend->enqueue(&execution, packing->steps[i],
+                                                 packing->steps[i] + 1, stream));
     return NULL;
 }
 
@@ -199,7 +191,9 @@ struct wanted_form {
 
 struct placing {
     dotrt_weights *weights;
-    struct bound *bound;
+    dotrt_executable *executable;
+    struct variant *variant;
+    struct addresses *addresses;
     const dotrt_plan *plan;
     /* The executable, and the command buffer or else the executable again. */
     const void *packers[2];
@@ -226,7 +220,7 @@ static void digest_source(struct digest *recipe, const struct placing *placing, 
     else if (buffer->kind == BUFFER_CONSTANT && buffer->bytes <= MAX_FOLDED_BYTES)
         digest_bytes(recipe, buffer->literal, (size_t)buffer->bytes);
     else
-        digest_number(recipe, (intptr_t)placing->bound->addresses->buffers[source]);
+        digest_number(recipe, (intptr_t)placing->addresses->buffers[source]);
 }
 
 static void write_recipes(struct placing *placing) {
@@ -272,7 +266,7 @@ static bool find_forms(struct placing *placing) {
 
         int twin = table_find(&added, wanted->key);
         if (wanted->index >= 0) {
-            placing->bound->addresses->buffers[i] = weights->forms.items[wanted->index].memory;
+            placing->addresses->buffers[i] = weights->forms.items[wanted->index].memory;
         } else if (twin >= 0) {
             wanted->offset = placing->wanted[twin].offset;
         } else {
@@ -287,24 +281,23 @@ static bool find_forms(struct placing *placing) {
 /* One allocation holds the new forms, followed by the workspace of the packing steps. */
 static dotrt_error *begin_packing(struct placing *placing) {
     const dotrt_plan *plan = placing->plan;
-    struct bound *bound = placing->bound;
     size_t address_bytes = sizeof(struct addresses) + plan->buffers.count * sizeof(char *);
-    size_t bytes = (size_t)placing->new_bytes + bound->variant->prepared->packing_bytes;
+    size_t bytes = (size_t)placing->new_bytes + placing->variant->prepared->packing_bytes;
 
     struct packing *packing = placing->packing =
         calloc(1, sizeof *packing + plan->packing_steps * sizeof *packing->steps);
-    if (!packing || !(packing->bound.addresses = malloc(address_bytes)))
+    if (!packing || !(packing->addresses = malloc(address_bytes)))
         return error_out_of_memory();
 
-    packing->bound.executable = bound->executable;
-    packing->bound.variant = bound->variant;
-    references_add(&bound->executable->references);
-    references_add(&bound->variant->references);
+    packing->executable = placing->executable;
+    packing->variant = placing->variant;
+    references_add(&placing->executable->references);
+    references_add(&placing->variant->references);
 
     TRY(device_allocate(placing->weights->device, bytes, &packing->memory));
     for (int i = 0; i < plan->buffers.count; i++) {
         if (placing->wanted[i].is_packed && placing->wanted[i].index < 0)
-            bound->addresses->buffers[i] = (char *)packing->memory + placing->wanted[i].offset;
+            placing->addresses->buffers[i] = (char *)packing->memory + placing->wanted[i].offset;
     }
 
     for (int index = 0; index < plan->packing_steps; index++) {
@@ -312,15 +305,15 @@ static dotrt_error *begin_packing(struct placing *placing) {
             packing->steps[packing->step_count++] = index;
     }
 
-    memcpy(packing->bound.addresses, bound->addresses, address_bytes);
-    packing->bound.addresses->workspaces[0] = (char *)packing->memory + placing->new_bytes;
+    memcpy(packing->addresses, placing->addresses, address_bytes);
+    packing->addresses->workspaces[0] = (char *)packing->memory + placing->new_bytes;
     return NULL;
 }
 
 static void add_sources(struct placing *placing, struct form *form, int read) {
     dotrt_weights *weights = placing->weights;
     const struct buffer *buffer = plan_buffer(placing->plan, read);
-    uintptr_t start = (uintptr_t)placing->bound->addresses->buffers[read];
+    uintptr_t start = (uintptr_t)placing->addresses->buffers[read];
 
     if (buffer->kind == BUFFER_PARAMETER)
         APPEND(&weights->arena, &form->sources,
@@ -341,7 +334,7 @@ static void note_packed(struct placing *placing, const struct thunk *step) {
     if (table_find(&weights->keys, wanted->key) < 0) {
         const char *key = arena_printf(&weights->arena, "%s", wanted->key);
         APPEND(&weights->arena, &weights->forms,
-               (struct form){placing->bound->addresses->buffers[written_buffer(step)]});
+               (struct form){placing->addresses->buffers[written_buffer(step)]});
         table_set(&weights->arena, &weights->keys, key, weights->forms.count - 1);
     }
 
@@ -385,35 +378,19 @@ static dotrt_error *place_guarded(struct placing *placing) {
     return NULL;
 }
 
-static dotrt_error *place(struct bound *bound) {
-    dotrt_weights *weights = bound->weights;
-    struct placing placing = {weights, bound, bound->variant->plan,
-                              .packers = {bound->executable, bound->commands
-                                                                 ? (const void *)bound->commands
-                                                                 : bound->executable}};
+dotrt_error *weights_place(dotrt_weights *weights, dotrt_executable *executable,
+                           struct variant *variant, const dotrt_commands *commands,
+                           struct addresses *addresses) {
+    const void *recorder = commands ? (const void *)commands : executable;
+    struct placing placing = {weights,   executable,    variant,
+                              addresses, variant->plan, .packers = {executable, recorder}};
 
     lock_acquire(&weights->lock);
     dotrt_error *error = place_guarded(&placing);
-    if (!error)
-        bound->weights_changes = weights->changes;
     lock_release(&weights->lock);
 
     if (placing.packing)
         packing_release(placing.packing, weights->device);
     arena_release(&placing.scratch);
     return error ? error_wrap(error, "packing the weights") : NULL;
-}
-
-dotrt_error *weights_place(dotrt_weights *weights, struct bound *bound) {
-    if (weights->device != bound->executable->device)
-        return INVALID("the weights belong to another dotrt_device than the executable does");
-
-    references_add(&weights->references);
-    bound->weights = weights;
-    return place(bound);
-}
-
-dotrt_error *weights_repack_stale(struct bound *bound) {
-    return bound->weights && bound->weights->changes != bound->weights_changes ? place(bound)
-                                                                               : NULL;
 }

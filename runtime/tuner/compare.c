@@ -33,13 +33,13 @@ struct timed_candidate {
 };
 
 struct timings {
-    const struct comparison *comparison;
+    const struct candidate_comparison *comparison;
     struct timed_candidate candidates[MAX_CANDIDATES]; /* the first is the baseline */
     int count, rounds;
     int burst;
 };
 
-static dotrt_error *make_ready(const struct comparison *comparison, int candidate,
+static dotrt_error *make_ready(const struct candidate_comparison *comparison, int candidate,
                                struct runner *runner) {
     const struct decision *decision = comparison->decision;
     dotrt_plan *plan = comparison->plan;
@@ -57,7 +57,7 @@ static dotrt_error *make_ready(const struct comparison *comparison, int candidat
 /* A candidate that fails is only dropped, but a failure of the baseline is an error. If a candidate
  * has left the device unusable, the baseline fails next. */
 static dotrt_error *drop_if_failed(struct timings *timings, int candidate, dotrt_error *error) {
-    const struct comparison *comparison = timings->comparison;
+    const struct candidate_comparison *comparison = timings->comparison;
     timings->candidates[candidate].is_active = !error;
     if (!error || candidate == 0)
         return error;
@@ -72,7 +72,7 @@ static dotrt_error *drop_if_failed(struct timings *timings, int candidate, dotrt
 /* Prepares as many candidates as fit: preparing may take half the time, and the other half must
  * suffice for a few rounds. */
 static dotrt_error *prepare_candidates(struct timings *timings) {
-    const struct comparison *comparison = timings->comparison;
+    const struct candidate_comparison *comparison = timings->comparison;
     double halfway = (clock_seconds() + comparison->deadline) / 2, seconds = 0;
     int most = (int)min64(comparison->decision->candidates.count, MAX_CANDIDATES);
 
@@ -171,7 +171,8 @@ static dotrt_error *run_rounds(struct timings *timings, struct verdict *verdict)
     return NULL;
 }
 
-dotrt_error *compare_candidates(const struct comparison *comparison, struct verdict *verdict) {
+dotrt_error *compare_candidates(const struct candidate_comparison *comparison,
+                                struct verdict *verdict) {
     struct timings timings = {.comparison = comparison};
     *verdict = (struct verdict){0};
     dotrt_error *error = run_rounds(&timings, verdict);

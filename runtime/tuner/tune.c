@@ -9,6 +9,7 @@
 
 #include "base/arguments.h"
 #include "base/numbers.h"
+#include "runtime/executable/plans.h"
 
 static const double default_seconds = 4;
 
@@ -106,9 +107,9 @@ static dotrt_error *keep_open_decisions(struct tuner *tuner) {
 }
 
 static dotrt_error *decide(struct tuner *tuner, const struct decision *decision, double deadline) {
-    struct comparison comparison = {&tuner->harness, tuner->trial,
-                                    tuner->plan,     decision,
-                                    deadline,        tuner->start + tuner->options.seconds};
+    struct candidate_comparison comparison = {
+        &tuner->harness, tuner->trial, tuner->plan,
+        decision,        deadline,     tuner->start + tuner->options.seconds};
     struct tuning *known = tuner->harness.device->tuning;
     struct verdict verdict;
     TRY(compare_candidates(&comparison, &verdict));

@@ -57,7 +57,7 @@ dotrt_error *runner_time(struct harness *harness, const struct runner *runner, i
 
 /* ---- compare.c: choosing among a decision's candidates ---- */
 
-struct comparison {
+struct candidate_comparison {
     struct harness *harness;
     struct tuning *trial; /* the results so far, and the candidate being prepared */
     dotrt_plan *plan;     /* made with the results so far */
@@ -71,4 +71,5 @@ struct verdict {
     int tried;
 };
 
-dotrt_error *compare_candidates(const struct comparison *comparison, struct verdict *verdict);
+dotrt_error *compare_candidates(const struct candidate_comparison *comparison,
+                                struct verdict *verdict);

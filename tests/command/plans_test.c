@@ -1,7 +1,7 @@
 /* dotrt compile, saved plans, and the options for tuning and constant parameters. */
 #include <string.h>
 
-#include "runtime/executable/executable.h"
+#include "runtime/executable/variants.h"
 #include "tests/command/shell.h"
 
 #define PRODUCT "\"$fixtures/product.hlo\" "

@@ -1,7 +1,8 @@
 /* A plan and a tuning file that dotrt 0.1.0 saved on an H100, from samples/gated.mlir. */
 #include <string.h>
 
-#include "runtime/executable/executable.h"
+#include "runtime/backend.h"
+#include "runtime/executable/plans.h"
 #include "tests/command/shell.h"
 
 #define RELEASED TESTS_DIR "/command/fixtures/gated_h100"

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "runtime/executable/executable.h"
+#include "runtime/executable/warmup.h"
 #include "tests/support/journal.h"
 
 #define MATMUL "lhs_contracting_dims={1}, rhs_contracting_dims={0}"

@@ -1,0 +1,10 @@
+/* Checks that refuse a caller's buffers if running with them would be unsafe. */
+#pragma once
+
+#include "runtime/backend.h"
+
+dotrt_error *verify_buffer(dotrt_device *device, dotrt_buffer buffer, size_t bytes,
+                           size_t alignment);
+dotrt_error *verify_buffers(dotrt_device *device, const dotrt_program *program,
+                            const dotrt_binding *binding, size_t workspace_bytes);
+dotrt_error *verify_copies(dotrt_device *device, const dotrt_binding *binding);

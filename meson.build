@@ -1,7 +1,12 @@
 project(
     'dotrt',
     'c',
-    version: '0.1.0',
+    version: run_command(
+        'awk',
+        '/^#define DOTRT_VERSION_/ { printf "%s%s", dot, $3; dot = "." }',
+        files('include/dotrt.h'),
+        check: true,
+    ).stdout(),
     license: 'Apache-2.0',
     meson_version: '>= 1.0',
     default_options: ['c_std=c11', 'warning_level=3', 'debug=true', 'optimization=3'],
@@ -29,7 +34,7 @@ public_includes = include_directories('include')
 private_includes = include_directories('.', 'include')
 
 sources = []
-library_args = ['-DDOTRT_VERSION="@0@"'.format(meson.project_version())]
+library_args = ['-DVERSION_STRING="@0@"'.format(meson.project_version())]
 dependencies = [
     cc.find_library('m'),
     dependency('dl'),

@@ -2,5 +2,5 @@
 #include "dotrt.h"
 
 const char *dotrt_version(void) {
-    return DOTRT_VERSION;
+    return VERSION_STRING;
 }

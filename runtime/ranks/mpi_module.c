@@ -192,7 +192,7 @@ static const char *exchange(struct mpi_comm *comm, const struct exchange *asked)
 }
 
 DOTRT_API const struct mpi_module dotrt_mpi_module = {
-    .version = DOTRT_VERSION,
+    .version = VERSION_STRING,
     .join = join,
     .split = split,
     .exchange = exchange,

@@ -1,6 +1,7 @@
 /* The public interface: what it refuses, and what it keeps alive. */
 #include "tests/support/harness.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static dotrt_program *chain_program(void) {
@@ -167,4 +168,10 @@ Test(options, older_and_newer_structs_are_taken) {
     expect_error(dotrt_plan_create(program, NULL, &newer.known, &plan), DOTRT_UNSUPPORTED,
                  "sets a field that dotrt");
     dotrt_program_release(program);
+}
+
+Test(version, the_header_and_the_library_agree) {
+    char text[32];
+    snprintf(text, sizeof text, "%d.%d.%d", DOTRT_VERSION / 10000, DOTRT_VERSION / 100 % 100, DOTRT_VERSION % 100);
+    cr_expect_str_eq(dotrt_version(), text);
 }

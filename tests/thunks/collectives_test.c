@@ -55,15 +55,15 @@ static void release_nothing(struct network *network) {
 /* One GPU can be only one rank. This stands for the MPI through which NCCL finds it. */
 TEST_ON(cuda, collectives, nccl_runs_in_a_recorded_graph)
 static void collectives_nccl_runs_in_a_recorded_graph(dotrt_device *device) {
-    struct engine engine = {.exchange = gather_from_self, .release = release_nothing};
-    struct network mpi = {&engine, .rank.count = 1};
+    struct network_calls calls = {.exchange = gather_from_self, .release = release_nothing};
+    struct network mpi = {&calls, .rank.count = 1};
     dotrt_communicator *connected = calloc(1, sizeof *connected), *adopted;
 
     cr_assert_not_null(connected);
     connected->mpi = &mpi;
     check_alone(device, connected);
 
-    ASSERT_OK(dotrt_communicator_from_nccl(connected->nccl->everyone, &adopted));
+    ASSERT_OK(dotrt_communicator_from_nccl(connected->nccl->world, &adopted));
     check_alone(device, adopted);
     dotrt_communicator_release(adopted);
     dotrt_communicator_release(connected);

@@ -1,4 +1,5 @@
-/* The CPU back end. Its memory is the host's, and a step is done when it has been enqueued. */
+/* The CPU back end: its target, its table of solvers, and its memory. Enqueueing a step runs the
+ * step to completion. */
 #include "runtime/cpu/solver.h"
 
 #include <cblas.h>
@@ -31,7 +32,7 @@ static const struct solver *const solvers[] = {
 #endif
 };
 
-/* Round figures for a desktop processor. They only have to rank the ways to run one thunk. */
+/* Round figures for a desktop processor. They only have to rank the solvers for one thunk. */
 void cpu_target(struct target *target) {
     *target = (struct target){
         .name = "cpu",
@@ -60,7 +61,7 @@ static dotrt_error *allocate(dotrt_device *device, size_t bytes, void **memory) 
 
     size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
 
-    /* The system may promise more than it has, and end the process when the pages are touched. */
+    /* The kernel overcommits memory, and would kill the process when the pages are touched. */
     if (bytes > installed)
         return error_new(DOTRT_OUT_OF_MEMORY, "%zu bytes are needed, but this machine has %zu",
                          bytes, installed);

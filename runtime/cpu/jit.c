@@ -1,3 +1,4 @@
+/* Maps generated machine code into executable pages. */
 #include "runtime/cpu/jit.h"
 
 #include <string.h>

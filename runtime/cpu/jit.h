@@ -1,5 +1,5 @@
-/* Generated machine code. It belongs to one prepared plan, so that a process which meets ever new
- * shapes does not keep a kernel for each of them. */
+/* A store of generated machine code. Each prepared plan owns one, so that a process which keeps
+ * meeting new shapes does not keep a kernel for each of them. */
 #pragma once
 
 #include "base/table.h"
@@ -11,18 +11,18 @@ struct jit_mapping {
     size_t bytes;
 };
 
-/* Start with `{0}`. The arena needs a guard while code is added. */
+/* Start with `{0}`. Adding code needs an allocation guard. */
 struct jit {
     struct arena arena;
-    struct table keys; /* an index into the mappings */
+    struct table keys; /* maps a key to an index into `mappings` */
     LIST(struct jit_mapping) mappings;
     bool was_refused; /* the system does not let this process execute generated code */
 };
 
-/* NULL if no code has been added under the key. */
+/* Returns NULL if no code has been added under the key. */
 jit_function *jit_find(const struct jit *jit, const char *key);
 
-/* Copies the key and the code. NULL if the system refuses. */
+/* Copies the key and the code. Returns NULL if the system refuses executable pages. */
 jit_function *jit_add(struct jit *jit, const char *key, const void *code, size_t bytes);
 
 void jit_release(struct jit *jit);

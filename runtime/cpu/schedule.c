@@ -1,5 +1,6 @@
-/* A long step is divided among the threads. Short ones that are on different branches, and as far
- * from the start, form a wave and take a thread each. */
+/* Schedules a plan's steps on the CPU's threads. A long step is split among the threads. Short
+ * steps on different branches, at the same depth in the dependency graph, form a wave and take one
+ * thread each. */
 #include "runtime/cpu/schedule.h"
 
 #include <math.h>
@@ -15,9 +16,9 @@ static const double shortest_share_seconds = 5e-6;
 
 struct task {
     int step;
-    int parts; /* 0 if it has to run alone, on the calling thread */
+    int parts; /* 0 if the step must run alone, on the calling thread */
     int wave;
-    const void *prepared; /* by its solver */
+    const void *prepared; /* what the solver's `prepare` returned */
 };
 
 struct cpu_prepared {
@@ -26,8 +27,8 @@ struct cpu_prepared {
     struct jit jit;
     bool calls_openblas;
     bool is_serial;       /* OpenBLAS has memory for only one thread */
-    struct task *by_wave; /* the steps of a run */
-    struct task tasks[];  /* by step, and then those */
+    struct task *by_wave; /* the steps of a run, sorted by wave */
+    struct task tasks[];  /* in step order, followed by the storage of `by_wave` */
 };
 
 static const struct cpu_solver *solver_of(const struct thunk *step) {
@@ -41,7 +42,7 @@ static size_t share_bytes(const struct thunk *step) {
 
 /* ---- Preparing ------------------------------------------------------------------------------- */
 
-/* What the room leaves for each branch, beyond one share of each step. */
+/* Returns the workspace that each branch may use beyond what its steps need on one thread. */
 static size_t spare_bytes(const struct conditions *conditions) {
     const dotrt_plan *plan = conditions->plan;
     size_t least = (size_t)(plan->least_bytes - plan->arena_bytes);
@@ -57,7 +58,7 @@ static int count_parts(const struct thunk *step, int threads, size_t spare) {
     return (int)min64((int64_t)parts, pieces);
 }
 
-/* One more than the latest wave of all that a step comes after. */
+/* A step's wave is one more than the latest wave among the steps that it waits for. */
 static int wave_of(const struct cpu_prepared *prepared, int index) {
     const struct clock *start = &prepared->base.plan->steps.items[index].start;
     int64_t wave = 0;
@@ -143,7 +144,7 @@ void cpu_release_prepared(struct prepared *prepared) {
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-struct errand {
+struct batch {
     const struct execution *execution;
     const struct task *tasks;
 };
@@ -164,27 +165,28 @@ static void run_share(const struct execution *execution, const struct task *task
 }
 
 static void run_part(void *context, size_t index) {
-    const struct errand *errand = context;
-    run_share(errand->execution, errand->tasks, index);
+    const struct batch *batch = context;
+    run_share(batch->execution, batch->tasks, index);
 }
 
 static void run_whole(void *context, size_t index) {
-    const struct errand *errand = context;
-    run_share(errand->execution, &errand->tasks[index], 0);
+    const struct batch *batch = context;
+    run_share(batch->execution, &batch->tasks[index], 0);
 }
 
-/* OpenBLAS has locks of its own, and stops its threads at a fork. */
+/* A fork must wait for OpenBLAS calls, because OpenBLAS holds locks of its own and stops its
+ * threads at a fork. */
 static void run_on_workers(const struct execution *execution, worker_task *work,
                            const struct task *tasks, int count) {
     const struct cpu_prepared *prepared = (const struct cpu_prepared *)execution->prepared;
-    struct errand errand = {execution, tasks};
+    struct batch batch = {execution, tasks};
 
     if (prepared->calls_openblas)
         fork_block();
     for (int i = 0; prepared->is_serial && i < count; i++)
-        work(&errand, (size_t)i);
+        work(&batch, (size_t)i);
     if (!prepared->is_serial)
-        workers_run(prepared->workers, work, &errand, count);
+        workers_run(prepared->workers, work, &batch, count);
     if (prepared->calls_openblas)
         fork_unblock();
 }
@@ -210,7 +212,8 @@ static dotrt_error *run_task(const struct execution *execution, const struct tas
     return NULL;
 }
 
-/* The undivided tasks that start this wave, if together they are worth several threads; else 0. */
+/* Counts the unsplit tasks at the start of this wave. Returns 0 if together they are too short to
+ * be worth several threads. */
 static int count_together(const struct execution *execution, const struct task *tasks, int left) {
     double seconds = 0;
     int count = 0;

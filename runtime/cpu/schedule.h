@@ -1,4 +1,4 @@
-/* How the threads run a plan's steps. */
+/* Prepares a plan for the CPU, and runs its steps on the worker threads. */
 #pragma once
 
 #include "runtime/backend.h"

@@ -1,18 +1,18 @@
-/* The CPU's solvers. Each offers steps, and runs the ones that it offered. */
+/* The interface of the CPU's solvers. A solver offers steps at planning, and later runs them. */
 #pragma once
 
 #include "runtime/backend.h"
 #include "runtime/cpu/jit.h"
 
-/* One thread's part of a step. No result depends on how a step is divided. */
+/* One thread's part of a step. Results never depend on how a step is split. */
 struct share {
     const struct addresses *addresses;
-    void *workspace; /* its own */
+    void *workspace; /* private to this thread */
     int part, parts;
     const void *prepared; /* what the solver's `prepare` gave */
 };
 
-/* The stretch that a share takes of so many equal pieces of work. */
+/* A half-open range of indices. share_of gives a share's range of `count` equal pieces of work. */
 struct stretch {
     int64_t first, end;
 };
@@ -29,11 +29,11 @@ struct cpu_solver {
     struct solver base;
     step_runner *run;
 
-    /* The pieces that shares can take of a step. If this is NULL or gives 0, the step has threads
-     * of its own, and runs alone on the calling thread. */
+    /* Returns the number of pieces that a step can be split into. If this hook is NULL or returns
+     * 0, the step uses threads of its own, and runs alone on the calling thread. */
     int64_t (*pieces)(const struct thunk *step);
 
-    /* Generates the step's code, and returns what `run` needs to find that. Optional. */
+    /* Optional. Generates the step's code, and returns what `run` gets as `share->prepared`. */
     const void *(*prepare)(const struct thunk *step, struct jit *jit);
 
     bool calls_openblas;

@@ -1,5 +1,5 @@
-/* The calling thread takes indices too, and waits only for those that others have taken. So a run
- * ends even if no thread comes, as after a fork. */
+/* The CPU's thread pool. The calling thread takes indices too, and waits only for indices that
+ * other threads have taken. So a run completes even if no worker arrives, as after a fork. */
 #define _GNU_SOURCE
 #include "runtime/cpu/workers.h"
 
@@ -15,7 +15,8 @@
 #include "base/numbers.h"
 
 enum {
-    /* A few hundred microseconds bridge the gap between two steps, and save a wake-up. */
+    /* Spinning for a few hundred microseconds bridges the gap between two steps, and saves a
+     * wake-up. */
     YIELDS_BEFORE_SLEEP = 1000
 };
 
@@ -23,8 +24,8 @@ struct workers {
     dotrt_device_options options;
     int count;
 
-    atomic_flag is_busy; /* who sets it owns the run, and may start the threads */
-    pid_t process;       /* that started them; 0 until then */
+    atomic_flag is_busy; /* the thread that sets this owns the run, and may start the workers */
+    pid_t process;       /* the process that started the workers; 0 until then */
     int started;
     pthread_t threads[MAX_THREADS];
 
@@ -33,7 +34,7 @@ struct workers {
     int size;
     atomic_int untaken, unfinished;
 
-    sem_t alarm;
+    sem_t wakeup;
     atomic_int sleepers;
     atomic_bool is_closing;
 };
@@ -81,7 +82,7 @@ static bool take_one(atomic_int *counter, int *before) {
     return *before > 0;
 }
 
-/* The run's fields hold from when an index is taken until it is counted as finished. */
+/* The run's fields stay valid from when an index is taken until it is counted as finished. */
 static void work(struct workers *workers) {
     for (int left; take_one(&workers->untaken, &left);) {
         workers->task(workers->context, (size_t)(workers->size - left));
@@ -93,19 +94,20 @@ static bool is_needed(struct workers *workers) {
     return atomic_load(&workers->untaken) > 0 || atomic_load(&workers->is_closing);
 }
 
-static void rest(struct workers *workers) {
+static void wait_for_work(struct workers *workers) {
     for (int i = 0; i < YIELDS_BEFORE_SLEEP; i++) {
         if (is_needed(workers))
             return;
         sched_yield();
     }
 
-    /* If it cannot strike itself off again, an alarm is already on its way. */
+    /* If the thread cannot take itself off the count of sleepers again, a post is already on its
+     * way. */
     atomic_fetch_add(&workers->sleepers, 1);
     if (is_needed(workers) && take_one(&workers->sleepers, &(int){0}))
         return;
 
-    while (sem_wait(&workers->alarm) != 0)
+    while (sem_wait(&workers->wakeup) != 0)
         continue;
 }
 
@@ -114,21 +116,21 @@ static void *serve(void *context) {
 
     while (!atomic_load(&workers->is_closing)) {
         work(workers);
-        rest(workers);
+        wait_for_work(workers);
     }
     return NULL;
 }
 
 static void wake(struct workers *workers, int most) {
     for (int i = 0; i < most && take_one(&workers->sleepers, &(int){0}); i++)
-        sem_post(&workers->alarm);
+        sem_post(&workers->wakeup);
 }
 
-/* They take no signals, which are for the program's own threads. */
+/* The workers block all signals, which are for the program's own threads. */
 static void start_threads(struct workers *workers) {
     sigset_t all, before;
     sigfillset(&all);
-    if (sem_init(&workers->alarm, 0, 0) != 0 || pthread_sigmask(SIG_SETMASK, &all, &before) != 0)
+    if (sem_init(&workers->wakeup, 0, 0) != 0 || pthread_sigmask(SIG_SETMASK, &all, &before) != 0)
         return;
 
     workers->process = getpid();
@@ -176,7 +178,7 @@ void workers_release(struct workers *workers) {
 
         for (int i = 0; i < workers->started; i++)
             pthread_join(workers->threads[i], NULL);
-        sem_destroy(&workers->alarm);
+        sem_destroy(&workers->wakeup);
     }
     free(workers);
 }

@@ -1,4 +1,5 @@
-/* The threads of a CPU device: its own, which start at the first need, or the caller's. */
+/* The threads of a CPU device: dotrt's own pool, which starts on first use, or the caller's
+ * pool. */
 #pragma once
 
 #include "base/error.h"
@@ -13,11 +14,11 @@ typedef void worker_task(void *context, size_t index);
 
 dotrt_error *workers_create(const dotrt_device_options *options, struct workers **workers);
 
-/* The threads that a run can have, the calling one among them. */
+/* The number of threads that a run can use, including the calling thread. */
 int workers_count(const struct workers *workers);
 
-/* Returns when the task has run for each index. If the threads are busy for another caller, or
- * cannot be started, the calling thread runs them all. */
+/* Returns when the task has run for each index. If the pool is busy for another caller, or cannot
+ * be started, the calling thread runs every index. */
 void workers_run(struct workers *workers, worker_task *task, void *context, int count);
 
 void workers_release(struct workers *workers);

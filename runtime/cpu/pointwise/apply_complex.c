@@ -1,9 +1,9 @@
-/* The operations on complex numbers. */
+/* Elementwise operations on blocks of complex numbers. */
 #include "runtime/cpu/pointwise/block.h"
 
 #include <math.h>
 
-/* By real part, and then by imaginary part. */
+/* Orders by the real part, and then by the imaginary part. */
 static bool is_less(double complex a, double complex b) {
     return creal(a) == creal(b) ? cimag(a) < cimag(b) : creal(a) < creal(b);
 }

@@ -1,4 +1,5 @@
-/* The operations on integers and pred. They work on 64 bits, and the result then wraps. */
+/* Elementwise operations on blocks of integers and pred. They compute in 64 bits, and the result
+ * then wraps to its type. */
 #include "runtime/cpu/pointwise/block.h"
 
 __extension__ typedef unsigned __int128 double_width;

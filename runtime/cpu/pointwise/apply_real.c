@@ -1,3 +1,5 @@
+/* Elementwise operations on blocks of real numbers: the helpers, and the two instantiations of
+ * apply_real.h. */
 #include "runtime/cpu/pointwise/block.h"
 
 #include <tgmath.h>
@@ -5,7 +7,7 @@
 #include "runtime/cpu/pointwise/functions.h"
 #include "runtime/special_functions.h"
 
-/* Integers that are in the order -NaN, -inf, ..., -0, +0, ..., +inf, +NaN. */
+/* Maps a float to an integer that sorts as -NaN, -inf, ..., -0, +0, ..., +inf, +NaN. */
 static inline int64_t total_order_key(double value) {
     union {
         double value;
@@ -54,7 +56,7 @@ static double guess_erf_inv(double x) {
     return sqrt(sqrt(middle * middle - logarithm / 0.147) - middle);
 }
 
-/* Each of Halley's steps triples the digits. */
+/* Refines the guess by Halley's method, each step of which triples the correct digits. */
 static double erf_inv(double x) {
     double size = fabs(x);
     if (!(size < 1))

@@ -1,7 +1,8 @@
-/* The operations on real numbers. apply_real.c includes this once for floats and once for doubles,
- * with REAL, FIELD, NAMED, EXP and TANH defined; tgmath.h picks each other function's width. */
+/* Elementwise operations on one real type. apply_real.c includes this file once for float and once
+ * for double, with REAL, FIELD, NAMED, EXP and TANH defined; tgmath.h picks the width of the other
+ * functions. */
 
-/* Unlike fmax, these pass NaN on, and order the two zeros. They do not branch. */
+/* Unlike fmax and fmin, these propagate NaN and order -0 below +0. They have no branches. */
 static inline REAL NAMED(maximum_of)(REAL a, REAL b) {
     return (a != a) | (a > b) | ((a == b) & (copysign((REAL)1, b) < 0)) ? a : b;
 }

@@ -10,7 +10,7 @@ enum {
     BLOCK_SIZE = 256
 };
 
-/* How a block holds each type. */
+/* The C type in which a block holds an element type. */
 enum holder {
     HOLDS_INTEGERS, /* and pred; extended to 64 bits */
     HOLDS_FLOATS,   /* f32 and every narrower floating type */
@@ -25,7 +25,7 @@ struct block {
         double doubles[BLOCK_SIZE];
         double complex complexes[BLOCK_SIZE];
     };
-    char stagger[64]; /* keeps an array of blocks from landing in the same cache sets */
+    char stagger[64]; /* padding that keeps consecutive blocks out of the same cache sets */
 };
 
 static inline enum holder holder_of(dotrt_type type) {
@@ -44,7 +44,7 @@ struct span {
     int count;
 };
 
-/* These visit the span's points, each moved by `shift` elements. */
+/* These load and store the span's points, with `shift` elements added to every offset. */
 void block_load(struct block *block, const struct addresses *addresses, const struct access *access,
                 struct span span, int64_t shift);
 void block_store(const struct block *block, const struct addresses *addresses,
@@ -53,30 +53,30 @@ void block_store(const struct block *block, const struct addresses *addresses,
 struct scalar block_get(const struct block *block, dotrt_type type, int index);
 void block_set(struct block *block, dotrt_type type, int index, struct scalar value);
 
-/* Copies `count` values, from place `first` on, to the start of another block. */
+/* Copies `count` values, from index `first` on, to the start of another block. */
 void block_move_down(struct block *to, const struct block *from, dotrt_type type, int first,
                      int count);
 
-/* Repeats the first value. */
+/* Broadcasts the first value to `count` values. */
 void block_spread(struct block *result, dotrt_type type, int count);
 
-/* The operands of an elementwise operation. The result may be the first of them. */
+/* The operands of an elementwise operation. The result may be the same block as `a`. */
 struct block_operands {
     const struct block *a, *b, *c;
-    dotrt_type type; /* of the first; for a select, of the others */
+    dotrt_type type; /* the type of `a`; for a select, the type of `b` and `c` */
     int count;
 };
 
 void block_convert(struct block *result, dotrt_type type, struct block_operands in);
 void block_apply(struct block *result, const struct node *node, struct block_operands operands);
 
-/* What block_apply does for each holder. */
+/* The implementations of block_apply, one for each holder. */
 void apply_to_integers(struct block *result, const struct node *node, struct block_operands in);
 void apply_to_floats(struct block *result, const struct node *node, struct block_operands in);
 void apply_to_doubles(struct block *result, const struct node *node, struct block_operands in);
 void apply_to_complexes(struct block *result, const struct node *node, struct block_operands in);
 
-/* Whether a comparison holds, given how its operands stand. None is true for NaN. */
+/* Evaluates a comparison from the order of its operands. For a NaN, all three flags are false. */
 static inline bool comparison_holds(enum direction direction, bool less, bool equal, bool greater) {
     switch (direction) {
     case DIRECTION_EQ:

@@ -1,5 +1,5 @@
-/* Conversions between blocks. The common ones have loops of their own; the rest go element by
- * element through scalar_convert, which defines them all. */
+/* Type conversions of blocks. Common conversions have vectorised loops. The rest go element by
+ * element through scalar_convert, which defines the result of all of them. */
 #include "runtime/cpu/pointwise/block.h"
 
 #include <math.h>

@@ -1,17 +1,17 @@
-/* Blocks to and from memory. */
+/* Loads blocks from memory, and stores them. */
 #include "runtime/cpu/pointwise/block.h"
 
 #include "base/numbers.h"
 #include "runtime/cpu/gemm/widening.h"
 #include "runtime/cpu/pointwise/halves.h"
 
-/* Points that are evenly spaced in memory, and where in the block they go. */
+/* Points that are evenly spaced in memory, with their position in the block. */
 struct run {
     int64_t offset, stride;
     int start, count;
 };
 
-/* The longest run of the span that begins at place `start` of the block. */
+/* Returns the longest run of the span that begins at index `start` of the block. */
 static struct run run_at(const struct access *access, struct span span, int64_t shift, int start) {
     int inner = nest_find(span.nest, span.role);
     int64_t extent = inner < 0 ? 1 : span.nest->extents[inner];

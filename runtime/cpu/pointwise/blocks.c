@@ -1,7 +1,9 @@
-/* The solver for every expression: it evaluates one node at a time over a block of points.
+/* The fallback solver for expressions: an interpreter that evaluates one node at a time over a
+ * block of points.
  *
- * A block runs along the row if the row is long and contiguous. Otherwise it runs across rows, and
- * the row is a loop around it; an expression with no reduction is that, with rows of one point. */
+ * A block runs along the reduced row if the row is long and contiguous. Otherwise the block runs
+ * across rows, inside a loop over the row's elements. An expression with no reduction takes the
+ * second form, with rows of one point. */
 #include "runtime/cpu/solver.h"
 
 #include "base/numbers.h"
@@ -16,10 +18,10 @@ struct evaluation {
     const struct node *nodes;
     int node_count;
     const struct addresses *addresses;
-    struct block *values; /* one for each node, and a spare */
+    struct block *values; /* one block for each node, and a spare */
 
     bool along_row;
-    struct span rows; /* the rows being worked on: one, if blocks run along it */
+    struct span rows; /* the current rows; just one if blocks run along the row */
     int64_t row_size;
 };
 
@@ -37,7 +39,7 @@ void block_apply(struct block *result, const struct node *node, struct block_ope
         by_holder[holder_of(operands.type)](result, node, operands);
 }
 
-/* A long chain of f32 additions stops growing, so sums of floats are kept in doubles on the way. */
+/* A long f32 sum stops growing once its terms fall below an ulp, so floats accumulate in double. */
 static bool sums_in_doubles(const struct node *node) {
     return node->op == OP_ADD && holder_of(node->type) == HOLDS_FLOATS;
 }
@@ -94,7 +96,7 @@ static int block_width(const struct evaluation *evaluation) {
                                  : evaluation->rows.count;
 }
 
-/* Along a row, the lanes of the block hold partial results, which are combined by halves. */
+/* Along a row, the block's lanes hold partial results, which a tree reduction combines. */
 static void finish_reduction(const struct evaluation *evaluation, int index) {
     struct node partial = partial_reduction(&evaluation->nodes[index]);
     struct block *lanes = &evaluation->values[index];

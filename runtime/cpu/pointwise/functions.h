@@ -1,5 +1,5 @@
-/* Functions of f32 and f64 without calls or branches, so that a loop of them is vectorised. Each is
- * within 3 ulp for every argument. */
+/* exp and tanh in f32 and f64, without calls or branches, so that loops over them vectorise. Each
+ * function is within 3 ulp for every argument. */
 #pragma once
 
 #include <math.h>
@@ -14,7 +14,8 @@ struct power {
     float fraction;
 };
 
-/* For magnitudes up to 170. The first part of log 2 is short, so its multiples are exact. */
+/* Valid for magnitudes up to 170. This is Cody-Waite range reduction: the high part of log 2 has
+ * few bits, so its multiples are exact. */
 static inline struct power power_of_e(float x) {
     const float rounder = 0x1.8p23f, log_2_high = 0x1.62e4p-1f, log_2_low = 0x1.7f7d1cp-20f;
 
@@ -30,7 +31,8 @@ static inline float two_to_the(int32_t exponent) {
     return float_from_bits((uint32_t)(exponent + 127) << 23);
 }
 
-/* Two factors reach both the subnormals and the overflow. A NaN passes the comparisons. */
+/* The scale is split in two factors to reach both subnormals and overflow. A NaN passes through the
+ * clamps. */
 static inline float exp_of_float(float x) {
     x = x > 89 ? 89 : x;
     x = x < -104 ? -104 : x;
@@ -40,7 +42,7 @@ static inline float exp_of_float(float x) {
     return (1 + power.fraction) * two_to_the(half) * two_to_the(power.exponent - half);
 }
 
-/* From e^2x - 1, which does not cancel near zero. */
+/* Computed from e^2x - 1, which does not cancel near zero. */
 static inline float tanh_of_float(float x) {
     float size = fabsf(x) > 10 ? 10 : fabsf(x);
     struct power power = power_of_e(2 * size);
@@ -50,21 +52,21 @@ static inline float tanh_of_float(float x) {
     return copysignf(grown / (grown + 2), x);
 }
 
-/* ---- f64, in the same ways ------------------------------------------------------------------- */
+/* ---- f64, by the same methods ---------------------------------------------------------------- */
 
-/* The exponent is held as a double, and reaches the bits by an addition: vectors before AVX-512
- * have no conversion to 64-bit integers. */
-struct wide_power {
+/* The exponent is held as a double, and an addition moves it into the low bits, because vector
+ * instructions before AVX-512 cannot convert to 64-bit integers. */
+struct power_f64 {
     double exponent, fraction;
 };
 
-static const double wide_rounder = 0x1.8p52;
+static const double rounder_f64 = 0x1.8p52;
 
 static inline double rounded_to_whole(double x) {
-    return x + wide_rounder - wide_rounder;
+    return x + rounder_f64 - rounder_f64;
 }
 
-static inline struct wide_power wide_power_of_e(double x) {
+static inline struct power_f64 power_of_e_f64(double x) {
     const double log_2_high = 0x1.62e42feep-1, log_2_low = 0x1.a39ef35793c76p-33;
 
     double n = rounded_to_whole(x * M_LOG2E);
@@ -75,11 +77,11 @@ static inline struct wide_power wide_power_of_e(double x) {
     tail = 1. / 40320 + r * (1. / 362880 + r * (1. / 3628800 + r * tail));
     tail = 1. / 24 + r * (1. / 120 + r * (1. / 720 + r * (1. / 5040 + r * tail)));
 
-    return (struct wide_power){n, r + r * r * (0.5 + r * (1. / 6 + r * tail))};
+    return (struct power_f64){n, r + r * r * (0.5 + r * (1. / 6 + r * tail))};
 }
 
-static inline double wide_two_to_the(double exponent) {
-    double value = exponent + (wide_rounder + 1023);
+static inline double two_to_the_f64(double exponent) {
+    double value = exponent + (rounder_f64 + 1023);
     uint64_t bits;
 
     memcpy(&bits, &value, sizeof bits);
@@ -92,16 +94,16 @@ static inline double exp_of_double(double x) {
     x = x > 710 ? 710 : x;
     x = x < -746 ? -746 : x;
 
-    struct wide_power power = wide_power_of_e(x);
+    struct power_f64 power = power_of_e_f64(x);
     double half = rounded_to_whole(power.exponent / 2);
-    return (1 + power.fraction) * wide_two_to_the(half) * wide_two_to_the(power.exponent - half);
+    return (1 + power.fraction) * two_to_the_f64(half) * two_to_the_f64(power.exponent - half);
 }
 
 static inline double tanh_of_double(double x) {
     double size = fabs(x) > 20 ? 20 : fabs(x);
-    struct wide_power power = wide_power_of_e(2 * size);
+    struct power_f64 power = power_of_e_f64(2 * size);
 
-    double scale = wide_two_to_the(power.exponent);
+    double scale = two_to_the_f64(power.exponent);
     double grown = scale * power.fraction + (scale - 1);
     return copysign(grown / (grown + 2), x);
 }

@@ -1,4 +1,5 @@
-/* f16 and bf16 as bits, without branches that would keep a loop from being vectorised. */
+/* Converts f16 and bf16 bit patterns to and from float, without branches, so that loops
+ * vectorise. */
 #pragma once
 
 #include <stdint.h>

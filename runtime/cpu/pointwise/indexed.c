@@ -1,4 +1,5 @@
-/* The solver for indexed copies, a stretch of the innermost axis at a time. */
+/* The solver for gathers, dynamic slices and dynamic updates. It copies one run of the innermost
+ * axis at a time. */
 #include "runtime/cpu/solver.h"
 
 #include <string.h>
@@ -6,10 +7,10 @@
 #include "base/numbers.h"
 
 enum {
-    LONGEST_STRETCH = 1 << 14
+    LONGEST_RUN = 1 << 14
 };
 
-/* The points that lie one stride apart on both sides, since no index changes among them. */
+/* Returns how many consecutive points share their indices, and so can be copied as one run. */
 static int64_t line_length(const struct thunk *step) {
     int inner = indexed_outer_rank(step) - 1;
 
@@ -22,7 +23,7 @@ static int64_t line_length(const struct thunk *step) {
 
 static int64_t pieces(const struct thunk *step) {
     int64_t length = line_length(step);
-    return nest_size(&step->nest, ROLE_OUTER) / length * divide_up(length, LONGEST_STRETCH);
+    return nest_size(&step->nest, ROLE_OUTER) / length * divide_up(length, LONGEST_RUN);
 }
 
 static int64_t clamped_index(const struct thunk *step, const struct share *share, int access,
@@ -37,8 +38,8 @@ static int64_t clamped_index(const struct thunk *step, const struct share *share
     return index > (uint64_t)last ? last : (int64_t)index;
 }
 
-static void copy_stretch(const struct thunk *step, const struct share *share, int64_t point,
-                         int64_t count) {
+static void copy_run(const struct thunk *step, const struct share *share, int64_t point,
+                     int64_t count) {
     const struct nest *nest = &step->nest;
     const struct access *to = thunk_access(step, INDEXED_TO),
                         *from = thunk_access(step, INDEXED_FROM);
@@ -67,13 +68,13 @@ static void copy_stretch(const struct thunk *step, const struct share *share, in
 }
 
 static void run(const struct thunk *step, const struct share *share) {
-    int64_t length = line_length(step), per_line = divide_up(length, LONGEST_STRETCH);
+    int64_t length = line_length(step), per_line = divide_up(length, LONGEST_RUN);
     struct stretch own = share_of(share, pieces(step));
 
     for (int64_t piece = own.first; piece < own.end; piece++) {
-        int64_t start = piece % per_line * LONGEST_STRETCH;
-        copy_stretch(step, share, piece / per_line * length + start,
-                     min64(LONGEST_STRETCH, length - start));
+        int64_t start = piece % per_line * LONGEST_RUN;
+        copy_run(step, share, piece / per_line * length + start,
+                 min64(LONGEST_RUN, length - start));
     }
 }
 

@@ -1,4 +1,5 @@
-/* The solver for a copy that transposes: a tile at a time, so that both sides stay in the cache. */
+/* The solver for a transposing copy. It copies one tile at a time, so that the reads and the writes
+ * both stay in the cache. */
 #include "runtime/cpu/solver.h"
 
 #include <string.h>
@@ -12,7 +13,7 @@ enum {
     WRITTEN = 1,
 };
 
-/* The offsets of one side of a tile, in both accesses. */
+/* The source and destination offsets along one edge of a tile. */
 struct edge {
     int count;
     int64_t from[TILE], to[TILE];

@@ -1,7 +1,7 @@
-/* A back end with its own buffers and kernels, which wants only its dots lowered and run. It asks
- * what dotrt would do with a contraction, runs it on slices of one allocation, and then builds a
- * program around a kernel of its own. That kernel is for the CPU, so the whole sample is; on a GPU
- * it would be launched on call->stream. */
+/* How a compiler back end with its own buffers and kernels uses dotrt for just its dots. The sample
+ * inspects the thunks of a contraction, runs the contraction on slices of one allocation, and then
+ * builds a program around a custom kernel. That kernel is CPU code, so the sample runs on the CPU;
+ * on a GPU the kernel would be launched on call->stream. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,7 +18,7 @@ static void check(dotrt_error *error) {
     }
 }
 
-/* Adds each row up from left to right. */
+/* The custom kernel: a prefix sum along each row. */
 static const char *running_sums(void *user, const dotrt_custom_call *call) {
     const int64_t *dims = call->operands[0].shape->dims;
     const float *from = call->operands[0].address;
@@ -30,7 +30,7 @@ static const char *running_sums(void *user, const dotrt_custom_call *call) {
     return NULL;
 }
 
-/* D = relu(2 A B - C), with B stored by columns. */
+/* D = relu(2 A B - C), with B column-major. */
 static dotrt_program *one_contraction(void) {
     const dotrt_shape by_rows = {DOTRT_F32, 2, {2, 2}, {2, 1}};
     const dotrt_shape by_columns = {DOTRT_F32, 2, {2, 2}, {1, 2}};
@@ -101,7 +101,8 @@ static void print_thunks(const dotrt_plan *plan) {
     }
 }
 
-/* Takes the program. The operands, the result and the workspace are slices of one allocation. */
+/* Runs and releases the program. The operands, the result and the workspace are slices of one
+ * allocation. */
 static void run(dotrt_device *device, dotrt_program *program) {
     static const float operands[3][4] = {{1, 2, 3, 4}, {5, 7, 6, 8}, {50, 40, 30, 20}};
     const dotrt_custom_target target = {

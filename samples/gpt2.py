@@ -1,7 +1,7 @@
 """Generates text with GPT-2. JAX only traces the model, and dotrt runs it.
 
-One command buffer is recorded, and replayed for each token. It updates the key-value cache, the
-position and the token in place, so the host has only to read each token.
+One command buffer is recorded, and replayed for each token. It updates the KV cache, the position
+and the token in place, so the host only has to read each token.
 """
 
 import argparse
@@ -30,7 +30,7 @@ Weights = dict[str, Array]
 Cache = list[tuple[Array, Array]]  # each layer's keys and values: [heads, context, head size]
 
 FILES = ["config.json", "model.safetensors", "tokenizer.json"]
-PROMPT_CHUNK = 32  # a long prompt is read this many tokens at a time
+PROMPT_CHUNK = 32  # a long prompt is prefilled this many tokens at a time
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,15 @@ def attend(queries: Array, keys: Array, values: Array, position: Array) -> Array
     is_visible = jnp.arange(keys.shape[1]) <= position + jnp.arange(count)[:, None]
 
     scores = jnp.einsum("hqd,hkd->hqk", queries, keys, preferred_element_type=jnp.float32)
-    shares = jax.nn.softmax(jnp.where(is_visible, scores * size**-0.5, -jnp.inf))
-    return jnp.einsum("hqk,hkd->qhd", shares.astype(values.dtype), values).reshape(count, -1)
+    probabilities = jax.nn.softmax(jnp.where(is_visible, scores * size**-0.5, -jnp.inf))
+    return jnp.einsum("hqk,hkd->qhd", probabilities.astype(values.dtype), values).reshape(count, -1)
 
 
 def advance(
     config: Config, weights: Weights, cache: Cache, position: Array, tokens: Array
 ) -> tuple[Cache, Array, Array]:
-    """Reads tokens at a position. Returns the cache, the position and the likeliest next token."""
+    """Runs the tokens from `position` on. Returns the updated cache and position, and the most
+    likely next token."""
     count = len(tokens)
     places = jax.lax.dynamic_slice_in_dim(weights["wpe.weight"], position, count)
     x = weights["wte.weight"][tokens] + places
@@ -118,7 +119,7 @@ class Generator:
         )
 
     def read(self, tokens: Sequence[int]) -> None:
-        """Starts afresh with these tokens, and leaves the next one in `token`."""
+        """Resets the cache, feeds it these tokens, and leaves the next token in `self.token`."""
         self.position.write(0)
         in_chunks = (len(tokens) - 1) // PROMPT_CHUNK * PROMPT_CHUNK
 
@@ -129,7 +130,7 @@ class Generator:
             self.step.launch()
 
     def generate(self, prompt: Sequence[int]) -> Iterator[int]:
-        """The model sees at most its context. When that is full, the older half is forgotten."""
+        """Yields tokens. When the model's context is full, its older half is dropped."""
         context = self.config.context
         seen = list(prompt[-context:]) or [self.config.end_token]
         self.read(seen)
@@ -166,7 +167,7 @@ def load_config(folder: Path) -> Config:
 
 
 def load_weights(folder: Path) -> Weights:
-    """Old checkpoints store each layer's causal mask too."""
+    """Leaves out the causal masks that old checkpoints store for each layer."""
     stored = safetensors.numpy.load_file(folder / "model.safetensors")
     return {
         name.removeprefix("transformer."): array

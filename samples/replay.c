@@ -1,5 +1,6 @@
 /* Replaying command buffers: C += A B and a copy of C are recorded once and replayed, and then the
- * same commands are bound to another C. It runs on a GPU if there is one, and else on the CPU. */
+ * same commands are bound to another C. The sample runs on a GPU if there is one, and else on the
+ * CPU. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +55,7 @@ static dotrt_executable *compile(dotrt_device *device) {
     return executable;
 }
 
-/* The second time that it sees a C, this only looks the recording up. */
+/* Recording the same C for a second time only looks up the earlier recording. */
 static void record(dotrt_commands *commands, dotrt_executable *executable,
                    const dotrt_buffer *parts, enum part c) {
     dotrt_buffer parameters[] = {parts[c], parts[A], parts[B], parts[STEP]};

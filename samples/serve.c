@@ -1,6 +1,7 @@
-/* An engine whose sizes change with each request. One executable serves any number of tokens up to
- * its bound, from buffers and a workspace that are allocated once. Each further thread would have
- * commands and buffers of its own. It runs on a GPU if there is one, and else on the CPU. */
+/* An inference engine with dynamic shapes. One executable serves any number of tokens up to its
+ * bound, from buffers and a workspace that are allocated once. Each further thread would have a
+ * command buffer and buffers of its own. The sample runs on a GPU if there is one, and else on the
+ * CPU. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

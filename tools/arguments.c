@@ -1,4 +1,4 @@
-/* The options, as one table for parsing and for help. */
+/* Parses the command line. One table of options drives both parsing and --help. */
 #include "command.h"
 
 #include <ctype.h>
@@ -16,8 +16,8 @@ enum form {
 };
 
 enum rule {
-    ONCE = 1 << 0,     /* a second value would drop the first one's request, and not refine it */
-    NOT_ZERO = 1 << 1, /* the library takes 0 for its default */
+    ONCE = 1 << 0,     /* may not repeat, since a second value would silently drop the first */
+    NOT_ZERO = 1 << 1, /* the library would take 0 to mean its default */
 };
 
 struct option {
@@ -34,7 +34,7 @@ struct option {
 static const struct option options[] = {
     {"--device", "NAME", 0, WORD, AT(device), "auto (the default), cpu, cuda or cuda:N"},
     {"--multiprocessors", "N", TAKES_INPUTS, NATURAL, AT(multiprocessors),
-     "plan, tune and run on so many of the GPU's", NOT_ZERO},
+     "plan, tune and run on N of the GPU's SMs", NOT_ZERO},
     {"--to", "FORMAT", TAKES_FORMAT, WORD, AT(format), "json or hlo"},
     {"--json", "", TAKES_JSON, FLAG, AT(json), "print JSON"},
     {"--html", "FILE", TAKES_HTML, WORD, AT(page_output), "write a page with pictures of the plan",
@@ -43,11 +43,11 @@ static const struct option options[] = {
      "write the thunks' times as a trace for Perfetto", ONCE},
     {"--only", "NAME", TAKES_ONLY, WORD, AT(only), "take one instruction as the program", ONCE},
     {"--as-written", "", TAKES_AS_WRITTEN, FLAG, AT(as_written),
-     "keep XLA's precision and algorithms, and rewrite no product"},
+     "keep XLA's precision and algorithms, and rewrite no dot"},
     {"--dump-value", "NAME[=FILE]", TAKES_DUMP_VALUE, WORDS, AT(dumped_values),
      "write an instruction's value too; to NAME.safetensors by default"},
     {"--all-solvers", "", TAKES_ALL_SOLVERS, FLAG, AT(all_solvers),
-     "time each solver that takes a dot of it"},
+     "time each solver that can run a dot of the program"},
     {"--input", "FILE", TAKES_INPUTS, WORDS, AT(inputs),
      "parameters: .npy, .safetensors or a checkpoint's folder"},
     {"--output", "FILE", TAKES_RESULTS, WORDS, AT(outputs), "where to write the results"},
@@ -56,14 +56,14 @@ static const struct option options[] = {
     {"--tolerance", "X", TAKES_RESULTS, AMOUNT, AT(tolerance),
      "for --expect, as a fraction of the values' scale"},
     {"--check", "", TAKES_RUNNING, FLAG, AT(check), "compare with the reference evaluator"},
-    {"--seed", "N", TAKES_INPUTS, NATURAL, AT(seed), "for random inputs"},
+    {"--seed", "N", TAKES_INPUTS, NATURAL, AT(seed), "the seed of random inputs"},
     {"--input-scale", "X", TAKES_INPUTS, AMOUNT, AT(input_scale),
-     "the deviation of random inputs after the first", NOT_ZERO},
+     "the standard deviation of random inputs after the first", NOT_ZERO},
     {"--no-graph", "", TAKES_RUNNING, FLAG, AT(no_graph),
      "launch the steps directly, and record no CUDA graph"},
-    {"--tune", "", TAKES_INPUTS, FLAG, AT(tune), "time the candidates, and use the fastest"},
+    {"--tune", "", TAKES_INPUTS, FLAG, AT(tune), "autotune: time candidates, and use the fastest"},
     {"--tune-seconds", "X", TAKES_INPUTS, AMOUNT, AT(tune_seconds),
-     "the budget for that; 4 by default", NOT_ZERO},
+     "the time budget of --tune; 4 by default", NOT_ZERO},
     {"--export-tuning", "FILE", TAKES_INPUTS, WORD, AT(tuning_export),
      "write the tuning results that were used", ONCE},
     {"--import-tuning", "FILE", TAKES_COMPILING, WORDS, AT(tuning_imports),
@@ -74,25 +74,25 @@ static const struct option options[] = {
      "the size of a named dimension; its bound by default"},
     {"--allow-tf32", "", TAKES_COMPILING, FLAG, AT(allow_tf32), "let f32 dots use TF32"},
     {"--allow-fast-fp8", "", TAKES_COMPILING, FLAG, AT(allow_fast_fp8),
-     "let fp8 dots use the fast sums, as XLA does"},
+     "let fp8 dots use fast accumulation, as XLA does"},
     {"--allow-atomics", "", TAKES_COMPILING, FLAG, AT(allow_atomics),
-     "let cuBLASLt add the parts of a sum in place"},
+     "let cuBLASLt reduce split-K GEMMs in place"},
     {"--reassociate", "", TAKES_COMPILING, FLAG, AT(reassociate),
      "let chains of dots change their order"},
     {"--constant", "PARAMETER", TAKES_COMPILING, WORDS, AT(constants),
-     "pack it once; by name, by number, or as FIRST-LAST"},
+     "pack a weight once; a name, a number or FIRST-LAST"},
     {"--memory-limit", "BYTES", TAKES_COMPILING, NATURAL, AT(memory_limit),
      "the most workspace to use", NOT_ZERO},
     {"--branches", "N", TAKES_COMPILING, NATURAL, AT(branches),
-     "run at most N steps side by side; 8 by default", NOT_ZERO},
+     "run at most N steps concurrently; 8 by default", NOT_ZERO},
     {"--link-speed", "GB/S", TAKES_COMPILING, AMOUNT, AT(link_speed),
-     "what a rank can send, for the estimates of collectives", NOT_ZERO},
+     "a rank's bandwidth, for the cost of collectives", NOT_ZERO},
     {"--solver", "NAME", TAKES_COMPILING, WORD, AT(solver),
-     "use it wherever it can run; NAME:N picks one of its kernels"},
+     "force a solver; NAME:N picks its tile config or algorithm"},
     {"--disable-pass", "NAME", TAKES_COMPILING, WORDS, AT(disabled_passes), "skip a pass"},
     {"--dump-after", "NAME", TAKES_COMPILING, WORDS, AT(dumped_passes),
      "print the program or the plan after a pass"},
-    {"--help", "", 0, FLAG, AT(help), "print this"},
+    {"--help", "", 0, FLAG, AT(help), "print this help"},
 };
 
 static const struct option *const options_end = options + sizeof options / sizeof options[0];
@@ -168,7 +168,7 @@ static const struct option *find_option(const struct command *command, const cha
     return NULL;
 }
 
-/* An option that would have no effect is refused. `seen` is by option. */
+/* Refuses an option that would have no effect. `seen` has an entry for each option. */
 static enum status verify_effects(const struct arguments *arguments, const struct command *command,
                                   const bool *seen) {
     for (const struct option *option = options; option < options_end; option++) {

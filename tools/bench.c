@@ -1,5 +1,5 @@
-/* dotrt bench. It times as bench/timing.py does: wall time over a burst of about 20 ms of launches,
- * divided by their number, and the median of 9 bursts. */
+/* dotrt bench. A time is the median of 9 bursts of launches. Each burst takes about 20 ms, and its
+ * wall time is divided by its number of launches. */
 #include "job.h"
 
 #include <inttypes.h>
@@ -15,17 +15,17 @@ enum {
     BURSTS = 9,
     WARM_UP_LAUNCHES = 3,
     SHORTEST_BURST = 5,
-    HOST_BURST = 40, /* enough that the first launch after a wait, which is slower, counts little */
+    HOST_BURST = 40, /* launches that amortise the slower first launch after a wait */
 };
 
 static const double burst_seconds = 0.02;
 
-/* A solver whose estimate is beyond both of these is not worth waiting for. */
-static const double hopeless_seconds = 0.1, hopeless_ratio = 10;
+/* A solver is not timed if its estimate is above both of these limits. */
+static const double too_slow_seconds = 0.1, too_slow_ratio = 10;
 
 struct timing {
-    double total;     /* seconds for each launch, until all are done */
-    double launching; /* of those, on the host alone */
+    double total;     /* seconds per launch, until the device has finished */
+    double launching; /* the part of `total` that the host spends launching */
 };
 
 struct measurement {
@@ -78,7 +78,7 @@ static enum status time_steps(const struct job *job, struct timing *timing) {
     long count = lround(fmax(SHORTEST_BURST, ceil(burst_seconds / trial.total)));
     TRY(median_of_bursts(job, count, timing));
 
-    /* A launch on the CPU is the whole run, so more of them would tell nothing new. */
+    /* On the CPU a launch is the whole run, so a longer burst would show nothing new. */
     if (count < HOST_BURST && timing->launching < timing->total / 2) {
         TRY(burst(job, HOST_BURST, &trial));
         timing->launching = trial.launching;
@@ -86,7 +86,7 @@ static enum status time_steps(const struct job *job, struct timing *timing) {
     return STATUS_SUCCESS;
 }
 
-/* The job has its plan. */
+/* The job must already have its plan. */
 static enum status measure(struct job *job, struct measurement *measurement) {
     TRY(job_allocate(job));
 
@@ -107,8 +107,8 @@ static enum status measure(struct job *job, struct measurement *measurement) {
     }
     TRY(time_steps(job, &measurement->step));
 
-    /* These are the results of the last launch, since a parameter that is updated in place may
-     * overflow on the way. Random inputs are always finite. */
+    /* The results are counted after the last launch, since a parameter that is updated in place may
+     * overflow over many launches. Random inputs are always finite. */
     TRY(job_execute(job));
     measurement->nonfinite[DOTRT_RESULTS] =
         dotrt_arrays_count_nonfinite(job->arrays[DOTRT_RESULTS]);
@@ -193,7 +193,7 @@ static enum status bench_plan(struct job *job, const char *path, double plan_sec
     if (!pictures_are_wanted(job->arguments))
         return STATUS_SUCCESS;
 
-    /* Launches that update a parameter in place have left it far from its first values. */
+    /* The timed launches may have updated a parameter in place, so the inputs are restored. */
     TRY(job_upload(job, job->arrays[DOTRT_PARAMETERS]));
     return draw_thunks(job, measurement.step.total);
 }
@@ -209,12 +209,12 @@ static bool has_dots(const char *kind) {
     return false;
 }
 
-/* The plan's estimate, and whether the job's solver runs any of its dots. */
-static enum status search_space(const struct job *job, double *seconds, bool *takes_part) {
+/* Gives the plan's estimated time, and whether the job's solver runs any of the plan's dots. */
+static enum status estimate_plan(const struct job *job, double *seconds, bool *takes_part) {
     const char *solver = job->arguments->solver;
     enum status status = STATUS_SUCCESS;
     dotrt_plan *plan;
-    TRY(job_sized_plan(job, &plan));
+    TRY(job_specialized_plan(job, &plan));
 
     for (size_t i = 0; status == STATUS_SUCCESS && i < dotrt_plan_thunk_count(plan); i++) {
         dotrt_thunk thunk = {.size = sizeof thunk, .kind = "", .solver = ""};
@@ -234,9 +234,9 @@ static enum status bench_alternative(struct job *job, const char *path, double u
 
     TRY(job_plan(job));
     double plan_seconds = now() - start;
-    TRY(search_space(job, &seconds, &takes_part));
+    TRY(estimate_plan(job, &seconds, &takes_part));
 
-    if (takes_part && seconds > fmax(hopeless_seconds, hopeless_ratio * usual_seconds)) {
+    if (takes_part && seconds > fmax(too_slow_seconds, too_slow_ratio * usual_seconds)) {
         fprintf(stderr, "%s by %s: not timed, since it is estimated at %.1f s\n", path,
                 job->arguments->solver, seconds);
         return STATUS_SUCCESS;
@@ -249,9 +249,9 @@ static enum status bench_alternatives(const struct job *usual, const char *path)
     struct arguments arguments = *usual->arguments;
     enum status worst = STATUS_SUCCESS;
     double seconds = 0;
-    TRY(search_space(usual, &seconds, &(bool){false}));
+    TRY(estimate_plan(usual, &seconds, &(bool){false}));
 
-    /* The pictures are of the usual plan. */
+    /* --html and --trace show only the default plan. */
     arguments.page_output = arguments.trace_output = NULL;
 
     for (size_t i = 0; (arguments.solver = dotrt_device_solver(usual->device, i)); i++) {

@@ -20,7 +20,7 @@ enum status {
 /* Prints a message on standard error, and returns STATUS_ERROR. */
 enum status fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Messages say from now on that they are this rank's. */
+/* Prefixes all later messages with this rank's number. */
 void name_rank(int rank);
 
 /* Prints and frees the library's error, if there is one, and returns the status for it. */
@@ -30,7 +30,7 @@ static inline enum status worse(enum status a, enum status b) {
     return a > b ? a : b;
 }
 
-/* The ending of a noun that follows this number. */
+/* Returns the plural ending for a noun that follows this count. */
 static inline const char *plural(uint64_t count) {
     return count == 1 ? "" : "s";
 }
@@ -62,7 +62,7 @@ enum {
     TAKES_RESULTS = 1 << 2,
     TAKES_JSON = 1 << 3,
     TAKES_FORMAT = 1 << 4,
-    TAKES_INPUTS = 1 << 5, /* and tuning, which needs them */
+    TAKES_INPUTS = 1 << 5, /* and the tuning options, which need inputs */
     TAKES_PLAN_OUTPUT = 1 << 6,
     TAKES_ONLY = 1 << 7,
     TAKES_AS_WRITTEN = 1 << 8,
@@ -90,8 +90,9 @@ void print_options(const struct command *command);
  * are the files of --dump-value. */
 enum status files_verify(const struct arguments *arguments, struct words dumps);
 
-/* Call it from the main thread. The words, which may be NULL, must live as long as the process. */
-void signals_handle(const char *words_at_sigterm);
+/* Installs the handlers for terminating signals; call it from the main thread. The message is
+ * printed at SIGTERM. It may be NULL, and must live as long as the process. */
+void signals_handle(const char *sigterm_message);
 
 enum status command_run(const struct arguments *arguments);
 enum status command_einsum(const struct arguments *arguments);

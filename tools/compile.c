@@ -1,4 +1,4 @@
-/* dotrt compile. */
+/* dotrt compile: plans a program, optionally tunes it, and writes a saved plan. */
 #include "job.h"
 
 static enum status compile(struct job *job) {
@@ -12,7 +12,7 @@ static enum status compile(struct job *job) {
     TRY(job_plan(job));
     TRY(report(dotrt_executable_create(job->plan, job->device, NULL, &job->executable)));
 
-    /* Binding prepares it for the sizes. */
+    /* Binding makes the executable prepare the given sizes, so that their kernels are saved. */
     if (arguments->tune || arguments->sizes.count > 0) {
         TRY(job_verify_ranks(job));
         TRY(job_allocate(job));

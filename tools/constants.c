@@ -1,4 +1,4 @@
-/* --constant. */
+/* Turns the --constant options into parameter numbers. */
 #include "job.h"
 
 #include <ctype.h>
@@ -9,7 +9,7 @@ struct range {
     size_t first, last;
 };
 
-/* A name, a number, "2-5", or "2-" for all from there on. */
+/* Parses a name, a number, a range such as "2-5", or "2-" for all parameters from 2 on. */
 static bool find_range(const dotrt_program *program, const char *word, struct range *range) {
     size_t count = dotrt_program_port_count(program, DOTRT_PARAMETERS);
 

@@ -1,3 +1,4 @@
+/* Computes and writes the values that --dump-value names. */
 #include "dumps.h"
 
 #include <stdio.h>
@@ -8,12 +9,12 @@ static enum status select_value(struct dump *dump, const struct job *whole, cons
                                 const char **path) {
     size_t length = strcspn(word, "=");
     dump->name = strndup(word, length);
-    dump->usual_path = malloc(length + sizeof ".safetensors");
-    if (!dump->name || !dump->usual_path)
+    dump->default_path = malloc(length + sizeof ".safetensors");
+    if (!dump->name || !dump->default_path)
         return fail("out of memory");
 
-    sprintf(dump->usual_path, "%s.safetensors", dump->name + (word[0] == '%'));
-    *path = word[length] ? word + length + 1 : dump->usual_path;
+    sprintf(dump->default_path, "%s.safetensors", dump->name + (word[0] == '%'));
+    *path = word[length] ? word + length + 1 : dump->default_path;
     return report(job_select(whole, whole->arguments->only, dump->name, &dump->program));
 }
 
@@ -67,7 +68,7 @@ void dumps_release(struct dumps *dumps) {
         dotrt_arrays_release(dumps->items[i].value);
         dotrt_program_release(dumps->items[i].program);
         free(dumps->items[i].name);
-        free(dumps->items[i].usual_path);
+        free(dumps->items[i].default_path);
     }
     free(dumps->items);
     free(dumps->paths.items);

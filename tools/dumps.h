@@ -1,17 +1,16 @@
-/* --dump-value. Each value is computed by a program of its own, so that the real one stays as it
- * is.
- */
+/* --dump-value. Each value is computed by a separate program, so that the main program's plan is
+ * not changed by the dump. */
 #pragma once
 
 #include "job.h"
 
 struct dump {
-    char *name, *usual_path;
+    char *name, *default_path;
     dotrt_program *program;
     dotrt_arrays *value;
 };
 
-/* Start with `{0}`, and release after any outcome. */
+/* Start with `{0}`, and release whether or not the calls on it succeed. */
 struct dumps {
     struct words paths;
     struct dump *items; /* one for each path */

@@ -1,5 +1,5 @@
-/* No output may replace a file that the command reads, another output, or a file of another kind.
- */
+/* Checks the command's output paths. No output may replace a file that the command reads, another
+ * output, or a file of another kind. */
 #include "command.h"
 
 #include <errno.h>
@@ -13,7 +13,7 @@ enum {
     SAMPLE_BYTES = 256
 };
 
-/* A file is of a kind if its name says so, or if it has the mark near its start. */
+/* A file is of a kind if it has the kind's suffix, or has `mark` near its start. */
 struct kind {
     const char *option, *noun, *suffix, *mark;
 };
@@ -22,13 +22,13 @@ static const struct kind page = {"--html", "a page", ".html", "<!DOCTYPE html>"}
                          trace = {"--trace", "a trace", ".trace", "\"traceEvents\""},
                          plan = {"--output", "a saved plan", ".plan", "dotrt.plan/"};
 
-/* A shell makes `--html *.hlo` name a program as the output. */
+/* This catches mistakes such as `--html *.hlo`, where the shell makes a program the output. */
 static enum status verify_kind(const char *path, const struct kind *kind) {
     struct stat status;
     if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
         return STATUS_SUCCESS;
 
-    /* A descriptor is added to, and not replaced. */
+    /* Output to a file descriptor is appended, and replaces nothing. */
     if (fnmatch("/dev/std*", path, 0) == 0 || fnmatch("/dev/fd/*", path, FNM_PATHNAME) == 0)
         return STATUS_SUCCESS;
     if (strrchr(path, '.') && strcmp(strrchr(path, '.'), kind->suffix) == 0)
@@ -68,7 +68,7 @@ static enum status verify_apart(const struct arguments *arguments, struct words 
     TRY(add_words(outputs, (struct words){singles, sizeof singles / sizeof singles[0]}));
     TRY(report(dotrt_files_verify(outputs->items, outputs->count, imports.items, imports.count)));
 
-    /* An export keeps the results that its file has, so it may go to one that is imported. */
+    /* An export merges with the results in its file, so it may go to a file that is imported. */
     if (arguments->tuning_export)
         TRY(add_word(outputs, arguments->tuning_export));
 

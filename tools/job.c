@@ -1,3 +1,4 @@
+/* The steps that take one program from a plan to checked results. All commands share them. */
 #include "job.h"
 
 #include <ctype.h>
@@ -46,7 +47,7 @@ enum status open_device(const struct arguments *arguments, dotrt_device **device
     return status;
 }
 
-/* The words with commas between, which the caller frees; NULL if there is no memory. */
+/* Joins the words with commas. The caller frees the result, which is NULL if memory ran out. */
 static char *join(struct words words) {
     size_t size = 1;
     for (size_t i = 0; i < words.count; i++)
@@ -97,7 +98,8 @@ static enum status choose_sizes(struct job *job) {
         job->sizes[i] = *dotrt_program_dimension(job->program, i);
     for (size_t i = 0; i < job->arguments->sizes.count; i++)
         TRY(set_size(job, job->arguments->sizes.items[i]));
-    return report(dotrt_program_specialize(job->program, job->sizes, job->size_count, &job->sized));
+    return report(
+        dotrt_program_specialize(job->program, job->sizes, job->size_count, &job->specialized));
 }
 
 static enum status plan_program(struct job *job) {
@@ -149,7 +151,7 @@ static enum status allocate_side(struct job *job, dotrt_side side) {
         return fail("out of memory");
 
     for (size_t i = 0; i < count; i++) {
-        const dotrt_port *port = dotrt_program_port(job->sized, side, i);
+        const dotrt_port *port = dotrt_program_port(job->specialized, side, i);
         buffers[i].bytes = dotrt_shape_bytes(&port->shape);
 
         if (port->alias >= 0)
@@ -162,12 +164,13 @@ static enum status allocate_side(struct job *job, dotrt_side side) {
 
 enum status job_allocate(struct job *job) {
     TRY(job_verify_memory(job));
-    TRY(report(dotrt_arrays_create(job->sized, DOTRT_RESULTS, &job->arrays[DOTRT_RESULTS])));
+    TRY(report(dotrt_arrays_create(job->specialized, DOTRT_RESULTS, &job->arrays[DOTRT_RESULTS])));
     TRY(allocate_side(job, DOTRT_PARAMETERS));
     return allocate_side(job, DOTRT_RESULTS);
 }
 
-/* All that decides which collectives a rank calls, beside its program. The caller frees it. */
+/* Describes everything, apart from the program, that decides which collectives a rank calls. The
+ * caller frees the text. */
 static char *describe_run(const struct job *job) {
     char *text = NULL;
     size_t size;
@@ -263,7 +266,7 @@ enum status job_read_inputs(struct job *job) {
     const struct arguments *arguments = job->arguments;
     struct words inputs = arguments->inputs;
     dotrt_arrays **parameters = &job->arrays[DOTRT_PARAMETERS];
-    TRY(report(dotrt_arrays_create(job->sized, DOTRT_PARAMETERS, parameters)));
+    TRY(report(dotrt_arrays_create(job->specialized, DOTRT_PARAMETERS, parameters)));
 
     if (inputs.count > 0)
         TRY(report(dotrt_arrays_read(*parameters, inputs.items, inputs.count)));
@@ -336,7 +339,7 @@ enum status job_check(struct job *job) {
     return STATUS_SUCCESS;
 }
 
-enum status job_sized_plan(const struct job *job, dotrt_plan **plan) {
+enum status job_specialized_plan(const struct job *job, dotrt_plan **plan) {
     const dotrt_plan *general =
         job->executable ? dotrt_executable_plan(job->executable) : job->plan;
     return report(dotrt_plan_specialize(general, job->device, job->sizes, job->size_count, plan));
@@ -344,7 +347,7 @@ enum status job_sized_plan(const struct job *job, dotrt_plan **plan) {
 
 enum status job_explain(const struct job *job, dotrt_explanation form, char **text) {
     dotrt_plan *plan;
-    TRY(job_sized_plan(job, &plan));
+    TRY(job_specialized_plan(job, &plan));
 
     enum status status = report(dotrt_plan_explain(plan, form, text));
     dotrt_plan_release(plan);
@@ -376,7 +379,7 @@ void job_release(struct job *job) {
     for (dotrt_side side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
         for (size_t i = 0; job->buffers[side] && i < dotrt_program_port_count(job->program, side);
              i++) {
-            if (dotrt_program_port(job->sized, side, i)->alias < 0)
+            if (dotrt_program_port(job->specialized, side, i)->alias < 0)
                 dotrt_device_free(job->device, job->buffers[side][i].address);
         }
         free(job->buffers[side]);
@@ -385,7 +388,7 @@ void job_release(struct job *job) {
 
     dotrt_executable_release(job->executable);
     dotrt_plan_release(job->plan);
-    dotrt_program_release(job->sized);
+    dotrt_program_release(job->specialized);
     dotrt_module_release(job->module);
     free(job->sizes);
     free(job->constants);

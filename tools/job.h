@@ -1,6 +1,6 @@
-/* One program on its way to results. Start with `{arguments, device, program}`, call the stages in
- * order, and release the job after any outcome. All memory is claimed before any is filled, so that
- * a program that is too large is refused at once. */
+/* A job takes one program from a file to its results. Start with `{arguments, device, program}`,
+ * call the job_ functions in the order below, and release the job even after an error. All memory
+ * is allocated before any is filled, so a program that is too large is refused at once. */
 #pragma once
 
 #include <jansson.h>
@@ -11,19 +11,19 @@ struct job {
     const struct arguments *arguments;
     dotrt_device *device;             /* borrowed; NULL plans for the target that --device names */
     dotrt_program *program;           /* borrowed */
-    dotrt_communicator *communicator; /* borrowed; NULL if it runs alone */
-    dotrt_module *module;             /* that the program is from, if job_load made it */
-    dotrt_size *sizes;                /* of its named dimensions */
+    dotrt_communicator *communicator; /* borrowed; NULL with a single process */
+    dotrt_module *module;             /* the program's source, if job_load read it */
+    dotrt_size *sizes;                /* of the program's named dimensions */
     size_t size_count;
     int32_t *constants;
     size_t constant_count;
-    dotrt_program *sized; /* the program at those sizes, which gives the ports */
+    dotrt_program *specialized; /* the program at `sizes`, which gives the ports' shapes */
     dotrt_plan *plan;
     dotrt_executable *executable;
     dotrt_commands *commands; /* NULL with --no-graph */
     dotrt_binding binding;
     dotrt_arrays *arrays[2];  /* by dotrt_side */
-    dotrt_buffer *buffers[2]; /* likewise */
+    dotrt_buffer *buffers[2]; /* by dotrt_side */
 };
 
 dotrt_rank job_rank(const struct job *job);
@@ -31,15 +31,16 @@ dotrt_rank job_rank(const struct job *job);
 dotrt_error *open_named_device(const struct arguments *arguments, const char *name,
                                dotrt_device **device);
 
-/* Opens the device that --device names, and says which it is if that was "auto". */
+/* Opens the device that --device names, and prints the choice if the name was "auto". */
 enum status open_device(const struct arguments *arguments, dotrt_device **device);
 
 enum status import_tuning(const struct arguments *arguments, dotrt_device *device);
 
-/* Reads a file, and makes the program of it that the options select. The caller releases that. */
+/* Reads a file, and sets `job->program` to the part that the options select. The caller releases
+ * the program. */
 enum status job_load(struct job *job, const char *path);
 
-/* Another program of the same module. */
+/* Extracts another program from the job's module. */
 dotrt_error *job_select(const struct job *job, const char *only, const char *until,
                         dotrt_program **program);
 
@@ -47,10 +48,10 @@ dotrt_error *job_select(const struct job *job, const char *only, const char *unt
 enum status job_choose_constants(struct job *job);
 enum status job_plan(struct job *job);
 
-/* Refuses to run alone a plan that needs other ranks. */
+/* Refuses a plan that needs other ranks if the job has no communicator. */
 enum status job_verify_ranks(const struct job *job);
 
-/* The results on the host, and both sides on the device. */
+/* Allocates the results on the host, and the parameters and results on the device. */
 enum status job_allocate(struct job *job);
 enum status job_prepare(struct job *job);
 enum status job_bind(struct job *job);
@@ -59,7 +60,7 @@ enum status job_bind(struct job *job);
 enum status job_read_inputs(struct job *job);
 enum status job_upload(struct job *job, const dotrt_arrays *parameters);
 
-/* Does what --tune and --export-tuning ask, once the inputs are there, and binds again. */
+/* Applies --tune and --export-tuning, and binds the tuned executable. Needs the inputs. */
 enum status job_tune(struct job *job);
 
 enum status job_launch(const struct job *job);
@@ -67,22 +68,23 @@ enum status job_launch(const struct job *job);
 /* Launches once, and copies the results back. */
 enum status job_execute(struct job *job);
 
-/* Compares with the reference evaluator, and says how that went on standard error. */
+/* Compares with the reference evaluator, and prints the outcome on standard error. */
 enum status job_check(struct job *job);
 
 /* The plan that runs at the job's sizes. The caller releases it. */
-enum status job_sized_plan(const struct job *job, dotrt_plan **plan);
+enum status job_specialized_plan(const struct job *job, dotrt_plan **plan);
 
-/* Of that plan. The caller frees the text. */
+/* Explains the plan that runs at the job's sizes. The caller frees the text. */
 enum status job_explain(const struct job *job, dotrt_explanation form, char **text);
 
 /* The plan as `explain --json` prints it. The caller releases it with json_decref. */
 enum status job_describe(const struct job *job, json_t **plan);
 
-/* The same for any plan. */
+/* Like job_describe, for any plan. */
 enum status describe_plan(const dotrt_plan *plan, json_t **description);
 
-/* Fails if the job needs more host memory than there is. The workspace counts once it is known. */
+/* Fails if the job needs more host memory than the machine has. The workspace is counted once the
+ * executable exists. */
 enum status job_verify_memory(const struct job *job);
 
 void job_release(struct job *job);

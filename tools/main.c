@@ -1,3 +1,4 @@
+/* The entry point of the dotrt command: the table of subcommands, and error reporting. */
 #include "command.h"
 
 #include <errno.h>
@@ -31,18 +32,18 @@ static const struct command commands[] = {
 
 static const size_t command_count = sizeof commands / sizeof commands[0];
 
-static char speaker[32] = "dotrt: ";
+static char message_prefix[32] = "dotrt: ";
 
-/* With a buffer, each line is one write, and the ranks' lines do not mix. */
+/* With line buffering each line is one write, so the lines of different ranks do not mix. */
 void name_rank(int rank) {
-    snprintf(speaker, sizeof speaker, "dotrt: rank %d: ", rank);
+    snprintf(message_prefix, sizeof message_prefix, "dotrt: rank %d: ", rank);
     (void)setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
 }
 
 enum status fail(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    fputs(speaker, stderr);
+    fputs(message_prefix, stderr);
     vfprintf(stderr, format, arguments);
     fputs("\n", stderr);
     va_end(arguments);
@@ -115,9 +116,9 @@ static bool is_limited(int resource) {
     return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
-/* OpenBLAS starts its threads as it loads. Under a limit on memory they may retry their mappings
- * for ever, and the exit would wait for them. So the command starts again without those threads,
- * and dotrt's own then divide the large products. */
+/* OpenBLAS starts its threads as it loads. Under a memory limit those threads may retry their
+ * mappings forever, and the exit would wait for them. So the command executes itself again with
+ * OpenBLAS on one thread, and dotrt's own threads then split the large GEMMs. */
 static void restart_under_memory_limit(char **words) {
     if ((is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA)) && !getenv("OPENBLAS_NUM_THREADS") &&
         setenv("OPENBLAS_NUM_THREADS", "1", 0) == 0)

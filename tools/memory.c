@@ -1,5 +1,5 @@
-/* Linux promises more memory than it has, and ends the process when the pages are touched. So the
- * command adds up what a job will touch, before it does. */
+/* Refuses a job that would not fit in host memory. Linux overcommits memory, and kills the process
+ * only when the pages are touched, so the command adds up the job's needs beforehand. */
 #include "job.h"
 
 #include <math.h>
@@ -10,7 +10,7 @@
 
 static const double gibibyte = 1 << 30;
 
-/* A container's limit. The file says "max" where there is none. */
+/* Returns the container's memory limit. The file holds "max" if there is no limit. */
 static double container_bytes(void) {
     FILE *file = fopen("/sys/fs/cgroup/memory.max", "re");
     if (!file)
@@ -27,13 +27,13 @@ static double host_bytes(void) {
     return fmin(installed, container_bytes());
 }
 
-/* The CPU's buffers are host memory too, beside the arrays that are copied to and from them. */
+/* On the CPU the device buffers are host memory too, in addition to the host arrays. */
 static double side_bytes(const struct job *job, dotrt_side side, bool on_cpu) {
     bool has_expected = side == DOTRT_RESULTS && job->arguments->expects.count > 0;
     double bytes = 0;
 
     for (size_t i = 0; i < dotrt_program_port_count(job->program, side); i++) {
-        const dotrt_port *port = dotrt_program_port(job->sized, side, i);
+        const dotrt_port *port = dotrt_program_port(job->specialized, side, i);
         int copies = 1 + has_expected + (on_cpu && port->alias < 0);
         bytes += copies * (double)dotrt_shape_bytes(&port->shape);
     }

@@ -1,3 +1,4 @@
+/* Renders the files for --html and --trace, and writes them together. */
 #include "pictures.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@ enum status pictures_verify(const struct arguments *arguments) {
     return STATUS_SUCCESS;
 }
 
-/* The caller frees the text; NULL if there is no memory. */
+/* Returns the text, which the caller frees, or NULL if memory ran out. */
 static char *draw(bool (*print)(FILE *file, const json_t *plan), const json_t *plan) {
     char *text = NULL;
     size_t size;

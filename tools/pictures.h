@@ -10,10 +10,11 @@ static inline bool pictures_are_wanted(const struct arguments *arguments) {
     return arguments->page_output || arguments->trace_output;
 }
 
-/* Refuses several programs. */
+/* Refuses these options if several programs are given. */
 enum status pictures_verify(const struct arguments *arguments);
 
-/* Writes the files that the options name. A timed plan has "run_us" too, and a trace needs one. */
+/* Writes the files that the options name. A timed plan also has the key "run_us", and a trace needs
+ * a timed plan. */
 enum status pictures_write(const struct arguments *arguments, const json_t *plan);
 
 bool page_print(FILE *file, const json_t *plan);

@@ -1,3 +1,4 @@
+/* Detects an MPI launcher, connects the ranks, and puts the rank's number into file names. */
 #include "ranks.h"
 
 #include <stdio.h>
@@ -5,9 +6,9 @@
 #include <string.h>
 
 static const char placeholder[] = "{rank}";
-static char last_words[128];
+static char termination_message[128];
 
-/* 0 if no launcher has started this process. */
+/* Returns 0 if no launcher started this process. */
 static long launched_ranks(void) {
     static const char *const variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"};
 
@@ -17,7 +18,7 @@ static long launched_ranks(void) {
             return strtol(count, NULL, 10);
     }
 
-    /* PMIx does not say how many there are. */
+    /* PMIx does not give the number of ranks. */
     return getenv("PMIX_RANK") ? 1 : 0;
 }
 
@@ -26,13 +27,14 @@ static enum status connect_ranks(struct job *job) {
     int rank = dotrt_communicator_rank(job->communicator).number;
 
     name_rank(rank);
-    snprintf(last_words, sizeof last_words,
+    snprintf(termination_message, sizeof termination_message,
              "dotrt: rank %d: ended from outside, as when another rank fails or dies\n", rank);
-    signals_handle(last_words);
+    signals_handle(termination_message);
     return STATUS_SUCCESS;
 }
 
-/* The caller frees it; NULL if there is no memory. */
+/* Replaces each "{rank}" in the path. The caller frees the result, which is NULL if memory ran
+ * out. */
 static char *with_rank(const char *path, int rank) {
     char *own = NULL;
     size_t size;
@@ -100,7 +102,7 @@ enum status ranks_join(struct job *job, struct rank_arguments *own) {
     return fill_in_rank(own, rank.number);
 }
 
-/* A launcher may show each rank only its own GPU, which is then the first. */
+/* A launcher may show each rank only its own GPU, which then has the ordinal 0. */
 enum status ranks_open_local_gpu(struct job *job) {
     const char *asked = job->arguments->device;
     int local = job_rank(job).local_number;
@@ -123,7 +125,8 @@ void ranks_abort(const struct job *job, enum status status) {
         dotrt_communicator_abort(job->communicator, (int)status);
 }
 
-/* All wait for each other here, since a launcher ends the rest once one has failed a comparison. */
+/* The ranks wait for each other here, because a launcher kills the other ranks as soon as one exits
+ * with a failed comparison. */
 void ranks_leave(struct job *job, struct rank_arguments *own) {
     if (job->communicator)
         (void)fflush(stdout); /* main reports a failure */

@@ -10,13 +10,14 @@ struct rank_arguments {
     size_t path_count;
 };
 
-/* Gives the job, which has its program, a communicator if it needs one, and `own` as arguments. */
+/* Gives the job a communicator if its program needs one, and replaces the job's arguments by `own`.
+ * The job must already have its program. */
 enum status ranks_join(struct job *job, struct rank_arguments *own);
 
-/* Opens this rank's own GPU, if --device leaves the choice and there is one; else does nothing. */
+/* Opens this rank's own GPU, if that GPU exists and --device names no particular device. */
 enum status ranks_open_local_gpu(struct job *job);
 
-/* Ends every rank, if there are several: after an error, the others might wait for this one. */
+/* Ends all ranks, if there are several. After an error, the others might wait for this rank. */
 void ranks_abort(const struct job *job, enum status status);
 
 void ranks_leave(struct job *job, struct rank_arguments *own);

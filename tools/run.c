@@ -19,7 +19,7 @@ static enum status print_results(const struct job *job) {
     return STATUS_SUCCESS;
 }
 
-/* Everything that could be wrong with the input is found here, the quickest first. */
+/* Finds every fault of the input before the run, with the quickest checks first. */
 static enum status set_up(struct job *job, dotrt_arrays **expected) {
     struct words outputs = job->arguments->outputs, expects = job->arguments->expects;
 
@@ -36,7 +36,7 @@ static enum status set_up(struct job *job, dotrt_arrays **expected) {
     TRY(job_prepare(job));
     TRY(job_bind(job));
     if (expects.count > 0) {
-        TRY(report(dotrt_arrays_create(job->sized, DOTRT_RESULTS, expected)));
+        TRY(report(dotrt_arrays_create(job->specialized, DOTRT_RESULTS, expected)));
         TRY(report(dotrt_arrays_read(*expected, expects.items, expects.count)));
     }
     TRY(job_read_inputs(job));
@@ -63,7 +63,7 @@ static enum status compute(struct job *job, struct dumps *dumps, dotrt_arrays **
     return dumps_compute(dumps, job);
 }
 
-/* Results that fail a comparison are still written, so that they can be looked at. */
+/* Results that fail a comparison are still written, so that they can be inspected. */
 static enum status deliver(struct job *job, const struct dumps *dumps,
                            const dotrt_arrays *expected) {
     struct words outputs = job->arguments->outputs;
@@ -80,7 +80,7 @@ static enum status deliver(struct job *job, const struct dumps *dumps,
     return verdict;
 }
 
-/* Releases the job, with its program. `status` is that of getting the program. */
+/* Releases the job and its program. `status` is the outcome of loading the program. */
 static enum status run_job(struct job *job, enum status status) {
     dotrt_arrays *expected = NULL;
     struct rank_arguments own = {0};

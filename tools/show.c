@@ -6,7 +6,7 @@
 
 #include "pictures.h"
 
-/* A GPU that is not there is no error: the plan is then for an H100, and its heading says so. */
+/* A missing GPU is not an error: the plan is then for an H100, and its heading says so. */
 static enum status open_device_if_present(const struct arguments *arguments,
                                           dotrt_device **device) {
     if (strcmp(arguments->device, "auto") == 0)
@@ -59,7 +59,8 @@ static enum status explain_dot(const struct job *whole, const char *name) {
     return status;
 }
 
-/* Takes the error that keeps the module from being a program, which is still an error. */
+/* Reports why the whole module cannot be a program, and explains each of its dots instead. The
+ * status is still an error. */
 static enum status explain_each_dot(const struct job *job, dotrt_error *refusal) {
     size_t count = 0;
     while (dotrt_module_dot(job->module, count))

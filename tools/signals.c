@@ -1,6 +1,7 @@
-/* While a temporary file has a name, the library blocks signals in the thread that writes it, which
- * is the main one. The system would then deliver a signal to a thread of OpenBLAS or CUDA, and end
- * the process at once. So every thread passes the signals that end the command to the main one. */
+/* Forwards terminating signals to the main thread. While a temporary file is visible, the library
+ * blocks signals in the thread that writes the file, which is the main thread. The kernel would
+ * then deliver a signal to a thread of OpenBLAS or CUDA, and kill the process with the file left
+ * behind. */
 #include "command.h"
 
 #include <pthread.h>
@@ -9,13 +10,13 @@
 #include <unistd.h>
 
 static pthread_t main_thread;
-static const char *volatile last_words;
+static const char *volatile termination_message;
 
 static void end_command(int number) {
     if (!pthread_equal(pthread_self(), main_thread)) {
         (void)pthread_kill(main_thread, number);
-    } else if (last_words && number == SIGTERM) {
-        (void)!write(STDERR_FILENO, last_words, strlen(last_words));
+    } else if (termination_message && number == SIGTERM) {
+        (void)!write(STDERR_FILENO, termination_message, strlen(termination_message));
         _exit(128 + number);
     } else {
         (void)signal(number, SIG_DFL);
@@ -23,12 +24,12 @@ static void end_command(int number) {
     }
 }
 
-void signals_handle(const char *words_at_sigterm) {
+void signals_handle(const char *sigterm_message) {
     static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
     main_thread = pthread_self();
-    last_words = words_at_sigterm;
+    termination_message = sigterm_message;
 
-    /* What the command was started to ignore, as by nohup, stays ignored. */
+    /* A signal that was ignored at startup, as under nohup, stays ignored. */
     for (size_t i = 0; i < sizeof numbers / sizeof numbers[0]; i++) {
         struct sigaction earlier, action = {.sa_handler = end_command, .sa_flags = SA_RESTART};
         if (sigaction(numbers[i], NULL, &earlier) == 0 && earlier.sa_handler != SIG_IGN)

@@ -1,4 +1,4 @@
-/* The program that a file and the options name. */
+/* Loads a file, and extracts the program that the options select. */
 #include "job.h"
 
 enum status job_load(struct job *job, const char *path) {

@@ -1,4 +1,5 @@
-/* dotrt test. A case or a file that fails does not stop the others. */
+/* dotrt test: runs StableHLO's self-checking files. A case or a file that fails does not stop the
+ * others. */
 #include "job.h"
 
 #include <stdio.h>

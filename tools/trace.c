@@ -1,12 +1,12 @@
-/* A timed plan in the JSON format of Chrome's trace events. The program is a process, and each
- * branch is a thread of it. */
+/* Writes a timed plan in Chrome's trace event format. The program appears as a process, and each
+ * branch as a thread. */
 #include "pictures.h"
 
 #include <math.h>
 
 enum {
     PROCESS = 1,
-    FIRST_THREAD = 2, /* viewers give a meaning to 0, and to the process's own number */
+    FIRST_THREAD = 2, /* viewers treat 0 and the process id specially */
 };
 
 static json_t *process_event(const json_t *plan) {
@@ -20,7 +20,7 @@ static json_t *branch_event(int branch) {
                      json_sprintf("branch %d", branch));
 }
 
-/* NULL if there is no memory. */
+/* Returns NULL if memory ran out. */
 static json_t *thunk_details(const json_t *thunk, size_t index) {
     static const char *const keys[] = {"solver",   "reason", "m",           "n",
                                        "k",        "batch",  "flops",       "bytes",
@@ -38,8 +38,8 @@ static json_t *thunk_details(const json_t *thunk, size_t index) {
     return details;
 }
 
-/* Perfetto counts whole nanoseconds, and hides a slice that starts before the last one has ended.
- * So both ends are rounded inwards. */
+/* Perfetto counts whole nanoseconds, and hides a slice that starts before the previous slice has
+ * ended. So both ends are rounded inwards. */
 static json_t *thunk_event(const json_t *thunk, size_t index) {
     double start_us = json_number_value(json_object_get(thunk, "start_us"));
     double end_us = start_us + json_number_value(json_object_get(thunk, "measured_us"));

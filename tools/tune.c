@@ -10,7 +10,7 @@ static void show_progress(void *user, double fraction, const char *subject) {
     if (!subject)
         return;
 
-    /* A name comes from the program, and must not steer the terminal. */
+    /* The name comes from the program, so control characters are kept from the terminal. */
     fprintf(stderr, "tuning: %2.0f%% ", 100 * fraction);
     for (int i = 0; i < 60 && subject[i]; i++)
         fputc(subject[i] >= ' ' && subject[i] <= '~' ? subject[i] : '?', stderr);

@@ -1,5 +1,6 @@
-/* Collected products. Each gets a level above all that it conflicts with, and the like ones of a
- * level are a batch as far as they are evenly spaced. */
+/* Defers small GEMMs, and runs them in batches. Each deferred GEMM gets a dependency level above
+ * that of every earlier GEMM that it conflicts with. Within a level, GEMMs of the same shape form a
+ * strided batch as far as their operands are evenly spaced. */
 #include "intercept.h"
 
 #include <stdlib.h>
@@ -8,24 +9,24 @@
 
 enum {
     LARGEST_SMALL_PRODUCT = 64 * 64 * 64, /* multiplications */
-    WINDOW = 64,                          /* each new product is compared with this many */
+    WINDOW = 64,                          /* the most products that are deferred at once */
     OPERANDS = 3,
     WRITTEN = 2,
 };
 
-struct stretch {
+struct range {
     uintptr_t start, end;
 };
 
 struct pending {
     struct product product;
-    struct stretch stretches[OPERANDS];
-    int level; /* -1 once it has run */
+    struct range ranges[OPERANDS];
+    int level; /* -1 once the product has run */
 };
 
 static _Thread_local struct {
     int depth, count;
-    struct pending *items; /* NULL if nothing is to be collected */
+    struct pending *items; /* NULL outside dotrt_blas_begin and dotrt_blas_end */
 } collection;
 
 static const dotrt_operand *operand_of(const struct product *product, int index) {
@@ -37,27 +38,28 @@ static size_t element_bytes(const dotrt_call *call) {
     return call->c.type == DOTRT_F32 ? sizeof(float) : sizeof(double);
 }
 
-/* The lines that a leading dimension or an increment steps over, and the elements in each. */
+/* Gives the number of lines (rows, columns or vector elements) that the operand's leading dimension
+ * or increment steps over, and the elements in each line. */
 static void measure_operand(const dotrt_call *call, int index, int64_t *lines, int64_t *length) {
-    bool turns_a = call->a.op == DOTRT_TRANSPOSE, is_gemm = call->routine == DOTRT_GEMM;
+    bool transposes_a = call->a.op == DOTRT_TRANSPOSE, is_gemm = call->routine == DOTRT_GEMM;
     if (!is_gemm && index > 0) {
-        *lines = turns_a == (index == WRITTEN) ? call->n : call->m;
+        *lines = transposes_a == (index == WRITTEN) ? call->n : call->m;
         *length = 1;
         return;
     }
 
     int64_t rows = index == 1 ? call->k : call->m;
     int64_t columns = index == 0 && is_gemm ? call->k : call->n;
-    bool is_turned =
-        is_gemm && (index == 0 ? turns_a : index == 1 && call->b.op == DOTRT_TRANSPOSE);
-    bool by_rows = is_turned != ((call->flags & DOTRT_ROW_MAJOR) != 0);
+    bool is_transposed =
+        is_gemm && (index == 0 ? transposes_a : index == 1 && call->b.op == DOTRT_TRANSPOSE);
+    bool by_rows = is_transposed != ((call->flags & DOTRT_ROW_MAJOR) != 0);
 
     *lines = by_rows ? rows : columns;
     *length = by_rows ? columns : rows;
 }
 
-/* False if the call is not valid, which is for the program's own BLAS to report. */
-static bool find_stretches(const struct product *product, struct stretch *stretches) {
+/* Returns false for an invalid call, which is left for the program's own BLAS to report. */
+static bool find_ranges(const struct product *product, struct range *ranges) {
     for (int index = 0; index < OPERANDS; index++) {
         const dotrt_operand *operand = operand_of(product, index);
         bool is_vector = product->call.routine == DOTRT_GEMV && index > 0;
@@ -69,17 +71,16 @@ static bool find_stretches(const struct product *product, struct stretch *stretc
 
         size_t bytes = element_bytes(&product->call);
         uintptr_t start = (uintptr_t)operand->address;
-        stretches[index] =
-            (struct stretch){start, start + (size_t)((lines - 1) * ld + length) * bytes};
+        ranges[index] = (struct range){start, start + (size_t)((lines - 1) * ld + length) * bytes};
     }
     return true;
 }
 
 static bool writes_into(const struct pending *writer, const struct pending *other) {
-    struct stretch written = writer->stretches[WRITTEN];
+    struct range written = writer->ranges[WRITTEN];
 
     for (int i = 0; i < OPERANDS; i++) {
-        if (written.start < other->stretches[i].end && other->stretches[i].start < written.end)
+        if (written.start < other->ranges[i].end && other->ranges[i].start < written.end)
             return true;
     }
     return false;
@@ -94,7 +95,8 @@ static bool are_alike(const struct product *a, const struct product *b) {
            a->beta == b->beta;
 }
 
-/* In elements. -1 if the second lies lower, or not a whole number of elements away. */
+/* Returns the distance between two operands in elements, or -1 if the second is at a lower address
+ * or not a whole number of elements away. */
 static int64_t distance(const struct product *first, const struct product *second, int index) {
     uintptr_t from = (uintptr_t)operand_of(first, index)->address;
     uintptr_t to = (uintptr_t)operand_of(second, index)->address;
@@ -104,7 +106,7 @@ static int64_t distance(const struct product *first, const struct product *secon
 }
 
 /* How many of the members, from the first on, are evenly spaced. */
-static int count_even(const struct product *const *members, int count) {
+static int count_evenly_spaced(const struct product *const *members, int count) {
     for (int even = 1; even < count; even++) {
         for (int i = 0; i < OPERANDS; i++) {
             int64_t step = distance(members[even - 1], members[even], i);
@@ -115,8 +117,8 @@ static int count_even(const struct product *const *members, int count) {
     return count;
 }
 
-/* They are one execution, which is refused whole or not at all. */
-static void run_even(const struct product *const *members, int count) {
+/* The members run as one execution, so dotrt runs either all of them or none. */
+static void run_evenly_spaced(const struct product *const *members, int count) {
     struct product batch = *members[0];
 
     if (count > 1) {
@@ -145,8 +147,8 @@ static void run_batch(struct pending *first, const struct pending *end) {
     }
 
     for (int done = 0, even; done < count; done += even) {
-        even = count_even(members + done, count - done);
-        run_even(members + done, even);
+        even = count_evenly_spaced(members + done, count - done);
+        run_evenly_spaced(members + done, even);
     }
 }
 
@@ -188,8 +190,7 @@ bool take_product(const struct product *product) {
     if (is_in_engine())
         return false;
 
-    if (!is_small(&product->call) || !find_stretches(product, pending.stretches) ||
-        !is_familiar(product)) {
+    if (!is_small(&product->call) || !find_ranges(product, pending.ranges) || !is_hot(product)) {
         run_collected();
         return false;
     }
@@ -200,7 +201,7 @@ bool take_product(const struct product *product) {
     return true;
 }
 
-/* Without memory, each product runs at once. */
+/* If the allocation fails, nothing is deferred and each product runs at once. */
 void dotrt_blas_begin(void) {
     if (collection.depth++ == 0)
         collection.items = malloc(WINDOW * sizeof *collection.items);

@@ -1,5 +1,5 @@
-/* One device, and a handle for each thread that is in a call. All are released as the process ends,
- * which prints the profile. */
+/* Runs intercepted calls through dotrt, on one CPU device with a pool of BLAS handles. They are
+ * released as the process exits, which prints the profile. */
 #include "intercept.h"
 
 #include <pthread.h>
@@ -12,7 +12,7 @@ enum {
 static pthread_once_t opening = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static dotrt_device *device; /* NULL if it could not be opened, or has been closed */
+static dotrt_device *device; /* NULL if the device could not be opened, or has been closed */
 static dotrt_blas *idle[MAX_IDLE_HANDLES];
 static int idle_count;
 
@@ -30,7 +30,7 @@ static void give_lock(void) {
     pthread_mutex_unlock(&lock);
 }
 
-/* The threads are the program's, so dotrt starts none. */
+/* The host program owns the threading, so dotrt starts no threads. */
 static void open_device(void) {
     dotrt_device_options options = {sizeof options, .flags = DOTRT_NO_CACHE, .threads = 1};
     if (pthread_atfork(take_lock, give_lock, give_lock) != 0)
@@ -74,7 +74,8 @@ static void return_handle(dotrt_blas *blas) {
     give_lock();
 }
 
-/* A check of numerics fails a call after it has begun, and BLAS has no way to say so. */
+/* check_numerics fails a call that has already begun, and BLAS cannot return an error. So the
+ * failure is printed, and the call counts as done. */
 static bool run_call(dotrt_blas *blas, const dotrt_call *call) {
     is_inside = true;
     dotrt_error *error = dotrt_blas_run(blas, call, 1, NULL);

@@ -5,7 +5,7 @@
 
 #include "dotrt.h"
 
-/* A real gemm or gemv, with its scalars. `call` does not point at those. */
+/* A real gemm or gemv. The scalars are kept here by value, and `call` does not point to them. */
 struct product {
     dotrt_call call;
     double alpha, beta;
@@ -13,31 +13,32 @@ struct product {
 
 /* ---- engine.c ---- */
 
-/* False if dotrt did not run it. */
+/* Returns false if dotrt did not run the product. */
 bool run_product(const struct product *product);
 
-/* True while this thread is in dotrt, whose own calls of BLAS must pass. */
+/* True while this thread is inside dotrt, whose own BLAS calls must not be intercepted. */
 bool is_in_engine(void);
 
 /* ---- collect.c ---- */
 
-/* Runs or collects a product that is small and valid. If it returns false, all earlier products
- * have run, and the caller passes the call on. */
+/* Runs or defers a product that is small, valid and frequent. If this returns false, all earlier
+ * products have run, and the caller must forward the call to the program's BLAS. */
 bool take_product(const struct product *product);
 
-/* ---- familiar.c ---- */
+/* ---- repeat_counter.c ---- */
 
-/* Counts the product. True if its like has come often enough to be worth a plan. */
-bool is_familiar(const struct product *product);
+/* Counts the product. True if the same shape and scalars have occurred often enough to be worth a
+ * plan. */
+bool is_hot(const struct product *product);
 
 /* ---- next.c ---- */
 
 typedef void any_function(void);
 
-/* The function of this name in the program's own BLAS. `slot` remembers it. */
+/* Returns the function of this name in the program's own BLAS, and caches it in `slot`. */
 any_function *next_function(any_function *_Atomic *slot, const char *name);
 
 /* ---- routines.c ---- */
 
-/* Runs it in the program's own BLAS. */
+/* Runs the product in the program's own BLAS. */
 void pass_on(const struct product *product);

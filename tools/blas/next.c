@@ -1,10 +1,11 @@
+/* Finds the BLAS function that an intercepted function hides. */
 #define _GNU_SOURCE
 #include "intercept.h"
 
 #include <dlfcn.h>
 #include <string.h>
 
-/* There always is one, since dotrt itself brings OpenBLAS. */
+/* The lookup cannot fail, since dotrt itself links OpenBLAS. */
 any_function *next_function(any_function *_Atomic *slot, const char *name) {
     any_function *function = *slot;
 

@@ -1,22 +1,22 @@
-/* A plan costs as much as hundreds of small products, and many programs keep changing their sizes
- * or their factors. So each thread counts its recent products, and a newcomer takes another's
- * place. */
+/* Finds the hot shapes. Making a plan costs as much as hundreds of small GEMMs, and many programs
+ * keep changing their sizes or scalars. So each thread counts its recent GEMMs in a direct-mapped
+ * table, in which a new key evicts the old. */
 #include "intercept.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    PLACES = 256,
+    SLOTS = 256,
     DEFAULT_REPEATS = 100,
 };
 
-struct acquaintance {
+struct counter {
     uint64_t hash;
     long count;
 };
 
-static _Thread_local struct acquaintance recent[PLACES];
+static _Thread_local struct counter recent[SLOTS];
 static long repeats = DEFAULT_REPEATS;
 
 __attribute__((constructor)) static void read_repeats(void) {
@@ -45,12 +45,12 @@ static uint64_t hash_of(const struct product *product) {
     return hash;
 }
 
-bool is_familiar(const struct product *product) {
+bool is_hot(const struct product *product) {
     uint64_t hash = hash_of(product);
-    struct acquaintance *known = &recent[hash % PLACES];
+    struct counter *known = &recent[hash % SLOTS];
 
     if (known->hash != hash)
-        *known = (struct acquaintance){hash};
+        *known = (struct counter){hash};
     if (known->count >= repeats)
         return true;
 

@@ -1,11 +1,12 @@
-/* The routines, under the names of Fortran and of CBLAS, and those that --wrap makes of them. */
+/* Exports the intercepted routines under their Fortran and CBLAS names, and under the names that
+ * the linker's --wrap option uses. */
 #include "intercept.h"
 
 #include <stddef.h>
 
 #include "dotrt_blas.h"
 
-/* CBLAS's numbers. Its header differs from one library to the next. */
+/* CBLAS's enum values, repeated here because cblas.h differs from one library to the next. */
 enum {
     ROW_MAJOR = 101,
     COLUMN_MAJOR = 102,
@@ -33,7 +34,7 @@ static const char *letter_of(const dotrt_operand *operand) {
     return operand->op == DOTRT_TRANSPOSE ? "T" : "N";
 }
 
-/* A wrong op gets a wrong leading dimension, and so is passed on. */
+/* An invalid op is turned into an invalid leading dimension, so that the call is forwarded. */
 static dotrt_operand operand_of(dotrt_type type, int op, const void *address, int ld) {
     return (dotrt_operand){type, op == NO_TRANSPOSE ? DOTRT_AS_IS : DOTRT_TRANSPOSE, address,
                            op >= NO_TRANSPOSE && op <= ADJOINT ? ld : 0};
@@ -47,7 +48,7 @@ static bool take_in_order(int order, struct product product) {
     return take_product(&product);
 }
 
-/* Each place that passes a call on remembers where to. */
+/* Each call site caches the address of the function that it forwards to. */
 #define STRING(name) #name
 #define PASS_ON(name, ...)                                                                         \
     do {                                                                                           \
@@ -82,7 +83,8 @@ static bool take_in_order(int order, struct product product) {
 #define NAMED(name) name##_of_doubles
 #include "routines.h"
 
-/* In Fortran's terms, which every BLAS has: a row-major matrix is the transpose. */
+/* Forwards through the Fortran interface, which every BLAS has. A row-major call becomes the
+ * column-major call on the transposes. */
 void pass_on(const struct product *product) {
     dotrt_call call = product->call;
 

@@ -1,5 +1,6 @@
-/* routines.c includes this once for floats and once for doubles. Fortran passes the length of each
- * letter after the other arguments; a caller in C leaves those out, and they are never read. */
+/* The routines for one element type: routines.c includes this file for float and for double.
+ * Fortran passes the length of each character argument after the other arguments. C callers omit
+ * those lengths, and they are never read. */
 
 static bool NAMED(take_gemm)(int order, int op_a, int op_b, int m, int n, int k, REAL alpha,
                              const REAL *a, int lda, const REAL *b, int ldb, REAL beta,
@@ -55,8 +56,7 @@ ROUTINE(CBLAS(gemv), (int order, int op, int m, int n, REAL alpha, const REAL *a
         PASS_ON(CBLAS(gemv), order, op, m, n, alpha, a, lda, x, x_step, beta, y, y_step);
 }
 
-/* The batch forms are MKL's. Few libraries have them, so their members go through the plain ones.
- */
+/* The batch routines are MKL's. Few libraries have them, so each member goes through plain gemm. */
 
 ROUTINE(FORTRAN(gemm_batch),
         (const char *op_a, const char *op_b, const int *m, const int *n, const int *k,

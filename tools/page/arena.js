@@ -1,4 +1,4 @@
-// The arena: offsets upwards, and the thunks in their order to the right.
+// The arena chart: memory offsets on the vertical axis, and thunks in order on the horizontal.
 "use strict";
 
 const ARENA_HEIGHT = 150;
@@ -25,7 +25,7 @@ function showArena(section) {
   const users = usersOfBlocks();
   const pixels = (bytes) => (bytes / plan.temp_bytes) * ARENA_HEIGHT;
 
-  // The small ones are drawn last, so that none is hidden.
+  // Small blocks are drawn last, so that none is hidden.
   const largestFirst = [...plan.arena].sort((a, b) => b.bytes - a.bytes);
 
   return showChart(section, {

@@ -1,4 +1,5 @@
-"""Joins the page with its style sheet and scripts, as the C text on each side of the plan.
+"""Inlines the page's style sheet and scripts, and writes the page as two C arrays: the text before
+the plan and the text after it.
 
 usage: assemble.py OUTPUT.c PAGE.html PART...
 """
@@ -25,7 +26,7 @@ def inline_parts(page: str, parts: dict[str, str]) -> str:
 
 
 def c_array(name: str, text: str) -> str:
-    """Bytes, and not a string literal, whose length C limits."""
+    """Writes a byte array, because C limits the length of a string literal."""
     data = text.encode() + b"\0"
     lines = (data[i : i + BYTES_PER_LINE] for i in range(0, len(data), BYTES_PER_LINE))
     body = "".join(f"    {','.join(map(str, line))},\n" for line in lines)

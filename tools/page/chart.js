@@ -3,7 +3,7 @@
 
 const CHART = { labelWidth: 64, axisHeight: 20, tickSpacing: 90, letterWidth: 6.7, widest: 1e6 };
 
-/** 1, 2 or 5 times a power of ten. */
+/** Rounds up to 1, 2 or 5 times a power of ten. */
 function roundStep(smallest) {
   const power = 10 ** Math.floor(Math.log10(smallest));
   return power * [1, 2, 5, 10].find((factor) => factor * power >= smallest);
@@ -24,7 +24,7 @@ function drawAxis(chart, scale) {
   });
 }
 
-/** However small, a box stays in sight; it has a gap and a name where there is room. */
+/** A box is at least one pixel in size. It gets a gap and a name if there is room. */
 function drawBox(box, scale) {
   const trimmed = (size) => (size > 4 ? size - 1 : Math.max(size, 1));
   const [x, width] = [box.start * scale, trimmed(box.length * scale)];
@@ -33,7 +33,7 @@ function drawBox(box, scale) {
 
   return svg(
     "g",
-    { ...standsFor(box.thunk, "box"), "data-shows": box.shows.join(" ") },
+    { ...thunkAttributes(box.thunk, "box"), "data-shows": box.shows.join(" ") },
     svg("title", {}, box.tooltip),
     svg("rect", { x, y: box.y, width, height: trimmed(box.height), rx: width > 6 ? 2 : 0 }),
     hasName &&
@@ -53,7 +53,7 @@ function zoomButton(text, label, action) {
 
 /**
  * The chart has a `length` in its own units and a `height` in pixels, `boxes`, `labels` for its
- * side, `tickText` and `leastStep` for its axis, and `spanOf`, which places a thunk along that.
+ * side, `tickText` and `leastStep` for its axis, and `spanOf`, which places a thunk on the axis.
  */
 function showChart(section, chart) {
   const height = chart.height + CHART.axisHeight;

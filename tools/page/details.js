@@ -1,4 +1,4 @@
-// All that is known of the selected thunk. "Work" is a thunk, or a member of one.
+// The panel of details for the selected thunk. A `work` is a thunk, or a member of a fused thunk.
 "use strict";
 
 const EPILOGUE_OPERANDS = ["lhs_scale", "rhs_scale", "bias", "auxiliary", "result_scale"];
@@ -79,10 +79,10 @@ function describeWork(work) {
     ["loop", work.calls > 1 && `${formatCount(work.calls)} calls`],
     ["order", work.swapped && "swapped, for a row-major result"],
     ...operands,
-    ["sums in", work.accumulator && work.accumulator + (work.tf32 ? ", TF32 allowed" : "")],
+    ["accumulator", work.accumulator && work.accumulator + (work.tf32 ? ", TF32 allowed" : "")],
     ["alpha", work.alpha && !isOne(work.alpha) && formatComplex(work.alpha)],
     ["beta", work.beta?.some((part) => part !== 0) && formatComplex(work.beta)],
-    ["then", work.epilogue?.activation],
+    ["activation", work.epilogue?.activation],
   ]);
 }
 
@@ -110,7 +110,7 @@ function describeCost(thunk) {
   return facts([
     ["measured", "measured_us" in thunk && formatTime(thunk.measured_us)],
     ["estimated", formatTime(thunk.estimated_us)],
-    ["floor", `${formatTime(thunk.floor_us)}, set by ${thunk.bound}`],
+    ["roofline", `${formatTime(thunk.floor_us)}, bound by ${thunk.bound}`],
     ["memory", [formatBytes(thunk.bytes), rate(thunk.bytes, formatBytes)]],
     ["arithmetic", thunk.flops > 0 && [formatFlops(thunk.flops), rate(thunk.flops, formatFlops)]],
   ]);

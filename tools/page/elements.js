@@ -1,4 +1,4 @@
-// All content is made here, and a string only ever becomes a text node. So no name is markup.
+// Builds all DOM content. A string only ever becomes a text node, so no name can inject markup.
 "use strict";
 
 /** Children may be nested in arrays, and `false` or `undefined` stands for none. */

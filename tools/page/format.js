@@ -1,7 +1,7 @@
-// Numbers and names as people read them.
+// Formats numbers and names for display.
 "use strict";
 
-/** With three digits, in the largest unit that fits. */
+/** Formats three significant digits, in the largest unit that fits. */
 function inUnits(value, step, units) {
   let unit = 0;
   for (; Math.abs(value) >= step && unit < units.length - 1; unit++) {

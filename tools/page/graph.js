@@ -1,4 +1,4 @@
-// The thunk graph. It keeps its scale at any size, and gains an overview when it does not fit.
+// The graph of thunks. It is never scaled down, and gains an overview strip when it does not fit.
 "use strict";
 
 const NODE = { width: 148, height: 40, gapX: 34, gapY: 14, margin: 4, letters: 18 };
@@ -18,7 +18,7 @@ function drawNode(thunk, box) {
 
   return svg(
     "g",
-    standsFor(thunk, thunk.once ? "node once" : "node"),
+    thunkAttributes(thunk, thunk.once ? "node once" : "node"),
     svg("title", {}, tooltipOf(thunk)),
     svg("rect", { ...box, rx: 6 }),
     svg(
@@ -60,7 +60,7 @@ function drawEdges(boxes) {
   );
 }
 
-/** The whole graph in a strip, with a window that follows the scroller and can be dragged. */
+/** Draws the whole graph in a strip, with a window that follows the scroller and can be dragged. */
 function drawOverview(scroller, boxes, { width, height }) {
   const frame = svg("rect", { class: "window" });
   const overview = svg(
@@ -96,7 +96,7 @@ function drawOverview(scroller, boxes, { width, height }) {
   return overview;
 }
 
-/** Like every view, it returns the function that brings a thunk into sight. */
+/** Like every view, this returns a function that scrolls a thunk into sight. */
 function showGraph(section) {
   if (plan.thunks.length === 0) {
     section.append(note("The plan has no thunks."));

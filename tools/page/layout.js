@@ -1,9 +1,9 @@
-// A column and a row for each thunk of the graph.
+// Lays out the graph: assigns each thunk a column and a row.
 "use strict";
 
 const TALLEST_UNWRAPPED = 12;
 
-/** One that needs nothing stands just before its first user, which keeps its edge short. */
+/** A thunk with no dependencies goes just before its first user, which keeps the edge short. */
 function chooseLevels(thunks) {
   const levels = [];
 
@@ -18,7 +18,7 @@ function chooseLevels(thunks) {
   return levels;
 }
 
-/** The thunks of each column. A crowded level is wrapped into a square of several. */
+/** Returns the thunks of each column. A crowded level is wrapped into several columns. */
 function chooseColumns(thunks) {
   const levels = chooseLevels(thunks);
   const members = Array.from({ length: greatest(levels, (level) => level + 1) }, () => []);
@@ -32,7 +32,7 @@ function chooseColumns(thunks) {
   });
 }
 
-/** Each wants the row of the highest thunk that it needs, so that a chain stays level. */
+/** Each thunk prefers the row of its highest dependency, so that a chain stays level. */
 function layOutGraph(thunks) {
   const places = [];
 

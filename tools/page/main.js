@@ -1,4 +1,4 @@
-// The heading, and the selection and the search that link the views.
+// Starts the page: draws the heading, and links the views through the selection and the search.
 "use strict";
 
 const byId = (id) => document.getElementById(id);
@@ -36,7 +36,7 @@ function showLegend() {
   );
 }
 
-/** An element shows the thunk that it selects, unless it lists others. */
+/** An element is highlighted for the thunks in `data-shows`, or else for its `data-thunk`. */
 function markElements() {
   const matching = new Set(matches.map((thunk) => thunk.index));
 
@@ -97,7 +97,7 @@ showLegend();
 
 const views = [
   showGraph(byId("graph")),
-  showFloors(byId("floors")),
+  showRoofline(byId("roofline")),
   showContractions(byId("contractions")),
   showTimeline(byId("timeline")),
   showArena(byId("arena")),

@@ -5,12 +5,12 @@ const plan = JSON.parse(document.getElementById("plan").textContent);
 const isTimed = "run_us" in plan;
 const blocks = new Map(plan.arena.map((block) => [block.block, block]));
 
-/** Each has a colour. The last one takes any other kind. */
+/** Each family has a colour. The last family takes every kind that the others do not list. */
 const FAMILIES = [
   { name: "gemm", label: "GEMM or solve", kinds: ["gemm", "solve"] },
   {
     name: "product",
-    label: "Other product",
+    label: "Other matmul kernel",
     kinds: ["contraction", "ragged", "product", "group", "chain", "attention"],
   },
   { name: "move", label: "Copy or gather", kinds: ["copy", "gather", "update"] },
@@ -19,7 +19,7 @@ const FAMILIES = [
     label: "Collective or custom call",
     kinds: ["custom", "all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute"],
   },
-  { name: "glue", label: "Elementwise or reduction", kinds: [] },
+  { name: "elementwise", label: "Elementwise or reduction", kinds: [] },
 ];
 
 plan.thunks.forEach((thunk, index) => {
@@ -57,7 +57,7 @@ function tooltipOf(thunk) {
   return `${thunk.index}  ${thunk.source}\n${thunk.kind} by ${thunk.solver}, ${timeText(thunk)}`;
 }
 
-/** The attributes of an element that stands for a thunk: it has its colour, and selects it. */
-function standsFor(thunk, classes = "") {
+/** The attributes of an element that stands for a thunk: the thunk's colour, and selection. */
+function thunkAttributes(thunk, classes = "") {
   return { class: `${classes} ${thunk.family}`, "data-thunk": thunk.index };
 }

@@ -1,4 +1,4 @@
-// The table against the floor, and the table of contractions.
+// Two tables: measured times against the roofline, and the contractions.
 "use strict";
 
 const TABLE_LETTERS = 28;
@@ -11,7 +11,7 @@ function showTable(section, columns, rows) {
 
   const lines = rows.map((row) => {
     const cells = columns.map((column) => html("td", alignment(column), column.cell(row)));
-    return html("tr", standsFor(row.thunk), cells);
+    return html("tr", thunkAttributes(row.thunk), cells);
   });
 
   const table = html("table", {}, head, html("tbody", {}, lines));
@@ -32,7 +32,7 @@ function shortName(name) {
   return fill(nameText(shorten(name, TABLE_LETTERS)), { title: name }, []);
 }
 
-function floorBar(thunk, longest) {
+function rooflineBar(thunk, longest) {
   const part = (kind, time) =>
     html("span", { class: kind, style: `width: ${(100 * time) / longest}%` });
 
@@ -49,7 +49,7 @@ function ratioText(thunk) {
   return Number.isFinite(ratio) ? `${ratio.toFixed(ratio < 100 ? 1 : 0)}×` : "";
 }
 
-function showFloors(section) {
+function showRoofline(section) {
   if (timedThunks.length === 0) {
     return () => {};
   }
@@ -62,10 +62,10 @@ function showFloors(section) {
     { title: "Solver", cell: ({ thunk }) => thunk.solver },
     number("Lost", (thunk) => (timeLost(thunk) > 0 ? formatTime(timeLost(thunk)) : "none")),
     number("Measured", (thunk) => formatTime(thunk.measured_us)),
-    number("Floor", (thunk) => formatTime(thunk.floor_us)),
+    number("Roofline", (thunk) => formatTime(thunk.floor_us)),
     number("Ratio", ratioText),
-    { title: "Set by", cell: ({ thunk }) => thunk.bound },
-    { title: "Floor, then time lost", cell: ({ thunk }) => floorBar(thunk, longest) },
+    { title: "Bound by", cell: ({ thunk }) => thunk.bound },
+    { title: "Roofline, then time lost", cell: ({ thunk }) => rooflineBar(thunk, longest) },
   ];
 
   section.hidden = false;

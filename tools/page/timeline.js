@@ -1,4 +1,4 @@
-// The measured times, with a track for each branch.
+// The timeline of measured times, with a track for each branch.
 "use strict";
 
 const TRACK = { height: 24, barHeight: 21 };
@@ -40,7 +40,7 @@ function showTimeline(section) {
   });
 }
 
-/** With all of its digits, since neighbours differ only in the last ones when zoomed in. */
+/** Keeps all digits, since neighbouring ticks differ only in the last digits when zoomed in. */
 function formatTick(microseconds, length) {
   const [divisor, unit] = length >= 1000 ? [1000, "ms"] : [1, "µs"];
   return `${Number((microseconds / divisor).toPrecision(9))} ${unit}`;

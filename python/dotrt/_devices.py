@@ -1,4 +1,4 @@
-"""Each device is opened once, and lives as long as the process."""
+"""Opens devices. Each device is opened once, and lives as long as the process."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from . import _native
 from ._locks import new_lock
 from .errors import UnsupportedError
 
-# DLPack's kinds of device.
+# Values of DLPack's DLDeviceType.
 CPU, CUDA, PINNED_HOST, CUDA_MANAGED = 1, 2, 3, 13
 
-# CUDA's default stream, by the number that both CUDA and DLPack give it.
+# CUDA's legacy default stream, which both CUDA and DLPack number 1.
 DEFAULT_STREAM = 1
 
-# The library's own stream. It is in order with the default one.
+# The device's own stream in dotrt, which synchronises with the legacy default stream.
 OWN_STREAM = 0
 
 
@@ -47,15 +47,18 @@ def _is_loaded(library: str) -> bool:
 
 
 def _load_cuda_wheels() -> None:
-    """A process gets one copy of each library. If dotrt loaded the system's cuBLASLt, a framework
-    imported later would get that one too, beneath its own wheel's cuBLAS of another version."""
+    """Loads CUDA's libraries from NVIDIA's wheels, if they are installed.
+
+    A process gets one copy of each library. If dotrt loaded the system's cuBLASLt, a framework
+    imported later would get that copy too, under its own wheel's cuBLAS of another version.
+    """
     wheels = importlib.util.find_spec("nvidia")
     folders = [Path(folder) for folder in wheels.submodule_search_locations or ()] if wheels else []
 
     for library in ("libcublasLt.so.13", "libcublas.so.13", "libnvrtc.so.13"):
         for path in (path for folder in folders for path in folder.glob(f"*/lib/{library}")):
             if not _is_loaded(library):
-                with contextlib.suppress(OSError):  # opening the device says what is missing
+                with contextlib.suppress(OSError):  # opening the device reports a missing library
                     ctypes.CDLL(str(path))
 
 

@@ -1,4 +1,4 @@
-"""One einsum, as a program."""
+"""dotrt.einsum: compiles an einsum as a program, and caches it."""
 
 from __future__ import annotations
 
@@ -49,7 +49,8 @@ def _variant(
     arrays: tuple[_native.Description, ...],
     common: str | None,
 ) -> Variant:
-    """Only JAX's common type is given, since the others follow from the descriptions."""
+    """The caller gives `common`, the promoted type, only for JAX. For the other frameworks the type
+    follows from the arrays' descriptions."""
     dtypes = [ELEMENTS[number].name for _, number, _, _ in arrays]
     shapes = [shape for _, _, shape, _ in arrays]
 
@@ -63,8 +64,10 @@ def _variant(
 
 
 def einsum(equation: str, /, *arrays: Any, options: Options | None = None) -> Any:
-    """Contracts arrays in NumPy's notation, where they are, and returns one of their kind. Types
-    are promoted as the arrays' framework would."""
+    """Contracts arrays in NumPy's einsum notation, on the device that holds them.
+
+    The result is an array of the same framework, and types are promoted by that framework's rules.
+    """
     check_options(options)
     framework = framework_of(arrays)
     capsules = list(map(framework.export, arrays))

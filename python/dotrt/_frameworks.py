@@ -1,4 +1,4 @@
-"""How each library's arrays are exported and allocated, and on which stream they are used."""
+"""Adapters for NumPy, PyTorch and JAX: exporting and allocating arrays, and finding the stream."""
 
 from __future__ import annotations
 
@@ -26,13 +26,14 @@ JAX_ALIGNMENT = 64
 
 
 class Framework:
-    """Any arrays that speak DLPack. The results are dotrt's own."""
+    """The adapter for any array that supports DLPack, whose results are dotrt.Arrays. Subclasses
+    adapt particular frameworks."""
 
     name = "DLPack"
     is_mutable = True
     has_strided_results = False
 
-    # Whether memory that is dropped stays intact for the work that is on the stream by then.
+    # Whether freed memory stays intact for the work that is already enqueued on the stream.
     frees_in_stream_order = False
 
     def export(self, array: Any) -> _native.Capsule:
@@ -43,7 +44,7 @@ class Framework:
         stream = DEFAULT_STREAM if on_gpu else None
         try:
             capsule = array.__dlpack__(stream=stream, max_version=DLPACK_VERSION)
-        except TypeError:  # it predates the versions
+        except TypeError:  # the producer predates versioned DLPack
             capsule = array.__dlpack__(stream=stream)
         return cast("_native.Capsule", capsule)
 
@@ -57,25 +58,26 @@ class Framework:
         return put(host, device)
 
     def for_update(self, array: Any) -> Any:
-        """The array that a program may overwrite in place of this one."""
+        """Returns the array for an in-place update to write: `array` itself, or a mutable copy."""
         return array
 
     def owner_of_memory(self, array: Any) -> object:
         return array
 
     def before_launches(self, memory: list[Any], results: list[Any]) -> Callable[[], None]:
-        """What a recording calls at each launch. `memory` is from `owner_of_memory`."""
+        """Returns the hook that a recording calls before each launch. `memory` holds values from
+        `owner_of_memory`."""
         return lambda: None
 
     def stream(self, device: Device) -> int:
         return OWN_STREAM
 
     def is_capturing(self) -> bool:
-        """Whether that stream is being recorded into a CUDA graph of the caller's."""
+        """Whether the caller is capturing the current stream into a CUDA graph."""
         return False
 
     def drain(self, device: Device) -> None:
-        """Waits for every stream that `stream` has ever given."""
+        """Waits for every stream that `stream` has ever returned."""
         _native.wait(device.handle, OWN_STREAM)
 
 
@@ -117,7 +119,7 @@ class Torch(Framework):
         return capsule
 
     def is_exported_as_copy(self, array: Any) -> bool:
-        # DLPack has no place for these two flags.
+        # DLPack cannot express PyTorch's lazy conjugate and negative bits.
         return bool(array.is_conj() or array.is_neg())
 
     def allocator(self, device: Device, port: Port) -> Allocator:
@@ -133,7 +135,7 @@ class Torch(Framework):
     def upload(self, device: str, host: Any) -> Any:
         tensor = self._torch.from_dlpack(put(host, "cpu"))
 
-        # Unlike a copy, a fill does not wait, and can be captured.
+        # Unlike a copy from the host, a fill does not synchronise, and can be captured.
         if tensor.ndim == 0:
             return self._torch.full((), tensor.item(), dtype=tensor.dtype, device=device)
         return tensor.to(device)
@@ -146,7 +148,7 @@ class Torch(Framework):
         return array
 
     def owner_of_memory(self, array: Any) -> object:
-        # Module.to() and set_() give a tensor another storage, and drop this one.
+        # Module.to() and set_() replace a tensor's storage, so holding the tensor is not enough.
         return array.untyped_storage()
 
     def before_launches(self, memory: list[Any], results: list[Any]) -> Callable[[], None]:
@@ -167,14 +169,14 @@ class Torch(Framework):
         if not device.is_gpu:
             return OWN_STREAM
 
-        # What Triton and Inductor call too: the public way builds an object each time.
+        # Triton and Inductor make this private call too: the public one builds an object each time.
         return self._torch._C._cuda_getCurrentRawStream(device.place[1]) or DEFAULT_STREAM
 
     def is_capturing(self) -> bool:
         return bool(self._torch.cuda.is_current_stream_capturing())
 
     def drain(self, device: Device) -> None:
-        # A list of the streams would go stale, since the caller may destroy an external one.
+        # A list of used streams could dangle, since the caller may destroy an external stream.
         self._torch.cuda.synchronize(device.place[1])
 
 
@@ -194,7 +196,8 @@ class Jax(Framework):
         self._compile_empty = functools.lru_cache(CACHED_ALLOCATORS)(self._jit_empty)
 
     def _jit_empty(self, place: Any, dtype: Any, shape: Dims) -> Allocator:
-        """JAX releases the program with the function."""
+        """Returns a jitted allocator. JAX frees its compiled program when the function is
+        dropped."""
         jax = self._jax
         sharding = jax.sharding.SingleDeviceSharding(place)
         empty: Allocator = jax.jit(lambda: jax.numpy.empty(shape, dtype), out_shardings=sharding)
@@ -215,8 +218,9 @@ class Jax(Framework):
         if self._jax.dtypes.canonicalize_dtype(dtype) != dtype:
             raise InvalidError(f"'{port.name}' is {port.dtype}, for which JAX needs jax_enable_x64")
 
-        # Nothing else can see the new array before it has been filled. A plain jax.numpy.empty
-        # would compile a program for each shape, and JAX keeps thousands of those.
+        # Writing into the new array is safe, because no other code can see it yet. A plain
+        # jax.numpy.empty would compile a program for each shape, and JAX keeps thousands of
+        # programs.
         place = self._find(device.name)
         if device.is_gpu:
             return self._compile_empty(place, dtype, port.shape)
@@ -230,7 +234,7 @@ class Jax(Framework):
 
     @staticmethod
     def weaken(array: Any) -> Any:
-        """The same values with a weak type, which yields to any other in a promotion."""
+        """Returns the same values with a weak type, which yields to any other type in promotion."""
         from jax.extend.core.primitives import convert_element_type_p as convert
 
         return convert.bind(array, new_dtype=array.dtype, weak_type=True, sharding=None)
@@ -242,7 +246,8 @@ def framework(kind: type[Framework]) -> Framework:
 
 
 def _is_from(package: str, base: str, array: Any) -> bool:
-    """A package that nothing has imported has made no arrays."""
+    """Tests the array's class without importing the package: an unimported package has no
+    arrays."""
     return package in sys.modules and isinstance(array, getattr(sys.modules[package], base))
 
 
@@ -255,7 +260,9 @@ def _recognise(array: Any) -> Framework:
         return framework(Jax)
     if hasattr(array, "__dlpack__"):
         return framework(Framework)
-    raise TypeError(f"dotrt takes arrays that speak DLPack, and a {type(array).__name__} does not")
+    raise TypeError(
+        f"dotrt takes arrays that support DLPack, and a {type(array).__name__} does not"
+    )
 
 
 _by_type: dict[type, Framework] = {}

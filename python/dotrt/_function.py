@@ -1,4 +1,4 @@
-"""Programs as callables."""
+"""dotrt.Function: a compiled program that is called with arrays."""
 
 from __future__ import annotations
 
@@ -44,19 +44,23 @@ def _one_or_all(results: list[Any]) -> Any:
 
 
 class Function:
-    """A program, from `compile` or `load`. It runs where its arrays are, and is prepared at its
-    first call with each layout. Threads may share it."""
+    """A callable program, made by `compile` or `load`.
+
+    A call runs on the device that holds its arrays. The first call with each layout compiles the
+    program for that layout. Threads may share a Function.
+    """
 
     parameters: tuple[Port, ...]
     results: tuple[Port, ...]
 
     bounds: Mapping[str, int]
-    """The named dimensions. The ports show them at these bounds."""
+    """The upper bound of each named dimension. `parameters` and `results` have these sizes."""
 
     def __init__(
         self, program: _native.Program, options: Options | None, plan: bytes | None = None
     ) -> None:
-        """`plan` is the saved plan that the program was read from, whose choices JSON lacks."""
+        """`plan` is the saved plan that the program was read from, if any. Pickling keeps the plan,
+        because the program's JSON lacks the tuning results and kernels."""
         check_options(options)
         self.parameters, self.results = ports_of(program)
         self.bounds = _native.bounds(program)
@@ -70,16 +74,16 @@ class Function:
         return _one_or_all(self._run(framework_of(arrays), arrays, sizes))
 
     def record(self, *arrays: Any, sizes: Mapping[str, int] | None = None) -> Recording[Any]:
-        """Binds these arrays for many launches, and runs nothing yet."""
+        """Records a command buffer on these arrays, to launch many times. Runs nothing yet."""
         return self._record(framework_of(arrays), arrays, sizes, _one_or_all)
 
     def explain(self, *arrays: Any, sizes: Mapping[str, int] | None = None) -> str:
-        """The plan for arrays like these."""
+        """Describes the plan that a call with these arrays would run."""
         variant, _ = self._find(framework_of(arrays), arrays, sizes)
         return _native.explain(variant.executable)
 
     def to_json(self) -> str:
-        """The program in dotrt's own format, which the command reads too."""
+        """Returns the program in dotrt's JSON format, which the `dotrt` command reads too."""
         return _native.as_json(self._program)
 
     def __reduce__(self) -> tuple[Any, ...]:

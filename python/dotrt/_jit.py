@@ -1,4 +1,4 @@
-"""A JAX function, traced by JAX and run by dotrt."""
+"""dotrt.jit: JAX traces a function to StableHLO, and dotrt compiles and runs it."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ Slot = int | str  # an argument's position, or its keyword
 
 
 class _Signature(NamedTuple):
-    """All that a trace depends on."""
+    """The key of the trace cache: everything that a trace depends on."""
 
     static: tuple[tuple[Slot, type, Hashable], ...]
-    slots: tuple[Slot, ...]  # of the other arguments
+    slots: tuple[Slot, ...]  # of the arguments that are not static
     tree: Any
-    leaves: tuple[tuple[Dims, Any, bool], ...]  # shape, dtype, and whether that is weak
+    leaves: tuple[tuple[Dims, Any, bool], ...]  # shape, dtype, and whether the type is weak
     context: object  # from _context_token
 
 
@@ -42,7 +42,7 @@ class _Trace(NamedTuple):
     result_tree: Any
     keys: list[int]  # the arguments' leaves that are typed PRNG keys
 
-    # For JAX's arrays: by a result's number, what gives it the type that StableHLO has lost.
+    # For JAX arrays: by result index, a function that restores the type that StableHLO has lost.
     retypes: dict[int, Callable[[Any], Any]]
 
     def arrange(self, results: list[Any]) -> Any:
@@ -64,7 +64,8 @@ def _import_jax() -> Any:
 
 
 def _tracing_test(jax: Any) -> Callable[[], bool]:
-    """Whether a transformation is under way, even one whose tracers are not among the arguments."""
+    """Returns a function that tells whether a JAX transformation is tracing, even if none of its
+    tracers is among the arguments."""
     name = "get_opaque_trace_state"
     state = getattr(jax.extend.core, name, None) or getattr(jax.core, name)  # it moved in 0.10
 
@@ -75,8 +76,9 @@ def _tracing_test(jax: Any) -> Callable[[], bool]:
 
 @functools.cache
 def _context_token() -> Callable[[], object]:
-    """Gives the same object for as long as JAX would reuse a trace: under the same settings, and
-    until jax.clear_caches(). JAX has no public list of those settings."""
+    """Returns a function whose result stays the same object for as long as JAX would reuse a trace:
+    under the same settings, and until jax.clear_caches(). JAX has no public list of those
+    settings."""
     from jax._src.util import cache
 
     token: Callable[[], object] = cache()(lambda: object())  # noqa: PLW0108
@@ -102,7 +104,8 @@ def _describe_leaf(jax: Any, leaf: Any) -> tuple[Dims, Any, bool]:
 
 
 def _place(jax: Any, leaves: list[Any], signature: _Signature) -> tuple[Framework, list[Any]]:
-    """Numbers and NumPy's arrays join the other arguments, or else go where JAX would put them."""
+    """Moves Python numbers and NumPy arrays to the device of the other arguments. If there are no
+    others, they go to JAX's default device."""
     placed = [leaf for leaf in leaves if not isinstance(leaf, HOST_VALUES)]
     owner = framework_of(placed) if placed else framework(Jax)
     if len(placed) == len(leaves):
@@ -163,7 +166,7 @@ def _trace(
             raise InvalidError(f"an argument is {dtype}, for which JAX needs jax_enable_x64")
         shapes.append(jax.ShapeDtypeStruct(shape, dtype, weak_type=is_weak))
 
-    # For a CPU, JAX would expand ragged dots and turn solves into calls of LAPACK.
+    # When lowering for a CPU, JAX would expand ragged dots and turn solves into LAPACK calls.
     traced = jax.jit(flat, donate_argnums=donations, keep_unused=True).trace(*shapes)
     lowered = traced.lower(lowering_platforms=("cuda",))
     program = _native.parse(lowered.as_text(), flat.__name__)
@@ -171,7 +174,7 @@ def _trace(
 
 
 class Jitted:
-    """What `jit` returns. It traces the function again whenever jax.jit would."""
+    """The callable that `jit` returns. It retraces the function whenever jax.jit would."""
 
     def __init__(
         self,
@@ -190,7 +193,7 @@ class Jitted:
         self._traces = functools.lru_cache(CACHED_TRACES)(trace)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Inside another transformation it is just the function, as jax.jit's would be.
+        # Inside another transformation the function is inlined, as under jax.jit.
         if self._is_tracing() or self._is_disabled(args, kwargs):
             return self._function(*args, **kwargs)
 
@@ -202,7 +205,8 @@ class Jitted:
         return trace.arrange(results)
 
     def _is_disabled(self, *arguments: Any) -> bool:
-        """jax.disable_jit leaves the function to JAX, which cannot take other kinds of array."""
+        """Under jax.disable_jit, JAX runs the function eagerly, unless an argument is an array of
+        another framework, which JAX could not take."""
         jax = self._jax
         return bool(jax.config.jax_disable_jit) and all(
             isinstance(leaf, (jax.Array, *HOST_VALUES)) or not hasattr(leaf, "__dlpack__")
@@ -210,7 +214,8 @@ class Jitted:
         )
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        # As a decorator it has taken the name by which pickle would look for the function.
+        # When jit is a decorator, this object has the name under which pickle looks for the
+        # function.
         name: str = getattr(self, "__qualname__", "")
         with contextlib.suppress(AttributeError, ImportError, ValueError):
             if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
@@ -221,7 +226,7 @@ class Jitted:
         return self if instance is None else _Method(self, instance)
 
     def record(self, *args: Any, **kwargs: Any) -> Recording[Any]:
-        """Binds these arguments for many launches, and runs nothing yet."""
+        """Records a command buffer on these arguments, to launch many times. Runs nothing yet."""
         call = self._prepare(args, kwargs)
         if not call.framework.is_mutable:
             raise InvalidError(
@@ -231,7 +236,7 @@ class Jitted:
         return call.trace.function._record(call.framework, call.arrays, None, call.trace.arrange)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
-        """The plan for arguments like these."""
+        """Describes the plan that a call with these arguments would run."""
         call = self._prepare(args, kwargs)
         return call.trace.function.explain(*call.arrays)
 
@@ -257,7 +262,7 @@ class Jitted:
 
 
 class _Method:
-    """A Jitted, with its first argument given."""
+    """A Jitted that is bound to an instance, as a method."""
 
     def __init__(self, jitted: Jitted, instance: object) -> None:
         self._call = functools.partial(jitted, instance)
@@ -268,15 +273,17 @@ class _Method:
         return self._call(*args, **kwargs)
 
 
-def _with_twins(function: Callable[..., Any], slots: frozenset[Slot]) -> frozenset[Slot]:
-    """An argument that is named by its position may come by its keyword, and the reverse."""
+def _positions_and_keywords(
+    function: Callable[..., Any], slots: frozenset[Slot]
+) -> frozenset[Slot]:
+    """Adds each argument's keyword to its position, and the reverse: a call may use either."""
     parameters = inspect.signature(function).parameters.values() if slots else []
-    twins: list[set[Slot]] = [
+    pairs: list[set[Slot]] = [
         {position, parameter.name}
         for position, parameter in enumerate(parameters)
         if parameter.kind == parameter.POSITIONAL_OR_KEYWORD
     ]
-    return slots.union(*(pair for pair in twins if pair & slots))
+    return slots.union(*(pair for pair in pairs if pair & slots))
 
 
 def jit(
@@ -289,14 +296,19 @@ def jit(
     donate_argnames: str | Iterable[str] = (),
     options: Options | None = None,
 ) -> Any:
-    """Like `jax.jit`, with dotrt in the place of XLA. Arguments and results may be pytrees. With
-    no function, it returns a decorator."""
+    """Like `jax.jit`, with dotrt in place of XLA.
+
+    Arguments and results may be pytrees. Without a function, `jit` returns a decorator.
+    """
     check_options(options)
     static = _slots(static_argnums) | _slots(static_argnames)
     donated = _slots(donate_argnums) | _slots(donate_argnames)
 
     def decorate(function: Callable[..., Any]) -> Jitted:
-        slots = _with_twins(function, static), _with_twins(function, donated)
+        slots = (
+            _positions_and_keywords(function, static),
+            _positions_and_keywords(function, donated),
+        )
         return Jitted(function, *slots, options or Options())
 
     return decorate if function is None else decorate(function)

@@ -1,4 +1,4 @@
-"""Locks that a fork cannot leave held."""
+"""Locks that are released in the child after a fork."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The C interface; dotrt.h has the meaning of each call. Those that take time release the GIL."""
+"""Types of the extension module. dotrt.h documents each call. Slow calls release the GIL."""
 
 from typing import NewType, TypeAlias
 
@@ -7,14 +7,14 @@ Device = NewType("Device", object)
 Executable = NewType("Executable", object)
 Commands = NewType("Commands", object)
 Memory = NewType("Memory", object)
-Capsule = NewType("Capsule", object)  # an array, from DLPack
+Capsule = NewType("Capsule", object)  # a DLPack capsule that holds an array
 
 Dims: TypeAlias = tuple[int, ...]
-Place: TypeAlias = tuple[int, int]  # DLPack's kind of device, and its number
-Description: TypeAlias = tuple[Place, int, Dims, Dims]  # with dotrt_type, dimensions and strides
+Place: TypeAlias = tuple[int, int]  # DLPack's device type and device id
+Description: TypeAlias = tuple[Place, int, Dims, Dims]  # place, dotrt_type, dimensions, strides
 Port: TypeAlias = tuple[str, int, Dims, Dims, int]  # name, dotrt_type, dimensions, strides, alias
 
-# Parameters, results, and a workspace with 256 bytes to spare.
+# An executable, its parameters, its results, and a workspace with 256 spare bytes for alignment.
 Binding: TypeAlias = tuple[Executable, list[Capsule], list[Capsule], Capsule | None]
 
 version: str

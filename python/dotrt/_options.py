@@ -1,4 +1,4 @@
-"""How a program is planned."""
+"""dotrt.Options: the settings with which a program is compiled."""
 
 from dataclasses import dataclass
 
@@ -11,25 +11,25 @@ class Options:
     """f32 dots below the highest precision may use TF32."""
 
     allow_fast_fp8: bool = False
-    """fp8 dots at the default precision may use the fast, less precise sums."""
+    """fp8 dots at the default precision may use fast, less precise accumulation."""
 
     allow_atomics: bool = False
-    """cuBLASLt may add up a split sum in the result itself."""
+    """cuBLASLt may reduce a split-K GEMM in place in the result, using atomic counters."""
 
     reassociate: bool = False
     """A chain of dots may be multiplied in a cheaper order."""
 
     tune: bool = False
-    """The first call with each set of shapes times the candidates, unless the cache has them."""
+    """Autotunes at the first call with each set of shapes, unless the cache has the results."""
 
     solver: str | None = None
-    """A solver to use wherever it can run."""
+    """A solver to use for every thunk that it supports."""
 
     disable_passes: str | None = None
     """Names of passes, separated by commas."""
 
     max_branches: int | None = None
-    """At most this many steps run side by side."""
+    """The most steps that may run concurrently."""
 
     max_workspace_bytes: int | None = None
     """A limit on the scratch memory of one call."""

@@ -1,7 +1,7 @@
-"""The type that each framework's own einsum gives.
+"""Type promotion for einsum, by the rules of each framework's own einsum.
 
-None means that the framework has no common type for the operands, as with two kinds of fp8. A dot's
-rules then apply.
+None means that the framework has no common type for the operands, as with two kinds of fp8. The
+rules of dotrt's dot then apply.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ def torch_type(equation: str, dtypes: Sequence[str], shapes: Sequence[Dims]) -> 
     try:
         common = functools.reduce(torch.promote_types, (getattr(torch, name) for name in dtypes))
 
-        # PyTorch widens integers wherever it sums without a matrix product. Small arrays show
-        # whether this equation has such a sum.
+        # PyTorch widens integers wherever it sums without a matmul. Running the equation on tiny
+        # arrays shows whether it has such a sum.
         if not (common.is_floating_point or common.is_complex):
             common = _torch_integer_type(torch, equation, common, shapes)
     except RuntimeError:
@@ -42,15 +42,16 @@ def torch_type(equation: str, dtypes: Sequence[str], shapes: Sequence[Dims]) -> 
 
 def _torch_integer_type(torch: Any, equation: str, common: Any, shapes: Sequence[Dims]) -> Any:
     zero = torch.zeros((), dtype=common, device="cpu")
-    stand_ins = [zero.expand([min(size, 2) for size in shape]) for shape in shapes]
+    probes = [zero.expand([min(size, 2) for size in shape]) for shape in shapes]
     try:
-        return torch.einsum(equation, *stand_ins).dtype
+        return torch.einsum(equation, *probes).dtype
     except RuntimeError:  # PyTorch has no kernel, as for a matrix product of bools
         return common
 
 
 def jax_type(arrays: Sequence[Any]) -> tuple[str | None, bool]:
-    """With whether the type is weak. Both depend on the arrays' weakness and on JAX's settings."""
+    """Returns the type, and whether it is weak. Both depend on the arrays' weak types and on JAX's
+    settings."""
     jax = sys.modules["jax"]
     try:
         dtype, is_weak = jax.dtypes.result_type(*arrays, return_weak_type_flag=True)

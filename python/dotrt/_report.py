@@ -1,4 +1,4 @@
-"""What torch.compile has given to dotrt, and what stayed in PyTorch."""
+"""Reports which operators torch.compile ran in dotrt, and which stayed in PyTorch."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ class TorchGraph:
     """One of "inference", "forward" and "backward"."""
 
     programs: tuple[Function, ...]
-    """The parts that dotrt runs."""
+    """The subgraphs that dotrt runs."""
 
     in_dotrt: Mapping[str, int]
-    """How often each operator occurs in them, by a name such as "aten.addmm"."""
+    """How often each operator occurs in `programs`, by a name such as "aten.addmm"."""
 
     in_pytorch: Mapping[str, int]
-    """The same for the rest."""
+    """How often each operator stayed in PyTorch."""
 
     reasons: Mapping[str, str]
-    """Why each of those first stayed in PyTorch."""
+    """For each operator in `in_pytorch`, why its first occurrence stayed there."""
 
     def _lines(self) -> Iterator[str]:
         programs = f"{len(self.programs)} program{'' if len(self.programs) == 1 else 's'}"
@@ -63,7 +63,7 @@ compiled_graphs: deque[TorchGraph] = deque(maxlen=KEPT_GRAPHS)
 
 
 def torch_report(*, clear: bool = False) -> TorchReport:
-    """The latest graphs that have run with `backend="dotrt"`. `clear` forgets them afterwards."""
+    """Reports the latest graphs that ran with `backend="dotrt"`. `clear` then forgets them."""
     report = TorchReport(tuple(compiled_graphs))
     if clear:
         compiled_graphs.clear()

@@ -15,7 +15,7 @@ Dims = tuple[int, ...]
 
 class Element(NamedTuple):
     hlo: str
-    name: str  # the one that NumPy, JAX and PyTorch share
+    name: str  # the name that NumPy, JAX and PyTorch share
     bits: int
 
 

@@ -1,4 +1,4 @@
-"""A program made ready for arrays of one framework, device and layout."""
+"""Prepares and runs a program for the arrays of one framework, device and layout."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ from .errors import InvalidError, UnsupportedError
 
 Results = TypeVar("Results")
 
-# So few are launched faster one by one than a graph is pointed at new addresses.
+# Launching this many thunks directly is faster than updating a graph with new addresses.
 MOST_DIRECT_THUNKS = 2
 
 WORKSPACE_SLACK = 256
 
-# Each has a graph of its own. On further streams, the thunks are launched one by one.
+# Each stream has a command buffer of its own. On further streams, thunks are launched directly.
 MOST_STREAMS = 64
 
-# What a CUDA graph of the caller's has captured, whose launches may go on for ever.
+# Objects that a caller's CUDA graph has captured. They are kept forever, as the graph may be.
 _captured: set[object] = set()
 
 
@@ -80,14 +80,15 @@ def _keep_if_capturing(framework: Framework, owner: object) -> bool:
     return is_capturing
 
 
-# What has lost its owner, and may still be in use on a GPU.
+# Resources whose owner has been collected, but which a GPU may still be using.
 _dropped: deque[tuple[Framework, Device, object]] = deque()
 
 
 def _drop(framework: Framework, device: Device, used: object) -> None:
     _dropped.append((framework, device, used))
 
-    # A wait or a release would spoil a capture, so what is dropped in one goes with a later drop.
+    # A sync or a release would invalidate a graph capture, so resources that are dropped during a
+    # capture are released by a later call.
     with contextlib.suppress(IndexError):
         while not (framework.is_capturing() or _dropped[0][0].is_capturing()):
             framework, device, used = _dropped.popleft()
@@ -121,7 +122,7 @@ class Variant:
         self.framework = framework
         self.device = _common_device(arrays)
 
-        # Each result is new, or is the parameter with that number.
+        # For each result: an allocator, or the index of the parameter that the result overwrites.
         self._sources = [
             framework.allocator(self.device, port) if port.alias is None else port.alias
             for port in results
@@ -152,7 +153,7 @@ class Variant:
     def bind(
         self, arrays: Sequence[Any], parameters: list[_native.Capsule]
     ) -> tuple[list[Any], _native.Binding]:
-        """Makes the results and the workspace. The binding keeps all of its memory alive."""
+        """Allocates the results and the workspace. The binding keeps all of its memory alive."""
         export = self.framework.export
         results, capsules = [], []
 
@@ -197,7 +198,7 @@ class Variant:
 
 
 class Recording(Generic[Results]):
-    """A command buffer on fixed arrays, which it keeps alive. `record` makes one."""
+    """A command buffer on fixed arrays, which it keeps alive. `record` creates a Recording."""
 
     results: Results
     """The arrays that each launch overwrites."""
@@ -221,7 +222,7 @@ class Recording(Generic[Results]):
         _release_after_launches(self, variant.framework, variant.device, self._used)
 
     def launch(self) -> None:
-        """Runs the program on what the arrays now hold. On a GPU it does not wait."""
+        """Runs the program on the arrays' current contents. On a GPU the call does not wait."""
         framework, device = self._variant.framework, self._variant.device
         stream = framework.stream(device)
         self._before_launch()

@@ -1,4 +1,4 @@
-"""The exceptions: one for each of the library's codes."""
+"""dotrt's exceptions: one for each error code of the C library."""
 
 
 class Error(Exception):
@@ -34,7 +34,7 @@ class DeviceError(Error):
 
 
 def _class_of(code: int) -> type[Error]:
-    """For the native module. The order is dotrt_code's."""
+    """The extension module calls this. The classes are in the order of dotrt_code."""
     return (
         InvalidError,
         UnsupportedError,

@@ -1,4 +1,4 @@
-/* Devices and their memory. */
+/* Python functions that open a device, and allocate, read and write its memory. */
 #include "native.h"
 
 static PyObject *open_device(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -1,4 +1,4 @@
-/* The module, its errors and its handles. */
+/* Initialises the module, and converts errors, handles and tuples between C and Python. */
 #include "native.h"
 
 #include <stdarg.h>

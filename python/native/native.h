@@ -1,7 +1,7 @@
-/* dotrt._native: the C interface for Python, on the stable ABI. _native.pyi describes it.
+/* dotrt._native: wraps dotrt.h for Python, on the stable ABI. _native.pyi lists its functions.
  *
- * Handles are capsules, and so are arrays, as DLPack makes them. The functions below follow
- * Python's rule: NULL, false or 0 means that an exception has been set. */
+ * Handles are capsules, and arrays are DLPack capsules. The functions below follow Python's
+ * convention: NULL, false or 0 means that an exception has been set. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -13,7 +13,7 @@
 
 PyObject *raise_code(dotrt_code code, const char *format, ...);
 
-/* These consume the error, which may be NULL. */
+/* These two free the error, which may be NULL, and raise it as an exception. */
 bool succeeded(dotrt_error *error);
 PyObject *none_unless(dotrt_error *error);
 
@@ -33,7 +33,8 @@ enum kind {
     MEMORY,
 };
 
-/* Owns the handle, even if it fails. A MEMORY needs its device as `parent`, and the others none. */
+/* Takes ownership of the handle, even on failure. `parent` is the device for MEMORY, and NULL for
+ * the other kinds. */
 PyObject *wrap(enum kind kind, void *handle, PyObject *parent);
 void *unwrap(enum kind kind, PyObject *capsule);
 

@@ -1,4 +1,4 @@
-/* From text to an executable. */
+/* Python functions that read, inspect and specialize programs, and compile them to executables. */
 #include "native.h"
 
 static PyObject *program_unless(dotrt_error *error, dotrt_program *program) {
@@ -114,7 +114,7 @@ static PyObject *specialize(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return is_read ? program_unless(error, specialized) : NULL;
 }
 
-/* One block: a pointer for each port, and then the strides that they point to. */
+/* Returns one allocation: a pointer for each port, followed by the strides that they point to. */
 static const int64_t **read_strides(const dotrt_program *program, dotrt_side side, PyObject *list) {
     size_t count = dotrt_program_port_count(program, side);
     const int64_t **table = PyMem_Calloc(count, sizeof *table + sizeof(int64_t[DOTRT_MAX_RANK]));

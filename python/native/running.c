@@ -13,7 +13,7 @@ static bool read_buffers(PyObject *capsules, bool writes, dotrt_buffer *buffers,
     return true;
 }
 
-/* Not every framework aligns its memory, so the array has room to spare. */
+/* Not every framework aligns its memory, so the array has spare bytes to align the start. */
 static bool read_workspace(PyObject *capsule, dotrt_buffer *workspace) {
     if (capsule == Py_None)
         return true;
@@ -36,7 +36,8 @@ static int to_binding(PyObject *tuple, void *destination) {
     dotrt_binding *binding = destination;
     PyObject *parameters, *results, *workspace;
 
-    /* A later argument was refused. */
+    /* PyArg_ParseTuple calls the converter again with NULL to clean up, if a later argument
+     * fails. */
     if (!tuple) {
         release_binding(binding);
         return 0;

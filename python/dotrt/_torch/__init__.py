@@ -1,4 +1,4 @@
-"""The back end of torch.compile, which finds it by the package's entry point."""
+"""The torch.compile back end. PyTorch finds it through the package's entry point."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._options import Options
 from .._report import compiled_graphs
-from .attention import spell_out_attention
+from .attention import decompose_attention
 from .checks import check_one_hots
 from .decompositions import DECOMPOSITIONS
 from .partition import partition
@@ -27,18 +27,18 @@ CACHED_SIZES = 256
 
 _log = logging.getLogger("dotrt")
 
-# A tensor's shape, strides, dtype and device, and perhaps its storage's size and its offset there;
-# or any other argument as it is.
-_Like = tuple[Any, ...]
+# A hashable description of an argument. For a tensor: its shape, strides, dtype and device, and
+# optionally its storage size and storage offset. For any other argument: the value itself.
+_Spec = tuple[Any, ...]
 
 
-def _describe(argument: Any) -> _Like:
+def _describe(argument: Any) -> _Spec:
     if isinstance(argument, torch.Tensor):
         return argument.shape, argument.stride(), argument.dtype, argument.device
     return (argument,)
 
 
-def _describe_with_storage(argument: Any) -> _Like:
+def _describe_with_storage(argument: Any) -> _Spec:
     if not isinstance(argument, torch.Tensor):
         return (argument,)
 
@@ -46,11 +46,11 @@ def _describe_with_storage(argument: Any) -> _Like:
     return *_describe(argument), elements, argument.storage_offset()
 
 
-def _stand_in(like: _Like) -> Any:
-    if len(like) == 1:
-        return like[0]
+def _fake_argument(spec: _Spec) -> Any:
+    if len(spec) == 1:
+        return spec[0]
 
-    shape, strides, dtype, device, *storage = like
+    shape, strides, dtype, device, *storage = spec
     if not storage:
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
@@ -65,30 +65,30 @@ def _has_symbols(graph: Any) -> bool:
 
 
 class _Runner:
-    """A graph of ATen's operators. A program has fixed sizes, so one with symbolic sizes is traced
-    again for each set that it meets."""
+    """Runs a graph of ATen operators. The programs made here have static shapes, so a graph with
+    symbolic sizes is traced again for each set of sizes that it is called with."""
 
     def __init__(self, kind: str, options: Options, graph: Any, _examples: Sequence[Any]) -> None:
         self._boxed_call = True  # tells PyTorch to pass the arguments as one list
         self._kind, self._options, self._graph = kind, options, graph
         self._is_symbolic = _has_symbols(graph)
 
-        # The offset is left out where it can be: each batch of a data set has another.
+        # The storage offset stays out of the key if possible: each batch of a data set has another.
         sees_storage = any(map(reads_storage, graph.graph.nodes))
         self._describe = _describe_with_storage if sees_storage else _describe
         self._compiled = functools.lru_cache(CACHED_SIZES)(self._compile)
 
-    def _at_sizes(self, arguments: tuple[_Like, ...]) -> Any:
+    def _at_sizes(self, arguments: tuple[_Spec, ...]) -> Any:
         no_symbols = torch.fx.experimental.symbolic_shapes.ShapeEnv()
         mode = torch._subclasses.FakeTensorMode(shape_env=no_symbols, allow_non_fake_inputs=True)
 
-        # PyTorch would keep for ever each shape that it has inferred, and each module's source.
+        # Otherwise PyTorch would keep every inferred shape, and every module's source, forever.
         mode.cache_enabled = False
         with mode, _use_lazy_graph_module(True):
-            stand_ins = [_stand_in(like) for like in arguments]
-            return make_fx(self._graph)(*stand_ins)
+            fakes = [_fake_argument(spec) for spec in arguments]
+            return make_fx(self._graph)(*fakes)
 
-    def _compile(self, arguments: tuple[_Like, ...]) -> Callable[..., Any]:
+    def _compile(self, arguments: tuple[_Spec, ...]) -> Callable[..., Any]:
         graph = self._at_sizes(arguments) if self._is_symbolic else self._graph
         inline_scalars(graph)
         forward, report = partition(graph, self._kind, self._options)
@@ -122,15 +122,15 @@ def backend(
 
     check_one_hots(graph)
     hide_transformed_attention(graph)
-    spell_out_attention(graph)
+    decompose_attention(graph)
     compile_graph = aot_autograd(
         inference_compiler=functools.partial(_Runner, "inference", chosen),
         fw_compiler=functools.partial(_Runner, "forward", chosen),
         bw_compiler=functools.partial(_Runner, "backward", chosen),
         decompositions=DECOMPOSITIONS,
-        keep_inference_input_mutations=False,  # so the graphs' nodes may change their order
+        keep_inference_input_mutations=False,  # keeps graphs functional, so nodes can be reordered
     )
 
-    # For the attention inside any other function that Dynamo does not open.
+    # This covers attention inside any other function that Dynamo does not trace into.
     with sdpa_kernel(SDPBackend.MATH):
         return guard_updated_views(graph, compile_graph(graph, examples))

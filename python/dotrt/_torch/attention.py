@@ -1,4 +1,5 @@
-"""PyTorch's attention as dots and glue, in the forms that keep the scores out of memory."""
+"""Rewrites scaled_dot_product_attention as dots and elementwise operations, in the pattern that
+dotrt fuses into a flash attention kernel."""
 
 from __future__ import annotations
 
@@ -19,20 +20,21 @@ def _lay_out(x: Tensor, order: Order) -> Tensor:
     return x.permute(order).contiguous().permute([order.index(d) for d in range(x.ndim)])
 
 
-def _wide_product(left: Tensor, right: Tensor) -> Tensor:
-    """Unscaled scores may overflow 16 bits, so they stay in f32."""
+def _f32_matmul(left: Tensor, right: Tensor) -> Tensor:
+    """Returns left @ right.mT in f32 or wider, because unscaled scores may overflow 16 bits."""
     wide = torch.promote_types(left.dtype, torch.float32)
     return left.to(wide) @ right.to(wide).mT
 
 
-def _mix(weights: Tensor, values: Tensor, keep_rate: float) -> Tensor:
-    """The weights are rounded to the values' type for the tensor cores. In f16, those of a long row
-    would be subnormal, so they are scaled up first. None exceeds 1 / `keep_rate`."""
+def _weigh_values(weights: Tensor, values: Tensor, keep_rate: float) -> Tensor:
+    """Computes P @ V. The weights are rounded to the values' type for the tensor cores. In f16, the
+    weights of a long row would be subnormal, so they are scaled up first. No weight exceeds 1 /
+    `keep_rate`."""
     if values.dtype != torch.float16:
         return weights.to(values.dtype) @ values
 
     scale = 2.0 ** math.floor(math.log2(torch.finfo(values.dtype).max * keep_rate))
-    scaled = _wide_product((weights * scale).to(values.dtype), values.mT)
+    scaled = _f32_matmul((weights * scale).to(values.dtype), values.mT)
     return (scaled * (1 / scale)).to(values.dtype)
 
 
@@ -45,8 +47,8 @@ def _logits(scores: Tensor, scale: float, mask: Tensor | None) -> Tensor:
 
 
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
-    """It keeps two numbers for each row of the weights, and works those out again for the
-    gradients. `dropout` is a factor for each weight."""
+    """As in flash attention, the forward pass saves only each row's maximum and sum, and the
+    backward pass recomputes the weights. `dropout` holds a factor for each weight."""
 
     @staticmethod
     def forward(
@@ -61,13 +63,13 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         order: Order,
     ) -> Tensor:
         with torch.autocast(query.device.type, enabled=False):
-            logits = _logits(_wide_product(query, key), scale, mask)
+            logits = _logits(_f32_matmul(query, key), scale, mask)
             maxima = logits.amax(-1, keepdim=True)
             powers = (logits - maxima).exp()
             sums = powers.sum(-1, keepdim=True)
 
             weights = powers / sums if dropout is None else powers / sums * dropout
-            result = _lay_out(_mix(weights, value, keep_rate), order)
+            result = _lay_out(_weigh_values(weights, value, keep_rate), order)
 
         context.keep_rate, context.scale = keep_rate, scale
         context.save_for_backward(query, key, value, mask, dropout, result, maxima, sums)
@@ -78,22 +80,23 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         query, key, value, mask, dropout, result, maxima, sums = context.saved_tensors
 
         with torch.autocast(query.device.type, enabled=False):
-            # PyTorch would keep the forward pass's scores if it found the same product here.
-            logits = _logits(_wide_product(key, query).mT, context.scale, mask)
+            # The operands are swapped to defeat CSE: if PyTorch found the forward pass's matmul
+            # here, it would save the scores.
+            logits = _logits(_f32_matmul(key, query).mT, context.scale, mask)
             weights = (logits - maxima).exp() * sums.reciprocal()
-            of_weights = _wide_product(value, gradient).mT
+            d_weights = _f32_matmul(value, gradient).mT
 
             mean = (gradient.to(sums.dtype) * result).sum(-1, keepdim=True)
-            of_logits = weights * ((of_weights if dropout is None else of_weights * dropout) - mean)
+            d_logits = weights * ((d_weights if dropout is None else d_weights * dropout) - mean)
 
-            # These are narrowed as in PyTorch's fused kernels, which keeps them on tensor cores.
-            of_scores = (of_logits * context.scale).to(query.dtype)
-            of_query, of_key = of_scores @ key, of_scores.mT @ query
+            # PyTorch's fused kernels round here too, so that the next matmuls use tensor cores.
+            d_scores = (d_logits * context.scale).to(query.dtype)
+            d_query, d_key = d_scores @ key, d_scores.mT @ query
             kept = weights if dropout is None else weights * dropout
-            of_values = _mix(kept.mT, gradient, context.keep_rate)
+            d_value = _weigh_values(kept.mT, gradient, context.keep_rate)
 
-        of_mask = of_logits if context.needs_input_grad[3] else None
-        return of_query, of_key, of_values, of_mask, None, None, None, None
+        d_mask = d_logits if context.needs_input_grad[3] else None
+        return d_query, d_key, d_value, d_mask, None, None, None, None
 
 
 def _autocast(x: Tensor) -> Tensor:
@@ -123,11 +126,11 @@ def _attention(
     if columns == 0:
         return _lay_out(query @ key.mT @ value, order)
 
-    # A row with nothing to attend to gives zeros. Its mask is lifted, to keep NaNs out.
+    # A fully masked row gives zeros. The row is unmasked for the softmax, to avoid NaNs.
     is_live, mask = None, None
     if is_causal:
-        down, across = (torch.arange(size, device=query.device) for size in (rows, columns))
-        mask = down[:, None] >= across
+        query_at, key_at = (torch.arange(size, device=query.device) for size in (rows, columns))
+        mask = query_at[:, None] >= key_at
     elif attn_mask is not None and attn_mask.dtype == torch.bool:
         is_live = attn_mask.any(-1, keepdim=True)
         mask = attn_mask | ~is_live
@@ -155,16 +158,17 @@ def _laid_out_like(example: Tensor) -> Any:
 
     def attention(*args: Any, **kwargs: Any) -> Tensor:
         result = in_order(*args, **kwargs)
-        return result.clone() if is_changed_later else result  # the gradients need it as it was
+        return result.clone() if is_changed_later else result  # backward needs the original
 
     return attention
 
 
 def _with_own_attention(function: Any) -> Any:
-    """Dynamo does not open this function of PyTorch's, so a copy of it calls ours."""
+    """Dynamo does not trace into this PyTorch function, so a copy of the function is made that
+    calls dotrt's attention."""
     names = function.__globals__ | {"scaled_dot_product_attention": _attention}
     copy = types.FunctionType(function.__code__, names, argdefs=function.__defaults__)
-    names[function.__name__] = copy  # it names itself to __torch_function__
+    names[function.__name__] = copy  # the function passes itself, by name, to __torch_function__
 
     def attention_layer(*args: Any, **kwargs: Any) -> Any:
         return copy(*args, **kwargs)
@@ -181,8 +185,8 @@ def _retarget(graph: Any, node: Any, target: Any) -> None:
     graph.erase_node(node)
 
 
-def spell_out_attention(module: Any) -> None:
-    """It has to happen in Dynamo's graph: ATen's already names one device's fused kernel."""
+def decompose_attention(module: Any) -> None:
+    """Rewrites Dynamo's graph, because the ATen graph already names one device's fused kernel."""
     graph, functional = module.graph, torch.nn.functional
     fused, layer = functional.scaled_dot_product_attention, functional.multi_head_attention_forward
 

@@ -1,4 +1,4 @@
-"""The errors that PyTorch gives for bad values, where a program would go on."""
+"""Raises PyTorch's errors for bad indices and zero divisors, which a dotrt program ignores."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ class ZeroDivisorError(Error, ZeroDivisionError, RuntimeError):
 
 
 class Check(NamedTuple):
-    """A program has a further result for each kind of check, which is false if one failed."""
+    """A kind of check. A program has an extra result for each kind, which is false on failure."""
 
     error: type[Error]
     message: str
 
     def enforce(self, has_passed: Any) -> None:
         if has_passed.is_cuda:
-            # A device-side assertion, as in PyTorch's kernels: it does not wait, and is captured.
+            # A device-side assertion, as in PyTorch's kernels, needs no sync and can be captured.
             torch._assert_async(has_passed, self.message)
         elif not has_passed:
             raise self.error(self.message)
@@ -43,8 +43,8 @@ def _check_classes(input: Any, num_classes: int = -1) -> None:  # noqa: A002
 
 
 def check_one_hots(module: Any) -> None:
-    """It has to happen in Dynamo's graph: in ATen's, some versions leave only a comparison. As in
-    eager PyTorch, nothing is checked under a transformation."""
+    """Adds one_hot's range check to Dynamo's graph, because in the ATen graph some versions leave
+    only a comparison. As in eager PyTorch, nothing is checked under a torch.func transformation."""
     graph = module.graph
     unchecked = transformed_nodes(graph)
 

@@ -1,4 +1,4 @@
-"""Composite operators in terms of those that operators.py translates."""
+"""Decomposes composite operators into the operators that operators.py translates."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _min(x: Tensor, dim: int, keepdim: bool = False) -> Any:
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
-    """As PyTorch's kernel for the CPU does it, which gives the same strides and needs no index."""
+    """Follows PyTorch's CPU kernel, which gives eager's strides and needs no index tensor."""
     if x.numel() == 0 or len(shifts) != max(len(dims), 1) or (dims and x.ndim == 0):
         return NotImplemented
     if not dims:
@@ -80,7 +80,8 @@ _CORE = core_aten_decompositions()
 
 
 def _scaled_product(operator: Any, *args: Any, alpha: Any = 1, **kwargs: Any) -> Any:
-    """With an alpha of 0, a kernel of PyTorch's may leave out the product, NaNs and all."""
+    """With an alpha of 0, PyTorch's kernel may skip the product and its NaNs, so the kernel
+    stays."""
     if alpha == 0:
         return NotImplemented
     return _CORE[operator](*args, alpha=alpha, **kwargs)
@@ -92,8 +93,8 @@ def _in_format(x: Tensor, like: Tensor | None) -> Tensor:
 
 
 def _with_eager_layout(rule: Any, follows_input: bool, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """Gives the first result the strides that PyTorch's kernel does: row-major, or on the CPU
-    perhaps channels last, like the input."""
+    """Gives the first result the strides that PyTorch's kernel would: row-major, or on the CPU
+    channels-last if the input is."""
     results = rule(x, *args, **kwargs)
     if results is NotImplemented or (follows_input and not x.is_cpu):
         return results
@@ -104,8 +105,8 @@ def _with_eager_layout(rule: Any, follows_input: bool, x: Tensor, *args: Any, **
     return _in_format(results[0], like), *results[1:]
 
 
-# PyTorch's decompositions of these differ from its kernels, in the indices that they refuse, in
-# the storage that they keep, or in their infinities.
+# PyTorch's decompositions of these operators differ from its kernels: in the indices that they
+# refuse, in the storage that they keep, or in their infinities.
 _KEPT_WHOLE = {
     aten._embedding_bag,
     aten.index_add,
@@ -152,8 +153,8 @@ DECOMPOSITIONS = {
     aten.var_mean.correction: _var_mean,
 }
 
-# The decompositions of these give other strides than the kernels, on which a view may rely. Each
-# has whether its result follows the input's memory format.
+# The decompositions of these operators give other strides than the kernels do, and a later view may
+# rely on the strides. Each value says whether the result follows the input's memory format.
 _RELAID = {
     aten._batch_norm_with_update_functional.default: True,
     aten._native_batch_norm_legit.no_stats: True,

@@ -1,7 +1,7 @@
-"""ATen's operators as instructions.
+"""Translates ATen operators to dotrt instructions.
 
-A translation takes the writer, the tensor that PyTorch says it gives, and the operator's arguments.
-What it returns is converted to that tensor's type and reshaped to its dimensions.
+A translation takes the writer, the fake tensor that tracing gave for the result, and the operator's
+arguments. The value that it returns is converted to that tensor's type and reshaped to its shape.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def _widened(dtype: DType) -> DType:
 
 
 def _dot(w: Writer, out: Tensor, a: Value, b: Value, dtype: DType) -> Value:
-    # The products are the same, and tensor cores can make them.
+    # Operands that were widened from 16 bits give the same products unwidened, on tensor cores.
     if a.narrow and b.narrow and a.narrow.dtype == b.narrow.dtype:
         a, b = a.narrow, b.narrow
 
@@ -83,7 +83,7 @@ def _addmm(
 
 
 def _is_exact(number: Number, dtype: DType) -> bool:
-    """Whether a float of 16 bits holds the number."""
+    """Whether the 16-bit float type holds the number exactly."""
     if not math.isfinite(number.real):
         return True
     if abs(number) > torch.finfo(dtype).max:
@@ -95,7 +95,8 @@ def _is_exact(number: Number, dtype: DType) -> bool:
 
 
 def _arithmetic_type(dtype: DType, *operands: Operand) -> DType:
-    """PyTorch does not round a number or a wider scalar to the type of a narrow tensor."""
+    """Returns the type to compute in. PyTorch does not round a Python number or a wider scalar
+    tensor to the type of a 16-bit tensor."""
     is_narrow = dtype != _widened(dtype)
     for x in operands if is_narrow else ():
         if (x.rank == 0 and x.dtype != dtype) if isinstance(x, Value) else not _is_exact(x, dtype):
@@ -112,7 +113,8 @@ def _elementwise(op: str, w: Writer, out: Tensor, x: Operand, *others: Operand) 
 
 
 def _promoted(w: Writer, out: Tensor, dtype: DType, x: Operand) -> Value:
-    """An operand of arithmetic in `dtype`. Unless it is a scalar, it takes out's type first."""
+    """Casts an operand for arithmetic in `dtype`. Unless it is a scalar, it takes out's type
+    first."""
     is_array = isinstance(x, Value) and x.rank > 0
     return w.cast(w.cast(x, out.dtype, out.shape) if is_array else x, dtype, out.shape)
 
@@ -134,11 +136,11 @@ def _logical(op: str, w: Writer, out: Tensor, x: Value, *others: Value) -> Value
 
 
 def _comparison(direction: str, w: Writer, out: Tensor, x: Value, y: Operand) -> Value:
-    stand_ins = [
+    metas = [
         torch.empty(z.shape, dtype=z.dtype, device="meta") if isinstance(z, Value) else z
         for z in (x, y)
     ]
-    return w.compare(direction, w.cast(x, torch.result_type(*stand_ins), out.shape), y)
+    return w.compare(direction, w.cast(x, torch.result_type(*metas), out.shape), y)
 
 
 _SAME_NAME = "acos acosh asin asinh atan atan2 atanh ceil cosh erf erfc floor lgamma maximum"
@@ -183,13 +185,13 @@ def _sign(w: Writer, out: Tensor, x: Value) -> Value:
 
 
 def _is_rounded_up(w: Writer, remainder: Value, divisor: Value) -> Value:
-    """Whether a quotient that was rounded toward zero lies above the exact one."""
+    """Whether a quotient that was rounded toward zero lies above the exact quotient."""
     signs_differ = w.map("xor", w.compare("LT", remainder, 0), w.compare("LT", divisor, 0))
     return w.map("and", w.compare("NE", remainder, 0), signs_differ)
 
 
 def _division(w: Writer, out: Tensor, x: Operand, y: Operand) -> tuple[Value, Value]:
-    """The dividend and the divisor. Only PyTorch's kernels for the CPU refuse an integer zero."""
+    """Returns the dividend and the divisor. Only on the CPU does PyTorch refuse an integer zero."""
     divisor = w.cast(y, out.dtype, y.shape if isinstance(y, Value) else ())
     if is_integer(out.dtype) and w.device.type == "cpu" and (isinstance(y, Value) or y == 0):
         w.require(DIVISOR, w.compare("NE", divisor, 0))
@@ -243,7 +245,7 @@ def _power(w: Writer, out: Tensor, x: Operand, exponent: Operand) -> Value:
         square = w.map("multiply", base, base)
         return square if exponent == 2 else w.map("multiply", square, base)
 
-    # These differ from a power at -0 and at minus infinity.
+    # sqrt and rsqrt differ from a power at -0 and at minus infinity.
     if exponent in (0.5, -0.5):
         return _elementwise("sqrt" if exponent == 0.5 else "rsqrt", w, out, x)
     return _elementwise("power", w, out, x, exponent)
@@ -313,12 +315,12 @@ def _smallest(w: Writer, out: Tensor, x: Value, dim: Any = None, keepdim: bool =
 
 @_translates("any")
 def _any(w: Writer, out: Tensor, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
-    # Unlike the other reductions, it takes an empty list for no dimension.
+    # Unlike the other reductions, `any` reduces nothing when the list is empty.
     dims = [] if dim == [] else _dimensions(x, dim)
     return w.reduce("or", w.convert(x, torch.bool), dims, False)
 
 
-def _place_of(
+def _arg_extreme(
     op: str, w: Writer, out: Tensor, x: Value, dim: int | None = None, keepdim: bool = False
 ) -> Value:
     if dim is None or x.rank == 0:
@@ -329,7 +331,7 @@ def _place_of(
 
 
 for _op in ("argmax", "argmin"):
-    _translates(_op)(functools.partial(_place_of, _op))
+    _translates(_op)(functools.partial(_arg_extreme, _op))
 
 
 # ---- Views and moves ----
@@ -409,7 +411,7 @@ def _replace_slice(
 
 @_translates("select_scatter")
 def _replace_line(w: Writer, out: Tensor, x: Value, update: Value, dim: int, index: int) -> Value:
-    # A select fuses with its neighbours, and an update of a slice would not.
+    # A select fuses with its neighbours, whereas a dynamic-update-slice would not.
     line = [size if d == dim % x.rank else 1 for d, size in enumerate(x.shape)]
     places = w.emit("iota", [], torch.int64, line, iota_dimension=dim % x.rank)
     is_replaced = w.broadcast(w.compare("EQ", places, index % x.shape[dim]), x.shape)
@@ -484,7 +486,8 @@ def _checked(w: Writer, index: Value, size: int) -> Value:
 
 
 def _gather(w: Writer, out: Tensor, x: Value, indices: dict[int, Value], first: int) -> Value:
-    """Takes an index for some of the dimensions of x. Their common shape goes at `first`."""
+    """`indices` maps some dimensions of x to index arrays. Their broadcast shape starts at
+    dimension `first` of the result."""
     count = out.ndim - (x.rank - len(indices))
     common = tuple(out.shape[first : first + count])
 

@@ -1,10 +1,10 @@
-"""Divides a graph between dotrt and PyTorch.
+"""Partitions a graph between dotrt and PyTorch.
 
-Each node gets the earliest stage that its operands allow: odd stages are dotrt's, and even ones
-PyTorch's. A stage of dotrt's is one program for each device.
+Each node gets the earliest stage that its operands allow. Odd stages run in dotrt, and even stages
+in PyTorch. A dotrt stage becomes one program for each device.
 
-Views, and values that depend on no input, belong to no stage. Each side repeats those that it uses,
-so none of them is ever copied, and PyTorch still sees which of its tensors share memory.
+Views, and values that depend on no input, belong to no stage. Each side recomputes the ones that it
+uses, so they are never copied, and PyTorch still sees which of its tensors share memory.
 """
 
 from __future__ import annotations
@@ -22,15 +22,15 @@ from .._function import Function
 from .._options import Options
 from .._report import TorchGraph
 from .checks import Check
-from .programs import Node, is_view, objection, operator_name, tensor_of, write_program
+from .programs import Node, fallback_reason, is_view, operator_name, tensor_of, write_program
 from .storage import updates_with_visible_storage
 
 
-class _Division:
+class _Partition:
     def __init__(self, graph: Any) -> None:
         self.order = {node: index for index, node in enumerate(graph.nodes)}
-        self.objections: dict[Node, str] = {}
-        self.repeated: set[Node] = set()
+        self.fallback_reasons: dict[Node, str] = {}
+        self.recomputed: set[Node] = set()
         self.stages: dict[Node, int] = {}
 
         self._constant: set[Node] = set()
@@ -39,10 +39,10 @@ class _Division:
         for node in graph.nodes:
             self._place(node)
 
-    def _objection(self, node: Node) -> str | None:
+    def _fallback_reason(self, node: Node) -> str | None:
         if node in self._visible_updates:
             return "as_strided, or the like, reads the storage around its result"
-        return objection(node)
+        return fallback_reason(node)
 
     def _place(self, node: Node) -> None:
         operands = node.all_input_nodes
@@ -50,8 +50,8 @@ class _Division:
 
         if node.op != "call_function":
             stage += stage % 2
-        elif reason := self._objection(node):
-            self.objections[node] = reason
+        elif reason := self._fallback_reason(node):
+            self.fallback_reasons[node] = reason
             stage += stage % 2
 
             # Random numbers and side effects keep their order.
@@ -59,39 +59,40 @@ class _Division:
                 stage = self._last_effect = max(stage, self._last_effect)
         elif self._constant.issuperset(operands):
             self._constant.add(node)
-            self.repeated.add(node)
+            self.recomputed.add(node)
         elif is_view(node):
-            self.repeated.add(node)
+            self.recomputed.add(node)
         else:
             stage += 1 - stage % 2
 
         self.stages[node] = stage
 
     def is_in_dotrt(self, node: Node) -> bool:
-        return node not in self.repeated and self.stages[node] % 2 == 1
+        return node not in self.recomputed and self.stages[node] % 2 == 1
 
     def reach(self, nodes: Iterable[Node]) -> tuple[set[Node], set[Node]]:
-        """The repeated nodes that these use, and the others that they use through them."""
-        repeated, sources = set(), set()
+        """Returns the recomputed nodes that `nodes` use, and the other nodes that they depend on,
+        directly or through recomputed nodes."""
+        recomputed, sources = set(), set()
         pending = [operand for node in nodes for operand in node.all_input_nodes]
 
         while pending:
             node = pending.pop()
-            if node not in self.repeated:
+            if node not in self.recomputed:
                 sources.add(node)
-            elif node not in repeated:
-                repeated.add(node)
+            elif node not in recomputed:
+                recomputed.add(node)
                 pending += node.all_input_nodes
-        return repeated, sources
+        return recomputed, sources
 
     def is_used_outside(self, node: Node, members: set[Node]) -> bool:
         seen, pending = set(), list(node.users)
 
         while pending:
             user = pending.pop()
-            if user not in self.repeated and user not in members:
+            if user not in self.recomputed and user not in members:
                 return True
-            if user in self.repeated and user not in seen:
+            if user in self.recomputed and user not in seen:
                 seen.add(user)
                 pending += user.users
         return False
@@ -113,30 +114,30 @@ def _runner(function: Function, checks: list[Check]) -> Callable[..., list[Any]]
 
 
 class _Assembly:
-    """The new graph, in which a call stands for each program."""
+    """Builds the partitioned graph, in which each dotrt program is one call."""
 
-    def __init__(self, division: _Division, kind: str, options: Options) -> None:
+    def __init__(self, parts: _Partition, kind: str, options: Options) -> None:
         self.graph = torch.fx.Graph()
         self.programs: list[Function] = []
-        self._division, self._kind, self._options = division, kind, options
+        self._parts, self._kind, self._options = parts, kind, options
         self._copies: dict[Node, Node] = {}
 
     def add_to_pytorch(self, node: Node) -> None:
-        repeated, _ = self._division.reach([node])
-        for one in self._division.sort({*repeated, node} - self._copies.keys()):
+        recomputed, _ = self._parts.reach([node])
+        for one in self._parts.sort({*recomputed, node} - self._copies.keys()):
             self._copies[one] = self.graph.node_copy(one, self._copies.__getitem__)
 
     def add_to_dotrt(self, nodes: list[Node]) -> None:
-        division, members = self._division, set(nodes)
-        repeated, sources = division.reach(nodes)
+        parts, members = self._parts, set(nodes)
+        recomputed, sources = parts.reach(nodes)
 
-        parameters = division.sort(sources - members)
-        results = [node for node in nodes if division.is_used_outside(node, members)]
+        parameters = parts.sort(sources - members)
+        results = [node for node in nodes if parts.is_used_outside(node, members)]
         if not results:
             return
 
         name = f"{self._kind}_{len(self.programs)}"
-        body = division.sort(members | repeated)
+        body = parts.sort(members | recomputed)
         program, checks = write_program(name, parameters, body, results)
         self.programs.append(Function(program, self._options))
 
@@ -146,19 +147,19 @@ class _Assembly:
             self._copies[node] = self.graph.call_function(operator.getitem, (call, index))
 
 
-def _report(division: _Division, kind: str, programs: list[Function]) -> TorchGraph:
-    left = [node for node in division.objections if node.target is not operator.getitem]
+def _report(parts: _Partition, kind: str, programs: list[Function]) -> TorchGraph:
+    left = [node for node in parts.fallback_reasons if node.target is not operator.getitem]
     return TorchGraph(
         kind,
         tuple(programs),
-        in_dotrt=Counter(map(operator_name, filter(division.is_in_dotrt, division.stages))),
+        in_dotrt=Counter(map(operator_name, filter(parts.is_in_dotrt, parts.stages))),
         in_pytorch=Counter(map(operator_name, left)),
-        reasons={operator_name(node): division.objections[node] for node in reversed(left)},
+        reasons={operator_name(node): parts.fallback_reasons[node] for node in reversed(left)},
     )
 
 
 def _as_function(graph: Any, module: Any) -> Callable[..., Any]:
-    """A GraphModule would do the same, but PyTorch keeps the source of each one for ever."""
+    """A GraphModule would do the same, but PyTorch keeps every GraphModule's source forever."""
     code = graph.python_code(root_module="self")
     names = dict(code.globals)
     exec(code.src, names)
@@ -167,15 +168,15 @@ def _as_function(graph: Any, module: Any) -> Callable[..., Any]:
 
 def partition(module: Any, kind: str, options: Options) -> tuple[Callable[..., Any], TorchGraph]:
     """Returns a function with the module's inputs and outputs."""
-    division = _Division(module.graph)
-    assembly = _Assembly(division, kind, options)
+    parts = _Partition(module.graph)
+    assembly = _Assembly(parts, kind, options)
     *body, output = module.graph.nodes
 
     groups: dict[tuple[int, str], list[Node]] = defaultdict(list)
     for node in body:
-        if node not in division.repeated:
-            device = str(tensor_of(node).device) if division.is_in_dotrt(node) else ""
-            groups[division.stages[node], device].append(node)
+        if node not in parts.recomputed:
+            device = str(tensor_of(node).device) if parts.is_in_dotrt(node) else ""
+            groups[parts.stages[node], device].append(node)
 
     for (_, device), nodes in sorted(groups.items()):
         if device:
@@ -185,4 +186,4 @@ def partition(module: Any, kind: str, options: Options) -> tuple[Callable[..., A
                 assembly.add_to_pytorch(node)
 
     assembly.add_to_pytorch(output)
-    return _as_function(assembly.graph, module), _report(division, kind, assembly.programs)
+    return _as_function(assembly.graph, module), _report(parts, kind, assembly.programs)

@@ -1,4 +1,4 @@
-"""Corners in which PyTorch's versions and devices differ. Each is asked of eager PyTorch, once."""
+"""Probes eager PyTorch, once each, for corner cases that differ between versions and devices."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ DType = Any
 
 
 class Overflow(NamedTuple):
-    """What a conversion gives for floats that its type cannot hold."""
+    """What a conversion returns for floats that the target type cannot hold."""
 
     finite: float
     infinite: float

@@ -1,4 +1,4 @@
-"""Nodes of a graph as one program."""
+"""Writes FX nodes as one dotrt program, and decides which nodes dotrt can run."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Node = Any
 
 
 def tensor_of(node: Node) -> Any:
-    """What tracing found it to give: usually a tensor with no elements."""
+    """Returns the value that tracing recorded for the node, which is usually a fake tensor."""
     return node.meta.get("val")
 
 
@@ -42,8 +42,8 @@ def translation(node: Node) -> Translation | None:
 def write_program(
     name: str, parameters: Sequence[Node], nodes: Sequence[Node], results: Sequence[Node]
 ) -> tuple[_native.Program, list[Check]]:
-    """The results get the strides that they were traced with, which later views rely on. After
-    them comes a result for each check."""
+    """The results get the strides that they were traced with, which later views rely on. One extra
+    result follows for each kind of check."""
     writer = Writer(tensor_of(results[0]).device)
     values: dict[Node, Value] = {}
 
@@ -67,7 +67,7 @@ def write_program(
     return _native.parse(writer.text(name), name), checks
 
 
-def _tensor_objection(tensor: Any, device: Any) -> str | None:
+def _tensor_fallback_reason(tensor: Any, device: Any) -> str | None:
     if not isinstance(tensor, torch.Tensor):
         return "it takes or gives something other than one tensor"
     if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
@@ -83,8 +83,9 @@ def _tensor_objection(tensor: Any, device: Any) -> str | None:
     return None
 
 
-def objection(node: Node) -> str | None:
-    """Why dotrt cannot run the node. The library has the last word: it reads the node alone."""
+def fallback_reason(node: Node) -> str | None:
+    """Returns why dotrt cannot run the node, or None. The final test is to have the library parse a
+    program of that node alone."""
     if not translation(node):
         return "dotrt lacks it"
     if node.kwargs.get("pin_memory"):
@@ -92,7 +93,7 @@ def objection(node: Node) -> str | None:
 
     device = getattr(tensor_of(node), "device", None)
     for one in (node, *node.all_input_nodes):
-        if reason := _tensor_objection(tensor_of(one), device):
+        if reason := _tensor_fallback_reason(tensor_of(one), device):
             return reason
 
     try:

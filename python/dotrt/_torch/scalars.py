@@ -1,7 +1,7 @@
-"""Numbers that PyTorch has wrapped in tensors, as it does the 7 of `x[0] = 7`.
+"""Inlines numbers that PyTorch has wrapped in tensors, such as the 7 of `x[0] = 7`.
 
-It keeps such a tensor on the CPU even where the operator runs on a GPU. A program has one device,
-so the number becomes a constant of the program instead.
+PyTorch keeps such a tensor on the CPU even when the operator runs on a GPU. A program has one
+device, so the number becomes a constant of the program instead.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from .programs import Node, tensor_of, translation
 
 
 def _number(module: Any, node: Node) -> Any:
-    """None unless the node gives a real constant with no axes on the CPU."""
+    """Returns the node's value if it is a real, 0-dimensional constant on the CPU, or else None."""
     (source,) = node.args
     traced = tensor_of(node)
     if source.op != "get_attr" or traced.ndim > 0 or not traced.is_cpu or traced.is_complex():

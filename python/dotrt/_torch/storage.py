@@ -1,7 +1,7 @@
-"""Where a graph sees more of a tensor than its elements.
+"""Handles graphs that can observe a tensor's storage, and not only its elements.
 
-A program's result has a storage of its own. PyTorch's functional form of an update in place instead
-copies the whole storage of the updated tensor, with its offset, and `as_strided` relies on that.
+A program's result has a storage of its own. In contrast, PyTorch's functional form of an in-place
+update copies the updated tensor's whole storage, with its offset, and `as_strided` relies on that.
 """
 
 from __future__ import annotations
@@ -41,9 +41,11 @@ def _fills_storage(x: Any) -> bool:
 
 
 def guard_updated_views(module: Any, compiled: Callable[..., Any]) -> Callable[..., Any]:
-    """Takes Dynamo's graph, and its compiled form. The functional form of `x.mul_(2)` is a dense
-    tensor, so if x is a part of a storage, `as_strided` would then see other elements than in eager
-    PyTorch. Such a call runs Dynamo's graph as it is."""
+    """Wraps the compiled form of Dynamo's graph with a fallback to the graph itself.
+
+    The functional form of `x.mul_(2)` is a dense tensor. So if x is only part of its storage, a
+    later `as_strided` would see other elements than in eager PyTorch. Such a call falls back.
+    """
     nodes = module.graph.nodes
     names = (getattr(node.target, "__name__", str(node.target)) for node in nodes)
     if not any(name.startswith("as_strided") for name in names):

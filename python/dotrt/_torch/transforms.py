@@ -1,7 +1,7 @@
-"""Attention under torch.func's transformations, and under forward-mode differentiation.
+"""Keeps PyTorch's attention under torch.func transformations and forward-mode differentiation.
 
-dotrt's attention has its own backward pass, and no rule for those transformations. PyTorch's
-attention from plain operators has all the rules, and dotrt runs its products too.
+dotrt's attention has its own backward pass, but no rules for those transformations. PyTorch's math
+attention has all the rules, and dotrt still runs its matmuls.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def transformed_nodes(graph: Any) -> set[Any]:
 
 
 def hide_transformed_attention(module: Any) -> None:
-    """Wraps such calls in Dynamo's graph, so that `spell_out_attention` passes over them."""
+    """Wraps transformed attention calls in Dynamo's graph, so `decompose_attention` skips them."""
     graph = module.graph
 
     for node in transformed_nodes(graph):

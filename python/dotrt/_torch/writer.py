@@ -1,4 +1,4 @@
-"""Writes a program in the JSON format. Shapes and types are PyTorch's."""
+"""Writes a program in dotrt's JSON format, from PyTorch's shapes and dtypes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Value:
     name: str
     dtype: DType
     shape: Dims
-    narrow: Value | None = None  # its equal in 16 bits, if it was widened from those
+    narrow: Value | None = None  # the 16-bit value that this value was widened from, if any
 
     @property
     def rank(self) -> int:
@@ -65,7 +65,8 @@ def _literal(number: Number, dtype: DType) -> Any:
 
 
 class Writer:
-    """Instructions take the name of their `subject`, with a number from the second on."""
+    """Builds a program. Instructions are named after `subject`, with a numeric suffix from the
+    second instruction on."""
 
     def __init__(self, device: Any) -> None:
         self.device = device
@@ -158,7 +159,7 @@ class Writer:
         x = self.convert(x, torch.float64 if x.dtype.to_real().itemsize == 8 else torch.float32)
         eager, limits = overflow(x.dtype, dtype, self.device), torch.iinfo(dtype)
 
-        # A narrow integer may be the low bits of a wider one, where a convert would saturate.
+        # PyTorch may keep the low bits of a wider integer, where dotrt's convert would saturate.
         wider = torch.int32 if dtype.is_signed else torch.int64
         if dtype.itemsize < wider.itemsize and eager.finite != limits.max:
             return self.convert(self._to_integer(x, wider), dtype)

@@ -45,7 +45,8 @@ extern "C" {
 #define DOTRT_VERSION_PATCH 0
 
 /* One number to compare, as in `#if DOTRT_VERSION >= 200` for 0.2.0 or later. */
-#define DOTRT_VERSION (DOTRT_VERSION_MAJOR * 10000 + DOTRT_VERSION_MINOR * 100 + DOTRT_VERSION_PATCH)
+#define DOTRT_VERSION                                                                              \
+    (DOTRT_VERSION_MAJOR * 10000 + DOTRT_VERSION_MINOR * 100 + DOTRT_VERSION_PATCH)
 
 /* The version of the library that is linked, as "major.minor.patch". */
 DOTRT_API const char *dotrt_version(void);

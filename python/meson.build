@@ -1,7 +1,15 @@
 if meson.version().version_compare('>= 1.3')
     python = import('python').find_installation(pure: false)
 
-    # It holds the whole library, and exports only its own entry.
+    # DLPack's authors ship dlpack.h in this package. Importing it would also import PyTorch.
+    tvm_ffi = run_command(
+        python,
+        '-c',
+        'import importlib.metadata as m; print(m.distribution("apache-tvm-ffi").locate_file("tvm_ffi"))',
+        check: true,
+    ).stdout().strip()
+
+    # The module links the whole library statically, and exports only its own entry point.
     python.extension_module(
         '_native',
         files(
@@ -11,6 +19,7 @@ if meson.version().version_compare('>= 1.3')
             'native/programs.c',
             'native/running.c',
         ),
+        c_args: ['-isystem', tvm_ffi / 'include'],
         dependencies: dependencies,
         include_directories: public_includes,
         link_with: internal_library,

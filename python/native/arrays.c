@@ -1,36 +1,39 @@
-/* Arrays as DLPack capsules. One that is passed in is only borrowed: it keeps its name, and so
- * releases its array when it dies. */
+/* Reads and exports arrays as DLPack capsules. A capsule that is passed in is only borrowed: it is
+ * not renamed, so its own destructor still releases the array. */
 #include "native.h"
 
+#include <dlpack/dlpack.h>
 #include <stdlib.h>
 
-#include "dlpack.h"
+/* The capsule names of DLPack's Python protocol. */
+#define DLPACK_PLAIN "dltensor"
+#define DLPACK_VERSIONED "dltensor_versioned"
 
-/* The 4-bit types have no lanes here, since no framework exports them packed. */
-static const struct dlpack_type dlpack_types[] = {
-    [DOTRT_PRED] = {DLPACK_BOOL, 8, 1},
-    [DOTRT_S8] = {DLPACK_INT, 8, 1},
-    [DOTRT_S16] = {DLPACK_INT, 16, 1},
-    [DOTRT_S32] = {DLPACK_INT, 32, 1},
-    [DOTRT_S64] = {DLPACK_INT, 64, 1},
-    [DOTRT_U8] = {DLPACK_UINT, 8, 1},
-    [DOTRT_U16] = {DLPACK_UINT, 16, 1},
-    [DOTRT_U32] = {DLPACK_UINT, 32, 1},
-    [DOTRT_U64] = {DLPACK_UINT, 64, 1},
-    [DOTRT_F8E4M3FN] = {DLPACK_F8E4M3FN, 8, 1},
-    [DOTRT_F8E5M2] = {DLPACK_F8E5M2, 8, 1},
-    [DOTRT_F8E4M3] = {DLPACK_F8E4M3, 8, 1},
-    [DOTRT_F8E3M4] = {DLPACK_F8E3M4, 8, 1},
-    [DOTRT_F8E4M3FNUZ] = {DLPACK_F8E4M3FNUZ, 8, 1},
-    [DOTRT_F8E5M2FNUZ] = {DLPACK_F8E5M2FNUZ, 8, 1},
-    [DOTRT_F8E4M3B11FNUZ] = {DLPACK_F8E4M3B11FNUZ, 8, 1},
-    [DOTRT_F8E8M0FNU] = {DLPACK_F8E8M0FNU, 8, 1},
-    [DOTRT_F16] = {DLPACK_FLOAT, 16, 1},
-    [DOTRT_BF16] = {DLPACK_BFLOAT, 16, 1},
-    [DOTRT_F32] = {DLPACK_FLOAT, 32, 1},
-    [DOTRT_F64] = {DLPACK_FLOAT, 64, 1},
-    [DOTRT_C64] = {DLPACK_COMPLEX, 64, 1},
-    [DOTRT_C128] = {DLPACK_COMPLEX, 128, 1},
+/* The 4-bit types are left out, with 0 lanes, since no framework exports them packed. */
+static const DLDataType dlpack_types[] = {
+    [DOTRT_PRED] = {kDLBool, 8, 1},
+    [DOTRT_S8] = {kDLInt, 8, 1},
+    [DOTRT_S16] = {kDLInt, 16, 1},
+    [DOTRT_S32] = {kDLInt, 32, 1},
+    [DOTRT_S64] = {kDLInt, 64, 1},
+    [DOTRT_U8] = {kDLUInt, 8, 1},
+    [DOTRT_U16] = {kDLUInt, 16, 1},
+    [DOTRT_U32] = {kDLUInt, 32, 1},
+    [DOTRT_U64] = {kDLUInt, 64, 1},
+    [DOTRT_F8E4M3FN] = {kDLFloat8_e4m3fn, 8, 1},
+    [DOTRT_F8E5M2] = {kDLFloat8_e5m2, 8, 1},
+    [DOTRT_F8E4M3] = {kDLFloat8_e4m3, 8, 1},
+    [DOTRT_F8E3M4] = {kDLFloat8_e3m4, 8, 1},
+    [DOTRT_F8E4M3FNUZ] = {kDLFloat8_e4m3fnuz, 8, 1},
+    [DOTRT_F8E5M2FNUZ] = {kDLFloat8_e5m2fnuz, 8, 1},
+    [DOTRT_F8E4M3B11FNUZ] = {kDLFloat8_e4m3b11fnuz, 8, 1},
+    [DOTRT_F8E8M0FNU] = {kDLFloat8_e8m0fnu, 8, 1},
+    [DOTRT_F16] = {kDLFloat, 16, 1},
+    [DOTRT_BF16] = {kDLBfloat, 16, 1},
+    [DOTRT_F32] = {kDLFloat, 32, 1},
+    [DOTRT_F64] = {kDLFloat, 64, 1},
+    [DOTRT_C64] = {kDLComplex, 64, 1},
+    [DOTRT_C128] = {kDLComplex, 128, 1},
 };
 
 enum {
@@ -40,7 +43,7 @@ enum {
 static int to_dlpack_type(PyObject *object, void *type) {
     long number = PyLong_AsLong(object);
     if (number >= 0 && number < TYPE_COUNT && dlpack_types[number].lanes == 1) {
-        *(struct dlpack_type *)type = dlpack_types[number];
+        *(DLDataType *)type = dlpack_types[number];
         return 1;
     }
 
@@ -49,7 +52,7 @@ static int to_dlpack_type(PyObject *object, void *type) {
     return 0;
 }
 
-static bool find_type(struct dlpack_type wanted, dotrt_type *type) {
+static bool find_type(DLDataType wanted, dotrt_type *type) {
     for (int i = DOTRT_S4; wanted.lanes == 1 && i < TYPE_COUNT; i++) {
         if (dlpack_types[i].code == wanted.code && dlpack_types[i].bits == wanted.bits) {
             *type = (dotrt_type)i;
@@ -66,30 +69,30 @@ static bool find_type(struct dlpack_type wanted, dotrt_type *type) {
 /* ---- Other libraries' arrays ---- */
 
 struct array {
-    struct dlpack_tensor *tensor;
+    DLTensor *tensor;
     dotrt_shape shape; /* its strides may be negative */
     bool is_read_only;
 };
 
 static bool find_tensor(PyObject *capsule, struct array *array) {
     if (PyCapsule_IsValid(capsule, DLPACK_PLAIN)) {
-        struct dlpack_plain *plain = PyCapsule_GetPointer(capsule, DLPACK_PLAIN);
-        array->tensor = &plain->tensor;
+        DLManagedTensor *plain = PyCapsule_GetPointer(capsule, DLPACK_PLAIN);
+        array->tensor = &plain->dl_tensor;
         array->is_read_only = false;
         return true;
     }
 
-    struct dlpack_versioned *versioned = PyCapsule_GetPointer(capsule, DLPACK_VERSIONED);
+    DLManagedTensorVersioned *versioned = PyCapsule_GetPointer(capsule, DLPACK_VERSIONED);
     if (!versioned)
         return false;
-    if (versioned->major_version != DLPACK_MAJOR_VERSION) {
+    if (versioned->version.major != DLPACK_MAJOR_VERSION) {
         raise_code(DOTRT_UNSUPPORTED, "an array comes in version %u of DLPack, and dotrt reads %d",
-                   versioned->major_version, DLPACK_MAJOR_VERSION);
+                   versioned->version.major, DLPACK_MAJOR_VERSION);
         return false;
     }
 
-    array->tensor = &versioned->tensor;
-    array->is_read_only = versioned->flags & DLPACK_READ_ONLY;
+    array->tensor = &versioned->dl_tensor;
+    array->is_read_only = versioned->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
     return true;
 }
 
@@ -97,23 +100,23 @@ static bool read_array(PyObject *capsule, struct array *array) {
     if (!find_tensor(capsule, array))
         return false;
 
-    const struct dlpack_tensor *tensor = array->tensor;
+    const DLTensor *tensor = array->tensor;
     dotrt_shape *shape = &array->shape;
-    if (tensor->rank > DOTRT_MAX_RANK) {
+    if (tensor->ndim > DOTRT_MAX_RANK) {
         raise_code(DOTRT_UNSUPPORTED, "an array has %d dimensions, and the limit is %d",
-                   tensor->rank, DOTRT_MAX_RANK);
+                   tensor->ndim, DOTRT_MAX_RANK);
         return false;
     }
 
     int64_t dense = 1;
-    shape->rank = tensor->rank;
-    for (int32_t d = tensor->rank - 1; d >= 0; d--) {
-        /* Libraries differ in the stride of an extent of 1, which means nothing. */
-        shape->dims[d] = tensor->dims[d];
-        shape->strides[d] = tensor->strides && tensor->dims[d] > 1 ? tensor->strides[d] : dense;
-        dense *= tensor->dims[d];
+    shape->rank = tensor->ndim;
+    for (int32_t d = tensor->ndim - 1; d >= 0; d--) {
+        /* Frameworks give arbitrary strides to a dimension of size 1, so those are normalised. */
+        shape->dims[d] = tensor->shape[d];
+        shape->strides[d] = tensor->strides && tensor->shape[d] > 1 ? tensor->strides[d] : dense;
+        dense *= tensor->shape[d];
     }
-    return find_type(tensor->type, &shape->type);
+    return find_type(tensor->dtype, &shape->type);
 }
 
 bool array_buffer(PyObject *capsule, bool writes, dotrt_buffer *buffer) {
@@ -136,7 +139,7 @@ bool array_buffer(PyObject *capsule, bool writes, dotrt_buffer *buffer) {
     *buffer = (dotrt_buffer){array.tensor->data, dotrt_shape_bytes(&array.shape)};
     if (buffer->bytes > 0)
         buffer->address = (char *)buffer->address + array.tensor->byte_offset +
-                          lowest * (array.tensor->type.bits / 8);
+                          lowest * (array.tensor->dtype.bits / 8);
     return true;
 }
 
@@ -145,8 +148,9 @@ static PyObject *describe_one(PyObject *capsule) {
     if (!capsule || !read_array(capsule, &array))
         return NULL;
 
-    return Py_BuildValue("(ii)iNN", array.tensor->device_type, array.tensor->device_number,
-                         (int)array.shape.type, tuple_of(array.shape.dims, array.shape.rank),
+    return Py_BuildValue("(ii)iNN", (int)array.tensor->device.device_type,
+                         array.tensor->device.device_id, (int)array.shape.type,
+                         tuple_of(array.shape.dims, array.shape.rank),
                          tuple_of(array.shape.strides, array.shape.rank));
 }
 
@@ -164,31 +168,31 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsules) {
 
 static PyObject *retype(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule;
-    struct dlpack_type type;
+    DLDataType type;
     struct array array;
     if (!PyArg_ParseTuple(arguments, "OO&", &capsule, to_dlpack_type, &type) ||
         !find_tensor(capsule, &array))
         return NULL;
 
-    if (type.bits != array.tensor->type.bits)
+    if (type.bits != array.tensor->dtype.bits)
         return raise_code(DOTRT_INVALID, "elements of %d bits cannot be taken for %d bits",
-                          array.tensor->type.bits, type.bits);
+                          array.tensor->dtype.bits, type.bits);
 
-    array.tensor->type = type;
+    array.tensor->dtype = type;
     return Py_NewRef(capsule);
 }
 
 /* ---- dotrt's own memory ---- */
 
-/* What a consumer holds. It gets one of the two headers. */
+/* An exported array. The consumer gets one of the two DLPack structs. */
 struct loan {
-    struct dlpack_plain plain;
-    struct dlpack_versioned versioned;
+    DLManagedTensor plain;
+    DLManagedTensorVersioned versioned;
     int64_t dims[DOTRT_MAX_RANK], strides[DOTRT_MAX_RANK];
     PyObject *memory;
 };
 
-/* A consumer may call this on any thread, and even after Python has ended. */
+/* A consumer may call this on any thread, even after Python has been finalised. */
 static void end_loan(struct loan *loan) {
     if (Py_IsInitialized()) {
         PyGILState_STATE state = PyGILState_Ensure();
@@ -198,15 +202,15 @@ static void end_loan(struct loan *loan) {
     free(loan);
 }
 
-static void release_plain(struct dlpack_plain *plain) {
-    end_loan(plain->owner);
+static void release_plain(DLManagedTensor *plain) {
+    end_loan(plain->manager_ctx);
 }
 
-static void release_versioned(struct dlpack_versioned *versioned) {
-    end_loan(versioned->owner);
+static void release_versioned(DLManagedTensorVersioned *versioned) {
+    end_loan(versioned->manager_ctx);
 }
 
-/* A consumer renames the capsule as it takes the loan over. */
+/* A consumer renames the capsule when it takes ownership, so these names mean that none did. */
 static void end_unclaimed_loan(PyObject *capsule) {
     if (PyCapsule_IsValid(capsule, DLPACK_PLAIN))
         release_plain(PyCapsule_GetPointer(capsule, DLPACK_PLAIN));
@@ -216,17 +220,18 @@ static void end_unclaimed_loan(PyObject *capsule) {
 
 static PyObject *lend(PyObject *Py_UNUSED(module), PyObject *arguments) {
     struct loan draft = {0};
-    struct dlpack_tensor tensor = {0};
+    DLTensor tensor = {0};
     PyObject *dims, *strides;
-    int is_versioned, is_copy;
+    int device_type, is_versioned, is_copy;
 
-    if (!PyArg_ParseTuple(arguments, "O((ii)O&OO)pp", &draft.memory, &tensor.device_type,
-                          &tensor.device_number, to_dlpack_type, &tensor.type, &dims, &strides,
+    if (!PyArg_ParseTuple(arguments, "O((ii)O&OO)pp", &draft.memory, &device_type,
+                          &tensor.device.device_id, to_dlpack_type, &tensor.dtype, &dims, &strides,
                           &is_versioned, &is_copy) ||
-        !read_tuple(strides, draft.strides, &tensor.rank) ||
-        !read_tuple(dims, draft.dims, &tensor.rank))
+        !read_tuple(strides, draft.strides, &tensor.ndim) ||
+        !read_tuple(dims, draft.dims, &tensor.ndim))
         return NULL;
 
+    tensor.device.device_type = (DLDeviceType)device_type;
     tensor.data = unwrap(MEMORY, draft.memory);
     if (!tensor.data)
         return NULL;
@@ -237,12 +242,14 @@ static PyObject *lend(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
     *loan = draft;
     Py_INCREF(loan->memory);
-    tensor.dims = loan->dims;
+    tensor.shape = loan->dims;
     tensor.strides = loan->strides;
-    loan->plain = (struct dlpack_plain){tensor, loan, release_plain};
-    loan->versioned =
-        (struct dlpack_versioned){DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION,           loan,
-                                  release_versioned,    is_copy ? DLPACK_IS_COPIED : 0, tensor};
+    loan->plain = (DLManagedTensor){tensor, loan, release_plain};
+    loan->versioned = (DLManagedTensorVersioned){{DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                                                 loan,
+                                                 release_versioned,
+                                                 is_copy ? DLPACK_FLAG_BITMASK_IS_COPIED : 0,
+                                                 tensor};
 
     PyObject *capsule = is_versioned
                             ? PyCapsule_New(&loan->versioned, DLPACK_VERSIONED, end_unclaimed_loan)

@@ -172,6 +172,7 @@ Test(options, older_and_newer_structs_are_taken) {
 
 Test(version, the_header_and_the_library_agree) {
     char text[32];
-    snprintf(text, sizeof text, "%d.%d.%d", DOTRT_VERSION / 10000, DOTRT_VERSION / 100 % 100, DOTRT_VERSION % 100);
+    snprintf(text, sizeof text, "%d.%d.%d", DOTRT_VERSION / 10000, DOTRT_VERSION / 100 % 100,
+             DOTRT_VERSION % 100);
     cr_expect_str_eq(dotrt_version(), text);
 }

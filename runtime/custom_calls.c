@@ -1,9 +1,10 @@
 /* Custom calls: the table of the caller's functions, and calling one for a thunk. */
 #include "runtime/custom_calls.h"
-#include "base/arguments.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/arguments.h"
 
 static const dotrt_custom_target *find_target(const struct custom_targets *targets,
                                               const char *name) {

@@ -13,14 +13,14 @@ struct share {
 };
 
 /* A half-open range of indices. share_of gives a share's range of `count` equal pieces of work. */
-struct stretch {
+struct range {
     int64_t first, end;
 };
 
-static inline struct stretch share_of(const struct share *share, int64_t count) {
+static inline struct range share_of(const struct share *share, int64_t count) {
     int64_t each = count / share->parts, more = count % share->parts;
     int64_t first = share->part * each + (share->part < more ? share->part : more);
-    return (struct stretch){first, first + each + (share->part < more)};
+    return (struct range){first, first + each + (share->part < more)};
 }
 
 typedef void step_runner(const struct thunk *step, const struct share *share);

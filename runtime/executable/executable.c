@@ -1,10 +1,10 @@
 /* Creates and releases executables. */
 #include "runtime/executable/executable.h"
-#include "base/arguments.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arguments.h"
 #include "runtime/custom_calls.h"
 #include "runtime/executable/weights.h"
 

@@ -1,3 +1,4 @@
+/* Locates the matrices of a GEMM step, and picks the type in which a library computes it. */
 #include "runtime/cpu/gemm/gemm.h"
 
 static char *matrix_at(const struct thunk *step, const struct addresses *addresses,

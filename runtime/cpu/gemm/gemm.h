@@ -1,34 +1,35 @@
-/* What the solvers that call a GEMM share. */
+/* What the CPU's GEMM solvers share. */
 #pragma once
 
 #include "runtime/cpu/solver.h"
 #include "thunks/gemm/offer.h"
 
-/* Of OpenBLAS. */
+/* Properties of OpenBLAS. */
 enum {
-    KERNEL_WIDTH = 8, /* the rows and columns that it works on at once */
+    KERNEL_WIDTH = 8, /* the rows and columns of its micro-kernel */
 
-    /* The multiplications up to which it stays on the calling thread. */
+    /* Up to these numbers of multiplications, OpenBLAS stays on the calling thread. */
     LARGEST_SERIAL_REAL = 4 * 65536,
     LARGEST_SERIAL_COMPLEX = 4 * 8192,
     LARGEST_SERIAL_VECTOR = 4 * 2304 - 1,
 };
 
-/* The matrices of one product. */
+/* The matrices of one GEMM call. */
 struct operands {
     const char *a, *b;
     char *d;
 };
 
-/* `index` counts the batches, and then the calls. */
+/* `index` runs over the batch fastest, and then over the step's loop of calls. */
 struct operands gemm_operands(const struct thunk *step, const struct gemm *gemm,
                               const struct addresses *addresses, int64_t index);
 
-/* The product for D's columns from `first` on. */
+/* Returns the operands of the sub-GEMM that starts at column `first` of D. */
 struct operands gemm_columns_from(const struct gemm *gemm, struct operands operands, int bytes,
                                   int64_t first);
 
-/* All three matrices in the type of the sums, or in a floating one that holds them exactly. */
+/* Picks the accumulator type for all three matrices. For integers, picks a floating type that holds
+ * the sums exactly. */
 bool choose_wide_form(const struct thunk *thunk, const struct target *target,
                       struct gemm_form *form);
 
@@ -36,6 +37,6 @@ bool choose_wide_form(const struct thunk *thunk, const struct target *target,
 void openblas_multiply(const struct contraction *contraction, const struct gemm *gemm,
                        struct operands operands);
 
-/* Makes sure that OpenBLAS has the memory for this many calls at once, or else lowers the number
- * to 1. */
+/* Makes sure that OpenBLAS has the memory for `*callers` concurrent calls, or else lowers
+ * `*callers` to 1. */
 dotrt_error *openblas_reserve_buffers(int *callers);

@@ -1,5 +1,5 @@
-/* The solver for every contraction, whatever its types and strides. It converts a few rows of each
- * operand at a time, and takes their inner products. In practice it gets the wide integers. */
+/* The fallback solver for contractions of any types and strides. It converts a few rows of each
+ * operand at a time, and takes their inner products. In practice it runs the wide integer types. */
 #include "runtime/cpu/solver.h"
 
 #include <math.h>
@@ -8,10 +8,10 @@
 #include "runtime/cpu/pointwise/block.h"
 
 enum {
-    TILE = 16 /* so that a tile of sums is one block */
+    TILE = 16 /* so that a tile of accumulators is one block */
 };
 
-/* Of the rate of a library's f64 product. */
+/* As a fraction of the rate of a library's f64 GEMM. */
 static const double efficiency = 0.05;
 
 struct workspace {
@@ -209,15 +209,15 @@ static int64_t pieces(const struct thunk *step) {
 static void run(const struct thunk *step, const struct share *share) {
     const struct nest *nest = &step->nest;
     struct tile tile = {step, share->addresses, .space = share->workspace};
-    struct stretch own = share_of(share, pieces(step));
+    struct range own = share_of(share, pieces(step));
 
     int64_t m = nest_size(nest, ROLE_M), n = nest_size(nest, ROLE_N);
-    int64_t down = divide_up(m, TILE), across = divide_up(n, TILE);
+    int64_t tiles_m = divide_up(m, TILE), tiles_n = divide_up(n, TILE);
 
     for (int64_t index = own.first; index < own.end; index++) {
-        int64_t row = index / across % down * TILE, column = index % across * TILE;
+        int64_t row = index / tiles_n % tiles_m * TILE, column = index % tiles_n * TILE;
 
-        tile.batch = index / across / down;
+        tile.batch = index / tiles_n / tiles_m;
         tile.rows = (struct span){nest, ROLE_M, row, (int)min64(TILE, m - row)};
         tile.columns = (struct span){nest, ROLE_N, column, (int)min64(TILE, n - column)};
         run_tile(&tile);

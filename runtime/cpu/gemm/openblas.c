@@ -1,5 +1,6 @@
-/* The solver that calls OpenBLAS's GEMM, which has f32, f64, c64 and c128. Its number of threads is
- * the process's, so dotrt leaves that alone, and divides only the work that OpenBLAS would not. */
+/* The solver that calls OpenBLAS's GEMM, in f32, f64, c64 and c128. OpenBLAS's thread count belongs
+ * to the whole process, so dotrt leaves it alone, and splits only the work that OpenBLAS would run
+ * on one thread. */
 #include "runtime/cpu/gemm/gemm.h"
 
 #include <cblas.h>
@@ -24,14 +25,15 @@ static bool is_complex(const struct contraction *contraction) {
     return type_kind(contraction->accumulator) == KIND_COMPLEX;
 }
 
-/* GEMM would pack the matrix, which takes longer than the product. But GEMV rounds at an addend's
- * size for every few terms, where the program does once. */
+/* Whether to call GEMV. GEMM would pack the matrix, which takes longer than the multiplication. But
+ * with an addend GEMV is less accurate: it rounds at the addend's magnitude every few terms, where
+ * the program rounds once. */
 static bool has_vector(const struct contraction *contraction, const struct gemm *gemm) {
     return (gemm->m == 1 || gemm->n == 1) && !is_complex(contraction) &&
            contraction->beta.real == 0;
 }
 
-/* A lone row of D is the transpose of B's product with a column. */
+/* If D is a single row, it is computed as op(B) transposed times a column. */
 static void multiply_vector(const struct contraction *contraction, const struct gemm *gemm,
                             struct operands at) {
     bool is_row = gemm->n > 1;
@@ -99,7 +101,7 @@ static bool stays_on_its_thread(const struct contraction *contraction, const str
            (double)gemm->m * (double)gemm->n * (double)gemm->k <= largest;
 }
 
-/* The pieces of one product do not depend on the number of shares, so neither do the bits. */
+/* The split of a GEMM does not depend on the number of threads, so neither do the result's bits. */
 static int64_t piece_columns(const struct gemm *gemm) {
     return openblas_get_num_threads() == 1 ? PIECE_COLUMNS : gemm->n;
 }
@@ -117,13 +119,13 @@ static int64_t pieces(const struct thunk *step) {
 static void run(const struct thunk *step, const struct share *share) {
     const struct gemm gemm = step->gemm;
     int bytes = type_bytes(step->contraction.accumulator);
-    int64_t columns = piece_columns(&gemm), across = divide_up(gemm.n, columns);
-    struct stretch own = share_of(share, count_pieces(&gemm, columns));
+    int64_t columns = piece_columns(&gemm), tiles_n = divide_up(gemm.n, columns);
+    struct range own = share_of(share, count_pieces(&gemm, columns));
     struct gemm piece = gemm;
 
     for (int64_t index = own.first; index < own.end; index++) {
-        struct operands whole = gemm_operands(step, &gemm, share->addresses, index / across);
-        int64_t first = index % across * columns;
+        struct operands whole = gemm_operands(step, &gemm, share->addresses, index / tiles_n);
+        int64_t first = index % tiles_n * columns;
 
         piece.n = min64(columns, gemm.n - first);
         openblas_multiply(&step->contraction, &piece,

@@ -1,6 +1,7 @@
-/* OpenBLAS maps a buffer for each call that runs beside others, and keeps the buffers for later
- * calls. If the mapping fails, as it does under a limit on address space, OpenBLAS tries again for
- * ever. So dotrt has the buffers mapped in advance, while it can still report a failure. */
+/* Reserves OpenBLAS's buffers. OpenBLAS maps a buffer for each concurrent call, and keeps the
+ * buffers for later calls. If the mapping fails, as it does under a limit on address space,
+ * OpenBLAS retries forever. So dotrt has the buffers mapped in advance, while it can still report a
+ * failure. */
 #include "runtime/cpu/gemm/gemm.h"
 
 #include <stdatomic.h>
@@ -32,7 +33,8 @@ dotrt_error *openblas_reserve_buffers(int *callers) {
     int known = atomic_load(&reserved);
     void *buffers[MAX_THREADS];
 
-    /* More threads must leave as much again for the program's own arrays. */
+    /* Extra threads are granted only if as much address space again stays free for the program's
+     * arrays. */
     if (*callers > max64(known, 1) && !can_map(2 * *callers))
         *callers = 1;
     if (*callers <= known)

@@ -3,7 +3,8 @@
 
 #include "base/numbers.h"
 
-/* A dense temporary of `type` that can stand in for an access, in the order of the nest's axes. */
+/* Returns a dense temporary of `type` to replace an access, laid out in the order of the nest's
+ * axes. */
 static struct access dense_like(struct offer *offer, const struct thunk *thunk, int index,
                                 dotrt_type type) {
     const struct access *access = thunk_access(thunk, index);

@@ -1,4 +1,4 @@
-/* The solver for triangular solves. */
+/* The solver that calls OpenBLAS's TRSM for triangular solves. */
 #include "runtime/cpu/solver.h"
 
 #include <cblas.h>

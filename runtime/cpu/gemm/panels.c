@@ -1,5 +1,6 @@
-/* The solver for narrow types. It widens a panel of each operand to f32, has OpenBLAS multiply
- * those while they are in the cache, and so never holds a whole wide copy. */
+/* The GEMM solver for types narrower than f32. It converts one panel of each operand to f32, and
+ * has OpenBLAS multiply the panels while they are in the cache. So it never holds an f32 copy of a
+ * whole operand. */
 #include "runtime/cpu/gemm/gemm.h"
 
 #include <cblas.h>
@@ -13,23 +14,23 @@ static const double call_seconds = 2e-7;
 enum {
     TILE_SIDE = 768,
     TILE_DEPTH = 384,
-    EXACT_DEPTH = 256, /* products of bytes that f32 can add up exactly */
+    EXACT_DEPTH = 256, /* the largest K for which f32 sums products of bytes exactly */
 
-    /* Against so few columns, the time goes to reading the other operand. */
+    /* With so few columns the GEMM is bound by reading the other operand, which is streamed. */
     FEW_COLUMNS = 32,
     STREAMED_LINES = 256,
     STREAMED_DEPTH = 1024,
 };
 
-/* A matrix as lines of k. */
+/* An operand, seen as `lines` vectors of length K. */
 struct side {
     int access;
     dotrt_type type;
     int64_t lines, line_stride, k_stride, result_stride;
 };
 
-/* A piece is one tile of the result. Within it, a panel of `short_side` serves for several of
- * `long_side`, which have `step` lines each. */
+/* A piece of work is one tile of the result. Within a tile, each panel of `short_side` is reused
+ * for several panels of `long_side`, which have `step` lines each. */
 struct tiling {
     struct gemm gemm;
     struct side long_side, short_side;
@@ -47,7 +48,8 @@ static struct side side_of(const struct thunk *step, const struct matrix *matrix
                          result_stride};
 }
 
-/* Small enough for OpenBLAS to leave on the calling thread, and long where memory is contiguous. */
+/* Picks panels that are small enough for OpenBLAS to stay on the calling thread, and that are long
+ * in the direction in which memory is contiguous. */
 static void choose_streaming(struct tiling *tiling) {
     int64_t elements = tiling->short_lines == 1 ? LARGEST_SERIAL_VECTOR
                                                 : LARGEST_SERIAL_REAL / tiling->short_lines;
@@ -99,7 +101,7 @@ static int64_t pieces(const struct thunk *step) {
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-/* The sums are column-major, with the long side's lines down a column. */
+/* The accumulators are column-major, with the long side's lines down a column. */
 struct workspace {
     float *long_panel, *short_panel, *sums;
     uint32_t *exact_sums;
@@ -122,7 +124,7 @@ static struct workspace divide_workspace(const struct tiling *tiling, void *memo
     return workspace;
 }
 
-/* It keeps the order that the matrix has in memory. */
+/* A panel in f32, with the same major order as its matrix. */
 struct panel {
     const float *values;
     int lines, depth, ld;
@@ -130,7 +132,7 @@ struct panel {
 };
 
 static struct panel widen_panel(float *room, const struct side *side, const char *matrix,
-                                struct stretch lines, struct stretch k) {
+                                struct range lines, struct range k) {
     struct panel panel = {room, (int)(lines.end - lines.first), (int)(k.end - k.first),
                           .k_is_minor = side->k_stride == 1};
     int64_t start = lines.first * side->line_stride + k.first * side->k_stride;
@@ -157,11 +159,11 @@ static void multiply_panels(struct panel a, struct panel b, float beta, float *s
 
 struct tile {
     const char *long_matrix, *short_matrix;
-    struct stretch long_lines, short_lines;
+    struct range long_lines, short_lines;
 };
 
-static struct stretch stretch_from(int64_t first, int64_t length, int64_t end) {
-    return (struct stretch){first, min64(first + length, end)};
+static struct range range_from(int64_t first, int64_t length, int64_t end) {
+    return (struct range){first, min64(first + length, end)};
 }
 
 static void sum_tile(const struct tiling *tiling, struct tile tile, struct workspace workspace) {
@@ -169,13 +171,13 @@ static void sum_tile(const struct tiling *tiling, struct tile tile, struct works
     int64_t count = height * (tile.short_lines.end - tile.short_lines.first);
 
     for (int64_t first = 0; first < tiling->gemm.k; first += tiling->depth) {
-        struct stretch k = stretch_from(first, tiling->depth, tiling->gemm.k);
+        struct range k = range_from(first, tiling->depth, tiling->gemm.k);
         struct panel b = widen_panel(workspace.short_panel, &tiling->short_side, tile.short_matrix,
                                      tile.short_lines, k);
 
         for (int64_t top = 0; top < height; top += tiling->step) {
-            struct stretch lines =
-                stretch_from(tile.long_lines.first + top, tiling->step, tile.long_lines.end);
+            struct range lines =
+                range_from(tile.long_lines.first + top, tiling->step, tile.long_lines.end);
             struct panel a =
                 widen_panel(workspace.long_panel, &tiling->long_side, tile.long_matrix, lines, k);
 
@@ -214,19 +216,19 @@ static void store_tile(const struct thunk *step, const struct tiling *tiling, st
 static void run(const struct thunk *step, const struct share *share) {
     struct tiling tiling = choose_tiling(step, &step->gemm);
     struct workspace workspace = divide_workspace(&tiling, share->workspace);
-    struct stretch own = share_of(share, count_pieces(&tiling));
-    int64_t down = tiles_along_long(&tiling), across = tiles_along_short(&tiling);
+    struct range own = share_of(share, count_pieces(&tiling));
+    int64_t long_tiles = tiles_along_long(&tiling), short_tiles = tiles_along_short(&tiling);
     bool swaps = tiling.long_side.access != tiling.gemm.a.access;
 
     for (int64_t index = own.first; index < own.end; index++) {
         struct operands at =
-            gemm_operands(step, &tiling.gemm, share->addresses, index / (down * across));
+            gemm_operands(step, &tiling.gemm, share->addresses, index / (long_tiles * short_tiles));
         struct tile tile = {
             swaps ? at.b : at.a,
             swaps ? at.a : at.b,
-            stretch_from(index % down * tiling.long_lines, tiling.long_lines,
+            range_from(index % long_tiles * tiling.long_lines, tiling.long_lines,
                          tiling.long_side.lines),
-            stretch_from(index / down % across * tiling.short_lines, tiling.short_lines,
+            range_from(index / long_tiles % short_tiles * tiling.short_lines, tiling.short_lines,
                          tiling.short_side.lines),
         };
 
@@ -262,7 +264,8 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
     double m = (double)tiling.long_side.lines, n = (double)tiling.short_side.lines;
     double k = (double)gemm->k;
 
-    /* OpenBLAS packs each of these again, and its threads are idle while a tile's are widened. */
+    /* OpenBLAS packs each converted panel again, and its threads are idle while the panels of a
+     * tile are converted. */
     double passes = n <= FEW_COLUMNS ? 2 : 3;
     double widened =
         k * (m * (double)tiles_along_short(&tiling) + n * (double)tiles_along_long(&tiling));

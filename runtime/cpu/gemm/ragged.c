@@ -1,4 +1,5 @@
-/* A ragged dot as ordinary contractions, cut by the group sizes that are in memory at the time. */
+/* Runs a ragged dot as one ordinary contraction for each group, reading the group sizes from memory
+ * at run time. */
 #include "runtime/cpu/solver.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@ struct piece {
     struct access accesses[4];
 };
 
-/* The step at one batch, loop and group index, with only its m, n and k axes left. */
+/* Restricts the step to one batch, loop and group index, which leaves only its m, n and k axes. */
 static void cut_piece(struct piece *piece, const struct thunk *step, int64_t batch, int64_t loop,
                       int64_t group) {
     struct nest *nest = &piece->thunk.nest;
@@ -74,7 +75,7 @@ static void write_zeros(const struct piece *piece, const struct addresses *addre
     }
 }
 
-/* After the first loop index, a piece adds to what the earlier ones wrote. */
+/* After the first loop index, a piece accumulates onto what the earlier pieces wrote. */
 static void run_piece(struct piece *piece, const struct share *share, bool adds, step_runner *run) {
     piece->accesses[ACCESS_ADDEND] = piece->accesses[ACCESS_RESULT];
     piece->thunk.nest.accesses.count = ACCESS_ADDEND + adds;

@@ -1,3 +1,4 @@
+/* Vectorised loops that convert narrow operands to f32, and store scaled accumulators. */
 #include "runtime/cpu/gemm/widening.h"
 
 #include <math.h>
@@ -5,7 +6,7 @@
 #include "runtime/cpu/isa.h"
 #include "runtime/cpu/pointwise/halves.h"
 
-/* What the bits of an 8-bit float with a sign mean. */
+/* The encoding of a signed 8-bit float. */
 struct byte_format {
     uint32_t shift, rebias, least_normal, largest, infinity, signless_nan;
     float smallest;

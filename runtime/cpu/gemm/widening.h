@@ -1,4 +1,4 @@
-/* Runs of narrow elements on their way to a product in f32, and its sums on their way back. */
+/* Converts runs of narrow elements to f32 for a GEMM, and stores the GEMM's accumulators back. */
 #pragma once
 
 #include "ir/types.h"
@@ -6,10 +6,11 @@
 bool can_widen(dotrt_type type);
 void widen_run(float *wide, dotrt_type type, const void *narrow, int64_t count);
 
-/* Adds floats that are whole numbers; if `starts`, to zeros. */
+/* Adds floats that are whole numbers to the totals, which are zeroed first if `starts`. */
 void add_exactly(uint32_t *totals, const float *parts, int64_t count, bool starts);
 
-/* Each element becomes alpha times its sum, plus beta times itself unless that is 0. */
+/* A run of the result. Each element becomes alpha times its accumulator, plus beta times its old
+ * value unless beta is 0. */
 struct sums_run {
     void *elements;
     dotrt_type type;

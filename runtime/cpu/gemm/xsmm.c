@@ -1,6 +1,6 @@
-/* The solvers for products of f32 or f64 whose A stays in the cache. LIBXSMM generates a kernel for
- * each shape, which reads the matrices where they lie. Only LIBXSMM's generator is used: its
- * registry never frees a kernel, and a fork can leave the registry locked. */
+/* The solvers for small f32 or f64 GEMMs, whose A stays in the cache. LIBXSMM generates a kernel
+ * for each shape, which reads the matrices in place with no packing. Only LIBXSMM's generator is
+ * used: its registry never frees a kernel, and a fork can leave the registry locked. */
 #include "runtime/cpu/gemm/gemm.h"
 
 #include <libxsmm_cpuid.h>
@@ -23,14 +23,14 @@ enum {
     BINARY_CODE = 2,                  /* as a `code_type` */
     TRANSPOSE_TILE = 8,
 
-    /* A kernel keeps sums for three columns, and needs eight vectors of them to hide the latency.
-     */
+    /* A kernel keeps accumulators for three columns, and needs eight vector accumulators in flight
+     * to hide the FMA latency. */
     VECTOR_BYTES = 32,
     COLUMNS_AT_ONCE = 3,
-    SUMS_IN_FLIGHT = 8,
+    ACCUMULATORS_IN_FLIGHT = 8,
 };
 
-/* A GEMM, summed over an outer axis of k if the step has one. */
+/* A GEMM, or a batch-reduce GEMM if the step has an outer axis of k. */
 struct products {
     struct gemm gemm;
     int64_t terms, a_step, b_step; /* the steps are in bytes */
@@ -75,7 +75,7 @@ static void read_cpuid(void) {
     instruction_set = libxsmm_cpuid();
 }
 
-/* NULL if the processor or the system does not allow generated code. */
+/* Returns NULL if the processor or the system does not allow generated code. */
 static jit_function *find_kernel(struct jit *jit, const struct products *products, int64_t columns,
                                  bool adds) {
     const struct gemm *gemm = &products->gemm;
@@ -104,7 +104,7 @@ static jit_function *find_kernel(struct jit *jit, const struct products *product
     return code.last_error ? NULL : jit_add(jit, key, buffer, code.code_size);
 }
 
-/* For a piece of some width: those for its first term, and for the others. */
+/* The kernels for a piece of one width: one for the first term, and one that accumulates. */
 struct kernels {
     int64_t columns;
     jit_function *first, *further;
@@ -137,8 +137,8 @@ static const void *prepare(const struct thunk *step, struct jit *jit) {
 struct run {
     const struct contraction *contraction;
     struct products products;
-    void *turned;            /* room for A, if that is stored as its transpose */
-    const char *turned_from; /* the A that is there */
+    void *transposed;            /* room for A, if that is stored as its transpose */
+    const char *transposed_from; /* the A whose transpose is in `transposed` */
 };
 
 /* Inlined for each size, so that an element moves in one instruction. */
@@ -163,12 +163,12 @@ static const void *untransposed_a(struct run *run, const char *a) {
     if (!gemm->a.transposed)
         return a;
 
-    if (run->turned_from != a && run->products.bytes == sizeof(float))
-        transpose_a(run->turned, a, gemm, sizeof(float));
-    else if (run->turned_from != a)
-        transpose_a(run->turned, a, gemm, sizeof(double));
-    run->turned_from = a;
-    return run->turned;
+    if (run->transposed_from != a && run->products.bytes == sizeof(float))
+        transpose_a(run->transposed, a, gemm, sizeof(float));
+    else if (run->transposed_from != a)
+        transpose_a(run->transposed, a, gemm, sizeof(double));
+    run->transposed_from = a;
+    return run->transposed;
 }
 
 static void scale_columns(const struct run *run, char *d, int64_t columns) {
@@ -222,7 +222,7 @@ static int64_t pieces(const struct thunk *step) {
     return count_pieces(&products.gemm);
 }
 
-/* A tiny product takes less time than a decision, so this loop makes none. */
+/* A tiny GEMM takes less time than the checks in `multiply`, so this loop has no branches. */
 static void multiply_batch(const struct products *products, jit_function *multiply_one,
                            struct operands at, int64_t count) {
     int64_t a_step = products->gemm.a.batch_stride * products->bytes;
@@ -234,27 +234,27 @@ static void multiply_batch(const struct products *products, jit_function *multip
 }
 
 static void run(const struct thunk *step, const struct share *share) {
-    struct run run = {&step->contraction, .turned = share->workspace};
+    struct run run = {&step->contraction, .transposed = share->workspace};
     describe(step, &run.products);
 
     const struct gemm *gemm = &run.products.gemm;
-    int64_t across = divide_up(gemm->n, PIECE_COLUMNS);
+    int64_t tiles_n = divide_up(gemm->n, PIECE_COLUMNS);
     const struct step_kernels *kernels = share->prepared;
     struct kernels usual = kernels->usual, last = kernels->last;
 
-    bool is_bare = last.first && across == 1 && run.products.terms == 1 && !gemm->a.transposed &&
+    bool is_bare = last.first && tiles_n == 1 && run.products.terms == 1 && !gemm->a.transposed &&
                    step->contraction.alpha.real == 1;
-    struct stretch own = share_of(share, count_pieces(gemm));
+    struct range own = share_of(share, count_pieces(gemm));
 
     for (int64_t index = own.first, count; index < own.end; index += count) {
-        struct operands whole = gemm_operands(step, gemm, share->addresses, index / across);
-        int64_t piece = index % across;
+        struct operands whole = gemm_operands(step, gemm, share->addresses, index / tiles_n);
+        int64_t piece = index % tiles_n;
         count = is_bare ? min64(own.end - index, gemm->batch - index % gemm->batch) : 1;
 
         if (is_bare)
             multiply_batch(&run.products, last.first, whole, count);
         else
-            multiply(&run, piece < across - 1 ? &usual : &last,
+            multiply(&run, piece < tiles_n - 1 ? &usual : &last,
                      gemm_columns_from(gemm, whole, run.products.bytes, piece * PIECE_COLUMNS));
     }
 }
@@ -269,8 +269,9 @@ static size_t workspace_bytes(const struct thunk *step) {
 
 /* ---- Offering -------------------------------------------------------------------------------- */
 
-/* A kernel has no factors, but alpha can be applied afterwards. It would add each product to an
- * addend by itself, and so round at the addend's size k times, where the program does once. */
+/* A kernel has no alpha or beta, but alpha can be applied afterwards. An addend is refused: the
+ * kernel would add each product to it in turn, and so round at the addend's magnitude k times,
+ * where the program rounds once. */
 static bool suits(const struct contraction *contraction, const struct gemm *gemm) {
     dotrt_type type = contraction->accumulator;
 
@@ -287,9 +288,9 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
 
     int64_t lanes = VECTOR_BYTES / type_bytes(type), vectors = divide_up(gemm->m, lanes);
     double m = (double)gemm->m, n = (double)gemm->n, k = (double)gemm->k;
-    double efficiency = fmin(1, (double)vectors * fmin(n, COLUMNS_AT_ONCE) / SUMS_IN_FLIGHT);
+    double efficiency = fmin(1, (double)vectors * fmin(n, COLUMNS_AT_ONCE) / ACCUMULATORS_IN_FLIGHT);
 
-    /* Nothing is packed, so the elements cost half of what they do in OpenBLAS. */
+    /* Nothing is packed, so moving the elements costs half of what it does in OpenBLAS. */
     double flops = 2 * (double)(vectors * lanes) * n * k / efficiency;
     double moves = (m * k + n * k + m * n) / 2 + gemm->a.transposed * m * k;
 
@@ -309,7 +310,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
     return offer_gemm(&xsmm, solver, thunk, offer);
 }
 
-/* A sum over a batch of products, which one GEMM could take only after a copy. */
+/* Offers a batch-reduce GEMM, which a single GEMM could run only after a copy. */
 static bool offer_reducing(const struct solver *solver, const struct thunk *thunk,
                            struct offer *offer) {
     struct thunk *sum = thunk_clone(offer->arena, thunk);

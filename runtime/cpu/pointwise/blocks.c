@@ -202,7 +202,7 @@ static void run(const struct thunk *step, const struct share *share) {
 
     int64_t row_count = nest_size(&step->nest, ROLE_OUTER);
     int at_once = rows_at_once(&step->nest);
-    struct stretch own = share_of(share, pieces(step));
+    struct range own = share_of(share, pieces(step));
 
     for (int64_t row = own.first * at_once; row < own.end * at_once; row += at_once) {
         evaluation.rows =

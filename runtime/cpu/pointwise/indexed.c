@@ -69,7 +69,7 @@ static void copy_run(const struct thunk *step, const struct share *share, int64_
 
 static void run(const struct thunk *step, const struct share *share) {
     int64_t length = line_length(step), per_line = divide_up(length, LONGEST_RUN);
-    struct stretch own = share_of(share, pieces(step));
+    struct range own = share_of(share, pieces(step));
 
     for (int64_t piece = own.first; piece < own.end; piece++) {
         int64_t start = piece % per_line * LONGEST_RUN;

@@ -70,7 +70,7 @@ static void run(const struct thunk *step, const struct share *share) {
     const char *from = access_address(share->addresses, thunk_access(step, READ));
     char *to = access_address(share->addresses, thunk_access(step, WRITTEN));
     int size = type_bytes(thunk_access(step, READ)->type);
-    struct stretch own = share_of(share, pieces(step));
+    struct range own = share_of(share, pieces(step));
     struct edge x, y;
 
     for (int64_t piece = own.first; piece < own.end; piece++) {

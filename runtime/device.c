@@ -104,19 +104,16 @@ static void locate_cache(const dotrt_device_options *options, struct cache *cach
         cache->directory[0] = '\0';
 }
 
-static dotrt_error *begin_tuning(dotrt_device *device) {
+/* Sets up the parts of a device that are the same for every back end. */
+static dotrt_error *finish_opening(dotrt_device *device) {
+    device->weights_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+
     char machine[sizeof device->tuning->machine];
     snprintf(machine, sizeof machine, "%s with %s", device->target.description, device->libraries);
 
     TRY(tuning_create(machine, NULL, &device->tuning));
     locate_cache(&device->options, &device->tuning->cache);
     device->options.cache_directory = NULL;
-    return NULL;
-}
-
-static dotrt_error *finish_opening(dotrt_device *device) {
-    device->weights_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    TRY(begin_tuning(device));
     return diagnostics_create(device);
 }
 

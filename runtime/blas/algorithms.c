@@ -4,10 +4,7 @@
 #include "runtime/blas/blas.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "base/numbers.h"
 #include "runtime/stopwatch.h"
 
 static const double burst_seconds = 2e-3;

@@ -216,10 +216,9 @@ static void release_ready(struct ready_call *ready) {
 }
 
 dotrt_error *blas_try(dotrt_blas *blas, const dotrt_call *call) {
-    struct ready_call *ready = calloc(1, sizeof *ready);
-    dotrt_error *error = ready ? make_ready(blas, call, ready) : error_out_of_memory();
-
-    release_ready(ready);
+    struct ready_call ready = {0};
+    dotrt_error *error = make_ready(blas, call, &ready);
+    bound_release(&ready.bound);
     return error;
 }
 

@@ -141,12 +141,6 @@ dotrt_error *bound_to_own_workspace(struct bound *bound, const dotrt_binding *bi
     return bound_resolve(bound, binding, binding->workspace.address);
 }
 
-static dotrt_error *run(struct bound *bound, const dotrt_binding *binding, void *stream) {
-    TRY(bound_to_own_workspace(bound, binding));
-    struct execution execution = bound_execution(bound);
-    return execution_enqueue(&execution, stream);
-}
-
 dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream) {
     REQUIRE(binding);
     dotrt_binding own;
@@ -156,7 +150,11 @@ dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream) {
     if (!own.executable)
         return INVALID("a copy has no device of its own, so it can only be recorded");
 
-    dotrt_error *error = run(&bound, &own, stream);
+    dotrt_error *error = bound_to_own_workspace(&bound, &own);
+    if (!error) {
+        struct execution execution = bound_execution(&bound);
+        error = execution_enqueue(&execution, stream);
+    }
     bound_release(&bound);
     return error;
 }

@@ -67,14 +67,6 @@ dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
     return NULL;
 }
 
-dotrt_error *executable_create_like(const dotrt_executable *like, dotrt_plan *plan,
-                                    dotrt_executable **executable) {
-    dotrt_executable_options options = {sizeof options, like->targets.items, like->targets.count,
-                                        like->variant_limit,
-                                        .communicator = like->links.communicator};
-    return dotrt_executable_create(plan, like->device, &options, executable);
-}
-
 const dotrt_plan *dotrt_executable_plan(const dotrt_executable *executable) {
     return executable->plan;
 }

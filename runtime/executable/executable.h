@@ -24,7 +24,3 @@ struct dotrt_executable {
     size_t variant_count, variant_limit;
     uint64_t uses;
 };
-
-/* Creates an executable of another plan, with the device and the options of `like`. */
-dotrt_error *executable_create_like(const dotrt_executable *like, dotrt_plan *plan,
-                                    dotrt_executable **executable);

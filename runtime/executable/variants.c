@@ -154,7 +154,8 @@ dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,
 
 /* ---- The cache ------------------------------------------------------------------------------- */
 
-static struct variant *cache_find(dotrt_executable *executable, const int64_t *key) {
+/* Frees the key if the variant is found. Otherwise the caller needs the key for a new variant. */
+static struct variant *cache_find(dotrt_executable *executable, int64_t *key) {
     struct variant *found = NULL;
     lock_acquire(&executable->lock);
 
@@ -167,6 +168,9 @@ static struct variant *cache_find(dotrt_executable *executable, const int64_t *k
     }
 
     lock_release(&executable->lock);
+
+    if (found)
+        free(key);
     return found;
 }
 
@@ -318,10 +322,8 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
         return error_out_of_memory();
 
     *variant = cache_find(executable, key);
-    if (*variant) {
-        free(key);
+    if (*variant)
         return NULL;
-    }
 
     recycle_warmup_memory(executable);
 
@@ -365,10 +367,8 @@ dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *a
         key[dimension_count(executable) + port] = port_alignment(binding, port);
 
     *variant = cache_find(executable, key);
-    if (*variant) {
-        free(key);
+    if (*variant)
         return NULL;
-    }
 
     references_add(&aligned->plan->references);
     TRY(make_variant(executable, aligned->plan, key, FOR_RUNNING, variant));

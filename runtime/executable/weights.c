@@ -58,18 +58,6 @@ dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights)
     return NULL;
 }
 
-static void unlink_from_device(dotrt_weights *weights) {
-    dotrt_device *device = weights->device;
-    lock_acquire(&device->weights_lock);
-
-    dotrt_weights **link = &device->weights;
-    while (*link != weights)
-        link = &(*link)->next;
-    *link = weights->next;
-
-    lock_release(&device->weights_lock);
-}
-
 static void packing_release(struct packing *packing, dotrt_device *device) {
     dotrt_device_free(device, packing->memory);
     free(packing->addresses);
@@ -82,13 +70,22 @@ void dotrt_weights_release(dotrt_weights *weights) {
     if (!weights || !references_drop(&weights->references))
         return;
 
-    unlink_from_device(weights);
+    dotrt_device *device = weights->device;
+    lock_acquire(&device->weights_lock);
+
+    dotrt_weights **link = &device->weights;
+    while (*link != weights)
+        link = &(*link)->next;
+    *link = weights->next;
+
+    lock_release(&device->weights_lock);
+
     for (struct packing *packing = weights->first, *next; packing; packing = next) {
         next = packing->next;
-        packing_release(packing, weights->device);
+        packing_release(packing, device);
     }
 
-    dotrt_device_release(weights->device);
+    dotrt_device_release(device);
     arena_release(&weights->arena);
     pthread_mutex_destroy(&weights->lock);
     free(weights);

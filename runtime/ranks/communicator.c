@@ -47,7 +47,7 @@ dotrt_error *dotrt_communicator_from_nccl(void *comm, dotrt_communicator **commu
     REQUIRE(comm);
 
     struct network *nccl = NULL;
-    TRY(nccl_adopt(comm, &nccl));
+    TRY(nccl_connect(comm, NULL, &nccl));
     return create(NULL, nccl, communicator);
 }
 
@@ -79,7 +79,7 @@ static dotrt_error *on_device(dotrt_device *device, device_work *work, void *con
 static dotrt_error *connect_gpus(void *context, void *stream) {
     dotrt_communicator *communicator = context;
     (void)stream;
-    return nccl_connect(communicator->mpi, &communicator->nccl);
+    return nccl_connect(NULL, communicator->mpi, &communicator->nccl);
 }
 
 static dotrt_error *verify_reach(const dotrt_communicator *communicator,

@@ -1,7 +1,6 @@
 /* Sets up the subcommunicators for an executable's collectives, and runs a collective. */
 #include "runtime/ranks/communicator.h"
 
-#include "base/numbers.h"
 #include "ir/rules/collective.h"
 #include "thunks/select/collective_cost.h"
 

@@ -133,26 +133,12 @@ static void release(struct mpi_comm *comm) {
 /* ---- Collectives ----------------------------------------------------------------------------- */
 
 static MPI_Datatype type_of(dotrt_type type) {
-    switch (type) {
-    case DOTRT_U8:
-        return MPI_UINT8_T;
-    case DOTRT_U16:
-        return MPI_UINT16_T;
-    case DOTRT_U32:
-        return MPI_UINT32_T;
-    case DOTRT_U64:
-        return MPI_UINT64_T;
-    case DOTRT_S32:
-        return MPI_INT32_T;
-    case DOTRT_S64:
-        return MPI_INT64_T;
-    case DOTRT_F32:
-        return MPI_FLOAT;
-    case DOTRT_F64:
-        return MPI_DOUBLE;
-    default:
-        return MPI_DATATYPE_NULL;
-    }
+    const MPI_Datatype types[DOTRT_PRED + 1] = {
+        [DOTRT_U8] = MPI_UINT8_T,   [DOTRT_U16] = MPI_UINT16_T, [DOTRT_U32] = MPI_UINT32_T,
+        [DOTRT_U64] = MPI_UINT64_T, [DOTRT_S32] = MPI_INT32_T,  [DOTRT_S64] = MPI_INT64_T,
+        [DOTRT_F32] = MPI_FLOAT,    [DOTRT_F64] = MPI_DOUBLE,
+    };
+    return types[type] ? types[type] : MPI_DATATYPE_NULL;
 }
 
 static MPI_Op op_of(enum reducer reducer) {

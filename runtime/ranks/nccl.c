@@ -234,8 +234,7 @@ static dotrt_error *find_rank(struct network *network) {
     return NULL;
 }
 
-/* Adopts the caller's communicator, or else creates a communicator for MPI's ranks. */
-static dotrt_error *open_network(void *comm, const struct network *mpi, struct network **network) {
+dotrt_error *nccl_connect(void *comm, const struct network *mpi, struct network **network) {
     struct nccl_network *made = calloc(1, sizeof *made);
     if (!made)
         return error_out_of_memory();
@@ -250,12 +249,4 @@ static dotrt_error *open_network(void *comm, const struct network *mpi, struct n
     else
         *network = &made->base;
     return error;
-}
-
-dotrt_error *nccl_adopt(void *comm, struct network **network) {
-    return open_network(comm, NULL, network);
-}
-
-dotrt_error *nccl_connect(const struct network *mpi, struct network **network) {
-    return open_network(NULL, mpi, network);
 }

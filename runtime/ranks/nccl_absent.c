@@ -1,17 +1,9 @@
 /* Replaces nccl.c in a build without NCCL's header. */
 #include "runtime/ranks/network.h"
 
-static dotrt_error *refuse(struct network **network) {
+dotrt_error *nccl_connect(void *comm, const struct network *mpi, struct network **network) {
+    (void)comm;
+    (void)mpi;
     *network = NULL;
     return error_new(DOTRT_UNAVAILABLE, "this build has no NCCL; install it, and build again");
-}
-
-dotrt_error *nccl_adopt(void *comm, struct network **network) {
-    (void)comm;
-    return refuse(network);
-}
-
-dotrt_error *nccl_connect(const struct network *mpi, struct network **network) {
-    (void)mpi;
-    return refuse(network);
 }

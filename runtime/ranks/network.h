@@ -47,8 +47,6 @@ dotrt_error *mpi_connect(const void *comm, struct network **network);
 
 /* ---- nccl.c ---- */
 
-/* Uses the caller's ncclComm_t. */
-dotrt_error *nccl_adopt(void *comm, struct network **network);
-
-/* Creates a communicator for MPI's ranks, on the GPU whose context is current. */
-dotrt_error *nccl_connect(const struct network *mpi, struct network **network);
+/* Uses `comm`, the caller's ncclComm_t, if `mpi` is NULL. Otherwise creates a communicator for
+ * MPI's ranks, on the GPU whose context is current. */
+dotrt_error *nccl_connect(void *comm, const struct network *mpi, struct network **network);

@@ -175,7 +175,10 @@ static dotrt_error *create_tuned(const dotrt_executable *untuned, dotrt_executab
     options.use_tuning = true;
     TRY(dotrt_plan_create(untuned->plan->program, untuned->device, &options, &plan));
 
-    dotrt_error *error = executable_create_like(untuned, plan, tuned);
+    dotrt_executable_options same = {sizeof same, untuned->targets.items, untuned->targets.count,
+                                     untuned->variant_limit,
+                                     .communicator = untuned->links.communicator};
+    dotrt_error *error = dotrt_executable_create(plan, untuned->device, &same, tuned);
     dotrt_plan_release(plan);
     return error;
 }

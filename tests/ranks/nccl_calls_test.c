@@ -171,7 +171,7 @@ Test(nccl, mpis_ranks_all_take_the_id_of_the_first) {
                               .rank = {number, 2}};
         struct network *nccl;
 
-        ASSERT_OK(nccl_connect(&mpi, &nccl));
+        ASSERT_OK(nccl_connect(NULL, &mpi, &nccl));
         nccl->calls->release(nccl);
         cr_expect_str_eq(stand_in_take_calls(), expected[number]);
     }

@@ -78,15 +78,19 @@ static void add_inner_product(struct block *sums, int place, dotrt_type type, co
         ADD_INNER_PRODUCT(double complex, complexes);
 }
 
-static void scale(const struct tile *tile, struct block *block, struct coefficient factor) {
+static void apply_constant(const struct tile *tile, struct block *block, enum op op,
+                           struct coefficient value) {
     dotrt_type type = tile->step->contraction.accumulator;
-    if (factor.real == 1 && factor.imag == 0)
-        return;
 
     block_set(&tile->space->spare, type, 0,
-              (struct scalar){.real = factor.real, .imag = factor.imag});
+              (struct scalar){.real = value.real, .imag = value.imag});
     block_spread(&tile->space->spare, type, tile->columns.count);
-    apply(block, OP_MULTIPLY, type, &tile->space->spare, tile->columns.count);
+    apply(block, op, type, &tile->space->spare, tile->columns.count);
+}
+
+static void scale(const struct tile *tile, struct block *block, struct coefficient factor) {
+    if (factor.real != 1 || factor.imag != 0)
+        apply_constant(tile, block, OP_MULTIPLY, factor);
 }
 
 static void load_row(const struct tile *tile, struct block *block, int access, int64_t m) {
@@ -116,14 +120,6 @@ static void apply_extra(const struct tile *tile, enum op op, enum extra extra, i
           tile->columns.count);
 }
 
-static void apply_constant(const struct tile *tile, enum op op, double value) {
-    dotrt_type type = tile->step->contraction.accumulator;
-
-    block_set(&tile->space->spare, type, 0, (struct scalar){.real = value});
-    block_spread(&tile->space->spare, type, tile->columns.count);
-    apply(&tile->space->row, op, type, &tile->space->spare, tile->columns.count);
-}
-
 static void apply_gelu(const struct tile *tile) {
     dotrt_type type = tile->step->contraction.accumulator;
 
@@ -142,15 +138,15 @@ static void apply_epilogue(const struct tile *tile, int64_t m) {
         store_row(tile, thunk_extra(tile->step, EXTRA_AUXILIARY), m);
 
     if (epilogue->activation == DOTRT_RELU)
-        apply_constant(tile, OP_MAXIMUM, 0);
+        apply_constant(tile, &tile->space->row, OP_MAXIMUM, (struct coefficient){0});
     if (epilogue->activation == DOTRT_GELU)
         apply_gelu(tile);
 
     apply_extra(tile, OP_MULTIPLY, EXTRA_RESULT_SCALE, m);
     if (epilogue->saturates) {
         double largest = type_largest(thunk_access(tile->step, ACCESS_RESULT)->type);
-        apply_constant(tile, OP_MAXIMUM, -largest);
-        apply_constant(tile, OP_MINIMUM, largest);
+        apply_constant(tile, &tile->space->row, OP_MAXIMUM, (struct coefficient){-largest});
+        apply_constant(tile, &tile->space->row, OP_MINIMUM, (struct coefficient){largest});
     }
 }
 

@@ -227,9 +227,9 @@ static void run(const struct thunk *step, const struct share *share) {
             swaps ? at.b : at.a,
             swaps ? at.a : at.b,
             range_from(index % long_tiles * tiling.long_lines, tiling.long_lines,
-                         tiling.long_side.lines),
+                       tiling.long_side.lines),
             range_from(index / long_tiles % short_tiles * tiling.short_lines, tiling.short_lines,
-                         tiling.short_side.lines),
+                       tiling.short_side.lines),
         };
 
         sum_tile(&tiling, tile, workspace);

@@ -288,7 +288,8 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
 
     int64_t lanes = VECTOR_BYTES / type_bytes(type), vectors = divide_up(gemm->m, lanes);
     double m = (double)gemm->m, n = (double)gemm->n, k = (double)gemm->k;
-    double efficiency = fmin(1, (double)vectors * fmin(n, COLUMNS_AT_ONCE) / ACCUMULATORS_IN_FLIGHT);
+    double efficiency =
+        fmin(1, (double)vectors * fmin(n, COLUMNS_AT_ONCE) / ACCUMULATORS_IN_FLIGHT);
 
     /* Nothing is packed, so moving the elements costs half of what it does in OpenBLAS. */
     double flops = 2 * (double)(vectors * lanes) * n * k / efficiency;

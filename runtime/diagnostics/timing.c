@@ -73,8 +73,8 @@ static dotrt_error *copy_written(const struct timed_step *timed_step, char *spar
 
         char *memory = timed_step->execution.addresses->buffers[host];
         size_t bytes = (size_t)plan_buffer(plan, host)->bytes;
-        bool saves = direction == TO_SPARE;
-        struct copy copy = {saves ? spare : memory, saves ? memory : spare, bytes};
+        char *to = direction == TO_SPARE ? spare : memory;
+        struct copy copy = {to, direction == TO_SPARE ? memory : spare, bytes};
 
         TRY(timed_step->device->backend->copy(timed_step->device, &copy, NULL));
         spare += room_for(plan_buffer(plan, host));

@@ -1,4 +1,4 @@
-/* Saved plans, for the parts of the runtime that read one. */
+/* What the tuner reads from a saved plan. */
 #pragma once
 
 #include "thunks/plan.h"

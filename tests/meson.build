@@ -22,7 +22,8 @@ subdir('data')
 subdir('blas')
 subdir('command')
 
-# The emulated kernels link with it too. It switches stacks, which no sanitizer can follow.
+# The emulator's machine, which the emulated kernels link with too. It switches stacks, which no
+# sanitizer can follow.
 machine = shared_library(
     'machine',
     files('emulator/hopper.c', 'emulator/machine.c', 'emulator/memory.c'),
@@ -41,9 +42,9 @@ support = static_library(
         'support/journal.c',
         'support/mimic.c',
         'support/random_dots.c',
-        'support/random_glue.c',
         'support/random_indexing.c',
         'support/random_layers.c',
+        'support/random_operations.c',
         'support/random_products.c',
         'support/random_program.c',
         'support/random_values.c',
@@ -127,7 +128,8 @@ kernel_tests = executable(
 )
 test('kernels', kernel_tests, timeout: 900)
 
-# With its own arena of tiny blocks, and with the library's allocations sent through the test.
+# This program has its own copy of the arena, with tiny blocks, and intercepts the library's
+# allocations.
 memory_tests = executable(
     'memory_tests',
     files('../base/arena.c', 'data/support.c', 'runtime/memory_test.c', 'support/allocations.c'),

@@ -1,5 +1,6 @@
-/* A program that is linked with --wrap, and has its products collected. Random ones among a few
- * overlapping matrices must give what plain loops give in the same order. */
+/* This program is linked with --wrap, so that the BLAS library collects its GEMMs into batches.
+ * Random GEMMs among a few overlapping matrices must give what plain loops give in the same
+ * order. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,7 +69,7 @@ static void run_batch(void) {
         add_product(expected + b + at, expected + at, expected + c + at);
 }
 
-/* It is registered first, so it runs after any handler of a library's. */
+/* This exit handler is registered first, so it runs after any library's handler. */
 static void multiply_at_exit(void) {
     run_batch();
 }

@@ -49,7 +49,7 @@ Test(conformance, modules_after_xlas_gpu_passes_give_its_results) {
     for (int i = 0; i < COUNT_OF(programs); i++) {
         expect_stored_results("xla_gpu", programs[i], "hlo", "--check");
 
-        /* cuBLASLt's GELU, which this keeps, is outside the check's bounds. */
+        /* This run keeps cuBLASLt's approximate GELU, which is outside the check's bounds. */
         expect_stored_results("xla_gpu", programs[i], "hlo", "--as-written");
     }
 }

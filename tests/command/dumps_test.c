@@ -1,4 +1,4 @@
-/* Modules as XLA leaves them: its calls of cuBLAS, and parts of a module. */
+/* XLA's dumps: their custom calls of cuBLAS, and running one part of a module. */
 #include <stdio.h>
 #include <string.h>
 
@@ -16,7 +16,7 @@ struct call {
     const char *target, *results, *operands, *config;
 };
 
-/* The product of a and b is {{19, 22}, {43, 50}}, and so is that of their 8-bit forms. */
+/* The product of a and b is {{19, 22}, {43, 50}}, and so is the product of their fp8 forms. */
 static void save_call(struct call call) {
     char text[4096];
     snprintf(text, sizeof text,
@@ -112,7 +112,7 @@ Test(dumps, a_wrong_call_is_refused) {
         "'DGELU'");
 }
 
-Test(dumps, explain_lists_the_dots_of_a_module_that_it_cannot_run) {
+Test(dumps, explain_lists_the_dots_of_an_unsupported_module) {
     struct outcome outcome = shell("dotrt explain " DUMP "--device cuda");
 
     cr_expect_eq(outcome.status, 2);

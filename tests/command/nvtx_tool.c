@@ -1,4 +1,4 @@
-/* A profiler that prints the ranges that it is told of. */
+/* An NVTX injection library that prints the name of each range. */
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>

@@ -22,7 +22,7 @@ Test(options, mistakes_are_named) {
     expect_err("dotrt explain" PRODUCT ">/dev/full", 2, "cannot write the output");
 }
 
-Test(options, none_is_taken_and_then_ignored) {
+Test(options, no_option_is_accepted_and_then_ignored) {
     expect_err("dotrt compile" PRODUCT "--input x.npy --output p", 2, "--input needs --tune");
     expect_err("dotrt compile" PRODUCT "--seed 0 --output p", 2, "--seed needs --tune");
     expect_err("dotrt run" PRODUCT "--input x.npy --input-scale 2", 2, "is for random inputs");
@@ -55,15 +55,16 @@ Test(options, solvers_are_chosen_by_name) {
 }
 
 Test(options, passes_are_disabled_and_dumped_by_name) {
-    save_text("glue.hlo", "a = f32[8] parameter(0)\n b = tanh(a)\n c = negate(b)\n");
+    save_text("unary.hlo", "a = f32[8] parameter(0)\n b = tanh(a)\n c = negate(b)\n");
 
-    expect_out("dotrt explain glue.hlo", 0, "1 thunk,");
-    expect_out("dotrt explain glue.hlo --disable-pass fuse --disable-pass merge", 0, "2 thunks,");
-    expect_err("dotrt run glue.hlo --dump-after dead-code --dump-after fuse", 0, "// after fuse\n");
+    expect_out("dotrt explain unary.hlo", 0, "1 thunk,");
+    expect_out("dotrt explain unary.hlo --disable-pass fuse --disable-pass merge", 0, "2 thunks,");
+    expect_err("dotrt run unary.hlo --dump-after dead-code --dump-after fuse", 0,
+               "// after fuse\n");
 
-    expect_err("dotrt run glue.hlo --disable-pass magic", 2, "there is no pass 'magic'");
-    expect_err("dotrt bench glue.hlo --dump-after magic", 2, "there is no pass 'magic'");
-    expect_err("dotrt run glue.hlo --disable-pass lower", 2, "'lower' cannot be disabled");
+    expect_err("dotrt run unary.hlo --disable-pass magic", 2, "there is no pass 'magic'");
+    expect_err("dotrt bench unary.hlo --dump-after magic", 2, "there is no pass 'magic'");
+    expect_err("dotrt run unary.hlo --disable-pass lower", 2, "'lower' cannot be disabled");
 }
 
 Test(options, explain_shows_the_descriptors) {

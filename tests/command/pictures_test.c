@@ -13,7 +13,7 @@ enum {
 
 COMMAND_SUITE(pictures);
 
-/* The caller frees it. */
+/* The caller frees the result. */
 static char *load_page(const char *path) {
     char *page = calloc(MOST_PAGE_BYTES + 1, 1);
     cr_assert_not_null(page);
@@ -21,7 +21,7 @@ static char *load_page(const char *path) {
     return page;
 }
 
-/* As a browser reads it: up to the first end of a script. */
+/* Reads the page's data as a browser does: up to the first closing script tag. */
 static json_t *plan_in_page(const char *path) {
     static const char opening[] = "<script id=\"plan\" type=\"application/json\">";
     char *page = load_page(path);
@@ -81,7 +81,7 @@ Test(pictures, the_page_holds_the_graph_the_descriptors_and_the_arena) {
     json_decref(plan);
 }
 
-Test(pictures, the_floor_is_the_longer_of_memory_and_arithmetic) {
+Test(pictures, the_roofline_is_the_longer_of_memory_and_arithmetic) {
     save_text("p.hlo", "x = bf16[4096,4096] parameter(0)\nv = f32[1000000] parameter(1)\n"
                        "y = dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
                        "n = negate(v)\nROOT t = tuple(y, n)");

@@ -80,9 +80,9 @@ static const char sized_layers[] =
     "b = dot(x, v), lhs_contracting_dims={1}, rhs_contracting_dims={0}\nt = tanh(a)\n"
     "c = dot(t, v), lhs_contracting_dims={1}, rhs_contracting_dims={0}\ny = multiply(b, c)\n";
 
-/* A program of fixed sizes would get generated kernels here, which one with named sizes does not.
- */
-Test(plans, a_size_changes_no_more_of_the_explanation_than_of_the_run) {
+/* A program with static shapes would get generated GEMM kernels here. A program with dynamic shapes
+ * does not. */
+Test(plans, explain_at_a_size_shows_the_dynamic_plan) {
     save_text("p.hlo", sized_layers);
     cr_expect_str_eq(shell("dotrt explain p.hlo --device cuda --size tokens=64").out,
                      shell("dotrt explain p.hlo --device cuda").out);

@@ -23,8 +23,8 @@ Test(released, every_tuning_result_is_kept) {
                0, "same");
 }
 
-/* Results on top of others remember those that planning asked for. A change to the digest of a
- * thunk would leave every saved result unused, with no other sign. */
+/* Tuning results that are layered over others record which keys the planner looked up. A change to
+ * the digest of a thunk would leave every saved result unused, with no other sign. */
 Test(released, planning_for_an_h100_finds_every_result_of_the_plan) {
     dotrt_program *program;
     dotrt_plan *plan;
@@ -47,7 +47,7 @@ Test(released, planning_for_an_h100_finds_every_result_of_the_plan) {
     dotrt_program_release(program);
 }
 
-/* The plan that a matching GPU makes of the saved one is the plan that the tuning file gives. */
+/* On a matching GPU, the saved plan and the tuning file must give the same plan. */
 Test(released, a_matching_gpu_uses_the_results) {
     dotrt_device_options options = {sizeof options, .flags = DOTRT_NO_CACHE};
     dotrt_device *device;

@@ -89,7 +89,7 @@ Test(run, compares_with_expected_files) {
                "as expected");
 }
 
-Test(run, an_expected_tensor_is_never_passed_over) {
+Test(run, an_expected_tensor_is_never_skipped) {
     save_named_inputs("in.safetensors");
     expect_err(RUN_ON_FILES "--expect in.safetensors", 2, "no result has this name");
 }
@@ -103,7 +103,7 @@ Test(run, bench_says_when_it_times_values_that_are_not_finite) {
     expect_words(outcome.out, "\"nonfinite_inputs\": 1, \"nonfinite_results\": 4");
     cr_expect_str_empty(shell("dotrt bench \"$fixtures/product.hlo\" --device cpu").err);
 
-    /* One run is finite, but each launch doubles the parameter. */
+    /* The first run's values are finite, but each launch doubles the parameter. */
     save_text("grows.hlo", "HloModule m, input_output_alias={ {}: (0, {}, may-alias) }\n"
                            "ENTRY e { x = f16[4] parameter(0)\n ROOT y = f16[4] add(x, x) }");
     expect_err("dotrt bench grows.hlo", 0, "4 in the results");
@@ -149,7 +149,7 @@ Test(run, bad_input_leaves_no_output) {
     cr_expect_eq(count_files(), INPUT_FILES);
 }
 
-/* The input is absent too, and would be the error if it were reached. */
+/* The input file is missing too, so a different error would appear if the work had begun. */
 Test(run, bad_outputs_are_refused_before_the_work) {
     expect_err(RUN "--input absent.npy --output y.npy", 2,
                "has 2 results, but there is 1 .npy file");
@@ -166,7 +166,7 @@ Test(run, too_large_an_array_is_refused_with_its_size) {
                "'einsum' needs at least 131072.1 GiB of host memory");
 }
 
-/* Each array alone would fit, and the system would promise them all. */
+/* Each array alone would fit, and an overcommitting kernel would grant them all. */
 Test(run, too_large_a_total_is_refused) {
     long count = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 12;
     struct outcome outcome = shell("dotrt einsum 'i,i->' 'f32[%ld]' 'f32[%ld]'", count, count);
@@ -193,7 +193,7 @@ Test(run, a_limit_on_memory_gives_a_result_or_an_error_and_no_hang, .timeout = 1
     expect_words(shell(line, 300000).err, "check passed");
 }
 
-Test(run, a_gpu_that_cannot_be_used_is_passed_over_with_the_reason) {
+Test(run, an_unusable_gpu_is_skipped_with_the_reason) {
     static const char line[] =
         "echo 'int cuInit(int flags) { return %d; }' | cc -shared -xc - -o libcuda.so.1 && "
         "export LD_LIBRARY_PATH=.:$LD_LIBRARY_PATH && dotrt einsum i,i 'f32[2]' 'f32[2]'";

@@ -12,7 +12,7 @@ Test(samples, every_program_passes_its_check) {
                0, "check passed");
 }
 
-/* The install test expects the same of programs that are built against an install. */
+/* The install test expects the same output from programs that are built against an install. */
 Test(samples, the_c_programs_print_what_arithmetic_gives) {
     expect_out("for name in contraction serve replay readme; do '" SAMPLES_DIR "'/$name || exit; "
                "done | diff - '" TESTS_DIR "/install/expected.txt' && echo same",

@@ -26,5 +26,5 @@ void expect_err(const char *line, int status, const char *words);
 void expect_words(const char *text, const char *words);
 void save_text(const char *path, const char *text);
 
-/* The caller releases it with json_decref. */
+/* The caller releases the result with json_decref. */
 json_t *output_as_json(const char *line);

@@ -45,7 +45,7 @@ Test(suite, a_bad_file_does_not_stop_the_others) {
     expect_words(outcome.out, "4 files: 1 passed, 1 failed, 2 could not run");
 }
 
-Test(suite, refuses_what_is_no_test) {
+Test(suite, refuses_a_file_that_is_not_a_test) {
     expect_err("dotrt test /dev/null", 2, "has no checks");
     expect_err("dotrt test \"$fixtures/product.hlo\"", 2, "product.hlo:1: this is not StableHLO");
     expect_err("sed s/func.func/'& private'/ " CHECKS " | tail -n 15 | dotrt test -", 2,

@@ -98,7 +98,7 @@ static dotrt_arrays *random_matrix(dotrt_type type, uint64_t seed) {
     return matrix;
 }
 
-/* Patterns of values: each takes a normal one, with its row and column. */
+/* Each pattern transforms a normally distributed value, given the value's row and column. */
 static double one_outlier(double value, int row, int column) {
     return row + column == 0 ? 3e4 : value;
 }

@@ -79,7 +79,7 @@ Test(names, the_closest_key_wins_in_any_shard) {
     expect_values("ab");
 }
 
-Test(names, what_is_ambiguous_is_refused) {
+Test(names, ambiguous_keys_are_refused) {
     declare(PATHS("p['w']", "q['w']"));
     save_tensors("m.safetensors", "a", PATHS("w"));
     expect_failure(dotrt_arrays_read(arrays, PATHS("m.safetensors")), DOTRT_INVALID,

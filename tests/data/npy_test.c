@@ -185,7 +185,7 @@ Test(npy, refuses_every_length_but_the_right_one) {
     expect_refusal(shape, "long.npy", DOTRT_INVALID, "goes on past the 152 bytes");
 }
 
-Test(npy, refuses_what_is_no_array_file) {
+Test(npy, refuses_a_file_that_is_not_an_array) {
     dotrt_shape shape = vector_of(DOTRT_F32, 1);
     save_bytes("text", "1, 2, 3, 4\n", 11);
     save_bytes("zip", "PK\3\4\55\0\0\0", 8);

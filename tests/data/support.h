@@ -24,14 +24,14 @@ dotrt_program *new_program(void);
 int add_instruction(dotrt_program *program, struct request request);
 int add_parameter(dotrt_program *program, const char *name, dotrt_shape shape);
 
-/* Takes over the program. */
+/* Takes ownership of the program. */
 dotrt_arrays *parameters_of(dotrt_program *program);
 
 /* One parameter, "x"; or two, "x" and "weights". */
 dotrt_arrays *one_array(dotrt_shape shape);
 dotrt_arrays *two_arrays(dotrt_shape x, dotrt_shape weights);
 
-/* Elements by row-major position; of a complex one, the real part. */
+/* Elements are indexed in row-major order. A complex element gives its real part. */
 double value_at(const dotrt_arrays *arrays, int index, int64_t position);
 void set_value(dotrt_arrays *arrays, int index, int64_t position, double value);
 

@@ -71,8 +71,8 @@ Test(write, follows_links_and_keeps_permissions) {
     cr_expect_eq(count_files(), 3);
 }
 
-/* So many files cannot all stay open, so the later ones are written as on a file system that has no
- * unnamed files. */
+/* So many files cannot all stay open, so the later files take the path for file systems without
+ * O_TMPFILE. */
 Test(write, takes_more_files_than_there_are_descriptors) {
     enum {
         COUNT = 300

@@ -1,4 +1,4 @@
-/* What the parts of the machine share. */
+/* Declarations that the emulator's source files share. */
 #pragma once
 
 #include "tests/emulator/machine.h"
@@ -17,20 +17,20 @@ extern const struct machine_launch *running;
 /* Ends the launch. */
 _Noreturn void fault(const char *what);
 
-/* Lets the other threads run. The block is stuck if none of them notes any progress. */
+/* Lets the other threads run. The block is deadlocked if no thread calls note_progress. */
 void yield(void);
 void note_progress(void);
 
 bool is_on_stack(const void *address);
 bool has_awaited_previous_kernel(void);
 
-/* How many barriers the block has passed, counted from 1. */
+/* How many times the block has passed __syncthreads, counted from 1. */
 unsigned barriers_passed(void);
 
-/* How often the thread has joined its warp. */
+/* How many times the thread has passed __syncwarp. */
 unsigned joins_passed(void);
 
-/* Gives every lane of a warp what each has brought, of at most LANE_BYTES. */
+/* An all-gather within the warp, of at most LANE_BYTES from each lane. */
 enum {
     LANE_BYTES = 192
 };
@@ -50,8 +50,8 @@ void check_shared(const void *address, size_t bytes, bool is_write);
 
 void begin_block_on_hopper(void);
 
-/* How often any thread has arrived at a barrier in shared memory. */
+/* The number of mbarrier arrivals so far, by all threads. It serves as a logical clock. */
 unsigned arrivals_passed(void);
 
-/* True if such a barrier orders what that thread did at that count before this thread. */
+/* True if an mbarrier orders what `thread` did at the time `arrivals` before the current thread. */
 bool has_handed_over(unsigned thread, unsigned arrivals);

@@ -1,6 +1,6 @@
-/* Batch norm against its definition, and its gradient against differences of that. The array is
- * [rows, FEATURES, COLUMNS], and the parameters are those of the training form and then a gradient.
- */
+/* Batch norm is compared with its definition, and its gradient with finite differences. The array
+ * is [rows, FEATURES, COLUMNS]. The parameters are batch-norm-training's operands, followed by the
+ * output's gradient. */
 #include <math.h>
 
 #include "tests/formats/running.h"

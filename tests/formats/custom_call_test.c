@@ -55,7 +55,7 @@ static void expect_callers_call(dotrt_program *program, const char *config) {
     dotrt_program_release(program);
 }
 
-Test(custom_call, the_callers_own_in_every_format) {
+Test(custom_call, a_callers_custom_call_reads_in_every_format) {
     dotrt_program *hlo = parse("x = f32[4] parameter(0)\n"
                                "c = (s32[2], f32[4]) custom-call(x), backend_config=\"a\\\"b\", "
                                "custom_call_target=\"mine\", api_version=API_VERSION_TYPED_FFI, "
@@ -79,7 +79,7 @@ Test(custom_call, the_callers_own_in_every_format) {
     "x = f32[4] parameter(0)\n c = " shape " custom-call(x), "                                     \
     "custom_call_target=\"mine\"" attributes
 
-Test(custom_call, what_cannot_be_honoured_is_refused) {
+Test(custom_call, unsupported_attributes_are_refused) {
     static const struct refusal refusals[] = {
         {MINE("f32[4]", ", custom_call_has_side_effect=true"), DOTRT_UNSUPPORTED, "side effects"},
         {MINE("f32[4]", ", called_computations={f}"), DOTRT_UNSUPPORTED, "calls a computation"},

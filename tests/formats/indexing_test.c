@@ -1,4 +1,4 @@
-/* Reading and refusing what indexes by data, reducers and loops. */
+/* Reading and refusing gathers, dynamic slices, reducers and loops. */
 #include "tests/formats/support.h"
 
 #define ARRAYS                                                                                     \

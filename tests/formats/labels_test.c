@@ -50,7 +50,7 @@ Test(labels, from_metadata) {
                          (const char *[]){"p['w']", "\xc3\xa9", "c.3", NULL});
 }
 
-Test(labels, only_where_they_can_tell_parameters_apart) {
+Test(labels, are_used_only_if_they_tell_parameters_apart) {
     expect_lasting_names("a = f32[] parameter(0), metadata={op_name=\"XLA_Args\"}\n"
                          "b = f32[] parameter(1), metadata={op_name=\"XLA_Args\"}\n"
                          "c = f32[] parameter(2), metadata={op_name=\"d\"}\n"

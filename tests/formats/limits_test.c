@@ -99,7 +99,7 @@ Test(limits, a_long_chain_written_backwards) {
     arena_release(&arena);
 }
 
-Test(limits, what_is_not_text_says_how_to_export) {
+Test(limits, a_binary_module_is_refused_with_how_to_export_text) {
     static const struct refusal refusals[] = {
         {"ML\xefR\x0dStableHLO", DOTRT_UNSUPPORTED, "test: this is MLIR bytecode"},
         {"\x0a\x05jit_f\x12\x04main", DOTRT_UNSUPPORTED, "--xla_dump_hlo_as_text"},

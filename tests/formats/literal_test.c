@@ -48,8 +48,9 @@ Test(literal, bits) {
         {HLO("pred[3]", "{true, 0, 1}"), 0x010001},
         {HLO("f32[2,0]", "{{}, {}}"), 0},
 
-        /* 1 + 2^-11 is halfway from 1 to the next f16, and 1 + 3 * 2^-11 from there on. Each of
-         * these is the same double as its tie, so only a single rounding gets them right. */
+        /* 1 + 2^-11 is halfway from 1 to the next f16, and 1 + 3 * 2^-11 is halfway to the f16
+         * after that. Each literal below parses to the same double as its tie, so rounding through
+         * a double would get it wrong. */
         {HLO("f16[]", "1.00048828125"), 0x3c00},
         {HLO("f16[]", "1.00048828125000000000000000001"), 0x3c01},
         {HLO("f16[]", "1.00146484375"), 0x3c02},

@@ -12,7 +12,7 @@ static void expect_shape(const dotrt_program *program, dotrt_side side, size_t i
     cr_expect_str_eq(shape_text(&dotrt_program_port(program, side, index)->shape).string, shape);
 }
 
-/* Takes the program. */
+/* Takes ownership of the program. */
 static void expect_fixtures_ports(dotrt_program *program) {
     const dotrt_size sizes[] = {{"past", 5}, {"tokens", 7}, {"batch", 2}};
     dotrt_program *sized = specialize(program, sizes, 3);
@@ -158,7 +158,7 @@ Test(named, the_builder_takes_them_as_text) {
                                .strides = (int64_t[]){8, 1}};
     ASSERT_OK(dotrt_builder_add(builder, &cache, &x));
 
-    /* What fails leaves no dimension behind. */
+    /* A request that fails leaves no dimension behind. */
     dotrt_instruction flat = {sizeof flat, "reshape", NULL, &x, 1, .shape_text = "f32[other<=5]"};
     expect_error(dotrt_builder_add(builder, &flat, &y), DOTRT_INVALID, "16 elements");
 

@@ -19,7 +19,7 @@ static void expect_dot(const dotrt_module *module, size_t index, const char *nam
     dotrt_program_release(program);
 }
 
-Test(parts, shapes_are_inferred_past_what_cannot_be_read) {
+Test(parts, shapes_are_inferred_past_unsupported_instructions) {
     dotrt_module *module;
     dotrt_program *program;
     ASSERT_OK(dotrt_module_load(FIXTURE("parts.hlo"), &module));
@@ -78,7 +78,7 @@ static double seconds_for_each_dot(int count) {
     return (double)(clock() - start) / CLOCKS_PER_SEC;
 }
 
-Test(parts, each_costs_no_more_in_a_larger_module) {
+Test(parts, extracting_costs_no_more_in_a_larger_module) {
     double small = seconds_for_each_dot(500), large = seconds_for_each_dot(10000);
     cr_expect_lt(large, 100 * small, "20 times the dots take %g s against %g s", large, small);
 }

@@ -5,7 +5,7 @@
 #include "tests/formats/running.h"
 #include "tests/support/guard.h"
 
-/* The results have four digits, and a bar between them. */
+/* The results are printed to four digits, with a bar between results. */
 struct example {
     const char *text, *results;
 };

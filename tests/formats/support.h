@@ -16,14 +16,14 @@
         cr_assert_null(error_, "%s", dotrt_error_message(error_));                                 \
     } while (0)
 
-/* A text that must be refused, with this code and with this in the message. */
+/* A text that must be refused, with the expected error code and words of the message. */
 struct refusal {
     const char *text;
     dotrt_code code;
     const char *message;
 };
 
-/* These fail the test on an error. The text's name in messages is "test". */
+/* These functions fail the test on an error. Messages call the text "test". */
 dotrt_program *parse(const char *text);
 dotrt_program *load(const char *path);
 dotrt_program *print_and_parse(const dotrt_program *program, dotrt_format format);

@@ -55,7 +55,7 @@ Test(writer, hlo_uses_only_what_xla_has) {
     dotrt_program_release(program);
 }
 
-Test(writer, json_keeps_any_name_and_hlo_makes_it_legal) {
+Test(writer, json_keeps_any_name_and_hlo_sanitizes_names) {
     dotrt_program *program =
         parse("{\"format\": \"dotrt.program/1\", \"results\": [\"a_b\"], \"instructions\": ["
               "{\"name\": \"a b\", \"op\": \"parameter\", \"shape\": \"f32[]\"},"

@@ -1,4 +1,4 @@
-/* The check must fail on a wrong execution. These plant faults in plans and in results. */
+/* The check must fail on a wrong execution. These tests plant faults in plans and in results. */
 #include "tests/support/harness.h"
 
 #include <math.h>
@@ -150,13 +150,13 @@ static dotrt_check_report report_on(dotrt_device *device, const char *root) {
     return report;
 }
 
-DEVICE_TEST(check, decides_masks_and_remainders_and_says_when_it_cannot) {
+DEVICE_TEST(check, decides_masks_and_remainders_or_counts_them_as_undecided) {
     cr_expect_eq(report_on(device, "exponential(masked)").undecided, 0);
     cr_expect_eq(report_on(device, "remainder(squashed, y)").undecided, 0);
     cr_expect_eq(report_on(device, "select(same, infinities, y)").undecided, 64);
 }
 
-Test(check, takes_any_infinity_or_nan_for_a_complex_overflow_and_for_nothing_less) {
+Test(check, accepts_any_infinity_or_nan_only_for_a_complex_overflow) {
     struct estimate beyond = {{.real = 1e40, .imag = -1e40}, 1e33};
     struct estimate within = {{.real = 1e30, .imag = -1e30}, 1e23};
     struct scalar overflowed = {.real = NAN, .imag = -INFINITY};
@@ -167,7 +167,7 @@ Test(check, takes_any_infinity_or_nan_for_a_complex_overflow_and_for_nothing_les
     cr_expect_gt(estimate_ratio(beyond, DOTRT_C128, overflowed), 1);
 }
 
-/* The ceiling is -0, which each of its readers rounds to the only zero of its type. */
+/* The ceiling is -0, which each reader rounds to the only zero that the reader's type has. */
 DEVICE_TEST(check, trusts_no_sign_of_a_zero_that_the_type_cannot_hold) {
     struct trial trial = begin_trial(
         device, parse("x = f8e4m3fnuz[4] parameter(0)\nzero = f8e4m3fnuz[4] parameter(1)\n"

@@ -66,7 +66,7 @@ Test(restride, strides_that_change_nothing_give_the_same_program) {
     dotrt_program_release(same);
 }
 
-Test(restride, what_cannot_be_is_refused) {
+Test(restride, impossible_strides_are_refused) {
     dotrt_program *program;
 
     expect_error(restride(in_place("y = negate(x)"), (int64_t[]){-3, 1}, NULL, &program),

@@ -60,7 +60,7 @@ Test(nvrtc, compiles_random_programs_for_turing) {
     compile_random_programs(RECIPE_PROGRAM, 60, 80, 75);
 }
 
-Test(nvrtc, compiles_random_programs_for_any_size) {
+Test(nvrtc, compiles_random_programs_with_dynamic_shapes) {
     struct compiler_library library = load_or_skip();
     GUARD_TEST();
     struct arena arena = {0};
@@ -139,7 +139,7 @@ Test(nvrtc, compiles_ragged_dots_for_each_tensor_core) {
     ASSERT_OK(compile(&library, &module, 80));
 }
 
-/* With shared memory for each, four sums would not fit. */
+/* Four sums would not fit if each had its own shared memory. */
 Test(nvrtc, compiles_many_wide_column_sums_in_one_kernel) {
     struct compiler_library library = load_or_skip();
     GUARD_TEST();

@@ -1,4 +1,5 @@
-/* The kernels of expressions that have ways of their own: columns, and functions in 16 bits. */
+/* Elementwise fusions that have special code: column reductions, and the approximate functions for
+ * 16-bit floats. */
 #include "tests/thunks/support.h"
 
 static const char column_sums[] =
@@ -10,7 +11,7 @@ static const char column_sums[] =
     "total = reduce(v, zero), dimensions={0}, to_apply=sum\nscaled = multiply(total, bias)\n"
     "top = reduce(w, zero), dimensions={0}, to_apply=most\nROOT t = tuple(v, scaled, top)\n}";
 
-KERNEL_TEST(glue, columns_match_the_reference) {
+KERNEL_TEST(elementwise_fusion, columns_match_the_reference) {
     static const struct {
         const char *sum, *stored;
         int length, columns;
@@ -30,7 +31,7 @@ KERNEL_TEST(glue, columns_match_the_reference) {
     }
 }
 
-KERNEL_TEST(glue, fast_functions_are_right_for_every_16_bit_number) {
+KERNEL_TEST(elementwise_fusion, fast_functions_are_right_for_every_16_bit_number) {
     static const char *const types[] = {"bf16", "f16"};
 
     for (int i = 0; i < COUNT_OF(types); i++)

@@ -1,5 +1,5 @@
-/* Inputs on which GEMM runtimes are known to have failed. Inputs are ones unless a test says not.
- */
+/* Cases on which GEMM runtimes are known to have failed. The inputs are all ones unless a test sets
+ * them. */
 #include "tests/support/harness.h"
 
 #include <math.h>
@@ -94,7 +94,8 @@ DEVICE_TEST(cases, an_empty_sum_is_zero) {
                      dot_program("f32[10,1,0]", "f32[10,0,43200]", "f32[10,1,43200]", BATCHED), 0);
 }
 
-/* The result starts as NaN in every trial, which a product without an addend must not read. */
+/* The result starts as NaN in every trial, and a GEMM without an addend must not read the
+ * result. */
 DEVICE_TEST(cases, a_beta_of_zero_keeps_nan_only_in_a_program) {
     expect_from_ones(device, dot_program("f32[16,8]", "f32[8,16]", "f32[16,16]", MATMUL), 8);
 
@@ -266,8 +267,8 @@ DEVICE_TEST(cases, one_recording_serves_any_routing) {
     trial_release(&trial);
 }
 
-/* With sums that may be rounded to f16 between their parts, these would overflow on the way. */
-DEVICE_TEST(cases, a_split_sum_stays_in_f32) {
+/* These sums would overflow if split-K rounded its partial sums to f16. */
+DEVICE_TEST(cases, split_k_sums_stay_in_f32) {
     struct trial trial =
         trial_of_ones(device, dot_program("f16[16,65536]", "f16[65536,16]", "f16[16,16]", MATMUL));
     for (int i = 0; i < 16 * 65536; i++)
@@ -291,7 +292,7 @@ DEVICE_TEST(cases, fresh_processes_give_the_same_bits) {
     cr_expect_eq(status, 0);
 }
 
-/* These take tens of gigabytes, so they run only when asked for. */
+/* These tests take tens of gigabytes, so they run only if DOTRT_LARGE_TESTS is set. */
 static void skip_unless_large_tests_are_wanted(dotrt_device *device) {
     if (!getenv("DOTRT_LARGE_TESTS")) {
         dotrt_device_release(device);
@@ -314,7 +315,7 @@ DEVICE_TEST(large, an_operand_of_more_than_two_to_the_32_elements) {
         2);
 }
 
-DEVICE_TEST(large, glue_on_more_than_two_to_the_31_elements) {
+DEVICE_TEST(large, an_elementwise_fusion_of_more_than_two_to_the_31_elements) {
     skip_unless_large_tests_are_wanted(device);
     expect_from_ones(
         device,

@@ -239,7 +239,7 @@ Test(contraction, mistakes_are_named) {
 
 /* ---- Queries ---- */
 
-/* Takes the program. */
+/* Takes ownership of the program. */
 static dotrt_plan *plan_for_gpu(const char *disabled_passes, dotrt_program *program) {
     dotrt_plan_options options = {sizeof options, "cuda", .disable_passes = disabled_passes};
     dotrt_plan *plan;
@@ -332,7 +332,8 @@ Test(queries, padding_reaches_the_ports_beyond_an_epilogue) {
     dotrt_plan_release(plan);
 }
 
-/* Expects these preferences, and that following them leaves a lone GEMM with no more to ask. */
+/* Expects these preferred layouts, and that following them leaves a single GEMM with no further
+ * preference. */
 static void expect_preferences(dotrt_contraction given, const char *const expected[3]) {
     for (int round = 0; round < 2; round++) {
         dotrt_plan *plan = plan_for_gpu(NULL, contract(given));

@@ -200,7 +200,7 @@ DEVICE_TEST(reducers, argmax_takes_types_without_an_infinity) {
 }
 
 /* Joining decimal digits is associative, but does not commute. */
-DEVICE_TEST(reducers, any_other_keeps_the_order_of_the_elements) {
+DEVICE_TEST(reducers, a_general_reducer_keeps_the_order_of_the_elements) {
     struct trial trial = run_text(
         device,
         "func.func @main() -> (tensor<2xi32>, tensor<2xi32>) {\n"
@@ -225,8 +225,8 @@ DEVICE_TEST(reducers, any_other_keeps_the_order_of_the_elements) {
 
 /* ---- Loops ---- */
 
-/* Multiplies by each of three matrices in turn, `rounds` times. The regions use values from around
- * them. */
+/* Multiplies by each of three matrices in turn, `rounds` times. The loop's regions capture values
+ * from the enclosing function. */
 static dotrt_program *parse_nested_loops(int rounds) {
     return parse(
         "func.func @main(%%x: tensor<2x8xf32>, %%w: tensor<3x8x8xf32>) -> tensor<2x8xf32> {\n"
@@ -271,7 +271,7 @@ DEVICE_TEST(loops, each_iteration_takes_its_own_slice) {
     }
 }
 
-/* Each product goes straight into the stack, which must have been filled by then. */
+/* Each dot writes straight into the stacked result, which must have been initialised by then. */
 DEVICE_TEST(loops, stacked_results_keep_every_row) {
     struct trial trial = run_text(
         device, TABLE "w = f32[2,2] constant({{0, 1}, {2, 0}})\nnone = f32[] constant(0)\n"

@@ -77,7 +77,7 @@ static void check_type(dotrt_device *device, dotrt_type type) {
     dotrt_error *error = trial_check(&trial, &report);
     cr_expect(!error, "%s: %s", type_name(type), dotrt_error_message(error));
 
-    /* The reference leaves arithmetic in e8m0 open, since the type has no sign and no zero. */
+    /* The reference does not define arithmetic in e8m0, since the type has no sign and no zero. */
     if (type != DOTRT_F8E8M0FNU)
         cr_expect(report.undecided < report.elements / 10,
                   "%s: %" PRIu64 " of %" PRIu64 " are undecided", type_name(type), report.undecided,

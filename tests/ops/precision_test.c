@@ -8,7 +8,7 @@ enum {
     DEPTH = 512,
 };
 
-/* The 2-norm of the error, over that of the product. */
+/* The 2-norm of the error, divided by the 2-norm of the product. */
 static double relative_error(dotrt_device *device, const char *type, const char *attributes,
                              bool allow_shortcuts) {
     struct trial trial = begin_trial(
@@ -105,7 +105,7 @@ static double bits_at_depth(dotrt_device *device, const char *algorithm, int dep
     return -log2(errors / products) / 2;
 }
 
-DEVICE_TEST(precision, a_split_dot_keeps_its_bits_at_any_depth) {
+DEVICE_TEST(precision, a_split_dot_keeps_its_bits_at_any_k) {
     static const char *const algorithms[] = {"dot_bf16_bf16_f32_x3", "dot_bf16_bf16_f32_x6",
                                              "dot_bf16_bf16_f32_x9", "dot_tf32_tf32_f32_x3"};
     static const int depths[] = {256, 1024, 5000, 100003};

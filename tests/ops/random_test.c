@@ -1,4 +1,4 @@
-/* Property tests. tests/soak/soak.c runs the same ones on many more seeds. */
+/* Property tests. tests/soak/soak.c checks the same properties on many more seeds. */
 #include "tests/support/harness.h"
 
 #include <string.h>
@@ -16,7 +16,7 @@ static void check_seeds(dotrt_device *device, enum recipe recipe, uint64_t first
               "too many elements were undecided");
 }
 
-/* A GPU gets fewer, since most of them compile kernels. */
+/* A GPU runs fewer programs, since most programs compile kernels there. */
 TEST_ON(cuda, random, dots_match_the_reference)
 PLAN_TEST(random, dots_match_the_reference) {
     check_seeds(device, RECIPE_DOT, 0, is_gpu(device) ? 150 : 1000, &(struct tally){0});
@@ -36,7 +36,8 @@ static void fire_every_rewrite(dotrt_device *device) {
     check_seeds(device, RECIPE_LAYERS, 0, 1000, &tally);
     print_effects(&tally, stdout);
 
-    /* The mimic has no generated kernels; tests/kernels/ sees their rewrites fire. */
+    /* The fake GPU target has no generated kernels. tests/kernels/ checks that those fusions
+     * fire. */
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
         if (statistic < STAT_PRODUCT || statistic > STAT_CHAINED || statistic == STAT_MERGED)
             cr_expect_gt(tally.statistics.counts[statistic], 0, "%s.%s never fired",

@@ -1,5 +1,5 @@
-/* Fusion must not show a comparison, a select or a second reader another value than the one that
- * would be stored. The expected values follow from rounding after every operation. */
+/* After fusion, a comparison, a select or a second reader must still see the value that would have
+ * been stored. The expected values follow from rounding after every operation. */
 #include "tests/support/harness.h"
 
 #include <math.h>
@@ -72,7 +72,7 @@ DEVICE_TEST(rounding, the_overflow_of_a_dot_is_seen) {
     expect_overflow_seen(device, NULL, 8, 64);
 }
 
-KERNEL_TEST(rounding, a_fused_epilogue_sees_it_with_and_without_split_k) {
+KERNEL_TEST(rounding, a_fused_epilogue_sees_the_overflow_with_and_without_split_k) {
     expect_overflow_seen(device, "strided", 64, 64);
     expect_overflow_seen(device, "strided", 16, 16384);
 }

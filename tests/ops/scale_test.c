@@ -87,7 +87,7 @@ DEVICE_TEST(scale, programs_past_the_size_of_one_kernel) {
     check_program(device, build("x", "f32[2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,2]", dot_of_highest_rank));
 }
 
-static int dot_and_glue(struct emitter *to, int x) {
+static int dot_and_elementwise(struct emitter *to, int x) {
     int product = emit_binary(to, OP_DOT, x, x);
     return many_reductions(to, emit_unary(to, OP_TANH, product));
 }
@@ -96,8 +96,8 @@ Test(scale, names_never_reach_a_kernel) {
     GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
-    ASSERT_OK(
-        add_kernels(&module, build("planted */ }; #error \"name\"", "f32[8]", dot_and_glue), 90));
+    ASSERT_OK(add_kernels(
+        &module, build("planted */ }; #error \"name\"", "f32[8]", dot_and_elementwise), 90));
 
     const char *source = text_string(&module.kernels);
     cr_expect(strstr(source, "op_tanh") && strstr(source, "contraction<problem>"));

@@ -1,5 +1,5 @@
-/* The corners of the operations, with values from StableHLO's and XLA's specifications. They hold
- * the back ends to those, and through the check the reference evaluator too. */
+/* Corner cases of the operations, with values from StableHLO's and XLA's specifications. The tests
+ * hold the back ends to the specifications, and through the check the reference evaluator too. */
 #include "tests/support/harness.h"
 
 #include <math.h>
@@ -136,7 +136,8 @@ DEVICE_TEST(semantics, conversions_round_once_and_saturate) {
          {57344, INFINITY, -0.0, 1}},
         {"f32", "247, 248, -0, inf", NULL, "f8e4m3fnuz", "convert(a)", {240, NAN, 0, NAN}},
 
-        /* Rounded to f32 first, the first two would tie and go down. */
+        /* If they were rounded to f32 first, the first two values would become ties and round
+         * down. */
         {"f64",
          "257.000000001, 1.00390625000001, 257, 259",
          NULL,

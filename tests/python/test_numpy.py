@@ -1,4 +1,4 @@
-"""What needs no package but NumPy."""
+"""Tests that need no package but NumPy."""
 
 import copy
 import gc
@@ -283,7 +283,7 @@ def test_an_array_is_as_true_as_its_element():
 def test_a_child_does_not_wait_for_a_lock_of_its_parents():
     recording = dotrt.compile("x = f32[2] parameter(0)  y = negate(x)").record(np.ones(2, "f4"))
 
-    # Another thread would hold these as it opens a device or launches.
+    # Another thread would hold these locks while it opens a device or launches.
     with dotrt._devices._lock, recording._lock:
         if not (child := os.fork()):
             try:

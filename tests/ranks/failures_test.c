@@ -1,4 +1,4 @@
-/* Whatever goes wrong on one rank, all of them end, and something says why. */
+/* Whatever goes wrong on one rank, every rank must exit, and a message must say why. */
 #include <stdio.h>
 #include <string.h>
 
@@ -68,7 +68,8 @@ Test(failures, a_nan_that_only_one_rank_meets) {
                "1 NaN");
 }
 
-/* The second rank opens the pipe once it has met the first, which goes on into the collective. */
+/* The second rank opens the pipe after its handshake with the first rank, which goes on into the
+ * collective. */
 Test(failures, a_rank_that_dies) {
     expect_end("mkfifo x.npy; (exec 3>x.npy; kill -KILL $(cat victim)) &"
                "launch -n 1 \"$command\" run m.hlo :"

@@ -1,4 +1,4 @@
-/* Starting ranks from a test. They stay on this host, and use shared memory and loopback. */
+/* Starts MPI ranks from a test. The ranks stay on this host, and use shared memory and loopback. */
 #pragma once
 
 #include <string.h>

@@ -11,7 +11,7 @@ if mpi.found() and find_program('mpirun', required: get_option('mpi')).found()
     test('ranks', ranks_tests, args: '-j1', depends: [command, embedder, mpi_module], timeout: 300)
 endif
 
-# It has NCCL's name, and is loaded already when dotrt asks for that.
+# The fake NCCL has NCCL's soname, so it is already loaded when dotrt opens that name.
 if has_nccl
     stand_in = shared_library(
         'nccl',

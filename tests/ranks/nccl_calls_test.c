@@ -1,4 +1,5 @@
-/* The arguments of NCCL's calls on each of four ranks. The CPU plans and is named as a GPU. */
+/* The arguments of NCCL's calls on each of four ranks. The device is a fake GPU target on the
+ * CPU. */
 #include "tests/support/harness.h"
 
 #include <stdio.h>
@@ -40,7 +41,7 @@ static void end_rank(struct rank *rank) {
     dotrt_device_release(device);
 }
 
-/* The calls of a launch. */
+/* Expects that one launch on this rank makes these NCCL calls. */
 static void expect_calls(int number, const char *shape, const char *body, const char *expected) {
     struct rank rank;
     begin_rank(&rank, number, shape, body);
@@ -70,14 +71,14 @@ Test(nccl, a_reduction_has_its_count_type_and_operation) {
     }
 }
 
-Test(nccl, what_it_lacks_is_widened_or_gathered) {
+Test(nccl, types_and_reducers_that_nccl_lacks_are_widened_or_gathered) {
     expect_calls(1, "s16[5]", "y = all-reduce(x), to_apply=sum",
                  "AllReduce scratch scratch 5 s32 sum all\n");
     expect_calls(1, "f32[5]", "y = all-reduce(x), to_apply=most",
                  "AllGather from+0 scratch 5 u32 all\n");
 }
 
-Test(nccl, a_group_is_a_split_in_its_order) {
+Test(nccl, a_replica_group_is_a_communicator_split_in_group_order) {
     static const char *const splits[] = {"color=0 key=1", "color=1 key=0", "color=1 key=1",
                                          "color=0 key=0"};
 
@@ -147,7 +148,7 @@ Test(nccl, an_abort_reaches_the_groups_that_the_caller_cannot) {
     cr_expect_str_eq(stand_in_take_calls(), "CommAbort group1\n");
 }
 
-/* As MPI would, if rank 0 had made the id "first". */
+/* Answers as MPI would if rank 0 had made the NCCL unique id "first". */
 static dotrt_error *gather_offers(const struct network *mpi, void *team,
                                   const struct exchange *exchange, void *stream) {
     (void)team;

@@ -1,5 +1,5 @@
-/* Takes the place of NCCL, and writes down what it is asked. It moves no data, except that an
- * all-gather repeats what the rank sends. */
+/* A fake NCCL that records its calls. It moves no data, except that an all-gather repeats what the
+ * rank sends. */
 #pragma once
 
 #include <nccl.h>
@@ -10,7 +10,7 @@ struct ncclComm {
     ncclResult_t earlier_failure;
 };
 
-/* A line for each call since the last time. */
+/* Returns a line for each NCCL call since this function was last called. */
 const char *stand_in_take_calls(void);
 
 /* Addresses are then written as "from+N" and "to+N", in bytes. */

@@ -1,4 +1,5 @@
-/* What collectives compute on MPI's ranks: beside XLA, the reference evaluator and arithmetic. */
+/* The values of collectives on MPI ranks, compared with XLA, the reference evaluator and
+ * arithmetic. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -178,7 +179,7 @@ Test(ranks, a_named_dimension_may_be_gathered_and_scattered) {
     expect_of_each(2, "ranks 2 run m.hlo --size n=5 --check", "check passed");
 }
 
-Test(ranks, a_large_program_is_checked_from_what_arrived) {
+Test(ranks, a_large_program_is_checked_from_the_received_values) {
     save_text("m.hlo",
               "HloModule m, replica_count=2\n"
               "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(a, b) }\n"

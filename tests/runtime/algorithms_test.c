@@ -1,4 +1,5 @@
-/* The algorithms of a direct call, semirings in programs, and a part of a GPU. */
+/* The algorithms of a direct BLAS call, semirings in programs, and running on some of a GPU's
+ * SMs. */
 #include "tests/thunks/support.h"
 
 #include <math.h>
@@ -77,7 +78,7 @@ static bool is_listed(const char *const *names, size_t count, const char *name) 
     return false;
 }
 
-DEVICE_TEST(algorithms, each_that_is_listed_can_be_pinned_and_timed) {
+DEVICE_TEST(algorithms, each_listed_algorithm_can_be_pinned_and_timed) {
     struct product product = begin_product(device, 0);
     const char *const *names;
     size_t count;
@@ -99,7 +100,7 @@ DEVICE_TEST(algorithms, each_that_is_listed_can_be_pinned_and_timed) {
     end_product(&product);
 }
 
-DEVICE_TEST(algorithms, one_that_cannot_run_is_a_result_and_spoils_nothing) {
+DEVICE_TEST(algorithms, an_algorithm_that_cannot_run_is_reported_and_harmless) {
     struct product product = begin_product(device, DOTRT_BLAS_ALLOW_ATOMICS);
     const char *const unfit[] = {is_gpu(device) ? "cublaslt:128" : "blocks",
                                  is_gpu(device) ? "map" : "tiled"};
@@ -173,7 +174,7 @@ DEVICE_TEST(algorithms, a_call_can_be_tuned) {
     tune_product(device);
 }
 
-Test(algorithms, a_plan_can_force_one_of_the_librarys) {
+Test(algorithms, a_plan_can_force_a_library_algorithm) {
     dotrt_plan *plan = plan_for_h100(parse("a = f32[8,8] parameter(0)\nd = dot(a, a), " BY_ROWS
                                            "\nROOT e = dot(d, a), " BY_ROWS ", pinned_algorithm=2"),
                                      (dotrt_plan_options){.solver = "cublaslt:3"});
@@ -204,13 +205,13 @@ static void work_on_a_part(dotrt_device *whole) {
     expect_error(dotrt_device_open("cuda", &options, &part), DOTRT_INVALID, "own context");
 }
 
-Test(algorithms, a_part_of_the_gpu_has_its_own_tuning_on_cuda) {
+Test(algorithms, a_green_context_has_its_own_tuning_on_cuda) {
     run_on_device("cuda", work_on_a_part);
 }
 
 /* ---- Semirings ------------------------------------------------------------------------------- */
 
-/* The rows of `a` are {0, 5, 2} and {7, 1, 4}, and it meets its own transpose. */
+/* The rows of `a` are {0, 5, 2} and {7, 1, 4}, and `a` is contracted with its own transpose. */
 static struct trial run_semiring(dotrt_device *device, const char *type, const char *rows,
                                  const char *semiring) {
     static const double values[] = {0, 5, 2, 7, 1, 4};
@@ -238,7 +239,7 @@ DEVICE_TEST(semirings, follow_their_definitions) {
     }
 }
 
-Test(semirings, keep_their_pairs_out_of_memory) {
+Test(semirings, never_materialize_the_pairwise_terms) {
     dotrt_plan *plan = plan_for_h100(
         parse(
             "a = f32[5,300,200] parameter(0)\nb = f32[200,400,5] parameter(1)\n"
@@ -250,7 +251,7 @@ Test(semirings, keep_their_pairs_out_of_memory) {
     dotrt_plan_release(plan);
 }
 
-Test(semirings, refuse_what_has_no_order) {
+Test(semirings, refuse_unordered_types) {
     static const char text[] =
         "a = c64[2,2] parameter(0)\nROOT d = dot(a, a), " BY_ROWS ", semiring=min_plus";
     dotrt_program *program;

@@ -69,7 +69,7 @@ struct sizes {
     int64_t m, n, k;
 };
 
-/* As those of a gemm. */
+/* Returns the sizes of the GEMM that is equivalent to the call. */
 static struct sizes sizes_of(const dotrt_call *call) {
     if (call->routine == DOTRT_SCAL)
         return (struct sizes){call->n, 1, 0};
@@ -81,7 +81,7 @@ static struct sizes sizes_of(const dotrt_call *call) {
     return (struct sizes){call->m, call->n, call->k};
 }
 
-/* Of an element of the operand after its op. */
+/* Addresses an element of op(operand), where op is the BLAS transpose flag. */
 static int64_t place_of(const struct example *example, int array, int member, int64_t i,
                         int64_t j) {
     const dotrt_operand *operand = example->arrays[array].operand;
@@ -140,7 +140,7 @@ static void multiply_member(struct example *example, int member, dotrt_scalar be
     }
 }
 
-/* Substitution, from the end at which the triangle has one element. */
+/* Forward or back substitution, from the end at which the triangle has one element. */
 static void solve_member(struct example *example, int member) {
     const dotrt_call *call = &example->call;
     bool right = call->flags & DOTRT_RIGHT_SIDE;
@@ -184,7 +184,7 @@ static void compute(struct example *example) {
 
 /* ---- Drawing --------------------------------------------------------------------------------- */
 
-/* Arrays may name a member twice. */
+/* A batch's pointer arrays may name one matrix twice. */
 static void draw_members(struct example *example, struct array *array, int form) {
     dotrt_operand *operand = array->operand;
     int64_t shift = below(example, 3);
@@ -215,7 +215,7 @@ static void draw_operand(struct example *example, int index) {
     draw_members(example, array,
                  is_sum && index == 2 ? 0 : below(example, call->device_alpha ? 3 : 5));
 
-    /* A triangle has no zeros, and its inverse no fractions. */
+    /* A triangular matrix gets no zeros, and its inverse has no fractions. */
     for (int i = 0; i < ELEMENTS; i++) {
         dotrt_scalar value = draw_scalar(example);
         if (index == 0 && call->routine == DOTRT_TRSM)
@@ -306,7 +306,7 @@ PLAN_TEST(calls, every_routine_follows_its_definition) {
         ASSERT_OK(dotrt_device_allocate(device, ARRAY_BYTES, (void **)&example->arrays[i].memory));
     }
 
-    /* On the CPU, that is more than the cache holds. */
+    /* On the CPU, this is more problems than the cache of calls holds. */
     for (int seed = 0; seed < (is_gpu(device) ? CALLS : 8 * CALLS); seed++)
         try_example(device, blas, example, seed);
 
@@ -389,7 +389,7 @@ Test(calls, a_wrong_call_is_refused) {
     close_blas(&journal, blas);
 }
 
-Test(calls, a_solve_minds_its_triangle) {
+Test(calls, a_solve_checks_its_triangle_and_ignores_it_if_alpha_is_zero) {
     float singular = 0, c = 4, zero = 0;
     dotrt_call call = square_gemm(1, &singular, NULL, &c, 1);
     struct journal journal = {0};

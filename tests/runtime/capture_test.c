@@ -1,4 +1,4 @@
-/* Running on a stream of the caller's, and inside a capture of the caller's. */
+/* Running on the caller's stream, and inside the caller's stream capture. */
 #include "tests/support/harness.h"
 
 #include <dlfcn.h>
@@ -73,7 +73,7 @@ static void capture_in_both_modes(dotrt_device *device) {
     cr_expect_eq(context, gpu->context);
 }
 
-Test(capture, first_use_inside_the_callers_on_cuda) {
+Test(capture, first_use_inside_the_callers_capture_on_cuda) {
     run_on_device("cuda", capture_in_both_modes);
 }
 
@@ -103,11 +103,11 @@ static void hand_over_as_a_child(dotrt_device *device) {
     trial_release(&trial);
 }
 
-Test(capture, the_graph_can_be_a_child_of_the_callers_on_cuda) {
+Test(capture, the_graph_can_be_a_child_node_of_the_callers_graph_on_cuda) {
     run_on_device("cuda", hand_over_as_a_child);
 }
 
-/* Sizes, constants and a solve, whose preparing has the most to do. */
+/* Dynamic shapes, constants and a triangular solve need the most preparation. */
 static void use_sizes_first_inside_a_capture(dotrt_device *device) {
     const struct gpu *gpu = gpu_of(device);
     struct trial trial = {
@@ -152,7 +152,7 @@ static void use_sizes_first_inside_a_capture(dotrt_device *device) {
     trial_release(&trial);
 }
 
-Test(capture, first_use_of_a_size_inside_the_callers_on_cuda) {
+Test(capture, first_use_of_a_size_inside_the_callers_capture_on_cuda) {
     run_on_device("cuda", use_sizes_first_inside_a_capture);
 }
 
@@ -176,7 +176,7 @@ static void fail_while_recording(dotrt_device *device) {
     callers_kernels_end(&kernels);
 }
 
-/* The caller has a context of its own, and another one is current all along. */
+/* The caller passes its own CUDA context, and a different context is current throughout. */
 static void work_as_a_guest(dotrt_device *primary) {
     const struct gpu *gpu = gpu_of(primary);
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);

@@ -13,7 +13,8 @@ enum {
     SLOT_BYTES = 2 * ROWS,
 };
 
-/* f16 matrix times vector. With more products, the graph is wide enough to be nested. */
+/* An f16 GEMV. With more GEMVs, the graph has enough branches to be nested in a conditional
+ * node. */
 static dotrt_program *products(int count) {
     char text[8192] = "x = f16[64] parameter(0)\n w = f16[64,64] parameter(1)\n"
                       "s0 = dot(w, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n";
@@ -68,7 +69,7 @@ static void end_bench(struct bench *bench) {
     journal_close(&bench->journal);
 }
 
-/* `buffers` gets the two parameters and the result. It has no workspace of its own. */
+/* `buffers` receives the two parameters and the result. The binding has no workspace of its own. */
 static dotrt_binding doubling(const struct bench *bench, int from, int to, dotrt_buffer *buffers) {
     buffers[0] = slot(bench, from);
     buffers[1] = bench->trial.buffers[1];
@@ -97,7 +98,7 @@ static void expect_slots(const struct bench *bench, const double *expected) {
     }
 }
 
-/* Nothing waits between the launches, so each update meets launches that are under way. */
+/* Nothing waits between the launches, so each graph update happens while launches are in flight. */
 DEVICE_TEST(commands, new_addresses_update_the_graph_in_place) {
     for (int count = 1; count <= 24; count += 23) {
         struct bench bench;
@@ -140,7 +141,8 @@ DEVICE_TEST(commands, the_cache_is_bounded) {
         double_into(&bench, sources[i], 3 + sources[i]);
     expect_slots(&bench, (double[]){1, 2, 3, 2, 4, 6});
 
-    /* The first two have an instance each. Every later one was evicted, and takes one over. */
+    /* The first two bindings each instantiate a graph. Every later binding was evicted, and updates
+     * an existing graph. */
     cr_expect_eq(bench.journal.instantiations, is_gpu(device) ? 2 : 0);
     cr_expect_eq(bench.journal.updates, is_gpu(device) ? 4 : 0);
     end_bench(&bench);

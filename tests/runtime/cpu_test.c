@@ -98,7 +98,7 @@ Test(cpu, a_wrong_number_of_threads_is_refused) {
 }
 
 /* On a slow machine every step is long enough to be divided. */
-Test(cpu, random_programs_are_right_in_shares) {
+Test(cpu, random_programs_are_right_when_threads_divide_each_step) {
     dotrt_device *device = open_cpu((dotrt_device_options){.threads = 3});
     struct tally tally = {0};
     device->target.launch_seconds *= 1e3;
@@ -142,7 +142,8 @@ Test(cpu, a_vector_is_multiplied_in_every_order) {
     check_every_order("openblas", 1, 1, 7);
 }
 
-/* One by one, or a few at a time, the terms would be rounded away. */
+/* If the terms were added to the addend one by one, or a few at a time, they would be rounded
+ * away. */
 Test(cpu, an_addend_is_added_to_the_whole_sum) {
     for (int rows = 1; rows <= 8; rows += 7) {
         struct trial trial =
@@ -161,7 +162,8 @@ Test(cpu, an_addend_is_added_to_the_whole_sum) {
     }
 }
 
-/* Streamed, with several panels of k and of lines; and in several tiles. */
+/* The cases cover a streamed operand, several panels along K and along M or N, and several
+ * tiles. */
 Test(cpu, narrow_types_are_widened_a_panel_at_a_time) {
     static const char *const types[][3] = {{"bf16", "bf16", "bf16"},
                                            {"f16", "s8", "f32"},
@@ -313,7 +315,7 @@ Test(cpu, a_limit_on_address_space_is_an_error_and_no_hang, .timeout = 60) {
 
 static atomic_bool has_forked;
 
-/* Products of ever new shapes, some for LIBXSMM and some for OpenBLAS. */
+/* GEMMs of ever new shapes, some for LIBXSMM and some for OpenBLAS. */
 static void multiply_once(dotrt_device *device, int round) {
     int m = 1 + round % 37, k = round % 2 ? 5 + round % 11 : 5000;
     struct trial trial =

@@ -1,4 +1,4 @@
-/* The caller's own kernels among the thunks. */
+/* Custom calls, which run the caller's own kernels between dotrt's thunks. */
 #include "tests/support/harness.h"
 
 #include <math.h>

@@ -78,7 +78,7 @@ DEVICE_TEST(binding, a_graph_and_a_direct_run_give_the_same_bits) {
     trial_release(&direct);
 }
 
-DEVICE_TEST(handles, commands_keep_alive_what_they_were_made_from) {
+DEVICE_TEST(handles, commands_keep_their_executable_alive) {
     struct trial trial = begin_trial(device, chain_program());
     fill_parameter(&trial, 0, 1);
     fill_parameter(&trial, 1, 2);
@@ -119,7 +119,7 @@ Test(handles, a_plan_runs_only_on_its_own_kind_of_device) {
     dotrt_program_release(program);
 }
 
-Test(options, wrong_ones_are_refused_by_name) {
+Test(options, wrong_options_are_refused_by_name) {
     static const size_t size = sizeof(dotrt_plan_options);
     const struct {
         dotrt_plan_options options;

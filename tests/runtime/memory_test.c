@@ -30,7 +30,7 @@ static const char *const program_text =
     "total = f32[2] reduce(squared, zero), dimensions={1,2}, to_apply=sum\n"
     "ROOT both = (f32[3,3], f32[2]) tuple(update, total)\n}";
 
-/* Named dimensions, so with rehearsals and a plan for another size. */
+/* Dynamic shapes add a warm-up, and a plan for another size. */
 static const char *const sized_text = "x = f32[n<=3,2] parameter(0)\n"
                                       "w = f32[2,3] constant({{1, 2, 3}, {4, 5, 6}})\n"
                                       "y = einsum(x, w), equation=\"nk,km->mn\"\n"
@@ -134,7 +134,8 @@ static void fail_each_allocation(dotrt_device *device, const char *text) {
 
 TestSuite(memory, .init = enter_scratch_folder, .fini = remove_scratch_folder);
 
-/* Not jansson's here, where JSON is read: out of memory, its lexer drops a character. */
+/* jansson's allocations do not fail where JSON is read, since its lexer drops a character when
+ * memory runs out. */
 TEST_ON(cuda, memory, each_allocation_of_an_optimised_plan_may_fail)
 PLAN_TEST(memory, each_allocation_of_an_optimised_plan_may_fail) {
     fail_each_allocation(device, optimised_text);
@@ -146,8 +147,8 @@ PLAN_TEST(memory, each_allocation_may_fail) {
     fail_each_allocation(device, program_text);
 }
 
-TEST_ON(cuda, memory, each_allocation_for_named_sizes_may_fail)
-PLAN_TEST(memory, each_allocation_for_named_sizes_may_fail) {
+TEST_ON(cuda, memory, each_allocation_for_dynamic_shapes_may_fail)
+PLAN_TEST(memory, each_allocation_for_dynamic_shapes_may_fail) {
     include_janssons_allocations();
     fail_each_allocation(device, sized_text);
 }
@@ -187,7 +188,7 @@ Test(memory, each_allocation_for_generated_kernels_may_fail) {
     }
 }
 
-/* The tuner may get by, since it passes over a candidate that fails. */
+/* The tuner may still succeed, since it skips a candidate that fails. */
 static bool tuning_fails_cleanly(struct trial *trial, long count) {
     dotrt_executable *tuned = NULL;
 
@@ -202,7 +203,7 @@ static bool tuning_fails_cleanly(struct trial *trial, long count) {
     return failed;
 }
 
-/* Each try has a device of its own, which knows no results yet. */
+/* Each attempt has a device of its own, which has no tuning results yet. */
 Test(memory, the_tuners_allocations_may_fail) {
     bool failed = true;
 

@@ -1,4 +1,4 @@
-/* One executable at every size of its named dimensions. */
+/* Dynamic shapes: one executable runs at every size of its named dimensions. */
 #include "tests/support/harness.h"
 
 #include <inttypes.h>
@@ -12,7 +12,7 @@
     "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }\n"                 \
     "most { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = maximum(a, b) }\n"
 
-/* Each has the one dimension n, and takes its bound. */
+/* Each program has one named dimension, n, and is a format string that takes the bound of n. */
 static const char *const programs[] = {
     /* A layer with a bias and a norm, and sizes that no library likes. */
     REDUCERS "ENTRY layer {\n"
@@ -101,7 +101,7 @@ DEVICE_TEST(sizes, every_size_is_right_and_compiles_nothing) {
     }
 }
 
-DEVICE_TEST(sizes, several_dimensions_with_strides_that_stay) {
+DEVICE_TEST(sizes, several_dimensions_with_fixed_strides) {
     static const int64_t values[][3] = {{2, 7, 5}, {1, 1, 1}, {3, 10, 0}, {0, 4, 6}, {3, 9, 6}};
     struct trial trial = begin_trial(
         device, parse("{\"format\": \"dotrt.program/1\", \"instructions\": ["
@@ -123,7 +123,8 @@ DEVICE_TEST(sizes, several_dimensions_with_strides_that_stay) {
     trial_release(&trial);
 }
 
-/* It holds only at multiples of 32, and needs a copy at every one of them but the bound. */
+/* The program is valid only at multiples of 32, and needs a copy at every such size but the
+ * bound. */
 DEVICE_TEST(sizes, a_strided_cache_in_blocks_fits_the_workspace) {
     struct trial trial = begin_trial(
         device, parse("{\"format\": \"dotrt.program/1\", \"results\": [\"y\"], \"instructions\": ["
@@ -167,7 +168,7 @@ DEVICE_TEST(sizes, stablehlos_bounded_mean) {
     trial_release(&trial);
 }
 
-DEVICE_TEST(sizes, only_recent_ones_keep_their_plans_and_none_allocates) {
+DEVICE_TEST(sizes, only_recent_sizes_keep_their_plans_and_none_allocates) {
     struct journal journal;
     journal_open(&journal, device, (dotrt_device_options){0});
 
@@ -215,7 +216,7 @@ static dotrt_error *add_size(void *context, const int64_t *sizes) {
     return NULL;
 }
 
-Test(sizes, the_rehearsals_have_the_kernels_and_the_arena_of_every_size) {
+Test(sizes, the_warm_up_covers_the_kernels_and_the_arena_of_every_size) {
     static const int bounds[] = {1000, 4096};
     dotrt_plan_options options = {.size = sizeof options, .target = "cuda"};
 

@@ -34,8 +34,8 @@ static json_t *describe(const dotrt_plan *plan) {
     return description;
 }
 
-/* Each thunk of a run has a time, and starts after its branch is free and all it needs has ended.
- */
+/* Each thunk of a run has a time, and starts after its branch is free and its dependencies have
+ * ended. */
 static void expect_a_timeline(const dotrt_plan *timed) {
     json_t *description = describe(timed);
 

@@ -1,4 +1,5 @@
-/* A field that the caller leaves at zero is a sensible default or a refusal, never other values. */
+/* A field that the caller leaves at zero must give a sensible default or an error, and never wrong
+ * values. */
 #include "tests/support/harness.h"
 
 static const dotrt_shape matrix = {DOTRT_F32, 2, {2, 2}, {2, 1}};

@@ -139,7 +139,7 @@ static dotrt_buffer random_slot(struct worker *worker, int first) {
     return (dotrt_buffer){worker->memory + offset, sizeof worker->host};
 }
 
-/* Half of the sizes are few, so that caches hit as well as miss. */
+/* Half of the draws come from a few sizes, so that the caches hit as well as miss. */
 static void replay_once(struct worker *worker, dotrt_commands *commands) {
     int rows = below(worker, 2) ? 1 + below(worker, BOUND) : BOUND / 2;
     float value = (float)(1 + below(worker, 100));

@@ -54,7 +54,7 @@ static void unload(const struct callers_kernels *kernels) {
     ASSERT_OK(gpu_leave(&visit, DRIVER(visit.gpu, cuModuleUnload, kernels->module)));
 }
 
-/* The caller is careless, and does not look at what the wait returns. */
+/* This custom call is careless on purpose, and ignores what the wait returns. */
 static void launch(const struct callers_kernels *kernels, const dotrt_custom_call *call,
                    struct affine work) {
     const struct gpu *gpu = gpu_of(kernels->device);

@@ -9,8 +9,9 @@ struct callers_kernels {
     int calls;
     const void *last_operand, *last_result;
 
-    /* "affine" takes f32 x, and gives the config times x, and then x + 1 if it has a second result.
-     * With the config "fail" it fails, and with "wait" it waits for the stream. */
+    /* "affine" takes f32 x, and returns x times the number in its config, and also x + 1 if the
+     * call has a second result. The config "fail" makes the call fail, and "wait" makes it
+     * synchronize the stream. */
     dotrt_custom_target target;
 };
 

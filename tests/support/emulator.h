@@ -1,7 +1,7 @@
-/* A CPU that plans as an H100 does, and runs the generated kernels themselves: a C++ compiler
- * builds their source for tests/emulator/machine.h. Library calls run as loops. It shows wrong
- * values, wrong addresses and races, but nothing about speed, nor about what the hardware does
- * otherwise. */
+/* The emulator is a CPU device that plans for an H100 and runs the generated kernels' own source,
+ * which g++ builds against tests/emulator/machine.h. Library calls run as loops. The emulator finds
+ * wrong values, wrong addresses and races. It says nothing about speed, or about where the hardware
+ * differs from its model. */
 #pragma once
 
 #include "dotrt.h"

@@ -8,7 +8,7 @@ struct generator {
     struct emitter to;
     uint64_t state;
     int64_t max_elements;
-    dotrt_type usual_type; /* most values have it, so that they can meet */
+    dotrt_type usual_type; /* most values have this type, so that they can be combined */
 };
 
 static inline int64_t below(struct generator *generator, int64_t limit) {
@@ -38,7 +38,7 @@ void random_strides(struct generator *generator, dotrt_shape *shape, bool may_re
  */
 int random_value(struct generator *generator, dotrt_shape shape);
 
-/* Each of these appends an operation on `value`, and returns it. */
+/* Each of these functions appends an operation on `value`, and returns the new value. */
 int random_dot(struct generator *generator, int value);
 int random_linear_update(struct generator *generator, int value);
 int random_solve(struct generator *generator, int value);
@@ -50,14 +50,14 @@ int random_reduction(struct generator *generator, int value);
 int random_layer(struct generator *generator, int value);
 int random_siblings(struct generator *generator, int value);
 
-/* These start from new parameters. */
+/* These functions start from new parameters. */
 int random_fp8_layer(struct generator *generator);
 int random_odd_layer(struct generator *generator);
 int random_web(struct generator *generator);
 int random_heads(struct generator *generator);
 int random_chain(struct generator *generator);
 
-/* And so do these, for the generated kernels. */
+/* These functions also start from new parameters, and build programs for the generated kernels. */
 int random_skinny(struct generator *generator);
 int random_small_batch(struct generator *generator);
 int random_contraction(struct generator *generator);

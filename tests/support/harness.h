@@ -24,29 +24,28 @@
         run_on_device(#place, suite##_##name);                                                     \
     }
 
-/* On the CPU, and on a GPU with generated products and without. A missing GPU skips its tests,
- * unless DOTRT_REQUIRE_GPU is set: then they fail. */
+/* Runs on the CPU, and on a GPU with and without generated GEMM kernels. A missing GPU skips its
+ * tests, or fails them if DOTRT_REQUIRE_GPU is set. */
 #define DEVICE_TEST(suite, name)                                                                   \
     TEST_ON(cpu, suite, name)                                                                      \
     TEST_ON(cuda, suite, name)                                                                     \
     TEST_ON(cublas, suite, name)                                                                   \
     static void suite##_##name(dotrt_device *device)
 
-/* For the plans that call cuBLASLt: on a GPU, on the CPU that plans as one does, and on a plain
- * CPU. */
+/* For plans that call cuBLASLt. Runs on a GPU, on the fake GPU target ("mimic"), and on the CPU. */
 #define PLAN_TEST(suite, name)                                                                     \
     TEST_ON(cpu, suite, name)                                                                      \
     TEST_ON(mimic, suite, name)                                                                    \
     TEST_ON(cublas, suite, name)                                                                   \
     static void suite##_##name(dotrt_device *device)
 
-/* For generated kernels: on a GPU, and on the CPU that runs their source. */
+/* For generated kernels. Runs on a GPU, and on the emulator. */
 #define KERNEL_TEST(suite, name)                                                                   \
     TEST_ON(emulator, suite, name)                                                                 \
     TEST_ON(cuda, suite, name)                                                                     \
     static void suite##_##name(dotrt_device *device)
 
-/* With no cache on disk, unless DOTRT_CACHE names one. */
+/* The device has no cache on disk, unless DOTRT_CACHE names a folder. */
 void run_on_device(const char *name, void (*test)(dotrt_device *device));
 
 bool is_gpu(const dotrt_device *device);
@@ -80,26 +79,26 @@ void expect_values(const struct trial *trial, int result, const double *values, 
     expect_values(trial, result, (const double[]){__VA_ARGS__},                                    \
                   (int)(sizeof((const double[]){__VA_ARGS__}) / sizeof(double)))
 
-/* The plan for a target, with no generated products, as `explain --json` gives it. Takes the
- * program. */
+/* Returns the plan for a target as `explain --json` gives it, with the pass `products` disabled.
+ * Takes ownership of the program. */
 json_t *explain(const char *target, dotrt_program *program);
 
-/* A field of one thunk of that; `path` may reach into an object, as "a.ld" does. */
+/* A field of one thunk of such a plan. `path` may reach into an object, as "a.ld" does. */
 int64_t thunk_number(const json_t *plan, size_t thunk, const char *path);
 const char *thunk_text(const json_t *plan, size_t thunk, const char *path);
 size_t thunk_count(const json_t *plan);
 int64_t plan_number(const json_t *plan, const char *key);
 
-/* Writes the kernels of a plan for a GPU; with `stand_ins`, also those that only stand by for a
- * library. The module's arena needs a guard. */
+/* Generates the kernels of a GPU plan. `stand_ins` adds the fallback kernels for library calls. The
+ * caller must hold an allocation guard. */
 void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, bool stand_ins);
 
-/* Plans the program, which it takes, and writes all of its kernels. */
+/* Plans the program and generates all of its kernels. Takes ownership of the program. */
 dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture);
 
-/* The same, with this solver wherever it can run. */
+/* As add_kernels, with this solver forced wherever it can run. */
 dotrt_error *add_forced_kernels(struct kernel_module *module, dotrt_program *program,
                                 const char *solver, int architecture);
 
-/* The same, as if it had named dimensions. */
+/* As add_kernels, but generates the kernels for dynamic shapes. */
 dotrt_error *add_dynamic_kernels(struct kernel_module *module, dotrt_program *program);

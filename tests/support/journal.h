@@ -6,15 +6,16 @@
 #include "dotrt.h"
 
 struct journal {
-    dotrt_device *inner; /* it has the memory */
+    dotrt_device *inner; /* provides the memory */
     dotrt_device *device;
 
     atomic_int compilations, plans, instantiations, updates, warnings;
     atomic_int allocations, frees;
-    bool refuses; /* to allocate */
+    bool refuses; /* makes allocations fail */
 };
 
-/* Opens a second device like `inner`, with the options that `more` has beside log and allocator. */
+/* Opens a second device like `inner`. `more` gives its options, apart from the log and the
+ * allocator. */
 void journal_open(struct journal *journal, dotrt_device *inner, dotrt_device_options more);
 
 /* Expects that all memory has come back. */

@@ -75,7 +75,8 @@ static int random_scale(struct generator *generator, int operand) {
     return random_value(generator, scale);
 }
 
-/* Sizes that mostly fit, but may be negative, and may fall short of the end or pass it. */
+/* Group sizes that mostly fit, but may be negative, and may add up to less or more than the
+ * dimension. */
 static int random_group_sizes(struct generator *generator, const struct attributes *dot,
                               const dotrt_shape *lhs, int64_t groups) {
     int64_t prefix[MAX_RANK];
@@ -110,7 +111,7 @@ static void make_ragged(struct generator *generator, struct request *dot, int *o
     *dot = (struct request){OP_RAGGED_DOT, "ragged", operands, 3, .attributes = attributes};
 }
 
-/* Appends the dot with a result of another type than it would infer. */
+/* Appends the dot with a result type other than the inferred type. */
 static int emit_as(struct generator *generator, struct request dot, dotrt_type type) {
     const dotrt_shape *shapes[4];
     for (int i = 0; i < dot.operand_count; i++)

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-/* In range or not; some are known before the program runs. */
+/* The indices may be out of range, and some are constants. */
 static int random_indices(struct generator *generator, dotrt_shape shape, int64_t extent) {
     static const dotrt_type types[] = {DOTRT_S32, DOTRT_S32, DOTRT_S32, DOTRT_S64, DOTRT_U32,
                                        DOTRT_U64, DOTRT_S8,  DOTRT_U8,  DOTRT_S16, DOTRT_U4};
@@ -59,7 +59,7 @@ static int random_updates(struct generator *generator, int value) {
     return value;
 }
 
-/* The lists of a gather, as they grow. */
+/* The dimension numbers of a gather that is being built. */
 struct gather {
     int64_t offsets[MAX_RANK], collapsed[MAX_RANK], map[MAX_RANK], batches[2][MAX_RANK];
     int offset_count, collapsed_count, map_count, batch_count;
@@ -90,7 +90,7 @@ static void cast_dimensions(struct generator *generator, const dotrt_shape *oper
     }
 }
 
-/* Returns its place, which is past the end if a lone index is implied. */
+/* Returns the index vector's dimension, which is past the end if the index vector is implicit. */
 static int64_t add_index_dimension(struct generator *generator, struct gather *gather) {
     dotrt_shape *indices = &gather->indices;
     if (gather->map_count == 1 && one_in(generator, 3))

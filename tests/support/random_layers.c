@@ -5,7 +5,7 @@
 
 static const int64_t dimension_0[] = {0}, dimension_1[] = {1};
 
-/* Mostly what a library takes as aligned, in any type. */
+/* Mostly a size that cuBLASLt takes as aligned, in any type. */
 static int64_t layer_size(struct generator *generator) {
     return 16 * (1 + below(generator, 2)) + (one_in(generator, 10) ? 33 + below(generator, 3) : 0);
 }
@@ -127,7 +127,7 @@ static int add_terms(struct generator *generator, int value) {
     return value;
 }
 
-/* Something in the way: another reader, a rounding, or a factor that applies to the bias too. */
+/* An obstacle to fusion: another reader, a rounding, or a factor that applies to the bias too. */
 static int maybe_spoil(struct generator *generator, int value) {
     dotrt_type type = shape_of(generator, value).type;
 
@@ -237,7 +237,8 @@ static int slice_of_stack(struct generator *generator, int stack, int64_t index)
     return emit_reshape(&generator->to, layer, 2, &shape.dims[1]);
 }
 
-/* One after another, as a scan stacks its results; but they may overlap, and be read between. */
+/* Updates one slice after another, as a scan stacks its results. The slices may overlap, and may be
+ * read in between. */
 static int write_in_turn(struct generator *generator, const int *products, int count) {
     struct emitter *to = &generator->to;
     dotrt_shape part = shape_of(generator, products[0]), scalar = {DOTRT_S32};
@@ -264,7 +265,8 @@ static int pad_rows(struct generator *generator, int value) {
                                  .attributes.padding = {(int64_t[]){1, 1, 0, 0, 0, 0}, 6}});
 }
 
-/* A product that is only moved is written straight to its place, which others write too. */
+/* A dot whose result is only copied writes straight into the destination, which other steps write
+ * too. */
 static int join_products(struct generator *generator, const int *products, int count) {
     if (one_in(generator, 4))
         return write_in_turn(generator, products, count);
@@ -355,7 +357,7 @@ int random_heads(struct generator *generator) {
                                                                 .rhs_contracting_dims = inner}});
 }
 
-/* In integers, where every order gives the same result. */
+/* The chain is of integers, so that every order of the dots gives the same result. */
 int random_chain(struct generator *generator) {
     int value = parameter(
         generator, matrix(DOTRT_S32, random_size(generator, 33), random_size(generator, 33)));

@@ -1,12 +1,12 @@
-/* What the families of generated kernels take, across their ranges: any type, order and alignment.
- */
+/* Random programs for each generated solver, in any type, layout and alignment that the solver
+ * takes. */
 #include "tests/support/generator.h"
 
 #include <math.h>
 
 static const int64_t first_dimensions[] = {0, 1, 2};
 
-/* Half of them are odd, and a quarter aligned. */
+/* Half of the extents are odd, and a quarter are multiples of 16. */
 static int64_t extent_up_to(struct generator *generator, int64_t limit) {
     int64_t extent = (int64_t)exp2(log2((double)limit) * (double)below(generator, 1001) / 1000);
 
@@ -27,7 +27,8 @@ static int new_parameter(struct generator *generator, dotrt_shape shape) {
     return emit(&generator->to, (struct request){OP_PARAMETER, "p", .shape = &shape});
 }
 
-/* A new array along some dimensions of a shape, which are the bits of `kept`. */
+/* A new parameter that is broadcast to the shape. The bits of `kept` are the dimensions that the
+ * parameter has. */
 static int spread_over(struct generator *generator, dotrt_shape shape, unsigned kept) {
     dotrt_shape own = {shape.type};
     int64_t places[MAX_RANK];
@@ -51,7 +52,7 @@ static int with_spread(struct generator *generator, enum op op, int value) {
     return emit_binary(&generator->to, op, value, spread_over(generator, shape, kept));
 }
 
-/* Now and then narrow, and scaled. */
+/* The weights are sometimes quantized, with a scale. */
 static int weights(struct generator *generator, dotrt_shape shape) {
     static const dotrt_type narrow_types[] = {DOTRT_S4, DOTRT_U4, DOTRT_S8, DOTRT_F8E4M3FN};
     dotrt_type type = shape.type;
@@ -63,7 +64,8 @@ static int weights(struct generator *generator, dotrt_shape shape) {
     return one_in(generator, 3) ? wide : with_spread(generator, OP_MULTIPLY, wide);
 }
 
-/* The last `depth` dimensions of `x` with new weights that have these free ones, in any order. */
+/* Contracts the last `depth` dimensions of `x` with new weights, which have these free dimensions
+ * in a random order. */
 static int contract(struct generator *generator, int x, int batch, int depth, const int64_t *free,
                     int free_count) {
     dotrt_shape left = shape_of(generator, x), right = {left.type, batch + depth + free_count};
@@ -95,7 +97,7 @@ static int decorate(struct generator *generator, int value) {
     return one_in(generator, 6) ? with_spread(generator, OP_MULTIPLY, value) : value;
 }
 
-/* Now and then a gated pair. */
+/* A linear layer, which is sometimes a gated pair as in SwiGLU. */
 static int layer(struct generator *generator, int x, int batch, int64_t width) {
     int value = decorate(generator, contract(generator, x, batch, 1, &width, 1));
     if (!one_in(generator, 4))
@@ -194,7 +196,7 @@ static int ragged_layer(struct generator *generator, int x, int sizes, int64_t w
                                                 .rhs_group_dims = {order, 1}}});
 }
 
-/* Experts over ragged rows, or their gradient over a ragged k. */
+/* An MoE layer over ragged rows, or its weights' gradient over a ragged K. */
 static int random_routing(struct generator *generator) {
     dotrt_type type = product_type(generator);
     int64_t rows = extent_up_to(generator, 300), width = extent_up_to(generator, 60);
@@ -244,7 +246,8 @@ int random_experts(struct generator *generator) {
     return value;
 }
 
-/* Several tiles and stages of mostly aligned operands, and a result that often is not. */
+/* A GEMM of several tiles and pipeline stages. The operands are mostly aligned for TMA, and the
+ * result often is not. */
 int random_large_layer(struct generator *generator) {
     static const dotrt_type types[] = {DOTRT_BF16, DOTRT_F16, DOTRT_S8};
     dotrt_type type = types[below(generator, COUNT_OF(types))];
@@ -260,7 +263,8 @@ int random_large_layer(struct generator *generator) {
 
 /* ---- Rows ------------------------------------------------------------------------------------ */
 
-/* Along the last dimension, and back. What lies between may be a result too. */
+/* Reduces the last dimension and broadcasts the result back. The reduced value may also be a result
+ * of the program. */
 static int reduce_and_spread(struct generator *generator, int value, enum reducer reducer,
                              bool keeps) {
     dotrt_shape shape = shape_of(generator, value), scalar = {shape.type};
@@ -280,7 +284,7 @@ static int reduce_and_spread(struct generator *generator, int value, enum reduce
                                  .attributes.dimensions = {first_dimensions, (int)last}});
 }
 
-/* JAX sums in f32, and PyTorch does all of it there. */
+/* JAX takes only the sum in f32, and PyTorch computes the whole softmax in f32. */
 static int softmax(struct generator *generator, int x) {
     struct emitter *to = &generator->to;
     dotrt_type type = shape_of(generator, x).type;
@@ -337,7 +341,7 @@ int random_recurrence(struct generator *generator) {
     return state;
 }
 
-/* Each row sees the keys up to its own place, or from there on. */
+/* A causal mask, or its mirror image. */
 static int mask_causally(struct generator *generator, int scores) {
     dotrt_shape shape = shape_of(generator, scores), places = shape;
     int indices[2];
@@ -372,7 +376,7 @@ int random_attention(struct generator *generator) {
     return decorate(generator, contract(generator, softmax(generator, scores), 1, 1, &width, 1));
 }
 
-/* Of new queries and keys, in f32. */
+/* The f32 scores of new queries and keys. */
 static int wide_scores(struct generator *generator, dotrt_shape queries, int64_t keys) {
     queries.dims[2] = 1 + extent_up_to(generator, min64(min64(queries.dims[1], keys), 80));
     int scores = contract(generator, new_parameter(generator, queries), 1, 1, &keys, 1);
@@ -391,7 +395,8 @@ static int mix(struct generator *generator, int scores, dotrt_type type, bool ov
     return decorate(generator, contract(generator, scores, 1, 1, &width, 1));
 }
 
-/* Some of what an attention's backward pass does, and now and then a use that keeps the scores. */
+/* Part of an attention's backward pass. Sometimes the scores are also a result, which prevents
+ * recomputing them. */
 int random_gradients(struct generator *generator) {
     struct emitter *to = &generator->to;
     dotrt_shape queries = {one_in(generator, 2) ? DOTRT_BF16 : DOTRT_F16, 3,

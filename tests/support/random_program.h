@@ -12,7 +12,7 @@ enum recipe {
     RECIPE_LAYERS,   /* mostly what the optimiser rewrites, and its near misses */
     RECIPE_INDEXING, /* any operations, of which half index by data */
 
-    /* What one family of generated kernels takes, with its solver forced into any of its shapes. */
+    /* Programs for one generated solver, which is forced into any of its tile configs. */
     RECIPE_SKINNY,
     RECIPE_SMALL,
     RECIPE_STRIDED,
@@ -33,8 +33,8 @@ struct tally {
     dotrt_check_report checks;
     struct pass_statistics statistics;
     const char *without; /* a pass to disable in every program; optional */
-    const char *solver;  /* to ask for in every program; optional */
-    int forced_steps;    /* that the solver of a family's recipe ran */
+    const char *solver;  /* to force in every program; optional */
+    int forced_steps;    /* the steps that a recipe's forced solver ran */
 };
 
 /* Makes the seed's program, runs it with options that the seed picks too, and checks it. A failure
@@ -43,7 +43,7 @@ struct tally {
 dotrt_error *check_random_program(dotrt_device *device, enum recipe recipe, uint64_t seed,
                                   struct tally *tally);
 
-/* NULL past the last one. */
+/* The name of a pass that can be disabled, or NULL past the last such pass. */
 const char *optional_pass(int index);
 
 /* Says how often each rewrite fired. */

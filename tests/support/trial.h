@@ -9,13 +9,13 @@ struct trial {
     dotrt_program *program; /* owned */
     dotrt_plan_options options;
     dotrt_executable_options executable_options;
-    bool direct; /* it runs without recording */
+    bool direct; /* runs with dotrt_run, and records no graph */
     uint64_t
         shifted; /* a bit for each buffer, parameters first, that is one element off alignment */
 
     dotrt_program *sized;    /* the program at the binding's sizes */
     dotrt_arrays *arrays[2]; /* by dotrt_side */
-    dotrt_binding binding;   /* its sizes may be set beforehand; they are the bounds if not */
+    dotrt_binding binding;   /* its sizes default to the bounds */
     dotrt_plan *plan;
     dotrt_executable *executable;
     dotrt_weights *weights;
@@ -28,7 +28,7 @@ struct trial {
 /* Creates the arrays, with random parameters. */
 dotrt_error *trial_begin(struct trial *trial, uint64_t seed);
 
-/* Compiles, allocates, uploads and binds. It keeps an executable and commands that it has. */
+/* Compiles, allocates, uploads and binds. An existing executable and commands are reused. */
 dotrt_error *trial_bind(struct trial *trial);
 
 dotrt_error *trial_enqueue(const struct trial *trial, void *stream);

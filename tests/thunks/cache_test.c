@@ -49,7 +49,7 @@ static dotrt_error *read_guarded(struct arena *arena, const struct cache *from, 
     return NULL;
 }
 
-/* '-' for a miss. */
+/* Returns the entry's letter, or '-' for a miss. */
 static char read_entry(const struct cache *from, int key) {
     GUARD_TEST();
     struct arena arena = {0};
@@ -66,7 +66,7 @@ static glob_t list_files(void) {
     return files;
 }
 
-Test(cache, it_keeps_within_its_limit_and_keeps_what_is_used) {
+Test(cache, stays_within_its_limit_and_keeps_recently_used_entries) {
     write_entry(&cache, 0, 'a');
     save_bytes("new/folder/notes", "mine", 4);
 
@@ -128,7 +128,7 @@ Test(cache, writers_that_race_and_are_killed_leave_whole_entries) {
     cr_expect_eq(read_entry(&cache, 0), 'z');
 }
 
-/* A file in the way stops even the superuser. */
+/* A file where the folder should be stops even the superuser. */
 Test(cache, a_place_that_cannot_be_written_is_no_error) {
     const struct cache blocked = {"file/folder", .limit = cache.limit};
     save_bytes("file", "", 0);
@@ -137,12 +137,13 @@ Test(cache, a_place_that_cannot_be_written_is_no_error) {
     cr_expect_eq(read_entry(&blocked, 0), '-');
 }
 
-static int compilations_with(dotrt_device *device, dotrt_device_options options, const char *glue) {
+static int compilations_with(dotrt_device *device, dotrt_device_options options,
+                             const char *operation) {
     struct journal journal;
     journal_open(&journal, device, options);
     check_program(journal.device, parse("x = f32[8] parameter(0)\ny = f32[4,4] parameter(1)\n"
                                         "a = tanh(x)\nb = %s(y)\nROOT t = tuple(a, b)",
-                                        glue));
+                                        operation));
     journal_close(&journal);
     return journal.compilations;
 }

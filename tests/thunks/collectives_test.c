@@ -52,7 +52,8 @@ static void release_nothing(struct network *network) {
     (void)network;
 }
 
-/* One GPU can be only one rank. This stands for the MPI through which NCCL finds it. */
+/* One GPU can be only one rank. A fake engine replaces the MPI through which NCCL finds its
+ * ranks. */
 TEST_ON(cuda, collectives, nccl_runs_in_a_recorded_graph)
 static void collectives_nccl_runs_in_a_recorded_graph(dotrt_device *device) {
     struct network_calls calls = {.exchange = gather_from_self, .release = release_nothing};
@@ -73,7 +74,7 @@ static dotrt_program *on_four(const char *body) {
     return parse("HloModule m, replica_count=4\n" SUM "ENTRY main {\n%s }", body);
 }
 
-DEVICE_TEST(collectives, several_ranks_need_one) {
+DEVICE_TEST(collectives, several_ranks_need_a_communicator) {
     struct trial trial =
         begin_trial(device, on_four("x = f32[2] parameter(0)  y = all-reduce(x), to_apply=sum"));
 
@@ -111,7 +112,7 @@ static const char *const overlapped =
     "beside = dot(x, w), " BY_COLUMNS "\nafter = dot(first, second), " BY_COLUMNS "\n"
     "ROOT both = tuple(beside, after)";
 
-Test(collectives, they_keep_their_order_and_run_beside_independent_dots) {
+Test(collectives, collectives_keep_their_order_and_overlap_independent_dots) {
     json_t *plan = explain("cuda", on_four(overlapped));
     const json_t *beside = json_array_get(json_object_get(plan, "thunks"), 2);
 

@@ -1,4 +1,5 @@
-/* Expressions with several readers: which are repeated, stored or merged. */
+/* Elementwise fusion of values with several readers: which values are recomputed, stored or
+ * merged. */
 #include "tests/thunks/support.h"
 
 #define SUM "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
@@ -22,20 +23,20 @@ static int64_t bytes_between(dotrt_program *program) {
     return bytes;
 }
 
-PLAN_TEST(glue, a_widened_array_is_read_again_and_not_stored) {
+PLAN_TEST(elementwise_fusion, a_widened_array_is_read_again_and_not_stored) {
     static const char widened[] = "w = f32[48,40] convert(x)\nv = multiply(w, w)";
 
     expect_optimised(device, sums_of("bf16", widened), defaults, "fuse", "repeated=2", 2);
     cr_expect_eq(bytes_between(sums_of("bf16", widened)), 0);
 }
 
-Test(glue, what_is_costly_or_narrowed_is_stored) {
+Test(elementwise_fusion, a_costly_or_narrowed_value_is_stored) {
     cr_expect_geq(bytes_between(sums_of("f32", "v = exponential(x)")), 48 * 40 * 4);
     cr_expect_geq(bytes_between(sums_of("f64", "v = f32[48,40] convert(x)")), 48 * 40 * 4);
 }
 
 /* The square is not exact in bf16, so both readers have to round it alike. */
-DEVICE_TEST(glue, each_repeat_has_the_same_value) {
+DEVICE_TEST(elementwise_fusion, each_recomputation_has_the_same_value) {
     struct trial trial =
         begin_trial(device, parse("larger { a = bf16[] parameter(0)  b = bf16[] parameter(1)\n"
                                   "ROOT c = bf16[] maximum(a, b) }\n"
@@ -58,12 +59,12 @@ static const char two_sums[] =
         "second = reduce(s, zero), dimensions={%d}, to_apply=sum\n"
         "ROOT both = tuple(first, second)\n}";
 
-PLAN_TEST(glue, sums_along_the_same_axis_are_one_step) {
+PLAN_TEST(elementwise_fusion, sums_along_the_same_axis_are_one_step) {
     expect_optimised(device, parse(two_sums, 0), defaults, "merge", "merged=1", 1);
     expect_optimised(device, parse(two_sums, 1), defaults, "merge", "", 2);
 }
 
-PLAN_TEST(glue, a_norm_that_keeps_its_scale_is_one_step) {
+PLAN_TEST(elementwise_fusion, a_norm_that_keeps_its_scale_is_one_step) {
     expect_optimised(device,
                      parse(SUM
                            "ENTRY e {\nx = f32[96,200] parameter(0)\nzero = f32[] constant(0)\n"
@@ -73,15 +74,15 @@ PLAN_TEST(glue, a_norm_that_keeps_its_scale_is_one_step) {
                      defaults, "merge", "merged=1", 1);
 }
 
-PLAN_TEST(glue, nothing_merges_across_a_dot_that_stands_between) {
+PLAN_TEST(elementwise_fusion, nothing_merges_across_a_dot_that_stands_between) {
     expect_optimised(device,
                      parse("x = f32[64,64] parameter(0)\nw = f32[64,64] parameter(1)\n"
                            "a = sine(x)\nd = dot(a, w), " BY_COLUMNS "\nROOT y = atan2(x, d)"),
                      (dotrt_plan_options){.disable_passes = "products"}, "merge", "", 3);
 }
 
-/* Both walks have 16 points, but one reaches only 7 elements. */
-DEVICE_TEST(glue, walks_that_overlap_are_not_the_same_walk) {
+/* Both accesses have 16 points, but one overlaps itself and reaches only 7 elements. */
+DEVICE_TEST(elementwise_fusion, an_overlapping_access_is_not_merged_with_a_dense_one) {
     check_program(
         device, parse("{\"format\": \"dotrt.program/1\", \"name\": \"windows\", \"instructions\": ["
                       "{\"name\": \"x\", \"op\": \"parameter\", \"shape\": \"f32[16,16]\","
@@ -95,7 +96,7 @@ DEVICE_TEST(glue, walks_that_overlap_are_not_the_same_walk) {
                       "\"results\": [\"p\", \"q\"]}"));
 }
 
-Test(glue, large_values_are_not_made_before_their_turn) {
+Test(elementwise_fusion, large_values_are_not_computed_early) {
     dotrt_plan *plan =
         plan_for_h100(parse("x = f32[512,512] parameter(0)\nw = f32[512,512] parameter(1)\n"
                             "a = sine(x)\nd = dot(a, w), " BY_COLUMNS "\n"

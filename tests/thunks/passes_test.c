@@ -71,7 +71,7 @@ Test(algebra, a_chain_keeps_its_order_unless_asked) {
     dotrt_plan_release(shared);
 }
 
-PLAN_TEST(algebra, a_reordered_chain_gives_the_same) {
+PLAN_TEST(algebra, a_reordered_chain_gives_the_same_values) {
     expect_optimised(device, parse(chain, "s32", ""), (dotrt_plan_options){.reassociate = 1},
                      "reassociate", "reordered=1", 2);
 }
@@ -94,7 +94,8 @@ PLAN_TEST(batches, evenly_spaced_independent_dots_are_one_gemm) {
     expect_optimised(device, stacked(64, "d1"), defaults, "batch", "batched=2", 3);
 }
 
-/* The last two are a batch, so the first reads and writes neighbours in one buffer. */
+/* The last two dots become a batch, so the first dot reads and writes neighbouring parts of one
+ * buffer. */
 PLAN_TEST(batches, a_step_may_read_and_write_gathered_neighbours) {
     static const char text[] =
         "x = f32[16,16] parameter(0)\nw = f32[48,16] parameter(1)\nt = tanh(x)\n"
@@ -136,28 +137,28 @@ static const char odd_head[] =
 
 Test(peeling, an_odd_vocabulary_copies_no_weights) {
     dotrt_plan *dense = plan_for_h100(parse(odd_head, 2048, 768, 50257, ""), libraries);
-    dotrt_plan *glued =
+    dotrt_plan *fused =
         plan_for_h100(parse(odd_head, 2048, 768, 50257, "ROOT y = tanh(d)"), libraries);
 
     cr_expect_eq(dense->arena_bytes, 2L * 2048 * 50256);
     cr_expect_str_eq(statistics_of(dense, "peel"), "peeled=1");
 
-    /* The glue reads a padded product where it lies. */
-    cr_expect_str_eq(statistics_of(glued, "layouts"), "padded=1");
-    cr_expect_eq(explain_totals(glued).launches, 3);
+    /* The elementwise fusion reads the GEMM's padded result in place. */
+    cr_expect_str_eq(statistics_of(fused, "layouts"), "padded=1");
+    cr_expect_eq(explain_totals(fused).launches, 3);
     cr_expect_eq(explain_totals(dense).launches, 3);
     dotrt_plan_release(dense);
-    dotrt_plan_release(glued);
+    dotrt_plan_release(fused);
 }
 
-/* With no cost for a launch, the plan is that of a far larger product. */
-PLAN_TEST(peeling, the_parts_give_the_whole) {
+/* With no cost for a launch, the planner treats a small GEMM as it would a far larger GEMM. */
+PLAN_TEST(peeling, the_peeled_parts_give_the_whole_result) {
     device->target.launch_seconds *= 1e-3;
     expect_optimised(device, parse(odd_head, 515, 128, 1027, "ROOT y = tanh(d)"), defaults, "peel",
                      "peeled=1", 5);
 }
 
-PLAN_TEST(strips, the_strips_give_the_whole) {
+PLAN_TEST(strips, the_strips_give_the_whole_result) {
     device->target.launch_seconds *= 1e-3;
     device->target.strip_bytes = 256 << 10;
     expect_optimised(device,
@@ -215,7 +216,7 @@ PLAN_TEST(memory_limit, the_size_that_the_error_gives_is_enough) {
     }
 }
 
-Test(memory_limit, copies_are_cut_and_then_given_up_and_then_it_says_what_it_needs) {
+Test(memory_limit, copies_shrink_then_vanish_and_then_the_error_gives_the_need) {
     dotrt_plan *cut = plan_for_h100(
         parse(odd_head, 2048, 768, 50257, ""),
         (dotrt_plan_options){.disable_passes = "products", .max_workspace_bytes = 64 << 20});

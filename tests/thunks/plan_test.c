@@ -1,4 +1,4 @@
-/* What plans look like. The GPU's are made for the assumed H100, so these run anywhere. */
+/* The structure of plans. GPU plans are made for an assumed H100, so these tests run anywhere. */
 #include "tests/support/harness.h"
 
 #include <stdio.h>
@@ -31,7 +31,7 @@ Test(descriptors, every_order_of_a_matrix_product_is_one_gemm) {
         cr_expect_eq(thunk_number(plan, 0, "n"), result_by_column ? 48 : 16);
         cr_expect_eq(thunk_number(plan, 0, "k"), 32);
 
-        /* An operand is transposed when it lies the other way than the result. */
+        /* An operand is transposed when its layout is the opposite of the result's layout. */
         cr_expect_str_eq(thunk_text(plan, 0, result_by_column ? "a.op" : "b.op"),
                          lhs_by_column == result_by_column ? "N" : "T");
         cr_expect_str_eq(thunk_text(plan, 0, result_by_column ? "b.op" : "a.op"),
@@ -79,7 +79,7 @@ Test(descriptors, contracting_axes_fold_in_memory_order_whatever_their_listing) 
     json_decref(plan);
 }
 
-Test(packing, what_does_not_fold_is_packed_by_a_tiled_copy_that_says_why) {
+Test(packing, axes_that_do_not_fold_are_packed_by_a_tiled_copy_with_a_reason) {
     for (int i = 0; i < COUNT_OF(targets); i++) {
         json_t *plan =
             explain(targets[i],
@@ -218,7 +218,7 @@ static dotrt_program *softmax_program(int rows, int columns, int along) {
                  whole);
 }
 
-/* With a residual before it, which is a result too. */
+/* The layer norm follows a residual add, which is also a result. */
 static dotrt_program *layer_norm_program(void) {
     return parse(REDUCERS "ENTRY main {\n"
                           "skip = f32[50,768] parameter(0)\n"
@@ -307,7 +307,7 @@ static dotrt_program *many_small_products(void) {
     return parse("%sROOT all = (%s) tuple(%s)", text, shapes, names);
 }
 
-Test(branches, many_small_steps_take_eight) {
+Test(branches, many_small_steps_take_eight_branches) {
     json_t *plan = explain("cuda", many_small_products());
     cr_expect_eq(plan_number(plan, "branches"), 8);
     json_decref(plan);

@@ -12,14 +12,15 @@
 /* Defines `out`, as JAX writes the GELU of `in`. */
 const char *gelu_text(const char *type, const char *dims, const char *bend);
 
-/* What the passes did, as "effect=count" with spaces between. Only the passes that begin with
- * `prefix` are listed. It lives until the next call. */
+/* Returns the pass statistics as "name=count", separated by spaces, for the passes whose names
+ * begin with `prefix`. The text is valid until the next call. */
 const char *statistics_of(const dotrt_plan *plan, const char *prefix);
 
-/* The plan for the assumed H100. Takes the program. */
+/* Plans for the assumed H100. Takes ownership of the program. */
 dotrt_plan *plan_for_h100(dotrt_program *program, dotrt_plan_options options);
 
 /* Checks the program's values on the device, and expects no step to fall back to a slower kernel.
- * If the device plans as a GPU does, it expects these effects and this many launches too. */
+ * On a GPU target, real or fake, the plan must also have these pass statistics and this many
+ * launches. */
 void expect_optimised(dotrt_device *device, dotrt_program *program, dotrt_plan_options options,
                       const char *prefix, const char *statistics, int launches);

@@ -14,7 +14,8 @@ TestSuite(tuner, .init = enter_scratch_folder, .fini = remove_scratch_folder);
 
 static int slow_runs;
 
-/* Each looks a little worse than the one before it in the table. */
+/* Each solver's estimate is a little worse than the estimate of the solver before it in the
+ * table. */
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     double seconds = 1e-6 * (double)strlen(solver->name);
     nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
@@ -144,7 +145,7 @@ Test(tuner, the_fastest_right_candidate_wins_and_is_remembered) {
     trial_release(&trial);
     dotrt_device_release(device);
 
-    /* Another device finds it on disk, if it is asked to, and has nothing to time. */
+    /* Another device with the same cache finds the result on disk, and has nothing to time. */
     device = open_rigged("cache", &warnings);
     cr_expect_str_eq(solver_planned(device, update(), false), "slow");
     cr_expect_str_eq(solver_planned(device, update(), true), "the best");
@@ -180,7 +181,8 @@ Test(tuner, a_spent_budget_decides_nothing) {
     dotrt_device_release(device);
 }
 
-/* A run of the incumbent outlasts the solvers' share of this budget, so one challenger gets in. */
+/* One run of the default solver outlasts the solvers' share of this budget, so only one other
+ * candidate is timed. */
 Test(tuner, a_later_call_tries_the_candidates_that_there_was_no_time_for) {
     int warnings = 0;
     dotrt_device *device = open_rigged(NULL, &warnings);
@@ -197,7 +199,7 @@ Test(tuner, a_later_call_tries_the_candidates_that_there_was_no_time_for) {
     dotrt_device_release(device);
 }
 
-Test(tuner, the_results_for_a_named_size_are_saved) {
+Test(tuner, the_results_for_a_dynamic_size_are_saved) {
     int warnings = 0;
     dotrt_device *device = open_rigged(NULL, &warnings);
     dotrt_size size = {"n", 5};

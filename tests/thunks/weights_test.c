@@ -24,7 +24,7 @@ static struct trial begin_with_constants(dotrt_device *device, dotrt_program *pr
     return trial;
 }
 
-PLAN_TEST(weights, they_are_converted_and_concatenated_once) {
+PLAN_TEST(weights, constants_are_converted_and_concatenated_once) {
     dotrt_plan_options two = {.constants = all_but_the_first, .constant_count = 2};
     dotrt_plan_options three = {.constants = all_but_the_first, .constant_count = 3};
     static const char siblings[] =
@@ -62,7 +62,7 @@ DEVICE_TEST(weights, a_run_sees_new_values_only_after_a_refresh) {
     trial_release(&trial);
 }
 
-DEVICE_TEST(weights, executables_and_sizes_share_one_form) {
+DEVICE_TEST(weights, executables_and_sizes_share_one_packed_copy) {
     struct trial first = begin_with_constants(device, quantized("8"));
     struct trial second = begin_with_constants(device, quantized("rows<=5"));
     run_trial(&first);
@@ -96,7 +96,7 @@ DEVICE_TEST(weights, executables_and_sizes_share_one_form) {
     trial_release(&first);
 }
 
-PLAN_TEST(weights, what_changes_with_the_sizes_is_not_kept) {
+PLAN_TEST(weights, values_that_depend_on_dynamic_sizes_are_not_kept) {
     expect_optimised(device,
                      parse("x = f32[8,32] parameter(0)\nq = s8[n<=16,32] parameter(1)\n"
                            "w = f32[n<=16,32] convert(q)\nROOT y = dot(x, w), " BY_ROWS),
@@ -176,7 +176,7 @@ DEVICE_TEST(weights, other_commands_see_the_model_that_is_there_now) {
     expect_second_model(&trial);
 }
 
-DEVICE_TEST(weights, the_next_binding_sees_what_dotrt_has_written) {
+DEVICE_TEST(weights, the_next_binding_sees_weights_that_dotrt_has_written) {
     for (int is_direct = 0; is_direct < 2; is_direct++) {
         struct trial trial = begin_with_constants(device, quantized("8"));
         trial.direct = is_direct;

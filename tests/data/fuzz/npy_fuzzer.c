@@ -3,7 +3,8 @@
 #include "ir/data/read.h"
 #include "tests/data/fuzz/harness.h"
 
-/* A file is read only as far as it matches its array, so each is offered to several types. */
+/* The reader stops where a file differs from its array, so each input is tried with several element
+ * types. */
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static const dotrt_type types[] = {DOTRT_PRED, DOTRT_S4,  DOTRT_F8E5M2,
                                        DOTRT_BF16, DOTRT_F32, DOTRT_C64};

@@ -1,5 +1,5 @@
-/* A libFuzzer target for the reader of FUZZED_FORMAT. Whatever it accepts must also print in both
- * formats, and read back with the same ports. */
+/* A libFuzzer target for the reader of FUZZED_FORMAT. Every program that the reader accepts must
+ * also print in both formats, and read back with the same ports. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,8 @@
 #include "ir/program.h"
 
 enum {
-    /* A short text can inline to far more, and printing that only slows the search. */
+    /* Inlining can make a short text into a huge program, and printing such a program only slows
+     * the search. */
     LARGEST_PRINTED = 5000
 };
 

@@ -190,7 +190,8 @@ int random_move(struct generator *generator, int value) {
                  (struct attributes){.dimensions = {&along, 1}});
 }
 
-/* Often goes on as a softmax or a layer norm does: back over the row, and into the operand. */
+/* The result is often broadcast back along the row and combined with the operand, as in a softmax
+ * or a layer norm. */
 int random_reduction(struct generator *generator, int value) {
     dotrt_shape shape = shape_of(generator, value);
     int64_t reduced[MAX_RANK], kept[MAX_RANK];

@@ -1,5 +1,6 @@
 #include <locale.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tests/formats/support.h"
 
@@ -123,8 +124,10 @@ Test(literal, every_type_round_trips) {
 }
 
 Test(literal, a_decimal_comma_changes_nothing) {
-    if (!setlocale(LC_ALL, "de_DE.UTF-8"))
-        cr_skip_test("the locale de_DE.UTF-8 is not installed");
+    if (!setlocale(LC_ALL, "de_DE")) {
+        cr_assert_null(getenv("LOCPATH"), "the build's locale de_DE cannot be loaded");
+        cr_skip_test("the locale de_DE is not installed");
+    }
 
     cr_expect_eq(bits_of(JSON("f32[]", "1.5")), 0x3fc00000);
 

@@ -21,7 +21,20 @@ formats_test = executable(
     c_args: test_args,
     dependencies: test_dependencies,
 )
-test('formats', formats_test, args: '--verbose', timeout: 300)
+
+# One test needs a locale with a decimal comma, which few machines have installed. glibc leaks
+# memory when LOCPATH is set, so sanitized builds do without.
+localedef = find_program('localedef', required: false)
+locales = []
+locale_path = {}
+if localedef.found() and fs.exists('/usr/share/i18n/locales/de_DE') and get_option('b_sanitize') == 'none'
+    locales = custom_target(
+        output: 'de_DE',
+        command: [localedef, '--inputfile=de_DE', '--charmap=ISO-8859-1', '@OUTPUT@'],
+    )
+    locale_path = {'LOCPATH': meson.current_build_dir()}
+endif
+test('formats', formats_test, args: '--verbose', depends: locales, env: locale_path, timeout: 300)
 
 formats_memory_test = executable(
     'formats_memory_test',

@@ -17,6 +17,25 @@ test_dependencies = [criterion, internal_dep]
 
 wrap_allocations = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free'
 
+# Several test programs link each of these files. Some files define the same names, so a program
+# picks its objects, and does not link the whole library.
+helpers = static_library(
+    'test_helpers',
+    'data/support.c',
+    'formats/support.c',
+    'support/allocations.c',
+    'support/trial.c',
+    'thunks/support.c',
+    c_args: test_args,
+    dependencies: test_dependencies,
+)
+allocation_hooks = helpers.extract_objects('support/allocations.c')
+data_support = helpers.extract_objects('data/support.c')
+formats_support = helpers.extract_objects('formats/support.c')
+thunks_support = helpers.extract_objects('thunks/support.c')
+trial = helpers.extract_objects('support/trial.c')
+
+# Meson starts the suites by priority. The longest go first, so that no core is idle at the end.
 subdir('formats')
 subdir('data')
 subdir('blas')
@@ -48,8 +67,8 @@ support = static_library(
         'support/random_products.c',
         'support/random_program.c',
         'support/random_values.c',
-        'support/trial.c',
     ),
+    objects: trial,
     c_args: test_args + '-DMACHINE_PATH="@0@"'.format(machine.full_path()),
     link_with: machine,
     dependencies: test_dependencies,
@@ -63,7 +82,6 @@ stress = executable('stress', 'soak/stress.c', c_args: test_args, dependencies: 
 test('threads', stress, args: ['auto', '3'], timeout: 120)
 
 test_sources = files(
-    'data/support.c',
     'ir/check_test.c',
     'ir/einsum_test.c',
     'ir/restride_test.c',
@@ -92,7 +110,6 @@ test_sources = files(
     'thunks/fusion_test.c',
     'thunks/passes_test.c',
     'thunks/plan_test.c',
-    'thunks/support.c',
     'thunks/tuner_test.c',
     'thunks/weights_test.c',
 )
@@ -103,11 +120,12 @@ endif
 library_tests = executable(
     'library_tests',
     test_sources,
+    objects: [data_support, thunks_support],
     c_args: test_args,
     link_with: support,
     dependencies: test_dependencies,
 )
-test('library', library_tests, depends: command, timeout: 900)
+test('library', library_tests, depends: command, priority: 1, timeout: 900)
 
 kernel_tests = executable(
     'kernel_tests',
@@ -120,19 +138,20 @@ kernel_tests = executable(
         'kernels/pdl_test.c',
         'kernels/tile_check.c',
         'kernels/tiles_test.c',
-        'thunks/support.c',
     ),
+    objects: thunks_support,
     c_args: test_args,
     link_with: [support, machine],
     dependencies: test_dependencies,
 )
-test('kernels', kernel_tests, timeout: 900)
+test('kernels', kernel_tests, priority: 2, timeout: 900)
 
 # This program has its own copy of the arena, with tiny blocks, and intercepts the library's
 # allocations.
 memory_tests = executable(
     'memory_tests',
-    files('../base/arena.c', 'data/support.c', 'runtime/memory_test.c', 'support/allocations.c'),
+    files('../base/arena.c', 'runtime/memory_test.c'),
+    objects: [allocation_hooks, data_support],
     c_args: test_args + '-DARENA_BLOCK_BYTES=16',
     link_with: support,
     link_args: wrap_allocations,

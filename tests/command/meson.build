@@ -12,7 +12,6 @@ shell = static_library('shell', 'shell.c', c_args: test_args, dependencies: test
 command_tests = executable(
     'command_tests',
     files(
-        '../data/support.c',
         'conformance_test.c',
         'diagnostics_test.c',
         'dumps_test.c',
@@ -25,6 +24,7 @@ command_tests = executable(
         'samples_test.c',
         'suite_test.c',
     ),
+    objects: data_support,
     c_args: test_args + command_args,
     link_with: shell,
     dependencies: test_dependencies,

@@ -1,6 +1,5 @@
 formats_test = executable(
     'formats_test',
-    '../support/trial.c',
     'batch_norm_test.c',
     'builder_test.c',
     'collectives_test.c',
@@ -16,8 +15,8 @@ formats_test = executable(
     'parts_test.c',
     'producers_test.c',
     'running.c',
-    'support.c',
     'writer_test.c',
+    objects: [formats_support, trial],
     c_args: test_args,
     dependencies: test_dependencies,
 )
@@ -38,9 +37,8 @@ test('formats', formats_test, args: '--verbose', depends: locales, env: locale_p
 
 formats_memory_test = executable(
     'formats_memory_test',
-    '../support/allocations.c',
     'memory_test.c',
-    'support.c',
+    objects: [allocation_hooks, formats_support],
     c_args: test_args,
     link_args: wrap_allocations,
     dependencies: test_dependencies,

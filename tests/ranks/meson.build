@@ -3,12 +3,22 @@ if mpi.found() and find_program('mpirun', required: get_option('mpi')).found()
 
     ranks_tests = executable(
         'ranks_tests',
-        files('../data/support.c', 'failures_test.c', 'values_test.c'),
+        files('failures_test.c', 'values_test.c'),
+        objects: data_support,
         c_args: test_args + '-DEMBEDDER="@0@"'.format(embedder.full_path()),
         link_with: shell,
         dependencies: test_dependencies,
     )
-    test('ranks', ranks_tests, args: '-j1', depends: [command, embedder, mpi_module], timeout: 300)
+
+    # The ranks mostly wait for mpirun, so they run beside the longest suite.
+    test(
+        'ranks',
+        ranks_tests,
+        args: '-j1',
+        depends: [command, embedder, mpi_module],
+        priority: 3,
+        timeout: 300,
+    )
 endif
 
 # The fake NCCL has NCCL's soname, so it is already loaded when dotrt opens that name.

@@ -157,6 +157,8 @@ if not meson.is_subproject()
         executable('cpu_gemm', 'bench/cpu_gemm.c', dependencies: [dotrt_dep, xsmm, dependencies])
     endif
 
+    shared_module('estimates', 'bench/cost_model/estimates.c', dependencies: internal_dep)
+
     # This benchmark calls CUDA's libraries directly, as a program without dotrt would.
     peers = []
     foreach name : has_cuda ? ['cublasLt', 'cudart'] : []

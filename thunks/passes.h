@@ -40,10 +40,10 @@ struct planner {
     struct arena *sketches; /* for thunks that a pass only weighs; the pass empties it */
     struct estimates *estimates;
     const struct solver *forced; /* it, or one of its name, runs whatever it can; optional */
-    int forced_shape;            /* 0 for any */
-    int forced_algorithm;        /* for the dots that pin none; 0 for any */
-    bool generates;              /* products are to be made */
-    bool peels;                  /* that pass is to come */
+    const struct tile_config *forced_config; /* NULL for any */
+    int forced_algorithm;                    /* for the dots that pin none; 0 for any */
+    bool generates;                          /* products are to be made */
+    bool peels;                              /* that pass is to come */
 };
 
 typedef dotrt_error *plan_pass(struct planner *planner);

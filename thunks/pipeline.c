@@ -97,19 +97,27 @@ static dotrt_error *read_pass_names(struct arena *arena, const char *list, bool 
     return NULL;
 }
 
+/* Reads what follows the colon: a tile config, or the number of a library's algorithm. */
 static dotrt_error *read_choice(struct planner *planner, const char *text) {
     const struct solver *solver = planner->forced;
-    bool is_library = solver->algorithm_limit > 0;
     char *end;
     long number = strtol(text, &end, 10);
 
     if (solver_choices(solver) == 0)
-        return INVALID("the solver '%s' has no shapes to choose from", solver->name);
-    if (*end || number < 1 || number > solver_choices(solver))
-        return INVALID("the solver '%s' has the %s 1 to %d, but not '%s'", solver->name,
-                       is_library ? "algorithms" : "shapes", solver_choices(solver), text);
+        return INVALID("the solver '%s' has no tile configs to choose from", solver->name);
 
-    *(is_library ? &planner->forced_algorithm : &planner->forced_shape) = (int)number;
+    if (solver->algorithm_limit > 0) {
+        planner->forced_algorithm = (int)number;
+        if (*end || number < 1 || number > solver->algorithm_limit)
+            return INVALID("the solver '%s' has the algorithms 1 to %d, but not '%s'", solver->name,
+                           solver->algorithm_limit, text);
+    } else if (!(planner->forced_config = solver_find_config(solver, text))) {
+        struct text names = {.arena = planner->scratch};
+        for (int i = 0; i < solver->config_count; i++)
+            text_printf(&names, "%s%s", i > 0 ? ", " : "", solver->configs[i].name);
+        return INVALID("the solver '%s' has the tile configs 1 to %d (%s), but not '%s'",
+                       solver->name, solver->config_count, names.bytes, text);
+    }
     return NULL;
 }
 

@@ -7,13 +7,15 @@
 struct target {
     const char *name; /* of the back end: "cpu" or "cuda" */
     char description[128];
-    int architecture; /* 90 for sm_90 */
-    int multiprocessors;
+    int architecture;              /* 90 for sm_90 */
+    const struct gpu_model *model; /* what that can do; see runtime/cuda/cost/gpu_model.h */
+    int multiprocessors;           /* SMs, or a CPU's threads */
     int max_branches;
     int cheap_branches; /* with more, each run takes `branching_seconds` longer to start */
     bool tensor_cores;
     bool lacks_compiler;  /* so its dots stay with the libraries */
-    int64_t shared_bytes; /* the most memory on chip that one block can have */
+    int64_t shared_bytes; /* the most shared memory that one block can have */
+    int argument_words;   /* the most 8-byte words in a kernel's arguments */
 
     double bandwidth;       /* bytes a second */
     double launch_seconds;  /* the least that a step takes */
@@ -34,21 +36,35 @@ struct target {
     int solver_count;
 };
 
+struct mnk {
+    int m, n, k;
+};
+
+/* One instantiation of a solver's kernel. Users and tuning results name it, or give its number, so
+ * neither may ever be used for another. Only the solver reads the rest, and sets what it needs. */
+struct tile_config {
+    int number; /* from 1, without gaps */
+    const char *name;
+    struct mnk tile, warps;
+    int threads, stages, cluster, occupancy, schedule;
+};
+
 /* The steps that a solver would take in place of a thunk. */
 struct offer {
-    dotrt_plan *plan;    /* for the target and scratch buffers */
-    struct arena *arena; /* for the steps */
-    int shape;           /* that the tuner asks for; 0 leaves it to the solver */
+    dotrt_plan *plan;                 /* for the target and scratch buffers */
+    struct arena *arena;              /* for the steps */
+    const struct tile_config *config; /* that is asked for; NULL leaves it to the solver */
     LIST(struct thunk *) steps;
 };
 
 struct solver {
     const char *name;
-    enum thunk_kind kind; /* one that takes products takes groups of them too */
-    int shape_count;      /* of the kernels that it chooses from; 0 if it has no choice */
-    int algorithm_limit;  /* the most that its library might list for a product; 0 if none */
-    int best_alignment;   /* the bytes that its GEMMs want each column to be a multiple of */
-    bool last_resort;     /* accepts every thunk of its kind, and is asked only if no other does */
+    enum thunk_kind kind;              /* one that takes products takes groups of them too */
+    const struct tile_config *configs; /* of a generated kernel that has several */
+    int config_count;
+    int algorithm_limit; /* the most that its library might list for a product; 0 if none */
+    int best_alignment;  /* the bytes that its GEMMs want each column to be a multiple of */
+    bool last_resort;    /* accepts every thunk of its kind, and is asked only if no other does */
 
     /* Returns false to decline. */
     bool (*offer)(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
@@ -59,8 +75,11 @@ struct solver {
 
 /* The highest N of NAME:N. */
 static inline int solver_choices(const struct solver *solver) {
-    return solver->shape_count + solver->algorithm_limit;
+    return solver->config_count + solver->algorithm_limit;
 }
+
+/* The config with this name or number, or NULL. */
+const struct tile_config *solver_find_config(const struct solver *solver, const char *text);
 
 /* Appends a step that the solver runs itself. It is a copy of `thunk`, which the solver may edit.
  */

@@ -158,7 +158,7 @@ bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
         return false;
 
     if (thunk_has_nodes(a))
-        return a->shape == b->shape && a->split_k_depth == b->split_k_depth &&
+        return a->config == b->config && a->split_k_depth == b->split_k_depth &&
                a->ragged_role == b->ragged_role && same_expression(&a->expression, &b->expression);
     return thunk_has_contraction(a) && same_contraction(&a->contraction, &b->contraction);
 }

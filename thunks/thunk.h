@@ -199,8 +199,8 @@ struct thunk {
     struct thunk *unfused; /* the sequence that runs instead, if no kernel is better */
 
     const struct solver *solver;
-    int shape;      /* which of its solver's kernel shapes it uses, from 1 */
-    double seconds; /* its solver's estimate */
+    const struct tile_config *config; /* if its solver has any */
+    double seconds;                   /* its solver's estimate */
 };
 
 struct thunk *thunk_new(struct arena *arena, enum thunk_kind kind, const char *source);

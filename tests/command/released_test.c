@@ -47,6 +47,39 @@ Test(released, planning_for_an_h100_finds_every_result_of_the_plan) {
     dotrt_program_release(program);
 }
 
+/* The tile config of the gated GEMM, if its tuning result is `choice`. */
+static const char *config_chosen_by(struct choice choice) {
+    dotrt_program *program;
+    dotrt_plan *plan;
+    struct tuning *tuning;
+    struct target target;
+
+    cuda_target(&target);
+    expect_success(dotrt_program_load(RELEASED ".plan", &program));
+    expect_success(tuning_create(machine, NULL, &tuning));
+    expect_success(import_saved_tuning(tuning, program));
+    expect_success(tuning_store(tuning, "solver of 383bd5ddb045308910ee98e69618c6aa", choice));
+    expect_success(plan_compile(program, &target, &(dotrt_plan_options){0}, tuning, &plan));
+
+    const char *name = "";
+    for (int i = 0; i < plan->steps.count && !*name; i++)
+        name = plan->steps.items[i].thunk->config ? plan->steps.items[i].thunk->config->name : "";
+
+    dotrt_plan_release(plan);
+    tuning_release(tuning);
+    dotrt_program_release(program);
+    return name;
+}
+
+/* dotrt 0.1.0 stored a tile config as its position in the solver's table. */
+Test(released, the_numbers_of_tile_configs_keep_their_meaning) {
+    cr_expect_str_eq(config_chosen_by((struct choice){"skinny 1"}), "n16_split8");
+    cr_expect_str_eq(config_chosen_by((struct choice){"skinny 6"}), "n16_split4");
+    cr_expect_str_eq(config_chosen_by((struct choice){"skinny n16_split4"}), "n16_split4");
+    cr_expect_str_eq(config_chosen_by((struct choice){"strided 12"}), "16x16");
+    cr_expect_str_eq(config_chosen_by((struct choice){"strided 16x16"}), "16x16");
+}
+
 /* On a matching GPU, the saved plan and the tuning file must give the same plan. */
 Test(released, a_matching_gpu_uses_the_results) {
     dotrt_device_options options = {sizeof options, .flags = DOTRT_NO_CACHE};

@@ -105,8 +105,8 @@ void machine_arrive(struct machine_phases *phases, unsigned bytes) {
     turn_if_complete(phases);
 }
 
-void machine_start_box_copy(void *shared, const struct machine_map *map,
-                            struct machine_phases *done, const int corner[3]) {
+void machine_tma_load(void *shared, const struct machine_map *map, struct machine_phases *done,
+                      const int corner[3]) {
     size_t to = (size_t)((unsigned char *)shared - machine_shared_memory());
     if (to % SWIZZLE_BYTES != 0 || map->box[0] * map->element_bytes != ROW_BYTES ||
         box_count == MAX_BOXES)
@@ -234,7 +234,7 @@ static void multiply(const struct machine_wide_product *product) {
     }
 }
 
-void machine_start_wide_product(struct machine_wide_product product) {
+void machine_wgmma_ss(struct machine_wide_product product) {
     struct products *own = &products[threadIdx.x];
     if (own->end - own->first == MAX_PRODUCTS)
         fault("has too many products under way");
@@ -243,7 +243,7 @@ void machine_start_wide_product(struct machine_wide_product product) {
     own->batches[own->end++ % MAX_PRODUCTS] = own->closed;
 }
 
-void machine_start_held_product(struct machine_wide_product product, const unsigned words[4]) {
+void machine_wgmma_rs(struct machine_wide_product product, const unsigned words[4]) {
     lane_bytes *all = meet_warp(words, 4 * sizeof *words);
     size_t first = threadIdx.x % LANES / 4 * 4;
 
@@ -254,14 +254,14 @@ void machine_start_held_product(struct machine_wide_product product, const unsig
     }
 
     product.holds_rows = true;
-    machine_start_wide_product(product);
+    machine_wgmma_ss(product);
 }
 
-void machine_close_wide_products(void) {
+void machine_wgmma_commit(void) {
     products[threadIdx.x].closed++;
 }
 
-void machine_await_wide_products(int latest) {
+void machine_wgmma_wait(int latest) {
     struct products *own = &products[threadIdx.x];
 
     while (own->first < own->end && own->batches[own->first % MAX_PRODUCTS] < own->closed - latest)

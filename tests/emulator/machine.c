@@ -59,10 +59,10 @@ bool is_on_stack(const void *address) {
 }
 
 bool has_awaited_previous_kernel(void) {
-    return !running->starts_early || block.threads[threadIdx.x].has_awaited;
+    return !running->uses_pdl || block.threads[threadIdx.x].has_awaited;
 }
 
-void machine_await_previous_kernel(void) {
+void machine_pdl_wait(void) {
     block.threads[threadIdx.x].has_awaited = true;
 }
 

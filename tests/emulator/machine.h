@@ -21,7 +21,7 @@ struct machine_launch {
     void (*kernel)(void **arguments);
     void **arguments;
     unsigned blocks, threads, shared_bytes;
-    bool starts_early;
+    bool uses_pdl;
 
     const struct region *regions;
     int region_count;
@@ -41,7 +41,7 @@ extern struct machine_index threadIdx, blockIdx, blockDim, gridDim;
 
 unsigned char *machine_shared_memory(void);
 void machine_barrier(void);
-void machine_await_previous_kernel(void);
+void machine_pdl_wait(void);
 
 unsigned machine_shuffle(unsigned word, int distance);
 void machine_load_blocks(unsigned words[4], const void *row, bool is_transposed);
@@ -74,8 +74,8 @@ void machine_start_phases(struct machine_phases *phases, unsigned arrivals);
 void machine_arrive(struct machine_phases *phases, unsigned bytes);
 void machine_await_phase(struct machine_phases *phases, unsigned parity);
 
-void machine_start_box_copy(void *shared, const struct machine_map *map,
-                            struct machine_phases *done, const int corner[3]);
+void machine_tma_load(void *shared, const struct machine_map *map, struct machine_phases *done,
+                      const int corner[3]);
 
 struct machine_wide_product {
     void *sums; /* floats, or ints for bytes */
@@ -88,13 +88,13 @@ struct machine_wide_product {
     unsigned held_rows[2][8]; /* but here: rows g and g + 8 */
 };
 
-void machine_start_wide_product(struct machine_wide_product product);
+void machine_wgmma_ss(struct machine_wide_product product);
 
 /* Each lane gives words t and t + 4 of row g, and then of row g + 8. */
-void machine_start_held_product(struct machine_wide_product product, const unsigned words[4]);
+void machine_wgmma_rs(struct machine_wide_product product, const unsigned words[4]);
 
-void machine_close_wide_products(void);
-void machine_await_wide_products(int latest);
+void machine_wgmma_commit(void);
+void machine_wgmma_wait(int latest);
 
 #ifdef __cplusplus
 }

@@ -164,15 +164,15 @@ inline unsigned short float_to_bf16(float value) {
     return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-inline float divide_nearly(float a, float b) {
+inline float divide_approx(float a, float b) {
     return a / b;
 }
 
-inline float invert_nearly(float a) {
+inline float reciprocal_approx(float a) {
     return 1 / a;
 }
 
-inline float exp2_nearly(float a) {
+inline float exp2_approx(float a) {
     return a < -126 ? 0 : __builtin_exp2f(a);
 }
 
@@ -239,11 +239,11 @@ inline void multiply_f64(double (&d)[4], slice top, slice bottom, slice column) 
 // ---- Moving data ----
 
 #define shared_memory machine_shared_memory
-#define close_copies machine_close_copies
-#define await_previous_kernel machine_await_previous_kernel
+#define cp_async_commit machine_close_copies
+#define pdl_wait machine_pdl_wait
 
 template <bool Transposed>
-void load_blocks(unsigned (&words)[4], const void *row) {
+void ldmatrix(unsigned (&words)[4], const void *row) {
     machine_load_blocks(words, row, Transposed);
 }
 
@@ -256,20 +256,20 @@ inline void load_once(unsigned (&words)[4], const void *global) {
 }
 
 template <int Bytes>
-void start_copy(void *shared, const void *global, bool reads) {
+void cp_async(void *shared, const void *global, bool reads) {
     static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
     machine_start_copy(shared, global, Bytes, reads);
 }
 
 template <int Latest>
-void await_copies() {
+void cp_async_wait() {
     machine_await_copies(Latest);
 }
 
 inline void prefetch(const void *, unsigned) {
 }
 
-inline void release_next_kernel() {
+inline void pdl_trigger() {
 }
 
 // ---- Calling a kernel with its arguments as a launch gives them ----

@@ -10,10 +10,10 @@ struct alignas(128) tensor_map {
     };
 };
 
-struct barrier {
+struct mbarrier {
     machine_phases phases;
 
-    void start(unsigned arrivals) {
+    void init(unsigned arrivals) {
         machine_start_phases(&phases, arrivals);
     }
     void arrive() {
@@ -24,10 +24,10 @@ struct barrier {
         if (threadIdx.x % 32 < Blocks)
             arrive();
     }
-    void arrive_and_expect(unsigned bytes) {
+    void arrive_expect_tx(unsigned bytes) {
         machine_arrive(&phases, bytes);
     }
-    void await(unsigned parity) {
+    void wait(unsigned parity) {
         machine_await_phase(&phases, parity);
     }
 };
@@ -36,25 +36,25 @@ inline unsigned shared_address(const void *pointer) {
     return unsigned(static_cast<const unsigned char *>(pointer) - machine_shared_memory());
 }
 
-inline void start_box_copy(void *shared, const tensor_map *map, barrier *done, int inner, int outer,
-                           int batch) {
+inline void tma_load(void *shared, const tensor_map *map, mbarrier *done, int inner, int outer,
+                     int batch) {
     int corner[] = {inner, outer, batch};
-    machine_start_box_copy(shared, &map->map, &done->phases, corner);
+    machine_tma_load(shared, &map->map, &done->phases, corner);
 }
 
 // Blocks run one at a time, so each does the work of its whole cluster for itself.
 template <int Blocks, int BoxRows>
-void start_shared_copy(unsigned char *shared, const tensor_map *map, barrier *done, int inner,
-                       int outer, int batch) {
+void tma_load_multicast(unsigned char *shared, const tensor_map *map, mbarrier *done, int inner,
+                        int outer, int batch) {
     for (int top = 0; top < Blocks * BoxRows; top += BoxRows)
-        start_box_copy(shared + top * 128, map, done, inner, outer + top, batch);
+        tma_load(shared + top * 128, map, done, inner, outer + top, batch);
 }
 
 template <int Blocks>
-void join_cluster() {
+void cluster_sync() {
 }
 
-inline unsigned first_of_warp() {
+inline unsigned warp_first_thread() {
     return threadIdx.x / 32 * 32;
 }
 
@@ -66,57 +66,50 @@ inline void idle_for(unsigned, unsigned) {
 }
 
 template <int Count>
-void give_up_registers() {
+void setmaxnreg_decrease() {
 }
 
 template <int Count>
-void take_registers() {
+void setmaxnreg_increase() {
 }
 
-inline void prefetch_map(const tensor_map *) {
+inline void prefetch_tensor_map(const tensor_map *) {
 }
 
 template <class Sum, int Columns>
-using wide_sums = Sum[Columns / 8][4];
+using wgmma_accumulators = Sum[Columns / 8][4];
 
-template <int Columns, int ElementBytes, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor,
-          class Sum>
-void start_wide_product(wide_sums<Sum, Columns> &d, unsigned long long rows,
-                        unsigned long long columns, bool adds) {
-    static_assert(ElementBytes == 2 || !(RowsAreMinor || ColumnsAreMinor));
-    machine_start_wide_product({d,
-                                Columns,
-                                {rows, columns},
-                                {RowsAreMinor, ColumnsAreMinor},
-                                ElementBytes == 1,
-                                IsBf16,
-                                adds});
+template <int Columns, int ElementBytes, bool IsBf16, bool TransposeA, bool TransposeB, class Sum>
+void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long long rows,
+              unsigned long long columns, bool adds) {
+    static_assert(ElementBytes == 2 || !(TransposeA || TransposeB));
+    machine_wgmma_ss(
+        {d, Columns, {rows, columns}, {TransposeA, TransposeB}, ElementBytes == 1, IsBf16, adds});
 }
 
-template <int Columns, bool IsBf16, bool ColumnsAreMinor>
-void start_held_product(wide_sums<float, Columns> &d, slice top, slice bottom,
-                        unsigned long long columns, bool adds) {
+template <int Columns, bool IsBf16, bool TransposeB>
+void wgmma_rs(wgmma_accumulators<float, Columns> &d, slice top, slice bottom,
+              unsigned long long columns, bool adds) {
     const unsigned words[4] = {top.low, top.high, bottom.low, bottom.high};
-    machine_start_held_product(
-        {d, Columns, {0, columns}, {false, ColumnsAreMinor}, false, IsBf16, adds}, words);
+    machine_wgmma_rs({d, Columns, {0, columns}, {false, TransposeB}, false, IsBf16, adds}, words);
 }
 
-inline void publish_to_wide_products() {
+inline void fence_proxy_async() {
 }
 
-inline void settle_slice(slice &) {
+inline void fence_fragment(slice &) {
 }
 
-inline void open_wide_products() {
+inline void wgmma_fence() {
 }
 
-#define close_wide_products machine_close_wide_products
+#define wgmma_commit machine_wgmma_commit
 
 template <int Latest>
-void await_wide_products() {
-    machine_await_wide_products(Latest);
+void wgmma_wait() {
+    machine_wgmma_wait(Latest);
 }
 
 template <int Columns, class Sum>
-void settle_sums(wide_sums<Sum, Columns> &) {
+void fence_accumulators(wgmma_accumulators<Sum, Columns> &) {
 }

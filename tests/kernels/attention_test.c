@@ -156,7 +156,7 @@ Test(attention, scores_are_worked_out_again_only_if_none_is_then_needed) {
 
 /* A load of narrow values has more elements than stay together in a swizzled panel. */
 KERNEL_TEST(attention, wide_products_take_values_that_are_widened) {
-    if (device->target.architecture != HOPPER)
+    if (!gpu_has(&device->target, GPU_WGMMA))
         cr_skip_test("not a Hopper GPU");
 
     expect_optimised(device,

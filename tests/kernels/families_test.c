@@ -69,7 +69,7 @@ KERNEL_TEST(families, recomputed_scores_match_the_reference) {
 }
 
 KERNEL_TEST(families, hopper_matches_the_reference) {
-    if (device->target.architecture != HOPPER)
+    if (!gpu_has(&device->target, GPU_WGMMA))
         cr_skip_test("not a Hopper GPU");
 
     check_family(device, RECIPE_HOPPER, STATISTICS(STAT_EPILOGUE));

@@ -237,17 +237,19 @@ static dotrt_error *plan_with(const char *solver) {
         &(dotrt_plan_options){sizeof(dotrt_plan_options), .target = "cuda", .solver = solver},
         &plan);
 
-    cr_expect(error || plan->steps.items[0].thunk->shape == 7);
+    cr_expect(error || plan->steps.items[0].thunk->config->number == 7);
     dotrt_plan_release(plan);
     dotrt_program_release(program);
     return error;
 }
 
-Test(fusion, a_solver_may_be_named_with_a_shape) {
+Test(fusion, a_solver_may_be_named_with_a_tile_config) {
     ASSERT_OK(plan_with("strided:7"));
-    expect_error(plan_with("strided:99"), DOTRT_INVALID, "has the shapes 1 to");
-    expect_error(plan_with("strided:"), DOTRT_INVALID, "has the shapes 1 to");
-    expect_error(plan_with("map:1"), DOTRT_INVALID, "has no shapes");
+    ASSERT_OK(plan_with("strided:64x32"));
+    expect_error(plan_with("strided:64x33"), DOTRT_INVALID, "64x64, 128x32");
+    expect_error(plan_with("strided:99"), DOTRT_INVALID, "has the tile configs 1 to");
+    expect_error(plan_with("strided:"), DOTRT_INVALID, "has the tile configs 1 to");
+    expect_error(plan_with("map:1"), DOTRT_INVALID, "has no tile configs");
     expect_error(plan_with("fastest:1"), DOTRT_INVALID, "chain, attention");
 }
 

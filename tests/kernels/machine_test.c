@@ -21,7 +21,7 @@ static void expect_outcome(void (*kernel)(void **arguments), const char *words) 
 static void swap_through_shared_memory(bool has_barrier) {
     unsigned char *shared = machine_shared_memory();
 
-    machine_await_previous_kernel();
+    machine_pdl_wait();
     check_access(&shared[threadIdx.x], 1, true);
     if (has_barrier)
         machine_barrier();
@@ -72,7 +72,7 @@ static void read_a_result_early(void **arguments) {
 
 static void leave_a_warp_waiting(void **arguments) {
     (void)arguments;
-    machine_await_previous_kernel();
+    machine_pdl_wait();
     if (threadIdx.x > 0)
         machine_join_warp();
 }
@@ -86,7 +86,7 @@ static void copy_and_look(void **arguments) {
     unsigned char *own = machine_shared_memory() + (size_t)4 * threadIdx.x;
     (void)arguments;
 
-    machine_await_previous_kernel();
+    machine_pdl_wait();
     machine_start_copy(own, memory, 4, true);
     machine_close_copies();
 

@@ -42,7 +42,7 @@ static struct written_kernel *write_kernels(struct arena *arena, const dotrt_pla
                                       cuda_solver_of(step)->write_kernel);
     }
 
-    kernels_look_ahead(arena, plan, kernels);
+    kernels_add_pdl_hints(arena, plan, kernels);
     return kernels;
 }
 
@@ -69,12 +69,12 @@ static void expect_later_weights(const dotrt_plan *plan, const struct written_ke
     int64_t bytes[PARAMETERS + 1] = {0};
 
     for (int index = 0; index < plan->steps.count; index++) {
-        const struct outlook *outlook = &kernels[index].launch.outlook;
-        cr_expect(kernels[index].launch.starts_early);
-        cr_expect_eq(outlook->releases_next, index + 1 < plan->steps.count);
+        const struct pdl_hints *pdl_hints = &kernels[index].launch.pdl_hints;
+        cr_expect(kernels[index].launch.uses_pdl);
+        cr_expect_eq(pdl_hints->triggers_next, index + 1 < plan->steps.count);
 
-        for (int i = 0; i < outlook->prefetch_count; i++) {
-            const struct prefetch *range = &outlook->prefetches[i];
+        for (int i = 0; i < pdl_hints->prefetch_count; i++) {
+            const struct prefetch *range = &pdl_hints->prefetches[i];
             cr_assert_eq(plan_buffer(plan, range->buffer)->kind, BUFFER_PARAMETER);
             cr_expect_eq(range->start, 0);
             bytes[plan_buffer(plan, range->buffer)->port] += range->end;
@@ -87,7 +87,7 @@ static void expect_later_weights(const dotrt_plan *plan, const struct written_ke
     cr_expect_eq(bytes[TABLE], 0, "only one row of it is read");
 }
 
-Test(outlook, a_product_fetches_what_the_next_steps_read_in_whole) {
+Test(pdl_hints, a_product_fetches_what_the_next_steps_read_in_whole) {
     with_kernels("skinny", expect_later_weights);
 }
 
@@ -95,15 +95,15 @@ static void expect_no_early_library(const dotrt_plan *plan, const struct written
     int last = plan->steps.count - 1;
 
     cr_assert_eq(plan->steps.items[last].thunk->kind, THUNK_GEMM);
-    cr_assert(kernels[last - 1].launch.takes_outlook);
-    cr_expect_not(kernels[last - 1].launch.outlook.releases_next);
+    cr_assert(kernels[last - 1].launch.takes_pdl_hints);
+    cr_expect_not(kernels[last - 1].launch.pdl_hints.triggers_next);
 }
 
-Test(outlook, glue_keeps_a_library_that_reads_it_waiting) {
+Test(pdl_hints, glue_keeps_a_library_that_reads_it_waiting) {
     with_kernels("cublaslt", expect_no_early_library);
 }
 
-Test(outlook, a_range_is_whole_vectors_within_its_bytes) {
+Test(pdl_hints, a_range_is_whole_vectors_within_its_bytes) {
     static _Alignas(16) char memory[1 << 13];
     static struct kernel_arguments arguments;
 
@@ -113,21 +113,21 @@ Test(outlook, a_range_is_whole_vectors_within_its_bytes) {
 
     struct kernel_launch launch = {
         .blocks = 3,
-        .arguments = {OUTLOOK_ARGUMENT},
+        .arguments = {PDL_HINTS_ARGUMENT},
         .argument_count = 1,
-        .outlook = {{{0, 4, 5000}, {0, 0, 20}}, .prefetch_count = 2},
+        .pdl_hints = {{{0, 4, 5000}, {0, 0, 20}}, .prefetch_count = 2},
     };
     kernel_list_arguments(&launch, &(struct step){0}, addresses, &arguments);
 
     /* From 6 to 5,002 in that memory, and from 2 to 22. */
-    cr_expect_eq(arguments.outlook.ranges[0].start, memory + 16);
-    cr_expect_eq(arguments.outlook.ranges[0].bytes, 4992 - 16);
-    cr_expect_eq(arguments.outlook.ranges[0].share, 2048);
-    cr_expect_eq(arguments.outlook.ranges[1].bytes, 0);
+    cr_expect_eq(arguments.pdl_hints.ranges[0].start, memory + 16);
+    cr_expect_eq(arguments.pdl_hints.ranges[0].bytes, 4992 - 16);
+    cr_expect_eq(arguments.pdl_hints.ranges[0].share, 2048);
+    cr_expect_eq(arguments.pdl_hints.ranges[1].bytes, 0);
     free(addresses);
 }
 
-KERNEL_TEST(outlook, kernels_that_start_early_match_the_reference) {
+KERNEL_TEST(pdl_hints, kernels_that_start_early_match_the_reference) {
     for (int branches = 1; branches <= 2; branches++) {
         struct trial trial = begin_trial(device, parse(layer, WIDTH / 4, HIDDEN / 4));
         trial.options = (dotrt_plan_options){.solver = "skinny", .max_branches = branches};

@@ -248,7 +248,7 @@ static bool is_as_forced(const struct problem *problem, const dotrt_plan *plan, 
     for (int i = 0; i < plan->steps.count; i++) {
         const struct thunk *step = plan->steps.items[i].thunk;
 
-        own += strcmp(step->solver->name, problem->solver) == 0 && step->shape == config;
+        own += strcmp(step->solver->name, problem->solver) == 0 && step->config->number == config;
         split += step->kind == THUNK_PRODUCT && step->split_k_depth > 0;
     }
     return own == max64(1, problem->source->kernels) && plan->steps.count == own + split &&
@@ -308,7 +308,7 @@ static int config_count(const dotrt_device *device, const char *name) {
     const struct solver *const *solver = device->target.solvers;
     while (strcmp((*solver)->name, name) != 0)
         solver++;
-    return (*solver)->shape_count;
+    return (*solver)->config_count;
 }
 
 /* Of the problems that the config takes, runs the one that has had the fewest runs. */

@@ -153,7 +153,7 @@ KERNEL_TEST(tiles, chain) {
 /* ---- Hopper's GEMMs -------------------------------------------------------------------------- */
 
 static void require_hopper(const dotrt_device *device) {
-    if (device->target.architecture != HOPPER)
+    if (!gpu_has(&device->target, GPU_WGMMA))
         cr_skip_test("not a Hopper GPU");
 }
 
@@ -268,7 +268,7 @@ KERNEL_TEST(tiles, ping_pong_narrows_its_last_tiles) {
 
 /* The three wgmma configs need Hopper. */
 static int wgmma_configs_lacking(const dotrt_device *device) {
-    return device->target.architecture == HOPPER ? 0 : 3;
+    return gpu_has(&device->target, GPU_WGMMA) ? 0 : 3;
 }
 
 KERNEL_TEST(tiles, attention_forward) {

@@ -231,7 +231,7 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
 
     const char *failure = machine_run(&(struct machine_launch){
         kernel->entry, arguments.values, kernel->launch.blocks, kernel->launch.threads,
-        kernel->launch.shared_bytes, kernel->launch.starts_early, regions, count});
+        kernel->launch.shared_bytes, kernel->launch.uses_pdl, regions, count});
     free(regions);
     return failure ? error_new(DOTRT_DEVICE, "%s", failure) : NULL;
 }

@@ -192,7 +192,7 @@ static dotrt_error *plan_and_add(struct kernel_module *module, dotrt_program *pr
     GUARD_ALLOCATIONS();
     struct target target;
     cuda_target(&target);
-    target.architecture = architecture;
+    cuda_target_set_architecture(&target, architecture);
 
     TRY(plan_compile(program, &target, &(dotrt_plan_options){.solver = solver}, NULL, &plan));
     plan->is_dynamic |= is_dynamic;

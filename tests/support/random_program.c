@@ -238,19 +238,19 @@ static bool calls_no_library(const struct trial *trial) {
     return !calls;
 }
 
-/* The recipe's solver, mostly in one of its shapes. */
-static const char *choose_shape(struct generator *generator, const struct target *target,
-                                enum recipe recipe, struct choice *text) {
-    int shapes = 0;
+/* The recipe's solver, mostly in one of its tile configs. */
+static const char *choose_config(struct generator *generator, const struct target *target,
+                                 enum recipe recipe, struct choice *text) {
+    int configs = 0;
     for (int i = 0; i < target->solver_count; i++) {
         if (strcmp(target->solvers[i]->name, recipes[recipe].solver) == 0)
-            shapes = target->solvers[i]->shape_count;
+            configs = target->solvers[i]->config_count;
     }
-    if (shapes == 0 || one_in(generator, 4))
+    if (configs == 0 || one_in(generator, 4))
         return recipes[recipe].solver;
 
     snprintf(text->text, sizeof text->text, "%s:%d", recipes[recipe].solver,
-             1 + (int)below(generator, shapes));
+             1 + (int)below(generator, configs));
     return text->text;
 }
 
@@ -271,7 +271,7 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
     int32_t constants[MAX_CONSTANTS];
     choose_options(&generator, trial, constants);
     if (recipes[recipe].family) {
-        trial->options.solver = choose_shape(&generator, &trial->device->target, recipe, solver);
+        trial->options.solver = choose_config(&generator, &trial->device->target, recipe, solver);
         trial->options.allow_tf32 = one_in(&generator, 2);
     }
     if (one_in(&generator, 8))

@@ -175,7 +175,7 @@ Test(epilogues, fp8_row_scales_stay_outside_the_library_on_other_gpus) {
         struct target target;
         dotrt_plan *plan;
         cuda_target(&target);
-        target.architecture = architectures[i];
+        cuda_target_set_architecture(&target, architectures[i]);
 
         ASSERT_OK(plan_compile(program, &target,
                                &(dotrt_plan_options){.disable_passes = "products"}, NULL, &plan));

@@ -294,8 +294,8 @@ static void write_heading(struct text *text, const dotrt_plan *plan, int index,
     text_printf(text, "%4d  %%%s: %s", index, thunk->source, explain_kind(thunk));
     if (thunk->solver)
         text_printf(text, " by %s", thunk->solver->name);
-    if (thunk->shape > 0)
-        text_printf(text, " in shape %d", thunk->shape);
+    if (thunk->config)
+        text_printf(text, ":%s", thunk->config->name);
     if (thunk->solver)
         text_printf(text, ", about %.1f us", 1e6 * thunk->seconds);
     if (plan->measurements && index >= plan->packing_steps)

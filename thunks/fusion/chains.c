@@ -7,7 +7,6 @@
 
 enum {
     MAX_RUNS = 10,                /* of like members; each is one more body to compile */
-    MAX_NUMBERS = 3500,           /* a kernel's arguments are limited to 32 KiB */
     MAX_WEIGHT_BYTES = 512 << 10, /* of a member; each block reads them all */
     MAX_ROW_BYTES = 8 << 10,
     ROW_PADDING = 64, /* puts neighbouring rows in different banks */
@@ -131,7 +130,10 @@ static bool grow(struct chain *chain, const struct thunk *thunk) {
     int count = chain->members.count;
     chain->numbers += 2 * member->nest.accesses.count + 1;
     chain->runs += count == 0 || !thunk_same_work(chain->members.items[count - 1], member);
-    if (chain->runs > MAX_RUNS || chain->numbers > MAX_NUMBERS)
+
+    /* An eighth of the kernel's arguments is left for what is not counted here. */
+    if (chain->runs > MAX_RUNS ||
+        chain->numbers > chain->planner->plan->target.argument_words / 8 * 7)
         return false;
 
     chain->rows = nest_size(&member->nest, row_role(member));

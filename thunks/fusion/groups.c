@@ -7,8 +7,7 @@
 #include "base/numbers.h"
 
 enum {
-    MAX_FORMS = 3,      /* each is one more body to compile */
-    MAX_NUMBERS = 2000, /* a kernel's arguments have 32 KiB, of which tensor maps may take half */
+    MAX_FORMS = 3, /* each is one more body to compile */
     GROUPS_TRIED = 8,
     LAUNCHES_TO_BE_LONG = 16, /* such a product fills the device by itself */
     LAUNCHES_OVERLAPPED = 8,  /* on branches, if the members run apart */
@@ -70,11 +69,12 @@ static bool suits(const struct pass *pass, const struct group *group, const stru
     const struct thunk *first = group->members.items[0];
     double long_seconds = LAUNCHES_TO_BE_LONG * pass->planner->plan->target.launch_seconds;
 
+    int words = pass->planner->plan->target.argument_words / 2; /* tensor maps may take the rest */
     int form = form_of(group, product);
 
     /* One that differs only in its sizes is no worse off with the others' solver. */
     return (group->solver == solver || form < group->form_count) && form < MAX_FORMS &&
-           group->numbers + numbers_of(product) <= MAX_NUMBERS &&
+           group->numbers + numbers_of(product) <= words &&
            (fmax(product->seconds, first->seconds) < long_seconds ||
             shares_operand(product, first));
 }

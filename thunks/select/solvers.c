@@ -1,7 +1,9 @@
-/* Solvers compete for each leaf, and the lowest estimate wins. */
+/* Chooses a solver for each leaf of the thunk tree. Every solver of the leaf's kind makes an offer,
+ * and the lowest estimate wins, unless the user or a tuning result says otherwise. */
 #include "thunks/passes.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -46,34 +48,47 @@ int target_alignment(const struct target *target) {
     return (int)alignment;
 }
 
-/* Each shape is one more kernel to compile, so those have to be closer. */
-static const double furthest_behind = 4, furthest_shape_behind = 1.3;
+const struct tile_config *solver_find_config(const struct solver *solver, const char *text) {
+    char *end;
+    long number = strtol(text, &end, 10);
 
-struct contest {
+    for (int i = 0; i < solver->config_count; i++) {
+        const struct tile_config *config = &solver->configs[i];
+        if (*end ? strcmp(text, config->name) == 0 : number == config->number)
+            return config;
+    }
+    return NULL;
+}
+
+/* The tuner times the solvers whose estimate is within this factor of the best. Each tile config is
+ * one more kernel to compile, so those have to be closer. */
+static const double furthest_behind = 4, furthest_config_behind = 1.3;
+
+struct auction {
     const struct planner *planner;
     struct arena *arena; /* for the steps */
 };
 
-static struct thunk *solve_leaf(struct contest contest, const struct thunk *leaf);
+static struct thunk *solve_leaf(struct auction auction, const struct thunk *leaf);
 
-/* The solver's steps, each with a solver of its own; NULL if it declines. */
-static struct thunk *ask(struct contest contest, const struct solver *solver, int shape,
-                         const struct thunk *leaf) {
-    struct offer offer = {contest.planner->plan, contest.arena, .shape = shape};
+/* Returns the steps that a solver offers, each with a solver of its own, or NULL if it declines. */
+static struct thunk *ask(struct auction auction, const struct solver *solver,
+                         const struct tile_config *config, const struct thunk *leaf) {
+    struct offer offer = {auction.planner->plan, auction.arena, .config = config};
     enum thunk_kind kind = leaf->kind == THUNK_GROUP ? THUNK_PRODUCT : leaf->kind;
     if (solver->kind != kind || !solver->offer(solver, leaf, &offer))
         return NULL;
     if (offer.steps.count == 1 && offer.steps.items[0]->solver)
         return offer.steps.items[0];
 
-    struct thunk *sequence = thunk_new(contest.arena, THUNK_SEQUENCE, leaf->source);
+    struct thunk *sequence = thunk_new(auction.arena, THUNK_SEQUENCE, leaf->source);
     for (int i = 0; i < offer.steps.count; i++) {
         struct thunk *step = offer.steps.items[i];
-        if (!step->solver && !(step = solve_leaf(contest, step)))
+        if (!step->solver && !(step = solve_leaf(auction, step)))
             return NULL;
 
         sequence->seconds += plan_packs(offer.plan, step) ? 0 : step->seconds;
-        APPEND(contest.arena, &sequence->members, step);
+        APPEND(auction.arena, &sequence->members, step);
     }
     return sequence;
 }
@@ -82,18 +97,18 @@ bool is_forced_solver(const struct planner *planner, const struct solver *solver
     return planner->forced && strcmp(solver->name, planner->forced->name) == 0;
 }
 
-static struct thunk *solve_leaf(struct contest contest, const struct thunk *leaf) {
-    const struct target *target = &contest.planner->plan->target;
+static struct thunk *solve_leaf(struct auction auction, const struct thunk *leaf) {
+    const struct target *target = &auction.planner->plan->target;
     struct thunk *best = NULL;
 
     for (int i = 0; i < target->solver_count; i++) {
         const struct solver *solver = target->solvers[i];
-        bool is_forced = is_forced_solver(contest.planner, solver);
+        bool is_forced = is_forced_solver(auction.planner, solver);
         if (solver->last_resort && best && !is_forced)
             continue;
 
         struct thunk *candidate =
-            ask(contest, solver, is_forced ? contest.planner->forced_shape : 0, leaf);
+            ask(auction, solver, is_forced ? auction.planner->forced_config : NULL, leaf);
         if (candidate && is_forced)
             return candidate;
         if (candidate && (!best || candidate->seconds < best->seconds))
@@ -112,7 +127,7 @@ static const struct thunk *try_and_undo(const struct planner *planner, const str
     if (leaf->kind == THUNK_EXPRESSION)
         expression_finish(planner->trials, &finished.expression, &finished.nest);
 
-    const struct thunk *solved = solve_leaf((struct contest){planner, planner->trials}, &finished);
+    const struct thunk *solved = solve_leaf((struct auction){planner, planner->trials}, &finished);
     for (*scratch_bytes = 0; plan->buffers.count > buffer_count; plan->buffers.count--) {
         const struct buffer *added = plan_buffer(plan, plan->buffers.count - 1);
         *scratch_bytes += solved && solved->kind == THUNK_SEQUENCE && buffer_is_in_arena(added)
@@ -139,13 +154,21 @@ double estimate_leaf(const struct planner *planner, const struct thunk *leaf) {
     return estimate_cost(planner, leaf).seconds;
 }
 
-/* Lets a tuning result overrule the estimate. The tuner is spared the solvers that are far behind.
- */
-static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *leaf) {
-    const struct planner *planner = contest.planner;
+/* A tuning result is a solver's name, and after a space its tile config. Results from dotrt 0.1
+ * have the config's number. */
+static bool names_choice(const char *text, const struct solver *solver,
+                         const struct tile_config *config) {
+    size_t length = strlen(solver->name);
+    return strncmp(text, solver->name, length) == 0 && text[length] == (config ? ' ' : '\0') &&
+           (!config || solver_find_config(solver, text + length + 1) == config);
+}
+
+/* Lets a tuning result overrule the estimate, and lists the candidates if the tuner is asking. */
+static struct thunk *solve_as_tuned(struct auction auction, const struct thunk *leaf) {
+    const struct planner *planner = auction.planner;
     const struct target *target = &planner->plan->target;
     struct tuning *tuning = planner->plan->tuning;
-    struct thunk *best = solve_leaf(contest, leaf);
+    struct thunk *best = solve_leaf(auction, leaf);
     if (!best || !tuning || planner->forced || thunk_is_call(leaf))
         return best;
 
@@ -164,25 +187,24 @@ static struct thunk *solve_as_tuned(struct contest contest, const struct thunk *
     for (int i = 0; i < target->solver_count; i++) {
         const struct solver *solver = target->solvers[i];
 
-        for (int shape = solver->shape_count > 0; shape <= solver->shape_count; shape++) {
-            const char *name = shape > 0
-                                   ? arena_printf(planner->scratch, "%s %d", solver->name, shape)
-                                   : solver->name;
-            bool is_chosen = strcmp(name, choice.text) == 0;
-            struct thunk *other = is_chosen || decision ? ask(contest, solver, shape, leaf) : NULL;
-            double furthest = shape > 0 ? furthest_shape_behind : furthest_behind;
+        for (int j = 0; j < max64(1, solver->config_count); j++) {
+            const struct tile_config *config = solver->configs ? &solver->configs[j] : NULL;
+            bool is_chosen = names_choice(choice.text, solver, config);
+            struct thunk *other = is_chosen || decision ? ask(auction, solver, config, leaf) : NULL;
+            double furthest = config ? furthest_config_behind : furthest_behind;
 
             if (other && is_chosen)
                 chosen = other;
             if (other && decision && other->seconds != best->seconds &&
                 other->seconds < furthest * best->seconds)
-                decision_offer(tuning, decision, "%s", name);
+                decision_offer(tuning, decision, config ? "%s %s" : "%s", solver->name,
+                               config ? config->name : "");
         }
     }
     return chosen;
 }
 
-/* Appends the steps that pack, or the others. */
+/* Appends the steps that pack weights, or all the others. */
 static void list_steps(dotrt_plan *plan, const struct thunk *thunk, bool packing) {
     for (int i = 0; thunk->kind == THUNK_SEQUENCE && i < thunk->members.count; i++)
         list_steps(plan, thunk->members.items[i], packing);
@@ -199,7 +221,7 @@ dotrt_error *choose_solvers(struct planner *planner) {
         if (leaf->kind == THUNK_EXPRESSION)
             expression_finish(&plan->arena, &leaf->expression, &leaf->nest);
 
-        struct thunk *solved = solve_as_tuned((struct contest){planner, &plan->arena}, leaf);
+        struct thunk *solved = solve_as_tuned((struct auction){planner, &plan->arena}, leaf);
         if (!solved)
             return UNSUPPORTED("instruction '%s' is too large for every %s solver", leaf->source,
                                plan->target.name);

@@ -42,13 +42,13 @@ static struct prefetched_range range_of(const struct prefetch *wanted, unsigned 
 
 static void fill_outlook(const struct kernel_launch *launch, const struct addresses *addresses,
                          struct kernel_arguments *arguments) {
-    const struct outlook *outlook = &launch->outlook;
-    arguments->outlook.releases_next = outlook->releases_next;
+    const struct pdl_hints *pdl_hints = &launch->pdl_hints;
+    arguments->pdl_hints.triggers_next = pdl_hints->triggers_next;
 
     for (int i = 0; i < MAX_PREFETCHES; i++)
-        arguments->outlook.ranges[i] =
-            i < outlook->prefetch_count
-                ? range_of(&outlook->prefetches[i], launch->blocks, addresses)
+        arguments->pdl_hints.ranges[i] =
+            i < pdl_hints->prefetch_count
+                ? range_of(&pdl_hints->prefetches[i], launch->blocks, addresses)
                 : (struct prefetched_range){0};
 }
 
@@ -71,9 +71,9 @@ void kernel_list_arguments(const struct kernel_launch *launch, const struct step
             arguments->values[i] = arguments->numbers;
         } else if (source == MAPS_ARGUMENT) {
             arguments->values[i] = arguments->maps;
-        } else if (source == OUTLOOK_ARGUMENT) {
+        } else if (source == PDL_HINTS_ARGUMENT) {
             fill_outlook(launch, addresses, arguments);
-            arguments->values[i] = &arguments->outlook;
+            arguments->values[i] = &arguments->pdl_hints;
         } else if (source == WORKSPACE_ARGUMENT) {
             arguments->pointers[i] = addresses->workspaces[step->branch];
         } else {

@@ -210,8 +210,8 @@ static void print_bounds(struct text *text, const struct kernel *kernel) {
 
     text_printf(text, "__launch_bounds__(%u",
                 kernel->max_threads ? kernel->max_threads : launch->threads);
-    if (launch->residents > 0)
-        text_printf(text, ", %d", launch->residents);
+    if (launch->occupancy > 0)
+        text_printf(text, ", %d", launch->occupancy);
     text_add(text, ")");
 }
 
@@ -222,9 +222,9 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         text_printf(text, "const __grid_constant__ tensor_maps<%d> maps, ", launch->map_count);
         launch->arguments[launch->argument_count++] = MAPS_ARGUMENT;
     }
-    if (launch->takes_outlook) {
-        text_printf(text, "const __grid_constant__ outlook<%d> ahead, ", MAX_PREFETCHES);
-        launch->arguments[launch->argument_count++] = OUTLOOK_ARGUMENT;
+    if (launch->takes_pdl_hints) {
+        text_printf(text, "const __grid_constant__ pdl_hints<%d> ahead, ", MAX_PREFETCHES);
+        launch->arguments[launch->argument_count++] = PDL_HINTS_ARGUMENT;
     }
     if (launch->table) {
         text_add(text, "const __grid_constant__ table members");
@@ -239,7 +239,7 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
 
         /* The assembler would move loads above the wait, if their pointer were both const and
          * restricted. */
-        bool is_restricted = access->writes || !launch->starts_early;
+        bool is_restricted = access->writes || !launch->uses_pdl;
 
         text_printf(text, "%s%s%s *%sp%d", count++ > 0 ? ", " : "", access->writes ? "" : "const ",
                     type_name(access->type), is_restricted ? "__restrict__ " : "", i);
@@ -257,14 +257,14 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
 }
 
 /* Returns what comes before the writer's body. Unless that waits by itself, it waits first. */
-static const char *add_outlook(struct kernel *kernel) {
+static const char *add_pdl_hints(struct kernel *kernel) {
     struct kernel_launch *launch = &kernel->launch;
-    if (!step_takes_outlook(kernel->conditions->plan, kernel->step))
+    if (!step_takes_pdl_hints(kernel->conditions->plan, kernel->step))
         return "";
 
-    bool waits_by_itself = launch->starts_early;
-    launch->takes_outlook = launch->starts_early = true;
-    return waits_by_itself ? "ahead.act();\n" : "ahead.act();\nawait_previous_kernel();\n";
+    bool waits_by_itself = launch->uses_pdl;
+    launch->takes_pdl_hints = launch->uses_pdl = true;
+    return waits_by_itself ? "ahead.act();\n" : "ahead.act();\npdl_wait();\n";
 }
 
 struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
@@ -283,7 +283,7 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
                 "using index = u%d;\nusing offset = s%d;\nusing numbers = nest_numbers<%d>;\n",
                 is_long ? 64 : 32, is_long ? 64 : 32, thunk_has_members(step) ? 1 : numbers);
     write(&kernel);
-    const char *start = add_outlook(&kernel);
+    const char *start = add_pdl_hints(&kernel);
 
     /* All but the name, which a module gives. */
     struct text text = {.arena = arena};
@@ -298,7 +298,7 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
         text.bytes,
         {is_complex ? "common/complex.cuh" : "common/math.cuh", "common/memory.cuh", kernel.header,
          has_series ? "special_functions.h" : NULL,
-         kernel.launch.takes_outlook ? "arch/pdl_prefetch.cuh" : NULL},
+         kernel.launch.takes_pdl_hints ? "arch/pdl_prefetch.cuh" : NULL},
         kernel.launch,
         kernel.step->solver,
     };

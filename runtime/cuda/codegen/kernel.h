@@ -20,7 +20,7 @@ enum {
     NEST_ARGUMENT = -2,
     TABLE_ARGUMENT = -3,
     MAPS_ARGUMENT = -4,
-    OUTLOOK_ARGUMENT = -5,
+    PDL_HINTS_ARGUMENT = -5,
 
     MAX_ARGUMENTS = MAX_ACCESSES + 3,
     MAX_NEST_NUMBERS = MAX_AXES + MAX_ACCESSES * (1 + MAX_AXES) + 1,
@@ -50,10 +50,10 @@ struct prefetch {
 };
 
 /* What a short kernel does for the steps after it. */
-struct outlook {
+struct pdl_hints {
     struct prefetch prefetches[MAX_PREFETCHES];
     int prefetch_count;
-    bool releases_next;
+    bool triggers_next;
 };
 
 struct kernel_launch {
@@ -68,12 +68,12 @@ struct kernel_launch {
     int map_count;
 
     unsigned shared_bytes; /* beyond what it declares */
-    int residents;         /* the blocks that its registers should leave room for; optional */
+    int occupancy;         /* the blocks that its registers should leave room for; optional */
     int cluster;           /* the blocks that run together; optional */
-    bool starts_early;     /* it waits for the kernel before it by itself */
+    bool uses_pdl;         /* it waits for the kernel before it by itself */
 
-    bool takes_outlook;
-    struct outlook outlook;
+    bool takes_pdl_hints;
+    struct pdl_hints pdl_hints;
 };
 
 /* One kernel being written. Access i is reached through a pointer named by kernel_pointer. */
@@ -133,8 +133,8 @@ struct kernel_arguments {
             const char *start;
             uint32_t bytes, share; /* the second for each block */
         } ranges[MAX_PREFETCHES];
-        uint64_t releases_next;
-    } outlook;
+        uint64_t triggers_next;
+    } pdl_hints;
 
     /* The caller encodes the maps, from the addresses of their tensors. */
     char *map_starts[MAX_TENSOR_MAPS];

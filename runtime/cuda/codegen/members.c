@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "runtime/cuda/cost/gpu_model.h"
 
 enum {
     WIDEST_LOAD_BYTES = 16
 };
-#include "runtime/cuda/cost/tensor_cores.h"
 
 /* The members that look alike, and the numbers of a nest in which some of them differ. */
 struct form {
@@ -115,7 +115,8 @@ static int class_size(const struct members *members, int class) {
     return size;
 }
 
-struct members write_members(struct kernel *kernel, member_writer *write, bool any_sizes) {
+struct members write_members(struct kernel *kernel, member_writer *write, const void *context,
+                             bool any_sizes) {
     struct arena *arena = kernel->body.arena;
     int count = thunk_part_count(kernel->step);
     struct forms forms = find_forms(arena, kernel->step, any_sizes);
@@ -125,7 +126,12 @@ struct members write_members(struct kernel *kernel, member_writer *write, bool a
     for (int i = 0; i < count; i++) {
         struct kernel member = begin_member(kernel, i, forms.of_member[i]);
         print_fields(&member, forms.of_member[i]);
-        write(&member, kernel->step);
+        write(&member, context);
+
+        /* The kernel asserts that it needs no more. A CUDA function also has a single limit on its
+         * shared memory, so launches that differ in this must not share a kernel. */
+        text_printf(&member.body, "static constexpr u32 shared_bytes = %u;\n",
+                    member.launch.shared_bytes);
 
         int class = table_find(&classes, member.body.bytes);
         if (class < 0) {
@@ -152,7 +158,7 @@ void finish_members(struct kernel *kernel, const struct members *members, const 
     struct kernel_launch *launch = &kernel->launch;
     launch->table = members->words.items;
     launch->table_words = members->words.count;
-    launch->starts_early = kernel->conditions->plan->target.architecture >= HOPPER;
+    launch->uses_pdl = gpu_has(&kernel->conditions->plan->target, GPU_PDL);
 
     for (int i = 0; i < members->count; i++) {
         const struct kernel_launch *own = &members->items[i].launch;
@@ -160,16 +166,14 @@ void finish_members(struct kernel *kernel, const struct members *members, const 
         launch->threads = own->threads;
         launch->cluster = own->cluster;
         launch->shared_bytes = (unsigned)max64(launch->shared_bytes, own->shared_bytes);
-        launch->residents =
-            (int)max64(1, i == 0 ? own->residents : min64(launch->residents, own->residents));
+        launch->occupancy =
+            (int)max64(1, i == 0 ? own->occupancy : min64(launch->occupancy, own->occupancy));
     }
 
     /* The compiler may widen the last load to a whole vector. */
     launch->shared_bytes = (unsigned)round_up(launch->shared_bytes, WIDEST_LOAD_BYTES);
 
-    /* A function has one limit on its shared memory, so that has to be part of its text. */
-    text_printf(&kernel->declarations, "// %u bytes of shared memory\nstruct table {\n",
-                launch->shared_bytes);
+    text_add(&kernel->declarations, "struct table {\n");
     for (int class = 0; class < members->class_count; class ++)
         text_printf(&kernel->declarations, "member_%d of_%d[%d];\n", class, class,
                     class_size(members, class));
@@ -227,7 +231,7 @@ static const char *add_maps(struct kernel *kernel, const struct members *members
 
 void write_side_by_side(struct kernel *kernel, member_writer *write) {
     struct arena *arena = kernel->body.arena;
-    struct members members = write_members(kernel, write, true);
+    struct members members = write_members(kernel, write, kernel->step, true);
     const char *maps = add_maps(kernel, &members);
     bool are_even = true;
 
@@ -236,7 +240,7 @@ void write_side_by_side(struct kernel *kernel, member_writer *write) {
 
     if (are_even) {
         kernel->launch.blocks = members.items[0].launch.blocks * (unsigned)members.count;
-        text_printf(&kernel->body, "assignment own = take_turns<%d>();\n", members.count);
+        text_printf(&kernel->body, "assignment own = interleave_members<%d>();\n", members.count);
     } else {
         kernel->launch.blocks = add_starts(arena, &members);
         text_add(&kernel->body, "assignment own = look_up_member(members.starts);\n");

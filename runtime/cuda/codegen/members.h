@@ -5,7 +5,7 @@
 #include "runtime/cuda/codegen/kernel.h"
 
 /* Prints the types and functions of a member's struct into its body, and sets its launch. */
-typedef void member_writer(struct kernel *member, const struct thunk *whole);
+typedef void member_writer(struct kernel *member, const void *context);
 
 /* Part i of the step is `members.of_C[P]` in the kernel, with C its class and P its place. The
  * members of a class are in their order. */
@@ -21,7 +21,8 @@ struct members {
 };
 
 /* With `any_sizes`, members of one class may have different extents and strides. */
-struct members write_members(struct kernel *kernel, member_writer *write, bool any_sizes);
+struct members write_members(struct kernel *kernel, member_writer *write, const void *context,
+                             bool any_sizes);
 
 /* Declares the table, with `more` as the fields for any words that have been added, and gives the
  * kernel the threads and the shared memory that its members need. */

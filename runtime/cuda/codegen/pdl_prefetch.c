@@ -10,13 +10,13 @@ enum {
 };
 
 /* Which steps are short would vary with the sizes, and make kernels that no rehearsal has seen. */
-static bool has_outlooks(const dotrt_plan *plan) {
-    return plan->target.architecture >= HOPPER && !plan->is_dynamic;
+static bool has_pdl_hints(const dotrt_plan *plan) {
+    return gpu_has(&plan->target, GPU_PDL) && !plan->is_dynamic;
 }
 
 /* A table of members may leave no room for another argument. */
-bool step_takes_outlook(const dotrt_plan *plan, const struct thunk *step) {
-    return has_outlooks(plan) && step_is_short(plan, step) && !cuda_solver_of(step)->library &&
+bool step_takes_pdl_hints(const dotrt_plan *plan, const struct thunk *step) {
+    return has_pdl_hints(plan) && step_is_short(plan, step) && !cuda_solver_of(step)->library &&
            !thunk_has_members(step);
 }
 
@@ -45,18 +45,18 @@ static bool writes_any_of(const struct thunk *step, const bool *buffers) {
 }
 
 static void add_prefetch(struct kernel_launch *launch, struct prefetch range) {
-    struct outlook *outlook = &launch->outlook;
+    struct pdl_hints *pdl_hints = &launch->pdl_hints;
     int64_t room = min64(MOST_BYTES, (int64_t)launch->blocks * MOST_BYTES_OF_BLOCK);
 
-    for (int i = 0; i < outlook->prefetch_count; i++) {
-        const struct prefetch *other = &outlook->prefetches[i];
+    for (int i = 0; i < pdl_hints->prefetch_count; i++) {
+        const struct prefetch *other = &pdl_hints->prefetches[i];
         if (other->buffer == range.buffer && other->start <= range.start && range.end <= other->end)
             return;
         room -= other->end - other->start;
     }
 
-    if (outlook->prefetch_count < MAX_PREFETCHES && range.end - range.start <= room)
-        outlook->prefetches[outlook->prefetch_count++] = range;
+    if (pdl_hints->prefetch_count < MAX_PREFETCHES && range.end - range.start <= room)
+        pdl_hints->prefetches[pdl_hints->prefetch_count++] = range;
 }
 
 /* Intermediates are in the cache already. */
@@ -80,9 +80,9 @@ static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
     }
 }
 
-void kernels_look_ahead(struct arena *arena, const dotrt_plan *plan,
-                        struct written_kernel *kernels) {
-    if (!has_outlooks(plan))
+void kernels_add_pdl_hints(struct arena *arena, const dotrt_plan *plan,
+                           struct written_kernel *kernels) {
+    if (!has_pdl_hints(plan))
         return;
 
     const bool *used_by_libraries = find_used_by_libraries(arena, plan);
@@ -97,14 +97,14 @@ void kernels_look_ahead(struct arena *arena, const dotrt_plan *plan,
          * scales before they wait. So glue lets none pass what it needs, nor one of the caller's
          * pass the last step. Products release the next kernel in any case. */
         feeds_library =
-            launch->starts_early && (feeds_library || writes_any_of(step, used_by_libraries));
-        launch->outlook.releases_next = !feeds_library && index + 1 < plan->steps.count;
+            launch->uses_pdl && (feeds_library || writes_any_of(step, used_by_libraries));
+        launch->pdl_hints.triggers_next = !feeds_library && index + 1 < plan->steps.count;
 
-        if (!launch->takes_outlook)
+        if (!launch->takes_pdl_hints)
             product = NULL;
         if (product)
             prefetch_reads(plan, step, product);
-        if (launch->takes_outlook && step->kind == THUNK_PRODUCT)
+        if (launch->takes_pdl_hints && step->kind == THUNK_PRODUCT)
             product = launch;
     }
 }

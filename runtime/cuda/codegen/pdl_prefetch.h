@@ -4,8 +4,8 @@
 
 #include "runtime/cuda/solvers/solver.h"
 
-bool step_takes_outlook(const dotrt_plan *plan, const struct thunk *step);
+bool step_takes_pdl_hints(const dotrt_plan *plan, const struct thunk *step);
 
 /* Fills in the outlooks of a plan's kernels, which are by step. */
-void kernels_look_ahead(struct arena *arena, const dotrt_plan *plan,
-                        struct written_kernel *kernels);
+void kernels_add_pdl_hints(struct arena *arena, const dotrt_plan *plan,
+                           struct written_kernel *kernels);

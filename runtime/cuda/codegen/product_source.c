@@ -9,15 +9,22 @@ enum {
     LARGEST_MULTIPLE = 1 << 13 /* that any kernel asks k to be */
 };
 
-static const char *const side_names[] = {"lhs", "rhs", "result"};
+static const char *const operand_names[] = {"lhs", "rhs", "result"};
 
-struct outline outline_member(const struct kernel *member) {
-    return outline_product(member->conditions->plan, member->step, member->conditions->alignments);
+struct gemm_problem member_problem(const struct kernel *member) {
+    return analyze_product(member->conditions->plan, member->step, member->conditions->alignments);
 }
 
-void limit_vector(struct side *side, int index, int64_t first, int64_t second) {
-    bool is_first = side->along == (index == ACCESS_RESULT ? ROLE_M : ROLE_K);
-    side->vector = (int)common_alignment(side->vector, is_first ? first : second);
+void set_launch(struct kernel *member, const struct geometry *geometry) {
+    struct kernel_launch *launch = &member->launch;
+
+    launch->blocks = (unsigned)geometry->blocks;
+    if (geometry->persistent_blocks > 0)
+        launch->blocks = (unsigned)min64(launch->blocks, geometry->persistent_blocks);
+    launch->cluster = geometry->cluster;
+    launch->threads = (unsigned)geometry->threads;
+    launch->shared_bytes = (unsigned)geometry->shared_bytes;
+    launch->occupancy = geometry_occupancy(geometry, &member->conditions->plan->target);
 }
 
 /* The groups of a ragged product are the innermost part of its batch. */
@@ -30,7 +37,7 @@ static void place_batch(const struct kernel *member, struct points *points) {
     points->at[ROLE_GROUP] = arena_printf(member->body.arena, "batch %% %s", groups);
 }
 
-static void print_groups(struct kernel *member, const struct outline *outline) {
+static void print_groups(struct kernel *member, const struct gemm_problem *problem) {
     const struct thunk *product = member->step;
     struct points point = {.along = ROLE_GROUP, .count = 1};
 
@@ -41,7 +48,7 @@ static void print_groups(struct kernel *member, const struct outline *outline) {
     if (!product_is_ragged(product))
         return;
 
-    int sizes = product->expression.nodes.items[outline->dots.nodes[0]].operands[GROUP_SIZES];
+    int sizes = product->expression.nodes.items[problem->dots.nodes[0]].operands[GROUP_SIZES];
     text_printf(&member->body,
                 "index groups() const { return %s; }\nauto group_size(index batch) const {\n",
                 kernel_size(member, &product->nest, ROLE_GROUP));
@@ -51,18 +58,18 @@ static void print_groups(struct kernel *member, const struct outline *outline) {
     text_printf(&member->body, "return v%d;\n}\n", sizes);
 }
 
-void print_sizes(struct kernel *member, const struct outline *outline) {
+void print_sizes(struct kernel *member, const struct gemm_problem *problem) {
     const struct nest *nest = &member->step->nest;
     const char *k = kernel_size(member, nest, ROLE_K);
     int64_t part = member->step->split_k_depth;
 
-    print_groups(member, outline);
+    print_groups(member, problem);
     text_printf(&member->body,
                 "using index_type = index;\n"
                 "static constexpr int dots = %d, depth_multiple = %" PRId64 ";\n"
                 "index batches() const { return %s; }\nindex rows() const { return %s; }\n"
                 "index columns() const { return %s; }\nspan<index> depth(index batch) const {\n",
-                outline->dots.count,
+                problem->dots.count,
                 common_alignment(LARGEST_MULTIPLE, nest_size(nest, ROLE_K) | part),
                 kernel_size(member, nest, ROLE_BATCH), kernel_size(member, nest, ROLE_M),
                 kernel_size(member, nest, ROLE_N));
@@ -79,20 +86,20 @@ void print_sizes(struct kernel *member, const struct outline *outline) {
 /* One side of a product being printed. */
 struct printing {
     struct kernel *member;
-    const struct outline *outline;
+    const struct gemm_problem *problem;
     int index;
     bool marks[MAX_NODES];
     struct points points;
     bool is_once;
 };
 
-static void begin_side(struct printing *printing) {
-    const struct side *side = &printing->outline->sides[printing->index];
+static void begin_operand(struct printing *printing) {
+    const struct gemm_operand *operand = &printing->problem->operands[printing->index];
     struct points *points = &printing->points;
 
     product_mark(printing->member->step, printing->index, printing->marks);
-    points->along = side->along;
-    points->count = side->vector;
+    points->along = operand->along;
+    points->count = operand->vector;
     place_batch(printing->member, points);
     points->at[ROLE_M] = printing->index == ACCESS_RHS ? NULL : "m";
     points->at[ROLE_N] = printing->index == ACCESS_LHS ? NULL : "n";
@@ -128,7 +135,7 @@ static void print_loaded_fields(const struct printing *printing) {
     text_printf(&member->body,
                 "struct %s {\nstatic constexpr along direction = along::%s;\n"
                 "static constexpr int vector = %d;\n",
-                side_names[printing->index], direction_name(printing), printing->points.count);
+                operand_names[printing->index], direction_name(printing), printing->points.count);
 
     for (int i = 0; i < member->step->expression.nodes.count; i++) {
         const struct node *load = loaded_node(printing, i);
@@ -162,7 +169,7 @@ static void print_hold(const struct printing *printing, int access) {
 static void print_loading(const struct printing *printing) {
     struct kernel *member = printing->member;
     text_printf(&member->body, "__forceinline__ void load(%s &to, %s) const {\n",
-                side_names[printing->index], position_parameters(printing));
+                operand_names[printing->index], position_parameters(printing));
 
     for (int i = 0; i < member->step->expression.nodes.count; i++) {
         if (!loaded_node(printing, i))
@@ -187,19 +194,19 @@ static void print_unpacking(const struct printing *printing, const char *owner) 
 
 static int value_node(const struct printing *printing, int dot) {
     const struct node *nodes = printing->member->step->expression.nodes.items;
-    return nodes[printing->outline->dots.nodes[dot]].operands[printing->index];
+    return nodes[printing->problem->dots.nodes[dot]].operands[printing->index];
 }
 
 static void print_values(const struct printing *printing, bool is_plain) {
     struct kernel *member = printing->member;
     struct text outputs = {.arena = member->body.arena};
 
-    for (int dot = 0; dot < printing->outline->sides[printing->index].count; dot++) {
+    for (int dot = 0; dot < printing->problem->operands[printing->index].count; dot++) {
         if (is_plain)
             text_printf(&outputs, "out[%d] = in%d;\n", dot, value_node(printing, dot));
         else
             text_printf(&outputs, "narrow(out[%d].items[lane], math<%s>::from(v%d));\n", dot,
-                        type_name(type_widened(printing->outline->element)),
+                        type_name(type_widened(printing->problem->element)),
                         value_node(printing, dot));
     }
 
@@ -217,9 +224,9 @@ static void print_values(const struct printing *printing, bool is_plain) {
 static void print_addresses(const struct printing *printing) {
     struct kernel *member = printing->member;
     text_printf(&member->body, "__forceinline__ auto address(const %s &, int dot, %s) const {\n",
-                side_names[printing->index], position_parameters(printing));
+                operand_names[printing->index], position_parameters(printing));
 
-    for (int dot = printing->outline->sides[printing->index].count - 1; dot >= 0; dot--) {
+    for (int dot = printing->problem->operands[printing->index].count - 1; dot >= 0; dot--) {
         int access = member->step->expression.nodes.items[value_node(printing, dot)].access;
 
         text_printf(&member->body, "%sreturn %s + (", dot > 0 ? "if (dot > 0) " : "",
@@ -230,18 +237,19 @@ static void print_addresses(const struct printing *printing) {
     text_add(&member->body, "}\n");
 }
 
-void print_operand(struct kernel *member, const struct outline *outline, int index, bool is_once) {
-    const struct side *side = &outline->sides[index];
-    bool is_plain = side_is_plain(side, outline->element);
-    struct printing printing = {member, outline, index, .is_once = is_once};
+void print_operand(struct kernel *member, const struct gemm_problem *problem, int index,
+                   bool is_once) {
+    const struct gemm_operand *operand = &problem->operands[index];
+    bool is_plain = operand_is_plain(operand, problem->element);
+    struct printing printing = {member, problem, index, .is_once = is_once};
 
-    begin_side(&printing);
+    begin_operand(&printing);
     print_loaded_fields(&printing);
     text_printf(&member->body,
                 "using type = %s;\nstatic constexpr int count = %d;\n"
                 "static constexpr bool is_plain = %d, is_once = %d, moves_with_batch = %d;\n",
-                type_name(outline->element), side->count, is_plain, is_once,
-                side->moves_with_batch);
+                type_name(problem->element), operand->count, is_plain, is_once,
+                operand->moves_with_batch);
     print_values(&printing, is_plain);
     text_add(&member->body, "};\n");
 
@@ -252,10 +260,10 @@ void print_operand(struct kernel *member, const struct outline *outline, int ind
 
 /* ---- Results --------------------------------------------------------------------------------- */
 
-void print_result(struct kernel *member, const struct outline *outline) {
-    struct printing printing = {member, outline, .index = ACCESS_RESULT};
+void print_result(struct kernel *member, const struct gemm_problem *problem) {
+    struct printing printing = {member, problem, .index = ACCESS_RESULT};
 
-    begin_side(&printing);
+    begin_operand(&printing);
     print_loaded_fields(&printing);
     text_add(&member->body, "};\n");
     print_loading(&printing);
@@ -269,11 +277,11 @@ void print_result(struct kernel *member, const struct outline *outline) {
     text_add(&member->body, "}\n");
 }
 
-void print_product(struct kernel *member, const struct outline *outline, bool streams_rhs) {
-    print_sizes(member, outline);
-    print_operand(member, outline, ACCESS_LHS, false);
-    print_operand(member, outline, ACCESS_RHS, streams_rhs);
-    print_result(member, outline);
+void print_product(struct kernel *member, const struct gemm_problem *problem, bool streams_rhs) {
+    print_sizes(member, problem);
+    print_operand(member, problem, ACCESS_LHS, false);
+    print_operand(member, problem, ACCESS_RHS, streams_rhs);
+    print_result(member, problem);
 }
 
 /* ---- Scores ---------------------------------------------------------------------------------- */
@@ -282,11 +290,11 @@ static bool is_on_chip(const struct kernel *member, const struct node *transfer)
     return thunk_access(member->step, transfer->access)->buffer == ON_CHIP_BUFFER;
 }
 
-static void print_totals(struct kernel *member) {
+static void print_statistics(struct kernel *member) {
     const struct expression *expression = &member->step->expression;
     struct points row = {.at = {[ROLE_BATCH] = "batch", "m"}, ROLE_N, .count = 1};
 
-    text_add(&member->body, "__forceinline__ void keep_totals(index batch, index m, "
+    text_add(&member->body, "__forceinline__ void store_statistics(index batch, index m, "
                             "float maximum, float sum) const {\n");
 
     for (int i = 0; i < expression->nodes.count; i++) {
@@ -335,5 +343,5 @@ void print_score(struct kernel *member, bool is_rounded_later) {
     print_loaded_nodes(member, marks, points,
                        arena_printf(member->body.arena, "out.items[lane] = v%d;\n", value));
     text_add(&member->body, "return out;\n}\n");
-    print_totals(member);
+    print_statistics(member);
 }

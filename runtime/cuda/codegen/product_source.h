@@ -1,25 +1,26 @@
-/* Prints a product as the struct that kernels/gemm/product.cuh describes, into a member's body. */
+/* Prints a product into a member's body, as the struct that kernels/gemm/product.cuh describes. */
 #pragma once
 
 #include "runtime/cuda/codegen/kernel.h"
-#include "runtime/cuda/cost/cost_model.h"
+#include "runtime/cuda/cost/geometry.h"
 
-/* The outline of a member, at the alignments that it is prepared for. */
-struct outline outline_member(const struct kernel *member);
+/* The problem of a member, at the alignments of the buffers that it is being prepared for. */
+struct gemm_problem member_problem(const struct kernel *member);
 
-/* Shortens a side's vectors to what a kernel takes: along k, or along the result's rows; and along
- * the other direction. Each limit counts for the largest power of two that divides it. */
-void limit_vector(struct side *side, int index, int64_t first, int64_t second);
+/* Gives a member the grid, the block and the shared memory of a geometry. */
+void set_launch(struct kernel *member, const struct geometry *geometry);
 
-void print_sizes(struct kernel *member, const struct outline *outline);
+void print_sizes(struct kernel *member, const struct gemm_problem *problem);
 
-/* `is_once` is for a settled operand that the block does not read again. */
-void print_operand(struct kernel *member, const struct outline *outline, int index, bool is_once);
-void print_result(struct kernel *member, const struct outline *outline);
+/* `is_once` is for a read-only operand that the block loads once. Its loads bypass L1, and may
+ * start before the PDL wait. */
+void print_operand(struct kernel *member, const struct gemm_problem *problem, int index,
+                   bool is_once);
+void print_result(struct kernel *member, const struct gemm_problem *problem);
 
-/* All of those three. */
-void print_product(struct kernel *member, const struct outline *outline, bool streams_rhs);
+/* Prints the sizes, both operands and the result. `streams_rhs` is B's `is_once`. */
+void print_product(struct kernel *member, const struct gemm_problem *problem, bool streams_rhs);
 
-/* In place of the result, for a member of an attention: `score`, which returns what the epilogue
- * would pass on, and `keep_totals`, which stores those of a softmax. */
+/* Attention's Q K^T has no result in memory. In its place this prints `score`, which runs the
+ * epilogue and returns the value, and `store_statistics`, which stores a row's maximum and sum. */
 void print_score(struct kernel *member, bool is_rounded_later);

@@ -23,12 +23,12 @@ void cuda_target(struct target *target) {
     *target = (struct target){
         .name = "cuda",
         .description = "an NVIDIA H100 (assumed)",
-        .architecture = 90,
         .multiprocessors = 132,
         .max_branches = MAX_BRANCHES,
         .cheap_branches = 2,
         .tensor_cores = true,
         .shared_bytes = 227 << 10,
+        .argument_words = MAX_TABLE_WORDS,
         .bandwidth = 3e12,
         .launch_seconds = 2e-6,
         .rates =
@@ -52,4 +52,5 @@ void cuda_target(struct target *target) {
         .solvers = solvers,
         .solver_count = COUNT_OF(solvers),
     };
+    cuda_target_set_architecture(target, 90);
 }

@@ -1,14 +1,12 @@
 /* Which types the tensor cores multiply, and how fast. */
 #pragma once
 
-#include "thunks/target.h"
+#include "runtime/cuda/cost/gpu_model.h"
 
 enum {
-    AMPERE = 80,
-    HOPPER = 90,
-
     WARP = 32,
-    STEP_BYTES = 32, /* of k, in one instruction */
+    STEP_BYTES = 32,        /* of k, in one MMA instruction */
+    MAX_BLOCKS = INT32_MAX, /* of a grid */
 };
 
 /* True if every value of `type` is one of `wider`, which is f16 or bf16. */

@@ -240,7 +240,7 @@ static dotrt_error *describe(struct gpu *gpu, int multiprocessors) {
     target->bandwidth *= scale;
     target->multiprocessors = multiprocessors;
     target->shared_bytes = shared_bytes;
-    target->architecture = 10 * major + minor;
+    cuda_target_set_architecture(target, 10 * major + minor);
     snprintf(target->description, sizeof target->description, "%s", name);
 
     if (target->architecture < OLDEST_ARCHITECTURE)

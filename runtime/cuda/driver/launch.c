@@ -10,7 +10,7 @@ static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
     const dotrt_plan *plan = prepared->base.plan;
     const struct step *steps = plan->steps.items;
 
-    if (!prepared->steps[index].launch.starts_early || steps[index].waits.count > 0 ||
+    if (!prepared->steps[index].launch.uses_pdl || steps[index].waits.count > 0 ||
         plan->branch_count > plan->target.cheap_branches)
         return false;
 

@@ -39,7 +39,7 @@ static dotrt_error *build(const struct compiler_library *library, nvrtcProgram p
                           struct compiler_options options) {
     char target[32];
     snprintf(target, sizeof target, "-arch=sm_%d%s", options.architecture,
-             options.architecture == HOPPER ? "a" : "");
+             options.architecture == 90 ? "a" : "");
 
     const char *flags[] = {target, "-std=c++17", "-default-device", "-minimal", "-w", "--no-cache"};
     int count = COUNT_OF(flags) - options.uses_cache;

@@ -1,4 +1,6 @@
-/* The solver for attentions of 16-bit operands; see thunks/fusion/attention.h. */
+/* The solver for flash attention on 16-bit operands, in kernels/attention/. Its thunk's members
+ * are one or two products that give scores, as Q K^T does, and last the product P V. See
+ * thunks/fusion/attention.h. */
 #include "runtime/cuda/solvers/family.h"
 
 #include <inttypes.h>
@@ -9,280 +11,266 @@
 enum {
     MAX_SCORERS = 2,
 
-    SQUARE = 16,
-    BOX_WIDTH = 64,   /* of a swizzled panel, */
-    SWIZZLED_RUN = 8, /* and the elements that stay together there */
-    NARROWEST_WIDE_PRODUCT = 32,
-    WIDEST_WIDE_PRODUCT = 256,
+    MMA_EXTENT = 16,
+    SWIZZLE_WIDTH = 64, /* the elements in a row of a swizzled tile, */
+    SWIZZLE_RUN = 8,    /* and those that stay together there */
+    NARROWEST_WGMMA = 32,
+    WIDEST_WGMMA = 256,
 
     SOFTMAX_OPERATIONS = 3, /* for each score */
     OTHER_REGISTERS = 56,
-    OTHER_WIDE_REGISTERS = 40,
-    STAGING_WEIGHT = 2, /* each element on its way also has an address */
+    OTHER_WGMMA_REGISTERS = 40,
+    STAGING_WEIGHT = 2, /* each staged element also has an address */
 };
 
-struct shape {
-    int warps, down, keys; /* a warp has `down` times 16 rows */
-    bool is_wide;          /* it uses Hopper's wide products */
+enum schedule {
+    MMA_SYNC,
+    WGMMA,
 };
 
-static const struct shape shapes[] = {
-    {4, 2, 64}, {4, 1, 64}, {8, 1, 64},       {4, 1, 32},       {1, 1, 32},
-    {8, 1, 32}, {4, 1, 16}, {4, 1, 64, true}, {8, 1, 64, true}, {8, 1, 128, true},
+/* A tile is queries by keys. */
+static const struct tile_config configs[] = {
+    {1, "128x64_4warps", .tile = {128, 64}, .warps.m = 4},
+    {2, "64x64", .tile = {64, 64}, .warps.m = 4},
+    {3, "128x64", .tile = {128, 64}, .warps.m = 8},
+    {4, "64x32", .tile = {64, 32}, .warps.m = 4},
+    {5, "16x32", .tile = {16, 32}, .warps.m = 1},
+    {6, "128x32", .tile = {128, 32}, .warps.m = 8},
+    {7, "64x16", .tile = {64, 16}, .warps.m = 4},
+    {8, "64x64_wgmma", .tile = {64, 64}, .warps.m = 4, .schedule = WGMMA},
+    {9, "128x64_wgmma", .tile = {128, 64}, .warps.m = 8, .schedule = WGMMA},
+    {10, "128x128_wgmma", .tile = {128, 128}, .warps.m = 8, .schedule = WGMMA},
 };
 
-static const double math_efficiency = 0.9;
-
-/* An epilogue that stays in registers runs faster than the model's usual mix. */
-static const double score_share = 0.3;
-
-/* What the last block on a multiprocessor waits for each key, with no other to fill the gaps. */
-static const double lone_key_seconds = 2.5e-9;
-
-/* Wide products leave the warps free, but a block that has no other beside it waits for them. */
-static const double wide_math_share = 0.55, wide_cache_share = 0.7, lone_block_margin = 1.15;
-
-/* The members, with their vectors shortened to suit the panels. */
-struct layout {
-    struct outline scorers[MAX_SCORERS], mixing;
+struct attention_problem {
+    struct gemm_problem scorers[MAX_SCORERS], pv;
     int scorer_count;
-    const struct shape *shape;
-    int64_t rows, width; /* of a block */
+    bool uses_wgmma;
+    const struct softmax *softmax;
+    struct geometry geometry; /* its tile is that of P V: queries, a value's width, and keys */
 };
 
-static struct outline outline_for_panels(const dotrt_plan *plan, const struct thunk *member,
-                                         const struct shape *shape, const int *alignments) {
-    struct outline outline = outline_product(plan, member, alignments);
-    int run = shape->is_wide ? SWIZZLED_RUN : SQUARE;
+/* ---- Geometry -------------------------------------------------------------------------------- */
 
-    limit_vector(&outline.sides[ACCESS_LHS], ACCESS_LHS, SQUARE, SQUARE);
-    limit_vector(&outline.sides[ACCESS_RHS], ACCESS_RHS, run, run);
-    return outline;
+static int64_t head_depth(const struct gemm_problem *scorer) {
+    return round_up(scorer->k, MMA_EXTENT);
 }
 
-static int64_t round_width(const struct shape *shape, int64_t width) {
-    if (!shape->is_wide)
-        return round_up(width, SQUARE);
-    return round_up(width, width > NARROWEST_WIDE_PRODUCT ? BOX_WIDTH : NARROWEST_WIDE_PRODUCT);
+static int mma_rows_of_warp(const struct geometry *geometry) {
+    return geometry->tile.m / geometry->warps.m / MMA_EXTENT;
 }
 
-static struct layout fit(const dotrt_plan *plan, const struct thunk *attention, int shape,
-                         const int *alignments) {
-    struct thunk *const *members = attention->members.items;
-    struct layout layout = {.scorer_count = attention->members.count - 1,
-                            .shape = &shapes[shape - 1]};
+/* The shared memory of one tile of K or V. */
+static int64_t stage_bytes(const struct attention_problem *problem,
+                           const struct gemm_problem *member, int64_t lines, int64_t depth) {
+    const struct gemm_operand *operand = &member->operands[ACCESS_RHS];
+    if (!problem->uses_wgmma)
+        return smem_tile_bytes(operand, member->element, lines, depth);
 
-    for (int i = 0; i < layout.scorer_count; i++)
-        layout.scorers[i] = outline_for_panels(plan, members[i], layout.shape, alignments);
-    layout.mixing =
-        outline_for_panels(plan, members[layout.scorer_count], layout.shape, alignments);
-
-    layout.rows = (int64_t)SQUARE * layout.shape->down * layout.shape->warps;
-    layout.width = round_width(layout.shape, layout.mixing.n);
-    return layout;
-}
-
-static int64_t depth_of(const struct outline *scorer) {
-    return round_up(scorer->k, SQUARE);
-}
-
-static bool has_half_core(const struct outline *outline) {
-    return outline->has_core && type_bits(outline->element) == 16;
-}
-
-static bool suits(const struct layout *layout) {
-    const struct outline *mixing = &layout->mixing;
-    int architecture = mixing->target->architecture;
-
-    for (int i = 0; i < layout->scorer_count; i++) {
-        if (!has_half_core(&layout->scorers[i]))
-            return false;
-    }
-    if (layout->shape->is_wide && (architecture != HOPPER || layout->width > WIDEST_WIDE_PRODUCT))
-        return false;
-
-    return architecture >= AMPERE && has_half_core(mixing) &&
-           mixing->sides[ACCESS_LHS].type == mixing->element;
-}
-
-/* ---- Measuring ------------------------------------------------------------------------------- */
-
-/* Of a member's right operand, in one stage. */
-static int64_t stage_bytes(const struct layout *layout, const struct outline *member, int64_t lines,
-                           int64_t depth) {
-    const struct side *side = &member->sides[ACCESS_RHS];
-    if (!layout->shape->is_wide)
-        return panel_bytes(side, member->element, lines, depth);
-
-    int64_t elements = side->along == ROLE_N ? round_up(lines, BOX_WIDTH) * depth
-                                             : lines * round_up(depth, BOX_WIDTH);
+    int64_t elements = operand->along == ROLE_N ? round_up(lines, SWIZZLE_WIDTH) * depth
+                                                : lines * round_up(depth, SWIZZLE_WIDTH);
     return elements * type_bytes(member->element);
 }
 
-static int64_t shared_bytes(const struct layout *layout) {
-    int keys = layout->shape->keys;
-    int64_t queries = 0, stage = stage_bytes(layout, &layout->mixing, layout->width, keys);
+/* K and V are double-buffered. Without wgmma, Q passes through the second stage to registers. */
+static int64_t shared_bytes(const struct attention_problem *problem) {
+    struct mnk tile = problem->geometry.tile;
+    int64_t queries = 0, stage = stage_bytes(problem, &problem->pv, tile.n, tile.k);
 
-    for (int i = 0; i < layout->scorer_count; i++) {
-        const struct outline *scorer = &layout->scorers[i];
+    for (int i = 0; i < problem->scorer_count; i++) {
+        const struct gemm_problem *scorer = &problem->scorers[i];
 
-        queries += panel_bytes(&scorer->sides[ACCESS_LHS], scorer->element, layout->rows,
-                               depth_of(scorer));
-        stage += stage_bytes(layout, scorer, keys, depth_of(scorer));
+        queries += smem_tile_bytes(&scorer->operands[ACCESS_LHS], scorer->element, tile.m,
+                                   head_depth(scorer));
+        stage += stage_bytes(problem, scorer, tile.k, head_depth(scorer));
     }
-    return max64(stage + (layout->shape->is_wide ? stage + queries : max64(stage, queries)),
-                 results_bytes(&layout->mixing, sizeof(float), layout->rows, layout->width));
+    return max64(stage + (problem->uses_wgmma ? stage + queries : max64(stage, queries)),
+                 epilogue_tile_bytes(&problem->pv, sizeof(float), tile.m, tile.n));
 }
 
-static int registers(const struct layout *layout) {
-    const struct shape *shape = layout->shape;
-    int threads = WARP * shape->warps;
-    int64_t each_down = layout->width / 2;
+static int registers(const struct attention_problem *problem) {
+    const struct geometry *geometry = &problem->geometry;
+    int64_t keys = geometry->tile.k, fragments = geometry->tile.n / 2;
     int64_t staging =
-        staging_registers(&layout->mixing, ACCESS_RHS, shape->keys * layout->width, threads);
+        staging_registers(&problem->pv, ACCESS_RHS, keys * geometry->tile.n, geometry->threads);
 
-    for (int i = 0; i < layout->scorer_count; i++) {
-        const struct outline *scorer = &layout->scorers[i];
+    for (int i = 0; i < problem->scorer_count; i++) {
+        const struct gemm_problem *scorer = &problem->scorers[i];
 
-        each_down += depth_of(scorer) / 4 + shape->keys / 2;
-        staging += staging_registers(scorer, ACCESS_RHS, shape->keys * depth_of(scorer), threads);
+        fragments += head_depth(scorer) / 4 + keys / 2;
+        staging +=
+            staging_registers(scorer, ACCESS_RHS, keys * head_depth(scorer), geometry->threads);
     }
-    return (shape->is_wide ? OTHER_WIDE_REGISTERS : OTHER_REGISTERS) +
-           (int)min64(shape->down * each_down + STAGING_WEIGHT * staging, INT16_MAX);
+    return (problem->uses_wgmma ? OTHER_WGMMA_REGISTERS : OTHER_REGISTERS) +
+           (int)min64(mma_rows_of_warp(geometry) * fragments + STAGING_WEIGHT * staging, INT16_MAX);
 }
 
-static void count_operand(struct effort *effort, const struct outline *outline, int index,
-                          double points) {
-    effort_add_side(effort, outline, index, points, outline->sides[index].vector, 64);
-}
+/* Returns false if the config cannot run the attention. */
+static bool lay_out(const dotrt_plan *plan, const struct thunk *attention,
+                    const struct tile_config *config, const int *alignments,
+                    struct attention_problem *problem) {
+    bool uses_wgmma = config->schedule == WGMMA;
+    int last = attention->members.count - 1, run = uses_wgmma ? SWIZZLE_RUN : MMA_EXTENT;
+    *problem = (struct attention_problem){.scorer_count = last, uses_wgmma, &attention->softmax};
 
-static struct effort measure(const struct layout *layout, const struct softmax *softmax) {
-    const struct outline *mixing = &layout->mixing;
-    const struct shape *shape = layout->shape;
-    double passes = softmax->rounds_weights ? 2 : 1;
-    double tiles = (double)divide_up(mixing->k, shape->keys), keys = tiles * shape->keys;
-    double rows = (double)mixing->batch * (double)mixing->m;
+    for (int i = 0; i <= last; i++) {
+        struct gemm_problem *member = i < last ? &problem->scorers[i] : &problem->pv;
 
-    struct effort effort = {
-        .blocks = (double)mixing->batch * (double)divide_up(mixing->m, layout->rows),
-        .threads = WARP * shape->warps,
-        .registers = registers(layout),
-        .shared_bytes = shared_bytes(layout),
-        .block_seconds = MEMORY_LATENCY * (2 + passes * tiles / 8),
-        .lone_seconds = passes * (double)mixing->k * lone_key_seconds,
+        *member = analyze_product(plan, attention->members.items[i], alignments);
+        limit_vector(member, ACCESS_LHS, MMA_EXTENT, MMA_EXTENT);
+        limit_vector(member, ACCESS_RHS, run, run);
+        if (!member->has_mma || type_bits(member->element) != 16)
+            return false;
+    }
+
+    const struct gemm_problem *pv = &problem->pv;
+    int64_t grain = !uses_wgmma               ? MMA_EXTENT
+                    : pv->n > NARROWEST_WGMMA ? SWIZZLE_WIDTH
+                                              : NARROWEST_WGMMA;
+    if (!gpu_has(&plan->target, uses_wgmma ? GPU_WGMMA : GPU_MMA) ||
+        pv->n > (uses_wgmma ? WIDEST_WGMMA : INT16_MAX) ||
+        pv->operands[ACCESS_LHS].type != pv->element)
+        return false;
+
+    problem->geometry = (struct geometry){
+        config,
+        {config->tile.m, (int)round_up(pv->n, grain), config->tile.n},
+        config->warps,
+        .blocks = (double)pv->batch * (double)divide_up(pv->m, config->tile.m),
+        .threads = WARP * config->warps.m,
     };
+    problem->geometry.registers = registers(problem);
+    problem->geometry.shared_bytes = shared_bytes(problem);
+    return true;
+}
 
-    double scores = effort.blocks * (double)layout->rows * keys, depths = (double)layout->width;
-    count_operand(&effort, mixing, ACCESS_RHS, effort.blocks * keys * (double)mixing->n);
-    count_operand(&effort, mixing, ACCESS_RESULT, rows * (double)mixing->n);
+/* ---- Cost ------------------------------------------------------------------------------------ */
 
-    /* A second pass finds no maximum. */
+static struct counters count(const struct attention_problem *problem) {
+    const struct softmax *softmax = problem->softmax;
+    const struct gemm_problem *pv = &problem->pv;
+    const struct geometry *geometry = &problem->geometry;
+    const struct gpu_costs *costs = gpu_costs(pv->target);
+
+    /* A softmax that must round its weights needs each row's sum first, in a pass of its own. */
+    double passes = softmax->rounds_weights ? 2 : 1;
+    double tiles = (double)divide_up(pv->k, geometry->tile.k);
+    double keys = geometry->blocks * tiles * geometry->tile.k, scores = keys * geometry->tile.m;
+    double queries = (double)pv->batch * (double)pv->m, depths = geometry->tile.n;
     double operations = softmax->exists ? SOFTMAX_OPERATIONS + passes - 1 : 0;
 
-    for (int i = 0; i < layout->scorer_count; i++) {
-        const struct outline *scorer = &layout->scorers[i];
-        double depth = (double)scorer->k;
+    struct counters counters = {
+        .block_seconds = costs->dram_latency * (2 + passes * tiles / 8),
+        .tail_seconds = passes * (double)pv->k * costs->attention_key_latency,
+    };
+    count_operand(&counters, pv, ACCESS_RHS, keys * (double)pv->n, SWIZZLE_WIDTH);
+    count_operand(&counters, pv, ACCESS_RESULT, queries * (double)pv->n, SWIZZLE_WIDTH);
 
-        count_operand(&effort, scorer, ACCESS_LHS, rows * depth);
-        count_operand(&effort, scorer, ACCESS_RHS, passes * effort.blocks * keys * depth);
-        effort.cache_bytes += passes * scores * scorer->sides[ACCESS_RESULT].point_bytes;
-        operations += passes * score_share * scorer->sides[ACCESS_RESULT].operations;
-        depths += passes * (double)depth_of(scorer);
+    for (int i = 0; i < problem->scorer_count; i++) {
+        const struct gemm_problem *scorer = &problem->scorers[i];
+        const struct gemm_operand *epilogue = &scorer->operands[ACCESS_RESULT];
+
+        count_operand(&counters, scorer, ACCESS_LHS, queries * (double)scorer->k, SWIZZLE_WIDTH);
+        count_operand(&counters, scorer, ACCESS_RHS, passes * keys * (double)scorer->k,
+                      SWIZZLE_WIDTH);
+        counters.l2_bytes += passes * scores * epilogue->point_bytes;
+        operations += passes * costs->attention_score_share * epilogue->operations;
+        depths += passes * (double)head_depth(scorer);
     }
 
-    effort.instructions += scores * operations;
-    effort.math_seconds = 2 * scores * depths /
-                          (math_efficiency * tensor_core_rate(mixing->target, mixing->element)) *
-                          (shape->is_wide    ? wide_math_share
-                           : shape->down > 1 ? 1
-                                             : 1.2);
+    counters.instructions += scores * operations;
+    counters.math_seconds =
+        2 * scores * depths /
+        (costs->attention_mma_efficiency * tensor_core_rate(pv->target, pv->element));
 
-    if (shape->is_wide) {
-        effort.cache_bytes *= wide_cache_share;
-        effort.margin = effort_residents(&effort, mixing->target) > 1 ? 1 : lone_block_margin;
+    if (problem->uses_wgmma) {
+        counters.math_seconds *= costs->attention_wgmma_time;
+        counters.l2_bytes *= costs->attention_wgmma_l2_share;
+        counters.margin =
+            geometry_occupancy(geometry, pv->target) > 1 ? 1 : costs->attention_wgmma_alone_margin;
+    } else if (mma_rows_of_warp(geometry) == 1) {
+        counters.math_seconds *= costs->attention_short_warp_time;
     }
-    return effort;
+    return counters;
 }
 
-struct question {
+struct planned_attention {
     const dotrt_plan *plan;
     const struct thunk *attention;
 };
 
-static double estimate(const void *context, int shape) {
-    const struct question *question = context;
-    const dotrt_plan *plan = question->plan;
-    const struct thunk *attention = question->attention;
-
-    struct layout layout = fit(plan, attention, shape, NULL);
-    if (!suits(&layout))
+static double estimate(const void *context, const struct tile_config *config) {
+    const struct planned_attention *asked = context;
+    struct attention_problem problem;
+    if (!lay_out(asked->plan, asked->attention, config, NULL, &problem))
         return INFINITY;
 
-    struct effort effort = measure(&layout, &attention->softmax);
-    return effort_seconds(&effort, &plan->target, thunk_bytes(attention));
+    struct counters counters = count(&problem);
+    return kernel_seconds(&counters, &problem.geometry, &asked->plan->target,
+                          thunk_bytes(asked->attention));
 }
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
-    return offer_best_shape(estimate, &(struct question){offer->plan, thunk}, solver, thunk, offer);
+    return offer_best_config(estimate, &(struct planned_attention){offer->plan, thunk}, solver,
+                             thunk, offer);
 }
 
-/* ---- Writing --------------------------------------------------------------------------------- */
+/* ---- Source ---------------------------------------------------------------------------------- */
 
-static void write_member(struct kernel *member, const struct thunk *attention) {
-    const struct conditions *conditions = member->conditions;
-    struct layout layout =
-        fit(conditions->plan, attention, attention->shape, conditions->alignments);
-    struct effort effort = measure(&layout, &attention->softmax);
-    struct outline own =
-        outline_for_panels(conditions->plan, member->step, layout.shape, conditions->alignments);
+static void print_member(struct kernel *member, const void *context) {
+    const struct attention_problem *problem = context;
+    const struct gemm_problem *own = &problem->pv;
 
-    member->launch.threads = (unsigned)effort.threads;
-    member->launch.shared_bytes = (unsigned)effort.shared_bytes;
-    member->launch.residents = effort_residents(&effort, own.target);
+    for (int i = 0; i < problem->scorer_count; i++) {
+        if (problem->scorers[i].product == member->step)
+            own = &problem->scorers[i];
+    }
 
-    print_sizes(member, &own);
-    print_operand(member, &own, ACCESS_RHS, false);
+    set_launch(member, &problem->geometry);
+    print_sizes(member, own);
+    print_operand(member, own, ACCESS_RHS, false);
 
-    if (member->step == layout.mixing.product) {
-        print_result(member, &own);
+    if (own == &problem->pv) {
+        print_result(member, own);
     } else {
-        bool gives_weights = member->step == layout.scorers[layout.scorer_count - 1].product &&
-                             !attention->softmax.exists;
-
-        print_operand(member, &own, ACCESS_LHS, false);
-        print_score(member, gives_weights);
+        bool is_last = own == &problem->scorers[problem->scorer_count - 1];
+        print_operand(member, own, ACCESS_LHS, false);
+        print_score(member, is_last && !problem->softmax->exists);
     }
 }
 
-/* No two members are alike, so each has the class of its own number. */
-static void print_block(struct text *text, const struct layout *layout) {
-    const struct shape *shape = layout->shape;
-    int last = layout->scorer_count - 1;
+/* No two members are alike, so member i has class i. */
+static void print_block(struct text *text, const struct attention_problem *problem) {
+    const struct geometry *geometry = &problem->geometry;
+    int last = problem->scorer_count;
 
-    text_printf(text, "using shape = attention_shape<%s_multiplier, %d, %d, %d>;\n",
-                shape->is_wide ? "wide" : "warp", shape->warps, shape->down, shape->keys);
-    text_add(text, "no_scorer scorer_0;\n");
+    text_printf(
+        text, "using config = attention_config<%s_multiplier, %d, %d, %d>;\nno_scorer scorer_0;\n",
+        problem->uses_wgmma ? "wgmma" : "mma", geometry->warps.m, mma_rows_of_warp(geometry),
+        geometry->tile.k);
 
-    for (int i = 0; i <= last; i++)
+    for (int i = 0; i < last; i++)
         text_printf(text,
-                    "scorer<shape, member_%d, %" PRId64 ", decltype(scorer_%d)> "
+                    "scorer<config, member_%d, %" PRId64 ", decltype(scorer_%d)> "
                     "scorer_%d{members.of_%d[0], scorer_%d};\n",
-                    i, depth_of(&layout->scorers[i]), i, i + 1, i, i);
+                    i, head_depth(&problem->scorers[i]), i, i + 1, i, i);
 
-    text_printf(text,
-                "attention<decltype(scorer_%d), member_%d, %" PRId64 "> "
-                "block{scorer_%d, members.of_%d[0]};\n",
-                last + 1, last + 1, layout->width, last + 1, last + 1);
+    text_printf(
+        text, "attention<decltype(scorer_%d), member_%d, %d> block{scorer_%d, members.of_%d[0]};\n",
+        last, last, geometry->tile.n, last, last);
 }
 
 static void write_kernel(struct kernel *kernel) {
+    const struct conditions *conditions = kernel->conditions;
     const struct softmax *softmax = &kernel->step->softmax;
-    struct layout layout = fit(kernel->conditions->plan, kernel->step, kernel->step->shape, NULL);
-    struct members members = write_members(kernel, write_member, false);
+    struct attention_problem problem;
 
-    kernel->header = layout.shape->is_wide ? "attention/flash_wgmma.cuh" : "attention/flash.cuh";
-    kernel->launch.blocks = (unsigned)measure(&layout, softmax).blocks;
-    print_block(&kernel->body, &layout);
+    lay_out(conditions->plan, kernel->step, kernel->step->config, conditions->alignments, &problem);
+    struct members members = write_members(kernel, print_member, &problem, false);
+
+    kernel->header = problem.uses_wgmma ? "attention/flash_wgmma.cuh" : "attention/flash.cuh";
+    kernel->launch.blocks = (unsigned)problem.geometry.blocks;
+    print_block(&kernel->body, &problem);
 
     if (softmax->exists)
         text_printf(&kernel->body, "block.weigh_by_softmax<%s, %d>(%d);\n",
@@ -294,6 +282,6 @@ static void write_kernel(struct kernel *kernel) {
 }
 
 const struct cuda_solver attention_solver = {
-    {"attention", THUNK_ATTENTION, COUNT_OF(shapes), .offer = offer},
+    {"attention", THUNK_ATTENTION, configs, COUNT_OF(configs), .offer = offer},
     .write_kernel = write_kernel,
 };

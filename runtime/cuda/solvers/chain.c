@@ -1,4 +1,6 @@
-/* The solver for chains: a block takes a few rows through every member. */
+/* The solver for back-to-back GEMMs with small weights, and the row-wise work between them. A block
+ * takes a few rows through every member, and keeps them in shared memory. See
+ * kernels/gemm/chain.cuh. */
 #include "runtime/cuda/solvers/family.h"
 
 #include <inttypes.h>
@@ -10,37 +12,38 @@
 enum {
     WARPS = 8,
     THREADS = WARPS * WARP,
-    WEIGHT_REGISTERS = 64,
+    B_REGISTERS = 64,
+    FEWEST_REGISTERS = 64,
     STATIC_SHARED_BYTES = 256, /* that reductions declare */
 };
 
-/* Rows for each block. Fewer leave the tensor cores emptier, but share out the glue. */
-static const int shapes[] = {16, 8, 2};
-
-/* What a member takes when all that it reads is on chip. */
-static const double member_seconds = 0.3e-6;
+/* Fewer rows leave the MMAs emptier, but spread the row-wise work over more SMs. */
+static const struct tile_config configs[] = {
+    {1, "m16", .tile.m = 16},
+    {2, "m8", .tile.m = 8},
+    {3, "m2", .tile.m = 2},
+};
 
 static int64_t rows_of(const struct thunk *chain) {
     const struct thunk *first = chain->members.items[0];
     return nest_size(&first->nest, first->kind == THUNK_PRODUCT ? ROLE_M : ROLE_OUTER);
 }
 
-/* As wide as the product, if the warps allow. */
-static struct strip fit(struct outline *outline, int rows) {
-    int64_t tiles = power_of_two_above(divide_up(outline->n, 16));
-    struct strip strip = {rows, .weight_registers = WEIGHT_REGISTERS};
+/* A member's tile is as wide as its result, if the warps allow. */
+static struct geometry lay_out_member(struct gemm_problem *problem, int rows) {
+    int64_t columns = max64(16, power_of_two_above(problem->n));
+    int64_t warp_columns = problem->element == DOTRT_F64 || problem->dots.count > 1 ? 32 : 64;
+    int warps_n = (int)min64(columns / 16, WARPS);
+    struct geometry geometry = {.tile = {rows, (int)min64(columns, warps_n * warp_columns)},
+                                {1, warps_n, WARPS / warps_n}};
 
-    strip.warps_across = (int)min64(tiles, WARPS);
-    strip.warps_deep = WARPS / strip.warps_across;
-    strip.tiles = (int)min64(tiles / strip.warps_across,
-                             outline->element == DOTRT_F64 || outline->dots.count > 1 ? 2 : 4);
-
-    strip_fit(&strip, outline);
-    return strip;
+    skinny_tile_lay_out(problem, B_REGISTERS, &geometry);
+    return geometry;
 }
 
-static bool is_one_load(const struct strip *strip, const struct outline *outline) {
-    return strip_columns(strip) >= outline->n && strip_step_depth(strip) >= outline->k;
+static bool b_fits_in_registers(const struct gemm_problem *problem,
+                                const struct geometry *geometry) {
+    return geometry->tile.n >= problem->n && geometry->tile.k >= problem->k;
 }
 
 static bool same_weights(const struct thunk *a, const struct thunk *b) {
@@ -54,96 +57,95 @@ static bool same_weights(const struct thunk *a, const struct thunk *b) {
     return same;
 }
 
-/* What the shapes have in common is worked out once, since a chain may be long. */
-struct outlined_member {
-    struct outline outline;
-    bool repeats_weights; /* of the member in front */
-};
+/* ---- Cost ------------------------------------------------------------------------------------ */
 
-struct outlined_chain {
+/* A chain may be long, so what its configs have in common is worked out once. */
+struct described_chain {
     const struct thunk *chain;
     const struct target *target;
-    struct outlined_member *members; /* for the members that are products */
+
+    struct described_member {
+        struct gemm_problem problem; /* if the member is a product */
+        bool repeats_weights;        /* of the member before it */
+    } * members;
 };
 
-static void measure_member(const struct outlined_chain *outlined, int index, int rows,
-                           struct effort *effort) {
-    const struct thunk *chain = outlined->chain, *member = chain->members.items[index];
+static struct counters count_member(const struct described_chain *described, int index, int rows,
+                                    struct geometry *all) {
+    const struct thunk *chain = described->chain, *member = chain->members.items[index];
+    double latency = gpu_costs(described->target)->chain_member_latency;
 
-    if (member->kind == THUNK_EXPRESSION) {
-        effort->instructions = (double)rows_of(chain) * (double)nest_size(&member->nest, ROLE_ROW) *
-                               member->expression.nodes.count * member->expression.passes;
-        effort->cache_bytes = thunk_bytes(member);
-        effort->block_seconds = member_seconds * member->expression.passes;
-        return;
-    }
+    if (member->kind == THUNK_EXPRESSION)
+        return (struct counters){
+            .instructions = (double)rows_of(chain) * (double)nest_size(&member->nest, ROLE_ROW) *
+                            member->expression.nodes.count * member->expression.passes,
+            .l2_bytes = thunk_bytes(member),
+            .block_seconds = latency * member->expression.passes,
+        };
 
-    struct outline outline = outlined->members[index].outline;
-    struct strip strip = fit(&outline, rows);
-    bool is_held = outlined->members[index].repeats_weights && is_one_load(&strip, &outline);
+    struct gemm_problem problem = described->members[index].problem;
+    struct geometry geometry = lay_out_member(&problem, rows);
+    bool keeps_b =
+        described->members[index].repeats_weights && b_fits_in_registers(&problem, &geometry);
 
-    if (is_held)
-        outline.sides[ACCESS_RHS] = (struct side){.lead = -1,
-                                                  .vector = 16,
-                                                  .usual_vector = 16,
-                                                  .is_load = true,
-                                                  .type = outline.element,
-                                                  .count = 1};
+    /* Weights that stay in registers cost nothing. */
+    if (keeps_b)
+        problem.operands[ACCESS_RHS] =
+            (struct gemm_operand){.lead = -1, .type = problem.element, .is_load = true};
 
-    strip_measure(&strip, &outline, effort);
-    effort->block_seconds = (double)divide_up(outline.n, strip_columns(&strip)) *
-                            (is_held ? member_seconds : effort->block_seconds + member_seconds);
+    struct counters counters = skinny_tile_count(&problem, &geometry);
+    counters.block_seconds = (double)divide_up(problem.n, geometry.tile.n) *
+                             (keeps_b ? latency : counters.block_seconds + latency);
+    geometry_join(all, &geometry);
+    return counters;
 }
 
-static double estimate(const void *context, int shape) {
-    const struct outlined_chain *outlined = context;
-    const struct thunk *chain = outlined->chain;
-    int rows = shapes[shape - 1];
-    struct effort all = {0};
-    double seconds = 0;
+static double estimate(const void *context, const struct tile_config *config) {
+    const struct described_chain *described = context;
+    const struct thunk *chain = described->chain;
+    struct geometry all = {.registers = FEWEST_REGISTERS};
+    struct counters total = {0};
 
+    /* The members run one after the other, so their latencies add up. */
     for (int i = 0; i < chain->members.count; i++) {
-        struct effort effort = {0};
-
-        measure_member(outlined, i, rows, &effort);
-        effort_join(&all, &effort);
-        seconds += effort.block_seconds;
+        struct counters counters = count_member(described, i, config->tile.m, &all);
+        counters.block_seconds += total.block_seconds;
+        counters_join(&total, &counters);
     }
 
-    all.blocks = (double)divide_up(rows_of(chain), rows);
+    all.blocks = (double)divide_up(rows_of(chain), config->tile.m);
     all.threads = THREADS;
-    all.registers = (int)max64(all.registers, 64);
-    all.shared_bytes += rows * chain->row_bytes + STATIC_SHARED_BYTES;
-    all.block_seconds = seconds;
-    return effort_seconds(&all, outlined->target, thunk_bytes(chain));
+    all.shared_bytes += config->tile.m * chain->row_bytes + STATIC_SHARED_BYTES;
+    return kernel_seconds(&total, &all, described->target, thunk_bytes(chain));
 }
 
 static bool offer(const struct solver *solver, const struct thunk *chain, struct offer *offer) {
     struct thunk *const *members = chain->members.items;
-    if (offer->plan->target.architecture < AMPERE)
+    if (!gpu_has(&offer->plan->target, GPU_MMA))
         return false;
 
-    struct outlined_chain outlined = {
+    struct described_chain described = {
         chain, &offer->plan->target,
-        NEW_ARRAY(offer->arena, struct outlined_member, chain->members.count)};
+        NEW_ARRAY(offer->arena, struct described_member, chain->members.count)};
 
     for (int i = 0; i < chain->members.count; i++) {
         if (members[i]->kind == THUNK_EXPRESSION)
             continue;
 
-        outlined.members[i] =
-            (struct outlined_member){outline_product(offer->plan, members[i], NULL),
-                                     i > 0 && same_weights(members[i - 1], members[i])};
-        if (!outlined.members[i].outline.has_core)
+        described.members[i] =
+            (struct described_member){analyze_product(offer->plan, members[i], NULL),
+                                      i > 0 && same_weights(members[i - 1], members[i])};
+        if (!described.members[i].problem.has_mma)
             return false;
     }
-    return offer_best_shape(estimate, &outlined, solver, chain, offer);
+    return offer_best_config(estimate, &described, solver, chain, offer);
 }
 
-/* ---- Writing --------------------------------------------------------------------------------- */
+/* ---- Source ---------------------------------------------------------------------------------- */
 
-static void write_member(struct kernel *member, const struct thunk *chain) {
-    int rows = shapes[chain->shape - 1];
+static void write_member(struct kernel *member, const void *context) {
+    const struct thunk *chain = context;
+    int rows = chain->config->tile.m;
     member->launch.threads = THREADS;
 
     if (member->step->kind == THUNK_EXPRESSION) {
@@ -153,24 +155,23 @@ static void write_member(struct kernel *member, const struct thunk *chain) {
         return;
     }
 
-    struct outline outline = outline_member(member);
-    struct strip strip = fit(&outline, rows);
-    struct effort effort = {0};
+    struct gemm_problem problem = member_problem(member);
+    struct geometry geometry = lay_out_member(&problem, rows);
 
-    strip_measure(&strip, &outline, &effort);
-    member->launch.shared_bytes = (unsigned)(rows * chain->row_bytes + effort.shared_bytes);
-    print_strip(member, &strip, &outline, false);
+    member->launch.shared_bytes = (unsigned)(rows * chain->row_bytes + geometry.shared_bytes);
+    skinny_tile_print(member, &problem, &geometry, false);
 }
 
+/* The function of the kernel that runs `count` consecutive members of one class. */
 static const char *runner_of(const struct kernel *kernel, int first, int count) {
     struct thunk *const *members = kernel->step->members.items;
     if (members[first]->kind == THUNK_EXPRESSION)
         return "run_reductions";
 
-    struct outline outline =
-        outline_product(kernel->conditions->plan, members[first], kernel->conditions->alignments);
-    struct strip strip = fit(&outline, shapes[kernel->step->shape - 1]);
-    bool repeats = count > 1 && is_one_load(&strip, &outline);
+    struct gemm_problem problem =
+        analyze_product(kernel->conditions->plan, members[first], kernel->conditions->alignments);
+    struct geometry geometry = lay_out_member(&problem, kernel->step->config->tile.m);
+    bool repeats = count > 1 && b_fits_in_registers(&problem, &geometry);
 
     for (int i = 1; repeats && i < count; i++)
         repeats = same_weights(members[first], members[first + i]);
@@ -179,7 +180,7 @@ static const char *runner_of(const struct kernel *kernel, int first, int count) 
 
 static void write_kernel(struct kernel *kernel) {
     const struct thunk *chain = kernel->step;
-    int rows = shapes[chain->shape - 1];
+    int rows = chain->config->tile.m;
 
     kernel->header = "gemm/chain.cuh";
     kernel->launch.blocks = (unsigned)divide_up(rows_of(chain), rows);
@@ -187,8 +188,8 @@ static void write_kernel(struct kernel *kernel) {
     text_printf(&kernel->declarations, "using records = chain_records<%d, %" PRId64 ">;\n", rows,
                 chain->row_bytes);
 
-    struct members members = write_members(kernel, write_member, false);
-    text_add(&kernel->body, "release_next_kernel();\nawait_previous_kernel();\n");
+    struct members members = write_members(kernel, write_member, chain, false);
+    text_add(&kernel->body, "pdl_trigger();\npdl_wait();\n");
 
     for (int first = 0, count; first < members.count; first += count) {
         const struct member *member = &members.items[first];
@@ -203,6 +204,6 @@ static void write_kernel(struct kernel *kernel) {
 }
 
 const struct cuda_solver chain_solver = {
-    {"chain", THUNK_CHAIN, COUNT_OF(shapes), .offer = offer},
+    {"chain", THUNK_CHAIN, configs, COUNT_OF(configs), .offer = offer},
     .write_kernel = write_kernel,
 };

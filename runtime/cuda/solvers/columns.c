@@ -134,12 +134,13 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
     if (teams.vector == 1 || teams.blocks >= MAX_BLOCKS)
         return false;
 
+    const struct gpu_costs *costs = gpu_costs(&plan->target);
     double busy = fmin(1, (double)teams.blocks / plan->target.multiprocessors);
-    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), 0.85 * busy);
+    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), costs->columns_dram_efficiency * busy);
     int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / teams.lanes;
 
     offer_own_step(offer, solver, thunk,
-                   fmax(moving, plan->target.launch_seconds + (double)loads * LOAD_SECONDS));
+                   fmax(moving, plan->target.launch_seconds + (double)loads * costs->reduction_load_latency));
     return true;
 }
 

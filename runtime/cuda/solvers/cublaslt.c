@@ -8,7 +8,6 @@
 #include "thunks/gemm/offer.h"
 
 enum {
-    FIRST_ARCHITECTURE_WITH_FP8 = 89,
     MAX_CALLS = 64,
 
     /* The smallest tile that a kernel computes, and the steps of k that starting one is worth. */
@@ -21,14 +20,6 @@ enum {
     SPLIT_DEPTH = 4096,
     GELU_FLOPS = 40,
 };
-
-static const double memory_efficiency = 0.93;
-
-/* Of the time of a launch: how much longer than a generated kernel a call takes to start. */
-static const double setup_share = 0.75;
-
-/* For each element of k in an unaligned batch of 16 bits or TF32, whose k is never cut. */
-static const double uncut_depth_seconds = 15e-9;
 
 /* Tensor cores take 8-bit operands only with k contiguous, and everything aligned. */
 static struct gemm_form byte_form(dotrt_type lhs, dotrt_type rhs, dotrt_type result,
@@ -43,7 +34,7 @@ static struct gemm_form choose_f32_form(const struct thunk *thunk, const struct 
     dotrt_type result = thunk_access(thunk, ACCESS_RESULT)->type;
 
     if (is_hardware_fp8(lhs) && is_hardware_fp8(rhs) && (lhs != DOTRT_F8E5M2 || rhs != lhs) &&
-        target->architecture >= FIRST_ARCHITECTURE_WITH_FP8)
+        gpu_has(target, GPU_FP8))
         return byte_form(
             lhs, rhs,
             type_bits(result) == 16 || thunk->contraction.epilogue.saturates ? result : DOTRT_F32,
@@ -82,10 +73,10 @@ static double seconds_for(double flops, const struct thunk *thunk, const struct 
     if (alignment == FULL_ALIGNMENT)
         return seconds;
     if (!tf32 && type_bits(type) != 16)
-        return seconds * 1.25;
+        return seconds * gpu_costs(target)->cublaslt_unaligned_time;
 
-    double one_tile = gemm->batch > 1 ? (double)gemm->k * uncut_depth_seconds : 0;
-    return fmax(one_tile, seconds * (2 + 24.0 / (double)alignment));
+    double one_tile = gemm->batch > 1 ? (double)gemm->k * gpu_costs(target)->cublaslt_unsplit_latency : 0;
+    return fmax(one_tile, seconds * (2 + gpu_costs(target)->cublaslt_unaligned_bytes / (double)alignment));
 }
 
 /* How much of its set-up a call hides behind its first loads, from 0 to 1. The kernels for aligned
@@ -104,6 +95,7 @@ static double hidden_share(const struct thunk *thunk, const struct gemm *gemm,
 
 static double estimate(const struct thunk *thunk, const struct gemm *gemm,
                        const struct target *target) {
+    const struct gpu_costs *costs = gpu_costs(target);
     const struct matrix *matrices[] = {&gemm->a, &gemm->b, &gemm->d};
 
     /* cuBLAS 13.1 has kernels that go wrong once a column's stride exceeds 2^31 bytes. */
@@ -125,15 +117,15 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
     /* A matrix times a vector has kernels of its own, which only memory limits. */
     double computing = min64(gemm->m, gemm->n) > 1 ? seconds_for(flops, thunk, gemm, target) : 0;
     double moving =
-        thunk_bytes(thunk) / (double)gemm->calls / (memory_efficiency * target->bandwidth);
+        thunk_bytes(thunk) / (double)gemm->calls / (costs->cublaslt_dram_efficiency * target->bandwidth);
     double starting =
-        target->launch_seconds * (2 + (double)min64(gemm->k, SPLIT_DEPTH) / SPLIT_DEPTH * 1.5);
+        costs->cublaslt_latency + costs->cublaslt_deep_latency * (double)min64(gemm->k, SPLIT_DEPTH) / SPLIT_DEPTH;
 
     if (thunk->contraction.epilogue.activation == DOTRT_GELU)
         computing += area * (double)gemm->batch * GELU_FLOPS / target->rates[DOTRT_F32];
 
     starting -=
-        hidden_share(thunk, gemm, target) * fmin(setup_share * target->launch_seconds, moving);
+        hidden_share(thunk, gemm, target) * fmin(costs->cublaslt_hidden_latency, moving);
     return (double)gemm->calls * (starting + hypot(computing, moving));
 }
 

@@ -1,10 +1,6 @@
 /* The epilogues that cuBLASLt has fast kernels for, and computes within the numerical rules. */
 #include "runtime/cuda/solvers/solver.h"
 
-enum {
-    HOPPER = 90
-};
-
 /* True if the access is an aligned vector along one of the call's axes, or a scalar if that is -1.
  */
 static bool runs_along(const struct nest *nest, const struct access *access, int along) {
@@ -37,7 +33,8 @@ static bool takes_activation(const struct thunk *call, const struct target *targ
     if (call->contraction.is_as_written && !auxiliary)
         return true;
     if (epilogue->activation == DOTRT_RELU &&
-        (target->architecture != HOPPER || type_bits(thunk_access(call, ACCESS_LHS)->type) > 16))
+        (!gpu_has(target, GPU_LT_RELU_KEEPS_NAN) ||
+         type_bits(thunk_access(call, ACCESS_LHS)->type) > 16))
         return false;
     if (epilogue->activation != DOTRT_GELU)
         return !auxiliary;
@@ -64,7 +61,7 @@ static bool takes_scales(const struct thunk *call, const struct gemm *gemm,
     if (!rhs)
         return runs_along(nest, lhs, -1);
 
-    return target->architecture == HOPPER && rhs->type == DOTRT_F32 && gemm->batch == 1 &&
+    return gpu_has(target, GPU_LT_VECTOR_SCALES) && rhs->type == DOTRT_F32 && gemm->batch == 1 &&
            type_bits(thunk_access(call, ACCESS_RESULT)->type) == 16 &&
            call->contraction.epilogue.activation == DOTRT_IDENTITY &&
            runs_along(nest, lhs, nest_find(nest, ROLE_M)) &&

@@ -5,20 +5,20 @@
 #include "base/numbers.h"
 
 enum {
-    PART_GRAIN = 256 /* of k: a multiple of every vector, and worth a block's start */
+    SPLIT_K_GRAIN = 256 /* a multiple of every vector, and enough to be worth a block */
 };
 
 struct proposal {
-    int shape;
+    const struct tile_config *config;
     int64_t split_k_depth; /* 0 if k stays whole */
-    double seconds, adding_seconds;
+    double seconds, reduction_seconds;
 };
 
 static const struct family *family_of(const struct solver *solver) {
     return ((const struct family_solver *)solver)->family;
 }
 
-/* A copy that suits the family, or NULL. */
+/* Returns a copy of a product or a group that suits the family, or NULL. */
 static struct thunk *adapt(const struct family *family, struct arena *arena,
                            const struct thunk *thunk) {
     struct thunk *copy = thunk_clone(arena, thunk);
@@ -35,129 +35,125 @@ static struct thunk *adapt(const struct family *family, struct arena *arena,
     return copy;
 }
 
-static bool measure_all(const struct family *family, const struct outline *outlines, int count,
-                        int shape, struct effort *all) {
-    *all = (struct effort){0};
+/* The estimate for one launch of all the problems, or INFINITY if the config cannot run them. */
+static double launch_seconds(const struct family *family, const struct gemm_problem *problems,
+                             int count, const struct tile_config *config, double bytes,
+                             struct geometry *all) {
+    struct counters total = {0};
+    *all = (struct geometry){0};
 
     for (int i = 0; i < count; i++) {
-        struct outline outline = outlines[i];
-        struct effort effort = {0};
+        struct gemm_problem problem = problems[i];
+        struct geometry geometry = {0};
 
-        /* The blocks of a group take turns, so its clusters would mix the members. */
-        if (!family->measure(&outline, shape, &effort) || (count > 1 && effort.cluster > 1))
-            return false;
-        effort_join(all, &effort);
+        /* The blocks of a group's members are interleaved, so a cluster would mix members. */
+        if (!family->lay_out(&problem, config, &geometry) || (count > 1 && geometry.cluster > 1))
+            return INFINITY;
+
+        struct counters counters = family->count(&problem, &geometry);
+        geometry_join(all, &geometry);
+        counters_join(&total, &counters);
     }
-    return count * all->tensor_maps <= MAX_TENSOR_MAPS;
+
+    if (count * all->tensor_maps > MAX_TENSOR_MAPS)
+        return INFINITY;
+    return kernel_seconds(&total, all, problems[0].target, bytes);
 }
 
-/* Enough parts to fill the device once. */
-static struct proposal propose_parts(const struct family *family, struct outline outline, int shape,
-                                     const struct effort *whole) {
-    const struct target *target = outline.target;
-    struct proposal proposal = {shape, .seconds = INFINITY};
-    struct effort effort;
+/* Splits k into enough partitions to fill the GPU with one wave. */
+static struct proposal propose_split_k(const struct family *family, struct gemm_problem problem,
+                                       const struct tile_config *config, struct geometry whole) {
+    const struct target *target = problem.target;
+    double room = geometry_occupancy(&whole, target) * target->multiprocessors / whole.blocks;
+    int64_t depth = round_up(divide_up(problem.k, (int64_t)fmax(1, room)), SPLIT_K_GRAIN);
+    int64_t partitions = divide_up(problem.k, depth);
+    if (partitions < 2)
+        return (struct proposal){.seconds = INFINITY};
 
-    double room = effort_residents(whole, target) * target->multiprocessors / whole->blocks;
-    proposal.split_k_depth = round_up(divide_up(outline.k, (int64_t)fmax(1, room)), PART_GRAIN);
-    int64_t parts = divide_up(outline.k, proposal.split_k_depth);
+    problem.batch *= partitions;
+    problem.k = depth;
+    double partial_bytes = (double)problem.batch * (double)problem.m * (double)problem.n *
+                           problem.dots.count * type_bytes(problem.dots.accumulator);
+    double bytes = thunk_bytes(problem.product) + partial_bytes;
 
-    outline.batch *= parts;
-    outline.k = proposal.split_k_depth;
-    if (parts < 2 || !measure_all(family, &outline, 1, shape, &effort))
-        return proposal;
-
-    double sum_bytes = (double)outline.batch * (double)outline.m * (double)outline.n *
-                       outline.dots.count * type_bytes(outline.dots.accumulator);
-    proposal.seconds = effort_seconds(&effort, target, thunk_bytes(outline.product) + sum_bytes);
-    proposal.adding_seconds = target_move_seconds(target, sum_bytes, 0.8);
-    return proposal;
+    return (struct proposal){config, depth,
+                             launch_seconds(family, &problem, 1, config, bytes, &whole),
+                             target_move_seconds(target, partial_bytes, gpu_costs(target)->split_k_dram_efficiency)};
 }
 
 static void keep_better(struct proposal *best, struct proposal other) {
-    if (other.seconds + other.adding_seconds < best->seconds + best->adding_seconds)
+    if (other.seconds + other.reduction_seconds < best->seconds + best->reduction_seconds)
         *best = other;
 }
 
-static bool offer_in_parts(const struct solver *solver, const struct thunk *product,
+static bool offer_proposal(const struct solver *solver, const struct thunk *thunk,
                            struct proposal proposal, struct offer *offer) {
-    struct thunk *steps[2];
-    if (!product_split_k(offer->plan, offer->arena, product, proposal.split_k_depth, steps))
+    struct thunk *steps[2] = {0};
+    if (!proposal.config ||
+        (proposal.split_k_depth > 0 &&
+         !product_split_k(offer->plan, offer->arena, thunk, proposal.split_k_depth, steps)))
         return false;
 
-    offer_own_step(offer, solver, steps[0], proposal.seconds)->shape = proposal.shape;
-    offer_helper_step(offer, steps[1], "adds up the parts that its long sums were cut into");
+    offer_own_step(offer, solver, steps[0] ? steps[0] : thunk, proposal.seconds)->config =
+        proposal.config;
+    if (steps[1])
+        offer_helper_step(offer, steps[1], "adds up the partial sums of split-K");
     return true;
 }
 
 bool offer_family(const struct solver *solver, const struct thunk *given, struct offer *offer) {
     const struct family *family = family_of(solver);
     const struct target *target = &offer->plan->target;
-    struct thunk *thunk =
-        target->architecture >= AMPERE ? adapt(family, offer->arena, given) : NULL;
+    struct thunk *thunk = gpu_has(target, GPU_MMA) ? adapt(family, offer->arena, given) : NULL;
     if (!thunk)
         return false;
 
     int count = thunk_part_count(thunk);
-    struct outline *outlines = NEW_ARRAY(offer->arena, struct outline, count);
+    struct gemm_problem *problems = NEW_ARRAY(offer->arena, struct gemm_problem, count);
     for (int i = 0; i < count; i++)
-        outlines[i] = outline_product(offer->plan, thunk_part(thunk, i), NULL);
+        problems[i] = analyze_product(offer->plan, thunk_part(thunk, i), NULL);
 
     bool may_split = family->splits_k && thunk->kind == THUNK_PRODUCT &&
                      !product_is_ragged(thunk) && !target->shuns_copies;
     struct proposal best = {.seconds = INFINITY};
     double bytes = thunk_bytes(thunk);
 
-    for (int shape = 1; shape <= solver->shape_count; shape++) {
-        struct effort effort;
-        if ((offer->shape > 0 && shape != offer->shape) ||
-            !measure_all(family, outlines, count, shape, &effort))
+    for (int i = 0; i < solver->config_count; i++) {
+        const struct tile_config *config = &solver->configs[i];
+        if (offer->config && offer->config != config)
             continue;
 
-        keep_better(&best,
-                    (struct proposal){shape, .seconds = effort_seconds(&effort, target, bytes)});
-        if (may_split && effort.blocks < 2 * target->multiprocessors)
-            keep_better(&best, propose_parts(family, outlines[0], shape, &effort));
-    }
+        struct geometry geometry;
+        double seconds = launch_seconds(family, problems, count, config, bytes, &geometry);
 
-    if (best.split_k_depth > 0)
-        return offer_in_parts(solver, thunk, best, offer);
-    if (best.shape > 0)
-        offer_own_step(offer, solver, thunk, best.seconds)->shape = best.shape;
-    return best.shape > 0;
+        keep_better(&best, (struct proposal){config, .seconds = seconds});
+        if (may_split && isfinite(seconds) && geometry.blocks < 2 * target->multiprocessors)
+            keep_better(&best, propose_split_k(family, problems[0], config, geometry));
+    }
+    return offer_proposal(solver, thunk, best, offer);
 }
 
-bool offer_best_shape(shape_estimate *estimate, const void *context, const struct solver *solver,
-                      const struct thunk *thunk, struct offer *offer) {
+bool offer_best_config(config_estimate *estimate, const void *context, const struct solver *solver,
+                       const struct thunk *thunk, struct offer *offer) {
     struct proposal best = {.seconds = INFINITY};
 
-    for (int shape = 1; shape <= solver->shape_count; shape++) {
-        if (offer->shape == 0 || shape == offer->shape)
-            keep_better(&best, (struct proposal){shape, .seconds = estimate(context, shape)});
+    for (int i = 0; i < solver->config_count; i++) {
+        const struct tile_config *config = &solver->configs[i];
+        if (!offer->config || offer->config == config)
+            keep_better(&best, (struct proposal){config, .seconds = estimate(context, config)});
     }
-
-    if (best.shape > 0)
-        offer_own_step(offer, solver, thunk, best.seconds)->shape = best.shape;
-    return best.shape > 0;
+    return offer_proposal(solver, thunk, best, offer);
 }
 
-/* ---- Writing --------------------------------------------------------------------------------- */
-
-static void write_member(struct kernel *member, const struct thunk *whole) {
+static void write_member(struct kernel *member, const void *context) {
+    const struct thunk *whole = context;
     const struct family *family = family_of(whole->solver);
-    struct outline measured = outline_member(member), printed = measured;
-    struct effort effort = {0};
+    struct gemm_problem problem = member_problem(member);
+    struct geometry geometry = {0};
 
-    family->measure(&measured, whole->shape, &effort);
-    member->launch.blocks =
-        (unsigned)(effort.staying_blocks > 0 ? fmin(effort.blocks, effort.staying_blocks)
-                                             : effort.blocks);
-    member->launch.cluster = effort.cluster;
-    member->launch.threads = (unsigned)effort.threads;
-    member->launch.shared_bytes = (unsigned)effort.shared_bytes;
-    member->launch.residents = effort_residents(&effort, measured.target);
-
-    family->print(member, &printed, whole->shape);
+    family->lay_out(&problem, whole->config, &geometry);
+    set_launch(member, &geometry);
+    family->print(member, &problem, &geometry);
 }
 
 void write_family(struct kernel *kernel) {

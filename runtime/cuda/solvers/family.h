@@ -1,21 +1,31 @@
-/* A family of kernels runs a product, or a group of them, in one of several shapes. */
+/* A family is a solver whose kernel is a template with several tile configs. It runs a product, or
+ * a grouped GEMM of several. This file has what the families share: choosing the config, split-K,
+ * and writing the kernel. */
 #pragma once
 
 #include "runtime/cuda/codegen/members.h"
 #include "runtime/cuda/codegen/product_source.h"
+#include "runtime/cuda/cost/cost_model.h"
 #include "runtime/cuda/solvers/solver.h"
 
 struct family {
-    const char *header;
-    bool splits_k; /* its kernels sum only the span of k that they are given */
+    const char *header; /* in kernels/ */
+    bool splits_k;      /* its kernels sum only the span of k that they are given */
     bool takes_ragged;
 
-    /* Optional: rearranges a copy of a product to suit it. False to decline. */
+    /* Optional: rearranges a copy of a product to suit the kernel. Returns false to decline. */
     bool (*adapt)(struct arena *arena, struct thunk *product);
 
-    /* These two may change their outline. Shapes count from 1. False if one does not suit. */
-    bool (*measure)(struct outline *outline, int shape, struct effort *effort);
-    void (*print)(struct kernel *member, struct outline *outline, int shape);
+    /* Fills in a zeroed geometry, and shortens the problem's vectors to suit it. Returns false if
+     * the config cannot run the problem. */
+    bool (*lay_out)(struct gemm_problem *problem, const struct tile_config *config,
+                    struct geometry *geometry);
+
+    struct counters (*count)(const struct gemm_problem *problem, const struct geometry *geometry);
+
+    /* Prints the product, and a function `run` that calls the kernel's template. */
+    void (*print)(struct kernel *member, const struct gemm_problem *problem,
+                  const struct geometry *geometry);
 };
 
 struct family_solver {
@@ -25,13 +35,14 @@ struct family_solver {
 
 extern const struct family_solver skinny_solver, small_solver, strided_solver, hopper_solver;
 
-/* Offers the shape with the lowest estimate. A product with too few blocks may be cut along k. */
+/* Offers the config with the lowest estimate, with split-K if the product has too few tiles. */
 bool offer_family(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
 kernel_writer write_family;
 
-/* For a solver that takes the thunk as it is. INFINITY for a shape that does not suit. */
-typedef double shape_estimate(const void *context, int shape);
+/* Offers the best config of a solver that is no family. `estimate` gives INFINITY for a config that
+ * cannot run the thunk. */
+typedef double config_estimate(const void *context, const struct tile_config *config);
 
-bool offer_best_shape(shape_estimate *estimate, const void *context, const struct solver *solver,
-                      const struct thunk *thunk, struct offer *offer);
+bool offer_best_config(config_estimate *estimate, const void *context, const struct solver *solver,
+                       const struct thunk *thunk, struct offer *offer);

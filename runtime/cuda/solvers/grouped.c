@@ -17,12 +17,6 @@ enum {
     WAITS_BESIDE_K = 3, /* for the group sizes, the first loads and the stores */
 };
 
-/* Of the rate of a library's product in the same type. */
-static const double efficiency = 0.25;
-
-/* A block loads only one step ahead, so each of them waits for memory. */
-static const double step_seconds = 1e-6;
-
 /* The plain kernel takes f32 that must stay f32. */
 static bool choose_element(const struct thunk *thunk, dotrt_type *element) {
     return choose_tensor_core(thunk_access(thunk, ACCESS_LHS)->type,
@@ -64,24 +58,19 @@ static void write_kernel(struct kernel *kernel) {
     print_tiled_contraction(kernel, nest, tile, rows, COLUMNS);
 }
 
-/* Few blocks take as long as one does. */
-static double block_seconds(const struct thunk *thunk, dotrt_type element) {
-    int depth = STEP_VECTORS * VECTOR_BYTES / type_bytes(element);
-    int64_t steps = divide_up(usual_extent(thunk, ROLE_K), depth);
-
-    return (double)(steps + WAITS_BESIDE_K) * step_seconds;
-}
-
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     const struct target *target = &offer->plan->target;
     dotrt_type element;
-    if (target->architecture < AMPERE || !choose_element(thunk, &element))
+    if (!gpu_has(target, GPU_MMA) || !choose_element(thunk, &element))
         return false;
 
-    double rate = tensor_core_rate(target, element);
-    double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.25) +
-                     thunk_flops(thunk) / (efficiency * rate);
-    seconds = fmax(seconds, target->launch_seconds + block_seconds(thunk, element));
+    const struct gpu_costs *costs = gpu_costs(target);
+    double rate = costs->grouped_mma_efficiency * tensor_core_rate(target, element);
+    double seconds = target_move_seconds(target, thunk_bytes(thunk), costs->grouped_dram_efficiency) + thunk_flops(thunk) / rate;
+
+    /* A launch of few blocks takes as long as one block does. */
+    int64_t iterations = divide_up(usual_extent(thunk, ROLE_K), STEP_VECTORS * VECTOR_BYTES / type_bytes(element));
+    seconds = fmax(seconds, target->launch_seconds + (double)(iterations + WAITS_BESIDE_K) * costs->grouped_iteration_latency);
 
     nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
     return true;

@@ -45,7 +45,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
         return false;
 
     offer_own_step(offer, solver, thunk,
-                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 0.9));
+                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), gpu_costs(&offer->plan->target)->map_dram_efficiency));
     return true;
 }
 

@@ -12,9 +12,6 @@ enum {
     LAUNCHES_TO_BE_LONG = 4,
 };
 
-/* Of the rate of a library's f32 product. */
-static const double efficiency = 0.2;
-
 /* The elements that a thread computes along one side of a tile. */
 static int per_thread(int64_t extent, dotrt_type accumulator) {
     int most = type_kind(accumulator) == KIND_COMPLEX ? 2 : 4;
@@ -82,8 +79,8 @@ static void write_ragged(struct kernel *kernel) {
 static bool offer_always(const struct solver *solver, const struct thunk *thunk,
                          struct offer *offer) {
     const struct target *target = &offer->plan->target;
-    double seconds = target_move_seconds(target, thunk_bytes(thunk), 0.65) +
-                     thunk_flops(thunk) / (efficiency * target->rates[DOTRT_F32]);
+    double seconds = target_move_seconds(target, thunk_bytes(thunk), gpu_costs(target)->plain_dram_efficiency) +
+                     thunk_flops(thunk) / (gpu_costs(target)->plain_fma_efficiency * target->rates[DOTRT_F32]);
 
     nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
     return true;

@@ -160,13 +160,13 @@ static void write_kernel(struct kernel *kernel) {
 /* A few long rows leave each lane many loads, which wait for each other. That jumps with the sizes,
  * so where they vary it would make plans that no rehearsal has seen. */
 static double estimate(const dotrt_plan *plan, const struct thunk *thunk) {
-    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), 0.8);
+    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), gpu_costs(&plan->target)->rows_dram_efficiency);
     if (plan->is_dynamic)
         return moving;
 
     struct teams teams = choose_teams(&(struct kernel){&(struct conditions){plan}, thunk});
     int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / teams.vector / teams.lanes;
-    double waiting = (double)loads * thunk->expression.passes * LOAD_SECONDS;
+    double waiting = (double)loads * thunk->expression.passes * gpu_costs(&plan->target)->reduction_load_latency;
 
     return fmax(moving, plan->target.launch_seconds + waiting);
 }

@@ -1,26 +1,33 @@
-/* The solver for products with a few rows or columns, which stream the other operand. */
+/* The solver for GEMVs and GEMMs of a few rows, as in decoding, which are bound by streaming B. */
 #include "runtime/cuda/solvers/family.h"
 
 #include "base/numbers.h"
 #include "runtime/cuda/solvers/skinny_tile.h"
 
 enum {
-    MAX_SHARING_REGISTERS = 128,
-    WEIGHT_REGISTERS = 32, /* more would pass that limit */
+    SHARING_REGISTERS = 128, /* with more, too few blocks share an SM to keep DRAM busy */
+    B_REGISTERS = 32,        /* more would pass that limit */
 };
 
-struct shape {
-    int tiles; /* for each warp */
-    int warps_across, warps_deep;
-    bool stays; /* a multiprocessor has one block, which takes strip after strip */
+enum schedule {
+    ONE_TILE,
+    PERSISTENT,
 };
 
-static const struct shape shapes[] = {
-    {1, 1, 8},  {2, 1, 8},  {4, 1, 8},
-    {1, 1, 16}, {2, 1, 16}, {1, 1, 4},
-    {2, 2, 4},  {2, 4, 1},  {1, 1, 16, .stays = true},
+/* A name has the tile's columns, and the warps that split k. */
+static const struct tile_config configs[] = {
+    {1, "n16_split8", .tile.n = 16, .warps = {1, 1, 8}},
+    {2, "n32_split8", .tile.n = 32, .warps = {1, 1, 8}},
+    {3, "n64_split8", .tile.n = 64, .warps = {1, 1, 8}},
+    {4, "n16_split16", .tile.n = 16, .warps = {1, 1, 16}},
+    {5, "n32_split16", .tile.n = 32, .warps = {1, 1, 16}},
+    {6, "n16_split4", .tile.n = 16, .warps = {1, 1, 4}},
+    {7, "n64_split4", .tile.n = 64, .warps = {1, 2, 4}},
+    {8, "n128", .tile.n = 128, .warps = {1, 4, 1}},
+    {9, "n16_split16_persistent", .tile.n = 16, .warps = {1, 1, 16}, .schedule = PERSISTENT},
 };
 
+/* The shorter of m and n becomes the rows. */
 static bool adapt(struct arena *arena, struct thunk *product) {
     if (product_can_swap(product) &&
         nest_size(&product->nest, ROLE_M) > nest_size(&product->nest, ROLE_N))
@@ -28,64 +35,52 @@ static bool adapt(struct arena *arena, struct thunk *product) {
     return true;
 }
 
-static struct strip fit(struct outline *outline, int shape) {
-    const struct shape *own = &shapes[shape - 1];
-    struct strip strip = {
-        .rows = outline->m == 1   ? 1
-                : outline->m <= 8 ? 8
-                                  : 16,
-        .tiles = own->tiles,
-        .warps_across = own->warps_across,
-        .warps_deep = own->warps_deep,
-        .weight_registers = WEIGHT_REGISTERS,
-        .staying_blocks = own->stays ? outline->target->multiprocessors : 0,
-    };
-
-    strip_fit(&strip, outline);
-    return strip;
-}
-
-static double margin_of(const struct strip *strip, const struct outline *outline, int registers) {
-    const struct side *weights = &outline->sides[ACCESS_RHS];
-
-    /* Tall results are written in pieces as short as a strip's rows. */
-    if (outline->m > strip->rows && outline->sides[ACCESS_RESULT].along == ROLE_M)
-        return 1.3;
-
-    /* Blocks that stay cannot even out their work, and are too few for narrow loads. */
-    if (strip->staying_blocks > 0)
-        return weights->vector * weights->point_bytes >= FULL_ALIGNMENT ? 1.02 : 1.3;
-
-    /* Memory rests between blocks that leave no room for the next, and while they write. */
-    return registers > MAX_SHARING_REGISTERS || strip->warps_deep == 1 ? 1.1 : 1;
-}
-
-static bool measure(struct outline *outline, int shape, struct effort *effort) {
-    if (!outline->has_core)
+static bool lay_out(struct gemm_problem *problem, const struct tile_config *config,
+                    struct geometry *geometry) {
+    if (!problem->has_mma)
         return false;
 
-    struct strip strip = fit(outline, shape);
-    strip_measure(&strip, outline, effort);
+    geometry->tile = (struct mnk){problem->m == 1 ? 1 : problem->m <= 8 ? 8 : 16, config->tile.n};
+    geometry->config = config;
+    geometry->warps = config->warps;
+    if (config->schedule == PERSISTENT) {
+        geometry->persistent_blocks = problem->target->multiprocessors;
+        geometry->max_occupancy = 1;
+    }
 
-    effort->margin = margin_of(&strip, outline, effort->registers);
+    skinny_tile_lay_out(problem, B_REGISTERS, geometry);
     return true;
 }
 
-static void print(struct kernel *member, struct outline *outline, int shape) {
-    struct strip strip = fit(outline, shape);
+static struct counters count(const struct gemm_problem *problem, const struct geometry *geometry) {
+    const struct gpu_costs *costs = gpu_costs(problem->target);
+    const struct gemm_operand *b = &problem->operands[ACCESS_RHS];
+    struct counters counters = skinny_tile_count(problem, geometry);
 
-    print_strip(member, &strip, outline, outline->sides[ACCESS_RHS].is_read_only);
-    text_printf(&member->body,
-                "__forceinline__ void run(u32 block) const {\n"
-                "multiply_skinny<%d>(*this, block);\n}\n",
-                strip.staying_blocks);
+    if (problem->m > geometry->tile.m && problem->operands[ACCESS_RESULT].along == ROLE_M)
+        counters.margin = costs->skinny_transposed_margin;
+    else if (geometry->config->schedule == PERSISTENT)
+        counters.margin = b->vector * b->point_bytes >= FULL_ALIGNMENT
+                              ? costs->skinny_persistent_margin
+                              : costs->skinny_narrow_margin;
+    else if (geometry->registers > SHARING_REGISTERS || geometry->warps.k == 1)
+        counters.margin = costs->skinny_drain_margin;
+    return counters;
 }
 
-static const struct family family = {"gemm/skinny.cuh", .splits_k = true, .adapt = adapt, measure,
-                                     print};
+static void print(struct kernel *member, const struct gemm_problem *problem,
+                  const struct geometry *geometry) {
+    skinny_tile_print(member, problem, geometry, problem->operands[ACCESS_RHS].is_read_only);
+    text_printf(&member->body,
+                "__forceinline__ void run(u32 block) const {\nskinny_gemm<%d>(*this, block);\n}\n",
+                geometry->persistent_blocks);
+}
+
+static const struct family family = {
+    "gemm/skinny.cuh", .splits_k = true, .adapt = adapt, lay_out, count, print};
 
 const struct family_solver skinny_solver = {
-    {{"skinny", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},
+    {{"skinny", THUNK_PRODUCT, configs, COUNT_OF(configs), .offer = offer_family},
      .write_kernel = write_family},
     &family,
 };

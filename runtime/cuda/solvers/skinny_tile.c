@@ -1,3 +1,5 @@
+/* A lane loads `fragment.k` consecutive elements of k at a time. The four lanes that share a row of
+ * an MMA load one chunk between them, and a warp has several chunks in flight. */
 #include "runtime/cuda/solvers/skinny_tile.h"
 
 #include <math.h>
@@ -7,106 +9,107 @@
 enum {
     LANES_ALONG_K = 4,
     MAX_CHUNKS = 8,
-    ROW_REGISTERS = 32,
+    A_REGISTERS = 32,
     OTHER_REGISTERS = 40,
-    CACHED_BYTES = 160 << 10, /* that a multiprocessor keeps while weights pass through */
+    L1_BYTES = 160 << 10, /* that stay cached while B streams past */
 };
 
-/* The share of the tensor cores' rate that the instructions for single warps reach. */
-static const double math_efficiency = 0.6;
+/* The registers in which a lane holds one chunk of an operand. */
+static double chunk_registers(const struct gemm_problem *problem, const struct geometry *geometry,
+                              int index) {
+    const struct gemm_operand *operand = &problem->operands[index];
+    int lines = index == ACCESS_RHS ? geometry->fragment.n : geometry->fragment.m;
+    int64_t bytes = max64(operand->usual_vector == 1 ? 4 : 1, type_bytes(problem->element));
 
-/* The registers that hold what a lane loads for one line and one run. */
-static double line_registers(const struct side *side, const struct strip *strip,
-                             dotrt_type element) {
-    int64_t bytes = side->usual_vector == 1 ? max64(4, type_bytes(element)) : type_bytes(element);
-    return (double)(side->count * strip->run * bytes) / 4;
+    return (double)(bytes * lines * operand->count * geometry->fragment.k) / 4;
 }
 
-static double chunk_registers(const struct strip *strip, const struct outline *outline, int side) {
-    double lines = side == ACCESS_RHS ? 2 * strip->tiles : (double)divide_up(strip->rows, 8);
-    return lines * line_registers(&outline->sides[side], strip, outline->element);
+static int chunk_count(const struct geometry *geometry) {
+    return geometry->tile.k / (geometry->warps.k * LANES_ALONG_K * geometry->fragment.k);
 }
 
-/* The order of the sums follows from this, so it does not depend on the addresses. */
-void strip_fit(struct strip *strip, struct outline *outline) {
-    struct side *sides = outline->sides;
-    int64_t run = 16 / type_bytes(outline->element);
+/* The order of the sums follows from this, so it must not depend on the buffers' alignment. */
+static int elements_along_k(const struct gemm_problem *problem) {
+    const struct gemm_operand *b = &problem->operands[ACCESS_RHS];
+    int64_t run = 16 / type_bytes(problem->element);
 
-    /* Narrow weights need a longer run to fill a load. */
-    if (sides[ACCESS_RHS].along == ROLE_K)
-        run = max64(run, min64(sides[ACCESS_RHS].usual_vector, 2 * run));
-    strip->run = (int)(LANES_ALONG_K * run / 2 >= outline->k ? run / 2 : run);
+    /* Weights that are stored in a narrower type need a longer run to fill a load. */
+    if (b->along == ROLE_K)
+        run = max64(run, min64(b->usual_vector, 2 * run));
+    return (int)(LANES_ALONG_K * run / 2 >= problem->k ? run / 2 : run);
+}
 
-    limit_vector(&sides[ACCESS_LHS], ACCESS_LHS, strip->run, strip->rows > 8 ? 2 : 1);
-    limit_vector(&sides[ACCESS_RHS], ACCESS_RHS, strip->run, 2L * strip->tiles);
-    limit_vector(&sides[ACCESS_RESULT], ACCESS_RESULT, strip->rows, 4);
+void skinny_tile_lay_out(struct gemm_problem *problem, int b_registers, struct geometry *geometry) {
+    struct mnk *tile = &geometry->tile, *warps = &geometry->warps;
+    struct mnk fragment = {(int)divide_up(tile->m, 8), tile->n / warps->n / 8,
+                           elements_along_k(problem)};
+    int64_t chunks = divide_up(problem->k, (int64_t)LANES_ALONG_K * fragment.k);
 
-    int64_t chunks = divide_up(outline->k, (int64_t)LANES_ALONG_K * strip->run);
-    while (strip->warps_deep / 2 >= chunks) {
-        strip->warps_deep /= 2;
-        strip->warps_across *= 2;
+    /* Warps for which k is too short take more columns instead. */
+    for (; warps->k / 2 >= chunks; warps->k /= 2) {
+        warps->n *= 2;
+        tile->n *= 2;
     }
 
-    strip->chunks =
-        (int)min64(MAX_CHUNKS, power_of_two_above(divide_up(chunks, strip->warps_deep)));
-    while (strip->chunks > 1 &&
-           (strip->chunks * chunk_registers(strip, outline, ACCESS_RHS) > strip->weight_registers ||
-            strip->chunks * chunk_registers(strip, outline, ACCESS_LHS) > ROW_REGISTERS))
-        strip->chunks /= 2;
+    geometry->fragment = fragment;
+    double a = chunk_registers(problem, geometry, ACCESS_LHS);
+    double b = chunk_registers(problem, geometry, ACCESS_RHS);
+    int in_flight = (int)min64(MAX_CHUNKS, power_of_two_above(divide_up(chunks, warps->k)));
+    while (in_flight > 1 && (in_flight * b > b_registers || in_flight * a > A_REGISTERS))
+        in_flight /= 2;
 
-    /* Few results are spread over more threads. */
-    int64_t threads = (int64_t)WARP * strip->warps_across * strip->warps_deep;
-    limit_vector(&sides[ACCESS_RESULT], ACCESS_RESULT,
-                 max64(1, strip->rows * strip_columns(strip) / threads),
-                 max64(1, strip->rows * strip_columns(strip) / threads));
+    int sum_bytes = tensor_sum_bytes(problem->element);
+    tile->k = warps->k * in_flight * LANES_ALONG_K * fragment.k;
+    geometry->blocks = (double)problem->batch * (double)divide_up(problem->m, tile->m) *
+                       (double)divide_up(problem->n, tile->n);
+    geometry->threads = WARP * warps->n * warps->k;
+    geometry->shared_bytes = warps->k * epilogue_tile_bytes(problem, sum_bytes, tile->m, tile->n);
+    geometry->registers = OTHER_REGISTERS +
+                          problem->dots.count * fragment.m * fragment.n * sum_bytes / 2 +
+                          (int)((in_flight + 1) * (a + b));
+
+    /* A small tile of results is spread over all threads, in shorter vectors. */
+    int64_t results = max64(1, tile->m * tile->n / geometry->threads);
+    limit_vector(problem, ACCESS_LHS, fragment.k, fragment.m);
+    limit_vector(problem, ACCESS_RHS, fragment.k, fragment.n);
+    limit_vector(problem, ACCESS_RESULT, tile->m, 4);
+    limit_vector(problem, ACCESS_RESULT, results, results);
 }
 
-/* How often a strip's rows come from the shared cache. */
-static double row_fetches(const struct strip *strip, const struct outline *outline, double strips) {
-    bool are_kept =
-        strip->staying_blocks > 0 && outline->batch == 1 && outline->m <= strip->rows &&
-        (double)(outline->m * outline->k) * outline->sides[ACCESS_LHS].point_bytes <= CACHED_BYTES;
-    return are_kept ? fmin(strips, strip->staying_blocks) : strips;
+/* How many tiles load A from L2. A persistent block finds a small A in L1 after its first tile. */
+static double loads_of_a(const struct gemm_problem *problem, const struct geometry *geometry) {
+    double bytes = (double)(problem->m * problem->k) * problem->operands[ACCESS_LHS].point_bytes;
+    bool stays_in_l1 = geometry->persistent_blocks > 0 && problem->batch == 1 &&
+                       problem->m <= geometry->tile.m && bytes <= L1_BYTES;
+    return stays_in_l1 ? fmin(geometry->blocks, geometry->persistent_blocks) : geometry->blocks;
 }
 
-void strip_measure(const struct strip *strip, const struct outline *outline,
-                   struct effort *effort) {
-    const struct side *sides = outline->sides;
-    int sum_bytes = tensor_sum_bytes(outline->element), columns = strip_columns(strip);
-    int64_t steps = divide_up(outline->k, strip_step_depth(strip));
-    double depth = (double)(steps * strip_step_depth(strip));
-    double rows = (double)min64(strip->rows, outline->m), tall = (double)round_up(strip->rows, 8);
+struct counters skinny_tile_count(const struct gemm_problem *problem,
+                                  const struct geometry *geometry) {
+    const struct gpu_costs *costs = gpu_costs(problem->target);
+    struct mnk tile = geometry->tile;
+    double iterations = (double)divide_up(problem->k, tile.k), k = (double)problem->k;
+    double rows = (double)min64(tile.m, problem->m), columns = geometry->blocks * tile.n;
 
-    effort->blocks = (double)outline->batch * (double)divide_up(outline->m, strip->rows) *
-                     (double)divide_up(outline->n, columns);
-    effort->threads = WARP * strip->warps_across * strip->warps_deep;
-    effort->staying_blocks = strip->staying_blocks;
-    effort->residents = strip->staying_blocks > 0;
-    effort->shared_bytes =
-        strip->warps_deep * results_bytes(outline, sum_bytes, strip->rows, columns);
-    effort->registers = OTHER_REGISTERS +
-                        outline->dots.count * strip->tiles * (int)tall * sum_bytes / 8 +
-                        (int)((strip->chunks + 1) * (chunk_registers(strip, outline, ACCESS_RHS) +
-                                                     chunk_registers(strip, outline, ACCESS_LHS)));
+    struct counters counters = {
+        .math_seconds =
+            2 * columns * 8 * geometry->fragment.m * iterations * tile.k * problem->dots.count /
+            (costs->skinny_mma_efficiency * tensor_core_rate(problem->target, problem->element)),
+        .block_seconds = iterations * costs->dram_latency,
+    };
 
-    int64_t k_run = (int64_t)LANES_ALONG_K * strip->run * strip->chunks;
-    effort_add_side(effort, outline, ACCESS_LHS,
-                    row_fetches(strip, outline, effort->blocks) * rows * (double)outline->k,
-                    sides[ACCESS_LHS].vector, k_run);
-    effort_add_side(effort, outline, ACCESS_RHS, effort->blocks * columns * (double)outline->k,
-                    sides[ACCESS_RHS].vector,
-                    sides[ACCESS_RHS].along == ROLE_K ? strip_step_depth(strip) : columns);
-    effort_add_side(effort, outline, ACCESS_RESULT, effort->blocks * rows * columns,
-                    sides[ACCESS_RESULT].vector, columns);
-
-    effort->math_seconds = 2 * effort->blocks * tall * columns * depth * outline->dots.count /
-                           (math_efficiency * tensor_core_rate(outline->target, outline->element));
-    effort->block_seconds = (double)steps * MEMORY_LATENCY;
+    count_operand(&counters, problem, ACCESS_LHS, loads_of_a(problem, geometry) * rows * k,
+                  tile.k / geometry->warps.k);
+    count_operand(&counters, problem, ACCESS_RHS, columns * k,
+                  problem->operands[ACCESS_RHS].along == ROLE_K ? tile.k : tile.n);
+    count_operand(&counters, problem, ACCESS_RESULT, rows * columns, tile.n);
+    return counters;
 }
 
-void print_strip(struct kernel *member, const struct strip *strip, const struct outline *outline,
-                 bool streams_rhs) {
-    print_product(member, outline, streams_rhs);
-    text_printf(&member->body, "using shape = strip_shape<%d, %d, %d, %d, %d, %d>;\n", strip->rows,
-                strip->tiles, strip->run, strip->chunks, strip->warps_across, strip->warps_deep);
+void skinny_tile_print(struct kernel *member, const struct gemm_problem *problem,
+                       const struct geometry *geometry, bool streams_rhs) {
+    print_product(member, problem, streams_rhs);
+    text_printf(&member->body, "using config = skinny_config<%d, %d, %d, %d, %d, %d>;\n",
+                geometry->tile.m, geometry->fragment.n / 2, geometry->fragment.k,
+                chunk_count(geometry), geometry->warps.n, geometry->warps.k);
 }

@@ -1,4 +1,5 @@
-/* The solver for batches of small matrices, in any type. */
+/* The solver for batches of small matrices, in any type, on the CUDA cores. A block has several
+ * whole matrices, and each thread a register tile of one of them. See kernels/gemm/small.cuh. */
 #include "runtime/cuda/solvers/family.h"
 
 #include <inttypes.h>
@@ -8,21 +9,22 @@
 
 enum {
     MAX_EXTENT = 64,
-    SMALLEST_CUT = 8, /* of a long m, into matrices */
-    BLOCK_BYTES_PER_THREAD = 320,
-    MAX_SUM_REGISTERS = 128,
+    SMALLEST_CUT = 8, /* the fewest rows of the matrices that a long m is cut into */
+    SHARED_BYTES_PER_THREAD = 320,
+    MAX_ACCUMULATOR_REGISTERS = 128,
     OTHER_REGISTERS = 40,
 };
 
-/* Threads, and the most elements that each takes along a side. */
-static const int shapes[][2] = {{128, 4}, {256, 4}, {128, 2}, {256, 2}, {256, 1}};
-
-struct layout {
-    int64_t matrices, down, across;
-    int threads;
+/* The tile is the largest register tile of a thread. */
+static const struct tile_config configs[] = {
+    {1, "4x4_128threads", .tile = {4, 4}, .threads = 128},
+    {2, "4x4_256threads", .tile = {4, 4}, .threads = 256},
+    {3, "2x2_128threads", .tile = {2, 2}, .threads = 128},
+    {4, "2x2_256threads", .tile = {2, 2}, .threads = 256},
+    {5, "1x1_256threads", .tile = {1, 1}, .threads = 256},
 };
 
-/* Rows beyond a small matrix's become more of the batch, with the same right operand. */
+/* Turns a long m into a batch of small matrices that share B. */
 static bool cut_rows(struct nest *nest) {
     int64_t rows = 1;
 
@@ -56,112 +58,111 @@ static bool adapt(struct arena *arena, struct thunk *product) {
     return nest_size(nest, ROLE_N) <= MAX_EXTENT && cut_rows(nest);
 }
 
-/* Complex sums are held in c128, and integers in at least 32 bits. */
+/* Complex accumulators are c128, and all others have at least 32 bits. */
 static int sum_bytes_of(dotrt_type accumulator) {
     return type_kind(accumulator) == KIND_COMPLEX ? 16 : (int)max64(4, type_bytes(accumulator));
 }
 
-/* What a `stack` takes. */
-static int64_t stack_bytes(const struct outline *outline, int index, int64_t matrices) {
-    const struct side *side = &outline->sides[index];
-    int64_t lines = index == ACCESS_LHS ? outline->m : outline->n;
-    bool k_is_minor = side->along != ROLE_M && side->along != ROLE_N;
-    int64_t size = k_is_minor ? lines * (outline->k | 1) : outline->k * (lines | 1);
+/* The shared memory of an operand's matrices, whose odd pitches avoid bank conflicts. */
+static int64_t operand_bytes(const struct gemm_problem *problem, int index, int64_t matrices) {
+    const struct gemm_operand *operand = &problem->operands[index];
+    int64_t lines = index == ACCESS_LHS ? problem->m : problem->n;
+    bool k_is_minor = operand->along != ROLE_M && operand->along != ROLE_N;
+    int64_t size = k_is_minor ? lines * (problem->k | 1) : problem->k * (lines | 1);
 
-    return side->count * (side->moves_with_batch ? matrices : 1) * (size | 1) *
-           type_bytes(outline->element);
+    return operand->count * (operand->moves_with_batch ? matrices : 1) * (size | 1) *
+           type_bytes(problem->element);
 }
 
-static int64_t shared_bytes(const struct outline *outline, int64_t matrices) {
-    int sum_bytes = sum_bytes_of(outline->element);
+static int64_t shared_bytes(const struct gemm_problem *problem, int64_t matrices) {
+    int sum_bytes = sum_bytes_of(problem->element);
 
-    return max64(stack_bytes(outline, ACCESS_LHS, matrices) +
-                     stack_bytes(outline, ACCESS_RHS, matrices),
-                 matrices * results_bytes(outline, sum_bytes, outline->m, outline->n));
+    return max64(operand_bytes(problem, ACCESS_LHS, matrices) +
+                     operand_bytes(problem, ACCESS_RHS, matrices),
+                 matrices * epilogue_tile_bytes(problem, sum_bytes, problem->m, problem->n));
 }
 
-static int64_t per_thread(int64_t extent, int64_t most) {
-    return divide_up(extent, divide_up(extent, most));
+static int per_thread(int64_t extent, int most) {
+    return (int)divide_up(extent, divide_up(extent, most));
 }
 
-/* No matrices if one needs more threads than the shape has. */
-static struct layout fit(struct outline *outline, int shape) {
-    struct layout layout = {.threads = shapes[shape - 1][0]};
-    layout.down = per_thread(outline->m, shapes[shape - 1][1]);
-    layout.across = per_thread(outline->n, shapes[shape - 1][1]);
-    outline->element = outline->dots.accumulator;
+static int64_t threads_per_matrix(const struct gemm_problem *problem, struct mnk fragment) {
+    return divide_up(problem->m, fragment.m) * divide_up(problem->n, fragment.n);
+}
 
-    /* What is copied as it is goes element by element, into rows of an odd pitch. */
+static bool lay_out(struct gemm_problem *problem, const struct tile_config *config,
+                    struct geometry *geometry) {
+    struct mnk fragment = {per_thread(problem->m, config->tile.m),
+                           per_thread(problem->n, config->tile.n)};
+    problem->element = problem->dots.accumulator;
+
+    /* An odd pitch in shared memory leaves cp.async single elements. */
     for (int index = ACCESS_LHS; index <= ACCESS_RHS; index++) {
-        if (side_is_plain(&outline->sides[index], outline->element))
-            outline->sides[index].vector = 1;
+        if (operand_is_plain(&problem->operands[index], problem->element))
+            problem->operands[index].vector = 1;
     }
 
-    int64_t team = divide_up(outline->m, layout.down) * divide_up(outline->n, layout.across);
-    layout.matrices = min64(layout.threads / team, outline->batch);
-    while (layout.matrices > 1 && shared_bytes(outline, layout.matrices) >
-                                      (int64_t)BLOCK_BYTES_PER_THREAD * layout.threads)
-        layout.matrices -= divide_up(layout.matrices, 8);
-    return layout;
-}
+    int64_t matrices =
+        min64(config->threads / threads_per_matrix(problem, fragment), problem->batch);
+    while (matrices > 1 &&
+           shared_bytes(problem, matrices) > (int64_t)SHARED_BYTES_PER_THREAD * config->threads)
+        matrices -= divide_up(matrices, 8);
 
-static void count_traffic(const struct outline *outline, struct effort *effort) {
-    const int64_t extents[][2] = {
-        {outline->m, outline->k}, {outline->n, outline->k}, {outline->m, outline->n}};
-
-    for (int index = ACCESS_LHS; index <= ACCESS_RESULT; index++) {
-        const struct side *side = &outline->sides[index];
-        double matrices = side->moves_with_batch ? (double)outline->batch : effort->blocks;
-
-        effort_add_side(effort, outline, index,
-                        matrices * (double)(extents[index][0] * extents[index][1]), side->vector,
-                        MAX_EXTENT);
-    }
-}
-
-static bool measure(struct outline *outline, int shape, struct effort *effort) {
-    struct layout layout = fit(outline, shape);
-    int sum_bytes = sum_bytes_of(outline->element);
-    int64_t sums = outline->dots.count * layout.down * layout.across;
-    if (layout.matrices == 0 || sums * sum_bytes / 4 > MAX_SUM_REGISTERS)
+    int words = sum_bytes_of(problem->element) / 4;
+    int accumulators = problem->dots.count * fragment.m * fragment.n * words;
+    if (matrices == 0 || accumulators > MAX_ACCUMULATOR_REGISTERS)
         return false;
 
-    effort->blocks = (double)divide_up(outline->batch, layout.matrices);
-    effort->threads = layout.threads;
-    effort->registers = OTHER_REGISTERS + (int)((sums + 2 * layout.down) * sum_bytes / 4);
-    effort->shared_bytes = shared_bytes(outline, layout.matrices);
-    effort->block_seconds = 2 * MEMORY_LATENCY;
-
-    outline->block_matrices = layout.matrices;
-    count_traffic(outline, effort);
-
-    /* A word from shared memory costs what four multiplications in f32 do. */
-    int64_t team = divide_up(outline->m, layout.down) * divide_up(outline->n, layout.across);
-    double steps = effort->blocks * (double)(round_up(layout.matrices * team, WARP) * outline->k);
-    double multiplying = (double)sums * (sum_bytes == 16 ? 8 : sum_bytes / 4.0);
-    double reading = (double)((layout.down + outline->dots.count * layout.across) *
-                              max64(4, type_bytes(outline->element)));
-
-    effort->math_seconds =
-        2 * steps * fmax(multiplying, reading) / outline->target->rates[DOTRT_F32];
+    problem->matrices_per_block = matrices;
+    *geometry = (struct geometry){
+        config,
+        .fragment = fragment,
+        .blocks = (double)divide_up(problem->batch, matrices),
+        .threads = config->threads,
+        .registers = OTHER_REGISTERS + accumulators + 2 * fragment.m * words,
+        .shared_bytes = shared_bytes(problem, matrices),
+    };
     return true;
 }
 
-static void print(struct kernel *member, struct outline *outline, int shape) {
-    struct layout layout = fit(outline, shape);
+static struct counters count(const struct gemm_problem *problem, const struct geometry *geometry) {
+    const int64_t elements[] = {problem->m * problem->k, problem->n * problem->k,
+                                problem->m * problem->n};
+    struct counters counters = {.block_seconds = 2 * gpu_costs(problem->target)->dram_latency};
 
-    print_product(member, outline, false);
-    text_printf(&member->body,
-                "__forceinline__ void run(u32 block) const {\nmultiply_small<%" PRId64 ", %" PRId64
-                ", %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", %d>(*this, block);\n}\n",
-                layout.matrices, outline->m, outline->n, outline->k, layout.down, layout.across,
-                layout.threads);
+    for (int index = ACCESS_LHS; index <= ACCESS_RESULT; index++) {
+        double matrices =
+            problem->operands[index].moves_with_batch ? (double)problem->batch : geometry->blocks;
+        count_operand(&counters, problem, index, matrices * (double)elements[index], MAX_EXTENT);
+    }
+
+    /* In units of an f32 FMA, which costs what a byte from shared memory does. */
+    struct mnk fragment = geometry->fragment;
+    int sum_bytes = sum_bytes_of(problem->element), columns = problem->dots.count * fragment.n;
+    double multiplying = fragment.m * columns * (sum_bytes == 16 ? 8 : sum_bytes / 4.0);
+    double reading = (fragment.m + columns) * fmax(4, type_bytes(problem->element));
+    int64_t threads =
+        round_up(problem->matrices_per_block * threads_per_matrix(problem, fragment), WARP);
+
+    counters.math_seconds = 2 * geometry->blocks * (double)(threads * problem->k) *
+                            fmax(multiplying, reading) / problem->target->rates[DOTRT_F32];
+    return counters;
 }
 
-static const struct family family = {"gemm/small.cuh", .adapt = adapt, measure, print};
+static void print(struct kernel *member, const struct gemm_problem *problem,
+                  const struct geometry *geometry) {
+    print_product(member, problem, false);
+    text_printf(&member->body,
+                "__forceinline__ void run(u32 block) const {\nsmall_gemm<%" PRId64 ", %" PRId64
+                ", %" PRId64 ", %" PRId64 ", %d, %d, %d>(*this, block);\n}\n",
+                problem->matrices_per_block, problem->m, problem->n, problem->k,
+                geometry->fragment.m, geometry->fragment.n, geometry->threads);
+}
+
+static const struct family family = {"gemm/small.cuh", .adapt = adapt, lay_out, count, print};
 
 const struct family_solver small_solver = {
-    {{"small", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},
+    {{"small", THUNK_PRODUCT, configs, COUNT_OF(configs), .offer = offer_family},
      .write_kernel = write_family},
     &family,
 };

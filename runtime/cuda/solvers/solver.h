@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/codegen/kernel.h"
+#include "runtime/cuda/cost/tensor_cores.h"
 
 struct step_preparation; /* see runtime/cuda/driver/gpu.h */
 
@@ -32,9 +33,6 @@ extern const struct cuda_solver chain_solver, attention_solver;
 
 /* The fallbacks for a contraction, and the array of pointers that a batched trsm takes. */
 kernel_writer write_plain_contraction, write_trsm_pointers;
-
-/* What each of a thread's loads adds to a reduction that has few threads. */
-#define LOAD_SECONDS 0.2e-6
 
 /* Prints an expression with reductions, for a block that takes this many rows. */
 void print_rows(struct kernel *kernel, int threads, int rows);
@@ -74,9 +72,6 @@ enum {
 };
 
 size_t trsm_pointer_bytes(const struct thunk *step);
-
-/* A grid has at most this many blocks. */
-#define MAX_BLOCKS INT32_MAX
 
 static inline const struct cuda_solver *cuda_solver_of(const struct thunk *step) {
     return (const struct cuda_solver *)step->solver;

@@ -1,178 +1,184 @@
-/* The solver that tiles any product for the tensor cores, and reads and writes every view in place.
- */
+/* The solver for the multistage GEMM of sm_80 and later, in kernels/gemm/strided.cuh. It takes any
+ * product that the tensor cores can multiply, and reads and writes every strided view in place. */
 #include "runtime/cuda/solvers/family.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 #include "base/numbers.h"
 
 enum {
-    DEPTH_BYTES = 128,
-    MAX_SUM_REGISTERS = 128,
+    TILE_K_BYTES = 128,
+    MAX_ACCUMULATOR_REGISTERS = 128,
     MAX_STAGING_REGISTERS = 64,
     OTHER_REGISTERS = 56,
 };
 
-struct shape {
-    int rows, columns, warps_down, warps_across, stages;
+static const struct tile_config configs[] = {
+    {1, "128x128", .tile = {128, 128}, .warps = {2, 4}, .stages = 3},
+    {2, "128x64", .tile = {128, 64}, .warps = {2, 2}, .stages = 3},
+    {3, "64x128", .tile = {64, 128}, .warps = {2, 2}, .stages = 3},
+    {4, "64x64", .tile = {64, 64}, .warps = {2, 2}, .stages = 3},
+    {5, "128x32", .tile = {128, 32}, .warps = {4, 1}, .stages = 3},
+    {6, "32x128", .tile = {32, 128}, .warps = {1, 4}, .stages = 3},
+    {7, "64x32", .tile = {64, 32}, .warps = {2, 2}, .stages = 4},
+    {8, "32x64", .tile = {32, 64}, .warps = {1, 4}, .stages = 4},
+    {9, "128x16", .tile = {128, 16}, .warps = {4, 1}, .stages = 3},
+    {10, "16x128", .tile = {16, 128}, .warps = {1, 4}, .stages = 3},
+    {11, "32x32", .tile = {32, 32}, .warps = {2, 2}, .stages = 4},
+    {12, "16x16", .tile = {16, 16}, .warps = {1, 1}, .stages = 4},
 };
 
-static const struct shape shapes[] = {
-    {128, 128, 2, 4, 3}, {128, 64, 2, 2, 3}, {64, 128, 2, 2, 3}, {64, 64, 2, 2, 3},
-    {128, 32, 4, 1, 3},  {32, 128, 1, 4, 3}, {64, 32, 2, 2, 4},  {32, 64, 1, 4, 4},
-    {128, 16, 4, 1, 3},  {16, 128, 1, 4, 3}, {32, 32, 2, 2, 4},  {16, 16, 1, 1, 4},
-};
+/* ---- Geometry -------------------------------------------------------------------------------- */
 
-static const double write_rate = 45e9;     /* of one block, in bytes */
-static const double lookup_seconds = 1e-6; /* for a block to find its place among ragged groups */
-
-/* Where single elements are gathered through several axes, the counts are least sure. */
-static const double gathering_margin = 1.4;
-
-/* The share of the tensor cores' rate that the instructions for single warps reach. */
-static double math_efficiency(const struct shape *shape, dotrt_type element) {
-    double rows = (double)shape->rows / shape->warps_down;
-    double columns = (double)shape->columns / shape->warps_across;
-
-    /* Small warp tiles wait for shared memory. */
-    return element == DOTRT_F64 ? 1 / (0.85 + 1.6 / rows + 1.6 / columns)
-                                : 1 / (1 + 6 / rows + 6 / columns);
+static int64_t staging_of(const struct gemm_problem *problem, const struct geometry *geometry) {
+    struct mnk tile = geometry->tile;
+    return staging_registers(problem, ACCESS_LHS, (int64_t)tile.m * tile.k, geometry->threads) +
+           staging_registers(problem, ACCESS_RHS, (int64_t)tile.n * tile.k, geometry->threads);
 }
 
-static int threads_of(const struct shape *shape) {
-    return WARP * shape->warps_down * shape->warps_across;
+/* A short k is a single stage. */
+static void choose_tile_k(struct gemm_problem *problem, struct geometry *geometry) {
+    int step = STEP_BYTES / type_bytes(problem->element);
+    int usual = TILE_K_BYTES / type_bytes(problem->element), *k = &geometry->tile.k;
+
+    *k = problem->k <= 2L * usual ? (int)round_up(problem->k, step) : usual;
+    limit_vector(problem, ACCESS_LHS, step, 16);
+    limit_vector(problem, ACCESS_RHS, step, 16);
+
+    /* With another depth, each staged element would need a register for its own address. */
+    if (staging_of(problem, geometry) > 0)
+        *k = (int)power_of_two_above(*k);
+
+    while (*k > step && staging_of(problem, geometry) > MAX_STAGING_REGISTERS)
+        *k /= 2;
 }
 
-static int64_t all_staging_registers(const struct outline *outline, const struct shape *shape,
-                                     int64_t depth) {
-    return staging_registers(outline, ACCESS_LHS, shape->rows * depth, threads_of(shape)) +
-           staging_registers(outline, ACCESS_RHS, shape->columns * depth, threads_of(shape));
+/* Each group of ragged rows may end in a partial tile of its own. */
+static double block_count(const struct gemm_problem *problem, struct mnk tile) {
+    int64_t tiles_m = divide_up(problem->m, tile.m);
+    tiles_m = problem->product->ragged_role == ROLE_M ? tiles_m + problem->groups
+                                                      : tiles_m * problem->groups;
+
+    return (double)problem->batch * (double)tiles_m * (double)divide_up(problem->n, tile.n);
 }
 
-/* Returns the depth of a stage, and shortens the vectors to suit it. A short k is one stage. */
-static int64_t fit(struct outline *outline, const struct shape *shape) {
-    int64_t step = STEP_BYTES / type_bytes(outline->element);
-    int64_t usual = DEPTH_BYTES / type_bytes(outline->element);
-    int64_t depth = outline->k <= 2 * usual ? round_up(outline->k, step) : usual;
+static bool lay_out(struct gemm_problem *problem, const struct tile_config *config,
+                    struct geometry *geometry) {
+    *geometry = (struct geometry){config, config->tile, config->warps,
+                                  .blocks = block_count(problem, config->tile),
+                                  .threads = WARP * config->warps.m * config->warps.n};
 
-    for (int index = ACCESS_LHS; index <= ACCESS_RHS; index++)
-        limit_vector(&outline->sides[index], index, step, 16);
-
-    /* Otherwise each element that passes through the registers has an address of its own there. */
-    if (all_staging_registers(outline, shape, depth) > 0)
-        depth = power_of_two_above(depth);
-
-    while (depth > step && all_staging_registers(outline, shape, depth) > MAX_STAGING_REGISTERS)
-        depth /= 2;
-    return depth;
-}
-
-static void count_traffic(const struct outline *outline, const struct shape *shape, int64_t depth,
-                          struct effort *effort) {
-    const struct side *sides = outline->sides;
-    double batch = (double)outline->batch, m = (double)outline->m, n = (double)outline->n;
-    double down = (double)divide_up(outline->m, shape->rows);
-    double across = (double)divide_up(outline->n, shape->columns);
-
-    effort->blocks = batch * down * across;
-    effort_add_side(effort, outline, ACCESS_LHS, batch * m * across * (double)outline->k,
-                    sides[ACCESS_LHS].vector,
-                    sides[ACCESS_LHS].along == ROLE_M ? shape->rows : depth);
-    effort_add_side(effort, outline, ACCESS_RHS, batch * n * down * (double)outline->k,
-                    sides[ACCESS_RHS].vector,
-                    sides[ACCESS_RHS].along == ROLE_N ? shape->columns : depth);
-    effort_add_side(effort, outline, ACCESS_RESULT, batch * m * n, sides[ACCESS_RESULT].vector,
-                    sides[ACCESS_RESULT].along == ROLE_M ? shape->rows : shape->columns);
-}
-
-/* A ragged product is counted as a batch of its groups, all of the same size. */
-static void even_out(struct outline *outline, const struct shape *shape) {
-    bool by_rows = outline->product->ragged_role == ROLE_M;
-    int64_t *extent = by_rows ? &outline->m : &outline->k;
-
-    /* On average, the last tile of each is half empty. */
-    *extent = divide_up(*extent, outline->groups) + (by_rows ? shape->rows / 4 : 0);
-    outline->batch *= outline->groups;
-}
-
-static double block_count(const struct outline *outline, const struct shape *shape) {
-    int64_t down = divide_up(outline->m, shape->rows);
-    down =
-        outline->product->ragged_role == ROLE_M ? down + outline->groups : down * outline->groups;
-
-    return (double)outline->batch * (double)down * (double)divide_up(outline->n, shape->columns);
-}
-
-static bool gathers(const struct outline *outline) {
-    const struct nest *nest = &outline->product->nest;
-    int k = nest_find(nest, ROLE_K);
-
-    return k > 0 && nest->roles[k - 1] == ROLE_K &&
-           min64(outline->sides[ACCESS_LHS].vector, outline->sides[ACCESS_RHS].vector) == 1;
-}
-
-static bool measure(struct outline *outline, int number, struct effort *effort) {
-    const struct shape *shape = &shapes[number - 1];
-    int sum_bytes = tensor_sum_bytes(outline->element), threads = threads_of(shape);
-    int sums = outline->dots.count * shape->rows * shape->columns;
-    if (!outline->has_core || sums / threads * sum_bytes / 4 > MAX_SUM_REGISTERS)
+    int sum_bytes = tensor_sum_bytes(problem->element);
+    int accumulators =
+        problem->dots.count * config->tile.m * config->tile.n / geometry->threads * sum_bytes / 4;
+    if (!problem->has_mma || accumulators > MAX_ACCUMULATOR_REGISTERS)
         return false;
 
-    int64_t depth = fit(outline, shape), steps = divide_up(outline->k, depth);
-    int64_t staging = all_staging_registers(outline, shape, depth);
+    choose_tile_k(problem, geometry);
+    struct mnk tile = geometry->tile;
+    int64_t staging = staging_of(problem, geometry);
     int64_t stage_bytes =
-        panel_bytes(&outline->sides[ACCESS_LHS], outline->element, shape->rows, depth) +
-        panel_bytes(&outline->sides[ACCESS_RHS], outline->element, shape->columns, depth);
-    double blocks = block_count(outline, shape);
+        smem_tile_bytes(&problem->operands[ACCESS_LHS], problem->element, tile.m, tile.k) +
+        smem_tile_bytes(&problem->operands[ACCESS_RHS], problem->element, tile.n, tile.k);
 
-    effort->shared_bytes = max64(min64(steps, shape->stages) * stage_bytes,
-                                 results_bytes(outline, sum_bytes, shape->rows, shape->columns));
-    if (product_is_ragged(outline->product)) {
-        even_out(outline, shape);
-        steps = divide_up(outline->k, depth);
-    }
-
-    count_traffic(outline, shape, depth, effort);
-    effort->threads = threads;
-    effort->registers =
-        OTHER_REGISTERS + sums / threads * sum_bytes / 4 + (int)(staging + staging / 4);
-
-    effort->math_seconds = 2 * effort->blocks * sums * (double)(steps * depth) /
-                           tensor_core_rate(outline->target, outline->element) /
-                           math_efficiency(shape, outline->element);
-
-    /* A block can neither multiply before its first stage has come, nor write before its last. */
-    double processors = outline->target->multiprocessors;
-    double waiting = MEMORY_LATENCY * (double)steps / (staging > 0 ? 1 : shape->stages - 1);
-    double writing =
-        shape->rows * shape->columns * outline->sides[ACCESS_RESULT].point_bytes / write_rate;
-
-    effort->block_seconds = 1.5 * MEMORY_LATENCY + writing +
-                            fmax(waiting, effort->math_seconds * processors / effort->blocks);
-    effort->block_seconds += product_is_ragged(outline->product) ? lookup_seconds : 0;
-    effort->margin = gathers(outline) ? gathering_margin : 1;
-    effort->blocks = blocks;
+    geometry->stages = (int)min64(divide_up(problem->k, tile.k), config->stages);
+    geometry->shared_bytes = max64(geometry->stages * stage_bytes,
+                                   epilogue_tile_bytes(problem, sum_bytes, tile.m, tile.n));
+    geometry->registers = OTHER_REGISTERS + accumulators + (int)(staging + staging / 4);
     return true;
 }
 
-static void print(struct kernel *member, struct outline *outline, int number) {
-    const struct shape *shape = &shapes[number - 1];
-    int64_t depth = fit(outline, shape);
+/* ---- Cost ------------------------------------------------------------------------------------ */
 
-    print_product(member, outline, false);
-    text_printf(&member->body,
-                "__forceinline__ void run(u32 block) const {\n"
-                "multiply_tile<%d, %d, %" PRId64 ", %d, %d, %d>(*this, block);\n}\n",
-                shape->rows, shape->columns, depth, shape->warps_down, shape->warps_across,
-                shape->stages);
+/* A ragged product is counted as a batch of equal groups, with a partial last tile in each. */
+static struct gemm_problem with_equal_groups(struct gemm_problem problem, struct mnk tile) {
+    bool by_rows = problem.product->ragged_role == ROLE_M;
+    int64_t *extent = by_rows ? &problem.m : &problem.k;
+
+    *extent = divide_up(*extent, problem.groups) + (by_rows ? tile.m / 4 : 0);
+    problem.batch *= problem.groups;
+    return problem;
 }
 
-static const struct family family = {"gemm/strided.cuh", .splits_k = true, .takes_ragged = true,
-                                     .measure = measure, print};
+/* Returns the number of tiles. */
+static double count_traffic(struct counters *counters, const struct gemm_problem *problem,
+                            struct mnk tile) {
+    const struct gemm_operand *operands = problem->operands;
+    double batch = (double)problem->batch, m = (double)problem->m, n = (double)problem->n;
+    double tiles_m = (double)divide_up(problem->m, tile.m);
+    double tiles_n = (double)divide_up(problem->n, tile.n);
+
+    count_operand(counters, problem, ACCESS_LHS, batch * m * tiles_n * (double)problem->k,
+                  operands[ACCESS_LHS].along == ROLE_M ? tile.m : tile.k);
+    count_operand(counters, problem, ACCESS_RHS, batch * n * tiles_m * (double)problem->k,
+                  operands[ACCESS_RHS].along == ROLE_N ? tile.n : tile.k);
+    count_operand(counters, problem, ACCESS_RESULT, batch * m * n,
+                  operands[ACCESS_RESULT].along == ROLE_M ? tile.m : tile.n);
+    return batch * tiles_m * tiles_n;
+}
+
+/* The main loop's time relative to cuBLAS's. Small warp tiles wait for shared memory. */
+static double mma_time(const struct gemm_problem *problem, const struct geometry *geometry) {
+    const struct gpu_costs *costs = gpu_costs(problem->target);
+    double loads =
+        (double)geometry->warps.m / geometry->tile.m + (double)geometry->warps.n / geometry->tile.n;
+
+    if (problem->element == DOTRT_F64)
+        return costs->strided_f64_mma_time + costs->strided_f64_smem_lines * loads;
+    return 1 + costs->strided_smem_lines * loads;
+}
+
+static bool gathers(const struct gemm_problem *problem) {
+    const struct nest *nest = &problem->product->nest;
+    int k = nest_find(nest, ROLE_K);
+
+    return k > 0 && nest->roles[k - 1] == ROLE_K &&
+           min64(problem->operands[ACCESS_LHS].vector, problem->operands[ACCESS_RHS].vector) == 1;
+}
+
+static struct counters count(const struct gemm_problem *given, const struct geometry *geometry) {
+    const struct target *target = given->target;
+    const struct gpu_costs *costs = gpu_costs(target);
+    struct mnk tile = geometry->tile;
+    bool is_ragged = product_is_ragged(given->product);
+    struct gemm_problem problem = is_ragged ? with_equal_groups(*given, tile) : *given;
+    struct counters counters = {.margin = gathers(given) ? costs->strided_gather_margin : 1};
+
+    double iterations = (double)divide_up(problem.k, tile.k);
+    double tile_seconds = 2.0 * problem.dots.count * tile.m * tile.n * tile.k * iterations /
+                          tensor_core_rate(target, problem.element) * mma_time(given, geometry);
+    counters.math_seconds = count_traffic(&counters, &problem, tile) * tile_seconds;
+
+    /* Loads through registers are only one iteration ahead. Nothing overlaps a block's first loads
+     * or its stores. */
+    int loads_in_flight = staging_of(given, geometry) > 0 ? 1 : geometry->config->stages - 1;
+    double loading = costs->dram_latency * iterations / loads_in_flight;
+    double stored_bytes = tile.m * tile.n * problem.operands[ACCESS_RESULT].point_bytes;
+
+    counters.block_seconds = costs->strided_fill_latencies * costs->dram_latency +
+                             stored_bytes / costs->strided_store_rate +
+                             fmax(loading, tile_seconds * target->multiprocessors) +
+                             (is_ragged ? costs->strided_ragged_latency : 0);
+    return counters;
+}
+
+/* ---- Source ---------------------------------------------------------------------------------- */
+
+static void print(struct kernel *member, const struct gemm_problem *problem,
+                  const struct geometry *geometry) {
+    print_product(member, problem, false);
+    text_printf(&member->body,
+                "__forceinline__ void run(u32 block) const {\n"
+                "multistage_gemm<%d, %d, %d, %d, %d, %d, %d>(*this, block);\n}\n",
+                geometry->tile.m, geometry->tile.n, geometry->tile.k, geometry->warps.m,
+                geometry->warps.n, geometry->config->stages, geometry->stages);
+}
+
+static const struct family family = {
+    "gemm/strided.cuh", .splits_k = true, .takes_ragged = true, .lay_out = lay_out, count, print};
 
 const struct family_solver strided_solver = {
-    {{"strided", THUNK_PRODUCT, COUNT_OF(shapes), .offer = offer_family},
+    {{"strided", THUNK_PRODUCT, configs, COUNT_OF(configs), .offer = offer_family},
      .write_kernel = write_family},
     &family,
 };

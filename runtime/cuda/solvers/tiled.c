@@ -107,7 +107,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
         nest_size(&thunk->nest, ROLE_OUTER) / THREADS >= MAX_BLOCKS)
         return false;
 
-    double seconds = target_move_seconds(&offer->plan->target, thunk_bytes(thunk), 0.8);
+    double seconds = target_move_seconds(&offer->plan->target, thunk_bytes(thunk), gpu_costs(&offer->plan->target)->tiled_dram_efficiency);
     nest_tile(&offer_own_step(offer, solver, thunk, seconds)->nest, transposed, lead);
     return true;
 }

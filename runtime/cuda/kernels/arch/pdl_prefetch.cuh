@@ -4,18 +4,18 @@
 #include "common/types.cuh"
 
 template <int Count>
-struct outlook {
+struct pdl_hints {
     // What they will read. Each block asks for one share of it.
     struct range {
         const u8 *start;
         u32 bytes, share;
     } ranges[Count];
 
-    u64 releases_next;
+    u64 triggers_next;
 
     __forceinline__ void act() const {
-        if (releases_next)
-            release_next_kernel();
+        if (triggers_next)
+            pdl_trigger();
         if (threadIdx.x >= Count)
             return;
 

@@ -35,19 +35,19 @@ inline unsigned short float_to_bf16(float value) {
 }
 
 // Within 2 units in the last place, and much faster than a correctly rounded one.
-inline float divide_nearly(float a, float b) {
+inline float divide_approx(float a, float b) {
     float quotient;
     asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
     return quotient;
 }
 
-inline float invert_nearly(float a) {
+inline float reciprocal_approx(float a) {
     float inverse;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(a));
     return inverse;
 }
 
-inline float exp2_nearly(float a) {
+inline float exp2_approx(float a) {
     float power;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(a));
     return power;
@@ -136,7 +136,7 @@ inline unsigned shared_address(const void *pointer) {
 // Four blocks of 8 rows of 16 bytes. Lane 8i + r points at row r of block i, and lane 4g + t gets
 // word t of row g of each. `Transposed` first transposes each block as 16-bit elements.
 template <bool Transposed>
-void load_blocks(unsigned (&words)[4], const void *row) {
+void ldmatrix(unsigned (&words)[4], const void *row) {
     if constexpr (Transposed)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -159,7 +159,7 @@ inline void load_once(unsigned (&words)[4], const void *global) {
 
 // Starts to copy 4, 8 or 16 bytes, or to write zeros. The rest of the line comes into the cache.
 template <int Bytes>
-void start_copy(void *shared, const void *global, bool reads) {
+void cp_async(void *shared, const void *global, bool reads) {
     if constexpr (Bytes == 16)
         asm volatile(
             "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
@@ -173,13 +173,13 @@ void start_copy(void *shared, const void *global, bool reads) {
 }
 
 // Makes one batch of the copies that this thread has started since the last.
-inline void close_copies() {
+inline void cp_async_commit() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
 // Waits for all of this thread's batches but the latest few.
 template <int Latest>
-void await_copies() {
+void cp_async_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Latest) : "memory");
 }
 
@@ -195,14 +195,14 @@ inline void prefetch(const void *global, unsigned bytes) {
 
 // ---- Overlapping with the kernels before and after, from sm_90 on ----
 
-inline void release_next_kernel() {
+inline void pdl_trigger() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 // Until then, a kernel may only read what no kernel writes.
-inline void await_previous_kernel() {
+inline void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif

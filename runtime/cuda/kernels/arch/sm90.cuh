@@ -1,18 +1,20 @@
-// The instructions that only sm_90a has: the copy engine for tensors, barriers in shared memory,
-// and products by four warps that read shared memory themselves. The tests replace this file too.
+// The PTX of sm_90a: mbarriers, TMA, clusters, setmaxnreg and wgmma. The kernel emulator in
+// tests/emulator/ replaces this file.
 #pragma once
 
 #include "arch/sm80.cuh"
 
+// A CUtensorMap, which the host encodes.
 struct alignas(128) tensor_map {
     unsigned long long opaque[16];
 };
 
-// It turns to its next phase once enough threads have arrived, and the bytes that they announced.
-struct barrier {
+// A phase of an mbarrier completes once enough threads have arrived, and TMA has delivered all the
+// bytes that they expect.
+struct mbarrier {
     unsigned long long state;
 
-    void start(unsigned arrivals) {
+    void init(unsigned arrivals) {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
                      "r"(arrivals)
                      : "memory");
@@ -24,7 +26,7 @@ struct barrier {
                      : "memory");
     }
 
-    // By a whole warp, once at this barrier in each block of the cluster.
+    // A whole warp calls this, and arrives once at this mbarrier in each block of the cluster.
     template <int Blocks>
     void arrive_in_cluster() {
         if (Blocks == 1 && threadIdx.x % 32 == 0)
@@ -37,16 +39,16 @@ struct barrier {
                 : "memory");
     }
 
-    void arrive_and_expect(unsigned bytes) {
+    void arrive_expect_tx(unsigned bytes) {
         asm volatile(
             "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
             "r"(bytes)
             : "memory");
     }
 
-    // Waits for the end of the latest phase of this parity. A new barrier has just ended an odd
-    // one.
-    void await(unsigned parity) {
+    // Waits until the latest phase of this parity has completed. On a new mbarrier, parity 1 passes
+    // at once.
+    void wait(unsigned parity) {
         for (unsigned has_ended = 0; !has_ended;)
             asm volatile("{\n.reg .pred ended;\n"
                          "mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2;\n"
@@ -57,27 +59,27 @@ struct barrier {
     }
 };
 
-inline void prefetch_map(const tensor_map *map) {
+inline void prefetch_tensor_map(const tensor_map *map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
 
-// Copies the map's box from these coordinates, with zeros for what lies outside the tensor.
-inline void start_box_copy(void *shared, const tensor_map *map, barrier *done, int inner, int outer,
-                           int batch) {
+// Starts a TMA load of the map's box at these coordinates. Elements outside the tensor are zero.
+inline void tma_load(void *shared, const tensor_map *map, mbarrier *done, int inner, int outer,
+                     int batch) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(shared_address(shared)),
                  "l"(map), "r"(shared_address(done)), "r"(inner), "r"(outer), "r"(batch)
                  : "memory");
 }
 
-// Each block of a cluster copies one of `Blocks` boxes that lie under each other, for all of them.
+// Each block of a cluster loads one of `Blocks` consecutive boxes, and multicasts it to all blocks.
 template <int Blocks, int BoxRows>
-void start_shared_copy(unsigned char *shared, const tensor_map *map, barrier *done, int inner,
-                       int outer, int batch) {
+void tma_load_multicast(unsigned char *shared, const tensor_map *map, mbarrier *done, int inner,
+                        int outer, int batch) {
     int top = blockIdx.x % Blocks * BoxRows;
 
     if constexpr (Blocks == 1)
-        start_box_copy(shared, map, done, inner, outer, batch);
+        tma_load(shared, map, done, inner, outer, batch);
     else
         asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                      ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(
@@ -87,47 +89,47 @@ void start_shared_copy(unsigned char *shared, const tensor_map *map, barrier *do
                      : "memory");
 }
 
-// It orders nothing but the start of barriers in shared memory.
+// A relaxed barrier for the cluster, which publishes only the initialisation of mbarriers.
 template <int Blocks>
-void join_cluster() {
+void cluster_sync() {
     if constexpr (Blocks > 1)
         asm volatile("fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive.relaxed;\n"
                      "barrier.cluster.wait;" ::
                          : "memory");
 }
 
-// By a shuffle, so that the compiler knows that a warp stays together where it branches on this.
-inline unsigned first_of_warp() {
+// The shuffle tells the compiler that the value is uniform, so that branches on it do not diverge.
+inline unsigned warp_first_thread() {
     return __shfl_sync(~0u, threadIdx.x, 0);
 }
 
-// The multiprocessor's count of cycles, which wraps.
+// The SM's count of cycles, which wraps.
 inline unsigned current_cycle() {
     return clock();
 }
 
-// Unsigned, so that the wait ends if the count jumps, as it may when a block is preempted.
+// The difference is unsigned, so that the wait ends if preemption makes the count jump.
 inline void idle_for(unsigned cycles, unsigned since) {
     while (current_cycle() - since < cycles)
         __nanosleep(128);
 }
 
-// By four warps, which have this many registers from then on. What some give up, others may take.
+// Each thread of a warpgroup has `Count` registers from then on. Others may take what it gives up.
 template <int Count>
-void give_up_registers() {
+void setmaxnreg_decrease() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
 template <int Count>
-void take_registers() {
+void setmaxnreg_increase() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-// ---- 64 rows by up to 256 columns over 32 bytes of k, for four warps ----
+// ---- wgmma: a warpgroup multiplies 64 rows by up to 256 columns over 32 bytes of k ----
 
-// Each warp has 16 rows, laid out as its own instructions would have them.
+// Each warp has 16 rows, in the layout of mma.sync's accumulators.
 template <class Sum, int Columns>
-using wide_sums = Sum[Columns / 8][4];
+using wgmma_accumulators = Sum[Columns / 8][4];
 
 // clang-format off
 #define TEN(tens) \
@@ -146,7 +148,7 @@ using wide_sums = Sum[Columns / 8][4];
 #define NAMES_256 FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) \
     ",%120,%121,%122,%123,%124,%125,%126,%127"
 
-// `as` is the constraint of a sum's register.
+// `as` is the asm constraint of an accumulator.
 #define FOUR_SUMS(as, i) as(d[i][0]), as(d[i][1]), as(d[i][2]), as(d[i][3])
 #define SUMS_16(as, i) \
     FOUR_SUMS(as, i), FOUR_SUMS(as, i + 1), FOUR_SUMS(as, i + 2), FOUR_SUMS(as, i + 3)
@@ -162,97 +164,99 @@ using wide_sums = Sum[Columns / 8][4];
 #define ALL_OF_208(as) ALL_OF_192(as), FOUR_SUMS(as, 24), FOUR_SUMS(as, 25)
 #define ALL_OF_256(as) SUMS_64(as, 0), SUMS_64(as, 16)
 
-#define WIDE_PRODUCT(width, kind, as, names, a, b, c, more) \
+#define WGMMA_SS(width, kind, as, names, a, b, c, more) \
     asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %" #c ", 0;\n" \
                  "wgmma.mma_async.sync.aligned.m64n" #width kind " {" names \
                  "}, %" #a ", %" #b ", adds" more ";\n}" \
                  : ALL_OF_##width(as) \
-                 : "l"(rows), "l"(columns), "r"(int(adds)), "n"(int(RowsAreMinor)), \
-                   "n"(int(ColumnsAreMinor)))
+                 : "l"(rows), "l"(columns), "r"(int(adds)), "n"(int(TransposeA)), \
+                   "n"(int(TransposeB)))
 
-// The operands after the sums are numbered on from them: a, b and the three that follow.
-#define IF_WIDTH_IS(width, names, a, b, c, e, f) \
+// a to f are the numbers of the five asm operands that follow the accumulators.
+#define WGMMA_SS_IF_WIDTH_IS(width, names, a, b, c, e, f) \
     if constexpr (Columns == width && ElementBytes == 1) \
-        WIDE_PRODUCT(width, "k32.s32.s8.s8", "+r", names, a, b, c, ""); \
+        WGMMA_SS(width, "k32.s32.s8.s8", "+r", names, a, b, c, ""); \
     else if constexpr (Columns == width && IsBf16) \
-        WIDE_PRODUCT(width, "k16.f32.bf16.bf16", "+f", names, a, b, c, ", 1, 1, %" #e ", %" #f); \
+        WGMMA_SS(width, "k16.f32.bf16.bf16", "+f", names, a, b, c, ", 1, 1, %" #e ", %" #f); \
     else if constexpr (Columns == width) \
-        WIDE_PRODUCT(width, "k16.f32.f16.f16", "+f", names, a, b, c, ", 1, 1, %" #e ", %" #f)
+        WGMMA_SS(width, "k16.f32.f16.f16", "+f", names, a, b, c, ", 1, 1, %" #e ", %" #f)
 
-// `rows` and `columns` are descriptors of shared memory. Integers must have k minor.
-template <int Columns, int ElementBytes, bool IsBf16, bool RowsAreMinor, bool ColumnsAreMinor, class Sum>
-__forceinline__ void start_wide_product(wide_sums<Sum, Columns> &d, unsigned long long rows,
+// Both A (`rows`) and B (`columns`) are matrix descriptors of shared memory. Only 16-bit elements
+// can be transposed. Without `adds`, the product replaces the accumulators.
+template <int Columns, int ElementBytes, bool IsBf16, bool TransposeA, bool TransposeB, class Sum>
+__forceinline__ void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long long rows,
                                         unsigned long long columns, bool adds) {
-    IF_WIDTH_IS(64, NAMES_64, 32, 33, 34, 35, 36);
-    IF_WIDTH_IS(128, NAMES_128, 64, 65, 66, 67, 68);
-    IF_WIDTH_IS(160, NAMES_160, 80, 81, 82, 83, 84);
-    IF_WIDTH_IS(176, NAMES_176, 88, 89, 90, 91, 92);
-    IF_WIDTH_IS(192, NAMES_192, 96, 97, 98, 99, 100);
-    IF_WIDTH_IS(208, NAMES_208, 104, 105, 106, 107, 108);
-    IF_WIDTH_IS(256, NAMES_256, 128, 129, 130, 131, 132);
+    WGMMA_SS_IF_WIDTH_IS(64, NAMES_64, 32, 33, 34, 35, 36);
+    WGMMA_SS_IF_WIDTH_IS(128, NAMES_128, 64, 65, 66, 67, 68);
+    WGMMA_SS_IF_WIDTH_IS(160, NAMES_160, 80, 81, 82, 83, 84);
+    WGMMA_SS_IF_WIDTH_IS(176, NAMES_176, 88, 89, 90, 91, 92);
+    WGMMA_SS_IF_WIDTH_IS(192, NAMES_192, 96, 97, 98, 99, 100);
+    WGMMA_SS_IF_WIDTH_IS(208, NAMES_208, 104, 105, 106, 107, 108);
+    WGMMA_SS_IF_WIDTH_IS(256, NAMES_256, 128, 129, 130, 131, 132);
 }
 
-#define HELD_PRODUCT(width, type, names, rows, b, c, e) \
+#define WGMMA_RS(width, type, names, rows, b, c, e) \
     asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %" #c ", 0;\n" \
                  "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" names \
                  "}, {" rows "}, %" #b ", adds, 1, 1, %" #e ";\n}" \
                  : ALL_OF_##width("+f") \
                  : "r"(top.low), "r"(bottom.low), "r"(top.high), "r"(bottom.high), "l"(columns), \
-                   "r"(int(adds)), "n"(int(ColumnsAreMinor)))
+                   "r"(int(adds)), "n"(int(TransposeB)))
 
-#define IF_HELD_WIDTH_IS(width, ...) \
+#define WGMMA_RS_IF_WIDTH_IS(width, ...) \
     if constexpr (Columns == width && IsBf16) \
-        HELD_PRODUCT(width, "bf16", __VA_ARGS__); \
+        WGMMA_RS(width, "bf16", __VA_ARGS__); \
     else if constexpr (Columns == width) \
-        HELD_PRODUCT(width, "f16", __VA_ARGS__)
+        WGMMA_RS(width, "f16", __VA_ARGS__)
 
-// The same for rows of 16-bit elements that each warp holds as for its own instructions.
-template <int Columns, bool IsBf16, bool ColumnsAreMinor>
-__forceinline__ void start_held_product(wide_sums<float, Columns> &d, slice top, slice bottom,
+// The same with a 16-bit A in registers, in the layout of mma.sync's fragments.
+template <int Columns, bool IsBf16, bool TransposeB>
+__forceinline__ void wgmma_rs(wgmma_accumulators<float, Columns> &d, slice top, slice bottom,
                                         unsigned long long columns, bool adds) {
-    IF_HELD_WIDTH_IS(32, NAMES_32, "%16,%17,%18,%19", 20, 21, 22);
-    IF_HELD_WIDTH_IS(64, NAMES_64, "%32,%33,%34,%35", 36, 37, 38);
-    IF_HELD_WIDTH_IS(128, NAMES_128, "%64,%65,%66,%67", 68, 69, 70);
-    IF_HELD_WIDTH_IS(192, NAMES_192, "%96,%97,%98,%99", 100, 101, 102);
-    IF_HELD_WIDTH_IS(256, NAMES_256, "%128,%129,%130,%131", 132, 133, 134);
+    WGMMA_RS_IF_WIDTH_IS(32, NAMES_32, "%16,%17,%18,%19", 20, 21, 22);
+    WGMMA_RS_IF_WIDTH_IS(64, NAMES_64, "%32,%33,%34,%35", 36, 37, 38);
+    WGMMA_RS_IF_WIDTH_IS(128, NAMES_128, "%64,%65,%66,%67", 68, 69, 70);
+    WGMMA_RS_IF_WIDTH_IS(192, NAMES_192, "%96,%97,%98,%99", 100, 101, 102);
+    WGMMA_RS_IF_WIDTH_IS(256, NAMES_256, "%128,%129,%130,%131", 132, 133, 134);
 }
 // clang-format on
 
-// Lets wide products see what this thread has written to shared memory.
-inline void publish_to_wide_products() {
+// Lets wgmma see what this thread has written to shared memory.
+inline void fence_proxy_async() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-inline void open_wide_products() {
+inline void wgmma_fence() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-inline void close_wide_products() {
+inline void wgmma_commit() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits for all batches but the latest few.
+// Waits for all committed groups but the `Latest`.
 template <int Latest>
-void await_wide_products() {
+void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Latest) : "memory");
 }
 
-// Keeps the compiler from reading the sums any earlier.
+// The compiler does not know that wgmma is asynchronous. This keeps it from moving a use of the
+// accumulators across a wgmma_fence or a wgmma_wait.
 template <int Columns>
-__forceinline__ void settle_sums(wide_sums<float, Columns> &d) {
+__forceinline__ void fence_accumulators(wgmma_accumulators<float, Columns> &d) {
 #pragma unroll
     for (int i = 0; i < Columns / 8; i++)
         asm volatile("" : FOUR_SUMS("+f", i)::"memory");
 }
 
 template <int Columns>
-__forceinline__ void settle_sums(wide_sums<int, Columns> &d) {
+__forceinline__ void fence_accumulators(wgmma_accumulators<int, Columns> &d) {
 #pragma unroll
     for (int i = 0; i < Columns / 8; i++)
         asm volatile("" : FOUR_SUMS("+r", i)::"memory");
 }
 
-// Keeps it from computing a slice any later.
-__forceinline__ void settle_slice(slice &held) {
+// Makes the compiler finish computing a fragment of A before the wgmma_fence that follows.
+__forceinline__ void fence_fragment(slice &held) {
     asm volatile("" : "+r"(held.low), "+r"(held.high)::"memory");
 }

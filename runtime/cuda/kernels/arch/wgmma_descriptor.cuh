@@ -1,5 +1,5 @@
-// How a wide product is told where its operands are. They lie in shared memory as boxes with rows
-// of 128 bytes, swizzled in groups of eight.
+// The matrix descriptor that tells wgmma where an operand is in shared memory. Operands lie as TMA
+// writes them with the 128-byte swizzle: in boxes whose rows have 128 bytes.
 #pragma once
 
 #include "arch/sm90.cuh"
@@ -10,17 +10,23 @@ constexpr bool is_bf16 = false;
 template <>
 constexpr bool is_bf16<bf16> = true;
 
-// A descriptor counts in 16 bytes, and has 18 bits of an address.
-inline u32 start_of_boxes(const void *first, u32 offset = 0) {
+// A descriptor counts in units of 16 bytes, and keeps 18 bits of an address.
+inline u32 descriptor_address(const void *first, u32 offset = 0) {
     return (shared_address(first) + offset) % (1 << 18) / 16;
 }
 
-// For the 32 bytes from k on. A box has `Height` rows, and the next goes on where those end.
-template <class Element, bool LinesAreMinor, int Height>
-u64 describe_boxes(u32 start, int k) {
+// Describes the 32 bytes of k that start at element `k`. A box has `Height` rows, and the next box
+// continues the operand's contiguous dimension. That is m or n if `IsTransposed`, and otherwise k.
+template <class Element, bool IsTransposed, int Height>
+u64 wgmma_descriptor(u32 address, int k) {
     constexpr u32 row = 128 / 16, box = Height * row;
-    u32 along = k * sizeof(Element) / 16;
-    u32 offset = LinesAreMinor ? k * row : along / row * box + along % row;
+    constexpr u32 leading_byte_offset = IsTransposed ? box : 1; // unused where k is contiguous
+    constexpr u32 stride_byte_offset = 8 * row;                 // between groups of eight rows
+    constexpr u32 swizzle_128_bytes = 1;
 
-    return u64(8 * row | 1 << 30) << 32 | (start + offset + ((LinesAreMinor ? box : 1) << 16));
+    u32 along = k * sizeof(Element) / 16;
+    u32 start_address = address + (IsTransposed ? k * row : along / row * box + along % row);
+
+    return u64(swizzle_128_bytes << 30 | stride_byte_offset) << 32 |
+           (start_address + (leading_byte_offset << 16));
 }

@@ -8,7 +8,7 @@
 #include "gemm/smem_tile.cuh"
 
 // Multiplies a warp's rows, in registers, by a panel. attention/flash_wgmma.cuh has the other kind.
-struct warp_multiplier {
+struct mma_multiplier {
     static constexpr bool swizzles = false, keeps_queries = true;
 
     template <class Panel, int Steps, int Down, int Across, class Element>
@@ -34,7 +34,7 @@ struct warp_multiplier {
 
 // A warp has `Down` times 16 rows.
 template <class Multiplier, int Warps, int Down, int Keys>
-struct attention_shape {
+struct attention_config {
     using multiplier = Multiplier;
 
     static constexpr int threads = 32 * Warps, rows = 16 * Down * Warps, down = Down, keys = Keys;
@@ -52,23 +52,23 @@ struct no_scorer {
 // first part of each area of shared memory. `Depth` is that of a key, rounded up to 16.
 template <class Shape, class P, int Depth, class Earlier = no_scorer>
 struct scorer {
-    using shape = Shape;
+    using config = Shape;
     using index = typename P::index_type;
     using element = typename P::lhs::type;
-    using query_panel = panel<typename P::lhs, Shape::rows, Depth, Shape::threads>;
-    using key_panel =
-        panel<typename P::rhs, Shape::keys, Depth, Shape::threads, Shape::multiplier::swizzles>;
+    using query_tile = smem_tile<typename P::lhs, Shape::rows, Depth, Shape::threads>;
+    using key_tile =
+        smem_tile<typename P::rhs, Shape::keys, Depth, Shape::threads, Shape::multiplier::swizzles>;
     using tile = warp_sums<element, Shape::down, Shape::keys / 16>;
 
     static constexpr int count = Earlier::count + 1;
-    static constexpr int query_bytes = Earlier::query_bytes + query_panel::size * sizeof(element);
-    static constexpr int key_bytes = Earlier::key_bytes + key_panel::size * sizeof(element);
+    static constexpr int query_bytes = Earlier::query_bytes + query_tile::size * sizeof(element);
+    static constexpr int key_bytes = Earlier::key_bytes + key_tile::size * sizeof(element);
 
     const P &p;
     Earlier &earlier;
 
     fragment queries[Depth / 16][Shape::down];
-    key_panel keys;
+    key_tile keys;
     tile scores;
 
     static element *queries_in(u8 *area) {
@@ -88,15 +88,15 @@ struct scorer {
     }
 
     __forceinline__ void load_queries(u8 *area, index batch, span<index> rows) const {
-        query_panel panel;
-        panel.fetch(queries_in(area), p, batch, rows, p.depth(batch));
-        panel.deposit(queries_in(area), rows, p.depth(batch));
+        query_tile smem_tile;
+        smem_tile.fetch(queries_in(area), p, batch, rows, p.depth(batch));
+        smem_tile.deposit(queries_in(area), rows, p.depth(batch));
     }
 
     __forceinline__ void read_queries(u8 *area) {
 #pragma unroll
         for (int i = 0; i < Depth / 16 * Shape::down; i++)
-            queries[i / Shape::down][i % Shape::down] = query_panel::read_rows(
+            queries[i / Shape::down][i % Shape::down] = query_tile::read_rows(
                 queries_in(area), Shape::top() + i % Shape::down * 16, i / Shape::down * 16);
     }
 
@@ -109,7 +109,7 @@ struct scorer {
     }
 
     __forceinline__ void start(u8 *area) {
-        Shape::multiplier::template start<key_panel>(scores, queries, keys_in(area), false);
+        Shape::multiplier::template start<key_tile>(scores, queries, keys_in(area), false);
     }
 
     // Runs the epilogue. The keys past the last get the score `absent`, unless there are none.
@@ -145,24 +145,28 @@ struct scorer {
 // `Width` is that of a value, rounded up to what the multiplier takes.
 template <class Scorer, class Mixing, int Width>
 struct attention {
-    using shape = typename Scorer::shape;
-    using multiplier = typename shape::multiplier;
+    using config = typename Scorer::config;
+    using multiplier = typename config::multiplier;
     using index = typename Mixing::index_type;
     using element = typename Mixing::rhs::type;
-    using value_panel =
-        panel<typename Mixing::rhs, Width, shape::keys, shape::threads, multiplier::swizzles>;
+    using value_tile =
+        smem_tile<typename Mixing::rhs, Width, config::keys, config::threads, multiplier::swizzles>;
 
-    static constexpr int lines = 2 * shape::down;
-    static constexpr int stage_bytes = Scorer::key_bytes + value_panel::size * sizeof(element);
+    static constexpr int lines = 2 * config::down;
+    static constexpr int stage_bytes = Scorer::key_bytes + value_tile::size * sizeof(element);
+
+    static_assert(2 * stage_bytes <= Mixing::shared_bytes);
+    static_assert((multiplier::keeps_queries ? 1 : 2) * stage_bytes + Scorer::query_bytes <=
+                  Mixing::shared_bytes);
 
     Scorer &scoring;
     const Mixing &mixing;
 
-    u32 blocks_down = divide_up(mixing.rows(), shape::rows);
+    u32 blocks_down = divide_up(mixing.rows(), config::rows);
     index batch = blockIdx.x / blocks_down;
-    span<index> rows = {index(blockIdx.x % blocks_down) * shape::rows, mixing.rows()};
+    span<index> rows = {index(blockIdx.x % blocks_down) * config::rows, mixing.rows()};
 
-    warp_sums<element, shape::down, Width / 16> mixed;
+    warp_sums<element, config::down, Width / 16> mixed;
 
     static u8 *stage_of(index tile) { return shared_memory() + u32(tile % 2) * stage_bytes; }
 
@@ -175,11 +179,11 @@ struct attention {
         return reinterpret_cast<element *>(stage_of(tile) + Scorer::key_bytes);
     }
 
-    span<index> keys_of(index tile) const { return {tile * shape::keys, scoring.p.columns()}; }
+    span<index> keys_of(index tile) const { return {tile * config::keys, scoring.p.columns()}; }
 
     __forceinline__ void begin() {
-        release_next_kernel();
-        await_previous_kernel();
+        pdl_trigger();
+        pdl_wait();
         scoring.for_each([&](auto &one) { one.load_queries(query_area(), batch, rows); });
     }
 
@@ -190,7 +194,7 @@ struct attention {
         scoring.for_each([&](auto &one) { one.start(stage_of(tile)); });
         scoring.for_each([&](auto &one) {
             multiplier::await(one.scores, Scorer::count - one.count);
-            one.template finish<Mixing::depth_multiple % shape::keys == 0>(
+            one.template finish<Mixing::depth_multiple % config::keys == 0>(
                 batch, rows, keys_of(tile).start, absent);
         });
     }
@@ -198,11 +202,11 @@ struct attention {
     // The scores are weights by now.
     __forceinline__ void mix(index tile) {
         auto pair = tensor_core<element>::pair;
-        fragment weights[shape::keys / 16][shape::down];
+        fragment weights[config::keys / 16][config::down];
 
 #pragma unroll
-        for (int i = 0; i < shape::keys / 16 * shape::down; i++) {
-            int step = i / shape::down, down = i % shape::down;
+        for (int i = 0; i < config::keys / 16 * config::down; i++) {
+            int step = i / config::down, down = i % config::down;
             const float *low = scoring.scores.at[down][2 * step];
             const float *high = scoring.scores.at[down][2 * step + 1];
 
@@ -210,16 +214,16 @@ struct attention {
                                    {pair(low[2], low[3]), pair(high[2], high[3])}};
         }
 
-        multiplier::template start<value_panel>(mixed, weights, values_of(tile), true);
+        multiplier::template start<value_tile>(mixed, weights, values_of(tile), true);
         multiplier::await(mixed, 0);
     }
 
     // Calls body(tile) for each tile of keys, while the next is on its way.
     template <bool IsFirst, bool NeedsValues, class Body>
     __forceinline__ void for_each_tile(Body body) {
-        index tiles = divide_up(scoring.p.columns(), shape::keys);
+        index tiles = divide_up(scoring.p.columns(), config::keys);
         span<index> width = {0, mixing.columns()};
-        value_panel values;
+        value_tile values;
 
         auto fetch = [&](index tile) {
             scoring.for_each([&](auto &one) { one.fetch(stage_of(tile), batch, keys_of(tile)); });
@@ -232,8 +236,8 @@ struct attention {
                 values.deposit(values_of(tile), width, keys_of(tile));
         };
         auto await_tile = [] {
-            close_copies();
-            await_copies<0>();
+            cp_async_commit();
+            cp_async_wait<0>();
             multiplier::publish();
             __syncthreads();
         };
@@ -259,24 +263,25 @@ struct attention {
         }
     }
 
-    __forceinline__ void keep_totals(const running_softmax<lines> &softmax) const {
+    __forceinline__ void store_statistics(const online_softmax<lines> &softmax) const {
 #pragma unroll
         for (int line = 0; line < lines; line++) {
-            index row = rows.start + shape::top() + 8 * line + threadIdx.x % 32 / 4;
+            index row = rows.start + config::top() + 8 * line + threadIdx.x % 32 / 4;
             if (threadIdx.x % 4 == 0 && row < rows.end)
-                scoring.p.keep_totals(batch, row, softmax.maxima[line], softmax.sums[line]);
+                scoring.p.store_statistics(batch, row, softmax.maxima[line], softmax.sums[line]);
         }
     }
 
     __forceinline__ void write() {
-        result_tile<Mixing, float, shape::rows, Width> results{
+        epilogue_tile<Mixing, float, config::rows, Width> results{
             reinterpret_cast<float *>(shared_memory())};
+        static_assert(decltype(results)::bytes <= Mixing::shared_bytes);
 
 #pragma unroll
         for (int i = 0; i < mixed.count; i += 2)
-            results.put_pair(0, shape::top() + mixed.row(i), mixed.column(i), mixed[i],
+            results.put_pair(0, config::top() + mixed.row(i), mixed.column(i), mixed[i],
                              mixed[i + 1]);
-        results.template write<shape::threads>(mixing, {batch}, rows, {0, mixing.columns()});
+        results.template write<config::threads>(mixing, {batch}, rows, {0, mixing.columns()});
     }
 
     __forceinline__ void weigh_by_scores() {
@@ -291,7 +296,7 @@ struct attention {
     // Weights that the program rounds need their sum first, and so a second pass over the keys.
     template <class SumType, bool RoundsWeights>
     __forceinline__ void weigh_by_softmax(float weight_scale) {
-        running_softmax<lines> softmax;
+        online_softmax<lines> softmax;
         float factors[lines];
         auto scale = [&](float &value, int line, int, int) { value *= factors[line]; };
 
@@ -307,7 +312,7 @@ struct attention {
         });
 
         softmax.finish();
-        keep_totals(softmax);
+        store_statistics(softmax);
 
 #pragma unroll
         for (int line = 0; line < lines; line++)

@@ -5,7 +5,7 @@
 #include "arch/wgmma_descriptor.cuh"
 #include "attention/flash.cuh"
 
-struct wide_multiplier {
+struct wgmma_multiplier {
     static constexpr bool swizzles = true;
 
     // CUDA 13.0's assembler can give the registers of a wide product's rows to other values,
@@ -16,7 +16,7 @@ struct wide_multiplier {
     __forceinline__ static void settle(warp_sums<Element, Down, Across> &sums) {
 #pragma unroll
         for (auto &part : sums.at)
-            settle_sums<16 * Across>(part);
+            fence_accumulators<16 * Across>(part);
     }
 
     template <class Panel, int Steps, int Down, int Across, class Element>
@@ -24,37 +24,37 @@ struct wide_multiplier {
                                       fragment (&rows)[Steps][Down], const Element *columns,
                                       bool adds) {
         constexpr bool lines_are_minor = !Panel::k_is_minor;
-        u32 boxes = start_of_boxes(columns);
+        u32 boxes = descriptor_address(columns);
 
 #pragma unroll
         for (int i = 0; i < Steps * Down; i++) {
-            settle_slice(rows[i / Down][i % Down].top);
-            settle_slice(rows[i / Down][i % Down].bottom);
+            fence_fragment(rows[i / Down][i % Down].top);
+            fence_fragment(rows[i / Down][i % Down].bottom);
         }
         settle(sums);
-        open_wide_products();
+        wgmma_fence();
 
 #pragma unroll
         for (int i = 0; i < Steps * Down; i++) {
             int step = i / Down, down = i % Down;
-            start_held_product<16 * Across, is_bf16<Element>, lines_are_minor>(
+            wgmma_rs<16 * Across, is_bf16<Element>, lines_are_minor>(
                 sums.at[down], rows[step][down].top, rows[step][down].bottom,
-                describe_boxes<Element, lines_are_minor, Panel::height>(boxes, 16 * step),
+                wgmma_descriptor<Element, lines_are_minor, Panel::height>(boxes, 16 * step),
                 adds || step > 0);
         }
-        close_wide_products();
+        wgmma_commit();
     }
 
     template <class Sums>
     __forceinline__ static void await(Sums &sums, int later) {
         if (later > 0)
-            await_wide_products<1>();
+            wgmma_wait<1>();
         else
-            await_wide_products<0>();
+            wgmma_wait<0>();
         settle(sums);
     }
 
     static void publish() {
-        publish_to_wide_products();
+        fence_proxy_async();
     }
 };

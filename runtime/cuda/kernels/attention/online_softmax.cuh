@@ -6,12 +6,12 @@
 // What it has seen so far, for each of a lane's rows. The four lanes that share a row have the same
 // maximum, and parts of the sum.
 template <int Lines>
-struct running_softmax {
+struct online_softmax {
     float maxima[Lines], sums[Lines] = {};
 
     static float lowest() { return float_from_bits(0xff800000); }
 
-    running_softmax() {
+    online_softmax() {
 #pragma unroll
         for (float &maximum : maxima)
             maximum = lowest();
@@ -19,7 +19,7 @@ struct running_softmax {
 
     // While all of a row is masked, its weights have to be zero and not NaN.
     float weight(int line, float score) const {
-        return exp2_nearly((score - (maxima[line] == lowest() ? 0 : maxima[line])) * log2_e);
+        return exp2_approx((score - (maxima[line] == lowest() ? 0 : maxima[line])) * log2_e);
     }
 
     // Turns scores into weights, and gives the factors by which all earlier ones shrink.

@@ -307,30 +307,30 @@ struct narrow_math : real_math<float> {
 
     // The square reaches the smallest results, which the instruction would flush to zero.
     static float op_exponential(float a) {
-        float root = exp2_nearly(0.5f * log2_e * a);
+        float root = exp2_approx(0.5f * log2_e * a);
         return root * root;
     }
 
     // A narrow product that must not be contracted into an FMA is rounded by its node.
     static float op_multiply(float a, float b) { return a * b; }
-    static float op_divide(float a, float b) { return divide_nearly(a, b); }
+    static float op_divide(float a, float b) { return divide_approx(a, b); }
 
     // The scale keeps the smallest results from being flushed to zero on the way.
     static float op_logistic(float a) {
         constexpr float scale = 0x1p-24f;
-        return scale * invert_nearly(scale + exp2_nearly(-log2_e * a - 24));
+        return scale * reciprocal_approx(scale + exp2_approx(-log2_e * a - 24));
     }
 
     // Near zero the quotient would cancel, and there tanh(a) is a to 15 bits.
     static float op_tanh(float a) {
-        return fabsf(a) < 0x1p-7f ? a : 1 - 2 * invert_nearly(1 + exp2_nearly(2 * log2_e * a));
+        return fabsf(a) < 0x1p-7f ? a : 1 - 2 * reciprocal_approx(1 + exp2_approx(2 * log2_e * a));
     }
 
     // The polynomial is a minimax fit to erfc(a) exp(a^2) from 0 to 10.5, and good to 19 bits.
     static float op_erfc(float a) {
         constexpr float terms[] = {0.0873251879f, -0.353652947f, 0.384923397f, 0.0409194129f,
                                    0.280375588f,  0.277791453f,  0.282316385f};
-        float t = invert_nearly(1 + 0.5f * fabsf(a)), scaled = terms[0];
+        float t = reciprocal_approx(1 + 0.5f * fabsf(a)), scaled = terms[0];
 
 #pragma unroll
         for (int i = 1; i < 7; i++)

@@ -7,27 +7,30 @@
 // Shared memory holds a record for each row, and then the products' sums.
 template <int Rows, int RowBytes>
 struct chain_records {
+    static constexpr int bytes = Rows * RowBytes;
+
     // Offsets count from the chain's first row, as they do in any buffer.
     template <class Stored>
     static Stored *of() {
         return reinterpret_cast<Stored *>(shared_memory() - u64(blockIdx.x) * Rows * RowBytes);
     }
 
-    static void *scratch() { return shared_memory() + Rows * RowBytes; }
+    static void *scratch() { return shared_memory() + bytes; }
 };
 
 template <class Records, class P>
 __forceinline__ void run_products(const P *members, int count) {
     using index = typename P::index_type;
-    using strip = strip_of<P>;
+    using tile = skinny_tile_of<P>;
+    static_assert(Records::bytes + tile::partial_sums::bytes <= P::shared_bytes);
 
 #pragma unroll 1
     for (int i = 0; i < count; i++) {
 #pragma unroll 1
-        for (index left = 0; left < members[i].columns(); left += strip::columns) {
-            strip part;
+        for (index left = 0; left < members[i].columns(); left += tile::columns) {
+            tile part;
             part.begin(members[i], 0, left);
-            part.finish(members[i], index(blockIdx.x) * strip::rows, Records::scratch());
+            part.finish(members[i], index(blockIdx.x) * tile::rows, Records::scratch());
             __syncthreads();
         }
     }
@@ -36,8 +39,9 @@ __forceinline__ void run_products(const P *members, int count) {
 // For members with the same weights, which fit in the registers.
 template <class Records, class P>
 __forceinline__ void repeat_product(const P *members, int count) {
-    using strip = strip_of<P>;
-    strip whole;
+    using tile = skinny_tile_of<P>;
+    static_assert(Records::bytes + tile::partial_sums::bytes <= P::shared_bytes);
+    tile whole;
     P next = members[0];
 
     whole.begin(next, 0, 0);
@@ -48,7 +52,7 @@ __forceinline__ void repeat_product(const P *members, int count) {
         P member = next;
         next = members[lesser(i + 1, count - 1)];
 
-        whole.finish(member, typename P::index_type(blockIdx.x) * strip::rows, Records::scratch());
+        whole.finish(member, typename P::index_type(blockIdx.x) * tile::rows, Records::scratch());
         __syncthreads();
     }
 }

@@ -6,7 +6,7 @@
 
 // The sums of `Layers` matrices, which are either a batch or, with `AddsLayers`, parts of k.
 template <class P, class Sum, int Rows, int Columns, int Layers = 1, bool AddsLayers = false>
-struct result_tile {
+struct epilogue_tile {
     using index = typename P::index_type;
     using result = typename P::result;
 
@@ -17,7 +17,7 @@ struct result_tile {
     static constexpr int width = by_rows ? Columns : Rows, height = by_rows ? Rows : Columns;
     static constexpr int pitch = width % 16 > 0 ? width : width + (by_rows ? 8 : 16 / sizeof(Sum));
 
-    static constexpr int size = Layers * P::dots * height * pitch;
+    static constexpr int size = Layers * P::dots * height * pitch, bytes = size * sizeof(Sum);
 
     static constexpr int matrices = AddsLayers ? 1 : Layers;
     static constexpr int items = matrices * height * width / vector;
@@ -100,12 +100,12 @@ struct result_tile {
     template <int Threads>
     __forceinline__ void write(const P &p, span<index> batches, span<index> rows,
                                span<index> columns) const {
-        write_in_turns<Threads, 1>(p, batches, rows, columns, 0, [] { __syncthreads(); });
+        write_by_teams<Threads, 1>(p, batches, rows, columns, 0, [] { __syncthreads(); });
     }
 
     // By `Teams` times `Threads` threads.
     template <int Threads, int Teams, class Wait>
-    __forceinline__ void write_in_turns(const P &p, span<index> batches, span<index> rows,
+    __forceinline__ void write_by_teams(const P &p, span<index> batches, span<index> rows,
                                         span<index> columns, u32 team, Wait await_sums) const {
         // For many single elements, the checks would be most of the work.
         if constexpr (vector == 1 && matrices == 1 && items >= 16 * Threads) {

@@ -1,195 +1,199 @@
-// A ring of stages in shared memory, which Hopper's copy engine fills and its tensor cores read.
+// The main loop of the Hopper GEMM: a multistage pipeline in shared memory. A producer thread fills
+// the stages by TMA, and consumer warpgroups multiply them by wgmma. Each stage has a `full`
+// mbarrier, at which TMA counts its bytes, and an `empty` one, at which the consumers release it.
 #pragma once
 
 #include "arch/wgmma_descriptor.cuh"
 #include "gemm/product.cuh"
 
 template <class Element>
-struct wide_sum {
+struct accumulator_of {
     using type = float;
 };
 
 template <>
-struct wide_sum<s8> {
+struct accumulator_of<s8> {
     using type = s32;
 };
 
-// A stage has 128 bytes of k. The right operands of a pair lie side by side, as one of `Columns`
-// would. The `Cluster` blocks that run together have the same columns, and each fetches a share for
-// all. Four warps multiply `Bands` times 64 rows.
-template <class P, int Rows, int Columns, int Stages, int Cluster, int Bands>
-struct ring {
+// A stage has 128 bytes of k. The two Bs of a gated GEMM lie side by side, so that one wgmma
+// multiplies both. The blocks of a cluster have the same columns, and each multicasts a share of B.
+// Each consumer warpgroup has `Bands` bands of 64 rows.
+template <class P, int Bands>
+struct tma_pipeline {
+    using config = typename P::config;
     using place = tile_place<typename P::index_type>;
     using element = typename P::lhs::type;
-    using sum = typename wide_sum<element>::type;
-    using band_sums = wide_sums<sum, Columns>;
-    using tile_sums = band_sums[Bands];
+    using accumulator = typename accumulator_of<element>::type;
 
-    static constexpr int columns = Columns / P::dots, line_bytes = 128;
-    static constexpr int depth = line_bytes / sizeof(element);
-    static constexpr int readers = Rows / Bands / 16; // the warps that read a stage
+    static constexpr int stages = config::stages, cluster = config::cluster, rows = config::rows;
+    static constexpr int wgmma_n = P::dots * config::columns, bands = Bands;
+    static constexpr int line_bytes = 128, depth = line_bytes / sizeof(element);
+    static constexpr int stage_readers = rows / Bands / 16; // warps
 
-    static constexpr bool rows_are_minor = P::lhs::direction == along::lines;
-    static constexpr bool columns_are_minor = P::rhs::direction == along::lines;
+    static constexpr bool transposes_a = P::lhs::direction == along::lines;
+    static constexpr bool transposes_b = P::rhs::direction == along::lines;
+
+    using accumulators = wgmma_accumulators<accumulator, wgmma_n>[Bands];
 
     struct stage {
-        u8 rows[Rows * line_bytes], columns[Columns * line_bytes];
+        u8 a[rows * line_bytes], b[wgmma_n * line_bytes];
     };
 
-    struct barriers {
-        barrier filled[Stages], emptied[Stages];
+    struct mbarriers {
+        mbarrier full[stages], empty[stages];
     };
 
     const P &p;
-    const tensor_map *maps; // of the left operand, the right ones, and those for a lesser `Width`
-    stage *stages;
-    barriers &shared;
-    u32 turn = 0; // how many stages have been used
+    const tensor_map *maps; // of A, of each B, and of B for narrow tiles
+    stage *buffers;
+    mbarriers &barriers;
 
-    u32 steps() const { return divide_up(p.depth(0).end, depth); }
+    // The iterations of all earlier tiles count too. This gives the stage, and its mbarriers'
+    // phase.
+    u32 iteration = 0;
 
-    // By all threads. No block may end before it has joined its cluster once more.
-    void start() const {
-        if (threadIdx.x < Stages) {
-            shared.filled[threadIdx.x].start(1);
-            shared.emptied[threadIdx.x].start(Cluster * readers);
+    u32 iterations_per_tile() const { return divide_up(p.depth(0).end, depth); }
+    u32 slot() const { return iteration % stages; }
+    u32 phase() const { return iteration / stages % 2; }
+
+    // All threads call this.
+    void init() const {
+        if (threadIdx.x < stages) {
+            barriers.full[threadIdx.x].init(1);
+            barriers.empty[threadIdx.x].init(cluster * stage_readers);
         }
         __syncthreads();
-        join_cluster<Cluster>();
+        cluster_sync<cluster>();
     }
 
-    // ---- Filling, by one thread ----
+    // ---- The producer ----
 
-    // A box has 128 bytes along the contiguous direction: a stage's k, or else 64 lines.
+    // A TMA box has 128 bytes along the contiguous dimension: a stage's k, or else 64 of its lines.
     template <class Operand, int Lines, int Sharers>
-    __forceinline__ static void fetch(u8 *to, const tensor_map *map, barrier *filled, int batch,
-                                      int line, int k) {
+    __forceinline__ static void load_boxes(u8 *to, const tensor_map *map, mbarrier *full, int batch,
+                                           int line, int k) {
         batch = Operand::moves_with_batch ? batch : 0;
 
         if constexpr (Operand::direction == along::k) {
-            start_shared_copy<Sharers, Lines / Sharers>(to, map, filled, k, line, batch);
+            tma_load_multicast<Sharers, Lines / Sharers>(to, map, full, k, line, batch);
         } else {
 #pragma unroll
-            for (int part = 0; part < Lines; part += 64)
-                start_shared_copy<Sharers, depth / Sharers>(to + part * line_bytes, map, filled,
-                                                            line + part, k, batch);
+            for (int box = 0; box < Lines; box += 64)
+                tma_load_multicast<Sharers, depth / Sharers>(to + box * line_bytes, map, full,
+                                                             line + box, k, batch);
         }
     }
 
-    __forceinline__ void fetch_rows(place tile, u32 step, u32 slot) const {
-        fetch<typename P::lhs, Rows, 1>(stages[slot].rows, maps, &shared.filled[slot], tile.batch,
-                                        tile.rows.start, step * depth);
+    __forceinline__ void load_a(place tile, u32 step, u32 slot) const {
+        load_boxes<typename P::lhs, rows, 1>(buffers[slot].a, maps, &barriers.full[slot],
+                                             tile.batch, tile.rows.start, step * depth);
     }
 
-    // These announce the whole stage.
-    template <int Width = Columns>
-    __forceinline__ void fetch_columns(place tile, u32 step, u32 slot) const {
-        constexpr int each = Width / P::dots, first_map = Width < Columns ? 1 + P::dots : 1;
-        shared.filled[slot].arrive_and_expect((Rows + Width) * line_bytes);
+    // This also tells the stage's mbarrier to expect the bytes of both operands.
+    template <int Columns = config::columns>
+    __forceinline__ void load_b(place tile, u32 step, u32 slot) const {
+        constexpr int first_map = Columns < config::columns ? 1 + P::dots : 1;
+        barriers.full[slot].arrive_expect_tx((rows + P::dots * Columns) * line_bytes);
 
 #pragma unroll
         for (int dot = 0; dot < P::dots; dot++)
-            fetch<typename P::rhs, each, Cluster>(stages[slot].columns + dot * each * line_bytes,
-                                                  maps + first_map + dot, &shared.filled[slot],
-                                                  tile.batch, tile.columns.start, step * depth);
+            load_boxes<typename P::rhs, Columns, cluster>(
+                buffers[slot].b + dot * Columns * line_bytes, maps + first_map + dot,
+                &barriers.full[slot], tile.batch, tile.columns.start, step * depth);
     }
 
-    template <int Width = Columns>
-    __forceinline__ void supply(place tile, u32 first_step = 0) {
+    template <int Columns = config::columns>
+    __forceinline__ void produce(place tile, u32 first_step = 0) {
 #pragma unroll 1
-        for (u32 step = first_step; step < steps(); step++, turn++) {
-            shared.emptied[turn % Stages].await(turn / Stages % 2 ^ 1);
-            fetch_columns<Width>(tile, step, turn % Stages);
-            fetch_rows(tile, step, turn % Stages);
+        for (u32 step = first_step; step < iterations_per_tile(); step++, iteration++) {
+            barriers.empty[slot()].wait(phase() ^ 1);
+            load_b<Columns>(tile, step, slot());
+            load_a(tile, step, slot());
         }
     }
 
-    // Weights that no kernel writes fill the ring before the kernel in front has finished. Another
-    // thread fetches those, so that the first rows do not have to queue behind them.
+    // Weights that no kernel writes fill the pipeline before the PDL wait. A second thread loads
+    // them, so that the first loads of A do not have to queue behind them.
     u32 early_steps() const {
-        return P::rhs::is_once ? lesser<u32>(Stages, steps()) : 0;
+        return P::rhs::is_once ? lesser<u32>(stages, iterations_per_tile()) : 0;
     }
 
-    __forceinline__ void supply_early(place tile) const {
+    __forceinline__ void load_weights_early(place tile) const {
 #pragma unroll 1
         for (u32 step = 0; step < early_steps(); step++)
-            fetch_columns(tile, step, step);
+            load_b(tile, step, step);
     }
 
-    __forceinline__ void supply_first(place tile) {
-        prefetch_map(maps);
-        await_previous_kernel();
+    __forceinline__ void produce_first(place tile) {
+        prefetch_tensor_map(maps);
+        pdl_wait();
 
 #pragma unroll 1
-        for (; turn < early_steps(); turn++)
-            fetch_rows(tile, turn, turn);
-        supply(tile, turn);
+        for (; iteration < early_steps(); iteration++)
+            load_a(tile, iteration, iteration);
+        produce(tile, iteration);
     }
 
-    // ---- Multiplying, by the first warps of the block ----
+    // ---- The consumers, which are the first warps of the block ----
 
-    template <bool LinesAreMinor>
-    static u64 describe(u32 start, int k) {
-        return describe_boxes<element, LinesAreMinor, depth>(start, k);
+    __forceinline__ void release_previous() const {
+        barriers.empty[(iteration - 1) % stages].template arrive_in_cluster<cluster>();
     }
 
-    __forceinline__ void release(u32 used) const {
-        shared.emptied[used % Stages].template arrive_in_cluster<Cluster>();
-    }
-
-    __forceinline__ void multiply(tile_sums &sums) {
-        multiply<Columns>(sums, [] {});
-    }
-
-    // The least that the tensor cores take for a tile of this width: 2 for each step, column and
-    // band.
-    u32 cycles(u32 width) const {
-        return 2 * steps() * width * (Rows / 64);
-    }
-
-    // Of the first `Width` columns. Calls `hand_over` once the tensor cores have been given it all.
-    template <int Width, class HandOver>
-    __forceinline__ void multiply(tile_sums &sums, HandOver hand_over) {
+    // Multiplies one tile, and calls `after_last_wgmma` as soon as all of its wgmmas are issued.
+    template <int Columns, class Then>
+    __forceinline__ void consume(accumulators &sums, Then after_last_wgmma) {
+        constexpr int n = P::dots * Columns;
         constexpr u32 band_bytes = 64 * line_bytes;
-        u32 own_rows = first_of_warp() / 128 % (readers / 4) * Bands * band_bytes;
+        u32 own_rows = warp_first_thread() / 128 % (stage_readers / 4) * Bands * band_bytes;
 
 #pragma unroll 1
-        for (u32 step = 0; step < steps(); step++, turn++) {
-            const stage &full = stages[turn % Stages];
-            u32 left = start_of_boxes(full.rows, own_rows), right = start_of_boxes(full.columns);
+        for (u32 step = 0; step < iterations_per_tile(); step++, iteration++) {
+            u32 a = descriptor_address(buffers[slot()].a, own_rows);
+            u32 b = descriptor_address(buffers[slot()].b);
 
-            shared.filled[turn % Stages].await(turn / Stages % 2);
-            open_wide_products();
+            barriers.full[slot()].wait(phase());
+            wgmma_fence();
 
 #pragma unroll
             for (int i = 0; i < 4 * Bands; i++) {
                 int band = i % Bands, k = i / Bands * depth / 4;
 
-                start_wide_product<Width, sizeof(element), is_bf16<element>, rows_are_minor,
-                                   columns_are_minor>(
-                    reinterpret_cast<wide_sums<sum, Width> &>(sums[band]),
-                    describe<rows_are_minor>(left + band * band_bytes / 16, k),
-                    describe<columns_are_minor>(right, k), step > 0 || k > 0);
+                wgmma_ss<n, sizeof(element), is_bf16<element>, transposes_a, transposes_b>(
+                    reinterpret_cast<wgmma_accumulators<accumulator, n> &>(sums[band]),
+                    wgmma_descriptor<element, transposes_a, depth>(a + band * band_bytes / 16, k),
+                    wgmma_descriptor<element, transposes_b, depth>(b, k), step > 0 || k > 0);
             }
 
-            close_wide_products();
-            await_wide_products<1>();
+            // This stage's wgmmas stay in flight while the previous stage is released.
+            wgmma_commit();
+            wgmma_wait<1>();
             if (step > 0)
-                release(turn - 1);
+                release_previous();
         }
 
-        hand_over();
-        await_wide_products<0>();
+        after_last_wgmma();
+        wgmma_wait<0>();
 
 #pragma unroll
-        for (band_sums &band : sums)
-            settle_sums<Columns>(band);
-        release(turn - 1);
+        for (auto &band : sums)
+            fence_accumulators<wgmma_n>(band);
+        release_previous();
     }
 
-    // Until every warp has read the last stage. A named barrier would do, but compute-sanitizer
-    // then reports races where there are none.
-    __forceinline__ void await_other_readers() const {
-        shared.emptied[(turn - 1) % Stages].await((turn - 1) / Stages % 2);
+    __forceinline__ void consume(accumulators &sums) {
+        consume<config::columns>(sums, [] {});
+    }
+
+    // Waits until every consumer has read the last stage. A named barrier would do, but
+    // compute-sanitizer then reports races where there are none.
+    __forceinline__ void wait_for_other_consumers() const {
+        barriers.empty[(iteration - 1) % stages].wait((iteration - 1) / stages % 2);
+    }
+
+    // The least that the tensor cores take for a tile: 2 for each iteration, column and band.
+    u32 tile_cycles(u32 columns) const {
+        return 2 * iterations_per_tile() * columns * (rows / 64);
     }
 };

@@ -60,11 +60,12 @@ struct plain_tile {
 
     // Neighbouring threads load along whichever axis is contiguous.
     template <int Lines, bool AlongK, class Fetch>
-    static void stage(sum_type (*panel)[Lines + 1], range lines, range depth, Fetch fetch_at) {
+    static void stage(sum_type (*smem_tile)[Lines + 1], range lines, range depth, Fetch fetch_at) {
         for (int i = threadIdx.x; i < Lines * side; i += side * side) {
             int line = AlongK ? i / side : i % Lines, k = AlongK ? i % side : i / Lines;
             bool inside = lines.start + line < lines.end && depth.start + k < depth.end;
-            panel[k][line] = inside ? fetch_at(lines.start + line, depth.start + k) : sum_type{};
+            smem_tile[k][line] =
+                inside ? fetch_at(lines.start + line, depth.start + k) : sum_type{};
         }
     }
 

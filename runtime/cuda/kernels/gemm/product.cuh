@@ -90,7 +90,7 @@ struct tile_place {
 
 // Blocks that run together cover a band of rows, so that they share both operands in the cache.
 template <int Rows, int Columns, u32 Band, class P, class Index>
-__forceinline__ auto place_tile_among(const P &p, span<Index> columns, u32 block) {
+__forceinline__ auto rasterize_among(const P &p, span<Index> columns, u32 block) {
     u32 down = divide_up(p.rows(), Rows), across = divide_up(columns.end - columns.start, Columns);
     u32 tile = block % (down * across);
     u32 top = tile / across / Band * Band, height = lesser(Band, down - top);
@@ -103,9 +103,9 @@ __forceinline__ auto place_tile_among(const P &p, span<Index> columns, u32 block
 }
 
 template <int Rows, int Columns, u32 Band, class P>
-__forceinline__ auto place_tile(const P &p, u32 block) {
+__forceinline__ auto rasterize(const P &p, u32 block) {
     using columns = span<typename P::index_type>;
-    return place_tile_among<Rows, Columns, Band>(p, columns{0, p.columns()}, block);
+    return rasterize_among<Rows, Columns, Band>(p, columns{0, p.columns()}, block);
 }
 
 // ---- Groups: which member a block works for, and its number there ----
@@ -116,7 +116,7 @@ struct assignment {
 
 // Members of one size take turns, so that what they read in common is still in the cache.
 template <int Count>
-assignment take_turns() {
+assignment interleave_members() {
     return {blockIdx.x % Count, blockIdx.x / Count};
 }
 

@@ -101,7 +101,7 @@ template <int Rows, int Columns, class P>
 __forceinline__ auto place_among_ragged_depths(const P &p, u32 block) {
     using index = typename P::index_type;
 
-    tile_place<index> tile = place_tile<Rows, Columns, 8>(p, block);
+    tile_place<index> tile = rasterize<Rows, Columns, 8>(p, block);
     index wanted = tile.batch % p.groups();
 
     walk_groups(p, tile.batch - wanted, tile.k.end, [&](index group, span<index> k) {

@@ -54,7 +54,7 @@ struct patch {
 
 // Each warp takes `Tiles` times 16 columns, and `Chunks` runs of k for each lane at a time.
 template <class P, int Rows, int Tiles, int Run, int Chunks, int WarpsAcross, int WarpsDeep>
-struct strip {
+struct skinny_tile {
     using index = typename P::index_type;
     using core = tensor_core<typename P::lhs::type>;
     using sum_type = typename core::sum_type;
@@ -136,6 +136,9 @@ struct strip {
     }
 
     // The weights stay as they are if k is one step. `scratch` is in use until the next barrier.
+    // The warps that split k add up their accumulators in shared memory.
+    using partial_sums = epilogue_tile<P, sum_type, Rows, columns, WarpsDeep, true>;
+
     __forceinline__ void finish(const P &p, index top, void *scratch) {
         finish(p, top, scratch, [] {});
     }
@@ -168,48 +171,48 @@ struct strip {
 
         move_on();
 
-        result_tile<P, sum_type, Rows, columns, WarpsDeep, true> results{
-            static_cast<sum_type *>(scratch)};
+        partial_sums results{static_cast<sum_type *>(scratch)};
         deposit(sums, results);
         results.template write<threads>(p, {own_batch}, own_rows, own_columns);
     }
 };
 
 template <int... Numbers>
-struct strip_shape {
+struct skinny_config {
     template <class P>
-    using of = strip<P, Numbers...>;
+    using of = skinny_tile<P, Numbers...>;
 };
 
 template <class P>
-using strip_of = typename P::shape::template of<P>;
+using skinny_tile_of = typename P::config::template of<P>;
 
 // Weights that no kernel writes are on their way before the kernel in front has finished. With a
 // `Stride`, a block stays for the strips that are so far apart, and keeps its rows in the cache.
-template <u32 Stride, class P>
-__forceinline__ void multiply_skinny(const P &p, u32 block) {
-    using Strip = strip_of<P>;
+template <u32 PersistentBlocks, class P>
+__forceinline__ void skinny_gemm(const P &p, u32 block) {
+    using Tile = skinny_tile_of<P>;
     using index = typename P::index_type;
-    u32 down = divide_up(p.rows(), Strip::rows), across = divide_up(p.columns(), Strip::columns);
-    Strip strip;
+    u32 down = divide_up(p.rows(), Tile::rows), across = divide_up(p.columns(), Tile::columns);
+    Tile tile;
+    static_assert(Tile::partial_sums::bytes <= P::shared_bytes);
 
     auto begin = [&] {
-        strip.begin(p, block / down / across, index(block / down % across) * Strip::columns);
+        tile.begin(p, block / down / across, index(block / down % across) * Tile::columns);
     };
 
-    release_next_kernel();
+    pdl_trigger();
     if constexpr (!P::rhs::is_once)
-        await_previous_kernel();
+        pdl_wait();
 
     begin();
     if constexpr (P::rhs::is_once)
-        await_previous_kernel();
+        pdl_wait();
 
 #pragma unroll 1
     for (bool stays = true; stays;) {
-        strip.finish(p, index(block % down) * Strip::rows, shared_memory(), [&] {
-            block += Stride;
-            stays = Stride > 0 && block < p.batches() * down * across;
+        tile.finish(p, index(block % down) * Tile::rows, shared_memory(), [&] {
+            block += PersistentBlocks;
+            stays = PersistentBlocks > 0 && block < p.batches() * down * across;
             if (stays)
                 begin();
         });

@@ -61,7 +61,7 @@ struct stack {
                 if constexpr (is_copied) {
 #pragma unroll
                     for (int dot = 0; dot < Operand::count; dot++)
-                        start_copy<sizeof(element)>(
+                        cp_async<sizeof(element)>(
                             &at(dot, matrix, line, k),
                             p.address(held[i], dot, batches.start + matrix, line, k), true);
                 } else {
@@ -80,7 +80,7 @@ struct stack {
 // A thread has `Down` by `Across` elements, which lie a team of threads apart.
 template <int Matrices, int Rows, int Columns, int Depth, int Down, int Across, int Threads,
           class P>
-__forceinline__ void multiply_small(const P &p, u32 block) {
+__forceinline__ void small_gemm(const P &p, u32 block) {
     using index = typename P::index_type;
     using element = typename P::lhs::type;
     using sum_type = typename math<element>::held;
@@ -95,14 +95,15 @@ __forceinline__ void multiply_small(const P &p, u32 block) {
     stack<typename P::lhs, Matrices, Rows, Depth, Threads> lhs{
         reinterpret_cast<element *>(shared_memory())};
     stack<typename P::rhs, Matrices, Columns, Depth, Threads> rhs{lhs.memory + lhs.size};
+    static_assert((decltype(lhs)::size + decltype(rhs)::size) * sizeof(element) <= P::shared_bytes);
 
-    release_next_kernel();
-    await_previous_kernel();
+    pdl_trigger();
+    pdl_wait();
     lhs.fill(p, batches);
     rhs.fill(p, batches);
 
-    close_copies();
-    await_copies<0>();
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncthreads();
 
     sum_type sums[P::dots][Down][Across] = {};
@@ -121,8 +122,9 @@ __forceinline__ void multiply_small(const P &p, u32 block) {
         }
     }
 
-    result_tile<P, sum_type, Rows, Columns, Matrices> results{
+    epilogue_tile<P, sum_type, Rows, Columns, Matrices> results{
         reinterpret_cast<sum_type *>(shared_memory())};
+    static_assert(decltype(results)::bytes <= P::shared_bytes);
     __syncthreads();
 
 #pragma unroll

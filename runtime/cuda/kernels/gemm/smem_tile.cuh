@@ -9,7 +9,7 @@
 #include "gemm/product.cuh"
 
 template <class Operand, int Lines, int Depth, int Threads, bool IsSwizzled = false>
-struct panel {
+struct smem_tile {
     using element = typename Operand::type;
 
     static constexpr int bytes = sizeof(element), vector = Operand::vector;
@@ -64,7 +64,7 @@ struct panel {
             if constexpr (is_copied) {
 #pragma unroll
                 for (int dot = 0; dot < Operand::count; dot++)
-                    start_copy<vector * bytes>(
+                    cp_async<vector * bytes>(
                         to + dot * dot_size + place(line, step),
                         p.address(held[0], dot, batch, lines.start + line, k.start + step),
                         is_inside);
@@ -118,7 +118,7 @@ struct panel {
             line += (AsColumns ? lane / 16 : lane / 8 % 2) * 8;
             k += (AsColumns ? lane / 8 % 2 : lane / 16) * 16 / bytes;
 
-            load_blocks<!k_is_minor>(
+            ldmatrix<!k_is_minor>(
                 words, from + (k_is_minor ? place(line + lane % 8, k) : place(line, k + lane % 8)));
             read = {{words[0], words[AsColumns ? 1 : 2]}, {words[AsColumns ? 2 : 1], words[3]}};
         }

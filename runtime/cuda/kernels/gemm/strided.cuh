@@ -13,25 +13,29 @@ __forceinline__ auto find_tile(const P &p, u32 block) {
     else if constexpr (P::ragged == raggedness::k)
         return place_among_ragged_depths<Rows, Columns>(p, block);
     else
-        return place_tile<Rows, Columns, 8>(p, block);
+        return rasterize<Rows, Columns, 8>(p, block);
 }
 
-template <int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross, int Stages, class P>
-__forceinline__ void multiply_tile(const P &p, u32 block) {
+// A k of fewer iterations than `Stages` uses the shared memory of only `UsedStages`.
+template <int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross, int Stages,
+          int UsedStages, class P>
+__forceinline__ void multistage_gemm(const P &p, u32 block) {
     using index = typename P::index_type;
     using element = typename P::lhs::type;
 
     constexpr int threads = 32 * WarpsDown * WarpsAcross, step_depth = 32 / sizeof(element);
     constexpr int down = Rows / WarpsDown / 16, across = Columns / WarpsAcross / 16;
 
-    using left_panel = panel<typename P::lhs, Rows, Depth, threads>;
-    using right_panel = panel<typename P::rhs, Columns, Depth, threads>;
-    left_panel left;
-    right_panel right;
+    using a_tile = smem_tile<typename P::lhs, Rows, Depth, threads>;
+    using b_tile = smem_tile<typename P::rhs, Columns, Depth, threads>;
+    static_assert(UsedStages * (a_tile::size + b_tile::size) * sizeof(element) <= P::shared_bytes);
+
+    a_tile left;
+    b_tile right;
     warp_sums<element, down, across> sums[P::dots];
 
-    release_next_kernel();
-    await_previous_kernel();
+    pdl_trigger();
+    pdl_wait();
 
     auto tile = find_tile<Rows, Columns>(p, block);
     if (P::ragged == raggedness::rows && tile.rows.start == tile.rows.end)
@@ -44,22 +48,21 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
 
     auto stage_of = [](index step) {
         return reinterpret_cast<element *>(shared_memory()) +
-               u32(step % Stages) * (left_panel::size + right_panel::size);
+               u32(step % Stages) * (a_tile::size + b_tile::size);
     };
     auto depth_of = [&](index step) { return span<index>{k.start + step * Depth, k.end}; };
 
     auto fetch = [&](index step) {
         if (step < steps) {
             left.fetch(stage_of(step), p, tile.batch, tile.rows, depth_of(step));
-            right.fetch(stage_of(step) + left_panel::size, p, tile.batch, tile.columns,
-                        depth_of(step));
+            right.fetch(stage_of(step) + a_tile::size, p, tile.batch, tile.columns, depth_of(step));
         }
-        close_copies();
+        cp_async_commit();
     };
     auto deposit = [&](index step) {
         if (step < steps) {
             left.deposit(stage_of(step), tile.rows, depth_of(step));
-            right.deposit(stage_of(step) + left_panel::size, tile.columns, depth_of(step));
+            right.deposit(stage_of(step) + a_tile::size, tile.columns, depth_of(step));
         }
     };
 
@@ -67,13 +70,13 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
         fragment rows[down];
 #pragma unroll
         for (int i = 0; i < down; i++)
-            rows[i] = left_panel::read_rows(stage, top + 16 * i, inner);
+            rows[i] = a_tile::read_rows(stage, top + 16 * i, inner);
 
 #pragma unroll
         for (int i = 0; i < P::dots * across; i++)
             sums[i / across].add(rows, i % across,
-                                 right_panel::read_columns(stage + left_panel::size, i / across,
-                                                           first_column + i % across * 16, inner));
+                                 b_tile::read_columns(stage + a_tile::size, i / across,
+                                                      first_column + i % across * 16, inner));
     };
 
 #pragma unroll 1
@@ -84,7 +87,7 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
 
 #pragma unroll 1
     for (index step = 0; step < steps; step++) {
-        await_copies<Stages - 2>();
+        cp_async_wait<Stages - 2>();
         __syncthreads();
         fetch(step + Stages - 1);
 
@@ -95,7 +98,9 @@ __forceinline__ void multiply_tile(const P &p, u32 block) {
     }
 
     using sum_type = typename tensor_core<element>::sum_type;
-    result_tile<P, sum_type, Rows, Columns> results{reinterpret_cast<sum_type *>(shared_memory())};
+    epilogue_tile<P, sum_type, Rows, Columns> results{
+        reinterpret_cast<sum_type *>(shared_memory())};
+    static_assert(decltype(results)::bytes <= P::shared_bytes);
     __syncthreads();
 
 #pragma unroll

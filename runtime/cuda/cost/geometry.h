@@ -1,0 +1,44 @@
+/* Launch geometry: how a tile config cuts one problem into blocks, and what each block needs of an
+ * SM. A solver works it out once. The cost model and the code generator both read it. */
+#pragma once
+
+#include "runtime/cuda/cost/problem.h"
+
+struct geometry {
+    const struct tile_config *config;
+    struct mnk tile;     /* what a block multiplies in one iteration of its main loop */
+    struct mnk warps;    /* how its warps divide the tile */
+    struct mnk fragment; /* the elements that a thread takes at once, where no MMA fixes them */
+    int stages;          /* of its pipeline in shared memory */
+
+    double blocks;         /* one for each tile of the result */
+    int persistent_blocks; /* if not 0, at most so many are launched, and loop over the tiles */
+    int cluster;           /* the blocks in a cluster; 0 or 1 for none */
+    int threads;
+    int registers; /* of a thread, as an estimate */
+    int64_t shared_bytes;
+    int max_occupancy; /* the most blocks that should share an SM; 0 for no limit */
+    int tensor_maps;   /* the TMA descriptors among the kernel's arguments */
+};
+
+enum {
+    RESERVED_SHARED_BYTES = 1 << 10 /* that CUDA takes for itself in each block */
+};
+
+/* The blocks that fit on an SM at once; 0 if the kernel cannot be launched. */
+int geometry_occupancy(const struct geometry *geometry, const struct target *target);
+
+/* Adds the blocks of another member of a grouped GEMM, which has the same tile config. */
+void geometry_join(struct geometry *all, const struct geometry *other);
+
+/* The sizes of `smem_tile` and `epilogue_tile` in kernels/gemm/. Each kernel has a static_assert
+ * that its shared memory fits in what its geometry asks for. */
+int64_t smem_tile_bytes(const struct gemm_operand *operand, dotrt_type element, int64_t lines,
+                        int64_t depth);
+int64_t epilogue_tile_bytes(const struct gemm_problem *problem, int sum_bytes, int64_t rows,
+                            int64_t columns);
+
+/* An operand that cp.async cannot copy goes to shared memory through registers. This is how many
+ * each of `threads` needs for a tile of `elements`. */
+int64_t staging_registers(const struct gemm_problem *problem, int index, int64_t elements,
+                          int threads);

@@ -1,0 +1,85 @@
+#include "runtime/cuda/cost/gpu_model.h"
+
+#include "base/numbers.h"
+
+/* Written by bench/cost_model/fit.py, from bench/cost_model/h100.json. */
+static const struct gpu_costs h100_costs = {
+    .kernel_latency = 2.5e-06,
+    .dram_latency = 6e-07,
+    .dram_burst_bytes = 14,
+    .dram_most_waste = 2.4,
+    .l2_bandwidth = 6.4e+10,
+    .l2_request_bytes = 36,
+    .l2_unaligned_request_bytes = 116,
+    .instruction_rate = 6.5e+10,
+    .instruction_latency = 2.1e-09,
+    .strided_store_rate = 4.5e+10,
+    .strided_fill_latencies = 1.5,
+    .strided_ragged_latency = 1e-06,
+    .strided_gather_margin = 1.4,
+    .strided_smem_lines = 6,
+    .strided_f64_smem_lines = 1.6,
+    .strided_f64_mma_time = 0.85,
+    .skinny_mma_efficiency = 0.6,
+    .skinny_transposed_margin = 1.3,
+    .skinny_persistent_margin = 1.02,
+    .skinny_narrow_margin = 1.3,
+    .skinny_drain_margin = 1.1,
+    .chain_member_latency = 3e-07,
+    .hopper_dram_waste = 0.06,
+    .hopper_fill_rate = 9e+10,
+    .hopper_box_cost = 0.45,
+    .hopper_sector_box_cost = 0.7,
+    .hopper_unaligned_box_cost = 1.4,
+    .hopper_mma_efficiency = 1.09,
+    .hopper_cluster_mma_efficiency = 1.12,
+    .hopper_pingpong_mma_efficiency = 1.06,
+    .hopper_smem_columns = 32,
+    .hopper_pingpong_smem_columns = 12,
+    .hopper_epilogue_share = 0.35,
+    .hopper_second_wave_share = 0.85,
+    .attention_mma_efficiency = 0.9,
+    .attention_short_warp_time = 1.2,
+    .attention_wgmma_time = 0.55,
+    .attention_wgmma_l2_share = 0.7,
+    .attention_wgmma_alone_margin = 1.15,
+    .attention_score_share = 0.3,
+    .attention_key_latency = 2.5e-09,
+    .cublaslt_dram_efficiency = 0.93,
+    .cublaslt_latency = 4e-06,
+    .cublaslt_deep_latency = 3e-06,
+    .cublaslt_hidden_latency = 1.5e-06,
+    .cublaslt_unaligned_time = 1.25,
+    .cublaslt_unaligned_bytes = 24,
+    .cublaslt_unsplit_latency = 1.5e-08,
+    .map_dram_efficiency = 0.9,
+    .tiled_dram_efficiency = 0.8,
+    .rows_dram_efficiency = 0.8,
+    .columns_dram_efficiency = 0.85,
+    .split_k_dram_efficiency = 0.8,
+    .plain_dram_efficiency = 0.65,
+    .grouped_dram_efficiency = 0.25,
+    .reduction_load_latency = 2e-07,
+    .plain_fma_efficiency = 0.2,
+    .grouped_mma_efficiency = 0.25,
+    .grouped_iteration_latency = 1e-06,
+};
+
+/* Only an H100 has been timed, so the other architectures borrow its costs. */
+static const struct gpu_model models[] = {
+    {75, 0, &h100_costs},
+    {80, GPU_MMA, &h100_costs},
+    {89, GPU_MMA | GPU_FP8, &h100_costs},
+    {90, GPU_MMA | GPU_FP8 | GPU_PDL | GPU_WGMMA | GPU_LT_RELU_KEEPS_NAN | GPU_LT_VECTOR_SCALES,
+     &h100_costs},
+    {100, GPU_MMA | GPU_FP8 | GPU_PDL, &h100_costs},
+};
+
+void cuda_target_set_architecture(struct target *target, int architecture) {
+    int row = COUNT_OF(models) - 1;
+    while (row > 0 && models[row].architecture > architecture)
+        row--;
+
+    target->architecture = architecture;
+    target->model = &models[row];
+}

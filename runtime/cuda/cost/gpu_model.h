@@ -1,0 +1,110 @@
+/* What dotrt knows of each GPU architecture, as data: what it can do, and what that costs. */
+#pragma once
+
+#include "thunks/target.h"
+
+enum gpu_capability {
+    GPU_MMA = 1 << 0,   /* the mma.sync, ldmatrix and cp.async of sm_80 */
+    GPU_FP8 = 1 << 1,   /* fp8 GEMMs in cuBLASLt */
+    GPU_PDL = 1 << 2,   /* programmatic dependent launch, and bulk prefetches into L2 */
+    GPU_WGMMA = 1 << 3, /* wgmma and the rest of sm_90a, which later architectures lack */
+
+    GPU_LT_RELU_KEEPS_NAN = 1 << 4, /* cuBLASLt's ReLU does, for operands of up to 16 bits */
+    GPU_LT_VECTOR_SCALES = 1 << 5,  /* cuBLASLt scales fp8 operands by row and by column */
+};
+
+/* The constants of the cost model, in seconds, bytes and bytes a second. bench/cost_model/fit.py
+ * fits them to timings, and takes this struct for an array of doubles. */
+struct gpu_costs {
+    /* All kernels */
+    double kernel_latency;             /* of a launch in a graph */
+    double dram_latency;               /* of one load */
+    double dram_burst_bytes;           /* what starting a contiguous run costs, as bytes */
+    double dram_most_waste;            /* the most bytes wasted for each that is needed */
+    double l2_bandwidth;               /* into one SM */
+    double l2_request_bytes;           /* what a request costs, as bytes */
+    double l2_unaligned_request_bytes; /* the same, if it straddles sectors */
+    double instruction_rate;           /* of single threads, in one SM */
+    double instruction_latency;        /* between two of one thread */
+
+    /* strided */
+    double strided_store_rate;     /* of one block */
+    double strided_fill_latencies; /* the DRAM latencies outside the main loop */
+    double strided_ragged_latency; /* for a block to find its group */
+    double strided_gather_margin;  /* if single elements are gathered through several axes */
+    double
+        strided_smem_lines; /* a warp tile's side at which loading it takes as long as its MMAs */
+    double strided_f64_smem_lines; /* the same for f64 */
+    double strided_f64_mma_time;   /* relative to cuBLAS */
+
+    /* skinny and chain */
+    double skinny_mma_efficiency; /* relative to cuBLAS */
+    double
+        skinny_transposed_margin; /* for a tall result, which is stored in pieces of a few rows */
+    double skinny_persistent_margin; /* persistent blocks cannot even out their work */
+    double skinny_narrow_margin;     /* and are too few to hide the latency of narrow loads */
+    double skinny_drain_margin;      /* if DRAM idles between blocks */
+    double chain_member_latency;     /* when all that the member reads is in shared memory */
+
+    /* hopper */
+    double hopper_dram_waste; /* for each byte that is needed */
+    double hopper_fill_rate;  /* of TMA, into one SM */
+    double hopper_box_cost;   /* of a byte that TMA loads from aligned lines, relative to a thread's
+                                 load */
+    double hopper_sector_box_cost;         /* the same for rows aligned to sectors */
+    double hopper_unaligned_box_cost;      /* and for other rows */
+    double hopper_mma_efficiency;          /* of an infinitely wide tile, relative to cuBLAS */
+    double hopper_cluster_mma_efficiency;  /* the same with TMA multicast */
+    double hopper_pingpong_mma_efficiency; /* and with the ping-pong schedule */
+    double hopper_smem_columns;          /* the columns whose MMAs take as long as reading A does */
+    double hopper_pingpong_smem_columns; /* the same with the ping-pong schedule */
+    double hopper_epilogue_share; /* of the usual cost of an instruction, with no main loop beside
+                                     it */
+    double hopper_second_wave_share; /* a partial second wave has more of the power and of L2 */
+
+    /* attention */
+    double attention_mma_efficiency;     /* relative to cuBLAS */
+    double attention_short_warp_time;    /* relative to that, if a warp has only 16 queries */
+    double attention_wgmma_time;         /* and with wgmma */
+    double attention_wgmma_l2_share;     /* of the usual cost of its loads */
+    double attention_wgmma_alone_margin; /* if no other block on the SM overlaps the softmax */
+    double attention_score_share; /* of the usual cost of an instruction, for scores in registers */
+    double attention_key_latency; /* for each key, in the last block of an SM */
+
+    /* The other solvers, which the timings do not cover. */
+    double cublaslt_dram_efficiency; /* of the bandwidth */
+    double cublaslt_latency; /* of a call */
+    double cublaslt_deep_latency; /* more with a k of 4096, beyond which the library splits k */
+    double cublaslt_hidden_latency; /* what a thin call can hide behind its first loads */
+    double cublaslt_unaligned_time; /* relative to an aligned call, off the 16-bit and TF32 MMAs */
+    double cublaslt_unaligned_bytes; /* on those MMAs, the time is 2 + this / alignment */
+    double cublaslt_unsplit_latency; /* for each element of k in an unaligned batch, which is never split */
+    double map_dram_efficiency; /* of the bandwidth, as are the next six */
+    double tiled_dram_efficiency;
+    double rows_dram_efficiency;
+    double columns_dram_efficiency;
+    double split_k_dram_efficiency;
+    double plain_dram_efficiency;
+    double grouped_dram_efficiency;
+    double reduction_load_latency; /* for each of a thread's loads, if the threads are few */
+    double plain_fma_efficiency; /* relative to cuBLAS in f32 */
+    double grouped_mma_efficiency; /* relative to cuBLAS */
+    double grouped_iteration_latency; /* since a block loads only one iteration ahead */
+};
+
+struct gpu_model {
+    int architecture; /* the first that it describes: 90 for sm_90 */
+    unsigned capabilities;
+    const struct gpu_costs *costs;
+};
+
+/* Makes a target that of another compute capability, such as 89 for sm_89. */
+void cuda_target_set_architecture(struct target *target, int architecture);
+
+static inline const struct gpu_costs *gpu_costs(const struct target *target) {
+    return target->model->costs;
+}
+
+static inline bool gpu_has(const struct target *target, enum gpu_capability capability) {
+    return target->model->capabilities & capability;
+}

@@ -1,0 +1,123 @@
+// How wgmma's accumulators reach the epilogue: through shared memory, or by shuffles.
+#pragma once
+
+#include "arch/sm90.cuh"
+#include "gemm/epilogue.cuh"
+
+// ---- Through shared memory ----
+
+// Stores `Width` columns of a warp's 16 rows, starting at column `first`, at row `top` of `staged`.
+template <class P, int Width, class Band, class Staged>
+__forceinline__ void stage_accumulators(const Band &sums, int first, const Staged &staged,
+                                        int top) {
+    int row = top + threadIdx.x % 32 / 4, left = threadIdx.x % 4 * 2;
+
+#pragma unroll
+    for (int i = 0; i < P::dots * Width / 4; i++) {
+        int dot = i / 2 * 8 / Width, column = i / 2 * 8 % Width;
+        const auto *pair = &sums[(dot * P::config::columns + first + column) / 8][i % 2 * 2];
+        staged.put_pair(dot, row + i % 2 * 8, left + column, pair[0], pair[1]);
+    }
+}
+
+template <class P>
+using whole_tile =
+    epilogue_tile<P, typename P::config::staged, P::config::rows, P::config::columns>;
+
+// Each consumer warp stages its rows of a whole tile.
+template <class P, class Band>
+__forceinline__ void stage_tile(const Band &sums, const whole_tile<P> &staged) {
+    stage_accumulators<P, P::config::columns>(sums, 0, staged, threadIdx.x / 32 * 16);
+}
+
+template <class P>
+using subtile = epilogue_tile<P, typename P::config::staged, 16, P::config::subtile_columns>;
+
+// A consumer warp runs the epilogue of its own accumulators, one subtile at a time.
+template <class P, class Band, int Bands, class Index>
+__forceinline__ void store_subtiles(const P &p, const Band (&sums)[Bands], const subtile<P> &staged,
+                                    tile_place<Index> tile) {
+    constexpr int width = P::config::subtile_columns, across = P::config::columns / width;
+    Index top = tile.rows.start + warp_first_thread() / 32 * 16 % (P::config::rows / Bands);
+
+#pragma unroll 1
+    for (int i = 0; i < Bands * across; i++) {
+        // Registers need constant indices, but the epilogue itself should exist only once.
+#pragma unroll
+        for (int known = 0; known < Bands * across; known++) {
+            if (known == i)
+                stage_accumulators<P, width>(sums[known / across], known % across * width, staged,
+                                             0);
+        }
+
+        staged.template write_by_teams<32, 1>(
+            p, {tile.batch}, {top + i / across * 64, tile.rows.end},
+            {tile.columns.start + i % across * width, tile.columns.end}, 0, [] { __syncwarp(); });
+        __syncwarp();
+    }
+}
+
+// ---- Straight from registers ----
+
+// A 2 by 2 transpose between two lanes that are `Distance` apart: the lower lane gets the `first`
+// of both, and the upper lane the `second` of both.
+template <int Distance, class Sum, int Count>
+__forceinline__ pack<Sum, 2 * Count> exchange(pack<Sum, Count> first, pack<Sum, Count> second) {
+    bool is_second = threadIdx.x & Distance;
+    pack<Sum, 2 * Count> both;
+
+#pragma unroll
+    for (int i = 0; i < Count; i++) {
+        Sum got = __shfl_xor_sync(~0u, is_second ? first.items[i] : second.items[i], Distance);
+
+        both.items[i] = is_second ? got : first.items[i];
+        both.items[Count + i] = is_second ? second.items[i] : got;
+    }
+    return both;
+}
+
+// Runs the epilogue on a warp's 16 by 16 accumulators, of which `left` and `right` are the halves.
+// Shuffles give each lane 4 or 8 neighbours in a row, which leaves the bandwidth of shared memory
+// to the other warpgroup's wgmmas. The epilogue must load nothing.
+template <class P, class Sum, class Index>
+__forceinline__ void store_square(const P &p, const Sum (&left)[4], const Sum (&right)[4],
+                                  Index batch, span<Index> rows, span<Index> columns) {
+    u32 lane = threadIdx.x % 32, second = lane / 2 % 2;
+
+    auto finish = [&](u32 down, u32 across, pack<Sum, P::result::vector> sums) {
+        Index row = rows.start + lane / 4 + down, column = columns.start + lane % 2 * 8 + across;
+
+        if (row < rows.end && column < columns.end)
+            p.finish(typename P::result{}, batch, row, column, &sums);
+    };
+
+    auto upper = exchange<1, Sum, 2>({left[0], left[1]}, {right[0], right[1]});
+    auto lower = exchange<1, Sum, 2>({left[2], left[3]}, {right[2], right[3]});
+
+    if constexpr (P::result::vector == 8) {
+        finish(second * 8, 0, exchange<2>(upper, lower));
+    } else {
+        finish(0, second * 4, upper);
+        finish(8, second * 4, lower);
+    }
+}
+
+// The stores are spread over at least `cycles`. All blocks finish their tiles together, and a burst
+// of all their stores would hold up the loads of the next tiles.
+template <class P, class Sum, int Bands, int Halves, class Index>
+__forceinline__ void store_from_registers(const P &p, const Sum (&sums)[Bands][Halves][4],
+                                          tile_place<Index> tile, u32 cycles) {
+    constexpr int across = Halves / 2, squares = Bands * across;
+    Index top = tile.rows.start + warp_first_thread() % 128 / 32 * 16;
+    u32 start = current_cycle(), each = cycles / squares;
+
+#pragma unroll
+    for (int square = 0; square < squares; square++) {
+        int band = square / across, half = square % across * 2;
+
+        store_square<P, Sum, Index>(p, sums[band][half], sums[band][half + 1], tile.batch,
+                                    {top + band * 64, tile.rows.end},
+                                    {tile.columns.start + half * 8, tile.columns.end});
+        idle_for((square + 1) * each, start);
+    }
+}

@@ -1,0 +1,71 @@
+// Says which tiles of the result a block computes. A persistent block takes one tile in each round,
+// and any other block has a single round.
+#pragma once
+
+#include "gemm/product.cuh"
+
+// Tiles are numbered in rasterisation order, and the blocks of a cluster have neighbours along m.
+// If the config's `tail_columns` are fewer than its `columns`, the last round may have narrower
+// tiles, which occupy more SMs and so end sooner.
+template <class P>
+struct tile_scheduler {
+    using config = typename P::config;
+    using index = typename P::index_type;
+
+    static constexpr int cluster = config::cluster, full = config::columns,
+                         tail = config::tail_columns;
+    static constexpr u32 grid = config::persistent_blocks;
+
+    const P &p;
+    u32 block;
+    u32 count, full_count; // of tiles; those of full width come first
+    index full_end;        // the column at which the narrow tiles start
+
+    __forceinline__ tile_scheduler(const P &p, u32 block)
+        : p(p), block(block), full_end(p.columns()) {
+        u32 tiles_m = p.batches() * divide_up(p.rows(), cluster * config::rows) * cluster;
+        count = full_count = tiles_m * divide_up(p.columns(), full);
+
+        if constexpr (tail < full) {
+            u32 full_rounds = (count - 1) / grid, full_n = full_rounds * grid / tiles_m;
+            u32 tiles_n = full_n + divide_up(p.columns() - index(full_n) * full, tail);
+
+            // The first round keeps its full width, and no round is added.
+            if (tiles_m * full_n >= grid && tiles_m * tiles_n <= (full_rounds + 1) * grid) {
+                full_count = tiles_m * full_n;
+                count = tiles_m * tiles_n;
+                full_end = index(full_n) * full;
+            }
+        }
+    }
+
+    bool has(u32 round) const { return grid == 0 ? round == 0 : block + round * grid < count; }
+
+    bool is_narrow(u32 round) const { return tail < full && block + round * grid >= full_count; }
+
+    u32 width(u32 round) const { return !has(round) ? 0 : is_narrow(round) ? tail : full; }
+
+    __forceinline__ tile_place<index> first_tile() const {
+        return place<full>({0, full_end}, block);
+    }
+
+    __forceinline__ tile_place<index> tile(u32 round) const {
+        u32 number = block + round * grid;
+        if (!is_narrow(round))
+            return place<full>({0, full_end}, number);
+
+        // The accumulators beyond a narrow tile are stale, so the epilogue has to stop before them.
+        auto tile = place<tail>({full_end, p.columns()}, number - full_count);
+        tile.columns.end = lesser<index>(tile.columns.end, tile.columns.start + tail);
+        return tile;
+    }
+
+    // The last tile of a cluster may lie wholly outside the result.
+    template <int Width>
+    __forceinline__ tile_place<index> place(span<index> columns, u32 number) const {
+        auto tile = rasterize_among<cluster * config::rows, Width, 16 / cluster>(p, columns,
+                                                                                 number / cluster);
+        tile.rows.start += number % cluster * config::rows;
+        return tile;
+    }
+};

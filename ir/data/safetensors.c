@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/numbers.h"
 #include "base/output.h"
 #include "base/text.h"
 #include "ir/data/elements.h"

@@ -3,7 +3,6 @@
 #include "ir/dynamic/declare.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "ir/expand/expand.h"

@@ -70,8 +70,7 @@ static int emit_indices(struct emitter *to, const struct request *request, dotrt
     places.type = type;
 
     int best = emit_extremes(to, is_maximum ? REDUCER_MAXIMUM : REDUCER_MINIMUM, values, along);
-    int broadcast = emit(to, (struct request){OP_BROADCAST, NULL, &best, 1, &lines,
-                                              .attributes.dimensions = {kept, lines.rank - 1}});
+    int broadcast = emit_broadcast(to, best, &lines, kept);
 
     int is_best = emit_compare(to, is_maximum ? DIRECTION_GE : DIRECTION_LE, values, broadcast);
     int wins = emit_binary(to, OP_OR, is_best, emit_compare(to, DIRECTION_NE, values, values));

@@ -111,6 +111,16 @@ int emit_reshape(struct emitter *emitter, int operand, int rank, const int64_t *
                                           .shape = &shape});
 }
 
+int emit_broadcast(struct emitter *emitter, int operand, const dotrt_shape *like,
+                   const int64_t *places) {
+    const dotrt_shape *from = program_shape(emitter->program, operand);
+    dotrt_shape shape = shape_row_major(like);
+    shape.type = from->type;
+
+    return emit(emitter, (struct request){OP_BROADCAST, NULL, &operand, 1, &shape,
+                                          .attributes.dimensions = {places, from->rank}});
+}
+
 int emit_resize(struct emitter *emitter, int operand, const int64_t *dims) {
     const dotrt_shape *shape = program_shape(emitter->program, operand);
     int64_t slice[MAX_RANK][3], padding[MAX_RANK][3] = {{0}};

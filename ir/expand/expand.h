@@ -51,6 +51,10 @@ int emit_convert(struct emitter *emitter, int operand, dotrt_type type);
 int emit_transpose(struct emitter *emitter, int operand, const int64_t *order);
 int emit_reshape(struct emitter *emitter, int operand, int rank, const int64_t *dims);
 
+/* Broadcasts the operand to the dimensions of `like`. Operand dimension d goes to places[d]. */
+int emit_broadcast(struct emitter *emitter, int operand, const dotrt_shape *like,
+                   const int64_t *places);
+
 /* Slices or zero-pads the end of each dimension, to give the operand these dimensions. */
 int emit_resize(struct emitter *emitter, int operand, const int64_t *dims);
 

@@ -76,12 +76,8 @@ dotrt_error *expand_semiring(dotrt_program *program, const struct request *reque
     TRY(lay_out_pairs(program, request, &result, &pairs));
 
     for (int side = 0; side < 2; side++) {
-        int rank = program_shape(program, request->operands[side])->rank;
         int wide = emit_convert(&to, request->operands[side], pairs.shape.type);
-
-        terms[side] =
-            emit(&to, (struct request){OP_BROADCAST, NULL, &wide, 1, &pairs.shape,
-                                       .attributes.dimensions = {pairs.places[side], rank}});
+        terms[side] = emit_broadcast(&to, wide, &pairs.shape, pairs.places[side]);
     }
 
     int operands[2];

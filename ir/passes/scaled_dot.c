@@ -9,16 +9,6 @@ enum {
     USES_TO_PAY_FOR_SPLITTING = 512
 };
 
-static int emit_broadcast(struct emitter *emitter, int operand, const dotrt_shape *like,
-                          const int64_t *places) {
-    const dotrt_shape *from = program_shape(emitter->program, operand);
-    dotrt_shape shape = shape_row_major(like);
-    shape.type = from->type;
-
-    return emit(emitter, (struct request){OP_BROADCAST, NULL, &operand, 1, &shape,
-                                          .attributes.dimensions = {places, from->rank}});
-}
-
 /* Repeats each index of one dimension until the dimension has `size`. */
 static int repeat_blocks(struct emitter *emitter, int scale, int dimension, int64_t size) {
     dotrt_shape shape = *program_shape(emitter->program, scale);

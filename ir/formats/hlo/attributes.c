@@ -1,8 +1,6 @@
 /* Reads the attributes of an HLO instruction. */
 #include "ir/formats/hlo/reader.h"
 
-#include <string.h>
-
 #include "base/numbers.h"
 
 /* These attributes never change an operation's values. Any other unknown attribute might, and is an

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/numbers.h"
 #include "ir/dynamic/constant_ints.h"
 #include "ir/dynamic/declare.h"
 #include "ir/expand/expand.h"

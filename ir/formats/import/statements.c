@@ -112,12 +112,13 @@ static dotrt_error *add_tuple_call(struct elaborator *elaborator, const struct r
 
 static dotrt_error *list_arrays(const struct frame *frame, const struct link *link, int *operands) {
     const struct statement *statement = link->statement;
+    const char *taker = statement->check ? statement->check->name : statement->opcode;
 
     for (int i = 0; i < statement->operands.count; i++) {
         operands[i] = frame->values[link->operands[i]].instruction;
         if (operands[i] < 0)
             return INVALID("the operand '%s' is a tuple, but %s takes arrays",
-                           statement->operands.items[i], statement->opcode);
+                           statement->operands.items[i], taker);
     }
     return NULL;
 }
@@ -264,12 +265,7 @@ static dotrt_error *find_compared(struct elaborator *elaborator, const struct fr
     if (count != 2)
         return INVALID("%s compares 2 values, but has %d", statement->check->name, count);
 
-    for (int i = 0; i < statement->operands.count; i++) {
-        compared[i] = frame->values[link->operands[i]].instruction;
-        if (compared[i] < 0)
-            return INVALID("the operand '%s' is a tuple, but %s takes arrays",
-                           statement->operands.items[i], statement->check->name);
-    }
+    TRY(list_arrays(frame, link, compared));
     if (!literal_shape)
         return NULL;
 

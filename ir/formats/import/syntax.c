@@ -6,7 +6,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/numbers.h"
 #include "ir/formats/text/names.h"
 #include "ir/formats/text/number.h"
 

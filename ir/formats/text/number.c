@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/numbers.h"
-
 enum {
     /* A tie between two doubles has at most 768 significant digits. Beyond those digits, rounding
      * depends only on whether any digit is not zero. */

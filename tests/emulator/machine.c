@@ -1,4 +1,4 @@
-/* Threads, barriers and what a warp does together. */
+/* Threads, __syncthreads, and the warp-wide instructions: shfl, ldmatrix and mma. */
 #include "tests/emulator/parts.h"
 
 #include <stdalign.h>
@@ -18,7 +18,8 @@ struct thread {
     unsigned meetings, joins;
 };
 
-/* A lane can be one meeting ahead of another that has yet to read what was brought. */
+/* The lanes exchange data through two buffers, since one lane can reach the next warp-wide
+ * instruction before another lane has read the last exchange. */
 struct warp {
     alignas(8) lane_bytes brought[2][LANES];
     unsigned arrivals;
@@ -166,7 +167,7 @@ __attribute__((noinline)) static void call_kernel_below_gap(void) {
 static void run_thread(void) {
     call_kernel_below_gap();
     if (!has_awaited_previous_kernel())
-        fault("ends without waiting for the kernel in front");
+        fault("exits without griddepcontrol.wait");
 
     block.threads[threadIdx.x].is_done = true;
     block.alive--;
@@ -212,7 +213,7 @@ static const char *run_block(void) {
     return NULL;
 }
 
-/* The blocks run backwards, which a kernel must not mind. */
+/* The blocks run in reverse order, since a kernel may not depend on their order. */
 const char *machine_run(const struct machine_launch *launch) {
     const char *failure = NULL;
     if (launch->threads > MAX_THREADS || launch->shared_bytes > MAX_SHARED_BYTES ||

@@ -1,6 +1,7 @@
-/* Runs a kernel that a C++ compiler has built for the host: block after block, with each thread as
- * a coroutine that runs until it has to wait. The kernel is built with ThreadSanitizer's hooks,
- * which the machine takes for its own checks of every access. It serves one thread of the host. */
+/* Runs a kernel that a C++ compiler has built for the host, one block at a time. Each thread is a
+ * coroutine that runs until it has to wait. The kernel is built with ThreadSanitizer's
+ * instrumentation, whose hooks the emulator implements to check every memory access. Only one host
+ * thread may use the emulator. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,7 +15,7 @@ extern "C" {
 struct region {
     const char *start, *end;
     bool is_written;
-    bool is_read_only; /* it may be read before the kernel in front has finished */
+    bool is_read_only; /* a PDL kernel may read the region before griddepcontrol.wait */
 };
 
 struct machine_launch {
@@ -27,7 +28,7 @@ struct machine_launch {
     int region_count;
 };
 
-/* NULL, or what the kernel did wrong. */
+/* Returns NULL, or a description of the kernel's fault. */
 const char *machine_run(const struct machine_launch *launch);
 
 /* ---- For kernels ---- */
@@ -40,31 +41,35 @@ struct machine_index {
 extern struct machine_index threadIdx, blockIdx, blockDim, gridDim;
 
 unsigned char *machine_shared_memory(void);
-void machine_barrier(void);
+void machine_barrier(void); /* __syncthreads */
 void machine_pdl_wait(void);
 
+/* shfl.bfly and ldmatrix.x4. */
 unsigned machine_shuffle(unsigned word, int distance);
 void machine_load_blocks(unsigned words[4], const void *row, bool is_transposed);
 
-/* Each lane gives its `depth` elements of rows g and g + 8 and of column g, and gets 4 sums. */
+/* mma.sync. With g = lane / 4, each lane gives its `depth` elements of rows g and g + 8 of A and of
+ * column g of B, and gets 4 accumulators. */
 void machine_multiply(double sums[4], const double *top, const double *bottom, const double *column,
                       int depth);
 
+/* cp.async, commit_group and wait_group. A copy that does not read fills with zeros. */
 void machine_start_copy(void *to, const void *global, int bytes, bool is_read);
 void machine_close_copies(void);
 void machine_await_copies(int latest);
 
-void machine_join_warp(void);
+void machine_join_warp(void); /* __syncwarp */
 
 /* ---- For Hopper's kernels ---- */
 
-/* A tensor, and a box in it. The strides are the outer two, in bytes. */
+/* A TMA tensor map. The strides are those of the two outer dimensions, in bytes. */
 struct machine_map {
     const char *start;
     long long extents[3], strides[2];
     int box[2], element_bytes;
 };
 
+/* An mbarrier: its pending transaction bytes, its expected and pending arrivals, and its phase. */
 struct machine_phases {
     int bytes;
     unsigned arrivals : 15, missing : 15, parity : 1;
@@ -77,20 +82,21 @@ void machine_await_phase(struct machine_phases *phases, unsigned parity);
 void machine_tma_load(void *shared, const struct machine_map *map, struct machine_phases *done,
                       const int corner[3]);
 
+/* One wgmma instruction. */
 struct machine_wide_product {
-    void *sums; /* floats, or ints for bytes */
+    void *sums; /* the accumulators: f32, or s32 for s8 operands */
     unsigned columns;
     unsigned long long descriptors[2];
     bool lines_are_minor[2];
     bool is_s8, is_bf16, adds;
 
-    bool holds_rows;          /* the left operand is not in shared memory, */
-    unsigned held_rows[2][8]; /* but here: rows g and g + 8 */
+    bool holds_rows;          /* A is in registers (wgmma RS) */
+    unsigned held_rows[2][8]; /* rows g and g + 8 of that A */
 };
 
 void machine_wgmma_ss(struct machine_wide_product product);
 
-/* Each lane gives words t and t + 4 of row g, and then of row g + 8. */
+/* Each lane gives words t and t + 4 of A's row g, and then of row g + 8, where t = lane % 4. */
 void machine_wgmma_rs(struct machine_wide_product product, const unsigned words[4]);
 
 void machine_wgmma_commit(void);

@@ -1,14 +1,16 @@
-/* Bounds, races in shared memory, and copies that land only when they are waited for. */
+/* Checks of bounds and of races in shared memory, and cp.async, whose data arrives only when the
+ * thread waits for it. */
 #include "tests/emulator/parts.h"
 
 #include <stdalign.h>
 #include <string.h>
 
 enum {
-    MAX_COPIES = 512, /* of one thread, under way */
+    MAX_COPIES = 512, /* in flight for one thread */
 };
 
-/* The latest reads or writes of one byte: after which barrier and join, and by which threads. */
+/* The latest reads or writes of one byte of shared memory: which threads made them, and after which
+ * __syncthreads, __syncwarp and mbarrier arrival. */
 struct touch {
     unsigned barriers, joins, arrivals, thread;
     bool has_other_lanes, has_other_warps;
@@ -42,7 +44,8 @@ void begin_block_memory(void) {
         copies[thread].first = copies[thread].end = copies[thread].batches = 0;
 }
 
-/* The touch, as this thread sees it: with only the others that nothing has ordered before it. */
+/* Returns the accesses as the current thread sees them: without those that a barrier has ordered
+ * before the thread. */
 static struct touch seen_now(struct touch touch) {
     struct touch now = {barriers_passed(), joins_passed(), arrivals_passed(), threadIdx.x};
     bool is_alone = !touch.has_other_warps && !touch.has_other_lanes;
@@ -98,7 +101,7 @@ void check_access(const void *address, size_t bytes, bool is_write) {
             continue;
 
         if (!region->is_read_only && !has_awaited_previous_kernel())
-            fault("does not wait for the kernel in front");
+            fault("touches the previous kernel's memory before griddepcontrol.wait");
         return;
     }
     fault(is_write ? "writes where it may not" : "reads where it may not");
@@ -111,7 +114,7 @@ void machine_start_copy(void *to, const void *global, int bytes, bool is_read) {
     if ((size_t)to % bytes != 0 || (size_t)global % bytes != 0)
         fault("starts a copy that is not aligned");
     if (own->end - own->first > MAX_COPIES)
-        fault("has too many copies under way");
+        fault("has too many cp.async copies in flight");
 
     *copy = (struct copy){to, .size = bytes, .batch = own->batches};
     if (is_read) {

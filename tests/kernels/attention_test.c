@@ -1,4 +1,4 @@
-/* What becomes an attention, forward and backward, and what must not. */
+/* Which programs become a fused attention kernel, forward and backward, and which must not. */
 #include "tests/thunks/support.h"
 
 #include <math.h>
@@ -30,15 +30,16 @@ static int attentions_in(dotrt_program *program) {
     return count;
 }
 
-Test(attention, it_needs_its_softmax_along_the_keys_and_for_itself) {
+Test(attention, the_softmax_must_be_along_the_keys_and_have_no_other_reader) {
     cr_expect_eq(attentions_in(parse(attention, 2, 1, "")), 1);
     cr_expect_eq(attentions_in(parse(attention, 1, 2, "")), 0);
     cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, p)")), 0);
     cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, s)")), 0);
 }
 
-/* Its 64 blocks would each go through all the keys twice, while half of the device is idle. */
-Test(attention, few_heads_with_many_keys_stay_apart) {
+/* The fused kernel's 64 blocks would each make two passes over the keys, while half of the SMs are
+ * idle. */
+Test(attention, few_heads_with_many_keys_stay_unfused) {
     dotrt_program *program = parse(
         "larger { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] maximum(a, b) }\n"
         "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
@@ -76,13 +77,13 @@ static const char with_totals[] =
     "p = divide(power, totals)\nh = f16[2,70,90] convert(p)\n%s"
     "out = einsum(h, v), equation=\"bmn,bnd->bmd\"\nROOT all = tuple(out, most, %s)\n}";
 
-Test(attention, its_totals_may_be_needed_afterwards_but_not_before) {
+Test(attention, row_max_and_sum_may_be_read_afterwards_but_not_before) {
     cr_expect_eq(attentions_in(parse(with_totals, "", "total")), 1);
     cr_expect_eq(attentions_in(parse(with_totals, "early = log(total)\n", "early")), 0);
 }
 
-/* All 90 scores are equal, so each weight is 2^15 / 90, rounded to f16. */
-KERNEL_TEST(attention, its_weights_may_be_scaled_up_before_they_are_rounded) {
+/* All 90 scores are equal, so each scaled probability is 2^15 / 90, rounded to f16. */
+KERNEL_TEST(attention, probabilities_may_be_scaled_up_before_they_are_rounded) {
     char text[sizeof with_totals + 256];
     const char *rounding = strstr(with_totals, "h = f16");
     snprintf(text, sizeof text,
@@ -104,7 +105,7 @@ KERNEL_TEST(attention, its_weights_may_be_scaled_up_before_they_are_rounded) {
 }
 
 /* Row 0 is all masked, row 1 has a NaN, row 2 an infinity, and the others equal scores. */
-KERNEL_TEST(attention, its_totals_are_the_program_s_for_special_rows) {
+KERNEL_TEST(attention, row_max_and_sum_follow_the_program_for_masked_and_nan_rows) {
     struct trial trial = begin_trial(device, parse(with_totals, "", "total"));
     trial.options.solver = "attention";
 
@@ -137,11 +138,11 @@ static const char gradients[] =
     "dq = einsum(ds, k), equation=\"bmn,bnd->bmd\"\n"
     "dk = einsum(ds, q), equation=\"bmn,bmd->bnd\"\nROOT all = tuple(dq, dk, dv%3$s)";
 
-KERNEL_TEST(attention, three_gradients_each_work_out_their_scores) {
+KERNEL_TEST(attention, three_gradients_each_recompute_their_scores) {
     expect_optimised(device, parse(gradients, 2, 80, ""), forced, "recompute", "products=3", 3);
 }
 
-Test(attention, scores_are_worked_out_again_only_if_none_is_then_needed) {
+Test(attention, scores_are_recomputed_only_if_none_reach_memory) {
     static const char *const kept[] = {"", ", p", ", ds"};
 
     for (int i = 0; i < COUNT_OF(kept); i++) {
@@ -154,8 +155,9 @@ Test(attention, scores_are_worked_out_again_only_if_none_is_then_needed) {
     }
 }
 
-/* A load of narrow values has more elements than stay together in a swizzled panel. */
-KERNEL_TEST(attention, wide_products_take_values_that_are_widened) {
+/* One vector load of s8 values has more elements than stay contiguous in a swizzled shared-memory
+ * tile. */
+KERNEL_TEST(attention, wgmma_takes_dequantized_values) {
     if (!gpu_has(&device->target, GPU_WGMMA))
         cr_skip_test("not a Hopper GPU");
 

@@ -1,19 +1,20 @@
-/* Each family of generated kernels, forced, across its range. tests/soak/soak.c runs many more
- * seeds. */
+/* Each generated solver is forced onto random programs of every type, layout and alignment that it
+ * takes. tests/soak/soak.c runs many more seeds. */
 #include "tests/support/harness.h"
 
 #include "runtime/cuda/cost/tensor_cores.h"
 #include "tests/support/random_program.h"
 
-/* The first of the effects that no program has had, or STAT_COUNT, which ends them. */
+/* Returns the first of the pass statistics that is still zero, or STAT_COUNT, which ends the
+ * list. */
 static enum statistic first_missing(const struct tally *tally, const enum statistic *statistics) {
     while (*statistics != STAT_COUNT && tally->statistics.counts[*statistics] > 0)
         statistics++;
     return *statistics;
 }
 
-/* The emulator takes half a second to build each program, so it gets few: more only while one of
- * the effects is missing. */
+/* The emulator takes half a second to build each program, so the emulator runs few programs, and
+ * more only while one of the statistics is zero. */
 static void check_family(dotrt_device *device, enum recipe recipe,
                          const enum statistic *statistics) {
     enum {
@@ -75,7 +76,7 @@ KERNEL_TEST(families, hopper_matches_the_reference) {
     check_family(device, RECIPE_HOPPER, STATISTICS(STAT_EPILOGUE));
 }
 
-KERNEL_TEST(families, all_compete_for_random_layers_with_each_pass_off) {
+KERNEL_TEST(families, all_solvers_compete_for_random_layers_with_each_pass_off) {
     static const char *const passes[] = {NULL,        "products", "attention",
                                          "recompute", "groups",   "chains"};
 
@@ -85,8 +86,9 @@ KERNEL_TEST(families, all_compete_for_random_layers_with_each_pass_off) {
     }
 }
 
-/* These kernels are tested on a GPU too, so this is as much a test of the emulator. */
-static void check_glue_and_ragged_dots(dotrt_device *device) {
+/* Other tests run the elementwise and ragged kernels on a GPU, so this test checks the emulator as
+ * much as the kernels. */
+static void check_elementwise_and_ragged_dots(dotrt_device *device) {
     for (uint64_t seed = 0; seed < 12; seed++)
         ASSERT_OK(check_random_program(device, RECIPE_PROGRAM, seed, &(struct tally){0}));
 
@@ -97,6 +99,6 @@ static void check_glue_and_ragged_dots(dotrt_device *device) {
                         "rhs_contracting_dims={1}, lhs_ragged_dims={0}, rhs_group_dims={0}"));
 }
 
-Test(families, the_other_kernels_match_the_reference_on_emulator) {
-    run_on_device("emulator", check_glue_and_ragged_dots);
+Test(families, elementwise_and_ragged_kernels_match_the_reference_on_emulator) {
+    run_on_device("emulator", check_elementwise_and_ragged_dots);
 }

@@ -1,4 +1,4 @@
-/* What becomes one generated kernel, and what must not. */
+/* Which programs become one generated kernel, and which must not. */
 #include "tests/thunks/support.h"
 
 #include <string.h>
@@ -35,8 +35,8 @@ Test(fusion, a_few_rows_stream_a_gated_pair_in_one_launch) {
                  "product by skinny, product by skinny");
 }
 
-/* Such a product takes `grouped` two to three times as long, since its few blocks wait in each
- * step. */
+/* `grouped` takes two to three times as long for this dot, since its few blocks wait for memory in
+ * each step of K. */
 Test(fusion, a_small_ragged_dot_with_a_long_k_becomes_a_product) {
     expect_steps(parse("x = bf16[334,3859] parameter(0)\nw = bf16[6,456,3859] parameter(1)\n"
                        "sizes = s32[6] parameter(2)\n"
@@ -46,7 +46,7 @@ Test(fusion, a_small_ragged_dot_with_a_long_k_becomes_a_product) {
 }
 
 /* The generated kernels that were timed at these sizes took at least a tenth longer. */
-Test(fusion, thin_products_that_are_wide_and_shallow_stay_with_the_library) {
+Test(fusion, skinny_gemms_with_a_large_n_and_a_short_k_stay_with_cublaslt) {
     static const int sizes[][3] = {{5, 9432, 296}, {3, 9112, 736}, {6, 6840, 528}};
 
     for (int i = 0; i < COUNT_OF(sizes); i++) {
@@ -58,7 +58,8 @@ Test(fusion, thin_products_that_are_wide_and_shallow_stay_with_the_library) {
     }
 }
 
-/* A tile of one matrix would write single elements, which takes three times as long. */
+/* A GEMM tile covers one matrix, so its stores would be uncoalesced, which takes three times as
+ * long. */
 Test(fusion, large_matrices_whose_batch_is_minor_most_are_transposed_afterwards) {
     expect_steps(parse("a = f32[100,400,3] parameter(0)\nb = f32[200,400,3] parameter(1)\n"
                        "d = dot(a, b), lhs_batch_dims={1}, rhs_batch_dims={1}, "
@@ -67,14 +68,14 @@ Test(fusion, large_matrices_whose_batch_is_minor_most_are_transposed_afterwards)
                  defaults, "gemm by cublaslt, copy by tiled");
 }
 
-/* The library would give all of each tile's k to one block, and is slower after padding too. */
-Test(fusion, an_unaligned_batch_of_few_deep_tiles_leaves_the_library) {
+/* cuBLASLt would not split K here, and is slower even after padding. */
+Test(fusion, an_unaligned_batch_with_few_tiles_and_a_long_k_is_generated) {
     expect_steps(parse("a = bf16[2,69,936] parameter(0)\nb = bf16[2,936,79] parameter(1)\n"
                        "ROOT d = einsum(a, b), equation=\"bmk,bkn->bmn\""),
                  defaults, "product by skinny");
 }
 
-Test(fusion, the_library_runs_all_dots_without_the_pass_or_when_it_is_named) {
+Test(fusion, cublaslt_runs_all_dots_without_the_pass_or_when_forced) {
     static const char steps[] =
         "gemm by cublaslt, gemm by cublaslt, elementwise by map, gemm by cublaslt";
 
@@ -84,7 +85,7 @@ Test(fusion, the_library_runs_all_dots_without_the_pass_or_when_it_is_named) {
                  steps);
 }
 
-Test(fusion, without_a_compiler_the_dots_stay_with_the_library) {
+Test(fusion, without_nvrtc_the_dots_stay_with_cublaslt) {
     dotrt_program *program = parse(gated_layer, 3, 3072, 8192);
     struct target target;
     dotrt_plan *plan;
@@ -98,7 +99,7 @@ Test(fusion, without_a_compiler_the_dots_stay_with_the_library) {
     dotrt_program_release(program);
 }
 
-Test(fusion, a_product_tells_its_sizes) {
+Test(fusion, a_fused_gemm_reports_its_sizes) {
     dotrt_plan *plan = plan_for_h100(parse(gated_layer, 3, 3072, 8192), defaults);
     dotrt_thunk thunk = {.size = sizeof thunk};
 
@@ -107,7 +108,7 @@ Test(fusion, a_product_tells_its_sizes) {
     dotrt_plan_release(plan);
 }
 
-Test(fusion, large_aligned_products_stay_with_the_library) {
+Test(fusion, large_aligned_gemms_stay_with_cublaslt) {
     expect_steps(parse("a = bf16[4096,4096] parameter(0)\nROOT d = dot(a, a), " BY_COLUMNS),
                  defaults, "gemm by cublaslt");
 }
@@ -126,7 +127,7 @@ Test(fusion, narrow_weights_are_widened_as_they_are_loaded) {
                  defaults, "product by skinny");
 }
 
-Test(fusion, a_long_sum_of_few_elements_is_cut_into_parts) {
+Test(fusion, a_small_result_with_a_long_k_uses_split_k) {
     expect_steps(parse("a = f64[90001,9,7] parameter(0)\nb = f64[90001,7,11] parameter(1)\n"
                        "ROOT d = einsum(a, b), equation=\"bij,bjk->ik\""),
                  (dotrt_plan_options){.solver = "strided"},
@@ -160,7 +161,7 @@ Test(fusion, a_chain_ends_where_its_arguments_would_not_fit) {
     expect_steps(recurrence(700), defaults, "chain by chain, chain by chain");
 }
 
-KERNEL_TEST(fusion, a_chain_needs_each_row_by_itself) {
+KERNEL_TEST(fusion, a_chain_needs_independent_rows) {
     static const char text[] = "x = f32[32,32] parameter(0)\nw = f32[32,32] parameter(1)\n"
                                "d = dot(x, w), " BY_COLUMNS "\nt = tanh(d)\n%s";
     const dotrt_plan_options chain = {.solver = "chain"};
@@ -199,7 +200,7 @@ Test(fusion, a_chain_gives_way_to_a_memory_limit) {
     dotrt_plan_release(plan);
 }
 
-KERNEL_TEST(fusion, a_group_takes_only_what_is_ready) {
+KERNEL_TEST(fusion, a_group_takes_only_gemms_whose_operands_are_ready) {
     static const char text[] =
         "a = bf16[3,64] parameter(0)\nb = bf16[7,64] parameter(1)\nw = bf16[64,64] parameter(2)\n"
         "a1 = dot(a, w), " BY_ROWS "\na2 = dot(a1, w), " BY_ROWS "\nb1 = dot(b, w), " BY_ROWS
@@ -243,7 +244,7 @@ static dotrt_error *plan_with(const char *solver) {
     return error;
 }
 
-Test(fusion, a_solver_may_be_named_with_a_tile_config) {
+Test(fusion, a_solver_may_be_forced_into_a_tile_config) {
     ASSERT_OK(plan_with("strided:7"));
     ASSERT_OK(plan_with("strided:64x32"));
     expect_error(plan_with("strided:64x33"), DOTRT_INVALID, "64x64, 128x32");
@@ -253,7 +254,7 @@ Test(fusion, a_solver_may_be_named_with_a_tile_config) {
     expect_error(plan_with("fastest:1"), DOTRT_INVALID, "chain, attention");
 }
 
-Test(fusion, a_cluster_needs_a_multiprocessor_for_each_block) {
+Test(fusion, a_cluster_needs_an_sm_for_each_block) {
     static const char text[] = "x = s8[9,416] parameter(0)\nw = s8[80,416] parameter(1)\n"
                                "y = dot(x, w), " BY_ROWS;
 
@@ -273,7 +274,7 @@ Test(fusion, a_cluster_needs_a_multiprocessor_for_each_block) {
     }
 }
 
-KERNEL_TEST(fusion, the_tuner_weighs_fusions_and_shapes) {
+KERNEL_TEST(fusion, the_tuner_compares_fusions_and_tile_configs) {
     struct trial trial = begin_trial(device, parse(gated_layer, 3, 64, 96));
     dotrt_executable *tuned;
 

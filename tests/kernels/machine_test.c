@@ -1,4 +1,5 @@
-/* The emulator must find the faults that it is there for. These kernels have them on purpose. */
+/* The emulator must detect races, stray accesses and missing waits. These kernels have such faults
+ * on purpose. */
 #include <criterion/criterion.h>
 #include <string.h>
 
@@ -78,7 +79,7 @@ static void leave_a_warp_waiting(void **arguments) {
 }
 
 Test(machine, finds_waits_that_are_missing_or_endless) {
-    expect_outcome(read_a_result_early, "does not wait");
+    expect_outcome(read_a_result_early, "before griddepcontrol.wait");
     expect_outcome(leave_a_warp_waiting, "wait for each other");
 }
 
@@ -96,7 +97,7 @@ static void copy_and_look(void **arguments) {
     memory[33] |= (char)(*own != 7);
 }
 
-Test(machine, lands_a_copy_only_when_it_is_waited_for) {
+Test(machine, completes_cp_async_only_at_its_wait) {
     memory[0] = 7;
     expect_outcome(copy_and_look, NULL);
     cr_expect(!memory[32] && !memory[33]);

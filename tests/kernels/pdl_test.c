@@ -1,4 +1,4 @@
-/* What short kernels do for the steps after them. */
+/* PDL triggers and L2 prefetches, by which a short kernel speeds up the steps after it. */
 #include "tests/thunks/support.h"
 
 #include <stdlib.h>
@@ -18,7 +18,7 @@ enum {
     HIDDEN = 1032,
 };
 
-/* A product, a normalisation, a lookup, and another product. */
+/* A GEMM, a normalisation, a gather, and another GEMM. */
 static const char layer[] =
     "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
     "ENTRY e {\ntable = bf16[500,%2$d] parameter(0)\ntoken = s32[] parameter(1)\n"
@@ -87,7 +87,7 @@ static void expect_later_weights(const dotrt_plan *plan, const struct written_ke
     cr_expect_eq(bytes[TABLE], 0, "only one row of it is read");
 }
 
-Test(pdl_hints, a_product_fetches_what_the_next_steps_read_in_whole) {
+Test(pdl, a_gemm_prefetches_the_buffers_that_the_next_steps_read_whole) {
     with_kernels("skinny", expect_later_weights);
 }
 
@@ -99,11 +99,11 @@ static void expect_no_early_library(const dotrt_plan *plan, const struct written
     cr_expect_not(kernels[last - 1].launch.pdl_hints.triggers_next);
 }
 
-Test(pdl_hints, glue_keeps_a_library_that_reads_it_waiting) {
+Test(pdl, an_elementwise_kernel_read_by_cublaslt_does_not_trigger) {
     with_kernels("cublaslt", expect_no_early_library);
 }
 
-Test(pdl_hints, a_range_is_whole_vectors_within_its_bytes) {
+Test(pdl, a_prefetch_covers_whole_vectors_within_its_buffer) {
     static _Alignas(16) char memory[1 << 13];
     static struct kernel_arguments arguments;
 
@@ -119,7 +119,7 @@ Test(pdl_hints, a_range_is_whole_vectors_within_its_bytes) {
     };
     kernel_list_arguments(&launch, &(struct step){0}, addresses, &arguments);
 
-    /* From 6 to 5,002 in that memory, and from 2 to 22. */
+    /* The two ranges are bytes 6 to 5,002 and bytes 2 to 22 of the memory. */
     cr_expect_eq(arguments.pdl_hints.ranges[0].start, memory + 16);
     cr_expect_eq(arguments.pdl_hints.ranges[0].bytes, 4992 - 16);
     cr_expect_eq(arguments.pdl_hints.ranges[0].share, 2048);
@@ -127,7 +127,7 @@ Test(pdl_hints, a_range_is_whole_vectors_within_its_bytes) {
     free(addresses);
 }
 
-KERNEL_TEST(pdl_hints, kernels_that_start_early_match_the_reference) {
+KERNEL_TEST(pdl, kernels_launched_with_pdl_match_the_reference) {
     for (int branches = 1; branches <= 2; branches++) {
         struct trial trial = begin_trial(device, parse(layer, WIDTH / 4, HIDDEN / 4));
         trial.options = (dotrt_plan_options){.solver = "skinny", .max_branches = branches};

@@ -21,11 +21,11 @@ struct problem {
     const struct tile_case *source;
     dotrt_device *device;
     const char *solver;
-    struct tile_sizes sizes;
     dotrt_program *program;
+    struct tile_sizes sizes;
+    int runs;
 
     dotrt_arrays *parameters[2], *expected[2]; /* by enum inputs; NULL until the first run */
-    int runs;
 };
 
 /* ---- Programs -------------------------------------------------------------------------------- */
@@ -70,7 +70,7 @@ static dotrt_program *instantiate(const char *text, struct tile_sizes sizes, boo
 static struct problem open_problem(dotrt_device *device, const char *solver,
                                    const struct tile_case *source) {
     struct tile_sizes sizes = is_gpu(device) ? source->on_gpu : source->emulated;
-    return (struct problem){source, device, solver, sizes, instantiate(source->text, sizes, false)};
+    return (struct problem){source, device, solver, instantiate(source->text, sizes, false), sizes};
 }
 
 static void close_problem(struct problem *problem) {

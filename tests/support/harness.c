@@ -79,7 +79,8 @@ void set_element(struct trial *trial, int parameter, int64_t position, double va
                   scalar_convert((struct scalar){.real = value}, DOTRT_F64, shape->type));
 }
 
-/* For a dense parameter of whole bytes. Doubling what is done keeps gigabytes quick. */
+/* The parameter must be dense, with elements of whole bytes. Doubling the filled part each time
+ * keeps gigabytes quick. */
 void fill_parameter(struct trial *trial, int parameter, double value) {
     const dotrt_shape *shape = &arrays_port(trial->arrays[DOTRT_PARAMETERS], parameter)->shape;
     char *data = trial->arrays[DOTRT_PARAMETERS]->data[parameter];

@@ -77,7 +77,8 @@ static int random_pattern(struct generator *generator, int value) {
     }
 }
 
-/* A free parameter with the same bytes and elements, so that its gaps are defined too; or -1. */
+/* Returns a parameter that the result may alias, or -1. The parameter has the same bytes and
+ * elements, so that the result's gaps are defined too. */
 static int random_alias(struct generator *generator, dotrt_shape *result) {
     const dotrt_program *program = generator->to.program;
     int count = program->ports[DOTRT_PARAMETERS].count;
@@ -212,7 +213,8 @@ static void choose_options(struct generator *generator, struct trial *trial, int
     }
 }
 
-/* Nothing reads it, but the program is then built again, and gets kernels that serve any size. */
+/* Nothing reads the named dimension, but it makes the program dynamic, so the kernels must serve
+ * any size. */
 static dotrt_error *add_named_parameter(dotrt_program *program) {
     GUARD_ALLOCATIONS();
     struct dynamic_dims bounded = {.inferred = 1};
@@ -238,7 +240,7 @@ static bool calls_no_library(const struct trial *trial) {
     return !calls;
 }
 
-/* The recipe's solver, mostly in one of its tile configs. */
+/* Forces the recipe's solver, mostly into one of its tile configs. */
 static const char *choose_config(struct generator *generator, const struct target *target,
                                  enum recipe recipe, struct choice *text) {
     int configs = 0;
@@ -286,7 +288,7 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
         target->shuns_copies = one_in(&generator, 10);
     }
 
-    /* And with few multiprocessors, a block that stays gets several tiles. */
+    /* With few SMs, a persistent block gets several tiles. */
     if (recipes[recipe].family && one_in(&generator, 3))
         target->multiprocessors = 1 + (int)below(&generator, 3);
 

@@ -1,4 +1,4 @@
-/* What a GEMM takes in, and what it must leave alone. */
+/* Which operations fuse into a GEMM's epilogue, and which must not. */
 #include "tests/thunks/support.h"
 
 #include <math.h>
@@ -35,7 +35,7 @@ PLAN_TEST(epilogues, a_bias_a_residual_and_a_relu_are_one_gemm) {
     }
 }
 
-PLAN_TEST(epilogues, a_gelu_of_16_bits_is_taken_with_its_input) {
+PLAN_TEST(epilogues, a_16_bit_gelu_fuses_and_keeps_its_input) {
     for (int i = 0; i < COUNT_OF(types); i++) {
         const char *gelu = gelu_text(types[i], "64,96", "0.044715");
         bool is_taken = i < 2;
@@ -105,8 +105,7 @@ static void expect_nan_after_relu(dotrt_device *device, const char *type, const 
     trial_release(&trial);
 }
 
-/* In each kind of kernel that a library has: for a row, for tiles, split along k, and misaligned.
- */
+/* The sizes reach each kind of library kernel: GEMV, tiled, split-K and misaligned. */
 DEVICE_TEST(epilogues, a_relu_passes_nan_on) {
     static const char *const operands[] = {"f16", "bf16", "f32", "f8e4m3fn"};
     static const int sizes[][3] = {
@@ -119,7 +118,7 @@ DEVICE_TEST(epilogues, a_relu_passes_nan_on) {
     }
 }
 
-PLAN_TEST(epilogues, a_misaligned_bias_gives_the_same) {
+PLAN_TEST(epilogues, a_misaligned_bias_gives_the_same_values) {
     struct trial trial =
         begin_trial(device, layer("f16", "s = add(d, b)\n", "ROOT y = maximum(s, z)", ""));
     trial.shifted = 1 << 2;
@@ -148,7 +147,7 @@ PLAN_TEST(epilogues, fp8_scales_as_pytorch_writes_them) {
     static const char biased[] =
         "twice = multiply(once, second)\nt = add(twice, b)\nROOT y = bf16[64,96] convert(t)";
 
-    /* A product has to be larger than this for the scalars' own launches to pay. */
+    /* Only a larger GEMM than this repays the extra launches that compute the scalars. */
     device->target.launch_seconds *= 1e-3;
     expect_epilogue(device, fp8_layer("f32", by_scalars, biased), "bias=1 scaled=1", 2);
     expect_epilogue(device, fp8_layer("f32", by_vectors, biased), "bias=1 scaled=1", 1);

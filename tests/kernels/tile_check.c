@@ -247,8 +247,9 @@ static bool is_as_forced(const struct problem *problem, const dotrt_plan *plan, 
 
     for (int i = 0; i < plan->steps.count; i++) {
         const struct thunk *step = plan->steps.items[i].thunk;
+        int number = step->config ? step->config->number : 0;
 
-        own += strcmp(step->solver->name, problem->solver) == 0 && step->config->number == config;
+        own += strcmp(step->solver->name, problem->solver) == 0 && number == config;
         split += step->kind == THUNK_PRODUCT && step->split_k_depth > 0;
     }
     return own == max64(1, problem->source->kernels) && plan->steps.count == own + split &&

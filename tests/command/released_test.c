@@ -47,7 +47,7 @@ Test(released, planning_for_an_h100_finds_every_result_of_the_plan) {
     dotrt_program_release(program);
 }
 
-/* The tile config of the gated GEMM, if its tuning result is `choice`. */
+/* The tile config of the plan's last GEMM, if its tuning result is `choice`. */
 static const char *config_chosen_by(struct choice choice) {
     dotrt_program *program;
     dotrt_plan *plan;
@@ -61,9 +61,7 @@ static const char *config_chosen_by(struct choice choice) {
     expect_success(tuning_store(tuning, "solver of 383bd5ddb045308910ee98e69618c6aa", choice));
     expect_success(plan_compile(program, &target, &(dotrt_plan_options){0}, tuning, &plan));
 
-    const char *name = "";
-    for (int i = 0; i < plan->steps.count && !*name; i++)
-        name = plan->steps.items[i].thunk->config ? plan->steps.items[i].thunk->config->name : "";
+    const char *name = plan->steps.items[plan->steps.count - 1].thunk->config->name;
 
     dotrt_plan_release(plan);
     tuning_release(tuning);

@@ -73,3 +73,7 @@ endif
 
 subdir('cuda')
 subdir('ranks')
+
+if has_cuda
+    sources += files('shared_library.c')
+endif

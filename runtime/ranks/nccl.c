@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 #include "ir/types.h"
-#include "runtime/cuda/driver/libraries.h"
+#include "runtime/shared_library.h"
 
 #define NCCL_FUNCTIONS(X)                                                                          \
     X(ncclAllGather)                                                                               \

@@ -7,6 +7,7 @@
 #include <nvrtc.h>
 
 #include "base/records.h"
+#include "runtime/shared_library.h"
 
 /* The headers turn many of these names into versioned ones, in the fields and the symbols alike. */
 /* clang-format off */
@@ -48,8 +49,6 @@
     X(nvrtcVersion)
 /* clang-format on */
 
-#define FUNCTION_FIELD(name) __typeof__(name) *(name);
-
 struct driver_library {
     DRIVER_FUNCTIONS(FUNCTION_FIELD)
 };
@@ -66,17 +65,7 @@ struct compiler_library {
     COMPILER_FUNCTIONS(FUNCTION_FIELD)
 };
 
-struct symbol {
-    const char *name;
-    void *field;
-};
-
-#define SPELLING(name) #name
-#define LIBRARY_SYMBOL(name) {SPELLING(name), &library->name},
-
-/* Each fails with DOTRT_UNAVAILABLE. A library stays loaded for the life of the process. */
-dotrt_error *load_library(const char *name, const char *advice, const struct symbol *symbols,
-                          int count);
+/* Each fails with DOTRT_UNAVAILABLE. */
 dotrt_error *load_driver(struct driver_library *library);
 dotrt_error *load_matmul(struct matmul_library *library);
 dotrt_error *load_blas(struct blas_library *library);

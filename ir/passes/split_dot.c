@@ -126,8 +126,8 @@ static int emit_matrices(struct emitter *emitter, const struct request *dot, int
     return emit_reshape(emitter, emit_transpose(emitter, dot->operands[side], order), 3, dims);
 }
 
-/* Emits one batched dot over the chunks in this range of k, and sums the chunks. `range.stride` is
- * the length of a chunk. */
+/* Emits one batched dot over the chunks in this range of k, each `range.stride` long. The result is
+ * [batch, chunk, m, n], or [batch, m, n] for a single chunk. */
 static int emit_chunks(struct emitter *emitter, struct request term, struct slice_range range) {
     int64_t count = (range.limit - range.start) / range.stride;
     dotrt_shape sums = {DOTRT_F32, 4, .dims[1] = count};
@@ -154,10 +154,10 @@ static int emit_chunks(struct emitter *emitter, struct request term, struct slic
         (struct int_list){within_chunk, 1};
 
     int products = emit(emitter, term);
-    if (count == 1)
-        return emit_reshape(emitter, products, 3,
-                            (int64_t[]){sums.dims[0], sums.dims[2], sums.dims[3]});
-    return emit_sum(emitter, products, (struct int_list){(int64_t[]){1}, 1});
+    if (count > 1)
+        return products;
+    return emit_reshape(emitter, products, 3,
+                        (int64_t[]){sums.dims[0], sums.dims[2], sums.dims[3]});
 }
 
 static int accumulate(struct emitter *emitter, int sum, int term) {
@@ -165,7 +165,8 @@ static int accumulate(struct emitter *emitter, int sum, int term) {
 }
 
 /* Adds the product of two parts to `sum`, which is -1 at first. One batched dot takes as many
- * chunks as keep the partial sums no larger than the operands. */
+ * chunks as keep the partial sums no larger than the operands. The next dot takes those partial
+ * sums as its addend, so that no later pass can make two sets of them live at once. */
 static int add_product(struct emitter *emitter, int sum, const struct request *term,
                        int64_t chunk) {
     const dotrt_shape *lhs = program_shape(emitter->program, term->operands[0]);
@@ -175,12 +176,20 @@ static int add_product(struct emitter *emitter, int sum, const struct request *t
         return accumulate(emitter, sum, emit(emitter, *term));
 
     int64_t at_once = max64(1, k / min64(lhs->dims[1], rhs->dims[1])) * chunk;
-    for (int64_t start = 0, length; start < k && !emitter->error; start += length) {
+    for (int64_t start = 0; start < k && !emitter->error;) {
         int64_t stride = min64(chunk, k - start);
-        length = min64(at_once, (k - start) / stride * stride);
-        sum = accumulate(
-            emitter, sum,
-            emit_chunks(emitter, *term, (struct slice_range){start, start + length, stride}));
+        int64_t length = min64(at_once, (k - start) / stride * stride);
+        int partial = length == stride ? sum : -1;
+
+        for (; start + length <= k && !emitter->error; start += length)
+            partial = accumulate(
+                emitter, partial,
+                emit_chunks(emitter, *term, (struct slice_range){start, start + length, stride}));
+
+        sum = length == stride
+                  ? partial
+                  : accumulate(emitter, sum,
+                               emit_sum(emitter, partial, (struct int_list){(int64_t[]){1}, 1}));
     }
     return sum;
 }

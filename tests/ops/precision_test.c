@@ -128,6 +128,28 @@ PLAN_TEST(precision, chunks_of_a_split_dot_cover_any_dimensions) {
                         "rhs_contracting_dims={0,3}, algorithm=dot_bf16_bf16_f32_x6"));
     check_program(device, parse("a = f32[400,900] parameter(0)\nb = f32[900,410] parameter(1)\n"
                                 "d = dot(a, b), " BY_COLUMNS ", algorithm=dot_tf32_tf32_f32_x3"));
+    check_program(device, parse("a = f32[520,2100] parameter(0)\nb = f32[2100,530] parameter(1)\n"
+                                "d = dot(a, b), " BY_COLUMNS ", algorithm=dot_tf32_tf32_f32_x3"));
+}
+
+/* The parts of both operands take 16 bytes for each element of one, and the partial sums 4. */
+Test(precision, the_chunks_of_a_split_dot_take_no_more_memory_than_its_operands) {
+    static const long sizes[][2] = {{4096, 16384}, {8192, 65536}, {3000, 50001}, {512, 1 << 20}};
+
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        long side = sizes[i][0], k = sizes[i][1];
+        dotrt_program *program =
+            parse("a = f32[%ld,%ld] parameter(0)\nb = f32[%ld,%ld] parameter(1)\n"
+                  "d = dot(a, b), " BY_COLUMNS ", algorithm=dot_bf16_bf16_f32_x6",
+                  side, k, k, side);
+        dotrt_plan_options options = {sizeof options, .target = "cuda"};
+        dotrt_plan *plan;
+
+        ASSERT_OK(dotrt_plan_create(program, NULL, &options, &plan));
+        cr_expect_leq(plan->arena_bytes, 24 * side * k, "side %ld, k %ld", side, k);
+        dotrt_plan_release(plan);
+        dotrt_program_release(program);
+    }
 }
 
 DEVICE_TEST(precision, the_tf32_option_spares_dots_that_ask_for_more) {

@@ -739,13 +739,17 @@ DOTRT_API void dotrt_executable_release(dotrt_executable *executable);
  * such array is called a packed form.
  *
  * Running or recording a binding packs each form that the executable or the command buffer has not
- * used before, and each form whose parameter dotrt has allocated or written since the last packing.
- * Packing runs on the device's own stream and is waited for, so the constant parameters must hold
- * their values by then.
+ * used before. Packing runs on the device's own stream and is waited for, so the constant
+ * parameters must hold their values by then.
+ *
+ * A form is stale once dotrt has allocated or written its parameter, also as a result or by a copy.
+ * The next run or launch that needs the form waits for its stream, and packs the form again. dotrt
+ * cannot see the writes of your own code or of your own CUDA graphs, nor memory that you free and
+ * allocate again: call dotrt_weights_refresh after those.
  *
  * Executables that pack the same memory in the same way share one form. Threads may share the
- * weights: their bindings are serialised by a lock, which a launch of recorded commands does not
- * take. */
+ * weights: their bindings are serialised by a lock, which a launch of recorded commands takes only
+ * if a form has been packed or has become stale since the last launch. */
 typedef struct dotrt_weights dotrt_weights;
 
 DOTRT_API dotrt_error *dotrt_weights_create(dotrt_device *device, dotrt_weights **weights);
@@ -830,9 +834,10 @@ DOTRT_API dotrt_error *dotrt_commands_create(dotrt_device *device,
 DOTRT_API dotrt_error *dotrt_commands_record(dotrt_commands *commands,
                                              const dotrt_binding *bindings, size_t count);
 
-/* Replays the recording on `stream`, which is as in dotrt_run. On a GPU the call never allocates,
- * compiles or waits. If the caller is capturing the stream, the recording is added as a child
- * graph, and the command buffer and its executables must outlive the caller's graph. */
+/* Replays the recording on `stream`, which is as in dotrt_run. On a GPU the call never compiles,
+ * and it allocates and waits only to pack stale weights. If the caller is capturing the stream, the
+ * recording is added as a child graph, and the command buffer and its executables must outlive the
+ * caller's graph. */
 DOTRT_API dotrt_error *dotrt_commands_launch(dotrt_commands *commands, void *stream);
 
 /* Gives the recording as a cudaGraph_t for cudaGraphAddChildGraphNode, which copies the graph. The

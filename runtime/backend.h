@@ -20,6 +20,7 @@ struct dotrt_device {
 
     pthread_mutex_t weights_lock; /* guards the list `weights` */
     dotrt_weights *weights;
+    atomic_uint_fast64_t packings; /* counts the times that any weights were packed */
 };
 
 /* What all the prepared plans of one executable share, such as compiled kernels. Threads may share

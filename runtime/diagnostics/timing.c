@@ -160,6 +160,9 @@ static dotrt_error *time_bound(const struct bound *bound, dotrt_plan **timed) {
     dotrt_error *error = dotrt_device_allocate(device, spare_bytes(plan), &spare);
     if (!error)
         error = time_steps(bound, spare, seconds);
+
+    struct execution execution = bound_execution(bound);
+    weights_invalidate_results(&execution);
     if (!error)
         error = plan_with_times(plan, seconds, timed);
 

@@ -67,12 +67,13 @@ static dotrt_error *pack_weights(struct bound *bound) {
     /* Read first, so that a form which becomes stale meanwhile is packed at the next use. */
     uint64_t changes = bound->weights->changes;
     TRY(weights_place(bound->weights, bound->executable, bound->variant, bound->commands,
-                      bound->addresses));
+                      bound->stream, bound->addresses));
     bound->weights_changes = changes;
     return NULL;
 }
 
-dotrt_error *bound_repack_stale(struct bound *bound) {
+dotrt_error *bound_repack_stale(struct bound *bound, void *stream) {
+    bound->stream = stream;
     bool is_stale = bound->weights && bound->weights->changes != bound->weights_changes;
     return is_stale ? pack_weights(bound) : NULL;
 }
@@ -120,9 +121,12 @@ dotrt_error *execution_enqueue(const struct execution *execution, void *stream) 
     const dotrt_device *device = execution->prepared->device;
     const dotrt_plan *plan = execution->prepared->plan;
 
-    if (device->diagnostics)
-        return run_watched(execution, stream);
-    return device->backend->enqueue(execution, plan->packing_steps, plan->steps.count, stream);
+    dotrt_error *error =
+        device->diagnostics
+            ? run_watched(execution, stream)
+            : device->backend->enqueue(execution, plan->packing_steps, plan->steps.count, stream);
+    weights_invalidate_results(execution);
+    return error;
 }
 
 void bound_release(struct bound *bound) {
@@ -144,7 +148,7 @@ dotrt_error *bound_to_own_workspace(struct bound *bound, const dotrt_binding *bi
 dotrt_error *dotrt_run(const dotrt_binding *binding, void *stream) {
     REQUIRE(binding);
     dotrt_binding own;
-    struct bound bound = {0};
+    struct bound bound = {.stream = stream};
 
     TRY(binding_read(binding, 0, &own));
     if (!own.executable)

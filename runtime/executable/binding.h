@@ -9,6 +9,7 @@ struct bound {
     struct variant *variant;
     struct addresses *addresses;
     const dotrt_commands *commands; /* the command buffer that records the binding, or NULL */
+    void *stream;                   /* the stream that the binding is about to run on, if known */
 
     dotrt_weights *weights;   /* NULL if the plan packs nothing */
     uint64_t weights_changes; /* `weights->changes` before the last packing */
@@ -28,7 +29,7 @@ size_t bound_workspace_bytes(const struct bound *bound);
 dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, void *workspace);
 
 /* For a binding that is reused: packs the weights that have become stale since its last use. */
-dotrt_error *bound_repack_stale(struct bound *bound);
+dotrt_error *bound_repack_stale(struct bound *bound, void *stream);
 
 /* Calls bound_begin and bound_resolve for a binding that must supply its own workspace. */
 dotrt_error *bound_to_own_workspace(struct bound *bound, const dotrt_binding *binding);

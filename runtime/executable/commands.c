@@ -94,8 +94,6 @@ static dotrt_error *reuse_recording(dotrt_commands *commands, size_t place) {
     const struct graph_backend *graphs = commands->device->backend->graphs;
     struct recording *recording = commands->recordings[place];
 
-    for (size_t i = 0; i < recording->binding_count; i++)
-        TRY(bound_repack_stale(&recording->bounds[i]));
     if (graphs && !graphs->has_instance(recording->graph))
         TRY(graphs->instantiate(recording->graph, NULL));
 
@@ -130,7 +128,7 @@ static dotrt_error *require_recording(const dotrt_commands *commands) {
 dotrt_error *dotrt_commands_launch(dotrt_commands *commands, void *stream) {
     REQUIRE(commands);
     TRY(require_recording(commands));
-    return recording_launch(commands->current, stream);
+    return recording_launch_with_weights(commands->current, stream);
 }
 
 dotrt_error *dotrt_commands_graph(const dotrt_commands *commands, void **graph) {
@@ -142,6 +140,7 @@ dotrt_error *dotrt_commands_graph(const dotrt_commands *commands, void **graph) 
         return UNSUPPORTED("%s has no graphs", commands->device->name);
 
     TRY(require_recording(commands));
+    TRY(recording_repack_stale(commands->current, NULL));
     *graph = commands->device->backend->graphs->handle(commands->current->graph);
     return NULL;
 }

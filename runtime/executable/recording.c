@@ -212,15 +212,62 @@ dotrt_error *recording_create(const dotrt_commands *owner, dotrt_device *device,
     return error;
 }
 
+static dotrt_error *enqueue_command(dotrt_device *device, const struct command *command,
+                                    void *stream) {
+    if (command->execution.prepared)
+        return execution_enqueue(&command->execution, stream);
+
+    dotrt_error *error = device->backend->copy(device, &command->copy, stream);
+    weights_invalidate(device, command->copy.to, command->copy.bytes);
+    return error;
+}
+
 dotrt_error *recording_launch(const struct recording *recording, void *stream) {
     dotrt_device *device = recording->device;
     if (recording->graph && !device->diagnostics)
         return device->backend->graphs->launch(recording->graph, stream);
 
-    for (int i = 0; i < recording->command_count; i++) {
+    for (int i = 0; i < recording->command_count; i++)
+        TRY(enqueue_command(device, &recording->commands[i], stream));
+    return NULL;
+}
+
+dotrt_error *recording_repack_stale(struct recording *recording, void *stream) {
+    for (size_t i = 0; i < recording->binding_count; i++)
+        TRY(bound_repack_stale(&recording->bounds[i], stream));
+    return NULL;
+}
+
+/* Returns true if the commands write the parameter of a current form, and marks such forms as
+ * stale. The search is repeated only after something has been packed. */
+static bool invalidate_written(struct recording *recording) {
+    uint64_t packings = recording->device->packings;
+    bool hit_a_form = false;
+
+    for (int i = 0; packings != recording->packings_checked && i < recording->command_count; i++) {
         const struct command *command = &recording->commands[i];
-        TRY(command->execution.prepared ? execution_enqueue(&command->execution, stream)
-                                        : device->backend->copy(device, &command->copy, stream));
+        hit_a_form |=
+            command->execution.prepared
+                ? weights_invalidate_results(&command->execution)
+                : weights_invalidate(recording->device, command->copy.to, command->copy.bytes);
+    }
+    recording->packings_checked = packings;
+    return hit_a_form;
+}
+
+dotrt_error *recording_launch_with_weights(struct recording *recording, void *stream) {
+    if (recording->device->packings == 0)
+        return recording_launch(recording, stream);
+
+    TRY(recording_repack_stale(recording, stream));
+    if (!invalidate_written(recording))
+        return recording_launch(recording, stream);
+
+    /* One command may write a weight that a later one reads, and the graph has no packing steps. */
+    for (int i = 0; i < recording->command_count; i++) {
+        if (recording->commands[i].execution.prepared)
+            TRY(recording_repack_stale(recording, stream));
+        TRY(enqueue_command(recording->device, &recording->commands[i], stream));
     }
     return NULL;
 }

@@ -28,6 +28,8 @@ struct recording {
     const dotrt_commands *owner;
     struct key key;
     bool was_reused; /* the recording was requested again after a different recording */
+    /* `device->packings` when the commands were last found to write no packed weight. */
+    uint64_t packings_checked;
 
     struct bound *bounds; /* for each binding; empty for a copy */
     size_t binding_count;
@@ -43,5 +45,11 @@ dotrt_error *recording_create(const dotrt_commands *owner, dotrt_device *device,
 
 /* If the recording has a graph, the graph must be instantiated. */
 dotrt_error *recording_launch(const struct recording *recording, void *stream);
+
+/* Packs the forms that have become stale, after the work that is on `stream`. */
+dotrt_error *recording_repack_stale(struct recording *recording, void *stream);
+
+/* Launches as recording_launch does, and keeps the device's packed weights current. */
+dotrt_error *recording_launch_with_weights(struct recording *recording, void *stream);
 
 void recording_release(struct recording *recording);

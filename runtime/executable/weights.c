@@ -4,7 +4,7 @@
  *
  * An address says nothing about its contents: another model may have been loaded there. So a form
  * is packed again, in place, when an executable or a command buffer first binds it, and after dotrt
- * itself has allocated or written the memory that the form was made from. */
+ * itself has allocated, written or computed into the memory that the form was made from. */
 #include "runtime/executable/weights.h"
 
 #include <stdlib.h>
@@ -118,15 +118,16 @@ dotrt_error *dotrt_weights_refresh(dotrt_weights *weights, void *stream) {
         error = run_packing(packing, stream);
     for (int i = 0; i < weights->forms.count && !error; i++)
         weights->forms.items[i].is_stale = false;
+    weights->device->packings++;
     lock_release(&weights->lock);
     return error;
 }
 
 /* ---- Forms that go out of date --------------------------------------------------------------- */
 
-typedef void form_visitor(dotrt_weights *weights, struct form *form, const void *context);
+typedef void form_visitor(dotrt_weights *weights, struct form *form, void *context);
 
-static void visit_forms(dotrt_device *device, form_visitor *visit, const void *context) {
+static void visit_forms(dotrt_device *device, form_visitor *visit, void *context) {
     lock_acquire(&device->weights_lock);
 
     for (dotrt_weights *weights = device->weights; weights; weights = weights->next) {
@@ -138,20 +139,41 @@ static void visit_forms(dotrt_device *device, form_visitor *visit, const void *c
     lock_release(&device->weights_lock);
 }
 
-static void invalidate_form(dotrt_weights *weights, struct form *form, const void *context) {
-    const struct address_range *changed = context;
+struct change {
+    uintptr_t start, end;
+    bool hit_a_form;
+};
+
+static void invalidate_form(dotrt_weights *weights, struct form *form, void *context) {
+    struct change *changed = context;
 
     for (int i = 0; i < form->sources.count && !form->is_stale; i++) {
         struct address_range source = form->sources.items[i];
         form->is_stale = source.start < changed->end && changed->start < source.end;
+        changed->hit_a_form |= form->is_stale;
         if (form->is_stale)
             weights->changes++;
     }
 }
 
-void weights_invalidate(dotrt_device *device, const void *memory, size_t bytes) {
-    visit_forms(device, invalidate_form,
-                &(struct address_range){(uintptr_t)memory, (uintptr_t)memory + bytes});
+bool weights_invalidate(dotrt_device *device, const void *memory, size_t bytes) {
+    struct change change = {(uintptr_t)memory, (uintptr_t)memory + bytes};
+    if (device->packings > 0 && bytes > 0)
+        visit_forms(device, invalidate_form, &change);
+    return change.hit_a_form;
+}
+
+bool weights_invalidate_results(const struct execution *execution) {
+    dotrt_device *device = execution->prepared->device;
+    const dotrt_plan *plan = execution->prepared->plan;
+    bool hit_a_form = false;
+
+    for (int i = 0; device->packings > 0 && i < plan->buffers.count; i++) {
+        if (plan_buffer(plan, i)->kind == BUFFER_RESULT)
+            hit_a_form |= weights_invalidate(device, execution->addresses->buffers[i],
+                                             (size_t)plan_buffer(plan, i)->bytes);
+    }
+    return hit_a_form;
 }
 
 static int find_packer(const struct form *form, const void *packer) {
@@ -162,7 +184,7 @@ static int find_packer(const struct form *form, const void *packer) {
     return -1;
 }
 
-static void forget_packer(dotrt_weights *weights, struct form *form, const void *packer) {
+static void forget_packer(dotrt_weights *weights, struct form *form, void *packer) {
     int place = find_packer(form, packer);
     (void)weights;
 
@@ -170,7 +192,7 @@ static void forget_packer(dotrt_weights *weights, struct form *form, const void 
         form->packers.items[place] = form->packers.items[--form->packers.count];
 }
 
-void weights_forget(dotrt_device *device, const void *packer) {
+void weights_forget(dotrt_device *device, void *packer) {
     visit_forms(device, forget_packer, packer);
 }
 
@@ -194,6 +216,8 @@ struct placing {
     const dotrt_plan *plan;
     /* The executable, and the command buffer or else the executable again. */
     const void *packers[2];
+    void *stream;
+    bool has_stale_form;
     struct arena scratch;
     struct wanted_form *wanted; /* by buffer */
     int64_t new_bytes;
@@ -264,6 +288,7 @@ static bool find_forms(struct placing *placing) {
         int twin = table_find(&added, wanted->key);
         if (wanted->index >= 0) {
             placing->addresses->buffers[i] = weights->forms.items[wanted->index].memory;
+            placing->has_stale_form |= weights->forms.items[wanted->index].is_stale;
         } else if (twin >= 0) {
             wanted->offset = placing->wanted[twin].offset;
         } else {
@@ -348,6 +373,15 @@ static void note_packed(struct placing *placing, const struct thunk *step) {
     }
 }
 
+/* The write that made a form stale may still be pending on the caller's stream, and so may a run
+ * that reads the old form. A stream that is being captured cannot be waited for. */
+static dotrt_error *wait_for_writer(dotrt_device *device, void *stream) {
+    bool is_capturing = false;
+    if (device->backend->is_capturing)
+        TRY(device->backend->is_capturing(device, stream, &is_capturing));
+    return is_capturing ? NULL : dotrt_device_wait(device, stream);
+}
+
 static dotrt_error *place_guarded(struct placing *placing) {
     GUARD_ALLOCATIONS();
     dotrt_weights *weights = placing->weights;
@@ -357,6 +391,10 @@ static dotrt_error *place_guarded(struct placing *placing) {
     write_recipes(placing);
     if (!find_forms(placing))
         return NULL;
+
+    if (placing->has_stale_form)
+        TRY(wait_for_writer(weights->device, placing->stream));
+    weights->device->packings++;
 
     TRY(begin_packing(placing));
     struct packing *packing = placing->packing;
@@ -376,11 +414,12 @@ static dotrt_error *place_guarded(struct placing *placing) {
 }
 
 dotrt_error *weights_place(dotrt_weights *weights, dotrt_executable *executable,
-                           struct variant *variant, const dotrt_commands *commands,
+                           struct variant *variant, const dotrt_commands *commands, void *stream,
                            struct addresses *addresses) {
     const void *recorder = commands ? (const void *)commands : executable;
     struct placing placing = {weights,   executable,    variant,
-                              addresses, variant->plan, .packers = {executable, recorder}};
+                              addresses, variant->plan, .packers = {executable, recorder},
+                              stream};
 
     lock_acquire(&weights->lock);
     dotrt_error *error = place_guarded(&placing);

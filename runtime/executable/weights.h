@@ -18,14 +18,17 @@ struct dotrt_weights {
 };
 
 /* Packs the forms that the variant needs, unless they are current, and sets the addresses of the
- * packed buffers. `commands` is the command buffer that records the binding, or NULL. */
+ * packed buffers. `commands` is the command buffer that records the binding, or NULL. A stale form
+ * is packed after the work that is on `stream`. */
 dotrt_error *weights_place(dotrt_weights *weights, dotrt_executable *executable,
-                           struct variant *variant, const dotrt_commands *commands,
+                           struct variant *variant, const dotrt_commands *commands, void *stream,
                            struct addresses *addresses);
 
-/* Marks as stale every form on the device that was packed from this memory. */
-void weights_invalidate(dotrt_device *device, const void *memory, size_t bytes);
+/* Marks as stale every form on the device that was packed from this memory, or from the execution's
+ * results. Returns true if one of those forms was current. */
+bool weights_invalidate(dotrt_device *device, const void *memory, size_t bytes);
+bool weights_invalidate_results(const struct execution *execution);
 
 /* Forgets an executable or a command buffer that is being freed, because a new one may be allocated
  * at the same address. */
-void weights_forget(dotrt_device *device, const void *packer);
+void weights_forget(dotrt_device *device, void *packer);

@@ -45,14 +45,15 @@ PLAN_TEST(weights, a_librarys_own_copies_are_made_once_too) {
                      "pack-once", "hoisted=1", 1);
 }
 
-DEVICE_TEST(weights, a_run_sees_new_values_only_after_a_refresh) {
+DEVICE_TEST(weights, a_run_sees_the_callers_own_writes_after_a_refresh) {
     struct trial trial = begin_with_constants(device, quantized("8"));
     run_trial(&trial);
     expect_all(&trial, 0, 48);
 
     fill_parameter(&trial, 2, 2);
-    ASSERT_OK(dotrt_device_write(device, trial.buffers[2].address,
-                                 trial.arrays[DOTRT_PARAMETERS]->data[2], trial.buffers[2].bytes));
+    ASSERT_OK(device->backend->write(device, trial.buffers[2].address,
+                                     trial.arrays[DOTRT_PARAMETERS]->data[2],
+                                     trial.buffers[2].bytes));
     ASSERT_OK(trial_launch(&trial));
     expect_all(&trial, 0, 48);
 
@@ -176,7 +177,7 @@ DEVICE_TEST(weights, other_commands_see_the_model_that_is_there_now) {
     expect_second_model(&trial);
 }
 
-DEVICE_TEST(weights, the_next_binding_sees_weights_that_dotrt_has_written) {
+DEVICE_TEST(weights, the_next_run_or_launch_sees_what_dotrt_has_written) {
     for (int is_direct = 0; is_direct < 2; is_direct++) {
         struct trial trial = begin_with_constants(device, quantized("8"));
         trial.direct = is_direct;
@@ -186,9 +187,50 @@ DEVICE_TEST(weights, the_next_binding_sees_weights_that_dotrt_has_written) {
         ASSERT_OK(dotrt_device_write(device, trial.buffers[2].address,
                                      trial.arrays[DOTRT_PARAMETERS]->data[2],
                                      trial.buffers[2].bytes));
-        if (!is_direct)
-            ASSERT_OK(dotrt_commands_record(trial.commands, &trial.binding, 1));
         ASSERT_OK(trial_enqueue(&trial, NULL));
         expect_second_model(&trial);
+    }
+}
+
+enum overwrite {
+    BY_A_RUN,
+    BY_ANOTHER_RECORDING,
+    IN_THE_SAME_RECORDING,
+};
+
+/* Overwrites the scales twice, since only a first launch has to search for the forms it writes. */
+static void expect_overwrite_seen(dotrt_device *device, enum overwrite how, dotrt_action action) {
+    struct trial model = begin_with_constants(device, quantized("8"));
+    struct trial writer = begin_trial(device, parse("x = f32[16] parameter(0)\ny = copy(x)"));
+    run_trial(&model);
+    run_trial(&writer);
+
+    dotrt_binding both[] = {writer.binding, model.binding};
+    both[0].results = &model.buffers[2];
+    both[0].action = action;
+    both[0].executable = action == DOTRT_COPY ? NULL : writer.binding.executable;
+    ASSERT_OK(dotrt_commands_record(writer.commands, both, how == IN_THE_SAME_RECORDING ? 2 : 1));
+
+    for (int scale = 2; scale <= 3; scale++) {
+        fill_parameter(&writer, 0, scale);
+        fill_parameter(&model, 2, scale); /* the trial compares the device with this copy */
+        ASSERT_OK(dotrt_device_write(device, writer.buffers[0].address,
+                                     writer.arrays[DOTRT_PARAMETERS]->data[0],
+                                     writer.buffers[0].bytes));
+
+        ASSERT_OK(how == BY_A_RUN ? dotrt_run(both, NULL)
+                                  : dotrt_commands_launch(writer.commands, NULL));
+        ASSERT_OK(how == IN_THE_SAME_RECORDING ? trial_fetch(&model) : trial_launch(&model));
+        expect_all(&model, 0, 96 * scale);
+    }
+    trial_release(&writer);
+    trial_release(&model);
+}
+
+DEVICE_TEST(weights, a_result_or_a_copy_that_overwrites_a_weight_is_seen) {
+    expect_overwrite_seen(device, BY_A_RUN, DOTRT_EXECUTE);
+    for (enum overwrite how = BY_ANOTHER_RECORDING; how <= IN_THE_SAME_RECORDING; how++) {
+        expect_overwrite_seen(device, how, DOTRT_EXECUTE);
+        expect_overwrite_seen(device, how, DOTRT_COPY);
     }
 }

@@ -35,11 +35,13 @@ private_includes = include_directories('.', 'include')
 
 sources = []
 library_args = ['-DVERSION_STRING="@0@"'.format(meson.project_version())]
+# The library loads OpenBLAS at run time, so it needs only the header.
+openblas = dependency('openblas')
 dependencies = [
     cc.find_library('m'),
     dependency('dl'),
     dependency('jansson'),
-    dependency('openblas'),
+    openblas.partial_dependency(compile_args: true, includes: true),
     dependency('threads'),
 ]
 
@@ -154,7 +156,7 @@ if not meson.is_subproject()
 
     executable('embedding', 'bench/embedding.c', dependencies: [dotrt_dep, cc.find_library('m')])
     if xsmm.found()
-        executable('cpu_gemm', 'bench/cpu_gemm.c', dependencies: [dotrt_dep, xsmm, dependencies])
+        executable('cpu_gemm', 'bench/cpu_gemm.c', dependencies: [dotrt_dep, xsmm, openblas, dependencies])
     endif
 
     shared_module('estimates', 'bench/cost_model/estimates.c', dependencies: internal_dep)

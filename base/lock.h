@@ -9,6 +9,10 @@
 void fork_block(void);
 void fork_unblock(void);
 
+/* A fork runs the handlers that were registered last first. Call this after loading a library whose
+ * fork handler must not run until no thread blocks forks. */
+void fork_register_handlers(void);
+
 static inline void lock_acquire(pthread_mutex_t *mutex) {
     fork_block();
     pthread_mutex_lock(mutex);

@@ -21,7 +21,7 @@ import('pkgconfig').generate(
     description: 'Compiles programs of dots into GEMM thunks, and replays them as CUDA graphs',
     libraries: ['-L${libdir}', '-ldotrt'],
     libraries_private: ['-lm', '-ldl', '-pthread'],
-    requires_private: ['jansson', 'openblas'],
+    requires_private: ['jansson'],
 )
 
 # Written by hand, since Meson's CMake module would need CMake to build.

@@ -6,7 +6,7 @@ sources += files(
     'cpu/gemm/gemm.c',
     'cpu/gemm/loops.c',
     'cpu/gemm/openblas.c',
-    'cpu/gemm/openblas_buffers.c',
+    'cpu/gemm/openblas_library.c',
     'cpu/gemm/openblas_ragged.c',
     'cpu/gemm/openblas_trsm.c',
     'cpu/gemm/panels.c',

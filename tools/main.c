@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 static const struct command commands[] = {
     {"run", "PROGRAM", "Runs a program: JSON, HLO or StableHLO text, or a saved plan.", 1, 1,
@@ -111,22 +109,7 @@ static enum status dispatch(int count, char **words) {
     return fail("there is no command '%s'; 'dotrt --help' lists them", words[0]);
 }
 
-static bool is_limited(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-}
-
-/* OpenBLAS starts its threads as it loads. Under a memory limit those threads may retry their
- * mappings forever, and the exit would wait for them. So the command executes itself again with
- * OpenBLAS on one thread, and dotrt's own threads then split the large GEMMs. */
-static void restart_under_memory_limit(char **words) {
-    if ((is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA)) && !getenv("OPENBLAS_NUM_THREADS") &&
-        setenv("OPENBLAS_NUM_THREADS", "1", 0) == 0)
-        execv("/proc/self/exe", words);
-}
-
 int main(int count, char **words) {
-    restart_under_memory_limit(words);
     signals_handle(NULL);
     enum status status = dispatch(count - 1, words + 1);
 

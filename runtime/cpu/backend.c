@@ -2,13 +2,13 @@
  * step to completion. */
 #include "runtime/cpu/solver.h"
 
-#include <cblas.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "runtime/cpu/gemm/openblas_library.h"
 #include "runtime/cpu/schedule.h"
 #include "thunks/select/collective_cost.h"
 
@@ -145,6 +145,7 @@ static int version_length(const char *config) {
 dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device) {
     if (options->context || options->stream)
         return INVALID("the CPU takes no CUDA context and no stream");
+    TRY(openblas_load());
 
     struct cpu *cpu = malloc(sizeof *cpu);
     dotrt_error *error = cpu ? workers_create(options, &cpu->workers) : error_out_of_memory();
@@ -156,8 +157,8 @@ dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device
     *device = &cpu->base;
     **device = (dotrt_device){.backend = &backend, .options = *options, .name = "cpu"};
     snprintf((*device)->libraries, sizeof(*device)->libraries, "%.*s for %s on %d threads",
-             version_length(openblas_get_config()), openblas_get_config(), openblas_get_corename(),
-             openblas_get_num_threads());
+             version_length(libopenblas.openblas_get_config()), libopenblas.openblas_get_config(),
+             libopenblas.openblas_get_corename(), libopenblas.openblas_get_num_threads());
 
     struct target *target = &(*device)->target;
     cpu_target(target);

@@ -187,8 +187,6 @@ static bool is_small(const dotrt_call *call) {
 
 bool take_product(const struct product *product) {
     struct pending pending = {*product};
-    if (is_in_engine())
-        return false;
 
     if (!is_small(&product->call) || !find_ranges(product, pending.ranges) || !is_hot(product)) {
         run_collected();

@@ -16,12 +16,6 @@ static dotrt_device *device; /* NULL if the device could not be opened, or has b
 static dotrt_blas *idle[MAX_IDLE_HANDLES];
 static int idle_count;
 
-static _Thread_local bool is_inside;
-
-bool is_in_engine(void) {
-    return is_inside;
-}
-
 static void take_lock(void) {
     pthread_mutex_lock(&lock);
 }
@@ -77,9 +71,7 @@ static void return_handle(dotrt_blas *blas) {
 /* check_numerics fails a call that has already begun, and BLAS cannot return an error. So the
  * failure is printed, and the call counts as done. */
 static bool run_call(dotrt_blas *blas, const dotrt_call *call) {
-    is_inside = true;
     dotrt_error *error = dotrt_blas_run(blas, call, 1, NULL);
-    is_inside = false;
 
     bool is_flagged = dotrt_error_code(error) == DOTRT_MISMATCH;
     if (is_flagged)

@@ -16,9 +16,6 @@ struct product {
 /* Returns false if dotrt did not run the product. */
 bool run_product(const struct product *product);
 
-/* True while this thread is inside dotrt, whose own BLAS calls must not be intercepted. */
-bool is_in_engine(void);
-
 /* ---- collect.c ---- */
 
 /* Runs or defers a product that is small, valid and frequent. If this returns false, all earlier

@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-/* The lookup cannot fail, since dotrt itself links OpenBLAS. */
+/* The lookup cannot fail, since this library links OpenBLAS. */
 any_function *next_function(any_function *_Atomic *slot, const char *name) {
     any_function *function = *slot;
 

@@ -1,6 +1,7 @@
 /* What the CPU's GEMM solvers share. */
 #pragma once
 
+#include "runtime/cpu/gemm/openblas_library.h"
 #include "runtime/cpu/solver.h"
 #include "thunks/gemm/offer.h"
 
@@ -36,7 +37,3 @@ bool choose_wide_form(const struct thunk *thunk, const struct target *target,
 /* D = alpha op(A) op(B) + beta D, for a contraction in f32, f64, c64 or c128. */
 void openblas_multiply(const struct contraction *contraction, const struct gemm *gemm,
                        struct operands operands);
-
-/* Makes sure that OpenBLAS has the memory for `*callers` concurrent calls, or else lowers
- * `*callers` to 1. */
-dotrt_error *openblas_reserve_buffers(int *callers);

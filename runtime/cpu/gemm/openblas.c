@@ -3,8 +3,6 @@
  * on one thread. */
 #include "runtime/cpu/gemm/gemm.h"
 
-#include <cblas.h>
-
 #include "base/numbers.h"
 
 /* The time of a call that computes nothing. */
@@ -49,11 +47,11 @@ static void multiply_vector(const struct contraction *contraction, const struct 
     int y_step = is_row ? (int)gemm->d.ld : 1;
 
     if (contraction->accumulator == DOTRT_F32)
-        cblas_sgemv(CblasColMajor, op, rows, columns, (float)contraction->alpha.real, elements, ld,
-                    x, x_step, 0, (void *)at.d, y_step);
+        libopenblas.cblas_sgemv(CblasColMajor, op, rows, columns, (float)contraction->alpha.real,
+                                elements, ld, x, x_step, 0, (void *)at.d, y_step);
     else
-        cblas_dgemv(CblasColMajor, op, rows, columns, contraction->alpha.real, elements, ld, x,
-                    x_step, 0, (void *)at.d, y_step);
+        libopenblas.cblas_dgemv(CblasColMajor, op, rows, columns, contraction->alpha.real, elements,
+                                ld, x, x_step, 0, (void *)at.d, y_step);
 }
 
 void openblas_multiply(const struct contraction *contraction, const struct gemm *gemm,
@@ -76,19 +74,20 @@ void openblas_multiply(const struct contraction *contraction, const struct gemm 
 
     switch (contraction->accumulator) {
     case DOTRT_F32:
-        cblas_sgemm(CblasColMajor, op_a, op_b, m, n, k, short_alpha[0], a, lda, b, ldb,
-                    short_beta[0], d, ldd);
+        libopenblas.cblas_sgemm(CblasColMajor, op_a, op_b, m, n, k, short_alpha[0], a, lda, b, ldb,
+                                short_beta[0], d, ldd);
         break;
     case DOTRT_F64:
-        cblas_dgemm(CblasColMajor, op_a, op_b, m, n, k, alpha.real, a, lda, b, ldb, beta.real, d,
-                    ldd);
+        libopenblas.cblas_dgemm(CblasColMajor, op_a, op_b, m, n, k, alpha.real, a, lda, b, ldb,
+                                beta.real, d, ldd);
         break;
     case DOTRT_C64:
-        cblas_cgemm(CblasColMajor, op_a, op_b, m, n, k, short_alpha, a, lda, b, ldb, short_beta, d,
-                    ldd);
+        libopenblas.cblas_cgemm(CblasColMajor, op_a, op_b, m, n, k, short_alpha, a, lda, b, ldb,
+                                short_beta, d, ldd);
         break;
     default:
-        cblas_zgemm(CblasColMajor, op_a, op_b, m, n, k, &alpha, a, lda, b, ldb, &beta, d, ldd);
+        libopenblas.cblas_zgemm(CblasColMajor, op_a, op_b, m, n, k, &alpha, a, lda, b, ldb, &beta,
+                                d, ldd);
     }
 }
 
@@ -97,13 +96,13 @@ static bool stays_on_its_thread(const struct contraction *contraction, const str
                   : is_complex(contraction)     ? LARGEST_SERIAL_COMPLEX
                                                 : LARGEST_SERIAL_REAL;
 
-    return openblas_get_num_threads() == 1 ||
+    return libopenblas.openblas_get_num_threads() == 1 ||
            (double)gemm->m * (double)gemm->n * (double)gemm->k <= largest;
 }
 
 /* The split of a GEMM does not depend on the number of threads, so neither do the result's bits. */
 static int64_t piece_columns(const struct gemm *gemm) {
-    return openblas_get_num_threads() == 1 ? PIECE_COLUMNS : gemm->n;
+    return libopenblas.openblas_get_num_threads() == 1 ? PIECE_COLUMNS : gemm->n;
 }
 
 static int64_t count_pieces(const struct gemm *gemm, int64_t columns) {

@@ -1,7 +1,7 @@
 /* The solver that calls OpenBLAS's TRSM for triangular solves. */
 #include "runtime/cpu/solver.h"
 
-#include <cblas.h>
+#include "runtime/cpu/gemm/openblas_library.h"
 
 static void run_trsm(const struct thunk *step, const struct share *share) {
     static const enum CBLAS_TRANSPOSE transposes[] = {CblasNoTrans, CblasTrans, CblasConjTrans};
@@ -24,13 +24,17 @@ static void run_trsm(const struct thunk *step, const struct share *share) {
                   batch * m * n * type_bytes(type);
 
         if (type == DOTRT_F32)
-            cblas_strsm(CblasRowMajor, side, half, op, diagonal, m, n, 1, a, order, b, n);
+            libopenblas.cblas_strsm(CblasRowMajor, side, half, op, diagonal, m, n, 1, a, order, b,
+                                    n);
         else if (type == DOTRT_F64)
-            cblas_dtrsm(CblasRowMajor, side, half, op, diagonal, m, n, 1, a, order, b, n);
+            libopenblas.cblas_dtrsm(CblasRowMajor, side, half, op, diagonal, m, n, 1, a, order, b,
+                                    n);
         else if (type == DOTRT_C64)
-            cblas_ctrsm(CblasRowMajor, side, half, op, diagonal, m, n, short_one, a, order, b, n);
+            libopenblas.cblas_ctrsm(CblasRowMajor, side, half, op, diagonal, m, n, short_one, a,
+                                    order, b, n);
         else
-            cblas_ztrsm(CblasRowMajor, side, half, op, diagonal, m, n, one, a, order, b, n);
+            libopenblas.cblas_ztrsm(CblasRowMajor, side, half, op, diagonal, m, n, one, a, order, b,
+                                    n);
     }
 }
 

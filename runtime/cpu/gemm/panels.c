@@ -3,7 +3,6 @@
  * whole operand. */
 #include "runtime/cpu/gemm/gemm.h"
 
-#include <cblas.h>
 #include <math.h>
 
 #include "base/numbers.h"
@@ -96,7 +95,7 @@ static int64_t pieces(const struct thunk *step) {
     struct tiling tiling = choose_tiling(step, &step->gemm);
     bool is_serial = tiling.step * tiling.short_lines * tiling.depth <= LARGEST_SERIAL_REAL;
 
-    return is_serial || openblas_get_num_threads() == 1 ? count_pieces(&tiling) : 0;
+    return is_serial || libopenblas.openblas_get_num_threads() == 1 ? count_pieces(&tiling) : 0;
 }
 
 /* ---- Running --------------------------------------------------------------------------------- */
@@ -150,11 +149,11 @@ static void multiply_panels(struct panel a, struct panel b, float beta, float *s
     enum CBLAS_TRANSPOSE op_b = b.k_is_minor ? CblasNoTrans : CblasTrans;
 
     if (b.lines == 1)
-        cblas_sgemv(CblasColMajor, op_a, a.ld, a.k_is_minor ? a.lines : a.depth, 1, a.values, a.ld,
-                    b.values, 1, beta, sums, 1);
+        libopenblas.cblas_sgemv(CblasColMajor, op_a, a.ld, a.k_is_minor ? a.lines : a.depth, 1,
+                                a.values, a.ld, b.values, 1, beta, sums, 1);
     else
-        cblas_sgemm(CblasColMajor, op_a, op_b, a.lines, b.lines, a.depth, 1, a.values, a.ld,
-                    b.values, b.ld, beta, sums, ld);
+        libopenblas.cblas_sgemm(CblasColMajor, op_a, op_b, a.lines, b.lines, a.depth, 1, a.values,
+                                a.ld, b.values, b.ld, beta, sums, ld);
 }
 
 struct tile {

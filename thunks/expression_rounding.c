@@ -1,6 +1,6 @@
 /* Decides which fused values are rounded to their type. Excess precision is harmless on the way to
  * one arithmetic operation. But a comparison would turn it into another answer, as when an f16
- * overflow passes is-finite, and two readers of one value could disagree about that value. */
+ * overflow passes is-finite, and two uses of one value could disagree about that value. */
 #include "thunks/expression.h"
 
 enum {
@@ -29,6 +29,12 @@ static bool is_discontinuous(const struct node *node) {
     default:
         return type_is_exact(node->type);
     }
+}
+
+/* True for a comparison, is-finite or a convert to an integer, which may find an overflow in any
+ * earlier operation. */
+static bool is_test(const struct node *node) {
+    return node->kind == NODE_APPLY && type_is_exact(node->type);
 }
 
 /* True if the result is one of the operands, but perhaps for its sign. */
@@ -68,19 +74,21 @@ static bool may_keep_excess(const struct node *nodes, const int *readers, int in
 void expression_mark_rounding(struct expression *expression) {
     struct node *nodes = expression->nodes.items;
     int readers[MAX_NODES] = {NO_READER};
+    bool is_tested[MAX_NODES] = {false}; /* the value reaches a test, perhaps through arithmetic */
     bool has_excess[MAX_NODES];
 
-    for (int i = 0; i < expression->nodes.count; i++) {
+    for (int i = expression->nodes.count - 1; i >= 0; i--) {
         for (int j = 0; j < nodes[i].operand_count; j++) {
             int *reader = &readers[nodes[i].operands[j]];
-            *reader = *reader == NO_READER || *reader == i ? i : SEVERAL_READERS;
+            *reader = *reader == NO_READER ? i : SEVERAL_READERS;
+            is_tested[nodes[i].operands[j]] |= is_tested[i] || is_test(&nodes[i]);
         }
     }
 
     for (int i = 0; i < expression->nodes.count; i++) {
         has_excess[i] = has_excess_precision(&nodes[i], has_excess);
         nodes[i].rounds = has_excess[i] && nodes[i].kind != NODE_REDUCE &&
-                          (nodes[i].rounds || !may_keep_excess(nodes, readers, i));
+                          (nodes[i].rounds || is_tested[i] || !may_keep_excess(nodes, readers, i));
         has_excess[i] &= !nodes[i].rounds;
     }
 }

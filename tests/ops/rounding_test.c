@@ -17,6 +17,13 @@ static const struct {
     {F16_SQUARES "ok = is-finite(y)\nr = select(ok, y, x)", {300, 4, 0, 2050}},
     {F16_SQUARES "c = f16[4] constant({inf, 4, 0, 2050})\nr = compare(y, c), direction=EQ",
      {1, 1, 1, 1}},
+    {F16_SQUARES "r = subtract(y, y)\nok = is-finite(r)", {0, 1, 1, 1}},
+    {F16_SQUARES "c = f16[4] constant({0, 0, 0, 0})\nz = multiply(y, c)\nr = is-finite(z)",
+     {0, 1, 1, 1}},
+    {F16_SQUARES "q = divide(y, x)\nw = add(q, x)\nr = is-finite(w)", {0, 1, 1, 1}},
+    {"x = f16[2,2] constant({{300, 0}, {0, 45.28125}})\nd = dot(x, x), " BY_ROWS
+     "\nr = f32[2,2] convert(d)",
+     {INFINITY, 0, 0, 2050}},
     {F16_SQUARES "r = sign(y)", {1, 1, 0, 1}},
     {F16_SQUARES "r = pred[4] convert(y)", {1, 1, 0, 1}},
     {F16_SQUARES "c = ceil(y)\nr = f32[4] convert(c)", {INFINITY, 4, 0, 2050}},

@@ -308,6 +308,21 @@ static bool trace_product(struct reading *reading, dotrt_type accumulator) {
     return true;
 }
 
+/* An epilogue never rounds to the product's own type, so no store may show what that rounding would
+ * have removed, such as a sum beyond the range of f16. */
+static bool stores_are_no_wider(const struct reading *reading) {
+    const struct nest *nest = &reading->thunk->nest;
+    dotrt_type product = nest->accesses.items[reading->product].type;
+
+    for (int i = 0; i < nest->accesses.count; i++) {
+        const struct access *access = &nest->accesses.items[i];
+        if (access->writes && access->type != product &&
+            type_bits(access->type) >= type_bits(product))
+            return false;
+    }
+    return true;
+}
+
 bool match_epilogue(const struct thunk *expression, int product, dotrt_type accumulator,
                     struct epilogue_match *match) {
     struct reading reading = {expression, expression->expression.nodes.items, .product = product};
@@ -315,7 +330,7 @@ bool match_epilogue(const struct thunk *expression, int product, dotrt_type accu
     int stores = expression_count(&expression->expression, NODE_STORE);
 
     if (count > MAX_EPILOGUE_NODES || expression->expression.passes > 0 || stores > 2 ||
-        !trace_product(&reading, accumulator))
+        !trace_product(&reading, accumulator) || !stores_are_no_wider(&reading))
         return false;
     if (stores == 1)
         return read_result(&reading, &reading.nodes[count - 1], -1, match);

@@ -874,7 +874,7 @@ typedef struct dotrt_operand {
     /* There are three ways to locate member i of a batch: at `address` plus `i * stride` elements,
      * at `address` plus `indices[i] * stride` elements, or at `addresses[i]`. Both arrays are on
      * the host, and are read during the call. A batch in which no operand sets any of these fields
-     * is refused. */
+     * is refused, and so is a DOTRT_BATCH with a beta of 0 whose C sets none. */
     int64_t stride;
     const int64_t *indices;
     const void *const *addresses;

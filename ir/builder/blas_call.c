@@ -109,13 +109,20 @@ static bool moves_in_batch(const dotrt_operand *operand) {
 }
 
 /* A stride of 0 shares one operand across the batch. If all three operands are shared, the caller
- * forgot the strides. */
+ * forgot the strides. The same holds for a shared C that each member would overwrite. */
 static dotrt_error *verify_strides(const dotrt_call *call) {
-    if (call_members(call) <= 1 || call_does_nothing(call) || moves_in_batch(&call->a) ||
-        moves_in_batch(&call->b) || moves_in_batch(&call->c))
+    if (call_members(call) <= 1 || call_does_nothing(call) || moves_in_batch(&call->c))
         return NULL;
-    return INVALID("it is a batch of %" PRId64 ", but no operand has a stride or addresses",
-                   call->batch);
+    if (!moves_in_batch(&call->a) && !moves_in_batch(&call->b))
+        return INVALID("it is a batch of %" PRId64 ", but no operand has a stride or addresses",
+                       call->batch);
+
+    bool reads_c = call->routine == DOTRT_SCAL || call->routine == DOTRT_TRSM ||
+                   call->device_beta || (call->beta && !is_zero(call->beta));
+    if (call->flags & DOTRT_BATCH && !reads_c)
+        return INVALID("c has no stride or addresses and beta is 0, so each member would overwrite "
+                       "the last; set c.stride, or use DOTRT_BATCH_REDUCE for their sum");
+    return NULL;
 }
 
 dotrt_error *call_verify(const dotrt_call *call) {

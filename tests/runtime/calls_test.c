@@ -269,9 +269,11 @@ static void draw_call(struct example *example) {
     for (int index = 0; index < 3; index++)
         draw_operand(example, index);
 
-    /* A batch in which no operand moves is refused. */
-    if (!(call->a.stride || call->a.addresses || call->b.stride || call->b.addresses ||
-          call->c.stride || call->c.addresses))
+    /* A batch in which no operand moves is refused, and so is one that overwrites a fixed C. */
+    bool overwrites =
+        call->flags & DOTRT_BATCH && call->beta && !call->beta->real && !call->beta->imag;
+    bool reads_move = call->a.stride || call->a.addresses || call->b.stride || call->b.addresses;
+    if (!call->c.stride && !call->c.addresses && (overwrites || !reads_move))
         call->batch = min64(call->batch, 1);
 }
 

@@ -49,6 +49,9 @@ Test(zeroed_fields, a_batch_needs_a_stride) {
     call.batch = 3;
     expect_error(dotrt_program_from_call(&call, &program), DOTRT_INVALID,
                  "no operand has a stride");
+
+    call.a.stride = call.b.stride = 4;
+    expect_error(dotrt_program_from_call(&call, &program), DOTRT_INVALID, "c has no stride");
 }
 
 Test(zeroed_fields, an_operand_needs_its_type) {

@@ -131,7 +131,7 @@ dotrt_error *dotrt_blas_list_algorithms(dotrt_blas *blas, const dotrt_call *give
     REQUIRE(given);
 
     struct listing listing = {blas};
-    TRY(blas_read_typical(given, &listing.calls));
+    TRY(blas_read_typical(blas, given, &listing.calls));
     return list_guarded(&listing, names, count);
 }
 
@@ -164,7 +164,7 @@ dotrt_error *dotrt_blas_time(dotrt_blas *blas, const dotrt_call *call, void *str
 
     struct typical_calls calls = {0};
     void *memory = NULL;
-    TRY(blas_read_typical(call, &calls));
+    TRY(blas_read_typical(blas, call, &calls));
 
     /* If the batch runs member by member, every member writes the same copy of C. */
     dotrt_error *error =
@@ -189,7 +189,8 @@ dotrt_error *dotrt_blas_tune(dotrt_blas *blas, const dotrt_call *given,
     TRY(refuse_capture(blas->device, stream));
 
     struct typical_calls calls = {0};
-    TRY(blas_read_typical(given, &calls));
+    TRY(blas_read_typical(blas, given, &calls));
+    TRY(blas_gather_typical(blas, &calls, stream));
     TRY(dotrt_device_wait(blas->device, stream));
 
     for (int i = 0; i < calls.count; i++)

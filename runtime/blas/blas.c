@@ -132,15 +132,13 @@ static bool is_narrow_sum(const dotrt_call *call) {
            reads_operands;
 }
 
-/* Runs a batch-reduce GEMM as one execution, after copying unevenly spaced operands to evenly
- * spaced memory. */
-static dotrt_error *act_on_gathered(blas_action *act, dotrt_blas *blas, const dotrt_call *call,
-                                    void *stream) {
-    dotrt_device *device = blas->device;
-    dotrt_call whole = *call;
+/* Describes a batch-reduce GEMM as one execution, whose unevenly spaced operands are replaced by
+ * evenly spaced memory of the handle's. */
+static dotrt_error *place_gathered(dotrt_blas *blas, const dotrt_call *call, dotrt_call *whole) {
     const dotrt_operand *given[] = {&call->a, &call->b};
-    dotrt_operand *operands[] = {&whole.a, &whole.b};
+    dotrt_operand *operands[] = {&whole->a, &whole->b};
     int64_t pitches[2], bytes = 0;
+    *whole = *call;
 
     for (int i = 0; i < 2; i++) {
         pitches[i] =
@@ -152,24 +150,37 @@ static dotrt_error *act_on_gathered(blas_action *act, dotrt_blas *blas, const do
             return error_out_of_memory();
     }
 
-    TRY(workspaces_grow(&blas->gathered, device, (size_t)bytes));
+    TRY(workspaces_grow(&blas->gathered, blas->device, (size_t)bytes));
     char *next = workspaces_largest(&blas->gathered).address;
 
     for (int i = 0; i < 2; i++) {
         if (pitches[i] > 0)
             *operands[i] = (dotrt_operand){given[i]->type, given[i]->op, next, given[i]->ld,
                                            pitches[i] * 8 / type_bits(given[i]->type)};
+        next += pitches[i] * call->batch;
+    }
+    return NULL;
+}
 
-        for (int64_t member = 0; pitches[i] > 0 && member < call->batch; member++) {
-            struct copy copy = {next, member_of(given[i], member).address,
+/* Checks the members that place_gathered has moved, and copies them if `copies` is set. */
+static dotrt_error *gather(dotrt_device *device, const dotrt_call *call, const dotrt_call *whole,
+                           bool copies, void *stream) {
+    const dotrt_operand *given[] = {&call->a, &call->b}, *placed[] = {&whole->a, &whole->b};
+
+    for (int i = 0; i < 2; i++) {
+        bool is_moved =
+            call->batch > 0 && member_address(given[i], 0) != member_address(placed[i], 0);
+
+        for (int64_t member = 0; is_moved && member < call->batch; member++) {
+            struct copy copy = {(void *)member_address(placed[i], member),
+                                member_of(given[i], member).address,
                                 gemm_member_bytes(call, given[i])};
             TRY(verify_buffer(device, (dotrt_buffer){(void *)copy.from, copy.bytes}, copy.bytes,
                               1));
-            TRY(act == blas_enqueue ? device->backend->copy(device, &copy, stream) : NULL);
-            next += pitches[i];
+            TRY(copies ? device->backend->copy(device, &copy, stream) : NULL);
         }
     }
-    return act(blas, &whole, stream);
+    return NULL;
 }
 
 static dotrt_error *read_call(const dotrt_call *calls, size_t index, dotrt_call *call) {
@@ -191,8 +202,11 @@ dotrt_error *blas_act(blas_action *act, dotrt_blas *blas, const dotrt_call *call
     if ((type_bits(call->a.type) == 4 && call->a.stride % 2 != 0) ||
         (type_bits(call->b.type) == 4 && call->b.stride % 2 != 0) || type_bits(call->c.type) == 4)
         return UNSUPPORTED("4-bit members that run one by one must be operands, on whole bytes");
-    if (is_narrow_sum(call))
-        return act_on_gathered(act, blas, call, stream);
+    if (is_narrow_sum(call)) {
+        TRY(place_gathered(blas, call, &whole));
+        TRY(gather(blas->device, call, &whole, act == blas_enqueue, stream));
+        return act(blas, &whole, stream);
+    }
 
     /* If some member cannot use the pinned algorithm, the call must fail before it writes C. */
     if (call->pinned)
@@ -223,7 +237,8 @@ dotrt_error *dotrt_blas_validate(dotrt_blas *blas, const dotrt_call *call, void 
     return act_on_call(blas_keep, blas, call, 0, stream);
 }
 
-dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *typical) {
+dotrt_error *blas_read_typical(dotrt_blas *blas, const dotrt_call *given,
+                               struct typical_calls *typical) {
     dotrt_call call = {0};
     TRY(read_call(given, 0, &call));
 
@@ -231,11 +246,22 @@ dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *ty
     typical->count = call_does_nothing(&call)                      ? 0
                      : is_evenly_spaced(&call, &typical->items[0]) ? 1
                                                                    : 2;
+    if (typical->count == 2 && is_narrow_sum(&call)) {
+        typical->count = 1;
+        return place_gathered(blas, &call, &typical->items[0]);
+    }
     if (typical->count == 2) {
         typical->items[0] = one_member(&call, 0);
         typical->items[1] = one_member(&call, call_members(&call) - 1);
     }
     return NULL;
+}
+
+dotrt_error *blas_gather_typical(dotrt_blas *blas, const struct typical_calls *typical,
+                                 void *stream) {
+    return typical->count == 1 && is_narrow_sum(&typical->whole)
+               ? gather(blas->device, &typical->whole, &typical->items[0], true, stream)
+               : NULL;
 }
 
 static dotrt_error *raise_to_need(const dotrt_blas *blas, dotrt_call call, size_t *bytes) {
@@ -255,7 +281,7 @@ dotrt_error *dotrt_blas_workspace_bytes(dotrt_blas *blas, const dotrt_call *give
     REQUIRE(given);
 
     struct typical_calls typical = {0};
-    TRY(blas_read_typical(given, &typical));
+    TRY(blas_read_typical(blas, given, &typical));
 
     for (int i = 0; i < typical.count; i++)
         TRY(raise_to_need(blas, typical.items[i], bytes));

@@ -52,14 +52,19 @@ struct dotrt_blas {
     int tunings;
 };
 
-/* Executions that are representative of a call: the whole call if it is strided, or else its first
+/* Executions that are representative of a call: the whole call if it runs as one, or else its first
  * and last members. */
 struct typical_calls {
     dotrt_call whole, items[2];
     int count;
 };
 
-dotrt_error *blas_read_typical(const dotrt_call *given, struct typical_calls *typical);
+dotrt_error *blas_read_typical(dotrt_blas *blas, const dotrt_call *given,
+                               struct typical_calls *typical);
+
+/* Copies the operands into place, if the typical call reads evenly spaced copies of them. */
+dotrt_error *blas_gather_typical(dotrt_blas *blas, const struct typical_calls *typical,
+                                 void *stream);
 
 /* These two take a verified, strided call. `limit` bounds the workspace, and 0 means no limit. */
 dotrt_error *blas_plan(const dotrt_blas *blas, const dotrt_call *call, size_t limit,

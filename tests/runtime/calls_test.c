@@ -487,3 +487,30 @@ DEVICE_TEST(calls, an_uneven_sum_is_rounded_once_and_timing_leaves_c_alone) {
     dotrt_blas_release(blas);
     dotrt_device_free(device, memory);
 }
+
+/* The uneven sum runs on evenly spaced copies, so it needs the workspace of the even sum. */
+DEVICE_TEST(calls, an_uneven_narrow_sum_asks_for_the_workspace_that_it_uses) {
+    static const int64_t indices[] = {0, 3, 1, 2};
+    dotrt_operand member = {DOTRT_F16, .ld = 64, .stride = 64 * 64 + 128};
+    dotrt_call call = {sizeof call,
+                       DOTRT_GEMM,
+                       DOTRT_BATCH_REDUCE,
+                       64,
+                       64,
+                       64,
+                       COUNT_OF(indices),
+                       .a = member,
+                       .b = member,
+                       .c = {DOTRT_F16, .ld = 64},
+                       .pinned = is_gpu(device) ? NULL : "openblas"};
+    size_t even, uneven;
+    dotrt_blas *blas;
+
+    ASSERT_OK(dotrt_blas_create(device, NULL, &blas));
+    ASSERT_OK(dotrt_blas_workspace_bytes(blas, &call, &even));
+    call.a.indices = indices;
+    ASSERT_OK(dotrt_blas_workspace_bytes(blas, &call, &uneven));
+
+    cr_expect_eq(uneven, even);
+    dotrt_blas_release(blas);
+}

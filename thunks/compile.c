@@ -30,8 +30,8 @@ static bool economise(const dotrt_plan *plan, struct compile_request *request,
         target->strip_bytes = plan->arena_bytes / 2 + 1;
     else if (plan->statistics.counts[STAT_STRIPS] > 0 && target->strip_bytes > 1)
         target->strip_bytes /= 2;
-    else if (!target->shuns_copies)
-        target->shuns_copies = true;
+    else if (!target->avoids_copies)
+        target->avoids_copies = true;
     else
         return false;
     return true;

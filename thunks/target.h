@@ -30,7 +30,7 @@ struct target {
 
     /* How a plan that is short of memory gives up speed. */
     int64_t strip_bytes; /* the most that a product's copies should take; 0 for no limit */
-    bool shuns_copies;   /* that only serve speed */
+    bool avoids_copies;  /* that only serve speed */
 
     const struct solver *const *solvers;
     int solver_count;
@@ -64,7 +64,7 @@ struct solver {
     int config_count;
     int algorithm_limit; /* the most that its library might list for a product; 0 if none */
     int best_alignment;  /* the bytes that its GEMMs want each column to be a multiple of */
-    bool last_resort;    /* accepts every thunk of its kind, and is asked only if no other does */
+    bool fallback;       /* accepts every thunk of its kind, and is asked only if no other does */
 
     /* Returns false to decline. */
     bool (*offer)(const struct solver *solver, const struct thunk *thunk, struct offer *offer);

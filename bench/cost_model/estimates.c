@@ -53,7 +53,7 @@ double step_seconds(dotrt_plan *plan, const struct gpu_costs *costs) {
 
     /* The step was timed without split-K, which needs a copy. */
     plan->target.model = &model;
-    plan->target.shuns_copies = true;
+    plan->target.avoids_copies = true;
     dotrt_error_free(ask_again(step, &offer));
     plan->target = target;
 

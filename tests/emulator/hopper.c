@@ -9,7 +9,7 @@
 enum {
     MAX_BOXES = 256,
     MAX_BARRIERS = 40,
-    MAX_PRODUCTS = 64, /* of one thread */
+    MAX_WGMMAS = 64, /* of one thread */
     ROW_BYTES = 128,
     SWIZZLE_BYTES = 1024,
     DEPTH_BYTES = 32, /* of a wide product */
@@ -18,19 +18,19 @@ enum {
 struct box {
     size_t to;
     const struct machine_map *map;
-    struct machine_phases *done;
+    struct machine_mbarrier *done;
     int corner[3];
 };
 
-struct products {
-    struct machine_wide_product items[MAX_PRODUCTS];
-    int batches[MAX_PRODUCTS];
-    int first, end, closed;
+struct wgmmas {
+    struct machine_wgmma items[MAX_WGMMAS];
+    int groups[MAX_WGMMAS];
+    int first, end, committed;
 };
 
 /* When each thread last arrived at a barrier, and last passed it. */
 struct handover {
-    const struct machine_phases *phases;
+    const struct machine_mbarrier *barrier;
     unsigned arrived[MAX_THREADS], passed[MAX_THREADS];
 };
 
@@ -40,12 +40,12 @@ static unsigned arrivals_so_far;
 
 static struct box boxes[MAX_BOXES];
 static int box_count;
-static struct products products[MAX_THREADS];
+static struct wgmmas wgmmas[MAX_THREADS];
 
 void begin_block_on_hopper(void) {
     box_count = handover_count = 0;
     for (unsigned thread = 0; thread < running->threads; thread++)
-        products[thread].first = products[thread].end = 0;
+        wgmmas[thread].first = wgmmas[thread].end = 0;
 }
 
 /* Bits 7 to 9 of an address turn the pieces of 16 bytes within a row. */
@@ -57,9 +57,9 @@ static unsigned char *swizzled(size_t address) {
 
 /* ---- Barriers and boxes ---------------------------------------------------------------------- */
 
-static struct handover *handover_of(const struct machine_phases *phases) {
+static struct handover *handover_of(const struct machine_mbarrier *barrier) {
     for (int i = 0; i < handover_count; i++) {
-        if (handovers[i].phases == phases)
+        if (handovers[i].barrier == barrier)
             return &handovers[i];
     }
     fault("uses a barrier that has not been started");
@@ -78,34 +78,34 @@ bool has_handed_over(unsigned thread, unsigned arrivals) {
     return false;
 }
 
-static void turn_if_complete(struct machine_phases *phases) {
+static void advance_phase_if_complete(struct machine_mbarrier *barrier) {
     note_progress();
-    if (phases->missing == 0 && phases->bytes == 0) {
-        phases->missing = phases->arrivals;
-        phases->parity ^= 1;
+    if (barrier->missing == 0 && barrier->bytes == 0) {
+        barrier->missing = barrier->arrivals;
+        barrier->parity ^= 1;
     }
 }
 
-void machine_start_phases(struct machine_phases *phases, unsigned arrivals) {
+void machine_mbarrier_init(struct machine_mbarrier *barrier, unsigned arrivals) {
     if (handover_count == MAX_BARRIERS)
         fault("starts too many barriers");
 
-    check_shared(phases, sizeof *phases, true);
-    handovers[handover_count++] = (struct handover){phases};
-    *phases = (struct machine_phases){.arrivals = arrivals, .missing = arrivals};
+    check_shared(barrier, sizeof *barrier, true);
+    handovers[handover_count++] = (struct handover){barrier};
+    *barrier = (struct machine_mbarrier){.arrivals = arrivals, .missing = arrivals};
 }
 
-void machine_arrive(struct machine_phases *phases, unsigned bytes) {
-    if (phases->missing == 0)
+void machine_mbarrier_arrive(struct machine_mbarrier *barrier, unsigned bytes) {
+    if (barrier->missing == 0)
         fault("is one arrival too many at a barrier");
 
-    handover_of(phases)->arrived[threadIdx.x] = ++arrivals_so_far;
-    phases->bytes += (int)bytes;
-    phases->missing--;
-    turn_if_complete(phases);
+    handover_of(barrier)->arrived[threadIdx.x] = ++arrivals_so_far;
+    barrier->bytes += (int)bytes;
+    barrier->missing--;
+    advance_phase_if_complete(barrier);
 }
 
-void machine_tma_load(void *shared, const struct machine_map *map, struct machine_phases *done,
+void machine_tma_load(void *shared, const struct machine_map *map, struct machine_mbarrier *done,
                       const int corner[3]) {
     size_t to = (size_t)((unsigned char *)shared - machine_shared_memory());
     if (to % SWIZZLE_BYTES != 0 || map->box[0] * map->element_bytes != ROW_BYTES ||
@@ -138,21 +138,21 @@ static void land(const struct box *box) {
     }
 
     box->done->bytes -= map->box[1] * ROW_BYTES;
-    turn_if_complete(box->done);
+    advance_phase_if_complete(box->done);
 }
 
-void machine_await_phase(struct machine_phases *phases, unsigned parity) {
-    while (phases->parity == parity) {
+void machine_mbarrier_wait(struct machine_mbarrier *barrier, unsigned parity) {
+    while (barrier->parity == parity) {
         for (int i = box_count - 1; i >= 0; i--) {
-            if (boxes[i].done == phases) {
+            if (boxes[i].done == barrier) {
                 land(&boxes[i]);
                 boxes[i] = boxes[--box_count];
             }
         }
-        if (phases->parity == parity)
+        if (barrier->parity == parity)
             yield();
     }
-    handover_of(phases)->passed[threadIdx.x] = arrivals_so_far;
+    handover_of(barrier)->passed[threadIdx.x] = arrivals_so_far;
 }
 
 /* ---- Wide products --------------------------------------------------------------------------- */
@@ -168,103 +168,102 @@ static double decode(unsigned short bits, bool is_bf16) {
     return bits >> 15 ? -magnitude : magnitude;
 }
 
-static void read_line(const struct machine_wide_product *product, int side, size_t line,
-                      double *values) {
-    unsigned long long descriptor = product->descriptors[side];
+static void read_line(const struct machine_wgmma *wgmma, int operand, size_t line, double *values) {
+    unsigned long long descriptor = wgmma->descriptors[operand];
     size_t start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4;
     size_t stride = (descriptor >> 32 & 0x3fff) << 4;
     if (descriptor >> 62 != 1)
         fault("has a descriptor of another swizzle");
 
-    for (size_t k = 0; product->is_s8 && k < DEPTH_BYTES; k++)
+    for (size_t k = 0; wgmma->is_s8 && k < DEPTH_BYTES; k++)
         values[k] = (signed char)*swizzled(start + line / 8 * stride + line % 8 * ROW_BYTES + k);
 
-    for (size_t k = 0; !product->is_s8 && k < DEPTH_BYTES / 2; k++) {
+    for (size_t k = 0; !wgmma->is_s8 && k < DEPTH_BYTES / 2; k++) {
         size_t place =
-            product->lines_are_minor[side]
+            wgmma->is_transposed[operand]
                 ? line / 64 * leading + line % 64 * 2 + k / 8 * stride + k % 8 * ROW_BYTES
                 : line / 8 * stride + line % 8 * ROW_BYTES + 2 * k;
         unsigned short bits;
 
         memcpy(&bits, swizzled(start + place), sizeof bits);
-        values[k] = decode(bits, product->is_bf16);
+        values[k] = decode(bits, wgmma->is_bf16);
     }
 }
 
-static void read_held_row(const struct machine_wide_product *product, size_t half, double *values) {
+static void read_register_row(const struct machine_wgmma *wgmma, size_t half, double *values) {
     unsigned short elements[DEPTH_BYTES / 2];
-    memcpy(elements, product->held_rows[half], sizeof elements);
+    memcpy(elements, wgmma->a_rows[half], sizeof elements);
 
     for (size_t k = 0; k < DEPTH_BYTES / 2; k++)
-        values[k] = decode(elements[k], product->is_bf16);
+        values[k] = decode(elements[k], wgmma->is_bf16);
 }
 
-static void accumulate(const struct machine_wide_product *product, size_t index, double term) {
-    unsigned *integer = (unsigned *)product->sums + index;
-    float *real = (float *)product->sums + index;
+static void accumulate(const struct machine_wgmma *wgmma, size_t index, double term) {
+    unsigned *integer = (unsigned *)wgmma->sums + index;
+    float *real = (float *)wgmma->sums + index;
 
-    if (product->is_s8)
-        *integer = (product->adds ? *integer : 0) + (unsigned)(int)term;
+    if (wgmma->is_s8)
+        *integer = (wgmma->adds ? *integer : 0) + (unsigned)(int)term;
     else
-        *real = (float)((product->adds ? *real : 0) + term);
+        *real = (float)((wgmma->adds ? *real : 0) + term);
 }
 
-static void multiply(const struct machine_wide_product *product) {
+static void multiply(const struct machine_wgmma *wgmma) {
     size_t top = threadIdx.x / LANES % 4 * 16 + threadIdx.x % LANES / 4, t = threadIdx.x % 4;
-    int depth = product->is_s8 ? DEPTH_BYTES : DEPTH_BYTES / 2;
+    int depth = wgmma->is_s8 ? DEPTH_BYTES : DEPTH_BYTES / 2;
     double rows[2][DEPTH_BYTES] = {{0}}, column[DEPTH_BYTES] = {0};
 
     for (size_t half = 0; half < 2; half++) {
-        if (product->holds_rows)
-            read_held_row(product, half, rows[half]);
+        if (wgmma->a_is_in_registers)
+            read_register_row(wgmma, half, rows[half]);
         else
-            read_line(product, 0, top + 8 * half, rows[half]);
+            read_line(wgmma, 0, top + 8 * half, rows[half]);
     }
 
-    for (size_t i = 0; i < product->columns / 4; i++) {
-        read_line(product, 1, i / 2 * 8 + 2 * t + i % 2, column);
+    for (size_t i = 0; i < wgmma->columns / 4; i++) {
+        read_line(wgmma, 1, i / 2 * 8 + 2 * t + i % 2, column);
 
         for (size_t half = 0; half < 2; half++) {
             double term = 0;
 
             for (int k = 0; k < depth; k++)
                 term += rows[half][k] * column[k];
-            accumulate(product, i / 2 * 4 + 2 * half + i % 2, term);
+            accumulate(wgmma, i / 2 * 4 + 2 * half + i % 2, term);
         }
     }
 }
 
-void machine_wgmma_ss(struct machine_wide_product product) {
-    struct products *own = &products[threadIdx.x];
-    if (own->end - own->first == MAX_PRODUCTS)
-        fault("has too many products under way");
+void machine_wgmma_ss(struct machine_wgmma wgmma) {
+    struct wgmmas *own = &wgmmas[threadIdx.x];
+    if (own->end - own->first == MAX_WGMMAS)
+        fault("has too many wgmmas under way");
 
-    own->items[own->end % MAX_PRODUCTS] = product;
-    own->batches[own->end++ % MAX_PRODUCTS] = own->closed;
+    own->items[own->end % MAX_WGMMAS] = wgmma;
+    own->groups[own->end++ % MAX_WGMMAS] = own->committed;
 }
 
-void machine_wgmma_rs(struct machine_wide_product product, const unsigned words[4]) {
+void machine_wgmma_rs(struct machine_wgmma wgmma, const unsigned words[4]) {
     lane_bytes *all = meet_warp(words, 4 * sizeof *words);
     size_t first = threadIdx.x % LANES / 4 * 4;
 
     for (size_t t = 0; t < 4; t++) {
         for (size_t i = 0; i < 4; i++)
-            memcpy(&product.held_rows[i / 2][t + i % 2 * 4], all[first + t] + i * sizeof *words,
+            memcpy(&wgmma.a_rows[i / 2][t + i % 2 * 4], all[first + t] + i * sizeof *words,
                    sizeof *words);
     }
 
-    product.holds_rows = true;
-    machine_wgmma_ss(product);
+    wgmma.a_is_in_registers = true;
+    machine_wgmma_ss(wgmma);
 }
 
 void machine_wgmma_commit(void) {
-    products[threadIdx.x].closed++;
+    wgmmas[threadIdx.x].committed++;
 }
 
 void machine_wgmma_wait(int latest) {
-    struct products *own = &products[threadIdx.x];
+    struct wgmmas *own = &wgmmas[threadIdx.x];
 
-    while (own->first < own->end && own->batches[own->first % MAX_PRODUCTS] < own->closed - latest)
-        multiply(&own->items[own->first++ % MAX_PRODUCTS]);
+    while (own->first < own->end && own->groups[own->first % MAX_WGMMAS] < own->committed - latest)
+        multiply(&own->items[own->first++ % MAX_WGMMAS]);
     meet_warp(&latest, sizeof latest);
 }

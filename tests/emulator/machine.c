@@ -59,7 +59,7 @@ bool is_on_stack(const void *address) {
     return (size_t)((const char *)address - stacks[threadIdx.x]) < STACK_BYTES;
 }
 
-bool has_awaited_previous_kernel(void) {
+bool has_passed_pdl_wait(void) {
     return !running->uses_pdl || block.threads[threadIdx.x].has_awaited;
 }
 
@@ -67,7 +67,7 @@ void machine_pdl_wait(void) {
     block.threads[threadIdx.x].has_awaited = true;
 }
 
-unsigned barriers_passed(void) {
+unsigned syncthreads_passed(void) {
     return block.barriers;
 }
 
@@ -79,7 +79,7 @@ static void open_barrier_if_full(void) {
     }
 }
 
-void machine_barrier(void) {
+void machine_syncthreads(void) {
     unsigned passed = block.barriers;
     block.at_barrier++;
     open_barrier_if_full();
@@ -101,12 +101,12 @@ lane_bytes *meet_warp(const void *own, size_t bytes) {
     return warp->brought[meeting % 2];
 }
 
-void machine_join_warp(void) {
+void machine_syncwarp(void) {
     meet_warp(&threadIdx, sizeof threadIdx);
     block.threads[threadIdx.x].joins++;
 }
 
-unsigned joins_passed(void) {
+unsigned syncwarps_passed(void) {
     return block.threads[threadIdx.x].joins;
 }
 
@@ -115,7 +115,7 @@ unsigned machine_shuffle(unsigned word, int distance) {
     return word;
 }
 
-void machine_load_blocks(unsigned words[4], const void *row, bool is_transposed) {
+void machine_ldmatrix(unsigned words[4], const void *row, bool is_transposed) {
     size_t g = threadIdx.x % LANES / 4, t = threadIdx.x % 4;
     if ((size_t)row % 16 != 0)
         fault("gives ldmatrix a row that is not aligned");
@@ -132,8 +132,8 @@ void machine_load_blocks(unsigned words[4], const void *row, bool is_transposed)
     }
 }
 
-void machine_multiply(double sums[4], const double *top, const double *bottom, const double *column,
-                      int depth) {
+void machine_mma(double sums[4], const double *top, const double *bottom, const double *column,
+                 int depth) {
     unsigned g = threadIdx.x % LANES / 4, t = threadIdx.x % 4;
     double own[3][LANE_BYTES / 3 / sizeof(double)], rows[3][8], columns[3][8];
 
@@ -166,7 +166,7 @@ __attribute__((noinline)) static void call_kernel_below_gap(void) {
 
 static void run_thread(void) {
     call_kernel_below_gap();
-    if (!has_awaited_previous_kernel())
+    if (!has_passed_pdl_wait())
         fault("exits without griddepcontrol.wait");
 
     block.threads[threadIdx.x].is_done = true;

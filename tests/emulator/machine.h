@@ -41,24 +41,24 @@ struct machine_index {
 extern struct machine_index threadIdx, blockIdx, blockDim, gridDim;
 
 unsigned char *machine_shared_memory(void);
-void machine_barrier(void); /* __syncthreads */
+void machine_syncthreads(void); /* __syncthreads */
 void machine_pdl_wait(void);
 
 /* shfl.bfly and ldmatrix.x4. */
 unsigned machine_shuffle(unsigned word, int distance);
-void machine_load_blocks(unsigned words[4], const void *row, bool is_transposed);
+void machine_ldmatrix(unsigned words[4], const void *row, bool is_transposed);
 
 /* mma.sync. With g = lane / 4, each lane gives its `depth` elements of rows g and g + 8 of A and of
  * column g of B, and gets 4 accumulators. */
-void machine_multiply(double sums[4], const double *top, const double *bottom, const double *column,
-                      int depth);
+void machine_mma(double sums[4], const double *top, const double *bottom, const double *column,
+                 int depth);
 
 /* cp.async, commit_group and wait_group. A copy that does not read fills with zeros. */
-void machine_start_copy(void *to, const void *global, int bytes, bool is_read);
-void machine_close_copies(void);
-void machine_await_copies(int latest);
+void machine_cp_async(void *to, const void *global, int bytes, bool is_read);
+void machine_cp_async_commit(void);
+void machine_cp_async_wait(int latest);
 
-void machine_join_warp(void); /* __syncwarp */
+void machine_syncwarp(void); /* __syncwarp */
 
 /* ---- For Hopper's kernels ---- */
 
@@ -70,34 +70,34 @@ struct machine_map {
 };
 
 /* An mbarrier: its pending transaction bytes, its expected and pending arrivals, and its phase. */
-struct machine_phases {
+struct machine_mbarrier {
     int bytes;
     unsigned arrivals : 15, missing : 15, parity : 1;
 };
 
-void machine_start_phases(struct machine_phases *phases, unsigned arrivals);
-void machine_arrive(struct machine_phases *phases, unsigned bytes);
-void machine_await_phase(struct machine_phases *phases, unsigned parity);
+void machine_mbarrier_init(struct machine_mbarrier *barrier, unsigned arrivals);
+void machine_mbarrier_arrive(struct machine_mbarrier *barrier, unsigned bytes);
+void machine_mbarrier_wait(struct machine_mbarrier *barrier, unsigned parity);
 
-void machine_tma_load(void *shared, const struct machine_map *map, struct machine_phases *done,
+void machine_tma_load(void *shared, const struct machine_map *map, struct machine_mbarrier *done,
                       const int corner[3]);
 
 /* One wgmma instruction. */
-struct machine_wide_product {
+struct machine_wgmma {
     void *sums; /* the accumulators: f32, or s32 for s8 operands */
     unsigned columns;
     unsigned long long descriptors[2];
-    bool lines_are_minor[2];
+    bool is_transposed[2];
     bool is_s8, is_bf16, adds;
 
-    bool holds_rows;          /* A is in registers (wgmma RS) */
-    unsigned held_rows[2][8]; /* rows g and g + 8 of that A */
+    bool a_is_in_registers; /* A is in registers (wgmma RS) */
+    unsigned a_rows[2][8];  /* rows g and g + 8 of that A */
 };
 
-void machine_wgmma_ss(struct machine_wide_product product);
+void machine_wgmma_ss(struct machine_wgmma product);
 
 /* Each lane gives words t and t + 4 of A's row g, and then of row g + 8, where t = lane % 4. */
-void machine_wgmma_rs(struct machine_wide_product product, const unsigned words[4]);
+void machine_wgmma_rs(struct machine_wgmma product, const unsigned words[4]);
 
 void machine_wgmma_commit(void);
 void machine_wgmma_wait(int latest);

@@ -47,7 +47,7 @@ void begin_block_memory(void) {
 /* Returns the accesses as the current thread sees them: without those that a barrier has ordered
  * before the thread. */
 static struct touch seen_now(struct touch touch) {
-    struct touch now = {barriers_passed(), joins_passed(), arrivals_passed(), threadIdx.x};
+    struct touch now = {syncthreads_passed(), syncwarps_passed(), arrivals_passed(), threadIdx.x};
     bool is_alone = !touch.has_other_warps && !touch.has_other_lanes;
 
     if (touch.barriers != now.barriers ||
@@ -100,14 +100,14 @@ void check_access(const void *address, size_t bytes, bool is_write) {
             (is_write && !region->is_written))
             continue;
 
-        if (!region->is_read_only && !has_awaited_previous_kernel())
+        if (!region->is_read_only && !has_passed_pdl_wait())
             fault("touches the previous kernel's memory before griddepcontrol.wait");
         return;
     }
     fault(is_write ? "writes where it may not" : "reads where it may not");
 }
 
-void machine_start_copy(void *to, const void *global, int bytes, bool is_read) {
+void machine_cp_async(void *to, const void *global, int bytes, bool is_read) {
     struct copies *own = &copies[threadIdx.x];
     struct copy *copy = &own->items[own->end++ % MAX_COPIES];
 
@@ -126,11 +126,11 @@ void machine_start_copy(void *to, const void *global, int bytes, bool is_read) {
     memset(to, POISON, (size_t)bytes);
 }
 
-void machine_close_copies(void) {
+void machine_cp_async_commit(void) {
     copies[threadIdx.x].batches++;
 }
 
-void machine_await_copies(int latest) {
+void machine_cp_async_wait(int latest) {
     struct copies *own = &copies[threadIdx.x];
 
     for (; own->first < own->end; own->first++) {

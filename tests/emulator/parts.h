@@ -22,13 +22,13 @@ void yield(void);
 void note_progress(void);
 
 bool is_on_stack(const void *address);
-bool has_awaited_previous_kernel(void);
+bool has_passed_pdl_wait(void);
 
 /* How many times the block has passed __syncthreads, counted from 1. */
-unsigned barriers_passed(void);
+unsigned syncthreads_passed(void);
 
 /* How many times the thread has passed __syncwarp. */
-unsigned joins_passed(void);
+unsigned syncwarps_passed(void);
 
 /* An all-gather within the warp, of at most LANE_BYTES from each lane. */
 enum {

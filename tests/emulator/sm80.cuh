@@ -141,8 +141,8 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
     return (unsigned long long)((unsigned __int128)a * b >> 64);
 }
 
-#define __syncthreads machine_barrier
-#define __syncwarp machine_join_warp
+#define __syncthreads machine_syncthreads
+#define __syncwarp machine_syncwarp
 
 template <class Word>
 Word __shfl_xor_sync(unsigned, Word word, int distance) {
@@ -194,57 +194,58 @@ inline unsigned round_to_tf32(unsigned bits) {
 
 // ---- Tensor cores ----
 
-struct slice {
+struct line_fragment {
     unsigned low, high;
 };
 
 template <class Stored, class Sum, class Decode>
-void multiply_as(Sum (&d)[4], slice top, slice bottom, slice column, Decode decode) {
-    constexpr int depth = sizeof(slice) / sizeof(Stored);
-    slice slices[] = {top, bottom, column};
+void mma_as(Sum (&d)[4], line_fragment top, line_fragment bottom, line_fragment column,
+            Decode decode) {
+    constexpr int depth = sizeof(line_fragment) / sizeof(Stored);
+    line_fragment fragments[] = {top, bottom, column};
     Stored stored[3][depth];
     double values[3][depth], sums[] = {double(d[0]), double(d[1]), double(d[2]), double(d[3])};
 
-    memcpy(stored, slices, sizeof stored);
+    memcpy(stored, fragments, sizeof stored);
     for (int i = 0; i < 3 * depth; i++)
         values[i / depth][i % depth] = decode(stored[i / depth][i % depth]);
 
-    machine_multiply(sums, values[0], values[1], values[2], depth);
+    machine_mma(sums, values[0], values[1], values[2], depth);
     for (int i = 0; i < 4; i++)
         d[i] = sizeof(Stored) == 1 ? Sum((long long)sums[i]) : Sum(sums[i]);
 }
 
-inline void multiply_s8(int (&d)[4], slice top, slice bottom, slice column) {
-    multiply_as<signed char>(d, top, bottom, column, [](int value) { return value; });
+inline void mma_s8(int (&d)[4], line_fragment top, line_fragment bottom, line_fragment column) {
+    mma_as<signed char>(d, top, bottom, column, [](int value) { return value; });
 }
 
-inline void multiply_f16(float (&d)[4], slice top, slice bottom, slice column) {
-    multiply_as<unsigned short>(d, top, bottom, column, f16_to_float);
+inline void mma_f16(float (&d)[4], line_fragment top, line_fragment bottom, line_fragment column) {
+    mma_as<unsigned short>(d, top, bottom, column, f16_to_float);
 }
 
-inline void multiply_bf16(float (&d)[4], slice top, slice bottom, slice column) {
-    multiply_as<unsigned short>(d, top, bottom, column,
-                                [](unsigned bits) { return __uint_as_float(bits << 16); });
+inline void mma_bf16(float (&d)[4], line_fragment top, line_fragment bottom, line_fragment column) {
+    mma_as<unsigned short>(d, top, bottom, column,
+                           [](unsigned bits) { return __uint_as_float(bits << 16); });
 }
 
-inline void multiply_tf32(float (&d)[4], slice top, slice bottom, slice column) {
-    multiply_as<unsigned>(d, top, bottom, column,
-                          [](unsigned bits) { return __uint_as_float(bits & ~0x1fffu); });
+inline void mma_tf32(float (&d)[4], line_fragment top, line_fragment bottom, line_fragment column) {
+    mma_as<unsigned>(d, top, bottom, column,
+                     [](unsigned bits) { return __uint_as_float(bits & ~0x1fffu); });
 }
 
-inline void multiply_f64(double (&d)[4], slice top, slice bottom, slice column) {
-    multiply_as<double>(d, top, bottom, column, [](double value) { return value; });
+inline void mma_f64(double (&d)[4], line_fragment top, line_fragment bottom, line_fragment column) {
+    mma_as<double>(d, top, bottom, column, [](double value) { return value; });
 }
 
 // ---- Moving data ----
 
 #define shared_memory machine_shared_memory
-#define cp_async_commit machine_close_copies
+#define cp_async_commit machine_cp_async_commit
 #define pdl_wait machine_pdl_wait
 
 template <bool Transposed>
 void ldmatrix(unsigned (&words)[4], const void *row) {
-    machine_load_blocks(words, row, Transposed);
+    machine_ldmatrix(words, row, Transposed);
 }
 
 inline void load_once(unsigned (&words)[4], const void *global) {
@@ -258,12 +259,12 @@ inline void load_once(unsigned (&words)[4], const void *global) {
 template <int Bytes>
 void cp_async(void *shared, const void *global, bool reads) {
     static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
-    machine_start_copy(shared, global, Bytes, reads);
+    machine_cp_async(shared, global, Bytes, reads);
 }
 
 template <int Latest>
 void cp_async_wait() {
-    machine_await_copies(Latest);
+    machine_cp_async_wait(Latest);
 }
 
 inline void prefetch(const void *, unsigned) {

@@ -11,13 +11,13 @@ struct alignas(128) tensor_map {
 };
 
 struct mbarrier {
-    machine_phases phases;
+    machine_mbarrier barrier;
 
     void init(unsigned arrivals) {
-        machine_start_phases(&phases, arrivals);
+        machine_mbarrier_init(&barrier, arrivals);
     }
     void arrive() {
-        machine_arrive(&phases, 0);
+        machine_mbarrier_arrive(&barrier, 0);
     }
     template <int Blocks>
     void arrive_in_cluster() {
@@ -25,10 +25,10 @@ struct mbarrier {
             arrive();
     }
     void arrive_expect_tx(unsigned bytes) {
-        machine_arrive(&phases, bytes);
+        machine_mbarrier_arrive(&barrier, bytes);
     }
     void wait(unsigned parity) {
-        machine_await_phase(&phases, parity);
+        machine_mbarrier_wait(&barrier, parity);
     }
 };
 
@@ -39,7 +39,7 @@ inline unsigned shared_address(const void *pointer) {
 inline void tma_load(void *shared, const tensor_map *map, mbarrier *done, int inner, int outer,
                      int batch) {
     int corner[] = {inner, outer, batch};
-    machine_tma_load(shared, &map->map, &done->phases, corner);
+    machine_tma_load(shared, &map->map, &done->barrier, corner);
 }
 
 // Blocks run one at a time, so each does the work of its whole cluster for itself.
@@ -88,7 +88,7 @@ void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long long rows,
 }
 
 template <int Columns, bool IsBf16, bool TransposeB>
-void wgmma_rs(wgmma_accumulators<float, Columns> &d, slice top, slice bottom,
+void wgmma_rs(wgmma_accumulators<float, Columns> &d, line_fragment top, line_fragment bottom,
               unsigned long long columns, bool adds) {
     const unsigned words[4] = {top.low, top.high, bottom.low, bottom.high};
     machine_wgmma_rs({d, Columns, {0, columns}, {false, TransposeB}, false, IsBf16, adds}, words);
@@ -97,7 +97,7 @@ void wgmma_rs(wgmma_accumulators<float, Columns> &d, slice top, slice bottom,
 inline void fence_proxy_async() {
 }
 
-inline void fence_fragment(slice &) {
+inline void fence_fragment(line_fragment &) {
 }
 
 inline void wgmma_fence() {

@@ -25,7 +25,7 @@ static void swap_through_shared_memory(bool has_barrier) {
     machine_pdl_wait();
     check_access(&shared[threadIdx.x], 1, true);
     if (has_barrier)
-        machine_barrier();
+        machine_syncthreads();
     check_access(&shared[63 - threadIdx.x], 1, false);
 }
 
@@ -75,7 +75,7 @@ static void leave_a_warp_waiting(void **arguments) {
     (void)arguments;
     machine_pdl_wait();
     if (threadIdx.x > 0)
-        machine_join_warp();
+        machine_syncwarp();
 }
 
 Test(machine, finds_waits_that_are_missing_or_endless) {
@@ -88,12 +88,12 @@ static void copy_and_look(void **arguments) {
     (void)arguments;
 
     machine_pdl_wait();
-    machine_start_copy(own, memory, 4, true);
-    machine_close_copies();
+    machine_cp_async(own, memory, 4, true);
+    machine_cp_async_commit();
 
-    machine_await_copies(1);
+    machine_cp_async_wait(1);
     memory[32] |= (char)(*own != POISON);
-    machine_await_copies(0);
+    machine_cp_async_wait(0);
     memory[33] |= (char)(*own != 7);
 }
 

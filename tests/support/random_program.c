@@ -285,7 +285,7 @@ static dotrt_error *run(struct trial *trial, enum recipe recipe, uint64_t seed,
     if (one_in(&generator, 3)) {
         target->launch_seconds *= 1e-6;
         target->strip_bytes = one_in(&generator, 3) ? 256 << below(&generator, 4) : 0;
-        target->shuns_copies = one_in(&generator, 10);
+        target->avoids_copies = one_in(&generator, 10);
     }
 
     /* With few SMs, a persistent block gets several tiles. */

@@ -9,7 +9,7 @@
 static const double copy_efficiency = 0.8;
 
 /* What a plan that is short of memory takes a copy to cost, in place of 1. */
-static const double shunned_copy_weight = 1e6;
+static const double avoided_copy_weight = 1e6;
 
 /* Which matrices are packed, and which runs are the GEMM's m and n; -1 gives it an extent of 1. */
 struct attempt {
@@ -238,7 +238,7 @@ static double copy_seconds(const struct arrangement *arrangement, int matrix) {
     if (is_packed_once(arrangement, matrix))
         return target->launch_seconds / 4;
     return target_move_seconds(target, bytes, copy_efficiency) *
-           (target->shuns_copies ? shunned_copy_weight : 1);
+           (target->avoids_copies ? avoided_copy_weight : 1);
 }
 
 /* Needs the runs of find_runs, which it overwrites. */

@@ -182,7 +182,7 @@ static bool pays(const struct merger *merger, const struct thunk *alone) {
     const struct planner *planner = merger->planner;
     struct cost merged = estimate_cost(planner, merger->product);
     struct cost apart = estimate_cost(planner, alone);
-    if (merged.solver && merged.solver->last_resort && merged.solver != apart.solver)
+    if (merged.solver && merged.solver->fallback && merged.solver != apart.solver)
         return false;
 
     double seconds = merged.seconds;

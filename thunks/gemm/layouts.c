@@ -156,7 +156,7 @@ static void try_wish(struct search *search, const struct walk *walk, struct wish
         digits_arrange(search->planner->sketches, &search->digits, places, alignment);
 
     try_layout(search, &dense);
-    if (digits_span(&padded) > digits_span(&dense) && !search->planner->plan->target.shuns_copies)
+    if (digits_span(&padded) > digits_span(&dense) && !search->planner->plan->target.avoids_copies)
         try_layout(search, &padded);
 }
 

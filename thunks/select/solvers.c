@@ -104,7 +104,7 @@ static struct thunk *solve_leaf(struct auction auction, const struct thunk *leaf
     for (int i = 0; i < target->solver_count; i++) {
         const struct solver *solver = target->solvers[i];
         bool is_forced = is_forced_solver(auction.planner, solver);
-        if (solver->last_resort && best && !is_forced)
+        if (solver->fallback && best && !is_forced)
             continue;
 
         struct thunk *candidate =

@@ -239,14 +239,13 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cpu_solver loops_solver = {
-    {"loops", THUNK_CONTRACTION, .last_resort = true, .offer = offer,
+    {"loops", THUNK_CONTRACTION, .fallback = true, .offer = offer,
      .workspace_bytes = workspace_bytes},
     run,
     pieces,
 };
 
 const struct cpu_solver ragged_loops_solver = {
-    {"loops", THUNK_RAGGED, .last_resort = true, .offer = offer,
-     .workspace_bytes = workspace_bytes},
+    {"loops", THUNK_RAGGED, .fallback = true, .offer = offer, .workspace_bytes = workspace_bytes},
     run_ragged,
 };

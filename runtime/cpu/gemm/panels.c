@@ -245,7 +245,7 @@ static bool choose_form(const struct thunk *thunk, const struct target *target,
     dotrt_type result = thunk_access(thunk, ACCESS_RESULT)->type;
     dotrt_type sums = thunk->contraction.accumulator;
 
-    if (thunk_has_epilogue(thunk) || target->shuns_copies || !can_widen(lhs) || !can_widen(rhs))
+    if (thunk_has_epilogue(thunk) || target->avoids_copies || !can_widen(lhs) || !can_widen(rhs))
         return false;
 
     if (type_is_exact(sums)) {

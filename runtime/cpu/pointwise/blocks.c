@@ -232,7 +232,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cpu_solver blocks_solver = {
-    {"blocks", THUNK_EXPRESSION, .last_resort = true, .offer = offer,
+    {"blocks", THUNK_EXPRESSION, .fallback = true, .offer = offer,
      .workspace_bytes = workspace_bytes},
     run,
     pieces,

@@ -79,7 +79,7 @@ static void run(const struct thunk *step, const struct share *share) {
 }
 
 const struct cpu_solver indexed_copy_solver = {
-    {"indexed", THUNK_INDEXED, .last_resort = true, .offer = offer_move},
+    {"indexed", THUNK_INDEXED, .fallback = true, .offer = offer_move},
     .run = run,
     .pieces = pieces,
 };

@@ -40,8 +40,8 @@ static struct prefetched_range range_of(const struct prefetch *wanted, unsigned 
                                      (uint32_t)round_up(divide_up(bytes, blocks), SHARE_GRAIN)};
 }
 
-static void fill_outlook(const struct kernel_launch *launch, const struct addresses *addresses,
-                         struct kernel_arguments *arguments) {
+static void fill_pdl_hints(const struct kernel_launch *launch, const struct addresses *addresses,
+                           struct kernel_arguments *arguments) {
     const struct pdl_hints *pdl_hints = &launch->pdl_hints;
     arguments->pdl_hints.triggers_next = pdl_hints->triggers_next;
 
@@ -72,7 +72,7 @@ void kernel_list_arguments(const struct kernel_launch *launch, const struct step
         } else if (source == MAPS_ARGUMENT) {
             arguments->values[i] = arguments->maps;
         } else if (source == PDL_HINTS_ARGUMENT) {
-            fill_outlook(launch, addresses, arguments);
+            fill_pdl_hints(launch, addresses, arguments);
             arguments->values[i] = &arguments->pdl_hints;
         } else if (source == WORKSPACE_ARGUMENT) {
             arguments->pointers[i] = addresses->workspaces[step->branch];

@@ -193,7 +193,7 @@ static bool uses_complex_numbers(const struct thunk *step) {
     return uses;
 }
 
-static bool uses_series(const struct thunk *step) {
+static bool uses_special_functions(const struct thunk *step) {
     for (int i = 0; thunk_has_nodes(step) && i < step->expression.nodes.count; i++) {
         enum op op = step->expression.nodes.items[i].op;
         if (op == OP_DIGAMMA || op == OP_BESSEL_I1E || op == OP_POLYGAMMA || op == OP_ZETA)
@@ -223,7 +223,7 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         launch->arguments[launch->argument_count++] = MAPS_ARGUMENT;
     }
     if (launch->takes_pdl_hints) {
-        text_printf(text, "const __grid_constant__ pdl_hints<%d> ahead, ", MAX_PREFETCHES);
+        text_printf(text, "const __grid_constant__ pdl_hints<%d> hints, ", MAX_PREFETCHES);
         launch->arguments[launch->argument_count++] = PDL_HINTS_ARGUMENT;
     }
     if (launch->table) {
@@ -264,19 +264,19 @@ static const char *add_pdl_hints(struct kernel *kernel) {
 
     bool waits_by_itself = launch->uses_pdl;
     launch->takes_pdl_hints = launch->uses_pdl = true;
-    return waits_by_itself ? "ahead.act();\n" : "ahead.act();\npdl_wait();\n";
+    return waits_by_itself ? "hints.apply();\n" : "hints.apply();\npdl_wait();\n";
 }
 
 struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
                                    const struct thunk *step, kernel_writer *write) {
     struct kernel kernel = {conditions, step, .declarations.arena = arena, .body.arena = arena};
     int numbers = place_of(&step->nest, step->nest.accesses.count) + 1;
-    bool is_long = false, is_complex = false, has_series = false;
+    bool is_long = false, is_complex = false, has_special_functions = false;
 
     for (int i = 0; i < thunk_part_count(step); i++) {
         is_long |= needs_long_indices(&thunk_part(step, i)->nest);
         is_complex |= uses_complex_numbers(thunk_part(step, i));
-        has_series |= uses_series(thunk_part(step, i));
+        has_special_functions |= uses_special_functions(thunk_part(step, i));
     }
 
     text_printf(&kernel.declarations,
@@ -297,7 +297,7 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
     return (struct written_kernel){
         text.bytes,
         {is_complex ? "common/complex.cuh" : "common/math.cuh", "common/memory.cuh", kernel.header,
-         has_series ? "special_functions.h" : NULL,
+         has_special_functions ? "special_functions.h" : NULL,
          kernel.launch.takes_pdl_hints ? "arch/pdl_prefetch.cuh" : NULL},
         kernel.launch,
         kernel.step->solver,

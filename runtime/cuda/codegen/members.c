@@ -229,7 +229,7 @@ static const char *add_maps(struct kernel *kernel, const struct members *members
     return arena_printf(kernel->body.arena, ", maps.items + %d * own.member", each);
 }
 
-void write_side_by_side(struct kernel *kernel, member_writer *write) {
+void write_horizontal_fusion(struct kernel *kernel, member_writer *write) {
     struct arena *arena = kernel->body.arena;
     struct members members = write_members(kernel, write, kernel->step, true);
     const char *maps = add_maps(kernel, &members);

@@ -30,4 +30,4 @@ void finish_members(struct kernel *kernel, const struct members *members, const 
 
 /* A kernel in which each member has blocks of its own, and a function `run(block)`, or
  * `run(block, maps)` if it has tensor maps. */
-void write_side_by_side(struct kernel *kernel, member_writer *write);
+void write_horizontal_fusion(struct kernel *kernel, member_writer *write);

@@ -5,8 +5,8 @@
 
 enum {
     /* Of one kernel: what leaves room in the cache, and what one block asks for without delay. */
-    MOST_BYTES = 8 << 20,
-    MOST_BYTES_OF_BLOCK = 256 << 10,
+    MAX_PREFETCH_BYTES = 8 << 20,
+    MAX_PREFETCH_BYTES_PER_BLOCK = 256 << 10,
 };
 
 /* Which steps are short would vary with the sizes, and make kernels that no rehearsal has seen. */
@@ -46,7 +46,8 @@ static bool writes_any_of(const struct thunk *step, const bool *buffers) {
 
 static void add_prefetch(struct kernel_launch *launch, struct prefetch range) {
     struct pdl_hints *pdl_hints = &launch->pdl_hints;
-    int64_t room = min64(MOST_BYTES, (int64_t)launch->blocks * MOST_BYTES_OF_BLOCK);
+    int64_t room =
+        min64(MAX_PREFETCH_BYTES, (int64_t)launch->blocks * MAX_PREFETCH_BYTES_PER_BLOCK);
 
     for (int i = 0; i < pdl_hints->prefetch_count; i++) {
         const struct prefetch *other = &pdl_hints->prefetches[i];

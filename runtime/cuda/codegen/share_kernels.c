@@ -21,14 +21,14 @@ static size_t count_short_maps(struct arena *arena, const dotrt_plan *plan,
     return texts.count;
 }
 
-void kernels_generalise(struct arena *arena, const struct conditions *conditions,
-                        struct written_kernel *kernels) {
+void kernels_share_across_sizes(struct arena *arena, const struct conditions *conditions,
+                                struct written_kernel *kernels) {
     const dotrt_plan *plan = conditions->plan;
     if (plan->is_dynamic || count_short_maps(arena, plan, kernels) <= FEW_KERNELS)
         return;
 
     struct conditions general = *conditions;
-    struct written_kernel *sized = NEW_ARRAY(arena, struct written_kernel, plan->steps.count);
+    struct written_kernel *dynamic = NEW_ARRAY(arena, struct written_kernel, plan->steps.count);
     struct table seen = {0}, class_sizes = {0}; /* by the text of a kernel, and of a sized one */
     general.is_general = true;
 
@@ -37,17 +37,17 @@ void kernels_generalise(struct arena *arena, const struct conditions *conditions
         if (!is_short_map(plan, step))
             continue;
 
-        sized[index] = kernel_write(arena, &general, step, cuda_solver_of(step)->write_kernel);
+        dynamic[index] = kernel_write(arena, &general, step, cuda_solver_of(step)->write_kernel);
         if (table_find(&seen, kernels[index].text) >= 0)
             continue;
 
-        int size = table_find(&class_sizes, sized[index].text);
+        int size = table_find(&class_sizes, dynamic[index].text);
         table_set(arena, &seen, kernels[index].text, index);
-        table_set(arena, &class_sizes, sized[index].text, size < 0 ? 1 : size + 1);
+        table_set(arena, &class_sizes, dynamic[index].text, size < 0 ? 1 : size + 1);
     }
 
     for (int index = 0; index < plan->steps.count; index++) {
-        if (sized[index].text && table_find(&class_sizes, sized[index].text) > 1)
-            kernels[index] = sized[index];
+        if (dynamic[index].text && table_find(&class_sizes, dynamic[index].text) > 1)
+            kernels[index] = dynamic[index];
     }
 }

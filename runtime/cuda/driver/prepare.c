@@ -146,7 +146,7 @@ static dotrt_error *prepare_all(struct preparation *preparation) {
         TRY_IN(prepare_or_repeat(preparation, index), "instruction '%s'",
                steps[index].thunk->source);
 
-    kernels_generalise(&preparation->scratch, conditions, preparation->kernels);
+    kernels_share_across_sizes(&preparation->scratch, conditions, preparation->kernels);
     kernels_add_pdl_hints(&preparation->scratch, conditions->plan, preparation->kernels);
     return kernel_cache_load(preparation->kernel_cache, preparation->kernels, count,
                              conditions->is_warmup ? NULL : prepared->steps);

@@ -273,11 +273,11 @@ static void write_kernel(struct kernel *kernel) {
     print_block(&kernel->body, &problem);
 
     if (softmax->exists)
-        text_printf(&kernel->body, "block.weigh_by_softmax<%s, %d>(%d);\n",
+        text_printf(&kernel->body, "block.run_with_softmax<%s, %d>(%d);\n",
                     type_name(softmax->sum_type), softmax->rounds_weights,
                     1 << softmax->weight_exponent);
     else
-        text_add(&kernel->body, "block.weigh_by_scores();\n");
+        text_add(&kernel->body, "block.run_without_softmax();\n");
     finish_members(kernel, &members, "");
 }
 

@@ -11,37 +11,36 @@ enum {
     MAX_VECTOR = 8,
     FEWEST_LANES = MAX_VECTOR, /* so that there is a thread to finish each row */
     MAX_LANES = 32,
-    THREADS_TO_FILL_PROCESSOR = 1024,
-    BLOCKS_TO_FILL_PROCESSOR = 2,
+    THREADS_TO_FILL_SM = 1024,
+    BLOCKS_TO_FILL_SM = 2,
     MAX_UNROLLING = 4,
 };
 
-struct teams {
+struct thread_mapping {
     int vector, lanes;
     int64_t blocks;
 };
 
-static int64_t count_blocks(int64_t rows, struct teams teams) {
-    return divide_up(rows, (int64_t)THREADS / teams.lanes * teams.vector);
+static int64_t count_blocks(int64_t rows, struct thread_mapping mapping) {
+    return divide_up(rows, (int64_t)THREADS / mapping.lanes * mapping.vector);
 }
 
 /* These decide the order of a sum, so they are those for aligned buffers. */
-static struct teams choose_teams(const dotrt_plan *plan, const struct thunk *thunk) {
+static struct thread_mapping choose_mapping(const dotrt_plan *plan, const struct thunk *thunk) {
     struct kernel aligned = {&(struct conditions){plan}, thunk};
     int64_t rows = nest_size(&thunk->nest, ROLE_OUTER), length = nest_size(&thunk->nest, ROLE_ROW);
-    int64_t processors = plan->target.multiprocessors;
-    struct teams teams = {(int)min64(MAX_VECTOR, choose_vector(&aligned, ROLE_OUTER)),
-                          FEWEST_LANES};
+    int64_t sms = plan->target.multiprocessors;
+    struct thread_mapping mapping = {(int)min64(MAX_VECTOR, choose_vector(&aligned, ROLE_OUTER)),
+                                     FEWEST_LANES};
 
-    while (teams.lanes < min64(MAX_LANES, length) &&
-           rows / teams.vector * teams.lanes < processors * THREADS_TO_FILL_PROCESSOR)
-        teams.lanes *= 2;
-    if (teams.vector == MAX_VECTOR &&
-        count_blocks(rows, teams) < processors * BLOCKS_TO_FILL_PROCESSOR)
-        teams.vector /= 2;
+    while (mapping.lanes < min64(MAX_LANES, length) &&
+           rows / mapping.vector * mapping.lanes < sms * THREADS_TO_FILL_SM)
+        mapping.lanes *= 2;
+    if (mapping.vector == MAX_VECTOR && count_blocks(rows, mapping) < sms * BLOCKS_TO_FILL_SM)
+        mapping.vector /= 2;
 
-    teams.blocks = count_blocks(rows, teams);
-    return teams;
+    mapping.blocks = count_blocks(rows, mapping);
+    return mapping;
 }
 
 /* What is the same all along a row is worked out in the loop too, from which the compiler hoists
@@ -110,16 +109,16 @@ static int widest_sum_bytes(const struct expression *expression) {
 
 static void write_kernel(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
-    struct teams teams = choose_teams(kernel->conditions->plan, kernel->step);
+    struct thread_mapping mapping = choose_mapping(kernel->conditions->plan, kernel->step);
 
     kernel->header = "pointwise/columns.cuh";
     kernel->launch.threads = THREADS;
-    kernel->launch.blocks = (unsigned)teams.blocks;
+    kernel->launch.blocks = (unsigned)mapping.blocks;
 
     text_printf(&kernel->body, "column_block<index, %d, %d, %d, %d> block{%s, %s};\n", THREADS,
-                teams.lanes, teams.vector, widest_sum_bytes(&kernel->step->expression),
+                mapping.lanes, mapping.vector, widest_sum_bytes(&kernel->step->expression),
                 kernel_size(kernel, nest, ROLE_OUTER), kernel_size(kernel, nest, ROLE_ROW));
-    print_pass(kernel, teams.vector);
+    print_pass(kernel, mapping.vector);
     print_finishing(kernel);
 }
 
@@ -130,17 +129,19 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
         nest_size(&thunk->nest, ROLE_ROW) < FEWEST_LANES)
         return false;
 
-    struct teams teams = choose_teams(plan, thunk);
-    if (teams.vector == 1 || teams.blocks >= MAX_BLOCKS)
+    struct thread_mapping mapping = choose_mapping(plan, thunk);
+    if (mapping.vector == 1 || mapping.blocks >= MAX_BLOCKS)
         return false;
 
     const struct gpu_costs *costs = gpu_costs(&plan->target);
-    double busy = fmin(1, (double)teams.blocks / plan->target.multiprocessors);
-    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), costs->columns_dram_efficiency * busy);
-    int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / teams.lanes;
+    double busy = fmin(1, (double)mapping.blocks / plan->target.multiprocessors);
+    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk),
+                                        costs->columns_dram_efficiency * busy);
+    int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / mapping.lanes;
 
-    offer_own_step(offer, solver, thunk,
-                   fmax(moving, plan->target.launch_seconds + (double)loads * costs->reduction_load_latency));
+    offer_own_step(
+        offer, solver, thunk,
+        fmax(moving, plan->target.launch_seconds + (double)loads * costs->reduction_load_latency));
     return true;
 }
 

@@ -76,9 +76,9 @@ static struct proposal propose_split_k(const struct family *family, struct gemm_
                            problem.dots.count * type_bytes(problem.dots.accumulator);
     double bytes = thunk_bytes(problem.product) + partial_bytes;
 
-    return (struct proposal){config, depth,
-                             launch_seconds(family, &problem, 1, config, bytes, &whole),
-                             target_move_seconds(target, partial_bytes, gpu_costs(target)->split_k_dram_efficiency)};
+    return (struct proposal){
+        config, depth, launch_seconds(family, &problem, 1, config, bytes, &whole),
+        target_move_seconds(target, partial_bytes, gpu_costs(target)->split_k_dram_efficiency)};
 }
 
 static void keep_better(struct proposal *best, struct proposal other) {
@@ -114,7 +114,7 @@ bool offer_family(const struct solver *solver, const struct thunk *given, struct
         problems[i] = analyze_product(offer->plan, thunk_part(thunk, i), NULL);
 
     bool may_split = family->splits_k && thunk->kind == THUNK_PRODUCT &&
-                     !product_is_ragged(thunk) && !target->shuns_copies;
+                     !product_is_ragged(thunk) && !target->avoids_copies;
     struct proposal best = {.seconds = INFINITY};
     double bytes = thunk_bytes(thunk);
 
@@ -158,5 +158,5 @@ static void write_member(struct kernel *member, const void *context) {
 
 void write_family(struct kernel *kernel) {
     kernel->header = family_of(kernel->step->solver)->header;
-    write_side_by_side(kernel, write_member);
+    write_horizontal_fusion(kernel, write_member);
 }

@@ -67,6 +67,6 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cuda_solver indexed_solver = {
-    {"indexed", THUNK_INDEXED, .last_resort = true, .offer = offer},
+    {"indexed", THUNK_INDEXED, .fallback = true, .offer = offer},
     .write_kernel = write_kernel,
 };

@@ -6,8 +6,8 @@
 
 enum {
     THREADS = 256,
-    BYTES_IN_FLIGHT = 32,          /* for each thread, to cover the latency of memory */
-    BLOCKS_TO_FILL_PROCESSOR = 16, /* two waves */
+    BYTES_IN_FLIGHT = 32,   /* for each thread, to cover the latency of memory */
+    BLOCKS_TO_FILL_SM = 16, /* two waves */
 };
 
 static int choose_items_per_thread(const struct kernel *kernel, int vector, int64_t items) {
@@ -16,7 +16,7 @@ static int choose_items_per_thread(const struct kernel *kernel, int vector, int6
     int count =
         affordable_unrolling(kernel, vector, (int)min64(8, divide_up(BYTES_IN_FLIGHT, bytes)));
     int64_t enough_blocks =
-        (int64_t)BLOCKS_TO_FILL_PROCESSOR * kernel->conditions->plan->target.multiprocessors;
+        (int64_t)BLOCKS_TO_FILL_SM * kernel->conditions->plan->target.multiprocessors;
 
     while (count > 1 && items / THREADS / count < enough_blocks)
         count = kernel_is_dynamic(kernel) ? 1 : count / 2;
@@ -45,11 +45,12 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
         return false;
 
     offer_own_step(offer, solver, thunk,
-                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk), gpu_costs(&offer->plan->target)->map_dram_efficiency));
+                   target_move_seconds(&offer->plan->target, thunk_bytes(thunk),
+                                       gpu_costs(&offer->plan->target)->map_dram_efficiency));
     return true;
 }
 
 const struct cuda_solver map_solver = {
-    {"map", THUNK_EXPRESSION, .last_resort = true, .offer = offer},
+    {"map", THUNK_EXPRESSION, .fallback = true, .offer = offer},
     .write_kernel = write_kernel,
 };

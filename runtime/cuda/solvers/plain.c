@@ -7,7 +7,7 @@
 enum {
     SIDE = 16, /* a block is a square of threads */
     SMALLEST_TILED_AREA = 128,
-    THREADS_TO_FILL_PROCESSOR = 1024,
+    THREADS_TO_FILL_SM = 1024,
     TERMS_PER_LANE = 16,
     LAUNCHES_TO_BE_LONG = 4,
 };
@@ -30,7 +30,7 @@ static void write_tiles(struct kernel *kernel, const struct nest *nest) {
 
 static void write_elements(struct kernel *kernel, const struct nest *nest, int64_t elements) {
     int64_t enough_threads =
-        (int64_t)THREADS_TO_FILL_PROCESSOR * kernel->conditions->plan->target.multiprocessors;
+        (int64_t)THREADS_TO_FILL_SM * kernel->conditions->plan->target.multiprocessors;
     int lanes = 1;
 
     while (lanes < CONTRACTION_THREADS && elements * lanes < enough_threads &&
@@ -79,8 +79,9 @@ static void write_ragged(struct kernel *kernel) {
 static bool offer_always(const struct solver *solver, const struct thunk *thunk,
                          struct offer *offer) {
     const struct target *target = &offer->plan->target;
-    double seconds = target_move_seconds(target, thunk_bytes(thunk), gpu_costs(target)->plain_dram_efficiency) +
-                     thunk_flops(thunk) / (gpu_costs(target)->plain_fma_efficiency * target->rates[DOTRT_F32]);
+    double seconds =
+        target_move_seconds(target, thunk_bytes(thunk), gpu_costs(target)->plain_dram_efficiency) +
+        thunk_flops(thunk) / (gpu_costs(target)->plain_fma_efficiency * target->rates[DOTRT_F32]);
 
     nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
     return true;
@@ -104,11 +105,11 @@ const struct cuda_solver shallow_solver = {
 };
 
 const struct cuda_solver plain_solver = {
-    {"plain", THUNK_CONTRACTION, .last_resort = true, .offer = offer_always},
+    {"plain", THUNK_CONTRACTION, .fallback = true, .offer = offer_always},
     .write_kernel = write_plain_contraction,
 };
 
 const struct cuda_solver ragged_solver = {
-    {"plain", THUNK_RAGGED, .last_resort = true, .offer = offer_always},
+    {"plain", THUNK_RAGGED, .fallback = true, .offer = offer_always},
     .write_kernel = write_ragged,
 };

@@ -10,14 +10,14 @@
 enum {
     USUAL_THREADS = 256,
     MAX_THREADS = 1024,
-    THREADS_TO_FILL_PROCESSOR = 1024,
+    THREADS_TO_FILL_SM = 1024,
     LANES_OF_LONE_ROW = 512,
 
     /* Unrolled this far, the compiler keeps a row in registers from one pass to the next. */
     VECTORS_PER_LANE = 4,
 };
 
-struct teams {
+struct thread_mapping {
     bool across;
     int vector, lanes, threads;
 };
@@ -35,30 +35,31 @@ static int choose_row_vector(const struct kernel *kernel) {
     return vector;
 }
 
-static struct teams choose_teams(const struct kernel *kernel) {
+static struct thread_mapping choose_mapping(const struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     int minor = access_minor_axis(nest, &nest->accesses.items[expression_lead_access(nest)]);
-    struct teams teams = {.across = minor >= 0 && nest->roles[minor] == ROLE_OUTER, .lanes = 1};
-    teams.vector = teams.across ? 1 : choose_row_vector(kernel);
+    struct thread_mapping mapping = {.across = minor >= 0 && nest->roles[minor] == ROLE_OUTER,
+                                     .lanes = 1};
+    mapping.vector = mapping.across ? 1 : choose_row_vector(kernel);
 
     int64_t rows = nest_size(nest, ROLE_OUTER);
-    int64_t vectors = nest_size(nest, ROLE_ROW) / teams.vector;
+    int64_t vectors = nest_size(nest, ROLE_ROW) / mapping.vector;
     int64_t enough_threads =
-        (int64_t)THREADS_TO_FILL_PROCESSOR * kernel->conditions->plan->target.multiprocessors;
+        (int64_t)THREADS_TO_FILL_SM * kernel->conditions->plan->target.multiprocessors;
     int64_t max_lanes =
-        teams.across ? MAX_THREADS / min64(WARP, power_of_two_above(rows)) : MAX_THREADS;
+        mapping.across ? MAX_THREADS / min64(WARP, power_of_two_above(rows)) : MAX_THREADS;
 
-    while (teams.lanes < max_lanes && teams.lanes < vectors) {
-        bool too_few_threads = rows * teams.lanes < enough_threads;
-        bool too_long = teams.lanes < WARP || vectors > (int64_t)teams.lanes * VECTORS_PER_LANE;
-        if (!too_few_threads && (teams.across || !too_long))
+    while (mapping.lanes < max_lanes && mapping.lanes < vectors) {
+        bool too_few_threads = rows * mapping.lanes < enough_threads;
+        bool too_long = mapping.lanes < WARP || vectors > (int64_t)mapping.lanes * VECTORS_PER_LANE;
+        if (!too_few_threads && (mapping.across || !too_long))
             break;
-        teams.lanes *= 2;
+        mapping.lanes *= 2;
     }
 
-    teams.threads =
-        (int)max64(USUAL_THREADS, min64(MAX_THREADS, teams.lanes * (teams.across ? WARP : 1)));
-    return teams;
+    mapping.threads =
+        (int)max64(USUAL_THREADS, min64(MAX_THREADS, mapping.lanes * (mapping.across ? WARP : 1)));
+    return mapping;
 }
 
 /* The per-row values that are known once `passes` passes are done. */
@@ -71,7 +72,7 @@ static void print_per_row(struct kernel *kernel, int passes, struct points row) 
             continue;
 
         if (node->kind == NODE_REDUCE) {
-            text_printf(&kernel->body, "v%d = team.reduce(v%d, ", i, i);
+            text_printf(&kernel->body, "v%d = group.reduce(v%d, ", i, i);
             print_combiner(&kernel->body, node);
             text_add(&kernel->body, ");\n");
         } else {
@@ -95,30 +96,30 @@ static void print_pass(struct kernel *kernel, int pass, int vector) {
     }
 
     text_printf(&kernel->body,
-                "team.for_each_vector<%d>([&](index vector) {\nindex column = vector * %d;\n",
+                "group.for_each_vector<%d>([&](index vector) {\nindex column = vector * %d;\n",
                 affordable_unrolling(kernel, vector / 2, VECTORS_PER_LANE), vector);
-    print_nodes(kernel, runs, (struct points){{"team.row", "column"}, ROLE_ROW, .count = vector});
+    print_nodes(kernel, runs, (struct points){{"group.row", "column"}, ROLE_ROW, .count = vector});
     text_add(&kernel->body, "});\n");
 }
 
-/* `shape` gives the threads and the lanes. */
-static void print_teams(struct kernel *kernel, struct teams teams, unsigned max_threads,
-                        const char *shape) {
+/* `launch_sizes` gives the threads and the lanes. */
+static void print_passes(struct kernel *kernel, struct thread_mapping mapping, unsigned max_threads,
+                         const char *launch_sizes) {
     const struct expression *expression = &kernel->step->expression;
     const struct nest *nest = &kernel->step->nest;
-    struct points row = {{"team.row"}, ROLE_ROW, .count = 1};
+    struct points row = {{"group.row"}, ROLE_ROW, .count = 1};
 
-    text_printf(&kernel->body, "row_team<index, %u, %d> team{%s, %s / %d, %s};\n", max_threads,
-                teams.across, kernel_size(kernel, nest, ROLE_OUTER),
-                kernel_size(kernel, nest, ROLE_ROW), teams.vector, shape);
+    text_printf(&kernel->body, "row_group<index, %u, %d> group{%s, %s / %d, %s};\n", max_threads,
+                mapping.across, kernel_size(kernel, nest, ROLE_OUTER),
+                kernel_size(kernel, nest, ROLE_ROW), mapping.vector, launch_sizes);
     print_per_row(kernel, 0, row);
 
     for (int pass = 0; pass < expression->passes; pass++) {
-        print_pass(kernel, pass, teams.vector);
+        print_pass(kernel, pass, mapping.vector);
         print_per_row(kernel, pass + 1, row);
     }
 
-    text_add(&kernel->body, "if (team.leads()) {\n");
+    text_add(&kernel->body, "if (group.leads()) {\n");
     for (int i = 0; i < expression->nodes.count; i++) {
         if (expression->nodes.items[i].kind == NODE_STORE && expression->nodes.items[i].per_row)
             print_single_node(kernel, i, row);
@@ -132,41 +133,45 @@ void print_rows(struct kernel *kernel, int threads, int rows) {
     struct conditions usual = {kernel->conditions->plan};
     struct kernel aligned = {&usual, kernel->step};
 
-    print_teams(kernel, (struct teams){.vector = choose_vector(&aligned, ROLE_ROW)},
-                (unsigned)threads,
-                arena_printf(kernel->body.arena, "%d, %d", threads, threads / rows));
+    print_passes(kernel, (struct thread_mapping){.vector = choose_vector(&aligned, ROLE_ROW)},
+                 (unsigned)threads,
+                 arena_printf(kernel->body.arena, "%d, %d", threads, threads / rows));
 }
 
 static void write_kernel(struct kernel *kernel) {
-    struct teams teams = choose_teams(kernel);
+    struct thread_mapping mapping = choose_mapping(kernel);
     int64_t rows = nest_size(&kernel->step->nest, ROLE_OUTER);
 
     kernel->header = "pointwise/rows.cuh";
-    kernel->launch.threads = (unsigned)teams.threads;
-    kernel->launch.blocks = (unsigned)divide_up(rows, teams.threads / teams.lanes);
+    kernel->launch.threads = (unsigned)mapping.threads;
+    kernel->launch.blocks = (unsigned)divide_up(rows, mapping.threads / mapping.lanes);
 
     /* A row of any length gains nothing from a team of a known size, so one kernel serves all. */
-    const char *shape = arena_printf(kernel->body.arena, "%d, %d", teams.threads, teams.lanes);
+    const char *launch_sizes =
+        arena_printf(kernel->body.arena, "%d, %d", mapping.threads, mapping.lanes);
     if (kernel_is_dynamic(kernel) && !kernel->step->has_fixed_row) {
         kernel->max_threads = MAX_THREADS;
-        shape =
-            arena_printf(kernel->body.arena, "blockDim.x, %s", kernel_setting(kernel, teams.lanes));
+        launch_sizes = arena_printf(kernel->body.arena, "blockDim.x, %s",
+                                    kernel_setting(kernel, mapping.lanes));
     }
 
-    print_teams(kernel, teams, kernel->max_threads ? kernel->max_threads : kernel->launch.threads,
-                shape);
+    print_passes(kernel, mapping,
+                 kernel->max_threads ? kernel->max_threads : kernel->launch.threads, launch_sizes);
 }
 
 /* A few long rows leave each lane many loads, which wait for each other. That jumps with the sizes,
  * so where they vary it would make plans that no rehearsal has seen. */
 static double estimate(const dotrt_plan *plan, const struct thunk *thunk) {
-    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk), gpu_costs(&plan->target)->rows_dram_efficiency);
+    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk),
+                                        gpu_costs(&plan->target)->rows_dram_efficiency);
     if (plan->is_dynamic)
         return moving;
 
-    struct teams teams = choose_teams(&(struct kernel){&(struct conditions){plan}, thunk});
-    int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / teams.vector / teams.lanes;
-    double waiting = (double)loads * thunk->expression.passes * gpu_costs(&plan->target)->reduction_load_latency;
+    struct thread_mapping mapping =
+        choose_mapping(&(struct kernel){&(struct conditions){plan}, thunk});
+    int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / mapping.vector / mapping.lanes;
+    double waiting =
+        (double)loads * thunk->expression.passes * gpu_costs(&plan->target)->reduction_load_latency;
 
     return fmax(moving, plan->target.launch_seconds + waiting);
 }
@@ -183,6 +188,6 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 }
 
 const struct cuda_solver rows_solver = {
-    {"rows", THUNK_EXPRESSION, .last_resort = true, .offer = offer},
+    {"rows", THUNK_EXPRESSION, .fallback = true, .offer = offer},
     .write_kernel = write_kernel,
 };

@@ -47,8 +47,8 @@ static inline bool step_is_short(const dotrt_plan *plan, const struct thunk *ste
 
 /* Each kernel takes some 40 ms to compile. So where short steps would have several that differ only
  * in their sizes, this gives them one that takes the sizes as an argument. */
-void kernels_generalise(struct arena *arena, const struct conditions *conditions,
-                        struct written_kernel *kernels);
+void kernels_share_across_sizes(struct arena *arena, const struct conditions *conditions,
+                                struct written_kernel *kernels);
 
 /* What cuBLASLt's fast kernels, and all of its 8-bit ones, need every column to be a multiple of.
  */

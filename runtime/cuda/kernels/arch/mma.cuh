@@ -5,13 +5,13 @@
 
 // A lane's part of 16 rows or columns, for one instruction.
 struct fragment {
-    slice top, bottom;
+    line_fragment top, bottom;
 };
 
 template <class Sum>
 struct exact_core {
     using sum_type = Sum;
-    static slice round(slice given) { return given; }
+    static line_fragment round(line_fragment given) { return given; }
 };
 
 template <class Element>
@@ -19,8 +19,8 @@ struct tensor_core;
 
 template <>
 struct tensor_core<s8> : exact_core<s32> {
-    static void multiply(s32 (&sums)[4], fragment rows, slice column) {
-        multiply_s8(sums, rows.top, rows.bottom, column);
+    static void mma(s32 (&sums)[4], fragment rows, line_fragment column) {
+        mma_s8(sums, rows.top, rows.bottom, column);
     }
 };
 
@@ -28,8 +28,8 @@ template <>
 struct tensor_core<f16> : exact_core<float> {
     static u32 pair(float low, float high) { return floats_to_f16_pair(low, high); }
 
-    static void multiply(float (&sums)[4], fragment rows, slice column) {
-        multiply_f16(sums, rows.top, rows.bottom, column);
+    static void mma(float (&sums)[4], fragment rows, line_fragment column) {
+        mma_f16(sums, rows.top, rows.bottom, column);
     }
 };
 
@@ -37,8 +37,8 @@ template <>
 struct tensor_core<bf16> : exact_core<float> {
     static u32 pair(float low, float high) { return floats_to_bf16_pair(low, high); }
 
-    static void multiply(float (&sums)[4], fragment rows, slice column) {
-        multiply_bf16(sums, rows.top, rows.bottom, column);
+    static void mma(float (&sums)[4], fragment rows, line_fragment column) {
+        mma_bf16(sums, rows.top, rows.bottom, column);
     }
 };
 
@@ -47,25 +47,25 @@ struct tensor_core<f32> {
     using sum_type = float;
 
     // The instruction itself would truncate, which is biased.
-    static slice round(slice given) {
+    static line_fragment round(line_fragment given) {
         return {round_to_tf32(given.low), round_to_tf32(given.high)};
     }
 
-    static void multiply(float (&sums)[4], fragment rows, slice column) {
-        multiply_tf32(sums, rows.top, rows.bottom, column);
+    static void mma(float (&sums)[4], fragment rows, line_fragment column) {
+        mma_tf32(sums, rows.top, rows.bottom, column);
     }
 };
 
 template <>
 struct tensor_core<f64> : exact_core<double> {
-    static void multiply(double (&sums)[4], fragment rows, slice column) {
-        multiply_f64(sums, rows.top, rows.bottom, column);
+    static void mma(double (&sums)[4], fragment rows, line_fragment column) {
+        mma_f64(sums, rows.top, rows.bottom, column);
     }
 };
 
 // A warp's sums for `Down` by `Across` squares of 16 by 16.
 template <class Element, int Down, int Across>
-struct warp_sums {
+struct warp_accumulators {
     using core = tensor_core<Element>;
 
     typename core::sum_type at[Down][2 * Across][4] = {};
@@ -73,8 +73,8 @@ struct warp_sums {
     __forceinline__ void add(const fragment (&rows)[Down], int across, fragment columns) {
 #pragma unroll
         for (int down = 0; down < Down; down++) {
-            core::multiply(at[down][2 * across], rows[down], columns.top);
-            core::multiply(at[down][2 * across + 1], rows[down], columns.bottom);
+            core::mma(at[down][2 * across], rows[down], columns.top);
+            core::mma(at[down][2 * across + 1], rows[down], columns.bottom);
         }
     }
 

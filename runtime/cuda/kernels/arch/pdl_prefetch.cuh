@@ -13,7 +13,7 @@ struct pdl_hints {
 
     u64 triggers_next;
 
-    __forceinline__ void act() const {
+    __forceinline__ void apply() const {
         if (triggers_next)
             pdl_trigger();
         if (threadIdx.x >= Count)

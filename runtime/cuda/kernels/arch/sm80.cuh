@@ -84,12 +84,12 @@ inline unsigned round_to_tf32(unsigned bits) {
 // A warp multiplies 16 rows by 8 columns over 32 bytes of k. Lane 4g + t has a slice of rows g and
 // g + 8 and of column g, and the sums at columns 2t and 2t + 1 of those rows. A slice is words t
 // and t + 4 of the 32 bytes, or else f64 number t.
-struct slice {
+struct line_fragment {
     unsigned low, high;
 };
 
-#define MULTIPLY_WORDS(name, Sum, constraint, instruction)                                         \
-    inline void name(Sum(&d)[4], slice top, slice bottom, slice column) {                          \
+#define DEFINE_MMA(name, Sum, constraint, instruction)                                             \
+    inline void name(Sum(&d)[4], line_fragment top, line_fragment bottom, line_fragment column) {  \
         asm("mma.sync.aligned." instruction                                                        \
             " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
             : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3])               \
@@ -97,12 +97,12 @@ struct slice {
               "r"(column.high));                                                                   \
     }
 
-MULTIPLY_WORDS(multiply_s8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
-MULTIPLY_WORDS(multiply_f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
-MULTIPLY_WORDS(multiply_bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
-MULTIPLY_WORDS(multiply_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+DEFINE_MMA(mma_s8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+DEFINE_MMA(mma_f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+DEFINE_MMA(mma_bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+DEFINE_MMA(mma_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 
-inline void multiply_f64(double (&d)[4], slice top, slice bottom, slice column) {
+inline void mma_f64(double (&d)[4], line_fragment top, line_fragment bottom, line_fragment column) {
     double upper = __hiloint2double(top.high, top.low);
     double lower = __hiloint2double(bottom.high, bottom.low);
     double right = __hiloint2double(column.high, column.low);

@@ -211,7 +211,7 @@ __forceinline__ void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long
 
 // The same with a 16-bit A in registers, in the layout of mma.sync's fragments.
 template <int Columns, bool IsBf16, bool TransposeB>
-__forceinline__ void wgmma_rs(wgmma_accumulators<float, Columns> &d, slice top, slice bottom,
+__forceinline__ void wgmma_rs(wgmma_accumulators<float, Columns> &d, line_fragment top, line_fragment bottom,
                                         unsigned long long columns, bool adds) {
     WGMMA_RS_IF_WIDTH_IS(32, NAMES_32, "%16,%17,%18,%19", 20, 21, 22);
     WGMMA_RS_IF_WIDTH_IS(64, NAMES_64, "%32,%33,%34,%35", 36, 37, 38);
@@ -257,6 +257,6 @@ __forceinline__ void fence_accumulators(wgmma_accumulators<int, Columns> &d) {
 }
 
 // Makes the compiler finish computing a fragment of A before the wgmma_fence that follows.
-__forceinline__ void fence_fragment(slice &held) {
+__forceinline__ void fence_fragment(line_fragment &held) {
     asm volatile("" : "+r"(held.low), "+r"(held.high)::"memory");
 }

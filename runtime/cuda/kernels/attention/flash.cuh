@@ -11,8 +11,8 @@
 struct mma_multiplier {
     static constexpr bool swizzles = false, keeps_queries = true;
 
-    template <class Panel, int Steps, int Down, int Across, class Element>
-    __forceinline__ static void start(warp_sums<Element, Down, Across> &sums,
+    template <class SmemTile, int Steps, int Down, int Across, class Element>
+    __forceinline__ static void start(warp_accumulators<Element, Down, Across> &sums,
                                       fragment (&rows)[Steps][Down], const Element *columns,
                                       bool adds) {
         if (!adds)
@@ -21,7 +21,7 @@ struct mma_multiplier {
 #pragma unroll
         for (int i = 0; i < Steps * Across; i++)
             sums.add(rows[i / Across], i % Across,
-                     Panel::read_columns(columns, 0, i % Across * 16, i / Across * 16));
+                     SmemTile::read_columns(columns, 0, i % Across * 16, i / Across * 16));
     }
 
     // Until these sums are known. The number is that of the products started since.
@@ -50,15 +50,15 @@ struct no_scorer {
 
 // A product of queries and keys, whose epilogue may read the scores of an earlier one. That has the
 // first part of each area of shared memory. `Depth` is that of a key, rounded up to 16.
-template <class Shape, class P, int Depth, class Earlier = no_scorer>
+template <class Config, class P, int Depth, class Earlier = no_scorer>
 struct scorer {
-    using config = Shape;
+    using config = Config;
     using index = typename P::index_type;
     using element = typename P::lhs::type;
-    using query_tile = smem_tile<typename P::lhs, Shape::rows, Depth, Shape::threads>;
-    using key_tile =
-        smem_tile<typename P::rhs, Shape::keys, Depth, Shape::threads, Shape::multiplier::swizzles>;
-    using tile = warp_sums<element, Shape::down, Shape::keys / 16>;
+    using query_tile = smem_tile<typename P::lhs, Config::rows, Depth, Config::threads>;
+    using key_tile = smem_tile<typename P::rhs, Config::keys, Depth, Config::threads,
+                               Config::multiplier::swizzles>;
+    using tile = warp_accumulators<element, Config::down, Config::keys / 16>;
 
     static constexpr int count = Earlier::count + 1;
     static constexpr int query_bytes = Earlier::query_bytes + query_tile::size * sizeof(element);
@@ -67,7 +67,7 @@ struct scorer {
     const P &p;
     Earlier &earlier;
 
-    fragment queries[Depth / 16][Shape::down];
+    fragment queries[Depth / 16][Config::down];
     key_tile keys;
     tile scores;
 
@@ -88,16 +88,16 @@ struct scorer {
     }
 
     __forceinline__ void load_queries(u8 *area, index batch, span<index> rows) const {
-        query_tile smem_tile;
-        smem_tile.fetch(queries_in(area), p, batch, rows, p.depth(batch));
-        smem_tile.deposit(queries_in(area), rows, p.depth(batch));
+        query_tile staging;
+        staging.fetch(queries_in(area), p, batch, rows, p.depth(batch));
+        staging.deposit(queries_in(area), rows, p.depth(batch));
     }
 
     __forceinline__ void read_queries(u8 *area) {
 #pragma unroll
-        for (int i = 0; i < Depth / 16 * Shape::down; i++)
-            queries[i / Shape::down][i % Shape::down] = query_tile::read_rows(
-                queries_in(area), Shape::top() + i % Shape::down * 16, i / Shape::down * 16);
+        for (int i = 0; i < Depth / 16 * Config::down; i++)
+            queries[i / Config::down][i % Config::down] = query_tile::read_rows(
+                queries_in(area), Config::top() + i % Config::down * 16, i / Config::down * 16);
     }
 
     __forceinline__ void fetch(u8 *area, index batch, span<index> lines) {
@@ -109,7 +109,7 @@ struct scorer {
     }
 
     __forceinline__ void start(u8 *area) {
-        Shape::multiplier::template start<key_tile>(scores, queries, keys_in(area), false);
+        Config::multiplier::template start<key_tile>(scores, queries, keys_in(area), false);
     }
 
     // Runs the epilogue. The keys past the last get the score `absent`, unless there are none.
@@ -120,7 +120,7 @@ struct scorer {
 
 #pragma unroll
         for (int first = 0; first < tile::count; first += vector) {
-            index row = lesser<index>(rows.start + Shape::top() + tile::row(first), rows.end - 1);
+            index row = lesser<index>(rows.start + Config::top() + tile::row(first), rows.end - 1);
             index key = first_key + tile::column(first);
             bool is_key = AreWhole || key < p.columns();
 
@@ -143,30 +143,30 @@ struct scorer {
 // ---- Mixing the values ----
 
 // `Width` is that of a value, rounded up to what the multiplier takes.
-template <class Scorer, class Mixing, int Width>
+template <class Scorer, class PV, int Width>
 struct attention {
     using config = typename Scorer::config;
     using multiplier = typename config::multiplier;
-    using index = typename Mixing::index_type;
-    using element = typename Mixing::rhs::type;
+    using index = typename PV::index_type;
+    using element = typename PV::rhs::type;
     using value_tile =
-        smem_tile<typename Mixing::rhs, Width, config::keys, config::threads, multiplier::swizzles>;
+        smem_tile<typename PV::rhs, Width, config::keys, config::threads, multiplier::swizzles>;
 
     static constexpr int lines = 2 * config::down;
     static constexpr int stage_bytes = Scorer::key_bytes + value_tile::size * sizeof(element);
 
-    static_assert(2 * stage_bytes <= Mixing::shared_bytes);
+    static_assert(2 * stage_bytes <= PV::shared_bytes);
     static_assert((multiplier::keeps_queries ? 1 : 2) * stage_bytes + Scorer::query_bytes <=
-                  Mixing::shared_bytes);
+                  PV::shared_bytes);
 
-    Scorer &scoring;
-    const Mixing &mixing;
+    Scorer &qk;
+    const PV &pv;
 
-    u32 blocks_down = divide_up(mixing.rows(), config::rows);
+    u32 blocks_down = divide_up(pv.rows(), config::rows);
     index batch = blockIdx.x / blocks_down;
-    span<index> rows = {index(blockIdx.x % blocks_down) * config::rows, mixing.rows()};
+    span<index> rows = {index(blockIdx.x % blocks_down) * config::rows, pv.rows()};
 
-    warp_sums<element, config::down, Width / 16> mixed;
+    warp_accumulators<element, config::down, Width / 16> output;
 
     static u8 *stage_of(index tile) { return shared_memory() + u32(tile % 2) * stage_bytes; }
 
@@ -179,59 +179,59 @@ struct attention {
         return reinterpret_cast<element *>(stage_of(tile) + Scorer::key_bytes);
     }
 
-    span<index> keys_of(index tile) const { return {tile * config::keys, scoring.p.columns()}; }
+    span<index> keys_of(index tile) const { return {tile * config::keys, qk.p.columns()}; }
 
     __forceinline__ void begin() {
         pdl_trigger();
         pdl_wait();
-        scoring.for_each([&](auto &one) { one.load_queries(query_area(), batch, rows); });
+        qk.for_each([&](auto &one) { one.load_queries(query_area(), batch, rows); });
     }
 
     __forceinline__ void score(index tile, float absent) {
         if constexpr (!multiplier::keeps_queries)
-            scoring.for_each([&](auto &one) { one.read_queries(query_area()); });
+            qk.for_each([&](auto &one) { one.read_queries(query_area()); });
 
-        scoring.for_each([&](auto &one) { one.start(stage_of(tile)); });
-        scoring.for_each([&](auto &one) {
+        qk.for_each([&](auto &one) { one.start(stage_of(tile)); });
+        qk.for_each([&](auto &one) {
             multiplier::await(one.scores, Scorer::count - one.count);
-            one.template finish<Mixing::depth_multiple % config::keys == 0>(
+            one.template finish<PV::depth_multiple % config::keys == 0>(
                 batch, rows, keys_of(tile).start, absent);
         });
     }
 
     // The scores are weights by now.
-    __forceinline__ void mix(index tile) {
+    __forceinline__ void multiply_values(index tile) {
         auto pair = tensor_core<element>::pair;
         fragment weights[config::keys / 16][config::down];
 
 #pragma unroll
         for (int i = 0; i < config::keys / 16 * config::down; i++) {
             int step = i / config::down, down = i % config::down;
-            const float *low = scoring.scores.at[down][2 * step];
-            const float *high = scoring.scores.at[down][2 * step + 1];
+            const float *low = qk.scores.at[down][2 * step];
+            const float *high = qk.scores.at[down][2 * step + 1];
 
             weights[step][down] = {{pair(low[0], low[1]), pair(high[0], high[1])},
                                    {pair(low[2], low[3]), pair(high[2], high[3])}};
         }
 
-        multiplier::template start<value_tile>(mixed, weights, values_of(tile), true);
-        multiplier::await(mixed, 0);
+        multiplier::template start<value_tile>(output, weights, values_of(tile), true);
+        multiplier::await(output, 0);
     }
 
     // Calls body(tile) for each tile of keys, while the next is on its way.
     template <bool IsFirst, bool NeedsValues, class Body>
     __forceinline__ void for_each_tile(Body body) {
-        index tiles = divide_up(scoring.p.columns(), config::keys);
-        span<index> width = {0, mixing.columns()};
+        index tiles = divide_up(qk.p.columns(), config::keys);
+        span<index> width = {0, pv.columns()};
         value_tile values;
 
         auto fetch = [&](index tile) {
-            scoring.for_each([&](auto &one) { one.fetch(stage_of(tile), batch, keys_of(tile)); });
+            qk.for_each([&](auto &one) { one.fetch(stage_of(tile), batch, keys_of(tile)); });
             if constexpr (NeedsValues)
-                values.fetch(values_of(tile), mixing, batch, width, keys_of(tile));
+                values.fetch(values_of(tile), pv, batch, width, keys_of(tile));
         };
         auto deposit = [&](index tile) {
-            scoring.for_each([&](auto &one) { one.deposit(stage_of(tile), batch, keys_of(tile)); });
+            qk.for_each([&](auto &one) { one.deposit(stage_of(tile), batch, keys_of(tile)); });
             if constexpr (NeedsValues)
                 values.deposit(values_of(tile), width, keys_of(tile));
         };
@@ -246,7 +246,7 @@ struct attention {
         deposit(0);
         await_tile();
         if constexpr (IsFirst && multiplier::keeps_queries) {
-            scoring.for_each([&](auto &one) { one.read_queries(query_area()); });
+            qk.for_each([&](auto &one) { one.read_queries(query_area()); });
             __syncthreads();
         }
 
@@ -268,34 +268,34 @@ struct attention {
         for (int line = 0; line < lines; line++) {
             index row = rows.start + config::top() + 8 * line + threadIdx.x % 32 / 4;
             if (threadIdx.x % 4 == 0 && row < rows.end)
-                scoring.p.store_statistics(batch, row, softmax.maxima[line], softmax.sums[line]);
+                qk.p.store_statistics(batch, row, softmax.maxima[line], softmax.sums[line]);
         }
     }
 
     __forceinline__ void write() {
-        epilogue_tile<Mixing, float, config::rows, Width> results{
+        epilogue_tile<PV, float, config::rows, Width> results{
             reinterpret_cast<float *>(shared_memory())};
-        static_assert(decltype(results)::bytes <= Mixing::shared_bytes);
+        static_assert(decltype(results)::bytes <= PV::shared_bytes);
 
 #pragma unroll
-        for (int i = 0; i < mixed.count; i += 2)
-            results.put_pair(0, config::top() + mixed.row(i), mixed.column(i), mixed[i],
-                             mixed[i + 1]);
-        results.template write<config::threads>(mixing, {batch}, rows, {0, mixing.columns()});
+        for (int i = 0; i < output.count; i += 2)
+            results.put_pair(0, config::top() + output.row(i), output.column(i), output[i],
+                             output[i + 1]);
+        results.template write<config::threads>(pv, {batch}, rows, {0, pv.columns()});
     }
 
-    __forceinline__ void weigh_by_scores() {
+    __forceinline__ void run_without_softmax() {
         begin();
         for_each_tile<true, true>([&](index tile) {
             score(tile, 0);
-            mix(tile);
+            multiply_values(tile);
         });
         write();
     }
 
     // Weights that the program rounds need their sum first, and so a second pass over the keys.
     template <class SumType, bool RoundsWeights>
-    __forceinline__ void weigh_by_softmax(float weight_scale) {
+    __forceinline__ void run_with_softmax(float weight_scale) {
         online_softmax<lines> softmax;
         float factors[lines];
         auto scale = [&](float &value, int line, int, int) { value *= factors[line]; };
@@ -303,11 +303,11 @@ struct attention {
         begin();
         for_each_tile<true, !RoundsWeights>([&](index tile) {
             score(tile, softmax.lowest());
-            softmax.take_in(scoring.scores, factors);
+            softmax.update(qk.scores, factors);
 
             if constexpr (!RoundsWeights) {
-                mixed.for_each(scale);
-                mix(tile);
+                output.for_each(scale);
+                multiply_values(tile);
             }
         });
 
@@ -321,13 +321,13 @@ struct attention {
         if constexpr (RoundsWeights) {
             for_each_tile<false, true>([&](index tile) {
                 score(tile, softmax.lowest());
-                scoring.scores.for_each([&](float &score, int line, int, int) {
+                qk.scores.for_each([&](float &score, int line, int, int) {
                     score = softmax.weight(line, score) * factors[line];
                 });
-                mix(tile);
+                multiply_values(tile);
             });
         } else {
-            mixed.for_each(scale);
+            output.for_each(scale);
         }
         write();
     }

@@ -13,17 +13,17 @@ struct wgmma_multiplier {
     static constexpr bool keeps_queries = false;
 
     template <class Element, int Down, int Across>
-    __forceinline__ static void settle(warp_sums<Element, Down, Across> &sums) {
+    __forceinline__ static void fence(warp_accumulators<Element, Down, Across> &sums) {
 #pragma unroll
         for (auto &part : sums.at)
             fence_accumulators<16 * Across>(part);
     }
 
-    template <class Panel, int Steps, int Down, int Across, class Element>
-    __forceinline__ static void start(warp_sums<Element, Down, Across> &sums,
+    template <class SmemTile, int Steps, int Down, int Across, class Element>
+    __forceinline__ static void start(warp_accumulators<Element, Down, Across> &sums,
                                       fragment (&rows)[Steps][Down], const Element *columns,
                                       bool adds) {
-        constexpr bool lines_are_minor = !Panel::k_is_minor;
+        constexpr bool lines_are_minor = !SmemTile::k_is_minor;
         u32 boxes = descriptor_address(columns);
 
 #pragma unroll
@@ -31,7 +31,7 @@ struct wgmma_multiplier {
             fence_fragment(rows[i / Down][i % Down].top);
             fence_fragment(rows[i / Down][i % Down].bottom);
         }
-        settle(sums);
+        fence(sums);
         wgmma_fence();
 
 #pragma unroll
@@ -39,7 +39,7 @@ struct wgmma_multiplier {
             int step = i / Down, down = i % Down;
             wgmma_rs<16 * Across, is_bf16<Element>, lines_are_minor>(
                 sums.at[down], rows[step][down].top, rows[step][down].bottom,
-                wgmma_descriptor<Element, lines_are_minor, Panel::height>(boxes, 16 * step),
+                wgmma_descriptor<Element, lines_are_minor, SmemTile::height>(boxes, 16 * step),
                 adds || step > 0);
         }
         wgmma_commit();
@@ -51,7 +51,7 @@ struct wgmma_multiplier {
             wgmma_wait<1>();
         else
             wgmma_wait<0>();
-        settle(sums);
+        fence(sums);
     }
 
     static void publish() {

@@ -24,7 +24,7 @@ struct online_softmax {
 
     // Turns scores into weights, and gives the factors by which all earlier ones shrink.
     template <class Scores>
-    __forceinline__ void take_in(Scores &scores, float (&factors)[Lines]) {
+    __forceinline__ void update(Scores &scores, float (&factors)[Lines]) {
         float earlier[Lines];
         memcpy(earlier, maxima, sizeof maxima);
         scores.for_each([&](float score, int line, int, int) {

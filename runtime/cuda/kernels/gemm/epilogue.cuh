@@ -100,30 +100,30 @@ struct epilogue_tile {
     template <int Threads>
     __forceinline__ void write(const P &p, span<index> batches, span<index> rows,
                                span<index> columns) const {
-        write_by_teams<Threads, 1>(p, batches, rows, columns, 0, [] { __syncthreads(); });
+        write_by_groups<Threads, 1>(p, batches, rows, columns, 0, [] { __syncthreads(); });
     }
 
-    // By `Teams` times `Threads` threads.
-    template <int Threads, int Teams, class Wait>
-    __forceinline__ void write_by_teams(const P &p, span<index> batches, span<index> rows,
-                                        span<index> columns, u32 team, Wait await_sums) const {
+    // By `Groups` times `Threads` threads.
+    template <int Threads, int Groups, class Wait>
+    __forceinline__ void write_by_groups(const P &p, span<index> batches, span<index> rows,
+                                         span<index> columns, u32 group, Wait await_sums) const {
         // For many single elements, the checks would be most of the work.
         if constexpr (vector == 1 && matrices == 1 && items >= 16 * Threads) {
             if (rows.start + Rows <= rows.end && columns.start + Columns <= columns.end)
-                return write_points<Threads, Teams, true>(p, batches, rows, columns, team,
-                                                          await_sums);
+                return write_points<Threads, Groups, true>(p, batches, rows, columns, group,
+                                                           await_sums);
         }
-        write_points<Threads, Teams, false>(p, batches, rows, columns, team, await_sums);
+        write_points<Threads, Groups, false>(p, batches, rows, columns, group, await_sums);
     }
 
-    template <int Threads, int Teams, bool AreInside, class Wait>
+    template <int Threads, int Groups, bool AreInside, class Wait>
     __forceinline__ void write_points(const P &p, span<index> batches, span<index> rows,
-                                      span<index> columns, u32 team, Wait await_sums) const {
+                                      span<index> columns, u32 group, Wait await_sums) const {
         constexpr int rounds = divide_up(items, Threads);
         constexpr int at_once = rounds < together ? rounds : together;
 
 #pragma unroll 1
-        for (u32 turn = team; turn < divide_up(rounds, at_once); turn += Teams) {
+        for (u32 turn = group; turn < divide_up(rounds, at_once); turn += Groups) {
             result loaded[at_once];
             pack<Sum, vector> sums[at_once][P::dots];
 
@@ -145,7 +145,7 @@ struct epilogue_tile {
                 if (is_inside)
                     p.load(loaded[i], batch, row, column);
             });
-            if (turn == team)
+            if (turn == group)
                 await_sums();
 
             for_each_point([&](int i, point where, index, index, index, bool) {

@@ -50,7 +50,7 @@ __forceinline__ void store_subtiles(const P &p, const Band (&sums)[Bands], const
                                              0);
         }
 
-        staged.template write_by_teams<32, 1>(
+        staged.template write_by_groups<32, 1>(
             p, {tile.batch}, {top + i / across * 64, tile.rows.end},
             {tile.columns.start + i % across * width, tile.columns.end}, 0, [] { __syncwarp(); });
         __syncwarp();
@@ -62,7 +62,7 @@ __forceinline__ void store_subtiles(const P &p, const Band (&sums)[Bands], const
 // A 2 by 2 transpose between two lanes that are `Distance` apart: the lower lane gets the `first`
 // of both, and the upper lane the `second` of both.
 template <int Distance, class Sum, int Count>
-__forceinline__ pack<Sum, 2 * Count> exchange(pack<Sum, Count> first, pack<Sum, Count> second) {
+__forceinline__ pack<Sum, 2 * Count> shuffle_xor(pack<Sum, Count> first, pack<Sum, Count> second) {
     bool is_second = threadIdx.x & Distance;
     pack<Sum, 2 * Count> both;
 
@@ -91,11 +91,11 @@ __forceinline__ void store_square(const P &p, const Sum (&left)[4], const Sum (&
             p.finish(typename P::result{}, batch, row, column, &sums);
     };
 
-    auto upper = exchange<1, Sum, 2>({left[0], left[1]}, {right[0], right[1]});
-    auto lower = exchange<1, Sum, 2>({left[2], left[3]}, {right[2], right[3]});
+    auto upper = shuffle_xor<1, Sum, 2>({left[0], left[1]}, {right[0], right[1]});
+    auto lower = shuffle_xor<1, Sum, 2>({left[2], left[3]}, {right[2], right[3]});
 
     if constexpr (P::result::vector == 8) {
-        finish(second * 8, 0, exchange<2>(upper, lower));
+        finish(second * 8, 0, shuffle_xor<2>(upper, lower));
     } else {
         finish(0, second * 4, upper);
         finish(8, second * 4, lower);

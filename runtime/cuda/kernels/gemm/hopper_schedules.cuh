@@ -81,7 +81,7 @@ struct epilogue_warps : schedule<P> {
             auto place = tiles.tile(round);
 
             tile_full.wait(round % 2);
-            whole_tile<P>{tile}.template write_by_teams<32, helpers>(
+            whole_tile<P>{tile}.template write_by_groups<32, helpers>(
                 tiles.p, {place.batch}, place.rows, place.columns, helper, [] {});
             tile_empty.arrive();
         }

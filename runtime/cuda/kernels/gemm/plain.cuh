@@ -10,18 +10,18 @@ __forceinline__ void contract_by_element(contraction<P> dot) {
     using index = typename P::index;
     using sum_type = typename contraction<P>::sum_type;
 
-    row_team<u64, Threads, false> team{u64(dot.size.batch) * dot.size.m * dot.size.n, dot.size.k,
-                                       Threads, Lanes};
-    typename contraction<P>::place at = {index(team.row / dot.size.n / dot.size.m)};
-    index m = team.row / dot.size.n % dot.size.m, n = team.row % dot.size.n;
+    row_group<u64, Threads, false> group{u64(dot.size.batch) * dot.size.m * dot.size.n, dot.size.k,
+                                         Threads, Lanes};
+    typename contraction<P>::place at = {index(group.row / dot.size.n / dot.size.m)};
+    index m = group.row / dot.size.n % dot.size.m, n = group.row % dot.size.n;
     sum_type sum = {};
 
-    team.template for_each_vector<4>(
+    group.template for_each_vector<4>(
         [&](index k) { dot.add_product(sum, dot.lhs_at(at, m, k), dot.rhs_at(at, n, k)); });
-    sum = team.reduce(
+    sum = group.reduce(
         sum, [](sum_type a, sum_type b) { return contraction<P>::arithmetic::op_add(a, b); });
 
-    if (team.leads())
+    if (group.leads())
         dot.write(at, m, n, sum);
 }
 

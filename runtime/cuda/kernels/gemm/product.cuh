@@ -89,11 +89,11 @@ struct tile_place {
 };
 
 // Blocks that run together cover a band of rows, so that they share both operands in the cache.
-template <int Rows, int Columns, u32 Band, class P, class Index>
+template <int Rows, int Columns, u32 GroupM, class P, class Index>
 __forceinline__ auto rasterize_among(const P &p, span<Index> columns, u32 block) {
     u32 down = divide_up(p.rows(), Rows), across = divide_up(columns.end - columns.start, Columns);
     u32 tile = block % (down * across);
-    u32 top = tile / across / Band * Band, height = lesser(Band, down - top);
+    u32 top = tile / across / GroupM * GroupM, height = lesser(GroupM, down - top);
     tile -= top * across;
 
     return tile_place<Index>{block / (down * across),
@@ -102,10 +102,10 @@ __forceinline__ auto rasterize_among(const P &p, span<Index> columns, u32 block)
                              p.depth(block / (down * across))};
 }
 
-template <int Rows, int Columns, u32 Band, class P>
+template <int Rows, int Columns, u32 GroupM, class P>
 __forceinline__ auto rasterize(const P &p, u32 block) {
     using columns = span<typename P::index_type>;
-    return rasterize_among<Rows, Columns, Band>(p, columns{0, p.columns()}, block);
+    return rasterize_among<Rows, Columns, GroupM>(p, columns{0, p.columns()}, block);
 }
 
 // ---- Groups: which member a block works for, and its number there ----

@@ -13,12 +13,12 @@ struct lane_sums {
 
 // Sums stop at the limit. An index has room for twice any extent, so none overflows.
 template <class Index>
-lane_sums<Index> sum_over_lanes(Index own, Index limit) {
+lane_sums<Index> warp_prefix_sum(Index own, Index limit) {
     lane_sums<Index> sums = {0, own};
 
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
-        Index others = exchange(sums.all, distance);
+        Index others = shuffle_xor(sums.all, distance);
         sums.before = lesser<Index>(sums.before + (threadIdx.x & distance ? others : 0), limit);
         sums.all = lesser<Index>(sums.all + others, limit);
     }
@@ -27,12 +27,12 @@ lane_sums<Index> sum_over_lanes(Index own, Index limit) {
 
 // Gives every lane the value of the one that has it.
 template <class Index>
-Index share(bool has_it, Index value) {
+Index broadcast(bool has_it, Index value) {
     value = has_it ? value : 0;
 
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2)
-        value |= exchange(value, distance);
+        value |= shuffle_xor(value, distance);
     return value;
 }
 
@@ -55,7 +55,7 @@ __forceinline__ void walk_groups(const P &p, Index first_batch, Index end, Body 
         Index group = first + threadIdx.x % 32, size = next_size;
         next_size = size_of(group + 32);
 
-        lane_sums<Index> sums = sum_over_lanes(size, end);
+        lane_sums<Index> sums = warp_prefix_sum(size, end);
         Index start = lesser<Index>(passed + sums.before, end);
         if (body(group, span<Index>{start, lesser<Index>(start + size, end)}))
             return;
@@ -77,16 +77,16 @@ __forceinline__ auto place_among_ragged_rows(const P &p, u32 block) {
 
     walk_groups(p, tile.batch, p.rows(), [&](index group, span<index> rows) {
         index own = divide_up(rows.end - rows.start, Rows);
-        lane_sums<index> tiles = sum_over_lanes<index>(own, slots);
+        lane_sums<index> tiles = warp_prefix_sum<index>(own, slots);
         if (slot >= tiles.all) {
             slot -= tiles.all;
             return false;
         }
 
         bool has_it = tiles.before <= slot && slot < tiles.before + own;
-        group = share(has_it, group);
-        tile.rows = {share(has_it, index(rows.start + (slot - tiles.before) * Rows)),
-                     share(has_it, rows.end)};
+        group = broadcast(has_it, group);
+        tile.rows = {broadcast(has_it, index(rows.start + (slot - tiles.before) * Rows)),
+                     broadcast(has_it, rows.end)};
 
         if (group < p.groups()) {
             tile.batch += group;
@@ -108,7 +108,7 @@ __forceinline__ auto place_among_ragged_depths(const P &p, u32 block) {
         if (wanted / 32 > group / 32)
             return false;
 
-        tile.k = {share(group == wanted, k.start), share(group == wanted, k.end)};
+        tile.k = {broadcast(group == wanted, k.start), broadcast(group == wanted, k.end)};
         return true;
     });
     return tile;

@@ -9,10 +9,10 @@
 
 // A lane's `Lines` by `Run` elements of an operand. If `IsWhole`, k never ends within them.
 template <class Operand, int Lines, int Run, bool IsWhole>
-struct patch {
+struct register_tile {
     using element = typename Operand::type;
 
-    static constexpr int vector = Operand::vector, slices = Run * sizeof(element) / 8;
+    static constexpr int vector = Operand::vector, fragments = Run * sizeof(element) / 8;
     static constexpr bool along_k = Operand::direction != along::lines;
     static constexpr int tall = along_k ? 1 : vector, deep = along_k ? vector : 1;
 
@@ -32,7 +32,8 @@ struct patch {
     }
 
     template <class Index>
-    __forceinline__ void cut(slice (&out)[Operand::count][Lines][slices], span<Index> k) const {
+    __forceinline__ void to_fragments(line_fragment (&out)[Operand::count][Lines][fragments],
+                                      span<Index> k) const {
         pack<element, deep> runs[Operand::count][Lines][Run / deep];
 
 #pragma unroll
@@ -67,19 +68,17 @@ struct skinny_tile {
     // Each instruction waits for the one before it on the same sums, so a lone tile has two sets.
     static constexpr int sets = P::dots * Tiles * row_tiles == 1 ? 2 : 1;
 
-    using left_patch = patch<typename P::lhs, row_tiles, Run, is_whole>;
-    using right_patch = patch<typename P::rhs, 2 * Tiles, Run, is_whole>;
+    using lhs_tile = register_tile<typename P::lhs, row_tiles, Run, is_whole>;
+    using rhs_tile = register_tile<typename P::rhs, 2 * Tiles, Run, is_whole>;
     using all_sums = sum_type[sets][P::dots][Tiles][row_tiles][4];
 
     index batch, left;
-    right_patch weights[Chunks];
+    rhs_tile weights[Chunks];
 
     static int layer() { return threadIdx.x / 32 / WarpsAcross; }
-    static int lane_group() { return threadIdx.x % 32 / 4; }
+    static int quad() { return threadIdx.x % 32 / 4; }
 
-    static int first_column() {
-        return (threadIdx.x / 32 % WarpsAcross * 8 + lane_group()) * 2 * Tiles;
-    }
+    static int first_column() { return (threadIdx.x / 32 % WarpsAcross * 8 + quad()) * 2 * Tiles; }
 
     static span<index> run_of(span<index> k, int chunk) {
         return {k.start + ((layer() * Chunks + chunk) * 4 + threadIdx.x % 4) * Run, k.end};
@@ -100,21 +99,22 @@ struct skinny_tile {
             load_weights(p, p.depth(batch), chunk);
     }
 
-    __forceinline__ static void multiply(all_sums &sums, const left_patch &lhs,
-                                         const right_patch &rhs, span<index> k) {
-        slice few[1][row_tiles][left_patch::slices], many[P::dots][2 * Tiles][left_patch::slices];
-        lhs.cut(few, k);
-        rhs.cut(many, k);
+    __forceinline__ static void multiply(all_sums &sums, const lhs_tile &lhs, const rhs_tile &rhs,
+                                         span<index> k) {
+        line_fragment few[1][row_tiles][lhs_tile::fragments],
+            many[P::dots][2 * Tiles][lhs_tile::fragments];
+        lhs.to_fragments(few, k);
+        rhs.to_fragments(many, k);
 
 #pragma unroll
-        for (int part = 0; part < left_patch::slices; part++) {
+        for (int part = 0; part < lhs_tile::fragments; part++) {
 #pragma unroll
             for (int i = 0; i < P::dots * Tiles * row_tiles; i++) {
                 int dot = i / row_tiles / Tiles, tile = i / row_tiles % Tiles, row = i % row_tiles;
-                core::multiply(sums[part % sets][dot][tile][row],
-                               {core::round(many[dot][2 * tile][part]),
-                                core::round(many[dot][2 * tile + 1][part])},
-                               core::round(few[0][row][part]));
+                core::mma(sums[part % sets][dot][tile][row],
+                          {core::round(many[dot][2 * tile][part]),
+                           core::round(many[dot][2 * tile + 1][part])},
+                          core::round(few[0][row][part]));
             }
         }
     }
@@ -143,9 +143,9 @@ struct skinny_tile {
         finish(p, top, scratch, [] {});
     }
 
-    // Calls `move_on` as soon as it is done with the weights, so that may `begin` again.
-    template <class MoveOn>
-    __forceinline__ void finish(const P &p, index top, void *scratch, MoveOn move_on) {
+    // Calls `start_next` as soon as it is done with the weights, so that may `begin` again.
+    template <class StartNext>
+    __forceinline__ void finish(const P &p, index top, void *scratch, StartNext start_next) {
         span<index> own_rows = {top, lesser<index>(top + Rows, p.rows())};
         span<index> own_columns = {left, p.columns()};
         index own_batch = batch;
@@ -154,11 +154,11 @@ struct skinny_tile {
 #pragma unroll 1
         for (span<index> k = p.depth(batch); k.start < k.end; k.start += step_depth) {
             span<index> next = {k.start + step_depth, k.end};
-            left_patch lhs[Chunks];
+            lhs_tile lhs[Chunks];
 
 #pragma unroll
             for (int chunk = 0; chunk < Chunks; chunk++)
-                lhs[chunk].load(p, batch, span<index>{top + lane_group() * row_tiles, own_rows.end},
+                lhs[chunk].load(p, batch, span<index>{top + quad() * row_tiles, own_rows.end},
                                 run_of(k, chunk));
 
 #pragma unroll
@@ -169,7 +169,7 @@ struct skinny_tile {
             }
         }
 
-        move_on();
+        start_next();
 
         partial_sums results{static_cast<sum_type *>(scratch)};
         deposit(sums, results);
@@ -209,15 +209,15 @@ __forceinline__ void skinny_gemm(const P &p, u32 block) {
         pdl_wait();
 
 #pragma unroll 1
-    for (bool stays = true; stays;) {
+    for (bool has_tile = true; has_tile;) {
         tile.finish(p, index(block % down) * Tile::rows, shared_memory(), [&] {
             block += PersistentBlocks;
-            stays = PersistentBlocks > 0 && block < p.batches() * down * across;
-            if (stays)
+            has_tile = PersistentBlocks > 0 && block < p.batches() * down * across;
+            if (has_tile)
                 begin();
         });
 
-        if (stays)
+        if (has_tile)
             __syncthreads();
     }
 }

@@ -5,7 +5,7 @@
 #include "gemm/epilogue.cuh"
 
 template <class Operand, int Matrices, int Lines, int Depth, int Threads>
-struct stack {
+struct smem_batch {
     using element = typename Operand::type;
 
     static constexpr int vector = Operand::vector;
@@ -85,16 +85,16 @@ __forceinline__ void small_gemm(const P &p, u32 block) {
     using element = typename P::lhs::type;
     using sum_type = typename math<element>::held;
 
-    constexpr int team_height = divide_up(Rows, Down), team_width = divide_up(Columns, Across);
-    int matrix = threadIdx.x / (team_height * team_width);
-    int top = threadIdx.x / team_width % team_height, left = threadIdx.x % team_width;
+    constexpr int threads_down = divide_up(Rows, Down), threads_across = divide_up(Columns, Across);
+    int matrix = threadIdx.x / (threads_down * threads_across);
+    int top = threadIdx.x / threads_across % threads_down, left = threadIdx.x % threads_across;
 
     span<index> batches = {index(block) * Matrices, p.batches()};
     bool is_active = matrix < Matrices && batches.start + matrix < batches.end;
 
-    stack<typename P::lhs, Matrices, Rows, Depth, Threads> lhs{
+    smem_batch<typename P::lhs, Matrices, Rows, Depth, Threads> lhs{
         reinterpret_cast<element *>(shared_memory())};
-    stack<typename P::rhs, Matrices, Columns, Depth, Threads> rhs{lhs.memory + lhs.size};
+    smem_batch<typename P::rhs, Matrices, Columns, Depth, Threads> rhs{lhs.memory + lhs.size};
     static_assert((decltype(lhs)::size + decltype(rhs)::size) * sizeof(element) <= P::shared_bytes);
 
     pdl_trigger();
@@ -113,8 +113,8 @@ __forceinline__ void small_gemm(const P &p, u32 block) {
 #pragma unroll
         for (int i = 0; i < P::dots * Down * Across; i++) {
             int dot = i / Across / Down, down = i / Across % Down, across = i % Across;
-            int row = lesser(top + down * team_height, Rows - 1);
-            int column = lesser(left + across * team_width, Columns - 1);
+            int row = lesser(top + down * threads_down, Rows - 1);
+            int column = lesser(left + across * threads_across, Columns - 1);
 
             sums[dot][down][across] = multiply_add<element>(widen(lhs.at(0, matrix, row, k)),
                                                             widen(rhs.at(dot, matrix, column, k)),
@@ -130,7 +130,7 @@ __forceinline__ void small_gemm(const P &p, u32 block) {
 #pragma unroll
     for (int i = 0; i < P::dots * Down * Across; i++) {
         int dot = i / Across / Down, down = i / Across % Down, across = i % Across;
-        int row = top + down * team_height, column = left + across * team_width;
+        int row = top + down * threads_down, column = left + across * threads_across;
 
         if (is_active && row < Rows && column < Columns)
             results.at(matrix, dot, row, column) = sums[dot][down][across];

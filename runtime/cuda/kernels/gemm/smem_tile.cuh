@@ -94,10 +94,10 @@ struct smem_tile {
         }
     }
 
-    __forceinline__ static slice read_slice(const element *from, int line, int k) {
+    __forceinline__ static line_fragment read_line_fragment(const element *from, int line, int k) {
         int t = threadIdx.x % 4;
         if constexpr (bytes == 8)
-            return bits_as<slice>(from[place(line, k + t)]);
+            return bits_as<line_fragment>(from[place(line, k + t)]);
         else
             return {bits_as<u32>(from[place(line, k + t)]),
                     bits_as<u32>(from[place(line, k + t + 4)])};
@@ -112,7 +112,8 @@ struct smem_tile {
         from += dot * dot_size;
 
         if constexpr (bytes == 8 || (bytes == 4 && !k_is_minor)) {
-            read = {read_slice(from, line + lane / 4, k), read_slice(from, line + lane / 4 + 8, k)};
+            read = {read_line_fragment(from, line + lane / 4, k),
+                    read_line_fragment(from, line + lane / 4 + 8, k)};
         } else {
             u32 words[4];
             line += (AsColumns ? lane / 16 : lane / 8 % 2) * 8;

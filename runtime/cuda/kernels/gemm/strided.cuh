@@ -32,7 +32,7 @@ __forceinline__ void multistage_gemm(const P &p, u32 block) {
 
     a_tile left;
     b_tile right;
-    warp_sums<element, down, across> sums[P::dots];
+    warp_accumulators<element, down, across> sums[P::dots];
 
     pdl_trigger();
     pdl_wait();

@@ -81,23 +81,23 @@ struct tensor_tile {
     static constexpr int rows = Rows, columns = Columns;
     static constexpr int down = rows / 2 / 16, across = columns / 4 / 8;
 
-    using lhs_panel = staged_lines<Element, rows, Chunks, P::lhs::k_is_minor, LhsVectors>;
-    using rhs_panel = staged_lines<Element, columns, Chunks, P::rhs::k_is_minor, RhsVectors>;
+    using lhs_tile = staged_lines<Element, rows, Chunks, P::lhs::k_is_minor, LhsVectors>;
+    using rhs_tile = staged_lines<Element, columns, Chunks, P::rhs::k_is_minor, RhsVectors>;
 
     typename core::sum_type sums[down][across][4] = {};
 
     static int first_row() { return threadIdx.x / 128 * (rows / 2) + threadIdx.x % 32 / 4; }
     static int first_column() { return threadIdx.x / 32 % 4 * (columns / 4); }
 
-    static slice slice_of(const u32 *words) {
+    static line_fragment fragment_of(const u32 *words) {
         int t = threadIdx.x % 4;
         if constexpr (sizeof(Element) == 8)
             return {words[2 * t], words[2 * t + 1]};
         return {words[t], words[t + 4]};
     }
 
-    __forceinline__ void multiply(const u32 (*a)[lhs_panel::pitch],
-                                  const u32 (*b)[rhs_panel::pitch]) {
+    __forceinline__ void multiply(const u32 (*a)[lhs_tile::pitch],
+                                  const u32 (*b)[rhs_tile::pitch]) {
 #pragma unroll
         for (int word = 0; word < 4 * Chunks; word += 8) {
 #pragma unroll
@@ -106,9 +106,9 @@ struct tensor_tile {
                 for (int j = 0; j < across; j++) {
                     int row = first_row() + 16 * i,
                         column = first_column() + 8 * j + threadIdx.x % 32 / 4;
-                    core::multiply(sums[i][j],
-                                   {slice_of(a[row] + word), slice_of(a[row + 8] + word)},
-                                   slice_of(b[column] + word));
+                    core::mma(sums[i][j],
+                              {fragment_of(a[row] + word), fragment_of(a[row + 8] + word)},
+                              fragment_of(b[column] + word));
                 }
             }
         }
@@ -116,10 +116,10 @@ struct tensor_tile {
 
     __forceinline__ void accumulate(const contraction<P> &dot, place at, range lines, index left,
                                     range depth) {
-        alignas(16) __shared__ u32 a[rows][lhs_panel::pitch];
-        alignas(16) __shared__ u32 b[columns][rhs_panel::pitch];
-        lhs_panel lhs;
-        rhs_panel rhs;
+        alignas(16) __shared__ u32 a[rows][lhs_tile::pitch];
+        alignas(16) __shared__ u32 b[columns][rhs_tile::pitch];
+        lhs_tile lhs;
+        rhs_tile rhs;
 
         auto load_next = [&] {
             lhs.load(dot.lhs, lines, depth,
@@ -133,7 +133,7 @@ struct tensor_tile {
             rhs.store(b);
             __syncthreads();
 
-            depth.start += lhs_panel::depth;
+            depth.start += lhs_tile::depth;
             load_next();
             multiply(a, b);
             __syncthreads();

@@ -7,14 +7,14 @@
 
 template <class Index, int Threads, int Lanes, int Vector, int SumBytes>
 struct column_block {
-    static constexpr int teams = Threads / Lanes, width = teams * Vector;
+    static constexpr int groups = Threads / Lanes, width = groups * Vector;
     static_assert(width <= Threads);
 
     Index rows, length;
 
-    unsigned team = threadIdx.x % teams, lane = threadIdx.x / teams;
-    Index first = Index(blockIdx.x) * width + team * Vector; // of the rows that it walks
-    Index row = Index(blockIdx.x) * width + threadIdx.x;     // the one that it finishes
+    unsigned group = threadIdx.x % groups, lane = threadIdx.x / groups;
+    Index first = Index(blockIdx.x) * width + group * Vector; // of the rows that it walks
+    Index row = Index(blockIdx.x) * width + threadIdx.x;      // the one that it finishes
 
     bool finishes() const { return threadIdx.x < width && row < rows; }
 

@@ -5,7 +5,7 @@
 #include "common/types.cuh"
 
 template <class Value>
-Value exchange(Value value, int distance) {
+Value shuffle_xor(Value value, int distance) {
     union {
         Value value;
         u32 words[sizeof(Value) / 4];
@@ -30,17 +30,17 @@ __forceinline__ void for_each_of_lane(Index count, unsigned lanes, unsigned lane
 
 // With `Across`, neighbouring threads take neighbouring rows, because those are adjacent in memory.
 template <class Index, int MaxThreads, bool Across>
-struct row_team {
+struct row_group {
     Index rows, vectors; // the second for each row
     unsigned threads, lanes;
 
-    unsigned teams = threads / lanes;
-    unsigned team = Across ? threadIdx.x % teams : threadIdx.x / lanes;
-    unsigned lane = Across ? threadIdx.x / teams : threadIdx.x % lanes;
+    unsigned groups = threads / lanes;
+    unsigned group = Across ? threadIdx.x % groups : threadIdx.x / lanes;
+    unsigned lane = Across ? threadIdx.x / groups : threadIdx.x % lanes;
 
     // A team past the last row still takes part in the barriers.
-    bool active = rows % teams == 0 || Index(blockIdx.x) * teams + team < rows;
-    Index row = Index(blockIdx.x) * teams + (active ? team : 0);
+    bool active = rows % groups == 0 || Index(blockIdx.x) * groups + group < rows;
+    Index row = Index(blockIdx.x) * groups + (active ? group : 0);
 
     bool leads() const { return active && lane == 0; }
 
@@ -64,17 +64,17 @@ struct row_team {
 
 #pragma unroll
         for (int distance = in_warp / 2; distance > 0; distance /= 2)
-            value = combine(value, exchange(value, distance));
+            value = combine(value, shuffle_xor(value, distance));
 
         if (parts > 1) {
             auto partial = static_cast<Value *>(shared_buffer());
             if (lane % in_warp == 0)
-                partial[lane / in_warp * teams + team] = value;
+                partial[lane / in_warp * groups + group] = value;
             __syncthreads();
 
-            value = partial[team];
+            value = partial[group];
             for (unsigned part = 1; part < parts; part++)
-                value = combine(value, partial[part * teams + team]);
+                value = combine(value, partial[part * groups + group]);
             __syncthreads();
         }
         return value;

@@ -8,29 +8,30 @@ struct target {
     const char *name; /* of the back end: "cpu" or "cuda" */
     char description[128];
     int architecture;              /* 90 for sm_90 */
-    const struct gpu_model *model; /* what that can do; see runtime/cuda/cost/gpu_model.h */
+    const struct gpu_model *model; /* its features and costs; see runtime/cuda/cost/gpu_model.h */
     int multiprocessors;           /* SMs, or a CPU's threads */
     int max_branches;
     int cheap_branches; /* with more, each run takes `branching_seconds` longer to start */
     bool tensor_cores;
-    bool lacks_compiler;  /* so its dots stay with the libraries */
+    bool lacks_compiler;  /* there is no NVRTC, so dots stay with the libraries */
     int64_t shared_bytes; /* the most shared memory that one block can have */
     int argument_words;   /* the most 8-byte words in a kernel's arguments */
 
     double bandwidth;       /* bytes a second */
-    double launch_seconds;  /* the least that a step takes */
+    double launch_seconds;  /* the shortest time that any step takes */
     double rates[TYPE_END]; /* operations a second in a large product, by operand type */
     double tf32_rate;
     double branching_seconds;
 
     double link_bandwidth; /* bytes a second that one rank can send */
-    double link_seconds;   /* the least that a collective takes */
-    bool overlaps_links;   /* it computes while a collective is under way */
-    bool reduces_halves;   /* its collectives take f16 and bf16 */
+    double link_seconds;   /* the shortest time that any collective takes */
+    bool overlaps_links;   /* computation can overlap a collective */
+    bool reduces_halves;   /* collectives can reduce f16 and bf16 */
 
-    /* How a plan that is short of memory gives up speed. */
-    int64_t strip_bytes; /* the most that a product's copies should take; 0 for no limit */
-    bool avoids_copies;  /* that only serve speed */
+    /* A plan that exceeds its memory limit is made again with these set, which trades speed for
+     * memory. */
+    int64_t strip_bytes; /* the most that a GEMM's temporary copies should take; 0 for no limit */
+    bool avoids_copies;  /* avoid the copies whose only purpose is speed */
 
     const struct solver *const *solvers;
     int solver_count;
@@ -40,8 +41,9 @@ struct mnk {
     int m, n, k;
 };
 
-/* One instantiation of a solver's kernel. Users and tuning results name it, or give its number, so
- * neither may ever be used for another. Only the solver reads the rest, and sets what it needs. */
+/* One instantiation of a solver's kernel. Users and tuning results refer to a config by its name or
+ * its number, so neither may ever be reused for another config. Only the solver reads the other
+ * fields, and it sets only the ones that it needs. */
 struct tile_config {
     int number; /* from 1, without gaps */
     const char *name;
@@ -53,27 +55,29 @@ struct tile_config {
 struct offer {
     dotrt_plan *plan;                 /* for the target and scratch buffers */
     struct arena *arena;              /* for the steps */
-    const struct tile_config *config; /* that is asked for; NULL leaves it to the solver */
+    const struct tile_config *config; /* the config to use; NULL lets the solver choose */
     LIST(struct thunk *) steps;
 };
 
+/* A solver is one way to run a kind of thunk: a library call or a generated kernel. The planner
+ * asks each solver for an offer, and takes the offer with the lowest estimated time. */
 struct solver {
     const char *name;
-    enum thunk_kind kind;              /* one that takes products takes groups of them too */
+    enum thunk_kind kind;              /* a solver of products also takes grouped GEMMs */
     const struct tile_config *configs; /* of a generated kernel that has several */
     int config_count;
-    int algorithm_limit; /* the most that its library might list for a product; 0 if none */
-    int best_alignment;  /* the bytes that its GEMMs want each column to be a multiple of */
-    bool fallback;       /* accepts every thunk of its kind, and is asked only if no other does */
+    int algorithm_limit; /* the most algorithms that its library lists for a GEMM, or 0 */
+    int best_alignment;  /* the alignment of leading dimensions that is fastest, in bytes */
+    bool fallback; /* accepts every thunk of its kind, but is asked only if all others decline */
 
     /* Returns false to decline. */
     bool (*offer)(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
-    /* What a step cannot do without, beside the arena. Optional. */
+    /* The workspace that a step requires, in addition to the plan's arena. Optional. */
     size_t (*workspace_bytes)(const struct thunk *step);
 };
 
-/* The highest N of NAME:N. */
+/* The highest N with which a user can name the solver as NAME:N. */
 static inline int solver_choices(const struct solver *solver) {
     return solver->config_count + solver->algorithm_limit;
 }
@@ -81,8 +85,8 @@ static inline int solver_choices(const struct solver *solver) {
 /* The config with this name or number, or NULL. */
 const struct tile_config *solver_find_config(const struct solver *solver, const char *text);
 
-/* Appends a step that the solver runs itself. It is a copy of `thunk`, which the solver may edit.
- */
+/* Appends a step that the solver runs itself. The step is a copy of `thunk`, which the solver may
+ * then edit. */
 struct thunk *offer_own_step(struct offer *offer, const struct solver *solver,
                              const struct thunk *thunk, double seconds);
 
@@ -92,10 +96,10 @@ void offer_helper_step(struct offer *offer, struct thunk *step, const char *reas
 /* The offer of a library's trsm, which takes every solve whose sizes fit 32 bits. */
 bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
-/* The offer of one step at the speed of memory, which is also the guess for a custom call. */
+/* Offers one step that runs at the memory bandwidth. This is also the guess for a custom call. */
 bool offer_move(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
-/* The bytes that the target's GEMMs want each column to be a multiple of. */
+/* The alignment of leading dimensions, in bytes, at which the target's GEMMs are fastest. */
 int target_alignment(const struct target *target);
 
 /* The time of a step that moves `bytes` at `efficiency` of the bandwidth. */

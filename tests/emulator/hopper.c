@@ -1,6 +1,6 @@
-/* Hopper's copy engine and wide products. A box is poison until its barrier is waited for, and a
- * product reads its operands only when it is waited for, so either shows a stage that is used too
- * early or given back too soon. */
+/* Emulates mbarriers, TMA and wgmma. A TMA load's destination is poisoned until a thread waits on
+ * its mbarrier, and a wgmma reads its operands only when the thread waits for it. So a pipeline
+ * stage that is used too early, or released too soon, gives wrong values. */
 #include "tests/emulator/parts.h"
 
 #include <math.h>
@@ -12,7 +12,7 @@ enum {
     MAX_WGMMAS = 64, /* of one thread */
     ROW_BYTES = 128,
     SWIZZLE_BYTES = 1024,
-    DEPTH_BYTES = 32, /* of a wide product */
+    DEPTH_BYTES = 32, /* of k, in one wgmma */
 };
 
 struct box {
@@ -28,7 +28,8 @@ struct wgmmas {
     int first, end, committed;
 };
 
-/* When each thread last arrived at a barrier, and last passed it. */
+/* The logical time at which each thread last arrived at an mbarrier, and last passed a wait on
+ * it. */
 struct handover {
     const struct machine_mbarrier *barrier;
     unsigned arrived[MAX_THREADS], passed[MAX_THREADS];
@@ -48,21 +49,21 @@ void begin_block_on_hopper(void) {
         wgmmas[thread].first = wgmmas[thread].end = 0;
 }
 
-/* Bits 7 to 9 of an address turn the pieces of 16 bytes within a row. */
+/* The 128-byte swizzle: bits 7 to 9 of an address permute the 16-byte pieces within a row. */
 static unsigned char *swizzled(size_t address) {
     if (address >= running->shared_bytes)
         fault("reaches outside its shared memory");
     return machine_shared_memory() + (address ^ (address >> 7 & 7) << 4);
 }
 
-/* ---- Barriers and boxes ---------------------------------------------------------------------- */
+/* ---- mbarriers and TMA ----------------------------------------------------------------------- */
 
 static struct handover *handover_of(const struct machine_mbarrier *barrier) {
     for (int i = 0; i < handover_count; i++) {
         if (handovers[i].barrier == barrier)
             return &handovers[i];
     }
-    fault("uses a barrier that has not been started");
+    fault("uses an mbarrier that has not been initialised");
 }
 
 unsigned arrivals_passed(void) {
@@ -88,7 +89,7 @@ static void advance_phase_if_complete(struct machine_mbarrier *barrier) {
 
 void machine_mbarrier_init(struct machine_mbarrier *barrier, unsigned arrivals) {
     if (handover_count == MAX_BARRIERS)
-        fault("starts too many barriers");
+        fault("initialises too many mbarriers");
 
     check_shared(barrier, sizeof *barrier, true);
     handovers[handover_count++] = (struct handover){barrier};
@@ -97,7 +98,7 @@ void machine_mbarrier_init(struct machine_mbarrier *barrier, unsigned arrivals) 
 
 void machine_mbarrier_arrive(struct machine_mbarrier *barrier, unsigned bytes) {
     if (barrier->missing == 0)
-        fault("is one arrival too many at a barrier");
+        fault("is one arrival too many at an mbarrier");
 
     handover_of(barrier)->arrived[threadIdx.x] = ++arrivals_so_far;
     barrier->bytes += (int)bytes;
@@ -110,7 +111,7 @@ void machine_tma_load(void *shared, const struct machine_map *map, struct machin
     size_t to = (size_t)((unsigned char *)shared - machine_shared_memory());
     if (to % SWIZZLE_BYTES != 0 || map->box[0] * map->element_bytes != ROW_BYTES ||
         box_count == MAX_BOXES)
-        fault("starts a copy of a box that the engine cannot make");
+        fault("starts a TMA load of a box that the hardware cannot copy");
 
     check_access(map->start, (size_t)map->element_bytes, false);
     for (size_t i = 0; i < (size_t)map->box[1] * ROW_BYTES; i++)
@@ -155,7 +156,7 @@ void machine_mbarrier_wait(struct machine_mbarrier *barrier, unsigned parity) {
     handover_of(barrier)->passed[threadIdx.x] = arrivals_so_far;
 }
 
-/* ---- Wide products --------------------------------------------------------------------------- */
+/* ---- wgmma ----------------------------------------------------------------------------------- */
 
 static double decode(unsigned short bits, bool is_bf16) {
     int mantissa_bits = is_bf16 ? 7 : 10, bias = is_bf16 ? 127 : 15;
@@ -236,7 +237,7 @@ static void multiply(const struct machine_wgmma *wgmma) {
 void machine_wgmma_ss(struct machine_wgmma wgmma) {
     struct wgmmas *own = &wgmmas[threadIdx.x];
     if (own->end - own->first == MAX_WGMMAS)
-        fault("has too many wgmmas under way");
+        fault("has too many wgmmas in flight");
 
     own->items[own->end % MAX_WGMMAS] = wgmma;
     own->groups[own->end++ % MAX_WGMMAS] = own->committed;

@@ -1,4 +1,4 @@
-// Stands in for the kernels' own arch/sm80.cuh, and for what NVRTC knows without a header.
+// Replaces the kernels' arch/sm80.cuh in the emulator, and defines NVRTC's built-ins.
 #pragma once
 
 #include "tests/emulator/machine.h"
@@ -58,7 +58,7 @@ Real ldexp(Real a, int exponent) {
     return Real(__builtin_ldexp(a, exponent));
 }
 
-// By halving, since the C library has none.
+// The C library has no erfinv, so this finds it by bisection.
 inline double erfinv(double a) {
     double low = 0, high = 6;
     if (!(fabs(a) < 1) || a == 0)

@@ -1,4 +1,4 @@
-// Stands in for the kernels' own arch/sm90.cuh.
+// Replaces the kernels' arch/sm90.cuh in the emulator.
 #pragma once
 
 #include "tests/emulator/sm80.cuh"
@@ -42,7 +42,7 @@ inline void tma_load(void *shared, const tensor_map *map, mbarrier *done, int in
     machine_tma_load(shared, &map->map, &done->barrier, corner);
 }
 
-// Blocks run one at a time, so each does the work of its whole cluster for itself.
+// The emulator runs one block at a time, so each block loads all the boxes of its cluster itself.
 template <int Blocks, int BoxRows>
 void tma_load_multicast(unsigned char *shared, const tensor_map *map, mbarrier *done, int inner,
                         int outer, int batch) {

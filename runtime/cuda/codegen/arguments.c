@@ -1,10 +1,10 @@
-/* What a launch passes to a generated kernel. */
+/* Fills in the arguments for one launch of a generated kernel. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"
 
 enum {
-    SHARE_GRAIN = 1 << 10 /* in bytes: worth a request of its own */
+    SHARE_GRAIN = 1 << 10 /* the fewest bytes that are worth a block's prefetch */
 };
 
 static int64_t pointer_offset(const struct access *access) {
@@ -27,7 +27,7 @@ static void fill_table(const struct kernel_launch *launch, const struct thunk *s
     }
 }
 
-/* The whole vectors within it. */
+/* A bulk prefetch must be aligned to 16 bytes, so the range shrinks to its aligned part. */
 static struct prefetched_range range_of(const struct prefetch *wanted, unsigned blocks,
                                         const struct addresses *addresses) {
     const char *start = addresses->buffers[wanted->buffer] + wanted->start;

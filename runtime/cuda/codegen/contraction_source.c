@@ -37,7 +37,7 @@ static void print_coefficient(struct text *text, const char *name, dotrt_type ty
     text_add(text, "; }\n");
 }
 
-/* The addend, or the group sizes. */
+/* The access of the addend or of the group sizes. A step with neither repeats its result. */
 static int third_operand(const struct thunk *step) {
     return thunk_has_addend(step) || step->kind == THUNK_RAGGED ? ACCESS_ADDEND : ACCESS_RESULT;
 }
@@ -90,7 +90,7 @@ static void print_problem(struct kernel *kernel, const struct nest *nest) {
     text_add(text, "};\n");
 }
 
-/* A tiled kernel's block takes several tiles if there are more of them than a grid has blocks. */
+/* If there are more tiles than a grid can have blocks, a block loops over several tiles. */
 void print_contraction(struct kernel *kernel, const struct nest *nest, const char *function,
                        double blocks) {
     kernel->launch.threads = CONTRACTION_THREADS;

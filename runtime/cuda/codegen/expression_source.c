@@ -7,14 +7,15 @@
 enum {
     VECTOR_BYTES = 16,
     UNROLLED_NODES = 512, /* node evaluations in one thread's straight-line code */
-    COSTLY_NODE = 8,      /* what a library function counts as */
+    COSTLY_NODE = 8,      /* the nodes that a math function such as exp counts as */
 };
 
 int widest_vector(const struct kernel *kernel, int index, enum role along, int limit) {
     int count = access_vector(&kernel->step->nest, thunk_access(kernel->step, index), along,
                               kernel_alignment(kernel, index), limit);
 
-    /* All or nothing, where each width between would be one more kernel to have ready. */
+    /* With dynamic shapes the vector is full or absent, because each width in between would be one
+     * more kernel for the warm-up to compile. */
     return kernel_is_dynamic(kernel) && count < limit ? 1 : count;
 }
 
@@ -32,7 +33,7 @@ int affordable_unrolling(const struct kernel *kernel, int vector, int limit) {
     return limit;
 }
 
-/* Enough points for 16 bytes of the narrowest array, and at most 32 of the widest. */
+/* Takes enough points for 16 bytes of the narrowest array, but at most 32 bytes of the widest. */
 int choose_vector(const struct kernel *kernel, enum role along) {
     const struct nest *nest = &kernel->step->nest;
     int64_t narrowest = VECTOR_BYTES, widest = 1;
@@ -123,7 +124,8 @@ static void print_call_start(struct text *text, const struct node *node, dotrt_t
     }
 }
 
-/* Rounding takes far longer than widening, and weights are widened by the billion. */
+/* A conversion that is exact skips the rounding to 16 bits. Rounding takes far longer than
+ * widening, and quantised weights are converted by the billion. */
 static dotrt_type converted_type(const struct thunk *step, const struct node *convert) {
     const struct node *from = &step->expression.nodes.items[convert->operands[0]];
     bool is_as_stored =
@@ -137,7 +139,7 @@ static dotrt_type converted_type(const struct thunk *step, const struct node *co
                : convert->type;
 }
 
-/* The type whose function an operation calls. */
+/* The type whose `math` functions an operation calls. */
 static dotrt_type function_type(const struct kernel *kernel, const struct node *node) {
     dotrt_type type = kernel->step->expression.nodes.items[node->operands[0]].type;
     return kernel->is_coarse && node->op == OP_EXP && type == DOTRT_F32 ? DOTRT_BF16 : type;
@@ -172,7 +174,7 @@ int stored_value(const struct thunk *step, const struct node *store) {
     return only_rounds && step->expression.passes == 0 ? value->operands[0] : store->operands[0];
 }
 
-/* The statement for one point, which is number `lane` of its vector. */
+/* Prints a node's statement for one point, whose index in the vector is `lane`. */
 static void print_statement(struct kernel *kernel, int index, const char *lane, enum role along) {
     const struct node *nodes = kernel->step->expression.nodes.items;
     const struct node *node = &nodes[index];

@@ -5,7 +5,8 @@
 
 #include "runtime/cuda/codegen/pdl_prefetch.h"
 
-/* Leaves room for a position to run a block or a tile past the end. */
+/* The limit for 32-bit indices. It leaves room for an index to run a block or a tile past the
+ * end. */
 #define LARGEST_SHORT_INDEX (INT32_MAX - (1 << 20))
 
 static int64_t start_of(const struct access *access) {
@@ -14,7 +15,7 @@ static int64_t start_of(const struct access *access) {
     return type_bits(access->type) == 4 ? access->offset % 2 : 0;
 }
 
-/* Reading in place goes through the pointer that writes, so that each pointer can be restricted. */
+/* An in-place read uses the pointer of the write, so that every pointer can be __restrict__. */
 static int pointer_owner(const struct kernel *kernel, int access) {
     return plan_writing_access(kernel->conditions->plan, kernel->step, access);
 }
@@ -40,7 +41,8 @@ int kernel_alignment(const struct kernel *kernel, int access) {
     return buffer >= 0 && alignments ? alignments[buffer] : PORT_ALIGNMENT;
 }
 
-/* Where an access's start is among the nest's numbers. Its strides follow. */
+/* The index of an access's start among the nest's numbers. The access's strides follow the
+ * start. */
 static int place_of(const struct nest *nest, int access) {
     return nest->rank + access * (1 + nest->rank);
 }
@@ -56,7 +58,7 @@ int kernel_list_numbers(const struct nest *nest, int64_t numbers[MAX_NEST_NUMBER
     return place_of(nest, nest->accesses.count);
 }
 
-/* Where the kernel finds one of the nest's numbers, or -1 if that is a constant. */
+/* The index in the kernel's `nest` of one of the nest's numbers, or -1 for a constant. */
 static int slot_of(const struct kernel *kernel, int place) {
     if (kernel->slots)
         return kernel->slots[place];
@@ -148,7 +150,7 @@ void print_offset(const struct kernel *kernel, struct text *text, const struct n
         text_add(text, "offset(0)");
 }
 
-/* As bits, which no locale and no rounding can change. */
+/* Constants are printed as bit patterns, which neither a locale nor rounding can change. */
 void print_constant(struct text *text, dotrt_type type, struct scalar value) {
     uint64_t real = float_encode(DOTRT_F64, (double)value.real);
     uint64_t imag = float_encode(DOTRT_F64, (double)value.imag);
@@ -237,8 +239,8 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         if (!kernel_takes_pointer(kernel, i))
             continue;
 
-        /* The assembler would move loads above the wait, if their pointer were both const and
-         * restricted. */
+        /* ptxas would move loads above pdl_wait if their pointer were both const and
+         * __restrict__. */
         bool is_restricted = access->writes || !launch->uses_pdl;
 
         text_printf(text, "%s%s%s *%sp%d", count++ > 0 ? ", " : "", access->writes ? "" : "const ",
@@ -256,7 +258,8 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
     }
 }
 
-/* Returns what comes before the writer's body. Unless that waits by itself, it waits first. */
+/* Returns the statements that go before the writer's body. They include the PDL wait, unless the
+ * body has its own. */
 static const char *add_pdl_hints(struct kernel *kernel) {
     struct kernel_launch *launch = &kernel->launch;
     if (!step_takes_pdl_hints(kernel->conditions->plan, kernel->step))
@@ -285,7 +288,8 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
     write(&kernel);
     const char *start = add_pdl_hints(&kernel);
 
-    /* All but the name, which a module gives. */
+    /* The function is named by the macro KERNEL, which a module defines, so that equal kernels have
+     * equal text. */
     struct text text = {.arena = arena};
     text_printf(&text, "%sextern \"C\" __global__ void ", text_string(&kernel.declarations));
     print_bounds(&text, &kernel);

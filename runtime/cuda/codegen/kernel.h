@@ -1,8 +1,10 @@
-/* Generated kernels. The loops, the threads and the operations are ordinary CUDA in kernels/; a
- * solver prints only the constants and the expression. No name from a program enters the source.
+/* Writes the source of generated kernels. The loops, the thread mappings and the operations are
+ * ordinary CUDA templates in kernels/, and a solver prints only the constants and the fused
+ * expression. No name from a user's program enters the source.
  *
- * In a sized plan the nest's extents, strides and starts are an argument instead of constants, so
- * that one kernel serves a range of sizes. Writers print them only through the functions below. */
+ * With dynamic shapes, the nest's extents, strides and starts are a kernel argument instead of
+ * constants, so that one kernel serves a range of sizes. A writer therefore prints these numbers
+ * only through the functions below. */
 #pragma once
 
 #include "base/table.h"
@@ -30,26 +32,28 @@ enum {
     MAX_PREFETCHES = 6,
 };
 
-/* Eight bytes of a table: the address of an access of one part of the step, or else a number. */
+/* Eight bytes of the table of members (see members.h): either the address of an access of one part
+ * of the step, or a number. */
 struct word {
-    int part, access; /* -1 for a number */
+    int part, access; /* the access is -1 for a number */
     int64_t number;
 };
 
-/* How the copy engine reads an access: innermost first, and swizzled. */
+/* What the driver needs to encode a swizzled TMA tensor map for an access. The dimensions are
+ * listed innermost first. */
 struct tensor_map {
     int part, access;
-    int64_t extents[3], strides[2]; /* the outer two, in bytes */
+    int64_t extents[3], strides[2]; /* the strides are of the outer two, in bytes */
     int box[2], element_bytes;
 };
 
-/* Bytes of a buffer. */
+/* A range of bytes in a buffer, to be prefetched into L2. */
 struct prefetch {
     int buffer;
     int64_t start, end;
 };
 
-/* What a short kernel does for the steps after it. */
+/* What a short kernel does for the steps after it; see pdl_prefetch.h. */
 struct pdl_hints {
     struct prefetch prefetches[MAX_PREFETCHES];
     int prefetch_count;
@@ -58,7 +62,7 @@ struct pdl_hints {
 
 struct kernel_launch {
     unsigned blocks, threads;
-    int setting; /* one more number for a sized kernel */
+    int setting; /* a further argument with dynamic shapes; see kernel_setting */
     int arguments[MAX_ARGUMENTS];
     int argument_count;
 
@@ -67,10 +71,10 @@ struct kernel_launch {
     struct tensor_map *maps;
     int map_count;
 
-    unsigned shared_bytes; /* beyond what it declares */
-    int occupancy;         /* the blocks that its registers should leave room for; optional */
-    int cluster;           /* the blocks that run together; optional */
-    bool uses_pdl;         /* it waits for the kernel before it by itself */
+    unsigned shared_bytes; /* of dynamic shared memory */
+    int occupancy;         /* the blocks per SM in __launch_bounds__; optional */
+    int cluster;           /* the blocks in a cluster; optional */
+    bool uses_pdl;         /* it is launched with PDL, and calls pdl_wait */
 
     bool takes_pdl_hints;
     struct pdl_hints pdl_hints;
@@ -80,16 +84,16 @@ struct kernel_launch {
 struct kernel {
     const struct conditions *conditions;
     const struct thunk *step;
-    const char *header; /* the one in kernels/ that it is built on */
-    struct text
-        declarations; /* before the function, after the types `index`, `offset` and `numbers` */
+    const char *header;       /* the header in kernels/ that has its template */
+    struct text declarations; /* printed after the types `index`, `offset` and `numbers` */
     struct text body;
     struct kernel_launch launch;
-    unsigned max_threads; /* if other launches of it may have more than this one */
+    unsigned max_threads; /* set if other launches of the kernel may have more threads */
     bool takes_workspace; /* as one more pointer, named `workspace` */
-    bool is_coarse;       /* what it computes ends in 16 bits, so a faster exponential will do */
+    bool is_coarse;       /* the result is rounded to 16 bits, so a faster exp will do */
 
-    /* Of a member: the place in its `nest` of each of the nest's numbers, or -1 for a constant. */
+    /* Only for a member: the index in its `nest` field of each of the nest's numbers, or -1 if the
+     * number is printed as a constant. */
     const int *slots;
 };
 
@@ -104,39 +108,40 @@ struct written_kernel {
     const char *text;
     const char *headers[MAX_HEADERS]; /* the last ones may be NULL */
     struct kernel_launch launch;
-    const struct solver *solver; /* not the step's own, if that had to fall back to another */
+    const struct solver *solver; /* differs from the step's solver after a fallback */
 };
 
 struct written_kernel kernel_write(struct arena *arena, const struct conditions *conditions,
                                    const struct thunk *step, kernel_writer *write);
 
-/* Kernels as one source, with equal ones written once. Start with `{arena}`. */
+/* Several kernels as one source for NVRTC, with equal kernels written once. Initialise it with
+ * `{arena}`. */
 struct kernel_module {
     struct arena *arena;
     struct table known; /* kernels by their text, and headers by their name */
     struct text includes, kernels;
-    LIST(const char *) texts; /* number i is the function named "kernel_" and i */
+    LIST(const char *) texts; /* text i is the function kernel_i */
 };
 
 void kernel_module_add(struct kernel_module *module, const struct written_kernel *kernel);
 const char *kernel_module_source(const struct kernel_module *module);
 
-/* What a launch passes. Each of `values` points at one argument. */
+/* Storage for the arguments of one launch. Each of `values` points at one argument. */
 struct kernel_arguments {
     void *values[MAX_ARGUMENTS];
     void *pointers[MAX_ARGUMENTS];
     int64_t numbers[MAX_TABLE_WORDS];
 
-    /* As kernels/arch/pdl_prefetch.cuh has it. */
+    /* This has the layout of `pdl_hints` in kernels/arch/pdl_prefetch.cuh. */
     struct {
         struct prefetched_range {
             const char *start;
-            uint32_t bytes, share; /* the second for each block */
+            uint32_t bytes, share; /* in all, and for each block */
         } ranges[MAX_PREFETCHES];
         uint64_t triggers_next;
     } pdl_hints;
 
-    /* The caller encodes the maps, from the addresses of their tensors. */
+    /* The caller encodes the tensor maps, for tensors at these addresses. */
     char *map_starts[MAX_TENSOR_MAPS];
     _Alignas(TENSOR_MAP_BYTES) unsigned char maps[MAX_TENSOR_MAPS][TENSOR_MAP_BYTES];
 };
@@ -144,7 +149,7 @@ struct kernel_arguments {
 void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
                            const struct addresses *addresses, struct kernel_arguments *arguments);
 
-/* A nest as numbers: the extents, and each access's start and strides. Returns how many. */
+/* Lists a nest's extents, and then each access's start and strides. Returns the count. */
 int kernel_list_numbers(const struct nest *nest, int64_t numbers[MAX_NEST_NUMBERS]);
 
 /* ---- For writers ---- */
@@ -154,15 +159,15 @@ const char *kernel_pointer(const struct kernel *kernel, int access);
 /* True if the kernel is given an address for this access. */
 bool kernel_takes_pointer(const struct kernel *kernel, int access);
 
-/* The bytes that divide the address of an access's buffer. */
+/* The alignment of an access's buffer, in bytes. */
 int kernel_alignment(const struct kernel *kernel, int access);
 
 static inline bool kernel_is_dynamic(const struct kernel *kernel) {
     return kernel->conditions->plan->is_dynamic || kernel->conditions->is_general;
 }
 
-/* These give source text. It may name the kernel's variable `nest`, of the type `numbers`. A
- * `nest` argument is the step's own, or a copy with other roles. */
+/* The functions below return source text, which may refer to the kernel's variable `nest` of the
+ * type `numbers`. A `nest` parameter is the step's own nest, or a copy of it with other roles. */
 
 /* The product of the extents of one role, as an `index`. */
 const char *kernel_size(const struct kernel *kernel, const struct nest *nest, enum role role);
@@ -174,7 +179,7 @@ const char *kernel_extent(const struct kernel *kernel, int axis);
 const char *kernel_stride(const struct kernel *kernel, int access, int axis);
 const char *kernel_start(const struct kernel *kernel, int access);
 
-/* Passes a sized kernel one number of the writer's own, and gives it as an `unsigned`. */
+/* With dynamic shapes, passes the kernel one number that the writer chooses, as an `unsigned`. */
 const char *kernel_setting(struct kernel *kernel, int value);
 
 /* Prints an access's offset at the row-major `position` among the axes of one role. */

@@ -9,7 +9,8 @@ enum {
     WIDEST_LOAD_BYTES = 16
 };
 
-/* The members that look alike, and the numbers of a nest in which some of them differ. */
+/* A set of members that are equal but for their pointers and sizes. Each number of the nest in
+ * which they differ gets a slot in the members' struct, and the other numbers are constants. */
 struct form {
     const struct thunk *first;
     int64_t numbers[MAX_NEST_NUMBERS];
@@ -128,8 +129,9 @@ struct members write_members(struct kernel *kernel, member_writer *write, const 
         print_fields(&member, forms.of_member[i]);
         write(&member, context);
 
-        /* The kernel asserts that it needs no more. A CUDA function also has a single limit on its
-         * shared memory, so launches that differ in this must not share a kernel. */
+        /* The kernel asserts that it needs no more shared memory than this. A CUDA function also
+         * has a single limit on its shared memory, so launches that differ in it must not share a
+         * kernel. */
         text_printf(&member.body, "static constexpr u32 shared_bytes = %u;\n",
                     member.launch.shared_bytes);
 
@@ -181,7 +183,7 @@ void finish_members(struct kernel *kernel, const struct members *members, const 
                 launch->table_words);
 }
 
-/* The table has one class after the other. */
+/* A member's index in the table, which is sorted by class. */
 static int row_of(const struct members *members, const struct member *member) {
     int row = member->place;
     for (int i = 0; i < members->count; i++)
@@ -189,7 +191,8 @@ static int row_of(const struct members *members, const struct member *member) {
     return row;
 }
 
-/* In the order of the table. Returns the blocks of all. */
+/* Appends each member's first block to the table, in the table's order. Returns the total of
+ * blocks. */
 static unsigned add_starts(struct arena *arena, struct members *members) {
     unsigned start = 0;
 
@@ -205,8 +208,8 @@ static unsigned add_starts(struct arena *arena, struct members *members) {
     return start;
 }
 
-/* Gives the kernel its members' tensor maps, in the order of the table and as many for each.
- * Returns what `run` takes after the block. */
+/* Gives the kernel its members' tensor maps, in the table's order and equally many for each member.
+ * Returns the text of the argument of `run` that follows the block. */
 static const char *add_maps(struct kernel *kernel, const struct members *members) {
     struct kernel_launch *launch = &kernel->launch;
     int each = 0;

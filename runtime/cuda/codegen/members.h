@@ -1,14 +1,17 @@
-/* Kernels that take a table of members. Each member is a struct of its pointers and of the numbers
- * in which it differs from others of its form, so members that differ only in those share code. */
+/* Kernels that run several thunks, their members: grouped GEMMs, chains and attention. The kernel
+ * takes a table with one struct for each member. A struct holds the member's pointers, and those
+ * sizes and strides in which the member differs from others of the same form. Members whose structs
+ * have the same source text form a class, and share their code. */
 #pragma once
 
 #include "runtime/cuda/codegen/kernel.h"
 
-/* Prints the types and functions of a member's struct into its body, and sets its launch. */
+/* Prints the types and functions of a member's struct into `member->body`, and fills in
+ * `member->launch`. */
 typedef void member_writer(struct kernel *member, const void *context);
 
-/* Part i of the step is `members.of_C[P]` in the kernel, with C its class and P its place. The
- * members of a class are in their order. */
+/* The kernel finds a member at `members.of_CLASS[PLACE]`. Within a class, the members keep the
+ * order of the step's parts. */
 struct member {
     int class, place;
     struct kernel_launch launch;
@@ -24,10 +27,10 @@ struct members {
 struct members write_members(struct kernel *kernel, member_writer *write, const void *context,
                              bool any_sizes);
 
-/* Declares the table, with `more` as the fields for any words that have been added, and gives the
- * kernel the threads and the shared memory that its members need. */
+/* Declares the table, and gives the kernel the threads and the shared memory that its members need.
+ * `more` declares the fields for any words that the caller has appended to the table. */
 void finish_members(struct kernel *kernel, const struct members *members, const char *more);
 
-/* A kernel in which each member has blocks of its own, and a function `run(block)`, or
- * `run(block, maps)` if it has tensor maps. */
+/* Writes a kernel in which each member has blocks of its own. `write` must print a function
+ * `run(block)`, or `run(block, maps)` for a member with tensor maps. */
 void write_horizontal_fusion(struct kernel *kernel, member_writer *write);

@@ -4,12 +4,13 @@
 #include "runtime/cuda/cost/tensor_cores.h"
 
 enum {
-    /* Of one kernel: what leaves room in the cache, and what one block asks for without delay. */
+    /* One kernel's prefetches must leave room in L2, and must not delay any of its blocks. */
     MAX_PREFETCH_BYTES = 8 << 20,
     MAX_PREFETCH_BYTES_PER_BLOCK = 256 << 10,
 };
 
-/* Which steps are short would vary with the sizes, and make kernels that no rehearsal has seen. */
+/* With dynamic shapes, which steps are short would vary with the sizes, and a run could need a
+ * kernel that the warm-up has not compiled. */
 static bool has_pdl_hints(const dotrt_plan *plan) {
     return gpu_has(&plan->target, GPU_PDL) && !plan->is_dynamic;
 }
@@ -60,7 +61,7 @@ static void add_prefetch(struct kernel_launch *launch, struct prefetch range) {
         pdl_hints->prefetches[pdl_hints->prefetch_count++] = range;
 }
 
-/* Intermediates are in the cache already. */
+/* Intermediates are skipped, because the step that wrote them has left them in L2. */
 static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
                            struct kernel_launch *launch) {
     for (int i = 0; i < step->nest.accesses.count; i++) {
@@ -87,16 +88,17 @@ void kernels_add_pdl_hints(struct arena *arena, const dotrt_plan *plan,
         return;
 
     const bool *used_by_libraries = find_used_by_libraries(arena, plan);
-    struct kernel_launch *product = NULL; /* the latest, if only short kernels have followed it */
-    bool feeds_library = false;           /* one of the kernels that may still be running does */
+    struct kernel_launch *product = NULL; /* the last GEMM, if only short kernels follow it */
+    bool feeds_library = false; /* a kernel that may still be running writes for a library */
 
     for (int index = plan->packing_steps; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
         struct kernel_launch *launch = &kernels[index].launch;
 
-        /* Some of cuBLAS's kernels start early too, and it does not say whether they read their
-         * scales before they wait. So glue lets none pass what it needs, nor one of the caller's
-         * pass the last step. Products release the next kernel in any case. */
+        /* Some of cuBLAS's kernels use PDL too, and NVIDIA does not say whether they read their
+         * scales before they wait. So the hints do not trigger PDL while a kernel that may still be
+         * running writes a buffer that a library uses. Nor do they in the last step, which the
+         * caller's kernels follow. The GEMM templates call pdl_trigger themselves in any case. */
         feeds_library =
             launch->uses_pdl && (feeds_library || writes_any_of(step, used_by_libraries));
         launch->pdl_hints.triggers_next = !feeds_library && index + 1 < plan->steps.count;

@@ -6,7 +6,7 @@
 #include "runtime/cuda/codegen/expression_source.h"
 
 enum {
-    LARGEST_MULTIPLE = 1 << 13 /* that any kernel asks k to be */
+    LARGEST_MULTIPLE = 1 << 13 /* the largest multiple of k that any kernel tests for */
 };
 
 static const char *const operand_names[] = {"lhs", "rhs", "result"};
@@ -83,7 +83,7 @@ void print_sizes(struct kernel *member, const struct gemm_problem *problem) {
                     product_split_count(member->step), part, part, k);
 }
 
-/* One side of a product being printed. */
+/* The state for printing one operand of a product, or its result. */
 struct printing {
     struct kernel *member;
     const struct gemm_problem *problem;
@@ -128,7 +128,7 @@ static const char *direction_name(const struct printing *printing) {
     return printing->index != ACCESS_RESULT ? "lines" : along == ROLE_M ? "rows" : "columns";
 }
 
-/* Leaves the struct open. */
+/* Begins the struct that holds the loaded vectors. The caller closes the struct. */
 static void print_loaded_fields(const struct printing *printing) {
     struct kernel *member = printing->member;
 
@@ -182,7 +182,7 @@ static void print_loading(const struct printing *printing) {
     text_add(&member->body, "}\n");
 }
 
-/* `owner` is what comes before the name of a field. */
+/* `owner` is the prefix of each field's name, such as "from.". */
 static void print_unpacking(const struct printing *printing, const char *owner) {
     for (int i = 0; i < printing->member->step->expression.nodes.count; i++) {
         if (loaded_node(printing, i))
@@ -284,7 +284,7 @@ void print_product(struct kernel *member, const struct gemm_problem *problem, bo
     print_result(member, problem);
 }
 
-/* ---- Scores ---------------------------------------------------------------------------------- */
+/* ---- Attention's scores ---------------------------------------------------------------------- */
 
 static bool is_on_chip(const struct kernel *member, const struct node *transfer) {
     return thunk_access(member->step, transfer->access)->buffer == ON_CHIP_BUFFER;

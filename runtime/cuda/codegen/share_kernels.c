@@ -1,10 +1,11 @@
+/* Saves compile time by giving short elementwise steps that differ only in size one kernel. */
 #include "runtime/cuda/solvers/solver.h"
 
 enum {
     FEW_KERNELS = 3
 };
 
-/* A longer step repays a kernel of its own. */
+/* A longer step gains enough from constant sizes to repay a kernel of its own. */
 static bool is_short_map(const dotrt_plan *plan, const struct thunk *step) {
     return step->kind == THUNK_EXPRESSION && step->expression.passes == 0 &&
            step_is_short(plan, step);
@@ -29,7 +30,8 @@ void kernels_share_across_sizes(struct arena *arena, const struct conditions *co
 
     struct conditions general = *conditions;
     struct written_kernel *dynamic = NEW_ARRAY(arena, struct written_kernel, plan->steps.count);
-    struct table seen = {0}, class_sizes = {0}; /* by the text of a kernel, and of a sized one */
+    struct table seen = {0},
+                 class_sizes = {0}; /* by a kernel's static text, and by its dynamic text */
     general.is_general = true;
 
     for (int index = 0; index < plan->steps.count; index++) {

@@ -1,3 +1,4 @@
+/* The default GPU target, with the list of the GPU's solvers. */
 #include "runtime/cuda/solvers/family.h"
 
 #include "base/numbers.h"
@@ -18,7 +19,7 @@ static const struct solver *const solvers[] = {
     &nccl_solver.base,
 };
 
-/* What an H100 80GB HBM3 reaches in large copies and products. */
+/* The rates are those that an H100 80GB HBM3 reaches in large copies and GEMMs. */
 void cuda_target(struct target *target) {
     *target = (struct target){
         .name = "cuda",

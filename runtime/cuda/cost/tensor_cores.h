@@ -9,16 +9,18 @@ enum {
     MAX_BLOCKS = INT32_MAX, /* of a grid */
 };
 
-/* True if every value of `type` is one of `wider`, which is f16 or bf16. */
+/* True if `wider`, which is f16 or bf16, represents every value of `type` exactly. */
 bool fits_in(dotrt_type type, dotrt_type wider);
 
-/* The 16-bit type that holds both operands exactly, `preferred` if it does; otherwise f32. */
+/* A 16-bit type that holds both operands exactly, with `preferred` tried first. It is f32 if there
+ * is none. */
 dotrt_type exact_half_type(dotrt_type lhs, dotrt_type rhs, dotrt_type preferred);
 
 bool fits_int8(dotrt_type type);
 
-/* The type that the operands are multiplied as: f32 stands for TF32, so f32 that must stay f32 is
- * multiplied as f64. False if none is as accurate as is asked. */
+/* Chooses the type in which the tensor cores multiply the operands. Here f32 stands for TF32, so an
+ * f32 dot that may not use TF32 is multiplied as f64. Returns false if no type is accurate
+ * enough. */
 bool choose_tensor_core(dotrt_type lhs, dotrt_type rhs, dotrt_type accumulator, bool allows_tf32,
                         dotrt_type *element);
 

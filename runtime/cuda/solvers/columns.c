@@ -1,4 +1,5 @@
-/* The solver for one pass of reductions over many rows that lie side by side in memory. */
+/* The solver for column reductions: one pass of reductions over a dimension that is strided in
+ * memory. See kernels/pointwise/columns.cuh. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include <math.h>
@@ -25,7 +26,8 @@ static int64_t count_blocks(int64_t rows, struct thread_mapping mapping) {
     return divide_up(rows, (int64_t)THREADS / mapping.lanes * mapping.vector);
 }
 
-/* These decide the order of a sum, so they are those for aligned buffers. */
+/* The mapping decides the order of a sum, which must not depend on addresses. So it is always the
+ * mapping for aligned buffers. */
 static struct thread_mapping choose_mapping(const dotrt_plan *plan, const struct thunk *thunk) {
     struct kernel aligned = {&(struct conditions){plan}, thunk};
     int64_t rows = nest_size(&thunk->nest, ROLE_OUTER), length = nest_size(&thunk->nest, ROLE_ROW);
@@ -43,8 +45,8 @@ static struct thread_mapping choose_mapping(const dotrt_plan *plan, const struct
     return mapping;
 }
 
-/* What is the same all along a row is worked out in the loop too, from which the compiler hoists
- * it. */
+/* Values that are constant along a row are printed inside the loop too. The compiler hoists
+ * them. */
 static void print_pass(struct kernel *kernel, int vector) {
     const struct expression *expression = &kernel->step->expression;
     bool runs[MAX_NODES];
@@ -94,7 +96,7 @@ static void print_finishing(struct kernel *kernel) {
     text_add(&kernel->body, "}\n");
 }
 
-/* Of a register that holds a sum. */
+/* The size of the widest accumulator among the reductions. */
 static int widest_sum_bytes(const struct expression *expression) {
     int64_t widest = sizeof(float);
 
@@ -122,7 +124,7 @@ static void write_kernel(struct kernel *kernel) {
     print_finishing(kernel);
 }
 
-/* With few blocks, `rows` does better by having more threads on each row. */
+/* With few blocks, the `rows` solver is faster, because it puts more threads on each row. */
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     const dotrt_plan *plan = offer->plan;
     if (thunk->expression.passes != 1 || plan->is_dynamic ||

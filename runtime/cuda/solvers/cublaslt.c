@@ -1,4 +1,5 @@
-/* The solver that calls cuBLASLt: which types it takes, and what a call costs. */
+/* The solver for cuBLASLt: which types the library takes, and what a call costs. The calls
+ * themselves are in runtime/cuda/cublas/. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include <math.h>
@@ -10,13 +11,13 @@
 enum {
     MAX_CALLS = 64,
 
-    /* The smallest tile that a kernel computes, and the steps of k that starting one is worth. */
+    /* The smallest tile of cuBLASLt's kernels, and the start-up cost of a tile as a length of k. */
     TILE_LONG_SIDE = 64,
     TILE_SHORT_SIDE = 32,
     TILE_START_DEPTH = 16,
     THIN_SIDE = 16,
 
-    /* A call takes longer to finish the longer its k, up to where the library cuts that. */
+    /* A call's latency grows with k, up to the length at which the library uses split-K. */
     SPLIT_DEPTH = 4096,
     GELU_FLOPS = 40,
 };
@@ -58,7 +59,7 @@ static bool choose_form(const struct thunk *thunk, const struct target *target,
     else
         *form = gemm_form_of(type_is_exact(accumulator) ? DOTRT_F64 : accumulator);
 
-    /* Wider integers use the f64 tensor cores, as long as those are exact. */
+    /* Wider integers are multiplied as f64, as long as every sum is exact in f64. */
     return !type_is_exact(accumulator) || holds_integer_sums(thunk, form->accumulator);
 }
 
@@ -75,13 +76,15 @@ static double seconds_for(double flops, const struct thunk *thunk, const struct 
     if (!tf32 && type_bits(type) != 16)
         return seconds * gpu_costs(target)->cublaslt_unaligned_time;
 
-    double one_tile = gemm->batch > 1 ? (double)gemm->k * gpu_costs(target)->cublaslt_unsplit_latency : 0;
-    return fmax(one_tile, seconds * (2 + gpu_costs(target)->cublaslt_unaligned_bytes / (double)alignment));
+    double one_tile =
+        gemm->batch > 1 ? (double)gemm->k * gpu_costs(target)->cublaslt_unsplit_latency : 0;
+    return fmax(one_tile,
+                seconds * (2 + gpu_costs(target)->cublaslt_unaligned_bytes / (double)alignment));
 }
 
 /* How much of its set-up a call hides behind its first loads, from 0 to 1. The kernels for aligned
- * 16-bit operands do so on thin calls with an uncut k, once each multiprocessor gets a tile of the
- * long side. */
+ * 16-bit operands hide it if m or n is small and k is not split, once there is about one tile for
+ * each SM. */
 static double hidden_share(const struct thunk *thunk, const struct gemm *gemm,
                            const struct target *target) {
     if (min64(gemm->m, gemm->n) > THIN_SIDE || gemm->k > SPLIT_DEPTH ||
@@ -116,16 +119,16 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
 
     /* A matrix times a vector has kernels of its own, which only memory limits. */
     double computing = min64(gemm->m, gemm->n) > 1 ? seconds_for(flops, thunk, gemm, target) : 0;
-    double moving =
-        thunk_bytes(thunk) / (double)gemm->calls / (costs->cublaslt_dram_efficiency * target->bandwidth);
-    double starting =
-        costs->cublaslt_latency + costs->cublaslt_deep_latency * (double)min64(gemm->k, SPLIT_DEPTH) / SPLIT_DEPTH;
+    double moving = thunk_bytes(thunk) / (double)gemm->calls /
+                    (costs->cublaslt_dram_efficiency * target->bandwidth);
+    double starting = costs->cublaslt_latency + costs->cublaslt_deep_latency *
+                                                    (double)min64(gemm->k, SPLIT_DEPTH) /
+                                                    SPLIT_DEPTH;
 
     if (thunk->contraction.epilogue.activation == DOTRT_GELU)
         computing += area * (double)gemm->batch * GELU_FLOPS / target->rates[DOTRT_F32];
 
-    starting -=
-        hidden_share(thunk, gemm, target) * fmin(costs->cublaslt_hidden_latency, moving);
+    starting -= hidden_share(thunk, gemm, target) * fmin(costs->cublaslt_hidden_latency, moving);
     return (double)gemm->calls * (starting + hypot(computing, moving));
 }
 

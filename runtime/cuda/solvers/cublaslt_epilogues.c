@@ -1,8 +1,8 @@
 /* The epilogues that cuBLASLt has fast kernels for, and computes within the numerical rules. */
 #include "runtime/cuda/solvers/solver.h"
 
-/* True if the access is an aligned vector along one of the call's axes, or a scalar if that is -1.
- */
+/* True if the access is aligned, and is a contiguous vector along the axis `along`, or a scalar if
+ * `along` is -1. */
 static bool runs_along(const struct nest *nest, const struct access *access, int along) {
     for (int axis = 0; axis < nest->rank; axis++) {
         if (access->strides[axis] != (axis == along))
@@ -23,8 +23,9 @@ static bool takes_bias(const struct thunk *call, const struct gemm *gemm) {
             runs_along(&call->nest, bias, nest_find(&call->nest, gemm->swapped ? ROLE_N : ROLE_M)));
 }
 
-/* Its GELU is off by up to 5e-6, which only 16 bits can bear, and it keeps the input of nothing
- * else. Its ReLU passes NaN on only in Hopper's own kernels, which are for narrow types. */
+/* cuBLASLt's GELU is off by up to 5e-6, which only a 16-bit result can tolerate. GELU is also the
+ * only activation whose input cuBLASLt can store as an auxiliary output. Its ReLU propagates NaN
+ * only in the kernels written for Hopper, which take types of at most 16 bits. */
 static bool takes_activation(const struct thunk *call, const struct target *target) {
     const struct epilogue *epilogue = &call->contraction.epilogue;
     const struct access *auxiliary = thunk_extra(call, EXTRA_AUXILIARY);
@@ -47,7 +48,8 @@ static bool takes_activation(const struct thunk *call, const struct target *targ
            auxiliary->offset * type_bytes(result.type) % FULL_ALIGNMENT == 0;
 }
 
-/* Scales are for fp8 operands: one scalar, or on Hopper alone a vector for each operand. */
+/* cuBLASLt scales only fp8 operands: by one scalar or, on Hopper alone, by a vector for each
+ * operand. */
 static bool takes_scales(const struct thunk *call, const struct gemm *gemm,
                          const struct target *target) {
     const struct nest *nest = &call->nest;

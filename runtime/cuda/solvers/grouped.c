@@ -1,4 +1,5 @@
-/* The solver for ragged dots on the tensor cores. */
+/* The solver for ragged dots, as in MoE layers, with the kernel in kernels/gemm/tensor_tile.cuh.
+ * Unlike `strided`, it takes dynamic shapes. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include <math.h>
@@ -17,7 +18,7 @@ enum {
     WAITS_BESIDE_K = 3, /* for the group sizes, the first loads and the stores */
 };
 
-/* The plain kernel takes f32 that must stay f32. */
+/* An f32 dot that may not use TF32 is left to the `plain` solver. */
 static bool choose_element(const struct thunk *thunk, dotrt_type *element) {
     return choose_tensor_core(thunk_access(thunk, ACCESS_LHS)->type,
                               thunk_access(thunk, ACCESS_RHS)->type, thunk->contraction.accumulator,
@@ -25,7 +26,7 @@ static bool choose_element(const struct thunk *thunk, dotrt_type *element) {
            (*element != DOTRT_F64 || thunk->contraction.accumulator == DOTRT_F64);
 }
 
-/* A group of k may start anywhere, so only ragged rows can have vectors along k. */
+/* A group along k may start at any element, so only a dot with ragged rows has vectors along k. */
 static bool loads_vectors(const struct kernel *kernel, int operand, dotrt_type element) {
     int count = VECTOR_BYTES / type_bytes(element);
 
@@ -34,7 +35,7 @@ static bool loads_vectors(const struct kernel *kernel, int operand, dotrt_type e
            widest_vector(kernel, operand, ROLE_K, count) == count;
 }
 
-/* What one group has of a role, on average. */
+/* The extent of a role in one group, on average. */
 static int64_t usual_extent(const struct thunk *thunk, enum role role) {
     int64_t groups =
         role == thunk->contraction.ragged_role ? nest_size(&thunk->nest, ROLE_GROUP) : 1;
@@ -46,7 +47,8 @@ static void write_kernel(struct kernel *kernel) {
     dotrt_type element;
     choose_element(kernel->step, &element);
 
-    /* A group's last tile is half empty on average, and f64 sums take twice the registers. */
+    /* A group's last tile is half empty on average, and f64 accumulators take twice the
+     * registers. */
     bool is_tall = usual_extent(kernel->step, ROLE_M) > MANY_ROWS && element != DOTRT_F64;
     int rows = is_tall ? MANY_ROWS : FEW_ROWS;
 
@@ -66,11 +68,16 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 
     const struct gpu_costs *costs = gpu_costs(target);
     double rate = costs->grouped_mma_efficiency * tensor_core_rate(target, element);
-    double seconds = target_move_seconds(target, thunk_bytes(thunk), costs->grouped_dram_efficiency) + thunk_flops(thunk) / rate;
+    double seconds =
+        target_move_seconds(target, thunk_bytes(thunk), costs->grouped_dram_efficiency) +
+        thunk_flops(thunk) / rate;
 
-    /* A launch of few blocks takes as long as one block does. */
-    int64_t iterations = divide_up(usual_extent(thunk, ROLE_K), STEP_VECTORS * VECTOR_BYTES / type_bytes(element));
-    seconds = fmax(seconds, target->launch_seconds + (double)(iterations + WAITS_BESIDE_K) * costs->grouped_iteration_latency);
+    /* However few blocks there are, the kernel takes at least as long as one block's loop over
+     * k. */
+    int64_t iterations =
+        divide_up(usual_extent(thunk, ROLE_K), STEP_VECTORS * VECTOR_BYTES / type_bytes(element));
+    seconds = fmax(seconds, target->launch_seconds + (double)(iterations + WAITS_BESIDE_K) *
+                                                         costs->grouped_iteration_latency);
 
     nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
     return true;

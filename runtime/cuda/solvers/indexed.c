@@ -1,4 +1,4 @@
-/* The solver for indexed copies. */
+/* The solver for copies whose offsets come from indices in memory, such as gathers. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"

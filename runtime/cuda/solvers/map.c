@@ -1,4 +1,4 @@
-/* The solver for every expression without a reduction. */
+/* The solver for elementwise fusions. It takes every expression without a reduction. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"

@@ -1,4 +1,4 @@
-/* The solvers for every contraction and every ragged one: simple kernels without tensor cores. */
+/* The fallback solvers for contractions and ragged dots: simple kernels without tensor cores. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"
@@ -45,7 +45,7 @@ static void write_elements(struct kernel *kernel, const struct nest *nest, int64
 }
 
 void write_plain_contraction(struct kernel *kernel) {
-    /* What a library would loop over is more of the batch here. */
+    /* The axes that would be a loop of library calls are batch axes for this kernel. */
     struct nest nest = kernel->step->nest;
     for (int axis = 0; axis < nest.rank; axis++) {
         if (nest.roles[axis] == ROLE_LOOP)
@@ -87,7 +87,8 @@ static bool offer_always(const struct solver *solver, const struct thunk *thunk,
     return true;
 }
 
-/* A long product with a short side and short sums leaves a library's tiles nearly empty. */
+/* If k and one of m and n are tiny, a library's tiles are nearly empty, and this kernel
+ * competes. */
 static bool offer_if_shallow(const struct solver *solver, const struct thunk *thunk,
                              struct offer *offer) {
     const struct nest *nest = &thunk->nest;

@@ -1,4 +1,5 @@
-/* The solver for every expression with reductions. */
+/* The solver for fusions with reductions, such as softmax and layer norm. It takes all of them. See
+ * kernels/pointwise/rows.cuh. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include <math.h>
@@ -22,7 +23,8 @@ struct thread_mapping {
     int vector, lanes, threads;
 };
 
-/* Where each row has a multiprocessor to itself, all that counts is how much one lane has to do. */
+/* If each row has an SM to itself, the time is that of one lane's work, so shorter vectors on more
+ * lanes are faster. */
 static int choose_row_vector(const struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
     int vector = choose_vector(kernel, ROLE_ROW);
@@ -62,7 +64,7 @@ static struct thread_mapping choose_mapping(const struct kernel *kernel) {
     return mapping;
 }
 
-/* The per-row values that are known once `passes` passes are done. */
+/* Prints the per-row values that are known once `passes` passes are done. */
 static void print_per_row(struct kernel *kernel, int passes, struct points row) {
     const struct expression *expression = &kernel->step->expression;
 
@@ -102,7 +104,7 @@ static void print_pass(struct kernel *kernel, int pass, int vector) {
     text_add(&kernel->body, "});\n");
 }
 
-/* `launch_sizes` gives the threads and the lanes. */
+/* `launch_sizes` is the source text for the threads of a block and the lanes of a row. */
 static void print_passes(struct kernel *kernel, struct thread_mapping mapping, unsigned max_threads,
                          const char *launch_sizes) {
     const struct expression *expression = &kernel->step->expression;
@@ -127,8 +129,8 @@ static void print_passes(struct kernel *kernel, struct thread_mapping mapping, u
     text_add(&kernel->body, "}\n");
 }
 
-/* The vector decides the order of a sum, so it is the one for aligned buffers. The others are read
- * an element at a time. */
+/* The vector length decides the order of a sum, which must not depend on addresses. So it is always
+ * the length for aligned buffers, and an unaligned buffer is read one element at a time. */
 void print_rows(struct kernel *kernel, int threads, int rows) {
     struct conditions usual = {kernel->conditions->plan};
     struct kernel aligned = {&usual, kernel->step};
@@ -146,7 +148,8 @@ static void write_kernel(struct kernel *kernel) {
     kernel->launch.threads = (unsigned)mapping.threads;
     kernel->launch.blocks = (unsigned)divide_up(rows, mapping.threads / mapping.lanes);
 
-    /* A row of any length gains nothing from a team of a known size, so one kernel serves all. */
+    /* If the row's length is dynamic, a constant number of lanes gains nothing. The number is then
+     * an argument, so that one kernel serves all lengths. */
     const char *launch_sizes =
         arena_printf(kernel->body.arena, "%d, %d", mapping.threads, mapping.lanes);
     if (kernel_is_dynamic(kernel) && !kernel->step->has_fixed_row) {
@@ -159,8 +162,9 @@ static void write_kernel(struct kernel *kernel) {
                  kernel->max_threads ? kernel->max_threads : kernel->launch.threads, launch_sizes);
 }
 
-/* A few long rows leave each lane many loads, which wait for each other. That jumps with the sizes,
- * so where they vary it would make plans that no rehearsal has seen. */
+/* With a few long rows, each lane makes many loads in series, and their latency sets the time. That
+ * term jumps with the sizes, so with dynamic shapes it is left out: it would lead to plans that the
+ * warm-up has not prepared. */
 static double estimate(const dotrt_plan *plan, const struct thunk *thunk) {
     double moving = target_move_seconds(&plan->target, thunk_bytes(thunk),
                                         gpu_costs(&plan->target)->rows_dram_efficiency);

@@ -1,4 +1,5 @@
-/* The GPU's solvers. Offering and writing kernels need no CUDA, so plans can be made anywhere. */
+/* The GPU's solvers. Making offers and writing kernels need no CUDA toolkit, so a plan can be made
+ * on any machine. */
 #pragma once
 
 #include "runtime/cuda/codegen/kernel.h"
@@ -6,14 +7,14 @@
 
 struct step_preparation; /* see runtime/cuda/driver/gpu.h */
 
-/* How the steps of a solver run, if they are more than one generated kernel. These two need the
- * toolkit, so driver/absent.c has empty hooks for a build without it. */
+/* How a solver's steps run if they call a library. The hooks need the toolkit, so driver/absent.c
+ * has empty ones for a build without it. */
 struct library_hooks {
-    /* Chooses an algorithm and claims workspace, and says whether a kernel is needed too. Optional.
-     */
+    /* Optional. Chooses an algorithm, claims workspace, and says whether the step needs a generated
+     * kernel too. */
     dotrt_error *(*prepare)(struct step_preparation *preparation);
 
-    /* It neither allocates nor waits, so that the stream can be in a capture. */
+    /* This must neither allocate nor wait, so that the stream can be captured into a graph. */
     dotrt_error *(*enqueue)(const struct execution *execution, int step, void *stream);
 };
 
@@ -22,7 +23,7 @@ extern const struct library_hooks cublaslt_hooks, trsm_hooks, nccl_hooks, custom
 struct cuda_solver {
     struct solver base;
     kernel_writer *write_kernel;
-    const struct library_hooks *library; /* NULL if the step is the kernel that it writes */
+    const struct library_hooks *library; /* NULL if the step is only a generated kernel */
 };
 
 extern const struct cuda_solver cublaslt_solver, trsm_solver;
@@ -31,27 +32,29 @@ extern const struct cuda_solver tiled_solver, rows_solver, columns_solver, map_s
 extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
 extern const struct cuda_solver chain_solver, attention_solver;
 
-/* The fallbacks for a contraction, and the array of pointers that a batched trsm takes. */
+/* These write the fallback for a contraction, and the kernel that fills in a batched trsm's
+ * pointers. */
 kernel_writer write_plain_contraction, write_trsm_pointers;
 
 /* Prints an expression with reductions, for a block that takes this many rows. */
 void print_rows(struct kernel *kernel, int threads, int rows);
 
-/* Applies a contraction's activation to the result that a library has left without it. */
+/* Writes a kernel that applies a contraction's activation in place, after a library has computed
+ * the result without it. */
 kernel_writer write_late_activation;
 
-/* A short step's time is mostly that of starting it. */
+/* A step is short if its launch latency is a large part of its time. */
 static inline bool step_is_short(const dotrt_plan *plan, const struct thunk *step) {
     return step->seconds < 8 * plan->target.launch_seconds;
 }
 
-/* Each kernel takes some 40 ms to compile. So where short steps would have several that differ only
- * in their sizes, this gives them one that takes the sizes as an argument. */
+/* Each kernel takes some 40 ms to compile. Where short steps have several kernels that differ only
+ * in their sizes, this replaces them by one kernel that takes the sizes as an argument. */
 void kernels_share_across_sizes(struct arena *arena, const struct conditions *conditions,
                                 struct written_kernel *kernels);
 
-/* What cuBLASLt's fast kernels, and all of its 8-bit ones, need every column to be a multiple of.
- */
+/* The alignment in bytes that cuBLASLt's fast kernels, and all its 8-bit kernels, need of pointers
+ * and leading dimensions. */
 enum {
     FULL_ALIGNMENT = 16
 };
@@ -66,7 +69,7 @@ bool cublaslt_takes_epilogue(const struct thunk *call, const struct gemm *gemm,
 /* True if a solve is one batched call, and not a call for each matrix. */
 bool trsm_is_batched(const struct thunk *step);
 
-/* A solve's workspace holds a batch's pointers, and then this much for the library. */
+/* A solve's workspace holds the batch's pointers, and then this many bytes for cuBLAS. */
 enum {
     TRSM_LIBRARY_WORKSPACE = 4 << 20
 };

@@ -1,4 +1,4 @@
-/* The solver for an expression without reductions that reads an array across its layout. */
+/* The solver for elementwise fusions that transpose an input, through a tile in shared memory. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include <inttypes.h>
@@ -14,7 +14,7 @@ enum {
     MAX_STAGED = 2, /* tiles in shared memory */
     VECTOR_BYTES = 16,
 
-    /* Below this, the array is in the cache and the launch is all that counts. */
+    /* A smaller array stays in the caches, and the launch is all that counts. */
     FEWEST_ELEMENTS = 1024,
 };
 
@@ -34,7 +34,7 @@ static int find_transposed(const struct nest *nest, int lead) {
     return found;
 }
 
-/* Marks the reads that are contiguous along y, and returns the widest of their elements. */
+/* Marks the reads that are contiguous along y, and returns the size of their widest element. */
 static int choose_staged(const struct nest *nest, bool *staged) {
     int widest = 1;
 
@@ -72,7 +72,7 @@ static void write_kernel(struct kernel *kernel) {
     int64_t x = nest_size(nest, ROLE_ROW), y = nest_size(nest, ROLE_OUTER);
     bool staged[MAX_ACCESSES];
 
-    /* About square, unless one side is short. */
+    /* The tile is about square, unless the array is short in one dimension. */
     int64_t area = min64(MAX_TILE_ELEMENTS, TILE_BYTES / choose_staged(nest, staged));
     int64_t height = min64(power_of_two_above(y), area == MAX_TILE_ELEMENTS ? 64 : 32);
     int64_t width = min64(power_of_two_above(x), area / height);
@@ -107,7 +107,8 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
         nest_size(&thunk->nest, ROLE_OUTER) / THREADS >= MAX_BLOCKS)
         return false;
 
-    double seconds = target_move_seconds(&offer->plan->target, thunk_bytes(thunk), gpu_costs(&offer->plan->target)->tiled_dram_efficiency);
+    double seconds = target_move_seconds(&offer->plan->target, thunk_bytes(thunk),
+                                         gpu_costs(&offer->plan->target)->tiled_dram_efficiency);
     nest_tile(&offer_own_step(offer, solver, thunk, seconds)->nest, transposed, lead);
     return true;
 }

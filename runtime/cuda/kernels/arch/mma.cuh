@@ -1,9 +1,9 @@
-// The tensor cores by element type, for sm_80 and later.
+// mma.sync by element type, and a warp's accumulators, for sm_80 and later.
 #pragma once
 
 #include "common/types.cuh"
 
-// A lane's part of 16 rows or columns, for one instruction.
+// A lane's MMA fragment of 16 rows or columns: its parts of line g and of line g + 8.
 struct fragment {
     line_fragment top, bottom;
 };
@@ -46,7 +46,7 @@ template <>
 struct tensor_core<f32> {
     using sum_type = float;
 
-    // The instruction itself would truncate, which is biased.
+    // The MMA would truncate f32 to TF32, which biases the sums, so operands are rounded first.
     static line_fragment round(line_fragment given) {
         return {round_to_tf32(given.low), round_to_tf32(given.high)};
     }
@@ -63,7 +63,7 @@ struct tensor_core<f64> : exact_core<double> {
     }
 };
 
-// A warp's sums for `Down` by `Across` squares of 16 by 16.
+// A warp's accumulators for `Down` by `Across` squares of 16 by 16 results.
 template <class Element, int Down, int Across>
 struct warp_accumulators {
     using core = tensor_core<Element>;
@@ -78,7 +78,7 @@ struct warp_accumulators {
         }
     }
 
-    // A lane's sums by number. An even one and the next are neighbours in a row.
+    // A lane's accumulators by flat index. Numbers 2i and 2i + 1 are neighbours in a row.
     static constexpr int count = 8 * Down * Across;
 
     auto &operator[](int i) {

@@ -1,11 +1,13 @@
-// What a short kernel does for those after it, before anything else.
+// The first thing that a short kernel does: it triggers programmatic dependent launch (PDL) of the
+// next kernel, and prefetches the inputs of later kernels into L2. The host fills in the hints; see
+// codegen/pdl_prefetch.h.
 #pragma once
 
 #include "common/types.cuh"
 
 template <int Count>
 struct pdl_hints {
-    // What they will read. Each block asks for one share of it.
+    // Memory that later kernels will read. Each block prefetches `share` bytes of each range.
     struct range {
         const u8 *start;
         u32 bytes, share;

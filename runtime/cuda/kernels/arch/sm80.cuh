@@ -1,5 +1,5 @@
-// All the instructions that CUDA C++ has no name for without its headers. The tests replace this
-// one file to run the kernels on a CPU.
+// Inline PTX for conversions, mma.sync, ldmatrix, cp.async and PDL, since NVRTC compiles without
+// CUDA's headers. The kernel emulator in tests/emulator/ replaces this file.
 #pragma once
 
 // ---- Numbers ----
@@ -10,7 +10,7 @@ inline float f16_to_float(unsigned short bits) {
     return wide;
 }
 
-// The instruction for a pair runs on a faster unit than that for one value.
+// The conversion of two packed values runs on a faster unit than the conversion of one.
 inline unsigned short float_to_f16(float value) {
 #if __CUDA_ARCH__ >= 800
     unsigned pair;
@@ -34,7 +34,7 @@ inline unsigned short float_to_bf16(float value) {
 #endif
 }
 
-// Within 2 units in the last place, and much faster than a correctly rounded one.
+// The error is at most 2 ulp, and this is much faster than a correctly rounded division.
 inline float divide_approx(float a, float b) {
     float quotient;
     asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
@@ -81,9 +81,10 @@ inline unsigned round_to_tf32(unsigned bits) {
 
 // ---- Tensor cores ----
 
-// A warp multiplies 16 rows by 8 columns over 32 bytes of k. Lane 4g + t has a slice of rows g and
-// g + 8 and of column g, and the sums at columns 2t and 2t + 1 of those rows. A slice is words t
-// and t + 4 of the 32 bytes, or else f64 number t.
+// One mma.sync multiplies 16 rows by 8 columns over 32 bytes of k. Lane 4g + t holds parts of A's
+// rows g and g + 8 and of B's column g, and the accumulators at columns 2t and 2t + 1 of those
+// rows. This is a lane's part of one row or column: words t and t + 4 of the 32 bytes, or for f64
+// element t.
 struct line_fragment {
     unsigned low, high;
 };
@@ -133,8 +134,9 @@ inline unsigned shared_address(const void *pointer) {
     return unsigned(__cvta_generic_to_shared(pointer));
 }
 
-// Four blocks of 8 rows of 16 bytes. Lane 8i + r points at row r of block i, and lane 4g + t gets
-// word t of row g of each. `Transposed` first transposes each block as 16-bit elements.
+// Loads four matrices of 8 rows of 16 bytes. Lane 8i + r points at row r of matrix i, and lane 4g +
+// t receives word t of row g of each matrix. `Transposed` first transposes each matrix as 16-bit
+// elements.
 template <bool Transposed>
 void ldmatrix(unsigned (&words)[4], const void *row) {
     if constexpr (Transposed)
@@ -149,15 +151,17 @@ void ldmatrix(unsigned (&words)[4], const void *row) {
                      : "memory");
 }
 
-// For 16 bytes that this multiprocessor reads once. Memory is faster if it is asked for their
-// neighbours too. With .nc, the assembler would move the load below the wait for the last kernel.
+// Loads 16 bytes that this SM reads only once, so they bypass L1. DRAM is faster if L2 fetches the
+// surrounding 256 bytes too. There is no .nc, because ptxas would then move the load across
+// pdl_wait.
 inline void load_once(unsigned (&words)[4], const void *global) {
     asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "l"(__cvta_generic_to_global(global)));
 }
 
-// Starts to copy 4, 8 or 16 bytes, or to write zeros. The rest of the line comes into the cache.
+// Starts to copy 4, 8 or 16 bytes, or without `reads` to write zeros. L2 prefetches the rest of the
+// 128-byte line.
 template <int Bytes>
 void cp_async(void *shared, const void *global, bool reads) {
     if constexpr (Bytes == 16)
@@ -172,19 +176,19 @@ void cp_async(void *shared, const void *global, bool reads) {
             : "memory");
 }
 
-// Makes one batch of the copies that this thread has started since the last.
+// Commits the copies that this thread has started since its last commit, as one group.
 inline void cp_async_commit() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-// Waits for all of this thread's batches but the latest few.
+// Waits for all of this thread's committed groups but the `Latest`.
 template <int Latest>
 void cp_async_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Latest) : "memory");
 }
 
-// Asks for memory to come into the shared cache, in multiples of 16 bytes. It is only a hint, so it
-// does not matter who writes there afterwards.
+// Prefetches a multiple of 16 bytes into L2. This is only a hint, so it is safe even if another
+// kernel writes the memory afterwards.
 inline void prefetch(const void *global, unsigned bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile(
@@ -193,7 +197,7 @@ inline void prefetch(const void *global, unsigned bytes) {
 #endif
 }
 
-// ---- Overlapping with the kernels before and after, from sm_90 on ----
+// ---- Programmatic dependent launch (PDL), from sm_90 on ----
 
 inline void pdl_trigger() {
 #if __CUDA_ARCH__ >= 900
@@ -201,7 +205,8 @@ inline void pdl_trigger() {
 #endif
 }
 
-// Until then, a kernel may only read what no kernel writes.
+// Waits for the previous kernel to finish. Before this call, a kernel may only read memory that no
+// kernel writes.
 inline void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");

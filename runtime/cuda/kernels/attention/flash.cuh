@@ -1,13 +1,15 @@
-// Scores, the weights that are made of them, and their product with the values, a tile of keys at a
-// time. A warp keeps its rows' queries, scores and sums in registers, and the scores of one
-// instruction are already laid out as the left operand of the next.
+// Flash attention. For one tile of keys at a time, a block computes the scores Q K^T, turns them
+// into the weights P, and accumulates P V. A warp keeps the queries, scores and output of its rows
+// in registers. The accumulators of Q K^T already have the layout of the A fragments of P V, so P
+// never passes through shared memory.
 #pragma once
 
 #include "attention/online_softmax.cuh"
 #include "gemm/epilogue.cuh"
 #include "gemm/smem_tile.cuh"
 
-// Multiplies a warp's rows, in registers, by a panel. attention/flash_wgmma.cuh has the other kind.
+// Multiplies a warp's A fragments by a tile in shared memory, with mma.sync. flash_wgmma.cuh has
+// the same interface for wgmma.
 struct mma_multiplier {
     static constexpr bool swizzles = false, keeps_queries = true;
 
@@ -24,11 +26,12 @@ struct mma_multiplier {
                      SmemTile::read_columns(columns, 0, i % Across * 16, i / Across * 16));
     }
 
-    // Until these sums are known. The number is that of the products started since.
+    // Waits until the accumulators are complete. The number counts the multiplications that were
+    // started later, and may still run.
     template <class Sums>
     static void await(Sums &, int) {}
 
-    // Between a thread's writes to a panel and the barrier that follows.
+    // Called between a thread's writes to a shared-memory tile and the barrier that follows.
     static void publish() {}
 };
 
@@ -42,14 +45,15 @@ struct attention_config {
     static int top() { return threadIdx.x / 32 * 16 * Down; }
 };
 
-// ---- Scores ----
+// ---- Q K^T ----
 
 struct no_scorer {
     static constexpr int count = 0, query_bytes = 0, key_bytes = 0;
 };
 
-// A product of queries and keys, whose epilogue may read the scores of an earlier one. That has the
-// first part of each area of shared memory. `Depth` is that of a key, rounded up to 16.
+// One Q K^T and its epilogue, which scales and masks the scores. The epilogue may also read the
+// scores of an `Earlier` Q K^T, whose tiles come first in each area of shared memory. `Depth` is
+// the head dimension of the keys, rounded up to 16.
 template <class Config, class P, int Depth, class Earlier = no_scorer>
 struct scorer {
     using config = Config;
@@ -79,7 +83,7 @@ struct scorer {
         return reinterpret_cast<element *>(area + Earlier::key_bytes);
     }
 
-    // Calls body(scorer), from the earliest on.
+    // Calls body(scorer) for this scorer and the earlier ones, the earliest first.
     template <class Body>
     __forceinline__ void for_each(Body body) {
         if constexpr (count > 1)
@@ -112,7 +116,8 @@ struct scorer {
         Config::multiplier::template start<key_tile>(scores, queries, keys_in(area), false);
     }
 
-    // Runs the epilogue. The keys past the last get the score `absent`, unless there are none.
+    // Runs the epilogue on the scores. Positions past the last key get the score `absent`.
+    // `AreWhole` says that the keys fill every tile, so that no check is needed.
     template <bool AreWhole>
     __forceinline__ void finish(index batch, span<index> rows, index first_key, float absent) {
         constexpr int vector = P::score_vector;
@@ -140,9 +145,10 @@ struct scorer {
     }
 };
 
-// ---- Mixing the values ----
+// ---- P V, and the loop over the keys ----
 
-// `Width` is that of a value, rounded up to what the multiplier takes.
+// `PV` is the product of the weights and the values. `Width` is the head dimension of the values,
+// rounded up to what the multiplier takes.
 template <class Scorer, class PV, int Width>
 struct attention {
     using config = typename Scorer::config;
@@ -170,7 +176,8 @@ struct attention {
 
     static u8 *stage_of(index tile) { return shared_memory() + u32(tile % 2) * stage_bytes; }
 
-    // Queries that move to registers for good lie in the second stage, before anything else does.
+    // Queries that stay in registers need shared memory only at the start, so they borrow the
+    // second pipeline stage. Otherwise they have an area of their own after both stages.
     static u8 *query_area() {
         return shared_memory() + (multiplier::keeps_queries ? 1 : 2) * stage_bytes;
     }
@@ -199,7 +206,7 @@ struct attention {
         });
     }
 
-    // The scores are weights by now.
+    // Adds one tile's P V to the output. The scores have been turned into weights in place.
     __forceinline__ void multiply_values(index tile) {
         auto pair = tensor_core<element>::pair;
         fragment weights[config::keys / 16][config::down];
@@ -218,7 +225,7 @@ struct attention {
         multiplier::await(output, 0);
     }
 
-    // Calls body(tile) for each tile of keys, while the next is on its way.
+    // Calls body(tile) for each tile of keys, while the next tile loads into the other stage.
     template <bool IsFirst, bool NeedsValues, class Body>
     __forceinline__ void for_each_tile(Body body) {
         index tiles = divide_up(qk.p.columns(), config::keys);
@@ -293,7 +300,8 @@ struct attention {
         write();
     }
 
-    // Weights that the program rounds need their sum first, and so a second pass over the keys.
+    // If the program rounds the normalised weights before P V, each row's sum must be known first.
+    // That takes a second pass over the keys, in place of the online rescaling of the output.
     template <class SumType, bool RoundsWeights>
     __forceinline__ void run_with_softmax(float weight_scale) {
         online_softmax<lines> softmax;

@@ -1,5 +1,6 @@
-// Attention on Hopper's wide products. Four warps read a panel once between them, and the tensor
-// cores work while the other warps weigh their scores.
+// Flash attention's multiplications by wgmma, on sm_90. A warpgroup reads a tile of keys or values
+// once for all its four warps, and the tensor cores work for one warpgroup while the others run
+// their softmax.
 #pragma once
 
 #include "arch/wgmma_descriptor.cuh"
@@ -8,8 +9,9 @@
 struct wgmma_multiplier {
     static constexpr bool swizzles = true;
 
-    // CUDA 13.0's assembler can give the registers of a wide product's rows to other values,
-    // although the next round of a loop still needs them. So each tile reads its queries again.
+    // CUDA 13.0's ptxas can reuse the registers of a wgmma's A operand for other values, although
+    // the next iteration of a loop still needs them. So the queries are read from shared memory
+    // again for each tile of keys.
     static constexpr bool keeps_queries = false;
 
     template <class Element, int Down, int Across>

@@ -1,10 +1,10 @@
-// A softmax whose scores arrive a tile at a time, in the registers of a warp.
+// The online softmax: the scores arrive one tile at a time, in a warp's accumulators.
 #pragma once
 
 #include "common/math.cuh"
 
-// What it has seen so far, for each of a lane's rows. The four lanes that share a row have the same
-// maximum, and parts of the sum.
+// The running maximum and sum of each of a lane's `Lines` rows. The four lanes that share a row all
+// have its maximum, and each has a part of its sum.
 template <int Lines>
 struct online_softmax {
     float maxima[Lines], sums[Lines] = {};
@@ -17,12 +17,14 @@ struct online_softmax {
             maximum = lowest();
     }
 
-    // While all of a row is masked, its weights have to be zero and not NaN.
+    // While every score of a row so far is masked, the weights must be zero. Subtracting a maximum
+    // of minus infinity would make them NaN.
     float weight(int line, float score) const {
         return exp2_approx((score - (maxima[line] == lowest() ? 0 : maxima[line])) * log2_e);
     }
 
-    // Turns scores into weights, and gives the factors by which all earlier ones shrink.
+    // Turns scores into weights in place. `factors` receives the factor by which each row's earlier
+    // weights shrink under the new maximum.
     template <class Scores>
     __forceinline__ void update(Scores &scores, float (&factors)[Lines]) {
         float earlier[Lines];
@@ -43,7 +45,8 @@ struct online_softmax {
             [&](float &score, int line, int, int) { sums[line] += score = weight(line, score); });
     }
 
-    // Gives each lane the whole sums. That of a row which stayed masked is NaN after all.
+    // Gives each lane the complete sums. A row that stayed fully masked gets NaN, as it does in an
+    // ordinary softmax.
     __forceinline__ void finish() {
 #pragma unroll
         for (int line = 0; line < Lines; line++) {

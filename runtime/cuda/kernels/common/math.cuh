@@ -153,8 +153,9 @@ static double series_bessel_i1e(double x);
 static double series_polygamma(double n, double x);
 static double series_zeta(double s, double q);
 
-// The compiler never contracts these into an FMA. An FMA would show the addition another value than
-// the product's other readers see, so that a softmax's largest logit would differ from its maximum.
+// The compiler never contracts these products into an FMA. With an FMA the addition would see the
+// unrounded product while other readers see the rounded one, so that a softmax's largest logit
+// could differ from its maximum.
 inline float rounded_product(float a, float b) {
     return __fmul_rn(a, b);
 }
@@ -227,7 +228,7 @@ struct real_math {
         return holds(asked, a<b, a == b, a> b);
     }
 
-    // Unlike fmax and fmin, these pass NaN on.
+    // Unlike fmax and fmin, these propagate NaN.
     static Real op_maximum(Real a, Real b) { return a != a ? a : b != b ? b : fmax(a, b); }
     static Real op_minimum(Real a, Real b) { return a != a ? a : b != b ? b : fmin(a, b); }
 
@@ -274,7 +275,8 @@ struct math<f64> : real_math<double> {};
 
 constexpr float log2_e = 1.4426950408889634f;
 
-// A narrow type is held as f32, whose last bits it never shows, so faster functions will do.
+// A narrow type is held as f32, but rounding discards the last bits, so approximate functions are
+// accurate enough.
 template <class Stored>
 struct narrow_math : real_math<float> {
     static float from(float a) {
@@ -305,7 +307,8 @@ struct narrow_math : real_math<float> {
     }
     static float from(c128 a) { return from(a.real); }
 
-    // The square reaches the smallest results, which the instruction would flush to zero.
+    // ex2.approx flushes subnormal results to zero. Squaring the result for half the argument keeps
+    // them.
     static float op_exponential(float a) {
         float root = exp2_approx(0.5f * log2_e * a);
         return root * root;
@@ -374,7 +377,7 @@ struct math<f8e8m0fnu> : narrow_math<f8e8m0fnu> {};
 template <int MantissaBits, int Bias, specials Specials>
 struct math<f8<MantissaBits, Bias, Specials>> : narrow_math<f8<MantissaBits, Bias, Specials>> {};
 
-// One term of a dot whose sums have the type T.
+// Adds one term to a dot whose accumulator has the type T.
 template <class T, class Held>
 Held multiply_add(Held a, Held b, Held sum) {
     return math<T>::op_add(sum, math<T>::op_multiply(a, b));

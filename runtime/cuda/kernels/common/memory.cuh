@@ -1,4 +1,4 @@
-// Loads and stores of N elements that are `step` apart, or that are one aligned vector.
+// Loads and stores of N elements, which are either `step` apart or one aligned vector.
 #pragma once
 
 #include "common/types.cuh"
@@ -8,7 +8,7 @@ struct alignas(sizeof(Stored) * N < 16 ? sizeof(Stored) * N : 16) pack {
     Stored items[N];
 };
 
-// The extents, starts and strides of a loop nest, for a kernel that serves many sizes.
+// The extents, starts and strides of a loop nest, as the argument of a kernel with dynamic shapes.
 template <int N>
 struct nest_numbers {
     s64 at[N];
@@ -58,8 +58,8 @@ constexpr int bits_of<s4> = 4;
 template <>
 constexpr int bits_of<u4> = 4;
 
-// A vector as it is in memory. Taking it apart would make the thread wait for the load, and take
-// more registers, so that is put off until `unpack`.
+// A vector as it lies in memory. Splitting it into elements would stall the thread until the load
+// arrives, and take more registers, so that is put off until `unpack`.
 template <class Stored, int N>
 struct packed {
     static constexpr int bytes = bits_of<Stored> * N / 8;
@@ -80,7 +80,7 @@ packed<Stored, N> hold_vector(const Stored *data, Offset offset) {
         return {*reinterpret_cast<const pack<u32, bytes / 4> *>(data)};
 }
 
-// For 16 bytes that are read once, and would only push something useful out of the nearest cache.
+// Loads 16 bytes that are read only once, and would only evict useful data from L1.
 template <int N, class Stored, class Offset>
 packed<Stored, N> hold_vector_once(const Stored *data, Offset offset) {
     packed<Stored, N> held;

@@ -1,5 +1,5 @@
-// Element types as they are stored, and as they are held in registers. NVRTC brings no headers, and
-// CUDA's own for the narrow types would double the time to compile.
+// Element types as they are stored in memory, and as they are held in registers. NVRTC brings no
+// headers, and CUDA's headers for the narrow types would double the compile time.
 #pragma once
 
 #include "arch/sm80.cuh"
@@ -24,7 +24,7 @@ struct pred {
     u8 bits;
 };
 
-// Two to a byte in memory; a load leaves one in the low half of this.
+// Memory has two elements in each byte. A load leaves one element in the low four bits.
 struct s4 {
     u8 bits;
 };
@@ -115,7 +115,7 @@ inline float widen(bf16 value) {
     return float_from_bits(u32(value.bits) << 16);
 }
 
-// The conversion forgets the sign of a NaN, which the total order needs.
+// The conversion drops the sign of a NaN, which comparisons in the total order need.
 inline float widen(f16 value) {
     return copysignf(f16_to_float(value.bits), float_from_bits(u32(value.bits) << 16));
 }

@@ -1,15 +1,18 @@
-// A block takes `Rows` rows through all the members of a chain, with a barrier after each.
+// Back-to-back GEMMs in one kernel. A block takes `Rows` rows through all the members of a chain,
+// with a barrier after each member, and keeps the intermediates in shared memory.
 #pragma once
 
 #include "gemm/skinny.cuh"
 #include "pointwise/rows.cuh"
 
-// Shared memory holds a record for each row, and then the products' sums.
+// Shared memory holds one record of intermediates for each row, and then scratch for the GEMMs'
+// accumulators.
 template <int Rows, int RowBytes>
 struct chain_records {
     static constexpr int bytes = Rows * RowBytes;
 
-    // Offsets count from the chain's first row, as they do in any buffer.
+    // Members index a buffer from the chain's first row, not the block's, so the pointer is moved
+    // back by the rows of the earlier blocks.
     template <class Stored>
     static Stored *of() {
         return reinterpret_cast<Stored *>(shared_memory() - u64(blockIdx.x) * Rows * RowBytes);
@@ -36,7 +39,7 @@ __forceinline__ void run_products(const P *members, int count) {
     }
 }
 
-// For members with the same weights, which fit in the registers.
+// Runs members that all have the same weights, which are loaded once and stay in registers.
 template <class Records, class P>
 __forceinline__ void repeat_product(const P *members, int count) {
     using tile = skinny_tile_of<P>;
@@ -48,7 +51,7 @@ __forceinline__ void repeat_product(const P *members, int count) {
 
 #pragma unroll 1
     for (int i = 0; i < count; i++) {
-        // Arguments are slow to read for the first time, so each member's are asked for early.
+        // The first read of a kernel argument is slow, so each member is read one iteration early.
         P member = next;
         next = members[lesser(i + 1, count - 1)];
 

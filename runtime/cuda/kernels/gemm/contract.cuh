@@ -1,13 +1,15 @@
-// Contractions of any types and strides, and the ways to cover one with tiles.
+// What the `plain` and `grouped` kernels share: element access and the epilogue for a contraction
+// of any types and strides, and the loops that cover a contraction with tiles.
 //
-// A problem P gives the accumulator, alpha, beta and the epilogue, and for each access the offset
-// along each kind of axis. The `extra` access is the addend, or the group sizes.
+// codegen/contraction_source.c prints the problem P. It gives the accumulator type, alpha, beta and
+// the epilogue, and each access's offset along each kind of axis. The `extra` access is the addend,
+// or a ragged dot's group sizes.
 #pragma once
 
 #include "common/math.cuh"
 #include "common/memory.cuh"
 
-// An access of the epilogue that a problem lacks.
+// Takes the place of an epilogue's access, such as a bias, that the problem does not have.
 struct absent {
     using type = void;
     static constexpr bool is_present = false;
@@ -36,7 +38,7 @@ struct contraction {
     typename P::auxiliary::type *auxiliary;
     const typename P::result_scale::type *result_scale;
 
-    // The place of one matrix product among the others.
+    // Selects one of the contraction's matrix products.
     struct place {
         index batch, group, loop;
     };
@@ -125,15 +127,16 @@ struct contraction {
         store<typename P::result>(sum, result, at, m, n);
     }
 
-    // A negative size counts as none, and no group reaches past the end.
+    // A negative size counts as zero, and a size is clipped to `limit`.
     index group_size(place at, index limit) const {
         auto given = widen(element_at(extra, base<typename P::extra>(at)));
         return given > 0 ? index(min(u64(given), u64(limit))) : 0;
     }
 };
 
-// A Tile has `rows` by `columns` sums, which it can `accumulate` over a range of k, and `write`.
-// For a ragged dot the grid is fixed, and each block reads the sizes to learn what it is to do.
+// A Tile has `rows` by `columns` accumulators, which it can `accumulate` over a range of k, and
+// `write`. A ragged dot's grid is sized for the worst case, and each block reads the group sizes to
+// find its tile.
 template <class Tile, class P>
 struct tiling {
     using index = typename P::index;
@@ -164,7 +167,7 @@ struct tiling {
         });
     }
 
-    // Each group may end in a partial tile. One more group, of zeros, takes the rows left over.
+    // Each group may end in a partial tile. One extra group writes zeros to the rows left over.
     __forceinline__ static void ragged_rows(contraction<P> dot) {
         for_each_tile(dot, row_tiles(dot) + dot.size.groups,
                       [&](index batch, u64 slot, index left) {

@@ -1,10 +1,12 @@
-// Sums pass through shared memory on their way out. Whatever thread computed one, the epilogue then
-// runs on vectors, in the order of the result.
+// The epilogue of the GEMM kernels. The accumulators pass through shared memory, so that the
+// epilogue can load and store coalesced vectors in the result's own layout, whichever thread
+// computed each element.
 #pragma once
 
 #include "gemm/product.cuh"
 
-// The sums of `Layers` matrices, which are either a batch or, with `AddsLayers`, parts of k.
+// The accumulators of `Layers` matrices. These are matrices of a batch or, with `AddsLayers`, the
+// partial sums of warps that split k.
 template <class P, class Sum, int Rows, int Columns, int Layers = 1, bool AddsLayers = false>
 struct epilogue_tile {
     using index = typename P::index_type;
@@ -13,7 +15,7 @@ struct epilogue_tile {
     static constexpr int vector = result::vector;
     static constexpr bool by_rows = result::direction != along::rows;
 
-    // The padding spreads the pairs or the rows that a warp writes at once over the banks.
+    // The padding avoids bank conflicts among the rows that a warp writes at once.
     static constexpr int width = by_rows ? Columns : Rows, height = by_rows ? Rows : Columns;
     static constexpr int pitch = width % 16 > 0 ? width : width + (by_rows ? 8 : 16 / sizeof(Sum));
 
@@ -22,7 +24,8 @@ struct epilogue_tile {
     static constexpr int matrices = AddsLayers ? 1 : Layers;
     static constexpr int items = matrices * height * width / vector;
 
-    // Enough loads in flight for an epilogue that has some, and still little code.
+    // The vectors that a thread handles at once: enough to keep the epilogue's loads in flight, and
+    // few enough to keep the code small.
     static constexpr int point_bytes = vector * P::dots * sizeof(Sum);
     static constexpr int together = point_bytes > 32 ? 2 : point_bytes > 2 ? 4 : 8;
 
@@ -33,7 +36,7 @@ struct epilogue_tile {
                       (by_rows ? column : row)];
     }
 
-    // Two neighbours in a row, from an even column.
+    // Stores two neighbouring accumulators of a row. The column is even.
     template <class Held>
     __forceinline__ void put_pair(int dot, int row, int column, Held first, Held second) const {
         pack<Sum, 2> pair;
@@ -60,7 +63,8 @@ struct epilogue_tile {
         return {own.layer, by_rows ? own.outer : inner, by_rows ? inner : own.outer, own.exists};
     }
 
-    // Where a turn is whole lines, its points differ only by constants.
+    // A turn is `Rounds` rounds. If it covers whole lines of the tile, a thread's positions in two
+    // turns differ by a constant, which saves the divisions.
     template <int Threads, int Rounds>
     static point locate(u32 turn, int round) {
         constexpr int line = width / vector, lines = Rounds * Threads / line;
@@ -96,18 +100,20 @@ struct epilogue_tile {
         return math<Sum>::op_add(a, b);
     }
 
-    // By the whole block, with a barrier that the epilogue's first loads do not wait for.
+    // The whole block runs the epilogue. The barrier for the accumulators comes after the
+    // epilogue's first global loads, which hides their latency.
     template <int Threads>
     __forceinline__ void write(const P &p, span<index> batches, span<index> rows,
                                span<index> columns) const {
         write_by_groups<Threads, 1>(p, batches, rows, columns, 0, [] { __syncthreads(); });
     }
 
-    // By `Groups` times `Threads` threads.
+    // `Groups` groups of `Threads` threads run the epilogue, and take turns. `await_sums` waits
+    // until the accumulators are in shared memory.
     template <int Threads, int Groups, class Wait>
     __forceinline__ void write_by_groups(const P &p, span<index> batches, span<index> rows,
                                          span<index> columns, u32 group, Wait await_sums) const {
-        // For many single elements, the checks would be most of the work.
+        // Without vectors, bounds checks would be most of the work, so an interior tile skips them.
         if constexpr (vector == 1 && matrices == 1 && items >= 16 * Threads) {
             if (rows.start + Rows <= rows.end && columns.start + Columns <= columns.end)
                 return write_points<Threads, Groups, true>(p, batches, rows, columns, group,

@@ -1,10 +1,10 @@
-// Contractions in any type, without tensor cores.
+// The fallback kernels for contractions, which take any type and use no tensor cores.
 #pragma once
 
 #include "gemm/contract.cuh"
 #include "pointwise/rows.cuh"
 
-// A thread for each element, or a team of `Lanes` if the elements are few and their sums long.
+// One thread computes each element, or a group of `Lanes` if the elements are few and k is long.
 template <int Threads, int Lanes, class P>
 __forceinline__ void contract_by_element(contraction<P> dot) {
     using index = typename P::index;

@@ -1,20 +1,22 @@
-// What the kernels of products share. A product P is a struct of its pointers and sizes, with:
+// What the generated GEMM kernels share. A product is a GEMM with fused prologues and an epilogue.
+// codegen/product_source.c prints it as a struct P of pointers and sizes, with:
 //
-//   batches(), rows(), columns()  and depth(batch), the span of k that a batch index sums
-//   lhs, rhs, result              what is read for one vector of points, as `load` leaves it
-//   load(side, batch, line, k)    for the result, (side, batch, row, column)
-//   side.values(out)              runs an operand's prologue, for each of its `count` dots
-//   address(side, dot, ...)       of an operand that `is_plain`, and so can be copied as it is
-//   finish(result, ..., sums)     runs the epilogue, and stores
+//   batches(), rows(), columns()    its sizes
+//   depth(batch)                    the span of k that a batch index sums, for split-K
+//   lhs, rhs, result                structs that hold what `load` reads for one vector of positions
+//   load(operand, batch, line, k)   or for the epilogue, load(result, batch, row, column)
+//   operand.values(out)             runs the operand's prologue, for each of its `count` dots
+//   address(operand, dot, ...)      for cp.async, if the operand `is_plain`: it has no prologue
+//   finish(result, ..., sums)       runs the epilogue, and stores
 //
-// Loading is apart from computing, so that a kernel can have many loads in flight.
+// Loading is separate from computing, so that a kernel can have many loads in flight.
 #pragma once
 
 #include "common/math.cuh"
 #include "common/memory.cuh"
 
-// The direction in which an operand or a result is contiguous, and so that of its vectors. An
-// operand's lines are its rows or its columns.
+// The dimension in which an operand or a result is contiguous, and so the direction of its vectors.
+// An operand's lines are the rows of A or the columns of B.
 enum class along {
     batch,
     lines,
@@ -46,12 +48,14 @@ To bits_as(const From &from) {
     return to;
 }
 
-// The items of a grid are dealt out to the threads, in rounds, with the inner index fastest.
+// A position in a two-dimensional array of work items. `deal` hands the items to a block's threads
+// in rounds, with the inner index fastest.
 struct item {
     u32 inner, outer;
 };
 
-// Where the rounds are whole rows, only a constant differs between them, and so between addresses.
+// If the width and the number of threads divide one another, a thread's positions in two rounds
+// differ by a constant, which the compiler folds into the addresses.
 template <u32 Width, u32 Threads>
 item deal(u32 round) {
     u32 thread = threadIdx.x % Threads;
@@ -64,7 +68,7 @@ item deal(u32 round) {
         return {(round * Threads + thread) % Width, (round * Threads + thread) / Width};
 }
 
-// The same for a stack of grids.
+// The same for a three-dimensional array of items.
 struct layered_item {
     u32 layer, inner, outer;
     bool exists;
@@ -88,7 +92,8 @@ struct tile_place {
     span<Index> rows, columns, k;
 };
 
-// Blocks that run together cover a band of rows, so that they share both operands in the cache.
+// Rasterisation: consecutive blocks cover `GroupM` rows of tiles, column by column, so that the
+// blocks that run together share both operands in L2.
 template <int Rows, int Columns, u32 GroupM, class P, class Index>
 __forceinline__ auto rasterize_among(const P &p, span<Index> columns, u32 block) {
     u32 down = divide_up(p.rows(), Rows), across = divide_up(columns.end - columns.start, Columns);
@@ -108,19 +113,20 @@ __forceinline__ auto rasterize(const P &p, u32 block) {
     return rasterize_among<Rows, Columns, GroupM>(p, columns{0, p.columns()}, block);
 }
 
-// ---- Groups: which member a block works for, and its number there ----
+// ---- Grouped GEMM: which member a block works for, and its index among that member's blocks ----
 
 struct assignment {
     u32 member, block;
 };
 
-// Members of one size take turns, so that what they read in common is still in the cache.
+// Members with equally many blocks are interleaved, so that an operand that they share is still in
+// L2 when the next member reads it.
 template <int Count>
 assignment interleave_members() {
     return {blockIdx.x % Count, blockIdx.x / Count};
 }
 
-// `starts` has the first block of each member.
+// A binary search in `starts`, which has the first block of each member.
 template <int Count>
 assignment look_up_member(const s64 (&starts)[Count]) {
     u32 member = 0;

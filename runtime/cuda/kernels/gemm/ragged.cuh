@@ -1,6 +1,6 @@
-// Tiles of ragged products. The grid is fixed, and each warp reads the group sizes, 32 at a time,
-// to learn what its block is to do. A batch index of such a product counts the groups too,
-// innermost.
+// The tile scheduler of ragged dots, as in MoE layers. The group sizes are in device memory, so the
+// grid is sized for the worst case, and each warp scans the sizes, 32 at a time, to find its
+// block's tile. The groups are the innermost part of such a product's batch index.
 #pragma once
 
 #include "gemm/product.cuh"
@@ -8,10 +8,10 @@
 
 template <class Index>
 struct lane_sums {
-    Index before, all; // of the lanes before this one, and of all
+    Index before, all; // the sum over the lanes before this one, and over all lanes
 };
 
-// Sums stop at the limit. An index has room for twice any extent, so none overflows.
+// The sums saturate at `limit`. An index has room for twice any extent, so no addition overflows.
 template <class Index>
 lane_sums<Index> warp_prefix_sum(Index own, Index limit) {
     lane_sums<Index> sums = {0, own};
@@ -25,7 +25,7 @@ lane_sums<Index> warp_prefix_sum(Index own, Index limit) {
     return sums;
 }
 
-// Gives every lane the value of the one that has it.
+// Gives every lane the value of the one lane for which `has_it` is true.
 template <class Index>
 Index broadcast(bool has_it, Index value) {
     value = has_it ? value : 0;
@@ -36,8 +36,9 @@ Index broadcast(bool has_it, Index value) {
     return value;
 }
 
-// Calls body(group, span) with a group for each lane, until it returns true. A negative size counts
-// as none, no group reaches past the end, and one more group has what the others leave.
+// Calls body(group, span) with one group for each lane, until the body returns true. A negative
+// size counts as zero, and the spans are clipped to `end`. One extra group covers what the real
+// groups leave.
 template <class P, class Index, class Body>
 __forceinline__ void walk_groups(const P &p, Index first_batch, Index end, Body body) {
     auto size_of = [&](Index group) {
@@ -64,7 +65,8 @@ __forceinline__ void walk_groups(const P &p, Index first_batch, Index end, Body 
     }
 }
 
-// Each group may end in a partial tile. A block with nothing to do gets no rows.
+// Each group may end in a partial tile, so the grid has one spare row of tiles for each group. A
+// block with nothing to do gets an empty span of rows.
 template <int Rows, int Columns, class P>
 __forceinline__ auto place_among_ragged_rows(const P &p, u32 block) {
     using index = typename P::index_type;

@@ -1,13 +1,13 @@
-// Products of a few rows, which the right operand passes through once: from memory straight into
-// the registers that the tensor cores read, where it takes the place of the rows. A sum does not
-// care which k a lane has, as long as both operands agree, so each lane simply takes a contiguous
-// run.
+// GEMMs with a small m, as in decoding, whose time is that of reading B, the weights. B goes from
+// global memory straight into MMA fragments. The operands are swapped, so that B's columns fill the
+// MMA's 16 rows and A's few rows its 8 columns. A sum does not depend on which k a lane holds, as
+// long as both operands agree, so each lane loads a contiguous run of k.
 #pragma once
 
 #include "arch/mma.cuh"
 #include "gemm/epilogue.cuh"
 
-// A lane's `Lines` by `Run` elements of an operand. If `IsWhole`, k never ends within them.
+// A lane's `Lines` by `Run` elements of an operand. `IsWhole` says that k never ends inside a run.
 template <class Operand, int Lines, int Run, bool IsWhole>
 struct register_tile {
     using element = typename Operand::type;
@@ -18,7 +18,7 @@ struct register_tile {
 
     Operand held[Lines / tall][Run / deep];
 
-    // Past the end it loads the last again, which needs no branch.
+    // A position past the end loads the last vector again, which needs no branch.
     template <class P, class Index>
     __forceinline__ void load(const P &p, Index batch, span<Index> lines, span<Index> k) {
 #pragma unroll
@@ -31,6 +31,7 @@ struct register_tile {
         }
     }
 
+    // Runs the prologue, and arranges the values as MMA fragments. Positions past k are zero.
     template <class Index>
     __forceinline__ void to_fragments(line_fragment (&out)[Operand::count][Lines][fragments],
                                       span<Index> k) const {
@@ -53,7 +54,8 @@ struct register_tile {
     }
 };
 
-// Each warp takes `Tiles` times 16 columns, and `Chunks` runs of k for each lane at a time.
+// Each warp takes `Tiles` times 16 columns. In each iteration a lane takes `Chunks` runs of k.
+// `WarpsDeep` warps split k.
 template <class P, int Rows, int Tiles, int Run, int Chunks, int WarpsAcross, int WarpsDeep>
 struct skinny_tile {
     using index = typename P::index_type;
@@ -65,7 +67,8 @@ struct skinny_tile {
     static constexpr int step_depth = WarpsDeep * Chunks * 4 * Run;
     static constexpr bool is_whole = P::depth_multiple % step_depth == 0;
 
-    // Each instruction waits for the one before it on the same sums, so a lone tile has two sets.
+    // An MMA waits for the previous MMA on the same accumulators, so a warp with a single tile
+    // alternates between two sets of them.
     static constexpr int sets = P::dots * Tiles * row_tiles == 1 ? 2 : 1;
 
     using lhs_tile = register_tile<typename P::lhs, row_tiles, Run, is_whole>;
@@ -89,7 +92,7 @@ struct skinny_tile {
                             run_of(k, chunk));
     }
 
-    // Loads the first weights.
+    // Starts a tile by loading the weights of its first iteration.
     __forceinline__ void begin(const P &p, index new_batch, index new_left) {
         batch = new_batch;
         left = new_left;
@@ -135,15 +138,17 @@ struct skinny_tile {
         }
     }
 
-    // The weights stay as they are if k is one step. `scratch` is in use until the next barrier.
     // The warps that split k add up their accumulators in shared memory.
     using partial_sums = epilogue_tile<P, sum_type, Rows, columns, WarpsDeep, true>;
 
+    // Multiplies the rows from `top` on, and runs the epilogue. If k takes one iteration, the
+    // weights stay in their registers for another call. `scratch` is in use until the next barrier.
     __forceinline__ void finish(const P &p, index top, void *scratch) {
         finish(p, top, scratch, [] {});
     }
 
-    // Calls `start_next` as soon as it is done with the weights, so that may `begin` again.
+    // Calls `start_next` as soon as the weights' registers are free, so that the loads of the next
+    // tile overlap the epilogue.
     template <class StartNext>
     __forceinline__ void finish(const P &p, index top, void *scratch, StartNext start_next) {
         span<index> own_rows = {top, lesser<index>(top + Rows, p.rows())};
@@ -186,8 +191,8 @@ struct skinny_config {
 template <class P>
 using skinny_tile_of = typename P::config::template of<P>;
 
-// Weights that no kernel writes are on their way before the kernel in front has finished. With a
-// `Stride`, a block stays for the strips that are so far apart, and keeps its rows in the cache.
+// Read-only weights start to load before the PDL wait. With `PersistentBlocks`, the kernel is
+// persistent: a block takes every tile that many apart, and A's rows stay in L1.
 template <u32 PersistentBlocks, class P>
 __forceinline__ void skinny_gemm(const P &p, u32 block) {
     using Tile = skinny_tile_of<P>;

@@ -1,5 +1,6 @@
-// Many small matrices for each block, in any type. Whole operands pass through shared memory in the
-// order that they have in memory, and each thread sums a few elements of one matrix.
+// Batched GEMMs of small matrices, in any type and without tensor cores. A block loads several
+// whole matrices into shared memory, in their layout in global memory, and each thread computes a
+// few elements of one result.
 #pragma once
 
 #include "gemm/epilogue.cuh"
@@ -12,7 +13,7 @@ struct smem_batch {
     static constexpr bool k_is_minor = Operand::direction != along::lines;
     static constexpr bool is_copied = Operand::is_plain && vector == 1 && sizeof(element) >= 4;
 
-    // Odd pitches put the rows and the matrices that a warp reads in different banks.
+    // Odd pitches avoid bank conflicts among the rows and the matrices that a warp reads.
     static constexpr int width = k_is_minor ? Depth : Lines, height = k_is_minor ? Lines : Depth;
     static constexpr int pitch = width | 1, matrix_size = height * pitch | 1;
 
@@ -28,7 +29,7 @@ struct smem_batch {
                       (k_is_minor ? line * pitch + k : k * pitch + line)];
     }
 
-    // Calls body(i, matrix, line, k) for this thread's vectors in a few rounds.
+    // Calls body(i, matrix, line, k) for this thread's vectors in `together` rounds from `first`.
     template <class Index, class Body>
     __forceinline__ static void for_each_vector(span<Index> batches, u32 first, Body body) {
 #pragma unroll
@@ -77,7 +78,8 @@ struct smem_batch {
     }
 };
 
-// A thread has `Down` by `Across` elements, which lie a team of threads apart.
+// A thread computes `Down` by `Across` elements, interleaved with those of the other threads of its
+// matrix.
 template <int Matrices, int Rows, int Columns, int Depth, int Down, int Across, int Threads,
           class P>
 __forceinline__ void small_gemm(const P &p, u32 block) {

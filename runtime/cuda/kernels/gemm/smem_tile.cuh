@@ -1,8 +1,8 @@
-// `Lines` by `Depth` elements of an operand in shared memory, for each of its dots. They keep the
-// order that they have in memory, so loads are whole vectors and nothing is transposed on the way.
+// A tile of an operand in shared memory: `Lines` rows of A or columns of B by `Depth` of k, for
+// each of the operand's dots. The tile keeps the operand's layout in global memory, so that loads
+// are whole vectors, and ldmatrix does any transposing.
 //
-// `IsSwizzled` lays them out as Hopper's copy engine would, for its wide products: in boxes whose
-// rows have 128 bytes.
+// `IsSwizzled` lays the tile out for wgmma, as TMA would: in boxes with the 128-byte swizzle.
 #pragma once
 
 #include "arch/mma.cuh"
@@ -15,12 +15,13 @@ struct smem_tile {
     static constexpr int bytes = sizeof(element), vector = Operand::vector;
     static constexpr bool loads_along_k = Operand::direction != along::lines;
 
-    // No instruction transposes bytes, so those are turned as they are stored.
+    // ldmatrix cannot transpose 8-bit elements, so they are transposed as they are stored.
     static constexpr bool k_is_minor = loads_along_k || bytes == 1;
     static constexpr bool is_copied =
         Operand::is_plain && vector * bytes >= 4 && k_is_minor == loads_along_k;
 
-    // An odd number of what a warp reads from one row at once puts the rows in different banks.
+    // A grain is what a warp reads from one row at once. A pitch of an odd number of grains avoids
+    // bank conflicts.
     static constexpr int grain = (bytes == 8 || (bytes == 4 && !k_is_minor) ? 32 : 16) / bytes;
     static constexpr int width = k_is_minor ? Depth : Lines, height = k_is_minor ? Lines : Depth;
     static constexpr int pitch = IsSwizzled ? 128 / bytes : (width / grain | 1) * grain;
@@ -40,7 +41,7 @@ struct smem_tile {
         return k_is_minor ? line * pitch + k : k * pitch + line;
     }
 
-    // Calls body(round, line, k, whether that is within the operand).
+    // Calls body(round, line, k, is_inside) for each vector that this thread loads.
     template <class Index, class Body>
     __forceinline__ static void for_each_vector(span<Index> lines, span<Index> k, Body body) {
         constexpr u32 across = (loads_along_k ? Depth : Lines) / vector;
@@ -56,7 +57,7 @@ struct smem_tile {
         }
     }
 
-    // Starts to load. What is outside the spans becomes zero.
+    // Starts to load the tile, by cp.async or into registers. Elements outside the spans are zero.
     template <class P, class Index>
     __forceinline__ void fetch(element *to, const P &p, Index batch, span<Index> lines,
                                span<Index> k) {
@@ -74,7 +75,7 @@ struct smem_tile {
         });
     }
 
-    // Finishes what went through registers.
+    // Runs the prologue on the vectors that `fetch` loaded into registers, and stores them.
     template <class Index>
     __forceinline__ void deposit(element *to, span<Index> lines, span<Index> k) const {
         if constexpr (!is_copied) {
@@ -103,8 +104,9 @@ struct smem_tile {
                     bits_as<u32>(from[place(line, k + t + 4)])};
     }
 
-    // 16 lines, and 32 bytes of k. An instruction wants neighbouring registers to hold both rows of
-    // its left operand, but both words of one column.
+    // Reads the fragment of 16 lines and 32 bytes of k. mma.sync wants neighbouring registers to
+    // hold the two rows of A, but the two words of one column of B, so the order depends on
+    // `AsColumns`.
     template <bool AsColumns>
     __forceinline__ static fragment read(const element *from, int dot, int line, int k) {
         int lane = threadIdx.x % 32;

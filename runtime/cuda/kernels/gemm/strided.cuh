@@ -1,5 +1,5 @@
-// Tiles on the tensor cores, of any view. Several stages of k are on their way into shared memory
-// while the warps multiply the oldest.
+// The multistage GEMM of sm_80, for operands of any strides. The loads of several stages of k are
+// in flight while the warps multiply the oldest stage with mma.sync.
 #pragma once
 
 #include "gemm/epilogue.cuh"
@@ -16,7 +16,7 @@ __forceinline__ auto find_tile(const P &p, u32 block) {
         return rasterize<Rows, Columns, 8>(p, block);
 }
 
-// A k of fewer iterations than `Stages` uses the shared memory of only `UsedStages`.
+// If k has fewer iterations than `Stages`, the launch has shared memory for only `UsedStages`.
 template <int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross, int Stages,
           int UsedStages, class P>
 __forceinline__ void multistage_gemm(const P &p, u32 block) {

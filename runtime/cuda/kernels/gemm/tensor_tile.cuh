@@ -1,21 +1,21 @@
-// A tile of a contraction on the tensor cores, for sm_80 and later.
+// The `grouped` solver's tile of a ragged dot, on mma.sync.
 //
-// Both operands are staged with k contiguous, converted to `Element` on the way. Each instruction
-// then takes 32 bytes of k for 16 rows and 8 columns, whatever the type, so one layout serves all.
+// Both operands are converted to `Element` and staged in shared memory with k contiguous. An MMA
+// takes 32 bytes of k for 16 rows and 8 columns whatever the type, so one layout serves all types.
 #pragma once
 
 #include "arch/mma.cuh"
 #include "gemm/contract.cuh"
 
-// `Chunks` times 16 bytes of k for each of `Lines` rows or columns. They pass through registers, so
-// that the next loads are in flight while the tensor cores work. With `Vectors`, a chunk is one
-// load.
+// `Chunks` times 16 bytes of k for each of `Lines` rows or columns. The chunks pass through
+// registers, so that the next loads are in flight while the tensor cores work. With `Vectors`, a
+// chunk is a single load.
 template <class Element, int Lines, int Chunks, bool AlongK, bool Vectors>
 struct staged_lines {
     static constexpr int threads = 256;
     static constexpr int chunk = 16 / sizeof(Element);
     static constexpr int depth = chunk * Chunks;
-    static constexpr int pitch = 4 * Chunks + 4; // words; 8 chunks then lie in different banks
+    static constexpr int pitch = 4 * Chunks + 4; // in words, padded against bank conflicts
 
     union {
         pack<Element, chunk> elements;
@@ -67,7 +67,7 @@ struct staged_lines {
     }
 };
 
-// Eight warps, two down and four across.
+// The block has eight warps: two along m by four along n.
 template <class P, class Element, int Rows, int Columns, int Chunks, bool LhsVectors,
           bool RhsVectors>
 struct tensor_tile {

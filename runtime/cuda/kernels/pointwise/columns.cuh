@@ -1,6 +1,7 @@
-// Reductions whose rows lie side by side in memory, as the columns of a matrix do. A thread walks
-// `Vector` neighbours at once, and `Lanes` threads share those. Their parts are combined in a fixed
-// order, by one thread for each row.
+// Column reductions: the reduced dimension is strided, and neighbouring results have neighbouring
+// inputs. As in rows.cuh, a "row" is the elements that reduce to one result. A thread reduces
+// `Vector` neighbouring rows at once, and a group of `Lanes` threads splits their length. One
+// thread for each row then combines the partial results, in a fixed order.
 #pragma once
 
 #include "pointwise/rows.cuh"
@@ -13,8 +14,8 @@ struct column_block {
     Index rows, length;
 
     unsigned group = threadIdx.x % groups, lane = threadIdx.x / groups;
-    Index first = Index(blockIdx.x) * width + group * Vector; // of the rows that it walks
-    Index row = Index(blockIdx.x) * width + threadIdx.x;      // the one that it finishes
+    Index first = Index(blockIdx.x) * width + group * Vector; // the first row that it reduces
+    Index row = Index(blockIdx.x) * width + threadIdx.x;      // the row that it finishes
 
     bool finishes() const { return threadIdx.x < width && row < rows; }
 

@@ -1,4 +1,4 @@
-// Copies from or to where indices in memory say.
+// Gathers and dynamic slices and updates: copies whose offsets come from indices in memory.
 #pragma once
 
 #include "common/memory.cuh"
@@ -11,7 +11,7 @@ Offset clamp_index(Stored value, u64 extent) {
     return Offset(u64(value) < extent ? u64(value) : extent - 1);
 }
 
-// With more than one element, both sides are aligned vectors.
+// With more than one element, both the source and the destination are aligned vectors.
 template <int N, class Stored, class Offset>
 void copy_elements(Stored *to, Offset written, const Stored *from, Offset read) {
     if constexpr (N == 1)

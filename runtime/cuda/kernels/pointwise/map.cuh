@@ -1,4 +1,5 @@
-// Elementwise work. An item is a vector of points, and each thread takes a few, a block apart.
+// The loop of an elementwise kernel. An item is one vector of elements. Each thread takes a few
+// items, `Threads` apart, so that a warp's accesses coalesce.
 #pragma once
 
 template <int Threads, int ItemsPerThread, class Index, class Body>
@@ -6,7 +7,7 @@ __forceinline__ void for_each_item(Index items, Body body) {
     constexpr Index per_block = Threads * ItemsPerThread;
     Index first = Index(blockIdx.x) * per_block + threadIdx.x;
 
-    // With no test between them, all of a thread's loads are in flight at once.
+    // With no bounds check between them, all of a thread's loads are in flight at once.
     if (items % per_block == 0 || blockIdx.x < items / per_block) {
 #pragma unroll
         for (int i = 0; i < ItemsPerThread; i++)

@@ -1,4 +1,5 @@
-// Batched trsm takes arrays of pointers. Writing them on the device keeps the step recordable.
+// Writes the arrays of pointers that cuBLAS's batched trsm takes. A kernel does this, and not the
+// host, so that the step can be captured in a CUDA graph.
 #pragma once
 
 #include "common/types.cuh"

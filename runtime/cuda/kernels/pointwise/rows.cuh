@@ -1,5 +1,6 @@
-// Work with reductions. A team of `lanes` threads takes each row, and passes over it once for each
-// stage of reduction. Sums are combined in a fixed order, so every run gives the same bits.
+// Fusions with row reductions, such as softmax and layer norm. A group of `lanes` threads takes
+// each row, and passes over it once for each reduction that depends on an earlier one. Partial
+// results are combined in a fixed order, so every run gives the same bits.
 #pragma once
 
 #include "common/types.cuh"
@@ -28,17 +29,18 @@ __forceinline__ void for_each_of_lane(Index count, unsigned lanes, unsigned lane
         body(count / lanes * lanes + lane);
 }
 
-// With `Across`, neighbouring threads take neighbouring rows, because those are adjacent in memory.
+// The threads of one row. With `Across`, neighbouring threads take neighbouring rows, which
+// coalesces the loads where the rows are interleaved in memory.
 template <class Index, int MaxThreads, bool Across>
 struct row_group {
-    Index rows, vectors; // the second for each row
+    Index rows, vectors; // the number of rows, and of vectors in each row
     unsigned threads, lanes;
 
     unsigned groups = threads / lanes;
     unsigned group = Across ? threadIdx.x % groups : threadIdx.x / lanes;
     unsigned lane = Across ? threadIdx.x / groups : threadIdx.x % lanes;
 
-    // A team past the last row still takes part in the barriers.
+    // A group past the last row still takes part in the barriers.
     bool active = rows % groups == 0 || Index(blockIdx.x) * groups + group < rows;
     Index row = Index(blockIdx.x) * groups + (active ? group : 0);
 
@@ -56,7 +58,7 @@ struct row_group {
         return buffer;
     }
 
-    // Gives every lane the combination of all their values.
+    // Reduces the values of the group's lanes, and gives every lane the result.
     template <class Value, class Combine>
     __forceinline__ Value reduce(Value value, Combine combine) const {
         unsigned in_warp = Across ? 1 : lanes < 32 ? lanes : 32;

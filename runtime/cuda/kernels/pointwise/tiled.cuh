@@ -1,12 +1,12 @@
-// Elementwise work that transposes. A block reads a tile along y, where the input is contiguous,
-// into shared memory, and then works and writes along x, where the output is.
+// Elementwise kernels that transpose. A block reads a tile into shared memory along y, where the
+// input is contiguous. It then computes and writes along x, where the output is contiguous.
 #pragma once
 
 #include "common/memory.cuh"
 
 template <class Stored, int Width, int Height>
 struct staged_tile {
-    // One more word in each row spreads a column over the banks.
+    // One word of padding in each row spreads a column over the banks of shared memory.
     Stored items[Width][Height + (sizeof(Stored) < 4 ? 4 / sizeof(Stored) : 1)];
 
     template <int N>
@@ -48,7 +48,7 @@ struct tile {
                 body(left + x, top + y, x, y);
         };
 
-        // With no test between them, all of a thread's loads are in flight at once.
+        // With no bounds check between them, all of a thread's loads are in flight at once.
         bool whole = (columns % Width == 0 || left + Width <= columns) &&
                      (rows % Height == 0 || top + Height <= rows);
         if (whole && vectors % Threads == 0) {

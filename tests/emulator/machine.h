@@ -94,10 +94,10 @@ struct machine_wgmma {
     unsigned a_rows[2][8];  /* rows g and g + 8 of that A */
 };
 
-void machine_wgmma_ss(struct machine_wgmma product);
+void machine_wgmma_ss(struct machine_wgmma wgmma);
 
 /* Each lane gives words t and t + 4 of A's row g, and then of row g + 8, where t = lane % 4. */
-void machine_wgmma_rs(struct machine_wgmma product, const unsigned words[4]);
+void machine_wgmma_rs(struct machine_wgmma wgmma, const unsigned words[4]);
 
 void machine_wgmma_commit(void);
 void machine_wgmma_wait(int latest);

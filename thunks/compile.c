@@ -1,6 +1,6 @@
 /* Planning may take several runs of the pipeline: to learn what has been tuned for the plan, and to
  * get within a limit on memory. */
-#include "thunks/passes.h"
+#include "thunks/planner.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -26,7 +26,7 @@ static bool economise(const dotrt_plan *plan, struct compile_request *request,
                       struct target *target) {
     if (plan->branch_count > 1)
         request->branches = (int)divide_up(plan->branch_count, 2);
-    else if (target->strip_bytes == 0)
+    else if (!plan_is_short_of_memory(plan))
         target->strip_bytes = plan->arena_bytes / 2 + 1;
     else if (plan->statistics.counts[STAT_STRIPS] > 0 && target->strip_bytes > 1)
         target->strip_bytes /= 2;

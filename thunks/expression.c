@@ -5,6 +5,17 @@
 
 #include "base/numbers.h"
 
+bool node_equal(const struct node *a, const struct node *b) {
+    return a->kind == b->kind && a->op == b->op && a->type == b->type && a->access == b->access &&
+           a->operand_count == b->operand_count &&
+           memcmp(a->operands, b->operands, sizeof a->operands) == 0 &&
+           memcmp(a->literal, b->literal, sizeof a->literal) == 0 &&
+           a->attributes.direction == b->attributes.direction &&
+           a->attributes.total_order == b->attributes.total_order &&
+           a->attributes.exponent_bits == b->attributes.exponent_bits &&
+           a->attributes.mantissa_bits == b->attributes.mantissa_bits;
+}
+
 int expression_add(struct arena *arena, struct expression *expression, struct node node) {
     APPEND(arena, &expression->nodes, node);
     return expression->nodes.count - 1;

@@ -50,6 +50,13 @@ struct node {
     int ready;    /* how many passes over the row come before its value is known */
 };
 
+static inline bool node_applies(const struct node *node, enum op op) {
+    return node->kind == NODE_APPLY && node->op == op;
+}
+
+/* Compares all fields but those that expression_order and expression_finish derive. */
+bool node_equal(const struct node *a, const struct node *b);
+
 /* Once finished, each node comes after its operands, and the stores come last. */
 struct expression {
     LIST(struct node) nodes;

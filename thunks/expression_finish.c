@@ -15,16 +15,6 @@ struct ordering {
     int places[MAX_NODES]; /* one more than each node's new index; 0 until it has one */
 };
 
-static bool same_node(const struct node *a, const struct node *b) {
-    return a->kind == b->kind && a->op == b->op && a->type == b->type && a->access == b->access &&
-           memcmp(a->operands, b->operands, sizeof a->operands) == 0 &&
-           memcmp(a->literal, b->literal, sizeof a->literal) == 0 &&
-           a->attributes.direction == b->attributes.direction &&
-           a->attributes.total_order == b->attributes.total_order &&
-           a->attributes.exponent_bits == b->attributes.exponent_bits &&
-           a->attributes.mantissa_bits == b->attributes.mantissa_bits;
-}
-
 static int place_access(struct ordering *ordering, int old_index) {
     const struct access *access = &ordering->old_nest->accesses.items[old_index];
     struct nest *nest = &ordering->new_nest;
@@ -52,7 +42,7 @@ static int place_node(struct ordering *ordering, int index) {
         node.access = place_access(ordering, node.access);
 
     int place = 0;
-    while (place < ordering->to.nodes.count && !same_node(&ordering->to.nodes.items[place], &node))
+    while (place < ordering->to.nodes.count && !node_equal(&ordering->to.nodes.items[place], &node))
         place++;
     if (place == ordering->to.nodes.count)
         expression_add(ordering->arena, &ordering->to, node);

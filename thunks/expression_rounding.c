@@ -9,7 +9,7 @@ enum {
 };
 
 static bool is_float_convert(const struct node *node) {
-    return node->kind == NODE_APPLY && node->op == OP_CONVERT && !type_is_exact(node->type);
+    return node_applies(node, OP_CONVERT) && !type_is_exact(node->type);
 }
 
 /* True if the last bit of an operand can change the result by far more than a rounding. */

@@ -48,6 +48,7 @@ sources += files(
     'select/roofline.c',
     'select/solvers.c',
     'select/tuning.c',
+    'split_k.c',
     'thunk.c',
     'uses.c',
 )

@@ -1,50 +1,7 @@
 /* The stages that turn a program into a plan. thunks/pipeline.c runs them in order. */
 #pragma once
 
-#include "thunks/plan.h"
-
-/* What one run of the pipeline is asked for. */
-struct compile_request {
-    dotrt_program *program;
-    const struct target *target;
-    const dotrt_plan_options *options;
-    struct tuning *tuning; /* optional */
-    bool is_dynamic;
-
-    bool is_quiet;       /* it dumps nothing */
-    const char *without; /* one more pass to skip; optional */
-    int branches;        /* 0 lets the estimate choose */
-};
-
-dotrt_error *run_pipeline(const struct compile_request *request, dotrt_plan **plan);
-
-struct estimate_memo {
-    double seconds;
-    const struct solver *solver; /* of the first step; unknown for a contraction */
-};
-
-struct estimates {
-    struct table keys;
-    LIST(struct estimate_memo) memos;
-};
-
-struct planner {
-    dotrt_plan *plan;
-    struct arena *scratch; /* emptied after each pass */
-    const dotrt_plan_options *options;
-    const dotrt_program *program; /* after its passes */
-    const struct view *
-        *outputs; /* where each of its instructions writes, if it does; from lowering */
-    const struct compile_request *request;
-    struct arena *trials;   /* holds what try_solvers last made */
-    struct arena *sketches; /* for thunks that a pass only weighs; the pass empties it */
-    struct estimates *estimates;
-    const struct solver *forced; /* it, or one of its name, runs whatever it can; optional */
-    const struct tile_config *forced_config; /* NULL for any */
-    int forced_algorithm;                    /* for the dots that pin none; 0 for any */
-    bool generates;                          /* products are to be made */
-    bool peels;                              /* that pass is to come */
-};
+#include "thunks/planner.h"
 
 typedef dotrt_error *plan_pass(struct planner *planner);
 
@@ -121,47 +78,3 @@ plan_pass order_branches;
 
 /* Gives temporaries their offsets, and marks the constants that are read. */
 plan_pass assign_memory;
-
-/* Sets the notice of a plan whose program is as XLA wrote it. */
-void note_departures(dotrt_plan *plan);
-
-/* Who touches each buffer, by position in the root sequence. */
-struct buffer_uses {
-    LIST(int) readers; /* rising; once for each access that reads */
-    int first_writer, writer_count;
-};
-
-struct buffer_uses *find_buffer_uses(const struct planner *planner);
-
-/* Closes the gaps that removed thunks left in the root sequence. */
-void compact_root(dotrt_plan *plan);
-
-/* What the solvers would make of a leaf; NULL if none takes it. It lives until the next estimate,
- * and the scratch buffers that its steps name do not exist. */
-const struct thunk *try_solvers(const struct planner *planner, const struct thunk *leaf);
-
-/* The estimate for that, or INFINITY; with its scratch, or alone. */
-struct cost {
-    double seconds;
-    int64_t scratch_bytes;
-    const struct solver *solver; /* NULL unless it is one step */
-};
-
-struct cost estimate_cost(const struct planner *planner, const struct thunk *leaf);
-double estimate_leaf(const struct planner *planner, const struct thunk *leaf);
-
-/* The same, for the better of the leaf whole and the leaf peeled. */
-double estimate_peeled(const struct planner *planner, const struct thunk *leaf);
-
-/* That again, but only once for all leaves that are alike. */
-struct estimate_memo recall_estimate(const struct planner *planner, const struct thunk *leaf);
-
-bool is_forced_solver(const struct planner *planner, const struct solver *solver);
-
-/* False if the product's accumulator would be in danger of overflow or underflow with it. */
-bool fits_accumulator(const struct thunk *product, struct coefficient coefficient);
-
-/* Libraries take an addend of the result's type. If the product's was widened from that type, this
- * makes it read the narrow one. */
-bool narrow_addend(const dotrt_plan *plan, const struct buffer_uses *uses, struct thunk *product,
-                   dotrt_type type);

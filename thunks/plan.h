@@ -74,6 +74,12 @@ dotrt_error *plan_retune(const dotrt_plan *like, struct tuning *tuning, dotrt_pl
 /* The same plan, with these seconds for its steps. */
 dotrt_error *plan_with_times(dotrt_plan *plan, const double *seconds, dotrt_plan **timed);
 
+/* True once compile.c has found that the plan exceeds the workspace limit. Passes then skip the
+ * optimisations that keep more intermediates alive at once. */
+static inline bool plan_is_short_of_memory(const dotrt_plan *plan) {
+    return plan->target.strip_bytes > 0;
+}
+
 /* Returns the new buffer's number. */
 int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, int64_t bytes);
 

@@ -6,7 +6,7 @@
  * ragged product have the group sizes as a third operand. */
 #pragma once
 
-#include "thunks/plan.h"
+#include "thunks/thunk.h"
 
 enum {
     MAX_DOTS = 2,
@@ -54,26 +54,3 @@ void product_finish(struct arena *arena, struct thunk *product);
 
 /* How many parts its sums are cut into. */
 int64_t product_split_count(const struct thunk *product);
-
-/* Cuts k into parts of this depth. steps[0] is a product that stores each part's sums in a new
- * buffer, and steps[1] an expression that adds them up in a fixed order and runs the epilogue.
- * False if the nest is full. */
-bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
-                     int64_t split_k_depth, struct thunk *steps[2]);
-
-/* ---- Joining; each gives a new product, or NULL if the two do not line up ---- */
-
-/* Takes in the expression whose one store the product reads by this access. */
-struct thunk *product_with_prologue(struct arena *arena, const struct thunk *product, int access,
-                                    const struct thunk *expression);
-
-/* Takes in an expression that reads each element of one of the product's stores, by this access.
- * `keeps` tells by access of the product whether a store is still needed. */
-struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *product,
-                                    const bool *keeps, const struct thunk *expression, int access);
-
-/* A copy that stores only this buffer, and computes only what that needs. Never NULL. */
-struct thunk *product_with_one_store(struct arena *arena, const struct thunk *product, int buffer);
-
-/* Two products of one dot each, with the same axes and one operand in common. */
-struct thunk *product_pair(struct arena *arena, const struct thunk *a, const struct thunk *b);

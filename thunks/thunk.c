@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "thunks/product.h"
 
 struct thunk *thunk_new(struct arena *arena, enum thunk_kind kind, const char *source) {
     struct thunk *thunk = NEW(arena, struct thunk);
@@ -114,15 +113,7 @@ bool thunk_converts(const struct thunk *thunk, dotrt_type from, dotrt_type to) {
 }
 
 static bool same_node(const struct node *a, const struct node *b) {
-    const struct node_attributes *left = &a->attributes, *right = &b->attributes;
-
-    return a->kind == b->kind && a->op == b->op && a->type == b->type && a->access == b->access &&
-           a->operand_count == b->operand_count &&
-           memcmp(a->operands, b->operands, sizeof a->operands) == 0 &&
-           memcmp(a->literal, b->literal, sizeof a->literal) == 0 && a->per_row == b->per_row &&
-           a->rounds == b->rounds && left->direction == right->direction &&
-           left->total_order == right->total_order && left->exponent_bits == right->exponent_bits &&
-           left->mantissa_bits == right->mantissa_bits;
+    return node_equal(a, b) && a->per_row == b->per_row && a->rounds == b->rounds;
 }
 
 static bool same_expression(const struct expression *a, const struct expression *b) {
@@ -251,31 +242,6 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
     }
     if (thunk_has_contraction(thunk))
         digest_contraction(digest, &thunk->contraction);
-}
-
-static double leaf_flops(const struct thunk *thunk) {
-    if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_INDEXED || thunk_is_call(thunk))
-        return 0;
-
-    double flops = thunk->kind == THUNK_SOLVE ? 1 : 2;
-    for (int axis = 0; axis < thunk->nest.rank; axis++) {
-        if (thunk->nest.roles[axis] != ROLE_GROUP)
-            flops *= (double)thunk->nest.extents[axis];
-    }
-
-    if (thunk->kind == THUNK_PRODUCT) {
-        struct dots dots = product_dots(thunk);
-        return flops * dots.count * (type_kind(dots.accumulator) == KIND_COMPLEX ? 4 : 1) /
-               (double)product_split_count(thunk);
-    }
-    return type_kind(thunk_access(thunk, ACCESS_RHS)->type) == KIND_COMPLEX ? 4 * flops : flops;
-}
-
-double thunk_flops(const struct thunk *thunk) {
-    double flops = 0;
-    for (int i = 0; i < thunk_part_count(thunk); i++)
-        flops += leaf_flops(thunk_part(thunk, i));
-    return flops;
 }
 
 double thunk_access_bytes(const struct thunk *thunk, int index) {

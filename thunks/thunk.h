@@ -60,7 +60,8 @@ enum thunk_kind {
 };
 
 static inline bool kind_is_generated(enum thunk_kind kind) {
-    return kind >= THUNK_PRODUCT && kind <= THUNK_ATTENTION;
+    return kind == THUNK_PRODUCT || kind == THUNK_GROUP || kind == THUNK_CHAIN ||
+           kind == THUNK_ATTENTION;
 }
 
 /* What a contraction may give up for speed. */
@@ -239,8 +240,7 @@ static inline struct access *thunk_access(const struct thunk *thunk, int index) 
 }
 
 static inline bool thunk_has_members(const struct thunk *thunk) {
-    return thunk->kind == THUNK_GROUP || thunk->kind == THUNK_CHAIN ||
-           thunk->kind == THUNK_ATTENTION;
+    return kind_is_generated(thunk->kind) && thunk->kind != THUNK_PRODUCT;
 }
 
 static inline bool thunk_has_contraction(const struct thunk *thunk) {
@@ -296,7 +296,6 @@ bool thunk_takes_coefficients(const struct thunk *thunk);
 bool thunk_converts(const struct thunk *thunk, dotrt_type from, dotrt_type to);
 
 /* The arithmetic of its products, and the bytes that it reads and writes. */
-double thunk_flops(const struct thunk *thunk);
 double thunk_bytes(const struct thunk *thunk);
 double thunk_access_bytes(const struct thunk *thunk, int index);
 

@@ -1,6 +1,8 @@
 /* Who reads and writes each buffer, and the removal of thunks that nobody needs. */
 #include "thunks/passes.h"
 
+#include "thunks/uses.h"
+
 struct buffer_uses *find_buffer_uses(const struct planner *planner) {
     const dotrt_plan *plan = planner->plan;
     struct buffer_uses *uses = NEW_ARRAY(planner->scratch, struct buffer_uses, plan->buffers.count);
@@ -21,6 +23,25 @@ struct buffer_uses *find_buffer_uses(const struct planner *planner) {
         }
     }
     return uses;
+}
+
+int sole_writer(const struct buffer_uses *uses, const struct access *read) {
+    if (read->writes || read->buffer < 0 || uses[read->buffer].writer_count != 1)
+        return -1;
+    return uses[read->buffer].first_writer;
+}
+
+int private_writer(const dotrt_plan *plan, const struct buffer_uses *uses,
+                   const struct thunk *thunk, int access) {
+    const struct access *read = thunk_access(thunk, access);
+    int writer = sole_writer(uses, read);
+    if (writer < 0 || uses[read->buffer].readers.count != 1 ||
+        !access_is_complete(&thunk->nest, read))
+        return -1;
+
+    const struct buffer *buffer = plan_buffer(plan, read->buffer);
+    int64_t bytes = type_array_bytes(read->type, access_elements(&thunk->nest, read));
+    return buffer_can_vanish(buffer) && bytes == buffer->bytes ? writer : -1;
 }
 
 void compact_root(dotrt_plan *plan) {

@@ -8,6 +8,7 @@
 #include "base/arguments.h"
 #include "base/numbers.h"
 #include "runtime/ranks/peers.h"
+#include "thunks/select/roofline.h"
 
 enum {
     SAMPLES = 3000,

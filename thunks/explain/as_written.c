@@ -1,6 +1,4 @@
 /* What a plan of a module as XLA wrote it does otherwise than XLA would. */
-#include "thunks/passes.h"
-
 #include "thunks/explain/explain.h"
 
 static const char *departure_of(dotrt_plan *plan, const struct thunk *step) {

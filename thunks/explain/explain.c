@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "ir/rules/collective.h"
 #include "thunks/select/collective_cost.h"
+#include "thunks/select/roofline.h"
 
 enum {
     MAX_LISTED_NAMES = 12,

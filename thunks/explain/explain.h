@@ -25,6 +25,9 @@ char explain_transpose(const struct thunk *thunk, const struct matrix *matrix);
 /* "parameter", "result", "constant", "weights", "arena" or "iota". */
 const char *explain_place(const dotrt_plan *plan, const struct access *access);
 
+/* Sets the notice of a plan whose program is as XLA wrote it. */
+void note_departures(dotrt_plan *plan);
+
 struct totals {
     int64_t launches; /* kernels and library calls */
     int64_t packed_bytes;

@@ -4,7 +4,7 @@
 #include "thunks/explain/explain.h"
 
 #include "base/numbers.h"
-#include "thunks/passes.h"
+#include "thunks/planner.h"
 
 enum {
     MAX_HOPS = 3 /* such as an unpacking copy, an activation and a convert */

@@ -6,17 +6,13 @@
 
 /* ---- Recognising a softmax ------------------------------------------------------------------- */
 
-static bool is_apply(const struct node *node, enum op op) {
-    return node->kind == NODE_APPLY && node->op == op;
-}
-
 static bool is_identity(const struct node *node, enum op op) {
     return node->kind == NODE_CONSTANT && element_load(node->type, node->literal, 0).real ==
                                               reduction_identity(op, node->type).real;
 }
 
 static bool is_widening(const struct node *nodes, int index) {
-    return is_apply(&nodes[index], OP_CONVERT) && nodes[index].type == DOTRT_F32 &&
+    return node_applies(&nodes[index], OP_CONVERT) && nodes[index].type == DOTRT_F32 &&
            type_widened(nodes[nodes[index].operands[0]].type) == DOTRT_F32;
 }
 
@@ -30,7 +26,7 @@ static int skip_widening(const struct node *nodes, int index) {
 static int reduced_by(const struct node *nodes, int index, enum op op) {
     const struct node *node = &nodes[index];
 
-    for (int side = 0; is_apply(node, op) && side < 2; side++) {
+    for (int side = 0; node_applies(node, op) && side < 2; side++) {
         if (is_identity(&nodes[node->operands[side]], op))
             return reduced_by(nodes, node->operands[1 - side], op);
     }
@@ -57,7 +53,8 @@ static const struct node *skip_scaling(const struct node *nodes, const struct no
         LARGEST_EXPONENT = 15
     };
     const struct node *factor = &nodes[node->operands[1]];
-    if (!is_apply(node, OP_MULTIPLY) || factor->kind != NODE_CONSTANT || node->type != DOTRT_F32)
+    if (!node_applies(node, OP_MULTIPLY) || factor->kind != NODE_CONSTANT ||
+        node->type != DOTRT_F32)
         return node;
 
     long double value = element_load(factor->type, factor->literal, 0).real;
@@ -72,22 +69,22 @@ static const struct node *skip_scaling(const struct node *nodes, const struct no
 static bool find_stages(const struct node *nodes, int weights, struct softmax *softmax,
                         struct stages *stages) {
     const struct node *quotient = &nodes[weights];
-    softmax->rounds_weights = is_apply(quotient, OP_CONVERT);
+    softmax->rounds_weights = node_applies(quotient, OP_CONVERT);
     if (softmax->rounds_weights)
         quotient = skip_scaling(nodes, &nodes[quotient->operands[0]], &softmax->weight_exponent);
-    if (!is_apply(quotient, OP_DIVIDE) || type_widened(quotient->type) != DOTRT_F32)
+    if (!node_applies(quotient, OP_DIVIDE) || type_widened(quotient->type) != DOTRT_F32)
         return false;
 
     int power = skip_widening(nodes, quotient->operands[0]), divisor = quotient->operands[1];
-    bool is_rounded = is_apply(&nodes[divisor], OP_CONVERT);
+    bool is_rounded = node_applies(&nodes[divisor], OP_CONVERT);
     softmax->sum_type = is_rounded ? nodes[divisor].type : DOTRT_F32;
     stages->sum = skip_storing(nodes, is_rounded ? nodes[divisor].operands[0] : divisor);
 
-    if (!is_apply(&nodes[power], OP_EXP) || reduced_by(nodes, stages->sum, OP_ADD) != power)
+    if (!node_applies(&nodes[power], OP_EXP) || reduced_by(nodes, stages->sum, OP_ADD) != power)
         return false;
 
     const struct node *difference = &nodes[nodes[power].operands[0]];
-    if (!is_apply(difference, OP_SUBTRACT))
+    if (!node_applies(difference, OP_SUBTRACT))
         return false;
 
     stages->logits = skip_widening(nodes, difference->operands[0]);
@@ -180,7 +177,7 @@ static struct thunk *make_scores(struct trio *trio) {
 
     for (int i = 0; i < trio->logits->nest.accesses.count; i++) {
         const struct access *read = thunk_access(trio->logits, i);
-        if (read->writes || read->buffer < 0 || trio->uses[read->buffer].writer_count != 1 ||
+        if (sole_writer(trio->uses, read) < 0 ||
             !is_read_only_within(plan, trio->uses, read->buffer, trio->positions[1],
                                  trio->positions[1]))
             continue;

@@ -249,7 +249,7 @@ static void close_chain(const struct chain *chain) {
  * none. */
 dotrt_error *chain_products(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    if (!planner->generates || plan->is_dynamic || plan->target.strip_bytes > 0)
+    if (!planner->generates || plan->is_dynamic || plan_is_short_of_memory(plan))
         return NULL;
 
     const struct buffer_uses *uses = find_buffer_uses(planner);

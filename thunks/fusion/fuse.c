@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "layout/match.h"
+#include "thunks/uses.h"
 
 enum {
     /* Fewer elements than this are not worth a step of their own, whatever they cost to repeat. */
@@ -345,12 +346,9 @@ static struct repetition weigh_repetition(const struct fusion *fusion, const str
 
     for (int i = 1; i < thunk->nest.accesses.count; i++) {
         const struct access *read = thunk_access(thunk, i);
-        if (read->buffer == INDEX_BUFFER)
-            continue;
-
-        const struct buffer_uses *uses = &fusion->uses[read->buffer];
-        struct repetition other = uses->writer_count == 1 ? fusion->repetitions[uses->first_writer]
-                                                          : (struct repetition){0};
+        int writer = sole_writer(fusion->uses, read);
+        struct repetition other =
+            writer >= 0 ? fusion->repetitions[writer] : (struct repetition){0};
         double bytes = thunk_access_bytes(thunk, i);
 
         own.bytes += other.thunks > 0 ? fmin(other.bytes, bytes) : bytes;
@@ -368,10 +366,9 @@ static bool follows_reduction(const struct fusion *fusion, const struct thunk *t
 
     for (int i = 1; i < thunk->nest.accesses.count; i++) {
         const struct access *read = thunk_access(thunk, i);
-        const struct buffer_uses *uses =
-            read->buffer == INDEX_BUFFER ? NULL : &fusion->uses[read->buffer];
+        int writer = sole_writer(fusion->uses, read);
 
-        if (uses && uses->writer_count == 1 && fusion->follows_reduction[uses->first_writer] &&
+        if (writer >= 0 && fusion->follows_reduction[writer] &&
             access_is_complete(&thunk->nest, read))
             return true;
     }

@@ -140,7 +140,7 @@ static void append_group(const struct planner *planner, const struct group *grou
 dotrt_error *group_products(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     struct thunk **thunks = plan->root.members.items;
-    if (!planner->generates || plan->target.strip_bytes > 0)
+    if (!planner->generates || plan_is_short_of_memory(plan))
         return NULL;
 
     struct pass pass = {planner, find_buffer_uses(planner),

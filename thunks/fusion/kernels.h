@@ -2,8 +2,11 @@
  * take, and each new thunk keeps what it was made of. `settle_kernels` then keeps the faster. */
 #pragma once
 
+#include "thunks/fusion/splice.h"
 #include "thunks/passes.h"
 #include "thunks/product.h"
+#include "thunks/select/estimate.h"
+#include "thunks/uses.h"
 
 /* Notes what a new thunk is made of, and the estimates of both. False if no solver takes it. */
 bool weigh_fusion(const struct planner *planner, struct thunk *fused, struct thunk *const *parts,

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "thunks/fusion/kernels.h"
-#include "thunks/fusion/splice.h"
 
 enum {
     RECENT_WALKERS = 4, /* of a buffer, that an expression is tried with */
@@ -210,7 +209,7 @@ static void note_walks(struct pass *pass, int position) {
  * seen. A plan that is short of memory does without, since all the results are alive at once. */
 dotrt_error *merge_expressions(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    if (plan->is_dynamic || plan->target.strip_bytes > 0)
+    if (plan->is_dynamic || plan_is_short_of_memory(plan))
         return NULL;
 
     struct pass pass = {planner, find_buffer_uses(planner), plan->root.members.items,

@@ -1,9 +1,9 @@
 /* Products that take in their neighbours. */
-#include "thunks/product.h"
+#include "thunks/fusion/splice.h"
 
 #include <string.h>
 
-#include "thunks/fusion/splice.h"
+#include "thunks/product.h"
 
 struct thunk *product_with_prologue(struct arena *arena, const struct thunk *product, int access,
                                     const struct thunk *expression) {

@@ -16,13 +16,6 @@ static bool is_map(const struct thunk *thunk) {
            expression_count(&thunk->expression, NODE_REDUCE) == 0;
 }
 
-/* The position of the one thunk that writes what this access reads, or -1. */
-static int writer_of(const struct pass *pass, const struct access *read) {
-    if (read->writes || read->buffer == INDEX_BUFFER || pass->uses[read->buffer].writer_count != 1)
-        return -1;
-    return pass->uses[read->buffer].first_writer;
-}
-
 static void place(struct pass *pass, struct thunk *thunk, int position) {
     pass->thunks[position] = thunk;
 
@@ -37,7 +30,7 @@ static void place(struct pass *pass, struct thunk *thunk, int position) {
 
 static bool can_be_prologue(const struct pass *pass, const struct thunk *product, int access) {
     const struct access *read = thunk_access(product, access);
-    int writer = writer_of(pass, read);
+    int writer = sole_writer(pass->uses, read);
     if (writer < 0 || !is_map(pass->thunks[writer]) ||
         expression_count(&pass->thunks[writer]->expression, NODE_STORE) > 1)
         return false;
@@ -55,7 +48,7 @@ static bool can_be_prologue(const struct pass *pass, const struct thunk *product
 /* A kernel repeats a prologue for each tile that needs it, so this one asks the estimate. */
 static bool take_prologue(struct pass *pass, int position, int access) {
     struct thunk *product = pass->thunks[position];
-    int writer = writer_of(pass, thunk_access(product, access));
+    int writer = sole_writer(pass->uses, thunk_access(product, access));
     struct thunk *parts[] = {pass->thunks[writer], product};
     struct thunk *joined = product_with_prologue(pass->arena, product, access,
                                                  finished_copy(pass->planner->scratch, parts[0]));
@@ -86,7 +79,7 @@ static void make_product(struct pass *pass, int position) {
 /* The position of the product that writes what this access reads, if nothing needs that product
  * before the reader does; or -1. */
 static int movable_writer(const struct pass *pass, int reader, const struct access *read) {
-    int writer = writer_of(pass, read);
+    int writer = sole_writer(pass->uses, read);
     const struct thunk *product = writer >= 0 ? pass->thunks[writer] : NULL;
     if (!product || product->kind != THUNK_PRODUCT || !is_sole_writer(pass->uses, product))
         return -1;

@@ -27,13 +27,9 @@ struct candidate {
 
 /* The position of the product that writes what an access reads, if that can give scores; or -1. */
 static int scoring_writer(const struct pass *pass, const struct access *read) {
-    if (read->writes || read->buffer < 0 || pass->uses[read->buffer].writer_count != 1 ||
-        type_widened(read->type) != DOTRT_F32)
-        return -1;
-
-    int writer = pass->uses[read->buffer].first_writer;
-    const struct thunk *product = pass->thunks[writer];
-    if (!product || !product_can_swap(product))
+    int writer = sole_writer(pass->uses, read);
+    const struct thunk *product = writer >= 0 ? pass->thunks[writer] : NULL;
+    if (!product || type_widened(read->type) != DOTRT_F32 || !product_can_swap(product))
         return -1;
 
     const struct nest *nest = &product->nest;

@@ -4,6 +4,8 @@
 #include "thunks/passes.h"
 
 #include "base/numbers.h"
+#include "thunks/select/estimate.h"
+#include "thunks/uses.h"
 
 enum {
     MAX_CONTRACTIONS = 1024, /* in one batch */
@@ -317,7 +319,7 @@ dotrt_error *batch_contractions(struct planner *planner) {
     int count = plan->root.members.count;
 
     /* A batch needs all of its matrices at once. */
-    if (plan->target.strip_bytes > 0)
+    if (plan_is_short_of_memory(plan))
         return NULL;
 
     struct batching batching = {

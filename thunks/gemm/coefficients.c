@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "layout/match.h"
+#include "thunks/gemm/coefficients.h"
 
 /* Operations that one product takes in. More are no faster there than in an expression. */
 enum {
@@ -49,18 +50,9 @@ static struct coefficient times(struct coefficient a, struct coefficient b) {
 /* The position of the one thunk that wrote what this node is alone in reading, all of it; or -1. */
 static int private_producer(const struct folding *folding, const struct thunk *thunk,
                             const struct node *node) {
-    if (node->kind != NODE_LOAD || thunk_access(thunk, node->access)->buffer == INDEX_BUFFER)
-        return -1;
-
-    const struct access *access = thunk_access(thunk, node->access);
-    const struct buffer *buffer = plan_buffer(folding->plan, access->buffer);
-    const struct buffer_uses *uses = &folding->uses[access->buffer];
-    int64_t bytes_read = type_array_bytes(access->type, access_elements(&thunk->nest, access));
-
-    bool private = buffer_can_vanish(buffer) && uses->writer_count == 1 &&
-                   uses->readers.count == 1 && access_is_complete(&thunk->nest, access) &&
-                   bytes_read == buffer->bytes;
-    return private ? uses->first_writer : -1;
+    return node->kind == NODE_LOAD
+               ? private_writer(folding->plan, folding->uses, thunk, node->access)
+               : -1;
 }
 
 /* True if a library can round the product's f32 sums to this type as it stores them. */

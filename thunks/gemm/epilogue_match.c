@@ -14,12 +14,8 @@ struct reading {
     bool needs_product[MAX_EPILOGUE_NODES];
 };
 
-static bool applies(const struct node *node, enum op op) {
-    return node->kind == NODE_APPLY && node->op == op;
-}
-
 static bool is_widening(const struct node *nodes, int index) {
-    if (!applies(&nodes[index], OP_CONVERT))
+    if (!node_applies(&nodes[index], OP_CONVERT))
         return false;
 
     dotrt_type from = nodes[nodes[index].operands[0]].type, to = nodes[index].type;
@@ -71,7 +67,7 @@ static bool take_factor(const struct reading *reading, int *index, struct factor
     const struct node *node = &reading->nodes[*index];
     int own, other;
 
-    if ((!applies(node, OP_MULTIPLY) && !applies(node, OP_DIVIDE)) ||
+    if ((!node_applies(node, OP_MULTIPLY) && !node_applies(node, OP_DIVIDE)) ||
         !split(reading, node, &own, &other) || factors->count == MAX_FACTORS)
         return false;
 
@@ -83,7 +79,7 @@ static bool take_factor(const struct reading *reading, int *index, struct factor
 static bool read_term(const struct reading *reading, int index, struct term *term) {
     const struct node *nodes = reading->nodes, *node = &nodes[skip_widening(nodes, index)];
 
-    if (applies(node, OP_MULTIPLY)) {
+    if (node_applies(node, OP_MULTIPLY)) {
         int constant = nodes[node->operands[1]].kind == NODE_CONSTANT;
         term->weight *= constant_of(&nodes[node->operands[constant]]);
         node = &nodes[skip_widening(nodes, node->operands[!constant])];
@@ -102,7 +98,7 @@ static bool read_sum(const struct reading *reading, int index, struct epilogue_m
     match->alpha = 1;
 
     for (index = skip_widening(nodes, index);
-         applies(&nodes[index], OP_ADD) || applies(&nodes[index], OP_SUBTRACT);
+         node_applies(&nodes[index], OP_ADD) || node_applies(&nodes[index], OP_SUBTRACT);
          index = skip_widening(nodes, index)) {
         struct term term = {.weight = nodes[index].op == OP_ADD ? 1 : -1};
         int other;
@@ -179,16 +175,16 @@ static struct polynomial polynomial_of(const struct node *node, const struct pol
 
     if (node->kind == NODE_CONSTANT)
         return (struct polynomial){{{constant_of(node)}}};
-    if (applies(node, OP_ADD))
+    if (node_applies(node, OP_ADD))
         return add_polynomials(*a, b);
-    if (applies(node, OP_MULTIPLY) || applies(node, OP_SQUARE))
+    if (node_applies(node, OP_MULTIPLY) || node_applies(node, OP_SQUARE))
         return multiply_polynomials(a, node->op == OP_SQUARE ? a : b);
 
-    if (applies(node, OP_POWER) && constant_of(&nodes[node->operands[1]]) == 3) {
+    if (node_applies(node, OP_POWER) && constant_of(&nodes[node->operands[1]]) == 3) {
         struct polynomial square = multiply_polynomials(a, a);
         return multiply_polynomials(&square, a);
     }
-    if (applies(node, OP_TANH) &&
+    if (node_applies(node, OP_TANH) &&
         is_close(a, (struct polynomial){{[1] = {root}, [3] = {0.044715 * root}}}, node->type))
         return (struct polynomial){{{0, 1}}};
     return unknown;
@@ -209,7 +205,7 @@ static bool take_bound(const struct reading *reading, int *index, enum op op, do
     const struct node *node = &reading->nodes[*index];
     int own, other;
 
-    if (!applies(node, op) || !split(reading, node, &own, &other) ||
+    if (!node_applies(node, op) || !split(reading, node, &own, &other) ||
         constant_of(&reading->nodes[other]) != bound)
         return false;
 
@@ -220,7 +216,7 @@ static bool take_bound(const struct reading *reading, int *index, enum op op, do
 /* Fusion rounds a value that it stores, which the program does not ask for. */
 static int skip_rounding_for_store(const struct reading *reading, int index, int stored) {
     const struct node *node = &reading->nodes[index];
-    bool is_for_store = index == stored && applies(node, OP_CONVERT) &&
+    bool is_for_store = index == stored && node_applies(node, OP_CONVERT) &&
                         reading->nodes[node->operands[0]].type == node->type;
     return is_for_store ? node->operands[0] : index;
 }
@@ -228,9 +224,9 @@ static int skip_rounding_for_store(const struct reading *reading, int index, int
 /* `stored` is the value of the other store, or -1. */
 static bool is_sum(const struct reading *reading, int sum, int stored,
                    struct epilogue_match *match) {
-    bool stores_it =
-        stored < 0 || stored == sum ||
-        (applies(&reading->nodes[stored], OP_CONVERT) && reading->nodes[stored].operands[0] == sum);
+    bool stores_it = stored < 0 || stored == sum ||
+                     (node_applies(&reading->nodes[stored], OP_CONVERT) &&
+                      reading->nodes[stored].operands[0] == sum);
     return stores_it && read_sum(reading, skip_rounding_for_store(reading, sum, stored), match);
 }
 
@@ -257,7 +253,7 @@ static bool read_activation(const struct reading *reading, int activated, int st
 static bool take_clamp(const struct reading *reading, int *index, double largest) {
     const struct node *nodes = reading->nodes, *node = &nodes[*index];
 
-    if (applies(node, OP_CLAMP)) {
+    if (node_applies(node, OP_CLAMP)) {
         *index = node->operands[1];
         return constant_of(&nodes[node->operands[0]]) == -largest &&
                constant_of(&nodes[node->operands[2]]) == largest;
@@ -273,7 +269,7 @@ static bool read_result(const struct reading *reading, const struct node *store,
     int value = store->operands[0];
     *match = (struct epilogue_match){.result = store->access, .auxiliary = -1};
 
-    if (applies(&reading->nodes[value], OP_CONVERT))
+    if (node_applies(&reading->nodes[value], OP_CONVERT))
         value = reading->nodes[value].operands[0];
     if (!type_is_fp8(store->type))
         return read_activation(reading, value, stored, match);

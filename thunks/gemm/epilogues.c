@@ -5,7 +5,9 @@
 #include <math.h>
 
 #include "layout/match.h"
+#include "thunks/gemm/coefficients.h"
 #include "thunks/gemm/epilogue_match.h"
+#include "thunks/select/estimate.h"
 
 /* A product, and the expression that it is taking in. */
 struct merger {
@@ -204,33 +206,15 @@ static void count_statistics(const struct merger *merger, const struct thunk *al
     counts[STAT_FP8_RESULT] += epilogue->saturates;
 }
 
-/* The position of the product that this access alone reads, and reads whole; or -1. */
-static int private_product(const struct merger *merger, struct thunk *const *members, int read) {
-    const struct thunk *expression = &merger->expression;
-    const struct access *access = thunk_access(expression, read);
-    if (access->writes || access->buffer == INDEX_BUFFER)
-        return -1;
-
-    const struct buffer *buffer = plan_buffer(merger->planner->plan, access->buffer);
-    const struct buffer_uses *uses = &merger->uses[access->buffer];
-    int64_t bytes = type_array_bytes(access->type, access_elements(&expression->nest, access));
-
-    if (!buffer_can_vanish(buffer) || uses->writer_count != 1 || uses->readers.count != 1 ||
-        !access_is_complete(&expression->nest, access) || bytes != buffer->bytes)
-        return -1;
-
-    const struct thunk *writer = members[uses->first_writer];
-    return thunk_takes_coefficients(writer) ? uses->first_writer : -1;
-}
-
 /* Leaves the product at the expression's position, and its scalars in `scalars`. */
 static bool try_merger(struct merger merger, int position, int read, struct thunk **scalars) {
     dotrt_plan *plan = merger.planner->plan;
     struct thunk **members = plan->root.members.items;
-    int producer = private_product(&merger, members, read);
+    int producer = private_writer(plan, merger.uses, &merger.expression, read);
 
-    if (producer < 0 || !match_epilogue(&merger.expression, read,
-                                        members[producer]->contraction.accumulator, &merger.found))
+    if (producer < 0 || !thunk_takes_coefficients(members[producer]) ||
+        !match_epilogue(&merger.expression, read, members[producer]->contraction.accumulator,
+                        &merger.found))
         return false;
 
     merger.product = thunk_clone(merger.planner->scratch, members[producer]);

@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "layout/match.h"
 #include "layout/mixed_radix.h"
+#include "thunks/select/estimate.h"
 
 enum {
     MAX_USERS = 16

@@ -2,6 +2,8 @@
  * The solvers then do the same with the copies that they need of anything constant. */
 #include "thunks/passes.h"
 
+#include "thunks/uses.h"
+
 enum {
     MAX_GROWTH = 2 /* beyond padding, a value is a broadcast, which is not worth keeping */
 };

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "thunks/select/estimate.h"
 
 struct parts {
     struct thunk *body, *tail;

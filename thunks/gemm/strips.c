@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "thunks/select/estimate.h"
 
 enum {
     MAX_STRIPS = 64

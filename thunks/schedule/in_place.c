@@ -2,6 +2,7 @@
 #include "thunks/passes.h"
 
 #include "thunks/product.h"
+#include "thunks/uses.h"
 
 static bool reads_by_element(const struct thunk *thunk, int read, const struct access *written) {
     if (thunk->kind == THUNK_EXPRESSION)

@@ -1,5 +1,5 @@
 /* Estimates by the digest of a leaf. Models repeat their layers, and candidates each other. */
-#include "thunks/passes.h"
+#include "thunks/select/estimate.h"
 
 #include <math.h>
 

@@ -4,6 +4,31 @@
 
 #include "thunks/product.h"
 
+static double leaf_flops(const struct thunk *thunk) {
+    if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_INDEXED || thunk_is_call(thunk))
+        return 0;
+
+    double flops = thunk->kind == THUNK_SOLVE ? 1 : 2;
+    for (int axis = 0; axis < thunk->nest.rank; axis++) {
+        if (thunk->nest.roles[axis] != ROLE_GROUP)
+            flops *= (double)thunk->nest.extents[axis];
+    }
+
+    if (thunk->kind == THUNK_PRODUCT) {
+        struct dots dots = product_dots(thunk);
+        return flops * dots.count * (type_kind(dots.accumulator) == KIND_COMPLEX ? 4 : 1) /
+               (double)product_split_count(thunk);
+    }
+    return type_kind(thunk_access(thunk, ACCESS_RHS)->type) == KIND_COMPLEX ? 4 * flops : flops;
+}
+
+double thunk_flops(const struct thunk *thunk) {
+    double flops = 0;
+    for (int i = 0; i < thunk_part_count(thunk); i++)
+        flops += leaf_flops(thunk_part(thunk, i));
+    return flops;
+}
+
 /* A type with no rate of its own is widened: to bf16 if it is small, and otherwise to f32. */
 static double operand_rate(const struct target *target, dotrt_type type, bool allows_tf32) {
     if (type == DOTRT_F32 && allows_tf32 && target->tf32_rate > 0)

@@ -3,6 +3,9 @@
 
 #include "thunks/target.h"
 
+/* Counts the floating-point operations of dots and solves. Elementwise work counts as 0. */
+double thunk_flops(const struct thunk *thunk);
+
 struct floor {
     double memory_seconds;     /* to move its bytes once */
     double arithmetic_seconds; /* to multiply at the rate of its operands' types */

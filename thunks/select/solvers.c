@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "thunks/select/estimate.h"
+#include "thunks/select/roofline.h"
 
 struct thunk *offer_own_step(struct offer *offer, const struct solver *solver,
                              const struct thunk *thunk, double seconds) {

@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "runtime/cpu/pointwise/block.h"
+#include "thunks/select/roofline.h"
 
 enum {
     TILE = 16 /* so that a tile of accumulators is one block */

@@ -2,6 +2,7 @@
 #include "runtime/cpu/solver.h"
 
 #include "base/numbers.h"
+#include "thunks/select/roofline.h"
 
 /* Returns a dense temporary of `type` to replace an access, laid out in the order of the nest's
  * axes. */

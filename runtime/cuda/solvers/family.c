@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "thunks/split_k.h"
 
 enum {
     SPLIT_K_GRAIN = 256 /* a multiple of every vector, and enough to be worth a block */

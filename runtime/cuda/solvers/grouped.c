@@ -8,6 +8,7 @@
 #include "runtime/cuda/codegen/contraction_source.h"
 #include "runtime/cuda/codegen/expression_source.h"
 #include "runtime/cuda/cost/tensor_cores.h"
+#include "thunks/select/roofline.h"
 
 enum {
     COLUMNS = 128,

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "runtime/cuda/codegen/contraction_source.h"
+#include "thunks/select/roofline.h"
 
 enum {
     SIDE = 16, /* a block is a square of threads */

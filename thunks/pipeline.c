@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ir/dynamic/declare.h"
 #include "ir/formats/hlo/writer.h"
 #include "ir/passes/passes.h"
 #include "thunks/explain/explain.h"

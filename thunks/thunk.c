@@ -123,20 +123,35 @@ static bool same_expression(const struct expression *a, const struct expression 
     return same;
 }
 
-static bool same_epilogue(const struct epilogue *a, const struct epilogue *b) {
-    return memcmp(a->accesses, b->accesses, sizeof a->accesses) == 0 &&
-           a->activation == b->activation && a->is_coarse == b->is_coarse &&
-           a->saturates == b->saturates;
+static void digest_contraction(struct digest *digest, const struct contraction *contraction) {
+    const struct epilogue *epilogue = &contraction->epilogue;
+    const int64_t fields[] = {
+        type_key(contraction->accumulator),
+        contraction->shortcut,
+        contraction->conjugate[0],
+        contraction->conjugate[1],
+        contraction->has_addend,
+        contraction->ragged_role,
+        epilogue->activation,
+        epilogue->is_coarse,
+        epilogue->saturates,
+        contraction->pinned_algorithm,
+        contraction->is_as_written,
+    };
+
+    digest_numbers(digest, fields, COUNT_OF(fields));
+    digest_bytes(digest, epilogue->accesses, sizeof epilogue->accesses);
+    digest_bytes(digest, &contraction->alpha, sizeof contraction->alpha);
+    digest_bytes(digest, &contraction->beta, sizeof contraction->beta);
 }
 
+/* Comparing digests keeps the list of fields in one place. The digest omits `holds_integers`, which
+ * only a solver sets, because stored keys must not change. */
 static bool same_contraction(const struct contraction *a, const struct contraction *b) {
-    return a->accumulator == b->accumulator && a->shortcut == b->shortcut &&
-           a->pinned_algorithm == b->pinned_algorithm && a->is_as_written == b->is_as_written &&
-           a->holds_integers == b->holds_integers && a->conjugate[0] == b->conjugate[0] &&
-           a->conjugate[1] == b->conjugate[1] && a->alpha.real == b->alpha.real &&
-           a->alpha.imag == b->alpha.imag && a->beta.real == b->beta.real &&
-           a->beta.imag == b->beta.imag && a->has_addend == b->has_addend &&
-           same_epilogue(&a->epilogue, &b->epilogue) && a->ragged_role == b->ragged_role;
+    struct digest left = {0}, right = {0};
+    digest_contraction(&left, a);
+    digest_contraction(&right, b);
+    return memcmp(&left, &right, sizeof left) == 0 && a->holds_integers == b->holds_integers;
 }
 
 bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
@@ -194,28 +209,6 @@ static void digest_node(struct digest *digest, const struct node *node) {
 
     digest_numbers(digest, fields, COUNT_OF(fields));
     digest_bytes(digest, node->literal, sizeof node->literal);
-}
-
-static void digest_contraction(struct digest *digest, const struct contraction *contraction) {
-    const struct epilogue *epilogue = &contraction->epilogue;
-    const int64_t fields[] = {
-        type_key(contraction->accumulator),
-        contraction->shortcut,
-        contraction->conjugate[0],
-        contraction->conjugate[1],
-        contraction->has_addend,
-        contraction->ragged_role,
-        epilogue->activation,
-        epilogue->is_coarse,
-        epilogue->saturates,
-        contraction->pinned_algorithm,
-        contraction->is_as_written,
-    };
-
-    digest_numbers(digest, fields, COUNT_OF(fields));
-    digest_bytes(digest, epilogue->accesses, sizeof epilogue->accesses);
-    digest_bytes(digest, &contraction->alpha, sizeof contraction->alpha);
-    digest_bytes(digest, &contraction->beta, sizeof contraction->beta);
 }
 
 void thunk_digest(struct digest *digest, const struct thunk *thunk) {

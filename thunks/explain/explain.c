@@ -25,34 +25,26 @@ const char *explain_role(enum role role) {
 }
 
 const char *explain_kind(const struct thunk *thunk) {
-    switch (thunk->kind) {
-    case THUNK_GEMM:
-        return "gemm";
-    case THUNK_CONTRACTION:
-        return "contraction";
-    case THUNK_RAGGED:
-        return "ragged";
-    case THUNK_SOLVE:
-        return "solve";
-    case THUNK_INDEXED:
+    static const char *const names[] = {
+        [THUNK_CONTRACTION] = "contraction",
+        [THUNK_RAGGED] = "ragged",
+        [THUNK_SOLVE] = "solve",
+        [THUNK_CUSTOM] = "custom",
+        [THUNK_PRODUCT] = "product",
+        [THUNK_GROUP] = "group",
+        [THUNK_CHAIN] = "chain",
+        [THUNK_ATTENTION] = "attention",
+        [THUNK_GEMM] = "gemm",
+    };
+
+    if (thunk->kind == THUNK_COLLECTIVE)
+        return op_name(thunk->call.collective->op);
+    if (thunk->kind == THUNK_INDEXED)
         return access_moves_along(&thunk->nest, thunk_access(thunk, INDEXED_TO), ROLE_GROUP)
                    ? "update"
                    : "gather";
-    case THUNK_CUSTOM:
-        return "custom";
-    case THUNK_COLLECTIVE:
-        return op_name(thunk->call.collective->op);
-    case THUNK_PRODUCT:
-        return "product";
-    case THUNK_GROUP:
-        return "group";
-    case THUNK_CHAIN:
-        return "chain";
-    case THUNK_ATTENTION:
-        return "attention";
-    default:
-        break;
-    }
+    if (thunk->kind != THUNK_EXPRESSION)
+        return names[thunk->kind];
 
     if (expression_count(&thunk->expression, NODE_REDUCE) > 0)
         return "reduction";
@@ -345,7 +337,7 @@ static const char *plural(int64_t count, const char *ending) {
     return count == 1 ? "" : ending;
 }
 
-static void write_effects(struct text *text, const dotrt_plan *plan, struct totals totals) {
+static void write_statistics(struct text *text, const dotrt_plan *plan, struct totals totals) {
     const char *pass = NULL;
 
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
@@ -396,7 +388,7 @@ static dotrt_error *explain_as_text(struct arena *arena, const dotrt_plan *plan,
                     grid_ranks(plan->program->grid), plural(grid_ranks(plan->program->grid), "s"),
                     totals.sent_bytes, 1e-9 * plan_link_bandwidth(plan));
 
-    write_effects(&text, plan, totals);
+    write_statistics(&text, plan, totals);
     text_add(&text, "\n");
     explain_thunks(&text, plan);
     return text_export(&text, result);

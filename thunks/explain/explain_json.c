@@ -263,7 +263,7 @@ static json_t *steps_and_arena_json(const dotrt_plan *plan) {
     return both;
 }
 
-static json_t *effects_json(const struct pass_statistics *statistics) {
+static json_t *statistics_json(const struct pass_statistics *statistics) {
     json_t *object = json_object();
 
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++)
@@ -282,7 +282,7 @@ static json_t *plan_json(const dotrt_plan *plan) {
                   "branches", plan->branch_count, "flops", totals.flops, "temp_bytes",
                   (json_int_t)plan->arena_bytes, "packed_bytes", (json_int_t)totals.packed_bytes,
                   "estimated_us", 1e6 * totals.seconds, "reassociation_saves",
-                  plan->statistics.flops_for_order, "passes", effects_json(&plan->statistics));
+                  plan->statistics.flops_for_order, "passes", statistics_json(&plan->statistics));
 
     if (plan_communicates(plan))
         summary =

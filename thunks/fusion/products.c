@@ -2,8 +2,6 @@
  * it, so no cycle can form. */
 #include "thunks/fusion/kernels.h"
 
-#include <math.h>
-
 struct pass {
     const struct planner *planner;
     struct arena *arena;

@@ -32,6 +32,8 @@ struct batching {
     struct home *homes;
     bool *is_touched; /* by a batch that has been made, and so not to be moved again */
 
+    int *moved_to; /* by position: the position of its batch, or else itself */
+
     struct table open; /* by key, the latest batch */
     LIST(struct batch) batches;
 };
@@ -70,21 +72,21 @@ static bool can_move(const struct batching *batching, const struct thunk *thunk)
     return true;
 }
 
-/* The bounds that one contraction sets for the position of its batch. */
-static struct batch bounds_of(const struct batching *batching, const struct thunk *thunk) {
-    struct batch bounds = {.first_reader = INT32_MAX, .last_writer = -1};
+/* Narrows the positions that a batch can take to those that suit the contraction at `position`. */
+static void narrow_bounds(const struct batching *batching, struct batch *batch, int position) {
+    const struct thunk *thunk = thunk_at(batching, position);
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
         const struct buffer_uses *uses = &batching->uses[access->buffer];
 
         if (!access->writes)
-            bounds.last_writer =
-                (int)max64(bounds.last_writer, batching->last_writers[access->buffer] - 1);
-        else if (uses->readers.count > 0)
-            bounds.first_reader = (int)min64(bounds.first_reader, uses->readers.items[0]);
+            batch->last_writer =
+                (int)max64(batch->last_writer, batching->last_writers[access->buffer] - 1);
+        for (int j = 0; access->writes && j < uses->readers.count; j++)
+            batch->first_reader =
+                (int)min64(batch->first_reader, batching->moved_to[uses->readers.items[j]]);
     }
-    return bounds;
 }
 
 /* A position of the batch that is after all of its writers and before all of its readers, or -1. */
@@ -100,14 +102,13 @@ static int find_position(const struct batch *batch) {
 static void join_batch(struct batching *batching, int position) {
     struct arena *scratch = batching->planner->scratch;
     struct digest_text key = key_of(batching, thunk_at(batching, position));
-    struct batch own = bounds_of(batching, thunk_at(batching, position));
+    struct batch own = {.first_reader = INT32_MAX, .last_writer = -1};
     int number = table_find(&batching->open, key.string);
 
     if (number >= 0 && number < batching->batches.count &&
         batching->batches.items[number].positions.count < MAX_CONTRACTIONS) {
         struct batch joined = batching->batches.items[number];
-        joined.first_reader = (int)min64(joined.first_reader, own.first_reader);
-        joined.last_writer = (int)max64(joined.last_writer, own.last_writer);
+        narrow_bounds(batching, &joined, position);
         APPEND(scratch, &joined.positions, position);
 
         if (find_position(&joined) >= 0) {
@@ -116,6 +117,7 @@ static void join_batch(struct batching *batching, int position) {
         }
     }
 
+    narrow_bounds(batching, &own, position);
     APPEND(scratch, &own.positions, position);
     table_set(scratch, &batching->open, arena_copy(scratch, &key, 1, sizeof key),
               batching->batches.count);
@@ -228,27 +230,6 @@ static bool pays(const struct batching *batching, const struct batch *batch,
            together.seconds < batch->positions.count * alone.seconds;
 }
 
-/* The bounds are found again, since earlier batches have moved some of the thunks that set them. */
-static int settle_position(const struct batching *batching, struct batch batch,
-                           const int *moved_to) {
-    for (int member = 0; member < batch.positions.count; member++) {
-        const struct thunk *thunk = thunk_at(batching, batch.positions.items[member]);
-
-        for (int i = 0; i < thunk->nest.accesses.count; i++) {
-            const struct access *access = thunk_access(thunk, i);
-            const struct buffer_uses *uses = &batching->uses[access->buffer];
-
-            if (!access->writes)
-                batch.last_writer =
-                    (int)max64(batch.last_writer, batching->last_writers[access->buffer] - 1);
-            for (int j = 0; access->writes && j < uses->readers.count; j++)
-                batch.first_reader =
-                    (int)min64(batch.first_reader, moved_to[uses->readers.items[j]]);
-        }
-    }
-    return find_position(&batch);
-}
-
 static void note_writes(struct batching *batching, const struct thunk *thunk, int position) {
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
@@ -259,10 +240,14 @@ static void note_writes(struct batching *batching, const struct thunk *thunk, in
     }
 }
 
-static void make_batch(struct batching *batching, const struct batch *batch, int *moved_to,
-                       struct thunk **made) {
+static void make_batch(struct batching *batching, struct batch *batch, struct thunk **made) {
     dotrt_plan *plan = batching->plan;
-    int position = settle_position(batching, *batch, moved_to);
+
+    /* Earlier batches have moved some readers and writers since the bounds were found. */
+    for (int member = 0; member < batch->positions.count; member++)
+        narrow_bounds(batching, batch, batch->positions.items[member]);
+
+    int position = find_position(batch);
     struct thunk *stacked = position < 0 ? NULL : stack(batching, batch);
     bool is_made = stacked && pays(batching, batch, stacked);
 
@@ -275,7 +260,7 @@ static void make_batch(struct batching *batching, const struct batch *batch, int
 
     for (int member = 0; member < batch->positions.count; member++) {
         const struct thunk *thunk = thunk_at(batching, batch->positions.items[member]);
-        moved_to[batch->positions.items[member]] = position;
+        batching->moved_to[batch->positions.items[member]] = position;
         note_writes(batching, thunk, position);
 
         if (member > 0)
@@ -283,8 +268,7 @@ static void make_batch(struct batching *batching, const struct batch *batch, int
     }
 }
 
-static void move_everything_home(const struct batching *batching, const int *moved_to,
-                                 struct thunk *const *made) {
+static void move_everything_home(const struct batching *batching, struct thunk *const *made) {
     const struct planner *planner = batching->planner;
     dotrt_plan *plan = batching->plan;
 
@@ -293,7 +277,7 @@ static void move_everything_home(const struct batching *batching, const int *mov
 
         for (int i = 0; i < (*thunk)->nest.accesses.count; i++)
             *thunk_access(*thunk, i) = at_home(batching, *thunk_access(*thunk, i));
-        if (made[position] || moved_to[position] != position)
+        if (made[position] || batching->moved_to[position] != position)
             *thunk = made[position];
     }
 
@@ -329,13 +313,15 @@ dotrt_error *batch_contractions(struct planner *planner) {
         NEW_ARRAY(scratch, int, plan->buffers.count),
         NEW_ARRAY(scratch, struct home, plan->buffers.count),
         .is_touched = NEW_ARRAY(scratch, bool, plan->buffers.count),
+        .moved_to = NEW_ARRAY(scratch, int, count),
     };
-    int *moved_to = NEW_ARRAY(scratch, int, count);
     struct thunk **made = NEW_ARRAY(scratch, struct thunk *, count);
+
+    for (int position = 0; position < count; position++)
+        batching.moved_to[position] = position;
 
     for (int position = 0; position < count; position++) {
         const struct thunk *thunk = thunk_at(&batching, position);
-        moved_to[position] = position;
 
         if (thunk->kind == THUNK_CONTRACTION && can_move(&batching, thunk))
             join_batch(&batching, position);
@@ -344,9 +330,9 @@ dotrt_error *batch_contractions(struct planner *planner) {
 
     for (int i = 0; i < batching.batches.count; i++) {
         if (batching.batches.items[i].positions.count > 1)
-            make_batch(&batching, &batching.batches.items[i], moved_to, made);
+            make_batch(&batching, &batching.batches.items[i], made);
     }
 
-    move_everything_home(&batching, moved_to, made);
+    move_everything_home(&batching, made);
     return NULL;
 }

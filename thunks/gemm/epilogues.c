@@ -2,8 +2,6 @@
  * part of one would still leave a kernel to run. */
 #include "thunks/passes.h"
 
-#include <math.h>
-
 #include "layout/match.h"
 #include "thunks/gemm/coefficients.h"
 #include "thunks/gemm/epilogue_match.h"
@@ -235,9 +233,8 @@ static bool try_merger(struct merger merger, int position, int read, struct thun
 static bool reads_a_product(const dotrt_plan *plan, const struct buffer_uses *uses,
                             const struct thunk *thunk) {
     for (int i = 0; thunk->kind == THUNK_EXPRESSION && i < thunk->nest.accesses.count; i++) {
-        int buffer = thunk_access(thunk, i)->buffer;
-        if (buffer != INDEX_BUFFER && uses[buffer].writer_count == 1 &&
-            plan->root.members.items[uses[buffer].first_writer]->kind == THUNK_CONTRACTION)
+        int writer = sole_writer(uses, thunk_access(thunk, i));
+        if (writer >= 0 && plan->root.members.items[writer]->kind == THUNK_CONTRACTION)
             return true;
     }
     return false;

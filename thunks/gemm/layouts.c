@@ -4,8 +4,6 @@
  * wish travels back through the program. */
 #include "thunks/passes.h"
 
-#include <math.h>
-
 #include "base/numbers.h"
 #include "layout/match.h"
 #include "layout/mixed_radix.h"
@@ -71,10 +69,6 @@ static bool is_hampered(const struct planner *planner, const struct thunk *thunk
 
 /* ---- Trying layouts -------------------------------------------------------------------------- */
 
-static double estimate_user(const struct search *search, const struct thunk *user) {
-    return recall_estimate(search->planner, user).seconds;
-}
-
 static bool is_new(struct search *search, const struct nest *digits) {
     struct arena *arena = search->planner->sketches;
     struct digest_text key =
@@ -105,7 +99,7 @@ static void try_layout(struct search *search, const struct nest *digits) {
         if (!move_accesses(layout.users[user], search->buffer, digits))
             return;
 
-        layout.seconds += estimate_user(search, layout.users[user]);
+        layout.seconds += recall_estimate(search->planner, layout.users[user]).seconds;
         if (layout.seconds >= worthwhile_share * search->best.seconds)
             return;
     }
@@ -241,7 +235,7 @@ static void assign_layout(struct assignment *assignment, int buffer) {
 
     is_new(&search, &search.digits);
     for (int user = 0; user < search.count; user++)
-        search.best.seconds += estimate_user(&search, user_at(&search, user));
+        search.best.seconds += recall_estimate(planner, user_at(&search, user)).seconds;
     for (int user = 0; user < search.count; user++) {
         if (assignment->hampered[search.positions[user]])
             try_for_user(&search, user_at(&search, user));

@@ -2,7 +2,6 @@
  * outermost, so that each rank's part is in one piece. */
 #include "thunks/lower/lower.h"
 
-#include "base/numbers.h"
 #include "ir/rules/collective.h"
 
 /* The type that travels. The libraries lack most narrow ones, or saturate their sums. */

@@ -72,30 +72,24 @@ static void lower_iota(struct lowering *lowering) {
 }
 
 static void lower_instruction(struct lowering *lowering) {
+    static void (*const lowerings[OP_COUNT])(struct lowering *) = {
+        [OP_DOT] = lower_dot,
+        [OP_RAGGED_DOT] = lower_dot,
+        [OP_CONSTANT] = lower_constant,
+        [OP_IOTA] = lower_iota,
+        [OP_TRIANGULAR_SOLVE] = lower_solve,
+        [OP_REDUCE] = lower_reduce,
+        [OP_CONCATENATE] = lower_concatenate,
+        [OP_PAD] = lower_pad,
+        [OP_GATHER] = lower_gather,
+        [OP_DYNAMIC_SLICE] = lower_dynamic_slice,
+        [OP_DYNAMIC_UPDATE_SLICE] = lower_dynamic_update,
+        [OP_BITCAST_CONVERT] = lower_bitcast_convert,
+    };
     enum op op = lowering->instruction->op;
 
-    if (op == OP_DOT || op == OP_RAGGED_DOT)
-        lower_dot(lowering);
-    else if (op == OP_CONSTANT)
-        lower_constant(lowering);
-    else if (op == OP_IOTA)
-        lower_iota(lowering);
-    else if (op == OP_TRIANGULAR_SOLVE)
-        lower_solve(lowering);
-    else if (op == OP_REDUCE)
-        lower_reduce(lowering);
-    else if (op == OP_CONCATENATE)
-        lower_concatenate(lowering);
-    else if (op == OP_PAD)
-        lower_pad(lowering);
-    else if (op == OP_GATHER)
-        lower_gather(lowering);
-    else if (op == OP_DYNAMIC_SLICE)
-        lower_dynamic_slice(lowering);
-    else if (op == OP_DYNAMIC_UPDATE_SLICE)
-        lower_dynamic_update(lowering);
-    else if (op == OP_BITCAST_CONVERT)
-        lower_bitcast_convert(lowering);
+    if (lowerings[op])
+        lowerings[op](lowering);
     else if (op_is_collective(op))
         lower_collective(lowering);
     else if (op_is_view(op))

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-dotrt_error *gpu_open_kernel_cache(dotrt_device *device, struct kernel_cache **kernel_cache) {
+dotrt_error *gpu_open_kernel_cache(dotrt_device *device, struct kernel_cache **cache) {
     struct gpu_kernel_cache *made = malloc(sizeof *made);
     if (!made)
         return error_out_of_memory();
@@ -20,59 +20,59 @@ dotrt_error *gpu_open_kernel_cache(dotrt_device *device, struct kernel_cache **k
     for (int i = 0; i < kernel_header_count; i++)
         digest_string(&made->toolchain, kernel_header_texts[i]);
 
-    *kernel_cache = &made->base;
+    *cache = &made->base;
     return NULL;
 }
 
-static dotrt_error *unload_modules(const struct gpu_kernel_cache *kernel_cache) {
-    struct gpu *gpu = gpu_of(kernel_cache->base.device);
+static dotrt_error *unload_modules(const struct gpu_kernel_cache *cache) {
+    struct gpu *gpu = gpu_of(cache->base.device);
     struct context_guard guard;
     TRY(gpu_enter(gpu, &guard));
 
     dotrt_error *error = NULL;
-    for (int i = 0; i < kernel_cache->modules.count; i++) {
-        if (kernel_cache->modules.items[i])
-            error = error_first(error, DRIVER(gpu, cuModuleUnload, kernel_cache->modules.items[i]));
+    for (int i = 0; i < cache->modules.count; i++) {
+        if (cache->modules.items[i])
+            error = error_first(error, DRIVER(gpu, cuModuleUnload, cache->modules.items[i]));
     }
     return gpu_leave(&guard, error);
 }
 
 void gpu_close_kernel_cache(struct kernel_cache *base) {
-    struct gpu_kernel_cache *kernel_cache = (struct gpu_kernel_cache *)base;
-    dotrt_error_free(unload_modules(kernel_cache));
+    struct gpu_kernel_cache *cache = (struct gpu_kernel_cache *)base;
+    dotrt_error_free(unload_modules(cache));
 
-    arena_release(&kernel_cache->warmup_arena);
-    arena_release(&kernel_cache->pending_arena);
-    arena_release(&kernel_cache->arena);
-    pthread_mutex_destroy(&kernel_cache->lock);
-    free(kernel_cache);
+    arena_release(&cache->warmup_arena);
+    arena_release(&cache->pending_arena);
+    arena_release(&cache->arena);
+    pthread_mutex_destroy(&cache->lock);
+    free(cache);
 }
 
 /* ---- Records --------------------------------------------------------------------------------- */
 
-static const char *kernel_key(struct gpu_kernel_cache *kernel_cache, const char *text) {
-    struct digest digest = kernel_cache->toolchain;
+static const char *kernel_key(struct gpu_kernel_cache *cache, const char *text) {
+    struct digest digest = cache->toolchain;
     digest_string(&digest, text);
-    return arena_printf(&kernel_cache->pending_arena, "kernel %s", digest_text(digest).string);
+    return arena_printf(&cache->pending_arena, "kernel %s", digest_text(digest).string);
 }
 
 /* A newer compiler makes the cache stale, but not a saved plan, which has to work without any. */
-static const char *key_on_disk(struct gpu_kernel_cache *kernel_cache, const char *key) {
-    return arena_printf(&kernel_cache->pending_arena, "%s by NVRTC %d", key,
-                        gpu_of(kernel_cache->base.device)->compiler_version);
+static const char *key_on_disk(struct gpu_kernel_cache *cache, const char *key) {
+    return arena_printf(&cache->pending_arena, "%s by NVRTC %d", key,
+                        gpu_of(cache->base.device)->compiler_version);
 }
 
-static const struct record *find_record(struct gpu_kernel_cache *kernel_cache, const char *key) {
-    const struct record *saved = records_find(kernel_cache->base.saved, key);
+static const struct record *find_record(struct gpu_kernel_cache *cache, const char *key) {
+    const struct record *saved = records_find(cache->base.saved, key);
     return saved ? saved
-                 : cache_read(&kernel_cache->base.device->tuning->cache,
-                              &kernel_cache->pending_arena, key_on_disk(kernel_cache, key));
+                 : cache_read(&cache->base.device->tuning->cache, &cache->pending_arena,
+                              key_on_disk(cache, key));
 }
 
-static void write_to_disk(struct gpu_kernel_cache *kernel_cache, const char *key) {
-    struct record record = *records_find(&kernel_cache->used, key);
-    record.key = key_on_disk(kernel_cache, key);
-    cache_write(&kernel_cache->base.device->tuning->cache, &kernel_cache->pending_arena, record);
+static void write_to_disk(struct gpu_kernel_cache *cache, const char *key) {
+    struct record record = *records_find(&cache->used, key);
+    record.key = key_on_disk(cache, key);
+    cache_write(&cache->base.device->tuning->cache, &cache->pending_arena, record);
 }
 
 static dotrt_error *copy_records(const struct records *from, struct arena *arena,
@@ -86,69 +86,67 @@ static dotrt_error *copy_records(const struct records *from, struct arena *arena
 
 dotrt_error *gpu_save_kernel_cache(struct kernel_cache *base, struct arena *arena,
                                    struct records *records) {
-    struct gpu_kernel_cache *kernel_cache = (struct gpu_kernel_cache *)base;
+    struct gpu_kernel_cache *cache = (struct gpu_kernel_cache *)base;
 
-    pthread_mutex_lock(&kernel_cache->lock);
-    dotrt_error *error = copy_records(&kernel_cache->used, arena, records);
-    pthread_mutex_unlock(&kernel_cache->lock);
+    pthread_mutex_lock(&cache->lock);
+    dotrt_error *error = copy_records(&cache->used, arena, records);
+    pthread_mutex_unlock(&cache->lock);
     return error;
 }
 
 /* ---- Loading --------------------------------------------------------------------------------- */
 
-static dotrt_error *load_module(struct gpu_kernel_cache *kernel_cache, const char *key,
+static dotrt_error *load_module(struct gpu_kernel_cache *cache, const char *key,
                                 const struct record *cubin) {
-    APPEND(&kernel_cache->arena, &kernel_cache->modules, NULL);
-    int number = kernel_cache->modules.count - 1;
-    TRY(DRIVER(gpu_of(kernel_cache->base.device), cuModuleLoadData,
-               &kernel_cache->modules.items[number], cubin->bytes));
+    APPEND(&cache->arena, &cache->modules, NULL);
+    int number = cache->modules.count - 1;
+    TRY(DRIVER(gpu_of(cache->base.device), cuModuleLoadData, &cache->modules.items[number],
+               cubin->bytes));
 
-    records_put(&kernel_cache->arena, &kernel_cache->used, key, cubin->bytes, cubin->size);
-    table_set(&kernel_cache->arena, &kernel_cache->module_keys,
-              records_find(&kernel_cache->used, key)->key, number);
+    records_put(&cache->arena, &cache->used, key, cubin->bytes, cubin->size);
+    table_set(&cache->arena, &cache->module_keys, records_find(&cache->used, key)->key, number);
     return NULL;
 }
 
 /* The module has been loaded. */
-static dotrt_error *load_kernel(struct gpu_kernel_cache *kernel_cache, const char *text,
+static dotrt_error *load_kernel(struct gpu_kernel_cache *cache, const char *text,
                                 const char *module, long number) {
     CUfunction function;
-    TRY(DRIVER(gpu_of(kernel_cache->base.device), cuModuleGetFunction, &function,
-               kernel_cache->modules.items[table_find(&kernel_cache->module_keys, module)],
-               arena_printf(&kernel_cache->pending_arena, "kernel_%ld", number)));
+    TRY(DRIVER(gpu_of(cache->base.device), cuModuleGetFunction, &function,
+               cache->modules.items[table_find(&cache->module_keys, module)],
+               arena_printf(&cache->pending_arena, "kernel_%ld", number)));
 
-    records_put_string(&kernel_cache->arena, &kernel_cache->used, kernel_key(kernel_cache, text),
-                       arena_printf(&kernel_cache->pending_arena, "%ld %s", number, module));
-    APPEND(&kernel_cache->arena, &kernel_cache->functions, function);
-    table_set(&kernel_cache->arena, &kernel_cache->kernels,
-              arena_string(&kernel_cache->arena, text, strlen(text)),
-              kernel_cache->functions.count - 1);
+    records_put_string(&cache->arena, &cache->used, kernel_key(cache, text),
+                       arena_printf(&cache->pending_arena, "%ld %s", number, module));
+    APPEND(&cache->arena, &cache->functions, function);
+    table_set(&cache->arena, &cache->kernels, arena_string(&cache->arena, text, strlen(text)),
+              cache->functions.count - 1);
     return NULL;
 }
 
 /* Whatever goes wrong here, the kernel can still be compiled. */
-static void load_recorded(struct gpu_kernel_cache *kernel_cache, const char *text) {
-    const struct record *kernel = find_record(kernel_cache, kernel_key(kernel_cache, text));
+static void load_recorded(struct gpu_kernel_cache *cache, const char *text) {
+    const struct record *kernel = find_record(cache, kernel_key(cache, text));
     char *module = NULL;
     long number = kernel ? strtol(kernel->bytes, &module, 10) : 0;
     if (!kernel || *module++ != ' ')
         return;
 
-    if (table_find(&kernel_cache->module_keys, module) < 0) {
-        const struct record *cubin = find_record(kernel_cache, module);
-        dotrt_error_free(cubin ? load_module(kernel_cache, module, cubin) : NULL);
+    if (table_find(&cache->module_keys, module) < 0) {
+        const struct record *cubin = find_record(cache, module);
+        dotrt_error_free(cubin ? load_module(cache, module, cubin) : NULL);
     }
-    if (table_find(&kernel_cache->module_keys, module) >= 0)
-        dotrt_error_free(load_kernel(kernel_cache, text, module, number));
+    if (table_find(&cache->module_keys, module) >= 0)
+        dotrt_error_free(load_kernel(cache, text, module, number));
 }
 
 /* ---- Compiling ------------------------------------------------------------------------------- */
 
-static dotrt_error *compile_pending(struct gpu_kernel_cache *kernel_cache) {
-    const struct gpu *gpu = gpu_of(kernel_cache->base.device);
+static dotrt_error *compile_pending(struct gpu_kernel_cache *cache) {
+    const struct gpu *gpu = gpu_of(cache->base.device);
     struct compiler_options options = {gpu->base.target.architecture,
                                        !(gpu->base.options.flags & DOTRT_NO_CACHE)};
-    int count = kernel_cache->pending.texts.count;
+    int count = cache->pending.texts.count;
     struct record cubin;
 
     /* Only to learn why it is missing. */
@@ -157,17 +155,17 @@ static dotrt_error *compile_pending(struct gpu_kernel_cache *kernel_cache) {
             load_compiler(&(struct compiler_library){0}),
             error_new(DOTRT_UNAVAILABLE, "NVRTC was missing when the device was opened"));
 
-    TRY(compile_kernels(&gpu->compiler, &kernel_cache->pending_arena,
-                        kernel_module_source(&kernel_cache->pending), options, &cubin));
-    const char *module = arena_printf(&kernel_cache->pending_arena, "module %s",
-                                      digest_of(cubin.bytes, cubin.size).string);
+    TRY(compile_kernels(&gpu->compiler, &cache->pending_arena,
+                        kernel_module_source(&cache->pending), options, &cubin));
+    const char *module =
+        arena_printf(&cache->pending_arena, "module %s", digest_of(cubin.bytes, cubin.size).string);
 
-    TRY(load_module(kernel_cache, module, &cubin));
-    write_to_disk(kernel_cache, module);
+    TRY(load_module(cache, module, &cubin));
+    write_to_disk(cache, module);
 
     for (int i = 0; i < count; i++) {
-        TRY(load_kernel(kernel_cache, kernel_cache->pending.texts.items[i], module, i));
-        write_to_disk(kernel_cache, kernel_key(kernel_cache, kernel_cache->pending.texts.items[i]));
+        TRY(load_kernel(cache, cache->pending.texts.items[i], module, i));
+        write_to_disk(cache, kernel_key(cache, cache->pending.texts.items[i]));
     }
 
     device_log(&gpu->base, DOTRT_LOG_INFO, "compiled %d kernel%s", count, count == 1 ? "" : "s");
@@ -175,28 +173,28 @@ static dotrt_error *compile_pending(struct gpu_kernel_cache *kernel_cache) {
 }
 
 /* `step` is optional. */
-static bool find_function(const struct gpu_kernel_cache *kernel_cache,
-                          const struct written_kernel *kernel, struct ready_step *step) {
-    int found = table_find(&kernel_cache->kernels, kernel->text);
+static bool find_function(const struct gpu_kernel_cache *cache, const struct written_kernel *kernel,
+                          struct ready_step *step) {
+    int found = table_find(&cache->kernels, kernel->text);
 
     if (found >= 0 && step) {
-        step->function = kernel_cache->functions.items[found];
+        step->function = cache->functions.items[found];
         step->launch = kernel->launch;
     }
     return found >= 0;
 }
 
 /* Beyond 48 KiB, a kernel has to ask for its shared memory. Equal kernels ask for the same. */
-static dotrt_error *allow_shared_memory(const struct gpu_kernel_cache *kernel_cache,
+static dotrt_error *allow_shared_memory(const struct gpu_kernel_cache *cache,
                                         const struct ready_step *step) {
     if (!step->function || step->launch.shared_bytes == 0)
         return NULL;
 
-    return DRIVER(gpu_of(kernel_cache->base.device), cuFuncSetAttribute, step->function,
+    return DRIVER(gpu_of(cache->base.device), cuFuncSetAttribute, step->function,
                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)step->launch.shared_bytes);
 }
 
-static dotrt_error *load_guarded(struct gpu_kernel_cache *kernel_cache,
+static dotrt_error *load_guarded(struct gpu_kernel_cache *cache,
                                  const struct written_kernel *kernels, int count,
                                  struct ready_step *steps) {
     GUARD_ALLOCATIONS();
@@ -204,38 +202,37 @@ static dotrt_error *load_guarded(struct gpu_kernel_cache *kernel_cache,
     bool is_complete = true;
 
     for (int i = 0; i < count; i++) {
-        if (!kernels[i].text || find_function(kernel_cache, &kernels[i], steps ? &steps[i] : NULL))
+        if (!kernels[i].text || find_function(cache, &kernels[i], steps ? &steps[i] : NULL))
             continue;
 
         is_complete = false;
-        if (table_find(&kernel_cache->pending.known, kernels[i].text) < 0)
-            load_recorded(kernel_cache, kernels[i].text);
-        if (!find_function(kernel_cache, &kernels[i], NULL))
-            kernel_module_add(&kernel_cache->pending, &kernels[i]);
+        if (table_find(&cache->pending.known, kernels[i].text) < 0)
+            load_recorded(cache, kernels[i].text);
+        if (!find_function(cache, &kernels[i], NULL))
+            kernel_module_add(&cache->pending, &kernels[i]);
     }
-    if (steps && kernel_cache->pending.texts.count > 0)
-        TRY(compile_pending(kernel_cache));
+    if (steps && cache->pending.texts.count > 0)
+        TRY(compile_pending(cache));
 
     for (int i = 0; steps && !is_complete && i < count; i++) {
         if (kernels[i].text)
-            find_function(kernel_cache, &kernels[i], &steps[i]);
+            find_function(cache, &kernels[i], &steps[i]);
     }
     for (int i = 0; steps && i < count; i++)
-        TRY(allow_shared_memory(kernel_cache, &steps[i]));
+        TRY(allow_shared_memory(cache, &steps[i]));
     return NULL;
 }
 
-dotrt_error *kernel_cache_load(struct gpu_kernel_cache *kernel_cache,
-                               const struct written_kernel *kernels, int count,
-                               struct ready_step *steps) {
-    pthread_mutex_lock(&kernel_cache->lock);
-    dotrt_error *error = load_guarded(kernel_cache, kernels, count, steps);
+dotrt_error *kernel_cache_load(struct gpu_kernel_cache *cache, const struct written_kernel *kernels,
+                               int count, struct ready_step *steps) {
+    pthread_mutex_lock(&cache->lock);
+    dotrt_error *error = load_guarded(cache, kernels, count, steps);
 
     if (steps || error) {
-        arena_release(&kernel_cache->pending_arena);
-        kernel_cache->pending = (struct kernel_module){.arena = &kernel_cache->pending_arena};
+        arena_release(&cache->pending_arena);
+        cache->pending = (struct kernel_module){.arena = &cache->pending_arena};
     }
 
-    pthread_mutex_unlock(&kernel_cache->lock);
+    pthread_mutex_unlock(&cache->lock);
     return error;
 }

@@ -48,6 +48,28 @@ static void compile_random_programs(enum recipe recipe, uint64_t first, uint64_t
     ASSERT_OK(compile(&library, &module, architecture));
 }
 
+/* The architecture reaches the digest only through the -arch flag. */
+Test(nvrtc, keys_kernels_by_the_flags) {
+    struct digest_text hopper = digest_text(compiler_input_digest(90));
+
+    cr_expect(strcmp(hopper.string, digest_text(compiler_input_digest(90)).string) == 0);
+    cr_expect(strcmp(hopper.string, digest_text(compiler_input_digest(80)).string) != 0);
+}
+
+static nvrtcResult compile_nothing(nvrtcProgram program, int count, const char *const *flags) {
+    (void)program, (void)count, (void)flags;
+    return NVRTC_SUCCESS;
+}
+
+/* The test's own executable plays another build of the library. */
+Test(nvrtc, keys_kernels_by_the_build_of_the_library) {
+    struct compiler_library library = load_or_skip(), again = load_or_skip(), other = library;
+    other.nvrtcCompileProgram = compile_nothing;
+
+    cr_expect(strcmp(compiler_build(&library).string, compiler_build(&again).string) == 0);
+    cr_expect(strcmp(compiler_build(&library).string, compiler_build(&other).string) != 0);
+}
+
 Test(nvrtc, compiles_random_programs_for_hopper) {
     compile_random_programs(RECIPE_PROGRAM, 0, 60, 90);
 }

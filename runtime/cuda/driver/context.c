@@ -39,17 +39,6 @@ static dotrt_error *choose_context(struct gpu *gpu, int *multiprocessors) {
     return NULL;
 }
 
-static dotrt_error *create_recursive_lock(pthread_mutex_t *lock) {
-    pthread_mutexattr_t kind;
-    if (pthread_mutexattr_init(&kind) != 0)
-        return error_out_of_memory();
-
-    bool is_made = pthread_mutexattr_settype(&kind, PTHREAD_MUTEX_RECURSIVE) == 0 &&
-                   pthread_mutex_init(lock, &kind) == 0;
-    pthread_mutexattr_destroy(&kind);
-    return is_made ? NULL : error_out_of_memory();
-}
-
 dotrt_error *context_take(struct gpu *gpu, int *multiprocessors) {
     int all;
     TRY(DRIVER(gpu, cuDeviceGetAttribute, &all, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
@@ -57,17 +46,11 @@ dotrt_error *context_take(struct gpu *gpu, int *multiprocessors) {
 
     *multiprocessors = all;
     TRY(choose_context(gpu, multiprocessors));
-    if (*multiprocessors < all)
-        TRY(create_recursive_lock(&gpu->part_lock));
-
     gpu->is_partial = *multiprocessors < all;
     return NULL;
 }
 
 dotrt_error *context_release(struct gpu *gpu) {
-    if (gpu->is_partial)
-        pthread_mutex_destroy(&gpu->part_lock);
-
     if (gpu->part)
         return DRIVER(gpu, cuGreenCtxDestroy, gpu->part);
     if (gpu->context && !gpu->base.options.context)

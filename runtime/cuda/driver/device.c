@@ -1,4 +1,5 @@
 /* Opening a GPU, and its memory. */
+#define _GNU_SOURCE /* for the recursive mutex initialiser */
 #include "runtime/cuda/driver/gpu.h"
 
 #include <stdio.h>
@@ -142,6 +143,7 @@ static void close_device(dotrt_device *device) {
         dotrt_error_free(release_handles(gpu));
     dotrt_error_free(context_release(gpu));
 
+    pthread_mutex_destroy(&gpu->part_lock);
     pthread_mutex_destroy(&gpu->stream_lock);
     pthread_mutex_destroy(&gpu->capture_streams.lock);
     pthread_mutex_destroy(&gpu->blas_handles.lock);
@@ -273,10 +275,8 @@ static dotrt_error *create_handles(struct gpu *gpu) {
 
 static void look_for_compiler(struct gpu *gpu) {
     dotrt_error *missing = load_compiler(&gpu->compiler);
-    int major, minor;
-
-    if (!missing && gpu->compiler.nvrtcVersion(&major, &minor) == NVRTC_SUCCESS)
-        gpu->compiler_version = 1000 * major + 10 * minor;
+    if (!missing)
+        gpu->compiler_build = compiler_build(&gpu->compiler);
     gpu->base.target.lacks_compiler = missing != NULL;
     dotrt_error_free(missing);
 }
@@ -306,6 +306,7 @@ dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_d
     *gpu = (struct gpu){
         .base = {.backend = &backend, .options = *options},
         .ordinal = ordinal,
+        .part_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
         .stream_lock = PTHREAD_MUTEX_INITIALIZER,
         .capture_streams.lock = PTHREAD_MUTEX_INITIALIZER,
         .blas_handles.lock = PTHREAD_MUTEX_INITIALIZER,

@@ -22,7 +22,7 @@ struct gpu {
     struct driver_library driver;
     struct matmul_library matmul;
     struct compiler_library compiler;
-    int compiler_version; /* 0 without NVRTC, which a saved plan does not need */
+    struct digest_text compiler_build; /* empty without NVRTC, which a saved plan does not need */
 
     int ordinal;
     CUdevice device;

@@ -11,14 +11,12 @@ dotrt_error *gpu_open_kernel_cache(dotrt_device *device, struct kernel_cache **c
     if (!made)
         return error_out_of_memory();
 
-    *made = (struct gpu_kernel_cache){.base.device = device,
-                                      .warmups.arena = &made->warmup_arena,
-                                      .lock = PTHREAD_MUTEX_INITIALIZER,
-                                      .pending.arena = &made->pending_arena};
-
-    digest_number(&made->toolchain, device->target.architecture);
-    for (int i = 0; i < kernel_header_count; i++)
-        digest_string(&made->toolchain, kernel_header_texts[i]);
+    *made =
+        (struct gpu_kernel_cache){.base.device = device,
+                                  .warmups.arena = &made->warmup_arena,
+                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .toolchain = compiler_input_digest(device->target.architecture),
+                                  .pending.arena = &made->pending_arena};
 
     *cache = &made->base;
     return NULL;
@@ -58,8 +56,8 @@ static const char *kernel_key(struct gpu_kernel_cache *cache, const char *text) 
 
 /* A newer compiler makes the cache stale, but not a saved plan, which has to work without any. */
 static const char *key_on_disk(struct gpu_kernel_cache *cache, const char *key) {
-    return arena_printf(&cache->pending_arena, "%s by NVRTC %d", key,
-                        gpu_of(cache->base.device)->compiler_version);
+    return arena_printf(&cache->pending_arena, "%s by NVRTC %s", key,
+                        gpu_of(cache->base.device)->compiler_build.string);
 }
 
 static const struct record *find_record(struct gpu_kernel_cache *cache, const char *key) {
@@ -150,7 +148,7 @@ static dotrt_error *compile_pending(struct gpu_kernel_cache *cache) {
     struct record cubin;
 
     /* Only to learn why it is missing. */
-    if (gpu->compiler_version == 0)
+    if (!gpu->compiler_build.string[0])
         return error_first(
             load_compiler(&(struct compiler_library){0}),
             error_new(DOTRT_UNAVAILABLE, "NVRTC was missing when the device was opened"));

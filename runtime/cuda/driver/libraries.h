@@ -6,6 +6,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include "base/digest.h"
 #include "base/records.h"
 #include "runtime/shared_library.h"
 
@@ -45,8 +46,7 @@
 
 #define COMPILER_FUNCTIONS(X) \
     X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetErrorString) \
-    X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) \
-    X(nvrtcVersion)
+    X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
 /* clang-format on */
 
 struct driver_library {
@@ -80,6 +80,12 @@ struct compiler_options {
     int architecture;
     bool uses_cache; /* NVRTC's own, on disk */
 };
+
+/* Digests what NVRTC is given beside a kernel's source: the flags and the embedded headers. */
+struct digest compiler_input_digest(int architecture);
+
+/* Identifies the exact build of the loaded NVRTC, so that two patch releases differ. */
+struct digest_text compiler_build(const struct compiler_library *library);
 
 /* Compiles source that includes the embedded headers, into an arena with a guard. Needs no GPU. */
 dotrt_error *compile_kernels(const struct compiler_library *library, struct arena *arena,

@@ -1,6 +1,8 @@
 /* NVRTC. */
+#define _GNU_SOURCE /* for dladdr */
 #include "runtime/cuda/driver/libraries.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -35,15 +37,47 @@ static dotrt_error *error_with_log(const struct compiler_library *library, nvrtc
     return error;
 }
 
+struct flags {
+    char target[32];
+    const char *list[6];
+};
+
+/* Only the last flag has no effect on the code. It turns NVRTC's own cache off. */
+static void list_flags(int architecture, struct flags *flags) {
+    *flags = (struct flags){
+        .list = {flags->target, "-std=c++17", "-default-device", "-minimal", "-w", "--no-cache"}};
+    snprintf(flags->target, sizeof flags->target, "-arch=sm_%d%s", architecture,
+             architecture == 90 ? "a" : "");
+}
+
+struct digest compiler_input_digest(int architecture) {
+    struct digest digest = {0};
+    struct flags flags;
+    list_flags(architecture, &flags);
+
+    for (int i = 0; i < COUNT_OF(flags.list); i++)
+        digest_string(&digest, flags.list[i]);
+    for (int i = 0; i < kernel_header_count; i++)
+        digest_string(&digest, kernel_header_texts[i]);
+    return digest;
+}
+
+/* nvrtcVersion omits the patch level, and the full version appears only in compiled output. The
+ * first page of the loaded library holds its ELF headers and GNU build ID, and costs nothing to
+ * read. */
+struct digest_text compiler_build(const struct compiler_library *library) {
+    Dl_info file;
+    dladdr(__extension__(const void *) library->nvrtcCompileProgram, &file);
+    return digest_of(file.dli_fbase, 4096);
+}
+
 static dotrt_error *build(const struct compiler_library *library, nvrtcProgram program,
                           struct compiler_options options) {
-    char target[32];
-    snprintf(target, sizeof target, "-arch=sm_%d%s", options.architecture,
-             options.architecture == 90 ? "a" : "");
+    struct flags flags;
+    list_flags(options.architecture, &flags);
 
-    const char *flags[] = {target, "-std=c++17", "-default-device", "-minimal", "-w", "--no-cache"};
-    int count = COUNT_OF(flags) - options.uses_cache;
-    return library->nvrtcCompileProgram(program, count, flags) == NVRTC_SUCCESS
+    int count = COUNT_OF(flags.list) - options.uses_cache;
+    return library->nvrtcCompileProgram(program, count, flags.list) == NVRTC_SUCCESS
                ? NULL
                : error_with_log(library, program);
 }

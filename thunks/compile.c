@@ -11,9 +11,9 @@
 #include "thunks/explain/explain.h"
 
 /* The passes whose estimates are the least sure, by an effect of each. */
-static const enum statistic doubtful_effects[] = {STAT_BIAS,   STAT_RELU,    STAT_GELU,
-                                                  STAT_SCALE,  STAT_BATCHED, STAT_LAYOUT,
-                                                  STAT_PADDED, STAT_PEELED,  STAT_SIBLING};
+static const enum statistic doubtful_statistics[] = {STAT_BIAS,   STAT_RELU,    STAT_GELU,
+                                                     STAT_SCALE,  STAT_BATCHED, STAT_LAYOUT,
+                                                     STAT_PADDED, STAT_PEELED,  STAT_SIBLING};
 
 static bool exceeds_limit(const dotrt_plan *plan) {
     return plan->options.max_workspace_bytes > 0 &&
@@ -22,8 +22,8 @@ static bool exceeds_limit(const dotrt_plan *plan) {
 
 /* The next way to save memory; false if there is none left. The ways do not depend on the limit, so
  * the least that they reach is a limit that can be kept. */
-static bool economise(const dotrt_plan *plan, struct compile_request *request,
-                      struct target *target) {
+static bool trade_speed_for_memory(const dotrt_plan *plan, struct compile_request *request,
+                                   struct target *target) {
     if (plan->branch_count > 1)
         request->branches = (int)divide_up(plan->branch_count, 2);
     else if (!plan_is_short_of_memory(plan))
@@ -50,7 +50,7 @@ static dotrt_error *plan_within_limit(struct compile_request request, dotrt_plan
             return NULL;
         }
 
-        can_go_on = economise(made, &request, &target);
+        can_go_on = trade_speed_for_memory(made, &request, &target);
         least = min64(least, made->least_bytes);
         dotrt_plan_release(made);
     }
@@ -92,11 +92,11 @@ static void decide_passes(struct arena *arena, const dotrt_plan *untuned,
         decision_offer(request->tuning, decision, "%s", choice.text);
     tuning_recall(request->tuning, arena, asked.key, &choice);
 
-    for (int i = 0; i < COUNT_OF(doubtful_effects); i++) {
-        const char *pass = statistic_table[doubtful_effects[i]].pass;
+    for (int i = 0; i < COUNT_OF(doubtful_statistics); i++) {
+        const char *pass = statistic_table[doubtful_statistics[i]].pass;
         const char *without = arena_printf(arena, "without %s", pass);
 
-        if (decision && untuned->statistics.counts[doubtful_effects[i]] > 0)
+        if (decision && untuned->statistics.counts[doubtful_statistics[i]] > 0)
             decision_offer(request->tuning, decision, "%s", without);
         if (strcmp(choice.text, without) == 0)
             request->without = pass;

@@ -52,7 +52,7 @@ plan_pass group_products;
 plan_pass chain_products;
 
 /* Undoes what those made, wherever its parts are faster. */
-plan_pass settle_kernels;
+plan_pass keep_faster_fusions;
 
 /* Splits the unaligned end off a contraction, where the rest then runs faster. */
 plan_pass peel_contractions;
@@ -65,7 +65,7 @@ plan_pass cut_strips;
 plan_pass write_in_place;
 
 /* Copies aliased results over their parameters, unless they were written in place. */
-plan_pass settle_aliases;
+plan_pass copy_aliased_results;
 
 /* Replaces each leaf with the steps of its cheapest solver, and lists the steps. */
 plan_pass choose_solvers;
@@ -74,7 +74,7 @@ plan_pass choose_solvers;
 plan_pass assign_branches;
 
 /* Works out what each step waits for. */
-plan_pass order_branches;
+plan_pass find_waits;
 
 /* Gives temporaries their offsets, and marks the constants that are read. */
 plan_pass assign_memory;

@@ -12,44 +12,44 @@
 /* A pass rewrites either the program or the plan. */
 struct pass {
     const char *name;
-    program_pass *rewrite;
-    plan_pass *stage;
+    program_pass *on_program;
+    plan_pass *on_plan;
     bool optional;
     bool reshapes; /* it changes which products there are, or their matrices */
 };
 
 static const struct pass passes[] = {
-    {"dead-code", .rewrite = remove_dead_code, .optional = true},
-    {"constants", .rewrite = fold_constants, .optional = true},
-    {"common", .rewrite = eliminate_common_subexpressions, .optional = true, .reshapes = true},
-    {"reassociate", .rewrite = reassociate_dots, .optional = true, .reshapes = true},
-    {"fp8-dots", .rewrite = narrow_fp8_dots, .optional = true, .reshapes = true},
-    {"siblings", .rewrite = concatenate_siblings, .optional = true, .reshapes = true},
-    {"expand-dots", .rewrite = expand_dots},
-    {"expand-collectives", .rewrite = expand_collectives},
-    {"lower", .stage = lower_program},
-    {"coefficients", .stage = fold_coefficients, .optional = true},
-    {"dead-thunks", .stage = remove_dead_thunks},
-    {"fuse", .stage = fuse_expressions, .optional = true},
-    {"epilogues", .stage = fuse_epilogues, .optional = true},
-    {"batch", .stage = batch_contractions, .optional = true, .reshapes = true},
-    {"layouts", .stage = assign_layouts, .optional = true, .reshapes = true},
-    {"pack-once", .stage = pack_once, .optional = true},
-    {"products", .stage = make_products, .optional = true, .reshapes = true},
-    {"attention", .stage = fuse_attention, .optional = true},
-    {"recompute", .stage = recompute_scores, .optional = true},
-    {"merge", .stage = merge_expressions, .optional = true},
-    {"groups", .stage = group_products, .optional = true},
-    {"chains", .stage = chain_products, .optional = true},
-    {"kernels", .stage = settle_kernels},
-    {"in-place", .stage = write_in_place, .optional = true},
-    {"aliases", .stage = settle_aliases},
-    {"peel", .stage = peel_contractions, .optional = true, .reshapes = true},
-    {"strips", .stage = cut_strips, .optional = true, .reshapes = true},
-    {"solvers", .stage = choose_solvers},
-    {"branches", .stage = assign_branches, .optional = true},
-    {"waits", .stage = order_branches},
-    {"memory", .stage = assign_memory},
+    {"dead-code", .on_program = remove_dead_code, .optional = true},
+    {"constants", .on_program = fold_constants, .optional = true},
+    {"common", .on_program = eliminate_common_subexpressions, .optional = true, .reshapes = true},
+    {"reassociate", .on_program = reassociate_dots, .optional = true, .reshapes = true},
+    {"fp8-dots", .on_program = narrow_fp8_dots, .optional = true, .reshapes = true},
+    {"siblings", .on_program = concatenate_siblings, .optional = true, .reshapes = true},
+    {"expand-dots", .on_program = expand_dots},
+    {"expand-collectives", .on_program = expand_collectives},
+    {"lower", .on_plan = lower_program},
+    {"coefficients", .on_plan = fold_coefficients, .optional = true},
+    {"dead-thunks", .on_plan = remove_dead_thunks},
+    {"fuse", .on_plan = fuse_expressions, .optional = true},
+    {"epilogues", .on_plan = fuse_epilogues, .optional = true},
+    {"batch", .on_plan = batch_contractions, .optional = true, .reshapes = true},
+    {"layouts", .on_plan = assign_layouts, .optional = true, .reshapes = true},
+    {"pack-once", .on_plan = pack_once, .optional = true},
+    {"products", .on_plan = make_products, .optional = true, .reshapes = true},
+    {"attention", .on_plan = fuse_attention, .optional = true},
+    {"recompute", .on_plan = recompute_scores, .optional = true},
+    {"merge", .on_plan = merge_expressions, .optional = true},
+    {"groups", .on_plan = group_products, .optional = true},
+    {"chains", .on_plan = chain_products, .optional = true},
+    {"kernels", .on_plan = keep_faster_fusions},
+    {"in-place", .on_plan = write_in_place, .optional = true},
+    {"aliases", .on_plan = copy_aliased_results},
+    {"peel", .on_plan = peel_contractions, .optional = true, .reshapes = true},
+    {"strips", .on_plan = cut_strips, .optional = true, .reshapes = true},
+    {"solvers", .on_plan = choose_solvers},
+    {"branches", .on_plan = assign_branches, .optional = true},
+    {"waits", .on_plan = find_waits},
+    {"memory", .on_plan = assign_memory},
 };
 
 /* Owns all that a compile makes, so that it can be freed when memory runs out. */
@@ -180,7 +180,7 @@ static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *p
 static void dump(const struct planner *planner, const struct pass *pass) {
     struct text text = {.arena = planner->scratch};
 
-    if (pass->rewrite)
+    if (pass->on_program)
         hlo_write(&text, planner->program);
     else
         explain_thunks(&text, planner->plan);
@@ -234,7 +234,7 @@ static dotrt_error *run_passes(struct compilation *compilation) {
     for (int i = 0; i < COUNT_OF(passes); i++)
         disabled[i] |= passes[i].reshapes && planner->program->is_as_written;
     for (int i = 0; i < COUNT_OF(passes); i++)
-        planner->peels |= passes[i].stage == peel_contractions && !disabled[i];
+        planner->peels |= passes[i].on_plan == peel_contractions && !disabled[i];
 
     for (int i = 0; i < COUNT_OF(passes); i++) {
         const struct pass *pass = &passes[i];
@@ -243,7 +243,8 @@ static dotrt_error *run_passes(struct compilation *compilation) {
                            pass->name);
 
         if (!disabled[i])
-            TRY(pass->rewrite ? run_rewrite(compilation, pass->rewrite) : pass->stage(planner));
+            TRY(pass->on_program ? run_rewrite(compilation, pass->on_program)
+                                 : pass->on_plan(planner));
         if (dumped[i] && options->dump && !planner->request->is_quiet)
             dump(planner, pass);
         arena_empty(planner->scratch);

@@ -56,7 +56,7 @@ bool product_multiplies(const struct thunk *product, int access, int side) {
     return false;
 }
 
-static double size_of(const struct thunk *product, int access) {
+static double access_bits(const struct thunk *product, int access) {
     const struct access *own = thunk_access(product, access);
     if (own->buffer == INDEX_BUFFER)
         return 0;
@@ -73,7 +73,7 @@ int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]
             (lead >= 0 && node->kind == NODE_LOAD && thunk_access(product, lead)->writes))
             continue;
 
-        if (lead < 0 || size_of(product, node->access) > size_of(product, lead))
+        if (lead < 0 || access_bits(product, node->access) > access_bits(product, lead))
             lead = node->access;
     }
     return lead;
@@ -272,7 +272,7 @@ static int largest_along(const struct thunk *product, enum role role, int taken)
     for (int i = 0; i < product->nest.accesses.count; i++) {
         int minor = minor_axis_in(product, i, role);
         if (minor >= 0 && minor != taken &&
-            (largest < 0 || size_of(product, i) > size_of(product, largest)))
+            (largest < 0 || access_bits(product, i) > access_bits(product, largest)))
             largest = i;
     }
     return largest;
@@ -283,7 +283,7 @@ static int largest_moving(const struct thunk *product, enum role role) {
 
     for (int i = 0; i < product->nest.accesses.count; i++) {
         if (access_moves_along(&product->nest, thunk_access(product, i), role) &&
-            (largest < 0 || size_of(product, i) > size_of(product, largest)))
+            (largest < 0 || access_bits(product, i) > access_bits(product, largest)))
             largest = i;
     }
     return largest < 0 ? 0 : largest;

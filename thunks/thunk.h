@@ -23,8 +23,8 @@ struct buffer {
     const void *literal; /* of a constant: the given program's own, or a small copy */
     bool is_constant;    /* a parameter that is marked so, or a packed buffer */
     bool is_kept;        /* no fusion removes it: a call runs as written, or a collective gave it */
-    bool is_in_parts;    /* its writers fill separate parts, and so may run in any order */
-    int host;            /* the buffer whose memory it uses: itself, unless written in place */
+    bool has_disjoint_writers; /* its writers fill separate parts, and so may run in any order */
+    int host; /* the buffer whose memory it uses: itself, unless written in place */
 
     /* In the arena; 0 for a constant or packed one in use; -1 if it needs no place. */
     int64_t offset;

@@ -11,7 +11,7 @@ enum {
 };
 
 /* A port as a GEMM sees it. */
-struct sight {
+struct port_in_gemm {
     const struct thunk *gemm;
     const struct access *matrix;
     dotrt_shape shape; /* the port's dimensions, with the strides that they have in the matrix */
@@ -22,14 +22,14 @@ static bool covers(const struct nest *nest, const struct access *access, const d
     return access_elements(nest, access) >= shape_elements(port);
 }
 
-static bool find_gemm(const dotrt_plan *plan, int buffer, struct sight *sight) {
+static bool find_gemm(const dotrt_plan *plan, int buffer, struct port_in_gemm *found) {
     for (int index = 0; index < plan->steps.count; index++) {
-        sight->gemm = plan->steps.items[index].thunk;
+        found->gemm = plan->steps.items[index].thunk;
 
-        for (int i = 0; sight->gemm->kind == THUNK_GEMM && i < sight->gemm->nest.accesses.count;
+        for (int i = 0; found->gemm->kind == THUNK_GEMM && i < found->gemm->nest.accesses.count;
              i++) {
-            sight->matrix = thunk_access(sight->gemm, i);
-            if (sight->matrix->buffer == buffer)
+            found->matrix = thunk_access(found->gemm, i);
+            if (found->matrix->buffer == buffer)
                 return true;
         }
     }
@@ -56,26 +56,26 @@ static bool cross_step(const struct nest *nest, const struct access *from, const
     return true;
 }
 
-static bool look(const dotrt_plan *plan, int buffer, int hops, struct sight *sight);
+static bool find_gemm_at(const dotrt_plan *plan, int buffer, int hops, struct port_in_gemm *found);
 
-static bool look_through(const dotrt_plan *plan, const struct thunk *step, int buffer, int hops,
-                         struct sight *sight) {
+static bool find_gemm_through(const dotrt_plan *plan, const struct thunk *step, int buffer,
+                              int hops, struct port_in_gemm *found) {
     const struct access *from = NULL;
     for (int i = 0; i < step->nest.accesses.count; i++)
         from = thunk_access(step, i)->buffer == buffer ? thunk_access(step, i) : from;
-    if (!from || !covers(&step->nest, from, &sight->shape))
+    if (!from || !covers(&step->nest, from, &found->shape))
         return false;
 
     for (int i = 0; i < step->nest.accesses.count; i++) {
         const struct access *to = thunk_access(step, i);
-        struct sight beyond = *sight;
+        struct port_in_gemm beyond = *found;
         beyond.is_packed |= step->reason != NULL;
 
         if (to->buffer != buffer && to->buffer != INDEX_BUFFER &&
             plan_buffer(plan, to->buffer)->kind == BUFFER_TEMPORARY &&
             cross_step(&step->nest, from, to, &beyond.shape) &&
-            look(plan, to->buffer, hops - 1, &beyond)) {
-            *sight = beyond;
+            find_gemm_at(plan, to->buffer, hops - 1, &beyond)) {
+            *found = beyond;
             return true;
         }
     }
@@ -83,26 +83,26 @@ static bool look_through(const dotrt_plan *plan, const struct thunk *step, int b
 }
 
 /* Finds a GEMM that is exactly this many elementwise steps away from the buffer. */
-static bool look(const dotrt_plan *plan, int buffer, int hops, struct sight *sight) {
+static bool find_gemm_at(const dotrt_plan *plan, int buffer, int hops, struct port_in_gemm *found) {
     if (hops == 0)
-        return find_gemm(plan, buffer, sight);
+        return find_gemm(plan, buffer, found);
 
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
         if (step->kind == THUNK_EXPRESSION && step->expression.passes == 0 &&
-            look_through(plan, step, buffer, hops, sight))
+            find_gemm_through(plan, step, buffer, hops, found))
             return true;
     }
     return false;
 }
 
-static bool find_sight(const dotrt_plan *plan, int buffer, struct sight *sight) {
-    if (look(plan, buffer, 0, sight))
-        return sight->matrix->type == sight->shape.type &&
-               covers(&sight->gemm->nest, sight->matrix, &sight->shape);
+static bool find_nearest_gemm(const dotrt_plan *plan, int buffer, struct port_in_gemm *found) {
+    if (find_gemm_at(plan, buffer, 0, found))
+        return found->matrix->type == found->shape.type &&
+               covers(&found->gemm->nest, found->matrix, &found->shape);
 
     for (int hops = 1; hops <= MAX_HOPS; hops++) {
-        if (look(plan, buffer, hops, sight))
+        if (find_gemm_at(plan, buffer, hops, found))
             return true;
     }
     return false;
@@ -121,9 +121,9 @@ static int64_t best_multiple(const struct thunk *gemm, int axis) {
 }
 
 /* Pads the innermost of the dimensions that make up an axis of the matrix. */
-static void pad_axis(const struct sight *sight, int axis, int64_t *dims) {
-    const dotrt_shape *shape = &sight->shape;
-    int64_t stride = sight->matrix->strides[axis], extent = sight->gemm->nest.extents[axis];
+static void pad_axis(const struct port_in_gemm *found, int axis, int64_t *dims) {
+    const dotrt_shape *shape = &found->shape;
+    int64_t stride = found->matrix->strides[axis], extent = found->gemm->nest.extents[axis];
     int64_t size = 1;
     int innermost = -1;
 
@@ -135,35 +135,35 @@ static void pad_axis(const struct sight *sight, int axis, int64_t *dims) {
             innermost = d;
     }
 
-    int64_t multiple = best_multiple(sight->gemm, axis);
+    int64_t multiple = best_multiple(found->gemm, axis);
     if (innermost >= 0 && size % multiple != 0)
         dims[innermost] = round_up(dims[innermost], multiple);
 }
 
-static bool has_aligned_strides(const struct sight *sight) {
-    int64_t alignment = max64(1, sight->gemm->solver->best_alignment);
+static bool has_aligned_strides(const struct port_in_gemm *found) {
+    int64_t alignment = max64(1, found->gemm->solver->best_alignment);
 
-    for (int axis = 0; axis < sight->gemm->nest.rank; axis++) {
-        int64_t stride = sight->matrix->strides[axis];
-        if (stride > 1 && stride * type_bytes(sight->matrix->type) % alignment != 0)
+    for (int axis = 0; axis < found->gemm->nest.rank; axis++) {
+        int64_t stride = found->matrix->strides[axis];
+        if (stride > 1 && stride * type_bytes(found->matrix->type) % alignment != 0)
             return false;
     }
     return true;
 }
 
 static dotrt_error *prefer(const dotrt_plan *plan, int buffer, dotrt_shape *shape) {
-    struct sight sight = {.shape = *shape};
-    if (!find_sight(plan, buffer, &sight))
+    struct port_in_gemm found = {.shape = *shape};
+    if (!find_nearest_gemm(plan, buffer, &found))
         return NULL;
 
     dotrt_shape padded = *shape;
-    for (int axis = 0; axis < sight.gemm->nest.rank; axis++)
-        pad_axis(&sight, axis, padded.dims);
-    if (!sight.is_packed && shape_same_dims(&padded, shape) && has_aligned_strides(&sight))
+    for (int axis = 0; axis < found.gemm->nest.rank; axis++)
+        pad_axis(&found, axis, padded.dims);
+    if (!found.is_packed && shape_same_dims(&padded, shape) && has_aligned_strides(&found))
         return NULL;
 
-    TRY(shape_resize(&sight.shape, padded.dims, false));
-    *shape = sight.shape;
+    TRY(shape_resize(&found.shape, padded.dims, false));
+    *shape = found.shape;
     return NULL;
 }
 

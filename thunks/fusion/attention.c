@@ -41,7 +41,7 @@ static int skip_storing(const struct node *nodes, int index) {
 }
 
 /* The nodes of a softmax. */
-struct stages {
+struct softmax_nodes {
     int logits, maximum, sum;
 };
 
@@ -66,8 +66,8 @@ static const struct node *skip_scaling(const struct node *nodes, const struct no
 }
 
 /* False if the node `weights` is no softmax. */
-static bool find_stages(const struct node *nodes, int weights, struct softmax *softmax,
-                        struct stages *stages) {
+static bool match_softmax(const struct node *nodes, int weights, struct softmax *softmax,
+                          struct softmax_nodes *found) {
     const struct node *quotient = &nodes[weights];
     softmax->rounds_weights = node_applies(quotient, OP_CONVERT);
     if (softmax->rounds_weights)
@@ -78,18 +78,18 @@ static bool find_stages(const struct node *nodes, int weights, struct softmax *s
     int power = skip_widening(nodes, quotient->operands[0]), divisor = quotient->operands[1];
     bool is_rounded = node_applies(&nodes[divisor], OP_CONVERT);
     softmax->sum_type = is_rounded ? nodes[divisor].type : DOTRT_F32;
-    stages->sum = skip_storing(nodes, is_rounded ? nodes[divisor].operands[0] : divisor);
+    found->sum = skip_storing(nodes, is_rounded ? nodes[divisor].operands[0] : divisor);
 
-    if (!node_applies(&nodes[power], OP_EXP) || reduced_by(nodes, stages->sum, OP_ADD) != power)
+    if (!node_applies(&nodes[power], OP_EXP) || reduced_by(nodes, found->sum, OP_ADD) != power)
         return false;
 
     const struct node *difference = &nodes[nodes[power].operands[0]];
     if (!node_applies(difference, OP_SUBTRACT))
         return false;
 
-    stages->logits = skip_widening(nodes, difference->operands[0]);
-    stages->maximum = skip_storing(nodes, difference->operands[1]);
-    return reduced_by(nodes, stages->maximum, OP_MAXIMUM) == stages->logits;
+    found->logits = skip_widening(nodes, difference->operands[0]);
+    found->maximum = skip_storing(nodes, difference->operands[1]);
+    return reduced_by(nodes, found->maximum, OP_MAXIMUM) == found->logits;
 }
 
 /* The one store that is not for a whole row, or NULL. */
@@ -109,7 +109,7 @@ static struct node *find_weights(const struct expression *expression) {
 
 /* ---- Lining up the three --------------------------------------------------------------------- */
 
-struct trio {
+struct attention {
     const struct planner *planner;
     const struct buffer_uses *uses;
     struct arena *arena;
@@ -120,108 +120,111 @@ struct trio {
     struct softmax softmax;
 };
 
-static struct thunk *thunk_at(const struct trio *trio, int index) {
-    return trio->planner->plan->root.members.items[trio->positions[index]];
+static struct thunk *thunk_at(const struct attention *attention, int index) {
+    return attention->planner->plan->root.members.items[attention->positions[index]];
 }
 
 /* Notes in a store which of its row's totals it is for; false if for neither. */
-static bool cut_total(struct node *store, const struct node *nodes, struct stages stages) {
-    int total = skip_storing(nodes, store->operands[0]);
+static bool tag_row_statistic(struct node *store, const struct node *nodes,
+                              struct softmax_nodes found) {
+    int statistic = skip_storing(nodes, store->operands[0]);
 
-    store->op = total == stages.maximum ? OP_MAXIMUM : OP_ADD;
-    return total == stages.maximum || total == stages.sum;
+    store->op = statistic == found.maximum ? OP_MAXIMUM : OP_ADD;
+    return statistic == found.maximum || statistic == found.sum;
 }
 
 /* Gives every store the logits, so that the reductions fall away while the accesses stay. */
-static bool cut_softmax(struct trio *trio) {
-    trio->logits = finished_copy(trio->arena, thunk_at(trio, 1));
-    struct expression *expression = &trio->logits->expression;
+static bool cut_softmax(struct attention *attention) {
+    attention->logits = finished_copy(attention->arena, thunk_at(attention, 1));
+    struct expression *expression = &attention->logits->expression;
     struct node *nodes = expression->nodes.items, *weights = find_weights(expression);
-    struct stages stages;
+    struct softmax_nodes found;
 
     if (!weights || expression_count(expression, NODE_REDUCE) != 2 ||
-        !find_stages(nodes, weights->operands[0], &trio->softmax, &stages))
+        !match_softmax(nodes, weights->operands[0], &attention->softmax, &found))
         return false;
 
     for (struct node *node = nodes; node < nodes + expression->nodes.count; node++) {
         if (node->kind != NODE_STORE)
             continue;
-        if (node != weights && !cut_total(node, nodes, stages))
+        if (node != weights && !tag_row_statistic(node, nodes, found))
             return false;
-        node->operands[0] = stages.logits;
+        node->operands[0] = found.logits;
     }
 
-    trio->weights = thunk_access(trio->logits, weights->access)->buffer;
-    expression_order(trio->arena, expression, &trio->logits->nest);
+    attention->weights = thunk_access(attention->logits, weights->access)->buffer;
+    expression_order(attention->arena, expression, &attention->logits->nest);
     return true;
 }
 
 /* The softmax moves to where the mixing is, so nothing before that may need its totals. */
-static bool can_wait(const struct trio *trio) {
-    for (int i = 0; i < trio->logits->nest.accesses.count; i++) {
-        const struct access *store = thunk_access(trio->logits, i);
-        if (!store->writes || store->buffer == trio->weights)
+static bool can_sink(const struct attention *attention) {
+    for (int i = 0; i < attention->logits->nest.accesses.count; i++) {
+        const struct access *store = thunk_access(attention->logits, i);
+        if (!store->writes || store->buffer == attention->weights)
             continue;
 
-        const struct buffer_uses *uses = &trio->uses[store->buffer];
-        if (uses->readers.count > 0 && uses->readers.items[0] <= trio->positions[2])
+        const struct buffer_uses *uses = &attention->uses[store->buffer];
+        if (uses->readers.count > 0 && uses->readers.items[0] <= attention->positions[2])
             return false;
     }
-    return is_sole_writer(trio->uses, trio->logits);
+    return writes_alone(attention->uses, attention->logits);
 }
 
 /* The product that stores the logits where the softmax stores its weights, or NULL. */
-static struct thunk *make_scores(struct trio *trio) {
-    const dotrt_plan *plan = trio->planner->plan;
+static struct thunk *make_scores(struct attention *attention) {
+    const dotrt_plan *plan = attention->planner->plan;
     const bool keeps_none[MAX_ACCESSES] = {false};
 
-    for (int i = 0; i < trio->logits->nest.accesses.count; i++) {
-        const struct access *read = thunk_access(trio->logits, i);
-        if (sole_writer(trio->uses, read) < 0 ||
-            !is_read_only_within(plan, trio->uses, read->buffer, trio->positions[1],
-                                 trio->positions[1]))
+    for (int i = 0; i < attention->logits->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(attention->logits, i);
+        if (sole_writer(attention->uses, read) < 0 ||
+            !is_read_only_within(plan, attention->uses, read->buffer, attention->positions[1],
+                                 attention->positions[1]))
             continue;
 
-        trio->positions[0] = trio->uses[read->buffer].first_writer;
-        const struct thunk *product = thunk_at(trio, 0);
+        attention->positions[0] = attention->uses[read->buffer].first_writer;
+        const struct thunk *product = thunk_at(attention, 0);
         if (product && product_can_swap(product) &&
             expression_count(&product->expression, NODE_STORE) == 1)
-            return product_with_epilogue(trio->arena, product, keeps_none, trio->logits, i);
+            return product_with_epilogue(attention->arena, product, keeps_none, attention->logits,
+                                         i);
     }
     return NULL;
 }
 
-static void try_to_fuse(struct trio *trio) {
-    dotrt_plan *plan = trio->planner->plan;
-    const struct buffer_uses *uses = &trio->uses[trio->weights];
-    if (plan_buffer(plan, trio->weights)->kind != BUFFER_TEMPORARY || uses->readers.count != 1)
+static void try_to_fuse(struct attention *attention) {
+    dotrt_plan *plan = attention->planner->plan;
+    const struct buffer_uses *uses = &attention->uses[attention->weights];
+    if (plan_buffer(plan, attention->weights)->kind != BUFFER_TEMPORARY || uses->readers.count != 1)
         return;
 
-    trio->positions[2] = uses->readers.items[0];
-    bool can_mix = product_can_swap(thunk_at(trio, 2)) && can_wait(trio);
-    struct thunk *scores = can_mix ? make_scores(trio) : NULL;
+    attention->positions[2] = uses->readers.items[0];
+    bool can_fuse = product_can_swap(thunk_at(attention, 2)) && can_sink(attention);
+    struct thunk *scores = can_fuse ? make_scores(attention) : NULL;
     if (!scores)
         return;
 
-    struct nest rows = nest_copy(trio->arena, &trio->logits->nest);
-    struct keyed_access softmax = {&rows, nest_sole_access(&rows, trio->weights), ROLE_ROW};
+    struct nest rows = nest_copy(attention->arena, &attention->logits->nest);
+    struct keyed_access softmax = {&rows, nest_sole_access(&rows, attention->weights), ROLE_ROW};
     nest_sort(&rows, ROLE_ROW, softmax.access);
-    int store = orient_scores(trio->arena, scores, softmax);
+    int store = orient_scores(attention->arena, scores, softmax);
 
-    struct thunk *mixing = thunk_clone(trio->arena, thunk_at(trio, 2));
-    struct keyed_access reader = {&mixing->nest, orient_mixing(trio->arena, mixing, trio->weights),
+    struct thunk *pv = thunk_clone(attention->arena, thunk_at(attention, 2));
+    struct keyed_access reader = {&pv->nest, orient_pv(attention->arena, pv, attention->weights),
                                   ROLE_K};
     if (store < 0 || reader.access < 0 || !pass_on_chip(scores, store, reader))
         return;
 
-    struct thunk *parts[] = {thunk_at(trio, 0), thunk_at(trio, 1), thunk_at(trio, 2)};
+    struct thunk *originals[] = {thunk_at(attention, 0), thunk_at(attention, 1),
+                                 thunk_at(attention, 2)};
     struct thunk *whole =
-        gather_members(trio->arena, THUNK_ATTENTION, (struct thunk *[]){scores, mixing}, 2);
-    whole->softmax = trio->softmax;
+        gather_members(attention->arena, THUNK_ATTENTION, (struct thunk *[]){scores, pv}, 2);
+    whole->softmax = attention->softmax;
 
-    if (weigh_fusion(trio->planner, whole, parts, 3)) {
+    if (estimate_fusion(attention->planner, whole, originals, 3)) {
         for (int i = 0; i < 3; i++)
-            plan->root.members.items[trio->positions[i]] = i == 2 ? whole : NULL;
+            plan->root.members.items[attention->positions[i]] = i == 2 ? whole : NULL;
     }
 }
 
@@ -233,12 +236,12 @@ dotrt_error *fuse_attention(struct planner *planner) {
     const struct buffer_uses *uses = find_buffer_uses(planner);
     for (int position = 0; position < plan->root.members.count; position++) {
         const struct thunk *thunk = plan->root.members.items[position];
-        struct trio trio = {planner, uses, &plan->arena, .positions[1] = position,
-                            .softmax.exists = true};
+        struct attention attention = {planner, uses, &plan->arena, .positions[1] = position,
+                                      .softmax.exists = true};
 
         if (thunk->kind == THUNK_EXPRESSION &&
-            expression_count(&thunk->expression, NODE_REDUCE) > 0 && cut_softmax(&trio))
-            try_to_fuse(&trio);
+            expression_count(&thunk->expression, NODE_REDUCE) > 0 && cut_softmax(&attention))
+            try_to_fuse(&attention);
     }
 
     compact_root(plan);

@@ -18,7 +18,7 @@ int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access
 
 /* Makes the buffer its left operand, and returns that access; -1 if it is no plain operand, or is
  * needed for more. */
-int orient_mixing(struct arena *arena, struct thunk *mixing, int buffer);
+int orient_pv(struct arena *arena, struct thunk *pv, int buffer);
 
 /* Moves what one member stores and the next reads on chip. False if their points differ. */
 bool pass_on_chip(struct thunk *scores, int store, struct keyed_access reader);

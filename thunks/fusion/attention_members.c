@@ -27,21 +27,21 @@ int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access
     return -1;
 }
 
-int orient_mixing(struct arena *arena, struct thunk *mixing, int buffer) {
-    int weights = nest_sole_access(&mixing->nest, buffer);
-    if (weights >= 0 && product_multiplies(mixing, weights, ACCESS_RHS)) {
-        product_swap(arena, mixing);
-        weights = nest_sole_access(&mixing->nest, buffer);
+int orient_pv(struct arena *arena, struct thunk *pv, int buffer) {
+    int weights = nest_sole_access(&pv->nest, buffer);
+    if (weights >= 0 && product_multiplies(pv, weights, ACCESS_RHS)) {
+        product_swap(arena, pv);
+        weights = nest_sole_access(&pv->nest, buffer);
     }
 
-    const struct node *nodes = mixing->expression.nodes.items;
-    const struct node *left = &nodes[nodes[product_dots(mixing).nodes[0]].operands[ACCESS_LHS]];
+    const struct node *nodes = pv->expression.nodes.items;
+    const struct node *left = &nodes[nodes[product_dots(pv).nodes[0]].operands[ACCESS_LHS]];
     if (left->kind != NODE_LOAD || left->access != weights ||
-        product_multiplies(mixing, weights, ACCESS_RHS) ||
-        product_multiplies(mixing, weights, ACCESS_RESULT))
+        product_multiplies(pv, weights, ACCESS_RHS) ||
+        product_multiplies(pv, weights, ACCESS_RESULT))
         return -1;
 
-    sort_by(mixing, weights, ROLE_K);
+    sort_by(pv, weights, ROLE_K);
     return weights;
 }
 

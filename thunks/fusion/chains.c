@@ -104,12 +104,12 @@ static bool fits(const struct chain *chain, const struct thunk *member) {
 }
 
 /* The thunk as the chain's next member, or NULL. */
-static struct thunk *fit(const struct chain *chain, const struct thunk *thunk) {
+static struct thunk *as_next_member(const struct chain *chain, const struct thunk *thunk) {
     struct arena *arena = &chain->planner->plan->arena;
     bool reduces =
         thunk->kind == THUNK_EXPRESSION && expression_count(&thunk->expression, NODE_REDUCE) > 0;
     if ((!reduces && (thunk->kind != THUNK_PRODUCT || product_is_ragged(thunk))) ||
-        !is_sole_writer(chain->uses, thunk) || plan_packs(chain->planner->plan, thunk))
+        !writes_alone(chain->uses, thunk) || plan_packs(chain->planner->plan, thunk))
         return NULL;
 
     struct thunk *member = reduces ? finished_copy(arena, thunk) : thunk_clone(arena, thunk);
@@ -123,7 +123,7 @@ static struct thunk *fit(const struct chain *chain, const struct thunk *thunk) {
 }
 
 static bool grow(struct chain *chain, const struct thunk *thunk) {
-    struct thunk *member = fit(chain, thunk);
+    struct thunk *member = as_next_member(chain, thunk);
     if (!member)
         return false;
 
@@ -238,7 +238,7 @@ static void close_chain(const struct chain *chain) {
 
     struct thunk *whole = gather_members(&plan->arena, THUNK_CHAIN, chain->members.items, count);
     whole->row_bytes = row_bytes;
-    if (!weigh_fusion(chain->planner, whole, thunks, count))
+    if (!estimate_fusion(chain->planner, whole, thunks, count))
         return;
 
     for (int i = 0; i < count; i++)

@@ -13,15 +13,15 @@ enum {
     /* Fewer elements than this are not worth a step of their own, whatever they cost to repeat. */
     FEW_ELEMENTS = 4096,
 
-    MAX_REPEATS = 8,
-    MAX_REPEATED_THUNKS = 8,
+    MAX_DUPLICATES = 8,
+    MAX_DUPLICATED_THUNKS = 8,
 };
 
 /* Leaves room for a bias or a row's statistics. */
-static const double most_repeated_bytes = 1.1;
+static const double max_duplicated_traffic = 1.1;
 
 /* What it takes to have a thunk's value in a reader, by repeating it with all that is as cheap. */
-struct repetition {
+struct duplication {
     double bytes;
     int thunks; /* 0 if it is better read from memory */
 };
@@ -32,7 +32,7 @@ struct fusion {
     struct buffer_uses *uses;
     int *homes;              /* the position of the thunk that each one is now part of */
     bool *follows_reduction; /* it maps the result of a reduction, maybe in several steps */
-    struct repetition *repetitions;
+    struct duplication *duplications;
 };
 
 /* A consumer being fitted to a producer. */
@@ -185,14 +185,14 @@ static void remove_access(struct thunk *thunk, int access) {
     }
 }
 
-enum way {
+enum mode {
     MOVED,
     STORED,
-    REPEATED,
+    DUPLICATED,
 };
 
 static void join(struct arena *arena, struct thunk *consumer, const struct joining *joining,
-                 enum way way) {
+                 enum mode mode) {
     struct expression *expression = &consumer->expression;
     int own_nodes = expression->nodes.count;
     struct nest fitted = joining->nest;
@@ -206,11 +206,11 @@ static void join(struct arena *arena, struct thunk *consumer, const struct joini
 
     /* Rounded, so that this thunk computes from what the other readers will see. */
     int value = append_producer(arena, consumer, joining);
-    if (way != MOVED)
+    if (mode != MOVED)
         value = expression_unary(arena, expression, OP_CONVERT, expression->nodes.items[value].type,
                                  value);
 
-    if (way == STORED) {
+    if (mode == STORED) {
         expression_store(arena, expression, joining->read, value);
         *thunk_access(consumer, joining->read) =
             match_access(&joining->match, &consumer->nest, &joining->producer->nest, 0);
@@ -222,7 +222,7 @@ static void join(struct arena *arena, struct thunk *consumer, const struct joini
             *node = (struct node){NODE_APPLY, OP_COPY, node->type, {value}, .operand_count = 1};
     }
 
-    if (way != STORED)
+    if (mode != STORED)
         remove_access(consumer, joining->read);
     if (joining->producer->source != consumer->source)
         thunk_take_names(arena, consumer, joining->producer);
@@ -239,8 +239,8 @@ static bool can_move(const struct fusion *fusion, const struct thunk *thunk) {
 }
 
 /* False if the thunk at `home` cannot take the producer in. */
-static bool fit(struct fusion *fusion, int position, int home, enum way way,
-                struct joining *joining) {
+static bool match_consumer(struct fusion *fusion, int position, int home, enum mode mode,
+                           struct joining *joining) {
     struct thunk *producer = thunk_at(fusion, position);
     const struct thunk *consumer = thunk_at(fusion, home);
     if (consumer->kind != THUNK_EXPRESSION || !has_room(consumer, producer))
@@ -253,7 +253,7 @@ static bool fit(struct fusion *fusion, int position, int home, enum way way,
         return false;
 
     nest_fold(&producer->nest);
-    if (way == STORED && !can_store(joining))
+    if (mode == STORED && !can_store(joining))
         return false;
     if (nest_has_row(&producer->nest))
         return match_rows(fusion, joining);
@@ -266,7 +266,7 @@ static bool fit(struct fusion *fusion, int position, int home, enum way way,
 /* The thunks that now read a buffer. */
 struct homes {
     int earliest;
-    int positions[MAX_REPEATS + 1], count; /* no more are looked for once it is full */
+    int positions[MAX_DUPLICATES + 1], count; /* no more are looked for once it is full */
 };
 
 static struct homes find_homes(const struct fusion *fusion, const struct buffer_uses *uses) {
@@ -278,7 +278,7 @@ static struct homes find_homes(const struct fusion *fusion, const struct buffer_
 
         for (int j = 0; j < homes.count; j++)
             is_known |= homes.positions[j] == home;
-        if (!is_known && homes.count <= MAX_REPEATS)
+        if (!is_known && homes.count <= MAX_DUPLICATES)
             homes.positions[homes.count++] = home;
         if (home < homes.earliest)
             homes.earliest = home;
@@ -286,25 +286,26 @@ static struct homes find_homes(const struct fusion *fusion, const struct buffer_
     return homes;
 }
 
-static void leave(struct fusion *fusion, int position, int home, enum statistic statistic) {
+static void remove_producer(struct fusion *fusion, int position, int home,
+                            enum statistic statistic) {
     fusion->plan->statistics.counts[statistic]++;
     fusion->homes[position] = home;
     fusion->plan->root.members.items[position] = NULL;
 }
 
-static bool try_to_repeat(struct fusion *fusion, int position, const struct homes *homes) {
+static bool try_to_duplicate(struct fusion *fusion, int position, const struct homes *homes) {
     const struct thunk *producer = thunk_at(fusion, position);
-    struct joining joinings[MAX_REPEATS];
-    if (fusion->repetitions[position].thunks == 0 || homes->count > MAX_REPEATS)
+    struct joining joinings[MAX_DUPLICATES];
+    if (fusion->duplications[position].thunks == 0 || homes->count > MAX_DUPLICATES)
         return false;
 
     for (int i = 0; i < homes->count; i++) {
-        if (!fit(fusion, position, homes->positions[i], REPEATED, &joinings[i]))
+        if (!match_consumer(fusion, position, homes->positions[i], DUPLICATED, &joinings[i]))
             return false;
     }
 
     for (int i = 0; i < homes->count; i++) {
-        join(&fusion->plan->arena, thunk_at(fusion, homes->positions[i]), &joinings[i], REPEATED);
+        join(&fusion->plan->arena, thunk_at(fusion, homes->positions[i]), &joinings[i], DUPLICATED);
 
         /* The first home stands for the producer among the readers, which are now in no order. */
         for (int j = 1; i > 0 && j < producer->nest.accesses.count; j++) {
@@ -314,7 +315,7 @@ static bool try_to_repeat(struct fusion *fusion, int position, const struct home
         }
     }
 
-    leave(fusion, position, homes->positions[0], STAT_REPEATED);
+    remove_producer(fusion, position, homes->positions[0], STAT_REPEATED);
     return true;
 }
 
@@ -325,39 +326,40 @@ static void try_to_fuse(struct fusion *fusion, int position) {
     bool is_temporary = buffer->kind == BUFFER_TEMPORARY;
 
     if (buffer->is_kept ||
-        (is_temporary && homes.count > 1 && try_to_repeat(fusion, position, &homes)))
+        (is_temporary && homes.count > 1 && try_to_duplicate(fusion, position, &homes)))
         return;
 
-    enum way way = is_temporary && homes.count == 1 ? MOVED : STORED;
+    enum mode mode = is_temporary && homes.count == 1 ? MOVED : STORED;
     struct joining joining;
-    if (!fit(fusion, position, homes.earliest, way, &joining))
+    if (!match_consumer(fusion, position, homes.earliest, mode, &joining))
         return;
 
-    join(&fusion->plan->arena, thunk_at(fusion, homes.earliest), &joining, way);
-    leave(fusion, position, homes.earliest, STAT_FUSED);
+    join(&fusion->plan->arena, thunk_at(fusion, homes.earliest), &joining, mode);
+    remove_producer(fusion, position, homes.earliest, STAT_FUSED);
 }
 
 /* It depends on the sizes, so where those vary it would make kernels that no rehearsal has seen. */
-static struct repetition weigh_repetition(const struct fusion *fusion, const struct thunk *thunk) {
-    struct repetition own = {.thunks = 1};
+static struct duplication estimate_duplication(const struct fusion *fusion,
+                                               const struct thunk *thunk) {
+    struct duplication own = {.thunks = 1};
     if (thunk->kind != THUNK_EXPRESSION || fusion->plan->is_dynamic || nest_has_row(&thunk->nest) ||
         is_costly(thunk))
-        return (struct repetition){0};
+        return (struct duplication){0};
 
     for (int i = 1; i < thunk->nest.accesses.count; i++) {
         const struct access *read = thunk_access(thunk, i);
         int writer = sole_writer(fusion->uses, read);
-        struct repetition other =
-            writer >= 0 ? fusion->repetitions[writer] : (struct repetition){0};
+        struct duplication other =
+            writer >= 0 ? fusion->duplications[writer] : (struct duplication){0};
         double bytes = thunk_access_bytes(thunk, i);
 
         own.bytes += other.thunks > 0 ? fmin(other.bytes, bytes) : bytes;
         own.thunks += other.thunks;
     }
 
-    bool is_cheap = own.bytes <= most_repeated_bytes * thunk_access_bytes(thunk, 0) &&
-                    own.thunks <= MAX_REPEATED_THUNKS;
-    return is_cheap ? own : (struct repetition){0};
+    bool is_cheap = own.bytes <= max_duplicated_traffic * thunk_access_bytes(thunk, 0) &&
+                    own.thunks <= MAX_DUPLICATED_THUNKS;
+    return is_cheap ? own : (struct duplication){0};
 }
 
 static bool follows_reduction(const struct fusion *fusion, const struct thunk *thunk) {
@@ -397,7 +399,7 @@ dotrt_error *fuse_expressions(struct planner *planner) {
         .scratch = planner->scratch,
         .homes = NEW_ARRAY(planner->scratch, int, count),
         .follows_reduction = NEW_ARRAY(planner->scratch, bool, count),
-        .repetitions = NEW_ARRAY(planner->scratch, struct repetition, count),
+        .duplications = NEW_ARRAY(planner->scratch, struct duplication, count),
     };
 
     for (int position = 0; position < count; position++) {
@@ -410,7 +412,7 @@ dotrt_error *fuse_expressions(struct planner *planner) {
         fusion.homes[position] = position;
         fusion.follows_reduction[position] =
             follows_reduction(&fusion, thunk_at(&fusion, position));
-        fusion.repetitions[position] = weigh_repetition(&fusion, thunk_at(&fusion, position));
+        fusion.duplications[position] = estimate_duplication(&fusion, thunk_at(&fusion, position));
     }
 
     for (int position = count - 1; position >= 0; position--) {

@@ -21,7 +21,7 @@ struct group {
     int form_count, numbers;
 };
 
-struct pass {
+struct grouping {
     const struct planner *planner;
     const struct buffer_uses *uses;
     int *whole_after; /* by buffer: one more than the position of its last writer so far */
@@ -29,14 +29,14 @@ struct pass {
 };
 
 /* A result that aliases a parameter can be written in place only by a product alone. */
-static bool can_join(const struct pass *pass, const struct thunk *thunk) {
+static bool can_join(const struct grouping *grouping, const struct thunk *thunk) {
     for (int i = 0; thunk->kind == THUNK_PRODUCT && i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
         if (access->writes &&
-            plan_buffer(pass->planner->plan, access->buffer)->kind == BUFFER_STAND_IN)
+            plan_buffer(grouping->planner->plan, access->buffer)->kind == BUFFER_STAND_IN)
             return false;
     }
-    return thunk->kind == THUNK_PRODUCT && is_sole_writer(pass->uses, thunk);
+    return thunk->kind == THUNK_PRODUCT && writes_alone(grouping->uses, thunk);
 }
 
 /* The most that it adds to the kernel's arguments, if its solver splits one more axis. */
@@ -64,12 +64,13 @@ static bool shares_operand(const struct thunk *product, const struct thunk *othe
     return false;
 }
 
-static bool suits(const struct pass *pass, const struct group *group, const struct thunk *product,
-                  const struct solver *solver) {
+static bool suits(const struct grouping *grouping, const struct group *group,
+                  const struct thunk *product, const struct solver *solver) {
     const struct thunk *first = group->members.items[0];
-    double long_seconds = LAUNCHES_TO_BE_LONG * pass->planner->plan->target.launch_seconds;
+    double long_seconds = LAUNCHES_TO_BE_LONG * grouping->planner->plan->target.launch_seconds;
 
-    int words = pass->planner->plan->target.argument_words / 2; /* tensor maps may take the rest */
+    int words =
+        grouping->planner->plan->target.argument_words / 2; /* tensor maps may take the rest */
     int form = form_of(group, product);
 
     /* One that differs only in its sizes is no worse off with the others' solver. */
@@ -79,38 +80,41 @@ static bool suits(const struct pass *pass, const struct group *group, const stru
             shares_operand(product, first));
 }
 
-static int earliest_position(const struct pass *pass, const struct thunk *thunk) {
+static int earliest_position(const struct grouping *grouping, const struct thunk *thunk) {
     int64_t earliest = 0;
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         if (thunk_access(thunk, i)->buffer != INDEX_BUFFER)
-            earliest = max64(earliest, pass->whole_after[thunk_access(thunk, i)->buffer]);
+            earliest = max64(earliest, grouping->whole_after[thunk_access(thunk, i)->buffer]);
     }
     return (int)earliest;
 }
 
 /* The earliest of the latest groups that the product can join, or else a new one. */
-static struct group *find_group(struct pass *pass, const struct thunk *product, int position) {
-    const struct solver *solver = recall_estimate(pass->planner, product).solver;
-    int earliest = earliest_position(pass, product);
+static struct group *find_group(struct grouping *grouping, const struct thunk *product,
+                                int position) {
+    const struct solver *solver = cached_estimate(grouping->planner, product).solver;
+    int earliest = earliest_position(grouping, product);
 
-    for (int i = (int)max64(0, pass->groups.count - GROUPS_TRIED); i < pass->groups.count; i++) {
-        struct group *group = &pass->groups.items[i];
-        if (group->position >= earliest && suits(pass, group, product, solver))
+    for (int i = (int)max64(0, grouping->groups.count - GROUPS_TRIED); i < grouping->groups.count;
+         i++) {
+        struct group *group = &grouping->groups.items[i];
+        if (group->position >= earliest && suits(grouping, group, product, solver))
             return group;
     }
 
-    APPEND(pass->planner->scratch, &pass->groups, (struct group){position, .solver = solver});
-    return &pass->groups.items[pass->groups.count - 1];
+    APPEND(grouping->planner->scratch, &grouping->groups,
+           (struct group){position, .solver = solver});
+    return &grouping->groups.items[grouping->groups.count - 1];
 }
 
 /* Returns the position at which it now is. */
-static int join_group(struct pass *pass, struct thunk *product, int position) {
-    struct group *group = find_group(pass, product, position);
+static int join_group(struct grouping *grouping, struct thunk *product, int position) {
+    struct group *group = find_group(grouping, product, position);
 
     if (form_of(group, product) == group->form_count)
         group->forms[group->form_count++] = product;
     group->numbers += numbers_of(product);
-    APPEND(pass->planner->scratch, &group->members, product);
+    APPEND(grouping->planner->scratch, &group->members, product);
     return group->position;
 }
 
@@ -122,7 +126,7 @@ static void append_group(const struct planner *planner, const struct group *grou
     struct thunk *whole =
         count > 1 ? gather_members(&plan->arena, THUNK_GROUP, members, count) : NULL;
 
-    if (whole && weigh_fusion(planner, whole, members, count)) {
+    if (whole && estimate_fusion(planner, whole, members, count)) {
         int64_t hidden = count - divide_up(count, LAUNCHES_OVERLAPPED);
         double overlapped = whole->unfused->seconds - (double)hidden * plan->target.launch_seconds;
 
@@ -143,19 +147,20 @@ dotrt_error *group_products(struct planner *planner) {
     if (!planner->generates || plan_is_short_of_memory(plan))
         return NULL;
 
-    struct pass pass = {planner, find_buffer_uses(planner),
-                        .whole_after = NEW_ARRAY(planner->scratch, int, plan->buffers.count)};
+    struct grouping grouping = {planner, find_buffer_uses(planner),
+                                .whole_after =
+                                    NEW_ARRAY(planner->scratch, int, plan->buffers.count)};
     for (int position = 0; position < plan->root.members.count; position++) {
         struct thunk *thunk = thunks[position];
         int home = position;
 
-        if (can_join(&pass, thunk)) {
-            home = join_group(&pass, thunk, position);
+        if (can_join(&grouping, thunk)) {
+            home = join_group(&grouping, thunk, position);
             thunks[position] = NULL;
         }
         for (int i = 0; i < thunk->nest.accesses.count; i++) {
             if (thunk_access(thunk, i)->writes)
-                pass.whole_after[thunk_access(thunk, i)->buffer] = home + 1;
+                grouping.whole_after[thunk_access(thunk, i)->buffer] = home + 1;
         }
     }
 
@@ -163,8 +168,8 @@ dotrt_error *group_products(struct planner *planner) {
     for (int position = 0, next = 0; position < plan->root.members.count; position++) {
         if (thunks[position])
             APPEND(&plan->arena, &root.members, thunks[position]);
-        else if (next < pass.groups.count && pass.groups.items[next].position == position)
-            append_group(planner, &pass.groups.items[next++], &root);
+        else if (next < grouping.groups.count && grouping.groups.items[next].position == position)
+            append_group(planner, &grouping.groups.items[next++], &root);
     }
 
     plan->root = root;

@@ -7,21 +7,21 @@ double best_seconds(const struct planner *planner, const struct thunk *thunk) {
     if (thunk->unfused)
         return fmin(thunk->seconds, thunk->unfused->seconds);
 
-    double seconds = plan_packs(planner->plan, thunk) ? 0 : recall_estimate(planner, thunk).seconds;
+    double seconds = plan_packs(planner->plan, thunk) ? 0 : cached_estimate(planner, thunk).seconds;
     arena_empty(planner->sketches);
     return seconds;
 }
 
-bool weigh_fusion(const struct planner *planner, struct thunk *fused, struct thunk *const *parts,
-                  int count) {
-    fused->seconds = recall_estimate(planner, fused).seconds;
+bool estimate_fusion(const struct planner *planner, struct thunk *fused,
+                     struct thunk *const *originals, int count) {
+    fused->seconds = cached_estimate(planner, fused).seconds;
     if (isinf(fused->seconds))
         return false;
 
     fused->unfused = thunk_new(&planner->plan->arena, THUNK_SEQUENCE, fused->source);
     for (int i = 0; i < count; i++) {
-        APPEND(&planner->plan->arena, &fused->unfused->members, parts[i]);
-        fused->unfused->seconds += best_seconds(planner, parts[i]);
+        APPEND(&planner->plan->arena, &fused->unfused->members, originals[i]);
+        fused->unfused->seconds += best_seconds(planner, originals[i]);
     }
     return true;
 }
@@ -52,7 +52,7 @@ struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
     return whole;
 }
 
-bool is_sole_writer(const struct buffer_uses *uses, const struct thunk *thunk) {
+bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk) {
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
         if (access->writes && uses[access->buffer].writer_count > 1)
@@ -84,7 +84,7 @@ struct thunk *finished_copy(struct arena *arena, const struct thunk *expression)
 static const double furthest_behind = 2;
 
 static bool is_forced(const struct planner *planner, const struct thunk *fused) {
-    return planner->forced && is_forced_solver(planner, recall_estimate(planner, fused).solver);
+    return planner->forced && is_forced_solver(planner, cached_estimate(planner, fused).solver);
 }
 
 static bool stays_fused(const struct planner *planner, const struct thunk *fused) {
@@ -113,7 +113,7 @@ static bool stays_fused(const struct planner *planner, const struct thunk *fused
 
 static void count_statistics(dotrt_plan *plan, const struct thunk *fused) {
     int *counts = plan->statistics.counts;
-    struct thunk *const *parts = fused->unfused->members.items;
+    struct thunk *const *originals = fused->unfused->members.items;
     int count = fused->unfused->members.count;
 
     if (fused->kind == THUNK_ATTENTION)
@@ -122,28 +122,28 @@ static void count_statistics(dotrt_plan *plan, const struct thunk *fused) {
         counts[fused->kind == THUNK_GROUP ? STAT_GROUPED : STAT_CHAINED] += count;
     else if (count == 1)
         counts[STAT_PRODUCT]++;
-    else if (parts[0]->kind == THUNK_EXPRESSION)
+    else if (originals[0]->kind == THUNK_EXPRESSION)
         counts[STAT_PROLOGUE]++;
     else
         counts[count > 2 ? STAT_PAIR : STAT_EPILOGUE]++;
 
     for (int i = 0; i < count; i++) {
-        if (parts[i]->unfused)
-            count_statistics(plan, parts[i]);
+        if (originals[i]->unfused)
+            count_statistics(plan, originals[i]);
     }
 }
 
 /* True if the forced solver would take one of the parts. */
 static bool hides_forced(const struct planner *planner, const struct thunk *fused) {
     for (int i = 0; i < fused->unfused->members.count; i++) {
-        const struct thunk *part = fused->unfused->members.items[i];
-        if (part->unfused && (is_forced(planner, part) || hides_forced(planner, part)))
+        const struct thunk *original = fused->unfused->members.items[i];
+        if (original->unfused && (is_forced(planner, original) || hides_forced(planner, original)))
             return true;
     }
     return false;
 }
 
-static void settle(const struct planner *planner, struct thunk *thunk, struct thunk *root) {
+static void keep_or_undo(const struct planner *planner, struct thunk *thunk, struct thunk *root) {
     dotrt_plan *plan = planner->plan;
     bool stays = !thunk->unfused || stays_fused(planner, thunk);
 
@@ -155,17 +155,17 @@ static void settle(const struct planner *planner, struct thunk *thunk, struct th
     if (stays)
         APPEND(&plan->arena, &root->members, thunk);
     for (int i = 0; !stays && i < thunk->unfused->members.count; i++)
-        settle(planner, thunk->unfused->members.items[i], root);
+        keep_or_undo(planner, thunk->unfused->members.items[i], root);
 }
 
-dotrt_error *settle_kernels(struct planner *planner) {
+dotrt_error *keep_faster_fusions(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     struct thunk root = {THUNK_SEQUENCE};
     if (!planner->generates)
         return NULL;
 
     for (int position = 0; position < plan->root.members.count; position++)
-        settle(planner, plan->root.members.items[position], &root);
+        keep_or_undo(planner, plan->root.members.items[position], &root);
 
     plan->root = root;
     return NULL;

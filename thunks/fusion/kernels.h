@@ -9,8 +9,8 @@
 #include "thunks/uses.h"
 
 /* Notes what a new thunk is made of, and the estimates of both. False if no solver takes it. */
-bool weigh_fusion(const struct planner *planner, struct thunk *fused, struct thunk *const *parts,
-                  int count);
+bool estimate_fusion(const struct planner *planner, struct thunk *fused,
+                     struct thunk *const *originals, int count);
 
 /* The estimate of a thunk, fused or not, whichever is lower. */
 double best_seconds(const struct planner *planner, const struct thunk *thunk);
@@ -20,7 +20,7 @@ struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
                              struct thunk *const *members, int count);
 
 /* True if the thunk alone writes each buffer that it writes, so that it can be moved. */
-bool is_sole_writer(const struct buffer_uses *uses, const struct thunk *thunk);
+bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk);
 
 /* True if the buffer is a temporary that is read only between these positions. */
 bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses, int buffer,

@@ -7,7 +7,7 @@
 
 enum {
     RECENT_WALKERS = 4, /* of a buffer, that an expression is tried with */
-    FURTHEST_HURRY = 64,
+    MAX_HOIST_DISTANCE = 64,
 };
 
 struct walkers {
@@ -15,7 +15,7 @@ struct walkers {
     int count;
 };
 
-struct pass {
+struct merging {
     const struct planner *planner;
     const struct buffer_uses *uses; /* by the positions that the thunks had at first */
     struct thunk **thunks;
@@ -23,66 +23,66 @@ struct pass {
     struct walkers *walkers; /* by buffer */
 };
 
-static int home_of(const struct pass *pass, int position) {
-    while (pass->homes[position] != position)
-        position = pass->homes[position];
+static int home_of(const struct merging *merging, int position) {
+    while (merging->homes[position] != position)
+        position = merging->homes[position];
     return position;
 }
 
 /* ---- Where both can stand -------------------------------------------------------------------- */
 
 /* How many reads of a buffer there are after the first position, and up to the last. */
-static int reads_within(const struct pass *pass, int buffer, int first, int last) {
-    const struct buffer_uses *uses = &pass->uses[buffer];
+static int reads_within(const struct merging *merging, int buffer, int first, int last) {
+    const struct buffer_uses *uses = &merging->uses[buffer];
     int count = 0;
 
     for (int i = 0; i < uses->readers.count; i++) {
-        int reader = home_of(pass, uses->readers.items[i]);
+        int reader = home_of(merging, uses->readers.items[i]);
         count += reader > first && reader <= last;
     }
     return count;
 }
 
-static bool can_wait(const struct pass *pass, int earlier, int later) {
-    const struct thunk *thunk = pass->thunks[earlier];
+static bool can_sink(const struct merging *merging, int earlier, int later) {
+    const struct thunk *thunk = merging->thunks[earlier];
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *store = thunk_access(thunk, i);
-        if (store->writes && reads_within(pass, store->buffer, earlier, later - 1) > 0)
+        if (store->writes && reads_within(merging, store->buffer, earlier, later - 1) > 0)
             return false;
     }
     return true;
 }
 
 /* A large result that is made early takes memory for longer, so it passes only small thunks. */
-static bool passes_little(const struct pass *pass, int earlier, int later) {
-    const struct thunk *thunk = pass->thunks[later];
+static bool hoists_past_little(const struct merging *merging, int earlier, int later) {
+    const struct thunk *thunk = merging->thunks[later];
     double room = INFINITY;
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *store = thunk_access(thunk, i);
         if (store->writes && access_is_complete(&thunk->nest, store) &&
-            buffer_is_in_arena(plan_buffer(pass->planner->plan, store->buffer)))
+            buffer_is_in_arena(plan_buffer(merging->planner->plan, store->buffer)))
             room = fmin(room, thunk_access_bytes(thunk, i));
     }
 
     for (int position = earlier + 1; position < later; position++)
-        room -= pass->thunks[position] ? thunk_bytes(pass->thunks[position]) : 0;
+        room -= merging->thunks[position] ? thunk_bytes(merging->thunks[position]) : 0;
     return room > 0;
 }
 
-static bool can_hurry(const struct pass *pass, int earlier, int later) {
-    const struct thunk *thunk = pass->thunks[later];
-    if (later - earlier > FURTHEST_HURRY || !passes_little(pass, earlier, later))
+static bool can_hoist(const struct merging *merging, int earlier, int later) {
+    const struct thunk *thunk = merging->thunks[later];
+    if (later - earlier > MAX_HOIST_DISTANCE || !hoists_past_little(merging, earlier, later))
         return false;
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *read = thunk_access(thunk, i);
-        if (read->writes || read->buffer < 0 || pass->uses[read->buffer].writer_count == 0)
+        if (read->writes || read->buffer < 0 || merging->uses[read->buffer].writer_count == 0)
             continue;
 
-        const struct buffer_uses *uses = &pass->uses[read->buffer];
-        if (uses->writer_count > 1 || home_of(pass, uses->first_writer) > earlier)
+        const struct buffer_uses *uses = &merging->uses[read->buffer];
+        if (uses->writer_count > 1 || home_of(merging, uses->first_writer) > earlier)
             return false;
     }
     return true;
@@ -101,10 +101,10 @@ static int64_t point_count(const struct thunk *thunk) {
     return nest_size(&thunk->nest, ROLE_OUTER) * nest_size(&thunk->nest, ROLE_ROW);
 }
 
-static bool has_same_rows(const struct nest *host, const struct nest *guest,
+static bool has_same_rows(const struct nest *base, const struct nest *added,
                           const struct match *match) {
-    for (int axis = 0; axis < host->rank; axis++) {
-        if (match->partners[axis] < 0 || host->roles[axis] != guest->roles[match->partners[axis]])
+    for (int axis = 0; axis < base->rank; axis++) {
+        if (match->partners[axis] < 0 || base->roles[axis] != added->roles[match->partners[axis]])
             return false;
     }
     return true;
@@ -120,30 +120,30 @@ static bool may_line_up(const struct thunk *a, const struct thunk *b, int buffer
 }
 
 /* The axes are those of one that has a row. NULL if the two do not line up. */
-static struct thunk *join_over(const struct pass *pass, int earlier, int later, int buffer) {
-    struct arena *arena = &pass->planner->plan->arena;
-    bool hosts_later = nest_has_row(&pass->thunks[later]->nest);
-    const struct thunk *host = pass->thunks[hosts_later ? later : earlier];
-    const struct thunk *guest = pass->thunks[hosts_later ? earlier : later];
+static struct thunk *join_over(const struct merging *merging, int earlier, int later, int buffer) {
+    struct arena *arena = &merging->planner->plan->arena;
+    bool later_is_base = nest_has_row(&merging->thunks[later]->nest);
+    const struct thunk *base = merging->thunks[later_is_base ? later : earlier];
+    const struct thunk *added = merging->thunks[later_is_base ? earlier : later];
 
-    struct thunk *joined = begin_splice(arena, host, guest);
+    struct thunk *joined = begin_splice(arena, base, added);
     struct match match;
     if (!joined ||
-        !nest_match(&joined->nest, whole_walk(host, buffer), &guest->nest,
-                    whole_walk(guest, buffer), &match) ||
-        !match_is_one_to_one(&match, &joined->nest, &guest->nest) ||
-        (nest_has_row(&guest->nest) && !has_same_rows(&joined->nest, &guest->nest, &match)))
+        !nest_match(&joined->nest, whole_walk(base, buffer), &added->nest,
+                    whole_walk(added, buffer), &match) ||
+        !match_is_one_to_one(&match, &joined->nest, &added->nest) ||
+        (nest_has_row(&added->nest) && !has_same_rows(&joined->nest, &added->nest, &match)))
         return NULL;
 
     bool keeps[MAX_ACCESSES];
-    splice_nodes(arena, joined, guest, &match);
+    splice_nodes(arena, joined, added, &match);
 
     for (int i = 0; i < joined->nest.accesses.count; i++) {
         const struct access *store = thunk_access(joined, i);
-        keeps[i] =
-            store->writes && (!buffer_can_vanish(plan_buffer(pass->planner->plan, store->buffer)) ||
-                              reads_within(pass, store->buffer, earlier, later - 1) > 0 ||
-                              reads_within(pass, store->buffer, later, INT32_MAX) > 0);
+        keeps[i] = store->writes &&
+                   (!buffer_can_vanish(plan_buffer(merging->planner->plan, store->buffer)) ||
+                    reads_within(merging, store->buffer, earlier, later - 1) > 0 ||
+                    reads_within(merging, store->buffer, later, INT32_MAX) > 0);
     }
     if (!bypass_stores(arena, joined, keeps))
         return NULL;
@@ -153,54 +153,54 @@ static struct thunk *join_over(const struct pass *pass, int earlier, int later, 
     return joined;
 }
 
-static bool try_to_merge(struct pass *pass, int earlier, int later, int buffer) {
-    const struct planner *planner = pass->planner;
-    const struct thunk *first = pass->thunks[earlier], *second = pass->thunks[later];
+static bool try_to_merge(struct merging *merging, int earlier, int later, int buffer) {
+    const struct planner *planner = merging->planner;
+    const struct thunk *first = merging->thunks[earlier], *second = merging->thunks[later];
     if (!may_line_up(first, second, buffer))
         return false;
 
-    int home = can_hurry(pass, earlier, later) ? earlier : later;
-    if (home == later && !can_wait(pass, earlier, later))
+    int home = can_hoist(merging, earlier, later) ? earlier : later;
+    if (home == later && !can_sink(merging, earlier, later))
         return false;
 
-    struct thunk *joined = join_over(pass, earlier, later, buffer);
+    struct thunk *joined = join_over(merging, earlier, later, buffer);
     if (!joined || best_seconds(planner, joined) >=
                        best_seconds(planner, first) + best_seconds(planner, second))
         return false;
 
-    pass->thunks[earlier] = pass->thunks[later] = NULL;
-    pass->thunks[home] = joined;
-    pass->homes[earlier] = pass->homes[later] = home;
+    merging->thunks[earlier] = merging->thunks[later] = NULL;
+    merging->thunks[home] = joined;
+    merging->homes[earlier] = merging->homes[later] = home;
     planner->plan->statistics.counts[STAT_MERGED]++;
     return true;
 }
 
 /* True if it has merged the thunk, which may then merge again. */
-static bool find_partner(struct pass *pass, int position) {
-    const struct thunk *thunk = pass->thunks[position];
+static bool find_partner(struct merging *merging, int position) {
+    const struct thunk *thunk = merging->thunks[position];
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         int buffer = thunk_access(thunk, i)->buffer;
-        const struct walkers *walkers = buffer >= 0 ? &pass->walkers[buffer] : NULL;
+        const struct walkers *walkers = buffer >= 0 ? &merging->walkers[buffer] : NULL;
 
         for (int j = 0; walkers && j < walkers->count && j < RECENT_WALKERS; j++) {
-            int partner = home_of(pass, walkers->positions[j]);
-            if (partner < position && try_to_merge(pass, partner, position, buffer))
+            int partner = home_of(merging, walkers->positions[j]);
+            if (partner < position && try_to_merge(merging, partner, position, buffer))
                 return true;
         }
     }
     return false;
 }
 
-static void note_walks(struct pass *pass, int position) {
-    const struct thunk *thunk = pass->thunks[position];
+static void note_walks(struct merging *merging, int position) {
+    const struct thunk *thunk = merging->thunks[position];
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
         if (access->buffer < 0 || !access_is_complete(&thunk->nest, access))
             continue;
 
-        struct walkers *walkers = &pass->walkers[access->buffer];
+        struct walkers *walkers = &merging->walkers[access->buffer];
         walkers->positions[walkers->count++ % RECENT_WALKERS] = position;
     }
 }
@@ -212,20 +212,20 @@ dotrt_error *merge_expressions(struct planner *planner) {
     if (plan->is_dynamic || plan_is_short_of_memory(plan))
         return NULL;
 
-    struct pass pass = {planner, find_buffer_uses(planner), plan->root.members.items,
-                        NEW_ARRAY(planner->scratch, int, plan->root.members.count),
-                        NEW_ARRAY(planner->scratch, struct walkers, plan->buffers.count)};
+    struct merging merging = {planner, find_buffer_uses(planner), plan->root.members.items,
+                              NEW_ARRAY(planner->scratch, int, plan->root.members.count),
+                              NEW_ARRAY(planner->scratch, struct walkers, plan->buffers.count)};
     for (int position = 0; position < plan->root.members.count; position++)
-        pass.homes[position] = position;
+        merging.homes[position] = position;
 
     for (int position = 0; position < plan->root.members.count; position++) {
-        const struct thunk *thunk = pass.thunks[position];
+        const struct thunk *thunk = merging.thunks[position];
         if (thunk->kind != THUNK_EXPRESSION || plan_packs(plan, thunk) ||
-            !is_sole_writer(pass.uses, thunk))
+            !writes_alone(merging.uses, thunk))
             continue;
 
-        note_walks(&pass, position);
-        while (find_partner(&pass, home_of(&pass, position))) {
+        note_walks(&merging, position);
+        while (find_partner(&merging, home_of(&merging, position))) {
         }
     }
 

@@ -2,35 +2,36 @@
  * it, so no cycle can form. */
 #include "thunks/fusion/kernels.h"
 
-struct pass {
+struct gemm_fusion {
     const struct planner *planner;
     struct arena *arena;
     struct buffer_uses *uses; /* the writers are kept up to date; a reader may have moved later */
     struct thunk **thunks;
 };
 
-static bool is_map(const struct thunk *thunk) {
+static bool is_elementwise(const struct thunk *thunk) {
     return thunk && thunk->kind == THUNK_EXPRESSION && !nest_has_row(&thunk->nest) &&
            expression_count(&thunk->expression, NODE_REDUCE) == 0;
 }
 
-static void place(struct pass *pass, struct thunk *thunk, int position) {
-    pass->thunks[position] = thunk;
+static void place(struct gemm_fusion *fusion, struct thunk *thunk, int position) {
+    fusion->thunks[position] = thunk;
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
-        if (access->writes && pass->uses[access->buffer].writer_count == 1)
-            pass->uses[access->buffer].first_writer = position;
+        if (access->writes && fusion->uses[access->buffer].writer_count == 1)
+            fusion->uses[access->buffer].first_writer = position;
     }
 }
 
 /* ---- Prologues ------------------------------------------------------------------------------- */
 
-static bool can_be_prologue(const struct pass *pass, const struct thunk *product, int access) {
+static bool can_be_prologue(const struct gemm_fusion *fusion, const struct thunk *product,
+                            int access) {
     const struct access *read = thunk_access(product, access);
-    int writer = sole_writer(pass->uses, read);
-    if (writer < 0 || !is_map(pass->thunks[writer]) ||
-        expression_count(&pass->thunks[writer]->expression, NODE_STORE) > 1)
+    int writer = sole_writer(fusion->uses, read);
+    if (writer < 0 || !is_elementwise(fusion->thunks[writer]) ||
+        expression_count(&fusion->thunks[writer]->expression, NODE_STORE) > 1)
         return false;
 
     /* The group sizes are read as they are. */
@@ -38,36 +39,37 @@ static bool can_be_prologue(const struct pass *pass, const struct thunk *product
         !product_multiplies(product, access, ACCESS_RHS))
         return false;
 
-    enum buffer_kind kind = plan_buffer(pass->planner->plan, read->buffer)->kind;
+    enum buffer_kind kind = plan_buffer(fusion->planner->plan, read->buffer)->kind;
     return (kind == BUFFER_TEMPORARY || kind == BUFFER_PACKED) &&
-           pass->uses[read->buffer].readers.count == 1;
+           fusion->uses[read->buffer].readers.count == 1;
 }
 
 /* A kernel repeats a prologue for each tile that needs it, so this one asks the estimate. */
-static bool take_prologue(struct pass *pass, int position, int access) {
-    struct thunk *product = pass->thunks[position];
-    int writer = sole_writer(pass->uses, thunk_access(product, access));
-    struct thunk *parts[] = {pass->thunks[writer], product};
-    struct thunk *joined = product_with_prologue(pass->arena, product, access,
-                                                 finished_copy(pass->planner->scratch, parts[0]));
+static bool take_prologue(struct gemm_fusion *fusion, int position, int access) {
+    struct thunk *product = fusion->thunks[position];
+    int writer = sole_writer(fusion->uses, thunk_access(product, access));
+    struct thunk *originals[] = {fusion->thunks[writer], product};
+    struct thunk *joined = product_with_prologue(
+        fusion->arena, product, access, finished_copy(fusion->planner->scratch, originals[0]));
 
-    if (!joined || !weigh_fusion(pass->planner, joined, parts, 2) ||
-        joined->seconds >= product->seconds + best_seconds(pass->planner, parts[0]))
+    if (!joined || !estimate_fusion(fusion->planner, joined, originals, 2) ||
+        joined->seconds >= product->seconds + best_seconds(fusion->planner, originals[0]))
         return false;
 
-    pass->thunks[writer] = NULL;
-    place(pass, joined, position);
+    fusion->thunks[writer] = NULL;
+    place(fusion, joined, position);
     return true;
 }
 
-static void make_product(struct pass *pass, int position) {
-    struct thunk *product = product_from(pass->arena, pass->thunks[position]);
-    if (!product || !weigh_fusion(pass->planner, product, &pass->thunks[position], 1))
+static void make_product(struct gemm_fusion *fusion, int position) {
+    struct thunk *product = product_from(fusion->arena, fusion->thunks[position]);
+    if (!product || !estimate_fusion(fusion->planner, product, &fusion->thunks[position], 1))
         return;
 
-    place(pass, product, position);
-    for (int i = 0; i < pass->thunks[position]->nest.accesses.count; i++) {
-        if (can_be_prologue(pass, pass->thunks[position], i) && take_prologue(pass, position, i))
+    place(fusion, product, position);
+    for (int i = 0; i < fusion->thunks[position]->nest.accesses.count; i++) {
+        if (can_be_prologue(fusion, fusion->thunks[position], i) &&
+            take_prologue(fusion, position, i))
             i = -1;
     }
 }
@@ -76,65 +78,68 @@ static void make_product(struct pass *pass, int position) {
 
 /* The position of the product that writes what this access reads, if nothing needs that product
  * before the reader does; or -1. */
-static int movable_writer(const struct pass *pass, int reader, const struct access *read) {
-    int writer = sole_writer(pass->uses, read);
-    const struct thunk *product = writer >= 0 ? pass->thunks[writer] : NULL;
-    if (!product || product->kind != THUNK_PRODUCT || !is_sole_writer(pass->uses, product))
+static int movable_writer(const struct gemm_fusion *fusion, int reader, const struct access *read) {
+    int writer = sole_writer(fusion->uses, read);
+    const struct thunk *product = writer >= 0 ? fusion->thunks[writer] : NULL;
+    if (!product || product->kind != THUNK_PRODUCT || !writes_alone(fusion->uses, product))
         return -1;
 
     for (int i = 0; i < product->nest.accesses.count; i++) {
         const struct access *store = thunk_access(product, i);
-        if (store->writes && pass->uses[store->buffer].readers.count > 0 &&
-            pass->uses[store->buffer].readers.items[0] < reader)
+        if (store->writes && fusion->uses[store->buffer].readers.count > 0 &&
+            fusion->uses[store->buffer].readers.items[0] < reader)
             return -1;
     }
     return writer;
 }
 
 /* `writers` are the positions of one product, or of a pair. */
-static bool take_epilogue(struct pass *pass, int position, const struct thunk *expression,
+static bool take_epilogue(struct gemm_fusion *fusion, int position, const struct thunk *expression,
                           int access, const int *writers, int count) {
-    struct thunk *parts[] = {pass->thunks[writers[0]], pass->thunks[writers[count - 1]], NULL};
-    struct thunk *product = count > 1 ? product_pair(pass->arena, parts[0], parts[1]) : parts[0];
+    struct thunk *originals[] = {fusion->thunks[writers[0]], fusion->thunks[writers[count - 1]],
+                                 NULL};
+    struct thunk *product =
+        count > 1 ? product_pair(fusion->arena, originals[0], originals[1]) : originals[0];
     bool keeps[MAX_ACCESSES] = {false};
     if (!product)
         return false;
 
     for (int i = 0; i < product->nest.accesses.count; i++) {
         const struct access *store = thunk_access(product, i);
-        keeps[i] = store->writes && !is_read_only_within(pass->planner->plan, pass->uses,
+        keeps[i] = store->writes && !is_read_only_within(fusion->planner->plan, fusion->uses,
                                                          store->buffer, position, position);
     }
 
-    struct thunk *joined = product_with_epilogue(pass->arena, product, keeps, expression, access);
-    parts[count] = pass->thunks[position];
+    struct thunk *joined = product_with_epilogue(fusion->arena, product, keeps, expression, access);
+    originals[count] = fusion->thunks[position];
     if (!joined || product_dots(joined).count == 0 ||
-        !weigh_fusion(pass->planner, joined, parts, count + 1))
+        !estimate_fusion(fusion->planner, joined, originals, count + 1))
         return false;
 
     for (int i = 0; i < count; i++)
-        pass->thunks[writers[i]] = NULL;
-    place(pass, joined, position);
+        fusion->thunks[writers[i]] = NULL;
+    place(fusion, joined, position);
     return true;
 }
 
-static void find_product(struct pass *pass, int position) {
-    const struct thunk *expression = finished_copy(pass->planner->scratch, pass->thunks[position]);
+static void find_product(struct gemm_fusion *fusion, int position) {
+    const struct thunk *expression =
+        finished_copy(fusion->planner->scratch, fusion->thunks[position]);
     int writers[MAX_ACCESSES], count = expression->nest.accesses.count;
 
     for (int i = 0; i < count; i++)
-        writers[i] = movable_writer(pass, position, thunk_access(expression, i));
+        writers[i] = movable_writer(fusion, position, thunk_access(expression, i));
 
     for (int i = 0; i < count; i++) {
         for (int j = i + 1; writers[i] >= 0 && j < count; j++) {
             if (writers[j] >= 0 && writers[j] != writers[i] &&
-                take_epilogue(pass, position, expression, i, (int[]){writers[i], writers[j]}, 2))
+                take_epilogue(fusion, position, expression, i, (int[]){writers[i], writers[j]}, 2))
                 return;
         }
     }
 
     for (int i = 0; i < count; i++) {
-        if (writers[i] >= 0 && take_epilogue(pass, position, expression, i, &writers[i], 1))
+        if (writers[i] >= 0 && take_epilogue(fusion, position, expression, i, &writers[i], 1))
             return;
     }
 }
@@ -145,13 +150,14 @@ dotrt_error *make_products(struct planner *planner) {
     if (!planner->generates || plan->is_dynamic)
         return NULL;
 
-    struct pass pass = {planner, &plan->arena, find_buffer_uses(planner), plan->root.members.items};
+    struct gemm_fusion fusion = {planner, &plan->arena, find_buffer_uses(planner),
+                                 plan->root.members.items};
     for (int position = 0; position < plan->root.members.count; position++) {
-        if (pass.thunks[position]->kind == THUNK_CONTRACTION ||
-            pass.thunks[position]->kind == THUNK_RAGGED)
-            make_product(&pass, position);
-        else if (is_map(pass.thunks[position]))
-            find_product(&pass, position);
+        if (fusion.thunks[position]->kind == THUNK_CONTRACTION ||
+            fusion.thunks[position]->kind == THUNK_RAGGED)
+            make_product(&fusion, position);
+        else if (is_elementwise(fusion.thunks[position]))
+            find_product(&fusion, position);
     }
 
     compact_root(plan);

@@ -11,7 +11,7 @@ enum {
     MAX_INVOLVED = 8
 };
 
-struct pass {
+struct rematerialisation {
     const struct planner *planner;
     const struct buffer_uses *uses;
     struct arena *arena;
@@ -26,9 +26,9 @@ struct candidate {
 };
 
 /* The position of the product that writes what an access reads, if that can give scores; or -1. */
-static int scoring_writer(const struct pass *pass, const struct access *read) {
-    int writer = sole_writer(pass->uses, read);
-    const struct thunk *product = writer >= 0 ? pass->thunks[writer] : NULL;
+static int scoring_writer(const struct rematerialisation *remat, const struct access *read) {
+    int writer = sole_writer(remat->uses, read);
+    const struct thunk *product = writer >= 0 ? remat->thunks[writer] : NULL;
     if (!product || type_widened(read->type) != DOTRT_F32 || !product_can_swap(product))
         return -1;
 
@@ -38,10 +38,11 @@ static int scoring_writer(const struct pass *pass, const struct access *read) {
 }
 
 /* A copy of that product which hands its scores to the reader on chip, or NULL. */
-static struct thunk *take_scores(const struct pass *pass, int writer, struct keyed_access reader) {
+static struct thunk *take_scores(const struct rematerialisation *remat, int writer,
+                                 struct keyed_access reader) {
     int buffer = reader.nest->accesses.items[reader.access].buffer;
-    struct thunk *scores = product_with_one_store(pass->arena, pass->thunks[writer], buffer);
-    int store = product_can_swap(scores) ? orient_scores(pass->arena, scores, reader) : -1;
+    struct thunk *scores = product_with_one_store(remat->arena, remat->thunks[writer], buffer);
+    int store = product_can_swap(scores) ? orient_scores(remat->arena, scores, reader) : -1;
 
     return store >= 0 && pass_on_chip(scores, store, reader) ? scores : NULL;
 }
@@ -57,16 +58,16 @@ static void round_stored_values(struct expression *expression) {
     expression_mark_rounding(expression);
 }
 
-static struct thunk *take_earlier_scores(const struct pass *pass, struct thunk *scores,
-                                         struct candidate *candidate) {
+static struct thunk *take_earlier_scores(const struct rematerialisation *remat,
+                                         struct thunk *scores, struct candidate *candidate) {
     for (int i = 0; i < scores->nest.accesses.count; i++) {
-        int writer = scoring_writer(pass, thunk_access(scores, i));
+        int writer = scoring_writer(remat, thunk_access(scores, i));
         if (writer < 0 || product_multiplies(scores, i, ACCESS_LHS) ||
             product_multiplies(scores, i, ACCESS_RHS))
             continue;
 
         struct keyed_access reader = {&scores->nest, i, ROLE_N};
-        struct thunk *earlier = take_scores(pass, writer, reader);
+        struct thunk *earlier = take_scores(remat, writer, reader);
         if (earlier) {
             round_stored_values(&earlier->expression);
             candidate->sources[candidate->source_count++] = writer;
@@ -76,27 +77,26 @@ static struct thunk *take_earlier_scores(const struct pass *pass, struct thunk *
     return NULL;
 }
 
-static struct candidate make_candidate(const struct pass *pass, const struct thunk *product,
-                                       const struct access *read) {
-    struct candidate candidate = {.sources = {scoring_writer(pass, read)}, .source_count = 1};
+static struct candidate make_candidate(const struct rematerialisation *remat,
+                                       const struct thunk *product, const struct access *read) {
+    struct candidate candidate = {.sources = {scoring_writer(remat, read)}, .source_count = 1};
     if (candidate.sources[0] < 0 || !product_can_swap(product))
         return candidate;
 
-    struct thunk *mixing = thunk_clone(pass->arena, product);
-    struct keyed_access reader = {&mixing->nest, orient_mixing(pass->arena, mixing, read->buffer),
-                                  ROLE_K};
+    struct thunk *pv = thunk_clone(remat->arena, product);
+    struct keyed_access reader = {&pv->nest, orient_pv(remat->arena, pv, read->buffer), ROLE_K};
     struct thunk *scores =
-        reader.access >= 0 ? take_scores(pass, candidate.sources[0], reader) : NULL;
+        reader.access >= 0 ? take_scores(remat, candidate.sources[0], reader) : NULL;
     if (!scores)
         return candidate;
 
-    struct thunk *members[] = {take_earlier_scores(pass, scores, &candidate), scores, mixing};
+    struct thunk *members[] = {take_earlier_scores(remat, scores, &candidate), scores, pv};
     int count = candidate.source_count + 1;
     struct thunk *whole =
-        gather_members(pass->arena, THUNK_ATTENTION, members + COUNT_OF(members) - count, count);
+        gather_members(remat->arena, THUNK_ATTENTION, members + COUNT_OF(members) - count, count);
 
-    whole->source = mixing->source;
-    whole->seconds = recall_estimate(pass->planner, whole).seconds;
+    whole->source = pv->source;
+    whole->seconds = cached_estimate(remat->planner, whole).seconds;
     candidate.whole = isinf(whole->seconds) ? NULL : whole;
     return candidate;
 }
@@ -127,35 +127,38 @@ static bool add_to(struct change *change, int position, struct thunk *replacemen
     return true;
 }
 
-static bool drop_product(const struct pass *pass, struct change *change, int position);
+static bool drop_product(const struct rematerialisation *remat, struct change *change,
+                         int position);
 
 /* The reader either becomes an attention, or gives scores itself and is dropped too. */
-static bool do_without(const struct pass *pass, struct change *change, int reader, int buffer) {
+static bool do_without(const struct rematerialisation *remat, struct change *change, int reader,
+                       int buffer) {
     if (find_in(change, reader) >= 0)
         return true;
 
-    const struct thunk *product = pass->thunks[reader];
+    const struct thunk *product = remat->thunks[reader];
     int access = product ? nest_sole_access(&product->nest, buffer) : -1;
     if (access < 0)
         return false;
 
-    struct candidate candidate = make_candidate(pass, product, thunk_access(product, access));
+    struct candidate candidate = make_candidate(remat, product, thunk_access(product, access));
     if (!candidate.whole)
-        return drop_product(pass, change, reader);
+        return drop_product(remat, change, reader);
 
     bool can = add_to(change, reader, candidate.whole);
     for (int i = 0; can && i < candidate.source_count; i++)
-        can = drop_product(pass, change, candidate.sources[i]);
+        can = drop_product(remat, change, candidate.sources[i]);
     return can;
 }
 
 /* False if something other than an attention would still need one of its results. */
-static bool drop_product(const struct pass *pass, struct change *change, int position) {
-    const struct thunk *product = pass->thunks[position];
+static bool drop_product(const struct rematerialisation *remat, struct change *change,
+                         int position) {
+    const struct thunk *product = remat->thunks[position];
     int known = find_in(change, position);
     if (known >= 0)
         return !change->replacements[known];
-    if (product->kind != THUNK_PRODUCT || !is_sole_writer(pass->uses, product) ||
+    if (product->kind != THUNK_PRODUCT || !writes_alone(remat->uses, product) ||
         !add_to(change, position, NULL))
         return false;
 
@@ -163,12 +166,12 @@ static bool drop_product(const struct pass *pass, struct change *change, int pos
         const struct access *store = thunk_access(product, i);
         if (!store->writes)
             continue;
-        if (!buffer_can_vanish(plan_buffer(pass->planner->plan, store->buffer)))
+        if (!buffer_can_vanish(plan_buffer(remat->planner->plan, store->buffer)))
             return false;
 
-        const struct buffer_uses *uses = &pass->uses[store->buffer];
+        const struct buffer_uses *uses = &remat->uses[store->buffer];
         for (int j = 0; j < uses->readers.count; j++) {
-            if (!do_without(pass, change, uses->readers.items[j], store->buffer))
+            if (!do_without(remat, change, uses->readers.items[j], store->buffer))
                 return false;
         }
     }
@@ -176,12 +179,12 @@ static bool drop_product(const struct pass *pass, struct change *change, int pos
 }
 
 /* An attention takes in at most two products, and so may still read what a third wrote. */
-static bool misses_something(const struct pass *pass, const struct change *change) {
+static bool misses_something(const struct rematerialisation *remat, const struct change *change) {
     for (int i = 0; i < change->count; i++) {
         const struct thunk *whole = change->replacements[i];
 
         for (int j = 0; whole && j < whole->nest.accesses.count; j++) {
-            const struct buffer_uses *uses = &pass->uses[thunk_access(whole, j)->buffer];
+            const struct buffer_uses *uses = &remat->uses[thunk_access(whole, j)->buffer];
             int writer = uses->writer_count > 0 ? find_in(change, uses->first_writer) : -1;
 
             if (writer >= 0 && !change->replacements[writer])
@@ -192,35 +195,35 @@ static bool misses_something(const struct pass *pass, const struct change *chang
 }
 
 /* With no batch and one reader, a chain may do better, and so that is left to the next passes. */
-static bool is_worth_trying(const struct pass *pass, const struct thunk *product) {
+static bool is_worth_trying(const struct rematerialisation *remat, const struct thunk *product) {
     for (int i = 0; i < product->nest.accesses.count; i++) {
         const struct access *store = thunk_access(product, i);
-        if (store->writes && pass->uses[store->buffer].readers.count > 1)
+        if (store->writes && remat->uses[store->buffer].readers.count > 1)
             return true;
     }
     return nest_size(&product->nest, ROLE_BATCH) > 1;
 }
 
-static bool pays(const struct pass *pass, const struct change *change) {
-    const struct planner *planner = pass->planner;
+static bool pays(const struct rematerialisation *remat, const struct change *change) {
+    const struct planner *planner = remat->planner;
     double gain = 0;
 
     for (int i = 0; i < change->count; i++) {
         const struct thunk *whole = change->replacements[i];
         if (whole && planner->forced)
-            return is_forced_solver(planner, recall_estimate(planner, whole).solver);
+            return is_forced_solver(planner, cached_estimate(planner, whole).solver);
 
-        gain += best_seconds(planner, pass->thunks[change->positions[i]]);
+        gain += best_seconds(planner, remat->thunks[change->positions[i]]);
         gain -= whole ? whole->seconds : 0;
     }
     return gain > 0;
 }
 
 /* The uses go out of date, but only by naming readers that are gone, which no change accepts. */
-static void apply(const struct pass *pass, const struct change *change) {
+static void apply(const struct rematerialisation *remat, const struct change *change) {
     for (int i = 0; i < change->count; i++) {
-        pass->thunks[change->positions[i]] = change->replacements[i];
-        pass->planner->plan->statistics.counts[STAT_RECOMPUTED] += change->replacements[i] != NULL;
+        remat->thunks[change->positions[i]] = change->replacements[i];
+        remat->planner->plan->statistics.counts[STAT_RECOMPUTED] += change->replacements[i] != NULL;
     }
 }
 
@@ -229,15 +232,16 @@ dotrt_error *recompute_scores(struct planner *planner) {
     if (!planner->generates)
         return NULL;
 
-    struct pass pass = {planner, find_buffer_uses(planner), &plan->arena, plan->root.members.items};
+    struct rematerialisation remat = {planner, find_buffer_uses(planner), &plan->arena,
+                                      plan->root.members.items};
     for (int position = 0; position < plan->root.members.count; position++) {
-        const struct thunk *thunk = pass.thunks[position];
+        const struct thunk *thunk = remat.thunks[position];
         struct change change = {0};
 
-        if (thunk && thunk->kind == THUNK_PRODUCT && is_worth_trying(&pass, thunk) &&
-            drop_product(&pass, &change, position) && !misses_something(&pass, &change) &&
-            pays(&pass, &change))
-            apply(&pass, &change);
+        if (thunk && thunk->kind == THUNK_PRODUCT && is_worth_trying(&remat, thunk) &&
+            drop_product(&remat, &change, position) && !misses_something(&remat, &change) &&
+            pays(&remat, &change))
+            apply(&remat, &change);
     }
 
     compact_root(plan);

@@ -1,32 +1,32 @@
 #include "thunks/fusion/splice.h"
 
-struct thunk *begin_splice(struct arena *arena, const struct thunk *host,
-                           const struct thunk *guest) {
-    if (host->expression.nodes.count + guest->expression.nodes.count >= MAX_NODES ||
-        host->nest.accesses.count + guest->nest.accesses.count > MAX_ACCESSES)
+struct thunk *begin_splice(struct arena *arena, const struct thunk *base,
+                           const struct thunk *added) {
+    if (base->expression.nodes.count + added->expression.nodes.count >= MAX_NODES ||
+        base->nest.accesses.count + added->nest.accesses.count > MAX_ACCESSES)
         return NULL;
 
-    struct thunk *joined = arena_copy(arena, host, 1, sizeof *host);
-    RELOCATE(arena, &joined->nest.accesses, guest->nest.accesses.count);
-    RELOCATE(arena, &joined->expression.nodes, guest->expression.nodes.count);
-    RELOCATE(arena, &joined->fused, 1 + guest->fused.count);
+    struct thunk *joined = arena_copy(arena, base, 1, sizeof *base);
+    RELOCATE(arena, &joined->nest.accesses, added->nest.accesses.count);
+    RELOCATE(arena, &joined->expression.nodes, added->expression.nodes.count);
+    RELOCATE(arena, &joined->fused, 1 + added->fused.count);
 
-    thunk_take_names(arena, joined, guest);
+    thunk_take_names(arena, joined, added);
     return joined;
 }
 
-void splice_nodes(struct arena *arena, struct thunk *joined, const struct thunk *guest,
+void splice_nodes(struct arena *arena, struct thunk *joined, const struct thunk *added,
                   const struct match *match) {
     int first_node = joined->expression.nodes.count, first_access = joined->nest.accesses.count;
 
-    for (int i = 0; i < guest->nest.accesses.count; i++) {
+    for (int i = 0; i < added->nest.accesses.count; i++) {
         struct access access =
-            match ? match_access(match, &joined->nest, &guest->nest, i) : *thunk_access(guest, i);
+            match ? match_access(match, &joined->nest, &added->nest, i) : *thunk_access(added, i);
         APPEND(arena, &joined->nest.accesses, access);
     }
 
-    for (int i = 0; i < guest->expression.nodes.count; i++) {
-        struct node node = guest->expression.nodes.items[i];
+    for (int i = 0; i < added->expression.nodes.count; i++) {
+        struct node node = added->expression.nodes.items[i];
         for (int j = 0; j < node.operand_count; j++)
             node.operands[j] += first_node;
         if (node.kind == NODE_LOAD || node.kind == NODE_STORE)

@@ -5,11 +5,11 @@
 #include "thunks/thunk.h"
 
 /* A copy of the host with room for the guest's nodes and accesses; NULL if they are too many. */
-struct thunk *begin_splice(struct arena *arena, const struct thunk *host,
-                           const struct thunk *guest);
+struct thunk *begin_splice(struct arena *arena, const struct thunk *base,
+                           const struct thunk *added);
 
 /* Appends the guest's nodes and accesses. Without a match, both have the same axes. */
-void splice_nodes(struct arena *arena, struct thunk *joined, const struct thunk *guest,
+void splice_nodes(struct arena *arena, struct thunk *joined, const struct thunk *added,
                   const struct match *match);
 
 /* The node that stores this buffer, or -1. */

@@ -66,7 +66,7 @@ static bool can_move(const struct batching *batching, const struct thunk *thunk)
         const struct access *access = thunk_access(thunk, i);
 
         if (access->writes && batching->uses[access->buffer].writer_count > 1 &&
-            !plan_buffer(batching->plan, access->buffer)->is_in_parts)
+            !plan_buffer(batching->plan, access->buffer)->has_disjoint_writers)
             return false;
     }
     return true;
@@ -207,7 +207,7 @@ static struct thunk *stack(struct batching *batching, const struct batch *batch)
 /* ---- The pass -------------------------------------------------------------------------------- */
 
 /* Keeps the moves of a batch that is made, and undoes those of one that is not. */
-static void settle_homes(struct batching *batching, const struct batch *batch, bool is_made) {
+static void keep_or_undo_moves(struct batching *batching, const struct batch *batch, bool is_made) {
     for (int member = 0; member < batch->positions.count; member++) {
         const struct thunk *thunk = thunk_at(batching, batch->positions.items[member]);
 
@@ -251,7 +251,7 @@ static void make_batch(struct batching *batching, struct batch *batch, struct th
     struct thunk *stacked = position < 0 ? NULL : stack(batching, batch);
     bool is_made = stacked && pays(batching, batch, stacked);
 
-    settle_homes(batching, batch, is_made);
+    keep_or_undo_moves(batching, batch, is_made);
     if (!is_made)
         return;
 

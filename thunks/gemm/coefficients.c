@@ -56,10 +56,10 @@ static int private_producer(const struct folding *folding, const struct thunk *t
 }
 
 /* True if a library can round the product's f32 sums to this type as it stores them. */
-static bool can_store_as(const struct thunk *product, dotrt_type type) {
-    dotrt_type operand = thunk_access(product, ACCESS_LHS)->type;
+static bool can_store_as(const struct thunk *dot, dotrt_type type) {
+    dotrt_type operand = thunk_access(dot, ACCESS_LHS)->type;
     return (type == DOTRT_F16 || type == DOTRT_BF16) && (operand == type || type_is_fp8(operand)) &&
-           product->contraction.accumulator == DOTRT_F32;
+           dot->contraction.accumulator == DOTRT_F32;
 }
 
 /* A matrix that is added to a product, along the axes of the addition. */
@@ -72,7 +72,7 @@ struct addend {
 /* If the addend is a constant times a matrix, reads that matrix instead. A widening convert
  * stays, to go when the sum is narrowed again. Any other expression is better fused with the
  * addition, so that fails. */
-static bool look_through_scale(const struct folding *folding, const struct thunk *product,
+static bool look_through_scale(const struct folding *folding, const struct thunk *dot,
                                struct thunk *sum, int side, struct addend *addend) {
     int producer = private_producer(folding, sum, operand_node(sum, side));
     const struct thunk *thunk = producer < 0 ? NULL : folding->plan->root.members.items[producer];
@@ -81,7 +81,7 @@ static bool look_through_scale(const struct folding *folding, const struct thunk
 
     dotrt_type narrow = thunk_access(thunk, thunk->nest.accesses.count - 1)->type;
     if (thunk_converts(thunk, narrow, DOTRT_F32))
-        return can_store_as(product, narrow);
+        return can_store_as(dot, narrow);
     if (!binary_operation(thunk) || binary_operation(thunk)->op != OP_MULTIPLY)
         return false;
 
@@ -99,13 +99,13 @@ static bool look_through_scale(const struct folding *folding, const struct thunk
 }
 
 /* Libraries take an addend that is laid out as the result is. */
-static bool find_addend(const struct folding *folding, const struct thunk *product,
-                        struct thunk *sum, int side, struct addend *addend) {
+static bool find_addend(const struct folding *folding, const struct thunk *dot, struct thunk *sum,
+                        int side, struct addend *addend) {
     if (operand_node(sum, side)->kind != NODE_LOAD)
         return false;
 
     *addend = (struct addend){*thunk_access(sum, operand_node(sum, side)->access), .beta = {1, 0}};
-    if (!look_through_scale(folding, product, sum, side, addend))
+    if (!look_through_scale(folding, dot, sum, side, addend))
         return false;
 
     struct access result = *thunk_access(sum, 0);
@@ -113,24 +113,23 @@ static bool find_addend(const struct folding *folding, const struct thunk *produ
     return access_same_walk(&sum->nest, &result, &addend->access);
 }
 
-bool fits_accumulator(const struct thunk *product, struct coefficient coefficient) {
+bool fits_accumulator(const struct thunk *dot, struct coefficient coefficient) {
     double size = hypot(coefficient.real, coefficient.imag);
-    double limit = sqrt(type_largest(product->contraction.accumulator));
+    double limit = sqrt(type_largest(dot->contraction.accumulator));
     return size < limit && size > 1 / limit;
 }
 
 /* Makes the product write where the operation that reads it, through this access, does. */
-static bool take_over_store(struct thunk *product, const struct thunk *operation, int read) {
+static bool take_over_store(struct thunk *dot, const struct thunk *operation, int read) {
     struct match match;
-    if (!nest_match(&product->nest, ACCESS_RESULT, &operation->nest, read, &match))
+    if (!nest_match(&dot->nest, ACCESS_RESULT, &operation->nest, read, &match))
         return false;
 
-    *thunk_access(product, ACCESS_RESULT) =
-        match_access(&match, &product->nest, &operation->nest, 0);
+    *thunk_access(dot, ACCESS_RESULT) = match_access(&match, &dot->nest, &operation->nest, 0);
     return true;
 }
 
-static bool fold_factor(struct thunk *product, const struct thunk *scaling, int side) {
+static bool fold_factor(struct thunk *dot, const struct thunk *scaling, int side) {
     struct coefficient factor;
     if (!read_factor(operand_node(scaling, !side), &factor))
         return false;
@@ -141,50 +140,49 @@ static bool fold_factor(struct thunk *product, const struct thunk *scaling, int 
         factor.real = 1 / factor.real;
     }
 
-    struct coefficient alpha = times(product->contraction.alpha, factor);
-    struct coefficient beta = times(product->contraction.beta, factor);
-    if (!fits_accumulator(product, alpha) ||
-        (thunk_has_addend(product) && !fits_accumulator(product, beta)) ||
-        !take_over_store(product, scaling, operand_node(scaling, side)->access))
+    struct coefficient alpha = times(dot->contraction.alpha, factor);
+    struct coefficient beta = times(dot->contraction.beta, factor);
+    if (!fits_accumulator(dot, alpha) || (thunk_has_addend(dot) && !fits_accumulator(dot, beta)) ||
+        !take_over_store(dot, scaling, operand_node(scaling, side)->access))
         return false;
 
     /* Without an addend beta stays +0. Given -0, cuBLASLt would read what the result held. */
-    product->contraction.alpha = alpha;
-    if (thunk_has_addend(product))
-        product->contraction.beta = beta;
+    dot->contraction.alpha = alpha;
+    if (thunk_has_addend(dot))
+        dot->contraction.beta = beta;
     return true;
 }
 
-static bool fold_addend(const struct folding *folding, struct thunk *product, struct thunk *sum,
+static bool fold_addend(const struct folding *folding, struct thunk *dot, struct thunk *sum,
                         int side) {
     struct arena *arena = &folding->plan->arena;
     struct addend addend;
 
-    if (thunk_has_addend(product) || !find_addend(folding, product, sum, !side, &addend) ||
-        !fits_accumulator(product, addend.beta) ||
-        !take_over_store(product, sum, operand_node(sum, side)->access))
+    if (thunk_has_addend(dot) || !find_addend(folding, dot, sum, !side, &addend) ||
+        !fits_accumulator(dot, addend.beta) ||
+        !take_over_store(dot, sum, operand_node(sum, side)->access))
         return false;
 
-    const struct access *result = thunk_access(product, ACCESS_RESULT);
+    const struct access *result = thunk_access(dot, ACCESS_RESULT);
     addend.access.offset += result->offset - thunk_access(sum, 0)->offset;
     memcpy(addend.access.strides, result->strides, sizeof result->strides);
-    APPEND(arena, &product->nest.accesses, addend.access);
+    APPEND(arena, &dot->nest.accesses, addend.access);
 
-    product->contraction.has_addend = true;
-    product->contraction.beta = addend.beta;
+    dot->contraction.has_addend = true;
+    dot->contraction.beta = addend.beta;
     if (binary_operation(sum)->op == OP_SUBTRACT) {
         struct coefficient *subtracted =
-            side == 0 ? &product->contraction.beta : &product->contraction.alpha;
+            side == 0 ? &dot->contraction.beta : &dot->contraction.alpha;
         *subtracted = times(*subtracted, (struct coefficient){-1, 0});
     }
 
     if (addend.scaling)
-        thunk_take_names(arena, product, addend.scaling);
+        thunk_take_names(arena, dot, addend.scaling);
     return true;
 }
 
-static bool takes_coefficients(const struct thunk *product) {
-    return thunk_takes_coefficients(product) && product->fused.count < MAX_FOLDED;
+static bool takes_coefficients(const struct thunk *dot) {
+    return thunk_takes_coefficients(dot) && dot->fused.count < MAX_FOLDED;
 }
 
 /* If one side of the operation is a product, lets that take the operation's place. */
@@ -196,33 +194,31 @@ static bool fold_operand(const struct folding *folding, int position, int side) 
     if (producer < 0 || !takes_coefficients(members[producer]))
         return false;
 
-    struct thunk *product = members[producer];
+    struct thunk *dot = members[producer];
     bool scales = binary_operation(operation)->op == OP_MULTIPLY ||
                   binary_operation(operation)->op == OP_DIVIDE;
-    if (!(scales ? fold_factor(product, operation, side)
-                 : fold_addend(folding, product, operation, side)))
+    if (!(scales ? fold_factor(dot, operation, side) : fold_addend(folding, dot, operation, side)))
         return false;
 
     folding->plan->statistics.counts[scales ? STAT_ALPHA : STAT_BETA]++;
-    thunk_take_names(&folding->plan->arena, product, operation);
-    members[position] = product;
+    thunk_take_names(&folding->plan->arena, dot, operation);
+    members[position] = dot;
     members[producer] = NULL;
     return true;
 }
 
-bool narrow_addend(const dotrt_plan *plan, const struct buffer_uses *uses, struct thunk *product,
+bool narrow_addend(const dotrt_plan *plan, const struct buffer_uses *uses, struct thunk *dot,
                    dotrt_type type) {
-    const struct buffer_uses *use = &uses[thunk_access(product, ACCESS_ADDEND)->buffer];
+    const struct buffer_uses *use = &uses[thunk_access(dot, ACCESS_ADDEND)->buffer];
     const struct thunk *widening =
         use->writer_count == 1 ? plan->root.members.items[use->first_writer] : NULL;
     struct match match;
 
     if (!thunk_converts(widening, type, DOTRT_F32) ||
-        !nest_match(&product->nest, ACCESS_ADDEND, &widening->nest, 0, &match))
+        !nest_match(&dot->nest, ACCESS_ADDEND, &widening->nest, 0, &match))
         return false;
 
-    *thunk_access(product, ACCESS_ADDEND) =
-        match_access(&match, &product->nest, &widening->nest, 1);
+    *thunk_access(dot, ACCESS_ADDEND) = match_access(&match, &dot->nest, &widening->nest, 1);
     return true;
 }
 
@@ -238,16 +234,15 @@ static void fold_convert(const struct folding *folding, struct arena *scratch, i
         !can_store_as(members[producer], type))
         return;
 
-    struct thunk product = *members[producer];
-    product.nest = nest_copy(scratch, &product.nest);
-    if ((thunk_has_addend(&product) &&
-         !narrow_addend(folding->plan, folding->uses, &product, type)) ||
-        !take_over_store(&product, convert, 1))
+    struct thunk dot = *members[producer];
+    dot.nest = nest_copy(scratch, &dot.nest);
+    if ((thunk_has_addend(&dot) && !narrow_addend(folding->plan, folding->uses, &dot, type)) ||
+        !take_over_store(&dot, convert, 1))
         return;
 
-    product.nest = nest_copy(&folding->plan->arena, &product.nest);
-    thunk_take_names(&folding->plan->arena, &product, convert);
-    *members[position] = product;
+    dot.nest = nest_copy(&folding->plan->arena, &dot.nest);
+    thunk_take_names(&folding->plan->arena, &dot, convert);
+    *members[position] = dot;
     members[producer] = NULL;
     members[position]->contraction.is_rounded = true;
     folding->plan->statistics.counts[STAT_CONVERT]++;

@@ -10,8 +10,8 @@ enum {
 struct reading {
     const struct thunk *thunk;
     const struct node *nodes;
-    int product; /* the access */
-    bool needs_product[MAX_EPILOGUE_NODES];
+    int dot; /* the access */
+    bool needs_dot[MAX_EPILOGUE_NODES];
 };
 
 static bool is_widening(const struct node *nodes, int index) {
@@ -52,11 +52,11 @@ bool node_is_uniform(const struct thunk *expression, int node) {
 /* Splits a binary node into the operand that depends on the product, and the other. False if both
  * do, or if the first is on the right of an operation that cares. */
 static bool split(const struct reading *reading, const struct node *node, int *own, int *other) {
-    bool on_left = reading->needs_product[node->operands[0]];
+    bool on_left = reading->needs_dot[node->operands[0]];
     *own = node->operands[!on_left];
     *other = node->operands[on_left];
 
-    return !reading->needs_product[*other] &&
+    return !reading->needs_dot[*other] &&
            (on_left || (node->op != OP_SUBTRACT && node->op != OP_DIVIDE));
 }
 
@@ -121,7 +121,7 @@ static bool read_sum(const struct reading *reading, int index, struct epilogue_m
         else
             match->before.items[match->before.count++] = factor;
     }
-    return nodes[index].kind == NODE_LOAD && nodes[index].access == reading->product;
+    return nodes[index].kind == NODE_LOAD && nodes[index].access == reading->dot;
 }
 
 /* ---- Activations ----------------------------------------------------------------------------- */
@@ -288,14 +288,14 @@ static bool read_result(const struct reading *reading, const struct node *store,
 
 /* Marks what depends on the product. False if any of that is not floating, or is computed more
  * finely than the accumulator would. */
-static bool trace_product(struct reading *reading, dotrt_type accumulator) {
+static bool trace_dot(struct reading *reading, dotrt_type accumulator) {
     for (int i = 0; i < reading->thunk->expression.nodes.count; i++) {
         const struct node *node = &reading->nodes[i];
-        bool *needs = &reading->needs_product[i];
+        bool *needs = &reading->needs_dot[i];
 
-        *needs = node->kind == NODE_LOAD && node->access == reading->product;
+        *needs = node->kind == NODE_LOAD && node->access == reading->dot;
         for (int j = 0; j < node->operand_count; j++)
-            *needs |= reading->needs_product[node->operands[j]];
+            *needs |= reading->needs_dot[node->operands[j]];
 
         if (*needs &&
             (type_kind(node->type) != KIND_FLOAT || type_bits(node->type) > type_bits(accumulator)))
@@ -308,25 +308,24 @@ static bool trace_product(struct reading *reading, dotrt_type accumulator) {
  * have removed, such as a sum beyond the range of f16. */
 static bool stores_are_no_wider(const struct reading *reading) {
     const struct nest *nest = &reading->thunk->nest;
-    dotrt_type product = nest->accesses.items[reading->product].type;
+    dotrt_type dot = nest->accesses.items[reading->dot].type;
 
     for (int i = 0; i < nest->accesses.count; i++) {
         const struct access *access = &nest->accesses.items[i];
-        if (access->writes && access->type != product &&
-            type_bits(access->type) >= type_bits(product))
+        if (access->writes && access->type != dot && type_bits(access->type) >= type_bits(dot))
             return false;
     }
     return true;
 }
 
-bool match_epilogue(const struct thunk *expression, int product, dotrt_type accumulator,
+bool match_epilogue(const struct thunk *expression, int dot, dotrt_type accumulator,
                     struct epilogue_match *match) {
-    struct reading reading = {expression, expression->expression.nodes.items, .product = product};
+    struct reading reading = {expression, expression->expression.nodes.items, .dot = dot};
     int count = expression->expression.nodes.count;
     int stores = expression_count(&expression->expression, NODE_STORE);
 
     if (count > MAX_EPILOGUE_NODES || expression->expression.passes > 0 || stores > 2 ||
-        !trace_product(&reading, accumulator) || !stores_are_no_wider(&reading))
+        !trace_dot(&reading, accumulator) || !stores_are_no_wider(&reading))
         return false;
     if (stores == 1)
         return read_result(&reading, &reading.nodes[count - 1], -1, match);

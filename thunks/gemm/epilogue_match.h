@@ -37,7 +37,7 @@ struct epilogue_match {
 
 /* The expression is finished, and `product` is one of its accesses. False unless all of it fits,
  * with no rounding left out that it asks for, and no arithmetic finer than the accumulator's. */
-bool match_epilogue(const struct thunk *expression, int product, dotrt_type accumulator,
+bool match_epilogue(const struct thunk *expression, int dot, dotrt_type accumulator,
                     struct epilogue_match *match);
 
 /* True if the node is the same at every point. */

@@ -14,7 +14,7 @@ struct merger {
     struct thunk expression; /* finished */
     struct epilogue_match found;
 
-    struct thunk *product;
+    struct thunk *dot;
     struct match match;
     struct access extras[EXTRA_COUNT];
     bool has_extra[EXTRA_COUNT];
@@ -23,7 +23,7 @@ struct merger {
 };
 
 static struct access restate(const struct merger *merger, int access) {
-    return match_access(&merger->match, &merger->product->nest, &merger->expression.nest, access);
+    return match_access(&merger->match, &merger->dot->nest, &merger->expression.nest, access);
 }
 
 static bool set_extra(struct merger *merger, enum extra extra, struct access access) {
@@ -41,7 +41,7 @@ static struct thunk *compute_scalar(struct merger *merger, const struct factors 
                                     enum extra extra) {
     dotrt_plan *plan = merger->planner->plan;
     struct arena *arena = &plan->arena;
-    dotrt_type type = merger->product->contraction.accumulator;
+    dotrt_type type = merger->dot->contraction.accumulator;
     struct thunk *scalar = thunk_new(arena, THUNK_EXPRESSION, merger->expression.source);
     struct expression *expression = &scalar->expression;
 
@@ -87,19 +87,18 @@ static bool add_vector_scale(struct merger *merger, struct factor factor) {
         return false;
 
     struct access scale = restate(merger, node->access);
-    bool by_row = access_moves_along(&merger->product->nest, &scale, ROLE_M);
-    bool by_column = access_moves_along(&merger->product->nest, &scale, ROLE_N);
+    bool by_row = access_moves_along(&merger->dot->nest, &scale, ROLE_M);
+    bool by_column = access_moves_along(&merger->dot->nest, &scale, ROLE_N);
     return by_row != by_column &&
            set_extra(merger, by_row ? EXTRA_LHS_SCALE : EXTRA_RHS_SCALE, scale);
 }
 
 static bool add_factors(struct merger *merger) {
     const struct epilogue_match *found = &merger->found;
-    struct contraction *contraction = &merger->product->contraction;
+    struct contraction *contraction = &merger->dot->contraction;
 
     contraction->alpha.real *= found->alpha;
-    if (!fits_accumulator(merger->product, contraction->alpha) ||
-        !are_uniform(merger, &found->after) ||
+    if (!fits_accumulator(merger->dot, contraction->alpha) || !are_uniform(merger, &found->after) ||
         (contraction->has_addend && (found->alpha != 1 || found->before.count > 0)))
         return false;
 
@@ -120,46 +119,43 @@ static bool add_factors(struct merger *merger) {
 /* ---- Terms ----------------------------------------------------------------------------------- */
 
 static bool add_term(struct merger *merger, struct term term) {
-    struct thunk *product = merger->product;
+    struct thunk *dot = merger->dot;
     struct access added = restate(merger, term.access);
-    struct access result = *thunk_access(product, ACCESS_RESULT);
+    struct access result = *thunk_access(dot, ACCESS_RESULT);
 
-    bool is_vector =
-        access_elements(&product->nest, &added) < access_elements(&product->nest, &result);
-    bool is_lone_row =
-        nest_size(&product->nest, ROLE_M) == 1 || nest_size(&product->nest, ROLE_N) == 1;
+    bool is_vector = access_elements(&dot->nest, &added) < access_elements(&dot->nest, &result);
+    bool is_lone_row = nest_size(&dot->nest, ROLE_M) == 1 || nest_size(&dot->nest, ROLE_N) == 1;
     result.offset = added.offset;
 
     /* A lone row's bias is as much a residual, and may be either. */
     if (is_vector || (is_lone_row && term.weight == 1 && !merger->has_extra[EXTRA_BIAS]))
         return term.weight == 1 && set_extra(merger, EXTRA_BIAS, added);
 
-    if (thunk_has_addend(product) || !access_same_walk(&product->nest, &added, &result) ||
-        !fits_accumulator(product, (struct coefficient){term.weight, 0}))
+    if (thunk_has_addend(dot) || !access_same_walk(&dot->nest, &added, &result) ||
+        !fits_accumulator(dot, (struct coefficient){term.weight, 0}))
         return false;
 
-    APPEND(merger->planner->scratch, &product->nest.accesses, added);
-    product->contraction.has_addend = true;
-    product->contraction.beta = (struct coefficient){term.weight, 0};
+    APPEND(merger->planner->scratch, &dot->nest.accesses, added);
+    dot->contraction.has_addend = true;
+    dot->contraction.beta = (struct coefficient){term.weight, 0};
     return true;
 }
 
 /* ---- Merging --------------------------------------------------------------------------------- */
 
-static bool build_product(struct merger *merger, int read) {
+static bool build_dot(struct merger *merger, int read) {
     const struct epilogue_match *found = &merger->found;
-    struct thunk *product = merger->product;
+    struct thunk *dot = merger->dot;
     dotrt_type type = thunk_access(&merger->expression, found->result)->type;
 
-    if (thunk_has_addend(product) && thunk_access(product, ACCESS_ADDEND)->type != type &&
-        !narrow_addend(merger->planner->plan, merger->uses, product, type))
+    if (thunk_has_addend(dot) && thunk_access(dot, ACCESS_ADDEND)->type != type &&
+        !narrow_addend(merger->planner->plan, merger->uses, dot, type))
         return false;
-    if (!nest_match(&product->nest, ACCESS_RESULT, &merger->expression.nest, read,
-                    &merger->match) ||
+    if (!nest_match(&dot->nest, ACCESS_RESULT, &merger->expression.nest, read, &merger->match) ||
         !add_factors(merger))
         return false;
 
-    *thunk_access(product, ACCESS_RESULT) = restate(merger, found->result);
+    *thunk_access(dot, ACCESS_RESULT) = restate(merger, found->result);
     for (int i = found->term_count - 1; i >= 0; i--) {
         if (!add_term(merger, found->terms[i]))
             return false;
@@ -167,11 +163,11 @@ static bool build_product(struct merger *merger, int read) {
     if (found->auxiliary >= 0)
         set_extra(merger, EXTRA_AUXILIARY, restate(merger, found->auxiliary));
 
-    product->contraction.epilogue = found->epilogue;
+    dot->contraction.epilogue = found->epilogue;
     for (enum extra extra = 0; extra < EXTRA_COUNT; extra++) {
         if (merger->has_extra[extra]) {
-            product->contraction.epilogue.accesses[extra] = product->nest.accesses.count;
-            APPEND(merger->planner->scratch, &product->nest.accesses, merger->extras[extra]);
+            dot->contraction.epilogue.accesses[extra] = dot->nest.accesses.count;
+            APPEND(merger->planner->scratch, &dot->nest.accesses, merger->extras[extra]);
         }
     }
     return true;
@@ -180,7 +176,7 @@ static bool build_product(struct merger *merger, int read) {
 /* A last resort's estimate is too rough to take a product away from a library. */
 static bool pays(const struct merger *merger, const struct thunk *alone) {
     const struct planner *planner = merger->planner;
-    struct cost merged = estimate_cost(planner, merger->product);
+    struct cost merged = estimate_cost(planner, merger->dot);
     struct cost apart = estimate_cost(planner, alone);
     if (merged.solver && merged.solver->fallback && merged.solver != apart.solver)
         return false;
@@ -196,7 +192,7 @@ static void count_statistics(const struct merger *merger, const struct thunk *al
     const struct epilogue *epilogue = &merger->found.epilogue;
 
     counts[STAT_BIAS] += merger->has_extra[EXTRA_BIAS];
-    counts[STAT_RESIDUAL] += thunk_has_addend(merger->product) && !thunk_has_addend(alone);
+    counts[STAT_RESIDUAL] += thunk_has_addend(merger->dot) && !thunk_has_addend(alone);
     counts[STAT_RELU] += epilogue->activation == DOTRT_RELU;
     counts[STAT_GELU] += epilogue->activation == DOTRT_GELU;
     counts[STAT_AUXILIARY] += merger->has_extra[EXTRA_AUXILIARY];
@@ -215,13 +211,13 @@ static bool try_merger(struct merger merger, int position, int read, struct thun
                         &merger.found))
         return false;
 
-    merger.product = thunk_clone(merger.planner->scratch, members[producer]);
-    if (!build_product(&merger, read) || !pays(&merger, members[producer]))
+    merger.dot = thunk_clone(merger.planner->scratch, members[producer]);
+    if (!build_dot(&merger, read) || !pays(&merger, members[producer]))
         return false;
 
     count_statistics(&merger, members[producer]);
     members[producer] = NULL;
-    members[position] = thunk_clone(&plan->arena, merger.product);
+    members[position] = thunk_clone(&plan->arena, merger.dot);
     members[position]->contraction.is_rounded = true;
     thunk_take_names(&plan->arena, members[position], &merger.expression);
 
@@ -230,8 +226,8 @@ static bool try_merger(struct merger merger, int position, int read, struct thun
     return true;
 }
 
-static bool reads_a_product(const dotrt_plan *plan, const struct buffer_uses *uses,
-                            const struct thunk *thunk) {
+static bool reads_a_contraction(const dotrt_plan *plan, const struct buffer_uses *uses,
+                                const struct thunk *thunk) {
     for (int i = 0; thunk->kind == THUNK_EXPRESSION && i < thunk->nest.accesses.count; i++) {
         int writer = sole_writer(uses, thunk_access(thunk, i));
         if (writer >= 0 && plan->root.members.items[writer]->kind == THUNK_CONTRACTION)
@@ -247,7 +243,7 @@ dotrt_error *fuse_epilogues(struct planner *planner) {
         NEW_ARRAY(planner->scratch, struct thunk *, 2L * plan->root.members.count);
 
     for (int position = 0; position < plan->root.members.count; position++) {
-        if (!reads_a_product(plan, uses, plan->root.members.items[position]))
+        if (!reads_a_contraction(plan, uses, plan->root.members.items[position]))
             continue;
 
         struct merger merger = {planner, uses, .expression = *plan->root.members.items[position]};

@@ -53,7 +53,7 @@ static bool is_transposing(const struct thunk *expression) {
 }
 
 /* True if some other layout of its accesses might make the thunk faster. */
-static bool is_hampered(const struct planner *planner, const struct thunk *thunk) {
+static bool wants_other_layout(const struct planner *planner, const struct thunk *thunk) {
     if (thunk->kind != THUNK_CONTRACTION)
         return thunk->kind == THUNK_EXPRESSION && is_transposing(thunk);
 
@@ -99,7 +99,7 @@ static void try_layout(struct search *search, const struct nest *digits) {
         if (!move_accesses(layout.users[user], search->buffer, digits))
             return;
 
-        layout.seconds += recall_estimate(search->planner, layout.users[user]).seconds;
+        layout.seconds += cached_estimate(search->planner, layout.users[user]).seconds;
         if (layout.seconds >= worthwhile_share * search->best.seconds)
             return;
     }
@@ -129,20 +129,21 @@ static bool find_walk(const struct search *search, const struct thunk *user, int
 }
 
 /* An order of the digits: by the rank of their roles, and then as the guide has them. */
-struct wish {
+struct preference {
     int ranks[ROLE_K + 1]; /* the highest is innermost */
     int guide;             /* an access */
 };
 
-static void try_wish(struct search *search, const struct walk *walk, struct wish wish) {
-    const struct access *guide = &walk->nest.accesses.items[wish.guide];
+static void try_preference(struct search *search, const struct walk *walk,
+                           struct preference preference) {
+    const struct access *guide = &walk->nest.accesses.items[preference.guide];
     struct digit_place places[MAX_AXES] = {0};
     int alignment = target_alignment(&search->planner->plan->target);
 
     for (int digit = 0; digit < search->digits.rank; digit++) {
         int axis = walk->axes[digit];
         if (axis >= 0)
-            places[digit] = (struct digit_place){wish.ranks[walk->nest.roles[axis]],
+            places[digit] = (struct digit_place){preference.ranks[walk->nest.roles[axis]],
                                                  abs64(guide->strides[axis])};
     }
 
@@ -164,11 +165,11 @@ static void try_for_contraction(struct search *search, const struct walk *walk, 
 
     for (int guide = 0; guide <= ACCESS_RESULT; guide++) {
         for (int order = 0; order < 4; order++) {
-            struct wish wish = {.guide = (matrix + guide) % (ACCESS_RESULT + 1)};
-            wish.ranks[sides[order & 1 ? 0 : 1]] = 3;
-            wish.ranks[sides[order & 1 ? 1 : 0]] = order & 2 ? 1 : 2;
-            wish.ranks[ROLE_BATCH] = order & 2 ? 2 : 1;
-            try_wish(search, walk, wish);
+            struct preference preference = {.guide = (matrix + guide) % (ACCESS_RESULT + 1)};
+            preference.ranks[sides[order & 1 ? 0 : 1]] = 3;
+            preference.ranks[sides[order & 1 ? 1 : 0]] = order & 2 ? 1 : 2;
+            preference.ranks[ROLE_BATCH] = order & 2 ? 2 : 1;
+            try_preference(search, walk, preference);
         }
     }
 }
@@ -186,7 +187,7 @@ static void try_for_user(struct search *search, const struct thunk *user) {
 
     for (int i = 0; user->kind == THUNK_EXPRESSION && i < user->nest.accesses.count; i++) {
         if (i != access && access_is_complete(&user->nest, thunk_access(user, i)))
-            try_wish(search, &walk, (struct wish){.guide = i});
+            try_preference(search, &walk, (struct preference){.guide = i});
     }
 }
 
@@ -194,7 +195,7 @@ static void try_for_user(struct search *search, const struct thunk *user) {
 
 struct assignment {
     const struct planner *planner;
-    bool *hampered;            /* by position */
+    bool *wants_layout;        /* by position */
     const struct nest **moves; /* by buffer: its digits, if it has a new layout */
     struct user_list {
         LIST(int) positions;
@@ -217,7 +218,7 @@ static bool begin_search(const struct assignment *assignment, struct search *sea
         const struct thunk *user = plan->root.members.items[position];
         if (user->kind != THUNK_EXPRESSION && user->kind != THUNK_CONTRACTION)
             return false;
-        is_wanted |= assignment->hampered[position];
+        is_wanted |= assignment->wants_layout[position];
     }
 
     for (int user = 0; is_wanted && user < search->count; user++)
@@ -235,9 +236,9 @@ static void assign_layout(struct assignment *assignment, int buffer) {
 
     is_new(&search, &search.digits);
     for (int user = 0; user < search.count; user++)
-        search.best.seconds += recall_estimate(planner, user_at(&search, user)).seconds;
+        search.best.seconds += cached_estimate(planner, user_at(&search, user)).seconds;
     for (int user = 0; user < search.count; user++) {
-        if (assignment->hampered[search.positions[user]])
+        if (assignment->wants_layout[search.positions[user]])
             try_for_user(&search, user_at(&search, user));
     }
     if (!search.best.users[0])
@@ -246,7 +247,7 @@ static void assign_layout(struct assignment *assignment, int buffer) {
     for (int user = 0; user < search.count; user++) {
         int position = search.positions[user];
         plan->root.members.items[position] = thunk_clone(&plan->arena, search.best.users[user]);
-        assignment->hampered[position] = is_hampered(planner, search.best.users[user]);
+        assignment->wants_layout[position] = wants_other_layout(planner, search.best.users[user]);
     }
 
     int64_t bytes = digits_span(&search.best.digits);
@@ -275,7 +276,7 @@ static void list_users(struct assignment *assignment) {
                 APPEND(planner->scratch, &users->positions, position);
             has_temporary |= plan_buffer(planner->plan, buffer)->kind == BUFFER_TEMPORARY;
         }
-        assignment->hampered[position] = has_temporary && is_hampered(planner, thunk);
+        assignment->wants_layout[position] = has_temporary && wants_other_layout(planner, thunk);
     }
 }
 

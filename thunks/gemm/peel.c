@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "thunks/select/estimate.h"
 
-struct parts {
+struct peeling {
     struct thunk *body, *tail;
     double seconds;
 };
@@ -34,8 +34,8 @@ static bool may_peel(const struct thunk *thunk, int axis) {
 }
 
 /* The cheapest way to cut a leaf in two, with no body if there is none. */
-static struct parts best_parts(const struct planner *planner, const struct thunk *leaf) {
-    struct parts best = {.seconds = INFINITY};
+static struct peeling best_peeling(const struct planner *planner, const struct thunk *leaf) {
+    struct peeling best = {.seconds = INFINITY};
 
     for (int axis = 0; leaf->kind == THUNK_CONTRACTION && axis < leaf->nest.rank; axis++) {
         int64_t extent = leaf->nest.extents[axis];
@@ -43,19 +43,20 @@ static struct parts best_parts(const struct planner *planner, const struct thunk
         if (rest == 0 || rest == extent || !may_peel(leaf, axis))
             continue;
 
-        struct parts parts = {thunk_cut(planner->sketches, leaf, axis, 0, extent - rest),
-                              .tail =
-                                  thunk_cut(planner->sketches, leaf, axis, extent - rest, rest)};
-        parts.seconds = estimate_leaf(planner, parts.body) + estimate_leaf(planner, parts.tail);
-        if (parts.seconds < best.seconds)
-            best = parts;
+        struct peeling peeling = {
+            thunk_cut(planner->sketches, leaf, axis, 0, extent - rest),
+            .tail = thunk_cut(planner->sketches, leaf, axis, extent - rest, rest)};
+        peeling.seconds =
+            estimate_leaf(planner, peeling.body) + estimate_leaf(planner, peeling.tail);
+        if (peeling.seconds < best.seconds)
+            best = peeling;
     }
     return best;
 }
 
 double estimate_peeled(const struct planner *planner, const struct thunk *leaf) {
     double whole = estimate_leaf(planner, leaf);
-    return planner->peels ? fmin(whole, best_parts(planner, leaf).seconds) : whole;
+    return planner->peels ? fmin(whole, best_peeling(planner, leaf).seconds) : whole;
 }
 
 dotrt_error *peel_contractions(struct planner *planner) {
@@ -64,12 +65,12 @@ dotrt_error *peel_contractions(struct planner *planner) {
 
     for (int position = 0; position < plan->root.members.count; position++) {
         struct thunk *leaf = plan->root.members.items[position];
-        struct parts parts = best_parts(planner, leaf);
+        struct peeling peeling = best_peeling(planner, leaf);
 
-        if (parts.body && parts.seconds < estimate_leaf(planner, leaf)) {
-            parts.tail->reason = "this unaligned end would slow the whole product";
-            APPEND(&plan->arena, &root.members, thunk_clone(&plan->arena, parts.tail));
-            leaf = thunk_clone(&plan->arena, parts.body);
+        if (peeling.body && peeling.seconds < estimate_leaf(planner, leaf)) {
+            peeling.tail->reason = "this unaligned end would slow the whole product";
+            APPEND(&plan->arena, &root.members, thunk_clone(&plan->arena, peeling.tail));
+            leaf = thunk_clone(&plan->arena, peeling.body);
             plan->statistics.counts[STAT_PEELED]++;
         }
         APPEND(&plan->arena, &root.members, leaf);

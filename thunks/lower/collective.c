@@ -21,41 +21,41 @@ static dotrt_type sent_type(const struct lowering *lowering) {
 }
 
 /* How one of the two arrays travels. */
-struct parcel {
+struct message {
     int64_t order[MAX_RANK]; /* its dimensions, from the outermost */
     dotrt_shape shape;       /* with those, row-major */
 };
 
-static struct parcel parcel_of(const struct lowering *lowering, const dotrt_shape *shape) {
+static struct message message_of(const struct lowering *lowering, const dotrt_shape *shape) {
     int along = collective_dimension(&lowering->instruction->attributes);
-    struct parcel parcel = {.shape = {sent_type(lowering), shape->rank}};
+    struct message message = {.shape = {sent_type(lowering), shape->rank}};
 
     for (int d = 0; d < shape->rank; d++) {
-        parcel.order[d] = d == 0 ? along : d <= along ? d - 1 : d;
-        parcel.shape.dims[d] = shape->dims[parcel.order[d]];
+        message.order[d] = d == 0 ? along : d <= along ? d - 1 : d;
+        message.shape.dims[d] = shape->dims[message.order[d]];
     }
 
-    parcel.shape = shape_row_major(&parcel.shape);
-    return parcel;
+    message.shape = shape_row_major(&message.shape);
+    return message;
 }
 
-static struct view pack(struct lowering *lowering, const struct parcel *parcel) {
-    struct view view = view_transpose(operand_view(lowering, 0), parcel->order);
+static struct view pack(struct lowering *lowering, const struct message *message) {
+    struct view view = view_transpose(operand_view(lowering, 0), message->order);
 
-    if (is_dense_as(&view, parcel->shape.type))
+    if (is_dense_as(&view, message->shape.type))
         return view;
-    return emit_row_major(lowering, &view, lowering->instruction->shape.type, &parcel->shape,
+    return emit_row_major(lowering, &view, lowering->instruction->shape.type, &message->shape,
                           "a collective sends a dense array, in a type that its library takes");
 }
 
 /* The instruction's own memory, in the parcel's order. */
-static struct view destination(struct lowering *lowering, const struct parcel *parcel) {
+static struct view destination(struct lowering *lowering, const struct message *message) {
     dotrt_shape layout = lowering->instruction->shape;
     for (int d = 0; d < layout.rank; d++)
-        layout.strides[parcel->order[d]] = parcel->shape.strides[d];
+        layout.strides[message->order[d]] = message->shape.strides[d];
 
     struct view view = output_view(lowering, &layout);
-    return view_transpose(&view, parcel->order);
+    return view_transpose(&view, message->order);
 }
 
 static const struct collective *describe(struct lowering *lowering) {
@@ -94,14 +94,14 @@ void lower_collective(struct lowering *lowering) {
     thunk->call = (struct call){shapes, operands, .collective = collective};
 
     if (operands > 0) {
-        struct parcel sent = parcel_of(lowering, operand_shape(lowering, 0));
+        struct message sent = message_of(lowering, operand_shape(lowering, 0));
         struct view from = pack(lowering, &sent);
 
         shapes[0] = sent.shape;
         nest_add_access(lowering->arena, &thunk->nest, &from, false);
     }
 
-    struct parcel received = parcel_of(lowering, &instruction->shape);
+    struct message received = message_of(lowering, &instruction->shape);
     struct view result = destination(lowering, &received);
     bool is_direct = is_dense_as(&result, received.shape.type);
     struct view to = is_direct ? result : new_temporary(lowering, &received.shape);

@@ -163,7 +163,7 @@ static void emit_partial_reduction(struct lowering *lowering, const struct nest 
 }
 
 /* Emits a first stage that reduces parts of each row, and leaves `thunk` to reduce the parts. */
-static void reduce_in_parts(struct lowering *lowering, struct thunk *thunk, int axis,
+static void split_reduction(struct lowering *lowering, struct thunk *thunk, int axis,
                             int64_t parts) {
     struct nest *nest = &thunk->nest;
     int64_t extent = nest->extents[axis];
@@ -236,7 +236,7 @@ void lower_reduce(struct lowering *lowering) {
     int64_t parts = choose_partials(lowering, &thunk->nest, &axis);
     thunk->has_fixed_row = parts == 1 && !reduces_named_dimension(lowering);
     if (parts > 1)
-        reduce_in_parts(lowering, thunk, axis, parts);
+        split_reduction(lowering, thunk, axis, parts);
 
     int reduced = reduce_node(lowering, thunk, load_node(lowering, thunk, 1, layout.type));
     int initial = load_node(lowering, thunk, 2, layout.type);

@@ -137,7 +137,7 @@ static void keep_operands_of_calls(const struct lowering *lowering) {
 }
 
 /* A check of a large program has to see what arrived, since it cannot work that out. */
-static void keep_what_arrives(const struct lowering *lowering) {
+static void keep_collective_result(const struct lowering *lowering) {
     const struct instruction *instruction = lowering->instruction;
     const struct view *output = lowering->outputs[lowering->value];
 
@@ -223,7 +223,7 @@ dotrt_error *lower_program(struct planner *planner) {
             lower_custom_call(&lowering);
         else if (shape_elements(&lowering.instruction->shape) > 0)
             lower_instruction(&lowering);
-        keep_what_arrives(&lowering);
+        keep_collective_result(&lowering);
     }
 
     for (int i = 0; i < program->ports[DOTRT_RESULTS].count; i++)

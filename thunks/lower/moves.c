@@ -206,7 +206,7 @@ void lower_concatenate(struct lowering *lowering) {
     dotrt_shape layout = shape_row_major(&instruction->shape);
     struct view whole = output_view(lowering, &layout);
     int64_t start = 0;
-    plan_buffer(lowering->plan, whole.buffer)->is_in_parts = true;
+    plan_buffer(lowering->plan, whole.buffer)->has_disjoint_writers = true;
 
     for (int i = 0; i < instruction->operand_count; i++) {
         int64_t size = operand_shape(lowering, i)->dims[along];

@@ -187,7 +187,7 @@ static double estimated_start(const dotrt_plan *plan, const struct clock *start)
     return latest;
 }
 
-dotrt_error *order_branches(struct planner *planner) {
+dotrt_error *find_waits(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     struct history *histories = new_histories(planner);
     struct clock reached[MAX_BRANCHES] = {0};

@@ -33,11 +33,11 @@ static int last_reader(const struct buffer_uses *uses) {
     return uses->readers.count > 0 ? uses->readers.items[uses->readers.count - 1] : -1;
 }
 
-static int aliased_parameter(const dotrt_plan *plan, const struct buffer *stand_in) {
-    return dotrt_program_port(plan->program, DOTRT_RESULTS, stand_in->port)->alias;
+static int aliased_parameter(const dotrt_plan *plan, const struct buffer *aliased) {
+    return dotrt_program_port(plan->program, DOTRT_RESULTS, aliased->port)->alias;
 }
 
-struct hosting {
+struct reuse {
     const dotrt_plan *plan;
     const struct buffer_uses *uses;
     bool *taken;    /* by buffer: another one has its memory now */
@@ -45,33 +45,33 @@ struct hosting {
     bool *replaced; /* by buffer: a parameter that a result is going to overwrite */
 };
 
-static bool dies_into(const struct hosting *hosting, int buffer, int position,
+static bool dies_into(const struct reuse *reuse, int buffer, int position,
                       const struct access *store) {
-    return last_reader(&hosting->uses[buffer]) == position &&
-           reads_only_what_it_writes(hosting->plan->root.members.items[position], buffer, store);
+    return last_reader(&reuse->uses[buffer]) == position &&
+           reads_only_what_it_writes(reuse->plan->root.members.items[position], buffer, store);
 }
 
 /* A parameter's memory may be aligned only to its elements, which not every temporary allows for.
  * It goes only to those that are updated, so that a chain of updates needs no copy. */
-static bool can_pass_on(const struct hosting *hosting, int from, int to) {
-    const struct buffer *dying = plan_buffer(hosting->plan, from);
+static bool can_pass_on(const struct reuse *reuse, int from, int to) {
+    const struct buffer *dying = plan_buffer(reuse->plan, from);
 
-    if (hosting->taken[from] || dying->bytes != plan_buffer(hosting->plan, to)->bytes)
+    if (reuse->taken[from] || dying->bytes != plan_buffer(reuse->plan, to)->bytes)
         return false;
-    if (hosting->replaced[dying->host])
-        return dying->kind != BUFFER_STAND_IN && hosting->uses[to].writer_count > 1;
+    if (reuse->replaced[dying->host])
+        return dying->kind != BUFFER_STAND_IN && reuse->uses[to].writer_count > 1;
     return dying->kind == BUFFER_TEMPORARY;
 }
 
 /* The buffer that this store can go over, or -1. */
-static int find_host(const struct hosting *hosting, int position, const struct access *store) {
-    const struct thunk *thunk = hosting->plan->root.members.items[position];
-    const struct buffer *written = plan_buffer(hosting->plan, store->buffer);
+static int find_dying_buffer(const struct reuse *reuse, int position, const struct access *store) {
+    const struct thunk *thunk = reuse->plan->root.members.items[position];
+    const struct buffer *written = plan_buffer(reuse->plan, store->buffer);
 
     if (written->kind == BUFFER_STAND_IN) {
-        int occupant = hosting->occupants[aliased_parameter(hosting->plan, written)];
-        bool is_free = last_reader(&hosting->uses[occupant]) < position ||
-                       dies_into(hosting, occupant, position, store);
+        int occupant = reuse->occupants[aliased_parameter(reuse->plan, written)];
+        bool is_free = last_reader(&reuse->uses[occupant]) < position ||
+                       dies_into(reuse, occupant, position, store);
         return is_free ? occupant : -1;
     }
 
@@ -79,16 +79,16 @@ static int find_host(const struct hosting *hosting, int position, const struct a
         const struct access *read = thunk_access(thunk, i);
 
         if (!read->writes && read->buffer != INDEX_BUFFER &&
-            can_pass_on(hosting, read->buffer, store->buffer) &&
-            dies_into(hosting, read->buffer, position, store))
+            can_pass_on(reuse, read->buffer, store->buffer) &&
+            dies_into(reuse, read->buffer, position, store))
             return read->buffer;
     }
     return -1;
 }
 
-static struct hosting begin_hosting(const struct planner *planner) {
+static struct reuse begin_reuse(const struct planner *planner) {
     const dotrt_plan *plan = planner->plan;
-    struct hosting hosting = {
+    struct reuse reuse = {
         plan,
         find_buffer_uses(planner),
         NEW_ARRAY(planner->scratch, bool, plan->buffers.count),
@@ -97,11 +97,11 @@ static struct hosting begin_hosting(const struct planner *planner) {
     };
 
     for (int i = 0; i < plan->buffers.count; i++) {
-        hosting.occupants[i] = i;
-        if (plan_buffer(plan, i)->kind == BUFFER_STAND_IN && hosting.uses[i].writer_count > 0)
-            hosting.replaced[aliased_parameter(plan, plan_buffer(plan, i))] = true;
+        reuse.occupants[i] = i;
+        if (plan_buffer(plan, i)->kind == BUFFER_STAND_IN && reuse.uses[i].writer_count > 0)
+            reuse.replaced[aliased_parameter(plan, plan_buffer(plan, i))] = true;
     }
-    return hosting;
+    return reuse;
 }
 
 /* A copy that feeds an update, a solve or a custom call often ends up with its source as its
@@ -115,24 +115,24 @@ static bool copies_onto_itself(const dotrt_plan *plan, const struct thunk *thunk
 
 dotrt_error *write_in_place(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
-    struct hosting hosting = begin_hosting(planner);
+    struct reuse reuse = begin_reuse(planner);
 
     for (int position = 0; position < plan->root.members.count; position++) {
         const struct thunk *thunk = plan->root.members.items[position];
 
         for (int i = 0; i < thunk->nest.accesses.count; i++) {
             const struct access *store = thunk_access(thunk, i);
-            if (!store->writes || hosting.uses[store->buffer].first_writer != position)
+            if (!store->writes || reuse.uses[store->buffer].first_writer != position)
                 continue;
 
-            int dying = find_host(&hosting, position, store);
+            int dying = find_dying_buffer(&reuse, position, store);
             if (dying >= 0) {
                 int host = plan_buffer(plan, dying)->host;
 
                 plan_buffer(plan, store->buffer)->host = host;
                 plan->statistics.counts[STAT_IN_PLACE]++;
-                hosting.taken[dying] = true;
-                hosting.occupants[host] = store->buffer;
+                reuse.taken[dying] = true;
+                reuse.occupants[host] = store->buffer;
             }
         }
 
@@ -144,14 +144,14 @@ dotrt_error *write_in_place(struct planner *planner) {
     return NULL;
 }
 
-static struct thunk *copy_over_parameter(dotrt_plan *plan, int stand_in) {
-    const struct buffer *buffer = plan_buffer(plan, stand_in);
+static struct thunk *copy_over_parameter(dotrt_plan *plan, int aliased) {
+    const struct buffer *buffer = plan_buffer(plan, aliased);
     dotrt_shape shape = dotrt_program_port(plan->program, DOTRT_RESULTS, buffer->port)->shape;
     if (type_bits(shape.type) == 4)
         shape = (dotrt_shape){DOTRT_U8, 1, {buffer->bytes}, {1}};
 
     struct nest axes = {.rank = shape.rank};
-    struct access from = {stand_in, .type = shape.type};
+    struct access from = {aliased, .type = shape.type};
     for (int d = 0; d < shape.rank; d++) {
         axes.extents[d] = shape.dims[d];
         from.strides[d] = shape.strides[d];
@@ -166,7 +166,7 @@ static struct thunk *copy_over_parameter(dotrt_plan *plan, int stand_in) {
     return copy;
 }
 
-dotrt_error *settle_aliases(struct planner *planner) {
+dotrt_error *copy_aliased_results(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     const struct buffer_uses *uses = find_buffer_uses(planner);
 

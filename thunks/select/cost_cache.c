@@ -19,7 +19,7 @@ static struct digest_text key_of(const dotrt_plan *plan, const struct thunk *lea
     return digest_text(digest);
 }
 
-static struct estimate_memo work_out(const struct planner *planner, const struct thunk *leaf) {
+static struct estimate_memo estimate(const struct planner *planner, const struct thunk *leaf) {
     if (leaf->kind == THUNK_CONTRACTION)
         return (struct estimate_memo){estimate_peeled(planner, leaf)};
 
@@ -32,19 +32,19 @@ static struct estimate_memo work_out(const struct planner *planner, const struct
                                   has_steps ? solved->members.items[0]->solver : solved->solver};
 }
 
-struct estimate_memo recall_estimate(const struct planner *planner, const struct thunk *leaf) {
+struct estimate_memo cached_estimate(const struct planner *planner, const struct thunk *leaf) {
     struct estimates *estimates = planner->estimates;
 
     /* What members have in common matters, and is not in a digest. */
     if (thunk_has_members(leaf))
-        return work_out(planner, leaf);
+        return estimate(planner, leaf);
 
     struct digest_text key = key_of(planner->plan, leaf);
     int known = table_find(&estimates->keys, key.string);
     if (known >= 0 && known < estimates->memos.count)
         return estimates->memos.items[known];
 
-    struct estimate_memo memo = work_out(planner, leaf);
+    struct estimate_memo memo = estimate(planner, leaf);
     struct arena *arena = &planner->plan->arena;
 
     table_set(arena, &estimates->keys, arena_copy(arena, &key, 1, sizeof key),

@@ -20,6 +20,6 @@ double estimate_leaf(const struct planner *planner, const struct thunk *leaf);
 double estimate_peeled(const struct planner *planner, const struct thunk *leaf);
 
 /* That again, but only once for all leaves that are alike. */
-struct estimate_memo recall_estimate(const struct planner *planner, const struct thunk *leaf);
+struct estimate_memo cached_estimate(const struct planner *planner, const struct thunk *leaf);
 
 bool is_forced_solver(const struct planner *planner, const struct solver *solver);

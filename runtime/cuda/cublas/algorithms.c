@@ -19,7 +19,7 @@ enum {
 };
 
 /* What an algorithm is tied to, and the sizes that it was chosen for. */
-struct outline {
+struct gemm_signature {
     struct {
         int32_t types[MATRICES], operations[MATRICES];
         int32_t accumulator, shortcut, holds_integers, has_addend, epilogue, extras_alignment;
@@ -29,7 +29,7 @@ struct outline {
 };
 
 struct warmed_up {
-    struct outline outline;
+    struct gemm_signature signature;
     cublasLtMatmulAlgo_t algorithm;
 };
 
@@ -90,10 +90,10 @@ static const char *key_of(struct arena *arena, const struct problem *problem) {
     return key.bytes;
 }
 
-static struct outline outline_of(const struct problem *problem) {
+static struct gemm_signature signature_of(const struct problem *problem) {
     const struct thunk *thunk = problem->thunk;
     const struct gemm *gemm = &problem->thunk->gemm;
-    struct outline outline = {
+    struct gemm_signature signature = {
         .kind = {.accumulator = (int32_t)thunk->contraction.accumulator,
                  .shortcut = (int32_t)thunk->contraction.shortcut,
                  .holds_integers = thunk->contraction.holds_integers,
@@ -107,47 +107,47 @@ static struct outline outline_of(const struct problem *problem) {
         struct matrix matrix = matmul_matrix(thunk, i);
         int64_t bytes = type_bytes(type_of(thunk, &matrix));
 
-        outline.kind.types[i] = (int32_t)type_of(thunk, &matrix);
-        outline.kind.operations[i] = matmul_operation(thunk, &matrix);
-        outline.alignments[i] =
+        signature.kind.types[i] = (int32_t)type_of(thunk, &matrix);
+        signature.kind.operations[i] = matmul_operation(thunk, &matrix);
+        signature.alignments[i] =
             common_alignment(problem->alignments[i], (matrix.ld | matrix.rows) * bytes);
     }
-    return outline;
+    return signature;
 }
 
 /* ---- Borrowing ------------------------------------------------------------------------------- */
 
-static bool can_lend(const struct outline *lender, const struct outline *borrower) {
-    bool can = memcmp(&lender->kind, &borrower->kind, sizeof lender->kind) == 0;
+static bool can_reuse(const struct gemm_signature *warmed, const struct gemm_signature *wanted) {
+    bool can = memcmp(&warmed->kind, &wanted->kind, sizeof warmed->kind) == 0;
 
     for (int i = 0; i < MATRICES; i++)
-        can &= lender->alignments[i] <= borrower->alignments[i];
-    for (int i = 0; i < COUNT_OF(lender->sizes); i++)
-        can &= lender->sizes[i] >= borrower->sizes[i];
+        can &= warmed->alignments[i] <= wanted->alignments[i];
+    for (int i = 0; i < COUNT_OF(warmed->sizes); i++)
+        can &= warmed->sizes[i] >= wanted->sizes[i];
     return can;
 }
 
 /* Lower is nearer. Each halving of an alignment counts as a problem of twice the size. */
-static double distance(const struct outline *lender) {
+static double distance(const struct gemm_signature *warmed) {
     double product = 1;
 
     for (int i = 0; i < MATRICES; i++)
-        product /= (double)lender->alignments[i];
-    for (int i = 0; i < COUNT_OF(lender->sizes); i++)
-        product *= (double)lender->sizes[i];
+        product /= (double)warmed->alignments[i];
+    for (int i = 0; i < COUNT_OF(warmed->sizes); i++)
+        product *= (double)warmed->sizes[i];
     return product;
 }
 
-static bool borrow(const struct gpu_kernel_cache *kernel_cache, const struct problem *problem,
-                   struct matmul *matmul) {
+static bool reuse_warmed_up(const struct gpu_kernel_cache *kernel_cache,
+                            const struct problem *problem, struct matmul *matmul) {
     const struct gpu *gpu = gpu_of(kernel_cache->base.device);
     const struct warmed_up *nearest = NULL;
-    struct outline outline = outline_of(problem);
+    struct gemm_signature signature = signature_of(problem);
 
     for (int i = 0; i < kernel_cache->warmed_up.count; i++) {
         const struct warmed_up *next = kernel_cache->warmed_up.items[i];
-        if (can_lend(&next->outline, &outline) &&
-            (!nearest || distance(&next->outline) < distance(&nearest->outline)))
+        if (can_reuse(&next->signature, &signature) &&
+            (!nearest || distance(&next->signature) < distance(&nearest->signature)))
             nearest = next;
     }
 
@@ -182,7 +182,7 @@ static dotrt_error *enqueue_mock_calls(void *context, CUstream stream) {
 static dotrt_error *warm_up(struct gpu_kernel_cache *kernel_cache, const struct problem *problem,
                             const struct matmul *matmul) {
     struct gpu *gpu = gpu_of(kernel_cache->base.device);
-    struct warmed_up warmed_up = {outline_of(problem), matmul->algorithm};
+    struct warmed_up warmed_up = {signature_of(problem), matmul->algorithm};
     APPEND(&kernel_cache->warmup_arena, &kernel_cache->warmed_up,
            arena_copy(&kernel_cache->warmup_arena, &warmed_up, 1, sizeof warmed_up));
 
@@ -273,9 +273,9 @@ static dotrt_error *choose(struct gpu_kernel_cache *kernel_cache, const struct p
                    : NULL;
 
     TRY(matmul_describe(gpu, problem, matmul));
-    *found =
-        (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||
-        (!is_warmup && !thunk_is_pinned(problem->thunk) && borrow(kernel_cache, problem, matmul));
+    *found = (tuned && adopt_tuned(gpu, problem, *tuned, matmul)) ||
+             (!is_warmup && !thunk_is_pinned(problem->thunk) &&
+              reuse_warmed_up(kernel_cache, problem, matmul));
     if (!*found)
         TRY(ask_heuristic(gpu, problem, matmul, found));
     return *found && is_warmup ? warm_up(kernel_cache, problem, matmul) : NULL;

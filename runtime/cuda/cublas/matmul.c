@@ -78,7 +78,7 @@ static dotrt_error *describe_matrix(const struct gpu *gpu, const struct problem 
 /* The ways in which the parts of a split k may be added. All but one round them to the result's
  * type.
  */
-static uint32_t split_schemes(const struct problem *problem) {
+static uint32_t split_k_schemes(const struct problem *problem) {
     const struct contraction *contraction = &problem->thunk->contraction;
 
     if (contraction->is_as_written)
@@ -98,7 +98,7 @@ static dotrt_error *describe_preference(const struct gpu *gpu, const struct prob
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
     };
 
-    uint32_t schemes = split_schemes(problem);
+    uint32_t schemes = split_k_schemes(problem);
 
     TRY(CUBLASLT(gpu, cublasLtMatmulPreferenceInit_internal, preference, sizeof *preference));
     for (int i = 0; i < COUNT_OF(alignment_attributes); i++)
@@ -138,8 +138,8 @@ static int family_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorith
 }
 
 /* The other families' ReLU makes 0 of a NaN. */
-static bool keeps_the_rules(const struct gpu *gpu, const struct problem *problem,
-                            const cublasLtMatmulAlgo_t *algorithm) {
+static bool propagates_nan(const struct gpu *gpu, const struct problem *problem,
+                           const cublasLtMatmulAlgo_t *algorithm) {
     return problem->thunk->contraction.epilogue.activation != DOTRT_RELU ||
            problem->thunk->contraction.is_as_written || family_of(gpu, algorithm) == HOPPER_FAMILY;
 }
@@ -161,7 +161,7 @@ dotrt_error *matmul_find_algorithms(const struct gpu *gpu, const struct problem 
 
     for (int i = 0; i < given; i++) {
         if (results[i].state == CUBLAS_STATUS_SUCCESS &&
-            keeps_the_rules(gpu, problem, &results[i].algo))
+            propagates_nan(gpu, problem, &results[i].algo))
             results[(*count)++] = results[i];
     }
     return NULL;
@@ -174,8 +174,7 @@ bool matmul_adopt(const struct gpu *gpu, const struct problem *problem,
     if (gpu->matmul.cublasLtMatmulAlgoCheck(gpu->handle, &matmul->operation, &matmul->a, &matmul->b,
                                             &matmul->c, &matmul->d, algorithm,
                                             &result) != CUBLAS_STATUS_SUCCESS ||
-        result.workspaceSize > problem->workspace_limit ||
-        !keeps_the_rules(gpu, problem, algorithm))
+        result.workspaceSize > problem->workspace_limit || !propagates_nan(gpu, problem, algorithm))
         return false;
 
     matmul->algorithm = *algorithm;

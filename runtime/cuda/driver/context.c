@@ -1,7 +1,7 @@
 /* The context that a GPU works in: the caller's, the primary one, or a part of that. */
 #include "runtime/cuda/driver/gpu.h"
 
-static dotrt_error *set_apart(struct gpu *gpu, int *multiprocessors) {
+static dotrt_error *create_green_context(struct gpu *gpu, int *multiprocessors) {
     CUdevResource whole, part;
     CUdevResourceDesc description;
     unsigned parts = 1;
@@ -13,11 +13,11 @@ static dotrt_error *set_apart(struct gpu *gpu, int *multiprocessors) {
         return UNSUPPORTED("the driver has no such part of the GPU");
 
     TRY(DRIVER(gpu, cuDevResourceGenerateDesc, &description, &part, 1));
-    TRY(DRIVER(gpu, cuGreenCtxCreate, &gpu->part, description, gpu->device,
+    TRY(DRIVER(gpu, cuGreenCtxCreate, &gpu->green_context, description, gpu->device,
                CU_GREEN_CTX_DEFAULT_STREAM));
 
     *multiprocessors = (int)part.sm.smCount;
-    return DRIVER(gpu, cuCtxFromGreenCtx, &gpu->context, gpu->part);
+    return DRIVER(gpu, cuCtxFromGreenCtx, &gpu->context, gpu->green_context);
 }
 
 static dotrt_error *choose_context(struct gpu *gpu, int *multiprocessors) {
@@ -35,7 +35,8 @@ static dotrt_error *choose_context(struct gpu *gpu, int *multiprocessors) {
     if (options->multiprocessors == 0 || options->multiprocessors >= (unsigned)*multiprocessors)
         return DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device);
 
-    TRY_IN(set_apart(gpu, multiprocessors), "%u multiprocessors", options->multiprocessors);
+    TRY_IN(create_green_context(gpu, multiprocessors), "%u multiprocessors",
+           options->multiprocessors);
     return NULL;
 }
 
@@ -51,8 +52,8 @@ dotrt_error *context_take(struct gpu *gpu, int *multiprocessors) {
 }
 
 dotrt_error *context_release(struct gpu *gpu) {
-    if (gpu->part)
-        return DRIVER(gpu, cuGreenCtxDestroy, gpu->part);
+    if (gpu->green_context)
+        return DRIVER(gpu, cuGreenCtxDestroy, gpu->green_context);
     if (gpu->context && !gpu->base.options.context)
         return DRIVER(gpu, cuDevicePrimaryCtxRelease, gpu->device);
     return NULL;

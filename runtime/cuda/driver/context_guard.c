@@ -12,16 +12,16 @@ static dotrt_error *make_current(struct gpu *gpu, struct context_guard *guard) {
 dotrt_error *gpu_enter(struct gpu *gpu, struct context_guard *guard) {
     *guard = (struct context_guard){gpu, .other_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     if (gpu->is_partial)
-        pthread_mutex_lock(&gpu->part_lock);
+        pthread_mutex_lock(&gpu->context_lock);
 
     dotrt_error *error = make_current(gpu, guard);
     if (error && gpu->is_partial)
-        pthread_mutex_unlock(&gpu->part_lock);
+        pthread_mutex_unlock(&gpu->context_lock);
     return error;
 }
 
 dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct context_guard *guard) {
-    if (gpu->part && stream && stream != gpu->stream)
+    if (gpu->green_context && stream && stream != gpu->stream)
         return INVALID("only the device's own stream keeps to its limit on multiprocessors");
 
     TRY(gpu_enter(gpu, guard));
@@ -43,7 +43,7 @@ dotrt_error *gpu_leave(struct context_guard *guard, dotrt_error *error) {
     error = error_first(error, DRIVER(guard->gpu, cuCtxPopCurrent, &left));
 
     if (guard->gpu->is_partial)
-        pthread_mutex_unlock(&guard->gpu->part_lock);
+        pthread_mutex_unlock(&guard->gpu->context_lock);
     return error;
 }
 

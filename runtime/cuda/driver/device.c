@@ -143,7 +143,7 @@ static void close_device(dotrt_device *device) {
         dotrt_error_free(release_handles(gpu));
     dotrt_error_free(context_release(gpu));
 
-    pthread_mutex_destroy(&gpu->part_lock);
+    pthread_mutex_destroy(&gpu->context_lock);
     pthread_mutex_destroy(&gpu->stream_lock);
     pthread_mutex_destroy(&gpu->capture_streams.lock);
     pthread_mutex_destroy(&gpu->blas_handles.lock);
@@ -306,7 +306,7 @@ dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_d
     *gpu = (struct gpu){
         .base = {.backend = &backend, .options = *options},
         .ordinal = ordinal,
-        .part_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+        .context_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
         .stream_lock = PTHREAD_MUTEX_INITIALIZER,
         .capture_streams.lock = PTHREAD_MUTEX_INITIALIZER,
         .blas_handles.lock = PTHREAD_MUTEX_INITIALIZER,

@@ -30,9 +30,9 @@ struct gpu {
     CUstream stream;
     cublasLtHandle_t handle;
 
-    bool is_partial;           /* the context has only some of the multiprocessors */
-    CUgreenCtx part;           /* behind it, unless it is the caller's */
-    pthread_mutex_t part_lock; /* recursive; such a context is current to one thread at a time */
+    bool is_partial;              /* the context has only some of the multiprocessors */
+    CUgreenCtx green_context;     /* behind it, unless it is the caller's */
+    pthread_mutex_t context_lock; /* recursive; such a context is current to one thread at a time */
 
     /* A stream of the caller's has to serve for recording too, so threads take turns on it. */
     pthread_mutex_t stream_lock;

@@ -27,7 +27,7 @@ struct graph {
     struct node_identity *nodes;
     size_t node_count;
     bool is_opaque; /* it may hold kernels that the identities do not show */
-    bool nests;
+    bool is_wrapped;
     struct instance instance;
 };
 
@@ -109,14 +109,14 @@ static dotrt_error *identify_nodes(struct graph *graph) {
  * CUDA does not say that kernels may overlap in a conditional node, so those are never nested; nor
  * are NCCL's, which are reported to fail there. */
 static dotrt_error *record(struct graph *graph, const struct command *commands, int count) {
-    int strands = 1;
+    int launch_cost = 1;
     bool overlaps = false, communicates = false;
 
     for (int i = 0; i < count; i++) {
         const struct prepared *prepared = commands[i].execution.prepared;
         if (prepared) {
             int branches = commands[i].only_step ? 1 : prepared->plan->branch_count;
-            strands = (int)max64(strands, branches);
+            launch_cost = (int)max64(launch_cost, branches);
             overlaps |= kernels_overlap(prepared);
             communicates |= plan_communicates(prepared->plan);
         }
@@ -126,11 +126,12 @@ static dotrt_error *record(struct graph *graph, const struct command *commands, 
     TRY(identify_nodes(graph));
 
     for (size_t i = 0; i < graph->node_count; i++)
-        strands += graph->nodes[i].type != CU_GRAPH_NODE_TYPE_KERNEL;
+        launch_cost += graph->nodes[i].type != CU_GRAPH_NODE_TYPE_KERNEL;
 
     /* NCCL ties resources of its own to the graph that it was captured into. */
     graph->is_opaque |= communicates;
-    graph->nests = !overlaps && !communicates && strands > graph->gpu->base.target.cheap_branches;
+    graph->is_wrapped =
+        !overlaps && !communicates && launch_cost > graph->gpu->base.target.cheap_branches;
     return NULL;
 }
 
@@ -150,7 +151,7 @@ static dotrt_error *capture(dotrt_device *device, const struct command *commands
 
 /* As the body of a conditional node that always runs, a graph is launched by the device, and costs
  * the host the same whatever it holds. */
-static dotrt_error *nest(const struct gpu *gpu, CUgraph body, CUgraph *outer) {
+static dotrt_error *wrap_in_conditional(const struct gpu *gpu, CUgraph body, CUgraph *outer) {
     CUgraphNodeParams always = {.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
     CUgraphNode node;
     TRY(DRIVER(gpu, cuGraphCreate, outer, 0));
@@ -164,22 +165,22 @@ static dotrt_error *nest(const struct gpu *gpu, CUgraph body, CUgraph *outer) {
                   body);
 }
 
-static bool can_update_to(const struct graph *updated, const struct graph *graph) {
-    return updated->instance.exec && !updated->is_opaque && !graph->is_opaque &&
-           updated->nests == graph->nests && updated->node_count == graph->node_count &&
+static bool can_update_to(const struct graph *previous, const struct graph *graph) {
+    return previous->instance.exec && !previous->is_opaque && !graph->is_opaque &&
+           previous->is_wrapped == graph->is_wrapped && previous->node_count == graph->node_count &&
            graph->node_count > 0 &&
-           memcmp(updated->nodes, graph->nodes, graph->node_count * sizeof *graph->nodes) == 0;
+           memcmp(previous->nodes, graph->nodes, graph->node_count * sizeof *graph->nodes) == 0;
 }
 
 /* Takes over the donor's instance if CUDA can update it to `source`. */
-static bool update(struct graph *graph, CUgraph source, struct graph *updated) {
+static bool update(struct graph *graph, CUgraph source, struct graph *previous) {
     CUgraphExecUpdateResultInfo why;
-    if (!updated || !updated->instance.exec ||
-        graph->gpu->driver.cuGraphExecUpdate(updated->instance.exec, source, &why) != CUDA_SUCCESS)
+    if (!previous || !previous->instance.exec ||
+        graph->gpu->driver.cuGraphExecUpdate(previous->instance.exec, source, &why) != CUDA_SUCCESS)
         return false;
 
-    graph->instance = updated->instance;
-    updated->instance = (struct instance){0};
+    graph->instance = previous->instance;
+    previous->instance = (struct instance){0};
     device_log(&graph->gpu->base, DOTRT_LOG_INFO, "updated a graph in place");
     return true;
 }
@@ -192,20 +193,20 @@ static dotrt_error *instantiate_anew(struct graph *graph, CUgraph source) {
     return NULL;
 }
 
-static dotrt_error *instantiate_nested(struct graph *graph, struct graph *updated) {
+static dotrt_error *instantiate_wrapped(struct graph *graph, struct graph *previous) {
     CUgraph outer = NULL;
-    dotrt_error *error = nest(graph->gpu, graph->recorded, &outer);
+    dotrt_error *error = wrap_in_conditional(graph->gpu, graph->recorded, &outer);
 
-    if (error || update(graph, outer, updated))
+    if (error || update(graph, outer, previous))
         return error_first(error, destroy_graph(graph->gpu, outer));
 
     graph->instance.outer = outer;
     return instantiate_anew(graph, outer);
 }
 
-static dotrt_error *find_instance(struct graph *graph, struct graph *updated) {
-    if (graph->nests) {
-        dotrt_error *error = instantiate_nested(graph, updated);
+static dotrt_error *find_instance(struct graph *graph, struct graph *previous) {
+    if (graph->is_wrapped) {
+        dotrt_error *error = instantiate_wrapped(graph, previous);
         if (!error)
             return NULL;
 
@@ -213,18 +214,18 @@ static dotrt_error *find_instance(struct graph *graph, struct graph *updated) {
         dotrt_error_free(error);
         TRY(destroy_instance(graph->gpu, &graph->instance));
     }
-    return update(graph, graph->recorded, updated) ? NULL
-                                                   : instantiate_anew(graph, graph->recorded);
+    return update(graph, graph->recorded, previous) ? NULL
+                                                    : instantiate_anew(graph, graph->recorded);
 }
 
 /* CUDA does not say what a failed update leaves of an instance, so a donor's goes in any case. */
-static dotrt_error *instantiate(struct graph *graph, struct graph *updated) {
+static dotrt_error *instantiate(struct graph *graph, struct graph *previous) {
     struct context_guard guard;
     TRY(gpu_enter(graph->gpu, &guard));
 
-    dotrt_error *error = find_instance(graph, updated);
-    if (updated)
-        error = error_first(error, destroy_instance(graph->gpu, &updated->instance));
+    dotrt_error *error = find_instance(graph, previous);
+    if (previous)
+        error = error_first(error, destroy_instance(graph->gpu, &previous->instance));
     return gpu_leave(&guard, error);
 }
 

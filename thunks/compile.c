@@ -1,5 +1,5 @@
-/* Planning may take several runs of the pipeline: to learn what has been tuned for the plan, and to
- * get within a limit on memory. */
+/* The entry to the planner. One plan may take several runs of the pipeline: one to find the key of
+ * the program's tuning results, and more to get within a limit on the workspace. */
 #include "thunks/planner.h"
 
 #include <inttypes.h>
@@ -10,7 +10,8 @@
 #include "ir/dynamic/declare.h"
 #include "thunks/explain/explain.h"
 
-/* The passes whose estimates are the least sure, by an effect of each. */
+/* The tuner tries the plan without each pass whose estimates are the least reliable. These
+ * statistics tell whether such a pass did anything. */
 static const enum statistic doubtful_statistics[] = {STAT_BIAS,   STAT_RELU,    STAT_GELU,
                                                      STAT_SCALE,  STAT_BATCHED, STAT_LAYOUT,
                                                      STAT_PADDED, STAT_PEELED,  STAT_SIBLING};
@@ -20,8 +21,8 @@ static bool exceeds_limit(const dotrt_plan *plan) {
            (size_t)plan->least_bytes > plan->options.max_workspace_bytes;
 }
 
-/* The next way to save memory; false if there is none left. The ways do not depend on the limit, so
- * the least that they reach is a limit that can be kept. */
+/* Takes the next way to save memory, or returns false if none is left. The ways do not depend on
+ * the limit, so the smallest workspace that the error reports is a limit that would succeed. */
 static bool trade_speed_for_memory(const dotrt_plan *plan, struct compile_request *request,
                                    struct target *target) {
     if (plan->branch_count > 1)
@@ -62,7 +63,7 @@ static dotrt_error *plan_within_limit(struct compile_request request, dotrt_plan
 
 /* ---- Decisions about the whole plan ---------------------------------------------------------- */
 
-/* A program is known by its untuned plan, whatever its names and its format. */
+/* The key digests the untuned plan, so it does not depend on the program's names or format. */
 static const char *key_of(struct arena *arena, const char *subject, const dotrt_plan *untuned) {
     struct digest digest = {0};
 
@@ -150,7 +151,7 @@ static dotrt_error *plan_as_tuned(struct compile_request request, dotrt_plan **p
     dotrt_plan_release(first);
     TRY(error);
 
-    /* What was tuned may not suit another limit. */
+    /* A pass that the tuner turned off may be needed to get within this limit. */
     error = plan_within_limit(request, plan);
     if (!request.without || dotrt_error_code(error) != DOTRT_OUT_OF_MEMORY)
         return error;

@@ -1,3 +1,4 @@
+/* Builds the nodes of an expression, and answers questions about them. */
 #include "thunks/expression.h"
 
 #include <math.h>

@@ -1,14 +1,17 @@
-/* All glue has one form: a small program that runs at each point of a nest. It may reduce along the
- * row and go on with the result, so a softmax or a layer norm is one expression.
+/* An expression is an elementwise and reduction fusion, like XLA's loop and input fusions: a small
+ * DAG that runs at each point of a loop nest. The nest's row axes are the ones that reductions run
+ * along. An expression may go on computing with a reduced value, in a further pass over the row, so
+ * a softmax or a layer norm is one expression.
  *
- * A narrow float is held as f32, and c64 as c128. Such a value keeps its excess precision only on
- * the way to a single arithmetic operation; otherwise its node rounds it, as a store would. */
+ * Registers hold a narrow float as f32, and c64 as c128. Such a value keeps its excess precision
+ * only on the way to a single arithmetic operation. Otherwise its node rounds the value, as a store
+ * would. */
 #pragma once
 
 #include "ir/ops.h"
 #include "layout/nest.h"
 
-/* Fusion stops at these, which bound the size of kernels and of the CPU's registers. */
+/* Fusion stops at these limits, which bound the size of a kernel and of the CPU's register file. */
 enum {
     MAX_NODES = 384,
     MAX_ACCESSES = 32,
@@ -21,33 +24,35 @@ enum node_kind {
     NODE_APPLY,
     NODE_REDUCE,
     NODE_STORE,
-    NODE_DOT, /* only in a product: the sum over k of its two operands multiplied */
+    NODE_DOT, /* only in a product: the sum over k of lhs * rhs */
 };
 
 /* The attributes that elementwise operations have. */
 struct node_attributes {
     enum direction direction;
     bool total_order;
-    int exponent_bits, mantissa_bits; /* a dot may round its operands to the latter, if not 0 */
+
+    /* Of reduce-precision; a dot has 10 mantissa bits if it may use TF32. */
+    int exponent_bits, mantissa_bits;
 };
 
 struct node {
     enum node_kind kind;
     enum op op;      /* of an apply or a reduce */
-    dotrt_type type; /* of the value; the access may keep it in a wider type */
+    dotrt_type type; /* of the value; memory may hold it in a wider type */
     int operands[3];
     int operand_count;
     int access; /* of a load or a store */
     struct node_attributes attributes;
     unsigned char literal[16]; /* of a constant */
 
-    /* Set by expression_order, and never cleared by it, so that copies of an expression which keep
-     * only some of its stores still compute the same values. */
+    /* The value is rounded to its type. expression_order sets this and never clears it, so a copy
+     * of an expression that keeps only some of the stores still computes the same values. */
     bool rounds;
 
     /* Set by expression_finish. */
-    bool per_row; /* the same all along the row */
-    int ready;    /* how many passes over the row come before its value is known */
+    bool per_row; /* the value is the same all along the row */
+    int ready;    /* the number of passes over the row that the value waits for */
 };
 
 static inline bool node_applies(const struct node *node, enum op op) {
@@ -57,10 +62,10 @@ static inline bool node_applies(const struct node *node, enum op op) {
 /* Compares all fields but those that expression_order and expression_finish derive. */
 bool node_equal(const struct node *a, const struct node *b);
 
-/* Once finished, each node comes after its operands, and the stores come last. */
+/* In a finished expression each node comes after its operands, and the stores come last. */
 struct expression {
     LIST(struct node) nodes;
-    int passes; /* over each row; a reduction sums up during pass `ready - 1` */
+    int passes; /* over each row; a reduction accumulates during pass `ready - 1` */
 };
 
 /* These append a node and return its index. */
@@ -75,12 +80,12 @@ int expression_binary(struct arena *arena, struct expression *expression, enum o
                       int rhs);
 int expression_store(struct arena *arena, struct expression *expression, int access, int value);
 
-/* Gives it nodes of its own, which can be changed without changing those of a clone. */
+/* Copies the nodes, so that changing them does not change a clone of the thunk. */
 void expression_unshare(struct arena *arena, struct expression *expression);
 
 int expression_count(const struct expression *expression, enum node_kind kind);
 
-/* Puts each node after its operands and the stores last, merges equal ones, drops the nodes and
+/* Sorts the nodes topologically with the stores last, merges equal nodes (CSE), drops the nodes and
  * accesses that no store needs, and marks the nodes that round. */
 void expression_order(struct arena *arena, struct expression *expression, struct nest *nest);
 
@@ -91,25 +96,26 @@ void expression_order_in_place(struct arena *arena, struct expression *expressio
 /* The part of expression_order that sets `rounds`. The nodes must be in order. */
 void expression_mark_rounding(struct expression *expression);
 
-/* Marks all that the marked nodes are computed from, up to the dots among that. */
+/* Also marks the nodes that the marked ones are computed from, but not the operands of a dot. */
 void expression_mark_needed(const struct expression *expression, bool *marks);
 
-/* Orders the nodes, puts the axes in memory order, and works out the passes. */
+/* Finishes an expression, which gives it the canonical form that solvers take: orders the nodes,
+ * puts the axes in memory order, and counts the passes. */
 void expression_finish(struct arena *arena, struct expression *expression, struct nest *nest);
 
-/* The access that decides the order of the axes: the largest store, or else the largest load. */
+/* Returns the access that decides the order of the axes: the largest, with stores winning ties. */
 int expression_lead_access(const struct nest *nest);
 
-/* Marks the nodes that run at each element during a pass: its reductions and stores, and the
- * operands of those that are not per row. */
+/* Marks the nodes that run for each element during one pass over the row: the pass's reductions and
+ * stores, and those of their inputs that vary along the row. */
 void expression_mark_pass(const struct expression *expression, int pass, bool *runs);
 
 /* True if a finished expression only moves bits from its one load to its one store. */
 bool expression_is_copy(const struct expression *expression, const struct nest *nest);
 
-/* What a reduce-precision node does: it keeps `mantissa_bits` below the leading bit, or below
- * `lowest_exponent`; then magnitudes from `overflow` up are infinite, and those under `underflow`
- * are zero. */
+/* A reduce-precision node keeps `mantissa_bits` below the leading bit, or below `lowest_exponent`
+ * for a subnormal. Magnitudes from `overflow` up then become infinite, and magnitudes under
+ * `underflow` become zero. */
 struct precision_limits {
     int mantissa_bits, lowest_exponent;
     double overflow, underflow;

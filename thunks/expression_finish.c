@@ -1,5 +1,5 @@
-/* Brings an expression into the canonical form that solvers take. Equal work then looks equal, so a
- * repeated layer needs its kernels compiled once. */
+/* Brings an expression into the canonical form that solvers take. Equal work then prints equal
+ * source, so the kernels of a repeated layer are compiled once. */
 #include "thunks/expression.h"
 
 #include <string.h>
@@ -12,7 +12,7 @@ struct ordering {
     const struct nest *old_nest;
     struct expression to;
     struct nest new_nest;
-    int places[MAX_NODES]; /* one more than each node's new index; 0 until it has one */
+    int places[MAX_NODES]; /* one more than each node's new index; 0 until the node is placed */
 };
 
 static int place_access(struct ordering *ordering, int old_index) {
@@ -52,7 +52,7 @@ static int place_node(struct ordering *ordering, int index) {
     return place;
 }
 
-/* Everything is loaded before anything is stored, so a store may overwrite what a load read. */
+/* All loads are placed before any store, so a store may overwrite what a load read. */
 static void place_all(struct ordering *ordering) {
     const struct node *nodes = ordering->from->nodes.items;
 
@@ -66,7 +66,8 @@ static void place_all(struct ordering *ordering) {
     }
 }
 
-/* Fresh pages are much of what a long program's plan costs, so this leaves nothing in the arena. */
+/* Page faults on new arena memory are much of the time to plan a long program, so the ordering is
+ * built on the stack and copied over the old nodes. */
 void expression_order_in_place(struct arena *arena, struct expression *expression,
                                struct nest *nest) {
     struct node nodes[MAX_NODES];

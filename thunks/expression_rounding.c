@@ -1,6 +1,6 @@
-/* Decides which fused values are rounded to their type. Excess precision is harmless on the way to
- * one arithmetic operation. But a comparison would turn it into another answer, as when an f16
- * overflow passes is-finite, and two uses of one value could disagree about that value. */
+/* Decides which values in a fusion are rounded to their type. Excess precision is harmless on the
+ * way to one arithmetic operation. But it can change the answer of a comparison, as when a value
+ * that overflows f16 passes is-finite, and two readers could disagree about one value. */
 #include "thunks/expression.h"
 
 enum {
@@ -37,13 +37,14 @@ static bool is_test(const struct node *node) {
     return node->kind == NODE_APPLY && type_is_exact(node->type);
 }
 
-/* True if the result is one of the operands, but perhaps for its sign. */
+/* True if the result is one of the operands, apart from its sign. */
 static bool passes_an_operand_on(enum op op) {
     return op == OP_SELECT || op == OP_MAXIMUM || op == OP_MINIMUM || op == OP_CLAMP ||
            op == OP_NEGATE;
 }
 
-/* The result of a reduction is not rounded, since lowering joins it with the initial value next. */
+/* `operands_have` gives the answer for the earlier nodes. A reduction has excess precision but is
+ * never rounded itself, since lowering combines it with the initial value next. */
 static bool has_excess_precision(const struct node *node, const bool *operands_have) {
     if (type_widened(node->type) == node->type && node->type != DOTRT_C64)
         return false;
@@ -58,7 +59,7 @@ static bool has_excess_precision(const struct node *node, const bool *operands_h
     return has;
 }
 
-/* A convert to another type may pass the excess precision on, so its own reader decides. */
+/* A convert to another type may pass the excess precision on, so the convert's reader decides. */
 static bool may_keep_excess(const struct node *nodes, const int *readers, int index) {
     if (readers[index] == NO_READER || readers[index] == SEVERAL_READERS)
         return false;

@@ -1,80 +1,79 @@
-/* The stages that turn a program into a plan. thunks/pipeline.c runs them in order. */
+/* The passes from a program to a plan, in the order in which thunks/pipeline.c runs them. Until
+ * solvers are chosen, the plan's root is a flat sequence of leaves, and a "position" is an index
+ * into that sequence. A pass removes a leaf by setting its position to NULL. */
 #pragma once
 
 #include "thunks/planner.h"
 
 typedef dotrt_error *plan_pass(struct planner *planner);
 
-/* Gives each value a view, and each instruction that computes a thunk, in the root sequence. Every
- * buffer is complete before it is read, and no parameter is overwritten. */
+/* Gives each value a view, and appends a thunk to the root for each instruction that computes.
+ * Every buffer is complete before it is read, and no parameter is overwritten. */
 plan_pass lower_program;
 
-/* Folds a constant factor into a contraction's alpha, and an added matrix into its beta, and a
+/* Folds a constant factor into a contraction's alpha, an added matrix into its beta, and a
  * narrowing convert into its store. */
 plan_pass fold_coefficients;
 
 /* Drops thunks whose results nothing reads any more. */
 plan_pass remove_dead_thunks;
 
-/* Merges expressions into the expressions that read them. */
+/* Producer-consumer fusion of elementwise operations and reductions. */
 plan_pass fuse_expressions;
 
-/* Lets a contraction take in the whole expression that reads it, where a solver gains by that. */
+/* Fuses a bias, an activation and scales into a library's epilogue, where that is faster. */
 plan_pass fuse_epilogues;
 
-/* Makes one batch of equal independent contractions whose matrices are, or can be, evenly spaced.
- */
+/* Makes one strided-batched GEMM of equal, independent contractions. */
 plan_pass batch_contractions;
 
-/* Gives each temporary the order of axes, and the padding, that costs its users least. */
+/* Layout assignment: gives each temporary the axis order and padding that cost its users least. */
 plan_pass assign_layouts;
 
-/* Turns the temporaries that depend only on constant parameters into packed buffers. */
+/* Turns temporaries that depend only on constant parameters into packed buffers, computed once. */
 plan_pass pack_once;
 
-/* Makes a product of each contraction that a generated kernel can run, with the expressions before
- * and after it. */
+/* Prologue and epilogue fusion for generated kernels: turns contractions into products. */
 plan_pass make_products;
 
-/* Makes one thunk of two products with a softmax between them. */
+/* Fuses Q·Kᵀ, a softmax and P·V into flash attention. */
 plan_pass fuse_attention;
 
-/* Lets products work out the scores that they multiply, so that those need no memory. */
+/* Recomputes attention scores in each product that reads them, so that they never reach memory. */
 plan_pass recompute_scores;
 
-/* Makes one expression of those that walk the same array. */
+/* Multi-output fusion of expressions that pass over the same array. */
 plan_pass merge_expressions;
 
-/* Makes one thunk of short independent products, or of those that read the same large operand. */
+/* Horizontal fusion of independent products that are short, or that share a large operand. */
 plan_pass group_products;
 
-/* Makes one thunk of consecutive products and reductions whose rows stay independent. */
+/* Back-to-back GEMM fusion of consecutive products and reductions whose rows are independent. */
 plan_pass chain_products;
 
-/* Undoes what those made, wherever its parts are faster. */
+/* Undoes each fusion into a generated kernel where the unfused thunks are faster. */
 plan_pass keep_faster_fusions;
 
-/* Splits the unaligned end off a contraction, where the rest then runs faster. */
+/* Peels the unaligned last rows or columns off a contraction, where the rest then runs faster. */
 plan_pass peel_contractions;
 
-/* Has a contraction whose copies are too large for the target made in strips, which share one small
- * scratch. */
+/* When memory is short, runs a contraction in strips, so that its packing copies need less. */
 plan_pass cut_strips;
 
-/* Lets a thunk write over an operand that it is the last to read. */
+/* Lets a thunk write its result over an operand that no later thunk reads. */
 plan_pass write_in_place;
 
 /* Copies aliased results over their parameters, unless they were written in place. */
 plan_pass copy_aliased_results;
 
-/* Replaces each leaf with the steps of its cheapest solver, and lists the steps. */
+/* Replaces each leaf with the steps of its fastest solver, and lists the steps. */
 plan_pass choose_solvers;
 
-/* Spreads independent steps over branches. Without it, all stay on the first. */
+/* Spreads independent steps over branches. Without this pass, all steps stay on branch 0. */
 plan_pass assign_branches;
 
-/* Works out what each step waits for. */
+/* Finds the steps on other branches that each step must wait for. */
 plan_pass find_waits;
 
-/* Gives temporaries their offsets, and marks the constants that are read. */
+/* Buffer assignment: gives temporaries their offsets, and marks the constants that are read. */
 plan_pass assign_memory;

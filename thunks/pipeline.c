@@ -1,4 +1,5 @@
-/* The pipeline from a program to a plan. */
+/* The pipeline from a program to a plan: the list of passes, the options that name passes and
+ * solvers, and the loop that runs the passes once. */
 #include "thunks/passes.h"
 
 #include <stdlib.h>
@@ -15,7 +16,7 @@ struct pass {
     program_pass *on_program;
     plan_pass *on_plan;
     bool optional;
-    bool reshapes; /* it changes which products there are, or their matrices */
+    bool reshapes; /* it changes the GEMMs or their matrices, so --as-written skips it */
 };
 
 static const struct pass passes[] = {
@@ -52,15 +53,15 @@ static const struct pass passes[] = {
     {"memory", .on_plan = assign_memory},
 };
 
-/* Owns all that a compile makes, so that it can be freed when memory runs out. */
+/* Owns all that one run allocates, so that run_pipeline can free it when memory runs out. */
 struct compilation {
     struct planner planner;
     struct arena scratch, trials, sketches;
     struct estimates estimates;
     struct rewrite rewrite;
-    int *values; /* for each instruction as given, its equal in the latest program; or -1 */
+    int *values; /* maps each given instruction to its value in the latest program, or to -1 */
 
-    /* All stay until the end, since each shares its literals with the next. */
+    /* Every rewritten program stays until the end, since the next one shares its literals. */
     dotrt_program *rewritten[COUNT_OF(passes)];
     int rewritten_count;
 };
@@ -75,7 +76,7 @@ static dotrt_error *unknown_name(struct arena *arena, const char *kind, const ch
     return INVALID("there is no %s '%s'; the choices are %s", kind, name, text_string(&list));
 }
 
-/* Marks the passes in a list of names with commas between. */
+/* Marks the passes that a comma-separated list names. */
 static dotrt_error *read_pass_names(struct arena *arena, const char *list, bool *named) {
     const char *names[COUNT_OF(passes)];
     for (int i = 0; i < COUNT_OF(passes); i++)
@@ -143,7 +144,7 @@ static dotrt_error *read_solver_name(struct planner *planner) {
                         given, names, target->solver_count);
 }
 
-/* Products would take the dots away from any other solver that has been asked for. */
+/* If the user forced a solver that generates no GEMM kernel, products would hide dots from it. */
 static bool may_generate(const struct planner *planner) {
     const struct target *target = &planner->plan->target;
     if (planner->forced)
@@ -188,7 +189,7 @@ static void dump(const struct planner *planner, const struct pass *pass) {
     planner->options->dump(planner->options->dump_user, pass->name, text_string(&text));
 }
 
-/* A value can be seen if it has a buffer of its own, from that buffer's last write on. */
+/* Diagnostics can read a value that has a buffer, from the last write of that buffer on. */
 static void record_value_locations(const struct compilation *compilation) {
     const struct planner *planner = &compilation->planner;
     dotrt_plan *plan = planner->plan;
@@ -225,7 +226,7 @@ static dotrt_error *run_passes(struct compilation *compilation) {
         TRY(read_solver_name(planner));
     planner->generates = may_generate(planner);
 
-    /* The scratch arena lasts for one pass only. */
+    /* The map goes in the plan's arena, since the scratch arena lasts for one pass only. */
     compilation->values =
         NEW_ARRAY(&planner->plan->arena, int, planner->program->instructions.count);
     for (int i = 0; i < planner->program->instructions.count; i++)

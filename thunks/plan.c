@@ -1,3 +1,4 @@
+/* Queries about a plan's buffers, and the release of a plan. */
 #include "thunks/plan.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* A plan: the thunk tree, its leaves as scheduled steps, and a place for every buffer. */
+/* A plan is what the compiler puts out, and the runtime takes in: the tree of thunks, its leaves as
+ * scheduled steps, and a place in memory for every buffer. A finished plan never changes. */
 #pragma once
 
 #include "ir/passes/statistics.h"
@@ -7,27 +8,30 @@
 #include "thunks/select/tuning.h"
 #include "thunks/target.h"
 
-/* What a caller's buffer is assumed to be aligned to. Binding a less aligned one is slower. */
+/* The planner assumes that a caller's buffers have this alignment in bytes. A less aligned buffer
+ * still works, but may get slower kernels. */
 enum {
     PORT_ALIGNMENT = 16
 };
 
-/* The steps are in an order in which they can run one by one. */
+/* A step is a leaf with its place in the schedule. A branch is a chain of steps that run in order,
+ * like a stream, and becomes a parallel branch of the CUDA graph. The plan lists its steps in an
+ * order in which they could also run one by one. */
 struct step {
     const struct thunk *thunk;
     int branch;
     LIST(int) waits;      /* steps on other branches that must finish first */
-    struct clock start;   /* for each branch, one more than its last step that is sure to be done */
+    struct clock start;   /* a vector clock of the steps that are sure to have finished by then */
     double estimated_end; /* in seconds since the start of the run */
 };
 
-/* Where an instruction's value can be seen while the plan runs. */
+/* Where diagnostics can read an instruction's value while the plan runs. */
 struct value_location {
-    int step; /* it is whole after this step; -1 if it never reaches memory */
+    int step; /* the value is complete after this step; -1 if it never reaches memory */
     const struct view *view;
 };
 
-/* A step's time alone, and its place on a timeline of such times. */
+/* A step's time when run alone, and its start on a timeline made of such times. */
 struct measurement {
     double start, seconds;
 };
@@ -35,26 +39,30 @@ struct measurement {
 struct dotrt_plan {
     struct references references;
     struct arena arena;
-    dotrt_program *program; /* as it was given */
+    dotrt_program *program; /* as the user gave it, before any pass */
     struct target target;
-    dotrt_plan_options options; /* with its own strings, and no dump */
-    bool is_dynamic; /* one of the plans of a program with named dimensions, which share kernels */
 
-    struct tuning *tuning; /* NULL unless it uses tuning results */
-    const char *notice;    /* how it departs from what was saved, or from XLA; usually NULL */
+    /* A copy that owns its strings, without `target` and `dump_after`. */
+    dotrt_plan_options options;
+
+    bool is_dynamic; /* the program has named dimensions, so plans for its sizes share kernels */
+
+    struct tuning *tuning; /* NULL unless the plan uses tuning results */
+    const char *notice; /* how the plan differs from the saved one, or from XLA's; usually NULL */
     struct pass_statistics statistics;
 
     LIST(struct buffer) buffers;
     struct thunk root;
     LIST(struct step) steps;
-    int packing_steps; /* the first ones write the packed buffers, and are no part of a run */
+    int packing_steps; /* the first steps write the packed buffers, and are no part of a run */
     int branch_count;
     int64_t arena_bytes;
-    int64_t least_bytes; /* of workspace: that, and what the solvers cannot do without */
+    int64_t least_bytes; /* the least workspace: the arena, plus the scratch that solvers require */
 
     struct value_location *value_locations; /* for each instruction of the program */
 
-    /* Of a timed plan, which borrows every field from `program` on from the untimed one. */
+    /* Only a timed plan has these. It shares every field from `program` on with the untimed
+     * plan. */
     dotrt_plan *untimed;
     struct measurement *measurements; /* for each step */
 };
@@ -64,14 +72,14 @@ dotrt_error *plan_compile(dotrt_program *program, const struct target *target,
                           dotrt_plan **plan);
 
 /* Plans a program with named dimensions again, for these sizes. A `serial` plan has one branch and
- * no tuning, and so reuses more memory. */
+ * ignores tuning results, and so reuses more memory. */
 dotrt_error *plan_resize(const dotrt_plan *general, const int64_t *sizes, bool serial,
                          dotrt_plan **plan);
 
-/* Plans the same again, with other tuning results. */
+/* Plans the same program with the same options again, but with other tuning results. */
 dotrt_error *plan_retune(const dotrt_plan *like, struct tuning *tuning, dotrt_plan **plan);
 
-/* The same plan, with these seconds for its steps. */
+/* Returns a timed copy of the plan, with these measured seconds for its steps. */
 dotrt_error *plan_with_times(dotrt_plan *plan, const double *seconds, dotrt_plan **timed);
 
 /* True once compile.c has found that the plan exceeds the workspace limit. Passes then skip the
@@ -87,18 +95,20 @@ static inline struct buffer *plan_buffer(const dotrt_plan *plan, int buffer) {
     return &plan->buffers.items[buffer];
 }
 
-/* The buffer whose memory an access touches; negative if it has none. */
+/* Returns the buffer whose memory an access touches, which differs from the access's own buffer
+ * after an in-place write. The result is negative if the access touches no memory. */
 static inline int plan_host(const dotrt_plan *plan, const struct access *access) {
     return access->buffer < 0 ? access->buffer : plan_buffer(plan, access->buffer)->host;
 }
 
-/* True if two accesses of one thunk are in place. Those at other offsets of a buffer are apart. */
+/* True if two accesses of one thunk start at the same address, as in an in-place update. A thunk's
+ * accesses at different offsets of one buffer never overlap. */
 static inline bool plan_same_start(const dotrt_plan *plan, const struct access *a,
                                    const struct access *b) {
     return plan_host(plan, a) == plan_host(plan, b) && a->offset == b->offset;
 }
 
-/* The first access of the thunk that writes the same memory as this one, or else itself. */
+/* Returns the thunk's first access that writes the same memory as `access`, or else `access`. */
 int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int access);
 
 /* True if no step of a run writes what the access reads. */
@@ -107,6 +117,7 @@ bool plan_only_reads(const dotrt_plan *plan, const struct access *access);
 /* True if the thunk writes a packed buffer. */
 bool plan_packs(const dotrt_plan *plan, const struct thunk *thunk);
 
-/* For each step, a chain of the instructions that it completes, counted from 1. `first_after` is by
- * step and starts as zeros, which end a chain; `next_after` is by instruction. */
+/* Builds, for each step, a linked list of the instructions whose values the step completes.
+ * `first_after` holds the heads by step, and must start as zeros. `next_after` holds the links by
+ * instruction. Instructions are counted from 1, so 0 ends a list. */
 void plan_chain_value_locations(const dotrt_plan *plan, int *first_after, int *next_after);

@@ -1,8 +1,9 @@
+/* The state that the passes share during one run of the pipeline. */
 #pragma once
 
 #include "thunks/plan.h"
 
-/* What one run of the pipeline is asked for. */
+/* The inputs of one run of the pipeline. compile.c may need several runs for one plan. */
 struct compile_request {
     dotrt_program *program;
     const struct target *target;
@@ -10,8 +11,8 @@ struct compile_request {
     struct tuning *tuning; /* optional */
     bool is_dynamic;
 
-    bool is_quiet;       /* it dumps nothing */
-    const char *without; /* one more pass to skip; optional */
+    bool is_quiet;       /* ignore the option `dump_after` */
+    const char *without; /* more passes to skip, separated by commas; optional */
     int branches;        /* 0 lets the estimate choose */
 };
 
@@ -22,6 +23,7 @@ struct estimate_memo {
     const struct solver *solver; /* of the first step; unknown for a contraction */
 };
 
+/* The table behind cached_estimate. */
 struct estimates {
     struct table keys;
     LIST(struct estimate_memo) memos;
@@ -31,16 +33,18 @@ struct planner {
     dotrt_plan *plan;
     struct arena *scratch; /* emptied after each pass */
     const dotrt_plan_options *options;
-    const dotrt_program *program; /* after its passes */
-    const struct view *
-        *outputs; /* where each of its instructions writes, if it does; from lowering */
+    const dotrt_program *program; /* after the passes that rewrite the program */
+    const struct view **outputs;  /* by instruction: the memory that lowering gave it, or NULL */
     const struct compile_request *request;
-    struct arena *trials;   /* holds what try_solvers last made */
-    struct arena *sketches; /* for thunks that a pass only weighs; the pass empties it */
+    struct arena *trials;   /* holds the steps that try_solvers last made */
+    struct arena *sketches; /* for candidates that a pass only estimates; the pass empties it */
     struct estimates *estimates;
-    const struct solver *forced; /* it, or one of its name, runs whatever it can; optional */
+
+    /* --solver: solvers of this name run all that they accept; optional. */
+    const struct solver *forced;
+
     const struct tile_config *forced_config; /* NULL for any */
     int forced_algorithm;                    /* for the dots that pin none; 0 for any */
-    bool generates;                          /* products are to be made */
-    bool peels;                              /* that pass is to come */
+    bool generates; /* generated kernels may run dots, so products are made */
+    bool peels;     /* the pass `peel` will run, so estimates allow for it */
 };

@@ -1,3 +1,5 @@
+/* Queries about products, the translation of a contraction into a product, and the canonical order
+ * of a product's axes. */
 #include "thunks/product.h"
 
 #include <math.h>
@@ -7,7 +9,7 @@
 
 enum {
     TF32_MANTISSA_BITS = 10,
-    SHORTEST_RUN_BYTES = 64, /* what memory delivers at once */
+    SHORTEST_RUN_BYTES = 64, /* two sectors, which DRAM delivers together */
 };
 
 struct dots product_dots(const struct thunk *product) {
@@ -138,7 +140,7 @@ static void store(const struct translation *translation, int access, int value) 
                      converted(translation, value, thunk_access(translation->from, access)->type));
 }
 
-/* As x logistic(2 inner), which is x (1 + tanh(inner)) / 2 with fewer operations. */
+/* GELU's tanh form x (1 + tanh(u)) / 2 equals x logistic(2u), which takes fewer operations. */
 static int gelu(const struct translation *translation, int x) {
     dotrt_type result = thunk_access(translation->from, ACCESS_RESULT)->type;
     double slope = 2 * sqrt(M_2_PI);
@@ -147,7 +149,8 @@ static int gelu(const struct translation *translation, int x) {
     int bend = apply_real(translation, OP_MULTIPLY, square, 0.044715 * slope);
     int inner = apply(translation, OP_MULTIPLY, apply_real(translation, OP_ADD, bend, slope), x);
 
-    /* This rounds nothing, but lets a narrow result have the faster function of its type. */
+    /* Giving the argument the result's narrow type rounds nothing, but lets the kernel use the
+     * approximate logistic that is accurate enough for that type. */
     if (type_widened(result) == translation->accumulator)
         translation->to->nodes.items[inner].type = result;
 
@@ -203,7 +206,9 @@ struct thunk *product_from(struct arena *arena, const struct thunk *contraction)
     product->reason = contraction->reason;
     product->nest = nest_copy(arena, &contraction->nest);
 
-    /* Sums that are held as the result's type is need no convert, which would round them. */
+    /* Registers hold a narrow result as the accumulator's type anyway. The dot can then have the
+     * result's type and needs no convert, which would force a rounding before any fused
+     * epilogue. */
     bool is_held = type_widened(result) == from->accumulator && !from->is_rounded &&
                    !thunk_has_epilogue(contraction);
     struct node dot = {NODE_DOT, OP_DOT, is_held ? result : from->accumulator, .operand_count = 2};
@@ -265,7 +270,7 @@ static int minor_axis_in(const struct thunk *product, int access, enum role role
     return minor >= 0 && product->nest.roles[minor] == role ? minor : -1;
 }
 
-/* The largest access whose minor axis has this role, and is not `taken`; or -1. */
+/* Returns the largest access whose minor axis has this role and is not `taken`, or -1. */
 static int largest_along(const struct thunk *product, enum role role, int taken) {
     int largest = -1;
 
@@ -289,7 +294,8 @@ static int largest_moving(const struct thunk *product, enum role role) {
     return largest < 0 ? 0 : largest;
 }
 
-/* A divisor of the extent. A power of two suits vectors and tiles, unless it is far too short. */
+/* Returns a divisor of the extent that spans at most SHORTEST_RUN_BYTES. A power of two suits
+ * vector loads and tiles, and is preferred unless another divisor is over twice as long. */
 static int64_t choose_run(int64_t extent, dotrt_type type) {
     int64_t wanted = SHORTEST_RUN_BYTES / type_bytes(type), longest = wanted;
     while (extent % longest != 0)
@@ -299,8 +305,9 @@ static int64_t choose_run(int64_t extent, dotrt_type type) {
                                                            : longest;
 }
 
-/* Where two accesses are contiguous along different axes of one role, a tile has to be a box: a
- * short run of the one axis, and then the other. */
+/* If two accesses are contiguous along different axes of one role, no order of the axes coalesces
+ * both. The first axis is then split, so that a tile covers a short run of it and then the other
+ * axis. */
 static void arrange_role(struct thunk *product, enum role role) {
     struct nest *nest = &product->nest;
     int first = largest_along(product, role, -1);

@@ -1,18 +1,21 @@
-/* A product is a contraction in the form that generated kernels take: one expression over batch, m,
- * n and k. What lies under a dot node is a prologue, and what lies above is the epilogue. A left
- * operand does not move along n, nor a right one along m, nor the epilogue along k.
+/* A product is a GEMM with a fused prologue and epilogue, which is the form that generated kernels
+ * take. It is one expression over the axes batch, m, n and k. The nodes that feed a dot node are
+ * the prologue, and the nodes that use a dot's value are the epilogue. The left operand does not
+ * move along n, nor the right operand along m, nor the epilogue along k.
  *
- * Two dots of one product have the same left operand, as a gated pair has. The dots of a
- * ragged product have the group sizes as a third operand. */
+ * A product with two dots is a gated GEMM, as in SwiGLU, and both dots have the same left operand.
+ * The dots of a ragged product take the group sizes as a third operand. fusion/products.c makes
+ * products from contractions. */
 #pragma once
 
 #include "thunks/thunk.h"
 
 enum {
     MAX_DOTS = 2,
-    GROUP_SIZES = 2, /* among the operands of a dot */
+    GROUP_SIZES = 2, /* the index of the group sizes among a ragged dot's operands */
 };
 
+/* A product's dot nodes, and the precision that they share. */
 struct dots {
     int count;
     int nodes[MAX_DOTS];
@@ -29,28 +32,30 @@ static inline bool product_is_ragged(const struct thunk *product) {
 /* True for a product whose m and n can be exchanged. */
 bool product_can_swap(const struct thunk *thunk);
 
-/* Marks the nodes that compute one side, ACCESS_LHS or ACCESS_RHS, of all its dots; or the epilogue
- * with the dots, for ACCESS_RESULT. */
+/* Marks the prologue of one operand, ACCESS_LHS or ACCESS_RHS, of all the dots. For ACCESS_RESULT
+ * it marks the epilogue and the dots. */
 void product_mark(const struct thunk *product, int side, bool marks[MAX_NODES]);
 
-/* True if the access is read for that side. */
+/* True if a node that product_mark marks for `side` loads this access. */
 bool product_multiplies(const struct thunk *product, int access, int side);
 
-/* The access of the marked nodes with the most bytes, stores first; -1 if they have none. */
+/* Returns the largest store among the marked nodes, or else the largest load, or else -1. */
 int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]);
 
-/* Of a contraction, ragged or not. NULL if that is pinned, has nothing to sum, or has loops. */
+/* Turns a contraction, ragged or not, into a product. Returns NULL if the contraction is pinned to
+ * a cuBLASLt algorithm, has no k, or has loop axes. */
 struct thunk *product_from(struct arena *arena, const struct thunk *contraction);
 
-/* Exchanges m with n, and left with right. */
+/* Exchanges m with n and the left operand with the right, by (A·B)ᵀ = Bᵀ·Aᵀ. */
 void product_swap(struct arena *arena, struct thunk *product);
 
-/* Makes it round each dot to its own type, at a node for each. The accesses keep their order. */
+/* Inserts a convert after each dot, which rounds the accumulator to the dot's own type. The
+ * accesses keep their order. */
 void product_round_sums(struct arena *arena, struct thunk *product);
 
-/* Orders the nodes, and the axes so that a tile of the first positions of each role has the longest
- * runs of memory. No clone may share the nodes. */
+/* Brings a product into canonical form. The nodes are ordered, and so are the axes of each role, so
+ * that a tile covers the longest contiguous runs of memory. No clone may share the nodes. */
 void product_finish(struct arena *arena, struct thunk *product);
 
-/* How many parts its sums are cut into. */
+/* Returns the split-K factor, which is 1 without split-K. */
 int64_t product_split_count(const struct thunk *product);

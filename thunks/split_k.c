@@ -1,9 +1,11 @@
+/* Rewrites a product as a split-K GEMM and the reduction that follows it. */
 #include "thunks/split_k.h"
 
 #include "base/numbers.h"
 #include "thunks/product.h"
 
-/* One part after another, each laid out as the result is. Returns the elements of all. */
+/* Lays the slices' partial sums out one after another, each with the same contiguous dimension as
+ * the result. Returns the number of elements in all. */
 static int64_t lay_out_partials(const struct nest *nest, int split_axis,
                                 const struct access *result, struct access *partials) {
     int minor = access_minor_axis(nest, result);

@@ -1,3 +1,4 @@
+/* Builds, compares, digests and measures thunks. */
 #include "thunks/thunk.h"
 
 #include <string.h>
@@ -31,7 +32,7 @@ struct thunk *thunk_cut(struct arena *arena, const struct thunk *thunk, int axis
     return part;
 }
 
-/* An expression whose first access is its store, with every axis an outer one. */
+/* Starts an expression whose first access is its store, and whose axes are all outer axes. */
 static struct thunk *begin_store(struct arena *arena, const struct thunk *owner,
                                  const struct nest *axes, struct access to) {
     struct thunk *thunk = thunk_new(arena, THUNK_EXPRESSION, owner->source);
@@ -63,7 +64,8 @@ struct thunk *thunk_copy(struct arena *arena, const struct thunk *owner, const s
     APPEND(arena, &thunk->nest.accesses, from);
     int value = expression_load(arena, expression, 1, from.type);
 
-    /* An integer that a floating product computed must wrap on the way back, and not saturate. */
+    /* An integer sum that a floating-point GEMM computed must wrap around, as integer arithmetic
+     * does. A direct convert would saturate, so the value passes through s64. */
     if (!type_is_exact(from.type) && type_is_exact(to.type))
         value = expression_unary(arena, expression, OP_CONVERT, DOTRT_S64, value);
     if (from.type != to.type)
@@ -95,7 +97,7 @@ bool thunk_has_epilogue(const struct thunk *thunk) {
             epilogue->activation != DOTRT_IDENTITY || epilogue->saturates);
 }
 
-/* Integer operands may be multiplied as integers, where a library takes no coefficients. */
+/* Integer operands may go to an integer GEMM, for which libraries take no alpha or beta. */
 bool thunk_takes_coefficients(const struct thunk *thunk) {
     return thunk->kind == THUNK_CONTRACTION && !thunk->contraction.is_rounded &&
            !type_is_exact(thunk->contraction.accumulator) &&
@@ -250,7 +252,6 @@ double thunk_access_bytes(const struct thunk *thunk, int index) {
     return (double)type_array_bytes(access->type, elements);
 }
 
-/* The members of a kernel are close enough in time to share what they read through the cache. */
 bool thunk_rereads(const struct thunk *thunk, int part, int index) {
     const struct access *access = thunk_access(thunk_part(thunk, part), index);
     const struct thunk *earlier = part > 0 ? thunk_part(thunk, part - 1) : NULL;

@@ -1,5 +1,11 @@
-/* Thunks are plain data over numbered buffers, and hold no address. A leaf is a nest whose accesses
- * declare all that it reads and writes; dependencies and memory reuse derive from those alone. */
+/* A thunk is one piece of work in a plan, as in XLA's runtime: a GEMM, a fused kernel or a
+ * collective. Lowering makes thunks from a program, the passes rewrite them, and a solver finally
+ * says how each one runs.
+ *
+ * Thunks are plain data that name buffers by number and hold no address, so planning needs no
+ * device. Every thunk but a sequence is a leaf with a loop nest (layout/nest.h). The nest's
+ * accesses declare all that the leaf reads and writes, and dependencies and memory reuse derive
+ * from the accesses alone. */
 #pragma once
 
 #include "base/digest.h"
@@ -11,25 +17,27 @@ enum buffer_kind {
     BUFFER_RESULT,
     BUFFER_CONSTANT,
     BUFFER_TEMPORARY,
-    BUFFER_PACKED,   /* made once from constant parameters, and kept in the weights */
-    BUFFER_STAND_IN, /* holds an aliased result while its parameter is still needed */
+    BUFFER_PACKED,   /* computed once from constant parameters, and kept with the weights */
+    BUFFER_STAND_IN, /* a result, until it may overwrite the parameter that it aliases */
 };
 
 struct buffer {
     enum buffer_kind kind;
     const char *name;
     int64_t bytes;
-    int port;            /* the number of a parameter, or of a result or its stand-in */
-    const void *literal; /* of a constant: the given program's own, or a small copy */
-    bool is_constant;    /* a parameter that is marked so, or a packed buffer */
-    bool is_kept;        /* no fusion removes it: a call runs as written, or a collective gave it */
-    bool has_disjoint_writers; /* its writers fill separate parts, and so may run in any order */
-    int host; /* the buffer whose memory it uses: itself, unless written in place */
+    int port;            /* the number of the parameter or the result */
+    const void *literal; /* a constant's bytes: the given program's own, or a small copy */
+    bool is_constant;    /* a parameter that the user marked constant, or a packed buffer */
+    bool is_kept; /* fusion must not remove it: a collective's result, or an operand as written */
+    bool has_disjoint_writers; /* so the writers may run in any order */
+    int host; /* the buffer whose memory this one uses: itself, unless written in place */
 
-    /* In the arena; 0 for a constant or packed one in use; -1 if it needs no place. */
+    /* The offset in the workspace's arena. It is 0 for a constant or a packed buffer that is read,
+     * and -1 for a buffer that needs no place. */
     int64_t offset;
 };
 
+/* True if fusing the buffer's writer with its readers may remove the buffer. */
 static inline bool buffer_can_vanish(const struct buffer *buffer) {
     return buffer->kind == BUFFER_TEMPORARY && !buffer->is_kept;
 }
@@ -40,22 +48,23 @@ static inline bool buffer_is_in_arena(const struct buffer *buffer) {
 
 /* The keys of tuning results depend on these numbers, so a new kind goes at the end. */
 enum thunk_kind {
-    THUNK_SEQUENCE,
-    THUNK_EXPRESSION,
+    THUNK_SEQUENCE,    /* other thunks, in order */
+    THUNK_EXPRESSION,  /* an elementwise and reduction fusion; see expression.h */
     THUNK_CONTRACTION, /* a dot with any axes and strides, as lowering writes it */
-    THUNK_RAGGED,
-    THUNK_SOLVE,
-    THUNK_INDEXED,
+    THUNK_RAGGED,      /* a ragged dot, as in a mixture of experts */
+    THUNK_SOLVE,       /* a triangular solve */
+    THUNK_INDEXED,     /* a gather, a dynamic slice or a dynamic update */
     THUNK_CUSTOM,
     THUNK_COLLECTIVE,
 
-    /* These four exist only where one generated kernel can run them; see thunks/product.h. */
-    THUNK_PRODUCT,
-    THUNK_GROUP,     /* independent products */
-    THUNK_CHAIN,     /* products and reductions that each need only the same row of the others */
-    THUNK_ATTENTION, /* scores, perhaps their softmax, and a product that sums along their n */
+    /* These four kinds exist only where one generated kernel can run them. */
+    THUNK_PRODUCT,   /* a GEMM with fused prologue and epilogue; see product.h */
+    THUNK_GROUP,     /* horizontal fusion of independent products (a grouped GEMM) */
+    THUNK_CHAIN,     /* back-to-back GEMMs and row reductions */
+    THUNK_ATTENTION, /* flash attention: Q·Kᵀ, an optional softmax, and P·V */
 
-    /* What a library's solver makes of a contraction: calls with column-major descriptors. */
+    /* A library's solver turns a contraction into a GEMM thunk, which has column-major
+     * descriptors. */
     THUNK_GEMM,
 };
 
@@ -64,7 +73,7 @@ static inline bool kind_is_generated(enum thunk_kind kind) {
            kind == THUNK_ATTENTION;
 }
 
-/* What a contraction may give up for speed. */
+/* The precision that a contraction may give up for speed. */
 enum shortcut {
     SHORTCUT_NONE,
     SHORTCUT_TF32,
@@ -75,8 +84,8 @@ struct coefficient {
     double real, imag;
 };
 
-/* The accesses that a contraction's epilogue may have. A scale or a bias repeats along some axes.
- */
+/* The extra arrays that a library's epilogue may read or write. A scale or a bias is broadcast
+ * along some axes. The auxiliary output is the value before the activation. */
 enum extra {
     EXTRA_LHS_SCALE,
     EXTRA_RHS_SCALE,
@@ -90,64 +99,69 @@ enum {
     MAX_CONTRACTION_ACCESSES = ACCESS_ADDEND + 1 + EXTRA_COUNT
 };
 
-/* What a contraction does beyond alpha and beta, all in its accumulator's type. */
+/* An epilogue in the fixed form that cuBLASLt takes, computed in the accumulator's type. */
 struct epilogue {
-    int accesses[EXTRA_COUNT]; /* 0 for one that it lacks */
+    int accesses[EXTRA_COUNT]; /* the index in the nest; 0 if the extra is absent */
     dotrt_activation activation;
-    bool is_coarse; /* the activation is only asked for in 16 bits */
-    bool saturates; /* it clamps to the finite values of the result's type */
+    bool is_coarse; /* the program computes the activation in 16 bits, so it may be approximate */
+    bool saturates; /* the result is clamped to its type's finite range */
 };
 
-/* auxiliary = alpha * lhs_scale * rhs_scale * (the sum over k of lhs * rhs) + beta * addend + bias,
- * and result = result_scale * activation(auxiliary).
+/* A contraction computes auxiliary = alpha * lhs_scale * rhs_scale * (the sum over k of lhs * rhs)
+ * + beta * addend + bias, and then result = result_scale * activation(auxiliary).
  *
- * A ragged one has neither alpha nor addend. Its group sizes cut the one axis of `ragged_role`, m
- * or k, into consecutive ranges, each of which goes with one index of the group axis. Rows past the
- * last group are zero. Its loop axes are summed over, and may each have sizes of their own. */
+ * A ragged contraction (a mixture-of-experts GEMM) has neither alpha nor addend. Its group sizes
+ * cut the one axis of `ragged_role`, m or k, into consecutive ranges, one for each index of the
+ * group axis. Rows past the last group are zero. Its loop axes are summed over, and each may have
+ * group sizes of its own. */
 struct contraction {
     dotrt_type accumulator;
     enum shortcut shortcut;
-    int pinned_algorithm; /* if not 0, it is to be one call of cuBLASLt, with this candidate */
-    bool is_as_written;   /* the library runs it as it would for XLA, against the numerical rules */
-    bool holds_integers;  /* its floats stand for integers, so the sums have to be exact */
-    bool conjugate[2];    /* the left and the right operand */
+
+    /* If not 0, one cuBLASLt call runs, with this candidate of the heuristic. */
+    int pinned_algorithm;
+
+    bool is_as_written;  /* the library is called as XLA calls it, despite docs/numerics.md */
+    bool holds_integers; /* integers were converted to floats, so the sums must be exact */
+    bool conjugate[2];   /* the left and the right operand */
     struct coefficient alpha, beta;
     bool has_addend;
-    bool is_rounded;   /* its store stands for a convert, so nothing more can be folded in */
-    bool has_named[2]; /* a named dimension is part of m, and of n */
-    bool operand_varies[2];
+    bool is_rounded;        /* a convert was folded into the store, so nothing more can be folded */
+    bool has_named[2];      /* whether m, and n, include a named (dynamic) dimension */
+    bool operand_varies[2]; /* whether each operand has a named dimension */
     struct epilogue epilogue;
-    int strip_axis, strip_count; /* a solver that packs does it in this many parts, if not 0 */
+    int strip_axis, strip_count; /* see gemm/strips.c; a count of 0 means no strips */
     enum role ragged_role;
 };
 
-/* Overwrites each m by n matrix B with X, where op(A) X = B, or X op(A) = B on the right side. A is
- * the first access and B the second; both are dense and row-major. */
+/* A triangular solve overwrites each m by n matrix B with X, where op(A) X = B, or X op(A) = B on
+ * the right side. A is the first access and B the second. Both are dense and row-major. */
 struct solve {
     bool left_side, lower, unit_diagonal;
     enum solve_transpose transpose;
 };
 
-/* An indexed thunk copies an element at each point of its outer axes. Its group axes follow those,
- * and only one side of the copy moves along them. Each has an access whose integers say where on it
- * a point is; they are clamped to the axis. */
+/* The accesses of an indexed thunk, which is a gather or a dynamic slice or update. The thunk
+ * copies one element at each point of its outer axes. Its group axes come after the outer ones, and
+ * only one side of the copy moves along them. Each group axis has an index access, whose integers
+ * give the position on that axis and are clamped to its extent. */
 enum {
     INDEXED_TO,
     INDEXED_FROM,
     INDEXED_FIRST_INDEX,
 };
 
-/* It joins or splits the first dimension of its arrays. */
+/* A collective that gathers or scatters does so along the first dimension of its arrays. */
 struct collective {
     enum op op;
     enum reducer reducer;
-    struct int_list groups; /* of ranks, or pairs of them */
+    struct int_list groups; /* replica groups, or a permute's source-target pairs */
     struct digest groups_digest;
-    int members; /* of the largest group */
+    int members; /* the number of ranks in the largest group */
 };
 
-/* A function of the caller's, or a collective. Its nest has no axes: each access is a whole dense
- * array, the operands and then the results. An empty one has no buffer. */
+/* A custom call or a collective. The nest has no axes: each access is a whole dense array, the
+ * operands first and then the results. An empty array has no buffer. */
 struct call {
     const dotrt_shape *shapes; /* for each access */
     int operand_count;
@@ -156,36 +170,37 @@ struct call {
     const struct collective *collective;
 };
 
-/* What stands between the scores and the mixing of an attention. If the program needs each row's
- * maximum or sum, the scores have a store for that, whose `op` says which it is. */
+/* The online softmax between Q·Kᵀ and P·V. If the program also needs each row's maximum or sum, the
+ * Q·Kᵀ member has a store for it, whose `op` is OP_MAXIMUM or OP_ADD. */
 struct softmax {
     bool exists;
-    dotrt_type sum_type; /* the sum of the exponentials is rounded to it */
-    bool rounds_weights; /* a convert follows the division, which therefore cannot wait */
-    int weight_exponent; /* the weights are multiplied by 2 to this power before that convert */
+    dotrt_type sum_type; /* the sum of the exponentials is rounded to this type */
+    bool rounds_weights; /* P is rounded after the division, which thus cannot be deferred */
+    int weight_exponent; /* P is multiplied by 2 to this power before that rounding */
 };
 
 struct thunk {
     enum thunk_kind kind;
-    const char *source;       /* the instruction that it computes */
-    LIST(const char *) fused; /* the instructions that it took in */
-    const char *reason;       /* why it exists, if the program did not ask for it */
+    const char *source;       /* the name of the instruction that the thunk computes */
+    LIST(const char *) fused; /* the names of the instructions that were fused in */
+    const char *reason;       /* for `explain`, if the program did not ask for this work */
     struct nest nest;
-    bool varies;        /* a named dimension is among its axes */
-    bool has_fixed_row; /* its length is the same whatever the named dimensions are */
+    bool varies;        /* an extent depends on a named (dynamic) dimension */
+    bool has_fixed_row; /* the reduced row's length depends on no named dimension */
 
     union {
-        /* The nest of a group, a chain or an attention has no axes, and names whole buffers. */
+        /* A sequence runs its members in order. A group, a chain or an attention runs its members
+         * as one kernel, and its own nest has no axes and only names whole buffers. */
         struct {
             LIST(struct thunk *) members;
-            int64_t row_bytes; /* of a chain: what each row takes on chip */
+            int64_t row_bytes; /* of a chain: the shared memory that each row takes */
             struct softmax softmax;
         };
         struct {
             struct expression expression;
 
-            /* Of a product, if not 0: each index of the innermost batch axis takes this much of k.
-             */
+            /* Split-K of a product, unless 0: each index of the innermost batch axis sums this much
+             * of k. */
             int64_t split_k_depth;
             enum role ragged_role; /* of a product: m or k if it is ragged */
         };
@@ -197,42 +212,43 @@ struct thunk {
         struct call call;
     };
 
-    struct thunk *unfused; /* the sequence that runs instead, if no kernel is better */
+    struct thunk *unfused; /* the thunks that this fusion replaced, kept so that it can be undone */
 
     const struct solver *solver;
     const struct tile_config *config; /* if its solver has any */
-    double seconds;                   /* its solver's estimate */
+    double seconds;                   /* the solver's estimate */
 };
 
 struct thunk *thunk_new(struct arena *arena, enum thunk_kind kind, const char *source);
 
-/* A copy whose nest and names can be changed. It shares the nodes of an expression. */
+/* Returns a copy whose nest and names can be changed. An expression's nodes stay shared. */
 struct thunk *thunk_clone(struct arena *arena, const struct thunk *thunk);
 
-/* A clone that covers only this range of one axis. */
+/* Returns a clone that covers only this range of one axis. */
 struct thunk *thunk_cut(struct arena *arena, const struct thunk *thunk, int axis, int64_t start,
                         int64_t extent);
 
-/* A finished expression that converts `from` into `to`. Both walk the axes of `axes`. */
+/* Returns a finished expression that converts `from` into `to` over the axes of `axes`. */
 struct thunk *thunk_copy(struct arena *arena, const struct thunk *owner, const struct nest *axes,
                          struct access from, struct access to, bool conjugate);
 
-/* A finished expression that writes zeros. */
+/* Returns a finished expression that fills `to` with zeros. */
 struct thunk *thunk_zero(struct arena *arena, const struct thunk *owner, const struct nest *axes,
                          struct access to);
 
 /* Records that `thunk` now does the work of `other` too. */
 void thunk_take_names(struct arena *arena, struct thunk *thunk, const struct thunk *other);
 
-/* True if two expressions or contractions compute the same over the same axes, and by the same
- * solver, whatever their accesses are. */
+/* True if two thunks compute the same function over the same axes with the same solver. Their
+ * accesses are not compared. Only expressions, products and contractions can be equal. */
 bool thunk_same_work(const struct thunk *a, const struct thunk *b);
 
-/* True if two expressions or products differ at most in their extents, their buffers, and their
- * offsets and strides other than 0 and 1. */
+/* True if two expressions or products can share one kernel body: they differ at most in their
+ * extents, buffers and offsets, and in strides other than 0 and 1. */
 bool thunk_same_form(const struct thunk *a, const struct thunk *b);
 
-/* Takes in all that thunk_same_work compares, and the accesses' types and strides. */
+/* Digests the thunk's work, and its accesses' types and strides. Stored tuning results and packed
+ * weights are keyed by this digest, so a new field that affects the values must enter it. */
 void thunk_digest(struct digest *digest, const struct thunk *thunk);
 
 static inline struct access *thunk_access(const struct thunk *thunk, int index) {
@@ -260,7 +276,7 @@ static inline bool thunk_has_nodes(const struct thunk *thunk) {
     return thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_PRODUCT;
 }
 
-/* The thunks whose nests a kernel walks: its members, or else itself. */
+/* These two list the nests that a kernel runs: the thunk's members, or else the thunk itself. */
 static inline int thunk_part_count(const struct thunk *thunk) {
     return thunk_has_members(thunk) ? thunk->members.count : 1;
 }
@@ -281,7 +297,7 @@ static inline bool thunk_has_addend(const struct thunk *thunk) {
     return thunk_has_contraction(thunk) && thunk->contraction.has_addend;
 }
 
-/* NULL if the contraction lacks it. */
+/* Returns NULL if the contraction's epilogue lacks this extra. */
 static inline struct access *thunk_extra(const struct thunk *thunk, enum extra extra) {
     int index = thunk->contraction.epilogue.accesses[extra];
     return index > 0 ? thunk_access(thunk, index) : NULL;
@@ -289,15 +305,15 @@ static inline struct access *thunk_extra(const struct thunk *thunk, enum extra e
 
 bool thunk_has_epilogue(const struct thunk *thunk);
 
-/* True if it is a contraction whose sums are floating, and so can be scaled and added to. */
+/* True if the thunk is a floating-point contraction that can still take an alpha and a beta. */
 bool thunk_takes_coefficients(const struct thunk *thunk);
 
-/* True if it is an expression that only converts between these types, as lowering wrote it. */
+/* True if the thunk is one unfused convert between these types. The thunk may be NULL. */
 bool thunk_converts(const struct thunk *thunk, dotrt_type from, dotrt_type to);
 
-/* The arithmetic of its products, and the bytes that it reads and writes. */
+/* The bytes that a thunk, or one of its accesses, moves to and from memory. */
 double thunk_bytes(const struct thunk *thunk);
 double thunk_access_bytes(const struct thunk *thunk, int index);
 
-/* True if an access of a part reads what the part before it has just touched. */
+/* True if a member's access reads what the previous member has just touched, and so hits L2. */
 bool thunk_rereads(const struct thunk *thunk, int part, int index);

@@ -1,4 +1,4 @@
-/* Who reads and writes each buffer, and the removal of thunks that nobody needs. */
+/* Finds the readers and writers of each buffer, and removes dead thunks. */
 #include "thunks/passes.h"
 
 #include "thunks/uses.h"

@@ -1,13 +1,15 @@
+/* Def-use information about buffers, for the passes that rewrite the root sequence. */
 #pragma once
 
 #include "thunks/planner.h"
 
-/* Who touches each buffer, by position in the root sequence. */
+/* The thunks that touch one buffer, by position in the root sequence. */
 struct buffer_uses {
-    LIST(int) readers; /* rising; once for each access that reads */
+    LIST(int) readers; /* ascending, with one entry for each access that reads */
     int first_writer, writer_count;
 };
 
+/* Returns an array by buffer number, which lives until the end of the pass. */
 struct buffer_uses *find_buffer_uses(const struct planner *planner);
 
 /* Returns the position of the only thunk that writes what an access reads, or -1. */

@@ -1,4 +1,4 @@
-/* What a plan of a module as XLA wrote it does otherwise than XLA would. */
+/* For --as-written: reports where a plan runs a module's cuBLAS calls differently than XLA does. */
 #include "thunks/explain/explain.h"
 
 static const char *departure_of(dotrt_plan *plan, const struct thunk *step) {
@@ -15,7 +15,7 @@ static const char *departure_of(dotrt_plan *plan, const struct thunk *step) {
                : "names no algorithm of cuBLASLt, so it gets the first";
 }
 
-/* The call that a step works for, or -1. */
+/* Returns the number of the cuBLAS call in the module that a step belongs to, or -1. */
 static int call_of(const dotrt_program *program, const struct thunk *step) {
     int call = program_xla_call(program, step->source);
 

@@ -1,3 +1,4 @@
+/* Writes a plan as the text that `dotrt explain` prints. */
 #include "thunks/explain/explain.h"
 
 #include <inttypes.h>
@@ -85,7 +86,8 @@ const char *explain_place(const dotrt_plan *plan, const struct access *access) {
     return host == INDEX_BUFFER ? "iota" : places[plan_buffer(plan, host)->kind];
 }
 
-/* Branches share the device, so the time is that of the busiest one or of the traffic. */
+/* Branches share the GPU, so a run takes as long as its longest branch, or as its total memory
+ * traffic if that is longer. */
 struct totals explain_totals(const dotrt_plan *plan) {
     struct totals totals = {0};
     double bytes = 0;

@@ -1,10 +1,10 @@
-/* Plans, told to people and to programs. */
+/* Describes plans as text and as JSON, for `dotrt explain` and for dumps after a pass. */
 #pragma once
 
 #include "base/text.h"
 #include "thunks/plan.h"
 
-/* The thunks as text, at any stage of planning. */
+/* Writes the thunks as text. The plan need not be finished. */
 void explain_thunks(struct text *text, const dotrt_plan *plan);
 
 dotrt_error *explain_as_json(const dotrt_plan *plan, char **text);
@@ -19,13 +19,14 @@ const char *explain_role(enum role role);
 const char *explain_extra(enum extra extra);
 const char *explain_activation(const struct thunk *thunk);
 
-/* BLAS's letter for what is done to a matrix: N, T or C. */
+/* Returns BLAS's transpose flag for a matrix: N, T or C. */
 char explain_transpose(const struct thunk *thunk, const struct matrix *matrix);
 
 /* "parameter", "result", "constant", "weights", "arena" or "iota". */
 const char *explain_place(const dotrt_plan *plan, const struct access *access);
 
-/* Sets the notice of a plan whose program is as XLA wrote it. */
+/* For a program that is to run as XLA wrote it, sets the plan's notice to the list of calls that
+ * run differently than under XLA. */
 void note_departures(dotrt_plan *plan);
 
 struct totals {

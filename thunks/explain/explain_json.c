@@ -1,5 +1,5 @@
-/* jansson's constructors return NULL when memory runs out, and its containers fail when given one,
- * so a single check at the end covers the whole document. */
+/* Writes a plan as JSON. jansson's constructors return NULL when memory runs out, and its
+ * containers fail when given NULL, so a single check at the end covers the whole document. */
 #include "thunks/explain/explain.h"
 
 #include <jansson.h>
@@ -11,13 +11,13 @@
 #include "thunks/select/collective_cost.h"
 #include "thunks/select/roofline.h"
 
-/* The steps that touch one buffer's memory, counted from 1; 0 is none. */
+/* The first and the last step that touch a buffer's memory, counted from 1; 0 means none. */
 struct usage {
     int first, last;
     int latest_writer; /* among the steps that have been described */
 };
 
-/* Takes both references. */
+/* Consumes the references to both the array and the item. */
 static json_t *append(json_t *array, json_t *item) {
     if (json_array_append_new(array, item) == 0)
         return array;
@@ -132,7 +132,7 @@ static json_t *product_json(const struct thunk *thunk) {
                            dots.allows_tf32));
 }
 
-/* What it computes, whether it is a step or a member of one. */
+/* Describes what a thunk computes, whether the thunk is a step or a member of a step. */
 static json_t *work_json(const dotrt_plan *plan, const struct thunk *thunk) {
     json_t *object = json_pack("{s:s, s:s}", "source", thunk->source, "kind", explain_kind(thunk));
     object = merge(object, nest_json(plan, thunk));
@@ -172,7 +172,7 @@ static bool holds_number(const json_t *array, int number) {
     return false;
 }
 
-/* The steps that last wrote the memory that this one touches. */
+/* Lists the steps that last wrote the memory that this thunk touches. */
 static json_t *needs_json(const dotrt_plan *plan, const struct thunk *thunk,
                           const struct usage *usages) {
     json_t *needs = json_array();

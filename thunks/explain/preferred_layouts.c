@@ -1,6 +1,6 @@
-/* The shape in which a port would suit the first GEMM that takes it: the layout of the copy that
- * packs it, if there is one, and the padding that the library wants. Padding also reaches a port
- * through the elementwise steps around the GEMM. */
+/* Tells the user which shape of a parameter or a result (a port) would suit the first GEMM that
+ * takes it: the layout of the packing copy, if there is one, and the padding that the library
+ * wants. The search also follows the elementwise steps between the port and the GEMM. */
 #include "thunks/explain/explain.h"
 
 #include "base/numbers.h"
@@ -10,7 +10,7 @@ enum {
     MAX_HOPS = 3 /* such as an unpacking copy, an activation and a convert */
 };
 
-/* A port as a GEMM sees it. */
+/* A port, restated as one of a GEMM's matrices. */
 struct port_in_gemm {
     const struct thunk *gemm;
     const struct access *matrix;
@@ -36,8 +36,8 @@ static bool find_gemm(const dotrt_plan *plan, int buffer, struct port_in_gemm *f
     return false;
 }
 
-/* Restates the shape from one access of an elementwise step to another. False if a dimension does
- * not have one stride there. */
+/* Restates the shape from one access of an elementwise step to another. Returns false if a
+ * dimension has no single stride in the other access. */
 static bool cross_step(const struct nest *nest, const struct access *from, const struct access *to,
                        dotrt_shape *shape) {
     for (int d = 0; d < shape->rank; d++) {
@@ -108,7 +108,7 @@ static bool find_nearest_gemm(const dotrt_plan *plan, int buffer, struct port_in
     return false;
 }
 
-/* What the extent of one of the GEMM's axes should be a multiple of, for all of its matrices. */
+/* Returns the number that an axis's extent should be a multiple of, to align all the matrices. */
 static int64_t best_multiple(const struct thunk *gemm, int axis) {
     int64_t multiple = 1;
 
@@ -167,7 +167,7 @@ static dotrt_error *prefer(const dotrt_plan *plan, int buffer, dotrt_shape *shap
     return NULL;
 }
 
-/* An aliased result is written to a stand-in, which has the result's place among the buffers. */
+/* The buffers of the results follow those of the parameters, whether they are aliased or not. */
 dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side, size_t index,
                                         dotrt_shape *shape) {
     REQUIRE(plan);
@@ -185,8 +185,9 @@ dotrt_error *dotrt_plan_preferred_shape(const dotrt_plan *plan, dotrt_side side,
     if (statistics[STAT_PEELED] + statistics[STAT_STRIPS] + statistics[STAT_PRODUCT] == 0)
         return prefer(plan, buffer, shape);
 
-    /* No part of a product that was cut up shows the whole port. A generated kernel takes any
-     * shape, and is fastest with those that suit a library. */
+    /* A GEMM that was peeled or cut into strips does not show the whole port, so the program is
+     * planned again without those passes. Products are left out too: a generated kernel takes any
+     * shape, and is fastest with the shapes that suit a library. */
     dotrt_plan *whole;
     TRY(run_pipeline(&(struct compile_request){plan->program, &plan->target, &plan->options,
                                                .is_dynamic = plan->is_dynamic,

@@ -1,4 +1,4 @@
-/* A plan's thunks, as the public interface describes them. */
+/* The public functions that describe a plan's thunks to C callers. */
 #include "base/arguments.h"
 #include "thunks/explain/explain.h"
 

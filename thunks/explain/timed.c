@@ -1,4 +1,5 @@
-/* A plan with measured times. It shares all else with the plan that ran, which never changes. */
+/* Attaches measured times to a plan. The timed copy shares everything else with the plan that ran,
+ * which never changes. */
 #include "thunks/plan.h"
 
 #include <math.h>
@@ -35,7 +36,7 @@ dotrt_error *plan_with_times(dotrt_plan *plan, const double *seconds, dotrt_plan
         return error_out_of_memory();
     }
 
-    /* The count and the arena stay behind; other threads may be changing the count. */
+    /* The reference count and the arena are not copied: other threads may be changing the count. */
     size_t shared = offsetof(dotrt_plan, program);
     memcpy((char *)copy + shared, (const char *)plan + shared, sizeof *copy - shared);
 

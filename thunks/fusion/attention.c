@@ -1,5 +1,6 @@
-/* A product, a softmax and a product. A kernel can run them a few keys at a time, by rescaling what
- * it has summed whenever the maximum grows, and so never holds a whole row of scores. */
+/* The pass `attention`: fuses Q·Kᵀ, a softmax and P·V into flash attention. The kernel takes the
+ * keys a tile at a time with an online softmax, which rescales the accumulators whenever the row
+ * maximum grows, so the scores never reach memory. */
 #include "thunks/fusion/attention.h"
 
 #include <math.h>
@@ -22,7 +23,8 @@ static int skip_widening(const struct node *nodes, int index) {
     return index;
 }
 
-/* What the node reduces with this operation, or -1. Frameworks apply the identity once more. */
+/* Returns the node that `index` reduces with `op`, or -1. Frameworks also combine the reduction
+ * with its identity, which is skipped. */
 static int reduced_by(const struct node *nodes, int index, enum op op) {
     const struct node *node = &nodes[index];
 
@@ -34,7 +36,7 @@ static int reduced_by(const struct node *nodes, int index, enum op op) {
                                                        : -1;
 }
 
-/* A conversion that changes nothing, which fusion leaves in front of a store. */
+/* Skips the f32-to-f32 convert that `fuse` leaves in front of a store. */
 static int skip_storing(const struct node *nodes, int index) {
     bool is_idle = is_widening(nodes, index) && nodes[nodes[index].operands[0]].type == DOTRT_F32;
     return is_idle ? nodes[index].operands[0] : index;
@@ -45,8 +47,8 @@ struct softmax_nodes {
     int logits, maximum, sum;
 };
 
-/* Programs scale f16 weights up before rounding them, since a long row's would be subnormal.
- * Returns the node that is multiplied by a power of two, or the given one. */
+/* Programs scale P up before rounding it to f16, since a long row's weights would be subnormal. If
+ * the node multiplies by a power of two, returns its other operand, and otherwise the node. */
 static const struct node *skip_scaling(const struct node *nodes, const struct node *node,
                                        int *exponent) {
     enum {
@@ -65,7 +67,7 @@ static const struct node *skip_scaling(const struct node *nodes, const struct no
     return &nodes[node->operands[0]];
 }
 
-/* False if the node `weights` is no softmax. */
+/* Matches the node `weights` with exp(x - max(x)) / sum(exp(x - max(x))), allowing for converts. */
 static bool match_softmax(const struct node *nodes, int weights, struct softmax *softmax,
                           struct softmax_nodes *found) {
     const struct node *quotient = &nodes[weights];
@@ -92,7 +94,7 @@ static bool match_softmax(const struct node *nodes, int weights, struct softmax 
     return reduced_by(nodes, found->maximum, OP_MAXIMUM) == found->logits;
 }
 
-/* The one store that is not for a whole row, or NULL. */
+/* Returns the only store that varies along the row, which is the softmax's result, or NULL. */
 static struct node *find_weights(const struct expression *expression) {
     struct node *found = NULL;
 
@@ -107,16 +109,17 @@ static struct node *find_weights(const struct expression *expression) {
     return found;
 }
 
-/* ---- Lining up the three --------------------------------------------------------------------- */
+/* ---- Lining up Q·Kᵀ, the softmax and P·V ----------------------------------------------------- */
 
 struct attention {
     const struct planner *planner;
     const struct buffer_uses *uses;
     struct arena *arena;
 
+    /* The positions of Q·Kᵀ, the softmax and P·V in the root. */
     int positions[3];
-    struct thunk *logits; /* the softmax's expression, cut off where it has those */
-    int weights;          /* the buffer that it stores them in */
+    struct thunk *logits; /* the softmax's expression, cut down to what computes its input */
+    int weights;          /* the buffer that the softmax stores P in */
     struct softmax softmax;
 };
 
@@ -124,7 +127,8 @@ static struct thunk *thunk_at(const struct attention *attention, int index) {
     return attention->planner->plan->root.members.items[attention->positions[index]];
 }
 
-/* Notes in a store which of its row's totals it is for; false if for neither. */
+/* Records in a store's `op` whether it stores the row maximum or the row sum. Returns false if it
+ * stores neither. */
 static bool tag_row_statistic(struct node *store, const struct node *nodes,
                               struct softmax_nodes found) {
     int statistic = skip_storing(nodes, store->operands[0]);
@@ -133,7 +137,8 @@ static bool tag_row_statistic(struct node *store, const struct node *nodes,
     return statistic == found.maximum || statistic == found.sum;
 }
 
-/* Gives every store the logits, so that the reductions fall away while the accesses stay. */
+/* Makes every store take the logits. The reductions then become dead and are dropped, while the
+ * stores' accesses stay for the kernel to write. */
 static bool cut_softmax(struct attention *attention) {
     attention->logits = finished_copy(attention->arena, thunk_at(attention, 1));
     struct expression *expression = &attention->logits->expression;
@@ -157,7 +162,8 @@ static bool cut_softmax(struct attention *attention) {
     return true;
 }
 
-/* The softmax moves to where the mixing is, so nothing before that may need its totals. */
+/* The softmax moves to the position of P·V, so no thunk up to there may read the row maximum or the
+ * row sum. */
 static bool can_sink(const struct attention *attention) {
     for (int i = 0; i < attention->logits->nest.accesses.count; i++) {
         const struct access *store = thunk_access(attention->logits, i);
@@ -171,7 +177,7 @@ static bool can_sink(const struct attention *attention) {
     return writes_alone(attention->uses, attention->logits);
 }
 
-/* The product that stores the logits where the softmax stores its weights, or NULL. */
+/* Returns Q·Kᵀ with the logits (scale, mask, bias) fused as its epilogue, or NULL. */
 static struct thunk *make_scores(struct attention *attention) {
     const dotrt_plan *plan = attention->planner->plan;
     const bool keeps_none[MAX_ACCESSES] = {false};

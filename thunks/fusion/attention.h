@@ -1,6 +1,7 @@
-/* What the two passes share that make attentions. The members of one are products: one or two that
- * give scores, with the keys as their n, and the mixing, which sums along those. Each passes its
- * result to the next on chip. */
+/* Helpers for the two passes that make attention thunks, attention.c and recompute.c. The members
+ * of an attention are products. The first one or two compute scores (Q·Kᵀ), with the keys as their
+ * n. The last, `pv`, computes P·V, with the keys as its k. Each member passes its result to the
+ * next in registers. */
 #pragma once
 
 #include "thunks/fusion/kernels.h"
@@ -12,13 +13,14 @@ struct keyed_access {
     enum role keys;
 };
 
-/* Turns a product so that it stores a buffer along n as `reader` reads it along the keys. Returns
- * that store's access, or -1 if no turn will do. */
+/* Swaps a product's operands if needed, so that its n runs along the keys that `reader` reads.
+ * Returns the access that stores the scores, or -1 if neither orientation fits. */
 int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access reader);
 
-/* Makes the buffer its left operand, and returns that access; -1 if it is no plain operand, or is
- * needed for more. */
+/* Swaps the operands of P·V if needed, so that `buffer` is the left one, and returns that access.
+ * Returns -1 if the buffer has a prologue, or if the product also reads it elsewhere. */
 int orient_pv(struct arena *arena, struct thunk *pv, int buffer);
 
-/* Moves what one member stores and the next reads on chip. False if their points differ. */
+/* Redirects a member's store and the next member's load to ON_CHIP_BUFFER. Returns false if the two
+ * do not visit the same elements in the same order. */
 bool pass_on_chip(struct thunk *scores, int store, struct keyed_access reader);

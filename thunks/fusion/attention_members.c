@@ -1,3 +1,4 @@
+/* Lines up the axes of an attention's members. */
 #include "thunks/fusion/attention.h"
 
 #include "base/numbers.h"

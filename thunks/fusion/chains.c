@@ -1,21 +1,22 @@
-/* Chains. Where each of several consecutive thunks needs only the same row of those before it, a
- * block can take a few rows through all of them. What only they read stays on chip, side by side
- * in one record for each row. */
+/* The pass `chains`: back-to-back GEMM fusion. If each of several consecutive thunks needs only the
+ * same row of the thunks before it, as in a small MLP, one block can take a few rows through all of
+ * them. Intermediates that nothing else reads stay in shared memory, side by side in one record for
+ * each row. */
 #include "thunks/fusion/kernels.h"
 
 #include "base/numbers.h"
 
 enum {
-    MAX_RUNS = 10,                /* of like members; each is one more body to compile */
-    MAX_WEIGHT_BYTES = 512 << 10, /* of a member; each block reads them all */
+    MAX_RUNS = 10,                /* of equal members in a row; each run is a body to compile */
+    MAX_WEIGHT_BYTES = 512 << 10, /* of one member; every block reads all the weights */
     MAX_ROW_BYTES = 8 << 10,
-    ROW_PADDING = 64, /* puts neighbouring rows in different banks */
+    ROW_PADDING = 64, /* avoids bank conflicts between neighbouring rows */
 };
 
 struct chain {
     const struct planner *planner;
     const struct buffer_uses *uses;
-    int first; /* position */
+    int first; /* the position of the first member */
     int64_t rows;
     LIST(struct thunk *) members; /* copies, with the rows as m */
     int runs, numbers;
@@ -48,7 +49,7 @@ static struct row row_of(const struct thunk *member, int index) {
     return row;
 }
 
-/* The row that a member writes of this buffer. False if none does. */
+/* Finds the row of a buffer that a member writes. Returns false if no member writes the buffer. */
 static bool find_written(const struct chain *chain, int buffer, struct row *row) {
     const struct buffer_uses *uses = buffer >= 0 ? &chain->uses[buffer] : NULL;
     if (!uses || uses->writer_count == 0 || uses->first_writer < chain->first)
@@ -63,7 +64,7 @@ static bool find_written(const struct chain *chain, int buffer, struct row *row)
     return true;
 }
 
-/* True if it reads something of the chain's, and only from its own row. */
+/* True if the candidate reads a result of the chain, and reads only its own row of each. */
 static bool follows(const struct chain *chain, const struct thunk *member) {
     bool is_linked = false;
 
@@ -96,14 +97,14 @@ static bool fits(const struct chain *chain, const struct thunk *member) {
     if (chain->members.count > 0)
         return nest_size(&member->nest, row_role(member)) == chain->rows && follows(chain, member);
 
-    /* The rows of the first are those of its result. */
+    /* The first member defines the rows, so the rows of its result must not interleave. */
     int store = member->expression.nodes.items[member->expression.nodes.count - 1].access;
     struct row row = row_of(member, store);
     return member->kind == THUNK_EXPRESSION || row.stride == 0 ||
            (row.highest > row.lowest && row.highest - row.lowest < row.stride);
 }
 
-/* The thunk as the chain's next member, or NULL. */
+/* Returns a copy of the thunk, oriented to be the chain's next member, or NULL. */
 static struct thunk *as_next_member(const struct chain *chain, const struct thunk *thunk) {
     struct arena *arena = &chain->planner->plan->arena;
     bool reduces =
@@ -141,12 +142,12 @@ static bool grow(struct chain *chain, const struct thunk *thunk) {
     return true;
 }
 
-/* ---- Placing on chip ------------------------------------------------------------------------- */
+/* ---- Placing intermediates in shared memory -------------------------------------------------- */
 
 struct placement {
-    int buffer, writer, last_reader; /* the latter two are members */
+    int buffer, writer, last_reader; /* the last two are indices of members */
     int64_t start, bytes;            /* in a row's record */
-    int64_t lowest;                  /* the offset that goes to the start */
+    int64_t lowest;                  /* the buffer's offset that maps to `start` */
 };
 
 struct record_layout {
@@ -154,7 +155,7 @@ struct record_layout {
     int64_t bytes;
 };
 
-/* The lowest start at which it meets nothing that is still to be read. */
+/* First fit: returns the lowest start that overlaps no intermediate that is still live. */
 static int64_t find_start(const struct record_layout *layout, const struct placement *new) {
     int64_t start = 0;
 
@@ -245,8 +246,8 @@ static void close_chain(const struct chain *chain) {
         thunks[i] = i == 0 ? whole : NULL;
 }
 
-/* What does not fit on chip is alive for the whole chain. So a plan that is short of memory has
- * none. */
+/* Intermediates that do not fit in shared memory are alive for the whole chain, so a plan that is
+ * short of memory has no chains. */
 dotrt_error *chain_products(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     if (!planner->generates || plan->is_dynamic || plan_is_short_of_memory(plan))

@@ -1,7 +1,8 @@
-/* Fusion of expressions. From the last thunk to the first, each expression moves into the earliest
- * thunk that reads it, if that is an expression whose axes line up with its own. Where others read
- * it too, that thunk stores it for them, unless each can repeat it from no more bytes. Work only
- * ever moves later, so no cycle can form. */
+/* The pass `fuse`: producer-consumer fusion of expressions. From the last thunk to the first, each
+ * expression moves into the earliest thunk that reads it, if that thunk is an expression whose axes
+ * line up. If other thunks read the value too, the producer is duplicated into each of them where
+ * that reads no more bytes, and otherwise the earliest reader stores the value for the rest. Work
+ * only ever moves later, so no cycle can form. */
 #include "thunks/passes.h"
 
 #include <math.h>
@@ -10,35 +11,37 @@
 #include "thunks/uses.h"
 
 enum {
-    /* Fewer elements than this are not worth a step of their own, whatever they cost to repeat. */
+    /* Below this many elements, recomputing a value is always cheaper than launching a kernel for
+     * it. */
     FEW_ELEMENTS = 4096,
 
     MAX_DUPLICATES = 8,
     MAX_DUPLICATED_THUNKS = 8,
 };
 
-/* Leaves room for a bias or a row's statistics. */
+/* A duplicated producer may read this multiple of its result's bytes. The margin leaves room for a
+ * bias or for a row's statistics. */
 static const double max_duplicated_traffic = 1.1;
 
-/* What it takes to have a thunk's value in a reader, by repeating it with all that is as cheap. */
+/* The cost of duplicating a thunk, with its own cheap producers, into a consumer. */
 struct duplication {
     double bytes;
-    int thunks; /* 0 if it is better read from memory */
+    int thunks; /* 0 if the value is better read from memory */
 };
 
 struct fusion {
     dotrt_plan *plan;
     struct arena *scratch;
     struct buffer_uses *uses;
-    int *homes;              /* the position of the thunk that each one is now part of */
-    bool *follows_reduction; /* it maps the result of a reduction, maybe in several steps */
+    int *homes;              /* by position: the position of the thunk that it was fused into */
+    bool *follows_reduction; /* by position: a reduction, or an elementwise function of one */
     struct duplication *duplications;
 };
 
-/* A consumer being fitted to a producer. */
+/* A consumer's nest while it is being matched with a producer's. */
 struct joining {
     const struct thunk *producer;
-    struct nest nest; /* a copy of the consumer's, since fitting may fail halfway */
+    struct nest nest; /* a copy of the consumer's, since matching may fail halfway */
     int read;         /* the access of `nest` that reads the producer */
     struct match match;
 };
@@ -47,7 +50,7 @@ static struct thunk *thunk_at(const struct fusion *fusion, int position) {
     return fusion->plan->root.members.items[position];
 }
 
-/* True if the read repeats each element exactly along the row, and nowhere else. */
+/* True if the read is broadcast along the row axes, and along no other axis. */
 static bool repeats_along_row(const struct nest *nest, const struct access *read) {
     for (int axis = 0; axis < nest->rank; axis++) {
         if ((read->strides[axis] == 0) != (nest->roles[axis] == ROLE_ROW))
@@ -56,8 +59,8 @@ static bool repeats_along_row(const struct nest *nest, const struct access *read
     return true;
 }
 
-/* Gives the consumer a row for the producer to reduce along: the axes along which it repeats the
- * reduced value, or new ones if it does not repeat it. */
+/* Gives the consumer row axes for the producer's reduction to run along: the axes along which the
+ * consumer broadcasts the reduced value, or a new axis if it broadcasts along none. */
 static bool make_row(struct joining *joining) {
     struct nest *nest = &joining->nest;
     const struct access *read = &nest->accesses.items[joining->read];
@@ -72,8 +75,8 @@ static bool make_row(struct joining *joining) {
     return repeats_along_row(nest, read) && nest_size(nest, ROLE_ROW) == size;
 }
 
-/* The access to a reduction's buffer if each of its elements were a whole row of `row_size`
- * elements: offset * row_size + the position in the row. */
+/* Returns the access that a reduction's buffer would have if each of its elements were a whole row
+ * of `row_size` elements: offset * row_size + the position in the row. */
 static struct access as_if_rows_were_stored(const struct nest *nest, struct access access,
                                             int64_t row_size) {
     int64_t stride = 1;
@@ -88,7 +91,8 @@ static struct access as_if_rows_were_stored(const struct nest *nest, struct acce
     return access;
 }
 
-/* Lines up a reduction, by matching as if it stored its whole rows one after another. */
+/* nest_match lines axes up by their strides in a shared buffer, and reduced axes have none. So a
+ * reduction is matched as if it stored its whole rows one after another. */
 static bool match_rows(struct fusion *fusion, struct joining *joining) {
     struct nest producer = nest_copy(fusion->scratch, &joining->producer->nest);
     struct access *read = &joining->nest.accesses.items[joining->read];
@@ -114,7 +118,8 @@ static bool is_costly(const struct thunk *thunk) {
     return false;
 }
 
-/* Fusing through a broadcast repeats the producer's work, unless it ends up once for each row. */
+/* Fusing through a broadcast recomputes the producer for each copy. That is acceptable if the
+ * producer is cheap, small, or computed only once for each row. */
 static bool worth_repeating(const struct fusion *fusion, int position, const struct nest *nest,
                             const struct access *read) {
     return access_is_complete(nest, read) || !is_costly(thunk_at(fusion, position)) ||
@@ -153,7 +158,7 @@ static int find_or_add_access(struct arena *arena, struct nest *nest, struct acc
     return nest->accesses.count - 1;
 }
 
-/* Appends the producer's nodes but for its store, and returns the one that it stored. */
+/* Appends all the producer's nodes but its store, and returns the node that was stored. */
 static int append_producer(struct arena *arena, struct thunk *consumer,
                            const struct joining *joining) {
     const struct thunk *producer = joining->producer;
@@ -185,6 +190,8 @@ static void remove_access(struct thunk *thunk, int access) {
     }
 }
 
+/* The consumer is the value's only reader, stores the value for the other readers, or is one of
+ * several readers that each get a copy of the producer. */
 enum mode {
     MOVED,
     STORED,
@@ -204,7 +211,7 @@ static void join(struct arena *arena, struct thunk *consumer, const struct joini
     consumer->varies |= joining->producer->varies;
     consumer->has_fixed_row |= joining->producer->has_fixed_row;
 
-    /* Rounded, so that this thunk computes from what the other readers will see. */
+    /* The value is rounded, so that this consumer sees the same value as the other readers. */
     int value = append_producer(arena, consumer, joining);
     if (mode != MOVED)
         value = expression_unary(arena, expression, OP_CONVERT, expression->nodes.items[value].type,
@@ -229,7 +236,8 @@ static void join(struct arena *arena, struct thunk *consumer, const struct joini
     nest_fold(&consumer->nest);
 }
 
-/* Nothing has been fused into a thunk when its turn comes, so its one store is access 0. */
+/* The pass runs backwards, so nothing has been fused into a producer yet, and its one store is
+ * access 0. */
 static bool can_move(const struct fusion *fusion, const struct thunk *thunk) {
     if (thunk->kind != THUNK_EXPRESSION)
         return false;
@@ -238,7 +246,7 @@ static bool can_move(const struct fusion *fusion, const struct thunk *thunk) {
     return uses->writer_count == 1 && uses->readers.count > 0;
 }
 
-/* False if the thunk at `home` cannot take the producer in. */
+/* Returns false if the producer at `position` cannot be fused into the thunk at `home`. */
 static bool match_consumer(struct fusion *fusion, int position, int home, enum mode mode,
                            struct joining *joining) {
     struct thunk *producer = thunk_at(fusion, position);
@@ -263,10 +271,10 @@ static bool match_consumer(struct fusion *fusion, int position, int home, enum m
            nest_match(&joining->nest, joining->read, &producer->nest, 0, &joining->match);
 }
 
-/* The thunks that now read a buffer. */
+/* The positions of a buffer's readers, after the fusions so far. */
 struct homes {
     int earliest;
-    int positions[MAX_DUPLICATES + 1], count; /* no more are looked for once it is full */
+    int positions[MAX_DUPLICATES + 1], count; /* a full list means too many */
 };
 
 static struct homes find_homes(const struct fusion *fusion, const struct buffer_uses *uses) {
@@ -307,7 +315,8 @@ static bool try_to_duplicate(struct fusion *fusion, int position, const struct h
     for (int i = 0; i < homes->count; i++) {
         join(&fusion->plan->arena, thunk_at(fusion, homes->positions[i]), &joinings[i], DUPLICATED);
 
-        /* The first home stands for the producer among the readers, which are now in no order. */
+        /* Every consumer now reads the producer's inputs. The first is recorded through `homes`,
+         * and the others are appended, which leaves the readers unsorted. */
         for (int j = 1; i > 0 && j < producer->nest.accesses.count; j++) {
             int buffer = thunk_access(producer, j)->buffer;
             if (buffer != INDEX_BUFFER)
@@ -338,7 +347,8 @@ static void try_to_fuse(struct fusion *fusion, int position) {
     remove_producer(fusion, position, homes.earliest, STAT_FUSED);
 }
 
-/* It depends on the sizes, so where those vary it would make kernels that no rehearsal has seen. */
+/* The choice depends on sizes. With named dimensions it is never made, since a new size could then
+ * need a kernel that the warm-up has not compiled. */
 static struct duplication estimate_duplication(const struct fusion *fusion,
                                                const struct thunk *thunk) {
     struct duplication own = {.thunks = 1};
@@ -377,7 +387,7 @@ static bool follows_reduction(const struct fusion *fusion, const struct thunk *t
     return nest_has_row(&thunk->nest);
 }
 
-/* An expression reads each distinct access once, and none that became a constant. */
+/* Merges equal loads' accesses, and drops accesses whose load became a constant. */
 static void merge_accesses(struct arena *arena, struct thunk *thunk) {
     struct nest old = thunk->nest;
     old.accesses.items =

@@ -1,5 +1,6 @@
-/* Groups. A product joins an earlier one if all that it reads is ready by then, so work only ever
- * moves earlier, past thunks that it does not need. */
+/* The pass `groups`: horizontal fusion of independent products into one launch, as in a grouped
+ * GEMM. A product joins an earlier group if all its inputs are ready at the group's position. So
+ * work only ever moves earlier, past thunks that it does not depend on. */
 #include "thunks/fusion/kernels.h"
 
 #include <math.h>
@@ -7,15 +8,15 @@
 #include "base/numbers.h"
 
 enum {
-    MAX_FORMS = 3, /* each is one more body to compile */
+    MAX_FORMS = 3, /* each form (thunk_same_form) is one more kernel body to compile */
     GROUPS_TRIED = 8,
-    LAUNCHES_TO_BE_LONG = 16, /* such a product fills the device by itself */
-    LAUNCHES_OVERLAPPED = 8,  /* on branches, if the members run apart */
+    LAUNCHES_TO_BE_LONG = 16, /* a product that takes this many launch times fills the GPU */
+    LAUNCHES_OVERLAPPED = 8,  /* the launches that branches would overlap without a group */
 };
 
 struct group {
     int position;
-    const struct solver *solver; /* of its first member, by itself */
+    const struct solver *solver; /* the solver that the first member would get alone */
     LIST(struct thunk *) members;
     const struct thunk *forms[MAX_FORMS];
     int form_count, numbers;
@@ -28,7 +29,7 @@ struct grouping {
     LIST(struct group) groups;
 };
 
-/* A result that aliases a parameter can be written in place only by a product alone. */
+/* A product that writes an aliased result stays alone, since a group cannot write in place. */
 static bool can_join(const struct grouping *grouping, const struct thunk *thunk) {
     for (int i = 0; thunk->kind == THUNK_PRODUCT && i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
@@ -39,7 +40,8 @@ static bool can_join(const struct grouping *grouping, const struct thunk *thunk)
     return thunk->kind == THUNK_PRODUCT && writes_alone(grouping->uses, thunk);
 }
 
-/* The most that it adds to the kernel's arguments, if its solver splits one more axis. */
+/* Returns the most words that a product adds to the kernel's arguments, allowing for one more axis
+ * that its solver may split. */
 static int numbers_of(const struct thunk *product) {
     return (product->nest.accesses.count + 1) * (product->nest.rank + 3);
 }
@@ -51,7 +53,7 @@ static int form_of(const struct group *group, const struct thunk *product) {
     return form;
 }
 
-/* True if a good part of its traffic is a read that the other product makes too. */
+/* True if an array that both products touch is over a quarter of this product's traffic. */
 static bool shares_operand(const struct thunk *product, const struct thunk *other) {
     for (int i = 0; i < product->nest.accesses.count; i++) {
         for (int j = 0; j < other->nest.accesses.count; j++) {
@@ -73,7 +75,8 @@ static bool suits(const struct grouping *grouping, const struct group *group,
         grouping->planner->plan->target.argument_words / 2; /* tensor maps may take the rest */
     int form = form_of(group, product);
 
-    /* One that differs only in its sizes is no worse off with the others' solver. */
+    /* A product with the same form as a member may join even if it would get another solver
+     * alone. */
     return (group->solver == solver || form < group->form_count) && form < MAX_FORMS &&
            group->numbers + numbers_of(product) <= words &&
            (fmax(product->seconds, first->seconds) < long_seconds ||
@@ -89,7 +92,7 @@ static int earliest_position(const struct grouping *grouping, const struct thunk
     return (int)earliest;
 }
 
-/* The earliest of the latest groups that the product can join, or else a new one. */
+/* Returns the earliest of the recent groups that the product can join, or else a new group. */
 static struct group *find_group(struct grouping *grouping, const struct thunk *product,
                                 int position) {
     const struct solver *solver = cached_estimate(grouping->planner, product).solver;
@@ -107,7 +110,7 @@ static struct group *find_group(struct grouping *grouping, const struct thunk *p
     return &grouping->groups.items[grouping->groups.count - 1];
 }
 
-/* Returns the position at which it now is. */
+/* Returns the position that the product has moved to. */
 static int join_group(struct grouping *grouping, struct thunk *product, int position) {
     struct group *group = find_group(grouping, product, position);
 
@@ -140,7 +143,7 @@ static void append_group(const struct planner *planner, const struct group *grou
         APPEND(&plan->arena, &root->members, members[i]);
 }
 
-/* Like branches, groups keep more intermediates alive. A plan that is short of memory has none. */
+/* Groups keep more intermediates alive at once, so a plan that is short of memory has none. */
 dotrt_error *group_products(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     struct thunk **thunks = plan->root.members.items;

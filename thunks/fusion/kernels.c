@@ -1,3 +1,4 @@
+/* The helpers of the fusion passes, and the pass `kernels`, which keeps or undoes each fusion. */
 #include "thunks/fusion/kernels.h"
 
 #include <math.h>
@@ -70,7 +71,7 @@ bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses,
 }
 
 struct thunk *finished_copy(struct arena *arena, const struct thunk *expression) {
-    /* Finishing gives it nodes and accesses of its own. */
+    /* A shallow copy is enough, since finishing gives the copy nodes and accesses of its own. */
     struct thunk *copy = arena_copy(arena, expression, 1, sizeof *expression);
     copy->fused.capacity = copy->fused.count;
 
@@ -78,9 +79,9 @@ struct thunk *finished_copy(struct arena *arena, const struct thunk *expression)
     return copy;
 }
 
-/* ---- Settling -------------------------------------------------------------------------------- */
+/* ---- Keeping or undoing ---------------------------------------------------------------------- */
 
-/* The tuner is spared a way whose estimate is this many times the other's. */
+/* The tuner times both forms only if their estimates are within this factor of each other. */
 static const double furthest_behind = 2;
 
 static bool is_forced(const struct planner *planner, const struct thunk *fused) {
@@ -133,7 +134,7 @@ static void count_statistics(dotrt_plan *plan, const struct thunk *fused) {
     }
 }
 
-/* True if the forced solver would take one of the parts. */
+/* True if undoing the fusion would expose a thunk that the forced solver accepts. */
 static bool hides_forced(const struct planner *planner, const struct thunk *fused) {
     for (int i = 0; i < fused->unfused->members.count; i++) {
         const struct thunk *original = fused->unfused->members.items[i];

@@ -1,5 +1,6 @@
-/* What the passes share that make thunks for generated kernels. They fuse all that a kernel can
- * take, and each new thunk keeps what it was made of. `settle_kernels` then keeps the faster. */
+/* Helpers for the passes that fuse thunks into generated kernels. Those passes fuse greedily, and
+ * each fused thunk remembers the thunks that it replaced. keep_faster_fusions later undoes the
+ * fusions that do not pay, once it can compare whole kernels. */
 #pragma once
 
 #include "thunks/fusion/splice.h"
@@ -8,23 +9,24 @@
 #include "thunks/select/estimate.h"
 #include "thunks/uses.h"
 
-/* Notes what a new thunk is made of, and the estimates of both. False if no solver takes it. */
+/* Records the thunks that a fusion replaces, and estimates both the fused and the unfused form.
+ * Returns false if no solver accepts the fused thunk. */
 bool estimate_fusion(const struct planner *planner, struct thunk *fused,
                      struct thunk *const *originals, int count);
 
-/* The estimate of a thunk, fused or not, whichever is lower. */
+/* Returns the lower of a thunk's fused and unfused estimates. */
 double best_seconds(const struct planner *planner, const struct thunk *thunk);
 
-/* A thunk of this kind with these members, and a nest of the buffers that they touch. */
+/* Makes a group, a chain or an attention of these members. Its nest lists their buffers. */
 struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
                              struct thunk *const *members, int count);
 
-/* True if the thunk alone writes each buffer that it writes, so that it can be moved. */
+/* True if no other thunk writes any buffer that this thunk writes, so that the thunk can move. */
 bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk);
 
-/* True if the buffer is a temporary that is read only between these positions. */
+/* True if the buffer is a temporary whose readers all lie between these positions, inclusive. */
 bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses, int buffer,
                          int first, int last);
 
-/* A copy of an expression of the root, in its canonical form. */
+/* Returns a finished copy of an expression thunk, and leaves the original as it is. */
 struct thunk *finished_copy(struct arena *arena, const struct thunk *expression);

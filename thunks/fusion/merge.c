@@ -1,15 +1,17 @@
-/* Expressions that walk the same array in the same way become one, so that it passes through memory
- * once: sums of the same columns, or a row's statistics and all that is made of them. `fuse` leaves
- * these, since it moves only a thunk with one result, and only into a reader of that. */
+/* The pass `merge`: multi-output fusion. Expressions that pass over the same array in the same
+ * order become one, so that the array is read once. Examples are two sums of the same columns, or a
+ * row's statistics and the values computed from them. `fuse` misses these, since it only moves a
+ * thunk with one result into a reader of that result. */
 #include <math.h>
 
 #include "thunks/fusion/kernels.h"
 
 enum {
-    RECENT_WALKERS = 4, /* of a buffer, that an expression is tried with */
+    RECENT_WALKERS = 4, /* an expression is tried with this many recent users of each buffer */
     MAX_HOIST_DISTANCE = 64,
 };
 
+/* A ring of the latest expressions that passed over the whole of one buffer. */
 struct walkers {
     int positions[RECENT_WALKERS];
     int count;
@@ -17,9 +19,9 @@ struct walkers {
 
 struct merging {
     const struct planner *planner;
-    const struct buffer_uses *uses; /* by the positions that the thunks had at first */
+    const struct buffer_uses *uses; /* in terms of the positions before this pass */
     struct thunk **thunks;
-    int *homes;              /* for each position: itself, or where its thunk went */
+    int *homes;              /* by position: the position that its thunk has moved to */
     struct walkers *walkers; /* by buffer */
 };
 
@@ -29,9 +31,9 @@ static int home_of(const struct merging *merging, int position) {
     return position;
 }
 
-/* ---- Where both can stand -------------------------------------------------------------------- */
+/* ---- Where the merged thunk can go ----------------------------------------------------------- */
 
-/* How many reads of a buffer there are after the first position, and up to the last. */
+/* Counts the reads of a buffer at positions after `first`, up to and including `last`. */
 static int reads_within(const struct merging *merging, int buffer, int first, int last) {
     const struct buffer_uses *uses = &merging->uses[buffer];
     int count = 0;
@@ -43,6 +45,7 @@ static int reads_within(const struct merging *merging, int buffer, int first, in
     return count;
 }
 
+/* True if the earlier thunk can move down to the later one's position. */
 static bool can_sink(const struct merging *merging, int earlier, int later) {
     const struct thunk *thunk = merging->thunks[earlier];
 
@@ -54,7 +57,8 @@ static bool can_sink(const struct merging *merging, int earlier, int later) {
     return true;
 }
 
-/* A large result that is made early takes memory for longer, so it passes only small thunks. */
+/* Hoisting a thunk keeps its result alive for longer. That is allowed only past thunks that
+ * together move fewer bytes than the result has. */
 static bool hoists_past_little(const struct merging *merging, int earlier, int later) {
     const struct thunk *thunk = merging->thunks[later];
     double room = INFINITY;
@@ -71,6 +75,7 @@ static bool hoists_past_little(const struct merging *merging, int earlier, int l
     return room > 0;
 }
 
+/* True if the later thunk can move up to the earlier one's position. */
 static bool can_hoist(const struct merging *merging, int earlier, int later) {
     const struct thunk *thunk = merging->thunks[later];
     if (later - earlier > MAX_HOIST_DISTANCE || !hoists_past_little(merging, earlier, later))
@@ -90,7 +95,7 @@ static bool can_hoist(const struct merging *merging, int earlier, int later) {
 
 /* ---- Joining --------------------------------------------------------------------------------- */
 
-/* The one access to a buffer, if it moves along every axis; or -1. */
+/* Returns the thunk's only access to a buffer if that access is not broadcast, or else -1. */
 static int whole_walk(const struct thunk *thunk, int buffer) {
     int access = nest_sole_access(&thunk->nest, buffer);
     return access >= 0 && access_is_complete(&thunk->nest, thunk_access(thunk, access)) ? access
@@ -110,7 +115,7 @@ static bool has_same_rows(const struct nest *base, const struct nest *added,
     return true;
 }
 
-/* What can be told without matching their axes. */
+/* A quick test, before the costlier matching of axes. */
 static bool may_line_up(const struct thunk *a, const struct thunk *b, int buffer) {
     int reductions = expression_count(&a->expression, NODE_REDUCE) +
                      expression_count(&b->expression, NODE_REDUCE);
@@ -119,7 +124,8 @@ static bool may_line_up(const struct thunk *a, const struct thunk *b, int buffer
            point_count(a) == point_count(b) && reductions <= MAX_REDUCTIONS;
 }
 
-/* The axes are those of one that has a row. NULL if the two do not line up. */
+/* Returns the merged expression, or NULL if the axes do not line up. If one of the two thunks
+ * reduces, the merged thunk has the axes of that one. */
 static struct thunk *join_over(const struct merging *merging, int earlier, int later, int buffer) {
     struct arena *arena = &merging->planner->plan->arena;
     bool later_is_base = nest_has_row(&merging->thunks[later]->nest);
@@ -175,7 +181,7 @@ static bool try_to_merge(struct merging *merging, int earlier, int later, int bu
     return true;
 }
 
-/* True if it has merged the thunk, which may then merge again. */
+/* Returns true if the thunk was merged with an earlier one. The result may then merge again. */
 static bool find_partner(struct merging *merging, int position) {
     const struct thunk *thunk = merging->thunks[position];
 
@@ -205,8 +211,8 @@ static void note_walks(struct merging *merging, int position) {
     }
 }
 
-/* What pays depends on the sizes, so where those vary it would make kernels that no rehearsal has
- * seen. A plan that is short of memory does without, since all the results are alive at once. */
+/* Whether a merge pays depends on sizes, so with named dimensions a new size could need a kernel
+ * that the warm-up has not compiled. A merge also keeps all its results alive at once. */
 dotrt_error *merge_expressions(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     if (plan->is_dynamic || plan_is_short_of_memory(plan))

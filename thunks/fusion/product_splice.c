@@ -1,4 +1,4 @@
-/* Products that take in their neighbours. */
+/* Splices prologues, epilogues and second dots into products. */
 #include "thunks/fusion/splice.h"
 
 #include <string.h>

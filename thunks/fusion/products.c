@@ -1,11 +1,12 @@
-/* Products, and the expressions around them. Work only ever moves later, to the thunk that reads
- * it, so no cycle can form. */
+/* The pass `products`: turns each contraction that a generated kernel can run into a product, and
+ * fuses the elementwise thunks around it as prologues and epilogues. Work only ever moves later, to
+ * the thunk that reads it, so no cycle can form. */
 #include "thunks/fusion/kernels.h"
 
 struct gemm_fusion {
     const struct planner *planner;
     struct arena *arena;
-    struct buffer_uses *uses; /* the writers are kept up to date; a reader may have moved later */
+    struct buffer_uses *uses; /* writers are kept up to date; a reader may have moved later */
     struct thunk **thunks;
 };
 
@@ -34,7 +35,7 @@ static bool can_be_prologue(const struct gemm_fusion *fusion, const struct thunk
         expression_count(&fusion->thunks[writer]->expression, NODE_STORE) > 1)
         return false;
 
-    /* The group sizes are read as they are. */
+    /* A ragged kernel reads the group sizes straight from memory, so they can have no prologue. */
     if (product_is_ragged(product) && !product_multiplies(product, access, ACCESS_LHS) &&
         !product_multiplies(product, access, ACCESS_RHS))
         return false;
@@ -44,7 +45,8 @@ static bool can_be_prologue(const struct gemm_fusion *fusion, const struct thunk
            fusion->uses[read->buffer].readers.count == 1;
 }
 
-/* A kernel repeats a prologue for each tile that needs it, so this one asks the estimate. */
+/* A kernel recomputes a prologue for every tile that loads the operand, so a prologue is fused only
+ * if the estimate improves. An epilogue is always fused. */
 static bool take_prologue(struct gemm_fusion *fusion, int position, int access) {
     struct thunk *product = fusion->thunks[position];
     int writer = sole_writer(fusion->uses, thunk_access(product, access));
@@ -76,8 +78,8 @@ static void make_product(struct gemm_fusion *fusion, int position) {
 
 /* ---- Epilogues ------------------------------------------------------------------------------- */
 
-/* The position of the product that writes what this access reads, if nothing needs that product
- * before the reader does; or -1. */
+/* Returns the position of the product that writes what this access reads, provided that no thunk
+ * before `reader` needs the product. Otherwise returns -1. */
 static int movable_writer(const struct gemm_fusion *fusion, int reader, const struct access *read) {
     int writer = sole_writer(fusion->uses, read);
     const struct thunk *product = writer >= 0 ? fusion->thunks[writer] : NULL;
@@ -93,7 +95,7 @@ static int movable_writer(const struct gemm_fusion *fusion, int reader, const st
     return writer;
 }
 
-/* `writers` are the positions of one product, or of a pair. */
+/* `writers` holds the position of one product, or of the two that become a gated GEMM. */
 static bool take_epilogue(struct gemm_fusion *fusion, int position, const struct thunk *expression,
                           int access, const int *writers, int count) {
     struct thunk *originals[] = {fusion->thunks[writers[0]], fusion->thunks[writers[count - 1]],
@@ -144,7 +146,7 @@ static void find_product(struct gemm_fusion *fusion, int position) {
     }
 }
 
-/* A kernel is written for its sizes, so a program with named dimensions has no products. */
+/* A generated GEMM kernel has its sizes compiled in, so named dimensions rule products out. */
 dotrt_error *make_products(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     if (!planner->generates || plan->is_dynamic)

@@ -1,6 +1,7 @@
-/* Scores that are far larger than the operands which they are made of, and are only multiplied
- * again. Each product that reads them can work them out for itself, a tile at a time, and then they
- * never reach memory. That is the backward pass of an attention, or one with no softmax. */
+/* The pass `recompute`: rematerialises scores. A scores matrix is far larger than the two operands
+ * that it is made from. If only other products read it, each of them can recompute it a tile at a
+ * time, and it never reaches memory. This gives flash attention's backward pass, and attention
+ * without a softmax. */
 #include "thunks/fusion/attention.h"
 
 #include <math.h>
@@ -18,14 +19,15 @@ struct rematerialisation {
     struct thunk **thunks;
 };
 
-/* ---- One product, with those that give its weights ------------------------------------------- */
+/* ---- One reader, with the products that compute its scores ----------------------------------- */
 
 struct candidate {
     struct thunk *whole; /* NULL if there is none */
     int sources[2], source_count;
 };
 
-/* The position of the product that writes what an access reads, if that can give scores; or -1. */
+/* Returns the position of the product that writes what an access reads, if that product looks like
+ * Q·Kᵀ, with k shorter than m and n. Otherwise returns -1. */
 static int scoring_writer(const struct rematerialisation *remat, const struct access *read) {
     int writer = sole_writer(remat->uses, read);
     const struct thunk *product = writer >= 0 ? remat->thunks[writer] : NULL;
@@ -37,7 +39,7 @@ static int scoring_writer(const struct rematerialisation *remat, const struct ac
     return depth < nest_size(nest, ROLE_M) && depth < nest_size(nest, ROLE_N) ? writer : -1;
 }
 
-/* A copy of that product which hands its scores to the reader on chip, or NULL. */
+/* Returns a copy of the writer that passes its scores to the reader in registers, or NULL. */
 static struct thunk *take_scores(const struct rematerialisation *remat, int writer,
                                  struct keyed_access reader) {
     int buffer = reader.nest->accesses.items[reader.access].buffer;
@@ -47,7 +49,7 @@ static struct thunk *take_scores(const struct rematerialisation *remat, int writ
     return store >= 0 && pass_on_chip(scores, store, reader) ? scores : NULL;
 }
 
-/* Scores that pass from one product to the next stay in registers, where no store rounds them. */
+/* Scores stay in registers between two members, so a node must round them as the store did. */
 static void round_stored_values(struct expression *expression) {
     struct node *nodes = expression->nodes.items;
 
@@ -58,6 +60,8 @@ static void round_stored_values(struct expression *expression) {
     expression_mark_rounding(expression);
 }
 
+/* The epilogue of the scores may itself read scores, as dS reads P in the backward pass. Returns
+ * the member that recomputes those, or NULL. */
 static struct thunk *take_earlier_scores(const struct rematerialisation *remat,
                                          struct thunk *scores, struct candidate *candidate) {
     for (int i = 0; i < scores->nest.accesses.count; i++) {
@@ -103,7 +107,7 @@ static struct candidate make_candidate(const struct rematerialisation *remat,
 
 /* ---- All the products that share scores ------------------------------------------------------ */
 
-/* What is to stand at some positions of the root: an attention, or nothing. */
+/* A rewrite that is applied whole or not at all. Each position gets an attention, or NULL. */
 struct change {
     int positions[MAX_INVOLVED];
     struct thunk *replacements[MAX_INVOLVED];
@@ -130,7 +134,8 @@ static bool add_to(struct change *change, int position, struct thunk *replacemen
 static bool drop_product(const struct rematerialisation *remat, struct change *change,
                          int position);
 
-/* The reader either becomes an attention, or gives scores itself and is dropped too. */
+/* Frees a reader from needing the buffer. The reader either becomes an attention, or computes
+ * scores itself and is dropped too. */
 static bool do_without(const struct rematerialisation *remat, struct change *change, int reader,
                        int buffer) {
     if (find_in(change, reader) >= 0)
@@ -151,7 +156,7 @@ static bool do_without(const struct rematerialisation *remat, struct change *cha
     return can;
 }
 
-/* False if something other than an attention would still need one of its results. */
+/* Adds a product's removal to the change. Returns false if some reader cannot recompute it. */
 static bool drop_product(const struct rematerialisation *remat, struct change *change,
                          int position) {
     const struct thunk *product = remat->thunks[position];
@@ -178,7 +183,8 @@ static bool drop_product(const struct rematerialisation *remat, struct change *c
     return true;
 }
 
-/* An attention takes in at most two products, and so may still read what a third wrote. */
+/* True if a new attention still reads what a dropped product wrote. That can happen because an
+ * attention recomputes at most two products. */
 static bool misses_something(const struct rematerialisation *remat, const struct change *change) {
     for (int i = 0; i < change->count; i++) {
         const struct thunk *whole = change->replacements[i];
@@ -194,7 +200,7 @@ static bool misses_something(const struct rematerialisation *remat, const struct
     return false;
 }
 
-/* With no batch and one reader, a chain may do better, and so that is left to the next passes. */
+/* Scores with no batch and one reader are left to `chains`, which may do better. */
 static bool is_worth_trying(const struct rematerialisation *remat, const struct thunk *product) {
     for (int i = 0; i < product->nest.accesses.count; i++) {
         const struct access *store = thunk_access(product, i);
@@ -219,7 +225,7 @@ static bool pays(const struct rematerialisation *remat, const struct change *cha
     return gain > 0;
 }
 
-/* The uses go out of date, but only by naming readers that are gone, which no change accepts. */
+/* The uses become stale, but only by naming readers that are gone, which do_without refuses. */
 static void apply(const struct rematerialisation *remat, const struct change *change) {
     for (int i = 0; i < change->count; i++) {
         remat->thunks[change->positions[i]] = change->replacements[i];

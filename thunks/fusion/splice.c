@@ -1,3 +1,4 @@
+/* Splices two lists of nodes, and forwards stores to the loads that read them. */
 #include "thunks/fusion/splice.h"
 
 struct thunk *begin_splice(struct arena *arena, const struct thunk *base,
@@ -44,7 +45,7 @@ int find_store(const struct thunk *thunk, int buffer) {
     return -1;
 }
 
-/* Ordering the nodes drops the copies that these two leave. */
+/* This function and drop_store leave copy nodes behind, which expression_order removes. */
 void bypass_store(struct node *nodes, int load, int store) {
     int value = nodes[store].operands[0];
     enum op op = nodes[value].type == nodes[load].type ? OP_COPY : OP_CONVERT;
@@ -56,7 +57,7 @@ void drop_store(struct node *store) {
     store->op = OP_COPY;
 }
 
-/* Others will read it rounded, so the thunk has to go on from that too. */
+/* Other thunks read the rounded value from memory, so the forwarded value is rounded too. */
 static void round_store(struct arena *arena, struct thunk *joined, int store) {
     struct node node = joined->expression.nodes.items[store];
     int rounded = expression_unary(arena, &joined->expression, OP_CONVERT,

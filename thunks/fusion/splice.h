@@ -1,43 +1,47 @@
-/* Two thunks with nodes, as one. Each step leaves the nodes to be put in order. */
+/* Splices the nodes of two expressions or products into one thunk. These functions do the mechanics
+ * of a fusion, and the passes decide whether it pays. After the steps in the first half of this
+ * file, the caller must order the nodes (expression_order). */
 #pragma once
 
 #include "layout/match.h"
 #include "thunks/thunk.h"
 
-/* A copy of the host with room for the guest's nodes and accesses; NULL if they are too many. */
+/* Returns a copy of `base` with room for the nodes and accesses of `added`, or NULL if together
+ * they exceed the limits. */
 struct thunk *begin_splice(struct arena *arena, const struct thunk *base,
                            const struct thunk *added);
 
-/* Appends the guest's nodes and accesses. Without a match, both have the same axes. */
+/* Appends the nodes and accesses of `added`. `match` is NULL if both thunks have the same axes. */
 void splice_nodes(struct arena *arena, struct thunk *joined, const struct thunk *added,
                   const struct match *match);
 
-/* The node that stores this buffer, or -1. */
+/* Returns the node that stores this buffer, or -1. */
 int find_store(const struct thunk *thunk, int buffer);
 
-/* Makes a load take the value that a store has. */
+/* Store-to-load forwarding: replaces a load with the value that a store writes. */
 void bypass_store(struct node *nodes, int load, int store);
 
 void drop_store(struct node *store);
 
-/* Does those two for all that the thunk both stores and loads. `keeps` tells by access whether a
- * store is still needed. False if it reads a result at another point than the one at hand, or has
- * no room. */
+/* Forwards every store that the thunk also loads, and drops the store unless `keeps` is true for
+ * its access. Returns false if a load reads another point than the store wrote, or if the nodes
+ * would be too many. */
 bool bypass_stores(struct arena *arena, struct thunk *joined, const bool *keeps);
 
-/* ---- Joining; each gives a new product, or NULL if the two do not line up ---- */
+/* ---- Fusing into products; each returns a new product, or NULL on a mismatch ---- */
 
-/* Takes in the expression whose one store the product reads by this access. */
+/* Prologue fusion. The product reads the expression's only store through `access`. */
 struct thunk *product_with_prologue(struct arena *arena, const struct thunk *product, int access,
                                     const struct thunk *expression);
 
-/* Takes in an expression that reads each element of one of the product's stores, by this access.
- * `keeps` tells by access of the product whether a store is still needed. */
+/* Epilogue fusion. The expression reads each element of one of the product's stores through
+ * `access`. `keeps` tells, by access of the product, whether a store is still needed. */
 struct thunk *product_with_epilogue(struct arena *arena, const struct thunk *product,
                                     const bool *keeps, const struct thunk *expression, int access);
 
-/* A copy that stores only this buffer, and computes only what that needs. Never NULL. */
+/* Returns a copy that stores only this buffer, without the nodes that become dead. Never fails. */
 struct thunk *product_with_one_store(struct arena *arena, const struct thunk *product, int buffer);
 
-/* Two products of one dot each, with the same axes and one operand in common. */
+/* Makes a gated GEMM of two products that have one dot each, the same axes, and a common
+ * operand. */
 struct thunk *product_pair(struct arena *arena, const struct thunk *a, const struct thunk *b);

@@ -1,3 +1,8 @@
+/* Searches for the cheapest way to run a contraction as library calls. For each choice of matrices
+ * to pack, the axes are folded into runs that have one stride in the matrices left in place. One
+ * run becomes m, one n and one the batch, and any others become a loop of calls. gemm_describe
+ * (layout/gemm.c) then makes the column-major descriptors, and swaps the operands for a row-major
+ * result. */
 #include "thunks/gemm/arrange.h"
 
 #include <math.h>
@@ -5,13 +10,14 @@
 
 #include "base/numbers.h"
 
-/* Of the bandwidth, for a copy that packs a matrix. */
+/* The fraction of the bandwidth that a packing copy reaches. */
 static const double copy_efficiency = 0.8;
 
-/* What a plan that is short of memory takes a copy to cost, in place of 1. */
+/* A plan that is short of memory multiplies the cost of each copy by this, to avoid copies. */
 static const double avoided_copy_weight = 1e6;
 
-/* Which matrices are packed, and which runs are the GEMM's m and n; -1 gives it an extent of 1. */
+/* One point of the search: a bit for each packed matrix, and the runs that are the GEMM's m and n.
+ * A run of -1 gives that dimension an extent of 1. */
 struct attempt {
     unsigned packed;
     int m_run, n_run;
@@ -34,7 +40,8 @@ static void copy_thunk(struct thunk *to, struct access *accesses, const struct t
     to->nest.accesses.items = accesses;
 }
 
-/* The matrix whose memory order a role's axes follow: one that stays in place, or the largest. */
+/* Returns the matrix whose memory order a role's axes should follow: one that is not packed, or
+ * else the largest. */
 static int guide_of(const struct arrangement *arrangement, enum role role) {
     const struct nest *nest = &arrangement->sorted.nest;
     int guide = -1;
@@ -69,7 +76,7 @@ static bool continues_run(const struct arrangement *arrangement, int axis) {
     return true;
 }
 
-/* Sorts the axes, and gives the call one for each run that folds in the matrices left in place. */
+/* Sorts the axes, and gives the GEMM one axis for each run that folds in the unpacked matrices. */
 static void find_runs(struct arrangement *arrangement, const struct thunk *thunk, unsigned packed) {
     const struct nest *sorted = &arrangement->sorted.nest;
     struct nest *call = &arrangement->call.nest;
@@ -103,7 +110,7 @@ static void find_runs(struct arrangement *arrangement, const struct thunk *thunk
     }
 }
 
-/* The largest run beside the matrices' own is the batch, and the others are loops. */
+/* Of the runs other than m, n and k, the largest becomes the batch and the rest become loops. */
 static bool assign_roles(struct nest *call, struct attempt attempt) {
     int batch = -1;
 
@@ -127,7 +134,8 @@ static bool is_conjugated(const struct thunk *thunk, int matrix) {
     return matrix != ACCESS_RESULT && thunk->contraction.conjugate[matrix];
 }
 
-/* A packed matrix keeps its contiguous dimension if it may, so that its copy transposes nothing. */
+/* A packed matrix keeps its contiguous dimension if the library allows, since a copy that
+ * transposes is slower. */
 static enum role packed_minor_role(const struct arrangement *arrangement, int matrix) {
     const struct nest *sorted = &arrangement->sorted.nest;
     int minor = access_minor_axis(sorted, &sorted->accesses.items[matrix]);
@@ -143,7 +151,7 @@ static int64_t padding_elements(const struct arrangement *arrangement, int matri
     return max64(arrangement->library->padding / type_bytes(arrangement->form->types[matrix]), 1);
 }
 
-/* A dimension can grow when both matrices that have it are packed. */
+/* A dimension can be padded only if both matrices that have it are packed. */
 static void pad_dimension(struct arrangement *arrangement, enum role role) {
     struct nest *call = &arrangement->call.nest;
     int64_t multiple = 1;
@@ -170,15 +178,14 @@ static bool moves_along_run(const struct arrangement *arrangement, int matrix, i
     return false;
 }
 
-/* Repeats the `elements` laid out so far along a run. False if they become too many. */
+/* Repeats the `elements` laid out so far along a run. Returns false on overflow. */
 static bool stack_along(const struct nest *call, struct access *access, int run,
                         int64_t *elements) {
     access->strides[run] = *elements;
     return checked_multiply(*elements, call->extents[run], elements) && *elements <= MAX_ELEMENTS;
 }
 
-/* Gives a packed matrix dense strides. It is not repeated along a batch that it is broadcast over.
- */
+/* Gives a packed matrix dense strides. A matrix that is broadcast over a batch is packed once. */
 static bool lay_out_packed(struct arrangement *arrangement, int matrix) {
     struct nest *call = &arrangement->call.nest;
     struct access *access = &call->accesses.items[matrix];
@@ -234,14 +241,15 @@ static double copy_seconds(const struct arrangement *arrangement, int matrix) {
     double bytes = (double)arrangement->packed_elements[matrix] *
                    (type_bytes(stored) + type_bytes(arrangement->form->types[matrix]));
 
-    /* Even a copy that is made once has to gain something, since it takes memory. */
+    /* A copy that is made once still takes memory, so it gets a small cost that it must repay. */
     if (is_packed_once(arrangement, matrix))
         return target->launch_seconds / 4;
     return target_move_seconds(target, bytes, copy_efficiency) *
            (target->avoids_copies ? avoided_copy_weight : 1);
 }
 
-/* Needs the runs of find_runs, which it overwrites. */
+/* Returns the seconds of an attempt with its copies, or INFINITY. It overwrites the runs, so
+ * find_runs must come before each call. */
 static double evaluate(struct arrangement *arrangement, struct attempt attempt) {
     struct thunk *call = &arrangement->call;
     double seconds = 0;
@@ -273,7 +281,7 @@ static double evaluate(struct arrangement *arrangement, struct attempt attempt) 
     return arrangement->seconds = seconds + arrangement->call_seconds;
 }
 
-/* The runs that could be a GEMM dimension, or -1 alone if the role has none. */
+/* Lists the runs that could be the GEMM's m or n, or only -1 if no run has the role. */
 static int list_candidates(const struct nest *call, enum role role, int *runs) {
     int count = 0;
     for (int run = 0; run < call->rank; run++) {
@@ -286,7 +294,8 @@ static int list_candidates(const struct nest *call, enum role role, int *runs) {
     return count;
 }
 
-/* An epilogue is only worth having if it writes the result itself. */
+/* A matrix must be packed if its type is not the library's. A GEMM with an epilogue must write its
+ * result directly, since an unpacking copy would undo the gain of the fusion. */
 static bool can_pack(const struct gemm_form *form, const struct thunk *thunk, unsigned packed) {
     if (packed >> ACCESS_RESULT & 1 && thunk_has_epilogue(thunk))
         return false;
@@ -298,7 +307,8 @@ static bool can_pack(const struct gemm_form *form, const struct thunk *thunk, un
     return true;
 }
 
-/* True if the call is one aligned GEMM with no more than the contraction's own batch. */
+/* True if the arrangement is one aligned call with the contraction's own batch. Nothing beats that,
+ * so the search stops. */
 static bool is_ideal(const struct arrangement *arrangement) {
     const struct nest *call = &arrangement->call.nest, *sorted = &arrangement->sorted.nest;
     int padding = arrangement->library->padding;

@@ -1,4 +1,4 @@
-/* The search behind offer_gemm. */
+/* The search behind offer_gemm, for the cheapest way to run a contraction as library calls. */
 #pragma once
 
 #include "thunks/gemm/offer.h"
@@ -8,8 +8,8 @@ enum {
     MATRIX_COUNT = 3 /* the two operands and the result */
 };
 
-/* One way to run a contraction as GEMM calls. It refers to itself, so it is rebuilt, never copied.
- */
+/* One way to run a contraction as GEMM calls. The struct points into itself, so the search rebuilds
+ * the best arrangement instead of copying it. */
 struct arrangement {
     const struct gemm_library *library;
     const struct gemm_form *form;
@@ -20,18 +20,19 @@ struct arrangement {
     struct thunk sorted;
     struct access sorted_accesses[MAX_CONTRACTION_ACCESSES];
 
-    /* The calls. Each axis is a run of the sorted axes, and may be padded. */
+    /* The GEMM thunk. Each of its axes is a run of adjacent sorted axes, and may be padded. */
     struct thunk call;
     struct access call_accesses[MAX_CONTRACTION_ACCESSES];
-    int runs[MAX_AXES];      /* for each sorted axis, the call's axis that it is part of */
-    int64_t steps[MAX_AXES]; /* and how far it moves along that */
+    int runs[MAX_AXES];      /* for each sorted axis, the axis of `call` that it is part of */
+    int64_t steps[MAX_AXES]; /* for each sorted axis, its stride along that axis of `call` */
 
     int64_t packed_elements[MATRIX_COUNT];
     double call_seconds, seconds; /* without and with the copies */
 };
 
-/* True if the matrix is an operand that never changes, so that packing it costs a run nothing. */
+/* True if the matrix is a constant operand, which is packed once and not in every run. */
 bool is_packed_once(const struct arrangement *arrangement, int matrix);
 
-/* Finds the cheapest arrangement, given its first three fields. False if there is none. */
+/* Finds the cheapest arrangement. The caller sets `library`, `form` and `plan`. Returns false if
+ * the library cannot run the contraction. */
 bool arrange_gemm(struct arrangement *arrangement, const struct thunk *thunk);

@@ -1,6 +1,7 @@
-/* Equal independent contractions, such as one for each slice of stacked weights, become one batch.
- * That needs their matrices evenly spaced. Those in one buffer either are or are not; temporaries
- * are moved side by side; and different parameters could be anywhere, so they stay apart. */
+/* The pass `batch`: equal, independent contractions, such as one for each slice of stacked weights,
+ * become one strided-batched GEMM. That needs evenly spaced matrices. Matrices within one buffer
+ * are taken as they lie, and temporaries are moved side by side. Different parameters could be
+ * anywhere in memory, so their contractions are not batched. */
 #include "thunks/passes.h"
 
 #include "base/numbers.h"
@@ -18,9 +19,9 @@ struct batch {
     int last_writer;  /* of any of their operands */
 };
 
-/* Where a temporary has moved to. */
+/* The place in a larger buffer that a temporary has moved to. */
 struct home {
-    int buffer; /* 0, which is never a temporary, while it has not moved */
+    int buffer; /* 0 until the temporary moves; buffer 0 is never a temporary */
     int64_t bytes_in;
 };
 
@@ -28,13 +29,13 @@ struct batching {
     const struct planner *planner;
     dotrt_plan *plan;
     const struct buffer_uses *uses;
-    int *last_writers; /* by buffer, as the homes are; one more than the position */
+    int *last_writers; /* by buffer, like the next two: one more than the position */
     struct home *homes;
-    bool *is_touched; /* by a batch that has been made, and so not to be moved again */
+    bool *is_touched; /* a batch already uses the buffer, so it must not move again */
 
     int *moved_to; /* by position: the position of its batch, or else itself */
 
-    struct table open; /* by key, the latest batch */
+    struct table open; /* the latest batch for each key */
     LIST(struct batch) batches;
 };
 
@@ -59,8 +60,8 @@ static struct digest_text key_of(const struct batching *batching, const struct t
     return digest_text(digest);
 }
 
-/* A pad, an update or a solve writes over what was written before, so its writers keep their order.
- */
+/* A pad, an update or a solve overwrites earlier writes to its buffer, so the writers of such a
+ * buffer must keep their order. */
 static bool can_move(const struct batching *batching, const struct thunk *thunk) {
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
@@ -89,7 +90,8 @@ static void narrow_bounds(const struct batching *batching, struct batch *batch, 
     }
 }
 
-/* A position of the batch that is after all of its writers and before all of its readers, or -1. */
+/* Returns a member's position that is after all the batch's writers and before all its readers, or
+ * -1. */
 static int find_position(const struct batch *batch) {
     for (int i = 0; i < batch->positions.count; i++) {
         int position = batch->positions.items[i];
@@ -131,7 +133,7 @@ static const struct access *member_access(const struct batching *batching,
     return thunk_access(thunk_at(batching, batch->positions.items[member]), access);
 }
 
-/* An access in the buffer that its own has moved to, if it has. */
+/* Redirects an access to the buffer that its temporary has moved to, if the temporary has moved. */
 static struct access at_home(const struct batching *batching, struct access access) {
     if (access.buffer != INDEX_BUFFER && batching->homes[access.buffer].buffer > 0) {
         access.offset += batching->homes[access.buffer].bytes_in * 8 / type_bits(access.type);
@@ -140,7 +142,8 @@ static struct access at_home(const struct batching *batching, struct access acce
     return access;
 }
 
-/* False unless one access of all the members is in one buffer, and steps evenly through it. */
+/* Finds the batch stride of one access. Returns false unless that access is in the same buffer for
+ * all members, and evenly spaced. */
 static bool find_stride(const struct batching *batching, const struct batch *batch, int access,
                         int64_t *stride) {
     struct access first = at_home(batching, *member_access(batching, batch, 0, access));
@@ -155,7 +158,7 @@ static bool find_stride(const struct batching *batching, const struct batch *bat
     return true;
 }
 
-/* Moves one access's temporaries into a new buffer, as far as they are free to move. */
+/* Moves the members' temporaries for one access side by side, where they are free to move. */
 static void gather(struct batching *batching, const struct batch *batch, int access) {
     const struct buffer first =
         *plan_buffer(batching->plan, member_access(batching, batch, 0, access)->buffer);
@@ -173,8 +176,8 @@ static void gather(struct batching *batching, const struct batch *batch, int acc
     }
 }
 
-/* One contraction for the whole batch; NULL if its matrices cannot be spaced evenly. Where the
- * members share an operand, they are more columns or rows of one product. */
+/* Returns one contraction for the whole batch, or NULL if its matrices cannot be spaced evenly.
+ * Members that share an operand become more rows or columns of one GEMM. */
 static struct thunk *stack(struct batching *batching, const struct batch *batch) {
     struct thunk *stacked =
         thunk_clone(batching->planner->scratch, thunk_at(batching, batch->positions.items[0]));
@@ -206,7 +209,7 @@ static struct thunk *stack(struct batching *batching, const struct batch *batch)
 
 /* ---- The pass -------------------------------------------------------------------------------- */
 
-/* Keeps the moves of a batch that is made, and undoes those of one that is not. */
+/* Keeps the moves of the temporaries if the batch was made, and undoes them otherwise. */
 static void keep_or_undo_moves(struct batching *batching, const struct batch *batch, bool is_made) {
     for (int member = 0; member < batch->positions.count; member++) {
         const struct thunk *thunk = thunk_at(batching, batch->positions.items[member]);

@@ -1,5 +1,6 @@
-/* Alpha, beta and converts. Runs before fusion, while every expression is still a single operation.
- */
+/* The pass `coefficients`: folds scalings, additions and narrowing converts into a contraction's
+ * alpha, beta and result type. It runs before `fuse`, while every expression is still a single
+ * operation. */
 #include "thunks/passes.h"
 
 #include <math.h>
@@ -8,7 +9,8 @@
 #include "layout/match.h"
 #include "thunks/gemm/coefficients.h"
 
-/* Operations that one product takes in. More are no faster there than in an expression. */
+/* The most operations that are folded into one contraction. An expression runs a longer series just
+ * as fast. */
 enum {
     MAX_FOLDED = 16
 };
@@ -18,7 +20,7 @@ struct folding {
     struct buffer_uses *uses;
 };
 
-/* The two-operand operation that an expression consists of, or NULL. Its store is access 0. */
+/* Returns the binary operation that an expression consists of, or NULL. Its store is access 0. */
 static const struct node *binary_operation(const struct thunk *thunk) {
     if (!thunk || thunk->kind != THUNK_EXPRESSION || thunk->expression.nodes.count != 4)
         return NULL;
@@ -31,7 +33,7 @@ static const struct node *operand_node(const struct thunk *thunk, int side) {
     return &thunk->expression.nodes.items[binary_operation(thunk)->operands[side]];
 }
 
-/* A factor of zero is left alone, since a library would skip the NaNs that it must pass on. */
+/* A factor of zero is not folded, since BLAS would then skip an operand and lose its NaNs. */
 static bool read_factor(const struct node *node, struct coefficient *factor) {
     if (node->kind != NODE_CONSTANT)
         return false;
@@ -47,7 +49,7 @@ static struct coefficient times(struct coefficient a, struct coefficient b) {
                                 a.real * b.imag + a.imag * b.real};
 }
 
-/* The position of the one thunk that wrote what this node is alone in reading, all of it; or -1. */
+/* Returns the private_writer of what a load node reads, or -1 for any other node. */
 static int private_producer(const struct folding *folding, const struct thunk *thunk,
                             const struct node *node) {
     return node->kind == NODE_LOAD
@@ -55,23 +57,23 @@ static int private_producer(const struct folding *folding, const struct thunk *t
                : -1;
 }
 
-/* True if a library can round the product's f32 sums to this type as it stores them. */
+/* True if a library can round the contraction's f32 accumulator to this type as it stores. */
 static bool can_store_as(const struct thunk *dot, dotrt_type type) {
     dotrt_type operand = thunk_access(dot, ACCESS_LHS)->type;
     return (type == DOTRT_F16 || type == DOTRT_BF16) && (operand == type || type_is_fp8(operand)) &&
            dot->contraction.accumulator == DOTRT_F32;
 }
 
-/* A matrix that is added to a product, along the axes of the addition. */
+/* A matrix that is added to a contraction's result. The access is along the addition's axes. */
 struct addend {
     struct access access;
     struct coefficient beta;
     const struct thunk *scaling; /* the multiplication that beta replaces, if any */
 };
 
-/* If the addend is a constant times a matrix, reads that matrix instead. A widening convert
- * stays, to go when the sum is narrowed again. Any other expression is better fused with the
- * addition, so that fails. */
+/* If the addend is a constant times a matrix, takes that matrix and makes the constant beta. An
+ * addend that is a widening convert is accepted, since fold_convert removes it later. For any other
+ * expression this returns false, since `fuse` does better by joining it with the addition. */
 static bool look_through_scale(const struct folding *folding, const struct thunk *dot,
                                struct thunk *sum, int side, struct addend *addend) {
     int producer = private_producer(folding, sum, operand_node(sum, side));
@@ -119,7 +121,8 @@ bool fits_accumulator(const struct thunk *dot, struct coefficient coefficient) {
     return size < limit && size > 1 / limit;
 }
 
-/* Makes the product write where the operation that reads it, through this access, does. */
+/* Makes the contraction write to the output of the operation, which reads the contraction's result
+ * through the access `read`. */
 static bool take_over_store(struct thunk *dot, const struct thunk *operation, int read) {
     struct match match;
     if (!nest_match(&dot->nest, ACCESS_RESULT, &operation->nest, read, &match))
@@ -146,7 +149,8 @@ static bool fold_factor(struct thunk *dot, const struct thunk *scaling, int side
         !take_over_store(dot, scaling, operand_node(scaling, side)->access))
         return false;
 
-    /* Without an addend beta stays +0. Given -0, cuBLASLt would read what the result held. */
+    /* Without an addend beta must stay +0. Given -0, cuBLASLt would read the result's old
+     * contents. */
     dot->contraction.alpha = alpha;
     if (thunk_has_addend(dot))
         dot->contraction.beta = beta;
@@ -185,7 +189,8 @@ static bool takes_coefficients(const struct thunk *dot) {
     return thunk_takes_coefficients(dot) && dot->fused.count < MAX_FOLDED;
 }
 
-/* If one side of the operation is a product, lets that take the operation's place. */
+/* If this operand of the operation is a contraction's result, folds the operation into the
+ * contraction, which moves to the operation's position. */
 static bool fold_operand(const struct folding *folding, int position, int side) {
     struct thunk **members = folding->plan->root.members.items;
     struct thunk *operation = members[position];

@@ -1,3 +1,5 @@
+/* The pattern matcher behind match_epilogue. It works from the store back to the dot: first the
+ * saturation and the result's scale, then the activation, and then the terms and the factors. */
 #include "thunks/gemm/epilogue_match.h"
 
 #include <math.h>
@@ -10,7 +12,7 @@ enum {
 struct reading {
     const struct thunk *thunk;
     const struct node *nodes;
-    int dot; /* the access */
+    int dot; /* the access that reads the dot's result */
     bool needs_dot[MAX_EPILOGUE_NODES];
 };
 
@@ -28,7 +30,7 @@ static int skip_widening(const struct node *nodes, int index) {
     return index;
 }
 
-/* NaN unless the node is a real constant. */
+/* Returns NaN unless the node is a real constant. */
 static double constant_of(const struct node *node) {
     if (node->kind != NODE_CONSTANT || type_kind(node->type) != KIND_FLOAT)
         return NAN;
@@ -49,8 +51,8 @@ bool node_is_uniform(const struct thunk *expression, int node) {
     return is_uniform[node];
 }
 
-/* Splits a binary node into the operand that depends on the product, and the other. False if both
- * do, or if the first is on the right of an operation that cares. */
+/* Splits a binary node into the operand that depends on the dot (`own`) and the other. Returns
+ * false if both depend on the dot, or if the dot is on the right of a subtraction or a division. */
 static bool split(const struct reading *reading, const struct node *node, int *own, int *other) {
     bool on_left = reading->needs_dot[node->operands[0]];
     *own = node->operands[!on_left];
@@ -62,7 +64,7 @@ static bool split(const struct reading *reading, const struct node *node, int *o
 
 /* ---- The sum --------------------------------------------------------------------------------- */
 
-/* Takes a multiplication or a division off the node, and leaves the node at what was multiplied. */
+/* If the node multiplies or divides, records the factor and moves `index` to the other operand. */
 static bool take_factor(const struct reading *reading, int *index, struct factors *factors) {
     const struct node *node = &reading->nodes[*index];
     int own, other;
@@ -89,8 +91,8 @@ static bool read_term(const struct reading *reading, int index, struct term *ter
     return node->kind == NODE_LOAD;
 }
 
-/* The product has to be in the innermost addition. A library adds it first, and that could lose it
- * beside two terms that cancel. */
+/* The dot must be in the innermost addition. The library adds the terms to the dot one by one,
+ * which could lose the dot beside two large terms that the program cancels first. */
 static bool read_sum(const struct reading *reading, int index, struct epilogue_match *match) {
     const struct node *nodes = reading->nodes;
     struct factors factors = {0};
@@ -126,8 +128,9 @@ static bool read_sum(const struct reading *reading, int index, struct epilogue_m
 
 /* ---- Activations ----------------------------------------------------------------------------- */
 
-/* Frameworks group GELU's products in many ways, so it is known by its polynomials: in the sum x,
- * and in the one tanh. Coefficients that are not numbers mark anything else. */
+/* Frameworks associate GELU's multiplications in many ways. So each node is expanded into a
+ * polynomial in the sum x and the one tanh, and the polynomials are compared. A NaN coefficient
+ * marks a node that is no such polynomial. */
 struct polynomial {
     double at[DEGREES][2]; /* by the powers of x and of the tanh */
 };
@@ -200,7 +203,7 @@ static bool is_gelu(const struct reading *reading, int sum, int activated) {
     return is_close(&known[activated], (struct polynomial){{[1] = {0.5, 0.5}}}, DOTRT_F64);
 }
 
-/* True if the node is `op` of the given constant, and leaves it at its other operand. */
+/* If the node is the minimum or maximum `op` with `bound`, moves `index` to its other operand. */
 static bool take_bound(const struct reading *reading, int *index, enum op op, double bound) {
     const struct node *node = &reading->nodes[*index];
     int own, other;
@@ -213,7 +216,8 @@ static bool take_bound(const struct reading *reading, int *index, enum op op, do
     return true;
 }
 
-/* Fusion rounds a value that it stores, which the program does not ask for. */
+/* `fuse` rounds a value that it also stores. The program did not ask for that rounding, so the
+ * epilogue may omit it. */
 static int skip_rounding_for_store(const struct reading *reading, int index, int stored) {
     const struct node *node = &reading->nodes[index];
     bool is_for_store = index == stored && node_applies(node, OP_CONVERT) &&
@@ -221,7 +225,7 @@ static int skip_rounding_for_store(const struct reading *reading, int index, int
     return is_for_store ? node->operands[0] : index;
 }
 
-/* `stored` is the value of the other store, or -1. */
+/* `stored` is the node that the auxiliary store writes, or -1. */
 static bool is_sum(const struct reading *reading, int sum, int stored,
                    struct epilogue_match *match) {
     bool stores_it = stored < 0 || stored == sum ||
@@ -286,8 +290,8 @@ static bool read_result(const struct reading *reading, const struct node *store,
     return true;
 }
 
-/* Marks what depends on the product. False if any of that is not floating, or is computed more
- * finely than the accumulator would. */
+/* Marks the nodes that depend on the dot. Returns false if one of them is not a real float, or is
+ * wider than the accumulator. */
 static bool trace_dot(struct reading *reading, dotrt_type accumulator) {
     for (int i = 0; i < reading->thunk->expression.nodes.count; i++) {
         const struct node *node = &reading->nodes[i];

@@ -1,4 +1,4 @@
-/* Reads an expression as the epilogue of the product that it loads. */
+/* Matches an expression with the fixed form of epilogue that cuBLASLt takes. */
 #pragma once
 
 #include "thunks/thunk.h"
@@ -8,7 +8,7 @@ enum {
     MAX_TERMS = 2, /* a bias and a residual */
 };
 
-/* A node that multiplies or divides. It does not depend on the product. */
+/* A node that the dot's value is multiplied or divided by, and that does not depend on the dot. */
 struct factor {
     int node;
     bool divides;
@@ -24,19 +24,20 @@ struct term {
     double weight;
 };
 
-/* sum = product * alpha * before + terms, and result = activation(sum) * after. */
+/* The form is sum = dot * alpha * before + terms, and result = activation(sum) * after. */
 struct epilogue_match {
     double alpha;
     struct factors before, after;
     struct term terms[MAX_TERMS];
     int term_count;
 
-    struct epilogue epilogue; /* but for its accesses */
-    int result, auxiliary;    /* the accesses that store; -1 if the sum is not stored */
+    struct epilogue epilogue; /* without its accesses */
+    int result, auxiliary;    /* the stores' accesses; `auxiliary` is -1 unless the sum is stored */
 };
 
-/* The expression is finished, and `product` is one of its accesses. False unless all of it fits,
- * with no rounding left out that it asks for, and no arithmetic finer than the accumulator's. */
+/* The expression must be finished, and reads the dot through the access `dot`. Returns false unless
+ * the whole expression fits the form. It does not fit if the form would omit one of its roundings,
+ * or if it computes more precisely than the accumulator. */
 bool match_epilogue(const struct thunk *expression, int dot, dotrt_type accumulator,
                     struct epilogue_match *match);
 

@@ -1,5 +1,6 @@
-/* Bias, activations and scales. Runs after fusion, and takes an expression whole or not at all: a
- * part of one would still leave a kernel to run. */
+/* The pass `epilogues`: fuses a bias, a residual, an activation and scales into a library's
+ * epilogue. It runs after `fuse`, and takes an expression whole or not at all, since any remainder
+ * would still need a kernel of its own. */
 #include "thunks/passes.h"
 
 #include "layout/match.h"
@@ -7,7 +8,7 @@
 #include "thunks/gemm/epilogue_match.h"
 #include "thunks/select/estimate.h"
 
-/* A product, and the expression that it is taking in. */
+/* A contraction, and the expression that is being fused into it. */
 struct merger {
     const struct planner *planner;
     const struct buffer_uses *uses;
@@ -19,7 +20,7 @@ struct merger {
     struct access extras[EXTRA_COUNT];
     bool has_extra[EXTRA_COUNT];
 
-    struct thunk *scalars[2]; /* compute the factors before and after; either may be NULL */
+    struct thunk *scalars[2]; /* compute the scales before and after the activation; optional */
 };
 
 static struct access restate(const struct merger *merger, int access) {
@@ -35,8 +36,9 @@ static bool set_extra(struct merger *merger, enum extra extra, struct access acc
 
 /* ---- Factors --------------------------------------------------------------------------------- */
 
-/* Gives the extra a new scalar, and returns the thunk that computes it. A library wants its scales
- * aligned as a caller's scalars seldom are, so even a lone factor is copied. */
+/* Gives the extra a new scalar buffer, and returns the thunk that multiplies the factors into it.
+ * cuBLASLt needs its scales more aligned than a caller's scalars usually are, so even a single
+ * factor is copied. */
 static struct thunk *compute_scalar(struct merger *merger, const struct factors *factors,
                                     enum extra extra) {
     dotrt_plan *plan = merger->planner->plan;
@@ -80,7 +82,8 @@ static bool are_uniform(const struct merger *merger, const struct factors *facto
     return true;
 }
 
-/* A factor for each row of the result belongs to the left operand, and so on. */
+/* A scale for each row of the result is the left operand's, and one for each column is the right
+ * operand's. */
 static bool add_vector_scale(struct merger *merger, struct factor factor) {
     const struct node *node = &merger->expression.expression.nodes.items[factor.node];
     if (node->kind != NODE_LOAD || factor.divides)
@@ -127,7 +130,7 @@ static bool add_term(struct merger *merger, struct term term) {
     bool is_lone_row = nest_size(&dot->nest, ROLE_M) == 1 || nest_size(&dot->nest, ROLE_N) == 1;
     result.offset = added.offset;
 
-    /* A lone row's bias is as much a residual, and may be either. */
+    /* If m or n is 1, a bias has the shape of a residual, so the term can take either place. */
     if (is_vector || (is_lone_row && term.weight == 1 && !merger->has_extra[EXTRA_BIAS]))
         return term.weight == 1 && set_extra(merger, EXTRA_BIAS, added);
 
@@ -173,7 +176,7 @@ static bool build_dot(struct merger *merger, int read) {
     return true;
 }
 
-/* A last resort's estimate is too rough to take a product away from a library. */
+/* A fallback solver's estimate is too rough to justify taking a contraction from a library. */
 static bool pays(const struct merger *merger, const struct thunk *alone) {
     const struct planner *planner = merger->planner;
     struct cost merged = estimate_cost(planner, merger->dot);
@@ -200,7 +203,8 @@ static void count_statistics(const struct merger *merger, const struct thunk *al
     counts[STAT_FP8_RESULT] += epilogue->saturates;
 }
 
-/* Leaves the product at the expression's position, and its scalars in `scalars`. */
+/* On success, the fused contraction is at the expression's position, and `scalars` holds the thunks
+ * that must run before it. */
 static bool try_merger(struct merger merger, int position, int read, struct thunk **scalars) {
     dotrt_plan *plan = merger.planner->plan;
     struct thunk **members = plan->root.members.items;
@@ -265,7 +269,7 @@ dotrt_error *fuse_epilogues(struct planner *planner) {
         }
     }
 
-    /* A widened addend may have lost its reader. */
+    /* narrow_addend may have left a widening convert without a reader. */
     plan->root = root;
     return remove_dead_thunks(planner);
 }

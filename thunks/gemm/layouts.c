@@ -1,7 +1,8 @@
-/* Layout assignment. A temporary's users cut its offsets into digits, and any order of the digits
- * is a layout. Where a user has to copy, loop or transpose, the orders that would suit it are
- * tried, and the one with the lowest estimate for all users wins. Later buffers go first, so that a
- * wish travels back through the program. */
+/* The pass `layouts`: layout assignment for temporaries. The strides of a temporary's users split
+ * its offsets into mixed-radix digits (layout/mixed_radix.h), and every order of those digits is a
+ * layout. Where a user has to copy, loop or transpose, the orders that would suit that user are
+ * tried, and the lowest total estimate over all users wins. Later buffers go first, so that a
+ * preference propagates backwards through the program. */
 #include "thunks/passes.h"
 
 #include "base/numbers.h"
@@ -13,10 +14,10 @@ enum {
     MAX_USERS = 16
 };
 
-/* A layout has to gain more than the estimates' rounding. */
+/* A new layout must beat the old by this factor, so that noise in the estimates changes nothing. */
 static const double worthwhile_share = 0.99;
 
-/* The users of a buffer, as they would be in one layout. */
+/* One candidate layout, with the buffer's users rewritten for it. */
 struct layout {
     struct nest digits;
     struct thunk *users[MAX_USERS];
@@ -25,10 +26,10 @@ struct layout {
 
 struct search {
     const struct planner *planner;
-    struct table tried; /* by the digest of their strides */
+    struct table tried; /* the layouts so far, by the digest of their strides */
     int buffer;
     int positions[MAX_USERS], count;
-    struct nest digits; /* as they are */
+    struct nest digits; /* in the present layout */
     struct layout best;
 };
 
@@ -106,7 +107,7 @@ static void try_layout(struct search *search, const struct nest *digits) {
     search->best = layout;
 }
 
-/* How one user walks the digits: by digit, the axis that steps along it, or -1. */
+/* How one user's axes map to the digits. `axes` gives, by digit, the axis along it, or -1. */
 struct walk {
     struct nest nest;
     int axes[MAX_AXES];
@@ -128,10 +129,10 @@ static bool find_walk(const struct search *search, const struct thunk *user, int
     return true;
 }
 
-/* An order of the digits: by the rank of their roles, and then as the guide has them. */
+/* An order of the digits: first by the rank of their roles, and then by the guide's strides. */
 struct preference {
     int ranks[ROLE_K + 1]; /* the highest is innermost */
-    int guide;             /* an access */
+    int guide;             /* the index of an access */
 };
 
 static void try_preference(struct search *search, const struct walk *walk,
@@ -156,8 +157,9 @@ static void try_preference(struct search *search, const struct walk *walk,
         try_layout(search, &padded);
 }
 
-/* A GEMM takes either dimension of a matrix as the contiguous one, and the batch outside the other
- * or inside it. The axes of one role fold if they are in the same order as in another matrix. */
+/* Tries the layouts that a GEMM can take without a copy. Either dimension of a matrix may be
+ * contiguous, and the batch may lie outside or inside the other dimension. The axes of one role
+ * fold if they are in the same order as in another matrix, so each matrix is tried as the guide. */
 static void try_for_contraction(struct search *search, const struct walk *walk, int access) {
     int matrix = access < ACCESS_RESULT ? access : ACCESS_RESULT;
     enum role sides[] = {matrix == ACCESS_RHS ? ROLE_N : ROLE_M,
@@ -195,14 +197,15 @@ static void try_for_user(struct search *search, const struct thunk *user) {
 
 struct assignment {
     const struct planner *planner;
-    bool *wants_layout;        /* by position */
-    const struct nest **moves; /* by buffer: its digits, if it has a new layout */
+    bool *wants_layout;        /* by position: the answer of wants_other_layout */
+    const struct nest **moves; /* by buffer: the digits of its new layout, or NULL */
     struct user_list {
         LIST(int) positions;
     } * users; /* by buffer */
 };
 
-/* Only nests can follow their buffer into another layout. */
+/* Returns false if no user wants another layout, or if some user needs the present one. Only
+ * expressions and contractions take any strides. */
 static bool begin_search(const struct assignment *assignment, struct search *search) {
     const dotrt_plan *plan = assignment->planner->plan;
     const struct user_list *users = &assignment->users[search->buffer];

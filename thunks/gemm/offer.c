@@ -1,3 +1,5 @@
+/* Turns the best arrangement of a contraction into steps: packing copies, the GEMM thunk, and an
+ * unpacking copy. Each copy carries the reason that `explain` prints. */
 #include "thunks/gemm/offer.h"
 
 #include <math.h>
@@ -26,7 +28,7 @@ bool holds_integer_sums(const struct thunk *thunk, dotrt_type type) {
     return largest_sum < (type_is_exact(type) ? largest_magnitude(type) : 1 / type_roundoff(type));
 }
 
-/* True if the matrix by itself has one stride for each role. */
+/* True if the axes of one role fold into a single stride in this matrix, ignoring the others. */
 static bool folds_alone(struct arena *arena, const struct nest *nest, int matrix, enum role role) {
     struct nest alone = nest_copy(arena, nest);
     alone.accesses.items += matrix;
@@ -82,7 +84,7 @@ static const char *why_packed(struct arena *arena, const struct arrangement *arr
     return "its strides overlap, or are beyond what the library takes";
 }
 
-/* A matrix of the call, restated along the contraction's own axes. */
+/* Restates a matrix of the GEMM along the contraction's own axes. */
 static struct access along_sorted_axes(const struct arrangement *arrangement, int matrix) {
     const struct access *in_call = &arrangement->call_accesses[matrix];
     struct access access = *in_call;
@@ -92,7 +94,8 @@ static struct access along_sorted_axes(const struct arrangement *arrangement, in
     return access;
 }
 
-/* Padding along k is summed, so it must be zero. Other padding reaches only unused results. */
+/* Padding along k enters the sums, so it must be zero. Padding along m or n only reaches results
+ * that nothing reads. */
 static void zero_padding(struct offer *offer, const struct arrangement *arrangement, int matrix) {
     struct nest strip = arrangement->call.nest;
     struct access padding = arrangement->call_accesses[matrix];
@@ -124,7 +127,8 @@ static void copy_matrix(struct offer *offer, const struct arrangement *arrangeme
                                    matrix_names[matrix], why_packed(arena, arrangement, matrix)));
 }
 
-/* Gives the call its addend: where it lies if the library can read it there, else in the result. */
+/* Gives the GEMM its C matrix: the addend itself if the library can read it where it is, and
+ * otherwise a copy in the result. */
 static void place_addend(struct offer *offer, struct arrangement *arrangement) {
     const struct thunk *thunk = &arrangement->sorted;
     const struct access *addend = thunk_access(thunk, ACCESS_ADDEND);
@@ -151,10 +155,10 @@ static void place_addend(struct offer *offer, struct arrangement *arrangement) {
                       "the library adds to what the result already holds");
 }
 
-/* The buffers of the packed matrices; 0 until they exist. Strips share them. */
+/* The buffers of the packed matrices, or 0 until they exist. The strips of a GEMM share them. */
 struct scratch {
     int buffers[MATRIX_COUNT];
-    bool is_filled[MATRIX_COUNT]; /* with an operand that is the same for every strip */
+    bool is_filled[MATRIX_COUNT]; /* already holds an operand that is the same for every strip */
 };
 
 static void pack_matrix(struct offer *offer, struct arrangement *arrangement, int matrix,
@@ -191,8 +195,8 @@ static void offer_steps(struct offer *offer, const struct solver *solver,
         copy_matrix(offer, arrangement, ACCESS_RESULT);
 }
 
-/* The strips are equal but for their offsets, and those are equally aligned. So all of them get the
- * same arrangement. */
+/* Strips (see strips.c) differ only in their offsets, which are equally aligned, so every strip
+ * gets the same arrangement. */
 bool offer_gemm(const struct gemm_library *library, const struct solver *solver,
                 const struct thunk *thunk, struct offer *offer) {
     int axis = thunk->contraction.strip_axis, count = thunk->contraction.strip_count;

@@ -1,17 +1,18 @@
-/* What converts, scales, pads or concatenates constant parameters runs once, when they are bound.
- * The solvers then do the same with the copies that they need of anything constant. */
+/* The pass `pack-once`: weight pre-packing. Thunks that only convert, scale, pad or concatenate
+ * constant parameters run once, when the parameters are bound. The solvers' own packing copies of
+ * constant buffers then run once too. */
 #include "thunks/passes.h"
 
 #include "thunks/uses.h"
 
 enum {
-    MAX_GROWTH = 2 /* beyond padding, a value is a broadcast, which is not worth keeping */
+    MAX_GROWTH = 2 /* a value that grows more is a broadcast, which is not worth keeping */
 };
 
 /* What the writers of a temporary have done so far. */
 struct origin {
     int writers;
-    bool varies; /* between runs; or between sizes, each of which would keep a form */
+    bool varies; /* between runs, or between sizes, each of which would need a packed copy */
     int64_t constant_elements, elements; /* read and written */
 };
 
@@ -56,8 +57,8 @@ dotrt_error *pack_once(struct planner *planner) {
             struct origin *origin = &origins[written];
             note_writer(plan, thunk, i, origin);
 
-            /* A form may be packed again while it is being read, which is harmless only if no
-             * element passes through another value on the way. */
+            /* A buffer may be packed again while a run reads it. That is harmless only if no
+             * element is written twice, as a pad's fill and copy would do. */
             bool overwrites =
                 type_array_bytes(thunk_access(thunk, i)->type, origin->elements) > buffer->bytes;
 

@@ -1,5 +1,6 @@
-/* One unaligned extent slows a whole product several times over, or has its operands copied. So the
- * last few rows or columns become a product of their own. */
+/* The pass `peel`. One unaligned extent makes a whole GEMM several times slower, or forces a copy
+ * of its operands. So the last few rows or columns become a small GEMM of their own, and the body
+ * is aligned. */
 #include "thunks/passes.h"
 
 #include <math.h>
@@ -12,7 +13,8 @@ struct peeling {
     double seconds;
 };
 
-/* What the extent has to be a multiple of, for the matrices that are contiguous along the axis. */
+/* Returns the number that the extent must be a multiple of, to align the matrices that are
+ * contiguous along the axis. */
 static int64_t aligned_multiple(const struct planner *planner, const struct thunk *thunk,
                                 int axis) {
     int alignment = target_alignment(&planner->plan->target);
@@ -25,15 +27,15 @@ static int64_t aligned_multiple(const struct planner *planner, const struct thun
     return multiple;
 }
 
-/* Not along k, where the body's sums would be rounded. Nor along a named dimension, where each
- * length of tail might need kernels of its own. */
+/* Peeling k would round the body's partial sums to the result's type. Peeling a named dimension
+ * could need other kernels for each length of the tail. */
 static bool may_peel(const struct thunk *thunk, int axis) {
     enum role role = thunk->nest.roles[axis];
     return (role == ROLE_M || role == ROLE_N) && !thunk_is_pinned(thunk) &&
            !thunk->contraction.has_named[role == ROLE_N];
 }
 
-/* The cheapest way to cut a leaf in two, with no body if there is none. */
+/* Returns the cheapest way to cut a leaf in two. The body is NULL if there is no way. */
 static struct peeling best_peeling(const struct planner *planner, const struct thunk *leaf) {
     struct peeling best = {.seconds = INFINITY};
 

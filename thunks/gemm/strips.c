@@ -1,5 +1,6 @@
-/* A plan that is short of memory makes a product with large copies in strips: each is packed,
- * multiplied and unpacked before the next. That is never faster than the whole. */
+/* The pass `strips`, for plans that are short of memory. A contraction with large packing copies is
+ * cut into strips, and each strip is packed, multiplied and unpacked before the next, in the same
+ * scratch buffers. That is never faster than the whole contraction. */
 #include "thunks/passes.h"
 
 #include <math.h>
@@ -11,7 +12,7 @@ enum {
     MAX_STRIPS = 64
 };
 
-/* True if equal strips start equally aligned in every access. */
+/* True if the axis divides into `count` equal strips that start equally aligned in every access. */
 static bool can_cut(const struct target *target, const struct thunk *thunk, int axis, int count) {
     int64_t extent = thunk->nest.extents[axis];
     bool can = thunk->nest.roles[axis] != ROLE_K && extent % count == 0;
@@ -25,7 +26,7 @@ static bool can_cut(const struct target *target, const struct thunk *thunk, int 
     return can;
 }
 
-/* The fastest cut whose scratch is within `room` bytes; the leaf itself if there is none. */
+/* Returns the fastest cut whose scratch fits in `room` bytes, or else the uncut contraction. */
 static struct contraction best_cut(const struct planner *planner, const struct thunk *leaf,
                                    struct cost whole, int64_t room) {
     const dotrt_plan *plan = planner->plan;

@@ -1,10 +1,11 @@
-/* Lowering of collectives. They send dense arrays, with the dimension that they join or split
- * outermost, so that each rank's part is in one piece. */
+/* Lowers collectives. A collective sends dense arrays whose gathered or scattered dimension is
+ * outermost, so that each rank's share is contiguous. */
 #include "thunks/lower/lower.h"
 
 #include "ir/rules/collective.h"
 
-/* The type that travels. The libraries lack most narrow ones, or saturate their sums. */
+/* Returns the type in which elements are sent. NCCL and MPI lack most narrow types, or saturate
+ * their sums. */
 static dotrt_type sent_type(const struct lowering *lowering) {
     dotrt_type type = lowering->instruction->shape.type;
     bool is_half = type == DOTRT_F16 || type == DOTRT_BF16;
@@ -20,10 +21,10 @@ static dotrt_type sent_type(const struct lowering *lowering) {
     return type_kind(type) == KIND_SIGNED ? DOTRT_S32 : DOTRT_U32;
 }
 
-/* How one of the two arrays travels. */
+/* The layout in which the operand is sent, or the result is received. */
 struct message {
-    int64_t order[MAX_RANK]; /* its dimensions, from the outermost */
-    dotrt_shape shape;       /* with those, row-major */
+    int64_t order[MAX_RANK]; /* the array's dimensions, from the outermost */
+    dotrt_shape shape;       /* row-major in that order */
 };
 
 static struct message message_of(const struct lowering *lowering, const dotrt_shape *shape) {
@@ -48,7 +49,7 @@ static struct view pack(struct lowering *lowering, const struct message *message
                           "a collective sends a dense array, in a type that its library takes");
 }
 
-/* The instruction's own memory, in the parcel's order. */
+/* Returns a view of the instruction's output, transposed to the message's order. */
 static struct view destination(struct lowering *lowering, const struct message *message) {
     dotrt_shape layout = lowering->instruction->shape;
     for (int d = 0; d < layout.rank; d++)
@@ -79,7 +80,7 @@ static const struct collective *describe(struct lowering *lowering) {
 }
 
 static bool leaves_a_rank_out(const struct lowering *lowering, const struct collective *permute) {
-    const int numbers_in_pair = 3; /* with its end */
+    const int numbers_in_pair = 3; /* source, target and the group's terminator */
     return permute->op == OP_COLLECTIVE_PERMUTE &&
            permute->groups.count / numbers_in_pair < grid_ranks(lowering->program->grid);
 }

@@ -1,4 +1,4 @@
-/* Lowering of custom calls, which see only dense row-major arrays. */
+/* Lowers custom calls. The user's function sees only dense row-major arrays. */
 #include "thunks/lower/lower.h"
 
 #include <string.h>
@@ -20,7 +20,7 @@ static struct view dense_operand(struct lowering *lowering, int operand) {
                           "a custom call takes dense row-major arrays");
 }
 
-/* A result that updates an operand starts as a copy of it. */
+/* A result that aliases an operand starts as a copy of that operand. */
 static struct view dense_result(struct lowering *lowering, int value, int64_t updated) {
     int call = lowering->value;
     dotrt_shape layout = shape_row_major(program_shape(lowering->program, value));

@@ -1,16 +1,16 @@
-/* Lowering of dots into contractions, and of triangular solves. */
+/* Lowers dots into contractions, and triangular solves into solve thunks. */
 #include "thunks/lower/lower.h"
 
 #include "ir/rules/dot.h"
 
-/* The accesses of the contraction being built, as views. */
+/* A contraction that is being built, with a view for each of its accesses. */
 struct dot {
     const struct attributes *numbers;
     struct thunk *thunk;
     const struct view *views[4];
     bool ragged;
     enum ragged_mode mode;
-    int64_t prefix[MAX_RANK]; /* the left dimensions that the group sizes have too */
+    int64_t prefix[MAX_RANK]; /* the left operand's dimensions that the group sizes have too */
     int prefix_count;
 };
 
@@ -22,7 +22,7 @@ static int first_operand(const dotrt_program *program, int value) {
     return program_at(program, value)->operands[0];
 }
 
-/* The value that this one is the conjugate of, or -1. JAX writes complex(real(x), -imag(x)). */
+/* Returns x if `value` is conj(x), or else -1. JAX writes conj as complex(real(x), -imag(x)). */
 static int conjugate_source(const dotrt_program *program, int value) {
     if (type_kind(program_shape(program, value)->type) != KIND_COMPLEX)
         return -1;
@@ -57,8 +57,8 @@ static enum shortcut choose_shortcut(const struct lowering *lowering, dotrt_type
                : SHORTCUT_NONE;
 }
 
-/* A ragged dot's ragged dimension is alone in its role, so its fellows become batch or loop axes.
- */
+/* The ragged dimension must be the only one with its role, so other m dimensions become batch axes,
+ * and other k dimensions become loop axes. */
 static enum role role_beside_ragged(const struct dot *dot, enum role role, int64_t lhs_dimension) {
     if (!dot->ragged || lhs_dimension == dot->numbers->lhs_ragged_dims.items[0])
         return role;
@@ -105,7 +105,7 @@ static bool add_dimensions(struct dot *dot) {
     return fits;
 }
 
-/* True if a named dimension is among one operand's free ones. */
+/* True if one of an operand's free dimensions is a named dimension. */
 static bool has_named_side(const struct lowering *lowering, int side) {
     unsigned varies = program_at(lowering->program, lowering->instruction->operands[side])->varies;
     int64_t free_dims[MAX_RANK];
@@ -168,7 +168,8 @@ static bool has_empty_operand(const struct lowering *lowering, int count) {
     return false;
 }
 
-/* Views would spare XLA's own copies, but give the library other matrices. */
+/* Copies an operand into the layout that the module gives it. A view would avoid the copy, but
+ * cuBLASLt would then see other matrices than it does under XLA. */
 static void lay_out_as_written(struct lowering *lowering, int operand) {
     const dotrt_shape *shape = operand_shape(lowering, operand);
     struct view *view = operand_view(lowering, operand);
@@ -176,7 +177,7 @@ static void lay_out_as_written(struct lowering *lowering, int operand) {
     if (view_equal(view, &written))
         return;
 
-    /* The copy is the operand's work, and not the call's. */
+    /* The copy is named for the operand, since it is no part of XLA's cuBLAS call. */
     int dot = lowering->value;
     focus_on(lowering, lowering->instruction->operands[operand]);
     written = new_temporary(lowering, shape);
@@ -202,7 +203,8 @@ static void emit_contraction(struct lowering *lowering, struct dot *dot) {
                 ragged_prefix_dims(dot->numbers, operand_shape(lowering, 0)->rank, dot->prefix);
     }
 
-    /* Simple views always fit. A result that is not one is then copied into place at the end. */
+    /* Views with one stride for each dimension always fit one nest. So the first retry copies the
+     * operands into such views, and the second also writes the result to a temporary. */
     for (int retries = 0; !try_contraction(lowering, dot, !dot->ragged && retries == 0);
          retries++) {
         dotrt_shape layout = shape_row_major(&lowering->instruction->shape);
@@ -230,14 +232,14 @@ void lower_dot(struct lowering *lowering) {
         dot.ragged = dot.mode != RAGGED_BATCH;
     }
 
-    /* Libraries differ on what an empty sum leaves in the result, so none is asked. */
+    /* Libraries differ on what k = 0 leaves in the result, so a fill writes the zeros. */
     if (has_empty_operand(lowering, dot.ragged ? 3 : 2))
         emit_fill(lowering, NULL, layout.type, &output);
     else
         emit_contraction(lowering, &dot);
 }
 
-/* The axes are batch, m and n of the right-hand side, and the triangular matrix's other one. */
+/* The axes are the right-hand side's batch, m and n, and k for the triangle's other dimension. */
 static void add_solve_axes(struct nest *nest, const dotrt_shape *shape, bool left_side) {
     int64_t m = shape->dims[shape->rank - 2];
     int64_t n = shape->dims[shape->rank - 1];

@@ -1,19 +1,19 @@
-/* Lowering of elementwise operations and reductions: an expression each, which fusion then joins.
- */
+/* Lowers each elementwise operation and each reduction into an expression of its own. The pass
+ * `fuse` joins those expressions later. */
 #include "thunks/lower/lower.h"
 
 #include "base/numbers.h"
 #include "layout/assign.h"
 
 enum {
-    /* A reduction gets a second stage if fewer than this many elements would run side by side... */
+    /* A reduction is split into two kernels if it would occupy fewer threads than this... */
     ENOUGH_PARALLELISM = 1 << 16,
-    /* ...and each of them would take more than this many steps. */
+    /* ...and each thread would loop over more than this many elements. */
     LONG_SERIAL_RUN = 64,
 
     ROW_THREADS = 1024,
     COLUMN_THREADS = 32,
-    COLUMN_VECTOR = 8, /* the neighbours that share those threads */
+    COLUMN_VECTOR = 8, /* adjacent columns that the same threads reduce */
     MAX_PARTIALS = 1024,
 };
 
@@ -107,7 +107,8 @@ static int reduce_node(struct lowering *lowering, struct thunk *thunk, int opera
     return expression_add(lowering->arena, &thunk->expression, reduce);
 }
 
-/* Into how many parts to cut which axis, so that a few long rows keep a GPU busy; 1 for none. */
+/* Chooses the axis to split and the number of partial results, so that a few long rows still fill
+ * the SMs. Returns 1 for no split. */
 static int64_t choose_partials(const struct lowering *lowering, const struct nest *nest,
                                int *axis) {
     int minor = access_minor_axis(nest, &nest->accesses.items[1]);
@@ -126,7 +127,7 @@ static int64_t choose_partials(const struct lowering *lowering, const struct nes
             *axis = other;
     }
 
-    /* A number that divides the axis saves a step for the remainder. */
+    /* A count that divides the extent saves the kernel that would reduce the remainder. */
     int64_t most = min64(min64(MAX_PARTIALS, run / 8), nest->extents[*axis] / 2);
     for (int64_t parts = most; parts > most / 4; parts--) {
         if (nest->extents[*axis] % parts == 0)
@@ -135,7 +136,8 @@ static int64_t choose_partials(const struct lowering *lowering, const struct nes
     return most;
 }
 
-/* Cuts a range of the axis into parts as long as its stride, and reduces each into `partials`. */
+/* Cuts a range of the axis into pieces of `parts.stride` elements, and reduces each piece into
+ * `partials`. */
 static void emit_partial_reduction(struct lowering *lowering, const struct nest *nest, int axis,
                                    struct slice_range parts, struct access partials) {
     struct thunk *thunk = begin_thunk(lowering, THUNK_EXPRESSION);
@@ -162,13 +164,13 @@ static void emit_partial_reduction(struct lowering *lowering, const struct nest 
     append_thunk(lowering, thunk);
 }
 
-/* Emits a first stage that reduces parts of each row, and leaves `thunk` to reduce the parts. */
+/* Emits the thunks that reduce pieces of each row, and leaves `thunk` to reduce their results. */
 static void split_reduction(struct lowering *lowering, struct thunk *thunk, int axis,
                             int64_t parts) {
     struct nest *nest = &thunk->nest;
     int64_t extent = nest->extents[axis];
 
-    /* In a sized plan there is always a remainder to reduce, so that all sizes take equal steps. */
+    /* With named dimensions there is always a remainder, so that every size has the same steps. */
     int64_t least_left = lowering->plan->is_dynamic ? 2 : 0;
     int64_t length = (extent - least_left) / parts, covered = parts * length;
     int64_t count = parts + (covered < extent);

@@ -1,4 +1,5 @@
-/* Lowering of what indexes by data. An index that is known now only moves a view. */
+/* Lowers gathers, dynamic slices and dynamic updates into indexed copies. An index that is known at
+ * compile time only changes a view's offset. */
 #include "thunks/lower/lower.h"
 
 #include "base/numbers.h"
@@ -10,7 +11,8 @@ enum {
     MAX_INDEXED_ACCESSES = INDEXED_FIRST_INDEX + MAX_INDEXED_DIMS
 };
 
-/* One side of the copy is a window, which each index moves along one dimension of its array. */
+/* One side of the copy is a window into a larger array. Each index moves the window along one
+ * dimension of that array. */
 struct indexed_copy {
     struct view views[MAX_INDEXED_ACCESSES];
     int count;
@@ -18,7 +20,7 @@ struct indexed_copy {
     struct axis moves[MAX_INDEXED_DIMS];
 };
 
-/* The operand as whole elements in memory, with one stride for each dimension. */
+/* Returns the operand as whole bytes in memory, with one stride for each dimension. */
 static const struct view *plain_operand(struct lowering *lowering, int operand) {
     const struct view *view = operand_view(lowering, operand);
 
@@ -27,7 +29,7 @@ static const struct view *plain_operand(struct lowering *lowering, int operand) 
     return view;
 }
 
-/* Narrows the window along one dimension, and returns the positions that it can take there. */
+/* Narrows the window along one dimension, and returns the axis of its possible start positions. */
 static struct axis cut_window(struct indexed_copy *copy, int dimension, int64_t start,
                               int64_t size) {
     struct view *window = &copy->views[copy->window];
@@ -45,7 +47,7 @@ static void add_index(struct indexed_copy *copy, struct axis move, const struct 
     copy->views[copy->count++] = *index;
 }
 
-/* The operands from `first` on are where the window starts. */
+/* The operands from `first` on are the window's start indices. */
 static void place_window(struct lowering *lowering, struct indexed_copy *copy, int first,
                          const dotrt_shape *shape) {
     for (int d = 0; d < shape->rank; d++) {
@@ -71,7 +73,7 @@ static void emit_indexed(struct lowering *lowering, const struct indexed_copy *c
         nest_add_access(lowering->arena, nest, views[i], i == INDEXED_TO);
     }
 
-    /* It cannot fail, since every view is simple. */
+    /* Adding a dimension cannot fail, since every view has one stride for each dimension. */
     for (int d = 0; d < views[INDEXED_TO]->rank; d++) {
         int places[MAX_INDEXED_ACCESSES] = {d, dims ? dims[d].of_operand : d};
 

@@ -1,4 +1,4 @@
-/* Lowering: the walk over a program, its buffers, and its results. */
+/* Walks the program to lower each instruction, and gives parameters and results their buffers. */
 #include "thunks/lower/lower.h"
 
 #include <string.h>
@@ -43,7 +43,7 @@ void focus_on(struct lowering *lowering, int value) {
         lowering->varies |=
             program_at(lowering->program, lowering->instruction->operands[i])->varies != 0;
 
-    /* The program may be a pass's, which the plan outlives. */
+    /* The name is copied, since the plan outlives a program that a pass made. */
     const char *name = lowering->instruction->name;
     lowering->name = arena_string(lowering->arena, name, strlen(name));
 }
@@ -98,7 +98,7 @@ static void lower_instruction(struct lowering *lowering) {
         lower_elementwise(lowering);
 }
 
-/* A buffer for each port: parameter i is buffer i, and the results follow. */
+/* Adds a buffer for each port. Parameter i is buffer i, and the results follow. */
 static void add_port_buffers(struct lowering *lowering, dotrt_side side) {
     for (int i = 0; i < lowering->program->ports[side].count; i++) {
         const dotrt_port *port = dotrt_program_port(lowering->plan->program, side, i);
@@ -117,7 +117,8 @@ static struct view result_view(const dotrt_program *program, int result) {
                          &program->ports[DOTRT_RESULTS].items[result].declared.shape);
 }
 
-/* True if the program runs as written, and only one of the two is a part of some call of cuBLAS. */
+/* True if the program runs as XLA wrote it, and the boundary of one of XLA's cuBLAS calls lies
+ * between the two instructions. No fusion may cross that boundary. */
 static bool are_kept_apart(const struct lowering *lowering, int first, int second) {
     const dotrt_program *given = lowering->plan->program;
 
@@ -136,7 +137,8 @@ static void keep_operands_of_calls(const struct lowering *lowering) {
     }
 }
 
-/* A check of a large program has to see what arrived, since it cannot work that out. */
+/* The check reads a collective's result from memory, since the reference evaluator cannot compute
+ * what other ranks sent. */
 static void keep_collective_result(const struct lowering *lowering) {
     const struct instruction *instruction = lowering->instruction;
     const struct view *output = lowering->outputs[lowering->value];
@@ -145,6 +147,8 @@ static void keep_collective_result(const struct lowering *lowering) {
         plan_buffer(lowering->plan, output->buffer)->is_kept = true;
 }
 
+/* Lets the instruction that computes a result write straight into the result's buffer, through any
+ * transposes and reshapes between them. */
 static void choose_destination(struct lowering *lowering, int result) {
     const struct port *port = &lowering->program->ports[DOTRT_RESULTS].items[result];
     if (shape_elements(&port->declared.shape) == 0 || type_bits(port->declared.shape.type) == 4)
@@ -173,6 +177,7 @@ static const char *why_result_is_copied(const struct lowering *lowering, const s
     }
 }
 
+/* Copies a result into its buffer, unless the value was computed there. */
 static void deliver_result(struct lowering *lowering, int result) {
     const struct port *port = &lowering->program->ports[DOTRT_RESULTS].items[result];
     const dotrt_shape *shape = &port->declared.shape;

@@ -1,4 +1,5 @@
-/* What the parts of lowering share. */
+/* The state and the helpers of lowering, the pass that turns each instruction into a view or into
+ * thunks. lower.c walks the program, and the other files each lower one family of operations. */
 #pragma once
 
 #include "thunks/passes.h"
@@ -8,14 +9,15 @@ struct lowering {
     struct arena *arena; /* the plan's */
     const dotrt_program *program;
     int forced_algorithm; /* for the dots that pin none */
+                          /* By instruction: where to read its value. */
     struct view *views;
-    const struct view **outputs; /* where each instruction writes; a result's is set beforehand */
+    const struct view **outputs; /* by instruction: where it writes; preset for a result */
 
     /* The instruction being lowered. */
     int value;
     const struct instruction *instruction;
     const char *name;
-    bool varies; /* it or an operand has a named dimension */
+    bool varies; /* the instruction or an operand has a named dimension */
 };
 
 static inline struct view *operand_view(const struct lowering *lowering, int operand) {
@@ -29,20 +31,21 @@ static inline const dotrt_shape *operand_shape(const struct lowering *lowering, 
 /* Makes an instruction the current one. */
 void focus_on(struct lowering *lowering, int value);
 
-/* A thunk for the current instruction, and its place at the end of the root sequence. */
+/* These make a thunk for the current instruction, and append a thunk to the root sequence. */
 struct thunk *begin_thunk(struct lowering *lowering, enum thunk_kind kind);
 void append_thunk(struct lowering *lowering, struct thunk *thunk);
 
-/* A new buffer in this layout. It holds a 4-bit type one element to a byte. */
+/* Returns a view of a new buffer in this layout. A 4-bit type takes one byte for each element. */
 struct view new_temporary(struct lowering *lowering, const dotrt_shape *layout);
 
-/* Gives the current instruction its view: of its result, or of a new buffer in this layout. */
+/* Sets and returns the current instruction's view: the program's result if the instruction writes
+ * one directly, or else a new buffer in this layout. */
 struct view output_view(struct lowering *lowering, const dotrt_shape *layout);
 
-/* The node that reads an access: a load, or a constant if it always reads the same literal. */
+/* Appends the node that reads an access: a load, or a constant if the access reads one literal. */
 int load_node(struct lowering *lowering, struct thunk *thunk, int access, dotrt_type type);
 
-/* Copies a value of `type`, converting it if `to` holds another. */
+/* Copies a value of `type`, and converts it if `to` has another type. */
 void emit_copy(struct lowering *lowering, const struct view *from, dotrt_type type,
                const struct view *to, const char *reason);
 
@@ -50,7 +53,7 @@ void emit_copy(struct lowering *lowering, const struct view *from, dotrt_type ty
 void emit_fill(struct lowering *lowering, const struct view *scalar, dotrt_type type,
                const struct view *to);
 
-/* A row-major copy, in `shape`'s type, of a value of `type`. */
+/* Copies a value of `type` into a new row-major buffer of `shape`'s type. */
 struct view emit_row_major(struct lowering *lowering, const struct view *from, dotrt_type type,
                            const dotrt_shape *shape, const char *reason);
 
@@ -78,5 +81,6 @@ void lower_solve(struct lowering *lowering);
 void lower_dot(struct lowering *lowering);
 void lower_collective(struct lowering *lowering);
 
-/* Sets the views of all its results. The call itself may be empty. */
+/* Sets the views of all the call's results. Unlike the others, this also runs for an empty
+ * shape. */
 void lower_custom_call(struct lowering *lowering);

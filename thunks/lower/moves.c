@@ -1,4 +1,5 @@
-/* Lowering of what moves elements. Most of it only changes a view; the rest becomes copies. */
+/* Lowers data movement. Transposes, reshapes, broadcasts, slices and reversals only change a view.
+ * Concatenations and pads become copies. */
 #include "thunks/lower/lower.h"
 
 #include "base/numbers.h"
@@ -33,7 +34,8 @@ static struct thunk *begin_move(struct lowering *lowering, const struct view *fr
     if (from)
         nest_add_access(lowering->arena, &thunk->nest, from, false);
 
-    /* It cannot fail: one of the two views is always simple. */
+    /* Adding a dimension cannot fail, since one of the two views has one stride for each
+     * dimension. */
     for (int d = 0; d < to->rank; d++)
         nest_add_dimension(&thunk->nest, ROLE_OUTER, views,
                            (int[]){d, from && from->rank ? d : -1});
@@ -81,7 +83,8 @@ void make_operand_row_major(struct lowering *lowering, int operand, const char *
     *view = emit_row_major(lowering, view, shape->type, shape, reason);
 }
 
-/* Packs `count` bytes from `first` on; without `pairs`, only their low halves have elements. */
+/* Packs 4-bit elements into `count` bytes from `first` on. Without `pairs`, only the low half of
+ * each byte gets an element. */
 static void pack_bytes(struct lowering *lowering, int from, int to, int64_t first, int64_t count,
                        bool pairs) {
     struct arena *arena = lowering->arena;
@@ -156,15 +159,15 @@ static bool try_view(struct lowering *lowering) {
     }
 }
 
-/* Every view of a row-major array has strides, so the second try holds. */
+/* Strides can express every view of a row-major array, so the second try succeeds. */
 void lower_view(struct lowering *lowering) {
     while (!try_view(lowering))
         make_operand_row_major(lowering, 0, irregular_view);
 }
 
-/* A buffer that starts with the operand, row-major and with 4-bit elements packed. To be read as
- * a wider type it is always copied, since a caller's buffer need only be aligned to its elements.
- */
+/* Returns a buffer that starts with the operand, row-major and with 4-bit elements packed. An
+ * operand that is read as a wider type is always copied, since a caller's buffer need only be
+ * aligned to its own elements. */
 static int bytes_of_operand(struct lowering *lowering) {
     const struct view *view = operand_view(lowering, 0);
     dotrt_shape shape = shape_row_major(operand_shape(lowering, 0));
@@ -219,7 +222,7 @@ void lower_concatenate(struct lowering *lowering) {
     }
 }
 
-/* Narrows both views to the elements that negative padding leaves; false if there are none. */
+/* Narrows both views to the elements that negative padding keeps. Returns false if none is kept. */
 static bool narrow_to_kept(struct view *from, struct view *to, int d, struct padding padding) {
     int64_t step = padding.interior + 1;
     int64_t first = padding.low < 0 ? divide_up(-padding.low, step) : 0;

@@ -1,5 +1,6 @@
-/* Branches. The steps keep their order; each goes where it is estimated to start soonest, and waits
- * only for the steps whose memory it touches. */
+/* List scheduling of steps on branches, which become the parallel branches of the CUDA graph. The
+ * steps keep their order. Each step goes to the branch where it is estimated to start soonest, and
+ * waits only for the steps whose memory it touches. */
 #include "thunks/passes.h"
 
 #include <math.h>
@@ -9,21 +10,21 @@
 
 enum {
     DEFAULT_BRANCHES = 8,
-    LINKS_BRANCH = 1, /* the collectives have it to themselves */
+    LINKS_BRANCH = 1, /* reserved for collectives, so that they overlap computation */
 
-    /* In launch times: the part of a step that leaves the device idle, and a step so long that it
-     * gains nothing from company. */
+    /* In multiples of the launch time: how long a step leaves the GPU idle as it starts, and the
+     * length from which a step fills the GPU and gains nothing from running beside others. */
     LAUNCHES_TO_START = 2,
     LAUNCHES_TO_FILL_DEVICE = 40,
 };
 
-/* For one buffer's memory, the latest step of each branch that wrote it, and that read it. */
+/* For one buffer's memory, each branch's latest step that wrote it and latest step that read it. */
 struct history {
     struct clock written, read;
 };
 
-/* Collectives have to keep their order, which is the same on every rank. So each counts as writing
- * one more buffer, which stands for the links. */
+/* Every rank must run its collectives in the same order. So each collective counts as a write of
+ * one imaginary buffer, which stands for the interconnect. */
 static int links_buffer(const dotrt_plan *plan) {
     return plan->buffers.count;
 }
@@ -66,7 +67,8 @@ static void record(const dotrt_plan *plan, struct history *histories, int index)
     }
 }
 
-/* When each step is estimated to end, counted from 1 as clocks are; ends[0] is the start. */
+/* `ends` holds the estimated end of each step. Steps are counted from 1, as in a clock, and ends[0]
+ * is the start of the run. */
 struct timeline {
     double *ends;
     struct clock tails; /* each branch's latest step */
@@ -74,8 +76,8 @@ struct timeline {
     int reserved; /* a branch that is not to be chosen, or -1 */
 };
 
-/* Continuing a step that it needs saves a wait. Failing that, the first branch that is idle by then
- * keeps their number low. */
+/* Prefers a branch that ends in one of the step's dependencies, which saves a wait. Otherwise takes
+ * the first branch on which the step can start soonest, which keeps the branches few. */
 static int choose_branch(const struct timeline *timeline, const struct clock *needed,
                          double ready) {
     const int *tails = timeline->tails.finished;
@@ -94,8 +96,8 @@ static int choose_branch(const struct timeline *timeline, const struct clock *ne
     return best;
 }
 
-/* Assigns the steps to this many branches, and returns the estimate of a run. Branches hide the
- * start of each step, but share the device for the rest of it. */
+/* Assigns the steps to this many branches, and returns the estimated time of a run. Branches hide
+ * the launch latency of each step, but share the GPU for the rest of the step. */
 static double spread_steps(const struct planner *planner, int branch_count) {
     dotrt_plan *plan = planner->plan;
     struct history *histories = new_histories(planner);
@@ -168,7 +170,7 @@ static struct clock end_of(const dotrt_plan *plan, int index) {
     return end;
 }
 
-/* The latest step that is needed and not yet known to be done, or -1. */
+/* Returns the latest step that is needed and not yet known to have finished, or -1. */
 static int latest_missing(const struct clock *known, const struct clock *needed) {
     int latest = 0;
     for (int branch = 0; branch < MAX_BRANCHES; branch++) {

@@ -1,4 +1,6 @@
-/* Writing over operands: temporaries that die, and parameters that a result aliases. */
+/* In-place writes. A thunk may write over a temporary that no later thunk reads, and an aliased
+ * result over its parameter. An aliased result that could not be written in place is copied over
+ * its parameter at the end. */
 #include "thunks/passes.h"
 
 #include "thunks/product.h"
@@ -40,8 +42,8 @@ static int aliased_parameter(const dotrt_plan *plan, const struct buffer *aliase
 struct reuse {
     const dotrt_plan *plan;
     const struct buffer_uses *uses;
-    bool *taken;    /* by buffer: another one has its memory now */
-    int *occupants; /* by buffer: the latest one in its memory */
+    bool *taken;    /* by buffer: another buffer has taken over its memory */
+    int *occupants; /* by buffer: the latest buffer to live in its memory */
     bool *replaced; /* by buffer: a parameter that a result is going to overwrite */
 };
 
@@ -51,8 +53,9 @@ static bool dies_into(const struct reuse *reuse, int buffer, int position,
            reads_only_what_it_writes(reuse->plan->root.members.items[position], buffer, store);
 }
 
-/* A parameter's memory may be aligned only to its elements, which not every temporary allows for.
- * It goes only to those that are updated, so that a chain of updates needs no copy. */
+/* True if `to` may take over the memory of `from`. A parameter may be aligned only to its elements,
+ * which is too little for some temporaries. So a parameter's memory goes only to a temporary that
+ * is updated in place, which spares a chain of updates its copies. */
 static bool can_pass_on(const struct reuse *reuse, int from, int to) {
     const struct buffer *dying = plan_buffer(reuse->plan, from);
 
@@ -63,7 +66,7 @@ static bool can_pass_on(const struct reuse *reuse, int from, int to) {
     return dying->kind == BUFFER_TEMPORARY;
 }
 
-/* The buffer that this store can go over, or -1. */
+/* Returns the buffer that this store can overwrite, or -1. */
 static int find_dying_buffer(const struct reuse *reuse, int position, const struct access *store) {
     const struct thunk *thunk = reuse->plan->root.members.items[position];
     const struct buffer *written = plan_buffer(reuse->plan, store->buffer);
@@ -104,8 +107,8 @@ static struct reuse begin_reuse(const struct planner *planner) {
     return reuse;
 }
 
-/* A copy that feeds an update, a solve or a custom call often ends up with its source as its
- * destination. */
+/* Lowering copies the array that an update, a solve or a custom call overwrites. That copy is
+ * dropped once its source and destination share memory. */
 static bool copies_onto_itself(const dotrt_plan *plan, const struct thunk *thunk) {
     return thunk->kind == THUNK_EXPRESSION && thunk->expression.nodes.count == 2 &&
            thunk->nest.accesses.count == 2 &&

@@ -1,5 +1,6 @@
-/* Offsets from lifetimes. Memory is reused only where the branches already order its two users, so
- * reuse never adds a dependency. */
+/* Buffer assignment, the last pass: gives each temporary an offset in the arena from its live
+ * range. Two buffers share memory only if the branches already order their users, so reuse never
+ * adds a dependency. */
 #include "thunks/passes.h"
 
 #include "base/numbers.h"

@@ -1,4 +1,4 @@
-/* What collectives send, and how long that is estimated to take. */
+/* Estimates a collective from the bytes that a ring algorithm sends. */
 #include "thunks/select/collective_cost.h"
 
 #include "ir/rules/collective.h"

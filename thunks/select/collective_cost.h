@@ -1,12 +1,12 @@
-/* The traffic between the ranks of a plan. */
+/* The cost model for collectives. */
 #pragma once
 
 #include "thunks/plan.h"
 
-/* The most that one rank sends, if the library goes round a ring. 0 for any other thunk. */
+/* Returns the most bytes that one rank sends with a ring algorithm, or 0 for a local thunk. */
 double thunk_sent_bytes(const struct thunk *thunk);
 
-/* In bytes a second: that of the options, or else the target's. */
+/* Returns bytes a second, from the plan's options or else from the target. */
 double plan_link_bandwidth(const dotrt_plan *plan);
 
 bool plan_communicates(const dotrt_plan *plan);

@@ -1,4 +1,5 @@
-/* Estimates by the digest of a leaf. Models repeat their layers, and candidates each other. */
+/* Caches estimates by the digest of a leaf. Models repeat their layers, and a pass's candidates
+ * repeat each other, so most estimates are asked for many times. */
 #include "thunks/select/estimate.h"
 
 #include <math.h>
@@ -35,7 +36,7 @@ static struct estimate_memo estimate(const struct planner *planner, const struct
 struct estimate_memo cached_estimate(const struct planner *planner, const struct thunk *leaf) {
     struct estimates *estimates = planner->estimates;
 
-    /* What members have in common matters, and is not in a digest. */
+    /* The estimate depends on which buffers the members share, and a digest omits buffers. */
     if (thunk_has_members(leaf))
         return estimate(planner, leaf);
 

@@ -1,3 +1,4 @@
+/* Counts a thunk's flops, and finds the peak rate for its operands' types. */
 #include "thunks/select/roofline.h"
 
 #include <math.h>
@@ -45,7 +46,7 @@ static double pair_rate(const struct target *target, dotrt_type lhs, dotrt_type 
     return fmin(operand_rate(target, lhs, allows_tf32), operand_rate(target, rhs, allows_tf32));
 }
 
-/* Of a leaf that multiplies. */
+/* The leaf is a product, a contraction or a solve. */
 static double leaf_rate(const struct target *target, const struct thunk *leaf) {
     if (leaf->kind == THUNK_PRODUCT) {
         struct dots dots = product_dots(leaf);

@@ -1,4 +1,4 @@
-/* The least time that a thunk could take on a target. */
+/* The roofline: the least time that a thunk could take on a target. */
 #pragma once
 
 #include "thunks/target.h"
@@ -7,8 +7,8 @@
 double thunk_flops(const struct thunk *thunk);
 
 struct floor {
-    double memory_seconds;     /* to move its bytes once */
-    double arithmetic_seconds; /* to multiply at the rate of its operands' types */
+    double memory_seconds;     /* to move the thunk's bytes once, at the full bandwidth */
+    double arithmetic_seconds; /* to do its flops at the peak rate for the operands' types */
 };
 
 struct floor thunk_floor(const struct target *target, const struct thunk *thunk);

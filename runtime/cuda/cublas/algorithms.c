@@ -1,8 +1,9 @@
-/* The choice of an algorithm for each cuBLASLt call.
+/* Chooses an algorithm for each cuBLASLt call: a tuned one, one from the warm-up, or the
+ * heuristic's.
  *
- * With named dimensions, the heuristic is too slow to ask at each new size, and names kernels that
- * are slower still to load. So it is asked at the rehearsed sizes, whose kernels are
- * loaded then, and any other size borrows the algorithm of the next larger one. */
+ * With named dimensions, the heuristic is too slow to ask at each new size, and its kernels are
+ * slower still to load. So the executable warms up a few size buckets when it is created, which
+ * loads their kernels. Any other size reuses the algorithm of the next larger bucket. */
 #include "runtime/cuda/cublas/matmul.h"
 
 #include <inttypes.h>
@@ -15,10 +16,11 @@
 
 enum {
     MATRICES = 4,
-    ALGORITHMS_ASKED = 8, /* the heuristic gives no more */
+    ALGORITHMS_ASKED = 8, /* the heuristic returns no more than this */
 };
 
-/* What an algorithm is tied to, and the sizes that it was chosen for. */
+/* The problem that an algorithm was chosen for. Another problem can reuse the algorithm if it has
+ * the same `kind`, no worse alignments and no larger sizes. */
 struct gemm_signature {
     struct {
         int32_t types[MATRICES], operations[MATRICES];
@@ -33,7 +35,8 @@ struct warmed_up {
     cublasLtMatmulAlgo_t algorithm;
 };
 
-/* A sized plan claims no more alignment than the algorithms that it may borrow did. */
+/* With named dimensions the alignment is capped, so that a new size claims no more than the warm-up
+ * did. */
 static struct problem problem_of(const struct conditions *conditions, const struct thunk *step,
                                  size_t workspace_limit) {
     struct problem problem = {step, .workspace_limit = workspace_limit,
@@ -57,7 +60,8 @@ static struct problem problem_of(const struct conditions *conditions, const stru
     return problem;
 }
 
-/* A bit for each extra, with the activation above them. Their types follow from the matrices'. */
+/* Returns a bit for each extra, with the activation above those bits. The extras' types are left
+ * out, since they follow from the matrices' types. */
 static int epilogue_code(const struct thunk *step) {
     int code = (int)step->contraction.epilogue.activation;
     for (enum extra extra = 0; extra < EXTRA_COUNT; extra++)
@@ -65,7 +69,8 @@ static int epilogue_code(const struct thunk *step) {
     return code;
 }
 
-/* Text that is equal for equal problems, whatever their limits. Tuning results are stored by it. */
+/* Returns a key that is equal for equal problems, whatever their workspace limits. Stored tuning
+ * results use this key, so its text must not change. */
 static const char *key_of(struct arena *arena, const struct problem *problem) {
     const struct thunk *thunk = problem->thunk;
     struct text key = {.arena = arena};
@@ -115,7 +120,7 @@ static struct gemm_signature signature_of(const struct problem *problem) {
     return signature;
 }
 
-/* ---- Borrowing ------------------------------------------------------------------------------- */
+/* ---- Reusing the warm-up's algorithms -------------------------------------------------------- */
 
 static bool can_reuse(const struct gemm_signature *warmed, const struct gemm_signature *wanted) {
     bool can = memcmp(&warmed->kind, &wanted->kind, sizeof warmed->kind) == 0;
@@ -127,7 +132,8 @@ static bool can_reuse(const struct gemm_signature *warmed, const struct gemm_sig
     return can;
 }
 
-/* Lower is nearer. Each halving of an alignment counts as a problem of twice the size. */
+/* Ranks the buckets that a size could reuse, with the lowest best. Each halving of an alignment
+ * counts as a problem of twice the size. */
 static double distance(const struct gemm_signature *warmed) {
     double product = 1;
 
@@ -154,7 +160,7 @@ static bool reuse_warmed_up(const struct gpu_kernel_cache *kernel_cache,
     return nearest && matmul_adopt(gpu, problem, &nearest->algorithm, matmul);
 }
 
-/* ---- Rehearsing ------------------------------------------------------------------------------ */
+/* ---- Warming up ------------------------------------------------------------------------------ */
 
 struct mock_call {
     const struct gpu *gpu;
@@ -162,8 +168,8 @@ struct mock_call {
     const struct matmul *matmul;
 };
 
-/* The graph never runs. An addend that is also the result may take another kernel, and whether it
- * is one changes with the layout of the arena, so both calls are made. */
+/* The captured graph never runs. cuBLASLt may take another kernel when C and D are the same matrix,
+ * and that depends on each size's buffer assignment, so both calls are captured. */
 static dotrt_error *enqueue_mock_calls(void *context, CUstream stream) {
     const struct mock_call *call = context;
     void *addresses[MAX_CONTRACTION_ACCESSES];
@@ -194,7 +200,7 @@ static dotrt_error *warm_up(struct gpu_kernel_cache *kernel_cache, const struct 
 
 /* ---- Tuning ---------------------------------------------------------------------------------- */
 
-/* An algorithm is eight plain words, which hold for one version of the library. */
+/* An algorithm is eight plain words, which are valid for one version of cuBLASLt. */
 static struct choice choice_of(const cublasLtMatmulAlgo_t *algorithm) {
     struct choice choice;
     int length = 0;
@@ -260,7 +266,7 @@ static dotrt_error *ask_heuristic(const struct gpu *gpu, const struct problem *p
     return NULL;
 }
 
-/* `tuned` is optional. */
+/* `tuned` may be NULL. `found` stays false if cuBLASLt cannot run the problem. */
 static dotrt_error *choose(struct gpu_kernel_cache *kernel_cache, const struct problem *problem,
                            const struct choice *tuned, bool is_warmup, struct matmul *matmul,
                            bool *found) {

@@ -1,7 +1,8 @@
 /* Prepares and enqueues a GEMM thunk as calls of cuBLASLt. */
 #include "runtime/cuda/cublas/matmul.h"
 
-/* The heuristic has the last word, and may lack an algorithm that the solver's offer counted on. */
+/* cuBLASLt's heuristic may have no algorithm for a GEMM that the solver offered. The fallbacks are
+ * the GEMM without its ReLU and a second kernel, and then the plain kernel. */
 static dotrt_error *prepare(struct step_preparation *preparation) {
     const struct thunk *step = preparation->step;
     const struct epilogue *epilogue = &step->contraction.epilogue;

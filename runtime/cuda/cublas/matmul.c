@@ -1,10 +1,10 @@
-/* cuBLASLt: descriptors, the heuristic, and the call. */
+/* Makes cuBLASLt's descriptors from a GEMM thunk's, asks the heuristic, and makes the call. */
 #include "runtime/cuda/cublas/matmul.h"
 
 #include "base/numbers.h"
 
 enum {
-    HOPPER_FAMILY = 66 /* of algorithms */
+    HOPPER_FAMILY = 66 /* the CUBLASLT_ALGO_CONFIG_ID of cuBLASLt's sm90 kernels */
 };
 
 cudaDataType_t matmul_data_type(dotrt_type type) {
@@ -23,12 +23,14 @@ cudaDataType_t matmul_data_type(dotrt_type type) {
     return types[type];
 }
 
-/* A fast compute type is given only with f32 operands: with others, cuBLAS 13.1 misreads them. */
+/* The TF32 compute type is given only with f32 operands, since cuBLAS 13.1 misreads other operands
+ * under it. */
 static cublasComputeType_t compute_type(const struct thunk *thunk) {
     if (thunk->contraction.accumulator == DOTRT_S32)
         return CUBLAS_COMPUTE_32I;
 
-    /* CUBLAS_EMULATE_DOUBLE_PRECISION reaches every f64 product but the pedantic ones. */
+    /* The environment variable CUBLAS_EMULATE_DOUBLE_PRECISION affects every f64 GEMM that is not
+     * pedantic, and integer sums must be exact. */
     if (type_of_parts(thunk->contraction.accumulator) == DOTRT_F64)
         return thunk->contraction.holds_integers ? CUBLAS_COMPUTE_64F_PEDANTIC : CUBLAS_COMPUTE_64F;
 
@@ -75,9 +77,8 @@ static dotrt_error *describe_matrix(const struct gpu *gpu, const struct problem 
                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix->batch_stride);
 }
 
-/* The ways in which the parts of a split k may be added. All but one round them to the result's
- * type.
- */
+/* Returns the allowed split-K reduction schemes. All but COMPUTE_TYPE round the partial sums to the
+ * result's type, so they are allowed only if that type is the accumulator's. */
 static uint32_t split_k_schemes(const struct problem *problem) {
     const struct contraction *contraction = &problem->thunk->contraction;
 
@@ -127,7 +128,7 @@ dotrt_error *matmul_describe(const struct gpu *gpu, const struct problem *proble
     return describe_matrix(gpu, problem, &gemm->d, result, &matmul->d);
 }
 
-/* -1 if the library does not say. */
+/* Returns the algorithm's ID, or -1 if cuBLASLt does not give one. */
 static int family_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorithm) {
     int32_t family = 0;
     size_t size;
@@ -137,7 +138,7 @@ static int family_of(const struct gpu *gpu, const cublasLtMatmulAlgo_t *algorith
     return status == CUBLAS_STATUS_SUCCESS ? family : -1;
 }
 
-/* The other families' ReLU makes 0 of a NaN. */
+/* The ReLU of the other algorithms turns a NaN into 0, where XLA's maximum keeps the NaN. */
 static bool propagates_nan(const struct gpu *gpu, const struct problem *problem,
                            const cublasLtMatmulAlgo_t *algorithm) {
     return problem->thunk->contraction.epilogue.activation != DOTRT_RELU ||
@@ -217,7 +218,8 @@ dotrt_error *matmul_call(const struct gpu *gpu, const struct thunk *step,
     _Alignas(16) union scale alpha = scale_of(contraction->alpha, contraction->accumulator);
     _Alignas(16) union scale beta = scale_of(contraction->beta, contraction->accumulator);
 
-    /* The epilogue's addresses are part of the operation, which other threads share. */
+    /* The epilogue's pointers are attributes of the descriptor, which other threads share, so the
+     * call sets them in a copy. */
     cublasLtMatmulDescOpaque_t operation = shared->operation;
     TRY(matmul_point_epilogue(gpu, step, addresses, &operation));
 

@@ -1,10 +1,10 @@
-/* An epilogue, as attributes of a cuBLASLt operation. */
+/* Sets a contraction's epilogue as attributes of a cuBLASLt matmul descriptor. */
 #include "runtime/cuda/cublas/matmul.h"
 
 #define SET_OPERATION(attribute, value)                                                            \
     SET(cublasLtMatmulDescSetAttribute, operation, attribute, value)
 
-/* The library's epilogues are sums of these flags. */
+/* Each cublasLtEpilogue_t is a bitwise or of these flags. */
 static uint32_t epilogue_kind(const struct thunk *step) {
     dotrt_activation activation = step->contraction.epilogue.activation;
     uint32_t kind = thunk_extra(step, EXTRA_BIAS) ? CUBLASLT_EPILOGUE_BIAS : 0;
@@ -38,7 +38,7 @@ dotrt_error *matmul_describe_epilogue(const struct gpu *gpu, const struct proble
         TRY(SET_OPERATION(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode));
     }
 
-    /* The heuristic reads their alignment from the pointers. */
+    /* The heuristic takes the alignment of the epilogue's arrays from their pointers. */
     void *addresses[MAX_CONTRACTION_ACCESSES];
     matmul_mock_addresses(problem->extras_alignment, addresses);
     return matmul_point_epilogue(gpu, step, addresses, operation);

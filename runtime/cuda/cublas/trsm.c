@@ -1,11 +1,12 @@
-/* cuBLAS's trsm. It is column-major and sees our matrices transposed, so the side and the triangle
- * flip, and m and n swap. The workspace holds a batch's pointers, and then cuBLAS's own part. */
+/* Runs triangular solves with cuBLAS's trsm. cuBLAS is column-major and sees dotrt's row-major
+ * matrices transposed, so the side and the triangle flip, and m and n swap. The workspace holds a
+ * batch's arrays of pointers, and then cuBLAS's own workspace. */
 #include "runtime/cuda/driver/gpu.h"
 
 #include "base/numbers.h"
 
 enum {
-    MAX_BATCH = 32768, /* some of its kernels stop at 65,535 */
+    MAX_BATCH = 32768, /* some of cuBLAS's kernels take at most 65,535 */
 };
 
 struct trsm {
@@ -73,7 +74,7 @@ static dotrt_error *solve(const struct gpu *gpu, cublasHandle_t handle,
         .order = (int)nest_size(&thunk->nest, ROLE_K),
     };
 
-    /* Setting the stream discards the workspace, so it comes first. */
+    /* cublasSetStream resets the workspace, so it comes first. */
     TRY(cublas_error(names, call.blas->cublasSetStream(call.handle, stream), "cublasSetStream"));
     TRY(cublas_error(names,
                      call.blas->cublasSetWorkspace(call.handle,
@@ -103,7 +104,7 @@ static dotrt_error *solve(const struct gpu *gpu, cublasHandle_t handle,
     return NULL;
 }
 
-/* A handle holds a stream and a workspace, so each thread that enqueues needs one for the while. */
+/* A cuBLAS handle holds a stream and a workspace, so each thread borrows its own to enqueue. */
 static dotrt_error *take_handle(struct gpu *gpu, cublasHandle_t *handle) {
     *handle = pool_take(&gpu->blas_handles);
     return *handle ? NULL
@@ -126,7 +127,7 @@ static dotrt_error *load_once(struct gpu *gpu) {
     return NULL;
 }
 
-/* Loads cuBLAS, and leaves a handle ready. */
+/* Loads cuBLAS and leaves a handle in the pool, so that enqueueing need not create one. */
 static dotrt_error *prepare(struct step_preparation *preparation) {
     struct gpu *gpu = gpu_of(preparation->kernel_cache->base.device);
     preparation->write_kernel = trsm_is_batched(preparation->step) ? write_trsm_pointers : NULL;

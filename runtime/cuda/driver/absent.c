@@ -1,4 +1,4 @@
-/* Stands in for the device in a build without CUDA. Planning for a GPU still works. */
+/* Replaces this folder in a build without the CUDA toolkit. Planning for a GPU still works. */
 #include "runtime/cuda/solvers/solver.h"
 
 const struct library_hooks cublaslt_hooks, trsm_hooks, nccl_hooks, custom_call_hooks;

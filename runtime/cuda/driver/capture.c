@@ -1,5 +1,6 @@
-/* Capturing. cuBLASLt's nodes cannot be built by hand, so all work is captured, and on one stream:
- * before each step, the stream is told which nodes that step waits for. */
+/* Captures plans as CUDA graphs. cuBLASLt's nodes cannot be built by hand, so all work is captured
+ * from a stream. One stream serves all branches: before each step, the stream's capture
+ * dependencies are set to the nodes that the step waits for. */
 #include "runtime/cuda/driver/gpu.h"
 
 #include <stdlib.h>
@@ -11,7 +12,8 @@ struct capture {
     CUstream stream;
 };
 
-/* A node that comes after all that the stream now waits for; NULL if it waits for nothing. */
+/* Finds one node that follows all the stream's capture dependencies, by adding an empty node if
+ * there are several. The node is NULL if the stream has no dependency. */
 static dotrt_error *find_last_node(const struct capture *capture, CUgraphNode *node) {
     CUstreamCaptureStatus status;
     CUgraph graph;
@@ -28,7 +30,7 @@ static dotrt_error *find_last_node(const struct capture *capture, CUgraphNode *n
     return count > 1 ? DRIVER(capture->gpu, cuGraphAddEmptyNode, node, graph, nodes, count) : NULL;
 }
 
-/* The nodes may repeat, and may be NULL. */
+/* Sets the stream's capture dependencies. Repeated and NULL nodes are dropped. */
 static dotrt_error *wait_for(const struct capture *capture, CUgraphNode *nodes, int count) {
     size_t kept = 0;
 
@@ -114,7 +116,7 @@ dotrt_error *capture_commands(struct gpu *gpu, const struct command *commands, i
     return capture_work(gpu, enqueue_commands, &(struct capture){gpu, commands, count}, graph);
 }
 
-/* The relaxed mode forbids nothing to the caller's other threads, nor to a custom call. */
+/* The relaxed capture mode lets the caller's other threads, and custom calls, use any CUDA call. */
 static dotrt_error *capture_on(const struct gpu *gpu, CUstream stream,
                                dotrt_error *(*enqueue)(void *context, CUstream stream),
                                void *context, CUgraph *graph) {

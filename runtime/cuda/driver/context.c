@@ -1,4 +1,5 @@
-/* The context that a GPU works in: the caller's, the primary one, or a part of that. */
+/* Chooses a device's CUDA context: the caller's, the primary context, or a green context with only
+ * some of the SMs. */
 #include "runtime/cuda/driver/gpu.h"
 
 static dotrt_error *create_green_context(struct gpu *gpu, int *multiprocessors) {

@@ -1,4 +1,5 @@
-/* Being a guest on the caller's thread, and sharing handles between threads. */
+/* Makes the device's context current on the caller's thread and restores the thread afterwards.
+ * Also holds the pools through which threads share handles. */
 #include "runtime/cuda/driver/gpu.h"
 
 static dotrt_error *make_current(struct gpu *gpu, struct context_guard *guard) {

@@ -1,4 +1,4 @@
-/* Opening a GPU, and its memory. */
+/* Opens a GPU, and implements the back end's functions for memory and streams. */
 #define _GNU_SOURCE /* for the recursive mutex initialiser */
 #include "runtime/cuda/driver/gpu.h"
 
@@ -43,7 +43,7 @@ static dotrt_error *try_to_free(dotrt_device *device, void *memory) {
     return gpu_leave(&guard, NULL);
 }
 
-/* Releasing fails only once the device has, and the call that met that failure has reported it. */
+/* Freeing fails only after a sticky CUDA error, which an earlier call has already reported. */
 static void free_memory(dotrt_device *device, void *memory) {
     dotrt_error_free(try_to_free(device, memory));
 }
@@ -177,7 +177,7 @@ static const struct backend backend = {
     .graphs = &gpu_graphs,
 };
 
-/* A CUdevice is its ordinal. */
+/* Takes the device from the caller's context. A CUdevice equals its ordinal. */
 static dotrt_error *follow_context(struct gpu *gpu) {
     CUcontext context = gpu->base.options.context, left;
     TRY_IN(DRIVER(gpu, cuCtxPushCurrent, context), "the caller's context");
@@ -266,7 +266,8 @@ static dotrt_error *adopt_stream(struct gpu *gpu) {
     return NULL;
 }
 
-/* A blocking stream, since a caller who passes the null stream expects to be ordered with it. */
+/* The device's stream is a blocking one, since a caller who passes NULL for a stream expects the
+ * work to be ordered with CUDA's default stream. */
 static dotrt_error *create_handles(struct gpu *gpu) {
     TRY(gpu->base.options.stream ? adopt_stream(gpu)
                                  : DRIVER(gpu, cuStreamCreate, &gpu->stream, CU_STREAM_DEFAULT));

@@ -1,4 +1,5 @@
-/* What the parts of the CUDA back end share. */
+/* The CUDA back end's device, and the functions that its files share. This folder runs finished
+ * plans: it prepares each step, launches steps, and records them as CUDA graphs. */
 #pragma once
 
 #include <pthread.h>
@@ -10,7 +11,7 @@ enum {
     MAX_IDLE_HANDLES = 16
 };
 
-/* Handles that are costly to create, and serve one thread at a time. */
+/* A pool of handles that are costly to create, and that only one thread may use at a time. */
 struct pool {
     pthread_mutex_t lock;
     void *idle[MAX_IDLE_HANDLES];
@@ -30,15 +31,18 @@ struct gpu {
     CUstream stream;
     cublasLtHandle_t handle;
 
-    bool is_partial;              /* the context has only some of the multiprocessors */
-    CUgreenCtx green_context;     /* behind it, unless it is the caller's */
-    pthread_mutex_t context_lock; /* recursive; such a context is current to one thread at a time */
+    bool is_partial;          /* the context has only some of the GPU's SMs */
+    CUgreenCtx green_context; /* backs a partial context that dotrt created */
 
-    /* A stream of the caller's has to serve for recording too, so threads take turns on it. */
+    /* Recursive; a green context is current to one thread at a time. */
+    pthread_mutex_t context_lock;
+
+    /* If the caller gave the device its stream, captures use that stream too, so threads take turns
+     * on it. Otherwise each capture takes a stream from the pool. */
     pthread_mutex_t stream_lock;
     struct pool capture_streams;
 
-    struct pool blas_handles; /* for solves; its lock also covers the loading of the library */
+    struct pool blas_handles; /* for trsm; the pool's lock also covers loading cuBLAS */
     struct blas_library blas;
 };
 
@@ -57,14 +61,16 @@ static inline CUdeviceptr device_pointer(const void *memory) {
 
 /* ---- context.c ---- */
 
-/* Sets the context, and says how many multiprocessors it has. Release it after any outcome. */
+/* Chooses the device's context, and returns its number of SMs. Call context_release even after an
+ * error. */
 dotrt_error *context_take(struct gpu *gpu, int *multiprocessors);
 dotrt_error *context_release(struct gpu *gpu);
 
-/* ---- visit.c ---- */
+/* ---- context_guard.c ---- */
 
-/* Work on the device stands between entering and leaving, which leave the caller's thread as it
- * was. Meanwhile a capture of the caller's does not forbid allocating or compiling. */
+/* All driver calls lie between gpu_enter and gpu_leave, which push the device's context and restore
+ * the caller's. The thread is in relaxed capture mode meanwhile, so dotrt may allocate and compile
+ * while the caller is capturing a graph. */
 struct context_guard {
     struct gpu *gpu;
     CUstreamCaptureMode other_mode;
@@ -74,51 +80,52 @@ struct context_guard {
 
 dotrt_error *gpu_enter(struct gpu *gpu, struct context_guard *guard);
 
-/* The same, for work on a stream of the caller's, or on the device's own if that is NULL. */
+/* Like gpu_enter, for work on the caller's stream, or on the device's own if `stream` is NULL. */
 dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct context_guard *guard);
 
-/* Passes on the work's error. */
+/* Returns `error`, or else the error of leaving. */
 dotrt_error *gpu_leave(struct context_guard *guard, dotrt_error *error);
 
-/* NULL if none is idle. */
+/* Returns NULL if no handle is idle. */
 void *pool_take(struct pool *pool);
 
-/* False if the pool is full, and the caller is to destroy the handle. */
+/* Returns false if the pool is full. The caller must then destroy the handle. */
 bool pool_return(struct pool *pool, void *handle);
 
 /* ---- Preparing ---- */
 
-/* Equal problems share one search for an algorithm. Start with `{arena}`. */
+/* Lets equal GEMMs share one call of cuBLASLt's heuristic. Initialise it as `{arena}`. */
 struct matmul_cache {
     struct arena *arena;
     struct table keys;
     LIST(const struct matmul *) found;
 };
 
-/* An executable's kernels, and the algorithms of its rehearsals. */
+/* An executable's loaded kernels, and the cuBLASLt algorithms that its warm-up chose. */
 struct gpu_kernel_cache {
     struct kernel_cache base;
 
-    /* Only rehearsals write these, before any other thread can see them. */
+    /* Only the warm-up writes these fields, before any other thread can see the cache. */
     struct arena warmup_arena;
     struct matmul_cache warmups;
     LIST(const struct warmed_up *) warmed_up;
 
-    pthread_mutex_t lock; /* of the rest */
+    pthread_mutex_t lock; /* covers the fields below */
     struct arena arena;
-    struct table kernels; /* by their text, an index into the functions */
+    struct table kernels; /* maps a kernel's source to an index into `functions` */
     LIST(CUfunction) functions;
-    struct table module_keys; /* an index into the modules */
+    struct table module_keys; /* maps a module's key to an index into `modules` */
     LIST(CUmodule) modules;
-    struct records used;     /* how to find all of those again */
-    struct digest toolchain; /* of all that a kernel's code depends on beside its text */
+    struct records used;     /* the records of those kernels and modules, for a saved plan */
+    struct digest toolchain; /* NVRTC's flags and the embedded headers */
 
-    /* Kernels wait here until one is needed, and are then compiled together. */
+    /* Kernels from the warm-up wait here until some kernel is needed. All are then compiled as one
+     * module, since each run of NVRTC has a large fixed cost. */
     struct arena pending_arena;
     struct kernel_module pending;
 };
 
-/* One step being prepared, as a library's hook sees it. */
+/* The argument of a library's prepare hook. */
 struct step_preparation {
     struct gpu_kernel_cache *kernel_cache;
     struct matmul_cache *matmuls; /* of this plan; its arena lives as long as the prepared plan */
@@ -126,14 +133,14 @@ struct step_preparation {
     const struct thunk *step;
     size_t workspace_limit;
 
-    /* What the hook decides. */
+    /* The hook sets these fields. */
     const void *state; /* for the enqueue hook */
     size_t workspace_bytes;
     kernel_writer *write_kernel; /* NULL if the step launches no generated kernel */
 };
 
 struct ready_step {
-    const void *state;   /* of a library */
+    const void *state;   /* from a library's prepare hook */
     CUfunction function; /* NULL if the step has no generated kernel */
     struct kernel_launch launch;
 };
@@ -157,10 +164,10 @@ dotrt_error *gpu_enqueue(const struct execution *execution, int first, int end, 
 
 extern const struct graph_backend gpu_graphs;
 
-/* ---- The rest need the context to be current ---- */
+/* ---- The functions below need the context to be current ---- */
 
-/* Finds each kernel's function, and compiles what is missing. A kernel with no text is skipped.
- * Without `steps`, the kernels are only noted, to be compiled with the next that are needed. */
+/* Sets each step's CUfunction, and compiles the kernels that no cache has. A kernel with no text is
+ * skipped. If `steps` is NULL, missing kernels are only queued for the next compilation. */
 dotrt_error *kernel_cache_load(struct gpu_kernel_cache *kernel_cache,
                                const struct written_kernel *kernels, int count,
                                struct ready_step *steps);
@@ -174,14 +181,14 @@ static inline const struct ready_step *ready_step_of(const struct execution *exe
     return &((const struct gpu_prepared *)execution->prepared)->steps[index];
 }
 
-/* True if some kernel starts while the one in front of it still runs. */
+/* True if some kernel is launched with programmatic dependent launch (PDL). */
 bool kernels_overlap(const struct prepared *prepared);
 
-/* Captures what `enqueue` puts on a private stream. The capture ends whatever happens, and the
- * caller destroys a graph that comes of it even after an error. */
+/* Captures the work that `enqueue` puts on a stream. The capture always ends, and the caller must
+ * destroy a non-NULL graph even after an error. */
 dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context, CUstream stream),
                           void *context, CUgraph *graph);
 
-/* Captures the commands in order, each with its branches side by side. */
+/* Captures the commands in order. The branches of each plan become parallel paths of the graph. */
 dotrt_error *capture_commands(struct gpu *gpu, const struct command *commands, int count,
                               CUgraph *graph);

@@ -1,4 +1,4 @@
-/* Graphs and their instances. */
+/* Records, instantiates, updates and launches CUDA graphs. */
 #include "runtime/cuda/driver/gpu.h"
 
 #include <stdlib.h>
@@ -9,12 +9,12 @@
 
 struct instance {
     CUgraphExec exec;
-    CUgraph outer; /* the graph that it was made from, if that nests the recorded one */
+    CUgraph outer; /* the conditional wrapper that `exec` was made from, or NULL */
 };
 
-/* What an update must leave as it is. CUDA reports success for one that changes a kernel's
- * clusters, but launches the old ones; and another function may differ in attributes that cannot be
- * read. */
+/* What must be equal in each node for cuGraphExecUpdate to be safe. CUDA reports success for an
+ * update that changes a kernel's cluster size, but launches the old size. And a different function
+ * may differ in attributes that cannot be read. */
 struct node_identity {
     uint64_t type;
     CUfunction function;
@@ -26,7 +26,7 @@ struct graph {
     CUgraph recorded;
     struct node_identity *nodes;
     size_t node_count;
-    bool is_opaque; /* it may hold kernels that the identities do not show */
+    bool is_opaque; /* some node cannot be identified, so the graph is never updated */
     bool is_wrapped;
     struct instance instance;
 };
@@ -35,7 +35,7 @@ static dotrt_error *destroy_graph(const struct gpu *gpu, CUgraph graph) {
     return graph ? DRIVER(gpu, cuGraphDestroy, graph) : NULL;
 }
 
-/* Launches that are under way are not affected. */
+/* Launches that are in flight are not affected. */
 static dotrt_error *destroy_instance(const struct gpu *gpu, struct instance *instance) {
     dotrt_error *error = instance->exec ? DRIVER(gpu, cuGraphExecDestroy, instance->exec) : NULL;
     error = error_first(error, destroy_graph(gpu, instance->outer));
@@ -105,9 +105,10 @@ static dotrt_error *identify_nodes(struct graph *graph) {
     return error;
 }
 
-/* The host's cost of a launch grows with the branches, and with the nodes that are not kernels.
- * CUDA does not say that kernels may overlap in a conditional node, so those are never nested; nor
- * are NCCL's, which are reported to fail there. */
+/* The host's cost of a launch grows with the branches, and with the nodes that are not kernels, so
+ * a costly graph is wrapped in a conditional node. Graphs with PDL are not, since CUDA does not
+ * document PDL inside a conditional node. Nor are graphs with NCCL calls, which are reported to
+ * fail there. */
 static dotrt_error *record(struct graph *graph, const struct command *commands, int count) {
     int launch_cost = 1;
     bool overlaps = false, communicates = false;
@@ -149,8 +150,8 @@ static dotrt_error *capture(dotrt_device *device, const struct command *commands
 
 /* ---- Instantiating --------------------------------------------------------------------------- */
 
-/* As the body of a conditional node that always runs, a graph is launched by the device, and costs
- * the host the same whatever it holds. */
+/* The body of a conditional node is launched by the GPU. So a graph inside a condition that is
+ * always true costs the host the same whatever the graph holds. */
 static dotrt_error *wrap_in_conditional(const struct gpu *gpu, CUgraph body, CUgraph *outer) {
     CUgraphNodeParams always = {.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
     CUgraphNode node;
@@ -172,7 +173,7 @@ static bool can_update_to(const struct graph *previous, const struct graph *grap
            memcmp(previous->nodes, graph->nodes, graph->node_count * sizeof *graph->nodes) == 0;
 }
 
-/* Takes over the donor's instance if CUDA can update it to `source`. */
+/* Takes over the previous graph's instance, if cuGraphExecUpdate can update it to `source`. */
 static bool update(struct graph *graph, CUgraph source, struct graph *previous) {
     CUgraphExecUpdateResultInfo why;
     if (!previous || !previous->instance.exec ||
@@ -185,8 +186,8 @@ static bool update(struct graph *graph, CUgraph source, struct graph *previous) 
     return true;
 }
 
-/* The first launch uploads it. With cuGraphUpload on another stream, graphs with branches that
- * several threads launch can leave the GPU waiting for ever. */
+/* The first launch uploads the graph. cuGraphUpload is avoided: after an upload on another stream,
+ * graphs with branches that several threads launch can hang the GPU. */
 static dotrt_error *instantiate_anew(struct graph *graph, CUgraph source) {
     TRY(DRIVER(graph->gpu, cuGraphInstantiate, &graph->instance.exec, source, 0));
     device_log(&graph->gpu->base, DOTRT_LOG_INFO, "instantiated a graph");
@@ -210,7 +211,8 @@ static dotrt_error *find_instance(struct graph *graph, struct graph *previous) {
         if (!error)
             return NULL;
 
-        /* Not every node may be nested, nor in every setting. The plain graph is always right. */
+        /* Some nodes and some contexts do not allow a conditional node. The plain graph always
+         * works. */
         dotrt_error_free(error);
         TRY(destroy_instance(graph->gpu, &graph->instance));
     }
@@ -218,7 +220,8 @@ static dotrt_error *find_instance(struct graph *graph, struct graph *previous) {
                                                     : instantiate_anew(graph, graph->recorded);
 }
 
-/* CUDA does not say what a failed update leaves of an instance, so a donor's goes in any case. */
+/* CUDA does not say what a failed update leaves of an instance, so the previous graph loses its
+ * instance in any case. */
 static dotrt_error *instantiate(struct graph *graph, struct graph *previous) {
     struct context_guard guard;
     TRY(gpu_enter(graph->gpu, &guard));
@@ -235,7 +238,7 @@ static bool has_instance(const struct graph *graph) {
 
 /* ---- Launching ------------------------------------------------------------------------------- */
 
-/* If the stream is being captured, the graph joins that capture as a child. */
+/* If the caller is capturing the stream, the graph joins that capture as a child node. */
 static dotrt_error *launch_on(const struct graph *graph, CUstream stream, bool may_be_captured) {
     const struct gpu *gpu = graph->gpu;
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;

@@ -1,6 +1,7 @@
-/* An executable's kernels. Each is looked for in the saved plan and in the cache on disk, and those
- * that one plan still lacks are compiled as one module. A kernel's record names a module's record,
- * and the kernel's number in that. */
+/* Finds or compiles an executable's kernels. Each kernel is looked up in the saved plan and then in
+ * the cache on disk, and the kernels that a plan still lacks are compiled as one module. Both
+ * places hold two kinds of record: a module's record is its cubin, and a kernel's record is its
+ * number in a module, followed by that module's key. */
 #include "runtime/cuda/driver/gpu.h"
 
 #include <stdlib.h>
@@ -54,7 +55,8 @@ static const char *kernel_key(struct gpu_kernel_cache *cache, const char *text) 
     return arena_printf(&cache->pending_arena, "kernel %s", digest_text(digest).string);
 }
 
-/* A newer compiler makes the cache stale, but not a saved plan, which has to work without any. */
+/* The key on disk also has NVRTC's build, since another release may generate other code. A saved
+ * plan's key does not, since a saved plan must work without NVRTC. */
 static const char *key_on_disk(struct gpu_kernel_cache *cache, const char *key) {
     return arena_printf(&cache->pending_arena, "%s by NVRTC %s", key,
                         gpu_of(cache->base.device)->compiler_build.string);
@@ -106,7 +108,7 @@ static dotrt_error *load_module(struct gpu_kernel_cache *cache, const char *key,
     return NULL;
 }
 
-/* The module has been loaded. */
+/* The module must already be loaded. */
 static dotrt_error *load_kernel(struct gpu_kernel_cache *cache, const char *text,
                                 const char *module, long number) {
     CUfunction function;
@@ -122,7 +124,8 @@ static dotrt_error *load_kernel(struct gpu_kernel_cache *cache, const char *text
     return NULL;
 }
 
-/* Whatever goes wrong here, the kernel can still be compiled. */
+/* Loads a kernel from the saved plan or the disk. Errors are dropped, since the caller then
+ * compiles the kernel. */
 static void load_recorded(struct gpu_kernel_cache *cache, const char *text) {
     const struct record *kernel = find_record(cache, kernel_key(cache, text));
     char *module = NULL;
@@ -147,7 +150,7 @@ static dotrt_error *compile_pending(struct gpu_kernel_cache *cache) {
     int count = cache->pending.texts.count;
     struct record cubin;
 
-    /* Only to learn why it is missing. */
+    /* Loading NVRTC again gives the error that says why it is missing. */
     if (!gpu->compiler_build.string[0])
         return error_first(
             load_compiler(&(struct compiler_library){0}),
@@ -170,7 +173,7 @@ static dotrt_error *compile_pending(struct gpu_kernel_cache *cache) {
     return NULL;
 }
 
-/* `step` is optional. */
+/* Returns true if the kernel is loaded, and then fills in `step` unless that is NULL. */
 static bool find_function(const struct gpu_kernel_cache *cache, const struct written_kernel *kernel,
                           struct ready_step *step) {
     int found = table_find(&cache->kernels, kernel->text);
@@ -182,7 +185,8 @@ static bool find_function(const struct gpu_kernel_cache *cache, const struct wri
     return found >= 0;
 }
 
-/* Beyond 48 KiB, a kernel has to ask for its shared memory. Equal kernels ask for the same. */
+/* A kernel must opt in to more than 48 KiB of dynamic shared memory. Steps that share a function
+ * set the same value. */
 static dotrt_error *allow_shared_memory(const struct gpu_kernel_cache *cache,
                                         const struct ready_step *step) {
     if (!step->function || step->launch.shared_bytes == 0)

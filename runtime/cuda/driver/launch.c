@@ -1,11 +1,13 @@
-/* Enqueueing steps. */
+/* Enqueues prepared steps on a stream, for eager runs and for graph captures alike. */
 #include "runtime/cuda/driver/gpu.h"
 
 #include "base/numbers.h"
 
-/* The kernel may start beside the step before it on its branch, if that is all that it waits for.
- * Outside a graph the other branches' steps lie between them, so all of those have to be kernels of
- * ours. A branch's first step never does, so what the plan only reads is ready by then. */
+/* True if a step is launched with programmatic dependent launch (PDL), and so may start before the
+ * previous step of its branch ends. The step must wait for no other branch. In an eager run the
+ * other branches' steps lie between the two on one stream, so none of those may be a library call.
+ * A branch's first step never uses PDL, so parameters and weights are complete before any kernel
+ * starts early. */
 static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
     const dotrt_plan *plan = prepared->base.plan;
     const struct step *steps = plan->steps.items;

@@ -1,3 +1,4 @@
+/* Loads CUDA's libraries, and turns their status codes into errors. */
 #include "runtime/cuda/driver/libraries.h"
 
 #include "base/numbers.h"

@@ -1,4 +1,4 @@
-/* CUDA's libraries, loaded at run time, so that one binary runs with or without them. */
+/* CUDA's libraries are loaded with dlopen, so that one binary runs with or without them. */
 #pragma once
 
 #include <cublasLt.h>
@@ -10,7 +10,8 @@
 #include "base/records.h"
 #include "runtime/shared_library.h"
 
-/* The headers turn many of these names into versioned ones, in the fields and the symbols alike. */
+/* CUDA's headers redefine many of these names as versioned ones, such as cuMemAlloc_v2. That
+ * applies to the struct fields and to the symbol names alike. */
 /* clang-format off */
 #define DRIVER_FUNCTIONS(X) \
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
@@ -65,20 +66,20 @@ struct compiler_library {
     COMPILER_FUNCTIONS(FUNCTION_FIELD)
 };
 
-/* Each fails with DOTRT_UNAVAILABLE. */
+/* These fail with DOTRT_UNAVAILABLE. A library stays loaded for the life of the process. */
 dotrt_error *load_driver(struct driver_library *library);
 dotrt_error *load_matmul(struct matmul_library *library);
 dotrt_error *load_blas(struct blas_library *library);
 dotrt_error *load_compiler(struct compiler_library *library);
 
-/* NULL for success; otherwise an error that names the call. */
+/* These return NULL for success, and otherwise an error that names the call. */
 dotrt_error *driver_error(const struct driver_library *library, CUresult status, const char *call);
 dotrt_error *cublas_error(const struct matmul_library *library, cublasStatus_t status,
                           const char *call);
 
 struct compiler_options {
     int architecture;
-    bool uses_cache; /* NVRTC's own, on disk */
+    bool uses_cache; /* NVRTC's own cache on disk */
 };
 
 /* Digests what NVRTC is given beside a kernel's source: the flags and the embedded headers. */
@@ -87,7 +88,8 @@ struct digest compiler_input_digest(int architecture);
 /* Identifies the exact build of the loaded NVRTC, so that two patch releases differ. */
 struct digest_text compiler_build(const struct compiler_library *library);
 
-/* Compiles source that includes the embedded headers, into an arena with a guard. Needs no GPU. */
+/* Compiles source that may include the embedded headers. The cubin goes in `arena`. No GPU is
+ * needed. */
 dotrt_error *compile_kernels(const struct compiler_library *library, struct arena *arena,
                              const char *source, struct compiler_options options,
                              struct record *cubin);

@@ -1,4 +1,4 @@
-/* NVRTC. */
+/* Compiles generated source to a cubin with NVRTC, and says what else the cubin depends on. */
 #define _GNU_SOURCE /* for dladdr */
 #include "runtime/cuda/driver/libraries.h"
 
@@ -62,9 +62,9 @@ struct digest compiler_input_digest(int architecture) {
     return digest;
 }
 
-/* nvrtcVersion omits the patch level, and the full version appears only in compiled output. The
- * first page of the loaded library holds its ELF headers and GNU build ID, and costs nothing to
- * read. */
+/* nvrtcVersion omits the patch level, and learning the full version takes a compilation. The
+ * library's first page is already in memory, and identifies the build: it holds the ELF headers
+ * with the size of every segment, and usually the GNU build ID. */
 struct digest_text compiler_build(const struct compiler_library *library) {
     Dl_info file;
     dladdr(__extension__(const void *) library->nvrtcCompileProgram, &file);

@@ -1,4 +1,4 @@
-/* Ranges for a profiler. NVTX is all in its header, and finds a tool at the first call. */
+/* NVTX ranges for profilers. NVTX is header-only, and looks for a profiler at the first call. */
 #include "runtime/backend.h"
 
 #include <nvtx3/nvToolsExt.h>
@@ -7,7 +7,7 @@ dotrt_error *nvtx_verify(void) {
     return NULL;
 }
 
-/* These give the depth of the range, or that no tool listens. */
+/* NVTX returns the range's depth, or a negative number without a profiler. Neither is an error. */
 void nvtx_push(const char *name) {
     (void)nvtxRangePushA(name);
 }

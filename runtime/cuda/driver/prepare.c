@@ -1,4 +1,5 @@
-/* Preparing: an algorithm for each library call, and a function for each kernel. */
+/* Prepares a plan for given buffer alignments: chooses an algorithm for each library call, and
+ * writes and loads each generated kernel. */
 #include "runtime/cuda/driver/gpu.h"
 
 #include <stdlib.h>
@@ -19,8 +20,8 @@ struct preparation {
     struct matmul_cache matmuls;
     struct written_kernel *kernels; /* by step */
 
-    /* The latest steps that were like no other. Models repeat their layers, and comparing two steps
-     * is far quicker than writing a kernel. */
+    /* A ring of the latest distinct steps. Models repeat their layers, and comparing two steps is
+     * far quicker than writing a kernel. */
     int originals[REMEMBERED_STEPS];
     int original_count;
 };
@@ -31,7 +32,7 @@ static void claim_workspace(struct preparation *preparation, const struct step *
     *claimed = (size_t)max64((int64_t)*claimed, round_up((int64_t)bytes, ARENA_ALIGNMENT));
 }
 
-/* What the other branches have left of the room. */
+/* Returns the library workspace that the other branches have left for this step. */
 static size_t workspace_limit(const struct preparation *preparation, const struct step *step) {
     size_t room = preparation->conditions->room;
 
@@ -93,7 +94,7 @@ static bool accesses_are_alike(const struct conditions *conditions, const struct
                plan_writing_access(conditions->plan, b, index);
 }
 
-/* True if they differ only in their buffers. */
+/* True if two steps differ only in which buffers they use. */
 static bool steps_are_alike(const struct conditions *conditions, const struct step *a,
                             const struct step *b) {
     bool alike = a->branch == b->branch && thunk_same_work(a->thunk, b->thunk);
@@ -105,7 +106,8 @@ static bool steps_are_alike(const struct conditions *conditions, const struct st
 static dotrt_error *prepare_or_repeat(struct preparation *preparation, int index) {
     const struct step *steps = preparation->conditions->plan->steps.items;
 
-    /* A survey weighs each decision by all the steps that it concerns. */
+    /* While the tuner collects its search space, every step is prepared, since a decision's weight
+     * is the time of all the steps that share it. */
     const struct tuning *tuning = preparation->conditions->plan->tuning;
     int remembered = tuning && tuning->search_space ? 0 : REMEMBERED_STEPS;
 

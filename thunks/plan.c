@@ -7,7 +7,7 @@ int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, i
     int number = plan->buffers.count;
     APPEND(&plan->arena, &plan->buffers,
            (struct buffer){kind, name, bytes, .port = -1, .is_constant = kind == BUFFER_PACKED,
-                           .host = number, .offset = -1});
+                           .storage = number, .offset = -1});
     return number;
 }
 

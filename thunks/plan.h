@@ -97,15 +97,15 @@ static inline struct buffer *plan_buffer(const dotrt_plan *plan, int buffer) {
 
 /* Returns the buffer whose memory an access touches, which differs from the access's own buffer
  * after an in-place write. The result is negative if the access touches no memory. */
-static inline int plan_host(const dotrt_plan *plan, const struct access *access) {
-    return access->buffer < 0 ? access->buffer : plan_buffer(plan, access->buffer)->host;
+static inline int plan_storage(const dotrt_plan *plan, const struct access *access) {
+    return access->buffer < 0 ? access->buffer : plan_buffer(plan, access->buffer)->storage;
 }
 
 /* True if two accesses of one thunk start at the same address, as in an in-place update. A thunk's
  * accesses at different offsets of one buffer never overlap. */
 static inline bool plan_same_start(const dotrt_plan *plan, const struct access *a,
                                    const struct access *b) {
-    return plan_host(plan, a) == plan_host(plan, b) && a->offset == b->offset;
+    return plan_storage(plan, a) == plan_storage(plan, b) && a->offset == b->offset;
 }
 
 /* Returns the thunk's first access that writes the same memory as `access`, or else `access`. */

@@ -21,15 +21,15 @@ struct thunk *thunk_clone(struct arena *arena, const struct thunk *thunk) {
 
 struct thunk *thunk_cut(struct arena *arena, const struct thunk *thunk, int axis, int64_t start,
                         int64_t extent) {
-    struct thunk *part = thunk_clone(arena, thunk);
+    struct thunk *cut = thunk_clone(arena, thunk);
 
-    for (int i = 0; i < part->nest.accesses.count; i++)
-        thunk_access(part, i)->offset += start * thunk_access(part, i)->strides[axis];
+    for (int i = 0; i < cut->nest.accesses.count; i++)
+        thunk_access(cut, i)->offset += start * thunk_access(cut, i)->strides[axis];
 
-    part->nest.extents[axis] = extent;
+    cut->nest.extents[axis] = extent;
     if (extent == 1)
-        nest_remove_axis(&part->nest, axis);
-    return part;
+        nest_remove_axis(&cut->nest, axis);
+    return cut;
 }
 
 /* Starts an expression whose first access is its store, and whose axes are all outer axes. */
@@ -252,9 +252,9 @@ double thunk_access_bytes(const struct thunk *thunk, int index) {
     return (double)type_array_bytes(access->type, elements);
 }
 
-bool thunk_rereads(const struct thunk *thunk, int part, int index) {
-    const struct access *access = thunk_access(thunk_part(thunk, part), index);
-    const struct thunk *earlier = part > 0 ? thunk_part(thunk, part - 1) : NULL;
+bool thunk_rereads(const struct thunk *thunk, int member, int index) {
+    const struct access *access = thunk_access(thunk_member(thunk, member), index);
+    const struct thunk *earlier = member > 0 ? thunk_member(thunk, member - 1) : NULL;
 
     for (int i = 0; earlier && !access->writes && i < earlier->nest.accesses.count; i++) {
         if (thunk_access(earlier, i)->buffer == access->buffer &&
@@ -267,10 +267,10 @@ bool thunk_rereads(const struct thunk *thunk, int part, int index) {
 double thunk_bytes(const struct thunk *thunk) {
     double bytes = 0;
 
-    for (int part = 0; part < thunk_part_count(thunk); part++) {
-        for (int i = 0; i < thunk_part(thunk, part)->nest.accesses.count; i++) {
-            if (!thunk_rereads(thunk, part, i))
-                bytes += thunk_access_bytes(thunk_part(thunk, part), i);
+    for (int member = 0; member < thunk_member_count(thunk); member++) {
+        for (int i = 0; i < thunk_member(thunk, member)->nest.accesses.count; i++) {
+            if (!thunk_rereads(thunk, member, i))
+                bytes += thunk_access_bytes(thunk_member(thunk, member), i);
         }
     }
     return bytes;

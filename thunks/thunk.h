@@ -17,8 +17,8 @@ enum buffer_kind {
     BUFFER_RESULT,
     BUFFER_CONSTANT,
     BUFFER_TEMPORARY,
-    BUFFER_PACKED,   /* computed once from constant parameters, and kept with the weights */
-    BUFFER_STAND_IN, /* a result, until it may overwrite the parameter that it aliases */
+    BUFFER_PACKED,         /* computed once from constant parameters, and kept with the weights */
+    BUFFER_ALIASED_RESULT, /* a result, until it may overwrite the parameter that it aliases */
 };
 
 struct buffer {
@@ -30,7 +30,7 @@ struct buffer {
     bool is_constant;    /* a parameter that the user marked constant, or a packed buffer */
     bool is_kept; /* fusion must not remove it: a collective's result, or an operand as written */
     bool has_disjoint_writers; /* so the writers may run in any order */
-    int host; /* the buffer whose memory this one uses: itself, unless written in place */
+    int storage; /* the buffer whose memory this one uses: itself, unless written in place */
 
     /* The offset in the workspace's arena. It is 0 for a constant or a packed buffer that is read,
      * and -1 for a buffer that needs no place. */
@@ -43,7 +43,7 @@ static inline bool buffer_can_vanish(const struct buffer *buffer) {
 }
 
 static inline bool buffer_is_in_arena(const struct buffer *buffer) {
-    return buffer->kind == BUFFER_TEMPORARY || buffer->kind == BUFFER_STAND_IN;
+    return buffer->kind == BUFFER_TEMPORARY || buffer->kind == BUFFER_ALIASED_RESULT;
 }
 
 /* The keys of tuning results depend on these numbers, so a new kind goes at the end. */
@@ -277,11 +277,11 @@ static inline bool thunk_has_nodes(const struct thunk *thunk) {
 }
 
 /* These two list the nests that a kernel runs: the thunk's members, or else the thunk itself. */
-static inline int thunk_part_count(const struct thunk *thunk) {
+static inline int thunk_member_count(const struct thunk *thunk) {
     return thunk_has_members(thunk) ? thunk->members.count : 1;
 }
 
-static inline const struct thunk *thunk_part(const struct thunk *thunk, int index) {
+static inline const struct thunk *thunk_member(const struct thunk *thunk, int index) {
     return thunk_has_members(thunk) ? thunk->members.items[index] : thunk;
 }
 
@@ -316,4 +316,4 @@ double thunk_bytes(const struct thunk *thunk);
 double thunk_access_bytes(const struct thunk *thunk, int index);
 
 /* True if a member's access reads what the previous member has just touched, and so hits L2. */
-bool thunk_rereads(const struct thunk *thunk, int part, int index);
+bool thunk_rereads(const struct thunk *thunk, int member, int index);

@@ -34,7 +34,7 @@ void describe_problem(struct text *text, const struct thunk *step) {
         [ROLE_OUTER] = "size",  [ROLE_ROW] = "row", [ROLE_LOOP] = "calls", [ROLE_GROUP] = "groups",
         [ROLE_BATCH] = "batch", [ROLE_M] = "m",     [ROLE_N] = "n",        [ROLE_K] = "k",
     };
-    const struct nest *nest = &thunk_part(step, 0)->nest;
+    const struct nest *nest = &thunk_member(step, 0)->nest;
 
     text_printf(text, "%s by %s", explain_kind(step), step->solver->name);
     if (nest->accesses.count > 0)

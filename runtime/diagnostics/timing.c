@@ -32,10 +32,10 @@ enum direction_of_copy {
 /* Returns the buffer that an access writes, or -1 if the access only reads or an earlier access
  * writes the same buffer. */
 static int newly_written(const dotrt_plan *plan, const struct thunk *thunk, int index) {
-    int host = plan_host(plan, thunk_access(thunk, index));
+    int host = plan_storage(plan, thunk_access(thunk, index));
 
     for (int i = 0; i < index; i++) {
-        if (thunk_access(thunk, i)->writes && plan_host(plan, thunk_access(thunk, i)) == host)
+        if (thunk_access(thunk, i)->writes && plan_storage(plan, thunk_access(thunk, i)) == host)
             return -1;
     }
     return thunk_access(thunk, index)->writes && host >= 0 ? host : -1;

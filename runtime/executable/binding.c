@@ -90,7 +90,7 @@ dotrt_error *bound_resolve(struct bound *bound, const dotrt_binding *binding, vo
 
     for (int i = 0; i < plan->buffers.count; i++)
         bound->addresses->buffers[i] =
-            address_of(variant, binding, plan_buffer(plan, i)->host, workspace);
+            address_of(variant, binding, plan_buffer(plan, i)->storage, workspace);
 
     size_t offset = (size_t)plan->arena_bytes;
     for (int branch = 0; branch < MAX_BRANCHES; branch++) {

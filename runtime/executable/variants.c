@@ -56,7 +56,8 @@ static void list_alignments(const dotrt_executable *executable, const struct var
     const int64_t *of_ports = variant->key + dimension_count(executable);
 
     for (int i = 0; i < variant->plan->buffers.count; i++) {
-        const struct buffer *host = plan_buffer(variant->plan, plan_buffer(variant->plan, i)->host);
+        const struct buffer *host =
+            plan_buffer(variant->plan, plan_buffer(variant->plan, i)->storage);
 
         if (host->kind == BUFFER_PARAMETER)
             alignments[i] = (int)of_ports[host->port];

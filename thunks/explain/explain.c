@@ -80,10 +80,10 @@ const char *explain_place(const dotrt_plan *plan, const struct access *access) {
     static const char *const places[] = {
         [BUFFER_PARAMETER] = "parameter", [BUFFER_RESULT] = "result",
         [BUFFER_CONSTANT] = "constant",   [BUFFER_TEMPORARY] = "arena",
-        [BUFFER_PACKED] = "weights",      [BUFFER_STAND_IN] = "arena",
+        [BUFFER_PACKED] = "weights",      [BUFFER_ALIASED_RESULT] = "arena",
     };
-    int host = plan_host(plan, access);
-    return host == INDEX_BUFFER ? "iota" : places[plan_buffer(plan, host)->kind];
+    int storage = plan_storage(plan, access);
+    return storage == INDEX_BUFFER ? "iota" : places[plan_buffer(plan, storage)->kind];
 }
 
 /* Branches share the GPU, so a run takes as long as its longest branch, or as its total memory
@@ -136,14 +136,14 @@ static void write_buffer(struct text *text, const dotrt_plan *plan, const struct
         return;
     }
 
-    const struct buffer *host = plan_buffer(plan, plan_host(plan, access));
+    const struct buffer *storage = plan_buffer(plan, plan_storage(plan, access));
     text_printf(text, "%s %%%s (%s", type_name(access->type),
                 plan_buffer(plan, access->buffer)->name, explain_place(plan, access));
 
-    if (host->kind == BUFFER_PARAMETER || host->kind == BUFFER_RESULT)
-        text_printf(text, " %d", host->port);
-    else if (buffer_is_in_arena(host) && host->offset >= 0)
-        text_printf(text, " at %" PRId64, host->offset);
+    if (storage->kind == BUFFER_PARAMETER || storage->kind == BUFFER_RESULT)
+        text_printf(text, " %d", storage->port);
+    else if (buffer_is_in_arena(storage) && storage->offset >= 0)
+        text_printf(text, " at %" PRId64, storage->offset);
 
     text_add(text, ")");
     if (access->offset != 0)

@@ -56,8 +56,8 @@ static json_t *access_json(const dotrt_plan *plan, const struct thunk *thunk, in
                                (json_int_t)access->offset, "strides",
                                numbers_json(access->strides, thunk->nest.rank));
 
-    if (access->buffer >= 0 && buffer_is_in_arena(plan_buffer(plan, plan_host(plan, access))))
-        return merge(object, json_pack("{s:i}", "block", plan_host(plan, access)));
+    if (access->buffer >= 0 && buffer_is_in_arena(plan_buffer(plan, plan_storage(plan, access))))
+        return merge(object, json_pack("{s:i}", "block", plan_storage(plan, access)));
     return object;
 }
 
@@ -156,7 +156,7 @@ static json_t *work_json(const dotrt_plan *plan, const struct thunk *thunk) {
 }
 
 static json_t *cost_json(const dotrt_plan *plan, const struct thunk *thunk) {
-    struct floor least = thunk_floor(&plan->target, thunk);
+    struct roofline least = thunk_roofline(&plan->target, thunk);
 
     return json_pack("{s:f, s:f, s:f, s:f, s:s}", "estimated_us", 1e6 * thunk->seconds, "flops",
                      thunk_flops(thunk), "bytes", thunk_bytes(thunk), "floor_us",
@@ -178,8 +178,8 @@ static json_t *needs_json(const dotrt_plan *plan, const struct thunk *thunk,
     json_t *needs = json_array();
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
-        int host = plan_host(plan, thunk_access(thunk, i));
-        int writer = host >= 0 ? usages[host].latest_writer - 1 : -1;
+        int storage = plan_storage(plan, thunk_access(thunk, i));
+        int writer = storage >= 0 ? usages[storage].latest_writer - 1 : -1;
 
         if (writer >= 0 && !holds_number(needs, writer))
             needs = append(needs, json_integer(writer));
@@ -191,15 +191,15 @@ static void note_usages(const dotrt_plan *plan, int index, struct usage *usages)
     const struct thunk *thunk = plan->steps.items[index].thunk;
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
-        int host = plan_host(plan, thunk_access(thunk, i));
-        if (host < 0)
+        int storage = plan_storage(plan, thunk_access(thunk, i));
+        if (storage < 0)
             continue;
 
-        usages[host].last = index + 1;
-        if (usages[host].first == 0)
-            usages[host].first = index + 1;
+        usages[storage].last = index + 1;
+        if (usages[storage].first == 0)
+            usages[storage].first = index + 1;
         if (thunk_access(thunk, i)->writes)
-            usages[host].latest_writer = index + 1;
+            usages[storage].latest_writer = index + 1;
     }
 }
 
@@ -234,15 +234,16 @@ static json_t *step_json(const dotrt_plan *plan, int index, const struct usage *
 static json_t *arena_json(const dotrt_plan *plan, const struct usage *usages) {
     json_t *blocks = json_array();
 
-    for (int host = 0; host < plan->buffers.count; host++) {
-        const struct buffer *buffer = plan_buffer(plan, host);
-        if (!buffer_is_in_arena(buffer) || usages[host].first == 0)
+    for (int storage = 0; storage < plan->buffers.count; storage++) {
+        const struct buffer *buffer = plan_buffer(plan, storage);
+        if (!buffer_is_in_arena(buffer) || usages[storage].first == 0)
             continue;
 
-        blocks = append(blocks, json_pack("{s:i, s:s, s:I, s:I, s:i, s:i}", "block", host, "buffer",
-                                          buffer->name, "offset", (json_int_t)buffer->offset,
-                                          "bytes", (json_int_t)buffer->bytes, "first",
-                                          usages[host].first - 1, "last", usages[host].last - 1));
+        blocks =
+            append(blocks, json_pack("{s:i, s:s, s:I, s:I, s:i, s:i}", "block", storage, "buffer",
+                                     buffer->name, "offset", (json_int_t)buffer->offset, "bytes",
+                                     (json_int_t)buffer->bytes, "first", usages[storage].first - 1,
+                                     "last", usages[storage].last - 1));
     }
     return blocks;
 }

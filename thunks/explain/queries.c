@@ -96,10 +96,10 @@ static void locate(const dotrt_plan *plan, const struct thunk *thunk, int index,
     static const dotrt_place places[] = {
         [BUFFER_PARAMETER] = DOTRT_IN_PARAMETER, [BUFFER_RESULT] = DOTRT_IN_RESULT,
         [BUFFER_CONSTANT] = DOTRT_IN_CONSTANT,   [BUFFER_TEMPORARY] = DOTRT_IN_WORKSPACE,
-        [BUFFER_PACKED] = DOTRT_IN_WEIGHTS,      [BUFFER_STAND_IN] = DOTRT_IN_WORKSPACE,
+        [BUFFER_PACKED] = DOTRT_IN_WEIGHTS,      [BUFFER_ALIASED_RESULT] = DOTRT_IN_WORKSPACE,
     };
     const struct access *access = thunk_access(thunk, index);
-    const struct buffer *host = plan_buffer(plan, plan_host(plan, access));
+    const struct buffer *storage = plan_buffer(plan, plan_storage(plan, access));
 
     int64_t lowest, highest;
     access_range(&thunk->nest, access, &lowest, &highest);
@@ -109,14 +109,14 @@ static void locate(const dotrt_plan *plan, const struct thunk *thunk, int index,
     if (thunk_has_members(thunk))
         highest = plan_buffer(plan, access->buffer)->bytes * 8 / type_bits(access->type) - 1;
 
-    answer->place = places[host->kind];
+    answer->place = places[storage->kind];
     answer->offset = (size_t)(lowest * type_bits(access->type) / 8);
     answer->bytes = (size_t)type_array_bytes(access->type, highest + 1) - answer->offset;
 
     if (answer->place == DOTRT_IN_WORKSPACE)
-        answer->offset += (size_t)host->offset;
+        answer->offset += (size_t)storage->offset;
     else
-        answer->port = host->port;
+        answer->port = storage->port;
 }
 
 dotrt_error *dotrt_plan_access(const dotrt_plan *plan, size_t thunk, size_t index,

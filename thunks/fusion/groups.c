@@ -34,7 +34,7 @@ static bool can_join(const struct grouping *grouping, const struct thunk *thunk)
     for (int i = 0; thunk->kind == THUNK_PRODUCT && i < thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(thunk, i);
         if (access->writes &&
-            plan_buffer(grouping->planner->plan, access->buffer)->kind == BUFFER_STAND_IN)
+            plan_buffer(grouping->planner->plan, access->buffer)->kind == BUFFER_ALIASED_RESULT)
             return false;
     }
     return thunk->kind == THUNK_PRODUCT && writes_alone(grouping->uses, thunk);

@@ -103,7 +103,7 @@ static void add_port_buffers(struct lowering *lowering, dotrt_side side) {
     for (int i = 0; i < lowering->program->ports[side].count; i++) {
         const dotrt_port *port = dotrt_program_port(lowering->plan->program, side, i);
         enum buffer_kind kind = side == DOTRT_PARAMETERS ? BUFFER_PARAMETER
-                                : port->alias >= 0       ? BUFFER_STAND_IN
+                                : port->alias >= 0       ? BUFFER_ALIASED_RESULT
                                                          : BUFFER_RESULT;
 
         int64_t bytes = (int64_t)dotrt_shape_bytes(&port->shape);

@@ -40,13 +40,13 @@ static struct clock conflicts(const dotrt_plan *plan, const struct history *hist
         needed = histories[links_buffer(plan)].written;
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
-        int host = plan_host(plan, thunk_access(thunk, i));
-        if (host == INDEX_BUFFER)
+        int storage = plan_storage(plan, thunk_access(thunk, i));
+        if (storage == INDEX_BUFFER)
             continue;
 
-        clock_join(&needed, &histories[host].written);
+        clock_join(&needed, &histories[storage].written);
         if (thunk_access(thunk, i)->writes)
-            clock_join(&needed, &histories[host].read);
+            clock_join(&needed, &histories[storage].read);
     }
     return needed;
 }
@@ -58,11 +58,12 @@ static void record(const dotrt_plan *plan, struct history *histories, int index)
 
     for (int i = 0; i < step->thunk->nest.accesses.count; i++) {
         const struct access *access = thunk_access(step->thunk, i);
-        int host = plan_host(plan, access);
-        if (host == INDEX_BUFFER)
+        int storage = plan_storage(plan, access);
+        if (storage == INDEX_BUFFER)
             continue;
 
-        struct clock *clock = access->writes ? &histories[host].written : &histories[host].read;
+        struct clock *clock =
+            access->writes ? &histories[storage].written : &histories[storage].read;
         clock->finished[step->branch] = index + 1;
     }
 }

@@ -61,8 +61,8 @@ static bool can_pass_on(const struct reuse *reuse, int from, int to) {
 
     if (reuse->taken[from] || dying->bytes != plan_buffer(reuse->plan, to)->bytes)
         return false;
-    if (reuse->replaced[dying->host])
-        return dying->kind != BUFFER_STAND_IN && reuse->uses[to].writer_count > 1;
+    if (reuse->replaced[dying->storage])
+        return dying->kind != BUFFER_ALIASED_RESULT && reuse->uses[to].writer_count > 1;
     return dying->kind == BUFFER_TEMPORARY;
 }
 
@@ -71,7 +71,7 @@ static int find_dying_buffer(const struct reuse *reuse, int position, const stru
     const struct thunk *thunk = reuse->plan->root.members.items[position];
     const struct buffer *written = plan_buffer(reuse->plan, store->buffer);
 
-    if (written->kind == BUFFER_STAND_IN) {
+    if (written->kind == BUFFER_ALIASED_RESULT) {
         int occupant = reuse->occupants[aliased_parameter(reuse->plan, written)];
         bool is_free = last_reader(&reuse->uses[occupant]) < position ||
                        dies_into(reuse, occupant, position, store);
@@ -101,7 +101,7 @@ static struct reuse begin_reuse(const struct planner *planner) {
 
     for (int i = 0; i < plan->buffers.count; i++) {
         reuse.occupants[i] = i;
-        if (plan_buffer(plan, i)->kind == BUFFER_STAND_IN && reuse.uses[i].writer_count > 0)
+        if (plan_buffer(plan, i)->kind == BUFFER_ALIASED_RESULT && reuse.uses[i].writer_count > 0)
             reuse.replaced[aliased_parameter(plan, plan_buffer(plan, i))] = true;
     }
     return reuse;
@@ -112,7 +112,8 @@ static struct reuse begin_reuse(const struct planner *planner) {
 static bool copies_onto_itself(const dotrt_plan *plan, const struct thunk *thunk) {
     return thunk->kind == THUNK_EXPRESSION && thunk->expression.nodes.count == 2 &&
            thunk->nest.accesses.count == 2 &&
-           plan_host(plan, thunk_access(thunk, 0)) == plan_host(plan, thunk_access(thunk, 1)) &&
+           plan_storage(plan, thunk_access(thunk, 0)) ==
+               plan_storage(plan, thunk_access(thunk, 1)) &&
            access_same_walk(&thunk->nest, thunk_access(thunk, 0), thunk_access(thunk, 1));
 }
 
@@ -130,12 +131,12 @@ dotrt_error *write_in_place(struct planner *planner) {
 
             int dying = find_dying_buffer(&reuse, position, store);
             if (dying >= 0) {
-                int host = plan_buffer(plan, dying)->host;
+                int storage = plan_buffer(plan, dying)->storage;
 
-                plan_buffer(plan, store->buffer)->host = host;
+                plan_buffer(plan, store->buffer)->storage = storage;
                 plan->statistics.counts[STAT_IN_PLACE]++;
                 reuse.taken[dying] = true;
-                reuse.occupants[host] = store->buffer;
+                reuse.occupants[storage] = store->buffer;
             }
         }
 
@@ -175,7 +176,8 @@ dotrt_error *copy_aliased_results(struct planner *planner) {
 
     for (int i = 0; i < plan->buffers.count; i++) {
         const struct buffer *buffer = plan_buffer(plan, i);
-        if (buffer->kind == BUFFER_STAND_IN && buffer->host == i && uses[i].writer_count > 0)
+        if (buffer->kind == BUFFER_ALIASED_RESULT && buffer->storage == i &&
+            uses[i].writer_count > 0)
             APPEND(&plan->arena, &plan->root.members, copy_over_parameter(plan, i));
     }
     return NULL;

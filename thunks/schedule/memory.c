@@ -18,10 +18,10 @@ static struct lifetime *find_lifetimes(const struct planner *planner) {
         const struct step *step = &plan->steps.items[index];
 
         for (int i = 0; i < step->thunk->nest.accesses.count; i++) {
-            int host = plan_host(plan, thunk_access(step->thunk, i));
-            if (host != INDEX_BUFFER) {
-                lifetimes[host].last_step = index;
-                lifetimes[host].uses.finished[step->branch] = index + 1;
+            int storage = plan_storage(plan, thunk_access(step->thunk, i));
+            if (storage != INDEX_BUFFER) {
+                lifetimes[storage].last_step = index;
+                lifetimes[storage].uses.finished[step->branch] = index + 1;
             }
         }
     }
@@ -63,23 +63,23 @@ dotrt_error *assign_memory(struct planner *planner) {
         int count = step->thunk->nest.accesses.count;
 
         for (int i = 0; i < count; i++) {
-            int host = plan_host(plan, thunk_access(step->thunk, i));
-            if (host != INDEX_BUFFER)
-                place(&offsets, plan_buffer(plan, host), &step->start);
+            int storage = plan_storage(plan, thunk_access(step->thunk, i));
+            if (storage != INDEX_BUFFER)
+                place(&offsets, plan_buffer(plan, storage), &step->start);
         }
         if (offsets.total_bytes > INT64_MAX / 4)
             return UNSUPPORTED("the intermediates up to '%s' need more than 2^61 bytes",
                                step->thunk->source);
 
         for (int i = 0; i < count; i++) {
-            int host = plan_host(plan, thunk_access(step->thunk, i));
-            if (host == INDEX_BUFFER || lifetimes[host].last_step != index)
+            int storage = plan_storage(plan, thunk_access(step->thunk, i));
+            if (storage == INDEX_BUFFER || lifetimes[storage].last_step != index)
                 continue;
 
-            const struct buffer *buffer = plan_buffer(plan, host);
+            const struct buffer *buffer = plan_buffer(plan, storage);
             if (buffer_is_in_arena(buffer))
-                offsets_return(&offsets, buffer->offset, buffer->bytes, &lifetimes[host].uses);
-            lifetimes[host].last_step = -1;
+                offsets_return(&offsets, buffer->offset, buffer->bytes, &lifetimes[storage].uses);
+            lifetimes[storage].last_step = -1;
         }
     }
 

@@ -25,8 +25,8 @@ static double leaf_flops(const struct thunk *thunk) {
 
 double thunk_flops(const struct thunk *thunk) {
     double flops = 0;
-    for (int i = 0; i < thunk_part_count(thunk); i++)
-        flops += leaf_flops(thunk_part(thunk, i));
+    for (int i = 0; i < thunk_member_count(thunk); i++)
+        flops += leaf_flops(thunk_member(thunk, i));
     return flops;
 }
 
@@ -62,11 +62,11 @@ static double leaf_rate(const struct target *target, const struct thunk *leaf) {
                      thunk_access(leaf, ACCESS_RHS)->type, allows_tf32);
 }
 
-struct floor thunk_floor(const struct target *target, const struct thunk *thunk) {
-    struct floor least = {.memory_seconds = thunk_bytes(thunk) / target->bandwidth};
+struct roofline thunk_roofline(const struct target *target, const struct thunk *thunk) {
+    struct roofline least = {.memory_seconds = thunk_bytes(thunk) / target->bandwidth};
 
-    for (int i = 0; i < thunk_part_count(thunk); i++) {
-        const struct thunk *leaf = thunk_part(thunk, i);
+    for (int i = 0; i < thunk_member_count(thunk); i++) {
+        const struct thunk *leaf = thunk_member(thunk, i);
         double flops = thunk_flops(leaf);
 
         if (flops > 0)

@@ -6,9 +6,9 @@
 /* Counts the floating-point operations of dots and solves. Elementwise work counts as 0. */
 double thunk_flops(const struct thunk *thunk);
 
-struct floor {
+struct roofline {
     double memory_seconds;     /* to move the thunk's bytes once, at the full bandwidth */
     double arithmetic_seconds; /* to do its flops at the peak rate for the operands' types */
 };
 
-struct floor thunk_floor(const struct target *target, const struct thunk *thunk);
+struct roofline thunk_roofline(const struct target *target, const struct thunk *thunk);

@@ -22,7 +22,7 @@ static void fill_table(const struct kernel_launch *launch, const struct thunk *s
     for (int i = 0; i < launch->table_words; i++) {
         const struct word *word = &launch->table[i];
         table[i] = word->access < 0 ? word->number
-                                    : (intptr_t)address_of(thunk_part(step, word->part),
+                                    : (intptr_t)address_of(thunk_member(step, word->part),
                                                            word->access, addresses);
     }
 }
@@ -55,7 +55,7 @@ static void fill_pdl_hints(const struct kernel_launch *launch, const struct addr
 void kernel_list_arguments(const struct kernel_launch *launch, const struct step *step,
                            const struct addresses *addresses, struct kernel_arguments *arguments) {
     for (int i = 0; i < launch->map_count; i++)
-        arguments->map_starts[i] = address_of(thunk_part(step->thunk, launch->maps[i].part),
+        arguments->map_starts[i] = address_of(thunk_member(step->thunk, launch->maps[i].part),
                                               launch->maps[i].access, addresses);
 
     for (int i = 0; i < launch->argument_count; i++) {

@@ -276,10 +276,10 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
     int numbers = place_of(&step->nest, step->nest.accesses.count) + 1;
     bool is_long = false, is_complex = false, has_special_functions = false;
 
-    for (int i = 0; i < thunk_part_count(step); i++) {
-        is_long |= needs_long_indices(&thunk_part(step, i)->nest);
-        is_complex |= uses_complex_numbers(thunk_part(step, i));
-        has_special_functions |= uses_special_functions(thunk_part(step, i));
+    for (int i = 0; i < thunk_member_count(step); i++) {
+        is_long |= needs_long_indices(&thunk_member(step, i)->nest);
+        is_complex |= uses_complex_numbers(thunk_member(step, i));
+        has_special_functions |= uses_special_functions(thunk_member(step, i));
     }
 
     text_printf(&kernel.declarations,

@@ -52,12 +52,12 @@ static struct form *find_form(struct arena *arena, struct forms *forms, const st
 
 static struct forms find_forms(struct arena *arena, const struct thunk *whole, bool any_sizes) {
     struct forms forms = {.of_member =
-                              NEW_ARRAY(arena, const struct form *, thunk_part_count(whole))};
+                              NEW_ARRAY(arena, const struct form *, thunk_member_count(whole))};
 
-    for (int i = 0; i < thunk_part_count(whole); i++) {
-        struct form *form = find_form(arena, &forms, thunk_part(whole, i), any_sizes);
+    for (int i = 0; i < thunk_member_count(whole); i++) {
+        struct form *form = find_form(arena, &forms, thunk_member(whole, i), any_sizes);
         int64_t numbers[MAX_NEST_NUMBERS];
-        kernel_list_numbers(&thunk_part(whole, i)->nest, numbers);
+        kernel_list_numbers(&thunk_member(whole, i)->nest, numbers);
 
         for (int place = 0; place < form->number_count; place++) {
             if (numbers[place] != form->numbers[place] && form->slots[place] < 0)
@@ -69,7 +69,7 @@ static struct forms find_forms(struct arena *arena, const struct thunk *whole, b
 }
 
 static struct kernel begin_member(const struct kernel *kernel, int part, const struct form *form) {
-    return (struct kernel){kernel->conditions, thunk_part(kernel->step, part),
+    return (struct kernel){kernel->conditions, thunk_member(kernel->step, part),
                            .body.arena = kernel->body.arena, .slots = form->slots};
 }
 
@@ -119,7 +119,7 @@ static int class_size(const struct members *members, int class) {
 struct members write_members(struct kernel *kernel, member_writer *write, const void *context,
                              bool any_sizes) {
     struct arena *arena = kernel->body.arena;
-    int count = thunk_part_count(kernel->step);
+    int count = thunk_member_count(kernel->step);
     struct forms forms = find_forms(arena, kernel->step, any_sizes);
     struct members members = {.items = NEW_ARRAY(arena, struct member, count)};
     struct table classes = {0};

@@ -67,7 +67,7 @@ static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
     for (int i = 0; i < step->nest.accesses.count; i++) {
         const struct access *access = thunk_access(step, i);
         if (access->writes || access->buffer < 0 ||
-            buffer_is_in_arena(plan_buffer(plan, plan_host(plan, access))))
+            buffer_is_in_arena(plan_buffer(plan, plan_storage(plan, access))))
             continue;
 
         int64_t lowest, highest;

@@ -109,10 +109,10 @@ bool offer_family(const struct solver *solver, const struct thunk *given, struct
     if (!thunk)
         return false;
 
-    int count = thunk_part_count(thunk);
+    int count = thunk_member_count(thunk);
     struct gemm_problem *problems = NEW_ARRAY(offer->arena, struct gemm_problem, count);
     for (int i = 0; i < count; i++)
-        problems[i] = analyze_product(offer->plan, thunk_part(thunk, i), NULL);
+        problems[i] = analyze_product(offer->plan, thunk_member(thunk, i), NULL);
 
     bool may_split = family->splits_k && thunk->kind == THUNK_PRODUCT &&
                      !product_is_ragged(thunk) && !target->avoids_copies;

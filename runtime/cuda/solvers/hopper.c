@@ -360,8 +360,8 @@ static void print(struct kernel *member, const struct gemm_problem *problem,
 }
 
 static bool buffers_suit_tma(const struct kernel *kernel) {
-    for (int part = 0; part < thunk_part_count(kernel->step); part++) {
-        struct kernel member = {kernel->conditions, thunk_part(kernel->step, part)};
+    for (int part = 0; part < thunk_member_count(kernel->step); part++) {
+        struct kernel member = {kernel->conditions, thunk_member(kernel->step, part)};
         struct gemm_problem problem = member_problem(&member);
 
         for (int i = 0; i < 2 * problem.dots.count; i++) {

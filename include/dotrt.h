@@ -1057,6 +1057,12 @@ DOTRT_API dotrt_error *dotrt_arrays_randomize(dotrt_arrays *arrays, uint64_t see
 DOTRT_API dotrt_error *dotrt_arrays_compare(const dotrt_arrays *actual,
                                             const dotrt_arrays *expected, double tolerance);
 
+/* Like dotrt_arrays_compare, but stricter for small elements beside large ones. The parameters from
+ * which the results were computed tell whether such an element is the residue of a cancellation. */
+DOTRT_API dotrt_error *dotrt_arrays_compare_results(const dotrt_arrays *parameters,
+                                                    const dotrt_arrays *results,
+                                                    const dotrt_arrays *expected, double tolerance);
+
 /* How many elements are NaN or infinite. */
 DOTRT_API uint64_t dotrt_arrays_count_nonfinite(const dotrt_arrays *arrays);
 

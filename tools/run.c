@@ -49,8 +49,9 @@ static enum status compare(struct job *job, const dotrt_arrays *expected) {
     if (!expected)
         return STATUS_SUCCESS;
 
-    TRY(report(
-        dotrt_arrays_compare(job->arrays[DOTRT_RESULTS], expected, job->arguments->tolerance)));
+    TRY(report(dotrt_arrays_compare_results(job->arrays[DOTRT_PARAMETERS],
+                                            job->arrays[DOTRT_RESULTS], expected,
+                                            job->arguments->tolerance)));
     fputs("the results are as expected\n", stderr);
     return STATUS_SUCCESS;
 }

@@ -8,6 +8,12 @@
 #include "ir/data/arrays.h"
 #include "ir/data/error_scales.h"
 #include "ir/data/walk.h"
+#include "ir/reference/reference.h"
+
+/* The reference evaluator's work for one comparison, which takes about a second. */
+enum {
+    REFERENCE_WORK = 20000000
+};
 
 struct array {
     const dotrt_shape *shape;
@@ -61,20 +67,41 @@ static bool elements_agree(struct scalar actual, struct scalar expected, double 
 /* A zeroed rule asks for equality. */
 struct tolerance_rule {
     double tolerance, largest, least_bound;
-    int16_t *scales;
+    int16_t *scales[2]; /* without and with an allowance for the residue of a cancellation */
+
+    struct reference *reference; /* optional */
+    int value;                   /* the instruction that computes the array */
 };
 
-static double scale_at(const struct tolerance_rule *rule, int64_t position) {
-    return rule->scales ? fmin(ldexp(1, rule->scales[position]), rule->largest) : 0;
+static double scale_at(const struct tolerance_rule *rule, int64_t position, bool allows_residue) {
+    const int16_t *scales = rule->scales[allows_residue];
+    return scales ? fmin(ldexp(1, scales[position]), rule->largest) : 0;
 }
 
-static double bound_at(const struct tolerance_rule *rule, int64_t position) {
-    return rule->scales ? fmax(rule->tolerance * scale_at(rule, position), rule->least_bound) : 0;
+static double bound_of(const struct tolerance_rule *rule, double scale) {
+    return fmax(rule->tolerance * scale, rule->least_bound);
+}
+
+/* The expected values cannot tell a small result from the residue of a cancellation, but the
+ * program can: a residue has a large error bound. Both sides may be off by that bound, and a peer
+ * may be less careful, so the default tolerance allows four times the bound. */
+static double widest_scale(const struct tolerance_rule *rule, int64_t position) {
+    double widest = scale_at(rule, position, true), own = scale_at(rule, position, false);
+    if (!rule->reference || widest <= own)
+        return widest;
+
+    const dotrt_shape *shape = program_shape(rule->reference->program, rule->value);
+    int64_t index[MAX_RANK] = {0};
+    shape_index(shape, position, index);
+
+    double bound = (double)reference_operand(rule->reference, rule->value, index).bound;
+    return fmin(widest, own + 4 * bound / default_tolerance(shape->type));
 }
 
 struct differences {
     int64_t count;
     int64_t first; /* the row-major position of the first difference */
+    double scale;  /* of the first difference */
 };
 
 static struct differences find_differences(struct array actual, struct array expected,
@@ -86,12 +113,13 @@ static struct differences find_differences(struct array actual, struct array exp
     struct differences differences = {0};
 
     for (int64_t position = 0; position < elements; position++) {
-        if (!elements_agree(element_load(type, actual.data, actual_walk.offset),
-                            element_load(type, expected.data, expected_walk.offset),
-                            bound_at(rule, position))) {
-            if (differences.count == 0)
-                differences.first = position;
-            differences.count++;
+        struct scalar got = element_load(type, actual.data, actual_walk.offset);
+        struct scalar wanted = element_load(type, expected.data, expected_walk.offset);
+
+        if (!elements_agree(got, wanted, bound_of(rule, scale_at(rule, position, false)))) {
+            double scale = widest_scale(rule, position);
+            if (!elements_agree(got, wanted, bound_of(rule, scale)) && differences.count++ == 0)
+                differences = (struct differences){1, position, scale};
         }
         walk_advance(&actual_walk);
         walk_advance(&expected_walk);
@@ -112,10 +140,9 @@ static dotrt_error *compare_by_rule(struct array actual, struct array expected,
         return NULL;
 
     char why[128] = "they must be equal";
-    if (rule->scales)
+    if (rule->tolerance > 0)
         snprintf(why, sizeof why, "the bound is %.3g, from a tolerance of %.3g and a scale of %.3g",
-                 bound_at(rule, differences.first), rule->tolerance,
-                 scale_at(rule, differences.first));
+                 bound_of(rule, differences.scale), rule->tolerance, differences.scale);
 
     return error_new(DOTRT_MISMATCH,
                      "element %s is %s, but %s is expected; %s; %" PRId64 " of %" PRId64
@@ -126,7 +153,8 @@ static dotrt_error *compare_by_rule(struct array actual, struct array expected,
                      shape_elements(shape));
 }
 
-static dotrt_error *compare_array(struct array actual, struct array expected, double tolerance) {
+static dotrt_error *compare_array(struct array actual, struct array expected,
+                                  struct tolerance_rule *rule) {
     const dotrt_shape *shape = actual.shape;
     if (shape->type != expected.shape->type || !shape_same_dims(shape, expected.shape))
         return INVALID("it is %s, but the expected array is %s", shape_text(shape).string,
@@ -134,40 +162,99 @@ static dotrt_error *compare_array(struct array actual, struct array expected, do
     if (shape_same_layout(shape, expected.shape) &&
         memcmp(actual.data, expected.data, dotrt_shape_bytes(shape)) == 0)
         return NULL;
-    if (type_is_exact(shape->type) || tolerance == 0)
+    if (type_is_exact(shape->type) || rule->tolerance == 0)
         return compare_by_rule(actual, expected, &(struct tolerance_rule){0});
 
-    struct tolerance_rule rule = {tolerance < 0 ? default_tolerance(shape->type) : tolerance,
-                                  largest_finite_part(expected),
-                                  .scales = error_scales_estimate(expected.shape, expected.data)};
-    if (!rule.scales)
-        return error_out_of_memory();
+    if (rule->tolerance < 0)
+        rule->tolerance = default_tolerance(shape->type);
+    rule->largest = largest_finite_part(expected);
+
+    for (int i = 0; i < 2; i++) {
+        rule->scales[i] = error_scales_estimate(expected.shape, expected.data, i);
+        if (!rule->scales[i])
+            return error_out_of_memory();
+    }
 
     /* Subnormal numbers have less precision than their scale suggests, and a device may flush them
      * to zero. */
     double smallest_normal = type_smallest(shape->type) / (2 * type_roundoff(shape->type));
-    rule.least_bound = fmin(smallest_normal, rule.tolerance * rule.largest);
-
-    dotrt_error *error = compare_by_rule(actual, expected, &rule);
-    free(rule.scales);
-    return error;
+    rule->least_bound = fmin(smallest_normal, rule->tolerance * rule->largest);
+    return compare_by_rule(actual, expected, rule);
 }
 
 static struct array array_at(const dotrt_arrays *arrays, int index) {
     return (struct array){&arrays_port(arrays, index)->shape, arrays->data[index]};
 }
 
-dotrt_error *dotrt_arrays_compare(const dotrt_arrays *actual, const dotrt_arrays *expected,
-                                  double tolerance) {
-    REQUIRE(actual);
-    REQUIRE(expected);
+static dotrt_error *compare_guarded(struct array actual, struct array expected,
+                                    struct tolerance_rule *rule) {
+    GUARD_ALLOCATIONS();
+    return compare_array(actual, expected, rule);
+}
+
+static dotrt_error *compare_arrays(const dotrt_arrays *actual, const dotrt_arrays *expected,
+                                   double tolerance, struct reference *reference) {
     if (!isfinite(tolerance))
         return INVALID("the tolerance is %g, but must be finite", tolerance);
     if (actual->count != expected->count)
         return INVALID("there are %d arrays, but %d expected ones", actual->count, expected->count);
 
-    for (int i = 0; i < actual->count; i++)
-        TRY(arrays_blame(actual, i,
-                         compare_array(array_at(actual, i), array_at(expected, i), tolerance)));
+    for (int i = 0; i < actual->count; i++) {
+        struct tolerance_rule rule = {tolerance, .reference = reference,
+                                      .value = actual->program->ports[actual->side].items[i].value};
+        dotrt_error *error = compare_guarded(array_at(actual, i), array_at(expected, i), &rule);
+
+        free(rule.scales[0]);
+        free(rule.scales[1]);
+        TRY(arrays_blame(actual, i, error));
+    }
     return NULL;
+}
+
+dotrt_error *dotrt_arrays_compare(const dotrt_arrays *actual, const dotrt_arrays *expected,
+                                  double tolerance) {
+    REQUIRE(actual);
+    REQUIRE(expected);
+    return compare_arrays(actual, expected, tolerance, NULL);
+}
+
+/* `user` has an array for each instruction that is a parameter. */
+static struct scalar read_parameter(const void *user, int value, const int64_t *index) {
+    struct array array = ((const struct array *)user)[value];
+    return element_load(array.shape->type, array.data, shape_offset_at(array.shape, index));
+}
+
+static dotrt_error *compare_results(struct arena *arena, const dotrt_arrays *parameters,
+                                    const dotrt_arrays *results, const dotrt_arrays *expected,
+                                    double tolerance) {
+    GUARD_ALLOCATIONS();
+    const dotrt_program *program = results->program;
+    bool *observed = NEW_ARRAY(arena, bool, program->instructions.count);
+    struct array *arrays = NEW_ARRAY(arena, struct array, program->instructions.count);
+
+    for (int i = 0; i < parameters->count; i++) {
+        int value = program->ports[DOTRT_PARAMETERS].items[i].value;
+        observed[value] = true;
+        arrays[value] = array_at(parameters, i);
+    }
+
+    struct reference reference = {
+        arena, program, NULL, observed, read_parameter, arrays, .work_limit = REFERENCE_WORK};
+    return compare_arrays(results, expected, tolerance, &reference);
+}
+
+dotrt_error *dotrt_arrays_compare_results(const dotrt_arrays *parameters,
+                                          const dotrt_arrays *results, const dotrt_arrays *expected,
+                                          double tolerance) {
+    REQUIRE(parameters);
+    REQUIRE(results);
+    REQUIRE(expected);
+    if (parameters->program != results->program || parameters->side != DOTRT_PARAMETERS ||
+        results->side != DOTRT_RESULTS)
+        return INVALID("the arrays are not the parameters and the results of one program");
+
+    struct arena arena = {0};
+    dotrt_error *error = compare_results(&arena, parameters, results, expected, tolerance);
+    arena_release(&arena);
+    return error;
 }

@@ -3,7 +3,8 @@
  * So an element's scale is the largest magnitude among its neighbours. But a mask, an outlier or a
  * row of another scale must not count as a neighbour. Three scales are therefore computed, from the
  * whole array, the row and the column, and the smallest is used. In each of the three, values above
- * a gap in the histogram of magnitudes are ignored.
+ * a gap in the histogram of magnitudes are ignored, and so are the larger values of a smooth spread
+ * over many octaves.
  *
  * All magnitudes here are binary exponents, as frexp gives them. */
 #include "ir/data/error_scales.h"
@@ -25,6 +26,7 @@ enum {
     LEAST_GAP = 3,
     GAP_ODDS = 24,
     LINE_ODDS = 16,
+    RANK_SLACK = 3, /* octaves, since a product of two random values is often small */
 
     MASK_EXPONENT = 14, /* the exponent of -1e4, the smallest mask in common use */
 };
@@ -38,6 +40,7 @@ struct line {
 struct histogram {
     const int16_t *exponents;
     int16_t *scales;
+    bool allows_residue;
     int64_t counts[EXPONENTS]; /* by exponent; all zero between lines */
     int16_t scale_of[EXPONENTS];
 };
@@ -52,6 +55,7 @@ static int16_t exponent_of(struct scalar value) {
  * exponents. */
 static void scale_groups(struct histogram *histogram, int low, int high, int64_t below, int odds) {
     int scale = high + 1 + (int)divide_up(odds, below);
+    int64_t total = below;
 
     for (int exponent = high, above = high; exponent >= low; exponent--) {
         int64_t count = histogram->counts[exponent - LOWEST];
@@ -59,13 +63,19 @@ static void scale_groups(struct histogram *histogram, int low, int high, int64_t
         if (count == 0)
             continue;
 
-        /* The values below a gap may be the rounding errors of the values above the gap, as in a
-         * product that gives the identity matrix. So the lower values keep a scale of up to 1,
-         * unless the upper values are masks. */
-        if (gap >= LEAST_GAP && gap * below >= GAP_ODDS) {
-            int64_t own = exponent + 1 + divide_up(odds, below);
-            scale = (int)min64(scale, above < MASK_EXPONENT ? max64(own, 0) : own);
-        }
+        /* Sums that cancel by chance lie evenly around zero, so the smallest k of n reach about k/n
+         * of their scale. Values that are more crowded than that have a smaller scale. */
+        int64_t own = exponent + 1 + ilogb((double)total / (double)below) + RANK_SLACK +
+                      divide_up(GAP_ODDS + odds, below);
+        bool is_gap = gap >= LEAST_GAP && gap * below >= GAP_ODDS;
+        if (is_gap)
+            own = min64(own, exponent + 1 + divide_up(odds, below));
+
+        /* Small values may be the rounding errors of large ones, as in a product that gives the
+         * identity matrix. Such a residue keeps a scale of up to 1, unless it lies below masks. */
+        if (histogram->allows_residue && !(is_gap && above >= MASK_EXPONENT))
+            own = max64(own, 0);
+        scale = (int)min64(scale, own);
 
         histogram->scale_of[exponent - LOWEST] = (int16_t)scale;
         histogram->counts[exponent - LOWEST] = 0;
@@ -117,7 +127,7 @@ static void scale_array(struct histogram *histogram, const dotrt_shape *shape) {
     }
 }
 
-int16_t *error_scales_estimate(const dotrt_shape *shape, const void *data) {
+int16_t *error_scales_estimate(const dotrt_shape *shape, const void *data, bool allows_residue) {
     int64_t elements = shape_elements(shape);
     int16_t *scales = calloc(elements + 1, 2 * sizeof *scales);
     if (!scales)
@@ -130,6 +140,6 @@ int16_t *error_scales_estimate(const dotrt_shape *shape, const void *data) {
         exponents[at] = exponent_of(element_load(shape->type, data, walk.offset));
         scales[at] = DBL_MAX_EXP;
     }
-    scale_array(&(struct histogram){exponents, scales}, shape);
+    scale_array(&(struct histogram){exponents, scales, allows_residue}, shape);
     return scales;
 }

@@ -225,6 +225,9 @@ static bool may_be_out_of_range(struct estimate estimate, dotrt_type type) {
 }
 
 static struct estimate compute_once(struct reference *reference, int value, const int64_t *index) {
+    if (reference->work_limit > 0 && reference->work > reference->work_limit)
+        return undecided();
+
     const dotrt_shape *shape = program_shape(reference->program, value);
     struct memo *memo = memo_of(reference, value);
     int64_t position = shape_position(shape, index);

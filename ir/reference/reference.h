@@ -41,6 +41,8 @@ struct reference {
     int rank;
     struct reference *const *ranks;
 
+    int64_t work_limit; /* optional; an element that is computed after this much is undecided */
+
     /* The remaining fields start as zero. */
     bool left_range; /* some finite value so far was too large for its type */
     int64_t work;    /* the work so far, counted in operand reads */

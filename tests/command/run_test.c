@@ -89,6 +89,25 @@ Test(run, compares_with_expected_files) {
                "as expected");
 }
 
+/* Both programs give zeros where 1e-5 is expected, beside a value of 1000. */
+Test(run, only_a_cancellation_excuses_small_values_beside_a_large_one) {
+    static const char program[] =
+        "a = f32[8,2] constant({{1000,0},{%s},{%s},{%s},{%s},{%s},{%s},{%s}})\n"
+        "b = f32[2,1] parameter(0)\n"
+        "y = dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}";
+    save_npy("b.npy", 2, 1, (float[]){1, 1});
+    save_npy("y.npy", 8, 1, (float[]){1000, 1e-5F, 1e-5F, 1e-5F, 1e-5F, 1e-5F, 1e-5F, 1e-5F});
+
+    for (int cancels = 0; cancels < 2; cancels++) {
+        const char *row = cancels ? "300,-300" : "0,0";
+        char text[256];
+        snprintf(text, sizeof text, program, row, row, row, row, row, row, row);
+        save_text("p.hlo", text);
+        expect_err("dotrt run p.hlo --input b.npy --expect y.npy", !cancels,
+                   cancels ? "as expected" : "7 of 8 elements differ");
+    }
+}
+
 Test(run, an_expected_tensor_is_never_skipped) {
     save_named_inputs("in.safetensors");
     expect_err(RUN_ON_FILES "--expect in.safetensors", 2, "no result has this name");

@@ -125,13 +125,19 @@ static double rising_columns(double value, int row, int column) {
     return ldexp(value, column);
 }
 
+/* No row or column has a gap in its magnitudes. */
+static double smooth_spread(double value, int row, int column) {
+    return copysign(exp2((row + column + 6) % SIDE * 0.8 - 20), value);
+}
+
 /* The element that is wrong is among the smallest: the second of the last row. */
 Test(compare, large_values_hide_no_error_in_small_ones) {
     static const struct {
         double (*pattern)(double value, int row, int column);
         double error;
-    } cases[] = {{one_outlier, 2}, {causal_mask, 2},        {nearly_all_masked, 0.02},
-                 {mask_alone, 1},  {falling_rows, 0x1p-45}, {rising_columns, 8}};
+    } cases[] = {{one_outlier, 2},    {causal_mask, 2},        {nearly_all_masked, 0.02},
+                 {mask_alone, 1},     {falling_rows, 0x1p-45}, {rising_columns, 8},
+                 {smooth_spread, 0.1}};
     static const dotrt_type types[] = {DOTRT_BF16, DOTRT_F32, DOTRT_F64, DOTRT_C64};
     int wrong = (SIDE - 1) * SIDE + 1;
 

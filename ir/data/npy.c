@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/output.h"
 #include "base/text.h"
+#include "ir/data/walk.h"
 
 static const char magic[] = "\x93NUMPY";
 
@@ -35,7 +36,8 @@ struct header {
     int64_t dims[MAX_RANK];
 
     /* NumPy has no code for most one-byte types, and refuses unknown keys in the header. So dotrt
-     * names the type in a Python comment after the dictionary, which NumPy skips. */
+     * names the type in a Python comment after the dictionary, which NumPy skips. A user of
+     * NumPy names the type as the only field of a structured array. */
     bool names_type;
     dotrt_type type;
 };
@@ -117,9 +119,19 @@ static dotrt_error *parse_order(struct cursor *cursor, struct header *header) {
 }
 
 static dotrt_error *parse_descr(struct cursor *cursor, struct header *header) {
-    if (accept(cursor, "["))
+    if (!accept(cursor, "["))
+        return parse_string(cursor, header->descr, sizeof header->descr);
+
+    if (accept(cursor, "('")) {
+        size_t length = strcspn(cursor->next, "'");
+        header->names_type = type_find(cursor->next, length, &header->type);
+        cursor->next += length;
+    }
+    if (!header->names_type || !accept(cursor, "', '|V1')]"))
         return UNSUPPORTED("the file holds a structured array, not one of plain numbers");
-    return parse_string(cursor, header->descr, sizeof header->descr);
+
+    strcpy(header->descr, "|V1");
+    return NULL;
 }
 
 static const struct {
@@ -245,6 +257,22 @@ static dotrt_error *verify_header(struct arena *scratch, const struct header *he
                                  : "");
 }
 
+/* Raw bytes are almost never told apart by their values. But int4 uses only the low half of a byte,
+ * where an fp8 type has nothing except its smallest positive values. */
+static dotrt_error *verify_not_nibbles(const dotrt_shape *shape, const unsigned char *data) {
+    struct walk walk = {.shape = shape};
+    int bits = 0;
+
+    for (int64_t left = shape_elements(shape); left > 0 && bits < 16; left--, walk_advance(&walk))
+        bits |= data[walk.offset];
+    if (bits == 0 || bits >= 16)
+        return NULL;
+
+    return INVALID("the file names no type, and all its bytes are below 16, as in int4; if it does "
+                   "hold %s, save x.view([(\"%s\", \"V1\")])",
+                   type_name(shape->type), type_name(shape->type));
+}
+
 dotrt_error *npy_read(struct arena *scratch, struct stream *stream, const unsigned char *prefix,
                       const dotrt_shape *shape, void *data) {
     struct header header = {0};
@@ -257,7 +285,10 @@ dotrt_error *npy_read(struct arena *scratch, struct stream *stream, const unsign
         .bare_nibbles = header_code(&header)[0] == 'V',
     };
     stream->promised = stream->position + elements_file_bytes(shape);
-    return elements_read(scratch, stream, encoding, shape, data);
+    TRY(elements_read(scratch, stream, encoding, shape, data));
+
+    bool is_guess = type_is_fp8(shape->type) && encoding.bare_nibbles && !header.names_type;
+    return is_guess ? verify_not_nibbles(shape, data) : NULL;
 }
 
 /* ---- Writing --------------------------------------------------------------------------------- */

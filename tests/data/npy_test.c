@@ -110,6 +110,20 @@ Test(npy, takes_no_fp8_type_for_another) {
     }
 }
 
+Test(npy, raw_bytes_are_checked_against_their_named_type_or_their_range) {
+    expect_refusal(matrix_of(DOTRT_F8E4M3FN, 2, 3), FIXTURE("s4.npy"), DOTRT_INVALID, "as in int4");
+    expect_refusal(matrix_of(DOTRT_S4, 2, 3), FIXTURE("f8e4m3fn.npy"), DOTRT_INVALID,
+                   "range of s4");
+
+    save_npy("{'descr': [('f8e4m3fnuz', '|V1')], 'fortran_order': False, 'shape': (1,)}", "\10", 1);
+    expect_refusal(vector_of(DOTRT_F8E4M3FN, 1), "made.npy", DOTRT_INVALID, "holds f8e4m3fnuz[1]");
+
+    dotrt_arrays *arrays = one_array(vector_of(DOTRT_F8E4M3FNUZ, 1));
+    expect_success(dotrt_arrays_read(arrays, PATHS("made.npy")));
+    cr_expect_eq(value_at(arrays, 0, 0), 0x1p-7);
+    dotrt_arrays_release(arrays);
+}
+
 Test(npy, refuses_values_that_disagree_at_one_address) {
     dotrt_shape shape = matrix_of(DOTRT_F32, 2, 3);
     expect_refusal(with_strides(shape, 0, 1), FIXTURE("f32.npy"), DOTRT_INVALID,

@@ -110,3 +110,9 @@ bool known_scalar(const dotrt_program *program, int value, int64_t *number) {
     return program_shape(program, value)->rank == 0 &&
            evaluate(&(struct evaluation){program}, value, 0, number);
 }
+
+bool known_element(const dotrt_program *program, int value, int64_t position, int64_t *number) {
+    struct evaluation evaluation = {program, .follows_sizes = program->dimensions.count == 0};
+    return position < shape_elements(program_shape(program, value)) &&
+           evaluate(&evaluation, value, position, number);
+}

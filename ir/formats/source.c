@@ -171,7 +171,8 @@ static bool is_mlir(struct scanner ahead) {
     struct span word = scan_word(&ahead);
 
     if (word.length == 0)
-        return scan_peek(&ahead) == '#' || scan_peek(&ahead) == '"' || scan_accept(&ahead, "{-#");
+        return scan_peek(&ahead) == '#' || scan_peek(&ahead) == '!' || scan_peek(&ahead) == '"' ||
+               scan_accept(&ahead, "{-#");
     if (span_is(word, "func") && !scan_keyword(&ahead, "private"))
         scan_keyword(&ahead, "public");
     return span_is_any(word, openings) || scan_peek(&ahead) == '@';

@@ -144,6 +144,54 @@ Test(producers, other_spellings) {
     expect_examples(examples, COUNT_OF(examples));
 }
 
+Test(producers, static_shapes_that_torch_mlir_computes) {
+    static const struct example examples[] = {
+        {"!f = f32\n"
+         "!t = tensor<2x3x!f>\n"
+         "ml_program.global private mutable @global_seed(dense<0> : tensor<i64>) : tensor<i64>\n"
+         "func.func @main(%x: !t) -> !t {\n"
+         "%c = arith.constant dense<0.5> : tensor<1xf64>\n"
+         "%h = arith.truncf %c : tensor<1xf64> to tensor<1xf32>\n"
+         "%s = shape.shape_of %x : !t -> tensor<2xindex>\n"
+         "%b = stablehlo.dynamic_broadcast_in_dim %h, %s, dims = [0]\n"
+         "  : (tensor<1xf32>, tensor<2xindex>) -> tensor<?x?xf32>\n"
+         "%y = stablehlo.add %x, %b : (!t, tensor<?x?xf32>) -> !t\n"
+         "return %y : !t }",
+         "1.5 2.5 3.5 4.5 5.5 6.5"},
+        {"func.func @main(%x: tensor<2x3xf32>) -> tensor<1x2xf32> {\n"
+         "%one = arith.constant 1 : index\n"
+         "%three = arith.constant 3 : index\n"
+         "%n = tensor.dim %x, %one : tensor<2x3xf32>\n"
+         "%same = arith.cmpi eq, %n, %three : index\n"
+         "cf.assert %same, \"mismatching contracting dimension\"\n"
+         "%from = shape.const_shape [1, 0] : tensor<2xindex>\n"
+         "%to = shape.shape_of %x : tensor<2x3xf32> -> tensor<2xindex>\n"
+         "%by = shape.const_shape [1, 2] : tensor<2xindex>\n"
+         "%y = stablehlo.real_dynamic_slice %x, %from, %to, %by : (tensor<2x3xf32>,\n"
+         "  tensor<2xindex>, tensor<2xindex>, tensor<2xindex>) -> tensor<1x2xf32>\n"
+         "return %y : tensor<1x2xf32> }",
+         "4 6"},
+    };
+    static const struct refusal refusals[] = {
+        {"func.func @main(%x: tensor<1xi64>) -> tensor<1xi64> {\n"
+         "%y = stablehlo.real_dynamic_slice %x, %x, %x, %x : tensor<1xi64>\n"
+         "return %y : tensor<1xi64> }",
+         DOTRT_UNSUPPORTED, "must follow from constants"},
+        {"func.func @main(%x: i1) -> i1 { cf.assert %x, \"m\" return %x : i1 }", DOTRT_UNSUPPORTED,
+         "dotrt checks none at run time"},
+        {"func.func @main() -> i1 { %x = arith.constant false cf.assert %x, \"m\" return %x : i1 }",
+         DOTRT_INVALID, "the assertion is false"},
+        {"module { ml_program.global private mutable @seed(dense<0> : tensor<i64>) : tensor<i64>\n"
+         "func.func @main() -> tensor<i64> {\n"
+         "%y = ml_program.global_load @seed : tensor<i64>\n"
+         "return %y : tensor<i64> } }",
+         DOTRT_UNSUPPORTED, "state as arguments"},
+    };
+
+    expect_examples(examples, COUNT_OF(examples));
+    expect_refusals(refusals, COUNT_OF(refusals));
+}
+
 Test(producers, bitcasts_follow_the_layouts) {
     static const struct example examples[] = {
         {"func.func @main(%x: tensor<2x3xf32>) -> tensor<6xf32> {\n"

@@ -361,6 +361,50 @@ static dotrt_error *expand_dim(struct compound_expansion *expansion) {
     return NULL;
 }
 
+static dotrt_error *expand_shape_of(struct compound_expansion *expansion) {
+    struct emitter *to = &expansion->to;
+    int sizes[MAX_RANK], rank = program_shape(to->program, expansion->operands[0])->rank;
+
+    for (int d = 0; d < rank; d++)
+        sizes[d] = size_of(to, expansion->operands[0], d);
+
+    expansion->results[0] = rank > 0
+                                ? declare_convert(to, vector_of(to, sizes, rank), DOTRT_S64)
+                                : emit_splat(to, &(dotrt_shape){DOTRT_S64, 1, .strides = {1}}, 0);
+    return NULL;
+}
+
+static dotrt_error *expand_constant_slice(struct compound_expansion *expansion) {
+    const dotrt_program *program = expansion->to.program;
+    const struct instruction *source = program_at(program, expansion->operands[0]);
+    int64_t triples[3 * MAX_RANK];
+    int rank = source->shape.rank;
+
+    for (int i = 0; i < 3 * rank; i++) {
+        int list = expansion->operands[1 + i % 3];
+        if (shape_elements(program_shape(program, list)) != rank)
+            return INVALID("the starts, limits and strides must each have %d elements", rank);
+        if (source->varies || !known_element(program, list, i / 3, &triples[i]))
+            return UNSUPPORTED("the slice's bounds and its operand's shape must follow from "
+                               "constants; dynamic_slice takes starts that are computed");
+    }
+
+    struct request request = {OP_SLICE, NULL, expansion->operands, 1,
+                              .attributes.slice = {triples, 3 * rank}};
+    expansion->results[0] = declare_part(&expansion->to, request, 0);
+    return NULL;
+}
+
+static dotrt_error *expand_assert(struct compound_expansion *expansion) {
+    int64_t holds;
+    if (!known_element(expansion->to.program, expansion->operands[0], 0, &holds))
+        return UNSUPPORTED("the assertion does not follow from constants, and dotrt checks none at "
+                           "run time; export the program for concrete shapes");
+
+    expansion->results[0] = expansion->operands[0];
+    return holds ? NULL : INVALID("the assertion is false");
+}
+
 static const struct {
     dotrt_error *(*expand)(struct compound_expansion *expansion);
     int operand_count, result_count;
@@ -376,6 +420,9 @@ static const struct {
     [COMPOUND_IS_NEGATIVE_INF] = {expand_is_inf, 1, 1},
     [COMPOUND_FROM_ELEMENTS] = {expand_from_elements, ANY_OPERAND_COUNT, 1},
     [COMPOUND_DIM] = {expand_dim, 2, 1},
+    [COMPOUND_SHAPE_OF] = {expand_shape_of, 1, 1},
+    [COMPOUND_CONSTANT_SLICE] = {expand_constant_slice, 4, 1},
+    [COMPOUND_ASSERT] = {expand_assert, 1, 1},
 };
 
 dotrt_error *add_compound(struct elaborator *elaborator, const struct statement *statement,

@@ -83,7 +83,7 @@ static const struct {
      "pass random numbers as a parameter, or use JAX's default threefry keys"},
     {" infeed outfeed send senddone recv recvdone ", "use parameters and results"},
     {" collectivebroadcast raggedalltoall ", "all-gather and all-to-all are supported"},
-    {" dynamicgather dynamicpad realdynamicslice ", "export the program for concrete shapes"},
+    {" dynamicgather dynamicpad ", "export the program for concrete shapes"},
     {" uniformquantize uniformdequantize ", "use integers and scales"},
 };
 
@@ -95,6 +95,7 @@ static const struct {
     {"shape.", "convert it with stablehlo-opt --shape-legalize-to-stablehlo"},
     {"onnx.", "lower it to StableHLO"},
     {"tf.", "lower it to StableHLO"},
+    {"ml_program.", "pass the model's state as arguments and results"},
     {"tosa.", "export the model as StableHLO"},
     {"linalg.", "export the model as StableHLO"},
 };

@@ -52,6 +52,9 @@ enum compound {
     COMPOUND_IS_NEGATIVE_INF,
     COMPOUND_FROM_ELEMENTS,
     COMPOUND_DIM,
+    COMPOUND_SHAPE_OF,
+    COMPOUND_CONSTANT_SLICE, /* real_dynamic_slice, whose bounds must be known */
+    COMPOUND_ASSERT,
 };
 
 /* A deferred error: why something could not be read. The error is reported only if that part is

@@ -89,10 +89,14 @@ static dotrt_error *read_fixed_type(struct mlir_parser *parser, const struct val
     return NULL;
 }
 
-static dotrt_error *read_scalar(struct mlir_parser *parser, const struct value_type **type,
-                                struct attributes *attributes) {
+/* Reads a scalar, or the list of shape.const_shape. */
+static dotrt_error *read_bare(struct mlir_parser *parser, const struct value_type **type,
+                              struct attributes *attributes) {
     struct scanner element = *parser->scanner;
-    number_scan(parser->scanner);
+    if (scan_peek(&element) == '[')
+        TRY(scan_skip_group(parser->scanner, PLAIN_BRACKETS));
+    else
+        number_scan(parser->scanner);
 
     if (flag_follows(element))
         *type = array_type(parser->arena, &(dotrt_shape){DOTRT_PRED}, NULL);
@@ -104,8 +108,8 @@ static dotrt_error *read_scalar(struct mlir_parser *parser, const struct value_t
 dotrt_error *mlir_read_elements(struct mlir_parser *parser, const struct value_type **type,
                                 struct attributes *attributes) {
     struct scanner *scanner = parser->scanner;
-    if (scalar_follows(*scanner))
-        return read_scalar(parser, type, attributes);
+    if (scalar_follows(*scanner) || scan_peek(scanner) == '[')
+        return read_bare(parser, type, attributes);
 
     bool is_resource = scan_keyword(scanner, "dense_resource");
     if (!is_resource && !scan_keyword(scanner, "dense"))

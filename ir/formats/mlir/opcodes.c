@@ -13,14 +13,25 @@ static const char *const dialects[] = {"stablehlo.", "chlo.", "mhlo.", "func."};
 static const struct {
     const char *opcode, *stem;
 } equivalents[] = {
-    {"arith.constant", "constant"},  {"onnx.Constant", "constant"},
-    {"sdy.constant", "constant"},    {"tf.Const", "constant"},
-    {"tosa.const", "constant"},      {"util.unfoldable_constant", "constant"},
-    {"arith.addi", "add"},           {"arith.subi", "subtract"},
-    {"arith.muli", "multiply"},      {"arith.addf", "add"},
-    {"arith.subf", "subtract"},      {"arith.mulf", "multiply"},
-    {"arith.divf", "divide"},        {"arith.extf", "convert"},
-    {"arith.index_cast", "convert"}, {"sdy.return", "return"},
+    {"arith.constant", "constant"},
+    {"onnx.Constant", "constant"},
+    {"sdy.constant", "constant"},
+    {"tf.Const", "constant"},
+    {"tosa.const", "constant"},
+    {"util.unfoldable_constant", "constant"},
+    {"arith.addi", "add"},
+    {"arith.subi", "subtract"},
+    {"arith.muli", "multiply"},
+    {"arith.addf", "add"},
+    {"arith.subf", "subtract"},
+    {"arith.mulf", "multiply"},
+    {"arith.divf", "divide"},
+    {"arith.extf", "convert"},
+    {"arith.index_cast", "convert"},
+    {"sdy.return", "return"},
+    {"arith.truncf", "convert"},
+    {"arith.cmpi", "compare"},
+    {"shape.const_shape", "constant"},
 };
 
 /* The operations that are not in the operation table under these names. */
@@ -60,6 +71,9 @@ static const struct {
     {"is_neg_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_NEGATIVE_INF},
     {"tensor.from_elements", STATEMENT_COMPOUND, .compound = COMPOUND_FROM_ELEMENTS},
     {"tensor.dim", STATEMENT_COMPOUND, .compound = COMPOUND_DIM},
+    {"shape.shape_of", STATEMENT_COMPOUND, .compound = COMPOUND_SHAPE_OF},
+    {"real_dynamic_slice", STATEMENT_COMPOUND, .compound = COMPOUND_CONSTANT_SLICE},
+    {"cf.assert", STATEMENT_COMPOUND, .compound = COMPOUND_ASSERT},
 };
 
 static bool starts_with(const char *string, const char *prefix) {
@@ -307,7 +321,9 @@ dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_opera
     if (statement->op == OP_BITCAST)
         return finish_bitcast(parser->arena, operation);
 
-    /* The only type that tensor.dim prints is that of its operand. */
+    /* The only type that tensor.dim and arith.cmpi print is that of an operand. */
+    if (strcmp(statement->opcode, "arith.cmpi") == 0)
+        statement->type = NULL;
     if (statement->compound == COMPOUND_DIM)
         statement->type = array_type(parser->arena, &(dotrt_shape){DOTRT_S64}, NULL);
     if (statement->kind == STATEMENT_IDENTITY && statement->operands.count != 1)

@@ -191,6 +191,8 @@ static dotrt_error *read_item(struct mlir_parser *parser, struct mlir_operation 
     case '(':
         return mlir_read_operands(parser, statement);
     case '[':
+        if (statement->op == OP_CONSTANT)
+            return mlir_read_literal(parser, operation);
         return read_subscript(parser, statement);
     case '{':
         return mlir_read_dictionary(parser, mlir_read_attribute, operation);
@@ -211,6 +213,13 @@ static dotrt_error *read_pretty(struct mlir_parser *parser, struct mlir_operatio
         return NULL;
     if (operation->statement->kind == STATEMENT_LOOP)
         return mlir_read_pretty_loop(parser, operation);
+
+    /* An assertion has a message, and no types. */
+    if (operation->statement->compound == COMPOUND_ASSERT) {
+        TRY(mlir_read_operand(parser, operation->statement));
+        TRY(scan_expect(scanner, ","));
+        return scan_string(scanner, &(struct span){0});
+    }
 
     if (operation->is_shardy)
         TRY(mlir_read_shardy_items(parser, operation->statement));

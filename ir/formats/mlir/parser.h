@@ -21,7 +21,7 @@ struct mlir_parser {
     int depth; /* of modules, regions and nested attributes */
 
     /* A program spells a few tensor types thousands of times, so each spelling is parsed once. */
-    struct table type_spellings;
+    struct table type_spellings, type_aliases;
     LIST(const struct value_type *) types;
 
     /* A location may use an alias that the text defines later. */
@@ -58,6 +58,9 @@ struct mlir_operation {
 /* ---- types.c ---- */
 
 dotrt_error *mlir_read_type(struct mlir_parser *parser, const struct value_type **type);
+
+/* Reads "!name = type", from after the "!". */
+dotrt_error *mlir_read_type_alias(struct mlir_parser *parser);
 
 /* These functions append to a tuple. The first reads "a, b", and the second reads "(a, b)", "()" or
  * "a". */

@@ -355,15 +355,30 @@ static dotrt_error *read_module(struct module_reader *reader, bool is_generic) {
     return scan_locate(scanner, close_module(reader, is_generic));
 }
 
-/* Skips an alias such as "#loc1 = loc(...)", Shardy's mesh, or the resources at the end of a
- * file. */
+/* Skips from after "ml_program.global" to the global's type. torch-mlir declares a seed in every
+ * module. An operation that uses a global is refused. */
+static dotrt_error *skip_global(struct mlir_parser *parser) {
+    while (scan_word(parser->scanner).length > 0)
+        continue;
+
+    TRY(mlir_read_symbol(parser, &(const char *){NULL}));
+    if (scan_peek(parser->scanner) == '(')
+        TRY(scan_skip_group(parser->scanner, PLAIN_BRACKETS));
+    return scan_expect(parser->scanner, ":");
+}
+
+/* Skips an alias such as "#loc1 = loc(...)", a global, Shardy's mesh, or the resources at the end
+ * of a file. */
 static dotrt_error *skip_item(struct mlir_parser *parser) {
     struct scanner *scanner = parser->scanner;
     struct scanner ahead = *scanner;
     if (scan_accept(&ahead, "{-#"))
         return scan_skip_group(scanner, PLAIN_BRACKETS);
 
-    if (scan_accept(scanner, "\"sdy.mesh\"")) {
+    if (scan_keyword(scanner, "ml_program.global")) {
+        TRY(skip_global(parser));
+    } else if (scan_accept(scanner, "\"sdy.mesh\"") ||
+               scan_accept(scanner, "\"ml_program.global\"")) {
         TRY(scan_expect(scanner, "()"));
         TRY(mlir_read_dictionary(parser, skip_entry, NULL));
         TRY(mlir_read_dictionary(parser, skip_entry, NULL));
@@ -399,6 +414,8 @@ static dotrt_error *read_items(struct module_reader *reader, char end) {
             TRY(read_module(reader, false));
         else if (scan_accept(scanner, "\"builtin.module\""))
             TRY(read_module(reader, true));
+        else if (scan_accept(scanner, "!"))
+            TRY(scan_locate(scanner, mlir_read_type_alias(&reader->parser)));
         else
             TRY(scan_locate(scanner, skip_item(&reader->parser)));
     }

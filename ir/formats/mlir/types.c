@@ -18,7 +18,30 @@ static bool accept_element_type(struct scanner *scanner, dotrt_type *type) {
     return scan_keyword(scanner, "index");
 }
 
-static dotrt_error *read_element_type(struct scanner *scanner, dotrt_type *type) {
+/* Consumes "!name" if the name is a type alias, and returns NULL otherwise. */
+static const struct value_type *accept_alias(struct mlir_parser *parser) {
+    struct scanner ahead = *parser->scanner;
+    if (!scan_accept(&ahead, "!"))
+        return NULL;
+
+    struct span name = scan_word(&ahead);
+    int index =
+        table_find(&parser->type_aliases, arena_string(parser->arena, name.start, name.length));
+    if (index < 0)
+        return NULL;
+
+    *parser->scanner = ahead;
+    return parser->types.items[index];
+}
+
+static dotrt_error *read_element_type(struct mlir_parser *parser, dotrt_type *type) {
+    struct scanner *scanner = parser->scanner;
+    const struct value_type *alias = accept_alias(parser);
+    if (alias) {
+        *type = alias->shape->type;
+        return alias->shape->rank == 0 ? NULL : INVALID("a tensor's element cannot be a tensor");
+    }
+
     if (accept_element_type(scanner, type))
         return NULL;
     if (scan_accept(scanner, "!quant."))
@@ -70,8 +93,9 @@ static dotrt_error *read_bounds(struct scanner *scanner, struct numbers *dims,
 }
 
 /* Starts after "tensor<". */
-static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
+static dotrt_error *read_shape(struct mlir_parser *parser, dotrt_shape *shape,
                                struct dynamic_dims *dynamic) {
+    struct scanner *scanner = parser->scanner;
     struct numbers dims = {0};
 
     for (; is_digit(scan_peek(scanner)) || scan_peek(scanner) == '?'; dims.count++) {
@@ -90,7 +114,7 @@ static dotrt_error *read_shape(struct scanner *scanner, dotrt_shape *shape,
                            "jax.jit(f).lower(*arrays).as_text() does");
 
     dotrt_type type = DOTRT_PRED;
-    TRY(read_element_type(scanner, &type));
+    TRY(read_element_type(parser, &type));
     if (scan_accept(scanner, ","))
         TRY(read_bounds(scanner, &dims, dynamic));
 
@@ -124,7 +148,7 @@ static dotrt_error *read_tensor(struct mlir_parser *parser, const struct value_t
 
     dotrt_shape shape;
     struct dynamic_dims dynamic = {0};
-    TRY(read_shape(parser->scanner, &shape, &dynamic));
+    TRY(read_shape(parser, &shape, &dynamic));
     *type = array_type(parser->arena, &shape, dynamic.inferred ? &dynamic : NULL);
 
     if (length > 0) {
@@ -160,6 +184,10 @@ dotrt_error *mlir_read_type(struct mlir_parser *parser, const struct value_type 
         return NULL;
     }
 
+    *type = accept_alias(parser);
+    if (*type)
+        return NULL;
+
     if (scan_accept(parser->scanner, "!")) {
         struct span name = scan_word(parser->scanner);
         if (span_is(name, "stablehlo.token") || span_is(name, "mhlo.token")) {
@@ -172,6 +200,22 @@ dotrt_error *mlir_read_type(struct mlir_parser *parser, const struct value_type 
                            span_shown(name), name.start);
     }
     return scan_unexpected(parser->scanner, "a type such as tensor<8x4xf32>");
+}
+
+/* Aliases of tuples could nest past every limit, in a few lines. */
+dotrt_error *mlir_read_type_alias(struct mlir_parser *parser) {
+    const char *name = NULL;
+    const struct value_type *type = NULL;
+
+    TRY(scan_name(parser->scanner, "a name", &name));
+    TRY(scan_expect(parser->scanner, "="));
+    TRY(mlir_read_type(parser, &type));
+    if (!type->shape)
+        return UNSUPPORTED("the alias !%s is of a tuple or a token; write that type out", name);
+
+    table_set(parser->arena, &parser->type_aliases, name, parser->types.count);
+    APPEND(parser->arena, &parser->types, type);
+    return NULL;
 }
 
 dotrt_error *mlir_read_types(struct mlir_parser *parser, struct value_type *types) {

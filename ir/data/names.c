@@ -100,6 +100,28 @@ void names_match(struct arena *scratch, const dotrt_arrays *arrays, struct claim
         match_spelling(scratch, arrays, claims, count, spelling, taken);
 }
 
+void names_match_wrapped(struct arena *scratch, const dotrt_arrays *arrays, struct claim *claims,
+                         int count) {
+    const char *first = count > 0 && claims[0].key ? dotted(scratch, claims[0].key) : "";
+    size_t prefix = strcspn(first, ".") + 1;
+    struct claim *inner = NEW_ARRAY(scratch, struct claim, count);
+
+    for (int i = 0; i < count; i++) {
+        const char *key = claims[i].key ? dotted(scratch, claims[i].key) : "";
+        if (claims[i].array >= 0 || !strchr(key, '.') || strncmp(key, first, prefix) != 0)
+            return;
+        inner[i].key = names_position(key + prefix) < 0 ? key + prefix : NULL;
+    }
+    names_match(scratch, arrays, inner, count);
+
+    /* "fc1.weight" must not become "weight" and then fit "fc2.weight". */
+    for (int i = 0; i < count; i++) {
+        const char *name = inner[i].array < 0 ? NULL : arrays_port(arrays, inner[i].array)->name;
+        if (name && (strcmp(dotted(scratch, name), inner[i].key) == 0 || strstr(name, "['")))
+            claims[i] = inner[i];
+    }
+}
+
 static const char *stem_of(struct arena *scratch, const char *path) {
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     return has_suffix(name, ".npy") ? arena_string(scratch, name, strlen(name) - strlen(".npy"))

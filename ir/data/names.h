@@ -14,6 +14,11 @@ struct claim {
 void names_match(struct arena *scratch, const dotrt_arrays *arrays, struct claim *claims,
                  int count);
 
+/* Follows names_match. A wrapper such as DataParallel puts one more part before every key of a
+ * checkpoint. If all keys begin alike and none has matched, they are matched without that part. */
+void names_match_wrapped(struct arena *scratch, const dotrt_arrays *arrays, struct claim *claims,
+                         int count);
+
 /* Returns the key that a checkpoint most likely has for an array: "layers.0.w" for
  * "p['layers'][0]['w']". */
 const char *names_usual_key(struct arena *scratch, const char *name);

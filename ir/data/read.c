@@ -130,6 +130,7 @@ static dotrt_error *read_tensors(struct reading *reading, struct data_file **fil
                    (struct claim){by_position ? NULL : contents->tensors[i].key});
     }
     names_match(&reading->scratch, reading->arrays, claims.items, claims.count);
+    names_match_wrapped(&reading->scratch, reading->arrays, claims.items, claims.count);
 
     for (int f = 0, next = 0; f < count; f++) {
         for (int i = 0; i < files[f]->contents.count && next < claims.count; i++) {
@@ -167,6 +168,16 @@ static dotrt_error *read_checkpoints(struct reading *reading, const char *const 
     return read_tensors(reading, reading->files.items, reading->files.count);
 }
 
+/* A key that ends with the whole path is nearer than any misspelling. */
+static void offer_key(struct suggestion *suggestion, const char *key) {
+    size_t length = strlen(key), tail = strlen(suggestion->word);
+
+    if (length > tail && strchr("./", key[length - tail - 1]) && has_suffix(key, suggestion->word))
+        *suggestion = (struct suggestion){suggestion->word, .nearest = key};
+    else
+        suggestion_offer(suggestion, key);
+}
+
 /* Adds a spelling suggestion to the error. A misspelt key shows only later, when its array gets no
  * value, or gets a file that was meant for another array. */
 static dotrt_error *with_nearest_key(struct reading *reading, dotrt_error *error) {
@@ -181,7 +192,7 @@ static dotrt_error *with_nearest_key(struct reading *reading, dotrt_error *error
             const struct safetensors *contents = &reading->files.items[f]->contents;
             for (int i = 0; i < contents->count; i++) {
                 if (contents->tensors[i].array < 0)
-                    suggestion_offer(&suggestion, contents->tensors[i].key);
+                    offer_key(&suggestion, contents->tensors[i].key);
             }
         }
 

@@ -70,6 +70,22 @@ Test(names, keys_match_the_paths_that_frameworks_write) {
     expect_values("abcdef");
 }
 
+Test(names, a_wrappers_prefix_is_dropped_only_if_all_keys_have_it) {
+    declare(PATHS("a", "p['b']"));
+    save_tensors("m.safetensors", "bxa", PATHS("model.b", "model.x", "model.a"));
+    expect_success(dotrt_arrays_read(arrays, PATHS("m.safetensors")));
+    expect_values("ab");
+
+    save_tensors("m.safetensors", "ab", PATHS("encoder.a", "decoder.b"));
+    expect_failure(dotrt_arrays_read(arrays, PATHS("m.safetensors")), DOTRT_INVALID,
+                   "the nearest unused one is 'encoder.a'");
+
+    declare(PATHS("fc2.weight"));
+    save_tensors("m.safetensors", "a", PATHS("fc1.weight"));
+    expect_failure(dotrt_arrays_read(arrays, PATHS("m.safetensors")), DOTRT_INVALID,
+                   "the nearest unused one is 'fc1.weight'");
+}
+
 Test(names, the_closest_key_wins_in_any_shard) {
     declare(PATHS("fc.weight", "head.weight"));
     save_tensors("1.safetensors", "xb", PATHS("weight", "head.weight"));

@@ -15,6 +15,7 @@ enum {
     BURSTS = 9,
     WARM_UP_LAUNCHES = 3,
     SHORTEST_BURST = 5,
+    MOST_INSPECTED_BYTES = 128 << 20, /* about a second's work for the host */
     HOST_BURST = 40, /* launches that amortise the slower first launch after a wait */
 };
 
@@ -262,11 +263,66 @@ static enum status bench_alternatives(const struct job *usual, const char *path)
     return worst;
 }
 
+struct nan_search {
+    const char *path;
+    bool has_found;
+};
+
+/* Infinities are let pass, since masks are made of them. */
+static void report_first_nan(void *user, dotrt_log_level level, const char *message) {
+    struct nan_search *search = user;
+    (void)level;
+    if (search->has_found || !strstr(message, " NaN, ") || strstr(message, " with 0 NaN, "))
+        return;
+
+    search->has_found = true;
+    fprintf(stderr, "%s: timed on NaNs, so real values may take another time: %s\n", search->path,
+            message);
+}
+
+static enum status run_once(struct job *job, const dotrt_arrays *parameters) {
+    TRY(job_plan(job));
+    TRY(job_allocate(job));
+    TRY(job_prepare(job));
+    TRY(job_bind(job));
+    TRY(job_upload(job, parameters));
+    return job_execute(job);
+}
+
+/* A comparison or a select can keep NaNs from the results. So the program runs once more, on a
+ * device that inspects every value in memory. */
+static enum status search_for_nans(const struct job *timed, const char *path) {
+    size_t bytes = timed->binding.workspace.bytes;
+    for (dotrt_side side = DOTRT_PARAMETERS; side <= DOTRT_RESULTS; side++) {
+        for (size_t i = 0; i < dotrt_program_port_count(timed->program, side); i++)
+            bytes += timed->buffers[side][i].bytes;
+    }
+    if (bytes > MOST_INSPECTED_BYTES || timed->binding.workspace.bytes == 0 ||
+        dotrt_arrays_count_nonfinite(timed->arrays[DOTRT_RESULTS]) > 0)
+        return STATUS_SUCCESS;
+
+    struct nan_search search = {path};
+    dotrt_device_options options = {sizeof options, .log = report_first_nan, .log_user = &search,
+                                    .check_numerics = DOTRT_NUMERICS_INFO};
+    struct arguments arguments = *timed->arguments;
+    arguments.no_graph = true;
+    arguments.dumped_passes.count = 0;
+
+    struct job job = {&arguments, .program = timed->program};
+    TRY(report(dotrt_device_open(dotrt_device_name(timed->device), &options, &job.device)));
+    enum status status = run_once(&job, timed->arrays[DOTRT_PARAMETERS]);
+
+    job_release(&job);
+    dotrt_device_release(job.device);
+    return status;
+}
+
 static enum status bench_program(struct job *job, const char *path) {
     double start = now();
     TRY(job_load(job, path));
     TRY(job_plan(job));
     TRY(bench_plan(job, path, now() - start));
+    TRY(search_for_nans(job, path));
 
     return job->arguments->all_solvers ? bench_alternatives(job, path) : STATUS_SUCCESS;
 }

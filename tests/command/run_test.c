@@ -126,6 +126,11 @@ Test(run, bench_says_when_it_times_values_that_are_not_finite) {
     save_text("grows.hlo", "HloModule m, input_output_alias={ {}: (0, {}, may-alias) }\n"
                            "ENTRY e { x = f16[4] parameter(0)\n ROOT y = f16[4] add(x, x) }");
     expect_err("dotrt bench grows.hlo", 0, "4 in the results");
+
+    save_text("hidden.hlo", "x = f32[64,64] parameter(0)\n l = log(x)\n"
+                            "d = dot(l, l), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
+                            "y = compare(d, d), direction=EQ");
+    expect_err("dotrt bench hidden.hlo", 0, "hidden.hlo: timed on NaNs");
 }
 
 Test(run, the_seed_decides_the_random_inputs) {

@@ -227,6 +227,12 @@ class Jax(Framework):
         return lambda: self._jax.device_put(_aligned_empty(port.shape, dtype), place)
 
     def upload(self, device: str, host: Any) -> Any:
+        # JAX would copy an unaligned array to memory from posix_memalign, which glibc fails to
+        # reuse when sizes change. JAX takes an aligned array as it is.
+        if device == "cpu":
+            aligned = _aligned_empty(host.shape, host.dtype)
+            aligned[...] = host
+            host = aligned
         return self._jax.device_put(host, self._find(device))
 
     def for_update(self, array: Any) -> Any:

@@ -1,6 +1,8 @@
 import copy
 import functools
 import pickle
+import resource
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -245,3 +247,22 @@ def test_refusals_name_their_cause():
         dotrt.compile("x = f32[4] parameter(0)  y = f64[4] convert(x)")(x)
     with pytest.raises(dotrt.InvalidError, match="JAX is tracing"):
         jax.jit(lambda x: dotrt.einsum("i,i", x, x))(x)
+
+
+def test_memory_levels_off_over_growing_host_arrays(device):
+    if device != "cpu":
+        pytest.skip("it is about the host's heap")
+
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    gram = dotrt.jit(lambda x: x.T @ x)
+    x = np.ones((4000, 64), np.float32)
+
+    def run(sizes):
+        for rows in sizes:
+            assert np.asarray(gram(x[:rows]))[0, 0] == rows
+        return resident_bytes()
+
+    with_full_cache = run(range(3000, 3300))
+    assert run(range(3300, 3600)) - with_full_cache < 300 * x.nbytes / 10

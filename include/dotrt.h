@@ -372,8 +372,8 @@ typedef struct dotrt_device dotrt_device;
 typedef struct dotrt_plan_options {
     size_t size;
     const char *target; /* with no device: "cpu" (the default), or "cuda" for an H100 */
-    /* A solver to use for every thunk that it supports. NAME:N also picks the solver's tile config
-     * or library algorithm. */
+    /* A solver to use for every thunk that it supports. NAME:CHOICE also picks a tile config, by
+     * name or number, or a library's algorithm by number. */
     const char *solver;
     const char *disable_passes; /* pass names, separated by commas */
     const char *dump_after;     /* pass names, separated by commas */

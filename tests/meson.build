@@ -131,6 +131,7 @@ kernel_tests = executable(
     'kernel_tests',
     files(
         'kernels/attention_test.c',
+        'kernels/cost_model_test.c',
         'kernels/families_test.c',
         'kernels/fusion_test.c',
         'kernels/pointwise_test.c',

@@ -88,7 +88,7 @@ static const struct option options[] = {
     {"--link-speed", "GB/S", TAKES_COMPILING, AMOUNT, AT(link_speed),
      "a rank's bandwidth, for the cost of collectives", NOT_ZERO},
     {"--solver", "NAME", TAKES_COMPILING, WORD, AT(solver),
-     "force a solver; NAME:N picks its tile config or algorithm"},
+     "force a solver; NAME:CHOICE picks its tile config or algorithm"},
     {"--disable-pass", "NAME", TAKES_COMPILING, WORDS, AT(disabled_passes), "skip a pass"},
     {"--dump-after", "NAME", TAKES_COMPILING, WORDS, AT(dumped_passes),
      "print the program or the plan after a pass"},

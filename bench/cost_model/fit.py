@@ -19,8 +19,10 @@ from .model import TIMINGS, Step, estimates_us, plan_step, read_costs, write_cos
 
 # An estimate that is too low can take a dot from cuBLASLt, which is the safe choice.
 UNDERESTIMATE_WEIGHT = 1.5
-PRIOR_WEIGHT = 1.0
+PRIOR_WEIGHT = 3.0
 OUTLIER = 0.2  # errors beyond this count linearly
+SHORTEST_US = 8  # a shorter time is partly that of Python's launch, which takes 5
+GRAPH_LAUNCH_US = 2  # each timing is a graph of one kernel; in a program, many kernels share this
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,11 @@ class Timing:
 
 def load_timings(held_out: bool) -> list[Timing]:
     return [
-        Timing(number, step, us)
+        Timing(number, step, us - GRAPH_LAUNCH_US)
         for number, row in enumerate(json.loads(TIMINGS.read_text())["programs"])
         if row["held_out"] == held_out
         for name, us in row["us"].items()
-        if (step := plan_step(row["program"], name))
+        if us >= SHORTEST_US and (step := plan_step(row["program"], name))
     ]
 
 

@@ -186,10 +186,10 @@ static struct array array_at(const dotrt_arrays *arrays, int index) {
     return (struct array){&arrays_port(arrays, index)->shape, arrays->data[index]};
 }
 
-static dotrt_error *compare_guarded(struct array actual, struct array expected,
-                                    struct tolerance_rule *rule) {
+static dotrt_error *compare_guarded(const dotrt_arrays *actual, const dotrt_arrays *expected,
+                                    int index, struct tolerance_rule *rule) {
     GUARD_ALLOCATIONS();
-    return compare_array(actual, expected, rule);
+    return compare_array(array_at(actual, index), array_at(expected, index), rule);
 }
 
 static dotrt_error *compare_arrays(const dotrt_arrays *actual, const dotrt_arrays *expected,
@@ -202,7 +202,7 @@ static dotrt_error *compare_arrays(const dotrt_arrays *actual, const dotrt_array
     for (int i = 0; i < actual->count; i++) {
         struct tolerance_rule rule = {tolerance, .reference = reference,
                                       .value = actual->program->ports[actual->side].items[i].value};
-        dotrt_error *error = compare_guarded(array_at(actual, i), array_at(expected, i), &rule);
+        dotrt_error *error = compare_guarded(actual, expected, i, &rule);
 
         free(rule.scales[0]);
         free(rule.scales[1]);

@@ -17,7 +17,7 @@ enum {
 
 struct box {
     size_t to;
-    const struct machine_map *map;
+    struct machine_map map; /* a copy, since the thread that has it on its stack may exit first */
     struct machine_mbarrier *done;
     int corner[3];
 };
@@ -116,11 +116,11 @@ void machine_tma_load(void *shared, const struct machine_map *map, struct machin
     check_access(map->start, (size_t)map->element_bytes, false);
     for (size_t i = 0; i < (size_t)map->box[1] * ROW_BYTES; i++)
         *swizzled(to + i) = POISON;
-    boxes[box_count++] = (struct box){to, map, done, {corner[0], corner[1], corner[2]}};
+    boxes[box_count++] = (struct box){to, *map, done, {corner[0], corner[1], corner[2]}};
 }
 
 static void land(const struct box *box) {
-    const struct machine_map *map = box->map;
+    const struct machine_map *map = &box->map;
     int bytes = map->element_bytes;
 
     for (int row = 0; row < map->box[1]; row++) {

@@ -8,8 +8,7 @@
 #include <ucontext.h>
 
 enum {
-    GAP_BYTES = 16 << 10,
-    STACK_BYTES = GAP_BYTES + (128 << 10),
+    STACK_BYTES = 128 << 10,
 };
 
 struct thread {
@@ -153,19 +152,8 @@ void machine_mma(double sums[4], const double *top, const double *bottom, const 
     }
 }
 
-/* A kernel's __grid_constant__ parameters are on each thread's stack, and a TMA load reads its
- * tensor map there, perhaps after the thread has exited. The gap keeps the calls that end the
- * thread from overwriting the parameters. */
-__attribute__((noinline)) static void call_kernel_below_gap(void) {
-    volatile char gap[GAP_BYTES];
-
-    gap[0] = 0;
-    running->kernel(running->arguments);
-    (void)gap[0];
-}
-
 static void run_thread(void) {
-    call_kernel_below_gap();
+    running->kernel(running->arguments);
     if (!has_passed_pdl_wait())
         fault("exits without griddepcontrol.wait");
 

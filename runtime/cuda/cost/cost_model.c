@@ -141,6 +141,6 @@ double kernel_seconds(const struct counters *counters, const struct geometry *ge
                               thread_seconds(counters, geometry, target, geometry->threads));
     double dram = (bytes + counters->wasted_bytes) / target->bandwidth;
 
-    return costs->kernel_latency + counters->tail_seconds +
+    return costs->kernel_launches * target->launch_seconds + counters->tail_seconds +
            fmax(1, counters->margin) * overlap_seconds(dram, overlap_seconds(throughput, latency));
 }

@@ -2,9 +2,9 @@
 
 #include "base/numbers.h"
 
-/* Written by bench/cost_model/fit.py, from bench/cost_model/h100.json. */
+/* In the order of the struct, one to a line: bench/cost_model/fit.py reads and rewrites these. */
 static const struct gpu_costs h100_costs = {
-    .kernel_latency = 2.5e-06,
+    .kernel_launches = 1.25,
     .dram_latency = 6e-07,
     .dram_burst_bytes = 14,
     .dram_most_waste = 2.4,
@@ -46,9 +46,9 @@ static const struct gpu_costs h100_costs = {
     .attention_score_share = 0.3,
     .attention_key_latency = 2.5e-09,
     .cublaslt_dram_efficiency = 0.93,
-    .cublaslt_latency = 4e-06,
-    .cublaslt_deep_latency = 3e-06,
-    .cublaslt_hidden_latency = 1.5e-06,
+    .cublaslt_launches = 2,
+    .cublaslt_deep_launches = 1.5,
+    .cublaslt_hidden_launches = 0.75,
     .cublaslt_unaligned_time = 1.25,
     .cublaslt_unaligned_bytes = 24,
     .cublaslt_unsplit_latency = 1.5e-08,

@@ -17,12 +17,12 @@ enum gpu_capability {
  * fits them to timings, and takes this struct for an array of doubles. */
 struct gpu_costs {
     /* All kernels */
-    double kernel_latency;             /* of a launch in a graph */
-    double dram_latency;               /* of one load */
-    double dram_burst_bytes;           /* what starting a contiguous run costs, as bytes */
-    double dram_most_waste;            /* the most bytes wasted for each that is needed */
-    double l2_bandwidth;               /* into one SM */
-    double l2_request_bytes;           /* what a request costs, as bytes */
+    double kernel_launches;  /* a kernel's start and end, in the target's `launch_seconds` */
+    double dram_latency;     /* of one load */
+    double dram_burst_bytes; /* what starting a contiguous run costs, as bytes */
+    double dram_most_waste;  /* the most bytes wasted for each that is needed */
+    double l2_bandwidth;     /* into one SM */
+    double l2_request_bytes; /* what a request costs, as bytes */
     double l2_unaligned_request_bytes; /* the same, if it straddles sectors */
     double instruction_rate;           /* of single threads, in one SM */
     double instruction_latency;        /* between two of one thread */
@@ -73,22 +73,23 @@ struct gpu_costs {
 
     /* The other solvers, which the timings do not cover. */
     double cublaslt_dram_efficiency; /* of the bandwidth */
-    double cublaslt_latency; /* of a call */
-    double cublaslt_deep_latency; /* more with a k of 4096, beyond which the library splits k */
-    double cublaslt_hidden_latency; /* what a thin call can hide behind its first loads */
-    double cublaslt_unaligned_time; /* relative to an aligned call, off the 16-bit and TF32 MMAs */
+    double cublaslt_launches;        /* a call's start and end, in `launch_seconds` */
+    double cublaslt_deep_launches;   /* more with a k of 4096, beyond which the library splits k */
+    double cublaslt_hidden_launches; /* what a thin call can hide behind its first loads */
+    double cublaslt_unaligned_time;  /* relative to an aligned call, off the 16-bit and TF32 MMAs */
     double cublaslt_unaligned_bytes; /* on those MMAs, the time is 2 + this / alignment */
-    double cublaslt_unsplit_latency; /* for each element of k in an unaligned batch, which is never split */
-    double map_dram_efficiency; /* of the bandwidth, as are the next six */
+    double cublaslt_unsplit_latency; /* for each element of k in an unaligned batch, which is never
+                                        split */
+    double map_dram_efficiency;      /* of the bandwidth, as are the next six */
     double tiled_dram_efficiency;
     double rows_dram_efficiency;
     double columns_dram_efficiency;
     double split_k_dram_efficiency;
     double plain_dram_efficiency;
     double grouped_dram_efficiency;
-    double reduction_load_latency; /* for each of a thread's loads, if the threads are few */
-    double plain_fma_efficiency; /* relative to cuBLAS in f32 */
-    double grouped_mma_efficiency; /* relative to cuBLAS */
+    double reduction_load_latency;    /* for each of a thread's loads, if the threads are few */
+    double plain_fma_efficiency;      /* relative to cuBLAS in f32 */
+    double grouped_mma_efficiency;    /* relative to cuBLAS */
     double grouped_iteration_latency; /* since a block loads only one iteration ahead */
 };
 

@@ -121,15 +121,17 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
     double computing = min64(gemm->m, gemm->n) > 1 ? seconds_for(flops, thunk, gemm, target) : 0;
     double moving = thunk_bytes(thunk) / (double)gemm->calls /
                     (costs->cublaslt_dram_efficiency * target->bandwidth);
-    double starting = costs->cublaslt_latency + costs->cublaslt_deep_latency *
-                                                    (double)min64(gemm->k, SPLIT_DEPTH) /
-                                                    SPLIT_DEPTH;
+    double launches = costs->cublaslt_launches + costs->cublaslt_deep_launches *
+                                                     (double)min64(gemm->k, SPLIT_DEPTH) /
+                                                     SPLIT_DEPTH;
 
     if (thunk->contraction.epilogue.activation == DOTRT_GELU)
         computing += area * (double)gemm->batch * GELU_FLOPS / target->rates[DOTRT_F32];
 
-    starting -= hidden_share(thunk, gemm, target) * fmin(costs->cublaslt_hidden_latency, moving);
-    return (double)gemm->calls * (starting + hypot(computing, moving));
+    double hidden = hidden_share(thunk, gemm, target) *
+                    fmin(costs->cublaslt_hidden_launches * target->launch_seconds, moving);
+    return (double)gemm->calls *
+           (launches * target->launch_seconds - hidden + hypot(computing, moving));
 }
 
 static const struct gemm_library cublaslt = {

@@ -1,0 +1,74 @@
+/* Holds the cost model to the timings of an H100 that bench/cost_model/fit.py leaves out. */
+#include <jansson.h>
+#include <math.h>
+
+#include "tests/support/harness.h"
+#include "thunks/plan.h"
+
+#define TIMINGS TESTS_DIR "/../bench/cost_model/h100.json"
+
+/* As in fit.py: shorter timings are bound by the host, and each includes the launch of a graph. */
+static const double shortest_us = 8, graph_launch_us = 2;
+
+/* Returns 0 if the plan is no longer the single kernel that was timed. */
+static double estimate_us(dotrt_program *program, const char *solver) {
+    dotrt_plan_options options = {sizeof options, "cuda", solver, .allow_tf32 = true};
+    dotrt_plan *plan;
+    ASSERT_OK(dotrt_plan_create(program, NULL, &options, &plan));
+
+    const struct thunk *step = plan->steps.items[0].thunk;
+    double us = plan->steps.count == 1 && step->config ? 1e6 * step->seconds : 0;
+    dotrt_plan_release(plan);
+    return us;
+}
+
+/* Sums of logarithms. The regret is how much slower the best estimate's config is than the fastest.
+ */
+struct tally {
+    int timings, programs, within_twice;
+    double error, regret;
+};
+
+static void tally_program(json_t *row, struct tally *tally) {
+    dotrt_program *program = parse("%s", json_string_value(json_object_get(row, "program")));
+    double lowest_estimate = INFINITY, chosen = 0, fastest = INFINITY;
+    const char *solver;
+    json_t *timing;
+
+    json_object_foreach(json_object_get(row, "us"), solver, timing) {
+        double estimate = estimate_us(program, solver),
+               us = json_number_value(timing) - graph_launch_us;
+        if (estimate == 0 || json_number_value(timing) < shortest_us)
+            continue;
+
+        tally->timings++;
+        tally->error += fabs(log(estimate / us));
+        tally->within_twice += fabs(log2(estimate / us)) < 1;
+
+        chosen = estimate < lowest_estimate ? us : chosen;
+        lowest_estimate = fmin(lowest_estimate, estimate);
+        fastest = fmin(fastest, us);
+    }
+
+    tally->programs += chosen > 0;
+    tally->regret += chosen > 0 ? log(chosen / fastest) : 0;
+    dotrt_program_release(program);
+}
+
+Test(cost_model, estimates_are_close_to_timings_that_were_held_out) {
+    json_t *file = json_load_file(TIMINGS, 0, NULL), *row;
+    struct tally tally = {0};
+    size_t index;
+    cr_assert(file);
+
+    json_array_foreach(json_object_get(file, "programs"), index, row) {
+        if (json_is_true(json_object_get(row, "held_out")))
+            tally_program(row, &tally);
+    }
+    json_decref(file);
+
+    cr_assert_geq(tally.timings, 450);
+    cr_expect_lt(exp(tally.error / tally.timings), 1.33);
+    cr_expect_gt(tally.within_twice, 0.9 * tally.timings);
+    cr_expect_lt(exp(tally.regret / tally.programs), 1.07);
+}

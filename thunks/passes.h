@@ -54,17 +54,17 @@ plan_pass chain_products;
 /* Undoes each fusion into a generated kernel where the unfused thunks are faster. */
 plan_pass keep_faster_fusions;
 
-/* Peels the unaligned last rows or columns off a contraction, where the rest then runs faster. */
-plan_pass peel_contractions;
-
-/* When memory is short, runs a contraction in strips, so that its packing copies need less. */
-plan_pass cut_strips;
-
 /* Lets a thunk write its result over an operand that no later thunk reads. */
 plan_pass write_in_place;
 
 /* Copies aliased results over their parameters, unless they were written in place. */
 plan_pass copy_aliased_results;
+
+/* Peels the unaligned last rows or columns off a contraction, where the rest then runs faster. */
+plan_pass peel_contractions;
+
+/* When memory is short, runs a contraction in strips, so that its packing copies need less. */
+plan_pass cut_strips;
 
 /* Replaces each leaf with the steps of its fastest solver, and lists the steps. */
 plan_pass choose_solvers;

@@ -45,8 +45,8 @@ struct mnk {
  * its number, so neither may ever be reused for another config. Only the solver reads the other
  * fields, and it sets only the ones that it needs. */
 struct tile_config {
-    int number; /* from 1, without gaps */
     const char *name;
+    int number; /* from 1, without gaps */
     struct mnk tile, warps;
     int threads, stages, cluster, occupancy, schedule;
 };
@@ -68,7 +68,7 @@ struct solver {
     int config_count;
     int algorithm_limit; /* the most algorithms that its library lists for a GEMM, or 0 */
     int best_alignment;  /* the alignment of leading dimensions that is fastest, in bytes */
-    bool fallback; /* accepts every thunk of its kind, but is asked only if all others decline */
+    bool fallback;       /* is skipped once an earlier solver in the table has made an offer */
 
     /* Returns false to decline. */
     bool (*offer)(const struct solver *solver, const struct thunk *thunk, struct offer *offer);

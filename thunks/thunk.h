@@ -28,7 +28,7 @@ struct buffer {
     int port;            /* the number of the parameter or the result */
     const void *literal; /* a constant's bytes: the given program's own, or a small copy */
     bool is_constant;    /* a parameter that the user marked constant, or a packed buffer */
-    bool is_kept; /* fusion must not remove it: a collective's result, or an operand as written */
+    bool is_kept;        /* fusion must not remove it: a collective's result, or --as-written */
     bool has_disjoint_writers; /* so the writers may run in any order */
     int storage; /* the buffer whose memory this one uses: itself, unless written in place */
 

@@ -17,7 +17,7 @@ from scipy.optimize import least_squares
 
 from .model import TIMINGS, Step, estimates_us, plan_step, read_costs, write_costs
 
-# An estimate that is too low can take a dot from cuBLASLt, which is the safe choice.
+# An underestimate lets a generated kernel displace cuBLASLt, which is the safer default.
 UNDERESTIMATE_WEIGHT = 1.5
 PRIOR_WEIGHT = 3.0
 OUTLIER = 0.2  # errors beyond this count linearly

@@ -3,7 +3,10 @@
 
 #include "ir/data/elements.h"
 
-/* `prefix` is the file's first eight bytes. */
+enum {
+    PREFIX_BYTES = 8 /* the start of a file, which tells its format */
+};
+
 bool npy_recognizes(const unsigned char *prefix);
 
 /* Reads what follows the prefix. The file must hold an array of this type and these dimensions. */

@@ -10,10 +10,6 @@
 #include "ir/data/shards.h"
 
 /* The number of leading bytes that tell the formats apart. */
-enum {
-    PREFIX_BYTES = 8
-};
-
 static struct data_file *add_file(struct reading *reading, const char *path, int source) {
     struct data_file *file = NEW(&reading->scratch, struct data_file);
     *file = (struct data_file){path, .source = source};

@@ -90,7 +90,7 @@ struct printing {
     int index;
     bool marks[MAX_NODES];
     struct points points;
-    bool is_once;
+    bool is_streamed;
 };
 
 static void begin_operand(struct printing *printing) {
@@ -160,7 +160,7 @@ static void print_hold(const struct printing *printing, int access) {
     }
 
     text_printf(&member->body, "hold_vector%s<%d>(%s, ",
-                printing->is_once && is_full ? "_once" : "", points.count,
+                printing->is_streamed && is_full ? "_once" : "", points.count,
                 kernel_pointer(member, access));
     print_place(member, access, points);
     text_add(&member->body, ")");
@@ -238,17 +238,17 @@ static void print_addresses(const struct printing *printing) {
 }
 
 void print_operand(struct kernel *member, const struct gemm_problem *problem, int index,
-                   bool is_once) {
+                   bool is_streamed) {
     const struct gemm_operand *operand = &problem->operands[index];
     bool is_plain = operand_is_plain(operand, problem->element);
-    struct printing printing = {member, problem, index, .is_once = is_once};
+    struct printing printing = {member, problem, index, .is_streamed = is_streamed};
 
     begin_operand(&printing);
     print_loaded_fields(&printing);
     text_printf(&member->body,
                 "using type = %s;\nstatic constexpr int count = %d;\n"
-                "static constexpr bool is_plain = %d, is_once = %d, moves_with_batch = %d;\n",
-                type_name(problem->element), operand->count, is_plain, is_once,
+                "static constexpr bool is_plain = %d, is_streamed = %d, moves_with_batch = %d;\n",
+                type_name(problem->element), operand->count, is_plain, is_streamed,
                 operand->moves_with_batch);
     print_values(&printing, is_plain);
     text_add(&member->body, "};\n");

@@ -12,13 +12,13 @@ void set_launch(struct kernel *member, const struct geometry *geometry);
 
 void print_sizes(struct kernel *member, const struct gemm_problem *problem);
 
-/* `is_once` is for a read-only operand that the block loads once. Its loads bypass L1, and may
+/* `is_streamed` is for a read-only operand that the block loads once. Its loads bypass L1, and may
  * start before the PDL wait. */
 void print_operand(struct kernel *member, const struct gemm_problem *problem, int index,
-                   bool is_once);
+                   bool is_streamed);
 void print_result(struct kernel *member, const struct gemm_problem *problem);
 
-/* Prints the sizes, both operands and the result. `streams_rhs` is B's `is_once`. */
+/* Prints the sizes, both operands and the result. `streams_rhs` is B's `is_streamed`. */
 void print_product(struct kernel *member, const struct gemm_problem *problem, bool streams_rhs);
 
 /* Attention's Q K^T has no result in memory. In its place this prints `score`, which runs the

@@ -106,7 +106,7 @@ void counters_join(struct counters *all, const struct counters *other) {
     all->l2_bytes += other->l2_bytes;
     all->instructions += other->instructions;
     all->math_seconds += other->math_seconds;
-    all->margin = fmax(all->margin, other->margin);
+    all->slowdown = fmax(all->slowdown, other->slowdown);
     all->tail_seconds = fmax(all->tail_seconds, other->tail_seconds);
     all->block_seconds = fmax(all->block_seconds, other->block_seconds);
 }
@@ -142,5 +142,6 @@ double kernel_seconds(const struct counters *counters, const struct geometry *ge
     double dram = (bytes + counters->wasted_bytes) / target->bandwidth;
 
     return costs->kernel_launches * target->launch_seconds + counters->tail_seconds +
-           fmax(1, counters->margin) * overlap_seconds(dram, overlap_seconds(throughput, latency));
+           fmax(1, counters->slowdown) *
+               overlap_seconds(dram, overlap_seconds(throughput, latency));
 }

@@ -11,7 +11,7 @@ struct counters {
     double math_seconds;  /* of the main loops, if they were spread evenly over all SMs */
     double block_seconds; /* the latency of one block that has its SM to itself */
     double tail_seconds;  /* paid once, since nothing overlaps it */
-    double margin;        /* a factor for what the counters miss; 0 for none */
+    double slowdown;      /* multiplies all but the launch and the tail, if it is above 1 */
 };
 
 /* Counts the traffic and the instructions of an operand's prologue or the epilogue, at `points`

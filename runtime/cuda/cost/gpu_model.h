@@ -9,8 +9,9 @@ enum gpu_capability {
     GPU_PDL = 1 << 2,   /* programmatic dependent launch, and bulk prefetches into L2 */
     GPU_WGMMA = 1 << 3, /* wgmma and the rest of sm_90a, which later architectures lack */
 
-    GPU_LT_RELU_KEEPS_NAN = 1 << 4, /* cuBLASLt's ReLU does, for operands of up to 16 bits */
-    GPU_LT_VECTOR_SCALES = 1 << 5,  /* cuBLASLt scales fp8 operands by row and by column */
+    GPU_LT_RELU_KEEPS_NAN =
+        1 << 4, /* cuBLASLt's ReLU propagates NaN, for operands of up to 16 bits */
+    GPU_LT_VECTOR_SCALES = 1 << 5, /* cuBLASLt scales fp8 operands by row and by column */
 };
 
 /* The constants of the cost model, in seconds, bytes and bytes a second. bench/cost_model/fit.py
@@ -28,10 +29,10 @@ struct gpu_costs {
     double instruction_latency;        /* between two of one thread */
 
     /* strided */
-    double strided_store_rate;     /* of one block */
-    double strided_fill_latencies; /* the DRAM latencies outside the main loop */
-    double strided_ragged_latency; /* for a block to find its group */
-    double strided_gather_margin;  /* if single elements are gathered through several axes */
+    double strided_store_rate;      /* of one block */
+    double strided_fill_latencies;  /* the DRAM latencies outside the main loop */
+    double strided_ragged_latency;  /* for a block to find its group */
+    double strided_gather_slowdown; /* if single elements are gathered through several axes */
     double
         strided_smem_lines; /* a warp tile's side at which loading it takes as long as its MMAs */
     double strided_f64_smem_lines; /* the same for f64 */
@@ -40,11 +41,11 @@ struct gpu_costs {
     /* skinny and chain */
     double skinny_mma_efficiency; /* relative to cuBLAS */
     double
-        skinny_transposed_margin; /* for a tall result, which is stored in pieces of a few rows */
-    double skinny_persistent_margin; /* persistent blocks cannot even out their work */
-    double skinny_narrow_margin;     /* and are too few to hide the latency of narrow loads */
-    double skinny_drain_margin;      /* if DRAM idles between blocks */
-    double chain_member_latency;     /* when all that the member reads is in shared memory */
+        skinny_transposed_slowdown; /* for a tall result, which is stored in pieces of a few rows */
+    double skinny_persistent_slowdown; /* persistent blocks cannot even out their work */
+    double skinny_narrow_slowdown;     /* and are too few to hide the latency of narrow loads */
+    double skinny_drain_slowdown;      /* if DRAM idles between blocks */
+    double chain_member_latency;       /* when all that the member reads is in shared memory */
 
     /* hopper */
     double hopper_dram_waste; /* for each byte that is needed */
@@ -55,7 +56,7 @@ struct gpu_costs {
     double hopper_unaligned_box_cost;      /* and for other rows */
     double hopper_mma_efficiency;          /* of an infinitely wide tile, relative to cuBLAS */
     double hopper_cluster_mma_efficiency;  /* the same with TMA multicast */
-    double hopper_pingpong_mma_efficiency; /* and with the ping-pong schedule */
+    double hopper_pingpong_mma_efficiency; /* and with ping-pong, which the timings do not cover */
     double hopper_smem_columns;          /* the columns whose MMAs take as long as reading A does */
     double hopper_pingpong_smem_columns; /* the same with the ping-pong schedule */
     double hopper_epilogue_share; /* of the usual cost of an instruction, with no main loop beside
@@ -63,21 +64,21 @@ struct gpu_costs {
     double hopper_second_wave_share; /* a partial second wave has more of the power and of L2 */
 
     /* attention */
-    double attention_mma_efficiency;     /* relative to cuBLAS */
-    double attention_short_warp_time;    /* relative to that, if a warp has only 16 queries */
-    double attention_wgmma_time;         /* and with wgmma */
-    double attention_wgmma_l2_share;     /* of the usual cost of its loads */
-    double attention_wgmma_alone_margin; /* if no other block on the SM overlaps the softmax */
+    double attention_mma_efficiency;       /* relative to cuBLAS */
+    double attention_short_warp_time;      /* relative to that, if a warp has only 16 queries */
+    double attention_wgmma_time;           /* and with wgmma */
+    double attention_wgmma_l2_share;       /* of the usual cost of its loads */
+    double attention_wgmma_alone_slowdown; /* if no other block on the SM overlaps the softmax */
     double attention_score_share; /* of the usual cost of an instruction, for scores in registers */
     double attention_key_latency; /* for each key, in the last block of an SM */
 
     /* The other solvers, which the timings do not cover. */
     double cublaslt_dram_efficiency; /* of the bandwidth */
     double cublaslt_launches;        /* a call's start and end, in `launch_seconds` */
-    double cublaslt_deep_launches;   /* more with a k of 4096, beyond which the library splits k */
+    double cublaslt_deep_launches; /* added in proportion to k, up to 4096, where split-K starts */
     double cublaslt_hidden_launches; /* what a thin call can hide behind its first loads */
     double cublaslt_unaligned_time;  /* relative to an aligned call, off the 16-bit and TF32 MMAs */
-    double cublaslt_unaligned_bytes; /* on those MMAs, the time is 2 + this / alignment */
+    double cublaslt_unaligned_bytes; /* there, a call is 2 + this / alignment times slower */
     double cublaslt_unsplit_latency; /* for each element of k in an unaligned batch, which is never
                                         split */
     double map_dram_efficiency;      /* of the bandwidth, as are the next six */
@@ -99,7 +100,7 @@ struct gpu_model {
     const struct gpu_costs *costs;
 };
 
-/* Makes a target that of another compute capability, such as 89 for sm_89. */
+/* Sets the target's compute capability, such as 89 for sm_89, and selects its model. */
 void cuda_target_set_architecture(struct target *target, int architecture);
 
 static inline const struct gpu_costs *gpu_costs(const struct target *target) {

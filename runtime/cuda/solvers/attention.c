@@ -30,16 +30,16 @@ enum schedule {
 
 /* A tile is queries by keys. */
 static const struct tile_config configs[] = {
-    {1, "128x64_4warps", .tile = {128, 64}, .warps.m = 4},
-    {2, "64x64", .tile = {64, 64}, .warps.m = 4},
-    {3, "128x64", .tile = {128, 64}, .warps.m = 8},
-    {4, "64x32", .tile = {64, 32}, .warps.m = 4},
-    {5, "16x32", .tile = {16, 32}, .warps.m = 1},
-    {6, "128x32", .tile = {128, 32}, .warps.m = 8},
-    {7, "64x16", .tile = {64, 16}, .warps.m = 4},
-    {8, "64x64_wgmma", .tile = {64, 64}, .warps.m = 4, .schedule = WGMMA},
-    {9, "128x64_wgmma", .tile = {128, 64}, .warps.m = 8, .schedule = WGMMA},
-    {10, "128x128_wgmma", .tile = {128, 128}, .warps.m = 8, .schedule = WGMMA},
+    {"128x64_4warps", 1, .tile = {128, 64}, .warps.m = 4},
+    {"64x64", 2, .tile = {64, 64}, .warps.m = 4},
+    {"128x64", 3, .tile = {128, 64}, .warps.m = 8},
+    {"64x32", 4, .tile = {64, 32}, .warps.m = 4},
+    {"16x32", 5, .tile = {16, 32}, .warps.m = 1},
+    {"128x32", 6, .tile = {128, 32}, .warps.m = 8},
+    {"64x16", 7, .tile = {64, 16}, .warps.m = 4},
+    {"64x64_wgmma", 8, .tile = {64, 64}, .warps.m = 4, .schedule = WGMMA},
+    {"128x64_wgmma", 9, .tile = {128, 64}, .warps.m = 8, .schedule = WGMMA},
+    {"128x128_wgmma", 10, .tile = {128, 128}, .warps.m = 8, .schedule = WGMMA},
 };
 
 struct attention_problem {
@@ -186,8 +186,9 @@ static struct counters count(const struct attention_problem *problem) {
     if (problem->uses_wgmma) {
         counters.math_seconds *= costs->attention_wgmma_time;
         counters.l2_bytes *= costs->attention_wgmma_l2_share;
-        counters.margin =
-            geometry_occupancy(geometry, pv->target) > 1 ? 1 : costs->attention_wgmma_alone_margin;
+        counters.slowdown = geometry_occupancy(geometry, pv->target) > 1
+                                ? 1
+                                : costs->attention_wgmma_alone_slowdown;
     } else if (mma_rows_of_warp(geometry) == 1) {
         counters.math_seconds *= costs->attention_short_warp_time;
     }

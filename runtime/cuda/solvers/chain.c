@@ -19,9 +19,9 @@ enum {
 
 /* Fewer rows leave the MMAs emptier, but spread the row-wise work over more SMs. */
 static const struct tile_config configs[] = {
-    {1, "m16", .tile.m = 16},
-    {2, "m8", .tile.m = 8},
-    {3, "m2", .tile.m = 2},
+    {"m16", 1, .tile.m = 16},
+    {"m8", 2, .tile.m = 8},
+    {"m2", 3, .tile.m = 2},
 };
 
 static int64_t rows_of(const struct thunk *chain) {

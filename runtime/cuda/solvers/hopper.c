@@ -37,40 +37,40 @@ static const char *const schedule_names[] = {"one_tile", "epilogue_warps", "coop
 
 /* The two Bs of a gated GEMM share a tile's columns. The blocks of a cluster lie along m. */
 static const struct tile_config configs[] = {
-    {1,
-     "128x256_epilogue_warps_cluster2",
+    {"128x256_epilogue_warps_cluster2",
+     1,
      {128, 256},
      .threads = 384,
      .cluster = 2,
      .schedule = EPILOGUE_WARPS},
-    {2, "128x256_epilogue_warps", {128, 256}, .threads = 384, .schedule = EPILOGUE_WARPS},
-    {3,
-     "128x128_epilogue_warps_cluster2",
+    {"128x256_epilogue_warps", 2, {128, 256}, .threads = 384, .schedule = EPILOGUE_WARPS},
+    {"128x128_epilogue_warps_cluster2",
+     3,
      {128, 128},
      .threads = 384,
      .cluster = 2,
      .schedule = EPILOGUE_WARPS},
-    {4, "128x256", {128, 256}, .threads = 384},
-    {5, "128x128", {128, 128}, .threads = 512},
-    {6, "64x256", {64, 256}, .threads = 384},
-    {7, "64x192", {64, 192}, .threads = 512},
-    {8, "64x128", {64, 128}, .threads = 256, .occupancy = 2},
-    {9, "64x64", {64, 64}, .threads = 256, .occupancy = 2},
-    {10,
-     "128x256_cooperative_cluster2",
+    {"128x256", 4, {128, 256}, .threads = 384},
+    {"128x128", 5, {128, 128}, .threads = 512},
+    {"64x256", 6, {64, 256}, .threads = 384},
+    {"64x192", 7, {64, 192}, .threads = 512},
+    {"64x128", 8, {64, 128}, .threads = 256, .occupancy = 2},
+    {"64x64", 9, {64, 64}, .threads = 256, .occupancy = 2},
+    {"128x256_cooperative_cluster2",
+     10,
      {128, 256},
      .threads = 320,
      .cluster = 2,
      .schedule = COOPERATIVE},
-    {11, "128x256_cooperative", {128, 256}, .threads = 320, .schedule = COOPERATIVE},
-    {12,
-     "128x176_pingpong_cluster2",
+    {"128x256_cooperative", 11, {128, 256}, .threads = 320, .schedule = COOPERATIVE},
+    {"128x176_pingpong_cluster2",
+     12,
      {128, 176},
      .threads = 384,
      .cluster = 2,
      .schedule = PINGPONG},
-    {13,
-     "128x208_pingpong_cluster2",
+    {"128x208_pingpong_cluster2",
+     13,
      {128, 208},
      .threads = 384,
      .cluster = 2,
@@ -169,8 +169,8 @@ static dotrt_type accumulator_type(const struct gemm_problem *problem) {
     return problem->element == DOTRT_S8 ? DOTRT_S32 : DOTRT_F32;
 }
 
-/* The type in which accumulators pass through shared memory. A whole tile of them beside the
- * pipeline is rounded to the dot's own 16 bits, which leaves room for more stages. */
+/* The type in which accumulators pass through shared memory. EPILOGUE_WARPS stages a whole tile, so
+ * it rounds to the dot's 16-bit type, which leaves room for more stages. */
 static dotrt_type staged_type(const struct gemm_problem *problem,
                               const struct tile_config *config) {
     const struct node *nodes = problem->product->expression.nodes.items;
@@ -314,8 +314,8 @@ static struct counters count(const struct gemm_problem *problem, const struct ge
         counters.instructions = 0;
     }
 
-    /* The rates already allow for idle SMs in a single wave, and among many waves they count
-     * little. */
+    /* Wave quantisation: kernel_seconds rounds up to whole waves. A partial second wave runs faster
+     * than a full one, so it is discounted here. */
     double waves = geometry->blocks / target->multiprocessors;
     counters.math_seconds =
         waves * tile_seconds *

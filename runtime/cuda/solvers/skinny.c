@@ -16,15 +16,15 @@ enum schedule {
 
 /* A name has the tile's columns, and the warps that split k. */
 static const struct tile_config configs[] = {
-    {1, "n16_split8", .tile.n = 16, .warps = {1, 1, 8}},
-    {2, "n32_split8", .tile.n = 32, .warps = {1, 1, 8}},
-    {3, "n64_split8", .tile.n = 64, .warps = {1, 1, 8}},
-    {4, "n16_split16", .tile.n = 16, .warps = {1, 1, 16}},
-    {5, "n32_split16", .tile.n = 32, .warps = {1, 1, 16}},
-    {6, "n16_split4", .tile.n = 16, .warps = {1, 1, 4}},
-    {7, "n64_split4", .tile.n = 64, .warps = {1, 2, 4}},
-    {8, "n128", .tile.n = 128, .warps = {1, 4, 1}},
-    {9, "n16_split16_persistent", .tile.n = 16, .warps = {1, 1, 16}, .schedule = PERSISTENT},
+    {"n16_split8", 1, .tile.n = 16, .warps = {1, 1, 8}},
+    {"n32_split8", 2, .tile.n = 32, .warps = {1, 1, 8}},
+    {"n64_split8", 3, .tile.n = 64, .warps = {1, 1, 8}},
+    {"n16_split16", 4, .tile.n = 16, .warps = {1, 1, 16}},
+    {"n32_split16", 5, .tile.n = 32, .warps = {1, 1, 16}},
+    {"n16_split4", 6, .tile.n = 16, .warps = {1, 1, 4}},
+    {"n64_split4", 7, .tile.n = 64, .warps = {1, 2, 4}},
+    {"n128", 8, .tile.n = 128, .warps = {1, 4, 1}},
+    {"n16_split16_persistent", 9, .tile.n = 16, .warps = {1, 1, 16}, .schedule = PERSISTENT},
 };
 
 /* The shorter of m and n becomes the rows. */
@@ -58,13 +58,13 @@ static struct counters count(const struct gemm_problem *problem, const struct ge
     struct counters counters = skinny_tile_count(problem, geometry);
 
     if (problem->m > geometry->tile.m && problem->operands[ACCESS_RESULT].along == ROLE_M)
-        counters.margin = costs->skinny_transposed_margin;
+        counters.slowdown = costs->skinny_transposed_slowdown;
     else if (geometry->config->schedule == PERSISTENT)
-        counters.margin = b->vector * b->point_bytes >= FULL_ALIGNMENT
-                              ? costs->skinny_persistent_margin
-                              : costs->skinny_narrow_margin;
+        counters.slowdown = b->vector * b->point_bytes >= FULL_ALIGNMENT
+                                ? costs->skinny_persistent_slowdown
+                                : costs->skinny_narrow_slowdown;
     else if (geometry->registers > SHARING_REGISTERS || geometry->warps.k == 1)
-        counters.margin = costs->skinny_drain_margin;
+        counters.slowdown = costs->skinny_drain_slowdown;
     return counters;
 }
 

@@ -17,11 +17,11 @@ enum {
 
 /* The tile is the largest register tile of a thread. */
 static const struct tile_config configs[] = {
-    {1, "4x4_128threads", .tile = {4, 4}, .threads = 128},
-    {2, "4x4_256threads", .tile = {4, 4}, .threads = 256},
-    {3, "2x2_128threads", .tile = {2, 2}, .threads = 128},
-    {4, "2x2_256threads", .tile = {2, 2}, .threads = 256},
-    {5, "1x1_256threads", .tile = {1, 1}, .threads = 256},
+    {"4x4_128threads", 1, .tile = {4, 4}, .threads = 128},
+    {"4x4_256threads", 2, .tile = {4, 4}, .threads = 256},
+    {"2x2_128threads", 3, .tile = {2, 2}, .threads = 128},
+    {"2x2_256threads", 4, .tile = {2, 2}, .threads = 256},
+    {"1x1_256threads", 5, .tile = {1, 1}, .threads = 256},
 };
 
 /* Turns a long m into a batch of small matrices that share B. */

@@ -14,43 +14,43 @@ enum {
 };
 
 static const struct tile_config configs[] = {
-    {1, "128x128", .tile = {128, 128}, .warps = {2, 4}, .stages = 3},
-    {2, "128x64", .tile = {128, 64}, .warps = {2, 2}, .stages = 3},
-    {3, "64x128", .tile = {64, 128}, .warps = {2, 2}, .stages = 3},
-    {4, "64x64", .tile = {64, 64}, .warps = {2, 2}, .stages = 3},
-    {5, "128x32", .tile = {128, 32}, .warps = {4, 1}, .stages = 3},
-    {6, "32x128", .tile = {32, 128}, .warps = {1, 4}, .stages = 3},
-    {7, "64x32", .tile = {64, 32}, .warps = {2, 2}, .stages = 4},
-    {8, "32x64", .tile = {32, 64}, .warps = {1, 4}, .stages = 4},
-    {9, "128x16", .tile = {128, 16}, .warps = {4, 1}, .stages = 3},
-    {10, "16x128", .tile = {16, 128}, .warps = {1, 4}, .stages = 3},
-    {11, "32x32", .tile = {32, 32}, .warps = {2, 2}, .stages = 4},
-    {12, "16x16", .tile = {16, 16}, .warps = {1, 1}, .stages = 4},
+    {"128x128", 1, .tile = {128, 128}, .warps = {2, 4}, .stages = 3},
+    {"128x64", 2, .tile = {128, 64}, .warps = {2, 2}, .stages = 3},
+    {"64x128", 3, .tile = {64, 128}, .warps = {2, 2}, .stages = 3},
+    {"64x64", 4, .tile = {64, 64}, .warps = {2, 2}, .stages = 3},
+    {"128x32", 5, .tile = {128, 32}, .warps = {4, 1}, .stages = 3},
+    {"32x128", 6, .tile = {32, 128}, .warps = {1, 4}, .stages = 3},
+    {"64x32", 7, .tile = {64, 32}, .warps = {2, 2}, .stages = 4},
+    {"32x64", 8, .tile = {32, 64}, .warps = {1, 4}, .stages = 4},
+    {"128x16", 9, .tile = {128, 16}, .warps = {4, 1}, .stages = 3},
+    {"16x128", 10, .tile = {16, 128}, .warps = {1, 4}, .stages = 3},
+    {"32x32", 11, .tile = {32, 32}, .warps = {2, 2}, .stages = 4},
+    {"16x16", 12, .tile = {16, 16}, .warps = {1, 1}, .stages = 4},
 };
 
 /* ---- Geometry -------------------------------------------------------------------------------- */
 
-static int64_t staging_of(const struct gemm_problem *problem, const struct geometry *geometry) {
-    struct mnk tile = geometry->tile;
-    return staging_registers(problem, ACCESS_LHS, (int64_t)tile.m * tile.k, geometry->threads) +
-           staging_registers(problem, ACCESS_RHS, (int64_t)tile.n * tile.k, geometry->threads);
+static int64_t staging_of(const struct gemm_problem *problem, struct mnk tile, int threads) {
+    return staging_registers(problem, ACCESS_LHS, (int64_t)tile.m * tile.k, threads) +
+           staging_registers(problem, ACCESS_RHS, (int64_t)tile.n * tile.k, threads);
 }
 
-/* A short k is a single stage. */
-static void choose_tile_k(struct gemm_problem *problem, struct geometry *geometry) {
+/* Gives a tile its k. A short k is a single stage. */
+static struct mnk deepen(struct gemm_problem *problem, struct mnk tile, int threads) {
     int step = STEP_BYTES / type_bytes(problem->element);
-    int usual = TILE_K_BYTES / type_bytes(problem->element), *k = &geometry->tile.k;
+    int usual = TILE_K_BYTES / type_bytes(problem->element);
 
-    *k = problem->k <= 2L * usual ? (int)round_up(problem->k, step) : usual;
+    tile.k = problem->k <= 2L * usual ? (int)round_up(problem->k, step) : usual;
     limit_vector(problem, ACCESS_LHS, step, 16);
     limit_vector(problem, ACCESS_RHS, step, 16);
 
     /* With another depth, each staged element would need a register for its own address. */
-    if (staging_of(problem, geometry) > 0)
-        *k = (int)power_of_two_above(*k);
+    if (staging_of(problem, tile, threads) > 0)
+        tile.k = (int)power_of_two_above(tile.k);
 
-    while (*k > step && staging_of(problem, geometry) > MAX_STAGING_REGISTERS)
-        *k /= 2;
+    while (tile.k > step && staging_of(problem, tile, threads) > MAX_STAGING_REGISTERS)
+        tile.k /= 2;
+    return tile;
 }
 
 /* Each group of ragged rows may end in a partial tile of its own. */
@@ -74,9 +74,8 @@ static bool lay_out(struct gemm_problem *problem, const struct tile_config *conf
     if (!problem->has_mma || accumulators > MAX_ACCUMULATOR_REGISTERS)
         return false;
 
-    choose_tile_k(problem, geometry);
-    struct mnk tile = geometry->tile;
-    int64_t staging = staging_of(problem, geometry);
+    struct mnk tile = geometry->tile = deepen(problem, config->tile, geometry->threads);
+    int64_t staging = staging_of(problem, tile, geometry->threads);
     int64_t stage_bytes =
         smem_tile_bytes(&problem->operands[ACCESS_LHS], problem->element, tile.m, tile.k) +
         smem_tile_bytes(&problem->operands[ACCESS_RHS], problem->element, tile.n, tile.k);
@@ -142,7 +141,7 @@ static struct counters count(const struct gemm_problem *given, const struct geom
     struct mnk tile = geometry->tile;
     bool is_ragged = product_is_ragged(given->product);
     struct gemm_problem problem = is_ragged ? with_equal_groups(*given, tile) : *given;
-    struct counters counters = {.margin = gathers(given) ? costs->strided_gather_margin : 1};
+    struct counters counters = {.slowdown = gathers(given) ? costs->strided_gather_slowdown : 1};
 
     double iterations = (double)divide_up(problem.k, tile.k);
     double tile_seconds = 2.0 * problem.dots.count * tile.m * tile.n * tile.k * iterations /
@@ -151,7 +150,8 @@ static struct counters count(const struct gemm_problem *given, const struct geom
 
     /* Loads through registers are only one iteration ahead. Nothing overlaps a block's first loads
      * or its stores. */
-    int loads_in_flight = staging_of(given, geometry) > 0 ? 1 : geometry->config->stages - 1;
+    int loads_in_flight =
+        staging_of(given, tile, geometry->threads) > 0 ? 1 : geometry->config->stages - 1;
     double loading = costs->dram_latency * iterations / loads_in_flight;
     double stored_bytes = tile.m * tile.n * problem.operands[ACCESS_RESULT].point_bytes;
 

@@ -1,5 +1,6 @@
 // The warp-specialised GEMM of sm_90. The first warps of a block are consumers, which multiply by
-// wgmma. One thread of the next warp is the producer, which loads by TMA. Any further warps help.
+// wgmma. One thread of the next warp is the producer, which loads by TMA. One thread of the warp
+// after that preloads weights. Depending on the schedule, the further warps also run the epilogue.
 //
 //   hopper_pipeline.cuh    the main loop that the producer and the consumers share
 //   tile_scheduler.cuh     which tiles a block takes
@@ -20,10 +21,10 @@ __forceinline__ void produce_tiles(Pipeline &loop, const tile_scheduler<P> &tile
     loop.produce_first(tiles.first_tile());
 
 #pragma unroll 1
-    for (u32 round = 1; tiles.has(round); round++) {
-        auto tile = tiles.tile(round);
+    for (u32 wave = 1; tiles.has(wave); wave++) {
+        auto tile = tiles.tile(wave);
 
-        if (tiles.is_narrow(round))
+        if (tiles.is_narrow(wave))
             loop.template produce<P::config::tail_columns>(tile);
         else
             loop.produce(tile);
@@ -38,7 +39,7 @@ __forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps) 
     static_assert(sizeof(Schedule) <= P::shared_bytes);
 
     // A warpgroup that holds a whole tile needs most of the producer warpgroup's registers.
-    constexpr bool moves_registers = pipeline::bands > 1;
+    constexpr bool moves_registers = pipeline::mmas_m > 1;
 
     Schedule &shared = *reinterpret_cast<Schedule *>(shared_memory());
     pipeline loop{p, maps, shared.stages, shared.barriers};
@@ -62,18 +63,18 @@ __forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps) 
         pdl_wait();
 
         if (warp > producer_warp)
-            shared.help(tiles, warp - producer_warp - 1);
+            shared.run_epilogue_warp(tiles, warp - producer_warp - 1);
     } else {
         if constexpr (moves_registers)
             setmaxnreg_increase<240>();
 
         typename pipeline::accumulators sums;
-        u32 team = Schedule::teams > 1 ? warp / pipeline::stage_readers : 0;
+        u32 group = Schedule::consumer_groups > 1 ? warp / pipeline::stage_readers : 0;
         pdl_wait();
 
 #pragma unroll 1
-        for (u32 round = team; tiles.has(round); round += Schedule::teams)
-            shared.consume(loop, sums, tiles, round);
+        for (u32 wave = group; tiles.has(wave); wave += Schedule::consumer_groups)
+            shared.consume(loop, sums, tiles, wave);
     }
 
     // No block may exit while another in its cluster can still arrive at its mbarriers.

@@ -7,8 +7,8 @@
 // ---- Through shared memory ----
 
 // Stores `Width` columns of a warp's 16 rows, starting at column `first`, at row `top` of `staged`.
-template <class P, int Width, class Band, class Staged>
-__forceinline__ void stage_accumulators(const Band &sums, int first, const Staged &staged,
+template <class P, int Width, class MmaSums, class Staged>
+__forceinline__ void stage_accumulators(const MmaSums &sums, int first, const Staged &staged,
                                         int top) {
     int row = top + threadIdx.x % 32 / 4, left = threadIdx.x % 4 * 2;
 
@@ -25,8 +25,8 @@ using whole_tile =
     epilogue_tile<P, typename P::config::staged, P::config::rows, P::config::columns>;
 
 // Each consumer warp stages its rows of a whole tile.
-template <class P, class Band>
-__forceinline__ void stage_tile(const Band &sums, const whole_tile<P> &staged) {
+template <class P, class MmaSums>
+__forceinline__ void stage_tile(const MmaSums &sums, const whole_tile<P> &staged) {
     stage_accumulators<P, P::config::columns>(sums, 0, staged, threadIdx.x / 32 * 16);
 }
 
@@ -34,17 +34,17 @@ template <class P>
 using subtile = epilogue_tile<P, typename P::config::staged, 16, P::config::subtile_columns>;
 
 // A consumer warp runs the epilogue of its own accumulators, one subtile at a time.
-template <class P, class Band, int Bands, class Index>
-__forceinline__ void store_subtiles(const P &p, const Band (&sums)[Bands], const subtile<P> &staged,
-                                    tile_place<Index> tile) {
+template <class P, class MmaSums, int MmasM, class Index>
+__forceinline__ void store_subtiles(const P &p, const MmaSums (&sums)[MmasM],
+                                    const subtile<P> &staged, tile_place<Index> tile) {
     constexpr int width = P::config::subtile_columns, across = P::config::columns / width;
-    Index top = tile.rows.start + warp_first_thread() / 32 * 16 % (P::config::rows / Bands);
+    Index top = tile.rows.start + warp_first_thread() / 32 * 16 % (P::config::rows / MmasM);
 
 #pragma unroll 1
-    for (int i = 0; i < Bands * across; i++) {
+    for (int i = 0; i < MmasM * across; i++) {
         // Registers need constant indices, but the epilogue itself should exist only once.
 #pragma unroll
-        for (int known = 0; known < Bands * across; known++) {
+        for (int known = 0; known < MmasM * across; known++) {
             if (known == i)
                 stage_accumulators<P, width>(sums[known / across], known % across * width, staged,
                                              0);
@@ -104,19 +104,19 @@ __forceinline__ void store_square(const P &p, const Sum (&left)[4], const Sum (&
 
 // The stores are spread over at least `cycles`. All blocks finish their tiles together, and a burst
 // of all their stores would hold up the loads of the next tiles.
-template <class P, class Sum, int Bands, int Halves, class Index>
-__forceinline__ void store_from_registers(const P &p, const Sum (&sums)[Bands][Halves][4],
+template <class P, class Sum, int MmasM, int Halves, class Index>
+__forceinline__ void store_from_registers(const P &p, const Sum (&sums)[MmasM][Halves][4],
                                           tile_place<Index> tile, u32 cycles) {
-    constexpr int across = Halves / 2, squares = Bands * across;
+    constexpr int across = Halves / 2, squares = MmasM * across;
     Index top = tile.rows.start + warp_first_thread() % 128 / 32 * 16;
     u32 start = current_cycle(), each = cycles / squares;
 
 #pragma unroll
     for (int square = 0; square < squares; square++) {
-        int band = square / across, half = square % across * 2;
+        int mma = square / across, half = square % across * 2;
 
-        store_square<P, Sum, Index>(p, sums[band][half], sums[band][half + 1], tile.batch,
-                                    {top + band * 64, tile.rows.end},
+        store_square<P, Sum, Index>(p, sums[mma][half], sums[mma][half + 1], tile.batch,
+                                    {top + mma * 64, tile.rows.end},
                                     {tile.columns.start + half * 8, tile.columns.end});
         idle_for((square + 1) * each, start);
     }

@@ -18,8 +18,8 @@ struct accumulator_of<s8> {
 
 // A stage has 128 bytes of k. The two Bs of a gated GEMM lie side by side, so that one wgmma
 // multiplies both. The blocks of a cluster have the same columns, and each multicasts a share of B.
-// Each consumer warpgroup has `Bands` bands of 64 rows.
-template <class P, int Bands>
+// Each consumer warpgroup has `MmasM` wgmma tiles of 64 rows.
+template <class P, int MmasM>
 struct tma_pipeline {
     using config = typename P::config;
     using place = tile_place<typename P::index_type>;
@@ -27,17 +27,18 @@ struct tma_pipeline {
     using accumulator = typename accumulator_of<element>::type;
 
     static constexpr int stages = config::stages, cluster = config::cluster, rows = config::rows;
-    static constexpr int wgmma_n = P::dots * config::columns, bands = Bands;
-    static constexpr int line_bytes = 128, depth = line_bytes / sizeof(element);
-    static constexpr int stage_readers = rows / Bands / 16; // warps
+    static constexpr int wgmma_n = P::dots * config::columns, mmas_m = MmasM;
+    static constexpr int swizzle_bytes = 128, depth = swizzle_bytes / sizeof(element);
+    static constexpr int stage_readers = rows / MmasM / 16; // warps
 
+    // An MN-major operand needs wgmma's transpose bit, and a K-major one does not.
     static constexpr bool transposes_a = P::lhs::direction == along::lines;
     static constexpr bool transposes_b = P::rhs::direction == along::lines;
 
-    using accumulators = wgmma_accumulators<accumulator, wgmma_n>[Bands];
+    using accumulators = wgmma_accumulators<accumulator, wgmma_n>[MmasM];
 
     struct stage {
-        u8 a[rows * line_bytes], b[wgmma_n * line_bytes];
+        u8 a[rows * swizzle_bytes], b[wgmma_n * swizzle_bytes];
     };
 
     struct mbarriers {
@@ -49,7 +50,7 @@ struct tma_pipeline {
     stage *buffers;
     mbarriers &barriers;
 
-    // The iterations of all earlier tiles count too. This gives the stage, and its mbarriers'
+    // The pipeline's state: the iterations so far, over all tiles. It gives the stage and the
     // phase.
     u32 iteration = 0;
 
@@ -80,7 +81,7 @@ struct tma_pipeline {
         } else {
 #pragma unroll
             for (int box = 0; box < Lines; box += 64)
-                tma_load_multicast<Sharers, depth / Sharers>(to + box * line_bytes, map, full,
+                tma_load_multicast<Sharers, depth / Sharers>(to + box * swizzle_bytes, map, full,
                                                              line + box, k, batch);
         }
     }
@@ -94,12 +95,12 @@ struct tma_pipeline {
     template <int Columns = config::columns>
     __forceinline__ void load_b(place tile, u32 step, u32 slot) const {
         constexpr int first_map = Columns < config::columns ? 1 + P::dots : 1;
-        barriers.full[slot].arrive_expect_tx((rows + P::dots * Columns) * line_bytes);
+        barriers.full[slot].arrive_expect_tx((rows + P::dots * Columns) * swizzle_bytes);
 
 #pragma unroll
         for (int dot = 0; dot < P::dots; dot++)
             load_boxes<typename P::rhs, Columns, cluster>(
-                buffers[slot].b + dot * Columns * line_bytes, maps + first_map + dot,
+                buffers[slot].b + dot * Columns * swizzle_bytes, maps + first_map + dot,
                 &barriers.full[slot], tile.batch, tile.columns.start, step * depth);
     }
 
@@ -116,7 +117,7 @@ struct tma_pipeline {
     // Weights that no kernel writes fill the pipeline before the PDL wait. A second thread loads
     // them, so that the first loads of A do not have to queue behind them.
     u32 early_steps() const {
-        return P::rhs::is_once ? lesser<u32>(stages, iterations_per_tile()) : 0;
+        return P::rhs::is_streamed ? lesser<u32>(stages, iterations_per_tile()) : 0;
     }
 
     __forceinline__ void load_weights_early(place tile) const {
@@ -145,8 +146,8 @@ struct tma_pipeline {
     template <int Columns, class Then>
     __forceinline__ void consume(accumulators &sums, Then after_last_wgmma) {
         constexpr int n = P::dots * Columns;
-        constexpr u32 band_bytes = 64 * line_bytes;
-        u32 own_rows = warp_first_thread() / 128 % (stage_readers / 4) * Bands * band_bytes;
+        constexpr u32 mma_bytes = 64 * swizzle_bytes;
+        u32 own_rows = warp_first_thread() / 128 % (stage_readers / 4) * MmasM * mma_bytes;
 
 #pragma unroll 1
         for (u32 step = 0; step < iterations_per_tile(); step++, iteration++) {
@@ -157,12 +158,12 @@ struct tma_pipeline {
             wgmma_fence();
 
 #pragma unroll
-            for (int i = 0; i < 4 * Bands; i++) {
-                int band = i % Bands, k = i / Bands * depth / 4;
+            for (int i = 0; i < 4 * MmasM; i++) {
+                int mma = i % MmasM, k = i / MmasM * depth / 4;
 
                 wgmma_ss<n, sizeof(element), is_bf16<element>, transposes_a, transposes_b>(
-                    reinterpret_cast<wgmma_accumulators<accumulator, n> &>(sums[band]),
-                    wgmma_descriptor<element, transposes_a, depth>(a + band * band_bytes / 16, k),
+                    reinterpret_cast<wgmma_accumulators<accumulator, n> &>(sums[mma]),
+                    wgmma_descriptor<element, transposes_a, depth>(a + mma * mma_bytes / 16, k),
                     wgmma_descriptor<element, transposes_b, depth>(b, k), step > 0 || k > 0);
             }
 
@@ -177,8 +178,8 @@ struct tma_pipeline {
         wgmma_wait<0>();
 
 #pragma unroll
-        for (auto &band : sums)
-            fence_accumulators<wgmma_n>(band);
+        for (auto &mma : sums)
+            fence_accumulators<wgmma_n>(mma);
         release_previous();
     }
 
@@ -192,7 +193,7 @@ struct tma_pipeline {
         barriers.empty[(iteration - 1) % stages].wait((iteration - 1) / stages % 2);
     }
 
-    // The least that the tensor cores take for a tile: 2 for each iteration, column and band.
+    // A lower bound on a tile's main loop, in SM cycles: 2 per column for each stage and 64 rows.
     u32 tile_cycles(u32 columns) const {
         return 2 * iterations_per_tile() * columns * (rows / 64);
     }

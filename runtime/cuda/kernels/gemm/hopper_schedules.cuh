@@ -7,18 +7,20 @@
 #include "gemm/hopper_pipeline.cuh"
 #include "gemm/tile_scheduler.cuh"
 
-// What a schedule does unless it says otherwise. `Teams` sets of consumers take tiles in turn.
-template <class P, int Bands = 1, int Teams = 1>
+// What a schedule does unless it says otherwise. `ConsumerGroups` sets of consumers take tiles in
+// turn.
+template <class P, int MmasM = 1, int ConsumerGroups = 1>
 struct schedule {
-    using pipeline = tma_pipeline<P, Bands>;
+    using pipeline = tma_pipeline<P, MmasM>;
 
-    static constexpr int teams = Teams, consumer_warps = Teams * pipeline::stage_readers;
+    static constexpr int consumer_groups = ConsumerGroups,
+                         consumer_warps = ConsumerGroups * pipeline::stage_readers;
 
     // Initialises the schedule's own mbarriers.
     void init() {}
 
     // The work of the warps that neither multiply nor produce, which are numbered from 0.
-    void help(const tile_scheduler<P> &, u32) {}
+    void run_epilogue_warp(const tile_scheduler<P> &, u32) {}
 
     // The work of all threads, once each has finished its role.
     void finish(const tile_scheduler<P> &) {}
@@ -55,7 +57,7 @@ struct one_tile : schedule<P> {
 template <class P>
 struct epilogue_warps : schedule<P> {
     using pipeline = typename epilogue_warps::schedule::pipeline;
-    static constexpr int helpers = 3;
+    static constexpr int epilogue_warp_count = 3;
 
     typename pipeline::stage stages[pipeline::stages];
     typename P::config::staged tile[whole_tile<P>::size];
@@ -64,32 +66,32 @@ struct epilogue_warps : schedule<P> {
 
     void init() {
         tile_full.init(32 * pipeline::stage_readers);
-        tile_empty.init(32 * helpers);
+        tile_empty.init(32 * epilogue_warp_count);
     }
 
     __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
-                                 const tile_scheduler<P> &, u32 round) {
+                                 const tile_scheduler<P> &, u32 wave) {
         loop.consume(sums);
-        tile_empty.wait(round % 2 ^ 1);
+        tile_empty.wait(wave % 2 ^ 1);
         stage_tile<P>(sums[0], {tile});
         tile_full.arrive();
     }
 
-    __forceinline__ void help(const tile_scheduler<P> &tiles, u32 helper) {
+    __forceinline__ void run_epilogue_warp(const tile_scheduler<P> &tiles, u32 warp) {
 #pragma unroll 1
-        for (u32 round = 0; tiles.has(round); round++) {
-            auto place = tiles.tile(round);
+        for (u32 wave = 0; tiles.has(wave); wave++) {
+            auto place = tiles.tile(wave);
 
-            tile_full.wait(round % 2);
-            whole_tile<P>{tile}.template write_by_groups<32, helpers>(
-                tiles.p, {place.batch}, place.rows, place.columns, helper, [] {});
+            tile_full.wait(wave % 2);
+            whole_tile<P>{tile}.template write_by_groups<32, epilogue_warp_count>(
+                tiles.p, {place.batch}, place.rows, place.columns, warp, [] {});
             tile_empty.arrive();
         }
     }
 };
 
 // Two warpgroups share each tile, and run its epilogue themselves while the producer fills the
-// pipeline for the next. This is for accumulators that are too large to wait beside the stages.
+// pipeline for the next. This is for accumulators that are too large to stage beside the pipeline.
 template <class P>
 struct cooperative : schedule<P> {
     using pipeline = typename cooperative::schedule::pipeline;
@@ -99,9 +101,9 @@ struct cooperative : schedule<P> {
     typename pipeline::mbarriers barriers;
 
     __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
-                                 const tile_scheduler<P> &tiles, u32 round) {
+                                 const tile_scheduler<P> &tiles, u32 wave) {
         loop.consume(sums);
-        store_subtiles(tiles.p, sums, {subtiles[warp_first_thread() / 32]}, tiles.tile(round));
+        store_subtiles(tiles.p, sums, {subtiles[warp_first_thread() / 32]}, tiles.tile(wave));
     }
 };
 
@@ -113,32 +115,32 @@ struct pingpong : schedule<P, P::config::rows / 64, 2> {
     typename pipeline::stage stages[pipeline::stages];
     typename P::config::staged subtiles[P::config::rows / 16][subtile<P>::size];
     typename pipeline::mbarriers barriers;
-    mbarrier turns[2]; // a warpgroup may start its main loop
+    mbarrier order[2]; // the order barrier: a warpgroup may start its main loop
 
     void init() {
-        turns[0].init(128);
-        turns[1].init(128);
+        order[0].init(128);
+        order[1].init(128);
     }
 
     __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
-                                 const tile_scheduler<P> &tiles, u32 round) {
-        u32 warp = warp_first_thread() / 32, team = warp / 4;
-        auto pass_turn = [&] { turns[team ^ 1].arrive(); };
+                                 const tile_scheduler<P> &tiles, u32 wave) {
+        u32 warp = warp_first_thread() / 32, group = warp / 4;
+        auto pass_turn = [&] { order[group ^ 1].arrive(); };
 
-        // This skips the other warpgroup's stages. The wait passes at once in round 0.
-        loop.iteration = round * loop.iterations_per_tile();
-        turns[team].wait((round + 1) / 2 % 2 ^ 1);
+        // This skips the other warpgroup's stages. The wait passes at once in wave 0.
+        loop.iteration = wave * loop.iterations_per_tile();
+        order[group].wait((wave + 1) / 2 % 2 ^ 1);
 
-        if (tiles.is_narrow(round))
+        if (tiles.is_narrow(wave))
             loop.template consume<P::config::tail_columns>(sums, pass_turn);
         else
             loop.template consume<P::config::columns>(sums, pass_turn);
 
         // The stores take 70% of the other's main loop, so this warpgroup is ready for its turn.
         if constexpr (P::config::stores_from_registers)
-            store_from_registers(tiles.p, sums, tiles.tile(round),
-                                 loop.tile_cycles(tiles.width(round + 1)) / 10 * 7);
+            store_from_registers(tiles.p, sums, tiles.tile(wave),
+                                 loop.tile_cycles(tiles.width(wave + 1)) / 10 * 7);
         else
-            store_subtiles(tiles.p, sums, {subtiles[warp]}, tiles.tile(round));
+            store_subtiles(tiles.p, sums, {subtiles[warp]}, tiles.tile(wave));
     }
 };

@@ -7,6 +7,7 @@
 //   load(operand, batch, line, k)   or for the epilogue, load(result, batch, row, column)
 //   operand.values(out)             runs the operand's prologue, for each of its `count` dots
 //   address(operand, dot, ...)      for cp.async, if the operand `is_plain`: it has no prologue
+//   operand::is_streamed            it is read-only and read once, so it may load before PDL's wait
 //   finish(result, ..., sums)       runs the epilogue, and stores
 //
 // Loading is separate from computing, so that a kernel can have many loads in flight.

@@ -206,11 +206,11 @@ __forceinline__ void skinny_gemm(const P &p, u32 block) {
     };
 
     pdl_trigger();
-    if constexpr (!P::rhs::is_once)
+    if constexpr (!P::rhs::is_streamed)
         pdl_wait();
 
     begin();
-    if constexpr (P::rhs::is_once)
+    if constexpr (P::rhs::is_streamed)
         pdl_wait();
 
 #pragma unroll 1

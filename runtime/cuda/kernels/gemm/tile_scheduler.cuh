@@ -1,11 +1,11 @@
-// Says which tiles of the result a block computes. A persistent block takes one tile in each round,
-// and any other block has a single round.
+// Says which tiles of the result a block computes. A persistent block takes one tile in each wave,
+// and any other block has a single wave.
 #pragma once
 
 #include "gemm/product.cuh"
 
 // Tiles are numbered in rasterisation order, and the blocks of a cluster have neighbours along m.
-// If the config's `tail_columns` are fewer than its `columns`, the last round may have narrower
+// If the config's `tail_columns` are fewer than its `columns`, the last wave may have narrower
 // tiles, which occupy more SMs and so end sooner.
 template <class P>
 struct tile_scheduler {
@@ -27,11 +27,11 @@ struct tile_scheduler {
         count = full_count = tiles_m * divide_up(p.columns(), full);
 
         if constexpr (tail < full) {
-            u32 full_rounds = (count - 1) / grid, full_n = full_rounds * grid / tiles_m;
+            u32 full_waves = (count - 1) / grid, full_n = full_waves * grid / tiles_m;
             u32 tiles_n = full_n + divide_up(p.columns() - index(full_n) * full, tail);
 
-            // The first round keeps its full width, and no round is added.
-            if (tiles_m * full_n >= grid && tiles_m * tiles_n <= (full_rounds + 1) * grid) {
+            // The first wave keeps its full width, and no wave is added.
+            if (tiles_m * full_n >= grid && tiles_m * tiles_n <= (full_waves + 1) * grid) {
                 full_count = tiles_m * full_n;
                 count = tiles_m * tiles_n;
                 full_end = index(full_n) * full;
@@ -39,19 +39,19 @@ struct tile_scheduler {
         }
     }
 
-    bool has(u32 round) const { return grid == 0 ? round == 0 : block + round * grid < count; }
+    bool has(u32 wave) const { return grid == 0 ? wave == 0 : block + wave * grid < count; }
 
-    bool is_narrow(u32 round) const { return tail < full && block + round * grid >= full_count; }
+    bool is_narrow(u32 wave) const { return tail < full && block + wave * grid >= full_count; }
 
-    u32 width(u32 round) const { return !has(round) ? 0 : is_narrow(round) ? tail : full; }
+    u32 width(u32 wave) const { return !has(wave) ? 0 : is_narrow(wave) ? tail : full; }
 
     __forceinline__ tile_place<index> first_tile() const {
         return place<full>({0, full_end}, block);
     }
 
-    __forceinline__ tile_place<index> tile(u32 round) const {
-        u32 number = block + round * grid;
-        if (!is_narrow(round))
+    __forceinline__ tile_place<index> tile(u32 wave) const {
+        u32 number = block + wave * grid;
+        if (!is_narrow(wave))
             return place<full>({0, full_end}, number);
 
         // The accumulators beyond a narrow tile are stale, so the epilogue has to stop before them.

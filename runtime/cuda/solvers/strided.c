@@ -2,6 +2,7 @@
  * product that the tensor cores can multiply, and reads and writes every strided view in place. */
 #include "runtime/cuda/solvers/family.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/numbers.h"
@@ -64,26 +65,33 @@ static double block_count(const struct gemm_problem *problem, struct mnk tile) {
 
 static bool lay_out(struct gemm_problem *problem, const struct tile_config *config,
                     struct geometry *geometry) {
-    *geometry = (struct geometry){config, config->tile, config->warps,
-                                  .blocks = block_count(problem, config->tile),
-                                  .threads = WARP * config->warps.m * config->warps.n};
-
+    int threads = WARP * config->warps.m * config->warps.n;
     int sum_bytes = tensor_sum_bytes(problem->element);
     int accumulators =
-        problem->dots.count * config->tile.m * config->tile.n / geometry->threads * sum_bytes / 4;
+        problem->dots.count * config->tile.m * config->tile.n / threads * sum_bytes / 4;
     if (!problem->has_mma || accumulators > MAX_ACCUMULATOR_REGISTERS)
         return false;
 
-    struct mnk tile = geometry->tile = deepen(problem, config->tile, geometry->threads);
-    int64_t staging = staging_of(problem, tile, geometry->threads);
+    struct mnk tile = deepen(problem, config->tile, threads);
+    assert(tile.k > 0);
+
+    int64_t stages = min64(divide_up(problem->k, tile.k), config->stages);
+    int64_t staging = staging_of(problem, tile, threads);
     int64_t stage_bytes =
         smem_tile_bytes(&problem->operands[ACCESS_LHS], problem->element, tile.m, tile.k) +
         smem_tile_bytes(&problem->operands[ACCESS_RHS], problem->element, tile.n, tile.k);
 
-    geometry->stages = (int)min64(divide_up(problem->k, tile.k), config->stages);
-    geometry->shared_bytes = max64(geometry->stages * stage_bytes,
-                                   epilogue_tile_bytes(problem, sum_bytes, tile.m, tile.n));
-    geometry->registers = OTHER_REGISTERS + accumulators + (int)(staging + staging / 4);
+    *geometry = (struct geometry){
+        config,
+        tile,
+        config->warps,
+        .stages = (int)stages,
+        .blocks = block_count(problem, tile),
+        .threads = threads,
+        .registers = OTHER_REGISTERS + accumulators + (int)(staging + staging / 4),
+        .shared_bytes =
+            max64(stages * stage_bytes, epilogue_tile_bytes(problem, sum_bytes, tile.m, tile.n)),
+    };
     return true;
 }
 

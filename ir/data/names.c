@@ -76,7 +76,8 @@ static void match_spelling(struct arena *scratch, const dotrt_arrays *arrays, st
             table_set(scratch, table_find(&first, name) < 0 ? &first : &second, name, i);
     }
 
-    for (struct claim *claim = claims; claim < claims + count; claim++) {
+    for (int i = 0; i < count; i++) {
+        struct claim *claim = &claims[i];
         if (!claim->key || claim->array >= 0)
             continue;
 

@@ -71,7 +71,7 @@ Test(failures, a_nan_that_only_one_rank_meets) {
 /* The second rank opens the pipe after its handshake with the first rank, which goes on into the
  * collective. */
 Test(failures, a_rank_that_dies) {
-    expect_end("mkfifo x.npy; (exec 3>x.npy; kill -KILL $(cat victim)) &"
+    expect_end("mkfifo x.npy; timeout 100 sh -c 'exec 3>x.npy; kill -KILL $(cat victim)' &"
                "launch -n 1 \"$command\" run m.hlo :"
                " -n 1 sh -c 'echo $$ >victim; exec \"$0\" run m.hlo --input x.npy' \"$command\"",
                "rank 0: ended from outside");

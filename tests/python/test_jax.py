@@ -249,7 +249,10 @@ def test_refusals_name_their_cause():
         jax.jit(lambda x: dotrt.einsum("i,i", x, x))(x)
 
 
-def test_memory_levels_off_over_growing_host_arrays():
+def test_memory_levels_off_over_growing_host_arrays(device):
+    if device != "cpu":
+        pytest.skip("it is about the host's heap")
+
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
@@ -257,9 +260,8 @@ def test_memory_levels_off_over_growing_host_arrays():
     x = np.ones((4000, 64), np.float32)
 
     def run(sizes):
-        with jax.default_device(jax.devices("cpu")[0]):
-            for rows in sizes:
-                assert np.asarray(gram(x[:rows]))[0, 0] == rows
+        for rows in sizes:
+            assert np.asarray(gram(x[:rows]))[0, 0] == rows
         return resident_bytes()
 
     with_full_cache = run(range(3000, 3300))

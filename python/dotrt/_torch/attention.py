@@ -91,9 +91,11 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
 
             # PyTorch's fused kernels round here too, so that the next matmuls use tensor cores.
             d_scores = (d_logits * context.scale).to(query.dtype)
-            d_query, d_key = d_scores @ key, d_scores.mT @ query
+
+            # d_value comes first, so that both roundings precede every matmul and form one fusion.
             kept = weights if dropout is None else weights * dropout
             d_value = _weigh_values(kept.mT, gradient, context.keep_rate)
+            d_query, d_key = d_scores @ key, d_scores.mT @ query
 
         d_mask = d_logits if context.needs_input_grad[3] else None
         return d_query, d_key, d_value, d_mask, None, None, None, None

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <xmmintrin.h>
 
 #include "base/numbers.h"
 
@@ -21,7 +22,6 @@ enum {
     PIECE_COLUMNS = 192,
     LARGEST_KERNEL_BYTES = 128 << 10, /* what LIBXSMM itself gives its generator */
     BINARY_CODE = 2,                  /* as a `code_type` */
-    TRANSPOSE_TILE = 8,
 
     /* A kernel keeps accumulators for three columns, and needs eight vector accumulators in flight
      * to hide the FMA latency. */
@@ -141,19 +141,38 @@ struct run {
     const char *transposed_from; /* the A whose transpose is in `transposed` */
 };
 
-/* Inlined for each size, so that an element moves in one instruction. */
+/* Transposes a square whose rows are one SSE vector each. The pitches are in bytes. */
+static inline void transpose_square(char *to, size_t to_pitch, const char *from, size_t from_pitch,
+                                    size_t size) {
+    __m128 rows[4];
+    for (size_t i = 0; i < sizeof *rows / size; i++)
+        memcpy(&rows[i], from + i * from_pitch, sizeof *rows);
+
+    if (size == sizeof(float)) {
+        _MM_TRANSPOSE4_PS(rows[0], rows[1], rows[2], rows[3]);
+    } else {
+        __m128 first = _mm_movelh_ps(rows[0], rows[1]);
+        rows[1] = _mm_movehl_ps(rows[1], rows[0]);
+        rows[0] = first;
+    }
+
+    for (size_t i = 0; i < sizeof *rows / size; i++)
+        memcpy(to + i * to_pitch, &rows[i], sizeof *rows);
+}
+
+/* Inlined for each size, so that the squares' loops unroll. */
 static inline __attribute__((always_inline)) void
 transpose_a(char *to, const char *from, const struct gemm *gemm, size_t size) {
-    int64_t m = gemm->m, k = gemm->k, ld = gemm->a.ld, first = 0;
+    int64_t m = gemm->m, k = gemm->k, ld = gemm->a.ld, side = (int64_t)(sizeof(__m128) / size);
+    int64_t whole_m = m / side * side, whole_k = k / side * side;
 
-    for (; first + TRANSPOSE_TILE <= m; first += TRANSPOSE_TILE) {
-        for (int64_t j = 0; j < k; j++) {
-            for (int64_t i = first; i < first + TRANSPOSE_TILE; i++)
-                memcpy(to + (j * m + i) * size, from + (i * ld + j) * size, size);
-        }
+    for (int64_t i = 0; i < whole_m; i += side) {
+        for (int64_t j = 0; j < whole_k; j += side)
+            transpose_square(to + (j * m + i) * size, m * size, from + (i * ld + j) * size,
+                             ld * size, size);
     }
-    for (int64_t i = first; i < m; i++) {
-        for (int64_t j = 0; j < k; j++)
+    for (int64_t i = 0; i < m; i++) {
+        for (int64_t j = i < whole_m ? whole_k : 0; j < k; j++)
             memcpy(to + (j * m + i) * size, from + (i * ld + j) * size, size);
     }
 }

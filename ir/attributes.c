@@ -32,6 +32,10 @@ static const char *const reducers[] = {
     "add", "multiply", "maximum", "minimum", "and", "or", "xor", NULL,
 };
 
+static const char *const combiners[] = {
+    "assign", "add", "multiply", "maximum", "minimum", "and", "or", "xor", NULL,
+};
+
 #define AT(field) .offset = offsetof(struct attributes, field)
 
 const struct attribute_info attribute_table[ATTRIBUTE_COUNT] = {
@@ -79,6 +83,15 @@ const struct attribute_info attribute_table[ATTRIBUTE_COUNT] = {
     [ATTRIBUTE_GROUPS] = {"replica_groups", FORM_GROUPS, AT(groups)},
     [ATTRIBUTE_PAIRS] = {"source_target_pairs", FORM_GROUPS, AT(groups)},
     [ATTRIBUTE_GLOBAL_IDS] = {"use_global_device_ids", FORM_FLAG, AT(uses_global_ids)},
+    [ATTRIBUTE_UPDATE_WINDOW_DIMS] = {"update_window_dims", FORM_LIST, AT(offset_dims)},
+    [ATTRIBUTE_INSERTED_WINDOW_DIMS] = {"inserted_window_dims", FORM_LIST, AT(collapsed_slice_dims)},
+    [ATTRIBUTE_SCATTER_INDEX_MAP] = {"scatter_dims_to_operand_dims", FORM_LIST, AT(start_index_map)},
+    [ATTRIBUTE_INPUT_BATCHING_DIMS] = {"input_batching_dims", FORM_LIST, AT(operand_batching_dims)},
+    [ATTRIBUTE_SCATTER_BATCHING_DIMS] = {"scatter_indices_batching_dims", FORM_LIST, AT(start_indices_batching_dims)},
+    [ATTRIBUTE_UNIQUE_INDICES] = {"unique_indices", FORM_FLAG, AT(unique_indices)},
+    [ATTRIBUTE_COMBINER] = {"to_apply", FORM_CHOICE, AT(combiner), combiners},
+    [ATTRIBUTE_DESCENDING] = {"descending", FORM_FLAG, AT(descending)},
+    [ATTRIBUTE_K] = {"k", FORM_INTEGER, AT(k)},
 };
 
 struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes) {

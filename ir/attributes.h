@@ -60,6 +60,12 @@ enum reducer {
     REDUCER_XOR,
 };
 
+/* A scatter's combiner either assigns, or is COMBINER_FIRST_REDUCER plus an enum reducer. */
+enum {
+    COMBINER_ASSIGN,
+    COMBINER_FIRST_REDUCER,
+};
+
 enum solve_transpose {
     SOLVE_NO_TRANSPOSE,
     SOLVE_TRANSPOSE,
@@ -78,6 +84,8 @@ struct attributes {
     struct int_list lhs_ragged_dims, rhs_group_dims;
     struct int_list slice;   /* start, limit and stride, for each dimension */
     struct int_list padding; /* low, high and interior, for each dimension */
+
+    /* The dimension numbers of a gather. Those of a scatter have other names, and mean the same. */
     struct int_list offset_dims, collapsed_slice_dims, start_index_map;
     struct int_list operand_batching_dims, start_indices_batching_dims;
     struct int_list slice_sizes; /* of a gather or a dynamic slice */
@@ -98,6 +106,11 @@ struct attributes {
     int transpose_a;          /* enum solve_transpose */
     bool left_side, lower, unit_diagonal;
     const char *equation;
+
+    /* The attributes of a scatter and of a sort. */
+    int combiner;
+    bool unique_indices, descending;
+    int64_t k; /* a sort gives only its first k elements, unless k is 0 */
 
     /* The attributes of a custom call. */
     const char *target, *config;
@@ -154,6 +167,15 @@ enum attribute {
     ATTRIBUTE_GROUPS,
     ATTRIBUTE_PAIRS,
     ATTRIBUTE_GLOBAL_IDS,
+    ATTRIBUTE_UPDATE_WINDOW_DIMS,
+    ATTRIBUTE_INSERTED_WINDOW_DIMS,
+    ATTRIBUTE_SCATTER_INDEX_MAP,
+    ATTRIBUTE_INPUT_BATCHING_DIMS,
+    ATTRIBUTE_SCATTER_BATCHING_DIMS,
+    ATTRIBUTE_UNIQUE_INDICES,
+    ATTRIBUTE_COMBINER,
+    ATTRIBUTE_DESCENDING,
+    ATTRIBUTE_K,
     ATTRIBUTE_COUNT,
 };
 

@@ -23,6 +23,7 @@ enum {
 };
 
 #define GROUPED (WITH(CHANNEL) | WITH(GROUPS))
+#define SORTED .attributes = WITH(DIMENSIONS) | WITH(DESCENDING) | WITH(K), .required = WITH(DIMENSIONS)
 
 const struct op_info op_table[OP_COUNT] = {
     [OP_PARAMETER] = {"parameter", NULL, 0, .infer = infer_declared},
@@ -182,6 +183,15 @@ const struct op_info op_table[OP_COUNT] = {
                     .attributes = WITH(DIRECTION) | WITH(COMPARISON), .required = WITH(DIRECTION)},
     [OP_SELECT] = {"select", "stablehlo.select", 3, infer_select, .kinds = ALL},
     [OP_CLAMP] = {"clamp", "stablehlo.clamp", 3, infer_clamp, .kinds = ALL},
+
+    [OP_SCATTER] = {"scatter", "stablehlo.scatter", 3, infer_scatter,
+                    .attributes = WITH(UPDATE_WINDOW_DIMS) | WITH(INSERTED_WINDOW_DIMS) |
+                                  WITH(SCATTER_INDEX_MAP) | WITH(INPUT_BATCHING_DIMS) |
+                                  WITH(SCATTER_BATCHING_DIMS) | WITH(INDEX_VECTOR_DIM) |
+                                  WITH(UNIQUE_INDICES) | WITH(COMBINER)},
+    [OP_CUMULATIVE] = {"cumulative", NULL, 1, infer_cumulative, NEEDS(WITH(DIMENSIONS) | WITH(REDUCER))},
+    [OP_ARGSORT] = {"argsort", NULL, 1, infer_argsort, SORTED},
+    [OP_SORT] = {"sort", "stablehlo.sort", ANY_OPERAND_COUNT, SORTED},
 };
 
 bool op_find(const char *name, enum op *op) {

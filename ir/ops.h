@@ -55,7 +55,7 @@ enum op {
     OP_DYNAMIC_BROADCAST,
     OP_DYNAMIC_IOTA,
 
-    /* The rest are elementwise. */
+    /* Elementwise operations. */
     OP_CONVERT,
     OP_BITCAST_CONVERT,
     OP_REDUCE_PRECISION,
@@ -124,6 +124,12 @@ enum op {
     OP_SELECT,
     OP_CLAMP,
 
+    /* Tuning keys hold these numbers, so a new operation of any kind goes at the end. */
+    OP_SCATTER,
+    OP_CUMULATIVE,
+    OP_ARGSORT,
+    OP_SORT, /* expanded into an argsort and a gather */
+
     OP_COUNT,
 };
 
@@ -159,7 +165,7 @@ struct op_info {
     const char *mlir_name; /* with its dialect; NULL if StableHLO has no such operation */
     int operand_count;
     shape_rule *infer;
-    unsigned kinds;      /* elementwise: a bit for each accepted enum type_kind */
+    unsigned kinds;      /* a bit for each accepted enum type_kind; 0 unless elementwise */
     bool costly;         /* elementwise: much slower than a multiplication */
     uint64_t attributes; /* a bit for each accepted enum attribute */
     uint64_t required;   /* a bit for each attribute that has no default */
@@ -172,7 +178,7 @@ static inline const char *op_name(enum op op) {
 }
 
 static inline bool op_is_elementwise(enum op op) {
-    return op >= OP_CONVERT;
+    return op_table[op].kinds != 0;
 }
 
 /* Returns true if the result is the one operand under another layout or indexing. */
@@ -214,6 +220,11 @@ bool op_find(const char *name, enum op *op);
 
 /* Returns the elementwise operation that a reduction applies. */
 enum op reducer_op(enum reducer reducer);
+
+/* Returns the elementwise operation with which a scatter combines, or OP_COPY if it assigns. */
+static inline enum op combiner_op(int combiner) {
+    return combiner == COMBINER_ASSIGN ? OP_COPY : reducer_op(combiner - COMBINER_FIRST_REDUCER);
+}
 
 /* Returns the identity element of a reduction. */
 struct scalar reduction_identity(enum op op, dotrt_type type);

@@ -134,6 +134,8 @@ dotrt_error *program_add(dotrt_program *program, const struct request *request, 
         return expand_semiring(program, &named, value);
     if (request->op == OP_ARGMAX || request->op == OP_ARGMIN)
         return expand_argmax(program, &named, value);
+    if (request->op == OP_SORT)
+        return expand_sort(program, &named, value);
     if (request->op == OP_BITCAST)
         return expand_bitcast(program, &named, value);
     if (request->op == OP_GET_DIMENSION_SIZE)

@@ -8,7 +8,7 @@ static bool can_write(enum op op, const struct view *view) {
     if (op_is_custom(op) || op_is_collective(op))
         return view_is_row_major(view);
     if (op == OP_CONCATENATE || op == OP_PAD || op == OP_RAGGED_DOT || op == OP_TRIANGULAR_SOLVE ||
-        op_is_indexed(op))
+        op_is_indexed(op) || op == OP_SCATTER || op == OP_CUMULATIVE || op == OP_ARGSORT)
         return view_is_simple(view);
     return op == OP_DOT || op == OP_REDUCE || (op_is_elementwise(op) && op != OP_BITCAST_CONVERT);
 }

@@ -41,6 +41,8 @@ sources += files(
     'lower/indexed.c',
     'lower/lower.c',
     'lower/moves.c',
+    'lower/rows.c',
+    'lower/scatter.c',
     'pack_operand.c',
     'pipeline.c',
     'plan.c',

@@ -107,6 +107,14 @@ const struct thunk *thunk_at_sizes(const struct thunk *leaf, const int64_t *size
     return fixed;
 }
 
+bool scatter_shares_indices(const struct thunk *thunk, int axis) {
+    for (int i = SCATTER_FIRST_INDEX; i < thunk->nest.accesses.count; i++) {
+        if (thunk_access(thunk, i)->strides[axis].value != 0)
+            return false;
+    }
+    return true;
+}
+
 bool thunk_has_epilogue(const struct thunk *thunk) {
     const struct epilogue *epilogue = &thunk->contraction.epilogue;
 
@@ -256,6 +264,12 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
     }
     if (thunk_has_contraction(thunk))
         digest_contraction(digest, thunk);
+    if (thunk->kind == THUNK_SCATTER || thunk->kind == THUNK_SCAN) {
+        digest_number(digest, thunk->combiner.op);
+        digest_number(digest, type_key(thunk->combiner.type));
+    }
+    if (thunk->kind == THUNK_SORT)
+        digest_number(digest, thunk->sort.descending);
 }
 
 double thunk_access_bytes(const struct thunk *thunk, int index) {
@@ -264,6 +278,10 @@ double thunk_access_bytes(const struct thunk *thunk, int index) {
         return (double)sym_shape_bytes(&thunk->call.shapes[index]).value;
     if (access->buffer < 0)
         return 0;
+    if (thunk->kind == THUNK_SCATTER && index == SCATTER_TO)
+        return (thunk->combiner.op == OP_COPY ? 1 : 2) * (double)type_bytes(access->type) *
+               (double)nest_size(&thunk->nest, ROLE_OUTER) *
+               (double)nest_size(&thunk->nest, ROLE_ROW);
 
     int64_t elements = thunk->kind == THUNK_INDEXED && index < INDEXED_FIRST_INDEX
                            ? nest_size(&thunk->nest, ROLE_OUTER)

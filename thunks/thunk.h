@@ -66,6 +66,10 @@ enum thunk_kind {
     /* A library's solver turns a contraction into a GEMM thunk, which has column-major
      * descriptors. */
     THUNK_GEMM,
+
+    THUNK_SCATTER,
+    THUNK_SCAN, /* a cumulative reduction, such as a prefix sum */
+    THUNK_SORT, /* an argsort, or a top-k */
 };
 
 static inline bool kind_is_generated(enum thunk_kind kind) {
@@ -154,6 +158,46 @@ enum {
     INDEXED_FIRST_INDEX,
 };
 
+/* A scatter combines one update into the destination at each point of its outer and row axes.
+ * Updates can collide only if they differ in nothing but their row, and are then combined in the
+ * order of their rows. Only the destination moves along the group axes, which come last and may
+ * have an extent of 1. Each group axis has two accesses: an index, and then an iota that gives the
+ * update's place in its window. Their sum is the position on the axis, and an update whose position
+ * is out of range is dropped. */
+enum {
+    SCATTER_TO,
+    SCATTER_FROM,
+    SCATTER_FIRST_INDEX,
+};
+
+enum collisions {
+    COLLISIONS_NONE,
+    COLLISIONS_SEARCHED, /* the rows are so few that each is compared with all the others */
+    COLLISIONS_SORTED,   /* a last access lists the rows in an order that makes collisions adjacent */
+};
+
+/* A scan and a sort work on each row by itself. A scan has one row axis. A sort writes the s32
+ * positions of the row's first keys along its group axis, which is absent if one key is kept. */
+enum {
+    ROW_TO,
+    ROW_FROM,
+};
+
+/* How a scatter or a scan combines two values. */
+struct combiner {
+    enum op op;      /* OP_COPY if a scatter assigns */
+    dotrt_type type; /* memory holds a 4-bit type in bytes */
+    enum collisions collisions;
+};
+
+struct sort {
+    bool descending;
+
+    /* Only in the steps of a merge sort: how many keys a sorted run stands for, before and after the
+     * step. The first step starts from 1. */
+    int64_t span_before, span_after;
+};
+
 /* A collective that gathers or scatters does so along the first dimension of its arrays. */
 struct collective {
     enum op op;
@@ -213,6 +257,8 @@ struct thunk {
             struct gemm gemm;               /* the descriptors of a THUNK_GEMM */
         };
         struct solve solve;
+        struct combiner combiner;
+        struct sort sort;
         struct call call;
     };
 
@@ -293,6 +339,18 @@ static inline const struct thunk *thunk_member(const struct thunk *thunk, int in
 static inline int indexed_outer_rank(const struct thunk *thunk) {
     return thunk->nest.rank - (thunk->nest.accesses.count - INDEXED_FIRST_INDEX);
 }
+
+static inline int scatter_group_count(const struct thunk *thunk) {
+    return (thunk->nest.accesses.count - SCATTER_FIRST_INDEX) / 2;
+}
+
+/* Returns the access that holds the index for one of a scatter's group axes. */
+static inline int scatter_index(int group) {
+    return SCATTER_FIRST_INDEX + 2 * group;
+}
+
+/* True if a scatter's indices are the same all along this axis. */
+bool scatter_shares_indices(const struct thunk *thunk, int axis);
 
 static inline bool thunk_is_pinned(const struct thunk *thunk) {
     return thunk_has_contraction(thunk) && thunk->contraction.pinned_algorithm > 0;

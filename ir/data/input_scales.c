@@ -300,9 +300,14 @@ static double estimate_factor(struct estimator *estimator, int value) {
         return 1;
     case OP_DYNAMIC_UPDATE_SLICE:
         return fmax(operand_rms(estimator, instruction, 0), operand_rms(estimator, instruction, 1));
+    case OP_SCATTER:
+        return fmax(operand_rms(estimator, instruction, 0), operand_rms(estimator, instruction, 2));
+    case OP_ARGSORT:
+        return 1;
     case OP_TRIANGULAR_SOLVE:
         return solve_rms(estimator, instruction);
     case OP_REDUCE:
+    case OP_CUMULATIVE:
         return reduce_rms(estimator, instruction);
     case OP_MULTIPLY:
         return product_factor(estimator, instruction, estimator->values[value].parameter);

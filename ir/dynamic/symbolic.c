@@ -241,16 +241,25 @@ static void follow_concatenate(const struct inference *at) {
     }
 }
 
-static void follow_gather(const struct inference *at) {
+/* Describes the dimensions of a gather's result or of a scatter's updates, and returns the rank. */
+static int follow_indices(const struct inference *at, struct gather_dim *sources) {
     const struct attributes *gather = &at->request->attributes;
     bool has_vectors = gather->index_vector_dim < rank_of(at, 1);
     int rank = gather->offset_dims.count + rank_of(at, 1) - has_vectors;
-    struct gather_dim sources[MAX_RANK];
 
     pair_up(at, gather->operand_batching_dims, gather->start_indices_batching_dims);
     if (has_vectors)
         sym_guard_equal(dim_of(at, 1, gather->index_vector_dim),
                         sym(gather->start_index_map.count));
+
+    gather_describe(gather, rank, sources);
+    return rank;
+}
+
+static void follow_gather(const struct inference *at) {
+    const struct attributes *gather = &at->request->attributes;
+    struct gather_dim sources[MAX_RANK];
+    int rank = follow_indices(at, sources);
 
     for (int d = 0; d < rank_of(at, 0); d++) {
         sym_guard_at_most(entry(at, d), dim_of(at, 0, d));
@@ -259,10 +268,33 @@ static void follow_gather(const struct inference *at) {
             sym_pin(entry(at, d));
     }
 
-    gather_describe(gather, rank, sources);
     for (int d = 0; d < rank; d++)
         append(at, sources[d].of_indices >= 0 ? dim_of(at, 1, sources[d].of_indices)
                                               : entry(at, sources[d].of_operand));
+}
+
+static void follow_scatter(const struct inference *at) {
+    struct gather_dim sources[MAX_RANK];
+    int rank = follow_indices(at, sources);
+
+    append_all(at, 0);
+    for (int d = 0; d < rank; d++) {
+        if (sources[d].of_indices >= 0)
+            sym_guard_equal(dim_of(at, 2, d), dim_of(at, 1, sources[d].of_indices));
+        else
+            sym_guard_at_most(dim_of(at, 2, d), dim_of(at, 0, sources[d].of_operand));
+    }
+}
+
+static void follow_argsort(const struct inference *at) {
+    const struct attributes *sort = &at->request->attributes;
+    symint *length = &at->result->at[sort->dimensions.items[0]];
+
+    append_all(at, 0);
+    if (sort->k > 0) {
+        sym_guard_at_most(sym(sort->k), *length);
+        *length = sym(sort->k);
+    }
 }
 
 static void follow_window(const struct inference *at) {
@@ -288,7 +320,7 @@ static void follow_listed(const struct inference *at) {
 
 typedef void symbolic_rule(const struct inference *at);
 
-/* The operations without a row are elementwise, or have neither operands nor dimensions. */
+/* The operations without a row have their operands' dimensions, or have no dimensions. */
 static symbolic_rule *const rules[OP_COUNT] = {
     [OP_PARAMETER] = follow_declared,
     [OP_CONSTANT] = follow_declared,
@@ -318,6 +350,8 @@ static symbolic_rule *const rules[OP_COUNT] = {
     [OP_ARGMAX] = follow_listed,
     [OP_ARGMIN] = follow_listed,
     [OP_BITCAST_CONVERT] = follow_bitcast_convert,
+    [OP_SCATTER] = follow_scatter,
+    [OP_ARGSORT] = follow_argsort,
 };
 
 void infer_symbolic(const dotrt_program *program, const struct request *request,

@@ -78,7 +78,9 @@ unsigned instruction_varies(const dotrt_program *program, const struct instructi
         return listed_varies(instruction, program_at(program, instruction->operands[0]));
     if (op == OP_GATHER)
         return gather_varies(program, instruction);
-    if (op == OP_DYNAMIC_UPDATE_SLICE)
+    if (op == OP_ARGSORT && instruction->attributes.k > 0)
+        return of_operands & ~(1u << instruction->attributes.dimensions.items[0]);
+    if (op == OP_DYNAMIC_UPDATE_SLICE || op == OP_SCATTER)
         return program_at(program, instruction->operands[0])->varies;
     if (op == OP_TRIANGULAR_SOLVE)
         return program_at(program, instruction->operands[1])->varies;

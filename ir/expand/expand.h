@@ -9,6 +9,7 @@
 dotrt_error *expand_einsum(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_semiring(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_argmax(dotrt_program *program, const struct request *request, int *value);
+dotrt_error *expand_sort(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_bitcast(dotrt_program *program, const struct request *request, int *value);
 dotrt_error *expand_dimension_size(dotrt_program *program, const struct request *request,
                                    int *value);

@@ -42,6 +42,10 @@ struct operation {
     int operand_count;
 };
 
+/* Compares in the total order: -NaN, the negative numbers, -0, +0, the positive numbers, +NaN.
+ * The result has the sign of a - b. */
+long double total_order(long double a, long double b);
+
 /* Returns the exact result for exact operands. */
 struct scalar apply_exactly(const struct operation *operation, const struct scalar *operands);
 
@@ -69,11 +73,28 @@ void add_product(struct sum *sum, const struct estimate *a, const struct estimat
 struct estimate finish_sum(struct reference *reference, const struct sum *sum,
                            dotrt_type accumulator, long double product_error, dotrt_type type);
 
+/* A reduction in progress, whose error bound holds for any order of the terms. */
+struct fold {
+    struct operation combine;
+    dotrt_type type;
+    struct estimate total; /* unless the reduction is a floating-point sum */
+    struct sum sum;
+
+    /* In some order of evaluation, a partial product consists of all the large factors, or of all
+     * the small factors. */
+    long double large, small;
+};
+
+struct fold fold_begin(enum op op, const struct instruction *instruction, struct estimate first);
+void fold_in(struct fold *fold, struct estimate term);
+struct estimate fold_finish(struct reference *reference, const struct fold *fold);
+
+struct estimate compute_argsort(struct reference *reference, int value, const int64_t *index);
 struct estimate compute_solve(struct reference *reference, int value, const int64_t *index);
 struct estimate compute_collective(struct reference *reference, int value, const int64_t *index);
 
 typedef struct estimate element_rule(struct reference *reference,
                                      const struct instruction *instruction, const int64_t *index);
 
-element_rule compute_dot, compute_reduce;
-element_rule compute_gather, compute_dynamic_slice, compute_dynamic_update;
+element_rule compute_dot, compute_reduce, compute_cumulative;
+element_rule compute_gather, compute_scatter, compute_dynamic_slice, compute_dynamic_update;

@@ -101,8 +101,7 @@ static long double real_order(long double a, long double b) {
     return a == b ? 0 : a - b;
 }
 
-/* The total order is -NaN, the negative numbers, -0, +0, the positive numbers, +NaN. */
-static long double total_order(long double a, long double b) {
+long double total_order(long double a, long double b) {
     int band_a = (signbit(a) ? -1 : 1) * (isnan(a) ? 2 : 1);
     int band_b = (signbit(b) ? -1 : 1) * (isnan(b) ? 2 : 1);
     return band_a != band_b || isnan(a) ? band_a - band_b : real_order(a, b);

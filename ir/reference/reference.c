@@ -150,6 +150,8 @@ struct estimate reference_compute(struct reference *reference, int value, const 
         [OP_DYNAMIC_SLICE] = compute_dynamic_slice,
         [OP_DYNAMIC_UPDATE_SLICE] = compute_dynamic_update,
         [OP_BITCAST_CONVERT] = compute_bitcast,
+        [OP_SCATTER] = compute_scatter,
+        [OP_CUMULATIVE] = compute_cumulative,
     };
     const struct instruction *instruction = program_at(reference->program, value);
     const struct attributes *attributes = &instruction->attributes;
@@ -164,6 +166,8 @@ struct estimate reference_compute(struct reference *reference, int value, const 
         return compute_collective(reference, value, index);
     if (op == OP_TRIANGULAR_SOLVE)
         return compute_solve(reference, value, index);
+    if (op == OP_ARGSORT)
+        return compute_argsort(reference, value, index);
 
     if (op == OP_CONSTANT) {
         int64_t position = attributes->splat ? 0 : shape_position(&instruction->shape, index);

@@ -49,6 +49,7 @@ struct reference {
     int depth;
     struct memo **memos;
     struct int_list *groups;  /* the cached replica groups of each collective */
+    struct sorted_row **rows; /* the row that each argsort sorted last */
     struct triangle triangle; /* caches the finiteness of the triangle last scanned */
 };
 

@@ -1,6 +1,8 @@
 /* Evaluates sums and reductions, with error bounds that hold for any order of summation. */
 #include "ir/reference/evaluator.h"
 
+#include <string.h>
+
 /* A sum of more terms than this must be taken in blocks, so the bound stops growing with the
  * length. */
 enum {
@@ -76,46 +78,72 @@ struct estimate finish_sum(struct reference *reference, const struct sum *sum,
 
 /* ---- Reductions ---- */
 
+static const struct estimate one = {.value.real = 1};
+
+static bool is_sum(const struct fold *fold) {
+    return fold->combine.op == OP_ADD && !type_is_exact(fold->type);
+}
+
+struct fold fold_begin(enum op op, const struct instruction *instruction, struct estimate first) {
+    dotrt_type type = instruction->shape.type, wide = type_widened(type);
+    struct fold fold = {{op, wide, wide, &instruction->attributes, 2},
+                        type,
+                        first,
+                        .large = fmaxl(magnitude(first.value), 1),
+                        .small = magnitude(first.value) > 0 ? fminl(magnitude(first.value), 1) : 1};
+
+    add_product(&fold.sum, &first, &one);
+    return fold;
+}
+
+void fold_in(struct fold *fold, struct estimate term) {
+    if (is_sum(fold))
+        add_product(&fold->sum, &term, &one);
+    else
+        fold->total = apply_with_bounds(&fold->combine, (struct estimate[]){fold->total, term});
+
+    long double size = magnitude(term.value);
+    *(size > 1 ? &fold->large : &fold->small) *= size > 0 ? size : 1;
+}
+
+struct estimate fold_finish(struct reference *reference, const struct fold *fold) {
+    dotrt_type type = fold->type, wide = fold->combine.type;
+
+    if (is_sum(fold))
+        return finish_sum(reference, &fold->sum, wide, 0, type);
+    if (type_is_exact(type) || fold->total.bound == 0)
+        return fold->total;
+    if (fold->combine.op == OP_MULTIPLY &&
+        (fold->large > type_largest(wide) || fold->small < 1 / type_largest(wide) * 4))
+        return undecided();
+    return type == DOTRT_F8E8M0FNU ? undecided() : allow_rounding(fold->total, type);
+}
+
 struct estimate compute_reduce(struct reference *reference, const struct instruction *reduce,
                                const int64_t *index) {
     const dotrt_shape *operand = program_shape(reference->program, reduce->operands[0]);
     struct int_list reduced = reduce->attributes.dimensions;
-    dotrt_type type = reduce->shape.type, wide = type_widened(type);
-    struct operation combine = {reducer_op(reduce->attributes.reducer), wide, wide,
-                                &reduce->attributes, 2};
-    bool is_sum = combine.op == OP_ADD && !type_is_exact(type);
 
     int64_t source[MAX_RANK] = {0};
     for (int d = 0, kept = 0; d < operand->rank; d++)
         source[d] = int_list_find(reduced, d) < 0 ? index[kept++] : 0;
 
-    const struct estimate one = {.value.real = 1};
-    struct estimate pair[2] = {reference_operand(reference, reduce->operands[1], source)};
-    struct sum sum = {0};
-    add_product(&sum, &pair[0], &one);
+    struct fold fold = fold_begin(reducer_op(reduce->attributes.reducer), reduce,
+                                  reference_operand(reference, reduce->operands[1], source));
+    for (bool more = shape_elements(operand) > 0; more; more = next_index(source, operand, reduced))
+        fold_in(&fold, reference_operand(reference, reduce->operands[0], source));
+    return fold_finish(reference, &fold);
+}
 
-    /* In some order of evaluation, a partial product consists of all the large factors, or of all
-     * the small factors. */
-    long double large = fmaxl(magnitude(pair[0].value), 1), small = 1;
+struct estimate compute_cumulative(struct reference *reference, const struct instruction *scan,
+                                   const int64_t *index) {
+    int64_t along = scan->attributes.dimensions.items[0], source[MAX_RANK];
+    memcpy(source, index, scan->shape.rank * sizeof *index);
 
-    for (bool more = shape_elements(operand) > 0; more;
-         more = next_index(source, operand, reduced)) {
-        pair[1] = reference_operand(reference, reduce->operands[0], source);
-        if (is_sum)
-            add_product(&sum, &pair[1], &one);
-        else
-            pair[0] = apply_with_bounds(&combine, pair);
-
-        long double size = magnitude(pair[1].value);
-        *(size > 1 ? &large : &small) *= size > 0 ? size : 1;
-    }
-
-    if (is_sum)
-        return finish_sum(reference, &sum, wide, 0, type);
-    if (type_is_exact(type) || pair[0].bound == 0)
-        return pair[0];
-    if (combine.op == OP_MULTIPLY &&
-        (large > type_largest(wide) || small < 1 / type_largest(wide) * 4))
-        return undecided();
-    return type == DOTRT_F8E8M0FNU ? undecided() : allow_rounding(pair[0], type);
+    source[along] = 0;
+    struct fold fold = fold_begin(reducer_op(scan->attributes.reducer), scan,
+                                  reference_operand(reference, scan->operands[0], source));
+    while (++source[along] <= index[along])
+        fold_in(&fold, reference_operand(reference, scan->operands[0], source));
+    return fold_finish(reference, &fold);
 }

@@ -1,4 +1,4 @@
-/* What a gather's dimension numbers say about its result. */
+/* What a gather's dimension numbers say about its result, and a scatter's about its updates. */
 #pragma once
 
 #include "ir/ops.h"
@@ -11,3 +11,9 @@ struct gather_dim {
 
 /* Describes each dimension of a result of this rank. The attributes must have been verified. */
 void gather_describe(const struct attributes *gather, int rank, struct gather_dim *dims);
+
+/* True if updates that differ only along this dimension may go to the same element. That holds for
+ * a list of indices, and for a window that the indices move, since two such windows may overlap. */
+static inline bool scatter_may_collide(const struct attributes *scatter, struct gather_dim dim) {
+    return dim.of_operand < 0 || int_list_find(scatter->start_index_map, dim.of_operand) >= 0;
+}

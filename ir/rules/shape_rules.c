@@ -70,6 +70,12 @@ dotrt_error *infer_iota(const struct signature *signature, dotrt_shape *result) 
     return verify_dimensions(dimension, "iota_dimension", result, listed);
 }
 
+dotrt_error *verify_reduced_type(enum op op, dotrt_type type) {
+    if (!(op_table[op].kinds >> type_kind(type) & 1))
+        return INVALID("%s cannot reduce %s", op_name(op), type_name(type));
+    return NULL;
+}
+
 dotrt_error *infer_reduce(const struct signature *signature, dotrt_shape *result) {
     const dotrt_shape *operand = signature->operands[0];
     enum op op = reducer_op(signature->attributes->reducer);
@@ -77,11 +83,35 @@ dotrt_error *infer_reduce(const struct signature *signature, dotrt_shape *result
 
     TRY(verify_dimensions(signature->attributes->dimensions, "dimensions", operand, reduced));
     TRY(verify_scalar(signature->operands[1], "initial value", operand->type));
-    if (!(op_table[op].kinds >> type_kind(operand->type) & 1))
-        return INVALID("%s cannot reduce %s", op_name(op), type_name(operand->type));
+    TRY(verify_reduced_type(op, operand->type));
 
     int64_t dims[MAX_RANK];
     return shape_make(operand->type, append_unlisted(operand, reduced, dims, 0), dims, result);
+}
+
+dotrt_error *infer_cumulative(const struct signature *signature, dotrt_shape *result) {
+    *result = shape_row_major(signature->operands[0]);
+    TRY(verify_one_dimension(signature->attributes->dimensions, result));
+    return verify_reduced_type(reducer_op(signature->attributes->reducer), result->type);
+}
+
+dotrt_error *infer_argsort(const struct signature *signature, dotrt_shape *result) {
+    const struct attributes *sort = signature->attributes;
+    dotrt_shape keys = *signature->operands[0];
+    TRY(verify_one_dimension(sort->dimensions, &keys));
+
+    int64_t *length = &keys.dims[sort->dimensions.items[0]];
+    if (type_kind(keys.type) == KIND_COMPLEX)
+        return INVALID("the keys are %s, but complex numbers have no order", type_name(keys.type));
+    if (*length > INT32_MAX)
+        return UNSUPPORTED("a sort of %" PRId64 " keys passes the limit of %d", *length, INT32_MAX);
+    if (sort->k < 0 || sort->k > *length)
+        return INVALID("k is %" PRId64 ", but there are %" PRId64 " keys to choose from", sort->k,
+                       *length);
+
+    if (sort->k > 0)
+        *length = sort->k;
+    return shape_make(DOTRT_S32, keys.rank, keys.dims, result);
 }
 
 dotrt_error *infer_custom(const struct signature *signature, dotrt_shape *result) {

@@ -154,6 +154,12 @@ Word __shfl_xor_sync(unsigned mask, Word word, int distance) {
     return __shfl_sync(mask, word, threadIdx.x ^ distance);
 }
 
+// Only one of the emulator's threads runs at a time.
+inline unsigned atomicAdd(unsigned *counter, unsigned term) {
+    *counter += term;
+    return *counter - term;
+}
+
 inline bool __any_sync(unsigned mask, int predicate) {
     for (int distance = 1; distance < 32; distance *= 2)
         predicate |= __shfl_xor_sync(mask, predicate, distance);

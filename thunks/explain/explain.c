@@ -36,6 +36,9 @@ const char *explain_kind(const struct thunk *thunk) {
         [THUNK_CHAIN] = "chain",
         [THUNK_ATTENTION] = "attention",
         [THUNK_GEMM] = "gemm",
+        [THUNK_SCATTER] = "scatter",
+        [THUNK_SCAN] = "scan",
+        [THUNK_SORT] = "sort",
     };
 
     if (thunk->kind == THUNK_COLLECTIVE)

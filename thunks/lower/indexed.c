@@ -20,15 +20,6 @@ struct indexed_copy {
     struct axis moves[MAX_INDEXED_DIMS];
 };
 
-/* Returns the operand as whole bytes in memory, with one stride for each dimension. */
-static const struct view *plain_operand(struct lowering *lowering, int operand) {
-    const struct view *view = operand_view(lowering, operand);
-
-    if (view->buffer == INDEX_BUFFER || type_bits(view->type) == 4 || !view_is_simple(view))
-        make_operand_row_major(lowering, operand, "an indexed copy takes plain arrays");
-    return view;
-}
-
 /* Narrows the window along one dimension, and returns the axis of its possible start positions. */
 static struct axis cut_window(struct indexed_copy *copy, int dimension, int64_t start,
                               symint size) {

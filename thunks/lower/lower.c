@@ -78,6 +78,9 @@ static void lower_instruction(struct lowering *lowering) {
         [OP_DYNAMIC_SLICE] = lower_dynamic_slice,
         [OP_DYNAMIC_UPDATE_SLICE] = lower_dynamic_update,
         [OP_BITCAST_CONVERT] = lower_bitcast_convert,
+        [OP_SCATTER] = lower_scatter,
+        [OP_CUMULATIVE] = lower_cumulative,
+        [OP_ARGSORT] = lower_argsort,
     };
     enum op op = lowering->instruction->op;
 

@@ -74,6 +74,9 @@ bool is_dense_as(const struct view *view, dotrt_type type);
 /* Replaces an operand's view with that of a row-major copy. */
 void make_operand_row_major(struct lowering *lowering, int operand, const char *reason);
 
+/* Returns the operand as whole bytes in memory, with one stride for each dimension. */
+const struct view *plain_operand(struct lowering *lowering, int operand);
+
 /* Packs a 4-bit value two elements to a byte, in the dense layout `shape`, into `buffer`. */
 void emit_packed_nibbles(struct lowering *lowering, const struct view *from,
                          const struct sym_shape *shape, int buffer);
@@ -86,6 +89,9 @@ void lower_pad(struct lowering *lowering);
 void lower_gather(struct lowering *lowering);
 void lower_dynamic_slice(struct lowering *lowering);
 void lower_dynamic_update(struct lowering *lowering);
+void lower_scatter(struct lowering *lowering);
+void lower_cumulative(struct lowering *lowering);
+void lower_argsort(struct lowering *lowering);
 void lower_elementwise(struct lowering *lowering);
 void lower_reduce(struct lowering *lowering);
 void lower_solve(struct lowering *lowering);

@@ -82,6 +82,14 @@ void make_operand_row_major(struct lowering *lowering, int operand, const char *
     *view = emit_to_layout(lowering, view, layout.type, &layout, reason);
 }
 
+const struct view *plain_operand(struct lowering *lowering, int operand) {
+    const struct view *view = operand_view(lowering, operand);
+
+    if (view->buffer == INDEX_BUFFER || type_bits(view->type) == 4 || !view_is_simple(view))
+        make_operand_row_major(lowering, operand, "the operation takes plain arrays");
+    return view;
+}
+
 /* Packs 4-bit elements into `count` bytes from `first` on. Without `pairs`, only the low half of
  * each byte gets an element. */
 static void pack_bytes(struct lowering *lowering, int from, int to, symint first, symint count,

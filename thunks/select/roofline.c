@@ -6,7 +6,7 @@
 #include "thunks/product.h"
 
 static double leaf_flops(const struct thunk *thunk) {
-    if (thunk->kind == THUNK_EXPRESSION || thunk->kind == THUNK_INDEXED || thunk_is_call(thunk))
+    if (!thunk_has_contraction(thunk) && thunk->kind != THUNK_PRODUCT && thunk->kind != THUNK_SOLVE)
         return 0;
 
     double flops = thunk->kind == THUNK_SOLVE ? 1 : 2;

@@ -24,6 +24,24 @@ void offer_helper_step(struct offer *offer, struct thunk *step, const char *reas
     APPEND(offer->arena, &offer->steps, step);
 }
 
+struct access offer_partials(struct offer *offer, const struct thunk *step, dotrt_type type) {
+    const struct nest *nest = &step->nest;
+    struct access partials = {.type = type, .writes = true};
+    symint elements = sym(1);
+
+    for (int axis = nest->rank - 1; axis >= 0; axis--) {
+        if (axis == nest->rank - 1 || nest->roles[axis] == ROLE_OUTER) {
+            partials.strides[axis] = elements;
+            elements = sym_multiply(elements, nest->extents[axis]);
+        }
+    }
+
+    partials.buffer = plan_add_buffer(offer->plan, BUFFER_TEMPORARY,
+                                      arena_printf(offer->arena, "%s.parts", step->source),
+                                      sym_array_bytes(type, elements));
+    return partials;
+}
+
 bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
     const struct target *target = &offer->plan->target;
     for (int axis = 0; axis < thunk->nest.rank; axis++) {

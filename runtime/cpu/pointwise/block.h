@@ -36,6 +36,16 @@ static inline enum holder holder_of(dotrt_type type) {
     return type == DOTRT_F64 ? HOLDS_DOUBLES : HOLDS_FLOATS;
 }
 
+static inline size_t holder_bytes(enum holder holder) {
+    static const size_t sizes[] = {
+        [HOLDS_INTEGERS] = sizeof(uint64_t),
+        [HOLDS_FLOATS] = sizeof(float),
+        [HOLDS_DOUBLES] = sizeof(double),
+        [HOLDS_COMPLEX] = sizeof(double complex),
+    };
+    return sizes[holder];
+}
+
 /* Points of a nest: `count` row-major positions among the axes of one role, from `first` on. */
 struct span {
     const struct nest *nest;

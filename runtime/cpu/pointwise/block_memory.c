@@ -184,13 +184,7 @@ void block_set(struct block *block, dotrt_type type, int index, struct scalar va
 
 void block_move_down(struct block *to, const struct block *from, dotrt_type type, int first,
                      int count) {
-    static const size_t sizes[] = {
-        [HOLDS_INTEGERS] = sizeof(uint64_t),
-        [HOLDS_FLOATS] = sizeof(float),
-        [HOLDS_DOUBLES] = sizeof(double),
-        [HOLDS_COMPLEX] = sizeof(double complex),
-    };
-    size_t size = sizes[holder_of(type)];
+    size_t size = holder_bytes(holder_of(type));
     memcpy(to, (const char *)from + first * size, count * size);
 }
 

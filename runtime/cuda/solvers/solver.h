@@ -31,6 +31,7 @@ extern const struct cuda_solver tiled_solver, rows_solver, columns_solver, map_s
     indexed_solver;
 extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
 extern const struct cuda_solver chain_solver, attention_solver;
+extern const struct cuda_solver scatter_solver, scan_solver, sort_solver;
 
 /* These write the fallback for a contraction, and the kernel that fills in a batched trsm's
  * pointers. */

@@ -1,0 +1,192 @@
+// A stable merge sort. A block sorts a tile with a bitonic network in shared memory. Further
+// kernels merge several sorted runs at once: each key finds its rank by a binary search in the
+// other runs. A top-k keeps only the first k keys of every run.
+#pragma once
+
+#include "common/memory.cuh"
+
+// ---- Keys as unsigned integers in the total order. NaNs of one sign are equal. ----
+
+template <class Key>
+Key float_order_key(Key bits, bool is_nan) {
+    constexpr Key sign = Key(1) << (8 * sizeof(Key) - 1);
+    bits |= is_nan ? ~sign : 0;
+    return bits & sign ? ~bits : bits | sign;
+}
+
+inline u32 order_key(float value) {
+    return float_order_key<u32>(__float_as_uint(value), value != value);
+}
+
+inline u64 order_key(double value) {
+    return float_order_key<u64>(__double_as_longlong(value), value != value);
+}
+
+inline u32 order_key(s32 value) {
+    return u32(value) ^ 1u << 31;
+}
+
+inline u64 order_key(s64 value) {
+    return u64(value) ^ 1ull << 63;
+}
+
+inline u32 order_key(u32 value) {
+    return value;
+}
+
+inline u64 order_key(u64 value) {
+    return value;
+}
+
+// The position breaks ties, so no two items are equal, and any network is stable.
+template <class Key>
+struct alignas(2 * sizeof(Key)) sort_item {
+    u32 position;
+    Key key;
+
+    static sort_item last() { return {~0u, ~Key(0)}; }
+
+    bool operator<(sort_item other) const {
+        if constexpr (sizeof(Key) == 4)
+            return (u64(key) << 32 | position) < (u64(other.key) << 32 | other.position);
+        else
+            return key < other.key || (key == other.key && position < other.position);
+    }
+};
+
+// Sorts each `span` items, a power of two, among the first `count`. Every comparator points the same
+// way, so the items from `count` on need not exist. The function starts and ends with a barrier.
+template <int Threads, class Item>
+__forceinline__ void bitonic_sort(Item *items, unsigned count, unsigned span) {
+    unsigned pairs = divide_up(count, span) * span / 2;
+    __syncthreads();
+
+    for (unsigned width = 2; width <= span; width *= 2) {
+        for (unsigned distance = width / 2; distance > 0; distance /= 2) {
+            for (unsigned pair = threadIdx.x; pair < pairs; pair += Threads) {
+                unsigned low = 2 * pair - (pair & (distance - 1));
+                unsigned high = low ^ (distance == width / 2 ? width - 1 : distance);
+                if (high >= count)
+                    continue;
+
+                Item a = items[low], b = items[high];
+                if (b < a) {
+                    items[low] = b;
+                    items[high] = a;
+                }
+            }
+
+            // Up to a distance of 32, a warp's pairs stay within the warp's own 64 items.
+            if ((distance > 1 ? distance : width) <= 32)
+                __syncwarp();
+            else
+                __syncthreads();
+        }
+    }
+    __syncthreads();
+}
+
+// Leaves in `items` a few items among which are the tile's first `kept`, and returns their number.
+// At least `kept` items do not come after the thread's minimum that has the rank `kept`.
+template <int Threads, int Tile, class Item, class ItemAt>
+__forceinline__ unsigned select_candidates(Item *items, unsigned kept, ItemAt item_at) {
+    __shared__ unsigned count;
+    Item own[Tile / Threads], least = Item::last();
+
+#pragma unroll
+    for (int i = 0; i < Tile / Threads; i++) {
+        own[i] = item_at(i * Threads + threadIdx.x);
+        least = own[i] < least ? own[i] : least;
+    }
+
+    items[threadIdx.x] = least;
+    if (threadIdx.x == 0)
+        count = 0;
+    bitonic_sort<Threads>(items, Threads, Threads);
+
+    Item threshold = items[kept - 1];
+    __syncthreads();
+
+#pragma unroll
+    for (Item item : own) {
+        if (!(threshold < item) && item < Item::last())
+            items[atomicAdd(&count, 1u)] = item;
+    }
+    __syncthreads();
+    return count;
+}
+
+// A block takes `Rows` whole rows, or one tile of one row. Tile t's run starts at the place
+// t * min(Tile, kept).
+template <class Key, int Threads, int Tile, int Rows, bool Selects, class Index, class Load,
+          class Store>
+__forceinline__ void sort_tiles(Index rows, Index length, Index kept, Load load, Store store) {
+    using item = sort_item<Key>;
+    __shared__ item items[Tile * Rows];
+
+    Index tiles = divide_up(length, Index(Tile)), tile = blockIdx.x % tiles;
+    Index first_row = blockIdx.x / tiles * Rows, run = lesser(Index(Tile), kept);
+    Index size = lesser(Index(Tile), length - tile * Tile);
+
+    auto item_at = [&](Index place) {
+        Index row = first_row + place / Tile, column = tile * Tile + place % Tile;
+        return row < rows && column < length ? item{u32(column), load(row, column)} : item::last();
+    };
+
+    if constexpr (Selects) {
+        unsigned count = select_candidates<Threads, Tile>(items, kept, item_at);
+        unsigned span = 1;
+        while (span < count)
+            span *= 2;
+        bitonic_sort<Threads>(items, count, span);
+    } else {
+#pragma unroll
+        for (int i = 0; i < Tile * Rows / Threads; i++)
+            items[i * Threads + threadIdx.x] = item_at(i * Threads + threadIdx.x);
+        bitonic_sort<Threads>(items, Rows > 1 ? Tile * Rows : size, Tile);
+    }
+
+    for (Index place = threadIdx.x; place < Rows * run; place += Threads) {
+        Index row = first_row + place / run, rank = place % run;
+        if (row < rows && rank < size)
+            store(row, tile * run + rank, items[place / run * Tile + rank]);
+    }
+}
+
+// Merges each `Ways` runs, each of which stands for `span` keys. A thread moves one item. The
+// searches of all runs advance together, so that their loads are in flight at once.
+template <class Key, int Threads, int Ways, class Index, class KeyAt, class PositionAt, class Store>
+__forceinline__ void merge_runs(Index rows, Index length, Index kept, Index span, KeyAt key_at,
+                                PositionAt position_at, Store store) {
+    Index run = lesser(span, kept), runs = divide_up(length, span);
+    Index places = lesser(length, runs * run), number = Index(blockIdx.x) * Threads + threadIdx.x;
+    Index row = number / places, place = number % places;
+    Index own = place / run, first = own / Ways * Ways;
+
+    auto size_of = [&](Index other) { return other < runs ? lesser(run, length - other * span) : 0; };
+    if (row >= rows || place % run >= size_of(own))
+        return;
+
+    sort_item<Key> item{position_at(row, place), key_at(row, place)};
+    Index before[Ways] = {}, rank = place % run, step = 1;
+    while (2 * step <= run)
+        step *= 2;
+
+    for (; step > 0; step /= 2) {
+#pragma unroll
+        for (int way = 0; way < Ways; way++) {
+            Index other = first + way, count = before[way] + step;
+            bool exists = other != own && count <= size_of(other);
+            Key key = key_at(row, exists ? other * run + count - 1 : place);
+
+            if (exists && (other < own ? key <= item.key : key < item.key))
+                before[way] = count;
+        }
+    }
+
+#pragma unroll
+    for (Index count : before)
+        rank += count;
+    if (rank < kept)
+        store(row, own / Ways * Index(lesser(u64(span) * Ways, u64(kept))) + rank, item);
+}

@@ -162,6 +162,7 @@ kernel_tests = executable(
         'kernels/families_test.c',
         'kernels/fusion_test.c',
         'kernels/pointwise_test.c',
+        'kernels/scatter_sort_test.c',
         'kernels/machine_test.c',
         'kernels/pdl_test.c',
         'kernels/split_test.c',

@@ -176,23 +176,14 @@ static dotrt_error *verify_groups(const struct signature *signature) {
     return NULL;
 }
 
-static dotrt_error *verify_reducer(const struct signature *signature) {
-    enum op reducer = reducer_op(signature->attributes->reducer);
-    dotrt_type type = signature->operands[0]->type;
-
-    if (op_takes(signature->op, ATTRIBUTE_REDUCER) &&
-        !(op_table[reducer].kinds >> type_kind(type) & 1))
-        return INVALID("%s cannot be reduced with %s", type_name(type), op_name(reducer));
-    return NULL;
-}
-
 dotrt_error *infer_grouped(const struct signature *signature, dotrt_shape *result) {
     const struct attributes *attributes = signature->attributes;
     dotrt_shape shape = shape_row_major(signature->operands[0]);
     enum op op = signature->op;
 
     TRY(verify_groups(signature));
-    TRY(verify_reducer(signature));
+    if (op_takes(op, ATTRIBUTE_REDUCER))
+        TRY(verify_reduced_type(reducer_op(attributes->reducer), shape.type));
     if (op == OP_ALL_REDUCE)
         return shape_make(shape.type, shape.rank, shape.dims, result);
 

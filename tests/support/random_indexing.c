@@ -1,4 +1,4 @@
-/* Random operations that index by data. */
+/* Random operations that index by data, and the scans and sorts that make indices. */
 #include "tests/support/generator.h"
 
 #include <string.h>
@@ -106,6 +106,47 @@ static int64_t add_index_dimension(struct generator *generator, struct gather *g
     return along;
 }
 
+/* Returns a reducer that takes the type. */
+static int random_reducer(struct generator *generator, dotrt_type type) {
+    if (one_in(generator, 2))
+        return REDUCER_ADD;
+    return (int)below(generator, 1 + (type_is_exact(type) ? REDUCER_XOR : REDUCER_MINIMUM));
+}
+
+/* Scatters back to the places from which a gather read. */
+static int scatter_like(struct generator *generator, int gathered) {
+    const struct instruction *gather = program_at(generator->to.program, gathered);
+    int operands[] = {gather->operands[0], gather->operands[1],
+                      random_value(generator, shape_of(generator, gathered))};
+    struct attributes attributes = gather->attributes;
+
+    attributes.slice_sizes = (struct int_list){0};
+    if (!one_in(generator, 3))
+        attributes.combiner =
+            COMBINER_FIRST_REDUCER + random_reducer(generator, gather->shape.type);
+    return emit(&generator->to,
+                (struct request){OP_SCATTER, "scattered", operands, 3, .attributes = attributes});
+}
+
+static int random_along_rows(struct generator *generator, int value) {
+    dotrt_shape shape = shape_of(generator, value);
+    int64_t along = below(generator, shape.rank);
+    struct request request = {OP_CUMULATIVE, "scanned", &value, 1,
+                              .attributes.dimensions = {&along, 1}};
+
+    if (type_kind(shape.type) == KIND_COMPLEX || one_in(generator, 2)) {
+        request.attributes.reducer = random_reducer(generator, shape.type);
+        return emit(&generator->to, request);
+    }
+
+    request.op = one_in(generator, 2) ? OP_SORT : OP_ARGSORT;
+    request.name = "sorted";
+    request.attributes.descending = one_in(generator, 2);
+    if (one_in(generator, 2))
+        request.attributes.k = min64(shape.dims[along], random_size(generator, shape.dims[along]));
+    return emit(&generator->to, request);
+}
+
 static int random_gather(struct generator *generator, int value) {
     dotrt_shape operand = shape_of(generator, value);
     struct gather gather = {.window = random_window(generator, operand)};
@@ -142,8 +183,14 @@ static int random_gather(struct generator *generator, int value) {
 int random_indexing(struct generator *generator, int value) {
     if (shape_of(generator, value).rank > MAX_INDEXED_DIMS)
         return value;
-    if (one_in(generator, 3))
-        return random_gather(generator, value);
+    if (shape_of(generator, value).rank > 0 && one_in(generator, 4))
+        return random_along_rows(generator, value);
+
+    if (one_in(generator, 2)) {
+        int gathered = random_gather(generator, value);
+        return generator->to.error || one_in(generator, 2) ? gathered
+                                                           : scatter_like(generator, gathered);
+    }
     return one_in(generator, 3) ? random_dynamic_slice(generator, value)
                                 : random_updates(generator, value);
 }

@@ -20,6 +20,11 @@ Index lesser(Index a, Index b) {
     return a < b ? a : b;
 }
 
+template <class Index>
+constexpr Index divide_up(Index value, u32 divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
 struct pred {
     u8 bits;
 };

@@ -37,11 +37,6 @@ struct span {
     Index start, end;
 };
 
-template <class Index>
-constexpr Index divide_up(Index value, u32 divisor) {
-    return (value + divisor - 1) / divisor;
-}
-
 template <class To, class From>
 To bits_as(const From &from) {
     To to;

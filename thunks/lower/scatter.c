@@ -190,6 +190,9 @@ static struct access emit_keys(struct lowering *lowering, const struct thunk *sc
     struct thunk *keys = begin_over_rows(lowering, THUNK_EXPRESSION, scatter, array);
     int key = add_number(lowering, keys, 0);
 
+    /* The keys do not wait for the updates. */
+    *thunk_access(keys, SCATTER_FROM) = (struct access){INDEX_BUFFER, DOTRT_S64};
+
     for (int group = 0; group < groups; group++) {
         int64_t extent = nest->extents[nest->rank - groups + group].value;
         key = expression_binary(lowering->arena, &keys->expression, OP_MULTIPLY, key,
@@ -202,7 +205,6 @@ static struct access emit_keys(struct lowering *lowering, const struct thunk *sc
     keep_deciding_axes(&keys->nest, scatter);
     for (int axis = 0; axis < keys->nest.rank; axis++)
         keys->nest.roles[axis] = ROLE_OUTER;
-    expression_finish(lowering->arena, &keys->expression, &keys->nest);
     return array;
 }
 

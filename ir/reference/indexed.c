@@ -1,4 +1,5 @@
-/* Evaluates gather, scatter and the dynamic slices and updates, following StableHLO's specification. */
+/* Evaluates gather, scatter and the dynamic slices and updates, following StableHLO's
+ * specification. */
 #include "ir/reference/evaluator.h"
 
 #include <string.h>
@@ -83,6 +84,10 @@ struct estimate compute_gather(struct reference *reference, const struct instruc
     return reference_operand(reference, instruction->operands[0], source);
 }
 
+enum {
+    WORK_TO_FIND = 4 /* an update, in units of one operand read */
+};
+
 enum hit {
     MISSES,
     HITS,
@@ -151,6 +156,7 @@ struct estimate compute_scatter(struct reference *reference, const struct instru
 
     for (bool more = shape_elements(updates) > 0; more;
          more = next_index(update, updates, windows)) {
+        reference->work += WORK_TO_FIND;
         enum hit hit = find_update(reference, scatter, dims, index, update);
         if (hit == MISSES)
             continue;

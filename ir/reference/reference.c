@@ -180,6 +180,25 @@ struct estimate reference_compute(struct reference *reference, int value, const 
     return op_is_custom(op) ? undecided() : reference_operand(reference, value, index);
 }
 
+double reference_work(const dotrt_program *program, int value) {
+    const struct instruction *instruction = program_at(program, value);
+    double elements = (double)shape_elements(&instruction->shape);
+
+    if (instruction->op == OP_CUMULATIVE)
+        return elements *
+               (double)instruction->shape.dims[instruction->attributes.dimensions.items[0]] / 2;
+    if (instruction->op != OP_SCATTER)
+        return elements;
+
+    /* Each element looks at every index. */
+    const dotrt_shape *updates = program_shape(program, instruction->operands[2]);
+    for (int d = 0; d < updates->rank; d++) {
+        if (int_list_find(instruction->attributes.offset_dims, d) < 0)
+            elements *= (double)updates->dims[d];
+    }
+    return elements;
+}
+
 static struct memo *memo_of(struct reference *reference, int value) {
     const struct instruction *instruction = program_at(reference->program, value);
     if (!reference->memos)

@@ -60,6 +60,9 @@ struct estimate reference_compute(struct reference *reference, int value, const 
  * computed value. */
 struct estimate reference_operand(struct reference *reference, int value, const int64_t *index);
 
+/* Estimates the operand reads that all the elements of an instruction take, unless it is a dot. */
+double reference_work(const dotrt_program *program, int value);
+
 /* Returns the actual element's error as a fraction of the bound. A ratio above 1 is a mismatch. */
 double estimate_ratio(struct estimate expected, dotrt_type type, struct scalar actual);
 

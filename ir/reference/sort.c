@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    WORK_TO_SORT = 64 /* for each key, in units of one operand read */
+};
+
 /* A long double may not hold 64 bits, so `real` has an integer's high half and `low` the rest. */
 struct key {
     long double real;
@@ -55,6 +59,8 @@ static void sort_row(struct reference *reference, const struct instruction *args
         row->keys[i] = key_of(key.value, keys->type, argsort->attributes.descending);
         row->keys[i].position = i;
     }
+
+    reference->work += WORK_TO_SORT * keys->dims[along];
     qsort(row->keys, (size_t)keys->dims[along], sizeof *row->keys, compare_keys);
 }
 
@@ -67,8 +73,9 @@ struct estimate compute_argsort(struct reference *reference, int value, const in
         reference->rows = NEW_ARRAY(reference->arena, struct sorted_row *,
                                     reference->program->instructions.count);
     if (!reference->rows[value])
-        reference->rows[value] = arena_allocate(
-            reference->arena, 1, sizeof(struct sorted_row) + keys->dims[along] * sizeof(struct key));
+        reference->rows[value] =
+            arena_allocate(reference->arena, 1,
+                           sizeof(struct sorted_row) + keys->dims[along] * sizeof(struct key));
 
     struct sorted_row *row = reference->rows[value];
     memcpy(source, index, keys->rank * sizeof *index);

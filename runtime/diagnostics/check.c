@@ -243,7 +243,7 @@ static dotrt_error *compare_runs(const dotrt_port *port, const void *launched,
 static bool is_small(const dotrt_plan *plan) {
     double work = 0;
     for (int i = 0; i < plan->program->instructions.count; i++)
-        work += (double)shape_elements(program_shape(plan->program, i));
+        work += reference_work(plan->program, i);
     for (int i = 0; i < plan->steps.count; i++)
         work += thunk_flops(plan->steps.items[i].thunk) / 2;
     return work <= small_program_work;

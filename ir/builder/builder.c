@@ -79,9 +79,12 @@ static dotrt_error *read_attributes(const dotrt_program *program, struct arena *
     if (scan_peek(&scanner))
         return scan_unexpected(&scanner, "',' and another attribute");
 
+    enum attribute applied = statement->op == OP_SCATTER ? ATTRIBUTE_COMBINER : ATTRIBUTE_REDUCER;
+    if (statement->callee && statement->op == OP_SORT)
+        return UNSUPPORTED("a builder has no comparators; a sort takes 'descending'");
     if (statement->callee)
-        TRY(choice_find(ATTRIBUTE_REDUCER, span_of(statement->callee),
-                        &statement->attributes.reducer));
+        TRY(choice_find(applied, span_of(statement->callee),
+                        attribute_field(&statement->attributes, applied)));
     return statement_verify_given(statement);
 }
 

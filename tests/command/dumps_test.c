@@ -116,7 +116,7 @@ Test(dumps, explain_lists_the_dots_of_an_unsupported_module) {
     struct outcome outcome = shell("dotrt explain " DUMP "--device cuda");
 
     cr_expect_eq(outcome.status, 2);
-    expect_words(outcome.err, "sort");
+    expect_words(outcome.err, "rng");
     expect_words(outcome.err, "its 2 dots");
     expect_words(outcome.out, "m=2 n=4 k=16");
     expect_words(outcome.out, "m=4 n=16 k=8");
@@ -131,7 +131,7 @@ Test(dumps, one_instruction_is_run_timed_or_extracted) {
                "dotrt run part.hlo --expect a.safetensors",
                0, "f32[4,16]");
 
-    expect_err("dotrt run " DUMP "--only sorted", 2, "sort");
+    expect_err("dotrt run " DUMP "--only noise", 2, "rng");
     expect_err("dotrt run " DUMP "--only matmul.2", 2, "'matmul.1'");
     expect_out("dotrt run \"$fixtures/product.hlo\" --only negated --check", 0, "negated");
 }

@@ -134,7 +134,7 @@ Test(hlo, refusals) {
          "did you mean 'silu'?"},
         {"f {\n p = f32[] rng() }\ne { y = call(), to_apply=f }", DOTRT_UNSUPPORTED,
          "test:2: instruction 'p': the operation 'rng'"},
-        {REDUCE("dot(a, b)"), DOTRT_UNSUPPORTED, "test:9: instruction 'y': the reducer has a dot"},
+        {REDUCE("dot(a, b)"), DOTRT_UNSUPPORTED, "test:9: instruction 'y': 'r' has the dot 'r.c'"},
         {REDUCE("add(a)"), DOTRT_INVALID, "add takes 2 operands"},
         {"HloModule m, entry_computation_layout={(f32[3,2])->f32[2,3]}\n" WITH_X(""), DOTRT_INVALID,
          "f32[2,3] is declared where the value is f32[3,2]"},

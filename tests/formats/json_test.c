@@ -81,7 +81,7 @@ Test(json, refusals) {
         {UNARY("negate", ", \"op\": \"abs\""), DOTRT_INVALID, "test:3: duplicate object key"},
         {UNARY("tahn", ""), DOTRT_INVALID, "test:3: instruction 'y': there is no operation 'tahn'"},
         {UNARY("TANH", ""), DOTRT_INVALID, "did you mean 'tanh'?"},
-        {UNARY("sort", ""), DOTRT_UNSUPPORTED, "'sort' is outside dotrt's scope"},
+        {UNARY("fft", ""), DOTRT_UNSUPPORTED, "'fft' is outside dotrt's scope"},
         {UNARY("transpose", ", \"dimension\": [1, 0]"), DOTRT_INVALID, "mean 'dimensions'?"},
         {UNARY("transpose", ""), DOTRT_INVALID, "transpose needs the attribute dimensions"},
         {UNARY("transpose", ", \"dimensions\": [1.0, 0]"), DOTRT_INVALID, "but is a real number"},

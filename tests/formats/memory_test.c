@@ -11,6 +11,7 @@ TestSuite(memory, .init = include_janssons_allocations);
 static const char *const fixtures[] = {
     FIXTURE("version_1.json"),        FIXTURE("features.hlo"),
     FIXTURE("features_pretty.mlir"),  FIXTURE("features_loop.mlir"),
+    FIXTURE("regions.hlo"),           FIXTURE("regions.mlir"),
     FIXTURE("features_generic.mlir"), FIXTURE("features_bounded.mlir"),
     FIXTURE("features_sharded.hlo"),  FIXTURE("version_1_named.json"),
     FIXTURE("producers.mlir"),        FIXTURE("producers.hlo"),

@@ -15,6 +15,7 @@ formats_test = executable(
     'named_test.c',
     'parts_test.c',
     'producers_test.c',
+    'regions_test.c',
     'running.c',
     'writer_test.c',
     objects: [formats_support, trial],

@@ -155,8 +155,7 @@ Test(mlir, refusals) {
         {MAIN("%y = stablehlo.negat %x : tensor<2xf32>"), DOTRT_INVALID,
          "test:2: instruction 'y': there is no operation 'stablehlo.negat'; did you mean "
          "'stablehlo.negate'?"},
-        {MAIN("%y = \"stablehlo.sort\"(%x) ({})"), DOTRT_UNSUPPORTED,
-         "'stablehlo.sort' is outside"},
+        {MAIN("%y = \"stablehlo.map\"(%x) ({})"), DOTRT_UNSUPPORTED, "'stablehlo.map' is outside"},
         {MAIN("%y = stablehlo.custom_call @lapack(%x) {has_side_effect = true} : "
               "(tensor<2xf32>) -> tensor<2xf32>"),
          DOTRT_UNSUPPORTED, "the custom call 'lapack'"},

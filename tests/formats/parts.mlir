@@ -1,6 +1,6 @@
 // Dots around operations that dotrt lacks.
 func.func @main(%x: tensor<2x3xf32> loc("p['x']")) -> tensor<3x3xf32> {
-  %0:2 = "stablehlo.sort"(%x, %x) <{dimension = 0 : i64}> ({
+  %0:2 = "chlo.scan"(%x, %x) <{dimension = 0 : i64}> ({
   ^bb0(%a: tensor<f32>, %b: tensor<f32>, %c: tensor<f32>, %d: tensor<f32>):
     %less = stablehlo.compare LT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
     stablehlo.return %less : tensor<i1>

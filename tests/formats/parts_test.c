@@ -37,7 +37,7 @@ Test(parts, stablehlo_lists_every_dot) {
     ASSERT_OK(dotrt_module_load(FIXTURE("parts.mlir"), &module));
 
     expect_error(take(module, NULL, &program), DOTRT_UNSUPPORTED,
-                 "parts.mlir:3: instruction '0': the operation 'stablehlo.sort'");
+                 "parts.mlir:3: instruction '0': the operation 'chlo.scan'");
     expect_dot(module, 0, "1", "0#1", "f32[2,3]");
     expect_dot(module, 1, "inner.1", "x", "f32[5]");
     cr_expect_null(dotrt_module_dot(module, 2));
@@ -81,7 +81,7 @@ static double seconds_for_each_dot(int count) {
     fprintf(file, "ENTRY main { h0 = f32[] parameter(0)\n");
     for (int i = 0; i < count; i++)
         fprintf(file, "h%d = dot(h%d, h%d)\n", i + 1, i, i);
-    fprintf(file, "s = sort(h%d) }", count);
+    fprintf(file, "s = fft(h%d) }", count);
     cr_assert_eq(fclose(file), 0);
 
     dotrt_module *module;

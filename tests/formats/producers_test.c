@@ -258,8 +258,8 @@ Test(producers, refusals_name_the_cause_and_what_works) {
          "y = relu(x)",
          DOTRT_UNSUPPORTED, "write it as the 'maximum'"},
         {"x = f32[2,3] parameter(0)\n"
-         "y = topk(x)",
-         DOTRT_UNSUPPORTED, "scope; argmax and argmin"},
+         "y = fft(x)",
+         DOTRT_UNSUPPORTED, "scope; a dot with the DFT"},
         {"x = f32[2,3] parameter(0)\n"
          "y = frobnicate(x)",
          DOTRT_UNSUPPORTED, "dotrt has no operation 'frobnicate'"},

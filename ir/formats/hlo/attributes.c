@@ -14,6 +14,7 @@ static const char *const ignored_attributes[] = {
     "frontend_attributes",
     "indices_are_sorted",
     "inferred_dimension",
+    "is_stable",
     "metadata",
     "origin",
     "original_value",
@@ -56,8 +57,6 @@ static dotrt_error *read_channel(struct scanner *scanner, int64_t *channel) {
 static dotrt_error *read_value(struct scanner *scanner, struct statement *statement,
                                enum attribute attribute) {
     void *field = attribute_field(&statement->attributes, attribute);
-    if (attribute == ATTRIBUTE_REDUCER)
-        return hlo_read_name(scanner, "a computation's name", &statement->callee);
     if (attribute == ATTRIBUTE_OPERAND_ALIASES)
         return read_operand_aliases(scanner, field);
     if (attribute == ATTRIBUTE_CHANNEL)
@@ -83,8 +82,54 @@ static dotrt_error *read_value(struct scanner *scanner, struct statement *statem
     return scan_text(scanner, false, field);
 }
 
+/* Reads "2x3", or for the padding "0_1x1_1". The low padding's list is followed by the high's. */
+static dotrt_error *read_window_part(struct scanner *scanner, struct numbers *lists, int width) {
+    int count = 0;
+
+    do {
+        if (count == MAX_RANK)
+            return UNSUPPORTED("a list is longer than %d, the limit on rank", MAX_RANK);
+
+        for (int i = 0; i < width; i++) {
+            TRY(i > 0 ? scan_expect(scanner, "_") : NULL);
+            TRY(scan_integer(scanner, &lists[i].items[count]));
+            lists[i].count = count + 1;
+        }
+        count++;
+    } while (scan_accept(scanner, "x"));
+    return NULL;
+}
+
+/* Reads "{size=2x3 stride=2x1 pad=0_1x1_1}". */
+static dotrt_error *read_window(struct scanner *scanner, struct statement *statement) {
+    static const char *const names[] = {"size", "stride", "lhs_dilate", "rhs_dilate", "pad"};
+    TRY(scan_expect(scanner, "{"));
+
+    while (!scan_accept(scanner, "}")) {
+        int part = 0;
+        while (part < COUNT_OF(names) && !scan_keyword(scanner, names[part]))
+            part++;
+        if (part == COUNT_OF(names))
+            return scan_unexpected(scanner, "size, stride, pad, lhs_dilate or rhs_dilate");
+
+        TRY(scan_expect(scanner, "="));
+        TRY(read_window_part(scanner, statement_window_part(scanner->arena, statement, part),
+                             part == WINDOW_LOW ? 2 : 1));
+    }
+    return NULL;
+}
+
 static dotrt_error *read_operation_attribute(struct scanner *scanner, struct statement *statement,
                                              struct span name) {
+    if (statement_applies(statement) && span_is(name, "to_apply")) {
+        TRY(statement_give_region(statement));
+        return hlo_read_name(scanner, "a computation's name", &statement->callee);
+    }
+    if (statement_is_compound(statement, COMPOUND_REDUCE_WINDOW) && span_is(name, "window"))
+        return read_window(scanner, statement);
+    if (statement_is_compound(statement, COMPOUND_TOP_K) && span_is(name, "largest"))
+        return statement_read_largest(statement, scanner);
+
     enum attribute attribute;
     if (statement_find_attribute(statement, name, &attribute)) {
         TRY(statement_give(statement, attribute));

@@ -25,6 +25,8 @@ static const struct opcode_row text_opcodes[] = {
     {"batch-norm-inference", STATEMENT_COMPOUND, .compound = COMPOUND_BATCH_NORM_INFERENCE},
     {"batch-norm-training", STATEMENT_COMPOUND, .compound = COMPOUND_BATCH_NORM_TRAINING},
     {"batch-norm-grad", STATEMENT_COMPOUND, .compound = COMPOUND_BATCH_NORM_GRAD},
+    {"reduce-window", STATEMENT_COMPOUND, OP_REDUCE, COMPOUND_REDUCE_WINDOW},
+    {"topk", STATEMENT_COMPOUND, OP_SORT, COMPOUND_TOP_K},
 };
 
 bool statement_set_hlo_opcode(struct statement *statement, const char *opcode) {

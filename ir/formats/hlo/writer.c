@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "ir/dynamic/declare.h"
 #include "ir/formats/import/syntax.h"
 #include "ir/formats/text/entries.h"
@@ -130,35 +131,90 @@ static void write_header(struct hlo_writer *writer) {
     text_add(text, "\n\n");
 }
 
+/* Returns the instruction's reducer as a scatter's combiner, or -1 if there is neither. */
+static int combiner_of(const struct instruction *instruction) {
+    if (op_takes(instruction->op, ATTRIBUTE_REDUCER))
+        return COMBINER_FIRST_REDUCER + instruction->attributes.reducer;
+    return instruction->op == OP_SCATTER ? instruction->attributes.combiner : -1;
+}
+
 static const char *reducer_name(struct arena *arena, const struct instruction *reduce) {
-    return arena_printf(arena, "%s_%s", op_name(reducer_op(reduce->attributes.reducer)),
+    return arena_printf(arena, "%s_%s",
+                        attribute_table[ATTRIBUTE_COMBINER].choices[combiner_of(reduce)],
                         type_name(reduce->shape.type));
 }
 
 static void write_reducers(struct hlo_writer *writer) {
     struct text *text = writer->text;
-    unsigned written[TYPE_END] = {0}; /* a bit for each enum reducer */
+    unsigned written[TYPE_END] = {0}; /* a bit for each combiner */
 
     FOR_EACH_VALUE(const struct instruction *, reduce, writer->program->instructions) {
-        int reducer = reduce->attributes.reducer;
-        if (!op_takes(reduce->op, ATTRIBUTE_REDUCER) || written[reduce->shape.type] >> reducer & 1)
+        int combiner = combiner_of(reduce);
+        if (combiner < 0 || written[reduce->shape.type] >> combiner & 1)
             continue;
 
         const char *name = reducer_name(text->arena, reduce);
         const char *type = type_name(reduce->shape.type);
-        written[reduce->shape.type] |= 1u << reducer;
+        written[reduce->shape.type] |= 1u << combiner;
 
         text_printf(text, "%%%s {\n", name);
         text_printf(text, "  %%lhs = %s[] parameter(0)\n", type);
+        if (combiner == COMBINER_ASSIGN) {
+            text_printf(text, "  ROOT %%rhs = %s[] parameter(1)\n}\n\n", type);
+            continue;
+        }
+
         text_printf(text, "  %%rhs = %s[] parameter(1)\n", type);
         text_printf(text, "  ROOT %%result = %s[] %s(%%lhs, %%rhs)\n}\n\n", type,
-                    op_name(reducer_op(reducer)));
+                    op_name(combiner_op(combiner)));
+    }
+}
+
+/* XLA has neither cumulative nor argsort, and cannot read a program with named dimensions anyway.
+ * A reduce-window needs the reducer's identity, which a float with no infinity may lack. */
+static bool is_spelt_out(const dotrt_program *program, const struct instruction *instruction) {
+    dotrt_type type = instruction->shape.type;
+    bool has_identity = type_kind(type) != KIND_FLOAT || type_table[type].style == FLOAT_IEEE;
+
+    return program->dimensions.count == 0 &&
+           (instruction->op == OP_ARGSORT || (instruction->op == OP_CUMULATIVE && has_identity));
+}
+
+static bool is_top_k(const struct instruction *sort) {
+    return sort->attributes.k > 0 && sort->attributes.dimensions.items[0] == sort->shape.rank - 1;
+}
+
+static const char *comparator_name(struct arena *arena, dotrt_type keys, bool descending) {
+    return arena_printf(arena, "%s_%s", descending ? "descending" : "ascending", type_name(keys));
+}
+
+static void write_comparators(struct hlo_writer *writer) {
+    struct text *text = writer->text;
+    bool written[TYPE_END][2] = {{false}};
+
+    FOR_EACH_VALUE(const struct instruction *, sort, writer->program->instructions) {
+        if (sort->op != OP_ARGSORT || !is_spelt_out(writer->program, sort) || is_top_k(sort))
+            continue;
+
+        dotrt_type keys = program_shape(writer->program, sort->operands[0])->type;
+        bool descending = sort->attributes.descending;
+        if (written[keys][descending])
+            continue;
+
+        written[keys][descending] = true;
+        text_printf(text, "%%%s {\n", comparator_name(text->arena, keys, descending));
+        for (int i = 0; i < 4; i++)
+            text_printf(text, "  %%p%d = %s[] parameter(%d)\n", i,
+                        type_name(i < 2 ? keys : DOTRT_S32), i);
+        text_printf(text, "  ROOT %%result = pred[] compare(%%p0, %%p1), direction=%s%s\n}\n\n",
+                    descending ? "GT" : "LT",
+                    type_kind(keys) == KIND_FLOAT ? ", type=TOTALORDER" : "");
     }
 }
 
 static void write_choice(struct text *text, const struct instruction *instruction,
                          enum attribute attribute, const char *choice) {
-    if (attribute == ATTRIBUTE_REDUCER)
+    if (attribute == ATTRIBUTE_REDUCER || attribute == ATTRIBUTE_COMBINER)
         text_printf(text, "%%%s", reducer_name(text->arena, instruction));
     else if (attribute == ATTRIBUTE_PRECISION)
         text_printf(text, "{%s,%s}", choice, choice);
@@ -213,7 +269,10 @@ static void write_attribute(struct text *text, const struct instruction *instruc
 static bool has_no_default_in_xla(enum attribute attribute) {
     return attribute == ATTRIBUTE_DIMENSIONS || attribute == ATTRIBUTE_TRANSPOSE_A ||
            attribute == ATTRIBUTE_OFFSET_DIMS || attribute == ATTRIBUTE_COLLAPSED_SLICE_DIMS ||
-           attribute == ATTRIBUTE_START_INDEX_MAP || attribute == ATTRIBUTE_INDEX_VECTOR_DIM;
+           attribute == ATTRIBUTE_START_INDEX_MAP || attribute == ATTRIBUTE_INDEX_VECTOR_DIM ||
+           attribute == ATTRIBUTE_UPDATE_WINDOW_DIMS ||
+           attribute == ATTRIBUTE_INSERTED_WINDOW_DIMS ||
+           attribute == ATTRIBUTE_SCATTER_INDEX_MAP || attribute == ATTRIBUTE_COMBINER;
 }
 
 static bool is_written(const struct instruction *instruction, enum attribute attribute) {
@@ -308,6 +367,85 @@ static void write_conjugate(struct hlo_writer *writer, int value, const char *op
     text_printf(text, "complex(%%%s, %%%s)\n", real, negated);
 }
 
+static void write_cumulative(struct hlo_writer *writer, int value, const char *operand) {
+    const struct instruction *scan = program_at(writer->program, value);
+    const dotrt_shape scalar = {.type = scan->shape.type};
+    struct text *text = writer->text;
+    int64_t along = scan->attributes.dimensions.items[0], size = max64(scan->shape.dims[along], 1);
+    uint64_t identity[2] = {0};
+
+    element_store(scalar.type, identity, 0,
+                  reduction_identity(reducer_op(scan->attributes.reducer), scalar.type));
+    const char *initial = begin_part(writer, value, "initial", &scalar);
+    text_add(text, "constant(");
+    literal_write(text, LITERAL_HLO, &scalar,
+                  &(struct attributes){.literal = identity, .splat = true});
+    text_add(text, ")\n");
+
+    begin_instruction(writer, value);
+    text_printf(text, "reduce-window(%%%s, %%%s), window={", operand, initial);
+    for (int d = 0; d < scan->shape.rank; d++)
+        text_printf(text, "%s%" PRId64, d > 0 ? "x" : "size=", d == along ? size : 1);
+    for (int d = 0; d < scan->shape.rank; d++)
+        text_printf(text, "%s%" PRId64 "_0", d > 0 ? "x" : " pad=", d == along ? size - 1 : 0);
+    text_printf(text, "}, to_apply=%%%s\n", reducer_name(text->arena, scan));
+}
+
+/* Begins a helper instruction that gives keys of this type and their positions. */
+static const char *begin_pairs(struct hlo_writer *writer, int value, dotrt_type type,
+                               dotrt_shape positions) {
+    struct text *text = writer->text;
+    const char *name =
+        claim_name(writer, arena_printf(text->arena, "%s.pairs", writer->names[value]));
+    dotrt_shape keys = positions;
+    keys.type = type;
+
+    text_printf(text, "  %%%s = (", name);
+    write_shape(text, &keys, NULL);
+    text_add(text, ", ");
+    write_shape(text, &positions, NULL);
+    text_add(text, ") ");
+    return name;
+}
+
+static void write_argsort(struct hlo_writer *writer, int value, const char *operand) {
+    const struct instruction *sort = program_at(writer->program, value);
+    const struct attributes *attributes = &sort->attributes;
+    const dotrt_shape *keys = program_shape(writer->program, sort->operands[0]);
+    dotrt_shape positions = shape_row_major(is_top_k(sort) ? &sort->shape : keys);
+    struct text *text = writer->text;
+    int64_t along = attributes->dimensions.items[0];
+    const char *pairs;
+    positions.type = DOTRT_S32;
+
+    if (is_top_k(sort)) {
+        pairs = begin_pairs(writer, value, keys->type, positions);
+        text_printf(text, "topk(%%%s), k=%" PRId64 ", largest=%s\n", operand, attributes->k,
+                    attributes->descending ? "true" : "false");
+    } else {
+        const char *iota = begin_part(writer, value, "iota", &positions);
+        text_printf(text, "iota(), iota_dimension=%" PRId64 "\n", along);
+        pairs = begin_pairs(writer, value, keys->type, positions);
+        text_printf(
+            text, "sort(%%%s, %%%s), dimensions={%" PRId64 "}, is_stable=true, to_apply=%%%s\n",
+            operand, iota, along, comparator_name(text->arena, keys->type, attributes->descending));
+    }
+
+    if (shape_same_dims(&positions, &sort->shape)) {
+        begin_instruction(writer, value);
+        text_printf(text, "get-tuple-element(%%%s), index=1\n", pairs);
+        return;
+    }
+
+    const char *all = begin_part(writer, value, "all", &positions);
+    text_printf(text, "get-tuple-element(%%%s), index=1\n", pairs);
+    begin_instruction(writer, value);
+    text_printf(text, "slice(%%%s), slice={", all);
+    for (int d = 0; d < sort->shape.rank; d++)
+        text_printf(text, "%s[0:%" PRId64 "]", d > 0 ? ", " : "", sort->shape.dims[d]);
+    text_add(text, "}\n");
+}
+
 static void write_operation(struct hlo_writer *writer, int value) {
     const struct instruction *instruction = program_declared(writer->program, value);
     struct text *text = writer->text;
@@ -363,6 +501,11 @@ static void write_instruction(struct hlo_writer *writer, int value, int *paramet
     const char *operand =
         instruction->operand_count > 0 ? writer->names[instruction->operands[0]] : "";
 
+    if (is_spelt_out(writer->program, instruction)) {
+        (instruction->op == OP_ARGSORT ? write_argsort : write_cumulative)(writer, value, operand);
+        return;
+    }
+
     switch (written_op(instruction)) {
     case OP_PARAMETER:
         write_parameter(writer, value, (*parameter_count)++);
@@ -405,6 +548,7 @@ void hlo_write(struct text *text, const dotrt_program *program) {
     name_instructions(&writer);
     write_header(&writer);
     write_reducers(&writer);
+    write_comparators(&writer);
 
     int parameter_count = 0;
     text_add(text, "ENTRY %main {\n");

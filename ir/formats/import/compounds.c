@@ -456,13 +456,5 @@ dotrt_error *add_compound(struct elaborator *elaborator, const struct statement 
     if (expected == ANY_OPERAND_COUNT ? count == 0 : count != expected)
         return INVALID("%s cannot take %d operands", statement->opcode, count);
     TRY(compounds[statement->compound].expand(&expansion));
-
-    /* The copy moves no data, and gives each result the statement's name. */
-    for (int i = 0; i < results; i++) {
-        struct request copy = {OP_COPY, name, &expansion.results[i], .operand_count = 1};
-        expansion.results[i] = declare_part(&expansion.to, copy, 0);
-    }
-    TRY(expansion.to.error);
-
-    return make_results(elaborator, expansion.results, results, results > 1, value);
+    return name_results(elaborator, &expansion.to, expansion.results, results, value);
 }

@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "ir/expand/expand.h"
+#include "ir/formats/hlo/reader.h"
 #include "ir/formats/import/xla_gemm.h"
 #include "ir/formats/text/names.h"
 
@@ -19,6 +20,8 @@ enum meaning {
     MEANS_LAPACK_SOLVE,
     MEANS_CUBLAS_SOLVE,
     MEANS_GEMM,
+    MEANS_TOP_K,
+    MEANS_DYNAMIC_WINDOW,
     MEANS_CHECK,
 };
 
@@ -46,6 +49,9 @@ static const struct {
     {"lapack_ctrsm_ffi", MEANS_LAPACK_SOLVE},
     {"lapack_ztrsm_ffi", MEANS_LAPACK_SOLVE},
     {"__cublas$triangularSolve", MEANS_CUBLAS_SOLVE},
+    {"__gpu$TopK", MEANS_TOP_K},
+    {"mhlo.topk", MEANS_TOP_K},
+    {"stablehlo.dynamic_reduce_window", MEANS_DYNAMIC_WINDOW},
 };
 
 /* Sets `op` if the target is an elementwise operation. */
@@ -118,6 +124,8 @@ void statement_note_custom_attribute(struct statement *statement, struct span na
         statement->configuration = arena_copy(scanner->arena, &value, 1, sizeof value);
     if (span_is(name, "output_to_operand_aliasing") || span_is(name, "output_operand_aliases"))
         statement->aliasing = arena_copy(scanner->arena, &value, 1, sizeof value);
+    if (span_is(name, "called_computations") || span_is(name, "to_apply"))
+        statement->called = arena_copy(scanner->arena, &value, 1, sizeof value);
 
     statement->has_side_effect |= span_is(name, "has_side_effect") ||
                                   span_is(name, "custom_call_has_side_effect") ||
@@ -268,6 +276,54 @@ static dotrt_error *read_cublas_solve(struct statement *statement, bool is_mlir)
     return NULL;
 }
 
+static dotrt_error *read_called(struct statement *statement) {
+    if (!statement->called)
+        return INVALID("the custom call '%s' names no computation to call", statement->callee);
+
+    struct scanner scanner = *statement->called;
+    if (scan_accept(&scanner, "["))
+        TRY(mlir_read_symbol(&(struct mlir_parser){&scanner, .arena = scanner.arena},
+                             &statement->callee));
+    else
+        TRY(scan_accept(&scanner, "{")
+                ? hlo_read_name(&scanner, "a computation's name", &statement->callee)
+                : scan_unexpected(&scanner, "a list of computations"));
+    return statement_give_region(statement);
+}
+
+void statement_set_top_k(struct statement *statement) {
+    statement->kind = STATEMENT_COMPOUND;
+    statement->compound = COMPOUND_TOP_K;
+    statement->op = OP_SORT;
+    statement->callee = NULL;
+}
+
+/* The exact result is a valid approximation, so the call is a sort that keeps as many elements as
+ * the result has. A sort does not need the initial values and shapes that follow the arrays. */
+static dotrt_error *read_approximate_top_k(struct statement *statement, bool is_mlir) {
+    const char *config = "";
+    if (statement->configuration)
+        TRY(read_config(*statement->configuration, is_mlir, &config));
+
+    struct scanner scanner = {statement->called->arena, .next = strstr(config, "reduction_dim")};
+    int64_t *dimension = NEW(scanner.arena, int64_t);
+    if (!scanner.next)
+        return INVALID("the backend_config of ApproxTopK has no reduction_dim");
+
+    scan_word(&scanner);
+    TRY(scan_expect(&scanner, "="));
+    TRY(scan_integer(&scanner, dimension));
+    if (!statement_result_size(statement, *dimension, &statement->attributes.k))
+        return UNSUPPORTED("the results of ApproxTopK must have a fixed size along reduction_dim");
+
+    statement->kind = STATEMENT_OPERATION;
+    statement->op = OP_SORT;
+    statement->attributes.dimensions = (struct int_list){dimension, 1};
+    statement->operands.count =
+        (int)min64(statement->operands.count, statement->type->elements.count);
+    return read_called(statement);
+}
+
 bool target_is_reserved(const char *target) {
     enum op op;
     return meaning_of(target, &op) != MEANS_CALLERS_FUNCTION;
@@ -277,7 +333,14 @@ dotrt_error *statement_set_target(struct arena *arena, struct statement *stateme
     if (!statement->callee)
         return INVALID("the custom call names no target");
 
+    /* These two targets are XLA's only with a comparator, and otherwise the user's. XLA makes a
+     * TopK only from a comparator that puts the largest first. */
     enum meaning meaning = meaning_of(statement->callee, &statement->op);
+    if (statement->called && strcmp(statement->callee, "ApproxTopK") == 0)
+        return read_approximate_top_k(statement, is_mlir);
+    if (statement->called && strcmp(statement->callee, "TopK") == 0)
+        meaning = MEANS_TOP_K;
+
     switch (meaning) {
     case MEANS_CALLERS_FUNCTION:
         return read_callers_call(statement, is_mlir);
@@ -287,6 +350,14 @@ dotrt_error *statement_set_target(struct arena *arena, struct statement *stateme
         return read_cublas_solve(statement, is_mlir);
     case MEANS_GEMM:
         return read_gemm(arena, statement, is_mlir);
+    case MEANS_TOP_K:
+        statement_set_top_k(statement);
+        break;
+    case MEANS_DYNAMIC_WINDOW:
+        statement->kind = STATEMENT_COMPOUND;
+        statement->compound = COMPOUND_DYNAMIC_WINDOW;
+        statement->op = OP_REDUCE;
+        return read_called(statement);
     case MEANS_HINT:
     case MEANS_MANUAL_EDGE:
         statement->kind = statement->operands.count == 1 ? STATEMENT_IDENTITY : STATEMENT_TUPLE;

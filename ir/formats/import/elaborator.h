@@ -1,6 +1,7 @@
 /* The declarations that the files of the elaborator share. */
 #pragma once
 
+#include "ir/expand/expand.h"
 #include "ir/formats/import/elaborate.h"
 #include "ir/formats/import/resolve.h"
 
@@ -48,6 +49,11 @@ dotrt_error *make_tuple(struct value *elements, int count, struct value *tuple);
 dotrt_error *make_results(struct elaborator *elaborator, const int *instructions, int count,
                           bool as_tuple, struct value *value);
 
+/* Gives each result the emitter's name, with a copy that moves no data, and returns the emitter's
+ * error. Several results make a tuple. */
+dotrt_error *name_results(struct elaborator *elaborator, struct emitter *to, int *results,
+                          int count, struct value *value);
+
 dotrt_error *take_element(const struct value *tuple, int64_t index, struct value *element);
 
 /* Returns true if the shape matches the type. Layouts may differ, and so may dimensions that the
@@ -77,11 +83,7 @@ dotrt_error *unroll_loop(struct elaborator *elaborator, const struct link *loop,
 dotrt_error *add_collective(struct elaborator *elaborator, const struct statement *statement,
                             const struct request *request, struct value *value);
 
-/* Adds a reduce whose reducer is a general computation. */
-dotrt_error *apply_reducer(struct elaborator *elaborator, const struct link *reduce,
-                           const char *name, const int *operands, struct value *value);
-
-/* Converts the operands of any reduction to the types of its reducer's parameters. */
+/* Converts the operands of any reduction or scatter to the types of its reducer's parameters. */
 dotrt_error *promote_for_reducer(dotrt_program *program, const struct link *reduce,
                                  const char *name, int *operands);
 

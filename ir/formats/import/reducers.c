@@ -1,25 +1,21 @@
 /* Imports a reduce whose reducer is more than one operation. JAX's argmax and argmin are
  * recognised. Any other reducer becomes a tree reduction: the reducer is applied elementwise to
  * whole arrays, which halves their rows until one element of each row is left. */
-#include "ir/formats/import/elaborator.h"
+#include "ir/formats/import/regions.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "ir/dynamic/declare.h"
-#include "ir/expand/expand.h"
 #include "ir/rules/shape_rules.h"
 
 enum {
-    LONGEST_ARGMAX = 16, /* in statements */
     LONGEST_FORMULA = 256,
 };
 
 struct reduction {
     struct elaborator *elaborator;
-    const struct routine *reducer;
-    const struct link *root; /* the reducer's root, which is a tuple if there are several results */
+    struct region region;
     const char *name;
     struct int_list dimensions;
     int count;
@@ -30,23 +26,12 @@ static const dotrt_shape *shape_at(const struct reduction *reduction, int value)
     return program_shape(reduction->elaborator->program, value);
 }
 
-/* Returns the index of the reducer's link that gives this result. */
-static int result_link(const struct reduction *reduction, int result) {
-    return reduction->count > 1 ? reduction->root->operands[result] : reduction->reducer->root;
-}
+dotrt_error *verify_reduced_arrays(const dotrt_program *program, const int *operands, int count) {
+    const dotrt_shape *first = program_shape(program, operands[0]);
 
-static dotrt_error *verify_reduction(const struct reduction *reduction) {
-    const struct statement *root = reduction->root->statement;
-    const dotrt_shape *first = shape_at(reduction, reduction->arrays[0]);
-    bool listed[MAX_RANK] = {false};
-
-    if (reduction->count > 1 &&
-        (root->kind != STATEMENT_TUPLE || root->operands.count != reduction->count))
-        return INVALID("the reducer must end in a tuple of %d", reduction->count);
-
-    for (int i = 0; i < reduction->count; i++) {
-        const dotrt_shape *array = shape_at(reduction, reduction->arrays[i]);
-        const dotrt_shape *initial = shape_at(reduction, reduction->initials[i]);
+    for (int i = 0; i < count; i++) {
+        const dotrt_shape *array = program_shape(program, operands[i]);
+        const dotrt_shape *initial = program_shape(program, operands[count + i]);
 
         if (!shape_same_dims(array, first))
             return INVALID("%s and %s cannot be reduced together", shape_text(first).string,
@@ -55,32 +40,31 @@ static dotrt_error *verify_reduction(const struct reduction *reduction) {
             return INVALID("the initial value is %s, but must be %s[]", shape_text(initial).string,
                            type_name(array->type));
     }
-    return verify_dimensions(reduction->dimensions, "dimensions", first, listed);
+    return NULL;
 }
 
 /* ---- Argmax ---------------------------------------------------------------------------------- */
 
-static void write_formula(struct text *text, const struct routine *reducer, int index) {
-    const struct link *link = &reducer->links[index];
-    const struct statement *statement = link->statement;
-    const struct attributes *attributes = &statement->attributes;
+static void write_formula(struct text *text, const struct region *reducer, int value) {
+    const struct instruction *step = region_at(reducer, value);
+    const struct attributes *attributes = &step->attributes;
 
-    if (statement->kind == STATEMENT_PARAMETER) {
-        text_printf(text, "%" PRId64, statement->index);
-        return;
-    }
-    if (statement->kind != STATEMENT_OPERATION ||
-        attributes->comparison == COMPARISON_TOTAL_ORDER || text->length > LONGEST_FORMULA) {
+    if (value < reducer->first || attributes->comparison == COMPARISON_TOTAL_ORDER ||
+        text->length > LONGEST_FORMULA) {
         text_add(text, "?");
         return;
     }
+    if (step->op == OP_PARAMETER) {
+        text_printf(text, "%d", value - reducer->first);
+        return;
+    }
 
-    text_add(text, statement->op == OP_COMPARE
+    text_add(text, step->op == OP_COMPARE
                        ? attribute_table[ATTRIBUTE_DIRECTION].choices[attributes->direction]
-                       : op_name(statement->op));
-    for (int i = 0; i < statement->operands.count; i++) {
+                       : op_name(step->op));
+    for (int i = 0; i < step->operand_count; i++) {
         text_add(text, i == 0 ? "(" : ",");
-        write_formula(text, reducer, link->operands[i]);
+        write_formula(text, reducer, step->operands[i]);
     }
     text_add(text, ")");
 }
@@ -93,14 +77,14 @@ static bool picks_by(const struct reduction *reduction, const char *direction) {
     struct text formulas = {arena};
 
     for (int i = 0; i < 2; i++)
-        write_formula(&formulas, reduction->reducer, result_link(reduction, i));
+        write_formula(&formulas, &reduction->region, reduction->region.results[i]);
 
     return strcmp(text_string(&formulas),
                   arena_printf(arena, "select(%s,0,2)select(or(%s,and(EQ(0,2),LT(1,3))),1,3)",
                                first_wins, first_wins)) == 0;
 }
 
-static bool counts_along(const dotrt_program *program, int value, int64_t dimension) {
+bool counts_along(const dotrt_program *program, int value, int64_t dimension) {
     const struct instruction *instruction = program_at(program, value);
 
     if (instruction->op == OP_BROADCAST) {
@@ -113,20 +97,22 @@ static bool counts_along(const dotrt_program *program, int value, int64_t dimens
     return instruction->op == OP_IOTA && instruction->attributes.iota_dimension == dimension;
 }
 
-static bool is_constant(const dotrt_program *program, int value, struct scalar expected) {
+bool is_constant(const dotrt_program *program, int value, struct scalar expected) {
     const struct instruction *instruction = program_at(program, value);
-    if (instruction->op != OP_CONSTANT)
+    while (op_is_view(instruction->op) && instruction->shape.rank == 0)
+        instruction = program_at(program, instruction->operands[0]);
+    if (instruction->op != OP_CONSTANT || instruction->shape.rank > 0)
         return false;
 
     struct scalar literal =
         element_load(instruction->shape.type, instruction->attributes.literal, 0);
-    return literal.integer == expected.integer && literal.real == expected.real;
+    return literal.integer == expected.integer && literal.real == expected.real &&
+           literal.imag == expected.imag;
 }
 
 static bool finds_extreme(const struct reduction *reduction, enum reducer reducer) {
     const dotrt_program *program = reduction->elaborator->program;
-    if (reduction->count != 2 || reduction->dimensions.count != 1 ||
-        reduction->reducer->size > LONGEST_ARGMAX)
+    if (reduction->count != 2 || reduction->dimensions.count != 1)
         return false;
 
     dotrt_type type = shape_at(reduction, reduction->arrays[0])->type;
@@ -165,70 +151,6 @@ static dotrt_error *add_extreme(const struct reduction *reduction, enum reducer 
 
 /* ---- Any other reducer ----------------------------------------------------------------------- */
 
-static dotrt_error *lift_statement(struct emitter *to, const struct link *link, dotrt_shape shape,
-                                   const int *arguments, const int *values, int *value) {
-    const struct statement *statement = link->statement;
-    bool is_operation = statement->kind == STATEMENT_OPERATION;
-    const dotrt_shape *declared = statement->type ? statement->type->shape : NULL;
-    int operands[3];
-
-    if (statement->kind == STATEMENT_PARAMETER) {
-        *value = arguments[statement->index];
-        return NULL;
-    }
-    if (statement->kind == STATEMENT_IDENTITY && statement->operands.count == 1) {
-        *value = values[link->operands[0]];
-        return NULL;
-    }
-
-    bool is_literal = is_operation && statement->op == OP_CONSTANT && statement->attributes.literal;
-    if (!declared || declared->rank > 0 || statement->operands.count > COUNT_OF(operands) ||
-        !(is_literal || (is_operation && op_is_elementwise(statement->op))))
-        return UNSUPPORTED(
-            "the reducer has a %s on line %d, but may have only elementwise operations on scalars",
-            statement->opcode, statement->line);
-
-    shape.type = declared->type;
-    if (is_literal) {
-        *value =
-            emit_filled(to, &shape, element_load(shape.type, statement->attributes.literal, 0));
-        return NULL;
-    }
-
-    for (int i = 0; i < statement->operands.count; i++)
-        operands[i] = values[link->operands[i]];
-
-    *value = emit(to, (struct request){statement->op, NULL, operands, statement->operands.count,
-                                       &shape, statement->attributes});
-    return statement_verify_given(statement);
-}
-
-/* Applies the reducer elementwise to the arrays in `arguments`, and overwrites the first arguments
- * with the results. */
-static dotrt_error *combine(const struct reduction *reduction, struct emitter *to, int *arguments) {
-    const struct routine *reducer = reduction->reducer;
-    int count = reducer->function->statements.count;
-    int *values = NEW_ARRAY(reduction->elaborator->scratch, int, count);
-    dotrt_shape shape = shape_row_major(shape_at(reduction, arguments[0]));
-    TRY(note_repetition(reduction->elaborator, reducer));
-
-    for (int i = 0; i < count; i++) {
-        int index = reducer->order[i];
-        if (reduction->count == 1 || index != reducer->root)
-            TRY(lift_statement(to, &reducer->links[index], shape, arguments, values,
-                               &values[index]));
-    }
-
-    for (int i = 0; i < reduction->count; i++) {
-        dotrt_type expected = shape_at(reduction, reduction->arrays[i])->type;
-        arguments[i] = values[result_link(reduction, i)];
-
-        if (!to->error && shape_at(reduction, arguments[i])->type != expected)
-            return INVALID("result %d of the reducer must be %s[]", i, type_name(expected));
-    }
-    return NULL;
-}
-
 /* Transposes and reshapes the array to a matrix, each of whose rows reduces to one element. `kept`
  * receives the shape of the reduction's result. */
 static int emit_rows(struct emitter *to, int array, struct int_list reduced, dotrt_shape *kept) {
@@ -260,25 +182,23 @@ static int emit_side_by_side(struct emitter *to, int left, int right) {
 }
 
 /* Neighbours are combined, so the elements keep their order. */
-static dotrt_error *halve(const struct reduction *reduction, struct emitter *to, int *rows,
-                          int64_t length) {
+static void halve(const struct reduction *reduction, struct emitter *to, int *rows,
+                  int64_t length) {
     int *pairs = NEW_ARRAY(reduction->elaborator->scratch, int, (size_t)2 * reduction->count);
     int64_t paired = length - length % 2;
 
     for (int i = 0; i < 2 * reduction->count; i++)
         pairs[i] = emit_columns(to, rows[i % reduction->count], i / reduction->count, paired, 2);
-    TRY(combine(reduction, to, pairs));
+    region_apply(&reduction->region, to, pairs, reduction->region.results, reduction->count, pairs);
 
     for (int i = 0; i < reduction->count; i++)
         rows[i] =
             paired == length
                 ? pairs[i]
                 : emit_side_by_side(to, pairs[i], emit_columns(to, rows[i], paired, length, 1));
-    return NULL;
 }
 
-static dotrt_error *reduce_by_halves(const struct reduction *reduction, struct emitter *to,
-                                     int *results) {
+static void reduce_by_halves(const struct reduction *reduction, struct emitter *to, int *results) {
     dotrt_shape kept = {0};
 
     for (int i = 0; i < reduction->count; i++) {
@@ -292,16 +212,14 @@ static dotrt_error *reduce_by_halves(const struct reduction *reduction, struct e
     }
 
     while (!to->error && shape_at(reduction, results[0])->dims[1] > 1)
-        TRY(halve(reduction, to, results, shape_at(reduction, results[0])->dims[1]));
+        halve(reduction, to, results, shape_at(reduction, results[0])->dims[1]);
 
     for (int i = 0; i < reduction->count; i++)
         results[i] = emit_reshape(to, results[i], kept.rank, kept.dims);
-    return NULL;
 }
 
 static dotrt_error *add_reduction(const struct reduction *reduction, int *results) {
-    struct emitter to = {reduction->elaborator->program,
-                         reduction->name ? reduction->name : "reduce"};
+    struct emitter to = {reduction->elaborator->program, reduction->name};
 
     if (finds_extreme(reduction, REDUCER_MAXIMUM))
         return add_extreme(reduction, REDUCER_MAXIMUM, results);
@@ -314,26 +232,26 @@ static dotrt_error *add_reduction(const struct reduction *reduction, int *result
                                "argmax or argmin");
     }
 
-    dotrt_error *error = reduce_by_halves(reduction, &to, results);
-    return error_first(to.error, error);
+    reduce_by_halves(reduction, &to, results);
+    return to.error;
 }
 
-dotrt_error *apply_reducer(struct elaborator *elaborator, const struct link *reduce,
-                           const char *name, const int *operands, struct value *value) {
-    const struct routine *reducer = reduce->callee;
-    int count = reduce->statement->operands.count / 2;
-    struct reduction reduction = {elaborator,
-                                  reducer,
-                                  &reducer->links[reducer->root],
-                                  name,
-                                  reduce->statement->attributes.dimensions,
-                                  count,
-                                  operands,
-                                  operands + count};
+dotrt_error *add_reduce(struct elaborator *elaborator, const struct link *link, const char *name,
+                        const int *operands, struct value *value) {
+    const struct statement *statement = link->statement;
+    int count = statement_array_count(statement);
+    struct reduction reduction = {
+        elaborator,     .name = name,       .dimensions = statement->attributes.dimensions,
+        .count = count, .arrays = operands, .initials = operands + count};
 
-    if (count == 0 || reduce->statement->operands.count % 2 != 0)
+    if (count == 0 || statement->operands.count - statement->captured_count != 2 * count)
         return INVALID("reduce takes arrays, and then an initial value for each");
-    TRY(verify_reduction(&reduction));
+    TRY(verify_reduced_arrays(elaborator->program, operands, count));
+    TRY(verify_dimensions(reduction.dimensions, "dimensions", shape_at(&reduction, operands[0]),
+                          (bool[MAX_RANK]){false}));
+
+    TRY(region_trace(elaborator, link, operands, operands, 2 * count, &reduction.region));
+    TRY(region_verify_results(&reduction.region, operands, count));
 
     int *results = NEW_ARRAY(elaborator->scratch, int, count);
     TRY(add_reduction(&reduction, results));
@@ -348,12 +266,13 @@ dotrt_error *promote_for_reducer(dotrt_program *program, const struct link *redu
     const struct statement *statement = reduce->statement;
     const struct routine *reducer = reduce->callee;
     const struct value_type *results = unwrapped_type(statement);
-    int count = statement->operands.count;
-    int arrays = statement->op == OP_REDUCE ? count / 2 : count;
+    int arrays = statement_array_count(statement);
+    int count = statement->op == OP_REDUCE || statement->op == OP_SCATTER ? 2 * arrays : arrays;
     struct emitter to = {program, name};
 
     for (int i = 0; i < count && arrays > 0; i++) {
-        int place = i % arrays;
+        /* A scatter's indices come between its operands and its updates. */
+        int place = i % arrays, at = i + (statement->op == OP_SCATTER && i >= arrays);
         const struct value_type *body =
             reducer ? reducer->links[reducer->parameters[place]].statement->type
                     : reduce->reducer_type;
@@ -364,8 +283,9 @@ dotrt_error *promote_for_reducer(dotrt_program *program, const struct link *redu
         if (!result && statement->op == OP_REDUCE)
             witness = program_shape(program, operands[arrays + place]);
 
-        if (body && body->shape && witness && witness->type == body->shape->type)
-            operands[i] = declare_convert(&to, operands[i], body->shape->type);
+        if (at < statement->operands.count && body && body->shape && witness &&
+            witness->type == body->shape->type)
+            operands[at] = declare_convert(&to, operands[at], body->shape->type);
     }
     return to.error;
 }

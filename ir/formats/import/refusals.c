@@ -30,6 +30,8 @@ static const struct {
     {OP_CONCATENATE, " concat cat "},
     {OP_REVERSE, " rev flip "},
     {OP_GATHER, " take embedding indexselect "},
+    {OP_SCATTER, " scatteradd indexput indexadd indexcopy "},
+    {OP_CUMULATIVE, " cumsum cumprod cummax cummin "},
     {OP_CONSTANT, " const "},
     {OP_IOTA, " arange "},
     {OP_CONVERT, " cast astype convertelementtype "},
@@ -70,10 +72,8 @@ static const struct {
     const char *names, *nearest;
 } unsupported_ops[] = {
     {" conv convolution dynamicconv ", "a dot for each place in the window does the same"},
-    {" scatter selectandscatter ", "dynamic-update-slice writes one slice"},
-    {" sort topk ", "argmax and argmin find one extreme"},
-    {" reducewindow scan ", "a reduce of a reshape pools, and a dot with a triangle of ones "
-                            "gives running sums"},
+    {" selectandscatter ", "compare the array with its pooled values, or scatter by argmax"},
+    {" scan ", "cumulative and reduce-window give running sums"},
     {" case conditional if ", "select chooses between two values, and jax.export writes no "
                               "'case' of its own for a single platform"},
     {" map ", "elementwise operations take whole arrays"},

@@ -2,6 +2,7 @@
 #include "ir/formats/import/resolve.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "ir/program.h"
@@ -171,6 +172,15 @@ static bool is_parameter(const struct statement *statement) {
     return statement && statement->kind == STATEMENT_PARAMETER;
 }
 
+bool find_reducer(enum op op, enum reducer *reducer) {
+    for (int i = 0; attribute_table[ATTRIBUTE_REDUCER].choices[i]; i++) {
+        *reducer = (enum reducer)i;
+        if (reducer_op(*reducer) == op)
+            return true;
+    }
+    return false;
+}
+
 /* Every reducer commutes, so the parameters may come in either order. */
 static bool recognise_reducer(const struct function *function, struct link *link) {
     if (function->failure.message || function->statements.count > LONGEST_REDUCER)
@@ -188,12 +198,12 @@ static bool recognise_reducer(const struct function *function, struct link *link
         return false;
 
     link->reducer_type = lhs->type;
-    for (int i = 0; attribute_table[ATTRIBUTE_REDUCER].choices[i]; i++) {
-        link->reducer = (enum reducer)i;
-        if (reducer_op(link->reducer) == root->op)
-            return true;
-    }
-    return false;
+    if (!find_reducer(root->op, &link->reducer))
+        return false;
+
+    link->combiner = link->statement->op == OP_SCATTER ? COMBINER_FIRST_REDUCER + (int)link->reducer
+                                                       : COMBINER_ASSIGN;
+    return true;
 }
 
 static dotrt_error *verify_depth(int depth) {
@@ -204,7 +214,8 @@ static dotrt_error *verify_depth(int depth) {
 
 static dotrt_error *verify_call(const struct statement *call, const struct routine *callee,
                                 int depth) {
-    int count = call->operands.count;
+    int count = statement_applies(call) ? 2 * statement_array_count(call) + call->captured_count
+                                        : call->operands.count;
 
     if (!callee->finished)
         return INVALID("it calls '%s', which is a recursion", callee->function->name);
@@ -251,33 +262,56 @@ static dotrt_error *link_callee(struct resolver *resolver, const struct statemen
     return statement_locate(module, call, verify_call(call, *callee, depth));
 }
 
-/* Returns true if the reducer is a single known operation, and false if it is a general
+/* In dotrt's shorthand, `to_apply` may name an operation in place of a computation. */
+static bool recognise_name(struct link *link) {
+    bool scatters = link->statement->op == OP_SCATTER;
+    const char *const *choices =
+        attribute_table[scatters ? ATTRIBUTE_COMBINER : ATTRIBUTE_REDUCER].choices;
+
+    for (int i = 0; choices[i]; i++) {
+        if (strcmp(choices[i], link->statement->callee) == 0) {
+            link->combiner = scatters ? i : COMBINER_ASSIGN;
+            link->reducer = scatters ? REDUCER_ADD : (enum reducer)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns true if `to_apply` is absent or a single known operation, and false if it is a general
  * computation. */
 static bool has_plain_reducer(const struct module *module, struct link *link) {
     const struct statement *statement = link->statement;
     const struct function *function = statement->region;
     link->reducer = statement->attributes.reducer;
+    link->combiner = statement->attributes.combiner;
+
+    if (!function && !statement->callee)
+        return true;
+    if (statement->op == OP_SORT)
+        return false;
 
     if (statement->callee) {
         int index = table_find(&module->function_names, statement->callee);
         if (index < 0)
-            return false;
+            return recognise_name(link);
         function = module->functions.items[index];
     }
-    bool is_variadic = statement->op == OP_REDUCE && statement->operands.count > 2;
-    return !function || (!is_variadic && recognise_reducer(function, link));
+
+    bool is_variadic = !op_is_collective(statement->op) && statement_array_count(statement) > 1;
+    return !is_variadic && statement->captured_count == 0 && recognise_reducer(function, link);
 }
 
 static dotrt_error *link_callees(struct resolver *resolver, struct link *link, int depth) {
     const struct statement *statement = link->statement;
-    bool reduces =
-        statement->kind == STATEMENT_OPERATION && op_takes(statement->op, ATTRIBUTE_REDUCER);
-    bool computes = reduces && !has_plain_reducer(resolver->module, link);
+    bool computes = statement_applies(statement) && !has_plain_reducer(resolver->module, link);
 
-    if (computes && statement->op != OP_REDUCE)
-        return statement_locate(resolver->module, statement,
-                                UNSUPPORTED("a collective's reducer must be a computation of one "
-                                            "add, multiply, maximum, minimum, and, or, or xor"));
+    if (computes && (op_is_collective(statement->op) || statement->op == OP_CUMULATIVE))
+        return statement_locate(
+            resolver->module, statement,
+            UNSUPPORTED("a %s's reducer must be a computation of one "
+                        "add, multiply, maximum, minimum, and, or, or xor",
+                        op_is_collective(statement->op) ? "collective" : "cumulative"));
 
     if (statement->kind == STATEMENT_LOOP)
         TRY(link_callee(resolver, statement, statement->condition_region, statement->condition,

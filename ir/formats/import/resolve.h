@@ -13,10 +13,11 @@ enum {
 /* A statement whose names are resolved. */
 struct link {
     const struct statement *statement;
-    const int *operands;    /* indices among the routine's links */
-    struct routine *callee; /* a call's target, a loop's body, or a reducer of several operations */
+    const int *operands;       /* indices among the routine's links */
+    struct routine *callee;    /* a call's target, a loop's body, or a general `to_apply` */
     struct routine *condition; /* of a loop */
     enum reducer reducer;      /* of a reduce */
+    int combiner;              /* of a scatter */
     /* The type of that reducer's parameters, if the text gives it. */
     const struct value_type *reducer_type;
     /* The program's copies, which every inlined instance shares. */
@@ -37,6 +38,9 @@ struct routine {
     int depth;    /* the depth of the calls below this routine */
     int64_t size; /* in instructions, with all calls inlined */
 };
+
+/* Returns false if the elementwise operation is not a reducer. */
+bool find_reducer(enum op op, enum reducer *reducer);
 
 /* Refuses an unknown name, a cycle, a recursion, and a program beyond the limits. */
 dotrt_error *resolve(struct arena *arena, const struct module *module, const struct function *entry,

@@ -8,6 +8,7 @@
 #include "ir/dynamic/constant_ints.h"
 #include "ir/dynamic/declare.h"
 #include "ir/expand/expand.h"
+#include "ir/formats/import/regions.h"
 #include "ir/formats/import/xla_gemm.h"
 #include "ir/formats/text/names.h"
 
@@ -33,6 +34,17 @@ dotrt_error *make_results(struct elaborator *elaborator, const int *instructions
 
     *value = array_value(instructions[0]);
     return as_tuple ? make_tuple(elements, count, value) : NULL;
+}
+
+dotrt_error *name_results(struct elaborator *elaborator, struct emitter *to, int *results,
+                          int count, struct value *value) {
+    for (int i = 0; i < count; i++) {
+        struct request copy = {OP_COPY, to->name, &results[i], .operand_count = 1};
+        results[i] = declare_part(to, copy, 0);
+    }
+
+    TRY(to->error);
+    return make_results(elaborator, results, count, count > 1, value);
 }
 
 dotrt_error *take_element(const struct value *tuple, int64_t index, struct value *element) {
@@ -221,13 +233,21 @@ static dotrt_error *broadcast_scalars(struct emitter to, enum op op, int *operan
 
     for (int i = 0; i < count && like >= 0; i++) {
         bool may_stay = (op == OP_SELECT && i == 0) || (op == OP_CLAMP && i != 1);
-        struct request request = {OP_BROADCAST, NULL, (int[]){operands[i], like},
-                                  .operand_count = 2};
-
         if (!may_stay && program_shape(to.program, operands[i])->rank == 0)
-            operands[i] = declare_part(&to, request, 0);
+            operands[i] = declare_filled(&to, operands[i], like);
     }
     return to.error;
+}
+
+/* Returns NULL unless the statement needs one of the importers of regions.h. */
+static region_importer *find_importer(const struct link *link) {
+    enum op op = link->statement->op;
+
+    if (link->statement->kind == STATEMENT_COMPOUND)
+        return op == OP_REDUCE ? add_reduce_window : op == OP_SORT ? add_top_k : NULL;
+    if (!link->callee || !statement_applies(link->statement))
+        return NULL;
+    return op == OP_SORT ? add_sort : op == OP_SCATTER ? add_scatter : add_reduce;
 }
 
 static dotrt_error *add_operation(struct elaborator *elaborator, const struct frame *frame,
@@ -238,16 +258,18 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
     const char *stem = name ? name : "unnamed";
     int count = statement->operands.count;
     int *operands = NEW_ARRAY(elaborator->scratch, int, count);
+    region_importer *import = find_importer(link);
 
-    TRY(statement_verify_given(statement));
+    if (!import || import == add_reduce)
+        TRY(statement_verify_given(statement));
     TRY(list_arrays(frame, link, operands));
 
+    if (statement_applies(statement) && statement->op != OP_SORT)
+        TRY(promote_for_reducer(elaborator->program, link, stem, operands));
+    if (import)
+        return import(elaborator, link, stem, operands, value);
     if (statement->kind == STATEMENT_COMPOUND)
         return add_compound(elaborator, statement, stem, operands, value);
-    if (op_takes(statement->op, ATTRIBUTE_REDUCER))
-        TRY(promote_for_reducer(elaborator->program, link, stem, operands));
-    if (link->callee)
-        return apply_reducer(elaborator, link, name, operands, value);
 
     if (elaborator->module->broadcasts_scalars && op_is_elementwise(statement->op))
         TRY(broadcast_scalars((struct emitter){elaborator->program, stem}, statement->op, operands,
@@ -263,7 +285,8 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
 
     struct request request = {
         statement->op, name, operands, count, type ? type->shape : NULL, statement->attributes};
-    request.attributes.reducer = link->reducer;
+    request.attributes.reducer = statement->op == OP_SCATTER ? REDUCER_ADD : link->reducer;
+    request.attributes.combiner = link->combiner;
     request.attributes.literal = keep_literal(elaborator->program, link, request.shape);
     return add_request(elaborator, statement, &request, value);
 }

@@ -204,6 +204,52 @@ dotrt_error *statement_give(struct statement *statement, enum attribute attribut
     return NULL;
 }
 
+bool statement_applies(const struct statement *statement) {
+    return takes(statement, ATTRIBUTE_REDUCER) || takes(statement, ATTRIBUTE_COMBINER) ||
+           (statement->kind == STATEMENT_OPERATION && statement->op == OP_SORT);
+}
+
+dotrt_error *statement_give_region(struct statement *statement) {
+    if (statement->op == OP_SORT && statement_applies(statement))
+        return NULL;
+    return statement_give(statement,
+                          statement->op == OP_SCATTER ? ATTRIBUTE_COMBINER : ATTRIBUTE_REDUCER);
+}
+
+int statement_array_count(const struct statement *statement) {
+    int count = statement->operands.count - statement->captured_count;
+    if (statement_is_compound(statement, COMPOUND_DYNAMIC_WINDOW))
+        count -= WINDOW_OPERANDS;
+    return statement->op == OP_REDUCE || statement->op == OP_SCATTER ? count / 2 : count;
+}
+
+bool statement_result_size(const struct statement *statement, int64_t dimension, int64_t *size) {
+    if (!statement->type || statement->type->elements.count == 0)
+        return false;
+
+    const struct value_type *type = statement->type->elements.items[0];
+    if (!type->shape || dimension < 0 || dimension >= type->shape->rank)
+        return false;
+
+    *size = type->shape->dims[dimension];
+    return !type->dynamic || !(type->dynamic->inferred >> dimension & 1 ||
+                               formula_has_name(type->dynamic->formulas[dimension]));
+}
+
+struct numbers *statement_window_part(struct arena *arena, struct statement *statement,
+                                      enum window_part part) {
+    if (!statement->window)
+        statement->window = NEW(arena, struct reduce_window);
+    return &statement->window->parts[part];
+}
+
+dotrt_error *statement_read_largest(struct statement *statement, struct scanner *scanner) {
+    bool is_largest = true;
+    TRY(scan_flag(scanner, &is_largest));
+    statement->is_smallest = !is_largest;
+    return NULL;
+}
+
 dotrt_error *statement_verify_given(const struct statement *statement) {
     uint64_t missing = op_table[statement->op].required & ~statement->given;
 

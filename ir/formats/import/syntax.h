@@ -55,6 +55,25 @@ enum compound {
     COMPOUND_SHAPE_OF,
     COMPOUND_CONSTANT_SLICE, /* real_dynamic_slice, whose length must be known */
     COMPOUND_ASSERT,
+    COMPOUND_TOP_K,          /* takes the attributes of OP_SORT */
+    COMPOUND_REDUCE_WINDOW,  /* takes the attributes of OP_REDUCE */
+    COMPOUND_DYNAMIC_WINDOW, /* the same, with the window in its last WINDOW_OPERANDS operands */
+};
+
+enum window_part {
+    WINDOW_SIZE,
+    WINDOW_STRIDE,
+    WINDOW_BASE_DILATION,
+    WINDOW_DILATION,
+    WINDOW_LOW,
+    WINDOW_HIGH,
+    WINDOW_PARTS,
+    WINDOW_OPERANDS = WINDOW_PARTS - 1, /* one table holds both paddings */
+};
+
+/* The window of a reduce-window. A part that the text omits is empty. */
+struct reduce_window {
+    struct numbers parts[WINDOW_PARTS];
 };
 
 /* A deferred error: why something could not be read. The error is reported only if that part is
@@ -104,18 +123,22 @@ struct statement {
     const char *metadata; /* one line of JSON; optional */
     struct weight_note weight;
 
-    /* A call's target, a reduce's reducer, or a loop's body: either a name or an inline region. */
+    /* A call's target, a loop's body, a reducer or a comparator: a name or an inline region. */
     const char *callee;
     const struct function *region;
 
-    /* A loop's condition. The loop's operands are loop-carried, except for the last
-     * `captured_count`, which the regions only read. */
+    /* A loop's condition. */
     const char *condition;
     const struct function *condition_region;
+
+    /* The last operands are values of the enclosing scope that the regions read. Each is also one
+     * of the last parameters of each region. */
     int captured_count;
 
     enum compound compound;
-    const double *epsilon; /* of a batch norm, whose `index` is the feature dimension */
+    const double *epsilon;        /* of a batch norm, whose `index` is the feature dimension */
+    struct reduce_window *window; /* optional */
+    bool is_smallest;             /* of a top-k */
 
     bool has_workspace; /* the type is a tuple of the result and a workspace */
     bool is_manual;     /* a shard_map's boundary, between whole arrays and shards */
@@ -127,6 +150,7 @@ struct statement {
     const struct xla_gemm *gemm;
     const struct scanner *configuration; /* points at a custom call's backend_config, if any */
     const struct scanner *aliasing;      /* points at a custom call's aliases, if any */
+    const struct scanner *called;        /* points at a custom call's computations, if any */
     const char *message;                 /* of a shape assertion, in full */
     bool has_side_effect;                /* also set if the custom call calls computations */
     struct failure failure;
@@ -261,6 +285,30 @@ static inline bool statement_is_batch_norm(const struct statement *statement) {
     return statement->kind == STATEMENT_COMPOUND && statement->compound <= COMPOUND_BATCH_NORM_GRAD;
 }
 
+static inline bool statement_is_compound(const struct statement *statement,
+                                         enum compound compound) {
+    return statement->kind == STATEMENT_COMPOUND && statement->compound == compound;
+}
+
+/* Returns true for the operations whose `to_apply` is a reducer, a combiner or a comparator. */
+bool statement_applies(const struct statement *statement);
+
+/* Notes that the text gives such a statement its computation. Fails for any other statement. */
+dotrt_error *statement_give_region(struct statement *statement);
+
+/* Returns how many arrays such a statement reduces, updates or sorts. */
+int statement_array_count(const struct statement *statement);
+
+/* Gives a dimension of the first of several results, if the text declares that size as a number. */
+bool statement_result_size(const struct statement *statement, int64_t dimension, int64_t *size);
+
+/* Returns a part of the statement's window, for a reader to fill. */
+struct numbers *statement_window_part(struct arena *arena, struct statement *statement,
+                                      enum window_part part);
+
+/* Reads the value of "largest". */
+dotrt_error *statement_read_largest(struct statement *statement, struct scanner *scanner);
+
 /* Reads the value of "epsilon" or "feature_index", or refuses the name. */
 dotrt_error *statement_read_norm_attribute(struct statement *statement, struct span name,
                                            struct scanner *scanner, bool is_mlir);
@@ -273,6 +321,9 @@ void statement_note_custom_attribute(struct statement *statement, struct span na
 /* Turns a custom call into the statement that its target stands for. An unknown target stays a
  * custom call of the user's. */
 dotrt_error *statement_set_target(struct arena *arena, struct statement *statement, bool is_mlir);
+
+/* Turns a custom call or a composite into a top-k. */
+void statement_set_top_k(struct statement *statement);
 
 /* Returns true if the text formats give this target a built-in meaning. */
 bool target_is_reserved(const char *target);

@@ -30,11 +30,12 @@ static void read_constraint(struct unbounded *unbounded, const char *message) {
 
     name += strlen("constraint ");
     size_t length = strspn(name, name_characters);
-    if (strncmp(name + length, " <= ", strlen(" <= ")) != 0)
+    const char *relation = name + length + strspn(name + length, " ");
+    if (!has_prefix(relation, "<="))
         return;
 
     char *end;
-    int64_t limit = strtoll(name + length + strlen(" <= "), &end, 10);
+    int64_t limit = strtoll(relation + strlen("<="), &end, 10);
     if (*end == '.' && limit >= 1 && limit < unbounded->choice->usual)
         add_bound(unbounded, arena_string(unbounded->arena, name, length), limit);
 }

@@ -39,7 +39,9 @@ static const struct row {
     {"slice_sizes", PLAIN, ATTRIBUTE_DYNAMIC_SLICE_SIZES},
     {"sizes", IGNORED},
     {"indices_are_sorted", IGNORED},
+    {"is_stable", IGNORED},
     {"dimension_numbers", NESTED},
+    {"scatter_dimension_numbers", NESTED},
     {"known_expanding_dimensions", IGNORED},
     {"known_nonexpanding_dimensions", IGNORED},
     {"dot_dimension_numbers", NESTED},
@@ -96,6 +98,10 @@ static const char *const annotations[] = {
     "xla_shape",
     NULL,
 };
+
+/* In the order of enum window_part. */
+static const char *const window_parts[] = {"window_dimensions", "window_strides", "base_dilations",
+                                           "window_dilations", "padding"};
 
 static dotrt_error *read_dense_numbers(struct mlir_parser *parser, struct numbers *numbers) {
     const struct value_type *type = NULL;
@@ -161,6 +167,40 @@ static dotrt_error *read_groups(struct mlir_parser *parser, struct int_list *lis
     }
 
     *list = group_list_items(&groups);
+    return NULL;
+}
+
+/* The table has a row for each dimension, with the low and the high padding. */
+static dotrt_error *read_window_padding(struct mlir_parser *parser, struct statement *statement) {
+    const struct value_type *type = NULL;
+    struct attributes dense = {0};
+    TRY(mlir_read_elements(parser, &type, &dense));
+
+    const dotrt_shape *shape = type->shape;
+    if (shape->type != DOTRT_S64 || shape->rank != 2 || shape->dims[0] > MAX_RANK ||
+        shape->dims[1] != 2)
+        return INVALID("%s is no table of paddings", shape_text(shape).string);
+
+    for (int i = 0; i < shape_elements(shape); i++) {
+        struct numbers *side = statement_window_part(parser->arena, statement, WINDOW_LOW + i % 2);
+        side->items[i / 2] =
+            (int64_t)element_load(DOTRT_S64, dense.literal, dense.splat ? 0 : i).integer;
+        side->count = i / 2 + 1;
+    }
+    return NULL;
+}
+
+static dotrt_error *read_window_part(struct mlir_parser *parser, struct statement *statement,
+                                     enum window_part part) {
+    if (part == WINDOW_LOW)
+        return read_window_padding(parser, statement);
+
+    struct numbers *numbers = statement_window_part(parser->arena, statement, part);
+    struct int_list list = {0};
+    TRY(read_list(parser, &list));
+
+    for (numbers->count = 0; numbers->count < list.count; numbers->count++)
+        numbers->items[numbers->count] = list.items[numbers->count];
     return NULL;
 }
 
@@ -364,6 +404,14 @@ static dotrt_error *read_operation_attribute(struct mlir_parser *parser, struct 
     if (is_annotation(name))
         return mlir_skip_value(parser);
 
+    for (int part = 0; part < COUNT_OF(window_parts); part++) {
+        if (statement_is_compound(statement, COMPOUND_REDUCE_WINDOW) &&
+            span_is(name, window_parts[part]))
+            return read_window_part(parser, statement, part);
+    }
+    if (statement_is_compound(statement, COMPOUND_TOP_K) && span_is(name, "largest"))
+        return statement_read_largest(statement, parser->scanner);
+
     if (statement_is_batch_norm(statement))
         return statement_read_norm_attribute(statement, name, parser->scanner, true);
     if (statement->compound == COMPOUND_BROADCASTING && span_is(name, "broadcast_dimensions"))
@@ -419,6 +467,12 @@ dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, v
         return read_operation_attribute(parser, name, operation);
     if (statement->check)
         return read_check_attribute(parser, name, statement->check);
+
+    /* The pretty form gives a composite's name where a call has its callee. */
+    if (span_is(name, "name") && strcmp(operation->stem, "composite") == 0)
+        return mlir_read_symbol(parser, &operation->composite);
+    if (span_is(name, "decomposition") && statement->callee)
+        operation->composite = statement->callee;
 
     if (span_is(name, "callee") || span_is(name, "decomposition") ||
         span_is(name, "call_target_name"))

@@ -66,6 +66,9 @@ static const struct opcode_row other_opcodes[] = {
     {"is_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_INF},
     {"is_pos_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_POSITIVE_INF},
     {"is_neg_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_NEGATIVE_INF},
+    {"reduce_window", STATEMENT_COMPOUND, OP_REDUCE, COMPOUND_REDUCE_WINDOW},
+    {"top_k", STATEMENT_COMPOUND, OP_SORT, COMPOUND_TOP_K},
+    {"topk", STATEMENT_COMPOUND, OP_SORT, COMPOUND_TOP_K},
     {"tensor.from_elements", STATEMENT_COMPOUND, .compound = COMPOUND_FROM_ELEMENTS},
     {"tensor.dim", STATEMENT_COMPOUND, .compound = COMPOUND_DIM},
     {"shape.shape_of", STATEMENT_COMPOUND, .compound = COMPOUND_SHAPE_OF},
@@ -284,7 +287,8 @@ static dotrt_error *finish_custom_call(struct mlir_parser *parser,
                                        struct mlir_operation *operation) {
     struct statement *statement = operation->statement;
     TRY(statement_set_target(parser->arena, statement, true));
-    if (!operation->wrapped_attributes.next || !op_is_elementwise(statement->op))
+    if (!operation->wrapped_attributes.next ||
+        !(op_is_elementwise(statement->op) || statement_is_compound(statement, COMPOUND_TOP_K)))
         return NULL;
 
     struct scanner end = *parser->scanner;
@@ -292,6 +296,15 @@ static dotrt_error *finish_custom_call(struct mlir_parser *parser,
     TRY(mlir_read_dictionary(parser, mlir_read_attribute, operation));
     *parser->scanner = end;
     return NULL;
+}
+
+/* jax.export writes top-k as a composite, whose decomposition would sort every element. */
+static bool is_top_k_composite(const struct mlir_operation *operation) {
+    const struct value_type **types = operation->statement->operand_types;
+
+    return operation->composite && strcmp(operation->composite, "chlo.top_k") == 0 &&
+           operation->statement->operands.count == 1 && types && types[0]->shape &&
+           statement_result_size(operation->statement, types[0]->shape->rank - 1, &(int64_t){0});
 }
 
 dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_operation *operation) {
@@ -312,6 +325,8 @@ dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_opera
         return derive_gather(parser->arena, operation);
     if (strcmp(stem, "custom_call") == 0)
         return finish_custom_call(parser, operation);
+    if (is_top_k_composite(operation))
+        statement_set_top_k(statement);
     if (statement->op == OP_BITCAST)
         return finish_bitcast(parser->arena, operation);
 

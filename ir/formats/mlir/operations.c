@@ -215,6 +215,13 @@ static dotrt_error *read_pretty(struct mlir_parser *parser, struct mlir_operatio
         return scan_string(scanner, &(struct span){0});
     }
 
+    /* A top-k has its attributes among its operands: "(%x, k = 8)". */
+    if (statement_is_compound(operation->statement, COMPOUND_TOP_K)) {
+        FOR_EACH_ITEM(scanner, "(", ")") {
+            TRY(read_item(parser, operation));
+        }
+    }
+
     if (has_prefix(operation->stem, "sdy."))
         TRY(mlir_read_shardy_items(parser, operation->statement));
     while (!operation->literal_type && scan_peek(scanner) != ':')

@@ -38,7 +38,8 @@ struct mlir_parser {
  * completed. */
 struct mlir_operation {
     struct statement *statement;
-    const char *stem; /* the opcode without its dialect */
+    const char *stem;      /* the opcode without its dialect */
+    const char *composite; /* the operation that a composite stands for; optional */
 
     struct value_type operand_types, result_types;
     const struct value_type *literal_type;

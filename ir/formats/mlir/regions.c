@@ -1,4 +1,4 @@
-/* Reads the regions of a reduce, a loop or a fusion as functions. */
+/* Reads the regions of operations such as reduce, sort and while as functions. */
 #include "ir/formats/mlir/parser.h"
 
 struct function *mlir_new_region(struct mlir_parser *parser, const char *name) {
@@ -14,17 +14,17 @@ static void add_parameter(struct arena *arena, struct function *region, const ch
                                     .type = type, .index = number});
 }
 
-/* Each value that the region captures from the enclosing scope becomes an operand of the loop. */
+/* Each value that the region captures from the enclosing scope becomes an operand of its owner. */
 static void list_captures(struct arena *arena, const struct function *region,
                           const struct table *defined, struct table *captured,
-                          struct statement *loop) {
+                          struct statement *owner) {
     FOR_EACH_VALUE(const struct statement *, statement, region->statements) {
         FOR_EACH_VALUE(const char *, name, statement->operands) {
             if (table_find(defined, name) >= 0 || table_find(captured, name) >= 0)
                 continue;
 
-            table_set(arena, captured, name, loop->captured_count++);
-            APPEND(arena, &loop->operands, name);
+            table_set(arena, captured, name, owner->captured_count++);
+            APPEND(arena, &owner->operands, name);
         }
     }
 }
@@ -52,18 +52,35 @@ static void finish_loop(struct arena *arena, struct statement *loop,
     loop->region = regions[1];
 }
 
+/* MLIR's canonicalizer moves the constants of a reducer or a comparator out of the region. */
+static void finish_applied(struct arena *arena, struct statement *owner, struct function *region) {
+    struct table defined = function_index(arena, region), captured = {0};
+    int own = owner->operands.count, number = 0;
+
+    FOR_EACH_VALUE(const struct statement *, statement, region->statements) {
+        number += statement->kind == STATEMENT_PARAMETER;
+    }
+
+    list_captures(arena, region, &defined, &captured, owner);
+    for (int i = own; i < owner->operands.count; i++)
+        add_parameter(arena, region, owner->operands.items[i], number++, NULL);
+    owner->region = region;
+}
+
 dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statement *statement) {
     bool is_loop = statement->kind == STATEMENT_LOOP, is_call = statement->kind == STATEMENT_CALL;
     const char *name = is_loop ? "cond" : is_call ? "body" : "reducer";
     struct function *regions[] = {mlir_new_region(parser, name), NULL};
 
     if (!is_loop && !is_call)
-        TRY(statement_give(statement, ATTRIBUTE_REDUCER));
+        TRY(statement_give_region(statement));
 
     TRY(scan_expect(parser->scanner, "("));
     TRY(mlir_read_block(parser, regions[0]));
     statement->region = regions[0];
 
+    if (!is_loop && !is_call)
+        finish_applied(parser->arena, statement, regions[0]);
     if (is_loop) {
         TRY(scan_expect(parser->scanner, ","));
         TRY(mlir_read_block(parser, regions[1] = mlir_new_region(parser, "do")));
@@ -91,8 +108,9 @@ dotrt_error *mlir_read_pretty_reducer(struct mlir_parser *parser, struct stateme
     for (int i = 0; i < region->statements.count; i++)
         region->statements.items[i]->index = unpaired_place(i, region->statements.count);
 
-    reduce->region = region;
-    return mlir_read_block(parser, region);
+    TRY(mlir_read_block(parser, region));
+    finish_applied(parser->arena, reduce, region);
+    return NULL;
 }
 
 /* Reads "(%name = %operand, ...) : types". The names of the regions' arguments are collected as the

@@ -490,8 +490,8 @@ def test_training_follows_pytorch(device):
 
 def test_what_dotrt_lacks_stays_in_pytorch_and_is_reported(device):
     def model(x, w):
-        ordered = (x @ w).sort().values
-        return (ordered.T @ x).tanh() + (x @ w).cumsum(0).sum(), x[:0] + 1
+        ordered = (x @ w).cummax(1).values
+        return (ordered.T @ x).tanh() + (x @ w).logcumsumexp(0).sum(), x[:0] + 1
 
     x, w = torch.randn(2, 4, 4, device=device)
     torch.testing.assert_close(compiled(model)(x, w), model(x, w))
@@ -499,8 +499,10 @@ def test_what_dotrt_lacks_stays_in_pytorch_and_is_reported(device):
     (graph,) = dotrt.torch_report().graphs
     assert graph.in_dotrt["aten.mm"] == 3
     assert len(graph.programs) == 2
-    assert graph.in_pytorch == {"aten.sort": 1, "aten.cumsum": 1, "aten.slice": 1, "aten.add": 1}
-    assert "1 x aten.sort: dotrt lacks it" in str(dotrt.torch_report())
+    assert graph.in_pytorch == dict.fromkeys(
+        ["aten.cummax", "aten.logcumsumexp", "aten.slice", "aten.add"], 1
+    )
+    assert "1 x aten.cummax: dotrt lacks it" in str(dotrt.torch_report())
 
 
 def test_a_convolutional_network_keeps_its_statistics(device):

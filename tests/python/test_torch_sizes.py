@@ -164,7 +164,7 @@ def test_a_marked_range_is_the_bound_and_can_be_prepared(device, monkeypatch):
 
 def test_only_what_cannot_be_symbolic_gets_a_program_for_each_size(device):
     def model(x):
-        return ((x * 2).sort().values ** x.size(0)).to(torch.uint8) + x.size(0)
+        return ((x * 2).cummax(0).values ** x.size(0)).to(torch.uint8) + x.size(0)
 
     function = torch.compile(model, backend="dotrt", dynamic=True)
     for rows in (3, 4, 3, 300):

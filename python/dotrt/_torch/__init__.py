@@ -20,6 +20,7 @@ from .runners import Settings
 from .scalars import inline_scalars
 from .storage import guard_updated_views
 from .transforms import hide_transformed_attention
+from .updates import updated_inputs
 
 
 class _Runner:
@@ -29,13 +30,18 @@ class _Runner:
         self._boxed_call = True  # tells PyTorch to pass the arguments as one list
         self._kind, self._settings, self._graph = kind, settings, graph
         self._lock = new_lock()
+
+        # A forward graph may save an updated input, and PyTorch would take its copy for a change.
+        self._updates = updated_inputs(graph.graph) if kind == "inference" else {}
         self._forward: Callable[..., Any] | None = None
 
     def _compile(self, arguments: Sequence[Any]) -> Callable[..., Any]:
         with self._lock:
             if not self._forward:
                 inline_scalars(self._graph)
-                self._forward = partition(self._graph, arguments, self._kind, self._settings)
+                self._forward = partition(
+                    self._graph, arguments, self._kind, self._settings, self._updates
+                )
             return self._forward
 
     def __call__(self, boxed: list[Any]) -> Any:

@@ -87,6 +87,11 @@ def _scaled_product(operator: Any, *args: Any, alpha: Any = 1, **kwargs: Any) ->
     return _CORE[operator](*args, alpha=alpha, **kwargs)
 
 
+def _embedding_gradient(*args: Any) -> Any:
+    """The plain gradient is one scatter. Only `scale_grad_by_freq` needs the decomposition."""
+    return _CORE[aten.embedding_dense_backward.default](*args) if args[-1] else NotImplemented
+
+
 def _in_format(x: Tensor, like: Tensor | None) -> Tensor:
     chosen = torch.contiguous_format if like is None else suggest_memory_format(like)
     return x.contiguous(memory_format=chosen)
@@ -145,6 +150,7 @@ DECOMPOSITIONS = {
         op: functools.partial(_scaled_product, op)
         for op in (aten.addr.default, aten.baddbmm.default)
     },
+    aten.embedding_dense_backward.default: _embedding_gradient,
     aten.max.dim: _max,
     aten.min.dim: _min,
     aten.roll.default: _roll,

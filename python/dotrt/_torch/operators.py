@@ -2,7 +2,7 @@
 
 A translation takes the writer, the result's type and shape, and the operator's arguments. The value
 that it returns is converted to that type and reshaped to that shape. Any size or scalar may be
-Symbolic.
+Symbolic. An operator with several results gets the first one's type and shape, and returns a tuple.
 """
 
 from __future__ import annotations
@@ -11,25 +11,26 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ..errors import UnsupportedError
-from .checks import DIVISOR, INDEX
+from .checks import DIVISOR
 from .probes import mean_narrows_its_terms
 from .symbols import Size, Symbolic, evaluate, product
 from .writer import DType, Number, Operand, Value, Writer, is_integer
 
 Tensor = Any
-Translation = Callable[..., Value]
+Translation = Callable[..., Value | tuple[Value, ...]]
+Registered = TypeVar("Registered", bound=Translation)
 
 # By name and overload, or by name alone for all of an operator's overloads.
 TRANSLATIONS: dict[str, Translation] = {}
 
 
-def _translates(*names: str) -> Callable[[Translation], Translation]:
-    def register(translation: Translation) -> Translation:
+def translates(*names: str) -> Callable[[Registered], Registered]:
+    def register(translation: Registered) -> Registered:
         TRANSLATIONS.update(
             {name if "::" in name else f"aten::{name}": translation for name in names}
         )
@@ -63,12 +64,12 @@ def _dot(w: Writer, out: Tensor, a: Value, b: Value, dtype: DType) -> Value:
     )
 
 
-@_translates("mm", "bmm", "_int_mm")
+@translates("mm", "bmm", "_int_mm")
 def _product(w: Writer, out: Tensor, a: Value, b: Value, out_dtype: DType = None) -> Value:
     return _dot(w, out, a, b, out.dtype)
 
 
-@_translates("addmm.default")
+@translates("addmm.default")
 def _addmm(
     w: Writer, out: Tensor, c: Value, a: Value, b: Value, beta: Number = 1, alpha: Number = 1
 ) -> Value:
@@ -170,23 +171,23 @@ _ELEMENTWISE = {name: name for name in _SAME_NAME.split()} | {
 }
 
 for _name, _op in _ELEMENTWISE.items():
-    _translates(_name)(functools.partial(_elementwise, _op))
+    translates(_name)(functools.partial(_elementwise, _op))
 for _name, _op in {"add": "add", "sub": "subtract"}.items():
-    _translates(_name)(functools.partial(_sum_of_two, _op))
+    translates(_name)(functools.partial(_sum_of_two, _op))
 for _name, _op in {"mul": "multiply", "div.Scalar": "divide", "div.Tensor": "divide"}.items():
-    _translates(_name)(functools.partial(_product_of_two, _op))
+    translates(_name)(functools.partial(_product_of_two, _op))
 for _op in ("and", "or", "xor", "not"):
-    _translates(f"logical_{_op}")(functools.partial(_logical, _op))
+    translates(f"logical_{_op}")(functools.partial(_logical, _op))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    _translates(_name)(functools.partial(_comparison, _name.upper()))
+    translates(_name)(functools.partial(_comparison, _name.upper()))
 
 
-@_translates("abs")
+@translates("abs")
 def _abs(w: Writer, out: Tensor, x: Value) -> Value:
     return w.emit("abs", [x], out.dtype, x.shape)
 
 
-@_translates("sign")
+@translates("sign")
 def _sign(w: Writer, out: Tensor, x: Value) -> Value:
     above, below = (w.convert(w.compare(way, x, 0), x.dtype) for way in ("GT", "LT"))
     return w.map("subtract", above, below)
@@ -210,12 +211,12 @@ def _division(w: Writer, out: Tensor, x: Operand, y: Operand) -> tuple[Value, Va
     return w.cast(x, out.dtype, out.shape), w.broadcast(divisor, out.shape)
 
 
-@_translates("fmod")
+@translates("fmod")
 def _truncated_modulo(w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
     return w.map("remainder", *_division(w, out, x, y))
 
 
-@_translates("remainder")
+@translates("remainder")
 def _modulo(w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
     dividend, divisor = _division(w, out, x, y)
     remainder = w.map("remainder", dividend, divisor)
@@ -223,7 +224,7 @@ def _modulo(w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
     return w.select(_is_rounded_up(w, remainder, divisor), shifted, remainder)
 
 
-@_translates("div.Tensor_mode", "div.Scalar_mode")
+@translates("div.Tensor_mode", "div.Scalar_mode")
 def _quotient(w: Writer, out: Tensor, x: Operand, y: Operand, rounding_mode: str | None) -> Value:
     if rounding_mode and out.dtype.is_floating_point:
         raise UnsupportedError("it rounds a quotient of floats")
@@ -238,17 +239,17 @@ def _quotient(w: Writer, out: Tensor, x: Operand, y: Operand, rounding_mode: str
     return w.map("subtract", w.map("divide", dividend, divisor), is_high)
 
 
-@_translates("reciprocal")
+@translates("reciprocal")
 def _reciprocal(w: Writer, out: Tensor, x: Value) -> Value:
     return _elementwise("divide", w, out, 1, x)
 
 
-@_translates("relu")
+@translates("relu")
 def _relu(w: Writer, out: Tensor, x: Value) -> Value:
     return w.map("maximum", x, 0)
 
 
-@_translates("pow")
+@translates("pow")
 def _power(w: Writer, out: Tensor, x: Operand, exponent: Operand) -> Value:
     if isinstance(exponent, Symbolic):
         raise UnsupportedError("its exponent changes, and some exponents have rules of their own")
@@ -265,7 +266,7 @@ def _power(w: Writer, out: Tensor, x: Operand, exponent: Operand) -> Value:
     return _elementwise("power", w, out, x, exponent)
 
 
-@_translates("clamp")
+@translates("clamp")
 def _clamp(
     w: Writer, out: Tensor, x: Value, low: Operand | None = None, high: Operand | None = None
 ) -> Value:
@@ -274,12 +275,12 @@ def _clamp(
     return x if high is None else w.map("minimum", x, high)
 
 
-@_translates("isnan")
+@translates("isnan")
 def _is_nan(w: Writer, out: Tensor, x: Value) -> Value:
     return w.compare("NE", x, x)
 
 
-@_translates("where.self")
+@translates("where.self")
 def _where(w: Writer, out: Tensor, condition: Value, x: Operand, y: Operand) -> Value:
     choices = (w.cast(z, out.dtype, out.shape) for z in (x, y))
     return w.select(w.cast(condition, torch.bool, out.shape), *choices)
@@ -293,7 +294,7 @@ def _dimensions(x: Value, dim: int | Sequence[int] | None) -> list[int]:
     return sorted(d % x.rank for d in given) if x.rank else []
 
 
-def _extremes(dtype: DType) -> tuple[Number, Number]:
+def extremes(dtype: DType) -> tuple[Number, Number]:
     if dtype == torch.bool:
         return False, True
     if dtype.is_floating_point:
@@ -301,13 +302,13 @@ def _extremes(dtype: DType) -> tuple[Number, Number]:
     return torch.iinfo(dtype).min, torch.iinfo(dtype).max
 
 
-@_translates("sum")
+@translates("sum")
 def _sum(w: Writer, out: Tensor, x: Value, dim: Any = None, *_: Any, **__: Any) -> Value:
     terms = w.convert(w.convert(x, out.dtype), _widened(out.dtype))
     return w.reduce("add", terms, _dimensions(x, dim), 0)
 
 
-@_translates("mean")
+@translates("mean")
 def _mean(w: Writer, out: Tensor, x: Value, dim: Any = None, *_: Any, **__: Any) -> Value:
     if x.dtype != out.dtype and mean_narrows_its_terms(w.device):
         x = w.convert(x, out.dtype)
@@ -317,17 +318,17 @@ def _mean(w: Writer, out: Tensor, x: Value, dim: Any = None, *_: Any, **__: Any)
     return w.map("divide", total, product(x.shape[d] for d in dims))
 
 
-@_translates("amax", "max.default")
+@translates("amax", "max.default")
 def _largest(w: Writer, out: Tensor, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
-    return w.reduce("maximum", x, _dimensions(x, dim), _extremes(x.dtype)[0])
+    return w.reduce("maximum", x, _dimensions(x, dim), extremes(x.dtype)[0])
 
 
-@_translates("amin", "min.default")
+@translates("amin", "min.default")
 def _smallest(w: Writer, out: Tensor, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
-    return w.reduce("minimum", x, _dimensions(x, dim), _extremes(x.dtype)[1])
+    return w.reduce("minimum", x, _dimensions(x, dim), extremes(x.dtype)[1])
 
 
-@_translates("any")
+@translates("any")
 def _any(w: Writer, out: Tensor, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
     # Unlike the other reductions, `any` reduces nothing when the list is empty.
     dims = [] if dim == [] else _dimensions(x, dim)
@@ -345,13 +346,13 @@ def _arg_extreme(
 
 
 for _op in ("argmax", "argmin"):
-    _translates(_op)(functools.partial(_arg_extreme, _op))
+    translates(_op)(functools.partial(_arg_extreme, _op))
 
 
 # ---- Views and moves ----
 
 
-@_translates(
+@translates(
     *("alias", "clone", "detach", "lift_fresh_copy", "_to_copy", "prims::convert_element_type"),
     *("view.default", "_unsafe_view", "squeeze", "unsqueeze"),
 )
@@ -359,41 +360,41 @@ def _same_elements(w: Writer, out: Tensor, x: Value, *_: Any, **__: Any) -> Valu
     return x
 
 
-@_translates("expand")
+@translates("expand")
 def _expand(w: Writer, out: Tensor, x: Value, *_: Any, **__: Any) -> Value:
     return w.broadcast(x, out.shape)
 
 
-@_translates("copy.default")
+@translates("copy.default")
 def _copy(w: Writer, out: Tensor, old: Value, new: Value, non_blocking: bool = False) -> Value:
     return w.cast(new, out.dtype, out.shape)
 
 
-@_translates("prims::broadcast_in_dim")
+@translates("prims::broadcast_in_dim")
 def _broadcast(w: Writer, out: Tensor, x: Value, shape: Any, dims: Sequence[int]) -> Value:
     return w.emit("broadcast", [x], x.dtype, out.shape, dimensions=list(dims))
 
 
-@_translates("permute")
+@translates("permute")
 def _permute(w: Writer, out: Tensor, x: Value, dims: Sequence[int]) -> Value:
     return w.emit("transpose", [x], x.dtype, out.shape, dimensions=[d % x.rank for d in dims])
 
 
-@_translates("flip")
+@translates("flip")
 def _flip(w: Writer, out: Tensor, x: Value, dims: Sequence[int]) -> Value:
     return w.emit("reverse", [x], x.dtype, x.shape, dimensions=_dimensions(x, dims)) if dims else x
 
 
-def _from_start(w: Writer, index: Size, size: Size) -> Size:
+def from_start(w: Writer, index: Size, size: Size) -> Size:
     return index + size if w.is_negative(index) else index
 
 
 def _clipped_start(w: Writer, start: Size | None, size: Size) -> Size:
-    first = 0 if start is None else _from_start(w, start, size)
+    first = 0 if start is None else from_start(w, start, size)
     return 0 if w.is_negative(first) else size if w.is_negative(size - first) else first
 
 
-@_translates("slice.Tensor")
+@translates("slice.Tensor")
 def _slice(
     w: Writer,
     out: Tensor,
@@ -406,12 +407,7 @@ def _slice(
     return w.slice(x, dim % x.rank, _clipped_start(w, start, x.shape[dim]), out.shape[dim], step)
 
 
-@_translates("select.int")
-def _select(w: Writer, out: Tensor, x: Value, dim: int, index: Size) -> Value:
-    return w.slice(x, dim % x.rank, _from_start(w, index, x.shape[dim]), 1)
-
-
-@_translates("slice_scatter")
+@translates("slice_scatter")
 def _replace_slice(
     w: Writer,
     out: Tensor,
@@ -424,6 +420,8 @@ def _replace_slice(
 ) -> Value:
     if step != 1:
         raise UnsupportedError("its slice has a step")
+    if update.shape == x.shape:
+        return update
 
     first = _clipped_start(w, start, x.shape[dim])
     starts = [w.cast(first if d == dim % x.rank else 0, torch.int64, ()) for d in range(x.rank)]
@@ -431,31 +429,20 @@ def _replace_slice(
     return w.emit("dynamic-update-slice", operands, x.dtype, x.shape)
 
 
-@_translates("select_scatter")
-def _replace_line(w: Writer, out: Tensor, x: Value, update: Value, dim: int, index: Size) -> Value:
-    # A select fuses with its neighbours, whereas a dynamic-update-slice would not.
-    line = [size if d == dim % x.rank else 1 for d, size in enumerate(x.shape)]
-    places = w.emit("iota", [], torch.int64, line, iota_dimension=dim % x.rank)
-    is_replaced = w.broadcast(w.compare("EQ", places, _from_start(w, index, x.shape[dim])), x.shape)
-
-    across = [1 if d == dim % x.rank else size for d, size in enumerate(x.shape)]
-    return w.select(is_replaced, w.cast(w.reshape(update, across), x.dtype, x.shape), x)
-
-
-@_translates("cat")
+@translates("cat")
 def _concatenate(w: Writer, out: Tensor, pieces: Sequence[Value], dim: int = 0) -> Value:
     operands = [w.convert(piece, out.dtype) for piece in pieces]
     return w.emit("concatenate", operands, out.dtype, out.shape, dimensions=[dim % out.ndim])
 
 
-@_translates("constant_pad_nd")
+@translates("constant_pad_nd")
 def _pad(w: Writer, out: Tensor, x: Value, edges: Sequence[int], value: Number = 0) -> Value:
     last_first = [[low, high, 0] for low, high in zip(edges[::2], edges[1::2], strict=True)]
     padding = [[0, 0, 0]] * (x.rank - len(last_first)) + last_first[::-1]
     return w.emit("pad", [x, w.cast(value, x.dtype, ())], x.dtype, out.shape, padding=padding)
 
 
-@_translates("repeat")
+@translates("repeat")
 def _repeat(w: Writer, out: Tensor, x: Value, counts: Sequence[int]) -> Value:
     sizes = (1,) * (len(counts) - x.rank) + x.shape
     paired = [size for pair in zip(counts, sizes, strict=True) for size in pair]
@@ -466,12 +453,12 @@ def _repeat(w: Writer, out: Tensor, x: Value, counts: Sequence[int]) -> Value:
 # ---- Sources ----
 
 
-@_translates("scalar_tensor")
+@translates("scalar_tensor")
 def _scalar(w: Writer, out: Tensor, number: Number, **_: Any) -> Value:
     return w.cast(number, out.dtype, ())
 
 
-@_translates("full", "full_like")
+@translates("full", "full_like")
 def _full(w: Writer, out: Tensor, like: Any, number: Number, **_: Any) -> Value:
     return w.cast(number, out.dtype, out.shape)
 
@@ -486,98 +473,13 @@ def _progression(w: Writer, out: Tensor, start: Number, step: Number) -> Value:
     return w.map("add", steps, start) if start != 0 else steps
 
 
-@_translates("arange.start_step")
+@translates("arange.start_step")
 def _arange(
     w: Writer, out: Tensor, start: Number, end: Number, step: Number = 1, **_: Any
 ) -> Value:
     return _progression(w, out, start, step)
 
 
-@_translates("prims::iota")
+@translates("prims::iota")
 def _iota(w: Writer, out: Tensor, length: int, *, start: int, step: int, **_: Any) -> Value:
     return _progression(w, out, start, step)
-
-
-# ---- Indexing ----
-
-
-def _checked(w: Writer, index: Value, size: Size) -> Value:
-    # As an unsigned number, a negative index is too large as well.
-    w.require(INDEX, w.compare("LT", w.convert(index, torch.uint64), size))
-    return index
-
-
-def _gather(w: Writer, out: Tensor, x: Value, indices: dict[int, Value], first: int) -> Value:
-    """`indices` maps some dimensions of x to index arrays. Their broadcast shape starts at
-    dimension `first` of the result."""
-    count = out.ndim - (x.rank - len(indices))
-    common = tuple(out.shape[first : first + count])
-
-    checked = [_checked(w, index, x.shape[d]) for d, index in indices.items()]
-    columns = [w.reshape(w.cast(index, torch.int64, common), (*common, 1)) for index in checked]
-    vectors = columns[0]
-    if len(columns) > 1:
-        shape = (*common, len(columns))
-        vectors = w.emit("concatenate", columns, torch.int64, shape, dimensions=[count])
-
-    return w.emit(
-        "gather",
-        [x, vectors],
-        x.dtype,
-        out.shape,
-        offset_dims=[d for d in range(out.ndim) if not first <= d < first + count],
-        collapsed_slice_dims=list(indices),
-        start_index_map=list(indices),
-        index_vector_dim=count,
-        slice_sizes=[1 if d in indices else size for d, size in enumerate(x.shape)],
-    )
-
-
-@_translates("embedding")
-def _embedding(w: Writer, out: Tensor, table: Value, rows: Value, *_: Any, **__: Any) -> Value:
-    return _gather(w, out, table, {0: rows}, 0)
-
-
-@_translates("index_select")
-def _index_select(w: Writer, out: Tensor, x: Value, dim: int, index: Value) -> Value:
-    if x.rank == 0:
-        raise UnsupportedError("it has a scalar operand")
-    return _gather(w, out, x, {dim % x.rank: index}, dim % x.rank)
-
-
-@_translates("index.Tensor")
-def _index(w: Writer, out: Tensor, x: Value, given: Sequence[Value | None]) -> Value:
-    indices = {}
-    for d, index in enumerate(given):
-        if index is None:
-            continue
-        if index.dtype in (torch.bool, torch.uint8):
-            raise UnsupportedError("it indexes by a mask")
-        indices[d] = w.select(w.compare("LT", index, 0), w.map("add", index, x.shape[d]), index)
-
-    are_adjacent = max(indices) - min(indices) == len(indices) - 1
-    return _gather(w, out, x, indices, min(indices) if are_adjacent else 0)
-
-
-@_translates("gather")
-def _along(w: Writer, out: Tensor, x: Value, dim: int, index: Value, **_: Any) -> Value:
-    if x.rank == 0 or index.rank == 0:
-        raise UnsupportedError("it has a scalar operand")
-
-    dim %= x.rank
-    others = [d for d in range(x.rank) if d != dim]
-    for d in others:
-        x = w.slice(x, d, 0, index.shape[d])
-
-    return w.emit(
-        "gather",
-        [x, _checked(w, index, x.shape[dim])],
-        x.dtype,
-        out.shape,
-        collapsed_slice_dims=[dim],
-        start_index_map=[dim],
-        operand_batching_dims=others,
-        start_indices_batching_dims=others,
-        index_vector_dim=x.rank,
-        slice_sizes=[1] * x.rank,
-    )

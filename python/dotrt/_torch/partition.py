@@ -14,7 +14,7 @@ import functools
 import logging
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,22 +24,24 @@ from .._report import TorchGraph, compiled_graphs
 from .programs import (
     Node,
     Subgraph,
+    Updates,
     data_operands,
     fallback_reason,
     is_view,
     operator_name,
-    tensor_of,
+    tensors_of,
 )
 from .runners import FixedRunner, Settings, SymbolicRunner, symbols_in
 from .storage import updates_with_visible_storage
 from .symbols import Symbols, Values, is_known_number
+from .updates import have_same_layout
 
 _log = logging.getLogger("dotrt")
 
 
 class _Partition:
-    def __init__(self, graph: Any, symbols: Symbols, values: Values) -> None:
-        self.symbols, self.values = symbols, values
+    def __init__(self, graph: Any, symbols: Symbols, values: Values, updates: Updates) -> None:
+        self.symbols, self.values, self._updates = symbols, values, updates
         self.order = {node: index for index, node in enumerate(graph.nodes)}
         self.fallback_reasons: dict[Node, str] = {}
         self.recomputed: set[Node] = set()
@@ -54,6 +56,10 @@ class _Partition:
     def _fallback_reason(self, node: Node) -> str | None:
         if node in self._visible_updates:
             return "as_strided, or the like, reads the storage around its result"
+        if node.target is operator.getitem:
+            source = node.args[0]
+            is_translated = source.op == "call_function" and source not in self.fallback_reasons
+            return None if is_translated else "its tuple comes from PyTorch"
         return fallback_reason(node, self.values, self._constant)
 
     def _place(self, node: Node) -> None:
@@ -99,17 +105,32 @@ class _Partition:
                 pending += node.all_input_nodes
         return recomputed, sources
 
-    def is_used_outside(self, node: Node, members: set[Node]) -> bool:
-        seen, pending = set(), list(node.users)
+    def outside_users(self, node: Node, members: set[Node]) -> Iterator[Node]:
+        seen, pending = {self.symbols.node}, list(node.users)
 
         while pending:
             user = pending.pop()
-            if user not in self.recomputed and user not in members:
-                return True
-            if user in self.recomputed and user not in seen:
-                seen.add(user)
+            if user in seen or user in members:
+                continue
+
+            seen.add(user)
+            if user in self.recomputed:
                 pending += user.users
-        return False
+            else:
+                yield user
+
+    def updates_in_place(self, members: set[Node]) -> Updates:
+        """A program may overwrite an input that nothing else reads. Views of the result rely on the
+        strides that it was traced with."""
+
+        def is_safe(new: Node, old: Node) -> bool:
+            if any(self.outside_users(old, members)):
+                return False
+            users = self.outside_users(new, members)
+            return have_same_layout(new, old) or all(user.op == "output" for user in users)
+
+        updates = self._updates.items()
+        return {new: old for new, old in updates if new in members and is_safe(new, old)}
 
     def sort(self, nodes: Iterable[Node]) -> list[Node]:
         return sorted(nodes, key=self.order.__getitem__)
@@ -142,12 +163,13 @@ class _Assembly:
 
         numbers = {parts.symbols.node, *filter(is_known_number, recomputed | sources)}
         parameters = parts.sort(sources - members - numbers)
-        results = [node for node in nodes if parts.is_used_outside(node, members)]
+        results = [node for node in nodes if any(parts.outside_users(node, members))]
         if not results:
             return
 
         name = f"{self._kind}_{len(self.runners)}"
-        subgraph = Subgraph(name, parameters, parts.sort((members | recomputed) - numbers), results)
+        body = parts.sort((members | recomputed) - numbers)
+        subgraph = Subgraph(name, parameters, body, results, parts.updates_in_place(members))
         if symbols_in(subgraph):
             self.runners.append(
                 SymbolicRunner(subgraph, parts.values, parts.symbols, self._settings)
@@ -163,11 +185,12 @@ class _Assembly:
 
 
 def _report(parts: _Partition, kind: str) -> TorchGraph:
-    left = [node for node in parts.fallback_reasons if node.target is not operator.getitem]
+    nodes = [node for node in parts.stages if node.target is not operator.getitem]
+    left = [node for node in nodes if node in parts.fallback_reasons]
     return TorchGraph(
         kind,
         programs=(),
-        in_dotrt=Counter(map(operator_name, filter(parts.is_in_dotrt, parts.stages))),
+        in_dotrt=Counter(map(operator_name, filter(parts.is_in_dotrt, nodes))),
         in_pytorch=Counter(map(operator_name, left)),
         reasons={operator_name(node): parts.fallback_reasons[node] for node in reversed(left)},
     )
@@ -188,19 +211,19 @@ def _as_function(graph: Any, module: Any) -> Callable[..., Any]:
 
 
 def partition(
-    module: Any, inputs: Sequence[Any], kind: str, settings: Settings
+    module: Any, inputs: Sequence[Any], kind: str, settings: Settings, updates: Updates
 ) -> Callable[..., Any]:
     """Returns a function with the module's inputs and outputs, for any sizes, and reports the
     graph. `inputs` are those of the first call."""
     symbols = Symbols(module.graph)
-    parts = _Partition(module.graph, symbols, symbols.values(inputs))
+    parts = _Partition(module.graph, symbols, symbols.values(inputs), updates)
     assembly = _Assembly(parts, kind, settings)
     *body, output = module.graph.nodes
 
     groups: dict[tuple[int, str], list[Node]] = defaultdict(list)
     for node in body:
         if node not in parts.recomputed:
-            device = str(tensor_of(node).device) if parts.is_in_dotrt(node) else ""
+            device = str(tensors_of(node)[0].device) if parts.is_in_dotrt(node) else ""
             groups[parts.stages[node], device].append(node)
 
     for (_, device), nodes in sorted(groups.items()):

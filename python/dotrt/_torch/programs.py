@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
@@ -9,17 +10,24 @@ import torch
 
 from .. import _native
 from ..errors import Error, UnsupportedError
+from . import indexing  # noqa: F401 (adds its translations)
 from .checks import Check
 from .operators import TRANSLATIONS, Translation
 from .symbols import Shape, Values, from_traced, is_known_number, symbols_of
 from .writer import DType, Value, Writer
 
 Node = Any
+Updates = dict[Node, Node]  # for each result that overwrites a parameter, that parameter
 
 
 def tensor_of(node: Node) -> Any:
     """Returns the value that tracing recorded for the node, which is usually a fake tensor."""
     return node.meta.get("val")
+
+
+def tensors_of(node: Node) -> Sequence[Any]:
+    traced = tensor_of(node)
+    return traced if isinstance(traced, list | tuple) else [traced]
 
 
 def operator_name(node: Node) -> str:
@@ -51,6 +59,10 @@ class _Result(NamedTuple):
     ndim: int
 
 
+def _element(w: Writer, out: _Result, results: Sequence[Value], index: int) -> Value:
+    return results[index]
+
+
 class Subgraph(NamedTuple):
     """The nodes of one program. Each list is in the graph's order."""
 
@@ -58,18 +70,20 @@ class Subgraph(NamedTuple):
     parameters: Sequence[Node]
     nodes: Sequence[Node]
     results: Sequence[Node]
+    updates: Updates
 
     @property
     def device(self) -> Any:
-        return tensor_of(self.results[0]).device
+        return tensors_of(self.results[0])[0].device
 
     def write(self, writer: Writer) -> list[Check]:
         """The results get the strides that they were traced with, which later views rely on. One
         extra result follows for each kind of check."""
-        values: dict[Node, Value] = {}
+        values: dict[Node, Any] = {}
+        writer.updates_in_place = bool(self.updates)
 
         def describe(node: Node) -> _Result:
-            tensor = tensor_of(node)
+            tensor = tensors_of(node)[0]
             return _Result(tensor.dtype, tuple(map(writer.number, tensor.shape)), tensor.ndim)
 
         def argument(node: Node) -> Any:
@@ -80,17 +94,24 @@ class Subgraph(NamedTuple):
             values[node] = writer.emit("parameter", [], out.dtype, out.shape)
 
         for node in self.nodes:
-            translate, out = translation(node), describe(node)
+            translate = _element if node.target is operator.getitem else translation(node)
             if not translate:
                 raise UnsupportedError("dotrt lacks it")
 
-            writer.subject = node.name
+            writer.subject, out = node.name, describe(node)
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), argument)
             value = translate(writer, out, *args, **kwargs)
-            values[node] = writer.reshape(writer.convert(value, out.dtype), out.shape)
+            if isinstance(value, Value):
+                value = writer.reshape(writer.convert(value, out.dtype), out.shape)
+            values[node] = value
 
         for node in self.results:
-            writer.add_result(values[node], None if is_view(node) else tensor_of(node))
+            if node in self.updates:
+                writer.add_update(values[node], values[self.updates[node]])
+            elif isinstance(values[node], Value):
+                writer.add_result(values[node], None if is_view(node) else tensor_of(node))
+            else:  # only the test in `fallback_reason` ends with a tuple
+                writer.add_result(values[node][0], None)
         return writer.add_checks()
 
     def at_sizes(self, values: Values) -> tuple[_native.Program, list[Check]]:
@@ -128,14 +149,15 @@ def fallback_reason(node: Node, values: Values, constants: Container[Node]) -> s
     if node.kwargs.get("pin_memory"):
         return "it pins memory"
 
-    device, operands = getattr(tensor_of(node), "device", None), data_operands(node)
+    result, operands = tensors_of(node)[0], data_operands(node)
     for one in (node, *operands):
-        wanted = getattr(tensor_of(one), "device", None) if one in constants else device
-        if reason := _tensor_fallback_reason(tensor_of(one), wanted, values):
+        tensor = result if one is node else tensor_of(one)
+        wanted = getattr(tensor if one in constants else result, "device", None)
+        if reason := _tensor_fallback_reason(tensor, wanted, values):
             return reason
 
     try:
-        Subgraph(node.name, operands, [node], [node]).at_sizes(values)
+        Subgraph(node.name, operands, [node], [node], {}).at_sizes(values)
     except Error as error:
         return str(error)
     return None

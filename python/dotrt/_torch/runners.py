@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from .._options import Options
 from ..errors import Error, InvalidError, UnsupportedError
 from .checks import Check
 from .named import NamedWriter
-from .programs import Node, Subgraph, tensor_of
+from .programs import Node, Subgraph, tensor_of, tensors_of
 from .symbols import (
     Symbolic,
     Symbols,
@@ -50,20 +50,38 @@ def _checked(results: list[Any], checks: list[Check]) -> list[Any]:
     return results
 
 
+def _updated(subgraph: Subgraph) -> set[int]:
+    return set(map(subgraph.parameters.index, subgraph.updates.values()))
+
+
+def _run(function: Function, updated: set[int], arrays: Sequence[Any], *sizes: Any) -> list[Any]:
+    """The library refuses to overwrite an array whose address range meets another's, as those of
+    `cache[:, 0]` and `cache[:, 1]` do. Copies are then updated, and PyTorch copies them back."""
+    try:
+        return function._run(framework(Torch), arrays, *sizes)
+    except InvalidError:
+        if not updated:
+            raise
+
+    copies = [x.clone() if index in updated else x for index, x in enumerate(arrays)]
+    return function._run(framework(Torch), copies, *sizes)
+
+
 class FixedRunner:
     """A program with static shapes."""
 
     def __init__(self, subgraph: Subgraph, values: Values, options: Options) -> None:
         program, self._checks = subgraph.at_sizes(values)
-        self.function, self._tensors = Function(program, options), framework(Torch)
+        self.function, self._updated = Function(program, options), _updated(subgraph)
 
     def run(self, *arrays: Any) -> list[Any]:
-        return _checked(self.function._run(self._tensors, arrays), self._checks)
+        return _checked(_run(self.function, self._updated, arrays), self._checks)
 
 
 def _traced_numbers(node: Node) -> list[Any]:
-    traced = tensor_of(node)
-    return [traced] if is_known_number(node) else [*traced.shape, *traced.stride()]
+    if is_known_number(node):
+        return [tensor_of(node)]
+    return [number for x in tensors_of(node) for number in (*x.shape, *x.stride())]
 
 
 def symbols_in(subgraph: Subgraph) -> list[str]:
@@ -99,7 +117,7 @@ class _NamedRunner:
         self, subgraph: Subgraph, writer: NamedWriter, symbols: Symbols, settings: Settings
     ) -> None:
         self._checks = subgraph.write(writer)
-        self._tensors, self._device = framework(Torch), subgraph.device
+        self._updated, self._device = _updated(subgraph), subgraph.device
 
         names = {name: Symbolic(expression) for expression, name in writer.names.items()}
         if any(evaluate(x, writer.values) < 0 for x in names.values()):
@@ -165,9 +183,9 @@ class _NamedRunner:
             arrays.append(torch.full((), number, dtype=dtype, device=self._device))
 
         if self._unprepared:
-            self.function._prepare(self._tensors, arrays, sizes, self._unprepared)
+            self.function._prepare(framework(Torch), arrays, sizes, self._unprepared)
             self._unprepared = {}
-        return _checked(self.function._run(self._tensors, arrays, sizes, shapes), self._checks)
+        return _checked(_run(self.function, self._updated, arrays, sizes, shapes), self._checks)
 
 
 def _run_in_pytorch(subgraph: Subgraph, values: Values, *arrays: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .programs import Node, is_view, operator_name
+from .updates import INDEXED_UPDATES
 
 _READERS = ("as_strided", "resize", "set", "storage_offset", "sym_storage_offset")
 _UPDATES = ("aten.copy", "aten.diagonal_scatter", "aten.select_scatter", "aten.slice_scatter")
@@ -28,7 +29,7 @@ def updates_with_visible_storage(graph: Any) -> set[Node]:
         node = reader.all_input_nodes[0] if reader.all_input_nodes else reader
         while node.op == "call_function" and node not in seen:
             seen.add(node)
-            if operator_name(node) in _UPDATES:
+            if operator_name(node) in _UPDATES or operator_name(node) in INDEXED_UPDATES:
                 updates.add(node)
             elif not is_view(node) and operator_name(node) != "getitem":
                 break

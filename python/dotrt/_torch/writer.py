@@ -6,7 +6,7 @@ import functools
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -27,6 +27,7 @@ class Value:
     dtype: DType
     shape: Shape
     narrow: Value | None = None  # the 16-bit value that this value was widened from, if any
+    origin: Any = field(default=None, compare=False)  # a note from one translation to a later one
 
     @property
     def rank(self) -> int:
@@ -72,6 +73,7 @@ class Writer:
     def __init__(self, device: Any, values: Values) -> None:
         self.device, self.values = device, values
         self.subject = ""
+        self.updates_in_place = False
         self._instructions: list[dict[str, Any]] = []
         self._results: list[dict[str, Any]] = []
         self._uses: dict[str, int] = {}
@@ -116,24 +118,39 @@ class Writer:
         """The result gets the strides of the traced tensor `like`, unless that is None."""
         self._results.append({"name": value.name} | ({} if like is None else self.layout(like)))
 
+    def add_update(self, value: Value, parameter: Value) -> None:
+        self._results.append({"name": value.name, "alias": parameter.name})
+
     def require(self, check: Check, condition: Value) -> None:
         self._conditions.setdefault(check, []).append(condition)
+
+    def _has_passed(self, check: Check) -> Value:
+        """Reduces the check's conditions so far to one. Conditions of one size share a reduction,
+        and so a kernel."""
+        both = functools.partial(self.map, "and")
+        by_size: dict[Size, list[Value]] = {}
+        for condition in self._conditions[check]:
+            size = condition.elements
+            by_size.setdefault(size, []).append(self.reshape(condition, [size]))
+
+        merged = (functools.reduce(both, group) for group in by_size.values())
+        passed = functools.reduce(both, [self.reduce("and", x, [0], True) for x in merged])
+        self._conditions[check] = [passed]
+        return passed
+
+    def guard(self) -> Value | None:
+        """Returns the condition on which an update may happen, if there is one. On the CPU the
+        caller can catch a failed check, and must then find its tensor intact."""
+        if not (self.updates_in_place and self._conditions and self.device.type == "cpu"):
+            return None
+        passed = map(self._has_passed, self._conditions)
+        return functools.reduce(functools.partial(self.map, "and"), passed)
 
     def add_checks(self) -> list[Check]:
         """Adds a result for each kind of check, and returns those kinds."""
         self.subject = "checks.passed"
-        both = functools.partial(self.map, "and")
-
-        for conditions in self._conditions.values():
-            # Conditions of one size share a reduction, and so a kernel.
-            by_size: dict[Size, list[Value]] = {}
-            for condition in conditions:
-                size = condition.elements
-                by_size.setdefault(size, []).append(self.reshape(condition, [size]))
-
-            merged = (functools.reduce(both, group) for group in by_size.values())
-            passed = [self.reduce("and", condition, [0], True) for condition in merged]
-            self.add_result(functools.reduce(both, passed), None)
+        for check in self._conditions:
+            self.add_result(self._has_passed(check), None)
         return list(self._conditions)
 
     def text(self, name: str, declarations: Sequence[dict[str, Any]] = ()) -> str:

@@ -1,0 +1,210 @@
+"""torch.compile of the operators that write by index, sort and scan, against eager PyTorch."""
+
+import math
+
+import pytest
+import torch
+from torch.nn import functional
+
+import dotrt
+
+
+def compiled(function, **options):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    dotrt.torch_report(clear=True)
+    return torch.compile(function, backend="dotrt", fullgraph=True, **options)
+
+
+def whole(*shape, device="cpu"):
+    """Sums of small integers are exact in any order."""
+    return torch.randint(-3, 4, shape, device=device).float()
+
+
+def assert_equal(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)
+
+
+def assert_one_program_each():
+    assert dotrt.torch_report().in_pytorch == {}
+    assert all(len(graph.programs) == 1 for graph in dotrt.torch_report().graphs)
+
+
+def updates(x, rows, source, places):
+    return [
+        x.index_put((rows - x.size(0),), source, accumulate=True),
+        x.index_put((rows[:, None], places[:, :2] % 3), source[:, :1], accumulate=True),
+        torch.ops.aten.index_put(x.T, [None, -1 - rows], x.new_full((), 7)),
+        x.index_copy(0, rows, source),
+        x.T.index_add(-1, rows.int(), source.T, alpha=2),
+        x.index_fill(0, -1 - rows, 2.5),
+        x.scatter(0, places, source),
+        x.scatter(0, places[:, :2], 9),
+        x.scatter_add(0, places[1:, :2], source),
+        x.scatter_reduce(0, places, source, "amax", include_self=False),
+        x.long().scatter_reduce(0, places, source.long(), "prod"),
+        (x > 0).index_put((rows,), source > 2, accumulate=True),
+    ]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_updates_by_index(dynamic, device):
+    """The last of several assignments wins, as it does in PyTorch's serial loop on the CPU."""
+    step = compiled(updates, dynamic=dynamic)
+
+    for size, count in [(11, 70), (9, 100)][: 1 + dynamic]:
+        rows, places = torch.randint(size, (count,)), torch.randint(size, (count, 3))
+        inputs = whole(size, 3), rows, whole(count, 3), places
+        assert_equal(step(*(x.to(device) for x in inputs)), updates(*inputs))
+    assert_one_program_each()
+
+
+def orders(x):
+    return [
+        *x.sort(stable=True),
+        *x.half().sort(dim=0, descending=True, stable=True),
+        (x > 0).argsort(stable=True),
+        x.topk(3).values,
+        x.topk(x.size(0) - 1, dim=0, largest=False).values,
+        x.gather(1, x.topk(5).indices),
+        (x > 0).cumsum(1),
+        (x > 0).to(torch.int8).mul(100).cumsum(0),
+        x.bfloat16().cumsum(-1, dtype=torch.float64),
+        x.cumprod(0),
+    ]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_sorts_and_scans(dynamic, device):
+    step = compiled(orders, dynamic=dynamic)
+
+    for shape in [(4, 40), (6, 50)][: 1 + dynamic]:
+        x = whole(*shape)
+        x[1, :8] = torch.tensor([0.0, -0.0, math.nan, math.inf, -math.nan, 0.0, math.nan, -0.0])
+
+        actual, expected = step(x.to(device)), orders(x)
+        assert_equal(actual, expected)
+        assert_equal(actual[0].signbit(), expected[0].signbit())
+    assert_one_program_each()
+
+
+def test_narrow_sums_are_rounded_once(device):
+    def sums(ones, rows):
+        return ones.cumsum(0), torch.ops.aten.embedding_dense_backward(ones, rows, 2, -1, False)
+
+    ones = torch.ones(600, 1, dtype=torch.bfloat16, device=device)
+    counts, totals = compiled(sums)(ones, torch.zeros(600, dtype=torch.int64, device=device))
+    assert_equal(counts[:, 0], torch.arange(1, 601).bfloat16())
+    assert totals.tolist() == [[600], [0]]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients_of_lookups(dynamic, device):
+    def lookups(table, rows, weights):
+        found = functional.embedding(rows, table, padding_idx=2) + table[-1 - rows]
+        found = found + table.index_select(0, rows[0]) + table.gather(0, rows.T[:, :1])
+        found = found + functional.embedding(rows[:, :1] * 0, table, scale_grad_by_freq=True)
+        return (found * weights).cumsum(1).sum() + (table + torch.arange(3).to(table) / 4).topk(2)[
+            0
+        ].sum()
+
+    step = compiled(lookups, dynamic=dynamic)
+    for count in [40, 50][: 1 + dynamic]:
+        table = whole(7, 3, device=device).requires_grad_()
+        inputs = (
+            table,
+            torch.randint(7, (2, count), device=device),
+            whole(2, count, 3, device=device),
+        )
+        assert_equal(*(torch.autograd.grad(f(*inputs), table) for f in (step, lookups)))
+    assert_one_program_each()
+
+
+# ---- In place ----
+
+
+def assert_in_place(count, device):
+    assert_one_program_each()
+    (program,) = dotrt.torch_report().graphs[0].programs
+    assert sum(port.alias is not None for port in program.results) == count
+    assert "the updated array is still needed" not in program.explain(target=device)
+
+
+def attend(keys, values, positions, new):
+    keys.index_copy_(1, positions, new)
+    values[:, positions] = new * 2
+    return new @ keys.mT @ values
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_cache_is_updated_in_place(dynamic, device):
+    step = compiled(attend, dynamic=dynamic)
+    ours = [whole(2, 512, 8, device=device) for _ in range(2)]
+    theirs = [x.clone() for x in ours]
+
+    for positions in ([5, 0, 3], [511, 7, 8, 9] if dynamic else [511, 7, 8]):
+        inputs = torch.tensor(positions, device=device), whole(2, len(positions), 8, device=device)
+        assert_equal([step(*ours, *inputs), ours], [attend(*theirs, *inputs), theirs])
+    assert_in_place(2, device)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_stacked_cache_is_updated_in_place(dynamic, device):
+    def layers(cache, positions, new):
+        for layer in (0, -1):
+            new = attend(cache[layer, 0], cache[layer, 1], positions, new).sign()
+        return new
+
+    step, ours = compiled(layers, dynamic=dynamic), whole(4, 2, 5, 512, 8, device=device)
+    theirs = ours.clone()
+    inputs = torch.tensor([5, 0, 3], device=device), whole(5, 3, 8, device=device)
+    assert_equal([step(ours, *inputs), ours], [layers(theirs, *inputs), theirs])
+    assert_in_place(1, device)
+
+
+def read_before_and_after(cache, other, rows):
+    old = cache.clone()
+    cache.index_add_(0, rows, other[:2])
+    return old, cache.clone(), cache[1]
+
+
+def read_in_a_later_program(cache, other, rows):
+    later = cache.T @ other.cummax(0).values.exp2().cummax(0).values
+    cache[rows] = other[:2]
+    return later
+
+
+def update_both(cache, other, rows):
+    cache.index_fill_(0, rows, 5)
+    other[rows] += 1
+    return cache.cummax(0).values
+
+
+def write_to_another(cache, other, rows):
+    torch.index_add(other, 0, rows, other[:2], out=cache)
+    return other.index_fill(0, rows, 1)
+
+
+@pytest.mark.parametrize(
+    "function", [read_before_and_after, read_in_a_later_program, update_both, write_to_another]
+)
+def test_an_update_in_place_changes_nothing_else(function, device):
+    step, rows = compiled(function), torch.tensor([3, 1], device=device)
+
+    # The address ranges of the two tensors are first apart, and then interleaved.
+    for dim in (0, 1) if function is update_both else (0,):
+        ours = whole(4, 4, 4, device=device)
+        theirs = ours.clone()
+        actual = step(*(x.detach() for x in ours.unbind(dim)[:2]), rows)
+        assert_equal([actual, ours], [function(*theirs.unbind(dim)[:2], rows), theirs])
+
+
+def test_a_bad_index_on_the_cpu_leaves_the_cache_intact():
+    def store(cache, table, tokens, positions):
+        cache.index_copy_(0, positions, table[tokens])
+
+    step, cache, good = compiled(store), torch.zeros(4, 2), torch.tensor([0, 1])
+    for inputs in ((good + 3, good), (good, good + 3), (good, good - 1)):
+        with pytest.raises(IndexError, match="out of range"):
+            step(cache, torch.ones(4, 2), *inputs)
+        assert not cache.any()

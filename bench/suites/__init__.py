@@ -15,6 +15,7 @@ SUITES = {
     "production": ("production", "suite"),
     "models": ("models", "suite"),
     "corners": ("corners", "suite"),
+    "indexing": ("indexing", "suite"),
     "sweep": ("sweep", "suite"),
     "products": ("products", "suite"),
     "cpu": ("workloads", "cpu_suite"),
@@ -23,7 +24,7 @@ SEEDED_SUITES = ("sweep", "products")
 
 # The suites whose cases share processes, with the cases that a process holds at once on average.
 # Such a case may change no setting of a framework.
-CASES_PER_WORKER = {"products": 8}
+CASES_PER_WORKER = {"products": 8, "indexing": 2}
 
 
 def load_suite(name: str, seed: int) -> Suite:

@@ -238,11 +238,56 @@ def test_a_recording_updates_donated_arrays_in_place(device):
     assert jnp.from_dlpack(cache).tolist() == [[4, 4], [5, 5], [0, 0]]
 
 
+def indexed(x, rows, new):
+    return (
+        x.at[jnp.array([-1, 99, 2])].set(new[:3]),
+        x.at[rows].add(new),
+        x.at[rows, rows % 4].max(new[:, 0]),
+        x.at[1:5:2, 3].multiply(2),
+        jax.vmap(lambda line, i: line.at[i].add(1))(new, rows),
+        jax.grad(lambda x: (x[rows] * new).sum())(x),
+        jax.grad(lambda new: (jax.lax.top_k(new, 2)[0] ** 2).sum())(new),
+    )
+
+
+def ordered(x):
+    return (
+        jnp.sort(x),
+        jnp.argsort(x, 0),
+        jnp.argsort(x, descending=True),
+        jax.lax.sort_key_val(x, jnp.arange(x.size).reshape(x.shape)),
+        jax.lax.top_k(jnp.nan_to_num(x) + 5, 3),
+        jnp.cumsum(x > 0, 0),
+        jnp.cumsum(x, 1),
+        jnp.cumprod(x, 0),
+        jax.lax.cummax(jnp.nan_to_num(x), 1, reverse=True),
+    )
+
+
+def test_updates_by_index_agree_with_xla():
+    """Some of the rows repeat, some count from the end, and some are out of range."""
+    arguments = normal(9, 4), jnp.asarray(random.integers(-12, 12, 80)), normal(80, 4)
+    assert_close(dotrt.jit(indexed)(*arguments), jax.jit(indexed)(*arguments))
+
+
+def test_sorts_and_scans_agree_with_xla():
+    x = normal(4, 30).round().at[1, :6].set([0.0, -0.0, np.nan, -np.inf, -np.nan, 0.0])
+    assert_close(dotrt.jit(ordered)(x), jax.jit(ordered)(x))
+
+
+def test_a_donated_cache_is_scattered_to_in_place(device):
+    store = dotrt.jit(lambda cache, rows: cache.at[rows].set(1), donate_argnums=0)
+    cache = dotrt.put(np.zeros((3, 2), np.float32), device)
+
+    assert store(cache, np.array([-1, 0], np.int32)) is cache
+    assert cache.numpy().tolist() == [[1, 1], [0, 0], [1, 1]]
+
+
 def test_refusals_name_their_cause():
     x = normal(4)
 
-    with pytest.raises(dotrt.UnsupportedError, match="sort"):
-        dotrt.jit(jnp.sort)(x)
+    with pytest.raises(dotrt.UnsupportedError, match="fft"):
+        dotrt.jit(jnp.fft.fft)(x)
     with pytest.raises(dotrt.InvalidError, match=r"use dotrt\.put"):
         dotrt.jit(jnp.negative).record(x)
     with pytest.raises(dotrt.InvalidError, match="jax_enable_x64"):

@@ -169,7 +169,7 @@ def read_before_and_after(cache, other, rows):
 
 
 def read_in_a_later_program(cache, other, rows):
-    later = cache.T @ other.cummax(0).values.exp2().cummax(0).values
+    later = cache.T @ other.cummax(0).values.abs().cummax(0).values
     cache[rows] = other[:2]
     return later
 

@@ -173,6 +173,16 @@ def test_4_bit_arrays_are_widened_by_xla():
     assert report.in_xla == {"convert_element_type": 1}
 
 
+def test_lookups_routing_and_their_gradients_are_not_split_off():
+    def route(table, w, ids):
+        shares, picks = jax.lax.top_k(table[ids] @ w, 2)
+        return table.at[picks[:, 0]].add(jnp.sort(shares.cumsum(0), 0) @ w[:2, :4])
+
+    arguments = normal(9, 4), normal(4, 6), jnp.array([3, 8, 3, 0, 1])
+    report = compare(lambda f: jax.grad(total(f), (0, 1)), route, *arguments)
+    assert not report.in_xla
+
+
 def test_operations_that_dotrt_lacks_stay_in_xla():
     def function(x, w):
         y = jnp.fft.fft(x @ w).real

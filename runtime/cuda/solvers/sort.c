@@ -16,6 +16,7 @@ enum {
     /* A larger tile saves merges, but leaves SMs idle if the keys are few. */
     SMALL_TILE = 1024,
     MAX_TILE_THREADS = 512,
+    MAX_SELECTING_THREADS = 1024,
     FEWEST_TO_SELECT_FROM = 128,
 
     /* More ways take fewer launches, but each key makes more searches. */
@@ -34,7 +35,7 @@ static dotrt_type key_type(const struct thunk *step) {
 static bool selects(const struct thunk *step, int64_t tile) {
     symint kept = nest_extent(&step->nest, ROLE_GROUP);
     return sym_is_fixed(kept) && tile >= FEWEST_TO_SELECT_FROM &&
-           2 * kept.value <= min64(THREADS, tile / 4);
+           2 * kept.value <= min64(MAX_SELECTING_THREADS, tile / 4);
 }
 
 static int64_t count_keys(const struct thunk *thunk) {
@@ -97,15 +98,15 @@ static void print_sizes(struct kernel *kernel) {
 static void write_tiles(struct kernel *kernel) {
     const struct thunk *step = kernel->step;
     int tile = (int)step->sort.span_after;
+    int64_t kept = nest_size(&step->nest, ROLE_GROUP);
     bool does_select = selects(step, tile);
     int rows = does_select ? 1 : (int)max64(1, THREADS / tile);
-    int threads = (int)(does_select ? min64(THREADS, tile / 4)
+    int threads = (int)(does_select ? max64(min64(THREADS, tile / 4), power_of_two_above(2 * kept))
                                     : min64(MAX_TILE_THREADS, tile * rows / 2));
 
     kernel->launch.threads = (unsigned)threads;
-    kernel->launch.blocks =
-        sym_multiply(sym_divide_up(nest_extent(&step->nest, ROLE_OUTER), rows),
-                     sym_divide_up(nest_extent(&step->nest, ROLE_ROW), tile));
+    kernel->launch.blocks = sym_multiply(sym_divide_up(nest_extent(&step->nest, ROLE_OUTER), rows),
+                                         sym_divide_up(nest_extent(&step->nest, ROLE_ROW), tile));
 
     text_printf(&kernel->body, "sort_tiles<%s, %d, %d, %d, %d>", type_name(key_type(step)), threads,
                 tile, rows, does_select);

@@ -95,9 +95,10 @@ struct thunk *offer_own_step(struct offer *offer, const struct solver *solver,
 /* Appends a step that still needs a solver, such as a copy, with the reason for it. */
 void offer_helper_step(struct offer *offer, struct thunk *step, const char *reason);
 
-/* For steps that pass partial results to each other. Returns an access to a new buffer that has a
- * row of elements for each point of the nest's outer axes. The row lies along the last axis. */
-struct access offer_partials(struct offer *offer, const struct thunk *step, dotrt_type type);
+/* For steps that pass partial results to each other. Returns an access that writes a new
+ * buffer, which is dense along the nest's outer axes and those of `role`, in the nest's order. */
+struct access offer_partials(struct offer *offer, const struct thunk *step, enum role role,
+                             dotrt_type type);
 
 /* The offer of a library's trsm, which takes every solve whose sizes fit 32 bits. */
 bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct offer *offer);

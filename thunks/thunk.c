@@ -107,8 +107,15 @@ const struct thunk *thunk_at_sizes(const struct thunk *leaf, const int64_t *size
     return fixed;
 }
 
+int scatter_group_count(const struct thunk *thunk) {
+    int count = 0;
+    for (int axis = 0; axis < thunk->nest.rank; axis++)
+        count += thunk->nest.roles[axis] == ROLE_GROUP;
+    return count;
+}
+
 bool scatter_shares_indices(const struct thunk *thunk, int axis) {
-    for (int i = SCATTER_FIRST_INDEX; i < thunk->nest.accesses.count; i++) {
+    for (int i = SCATTER_FIRST_INDEX; i < scatter_order(thunk); i++) {
         if (thunk_access(thunk, i)->strides[axis].value != 0)
             return false;
     }

@@ -173,7 +173,8 @@ enum {
 enum collisions {
     COLLISIONS_NONE,
     COLLISIONS_SEARCHED, /* the rows are so few that each is compared with all the others */
-    COLLISIONS_SORTED,   /* a last access lists the rows in an order that makes collisions adjacent */
+    COLLISIONS_SORTED, /* a further access lists the rows in an order that makes collisions adjacent
+                        */
 };
 
 /* A scan and a sort work on each row by itself. A scan has one row axis. A sort writes the s32
@@ -190,12 +191,23 @@ struct combiner {
     enum collisions collisions;
 };
 
+/* The kinds of step into which a GPU's sort is cut; see runtime/cuda/solvers/sort.c. */
+enum sort_stage {
+    SORT_TILES,
+    SORT_MERGE,
+    SORT_COUNT_DIGITS,
+    SORT_BY_DIGIT,
+};
+
 struct sort {
     bool descending;
 
-    /* Only in the steps of a merge sort: how many keys a sorted run stands for, before and after the
-     * step. The first step starts from 1. */
-    int64_t span_before, span_after;
+    /* The rest describes one step. */
+    enum sort_stage stage;
+    int64_t span; /* the keys in a tile, or in each run that a merge reads */
+    int ways;     /* the runs that a merge makes into one */
+    int shift;    /* the digit's place in the key */
+    int positions_read, keys_written, counts_read; /* accesses, or 0 */
 };
 
 /* A collective that gathers or scatters does so along the first dimension of its arrays. */
@@ -340,13 +352,16 @@ static inline int indexed_outer_rank(const struct thunk *thunk) {
     return thunk->nest.rank - (thunk->nest.accesses.count - INDEXED_FIRST_INDEX);
 }
 
-static inline int scatter_group_count(const struct thunk *thunk) {
-    return (thunk->nest.accesses.count - SCATTER_FIRST_INDEX) / 2;
-}
+int scatter_group_count(const struct thunk *thunk);
 
 /* Returns the access that holds the index for one of a scatter's group axes. */
 static inline int scatter_index(int group) {
     return SCATTER_FIRST_INDEX + 2 * group;
+}
+
+/* Returns the access that lists the rows of a scatter with COLLISIONS_SORTED. */
+static inline int scatter_order(const struct thunk *thunk) {
+    return scatter_index(scatter_group_count(thunk));
 }
 
 /* True if a scatter's indices are the same all along this axis. */

@@ -79,6 +79,7 @@ inline double erfinv(double a) {
 #define fabsf __builtin_fabsf
 #define fmaxf __builtin_fmaxf
 #define copysignf __builtin_copysignf
+#define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
 
 #define __uint_as_float same_bits<float, unsigned>
@@ -160,10 +161,15 @@ inline unsigned atomicAdd(unsigned *counter, unsigned term) {
     return *counter - term;
 }
 
-inline bool __any_sync(unsigned mask, int predicate) {
+inline unsigned __ballot_sync(unsigned mask, int predicate) {
+    unsigned votes = unsigned(predicate != 0) << threadIdx.x % 32;
     for (int distance = 1; distance < 32; distance *= 2)
-        predicate |= __shfl_xor_sync(mask, predicate, distance);
-    return predicate;
+        votes |= __shfl_xor_sync(mask, votes, distance);
+    return votes;
+}
+
+inline bool __any_sync(unsigned mask, int predicate) {
+    return __ballot_sync(mask, predicate) != 0;
 }
 
 // ---- Numbers ----

@@ -72,7 +72,7 @@ EVERYWHERE(scatters, do_not_wrap_a_huge_unsigned_index_into_range) {
     }
 }
 
-/* 40 rows are searched, and the others are sorted. 1,500 rows make runs of several blocks. */
+/* 40 rows are searched, and the others are sorted. 1,500 rows make runs of many chunks. */
 EVERYWHERE(scatters, match_the_reference_with_many_collisions) {
     static const char *const combiners[] = {"assign", "add", "maximum"};
     static const int rows[] = {40, 300, 1500};
@@ -173,7 +173,7 @@ EVERYWHERE(sorts, follow_the_total_order_and_keep_ties_in_place) {
     trial_release(&trial);
 }
 
-/* Narrow keys have many ties. The long rows take one merge or two. */
+/* Narrow keys have many ties. The long rows have several tiles. */
 EVERYWHERE(sorts, match_the_reference_for_rows_of_every_length) {
     static const char *const shapes[] = {"f32[70,5]", "s64[3,200]", "f64[2,1500]", "s8[2,2500]",
                                          "bf16[1,9300]"};
@@ -184,12 +184,39 @@ EVERYWHERE(sorts, match_the_reference_for_rows_of_every_length) {
                                     shapes[i], i % 2 ? "true" : "false"));
 }
 
+/* The keys follow from their positions, so a counting sort gives the expected order. */
+EVERYWHERE(sorts, go_by_digits_if_the_keys_are_many) {
+    enum {
+        LENGTH = 132001,
+        MODULUS = 256
+    };
+    struct trial trial = begin_trial(device, parse("x = bf16[2,%d] parameter(0)\n"
+                                                   "y = argsort(x), dimensions={1}, k=70000",
+                                                   LENGTH));
+    int wrong = 0;
+
+    for (int at = 0; at < 2 * LENGTH; at++)
+        set_element(&trial, 0, at, at * 77 % MODULUS - 100);
+    run_trial(&trial);
+
+    for (int row = 0; row < 2; row++) {
+        for (int key = 0, rank = 0; rank < 70000; key++) {
+            for (int at = 0; at < LENGTH && rank < 70000; at++) {
+                if ((row * LENGTH + at) * 77 % MODULUS == key)
+                    wrong += element_of(&trial, DOTRT_RESULTS, 0, row * 70000 + rank++) != at;
+            }
+        }
+    }
+    cr_expect_eq(wrong, 0);
+    trial_release(&trial);
+}
+
 EVERYWHERE(sorts, find_the_top_k) {
     static const struct {
         const char *shape;
         int k;
     } cases[] = {
-        {"f32[9,60]", 4},    {"f32[5,128]", 8},     {"f16[2,700]", 1},    {"f32[2,8200]", 50},
+        {"f32[9,60]", 4},    {"f32[5,128]", 8},     {"f16[2,700]", 1},    {"f32[2,33000]", 50},
         {"u64[1,4100]", 20}, {"pred[2,5000]", 100}, {"s32[1,5000]", 300}, {"f32[1,5000]", 2000},
     };
 

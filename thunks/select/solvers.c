@@ -24,13 +24,14 @@ void offer_helper_step(struct offer *offer, struct thunk *step, const char *reas
     APPEND(offer->arena, &offer->steps, step);
 }
 
-struct access offer_partials(struct offer *offer, const struct thunk *step, dotrt_type type) {
+struct access offer_partials(struct offer *offer, const struct thunk *step, enum role role,
+                             dotrt_type type) {
     const struct nest *nest = &step->nest;
     struct access partials = {.type = type, .writes = true};
     symint elements = sym(1);
 
     for (int axis = nest->rank - 1; axis >= 0; axis--) {
-        if (axis == nest->rank - 1 || nest->roles[axis] == ROLE_OUTER) {
+        if (nest->roles[axis] == role || nest->roles[axis] == ROLE_OUTER) {
             partials.strides[axis] = elements;
             elements = sym_multiply(elements, nest->extents[axis]);
         }

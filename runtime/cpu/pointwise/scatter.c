@@ -42,7 +42,7 @@ static int64_t row_at(const struct line *line, int64_t place) {
     const struct thunk *step = line->totals.step;
     if (step->combiner.collisions != COLLISIONS_SORTED)
         return place;
-    return (int64_t)integer_at(line, step->nest.accesses.count - 1, place);
+    return (int64_t)integer_at(line, scatter_order(step), place);
 }
 
 /* Returns the row-major position among the group axes to which a row goes, or DROPPED. */
@@ -90,8 +90,8 @@ static void assign(const struct line *line, int64_t row, int64_t shift) {
 
     char *written = line->totals.addresses->buffers[to->buffer] +
                     size * (offset_of(line, SCATTER_TO, 0) + shift);
-    const char *read = line->totals.addresses->buffers[from->buffer] +
-                       size * offset_of(line, SCATTER_FROM, row);
+    const char *read =
+        line->totals.addresses->buffers[from->buffer] + size * offset_of(line, SCATTER_FROM, row);
 
     if (to->strides[inner].value == 1 && from->strides[inner].value == 1) {
         memcpy(written, read, (size_t)(line->points.count * size));

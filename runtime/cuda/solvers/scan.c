@@ -119,10 +119,11 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
     struct thunk *chunked = thunk_clone(offer->arena, thunk);
     nest_insert_axis(&chunked->nest, chunked->nest.rank, ROLE_N, sym(chunks));
     struct access totals =
-        offer_partials(offer, chunked, type_widened(thunk_access(thunk, ROW_TO)->type));
+        offer_partials(offer, chunked, ROLE_N, type_widened(thunk_access(thunk, ROW_TO)->type));
 
-    struct thunk *first = offer_own_step(
-        offer, solver, chunked, target_move_seconds(target, thunk_access_bytes(thunk, ROW_FROM), 1));
+    struct thunk *first =
+        offer_own_step(offer, solver, chunked,
+                       target_move_seconds(target, thunk_access_bytes(thunk, ROW_FROM), 1));
     *thunk_access(first, ROW_TO) = totals;
     first->reason = "its rows are few and long, so their chunks are scanned side by side";
 

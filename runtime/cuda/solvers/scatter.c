@@ -1,21 +1,25 @@
-/* The solver for scatters. See kernels/pointwise/scatter.cuh. */
+/* The solver for scatters. See kernels/pointwise/scatter.cuh. Sorted rows that are combined take
+ * two steps. The first writes the totals of chunks of rows, and the second reads them. The totals
+ * are a last access, and lie along a first axis n. */
 #include "runtime/cuda/solvers/solver.h"
 
 #include "base/numbers.h"
 #include "runtime/cuda/codegen/expression_source.h"
 
 enum {
-    THREADS = 256
+    THREADS = 256,
+    SHORTEST_CHUNK = 16,
 };
 
 static int choose_width(const struct kernel *kernel) {
     const struct thunk *step = kernel->step;
     int inner = nest_find(&step->nest, ROLE_OUTER);
-    int width = FULL_ALIGNMENT / type_bytes(thunk_access(step, SCATTER_TO)->type);
+    int width = FULL_ALIGNMENT / type_bytes(thunk_access(step, SCATTER_FROM)->type);
     if (inner < 0 || !scatter_shares_indices(step, inner))
         return 1;
 
-    width = widest_vector(kernel, SCATTER_TO, ROLE_OUTER, width);
+    if (thunk_access(step, SCATTER_TO)->writes)
+        width = widest_vector(kernel, SCATTER_TO, ROLE_OUTER, width);
     return widest_vector(kernel, SCATTER_FROM, ROLE_OUTER, width);
 }
 
@@ -27,8 +31,8 @@ static void print_position(struct kernel *kernel, int width) {
     bool rows_are_inner = inner < 0 || (width == 1 && minor >= 0 && nest->roles[minor] == ROLE_ROW);
 
     text_printf(&kernel->body,
-                "index line = %s / %d, place = item / line %% rows;\n"
-                "index point = (item / line / rows * line + item %% line) * %d;\n",
+                "index line = %s / %d, place = item / line %% places;\n"
+                "index point = (item / line / places * line + item %% line) * %d;\n",
                 rows_are_inner ? "1" : kernel_extent(kernel, inner), width, width);
 }
 
@@ -41,7 +45,7 @@ static void print_scalar(struct kernel *kernel, int access, const char *row) {
 static void begin_function(struct kernel *kernel, const char *name) {
     text_printf(&kernel->body, "auto %s = [&](index place) {\nindex row = ", name);
     if (kernel->step->combiner.collisions == COLLISIONS_SORTED)
-        print_scalar(kernel, kernel->step->nest.accesses.count - 1, "place");
+        print_scalar(kernel, scatter_order(kernel->step), "place");
     else
         text_add(&kernel->body, "place");
     text_add(&kernel->body, ";\n");
@@ -66,48 +70,100 @@ static void print_target(struct kernel *kernel) {
     text_add(&kernel->body, "return target;\n};\n");
 }
 
-static symint count_updates(const struct nest *nest) {
-    return sym_multiply(nest_extent(nest, ROLE_OUTER), nest_extent(nest, ROLE_ROW));
+/* The chunks grow with the square root of the rows, which balances the two steps. */
+static int64_t chunk_length(const struct nest *nest) {
+    int64_t length = SHORTEST_CHUNK;
+    while (16 * length * length < nest_size(nest, ROLE_ROW))
+        length *= 2;
+    return length;
+}
+
+static void print_call(struct kernel *kernel, int width) {
+    const struct thunk *step = kernel->step;
+    int last = step->nest.accesses.count - 1, written = SCATTER_TO;
+    int chunk = (int)chunk_length(&step->nest);
+    struct text *body = &kernel->body;
+
+    if (step->combiner.op == OP_COPY) {
+        text_printf(body, "scatter_assign<collisions(%d)>(", step->combiner.collisions);
+    } else if (step->combiner.collisions != COLLISIONS_SORTED) {
+        text_printf(body, "scatter_combine<collisions(%d), %d>(", step->combiner.collisions, width);
+    } else if (thunk_access(step, last)->writes) {
+        text_printf(body, "scatter_chunk<%d>(", chunk);
+        written = last;
+    } else {
+        text_printf(body, "scatter_sorted<%d, %d>(", chunk, width);
+    }
+
+    text_printf(body, "%s + ", kernel_pointer(kernel, written));
+    print_place(kernel, written, (struct points){{"point", [ROLE_N] = "place"}});
+    text_add(body, ", place, rows, target_at, update_at");
+
+    if (step->combiner.op != OP_COPY) {
+        text_add(body, ", ");
+        print_combiner(body, &(struct node){.op = step->combiner.op, .type = step->combiner.type});
+    }
+    if (last > scatter_order(step) && written != last) {
+        text_add(body, ",\n[&](index chunk) { return ");
+        print_load(kernel, last,
+                   (struct points){{"point", [ROLE_N] = "chunk"}, ROLE_OUTER, .count = width});
+        text_add(body, "; }");
+    }
+    text_add(body, ");\n");
 }
 
 static void write_kernel(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
-    const struct combiner *combiner = &kernel->step->combiner;
+    enum role places = thunk_access(kernel->step, SCATTER_TO)->writes ? ROLE_ROW : ROLE_N;
+    symint elements = sym_multiply(nest_extent(nest, ROLE_OUTER), nest_extent(nest, places));
     struct text *body = &kernel->body;
     int width = choose_width(kernel);
 
     kernel->header = "pointwise/scatter.cuh";
     kernel->launch.threads = THREADS;
-    kernel->launch.blocks = sym_divide_up(count_updates(nest), (int64_t)THREADS * width);
+    kernel->launch.blocks = sym_divide_up(elements, (int64_t)THREADS * width);
 
-    text_printf(body, "index rows = %s;\nfor_each_item<%d, 1>(%s(%s / %d) * rows, [&](auto item) {\n",
-                kernel_size(kernel, nest, ROLE_ROW), THREADS,
-                count_updates(nest).value > INT32_MAX ? "u64" : "index",
-                kernel_size(kernel, nest, ROLE_OUTER), width);
+    text_printf(body, "index rows = %s, places = %s;\n", kernel_size(kernel, nest, ROLE_ROW),
+                kernel_size(kernel, nest, places));
+    text_printf(body, "for_each_item<%d, 1>(%s(%s / %d) * places, [&](auto item) {\n", THREADS,
+                elements.value > INT32_MAX ? "u64" : "index", kernel_size(kernel, nest, ROLE_OUTER),
+                width);
     print_position(kernel, width);
     print_target(kernel);
 
     begin_function(kernel, "update_at");
     text_add(body, "return ");
     print_load(kernel, SCATTER_FROM, (struct points){{"point", "row"}, ROLE_OUTER, .count = width});
-    text_printf(body, ";\n};\nauto to = %s + ", kernel_pointer(kernel, SCATTER_TO));
-    print_offset(kernel, body, nest, SCATTER_TO, ROLE_OUTER, "point");
+    text_add(body, ";\n};\n");
 
-    if (combiner->op == OP_COPY) {
-        text_printf(body, ";\nscatter_assign<collisions(%d)>(to, place, rows, target_at, update_at",
-                    combiner->collisions);
-    } else {
-        text_printf(body,
-                    ";\nscatter_combine<collisions(%d), %d>(to, place, rows, target_at, update_at, ",
-                    combiner->collisions, width);
-        print_combiner(body, &(struct node){.op = combiner->op, .type = combiner->type});
-    }
-    text_add(body, ");\n});\n");
+    print_call(kernel, width);
+    text_add(body, "});\n");
 }
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
-    return count_updates(&thunk->nest).value / THREADS < MAX_BLOCKS &&
-           offer_move(solver, thunk, offer);
+    int64_t rows = nest_size(&thunk->nest, ROLE_ROW);
+    if (nest_size(&thunk->nest, ROLE_OUTER) * rows / THREADS >= MAX_BLOCKS)
+        return false;
+    if (thunk->combiner.collisions != COLLISIONS_SORTED || thunk->combiner.op == OP_COPY)
+        return offer_move(solver, thunk, offer);
+
+    struct thunk *chunked = thunk_clone(offer->arena, thunk);
+    if (!nest_insert_axis(&chunked->nest, 0, ROLE_N, sym(rows / chunk_length(&thunk->nest))))
+        return false;
+
+    dotrt_type type = type_widened(thunk_access(thunk, SCATTER_TO)->type);
+    struct access totals = offer_partials(offer, chunked, ROLE_N, type);
+    APPEND(offer->arena, &chunked->nest.accesses, totals);
+
+    /* The first step only compares offsets in the destination, so it need not wait for it. */
+    struct thunk *first =
+        offer_own_step(offer, solver, chunked, 2 * offer->plan->target.launch_seconds);
+    thunk_access(first, SCATTER_TO)->buffer = INDEX_BUFFER;
+    thunk_access(first, SCATTER_TO)->writes = false;
+    first->reason = "long runs of updates to one element are added up in chunks";
+
+    thunk_access(chunked, chunked->nest.accesses.count - 1)->writes = false;
+    return offer_move(solver, chunked, offer);
 }
 
 const struct cuda_solver scatter_solver = {

@@ -67,54 +67,108 @@ __forceinline__ void scatter_assign(Stored *to, Index place, Index rows, TargetA
         store_vector(to, target.at, update);
 }
 
+// The running totals of one thread's vector.
+template <int N, class Held, class Combine>
+struct scatter_totals {
+    Combine combine;
+    pack<Held, N> totals;
+
+    template <class Stored>
+    void add(const pack<Stored, N> &terms) {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            totals.items[i] = combine(totals.items[i], widen(terms.items[i]));
+    }
+
+    // Adds at(i) for each i from `first` up to `end`, with several loads in flight.
+    template <class Index, class At>
+    __forceinline__ void add_each(Index first, Index end, At at) {
+        constexpr int batch = 4;
+
+#pragma unroll 1
+        for (; first < end; first += batch) {
+            decltype(at(first)) terms[batch];
+#pragma unroll
+            for (int i = 0; i < batch; i++)
+                terms[i] = at(lesser(first + i, end - 1));
+#pragma unroll
+            for (int i = 0; i < batch; i++) {
+                if (first + i < end)
+                    add(terms[i]);
+            }
+        }
+    }
+
+    template <class Stored>
+    void store(Stored *to) const {
+        pack<Stored, N> result;
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            narrow(result.items[i], totals.items[i]);
+        store_vector(to, 0, result);
+    }
+};
+
+template <class Stored, int N, class Combine>
+auto begin_totals(const pack<Stored, N> &first, Combine combine) {
+    scatter_totals<N, decltype(widen(first.items[0])), Combine> begun{combine};
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        begun.totals.items[i] = widen(first.items[i]);
+    return begun;
+}
+
 template <collisions Collisions, int N, class Stored, class Index, class TargetAt, class UpdateAt,
           class Combine>
 __forceinline__ void scatter_combine(Stored *to, Index place, Index rows, TargetAt target_at,
                                      UpdateAt update_at, Combine combine) {
-    // A long sum stops growing once its terms fall below an ulp, so it is taken in blocks.
-    constexpr Index block = 256;
-    constexpr bool is_sorted = Collisions == collisions::sorted;
-    using totals = pack<decltype(widen(*to)), N>;
-
+    constexpr bool searches = Collisions == collisions::searched;
     auto target = target_at(place);
-    Index earliest = is_sorted && place > 0 ? place - 1 : 0;
-    if (target.is_dropped ||
-        (Collisions != collisions::none && any_collides(target, earliest, place, target_at)))
+    if (target.is_dropped || (searches && any_collides(target, Index(0), place, target_at)))
         return;
 
-    auto widened = [](const pack<Stored, N> &values) {
-        totals wide;
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            wide.items[i] = widen(values.items[i]);
-        return wide;
-    };
-    auto add = [&](totals &sums, const totals &terms) {
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            sums.items[i] = combine(sums.items[i], terms.items[i]);
-    };
-
-    totals total = widened(load_vector<N>(to, target.at));
-    if constexpr (is_sorted) {
-        for (Index end = end_of_run(target, place, rows, target_at); place < end; place += block) {
-            totals part = widened(update_at(place));
-#pragma unroll 8
-            for (Index next = place + 1; next < lesser(place + block, end); next++)
-                add(part, widened(update_at(next)));
-            add(total, part);
-        }
-    } else {
-        add(total, widened(update_at(place)));
-        while (Collisions == collisions::searched && ++place < rows) {
-            if (target.collides_with(target_at(place)))
-                add(total, widened(update_at(place)));
-        }
+    auto totals = begin_totals(load_vector<N>(to, target.at), combine);
+    totals.add(update_at(place));
+    while (searches && ++place < rows) {
+        if (target.collides_with(target_at(place)))
+            totals.add(update_at(place));
     }
+    totals.store(to + target.at);
+}
 
-    pack<Stored, N> result;
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        narrow(result.items[i], total.items[i]);
-    store_vector(to, target.at, result);
+// A frequent target would keep one thread busy for long, and a long f32 sum stops growing. So a
+// first kernel adds up each aligned chunk of sorted rows that has a single target.
+template <int Chunk, class Partial, class Index, class TargetAt, class UpdateAt, class Combine>
+__forceinline__ void scatter_chunk(Partial *to, Index chunk, Index rows, TargetAt target_at,
+                                   UpdateAt update_at, Combine combine) {
+    Index first = chunk * Chunk;
+    if (first + Chunk > rows || target_at(first).is_dropped ||
+        !target_at(first).collides_with(target_at(first + Chunk - 1)))
+        return;
+
+    auto totals = begin_totals(update_at(first), combine);
+    totals.add_each(first + 1, first + Chunk, update_at);
+    totals.store(to);
+}
+
+template <int Chunk, int N, class Stored, class Index, class TargetAt, class UpdateAt,
+          class Combine, class ChunkAt>
+__forceinline__ void scatter_sorted(Stored *to, Index place, Index rows, TargetAt target_at,
+                                    UpdateAt update_at, Combine combine, ChunkAt chunk_at) {
+    auto target = target_at(place), before = target_at(place > 0 ? place - 1 : 0);
+    auto update = update_at(place);
+    if (target.is_dropped || (place > 0 && target.collides_with(before)))
+        return;
+
+    auto totals = begin_totals(load_vector<N>(to, target.at), combine);
+    Index end = end_of_run(target, place, rows, target_at);
+    Index first_chunk = place / Chunk + 1, end_chunk = end / Chunk;
+
+    totals.add(update);
+    totals.add_each(place + 1, lesser(end, first_chunk * Chunk), update_at);
+    if (first_chunk <= end_chunk) {
+        totals.add_each(first_chunk, end_chunk, chunk_at);
+        totals.add_each(end_chunk * Chunk, end, update_at);
+    }
+    totals.store(to + target.at);
 }

@@ -1,61 +1,13 @@
-// A stable merge sort. A block sorts a tile with a bitonic network in shared memory. Further
-// kernels merge several sorted runs at once: each key finds its rank by a binary search in the
-// other runs. A top-k keeps only the first k keys of every run.
+// A stable merge sort. A block sorts a tile in shared memory, with a bitonic network or by radix.
+// Further kernels merge several sorted runs at once: each key finds its rank by a binary search in
+// the other runs. A top-k keeps only the first k keys of every run.
 #pragma once
 
-#include "common/memory.cuh"
+#include "pointwise/radix_sort.cuh"
 
-// ---- Keys as unsigned integers in the total order. NaNs of one sign are equal. ----
-
-template <class Key>
-Key float_order_key(Key bits, bool is_nan) {
-    constexpr Key sign = Key(1) << (8 * sizeof(Key) - 1);
-    bits |= is_nan ? ~sign : 0;
-    return bits & sign ? ~bits : bits | sign;
-}
-
-inline u32 order_key(float value) {
-    return float_order_key<u32>(__float_as_uint(value), value != value);
-}
-
-inline u64 order_key(double value) {
-    return float_order_key<u64>(__double_as_longlong(value), value != value);
-}
-
-inline u32 order_key(s32 value) {
-    return u32(value) ^ 1u << 31;
-}
-
-inline u64 order_key(s64 value) {
-    return u64(value) ^ 1ull << 63;
-}
-
-inline u32 order_key(u32 value) {
-    return value;
-}
-
-inline u64 order_key(u64 value) {
-    return value;
-}
-
-// The position breaks ties, so no two items are equal, and any network is stable.
-template <class Key>
-struct alignas(2 * sizeof(Key)) sort_item {
-    u32 position;
-    Key key;
-
-    static sort_item last() { return {~0u, ~Key(0)}; }
-
-    bool operator<(sort_item other) const {
-        if constexpr (sizeof(Key) == 4)
-            return (u64(key) << 32 | position) < (u64(other.key) << 32 | other.position);
-        else
-            return key < other.key || (key == other.key && position < other.position);
-    }
-};
-
-// Sorts each `span` items, a power of two, among the first `count`. Every comparator points the same
-// way, so the items from `count` on need not exist. The function starts and ends with a barrier.
+// Sorts each `span` items, a power of two, among the first `count`. Every comparator points the
+// same way, so the items from `count` on need not exist. The function starts and ends with a
+// barrier.
 template <int Threads, class Item>
 __forceinline__ void bitonic_sort(Item *items, unsigned count, unsigned span) {
     unsigned pairs = divide_up(count, span) * span / 2;
@@ -116,10 +68,17 @@ __forceinline__ unsigned select_candidates(Item *items, unsigned kept, ItemAt it
     return count;
 }
 
+// In the order of `enum tile_sort` in solvers/sort.c.
+enum class tile_sort {
+    bitonic,
+    select,
+    radix,
+};
+
 // A block takes `Rows` whole rows, or one tile of one row. Tile t's run starts at the place
 // t * min(Tile, kept).
-template <class Key, int Threads, int Tile, int Rows, bool Selects, class Index, class Load,
-          class Store>
+template <class Key, int Threads, int Tile, int Rows, tile_sort Method, int FirstShift, class Index,
+          class Load, class Store>
 __forceinline__ void sort_tiles(Index rows, Index length, Index kept, Load load, Store store) {
     using item = sort_item<Key>;
     __shared__ item items[Tile * Rows];
@@ -130,15 +89,20 @@ __forceinline__ void sort_tiles(Index rows, Index length, Index kept, Load load,
 
     auto item_at = [&](Index place) {
         Index row = first_row + place / Tile, column = tile * Tile + place % Tile;
-        return row < rows && column < length ? item{u32(column), load(row, column)} : item::last();
+        return row < rows && column < length ? load(row, column) : item::last();
     };
 
-    if constexpr (Selects) {
+    if constexpr (Method == tile_sort::select) {
         unsigned count = select_candidates<Threads, Tile>(items, kept, item_at);
         unsigned span = 1;
         while (span < count)
             span *= 2;
         bitonic_sort<Threads>(items, count, span);
+    } else if constexpr (Method == tile_sort::radix) {
+        sort_by_digit<Tile>(items, FirstShift, item_at);
+#pragma unroll 1
+        for (int shift = FirstShift + digit_bits; shift < 8 * int(sizeof(Key)); shift += digit_bits)
+            sort_by_digit<Tile>(items, shift, [&](unsigned place) { return items[place]; });
     } else {
 #pragma unroll
         for (int i = 0; i < Tile * Rows / Threads; i++)
@@ -155,19 +119,21 @@ __forceinline__ void sort_tiles(Index rows, Index length, Index kept, Load load,
 
 // Merges each `Ways` runs, each of which stands for `span` keys. A thread moves one item. The
 // searches of all runs advance together, so that their loads are in flight at once.
-template <class Key, int Threads, int Ways, class Index, class KeyAt, class PositionAt, class Store>
-__forceinline__ void merge_runs(Index rows, Index length, Index kept, Index span, KeyAt key_at,
-                                PositionAt position_at, Store store) {
+template <class Key, int Threads, int Ways, class Index, class Load, class Store>
+__forceinline__ void merge_runs(Index rows, Index length, Index kept, Index span, Load load,
+                                Store store) {
     Index run = lesser(span, kept), runs = divide_up(length, span);
     Index places = lesser(length, runs * run), number = Index(blockIdx.x) * Threads + threadIdx.x;
     Index row = number / places, place = number % places;
     Index own = place / run, first = own / Ways * Ways;
 
-    auto size_of = [&](Index other) { return other < runs ? lesser(run, length - other * span) : 0; };
+    auto size_of = [&](Index other) {
+        return other < runs ? lesser(run, length - other * span) : 0;
+    };
     if (row >= rows || place % run >= size_of(own))
         return;
 
-    sort_item<Key> item{position_at(row, place), key_at(row, place)};
+    sort_item<Key> item = load(row, place);
     Index before[Ways] = {}, rank = place % run, step = 1;
     while (2 * step <= run)
         step *= 2;
@@ -177,7 +143,7 @@ __forceinline__ void merge_runs(Index rows, Index length, Index kept, Index span
         for (int way = 0; way < Ways; way++) {
             Index other = first + way, count = before[way] + step;
             bool exists = other != own && count <= size_of(other);
-            Key key = key_at(row, exists ? other * run + count - 1 : place);
+            Key key = load(row, exists ? other * run + count - 1 : place).key;
 
             if (exists && (other < own ? key <= item.key : key < item.key))
                 before[way] = count;

@@ -23,7 +23,8 @@ enum {
 };
 
 #define GROUPED (WITH(CHANNEL) | WITH(GROUPS))
-#define SORTED .attributes = WITH(DIMENSIONS) | WITH(DESCENDING) | WITH(K), .required = WITH(DIMENSIONS)
+#define SORTED                                                                                     \
+    .attributes = WITH(DIMENSIONS) | WITH(DESCENDING) | WITH(K), .required = WITH(DIMENSIONS)
 
 const struct op_info op_table[OP_COUNT] = {
     [OP_PARAMETER] = {"parameter", NULL, 0, .infer = infer_declared},
@@ -189,7 +190,8 @@ const struct op_info op_table[OP_COUNT] = {
                                   WITH(SCATTER_INDEX_MAP) | WITH(INPUT_BATCHING_DIMS) |
                                   WITH(SCATTER_BATCHING_DIMS) | WITH(INDEX_VECTOR_DIM) |
                                   WITH(UNIQUE_INDICES) | WITH(COMBINER)},
-    [OP_CUMULATIVE] = {"cumulative", NULL, 1, infer_cumulative, NEEDS(WITH(DIMENSIONS) | WITH(REDUCER))},
+    [OP_CUMULATIVE] = {"cumulative", NULL, 1, infer_cumulative,
+                       NEEDS(WITH(DIMENSIONS) | WITH(REDUCER))},
     [OP_ARGSORT] = {"argsort", NULL, 1, infer_argsort, SORTED},
     [OP_SORT] = {"sort", "stablehlo.sort", ANY_OPERAND_COUNT, SORTED},
 };

@@ -30,7 +30,8 @@ static const struct solver *const solvers[] = {
     &panels_solver.base,
 #endif
     &indexed_copy_solver.base,  &mpi_solver.base,
-    &cpu_scatter_solver.base, &cpu_scan_solver.base, &cpu_sort_solver.base,
+    &cpu_scatter_solver.base,   &cpu_scan_solver.base,
+    &cpu_sort_solver.base,
 #ifdef DOTRT_HAS_XSMM
     &xsmm_solver.base,          &xsmm_reducing_solver.base,
 #endif

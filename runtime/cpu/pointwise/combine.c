@@ -17,8 +17,9 @@ void totals_load(const struct totals *totals, struct block *block, int access, s
     block_load(widens(step) ? totals->spare : block, totals->addresses, thunk_access(step, access),
                span, shift);
     if (widens(step))
-        block_convert(block, DOTRT_F64,
-                      (struct block_operands){totals->spare, .type = DOTRT_F32, .count = span.count});
+        block_convert(
+            block, DOTRT_F64,
+            (struct block_operands){totals->spare, .type = DOTRT_F32, .count = span.count});
 }
 
 void totals_store(const struct totals *totals, const struct block *block, int access,

@@ -1,5 +1,5 @@
-/* The solver for scans. A block runs along the row if the row is contiguous or the rows are few, and
- * otherwise across rows. */
+/* The solver for scans. A block runs along the row if the row is contiguous or the rows are few,
+ * and otherwise across rows. */
 #include "runtime/cpu/solver.h"
 
 #include <string.h>

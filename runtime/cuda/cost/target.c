@@ -16,7 +16,8 @@ static const struct solver *const solvers[] = {
     &ragged_solver.base,     &custom_solver.base,       &skinny_solver.cuda.base,
     &small_solver.cuda.base, &strided_solver.cuda.base, &hopper_solver.cuda.base,
     &chain_solver.base,      &attention_solver.base,    &indexed_solver.base,
-    &nccl_solver.base, &scatter_solver.base, &scan_solver.base, &sort_solver.base,
+    &nccl_solver.base,       &scatter_solver.base,      &scan_solver.base,
+    &sort_solver.base,
 };
 
 /* The rates are those that an H100 80GB HBM3 reaches in large copies and GEMMs. */

@@ -65,7 +65,8 @@ struct scan_group {
     Index rounds = divide_up(divide_up(length, chunks), round_length);
     Index first = chunk * rounds * round_length, end = chunk < chunks ? length : 0;
 
-    // A butterfly scan: gives each lane the total of all lanes, and returns that of the lanes before.
+    // A butterfly scan: gives each lane the total of all lanes, and returns that of the lanes
+    // before.
     template <class Combine>
     __forceinline__ Held scan_lanes(Held &total, Combine combine) const {
         Held before = identity;

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 
+struct control;
 struct formula;
 
 struct int_list {
@@ -116,6 +117,9 @@ struct attributes {
     const char *target, *config;
     struct int_list operand_aliases; /* for each result, the operand that it aliases, or -1 */
 
+    /* Only on a call that the pass `control-flow` made, and on the call's results. */
+    const struct control *control;
+
     /* The attributes of a collective. Only the presence of a channel matters, and not the channel's
      * number. */
     struct int_list groups; /* replica_groups, or source_target_pairs */
@@ -204,8 +208,7 @@ static inline void *attribute_field(const struct attributes *attributes, enum at
     return (char *)attributes + attribute_table[attribute].offset;
 }
 
-/* Returns a copy whose lists and strings live in `arena`. The literal and the formulas are shared.
- */
+/* Returns a copy whose lists and strings live in `arena`. All else is shared. */
 struct attributes attributes_copy(struct arena *arena, const struct attributes *attributes);
 
 /* Returns the value's position in the list, or -1. */

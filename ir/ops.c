@@ -194,6 +194,11 @@ const struct op_info op_table[OP_COUNT] = {
                        NEEDS(WITH(DIMENSIONS) | WITH(REDUCER))},
     [OP_ARGSORT] = {"argsort", NULL, 1, infer_argsort, SORTED},
     [OP_SORT] = {"sort", "stablehlo.sort", ANY_OPERAND_COUNT, SORTED},
+
+    [OP_LOOP_CARRY] = {"loop-carry", NULL, 1, .infer = infer_copy},
+    [OP_LOOP] = {"loop", NULL, ANY_OPERAND_COUNT, .infer = infer_loop},
+    [OP_LOOP_RESULT] = {"loop-result", NULL, 2, .infer = infer_loop_result},
+    [OP_CASE] = {"case", NULL, ANY_OPERAND_COUNT, .infer = infer_case},
 };
 
 bool op_find(const char *name, enum op *op) {

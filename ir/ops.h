@@ -130,6 +130,12 @@ enum op {
     OP_ARGSORT,
     OP_SORT, /* expanded into an argsort and a gather */
 
+    /* Control flow, which control/regions.h describes. */
+    OP_LOOP_CARRY,
+    OP_LOOP,
+    OP_LOOP_RESULT,
+    OP_CASE,
+
     OP_COUNT,
 };
 
@@ -197,6 +203,10 @@ static inline bool op_is_dynamic(enum op op) {
 
 static inline bool op_is_custom(enum op op) {
     return op == OP_CUSTOM_CALL || op == OP_CUSTOM_RESULT;
+}
+
+static inline bool op_is_control(enum op op) {
+    return op >= OP_LOOP_CARRY && op <= OP_CASE;
 }
 
 static inline bool op_is_collective(enum op op) {

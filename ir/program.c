@@ -226,6 +226,14 @@ bool program_has_collectives(const dotrt_program *program) {
     return false;
 }
 
+bool program_has_control_flow(const dotrt_program *program) {
+    for (int value = 0; value < program->instructions.count; value++) {
+        if (op_is_control(program_at(program, value)->op))
+            return true;
+    }
+    return false;
+}
+
 dotrt_program *program_retain(dotrt_program *program) {
     references_add(&program->references);
     return program;
@@ -258,6 +266,8 @@ void dotrt_program_release(dotrt_program *program) {
     if (!program || !references_drop(&program->references))
         return;
 
+    for (int i = 0; i < program->bodies.count; i++)
+        dotrt_program_release(program->bodies.items[i]);
     dotrt_program_release(program->general);
     dotrt_program_release(program->literal_owner);
     symbols_release(program->own_symbols);

@@ -1,6 +1,6 @@
 /* The IR. A program is a flat list of verified instructions in SSA form, each after its operands,
  * and a value is an instruction's index. Calls and tuples exist only in the text formats, whose
- * readers inline and flatten them. */
+ * readers inline and flatten them. Loops are flat too; see control/regions.h. */
 #pragma once
 
 #include "base/records.h"
@@ -72,7 +72,8 @@ struct dotrt_program {
     struct symbols *symbols;
     const struct size_range *bucket;
 
-    struct symbols *own_symbols; /* released with the program; a rewritten program has none */
+    LIST(dotrt_program *) bodies; /* that the pass `control-flow` made; released with the program */
+    struct symbols *own_symbols;  /* released with the program; a rewritten program has none */
 
     dotrt_program *literal_owner; /* optional; owns this program's literals and saved records */
     struct records saved;         /* the other records of the saved plan that held this program */
@@ -151,6 +152,7 @@ unsigned instruction_varies(const dotrt_program *program, const struct instructi
 int program_custom_results(const dotrt_program *program, int call, int *count);
 
 bool program_has_collectives(const dotrt_program *program);
+bool program_has_control_flow(const dotrt_program *program);
 
 dotrt_program *program_retain(dotrt_program *program);
 

@@ -235,9 +235,47 @@ int nest_find(const struct nest *nest, enum role role) {
     return axis;
 }
 
+int nest_lookup_index(const struct nest *nest, int axis) {
+    int index = 0;
+    while (!nest->accesses.items[index].index_use ||
+           nest->accesses.items[index].strides[axis].value == 0)
+        index++;
+    return index;
+}
+
+/* The lookup axes come last. */
+static int first_lookup(const struct nest *nest) {
+    int axis = nest->rank;
+    while (axis > 0 && nest->roles[axis - 1] == ROLE_LOOKUP)
+        axis--;
+    return axis;
+}
+
+bool access_has_lookup(const struct nest *nest, const struct access *access) {
+    for (int axis = first_lookup(nest); axis < nest->rank; axis++) {
+        if (access_looks_up(nest, access, axis))
+            return true;
+    }
+    return false;
+}
+
+bool access_jumps_along(const struct nest *nest, const struct access *access, int axis) {
+    for (int lookup = first_lookup(nest); lookup < nest->rank; lookup++) {
+        if (access_looks_up(nest, access, lookup) &&
+            nest->accesses.items[nest_lookup_index(nest, lookup)].strides[axis].value != 0)
+            return true;
+    }
+    return false;
+}
+
+bool access_moves_along_axis(const struct nest *nest, const struct access *access, int axis) {
+    return nest->roles[axis] != ROLE_LOOKUP &&
+           (access->strides[axis].value != 0 || access_jumps_along(nest, access, axis));
+}
+
 bool access_moves_along(const struct nest *nest, const struct access *access, enum role role) {
     for (int axis = 0; axis < nest->rank; axis++) {
-        if (nest->roles[axis] == role && access->strides[axis].value != 0)
+        if (nest->roles[axis] == role && access_moves_along_axis(nest, access, axis))
             return true;
     }
     return false;
@@ -246,7 +284,7 @@ bool access_moves_along(const struct nest *nest, const struct access *access, en
 int64_t access_elements(const struct nest *nest, const struct access *access) {
     int64_t elements = 1;
     for (int axis = 0; axis < nest->rank; axis++) {
-        if (access->strides[axis].value != 0)
+        if (access_moves_along_axis(nest, access, axis))
             elements *= sym_highest(nest->extents[axis]);
     }
     return elements;
@@ -264,14 +302,14 @@ int access_divisions(const struct nest *nest, const struct access *access, enum 
 symint access_extent(const struct nest *nest, const struct access *access) {
     symint elements = sym(1);
     for (int axis = 0; axis < nest->rank; axis++) {
-        if (access->strides[axis].value != 0)
+        if (access_moves_along_axis(nest, access, axis))
             elements = sym_multiply(elements, nest->extents[axis]);
     }
     return elements;
 }
 
 bool access_is_complete(const struct nest *nest, const struct access *access) {
-    for (int axis = 0; axis < nest->rank; axis++) {
+    for (int axis = 0; axis < first_lookup(nest); axis++) {
         if (access->strides[axis].value == 0)
             return false;
     }
@@ -280,7 +318,7 @@ bool access_is_complete(const struct nest *nest, const struct access *access) {
 
 int access_minor_axis(const struct nest *nest, const struct access *access) {
     int minor = -1;
-    for (int axis = 0; axis < nest->rank; axis++) {
+    for (int axis = 0; axis < first_lookup(nest); axis++) {
         int64_t stride = abs64(access->strides[axis].value);
         if (stride != 0 && (minor < 0 || stride <= abs64(access->strides[minor].value)))
             minor = axis;
@@ -293,7 +331,8 @@ int access_vector(const struct nest *nest, const struct access *access, enum rol
     const int64_t widest_bits = 128;
     int64_t bits = type_bits(access->type) == 4 ? 4 : 8 * type_bytes(access->type);
     int inner = nest_find(nest, along);
-    if (inner < 0 || access->strides[inner].value != 1 || access->buffer == INDEX_BUFFER)
+    if (inner < 0 || access->strides[inner].value != 1 || access->buffer == INDEX_BUFFER ||
+        access_jumps_along(nest, access, inner))
         return 1;
 
     int64_t aligned_bits = sym_alignment(8 * alignment, access->offset, bits);
@@ -322,7 +361,7 @@ void access_range(const struct nest *nest, const struct access *access, symint *
                   symint *highest) {
     *lowest = *highest = access->offset;
 
-    for (int axis = 0; axis < nest->rank; axis++) {
+    for (int axis = 0; axis < (access->index_use ? first_lookup(nest) : nest->rank); axis++) {
         symint *end = access->strides[axis].value < 0 ? lowest : highest;
         *end = sym_add(*end, axis_reach(access_axis(nest, access, axis)));
     }
@@ -332,14 +371,14 @@ void access_range_at_top(const struct nest *nest, const struct access *access, i
                          int64_t *highest) {
     *lowest = *highest = access->offset.value;
 
-    for (int axis = 0; axis < nest->rank; axis++) {
+    for (int axis = 0; axis < (access->index_use ? first_lookup(nest) : nest->rank); axis++) {
         int64_t reach = (nest->extents[axis].value - 1) * access->strides[axis].value;
         *(reach < 0 ? lowest : highest) += reach;
     }
 }
 
 bool access_same_walk(const struct nest *nest, const struct access *a, const struct access *b) {
-    return a->type == b->type && sym_equal(a->offset, b->offset) &&
+    return a->type == b->type && a->index_use == b->index_use && sym_equal(a->offset, b->offset) &&
            memcmp(a->strides, b->strides, nest->rank * sizeof a->strides[0]) == 0;
 }
 

@@ -23,6 +23,17 @@ enum role {
     ROLE_M,
     ROLE_N,
     ROLE_K,
+
+    /* No kernel iterates over this axis. The position at each point is read through an index
+     * access, which makes every other access with a stride along the axis a gather or a scatter. */
+    ROLE_LOOKUP,
+};
+
+/* An index access marks its lookup axis by a stride of 1, which is no part of its offsets. */
+enum index_use {
+    NOT_AN_INDEX,
+    INDEX_CLAMPS, /* a position out of range is clamped */
+    INDEX_DROPS,  /* a store at a position out of range is dropped */
 };
 
 /* One read or write of a buffer. At each point of the nest, the element is at `offset` plus the sum
@@ -31,7 +42,8 @@ struct access {
     int buffer;
     dotrt_type type;
     bool writes;
-    symint offset; /* in elements, as the strides are */
+    unsigned char index_use; /* enum index_use */
+    symint offset;           /* in elements, as the strides are */
     symint strides[MAX_AXES];
 };
 
@@ -116,6 +128,22 @@ static inline bool nest_has_row(const struct nest *nest) {
     return nest_find(nest, ROLE_ROW) >= 0;
 }
 
+/* Returns the index access of a lookup axis. */
+int nest_lookup_index(const struct nest *nest, int axis);
+
+/* True if the axis is a lookup that moves the access. */
+static inline bool access_looks_up(const struct nest *nest, const struct access *access, int axis) {
+    return nest->roles[axis] == ROLE_LOOKUP && !access->index_use &&
+           access->strides[axis].value != 0;
+}
+
+bool access_has_lookup(const struct nest *nest, const struct access *access);
+
+/* True if the index of one of the access's lookups changes along the axis. */
+bool access_jumps_along(const struct nest *nest, const struct access *access, int axis);
+
+/* These two count a move by a stride, and a move through a lookup. */
+bool access_moves_along_axis(const struct nest *nest, const struct access *access, int axis);
 bool access_moves_along(const struct nest *nest, const struct access *access, enum role role);
 
 /* Returns the divisions that turn a position among the axes of one role into the access's offset.

@@ -116,6 +116,10 @@ struct graph_backend {
     bool (*has_instance)(const struct graph *graph);
 
     dotrt_error *(*launch)(struct graph *graph, void *stream);
+
+    /* Enqueues a run that has conditions, which only a graph can leave to the device. */
+    dotrt_error *(*enqueue)(const struct execution *execution, void *stream);
+
     dotrt_error *(*handle)(struct graph *graph, void **handle);
     void (*release)(struct graph *graph);
 };
@@ -158,7 +162,8 @@ struct backend {
                             struct prepared **prepared);
     void (*release_prepared)(struct prepared *prepared);
 
-    /* Enqueues the steps from `first` up to `end`, one by one. */
+    /* Enqueues the steps from `first` up to `end`, one by one. The start and the end of a region do
+     * nothing here; see control_flow.h. */
     dotrt_error *(*enqueue)(const struct execution *execution, int first, int end, void *stream);
 
     /* NULL for a back end with no launch overhead to save, whose memory must be host memory. */

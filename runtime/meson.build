@@ -21,6 +21,7 @@ sources += files(
     'cpu/pointwise/tiled_copy.c',
     'cpu/schedule.c',
     'cpu/workers.c',
+    'control_flow.c',
     'custom_calls.c',
     'device.c',
     'device_memory.c',

@@ -64,6 +64,25 @@ static void place_all(struct ordering *ordering) {
     }
 }
 
+/* No node refers to an index access, so one stays for each lookup that still moves an access. */
+static void place_indices(struct ordering *ordering) {
+    const struct nest *old = ordering->old_nest;
+    struct nest *nest = &ordering->new_nest;
+    bool is_used[MAX_AXES] = {false};
+
+    for (int axis = 0; axis < nest->rank; axis++) {
+        for (int i = 0; i < nest->accesses.count; i++)
+            is_used[axis] |= access_looks_up(nest, &nest->accesses.items[i], axis);
+        if (is_used[axis])
+            place_access(ordering, nest_lookup_index(old, axis));
+    }
+
+    for (int axis = nest->rank - 1; axis >= 0; axis--) {
+        if (nest->roles[axis] == ROLE_LOOKUP && !is_used[axis])
+            nest_remove_axis(nest, axis);
+    }
+}
+
 /* Page faults on new arena memory are much of the time to plan a long program, so the ordering is
  * built on the stack and copied over the old nodes. */
 void expression_order_in_place(struct arena *arena, struct expression *expression,
@@ -76,11 +95,17 @@ void expression_order_in_place(struct arena *arena, struct expression *expressio
     ordering.new_nest.accesses.count = 0;
     ordering.new_nest.accesses.capacity = MAX_ACCESSES;
     place_all(&ordering);
+    if (nest_find(nest, ROLE_LOOKUP) >= 0)
+        place_indices(&ordering);
     expression_mark_rounding(&ordering.to);
 
     *expression = (struct expression){{expression->nodes.items, 0, expression->nodes.capacity}};
     for (int i = 0; i < ordering.to.nodes.count; i++)
         expression_add(arena, expression, ordering.to.nodes.items[i]);
+
+    struct nest placed = ordering.new_nest;
+    placed.accesses = nest->accesses;
+    *nest = placed;
 
     nest->accesses.count = 0;
     for (int i = 0; i < ordering.new_nest.accesses.count; i++)

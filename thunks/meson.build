@@ -1,4 +1,5 @@
 sources += files(
+    'bodies.c',
     'compile.c',
     'epilogue_match.c',
     'explain/as_written.c',
@@ -17,6 +18,7 @@ sources += files(
     'fusion/fuse.c',
     'fusion/groups.c',
     'fusion/kernels.c',
+    'fusion/lookups.c',
     'fusion/merge.c',
     'fusion/product_splice.c',
     'fusion/products.c',
@@ -59,4 +61,5 @@ sources += files(
     'split_k.c',
     'thunk.c',
     'uses.c',
+    'value_locations.c',
 )

@@ -15,7 +15,8 @@ static enum role line_role(int side) {
 
 bool operand_moves_along(const struct thunk *product, int side, int axis) {
     FOR_EACH_INDEXED(i, const struct access *, access, product->nest.accesses) {
-        if (!sym_is(access->strides[axis], 0) && product_multiplies(product, i, side))
+        if (access_moves_along_axis(&product->nest, access, axis) &&
+            product_multiplies(product, i, side))
             return true;
     }
     return false;
@@ -83,6 +84,12 @@ static bool can_copy(const struct copy *copy) {
     const dotrt_plan *plan = copy->offer->plan;
     const struct thunk *product = copy->product;
 
+    /* The copy of a gathered operand would be the gather itself. */
+    FOR_EACH_INDEXED(i, const struct access *, access, product->nest.accesses) {
+        if (access_has_lookup(&product->nest, access) && product_multiplies(product, i, copy->side))
+            return false;
+    }
+
     return (!plan->target.avoids_copies || operand_is_constant(plan, product, copy->side)) &&
            product->expression.nodes.count + SPLIT_NODES <= MAX_NODES &&
            product->nest.accesses.count + MAX_PARTS <= MAX_ACCESSES;
@@ -145,11 +152,10 @@ static void end_copy(struct copy *copy, const char *reason) {
 bool product_pack_operand(struct offer *offer, struct thunk *product, int side, dotrt_type type,
                           enum role minor) {
     struct copy copy = {offer, product, side, .layout.type = type};
-    struct dots dots = product_dots(product);
-    int count = side == ACCESS_RHS ? dots.count : 1;
     if (!can_copy(&copy))
         return false;
 
+    const struct dots dots = product_dots(product);
     product_follow_result(product, line_role(side));
     begin_copy(&copy, minor);
 
@@ -157,7 +163,7 @@ bool product_pack_operand(struct offer *offer, struct thunk *product, int side, 
     expression_unshare(offer->arena, expression);
 
     for (int dot = 0, load = 0; dot < dots.count; dot++) {
-        if (dot < count) {
+        if (dot == 0 || side == ACCESS_RHS) {
             int value =
                 convert(&copy, expression->nodes.items[dots.nodes[dot]].operands[side], type);
             struct access packed =

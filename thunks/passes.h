@@ -54,6 +54,9 @@ plan_pass chain_products;
 /* Undoes each fusion into a generated kernel where the unfused thunks are faster. */
 plan_pass keep_faster_fusions;
 
+/* Lets generated kernels read gathered rows, and write scattered ones, in place. */
+plan_pass fuse_lookups;
+
 /* Lets a thunk write its result over an operand that no later thunk reads. */
 plan_pass write_in_place;
 
@@ -65,6 +68,10 @@ plan_pass peel_contractions;
 
 /* When memory is short, runs a contraction in strips, so that its packing copies need less. */
 plan_pass cut_strips;
+
+/* Plans each body of a loop or a conditional, and puts its steps between the two ends of a region.
+ */
+plan_pass plan_bodies;
 
 /* Replaces each leaf with the steps of its fastest solver, and lists the steps. */
 plan_pass choose_solvers;

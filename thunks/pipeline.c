@@ -9,6 +9,7 @@
 #include "ir/formats/hlo/writer.h"
 #include "ir/passes/passes.h"
 #include "thunks/explain/explain.h"
+#include "thunks/value_locations.h"
 
 /* A pass rewrites either the program or the plan. */
 struct pass {
@@ -20,6 +21,7 @@ struct pass {
 };
 
 static const struct pass passes[] = {
+    {"control-flow", .on_program = outline_control_flow},
     {"dead-code", .on_program = remove_dead_code, .optional = true},
     {"constants", .on_program = fold_constants, .optional = true},
     {"common", .on_program = eliminate_common_subexpressions, .optional = true, .reshapes = true},
@@ -43,10 +45,12 @@ static const struct pass passes[] = {
     {"groups", .on_plan = group_products, .optional = true},
     {"chains", .on_plan = chain_products, .optional = true},
     {"kernels", .on_plan = keep_faster_fusions},
+    {"lookups", .on_plan = fuse_lookups, .optional = true},
     {"in-place", .on_plan = write_in_place, .optional = true},
     {"aliases", .on_plan = copy_aliased_results},
     {"peel", .on_plan = peel_contractions, .optional = true, .reshapes = true},
     {"strips", .on_plan = cut_strips, .optional = true, .reshapes = true},
+    {"bodies", .on_plan = plan_bodies},
     {"solvers", .on_plan = choose_solvers},
     {"branches", .on_plan = assign_branches, .optional = true},
     {"waits", .on_plan = find_waits},
@@ -59,7 +63,8 @@ struct compilation {
     struct arena scratch, trials, sketches;
     struct estimates estimates;
     struct rewrite rewrite;
-    int *values; /* maps each given instruction to its value in the latest program, or to -1 */
+    dotrt_program *mapped; /* the program that diagnostics see, which has no loop or case */
+    int *values; /* maps each of its instructions to a value of the latest program, or to -1 */
 
     /* Every rewritten program stays until the end, since the next one shares its literals. */
     dotrt_program *rewritten[COUNT_OF(passes)];
@@ -157,6 +162,15 @@ static bool may_generate(const struct planner *planner) {
     return false;
 }
 
+/* The map goes in the plan's arena, since the scratch arena lasts for one pass only. */
+static void begin_map(struct compilation *compilation, dotrt_program *program) {
+    compilation->mapped = program;
+    compilation->values =
+        NEW_ARRAY(&compilation->planner.plan->arena, int, program->instructions.count);
+    for (int i = 0; i < program->instructions.count; i++)
+        compilation->values[i] = i;
+}
+
 static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *pass) {
     struct planner *planner = &compilation->planner;
     struct rewrite *rewrite = &compilation->rewrite;
@@ -166,12 +180,17 @@ static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *p
                                 planner->options,
                                 planner->plan->target.tensor_cores,
                                 planner->plan->target.splits_f32 && planner->generates,
+                                planner->plan->target.bandwidth,
+                                planner->plan->target.launch_seconds,
                                 .statistics = &planner->plan->statistics};
     TRY(pass(rewrite));
     if (!rewrite->to.program)
         return NULL;
 
-    for (int i = 0; i < planner->plan->program->instructions.count; i++) {
+    bool outlines = pass == outline_control_flow;
+    if (outlines)
+        begin_map(compilation, rewrite->to.program);
+    for (int i = 0; !outlines && i < compilation->mapped->instructions.count; i++) {
         if (compilation->values[i] >= 0)
             compilation->values[i] = rewrite->values[compilation->values[i]];
     }
@@ -192,30 +211,6 @@ static void dump(const struct planner *planner, const struct pass *pass) {
     planner->options->dump(planner->options->dump_user, pass->name, text_string(&text));
 }
 
-/* Diagnostics can read a value that has a buffer, from the last write of that buffer on. */
-static void record_value_locations(const struct compilation *compilation) {
-    const struct planner *planner = &compilation->planner;
-    dotrt_plan *plan = planner->plan;
-    int *steps_until_whole = NEW_ARRAY(planner->scratch, int, plan->buffers.count);
-
-    for (int index = 0; index < plan->steps.count; index++) {
-        const struct thunk *thunk = plan->steps.items[index].thunk;
-        for (int i = 0; i < thunk->nest.accesses.count; i++) {
-            if (thunk_access(thunk, i)->writes)
-                steps_until_whole[thunk_access(thunk, i)->buffer] = index + 1;
-        }
-    }
-
-    plan->value_locations =
-        NEW_ARRAY(&plan->arena, struct value_location, plan->program->instructions.count);
-    for (int i = 0; i < plan->program->instructions.count; i++) {
-        const struct view *view =
-            compilation->values[i] < 0 ? NULL : planner->outputs[compilation->values[i]];
-        plan->value_locations[i] =
-            (struct value_location){view ? steps_until_whole[view->buffer] - 1 : -1, view};
-    }
-}
-
 static dotrt_error *run_passes(struct compilation *compilation) {
     struct planner *planner = &compilation->planner;
     const dotrt_plan_options *options = planner->options;
@@ -228,12 +223,7 @@ static dotrt_error *run_passes(struct compilation *compilation) {
     if (options->solver)
         TRY(read_solver_name(planner));
 
-    /* The map goes in the plan's arena, since the scratch arena lasts for one pass only. */
-    compilation->values =
-        NEW_ARRAY(&planner->plan->arena, int, planner->program->instructions.count);
-    for (int i = 0; i < planner->program->instructions.count; i++)
-        compilation->values[i] = i;
-
+    begin_map(compilation, planner->plan->program);
     for (int i = 0; i < COUNT_OF(passes); i++)
         disabled[i] |= passes[i].reshapes && planner->program->is_as_written;
     for (int i = 0; i < COUNT_OF(passes); i++) {
@@ -258,8 +248,8 @@ static dotrt_error *run_passes(struct compilation *compilation) {
         arena_empty(planner->scratch);
     }
 
-    record_value_locations(compilation);
-    if (planner->plan->program->is_as_written)
+    record_value_locations(planner, compilation->mapped, compilation->values);
+    if (planner->plan->program->is_as_written && !planner->request->is_body)
         note_departures(planner->plan);
     return NULL;
 }

@@ -12,6 +12,11 @@ int plan_add_buffer(dotrt_plan *plan, enum buffer_kind kind, const char *name, s
     return number;
 }
 
+int plan_host(const dotrt_plan *plan, int buffer) {
+    const struct buffer *storage = plan_buffer(plan, plan_buffer(plan, buffer)->storage);
+    return storage->kind == BUFFER_WINDOW ? plan_host(plan, storage->whole) : storage->storage;
+}
+
 int plan_writing_access(const dotrt_plan *plan, const struct thunk *thunk, int access) {
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         if (thunk_access(thunk, i)->writes &&
@@ -26,6 +31,9 @@ bool plan_only_reads(const dotrt_plan *plan, const struct access *access) {
         return access->buffer == INDEX_BUFFER;
 
     const struct buffer *buffer = plan_buffer(plan, access->buffer);
+    while (buffer->kind == BUFFER_WINDOW)
+        buffer = plan_buffer(plan, buffer->whole);
+
     if (buffer->kind == BUFFER_PARAMETER)
         return !plan->program->ports[DOTRT_PARAMETERS].items[buffer->port].overwritten;
     return buffer->kind == BUFFER_CONSTANT || buffer->kind == BUFFER_PACKED;
@@ -57,6 +65,10 @@ void dotrt_plan_release(dotrt_plan *plan) {
         dotrt_plan_release(plan->untimed);
         free(plan->measurements);
     } else {
+        for (int i = 0; i < plan->bodies.count; i++)
+            dotrt_plan_release(plan->bodies.items[i]);
+        for (int i = 0; i < plan->values.count; i++)
+            dotrt_program_release(plan->values.items[i].program);
         dotrt_program_release(plan->program);
         tuning_release(plan->tuning);
         dotrt_plan_release(plan->symbolic);
@@ -65,12 +77,18 @@ void dotrt_plan_release(dotrt_plan *plan) {
     free(plan);
 }
 
-void plan_chain_value_locations(const dotrt_plan *plan, int *first_after, int *next_after) {
-    for (int value = plan->program->instructions.count - 1; value >= 0; value--) {
-        int step = plan->value_locations[value].step;
-        if (step >= 0) {
-            next_after[value] = first_after[step];
-            first_after[step] = value + 1;
+struct completed_value **plan_list_completed(struct arena *arena, const dotrt_plan *plan) {
+    struct completed_value **lists = NEW_ARRAY(arena, struct completed_value *, plan->steps.count);
+
+    FOR_EACH(const struct located_values *, values, plan->values) {
+        for (int value = values->program->instructions.count - 1; value >= 0; value--) {
+            int step = values->locations[value].step;
+            if (step < 0)
+                continue;
+
+            struct completed_value completed = {values, value, lists[step]};
+            lists[step] = arena_copy(arena, &completed, 1, sizeof completed);
         }
     }
+    return lists;
 }

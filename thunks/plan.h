@@ -24,12 +24,22 @@ struct step {
     struct clock start;   /* a vector clock of the steps that are sure to have finished by then */
     bool varies;          /* the thunk depends on a named dimension */
     double estimated_end; /* in seconds since the start of the run */
+
+    int partner;    /* of a region's start or end: the step at the other end */
+    double repeats; /* how often the counted loops around the step run it */
 };
 
 /* Where diagnostics can read an instruction's value while the plan runs. */
 struct value_location {
     int step; /* the value is complete after this step; -1 if it never reaches memory */
     const struct view *view;
+};
+
+/* The values of a program, or of the body of one region. */
+struct located_values {
+    dotrt_program *program;           /* after the pass `control-flow` */
+    struct value_location *locations; /* for each instruction */
+    int start; /* the region's first step, at which its parameters are ready; -1 for the program */
 };
 
 /* A step's time when run alone, and its start on a timeline made of such times. */
@@ -61,7 +71,9 @@ struct dotrt_plan {
     size_t budget;       /* see plan_for_bucket */
     int64_t least_bytes; /* the least workspace: the arena, plus the scratch that solvers require */
 
-    struct value_location *value_locations; /* for each instruction of the program */
+    LIST(struct located_values) values; /* the program's, and then each body's */
+    LIST(dotrt_plan *) bodies;        /* whose thunks the steps share their nodes and names with */
+    bool has_regions, has_conditions; /* the latter if the device decides whether a body runs */
 
     /* Only plan_at_sizes sets this: the bucket's plan, with which this one shares all that is
      * fixed. */
@@ -131,6 +143,9 @@ static inline int plan_storage(const dotrt_plan *plan, const struct access *acce
     return access->buffer < 0 ? access->buffer : plan_buffer(plan, access->buffer)->storage;
 }
 
+/* Returns the buffer that owns a buffer's memory, through any in-place write and any window. */
+int plan_host(const dotrt_plan *plan, int buffer);
+
 /* True if two accesses of one thunk start at the same address, as in an in-place update. A thunk's
  * accesses at different offsets of one buffer never overlap. */
 static inline bool plan_same_start(const dotrt_plan *plan, const struct access *a,
@@ -147,7 +162,12 @@ bool plan_only_reads(const dotrt_plan *plan, const struct access *access);
 /* True if the thunk writes a packed buffer. */
 bool plan_packs(const dotrt_plan *plan, const struct thunk *thunk);
 
-/* Builds, for each step, a linked list of the instructions whose values the step completes.
- * `first_after` holds the heads by step, and must start as zeros. `next_after` holds the links by
- * instruction. Instructions are counted from 1, so 0 ends a list. */
-void plan_chain_value_locations(const dotrt_plan *plan, int *first_after, int *next_after);
+/* A value that a step completes. */
+struct completed_value {
+    const struct located_values *values;
+    int value;
+    struct completed_value *next;
+};
+
+/* Returns, for each step, a linked list of the values that the step completes. */
+struct completed_value **plan_list_completed(struct arena *arena, const dotrt_plan *plan);

@@ -11,6 +11,7 @@ struct compile_request {
     struct tuning *tuning; /* optional */
     size_t budget; /* a limit on the workspace that the plan may exceed if it must; 0 for none */
 
+    bool is_body;        /* of a loop or a conditional */
     bool is_quiet;       /* ignore the option `dump_after` */
     const char *without; /* more passes to skip, separated by commas; optional */
     int branches;        /* 0 lets the estimate choose */

@@ -85,7 +85,7 @@ bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *
     for (int other = reduction->nest.rank - 1; other >= 0; other--) {
         if (reduction->nest.roles[other] == ROLE_K)
             nest_remove_axis(&reduction->nest, other);
-        else
+        else if (reduction->nest.roles[other] != ROLE_LOOKUP)
             reduction->nest.roles[other] = other == axis ? ROLE_ROW : ROLE_OUTER;
     }
 

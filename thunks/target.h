@@ -11,7 +11,8 @@ struct target {
     const struct gpu_model *model; /* its features and costs; see runtime/cuda/cost/gpu_model.h */
     int multiprocessors;           /* SMs, or a CPU's threads */
     int max_branches;
-    int cheap_branches; /* with more, each run takes `branching_seconds` longer to start */
+    int cheap_branches;         /* with more, each run takes `branching_seconds` longer to start */
+    bool has_conditional_nodes; /* the device decides whether a body runs, and not the host */
     bool tensor_cores;
     bool splits_f32;      /* a generated kernel multiplies f32 as bf16 parts */
     bool lacks_compiler;  /* there is no NVRTC, so dots stay with the libraries */
@@ -105,6 +106,9 @@ bool offer_trsm(const struct solver *solver, const struct thunk *thunk, struct o
 
 /* Offers one step that runs at the memory bandwidth. This is also the guess for a custom call. */
 bool offer_move(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
+
+/* The offer for the start or the end of a region. */
+bool offer_control(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
 /* The alignment of leading dimensions, in bytes, at which the target's GEMMs are fastest. */
 int target_alignment(const struct target *target);

@@ -207,7 +207,8 @@ bool thunk_same_work(const struct thunk *a, const struct thunk *b) {
 }
 
 static bool same_access_form(int rank, const struct access *a, const struct access *b) {
-    bool same = a->type == b->type && min64(a->buffer, 0) == min64(b->buffer, 0);
+    bool same = a->type == b->type && a->index_use == b->index_use &&
+                min64(a->buffer, 0) == min64(b->buffer, 0);
 
     for (int axis = 0; same && axis < rank; axis++) {
         int64_t own = a->strides[axis].value, other = b->strides[axis].value;
@@ -275,12 +276,16 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
         digest_number(digest, thunk->combiner.op);
         digest_number(digest, type_key(thunk->combiner.type));
     }
+    if (thunk_region(thunk))
+        sym_digest(digest, &thunk->call.region->count, 1);
     if (thunk->kind == THUNK_SORT)
         digest_number(digest, thunk->sort.descending);
 }
 
 double thunk_access_bytes(const struct thunk *thunk, int index) {
     const struct access *access = thunk_access(thunk, index);
+    if (thunk->kind == THUNK_CONTROL)
+        return 0;
     if (thunk_is_call(thunk))
         return (double)sym_shape_bytes(&thunk->call.shapes[index]).value;
     if (access->buffer < 0)

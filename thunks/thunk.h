@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/digest.h"
+#include "ir/control/control.h"
 #include "layout/gemm.h"
 #include "thunks/expression.h"
 
@@ -19,6 +20,7 @@ enum buffer_kind {
     BUFFER_TEMPORARY,
     BUFFER_PACKED,         /* computed once from constant parameters, and kept with the weights */
     BUFFER_ALIASED_RESULT, /* a result, until it may overwrite the parameter that it aliases */
+    BUFFER_WINDOW,         /* a range of another buffer, which is a port of a loop's body */
 };
 
 struct buffer {
@@ -35,6 +37,10 @@ struct buffer {
     /* The offset in the workspace's arena. It is 0 for a constant or a packed buffer that is read,
      * and -1 for a buffer that needs no place. */
     int64_t offset;
+
+    /* In iteration i of its region, a window starts `start + step * i` bytes into `whole`. */
+    int whole;
+    symint start, step;
 };
 
 /* True if fusing the buffer's writer with its readers may remove the buffer. */
@@ -70,6 +76,8 @@ enum thunk_kind {
     THUNK_SCATTER,
     THUNK_SCAN, /* a cumulative reduction, such as a prefix sum */
     THUNK_SORT, /* an argsort, or a top-k */
+
+    THUNK_CONTROL, /* a loop or a conditional, and later the start or the end of one region */
 };
 
 static inline bool kind_is_generated(enum thunk_kind kind) {
@@ -219,14 +227,31 @@ struct collective {
     int members; /* the number of ranks in the largest group */
 };
 
-/* A custom call or a collective. The nest has no axes: each access is a whole dense array, the
- * operands first and then the results. An empty array has no buffer. */
+/* The steps of one body, which lie between two thunks of the kind THUNK_CONTROL. Both have the
+ * accesses of the whole call, and so keep its arrays alive. */
+struct region {
+    enum control_kind kind;
+    symint count;             /* of a counted loop; otherwise 1 */
+    uint32_t lowest, highest; /* any other body runs if the u32 at access 0 is in this range */
+    LIST(int) windows;        /* the buffers that each iteration places */
+
+    /* The body's own plan, and the number here of each buffer there. Diagnostics read these. */
+    const dotrt_plan *plan;
+    const int *buffers;
+};
+
+/* A custom call, a collective or control flow. The nest has no axes: each access is a whole dense
+ * array, the operands first and then the results. An empty array has no buffer. */
 struct call {
     const struct sym_shape *shapes; /* for each access */
     int operand_count;
 
     const char *target, *config;
     const struct collective *collective;
+
+    const struct control *control;
+    const struct region *region; /* NULL until the pass `bodies` */
+    bool ends_region;
 };
 
 /* The online softmax between Q·Kᵀ and P·V. If the program also needs each row's maximum or sum, the
@@ -328,7 +353,13 @@ static inline bool thunk_has_contraction(const struct thunk *thunk) {
 }
 
 static inline bool thunk_is_call(const struct thunk *thunk) {
-    return thunk->kind == THUNK_CUSTOM || thunk->kind == THUNK_COLLECTIVE;
+    return thunk->kind == THUNK_CUSTOM || thunk->kind == THUNK_COLLECTIVE ||
+           thunk->kind == THUNK_CONTROL;
+}
+
+/* Returns the region that the thunk starts or ends, or NULL. */
+static inline const struct region *thunk_region(const struct thunk *thunk) {
+    return thunk->kind == THUNK_CONTROL ? thunk->call.region : NULL;
 }
 
 static inline bool thunk_communicates(const struct thunk *thunk) {

@@ -65,7 +65,9 @@ static dotrt_error *read_op(const char *name, struct statement *statement) {
         *statement = (struct statement){.opcode = name, .op = OP_PARAMETER};
     if (statement->kind != STATEMENT_OPERATION && !statement->is_done)
         return UNSUPPORTED(
-            "%s exists only in the text formats; a builder has no calls, loops or tuples", name);
+            "%s exists only in the text formats; a builder has no calls or tuples, and writes "
+            "control flow with loop-carry, loop, loop-result and case",
+            name);
     return NULL;
 }
 

@@ -61,7 +61,7 @@ static bool keeps_values(const struct instruction *instruction) {
     if (op == OP_CONVERT)
         return !type_is_exact(instruction->shape.type);
     return op_is_view(op) || op == OP_GATHER || op == OP_DYNAMIC_SLICE || op == OP_PAD ||
-           op == OP_CONJ || op == OP_REDUCE_PRECISION;
+           op == OP_CONJ || op == OP_REDUCE_PRECISION || op == OP_LOOP_CARRY;
 }
 
 static int followed_by(const struct estimator *estimator, const struct instruction *instruction,
@@ -303,7 +303,10 @@ static double estimate_factor(struct estimator *estimator, int value) {
     case OP_SCATTER:
         return fmax(operand_rms(estimator, instruction, 0), operand_rms(estimator, instruction, 2));
     case OP_ARGSORT:
+    case OP_LOOP:
         return 1;
+    case OP_CASE:
+        return operand_rms(estimator, instruction, 1);
     case OP_TRIANGULAR_SOLVE:
         return solve_rms(estimator, instruction);
     case OP_REDUCE:

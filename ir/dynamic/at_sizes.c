@@ -33,8 +33,7 @@ static dotrt_error *add_port(dotrt_program *program, const dotrt_program *from, 
     struct instruction *value = program->instructions.items[port.value];
 
     if (program_at(from, port.value)->dims)
-        TRY(shape_resize(&port.declared.shape, value->shape.dims,
-                         from->general->ports[side].items[number].keeps_strides));
+        TRY(shape_resize(&port.declared.shape, value->shape.dims, port.keeps_strides));
     if (side == DOTRT_PARAMETERS)
         value->shape = port.declared.shape;
 
@@ -46,7 +45,7 @@ static dotrt_error *evaluate(dotrt_program *program, const dotrt_program *from,
                              const int64_t *sizes) {
     GUARD_ALLOCATIONS();
     program->sizes =
-        arena_copy(&program->arena, sizes, from->general->dimensions.count, sizeof *sizes);
+        arena_copy(&program->arena, sizes, program->general->dimensions.count, sizeof *sizes);
 
     for (int value = 0; value < from->instructions.count; value++)
         TRY(add_instruction(program, program_at(from, value)));
@@ -58,9 +57,10 @@ static dotrt_error *evaluate(dotrt_program *program, const dotrt_program *from,
     return NULL;
 }
 
-dotrt_error *program_at_sizes(dotrt_program *from, const int64_t *sizes, dotrt_program **program) {
+dotrt_error *program_at_sizes(dotrt_program *general, dotrt_program *from, const int64_t *sizes,
+                              dotrt_program **program) {
     dotrt_program *made;
-    TRY(program_begin_replay(from->general, &made));
+    TRY(program_begin_replay(general, &made));
     made->literal_owner = program_retain(from);
     return HAND_OVER(evaluate(made, from, sizes), made, program, dotrt_program_release);
 }

@@ -37,8 +37,10 @@ bool bucket_contains(const dotrt_program *general, const struct size_range *buck
 dotrt_error *program_for_bucket(dotrt_program *general, const int64_t *sizes,
                                 struct size_range *bucket, dotrt_program **program);
 
-/* Returns a bucket's program at sizes within the bucket, with the same instructions. */
-dotrt_error *program_at_sizes(dotrt_program *from, const int64_t *sizes, dotrt_program **program);
+/* Returns a bucket's program, or one that a pass made of it, at sizes within the bucket. The
+ * instructions stay the same. */
+dotrt_error *program_at_sizes(dotrt_program *general, dotrt_program *from, const int64_t *sizes,
+                              dotrt_program **program);
 
 /* Shrinks a bucket around `sizes` as the guards on its program's symbols demand. Returns false if
  * there are no guards. */

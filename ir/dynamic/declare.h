@@ -37,7 +37,8 @@ static inline struct program_mark program_mark(const dotrt_program *program) {
 dotrt_error *program_undo_if_failed(dotrt_program *program, struct program_mark mark,
                                     dotrt_error *error);
 
-/* Finishes a program: finds its size rules, and refuses it if it is valid only at its bounds. */
+/* Finishes a program: verifies how its loops nest, finds its size rules, and refuses it if it is
+ * valid only at its bounds. */
 dotrt_error *program_verify_sizes(dotrt_program *program);
 
 /* Reads a value for each of the program's named dimensions, in the program's order. Other names are

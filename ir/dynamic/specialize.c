@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "ir/control/regions.h"
 #include "ir/dynamic/buckets.h"
 #include "ir/dynamic/size_rules.h"
 #include "ir/dynamic/symbolic.h"
@@ -168,6 +169,7 @@ dotrt_error *program_try_sizes(dotrt_program *general, const int64_t *sizes) {
  * a period below its bounds has a number where a named dimension belongs. */
 dotrt_error *program_verify_sizes(dotrt_program *program) {
     dotrt_error *first = NULL;
+    TRY(verify_regions(program));
     if (program->dimensions.count == 0)
         return NULL;
     TRY(find_size_rules(program));

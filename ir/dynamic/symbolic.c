@@ -318,6 +318,20 @@ static void follow_listed(const struct inference *at) {
     }
 }
 
+static void follow_loop(const struct inference *at) {
+    int count = at->request->operand_count / 2;
+
+    for (int i = 1; i <= count; i++) {
+        for (int d = 0; d < rank_of(at, i); d++)
+            sym_guard_equal(dim_of(at, i, d), dim_of(at, count + i, d));
+    }
+    append(at, sym(0));
+}
+
+static void follow_loop_result(const struct inference *at) {
+    append_all(at, 1);
+}
+
 typedef void symbolic_rule(const struct inference *at);
 
 /* The operations without a row have their operands' dimensions, or have no dimensions. */
@@ -352,6 +366,8 @@ static symbolic_rule *const rules[OP_COUNT] = {
     [OP_BITCAST_CONVERT] = follow_bitcast_convert,
     [OP_SCATTER] = follow_scatter,
     [OP_ARGSORT] = follow_argsort,
+    [OP_LOOP] = follow_loop,
+    [OP_LOOP_RESULT] = follow_loop_result,
 };
 
 void infer_symbolic(const dotrt_program *program, const struct request *request,

@@ -69,7 +69,7 @@ unsigned instruction_varies(const dotrt_program *program, const struct instructi
 
     for (int i = 0; i < instruction->operand_count; i++)
         of_operands |= program_at(program, instruction->operands[i])->varies;
-    if (of_operands == 0 || op_is_custom(op) || op == OP_DYNAMIC_SLICE)
+    if (of_operands == 0 || op_is_custom(op) || op == OP_DYNAMIC_SLICE || op == OP_LOOP)
         return 0;
 
     if (op_is_dot(op))

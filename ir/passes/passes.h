@@ -17,6 +17,7 @@ struct rewrite {
     const dotrt_plan_options *options;
     bool tensor_cores;  /* the target multiplies narrow types faster than f32 */
     bool kernel_splits; /* a kernel runs the split algorithms of all dots but ragged ones */
+    double bandwidth, launch_seconds; /* of the target */
     struct pass_statistics *statistics;
 
     struct emitter to; /* `to.program` is NULL until rewrite_begin; the caller releases it */
@@ -25,6 +26,10 @@ struct rewrite {
 
 /* A pass that finds nothing to do does not call rewrite_begin. */
 typedef dotrt_error *program_pass(struct rewrite *rewrite);
+
+/* Leaves no loop and no case, but calls of their bodies; see control/control.h. Of the values, only
+ * the results are mapped to the new program. */
+program_pass outline_control_flow;
 
 /* DCE: removes the instructions on which no result depends. Parameters stay. */
 program_pass remove_dead_code;

@@ -2,6 +2,10 @@
 #include "ir/passes/statistics.h"
 
 const struct statistic_info statistic_table[STAT_COUNT] = {
+    [STAT_LOOP] = {"control-flow", "loops"},
+    [STAT_UNROLLED] = {"control-flow", "unrolled"},
+    [STAT_CONDITIONAL] = {"control-flow", "conditionals"},
+    [STAT_SELECTED] = {"control-flow", "selected"},
     [STAT_DEAD] = {"dead-code", "removed"},
     [STAT_FOLDED] = {"constants", "folded"},
     [STAT_COMMON] = {"common", "merged"},
@@ -32,6 +36,8 @@ const struct statistic_info statistic_table[STAT_COUNT] = {
     [STAT_MERGED] = {"merge", "merged"},
     [STAT_GROUPED] = {"groups", "grouped"},
     [STAT_CHAINED] = {"chains", "chained"},
+    [STAT_GATHER] = {"lookups", "gathers"},
+    [STAT_SCATTER] = {"lookups", "scatters"},
     [STAT_IN_PLACE] = {"in-place", "overwritten"},
     [STAT_PEELED] = {"peel", "peeled"},
     [STAT_STRIPS] = {"strips", "cut"},

@@ -2,6 +2,10 @@
 #pragma once
 
 enum statistic {
+    STAT_LOOP,
+    STAT_UNROLLED,
+    STAT_CONDITIONAL,
+    STAT_SELECTED,
     STAT_DEAD,
     STAT_FOLDED,
     STAT_COMMON,
@@ -32,6 +36,8 @@ enum statistic {
     STAT_MERGED,
     STAT_GROUPED,
     STAT_CHAINED,
+    STAT_GATHER,
+    STAT_SCATTER,
     STAT_IN_PLACE,
     STAT_PEELED,
     STAT_STRIPS,

@@ -90,11 +90,20 @@ void fold_in(struct fold *fold, struct estimate term);
 struct estimate fold_finish(struct reference *reference, const struct fold *fold);
 
 struct estimate compute_argsort(struct reference *reference, int value, const int64_t *index);
+struct estimate compute_carry(struct reference *reference, int value, const int64_t *index);
 struct estimate compute_solve(struct reference *reference, int value, const int64_t *index);
 struct estimate compute_collective(struct reference *reference, int value, const int64_t *index);
+
+/* These drop what is remembered of an instruction, whose operands have changed. */
+void forget_value(struct reference *reference, int value);
+void forget_sorted_row(struct reference *reference, int value);
+
+/* Finds the clamped start of a dynamic update's window. Returns false if an index is uncertain. */
+bool find_update_start(struct reference *reference, const struct instruction *update,
+                       int64_t *start);
 
 typedef struct estimate element_rule(struct reference *reference,
                                      const struct instruction *instruction, const int64_t *index);
 
-element_rule compute_dot, compute_reduce, compute_cumulative;
+element_rule compute_dot, compute_reduce, compute_cumulative, compute_case, compute_loop_result;
 element_rule compute_gather, compute_scatter, compute_dynamic_slice, compute_dynamic_update;

@@ -35,19 +35,28 @@ struct estimate compute_dynamic_slice(struct reference *reference,
     return reference_operand(reference, instruction->operands[0], source);
 }
 
+bool find_update_start(struct reference *reference, const struct instruction *update,
+                       int64_t *start) {
+    const dotrt_shape *window = program_shape(reference->program, update->operands[1]);
+
+    for (int d = 0; d < window->rank; d++) {
+        if (!read_start(reference, update->operands[2 + d], (int64_t[1]){0},
+                        update->shape.dims[d] - window->dims[d], &start[d]))
+            return false;
+    }
+    return true;
+}
+
 struct estimate compute_dynamic_update(struct reference *reference,
                                        const struct instruction *instruction,
                                        const int64_t *index) {
     const dotrt_shape *update = program_shape(reference->program, instruction->operands[1]);
     int64_t source[MAX_RANK] = {0};
+    if (!find_update_start(reference, instruction, source))
+        return undecided();
 
     for (int d = 0; d < update->rank; d++) {
-        int64_t start;
-        if (!read_start(reference, instruction->operands[2 + d], index,
-                        instruction->shape.dims[d] - update->dims[d], &start))
-            return undecided();
-
-        source[d] = index[d] - start;
+        source[d] = index[d] - source[d];
         if (source[d] < 0 || source[d] >= update->dims[d])
             return reference_operand(reference, instruction->operands[0], index);
     }

@@ -152,6 +152,8 @@ struct estimate reference_compute(struct reference *reference, int value, const 
         [OP_BITCAST_CONVERT] = compute_bitcast,
         [OP_SCATTER] = compute_scatter,
         [OP_CUMULATIVE] = compute_cumulative,
+        [OP_CASE] = compute_case,
+        [OP_LOOP_RESULT] = compute_loop_result,
     };
     const struct instruction *instruction = program_at(reference->program, value);
     const struct attributes *attributes = &instruction->attributes;
@@ -168,6 +170,8 @@ struct estimate reference_compute(struct reference *reference, int value, const 
         return compute_solve(reference, value, index);
     if (op == OP_ARGSORT)
         return compute_argsort(reference, value, index);
+    if (op == OP_LOOP_CARRY)
+        return compute_carry(reference, value, index);
 
     if (op == OP_CONSTANT) {
         int64_t position = attributes->splat ? 0 : shape_position(&instruction->shape, index);
@@ -211,12 +215,24 @@ static struct memo *memo_of(struct reference *reference, int value) {
      * result. */
     int64_t size = shape_elements(&instruction->shape);
     if (instruction->op != OP_TRIANGULAR_SOLVE)
-        size = op_is_elementwise(instruction->op) ? 1 : min64(size, REMEMBERED_SUMS);
+        size = op_is_elementwise(instruction->op) || op_is_control(instruction->op)
+                   ? 1
+                   : min64(size, REMEMBERED_SUMS);
 
     struct memo *memo =
         arena_allocate(reference->arena, 1, sizeof *memo + size * sizeof memo->entries[0]);
     memo->size = size;
     return reference->memos[value] = memo;
+}
+
+void forget_value(struct reference *reference, int value) {
+    struct memo *memo = reference->memos ? reference->memos[value] : NULL;
+    for (int64_t i = 0; memo && i < memo->size; i++)
+        memo->entries[i].position_after = 0;
+
+    reference->work += 1 + (memo ? memo->size : 0);
+    reference->triangle = (struct triangle){0};
+    forget_sorted_row(reference, value);
 }
 
 /* A fused value that exceeds its type's range may have overflowed, or may have stayed in a wider

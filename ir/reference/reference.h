@@ -48,9 +48,10 @@ struct reference {
     int64_t work;    /* the work so far, counted in operand reads */
     int depth;
     struct memo **memos;
-    struct int_list *groups;  /* the cached replica groups of each collective */
-    struct sorted_row **rows; /* the row that each argsort sorted last */
-    struct triangle triangle; /* caches the finiteness of the triangle last scanned */
+    struct int_list *groups;   /* the cached replica groups of each collective */
+    struct sorted_row **rows;  /* the row that each argsort sorted last */
+    struct loop_state **loops; /* of each loop and each carry */
+    struct triangle triangle;  /* caches the finiteness of the triangle last scanned */
 };
 
 /* Computes an element from its instruction's operands, even if the element was observed. */

@@ -64,6 +64,11 @@ static void sort_row(struct reference *reference, const struct instruction *args
     qsort(row->keys, (size_t)keys->dims[along], sizeof *row->keys, compare_keys);
 }
 
+void forget_sorted_row(struct reference *reference, int value) {
+    if (reference->rows && reference->rows[value])
+        reference->rows[value]->start_after = 0;
+}
+
 struct estimate compute_argsort(struct reference *reference, int value, const int64_t *index) {
     const struct instruction *argsort = program_at(reference->program, value);
     const dotrt_shape *keys = program_shape(reference->program, argsort->operands[0]);

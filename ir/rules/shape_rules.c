@@ -116,6 +116,8 @@ dotrt_error *infer_argsort(const struct signature *signature, dotrt_shape *resul
 
 dotrt_error *infer_custom(const struct signature *signature, dotrt_shape *result) {
     TRY(infer_declared(signature, result));
+    if (signature->attributes->control)
+        return NULL;
 
     if (signature->operand_count > MAX_CUSTOM_OPERANDS)
         return UNSUPPORTED("%d operands pass a custom call's limit of %d", signature->operand_count,

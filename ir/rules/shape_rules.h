@@ -9,6 +9,7 @@ shape_rule infer_copy, infer_transpose, infer_reshape, infer_broadcast, infer_sl
 shape_rule infer_concatenate, infer_pad;
 shape_rule infer_gather, infer_dynamic_slice, infer_dynamic_update_slice, infer_argmax;
 shape_rule infer_scatter, infer_cumulative, infer_argsort;
+shape_rule infer_loop, infer_loop_result, infer_case;
 shape_rule infer_grouped, infer_permute, infer_id;
 shape_rule infer_same, infer_real_part, infer_predicate, infer_complex, infer_compare, infer_select;
 shape_rule infer_clamp, infer_convert, infer_bitcast_convert, infer_reduce_precision;

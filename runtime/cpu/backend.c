@@ -17,6 +17,7 @@ struct cpu {
 };
 
 static const struct cpu_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move}};
+const struct cpu_solver cpu_control_solver = {{"control", THUNK_CONTROL, .offer = offer_control}};
 static const struct cpu_solver mpi_solver = {{"mpi", THUNK_COLLECTIVE, .offer = offer_collective}};
 
 static const struct solver *const solvers[] = {
@@ -31,7 +32,7 @@ static const struct solver *const solvers[] = {
 #endif
     &indexed_copy_solver.base,  &mpi_solver.base,
     &cpu_scatter_solver.base,   &cpu_scan_solver.base,
-    &cpu_sort_solver.base,
+    &cpu_sort_solver.base,      &cpu_control_solver.base,
 #ifdef DOTRT_HAS_XSMM
     &xsmm_solver.base,          &xsmm_reducing_solver.base,
 #endif

@@ -205,7 +205,7 @@ static dotrt_error *run_task(const struct execution *execution, const struct tas
         TRY(program_blame(program, step->source, run_custom_call(execution, step, NULL)));
     else if (step->kind == THUNK_COLLECTIVE)
         TRY(program_blame(program, step->source, cpu_run_collective(execution, step)));
-    else
+    else if (step->kind != THUNK_CONTROL)
         run_on_workers(execution, run_part, task, (int)max64(1, task->parts));
     return NULL;
 }

@@ -46,7 +46,8 @@ extern const struct cpu_solver openblas_gemm_solver, openblas_ragged_solver, ope
 extern const struct cpu_solver xsmm_solver, xsmm_reducing_solver, panels_solver;
 extern const struct cpu_solver loops_solver, ragged_loops_solver;
 extern const struct cpu_solver tiled_copy_solver, blocks_solver, indexed_copy_solver;
-extern const struct cpu_solver cpu_scatter_solver, cpu_scan_solver, cpu_sort_solver;
+extern const struct cpu_solver cpu_scatter_solver, cpu_scan_solver, cpu_sort_solver,
+    cpu_control_solver;
 
 /* Runs a ragged step as one contraction for each group, at each batch and loop index. */
 void run_groups(const struct thunk *step, const struct share *share, step_runner *run);

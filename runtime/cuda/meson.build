@@ -103,6 +103,7 @@ sources += files(
     'cublas/releases.c',
     'cublas/trsm.c',
     'driver/capture.c',
+        'driver/conditional.c',
     'driver/context.c',
     'driver/context_guard.c',
     'driver/device.c',

@@ -15,6 +15,7 @@ enum {
     FIRST_SAMPLES = 8,
     MAX_CORNERS = 256,
     SAMPLING_WORK = 600000000, /* for each instruction: some tens of seconds at most */
+    WHOLE_LOOPS_WORK = 60000000,
 };
 
 /* A program with no more elements and multiplications than this is compared whole. */
@@ -29,7 +30,12 @@ struct check {
     struct observation observation;
     struct reference reference;
     const dotrt_plan *plan;
-    const void **parameters; /* by instruction */
+
+    /* The program or the body that the reference evaluates, and its values by instruction. */
+    const dotrt_program *program;
+    const struct value_location *locations;
+    const void **snapshots, **parameters;
+
     struct sample *samples;
     bool is_small;
     dotrt_check_report report;
@@ -63,16 +69,15 @@ static struct scalar read_view(const struct view *view, const void *data, const 
 static struct scalar read_actual(const void *user, int value, const int64_t *index) {
     const struct check *check = user;
     if (!check->parameters[value])
-        return read_view(check->plan->value_locations[value].view,
-                         check->observation.snapshots[value], index);
+        return read_view(check->locations[value].view, check->snapshots[value], index);
 
-    const dotrt_shape *shape = program_shape(check->plan->program, value);
+    const dotrt_shape *shape = program_shape(check->program, value);
     return element_load(shape->type, check->parameters[value], shape_offset_at(shape, index));
 }
 
 static dotrt_error *compare_element(struct check *check, const struct subject *subject,
                                     int64_t position) {
-    const struct instruction *instruction = program_at(check->plan->program, subject->value);
+    const struct instruction *instruction = program_at(check->program, subject->value);
     dotrt_type type = subject->shape->type;
     int64_t index[MAX_RANK] = {0};
     shape_index(subject->shape, position, index);
@@ -213,7 +218,7 @@ static dotrt_error *compare_subject(struct check *check, const struct subject *s
 
     uint64_t undecided = report->undecided - before.undecided;
     if (!report->unproven && undecided > (report->elements - before.elements) * 9 / 10)
-        report->unproven = program_at(check->plan->program, subject->value)->name;
+        report->unproven = program_at(check->program, subject->value)->name;
     return NULL;
 }
 
@@ -242,57 +247,54 @@ static dotrt_error *compare_runs(const dotrt_port *port, const void *launched,
 
 static bool is_small(const dotrt_plan *plan) {
     double work = 0;
-    for (int i = 0; i < plan->program->instructions.count; i++)
-        work += reference_work(plan->program, i);
+    FOR_EACH(const struct located_values *, values, plan->values) {
+        for (int i = 0; i < values->program->instructions.count; i++)
+            work += reference_work(values->program, i);
+    }
     for (int i = 0; i < plan->steps.count; i++)
         work += thunk_flops(plan->steps.items[i].thunk) / 2;
     return work <= small_program_work;
 }
 
-static void begin_reference(struct check *check, const dotrt_arrays *parameters) {
-    const dotrt_program *program = check->plan->program;
+/* `parameters` is NULL for a body, whose parameters are among the snapshots. */
+static void begin_reference(struct check *check, const dotrt_program *program,
+                            const dotrt_arrays *parameters, const void **snapshots) {
     bool *observed = NEW_ARRAY(&check->arena, bool, program->instructions.count);
+    check->program = program;
+    check->snapshots = snapshots;
     check->parameters = NEW_ARRAY(&check->arena, const void *, program->instructions.count);
 
-    for (int i = 0; i < parameters->count; i++)
+    for (int i = 0; parameters && i < parameters->count; i++)
         check->parameters[program->ports[DOTRT_PARAMETERS].items[i].value] = parameters->data[i];
     for (int value = 0; value < program->instructions.count; value++)
-        observed[value] = check->parameters[value] || check->observation.snapshots[value];
+        observed[value] = check->parameters[value] || (snapshots && snapshots[value]);
 
     check->reference = (struct reference){&check->arena, program,     &check->plan->options,
                                           observed,      read_actual, .user = check};
-    check->samples = NEW_ARRAY(&check->arena, struct sample, SAMPLES);
-    check->is_small = is_small(check->plan);
 }
 
 /* Values that the reference evaluator cannot compute are trusted as the device gave them. */
 static bool can_compute(const struct reference *reference, enum op op) {
-    return !op_is_custom(op) && (reference->ranks || !op_communicates(op));
+    return op != OP_PARAMETER && !op_is_custom(op) && (reference->ranks || !op_communicates(op));
 }
 
-static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
-                              const dotrt_arrays *parameters, const dotrt_arrays *results) {
-    GUARD_ALLOCATIONS();
-    TRY(observe(&check->observation, executable, parameters));
-
-    check->plan = check->observation.plan;
-    const dotrt_program *program = check->plan->program;
-    begin_reference(check, parameters);
-    TRY(add_peer_references(&check->reference, &executable->links, executable->device, parameters));
+static dotrt_error *compare_instructions(struct check *check) {
+    const dotrt_program *program = check->program;
 
     for (int value = 0; value < program->instructions.count; value++) {
-        const void *snapshot = check->observation.snapshots[value];
+        const void *snapshot = check->snapshots[value];
         check->report.unchecked +=
             !check->reference.ranks && op_communicates(program_at(program, value)->op);
 
         if (snapshot && can_compute(&check->reference, program_at(program, value)->op))
             TRY(compare_subject(check, &(struct subject){value, program_shape(program, value),
-                                                         *check->plan->value_locations[value].view,
-                                                         snapshot}));
+                                                         *check->locations[value].view, snapshot}));
     }
+    return NULL;
+}
 
-    for (int i = 0; i < results->count; i++) {
-        const struct port *port = &program->ports[DOTRT_RESULTS].items[i];
+static dotrt_error *compare_results(struct check *check, const dotrt_arrays *results) {
+    FOR_EACH_INDEXED(i, const struct port *, port, check->program->ports[DOTRT_RESULTS]) {
         const dotrt_shape *shape = &port->declared.shape;
         if (shape_elements(shape) == 0)
             continue;
@@ -306,14 +308,67 @@ static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
     return NULL;
 }
 
+static dotrt_error *compare_bodies(struct check *check) {
+    for (int i = 1; i < check->plan->values.count; i++) {
+        const struct located_values *body = &check->plan->values.items[i];
+
+        begin_reference(check, body->program, NULL, check->observation.snapshots[i]);
+        check->locations = body->locations;
+        TRY_IN(compare_instructions(check), "in the body of '%s'", body->program->name);
+    }
+    return NULL;
+}
+
+/* The instructions were compared after control flow was outlined, and each body for one iteration.
+ * So the results are also compared with the program as it was written, as far as the error bounds
+ * and the work allow. What stays undecided here has been compared already, and is not reported. */
+static dotrt_error *compare_whole_loops(struct check *check, const dotrt_arrays *parameters,
+                                        const dotrt_arrays *results) {
+    dotrt_check_report report = check->report;
+
+    begin_reference(check, check->plan->program, parameters, NULL);
+    check->reference.work_limit = WHOLE_LOOPS_WORK;
+    dotrt_error *error = compare_results(check, results);
+
+    check->report = report;
+    return error;
+}
+
+static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
+                              const dotrt_arrays *parameters, const dotrt_arrays *results) {
+    GUARD_ALLOCATIONS();
+    TRY(observe(&check->observation, executable, parameters));
+
+    const dotrt_plan *plan = check->plan = check->observation.plan;
+    check->samples = NEW_ARRAY(&check->arena, struct sample, SAMPLES);
+    check->is_small = is_small(plan);
+    TRY(compare_bodies(check));
+
+    begin_reference(check, plan->values.items[0].program, parameters,
+                    check->observation.snapshots[0]);
+    check->locations = plan->values.items[0].locations;
+    TRY(add_peer_references(&check->reference, &executable->links, executable->device, parameters));
+    TRY(compare_instructions(check));
+    TRY(compare_results(check, results));
+
+    return check->program != plan->program ? compare_whole_loops(check, parameters, results) : NULL;
+}
+
 /* The program that ran may be a specialized copy, whose names do not live as long as the caller's
  * program. */
 static const char *name_in(const dotrt_program *program, const char *name) {
+    const char *found = NULL;
+
+    /* A copy in an unrolled loop has the name of its original, with a suffix. */
     for (int value = 0; name && value < program->instructions.count; value++) {
-        if (strcmp(program_at(program, value)->name, name) == 0)
-            return program_at(program, value)->name;
+        const char *own = program_at(program, value)->name;
+        size_t length = strlen(own);
+
+        if (strncmp(own, name, length) == 0 && (!name[length] || name[length] == '.') &&
+            (!found || length > strlen(found)))
+            found = own;
     }
-    return NULL;
+    return found;
 }
 
 dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "runtime/control_flow.h"
 
 struct entry {
     const char *text;
@@ -101,11 +102,11 @@ void diagnostics_release(dotrt_device *device) {
 /* ---- Running --------------------------------------------------------------------------------- */
 
 struct watch {
+    struct step_walk walk;
     struct arena arena;
     dotrt_device *device;
-    const struct execution *execution;
-    void *stream;
-    const struct execution *running; /* `execution` is only for describing */
+    struct execution *execution; /* at the run's sizes, and only for describing */
+    const struct execution *running;
 
     bool times, inspects; /* both wait for each step, which a capture does not allow */
     struct inspection inspection;
@@ -131,27 +132,28 @@ static dotrt_error *log_execution(struct watch *watch) {
     return NULL;
 }
 
-static dotrt_error *enqueue_in_range(const struct watch *watch, int index) {
+static dotrt_error *enqueue_in_range(const struct watch *watch, const struct execution *running,
+                                     int index) {
     bool marks = watch->device->options.flags & DOTRT_NVTX;
     if (marks)
         nvtx_push(watch->execution->prepared->plan->steps.items[index].thunk->source);
 
     dotrt_error *error =
-        watch->device->backend->enqueue(watch->running, index, index + 1, watch->stream);
+        watch->device->backend->enqueue(running, index, index + 1, watch->walk.stream);
     if (marks)
         nvtx_pop();
     return error;
 }
 
-static dotrt_error *run_step(struct watch *watch, int index) {
+static dotrt_error *run_step(struct watch *watch, const struct execution *running, int index) {
     dotrt_device *device = watch->device;
     if (watch->inspects)
         TRY(inspect_reads(&watch->inspection, index));
 
     double start = clock_seconds();
-    TRY(enqueue_in_range(watch, index));
+    TRY(enqueue_in_range(watch, running, index));
     if (watch->times || watch->inspects)
-        TRY(dotrt_device_wait(device, watch->stream));
+        TRY(dotrt_device_wait(device, watch->walk.stream));
 
     if (watch->times) {
         struct entry entry = {.seconds = clock_seconds() - start};
@@ -164,6 +166,18 @@ static dotrt_error *run_step(struct watch *watch, int index) {
     return watch->inspects ? inspect_writes(&watch->inspection, index) : NULL;
 }
 
+static dotrt_error *run_range(struct step_walk *walk, const struct execution *running, int first,
+                              int end) {
+    struct watch *watch = (struct watch *)walk;
+    watch->execution->addresses = running->addresses;
+
+    for (int index = first; index < end; index++) {
+        if (!thunk_region(running->prepared->plan->steps.items[index].thunk))
+            TRY(run_step(watch, running, index));
+    }
+    return NULL;
+}
+
 static dotrt_error *run_guarded(struct watch *watch) {
     GUARD_ALLOCATIONS();
     dotrt_device *device = watch->device;
@@ -172,18 +186,18 @@ static dotrt_error *run_guarded(struct watch *watch) {
 
     TRY(log_execution(watch));
     if (device->backend->is_capturing)
-        TRY(device->backend->is_capturing(device, watch->stream, &is_captured));
+        TRY(device->backend->is_capturing(device, watch->walk.stream, &is_captured));
 
     watch->times = !is_captured && device->options.flags & DOTRT_PROFILE;
     watch->inspects = !is_captured && device->options.check_numerics;
     if (watch->times || watch->inspects)
-        TRY(dotrt_device_wait(device, watch->stream));
+        TRY(dotrt_device_wait(device, watch->walk.stream));
     if (watch->inspects)
         inspection_begin(&watch->inspection);
 
-    for (int index = plan->packing_steps; index < plan->steps.count; index++)
-        TRY(run_step(watch, index));
-    return NULL;
+    /* The host cannot read a condition in a capture. */
+    return is_captured && plan->has_conditions ? enqueue_steps(watch->running, watch->walk.stream)
+                                               : walk_steps(&watch->walk, watch->running);
 }
 
 dotrt_error *run_watched(const struct execution *execution, void *stream) {
@@ -194,7 +208,8 @@ dotrt_error *run_watched(const struct execution *execution, void *stream) {
     /* The descriptions and the inspection read the plan at this run's sizes. */
     struct prepared described = {execution->prepared->device, fixed};
     struct execution at_sizes = {&described, execution->addresses};
-    struct watch watch = {.device = described.device, &at_sizes, stream, .running = execution};
+    struct watch watch = {
+        {run_range, .stream = stream}, .device = described.device, &at_sizes, execution};
     watch.inspection = (struct inspection){&watch.arena, &at_sizes};
 
     dotrt_error *error = run_guarded(&watch);

@@ -40,9 +40,8 @@ struct inspection {
     struct arena *arena;
     const struct execution *execution;
 
-    bool *is_seen; /* by buffer */
-    /* For each step, a linked list of the values that it completes. */
-    int *first_after, *next_after;
+    bool *is_seen;                      /* by buffer */
+    struct completed_value **completed; /* by step */
     bool has_warned;
 };
 

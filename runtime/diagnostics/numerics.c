@@ -77,12 +77,9 @@ static dotrt_error *inspect(struct inspection *inspection, int index, const char
 
 void inspection_begin(struct inspection *inspection) {
     const dotrt_plan *plan = inspection->execution->prepared->plan;
-    int count = plan->program->instructions.count;
 
     inspection->is_seen = NEW_ARRAY(inspection->arena, bool, plan->buffers.count);
-    inspection->first_after = NEW_ARRAY(inspection->arena, int, plan->steps.count);
-    inspection->next_after = NEW_ARRAY(inspection->arena, int, count);
-    plan_chain_value_locations(plan, inspection->first_after, inspection->next_after);
+    inspection->completed = plan_list_completed(inspection->arena, plan);
 }
 
 /* Only parameters are scanned here. Every other input was scanned when it was written. */
@@ -107,14 +104,12 @@ dotrt_error *inspect_reads(struct inspection *inspection, int index) {
 }
 
 dotrt_error *inspect_writes(struct inspection *inspection, int index) {
-    const dotrt_plan *plan = inspection->execution->prepared->plan;
-
-    for (int link = inspection->first_after[index]; link > 0;
-         link = inspection->next_after[link - 1]) {
-        const struct instruction *value = program_at(plan->program, link - 1);
-        TRY(inspect(
-            inspection, index, "writes",
-            &(struct array){value->name, &value->shape, *plan->value_locations[link - 1].view}));
+    for (const struct completed_value *done = inspection->completed[index]; done;
+         done = done->next) {
+        const struct instruction *value = program_at(done->values->program, done->value);
+        TRY(inspect(inspection, index, "writes",
+                    &(struct array){value->name, &value->shape,
+                                    *done->values->locations[done->value].view}));
     }
     return NULL;
 }

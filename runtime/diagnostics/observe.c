@@ -1,6 +1,8 @@
 /* Runs an executable step by step, and copies each step's values to the host. */
 #include "runtime/diagnostics/observe.h"
 
+#include "runtime/control_flow.h"
+
 dotrt_error *observation_allocate(struct observation *observation, size_t bytes,
                                   dotrt_buffer *buffer) {
     APPEND(observation->arena, &observation->allocations, NULL);
@@ -43,42 +45,111 @@ static dotrt_error *download(const struct observation *observation, const void *
     return dotrt_device_read(observation->device, *copy, memory, bytes);
 }
 
+struct observer {
+    struct step_walk walk;
+    struct observation *observation;
+    struct completed_value **completed; /* by step */
+    bool *has_started;                  /* by step, for the start of a region */
+    int skipped_until;                  /* the end of a region whose iteration is not observed */
+};
+
+static dotrt_error *take_snapshots(const struct observer *observer,
+                                   const struct execution *execution, int step) {
+    struct observation *observation = observer->observation;
+    const dotrt_plan *plan = observation->plan;
+
+    for (const struct completed_value *done = observer->completed[step]; done; done = done->next) {
+        int buffer = done->values->locations[done->value].view->buffer;
+        void *copy;
+
+        TRY_IN(download(observation, execution->addresses->buffers[buffer],
+                        plan_buffer(plan, buffer)->bytes.value, &copy),
+               "after instruction '%s'", program_at(done->values->program, done->value)->name);
+        observation->snapshots[done->values - plan->values.items][done->value] = copy;
+    }
+    return NULL;
+}
+
+/* Each body is observed once: in the last iteration of a counted loop, whose first may start from
+ * zeros, and otherwise as soon as it runs. */
+static dotrt_error *observe_start(struct observer *observer, const struct execution *execution,
+                                  int start) {
+    const struct step *step = &observer->observation->plan->steps.items[start];
+    bool is_due = thunk_region(step->thunk)->kind == CONTROL_COUNTED
+                      ? observer->walk.is_last_iteration
+                      : !observer->has_started[start];
+
+    observer->has_started[start] = true;
+    observer->skipped_until = is_due ? -1 : step->partner;
+    return is_due ? take_snapshots(observer, execution, start) : NULL;
+}
+
+static dotrt_error *observe_step(struct observer *observer, const struct execution *execution,
+                                 int step) {
+    struct observation *observation = observer->observation;
+    const struct thunk *thunk = execution->prepared->plan->steps.items[step].thunk;
+
+    /* A saved plan can bring a chain's kernel to a machine that can compile no other. */
+    if (thunk->kind == THUNK_CHAIN && !observation->device->target.lacks_compiler)
+        TRY(observe_chain(observation, execution->addresses, thunk));
+    else
+        TRY(observation->device->backend->enqueue(execution, step, step + 1, NULL));
+    return take_snapshots(observer, execution, step);
+}
+
+static dotrt_error *observe_range(struct step_walk *walk, const struct execution *execution,
+                                  int first, int end) {
+    struct observer *observer = (struct observer *)walk;
+
+    for (int step = first; step < end; step++) {
+        const struct thunk *thunk = execution->prepared->plan->steps.items[step].thunk;
+
+        if (step == observer->skipped_until)
+            observer->skipped_until = -1;
+        else if (observer->skipped_until >= 0)
+            TRY(observer->observation->device->backend->enqueue(execution, step, step + 1, NULL));
+        else if (!thunk_region(thunk))
+            TRY(observe_step(observer, execution, step));
+        else if (!thunk->call.ends_region)
+            TRY(observe_start(observer, execution, step));
+    }
+    return NULL;
+}
+
+static dotrt_error *observe_exit(struct step_walk *walk, const struct execution *execution,
+                                 int end) {
+    const struct observer *observer = (const struct observer *)walk;
+    return observer->skipped_until < 0 ? take_snapshots(observer, execution, end) : NULL;
+}
+
 static dotrt_error *run_steps(struct observation *observation) {
+    struct arena *arena = observation->arena;
     const dotrt_plan *plan = observation->plan;
     struct execution execution = bound_execution(&observation->bound);
-    int count = plan->program->instructions.count;
+    struct observer observer = {
+        {observe_range, .leave = observe_exit},
+        observation,
+        plan_list_completed(arena, plan),
+        NEW_ARRAY(arena, bool, plan->steps.count),
+        .skipped_until = -1,
+    };
 
-    int *first_after = NEW_ARRAY(observation->arena, int, plan->steps.count);
-    int *next_after = NEW_ARRAY(observation->arena, int, count);
-    plan_chain_value_locations(plan, first_after, next_after);
-
-    observation->snapshots = NEW_ARRAY(observation->arena, const void *, count);
-    observation->on_chip = NEW_ARRAY(observation->arena, const void *, plan->buffers.count);
-
-    for (int step = 0; step < plan->steps.count; step++) {
-        const struct thunk *thunk = execution.prepared->plan->steps.items[step].thunk;
-
-        /* A saved plan can bring a chain's kernel to a machine that can compile no other. */
-        if (thunk->kind == THUNK_CHAIN && !observation->device->target.lacks_compiler)
-            TRY(observe_chain(observation, thunk));
-        else
-            TRY(observation->device->backend->enqueue(&execution, step, step + 1, NULL));
-
-        for (int link = first_after[step]; link > 0; link = next_after[link - 1]) {
-            int buffer = plan->value_locations[link - 1].view->buffer;
-            void *copy;
-
-            TRY_IN(download(observation, execution.addresses->buffers[buffer],
-                            plan_buffer(plan, buffer)->bytes.value, &copy),
-                   "after instruction '%s'", program_at(plan->program, link - 1)->name);
-            observation->snapshots[link - 1] = copy;
-        }
+    observation->on_chip = NEW_ARRAY(arena, const void *, plan->buffers.count);
+    observation->snapshots = NEW_ARRAY(arena, const void **, plan->values.count);
+    FOR_EACH_INDEXED(i, const struct located_values *, values, plan->values) {
+        observation->snapshots[i] =
+            NEW_ARRAY(arena, const void *, values->program->instructions.count);
     }
 
-    for (int value = 0; value < count; value++) {
-        const struct view *view = plan->value_locations[value].view;
-        if (view && !observation->snapshots[value])
-            observation->snapshots[value] = observation->on_chip[view->buffer];
+    TRY(observe_range(&observer.walk, &execution, 0, plan->packing_steps));
+    TRY(walk_steps(&observer.walk, &execution));
+
+    FOR_EACH_INDEXED(i, const struct located_values *, values, plan->values) {
+        for (int value = 0; value < values->program->instructions.count; value++) {
+            const struct view *view = values->locations[value].view;
+            if (view && values->locations[value].step < 0)
+                observation->snapshots[i][value] = observation->on_chip[view->buffer];
+        }
     }
     return NULL;
 }

@@ -9,8 +9,9 @@
  * succeeds. */
 struct observation {
     struct arena *arena;
-    /* For each instruction, a host copy of the buffer that its value location refers to. */
-    const void **snapshots;
+    /* For each instruction of each of the plan's `values`, a host copy of the buffer that its value
+     * location refers to. A body that never ran has none. */
+    const void ***snapshots;
     void **results; /* laid out as their ports are */
 
     dotrt_device *device;
@@ -30,7 +31,8 @@ dotrt_error *observation_allocate(struct observation *observation, size_t bytes,
                                   dotrt_buffer *buffer);
 
 /* Runs in place of a step that is a chain, and fills in `on_chip`. */
-dotrt_error *observe_chain(struct observation *observation, const struct thunk *chain);
+dotrt_error *observe_chain(struct observation *observation, const struct addresses *current,
+                           const struct thunk *chain);
 
 /* Frees the device memory. The host copies belong to the arena. */
 void observation_release(struct observation *observation);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "runtime/control_flow.h"
 #include "runtime/stopwatch.h"
 
 enum {
@@ -52,7 +53,7 @@ static size_t spare_bytes(const dotrt_plan *plan) {
         const struct thunk *thunk = plan->steps.items[step].thunk;
         size_t bytes = 0;
 
-        for (int i = 0; i < thunk->nest.accesses.count; i++) {
+        for (int i = 0; !thunk_region(thunk) && i < thunk->nest.accesses.count; i++) {
             int host = newly_written(plan, thunk, i);
             bytes += host >= 0 ? room_for(plan_buffer(plan, host)) : 0;
         }
@@ -134,14 +135,27 @@ static dotrt_error *time_step(struct timed_step *timed_step, char *spare, double
 
 /* ---- Timing a binding ------------------------------------------------------------------------ */
 
-static dotrt_error *time_steps(const struct bound *bound, char *spare, double *seconds) {
-    dotrt_device *device = bound->executable->device;
-    const dotrt_plan *plan = bound->variant->plan;
+struct timing {
+    struct step_walk walk;
+    char *spare;
+    double *seconds; /* by step */
+};
 
-    for (int step = plan->packing_steps; step < plan->steps.count; step++) {
-        struct timed_step timed_step = {device, bound_execution(bound), .step = step};
-        dotrt_error *error = time_step(&timed_step, spare, &seconds[step]);
+/* A step in a loop is timed in its first iteration. A step that never runs keeps a time of 0. */
+static dotrt_error *time_range(struct step_walk *walk, const struct execution *execution, int first,
+                               int end) {
+    const struct timing *timing = (const struct timing *)walk;
+    dotrt_device *device = execution->prepared->device;
 
+    for (int step = first; step < end; step++) {
+        struct timed_step timed_step = {device, *execution, .step = step};
+        if (timing->seconds[step] > 0 ||
+            thunk_region(execution->prepared->plan->steps.items[step].thunk)) {
+            TRY(enqueue_once(&timed_step, NULL));
+            continue;
+        }
+
+        dotrt_error *error = time_step(&timed_step, timing->spare, &timing->seconds[step]);
         error = error_first(error, dotrt_device_wait(device, NULL));
         if (timed_step.graph)
             device->backend->graphs->release(timed_step.graph);
@@ -158,10 +172,12 @@ static dotrt_error *time_bound(const struct bound *bound, dotrt_plan **timed) {
 
     void *spare = NULL;
     dotrt_error *error = dotrt_device_allocate(device, spare_bytes(plan), &spare);
-    if (!error)
-        error = time_steps(bound, spare, seconds);
-
     struct execution execution = bound_execution(bound);
+    struct timing timing = {{time_range}, spare, seconds};
+    if (!error)
+        error = walk_steps(&timing.walk, &execution);
+
+    error = error_first(error, dotrt_device_wait(device, NULL));
     weights_invalidate_results(&execution);
 
     dotrt_plan *fixed = NULL;

@@ -83,7 +83,8 @@ static void copy_stores(struct observation *observation, const struct thunk *cha
     }
 }
 
-dotrt_error *observe_chain(struct observation *observation, const struct thunk *chain) {
+dotrt_error *observe_chain(struct observation *observation, const struct addresses *current,
+                           const struct thunk *chain) {
     struct arena *arena = observation->arena;
     const struct backend *backend = observation->device->backend;
     const struct bound *bound = &observation->bound;
@@ -104,7 +105,7 @@ dotrt_error *observe_chain(struct observation *observation, const struct thunk *
 
     addresses->sizes = bound->sizes;
     for (int i = 0; i < count; i++) {
-        addresses->buffers[i] = i < count - 2 ? bound->addresses->buffers[i] : records.address;
+        addresses->buffers[i] = i < count - 2 ? current->buffers[i] : records.address;
         alignments[i] = (int)common_alignment(PORT_ALIGNMENT, (intptr_t)addresses->buffers[i]);
     }
 

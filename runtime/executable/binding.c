@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/arguments.h"
+#include "runtime/control_flow.h"
 #include "runtime/diagnostics/diagnostics.h"
 #include "runtime/executable/buffer_checks.h"
 #include "runtime/replay/writer.h"
@@ -167,12 +168,9 @@ struct execution bound_execution(const struct bound *bound) {
 
 dotrt_error *execution_enqueue(const struct execution *execution, void *stream) {
     const dotrt_device *device = execution->prepared->device;
-    const dotrt_plan *plan = execution->prepared->plan;
-
     dotrt_error *error =
-        device->diagnostics
-            ? run_watched(execution, stream)
-            : device->backend->enqueue(execution, plan->packing_steps, plan->steps.count, stream);
+        device->diagnostics ? run_watched(execution, stream) : enqueue_steps(execution, stream);
+
     weights_invalidate_results(execution);
     return error;
 }

@@ -39,13 +39,17 @@ static struct variant *variant_retain(struct variant *variant) {
 
 /* ---- Preparing ------------------------------------------------------------------------------- */
 
+/* A window comes after the buffer that it is a part of. */
 static void list_alignments(const struct variant *variant, int *alignments) {
     for (int i = 0; i < variant->plan->buffers.count; i++) {
         int storage = plan_buffer(variant->plan, i)->storage;
-        enum buffer_kind kind = plan_buffer(variant->plan, storage)->kind;
+        const struct buffer *own = plan_buffer(variant->plan, storage);
 
-        if (kind == BUFFER_PARAMETER || kind == BUFFER_RESULT)
+        if (own->kind == BUFFER_PARAMETER || own->kind == BUFFER_RESULT)
             alignments[i] = variant->alignments ? variant->alignments[storage] : PORT_ALIGNMENT;
+        else if (own->kind == BUFFER_WINDOW)
+            alignments[i] = (int)sym_alignment(sym_alignment(alignments[own->whole], own->start, 1),
+                                               own->step, 1);
         else
             alignments[i] = ARENA_ALIGNMENT;
     }

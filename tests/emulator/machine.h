@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /* Memory that a kernel may touch. */
-struct region {
+struct memory_region {
     const char *start, *end;
     bool is_written;
     bool is_read_only; /* a PDL kernel may read the region before griddepcontrol.wait */
@@ -24,7 +24,7 @@ struct machine_launch {
     unsigned blocks, threads, shared_bytes;
     bool uses_pdl;
 
-    const struct region *regions;
+    const struct memory_region *regions;
     int region_count;
 };
 

@@ -95,7 +95,7 @@ void check_access(const void *address, size_t bytes, bool is_write) {
     }
 
     for (int i = 0; i < running->region_count; i++) {
-        const struct region *region = &running->regions[i];
+        const struct memory_region *region = &running->regions[i];
         if (start < region->start || start + bytes > region->end ||
             (is_write && !region->is_written))
             continue;

@@ -23,7 +23,7 @@ typedef void kernel_entry(void **arguments);
 struct emulated_step {
     kernel_entry *entry; /* NULL for a library's */
     struct kernel_launch launch;
-    struct region module; /* its constants, and the shared memory that it declares */
+    struct memory_region module; /* its constants, and the shared memory that it declares */
 };
 
 struct emulation {
@@ -209,7 +209,7 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
     const struct emulated_step *kernel = &emulation->steps[index];
 
     struct kernel_arguments arguments;
-    struct region *regions = calloc((size_t)step->nest.accesses.count + 2, sizeof *regions);
+    struct memory_region *regions = calloc((size_t)step->nest.accesses.count + 2, sizeof *regions);
     int count = 0;
     if (!regions)
         return error_out_of_memory();
@@ -218,7 +218,8 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
                           &arguments);
     encode_maps(&kernel->launch, &arguments);
     regions[count++] = kernel->module;
-    regions[count++] = (struct region){(char *)&arguments, (char *)(&arguments + 1), false, true};
+    regions[count++] =
+        (struct memory_region){(char *)&arguments, (char *)(&arguments + 1), false, true};
 
     for (int i = 0; i < step->nest.accesses.count; i++) {
         const struct access *access = thunk_access(step, i);
@@ -227,10 +228,10 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
 
         const char *start = execution->addresses->buffers[access->buffer];
         regions[count++] =
-            (struct region){start,
-                            start + sym_evaluate(plan_buffer(plan, access->buffer)->bytes,
-                                                 execution->addresses->sizes),
-                            access->writes, plan_only_reads(plan, access)};
+            (struct memory_region){start,
+                                   start + sym_evaluate(plan_buffer(plan, access->buffer)->bytes,
+                                                        execution->addresses->sizes),
+                                   access->writes, plan_only_reads(plan, access)};
     }
 
     const char *failure = machine_run(&(struct machine_launch){
@@ -266,6 +267,8 @@ static dotrt_error *run_step(const struct execution *execution, int index) {
         return cpu_run_collective(execution, step);
     case THUNK_CUSTOM:
         return run_custom_call(execution, step, NULL);
+    case THUNK_CONTROL:
+        return NULL;
     default:
         return run_kernel(execution, index);
     }

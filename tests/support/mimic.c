@@ -38,7 +38,7 @@ static const struct solver *const solvers[] = {
     &gemm_solver.base,         &openblas_trsm_solver.base, &tiled_copy_solver.base,
     &blocks_solver.base,       &loops_solver.base,         &ragged_loops_solver.base,
     &indexed_copy_solver.base, &collective_solver.base,    &cpu_scatter_solver.base,
-    &cpu_scan_solver.base,     &cpu_sort_solver.base,
+    &cpu_scan_solver.base,     &cpu_sort_solver.base,      &cpu_control_solver.base,
 };
 
 static dotrt_error *open_without_products(dotrt_device **device) {

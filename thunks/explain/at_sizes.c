@@ -66,9 +66,26 @@ static const struct view *fix_view(dotrt_plan *plan, const struct view *from) {
     return view;
 }
 
+static dotrt_error *fix_values(dotrt_plan *plan, struct located_values values) {
+    int count = values.program->instructions.count;
+    values.locations = arena_copy(&plan->arena, values.locations, count, sizeof *values.locations);
+
+    for (int value = 0; value < count; value++) {
+        if (values.locations[value].view)
+            values.locations[value].view = fix_view(plan, values.locations[value].view);
+    }
+
+    if (values.program == plan->symbolic->program)
+        values.program = program_retain(plan->program);
+    else
+        TRY(program_at_sizes(plan->given, values.program, plan->program->sizes, &values.program));
+
+    plan->values.items[plan->values.count++] = values;
+    return NULL;
+}
+
 static dotrt_error *fix_guarded(dotrt_plan *plan) {
     GUARD_ALLOCATIONS();
-    int count = plan->program->instructions.count;
 
     RELOCATE(&plan->arena, &plan->buffers, 0);
     for (int i = 0; i < plan->buffers.count; i++)
@@ -77,11 +94,9 @@ static dotrt_error *fix_guarded(dotrt_plan *plan) {
     RELOCATE(&plan->arena, &plan->steps, 0);
     plan->root = *fix_thunk(plan, &plan->root, (int[]){0, plan->packing_steps});
 
-    plan->value_locations =
-        arena_copy(&plan->arena, plan->value_locations, count, sizeof *plan->value_locations);
-    for (int value = 0; value < count; value++) {
-        if (plan->value_locations[value].view)
-            plan->value_locations[value].view = fix_view(plan, plan->value_locations[value].view);
+    RELOCATE(&plan->arena, &plan->values, plan->symbolic->values.count);
+    FOR_EACH_VALUE(struct located_values, values, plan->symbolic->values) {
+        TRY(fix_values(plan, values));
     }
     return NULL;
 }
@@ -93,7 +108,7 @@ dotrt_error *plan_at_sizes(dotrt_plan *plan, const int64_t *sizes, dotrt_plan **
     }
 
     dotrt_program *program;
-    TRY(program_at_sizes(plan->program, sizes, &program));
+    TRY(program_at_sizes(plan->given, plan->program, sizes, &program));
     dotrt_plan *made = plan_share(plan);
     if (!made) {
         dotrt_program_release(program);
@@ -101,6 +116,7 @@ dotrt_error *plan_at_sizes(dotrt_plan *plan, const int64_t *sizes, dotrt_plan **
     }
 
     made->program = program;
+    made->values.count = made->bodies.count = 0;
     made->symbolic = plan_retain(plan);
     if (made->tuning)
         references_add(&made->tuning->references);

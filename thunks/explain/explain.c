@@ -17,8 +17,15 @@ enum {
 };
 
 static const char *const role_names[] = {
-    [ROLE_OUTER] = "size",  [ROLE_ROW] = "row", [ROLE_LOOP] = "loop", [ROLE_GROUP] = "groups",
-    [ROLE_BATCH] = "batch", [ROLE_M] = "m",     [ROLE_N] = "n",       [ROLE_K] = "k",
+    [ROLE_OUTER] = "size",   [ROLE_ROW] = "row",     [ROLE_LOOP] = "loop",
+    [ROLE_GROUP] = "groups", [ROLE_BATCH] = "batch", [ROLE_M] = "m",
+    [ROLE_N] = "n",          [ROLE_K] = "k",         [ROLE_LOOKUP] = "lookup",
+};
+
+static const char *const control_names[] = {
+    [CONTROL_COUNTED] = "loop",
+    [CONTROL_WHILE] = "while",
+    [CONTROL_CASE] = "case",
 };
 
 const char *explain_role(enum role role) {
@@ -43,6 +50,8 @@ const char *explain_kind(const struct thunk *thunk) {
 
     if (thunk->kind == THUNK_COLLECTIVE)
         return op_name(thunk->call.collective->op);
+    if (thunk->kind == THUNK_CONTROL)
+        return thunk->call.ends_region ? "end" : control_names[thunk->call.control->kind];
     if (thunk->kind == THUNK_INDEXED)
         return access_moves_along(&thunk->nest, thunk_access(thunk, INDEXED_TO), ROLE_GROUP)
                    ? "update"
@@ -85,8 +94,9 @@ const char *explain_place(const dotrt_plan *plan, const struct access *access) {
         [BUFFER_CONSTANT] = "constant",   [BUFFER_TEMPORARY] = "arena",
         [BUFFER_PACKED] = "weights",      [BUFFER_ALIASED_RESULT] = "arena",
     };
-    int storage = plan_storage(plan, access);
-    return storage == INDEX_BUFFER ? "iota" : places[plan_buffer(plan, storage)->kind];
+    return access->buffer == INDEX_BUFFER
+               ? "iota"
+               : places[plan_buffer(plan, plan_host(plan, access->buffer))->kind];
 }
 
 /* Branches share the GPU, so a run takes as long as its longest branch, or as its total memory
@@ -103,11 +113,14 @@ struct totals explain_totals(const dotrt_plan *plan) {
     for (int index = plan->packing_steps; index < plan->steps.count; index++) {
         const struct step *step = &plan->steps.items[index];
 
-        totals.launches += step->thunk->kind == THUNK_GEMM ? step->thunk->gemm.calls : 1;
-        totals.flops += thunk_flops(step->thunk);
+        int64_t launches =
+            step->thunk->kind == THUNK_GEMM ? step->thunk->gemm.calls : step->thunk->seconds > 0;
+
+        totals.launches += (int64_t)step->repeats * launches;
+        totals.flops += step->repeats * thunk_flops(step->thunk);
         totals.seconds = fmax(totals.seconds, step->estimated_end);
-        totals.sent_bytes += thunk_sent_bytes(step->thunk);
-        bytes += thunk_bytes(step->thunk);
+        totals.sent_bytes += step->repeats * thunk_sent_bytes(step->thunk);
+        bytes += step->repeats * thunk_bytes(step->thunk);
     }
 
     totals.seconds = fmax(totals.seconds, bytes / plan->target.bandwidth);
@@ -116,7 +129,7 @@ struct totals explain_totals(const dotrt_plan *plan) {
 
 static void write_extents(struct text *text, const struct nest *nest) {
     text_add(text, "     ");
-    for (enum role role = ROLE_OUTER; role <= ROLE_K; role++) {
+    for (enum role role = ROLE_OUTER; role <= ROLE_LOOKUP; role++) {
         int64_t extents[MAX_AXES];
         int count = 0;
         for (int axis = 0; axis < nest->rank; axis++) {
@@ -138,9 +151,11 @@ static void write_buffer(struct text *text, const dotrt_plan *plan, const struct
         return;
     }
 
-    const struct buffer *storage = plan_buffer(plan, plan_storage(plan, access));
-    text_printf(text, "%s %%%s (%s", type_name(access->type),
-                plan_buffer(plan, access->buffer)->name, explain_place(plan, access));
+    const struct buffer *storage = plan_buffer(plan, plan_host(plan, access->buffer));
+    bool is_window = plan_buffer(plan, plan_storage(plan, access))->kind == BUFFER_WINDOW;
+    text_printf(text, "%s %%%s (%s%s", type_name(access->type),
+                plan_buffer(plan, access->buffer)->name, is_window ? "a window of " : "",
+                explain_place(plan, access));
 
     if (storage->kind == BUFFER_PARAMETER || storage->kind == BUFFER_RESULT)
         text_printf(text, " %d", storage->port);
@@ -194,7 +209,9 @@ static void write_accesses(struct text *text, const dotrt_plan *plan, const stru
     write_extents(text, &thunk->nest);
 
     FOR_EACH(const struct access *, access, thunk->nest.accesses) {
-        text_add(text, access->writes ? "      writes " : "      reads  ");
+        text_add(text, access->writes      ? "      writes "
+                       : access->index_use ? "      index  "
+                                           : "      reads  ");
         write_buffer(text, plan, access);
 
         text_add(text, ", strides (");
@@ -232,7 +249,23 @@ static void write_traffic(struct text *text, const struct thunk *thunk) {
     text_add(text, "\n");
 }
 
+static void write_region(struct text *text, const dotrt_plan *plan, const struct region *region) {
+    text_add(text, "      runs the thunks up to its end ");
+
+    if (region->kind == CONTROL_COUNTED)
+        text_printf(text, "%" PRId64 " times\n", sym_evaluate(region->count, plan->program->sizes));
+    else if (region->kind == CONTROL_WHILE)
+        text_add(text, "while its first operand is not 0\n");
+    else
+        text_printf(text, "if its first operand is %" PRIu32 "%s\n", region->lowest,
+                    region->highest > region->lowest ? " or out of range" : "");
+}
+
 static void write_call(struct text *text, const dotrt_plan *plan, const struct thunk *thunk) {
+    if (thunk_region(thunk) && thunk->call.ends_region)
+        return;
+    if (thunk_region(thunk))
+        write_region(text, plan, thunk_region(thunk));
     if (thunk->kind == THUNK_CUSTOM)
         text_printf(text, "      calls '%s'\n", thunk->call.target);
     if (thunk_communicates(thunk))
@@ -333,6 +366,9 @@ void explain_thunks(struct text *text, const dotrt_plan *plan) {
     for (int index = 0; index < count; index++) {
         const struct thunk *thunk =
             solved ? plan->steps.items[index].thunk : plan->root.members.items[index];
+
+        if (thunk->kind == THUNK_SEQUENCE) /* a body, before the steps are listed */
+            continue;
 
         write_heading(text, plan, index, thunk);
         if (thunk->reason)

@@ -141,6 +141,10 @@ static json_t *work_json(const dotrt_plan *plan, const struct thunk *thunk) {
     if (thunk_communicates(thunk))
         return merge(object, json_pack("{s:f, s:i}", "sent_bytes", thunk_sent_bytes(thunk),
                                        "members", thunk->call.collective->members));
+    if (thunk->kind == THUNK_CONTROL && thunk->call.control->kind == CONTROL_COUNTED)
+        return merge(object, json_pack("{s:I}", "iterations",
+                                       (json_int_t)sym_evaluate(thunk->call.control->count,
+                                                                plan->program->sizes)));
     if (thunk->kind == THUNK_CUSTOM)
         return merge(object, json_pack("{s:s}", "target", thunk->call.target));
     if (thunk_has_contraction(thunk))

@@ -100,7 +100,7 @@ static void locate(const dotrt_plan *plan, const struct thunk *thunk, int index,
         [BUFFER_PACKED] = DOTRT_IN_WEIGHTS,      [BUFFER_ALIASED_RESULT] = DOTRT_IN_WORKSPACE,
     };
     const struct access *access = thunk_access(thunk, index);
-    const struct buffer *storage = plan_buffer(plan, plan_storage(plan, access));
+    const struct buffer *storage = plan_buffer(plan, plan_host(plan, access->buffer));
 
     int64_t lowest, highest;
     access_range_at_top(&thunk->nest, access, &lowest, &highest);
@@ -114,6 +114,12 @@ static void locate(const dotrt_plan *plan, const struct thunk *thunk, int index,
     answer->place = places[storage->kind];
     answer->offset = (size_t)(lowest * type_bits(access->type) / 8);
     answer->bytes = (size_t)type_array_bytes(access->type, highest + 1) - answer->offset;
+
+    /* A window is where the first iteration has it. */
+    for (const struct buffer *window = plan_buffer(plan, plan_storage(plan, access));
+         window->kind == BUFFER_WINDOW;
+         window = plan_buffer(plan, plan_buffer(plan, window->whole)->storage))
+        answer->offset += (size_t)sym_evaluate(window->start, plan->program->sizes);
 
     if (answer->place == DOTRT_IN_WORKSPACE)
         answer->offset += (size_t)storage->offset;

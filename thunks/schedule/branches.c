@@ -29,15 +29,23 @@ static int links_buffer(const dotrt_plan *plan) {
     return plan->buffers.count;
 }
 
+/* The start and the end of a region are barriers. Each writes another imaginary buffer, which every
+ * other step reads. */
+static int control_buffer(const dotrt_plan *plan) {
+    return links_buffer(plan) + 1;
+}
+
 static struct history *new_histories(const struct planner *planner) {
-    return NEW_ARRAY(planner->scratch, struct history, links_buffer(planner->plan) + 1);
+    return NEW_ARRAY(planner->scratch, struct history, control_buffer(planner->plan) + 1);
 }
 
 static struct clock conflicts(const dotrt_plan *plan, const struct history *histories,
                               const struct thunk *thunk) {
-    struct clock needed = {0};
+    struct clock needed = histories[control_buffer(plan)].written;
+    if (thunk_region(thunk))
+        clock_join(&needed, &histories[control_buffer(plan)].read);
     if (thunk_communicates(thunk))
-        needed = histories[links_buffer(plan)].written;
+        clock_join(&needed, &histories[links_buffer(plan)].written);
 
     for (int i = 0; i < thunk->nest.accesses.count; i++) {
         int storage = plan_storage(plan, thunk_access(thunk, i));
@@ -53,6 +61,10 @@ static struct clock conflicts(const dotrt_plan *plan, const struct history *hist
 
 static void record(const dotrt_plan *plan, struct history *histories, int index) {
     const struct step *step = &plan->steps.items[index];
+    struct history *control = &histories[control_buffer(plan)];
+
+    (thunk_region(step->thunk) ? &control->written : &control->read)->finished[step->branch] =
+        index + 1;
     if (thunk_communicates(step->thunk))
         histories[links_buffer(plan)].written.finished[step->branch] = index + 1;
 
@@ -123,16 +135,19 @@ static double spread_steps(const struct planner *planner, int branch_count) {
         if (communicates)
             step->branch = branch_count > LINKS_BRANCH ? LINKS_BRANCH : 0;
         else
-            step->branch = fills_device ? 0 : choose_branch(&timeline, &needed, ready);
+            step->branch = fills_device || thunk_region(step->thunk)
+                               ? 0
+                               : choose_branch(&timeline, &needed, ready);
         record(plan, histories, index);
 
         int *tail = &timeline.tails.finished[step->branch];
-        timeline.ends[index + 1] = fmax(ready, timeline.ends[*tail]) + seconds;
+        timeline.ends[index + 1] = fmax(ready, timeline.ends[*tail]) + step->repeats * seconds;
         *tail = index + 1;
 
         longest = fmax(longest, timeline.ends[index + 1]);
         if (!communicates)
-            device_busy += fmax(0, seconds - LAUNCHES_TO_START * plan->target.launch_seconds);
+            device_busy +=
+                step->repeats * fmax(0, seconds - LAUNCHES_TO_START * plan->target.launch_seconds);
     }
     return fmax(longest, device_busy);
 }
@@ -207,7 +222,8 @@ dotrt_error *find_waits(struct planner *planner) {
         }
 
         reached[step->branch] = end_of(plan, index);
-        step->estimated_end = estimated_start(plan, &step->start) + step->thunk->seconds;
+        step->estimated_end =
+            estimated_start(plan, &step->start) + step->repeats * step->thunk->seconds;
         if (step->branch >= plan->branch_count)
             plan->branch_count = step->branch + 1;
         record(plan, histories, index);

@@ -62,6 +62,17 @@ bool offer_move(const struct solver *solver, const struct thunk *thunk, struct o
     return true;
 }
 
+/* A condition takes a kernel that sets it and a conditional node. A while sets it at its end too.
+ */
+bool offer_control(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+    const struct region *region = thunk_region(thunk);
+    bool is_free = !region || region->kind == CONTROL_COUNTED ||
+                   (region->kind == CONTROL_CASE && thunk->call.ends_region);
+
+    offer_own_step(offer, solver, thunk, is_free ? 0 : 2 * offer->plan->target.launch_seconds);
+    return true;
+}
+
 int target_alignment(const struct target *target) {
     int64_t alignment = 1;
     for (int i = 0; i < target->solver_count; i++)
@@ -245,6 +256,33 @@ static void list_steps(dotrt_plan *plan, const struct thunk *thunk, bool packing
                (struct step){.thunk = thunk, .varies = !thunk_is_fixed(thunk)});
 }
 
+/* Pairs the start of each region with its end. Until then, a start's partner is the start before.
+ */
+static void pair_regions(dotrt_plan *plan) {
+    struct step *steps = plan->steps.items;
+    int open = -1;
+
+    for (int index = 0; index < plan->steps.count; index++) {
+        const struct region *region = thunk_region(steps[index].thunk);
+        steps[index].repeats =
+            open < 0 ? 1
+                     : steps[open].repeats * (double)thunk_region(steps[open].thunk)->count.value;
+        if (!region)
+            continue;
+
+        plan->has_regions = true;
+        plan->has_conditions |= region->kind != CONTROL_COUNTED;
+        steps[index].partner = open;
+
+        if (steps[index].thunk->call.ends_region) {
+            open = steps[open].partner;
+            steps[steps[index].partner].partner = index;
+        } else {
+            open = index;
+        }
+    }
+}
+
 /* A nest has no axis of extent 0 or 1, and the back ends rely on that at every size. */
 static void guard_extents(const struct thunk *step) {
     for (int i = 0; i < thunk_member_count(step); i++) {
@@ -259,6 +297,8 @@ dotrt_error *choose_solvers(struct planner *planner) {
 
     for (int position = 0; position < plan->root.members.count; position++) {
         struct thunk *leaf = plan->root.members.items[position];
+        if (leaf->kind == THUNK_SEQUENCE) /* a body, which is solved already */
+            continue;
         if (leaf->kind == THUNK_EXPRESSION)
             expression_finish(&plan->arena, &leaf->expression, &leaf->nest);
 
@@ -272,6 +312,7 @@ dotrt_error *choose_solvers(struct planner *planner) {
     list_steps(plan, &plan->root, true);
     plan->statistics.counts[STAT_PACKED_ONCE] = plan->packing_steps = plan->steps.count;
     list_steps(plan, &plan->root, false);
+    pair_regions(plan);
 
     for (int index = 0; index < plan->steps.count; index++)
         guard_extents(plan->steps.items[index].thunk);

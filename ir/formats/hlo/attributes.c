@@ -159,6 +159,19 @@ static dotrt_error *read_parameter_metadata(struct scanner *scanner, struct stat
     return NULL;
 }
 
+static dotrt_error *read_branch(struct scanner *scanner, struct statement *statement, int number) {
+    while (statement->branches.count <= number)
+        APPEND(scanner->arena, &statement->branches, (struct branch_body){0});
+    return hlo_read_name(scanner, "a computation's name", &statement->branches.items[number].name);
+}
+
+static dotrt_error *read_branches(struct scanner *scanner, struct statement *statement) {
+    FOR_EACH_ITEM(scanner, "{", "}") {
+        TRY(read_branch(scanner, statement, statement->branches.count));
+    }
+    return NULL;
+}
+
 static dotrt_error *read_structural_attribute(struct scanner *scanner, struct statement *statement,
                                               struct span name) {
     if (statement->kind == STATEMENT_PARAMETER && span_is(name, "metadata"))
@@ -171,6 +184,12 @@ static dotrt_error *read_structural_attribute(struct scanner *scanner, struct st
         return hlo_read_name(scanner, "a computation's name", &statement->callee);
     if (statement->kind == STATEMENT_LOOP && span_is(name, "condition"))
         return hlo_read_name(scanner, "a computation's name", &statement->condition);
+    if (statement->kind == STATEMENT_CONDITIONAL && span_is(name, "branch_computations"))
+        return read_branches(scanner, statement);
+    if (statement->kind == STATEMENT_CONDITIONAL && span_is(name, "true_computation"))
+        return read_branch(scanner, statement, 0);
+    if (statement->kind == STATEMENT_CONDITIONAL && span_is(name, "false_computation"))
+        return read_branch(scanner, statement, 1);
     if (statement->kind == STATEMENT_ELEMENT && span_is(name, "index"))
         return scan_integer(scanner, &statement->index);
 

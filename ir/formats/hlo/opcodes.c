@@ -12,7 +12,7 @@ static const struct opcode_row structural_opcodes[] = {
     {"parameter", STATEMENT_PARAMETER},  {"call", STATEMENT_CALL},
     {"fusion", STATEMENT_CALL},          {"while", STATEMENT_LOOP},
     {"tuple", STATEMENT_TUPLE},          {"get-tuple-element", STATEMENT_ELEMENT},
-    {"opt-barrier", STATEMENT_IDENTITY},
+    {"opt-barrier", STATEMENT_IDENTITY}, {"conditional", STATEMENT_CONDITIONAL},
 };
 
 static const struct opcode_row text_opcodes[] = {

@@ -1,5 +1,5 @@
 /* Prints a program as HLO text that XLA can parse. */
-#include "ir/formats/hlo/writer.h"
+#include "ir/formats/hlo/printer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -10,14 +10,6 @@
 #include "ir/formats/text/entries.h"
 #include "ir/formats/text/literal.h"
 #include "ir/rules/collective.h"
-
-struct hlo_writer {
-    struct text *text;
-    const dotrt_program *program;
-    const char **names; /* by instruction */
-    struct table taken; /* the names in use, as table_claim keeps them */
-    int root;           /* the instruction of the only result; -1 if the results form a tuple */
-};
 
 static bool is_legal_character(char c) {
     return is_letter(c) || is_digit(c) || c == '_' || c == '.' || c == '-';
@@ -46,7 +38,7 @@ static const char *legal_name(struct arena *arena, const char *name) {
     return strcmp(legal, name) == 0 ? name : legal;
 }
 
-static const char *claim_name(struct hlo_writer *writer, const char *stem) {
+const char *hlo_claim_name(struct hlo_writer *writer, const char *stem) {
     return table_claim(writer->text->arena, &writer->taken, stem);
 }
 
@@ -59,12 +51,12 @@ static void name_instructions(struct hlo_writer *writer) {
     for (int i = 0; i < count; i++) {
         const char *name = program_at(writer->program, i)->name;
         if (legal_name(arena, name) == name)
-            writer->names[i] = claim_name(writer, name);
+            writer->names[i] = hlo_claim_name(writer, name);
     }
     for (int i = 0; i < count; i++) {
         const char *name = program_at(writer->program, i)->name;
         if (!writer->names[i])
-            writer->names[i] = claim_name(writer, legal_name(arena, name));
+            writer->names[i] = hlo_claim_name(writer, legal_name(arena, name));
     }
 }
 
@@ -321,8 +313,8 @@ static void begin_instruction(struct hlo_writer *writer, int value) {
 /* Begins a helper instruction that HLO needs to express `value`, and returns the helper's name. */
 static const char *begin_part(struct hlo_writer *writer, int value, const char *role,
                               const dotrt_shape *shape) {
-    const char *name =
-        claim_name(writer, arena_printf(writer->text->arena, "%s.%s", writer->names[value], role));
+    const char *name = hlo_claim_name(
+        writer, arena_printf(writer->text->arena, "%s.%s", writer->names[value], role));
     struct dynamic_dims varying = {.inferred = program_at(writer->program, value)->varies};
 
     text_printf(writer->text, "  %%%s = ", name);
@@ -396,7 +388,7 @@ static const char *begin_pairs(struct hlo_writer *writer, int value, dotrt_type 
                                dotrt_shape positions) {
     struct text *text = writer->text;
     const char *name =
-        claim_name(writer, arena_printf(text->arena, "%s.pairs", writer->names[value]));
+        hlo_claim_name(writer, arena_printf(text->arena, "%s.pairs", writer->names[value]));
     dotrt_shape keys = positions;
     keys.type = type;
 
@@ -496,7 +488,7 @@ static void write_parameter(struct hlo_writer *writer, int value, int number) {
     text_add(writer->text, "\n");
 }
 
-static void write_instruction(struct hlo_writer *writer, int value, int *parameter_count) {
+void hlo_write_instruction(struct hlo_writer *writer, int value) {
     const struct instruction *instruction = program_declared(writer->program, value);
     const char *operand =
         instruction->operand_count > 0 ? writer->names[instruction->operands[0]] : "";
@@ -508,7 +500,7 @@ static void write_instruction(struct hlo_writer *writer, int value, int *paramet
 
     switch (written_op(instruction)) {
     case OP_PARAMETER:
-        write_parameter(writer, value, (*parameter_count)++);
+        write_parameter(writer, value, writer->parameter_count++);
         break;
     case OP_CONSTANT:
         write_constant(writer, value);
@@ -530,7 +522,7 @@ static void write_instruction(struct hlo_writer *writer, int value, int *paramet
 }
 
 static void write_root_tuple(struct hlo_writer *writer) {
-    text_printf(writer->text, "  ROOT %%%s = ", claim_name(writer, "results"));
+    text_printf(writer->text, "  ROOT %%%s = ", hlo_claim_name(writer, "results"));
     write_port_shapes(writer, DOTRT_RESULTS, true);
 
     text_add(writer->text, " tuple(");
@@ -550,11 +542,14 @@ void hlo_write(struct text *text, const dotrt_program *program) {
     write_reducers(&writer);
     write_comparators(&writer);
 
-    int parameter_count = 0;
-    text_add(text, "ENTRY %main {\n");
-    for (int i = 0; i < program->instructions.count; i++) {
+    /* XLA cannot read named dimensions, so such a program keeps its flat loops and cases. */
+    bool is_outlined = program->dimensions.count == 0 && program_has_control_flow(program);
+    const char *entry = is_outlined ? hlo_write_control_flow(&writer) : "";
+
+    text_printf(text, "ENTRY %%main {\n%s", entry);
+    for (int i = 0; !is_outlined && i < program->instructions.count; i++) {
         if (program_declared(program, i))
-            write_instruction(&writer, i, &parameter_count);
+            hlo_write_instruction(&writer, i);
     }
 
     if (writer.root < 0)

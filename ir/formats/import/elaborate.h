@@ -1,4 +1,4 @@
-/* Elaboration turns the syntax tree into a program: it inlines calls, unrolls loops and flattens
+/* Elaboration turns the syntax tree into a program: it inlines calls, and flattens loops and
  * tuples. */
 #pragma once
 

@@ -21,7 +21,7 @@ struct elaborator {
     const struct module *module;
     dotrt_program *program;
     struct assertions *assertions; /* NULL if checks are not allowed */
-    int64_t unrolled; /* the number of statements that loops and reducers have repeated */
+    int64_t unrolled; /* the number of statements that reducers and comparators have repeated */
     struct unbounded unbounded;
 };
 
@@ -73,11 +73,13 @@ dotrt_error *run_frame(struct elaborator *elaborator, struct frame *frame);
 /* Counts one more instance of the routine against the limit on unrolling. */
 dotrt_error *note_repetition(struct elaborator *elaborator, const struct routine *routine);
 
-/* The errors of these two functions include their source location. */
+/* The errors of these three functions include their source location. */
 dotrt_error *inline_call(struct elaborator *elaborator, struct routine *callee,
                          const struct value *arguments, struct value *value);
-dotrt_error *unroll_loop(struct elaborator *elaborator, const struct link *loop,
-                         struct value *operands, struct value *value);
+dotrt_error *add_loop(struct elaborator *elaborator, const struct link *link, const char *name,
+                      struct value *operands, struct value *value);
+dotrt_error *add_conditional(struct elaborator *elaborator, const struct link *link,
+                             const char *name, const struct value *operands, struct value *value);
 
 /* Adds a collective that communicates. The request may have several operands. */
 dotrt_error *add_collective(struct elaborator *elaborator, const struct statement *statement,

@@ -74,8 +74,6 @@ static const struct {
     {" conv convolution dynamicconv ", "a dot for each place in the window does the same"},
     {" selectandscatter ", "compare the array with its pooled values, or scatter by argmax"},
     {" scan ", "cumulative and reduce-window give running sums"},
-    {" case conditional if ", "select chooses between two values, and jax.export writes no "
-                              "'case' of its own for a single platform"},
     {" map ", "elementwise operations take whole arrays"},
     {" fft ", "a dot with the DFT matrix does the same"},
     {" cholesky ", "pass the factor as a parameter, for triangular-solve"},

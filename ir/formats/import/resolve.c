@@ -216,6 +216,8 @@ static dotrt_error *verify_call(const struct statement *call, const struct routi
                                 int depth) {
     int count = statement_applies(call) ? 2 * statement_array_count(call) + call->captured_count
                                         : call->operands.count;
+    if (call->kind == STATEMENT_CONDITIONAL)
+        count = callee->function->is_region ? call->captured_count : 1;
 
     if (!callee->finished)
         return INVALID("it calls '%s', which is a recursion", callee->function->name);
@@ -302,6 +304,28 @@ static bool has_plain_reducer(const struct module *module, struct link *link) {
     return !is_variadic && statement->captured_count == 0 && recognise_reducer(function, link);
 }
 
+static dotrt_error *link_branches(struct resolver *resolver, struct link *link, int depth) {
+    const struct statement *statement = link->statement;
+    int count = statement->branches.count;
+    bool has_regions = count > 0 && statement->branches.items[0].region;
+    int expected = 1 + (has_regions ? statement->captured_count : count);
+
+    if (count == 0 || statement->operands.count != expected)
+        return statement_locate(
+            resolver->module, statement,
+            count == 0 ? INVALID("it has no branches")
+                       : INVALID("it takes an index%s, but has %d operands",
+                                 has_regions ? "" : " and an operand for each branch",
+                                 statement->operands.count - statement->captured_count));
+
+    link->branches = NEW_ARRAY(resolver->arena, struct routine *, count);
+    FOR_EACH_INDEXED(i, const struct branch_body *, branch, statement->branches) {
+        TRY(link_callee(resolver, statement, branch->region, branch->name, depth,
+                        &link->branches[i]));
+    }
+    return NULL;
+}
+
 static dotrt_error *link_callees(struct resolver *resolver, struct link *link, int depth) {
     const struct statement *statement = link->statement;
     bool computes = statement_applies(statement) && !has_plain_reducer(resolver->module, link);
@@ -313,6 +337,8 @@ static dotrt_error *link_callees(struct resolver *resolver, struct link *link, i
                         "add, multiply, maximum, minimum, and, or, or xor",
                         op_is_collective(statement->op) ? "collective" : "cumulative"));
 
+    if (statement->kind == STATEMENT_CONDITIONAL)
+        return link_branches(resolver, link, depth);
     if (statement->kind == STATEMENT_LOOP)
         TRY(link_callee(resolver, statement, statement->condition_region, statement->condition,
                         depth, &link->condition));
@@ -330,6 +356,14 @@ static int64_t count_elements(const struct value_type *type) {
     return count;
 }
 
+/* `callee` may be NULL. */
+static void count_callee(struct routine *routine, const struct routine *callee) {
+    if (callee) {
+        routine->size += callee->size;
+        routine->depth = (int)max64(routine->depth, callee->depth + 1);
+    }
+}
+
 static dotrt_error *count_inlined_size(struct routine *routine, const struct link *link) {
     const struct statement *statement = link->statement;
     int64_t items = statement->operands.count * (1 + (int64_t)statement->attributes.groups.count);
@@ -338,11 +372,10 @@ static dotrt_error *count_inlined_size(struct routine *routine, const struct lin
 
     routine->size += 1 + items / ITEMS_PER_INSTRUCTION;
 
-    const struct routine *callees[] = {link->callee, link->condition};
-    for (int i = 0; i < COUNT_OF(callees) && callees[i]; i++) {
-        routine->size += callees[i]->size;
-        routine->depth = (int)max64(routine->depth, callees[i]->depth + 1);
-    }
+    count_callee(routine, link->callee);
+    count_callee(routine, link->condition);
+    for (int i = 0; i < statement->branches.count; i++)
+        count_callee(routine, link->branches[i]);
 
     if (routine->size > MAX_INLINED_SIZE)
         return UNSUPPORTED("with its calls inlined, '%s' passes the limit of %d instructions",

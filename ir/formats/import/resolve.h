@@ -16,6 +16,7 @@ struct link {
     const int *operands;       /* indices among the routine's links */
     struct routine *callee;    /* a call's target, a loop's body, or a general `to_apply` */
     struct routine *condition; /* of a loop */
+    struct routine **branches; /* of a conditional */
     enum reducer reducer;      /* of a reduce */
     int combiner;              /* of a scatter */
     /* The type of that reducer's parameters, if the text gives it. */

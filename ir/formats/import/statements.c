@@ -114,6 +114,11 @@ static const char *instruction_name(struct arena *arena, const struct frame *fra
                         statement->name);
 }
 
+static const char *stem_of(const struct elaborator *elaborator, const struct frame *frame,
+                           const struct statement *statement) {
+    return statement->name ? instruction_name(elaborator->scratch, frame, statement) : "unnamed";
+}
+
 static const void *keep_literal(dotrt_program *program, struct link *link,
                                 const dotrt_shape *shape) {
     const struct attributes *attributes = &link->statement->attributes;
@@ -255,7 +260,7 @@ static dotrt_error *add_operation(struct elaborator *elaborator, const struct fr
     const struct statement *statement = link->statement;
     const struct value_type *type = unwrapped_type(statement);
     const char *name = instruction_name(elaborator->scratch, frame, statement);
-    const char *stem = name ? name : "unnamed";
+    const char *stem = stem_of(elaborator, frame, statement);
     int count = statement->operands.count;
     int *operands = NEW_ARRAY(elaborator->scratch, int, count);
     region_importer *import = find_importer(link);
@@ -390,6 +395,15 @@ static dotrt_error *evaluate(struct elaborator *elaborator, const struct frame *
     }
 }
 
+dotrt_error *note_repetition(struct elaborator *elaborator, const struct routine *routine) {
+    elaborator->unrolled += routine->size;
+    if (elaborator->unrolled > MAX_UNROLLED_SIZE)
+        return UNSUPPORTED("unrolled, the program's reducers and comparators pass the limit of %d "
+                           "instructions",
+                           MAX_UNROLLED_SIZE);
+    return NULL;
+}
+
 dotrt_error *inline_call(struct elaborator *elaborator, struct routine *callee,
                          const struct value *arguments, struct value *value) {
     struct frame frame = {callee, .arguments = arguments};
@@ -446,7 +460,11 @@ static dotrt_error *run_link(struct elaborator *elaborator, const struct frame *
             inline_call(elaborator, link->callee, gather_operands(elaborator, frame, link), value);
         TRY(statement->metadata ? statement_locate(module, statement, error) : error);
     } else if (statement->kind == STATEMENT_LOOP) {
-        TRY(unroll_loop(elaborator, link, gather_operands(elaborator, frame, link), value));
+        TRY(add_loop(elaborator, link, stem_of(elaborator, frame, statement),
+                     gather_operands(elaborator, frame, link), value));
+    } else if (statement->kind == STATEMENT_CONDITIONAL) {
+        TRY(add_conditional(elaborator, link, stem_of(elaborator, frame, statement),
+                            gather_operands(elaborator, frame, link), value));
     } else {
         TRY(statement_locate(module, statement, evaluate(elaborator, frame, link, value)));
     }

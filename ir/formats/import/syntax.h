@@ -13,7 +13,7 @@ enum {
     MAX_NESTING = 64, /* of tuples, regions and modules */
     MAX_CALL_DEPTH = 128,
     MAX_INLINED_SIZE = 1000000,
-    MAX_UNROLLED_SIZE = 250000, /* lower, since a loop's length is learnt only by unrolling */
+    MAX_UNROLLED_SIZE = 250000, /* of the copies of reducers and comparators */
 };
 
 /* An array's shape, or a tuple of types. */
@@ -29,6 +29,7 @@ enum statement_kind {
     STATEMENT_PARAMETER,
     STATEMENT_CALL,
     STATEMENT_LOOP,
+    STATEMENT_CONDITIONAL,
     STATEMENT_TUPLE,
     STATEMENT_ELEMENT,
     STATEMENT_IDENTITY,
@@ -102,6 +103,12 @@ struct weight_note {
     const char *file, *tensor; /* optional; the file is relative to the program's folder */
 };
 
+/* A branch of a conditional: the name of a computation, or an inline region. */
+struct branch_body {
+    const char *name;
+    const struct function *region;
+};
+
 struct statement {
     enum statement_kind kind;
     int line;
@@ -130,6 +137,8 @@ struct statement {
     /* A loop's condition. */
     const char *condition;
     const struct function *condition_region;
+
+    LIST(struct branch_body) branches; /* with a pred for an index, the true branch is first */
 
     /* The last operands are values of the enclosing scope that the regions read. Each is also one
      * of the last parameters of each region. */

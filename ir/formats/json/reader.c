@@ -214,7 +214,20 @@ static dotrt_error *read_literal(struct node literal, struct statement *statemen
                         &statement->attributes);
 }
 
-/* Returns the one key, if any, that this kind of instruction has beside the attributes in
+static dotrt_error *read_branches(struct arena *arena, const json_t *value,
+                                  struct statement *statement) {
+    if (!json_is_array(value))
+        return INVALID("branch_computations must be a list of names");
+
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        struct branch_body branch = {0};
+        TRY(value_string(json_array_get(value, i), "a branch", &branch.name));
+        APPEND(arena, &statement->branches, branch);
+    }
+    return NULL;
+}
+
+/* Returns the main key, if any, that this kind of instruction has beside the attributes in
  * attribute_table. */
 static const char *own_key(const struct statement *statement) {
     switch (statement->kind) {
@@ -224,6 +237,10 @@ static const char *own_key(const struct statement *statement) {
         return "to_apply";
     case STATEMENT_ELEMENT:
         return "index";
+    case STATEMENT_LOOP:
+        return "body";
+    case STATEMENT_CONDITIONAL:
+        return "branch_computations";
     default:
         return statement->op == OP_CONSTANT ? "literal" : NULL;
     }
@@ -238,6 +255,10 @@ static dotrt_error *read_own_key(struct json_reader *reader, struct node node,
         return value_string(node.value, "to_apply", &statement->callee);
     case STATEMENT_ELEMENT:
         return value_integer(node.value, "index", &statement->index);
+    case STATEMENT_LOOP:
+        return value_string(node.value, "body", &statement->callee);
+    case STATEMENT_CONDITIONAL:
+        return read_branches(reader->arena, node.value, statement);
     default:
         return read_literal(node, statement);
     }
@@ -247,11 +268,13 @@ static dotrt_error *read_members(struct json_reader *reader, struct nodes member
                                  struct statement *statement) {
     const char *own = own_key(statement);
     bool is_parameter = statement->kind == STATEMENT_PARAMETER;
+    bool is_loop = statement->kind == STATEMENT_LOOP;
 
     /* The list ends at its first NULL. */
-    const char *const keys[] = {
-        "name", "op",     "operands", "shape", "metadata", own, is_parameter ? "constant" : NULL,
-        "file", "tensor", NULL};
+    const char *second = is_parameter ? "constant" : is_loop ? "condition" : NULL;
+    const char *const keys[] = {"name",     "op", "operands", "shape",
+                                "metadata", own,  second,     is_parameter ? "file" : NULL,
+                                "tensor",   NULL};
 
     FOR_EACH(const struct node *, member, members) {
         struct span key = span_of(member->key);
@@ -268,6 +291,8 @@ static dotrt_error *read_members(struct json_reader *reader, struct nodes member
             return refuse_key(member->key, keys, statement);
     }
 
+    if (is_loop)
+        TRY(read_required(members, "condition", &statement->condition));
     if (is_parameter)
         TRY(read_weight(reader, members, statement));
     return own ? read_own_key(reader, nodes_find(members, own), statement) : NULL;

@@ -48,6 +48,8 @@ static const struct opcode_row other_opcodes[] = {
     {"composite", STATEMENT_CALL},
     {"fusion", STATEMENT_CALL},
     {"while", STATEMENT_LOOP},
+    {"case", STATEMENT_CONDITIONAL},
+    {"if", STATEMENT_CONDITIONAL},
     {"tuple", STATEMENT_TUPLE},
     {"get_tuple_element", STATEMENT_ELEMENT},
     {"optimization_barrier", STATEMENT_IDENTITY},

@@ -29,27 +29,45 @@ static void list_captures(struct arena *arena, const struct function *region,
     }
 }
 
-/* Both regions take all of the loop's operands. */
-static void finish_loop(struct arena *arena, struct statement *loop,
-                        struct function *const regions[2]) {
-    struct table defined[2], captured = {0};
-    int carried = loop->operands.count;
+/* Each of the regions takes all the captured values, as its parameters from `first` on. */
+static void share_captures(struct arena *arena, struct statement *owner,
+                           struct function *const *regions, int count, int first) {
+    struct table *defined = NEW_ARRAY(arena, struct table, count), captured = {0};
+    int own = owner->operands.count;
 
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < count; i++) {
         defined[i] = function_index(arena, regions[i]);
-        list_captures(arena, regions[i], &defined[i], &captured, loop);
+        list_captures(arena, regions[i], &defined[i], &captured, owner);
     }
 
-    for (int i = 0; i < 2; i++) {
-        for (int number = carried; number < loop->operands.count; number++) {
-            const char *name = loop->operands.items[number];
+    for (int i = 0; i < count; i++) {
+        for (int number = 0; number < owner->captured_count; number++) {
+            const char *name = owner->operands.items[own + number];
             add_parameter(arena, regions[i], table_find(&defined[i], name) < 0 ? name : NULL,
-                          number, NULL);
+                          first + number, NULL);
         }
     }
+}
 
+static void finish_loop(struct arena *arena, struct statement *loop,
+                        struct function *const regions[2]) {
+    share_captures(arena, loop, regions, 2, loop->operands.count);
     loop->condition_region = regions[0];
     loop->region = regions[1];
+}
+
+static dotrt_error *read_branches(struct mlir_parser *parser, struct statement *conditional) {
+    LIST(struct function *) regions = {0};
+
+    FOR_EACH_ITEM(parser->scanner, "(", ")") {
+        struct function *region = mlir_new_region(parser, "branch");
+        TRY(mlir_read_block(parser, region));
+        APPEND(parser->arena, &regions, region);
+        APPEND(parser->arena, &conditional->branches, (struct branch_body){.region = region});
+    }
+
+    share_captures(parser->arena, conditional, regions.items, regions.count, 0);
+    return NULL;
 }
 
 /* MLIR's canonicalizer moves the constants of a reducer or a comparator out of the region. */
@@ -68,6 +86,9 @@ static void finish_applied(struct arena *arena, struct statement *owner, struct 
 }
 
 dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statement *statement) {
+    if (statement->kind == STATEMENT_CONDITIONAL)
+        return read_branches(parser, statement);
+
     bool is_loop = statement->kind == STATEMENT_LOOP, is_call = statement->kind == STATEMENT_CALL;
     const char *name = is_loop ? "cond" : is_call ? "body" : "reducer";
     struct function *regions[] = {mlir_new_region(parser, name), NULL};

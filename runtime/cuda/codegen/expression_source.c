@@ -49,6 +49,29 @@ int choose_vector(const struct kernel *kernel, enum role along) {
     return widest_vector(kernel, expression_lead_access(nest), along, limit);
 }
 
+/* Prints an index and the extent of its axis. A kernel may ask for the address of a point past the
+ * end, which it then does not load, so the point is clamped before the index is read. */
+static void print_index(struct kernel *kernel, int axis, struct points points) {
+    const struct nest *nest = &kernel->step->nest;
+    int index = nest_lookup_index(nest, axis);
+
+    for (enum role role = ROLE_OUTER; role <= ROLE_K; role++) {
+        if (points.at[role])
+            points.at[role] = arena_printf(kernel->body.arena, "lesser<index>(%s, %s - 1)",
+                                           points.at[role], kernel_size(kernel, nest, role));
+    }
+
+    text_printf(&kernel->body, "element_at(%s, ", kernel_pointer(kernel, index));
+    print_place(kernel, index, points);
+    text_printf(&kernel->body, "), %s", kernel_extent(kernel, axis));
+}
+
+void print_lookup(struct kernel *kernel, int axis, struct points points) {
+    text_add(&kernel->body, "clamp_index<offset>(");
+    print_index(kernel, axis, points);
+    text_add(&kernel->body, ")");
+}
+
 void print_place(struct kernel *kernel, int access, struct points points) {
     const struct nest *nest = &kernel->step->nest;
     text_add(&kernel->body, kernel_start(kernel, access));
@@ -62,6 +85,29 @@ void print_place(struct kernel *kernel, int access, struct points points) {
             print_offset(kernel, &kernel->body, nest, access, role, points.at[role]);
         }
     }
+
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (access_looks_up(nest, thunk_access(kernel->step, access), axis)) {
+            text_printf(&kernel->body, " + %s * ", kernel_stride(kernel, access, axis));
+            print_lookup(kernel, axis, points);
+        }
+    }
+}
+
+/* True if no stride leads from one of the points to the next. */
+static bool jumps_between(const struct kernel *kernel, int access, struct points points) {
+    const struct nest *nest = &kernel->step->nest;
+    return points.count > 1 && access_jumps_along(nest, thunk_access(kernel->step, access),
+                                                  nest_find(nest, points.along));
+}
+
+/* The point whose index among the points is the variable `each`. */
+static struct points each_point(const struct kernel *kernel, struct points points) {
+    const char *first = points.at[points.along];
+
+    points.at[points.along] = arena_printf(kernel->body.arena, "%s + each", first ? first : "0");
+    points.count = 1;
+    return points;
 }
 
 bool moves_as_vector(const struct kernel *kernel, int access, struct points points) {
@@ -91,8 +137,35 @@ void print_load(struct kernel *kernel, int access, struct points points) {
         return;
     }
 
-    print_transfer(kernel, "load", access, points);
-    text_add(&kernel->body, ")");
+    bool jumps = jumps_between(kernel, access, points);
+    if (jumps)
+        text_printf(&kernel->body, "load_each<%d>([&](index each) { return ", points.count);
+
+    print_transfer(kernel, "load", access, jumps ? each_point(kernel, points) : points);
+    text_add(&kernel->body, jumps ? "); })" : ")");
+}
+
+static void print_store(struct kernel *kernel, int access, struct points points,
+                        const char *values) {
+    const struct nest *nest = &kernel->step->nest;
+
+    if (jumps_between(kernel, access, points)) {
+        text_printf(&kernel->body, "store_each(%s, [&](index each, auto element) {\n", values);
+        print_store(kernel, access, each_point(kernel, points), "element");
+        text_add(&kernel->body, "});\n");
+        return;
+    }
+
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (access_looks_up(nest, thunk_access(kernel->step, access), axis) &&
+            thunk_access(kernel->step, nest_lookup_index(nest, axis))->index_use == INDEX_DROPS) {
+            text_add(&kernel->body, "if (is_in_range(");
+            print_index(kernel, axis, points);
+            text_add(&kernel->body, ")) ");
+        }
+    }
+    print_transfer(kernel, "store", access, points);
+    text_printf(&kernel->body, ", %s);\n", values);
 }
 
 static void print_operation_name(struct text *text, enum op op, dotrt_type type) {
@@ -228,10 +301,8 @@ static void print_before(struct kernel *kernel, int index, struct points points)
 static void print_after(struct kernel *kernel, int index, struct points points) {
     const struct node *node = &kernel->step->expression.nodes.items[index];
 
-    if (node->kind == NODE_STORE) {
-        print_transfer(kernel, "store", node->access, points);
-        text_printf(&kernel->body, ", out%d);\n", index);
-    }
+    if (node->kind == NODE_STORE)
+        print_store(kernel, node->access, points, arena_printf(kernel->body.arena, "out%d", index));
 }
 
 /* The bits of a copy pass untouched, so that it keeps even the payloads of NaNs. */

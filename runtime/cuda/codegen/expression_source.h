@@ -29,6 +29,9 @@ void print_load(struct kernel *kernel, int access, struct points points);
 /* Prints the offset of an access at the first of the points. */
 void print_place(struct kernel *kernel, int access, struct points points);
 
+/* Prints the clamped position on a lookup axis, as an `offset`. */
+void print_lookup(struct kernel *kernel, int axis, struct points points);
+
 /* Prints statements that run the nodes marked in `runs` at the points, or all nodes if `runs` is
  * NULL. A marked reduction i accumulates into its variable or, if each point is in a different row,
  * into the point's element of the array `parts<i>`. */

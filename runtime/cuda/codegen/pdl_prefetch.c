@@ -19,25 +19,30 @@ bool step_takes_pdl_hints(const dotrt_plan *plan, const struct thunk *step) {
            !thunk_has_members(step);
 }
 
+/* A body names the memory of its ports by buffers of its own. */
+static int used_as(const dotrt_plan *plan, const struct access *access) {
+    return plan->has_regions ? plan_host(plan, access->buffer) : access->buffer;
+}
+
 static bool *find_used_by_libraries(struct arena *arena, const dotrt_plan *plan) {
     bool *is_used = NEW_ARRAY(arena, bool, plan->buffers.count);
 
     for (int index = 0; index < plan->steps.count; index++) {
         const struct thunk *step = plan->steps.items[index].thunk;
-        if (!cuda_solver_of(step)->library)
+        if (!cuda_solver_of(step)->library || thunk_region(step))
             continue;
 
         for (int i = 0; i < step->nest.accesses.count; i++) {
             if (thunk_access(step, i)->buffer >= 0)
-                is_used[thunk_access(step, i)->buffer] = true;
+                is_used[used_as(plan, thunk_access(step, i))] = true;
         }
     }
     return is_used;
 }
 
-static bool writes_any_of(const struct thunk *step, const bool *buffers) {
+static bool writes_any_of(const dotrt_plan *plan, const struct thunk *step, const bool *buffers) {
     for (int i = 0; i < step->nest.accesses.count; i++) {
-        if (thunk_access(step, i)->writes && buffers[thunk_access(step, i)->buffer])
+        if (thunk_access(step, i)->writes && buffers[used_as(plan, thunk_access(step, i))])
             return true;
     }
     return false;
@@ -66,7 +71,7 @@ static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
     FOR_EACH_INDEXED(i, const struct access *, access, step->nest.accesses) {
         if (access->writes || access->buffer < 0 ||
             !sym_is_fixed(plan_buffer(plan, access->buffer)->bytes) ||
-            buffer_is_in_arena(plan_buffer(plan, plan_storage(plan, access))))
+            buffer_is_in_arena(plan_buffer(plan, plan_host(plan, access->buffer))))
             continue;
 
         int64_t lowest, highest;
@@ -98,8 +103,8 @@ void kernels_add_pdl_hints(struct arena *arena, const dotrt_plan *plan,
          * scales before they wait. So the hints do not trigger PDL while a kernel that may still be
          * running writes a buffer that a library uses. Nor do they in the last step, which the
          * caller's kernels follow. The GEMM templates call pdl_trigger themselves in any case. */
-        feeds_library =
-            launch->uses_pdl && (feeds_library || writes_any_of(step, used_by_libraries));
+        feeds_library = (launch->uses_pdl || thunk_region(step)) &&
+                        (feeds_library || writes_any_of(plan, step, used_by_libraries));
         launch->pdl_hints.triggers_next = !feeds_library && index + 1 < plan->steps.count;
 
         if (!launch->takes_pdl_hints)

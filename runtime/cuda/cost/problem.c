@@ -24,7 +24,8 @@ static void count_nodes(const dotrt_plan *plan, const struct thunk *product, con
         operand->point_bytes += thunk_access_bytes(product, node->access) / lead_elements;
         operand->moves_with_batch |=
             access_moves_along(nest, thunk_access(product, node->access), ROLE_BATCH);
-        operand->is_read_only &= plan_only_reads(plan, thunk_access(product, node->access));
+        operand->is_read_only &= plan_only_reads(plan, thunk_access(product, node->access)) &&
+                                 !access_has_lookup(nest, thunk_access(product, node->access));
     }
 }
 

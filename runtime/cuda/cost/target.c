@@ -6,6 +6,8 @@
 
 static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move},
                                                  .library = &custom_call_hooks};
+static const struct cuda_solver control_solver = {
+    {"control", THUNK_CONTROL, .offer = offer_control}, .library = &control_hooks};
 static const struct cuda_solver nccl_solver = {
     {"nccl", THUNK_COLLECTIVE, .offer = offer_collective}, .library = &nccl_hooks};
 
@@ -17,7 +19,7 @@ static const struct solver *const solvers[] = {
     &small_solver.cuda.base, &strided_solver.cuda.base, &hopper_solver.cuda.base,
     &chain_solver.base,      &attention_solver.base,    &indexed_solver.base,
     &nccl_solver.base,       &scatter_solver.base,      &scan_solver.base,
-    &sort_solver.base,
+    &sort_solver.base,       &control_solver.base,
 };
 
 /* The rates are those that an H100 80GB HBM3 reaches in large copies and GEMMs. */
@@ -28,6 +30,7 @@ void cuda_target(struct target *target) {
         .multiprocessors = 132,
         .max_branches = MAX_BRANCHES,
         .cheap_branches = 2,
+        .has_conditional_nodes = true,
         .tensor_cores = true,
         .shared_bytes = 227 << 10,
         .argument_words = MAX_TABLE_WORDS,

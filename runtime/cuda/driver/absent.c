@@ -5,7 +5,7 @@
 static const char advice[] =
     "this build has no CUDA back end; install CUDA Toolkit 12.4 or later and build again";
 
-const struct library_hooks cublaslt_hooks, trsm_hooks, nccl_hooks, custom_call_hooks;
+const struct library_hooks cublaslt_hooks, trsm_hooks, nccl_hooks, custom_call_hooks, control_hooks;
 
 dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device) {
     (void)ordinal;

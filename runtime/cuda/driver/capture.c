@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+#include "runtime/control_flow.h"
+
 struct capture {
     struct gpu *gpu;
     const struct command *commands;
@@ -107,44 +109,102 @@ static dotrt_error *wait_for(const struct capture *capture, CUgraphNode *nodes, 
                   kept, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
 }
 
-/* `ends` gets the last node of each step. */
-static dotrt_error *enqueue_branches(const struct capture *capture, const struct command *command,
-                                     CUgraphNode *ends) {
-    const dotrt_plan *plan = command->execution.prepared->plan;
-    CUgraphNode tails[MAX_BRANCHES] = {0};
+/* The capture of one execution's steps, or of the body of one conditional node. */
+struct step_capture {
+    struct step_walk walk;
+    struct capture capture;
+    CUgraphNode *ends; /* the last node of each step; NULL for a plan with one branch */
+    CUgraphNode tails[MAX_BRANCHES];
+};
 
-    TRY(find_last_node(capture, &tails[0]));
-    for (int branch = 1; branch < plan->branch_count; branch++)
-        tails[branch] = tails[0];
+static dotrt_error *begin_step(struct step_capture *steps, const struct step *step) {
+    CUgraphNode awaited[MAX_BRANCHES + 1] = {steps->tails[step->branch]};
+    if (!steps->ends)
+        return NULL;
 
-    for (int index = plan->packing_steps; index < plan->steps.count; index++) {
-        const struct step *step = &plan->steps.items[index];
-        CUgraphNode awaited[MAX_BRANCHES + 1] = {tails[step->branch]};
+    for (int i = 0; i < step->waits.count; i++)
+        awaited[i + 1] = steps->ends[step->waits.items[i]];
+    return wait_for(&steps->capture, awaited, step->waits.count + 1);
+}
 
-        for (int i = 0; i < step->waits.count; i++)
-            awaited[i + 1] = ends[step->waits.items[i]];
+static dotrt_error *end_step(struct step_capture *steps, const dotrt_plan *plan, int index) {
+    if (!steps->ends)
+        return NULL;
 
-        TRY(wait_for(capture, awaited, step->waits.count + 1));
-        TRY(add_step(capture, command, index));
-        TRY(find_last_node(capture, &ends[index]));
-        tails[step->branch] = ends[index];
+    TRY(find_last_node(&steps->capture, &steps->ends[index]));
+    steps->tails[plan->steps.items[index].branch] = steps->ends[index];
+    return NULL;
+}
+
+static dotrt_error *capture_range(struct step_walk *walk, const struct execution *execution,
+                                  int first, int end) {
+    struct step_capture *steps = (struct step_capture *)walk;
+    const dotrt_plan *plan = execution->prepared->plan;
+
+    for (int index = first; index < end; index++) {
+        TRY(begin_step(steps, &plan->steps.items[index]));
+        TRY(add_step(&steps->capture, &(struct command){*execution}, index));
+        TRY(end_step(steps, plan, index));
     }
-    return wait_for(capture, tails, plan->branch_count);
+    return NULL;
+}
+
+/* Makes the stream wait for every branch. */
+static dotrt_error *join_branches(struct step_capture *steps) {
+    return steps->ends ? wait_for(&steps->capture, steps->tails, MAX_BRANCHES) : NULL;
+}
+
+struct body_capture {
+    const struct step_capture *outer;
+    const struct execution *execution;
+    int start;
+};
+
+/* The body is a graph of its own, so its steps wait for no node outside. */
+static dotrt_error *capture_body(void *context, CUstream stream) {
+    const struct body_capture *body = context;
+    struct step_capture steps = {body->outer->walk, body->outer->capture, body->outer->ends};
+
+    steps.capture.stream = stream;
+    if (steps.ends)
+        steps.ends[body->start] = NULL;
+    TRY(walk_body(&steps.walk, body->execution, body->start));
+    return join_branches(&steps);
+}
+
+static dotrt_error *capture_region(struct step_walk *walk, const struct execution *execution,
+                                   int start) {
+    struct step_capture *steps = (struct step_capture *)walk;
+    const dotrt_plan *plan = execution->prepared->plan;
+
+    TRY(begin_step(steps, &plan->steps.items[start]));
+    TRY(capture_conditional(execution, start, steps->capture.stream, capture_body,
+                            &(struct body_capture){steps, execution, start}));
+    return end_step(steps, plan, plan->steps.items[start].partner);
+}
+
+static dotrt_error *capture_steps(struct step_capture *steps, const struct execution *execution) {
+    if (steps->ends)
+        TRY(find_last_node(&steps->capture, &steps->tails[0]));
+    for (int branch = 1; branch < execution->prepared->plan->branch_count; branch++)
+        steps->tails[branch] = steps->tails[0];
+
+    TRY(walk_steps(&steps->walk, execution));
+    return join_branches(steps);
 }
 
 static dotrt_error *enqueue_execution(const struct capture *capture,
                                       const struct command *command) {
     const dotrt_plan *plan = command->execution.prepared->plan;
+    struct step_capture steps = {{capture_range, capture_region}, *capture};
 
-    if (plan->branch_count == 1) {
-        for (int index = plan->packing_steps; index < plan->steps.count; index++)
-            TRY(add_step(capture, command, index));
-        return NULL;
+    if (plan->branch_count > 1) {
+        steps.ends = calloc(plan->steps.count, sizeof(CUgraphNode));
+        REQUIRE_MEMORY(steps.ends);
     }
 
-    CUgraphNode *ends = calloc(plan->steps.count, sizeof(CUgraphNode));
-    dotrt_error *error = ends ? enqueue_branches(capture, command, ends) : error_out_of_memory();
-    free(ends);
+    dotrt_error *error = capture_steps(&steps, &command->execution);
+    free(steps.ends);
     return error;
 }
 
@@ -184,9 +244,19 @@ dotrt_error *capture_commands(struct gpu *gpu, const struct command *commands, i
                         graph);
 }
 
+dotrt_error *take_capture_stream(struct gpu *gpu, CUstream *stream) {
+    *stream = pool_take(&gpu->capture_streams);
+    return *stream ? NULL : DRIVER(gpu, cuStreamCreate, stream, CU_STREAM_NON_BLOCKING);
+}
+
+dotrt_error *return_capture_stream(struct gpu *gpu, CUstream stream, dotrt_error *error) {
+    return pool_return(&gpu->capture_streams, stream)
+               ? error
+               : error_first(error, DRIVER(gpu, cuStreamDestroy, stream));
+}
+
 /* The relaxed capture mode lets the caller's other threads, and custom calls, use any CUDA call. */
-static dotrt_error *capture_on(const struct gpu *gpu, CUstream stream,
-                               dotrt_error *(*enqueue)(void *context, CUstream stream),
+static dotrt_error *capture_on(const struct gpu *gpu, CUstream stream, stream_work *enqueue,
                                void *context, CUgraph *graph) {
     TRY(DRIVER(gpu, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED));
 
@@ -194,8 +264,7 @@ static dotrt_error *capture_on(const struct gpu *gpu, CUstream stream,
     return error_first(error, DRIVER(gpu, cuStreamEndCapture, stream, graph));
 }
 
-dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context, CUstream stream),
-                          void *context, CUgraph *graph) {
+dotrt_error *capture_work(struct gpu *gpu, stream_work *enqueue, void *context, CUgraph *graph) {
     *graph = NULL;
 
     if (gpu->base.options.stream) {
@@ -204,12 +273,7 @@ dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context
         return gpu_leave(&guard, capture_on(gpu, guard.stream, enqueue, context, graph));
     }
 
-    CUstream stream = pool_take(&gpu->capture_streams);
-    if (!stream)
-        TRY(DRIVER(gpu, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
-
-    dotrt_error *error = capture_on(gpu, stream, enqueue, context, graph);
-    if (!pool_return(&gpu->capture_streams, stream))
-        error = error_first(error, DRIVER(gpu, cuStreamDestroy, stream));
-    return error;
+    CUstream stream = NULL;
+    TRY(take_capture_stream(gpu, &stream));
+    return return_capture_stream(gpu, stream, capture_on(gpu, stream, enqueue, context, graph));
 }

@@ -187,7 +187,11 @@ static inline const struct ready_step *ready_step_of(const struct execution *exe
 /* True if some kernel is launched with programmatic dependent launch (PDL). */
 bool kernels_overlap(const struct prepared *prepared);
 
+/* The kernel that sets the condition of a conditional node. */
+struct written_kernel write_condition_kernel(void);
+
+typedef dotrt_error *stream_work(void *context, CUstream stream);
+
 /* Captures the work that `enqueue` puts on a stream. The capture always ends, and the caller must
  * destroy a non-NULL graph even after an error. */
-dotrt_error *capture_work(struct gpu *gpu, dotrt_error *(*enqueue)(void *context, CUstream stream),
-                          void *context, CUgraph *graph);
+dotrt_error *capture_work(struct gpu *gpu, stream_work *enqueue, void *context, CUgraph *graph);

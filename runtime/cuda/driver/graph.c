@@ -86,7 +86,8 @@ static dotrt_error *identify_nodes(struct graph *graph) {
 /* The host's cost of a launch grows with the branches, and with the nodes that are not kernels, so
  * a costly graph is wrapped in a conditional node. Graphs with PDL are not, since CUDA does not
  * document PDL inside a conditional node. Nor are graphs with NCCL calls, which are reported to
- * fail there, or graphs that will be patched, since wrapping clones the nodes. */
+ * fail there, or graphs that will be patched or have conditions, since wrapping clones the nodes.
+ */
 static dotrt_error *record(struct graph *graph, const struct command *commands, int count) {
     int launch_cost = 1;
     bool overlaps = false, communicates = false;
@@ -100,6 +101,7 @@ static dotrt_error *record(struct graph *graph, const struct command *commands, 
             launch_cost = (int)max64(launch_cost, branches);
             overlaps |= kernels_overlap(prepared);
             communicates |= plan_communicates(prepared->plan);
+            graph->has_conditions |= prepared->plan->has_conditions && !commands[i].only_step;
         }
     }
 
@@ -124,7 +126,7 @@ static dotrt_error *record(struct graph *graph, const struct command *commands, 
 
     /* NCCL ties resources of its own to the graph that it was captured into. */
     graph->is_opaque |= communicates;
-    graph->is_wrapped = !overlaps && !communicates && !graph->steps &&
+    graph->is_wrapped = !overlaps && !communicates && !graph->steps && !graph->has_conditions &&
                         launch_cost > graph->gpu->base.target.cheap_branches;
     return NULL;
 }
@@ -256,7 +258,7 @@ static bool has_instance(const struct graph *graph) {
 
 /* If the caller is capturing the stream, the graph joins that capture as a child node. After a
  * patch, `recorded` is out of date, and the stream may be the only one that the device has for
- * captures, so the commands are enqueued instead. */
+ * captures, so the commands are enqueued instead. So are commands with conditional nodes. */
 static dotrt_error *launch_on(struct graph *graph, CUstream stream, bool may_be_captured) {
     const struct gpu *gpu = graph->gpu;
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -271,7 +273,7 @@ static dotrt_error *launch_on(struct graph *graph, CUstream stream, bool may_be_
                    &count));
     if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return DRIVER(gpu, cuGraphLaunch, graph->instance.exec, stream);
-    if (graph->is_patched)
+    if (graph->is_patched || graph->has_conditions)
         return join_capture(graph->gpu, graph->commands, graph->command_count, stream);
 
     TRY(DRIVER(gpu, cuGraphAddChildGraphNode, &child, parent, earlier, count, graph->recorded));
@@ -283,6 +285,33 @@ static dotrt_error *launch(struct graph *graph, void *stream) {
     struct context_guard guard;
     TRY(gpu_enter_stream(graph->gpu, stream, &guard));
     return gpu_leave(&guard, launch_on(graph, guard.stream, stream || guard.holds_stream_lock));
+}
+
+static dotrt_error *launch_once(dotrt_device *device, const struct command *command, void *stream,
+                                struct graph **graph) {
+    TRY(capture(device, command, 1, graph));
+    TRY(instantiate(*graph, NULL));
+    return launch(*graph, stream);
+}
+
+/* The driver keeps a graph that is released until its launch has ended. */
+static dotrt_error *enqueue(const struct execution *execution, void *stream) {
+    dotrt_device *device = execution->prepared->device;
+    const struct command command = {*execution};
+    bool is_capturing = false;
+    TRY(device->backend->is_capturing(device, stream, &is_capturing));
+
+    if (is_capturing) {
+        struct context_guard guard;
+        TRY(gpu_enter_stream(gpu_of(device), stream, &guard));
+        return gpu_leave(&guard, join_capture(gpu_of(device), &command, 1, guard.stream));
+    }
+
+    struct graph *graph = NULL;
+    dotrt_error *error = launch_once(device, &command, stream, &graph);
+    if (graph)
+        release(graph);
+    return error;
 }
 
 /* Gives a CUgraph that does what the instance does. */
@@ -314,6 +343,7 @@ const struct graph_backend gpu_graphs = {
     .instantiate = instantiate,
     .has_instance = has_instance,
     .launch = launch,
+    .enqueue = enqueue,
     .handle = handle,
     .release = release,
 };

@@ -38,6 +38,7 @@ struct graph {
     size_t node_count;
     bool is_opaque; /* some node cannot be identified, so the graph is never updated */
     bool is_wrapped;
+    bool has_conditions; /* so the graph cannot be the child of another */
     struct instance instance;
 
     /* What the instance runs now. */
@@ -61,6 +62,15 @@ dotrt_error *capture_commands(struct gpu *gpu, const struct command *commands, i
 /* Adds the commands to a capture that is under way on the stream. */
 dotrt_error *join_capture(struct gpu *gpu, const struct command *commands, int count,
                           CUstream stream);
+
+/* Adds a region that has a condition to the capture on `stream`. `enqueue_body` gets another
+ * stream, which is captured into the conditional node. */
+dotrt_error *capture_conditional(const struct execution *execution, int start, CUstream stream,
+                                 stream_work *enqueue_body, void *context);
+
+/* These lend a stream from the device's pool. The second returns `error`, or else its own. */
+dotrt_error *take_capture_stream(struct gpu *gpu, CUstream *stream);
+dotrt_error *return_capture_stream(struct gpu *gpu, CUstream stream, dotrt_error *error);
 
 /* A copy counts as one step. */
 static inline int command_step_count(const struct command *command) {

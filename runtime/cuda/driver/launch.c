@@ -3,6 +3,32 @@
 
 #include "base/numbers.h"
 
+static bool is_transparent(const struct step *step) {
+    const struct region *region = thunk_region(step->thunk);
+    return region && region->kind == CONTROL_COUNTED && step->waits.count == 0;
+}
+
+/* True if the latest step before `index` on the branch is a generated kernel. A counted loop adds
+ * no node, but what precedes its start is in later iterations what precedes its end. */
+static bool follows_kernel(const dotrt_plan *plan, int index, int branch, bool leaves_loops) {
+    const struct step *steps = plan->steps.items;
+
+    for (int earlier = index - 1; earlier >= plan->packing_steps; earlier--) {
+        int partner = steps[earlier].partner;
+
+        if (!is_transparent(&steps[earlier])) {
+            if (cuda_solver_of(steps[earlier].thunk)->library)
+                return false;
+            if (steps[earlier].branch == branch)
+                return true;
+        } else if (partner > earlier && !(leaves_loops && is_transparent(&steps[partner]) &&
+                                          follows_kernel(plan, partner, branch, false))) {
+            return false;
+        }
+    }
+    return false;
+}
+
 /* True if a step is launched with programmatic dependent launch (PDL), and so may start before the
  * previous step of its branch ends. The step must wait for no other branch. In an eager run the
  * other branches' steps lie between the two on one stream, so none of those may be a library call.
@@ -10,19 +36,10 @@
  * starts early. */
 static bool overlaps_previous(const struct gpu_prepared *prepared, int index) {
     const dotrt_plan *plan = prepared->base.plan;
-    const struct step *steps = plan->steps.items;
 
-    if (!prepared->steps[index].launch.uses_pdl || steps[index].waits.count > 0 ||
-        plan->branch_count > plan->target.cheap_branches)
-        return false;
-
-    for (int earlier = index - 1; earlier >= plan->packing_steps; earlier--) {
-        if (cuda_solver_of(steps[earlier].thunk)->library)
-            return false;
-        if (steps[earlier].branch == steps[index].branch)
-            return true;
-    }
-    return false;
+    return prepared->steps[index].launch.uses_pdl && plan->steps.items[index].waits.count == 0 &&
+           plan->branch_count <= plan->target.cheap_branches &&
+           follows_kernel(plan, index, plan->steps.items[index].branch, true);
 }
 
 bool kernels_overlap(const struct prepared *prepared) {

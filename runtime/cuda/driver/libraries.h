@@ -52,7 +52,7 @@ static inline int release_minor(int version) {
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphAddNode) X(cuGraphAddChildGraphNode) \
     X(cuGraphConditionalHandleCreate) X(cuThreadExchangeStreamCaptureMode) \
     X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies) \
-    X(cuGraphAddEmptyNode) X(cuGraphExecUpdate) \
+    X(cuGraphAddEmptyNode) X(cuGraphExecUpdate) X(cuStreamBeginCaptureToGraph) \
     X(cuGraphKernelNodeGetParams) X(cuGraphKernelNodeGetAttribute) \
     X(cuGraphNodeGetDependencies) X(cuGraphMemsetNodeGetParams) \
     X(cuGraphExecKernelNodeSetParams) X(cuGraphExecMemsetNodeSetParams) \

@@ -63,6 +63,9 @@ static dotrt_error *prepare_step(struct preparation *preparation, int index) {
         preparation->kernels[index] = kernel_write(&preparation->scratch, preparation->conditions,
                                                    step->thunk, own.write_kernel);
 
+    if (thunk_region(step->thunk) && step->thunk->call.region->kind != CONTROL_COUNTED)
+        preparation->kernels[index] = write_condition_kernel();
+
     const char *fallback = preparation->kernels[index].fallback;
     if (fallback)
         device_warn(preparation->kernel_cache->base.device,

@@ -29,7 +29,7 @@ static struct thunk *adapt(const struct family *family, struct offer *offer,
         return family->takes_ragged ? copy : NULL;
     if (thunk->kind == THUNK_PRODUCT && family->is_real &&
         type_kind(product_dots(thunk).accumulator) == KIND_COMPLEX &&
-        !product_make_real(arena, copy))
+        (nest_find(&thunk->nest, ROLE_LOOKUP) >= 0 || !product_make_real(arena, copy)))
         return NULL;
     if (thunk->kind == THUNK_PRODUCT)
         return !family->adapt || family->adapt(offer, copy, is_member) ? copy : NULL;

@@ -1,5 +1,6 @@
 #include "runtime/cuda/solvers/hopper_tma.h"
 
+#include "runtime/cuda/codegen/expression_source.h"
 #include "thunks/pack_operand.h"
 
 static enum role line_role(int side) {
@@ -36,6 +37,29 @@ static bool is_coordinate(const struct thunk *product, int side, enum role role,
            (role != ROLE_BATCH || operand_moves_along(product, side, axis));
 }
 
+/* Returns the lookup axis that picks a whole matrix of the access, or -1. */
+static int matrix_lookup(const struct nest *nest, const struct access *access) {
+    int found = -1;
+
+    for (int axis = nest->rank - 1; axis >= 0; axis--) {
+        bool is_batch = nest->roles[axis] == ROLE_BATCH;
+        if (access_looks_up(nest, access, axis) && found >= 0)
+            return -1;
+        if (access_looks_up(nest, access, axis))
+            found = axis;
+        else if (is_batch
+                     ? !sym_is(access->strides[axis], 0)
+                     : nest->roles[axis] != ROLE_LOOKUP && access_jumps_along(nest, access, axis))
+            return -1;
+    }
+    return found;
+}
+
+static int operand_lookup(const struct gemm_problem *problem, int side, int matrix) {
+    return matrix_lookup(&problem->product->nest,
+                         thunk_access(problem->product, matrix_access(problem, side, matrix)));
+}
+
 /* Fills in all but the box's height. Returns false if TMA cannot read the matrix. */
 static bool describe_matrix(const struct gemm_problem *problem, int side, int matrix,
                             struct tensor_map *map) {
@@ -49,13 +73,20 @@ static bool describe_matrix(const struct gemm_problem *problem, int side, int ma
     map->element_bytes = type_bytes(access->type);
     map->box[0] = SWIZZLE_BYTES / map->element_bytes;
 
+    /* A lookup takes the place of the batch, and all of the operand's matrices must share it. */
+    int lookup = operand_lookup(problem, side, matrix);
+    can &= lookup == operand_lookup(problem, side, 0) &&
+           (lookup >= 0 || !access_has_lookup(nest, access));
+
     for (int i = 0; i < COUNT_OF(roles); i++) {
         /* Without an axis, any valid stride will do. */
         symint stride = sym(i == 0 ? map->element_bytes : TMA_ALIGNMENT);
         map->extents[i] = sym(1);
 
         for (int axis = 0, outer = -1; axis < nest->rank; axis++) {
-            if (!is_coordinate(problem->product, side, roles[i], axis))
+            if (roles[i] == ROLE_BATCH && lookup >= 0
+                    ? axis != lookup
+                    : !is_coordinate(problem->product, side, roles[i], axis))
                 continue;
 
             can &= outer < 0 || access_folds(nest, access, outer, axis);
@@ -93,11 +124,20 @@ bool tma_can_load_buffers(const struct kernel *member, const struct gemm_problem
     return can;
 }
 
-static void print_coordinate(struct kernel *member, int side) {
+static void print_coordinate(struct kernel *member, const struct gemm_problem *problem, int side) {
     const struct nest *nest = &member->step->nest;
-    text_printf(&member->body, "int %s_matrix(index batch) const {\nindex matrix = 0, step = 1;\n",
+    text_printf(&member->body, "int %s_matrix(index batch) const {\n",
                 side == ACCESS_LHS ? "lhs" : "rhs");
 
+    if (operand_lookup(problem, side, 0) >= 0) {
+        text_add(&member->body, "return ");
+        print_lookup(member, operand_lookup(problem, side, 0),
+                     (struct points){.at[ROLE_BATCH] = "batch"});
+        text_add(&member->body, ";\n}\n");
+        return;
+    }
+
+    text_add(&member->body, "index matrix = 0, step = 1;\n");
     for (int axis = nest_find(nest, ROLE_BATCH); axis >= 0 && nest->roles[axis] == ROLE_BATCH;
          axis--) {
         const char *extent = kernel_extent(member, axis);
@@ -132,6 +172,6 @@ void write_tensor_maps(struct kernel *member, const struct gemm_problem *problem
     if (!tma_can_load_buffers(member, problem))
         launch->maps[0] = launch->maps[1];
 
-    print_coordinate(member, ACCESS_LHS);
-    print_coordinate(member, ACCESS_RHS);
+    print_coordinate(member, problem, ACCESS_LHS);
+    print_coordinate(member, problem, ACCESS_RHS);
 }

@@ -18,7 +18,8 @@ struct library_hooks {
     dotrt_error *(*enqueue)(const struct execution *execution, int step, void *stream);
 };
 
-extern const struct library_hooks cublaslt_hooks, trsm_hooks, nccl_hooks, custom_call_hooks;
+extern const struct library_hooks cublaslt_hooks, trsm_hooks, nccl_hooks, custom_call_hooks,
+    control_hooks;
 
 struct cuda_solver {
     struct solver base;

@@ -190,6 +190,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
     int transposed = find_transposed(&thunk->nest, lead);
 
     if (thunk->expression.passes > 0 || transposed < 0 ||
+        nest_find(&thunk->nest, ROLE_LOOKUP) >= 0 ||
         nest_size(&thunk->nest, ROLE_OUTER) / THREADS >= MAX_BLOCKS)
         return false;
 

@@ -114,3 +114,36 @@ template <int N, class Stored, class Offset>
 void store_vector(Stored *data, Offset offset, const pack<Stored, N> &values) {
     *reinterpret_cast<pack<Stored, N> *>(data + offset) = values;
 }
+
+// ---- Gathers and scatters ----
+
+template <class Offset, class Stored>
+Offset clamp_index(Stored value, u64 extent) {
+    if (!(value > 0))
+        return 0;
+    return Offset(u64(value) < extent ? u64(value) : extent - 1);
+}
+
+// A negative index converts to a number beyond any extent.
+template <class Stored>
+bool is_in_range(Stored value, u64 extent) {
+    return u64(value) < extent;
+}
+
+// These move N elements that each have an index of their own, as packs of one element.
+template <int N, class Load>
+auto load_each(Load load) {
+    auto first = load(0).items[0];
+    pack<decltype(first), N> loaded = {{first}};
+#pragma unroll
+    for (int i = 1; i < N; i++)
+        loaded.items[i] = load(i).items[0];
+    return loaded;
+}
+
+template <class Stored, int N, class Store>
+void store_each(const pack<Stored, N> &values, Store store) {
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        store(i, pack<Stored, 1>{{values.items[i]}});
+}

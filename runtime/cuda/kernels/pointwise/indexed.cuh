@@ -4,13 +4,6 @@
 #include "common/memory.cuh"
 #include "pointwise/map.cuh"
 
-template <class Offset, class Stored>
-Offset clamp_index(Stored value, u64 extent) {
-    if (!(value > 0))
-        return 0;
-    return Offset(u64(value) < extent ? u64(value) : extent - 1);
-}
-
 // With more than one element, both the source and the destination are aligned vectors.
 template <int N, class Stored, class Offset>
 void copy_elements(Stored *to, Offset written, const Stored *from, Offset read) {

@@ -20,10 +20,23 @@ static struct view undo_transpose(const struct view *view, struct int_list order
     return view_transpose(view, inverse);
 }
 
+/* JAX adds a dimension of size 1 by a broadcast. */
+static bool only_reshapes(const dotrt_program *program, const struct instruction *broadcast) {
+    struct int_list places = broadcast->attributes.dimensions;
+    bool does = shape_elements(&broadcast->shape) ==
+                shape_elements(program_shape(program, broadcast->operands[0]));
+
+    for (int i = 1; does && i < places.count; i++)
+        does = places.items[i - 1] < places.items[i];
+    return does;
+}
+
 int layout_trace_result(const dotrt_program *program, int value, struct view *view) {
     for (;;) {
         const struct instruction *instruction = program_at(program, value);
         enum op op = instruction->op;
+        if (op == OP_BROADCAST && only_reshapes(program, instruction))
+            op = OP_RESHAPE;
         if (op != OP_COPY && op != OP_TRANSPOSE && op != OP_RESHAPE)
             return can_write(op, view) ? value : -1;
 

@@ -84,6 +84,22 @@ static int copy_buffer(const struct splice *splice, struct buffer buffer) {
     return buffer.storage;
 }
 
+/* A value that is written in place of a window moves with the window. */
+static void share_storage(dotrt_plan *plan, int number, int owner, struct region *region) {
+    struct buffer *buffer = plan_buffer(plan, number);
+    const struct buffer *storage = plan_buffer(plan, plan_buffer(plan, owner)->storage);
+
+    buffer->storage = storage->storage;
+    if (storage->kind != BUFFER_WINDOW || buffer->kind == BUFFER_WINDOW)
+        return;
+
+    buffer->kind = BUFFER_WINDOW;
+    buffer->whole = storage->whole;
+    buffer->start = storage->start;
+    buffer->step = storage->step;
+    APPEND(&plan->arena, &region->windows, number);
+}
+
 static void map_buffers(struct splice *splice, struct region *region) {
     dotrt_plan *plan = splice->plan;
     region->buffers = splice->buffers = NEW_ARRAY(&plan->arena, int, splice->inner->buffers.count);
@@ -94,8 +110,7 @@ static void map_buffers(struct splice *splice, struct region *region) {
     }
     FOR_EACH_INDEXED(i, const struct buffer *, own, splice->inner->buffers) {
         if (own->storage != i)
-            plan_buffer(plan, splice->buffers[i])->storage =
-                plan_buffer(plan, splice->buffers[own->storage])->storage;
+            share_storage(plan, splice->buffers[i], splice->buffers[own->storage], region);
     }
 }
 

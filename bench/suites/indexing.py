@@ -1,6 +1,6 @@
-"""Cache updates, embedding gradients, top-k, cumulative sums and sorts, beside eager PyTorch.
+"""Cache updates, embedding gradients, top-k, cumulative sums, sorts and loops, beside PyTorch.
 
-Each function goes through torch.compile, so dotrt's time includes what PyTorch's semantics cost:
+Each function but the loops goes through torch.compile, so dotrt's time includes what PyTorch's semantics cost:
 the check of the indices, 64-bit positions, and the order of NaNs and zeros.
 """
 
@@ -10,8 +10,11 @@ from typing import Any
 
 import torch
 
-from ..case import Array, Case, Dims, Input, Method, roofline_us
-from ..runners import random_tensor, torch_runners
+import dotrt
+
+from ..adapters import Adapter, Jax, Torch
+from ..case import Array, Case, Dims, Input, Method, Step, roofline_us
+from ..runners import dotrt_runners, random_tensor, recorded_step, torch_runners
 from . import Suite
 
 # Most steps take less time than the launch of a graph, so a graph holds several calls.
@@ -76,6 +79,37 @@ def stable_sort(*dims: int) -> Case:
     return make_case(lambda x: x.sort(stable=True), [x], 4 * x.nbytes)
 
 
+def stacked_layers(layers: int, tokens: int, width: int) -> Case:
+    """A jax.lax.scan over residual MLPs. `dotrt-unrolled` is the same scan with unroll=True."""
+
+    def layer(lib: Adapter, x: Array, up: Array, down: Array) -> Array:
+        return x + lib.gelu(x @ up) @ down
+
+    def eager(x: Array, *weights: Array) -> Array:
+        for own in zip(*weights, strict=True):
+            x = layer(adapter, x, *own)
+        return x
+
+    def scan(unroll: bool, **options: Any) -> Step:
+        def function(x: Array, *weights: Array) -> Array:
+            lib = Jax()
+            return lib.jax.lax.scan(
+                lambda x, w: (layer(lib, x, *w), None), x, weights, unroll=unroll
+            )[0]
+
+        return recorded_step(dotrt.jit(function, options=dotrt.Options(**options)), *inputs)
+
+    adapter = Torch(lambda function: function)
+    inputs = [
+        random_tensor(Input("bf16", (tokens, width))),
+        random_tensor(Input("bf16", (layers, width, 4 * width), width**-0.5)),
+        random_tensor(Input("bf16", (layers, 4 * width, width), 0.1 * width**-0.5)),
+    ]
+    runners = {"eager": lambda: partial(eager, *inputs), "dotrt-unrolled": partial(scan, True)}
+    floor_us = roofline_us(4 * tokens * inputs[1].numel(), 2 * inputs[1].nbytes)
+    return Case(runners | dotrt_runners(partial(scan, False)), 3e-2, floor_us)
+
+
 def suite() -> Suite:
     # Cases share a process and their functions, and past the limit Dynamo would run eager PyTorch.
     torch._dynamo.config.recompile_limit = 64
@@ -101,4 +135,7 @@ def suite() -> Suite:
         "sort_1048576": partial(stable_sort, 1 << 20),
         "sort_4096x128": partial(stable_sort, 4096, 128),
         "sort_64x32768": partial(stable_sort, 64, 32768),
+        "scan_32_layers_1x4096": partial(stacked_layers, 32, 1, 4096),
+        "scan_32_layers_64x768": partial(stacked_layers, 32, 64, 768),
+        "scan_32_layers_4096x1024": partial(stacked_layers, 32, 4096, 1024),
     }

@@ -220,6 +220,21 @@ static PyObject *needs(PyObject *Py_UNUSED(module), PyObject *capsule) {
                          (Py_ssize_t)dotrt_executable_workspace_bytes(executable));
 }
 
+static PyObject *has_conditions(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    dotrt_plan *plan;
+    bool has = false;
+    if (!to_plan(capsule, &plan))
+        return NULL;
+
+    for (size_t i = 0; !has && i < dotrt_plan_thunk_count(plan); i++) {
+        dotrt_thunk thunk = {.size = sizeof thunk};
+        if (!succeeded(dotrt_plan_thunk(plan, i, &thunk)))
+            return NULL;
+        has = strcmp(thunk.kind, "while") == 0 || strcmp(thunk.kind, "case") == 0;
+    }
+    return PyBool_FromLong(has);
+}
+
 static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
     dotrt_executable *executable;
     const char *path;
@@ -264,6 +279,7 @@ PyMethodDef program_methods[] = {
     {"specialize", specialize, METH_VARARGS},
     {"restride", restride, METH_VARARGS},
     {"plan", (PyCFunction)(void (*)(void))create_plan, METH_VARARGS | METH_KEYWORDS},
+    {"has_conditions", has_conditions, METH_O},
     {"prepare", prepare, METH_VARARGS},
     {"needs", needs, METH_O},
     {"save", save, METH_VARARGS},

@@ -17,18 +17,14 @@ Test(conformance, stablehlos_own_tests_pass) {
                "298 files: 298 passed, 0 failed, 0 could not run\nran 329 cases, 329 checks and ");
 }
 
-/* The files that are left out, and why:
- * - igamma, igammac, random_gamma and regularized_incomplete_beta have a `while` whose condition
- *   depends on data, and interpret_case and interpret_if have conditionals.
- * - cumlogsumexp_float16 expects a rounding to f16 after each operation of its reducer. A fused
- *   kernel rounds once, and lands 4 ULP from that value where the file allows 3. */
-Test(conformance, scatters_sorts_and_windows_pass) {
+/* cumlogsumexp_float16 is left out, since it expects a rounding to f16 after each operation of its
+ * reducer. A fused kernel rounds once, and lands 4 ULP from that value where the file allows 3. */
+Test(conformance, scatters_sorts_windows_and_loops_pass) {
     require_folder();
-    expect_out("ls \"$DOTRT_CONFORMANCE_DIR\"/operations/*.mlir | grep -Ev '/(igamma|random_gamma|"
-               "regularized_incomplete_beta|interpret_case|interpret_if|cumlogsumexp_float16)[^/"
-               "]*$' >files;"
-               "dotrt test --device cpu $(cat files)",
-               0, "271 files: 271 passed, 0 failed, 0 could not run");
+    expect_out(
+        "ls \"$DOTRT_CONFORMANCE_DIR\"/operations/*.mlir | grep -v /cumlogsumexp_float16 >files;"
+        "dotrt test --device cpu $(cat files)",
+        0, "282 files: 282 passed, 0 failed, 0 could not run");
 }
 
 static void expect_stored_results(const char *folder, const char *program, const char *format,

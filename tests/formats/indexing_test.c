@@ -61,12 +61,8 @@ Test(indexing, mistakes_are_named) {
     expect_refusals(refusals, COUNT_OF(refusals));
 }
 
-Test(indexing, only_counted_loops_run) {
+Test(indexing, a_loop_must_keep_the_shapes_of_its_state) {
     static const struct refusal refusals[] = {
-        {LOOP(BELOW, "s32[] add(i, i)", "parameter(1)"), DOTRT_UNSUPPORTED, "only counted loops"},
-        {LOOP(BELOW, "s32[] add(i, i)", "get-dimension-size(x), dimensions={0}"), DOTRT_UNSUPPORTED,
-         "only counted loops"},
-        {LOOP(BELOW, "s32[] add(i, i)", "constant(0)"), DOTRT_UNSUPPORTED, "limit of 250000"},
         {LOOP("s32[] add(i, n)", "s32[] add(i, i)", "constant(1)"), DOTRT_INVALID,
          "must give a pred[]"},
         {LOOP(BELOW, "f32[] convert(i)", "constant(1)"), DOTRT_INVALID, "makes f32[] of s32[]"},

@@ -8,7 +8,7 @@
 static _Alignas(16) char memory[64];
 
 static void expect_outcome(void (*kernel)(void **arguments), const char *words) {
-    const struct region regions[] = {
+    const struct memory_region regions[] = {
         {memory, memory + 16, .is_read_only = true},
         {memory + 32, memory + 48, .is_written = true},
     };

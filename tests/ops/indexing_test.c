@@ -289,10 +289,10 @@ DEVICE_TEST(loops, stacked_results_keep_every_row) {
     trial_release(&trial);
 }
 
-Test(loops, a_slice_of_stacked_weights_is_a_view) {
+Test(loops, an_inner_loop_reads_stacked_weights_in_place) {
     json_t *plan = explain("cuda", parse_nested_loops(500));
 
-    cr_expect_eq(thunk_count(plan), 1500);
-    cr_expect_eq(count_kind(plan, "gemm"), 1500);
+    cr_expect_lt(thunk_count(plan), 50);
+    cr_expect_eq(count_kind(plan, "gather") + count_kind(plan, "while"), 0);
     json_decref(plan);
 }

@@ -275,6 +275,38 @@ def test_sorts_and_scans_agree_with_xla():
     assert_close(dotrt.jit(ordered)(x), jax.jit(ordered)(x))
 
 
+def test_a_loop_and_its_branches_follow_the_data():
+    def power_iteration(x, w, tolerance):
+        def step(state):
+            x, _, count = state
+            y = jax.lax.switch(count % 3, [lambda: w @ x, lambda: w @ (w @ x), lambda: x @ w])
+            y /= jnp.linalg.norm(y)
+            return y, abs(y - x).max(), count + 1
+
+        x, _, count = jax.lax.while_loop(lambda s: s[1] > tolerance, step, (x, 1.0, 0))
+        return x, count
+
+    ours, w = dotrt.jit(power_iteration), jnp.diag(2.0 ** jnp.arange(6)) + 0.1
+    for tolerance in (2.0, 1e-1, 1e-4):
+        arguments = jnp.ones(6), w, jnp.float32(tolerance)
+        assert_close(ours(*arguments), jax.jit(power_iteration)(*arguments))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_long_scan_and_its_gradient_agree_with_xla(reverse):
+    def recurrence(w, inputs):
+        def step(h, x):
+            h = jnp.tanh(h @ w + x)
+            return h, h.sum()
+
+        last, sums = jax.lax.scan(step, jnp.zeros(inputs.shape[1:]), inputs, reverse=reverse)
+        return last.sum() + jnp.sin(sums).mean()
+
+    function = jax.value_and_grad(recurrence, (0, 1))
+    arguments = normal(16, 16) / 8, normal(301, 3, 16)
+    assert_close(dotrt.jit(function)(*arguments), jax.jit(function)(*arguments), 1e-4)
+
+
 def test_a_donated_cache_is_scattered_to_in_place(device):
     store = dotrt.jit(lambda cache, rows: cache.at[rows].set(1), donate_argnums=0)
     cache = dotrt.put(np.zeros((3, 2), np.float32), device)

@@ -55,7 +55,7 @@ int main(int count, char **words) {
            failures, programs, tally.checks.elements, tally.checks.instructions,
            tally.checks.undecided);
     printf("%d runs were at other sizes than the bounds\n", tally.other_sizes);
-    if (recipe >= RECIPE_SKINNY)
+    if (recipe >= RECIPE_SKINNY && recipe != RECIPE_CONTROL)
         printf("the family's solver ran %d steps\n", tally.forced_steps);
 
     print_effects(&tally, stdout);

@@ -4,12 +4,23 @@
 #include "base/numbers.h"
 #include "ir/expand/expand.h"
 
+enum {
+    MAX_TRACKED_VALUES = 4096
+};
+
 struct generator {
     struct emitter to;
     uint64_t state;
     int64_t max_elements;
     dotrt_type usual_type; /* most values have this type, so that they can be combined */
+
+    int depth;                          /* of control flow */
+    bool is_hidden[MAX_TRACKED_VALUES]; /* the value belongs to a loop that has ended */
 };
+
+static inline bool is_visible(const struct generator *generator, int value) {
+    return value < MAX_TRACKED_VALUES && !generator->is_hidden[value];
+}
 
 static inline int64_t below(struct generator *generator, int64_t limit) {
     return (int64_t)(random_bits(&generator->state) % (uint64_t)limit);
@@ -46,6 +57,7 @@ int random_elementwise(struct generator *generator, int value);
 int random_view(struct generator *generator, int value);
 int random_move(struct generator *generator, int value);
 int random_indexing(struct generator *generator, int value);
+int random_control(struct generator *generator, int value);
 int random_reduction(struct generator *generator, int value);
 int random_layer(struct generator *generator, int value);
 int random_siblings(struct generator *generator, int value);

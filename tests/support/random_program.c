@@ -36,6 +36,7 @@ static const struct {
     [RECIPE_GRADIENTS] = {"gradients", "attention", random_gradients},
     [RECIPE_ATTENTION] = {"attention", "attention", random_attention},
     [RECIPE_HOPPER] = {"hopper", "hopper", random_large_layer},
+    [RECIPE_CONTROL] = {"control"},
 };
 
 const char *recipe_name(enum recipe recipe) {
@@ -129,16 +130,18 @@ static dotrt_error *generate(struct generator *generator, enum recipe recipe) {
     if (recipe == RECIPE_DOT)
         value = random_dot(generator, value);
 
-    for (int64_t left =
-             recipe == RECIPE_DOT ? 0 : 1 + below(generator, recipe == RECIPE_LAYERS ? 3 : 12);
+    int most = recipe == RECIPE_LAYERS ? 3 : recipe == RECIPE_CONTROL ? 5 : 12;
+    for (int64_t left = recipe == RECIPE_DOT ? 0 : 1 + below(generator, most);
          left > 0 && !generator->to.error; left--) {
         if (one_in(generator, 6)) {
             TRY(add_result(generator, value));
-            value = recent_value(generator);
+            value = recipe == RECIPE_CONTROL ? value : recent_value(generator);
         }
 
         if (recipe == RECIPE_INDEXING && one_in(generator, 2))
             value = random_indexing(generator, value);
+        else if (recipe == RECIPE_CONTROL && left % 4 == 1)
+            value = random_control(generator, value);
         else if (recipe == RECIPE_LAYERS)
             value = random_pattern(generator, value);
         else
@@ -177,7 +180,7 @@ const char *optional_pass(int index) {
     static const char *const passes[] = {
         "dead-code",    "constants", "common",    "reassociate", "fp8-dots", "siblings",
         "coefficients", "fuse",      "epilogues", "batch",       "layouts",  "pack-once",
-        "merge",        "in-place",  "peel",      "strips",      "branches",
+        "merge",        "in-place",  "peel",      "strips",      "branches", "lookups",
     };
     return index < COUNT_OF(passes) ? passes[index] : NULL;
 }

@@ -21,6 +21,8 @@ enum recipe {
     RECIPE_GRADIENTS,
     RECIPE_ATTENTION,
     RECIPE_HOPPER,
+
+    RECIPE_CONTROL, /* any operations, in and around loops and conditionals */
     RECIPE_COUNT,
 };
 

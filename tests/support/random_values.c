@@ -133,7 +133,7 @@ static int earlier_value(struct generator *generator, dotrt_shape shape) {
         int value = count - 1 - (int)below(generator, min64(count, 16));
         dotrt_shape found = shape_of(generator, value);
 
-        if (shape_elements(&found) == shape_elements(&shape) &&
+        if (is_visible(generator, value) && shape_elements(&found) == shape_elements(&shape) &&
             (found.type == shape.type || one_in(generator, 6)))
             return emit_convert(&generator->to,
                                 emit_reshape(&generator->to, value, shape.rank, shape.dims),

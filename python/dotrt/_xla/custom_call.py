@@ -87,7 +87,9 @@ def _usable_donations(jaxpr: Jaxpr, donated: frozenset[Atom]) -> list[int]:
     return donations
 
 
-def read(jaxpr: Jaxpr, name: str, donated: frozenset[Atom] = frozenset()) -> _native.Program:
+def read(
+    jaxpr: Jaxpr, name: str, device: str, donated: frozenset[Atom] = frozenset()
+) -> _native.Program:
     """Raises UnsupportedError unless dotrt can run the jaxpr in a custom call."""
     body = functools.partial(_body_p.bind, name=name, call_jaxpr=core.ClosedJaxpr(jaxpr, ()))
     try:
@@ -101,13 +103,20 @@ def read(jaxpr: Jaxpr, name: str, donated: frozenset[Atom] = frozenset()) -> _na
         # A lowering rule may raise anything. If the rule fails for XLA too, JAX raises it again.
         raise UnsupportedError(f"JAX cannot lower it for dotrt: {error}") from error
 
-    for instruction in json.loads(_native.as_json(program))["instructions"]:
+    instructions = json.loads(_native.as_json(program))["instructions"]
+    for instruction in instructions:
         if target := instruction.get("custom_call_target"):
             raise UnsupportedError(f"it needs XLA's custom call {target}")
 
     for port in itertools.chain(*ports_of(program)):
         if port.dtype in ("int4", "uint4"):
             raise UnsupportedError(f"XLA cannot pass an array of {port.dtype} to dotrt")
+
+    # XLA captures a custom call into a child graph, which cannot hold a conditional node.
+    if any(instruction["op"] in ("loop", "case") for instruction in instructions):
+        plan = make_plan(program, open_device(device).handle, Options())
+        if _native.has_conditions(plan):
+            raise UnsupportedError("its control flow depends on data")
     return program
 
 

@@ -33,7 +33,7 @@ class _Partitioner:
         self.in_xla: list[tuple[str, str]] = []  # an operation, and the reason
 
     def _compile(self, run: Jaxpr) -> list[Equation]:
-        program = custom_call.read(run, self._callee.name, self._donated)
+        program = custom_call.read(run, self._callee.name, self._device, self._donated)
         equation = custom_call.compile_call(run, program, self._device, self._callee)
 
         self.programs.append(Function(program, self._callee.options))
@@ -56,7 +56,8 @@ class _Partitioner:
         key: Hashable = (equation.primitive, operands, *equation.params.items())
         if key not in self._refusals:
             try:
-                custom_call.read(jaxprs.extract(jaxpr, [equation], equation.outvars), "operation")
+                alone = jaxprs.extract(jaxpr, [equation], equation.outvars)
+                custom_call.read(alone, "operation", self._device)
                 self._refusals[key] = None
             except UnsupportedError as error:
                 self._refusals[key] = str(error)

@@ -122,6 +122,23 @@ bool scatter_shares_indices(const struct thunk *thunk, int axis) {
     return true;
 }
 
+bool scatter_shares_search(const struct thunk *thunk) {
+    enum {
+        WARP_VECTOR_BYTES = 512
+    };
+    const struct nest *nest = &thunk->nest;
+    symint elements = nest_extent(nest, ROLE_OUTER);
+
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (nest->roles[axis] == ROLE_OUTER && !scatter_shares_indices(thunk, axis))
+            return false;
+    }
+    return thunk->combiner.op == OP_COPY && sym_is_fixed(elements) &&
+           elements.value * type_bytes(thunk_access(thunk, SCATTER_FROM)->type) %
+                   WARP_VECTOR_BYTES ==
+               0;
+}
+
 bool thunk_has_epilogue(const struct thunk *thunk) {
     const struct epilogue *epilogue = &thunk->contraction.epilogue;
 

@@ -398,6 +398,10 @@ static inline int scatter_order(const struct thunk *thunk) {
 /* True if a scatter's indices are the same all along this axis. */
 bool scatter_shares_indices(const struct thunk *thunk, int axis);
 
+/* True if a scatter assigns rows that fill whole warps, whose lanes can then share the search for
+ * collisions. */
+bool scatter_shares_search(const struct thunk *thunk);
+
 static inline bool thunk_is_pinned(const struct thunk *thunk) {
     return thunk_has_contraction(thunk) && thunk->contraction.pinned_algorithm > 0;
 }

@@ -1,7 +1,7 @@
 """Cache updates, embedding gradients, top-k, cumulative sums, sorts and loops, beside PyTorch.
 
-Each function but the loops goes through torch.compile, so dotrt's time includes what PyTorch's semantics cost:
-the check of the indices, 64-bit positions, and the order of NaNs and zeros.
+Each function but the loops goes through torch.compile, so dotrt's time includes what PyTorch's
+semantics cost: the check of the indices, 64-bit positions, and the order of NaNs and zeros.
 """
 
 from collections.abc import Callable

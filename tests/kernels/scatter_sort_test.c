@@ -92,6 +92,20 @@ EVERYWHERE(scatters, match_the_reference_with_many_collisions) {
     }
 }
 
+/* Each row fills two warps, which search the later rows together. */
+EVERYWHERE(scatters, assign_the_last_of_many_wide_rows) {
+    struct trial trial = begin_trial(
+        device, parse("x = f32[2,60,128] parameter(0)\ni = s64[100] parameter(1)\n"
+                      "u = f32[2,100,128] parameter(2)\n"
+                      "y = scatter(x, i, u), update_window_dims={0,2}, inserted_window_dims={1}, "
+                      "scatter_dims_to_operand_dims={1}, index_vector_dim=1, to_apply=assign"));
+
+    for (int row = 0; row < 100; row++)
+        set_element(&trial, 1, row, row * row % 67 - 2);
+    ASSERT_OK(trial_check(&trial, NULL));
+    trial_release(&trial);
+}
+
 EVERYWHERE(scatters, sort_indices_of_several_components_in_each_batch) {
     struct trial trial = begin_trial(
         device, parse("x = s32[2,4,5] parameter(0)\ni = s8[2,90,2] parameter(1)\n"

@@ -227,6 +227,16 @@ static struct access emit_order(struct lowering *lowering, const struct thunk *s
     return order;
 }
 
+/* The search takes time in proportion to the square of the rows, and a sort takes about 10 us. */
+static bool search_beats_sort(const struct thunk *scatter) {
+    const double most_comparisons = 0x1p32;
+    double rows = (double)nest_size(&scatter->nest, ROLE_ROW);
+
+    return rows <= MAX_SEARCHED_ROWS ||
+           (scatter_shares_search(scatter) &&
+            rows * rows * (double)nest_size(&scatter->nest, ROLE_OUTER) <= most_comparisons);
+}
+
 /* The result starts as a copy of the operand, which the pass `in-place` removes if it can. */
 void lower_scatter(struct lowering *lowering) {
     const struct view *operand = operand_view(lowering, 0);
@@ -239,11 +249,10 @@ void lower_scatter(struct lowering *lowering) {
         return;
 
     struct thunk *thunk = make_scatter(lowering);
-    int64_t rows = nest_size(&thunk->nest, ROLE_ROW);
 
-    if (rows > 1 && !lowering->instruction->attributes.unique_indices)
+    if (nest_size(&thunk->nest, ROLE_ROW) > 1 && !lowering->instruction->attributes.unique_indices)
         thunk->combiner.collisions =
-            rows > MAX_SEARCHED_ROWS ? COLLISIONS_SORTED : COLLISIONS_SEARCHED;
+            search_beats_sort(thunk) ? COLLISIONS_SEARCHED : COLLISIONS_SORTED;
     if (thunk->combiner.collisions == COLLISIONS_SORTED) {
         struct access order = emit_order(lowering, thunk);
         APPEND(lowering->arena, &thunk->nest.accesses, order);

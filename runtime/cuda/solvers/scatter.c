@@ -23,17 +23,24 @@ static int choose_width(const struct kernel *kernel) {
     return widest_vector(kernel, SCATTER_FROM, ROLE_OUTER, width);
 }
 
+static bool warps_share_search(const struct thunk *step) {
+    return step->combiner.collisions == COLLISIONS_SEARCHED && scatter_shares_search(step);
+}
+
 /* Neighbouring threads follow the updates through memory, so that their loads coalesce. */
 static void print_position(struct kernel *kernel, int width) {
     const struct nest *nest = &kernel->step->nest;
     int minor = access_minor_axis(nest, thunk_access(kernel->step, SCATTER_FROM));
     int inner = nest_find(nest, ROLE_OUTER);
     bool rows_are_inner = inner < 0 || (width == 1 && minor >= 0 && nest->roles[minor] == ROLE_ROW);
+    const char *line = warps_share_search(kernel->step) ? kernel_size(kernel, nest, ROLE_OUTER)
+                       : rows_are_inner                 ? "1"
+                                                        : kernel_extent(kernel, inner);
 
     text_printf(&kernel->body,
                 "index line = %s / %d, place = item / line %% places;\n"
                 "index point = (item / line / places * line + item %% line) * %d;\n",
-                rows_are_inner ? "1" : kernel_extent(kernel, inner), width, width);
+                line, width, width);
 }
 
 static void print_scalar(struct kernel *kernel, int access, const char *row) {
@@ -85,7 +92,8 @@ static void print_call(struct kernel *kernel, int width) {
     struct text *body = &kernel->body;
 
     if (step->combiner.op == OP_COPY) {
-        text_printf(body, "scatter_assign<collisions(%d)>(", step->combiner.collisions);
+        text_printf(body, "scatter_assign<collisions(%d), %d>(", step->combiner.collisions,
+                    warps_share_search(step));
     } else if (step->combiner.collisions != COLLISIONS_SORTED) {
         text_printf(body, "scatter_combine<collisions(%d), %d>(", step->combiner.collisions, width);
     } else if (thunk_access(step, last)->writes) {

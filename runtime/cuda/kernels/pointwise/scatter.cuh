@@ -29,14 +29,16 @@ struct scatter_target {
     bool collides_with(scatter_target other) const { return !other.is_dropped && other.at == at; }
 };
 
-// True if a row at a place from `first` up to `end` collides with the target.
-template <class Index, class Target, class TargetAt>
+// True if a row at a place from `first` up to `end` collides with the target. With `ByWarp`, all
+// lanes of the warp have the same arguments, and each looks at a share of the rows.
+template <bool ByWarp, class Index, class Target, class TargetAt>
 bool any_collides(Target target, Index first, Index end, TargetAt target_at) {
     bool collides = false;
 #pragma unroll 8
-    for (Index place = first; place < end; place++)
+    for (Index place = first + (ByWarp ? threadIdx.x % 32 : 0); place < end;
+         place += ByWarp ? 32 : 1)
         collides |= target.collides_with(target_at(place));
-    return collides;
+    return ByWarp ? __any_sync(~0u, collides) : collides;
 }
 
 // Finds the end of the sorted rows that collide with the row at `place`, by exponential search.
@@ -55,15 +57,16 @@ Index end_of_run(Target target, Index place, Index rows, TargetAt target_at) {
     return place + 1;
 }
 
-template <collisions Collisions, class Stored, class Index, class TargetAt, class UpdateAt>
+template <collisions Collisions, bool ByWarp, class Stored, class Index, class TargetAt,
+          class UpdateAt>
 __forceinline__ void scatter_assign(Stored *to, Index place, Index rows, TargetAt target_at,
                                     UpdateAt update_at) {
     auto target = target_at(place);
     auto update = update_at(place);
     Index end = Collisions == collisions::sorted ? lesser(place + 2, rows) : rows;
 
-    if (!target.is_dropped &&
-        (Collisions == collisions::none || !any_collides(target, place + 1, end, target_at)))
+    if (!target.is_dropped && (Collisions == collisions::none ||
+                               !any_collides<ByWarp>(target, place + 1, end, target_at)))
         store_vector(to, target.at, update);
 }
 
@@ -124,7 +127,7 @@ __forceinline__ void scatter_combine(Stored *to, Index place, Index rows, Target
                                      UpdateAt update_at, Combine combine) {
     constexpr bool searches = Collisions == collisions::searched;
     auto target = target_at(place);
-    if (target.is_dropped || (searches && any_collides(target, Index(0), place, target_at)))
+    if (target.is_dropped || (searches && any_collides<false>(target, Index(0), place, target_at)))
         return;
 
     auto totals = begin_totals(load_vector<N>(to, target.at), combine);

@@ -200,5 +200,8 @@ memory_tests = executable(
 )
 test('memory', memory_tests, suite: 'slow', priority: 1, timeout: 600)
 
-add_test_setup('quick', exclude_suites: ['slow'], is_default: true)
-add_test_setup('all')
+# Each test is a process, in which OpenBLAS's idle threads would spin for a tenth of a second.
+quiet_openblas = {'OPENBLAS_THREAD_TIMEOUT': '4'}
+
+add_test_setup('quick', exclude_suites: ['slow'], env: quiet_openblas, is_default: true)
+add_test_setup('all', env: quiet_openblas)

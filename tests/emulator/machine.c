@@ -11,8 +11,14 @@ enum {
     STACK_BYTES = 128 << 10,
 };
 
-struct thread {
+struct coroutine {
     ucontext_t context;
+    void *jump[5]; /* as __builtin_setjmp needs */
+    bool can_jump;
+};
+
+struct thread {
+    struct coroutine coroutine;
     bool is_done, has_awaited;
     unsigned meetings, joins;
 };
@@ -25,7 +31,7 @@ struct warp {
 };
 
 static struct {
-    ucontext_t scheduler;
+    struct coroutine scheduler;
     struct thread threads[MAX_THREADS];
     struct warp warps[MAX_THREADS / LANES];
     unsigned alive, at_barrier, barriers;
@@ -42,9 +48,30 @@ void note_progress(void) {
     block.progress++;
 }
 
-void yield(void) {
-    if (swapcontext(&block.threads[threadIdx.x].context, &block.scheduler) != 0)
+#ifdef __x86_64__
+/* __builtin_longjmp may not be in the function that has the __builtin_setjmp. */
+__attribute__((noinline)) static void jump_to(struct coroutine *to) {
+    __builtin_longjmp(to->jump, 1);
+}
+#endif
+
+/* swapcontext makes a system call, which would be a third of the emulator's time. So where every
+ * compiler has the built-in jumps, swapcontext only starts a thread. */
+static void switch_to(struct coroutine *from, struct coroutine *to) {
+#ifdef __x86_64__
+    if (__builtin_setjmp(from->jump))
+        return;
+
+    from->can_jump = true;
+    if (to->can_jump)
+        jump_to(to);
+#endif
+    if (swapcontext(&from->context, &to->context) != 0)
         abort();
+}
+
+void yield(void) {
+    switch_to(&block.threads[threadIdx.x].coroutine, &block.scheduler);
 }
 
 _Noreturn void fault(const char *what) {
@@ -160,17 +187,17 @@ static void run_thread(void) {
     block.threads[threadIdx.x].is_done = true;
     block.alive--;
     open_barrier_if_full();
+    yield();
 }
 
 static void start_thread(unsigned index) {
-    struct thread *thread = &block.threads[index];
-    *thread = (struct thread){0};
-    if (getcontext(&thread->context) != 0)
+    ucontext_t *context = &block.threads[index].coroutine.context;
+    block.threads[index] = (struct thread){0};
+    if (getcontext(context) != 0)
         abort();
 
-    thread->context.uc_stack = (stack_t){.ss_sp = stacks[index], .ss_size = STACK_BYTES};
-    thread->context.uc_link = &block.scheduler;
-    makecontext(&thread->context, run_thread, 0);
+    context->uc_stack = (stack_t){.ss_sp = stacks[index], .ss_size = STACK_BYTES};
+    makecontext(context, run_thread, 0);
 }
 
 static const char *run_block(void) {
@@ -190,8 +217,8 @@ static const char *run_block(void) {
 
         for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) {
             struct thread *thread = &block.threads[threadIdx.x];
-            if (!thread->is_done && swapcontext(&block.scheduler, &thread->context) != 0)
-                abort();
+            if (!thread->is_done)
+                switch_to(&block.scheduler, &thread->coroutine);
             if (block.message[0])
                 return block.message;
         }

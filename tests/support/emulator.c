@@ -87,11 +87,20 @@ static bool write_sources(struct arena *arena, const char *folder,
     return is_written && write_file(arena_printf(arena, "%s/module.cc", folder), source.bytes);
 }
 
+/* Several builds of one checkout can share their objects, in the folder $DOTRT_EMULATOR_OBJECTS.
+ * The name leaves the headers out, so the folder must not outlive a change to them. */
+static char *kept_object(struct arena *arena, const struct kernel_module *module) {
+    const char *folder = getenv("DOTRT_EMULATOR_OBJECTS"), *source = kernel_module_source(module);
+    return folder ? arena_printf(arena, "%s/%s.o", folder, digest_of(source, strlen(source)).string)
+                  : NULL;
+}
+
 /* Linking is a step of its own, to leave ThreadSanitizer's library out. A vector that is not
  * aligned ends the process. */
 static void *build_in(struct arena *arena, const char *folder, const struct kernel_module *module) {
     char *source = arena_printf(arena, "%s/module.cc", folder);
     char *object = arena_printf(arena, "%s/module.o", folder);
+    char *kept = kept_object(arena, module);
     char *library = arena_printf(arena, "%s/module.so", folder);
     char *root = TESTS_DIR "/..";
 
@@ -104,11 +113,15 @@ static void *build_in(struct arena *arena, const char *folder, const struct kern
         "-c", source, "-o", object, NULL,
     };
     /* clang-format on */
-    char *link[] = {"g++", "-shared", object, MACHINE_PATH, "-o", library, NULL};
+    bool is_kept = kept && access(kept, R_OK) == 0;
+    if (!is_kept && !(write_sources(arena, folder, module) && succeeds(compile)))
+        return NULL;
 
-    return write_sources(arena, folder, module) && succeeds(compile) && succeeds(link)
-               ? dlopen(library, RTLD_NOW)
-               : NULL;
+    /* A hard link appears whole, so other processes may look for it meanwhile. */
+    is_kept = is_kept || (kept && link(object, kept) == 0);
+    char *linking[] = {"g++",   "-shared", is_kept ? kept : object, MACHINE_PATH, "-o",
+                       library, NULL};
+    return succeeds(linking) ? dlopen(library, RTLD_NOW) : NULL;
 }
 
 static dotrt_error *build(struct arena *arena, const struct kernel_module *module) {

@@ -401,7 +401,9 @@ typedef struct dotrt_device dotrt_device;
 
 typedef struct dotrt_plan_options {
     size_t size;
-    const char *target; /* with no device: "cpu" (the default), or "cuda" for an H100 */
+    /* With no device: "cpu" (the default), "cuda" for an H100, or a GPU target, which is one of
+     * "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100" and "sm_120". */
+    const char *target;
     /* A solver to use for every thunk that it supports. NAME:CHOICE also picks a tile config, by
      * name or number, or a library's algorithm by number. */
     const char *solver;
@@ -633,14 +635,23 @@ typedef struct dotrt_device_options {
     const char *capture_directory;
     size_t capture_bytes;
     uint32_t capture_shapes_only; /* nonzero: no buffer's contents are kept */
+
+    /* Optional: a GPU target, such as "sm_80", whose plans the GPU makes and runs in place of its
+     * own. The GPU needs that target's instructions and shared memory. The default is
+     * $DOTRT_TARGET. The CPU ignores this field. */
+    const char *target;
 } dotrt_device_options;
 
 /* `name` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. Every call leaves
- * the thread's current CUDA context, and so its current device, as it found them. */
+ * the thread's current CUDA context, and so its current device, as it found them.
+ *
+ * A GPU target's name, such as "sm_80", opens an offline device, which needs NVRTC but no GPU. Its
+ * executables can be prepared and saved, but not run. */
 DOTRT_API dotrt_error *dotrt_device_open(const char *name, const dotrt_device_options *options,
                                          dotrt_device **device);
 
-/* "cpu" or "cuda:N", and a description for people. Both live as long as the device. */
+/* "cpu", "cuda:N" or an offline device's target, and a description for people. Both live as long as
+ * the device. */
 DOTRT_API const char *dotrt_device_name(const dotrt_device *device);
 DOTRT_API const char *dotrt_device_description(const dotrt_device *device);
 

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "runtime/cuda/cost/architectures.h"
 #include "thunks/plan.h"
 
 /* The first member of each back end's device struct. */
@@ -13,6 +14,7 @@ struct dotrt_device {
     dotrt_device_options options; /* `log` is filled in if the environment asks for logging */
     char name[16];
     struct target target;
+    bool is_offline;       /* it only compiles, and has neither memory nor streams */
     char libraries[96];    /* the versions that tuning results and saved plans depend on */
     struct tuning *tuning; /* backed by the disk cache */
 
@@ -209,12 +211,13 @@ dotrt_error *run_collective(const struct execution *execution, const struct thun
 void cpu_target(struct target *target);
 dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device);
 
-/* Describes an H100. An open device overwrites the fields that it can query. */
-void cuda_target(struct target *target);
-
 /* An ordinal of -1 selects the GPU of the caller's context, or else the first GPU. If there is no
  * such GPU, the error is DOTRT_UNAVAILABLE and says why. */
 dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device);
+
+/* Opens a device that compiles kernels for a named target, and has no GPU to run them. */
+dotrt_error *cuda_open_offline(const struct target *target, const dotrt_device_options *options,
+                               dotrt_device **device);
 
 /* NVTX ranges around the work of either back end. nvtx_verify fails if NVTX is not available. */
 dotrt_error *nvtx_verify(void);

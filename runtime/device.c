@@ -18,6 +18,19 @@ enum {
     DEFAULT_CACHE_BYTES = 256 << 20,
 };
 
+static dotrt_error *read_target(dotrt_device_options *options) {
+    bool is_given = options->target != NULL;
+    if (!is_given && !(options->flags & DOTRT_NO_ENVIRONMENT))
+        options->target = getenv("DOTRT_TARGET");
+    if (options->target && !*options->target)
+        options->target = NULL;
+
+    if (options->target && !cuda_named_target(options->target, &(struct target){0}))
+        return INVALID("%s is '%s', but the choices are " GPU_TARGET_NAMES,
+                       is_given ? "the target" : "DOTRT_TARGET", options->target);
+    return NULL;
+}
+
 static dotrt_error *read_options(const dotrt_device_options *given, dotrt_device_options *options) {
     TRY(options_read(options, sizeof *options, given, "dotrt_device_options"));
 
@@ -29,6 +42,7 @@ static dotrt_error *read_options(const dotrt_device_options *given, dotrt_device
     if (options->multiprocessors > 0 && (options->context || options->stream))
         return INVALID("a limit on multiprocessors needs dotrt's own context and stream");
 
+    TRY(read_target(options));
     return diagnostics_read_options(options);
 }
 
@@ -71,16 +85,23 @@ static dotrt_error *open_best(const dotrt_device_options *options, dotrt_device 
 
 static dotrt_error *open_by_name(const char *name, const dotrt_device_options *options,
                                  dotrt_device **device) {
+    struct target target;
     int ordinal;
 
     if (strcmp(name, "auto") == 0)
         return open_best(options, device);
     if (strcmp(name, "cpu") == 0)
         return cpu_open(options, device);
-    if (!names_cuda(name, &ordinal))
-        return INVALID("there is no device '%s'; the choices are auto, cpu, cuda and cuda:N", name);
 
-    TRY_IN(cuda_open(ordinal, options, device), "cannot use device '%s'", name);
+    bool is_offline = cuda_named_target(name, &target);
+    if (!is_offline && !names_cuda(name, &ordinal))
+        return INVALID("there is no device '%s'; the choices are auto, cpu, cuda and cuda:N, or to "
+                       "compile without a GPU, " GPU_TARGET_NAMES,
+                       name);
+
+    TRY_IN(is_offline ? cuda_open_offline(&target, options, device)
+                      : cuda_open(ordinal, options, device),
+           "cannot use device '%s'", name);
     return NULL;
 }
 
@@ -113,7 +134,7 @@ static dotrt_error *finish_opening(dotrt_device *device) {
 
     TRY(tuning_create(machine, NULL, &device->tuning));
     locate_cache(&device->options, &device->tuning->cache);
-    device->options.cache_directory = NULL;
+    device->options.cache_directory = device->options.target = NULL;
     TRY(writer_attach(device));
     return diagnostics_create(device);
 }

@@ -125,7 +125,12 @@ test_sources = files(
     'thunks/weights_test.c',
 )
 if has_cuda
-    test_sources += files('runtime/capture_test.c', 'runtime/releases_test.c', 'kernels/nvrtc_test.c')
+    test_sources += files(
+        'kernels/nvrtc_test.c',
+        'kernels/targets_nvrtc_test.c',
+        'runtime/capture_test.c',
+        'runtime/releases_test.c',
+    )
 endif
 
 library_tests = executable(
@@ -169,6 +174,7 @@ kernel_tests = executable(
         'kernels/lookups_test.c',
         'kernels/pdl_test.c',
         'kernels/split_test.c',
+        'kernels/targets_test.c',
         'kernels/tile_check.c',
         'kernels/tiles_test.c',
     ),

@@ -3,15 +3,10 @@
 #include "thunks/product.h"
 
 enum {
-    TMA_ALIGNMENT = 16,
     CACHE_LINE_BYTES = 128,
     MAX_PARTS = 6,    /* the matrices of a complex operand */
     SPLIT_NODES = 40, /* at most, for all of those */
 };
-
-static enum role line_role(int side) {
-    return side == ACCESS_LHS ? ROLE_M : ROLE_N;
-}
 
 bool operand_moves_along(const struct thunk *product, int side, int axis) {
     FOR_EACH_INDEXED(i, const struct access *, access, product->nest.accesses) {

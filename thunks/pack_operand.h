@@ -11,6 +11,16 @@ enum {
     SPLIT_SCALE_EXPONENT = 23
 };
 
+/* The alignment in bytes that TMA needs of a matrix and of its strides. */
+enum {
+    TMA_ALIGNMENT = 16
+};
+
+/* The dimension that an operand has beside k. */
+static inline enum role line_role(int side) {
+    return side == ACCESS_LHS ? ROLE_M : ROLE_N;
+}
+
 /* True if the operand, ACCESS_LHS or ACCESS_RHS, varies along this axis. */
 bool operand_moves_along(const struct thunk *product, int side, int axis);
 

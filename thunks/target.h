@@ -7,9 +7,11 @@
 struct target {
     const char *name; /* of the back end: "cpu" or "cuda" */
     char description[128];
-    int architecture;              /* 90 for sm_90 */
-    const struct gpu_model *model; /* its features and costs; see runtime/cuda/cost/gpu_model.h */
-    int multiprocessors;           /* SMs, or a CPU's threads */
+    const char *table_name; /* "sm_80" if the target is just a row of the table of GPUs, or NULL */
+    int architecture;       /* 90 for sm_90 */
+    unsigned capabilities;  /* of a GPU; see runtime/cuda/cost/gpu_model.h */
+    const struct gpu_costs *costs;
+    int multiprocessors; /* SMs, or a CPU's threads */
     int max_branches;
     int cheap_branches;         /* with more, each run takes `branching_seconds` longer to start */
     bool has_conditional_nodes; /* the device decides whether a body runs, and not the host */
@@ -23,7 +25,12 @@ struct target {
     double launch_seconds;  /* the shortest time that any step takes */
     double rates[TYPE_END]; /* operations a second in a large product, by operand type */
     double tf32_rate;
+    double mma_share; /* scales the generated kernels' use of those rates, which is 1 on an H100 */
     double branching_seconds;
+
+    /* A generated GEMM kernel is taken only if it wins with this share added to its estimate. A
+     * kernel that is the whole plan gets the second share too, but at most a launch's time. */
+    double kernel_margin, lone_kernel_margin;
 
     double link_bandwidth; /* bytes a second that one rank can send */
     double link_seconds;   /* the shortest time that any collective takes */

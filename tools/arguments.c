@@ -33,6 +33,8 @@ struct option {
 
 static const struct option options[] = {
     {"--device", "NAME", 0, WORD, AT(device), "auto (the default), cpu, cuda or cuda:N"},
+    {"--target", "GPU", TAKES_COMPILING, WORD, AT(target),
+     "plan for sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120", ONCE},
     {"--multiprocessors", "N", TAKES_INPUTS, NATURAL, AT(multiprocessors),
      "plan, tune and run on N of the GPU's SMs", NOT_ZERO},
     {"--to", "FORMAT", TAKES_FORMAT, WORD, AT(format), "json or hlo"},
@@ -186,6 +188,12 @@ static bool suits_log(const struct option *option) {
            field != AT(allow_tf32) && field != AT(allow_fast_fp8) && field != AT(reassociate);
 }
 
+/* With --target, `explain` and `compile` use no GPU. */
+static bool needs_gpu(size_t field) {
+    return field == AT(device) || field == AT(multiprocessors) || field == AT(tune) ||
+           field == AT(use_tuning) || field == AT(tuning_imports) || field == AT(tuning_export);
+}
+
 /* Refuses an option that would have no effect. `seen` has an entry for each option. */
 static enum status verify_effects(const struct arguments *arguments, const struct command *command,
                                   const bool *seen) {
@@ -197,6 +205,8 @@ static enum status verify_effects(const struct arguments *arguments, const struc
 
         if (arguments->log && !suits_log(option))
             return fail("%s is for a program, not for --from-log", option->name);
+        if (arguments->is_offline && needs_gpu(field))
+            return fail("%s --target uses no GPU, so it takes no %s", command->name, option->name);
         if (field == AT(tolerance) && option->group == TAKES_RESULTS &&
             arguments->expects.count == 0)
             return fail("--tolerance needs --expect; --check has bounds of its own");
@@ -253,6 +263,8 @@ enum status arguments_parse(struct arguments *arguments, const struct command *c
     if (!arguments->log && (given < command->least_operands || given > command->most_operands))
         return fail("%s takes %s, but was given %zu argument%s", command->name,
                     *command->operands ? command->operands : "no argument", given, plural(given));
+
+    arguments->is_offline = arguments->target && command->takes & TAKES_OFFLINE;
     return verify_effects(arguments, command, seen);
 }
 

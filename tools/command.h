@@ -49,13 +49,13 @@ enum status add_word(struct words *words, const char *word);
 struct arguments {
     struct words operands, sizes, inputs, outputs, expects, disabled_passes, dumped_passes;
     struct words constants, tuning_imports, dumped_values;
-    const char *device, *solver, *format, *tuning_export, *plan_output, *only;
+    const char *device, *target, *solver, *format, *tuning_export, *plan_output, *only;
     const char *page_output, *trace_output, *launch, *extract, *log;
     uint64_t seed, branches, memory_limit, multiprocessors;
     double input_scale, tolerance, tune_seconds, link_speed;
     bool check, json, no_graph, allow_tf32, allow_fast_fp8, allow_atomics, reassociate, tune,
         use_tuning, help;
-    bool as_written, all_solvers, time;
+    bool as_written, all_solvers, time, is_offline;
 };
 
 /* The groups of options that a command takes. */
@@ -75,6 +75,7 @@ enum {
     TAKES_TRACE = 1 << 12,
     TAKES_REPLAYING = 1 << 13,
     TAKES_LOG = 1 << 14,
+    TAKES_OFFLINE = 1 << 15, /* --target takes the place of the device */
 
     TAKES_SELECTION = TAKES_ONLY | TAKES_AS_WRITTEN,
 };

@@ -24,21 +24,28 @@ dotrt_rank job_rank(const struct job *job) {
 dotrt_error *open_named_device(const struct arguments *arguments, const char *name,
                                dotrt_device **device) {
     dotrt_device_options options = {sizeof options,
-                                    .multiprocessors = saturated(arguments->multiprocessors)};
+                                    .multiprocessors = saturated(arguments->multiprocessors),
+                                    .target = arguments->target};
     return dotrt_device_open(name, &options, device);
 }
 
 enum status open_device(const struct arguments *arguments, dotrt_device **device) {
-    TRY(report(open_named_device(arguments, arguments->device, device)));
+    const char *name = arguments->is_offline ? arguments->target : arguments->device;
+    TRY(report(open_named_device(arguments, name, device)));
 
-    if (strcmp(arguments->device, "auto") == 0)
+    if (strcmp(name, "auto") == 0)
         fprintf(stderr, "device: %s (%s)\n", dotrt_device_name(*device),
                 dotrt_device_description(*device));
 
-    enum status status =
-        arguments->multiprocessors > 0 && strcmp(dotrt_device_name(*device), "cpu") == 0
-            ? fail("--multiprocessors is for a GPU; DOTRT_THREADS limits the CPU")
-            : import_tuning(arguments, *device);
+    bool is_cpu = strcmp(dotrt_device_name(*device), "cpu") == 0;
+    enum status status;
+    if (is_cpu && arguments->multiprocessors > 0)
+        status = fail("--multiprocessors is for a GPU; DOTRT_THREADS limits the CPU");
+    else if (is_cpu && arguments->target)
+        status = fail("a plan for --target runs only on a GPU; explain and compile need none");
+    else
+        status = import_tuning(arguments, *device);
+
     if (status != STATUS_SUCCESS) {
         dotrt_device_release(*device);
         *device = NULL;
@@ -71,7 +78,7 @@ static enum status plan_program(struct job *job) {
 
     dotrt_plan_options options = {
         .size = sizeof options,
-        .target = arguments->device,
+        .target = arguments->target ? arguments->target : arguments->device,
         .solver = arguments->solver,
         .disable_passes = disabled,
         .dump_after = dumped,

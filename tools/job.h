@@ -9,7 +9,7 @@
 
 struct job {
     const struct arguments *arguments;
-    dotrt_device *device;             /* borrowed; NULL plans for the target that --device names */
+    dotrt_device *device;             /* borrowed; NULL plans for --target, or else --device */
     dotrt_program *program;           /* borrowed */
     dotrt_communicator *communicator; /* borrowed; NULL with a single process */
     dotrt_module *module;             /* the program's source, if job_load read it */

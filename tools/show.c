@@ -9,6 +9,8 @@
 /* A missing GPU is not an error: the plan is then for an H100, and its heading says so. */
 static enum status open_device_if_present(const struct arguments *arguments,
                                           dotrt_device **device) {
+    if (arguments->target)
+        return STATUS_SUCCESS;
     if (strcmp(arguments->device, "auto") == 0)
         return open_device(arguments, device);
 

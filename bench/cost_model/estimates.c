@@ -60,12 +60,11 @@ static dotrt_error *ask_again(const struct thunk *step, struct offer *offer) {
 double step_seconds(dotrt_plan *plan, const struct gpu_costs *costs) {
     const struct thunk *step = plan->steps.items[0].thunk;
     struct target target = plan->target;
-    struct gpu_model model = {target.architecture, target.model->capabilities, costs};
     struct arena arena = {0};
     struct offer offer = {plan, &arena, .config = step->config};
 
     /* The step was timed without split-K, which needs a copy. */
-    plan->target.model = &model;
+    plan->target.costs = costs;
     plan->target.avoids_copies = true;
     dotrt_error_free(ask_again(step, &offer));
     plan->target = target;
@@ -84,7 +83,7 @@ double program_seconds(dotrt_program *program, const char *solver, double bandwi
     dotrt_plan *plan;
 
     cuda_target(&target);
-    target.model = &(struct gpu_model){target.architecture, target.model->capabilities, costs};
+    target.costs = costs;
     target.bandwidth = bandwidth > 0 ? bandwidth : target.bandwidth;
     dotrt_error_free(plan_compile(program, &target, &options, NULL, &plan));
 

@@ -132,8 +132,8 @@ class Function:
     def explain(
         self, *arrays: Any, sizes: Mapping[str, int] | None = None, target: str | None = None
     ) -> str:
-        """Describes the plan that a call with these arrays would run. A `target`, "cpu" or "cuda"
-        for an H100, takes the place of the arrays, and needs no device."""
+        """Describes the plan that a call with these arrays would run. A `target` takes the place
+        of the arrays, and needs no device: "cpu", "cuda" for an H100, or one such as "sm_80"."""
         if target is not None:
             if arrays:
                 raise TypeError("explain takes arrays or a target, and not both")

@@ -9,6 +9,7 @@ sources += files(
     'codegen/product_source.c',
     'codegen/share_kernels.c',
     'codegen/slots.c',
+    'cost/architectures.c',
     'cost/cost_model.c',
     'cost/geometry.c',
     'cost/gpu_model.c',

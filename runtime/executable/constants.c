@@ -54,6 +54,9 @@ static dotrt_error *upload_all(struct constants *constants, dotrt_device *device
 
 dotrt_error *constants_place(struct constants *constants, dotrt_device *device,
                              const dotrt_plan *plan, char **addresses) {
+    if (device->is_offline)
+        return NULL;
+
     HOLD_LOCK(&constants->lock);
     GUARD_WITH_SCRATCH(scratch);
     struct upload upload = {.scratch = &scratch};

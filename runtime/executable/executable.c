@@ -42,6 +42,9 @@ dotrt_error *dotrt_executable_create(dotrt_plan *plan, dotrt_device *device,
     if (strcmp(plan->target.name, device->target.name) != 0)
         return INVALID("the plan was made for %s, and cannot run on %s", plan->target.name,
                        device->name);
+    if (!cuda_target_runs(&device->target, &plan->target))
+        return INVALID("the plan was made for %s, and cannot run on %s", plan->target.description,
+                       device->target.description);
 
     dotrt_executable *made = malloc(sizeof *made);
     REQUIRE_MEMORY(made);

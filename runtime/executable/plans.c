@@ -17,8 +17,12 @@
 
 static const char tuning_prefix[] = "tuning ";
 
-static const char *machine_of(struct arena *arena, const dotrt_device *device) {
-    return arena_printf(arena, "%s, under dotrt %s", device->tuning->machine, dotrt_version());
+/* The plans of a named target are the same on every machine. */
+static const char *machine_of(struct arena *arena, const dotrt_device *device,
+                              const struct target *target) {
+    return arena_printf(arena, "%s, under dotrt %s",
+                        target->table_name ? target->table_name : device->tuning->machine,
+                        dotrt_version());
 }
 
 /* ---- Saving ---------------------------------------------------------------------------------- */
@@ -34,6 +38,8 @@ static void put_options(struct arena *arena, struct records *records, const dotr
     struct text constants = {.arena = arena};
 
     records_put_string(arena, records, "target", plan->target.name);
+    if (plan->target.table_name)
+        records_put_string(arena, records, "gpu", plan->target.table_name);
     if (options->solver)
         records_put_string(arena, records, "solver", options->solver);
     if (options->disable_passes)
@@ -61,7 +67,7 @@ dotrt_error *plan_to_records(struct arena *arena, const dotrt_plan *plan,
     struct text program = {.arena = arena};
 
     json_write(&program, plan->given, ties);
-    records_put_string(arena, records, "machine", machine_of(arena, device));
+    records_put_string(arena, records, "machine", machine_of(arena, device, &plan->target));
     put_options(arena, records, plan);
     records_put(arena, records, SAVED_PROGRAM, program.bytes, program.length);
     return plan->tuning ? tuning_export(plan->tuning, arena, records, tuning_prefix) : NULL;
@@ -233,7 +239,7 @@ static dotrt_error *gather_tuning(struct planning *planning) {
 
 static void compare_machines(struct planning *planning) {
     const char *saved_on = records_string(program_saved(planning->program), "machine");
-    const char *here = machine_of(&planning->arena, planning->device);
+    const char *here = machine_of(&planning->arena, planning->device, &planning->target);
     dotrt_plan *plan = planning->plan;
 
     if (saved_on && strcmp(saved_on, here) != 0)
@@ -247,7 +253,19 @@ static bool has_saved_gemm_kernels(struct planning *planning) {
     const char *saved_on = records_string(saved, "machine");
 
     return saved_on && records_string(saved, "products") &&
-           strcmp(saved_on, machine_of(&planning->arena, planning->device)) == 0;
+           strcmp(saved_on, machine_of(&planning->arena, planning->device, &planning->target)) == 0;
+}
+
+/* The kernels that were saved for a named target fit only that target's plan. So a whole GPU of the
+ * same architecture makes that plan, and not the one that its own rates would give. */
+static void restore_target(struct planning *planning) {
+    const char *name = records_string(program_saved(planning->program), "gpu");
+    struct target named;
+
+    if (name && cuda_named_target(name, &named) &&
+        named.architecture == planning->target.architecture && !planning->target.table_name &&
+        planning->device->options.multiprocessors == 0)
+        cuda_target_adopt(&planning->target, &named);
 }
 
 static dotrt_error *plan_guarded(struct planning *planning) {
@@ -255,6 +273,7 @@ static dotrt_error *plan_guarded(struct planning *planning) {
     TRY(restore_options(planning));
     add_marked_constants(planning);
     if (planning->device) {
+        restore_target(planning);
         planning->target.lacks_compiler &= !has_saved_gemm_kernels(planning);
         TRY(gather_tuning(planning));
     }
@@ -274,8 +293,9 @@ static dotrt_error *find_target(const dotrt_device *device, const char *name,
         cpu_target(target);
     else if (names_cuda(name, &(int){0}))
         cuda_target(target);
-    else
-        return INVALID("there is no target '%s'; the choices are cpu and cuda", name);
+    else if (!cuda_named_target(name, target))
+        return INVALID("there is no target '%s'; the choices are cpu, cuda, " GPU_TARGET_NAMES,
+                       name);
     return NULL;
 }
 

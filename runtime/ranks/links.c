@@ -20,7 +20,7 @@ static dotrt_error *upload_ids(struct links *links, const dotrt_plan *plan, dotr
     int partitions = grid_partitions(plan->program->grid);
     uint32_t ids[] = {(uint32_t)(links->rank % partitions), (uint32_t)(links->rank / partitions)};
     void *memory;
-    if (!program_has_collectives(plan->program))
+    if (!program_has_collectives(plan->program) || device->is_offline)
         return NULL;
 
     TRY(dotrt_device_allocate(device, sizeof ids, &memory));

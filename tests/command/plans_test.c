@@ -1,4 +1,5 @@
 /* dotrt compile, saved plans, and the options for tuning and constant parameters. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/executable/variants.h"
@@ -25,6 +26,32 @@ Test(plans, every_command_takes_a_saved_plan) {
                "missing/p.plan: cannot create");
     expect_err("dotrt test p.plan", 2, "this is a saved plan");
 }
+
+Test(plans, a_target_takes_the_place_of_a_gpu) {
+    expect_out("dotrt explain " PRODUCT "--target sm_120", 0,
+               "planned for sm_120 (NVIDIA RTX 5090)");
+    expect_err("dotrt explain " PRODUCT "--target sm_70", 2, "sm_100 and sm_120");
+    expect_err("dotrt compile " PRODUCT "--target sm_80 --tune --output p.plan", 2,
+               "takes no --tune");
+    expect_err("dotrt run " PRODUCT "--target sm_80", 2, "runs only on a GPU");
+    expect_err("DOTRT_TARGET=a100 dotrt run " PRODUCT, 2, "DOTRT_TARGET is 'a100'");
+}
+
+#ifdef HAS_CUDA
+Test(plans, compiling_for_a_target_needs_no_gpu) {
+    struct outcome outcome =
+        shell("dotrt compile \"$fixtures/../../../samples/ranks/tensor_parallel.json\" --target "
+              "sm_89 --output r.plan");
+    if (strstr(outcome.err, "libnvrtc") && !getenv("DOTRT_REQUIRE_NVRTC"))
+        cr_skip_test("no NVRTC");
+
+    cr_expect_eq(outcome.status, 0, "%s", outcome.err);
+    expect_out("dotrt compile " PRODUCT
+               "--target sm_89 --output p.plan && grep -ac '^module ' p.plan",
+               0, "1");
+    expect_err("dotrt run p.plan --check", 0, "was saved for sm_89");
+}
+#endif
 
 Test(plans, a_damaged_or_newer_plan_is_refused) {
     expect_err("dotrt compile " PRODUCT "--output p.plan; head -c -1 p.plan | dotrt run -", 2,

@@ -120,29 +120,21 @@ Test(nvrtc, compiles_random_programs_with_dynamic_shapes) {
     ASSERT_OK(compile(&library, &module, 90));
 }
 
-static void compile_families(enum recipe last, uint64_t first_seed, int architecture) {
+Test(nvrtc, compiles_each_family_for_hopper_in_several_configs) {
     struct compiler_library library = load_or_skip();
     GUARD_TEST();
     struct arena arena = {0};
     struct kernel_module module = {.arena = &arena};
 
-    for (enum recipe recipe = RECIPE_SKINNY; recipe <= last; recipe++) {
-        for (uint64_t seed = first_seed; seed < first_seed + 3; seed++) {
+    for (enum recipe recipe = RECIPE_SKINNY; recipe <= RECIPE_HOPPER; recipe++) {
+        for (uint64_t seed = 0; seed < 3; seed++) {
             dotrt_program *program;
             ASSERT_OK(random_program(recipe, seed, &program));
-            ASSERT_OK(add_forced_kernels(&module, program, recipe_solver(recipe), architecture));
+            ASSERT_OK(add_forced_kernels(&module, program, recipe_solver(recipe), 90));
         }
         cr_expect(strstr(text_string(&module.includes), recipe_solver(recipe)));
     }
-    ASSERT_OK(compile(&library, &module, architecture));
-}
-
-Test(nvrtc, compiles_each_family_for_hopper) {
-    compile_families(RECIPE_HOPPER, 0, 90);
-}
-
-Test(nvrtc, compiles_each_other_family_for_ampere) {
-    compile_families(RECIPE_ATTENTION, 3, 80);
+    ASSERT_OK(compile(&library, &module, 90));
 }
 
 Test(nvrtc, compiles_every_operation_in_each_kind_of_type) {

@@ -30,8 +30,7 @@ static dotrt_error *load_module(struct gpu *gpu, struct arena *arena, CUmodule *
     struct record cubin;
     GUARD_ALLOCATIONS();
 
-    TRY(compile_kernels(&gpu->compiler, arena, source,
-                        (struct compiler_options){gpu->base.target.architecture}, &cubin));
+    TRY(compile_kernels(&gpu->compiler, arena, source, gpu->compiler_options, &cubin));
     return DRIVER(gpu, cuModuleLoadData, module, cubin.bytes);
 }
 

@@ -307,6 +307,6 @@ dotrt_error *open_emulator(dotrt_device **device) {
     backend.enqueue = enqueue;
 
     (*device)->backend = &backend;
-    cuda_target(&(*device)->target);
+    fake_gpu_target(&(*device)->target);
     return NULL;
 }

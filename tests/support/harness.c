@@ -168,22 +168,26 @@ int64_t plan_number(const json_t *plan, const char *key) {
     return (int64_t)json_number_value(json_object_get(plan, key));
 }
 
-void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, bool stand_ins) {
-    int *alignments = NEW_ARRAY(module->arena, int, plan->buffers.count);
+struct written_kernel write_steps_kernel(struct arena *arena, const dotrt_plan *plan, int index,
+                                         bool stand_ins) {
+    const struct thunk *step = plan->steps.items[index].thunk;
+    kernel_writer *write = cuda_solver_of(step)->write_kernel;
+    if (stand_ins && (step->kind == THUNK_GEMM || step->kind == THUNK_SOLVE))
+        write = step->kind == THUNK_GEMM ? write_plain_contraction : write_trsm_pointers;
+    if (!write)
+        return (struct written_kernel){0};
+
+    int *alignments = NEW_ARRAY(arena, int, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++)
         alignments[i] = PORT_ALIGNMENT;
+    return kernel_write(arena, &(struct conditions){plan, .alignments = alignments}, step, write);
+}
 
+void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, bool stand_ins) {
     for (int i = 0; i < plan->steps.count; i++) {
-        const struct thunk *step = plan->steps.items[i].thunk;
-        kernel_writer *write = cuda_solver_of(step)->write_kernel;
-        if (stand_ins && (step->kind == THUNK_GEMM || step->kind == THUNK_SOLVE))
-            write = step->kind == THUNK_GEMM ? write_plain_contraction : write_trsm_pointers;
-        if (!write)
-            continue;
-
-        struct written_kernel kernel = kernel_write(
-            module->arena, &(struct conditions){plan, .alignments = alignments}, step, write);
-        kernel_module_add(module, &kernel);
+        struct written_kernel kernel = write_steps_kernel(module->arena, plan, i, stand_ins);
+        if (kernel.text)
+            kernel_module_add(module, &kernel);
     }
 }
 

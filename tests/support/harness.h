@@ -93,6 +93,10 @@ int64_t plan_number(const json_t *plan, const char *key);
  * caller must hold an allocation guard. */
 void add_plans_kernels(struct kernel_module *module, const dotrt_plan *plan, bool stand_ins);
 
+/* The same for one step. The text is NULL if the step has no kernel. */
+struct written_kernel write_steps_kernel(struct arena *arena, const dotrt_plan *plan, int index,
+                                         bool stand_ins);
+
 /* Plans the program and generates all of its kernels. Takes ownership of the program. */
 dotrt_error *add_kernels(struct kernel_module *module, dotrt_program *program, int architecture);
 

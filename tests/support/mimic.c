@@ -1,5 +1,6 @@
 #include "tests/support/mimic.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -58,6 +59,12 @@ static dotrt_error *open_without_products(dotrt_device **device) {
     return NULL;
 }
 
+void fake_gpu_target(struct target *target) {
+    const char *name = getenv("DOTRT_TARGET");
+    if (!name || !cuda_named_target(name, target))
+        cuda_target(target);
+}
+
 dotrt_error *open_test_device(const char *name, dotrt_device **device) {
     if (strcmp(name, "emulator") == 0)
         return open_emulator(device);
@@ -70,7 +77,7 @@ dotrt_error *open_test_device(const char *name, dotrt_device **device) {
         return NULL;
 
     struct target *target = &(*device)->target;
-    cuda_target(target);
+    fake_gpu_target(target);
     target->name = "cpu";
     target->solvers = solvers;
     target->solver_count = COUNT_OF(solvers);

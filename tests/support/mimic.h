@@ -11,3 +11,6 @@ dotrt_error *open_test_device(const char *name, dotrt_device **device);
 
 /* Runs one of cuBLASLt's steps, with the workspace that the loops need. */
 void mimic_matmul(const struct thunk *step, const struct share *share);
+
+/* The target of the mimic and the emulator: the one that $DOTRT_TARGET names, or else an H100. */
+void fake_gpu_target(struct target *target);

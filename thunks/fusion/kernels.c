@@ -4,9 +4,18 @@
 #include <math.h>
 #include <string.h>
 
+/* A fused kernel's estimate with the target's margin, by which the kernel must beat its parts. */
+static double guarded_seconds(const struct planner *planner, const struct thunk *fused,
+                              bool is_lone) {
+    const struct target *target = &planner->plan->target;
+    double lone = fmin(target->lone_kernel_margin * fused->seconds, target->launch_seconds);
+
+    return (1 + target->kernel_margin) * fused->seconds + (is_lone ? lone : 0);
+}
+
 double best_seconds(const struct planner *planner, const struct thunk *thunk) {
     if (thunk->unfused)
-        return fmin(thunk->seconds, thunk->unfused->seconds);
+        return fmin(guarded_seconds(planner, thunk, false), thunk->unfused->seconds);
 
     double seconds = plan_packs(planner->plan, thunk) ? 0 : cached_estimate(planner, thunk).seconds;
     arena_empty(planner->sketches);
@@ -86,21 +95,15 @@ static bool is_forced(const struct planner *planner, const struct thunk *fused) 
     return planner->forced && is_forced_solver(planner, cached_estimate(planner, fused).solver);
 }
 
-/* A kernel that fuses nothing and has no neighbour to overlap replaces a single call of the library
- * only if the estimates differ by more than their usual error. That error is largest for short
- * kernels. */
-static double library_margin(const struct planner *planner, const struct thunk *fused) {
-    const struct thunk *original = fused->unfused->members.items[0];
-    bool is_one_call = planner->plan->root.members.count == 1 &&
-                       fused->unfused->members.count == 1 &&
-                       estimate_cost(planner, original).solver;
-
-    return is_one_call ? fmin(0.1 * fused->seconds, planner->plan->target.launch_seconds) : 0;
+/* True if the kernel would replace a single call of a library, and has no neighbour to overlap. */
+static bool is_lone(const struct planner *planner, const struct thunk *fused) {
+    return planner->plan->root.members.count == 1 && fused->unfused->members.count == 1 &&
+           estimate_cost(planner, fused->unfused->members.items[0]).solver;
 }
 
 static bool stays_fused(const struct planner *planner, const struct thunk *fused) {
     struct tuning *tuning = planner->plan->tuning;
-    double own = fused->seconds + library_margin(planner, fused);
+    double own = guarded_seconds(planner, fused, is_lone(planner, fused));
     double apart = fused->unfused->seconds;
     if (!tuning || planner->forced)
         return own < apart || is_forced(planner, fused);

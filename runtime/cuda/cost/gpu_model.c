@@ -1,9 +1,7 @@
 #include "runtime/cuda/cost/gpu_model.h"
 
-#include "base/numbers.h"
-
 /* In the order of the struct, one to a line: bench/cost_model/fit.py reads and rewrites these. */
-static const struct gpu_costs h100_costs = {
+const struct gpu_costs h100_costs = {
     .kernel_launches = 1.25,
     .dram_latency = 6e-07,
     .dram_burst_bytes = 14,
@@ -86,23 +84,3 @@ static const struct gpu_costs h100_costs = {
     .grouped_mma_efficiency = 0.25,
     .grouped_iteration_latency = 1e-06,
 };
-
-/* Only an H100 has been timed, so the other architectures borrow its costs. */
-static const struct gpu_model models[] = {
-    {75, 0, &h100_costs},
-    {80, GPU_MMA, &h100_costs},
-    {89, GPU_MMA | GPU_FP8, &h100_costs},
-    {90, GPU_MMA | GPU_FP8 | GPU_PDL | GPU_WGMMA | GPU_LT_RELU_KEEPS_NAN | GPU_LT_VECTOR_SCALES,
-     &h100_costs},
-    {100, GPU_MMA | GPU_FP8 | GPU_PDL, &h100_costs},
-};
-
-void cuda_target_set_architecture(struct target *target, int architecture) {
-    int row = COUNT_OF(models) - 1;
-    while (row > 0 && models[row].architecture > architecture)
-        row--;
-
-    target->architecture = architecture;
-    target->model = &models[row];
-    target->splits_f32 = gpu_has(target, GPU_WGMMA);
-}

@@ -1,4 +1,4 @@
-/* What dotrt knows of each GPU architecture, as data: what it can do, and what that costs. */
+/* What a GPU can do, and what that costs. architectures.c says which GPUs have which. */
 #pragma once
 
 #include "thunks/target.h"
@@ -12,6 +12,8 @@ enum gpu_capability {
     GPU_LT_RELU_KEEPS_NAN =
         1 << 4, /* cuBLASLt's ReLU propagates NaN, for operands of up to 16 bits */
     GPU_LT_VECTOR_SCALES = 1 << 5, /* cuBLASLt scales fp8 operands by row and by column */
+
+    GPU_FAST_F64 = 1 << 6, /* f64 has at least half the rate of f32, and not 1/64 of it */
 };
 
 /* The constants of the cost model, in seconds, bytes and bytes a second. bench/cost_model/fit.py
@@ -116,19 +118,26 @@ struct gpu_costs {
     double grouped_iteration_latency; /* since a block loads only one iteration ahead */
 };
 
-struct gpu_model {
-    int architecture; /* the first that it describes: 90 for sm_90 */
-    unsigned capabilities;
-    const struct gpu_costs *costs;
-};
-
-/* Sets the target's compute capability, such as 89 for sm_89, and selects its model. */
-void cuda_target_set_architecture(struct target *target, int architecture);
+/* Only an H100 has been timed, so the other architectures borrow its costs. */
+extern const struct gpu_costs h100_costs;
 
 static inline const struct gpu_costs *gpu_costs(const struct target *target) {
-    return target->model->costs;
+    return target->costs;
 }
 
 static inline bool gpu_has(const struct target *target, enum gpu_capability capability) {
-    return target->model->capabilities & capability;
+    return target->capabilities & capability;
+}
+
+/* Kernels without tensor cores hold c64 as c128, which only a GPU with fast f64 can afford. */
+static inline bool gpu_widens_slowly(const struct target *target, dotrt_type accumulator) {
+    return accumulator == DOTRT_C64 && !gpu_has(target, GPU_FAST_F64);
+}
+
+/* How many times slower such a kernel's multiply-add is than the costs assume. */
+static inline double gpu_f64_slowdown(const struct target *target, dotrt_type type) {
+    bool uses_f64 = type == DOTRT_F64 || type_kind(type) == KIND_COMPLEX;
+    return uses_f64 && !gpu_has(target, GPU_FAST_F64)
+               ? target->rates[DOTRT_F32] / (2 * target->rates[DOTRT_F64])
+               : 1;
 }

@@ -88,7 +88,8 @@ static struct gemm_operand describe_operand(const dotrt_plan *plan,
     return operand;
 }
 
-/* The two dots of a gated GEMM have to agree on the type. */
+/* The two dots of a gated GEMM have to agree on the type. Few f64 units are no way to multiply
+ * f32. */
 static bool find_element(struct gemm_problem *problem) {
     const struct node *nodes = problem->product->expression.nodes.items;
     const struct dots *dots = &problem->dots;
@@ -101,6 +102,10 @@ static bool find_element(struct gemm_problem *problem) {
             elements[dot] != elements[0])
             return false;
     }
+
+    if (elements[0] == DOTRT_F64 && dots->accumulator != DOTRT_F64 &&
+        !gpu_has(problem->target, GPU_FAST_F64))
+        return false;
 
     problem->element = elements[0];
     return true;

@@ -2,6 +2,7 @@
 #include "runtime/cuda/solvers/family.h"
 
 #include "base/numbers.h"
+#include "runtime/cuda/cost/architectures.h"
 #include "thunks/select/collective_cost.h"
 
 static const struct cuda_solver custom_solver = {{"custom", THUNK_CUSTOM, .offer = offer_move},
@@ -22,35 +23,17 @@ static const struct solver *const solvers[] = {
     &sort_solver.base,       &control_solver.base,
 };
 
-/* The rates are those that an H100 80GB HBM3 reaches in large copies and GEMMs. */
 void cuda_target(struct target *target) {
     *target = (struct target){
         .name = "cuda",
         .description = "an NVIDIA H100 (assumed)",
-        .multiprocessors = 132,
         .max_branches = MAX_BRANCHES,
         .cheap_branches = 2,
         .has_conditional_nodes = true,
         .tensor_cores = true,
-        .shared_bytes = 227 << 10,
         .argument_words = MAX_TABLE_WORDS,
-        .bandwidth = 3e12,
         .launch_seconds = 2e-6,
-        .rates =
-            {
-                [DOTRT_S8] = 1.5e15,
-                [DOTRT_F8E4M3FN] = 1.4e15,
-                [DOTRT_F8E5M2] = 1.4e15,
-                [DOTRT_F16] = 7e14,
-                [DOTRT_BF16] = 7e14,
-                [DOTRT_F32] = 5e13,
-                [DOTRT_F64] = 6e13,
-                [DOTRT_C64] = 5e13,
-                [DOTRT_C128] = 6e13,
-            },
-        .tf32_rate = 3.5e14,
         .branching_seconds = 1e-5,
-        .link_bandwidth = 450e9,
         .link_seconds = 1e-5,
         .overlaps_links = true,
         .reduces_halves = true,

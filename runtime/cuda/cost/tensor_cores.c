@@ -37,5 +37,7 @@ bool choose_tensor_core(dotrt_type lhs, dotrt_type rhs, dotrt_type accumulator, 
 }
 
 double tensor_core_rate(const struct target *target, dotrt_type element) {
-    return element == DOTRT_F32 ? target->tf32_rate : target->rates[element];
+    if (element == DOTRT_F64)
+        return target->rates[element];
+    return target->mma_share * (element == DOTRT_F32 ? target->tf32_rate : target->rates[element]);
 }

@@ -7,6 +7,9 @@ static dotrt_error *prepare(struct step_preparation *preparation) {
     const struct thunk *step = preparation->step;
     const struct epilogue *epilogue = &step->contraction.epilogue;
     const struct matmul *matmul;
+    if (preparation->kernel_cache->base.device->is_offline)
+        return NULL;
+
     TRY(matmul_prepare(preparation, step, &matmul));
 
     if (!matmul && epilogue->activation == DOTRT_RELU && !epilogue->saturates) {

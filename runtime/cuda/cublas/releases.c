@@ -3,7 +3,6 @@
  * are avoided in all releases, by the solver and in algorithms.c. */
 #include "runtime/cuda/cublas/releases.h"
 
-#include "base/lock.h"
 #include "base/numbers.h"
 #include "runtime/cuda/cost/gpu_model.h"
 #include "runtime/cuda/cublas/matmul.h"
@@ -22,22 +21,8 @@ static unsigned lacking_capabilities(int version) {
            (version < RELEASE(13, 0) ? GPU_LT_RELU_KEEPS_NAN : 0);
 }
 
-/* A plan points to its target's model and may outlive the device, so the restricted model is
- * static. One is enough: only Hopper has these capabilities, and a process has one cuBLASLt 12. */
 void cublaslt_restrict_target(int version, struct target *target) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct gpu_model restricted;
-
-    if (!(target->model->capabilities & lacking_capabilities(version)))
-        return;
-
-    lock_acquire(&lock);
-    if (!restricted.costs) {
-        restricted = *target->model;
-        restricted.capabilities &= ~lacking_capabilities(version);
-    }
-    lock_release(&lock);
-    target->model = &restricted;
+    target->capabilities &= ~lacking_capabilities(version);
 }
 
 static bool is_sm12x(const struct target *target) {

@@ -132,6 +132,8 @@ static dotrt_error *load_once(struct gpu *gpu) {
 static dotrt_error *prepare(struct step_preparation *preparation) {
     struct gpu *gpu = gpu_of(preparation->kernel_cache->base.device);
     preparation->write_kernel = trsm_is_batched(preparation->step) ? write_trsm_pointers : NULL;
+    if (gpu->base.is_offline)
+        return NULL;
 
     pthread_mutex_lock(&gpu->blas_handles.lock);
     dotrt_error *error = load_once(gpu);

@@ -14,6 +14,12 @@ dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_d
     return error_new(DOTRT_UNAVAILABLE, "%s", advice);
 }
 
+dotrt_error *cuda_open_offline(const struct target *target, const dotrt_device_options *options,
+                               dotrt_device **device) {
+    (void)target;
+    return cuda_open(-1, options, device);
+}
+
 void cuda_survey(struct text *text) {
     survey_line(text, "cuda", "unavailable: %s", advice);
 }

@@ -2,6 +2,11 @@
  * Also holds the pools through which threads share handles. */
 #include "runtime/cuda/driver/gpu.h"
 
+dotrt_error *offline_error(const struct gpu *gpu) {
+    return UNSUPPORTED("the device '%s' has no GPU, and can only compile and save plans",
+                       gpu->base.name);
+}
+
 static dotrt_error *make_current(struct gpu *gpu, struct context_guard *guard) {
     CUcontext left;
     TRY(DRIVER(gpu, cuCtxPushCurrent, gpu->context));
@@ -12,6 +17,8 @@ static dotrt_error *make_current(struct gpu *gpu, struct context_guard *guard) {
 
 dotrt_error *gpu_enter(struct gpu *gpu, struct context_guard *guard) {
     *guard = (struct context_guard){gpu, .other_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (gpu->base.is_offline)
+        return NULL;
     if (gpu->is_partial)
         pthread_mutex_lock(&gpu->context_lock);
 
@@ -22,6 +29,8 @@ dotrt_error *gpu_enter(struct gpu *gpu, struct context_guard *guard) {
 }
 
 dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct context_guard *guard) {
+    if (gpu->base.is_offline)
+        return offline_error(gpu);
     if (gpu->green_context && stream && stream != gpu->stream)
         return INVALID("only the device's own stream keeps to its limit on multiprocessors");
 
@@ -36,6 +45,8 @@ dotrt_error *gpu_enter_stream(struct gpu *gpu, void *stream, struct context_guar
 
 dotrt_error *gpu_leave(struct context_guard *guard, dotrt_error *error) {
     CUcontext left;
+    if (guard->gpu->base.is_offline)
+        return error;
     if (guard->holds_stream_lock)
         pthread_mutex_unlock(&guard->gpu->stream_lock);
 

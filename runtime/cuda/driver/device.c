@@ -249,35 +249,56 @@ static dotrt_error *find_device(struct gpu *gpu) {
     return DRIVER(gpu, cuDeviceGet, &gpu->device, gpu->ordinal);
 }
 
-/* The rates stay an H100's, scaled by the number of multiprocessors. They only rank choices. */
 static dotrt_error *describe(struct gpu *gpu, int multiprocessors) {
-    struct target *target = &gpu->base.target;
-    int major, minor, shared_bytes;
+    struct gpu_report report = {.multiprocessors = multiprocessors};
+    int major, minor;
     char name[96];
 
+    const struct {
+        CUdevice_attribute attribute;
+        int *value;
+    } asked[] = {
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &report.all_multiprocessors},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &report.shared_bytes},
+        {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, &report.kilohertz},
+        {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, &report.memory_kilohertz},
+        {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, &report.bus_bits},
+        {CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO, &report.f64_ratio},
+    };
+
     TRY(DRIVER(gpu, cuDeviceGetName, name, sizeof name, gpu->device));
-    TRY(DRIVER(gpu, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-               gpu->device));
-    TRY(DRIVER(gpu, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-               gpu->device));
-    TRY(DRIVER(gpu, cuDeviceGetAttribute, &shared_bytes,
-               CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device));
+    for (int i = 0; i < COUNT_OF(asked); i++)
+        TRY(DRIVER(gpu, cuDeviceGetAttribute, asked[i].value, asked[i].attribute, gpu->device));
 
-    cuda_target(target);
-    double scale = (double)multiprocessors / target->multiprocessors;
-    for (int type = FIRST_TYPE; type < TYPE_END; type++)
-        target->rates[type] *= scale;
-
-    target->tf32_rate *= scale;
-    target->bandwidth *= scale;
-    target->multiprocessors = multiprocessors;
-    target->shared_bytes = shared_bytes;
-    cuda_target_set_architecture(target, 10 * major + minor);
-    snprintf(target->description, sizeof target->description, "%s", name);
-
-    if (target->architecture < OLDEST_ARCHITECTURE)
+    report.architecture = 10 * major + minor;
+    if (report.architecture < OLDEST_ARCHITECTURE)
         return error_new(DOTRT_UNAVAILABLE, "%s has compute capability %d.%d, but dotrt needs 7.5",
                          name, major, minor);
+
+    cuda_reported_target(&report, &gpu->base.target);
+    snprintf(gpu->base.target.description, sizeof gpu->base.target.description, "%s", name);
+    gpu->compiler_options.architecture = report.architecture;
+    return NULL;
+}
+
+/* Makes the GPU plan as the target that the options name. An earlier architecture's kernels are
+ * compiled as its PTX, and a later one's for this GPU. The description tells the tuning results
+ * from the GPU's usual ones. */
+static dotrt_error *adopt_target(struct gpu *gpu) {
+    struct target *own = &gpu->base.target, named;
+    const char *name = gpu->base.options.target;
+    if (!name || !cuda_named_target(name, &named))
+        return NULL;
+
+    snprintf(named.description, sizeof named.description, "%.100s as %s", own->description, name);
+    gpu->compiler_options.wants_ptx = named.architecture < own->architecture;
+    gpu->compiler_options.architecture = (int)min64(named.architecture, own->architecture);
+
+    if (!cuda_target_adopt(own, &named))
+        return INVALID("%s lacks the instructions or the shared memory that plans for %s use",
+                       own->description, name);
     return NULL;
 }
 
@@ -321,26 +342,54 @@ static dotrt_error *start(struct gpu *gpu) {
     TRY(load_matmul(gpu_library_search(gpu), &gpu->matmul));
     cublaslt_restrict_target(gpu->matmul.version, &gpu->base.target);
     look_for_compiler(gpu);
+    TRY(adopt_target(gpu));
     snprintf(gpu->base.libraries, sizeof gpu->base.libraries, "%d multiprocessors and cuBLASLt %zu",
-             gpu->base.target.multiprocessors, gpu->matmul.cublasLtGetVersion());
+             multiprocessors, gpu->matmul.cublasLtGetVersion());
 
     struct context_guard guard;
     TRY(gpu_enter(gpu, &guard));
     return gpu_leave(&guard, create_handles(gpu));
 }
 
-dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device) {
+static dotrt_error *start_offline(struct gpu *gpu, const struct target *target) {
+    gpu->base.is_offline = true;
+    gpu->base.target = *target;
+    gpu->compiler_options.architecture = target->architecture;
+    snprintf(gpu->base.name, sizeof gpu->base.name, "%s", target->table_name);
+
+    TRY(load_compiler(gpu_library_search(gpu), &gpu->compiler));
+    gpu->compiler_build = compiler_build(&gpu->compiler);
+    snprintf(gpu->base.libraries, sizeof gpu->base.libraries, "NVRTC %d.%d",
+             release_major(gpu->compiler.version), release_minor(gpu->compiler.version));
+    return NULL;
+}
+
+static struct gpu *gpu_new(int ordinal, const dotrt_device_options *options) {
     struct gpu *gpu = malloc(sizeof *gpu);
-    REQUIRE_MEMORY(gpu);
+    if (!gpu)
+        return NULL;
 
     *gpu = (struct gpu){
         .base = {.backend = &backend, .options = *options},
+        .compiler_options.uses_cache = !(options->flags & DOTRT_NO_CACHE),
         .ordinal = ordinal,
         .context_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
         .stream_lock = PTHREAD_MUTEX_INITIALIZER,
         .capture_streams.lock = PTHREAD_MUTEX_INITIALIZER,
         .blas_handles.lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    return gpu;
+}
 
+dotrt_error *cuda_open(int ordinal, const dotrt_device_options *options, dotrt_device **device) {
+    struct gpu *gpu = gpu_new(ordinal, options);
+    REQUIRE_MEMORY(gpu);
     return HAND_OVER(start(gpu), &gpu->base, device, close_device);
+}
+
+dotrt_error *cuda_open_offline(const struct target *target, const dotrt_device_options *options,
+                               dotrt_device **device) {
+    struct gpu *gpu = gpu_new(-1, options);
+    REQUIRE_MEMORY(gpu);
+    return HAND_OVER(start_offline(gpu, target), &gpu->base, device, close_device);
 }

@@ -24,6 +24,7 @@ struct gpu {
     struct matmul_library matmul;
     struct compiler_library compiler;
     struct digest_text compiler_build; /* empty without NVRTC, which a saved plan does not need */
+    struct compiler_options compiler_options;
 
     int ordinal;
     CUdevice device;
@@ -46,8 +47,13 @@ struct gpu {
     struct blas_library blas;
 };
 
+/* The refusal of an offline device to do anything that needs the driver. */
+dotrt_error *offline_error(const struct gpu *gpu);
+
 #define DRIVER(gpu, function, ...)                                                                 \
-    driver_error(&(gpu)->driver, (gpu)->driver.function(__VA_ARGS__), #function)
+    ((gpu)->base.is_offline                                                                        \
+         ? offline_error(gpu)                                                                      \
+         : driver_error(&(gpu)->driver, (gpu)->driver.function(__VA_ARGS__), #function))
 #define CUBLASLT(gpu, function, ...)                                                               \
     cublas_error(&(gpu)->matmul, (gpu)->matmul.function(__VA_ARGS__), #function)
 
@@ -74,7 +80,7 @@ dotrt_error *context_release(struct gpu *gpu);
 
 /* All driver calls lie between gpu_enter and gpu_leave, which push the device's context and restore
  * the caller's. The thread is in relaxed capture mode meanwhile, so dotrt may allocate and compile
- * while the caller is capturing a graph. */
+ * while the caller is capturing a graph. An offline device has no context to push. */
 struct context_guard {
     struct gpu *gpu;
     CUstreamCaptureMode other_mode;

@@ -11,11 +11,11 @@ dotrt_error *gpu_open_kernel_cache(dotrt_device *device, struct kernel_cache **c
     struct gpu_kernel_cache *made = malloc(sizeof *made);
     REQUIRE_MEMORY(made);
 
-    *made =
-        (struct gpu_kernel_cache){.base.device = device,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .toolchain = compiler_input_digest(device->target.architecture),
-                                  .pending.arena = &made->pending_arena};
+    *made = (struct gpu_kernel_cache){
+        .base.device = device,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .toolchain = compiler_input_digest(gpu_of(device)->compiler_options.architecture),
+        .pending.arena = &made->pending_arena};
 
     *cache = &made->base;
     return NULL;
@@ -55,8 +55,9 @@ static const char *kernel_key(struct gpu_kernel_cache *cache, const char *text) 
 /* The key on disk also has NVRTC's build, since another release may generate other code. A saved
  * plan's key does not, since a saved plan must work without NVRTC. */
 static const char *key_on_disk(struct gpu_kernel_cache *cache, const char *key) {
-    return arena_printf(&cache->pending_arena, "%s by NVRTC %s", key,
-                        gpu_of(cache->base.device)->compiler_build.string);
+    const struct gpu *gpu = gpu_of(cache->base.device);
+    return arena_printf(&cache->pending_arena, "%s by NVRTC %s%s", key, gpu->compiler_build.string,
+                        gpu->compiler_options.wants_ptx ? " as PTX" : "");
 }
 
 static const struct record *find_record(struct gpu_kernel_cache *cache, const char *key) {
@@ -93,12 +94,14 @@ dotrt_error *gpu_save_kernel_cache(struct kernel_cache *base, struct arena *aren
 
 /* ---- Loading --------------------------------------------------------------------------------- */
 
+/* An offline device keeps only the records, and its modules and functions are NULL. */
 static dotrt_error *load_module(struct gpu_kernel_cache *cache, const char *key,
                                 const struct record *image) {
     APPEND(&cache->arena, &cache->modules, NULL);
     int number = cache->modules.count - 1;
-    TRY(DRIVER(gpu_of(cache->base.device), cuModuleLoadData, &cache->modules.items[number],
-               image->bytes));
+    if (!cache->base.device->is_offline)
+        TRY(DRIVER(gpu_of(cache->base.device), cuModuleLoadData, &cache->modules.items[number],
+                   image->bytes));
 
     records_put(&cache->arena, &cache->used, key, image->bytes, image->size);
     table_set(&cache->arena, &cache->module_keys, records_find(&cache->used, key)->key, number);
@@ -108,10 +111,11 @@ static dotrt_error *load_module(struct gpu_kernel_cache *cache, const char *key,
 /* The module must already be loaded. */
 static dotrt_error *load_kernel(struct gpu_kernel_cache *cache, const char *text,
                                 const char *module, long number) {
-    CUfunction function;
-    TRY(DRIVER(gpu_of(cache->base.device), cuModuleGetFunction, &function,
-               cache->modules.items[table_find(&cache->module_keys, module)],
-               arena_printf(&cache->pending_arena, "kernel_%ld", number)));
+    CUfunction function = NULL;
+    if (!cache->base.device->is_offline)
+        TRY(DRIVER(gpu_of(cache->base.device), cuModuleGetFunction, &function,
+                   cache->modules.items[table_find(&cache->module_keys, module)],
+                   arena_printf(&cache->pending_arena, "kernel_%ld", number)));
 
     records_put_string(&cache->arena, &cache->used, kernel_key(cache, text),
                        arena_printf(&cache->pending_arena, "%ld %s", number, module));
@@ -142,8 +146,6 @@ static void load_recorded(struct gpu_kernel_cache *cache, const char *text) {
 
 static dotrt_error *compile_pending(struct gpu_kernel_cache *cache) {
     const struct gpu *gpu = gpu_of(cache->base.device);
-    struct compiler_options options = {gpu->base.target.architecture,
-                                       !(gpu->base.options.flags & DOTRT_NO_CACHE)};
     int count = cache->pending.texts.count;
     struct record image;
 
@@ -154,7 +156,7 @@ static dotrt_error *compile_pending(struct gpu_kernel_cache *cache) {
             error_new(DOTRT_UNAVAILABLE, "NVRTC was missing when the device was opened"));
 
     TRY(compile_kernels(&gpu->compiler, &cache->pending_arena,
-                        kernel_module_source(&cache->pending), options, &image));
+                        kernel_module_source(&cache->pending), gpu->compiler_options, &image));
     const char *module =
         arena_printf(&cache->pending_arena, "module %s", digest_of(image.bytes, image.size).string);
 

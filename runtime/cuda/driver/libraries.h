@@ -123,6 +123,7 @@ dotrt_error *cublas_error(const struct matmul_library *library, cublasStatus_t s
 struct compiler_options {
     int architecture;
     bool uses_cache; /* NVRTC's own cache on disk */
+    bool wants_ptx;  /* which a later architecture runs too */
 };
 
 /* Digests what NVRTC is given beside a kernel's source: the flags and the embedded headers. */

@@ -90,10 +90,12 @@ static dotrt_error *build(const struct compiler_library *library, nvrtcProgram p
     struct flags flags;
     list_flags(options.architecture, &flags);
 
-    bool is_ptx = !compiler_knows(library, options.architecture);
+    bool is_known = compiler_knows(library, options.architecture);
+    bool is_ptx = options.wants_ptx || !is_known;
     if (is_ptx)
         snprintf(flags.target, sizeof flags.target, "-arch=compute_%d",
-                 virtual_architecture(library, options.architecture));
+                 is_known ? options.architecture
+                          : virtual_architecture(library, options.architecture));
 
     /* NVRTC has a cache, and so the flag that turns the cache off, from 12.9 on. */
     int count = COUNT_OF(flags.list) - (options.uses_cache || library->version < RELEASE(12, 9));

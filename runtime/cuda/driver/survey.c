@@ -22,8 +22,8 @@ static void survey_gpu(struct text *text, int ordinal) {
                               : "kernels as PTX, since the GPU is newer than NVRTC";
     device->backend->close(device);
 
-    survey_line(text, name, "%s, sm_%d, %d SMs; %s", target.description, target.architecture,
-                target.multiprocessors, kernels);
+    survey_line(text, name, "%s, sm_%d, %d SMs, about %.0f GB/s; %s", target.description,
+                target.architecture, target.multiprocessors, target.bandwidth / 1e9, kernels);
 }
 
 /* Returns the driver's version, or 0. */

@@ -1,11 +1,6 @@
 #include "runtime/cuda/solvers/hopper_tma.h"
 
 #include "runtime/cuda/codegen/expression_source.h"
-#include "thunks/pack_operand.h"
-
-static enum role line_role(int side) {
-    return side == ACCESS_LHS ? ROLE_M : ROLE_N;
-}
 
 /* wgmma transposes 16-bit elements but no bytes, and wider elements pass through registers. */
 enum role tma_minor_role(const struct gemm_problem *problem, int side) {

@@ -4,10 +4,10 @@
 
 #include "runtime/cuda/codegen/kernel.h"
 #include "runtime/cuda/cost/geometry.h"
+#include "thunks/pack_operand.h"
 
 enum {
-    SWIZZLE_BYTES = 128, /* of a TMA box along its contiguous dimension */
-    TMA_ALIGNMENT = 16,
+    SWIZZLE_BYTES = 128 /* of a TMA box along its contiguous dimension */
 };
 
 /* The dimension along which TMA would read an operand: the operand's own, if the kernel can take

@@ -79,28 +79,35 @@ static void write_ragged(struct kernel *kernel) {
     write_tiles(kernel, &kernel->step->nest);
 }
 
+static double estimate(const struct thunk *thunk, const struct target *target) {
+    const struct gpu_costs *costs = gpu_costs(target);
+    return target_move_seconds(target, thunk_bytes(thunk), costs->plain_dram_efficiency) +
+           thunk_flops(thunk) * gpu_f64_slowdown(target, thunk->contraction.accumulator) /
+               (costs->plain_fma_efficiency * target->rates[DOTRT_F32]);
+}
+
 static bool offer_always(const struct solver *solver, const struct thunk *thunk,
                          struct offer *offer) {
-    const struct target *target = &offer->plan->target;
-    double seconds =
-        target_move_seconds(target, thunk_bytes(thunk), gpu_costs(target)->plain_dram_efficiency) +
-        thunk_flops(thunk) / (gpu_costs(target)->plain_fma_efficiency * target->rates[DOTRT_F32]);
-
-    nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
+    nest_fold(&offer_own_step(offer, solver, thunk, estimate(thunk, &offer->plan->target))->nest);
     return true;
 }
 
 /* If k and one of m and n are tiny, a library's tiles are nearly empty, and this kernel
- * competes. */
+ * competes. No fusion is decided for it, so its margin is part of its estimate. */
 static bool offer_if_shallow(const struct solver *solver, const struct thunk *thunk,
                              struct offer *offer) {
     const struct nest *nest = &thunk->nest;
     const struct target *target = &offer->plan->target;
 
-    return !thunk_is_pinned(thunk) && nest_size(nest, ROLE_K) <= SIDE &&
-           min64(nest_size(nest, ROLE_M), nest_size(nest, ROLE_N)) <= SIDE &&
-           thunk_bytes(thunk) > LAUNCHES_TO_BE_LONG * target->launch_seconds * target->bandwidth &&
-           offer_always(solver, thunk, offer);
+    if (thunk_is_pinned(thunk) || nest_size(nest, ROLE_K) > SIDE ||
+        min64(nest_size(nest, ROLE_M), nest_size(nest, ROLE_N)) > SIDE ||
+        thunk_bytes(thunk) <= LAUNCHES_TO_BE_LONG * target->launch_seconds * target->bandwidth ||
+        gpu_widens_slowly(target, thunk->contraction.accumulator))
+        return false;
+
+    double seconds = (1 + target->kernel_margin) * estimate(thunk, target);
+    nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
+    return true;
 }
 
 const struct cuda_solver shallow_solver = {

@@ -53,7 +53,8 @@ static bool cut_rows(struct nest *nest) {
 static bool adapt(struct offer *offer, struct thunk *product, bool is_member) {
     (void)is_member;
     struct nest *nest = &product->nest;
-    if (nest_size(nest, ROLE_K) > MAX_EXTENT)
+    if (nest_size(nest, ROLE_K) > MAX_EXTENT ||
+        gpu_widens_slowly(&offer->plan->target, product_dots(product).accumulator))
         return false;
 
     if (nest_size(nest, ROLE_N) > MAX_EXTENT && product_can_swap(product))
@@ -166,7 +167,8 @@ static struct counters count(const struct gemm_problem *problem, const struct ge
     /* In units of an f32 FMA, which costs what a byte from shared memory does. */
     struct mnk fragment = geometry->fragment;
     int sum_bytes = sum_bytes_of(problem->element), columns = problem->dots.count * fragment.n;
-    double multiplying = fragment.m * columns * (sum_bytes == 16 ? 8 : sum_bytes / 4.0);
+    double multiplying = fragment.m * columns * (sum_bytes == 16 ? 8 : sum_bytes / 4.0) *
+                         gpu_f64_slowdown(problem->target, problem->element);
     double reading = (fragment.m + columns) * fmax(4, type_bytes(problem->element));
     int64_t threads =
         round_up(problem->matrices_per_block * threads_per_matrix(problem, fragment), WARP);

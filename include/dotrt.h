@@ -509,7 +509,8 @@ typedef struct dotrt_thunk {
 
     /* The operands of a GEMM's epilogue, as indices for dotrt_plan_access, or -1. The epilogue
      * multiplies by A's and B's scales, adds the bias, stores the auxiliary output, applies the
-     * activation, and multiplies by D's scale, in that order. */
+     * activation, and multiplies by D's scale, in that order. In an MXFP8 GEMM, A's and B's scales
+     * are f8e8m0fnu, and apply to blocks of the operands. */
     int32_t a_scale, b_scale, bias, auxiliary, d_scale;
     dotrt_activation activation;
 

@@ -5,7 +5,7 @@
 
 /* Returns true if the operation can write its result directly through this view. */
 static bool can_write(enum op op, const struct view *view) {
-    if (op_is_custom(op) || op_is_collective(op))
+    if (op_is_custom(op) || op_is_collective(op) || op == OP_SCALED_DOT)
         return view_is_row_major(view);
     if (op == OP_CONCATENATE || op == OP_PAD || op == OP_RAGGED_DOT || op == OP_TRIANGULAR_SOLVE ||
         op_is_indexed(op) || op == OP_SCATTER || op == OP_CUMULATIVE || op == OP_ARGSORT)

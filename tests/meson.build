@@ -172,6 +172,7 @@ kernel_tests = executable(
         'kernels/scatter_sort_test.c',
         'kernels/machine_test.c',
         'kernels/lookups_test.c',
+        'kernels/mxfp8_test.c',
         'kernels/pdl_test.c',
         'kernels/split_test.c',
         'kernels/targets_test.c',

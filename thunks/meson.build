@@ -43,6 +43,7 @@ sources += files(
     'lower/indexed.c',
     'lower/lower.c',
     'lower/moves.c',
+    'lower/mxfp8.c',
     'lower/rows.c',
     'lower/scatter.c',
     'pack_operand.c',

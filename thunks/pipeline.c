@@ -180,6 +180,7 @@ static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *p
                                 planner->options,
                                 planner->plan->target.tensor_cores,
                                 planner->plan->target.splits_f32 && planner->generates,
+                                planner->plan->target.takes_mxfp8,
                                 planner->plan->target.bandwidth,
                                 planner->plan->target.launch_seconds,
                                 .statistics = &planner->plan->statistics};

@@ -112,13 +112,18 @@ enum {
  *     auxiliary = alpha * lhs_scale * rhs_scale * dot + beta * addend + bias
  *     result = result_scale * activation(auxiliary)
  *
- * Only match_epilogue makes this form, and only a solver's offer and steps hold it. */
+ * Only match_epilogue makes this form, and only a solver's offer and steps hold it. The exception
+ * is an MXFP8 dot, which is a GEMM thunk from the start. */
 struct epilogue {
     struct coefficient alpha, beta;
     bool has_addend;           /* the addend is ACCESS_ADDEND */
     int accesses[EXTRA_COUNT]; /* the index in the nest; 0 if the extra is absent */
     dotrt_activation activation;
     bool saturates; /* the result is clamped to its type's finite range */
+
+    /* The two scales are MXFP8's, and apply to the operands. No strides describe their tiles, so
+     * each scale has a group axis of its own that covers it whole; see lower/mxfp8.c. */
+    bool has_block_scales;
 };
 
 /* A contraction computes a dot, which is the sum over k of lhs * rhs, and then an epilogue. Until a

@@ -64,7 +64,8 @@ static bool is_multiply(const struct rewrite *rewrite, const struct instruction 
 
 static bool needs_expanding(const struct rewrite *rewrite, const struct instruction *instruction) {
     if (!is_dot(instruction->op))
-        return instruction->op == OP_SCALED_DOT;
+        return instruction->op == OP_SCALED_DOT &&
+               !(rewrite->keeps_mxfp8 && is_mxfp8_dot(rewrite->from, instruction));
     if (is_multiply(rewrite, instruction))
         return true;
 

@@ -5,6 +5,9 @@
 
 int emit_scaled_dot(struct rewrite *rewrite, const struct request *dot);
 
+/* True if the scaled dot is one MXFP8 GEMM, with types and fixed sizes that cuBLASLt takes. */
+bool is_mxfp8_dot(const dotrt_program *program, const struct instruction *dot);
+
 /* Returns true if the dot has a split algorithm, such as bf16_x3, that emit_split_dot can keep
  * accurate. */
 bool can_split(const dotrt_shape *lhs, const struct attributes *dot);

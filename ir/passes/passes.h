@@ -17,6 +17,7 @@ struct rewrite {
     const dotrt_plan_options *options;
     bool tensor_cores;  /* the target multiplies narrow types faster than f32 */
     bool kernel_splits; /* a kernel runs the split algorithms of all dots but ragged ones */
+    bool keeps_mxfp8;   /* the target runs MXFP8 dots as they are */
     double bandwidth, launch_seconds; /* of the target */
     struct pass_statistics *statistics;
 

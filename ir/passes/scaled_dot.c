@@ -6,8 +6,43 @@
 #include "ir/rules/dot.h"
 
 enum {
-    USES_TO_PAY_FOR_SPLITTING = 512
+    USES_TO_PAY_FOR_SPLITTING = 512,
+    MXFP8_COLUMN_MULTIPLE = 16,
 };
+
+/* Returns the rows or the columns that one operand gives an MXFP8 GEMM, or 0 if it does not fit. */
+static int64_t mxfp8_lines(const dotrt_program *program, const struct instruction *dot, int side) {
+    const dotrt_shape *operand = program_shape(program, dot->operands[side]);
+    const dotrt_shape *scale = program_shape(program, dot->operands[2 + side]);
+    struct sym_dims dims = program_dims(program, dot->operands[side]);
+    struct int_list contracting =
+        side ? dot->attributes.rhs_contracting_dims : dot->attributes.lhs_contracting_dims;
+    if ((operand->type != DOTRT_F8E4M3FN && operand->type != DOTRT_F8E5M2) ||
+        scale->type != DOTRT_F8E8M0FNU || scale->rank != operand->rank || contracting.count != 1)
+        return 0;
+
+    for (int d = 0; d < operand->rank; d++) {
+        int block = d == contracting.items[0] ? MX_BLOCK : 1;
+        if (!sym_is(dims.at[d], scale->dims[d] * block))
+            return 0;
+    }
+
+    int64_t k = operand->dims[contracting.items[0]];
+    int64_t lines = k > 0 ? shape_elements(operand) / k : 0;
+    return k <= INT32_MAX && lines <= INT32_MAX ? lines : 0;
+}
+
+bool is_mxfp8_dot(const dotrt_program *program, const struct instruction *dot) {
+    dotrt_type result = dot->shape.type;
+    int64_t rows = mxfp8_lines(program, dot, 0), columns = mxfp8_lines(program, dot, 1);
+
+    return rows > 0 && columns > 0 && columns % MXFP8_COLUMN_MULTIPLE == 0 &&
+           dot->attributes.lhs_batch_dims.count == 0 &&
+           dot->attributes.algorithm == ALGORITHM_UNSET &&
+           (result == DOTRT_F32 || result == DOTRT_BF16 || result == DOTRT_F16) &&
+           (program_shape(program, dot->operands[0])->type == DOTRT_F8E4M3FN ||
+            program_shape(program, dot->operands[1])->type == DOTRT_F8E4M3FN);
+}
 
 /* Repeats each index of one dimension until the dimension has `size`. */
 static int repeat_blocks(struct emitter *emitter, int scale, int dimension, symint size) {

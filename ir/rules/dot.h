@@ -3,6 +3,11 @@
 
 #include "ir/ops.h"
 
+/* The elements along k that share a scale, in the OCP's microscaling formats such as MXFP8. */
+enum {
+    MX_BLOCK = 32
+};
+
 /* Lists the free dimensions of operand 0 or 1, which are neither batch, contracting nor group
  * dimensions. Returns their number. */
 int dot_free_dims(const struct attributes *dot, int operand, int rank, int64_t *free_dims);

@@ -73,7 +73,8 @@ Test(targets, a_gpu_adopts_only_the_targets_that_it_can_run) {
         struct target hopper = reported(h100), ada = named("sm_89"), other = named(names[i]);
 
         cr_expect(cuda_target_adopt(&hopper, &other));
-        cr_expect_eq(hopper.capabilities, other.capabilities);
+        cr_expect_eq(hopper.capabilities, other.capabilities & ~(unsigned)GPU_MXFP8);
+        cr_expect_not(hopper.takes_mxfp8);
         cr_expect_eq(cuda_target_adopt(&ada, &other), strstr("sm_75 sm_86 sm_89", names[i]) != NULL,
                      "%s", names[i]);
     }

@@ -37,8 +37,10 @@ static dotrt_plan *plan_with_cublaslt(dotrt_program *program, const struct targe
 }
 
 static const struct thunk *gemm_of(const dotrt_plan *plan) {
-    cr_assert_eq(plan->steps.items[0].thunk->kind, THUNK_GEMM);
-    return plan->steps.items[0].thunk;
+    int index = 0;
+    while (plan->steps.items[index].thunk->kind != THUNK_GEMM)
+        cr_assert_lt(++index, plan->steps.count);
+    return plan->steps.items[index].thunk;
 }
 
 static dotrt_program *row_scaled_fp8(void) {
@@ -49,6 +51,11 @@ static dotrt_program *row_scaled_fp8(void) {
                  "second = f32[64,96] broadcast(across), dimensions={1}\n"
                  "once = multiply(d, first)\ntwice = multiply(once, second)\n"
                  "ROOT y = bf16[64,96] convert(twice)");
+}
+
+static dotrt_program *mxfp8(void) {
+    return parse("x = f8e4m3fn[128,256] parameter(0)\ns = f8e8m0fnu[128,8] parameter(1)\n"
+                 "y = bf16[128,128] scaled-dot(x, x, s, s), " BY_ROWS);
 }
 
 static dotrt_program *biased_relu(void) {
@@ -74,6 +81,20 @@ Test(releases, row_scales_go_to_cublaslt_from_12_9) {
     dotrt_plan_release(with);
 }
 
+Test(releases, block_scales_go_to_cublaslt_from_12_8) {
+    struct target old = target_of(100, 120405), recent = target_of(100, 120805);
+    struct target hopper = target_of(90, 130100);
+    dotrt_plan *without = plan_with_cublaslt(mxfp8(), &old);
+    dotrt_plan *with = plan_with_cublaslt(mxfp8(), &recent);
+
+    cr_expect_null(thunk_extra(gemm_of(without), EXTRA_RHS_SCALE));
+    cr_expect(gemm_of(with)->contraction.epilogue.has_block_scales);
+    cr_expect(cublaslt_can_run(120805, &recent, gemm_of(with)));
+    cr_expect_not(cublaslt_can_run(130100, &hopper, gemm_of(with)));
+    dotrt_plan_release(without);
+    dotrt_plan_release(with);
+}
+
 Test(releases, a_relu_goes_only_to_the_kernels_that_keep_a_nan) {
     struct target old = target_of(90, 120903), recent = target_of(90, 130100);
     dotrt_plan *without = plan_with_cublaslt(biased_relu(), &old);
@@ -92,10 +113,11 @@ Test(releases, a_relu_goes_only_to_the_kernels_that_keep_a_nan) {
 Test(releases, the_loaded_cublaslt_takes_every_attribute_of_its_plans) {
     struct gpu gpu = {.is_partial = true};
     skip_if_missing(load_matmul(library_search_for(0, 0), &gpu.matmul));
-    gpu.base.target = target_of(90, gpu.matmul.version);
 
-    dotrt_program *programs[] = {row_scaled_fp8(), biased_relu()};
+    dotrt_program *programs[] = {row_scaled_fp8(), biased_relu(), mxfp8()};
+    const int architectures[] = {90, 90, 100};
     for (int i = 0; i < COUNT_OF(programs); i++) {
+        gpu.base.target = target_of(architectures[i], gpu.matmul.version);
         dotrt_plan *plan = plan_with_cublaslt(programs[i], &gpu.base.target);
         struct problem problem = {gemm_of(plan), .extras_alignment = FULL_ALIGNMENT};
 

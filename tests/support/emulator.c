@@ -146,6 +146,14 @@ static dotrt_error *build(struct arena *arena, const struct kernel_module *modul
     return NULL;
 }
 
+/* The CPU's loops stand in for cuBLASLt, but know no block scales. Such a GEMM takes the kernel
+ * that it would fall back to on a GPU. */
+static kernel_writer *writer_of(const struct thunk *step) {
+    if (step->kind == THUNK_GEMM && step->contraction.epilogue.has_block_scales)
+        return write_plain_contraction;
+    return cuda_solver_of(step)->library ? NULL : cuda_solver_of(step)->write_kernel;
+}
+
 static dotrt_error *prepare_steps(struct emulation *emulation,
                                   const struct conditions *conditions) {
     struct arena *arena = &emulation->arena;
@@ -158,10 +166,10 @@ static dotrt_error *prepare_steps(struct emulation *emulation,
 
     for (int i = 0; i < count; i++) {
         const struct thunk *step = conditions->plan->steps.items[i].thunk;
-        if (cuda_solver_of(step)->library)
+        if (!writer_of(step))
             continue;
 
-        kernels[i] = kernel_write(arena, conditions, step, cuda_solver_of(step)->write_kernel);
+        kernels[i] = kernel_write(arena, conditions, step, writer_of(step));
         if (table_find(&built.by_text, kernels[i].text) < 0)
             kernel_module_add(&module, &kernels[i]);
     }
@@ -272,7 +280,7 @@ static dotrt_error *run_step(const struct execution *execution, int index) {
 
     switch (step->kind) {
     case THUNK_GEMM:
-        return run_matmul(execution, step);
+        return writer_of(step) ? run_kernel(execution, index) : run_matmul(execution, step);
     case THUNK_SOLVE:
         openblas_trsm_solver.run(step, &(struct share){execution->addresses, .parts = 1});
         return NULL;

@@ -79,6 +79,7 @@ dotrt_error *open_test_device(const char *name, dotrt_device **device) {
     struct target *target = &(*device)->target;
     fake_gpu_target(target);
     target->name = "cpu";
+    target->takes_mxfp8 = false;
     target->solvers = solvers;
     target->solver_count = COUNT_OF(solvers);
     return NULL;

@@ -68,6 +68,7 @@ static void lower_instruction(struct lowering *lowering) {
     static void (*const lowerings[OP_COUNT])(struct lowering *) = {
         [OP_DOT] = lower_dot,
         [OP_RAGGED_DOT] = lower_dot,
+        [OP_SCALED_DOT] = lower_mxfp8_dot, /* expand-dots leaves no other scaled dot */
         [OP_CONSTANT] = lower_constant,
         [OP_IOTA] = lower_iota,
         [OP_TRIANGULAR_SOLVE] = lower_solve,

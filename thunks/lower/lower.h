@@ -96,6 +96,7 @@ void lower_elementwise(struct lowering *lowering);
 void lower_reduce(struct lowering *lowering);
 void lower_solve(struct lowering *lowering);
 void lower_dot(struct lowering *lowering);
+void lower_mxfp8_dot(struct lowering *lowering);
 void lower_collective(struct lowering *lowering);
 
 /* Sets the views of all the call's results. Unlike the others, this also runs for an empty

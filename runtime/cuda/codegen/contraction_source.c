@@ -47,9 +47,11 @@ static void print_epilogue(struct kernel *kernel, const struct nest *nest) {
     const struct epilogue *epilogue = &contraction->epilogue;
     struct text *text = &kernel->declarations;
 
-    text_printf(text, "static constexpr bool relu = %d, gelu = %d, saturates = %d;\n",
-                epilogue->activation == DOTRT_RELU, epilogue->activation == DOTRT_GELU,
-                epilogue->saturates);
+    text_printf(
+        text,
+        "static constexpr bool relu = %d, gelu = %d, saturates = %d, has_block_scales = %d;\n",
+        epilogue->activation == DOTRT_RELU, epilogue->activation == DOTRT_GELU, epilogue->saturates,
+        epilogue->has_block_scales);
     if (epilogue->saturates)
         print_coefficient(
             text, "largest", contraction->accumulator,

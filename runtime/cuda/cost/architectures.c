@@ -9,8 +9,8 @@
 enum {
     AMPERE = GPU_MMA,
     ADA = AMPERE | GPU_FP8,
-    BLACKWELL = ADA | GPU_PDL,
-    HOPPER = BLACKWELL | GPU_WGMMA | GPU_LT_RELU_KEEPS_NAN | GPU_LT_VECTOR_SCALES,
+    HOPPER = ADA | GPU_PDL | GPU_WGMMA | GPU_LT_RELU_KEEPS_NAN | GPU_LT_VECTOR_SCALES,
+    BLACKWELL = ADA | GPU_PDL | GPU_MXFP8,
 
     /* A plan that counts on one of these cannot run on a GPU that lacks it. */
     HARDWARE_CAPABILITIES = GPU_MMA | GPU_FP8 | GPU_PDL | GPU_WGMMA,
@@ -98,6 +98,7 @@ void cuda_target_set_architecture(struct target *target, int number) {
     target->capabilities = row->capabilities;
     target->costs = row->measured ? row->measured : &h100_costs;
     target->splits_f32 = gpu_has(target, GPU_WGMMA);
+    target->takes_mxfp8 = gpu_has(target, GPU_MXFP8);
     target->shared_bytes = (int64_t)row->shared_kib << 10;
     target->multiprocessors = row->multiprocessors;
     target->bandwidth = reached_bandwidth(row->memory_gbs);
@@ -160,6 +161,7 @@ bool cuda_target_adopt(struct target *own, const struct target *named) {
 
     struct target adopted = *named;
     adopted.capabilities &= own->capabilities | GPU_FAST_F64;
+    adopted.takes_mxfp8 &= own->takes_mxfp8;
     adopted.lacks_compiler = own->lacks_compiler;
     *own = adopted;
     return true;

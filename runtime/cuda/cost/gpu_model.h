@@ -14,6 +14,7 @@ enum gpu_capability {
     GPU_LT_VECTOR_SCALES = 1 << 5, /* cuBLASLt scales fp8 operands by row and by column */
 
     GPU_FAST_F64 = 1 << 6, /* f64 has at least half the rate of f32, and not 1/64 of it */
+    GPU_MXFP8 = 1 << 7,    /* tensor cores apply block scales */
 };
 
 /* The constants of the cost model, in seconds, bytes and bytes a second. bench/cost_model/fit.py

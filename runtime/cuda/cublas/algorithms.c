@@ -74,6 +74,8 @@ static const char *key_of(struct arena *arena, const struct problem *problem) {
         text_add(&key, " atomics");
     if (thunk->contraction.holds_integers)
         text_add(&key, " pedantic");
+    if (thunk->contraction.epilogue.has_block_scales)
+        text_add(&key, " block scales");
     return key.bytes;
 }
 

@@ -8,6 +8,7 @@
 enum {
     DESC_A_SCALE_MODE = 31,
     DESC_B_SCALE_MODE = 32,
+    MATRIX_SCALE_VEC32_UE8M0 = 2,
     MATRIX_SCALE_OUTER_VEC_32F = 3,
 };
 
@@ -40,7 +41,8 @@ dotrt_error *matmul_describe_epilogue(const struct gpu *gpu, const struct proble
                           problem->thunk->gemm.d.batch_stride));
     }
     if (thunk_extra(step, EXTRA_RHS_SCALE)) {
-        int32_t mode = MATRIX_SCALE_OUTER_VEC_32F;
+        int32_t mode = step->contraction.epilogue.has_block_scales ? MATRIX_SCALE_VEC32_UE8M0
+                                                                   : MATRIX_SCALE_OUTER_VEC_32F;
         TRY(SET_OPERATION((int)DESC_A_SCALE_MODE, mode));
         TRY(SET_OPERATION((int)DESC_B_SCALE_MODE, mode));
     }

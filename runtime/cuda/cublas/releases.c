@@ -23,6 +23,7 @@ static unsigned lacking_capabilities(int version) {
 
 void cublaslt_restrict_target(int version, struct target *target) {
     target->capabilities &= ~lacking_capabilities(version);
+    target->takes_mxfp8 &= version >= RELEASE(12, 8);
 }
 
 static bool is_sm12x(const struct target *target) {
@@ -46,10 +47,14 @@ static bool is_faulty_gemv(int version, const struct target *target, const struc
            (min64(gemm->m, gemm->n) == 1 || !thunk_is_fixed(thunk));
 }
 
-/* A plan that was made without a device assumes an H100 with cuBLAS 13, and so may have vector
- * scales where the device's own target has none. */
+/* A plan that was made without a device assumes cuBLAS 13, and so may have vector or block scales
+ * where the device's own target has none. */
 bool cublaslt_can_run(int version, const struct target *target, const struct thunk *thunk) {
-    if (thunk_extra(thunk, EXTRA_RHS_SCALE) && !gpu_has(target, GPU_LT_VECTOR_SCALES))
+    bool has_mode = thunk->contraction.epilogue.has_block_scales
+                        ? target->takes_mxfp8
+                        : gpu_has(target, GPU_LT_VECTOR_SCALES);
+
+    if (thunk_extra(thunk, EXTRA_RHS_SCALE) && !has_mode)
         return false;
     if (cublaslt_needs_split_batch(version, target, thunk) &&
         thunk->gemm.batch > LARGEST_SPLIT_BATCH)

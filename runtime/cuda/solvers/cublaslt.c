@@ -133,21 +133,9 @@ static double hidden_share(const struct thunk *thunk, const struct gemm *gemm,
     return fmin(1, fmax(0, tiles / target->multiprocessors - 0.5));
 }
 
-static double estimate(const struct thunk *thunk, const struct gemm *gemm,
-                       const struct target *target) {
+static double call_seconds(const struct thunk *thunk, const struct gemm *gemm,
+                           const struct target *target) {
     const struct gpu_costs *costs = gpu_costs(target);
-    const struct matrix *matrices[] = {&gemm->a, &gemm->b, &gemm->d};
-
-    /* cuBLAS 13.1 has kernels that go wrong once a column's stride exceeds 2^31 bytes. */
-    for (int i = 0; i < COUNT_OF(matrices); i++) {
-        if (matrices[i]->ld * type_bytes(thunk_access(thunk, matrices[i]->access)->type) >
-            INT32_MAX)
-            return INFINITY;
-    }
-
-    if (thunk_has_epilogue(thunk) && !cublaslt_takes_epilogue(thunk, gemm, target))
-        return INFINITY;
-
     double area = (double)round_up(max64(gemm->m, gemm->n), TILE_LONG_SIDE) *
                   (double)round_up(min64(gemm->m, gemm->n), TILE_SHORT_SIDE);
     double flops = 2 * area * ((double)gemm->k + costs->cublaslt_start_depth) * (double)gemm->batch;
@@ -182,6 +170,22 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
             fmax(hypot(computing, moving), is_gemv ? 0 : unsplit_seconds(thunk, gemm, costs)));
 }
 
+static double estimate(const struct thunk *thunk, const struct gemm *gemm,
+                       const struct target *target) {
+    const struct matrix *matrices[] = {&gemm->a, &gemm->b, &gemm->d};
+
+    /* cuBLAS 13.1 has kernels that go wrong once a column's stride exceeds 2^31 bytes. */
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        if (matrices[i]->ld * type_bytes(thunk_access(thunk, matrices[i]->access)->type) >
+            INT32_MAX)
+            return INFINITY;
+    }
+
+    if (thunk_has_epilogue(thunk) && !cublaslt_takes_epilogue(thunk, gemm, target))
+        return INFINITY;
+    return call_seconds(thunk, gemm, target);
+}
+
 static const struct gemm_library cublaslt = {
     .padding = FULL_ALIGNMENT,
     .separate_addend = true,
@@ -197,5 +201,18 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
 const struct cuda_solver cublaslt_solver = {
     {"cublaslt", THUNK_CONTRACTION, .algorithm_limit = MAX_PINNED_ALGORITHM,
      .best_alignment = FULL_ALIGNMENT, .offer = offer},
+    .library = &cublaslt_hooks,
+};
+
+/* Lowering has already given an MXFP8 dot the one form that the library takes. */
+static bool offer_mxfp8(const struct solver *solver, const struct thunk *thunk,
+                        struct offer *offer) {
+    offer_own_step(offer, solver, thunk, call_seconds(thunk, &thunk->gemm, &offer->plan->target));
+    return true;
+}
+
+const struct cuda_solver mxfp8_solver = {
+    {"cublaslt", THUNK_GEMM, .algorithm_limit = MAX_PINNED_ALGORITHM,
+     .best_alignment = FULL_ALIGNMENT, .offer = offer_mxfp8},
     .library = &cublaslt_hooks,
 };

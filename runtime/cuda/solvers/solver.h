@@ -27,7 +27,7 @@ struct cuda_solver {
     const struct library_hooks *library; /* NULL if the step is only a generated kernel */
 };
 
-extern const struct cuda_solver cublaslt_solver, trsm_solver;
+extern const struct cuda_solver cublaslt_solver, mxfp8_solver, trsm_solver;
 extern const struct cuda_solver tiled_solver, rows_solver, columns_solver, map_solver,
     indexed_solver;
 extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;

@@ -69,12 +69,24 @@ struct contraction {
         return base<typename P::rhs>(at) + P::rhs::n(nest, n) + P::rhs::k(nest, k);
     }
 
+    // MXFP8's scales are in cuBLASLt's layout, in which a tile of 512 bytes covers 128 lines by 128
+    // of k.
+    template <class Stored>
+    sum_type block_scaled(sum_type value, const Stored *scales, index line, index k) const {
+        if constexpr (P::has_block_scales) {
+            offset tile = offset(line / 128) * ((size.k + 127) / 128) + k / 128;
+            return value * fetch<false>(scales, tile * 512 + line % 32 * 16 + line % 128 / 32 * 4 +
+                                                    k % 128 / 32);
+        }
+        return value;
+    }
+
     sum_type lhs_at(place at, index m, index k) const {
-        return fetch<P::conjugate_lhs>(lhs, lhs_offset(at, m, k));
+        return block_scaled(fetch<P::conjugate_lhs>(lhs, lhs_offset(at, m, k)), lhs_scale, m, k);
     }
 
     sum_type rhs_at(place at, index n, index k) const {
-        return fetch<P::conjugate_rhs>(rhs, rhs_offset(at, n, k));
+        return block_scaled(fetch<P::conjugate_rhs>(rhs, rhs_offset(at, n, k)), rhs_scale, n, k);
     }
 
     static void add_product(sum_type &sum, sum_type a, sum_type b) {
@@ -110,8 +122,10 @@ struct contraction {
     void write(place at, index m, index n, sum_type sum) const {
         if constexpr (P::has_alpha)
             sum = arithmetic::op_multiply(P::alpha(), sum);
-        scale<typename P::lhs_scale>(sum, lhs_scale, at, m, n);
-        scale<typename P::rhs_scale>(sum, rhs_scale, at, m, n);
+        if constexpr (!P::has_block_scales) {
+            scale<typename P::lhs_scale>(sum, lhs_scale, at, m, n);
+            scale<typename P::rhs_scale>(sum, rhs_scale, at, m, n);
+        }
 
         if constexpr (P::has_addend)
             add_product(sum, P::beta(),

@@ -164,6 +164,7 @@ test(
 kernel_tests = executable(
     'kernel_tests',
     files(
+        'kernels/attention_forms_test.c',
         'kernels/attention_test.c',
         'kernels/cost_model_test.c',
         'kernels/families_test.c',

@@ -27,18 +27,17 @@ static symint lay_out_partials(const struct nest *nest, int split_axis, const st
     return sym_multiply(stride, nest->extents[split_axis]);
 }
 
-bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
-                     int64_t split_k_depth, struct thunk *steps[2]) {
+bool split_begin(dotrt_plan *plan, struct arena *arena, const struct thunk *product, symint parts,
+                 struct split *split) {
     struct dots dots = product_dots(product);
-    struct thunk *gemm = steps[0] = thunk_clone(arena, product);
+    struct thunk *gemm = split->gemm = thunk_clone(arena, product);
     const struct node *nodes = product->expression.nodes.items;
-    int axis = nest_find(&gemm->nest, ROLE_BATCH) + 1;
+    int axis = split->axis = nest_find(&gemm->nest, ROLE_BATCH) + 1;
     bool marks[MAX_NODES];
 
-    gemm->split_k_depth = split_k_depth;
     if (product->expression.nodes.count + 2 * MAX_DOTS > MAX_NODES ||
         product->nest.accesses.count + MAX_DOTS > MAX_ACCESSES ||
-        !nest_insert_axis(&gemm->nest, axis, ROLE_BATCH, product_split_count(gemm)))
+        !nest_insert_axis(&gemm->nest, axis, ROLE_BATCH, parts))
         return false;
 
     product_mark(gemm, ACCESS_RESULT, marks);
@@ -46,9 +45,8 @@ bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *
     symint elements = lay_out_partials(
         &gemm->nest, axis, thunk_access(gemm, product_lead_access(gemm, marks)), &partials);
 
-    struct thunk *reduction = steps[1] = thunk_clone(arena, gemm);
+    struct thunk *reduction = split->reduction = thunk_clone(arena, gemm);
     reduction->kind = THUNK_EXPRESSION;
-    reduction->split_k_depth = 0;
     reduction->expression = gemm->expression = (struct expression){0};
 
     for (int i = 0; i < product->expression.nodes.count; i++) {
@@ -71,7 +69,7 @@ bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *
         expression_store(arena, &gemm->expression, access, node);
 
         int partial = expression_load(arena, &reduction->expression, access, partials.type);
-        int sum = expression_add(
+        int sum = split->sums[dot] = expression_add(
             arena, &reduction->expression,
             (struct node){NODE_REDUCE, OP_ADD, nodes[node].type, {partial}, .operand_count = 1});
         reduction->expression.nodes.items[node] =
@@ -81,15 +79,33 @@ bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *
                           {sum},
                           .operand_count = 1};
     }
+    return true;
+}
+
+void split_finish(struct arena *arena, const struct split *split) {
+    struct thunk *gemm = split->gemm, *reduction = split->reduction;
 
     for (int other = reduction->nest.rank - 1; other >= 0; other--) {
         if (reduction->nest.roles[other] == ROLE_K)
             nest_remove_axis(&reduction->nest, other);
         else if (reduction->nest.roles[other] != ROLE_LOOKUP)
-            reduction->nest.roles[other] = other == axis ? ROLE_ROW : ROLE_OUTER;
+            reduction->nest.roles[other] = other == split->axis ? ROLE_ROW : ROLE_OUTER;
     }
 
     expression_order(arena, &gemm->expression, &gemm->nest);
     expression_finish(arena, &reduction->expression, &reduction->nest);
+}
+
+bool product_split_k(dotrt_plan *plan, struct arena *arena, const struct thunk *product,
+                     int64_t split_k_depth, struct thunk *steps[2]) {
+    symint parts = sym_divide_up(nest_extent(&product->nest, ROLE_K), split_k_depth);
+    struct split split;
+    if (!split_begin(plan, arena, product, parts, &split))
+        return false;
+
+    split_finish(arena, &split);
+    split.gemm->split_k_depth = split_k_depth;
+    steps[0] = split.gemm;
+    steps[1] = split.reduction;
     return true;
 }

@@ -285,7 +285,9 @@ void thunk_digest(struct digest *digest, const struct thunk *thunk) {
     if (thunk->kind == THUNK_ATTENTION) {
         digest_number(digest, thunk->softmax.exists);
         digest_number(digest, thunk->softmax.sum_type);
-        digest_number(digest, thunk->softmax.rounds_weights + 2 * thunk->softmax.weight_exponent);
+        digest_number(digest, thunk->softmax.divides + 2 * thunk->softmax.weight_exponent);
+        digest_bytes(digest, &thunk->softmax.least_maximum, sizeof(float));
+        digest_bytes(digest, &thunk->softmax.least_sum, sizeof(float));
     }
     if (thunk_has_contraction(thunk))
         digest_contraction(digest, thunk);

@@ -263,9 +263,15 @@ struct call {
  * Q·Kᵀ member has a store for it, whose `op` is OP_MAXIMUM or OP_ADD. */
 struct softmax {
     bool exists;
-    dotrt_type sum_type; /* the sum of the exponentials is rounded to this type */
-    bool rounds_weights; /* P is rounded after the division, which thus cannot be deferred */
-    int weight_exponent; /* P is multiplied by 2 to this power before that rounding */
+    bool divides;        /* by the sum of the exponentials */
+    dotrt_type sum_type; /* the sum is rounded to this type */
+    int weight_exponent; /* P is multiplied by 2 to this power */
+
+    /* Programs bound both from below, so that a row without a key gives zeros. */
+    float least_maximum, least_sum;
+
+    /* Split-KV, unless 0: the innermost batch axis has this many parts, which share the keys. */
+    int splits;
 };
 
 struct thunk {

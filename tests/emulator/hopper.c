@@ -8,7 +8,7 @@
 
 enum {
     MAX_BOXES = 256,
-    MAX_BARRIERS = 40,
+    MAX_BARRIERS = 64,
     MAX_WGMMAS = 64, /* of one thread */
     ROW_BYTES = 128,
     SWIZZLE_BYTES = 1024,

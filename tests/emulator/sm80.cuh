@@ -80,6 +80,8 @@ inline double erfinv(double a) {
 #define fmaxf __builtin_fmaxf
 #define copysignf __builtin_copysignf
 #define __popc __builtin_popcount
+#define __ffs __builtin_ffs
+#define __clz __builtin_clz
 #define __popcll __builtin_popcountll
 
 #define __uint_as_float same_bits<float, unsigned>

@@ -53,6 +53,7 @@ static const struct family {
     {"attention/flash.cuh", GPU_MMA},
     {"gemm/hopper.cuh", GPU_WGMMA},
     {"attention/flash_wgmma.cuh", GPU_WGMMA},
+    {"attention/hopper.cuh", GPU_WGMMA},
 };
 
 /* For the families that the random programs do not reach. */

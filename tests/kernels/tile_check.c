@@ -270,10 +270,12 @@ static bool is_as_forced(const struct problem *problem, const dotrt_plan *plan, 
         int number = step->config ? step->config->number : 0;
 
         own += strcmp(step->solver->name, problem->solver) == 0 && number == config;
-        split += step->kind == THUNK_PRODUCT && step->split_k_depth > 0;
+        split += (step->kind == THUNK_PRODUCT && step->split_k_depth > 0) ||
+                 (step->kind == THUNK_ATTENTION && step->softmax.splits > 0);
     }
     return own == max64(1, problem->source->kernels) &&
-           plan->steps.count == own + split + problem->source->helpers &&
+           (problem->source->may_have_helpers ||
+            plan->steps.count == own + split + problem->source->helpers) &&
            (split > 0 || !problem->source->splits_k);
 }
 
@@ -387,5 +389,18 @@ void check_tile_config(dotrt_device *device, const char *solver, int config,
     struct problem problem = open_problem(device, solver, tile_case);
 
     cr_expect(try_config(&problem, config), "%s:%d declined %s", solver, config, tile_case->name);
+    close_problem(&problem);
+}
+
+void check_some_tile_config(dotrt_device *device, const char *solver, int skipped,
+                            const struct tile_case *tile_case) {
+    struct problem problem = open_problem(device, solver, tile_case);
+    int configs = config_count(device, solver);
+
+    for (int i = 0; i < configs && problem.runs == 0; i++)
+        try_config(&problem, 1 + (skipped + i) % configs);
+
+    cr_expect_gt(problem.runs, 0, "no tile config of %s took %s:\n%s", solver, tile_case->name,
+                 tile_case->text);
     close_problem(&problem);
 }

@@ -20,10 +20,11 @@ struct tile_case {
     int bits;         /* the relative RMS error must be below 2^-bits; integers must be exact */
     struct tile_sizes emulated, on_gpu;
 
-    int kernels;     /* the launches of the solver in the plan, if more than one */
-    int helpers;     /* the steps that pack or split an operand */
-    bool splits_k;   /* the plan must use split-K */
-    bool is_inexact; /* the program has an exp or a division, so only random inputs are run */
+    int kernels;           /* the launches of the solver in the plan, if more than one */
+    int helpers;           /* the steps that pack or split an operand */
+    bool may_have_helpers; /* in any number */
+    bool splits_k;         /* the plan must use split-K */
+    bool is_inexact;       /* the program has an exp or a division, so only random inputs are run */
 
     /* Optional: the letters of the sizes that are named dimensions, such as "MK". Their bounds are
      * far larger, so the case runs inside a bucket. */
@@ -39,3 +40,7 @@ void check_tiles(dotrt_device *device, const char *solver, int declining,
 /* Runs one case in one tile config, which must take the case. */
 void check_tile_config(dotrt_device *device, const char *solver, int config,
                        const struct tile_case *tile_case);
+
+/* Runs one case in the first tile config that takes it, after skipping so many, in a circle. */
+void check_some_tile_config(dotrt_device *device, const char *solver, int skipped,
+                            const struct tile_case *tile_case);

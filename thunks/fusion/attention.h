@@ -18,9 +18,14 @@ struct keyed_access {
 int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access reader);
 
 /* Swaps the operands of P·V if needed, so that `buffer` is the left one, and returns that access.
- * Returns -1 if the buffer has a prologue, or if the product also reads it elsewhere. */
+ * Returns -1 if the buffer has a prologue other than a rounding, or if the product also reads it
+ * elsewhere. */
 int orient_pv(struct arena *arena, struct thunk *pv, int buffer);
 
 /* Redirects a member's store and the next member's load to ON_CHIP_BUFFER. Returns false if the two
  * do not visit the same elements in the same order. */
 bool pass_on_chip(struct thunk *scores, int store, struct keyed_access reader);
+
+/* Makes an attention of members that are lined up. Query heads that share their keys (GQA) become
+ * rows of one tile, which then reads those keys once. */
+struct thunk *make_attention(struct arena *arena, struct thunk *const *members, int count);

@@ -2,6 +2,7 @@
 #include "thunks/fusion/attention.h"
 
 #include "base/numbers.h"
+#include "thunks/masks.h"
 
 static void sort_by(struct thunk *product, int access, enum role keys) {
     const enum role roles[] = {ROLE_BATCH, ROLE_M, keys};
@@ -37,6 +38,8 @@ int orient_pv(struct arena *arena, struct thunk *pv, int buffer) {
 
     const struct node *nodes = pv->expression.nodes.items;
     const struct node *left = &nodes[nodes[product_dots(pv).nodes[0]].operands[ACCESS_LHS]];
+    if (node_applies(left, OP_CONVERT) && nodes[left->operands[0]].type == DOTRT_F32)
+        left = &nodes[left->operands[0]];
     if (left->kind != NODE_LOAD || left->access != weights ||
         product_multiplies(pv, weights, ACCESS_RHS) ||
         product_multiplies(pv, weights, ACCESS_RESULT))
@@ -58,4 +61,105 @@ bool pass_on_chip(struct thunk *scores, int store, struct keyed_access reader) {
 
     thunk_access(scores, store)->buffer = read->buffer = ON_CHIP_BUFFER;
     return true;
+}
+
+/* ---- Grouped heads --------------------------------------------------------------------------- */
+
+/* The members count through a role's positions in the same order, but may factor them into other
+ * axes. An axis is therefore known by its extent, and by the positions that one of its steps
+ * spans. */
+struct factor {
+    enum role role;
+    symint span, extent;
+};
+
+static struct factor factor_of(const struct nest *nest, int axis) {
+    struct factor factor = {nest->roles[axis], sym(1), nest->extents[axis]};
+
+    while (++axis < nest->rank && nest->roles[axis] == factor.role)
+        factor.span = sym_multiply(factor.span, nest->extents[axis]);
+    return factor;
+}
+
+/* Returns the nest's axis for the factor, after splitting an axis if need be, or -1. */
+static int isolate(struct nest *nest, struct factor wanted) {
+    for (int axis = nest_find(nest, wanted.role); axis >= 0 && nest->roles[axis] == wanted.role;
+         axis--) {
+        symint below;
+        if (!sym_divides(factor_of(nest, axis).span, wanted.span, &below))
+            return -1;
+        if (sym_divides(nest->extents[axis], below, NULL))
+            continue;
+
+        if (!sym_is(below, 1) && !nest_split(nest, axis, below))
+            return -1;
+        if (sym_equal(nest->extents[axis], wanted.extent))
+            return axis;
+        return nest_split(nest, axis, wanted.extent) ? axis + 1 : -1;
+    }
+    return -1;
+}
+
+static bool keys_move_along(const struct thunk *member, int axis) {
+    FOR_EACH_INDEXED(i, const struct access *, access, member->nest.accesses) {
+        if (access_moves_along_axis(&member->nest, access, axis) &&
+            product_multiplies(member, i, ACCESS_RHS))
+            return true;
+    }
+    return false;
+}
+
+/* Makes the factor the innermost axis of m in every member, provided that it shares the keys. */
+static bool move_into_rows(struct thunk *const *members, int count, struct factor factor) {
+    int axes[MAX_SCORERS + 1];
+
+    for (int i = 0; i < count; i++) {
+        axes[i] = isolate(&members[i]->nest, factor);
+        if (axes[i] < 0 || keys_move_along(members[i], axes[i]))
+            return false;
+    }
+
+    for (int i = 0; i < count; i++) {
+        struct nest *nest = &members[i]->nest;
+        int place = (int)max64(nest_find(nest, ROLE_BATCH), nest_find(nest, ROLE_M));
+
+        nest->roles[axes[i]] = ROLE_M;
+        nest_move_axis(nest, axes[i], place);
+    }
+    return true;
+}
+
+/* Masks compare positions, which are integers. */
+static bool positions_move_along(const struct nest *nest, int axis) {
+    FOR_EACH(const struct access *, access, nest->accesses) {
+        if (type_is_exact(access->type) && access_moves_along_axis(nest, access, axis))
+            return true;
+    }
+    return false;
+}
+
+/* Heads go inside the queries, so that a tile has few positions, and so a short range of keys. */
+static void order_rows(struct thunk *const *members, int count, const struct nest *scores) {
+    for (int axis = 0; axis < nest_find(scores, ROLE_M); axis++) {
+        if (scores->roles[axis] == ROLE_M && !positions_move_along(scores, axis) &&
+            positions_move_along(scores, nest_find(scores, ROLE_M)) &&
+            move_into_rows(members, count, factor_of(scores, axis)))
+            axis = -1;
+    }
+}
+
+struct thunk *make_attention(struct arena *arena, struct thunk *const *members, int count) {
+    const struct nest *pv = &members[count - 1]->nest;
+
+    for (int i = 0; i + 1 < count; i++)
+        order_rows(members, count, &members[i]->nest);
+
+    for (int axis = nest_find(pv, ROLE_BATCH); axis >= 0; axis--) {
+        if (!keys_move_along(members[count - 1], axis))
+            move_into_rows(members, count, factor_of(pv, axis));
+    }
+
+    for (int i = 0; i < count; i++)
+        nest_fold(&members[i]->nest);
+    return gather_members(arena, THUNK_ATTENTION, members, count);
 }

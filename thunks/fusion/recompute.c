@@ -96,8 +96,7 @@ static struct candidate make_candidate(const struct rematerialisation *remat,
 
     struct thunk *members[] = {take_earlier_scores(remat, scores, &candidate), scores, pv};
     int count = candidate.source_count + 1;
-    struct thunk *whole =
-        gather_members(remat->arena, THUNK_ATTENTION, members + COUNT_OF(members) - count, count);
+    struct thunk *whole = make_attention(remat->arena, members + COUNT_OF(members) - count, count);
 
     whole->source = pv->source;
     whole->seconds = cached_estimate(remat->planner, whole).seconds;

@@ -11,7 +11,7 @@ static double leaf_flops(const struct thunk *thunk) {
 
     double flops = thunk->kind == THUNK_SOLVE ? 1 : 2;
     for (int axis = 0; axis < thunk->nest.rank; axis++) {
-        if (thunk->nest.roles[axis] != ROLE_GROUP)
+        if (thunk->nest.roles[axis] != ROLE_GROUP && thunk->nest.roles[axis] != ROLE_LOOKUP)
             flops *= (double)thunk->nest.extents[axis].value;
     }
 
@@ -27,7 +27,7 @@ double thunk_flops(const struct thunk *thunk) {
     double flops = 0;
     for (int i = 0; i < thunk_member_count(thunk); i++)
         flops += leaf_flops(thunk_member(thunk, i));
-    return flops;
+    return thunk->kind == THUNK_ATTENTION ? flops / fmax(1, thunk->softmax.splits) : flops;
 }
 
 /* A type with no rate of its own is widened: to bf16 if it is small, and otherwise to f32. */

@@ -17,6 +17,7 @@ from .checks import check_one_hots
 from .decompositions import DECOMPOSITIONS
 from .partition import partition
 from .runners import Settings
+from .saving import split_passes
 from .scalars import inline_scalars
 from .storage import guard_updated_views
 from .transforms import hide_transformed_attention
@@ -75,6 +76,7 @@ def backend(
         inference_compiler=functools.partial(_Runner, "inference", chosen),
         fw_compiler=functools.partial(_Runner, "forward", chosen),
         bw_compiler=functools.partial(_Runner, "backward", chosen),
+        partition_fn=split_passes,
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=False,  # keeps graphs functional, so nodes can be reordered
     )

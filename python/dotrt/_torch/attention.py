@@ -48,7 +48,10 @@ def _logits(scores: Tensor, scale: float, mask: Tensor | None) -> Tensor:
 
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
     """As in flash attention, the forward pass saves only each row's maximum and sum, and the
-    backward pass recomputes the weights. `dropout` holds a factor for each weight."""
+    backward pass recomputes the weights. `dropout` holds a factor for each weight.
+
+    A row whose keys are all masked gives zeros, since its maximum is raised to a finite number and
+    its sum to 1. Every other row has a sum of at least 1 already."""
 
     @staticmethod
     def forward(
@@ -64,9 +67,9 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
     ) -> Tensor:
         with torch.autocast(query.device.type, enabled=False):
             logits = _logits(_f32_matmul(query, key), scale, mask)
-            maxima = logits.amax(-1, keepdim=True)
+            maxima = logits.amax(-1, keepdim=True).clamp_min(torch.finfo(logits.dtype).min)
             powers = (logits - maxima).exp()
-            sums = powers.sum(-1, keepdim=True)
+            sums = powers.sum(-1, keepdim=True).clamp_min(1)
 
             weights = powers / sums if dropout is None else powers / sums * dropout
             result = _lay_out(_weigh_values(weights, value, keep_rate), order)
@@ -128,17 +131,9 @@ def _attention(
     if columns == 0:
         return _lay_out(query @ key.mT @ value, order)
 
-    # A fully masked row gives zeros. The row is unmasked for the softmax, to avoid NaNs.
-    is_live, mask = None, None
     if is_causal:
         query_at, key_at = (torch.arange(size, device=query.device) for size in (rows, columns))
-        mask = query_at[:, None] >= key_at
-    elif attn_mask is not None and attn_mask.dtype == torch.bool:
-        is_live = attn_mask.any(-1, keepdim=True)
-        mask = attn_mask | ~is_live
-    elif attn_mask is not None:
-        is_live = (attn_mask != -math.inf).any(-1, keepdim=True)
-        mask = torch.where(is_live, attn_mask, 0)
+        attn_mask = query_at[:, None] >= key_at
 
     dropout = None
     if dropout_p > 0:
@@ -149,8 +144,7 @@ def _attention(
 
     keep_rate = 1 - dropout_p if dropout_p < 1 else 1
     scale = query.size(-1) ** -0.5 if scale is None else scale
-    result = _Attention.apply(query, key, value, mask, dropout, keep_rate, scale, order)
-    return result if is_live is None else _lay_out(torch.where(is_live, result, 0), order)
+    return _Attention.apply(query, key, value, attn_mask, dropout, keep_rate, scale, order)
 
 
 def _laid_out_like(example: Tensor) -> Any:

@@ -168,10 +168,15 @@ static void print_store(struct kernel *kernel, int access, struct points points,
     text_printf(&kernel->body, ", %s);\n", values);
 }
 
-static void print_operation_name(struct text *text, enum op op, dotrt_type type) {
-    text_printf(text, "math<%s>::op_", type_name(type));
+void print_function_name(struct text *text, enum op op) {
+    text_add(text, "op_");
     for (const char *letter = op_name(op); *letter; letter++)
         text_append(text, *letter == '-' ? "_" : letter, 1);
+}
+
+static void print_operation_name(struct text *text, enum op op, dotrt_type type) {
+    text_printf(text, "math<%s>::", type_name(type));
+    print_function_name(text, op);
 }
 
 void print_combiner(struct text *text, const struct node *reduce) {
@@ -217,7 +222,8 @@ static dotrt_type converted_type(const struct thunk *step, const struct node *co
 /* The type whose `math` functions an operation calls. */
 static dotrt_type function_type(const struct kernel *kernel, const struct node *node) {
     dotrt_type type = kernel->step->expression.nodes.items[node->operands[0]].type;
-    return kernel->is_coarse && node->op == OP_EXP && type == DOTRT_F32 ? DOTRT_BF16 : type;
+    bool has_approximation = node->op == OP_EXP || node->op == OP_TANH || node->op == OP_DIVIDE;
+    return kernel->is_coarse && has_approximation && type == DOTRT_F32 ? DOTRT_BF16 : type;
 }
 
 static void print_application(struct kernel *kernel, const struct node *node) {
@@ -229,7 +235,9 @@ static void print_application(struct kernel *kernel, const struct node *node) {
         return;
     }
 
-    if (node->op == OP_CONVERT)
+    if (node->op == OP_COPY)
+        text_add(text, "(");
+    else if (node->op == OP_CONVERT)
         text_printf(text, "math<%s>::from(", type_name(converted_type(kernel->step, node)));
     else
         print_call_start(text, node, function_type(kernel, node));

@@ -50,6 +50,9 @@ void print_single_node(struct kernel *kernel, int index, struct points point);
  * rounds. */
 int stored_value(const struct thunk *step, const struct node *store);
 
+/* Prints the name that the kernels have for an operation, such as `op_add`. */
+void print_function_name(struct text *text, enum op op);
+
 /* Prints the function that combines two values of a reduction. */
 void print_combiner(struct text *text, const struct node *reduce);
 

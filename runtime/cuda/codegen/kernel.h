@@ -88,7 +88,7 @@ struct kernel {
     struct text body;
     struct kernel_launch launch;
     bool takes_workspace; /* as one more pointer, named `workspace` */
-    bool is_coarse;       /* the result is rounded to 16 bits, so a faster exp will do */
+    bool is_coarse;       /* the result is rounded to 16 bits, so approximations will do */
     const char *fallback; /* names the slower kernel that a poorly aligned buffer gets, if any */
     struct slots slots;
 };

@@ -21,7 +21,3 @@ void print_result(struct kernel *member, const struct gemm_problem *problem);
 
 /* Prints the sizes, both operands and the result. `streams_rhs` is B's `is_streamed`. */
 void print_product(struct kernel *member, const struct gemm_problem *problem, bool streams_rhs);
-
-/* Attention's Q K^T has no result in memory. In its place this prints `score`, which runs the
- * epilogue and returns the value, and `store_statistics`, which stores a row's maximum and sum. */
-void print_score(struct kernel *member, bool is_rounded_later);

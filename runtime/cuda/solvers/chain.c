@@ -101,8 +101,7 @@ static struct counters count_member(const struct described_chain *described, int
     return counters;
 }
 
-static double estimate(const void *context, const struct tile_config *config) {
-    const struct described_chain *described = context;
+static double estimate(const struct described_chain *described, const struct tile_config *config) {
     const struct thunk *chain = described->chain;
     struct geometry all = {.registers = FEWEST_REGISTERS};
     struct counters total = {0};
@@ -139,7 +138,21 @@ static bool offer(const struct solver *solver, const struct thunk *chain, struct
         if (!described.members[i].problem.has_mma)
             return false;
     }
-    return offer_best_config(estimate, &described, solver, chain, offer);
+
+    const struct tile_config *best = NULL;
+    double fastest = INFINITY;
+
+    for (int i = 0; i < COUNT_OF(configs); i++) {
+        double seconds = !offer->config || offer->config == &configs[i]
+                             ? estimate(&described, &configs[i])
+                             : INFINITY;
+        best = seconds < fastest ? &configs[i] : best;
+        fastest = fmin(fastest, seconds);
+    }
+
+    if (best)
+        offer_own_step(offer, solver, chain, fastest)->config = best;
+    return best;
 }
 
 /* ---- Source ---------------------------------------------------------------------------------- */

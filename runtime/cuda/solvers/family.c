@@ -143,21 +143,6 @@ bool offer_family(const struct solver *solver, const struct thunk *given, struct
     return offer_proposal(solver, thunk, best, offer);
 }
 
-bool offer_best_config(config_estimate *estimate, const void *context, const struct solver *solver,
-                       const struct thunk *thunk, struct offer *offer) {
-    struct proposal best = {.seconds = INFINITY};
-
-    for (int i = 0; i < solver->config_count; i++) {
-        const struct tile_config *config = &solver->configs[i];
-        if (!offer->config || offer->config == config)
-            keep_better(&best, (struct proposal){config, .seconds = estimate(context, config)});
-    }
-
-    if (best.config)
-        offer_own_step(offer, solver, thunk, best.seconds)->config = best.config;
-    return best.config;
-}
-
 static void write_member(struct kernel *member, const void *context) {
     const struct thunk *whole = context;
     const struct family *family = family_of(whole->solver);

@@ -45,10 +45,3 @@ extern const struct family_solver skinny_solver, small_solver, strided_solver, h
 bool offer_family(const struct solver *solver, const struct thunk *thunk, struct offer *offer);
 
 kernel_writer write_family;
-
-/* Offers the best config of a solver that is no family. `estimate` gives INFINITY for a config that
- * cannot run the thunk. */
-typedef double config_estimate(const void *context, const struct tile_config *config);
-
-bool offer_best_config(config_estimate *estimate, const void *context, const struct solver *solver,
-                       const struct thunk *thunk, struct offer *offer);

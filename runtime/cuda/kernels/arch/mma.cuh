@@ -84,6 +84,9 @@ struct warp_accumulators {
     auto &operator[](int i) {
         return at[i / (8 * Across)][i / 4 % (2 * Across)][i % 4];
     }
+    auto operator[](int i) const {
+        return at[i / (8 * Across)][i / 4 % (2 * Across)][i % 4];
+    }
     static int row(int i) {
         return i / (8 * Across) * 16 + i / 2 % 2 * 8 + threadIdx.x % 32 / 4;
     }

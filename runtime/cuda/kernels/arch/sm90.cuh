@@ -140,6 +140,8 @@ using wgmma_accumulators = Sum[Columns / 8][4];
 
 #define NAMES_32 FIRST_TEN ",%10,%11,%12,%13,%14,%15"
 #define NAMES_64 FIRST_TEN TEN(1) TEN(2) ",%30,%31"
+#define NAMES_80 FIRST_TEN TEN(1) TEN(2) TEN(3)
+#define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_128 FIRST_SIXTY ",%60,%61,%62,%63"
 #define NAMES_160 FIRST_SIXTY TEN(6) TEN(7)
 #define NAMES_176 FIRST_SIXTY TEN(6) TEN(7) ",%80,%81,%82,%83,%84,%85,%86,%87"
@@ -157,6 +159,8 @@ using wgmma_accumulators = Sum[Columns / 8][4];
 
 #define ALL_OF_32(as) SUMS_16(as, 0)
 #define ALL_OF_64(as) SUMS_32(as, 0)
+#define ALL_OF_80(as) SUMS_32(as, 0), FOUR_SUMS(as, 8), FOUR_SUMS(as, 9)
+#define ALL_OF_96(as) SUMS_32(as, 0), SUMS_16(as, 8)
 #define ALL_OF_128(as) SUMS_64(as, 0)
 #define ALL_OF_160(as) SUMS_64(as, 0), SUMS_16(as, 16)
 #define ALL_OF_176(as) ALL_OF_160(as), FOUR_SUMS(as, 20), FOUR_SUMS(as, 21)
@@ -187,6 +191,7 @@ template <int Columns, int ElementBytes, bool IsBf16, bool TransposeA, bool Tran
 __forceinline__ void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long long rows,
                                         unsigned long long columns, bool adds) {
     WGMMA_SS_IF_WIDTH_IS(64, NAMES_64, 32, 33, 34, 35, 36);
+    WGMMA_SS_IF_WIDTH_IS(80, NAMES_80, 40, 41, 42, 43, 44);
     WGMMA_SS_IF_WIDTH_IS(128, NAMES_128, 64, 65, 66, 67, 68);
     WGMMA_SS_IF_WIDTH_IS(160, NAMES_160, 80, 81, 82, 83, 84);
     WGMMA_SS_IF_WIDTH_IS(176, NAMES_176, 88, 89, 90, 91, 92);
@@ -215,7 +220,10 @@ __forceinline__ void wgmma_rs(wgmma_accumulators<float, Columns> &d, line_fragme
                                         unsigned long long columns, bool adds) {
     WGMMA_RS_IF_WIDTH_IS(32, NAMES_32, "%16,%17,%18,%19", 20, 21, 22);
     WGMMA_RS_IF_WIDTH_IS(64, NAMES_64, "%32,%33,%34,%35", 36, 37, 38);
+    WGMMA_RS_IF_WIDTH_IS(80, NAMES_80, "%40,%41,%42,%43", 44, 45, 46);
+    WGMMA_RS_IF_WIDTH_IS(96, NAMES_96, "%48,%49,%50,%51", 52, 53, 54);
     WGMMA_RS_IF_WIDTH_IS(128, NAMES_128, "%64,%65,%66,%67", 68, 69, 70);
+    WGMMA_RS_IF_WIDTH_IS(160, NAMES_160, "%80,%81,%82,%83", 84, 85, 86);
     WGMMA_RS_IF_WIDTH_IS(192, NAMES_192, "%96,%97,%98,%99", 100, 101, 102);
     WGMMA_RS_IF_WIDTH_IS(256, NAMES_256, "%128,%129,%130,%131", 132, 133, 134);
 }

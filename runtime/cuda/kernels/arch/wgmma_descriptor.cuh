@@ -25,8 +25,10 @@ u64 wgmma_descriptor(u32 address, int k) {
     constexpr u32 swizzle_128_bytes = 1;
 
     u32 along = k * sizeof(Element) / 16;
-    u32 start_address = address + (IsTransposed ? k * row : along / row * box + along % row);
+    u32 step = IsTransposed ? k * row : along / row * box + along % row;
 
-    return u64(swizzle_128_bytes << 30 | stride_byte_offset) << 32 |
-           (start_address + (leading_byte_offset << 16));
+    // With the constant half added afresh for each k, ptxas keeps every descriptor in registers.
+    return (u64(swizzle_128_bytes << 30 | stride_byte_offset) << 32 |
+            (address + (leading_byte_offset << 16))) +
+           step;
 }

@@ -1,6 +1,6 @@
-// Flash attention's multiplications by wgmma, on sm_90. A warpgroup reads a tile of keys or values
-// once for all its four warps, and the tensor cores work for one warpgroup while the others run
-// their softmax.
+// The multiplications of flash.cuh by wgmma, for sm_90 where hopper.cuh cannot run. A warpgroup
+// reads a tile of keys or values once for all its four warps, and the tensor cores work for one
+// warpgroup while the others run their softmax.
 #pragma once
 
 #include "arch/wgmma_descriptor.cuh"

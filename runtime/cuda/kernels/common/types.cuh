@@ -21,6 +21,11 @@ Index lesser(Index a, Index b) {
 }
 
 template <class Index>
+Index greater(Index a, Index b) {
+    return a < b ? b : a;
+}
+
+template <class Index>
 constexpr Index divide_up(Index value, u32 divisor) {
     return (value + divisor - 1) / divisor;
 }

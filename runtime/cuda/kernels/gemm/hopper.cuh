@@ -13,11 +13,6 @@
 
 #include "gemm/hopper_schedules.cuh"
 
-template <int Count>
-struct tensor_maps {
-    tensor_map items[Count];
-};
-
 template <class Pipeline, class P>
 __forceinline__ void produce_tiles(Pipeline &loop, const tile_scheduler<P> &tiles) {
     loop.produce_first(tiles.first_tile());

@@ -62,6 +62,18 @@ __forceinline__ void store_subtiles(const P &p, const MmaSums (&sums)[MmasM],
 
 // ---- Straight from registers ----
 
+// Runs the epilogue on the one vector at the start of the spans, unless a span is empty.
+template <class P, class Index, class Sums>
+__forceinline__ void finish_vector(const P &p, Index batch, span<Index> rows, span<Index> columns,
+                                   Sums sums) {
+    typename P::result loaded;
+
+    if (rows.start < rows.end && columns.start < columns.end) {
+        p.load(loaded, batch, rows.start, columns.start);
+        p.finish(loaded, batch, rows.start, columns.start, &sums);
+    }
+}
+
 // A 2 by 2 transpose between two lanes that are `Distance` apart: the lower lane gets the `first`
 // of both, and the upper lane the `second` of both.
 template <int Distance, class Sum, int Count>
@@ -81,7 +93,7 @@ __forceinline__ pack<Sum, 2 * Count> shuffle_xor(pack<Sum, Count> first, pack<Su
 
 // Runs the epilogue on a warp's 16 by 16 accumulators, of which `left` and `right` are the halves.
 // Shuffles give each lane 4 or 8 neighbours in a row, which leaves the bandwidth of shared memory
-// to the other warpgroup's wgmmas. The epilogue must load nothing.
+// to the other warpgroup's wgmmas. Nothing hides the latency of the epilogue's own loads.
 template <class P, class Sum, class Index>
 __forceinline__ void store_square(const P &p, const Sum (&left)[4], const Sum (&right)[4],
                                   Index batch, span<Index> rows, span<Index> columns) {
@@ -90,8 +102,7 @@ __forceinline__ void store_square(const P &p, const Sum (&left)[4], const Sum (&
     auto finish = [&](u32 down, u32 across, pack<Sum, P::result::vector> sums) {
         Index row = rows.start + lane / 4 + down, column = columns.start + lane % 2 * 8 + across;
 
-        if (row < rows.end && column < columns.end)
-            p.finish(typename P::result{}, batch, row, column, &sums);
+        finish_vector(p, batch, {row, rows.end}, {column, columns.end}, sums);
     };
 
     auto upper = shuffle_xor<1, Sum, 2>({left[0], left[1]}, {right[0], right[1]});

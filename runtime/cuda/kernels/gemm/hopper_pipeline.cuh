@@ -1,9 +1,8 @@
 // The multistage pipeline of the Hopper GEMM, and its producer: one thread that fills the stages in
-// shared memory by TMA. Each stage has a `full` mbarrier, at which TMA counts its bytes, and an
-// `empty` one, at which the consumers release it. A main loop derives from this and adds the
-// consumers' side.
+// shared memory by TMA. A main loop derives from this and adds the consumers' side.
 #pragma once
 
+#include "arch/stage_ring.cuh"
 #include "arch/wgmma_descriptor.cuh"
 #include "gemm/product.cuh"
 
@@ -27,9 +26,7 @@ struct tma_pipeline {
         u8 a[a_bytes], b[config::b_matrices * config::columns * b_column_bytes];
     };
 
-    struct mbarriers {
-        mbarrier full[stages], empty[stages];
-    };
+    using mbarriers = stage_ring<stages>;
 
     const P &p;
     const tensor_map *maps; // of A, of each matrix of B, and of B for narrow tiles
@@ -42,15 +39,11 @@ struct tma_pipeline {
 
     // The last partition of split-K takes as many as the others. TMA gives it zeros past k's end.
     u32 iterations_per_tile() const { return divide_up(p.depth(0).end, depth); }
-    u32 slot() const { return iteration % stages; }
-    u32 phase() const { return iteration / stages % 2; }
+    u32 slot() const { return mbarriers::slot(iteration); }
 
     // All threads call this.
     void init() const {
-        if (threadIdx.x < stages) {
-            barriers.full[threadIdx.x].init(1);
-            barriers.empty[threadIdx.x].init(cluster * stage_readers);
-        }
+        barriers.init(1, cluster * stage_readers);
         __syncthreads();
         cluster_sync<cluster>();
     }
@@ -96,7 +89,7 @@ struct tma_pipeline {
     __forceinline__ void produce(place tile, u32 first_step = 0) {
 #pragma unroll 1
         for (u32 step = first_step; step < iterations_per_tile(); step++, iteration++) {
-            barriers.empty[slot()].wait(phase() ^ 1);
+            barriers.await_empty(iteration);
             load_b<Columns>(tile, step, slot());
             load_a(tile, step, slot());
         }
@@ -127,12 +120,12 @@ struct tma_pipeline {
     // ---- For the consumers, which are the first warps of the block ----
 
     __forceinline__ void release_previous() const {
-        barriers.empty[(iteration - 1) % stages].template arrive_in_cluster<cluster>();
+        barriers.template release<cluster>(iteration - 1);
     }
 
     // Waits until every consumer has read the last stage. A named barrier would do, but
     // compute-sanitizer then reports races where there are none.
     __forceinline__ void wait_for_other_consumers() const {
-        barriers.empty[(iteration - 1) % stages].wait((iteration - 1) / stages % 2);
+        barriers.await_empty(iteration - 1 + stages);
     }
 };

@@ -1,0 +1,98 @@
+"""Chooses what a forward graph saves for its backward graph.
+
+PyTorch's default saves every value that both use. That includes attention masks, which grow with
+queries times keys, and keys that are repeated for each query head. The backward graph makes such
+values again from the small ones that they expand, and can then skip the tiles that a mask hides."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch._functorch.partitioners import default_partition
+
+Node = Any
+aten = torch.ops.aten
+
+_MOVES = {aten._to_copy, aten._unsafe_view, aten.clone, aten.tril, aten.triu, aten.where}
+_FACTORIES = {aten.arange, aten.full, aten.ones, aten.scalar_tensor, aten.zeros}
+
+
+def _is_tensor(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _elements(node: Node) -> int:
+    """The number of elements in the example, or 0 if the data decide it."""
+    count = node.meta["val"].numel()
+    return int(count if isinstance(count, int) else count.node.hint or 0)
+
+
+def _is_cheap(node: Node) -> bool:
+    target = node.target
+    if not _is_tensor(node) or not isinstance(target, torch._ops.OpOverload):
+        return False
+
+    is_index_arithmetic = torch.Tag.pointwise in target.tags and not (
+        node.meta["val"].is_floating_point() or node.meta["val"].is_complex()
+    )
+    return target.is_view or target.overloadpacket in _MOVES | _FACTORIES or is_index_arithmetic
+
+
+def _ancestors(nodes: list[Node], follows: Any) -> set[Node]:
+    """The nodes, and what they are computed from as far as `follows` holds."""
+    found, waiting = set(nodes), list(nodes)
+    while waiting:
+        node = waiting.pop()
+        new = set(node.all_input_nodes) - found if follows(node) else set()
+        found |= new
+        waiting += new
+    return found
+
+
+def _snapshot(graph: Any, source: Node, users: set[Node]) -> None:
+    """The caller may overwrite an input before the backward pass, so a copy of it is saved."""
+    with graph.inserting_before(min(users & source.users.keys())):
+        copy = graph.call_function(aten.clone.default, (source,))
+
+    copy.meta = {**copy.next.meta, "val": source.meta["val"].clone()}
+    source.replace_all_uses_with(copy, lambda user: user in users)
+    copy.meta["is_snapshot"] = True
+
+
+def _remake(graph: Any, value: Node, readers: list[Node]) -> None:
+    def is_remade(node: Node) -> bool:
+        return _is_cheap(node) and "is_snapshot" not in node.meta
+
+    involved = set(filter(_is_tensor, _ancestors([value], is_remade)))
+    steps = set(filter(is_remade, involved))
+    if not steps or 2 * sum(map(_elements, involved - steps)) > _elements(value):
+        return
+
+    for source in involved - steps:
+        if source.op == "placeholder" and not source.meta["val"].is_floating_point():
+            _snapshot(graph, source, steps)
+
+    copies: dict[Node, Node] = {}
+    with graph.inserting_before(min(readers)):
+        for step in sorted(steps):
+            copies[step] = graph.node_copy(step, lambda node: copies.get(node, node))
+            copies[step].meta["partitioner_tag"] = min(readers).meta.get("partitioner_tag")
+
+    for reader in readers:
+        reader.replace_input_with(value, copies[value])
+
+
+def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+    """Splits AOTAutograd's joint graph into the forward graph and the backward graph."""
+    results = joint.graph.output_node().args[0][:num_fwd_outputs]
+    forward = _ancestors([x for x in results if isinstance(x, torch.fx.Node)], lambda _: True)
+    last = max(forward, default=None)
+
+    for value in sorted(filter(_is_cheap, forward)):
+        readers = [x for x in value.users if x > last and x.op != "output"]
+        if readers:
+            _remake(joint.graph, value, readers)
+
+    joint.recompile()
+    return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)

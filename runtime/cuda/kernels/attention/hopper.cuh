@@ -1,0 +1,284 @@
+// The warp-specialised attention kernel of sm_90. The last warpgroup of a block loads, as
+// hopper_pipeline.cuh describes. Each of the others is a consumer with 64 queries.
+//
+// Softmax overlaps wgmma in two ways. The consumers take turns at the tensor cores (ping-pong). And
+// in its turn, a consumer starts the Q K^T of one tile of keys together with the P V of the tile
+// before, so that the softmax of the one runs during the other. That pairing carries on from one
+// tile of queries to the next, so the tensor cores do not drain in between.
+#pragma once
+
+#include "attention/hopper_pipeline.cuh"
+#include "attention/online_softmax.cuh"
+#include "gemm/hopper_epilogue.cuh"
+
+template <class Members>
+struct attention_consumer {
+    using pipeline = attention_pipeline<Members>;
+    using form = typename Members::form;
+    using index = typename Members::index;
+    using element = typename Members::element;
+    using Earlier = typename Members::earlier_type;
+    using Scorer = typename Members::scorer_type;
+    using PV = typename Members::pv_type;
+    using score_tile = warp_accumulators<element, 1, form::keys / 16>;
+
+    const Members &members;
+    pipeline &shared;
+    u32 warp, group = warp / 4;
+
+    // A step is one visit of a tile of keys. Steps count on through all of the block's waves.
+    u32 step = 0, wave = 0, visit = 0, polls = 0;
+    bool has_voted = false;
+    query_work<index> work = {};
+
+    score_tile earlier_scores, scores;
+    fragment weights[form::keys / 16][1] = {};
+    warp_accumulators<element, 1, PV::head / 16> output;
+    online_softmax<form, 2> softmax;
+
+    u32 last_step() const { return step > 0 ? step - 1 : 0; }
+    u32 query_iteration() const { return wave * pipeline::groups + group; }
+
+    // ---- The tensor cores ----
+
+    template <class P>
+    __forceinline__ void start_scores(score_tile &sums) {
+        constexpr bool q_is_transposed = !pipeline::template query_tile<P>::k_is_minor;
+        u32 queries = descriptor_address(shared_memory(),
+                                         pipeline::template query_offset<P>(query_iteration()));
+        u32 keys = descriptor_address(shared_memory(), pipeline::template tile_offset<P>(step));
+
+        fence_accumulators<form::keys>(sums.at[0]);
+        wgmma_fence();
+
+#pragma unroll
+        for (int k = 0; k < P::head; k += 16)
+            wgmma_ss<form::keys, 2, is_bf16<typename P::rhs::type>, q_is_transposed,
+                     P::keys_are_minor>(
+                sums.at[0], wgmma_descriptor < element, q_is_transposed,
+                q_is_transposed ? P::head : 64 > (queries, k), wgmma_descriptor < element,
+                P::keys_are_minor, P::keys_are_minor ? P::head : form::keys > (keys, k), k > 0);
+        wgmma_commit();
+    }
+
+    // Multiplies the weights of the step before. The first step has none, and what it leaves in
+    // the output is replaced by the next step.
+    __forceinline__ void start_values(bool adds) {
+        u32 offset = pipeline::template tile_offset<PV>(last_step());
+        u32 values = descriptor_address(shared_memory(), offset);
+
+#pragma unroll
+        for (auto &some : weights) {
+            fence_fragment(some[0].top);
+            fence_fragment(some[0].bottom);
+        }
+        fence_accumulators<PV::head>(output.at[0]);
+        wgmma_fence();
+
+#pragma unroll
+        for (int k = 0; k < form::keys; k += 16)
+            wgmma_rs<PV::head, is_bf16<element>, !PV::keys_are_minor>(
+                output.at[0], weights[k / 16][0].top, weights[k / 16][0].bottom,
+                wgmma_descriptor < element, !PV::keys_are_minor,
+                PV::keys_are_minor ? PV::head : form::keys > (values, k), adds || k > 0);
+        wgmma_commit();
+    }
+
+    __forceinline__ void await_turn() {
+        if constexpr (pipeline::groups > 1)
+            shared.turns[group].wait(step % 2 ^ (group == 0));
+    }
+
+    __forceinline__ void pass_turn() {
+        if constexpr (pipeline::groups > 1)
+            shared.turns[(group + 1) % pipeline::groups].template arrive_in_cluster<1>();
+    }
+
+    template <int Later>
+    __forceinline__ void await_values() {
+        wgmma_wait<Later>();
+        fence_accumulators<PV::head>(output.at[0]);
+        if (step > 0)
+            shared.ring_of_values().release(step - 1);
+    }
+
+    template <int Later, class P, class Ring>
+    __forceinline__ void finish_scores(const P &p, Ring &ring, score_tile &sums, bool has_work) {
+        wgmma_wait<Later>();
+        fence_accumulators<form::keys>(sums.at[0]);
+        if (!has_work)
+            return;
+
+        if constexpr (P::tile_start != PV::tile_start)
+            ring.release(step);
+        if (Later == !form::has_earlier && visit + 1 == work.tiles.count && work.tiles.skipped == 0)
+            shared.queries.release(query_iteration());
+
+        members.finish_scores(p, sums, earlier_scores, work.batch, work.top + 16 * warp, work.tiles,
+                              work.tiles.at(visit, members.tile_count()));
+    }
+
+    // Starts this step's products, and returns when its scores are ready for the softmax. Two tiles
+    // of scores leave no registers for the weights, so there P V goes first.
+    __forceinline__ void multiply(bool has_work, bool adds) {
+        await_turn();
+
+        if constexpr (form::has_earlier) {
+            start_values(adds);
+            await_keys(has_work);
+            start_scores<Earlier>(earlier_scores);
+            await_values<1>();
+            start_scores<Scorer>(scores);
+            pass_turn();
+            finish_scores<1>(members.earlier, shared.earlier_keys, earlier_scores, has_work);
+            finish_scores<0>(members.scorer, shared.keys, scores, has_work);
+        } else {
+            await_keys(has_work);
+            start_scores<Scorer>(scores);
+            start_values(adds);
+            pass_turn();
+            finish_scores<1>(members.scorer, shared.keys, scores, has_work);
+        }
+    }
+
+    __forceinline__ void await_keys(bool has_work) {
+        if (has_work && visit == 0)
+            shared.queries.await_full(query_iteration());
+        if (has_work && form::has_earlier)
+            shared.earlier_keys.await_full(step);
+        if (has_work)
+            shared.keys.await_full(step);
+    }
+
+    // ---- The work ----
+
+    // The shuffles tell the compiler that the loop does not diverge.
+    __forceinline__ void take_work() {
+        shared.works.await_full(wave);
+        work = shared.work[wave % pipeline::work_stages];
+        work.tiles.count = __shfl_sync(~0u, work.tiles.count, 0);
+        work.tiles.skipped = form::masks_finitely ? __shfl_sync(~0u, work.tiles.skipped, 0) : 0;
+        has_voted = false;
+    }
+
+    // A warp votes as soon as it can do without the skipped tiles, which is usually after its first
+    // tile. The producer can then go on to the next work without delay.
+    __forceinline__ void vote_on_skipped_tiles() {
+        bool is_last = visit + 1 == work.tiles.count;
+        bool needs = !has_voted && softmax.needs_masked_keys();
+
+        if (!has_voted && (is_last || !needs)) {
+            if (threadIdx.x % 32 == 0)
+                shared.votes[wave % pipeline::work_stages][warp] = needs;
+            shared.has_voted.template arrive_in_cluster<1>();
+            has_voted = true;
+        }
+        if (!is_last)
+            return;
+
+        u32 more = __shfl_sync(~0u, shared.count_votes(wave, polls, work.tiles), 0);
+        work.tiles.count += more;
+        if (more == 0)
+            shared.queries.release(query_iteration());
+    }
+
+    __forceinline__ void write(index batch, index top) {
+        constexpr int vector = PV::result::vector;
+        const PV &pv = members.pv;
+
+        if constexpr (vector > 2) {
+#pragma unroll
+            for (int i = 0; i < PV::head / 8; i += 2)
+                store_square<PV, float, index>(pv, output.at[0][i], output.at[0][i + 1], batch,
+                                               {top, pv.rows()}, {index(8 * i), pv.columns()});
+        } else {
+#pragma unroll
+            for (int i = 0; i < output.count; i += vector) {
+                pack<float, vector> sums = {{output[i]}};
+                sums.items[vector - 1] = output[i + vector - 1];
+                finish_vector<PV, index>(pv, batch, {top + output.row(i), pv.rows()},
+                                         {index(output.column(i)), pv.columns()}, sums);
+            }
+        }
+    }
+
+    // The loop runs once more than there are steps, for the last P V. The scores of that round
+    // come from stale tiles, and are dropped.
+    __forceinline__ void run() {
+        bool adds = false;
+
+#pragma unroll 1
+        for (;; step++) {
+            bool has_work = visit > 0 || query_scheduler<Members>{members}.has(wave);
+            index last_batch = work.batch, last_top = work.top + 16 * warp;
+            auto last_softmax = softmax;
+            float factors[2];
+
+            if (visit == 0 && has_work) {
+                take_work();
+                softmax = {};
+            }
+            shared.ring_of_values().await_full(last_step());
+
+            multiply(has_work, adds);
+            if (form::has_softmax && has_work)
+                softmax.update(scores, factors);
+            if constexpr (!form::has_earlier) {
+                fence_accumulators<form::keys>(scores.at[0]);
+                await_values<0>();
+            }
+            Members::round_weights(weights, scores);
+
+            adds = visit > 0;
+            if (adds && form::has_softmax) {
+                softmax.rescale(output, factors);
+            } else if (!adds && step > 0) {
+                if constexpr (form::has_softmax)
+                    last_softmax.finish(members.scorer, last_batch, last_top, output);
+                write(last_batch, last_top);
+            }
+            if (!has_work)
+                return;
+
+            if (form::masks_finitely && work.tiles.skipped > 0)
+                vote_on_skipped_tiles();
+            if (++visit == work.tiles.count) {
+                __syncwarp();
+                shared.works.release(wave++);
+                visit = 0;
+            }
+        }
+    }
+};
+
+template <class Members>
+__forceinline__ void hopper_attention(const Members &members, const tensor_map *maps) {
+    using pipeline = attention_pipeline<Members>;
+    using form = typename Members::form;
+    constexpr bool moves_registers = form::producer_registers > 0;
+
+    pipeline &shared = pipeline::get();
+    u32 warp = warp_first_thread() / 32;
+
+    if (threadIdx.x - 32 * pipeline::consumer_warps < 1 + form::has_earlier + form::has_own_values)
+        prefetch_tensor_map(maps + threadIdx.x % 32);
+    shared.init();
+    pdl_trigger();
+
+    if (warp >= pipeline::consumer_warps) {
+        if constexpr (moves_registers)
+            setmaxnreg_decrease<form::producer_registers>();
+
+        pdl_wait();
+        if (warp == pipeline::consumer_warps)
+            shared.load_keys(members, maps);
+        else
+            shared.load_queries(members, warp == pipeline::consumer_warps + 1);
+    } else {
+        if constexpr (moves_registers)
+            setmaxnreg_increase<form::consumer_registers>();
+
+        pdl_wait();
+        attention_consumer<Members>{members, shared, warp}.run();
+    }
+}

@@ -83,6 +83,8 @@ bool nest_insert_axis(struct nest *nest, int axis, enum role role, symint extent
 void nest_move_axis(struct nest *nest, int axis, int place) {
     for (int moved = axis; moved < place; moved++)
         swap_with_next(nest, moved);
+    for (int moved = axis; moved > place; moved--)
+        swap_with_next(nest, moved - 1);
 }
 
 void nest_remove_axis(struct nest *nest, int axis) {

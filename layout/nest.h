@@ -83,7 +83,7 @@ void nest_cut(struct nest *nest, int axis, symint start, symint extent);
  * does not divide the axis, or if the nest is full. */
 bool nest_split(struct nest *nest, int axis, symint inner_extent);
 
-/* Moves an axis inward, to the position `place`. */
+/* Moves an axis to the position `place`. */
 void nest_move_axis(struct nest *nest, int axis, int place);
 
 /* Exchanges two roles, and groups the axes by role again. */

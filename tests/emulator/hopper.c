@@ -28,11 +28,11 @@ struct wgmmas {
     int first, end, committed;
 };
 
-/* The logical time at which each thread last arrived at an mbarrier, and last passed a wait on
- * it. */
+/* The logical time at which each thread last passed a wait on an mbarrier, and those of its last
+ * two arrivals, since a producer may be a phase ahead. */
 struct handover {
     const struct machine_mbarrier *barrier;
-    unsigned arrived[MAX_THREADS], passed[MAX_THREADS];
+    unsigned arrived[MAX_THREADS][2], passed[MAX_THREADS];
 };
 
 static struct handover handovers[MAX_BARRIERS];
@@ -71,12 +71,19 @@ unsigned arrivals_passed(void) {
 }
 
 bool has_handed_over(unsigned thread, unsigned arrivals) {
-    for (int i = 0; i < handover_count; i++) {
-        unsigned arrived = handovers[i].arrived[thread];
-        if (arrived > arrivals && arrived <= handovers[i].passed[threadIdx.x])
+    for (int i = 0; i < 2 * handover_count; i++) {
+        unsigned arrived = handovers[i / 2].arrived[thread][i % 2];
+        if (arrived > arrivals && arrived <= handovers[i / 2].passed[threadIdx.x])
             return true;
     }
     return false;
+}
+
+static void note_arrival(const struct machine_mbarrier *barrier, unsigned thread) {
+    unsigned *times = handover_of(barrier)->arrived[thread];
+
+    times[1] = times[0] == arrivals_so_far ? times[1] : times[0];
+    times[0] = arrivals_so_far;
 }
 
 static void advance_phase_if_complete(struct machine_mbarrier *barrier) {
@@ -100,7 +107,8 @@ void machine_mbarrier_arrive(struct machine_mbarrier *barrier, unsigned bytes) {
     if (barrier->missing == 0)
         fault("is one arrival too many at an mbarrier");
 
-    handover_of(barrier)->arrived[threadIdx.x] = ++arrivals_so_far;
+    arrivals_so_far++;
+    note_arrival(barrier, threadIdx.x);
     barrier->bytes += (int)bytes;
     barrier->missing--;
     advance_phase_if_complete(barrier);
@@ -109,7 +117,7 @@ void machine_mbarrier_arrive(struct machine_mbarrier *barrier, unsigned bytes) {
 void machine_mbarrier_arrive_for_warp(struct machine_mbarrier *barrier) {
     machine_mbarrier_arrive(barrier, 0);
     for (unsigned lane = 0; lane < LANES; lane++)
-        handover_of(barrier)->arrived[threadIdx.x / LANES * LANES + lane] = arrivals_so_far;
+        note_arrival(barrier, threadIdx.x / LANES * LANES + lane);
 }
 
 void machine_tma_load(void *shared, const struct machine_map *map, struct machine_mbarrier *done,
@@ -123,6 +131,7 @@ void machine_tma_load(void *shared, const struct machine_map *map, struct machin
     for (size_t i = 0; i < (size_t)map->box[1] * ROW_BYTES; i++)
         *swizzled(to + i) = POISON;
     boxes[box_count++] = (struct box){to, *map, done, {corner[0], corner[1], corner[2]}};
+    note_progress();
 }
 
 static void land(const struct box *box) {

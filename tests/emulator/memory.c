@@ -13,6 +13,7 @@ enum {
  * __syncthreads, __syncwarp and mbarrier arrival. */
 struct touch {
     unsigned barriers, joins, arrivals, thread;
+    unsigned warps, first_arrivals; /* a bit for each warp, and the time of the earliest access */
     bool has_other_lanes, has_other_warps;
 };
 
@@ -44,16 +45,28 @@ void begin_block_memory(void) {
         copies[thread].first = copies[thread].end = copies[thread].batches = 0;
 }
 
+/* Of several warps, only the first lanes are followed, and only from the earliest access. */
+static bool is_handed_over(struct touch touch) {
+    if (!touch.has_other_warps && !touch.has_other_lanes)
+        return touch.thread != threadIdx.x && has_handed_over(touch.thread, touch.arrivals);
+
+    for (unsigned others = touch.warps; others; others &= others - 1) {
+        if (!has_handed_over(LANES * __builtin_ctz(others), touch.first_arrivals))
+            return false;
+    }
+    return true;
+}
+
 /* Returns the accesses as the current thread sees them: without those that a barrier has ordered
  * before the thread. */
 static struct touch seen_now(struct touch touch) {
-    struct touch now = {syncthreads_passed(), syncwarps_passed(), arrivals_passed(), threadIdx.x};
-    bool is_alone = !touch.has_other_warps && !touch.has_other_lanes;
-
-    if (touch.barriers != now.barriers ||
-        (is_alone && touch.thread != now.thread && has_handed_over(touch.thread, touch.arrivals)))
+    struct touch now = {syncthreads_passed(), syncwarps_passed(),        arrivals_passed(),
+                        threadIdx.x,          1u << threadIdx.x / LANES, arrivals_passed()};
+    if (touch.barriers != now.barriers || is_handed_over(touch))
         return now;
 
+    now.warps |= touch.warps;
+    now.first_arrivals = touch.first_arrivals;
     now.has_other_warps = touch.has_other_warps || touch.thread / LANES != now.thread / LANES;
     now.has_other_lanes =
         touch.joins == now.joins && (touch.has_other_lanes || touch.thread != now.thread);

@@ -212,7 +212,7 @@ static double block_error(const struct compared_result *result, int64_t top, int
     }
 
     int64_t elements = min64(BLOCK, result->rows) * min64(BLOCK, result->columns);
-    return sqrt(errors / fmax(squares, (double)elements * mean_square));
+    return errors == 0 ? 0 : sqrt(errors / fmax(squares, (double)elements * mean_square));
 }
 
 static void expect_close(const struct compared_result *result, int bits) {

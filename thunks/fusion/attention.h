@@ -8,7 +8,7 @@
 
 /* An access of a nest, and the role that the keys have there. */
 struct keyed_access {
-    const struct nest *nest;
+    struct nest *nest;
     int access;
     enum role keys;
 };

@@ -4,12 +4,12 @@
 #include "base/numbers.h"
 #include "thunks/masks.h"
 
-static void sort_by(struct thunk *product, int access, enum role keys) {
-    const enum role roles[] = {ROLE_BATCH, ROLE_M, keys};
+static void sort_by(struct keyed_access scores) {
+    const enum role roles[] = {ROLE_BATCH, ROLE_M, scores.keys};
 
     for (int i = 0; i < COUNT_OF(roles); i++)
-        nest_sort(&product->nest, roles[i], access);
-    nest_fold(&product->nest);
+        nest_sort(scores.nest, roles[i], scores.access);
+    nest_fold(scores.nest);
 }
 
 int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access reader) {
@@ -20,7 +20,7 @@ int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access
         if (store < 0)
             return -1;
 
-        sort_by(scores, store, ROLE_N);
+        sort_by((struct keyed_access){&scores->nest, store, ROLE_N});
         if (access_same_order(&scores->nest, store, ROLE_N, reader.nest, reader.access,
                               reader.keys))
             return store;
@@ -45,13 +45,57 @@ int orient_pv(struct arena *arena, struct thunk *pv, int buffer) {
         product_multiplies(pv, weights, ACCESS_RESULT))
         return -1;
 
-    sort_by(pv, weights, ROLE_K);
+    sort_by((struct keyed_access){&pv->nest, weights, ROLE_K});
     return weights;
 }
 
+static symint stride_of(struct keyed_access scores, int axis) {
+    return scores.nest->accesses.items[scores.access].strides[axis];
+}
+
+/* Returns the part of an axis whose strides lie from `low` up to `high`, after splitting the axis
+ * if need be, or -1 if there is no such part. */
+static int cut_between(struct keyed_access own, int axis, symint low, symint high) {
+    symint inner;
+
+    if (sym_divides(stride_of(own, axis), low, &inner) && !sym_is(inner, 1) &&
+        (sym_divides(own.nest->extents[axis], inner, NULL) || !nest_split(own.nest, axis, inner)))
+        return -1;
+    if (!sym_divides(low, stride_of(own, axis), NULL) ||
+        !sym_divides(stride_of(own, axis), high, &inner) || sym_is(inner, 1))
+        return -1;
+    if (sym_divides(own.nest->extents[axis], inner, NULL))
+        return axis;
+    return nest_split(own.nest, axis, inner) ? axis + 1 : -1;
+}
+
+/* Heads that share one matrix may be rows of one member, and a batch of the other. They become a
+ * batch of both, until make_attention finds which heads share all matrices. */
+static void adopt_batches(struct keyed_access own, struct keyed_access other) {
+    for (int theirs = 0; theirs <= nest_find(other.nest, ROLE_BATCH); theirs++) {
+        symint low = stride_of(other, theirs);
+        symint high = sym_multiply(low, other.nest->extents[theirs]);
+
+        for (int axis = 0; axis <= nest_find(own.nest, ROLE_M); axis++) {
+            int shared = own.nest->roles[axis] == ROLE_M ? cut_between(own, axis, low, high) : -1;
+            if (shared >= 0) {
+                own.nest->roles[shared] = ROLE_BATCH;
+                nest_move_axis(own.nest, shared, 0);
+            }
+        }
+    }
+    sort_by(own);
+}
+
 bool pass_on_chip(struct thunk *scores, int store, struct keyed_access reader) {
+    struct keyed_access writer = {&scores->nest, store, ROLE_N};
     struct access *read = &reader.nest->accesses.items[reader.access];
     const struct nest *own = &scores->nest;
+
+    /* A reader that is a scorer is already lined up with P·V. */
+    adopt_batches(writer, reader);
+    if (reader.keys == ROLE_K)
+        adopt_batches(reader, writer);
 
     if (!sym_equal(thunk_access(scores, store)->offset, read->offset) ||
         !access_same_order(own, store, ROLE_BATCH, reader.nest, reader.access, ROLE_BATCH) ||

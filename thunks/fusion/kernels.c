@@ -22,6 +22,11 @@ double best_seconds(const struct planner *planner, const struct thunk *thunk) {
     return seconds;
 }
 
+bool thunk_is_elementwise(const struct thunk *thunk) {
+    return thunk && thunk->kind == THUNK_EXPRESSION && !nest_has_row(&thunk->nest) &&
+           expression_count(&thunk->expression, NODE_REDUCE) == 0;
+}
+
 bool estimate_fusion(const struct planner *planner, struct thunk *fused,
                      struct thunk *const *originals, int count) {
     fused->seconds = cached_estimate(planner, fused).seconds;

@@ -9,6 +9,9 @@
 #include "thunks/select/estimate.h"
 #include "thunks/uses.h"
 
+/* The thunk may be NULL. */
+bool thunk_is_elementwise(const struct thunk *thunk);
+
 /* Records the thunks that a fusion replaces, and estimates both the fused and the unfused form.
  * Returns false if no solver accepts the fused thunk. */
 bool estimate_fusion(const struct planner *planner, struct thunk *fused,

@@ -10,11 +10,6 @@ struct gemm_fusion {
     struct thunk **thunks;
 };
 
-static bool is_elementwise(const struct thunk *thunk) {
-    return thunk && thunk->kind == THUNK_EXPRESSION && !nest_has_row(&thunk->nest) &&
-           expression_count(&thunk->expression, NODE_REDUCE) == 0;
-}
-
 static void place(struct gemm_fusion *fusion, struct thunk *thunk, int position) {
     fusion->thunks[position] = thunk;
 
@@ -30,7 +25,7 @@ static bool can_be_prologue(const struct gemm_fusion *fusion, const struct thunk
                             int access) {
     const struct access *read = thunk_access(product, access);
     int writer = sole_writer(fusion->uses, read);
-    if (writer < 0 || !is_elementwise(fusion->thunks[writer]) ||
+    if (writer < 0 || !thunk_is_elementwise(fusion->thunks[writer]) ||
         expression_count(&fusion->thunks[writer]->expression, NODE_STORE) > 1)
         return false;
 
@@ -154,7 +149,7 @@ dotrt_error *make_products(struct planner *planner) {
         if (fusion.thunks[position]->kind == THUNK_CONTRACTION ||
             fusion.thunks[position]->kind == THUNK_RAGGED)
             make_product(&fusion, position);
-        else if (is_elementwise(fusion.thunks[position]))
+        else if (thunk_is_elementwise(fusion.thunks[position]))
             find_product(&fusion, position);
     }
 

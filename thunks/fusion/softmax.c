@@ -224,25 +224,42 @@ static int sole_user(const struct expression *expression, int index) {
                : user;
 }
 
-int take_late_division(struct arena *arena, struct thunk *pv, int buffer, enum op op) {
+/* Returns the access from which a divisor is loaded, or -1. `least` gets its floor, or 0. */
+static int loaded_divisor(const struct node *nodes, int index, float *least) {
+    double constant;
+    int inner = raised_to_constant(nodes, skip_rounding(nodes, index), &constant);
+
+    *least = inner >= 0 ? (float)constant : 0;
+    index = skip_rounding(nodes, inner >= 0 ? inner : index);
+    return nodes[index].kind == NODE_LOAD ? nodes[index].access : -1;
+}
+
+int take_late_division(struct arena *arena, struct thunk *pv, const struct softmax_stores *stores,
+                       float *least_sum) {
     struct expression *expression = &pv->expression;
-    int access = nest_sole_access(&pv->nest, buffer), dot = product_dots(pv).nodes[0];
-    int quotient = sole_user(expression, dot);
-    if (access < 0 || quotient < 0 || !node_applies(&expression->nodes.items[quotient], op))
+    int quotient = sole_user(expression, product_dots(pv).nodes[0]);
+    if (quotient < 0)
         return -1;
 
     expression_unshare(arena, expression);
     struct node *nodes = expression->nodes.items;
+    bool divides = node_applies(&nodes[quotient], OP_DIVIDE);
 
-    for (int side = op == OP_DIVIDE; side < 2; side++) {
-        int index = skip_rounding(nodes, nodes[quotient].operands[side]);
-        struct node *load = &nodes[index];
-        if (load->kind != NODE_LOAD || load->access != access ||
-            sole_user(expression, index) != quotient)
+    for (int side = divides; side < 2 && (divides || node_applies(&nodes[quotient], OP_MULTIPLY));
+         side++) {
+        int factor = skip_rounding(nodes, nodes[quotient].operands[side]);
+        int divisor = divides ? factor : inverted(nodes, factor);
+        int access = divisor >= 0                      ? loaded_divisor(nodes, divisor, least_sum)
+                     : nodes[factor].kind == NODE_LOAD ? nodes[factor].access
+                                                       : -1;
+        int buffer = divisor >= 0 ? stores->sum : stores->reciprocal;
+
+        if (access < 0 || buffer < 0 || nest_sole_access(&pv->nest, buffer) != access ||
+            sole_user(expression, factor) != quotient)
             continue;
 
-        *load = (struct node){NODE_CONSTANT, .type = load->type};
-        element_store(load->type, load->literal, 0, (struct scalar){.real = 1});
+        nodes[factor] = (struct node){NODE_CONSTANT, .type = nodes[factor].type};
+        element_store(nodes[factor].type, nodes[factor].literal, 0, (struct scalar){.real = 1});
         return access;
     }
     return -1;

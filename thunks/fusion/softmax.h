@@ -15,7 +15,8 @@ struct softmax_stores {
 bool cut_softmax(struct arena *arena, struct thunk *expression, struct softmax *softmax,
                  struct softmax_stores *stores);
 
-/* If P·V only divides its dot by the rows' sums in this buffer, or multiplies it by their
- * reciprocals, replaces what it loads by 1 and returns the access. Otherwise returns -1. The caller
- * orders the nodes. */
-int take_late_division(struct arena *arena, struct thunk *pv, int buffer, enum op op);
+/* If P·V only divides its dot by the rows' sums, or multiplies it by their reciprocals, replaces
+ * that operand by 1 and returns the access of the statistic. Otherwise returns -1. `least_sum` gets
+ * the floor that P·V gave the sums, if any. The caller orders the nodes. */
+int take_late_division(struct arena *arena, struct thunk *pv, const struct softmax_stores *stores,
+                       float *least_sum);

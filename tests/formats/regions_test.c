@@ -203,6 +203,63 @@ Test(regions, a_window_to_either_end_is_cumulative) {
     expect(WINDOW("window={size=8 pad=7_0}, to_apply=minimum"), "0 0 -1 -1 -1 -5 -5 -5");
 }
 
+/* The input is {{3, 0, -1, 4}, {-0, -5, 4, 2}}, and the initial values are {1, 2}. */
+#define SCAN_TYPES "(tensor<2x4xf32>, tensor<2xf32>)"
+#define SCAN(definition)                                                                           \
+    "func.func @main(%x: tensor<2x4xf32>) -> " SCAN_TYPES " {\n"                                   \
+    "%i = stablehlo.constant dense<[1.0, 2.0]> : tensor<2xf32>\n"                                  \
+    "%y:2 = " definition " : " SCAN_TYPES " -> " SCAN_TYPES "\n"                                   \
+    "return %y#0, %y#1 : tensor<2x4xf32>, tensor<2xf32> }\n"                                       \
+    "func.func private @slow(%x: tensor<2x4xf32>, %i: tensor<2xf32>) -> " SCAN_TYPES " {\n"        \
+    "return %x, %i : tensor<2x4xf32>, tensor<2xf32> }"
+#define SCAN_BODY(op, returned)                                                                    \
+    "{ ^bb0(%a: tensor<2xf32>, %b: tensor<2xf32>):\n"                                              \
+    "%r = stablehlo." op " %a, %b : tensor<2xf32>\n"                                               \
+    "stablehlo.return " returned " : tensor<2xf32>, tensor<2xf32> }"
+#define SUMS SCAN_BODY("add", "%r, %r")
+#define COMPOSITE_SCAN(body)                                                                       \
+    SCAN("stablehlo.composite \"chlo.scan\" %x, %i (" body ") {composite_attributes = "            \
+         "{dimension = 1 : i64, is_reverse = false}, decomposition = @slow}")
+
+Test(regions, every_spelling_of_a_scan) {
+    static const char *const sums[] = {
+        SCAN("chlo.scan(%x) inits (%i) dimension=1 " SUMS),
+        SCAN("\"chlo.scan\"(%x, %i) <{dimension = 1 : i64, is_associative = true, "
+             "operandSegmentSizes = array<i32: 1, 1>, resultSegmentSizes = array<i32: 1, 1>}> "
+             "(" SUMS ")"),
+        COMPOSITE_SCAN(SUMS),
+    };
+
+    for (int i = 0; i < COUNT_OF(sums); i++) {
+        expect(sums[i], "4 4 3 7 2 -3 1 3|7 3");
+        cr_expect_eq(count_op(sums[i], OP_CUMULATIVE), 1);
+    }
+    expect(SCAN("chlo.scan(%x) inits (%i) dimension=1 attributes {is_reverse = true, "
+                "scan_dim_size = 4 : i64} " SCAN_BODY("minimum", "%r, %r")),
+           "-1 -1 -1 1 -5 -5 2 2|-1 -5");
+
+    /* Any other composite runs its decomposition, which here returns its operands. */
+    expect(COMPOSITE_SCAN(SCAN_BODY("add", "%b, %r")), "3 0 -1 4 -0 -5 4 2|1 2");
+}
+
+#define NAMED_SCAN(initial)                                                                        \
+    "func.func @main(%x: tensor<?xf32>) -> (tensor<?xf32>, tensor<f32>) {\n"                       \
+    "%i = stablehlo.constant dense<" initial "> : tensor<f32>\n"                                   \
+    "%y:2 = chlo.scan(%x) inits (%i) dimension=0 { ^bb0(%a: tensor<f32>, %b: tensor<f32>):\n"      \
+    "%r = stablehlo.add %a, %b : tensor<f32>\n"                                                    \
+    "stablehlo.return %r, %r : tensor<f32>, tensor<f32>\n"                                         \
+    "} : (tensor<?xf32>, tensor<f32>) -> (tensor<?xf32>, tensor<f32>)\n"                           \
+    "return %y#0, %y#1 : tensor<?xf32>, tensor<f32> }"
+
+Test(regions, a_scan_of_any_length) {
+    expect_at((dotrt_size){"p0_d0", 4}, NAMED_SCAN("0.0"), "3 3 2 6|6");
+    expect_at((dotrt_size){"p0_d0", 3}, NAMED_SCAN("10.0"), "13 13 12|12");
+    expect_at((dotrt_size){"p0_d0", 0}, NAMED_SCAN("10.0"), "|10");
+
+    /* A scan that starts from the identity needs no broadcast of its initial values. */
+    cr_expect_lt(count_op(NAMED_SCAN("0.0"), OP_ADD), count_op(NAMED_SCAN("10.0"), OP_ADD));
+}
+
 Test(regions, symbolic_shapes_and_captured_constants) {
     char *text;
     ASSERT_OK(source_load(FIXTURE("regions.mlir"), &text, NULL));
@@ -296,6 +353,15 @@ Test(regions, mistakes_are_named) {
         {MAIN("y = topk(x), k=9"), DOTRT_INVALID, "k is 9"},
         {PAIR("r = divide(a, b)") MAIN("y = cumulative(x), dimensions={0}, to_apply=f"),
          DOTRT_UNSUPPORTED, "a cumulative's reducer"},
+        {SCAN("chlo.scan(%x) inits (%i) dimension=1 " SCAN_BODY("subtract", "%r, %r")),
+         DOTRT_UNSUPPORTED, "write any other scan as a while loop"},
+        {SCAN("chlo.scan(%x) inits (%i) dimension=1 " SCAN_BODY("add", "%r, %b")),
+         DOTRT_UNSUPPORTED, "as both its output and its carry"},
+        {SCAN("chlo.scan(%x, %x) inits (%i) dimension=1 " SUMS), DOTRT_UNSUPPORTED, "one input"},
+        {SCAN("chlo.scan(%x) inits (%i) dimension=0 " SUMS), DOTRT_INVALID,
+         "without its dimension 0"},
+        {SCAN("chlo.scan(%x) inits (%i) dimension=2 " SUMS), DOTRT_INVALID, "dimension"},
+        {SCAN("\"chlo.scan\"(%x, %i) (" SUMS ")"), DOTRT_INVALID, "needs one dimension"},
         {WINDOW("window={size=2}"), DOTRT_INVALID, "a window and a reducer"},
         {WINDOW("window={size=2x2}, to_apply=add"), DOTRT_INVALID, "the window has 2 entries"},
         {WINDOW("window={size=2 stride=0}, to_apply=add"), DOTRT_INVALID, "must be from 1"},

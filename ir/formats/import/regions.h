@@ -44,6 +44,10 @@ int declare_filled(struct emitter *to, int scalar, int like);
 int declare_trimmed(struct emitter *to, int array, int dimension, int64_t start, int64_t margin,
                     int64_t stride);
 
+/* Reduces cumulatively along one dimension, from its end if `is_reversed`. */
+int declare_cumulative(struct emitter *to, int array, int64_t dimension, enum reducer reducer,
+                       bool is_reversed);
+
 /* Returns true if the value is an iota along this dimension. */
 bool counts_along(const dotrt_program *program, int value, int64_t dimension);
 
@@ -58,4 +62,4 @@ dotrt_error *verify_reduced_arrays(const dotrt_program *program, const int *oper
 typedef dotrt_error *region_importer(struct elaborator *elaborator, const struct link *link,
                                      const char *name, const int *operands, struct value *value);
 
-region_importer add_reduce, add_reduce_window, add_scatter, add_sort, add_top_k;
+region_importer add_reduce, add_reduce_window, add_scan, add_scatter, add_sort, add_top_k;

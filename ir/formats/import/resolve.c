@@ -182,25 +182,30 @@ bool find_reducer(enum op op, enum reducer *reducer) {
 }
 
 /* Every reducer commutes, so the parameters may come in either order. */
-static bool recognise_reducer(const struct function *function, struct link *link) {
+const struct statement *find_plain_reducer(const struct function *function,
+                                           const struct statement *root, enum reducer *reducer) {
     if (function->failure.message || function->statements.count > LONGEST_REDUCER)
-        return false;
-
-    const struct statement *root = function->root;
-    if (root->kind == STATEMENT_IDENTITY && root->operands.count > 0)
-        root = function_find(function, root->operands.items[0]);
+        return NULL;
     if (!root || root->kind != STATEMENT_OPERATION || root->operands.count != 2)
-        return false;
+        return NULL;
 
     const struct statement *lhs = function_find(function, root->operands.items[0]);
     const struct statement *rhs = function_find(function, root->operands.items[1]);
     if (!is_parameter(lhs) || !is_parameter(rhs) || lhs == rhs)
+        return NULL;
+    return find_reducer(root->op, reducer) ? lhs : NULL;
+}
+
+static bool recognise_reducer(const struct function *function, struct link *link) {
+    const struct statement *root = function->root;
+    if (root && root->kind == STATEMENT_IDENTITY && root->operands.count > 0)
+        root = function_find(function, root->operands.items[0]);
+
+    const struct statement *parameter = find_plain_reducer(function, root, &link->reducer);
+    if (!parameter)
         return false;
 
-    link->reducer_type = lhs->type;
-    if (!find_reducer(root->op, &link->reducer))
-        return false;
-
+    link->reducer_type = parameter->type;
     link->combiner = link->statement->op == OP_SCATTER ? COMBINER_FIRST_REDUCER + (int)link->reducer
                                                        : COMBINER_ASSIGN;
     return true;

@@ -43,6 +43,11 @@ struct routine {
 /* Returns false if the elementwise operation is not a reducer. */
 bool find_reducer(enum op op, enum reducer *reducer);
 
+/* If the function computes only `root`, which applies a reducer to two parameters, returns one of
+ * the parameters. Returns NULL otherwise, and if `root` is NULL. */
+const struct statement *find_plain_reducer(const struct function *function,
+                                           const struct statement *root, enum reducer *reducer);
+
 /* Refuses an unknown name, a cycle, a recursion, and a program beyond the limits. */
 dotrt_error *resolve(struct arena *arena, const struct module *module, const struct function *entry,
                      struct routine **routine);

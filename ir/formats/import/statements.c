@@ -248,6 +248,8 @@ static dotrt_error *broadcast_scalars(struct emitter to, enum op op, int *operan
 static region_importer *find_importer(const struct link *link) {
     enum op op = link->statement->op;
 
+    if (statement_is_compound(link->statement, COMPOUND_SCAN))
+        return add_scan;
     if (link->statement->kind == STATEMENT_COMPOUND)
         return op == OP_REDUCE ? add_reduce_window : op == OP_SORT ? add_top_k : NULL;
     if (!link->callee || !statement_applies(link->statement))

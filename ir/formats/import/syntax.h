@@ -57,6 +57,7 @@ enum compound {
     COMPOUND_CONSTANT_SLICE, /* real_dynamic_slice, whose length must be known */
     COMPOUND_ASSERT,
     COMPOUND_TOP_K,          /* takes the attributes of OP_SORT */
+    COMPOUND_SCAN,           /* takes the attributes of OP_CUMULATIVE */
     COMPOUND_REDUCE_WINDOW,  /* takes the attributes of OP_REDUCE */
     COMPOUND_DYNAMIC_WINDOW, /* the same, with the window in its last WINDOW_OPERANDS operands */
 };
@@ -148,6 +149,7 @@ struct statement {
     const double *epsilon;        /* of a batch norm, whose `index` is the feature dimension */
     struct reduce_window *window; /* optional */
     bool is_smallest;             /* of a top-k */
+    bool is_reversed;             /* of a scan */
 
     bool has_workspace; /* the type is a tuple of the result and a workspace */
     bool is_manual;     /* a shard_map's boundary, between whole arrays and shards */

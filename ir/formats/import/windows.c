@@ -337,20 +337,6 @@ static int *reduce_windows(struct windowing *windowing, const int *operands) {
     return arrays;
 }
 
-static int declare_cumulative(struct windowing *windowing, int array, int64_t dimension,
-                              bool is_reversed) {
-    struct request reverse = {OP_REVERSE, NULL, &array, 1,
-                              .attributes.dimensions = {&dimension, 1}};
-    struct request scan = reverse;
-    scan.op = OP_CUMULATIVE;
-    scan.attributes.reducer = windowing->link->reducer;
-
-    if (is_reversed)
-        array = declare_part(&windowing->to, reverse, 0);
-    array = declare_part(&windowing->to, scan, 0);
-    return is_reversed ? declare_part(&windowing->to, reverse, 0) : array;
-}
-
 static dotrt_error *prepare(struct elaborator *elaborator, struct windowing *windowing,
                             const int *operands) {
     const struct link *link = windowing->link;
@@ -407,6 +393,7 @@ dotrt_error *add_reduce_window(struct elaborator *elaborator, const struct link 
         return name_results(elaborator, &windowing.to, reduce_windows(&windowing, operands), count,
                             value);
 
-    int scanned = declare_cumulative(&windowing, operands[0], along, side == WINDOW_HIGH);
+    int scanned =
+        declare_cumulative(&windowing.to, operands[0], along, link->reducer, side == WINDOW_HIGH);
     return name_results(elaborator, &windowing.to, &scanned, 1, value);
 }

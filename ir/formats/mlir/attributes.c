@@ -412,6 +412,12 @@ static dotrt_error *read_operation_attribute(struct mlir_parser *parser, struct 
     if (statement_is_compound(statement, COMPOUND_TOP_K) && span_is(name, "largest"))
         return statement_read_largest(statement, parser->scanner);
 
+    bool scans = statement_is_compound(statement, COMPOUND_SCAN);
+    if (scans && span_is(name, "is_reverse"))
+        return scan_flag(parser->scanner, &statement->is_reversed);
+    if (scans && (span_is(name, "is_associative") || span_is(name, "scan_dim_size")))
+        return mlir_skip_value(parser);
+
     if (statement_is_batch_norm(statement))
         return statement_read_norm_attribute(statement, name, parser->scanner, true);
     if (statement->compound == COMPOUND_BROADCASTING && span_is(name, "broadcast_dimensions"))
@@ -480,7 +486,7 @@ dotrt_error *mlir_read_attribute(struct mlir_parser *parser, struct span name, v
     if (span_is(name, "index"))
         return scan_integer(parser->scanner, &statement->index);
 
-    if (span_is(name, "mhlo.attributes"))
+    if (span_is(name, "mhlo.attributes") || span_is(name, "composite_attributes"))
         operation->wrapped_attributes = *parser->scanner;
     statement_note_custom_attribute(statement, name, parser->scanner);
     return mlir_skip_value(parser);

@@ -69,6 +69,7 @@ static const struct opcode_row other_opcodes[] = {
     {"is_pos_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_POSITIVE_INF},
     {"is_neg_inf", STATEMENT_COMPOUND, .compound = COMPOUND_IS_NEGATIVE_INF},
     {"reduce_window", STATEMENT_COMPOUND, OP_REDUCE, COMPOUND_REDUCE_WINDOW},
+    {"scan", STATEMENT_COMPOUND, OP_CUMULATIVE, COMPOUND_SCAN},
     {"top_k", STATEMENT_COMPOUND, OP_SORT, COMPOUND_TOP_K},
     {"topk", STATEMENT_COMPOUND, OP_SORT, COMPOUND_TOP_K},
     {"tensor.from_elements", STATEMENT_COMPOUND, .compound = COMPOUND_FROM_ELEMENTS},
@@ -285,6 +286,15 @@ static dotrt_error *finish_bitcast(struct arena *arena, struct mlir_operation *o
     return apply_layout(arena, operation->layouts[1], &statement->type);
 }
 
+dotrt_error *mlir_read_wrapped_attributes(struct mlir_parser *parser,
+                                          struct mlir_operation *operation) {
+    struct scanner end = *parser->scanner;
+    *parser->scanner = operation->wrapped_attributes;
+    TRY(mlir_read_dictionary(parser, mlir_read_attribute, operation));
+    *parser->scanner = end;
+    return NULL;
+}
+
 static dotrt_error *finish_custom_call(struct mlir_parser *parser,
                                        struct mlir_operation *operation) {
     struct statement *statement = operation->statement;
@@ -292,12 +302,7 @@ static dotrt_error *finish_custom_call(struct mlir_parser *parser,
     if (!operation->wrapped_attributes.next ||
         !(op_is_elementwise(statement->op) || statement_is_compound(statement, COMPOUND_TOP_K)))
         return NULL;
-
-    struct scanner end = *parser->scanner;
-    *parser->scanner = operation->wrapped_attributes;
-    TRY(mlir_read_dictionary(parser, mlir_read_attribute, operation));
-    *parser->scanner = end;
-    return NULL;
+    return mlir_read_wrapped_attributes(parser, operation);
 }
 
 /* jax.export writes top-k as a composite, whose decomposition would sort every element. */
@@ -327,6 +332,10 @@ dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_opera
         return derive_gather(parser->arena, operation);
     if (strcmp(stem, "custom_call") == 0)
         return finish_custom_call(parser, operation);
+    if (strcmp(stem, "scan") == 0)
+        return mlir_finish_scan(statement);
+    if (strcmp(stem, "composite") == 0)
+        TRY(mlir_finish_composite(parser, operation));
     if (is_top_k_composite(operation))
         statement_set_top_k(statement);
     if (statement->op == OP_BITCAST)

@@ -183,6 +183,8 @@ static dotrt_error *read_item(struct mlir_parser *parser, struct mlir_operation 
     case '%':
         return mlir_read_operand(parser, statement);
     case '(':
+        if (strcmp(operation->stem, "composite") == 0)
+            return mlir_read_generic_regions(parser, statement);
         return mlir_read_operands(parser, statement);
     case '[':
         if (statement->op == OP_CONSTANT)
@@ -222,6 +224,8 @@ static dotrt_error *read_pretty(struct mlir_parser *parser, struct mlir_operatio
         }
     }
 
+    if (statement_is_compound(operation->statement, COMPOUND_SCAN))
+        TRY(mlir_read_pretty_scan(parser, operation));
     if (has_prefix(operation->stem, "sdy."))
         TRY(mlir_read_shardy_items(parser, operation->statement));
     while (!operation->literal_type && scan_peek(scanner) != ':')

@@ -51,7 +51,8 @@ struct mlir_operation {
     int64_t selected_dimension, batch_dimensions; /* of torch_index_select */
 
     struct int_list layouts[2]; /* of a bitcast's operand and result; the items may be NULL */
-    struct scanner wrapped_attributes; /* of an operation that is spelt as a custom call */
+    struct scanner
+        wrapped_attributes; /* of an operation that is spelt as a custom call or composite */
 };
 
 /* ---- types.c ---- */
@@ -162,6 +163,17 @@ dotrt_error *mlir_read_generic_regions(struct mlir_parser *parser, struct statem
 dotrt_error *mlir_read_pretty_reducer(struct mlir_parser *parser, struct statement *reduce);
 dotrt_error *mlir_read_pretty_loop(struct mlir_parser *parser, struct mlir_operation *operation);
 
+/* ---- scans.c ---- */
+
+/* Reads from after the opcode to the end of the body. */
+dotrt_error *mlir_read_pretty_scan(struct mlir_parser *parser, struct mlir_operation *operation);
+
+/* Replaces the scan's body with a reducer, or refuses the scan. */
+dotrt_error *mlir_finish_scan(struct statement *scan);
+
+/* Turns a composite into a scan, if it stands for a cumulative reduction. */
+dotrt_error *mlir_finish_composite(struct mlir_parser *parser, struct mlir_operation *operation);
+
 /* ---- opcodes.c ---- */
 
 /* Sets the statement's kind and operation from its opcode, or refuses the opcode. */
@@ -173,6 +185,10 @@ bool mlir_find_elementwise(const char *name, enum op *op);
 
 /* Sets a reduce's reducer from the opcode after "applies". */
 dotrt_error *mlir_set_reducer(struct statement *statement, const char *opcode);
+
+/* Goes back to read the wrapped attributes, once the statement's operation is known. */
+dotrt_error *mlir_read_wrapped_attributes(struct mlir_parser *parser,
+                                          struct mlir_operation *operation);
 
 /* Completes the statement, once its attributes and types are read. */
 dotrt_error *mlir_finish_operation(struct mlir_parser *parser, struct mlir_operation *operation);

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 import dotrt
+from dotrt._torch import runners
 
 
 def compiled(function, **options):
@@ -146,6 +147,17 @@ def test_a_cache_is_updated_in_place(dynamic, device):
         inputs = torch.tensor(positions, device=device), whole(2, len(positions), 8, device=device)
         assert_equal([step(*ours, *inputs), ours], [attend(*theirs, *inputs), theirs])
     assert_in_place(2, device)
+
+
+def test_the_bounds_of_a_dynamic_cache_fit_a_gpu(monkeypatch):
+    """With the widest bounds the cache has 2**48 elements, which no CUDA grid covers."""
+    monkeypatch.setitem(runners.LIMITED_TARGETS, "cpu", "cuda")
+    step = compiled(attend, dynamic=True)
+
+    for count in (3, 40):
+        inputs = whole(2, 512, 8), whole(2, 512, 8), torch.arange(count), whole(2, count, 8)
+        assert_equal(step(*(x.clone() for x in inputs)), attend(*inputs))
+    assert_in_place(2, "cuda")
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -15,6 +15,7 @@ from .._frameworks import Torch, framework
 from .._function import Function
 from .._locks import new_lock
 from .._options import Options
+from .._variant import make_plan
 from ..errors import Error, InvalidError, UnsupportedError
 from .checks import Check
 from .named import NamedWriter
@@ -35,6 +36,9 @@ CACHED_SIZES = 256
 
 # How often a subgraph is written with named dimensions: for larger bounds, or other assumptions.
 MOST_ATTEMPTS = 16
+
+# The targets whose kernels have a largest size, by PyTorch's device type.
+LIMITED_TARGETS = {"cuda": "cuda"}
 
 _log = logging.getLogger("dotrt")
 
@@ -110,6 +114,17 @@ def _candidate_bounds(values: Values, symbols: Symbols, pinned: set[str]) -> Ite
         }
 
 
+def _fits_device(program: _native.Program, device: Any, options: Options) -> bool:
+    """A program is first planned at its bounds, where an array may have more elements than a CUDA
+    grid can cover. Such a program would be planned and compiled again for every size."""
+    if target := LIMITED_TARGETS.get(device.type):
+        try:
+            make_plan(program, target, options)
+        except Error as error:
+            return not isinstance(error, UnsupportedError)
+    return True
+
+
 class _NamedRunner:
     """A program with named dimensions. `serves` says whether the program can run a call."""
 
@@ -124,7 +139,7 @@ class _NamedRunner:
             raise UnsupportedError("a size follows from a negative number")
 
         assumed = [f"{x} >= 0" for x in writer.assumptions]
-        program = self._parse(writer, subgraph.name, names, symbols)
+        program = self._parse(writer, subgraph, names, symbols, settings.options)
         self.function = Function(program, settings.options)
 
         within = (f"0 <= {names[name]} <= {bound}" for name, bound in self.function.bounds.items())
@@ -155,9 +170,14 @@ class _NamedRunner:
 
     @staticmethod
     def _parse(
-        writer: NamedWriter, name: str, names: dict[str, Symbolic], symbols: Symbols
+        writer: NamedWriter,
+        subgraph: Subgraph,
+        names: dict[str, Symbolic],
+        symbols: Symbols,
+        options: Options,
     ) -> _native.Program:
         refusal: Error = UnsupportedError("no bounds meet its assumptions")
+        widest: _native.Program | None = None
 
         for top in _candidate_bounds(writer.values, symbols, {x.name for x in writer.pinned}):
             if any(evaluate(x, top) < 0 for x in writer.assumptions):
@@ -168,10 +188,18 @@ class _NamedRunner:
                 for own, x in names.items()
             }
             try:
-                return _native.parse(writer.text_at(name, bounds), name)
+                program = _native.parse(writer.text_at(subgraph.name, bounds), subgraph.name)
             except (InvalidError, UnsupportedError) as error:
                 refusal = error
-        raise refusal
+                continue
+
+            if _fits_device(program, subgraph.device, options):
+                return program
+            widest = widest or program
+
+        if widest is None:
+            raise refusal
+        return widest
 
     def run(self, values: Values, *given: Any) -> list[Any]:
         sizes, scalars, shapes = self._evaluate(values)

@@ -135,6 +135,8 @@ Test(regions, a_scatter_takes_any_combiner_that_it_can_order) {
 Test(regions, a_comparator_gives_the_keys) {
     expect(PAIR("r = compare(a, b), direction=LT") SORT, "-5 -1 0 -0 2 3 4 4");
     expect(PAIR("r = compare(a, b), direction=LT, type=TOTALORDER") SORT, "-5 -1 -0 0 2 3 4 4");
+    expect(PAIR("r = compare(a, b), direction=LT, order=TOTAL") SORT, "-5 -1 -0 0 2 3 4 4");
+    expect(PAIR("r = compare(a, b), direction=LT, order=PARTIAL") SORT, "-5 -1 0 -0 2 3 4 4");
     expect(PAIR("p = abs(a) q = abs(b) r = compare(q, p), direction=LT") SORT,
            "-5 4 4 3 2 -1 0 -0");
 
@@ -349,6 +351,8 @@ Test(regions, mistakes_are_named) {
         {BY_BOTH("e = compare(c, d), direction=EQ\n t = and(q, e) r = or(p, t)"), DOTRT_UNSUPPORTED,
          "lexicographic"},
         {PAIRS("r = compare(a, b), direction=LT") SORT, DOTRT_INVALID, "takes 4 operands"},
+        {PAIR("r = compare(a, b), direction=LT, order=WEAK") SORT, DOTRT_INVALID,
+         "TOTAL or PARTIAL"},
         {MAIN("y = topk(x)"), DOTRT_INVALID, "needs the attribute k"},
         {MAIN("y = topk(x), k=9"), DOTRT_INVALID, "k is 9"},
         {PAIR("r = divide(a, b)") MAIN("y = cumulative(x), dimensions={0}, to_apply=f"),

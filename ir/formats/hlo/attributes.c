@@ -119,6 +119,15 @@ static dotrt_error *read_window(struct scanner *scanner, struct statement *state
     return NULL;
 }
 
+/* The XLA of JAX 0.11 prints "order=TOTAL" where earlier versions print "type=TOTALORDER". */
+static dotrt_error *read_order(struct scanner *scanner, struct statement *compare) {
+    if (scan_keyword(scanner, "TOTAL"))
+        compare->attributes.comparison = COMPARISON_TOTAL_ORDER;
+    else if (!scan_keyword(scanner, "PARTIAL"))
+        return scan_unexpected(scanner, "TOTAL or PARTIAL");
+    return NULL;
+}
+
 static dotrt_error *read_operation_attribute(struct scanner *scanner, struct statement *statement,
                                              struct span name) {
     if (statement_applies(statement) && span_is(name, "to_apply")) {
@@ -129,6 +138,8 @@ static dotrt_error *read_operation_attribute(struct scanner *scanner, struct sta
         return read_window(scanner, statement);
     if (statement_is_compound(statement, COMPOUND_TOP_K) && span_is(name, "largest"))
         return statement_read_largest(statement, scanner);
+    if (statement->op == OP_COMPARE && span_is(name, "order"))
+        return read_order(scanner, statement);
 
     enum attribute attribute;
     if (statement_find_attribute(statement, name, &attribute)) {

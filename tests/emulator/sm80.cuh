@@ -295,6 +295,10 @@ void cp_async_wait() {
 inline void prefetch(const void *, unsigned) {
 }
 
+inline void prefetch_l1(const void *global, unsigned *sink) {
+    *sink = *static_cast<const unsigned char *>(global);
+}
+
 inline void pdl_trigger() {
 }
 

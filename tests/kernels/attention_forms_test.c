@@ -207,7 +207,7 @@ static void check_form(dotrt_device *device, struct arena *arena, uint64_t seed)
     struct tile_case tile_case = {
         name, form.text.bytes, 7, sizes, sizes, .is_inexact = true, .may_have_helpers = true};
     check_some_tile_config(device, "attention",
-                           seed % 4 == 0 ? draw(&form, 10) : 10 + draw(&form, 10), &tile_case);
+                           seed % 4 == 0 ? draw(&form, 10) : 10 + draw(&form, 7), &tile_case);
 }
 
 static dotrt_error *check_forms(dotrt_device *device, struct arena *arena, uint64_t first,

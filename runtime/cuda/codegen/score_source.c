@@ -9,6 +9,10 @@ static bool is_on_chip(const struct kernel *member, const struct node *transfer)
     return thunk_access(member->step, transfer->access)->buffer == ON_CHIP_BUFFER;
 }
 
+static bool loads_from_memory(const struct kernel *member, const struct node *node) {
+    return node->kind == NODE_LOAD && thunk_access(member->step, node->access)->buffer >= 0;
+}
+
 /* ---- The epilogue ---------------------------------------------------------------------------- */
 
 static void print_statistics(struct kernel *member) {
@@ -60,6 +64,27 @@ static void print_score(struct kernel *member, const char *name, struct points p
     print_loaded_nodes(member, marks, points,
                        arena_printf(member->body.arena, "out.items[lane] = v%d;\n", value));
     text_add(&member->body, "return out;\n}\n");
+}
+
+static void print_prefetch(struct kernel *member) {
+    const struct thunk *product = member->step;
+    struct points key = {.at = {[ROLE_BATCH] = "batch", [ROLE_N] = "n"}, ROLE_N, .count = 1};
+    bool marks[MAX_NODES];
+
+    text_add(&member->body, "__forceinline__ void prefetch(index batch, index n, u32 *sink) const {\n");
+    product_mark(product, ACCESS_RESULT, marks);
+
+    FOR_EACH_INDEXED(i, const struct node *, node, product->expression.nodes) {
+        if (!marks[i] || !loads_from_memory(member, node) || type_bits(node->type) < 8 ||
+            !access_moves_along(&product->nest, thunk_access(product, node->access), ROLE_N) ||
+            access_moves_along(&product->nest, thunk_access(product, node->access), ROLE_M))
+            continue;
+
+        text_printf(&member->body, "prefetch_l1(&%s[", kernel_pointer(member, node->access));
+        print_place(member, node->access, key);
+        text_add(&member->body, "], sink);\n");
+    }
+    text_add(&member->body, "}\n");
 }
 
 static const struct thunk *without_masks(struct arena *arena, const struct thunk *scorer,
@@ -159,10 +184,6 @@ static void print_bounds(struct kernel *member, int index) {
     text_add(text, ";\n");
 }
 
-static bool loads_from_memory(const struct kernel *member, const struct node *node) {
-    return node->kind == NODE_LOAD && thunk_access(member->step, node->access)->buffer >= 0;
-}
-
 /* What is loaded does not depend on the keys, and so is bounded once for all their tiles. */
 static void print_mask(struct kernel *member, const unsigned char *keeps) {
     const struct expression *expression = &member->step->expression;
@@ -210,6 +231,7 @@ void print_scorer(struct kernel *member, const unsigned char *keeps, bool is_rou
         points.count);
     print_score(member, "score", points, is_rounded_later);
     print_mask(member, keeps);
+    print_prefetch(member);
     print_statistics(member);
 
     member->step = without_masks(member->body.arena, scorer, keeps);

@@ -85,6 +85,18 @@ struct gpu_costs {
     double attention_score_share; /* of the usual cost of an instruction, for scores in registers */
     double attention_key_latency; /* for each key, in the last block of an SM */
 
+    /* attention with TMA; a step is one tile of keys in one warpgroup */
+    double attention_tma_mma_time;       /* of a step's MMAs, relative to cuBLAS */
+    double attention_tma_step_time;      /* for which a step occupies the SM besides, */
+    double attention_tma_key_time;       /* and each of its keys */
+    double attention_tma_step_latency;   /* the same two, for the warpgroup itself */
+    double attention_tma_key_latency;
+    double attention_tma_gradient_time;  /* of a key with two scorers, relative to that */
+    double attention_tma_column_latency; /* to start and store a tile of queries */
+    double attention_tma_restart_time;   /* relative to that, if a new block takes the tile */
+    double attention_tma_dram_rate;      /* into one block */
+    double attention_tma_uneven_time;    /* if persistent blocks get requests of unknown lengths */
+
     /* The other solvers, which the timings do not cover. */
     double cublaslt_dram_efficiency; /* of the bandwidth */
     double cublaslt_launches;        /* a call's start and end, in `launch_seconds` */

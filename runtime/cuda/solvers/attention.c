@@ -30,11 +30,9 @@ static const struct tile_config configs[] = {
     {"128x64_tma", 12, .tile = {128, 64}, .occupancy = 1, .schedule = ATTENTION_TMA},
     {"192x128_tma", 13, .tile = {192, 128}, .occupancy = 1, .schedule = ATTENTION_TMA},
     {"64x64_tma_paired", 14, .tile = {64, 64}, .occupancy = 2, .schedule = ATTENTION_TMA},
-    {"64x64_tma", 15, .tile = {64, 64}, .occupancy = 1, .schedule = ATTENTION_TMA},
-    {"128x80_tma", 16, .tile = {128, 80}, .occupancy = 1, .schedule = ATTENTION_TMA},
-    {"128x192_tma", 17, .tile = {128, 192}, .occupancy = 1, .schedule = ATTENTION_TMA},
-    {"192x64_tma", 18, .tile = {192, 64}, .occupancy = 1, .schedule = ATTENTION_TMA},
-    {"64x128_tma", 19, .tile = {64, 128}, .occupancy = 1, .schedule = ATTENTION_TMA},
+    {"128x80_tma", 15, .tile = {128, 80}, .occupancy = 1, .schedule = ATTENTION_TMA},
+    {"192x64_tma", 16, .tile = {192, 64}, .occupancy = 1, .schedule = ATTENTION_TMA},
+    {"64x128_tma", 17, .tile = {64, 128}, .occupancy = 1, .schedule = ATTENTION_TMA},
 };
 
 static const struct attention_kernel *kernel_of(const struct tile_config *config) {
@@ -57,8 +55,9 @@ double attention_visits(const struct attention_problem *problem) {
     struct mnk tile = problem->geometry.tile;
     double hidden =
         problem->masks.follow_rows ? (double)max64(0, min64(pv->m, pv->k) - tile.m) / 2 : 0;
+    double tiles = ((double)round_up(pv->k, tile.k) - hidden) / tile.k;
 
-    return ceil(((double)pv->k - hidden) / tile.k / problem->splits);
+    return problem->splits > 1 ? ceil(tiles / problem->splits) : tiles;
 }
 
 /* Returns false if no config can run the attention. */

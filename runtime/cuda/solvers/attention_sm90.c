@@ -19,7 +19,7 @@ enum {
     MAX_STAGES = 4,
     PIPELINE_BYTES = 1024,
     SM_REGISTERS = 64 << 10,
-    OTHER_REGISTERS = 24,
+    OTHER_REGISTERS = 32,
     PRODUCER_REGISTERS = 40,
     SECTION_BYTES = 24 << 20, /* of keys and values, which then stay in L2 */
     SECTION_WAVES = 3,
@@ -268,21 +268,49 @@ static bool lay_out(struct attention_problem *problem) {
 
 /* ---- Cost ------------------------------------------------------------------------------------ */
 
-static double estimate(const struct attention_problem *problem) {
-    const struct geometry *geometry = &problem->geometry;
-    const struct gemm_problem *pv = attention_pv(problem);
-    double sms = problem->target->multiprocessors, depths = 0;
+/* One tile of keys for all the warpgroups of an SM. They share its tensor cores and issue slots,
+ * while each alone waits in turn for its MMAs and its softmax. */
+static double step_seconds(const struct attention_problem *problem, double groups) {
+    const struct gpu_costs *costs = gpu_costs(problem->target);
+    double keys = problem->geometry.tile.k, depths = 0;
 
     for (int i = 0; i <= problem->scorer_count; i++)
         depths += attention_head(problem, i);
 
-    double scores = (double)geometry->tile.m * geometry->tile.k;
-    double step = 2 * scores * fmax(depths, 200) /
-                  (0.9 * tensor_core_rate(problem->target, pv->element) / sms);
-    step *= geometry->tile.m == 64 ? 1.2 : 1;
-    step *= geometry->tile.k < 128 ? 1.1 : 1;
-    double math = ceil(geometry->blocks / sms) * (attention_visits(problem) + 1) * step;
-    return 3e-6 + fmax(math, thunk_bytes(problem->thunk) / problem->target->bandwidth);
+    double mma = costs->attention_tma_mma_time * 2 * GROUP_ROWS * keys * depths *
+                 problem->target->multiprocessors /
+                 tensor_core_rate(problem->target, attention_pv(problem)->element);
+    keys *= problem->scorer_count > 1 ? costs->attention_tma_gradient_time : 1;
+
+    return overlap_seconds(
+        groups * (mma + costs->attention_tma_step_time + keys * costs->attention_tma_key_time),
+        mma + costs->attention_tma_step_latency + keys * costs->attention_tma_key_latency);
+}
+
+static double estimate(const struct attention_problem *problem) {
+    const struct geometry *geometry = &problem->geometry;
+    const struct target *target = problem->target;
+    const struct gpu_costs *costs = gpu_costs(target);
+    const struct gemm_problem *pv = attention_pv(problem);
+
+    bool is_persistent = geometry->persistent_blocks > 0;
+    double resident = fmin(geometry->max_occupancy, ceil(geometry->blocks / target->multiprocessors));
+    double waves = geometry->blocks / resident / target->multiprocessors;
+    double step = step_seconds(problem, resident * geometry->tile.m / GROUP_ROWS);
+    double ends = costs->attention_tma_column_latency * (GROUP_ROWS + geometry->tile.n) *
+                  (is_persistent ? 1 : costs->attention_tma_restart_time);
+
+    /* The scheduler evens out what a causal mask leaves, but not lengths that it cannot know. */
+    bool is_balanced = problem->masks.follow_rows && pv->m > geometry->tile.m;
+    double longest = ceil((double)pv->k / geometry->tile.k / problem->splits) * step + ends;
+    double work = (is_balanced ? waves : ceil(waves)) * (attention_visits(problem) * step + ends);
+    double dram = thunk_bytes(problem->thunk) /
+                  fmin(target->bandwidth, geometry->blocks * costs->attention_tma_dram_rate);
+
+    if (problem->masks.exist && !is_balanced && is_persistent && waves > 1)
+        dram *= costs->attention_tma_uneven_time;
+    return costs->kernel_launches * target->launch_seconds + 2 * costs->dram_latency +
+           overlap_seconds(fmax(work, longest), dram);
 }
 
 /* ---- Source ---------------------------------------------------------------------------------- */

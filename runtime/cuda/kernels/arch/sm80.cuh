@@ -176,6 +176,13 @@ void cp_async(void *shared, const void *global, bool reads) {
             : "memory");
 }
 
+// Brings a sector into L1, which prefetch.global.L1 does far less reliably. The word in shared
+// memory is overwritten at some later time.
+inline void prefetch_l1(const void *global, unsigned *sink) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, 1;" ::"r"(shared_address(sink)),
+                 "l"(__cvta_generic_to_global(global) / 4 * 4));
+}
+
 // Commits the copies that this thread has started since its last commit, as one group.
 inline void cp_async_commit() {
     asm volatile("cp.async.commit_group;" ::: "memory");

@@ -165,8 +165,8 @@ struct flash_attention {
 
         if constexpr (form::has_softmax) {
             float factors[2 * down];
-            softmax.update(last.scores, factors);
-            softmax.rescale(output, factors);
+            if (softmax.update(last.scores, factors))
+                softmax.rescale(output, factors);
         }
 
         fragment weights[form::keys / 16][down];

@@ -64,6 +64,7 @@ struct attention_consumer {
     // Multiplies the weights of the step before. The first step has none, and what it leaves in
     // the output is replaced by the next step.
     __forceinline__ void start_values(bool adds) {
+        shared.ring_of_values().await_full(last_step());
         u32 offset = pipeline::template tile_offset<PV>(last_step());
         u32 values = descriptor_address(shared_memory(), offset);
 
@@ -187,10 +188,14 @@ struct attention_consumer {
         const PV &pv = members.pv;
 
         if constexpr (vector > 2) {
+            // The branches around the stores would keep the shuffles from overlapping.
+            result_square<PV, float> squares[PV::head / 16];
 #pragma unroll
-            for (int i = 0; i < PV::head / 8; i += 2)
-                store_square<PV, float, index>(pv, output.at[0][i], output.at[0][i + 1], batch,
-                                               {top, pv.rows()}, {index(8 * i), pv.columns()});
+            for (int i = 0; i < PV::head / 16; i++)
+                squares[i] = squares[i].of(output.at[0][2 * i], output.at[0][2 * i + 1]);
+#pragma unroll
+            for (int i = 0; i < PV::head / 16; i++)
+                squares[i].template store<index>(pv, batch, {top, pv.rows()}, {index(16 * i), pv.columns()});
         } else {
 #pragma unroll
             for (int i = 0; i < output.count; i += vector) {
@@ -218,11 +223,9 @@ struct attention_consumer {
                 take_work();
                 softmax = {};
             }
-            shared.ring_of_values().await_full(last_step());
 
             multiply(has_work, adds);
-            if (form::has_softmax && has_work)
-                softmax.update(scores, factors);
+            bool rescales = form::has_softmax && has_work && softmax.update(scores, factors);
             if constexpr (!form::has_earlier) {
                 fence_accumulators<form::keys>(scores.at[0]);
                 await_values<0>();
@@ -230,7 +233,7 @@ struct attention_consumer {
             Members::round_weights(weights, scores);
 
             adds = visit > 0;
-            if (adds && form::has_softmax) {
+            if (adds && rescales) {
                 softmax.rescale(output, factors);
             } else if (!adds && step > 0) {
                 if constexpr (form::has_softmax)

@@ -91,6 +91,7 @@ struct attention_pipeline {
     bool votes[work_stages][consumer_warps];
 
     query_work<index> work[work_stages];
+    u32 prefetched[32];
 
     static attention_pipeline &get() {
         static_assert(form::pipeline_start + sizeof(attention_pipeline) <= PV::shared_bytes);
@@ -177,6 +178,17 @@ struct attention_pipeline {
         }
     }
 
+    // Nothing hides the latency of a scorer's own loads. In the gradients of keys and values, those
+    // are the softmax's statistics.
+    __forceinline__ void prefetch_for_epilogues(const Members &members, index batch, index first) {
+        u32 lane = threadIdx.x % 32;
+        index key = lesser<index>(first + lane * form::keys / 32, members.scorer.columns() - 1);
+
+        if constexpr (form::has_earlier)
+            members.earlier.prefetch(batch, key, &prefetched[lane]);
+        members.scorer.prefetch(batch, key, &prefetched[lane]);
+    }
+
     __forceinline__ void load_keys(const Members &members, const tensor_map *maps) {
         query_scheduler<Members> scheduler{members};
         u32 step = 0, polls = 0;
@@ -195,6 +207,7 @@ struct attention_pipeline {
                 load_tile(members.scorer, maps + form::has_earlier, keys, step, batch, key);
                 if constexpr (form::has_own_values)
                     load_tile(members.pv, maps + form::has_earlier + 1, values, step, batch, key);
+                prefetch_for_epilogues(members, batch, key);
 
                 if (form::masks_finitely && visit + 1 == tiles.count && tiles.skipped > 0)
                     tiles.count += count_votes(wave, polls, tiles);
@@ -203,6 +216,8 @@ struct attention_pipeline {
             __syncwarp();
             works.release(wave);
         }
+        cp_async_commit();
+        cp_async_wait<0>();
     }
 
     // ---- The other warps schedule the work, and load the queries ----

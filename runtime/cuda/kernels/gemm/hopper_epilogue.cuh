@@ -91,30 +91,38 @@ __forceinline__ pack<Sum, 2 * Count> shuffle_xor(pack<Sum, Count> first, pack<Su
     return both;
 }
 
-// Runs the epilogue on a warp's 16 by 16 accumulators, of which `left` and `right` are the halves.
-// Shuffles give each lane 4 or 8 neighbours in a row, which leaves the bandwidth of shared memory
-// to the other warpgroup's wgmmas. Nothing hides the latency of the epilogue's own loads.
-template <class P, class Sum, class Index>
-__forceinline__ void store_square(const P &p, const Sum (&left)[4], const Sum (&right)[4],
-                                  Index batch, span<Index> rows, span<Index> columns) {
-    u32 lane = threadIdx.x % 32, second = lane / 2 % 2;
+// A warp's 16 by 16 accumulators, of which `left` and `right` are the halves. Shuffles give each
+// lane 4 or 8 neighbours in a row, which leaves the bandwidth of shared memory to the other
+// warpgroup's wgmmas.
+template <class P, class Sum>
+struct result_square {
+    static constexpr int vector = P::result::vector;
 
-    auto finish = [&](u32 down, u32 across, pack<Sum, P::result::vector> sums) {
-        Index row = rows.start + lane / 4 + down, column = columns.start + lane % 2 * 8 + across;
+    pack<Sum, vector> runs[8 / vector];
 
-        finish_vector(p, batch, {row, rows.end}, {column, columns.end}, sums);
-    };
+    __forceinline__ static result_square of(const Sum (&left)[4], const Sum (&right)[4]) {
+        auto upper = shuffle_xor<1, Sum, 2>({left[0], left[1]}, {right[0], right[1]});
+        auto lower = shuffle_xor<1, Sum, 2>({left[2], left[3]}, {right[2], right[3]});
 
-    auto upper = shuffle_xor<1, Sum, 2>({left[0], left[1]}, {right[0], right[1]});
-    auto lower = shuffle_xor<1, Sum, 2>({left[2], left[3]}, {right[2], right[3]});
-
-    if constexpr (P::result::vector == 8) {
-        finish(second * 8, 0, shuffle_xor<2>(upper, lower));
-    } else {
-        finish(0, second * 4, upper);
-        finish(8, second * 4, lower);
+        if constexpr (vector == 8)
+            return {{shuffle_xor<2>(upper, lower)}};
+        else
+            return {{upper, lower}};
     }
-}
+
+    // Runs the epilogue. Nothing hides the latency of its own loads.
+    template <class Index>
+    __forceinline__ void store(const P &p, Index batch, span<Index> rows, span<Index> columns) {
+        u32 lane = threadIdx.x % 32, second = lane / 2 % 2;
+        Index column = columns.start + lane % 2 * 8 + (vector == 8 ? 0 : second * 4);
+
+#pragma unroll
+        for (u32 i = 0; i < 8 / vector; i++) {
+            Index row = rows.start + lane / 4 + 8 * (vector == 8 ? second : i);
+            finish_vector(p, batch, {row, rows.end}, {column, columns.end}, runs[i]);
+        }
+    }
+};
 
 // The stores are spread over at least `cycles`. All blocks finish their tiles together, and a burst
 // of all their stores would hold up the loads of the next tiles.
@@ -129,7 +137,7 @@ __forceinline__ void store_from_registers(const P &p, const Sum (&sums)[MmasM][H
     for (int square = 0; square < squares; square++) {
         int mma = square / across, half = square % across * 2;
 
-        store_square<P, Sum, Index>(p, sums[mma][half], sums[mma][half + 1], tile.batch,
+        result_square<P, Sum>::of(sums[mma][half], sums[mma][half + 1]).template store<Index>(p, tile.batch,
                                     {top + mma * 64, tile.rows.end},
                                     {tile.columns.start + half * 8, tile.columns.end});
         idle_for((square + 1) * each, start);

@@ -37,27 +37,27 @@ Test(attention, the_softmax_must_be_along_the_keys_and_have_no_other_reader) {
     cr_expect_eq(attentions_in(parse(attention, 2, 1, "ROOT both = tuple(out, s)")), 0);
 }
 
-/* The fused kernel's 64 blocks would each make two passes over the keys, while half of the SMs are
- * idle. */
-Test(attention, few_heads_with_many_keys_stay_unfused) {
+/* Without split-KV, the few tiles of queries would leave most of the SMs idle. */
+Test(attention, few_heads_with_many_keys_are_split_along_the_keys) {
     dotrt_program *program = parse(
         "larger { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] maximum(a, b) }\n"
         "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
-        "ENTRY e {\nq = bf16[2,2037,80] parameter(0)\nk = bf16[2,1256,80] parameter(1)\n"
-        "v = bf16[2,1256,80] parameter(2)\nd = einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
-        "f = f32[2,2037,1256] convert(d)\nscale = f32[] constant(0.1118)\n"
-        "scales = f32[2,2037,1256] broadcast(scale), dimensions={}\ns = multiply(f, scales)\n"
+        "ENTRY e {\nq = bf16[2,237,80] parameter(0)\nk = bf16[2,12560,80] parameter(1)\n"
+        "v = bf16[2,12560,80] parameter(2)\nd = einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
+        "f = f32[2,237,12560] convert(d)\nscale = f32[] constant(0.1118)\n"
+        "scales = f32[2,237,12560] broadcast(scale), dimensions={}\ns = multiply(f, scales)\n"
         "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
         "most = reduce(s, low), dimensions={2}, to_apply=larger\n"
-        "mosts = f32[2,2037,1256] broadcast(most), dimensions={0,1}\n"
+        "mosts = f32[2,237,12560] broadcast(most), dimensions={0,1}\n"
         "less = subtract(s, mosts)\npower = exponential(less)\n"
         "total = reduce(power, zero), dimensions={2}, to_apply=sum\n"
-        "totals = f32[2,2037,1256] broadcast(total), dimensions={0,1}\n"
-        "p = divide(power, totals)\nh = bf16[2,2037,1256] convert(p)\n"
+        "totals = f32[2,237,12560] broadcast(total), dimensions={0,1}\n"
+        "p = divide(power, totals)\nh = bf16[2,237,12560] convert(p)\n"
         "out = einsum(h, v), equation=\"bmn,bnd->bmd\"\n}");
     dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){0});
 
-    cr_expect_eq(plan->statistics.counts[STAT_ATTENTION], 0);
+    cr_assert_eq(plan->steps.count, 2);
+    cr_expect_gt(plan->steps.items[0].thunk->softmax.splits, 1);
     dotrt_plan_release(plan);
 }
 
@@ -82,7 +82,7 @@ Test(attention, row_max_and_sum_may_be_read_afterwards_but_not_before) {
     cr_expect_eq(attentions_in(parse(with_totals, "early = log(total)\n", "early")), 0);
 }
 
-/* All 90 scores are equal, so each scaled probability is 2^15 / 90, rounded to f16. */
+/* All 90 scores are equal, so each scaled probability is 2^15 / 90. The kernel divides last. */
 KERNEL_TEST(attention, probabilities_may_be_scaled_up_before_they_are_rounded) {
     char text[sizeof with_totals + 256];
     const char *rounding = strstr(with_totals, "h = f16");
@@ -100,7 +100,7 @@ KERNEL_TEST(attention, probabilities_may_be_scaled_up_before_they_are_rounded) {
 
     run_trial(&trial);
     cr_expect_eq(trial.plan->statistics.counts[STAT_ATTENTION], 1);
-    expect_all(&trial, 0, 90 * 364);
+    expect_all(&trial, 0, 32768);
     trial_release(&trial);
 }
 

@@ -352,7 +352,9 @@ KERNEL_TEST(tiles, attention_backward) {
         {"unmasked gradients", BACKWARD("f16", "", "s"), 10,
          {1, 140, 135, 24}, {3, 600, 403, 24}, .kernels = 3, .is_inexact = true},
     };
-    CHECK_TILES("attention", wgmma_configs_lacking(device), cases);
+
+    /* The tile of 192 by 128 has no registers for two tiles of scores. */
+    CHECK_TILES("attention", (int)max64(1, wgmma_configs_lacking(device)), cases);
 }
 
 /* ---- Named dimensions ------------------------------------------------------------------------ */

@@ -239,6 +239,9 @@ struct attention_consumer {
                 if constexpr (form::has_softmax)
                     last_softmax.finish(members.scorer, last_batch, last_top, output);
                 write(last_batch, last_top);
+
+                // The next wgmma would otherwise keep the old values alive through the epilogue.
+                output = {};
             }
             if (!has_work)
                 return;

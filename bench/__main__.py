@@ -39,7 +39,7 @@ def parse_options() -> argparse.Namespace:
     add("--peers", default="best", metavar="NAME,...", help="or best (the default), all or none")
     add("--tune", action="store_true", help="time dotrt's tuned plans too")
     add("--device", choices=["cuda", "cpu"], default="cuda")
-    add("--seed", type=int, default=1, metavar="N", help="of sweep and products (default: 1)")
+    add("--seed", type=int, default=1, metavar="N", help="of the seeded suites (default: 1)")
     add("--jobs", type=int, default=min(16, os.cpu_count() or 1), help="cases compiled at once")
     add("--timeout", type=float, default=300, help="seconds to compile a case, or to time it")
     add("--json", type=Path, metavar="FILE", help="append each case's row as soon as it is timed")

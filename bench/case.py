@@ -55,6 +55,8 @@ class Case:
     best: Sequence[str] = ()  # the peers that were fastest on an H100; by default, all of them
     expected: Sequence[Array] | None = None  # by default, the results of the first runner
     joins_results: bool = False  # the error is that of all results together, and not of the worst
+    f64_error: Callable[[Array], float] | None = None  # of the first result, which the row records
+    has_optional_peers: bool = False  # a peer that cannot run the case is left out, and not failed
     description: str = ""
     method: Method = field(default_factory=Method)
     details: Mapping[str, Any] = field(default_factory=dict)  # further fields of the case's row

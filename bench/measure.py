@@ -45,12 +45,17 @@ def relative_error(actual: Sequence[Array], expected: Sequence[Array], joined: b
 
 
 @contextlib.contextmanager
-def recording_failure(row: Row, runner: str) -> Iterator[None]:
+def recording_failure(case: Case, row: Row, runner: str) -> Iterator[None]:
     """One runner's failure must not cost the other runners their times."""
     try:
         yield
     except Exception as failure:
-        row["failed"][runner] = " ".join(f"{type(failure).__name__}: {failure}".split())[:400]
+        is_optional = case.has_optional_peers and not runner.startswith("dotrt")
+
+        # The case runs again beside fewer others if it has failed for want of memory.
+        is_left_out = is_optional and not isinstance(failure, torch.OutOfMemoryError)
+        reasons = row.setdefault("left_out" if is_left_out else "failed", {})
+        reasons[runner] = " ".join(f"{type(failure).__name__}: {failure}".split())[:400]
 
 
 class Measurement:
@@ -80,7 +85,7 @@ class Measurement:
         launchers = {}
         with torch.no_grad():
             for name, step in self.steps.items():
-                with recording_failure(self.row, name):
+                with recording_failure(self.case, self.row, name):
                     launchers[name] = make_launcher(step, self.device, method, pool)
             times = time_in_turns(launchers, method)
         return self.row | {"us": times, "timing_s": round(time.perf_counter() - start, 3)}
@@ -99,7 +104,7 @@ def checked_steps(case: Case, names: list[str], device: str, row: Row) -> dict[s
     steps = {}
 
     for name in names:
-        with recording_failure(row, name):
+        with recording_failure(case, row, name):
             start = time.perf_counter()
             step, results = run_once(name)
             row["ready_s"][name] = round(time.perf_counter() - start, 2)
@@ -107,5 +112,7 @@ def checked_steps(case: Case, names: list[str], device: str, row: Row) -> dict[s
             error = relative_error(results, expected, case.joins_results)
             if error > case.tolerance:
                 raise ValueError(f"the relative error is {error:.2g}, above {case.tolerance:.2g}")
+            if case.f64_error:
+                row.setdefault("f64_error", {})[name] = case.f64_error(results[0])
             row["error"][name], steps[name] = error, step
     return steps

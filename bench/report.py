@@ -2,12 +2,13 @@
 
 A row is one case's outcome, and one line of a saved run. It has the `suite`, the `case`, and by
 runner the time in `us`, the relative `error`, the seconds until it was `ready_s`, or why it
-`failed`.
+`failed`. Some suites add the `f64_error` of a sample, and why a peer was `left_out`.
 """
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -82,14 +83,15 @@ def case_table(rows: list[Row]) -> str:
     return markdown(titles, lines)
 
 
-def family_table(rows: list[Row]) -> str:
-    """The sweep has too many programs to list."""
+def family_table(rows: list[Row], total: str = "") -> str:
+    """A case is named after its family. `total` names a further line, which has every case."""
     families: dict[str, list[tuple[float, str]]] = {}
     for row in rows:
         for runner in ("dotrt", "dotrt-tuned"):
             if ratio := speed_up(row, runner):
-                family = row["case"].rpartition("_")[0] + runner.replace("dotrt", "")
-                families.setdefault(family, []).append((ratio, row["description"]))
+                for family in filter(None, (total, row["case"].rpartition("_")[0])):
+                    title = family + runner.replace("dotrt", "")
+                    families.setdefault(title, []).append((ratio, row["description"]))
 
     lines = []
     for family, pairs in families.items():
@@ -166,8 +168,35 @@ def product_tables(rows: list[Row]) -> str:
     return "\n".join(parts)
 
 
+def error_ratio(row: Row) -> float | None:
+    """dotrt's error against f64, over that of the fastest peer."""
+    errors = row.get("f64_error", {})
+    theirs = errors.get(best_peer(row))
+    return errors["dotrt"] / theirs if theirs and "dotrt" in errors else None
+
+
+def attention_tables(rows: list[Row]) -> str:
+    """The speed-ups by phase and mask, the accuracy, and the peers that could not run."""
+    parts = [family_table(rows, total="all")]
+
+    if ratios := [(ratio, row["case"]) for row in rows if (ratio := error_ratio(row))]:
+        ratio, case = max(ratios)
+        parts.append(
+            f"dotrt's error against f64 is at most {ratio:.2f} times the best peer's, "
+            f"in `{case}`.\n"
+        )
+    if absent := Counter(peer for row in rows for peer in row.get("left_out", {})):
+        counts = ", ".join(f"{peer} in {count}" for peer, count in sorted(absent.items()))
+        parts.append(f"Peers that could not run were left out: {counts} of {len(rows)} cases.\n")
+    return "\n".join(parts)
+
+
 # The suites that have too many cases to list.
-SUMMARIES = {"sweep": family_table, "products": product_tables}
+SUMMARIES: dict[str, Callable[[list[Row]], str]] = {
+    "sweep": family_table,
+    "products": product_tables,
+    "attention": attention_tables,
+}
 
 
 def suite_report(rows: list[Row]) -> str:

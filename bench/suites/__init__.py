@@ -18,13 +18,14 @@ SUITES = {
     "indexing": ("indexing", "suite"),
     "sweep": ("sweep", "suite"),
     "products": ("products", "suite"),
+    "attention": ("attention", "suite"),
     "cpu": ("workloads", "cpu_suite"),
 }
-SEEDED_SUITES = ("sweep", "products")
+SEEDED_SUITES = ("sweep", "products", "attention")
 
 # The suites whose cases share processes, with the cases that a process holds at once on average.
 # Such a case may change no setting of a framework.
-CASES_PER_WORKER = {"products": 8, "indexing": 2}
+CASES_PER_WORKER = {"products": 8, "indexing": 2, "attention": 3}
 
 
 def load_suite(name: str, seed: int) -> Suite:

@@ -13,7 +13,7 @@ import torch
 import dotrt
 
 from ..adapters import Adapter, Jax, Torch
-from ..case import Array, Case, Dims, Input, Method, Step, roofline_us
+from ..case import Array, Case, Dims, Input, Method, Runners, Step, roofline_us
 from ..runners import dotrt_runners, random_tensor, recorded_step, torch_runners
 from . import Suite
 
@@ -105,7 +105,10 @@ def stacked_layers(layers: int, tokens: int, width: int) -> Case:
         random_tensor(Input("bf16", (layers, width, 4 * width), width**-0.5)),
         random_tensor(Input("bf16", (layers, 4 * width, width), 0.1 * width**-0.5)),
     ]
-    runners = {"eager": lambda: partial(eager, *inputs), "dotrt-unrolled": partial(scan, True)}
+    runners: Runners = {
+        "eager": lambda: partial(eager, *inputs),
+        "dotrt-unrolled": partial(scan, True),
+    }
     floor_us = roofline_us(4 * tokens * inputs[1].numel(), 2 * inputs[1].nbytes)
     return Case(runners | dotrt_runners(partial(scan, False)), 3e-2, floor_us)
 

@@ -10,14 +10,13 @@ from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import dotrt
 
 from ..case import Array, Case, Input, Runners, Step, roofline_us
-from ..runners import dotrt_runners, random_tensor, torch_compile, torch_runners
+from ..runners import dotrt_runners, random_tensor, torch_runners
 from . import Suite
+from .attention import Attention, fixed_case, paged_case
 from .torch_models import Gpt2, Llama, LlamaSizes
 
 NT = "lhs_contracting_dims={1}, rhs_contracting_dims={1}"
@@ -71,113 +70,6 @@ def plain(equation: str, kind: torch.dtype, repeats: int = 1, **sizes: int) -> C
     return make_case(
         peers | dotrt_runners(ours), floor, tolerance=2e-3 if kind.itemsize == 2 else 1e-5
     )
-
-
-# ---- Attention ----
-
-
-def attention(
-    batch: int,
-    heads: int,
-    kv_heads: int,
-    queries: int,
-    keys: int,
-    size: int,
-    causal: bool = False,
-    training: bool = False,
-) -> Case:
-    inputs = [
-        normal(batch, heads, queries, size),
-        *(normal(batch, kv_heads, keys, size) for _ in "kv"),
-    ]
-    cotangent = torch.randn_like(inputs[0])
-
-    def attend(q: Array, k: Array, v: Array) -> Array:
-        return functional.scaled_dot_product_attention(
-            q, k, v, is_causal=causal, enable_gqa=heads != kv_heads
-        )
-
-    def step(function: Any) -> Any:
-        if not training:
-            return function(*inputs)
-        leaves = [x.detach().requires_grad_() for x in inputs]
-        with torch.enable_grad():
-            return torch.autograd.grad(function(*leaves), leaves, cotangent)
-
-    def attend_on(backend: SDPBackend, *operands: Array) -> Array:
-        with sdpa_kernel(backend):
-            return attend(*operands)
-
-    peers: Runners = {
-        "cudnn": lambda: partial(step, partial(attend_on, SDPBackend.CUDNN_ATTENTION)),
-        "flash": lambda: partial(step, partial(attend_on, SDPBackend.FLASH_ATTENTION)),
-    }
-    ours = torch_runners(attend, lambda compiled: partial(step, compiled), peers=())
-
-    operations = 4 * batch * heads * queries * keys * size * (0.5 if causal else 1)
-    moved = sum(x.nbytes for x in (*inputs, cotangent))
-    return make_case(
-        peers | ours, roofline_us(operations * (3.5 if training else 1), moved), "cudnn"
-    )
-
-
-def window_attention(
-    batch: int, heads: int, kv_heads: int, tokens: int, size: int, window: int
-) -> Case:
-    q, k, v = (normal(batch, count, tokens, size) for count in (heads, kv_heads, kv_heads))
-
-    def is_seen(_batch: Any, _head: Any, query: Any, key: Any) -> Any:
-        return (key <= query) & (query - key < window)
-
-    def attend(q: Array, k: Array, v: Array) -> Array:
-        positions = torch.arange(tokens, device=q.device)
-        return functional.scaled_dot_product_attention(
-            q, k, v, is_seen(0, 0, positions[:, None], positions), enable_gqa=True
-        )
-
-    def flex() -> Step:
-        mask = create_block_mask(is_seen, None, None, tokens, tokens, device=q.device)
-        return partial(
-            torch_compile(flex_attention, "inductor"), q, k, v, block_mask=mask, enable_gqa=True
-        )
-
-    pairs = tokens * window - window * (window - 1) / 2
-    floor = roofline_us(4 * batch * heads * pairs * size, 2 * q.nbytes + 2 * k.nbytes)
-    return make_case({"flex": flex, **compilers(attend, q, k, v, peers=())}, floor)
-
-
-def paged_attention(
-    batch: int, heads: int, kv_heads: int, context: int, size: int, page: int
-) -> Case:
-    """One new token for each request, whose keys lie in scattered pages and have their own length.
-    The peer has no pages, so it gets the same keys end to end."""
-    lengths = torch.randint(context // 16, context + 1, (batch,))
-    table = torch.randperm(batch * context // page).view(batch, -1)
-    q, keys, values = (
-        normal(batch, heads, 1, size),
-        *(normal(table.numel(), page, kv_heads, size) for _ in "kv"),
-    )
-
-    def attend(q: Any, keys: Any, values: Any, table: Any, lengths: Any) -> Array:
-        k, v = (pages[table].flatten(1, 2).transpose(1, 2) for pages in (keys, values))
-        mask = torch.arange(context, device=q.device) < lengths[:, None, None, None]
-        return functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
-
-    def flash() -> Step:
-        is_live = torch.arange(context) < lengths[:, None]
-        k, v = (pages[table].flatten(1, 2)[is_live] for pages in (keys, values))
-        query_starts, key_starts = (
-            torch.arange(batch + 1).int(),
-            functional.pad(lengths.cumsum(0), (1, 0)).int(),
-        )
-        return lambda: torch.ops.aten._flash_attention_forward(
-            q[:, :, 0], k, v, query_starts, key_starts, 1, context, 0.0, False, False
-        )[0][:, :, None]
-
-    live = int(lengths.sum())
-    ours = compilers(attend, q, keys, values, table, lengths, peers=())
-    floor = roofline_us(4 * live * heads * size, 4 * live * kv_heads * size)
-    return make_case({"flash": flash, **ours}, floor)
 
 
 # ---- Quantised weights and experts ----
@@ -397,16 +289,18 @@ def suite() -> Suite:
         "plain_thin_3": partial(plain, "mk,kn->mn", torch.float16, 10, m=3, n=7168, k=2304),
         "plain_thin_24": partial(plain, "mk,nk->mn", torch.bfloat16, 10, m=24, n=4608, k=3584),
         "plain_scaling": partial(plain, "m,mn->mn", torch.float32, m=400, n=100000),
-        "attention_causal": partial(attention, 2, 32, 8, 4096, 4096, 128, causal=True),
-        "attention_full_64": partial(attention, 8, 16, 16, 2048, 2048, 64),
-        "attention_causal_256": partial(attention, 2, 8, 4, 4096, 4096, 256, causal=True),
-        "attention_window": partial(window_attention, 1, 32, 8, 8192, 128, 1024),
-        "attention_training": partial(
-            attention, 2, 16, 16, 4096, 4096, 128, causal=True, training=True
+        "attention_causal": partial(fixed_case, Attention(2, 32, 8, 4096, 4096, 128, "causal")),
+        "attention_full_64": partial(fixed_case, Attention(8, 16, 16, 2048, 2048, 64)),
+        "attention_causal_256": partial(fixed_case, Attention(2, 8, 4, 4096, 4096, 256, "causal")),
+        "attention_window": partial(
+            fixed_case, Attention(1, 32, 8, 8192, 8192, 128, "window", 1024), ["flex"]
         ),
-        "attention_decode_32": partial(attention, 32, 32, 8, 1, 4096, 128),
-        "attention_decode_long": partial(attention, 1, 32, 8, 1, 65536, 128),
-        "attention_paged": partial(paged_attention, 64, 32, 8, 4096, 128, 16),
+        "attention_training": partial(
+            fixed_case, Attention(2, 16, 16, 4096, 4096, 128, "causal"), training=True
+        ),
+        "attention_decode_32": partial(fixed_case, Attention(32, 32, 8, 1, 4096, 128)),
+        "attention_decode_long": partial(fixed_case, Attention(1, 32, 8, 1, 65536, 128)),
+        "attention_paged": partial(paged_case, 64, 32, 8, 4096, 128, 16),
         "int4_1": partial(int4_stack, 1, 4096, 14336, 4),
         "int4_16": partial(int4_stack, 16, 4096, 14336, 4),
         "int4_64": partial(int4_stack, 64, 4096, 14336, 4),

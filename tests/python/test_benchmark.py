@@ -24,6 +24,7 @@ from bench.measure import Measurement, relative_error  # noqa: E402
 from bench.product_draws import ELEMENTS, Product, draw_products  # noqa: E402
 from bench.suites import (  # noqa: E402
     SUITES,
+    attention,
     corners,
     indexing,
     models,
@@ -254,6 +255,51 @@ def test_the_report_of_products_gives_the_means_and_the_slow_losses_worst_first(
     assert "1 of 3 products take over 5 us" in text
     assert "| a_memory | 0.25 | 8.0 | 32.0 | `m=1` | gemm by cublaslt |\n| a_l2 | 0.50 |" in text
     assert "C interfaces were left out" in text
+
+
+def test_the_drawn_attention_depends_on_the_seed_and_covers_every_mask():
+    drawn = list(attention.draw_problems(5).values())
+    lengths = [p.keys for seed in range(10) for p in attention.draw_problems(seed).values()]
+
+    assert drawn == list(attention.draw_problems(5).values())
+    assert drawn != list(attention.draw_problems(6).values())
+    assert len(drawn) == 40
+    assert sum(p.queries <= 16 for p in drawn) == 10
+    assert {p.mask for p in drawn} == set(attention.MASKS)
+    assert {p.size for p in drawn} == {32, 64, 80, 96, 128, 256}
+    assert 0.4 < sum(x % 2 for x in lengths) / len(lengths) < 0.6
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        attention.Attention(2, 4, 2, 19, 19, 32, "causal"),
+        attention.Attention(2, 4, 2, 5, 19, 32, "window", 7),
+        attention.Attention(2, 4, 2, 3, 19, 32, "lengths", lengths=(19, 6)),
+    ],
+    ids=str,
+)
+def test_attention_is_measured_against_f64_beside_the_peers_that_can_run(problem, device):
+    row = measure(partial(attention.drawn_case, problem), device, ["cudnn", "flash"])
+
+    assert row["failed"] == {}
+    assert {*row["us"], *row.get("left_out", {})} == {"cudnn", "flash", "dotrt"}
+    assert row["f64_error"].keys() == row["us"].keys()
+    assert 0 < row["f64_error"]["dotrt"] < 2**-7
+
+
+def test_the_report_of_attention_compares_errors_with_the_fastest_peer():
+    def row(name, ours, error):
+        us = {"cudnn": 4, "flash": 8, "dotrt": ours}
+        details = {"f64_error": {"cudnn": 2, "flash": 1, "dotrt": error}, "left_out": {"flex": ""}}
+        return {"suite": "attention", "case": name, "description": name, "us": us} | details
+
+    rows = [row("a_0", 8, 2), row("b_1", 0.5, 3)]
+    text = report.suite_report([row | {"failed": {}} for row in rows])
+
+    assert "| all | 2 | 2.00 | 8.00 | 0.50 | `a_0` |" in text
+    assert "at most 1.50 times the best peer's, in `b_1`" in text
+    assert "flex in 2 of 2 cases" in text
 
 
 def rows_with(*times):

@@ -69,8 +69,10 @@ def _remake(graph: Any, value: Node, readers: list[Node]) -> None:
     if not steps or 2 * sum(map(_elements, involved - steps)) > _elements(value):
         return
 
+    # Floats that are only moved, such as repeated keys, are too large to copy.
     for source in involved - steps:
-        if source.op == "placeholder" and not source.meta["val"].is_floating_point():
+        is_moved = all(x.meta["val"].is_floating_point() for x in (source, value))
+        if source.op == "placeholder" and not is_moved:
             _snapshot(graph, source, steps)
 
     copies: dict[Node, Node] = {}

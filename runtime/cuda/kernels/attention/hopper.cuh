@@ -188,14 +188,19 @@ struct attention_consumer {
         const PV &pv = members.pv;
 
         if constexpr (vector > 2) {
-            // The branches around the stores would keep the shuffles from overlapping.
-            result_square<PV, float> squares[PV::head / 16];
+            // The branches around the stores would keep the shuffles from overlapping, so several
+            // squares are shuffled first. The widest outputs leave no registers for that.
+            constexpr int count = PV::head / 16, together = count > 10 ? 1 : 4;
+            result_square<PV, float> squares[together];
+
 #pragma unroll
-            for (int i = 0; i < PV::head / 16; i++)
-                squares[i] = squares[i].of(output.at[0][2 * i], output.at[0][2 * i + 1]);
+            for (int i = 0; i < count; i++) {
 #pragma unroll
-            for (int i = 0; i < PV::head / 16; i++)
-                squares[i].template store<index>(pv, batch, {top, pv.rows()}, {index(16 * i), pv.columns()});
+                for (int j = i; i % together == 0 && j < lesser(i + together, count); j++)
+                    squares[j - i] = squares->of(output.at[0][2 * j], output.at[0][2 * j + 1]);
+                squares[i % together].template store<index>(pv, batch, {top, pv.rows()},
+                                                            {index(16 * i), pv.columns()});
+            }
         } else {
 #pragma unroll
             for (int i = 0; i < output.count; i += vector) {
@@ -239,9 +244,6 @@ struct attention_consumer {
                 if constexpr (form::has_softmax)
                     last_softmax.finish(members.scorer, last_batch, last_top, output);
                 write(last_batch, last_top);
-
-                // The next wgmma would otherwise keep the old values alive through the epilogue.
-                output = {};
             }
             if (!has_work)
                 return;

@@ -37,7 +37,8 @@ static bool operation_is_bounded(const struct node *nodes, const struct node *no
     case OP_COMPARE:
         return all && !node->attributes.total_order;
     case OP_CONVERT:
-        return all && (type_is_exact(node->type) || nodes[operands[0]].type == DOTRT_PRED);
+        return all && (type_is_exact(node->type) || nodes[operands[0]].type == DOTRT_PRED ||
+                       nodes[operands[0]].type == node->type);
     case OP_COPY:
         return all;
     case OP_ADD:

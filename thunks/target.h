@@ -17,6 +17,7 @@ struct target {
     bool has_conditional_nodes; /* the device decides whether a body runs, and not the host */
     bool tensor_cores;
     bool splits_f32;      /* a generated kernel multiplies f32 as bf16 parts */
+    bool has_attention;   /* there are attention kernels */
     bool takes_mxfp8;     /* the GEMM library takes fp8 with a power of two for each 32 of k */
     bool lacks_compiler;  /* there is no NVRTC, so dots stay with the libraries */
     int64_t shared_bytes; /* the most shared memory that one block can have */

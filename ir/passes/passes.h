@@ -15,9 +15,10 @@ struct rewrite {
     struct arena *scratch;
     const dotrt_program *from;
     const dotrt_plan_options *options;
-    bool tensor_cores;  /* the target multiplies narrow types faster than f32 */
-    bool kernel_splits; /* a kernel runs the split algorithms of all dots but ragged ones */
-    bool keeps_mxfp8;   /* the target runs MXFP8 dots as they are */
+    bool tensor_cores;    /* the target multiplies narrow types faster than f32 */
+    bool kernel_splits;   /* a kernel runs the split algorithms of all dots but ragged ones */
+    bool fuses_attention; /* the plan may have attention kernels */
+    bool keeps_mxfp8;     /* the target runs MXFP8 dots as they are */
     double bandwidth, launch_seconds; /* of the target */
     struct pass_statistics *statistics;
 
@@ -47,6 +48,9 @@ program_pass reassociate_dots;
 
 /* Moves scalar scales from the dequantized fp8 operands of a dot to its result. */
 program_pass narrow_fp8_dots;
+
+/* Writes the backward pass of an attention so that it needs no scores from the forward pass. */
+program_pass rewrite_softmax_gradients;
 
 /* Merges dots that multiply the same value by different constant parameters into one dot. */
 program_pass concatenate_siblings;

@@ -11,6 +11,7 @@ enum statistic {
     STAT_COMMON,
     STAT_REORDERED,
     STAT_FP8_DOT,
+    STAT_SOFTMAX_GRADIENT,
     STAT_SIBLING,
     STAT_ALPHA,
     STAT_BETA,

@@ -237,6 +237,14 @@ struct estimate compute_dot(struct reference *reference, const struct instructio
     dotrt_type accumulator = type_kind(type) == KIND_COMPLEX ? doubles ? DOTRT_C128 : DOTRT_C64
                              : doubles                       ? DOTRT_F64
                                                              : DOTRT_F32;
+
+    /* The program rounds each weight once, and the kernel does so at another scale. */
+    dotrt_type narrow = factors[0].multiplied_as;
+    if (reference->attention_dots && type_bits(narrow) == 16 &&
+        reference->attention_dots[instruction - program_at(reference->program, 0)])
+        sum.carried +=
+            2 * type_roundoff(narrow) * sum.magnitudes + type_smallest(narrow) * sum.factors;
+
     struct estimate product =
         finish_sum(reference, &sum, accumulator,
                    error_of_products(reference, dot, factors, accumulator, sum.terms), type);

@@ -42,6 +42,7 @@ struct reference {
     struct reference *const *ranks;
 
     int64_t work_limit; /* optional; an element that is computed after this much is undecided */
+    const bool *attention_dots; /* optional: from mark_attention_dots, to widen their bounds */
 
     /* The remaining fields start as zero. */
     bool left_range; /* some finite value so far was too large for its type */
@@ -60,6 +61,10 @@ struct estimate reference_compute(struct reference *reference, int value, const 
 /* Returns an element as its users see it: the observed value if there is one, and otherwise the
  * computed value. */
 struct estimate reference_operand(struct reference *reference, int value, const int64_t *index);
+
+/* Returns a flag for each instruction: whether it is a dot that flash attention rounds otherwise.
+ */
+const bool *mark_attention_dots(struct arena *arena, const dotrt_program *program);
 
 /* Estimates the operand reads that all the elements of an instruction take, unless it is a dot. */
 double reference_work(const dotrt_program *program, int value);

@@ -271,6 +271,10 @@ static void begin_reference(struct check *check, const dotrt_program *program,
 
     check->reference = (struct reference){&check->arena, program,     &check->plan->options,
                                           observed,      read_actual, .user = check};
+    if (check->plan->statistics.counts[STAT_ATTENTION] +
+            check->plan->statistics.counts[STAT_SOFTMAX_GRADIENT] >
+        0)
+        check->reference.attention_dots = mark_attention_dots(&check->arena, program);
 }
 
 /* Values that the reference evaluator cannot compute are trusted as the device gave them. */

@@ -155,6 +155,47 @@ Test(attention, scores_are_recomputed_only_if_none_reach_memory) {
     }
 }
 
+/* The program that automatic differentiation gives. The sum of dP * P runs along the second
+ * argument. */
+static const char differentiated[] =
+    "q = bf16[2,70,16] parameter(0)\nk = bf16[2,90,16] parameter(1)\n"
+    "v = bf16[2,90,16] parameter(2)\ng = bf16[2,16,70] parameter(3)\n"
+    "s = f32[2,70,90] einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
+    "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
+    "most = reduce(s, low), dimensions={2}, to_apply=maximum\n"
+    "mosts = f32[2,70,90] broadcast(most), dimensions={0,1}\n"
+    "less = subtract(s, mosts)\npower = exponential(less)\n"
+    "total = reduce(power, zero), dimensions={2}, to_apply=add\n"
+    "totals = f32[2,70,90] broadcast(total), dimensions={0,1}\n"
+    "p = divide(power, totals)\nh = bf16[2,70,90] convert(p)\n"
+    "out = einsum(v, h), equation=\"bnd,bmn->bdm\"\ndv = einsum(h, g), equation=\"bmn,bdm->bnd\"\n"
+    "turned = f32[2,90,70] einsum(%1$s, g), equation=\"bnd,bdm->bnm\"\n"
+    "dp = transpose(turned), dimensions={0,2,1}\nterms = multiply(dp, p)\n"
+    "mean = reduce(terms, zero), dimensions={%2$d}, to_apply=add\n"
+    "means = f32[2,70,90] broadcast(mean), dimensions={0,%3$d}\n"
+    "lead = subtract(dp, means)\nwide = multiply(p, lead)\nds = bf16[2,70,90] convert(wide)\n"
+    "dq = einsum(ds, k), equation=\"bmn,bnd->bmd\"\ndk = einsum(ds, q), equation=\"bmn,bmd->bnd\"\n"
+    "ROOT all = tuple(out, dq, dk, dv%4$s)";
+
+KERNEL_TEST(attention, a_differentiated_softmax_becomes_four_kernels_and_a_sum) {
+    expect_optimised(device, parse(differentiated, "v", 2, 1, ""), forced, "softmax-gradients",
+                     "rewritten=1", 5);
+}
+
+Test(attention, only_the_sum_of_a_softmaxs_own_gradient_is_rewritten) {
+    dotrt_program *others[] = {
+        parse(differentiated, "k", 2, 1, ""),
+        parse(differentiated, "v", 1, 2, ""),
+        parse(differentiated, "v", 2, 1, ", ds"),
+    };
+
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        dotrt_plan *plan = plan_for_h100(others[i], forced);
+        cr_expect_eq(plan->statistics.counts[STAT_SOFTMAX_GRADIENT], 0);
+        dotrt_plan_release(plan);
+    }
+}
+
 /* One vector load of s8 values has more elements than stay contiguous in a swizzled shared-memory
  * tile. */
 KERNEL_TEST(attention, wgmma_takes_dequantized_values) {

@@ -23,12 +23,13 @@ PLANNED_TOKENS = 2048  # fusing pays only where the scores are large
 RUN_TOKENS = 136  # more than one tile
 
 
-def assert_is_fused(program):
+def assert_is_fused(program, spare_bytes=0):
     plan = program.explain(sizes=dict.fromkeys(program.bounds, PLANNED_TOKENS), target="cuda")
     assert ": attention by " in plan, plan
 
-    # Even one mask that all heads share would take this much.
-    assert int(re.search(r"(\d+) bytes of intermediates", plan)[1]) < PLANNED_TOKENS**2, plan
+    # Even one mask that all heads share would take PLANNED_TOKENS**2 bytes.
+    intermediates = int(re.search(r"(\d+) bytes of intermediates", plan)[1])
+    assert intermediates < PLANNED_TOKENS**2 + spare_bytes, plan
 
 
 def assert_close(actual, expected):
@@ -144,6 +145,36 @@ def test_a_form_in_jax_is_fused(name):
 def test_a_form_in_jax_agrees_with_xla(name, device):
     function, *operands = JAX_FORMS[name]
     assert_agrees_with_xla(function, small_operands(*operands), device)
+
+
+# The gradients of the other forms multiply in f32.
+DIFFERENTIATED_FORMS = [name for name in JAX_FORMS if name.startswith(("jax", "flax"))]
+
+
+def with_gradients(function):
+    def both(q, k, v, *further):
+        result, pull_back = jax.vjp(lambda *operands: function(*operands, *further), q, k, v)
+        return result, *pull_back(result)
+
+    return both
+
+
+@pytest.mark.parametrize("name", DIFFERENTIATED_FORMS)
+def test_the_gradient_of_a_form_in_jax_is_fused(name):
+    function, *operands = JAX_FORMS[name]
+    scaled_queries = 2 * BATCH * PLANNED_TOKENS * HEADS * SIZE
+    assert_is_fused(large_program(with_gradients(function), *operands), scaled_queries)
+
+
+@pytest.mark.parametrize("name", ["jax_grouped", "jax_lengths", "flax_causal"])
+def test_the_gradient_of_a_form_in_jax_agrees_with_xla_in_f32(name, device):
+    function, *operands = JAX_FORMS[name]
+    narrow = jax.device_put(small_operands(*operands), jax.devices(device)[0])
+    wide = [x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x for x in narrow]
+
+    both = with_gradients(function)
+    for actual, expected in zip(dotrt.jit(both)(*narrow), jax.jit(both)(*wide), strict=True):
+        assert np.linalg.norm(np.float32(actual) - expected) < 0.02 * np.linalg.norm(expected)
 
 
 def test_a_request_with_no_key_gets_the_mean_of_the_values_as_in_jax(device):

@@ -7,6 +7,7 @@
 
 #include <math.h>
 
+#include "base/numbers.h"
 #include "layout/match.h"
 #include "thunks/uses.h"
 
@@ -33,8 +34,9 @@ struct fusion {
     dotrt_plan *plan;
     struct arena *scratch;
     struct buffer_uses *uses;
-    int *homes;              /* by position: the position of the thunk that it was fused into */
-    bool *follows_reduction; /* by position: a reduction, or an elementwise function of one */
+    int *homes; /* by position: the position of the thunk that it was fused into */
+    int64_t
+        *reduced; /* by position: the row of a reduction, or of one that it follows elementwise */
     struct duplication *duplications;
 };
 
@@ -59,6 +61,19 @@ static bool repeats_along_row(const struct nest *nest, const struct access *read
     return true;
 }
 
+/* The number of times that the nest reads each element. */
+static int64_t repeats_of(const struct nest *nest, const struct access *read) {
+    int64_t repeats = 1;
+    for (int axis = 0; axis < nest->rank; axis++)
+        repeats *= sym_is(read->strides[axis], 0) ? nest->extents[axis].value : 1;
+    return repeats;
+}
+
+static void make_row_of_repeats(struct nest *nest, const struct access *read) {
+    for (int axis = 0; axis < nest->rank; axis++)
+        nest->roles[axis] = sym_is(read->strides[axis], 0) ? ROLE_ROW : ROLE_OUTER;
+}
+
 /* Gives the consumer row axes for the producer's reduction to run along: the axes along which the
  * consumer broadcasts the reduced value, or a new axis if it broadcasts along none. */
 static bool make_row(struct joining *joining) {
@@ -67,8 +82,7 @@ static bool make_row(struct joining *joining) {
     symint size = nest_extent(&joining->producer->nest, ROLE_ROW);
 
     if (!nest_has_row(nest)) {
-        for (int axis = 0; axis < nest->rank; axis++)
-            nest->roles[axis] = sym_is(read->strides[axis], 0) ? ROLE_ROW : ROLE_OUTER;
+        make_row_of_repeats(nest, read);
         if (!nest_has_row(nest) && !nest_insert_axis(nest, nest->rank, ROLE_ROW, size))
             return false;
     }
@@ -122,7 +136,7 @@ static bool is_costly(const struct thunk *thunk) {
 static bool worth_repeating(const struct fusion *fusion, int position, const struct nest *nest,
                             const struct access *read) {
     return access_is_complete(nest, read) || !is_costly(thunk_at(fusion, position)) ||
-           fusion->follows_reduction[position] || repeats_along_row(nest, read) ||
+           fusion->reduced[position] > 0 || repeats_along_row(nest, read) ||
            nest_size(nest, ROLE_OUTER) * nest_size(nest, ROLE_ROW) < FEW_ELEMENTS;
 }
 
@@ -256,13 +270,20 @@ static bool match_consumer(struct fusion *fusion, int position, int home, enum m
     if (joining->read < 0)
         return false;
 
+    /* A function of a row's reduction is stored once for each row. The consumer gets its row now,
+     * and the reduction itself follows later. */
+    const struct access *read = &joining->nest.accesses.items[joining->read];
+    if (mode == STORED && !nest_has_row(&producer->nest) && !nest_has_row(&joining->nest) &&
+        fusion->reduced[position] > 1 &&
+        fusion->reduced[position] == repeats_of(&joining->nest, read))
+        make_row_of_repeats(&joining->nest, read);
+
     nest_fold(&producer->nest);
     if (mode == STORED && !can_store(joining))
         return false;
     if (nest_has_row(&producer->nest))
         return match_rows(fusion, joining);
 
-    const struct access *read = &joining->nest.accesses.items[joining->read];
     return worth_repeating(fusion, position, &joining->nest, read) &&
            nest_match(&joining->nest, joining->read, &producer->nest, 0, &joining->match);
 }
@@ -365,19 +386,20 @@ static struct duplication estimate_duplication(const struct fusion *fusion,
     return is_cheap ? own : (struct duplication){0};
 }
 
-static bool follows_reduction(const struct fusion *fusion, const struct thunk *thunk) {
+static int64_t find_reduced(const struct fusion *fusion, const struct thunk *thunk) {
     if (thunk->kind != THUNK_EXPRESSION)
-        return false;
+        return 0;
+    if (nest_has_row(&thunk->nest))
+        return max64(1, nest_size(&thunk->nest, ROLE_ROW));
 
     for (int i = 1; i < thunk->nest.accesses.count; i++) {
         const struct access *read = thunk_access(thunk, i);
         int writer = sole_writer(fusion->uses, read);
 
-        if (writer >= 0 && fusion->follows_reduction[writer] &&
-            access_is_complete(&thunk->nest, read))
-            return true;
+        if (writer >= 0 && fusion->reduced[writer] > 0 && access_is_complete(&thunk->nest, read))
+            return fusion->reduced[writer];
     }
-    return nest_has_row(&thunk->nest);
+    return 0;
 }
 
 /* Merges equal loads' accesses, and drops accesses whose load became a constant. */
@@ -400,7 +422,7 @@ dotrt_error *fuse_expressions(struct planner *planner) {
         .plan = planner->plan,
         .scratch = planner->scratch,
         .homes = NEW_ARRAY(planner->scratch, int, count),
-        .follows_reduction = NEW_ARRAY(planner->scratch, bool, count),
+        .reduced = NEW_ARRAY(planner->scratch, int64_t, count),
         .duplications = NEW_ARRAY(planner->scratch, struct duplication, count),
     };
 
@@ -412,8 +434,7 @@ dotrt_error *fuse_expressions(struct planner *planner) {
     fusion.uses = find_buffer_uses(planner);
     for (int position = 0; position < count; position++) {
         fusion.homes[position] = position;
-        fusion.follows_reduction[position] =
-            follows_reduction(&fusion, thunk_at(&fusion, position));
+        fusion.reduced[position] = find_reduced(&fusion, thunk_at(&fusion, position));
         fusion.duplications[position] = estimate_duplication(&fusion, thunk_at(&fusion, position));
     }
 

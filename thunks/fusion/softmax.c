@@ -19,10 +19,12 @@ static int skip_widening(const struct node *nodes, int index) {
     return index;
 }
 
-/* Skips the f32-to-f32 convert that `fuse` leaves in front of a store. */
+/* Skips the converts to a value's own type, which `fuse` leaves where a value has other readers. */
 static int skip_storing(const struct node *nodes, int index) {
-    bool is_idle = is_widening(nodes, index) && nodes[nodes[index].operands[0]].type == DOTRT_F32;
-    return is_idle ? nodes[index].operands[0] : index;
+    while (node_applies(&nodes[index], OP_CONVERT) &&
+           nodes[nodes[index].operands[0]].type == nodes[index].type)
+        index = nodes[index].operands[0];
+    return index;
 }
 
 /* Skips converts among f32, f16 and bf16. The kernel rounds the weights once, and before their
@@ -101,18 +103,21 @@ struct matcher {
     const struct node *nodes;
     struct softmax *softmax;
     int logits, maximum, power, sum; /* the nodes so far; -1 for none */
+    int wide_sum;                    /* before it is rounded */
 };
 
 /* True if the node is the sum of the exponentials. */
 static bool match_sum(struct matcher *found, int index) {
     const struct node *nodes = found->nodes;
+    index = skip_storing(nodes, index);
+    if (found->sum >= 0)
+        return index == found->sum || index == found->wide_sum;
+
     bool is_rounded = node_applies(&nodes[index], OP_CONVERT);
     int sum = skip_storing(nodes, is_rounded ? nodes[index].operands[0] : index);
-    if (found->sum >= 0)
-        return skip_storing(nodes, index) == found->sum;
-
     int term = reduced_by(nodes, sum, OP_ADD, &found->softmax->least_sum);
-    found->sum = sum;
+    found->sum = index;
+    found->wide_sum = sum;
     found->softmax->sum_type = nodes[index].type;
     return term >= 0 && skip_rounding(nodes, term) == found->power &&
            type_widened(nodes[index].type) == DOTRT_F32;
@@ -168,13 +173,19 @@ static struct node *find_weights(const struct expression *expression) {
     return found;
 }
 
+static bool is_maximum(const struct matcher *found, int index) {
+    float least = -INFINITY;
+    int reduced = reduced_by(found->nodes, skip_storing(found->nodes, index), OP_MAXIMUM, &least);
+
+    return reduced >= 0 && skip_widening(found->nodes, reduced) == found->logits &&
+           least == found->softmax->least_maximum;
+}
+
 static bool tag_statistic(struct matcher *found, struct node *store, int buffer,
                           struct softmax_stores *stores) {
     int value = store->operands[0], divisor = inverted(found->nodes, value);
 
-    store->op = skip_storing(found->nodes, value) == found->maximum ? OP_MAXIMUM
-                : divisor >= 0                                      ? OP_DIVIDE
-                                                                    : OP_ADD;
+    store->op = is_maximum(found, value) ? OP_MAXIMUM : divisor >= 0 ? OP_DIVIDE : OP_ADD;
     if (store->op == OP_MAXIMUM)
         return true;
 

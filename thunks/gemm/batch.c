@@ -71,6 +71,13 @@ static bool can_move(const struct batching *batching, const struct thunk *thunk)
     return true;
 }
 
+/* The dots of an attention have a batch already. Joined with others, they could not be fused. */
+static bool may_be_attention(const struct planner *planner, const struct thunk *thunk) {
+    return planner->generates && planner->plan->target.has_attention &&
+           nest_size(&thunk->nest, ROLE_BATCH) > 1 &&
+           type_bits(thunk_access(thunk, ACCESS_RHS)->type) == 16;
+}
+
 /* Narrows the positions that a batch can take to those that suit the contraction at `position`. */
 static void narrow_bounds(const struct batching *batching, struct batch *batch, int position) {
     const struct thunk *thunk = thunk_at(batching, position);
@@ -324,7 +331,8 @@ dotrt_error *batch_contractions(struct planner *planner) {
     for (int position = 0; position < count; position++) {
         const struct thunk *thunk = thunk_at(&batching, position);
 
-        if (thunk->kind == THUNK_CONTRACTION && can_move(&batching, thunk))
+        if (thunk->kind == THUNK_CONTRACTION && can_move(&batching, thunk) &&
+            !may_be_attention(planner, thunk))
             join_batch(&batching, position);
         note_writes(&batching, thunk, position);
     }

@@ -97,6 +97,7 @@ void cuda_target_set_architecture(struct target *target, int number) {
     target->architecture = number;
     target->capabilities = row->capabilities;
     target->costs = row->measured ? row->measured : &h100_costs;
+    target->has_attention = gpu_has(target, GPU_MMA);
     target->splits_f32 = gpu_has(target, GPU_WGMMA);
     target->takes_mxfp8 = gpu_has(target, GPU_MXFP8);
     target->shared_bytes = (int64_t)row->shared_kib << 10;

@@ -1,0 +1,344 @@
+/* The softmax-gradients pass. Automatic differentiation of an attention keeps the weights P for the
+ * backward pass, and sums dP * P over the keys. This pass writes that backward pass as flash
+ * attention does, so that `attention` and `recompute` can fuse it:
+ *
+ * - Since dP = dO V^T and O = P V, the sum over the keys equals that of dO * O over the head.
+ * - Each dot of the backward pass gets its own copy of the scores, computed again from Q and K and
+ *   from the rows' statistics. */
+#include "ir/passes/axis_labels.h"
+#include "ir/passes/passes.h"
+
+#include <string.h>
+
+enum {
+    MAX_FACTORS = 4,
+    MAX_COPIED = 256, /* operations between a dot of scores and a dot that reads them */
+    LARGEST_HEAD = 256,
+    HEAD = MAX_RANK, /* the label of a value's width */
+};
+
+/* ---- Products of scores and row factors ------------------------------------------------------ */
+
+struct factor {
+    struct labelled source;
+    bool divides;
+};
+
+/* `exp` and `dot` vary along the keys, and have the value -1 if the product lacks them. */
+struct factors {
+    struct labelled exp, dot;
+    struct factor of_rows[MAX_FACTORS];
+    int count;
+};
+
+static bool collect(const dotrt_program *program, struct factor factor, int key, int depth,
+                    struct factors *factors) {
+    struct labelled source = skip_views(program, factor.source);
+    const struct instruction *instruction = program_at(program, source.value);
+
+    if (find_label(&source, key) < 0) {
+        if (factors->count == MAX_FACTORS)
+            return false;
+        factors->of_rows[factors->count++] = (struct factor){source, factor.divides};
+        return true;
+    }
+
+    if (factor.divides || count_labels(&source) < count_labels(&factor.source))
+        return false;
+    if (instruction->op == OP_EXP || instruction->op == OP_DOT) {
+        struct labelled *own = instruction->op == OP_EXP ? &factors->exp : &factors->dot;
+        bool is_first = own->value < 0;
+
+        *own = source;
+        return is_first;
+    }
+
+    bool is_product = instruction->op == OP_MULTIPLY || instruction->op == OP_DIVIDE;
+    for (int side = 0; is_product && side < 2; side++) {
+        source.value = instruction->operands[side];
+        is_product = depth < MAX_FACTORS &&
+                     collect(program, (struct factor){source, side && instruction->op == OP_DIVIDE},
+                             key, depth + 1, factors);
+    }
+    return is_product;
+}
+
+/* Returns false unless the value is a product of an exp, perhaps a dot, and row factors. */
+static bool factorise(const dotrt_program *program, struct labelled product, int key,
+                      struct factors *factors) {
+    *factors = (struct factors){.exp.value = -1, .dot.value = -1};
+    return collect(program, (struct factor){product}, key, 0, factors) && factors->exp.value >= 0;
+}
+
+/* ---- The sum of dP * P ----------------------------------------------------------------------- */
+
+/* The labels are the dimensions of the sum's operand. In O and dO, the head takes the keys' label.
+ */
+struct row_sum {
+    struct factors terms, weights;
+    struct labelled output, cotangent;
+    int key;
+    symint head;
+};
+
+/* Returns the one label of the dimensions, or NO_LABEL. */
+static int sole_label(const struct labelled *labelled, struct int_list dimensions) {
+    int found = NO_LABEL;
+
+    for (int i = 0; i < dimensions.count; i++) {
+        int label = labelled->labels[dimensions.items[i]];
+        if (label != NO_LABEL && found != NO_LABEL)
+            return NO_LABEL;
+        found = label != NO_LABEL ? label : found;
+    }
+    return found;
+}
+
+static void relabel(struct labelled *labelled, int old, int label) {
+    if (find_label(labelled, old) >= 0)
+        labelled->labels[find_label(labelled, old)] = label;
+}
+
+/* Labels O, given the labels that the exp has in the sum. */
+static bool label_output(const dotrt_program *program, int pv, int side, struct row_sum *sum) {
+    struct labelled own = label_dimensions(program, pv);
+    struct factors weights;
+    if (!factorise(program, label_dot_operand(program, &own, side, HEAD), HEAD, &weights) ||
+        weights.exp.value != sum->terms.exp.value)
+        return false;
+
+    sum->output = own;
+    for (int d = 0; d < MAX_RANK; d++) {
+        int place = find_label(&weights.exp, d);
+        if (own.labels[d] != NO_LABEL)
+            sum->output.labels[d] = place >= 0 ? sum->terms.exp.labels[place] : HEAD;
+    }
+
+    /* Only a divisor can be undone, since a factor may be zero. */
+    return find_label(&sum->output, sum->key) < 0 &&
+           count_labels(&sum->output) == count_labels(&sum->terms.exp) &&
+           factorise(program, label_dot_operand(program, &sum->output, side, sum->key), sum->key,
+                     &sum->weights) &&
+           sum->weights.dot.value < 0 && sum->weights.count == 1 && sum->weights.of_rows[0].divides;
+}
+
+/* True if dP and O come from the same V. */
+static bool match_values(const dotrt_program *program, int pv, struct row_sum *sum) {
+    struct labelled sides[2];
+    for (int side = 0; side < 2; side++)
+        sides[side] = label_dot_operand(program, &sum->terms.dot, side, HEAD);
+
+    int keyed = find_label(&sides[1], sum->key) >= 0, head = find_label(&sides[keyed], HEAD);
+    int side = label_output(program, pv, 0, sum) ? 0 : 1;
+    if (head < 0 || find_label(&sides[!keyed], sum->key) >= 0 ||
+        !label_output(program, pv, side, sum))
+        return false;
+
+    struct labelled theirs = skip_views(program, sides[keyed]);
+    struct labelled ours =
+        skip_views(program, label_dot_operand(program, &sum->output, !side, sum->key));
+
+    sum->head = instruction_dim(program_at(program, sides[keyed].value), head);
+    sum->cotangent = sides[!keyed];
+    relabel(&sum->cotangent, HEAD, sum->key);
+    relabel(&sum->output, HEAD, sum->key);
+    return memcmp(&ours, &theirs, sizeof ours) == 0 && sym_highest(sum->head) <= LARGEST_HEAD;
+}
+
+static bool match_sum(const dotrt_program *program, int value, int pv, struct row_sum *sum) {
+    const struct instruction *reduce = program_at(program, value);
+    const struct instruction *start = program_at(program, reduce->operands[1]);
+    struct labelled terms = label_dimensions(program, reduce->operands[0]);
+
+    sum->key = sole_label(&terms, reduce->attributes.dimensions);
+    return reduce->attributes.reducer == REDUCER_ADD && start->op == OP_CONSTANT &&
+           element_load(start->shape.type, start->attributes.literal, 0).real == 0 &&
+           sum->key != NO_LABEL && factorise(program, terms, sum->key, &sum->terms) &&
+           sum->terms.dot.value >= 0 && match_values(program, pv, sum);
+}
+
+static int emit_factor(struct rewrite *rewrite, struct labelled factor,
+                       const struct sym_dims *dims) {
+    factor.value = emit_convert(&rewrite->to, rewrite->values[factor.value], DOTRT_F32);
+    return emit_by_labels(&rewrite->to, factor, dims);
+}
+
+static int emit_row_sum(struct rewrite *rewrite, int value, const struct row_sum *sum) {
+    const struct instruction *reduce = program_at(rewrite->from, value);
+    struct sym_dims dims = program_dims(rewrite->from, reduce->operands[0]);
+    struct emitter *to = &rewrite->to;
+
+    dims.at[sum->key] = sum->head;
+    int terms = emit_factor(rewrite, sum->weights.of_rows[0].source, &dims);
+    for (const struct factor *own = sum->terms.of_rows; own < sum->terms.of_rows + sum->terms.count;
+         own++)
+        terms = emit_binary(to, own->divides ? OP_DIVIDE : OP_MULTIPLY, terms,
+                            emit_factor(rewrite, own->source, &dims));
+
+    terms = emit_binary(to, OP_MULTIPLY, terms, emit_factor(rewrite, sum->output, &dims));
+    terms = emit_binary(to, OP_MULTIPLY, terms, emit_factor(rewrite, sum->cotangent, &dims));
+    return emit_convert(to, emit_sum(to, terms, reduce->attributes.dimensions), reduce->shape.type);
+}
+
+/* ---- Which values are scores ----------------------------------------------------------------- */
+
+struct softmax_uses {
+    int pv, sum;    /* the first dot that reads the weights, and the sum of dP * P; 0 for none */
+    int reductions; /* of values that follow the exp */
+    bool must_stay; /* something else needs such a value in memory */
+    struct row_sum matched;
+};
+
+/* Scores are the result of a dot like Q K^T, or an elementwise function of other scores. */
+struct scores {
+    int operations;               /* since those dots, counted as a tree; 0 for other values */
+    struct softmax_uses *softmax; /* of the exp that they follow, or NULL */
+};
+
+static bool is_half(dotrt_type type) {
+    return type == DOTRT_F16 || type == DOTRT_BF16;
+}
+
+/* The attention kernels multiply 16-bit operands, and `recompute` needs a batch. */
+static bool suits_attention(const dotrt_program *program, const struct instruction *dot) {
+    int algorithm = dot->attributes.algorithm;
+    if (dot->op != OP_DOT)
+        return false;
+
+    int64_t batch = 1;
+    for (int d = 0; d < dot->attributes.lhs_batch_dims.count; d++)
+        batch *= dot->shape.dims[d];
+    return batch > 1 && (algorithm == ALGORITHM_BF16_F32 || algorithm == ALGORITHM_F16_F32 ||
+                         (algorithm == ALGORITHM_UNSET &&
+                          is_half(program_shape(program, dot->operands[0])->type) &&
+                          is_half(program_shape(program, dot->operands[1])->type)));
+}
+
+static bool computes_scores(const dotrt_program *program, const struct instruction *dot) {
+    int64_t elements = shape_elements(&dot->shape);
+    return suits_attention(program, dot) &&
+           elements > shape_elements(program_shape(program, dot->operands[0])) &&
+           elements > shape_elements(program_shape(program, dot->operands[1]));
+}
+
+static bool passes_scores(const struct instruction *instruction) {
+    return op_is_elementwise(instruction->op) || instruction->op == OP_TRANSPOSE ||
+           instruction->op == OP_RESHAPE || instruction->op == OP_BROADCAST;
+}
+
+static void note_reader(const dotrt_program *program, int value, struct softmax_uses *softmax) {
+    const struct instruction *reader = program_at(program, value);
+
+    if (suits_attention(program, reader) && softmax->pv == 0)
+        softmax->pv = value;
+    else if (reader->op == OP_REDUCE && softmax->pv > 0 && softmax->sum == 0 &&
+             match_sum(program, value, softmax->pv, &softmax->matched))
+        softmax->sum = value;
+    else if (!suits_attention(program, reader))
+        softmax->must_stay |= reader->op != OP_REDUCE || ++softmax->reductions > 1;
+}
+
+static struct scores find_scores(const struct rewrite *rewrite, const struct scores *all,
+                                 int value) {
+    const struct instruction *instruction = program_at(rewrite->from, value);
+    struct scores own = {0};
+
+    for (int i = 0; i < instruction->operand_count; i++) {
+        struct scores operand = all[instruction->operands[i]];
+
+        if (passes_scores(instruction) && operand.operations > 0 &&
+            own.operations + operand.operations < MAX_COPIED &&
+            !(own.softmax && operand.softmax && own.softmax != operand.softmax)) {
+            own.operations = (int)max64(1, own.operations) + operand.operations;
+            own.softmax = own.softmax ? own.softmax : operand.softmax;
+        } else if (operand.softmax) {
+            note_reader(rewrite->from, value, operand.softmax);
+        }
+    }
+
+    if (instruction->op == OP_EXP && own.operations > 0 && !own.softmax)
+        own.softmax = NEW(rewrite->scratch, struct softmax_uses);
+    own.operations += computes_scores(rewrite->from, instruction);
+    return own;
+}
+
+static bool is_rewritten(const struct softmax_uses *softmax) {
+    return softmax && softmax->sum > 0 && !softmax->must_stay;
+}
+
+/* ---- The rewrite ----------------------------------------------------------------------------- */
+
+struct copies {
+    struct {
+        int original, copy;
+    } items[MAX_COPIED];
+    int count;
+};
+
+static int emit_copy(struct rewrite *rewrite, const struct scores *all, int value,
+                     struct copies *copies) {
+    const struct instruction *instruction = program_at(rewrite->from, value);
+    if (all[value].operations == 0)
+        return rewrite->values[value];
+
+    for (int i = 0; i < copies->count; i++) {
+        if (copies->items[i].original == value)
+            return copies->items[i].copy;
+    }
+
+    int *operands = NEW_ARRAY(rewrite->scratch, int, instruction->operand_count);
+    for (int i = 0; i < instruction->operand_count; i++)
+        operands[i] = instruction->op == OP_DOT
+                          ? rewrite->values[instruction->operands[i]]
+                          : emit_copy(rewrite, all, instruction->operands[i], copies);
+
+    copies->items[copies->count].original = value;
+    return copies->items[copies->count++].copy =
+               emit(&rewrite->to, request_like(instruction, operands));
+}
+
+static int emit_value(struct rewrite *rewrite, const struct scores *all, int value) {
+    const struct instruction *instruction = program_at(rewrite->from, value);
+    int *operands = NEW_ARRAY(rewrite->scratch, int, instruction->operand_count);
+
+    for (int i = 0; i < instruction->operand_count; i++) {
+        int operand = instruction->operands[i];
+        const struct softmax_uses *softmax = all[operand].softmax;
+
+        if (is_rewritten(softmax) && softmax->sum == value)
+            return emit_row_sum(rewrite, value, &softmax->matched);
+        operands[i] = is_rewritten(softmax) && instruction->op == OP_DOT && softmax->pv != value
+                          ? emit_copy(rewrite, all, operand, &(struct copies){0})
+                          : rewrite->values[operand];
+    }
+    return emit(&rewrite->to, request_like(instruction, operands));
+}
+
+dotrt_error *rewrite_softmax_gradients(struct rewrite *rewrite) {
+    const dotrt_program *program = rewrite->from;
+    int count = program->instructions.count,
+        *found = &rewrite->statistics->counts[STAT_SOFTMAX_GRADIENT];
+    if (!rewrite->fuses_attention)
+        return NULL;
+
+    struct scores *all = NEW_ARRAY(rewrite->scratch, struct scores, count);
+    for (int value = 0; value < count; value++)
+        all[value] = find_scores(rewrite, all, value);
+
+    FOR_EACH(const struct port *, result, program->ports[DOTRT_RESULTS]) {
+        if (all[result->value].softmax)
+            all[result->value].softmax->must_stay = true;
+    }
+
+    for (int value = 0; value < count; value++)
+        *found += program_at(program, value)->op == OP_EXP && is_rewritten(all[value].softmax);
+    if (*found == 0)
+        return NULL;
+
+    TRY(rewrite_begin(rewrite));
+    for (int value = 0; value < count; value++) {
+        rewrite->to.name = program_at(program, value)->name;
+        rewrite_replace(rewrite, value, emit_value(rewrite, all, value));
+    }
+    return rewrite_finish(rewrite);
+}

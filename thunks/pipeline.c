@@ -27,9 +27,9 @@ static const struct pass passes[] = {
     {"common", .on_program = eliminate_common_subexpressions, .optional = true, .reshapes = true},
     {"reassociate", .on_program = reassociate_dots, .optional = true, .reshapes = true},
     {"fp8-dots", .on_program = narrow_fp8_dots, .optional = true, .reshapes = true},
+    {"siblings", .on_program = concatenate_siblings, .optional = true, .reshapes = true},
     {"softmax-gradients", .on_program = rewrite_softmax_gradients, .optional = true,
      .reshapes = true},
-    {"siblings", .on_program = concatenate_siblings, .optional = true, .reshapes = true},
     {"expand-dots", .on_program = expand_dots},
     {"expand-collectives", .on_program = expand_collectives},
     {"lower", .on_plan = lower_program},
@@ -176,17 +176,20 @@ static void begin_map(struct compilation *compilation, dotrt_program *program) {
 static dotrt_error *run_rewrite(struct compilation *compilation, program_pass *pass) {
     struct planner *planner = &compilation->planner;
     struct rewrite *rewrite = &compilation->rewrite;
+    const struct target *target = &planner->plan->target;
 
-    *rewrite = (struct rewrite){planner->scratch,
-                                planner->program,
-                                planner->options,
-                                planner->plan->target.has_attention && planner->generates,
-                                planner->plan->target.tensor_cores,
-                                planner->plan->target.splits_f32 && planner->generates,
-                                planner->plan->target.takes_mxfp8,
-                                planner->plan->target.bandwidth,
-                                planner->plan->target.launch_seconds,
-                                .statistics = &planner->plan->statistics};
+    *rewrite = (struct rewrite){
+        .scratch = planner->scratch,
+        .from = planner->program,
+        .options = planner->options,
+        .tensor_cores = target->tensor_cores,
+        .kernel_splits = target->splits_f32 && planner->generates,
+        .fuses_attention = target->has_attention && planner->generates,
+        .keeps_mxfp8 = target->takes_mxfp8,
+        .bandwidth = target->bandwidth,
+        .launch_seconds = target->launch_seconds,
+        .statistics = &planner->plan->statistics,
+    };
     TRY(pass(rewrite));
     if (!rewrite->to.program)
         return NULL;

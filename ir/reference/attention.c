@@ -40,7 +40,8 @@ const bool *mark_attention_dots(struct arena *arena, const dotrt_program *progra
 
             int dot = reader->op == OP_DOT ? value : found.dot;
             if (found.has_exp && dot >= 0)
-                marks[dot] = true;
+                marks[program_at(program, dot)->operands[0]] =
+                    marks[program_at(program, dot)->operands[1]] = true;
         }
     }
     return marks;

@@ -240,8 +240,8 @@ struct estimate compute_dot(struct reference *reference, const struct instructio
 
     /* The program rounds each weight once, and the kernel does so at another scale. */
     dotrt_type narrow = factors[0].multiplied_as;
-    if (reference->attention_dots && type_bits(narrow) == 16 &&
-        reference->attention_dots[instruction - program_at(reference->program, 0)])
+    if (reference->in_attention && type_bits(narrow) == 16 &&
+        reference->in_attention[factors[0].value] && reference->in_attention[factors[1].value])
         sum.carried +=
             2 * type_roundoff(narrow) * sum.magnitudes + type_smallest(narrow) * sum.factors;
 

@@ -42,7 +42,7 @@ struct reference {
     struct reference *const *ranks;
 
     int64_t work_limit; /* optional; an element that is computed after this much is undecided */
-    const bool *attention_dots; /* optional: from mark_attention_dots, to widen their bounds */
+    const bool *in_attention; /* optional: from mark_attention_dots, to widen some bounds */
 
     /* The remaining fields start as zero. */
     bool left_range; /* some finite value so far was too large for its type */
@@ -62,7 +62,8 @@ struct estimate reference_compute(struct reference *reference, int value, const 
  * computed value. */
 struct estimate reference_operand(struct reference *reference, int value, const int64_t *index);
 
-/* Returns a flag for each instruction: whether it is a dot that flash attention rounds otherwise.
+/* Returns a flag for each instruction: whether it is an operand of a dot that flash attention
+ * rounds otherwise.
  */
 const bool *mark_attention_dots(struct arena *arena, const dotrt_program *program);
 

@@ -26,8 +26,9 @@ void add_product(struct sum *sum, const struct estimate *a, const struct estimat
         sum->factors += size_a + size_b;
         if (a->bound > 0 || b->bound > 0)
             sum->carried += a->bound * (size_b + b->bound) + b->bound * size_a;
-    } else if ((a->bound > 0 && a->bound >= size_a) || (b->bound > 0 && b->bound >= size_b)) {
-        sum->carried = INFINITY; /* an infinity times what may be zero */
+    } else if (is_undecided(*a) || is_undecided(*b) || (a->bound > 0 && a->bound >= size_a) ||
+               (b->bound > 0 && b->bound >= size_b)) {
+        sum->carried = INFINITY; /* an undecided NaN, or an infinity times what may be zero */
     }
 
     sum->total.integer += a->value.integer * b->value.integer;

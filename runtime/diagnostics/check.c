@@ -274,7 +274,7 @@ static void begin_reference(struct check *check, const dotrt_program *program,
     if (check->plan->statistics.counts[STAT_ATTENTION] +
             check->plan->statistics.counts[STAT_SOFTMAX_GRADIENT] >
         0)
-        check->reference.attention_dots = mark_attention_dots(&check->arena, program);
+        check->reference.in_attention = mark_attention_dots(&check->arena, program);
 }
 
 /* Values that the reference evaluator cannot compute are trusted as the device gave them. */

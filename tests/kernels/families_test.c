@@ -14,7 +14,7 @@ static enum statistic first_missing(const struct tally *tally, const enum statis
 }
 
 /* The emulator takes half a second to build each program, so the emulator runs few programs, and
- * more only while one of the statistics is zero. */
+ * more only while the solver has seldom run or one of the statistics is zero. */
 static void check_family(dotrt_device *device, enum recipe recipe,
                          const enum statistic *statistics) {
     enum {
@@ -25,7 +25,8 @@ static void check_family(dotrt_device *device, enum recipe recipe,
     int count = 0;
 
     for (; count < MANY; count++) {
-        if (count >= FEW && !is_gpu(device) && first_missing(&tally, statistics) == STAT_COUNT)
+        if (count >= FEW && !is_gpu(device) && tally.forced_steps >= count / 2 &&
+            first_missing(&tally, statistics) == STAT_COUNT)
             break;
         ASSERT_OK(check_random_program(device, recipe, (uint64_t)count, &tally));
     }

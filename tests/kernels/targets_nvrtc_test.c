@@ -69,6 +69,11 @@ static const char other_families[] =
     ", lhs_ragged_dims={0}, rhs_group_dims={0}\n"
     "ROOT all = tuple(columns, turned, solved, ragged)\n}";
 
+static const char large_attention[] =
+    "q = bf16[32,4096,128] parameter(0)\nk = bf16[32,4096,128] parameter(1)\n"
+    "s = einsum(q, k), equation=\"bmd,bnd->bmn\"\np = logistic(s)\n"
+    "out = einsum(p, k), equation=\"bmn,bnd->bmd\"";
+
 struct selection {
     const struct target *target;
     struct arena arena;
@@ -106,6 +111,7 @@ static void select_from(struct selection *selection, dotrt_program *program, con
 
 static void select_kernels(struct selection *selection) {
     select_from(selection, parse(other_families), "grouped");
+    select_from(selection, parse(large_attention), "attention");
 
     for (enum recipe recipe = RECIPE_PROGRAM; recipe < RECIPE_COUNT; recipe++) {
         for (uint64_t seed = 0; seed < SEEDS; seed++) {

@@ -36,10 +36,14 @@ static void fire_every_rewrite(dotrt_device *device) {
     check_seeds(device, RECIPE_LAYERS, 0, 1000, &tally);
     print_effects(&tally, stdout);
 
-    /* The fake GPU target has no generated kernels. tests/kernels/ checks that those fusions
-     * fire. */
-    for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
-        if (statistic < STAT_PRODUCT || statistic > STAT_CHAINED || statistic == STAT_MERGED)
+    /* The fake GPU target has no generated kernels. tests/kernels/ checks that the rewrites for
+     * those fire, and control_test.c checks those of control flow. */
+    for (enum statistic statistic = STAT_DEAD; statistic < STAT_COUNT; statistic++) {
+        bool needs_kernels =
+            statistic == STAT_SOFTMAX_GRADIENT ||
+            (statistic >= STAT_PRODUCT && statistic <= STAT_SCATTER && statistic != STAT_MERGED);
+
+        if (!needs_kernels)
             cr_expect_gt(tally.statistics.counts[statistic], 0, "%s.%s never fired",
                          statistic_table[statistic].pass, statistic_table[statistic].name);
     }

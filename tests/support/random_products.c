@@ -412,7 +412,7 @@ static int mix(struct generator *generator, int scores, dotrt_type type, bool ov
 int random_gradients(struct generator *generator) {
     struct emitter *to = &generator->to;
     dotrt_shape queries = {one_in(generator, 2) ? DOTRT_BF16 : DOTRT_F16, 3,
-                           .dims = {1 + below(generator, 2), 8 + extent_up_to(generator, 150)}};
+                           .dims = {1 + below(generator, 3), 8 + extent_up_to(generator, 150)}};
     int64_t keys = 8 + extent_up_to(generator, 150);
 
     int scores = with_spread(generator, OP_SUBTRACT, wide_scores(generator, queries, keys));

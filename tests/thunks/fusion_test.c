@@ -71,7 +71,7 @@ PLAN_TEST(elementwise_fusion, a_norm_that_keeps_its_scale_is_one_step) {
                            "s = multiply(x, x)\nt = reduce(s, zero), dimensions={1}, to_apply=sum\n"
                            "scale = rsqrt(t)\nall = f32[96,200] broadcast(scale), dimensions={0}\n"
                            "y = multiply(x, all)\nROOT both = tuple(y, scale)\n}"),
-                     defaults, "merge", "merged=1", 1);
+                     defaults, "fuse", "fused=3", 1);
 }
 
 PLAN_TEST(elementwise_fusion, nothing_merges_across_a_dot_that_stands_between) {

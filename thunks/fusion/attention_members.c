@@ -12,43 +12,6 @@ static void sort_by(struct keyed_access scores) {
     nest_fold(scores.nest);
 }
 
-int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access reader) {
-    int buffer = reader.nest->accesses.items[reader.access].buffer;
-
-    for (int turn = 0; turn < 2; turn++) {
-        int store = nest_sole_access(&scores->nest, buffer);
-        if (store < 0)
-            return -1;
-
-        sort_by((struct keyed_access){&scores->nest, store, ROLE_N});
-        if (access_same_order(&scores->nest, store, ROLE_N, reader.nest, reader.access,
-                              reader.keys))
-            return store;
-        product_swap(arena, scores);
-    }
-    return -1;
-}
-
-int orient_pv(struct arena *arena, struct thunk *pv, int buffer) {
-    int weights = nest_sole_access(&pv->nest, buffer);
-    if (weights >= 0 && product_multiplies(pv, weights, ACCESS_RHS)) {
-        product_swap(arena, pv);
-        weights = nest_sole_access(&pv->nest, buffer);
-    }
-
-    const struct node *nodes = pv->expression.nodes.items;
-    const struct node *left = &nodes[nodes[product_dots(pv).nodes[0]].operands[ACCESS_LHS]];
-    if (node_applies(left, OP_CONVERT) && nodes[left->operands[0]].type == DOTRT_F32)
-        left = &nodes[left->operands[0]];
-    if (left->kind != NODE_LOAD || left->access != weights ||
-        product_multiplies(pv, weights, ACCESS_RHS) ||
-        product_multiplies(pv, weights, ACCESS_RESULT))
-        return -1;
-
-    sort_by((struct keyed_access){&pv->nest, weights, ROLE_K});
-    return weights;
-}
-
 static symint stride_of(struct keyed_access scores, int axis) {
     return scores.nest->accesses.items[scores.access].strides[axis];
 }
@@ -87,6 +50,67 @@ static void adopt_batches(struct keyed_access own, struct keyed_access other) {
     sort_by(own);
 }
 
+/* Orders the axes of one role as the reader has them. */
+static void adopt_order(struct keyed_access own, enum role role, struct keyed_access reader) {
+    enum role readers = role == own.keys ? reader.keys : role;
+    int placed = 0;
+
+    for (int theirs = 0; theirs <= nest_find(reader.nest, readers); theirs++) {
+        symint low = stride_of(reader, theirs);
+        symint high = sym_multiply(low, reader.nest->extents[theirs]);
+        if (reader.nest->roles[theirs] != readers)
+            continue;
+
+        for (int axis = 0; axis <= nest_find(own.nest, role) - placed; axis++) {
+            int part = own.nest->roles[axis] == role ? cut_between(own, axis, low, high) : -1;
+            if (part >= 0) {
+                nest_move_axis(own.nest, part, nest_find(own.nest, role));
+                placed++;
+                axis = part - 1;
+            }
+        }
+    }
+}
+
+int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access reader) {
+    int buffer = reader.nest->accesses.items[reader.access].buffer;
+
+    for (int turn = 0; turn < 2; turn++) {
+        int store = nest_sole_access(&scores->nest, buffer);
+        if (store < 0)
+            return -1;
+
+        struct keyed_access own = {&scores->nest, store, ROLE_N};
+        sort_by(own);
+        adopt_order(own, ROLE_N, reader);
+        if (access_same_order(&scores->nest, store, ROLE_N, reader.nest, reader.access,
+                              reader.keys))
+            return store;
+        product_swap(arena, scores);
+    }
+    return -1;
+}
+
+int orient_pv(struct arena *arena, struct thunk *pv, int buffer) {
+    int weights = nest_sole_access(&pv->nest, buffer);
+    if (weights >= 0 && product_multiplies(pv, weights, ACCESS_RHS)) {
+        product_swap(arena, pv);
+        weights = nest_sole_access(&pv->nest, buffer);
+    }
+
+    const struct node *nodes = pv->expression.nodes.items;
+    const struct node *left = &nodes[nodes[product_dots(pv).nodes[0]].operands[ACCESS_LHS]];
+    if (node_applies(left, OP_CONVERT) && nodes[left->operands[0]].type == DOTRT_F32)
+        left = &nodes[left->operands[0]];
+    if (left->kind != NODE_LOAD || left->access != weights ||
+        product_multiplies(pv, weights, ACCESS_RHS) ||
+        product_multiplies(pv, weights, ACCESS_RESULT))
+        return -1;
+
+    sort_by((struct keyed_access){&pv->nest, weights, ROLE_K});
+    return weights;
+}
+
 bool pass_on_chip(struct thunk *scores, int store, struct keyed_access reader) {
     struct keyed_access writer = {&scores->nest, store, ROLE_N};
     struct access *read = &reader.nest->accesses.items[reader.access];
@@ -96,6 +120,10 @@ bool pass_on_chip(struct thunk *scores, int store, struct keyed_access reader) {
     adopt_batches(writer, reader);
     if (reader.keys == ROLE_K)
         adopt_batches(reader, writer);
+
+    adopt_order(writer, ROLE_BATCH, reader);
+    adopt_order(writer, ROLE_M, reader);
+    adopt_order(writer, ROLE_N, reader);
 
     if (!sym_equal(thunk_access(scores, store)->offset, read->offset) ||
         !access_same_order(own, store, ROLE_BATCH, reader.nest, reader.access, ROLE_BATCH) ||

@@ -71,7 +71,8 @@ static void print_prefetch(struct kernel *member) {
     struct points key = {.at = {[ROLE_BATCH] = "batch", [ROLE_N] = "n"}, ROLE_N, .count = 1};
     bool marks[MAX_NODES];
 
-    text_add(&member->body, "__forceinline__ void prefetch(index batch, index n, u32 *sink) const {\n");
+    text_add(&member->body,
+             "__forceinline__ void prefetch(index batch, index n, u32 *sink) const {\n");
     product_mark(product, ACCESS_RESULT, marks);
 
     FOR_EACH_INDEXED(i, const struct node *, node, product->expression.nodes) {

@@ -86,10 +86,10 @@ struct gpu_costs {
     double attention_key_latency; /* for each key, in the last block of an SM */
 
     /* attention with TMA; a step is one tile of keys in one warpgroup */
-    double attention_tma_mma_time;       /* of a step's MMAs, relative to cuBLAS */
-    double attention_tma_step_time;      /* for which a step occupies the SM besides, */
-    double attention_tma_key_time;       /* and each of its keys */
-    double attention_tma_step_latency;   /* the same two, for the warpgroup itself */
+    double attention_tma_mma_time;     /* of a step's MMAs, relative to cuBLAS */
+    double attention_tma_step_time;    /* for which a step occupies the SM besides, */
+    double attention_tma_key_time;     /* and each of its keys */
+    double attention_tma_step_latency; /* the same two, for the warpgroup itself */
     double attention_tma_key_latency;
     double attention_tma_gradient_time;  /* of a key with two scorers, relative to that */
     double attention_tma_column_latency; /* to start and store a tile of queries */

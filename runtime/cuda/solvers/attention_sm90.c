@@ -294,7 +294,8 @@ static double estimate(const struct attention_problem *problem) {
     const struct gemm_problem *pv = attention_pv(problem);
 
     bool is_persistent = geometry->persistent_blocks > 0;
-    double resident = fmin(geometry->max_occupancy, ceil(geometry->blocks / target->multiprocessors));
+    double resident =
+        fmin(geometry->max_occupancy, ceil(geometry->blocks / target->multiprocessors));
     double waves = geometry->blocks / resident / target->multiprocessors;
     double step = step_seconds(problem, resident * geometry->tile.m / GROUP_ROWS);
     double ends = costs->attention_tma_column_latency * (GROUP_ROWS + geometry->tile.n) *

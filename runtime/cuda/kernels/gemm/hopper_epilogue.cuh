@@ -137,9 +137,9 @@ __forceinline__ void store_from_registers(const P &p, const Sum (&sums)[MmasM][H
     for (int square = 0; square < squares; square++) {
         int mma = square / across, half = square % across * 2;
 
-        result_square<P, Sum>::of(sums[mma][half], sums[mma][half + 1]).template store<Index>(p, tile.batch,
-                                    {top + mma * 64, tile.rows.end},
-                                    {tile.columns.start + half * 8, tile.columns.end});
+        result_square<P, Sum>::of(sums[mma][half], sums[mma][half + 1])
+            .template store<Index>(p, tile.batch, {top + mma * 64, tile.rows.end},
+                                   {tile.columns.start + half * 8, tile.columns.end});
         idle_for((square + 1) * each, start);
     }
 }

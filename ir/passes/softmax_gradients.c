@@ -99,6 +99,17 @@ static void relabel(struct labelled *labelled, int old, int label) {
         labelled->labels[find_label(labelled, old)] = label;
 }
 
+/* The rewrite undoes the division, which takes a divisor that is not zero. */
+static bool is_softmax(const dotrt_program *program, const struct factors *weights) {
+    if (weights->dot.value >= 0 || weights->count != 1 || !weights->of_rows[0].divides)
+        return false;
+
+    const struct instruction *sum = program_at(program, weights->of_rows[0].source.value);
+    return sum->op == OP_REDUCE && sum->attributes.reducer == REDUCER_ADD &&
+           skip_views(program, label_dimensions(program, sum->operands[0])).value ==
+               weights->exp.value;
+}
+
 /* Labels O, given the labels that the exp has in the sum. */
 static bool label_output(const dotrt_program *program, int pv, int side, struct row_sum *sum) {
     struct labelled own = label_dimensions(program, pv);
@@ -114,12 +125,11 @@ static bool label_output(const dotrt_program *program, int pv, int side, struct 
             sum->output.labels[d] = place >= 0 ? sum->terms.exp.labels[place] : HEAD;
     }
 
-    /* Only a divisor can be undone, since a factor may be zero. */
     return find_label(&sum->output, sum->key) < 0 &&
            count_labels(&sum->output) == count_labels(&sum->terms.exp) &&
            factorise(program, label_dot_operand(program, &sum->output, side, sum->key), sum->key,
                      &sum->weights) &&
-           sum->weights.dot.value < 0 && sum->weights.count == 1 && sum->weights.of_rows[0].divides;
+           is_softmax(program, &sum->weights);
 }
 
 /* True if dP and O come from the same V. */

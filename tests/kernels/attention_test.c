@@ -129,6 +129,51 @@ KERNEL_TEST(attention, row_max_and_sum_follow_the_program_for_masked_and_nan_row
     trial_release(&trial);
 }
 
+/* The arguments are the start of the maximum, and the division that follows P V. */
+static const char divided_late[] =
+    "q = f16[2,70,24] parameter(0)\nk = f16[2,90,24] parameter(1)\nv = f16[2,90,40] parameter(2)\n"
+    "d = f32[2,70,90] einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
+    "low = f32[] constant(%s)\nzero = f32[] constant(0)\n"
+    "most = reduce(d, low), dimensions={2}, to_apply=maximum\n"
+    "mosts = f32[2,70,90] broadcast(most), dimensions={0,1}\n"
+    "less = subtract(d, mosts)\npower = exponential(less)\nh = f16[2,70,90] convert(power)\n"
+    "total = reduce(power, zero), dimensions={2}, to_apply=add\n"
+    "totals = f32[2,70,40] broadcast(total), dimensions={0,1}\n"
+    "zeros = f32[2,70,40] broadcast(zero), dimensions={}\n"
+    "mixed = f32[2,70,40] einsum(h, v), equation=\"bmn,bnd->bmd\"\n%s";
+
+static void expect_the_mean_of_ones(dotrt_device *device, dotrt_program *program, double query) {
+    struct trial trial = begin_trial(device, program);
+    trial.options.solver = "attention";
+    fill_parameter(&trial, 0, query);
+    fill_parameter(&trial, 1, 1);
+    fill_parameter(&trial, 2, 1);
+
+    run_trial(&trial);
+    cr_expect_float_eq(element_of(&trial, DOTRT_RESULTS, 0, 0), 1, 1e-3);
+    trial_release(&trial);
+}
+
+KERNEL_TEST(attention, a_sum_that_also_guards_its_division_stays_in_memory) {
+    expect_the_mean_of_ones(
+        device,
+        parse(
+            divided_late, "-inf",
+            "safe = maximum(totals, zeros)\nmean = divide(mixed, safe)\n"
+            "has_keys = compare(totals, zeros), direction=GT\nout = select(has_keys, mean, zeros)"),
+        0);
+}
+
+/* Every score is -24, and exp(-24) is 0 in f16. */
+KERNEL_TEST(attention, a_floor_on_the_maximum_does_not_flush_the_weights) {
+    expect_the_mean_of_ones(
+        device,
+        parse(divided_late, "0",
+              "sums = f32[2,70,90] broadcast(total), dimensions={0,1}\np = divide(power, sums)\n"
+              "w = f16[2,70,90] convert(p)\nout = einsum(w, v), equation=\"bmn,bnd->bmd\""),
+        -1);
+}
+
 static const char gradients[] =
     "q = bf16[%1$d,%2$d,64] parameter(0)\nk = bf16[%1$d,%2$d,64] parameter(1)\n"
     "v = bf16[%1$d,%2$d,64] parameter(2)\ng = bf16[%1$d,%2$d,64] parameter(3)\n"
@@ -166,7 +211,7 @@ static const char differentiated[] =
     "mosts = f32[2,70,90] broadcast(most), dimensions={0,1}\n"
     "less = subtract(s, mosts)\npower = exponential(less)\n"
     "total = reduce(power, zero), dimensions={2}, to_apply=add\n"
-    "totals = f32[2,70,90] broadcast(total), dimensions={0,1}\n"
+    "totals = f32[2,70,90] broadcast(%5$s), dimensions={0,1}\n"
     "p = divide(power, totals)\nh = bf16[2,70,90] convert(p)\n"
     "out = einsum(v, h), equation=\"bnd,bmn->bdm\"\ndv = einsum(h, g), equation=\"bmn,bdm->bnd\"\n"
     "turned = f32[2,90,70] einsum(%1$s, g), equation=\"bnd,bdm->bnm\"\n"
@@ -178,15 +223,16 @@ static const char differentiated[] =
     "ROOT all = tuple(out, dq, dk, dv%4$s)";
 
 KERNEL_TEST(attention, a_differentiated_softmax_becomes_four_kernels_and_a_sum) {
-    expect_optimised(device, parse(differentiated, "v", 2, 1, ""), forced, "softmax-gradients",
-                     "rewritten=1", 5);
+    expect_optimised(device, parse(differentiated, "v", 2, 1, "", "total"), forced,
+                     "softmax-gradients", "rewritten=1", 5);
 }
 
 Test(attention, only_the_sum_of_a_softmaxs_own_gradient_is_rewritten) {
     dotrt_program *others[] = {
-        parse(differentiated, "k", 2, 1, ""),
-        parse(differentiated, "v", 1, 2, ""),
-        parse(differentiated, "v", 2, 1, ", ds"),
+        parse(differentiated, "k", 2, 1, "", "total"),
+        parse(differentiated, "v", 1, 2, "", "total"),
+        parse(differentiated, "v", 2, 1, ", ds", "total"),
+        parse(differentiated, "v", 2, 1, "", "most"),
     };
 
     for (int i = 0; i < COUNT_OF(others); i++) {

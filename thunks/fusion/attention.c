@@ -81,6 +81,7 @@ static bool reads_own_row(const struct thunk *scores, int buffer, const struct t
 /* A division after P·V becomes the softmax's own. Returns false if P·V still reads a statistic. */
 static bool take_division(struct attention *attention, struct thunk *scores, struct thunk *pv) {
     float least = 0;
+    int unread = -1;
     int read = attention->softmax.divides
                    ? -1
                    : take_late_division(attention->arena, pv, &attention->stores, &least);
@@ -95,18 +96,21 @@ static bool take_division(struct attention *attention, struct thunk *scores, str
             (least > attention->softmax.least_sum &&
              (!is_private || attention->stores.reciprocal >= 0)))
             return false;
-        if (is_private)
-            drop_store(&scores->expression.nodes.items[find_store(scores, buffer)]);
 
+        unread = is_private ? buffer : -1;
         attention->softmax.least_sum = fmaxf(attention->softmax.least_sum, least);
         attention->softmax.divides = true;
-        expression_order(attention->arena, &scores->expression, &scores->nest);
         expression_order(attention->arena, &pv->expression, &pv->nest);
     }
 
     FOR_EACH(const struct access *, access, pv->nest.accesses) {
         if (access->buffer >= 0 && find_store(scores, access->buffer) >= 0)
             return false;
+    }
+
+    if (unread >= 0) {
+        drop_store(&scores->expression.nodes.items[find_store(scores, unread)]);
+        expression_order(attention->arena, &scores->expression, &scores->nest);
     }
     return true;
 }

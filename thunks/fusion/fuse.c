@@ -35,8 +35,9 @@ struct fusion {
     struct arena *scratch;
     struct buffer_uses *uses;
     int *homes; /* by position: the position of the thunk that it was fused into */
-    int64_t
-        *reduced; /* by position: the row of a reduction, or of one that it follows elementwise */
+
+    /* By position: the length of a reduction's row, which its elementwise functions inherit. */
+    int64_t *reduced;
     struct duplication *duplications;
 };
 

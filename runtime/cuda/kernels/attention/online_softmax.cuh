@@ -17,7 +17,7 @@ struct online_softmax {
     online_softmax() {
 #pragma unroll
         for (int line = 0; line < Lines; line++)
-            bases[line] = maxima[line] = Form::least_maximum();
+            bases[line] = maxima[line] = float_from_bits(0xff800000);
     }
 
     // While every score of a row so far is masked, the weights must be zero. Subtracting a base of
@@ -90,7 +90,8 @@ struct online_softmax {
 #pragma unroll
         for (int line = 0; line < Lines; line++) {
             Index row = top + 8 * line + threadIdx.x % 32 / 4;
-            float maximum = row_maximum(line), lag = bases[line] - maximum;
+            float maximum = greater_or_nan(row_maximum(line), Form::least_maximum());
+            float lag = bases[line] - maximum;
             float shrink = lag < 0 ? exp2_approx(lag * log2_e) : 1;
             float sum = sums[line] + __shfl_xor_sync(~0u, sums[line], 1);
             float zero_or_nan = Form::splits > 1 ? 0 : maximum - maximum;

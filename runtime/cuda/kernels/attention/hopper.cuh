@@ -183,24 +183,35 @@ struct attention_consumer {
             shared.queries.release(query_iteration());
     }
 
+    // The branches around the stores would keep the shuffles from overlapping, so several squares
+    // are shuffled first. The widest outputs leave no registers for that. This is a recursion,
+    // since NVRTC may not unroll so large a loop, and would then keep the output in memory.
+    template <int First>
+    __forceinline__ void write_squares(index batch, index top) {
+        constexpr int total = PV::head / 16, most = total > 10 ? 1 : 4;
+        constexpr int count = total - First < most ? total - First : most;
+        result_square<PV, float> squares[count];
+        const PV &pv = members.pv;
+
+#pragma unroll
+        for (int i = 0; i < count; i++)
+            squares[i] =
+                squares->of(output.at[0][2 * (First + i)], output.at[0][2 * (First + i) + 1]);
+#pragma unroll
+        for (int i = 0; i < count; i++)
+            squares[i].template store<index>(pv, batch, {top, pv.rows()},
+                                             {index(16 * (First + i)), pv.columns()});
+
+        if constexpr (First + count < total)
+            write_squares<First + count>(batch, top);
+    }
+
     __forceinline__ void write(index batch, index top) {
         constexpr int vector = PV::result::vector;
         const PV &pv = members.pv;
 
         if constexpr (vector > 2) {
-            // The branches around the stores would keep the shuffles from overlapping, so several
-            // squares are shuffled first. The widest outputs leave no registers for that.
-            constexpr int count = PV::head / 16, together = count > 10 ? 1 : 4;
-            result_square<PV, float> squares[together];
-
-#pragma unroll
-            for (int i = 0; i < count; i++) {
-#pragma unroll
-                for (int j = i; i % together == 0 && j < lesser(i + together, count); j++)
-                    squares[j - i] = squares->of(output.at[0][2 * j], output.at[0][2 * j + 1]);
-                squares[i % together].template store<index>(pv, batch, {top, pv.rows()},
-                                                            {index(16 * i), pv.columns()});
-            }
+            write_squares<0>(batch, top);
         } else {
 #pragma unroll
             for (int i = 0; i < output.count; i += vector) {

@@ -260,7 +260,8 @@ struct call {
 };
 
 /* The online softmax between Q·Kᵀ and P·V. If the program also needs each row's maximum or sum, the
- * Q·Kᵀ member has a store for it, whose `op` is OP_MAXIMUM, OP_ADD, or for a reciprocal OP_DIVIDE. */
+ * Q·Kᵀ member has a store for it, whose `op` is OP_MAXIMUM, OP_ADD, or for a reciprocal OP_DIVIDE.
+ */
 struct softmax {
     bool exists;
     bool divides;        /* by the sum of the exponentials */

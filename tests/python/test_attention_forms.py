@@ -238,8 +238,11 @@ def sdpa_window(q, k, v, _bias):
     return functional.scaled_dot_product_attention(q, k, v, (distance >= 0) & (distance < 40))
 
 
+LAYERS = {n: SimpleNamespace(num_key_value_groups=HEADS // n, training=False) for n in (2, HEADS)}
+
+
 def eager_attention(modeling, q, k, v, bias, **options):
-    layer = SimpleNamespace(num_key_value_groups=HEADS // k.size(1), training=False)
+    layer = LAYERS[k.size(1)]
     return modeling.eager_attention_forward(layer, q, k, v, bias, scaling=SIZE**-0.5, **options)[0]
 
 

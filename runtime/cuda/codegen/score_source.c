@@ -5,6 +5,10 @@
 #include "runtime/cuda/codegen/expression_source.h"
 #include "thunks/masks.h"
 
+enum {
+    MAX_KEY_PREFETCHES = 3 /* for one scorer; each takes some shared memory */
+};
+
 static bool is_on_chip(const struct kernel *member, const struct node *transfer) {
     return thunk_access(member->step, transfer->access)->buffer == ON_CHIP_BUFFER;
 }
@@ -69,23 +73,25 @@ static void print_score(struct kernel *member, const char *name, struct points p
 static void print_prefetch(struct kernel *member) {
     const struct thunk *product = member->step;
     struct points key = {.at = {[ROLE_BATCH] = "batch", [ROLE_N] = "n"}, ROLE_N, .count = 1};
+    int count = 0;
     bool marks[MAX_NODES];
 
     text_add(&member->body,
-             "__forceinline__ void prefetch(index batch, index n, u32 *sink) const {\n");
+             "__forceinline__ void prefetch(index batch, index n, u32 *sinks) const {\n");
     product_mark(product, ACCESS_RESULT, marks);
 
     FOR_EACH_INDEXED(i, const struct node *, node, product->expression.nodes) {
-        if (!marks[i] || !loads_from_memory(member, node) || type_bits(node->type) < 8 ||
+        if (count == MAX_KEY_PREFETCHES || !marks[i] || !loads_from_memory(member, node) ||
+            type_bits(node->type) < 8 ||
             !access_moves_along(&product->nest, thunk_access(product, node->access), ROLE_N) ||
             access_moves_along(&product->nest, thunk_access(product, node->access), ROLE_M))
             continue;
 
         text_printf(&member->body, "prefetch_l1(&%s[", kernel_pointer(member, node->access));
         print_place(member, node->access, key);
-        text_add(&member->body, "], sink);\n");
+        text_printf(&member->body, "], sinks + %d);\n", count++);
     }
-    text_add(&member->body, "}\n");
+    text_printf(&member->body, "}\nstatic constexpr int prefetches = %d;\n", count);
 }
 
 static const struct thunk *without_masks(struct arena *arena, const struct thunk *scorer,

@@ -40,4 +40,7 @@ struct stage_ring {
     void release(u32 iteration) {
         empty[slot(iteration)].template arrive_in_cluster<Blocks>();
     }
+
+    // For a stage that each thread reads itself. racecheck follows only a thread's own arrivals.
+    void release_by_thread(u32 iteration) { empty[slot(iteration)].arrive(); }
 };

@@ -262,8 +262,7 @@ struct attention_consumer {
             if (form::masks_finitely && work.tiles.skipped > 0)
                 vote_on_skipped_tiles();
             if (++visit == work.tiles.count) {
-                __syncwarp();
-                shared.works.release(wave++);
+                shared.works.release_by_thread(wave++);
                 visit = 0;
             }
         }

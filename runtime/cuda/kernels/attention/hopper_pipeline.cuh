@@ -77,7 +77,7 @@ struct attention_pipeline {
 
     // A consumer warpgroup has 64 queries.
     static constexpr int groups = form::rows / 64, consumer_warps = 4 * groups;
-    static constexpr int query_warps = 3, work_stages = 2;
+    static constexpr int query_warps = 3, work_stages = 2, prefetching_lanes = 16;
 
     stage_ring<Earlier::stages> earlier_keys;
     stage_ring<Scorer::stages> keys;
@@ -91,7 +91,7 @@ struct attention_pipeline {
     bool votes[work_stages][consumer_warps];
 
     query_work<index> work[work_stages];
-    u32 prefetched[32];
+    u32 prefetched[prefetching_lanes][Earlier::prefetches + Scorer::prefetches + 1];
 
     static attention_pipeline &get() {
         static_assert(form::pipeline_start + sizeof(attention_pipeline) <= PV::shared_bytes);
@@ -106,7 +106,7 @@ struct attention_pipeline {
         if constexpr (form::has_own_values)
             values.init(1, consumer_warps);
         queries.init(query_warps, 4);
-        works.init(1, consumer_warps + 1);
+        works.init(1, 32 * (consumer_warps + 1));
 
         if (threadIdx.x < groups)
             turns[threadIdx.x].init(4);
@@ -182,11 +182,16 @@ struct attention_pipeline {
     // are the softmax's statistics.
     __forceinline__ void prefetch_for_epilogues(const Members &members, index batch, index first) {
         u32 lane = threadIdx.x % 32;
-        index key = lesser<index>(first + lane * form::keys / 32, members.scorer.columns() - 1);
+        index key = lesser<index>(first + lane * form::keys / prefetching_lanes,
+                                  members.scorer.columns() - 1);
+        if (Earlier::prefetches + Scorer::prefetches == 0 || lane >= prefetching_lanes)
+            return;
 
+        cp_async_wait<0>();
         if constexpr (form::has_earlier)
-            members.earlier.prefetch(batch, key, &prefetched[lane]);
-        members.scorer.prefetch(batch, key, &prefetched[lane]);
+            members.earlier.prefetch(batch, key, prefetched[lane] + Scorer::prefetches);
+        members.scorer.prefetch(batch, key, prefetched[lane]);
+        cp_async_commit();
     }
 
     __forceinline__ void load_keys(const Members &members, const tensor_map *maps) {
@@ -213,10 +218,8 @@ struct attention_pipeline {
                     tiles.count += count_votes(wave, polls, tiles);
             }
 
-            __syncwarp();
-            works.release(wave);
+            works.release_by_thread(wave);
         }
-        cp_async_commit();
         cp_async_wait<0>();
     }
 

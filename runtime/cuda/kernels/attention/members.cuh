@@ -7,7 +7,7 @@
 //   open_score(...)                         the same, where the masks are known to keep the scores
 //   mask(batch, rows)                       returns a function from a span of keys to an interval:
 //                                           whether the masks keep the scores there
-//   prefetch(batch, key, sink)              brings into L1 what the epilogue loads for a key
+//   prefetch(batch, key, sinks)             brings the key's own `prefetches` loads into L1
 //   store_statistics(batch, row, maximum, sum)
 //
 // `Form` has the constants that solvers/attention.c prints.

@@ -56,6 +56,9 @@ static void draw_sizes(struct form *form, int scale) {
     form->keys = (int)round_up(130 + draw(form, (decodes ? 900 : 270) * scale),
                                form->page > 0 ? form->page : DRAW_FROM(form, 1, 8, 128));
 
+    /* If the result's rows are as long as the scores', `fuse` moves a late division's sum there. */
+    form->width -= form->width == form->keys ? 8 : 0;
+
     form->rows =
         arena_printf(arena, "[%d,%d,%d,%d]", form->batch, form->heads, form->group, form->queries);
     form->scores = arena_printf(arena, "[%d,%d,%d,%d,%d]", form->batch, form->heads, form->group,
@@ -77,7 +80,8 @@ static const char *add_cache(struct form *form, const char *name) {
         return "bnhd";
     }
 
-    int layout = DRAW_FROM(form, 0, 0, 1, 2);
+    /* The widest heads need TMA, which cannot read transposed keys of an odd number. */
+    int layout = DRAW_FROM(form, 0, 0, 1, d > 192 && n % 8 > 0 ? 1 : 2);
     LINE(form, "%s.once = %s[%d,%d,%d,%d] parameter(%d)", name, form->type, b, layout == 1 ? n : h,
          layout == 0   ? n
          : layout == 1 ? h

@@ -27,6 +27,7 @@ enum {
     SLOTS = 3,
     SLOT_FLOATS = BOUND * WIDTH + 4,
     ALLOWED_GROWTH = 4 << 20,
+    GPU_WARM_UP_SECONDS = 12,
 };
 
 /* With w all ones and x all v, the result is 32 v + 32 v + v n. */
@@ -234,8 +235,8 @@ int main(int count, char **words) {
         start(&workers[i], on_gpu);
     }
 
-    /* By a third of the time, the caches are full. */
-    pause_for(seconds / 3);
+    /* By a third of the time, the caches are full. A GPU first compiles kernels for each bucket. */
+    pause_for(seconds / 3 + (on_gpu ? GPU_WARM_UP_SECONDS : 0));
     struct usage early = measure(on_gpu);
     pause_for(seconds * 2 / 3);
     struct usage late = measure(on_gpu);

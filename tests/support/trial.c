@@ -76,6 +76,17 @@ static dotrt_error *allocate(struct trial *trial, size_t index) {
     return error;
 }
 
+static void free_buffers(struct trial *trial) {
+    for (size_t i = 0; i < trial->buffer_count; i++)
+        dotrt_device_free(trial->device, trial->allocations[i]);
+
+    free(trial->allocations);
+    free(trial->buffers);
+    trial->buffer_count = 0;
+    trial->allocations = NULL;
+    trial->buffers = NULL;
+}
+
 dotrt_error *trial_bind(struct trial *trial) {
     size_t result_count = dotrt_program_port_count(trial->program, DOTRT_RESULTS);
     size_t count = parameter_count(trial) + result_count + 1;
@@ -91,6 +102,7 @@ dotrt_error *trial_bind(struct trial *trial) {
     if (!trial->weights)
         TRY(dotrt_weights_create(trial->device, &trial->weights));
 
+    free_buffers(trial);
     trial->buffers = calloc(count, sizeof *trial->buffers);
     trial->allocations = calloc(count, sizeof *trial->allocations);
     if (!trial->buffers || !trial->allocations)
@@ -200,21 +212,13 @@ dotrt_error *trial_check(struct trial *trial, dotrt_check_report *report) {
 }
 
 void trial_reset(struct trial *trial) {
-    for (size_t i = 0; i < trial->buffer_count; i++)
-        dotrt_device_free(trial->device, trial->allocations[i]);
-
+    free_buffers(trial);
     dotrt_weights_release(trial->weights);
-    trial->weights = NULL;
-
-    free(trial->allocations);
-    free(trial->buffers);
     dotrt_arrays_release(trial->arrays[DOTRT_PARAMETERS]);
     dotrt_arrays_release(trial->arrays[DOTRT_RESULTS]);
     dotrt_program_release(trial->sized);
 
-    trial->buffer_count = 0;
-    trial->allocations = NULL;
-    trial->buffers = NULL;
+    trial->weights = NULL;
     trial->arrays[DOTRT_PARAMETERS] = trial->arrays[DOTRT_RESULTS] = NULL;
     trial->sized = NULL;
 }

@@ -25,7 +25,7 @@ static double contiguous_bytes(const struct nest *nest, const struct access *acc
     int64_t run = 1;
 
     for (int axis = nest->rank - 1; axis >= 0; axis--) {
-        if (abs64(access->strides[axis].value) != run)
+        if (nest->roles[axis] == ROLE_LOOKUP || abs64(access->strides[axis].value) != run)
             continue;
 
         int64_t extent = nest->extents[axis].value, count = covered[nest->roles[axis]];

@@ -189,6 +189,8 @@ static int import(struct outliner *outliner, struct scope *scope, int outer) {
 int scope_value(struct outliner *outliner, struct scope *scope, struct copied copied) {
     if (copied.scope == scope)
         return copied.value;
+
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the value is of an enclosing scope */
     return import(outliner, scope, scope_value(outliner, scope->call->caller, copied));
 }
 

@@ -150,12 +150,14 @@ static struct thunk *redirect_thunk(struct arena *arena, const struct thunk *thu
                                     const struct indexed_move *move) {
     if (thunk->kind == THUNK_CONTRACTION || thunk->kind == THUNK_RAGGED)
         thunk = product_from(arena, thunk);
-    if (!thunk || thunk->kind == THUNK_CHAIN || thunk_member_count(thunk) > MAX_MEMBERS ||
+
+    int count = thunk ? thunk_member_count(thunk) : 0;
+    if (count <= 0 || count > MAX_MEMBERS || thunk->kind == THUNK_CHAIN ||
         !(thunk_has_nodes(thunk) || thunk_has_members(thunk)))
         return NULL;
 
     struct thunk *members[MAX_MEMBERS];
-    for (int i = 0; i < thunk_member_count(thunk); i++) {
+    for (int i = 0; i < count; i++) {
         if (!(members[i] = redirect_leaf(arena, thunk_member(thunk, i), move)))
             return NULL;
     }

@@ -107,7 +107,7 @@ static struct leaves begin_loop(struct importer *importer, const struct values *
     struct leaves all = {0}, carries = {0};
     list_leaves(scratch, state, &all);
 
-    for (int i = 0; i < all.list.count; i++) {
+    for (int i = 0; i < changes->list.count && i < all.list.count; i++) {
         if (changes->list.items[i]) {
             *all.list.items[i] = declare(importer, OP_LOOP_CARRY, all.list.items[i], 1);
             APPEND(scratch, &carries.list, all.list.items[i]);

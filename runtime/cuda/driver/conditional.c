@@ -68,6 +68,7 @@ static dotrt_error *add_node(struct conditional *conditional, CUstream stream, C
     TRY(DRIVER(gpu, cuStreamGetCaptureInfo, stream, &status, NULL, NULL, &earlier, &edges, &count));
     TRY(DRIVER(gpu, cuGraphAddNode, &node, graph, earlier, NULL, count, &parameters));
 
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): cuGraphAddNode has set the pointer */
     *body = parameters.conditional.phGraph_out[0];
     return DRIVER(gpu, cuStreamUpdateCaptureDependencies, stream, &node, NULL, 1,
                   CU_STREAM_SET_CAPTURE_DEPENDENCIES);

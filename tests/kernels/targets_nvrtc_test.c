@@ -56,7 +56,8 @@ static const struct family {
     {"attention/hopper.cuh", GPU_WGMMA},
 };
 
-/* For the families that the random programs do not reach. */
+/* For the families that the random programs do not reach, and the sort with the most static shared
+ * memory. */
 static const char other_families[] =
     "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }\n"
     "ENTRY e {\nx = f32[512,256] parameter(0)\nzero = f32[] constant(0)\n"
@@ -67,7 +68,8 @@ static const char other_families[] =
     "t = f16[600,64] parameter(2)\nw = f16[3,64,50] parameter(3)\nsizes = s32[3] parameter(4)\n"
     "ragged = f16[600,50] ragged-dot(t, w, sizes), " BY_ROWS
     ", lhs_ragged_dims={0}, rhs_group_dims={0}\n"
-    "ROOT all = tuple(columns, turned, solved, ragged)\n}";
+    "keys = f32[64,4096] parameter(5)\nsorted = sort(keys), dimensions={1}\n"
+    "ROOT all = tuple(columns, turned, solved, ragged, sorted)\n}";
 
 static const char large_attention[] =
     "q = bf16[32,4096,128] parameter(0)\nk = bf16[32,4096,128] parameter(1)\n"

@@ -48,12 +48,18 @@ inline unsigned lanes_with_digit(unsigned digit) {
     return lanes;
 }
 
+// Each instance of a template would get its own array, and static shared memory ends at 48 KiB.
+inline auto &counts_of_warps() {
+    __shared__ unsigned counts[radix_warps][radix];
+    return counts;
+}
+
 // Puts a tile into `items` in the stable order of one digit. `item_at` may read `items` itself.
 // Returns the place of the first item whose digit is the thread's index.
 template <int Tile, class Item, class ItemAt>
 __forceinline__ unsigned sort_by_digit(Item *items, int shift, ItemAt item_at) {
     constexpr int each = Tile / radix;
-    __shared__ unsigned counts[radix_warps][radix];
+    auto &counts = counts_of_warps();
     unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32, ranks[each];
     Item own[each];
 

@@ -34,8 +34,8 @@ static void expect_result(struct trial *trial, CUstream stream, double value) {
 /* Preparing and binding happen inside the capture too, and in its strictest mode. */
 static void use_first_inside_a_capture(const struct gpu *gpu, CUstream stream, bool direct) {
     struct trial trial = begin_doubling((dotrt_device *)&gpu->base, direct);
-    CUgraph graph;
-    CUgraphExec instance;
+    CUgraph graph = NULL;
+    CUgraphExec instance = NULL;
 
     ASSERT_OK(DRIVER(gpu, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     ASSERT_OK(trial_bind(&trial));
@@ -59,8 +59,8 @@ static void use_first_inside_a_capture(const struct gpu *gpu, CUstream stream, b
 
 static void capture_in_both_modes(dotrt_device *device) {
     const struct gpu *gpu = (const struct gpu *)device;
-    CUstream stream;
-    CUcontext context;
+    CUstream stream = NULL;
+    CUcontext context = NULL;
 
     ASSERT_OK(DRIVER(gpu, cuCtxPushCurrent, gpu->context));
     ASSERT_OK(DRIVER(gpu, cuStreamCreate, &stream, CU_STREAM_DEFAULT));
@@ -80,10 +80,10 @@ Test(capture, first_use_inside_the_callers_capture_on_cuda) {
 static void hand_over_as_a_child(dotrt_device *device) {
     const struct gpu *gpu = gpu_of(device);
     struct trial trial = begin_doubling(device, false);
-    CUgraph parent;
+    CUgraph parent = NULL;
     CUgraphNode first, second;
-    CUgraphExec instance;
-    CUcontext context;
+    CUgraphExec instance = NULL;
+    CUcontext context = NULL;
     void *child;
 
     ASSERT_OK(trial_bind(&trial));
@@ -111,10 +111,10 @@ Test(capture, the_graph_can_be_a_child_node_of_the_callers_graph_on_cuda) {
 static void capture_after_a_patch(dotrt_device *device) {
     const struct gpu *gpu = gpu_of(device);
     struct trial trial = begin_trial(device, parse("x = f32[n<=64,4] parameter(0)\ny = negate(x)"));
-    CUgraph graph;
-    CUgraphExec instance;
-    CUstream stream;
-    CUcontext context;
+    CUgraph graph = NULL;
+    CUgraphExec instance = NULL;
+    CUstream stream = NULL;
+    CUcontext context = NULL;
     fill_parameter(&trial, 0, 1);
     ASSERT_OK(trial_bind(&trial));
 
@@ -156,10 +156,10 @@ static void use_sizes_first_inside_a_capture(dotrt_device *device) {
               "z = multiply(y, y)\n"
               "ROOT s = triangular-solve(a, z), left_side=true, lower=true"),
         .binding = {.sizes = &(dotrt_size){"n", 21}, .size_count = 1}};
-    CUstream stream;
-    CUgraph graph;
-    CUgraphExec instance;
-    CUcontext context;
+    CUstream stream = NULL;
+    CUgraph graph = NULL;
+    CUgraphExec instance = NULL;
+    CUcontext context = NULL;
 
     ASSERT_OK(trial_begin(&trial, 0));
     fill_parameter(&trial, 0, 3);
@@ -224,7 +224,7 @@ static void work_as_a_guest(dotrt_device *primary) {
     *(void **)&destroy = dlsym(driver, "cuCtxDestroy_v2");
 
     CUcontext own, current;
-    CUstream stream;
+    CUstream stream = NULL;
     cr_assert_eq(create(&own, NULL, 0, gpu->device), CUDA_SUCCESS);
     ASSERT_OK(DRIVER(gpu, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
     ASSERT_OK(DRIVER(gpu, cuCtxPushCurrent, gpu->context));

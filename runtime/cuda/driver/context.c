@@ -3,7 +3,7 @@
 #include "runtime/cuda/driver/gpu.h"
 
 static dotrt_error *create_green_context(struct gpu *gpu, int *multiprocessors) {
-    CUdevResource whole, part;
+    CUdevResource whole, part = {0};
     CUdevResourceDesc description;
     unsigned parts = 1;
 
@@ -25,7 +25,7 @@ static dotrt_error *choose_context(struct gpu *gpu, int *multiprocessors) {
     const dotrt_device_options *options = &gpu->base.options;
 
     if (options->context) {
-        CUdevResource own;
+        CUdevResource own = {0};
         TRY(DRIVER(gpu, cuCtxGetDevResource, options->context, &own, CU_DEV_RESOURCE_TYPE_SM));
 
         gpu->context = options->context;
@@ -42,7 +42,7 @@ static dotrt_error *choose_context(struct gpu *gpu, int *multiprocessors) {
 }
 
 dotrt_error *context_take(struct gpu *gpu, int *multiprocessors) {
-    int all;
+    int all = 0;
     TRY(DRIVER(gpu, cuDeviceGetAttribute, &all, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
                gpu->device));
 

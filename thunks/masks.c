@@ -113,10 +113,6 @@ struct assumption {
     int scorer, predicate, operand;
 };
 
-static bool is_on_chip(const struct thunk *scorer, const struct node *transfer) {
-    return thunk_access(scorer, transfer->access)->buffer == ON_CHIP_BUFFER;
-}
-
 /* Returns what is known of the value that reaches the softmax or P·V. */
 static double final_score(const struct thunk *attention, struct assumption assumed) {
     double known[MAX_NODES], passed = NAN;

@@ -11,6 +11,11 @@ enum {
     MAX_SCORERS = 2
 };
 
+/* True if a scorer's load or store passes scores between members, in registers. */
+static inline bool is_on_chip(const struct thunk *scorer, const struct node *transfer) {
+    return thunk_access(scorer, transfer->access)->buffer == ON_CHIP_BUFFER;
+}
+
 struct masks {
     /* By scorer and node: the operand of a mask that keeps the scores, or 0 for any other node. */
     unsigned char keeps[MAX_SCORERS][MAX_NODES];

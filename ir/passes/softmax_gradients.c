@@ -72,8 +72,8 @@ static bool factorise(const dotrt_program *program, struct labelled product, int
 
 /* ---- The sum of dP * P ----------------------------------------------------------------------- */
 
-/* The labels are the dimensions of the sum's operand. In O and dO, the head takes the keys' label.
- */
+/* The labels number the dimensions of the sum's operand. In O and dO, the head has that of the
+ * keys. */
 struct row_sum {
     struct factors terms, weights;
     struct labelled output, cotangent;
@@ -139,9 +139,8 @@ static bool match_values(const dotrt_program *program, int pv, struct row_sum *s
         sides[side] = label_dot_operand(program, &sum->terms.dot, side, HEAD);
 
     int keyed = find_label(&sides[1], sum->key) >= 0, head = find_label(&sides[keyed], HEAD);
-    int side = label_output(program, pv, 0, sum) ? 0 : 1;
-    if (head < 0 || find_label(&sides[!keyed], sum->key) >= 0 ||
-        !label_output(program, pv, side, sum))
+    int side = label_output(program, pv, 0, sum) ? 0 : label_output(program, pv, 1, sum) ? 1 : -1;
+    if (side < 0 || head < 0 || find_label(&sides[!keyed], sum->key) >= 0)
         return false;
 
     struct labelled theirs = skip_views(program, sides[keyed]);
@@ -326,8 +325,8 @@ static int emit_value(struct rewrite *rewrite, const struct scores *all, int val
 
 dotrt_error *rewrite_softmax_gradients(struct rewrite *rewrite) {
     const dotrt_program *program = rewrite->from;
-    int count = program->instructions.count,
-        *found = &rewrite->statistics->counts[STAT_SOFTMAX_GRADIENT];
+    int count = program->instructions.count;
+    int *found = &rewrite->statistics->counts[STAT_SOFTMAX_GRADIENT];
     if (!rewrite->fuses_attention)
         return NULL;
 

@@ -63,8 +63,7 @@ struct estimate reference_compute(struct reference *reference, int value, const 
 struct estimate reference_operand(struct reference *reference, int value, const int64_t *index);
 
 /* Returns a flag for each instruction: whether it is an operand of a dot that flash attention
- * rounds otherwise.
- */
+ * rounds otherwise. */
 const bool *mark_attention_dots(struct arena *arena, const dotrt_program *program);
 
 /* Estimates the operand reads that all the elements of an instruction take, unless it is a dot. */

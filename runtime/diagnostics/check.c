@@ -271,9 +271,9 @@ static void begin_reference(struct check *check, const dotrt_program *program,
 
     check->reference = (struct reference){&check->arena, program,     &check->plan->options,
                                           observed,      read_actual, .user = check};
-    if (check->plan->statistics.counts[STAT_ATTENTION] +
-            check->plan->statistics.counts[STAT_SOFTMAX_GRADIENT] >
-        0)
+
+    const int *counts = check->plan->statistics.counts;
+    if (counts[STAT_ATTENTION] > 0 || counts[STAT_SOFTMAX_GRADIENT] > 0)
         check->reference.in_attention = mark_attention_dots(&check->arena, program);
 }
 

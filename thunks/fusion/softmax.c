@@ -102,8 +102,8 @@ static int inverted(const struct node *nodes, int index) {
 struct matcher {
     const struct node *nodes;
     struct softmax *softmax;
-    int logits, maximum, power, sum; /* the nodes so far; -1 for none */
-    int wide_sum;                    /* before it is rounded */
+    int logits, power, sum; /* the nodes so far; -1 for none */
+    int wide_sum;           /* before it is rounded */
 };
 
 /* True if the node is the sum of the exponentials. */
@@ -135,8 +135,8 @@ static bool match_power(struct matcher *found, int index) {
         return false;
 
     found->logits = skip_widening(nodes, difference->operands[0]);
-    found->maximum = skip_storing(nodes, difference->operands[1]);
-    int reduced = reduced_by(nodes, found->maximum, OP_MAXIMUM, &found->softmax->least_maximum);
+    int maximum = skip_storing(nodes, difference->operands[1]);
+    int reduced = reduced_by(nodes, maximum, OP_MAXIMUM, &found->softmax->least_maximum);
     return reduced >= 0 && skip_widening(nodes, reduced) == found->logits;
 }
 

@@ -9,10 +9,6 @@ enum {
     MAX_KEY_PREFETCHES = 3 /* for one scorer; each takes some shared memory */
 };
 
-static bool is_on_chip(const struct kernel *member, const struct node *transfer) {
-    return thunk_access(member->step, transfer->access)->buffer == ON_CHIP_BUFFER;
-}
-
 static bool loads_from_memory(const struct kernel *member, const struct node *node) {
     return node->kind == NODE_LOAD && thunk_access(member->step, node->access)->buffer >= 0;
 }
@@ -27,7 +23,7 @@ static void print_statistics(struct kernel *member) {
                             "float maximum, float sum) const {\n");
 
     FOR_EACH(const struct node *, store, expression->nodes) {
-        if (store->kind != NODE_STORE || is_on_chip(member, store))
+        if (store->kind != NODE_STORE || is_on_chip(member->step, store))
             continue;
 
         text_printf(&member->body, "narrow(%s[", kernel_pointer(member, store->access));
@@ -56,7 +52,7 @@ static void print_score(struct kernel *member, const char *name, struct points p
         if (node->kind == NODE_STORE) {
             value = is_rounded_later ? stored_value(product, node) : node->operands[0];
             marks[i] = false;
-        } else if (node->kind == NODE_LOAD && marks[i] && is_on_chip(member, node)) {
+        } else if (node->kind == NODE_LOAD && marks[i] && is_on_chip(member->step, node)) {
             text_printf(&member->body, "auto in%d = earlier;\n", i);
         } else if (node->kind == NODE_LOAD && marks[i]) {
             text_printf(&member->body, "auto in%d = ", i);

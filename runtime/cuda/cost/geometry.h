@@ -22,7 +22,8 @@ struct geometry {
 };
 
 enum {
-    RESERVED_SHARED_BYTES = 1 << 10 /* that CUDA takes for itself in each block */
+    SM_REGISTERS = 64 << 10,
+    RESERVED_SHARED_BYTES = 1 << 10, /* that CUDA takes for itself in each block */
 };
 
 /* Both of these count blocks from the geometry's tile and cluster. The first gives its `blocks`,

@@ -13,12 +13,9 @@
 
 enum {
     ELEMENT_BYTES = 2,
-    GROUP_ROWS = 64,
-    GROUP_THREADS = 128,
     SWIZZLE_ROWS = 8,
     MAX_STAGES = 4,
     PIPELINE_BYTES = 1024,
-    SM_REGISTERS = 64 << 10,
     OTHER_REGISTERS = 32,
     PRODUCER_REGISTERS = 40,
     SECTION_BYTES = 24 << 20, /* of keys and values, which then stay in L2 */
@@ -185,7 +182,7 @@ static void grow(struct ring *ring, int stages, int64_t *room) {
  * then to the next tile's queries, and then to all rings alike. */
 static struct memory_layout lay_out_memory(const struct attention_problem *problem) {
     const struct tile_config *config = problem->geometry.config;
-    int last = problem->scorer_count, groups = config->tile.m / GROUP_ROWS;
+    int last = problem->scorer_count, groups = config->tile.m / WGMMA_ROWS;
     struct memory_layout memory = {.queries.stages = groups, .value_owner = last};
     int64_t room = (problem->target->shared_bytes + RESERVED_SHARED_BYTES) / config->occupancy -
                    RESERVED_SHARED_BYTES - PIPELINE_BYTES;
@@ -193,7 +190,7 @@ static struct memory_layout lay_out_memory(const struct attention_problem *probl
     for (int i = 0; i < last; i++) {
         memory.query_starts[i] = memory.queries.bytes;
         memory.queries.bytes +=
-            swizzled_bytes(GROUP_ROWS, attention_head(problem, i),
+            swizzled_bytes(WGMMA_ROWS, attention_head(problem, i),
                            problem->members[i].operands[ACCESS_LHS].along == ROLE_M);
         memory.value_owner = shares_values(problem, i) ? i : memory.value_owner;
     }
@@ -224,12 +221,12 @@ static struct memory_layout lay_out_memory(const struct attention_problem *probl
 /* ---- Geometry -------------------------------------------------------------------------------- */
 
 static int producer_registers(const struct geometry *geometry) {
-    return geometry->threads > 3 * GROUP_THREADS ? PRODUCER_REGISTERS - 8 : PRODUCER_REGISTERS;
+    return geometry->threads > 3 * WARPGROUP_THREADS ? PRODUCER_REGISTERS - 8 : PRODUCER_REGISTERS;
 }
 
 /* The consumers take the registers that the producer gives up, in multiples of 8. */
 static int consumer_registers(const struct geometry *geometry) {
-    int groups = geometry->threads / GROUP_THREADS;
+    int groups = geometry->threads / WARPGROUP_THREADS;
     return (int)min64(248, (groups * geometry->registers - producer_registers(geometry)) /
                                (groups - 1) / 8 * 8);
 }
@@ -251,7 +248,7 @@ static bool lay_out(struct attention_problem *problem) {
     }
     limit_vector(pv, ACCESS_RESULT, 1, SWIZZLE_RUN);
 
-    geometry->threads = GROUP_THREADS * (config->tile.m / GROUP_ROWS + 1);
+    geometry->threads = WARPGROUP_THREADS * (config->tile.m / WGMMA_ROWS + 1);
     geometry->registers =
         (int)min64(248, SM_REGISTERS / config->occupancy / geometry->threads / 8 * 8);
     geometry->blocks = geometry_count_blocks(geometry, pv);
@@ -277,7 +274,7 @@ static double step_seconds(const struct attention_problem *problem, double group
     for (int i = 0; i <= problem->scorer_count; i++)
         depths += attention_head(problem, i);
 
-    double mma = costs->attention_tma_mma_time * 2 * GROUP_ROWS * keys * depths *
+    double mma = costs->attention_tma_mma_time * 2 * WGMMA_ROWS * keys * depths *
                  problem->target->multiprocessors /
                  tensor_core_rate(problem->target, attention_pv(problem)->element);
     keys *= problem->scorer_count > 1 ? costs->attention_tma_gradient_time : 1;
@@ -297,8 +294,8 @@ static double estimate(const struct attention_problem *problem) {
     double resident =
         fmin(geometry->max_occupancy, ceil(geometry->blocks / target->multiprocessors));
     double waves = geometry->blocks / resident / target->multiprocessors;
-    double step = step_seconds(problem, resident * geometry->tile.m / GROUP_ROWS);
-    double ends = costs->attention_tma_column_latency * (GROUP_ROWS + geometry->tile.n) *
+    double step = step_seconds(problem, resident * geometry->tile.m / WGMMA_ROWS);
+    double ends = costs->attention_tma_column_latency * (WGMMA_ROWS + geometry->tile.n) *
                   (is_persistent ? 1 : costs->attention_tma_restart_time);
 
     /* The scheduler evens out what a causal mask leaves, but not lengths that it cannot know. */

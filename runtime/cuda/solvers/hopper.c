@@ -11,9 +11,7 @@
 
 enum {
     MBARRIER_BYTES = 8,
-    WGMMA_ROWS = 64,
     WARP_ROWS = 16,
-    WARPGROUP_THREADS = 4 * WARP,
     EPILOGUE_THREADS = 3 * WARP, /* of the EPILOGUE_WARPS schedule */
 
     SUBTILE_COLUMNS = 32, /* that a warp stages in shared memory at once */

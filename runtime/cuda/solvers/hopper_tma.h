@@ -7,7 +7,9 @@
 #include "thunks/pack_operand.h"
 
 enum {
-    SWIZZLE_BYTES = 128 /* of a TMA box along its contiguous dimension */
+    WARPGROUP_THREADS = 4 * WARP,
+    WGMMA_ROWS = 64,
+    SWIZZLE_BYTES = 128, /* of a TMA box along its contiguous dimension */
 };
 
 /* The dimension along which TMA would read an operand: the operand's own, if the kernel can take

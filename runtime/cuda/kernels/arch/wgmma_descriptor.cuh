@@ -27,7 +27,7 @@ u64 wgmma_descriptor(u32 address, int k) {
     u32 along = k * sizeof(Element) / 16;
     u32 step = IsTransposed ? k * row : along / row * box + along % row;
 
-    // With the constant half added afresh for each k, ptxas keeps every descriptor in registers.
+    // Each k is one addition to a shared base. Otherwise ptxas would hold a descriptor for every k.
     return (u64(swizzle_128_bytes << 30 | stride_byte_offset) << 32 |
             (address + (leading_byte_offset << 16))) +
            step;

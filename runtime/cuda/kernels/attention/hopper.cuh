@@ -44,6 +44,7 @@ struct attention_consumer {
     template <class P>
     __forceinline__ void start_scores(score_tile &sums) {
         constexpr bool q_is_transposed = !pipeline::template query_tile<P>::k_is_minor;
+        constexpr int q_box_rows = q_is_transposed ? P::head : 64;
         u32 queries = descriptor_address(shared_memory(),
                                          pipeline::template query_offset<P>(query_iteration()));
         u32 keys = descriptor_address(shared_memory(), pipeline::template tile_offset<P>(step));
@@ -55,9 +56,8 @@ struct attention_consumer {
         for (int k = 0; k < P::head; k += 16)
             wgmma_ss<form::keys, 2, is_bf16<typename P::rhs::type>, q_is_transposed,
                      P::keys_are_minor>(
-                sums.at[0], wgmma_descriptor < element, q_is_transposed,
-                q_is_transposed ? P::head : 64 > (queries, k), wgmma_descriptor < element,
-                P::keys_are_minor, P::keys_are_minor ? P::head : form::keys > (keys, k), k > 0);
+                sums.at[0], wgmma_descriptor<element, q_is_transposed, q_box_rows>(queries, k),
+                wgmma_descriptor<element, P::keys_are_minor, box_rows<form, P>>(keys, k), k > 0);
         wgmma_commit();
     }
 
@@ -80,8 +80,8 @@ struct attention_consumer {
         for (int k = 0; k < form::keys; k += 16)
             wgmma_rs<PV::head, is_bf16<element>, !PV::keys_are_minor>(
                 output.at[0], weights[k / 16][0].top, weights[k / 16][0].bottom,
-                wgmma_descriptor < element, !PV::keys_are_minor,
-                PV::keys_are_minor ? PV::head : form::keys > (values, k), adds || k > 0);
+                wgmma_descriptor<element, !PV::keys_are_minor, box_rows<form, PV>>(values, k),
+                adds || k > 0);
         wgmma_commit();
     }
 

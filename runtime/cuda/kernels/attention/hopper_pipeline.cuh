@@ -16,6 +16,10 @@
 #include "attention/members.cuh"
 #include "gemm/smem_tile.cuh"
 
+// The rows of 128 bytes in one box of a member's tile of keys or values.
+template <class Form, class P>
+constexpr int box_rows = P::keys_are_minor ? P::head : Form::keys;
+
 struct box_origin {
     int key, outer;
 };
@@ -157,7 +161,7 @@ struct attention_pipeline {
     template <class P, class Ring>
     __forceinline__ static void load_tile(const P &p, const tensor_map *map, Ring &ring, u32 step,
                                           index batch, index first_key) {
-        constexpr int box_bytes = 128 * (P::keys_are_minor ? P::head : form::keys);
+        constexpr int box_bytes = 128 * box_rows<form, P>;
         u32 lane = threadIdx.x % 32;
         bool has_page = lane < form::keys / P::box_keys;
 

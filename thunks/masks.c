@@ -113,12 +113,13 @@ struct assumption {
     int scorer, predicate, operand;
 };
 
-/* Returns what is known of the value that reaches the softmax or P·V. */
+/* Returns what is known of the values that reach the softmax or each P·V. */
 static double final_score(const struct thunk *attention, struct assumption assumed) {
     double known[MAX_NODES], passed = NAN;
 
-    for (int i = assumed.scorer; i + 1 < attention->members.count; i++) {
+    for (int i = assumed.scorer; i < attention_scorer_count(attention); i++) {
         const struct thunk *scorer = attention->members.items[i];
+        int stores = 0;
 
         FOR_EACH_INDEXED(j, const struct node *, node, scorer->expression.nodes) {
             if (i == assumed.scorer && node_applies(node, OP_SELECT) &&
@@ -129,7 +130,9 @@ static double final_score(const struct thunk *attention, struct assumption assum
             else if (node->kind == NODE_LOAD && is_on_chip(scorer, node))
                 known[j] = passed;
             else if (node->kind == NODE_STORE && is_on_chip(scorer, node))
-                passed = known[node->operands[0]];
+                passed = stores++ == 0 || passed == known[node->operands[0]]
+                             ? known[node->operands[0]]
+                             : NAN;
             else
                 known[j] = node_coefficient(node).real;
         }
@@ -166,37 +169,44 @@ static bool follows_rows(const struct thunk *scorer, int predicate, const bool *
     return false;
 }
 
+static void note_mask(const struct thunk *attention, int index, int select, int kept,
+                      struct masks *masks) {
+    const struct node *nodes = attention->members.items[index]->expression.nodes.items;
+    const int *operands = nodes[select].operands;
+    double score = final_score(attention, (struct assumption){index, operands[0], 3 - kept});
+    bool hides = attention->softmax.exists ? score <= highest_fill : score == 0;
+
+    if (hides || nodes[operands[3 - kept]].kind == NODE_CONSTANT)
+        masks->of_node[index][select] = (struct mask){(unsigned char)kept, hides};
+
+    /* The margin covers the roundings on the way. */
+    if (hides && attention->softmax.exists)
+        masks->masked_score = fmax(masks->masked_score, 0.9 * score);
+}
+
 static void find_in_scorer(const struct thunk *attention, int index, struct masks *masks) {
     const struct thunk *scorer = attention->members.items[index];
     bool bounded[MAX_NODES];
     mark_bounded(scorer, bounded);
 
     FOR_EACH_INDEXED(i, const struct node *, node, scorer->expression.nodes) {
+        const struct mask *mask = &masks->of_node[index][i];
         if (!node_applies(node, OP_SELECT) || !bounded[node->operands[0]])
             continue;
 
-        for (int kept = 1; kept <= 2; kept++) {
-            double score =
-                final_score(attention, (struct assumption){index, node->operands[0], 3 - kept});
-            if (!(attention->softmax.exists ? score <= highest_fill : score == 0) ||
-                !holds_scores(scorer, node->operands[kept]))
-                continue;
-
-            masks->keeps[index][i] = (unsigned char)kept;
-            masks->exist = true;
-            masks->follow_rows |= follows_rows(scorer, node->operands[0], bounded);
-
-            /* The margin covers the roundings on the way. */
-            if (attention->softmax.exists)
-                masks->masked_score = fmax(masks->masked_score, 0.9 * score);
-            break;
+        for (int kept = 1; kept <= 2 && mask->kept == 0; kept++) {
+            if (holds_scores(scorer, node->operands[kept]))
+                note_mask(attention, index, i, kept, masks);
         }
+
+        masks->exist |= mask->kept > 0;
+        masks->follow_rows |= mask->hides && follows_rows(scorer, node->operands[0], bounded);
     }
 }
 
 void find_masks(const struct thunk *attention, struct masks *masks) {
     *masks = (struct masks){.masked_score = -INFINITY};
 
-    for (int i = 0; i + 1 < attention->members.count; i++)
+    for (int i = 0; i < attention_scorer_count(attention); i++)
         find_in_scorer(attention, i, masks);
 }

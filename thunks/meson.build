@@ -23,6 +23,7 @@ sources += files(
     'fusion/product_splice.c',
     'fusion/products.c',
     'fusion/recompute.c',
+    'fusion/share_scores.c',
     'fusion/softmax.c',
     'fusion/splice.c',
     'gemm/arrange.c',

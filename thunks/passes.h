@@ -42,6 +42,9 @@ plan_pass fuse_attention;
 /* Recomputes attention scores in each product that reads them, so that they never reach memory. */
 plan_pass recompute_scores;
 
+/* Joins two attentions that recompute the same scores, as those for dK and dV do. */
+plan_pass share_scores;
+
 /* Multi-output fusion of expressions that pass over the same array. */
 plan_pass merge_expressions;
 

@@ -43,6 +43,7 @@ static const struct pass passes[] = {
     {"products", .on_plan = make_products, .optional = true, .reshapes = true},
     {"attention", .on_plan = fuse_attention, .optional = true},
     {"recompute", .on_plan = recompute_scores, .optional = true},
+    {"share-scores", .on_plan = share_scores, .optional = true},
     {"merge", .on_plan = merge_expressions, .optional = true},
     {"groups", .on_plan = group_products, .optional = true},
     {"chains", .on_plan = chain_products, .optional = true},

@@ -198,11 +198,16 @@ int emit_slice(struct emitter *emitter, const char *name, int operand, int dimen
     return emit(emitter, request);
 }
 
-int emit_sum(struct emitter *emitter, int operand, struct int_list dimensions) {
+int emit_reduce(struct emitter *emitter, enum reducer reducer, int operand,
+                struct int_list dimensions) {
     dotrt_shape scalar = {.type = program_shape(emitter->program, operand)->type};
     int operands[] = {operand, emit_splat(emitter, &scalar, 0)};
 
     return emit(emitter,
                 (struct request){OP_REDUCE, .operands = operands, .operand_count = 2,
-                                 .attributes = {.dimensions = dimensions, .reducer = REDUCER_ADD}});
+                                 .attributes = {.dimensions = dimensions, .reducer = reducer}});
+}
+
+int emit_sum(struct emitter *emitter, int operand, struct int_list dimensions) {
+    return emit_reduce(emitter, REDUCER_ADD, operand, dimensions);
 }

@@ -77,5 +77,7 @@ int emit_resize(struct emitter *emitter, int operand, const struct sym_dims *dim
 int emit_slice(struct emitter *emitter, const char *name, int operand, int dimension, symint start,
                symint limit, symint stride);
 
-/* Sums over the listed dimensions. */
+/* These reduce the listed dimensions, starting from zero. */
+int emit_reduce(struct emitter *emitter, enum reducer reducer, int operand,
+                struct int_list dimensions);
 int emit_sum(struct emitter *emitter, int operand, struct int_list dimensions);

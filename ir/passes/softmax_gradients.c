@@ -4,17 +4,20 @@
  *
  * - Since dP = dO V^T and O = P V, the sum over the keys equals that of dO * O over the head.
  * - Each dot of the backward pass gets its own copy of the scores, computed again from Q and K and
- *   from the rows' statistics. */
+ *   from the rows' statistics.
+ * - A finite mask is made to give exact zeros, so that the kernels can skip what it hides. */
 #include "ir/passes/axis_labels.h"
 #include "ir/passes/passes.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
     MAX_FACTORS = 4,
     MAX_COPIED = 256, /* operations between a dot of scores and a dot that reads them */
     LARGEST_HEAD = 256,
-    HEAD = MAX_RANK, /* the label of a value's width */
+    HIGHEST_FILL = -1000, /* exp of half of this is zero in f32 */
+    HEAD = MAX_RANK,      /* the label of a value's width */
 };
 
 /* ---- Products of scores and row factors ------------------------------------------------------ */
@@ -196,6 +199,7 @@ struct softmax_uses {
     int reductions; /* of values that follow the exp */
     bool must_stay; /* something else needs such a value in memory */
     struct row_sum matched;
+    int has_hidden_row; /* in the new program, once it is emitted */
 };
 
 /* Scores are the result of a dot like Q K^T, or an elementwise function of other scores. */
@@ -275,6 +279,75 @@ static bool is_rewritten(const struct softmax_uses *softmax) {
     return softmax && softmax->sum > 0 && !softmax->must_stay;
 }
 
+/* ---- Finite masks ---------------------------------------------------------------------------- */
+
+/* exp(select(keeps, scores, fill) - maximum), labelled by the dimensions of the exp. */
+struct finite_mask {
+    struct labelled keeps;
+    int maximum;
+    double fill;
+};
+
+static bool match_mask(const dotrt_program *program, int exp, struct finite_mask *mask) {
+    struct labelled own = label_dimensions(program, program_at(program, exp)->operands[0]);
+    struct labelled logits = skip_views(program, own), maximum = logits;
+    const struct instruction *difference = program_at(program, logits.value);
+    if (difference->op != OP_SUBTRACT)
+        return false;
+
+    logits.value = difference->operands[0];
+    maximum.value = difference->operands[1];
+    mask->keeps = skip_views(program, logits);
+    mask->maximum = skip_views(program, maximum).value;
+
+    const struct instruction *select = program_at(program, mask->keeps.value);
+    if (select->op != OP_SELECT)
+        return false;
+
+    const struct instruction *fill = program_at(
+        program, skip_views(program, label_dimensions(program, select->operands[2])).value);
+    if (fill->op != OP_CONSTANT || shape_elements(&fill->shape) != 1)
+        return false;
+
+    mask->keeps.value = select->operands[0];
+    mask->fill = element_load(fill->shape.type, fill->attributes.literal, 0).real;
+    return mask->fill <= HIGHEST_FILL && isfinite(mask->fill);
+}
+
+/* Emits a scalar that is true unless the maximum of every row is far above the fill. */
+static int emit_has_hidden_row(struct rewrite *rewrite, const struct finite_mask *mask) {
+    struct emitter *to = &rewrite->to;
+    int maxima = rewrite->values[mask->maximum];
+    int sides[] = {maxima, emit_splat_like(to, maxima, mask->fill / 2)};
+    int is_seen = emit(to, (struct request){OP_COMPARE, .operands = sides, .operand_count = 2,
+                                            .attributes.direction = DIRECTION_GT});
+
+    int64_t all[MAX_RANK];
+    for (int d = 0; d < MAX_RANK; d++)
+        all[d] = d;
+    return emit_reduce(to, REDUCER_OR, emit_unary(to, OP_NOT, is_seen),
+                       (struct int_list){all, program_shape(rewrite->from, mask->maximum)->rank});
+}
+
+/* A masked weight is zero, except in a row whose keys are all masked. Programs seldom have such a
+ * row, so one flag for all rows says whether the mask may zero the weights. */
+static int emit_masked_power(struct rewrite *rewrite, int exp, int copy,
+                             struct softmax_uses *softmax) {
+    struct sym_dims dims = program_dims(rewrite->from, exp);
+    struct emitter *to = &rewrite->to;
+    struct finite_mask mask;
+    if (!match_mask(rewrite->from, exp, &mask))
+        return copy;
+
+    if (softmax->has_hidden_row == 0)
+        softmax->has_hidden_row = emit_has_hidden_row(rewrite, &mask);
+    mask.keeps.value = rewrite->values[mask.keeps.value];
+
+    int keeps = emit_binary(to, OP_OR, emit_by_labels(to, mask.keeps, &dims),
+                            emit_broadcast(to, softmax->has_hidden_row, &dims, NULL));
+    return emit_select(to, keeps, copy, emit_splat_like(to, copy, 0));
+}
+
 /* ---- The rewrite ----------------------------------------------------------------------------- */
 
 struct copies {
@@ -301,9 +374,13 @@ static int emit_copy(struct rewrite *rewrite, const struct scores *all, int valu
                           ? rewrite->values[instruction->operands[i]]
                           : emit_copy(rewrite, all, instruction->operands[i], copies);
 
+    int copy = emit(&rewrite->to, request_like(instruction, operands));
+    if (instruction->op == OP_EXP && all[value].softmax && !all[instruction->operands[0]].softmax &&
+        type_bits(instruction->shape.type) <= 32)
+        copy = emit_masked_power(rewrite, value, copy, all[value].softmax);
+
     copies->items[copies->count].original = value;
-    return copies->items[copies->count++].copy =
-               emit(&rewrite->to, request_like(instruction, operands));
+    return copies->items[copies->count++].copy = copy;
 }
 
 static int emit_value(struct rewrite *rewrite, const struct scores *all, int value) {

@@ -34,6 +34,7 @@ const struct statistic_info statistic_table[STAT_COUNT] = {
     [STAT_PAIR] = {"products", "pairs"},
     [STAT_ATTENTION] = {"attention", "fused"},
     [STAT_RECOMPUTED] = {"recompute", "products"},
+    [STAT_SHARED_SCORES] = {"share-scores", "pairs"},
     [STAT_MERGED] = {"merge", "merged"},
     [STAT_GROUPED] = {"groups", "grouped"},
     [STAT_CHAINED] = {"chains", "chained"},

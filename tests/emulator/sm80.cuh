@@ -189,10 +189,6 @@ inline unsigned short float_to_bf16(float value) {
     return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-inline float divide_approx(float a, float b) {
-    return a / b;
-}
-
 inline float reciprocal_approx(float a) {
     return 1 / a;
 }

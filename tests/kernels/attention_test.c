@@ -183,8 +183,8 @@ static const char gradients[] =
     "dq = einsum(ds, k), equation=\"bmn,bnd->bmd\"\n"
     "dk = einsum(ds, q), equation=\"bmn,bmd->bnd\"\nROOT all = tuple(dq, dk, dv%3$s)";
 
-KERNEL_TEST(attention, three_gradients_each_recompute_their_scores) {
-    expect_optimised(device, parse(gradients, 2, 80, ""), forced, "recompute", "products=3", 3);
+KERNEL_TEST(attention, three_gradients_recompute_their_scores_in_two_kernels) {
+    expect_optimised(device, parse(gradients, 2, 80, ""), forced, "recompute", "products=3", 2);
 }
 
 Test(attention, scores_are_recomputed_only_if_none_reach_memory) {
@@ -222,9 +222,9 @@ static const char differentiated[] =
     "dq = einsum(ds, k), equation=\"bmn,bnd->bmd\"\ndk = einsum(ds, q), equation=\"bmn,bmd->bnd\"\n"
     "ROOT all = tuple(out, dq, dk, dv%4$s)";
 
-KERNEL_TEST(attention, a_differentiated_softmax_becomes_four_kernels_and_a_sum) {
+KERNEL_TEST(attention, a_differentiated_softmax_becomes_three_kernels_and_a_sum) {
     expect_optimised(device, parse(differentiated, "v", 2, 1, "", "total"), forced,
-                     "softmax-gradients", "rewritten=1", 5);
+                     "softmax-gradients", "rewritten=1", 4);
 }
 
 Test(attention, only_the_sum_of_a_softmaxs_own_gradient_is_rewritten) {

@@ -86,7 +86,7 @@ KERNEL_TEST(families, attention_matches_the_reference) {
 }
 
 KERNEL_TEST(families, recomputed_scores_match_the_reference) {
-    check_family(device, RECIPE_GRADIENTS, STATISTICS(STAT_RECOMPUTED));
+    check_family(device, RECIPE_GRADIENTS, STATISTICS(STAT_RECOMPUTED, STAT_SHARED_SCORES));
 }
 
 KERNEL_TEST(families, hopper_matches_the_reference) {

@@ -332,7 +332,7 @@ KERNEL_TEST(tiles, attention_forward) {
 }
 
 /* The probabilities are recomputed from each row's log-sum-exp, as in FlashAttention. */
-#define BACKWARD(type, mask, scores)                                                               \
+#define BACKWARD(type, mask, scores, results)                                                      \
     SCORES(type, "f32") mask                                                                       \
     "g = " type "[$B,$M,$K] parameter(3)\n"                                                        \
     "lse = f32[$B,$M] parameter(4)\ndelta = f32[$B,$M] parameter(5)\n"                             \
@@ -343,14 +343,16 @@ KERNEL_TEST(tiles, attention_forward) {
     "dp = f32[$B,$M,$N] einsum(g, v), equation=\"bmd,bnd->bmn\"\n"                                 \
     "centered = subtract(dp, deltas)\nwide = multiply(p, centered)\n"                              \
     "ds = " type "[$B,$M,$N] convert(wide)\ndq = einsum(ds, k), equation=\"bmn,bnd->bmd\"\n"       \
-    "dk = einsum(ds, q), equation=\"bmn,bmd->bnd\"\nROOT all = tuple(dq, dk, dv)"
+    "dk = einsum(ds, q), equation=\"bmn,bmd->bnd\"\nROOT all = tuple(" results ")"
 
 KERNEL_TEST(tiles, attention_backward) {
     static const struct tile_case cases[] = {
-        {"causal gradients", BACKWARD("bf16", CAUSAL_MASK("f32"), "masked"), 7,
-         {1, 135, 140, 24}, {5, 531, 600, 64}, .kernels = 3, .is_inexact = true},
-        {"unmasked gradients", BACKWARD("f16", "", "s"), 10,
-         {1, 140, 135, 24}, {3, 600, 403, 24}, .kernels = 3, .is_inexact = true},
+        {"causal gradients", BACKWARD("bf16", CAUSAL_MASK("f32"), "masked", "dq, dk, dv"), 7,
+         {1, 135, 140, 24}, {5, 531, 600, 64}, .kernels = 2, .is_inexact = true},
+        {"unmasked gradients", BACKWARD("f16", "", "s", "dq, dk, dv"), 10,
+         {1, 140, 135, 24}, {3, 600, 403, 128}, .kernels = 2, .is_inexact = true},
+        {"dK without dV", BACKWARD("bf16", CAUSAL_MASK("f32"), "masked", "dq, dk"), 7,
+         {1, 135, 140, 24}, {3, 403, 600, 24}, .kernels = 2, .is_inexact = true},
     };
 
     /* The tile of 192 by 128 has no registers for two tiles of scores. */
@@ -411,8 +413,9 @@ KERNEL_TEST(tiles, wgmma_inside_a_bucket) {
                         {1, 1030, 1304, 528, 10}, .named = "MN"}},
         {"hopper", 14, {"f32", GEMM("f32", "f32"), 21, {3, 33, 70, 67, 2}, {3, 1030, 1099, 1031, 6},
                         .helpers = 2, .named = "BMNK"}},
-        {"attention", 8, {"gradients", BACKWARD("f16", "", "s"), 10, {1, 130, 131, 24},
-                          {3, 520, 403, 24}, .kernels = 3, .is_inexact = true, .named = "MN"}},
+        {"attention", 8, {"gradients", BACKWARD("f16", "", "s", "dq, dk, dv"), 10,
+                          {1, 130, 131, 24}, {3, 520, 403, 24}, .kernels = 2, .is_inexact = true,
+                          .named = "MN"}},
     };
     require_hopper(device);
     CHECK_IN_BUCKETS(cases);

@@ -100,6 +100,20 @@ def test_gradients_agree_with_f64_under_a_mask(device, kv_heads, is_causal):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("size", [128, 256])
+def test_gradients_of_wide_heads_at_addresses_that_tma_cannot_load(device, size):
+    memory = torch.randn(3, 8 * 600 * size + 1, device=device).bfloat16()
+    operands = [x[1:].view(2, 4, 600, size) for x in memory]
+
+    ours, theirs = (
+        with_gradients(partial(function, is_causal=True), operands)
+        for function in (attention, exact_attention)
+    )
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("fill", [None, -math.inf])
 def test_a_row_with_no_key_gives_zeros(device, fill):
     operands = random_operands(device)

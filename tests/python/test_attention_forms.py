@@ -166,15 +166,24 @@ def test_the_gradient_of_a_form_in_jax_is_fused(name):
     assert_is_fused(large_program(with_gradients(function), *operands), scaled_queries)
 
 
-@pytest.mark.parametrize("name", ["jax_grouped", "jax_lengths", "flax_causal"])
-def test_the_gradient_of_a_form_in_jax_agrees_with_xla_in_f32(name, device):
-    function, *operands = JAX_FORMS[name]
-    narrow = jax.device_put(small_operands(*operands), jax.devices(device)[0])
+def assert_gradients_agree_with_xla_in_f32(function, operands, device):
+    narrow = jax.device_put(operands, jax.devices(device)[0])
     wide = [x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x for x in narrow]
 
     both = with_gradients(function)
     for actual, expected in zip(dotrt.jit(both)(*narrow), jax.jit(both)(*wide), strict=True):
         assert np.linalg.norm(np.float32(actual) - expected) < 0.02 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", ["jax_grouped", "jax_lengths", "flax_causal"])
+def test_the_gradient_of_a_form_in_jax_agrees_with_xla_in_f32(name, device):
+    function, *operands = JAX_FORMS[name]
+    assert_gradients_agree_with_xla_in_f32(function, small_operands(*operands), device)
+
+
+def test_a_request_with_no_key_has_gradients_for_its_masked_values_as_in_jax(device):
+    operands = [*small_operands(HEADS), np.int32([0, 70])]
+    assert_gradients_agree_with_xla_in_f32(with_lengths, operands, device)
 
 
 def test_a_request_with_no_key_gets_the_mean_of_the_values_as_in_jax(device):

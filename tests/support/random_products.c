@@ -396,9 +396,9 @@ static int wide_scores(struct generator *generator, dotrt_shape queries, int64_t
 }
 
 /* Sums over the keys, or over the queries. */
-static int mix(struct generator *generator, int scores, dotrt_type type, bool over_queries) {
+static int mix(struct generator *generator, int scores, dotrt_type type, int64_t width,
+               bool over_queries) {
     static const int64_t turned[] = {0, 2, 1};
-    int64_t width = extent_up_to(generator, 100);
 
     scores = emit_convert(&generator->to, scores, type);
     if (over_queries)
@@ -413,15 +413,15 @@ int random_gradients(struct generator *generator) {
     struct emitter *to = &generator->to;
     dotrt_shape queries = {one_in(generator, 2) ? DOTRT_BF16 : DOTRT_F16, 3,
                            .dims = {1 + below(generator, 3), 8 + extent_up_to(generator, 150)}};
-    int64_t keys = 8 + extent_up_to(generator, 150);
+    int64_t keys = 8 + extent_up_to(generator, 150), width = extent_up_to(generator, 100);
 
     int scores = with_spread(generator, OP_SUBTRACT, wide_scores(generator, queries, keys));
     if (one_in(generator, 3))
         scores = mask_causally(generator, scores);
     scores = emit_unary(to, one_in(generator, 2) ? OP_EXP : OP_LOGISTIC, scores);
 
-    if (one_in(generator, 2))
-        keep(generator, mix(generator, scores, queries.type, true));
+    if (!one_in(generator, 4))
+        keep(generator, mix(generator, scores, queries.type, width, true));
     if (one_in(generator, 10))
         keep(generator, scores);
 
@@ -429,7 +429,7 @@ int random_gradients(struct generator *generator) {
         scores = emit_binary(to, OP_MULTIPLY, scores,
                              with_spread(generator, OP_ADD, wide_scores(generator, queries, keys)));
 
-    if (one_in(generator, 2))
-        keep(generator, mix(generator, scores, queries.type, true));
-    return mix(generator, scores, queries.type, false);
+    if (!one_in(generator, 4))
+        keep(generator, mix(generator, scores, queries.type, width, true));
+    return mix(generator, scores, queries.type, extent_up_to(generator, 100), false);
 }

@@ -1,7 +1,8 @@
-/* Helpers for the two passes that make attention thunks, attention.c and recompute.c. The members
- * of an attention are products. The first one or two compute scores (Q·Kᵀ), with the keys as their
- * n. The last, `pv`, computes P·V, with the keys as its k. Each member passes its result to the
- * next in registers. */
+/* Helpers for the passes that make attention thunks: attention.c, recompute.c and share_scores.c.
+ * The members of an attention are products. The first one or two, the scorers, compute scores
+ * (Q·Kᵀ), with the keys as their n. The next, `pv`, computes P·V, with the keys as its k. Each
+ * passes its result to the next in registers. If the second scorer has two stores, a fourth member
+ * is the P·V of its second store. */
 #pragma once
 
 #include "thunks/fusion/kernels.h"

@@ -74,6 +74,15 @@ bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk) {
     return true;
 }
 
+bool can_move_to(const struct buffer_uses *uses, const struct thunk *thunk, int position) {
+    FOR_EACH(const struct access *, store, thunk->nest.accesses) {
+        if (store->writes && uses[store->buffer].readers.count > 0 &&
+            uses[store->buffer].readers.items[0] < position)
+            return false;
+    }
+    return writes_alone(uses, thunk);
+}
+
 bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses, int buffer,
                          int first, int last) {
     const struct buffer_uses *own = &uses[buffer];
@@ -137,7 +146,7 @@ static void count_statistics(dotrt_plan *plan, const struct thunk *fused) {
     int count = fused->unfused->members.count;
 
     if (fused->kind == THUNK_ATTENTION)
-        counts[STAT_ATTENTION]++;
+        counts[fused->softmax.exists ? STAT_ATTENTION : STAT_SHARED_SCORES]++;
     else if (thunk_has_members(fused))
         counts[fused->kind == THUNK_GROUP ? STAT_GROUPED : STAT_CHAINED] += count;
     else if (count == 1)

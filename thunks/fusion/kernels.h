@@ -27,6 +27,9 @@ struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
 /* True if no other thunk writes any buffer that this thunk writes, so that the thunk can move. */
 bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk);
 
+/* The same, and no thunk before this later position may read what the thunk writes. */
+bool can_move_to(const struct buffer_uses *uses, const struct thunk *thunk, int position);
+
 /* True if the buffer is a temporary whose readers all lie between these positions, inclusive. */
 bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses, int buffer,
                          int first, int last);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "runtime/cuda/codegen/expression_source.h"
-#include "thunks/masks.h"
 
 enum {
     MAX_KEY_PREFETCHES = 3 /* for one scorer; each takes some shared memory */
@@ -40,17 +39,19 @@ static void print_score(struct kernel *member, const char *name, struct points p
                         bool is_rounded_later) {
     const struct thunk *product = member->step;
     bool marks[MAX_NODES];
-    int value = 0;
+    struct text results = {.arena = member->body.arena};
 
     text_printf(&member->body,
                 "__forceinline__ scores %s(index batch, index m, index n, const scores *sums, "
-                "scores earlier) const {\nscores out;\n",
+                "scores &earlier) const {\nscores out;\n",
                 name);
 
     product_mark(product, ACCESS_RESULT, marks);
     FOR_EACH_INDEXED(i, const struct node *, node, product->expression.nodes) {
         if (node->kind == NODE_STORE) {
-            value = is_rounded_later ? stored_value(product, node) : node->operands[0];
+            if (is_on_chip(product, node))
+                text_printf(&results, "%s.items[lane] = v%d;\n", results.bytes ? "earlier" : "out",
+                            is_rounded_later ? stored_value(product, node) : node->operands[0]);
             marks[i] = false;
         } else if (node->kind == NODE_LOAD && marks[i] && is_on_chip(member->step, node)) {
             text_printf(&member->body, "auto in%d = earlier;\n", i);
@@ -61,8 +62,7 @@ static void print_score(struct kernel *member, const char *name, struct points p
         }
     }
 
-    print_loaded_nodes(member, marks, points,
-                       arena_printf(member->body.arena, "out.items[lane] = v%d;\n", value));
+    print_loaded_nodes(member, marks, points, results.bytes);
     text_add(&member->body, "return out;\n}\n");
 }
 
@@ -91,16 +91,16 @@ static void print_prefetch(struct kernel *member) {
 }
 
 static const struct thunk *without_masks(struct arena *arena, const struct thunk *scorer,
-                                         const unsigned char *keeps) {
+                                         const struct mask *masks) {
     struct thunk *open = thunk_clone(arena, scorer);
     expression_unshare(arena, &open->expression);
 
     FOR_EACH_INDEXED(i, struct node *, node, open->expression.nodes) {
-        if (keeps[i] == 0)
+        if (masks[i].kept == 0)
             continue;
 
         node->op = OP_COPY;
-        node->operands[0] = node->operands[keeps[i]];
+        node->operands[0] = node->operands[masks[i].kept];
         node->operand_count = 1;
     }
     return open;
@@ -188,7 +188,7 @@ static void print_bounds(struct kernel *member, int index) {
 }
 
 /* What is loaded does not depend on the keys, and so is bounded once for all their tiles. */
-static void print_mask(struct kernel *member, const unsigned char *keeps) {
+static void print_mask(struct kernel *member, const struct mask *masks) {
     const struct expression *expression = &member->step->expression;
     bool bounded[MAX_NODES], needed[MAX_NODES] = {false};
     struct text *text = &member->body;
@@ -196,7 +196,7 @@ static void print_mask(struct kernel *member, const unsigned char *keeps) {
     mark_bounded(member->step, bounded);
     for (int i = expression->nodes.count - 1; i >= 0; i--) {
         const struct node *node = &expression->nodes.items[i];
-        int used = needed[i] && bounded[i] ? node->operand_count : keeps[i] > 0;
+        int used = needed[i] && bounded[i] ? node->operand_count : masks[i].kept > 0;
 
         for (int j = 0; j < used; j++)
             needed[node->operands[j]] = true;
@@ -214,14 +214,15 @@ static void print_mask(struct kernel *member, const unsigned char *keeps) {
     FOR_EACH_INDEXED(i, const struct node *, node, expression->nodes) {
         if (needed[i] && bounded[i] && !loads_from_memory(member, node))
             print_bounds(member, i);
-        if (keeps[i] > 0)
-            text_printf(text, "kept = interval::op_and(kept, interval::op_%s(b%d));\n",
-                        keeps[i] == 1 ? "copy" : "not", node->operands[0]);
+        if (masks[i].kept > 0)
+            text_printf(text, "kept = interval::op_and(kept, interval::op_%s(b%d)%s);\n",
+                        masks[i].kept == 1 ? "copy" : "not", node->operands[0],
+                        masks[i].hides ? "" : ".joined({1, 1})");
     }
     text_add(text, "return kept;\n};\n}\n");
 }
 
-void print_scorer(struct kernel *member, const unsigned char *keeps, bool is_rounded_later) {
+void print_scorer(struct kernel *member, const struct mask *masks, bool is_rounded_later) {
     const struct thunk *scorer = member->step;
     int inner = nest_find(&scorer->nest, ROLE_N);
     bool has_pairs = inner >= 0 && sym_divisor(scorer->nest.extents[inner]) % 2 == 0;
@@ -233,11 +234,11 @@ void print_scorer(struct kernel *member, const unsigned char *keeps, bool is_rou
         "static constexpr int score_vector = %d;\nusing scores = pack<float, score_vector>;\n",
         points.count);
     print_score(member, "score", points, is_rounded_later);
-    print_mask(member, keeps);
+    print_mask(member, masks);
     print_prefetch(member);
     print_statistics(member);
 
-    member->step = without_masks(member->body.arena, scorer, keeps);
+    member->step = without_masks(member->body.arena, scorer, masks);
     print_score(member, "open_score", points, is_rounded_later);
     member->step = scorer;
 }

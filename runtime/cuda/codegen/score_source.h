@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/cuda/codegen/kernel.h"
+#include "thunks/masks.h"
 
-/* `keeps` is the scorer's part of `struct masks`. */
-void print_scorer(struct kernel *member, const unsigned char *keeps, bool is_rounded_later);
+/* `masks` is the scorer's part of `struct masks`. */
+void print_scorer(struct kernel *member, const struct mask *masks, bool is_rounded_later);

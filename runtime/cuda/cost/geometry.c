@@ -4,7 +4,6 @@
 
 /* The lowest limits among the architectures that have generated GEMM kernels. */
 enum {
-    THREAD_REGISTERS = 255,
     SM_THREADS = 1536,
     SM_BLOCKS = 16,
 };

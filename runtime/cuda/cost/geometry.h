@@ -23,6 +23,7 @@ struct geometry {
 
 enum {
     SM_REGISTERS = 64 << 10,
+    THREAD_REGISTERS = 255,
     RESERVED_SHARED_BYTES = 1 << 10, /* that CUDA takes for itself in each block */
 };
 

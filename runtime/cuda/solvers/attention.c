@@ -1,5 +1,5 @@
 /* The solver for flash attention on 16-bit operands, in kernels/attention/. Its thunk's members
- * are one or two products that give scores, as Q K^T does, and last the product P V. See
+ * are one or two products that give scores, as Q K^T does, and then one or two products P V. See
  * thunks/fusion/attention.h. */
 #include "runtime/cuda/solvers/attention.h"
 
@@ -63,23 +63,26 @@ double attention_visits(const struct attention_problem *problem) {
 /* Returns false if no config can run the attention. */
 static bool analyze(const dotrt_plan *plan, const struct thunk *attention, const int *alignments,
                     struct attention_problem *problem) {
-    int last = attention->members.count - 1;
-    *problem = (struct attention_problem){attention, &plan->target, .scorer_count = last,
+    int scorers = attention_scorer_count(attention);
+    *problem = (struct attention_problem){attention, &plan->target, .scorer_count = scorers,
+                                          .member_count = attention->members.count,
                                           .splits = (int)max64(1, attention->softmax.splits)};
+    const struct gemm_problem *pv = attention_pv(problem);
 
-    for (int i = 0; i <= last; i++) {
+    for (int i = 0; i < problem->member_count; i++) {
         struct gemm_problem *member = &problem->members[i];
 
         *member = analyze_product(plan, attention->members.items[i], alignments);
         if (!member->has_mma || type_bits(member->element) != 16 ||
-            (i < last ? member->k : member->n) > LARGEST_HEAD)
+            (i < scorers ? member->k : member->n) > LARGEST_HEAD)
+            return false;
+        if (i >= scorers && (member->element != pv->element || member->n != pv->n ||
+                             member->operands[ACCESS_LHS].type != pv->element))
             return false;
     }
 
-    const struct gemm_problem *pv = attention_pv(problem);
     find_masks(attention, &problem->masks);
-    return gpu_has(&plan->target, GPU_MMA) && pv->operands[ACCESS_LHS].type == pv->element &&
-           pv->k <= INT32_MAX;
+    return gpu_has(&plan->target, GPU_MMA) && pv->k <= INT32_MAX;
 }
 
 static bool lay_out(struct attention_problem *problem, const struct tile_config *config) {
@@ -103,7 +106,7 @@ static struct proposal propose(struct attention_problem problem, const struct ti
     const struct target *target = problem.target;
 
     problem.splits = splits;
-    for (int i = 0; i <= problem.scorer_count; i++)
+    for (int i = 0; i < problem.member_count; i++)
         problem.members[i].batch *= splits;
     if (!lay_out(&problem, config))
         return (struct proposal){.seconds = INFINITY};
@@ -182,11 +185,11 @@ static void print_member(struct kernel *member, const void *context) {
     text_printf(&member->body, "static constexpr int head = %d;\n", attention_head(problem, index));
     print_operand(member, own, ACCESS_RHS, false);
 
-    if (index == problem->scorer_count) {
+    if (index >= problem->scorer_count) {
         print_result(member, own);
     } else {
         print_operand(member, own, ACCESS_LHS, false);
-        print_scorer(member, problem->masks.keeps[index],
+        print_scorer(member, problem->masks.of_node[index],
                      index + 1 == problem->scorer_count && !problem->thunk->softmax.exists);
     }
 
@@ -209,25 +212,21 @@ static void print_form(struct text *text, const struct attention_problem *proble
         text,
         "struct form {\nstatic constexpr int rows = %d, keys = %d, threads = %d, splits = %d;\n"
         "static constexpr bool has_earlier = %d, has_mask = %d, masks_finitely = %d;\n"
-        "static constexpr bool has_softmax = %d, divides = %d;\n"
+        "static constexpr bool has_softmax = %d, divides = %d, has_second_pv = %d;\n"
         "static constexpr int weight_scale = %d;\nusing sum_type = %s;\n",
         geometry->tile.m, geometry->tile.k, geometry->threads, problem->splits,
         problem->scorer_count > 1, problem->masks.exist, problem->masks.masked_score > -INFINITY,
-        softmax->exists, softmax->divides, 1 << softmax->weight_exponent,
-        type_name(softmax->exists ? softmax->sum_type : DOTRT_F32));
+        softmax->exists, softmax->divides, attention_outputs(problem) > 1,
+        1 << softmax->weight_exponent, type_name(softmax->exists ? softmax->sum_type : DOTRT_F32));
 
     print_float(text, "least_maximum", softmax->least_maximum);
     print_float(text, "least_sum", softmax->least_sum);
     print_float(text, "masked_score", problem->masks.masked_score);
 }
 
-/* Buffers that are too poorly aligned for TMA go to the cp.async kernel. */
-static void lay_out_for_buffers(struct kernel *kernel, struct attention_problem *problem) {
-    struct attention_problem given = *problem;
-    if (lay_out(problem, kernel->step->config))
-        return;
-
+static bool lay_out_fastest(struct attention_problem given, struct attention_problem *problem) {
     double fastest = INFINITY;
+
     for (int i = 0; i < COUNT_OF(configs); i++) {
         struct attention_problem other = given;
         double seconds =
@@ -238,11 +237,40 @@ static void lay_out_for_buffers(struct kernel *kernel, struct attention_problem 
             *problem = other;
         }
     }
+    return fastest < INFINITY;
+}
+
+/* Buffers that are too poorly aligned for TMA go to the cp.async kernel, which needs more
+ * registers. */
+static void lay_out_for_buffers(struct kernel *kernel, struct attention_problem *problem) {
+    struct attention_problem given = *problem;
+    if (lay_out(problem, kernel->step->config))
+        return;
+
+    if (!lay_out_fastest(given, problem)) {
+        given.may_spill = true;
+        lay_out_fastest(given, problem);
+    }
     kernel->fallback =
         arena_printf(kernel->body.arena, "attention:%s", problem->geometry.config->name);
 }
 
-/* No two members are alike, so member i has class i. */
+/* A scorer or a P V that the attention lacks repeats the one that it has. */
+static void print_members(struct text *text, const struct attention_problem *problem,
+                          const struct members *members) {
+    const struct member *all = members->items;
+    const struct member four[] = {all[0], all[problem->scorer_count - 1],
+                                  all[problem->scorer_count], all[problem->member_count - 1]};
+
+    text_add(text, "attention_members<form");
+    for (int i = 0; i < COUNT_OF(four); i++)
+        text_printf(text, ", member_%d", four[i].class);
+    text_add(text, "> all{");
+    for (int i = 0; i < COUNT_OF(four); i++)
+        text_printf(text, "members.of_%d[%d], ", four[i].class, four[i].place);
+    text_add(text, "};\n");
+}
+
 static void write_kernel(struct kernel *kernel) {
     const struct conditions *conditions = kernel->conditions;
     struct attention_problem problem;
@@ -250,13 +278,9 @@ static void write_kernel(struct kernel *kernel) {
     analyze(conditions->plan, kernel->step, conditions->alignments, &problem);
     lay_out_for_buffers(kernel, &problem);
     struct members members = write_members(kernel, print_member, &problem, false);
-    int last = problem.scorer_count;
 
     kernel->launch.blocks = geometry_grid(&problem.geometry, attention_pv(&problem));
-    text_printf(&kernel->body,
-                "attention_members<form, member_0, member_%d, member_%d> "
-                "all{members.of_0[0], members.of_%d[0], members.of_%d[0]};\n",
-                last - 1, last, last - 1, last);
+    print_members(&kernel->body, &problem, &members);
 
     print_form(&kernel->declarations, &problem);
     kernel_of(problem.geometry.config)->print_block(kernel, &problem);

@@ -22,9 +22,10 @@ struct attention_problem {
     const struct target *target;
     struct masks masks;
 
-    /* The scorers, and then P V. */
-    struct gemm_problem members[MAX_SCORERS + 1];
-    int scorer_count;
+    /* The scorers, and then one P V, or two of the same width. */
+    struct gemm_problem members[MAX_ATTENTION_MEMBERS];
+    int scorer_count, member_count;
+    bool may_spill; /* the kernel is a last resort */
 
     int splits;               /* of split-KV, which the members' batch includes; at least 1 */
     struct geometry geometry; /* its tile is that of P V: queries, a value's width, and keys */
@@ -34,9 +35,13 @@ static inline const struct gemm_problem *attention_pv(const struct attention_pro
     return &problem->members[problem->scorer_count];
 }
 
+static inline int attention_outputs(const struct attention_problem *problem) {
+    return problem->member_count - problem->scorer_count;
+}
+
 /* A member's head dimension, as the tensor cores take it. */
 static inline int attention_head(const struct attention_problem *problem, int member) {
-    return member == problem->scorer_count ? problem->geometry.tile.n
+    return member >= problem->scorer_count ? problem->geometry.tile.n
                                            : (int)round_up(problem->members[member].k, MMA_EXTENT);
 }
 

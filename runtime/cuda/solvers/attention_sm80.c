@@ -36,7 +36,13 @@ static int64_t stage_bytes(const struct attention_problem *problem,
 /* K and V are double-buffered. Without wgmma, Q passes through the second stage to registers. */
 static int64_t shared_bytes(const struct attention_problem *problem) {
     struct mnk tile = problem->geometry.tile;
-    int64_t queries = 0, stage = stage_bytes(problem, attention_pv(problem), tile.n, tile.k);
+    int64_t queries = 0, stage = 0, results = 0;
+
+    for (int i = problem->scorer_count; i < problem->member_count; i++) {
+        stage += stage_bytes(problem, &problem->members[i], tile.n, tile.k);
+        results = max64(results,
+                        epilogue_tile_bytes(&problem->members[i], sizeof(float), tile.m, tile.n));
+    }
 
     for (int i = 0; i < problem->scorer_count; i++) {
         const struct gemm_problem *scorer = &problem->members[i];
@@ -45,18 +51,17 @@ static int64_t shared_bytes(const struct attention_problem *problem) {
                                    attention_head(problem, i));
         stage += stage_bytes(problem, scorer, tile.k, attention_head(problem, i));
     }
-    return max64(stage + (uses_wgmma(problem) ? stage + queries : max64(stage, queries)),
-                 epilogue_tile_bytes(attention_pv(problem), sizeof(float), tile.m, tile.n));
+    return max64(stage + (uses_wgmma(problem) ? stage + queries : max64(stage, queries)), results);
 }
 
 static int registers(const struct attention_problem *problem) {
     const struct geometry *geometry = &problem->geometry;
-    int64_t keys = geometry->tile.k, fragments = geometry->tile.n / 2, staging = 0;
+    int64_t keys = geometry->tile.k, fragments = 0, staging = 0;
 
-    for (int i = 0; i <= problem->scorer_count; i++) {
+    for (int i = 0; i < problem->member_count; i++) {
         int head = attention_head(problem, i);
 
-        fragments += i < problem->scorer_count ? head / 4 + keys / 2 : 0;
+        fragments += i < problem->scorer_count ? head / 4 + keys / 2 : head / 2;
         staging +=
             staging_registers(&problem->members[i], ACCESS_RHS, keys * head, geometry->threads);
     }
@@ -73,7 +78,7 @@ static bool lay_out(struct attention_problem *problem) {
     if (width == 0 || (uses_wgmma(problem) && !gpu_has(problem->target, GPU_WGMMA)))
         return false;
 
-    for (int i = 0; i <= problem->scorer_count; i++) {
+    for (int i = 0; i < problem->member_count; i++) {
         limit_vector(&problem->members[i], ACCESS_LHS, MMA_EXTENT, MMA_EXTENT);
         limit_vector(&problem->members[i], ACCESS_RHS, run, run);
     }
@@ -82,7 +87,8 @@ static bool lay_out(struct attention_problem *problem) {
     geometry->warps = config->warps;
     geometry->threads = WARP * config->warps.m;
     geometry->blocks = geometry_count_blocks(geometry, pv);
-    geometry->registers = registers(problem);
+    geometry->registers =
+        (int)min64(registers(problem), problem->may_spill ? THREAD_REGISTERS : INT32_MAX);
     geometry->shared_bytes = shared_bytes(problem);
     return true;
 }
@@ -96,15 +102,19 @@ static struct counters count(const struct attention_problem *problem) {
 
     double tiles = attention_visits(problem);
     double keys = geometry->blocks * tiles * geometry->tile.k, scores = keys * geometry->tile.m;
-    double queries = (double)pv->batch * (double)pv->m, depths = geometry->tile.n;
+    double queries = (double)pv->batch * (double)pv->m, depths = 0;
     double operations = problem->thunk->softmax.exists ? SOFTMAX_OPERATIONS : 0;
 
     struct counters counters = {
         .block_seconds = costs->dram_latency * (2 + tiles / 8),
         .tail_seconds = (double)pv->k / problem->splits * costs->attention_key_latency,
     };
-    count_operand(&counters, pv, ACCESS_RHS, keys * (double)pv->n, SWIZZLE_WIDTH);
-    count_operand(&counters, pv, ACCESS_RESULT, queries * (double)pv->n, SWIZZLE_WIDTH);
+
+    for (const struct gemm_problem *own = pv; own < pv + attention_outputs(problem); own++) {
+        count_operand(&counters, own, ACCESS_RHS, keys * (double)pv->n, SWIZZLE_WIDTH);
+        count_operand(&counters, own, ACCESS_RESULT, queries * (double)pv->n, SWIZZLE_WIDTH);
+        depths += geometry->tile.n;
+    }
 
     for (int i = 0; i < problem->scorer_count; i++) {
         const struct gemm_problem *scorer = &problem->members[i];

@@ -82,7 +82,7 @@ static bool describe_matrix(const struct attention_problem *problem, int member,
     const struct gemm_problem *own = &problem->members[member];
     const struct gemm_operand *operand = &own->operands[ACCESS_RHS];
     const struct nest *nest = &own->product->nest;
-    bool is_pv = member == problem->scorer_count;
+    bool is_pv = member >= problem->scorer_count;
     int tile = problem->geometry.tile.k;
 
     *matrix = (struct key_matrix){operand->lead, is_pv ? ROLE_K : ROLE_N, is_pv ? ROLE_N : ROLE_K};
@@ -140,9 +140,10 @@ struct ring {
 
 /* The stages of queries come first. Each has the 64 rows of one warpgroup, for all scorers. */
 struct memory_layout {
-    struct ring queries, tiles[MAX_SCORERS + 1];
+    struct ring queries, tiles[MAX_ATTENTION_MEMBERS];
     int query_starts[MAX_SCORERS];
-    int value_owner; /* the member whose ring P V reads */
+    int ring_count;
+    int owners[MAX_ATTENTION_MEMBERS]; /* the member whose ring each member reads */
     int end;
 };
 
@@ -151,21 +152,21 @@ static int swizzled_bytes(int lines, int head, bool lines_are_minor) {
 }
 
 static int tile_bytes(const struct attention_problem *problem, int member) {
-    enum role keys = member == problem->scorer_count ? ROLE_K : ROLE_N;
+    enum role keys = member >= problem->scorer_count ? ROLE_K : ROLE_N;
     return swizzled_bytes(problem->geometry.tile.k, attention_head(problem, member),
                           problem->members[member].operands[ACCESS_RHS].along == keys);
 }
 
 /* In a backward pass, P V multiplies by the same matrix as one of the scorers. */
-static bool shares_values(const struct attention_problem *problem, int scorer) {
-    const struct gemm_problem *own = &problem->members[scorer], *pv = attention_pv(problem);
+static bool shares_values(const struct attention_problem *problem, int scorer, int member) {
+    const struct gemm_problem *own = &problem->members[scorer], *pv = &problem->members[member];
     const struct nest *a = &own->product->nest, *b = &pv->product->nest;
     int keys = own->operands[ACCESS_RHS].lead, values = pv->operands[ACCESS_RHS].lead;
     const struct access *first = &a->accesses.items[keys], *second = &b->accesses.items[values];
 
     return first->buffer == second->buffer && sym_equal(first->offset, second->offset) &&
            !access_has_lookup(a, first) && !access_has_lookup(b, second) &&
-           tile_bytes(problem, scorer) == tile_bytes(problem, problem->scorer_count) &&
+           tile_bytes(problem, scorer) == tile_bytes(problem, member) &&
            access_same_order(a, keys, ROLE_BATCH, b, values, ROLE_BATCH) &&
            access_same_order(a, keys, ROLE_N, b, values, ROLE_K) &&
            access_same_order(a, keys, ROLE_K, b, values, ROLE_N);
@@ -183,7 +184,7 @@ static void grow(struct ring *ring, int stages, int64_t *room) {
 static struct memory_layout lay_out_memory(const struct attention_problem *problem) {
     const struct tile_config *config = problem->geometry.config;
     int last = problem->scorer_count, groups = config->tile.m / WGMMA_ROWS;
-    struct memory_layout memory = {.queries.stages = groups, .value_owner = last};
+    struct memory_layout memory = {.queries.stages = groups, .owners = {0, 1, 2, 3}};
     int64_t room = (problem->target->shared_bytes + RESERVED_SHARED_BYTES) / config->occupancy -
                    RESERVED_SHARED_BYTES - PIPELINE_BYTES;
 
@@ -192,18 +193,19 @@ static struct memory_layout lay_out_memory(const struct attention_problem *probl
         memory.queries.bytes +=
             swizzled_bytes(WGMMA_ROWS, attention_head(problem, i),
                            problem->members[i].operands[ACCESS_LHS].along == ROLE_M);
-        memory.value_owner = shares_values(problem, i) ? i : memory.value_owner;
+        for (int pv = last; pv < problem->member_count; pv++)
+            memory.owners[pv] = shares_values(problem, i, pv) ? i : memory.owners[pv];
     }
 
-    int rings = last + (memory.value_owner == last);
+    int rings = memory.ring_count = last + (memory.owners[last] == last);
     room -= groups * memory.queries.bytes;
     for (int i = 0; i < rings; i++) {
         memory.tiles[i] = (struct ring){.bytes = tile_bytes(problem, i), .stages = 2};
         room -= 2 * memory.tiles[i].bytes;
     }
 
-    if (rings == last)
-        grow(&memory.tiles[memory.value_owner], 1, &room);
+    for (int pv = last; rings == last && pv < problem->member_count; pv++)
+        grow(&memory.tiles[memory.owners[pv]], 1, &room);
     if (problem->geometry.blocks > problem->target->multiprocessors && config->occupancy == 1)
         grow(&memory.queries, groups, &room);
     for (int i = 0; i < MAX_STAGES * rings; i++)
@@ -214,7 +216,6 @@ static struct memory_layout lay_out_memory(const struct attention_problem *probl
         memory.tiles[i].start = memory.end;
         memory.end += memory.tiles[i].stages * memory.tiles[i].bytes;
     }
-    memory.tiles[last] = memory.tiles[memory.value_owner];
     return memory;
 }
 
@@ -234,19 +235,20 @@ static int consumer_registers(const struct geometry *geometry) {
 static bool lay_out(struct attention_problem *problem) {
     struct geometry *geometry = &problem->geometry;
     const struct tile_config *config = geometry->config;
-    struct gemm_problem *pv = &problem->members[problem->scorer_count];
+    const struct gemm_problem *pv = attention_pv(problem);
 
     geometry->tile = (struct mnk){config->tile.m, wgmma_width(pv->n), config->tile.n};
     if (!gpu_has(problem->target, GPU_WGMMA) || geometry->tile.n == 0)
         return false;
 
-    for (int i = 0; i <= problem->scorer_count; i++) {
+    for (int i = 0; i < problem->member_count; i++) {
         if (!describe_matrix(problem, i, &(struct key_matrix){0}) ||
             wgmma_width(attention_head(problem, i)) == 0)
             return false;
         limit_vector(&problem->members[i], ACCESS_LHS, SWIZZLE_RUN, SWIZZLE_RUN);
+        if (i >= problem->scorer_count)
+            limit_vector(&problem->members[i], ACCESS_RESULT, 1, SWIZZLE_RUN);
     }
-    limit_vector(pv, ACCESS_RESULT, 1, SWIZZLE_RUN);
 
     geometry->threads = WARPGROUP_THREADS * (config->tile.m / WGMMA_ROWS + 1);
     geometry->registers =
@@ -254,11 +256,16 @@ static bool lay_out(struct attention_problem *problem) {
     geometry->blocks = geometry_count_blocks(geometry, pv);
     geometry->persistent_blocks = config->occupancy == 1 ? problem->target->multiprocessors : 0;
     geometry->max_occupancy = config->occupancy;
-    geometry->shared_bytes = lay_out_memory(problem).end + PIPELINE_BYTES;
+
+    /* Two P Vs have no rings of their own: each reads that of one scorer. */
+    struct memory_layout memory = lay_out_memory(problem);
+    if (attention_outputs(problem) > 1 && memory.owners[2] + memory.owners[3] != 1)
+        return false;
+    geometry->shared_bytes = memory.end + PIPELINE_BYTES;
 
     /* One tile of scores lives beside the weights of the last, or beside a second tile. */
     int scores = geometry->tile.k / 2, beside = problem->scorer_count > 1 ? scores : scores / 2;
-    return geometry->tile.n / 2 + scores + beside + OTHER_REGISTERS <=
+    return attention_outputs(problem) * geometry->tile.n / 2 + scores + beside + OTHER_REGISTERS <=
                consumer_registers(geometry) &&
            geometry_occupancy(geometry, problem->target) == config->occupancy;
 }
@@ -271,7 +278,7 @@ static double step_seconds(const struct attention_problem *problem, double group
     const struct gpu_costs *costs = gpu_costs(problem->target);
     double keys = problem->geometry.tile.k, depths = 0;
 
-    for (int i = 0; i <= problem->scorer_count; i++)
+    for (int i = 0; i < problem->member_count; i++)
         depths += attention_head(problem, i);
 
     double mma = costs->attention_tma_mma_time * 2 * WGMMA_ROWS * keys * depths *
@@ -295,7 +302,8 @@ static double estimate(const struct attention_problem *problem) {
         fmin(geometry->max_occupancy, ceil(geometry->blocks / target->multiprocessors));
     double waves = geometry->blocks / resident / target->multiprocessors;
     double step = step_seconds(problem, resident * geometry->tile.m / WGMMA_ROWS);
-    double ends = costs->attention_tma_column_latency * (WGMMA_ROWS + geometry->tile.n) *
+    double ends = costs->attention_tma_column_latency *
+                  (WGMMA_ROWS + attention_outputs(problem) * geometry->tile.n) *
                   (is_persistent ? 1 : costs->attention_tma_restart_time);
 
     /* The scheduler evens out what a causal mask leaves, but not lengths that it cannot know. */
@@ -335,7 +343,7 @@ static void print_origin(struct kernel *member, const struct key_matrix *matrix)
 static void print_member(struct kernel *member, const struct attention_problem *problem,
                          int index) {
     struct memory_layout memory = lay_out_memory(problem);
-    struct ring ring = memory.tiles[index];
+    struct ring ring = memory.tiles[memory.owners[index]];
     struct key_matrix matrix;
 
     describe_matrix(problem, index, &matrix);
@@ -366,10 +374,10 @@ static void print_block(struct kernel *kernel, const struct attention_problem *p
     const struct geometry *geometry = &problem->geometry;
     struct memory_layout memory = lay_out_memory(problem);
     struct kernel_launch *launch = &kernel->launch;
-    bool has_own_values = memory.value_owner == problem->scorer_count;
+    bool has_own_values = memory.ring_count > problem->scorer_count;
     bool moves_registers = consumer_registers(geometry) > geometry->registers;
 
-    launch->map_count = problem->scorer_count + has_own_values;
+    launch->map_count = memory.ring_count;
     launch->maps = NEW_ARRAY(kernel->body.arena, struct tensor_map, launch->map_count);
     for (int i = 0; i < launch->map_count; i++)
         launch->maps[i] = map_of(problem, i);

@@ -34,13 +34,6 @@ inline unsigned short float_to_bf16(float value) {
 #endif
 }
 
-// The error is at most 2 ulp, and this is much faster than a correctly rounded division.
-inline float divide_approx(float a, float b) {
-    float quotient;
-    asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
-    return quotient;
-}
-
 inline float reciprocal_approx(float a) {
     float inverse;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(a));

@@ -86,19 +86,70 @@ struct scorer_tiles {
     }
 };
 
-// ---- P V, and the loop over the keys ----
+// ---- P V ----
 
-// `PV::head` is the head dimension of the values, rounded up to what the multiplier takes.
+// One P V's values and output. `P::head` is the head dimension of the values, rounded up to what
+// the multiplier takes.
+template <class Members, class Multiplier, class P>
+struct value_tiles {
+    using form = typename Members::form;
+    using index = typename Members::index;
+    using element = typename Members::element;
+    using value_tile =
+        smem_tile<typename P::rhs, P::head, form::keys, form::threads, Multiplier::swizzles>;
+
+    static constexpr int down = 2 * form::rows / form::threads;
+    static constexpr int bytes = value_tile::size * sizeof(element);
+
+    const P &p;
+    u32 offset; // in each stage
+
+    value_tile values;
+    warp_accumulators<element, down, P::head / 16> output;
+
+    element *values_in(u8 *area) const { return reinterpret_cast<element *>(area + offset); }
+
+    __forceinline__ void fetch(u8 *area, index batch, span<index> keys) {
+        values.fetch(values_in(area), p, batch, {0, p.columns()}, keys);
+    }
+
+    __forceinline__ void deposit(u8 *area, index, span<index> keys) const {
+        values.deposit(values_in(area), span<index>{0, p.columns()}, keys);
+    }
+
+    template <class Scores>
+    __forceinline__ void multiply(const Scores &scores, u8 *area) {
+        fragment weights[form::keys / 16][down];
+
+        Members::round_weights(weights, scores);
+        Multiplier::template start<value_tile>(output, weights, values_in(area), true);
+        Multiplier::await(output, 0);
+    }
+
+    __forceinline__ void write(index batch, span<index> rows, u32 warp_top) {
+        epilogue_tile<P, float, form::rows, P::head> results{
+            reinterpret_cast<float *>(shared_memory())};
+        static_assert(decltype(results)::bytes <= P::shared_bytes);
+
+#pragma unroll
+        for (int i = 0; i < output.count; i += 2)
+            results.put_pair(0, warp_top + output.row(i), output.column(i), output[i],
+                             output[i + 1]);
+        results.template write<form::threads>(p, {batch}, rows, {0, p.columns()});
+    }
+};
+
+// ---- The loop over the keys ----
+
 template <class Multiplier, class Members>
 struct flash_attention {
     using form = typename Members::form;
     using PV = typename Members::pv_type;
     using index = typename Members::index;
-    using element = typename Members::element;
     using earlier_tiles = scorer_tiles<form, Multiplier, typename Members::earlier_type>;
     using last_tiles = scorer_tiles<form, Multiplier, typename Members::scorer_type>;
-    using value_tile =
-        smem_tile<typename PV::rhs, PV::head, form::keys, form::threads, Multiplier::swizzles>;
+    using pv_tiles = value_tiles<Members, Multiplier, PV>;
+    using second_tiles = value_tiles<Members, Multiplier, typename Members::second_pv_type>;
 
     // A warp has `down` times 16 rows.
     static constexpr int down = last_tiles::down, warps = form::threads / 32;
@@ -106,26 +157,28 @@ struct flash_attention {
         last_tiles::query_bytes + form::has_earlier * earlier_tiles::query_bytes;
     static constexpr int key_bytes =
         last_tiles::key_bytes + form::has_earlier * earlier_tiles::key_bytes;
-    static constexpr int stage_bytes = key_bytes + value_tile::size * sizeof(element);
+    static constexpr int stage_bytes =
+        key_bytes + pv_tiles::bytes + form::has_second_pv * second_tiles::bytes;
 
     static_assert(2 * stage_bytes <= PV::shared_bytes);
     static_assert((Multiplier::keeps_queries ? 1 : 2) * stage_bytes + query_bytes <=
                   PV::shared_bytes);
 
     const Members members;
-    const PV &pv = members.pv;
     earlier_tiles earlier{members.earlier, last_tiles::query_bytes, last_tiles::key_bytes};
     last_tiles last{members.scorer};
+    pv_tiles pv{members.pv, key_bytes};
+    second_tiles second{members.second_pv, key_bytes + pv_tiles::bytes};
 
     // Under a causal mask the last rows take longest, so their blocks start first.
-    u32 blocks_down = divide_up(pv.rows(), form::rows);
+    u32 blocks_down = divide_up(pv.p.rows(), form::rows);
     index batch = blockIdx.x / blocks_down;
-    span<index> rows = {index(blocks_down - 1 - blockIdx.x % blocks_down) * form::rows, pv.rows()};
+    span<index> rows = {index(blocks_down - 1 - blockIdx.x % blocks_down) * form::rows,
+                        pv.p.rows()};
     u32 warp_top = threadIdx.x / 32 * 16 * down;
 
     key_tiles tiles;
     online_softmax<form, 2 * down> softmax;
-    warp_accumulators<element, down, PV::head / 16> output;
 
     static u8 *stage_of(u32 visit) { return shared_memory() + visit % 2 * stage_bytes; }
 
@@ -133,10 +186,6 @@ struct flash_attention {
     // second pipeline stage. Otherwise they have an area of their own after both stages.
     static u8 *query_area() {
         return shared_memory() + (Multiplier::keeps_queries ? 1 : 2) * stage_bytes;
-    }
-
-    static element *values_of(u32 visit) {
-        return reinterpret_cast<element *>(stage_of(visit) + key_bytes);
     }
 
     u32 tile_of(u32 visit) const { return tiles.at(visit, members.tile_count()); }
@@ -150,6 +199,14 @@ struct flash_attention {
         if constexpr (form::has_earlier)
             body(earlier, 1);
         body(last, 0);
+    }
+
+    template <class Body>
+    __forceinline__ void for_each_member(Body body) {
+        for_each_scorer([&](auto &one, int) { body(one); });
+        body(pv);
+        if constexpr (form::has_second_pv)
+            body(second);
     }
 
     __forceinline__ void attend(u32 visit) {
@@ -166,29 +223,22 @@ struct flash_attention {
         if constexpr (form::has_softmax) {
             float factors[2 * down];
             if (softmax.update(last.scores, factors))
-                softmax.rescale(output, factors);
+                softmax.rescale(pv.output, factors);
         }
 
-        fragment weights[form::keys / 16][down];
-        Members::round_weights(weights, last.scores);
-        Multiplier::template start<value_tile>(output, weights, values_of(visit), true);
-        Multiplier::await(output, 0);
+        pv.multiply(last.scores, stage_of(visit));
+        if constexpr (form::has_second_pv)
+            second.multiply(earlier.scores, stage_of(visit));
     }
 
     // Each tile of keys loads into one stage while the block works on the other.
     __forceinline__ void attend_all(u32 first, u32 end) {
-        span<index> width = {0, pv.columns()};
-        value_tile values;
-
         auto fetch = [&](u32 visit) {
-            for_each_scorer(
-                [&](auto &one, int) { one.fetch(stage_of(visit), batch, keys_of(visit)); });
-            values.fetch(values_of(visit), pv, batch, width, keys_of(visit));
+            for_each_member([&](auto &one) { one.fetch(stage_of(visit), batch, keys_of(visit)); });
         };
         auto deposit = [&](u32 visit) {
-            for_each_scorer(
-                [&](auto &one, int) { one.deposit(stage_of(visit), batch, keys_of(visit)); });
-            values.deposit(values_of(visit), width, keys_of(visit));
+            for_each_member(
+                [&](auto &one) { one.deposit(stage_of(visit), batch, keys_of(visit)); });
         };
         auto await_tile = [] {
             cp_async_commit();
@@ -233,18 +283,6 @@ struct flash_attention {
         return needs;
     }
 
-    __forceinline__ void write() {
-        epilogue_tile<PV, float, form::rows, PV::head> results{
-            reinterpret_cast<float *>(shared_memory())};
-        static_assert(decltype(results)::bytes <= PV::shared_bytes);
-
-#pragma unroll
-        for (int i = 0; i < output.count; i += 2)
-            results.put_pair(0, warp_top + output.row(i), output.column(i), output[i],
-                             output[i + 1]);
-        results.template write<form::threads>(pv, {batch}, rows, {0, pv.columns()});
-    }
-
     __forceinline__ void run() {
         pdl_trigger();
         pdl_wait();
@@ -259,7 +297,12 @@ struct flash_attention {
         }
 
         if constexpr (form::has_softmax)
-            softmax.finish(members.scorer, batch, rows.start + warp_top, output);
-        write();
+            softmax.finish(members.scorer, batch, rows.start + warp_top, pv.output);
+        pv.write(batch, rows, warp_top);
+
+        if constexpr (form::has_second_pv) {
+            __syncthreads();
+            second.write(batch, rows, warp_top);
+        }
     }
 };

@@ -20,7 +20,10 @@ struct attention_consumer {
     using Earlier = typename Members::earlier_type;
     using Scorer = typename Members::scorer_type;
     using PV = typename Members::pv_type;
+    using SecondPV = typename Members::second_pv_type;
     using score_tile = warp_accumulators<element, 1, form::keys / 16>;
+    using weight_tile = fragment[form::keys / 16][1];
+    using output_tile = warp_accumulators<element, 1, PV::head / 16>;
 
     const Members &members;
     pipeline &shared;
@@ -32,8 +35,8 @@ struct attention_consumer {
     query_work<index> work = {};
 
     score_tile earlier_scores, scores;
-    fragment weights[form::keys / 16][1] = {};
-    warp_accumulators<element, 1, PV::head / 16> output;
+    weight_tile weights = {}, second_weights = {};
+    output_tile output, second_output;
     online_softmax<form, 2> softmax;
 
     u32 last_step() const { return step > 0 ? step - 1 : 0; }
@@ -63,24 +66,25 @@ struct attention_consumer {
 
     // Multiplies the weights of the step before. The first step has none, and what it leaves in
     // the output is replaced by the next step.
-    __forceinline__ void start_values(bool adds) {
-        shared.ring_of_values().await_full(last_step());
-        u32 offset = pipeline::template tile_offset<PV>(last_step());
+    template <class P>
+    __forceinline__ void start_values(const P &, weight_tile &rows, output_tile &sums, bool adds) {
+        shared.template ring_of<P>().await_full(last_step());
+        u32 offset = pipeline::template tile_offset<P>(last_step());
         u32 values = descriptor_address(shared_memory(), offset);
 
 #pragma unroll
-        for (auto &some : weights) {
+        for (auto &some : rows) {
             fence_fragment(some[0].top);
             fence_fragment(some[0].bottom);
         }
-        fence_accumulators<PV::head>(output.at[0]);
+        fence_accumulators<P::head>(sums.at[0]);
         wgmma_fence();
 
 #pragma unroll
         for (int k = 0; k < form::keys; k += 16)
-            wgmma_rs<PV::head, is_bf16<element>, !PV::keys_are_minor>(
-                output.at[0], weights[k / 16][0].top, weights[k / 16][0].bottom,
-                wgmma_descriptor<element, !PV::keys_are_minor, box_rows<form, PV>>(values, k),
+            wgmma_rs<P::head, is_bf16<element>, !P::keys_are_minor>(
+                sums.at[0], rows[k / 16][0].top, rows[k / 16][0].bottom,
+                wgmma_descriptor<element, !P::keys_are_minor, box_rows<form, P>>(values, k),
                 adds || k > 0);
         wgmma_commit();
     }
@@ -95,23 +99,30 @@ struct attention_consumer {
             shared.turns[(group + 1) % pipeline::groups].template arrive_in_cluster<1>();
     }
 
+    template <class P>
+    __forceinline__ void finish_values(output_tile &sums) {
+        fence_accumulators<P::head>(sums.at[0]);
+        if (step > 0)
+            shared.template ring_of<P>().release(step - 1);
+    }
+
     template <int Later>
     __forceinline__ void await_values() {
         wgmma_wait<Later>();
-        fence_accumulators<PV::head>(output.at[0]);
-        if (step > 0)
-            shared.ring_of_values().release(step - 1);
+        finish_values<PV>(output);
+        if constexpr (form::has_second_pv)
+            finish_values<SecondPV>(second_output);
     }
 
-    template <int Later, class P, class Ring>
-    __forceinline__ void finish_scores(const P &p, Ring &ring, score_tile &sums, bool has_work) {
+    template <int Later, class P>
+    __forceinline__ void finish_scores(const P &p, score_tile &sums, bool has_work) {
         wgmma_wait<Later>();
         fence_accumulators<form::keys>(sums.at[0]);
         if (!has_work)
             return;
 
-        if constexpr (P::tile_start != PV::tile_start)
-            ring.release(step);
+        if constexpr (P::tile_start != PV::tile_start && P::tile_start != SecondPV::tile_start)
+            shared.template ring_of<P>().release(step);
         if (Later == !form::has_earlier && visit + 1 == work.tiles.count && work.tiles.skipped == 0)
             shared.queries.release(query_iteration());
 
@@ -125,20 +136,22 @@ struct attention_consumer {
         await_turn();
 
         if constexpr (form::has_earlier) {
-            start_values(adds);
+            start_values(members.pv, weights, output, adds);
+            if constexpr (form::has_second_pv)
+                start_values(members.second_pv, second_weights, second_output, adds);
             await_keys(has_work);
             start_scores<Earlier>(earlier_scores);
             await_values<1>();
             start_scores<Scorer>(scores);
             pass_turn();
-            finish_scores<1>(members.earlier, shared.earlier_keys, earlier_scores, has_work);
-            finish_scores<0>(members.scorer, shared.keys, scores, has_work);
+            finish_scores<1>(members.earlier, earlier_scores, has_work);
+            finish_scores<0>(members.scorer, scores, has_work);
         } else {
             await_keys(has_work);
             start_scores<Scorer>(scores);
-            start_values(adds);
+            start_values(members.pv, weights, output, adds);
             pass_turn();
-            finish_scores<1>(members.scorer, shared.keys, scores, has_work);
+            finish_scores<1>(members.scorer, scores, has_work);
         }
     }
 
@@ -186,39 +199,39 @@ struct attention_consumer {
     // The branches around the stores would keep the shuffles from overlapping, so several squares
     // are shuffled first. The widest outputs leave no registers for that. This is a recursion,
     // since NVRTC may not unroll so large a loop, and would then keep the output in memory.
-    template <int First>
-    __forceinline__ void write_squares(index batch, index top) {
-        constexpr int total = PV::head / 16, most = total > 10 ? 1 : 4;
+    template <int First, class P>
+    __forceinline__ static void write_squares(const P &pv, const output_tile &sums, index batch,
+                                              index top) {
+        constexpr int total = P::head / 16, most = total * (1 + form::has_second_pv) > 10 ? 1 : 4;
         constexpr int count = total - First < most ? total - First : most;
-        result_square<PV, float> squares[count];
-        const PV &pv = members.pv;
+        result_square<P, float> squares[count];
 
 #pragma unroll
         for (int i = 0; i < count; i++)
-            squares[i] =
-                squares->of(output.at[0][2 * (First + i)], output.at[0][2 * (First + i) + 1]);
+            squares[i] = squares->of(sums.at[0][2 * (First + i)], sums.at[0][2 * (First + i) + 1]);
 #pragma unroll
         for (int i = 0; i < count; i++)
             squares[i].template store<index>(pv, batch, {top, pv.rows()},
                                              {index(16 * (First + i)), pv.columns()});
 
         if constexpr (First + count < total)
-            write_squares<First + count>(batch, top);
+            write_squares<First + count>(pv, sums, batch, top);
     }
 
-    __forceinline__ void write(index batch, index top) {
-        constexpr int vector = PV::result::vector;
-        const PV &pv = members.pv;
+    template <class P>
+    __forceinline__ static void write(const P &pv, const output_tile &sums, index batch,
+                                      index top) {
+        constexpr int vector = P::result::vector;
 
         if constexpr (vector > 2) {
-            write_squares<0>(batch, top);
+            write_squares<0>(pv, sums, batch, top);
         } else {
 #pragma unroll
-            for (int i = 0; i < output.count; i += vector) {
-                pack<float, vector> sums = {{output[i]}};
-                sums.items[vector - 1] = output[i + vector - 1];
-                finish_vector<PV, index>(pv, batch, {top + output.row(i), pv.rows()},
-                                         {index(output.column(i)), pv.columns()}, sums);
+            for (int i = 0; i < output_tile::count; i += vector) {
+                pack<float, vector> some = {{sums[i]}};
+                some.items[vector - 1] = sums[i + vector - 1];
+                finish_vector<P, index>(pv, batch, {top + sums.row(i), pv.rows()},
+                                        {index(sums.column(i)), pv.columns()}, some);
             }
         }
     }
@@ -247,6 +260,8 @@ struct attention_consumer {
                 await_values<0>();
             }
             Members::round_weights(weights, scores);
+            if constexpr (form::has_second_pv)
+                Members::round_weights(second_weights, earlier_scores);
 
             adds = visit > 0;
             if (adds && rescales) {
@@ -254,7 +269,9 @@ struct attention_consumer {
             } else if (!adds && step > 0) {
                 if constexpr (form::has_softmax)
                     last_softmax.finish(members.scorer, last_batch, last_top, output);
-                write(last_batch, last_top);
+                write(members.pv, output, last_batch, last_top);
+                if constexpr (form::has_second_pv)
+                    write(members.second_pv, second_output, last_batch, last_top);
             }
             if (!has_work)
                 return;

@@ -119,14 +119,15 @@ struct attention_pipeline {
         __syncthreads();
     }
 
-    // In a backward pass, one ring may serve both a scorer and P V, which then releases it.
-    auto &ring_of_values() {
-        if constexpr (form::has_own_values)
-            return values;
-        else if constexpr (PV::tile_start == Scorer::tile_start)
+    // In a backward pass, one ring may serve both a scorer and a P V, which then releases it.
+    template <class P>
+    auto &ring_of() {
+        if constexpr (P::tile_start == Scorer::tile_start)
             return keys;
-        else
+        else if constexpr (P::tile_start == Earlier::tile_start)
             return earlier_keys;
+        else
+            return values;
     }
 
     template <class P>

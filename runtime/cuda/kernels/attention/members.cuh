@@ -1,7 +1,9 @@
-// What the attention kernels share. An attention is two or three products, as gemm/product.cuh
+// What the attention kernels share. An attention is two to four products, as gemm/product.cuh
 // describes them. `scorer` computes Q K^T, and its epilogue scales and masks the scores. In a
 // backward pass, that epilogue also reads the scores of an `earlier` product. `pv` multiplies the
-// weights P by the values. codegen/score_source.c gives a scorer these functions:
+// weights P by the values. If there is a `second_pv`, the scorer's epilogue leaves the weights for
+// that product in place of the earlier scores. codegen/score_source.c gives a scorer these
+// functions:
 //
 //   score(batch, row, key, sums, earlier)   the epilogue, for one or two neighbouring keys
 //   open_score(...)                         the same, where the masks are known to keep the scores
@@ -46,13 +48,14 @@ struct tile_tally {
     }
 };
 
-// Without an earlier product, `Earlier` repeats `Scorer`.
-template <class Form, class Earlier, class Scorer, class PV>
+// Where those products are absent, `Earlier` repeats `Scorer`, and `SecondPV` repeats `PV`.
+template <class Form, class Earlier, class Scorer, class PV, class SecondPV>
 struct attention_members {
     using form = Form;
     using earlier_type = Earlier;
     using scorer_type = Scorer;
     using pv_type = PV;
+    using second_pv_type = SecondPV;
     using index = typename PV::index_type;
     using element = typename PV::rhs::type;
 
@@ -62,6 +65,7 @@ struct attention_members {
     const Earlier &earlier;
     const Scorer &scorer;
     const PV &pv;
+    const SecondPV &second_pv;
 
     u32 tile_count() const { return divide_up(scorer.columns(), keys); }
 
@@ -114,8 +118,8 @@ struct attention_members {
 
     // Runs a scorer's epilogue on a warp's scores, whose first row is `top`.
     template <class P, class Scores>
-    __forceinline__ void finish_scores(const P &p, Scores &scores, const Scores &before,
-                                       index batch, index top, key_tiles tiles, u32 tile) const {
+    __forceinline__ void finish_scores(const P &p, Scores &scores, Scores &before, index batch,
+                                       index top, key_tiles tiles, u32 tile) const {
         constexpr bool are_all_open = !Form::has_mask && Form::splits == 1 && tiles_are_whole;
 
         if (are_all_open || tiles.is_open(tile))
@@ -131,7 +135,7 @@ struct attention_members {
 
     // Positions past the end are clamped, since branches would keep the loads from overlapping.
     template <bool IsOpen, class P, class Scores>
-    __forceinline__ void map_scores(const P &p, Scores &scores, const Scores &before, index batch,
+    __forceinline__ void map_scores(const P &p, Scores &scores, Scores &before, index batch,
                                     index top, u32 tile) const {
         constexpr int vector = P::score_vector;
         bool has_keys = IsOpen || tile < tile_count();
@@ -154,8 +158,11 @@ struct attention_members {
                           : p.score(batch, row, is_inside ? key : 0, &sums, earlier_scores);
 
 #pragma unroll
-            for (int i = 0; i < vector; i++)
+            for (int i = 0; i < vector; i++) {
+                if constexpr (Form::has_second_pv)
+                    before[first + i] = has_keys && is_inside ? earlier_scores.items[i] : absent();
                 scores[first + i] = has_keys && is_inside ? sums.items[i] : absent();
+            }
         }
     }
 

@@ -22,6 +22,13 @@ inline u32 holds(direction asked, bool less, bool equal, bool greater) {
     return answers[asked];
 }
 
+// The error is at most 2 ulp. This is div.full written out, so that the compiler can share the work
+// on a divisor between many quotients.
+inline float divide_approx(float a, float b) {
+    float scale = fabsf(b) > 0x1p126f ? 0.25f : fabsf(b) < 0x1p-126f ? 0x1p24f : 1;
+    return a * scale * reciprocal_approx(b * scale);
+}
+
 // ---- Integers: held in 32 or 64 bits, and wrapped after every operation ----
 
 template <class Held, class Unsigned, int Bits>

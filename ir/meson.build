@@ -99,6 +99,7 @@ sources += files(
     'passes/rewrite.c',
     'passes/scaled_dot.c',
     'passes/siblings.c',
+    'passes/single_contraction.c',
     'passes/softmax_gradients.c',
     'passes/split_dot.c',
     'passes/statistics.c',

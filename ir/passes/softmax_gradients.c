@@ -5,9 +5,12 @@
  * - Since dP = dO V^T and O = P V, the sum over the keys equals that of dO * O over the head.
  * - Each dot of the backward pass gets its own copy of the scores, computed again from Q and K and
  *   from the rows' statistics.
+ * - The gradient of keys that several heads share is summed over those heads after its dot, so that
+ *   the dot's k has one stride, as TMA needs.
  * - A finite mask is made to give exact zeros, so that the kernels can skip what it hides. */
 #include "ir/passes/axis_labels.h"
 #include "ir/passes/passes.h"
+#include "ir/passes/single_contraction.h"
 
 #include <math.h>
 #include <string.h>
@@ -386,18 +389,24 @@ static int emit_copy(struct rewrite *rewrite, const struct scores *all, int valu
 static int emit_value(struct rewrite *rewrite, const struct scores *all, int value) {
     const struct instruction *instruction = program_at(rewrite->from, value);
     int *operands = NEW_ARRAY(rewrite->scratch, int, instruction->operand_count);
+    bool is_gradient = false;
 
     for (int i = 0; i < instruction->operand_count; i++) {
         int operand = instruction->operands[i];
         const struct softmax_uses *softmax = all[operand].softmax;
+        bool copies = is_rewritten(softmax) && instruction->op == OP_DOT && softmax->pv != value;
 
         if (is_rewritten(softmax) && softmax->sum == value)
             return emit_row_sum(rewrite, value, &softmax->matched);
-        operands[i] = is_rewritten(softmax) && instruction->op == OP_DOT && softmax->pv != value
-                          ? emit_copy(rewrite, all, operand, &(struct copies){0})
-                          : rewrite->values[operand];
+        operands[i] = copies ? emit_copy(rewrite, all, operand, &(struct copies){0})
+                             : rewrite->values[operand];
+        is_gradient |= copies;
     }
-    return emit(&rewrite->to, request_like(instruction, operands));
+
+    struct request request = request_like(instruction, operands);
+    return is_gradient && type_bits(instruction->shape.type) <= 32
+               ? emit_single_contraction(&rewrite->to, request)
+               : emit(&rewrite->to, request);
 }
 
 dotrt_error *rewrite_softmax_gradients(struct rewrite *rewrite) {

@@ -163,7 +163,9 @@ def with_gradients(function):
 def test_the_gradient_of_a_form_in_jax_is_fused(name):
     function, *operands = JAX_FORMS[name]
     scaled_queries = 2 * BATCH * PLANNED_TOKENS * HEADS * SIZE
-    assert_is_fused(large_program(with_gradients(function), *operands), scaled_queries)
+    gradients_of_each_head = 4 * scaled_queries * (operands[0] < HEADS)  # dK and dV, in f32
+    program = large_program(with_gradients(function), *operands)
+    assert_is_fused(program, scaled_queries + gradients_of_each_head)
 
 
 def assert_gradients_agree_with_xla_in_f32(function, operands, device):

@@ -32,15 +32,18 @@ static int cut_between(struct keyed_access own, int axis, symint low, symint hig
     return nest_split(own.nest, axis, inner) ? axis + 1 : -1;
 }
 
-/* Heads that share one matrix may be rows of one member, and a batch of the other. They become a
- * batch of both, until make_attention finds which heads share all matrices. */
+/* Heads that share one matrix may be rows or columns of one member, and a batch of the other. They
+ * become a batch of both, until make_attention finds which heads share all matrices. */
 static void adopt_batches(struct keyed_access own, struct keyed_access other) {
     for (int theirs = 0; theirs <= nest_find(other.nest, ROLE_BATCH); theirs++) {
         symint low = stride_of(other, theirs);
         symint high = sym_multiply(low, other.nest->extents[theirs]);
 
-        for (int axis = 0; axis <= nest_find(own.nest, ROLE_M); axis++) {
-            int shared = own.nest->roles[axis] == ROLE_M ? cut_between(own, axis, low, high) : -1;
+        for (int axis = 0; axis < own.nest->rank; axis++) {
+            enum role role = own.nest->roles[axis];
+            int shared = role == ROLE_M || (role == ROLE_N && own.keys == ROLE_N)
+                             ? cut_between(own, axis, low, high)
+                             : -1;
             if (shared >= 0) {
                 own.nest->roles[shared] = ROLE_BATCH;
                 nest_move_axis(own.nest, shared, 0);
@@ -81,7 +84,7 @@ int orient_scores(struct arena *arena, struct thunk *scores, struct keyed_access
             return -1;
 
         struct keyed_access own = {&scores->nest, store, ROLE_N};
-        sort_by(own);
+        adopt_batches(own, reader);
         adopt_order(own, ROLE_N, reader);
         if (access_same_order(&scores->nest, store, ROLE_N, reader.nest, reader.access,
                               reader.keys))

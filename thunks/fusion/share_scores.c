@@ -142,27 +142,61 @@ static struct thunk *join(struct arena *arena, const struct thunk *keys,
 
 /* ---- The pass -------------------------------------------------------------------------------- */
 
+struct followers {
+    int *items;
+    int count, capacity;
+};
+
 static bool recomputes(const struct thunk *thunk, int scorers) {
     return thunk && thunk->kind == THUNK_ATTENTION && !thunk->softmax.exists &&
            thunk->members.count == scorers + 1;
 }
 
-/* Joins the thunks at two positions, and leaves the result at the later one. */
+/* True if a thunk can move to the position `last`. Its readers up to there must then move behind
+ * it, as the sum over grouped heads does, and `followers` gets their positions. */
+static bool can_sink(const struct planner *planner, const struct buffer_uses *uses, int first,
+                     int last, struct followers *followers) {
+    struct thunk *const *thunks = planner->plan->root.members.items;
+
+    FOR_EACH(const struct access *, store, thunks[first]->nest.accesses) {
+        for (int i = 0; store->writes && i < uses[store->buffer].readers.count; i++) {
+            int reader = uses[store->buffer].readers.items[i];
+            if (reader > last)
+                break;
+            if (!thunks[reader] || thunks[reader]->kind != THUNK_EXPRESSION ||
+                !can_move_to(uses, thunks[reader], last + 1))
+                return false;
+            APPEND(planner->scratch, followers, reader);
+        }
+    }
+    return writes_alone(uses, thunks[first]);
+}
+
+/* Joins the thunks at two positions. The later one gets a sequence of the result and its followers.
+ */
 static bool try_to_join(const struct planner *planner, const struct buffer_uses *uses, int keys,
                         int values) {
+    struct arena *arena = &planner->plan->arena;
     struct thunk **thunks = planner->plan->root.members.items;
     int first = keys < values ? keys : values, last = keys + values - first;
-    struct thunk *whole =
-        recomputes(thunks[values], 1) && can_move_to(uses, thunks[first], last + 1)
-            ? join(&planner->plan->arena, thunks[keys], thunks[values])
-            : NULL;
+    struct followers followers = {0};
+    if (!recomputes(thunks[values], 1) || !can_sink(planner, uses, first, last, &followers))
+        return false;
 
+    struct thunk *whole = join(arena, thunks[keys], thunks[values]);
     if (!whole ||
         !estimate_fusion(planner, whole, (struct thunk *[]){thunks[first], thunks[last]}, 2))
         return false;
 
     thunks[first] = NULL;
-    thunks[last] = whole;
+    thunks[last] = thunk_new(arena, THUNK_SEQUENCE, whole->source);
+    APPEND(arena, &thunks[last]->members, whole);
+
+    FOR_EACH_VALUE(int, reader, followers) {
+        if (thunks[reader])
+            APPEND(arena, &thunks[last]->members, thunks[reader]);
+        thunks[reader] = NULL;
+    }
     return true;
 }
 
@@ -196,6 +230,13 @@ dotrt_error *share_scores(struct planner *planner) {
             join_partner(planner, uses, position);
     }
 
-    compact_root(plan);
+    struct thunk root = {THUNK_SEQUENCE};
+    FOR_EACH(struct thunk **, thunk, plan->root.members) {
+        bool is_sequence = *thunk && (*thunk)->kind == THUNK_SEQUENCE;
+
+        for (int i = 0; *thunk && i < (is_sequence ? (*thunk)->members.count : 1); i++)
+            APPEND(&plan->arena, &root.members, is_sequence ? (*thunk)->members.items[i] : *thunk);
+    }
+    plan->root = root;
     return NULL;
 }

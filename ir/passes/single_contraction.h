@@ -1,0 +1,8 @@
+/* Writes a dot with several contracting dimensions as a dot with one, and a sum. */
+#pragma once
+
+#include "ir/expand/expand.h"
+
+/* The dot must accumulate in f32. It keeps its longest contracting dimension, and the others become
+ * part of its batch. */
+int emit_single_contraction(struct emitter *emitter, struct request dot);

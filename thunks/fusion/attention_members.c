@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "thunks/masks.h"
+#include "thunks/pack_operand.h"
 
 static void sort_by(struct keyed_access scores) {
     const enum role roles[] = {ROLE_BATCH, ROLE_M, scores.keys};
@@ -175,33 +176,39 @@ static int isolate(struct nest *nest, struct factor wanted) {
     return -1;
 }
 
-static bool keys_move_along(const struct thunk *member, int axis) {
-    FOR_EACH_INDEXED(i, const struct access *, access, member->nest.accesses) {
-        if (access_moves_along_axis(&member->nest, access, axis) &&
-            product_multiplies(member, i, ACCESS_RHS))
-            return true;
-    }
-    return false;
-}
-
-/* Makes the factor the innermost axis of m in every member, provided that it shares the keys. */
-static bool move_into_rows(struct thunk *const *members, int count, struct factor factor) {
+/* Makes the factor the innermost axis of the batch or of m in every member. Only a factor that
+ * shares the keys can go to m. */
+static bool move_innermost(struct thunk *const *members, int count, struct factor factor,
+                           enum role role) {
     int axes[MAX_SCORERS + 1];
 
     for (int i = 0; i < count; i++) {
         axes[i] = isolate(&members[i]->nest, factor);
-        if (axes[i] < 0 || keys_move_along(members[i], axes[i]))
+        if (axes[i] < 0 || (role == ROLE_M && operand_moves_along(members[i], ACCESS_RHS, axes[i])))
             return false;
     }
 
     for (int i = 0; i < count; i++) {
         struct nest *nest = &members[i]->nest;
-        int place = (int)max64(nest_find(nest, ROLE_BATCH), nest_find(nest, ROLE_M));
+        int place = (int)max64(nest_find(nest, ROLE_BATCH), nest_find(nest, role));
 
-        nest->roles[axes[i]] = ROLE_M;
+        nest->roles[axes[i]] = role;
         nest_move_axis(nest, axes[i], place);
     }
     return true;
+}
+
+/* In the gradients of grouped keys and values, the heads of a group share the rows' operand. They
+ * become neighbours in the batch, which then has the same order in both gradients. */
+static void order_batch(struct thunk *const *members, int count) {
+    const struct nest *scores = &members[0]->nest;
+
+    for (int axis = 0; axis < nest_find(scores, ROLE_BATCH); axis++) {
+        if (!operand_moves_along(members[0], ACCESS_LHS, axis)) {
+            move_innermost(members, count, factor_of(scores, axis), ROLE_BATCH);
+            return;
+        }
+    }
 }
 
 /* Masks compare positions, which are integers. */
@@ -218,7 +225,7 @@ static void order_rows(struct thunk *const *members, int count, const struct nes
     for (int axis = 0; axis < nest_find(scores, ROLE_M); axis++) {
         if (scores->roles[axis] == ROLE_M && !positions_move_along(scores, axis) &&
             positions_move_along(scores, nest_find(scores, ROLE_M)) &&
-            move_into_rows(members, count, factor_of(scores, axis)))
+            move_innermost(members, count, factor_of(scores, axis), ROLE_M))
             axis = -1;
     }
 }
@@ -230,10 +237,11 @@ struct thunk *make_attention(struct arena *arena, struct thunk *const *members, 
         order_rows(members, count, &members[i]->nest);
 
     for (int axis = nest_find(pv, ROLE_BATCH); axis >= 0; axis--) {
-        if (!keys_move_along(members[count - 1], axis))
-            move_into_rows(members, count, factor_of(pv, axis));
+        if (!operand_moves_along(members[count - 1], ACCESS_RHS, axis))
+            move_innermost(members, count, factor_of(pv, axis), ROLE_M);
     }
 
+    order_batch(members, count);
     for (int i = 0; i < count; i++)
         nest_fold(&members[i]->nest);
     return gather_members(arena, THUNK_ATTENTION, members, count);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
+
 static int find_longest(const struct sym_dims *dims, struct int_list dimensions) {
     int longest = 0;
 
@@ -32,7 +34,10 @@ int emit_single_contraction(struct emitter *emitter, struct request dot) {
         dims.at[summed] = lhs.at[inner[0]->items[i]];
         terms *= dims.at[summed++].value;
     }
-    if (emitter->error || terms <= 1 || summed + dot.shape->rank > MAX_RANK)
+
+    int64_t smaller = min64(shape_elements(program_shape(emitter->program, dot.operands[0])),
+                            shape_elements(program_shape(emitter->program, dot.operands[1])));
+    if (emitter->error || terms <= 1 || shape_elements(dot.shape) > 2 * smaller / terms || summed + dot.shape->rank > MAX_RANK)
         return emit(emitter, dot);
 
     for (int side = 0; side < 2; side++) {

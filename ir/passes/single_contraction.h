@@ -4,5 +4,6 @@
 #include "ir/expand/expand.h"
 
 /* The dot must accumulate in f32. It keeps its longest contracting dimension, and the others become
- * part of its batch. */
+ * part of its batch. The dot stays as it is if the partial sums would far outnumber the elements of
+ * its smaller operand. */
 int emit_single_contraction(struct emitter *emitter, struct request dot);

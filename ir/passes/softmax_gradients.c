@@ -304,7 +304,7 @@ static bool match_mask(const dotrt_program *program, int exp, struct finite_mask
     mask->maximum = skip_views(program, maximum).value;
 
     const struct instruction *select = program_at(program, mask->keeps.value);
-    if (select->op != OP_SELECT)
+    if (select->op != OP_SELECT || program_shape(program, select->operands[0])->rank == 0)
         return false;
 
     const struct instruction *fill = program_at(

@@ -112,7 +112,8 @@ typedef enum dotrt_type {
     DOTRT_F64,
     DOTRT_C64,
     DOTRT_C128,
-    DOTRT_PRED
+    DOTRT_PRED,
+    DOTRT_F4E2M1FN
 } dotrt_type;
 
 #define DOTRT_MAX_RANK 16

@@ -19,6 +19,7 @@ const struct type_info type_table[TYPE_END] = {
     [DOTRT_U16] = {"u16", "ui16", KIND_UNSIGNED, .bits = 16},
     [DOTRT_U32] = {"u32", "ui32", KIND_UNSIGNED, .bits = 32},
     [DOTRT_U64] = {"u64", "ui64", KIND_UNSIGNED, .bits = 64},
+    [DOTRT_F4E2M1FN] = {"f4e2m1fn", "f4E2M1FN", KIND_FLOAT, 4, 2, 1, 1, FLOAT_SATURATING},
     [DOTRT_F8E4M3FN] = {"f8e4m3fn", "f8E4M3FN", KIND_FLOAT, 8, 4, 3, 7, FLOAT_FINITE},
     [DOTRT_F8E5M2] = {"f8e5m2", "f8E5M2", KIND_FLOAT, 8, 5, 2, 15, FLOAT_IEEE},
     [DOTRT_F8E4M3] = {"f8e4m3", "f8E4M3", KIND_FLOAT, 8, 4, 3, 7, FLOAT_IEEE},
@@ -93,7 +94,9 @@ static uint64_t largest_bits(const struct type_info *info) {
 
     if (info->style == FLOAT_IEEE)
         return all_ones - (UINT64_C(1) << info->mantissa_bits);
-    return info->style == FLOAT_UNSIGNED_ZERO ? all_ones : all_ones - 1;
+    if (info->style == FLOAT_UNSIGNED_ZERO || info->style == FLOAT_SATURATING)
+        return all_ones;
+    return all_ones - 1;
 }
 
 double type_largest(dotrt_type type) {
@@ -172,6 +175,10 @@ uint64_t float_encode(dotrt_type type, double value) {
         if (magnitude >= too_large)
             return sign_bit;
         return magnitude == 0 ? 0 : sign | magnitude;
+    }
+    if (info->style == FLOAT_SATURATING) {
+        /* XLA turns NaN into negative zero. */
+        return isnan(value) ? sign_bit : sign | (magnitude < too_large ? magnitude : too_large - 1);
     }
     if (info->style == FLOAT_IEEE && isnan(value))
         return sign | too_large | (UINT64_C(1) << (info->mantissa_bits - 1));

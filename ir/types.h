@@ -5,7 +5,7 @@
 
 enum {
     FIRST_TYPE = DOTRT_S4,
-    TYPE_END = DOTRT_PRED + 1,
+    TYPE_END = DOTRT_F4E2M1FN + 1,
 };
 
 /* The kinds are in the order of type promotion. */
@@ -23,6 +23,7 @@ enum float_style {
     FLOAT_FINITE,        /* no infinity; all ones is NaN */
     FLOAT_UNSIGNED_ZERO, /* no infinity; negative zero is NaN */
     FLOAT_POWER_OF_TWO,  /* an exponent alone: no sign and no zero; all ones is NaN */
+    FLOAT_SATURATING,    /* no infinity and no NaN */
 };
 
 struct type_info {
@@ -96,7 +97,8 @@ double type_largest(dotrt_type type);
 double type_smallest(dotrt_type type);
 
 /* Convert between a double and the bits of a floating-point type. Encoding rounds to nearest, ties
- * to even. A value that is too large becomes an infinity, or NaN if the type has no infinity. */
+ * to even. A value that is too large becomes an infinity, or NaN if the type has no infinity, or
+ * the largest value if the type has neither. */
 double float_decode(dotrt_type type, uint64_t bits);
 uint64_t float_encode(dotrt_type type, double value);
 

@@ -96,6 +96,7 @@ test_sources = files(
     'ops/cases_test.c',
     'ops/contraction_test.c',
     'ops/control_test.c',
+    'ops/fp4_test.c',
     'ops/indexing_test.c',
     'ops/operations_test.c',
     'ops/precision_test.c',

@@ -59,14 +59,15 @@ static bool has_excess_precision(const struct node *node, const bool *operands_h
     return has;
 }
 
-/* A convert to another type may pass the excess precision on, so the convert's reader decides. */
+/* A convert to another type may pass the excess precision on, so the convert's reader decides. A
+ * store rounds by itself, except that f4e2m1fn is stored in a wider type. */
 static bool may_keep_excess(const struct node *nodes, const int *readers, int index) {
     if (readers[index] == NO_READER || readers[index] == SEVERAL_READERS)
         return false;
 
     const struct node *reader = &nodes[readers[index]];
     if (reader->kind == NODE_STORE)
-        return !is_float_convert(&nodes[index]);
+        return !is_float_convert(&nodes[index]) && nodes[index].type != DOTRT_F4E2M1FN;
     if (is_float_convert(reader))
         return reader->type == nodes[index].type || may_keep_excess(nodes, readers, readers[index]);
     return !is_discontinuous(reader);

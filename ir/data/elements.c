@@ -53,9 +53,9 @@ static dotrt_error *narrow_to_nibble(const struct walk *walk, struct encoding en
     bool extended = (unsigned char)integer_wrap(type, *byte) == *byte;
 
     if (!extended && !(encoding.bare_nibbles && *byte < 16))
-        return INVALID("element %s is %d, which is outside the range of %s",
-                       walk_index_text(walk).string, type == DOTRT_S4 ? (signed char)*byte : *byte,
-                       type_name(type));
+        return INVALID("element %s is %s%d, which is outside the range of %s",
+                       walk_index_text(walk).string, type_is_exact(type) ? "" : "the byte ",
+                       type == DOTRT_S4 ? (signed char)*byte : *byte, type_name(type));
 
     *byte &= 15;
     return NULL;
@@ -121,6 +121,13 @@ dotrt_error *elements_read(struct arena *scratch, struct stream *stream, struct 
     return NULL;
 }
 
+/* Returns a 4-bit element in a byte of its own. Only s4 is sign-extended. */
+static unsigned char widen_nibble(dotrt_type type, const void *data, int64_t index) {
+    unsigned char nibble = 0;
+    element_copy(type, &nibble, 0, data, index);
+    return (unsigned char)integer_wrap(type, nibble);
+}
+
 dotrt_error *elements_write(FILE *file, const dotrt_shape *shape, const void *data) {
     if (lies_as_in_file(shape, false))
         return output_bytes(file, data, elements_file_bytes(shape));
@@ -132,7 +139,7 @@ dotrt_error *elements_write(FILE *file, const dotrt_shape *shape, const void *da
         int64_t count = min64(walk.left, CHUNK_BYTES / type_bytes(shape->type));
         for (int64_t i = 0; i < count; i++, walk_advance(&walk)) {
             if (type_bits(shape->type) == 4)
-                chunk[i] = (unsigned char)element_load(shape->type, data, walk.offset).integer;
+                chunk[i] = widen_nibble(shape->type, data, walk.offset);
             else
                 element_copy(shape->type, chunk, i, data, walk.offset);
         }

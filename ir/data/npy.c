@@ -307,7 +307,7 @@ dotrt_error *npy_write(struct arena *scratch, FILE *file, const dotrt_shape *sha
                 type_bytes(type) == 1 ? '|' : '<', codes[type] ? codes[type] : raw_code(type));
     text_numbers(&header, shape->dims, shape->rank, ", ");
     text_add(&header, shape->rank == 1 ? ",), }" : "), }");
-    if (type_is_fp8(type))
+    if (!codes[type] && type_bytes(type) == 1)
         text_printf(&header, " # %s", type_name(type));
 
     unsigned char version_and_size[4] = {1, 0};

@@ -22,17 +22,17 @@ static dotrt_type multiplied_as(dotrt_type operand, dotrt_type result, enum algo
     return dot_rounded_type(operand, algorithm);
 }
 
-/* Returns the type that a dot writes, before the conversion to its declared type. A 4-bit result is
- * computed in s8, which wraps to the same 4 bits. A dot that is ragged along one of several
+/* Returns the type that a dot writes, before the conversion to its declared type. A 4-bit integer
+ * is computed in s8, which wraps to the same 4 bits. A dot that is ragged along one of several
  * contracting dimensions is summed in pieces, which must not be rounded one by one. */
 static dotrt_type accumulated_as(const dotrt_program *program, const int *operands,
                                  dotrt_type result, const struct attributes *dot) {
     bool in_pieces = dot->lhs_ragged_dims.count > 0 && dot->lhs_contracting_dims.count > 1 &&
                      ragged_mode(dot) == RAGGED_CONTRACTING;
 
-    if (type_bits(result) == 4)
+    if (type_bits(result) == 4 && type_is_exact(result))
         return DOTRT_S8;
-    if (!in_pieces)
+    if (!in_pieces && result != DOTRT_F4E2M1FN)
         return result;
     return dot_accumulator(program_shape(program, operands[0])->type,
                            program_shape(program, operands[1])->type, result, dot->algorithm);

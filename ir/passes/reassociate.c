@@ -46,7 +46,7 @@ static bool is_plain_dot(const struct dot_tree *tree, const struct instruction *
     dotrt_type type = tree->root->shape.type;
 
     return dot->op == OP_DOT && !dot->attributes.pinned_algorithm && dot->shape.type == type &&
-           type != DOTRT_PRED && !type_is_fp8(type) &&
+           type != DOTRT_PRED && (type_is_exact(type) || type_bits(type) > 8) &&
            program_shape(tree->program, dot->operands[0])->type == type &&
            program_shape(tree->program, dot->operands[1])->type == type &&
            dot->attributes.algorithm == ALGORITHM_UNSET &&

@@ -240,6 +240,8 @@ void forget_value(struct reference *reference, int value) {
 static bool may_be_out_of_range(struct estimate estimate, dotrt_type type) {
     if (type_is_exact(type) || (estimate.bound == 0 && scalar_is_finite(estimate.value)))
         return false;
+    if (isnan(estimate.value.real) && type_table[type].style == FLOAT_SATURATING)
+        return true;
     if (isinf(estimate.value.real))
         return type_table[type].style != FLOAT_IEEE;
 
@@ -315,6 +317,11 @@ double estimate_ratio(struct estimate expected, dotrt_type type, struct scalar a
         return 0;
     if (type_is_exact(type))
         return expected.value.integer == actual.integer ? 0 : INFINITY;
+
+    /* Saturation moves no two values apart, so the bound still holds. */
+    if (type_table[type].style == FLOAT_SATURATING &&
+        !(fabsl(expected.value.real) <= type_largest(type)))
+        expected.value = scalar_convert(expected.value, DOTRT_F64, type);
 
     /* One part of an overflowing complex result may be the sum of opposite infinities, and so may
      * be NaN. */

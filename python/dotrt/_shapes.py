@@ -37,9 +37,11 @@ _IN_ORDER = (
     Element("c64", "complex64", 64),
     Element("c128", "complex128", 128),
     Element("pred", "bool", 8),
+    Element("f4e2m1fn", "float4_e2m1fn", 4),
 )
 ELEMENTS = dict(enumerate(_IN_ORDER, 1))
 NUMBERS = {element.name: number for number, element in ELEMENTS.items()}
+PACKED = {element.name for element in _IN_ORDER if element.bits == 4}  # two to a byte
 
 
 def element_number(dtype: str) -> int:

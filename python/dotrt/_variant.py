@@ -14,7 +14,7 @@ from ._frameworks import Framework
 from ._layouts import with_layouts
 from ._locks import new_lock
 from ._options import Options
-from ._shapes import ELEMENTS, Dims, Port, Sizes, hlo_shape, ports_of, row_major
+from ._shapes import ELEMENTS, PACKED, Dims, Port, Sizes, hlo_shape, ports_of, row_major
 from .errors import InvalidError, UnsupportedError
 
 Results = TypeVar("Results")
@@ -46,7 +46,7 @@ def _check_arrays(parameters: Sequence[Port], arrays: Sequence[_native.Descripti
 
 def _check_results(parameters: Sequence[Port], results: Sequence[Port]) -> None:
     for port in results:
-        if port.dtype in ("int4", "uint4"):
+        if port.dtype in PACKED:
             raise UnsupportedError(f"'{port.name}' is {port.dtype}, which cannot be exchanged")
 
         old = port if port.alias is None else parameters[port.alias]

@@ -51,7 +51,7 @@ static int to_dlpack_type(PyObject *object, void *type) {
     }
 
     if (!PyErr_Occurred())
-        raise_code(DOTRT_UNSUPPORTED, "arrays of 4-bit integers cannot be exchanged");
+        raise_code(DOTRT_UNSUPPORTED, "arrays of 4-bit elements cannot be exchanged");
     return 0;
 }
 

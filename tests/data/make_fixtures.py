@@ -32,6 +32,7 @@ def main() -> None:
     save_npy("bf16", bf16)
     save_npy("f8e4m3fn", VALUES.astype(ml_dtypes.float8_e4m3fn))
     save_npy("f8e5m2", VALUES.astype(ml_dtypes.float8_e5m2))
+    save_npy("f4e2m1fn", np.array([[0.5, -1.5, 6], [-6, 3, 0]], ml_dtypes.float4_e2m1fn))
     save_npy("s4", VALUES.astype(ml_dtypes.int4))
     save_npy("s8", VALUES.astype(np.int8))
     save_npy("structured", np.zeros(2, dtype=[("a", "<f4")]))

@@ -53,6 +53,19 @@ Test(npy, reads_what_numpy_writes_into_any_strides) {
     }
 }
 
+Test(npy, reads_the_4_bit_floats_of_ml_dtypes) {
+    static const double expected[] = {0.5, -1.5, 6, -6, 3, 0};
+    dotrt_arrays *arrays = one_array(matrix_of(DOTRT_F4E2M1FN, 2, 3));
+
+    expect_success(dotrt_arrays_read(arrays, PATHS(FIXTURE("f4e2m1fn.npy"))));
+    for (int i = 0; i < COUNT_OF(expected); i++)
+        cr_expect_eq(value_at(arrays, 0, i), expected[i]);
+    dotrt_arrays_release(arrays);
+
+    expect_refusal(matrix_of(DOTRT_F4E2M1FN, 2, 3), FIXTURE("f8e4m3fn.npy"), DOTRT_INVALID,
+                   "range of f4e2m1fn");
+}
+
 Test(npy, writes_the_bytes_that_numpy_does) {
     dotrt_arrays *arrays = one_array(with_strides(matrix_of(DOTRT_F32, 2, 3), 1, 5));
     expect_success(dotrt_arrays_read(arrays, PATHS(FIXTURE("f32.npy"))));

@@ -10,12 +10,19 @@ Test(types, have_their_published_limits) {
         dotrt_type type;
         double largest, smallest;
     } limits[] = {
-        {DOTRT_F8E4M3FN, 448, 0x1p-9},         {DOTRT_F8E5M2, 57344, 0x1p-16},
-        {DOTRT_F8E4M3, 240, 0x1p-9},           {DOTRT_F8E3M4, 15.5, 0x1p-6},
-        {DOTRT_F8E4M3FNUZ, 240, 0x1p-10},      {DOTRT_F8E5M2FNUZ, 57344, 0x1p-17},
-        {DOTRT_F8E4M3B11FNUZ, 30, 0x1p-13},    {DOTRT_F8E8M0FNU, 0x1p127, 0x1p-127},
-        {DOTRT_F16, 65504, 0x1p-24},           {DOTRT_BF16, 0x1.fep127, 0x1p-133},
-        {DOTRT_C64, 0x1.fffffep127, 0x1p-149}, {DOTRT_F64, 0x1.fffffffffffffp1023, 0x1p-1074},
+        {DOTRT_F8E4M3FN, 448, 0x1p-9},
+        {DOTRT_F8E5M2, 57344, 0x1p-16},
+        {DOTRT_F8E4M3, 240, 0x1p-9},
+        {DOTRT_F8E3M4, 15.5, 0x1p-6},
+        {DOTRT_F8E4M3FNUZ, 240, 0x1p-10},
+        {DOTRT_F8E5M2FNUZ, 57344, 0x1p-17},
+        {DOTRT_F8E4M3B11FNUZ, 30, 0x1p-13},
+        {DOTRT_F8E8M0FNU, 0x1p127, 0x1p-127},
+        {DOTRT_F16, 65504, 0x1p-24},
+        {DOTRT_BF16, 0x1.fep127, 0x1p-133},
+        {DOTRT_C64, 0x1.fffffep127, 0x1p-149},
+        {DOTRT_F64, 0x1.fffffffffffffp1023, 0x1p-1074},
+        {DOTRT_F4E2M1FN, 6, 0.5},
     };
 
     for (int i = 0; i < COUNT_OF(limits); i++) {

@@ -138,8 +138,9 @@ Test(nvrtc, compiles_each_family_for_hopper_in_several_configs) {
 }
 
 Test(nvrtc, compiles_every_operation_in_each_kind_of_type) {
-    static const dotrt_type types[] = {DOTRT_PRED,       DOTRT_S4,   DOTRT_U16, DOTRT_S64,
-                                       DOTRT_F8E5M2FNUZ, DOTRT_BF16, DOTRT_F64, DOTRT_C64};
+    static const dotrt_type types[] = {DOTRT_PRED, DOTRT_S4,         DOTRT_U16,
+                                       DOTRT_S64,  DOTRT_F8E5M2FNUZ, DOTRT_BF16,
+                                       DOTRT_F64,  DOTRT_C64,        DOTRT_F4E2M1FN};
     struct compiler_library library = load_or_skip();
     GUARD_TEST();
     struct arena arena = {0};

@@ -184,7 +184,8 @@ DEVICE_TEST(reducers, other_initial_values_take_part) {
 }
 
 DEVICE_TEST(reducers, argmax_takes_types_without_an_infinity) {
-    static const char *const types[] = {"pred", "u4", "s8", "f8e4m3fn", "f8e5m2fnuz", "bf16"};
+    static const char *const types[] = {"pred",       "u4",   "s8",      "f8e4m3fn",
+                                        "f8e5m2fnuz", "bf16", "f4e2m1fn"};
 
     for (int i = 0; i < COUNT_OF(types); i++) {
         struct trial trial = begin_trial(

@@ -77,9 +77,10 @@ static void check_type(dotrt_device *device, dotrt_type type) {
     dotrt_error *error = trial_check(&trial, &report);
     cr_expect(!error, "%s: %s", type_name(type), dotrt_error_message(error));
 
-    /* The reference does not define arithmetic in e8m0, since the type has no sign and no zero. */
+    /* The reference does not define arithmetic in e8m0, since the type has no sign and no zero.
+     * More results than usual lie beyond the short range of f4e2m1fn. */
     if (type != DOTRT_F8E8M0FNU)
-        cr_expect(report.undecided < report.elements / 10,
+        cr_expect(report.undecided < report.elements / (type == DOTRT_F4E2M1FN ? 7 : 10),
                   "%s: %" PRIu64 " of %" PRIu64 " are undecided", type_name(type), report.undecided,
                   report.elements);
 
@@ -95,6 +96,10 @@ static void check_types(dotrt_device *device, dotrt_type first, dotrt_type last)
 DEVICE_TEST(operations, integers) {
     check_type(device, DOTRT_PRED);
     check_types(device, DOTRT_S4, DOTRT_U64);
+}
+
+DEVICE_TEST(operations, four_bit_floats) {
+    check_type(device, DOTRT_F4E2M1FN);
 }
 
 DEVICE_TEST(operations, eight_bit_floats) {

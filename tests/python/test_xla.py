@@ -167,8 +167,9 @@ def test_64_bits_may_be_enabled_for_the_call_alone():
     compare(widened, lambda x: (x + 2.0**30) - 2.0**30 * jnp.sign(x) ** 2, normal(4))
 
 
-def test_4_bit_arrays_are_widened_by_xla():
-    w = jnp.asarray(np.arange(-8, 7).reshape(3, 5), "int4")
+@pytest.mark.parametrize("dtype", ["int4", "float4_e2m1fn"])
+def test_4_bit_arrays_are_widened_by_xla(dtype):
+    w = jnp.arange(-8, 7).reshape(3, 5).astype(dtype)
     report = compare(lambda f: f, lambda x, w: x @ w.astype(x.dtype), normal(2, 3), w)
     assert report.in_xla == {"convert_element_type": 1}
 

@@ -62,7 +62,8 @@ static int with_spread(struct generator *generator, enum op op, int value) {
 
 /* The weights are sometimes quantized, with a scale. */
 static int weights(struct generator *generator, dotrt_shape shape) {
-    static const dotrt_type narrow_types[] = {DOTRT_S4, DOTRT_U4, DOTRT_S8, DOTRT_F8E4M3FN};
+    static const dotrt_type narrow_types[] = {DOTRT_S4, DOTRT_U4, DOTRT_S8, DOTRT_F8E4M3FN,
+                                              DOTRT_F4E2M1FN};
     dotrt_type type = shape.type;
     if (type_kind(type) != KIND_FLOAT || !one_in(generator, 4))
         return new_parameter(generator, shape);

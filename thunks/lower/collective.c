@@ -10,11 +10,9 @@ static dotrt_type sent_type(const struct lowering *lowering) {
     dotrt_type type = lowering->instruction->shape.type;
     bool is_half = type == DOTRT_F16 || type == DOTRT_BF16;
 
-    if (type_bits(type) == 4)
-        return type == DOTRT_S4 ? DOTRT_S8 : DOTRT_U8;
     if (!op_takes(lowering->instruction->op, ATTRIBUTE_REDUCER) || type_bits(type) >= 32 ||
-        (is_half && lowering->plan->target.reduces_halves))
-        return type;
+        (is_half && lowering->plan->target.reduces_halves) || type == DOTRT_S4 || type == DOTRT_U4)
+        return temporary_type(type);
 
     if (type_kind(type) == KIND_FLOAT)
         return DOTRT_F32;

@@ -14,10 +14,23 @@ void append_thunk(struct lowering *lowering, struct thunk *thunk) {
     APPEND(lowering->arena, &lowering->plan->root.members, thunk);
 }
 
+/* No library multiplies f8e4m3, so a dot of f4e2m1fn never gets the shorter sums of an fp8 GEMM. */
+dotrt_type temporary_type(dotrt_type type) {
+    switch (type) {
+    case DOTRT_S4:
+        return DOTRT_S8;
+    case DOTRT_U4:
+        return DOTRT_U8;
+    case DOTRT_F4E2M1FN:
+        return DOTRT_F8E4M3;
+    default:
+        return type;
+    }
+}
+
 struct view new_temporary(struct lowering *lowering, const struct sym_shape *layout) {
     struct sym_shape stored = *layout;
-    if (type_bits(stored.type) == 4)
-        stored.type = stored.type == DOTRT_S4 ? DOTRT_S8 : DOTRT_U8;
+    stored.type = temporary_type(layout->type);
 
     symint bytes = sym_shape_bytes(&stored);
     return view_of_shape(plan_add_buffer(lowering->plan, BUFFER_TEMPORARY, lowering->name, bytes),
@@ -93,6 +106,11 @@ static void lower_instruction(struct lowering *lowering) {
         lower_view(lowering);
     else if (op_is_elementwise(op))
         lower_elementwise(lowering);
+
+    bool computes_in_memory = op == OP_SCATTER || op == OP_TRIANGULAR_SOLVE ||
+                              (op != OP_REDUCE && op_takes(op, ATTRIBUTE_REDUCER));
+    if (computes_in_memory && lowering->instruction->shape.type == DOTRT_F4E2M1FN)
+        round_result(lowering);
 }
 
 static void add_port_buffers(struct lowering *lowering, dotrt_side side) {

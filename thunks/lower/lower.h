@@ -46,7 +46,11 @@ void focus_on(struct lowering *lowering, int value);
 struct thunk *begin_thunk(struct lowering *lowering, enum thunk_kind kind);
 void append_thunk(struct lowering *lowering, struct thunk *thunk);
 
-/* Returns a view of a new buffer in this layout. A 4-bit type takes one byte for each element. */
+/* Returns the type in which a temporary holds a value: an 8-bit type for a 4-bit one, since threads
+ * cannot write halves of a byte. */
+dotrt_type temporary_type(dotrt_type type);
+
+/* Returns a view of a new buffer in this layout, with the layout's temporary_type. */
 struct view new_temporary(struct lowering *lowering, const struct sym_shape *layout);
 
 /* Sets and returns the current instruction's view: the program's result if the instruction writes
@@ -63,6 +67,10 @@ void emit_copy(struct lowering *lowering, const struct view *from, dotrt_type ty
 /* Fills a view with the one element of `scalar`, or with zeros if that is NULL. */
 void emit_fill(struct lowering *lowering, const struct view *scalar, dotrt_type type,
                const struct view *to);
+
+/* Replaces the current value, which was computed in its temporary's wider type, by a copy that is
+ * rounded to the value's own type. */
+void round_result(struct lowering *lowering);
 
 /* Copies a value of `type` into a new buffer in this layout. */
 struct view emit_to_layout(struct lowering *lowering, const struct view *from, dotrt_type type,

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 
 static const char *const irregular_view = "strides cannot express this view of a reshaped array";
+static const char *const ordered_for_packing = "4-bit elements are put in order to be packed";
 
 int load_node(struct lowering *lowering, struct thunk *thunk, int access, dotrt_type type) {
     const struct access *read = thunk_access(thunk, access);
@@ -56,6 +57,20 @@ void emit_copy(struct lowering *lowering, const struct view *from, dotrt_type ty
     thunk->reason = reason;
 }
 
+void round_result(struct lowering *lowering) {
+    struct view wide = lowering->views[lowering->value];
+    struct sym_shape layout = own_layout(lowering);
+
+    lowering->outputs[lowering->value] = NULL;
+    struct view rounded = output_view(lowering, &layout);
+    struct thunk *thunk = begin_move(lowering, &wide, &rounded);
+
+    int value = expression_unary(lowering->arena, &thunk->expression, OP_CONVERT, layout.type,
+                                 load_node(lowering, thunk, 1, wide.type));
+    expression_store(lowering->arena, &thunk->expression, 0, value);
+    thunk->reason = "4-bit floats are computed in a wider type, and then rounded";
+}
+
 void emit_fill(struct lowering *lowering, const struct view *scalar, dotrt_type type,
                const struct view *to) {
     struct thunk *thunk = begin_move(lowering, scalar, to);
@@ -90,10 +105,48 @@ const struct view *plain_operand(struct lowering *lowering, int operand) {
     return view;
 }
 
+/* Writes each f4e2m1fn as an f8e5m2 that is smaller by the difference of the two biases. The bits
+ * seem then become s000eem0, even for a subnormal. */
+static void spread_floats(struct lowering *lowering, const struct view *from, struct view to) {
+    struct arena *arena = lowering->arena;
+    to.type = DOTRT_F8E5M2;
+
+    struct thunk *thunk = begin_move(lowering, from, &to);
+    struct expression *expression = &thunk->expression;
+    int value = expression_unary(arena, expression, OP_CONVERT, DOTRT_F32,
+                                 load_node(lowering, thunk, 1, DOTRT_F4E2M1FN));
+    int factor =
+        expression_constant(arena, expression, DOTRT_F32, (struct scalar){.real = 0x1p-14});
+
+    value = expression_binary(arena, expression, OP_MULTIPLY, value, factor);
+    value = expression_unary(arena, expression, OP_CONVERT, to.type, value);
+    expression_store(arena, expression, 0, value);
+    thunk->reason = ordered_for_packing;
+}
+
+static int with_byte(struct arena *arena, struct expression *expression, enum op op, int value,
+                     uint64_t byte) {
+    return expression_binary(
+        arena, expression, op, value,
+        expression_constant(arena, expression, DOTRT_U8, (struct scalar){.integer = byte}));
+}
+
+/* Returns a byte whose low half is the element that the access reads. */
+static int load_nibble(struct arena *arena, struct expression *expression, int access,
+                       dotrt_type type) {
+    int byte = expression_load(arena, expression, access, DOTRT_U8);
+    if (type_is_exact(type))
+        return byte;
+
+    int magnitude = with_byte(arena, expression, OP_SHIFT_RIGHT_LOGICAL, byte, 1);
+    int sign = with_byte(arena, expression, OP_SHIFT_RIGHT_LOGICAL, byte, 4);
+    return expression_binary(arena, expression, OP_OR, magnitude, sign);
+}
+
 /* Packs 4-bit elements into `count` bytes from `first` on. Without `pairs`, only the low half of
  * each byte gets an element. */
-static void pack_bytes(struct lowering *lowering, int from, int to, symint first, symint count,
-                       bool pairs) {
+static void pack_bytes(struct lowering *lowering, dotrt_type type, int from, int to, symint first,
+                       symint count, bool pairs) {
     struct arena *arena = lowering->arena;
     struct view packed = view_of_shape(to, &(struct sym_shape){DOTRT_U8, 1, {count}, {sym(1)}});
     struct view low = view_of_shape(from, &(struct sym_shape){DOTRT_U8, 1, {count}, {sym(2)}});
@@ -102,18 +155,15 @@ static void pack_bytes(struct lowering *lowering, int from, int to, symint first
 
     struct thunk *thunk = begin_move(lowering, &low, &packed);
     struct expression *expression = &thunk->expression;
-    int mask = expression_constant(arena, expression, DOTRT_U8, (struct scalar){.integer = 15});
-    int value = expression_load(arena, expression, 1, DOTRT_U8);
-    value = expression_binary(arena, expression, OP_AND, value, mask);
+    int value = with_byte(arena, expression, OP_AND, load_nibble(arena, expression, 1, type), 15);
 
     if (pairs) {
         struct access next = *thunk_access(thunk, 1);
         next.offset = sym_plus(next.offset, 1);
         APPEND(arena, &thunk->nest.accesses, next);
 
-        int four = expression_constant(arena, expression, DOTRT_U8, (struct scalar){.integer = 4});
-        int high = expression_load(arena, expression, 2, DOTRT_U8);
-        high = expression_binary(arena, expression, OP_SHIFT_LEFT, high, four);
+        int high =
+            with_byte(arena, expression, OP_SHIFT_LEFT, load_nibble(arena, expression, 2, type), 4);
         value = expression_binary(arena, expression, OP_OR, value, high);
     }
 
@@ -125,12 +175,16 @@ void emit_packed_nibbles(struct lowering *lowering, const struct view *from,
                          const struct sym_shape *shape, int buffer) {
     struct view spread = new_temporary(lowering, shape);
     symint count = sym_shape_elements(shape), odd, pairs = sym_divide(count, sym(2), &odd);
-    emit_copy(lowering, from, shape->type, &spread, "4-bit elements are put in order to be packed");
+
+    if (type_is_exact(shape->type))
+        emit_copy(lowering, from, shape->type, &spread, ordered_for_packing);
+    else
+        spread_floats(lowering, from, spread);
 
     if (pairs.value > 0)
-        pack_bytes(lowering, spread.buffer, buffer, sym(0), pairs, true);
+        pack_bytes(lowering, shape->type, spread.buffer, buffer, sym(0), pairs, true);
     if (sym_pin(odd) != 0)
-        pack_bytes(lowering, spread.buffer, buffer, pairs, sym(1), false);
+        pack_bytes(lowering, shape->type, spread.buffer, buffer, pairs, sym(1), false);
 }
 
 static bool slice_view(struct view *view, const struct instruction *instruction) {

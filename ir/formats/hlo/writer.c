@@ -17,8 +17,7 @@ static bool is_legal_character(char c) {
 
 /* XLA reserves the names of element types, and has more types than dotrt. */
 static bool is_reserved(const char *name) {
-    static const char *const others[] = {"s1",       "s2",    "u1",     "u2",
-                                         "f4e2m1fn", "token", "opaque", NULL};
+    static const char *const others[] = {"s1", "s2", "u1", "u2", "token", "opaque", NULL};
     dotrt_type type;
 
     return span_is_any(span_of(name), others) || type_find(name, strlen(name), &type);

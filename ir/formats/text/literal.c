@@ -169,7 +169,7 @@ static dotrt_error *read_bytes(struct literal_reader *reader, struct span digits
 
     allocate(reader, bytes / type_bytes(type), attributes);
     for (int64_t i = 0; i < bytes; i++)
-        store_part(type_bytes(type) == 1 && type_is_exact(type) ? type : DOTRT_U8, reader->parts, i,
+        store_part(type_bits(type) == 4 || type == DOTRT_PRED ? type : DOTRT_U8, reader->parts, i,
                    hex_byte(digits, i));
     return NULL;
 }

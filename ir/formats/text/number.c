@@ -136,7 +136,7 @@ static uint64_t payload_mask(dotrt_type type) {
 static bool read_nan(struct span rest, dotrt_type type, bool negative, uint64_t *bits) {
     *bits = float_encode(type, copysign(NAN, negative ? -1 : 1));
     if (rest.length == 0)
-        return true;
+        return isnan(float_decode(type, *bits));
     if (!drop_prefix(&rest, "(0x") || rest.length == 0 || rest.start[--rest.length] != ')')
         return false;
 
@@ -169,6 +169,9 @@ static dotrt_error *read_real(struct span token, dotrt_type type, enum number_st
     if (end != rest.start + rest.length)
         return malformed(token, type);
     *bits = float_encode(type, negative ? -magnitude : magnitude);
+
+    if (type_table[type].style == FLOAT_SATURATING && magnitude > type_largest(type))
+        return out_of_range(token, type);
 
     double stored = float_decode(type, *bits);
     return (infinite ? isinf(stored) : isfinite(stored)) ? NULL : out_of_range(token, type);

@@ -25,7 +25,7 @@ from .._frameworks import framework_of
 from .._function import Function
 from .._lowering import lower_to_program
 from .._options import Options
-from .._shapes import Port, numpy_dtype, ports_of
+from .._shapes import PACKED, Port, numpy_dtype, ports_of
 from .._variant import WORKSPACE_SLACK, make_plan
 from ..errors import InvalidError, UnsupportedError
 from . import jaxprs
@@ -109,7 +109,7 @@ def read(
             raise UnsupportedError(f"it needs XLA's custom call {target}")
 
     for port in itertools.chain(*ports_of(program)):
-        if port.dtype in ("int4", "uint4"):
+        if port.dtype in PACKED:
             raise UnsupportedError(f"XLA cannot pass an array of {port.dtype} to dotrt")
 
     # XLA captures a custom call into a child graph, which cannot hold a conditional node.

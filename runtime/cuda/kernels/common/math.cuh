@@ -366,7 +366,7 @@ struct narrow_math : real_math<float> {
     }
 };
 
-// The types without a specialization are the narrow floats: f16, bf16 and the 8-bit formats.
+// The types without a specialization are the narrow floats: f16, bf16 and the smaller formats.
 template <class T>
 struct math : narrow_math<T> {};
 

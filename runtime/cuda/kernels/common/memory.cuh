@@ -23,6 +23,8 @@ template <>
 constexpr int bits_of<s4> = 4;
 template <>
 constexpr int bits_of<u4> = 4;
+template <>
+constexpr int bits_of<f4e2m1fn> = 4;
 
 template <class Stored, class Offset>
 Stored element_at(const Stored *data, Offset offset) {

@@ -43,6 +43,10 @@ struct u4 {
     u8 bits;
 };
 
+struct f4e2m1fn {
+    u8 bits;
+};
+
 struct f16 {
     u16 bits;
 };
@@ -121,6 +125,11 @@ inline u32 widen(u4 value) {
     return value.bits & 15u;
 }
 
+// Read with f32's bias, the subnormal included, the value is only off by a power of two.
+inline float widen(f4e2m1fn value) {
+    return float_from_bits((value.bits & 8u) << 28 | (value.bits & 7u) << 22) * power_of_two(126);
+}
+
 inline float widen(bf16 value) {
     return float_from_bits(u32(value.bits) << 16);
 }
@@ -170,6 +179,17 @@ void narrow(Stored &stored, Held value) {
 
 inline void narrow(pred &stored, u32 value) {
     stored.bits = u8(value);
+}
+
+// The values are 0.5 apart up to 2, 1 apart up to 4, and then comes 6. As in XLA, a larger value
+// saturates, and NaN becomes negative zero.
+inline void narrow(f4e2m1fn &stored, float value) {
+    float size = fabsf(value);
+    u32 magnitude = size < 2    ? __float2uint_rn(2 * size)
+                    : size < 4  ? __float2uint_rn(size) + 2
+                    : size <= 5 ? 6
+                                : 7;
+    stored.bits = u8(value != value ? 8 : __float_as_uint(value) >> 31 << 3 | magnitude);
 }
 
 inline void narrow(f16 &stored, float value) {

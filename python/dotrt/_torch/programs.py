@@ -10,7 +10,7 @@ import torch
 
 from .. import _native
 from ..errors import Error, UnsupportedError
-from . import indexing  # noqa: F401 (adds its translations)
+from . import indexing, products  # noqa: F401 (they add their translations)
 from .checks import Check
 from .operators import TRANSLATIONS, Translation
 from .symbols import Shape, Values, from_traced, is_known_number, symbols_of

@@ -175,8 +175,8 @@ def error_ratio(row: Row) -> float | None:
     return errors["dotrt"] / theirs if theirs and "dotrt" in errors else None
 
 
-def attention_tables(rows: list[Row]) -> str:
-    """The speed-ups by phase and mask, the accuracy, and the peers that could not run."""
+def drawn_tables(rows: list[Row]) -> str:
+    """The speed-ups by family, any errors against f64, and the peers that could not run."""
     parts = [family_table(rows, total="all")]
 
     if ratios := [(ratio, row["case"]) for row in rows if (ratio := error_ratio(row))]:
@@ -195,7 +195,8 @@ def attention_tables(rows: list[Row]) -> str:
 SUMMARIES: dict[str, Callable[[list[Row]], str]] = {
     "sweep": family_table,
     "products": product_tables,
-    "attention": attention_tables,
+    "attention": drawn_tables,
+    "quantised": drawn_tables,
 }
 
 

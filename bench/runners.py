@@ -3,6 +3,7 @@
 Every runner of a case reads the same PyTorch tensors. XLA sees them through DLPack.
 """
 
+import types
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -62,6 +63,10 @@ def random_tensor(spec: Input) -> Array:
     return (values.clamp(-127, 127) if dtype == torch.int8 else values).to(dtype)
 
 
+def normal(*shape: int, scale: float = 1.0) -> Array:
+    return torch.randn(shape).mul_(scale).bfloat16()
+
+
 # ---- dotrt and torch.compile ---------------------------------------------------------------------
 
 
@@ -86,6 +91,13 @@ def program_step(text: str, inputs: Sequence[Array], **options: Any) -> Step:
     return recorded_step(dotrt.compile(text, options=dotrt.Options(**options)), *inputs)
 
 
+def with_own_code(function: Any) -> Any:
+    """Dynamo compiles one code object at most eight times, and then runs it eagerly. Cases share
+    processes, so each case compiles a copy of the code."""
+    code = function.__code__.replace()
+    return types.FunctionType(code, function.__globals__, closure=function.__closure__)
+
+
 def torch_compile(function: Any, compiler: str, **options: Any) -> Any:
     if compiler == "eager":
         return function
@@ -103,6 +115,12 @@ def torch_runners(function: Any, bind: Callable[[Any], Step], peers: Sequence[st
 
     theirs: Runners = {peer: partial(prepare, peer) for peer in peers}
     return theirs | dotrt_runners(partial(prepare, "dotrt"))
+
+
+def compilers(
+    function: Any, *inputs: Array, peers: Sequence[str] = ("eager", "inductor")
+) -> Runners:
+    return torch_runners(function, lambda compiled: partial(compiled, *inputs), peers)
 
 
 # ---- Functions that are written once for both frameworks -----------------------------------------

@@ -19,13 +19,14 @@ SUITES = {
     "sweep": ("sweep", "suite"),
     "products": ("products", "suite"),
     "attention": ("attention", "suite"),
+    "quantised": ("quantised", "suite"),
     "cpu": ("workloads", "cpu_suite"),
 }
-SEEDED_SUITES = ("sweep", "products", "attention")
+SEEDED_SUITES = ("sweep", "products", "attention", "quantised")
 
 # The suites whose cases share processes, with the cases that a process holds at once on average.
 # Such a case may change no setting of a framework.
-CASES_PER_WORKER = {"products": 8, "indexing": 2, "attention": 3}
+CASES_PER_WORKER = {"products": 8, "indexing": 2, "attention": 3, "quantised": 2}
 
 
 def load_suite(name: str, seed: int) -> Suite:

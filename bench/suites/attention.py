@@ -2,7 +2,6 @@
 `production` takes its attention cases from this file too."""
 
 import math
-import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +16,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from ..case import Array, Case, Input, Method, Runners, Step, roofline_us
 from ..families import Draw
 from ..measure import relative_error
-from ..runners import random_tensor, torch_runners
+from ..runners import random_tensor, torch_runners, with_own_code
 from . import Suite
 
 Attend = Callable[[Array, Array, Array], Array]  # of queries, keys and values, with heads first
@@ -93,13 +92,6 @@ def random_operands(problem: Attention) -> list[Array]:
 
 
 # ---- Runners -------------------------------------------------------------------------------------
-
-
-def with_own_code(function: Any) -> Any:
-    """Dynamo compiles one code object at most eight times, and then runs it eagerly. Cases share
-    processes, so each case compiles a copy of the code."""
-    code = function.__code__.replace()
-    return types.FunctionType(code, function.__globals__, closure=function.__closure__)
 
 
 def sdpa(problem: Attention, mask: Array, q: Array, k: Array, v: Array) -> Array:

@@ -1,9 +1,7 @@
 """The steps that serving and training spend their time in, each beside the specialist kernels that
 PyTorch ships for it. The first runner of a case gives the expected values."""
 
-import importlib.util
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,38 +11,18 @@ from torch.nn import functional
 
 import dotrt
 
-from ..case import Array, Case, Input, Runners, Step, roofline_us
-from ..runners import dotrt_runners, random_tensor, torch_runners
+from ..case import Array, Case, Runners, Step, roofline_us
+from ..runners import compilers, dotrt_runners, normal, torch_runners
 from . import Suite
 from .attention import Attention, fixed_case, paged_case
+from .quantised import experts, fp8_blocks, int4_stack
 from .torch_models import Gpt2, Llama, LlamaSizes
-
-NT = "lhs_contracting_dims={1}, rhs_contracting_dims={1}"
 
 
 def make_case(
     runners: Runners, floor_us: float | None, *best: str, tolerance: float = 0.03
 ) -> Case:
     return Case(runners, tolerance, floor_us, best, joins_results=True)
-
-
-def normal(*shape: int, scale: float = 1.0) -> Array:
-    return (torch.randn(shape) * scale).bfloat16()
-
-
-def compilers(
-    function: Any, *inputs: Array, peers: Sequence[str] = ("eager", "inductor")
-) -> Runners:
-    return torch_runners(function, lambda compiled: partial(compiled, *inputs), peers)
-
-
-def program(lines: list[str], *inputs: Array) -> Runners:
-    text = "HloModule step\nENTRY main {\n" + "\n".join(lines[:-1]) + f"\nROOT {lines[-1]}\n}}"
-
-    def prepare(**options: Any) -> Step:
-        return partial(dotrt.compile(text, options=dotrt.Options(**options)), *inputs)
-
-    return dotrt_runners(prepare)
 
 
 # ---- One plain product ----
@@ -70,143 +48,6 @@ def plain(equation: str, kind: torch.dtype, repeats: int = 1, **sizes: int) -> C
     return make_case(
         peers | dotrt_runners(ours), floor, tolerance=2e-3 if kind.itemsize == 2 else 1e-5
     )
-
-
-# ---- Quantised weights and experts ----
-
-
-def int4_stack(rows: int, width: int, hidden: int, pairs: int, group: int = 128) -> Case:
-    """Dependent products with 4-bit weights and a scale for each group, too large for L2."""
-    shapes = pairs * [(hidden, width), (width, hidden)]
-    x = normal(rows, width)
-    digits = [torch.randint(-7, 8, shape, dtype=torch.int8) for shape in shapes]
-    scales = [((1 + torch.rand(n, k // group)) / (6.5 * k**0.5)).bfloat16() for n, k in shapes]
-
-    def tinygemm() -> Step:
-        biased = [(d + 8).to(torch.uint8) for d in digits]
-        packed = [torch._convert_weight_to_int4pack(b[:, ::2] << 4 | b[:, 1::2], 8) for b in biased]
-        tables = [torch.stack((s.T, torch.zeros_like(s.T)), -1).contiguous() for s in scales]
-        return lambda: fold(
-            lambda y, w, t: torch._weight_int4pack_mm(y, w, group, t), x, packed, tables
-        )
-
-    def humming() -> Step:
-        from humming.layer import HummingLayer
-
-        layers = []
-        for (n, k), d, s in zip(shapes, digits, scales, strict=True):
-            biased = (d + 8).to(torch.uint8)
-            layers.append(
-                HummingLayer(
-                    n, k, {"dtype": "int4", "group_size": group}, torch_dtype=torch.bfloat16
-                )
-            )
-            layers[-1].load_from_tensors(
-                {
-                    "weight": (biased[:, 1::2] << 4 | biased[:, ::2]).view(torch.int32),
-                    "weight_scale": s,
-                }
-            )
-            layers[-1].transform()
-        return lambda: fold(lambda y, layer: layer(y), x, layers)
-
-    def unquantised() -> Step:
-        weights = [
-            d.bfloat16() * s.repeat_interleave(group, 1)
-            for d, s in zip(digits, scales, strict=True)
-        ]
-        return lambda: fold(functional.linear, x, weights)
-
-    lines, inputs = [f"y0 = bf16[{rows},{width}] parameter(0)"], [x]
-    for i, ((n, k), d, s) in enumerate(zip(shapes, digits, scales, strict=True)):
-        nibbles = d.view(torch.uint8) & 15
-        inputs += [nibbles[:, 1::2] << 4 | nibbles[:, ::2], s]
-        lines += [
-            f"p{i} = u8[{n},{k // 2}] parameter({2 * i + 1})",
-            f"s{i} = bf16[{n},{k // group}] parameter({2 * i + 2})",
-            f"h{i} = s4[{n},{k // 2},2] bitcast-convert(p{i})",
-            f"q{i} = s4[{n},{k // group},{group}] reshape(h{i})",
-            f"c{i} = bf16[{n},{k // group},{group}] convert(q{i})",
-            f"b{i} = bf16[{n},{k // group},{group}] broadcast(s{i}), dimensions={{0,1}}",
-            f"m{i} = bf16[{n},{k // group},{group}] multiply(c{i}, b{i})",
-            f"w{i} = bf16[{n},{k}] reshape(m{i})",
-            f"y{i + 1} = bf16[{rows},{n}] dot(y{i}, w{i}), {NT}",
-        ]
-
-    peers: Runners = {"cublas-bf16": unquantised, "tinygemm": tinygemm}
-    if importlib.util.find_spec("humming"):
-        peers["humming"] = humming
-
-    floor = roofline_us(2 * rows * width * hidden * len(shapes), sum(t.nbytes for t in inputs))
-    return make_case(peers | program(lines, *inputs), floor)
-
-
-def fold(layer: Any, x: Array, *weights: list[Array]) -> Array:
-    for own in zip(*weights, strict=True):
-        x = layer(x, *own)
-    return x
-
-
-def fp8_blocks(m: int, n: int, k: int) -> Case:
-    """DeepSeek-V3's recipe: a scale for each 128 activations, and for each 128 by 128 weights."""
-    a, b = (torch.randn(rows, k).to(torch.float8_e4m3fn) for rows in (m, n))
-    a_scales, b_scales = 0.5 + torch.rand(m, k // 128), 0.5 + torch.rand(n // 128, k // 128)
-    lines = [
-        f"a = f8e4m3fn[{m},{k}] parameter(0)",
-        f"b = f8e4m3fn[{n},{k}] parameter(1)",
-        f"s = f32[{m},{k // 128}] parameter(2)",
-        f"t = f32[{n // 128},{k // 128}] parameter(3)",
-        f"y = bf16[{m},{n}] scaled-dot(a, b, s, t), {NT}",
-    ]
-
-    def cublaslt() -> Step:
-        return partial(
-            torch._scaled_mm,
-            a,
-            b.T,
-            a_scales.T.contiguous().T,
-            b_scales.T,
-            out_dtype=torch.bfloat16,
-        )
-
-    floor = roofline_us(2 * m * n * k, a.nbytes + b.nbytes + 2 * m * n, "fp8")
-    return make_case({"cublaslt": cublaslt, **program(lines, a, b, a_scales, b_scales)}, floor)
-
-
-def experts(rows: int, count: int, width: int, hidden: int) -> Case:
-    """The gated products of a mixture of experts, on rows that are already sorted by expert."""
-    sizes = random_tensor(Input("s32", (count,), total=rows))
-    ends, x = sizes.cumsum(0).int(), normal(rows, width)
-    gate, up = (normal(count, hidden, width, scale=width**-0.5) for _ in "gu")
-    down = normal(count, width, hidden, scale=hidden**-0.5)
-
-    def layer(x: Any, gate: Any, up: Any, down: Any, ends: Any) -> Array:
-        inner = functional.silu(torch._grouped_mm(x, gate.mT, ends)) * torch._grouped_mm(
-            x, up.mT, ends
-        )
-        return torch._grouped_mm(inner, down.mT, ends)
-
-    ragged = "lhs_contracting_dims={1}, rhs_contracting_dims={2}, "
-    ragged += "lhs_ragged_dims={0}, rhs_group_dims={0}"
-    inner = f"bf16[{rows},{hidden}]"
-    lines = [
-        f"x = bf16[{rows},{width}] parameter(0)",
-        f"g = bf16[{count},{hidden},{width}] parameter(1)",
-        f"u = bf16[{count},{hidden},{width}] parameter(2)",
-        f"d = bf16[{count},{width},{hidden}] parameter(3)",
-        f"n = s32[{count}] parameter(4)",
-        f"a = {inner} ragged-dot(x, g, n), {ragged}",
-        f"b = {inner} ragged-dot(x, u, n), {ragged}",
-        f"l = {inner} logistic(a)",
-        f"s = {inner} multiply(a, l)",
-        f"h = {inner} multiply(s, b)",
-        f"y = bf16[{rows},{width}] ragged-dot(h, d, n), {ragged}",
-    ]
-
-    # dotrt gets the same layer as an HLO program.
-    runners = compilers(layer, x, gate, up, down, ends) | program(lines, x, gate, up, down, sizes)
-    moved = 6 * int((sizes > 0).sum()) * width * hidden + 2 * x.nbytes
-    return make_case(runners, roofline_us(6 * rows * width * hidden, moved), "inductor")
 
 
 # ---- Whole models, through torch.compile ----

@@ -30,6 +30,7 @@ from bench.suites import (  # noqa: E402
     models,
     production,
     products,
+    quantised,
     sweep,
     workloads,
 )
@@ -80,7 +81,9 @@ SMALL_CASES = {
     "plain": (partial(production.plain, "mk,kn->mn", torch.complex64, m=3, n=5, k=7), ["eager"]),
     "llama": (partial(production.llama, LLAMA, 2, 1, 16), ["eager"]),
     "gpt2": (partial(production.gpt2_training, 2, 16, 1, 64, 50), ["eager"]),
-    "int4": (partial(production.int4_stack, 2, 128, 256, 1), ["cublas-bf16"]),
+    "int4": (partial(quantised.int4_stack, 2, 128, 256, 1), ["cublas-bf16"]),
+    "fp8_blocks": (partial(quantised.fp8_blocks, 4, 256, 384), []),
+    "experts": (partial(quantised.experts, 21, 4, 32, 16, skew=1), ["eager"]),
     "transpose": (partial(corners.transpose, "s8", (5, 7), (1, 0)), ["eager"]),
     "softmax": (partial(corners.softmax, 5, 7), ["eager"]),
     "minor_batch": (partial(corners.minor_batch, 4, 5, 2), ["eager"]),
@@ -286,6 +289,27 @@ def test_attention_is_measured_against_f64_beside_the_peers_that_can_run(problem
     assert {*row["us"], *row.get("left_out", {})} == {"cudnn", "flash", "dotrt"}
     assert row["f64_error"].keys() == row["us"].keys()
     assert 0 < row["f64_error"]["dotrt"] < 2**-7
+
+
+def test_the_quantised_draws_depend_on_the_seed_and_suit_their_peers():
+    int4, fp8, experts = (
+        [quantised.draw_sizes(family, 5, index) for index in range(200)]
+        for family in quantised.FAMILIES
+    )
+
+    assert int4[0] == quantised.draw_sizes("int4", 5, 0) != quantised.draw_sizes("int4", 6, 0)
+    assert {x["group"] for x in int4} == {32, 64, 128, 256}
+    assert all(x["width"] % x["group"] == x["hidden"] % x["group"] == 0 for x in int4)
+    assert all(x["m"] % 4 == x["n"] % 128 == x["k"] % 128 == 0 for x in fp8)
+    assert 150 < sum(x["rows"] % 2 for x in int4 + experts) < 250
+
+
+def test_a_quantised_draw_leaves_out_a_peer_that_cannot_run():
+    sizes = {"rows": 3, "width": 128, "hidden": 256, "pairs": 1, "group": 32}
+    row = measure(partial(quantised.drawn_case, "int4", sizes), "cpu", ["cublas-bf16", "tinygemm"])
+
+    assert row["failed"] == {}
+    assert (row["us"].keys(), row["left_out"].keys()) == ({"cublas-bf16", "dotrt"}, {"tinygemm"})
 
 
 def test_the_report_of_attention_compares_errors_with_the_fastest_peer():

@@ -108,6 +108,10 @@ struct attributes {
     bool left_side, lower, unit_diagonal;
     const char *equation;
 
+    /* Only on a dot that a pass has marked. Its operands are fp8 values times block scales, and a
+     * kernel may multiply those values on the fp8 tensor cores, and scale each block's sum. */
+    bool allows_fp8;
+
     /* The attributes of a scatter and of a sort. */
     int combiner;
     bool unique_indices, descending;

@@ -15,6 +15,7 @@ bool node_equal(const struct node *a, const struct node *b) {
            a->attributes.total_order == b->attributes.total_order &&
            a->attributes.exponent_bits == b->attributes.exponent_bits &&
            a->attributes.mantissa_bits == b->attributes.mantissa_bits &&
+           a->attributes.allows_fp8 == b->attributes.allows_fp8 &&
            a->attributes.bf16_products == b->attributes.bf16_products;
 }
 

@@ -35,6 +35,7 @@ struct node_attributes {
     /* Of reduce-precision; a dot has 10 mantissa bits if it may use TF32. */
     int exponent_bits, mantissa_bits;
     int bf16_products; /* of a dot; see dot_bf16_products */
+    bool allows_fp8;   /* of a dot, as its instruction says */
 };
 
 struct node {

@@ -53,6 +53,7 @@ sources += files(
     'pipeline.c',
     'plan.c',
     'product.c',
+    'quantised.c',
     'real_product.c',
     'schedule/branches.c',
     'schedule/in_place.c',

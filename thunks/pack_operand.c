@@ -85,6 +85,10 @@ static bool can_copy(const struct copy *copy) {
             return false;
     }
 
+    /* A copy has no axis for the groups of a ragged product, and only ragged rows need none. */
+    if (product_is_ragged(product) && (product->ragged_role != ROLE_M || copy->side != ACCESS_LHS))
+        return false;
+
     return (!plan->target.avoids_copies || operand_is_constant(plan, product, copy->side)) &&
            product->expression.nodes.count + SPLIT_NODES <= MAX_NODES &&
            product->nest.accesses.count + MAX_PARTS <= MAX_ACCESSES;

@@ -21,6 +21,7 @@ struct dots product_dots(const struct thunk *product) {
         dots.nodes[dots.count++] = i;
         dots.accumulator = type_widened(node->type);
         dots.allows_tf32 = node->attributes.mantissa_bits > 0;
+        dots.allows_fp8 = node->attributes.allows_fp8;
         dots.bf16_products = node->attributes.bf16_products;
     }
     return dots;
@@ -78,6 +79,14 @@ int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]
     return lead;
 }
 
+int product_lead_of(const struct thunk *product, int node) {
+    bool marks[MAX_NODES] = {false};
+
+    marks[node] = true;
+    expression_mark_needed(&product->expression, marks);
+    return product_lead_access(product, marks);
+}
+
 /* ---- From a contraction ---------------------------------------------------------------------- */
 
 static int converted(struct arena *arena, struct expression *expression, int value,
@@ -102,6 +111,7 @@ static int add_dot(struct arena *arena, struct thunk *product, const struct thun
     bool is_held = type_widened(result) == from->accumulator && !from->is_rounded;
     struct node dot = {NODE_DOT, OP_DOT, is_held ? result : from->accumulator, .operand_count = 2};
     dot.attributes.mantissa_bits = from->shortcut == SHORTCUT_TF32 ? TF32_MANTISSA_BITS : 0;
+    dot.attributes.allows_fp8 = from->allows_fp8;
     dot.attributes.bf16_products = from->bf16_products;
 
     for (int side = ACCESS_LHS; side <= ACCESS_RHS; side++) {
@@ -254,7 +264,8 @@ static int64_t choose_run(int64_t extent, dotrt_type type) {
 
 /* If two accesses are contiguous along different axes of one role, no order of the axes coalesces
  * both. The first axis is then split, so that a tile covers a short run of it and then the other
- * axis. */
+ * axis. A second access that does not move along the first axis, such as block scales, needs no
+ * such help. */
 static void arrange_role(struct thunk *product, enum role role) {
     struct nest *nest = &product->nest;
     int first = largest_along(product, role, -1);
@@ -264,7 +275,7 @@ static void arrange_role(struct thunk *product, enum role role) {
 
     int inner = nest_find(nest, role);
     int second = first >= 0 ? largest_along(product, role, inner) : -1;
-    if (second < 0)
+    if (second < 0 || (role == ROLE_K && sym_is(thunk_access(product, second)->strides[inner], 0)))
         return;
 
     int64_t run = choose_run(sym_divisor(nest->extents[inner]), thunk_access(product, first)->type);

@@ -20,7 +20,7 @@ struct dots {
     int count;
     int nodes[MAX_DOTS];
     dotrt_type accumulator;
-    bool allows_tf32;
+    bool allows_tf32, allows_fp8;
     int bf16_products; /* see dot_bf16_products */
 };
 
@@ -42,6 +42,9 @@ bool product_multiplies(const struct thunk *product, int access, int side);
 
 /* Returns the largest store among the marked nodes, or else the largest load, or else -1. */
 int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]);
+
+/* Returns the largest load that a node needs, or -1. */
+int product_lead_of(const struct thunk *product, int node);
 
 /* Turns a contraction, ragged or not, into a product. Returns NULL if the contraction is pinned to
  * a cuBLASLt algorithm, has no k, or has loop axes. */

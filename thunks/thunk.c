@@ -201,14 +201,15 @@ static void digest_contraction(struct digest *digest, const struct thunk *thunk)
     digest_bytes(digest, &epilogue.beta, sizeof epilogue.beta);
 }
 
-/* Comparing digests keeps the list of fields in one place. The digest omits `holds_integers` and
- * `bf16_products`, because stored keys must not change. */
+/* Comparing digests keeps the list of fields in one place. The digest omits `holds_integers`,
+ * `allows_fp8` and `bf16_products`, because stored keys must not change. */
 static bool same_contraction(const struct thunk *a, const struct thunk *b) {
     struct digest left = {0}, right = {0};
     digest_contraction(&left, a);
     digest_contraction(&right, b);
     return memcmp(&left, &right, sizeof left) == 0 &&
            a->contraction.holds_integers == b->contraction.holds_integers &&
+           a->contraction.allows_fp8 == b->contraction.allows_fp8 &&
            a->contraction.bf16_products == b->contraction.bf16_products;
 }
 
@@ -317,7 +318,16 @@ double thunk_access_bytes(const struct thunk *thunk, int index) {
     int64_t elements = thunk->kind == THUNK_INDEXED && index < INDEXED_FIRST_INDEX
                            ? nest_size(&thunk->nest, ROLE_OUTER)
                            : access_elements(&thunk->nest, access);
-    return (double)type_array_bytes(access->type, elements);
+
+    /* A group without rows is never read. */
+    bool is_ragged = thunk->kind == THUNK_RAGGED
+                         ? thunk->contraction.ragged_role == ROLE_M
+                         : thunk->kind == THUNK_PRODUCT && thunk->ragged_role == ROLE_M;
+    int64_t groups = is_ragged && access_moves_along(&thunk->nest, access, ROLE_GROUP)
+                         ? nest_size(&thunk->nest, ROLE_GROUP)
+                         : 1;
+    return (double)type_array_bytes(
+        access->type, elements / groups * min64(groups, nest_size(&thunk->nest, ROLE_M)));
 }
 
 bool thunk_rereads(const struct thunk *thunk, int member, int index) {

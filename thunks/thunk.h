@@ -144,6 +144,7 @@ struct contraction {
     /* If not 0, one cuBLASLt call runs, with this candidate of the heuristic. */
     int pinned_algorithm;
 
+    bool allows_fp8;      /* as the dot's attribute says */
     bool is_as_written;   /* the library is called as XLA calls it, despite docs/numerics.md */
     bool holds_integers;  /* integers were converted to floats, so the sums must be exact */
     bool conjugate[2];    /* the left and the right operand */
@@ -348,7 +349,8 @@ bool thunk_same_form(const struct thunk *a, const struct thunk *b);
 
 /* Digests the thunk's work, and its accesses' types and strides. Stored tuning results and packed
  * weights are keyed by this digest, so a new field that affects the values must enter it. A dot's
- * `bf16_products` only limits which solvers make offers, and stays out so that stored keys hold. */
+ * `bf16_products` and `allows_fp8` only limit which solvers make offers, and stay out so that
+ * stored keys hold. */
 void thunk_digest(struct digest *digest, const struct thunk *thunk);
 
 static inline struct access *thunk_access(const struct thunk *thunk, int index) {

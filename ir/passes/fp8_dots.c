@@ -1,6 +1,7 @@
 /* The fp8-dots pass. JAX has no scaled dot of its own, so JAX's fp8 layers dequantize each operand
  * before the dot: a convert to a wider type, times a scalar. With the scalars moved to the result,
- * the dot runs on the fp8 tensor cores.
+ * the dot runs on the fp8 tensor cores. Block scales cannot move, so such a dot is only marked, for
+ * a kernel that applies them to each block's sum.
  *
  * The fp8 tensor cores accumulate with less precision than f32. Rounding the scaled operands to 16
  * bits or to TF32 would lose more, so only a dot that is already allowed such rounding is
@@ -58,22 +59,52 @@ static bool match_operand(const dotrt_program *program, int value, struct dequan
     return orders == 0 && operand->narrow >= 0;
 }
 
-static bool match_dot(const struct rewrite *rewrite, int value, struct dequantized *operands) {
-    const struct instruction *dot = program_at(rewrite->from, value);
-    if (dot->op != OP_DOT || dot->attributes.algorithm != ALGORITHM_UNSET ||
+static bool may_round(const struct rewrite *rewrite, const struct instruction *dot) {
+    if ((dot->op != OP_DOT && dot->op != OP_RAGGED_DOT) ||
+        dot->attributes.algorithm != ALGORITHM_UNSET ||
         dot->attributes.precision == PRECISION_HIGHEST ||
         type_kind(dot->shape.type) != KIND_FLOAT || type_bits(dot->shape.type) > 32)
         return false;
 
     for (int side = 0; side < 2; side++) {
         dotrt_type type = program_shape(rewrite->from, dot->operands[side])->type;
-        bool may_round = type == DOTRT_BF16 || type == DOTRT_F16 ||
-                         (type == DOTRT_F32 && rewrite->options->allow_tf32);
-
-        if (!may_round || !match_operand(rewrite->from, dot->operands[side], &operands[side]))
+        if (type != DOTRT_BF16 && type != DOTRT_F16 &&
+            !(type == DOTRT_F32 && rewrite->options->allow_tf32))
             return false;
     }
-    return operands[0].scale >= 0 || operands[1].scale >= 0;
+    return true;
+}
+
+static bool match_dot(const struct rewrite *rewrite, int value, struct dequantized *operands) {
+    const struct instruction *dot = program_at(rewrite->from, value);
+
+    return dot->op == OP_DOT && may_round(rewrite, dot) &&
+           match_operand(rewrite->from, dot->operands[0], &operands[0]) &&
+           match_operand(rewrite->from, dot->operands[1], &operands[1]) &&
+           (operands[0].scale >= 0 || operands[1].scale >= 0);
+}
+
+/* True for an fp8 value behind converts and views, and at most this many multiplications. */
+static bool comes_from_fp8(const dotrt_program *program, int value, int multiplications) {
+    const struct instruction *own = program_at(program, value);
+
+    while (!type_is_fp8(own->shape.type) && (only_rearranges(own) || own->op == OP_CONVERT))
+        own = program_at(program, own->operands[0]);
+    if (type_is_fp8(own->shape.type))
+        return own->op != OP_BROADCAST;
+
+    return own->op == OP_MULTIPLY && multiplications > 0 &&
+           (comes_from_fp8(program, own->operands[0], 0) ||
+            comes_from_fp8(program, own->operands[1], 0));
+}
+
+static bool has_block_scales(const struct rewrite *rewrite, int value) {
+    const struct instruction *dot = program_at(rewrite->from, value);
+
+    return may_round(rewrite, dot) && comes_from_fp8(rewrite->from, dot->operands[0], 1) &&
+           comes_from_fp8(rewrite->from, dot->operands[1], 1) &&
+           !(comes_from_fp8(rewrite->from, dot->operands[0], 0) &&
+             comes_from_fp8(rewrite->from, dot->operands[1], 0));
 }
 
 /* Applies to the fp8 value the transposes and reshapes that lead from the widened value to
@@ -136,7 +167,8 @@ dotrt_error *narrow_fp8_dots(struct rewrite *rewrite) {
     struct dequantized operands[2];
 
     for (int value = 0; rewrite->tensor_cores && value < count; value++)
-        rewrite->statistics->counts[STAT_FP8_DOT] += match_dot(rewrite, value, operands);
+        rewrite->statistics->counts[STAT_FP8_DOT] +=
+            match_dot(rewrite, value, operands) || has_block_scales(rewrite, value);
     if (rewrite->statistics->counts[STAT_FP8_DOT] == 0)
         return NULL;
 
@@ -144,10 +176,13 @@ dotrt_error *narrow_fp8_dots(struct rewrite *rewrite) {
     for (int value = 0; value < count; value++) {
         rewrite->to.name = program_at(rewrite->from, value)->name;
 
-        if (match_dot(rewrite, value, operands))
+        if (match_dot(rewrite, value, operands)) {
             rewrite_replace(rewrite, value, emit_narrow_dot(rewrite, value, operands));
-        else
-            rewrite_keep(rewrite, value);
+        } else {
+            struct request request = rewrite_request(rewrite, value);
+            request.attributes.allows_fp8 = has_block_scales(rewrite, value);
+            rewrite_replace(rewrite, value, emit(&rewrite->to, request));
+        }
     }
     return rewrite_finish(rewrite);
 }

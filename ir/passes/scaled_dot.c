@@ -154,6 +154,9 @@ static int emit_product(struct rewrite *rewrite, const struct request *dot, int 
     bool has_f32 = program_shape(emitter->program, operands[0])->type == DOTRT_F32 ||
                    program_shape(emitter->program, operands[1])->type == DOTRT_F32;
 
+    product.attributes.allows_fp8 =
+        type_is_fp8(program_shape(emitter->program, dot->operands[0])->type) &&
+        type_is_fp8(program_shape(emitter->program, dot->operands[1])->type);
     if (!rewrite->tensor_cores || rewrite->kernel_splits || !has_f32 ||
         !is_worth_splitting(emitter->program, dot, accumulator))
         return emit(emitter, product);

@@ -49,11 +49,11 @@ void begin_block_on_hopper(void) {
         wgmmas[thread].first = wgmmas[thread].end = 0;
 }
 
-/* The 128-byte swizzle: bits 7 to 9 of an address permute the 16-byte pieces within a row. */
-static unsigned char *swizzled(size_t address) {
+/* The swizzle: an address's bits from 7 up permute the 16-byte pieces within a row. */
+static unsigned char *swizzled(size_t address, size_t row_bytes) {
     if (address >= running->shared_bytes)
         fault("reaches outside its shared memory");
-    return machine_shared_memory() + (address ^ (address >> 7 & 7) << 4);
+    return machine_shared_memory() + (address ^ (address >> 7) % (row_bytes / 16) << 4);
 }
 
 /* ---- mbarriers and TMA ----------------------------------------------------------------------- */
@@ -120,40 +120,46 @@ void machine_mbarrier_arrive_for_warp(struct machine_mbarrier *barrier) {
         note_arrival(barrier, threadIdx.x / LANES * LANES + lane);
 }
 
+/* Returns NULL for an element outside the tensor. */
+static const char *element_of(const struct machine_map *map, const int corner[3], int row, int i) {
+    long long inner = corner[0] + i, outer = corner[1] + row;
+    if (inner >= map->extents[0] || outer >= map->extents[1] || corner[2] >= map->extents[2])
+        return NULL;
+    return map->start +
+           (map->element_bytes * inner + outer * map->strides[0] + corner[2] * map->strides[1]);
+}
+
 void machine_tma_load(void *shared, const struct machine_map *map, struct machine_mbarrier *done,
                       const int corner[3]) {
     size_t to = (size_t)((unsigned char *)shared - machine_shared_memory());
-    if (to % SWIZZLE_BYTES != 0 || map->box[0] * map->element_bytes != ROW_BYTES ||
+    size_t width = (size_t)map->box[0] * (size_t)map->element_bytes;
+    if (to % SWIZZLE_BYTES != 0 || (width != 32 && width != 64 && width != ROW_BYTES) ||
         box_count == MAX_BOXES)
         fault("starts a TMA load of a box that the hardware cannot copy");
 
-    check_access(map->start, (size_t)map->element_bytes, false);
-    for (size_t i = 0; i < (size_t)map->box[1] * ROW_BYTES; i++)
-        *swizzled(to + i) = POISON;
+    if (element_of(map, corner, 0, 0))
+        check_access(element_of(map, corner, 0, 0), (size_t)map->element_bytes, false);
+    for (size_t i = 0; i < (size_t)map->box[1] * width; i++)
+        *swizzled(to + i, width) = POISON;
     boxes[box_count++] = (struct box){to, *map, done, {corner[0], corner[1], corner[2]}};
     note_progress();
 }
 
 static void land(const struct box *box) {
     const struct machine_map *map = &box->map;
-    int bytes = map->element_bytes;
+    int bytes = map->element_bytes, width = map->box[0] * bytes;
 
     for (int row = 0; row < map->box[1]; row++) {
         for (int i = 0; i < map->box[0]; i++) {
-            long long inner = box->corner[0] + i, outer = box->corner[1] + row;
-            const char *from = map->start + bytes * inner + outer * map->strides[0] +
-                               box->corner[2] * map->strides[1];
-            bool is_inside = inner < map->extents[0] && outer < map->extents[1] &&
-                             box->corner[2] < map->extents[2];
-
-            if (is_inside)
+            const char *from = element_of(map, box->corner, row, i);
+            if (from)
                 check_access(from, (size_t)bytes, false);
-            memcpy(swizzled(box->to + (size_t)(row * ROW_BYTES + bytes * i)),
-                   is_inside ? from : "\0", (size_t)bytes);
+            memcpy(swizzled(box->to + (size_t)(row * width + bytes * i), (size_t)width),
+                   from ? from : (char[8]){0}, (size_t)bytes);
         }
     }
 
-    box->done->bytes -= map->box[1] * ROW_BYTES;
+    box->done->bytes -= map->box[1] * width;
     advance_phase_if_complete(box->done);
 }
 
@@ -173,15 +179,29 @@ void machine_mbarrier_wait(struct machine_mbarrier *barrier, unsigned parity) {
 
 /* ---- wgmma ----------------------------------------------------------------------------------- */
 
-static double decode(unsigned short bits, bool is_bf16) {
-    int mantissa_bits = is_bf16 ? 7 : 10, bias = is_bf16 ? 127 : 15;
-    int exponent = (bits & 0x7fff) >> mantissa_bits, mantissa = bits & ((1 << mantissa_bits) - 1);
+static double decode(unsigned short bits, enum machine_element element) {
+    static const struct {
+        int mantissa_bits, bias, sign;
+    } formats[] = {[MACHINE_F16] = {10, 15, 0x8000},
+                   [MACHINE_BF16] = {7, 127, 0x8000},
+                   [MACHINE_E4M3] = {3, 7, 0x80},
+                   [MACHINE_E5M2] = {2, 15, 0x80}};
+    if (element == MACHINE_S8)
+        return (signed char)bits;
+
+    int mantissa_bits = formats[element].mantissa_bits, bias = formats[element].bias;
+    int rest = bits & (formats[element].sign - 1);
+    int exponent = rest >> mantissa_bits, mantissa = bits & ((1 << mantissa_bits) - 1);
     double magnitude = ldexp(mantissa + (exponent > 0 ? 1 << mantissa_bits : 0),
                              (exponent > 0 ? exponent : 1) - bias - mantissa_bits);
 
-    if (exponent == 2 * bias + 1)
+    if (element == MACHINE_E4M3 ? rest == 0x7f : exponent == 2 * bias + 1)
         magnitude = mantissa > 0 ? NAN : INFINITY;
-    return bits >> 15 ? -magnitude : magnitude;
+    return bits > rest ? -magnitude : magnitude;
+}
+
+static size_t element_bytes(const struct machine_wgmma *wgmma) {
+    return wgmma->elements[0] <= MACHINE_BF16 ? 2 : 1;
 }
 
 static void read_line(const struct machine_wgmma *wgmma, int operand, size_t line, double *values) {
@@ -191,18 +211,16 @@ static void read_line(const struct machine_wgmma *wgmma, int operand, size_t lin
     if (descriptor >> 62 != 1)
         fault("has a descriptor of another swizzle");
 
-    for (size_t k = 0; wgmma->is_s8 && k < DEPTH_BYTES; k++)
-        values[k] = (signed char)*swizzled(start + line / 8 * stride + line % 8 * ROW_BYTES + k);
-
-    for (size_t k = 0; !wgmma->is_s8 && k < DEPTH_BYTES / 2; k++) {
+    size_t bytes = element_bytes(wgmma);
+    for (size_t k = 0; k < DEPTH_BYTES / bytes; k++) {
         size_t place =
             wgmma->is_transposed[operand]
                 ? line / 64 * leading + line % 64 * 2 + k / 8 * stride + k % 8 * ROW_BYTES
-                : line / 8 * stride + line % 8 * ROW_BYTES + 2 * k;
-        unsigned short bits;
+                : line / 8 * stride + line % 8 * ROW_BYTES + bytes * k;
+        unsigned short bits = 0;
 
-        memcpy(&bits, swizzled(start + place), sizeof bits);
-        values[k] = decode(bits, wgmma->is_bf16);
+        memcpy(&bits, swizzled(start + place, ROW_BYTES), bytes);
+        values[k] = decode(bits, wgmma->elements[operand]);
     }
 }
 
@@ -211,14 +229,14 @@ static void read_register_row(const struct machine_wgmma *wgmma, size_t half, do
     memcpy(elements, wgmma->a_rows[half], sizeof elements);
 
     for (size_t k = 0; k < DEPTH_BYTES / 2; k++)
-        values[k] = decode(elements[k], wgmma->is_bf16);
+        values[k] = decode(elements[k], wgmma->elements[0]);
 }
 
 static void accumulate(const struct machine_wgmma *wgmma, size_t index, double term) {
     unsigned *integer = (unsigned *)wgmma->sums + index;
     float *real = (float *)wgmma->sums + index;
 
-    if (wgmma->is_s8)
+    if (wgmma->elements[0] == MACHINE_S8)
         *integer = (wgmma->adds ? *integer : 0) + (unsigned)(int)term;
     else
         *real = (float)((wgmma->adds ? *real : 0) + term);
@@ -226,7 +244,7 @@ static void accumulate(const struct machine_wgmma *wgmma, size_t index, double t
 
 static void multiply(const struct machine_wgmma *wgmma) {
     size_t top = threadIdx.x / LANES % 4 * 16 + threadIdx.x % LANES / 4, t = threadIdx.x % 4;
-    int depth = wgmma->is_s8 ? DEPTH_BYTES : DEPTH_BYTES / 2;
+    int depth = DEPTH_BYTES / (int)element_bytes(wgmma);
     double rows[2][DEPTH_BYTES] = {{0}}, column[DEPTH_BYTES] = {0};
 
     for (size_t half = 0; half < 2; half++) {

@@ -84,12 +84,21 @@ void machine_tma_load(void *shared, const struct machine_map *map, struct machin
                       const int corner[3]);
 
 /* One wgmma instruction. */
+enum machine_element {
+    MACHINE_F16,
+    MACHINE_BF16,
+    MACHINE_S8,
+    MACHINE_E4M3,
+    MACHINE_E5M2,
+};
+
 struct machine_wgmma {
     void *sums; /* the accumulators: f32, or s32 for s8 operands */
     unsigned columns;
     unsigned long long descriptors[2];
     bool is_transposed[2];
-    bool is_s8, is_bf16, adds;
+    enum machine_element elements[2];
+    bool adds;
 
     bool a_is_in_registers; /* A is in registers (wgmma RS) */
     unsigned a_rows[2][8];  /* rows g and g + 8 of that A */

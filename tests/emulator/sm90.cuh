@@ -76,6 +76,35 @@ void setmaxnreg_increase() {
 inline void prefetch_tensor_map(const tensor_map *) {
 }
 
+inline unsigned permute_bytes(unsigned low, unsigned high, unsigned selector) {
+    unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned word = 0;
+
+    for (int i = 0; i < 4; i++)
+        word |= unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    return word;
+}
+
+inline unsigned and_xor(unsigned word, unsigned mask, unsigned bits) {
+    return (word & mask) ^ bits;
+}
+
+template <bool IsBf16>
+unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
+    auto half = [&](int shift) {
+        auto value = [&](unsigned pair) {
+            return IsBf16 ? __uint_as_float(pair >> shift << 16) : f16_to_float(pair >> shift);
+        };
+        return __builtin_fmaf(value(a), value(b), value(c));
+    };
+    return IsBf16 ? floats_to_bf16_pair(half(0), half(16)) : floats_to_f16_pair(half(0), half(16));
+}
+
+template <bool IsBf16>
+unsigned subtract_pairs(unsigned a, unsigned b) {
+    return fma_pairs<IsBf16>(b, IsBf16 ? 0xbf80bf80 : 0xbc00bc00, a);
+}
+
 template <class Sum, int Columns>
 using wgmma_accumulators = Sum[Columns / 8][4];
 
@@ -83,15 +112,25 @@ template <int Columns, int ElementBytes, bool IsBf16, bool TransposeA, bool Tran
 void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long long rows,
               unsigned long long columns, bool adds) {
     static_assert(ElementBytes == 2 || !(TransposeA || TransposeB));
+    auto element = ElementBytes == 1 ? MACHINE_S8 : IsBf16 ? MACHINE_BF16 : MACHINE_F16;
     machine_wgmma_ss(
-        {d, Columns, {rows, columns}, {TransposeA, TransposeB}, ElementBytes == 1, IsBf16, adds});
+        {d, Columns, {rows, columns}, {TransposeA, TransposeB}, {element, element}, adds});
+}
+
+template <int Columns, bool AIsE5m2, bool BIsE5m2>
+void wgmma_fp8(wgmma_accumulators<float, Columns> &d, unsigned long long rows,
+               unsigned long long columns, bool adds) {
+    auto a = AIsE5m2 ? MACHINE_E5M2 : MACHINE_E4M3, b = BIsE5m2 ? MACHINE_E5M2 : MACHINE_E4M3;
+    machine_wgmma_ss({d, Columns, {rows, columns}, {}, {a, b}, adds});
 }
 
 template <int Columns, bool IsBf16, bool TransposeB>
 void wgmma_rs(wgmma_accumulators<float, Columns> &d, line_fragment top, line_fragment bottom,
               unsigned long long columns, bool adds) {
     const unsigned words[4] = {top.low, top.high, bottom.low, bottom.high};
-    machine_wgmma_rs({d, Columns, {0, columns}, {false, TransposeB}, false, IsBf16, adds}, words);
+    auto element = IsBf16 ? MACHINE_BF16 : MACHINE_F16;
+    machine_wgmma_rs({d, Columns, {0, columns}, {false, TransposeB}, {element, element}, adds},
+                     words);
 }
 
 inline void fence_proxy_async() {

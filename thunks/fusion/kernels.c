@@ -105,6 +105,11 @@ struct thunk *finished_copy(struct arena *arena, const struct thunk *expression)
 /* The tuner times both forms only if their estimates are within this factor of each other. */
 static const double furthest_behind = 2;
 
+bool keeps_weights_narrow(const struct planner *planner, const struct thunk *fused) {
+    const struct solver *solver = cached_estimate(planner, fused).solver;
+    return solver && solver->keeps_weights_narrow;
+}
+
 static bool is_forced(const struct planner *planner, const struct thunk *fused) {
     return planner->forced && is_forced_solver(planner, cached_estimate(planner, fused).solver);
 }
@@ -119,6 +124,8 @@ static bool stays_fused(const struct planner *planner, const struct thunk *fused
     struct tuning *tuning = planner->plan->tuning;
     double own = guarded_seconds(planner, fused, is_lone(planner, fused));
     double apart = fused->unfused->seconds;
+    if (fused->kind == THUNK_PRODUCT && keeps_weights_narrow(planner, fused))
+        return true;
     if (!tuning || planner->forced)
         return own < apart || is_forced(planner, fused);
 

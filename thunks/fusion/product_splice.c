@@ -58,8 +58,9 @@ struct thunk *product_with_one_store(struct arena *arena, const struct thunk *pr
 struct thunk *product_pair(struct arena *arena, const struct thunk *a, const struct thunk *b) {
     struct dots own = product_dots(a), other = product_dots(b);
     if (own.count + other.count > MAX_DOTS || own.accumulator != other.accumulator ||
-        own.allows_tf32 != other.allows_tf32 || own.bf16_products != other.bf16_products ||
-        a->ragged_role != b->ragged_role || !nest_same_axes(&a->nest, &b->nest))
+        own.allows_tf32 != other.allows_tf32 || own.allows_fp8 != other.allows_fp8 ||
+        own.bf16_products != other.bf16_products || a->ragged_role != b->ragged_role ||
+        !nest_same_axes(&a->nest, &b->nest))
         return NULL;
 
     struct thunk *pair = begin_splice(arena, a, b);

@@ -39,22 +39,42 @@ static bool can_be_prologue(const struct gemm_fusion *fusion, const struct thunk
            fusion->uses[read->buffer].readers.count == 1;
 }
 
-/* A kernel recomputes a prologue for every tile that loads the operand, so a prologue is fused only
- * if the estimate improves. An epilogue is always fused. */
-static bool take_prologue(struct gemm_fusion *fusion, int position, int access) {
-    struct thunk *product = fusion->thunks[position];
-    int writer = sole_writer(fusion->uses, thunk_access(product, access));
-    struct thunk *originals[] = {fusion->thunks[writer], product};
+/* Returns the product with the prologue that writes this access, or NULL. */
+static struct thunk *with_prologue(const struct gemm_fusion *fusion, struct thunk *product,
+                                   int access, int *writer) {
+    if (!can_be_prologue(fusion, product, access))
+        return NULL;
+
+    *writer = sole_writer(fusion->uses, thunk_access(product, access));
+    struct thunk *originals[] = {fusion->thunks[*writer], product};
     struct thunk *joined = product_with_prologue(
         fusion->arena, product, access, finished_copy(fusion->planner->scratch, originals[0]));
 
-    if (!joined || !estimate_fusion(fusion->planner, joined, originals, 2) ||
-        joined->seconds >= product->seconds + best_seconds(fusion->planner, originals[0]))
-        return false;
+    return joined && estimate_fusion(fusion->planner, joined, originals, 2) ? joined : NULL;
+}
 
-    fusion->thunks[writer] = NULL;
-    place(fusion, joined, position);
-    return true;
+/* A kernel recomputes a prologue for every tile that loads the operand, so a prologue is fused only
+ * if the estimate improves on `apart`. An epilogue is always fused. The fp8 tensor cores need the
+ * prologues of both operands, so a second prologue may pay for the first. */
+static bool take_prologue(struct gemm_fusion *fusion, int position, struct thunk *product,
+                          double apart, bool may_take_two) {
+    for (int i = 0, writer; i < product->nest.accesses.count; i++) {
+        struct thunk *joined = with_prologue(fusion, product, i, &writer);
+        if (!joined)
+            continue;
+
+        double all_apart = apart + best_seconds(fusion->planner, fusion->thunks[writer]);
+        bool pays =
+            joined->seconds < all_apart || (keeps_weights_narrow(fusion->planner, joined) &&
+                                            !keeps_weights_narrow(fusion->planner, product));
+        if (pays)
+            place(fusion, joined, position);
+        if (pays || (may_take_two && take_prologue(fusion, position, joined, all_apart, false))) {
+            fusion->thunks[writer] = NULL;
+            return true;
+        }
+    }
+    return false;
 }
 
 static void make_product(struct gemm_fusion *fusion, int position) {
@@ -63,11 +83,9 @@ static void make_product(struct gemm_fusion *fusion, int position) {
         return;
 
     place(fusion, product, position);
-    for (int i = 0; i < fusion->thunks[position]->nest.accesses.count; i++) {
-        if (can_be_prologue(fusion, fusion->thunks[position], i) &&
-            take_prologue(fusion, position, i))
-            i = -1;
-    }
+    while (take_prologue(fusion, position, product, product->seconds,
+                         product_dots(product).allows_fp8))
+        product = fusion->thunks[position];
 }
 
 /* ---- Epilogues ------------------------------------------------------------------------------- */

@@ -120,6 +120,7 @@ static bool try_contraction(struct lowering *lowering, struct dot *dot, bool fol
                              ? dot_bf16_products(&instruction->attributes)
                              : 0,
         .pinned_algorithm = pinned > 0 ? pinned : lowering->forced_algorithm,
+        .allows_fp8 = instruction->attributes.allows_fp8,
         .is_as_written = lowering->plan->program->is_as_written,
         .ragged_role = dot->mode == RAGGED_ROWS ? ROLE_M : ROLE_K,
     };

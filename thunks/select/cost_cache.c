@@ -10,7 +10,8 @@ static struct digest_text key_of(const dotrt_plan *plan, const struct thunk *lea
     struct digest digest = {0};
     thunk_digest(&digest, leaf);
     if (leaf->kind == THUNK_PRODUCT)
-        digest_number(&digest, product_dots(leaf).bf16_products);
+        digest_number(&digest,
+                      2 * product_dots(leaf).bf16_products + product_dots(leaf).allows_fp8);
 
     for (int i = 0; i < leaf->nest.accesses.count; i++) {
         const struct access *access = thunk_access(leaf, i);

@@ -61,6 +61,8 @@ static struct mapped_tensor tensor_of(const struct tensor_map *map, const struct
         tensor.extents[i] = (uint64_t)sym_evaluate(map->extents[i], addresses->sizes);
     for (int i = 0; i < COUNT_OF(map->strides); i++)
         tensor.strides[i] = (uint64_t)sym_evaluate(map->strides[i], addresses->sizes);
+    if (map->ends_at_access)
+        tensor.start -= tensor.extents[1] * tensor.strides[0];
     return tensor;
 }
 

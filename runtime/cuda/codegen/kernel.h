@@ -43,7 +43,8 @@ struct word {
 struct tensor_map {
     int part, access;
     symint extents[3], strides[2]; /* the strides are of the outer two, in bytes */
-    int box[2], element_bytes;
+    int box[2], element_bytes;     /* the swizzle is as wide as the box */
+    bool ends_at_access;           /* the first matrix ends where the access starts */
 };
 
 /* A range of bytes in a buffer, to be prefetched into L2. */

@@ -88,6 +88,7 @@ struct printing {
     struct kernel *member;
     const struct gemm_problem *problem;
     int index;
+    const char *name; /* of the struct */
     bool marks[MAX_NODES];
     struct points points;
     bool is_streamed;
@@ -97,6 +98,7 @@ static void begin_operand(struct printing *printing) {
     const struct gemm_operand *operand = &printing->problem->operands[printing->index];
     struct points *points = &printing->points;
 
+    printing->name = operand_names[printing->index];
     product_mark(printing->member->step, printing->index, printing->marks);
     points->along = operand->along;
     points->count = operand->vector;
@@ -135,7 +137,7 @@ static void print_loaded_fields(const struct printing *printing) {
     text_printf(&member->body,
                 "struct %s {\nstatic constexpr along direction = along::%s;\n"
                 "static constexpr int vector = %d;\n",
-                operand_names[printing->index], direction_name(printing), printing->points.count);
+                printing->name, direction_name(printing), printing->points.count);
 
     for (int i = 0; i < member->step->expression.nodes.count; i++) {
         const struct node *load = loaded_node(printing, i);
@@ -168,8 +170,8 @@ static void print_hold(const struct printing *printing, int access) {
 
 static void print_loading(const struct printing *printing) {
     struct kernel *member = printing->member;
-    text_printf(&member->body, "__forceinline__ void load(%s &to, %s) const {\n",
-                operand_names[printing->index], position_parameters(printing));
+    text_printf(&member->body, "__forceinline__ void load(%s &to, %s) const {\n", printing->name,
+                position_parameters(printing));
 
     for (int i = 0; i < member->step->expression.nodes.count; i++) {
         if (!loaded_node(printing, i))
@@ -224,7 +226,7 @@ static void print_values(const struct printing *printing, bool is_plain) {
 static void print_addresses(const struct printing *printing) {
     struct kernel *member = printing->member;
     text_printf(&member->body, "__forceinline__ auto address(const %s &, int dot, %s) const {\n",
-                operand_names[printing->index], position_parameters(printing));
+                printing->name, position_parameters(printing));
 
     for (int dot = printing->problem->operands[printing->index].count - 1; dot >= 0; dot--) {
         int access = member->step->expression.nodes.items[value_node(printing, dot)].access;
@@ -256,6 +258,38 @@ void print_operand(struct kernel *member, const struct gemm_problem *problem, in
     print_loading(&printing);
     if (is_plain)
         print_addresses(&printing);
+}
+
+void print_scales(struct kernel *member, const struct gemm_problem *problem, int index,
+                  const struct quantised *operand, int term_count) {
+    struct printing printing = {member, problem, index};
+    struct text outputs = {.arena = member->body.arena};
+    int count = problem->operands[index].count * term_count;
+
+    begin_operand(&printing);
+    printing.name = index == ACCESS_LHS ? "lhs_scales" : "rhs_scales";
+    printing.points.count = 1;
+    quantised_mark_terms(member->step, operand, printing.marks);
+
+    for (int i = 0; i < count; i++) {
+        int term = operand->terms[i / term_count][i % term_count];
+        text_printf(&outputs, term >= 0 ? "out[%d] = v%d;\n" : "out[%d] = %d;\n", i,
+                    term >= 0 ? term : i % term_count == TERM_SCALE);
+    }
+
+    print_loaded_fields(&printing);
+    text_printf(&member->body,
+                "using stored = %s;\nstatic constexpr int count = %d;\n"
+                "static constexpr bool has_scale = %d, has_zero = %d, has_bias = %d;\n"
+                "static constexpr bool zero_is_small = %d, computes_in_f32 = %d;\n"
+                "__forceinline__ void values(float (&out)[count]) const {\n",
+                type_name(operand->stored), count, quantised_has(operand, TERM_SCALE),
+                quantised_has(operand, TERM_ZERO), quantised_has(operand, TERM_BIAS),
+                operand->zero_is_small, operand->computes_in_f32);
+    print_unpacking(&printing, "");
+    print_loaded_nodes(member, printing.marks, printing.points, outputs.bytes);
+    text_add(&member->body, "}\n};\n");
+    print_loading(&printing);
 }
 
 /* ---- Results --------------------------------------------------------------------------------- */

@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/codegen/kernel.h"
 #include "runtime/cuda/cost/geometry.h"
+#include "thunks/quantised.h"
 
 /* The problem of a member, at the alignments of the buffers that it is being prepared for. */
 struct gemm_problem member_problem(const struct kernel *member);
@@ -18,6 +19,11 @@ void print_sizes(struct kernel *member, const struct gemm_problem *problem);
 void print_operand(struct kernel *member, const struct gemm_problem *problem, int index,
                    bool is_streamed);
 void print_result(struct kernel *member, const struct gemm_problem *problem);
+
+/* Prints the struct `lhs_scales` or `rhs_scales`, which gives a quantised operand's first terms for
+ * each dot, at one position. */
+void print_scales(struct kernel *member, const struct gemm_problem *problem, int index,
+                  const struct quantised *operand, int term_count);
 
 /* Prints the sizes, both operands and the result. `streams_rhs` is B's `is_streamed`. */
 void print_product(struct kernel *member, const struct gemm_problem *problem, bool streams_rhs);

@@ -74,6 +74,11 @@ struct gpu_costs {
     double hopper_split_mma_efficiency;      /* for bf16 parts, of an infinitely wide tile */
     double hopper_split_columns; /* the columns whose MMAs take as long as splitting A does */
     double hopper_split_latency; /* between the rounds of wgmmas of one warpgroup */
+    double hopper_fp8_mma_efficiency;
+    double hopper_promotion_latency; /* of one stage of fp8 */
+    double hopper_dequant_mma_efficiency;
+    double hopper_dequant_time;         /* of one weight, for a whole SM */
+    double hopper_dequant_latency;      /* of each k, for one warpgroup */
     double hopper_staging_instructions; /* for each accumulator, even outside the result */
 
     /* attention */

@@ -58,10 +58,15 @@ static dotrt_error *encode_map(const struct gpu *gpu, const struct tensor_map *m
                                : map->element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                                                          : CU_TENSOR_MAP_DATA_TYPE_UINT64;
 
+    int width = map->box[0] * map->element_bytes;
+    CUtensorMapSwizzle swizzle = width == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
+                                 : width == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                               : CU_TENSOR_MAP_SWIZZLE_128B;
+
     return DRIVER(gpu, cuTensorMapEncodeTiled, encoded, type, COUNT_OF(tensor->extents),
                   tensor->start, tensor->extents, tensor->strides, box, steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 dotrt_error *describe_kernel(const struct execution *execution, int index,

@@ -39,16 +39,6 @@ static const struct attention_kernel *kernel_of(const struct tile_config *config
     return config->schedule == ATTENTION_TMA ? &attention_sm90 : &attention_sm80;
 }
 
-int wgmma_width(int64_t columns) {
-    static const int widths[] = {32, 64, 80, 96, 128, 160, 192, 256};
-
-    for (int i = 0; i < COUNT_OF(widths); i++) {
-        if (widths[i] >= columns)
-            return widths[i];
-    }
-    return 0;
-}
-
 /* A mask that follows the rows is taken to be causal, with the last query at the last key. */
 double attention_visits(const struct attention_problem *problem) {
     const struct gemm_problem *pv = attention_pv(problem);

@@ -45,9 +45,6 @@ static inline int attention_head(const struct attention_problem *problem, int me
                                            : (int)round_up(problem->members[member].k, MMA_EXTENT);
 }
 
-/* The narrowest wgmma with A in registers that has this many columns, or 0. */
-int wgmma_width(int64_t columns);
-
 /* The tiles of keys that a block visits for one tile of queries, as a guess at the average. */
 double attention_visits(const struct attention_problem *problem);
 

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "runtime/cuda/solvers/hopper_tma.h"
+
 enum {
     SOFTMAX_OPERATIONS = 3, /* for each score */
     OTHER_REGISTERS = 56,

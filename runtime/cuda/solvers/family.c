@@ -25,8 +25,8 @@ static struct thunk *adapt(const struct family *family, struct offer *offer,
                            const struct thunk *thunk, bool is_member) {
     struct arena *arena = offer->arena;
     struct thunk *copy = thunk_clone(arena, thunk);
-    if (thunk->kind == THUNK_PRODUCT && product_is_ragged(thunk))
-        return family->takes_ragged ? copy : NULL;
+    if (thunk->kind == THUNK_PRODUCT && product_is_ragged(thunk) && !family->takes_ragged)
+        return NULL;
     if (thunk->kind == THUNK_PRODUCT && family->is_real &&
         type_kind(product_dots(thunk).accumulator) == KIND_COMPLEX &&
         (nest_find(&thunk->nest, ROLE_LOOKUP) >= 0 || !product_make_real(arena, copy)))

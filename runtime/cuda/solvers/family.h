@@ -39,7 +39,8 @@ struct family_solver {
     const struct family *family;
 };
 
-extern const struct family_solver skinny_solver, small_solver, strided_solver, hopper_solver;
+extern const struct family_solver skinny_solver, small_solver, strided_solver;
+extern const struct family_solver hopper_solver, fp8_solver, dequant_solver;
 
 /* Offers the config with the lowest estimate, with split-K if the product has too few tiles. */
 bool offer_family(const struct solver *solver, const struct thunk *thunk, struct offer *offer);

@@ -19,7 +19,16 @@ enum role tma_minor_role(const struct gemm_problem *problem, int side);
 /* True if TMA can read the operand where it is, as the problem's element type. */
 bool tma_can_load(const struct gemm_problem *problem, int side);
 
-/* The same at run time, when the buffers' alignment is known. */
+/* True if TMA can read a quantised operand's stored elements, with k contiguous. */
+bool tma_can_load_stored(const struct gemm_problem *problem, int side);
+
+/* True if A's rows are gathered, and the producer warp can copy each in vectors of 16 bytes. */
+bool can_gather_a(const struct gemm_problem *problem);
+
+/* The narrowest wgmma with A in registers that has this many columns and at least 32, or 0. */
+int wgmma_width(int64_t columns);
+
+/* True if the buffers are aligned well enough too, which is known only at run time. */
 bool tma_can_load_buffers(const struct kernel *member, const struct gemm_problem *problem);
 
 /* Gives the launch its tensor maps: A's, then one for each matrix of B, and last one for B's narrow

@@ -125,6 +125,39 @@ void setmaxnreg_increase() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
+// ---- Pairs of 16-bit floats ----
+
+// Each of the selector's lowest four hexadecimal digits picks one of the eight bytes.
+inline unsigned permute_bytes(unsigned low, unsigned high, unsigned selector) {
+    unsigned word;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(selector));
+    return word;
+}
+
+// (word & mask) ^ bits. For two constants, the compiler would use two instructions.
+inline unsigned and_xor(unsigned word, unsigned mask, unsigned bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(bits));
+    return word;
+}
+
+template <bool IsBf16>
+unsigned subtract_pairs(unsigned a, unsigned b) {
+    if constexpr (IsBf16)
+        asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else
+        asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+template <bool IsBf16>
+unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
+    if constexpr (IsBf16)
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    else
+        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
 // ---- wgmma: a warpgroup multiplies 64 rows by up to 256 columns over 32 bytes of k ----
 
 // Each warp has 16 rows, in the layout of mma.sync's accumulators.
@@ -138,6 +171,8 @@ using wgmma_accumulators = Sum[Columns / 8][4];
 #define FIRST_TEN "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
 #define FIRST_SIXTY FIRST_TEN TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
 
+#define NAMES_8 "%0,%1,%2,%3"
+#define NAMES_16 NAMES_8 ",%4,%5,%6,%7"
 #define NAMES_32 FIRST_TEN ",%10,%11,%12,%13,%14,%15"
 #define NAMES_64 FIRST_TEN TEN(1) TEN(2) ",%30,%31"
 #define NAMES_80 FIRST_TEN TEN(1) TEN(2) TEN(3)
@@ -157,6 +192,8 @@ using wgmma_accumulators = Sum[Columns / 8][4];
 #define SUMS_32(as, i) SUMS_16(as, i), SUMS_16(as, i + 4)
 #define SUMS_64(as, i) SUMS_32(as, i), SUMS_32(as, i + 8)
 
+#define ALL_OF_8(as) FOUR_SUMS(as, 0)
+#define ALL_OF_16(as) FOUR_SUMS(as, 0), FOUR_SUMS(as, 1)
 #define ALL_OF_32(as) SUMS_16(as, 0)
 #define ALL_OF_64(as) SUMS_32(as, 0)
 #define ALL_OF_80(as) SUMS_32(as, 0), FOUR_SUMS(as, 8), FOUR_SUMS(as, 9)
@@ -200,6 +237,23 @@ __forceinline__ void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long
     WGMMA_SS_IF_WIDTH_IS(256, NAMES_256, 128, 129, 130, 131, 132);
 }
 
+#define WGMMA_FP8_IF_WIDTH_IS(width, ...) \
+    if constexpr (Columns == width && AIsE5m2) \
+        WGMMA_SS(width, "k32.f32.e5m2.e4m3", "+f", __VA_ARGS__, ", 1, 1"); \
+    else if constexpr (Columns == width && BIsE5m2) \
+        WGMMA_SS(width, "k32.f32.e4m3.e5m2", "+f", __VA_ARGS__, ", 1, 1"); \
+    else if constexpr (Columns == width) \
+        WGMMA_SS(width, "k32.f32.e4m3.e4m3", "+f", __VA_ARGS__, ", 1, 1")
+
+// The same for fp8. At most one operand is e5m2, and the other e4m3.
+template <int Columns, bool AIsE5m2, bool BIsE5m2>
+__forceinline__ void wgmma_fp8(wgmma_accumulators<float, Columns> &d, unsigned long long rows,
+                               unsigned long long columns, bool adds) {
+    constexpr bool TransposeA = false, TransposeB = false;
+    WGMMA_FP8_IF_WIDTH_IS(64, NAMES_64, 32, 33, 34);
+    WGMMA_FP8_IF_WIDTH_IS(128, NAMES_128, 64, 65, 66);
+}
+
 #define WGMMA_RS(width, type, names, rows, b, c, e) \
     asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %" #c ", 0;\n" \
                  "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" names \
@@ -218,6 +272,8 @@ __forceinline__ void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long
 template <int Columns, bool IsBf16, bool TransposeB>
 __forceinline__ void wgmma_rs(wgmma_accumulators<float, Columns> &d, line_fragment top, line_fragment bottom,
                                         unsigned long long columns, bool adds) {
+    WGMMA_RS_IF_WIDTH_IS(8, NAMES_8, "%4,%5,%6,%7", 8, 9, 10);
+    WGMMA_RS_IF_WIDTH_IS(16, NAMES_16, "%8,%9,%10,%11", 12, 13, 14);
     WGMMA_RS_IF_WIDTH_IS(32, NAMES_32, "%16,%17,%18,%19", 20, 21, 22);
     WGMMA_RS_IF_WIDTH_IS(64, NAMES_64, "%32,%33,%34,%35", 36, 37, 38);
     WGMMA_RS_IF_WIDTH_IS(80, NAMES_80, "%40,%41,%42,%43", 44, 45, 46);

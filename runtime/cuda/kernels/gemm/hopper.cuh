@@ -5,17 +5,22 @@
 //   hopper_pipeline.cuh         the stages in shared memory, and the producer that fills them
 //   hopper_mainloop.cuh         the consumers' main loop for 16-bit and 8-bit operands
 //   hopper_split_mainloop.cuh   their main loop for f32 and c64, as products of bf16 parts
+//   hopper_fp8_mainloop.cuh     for fp8 with block scales
+//   hopper_dequant_mainloop.cuh for 4-bit and 8-bit weights
 //   tile_scheduler.cuh          which tiles a block takes
+//   ragged_scheduler.cuh        the same for a ragged dot
 //   hopper_schedules.cuh        who runs the epilogue, and when
 //
-// P is a product as product.cuh describes it, with a struct `config` that solvers/hopper.c prints.
+// P is a product as product.cuh describes it, with a struct `config` that solvers/hopper_gemm.c
+// prints.
 #pragma once
 
 #include "gemm/hopper_schedules.cuh"
 
 template <class Pipeline, class P>
 __forceinline__ void produce_tiles(Pipeline &loop, const tile_scheduler<P> &tiles) {
-    loop.produce_first(tiles.first_tile());
+    if (tiles.has(0))
+        loop.produce_first(tiles.first_tile());
 
 #pragma unroll 1
     for (u32 wave = 1; tiles.has(wave); wave++) {
@@ -41,21 +46,22 @@ __forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps) 
 
     Schedule &shared = *reinterpret_cast<Schedule *>(shared_memory());
     pipeline loop{{p, maps, shared.stages, shared.barriers}};
-    tile_scheduler<P> tiles(p, block);
+    tile_scheduler<P> tiles(p, block, shared_memory() + sizeof(Schedule));
     u32 warp = warp_first_thread() / 32;
 
     if (threadIdx.x == 32 * producer_warp)
         shared.init();
     loop.init();
     pdl_trigger();
+    tiles.prepare();
 
     if (warp >= producer_warp) {
         if constexpr (moves_registers)
             setmaxnreg_decrease<3 * 168 - 2 * consumer_registers>();
 
-        if (threadIdx.x == 32 * producer_warp)
+        if (P::config::gathers_a ? warp == producer_warp : threadIdx.x == 32 * producer_warp)
             produce_tiles(loop, tiles);
-        if (threadIdx.x == 32 * (producer_warp + 1))
+        if (P::rhs::is_streamed && threadIdx.x == 32 * (producer_warp + 1))
             loop.load_weights_early(tiles.first_tile());
         __syncwarp();
         pdl_wait();

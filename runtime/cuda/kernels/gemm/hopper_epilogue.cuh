@@ -24,10 +24,21 @@ template <class P>
 using whole_tile =
     epilogue_tile<P, typename P::config::staged, P::config::rows, P::config::columns>;
 
-// Each consumer warp stages its rows of a whole tile.
-template <class P, class MmaSums>
+// Each consumer warp stages its 16 rows of a whole tile, or if transposed its 16 columns.
+template <class P, bool IsTransposed, class MmaSums>
 __forceinline__ void stage_tile(const MmaSums &sums, const whole_tile<P> &staged) {
-    stage_accumulators<P, P::config::columns>(sums, 0, staged, threadIdx.x / 32 * 16);
+    constexpr int columns = P::config::columns;
+    u32 first = threadIdx.x / 32 * 16, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+
+    if constexpr (IsTransposed) {
+#pragma unroll
+        for (int i = 0; i < P::config::rows / 2; i++)
+            narrow(staged.at(0, first / columns, i / 4 * 8 + 2 * t + i % 2,
+                             first % columns + g + i % 4 / 2 * 8),
+                   sums[i / 4][i % 4]);
+    } else {
+        stage_accumulators<P, columns>(sums, 0, staged, first);
+    }
 }
 
 template <class P>

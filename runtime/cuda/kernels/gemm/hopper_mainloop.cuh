@@ -33,14 +33,14 @@ struct wgmma_mainloop : tma_pipeline<P, typename P::rhs::type, P::rhs::direction
 
     // Multiplies one tile, and calls `after_last_wgmma` as soon as all of its wgmmas are issued.
     template <int Columns, class Then>
-    __forceinline__ void consume(accumulators &sums, Then after_last_wgmma) {
+    __forceinline__ void consume(accumulators &sums, u32 iterations, Then after_last_wgmma) {
         constexpr int n = P::dots * Columns;
         constexpr u32 mma_bytes = 64 * pipeline::swizzle_bytes;
         u32 own_rows =
             warp_first_thread() / 128 % (pipeline::stage_readers / 4) * MmasM * mma_bytes;
 
 #pragma unroll 1
-        for (u32 step = 0; step < this->iterations_per_tile(); step++, this->iteration++) {
+        for (u32 step = 0; step < iterations; step++, this->iteration++) {
             u32 a = descriptor_address(this->buffers[this->slot()].a, own_rows);
             u32 b = descriptor_address(this->buffers[this->slot()].b);
 
@@ -73,8 +73,11 @@ struct wgmma_mainloop : tma_pipeline<P, typename P::rhs::type, P::rhs::direction
         this->release_previous();
     }
 
-    __forceinline__ void consume(accumulators &sums, typename pipeline::place) {
-        consume<P::config::columns>(sums, [] {});
+    __forceinline__ void consume(accumulators &sums, typename pipeline::place tile) {
+        if (this->passes_over(tile, warp_first_thread() / 128 * 64))
+            pipeline::clear(sums);
+        else
+            consume<P::config::columns>(sums, this->iterations_of(tile), [] {});
     }
 
     // A lower bound on a tile's main loop, in SM cycles: 2 per column for each stage and 64 rows.

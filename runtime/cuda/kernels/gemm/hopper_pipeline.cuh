@@ -1,5 +1,6 @@
 // The multistage pipeline of the Hopper GEMM, and its producer: one thread that fills the stages in
-// shared memory by TMA. A main loop derives from this and adds the consumers' side.
+// shared memory by TMA, or a warp if A's rows are gathered. A main loop derives from this and adds
+// the consumers' side.
 #pragma once
 
 #include "arch/stage_ring.cuh"
@@ -19,7 +20,8 @@ struct tma_pipeline {
     static constexpr int rows = config::rows, depth = config::depth;
     static constexpr int swizzle_bytes = 128, stage_readers = Readers;
     static constexpr int a_bytes = rows * depth * sizeof(a_element);
-    static constexpr int b_column_bytes = depth * sizeof(BElement);
+    static constexpr int b_column_bytes = depth * bits_of<BElement> / 8;
+    static constexpr bool transposes_result = false;
     static constexpr bool a_is_k_major = P::lhs::direction == along::k, b_is_k_major = BIsKMajor;
 
     struct stage {
@@ -39,35 +41,57 @@ struct tma_pipeline {
 
     // The last partition of split-K takes as many as the others. TMA gives it zeros past k's end.
     u32 iterations_per_tile() const { return divide_up(p.depth(0).end, depth); }
+    u32 iterations_of(place tile) const {
+        return P::ragged == raggedness::none ? iterations_per_tile()
+                                             : divide_up(tile.k.end - tile.k.start, depth);
+    }
     u32 slot() const { return mbarriers::slot(iteration); }
 
     // All threads call this.
     void init() const {
-        barriers.init(1, cluster * stage_readers);
+        barriers.init(1 + config::gathers_a, cluster * stage_readers);
         __syncthreads();
         cluster_sync<cluster>();
     }
 
     // ---- The producer ----
 
-    // A TMA box has 128 bytes of the contiguous dimension, and all of the tile's other dimension.
+    // A step's coordinates along k and among the matrices. A group of ragged k must end in zeros,
+    // which TMA gives only past the end of a dimension. So the third coordinate shifts the matrix
+    // until its last k is the group's.
+    struct origin {
+        int k, matrix;
+    };
+
+    __forceinline__ origin origin_of(place tile, u32 step, int matrix) const {
+        int k = tile.k.start + step * depth;
+        if constexpr (P::ragged == raggedness::k)
+            return {k + int(p.depth(0).end - tile.k.end), int(tile.k.end)};
+        else
+            return {k, matrix};
+    }
+
+    // A TMA box has up to 128 bytes of the contiguous dimension, and all of the tile's other
+    // dimension. TMA counts 4-bit elements in pairs.
     template <class Element, bool IsKMajor, int Lines, int Sharers>
-    __forceinline__ static void load_boxes(u8 *to, const tensor_map *map, mbarrier *full, int batch,
-                                           int line, int k) {
+    __forceinline__ static void load_boxes(u8 *to, const tensor_map *map, mbarrier *full, int line,
+                                           origin at) {
         constexpr int width = swizzle_bytes / sizeof(Element), height = IsKMajor ? Lines : depth;
+        constexpr int packing = 8 * sizeof(Element) / bits_of<Element>;
 
 #pragma unroll
-        for (int box = 0; box < (IsKMajor ? depth : Lines) / width; box++)
-            tma_load_multicast<Sharers, height / Sharers>(to + box * height * swizzle_bytes, map,
-                                                          full, (IsKMajor ? k : line) + box * width,
-                                                          IsKMajor ? line : k, batch);
+        for (int box = 0; box * width < (IsKMajor ? depth / packing : Lines); box++)
+            tma_load_multicast<Sharers, height / Sharers>(
+                to + box * height * swizzle_bytes, map, full,
+                (IsKMajor ? at.k / packing : line) + box * width, IsKMajor ? line : at.k,
+                at.matrix);
     }
 
     __forceinline__ void load_a(place tile, u32 step, u32 slot) const {
         if constexpr (config::loads_a)
             load_boxes<a_element, a_is_k_major, rows, 1>(
-                buffers[slot].a, maps, &barriers.full[slot], p.lhs_matrix(tile.batch),
-                tile.rows.start, tile.k.start + step * depth);
+                buffers[slot].a, maps, &barriers.full[slot], tile.rows.start,
+                origin_of(tile, step, p.lhs_matrix(tile.batch)));
     }
 
     // This also tells the stage's mbarrier to expect the bytes of both operands.
@@ -81,17 +105,69 @@ struct tma_pipeline {
         for (int i = 0; i < config::b_matrices; i++)
             load_boxes<BElement, b_is_k_major, Columns, cluster>(
                 buffers[slot].b + i * Columns * b_column_bytes, maps + first_map + i,
-                &barriers.full[slot], p.rhs_matrix(tile.batch), tile.columns.start,
-                tile.k.start + step * depth);
+                &barriers.full[slot], tile.columns.start,
+                origin_of(tile, step, p.rhs_matrix(tile.batch)));
+    }
+
+    // A stage counts as full once the next one's copies are under way.
+    template <int Later>
+    __forceinline__ void publish_gathered() {
+        cp_async_wait<Later>();
+        fence_proxy_async();
+        barriers.fill(iteration - 1);
+    }
+
+    // TMA cannot gather, so the warp copies A by cp.async. Eight lanes share a row of a box.
+    template <int Columns>
+    __forceinline__ void produce_gathered(place tile) {
+        constexpr int vector = 16 / sizeof(a_element), width = 8 * vector;
+        u32 top = threadIdx.x % 32 / 8, piece = threadIdx.x % 8, steps = iterations_of(tile);
+        auto *first = p.gathered_row(tile.batch, lesser(tile.rows.start, tile.rows.end - 1));
+        s32 starts[rows / 4]; // in vectors from the first row
+
+#pragma unroll
+        for (int i = 0; i < rows / 4; i++) {
+            auto row =
+                lesser<typename P::index_type>(tile.rows.start + top + 4 * i, tile.rows.end - 1);
+            starts[i] = s32((p.gathered_row(tile.batch, row) - first) / vector);
+        }
+
+#pragma unroll 1
+        for (u32 step = 0; step < steps; step++, iteration++) {
+            barriers.await_empty(iteration);
+            if (threadIdx.x % 32 == 0)
+                load_b<Columns>(tile, step, slot());
+
+#pragma unroll
+            for (int i = 0; i < depth / width * rows / 4; i++) {
+                u32 box = i / (rows / 4), own = i % (rows / 4), row = top + 4 * own;
+                auto k = tile.k.start + step * depth + box * width + piece * vector;
+
+                cp_async<16>(buffers[slot()].a + (box * rows + row) * swizzle_bytes +
+                                 16 * (piece ^ row % 8),
+                             first + s64(starts[own]) * vector + k,
+                             k < tile.k.end && tile.rows.start + row < tile.rows.end);
+            }
+
+            cp_async_commit();
+            if (step > 0)
+                publish_gathered<1>();
+        }
+        if (steps > 0)
+            publish_gathered<0>();
     }
 
     template <int Columns = config::columns>
     __forceinline__ void produce(place tile, u32 first_step = 0) {
+        if constexpr (config::gathers_a) {
+            produce_gathered<Columns>(tile);
+        } else {
 #pragma unroll 1
-        for (u32 step = first_step; step < iterations_per_tile(); step++, iteration++) {
-            barriers.await_empty(iteration);
-            load_b<Columns>(tile, step, slot());
-            load_a(tile, step, slot());
+            for (u32 step = first_step; step < iterations_of(tile); step++, iteration++) {
+                barriers.await_empty(iteration);
+                load_b<Columns>(tile, step, slot());
+                load_a(tile, step, slot());
+            }
         }
     }
 
@@ -121,6 +197,29 @@ struct tma_pipeline {
 
     __forceinline__ void release_previous() const {
         barriers.template release<cluster>(iteration - 1);
+    }
+
+    // A warpgroup whose rows, from `top` on, lie past the end of their group leaves the tensor
+    // cores to the others, and only releases the stages. Returns true if so, or if the tile has no
+    // k.
+    __forceinline__ bool passes_over(place tile, u32 top) {
+        if (P::ragged == raggedness::none ||
+            __any_sync(~0u, tile.k.start < tile.k.end && tile.rows.start + top < tile.rows.end))
+            return false;
+
+#pragma unroll 1
+        for (u32 step = 0; step < iterations_of(tile); step++, iteration++) {
+            barriers.await_full(iteration);
+            barriers.template release<cluster>(iteration);
+        }
+        return true;
+    }
+
+    template <class Sum, int Mmas, int Tiles>
+    __forceinline__ static void clear(Sum (&sums)[Mmas][Tiles][4]) {
+#pragma unroll
+        for (int i = 0; i < Mmas * Tiles * 4; i++)
+            sums[i / 4 / Tiles][i / 4 % Tiles][i % 4] = 0;
     }
 
     // Waits until every consumer has read the last stage. A named barrier would do, but

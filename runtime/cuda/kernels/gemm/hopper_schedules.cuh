@@ -3,10 +3,12 @@
 // alignment of 1024 bytes.
 #pragma once
 
+#include "gemm/hopper_dequant_mainloop.cuh"
 #include "gemm/hopper_epilogue.cuh"
+#include "gemm/hopper_fp8_mainloop.cuh"
 #include "gemm/hopper_mainloop.cuh"
 #include "gemm/hopper_split_mainloop.cuh"
-#include "gemm/tile_scheduler.cuh"
+#include "gemm/ragged_scheduler.cuh"
 
 // What a schedule does unless it says otherwise. `ConsumerGroups` sets of consumers take tiles in
 // turn.
@@ -43,7 +45,7 @@ struct one_tile : schedule<P> {
                                  const tile_scheduler<P> &tiles, u32) {
         loop.consume(sums, tiles.first_tile());
         loop.wait_for_other_consumers();
-        stage_tile<P>(sums[0], {tile});
+        stage_tile<P, pipeline::transposes_result>(sums[0], {tile});
     }
 
     __forceinline__ void finish(const tile_scheduler<P> &tiles) {
@@ -74,7 +76,7 @@ struct epilogue_warps : schedule<P> {
                                  const tile_scheduler<P> &tiles, u32 wave) {
         loop.consume(sums, tiles.tile(wave));
         tile_empty.wait(wave % 2 ^ 1);
-        stage_tile<P>(sums[0], {tile});
+        stage_tile<P, pipeline::transposes_result>(sums[0], {tile});
         tile_full.arrive();
     }
 
@@ -133,9 +135,10 @@ struct pingpong : schedule<P, P::config::rows / 64, 2> {
         order[group].wait((wave + 1) / 2 % 2 ^ 1);
 
         if (tiles.is_narrow(wave))
-            loop.template consume<P::config::tail_columns>(sums, pass_turn);
+            loop.template consume<P::config::tail_columns>(sums, loop.iterations_per_tile(),
+                                                           pass_turn);
         else
-            loop.template consume<P::config::columns>(sums, pass_turn);
+            loop.template consume<P::config::columns>(sums, loop.iterations_per_tile(), pass_turn);
 
         // The stores take 70% of the other's main loop, so this warpgroup is ready for its turn.
         if constexpr (P::config::stores_from_registers)

@@ -91,22 +91,24 @@ struct tile_place {
 // Rasterisation: consecutive blocks cover `GroupM` rows of tiles, column by column, so that the
 // blocks that run together share both operands in L2.
 template <int Rows, int Columns, u32 GroupM, class P, class Index>
-__forceinline__ auto rasterize_among(const P &p, span<Index> columns, u32 block) {
-    u32 down = divide_up(p.rows(), Rows), across = divide_up(columns.end - columns.start, Columns);
+__forceinline__ auto rasterize_among(const P &p, span<Index> rows, span<Index> columns, u32 block) {
+    u32 down = divide_up(rows.end - rows.start, Rows);
+    u32 across = divide_up(columns.end - columns.start, Columns);
     u32 tile = block % (down * across);
     u32 top = tile / across / GroupM * GroupM, height = lesser(GroupM, down - top);
     tile -= top * across;
 
     return tile_place<Index>{block / (down * across),
-                             {Index(top + tile % height) * Rows, p.rows()},
+                             {rows.start + Index(top + tile % height) * Rows, rows.end},
                              {columns.start + Index(tile / height) * Columns, columns.end},
                              p.depth(block / (down * across))};
 }
 
 template <int Rows, int Columns, u32 GroupM, class P>
 __forceinline__ auto rasterize(const P &p, u32 block) {
-    using columns = span<typename P::index_type>;
-    return rasterize_among<Rows, Columns, GroupM>(p, columns{0, p.columns()}, block);
+    using lines = span<typename P::index_type>;
+    return rasterize_among<Rows, Columns, GroupM>(p, lines{0, p.rows()}, lines{0, p.columns()},
+                                                  block);
 }
 
 // ---- Grouped GEMM: which member a block works for, and its index among that member's blocks ----

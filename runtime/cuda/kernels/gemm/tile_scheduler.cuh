@@ -4,11 +4,16 @@
 
 #include "gemm/product.cuh"
 
+// ragged_scheduler.cuh has the scheduler of ragged dots, which keeps a table in the `spare` shared
+// memory.
+template <class P, bool IsRagged = P::ragged != raggedness::none>
+struct tile_scheduler;
+
 // Tiles are numbered in rasterisation order, and the blocks of a cluster have neighbours along m.
 // If the config's `tail_columns` are fewer than its `columns`, the last wave may have narrower
 // tiles, which occupy more SMs and so end sooner.
 template <class P>
-struct tile_scheduler {
+struct tile_scheduler<P, false> {
     using config = typename P::config;
     using index = typename P::index_type;
 
@@ -21,7 +26,7 @@ struct tile_scheduler {
     u32 count, full_count; // of tiles; those of full width come first
     index full_end;        // the column at which the narrow tiles start
 
-    __forceinline__ tile_scheduler(const P &p, u32 block)
+    __forceinline__ tile_scheduler(const P &p, u32 block, u8 *)
         : p(p), block(block), full_end(p.columns()) {
         u32 tiles_m = p.batches() * divide_up(p.rows(), cluster * config::rows) * cluster;
         count = full_count = tiles_m * divide_up(p.columns(), full);
@@ -38,6 +43,8 @@ struct tile_scheduler {
             }
         }
     }
+
+    void prepare() {}
 
     bool has(u32 wave) const { return grid == 0 ? wave == 0 : block + wave * grid < count; }
 
@@ -63,8 +70,8 @@ struct tile_scheduler {
     // The last tile of a cluster may lie wholly outside the result.
     template <int Width>
     __forceinline__ tile_place<index> place(span<index> columns, u32 number) const {
-        auto tile = rasterize_among<cluster * config::rows, Width, 16 / cluster>(p, columns,
-                                                                                 number / cluster);
+        auto tile = rasterize_among<cluster * config::rows, Width, 16 / cluster>(
+            p, span<index>{0, p.rows()}, columns, number / cluster);
         tile.rows.start += number % cluster * config::rows;
         return tile;
     }

@@ -1,0 +1,150 @@
+/* The solver for the Hopper GEMM on 16-bit activations and 4-bit or 8-bit weights, which it
+ * dequantises in registers. The main loop is in kernels/gemm/hopper_dequant_mainloop.cuh. */
+#include "runtime/cuda/solvers/hopper_gemm.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+
+enum {
+    SLICE_DEPTH = 32,
+    FEW_ROWS = 32,
+    DEQUANT_REGISTERS = 28, /* for two slices of fragments, and the stored words and scales */
+};
+
+/* A tile's m is the most rows that it takes. Each 64 columns have a warpgroup. */
+static const struct tile_config configs[] = {
+    {"64x128", 1, {64, 128}, .threads = 320, .occupancy = 2},
+    {"64x64", 2, {64, 64}, .threads = 192, .occupancy = 3},
+    {"64x256", 3, {64, 256}, .threads = 576},
+    {"256x128", 4, {256, 128}, .threads = 384},
+    {"256x128_epilogue_warps", 5, {256, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
+    {"128x128_epilogue_warps", 6, {128, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
+    {"64x256_epilogue_warps", 7, {64, 256}, .threads = 640, .schedule = EPILOGUE_WARPS},
+    {"128x192", 8, {128, 192}, .threads = 448},
+};
+
+static bool match_weights(const struct gemm_problem *problem, int side, struct quantised *weights) {
+    return problem->has_mma && type_bits(problem->element) == 16 &&
+           match_quantised(problem->product, side, weights) &&
+           (type_bits(weights->stored) == 4 || weights->stored == DOTRT_S8 ||
+            weights->stored == DOTRT_U8) &&
+           weights->block_depth >= SLICE_DEPTH && tma_can_load_stored(problem, side);
+}
+
+/* The side of the product that has the weights, or -1. */
+static int find_weights(const struct gemm_problem *problem) {
+    struct quantised weights;
+
+    if (!hopper_takes(problem) || problem->product->ragged_role == ROLE_K)
+        return -1;
+    if (match_weights(problem, ACCESS_RHS, &weights))
+        return ACCESS_RHS;
+    return product_can_swap(problem->product) && match_weights(problem, ACCESS_LHS, &weights)
+               ? ACCESS_LHS
+               : -1;
+}
+
+bool dequant_takes(const struct gemm_problem *problem) {
+    return find_weights(problem) >= 0;
+}
+
+static bool adapt(struct offer *offer, struct thunk *product, bool is_member) {
+    struct gemm_problem problem = analyze_product(offer->plan, product, NULL);
+    int side = find_weights(&problem);
+
+    if (side == ACCESS_LHS) {
+        product_swap(offer->arena, product);
+        problem = analyze_product(offer->plan, product, NULL);
+    }
+
+    /* wgmma could transpose A, but a tile of few rows is narrower than a box. */
+    problem.operands[ACCESS_LHS].is_load &= problem.operands[ACCESS_LHS].along == ROLE_K;
+    problem.operands[ACCESS_LHS].along = ROLE_K;
+    return side >= 0 && hopper_adapt_a(offer, product, &problem, is_member);
+}
+
+/* The narrowest wgmma for the rows, after dealing them evenly to as few tiles as can be. Groups of
+ * ragged rows differ, so a tile has room for twice the average. */
+static int tile_rows(const struct gemm_problem *problem, const struct tile_config *config) {
+    int64_t rows = problem->groups > 1 ? divide_up(2 * problem->m, problem->groups) : problem->m;
+
+    rows = divide_up(rows, divide_up(rows, config->tile.m));
+    return rows <= 8 ? 8 : rows <= 16 ? 16 : wgmma_width(rows);
+}
+
+static struct mainloop describe(const struct gemm_problem *problem,
+                                const struct tile_config *config, const struct quantised *weights) {
+    const struct target *target = problem->target;
+    const struct gpu_costs *costs = gpu_costs(target);
+    int bits = type_bits(weights->stored), rows = tile_rows(problem, config);
+
+    /* Few rows stream the weights in whole cache lines. More rows would make such a stage too
+     * large. */
+    struct mnk tile = {rows, config->tile.n / problem->dots.count,
+                       rows <= FEW_ROWS       ? 8 * SWIZZLE_BYTES / bits
+                       : rows <= 2 * FEW_ROWS ? 128
+                                              : 64};
+    double count = (double)config->tile.n * tile.k;
+    double mma =
+        2 * count * rows * target->multiprocessors /
+        (costs->hopper_dequant_mma_efficiency * tensor_core_rate(target, problem->element));
+    double dequant = count * costs->hopper_dequant_time * (weights->computes_in_f32 ? 1.5 : 1);
+    int registers = OTHER_REGISTERS + DEQUANT_REGISTERS + rows / 2;
+
+    return (struct mainloop){
+        "dequant",
+        tile,
+        problem->dots.count,
+        16,
+        bits,
+        registers,
+        .consumer_registers = registers > EQUAL_REGISTERS - OTHER_REGISTERS ? 208 : 0,
+        .stage_seconds = overlap_seconds(mma, dequant),
+        .stage_latency = tile.k * costs->hopper_dequant_latency,
+    };
+}
+
+static bool lay_out(struct gemm_problem *problem, const struct tile_config *config,
+                    struct geometry *geometry) {
+    struct quantised weights;
+    match_quantised(problem->product, ACCESS_RHS, &weights);
+
+    struct mainloop loop = describe(problem, config, &weights);
+    return hopper_lay_out(problem, config, &loop, geometry);
+}
+
+static struct counters count(const struct gemm_problem *problem, const struct geometry *geometry) {
+    struct quantised weights;
+    match_quantised(problem->product, ACCESS_RHS, &weights);
+
+    struct mainloop loop = describe(problem, geometry->config, &weights);
+    return hopper_count(problem, geometry, &loop);
+}
+
+static void print(struct kernel *member, const struct gemm_problem *problem,
+                  const struct geometry *geometry) {
+    struct quantised weights;
+    match_quantised(problem->product, ACCESS_RHS, &weights);
+
+    struct mainloop loop = describe(problem, geometry->config, &weights);
+    hopper_print(member, problem, geometry, &loop,
+                 arena_printf(member->body.arena, "static constexpr int block_depth = %d;\n",
+                              (int)min64(weights.block_depth, loop.tile.k)));
+    print_scales(member, problem, ACCESS_RHS, &weights, TERM_COUNT);
+}
+
+static const struct family family = {"gemm/hopper.cuh",
+                                     .splits_k = true,
+                                     .takes_ragged = true,
+                                     .adapt = adapt,
+                                     lay_out,
+                                     count,
+                                     print};
+
+const struct family_solver dequant_solver = {
+    {{"dequant", THUNK_PRODUCT, configs, COUNT_OF(configs), .keeps_weights_narrow = true,
+      .offer = offer_family},
+     .write_kernel = hopper_write_kernel},
+    &family,
+};

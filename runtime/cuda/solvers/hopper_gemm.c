@@ -1,0 +1,344 @@
+#include "runtime/cuda/solvers/hopper_gemm.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/numbers.h"
+
+enum {
+    MBARRIER_BYTES = 8,
+    WARP_ROWS = 16,
+    EPILOGUE_THREADS = 3 * WARP, /* of the EPILOGUE_WARPS schedule */
+
+    SUBTILE_COLUMNS = 32, /* that a warp stages in shared memory at once */
+    TAIL_NARROWING = 48,  /* the columns that ping-pong may take off its last tiles */
+    FEWEST_STAGES = 3,
+    MAX_STAGES = 16,
+    SHORT_EPILOGUE = 4, /* in operations */
+
+    MAX_GROUPS = 2047,
+    GROUP_BYTES = 8,          /* in the table of kernels/gemm/ragged_scheduler.cuh */
+    MOST_GATHERED_ROWS = 128, /* the producer has a register for every fourth */
+};
+
+static const char *const schedule_names[] = {"one_tile", "epilogue_warps", "cooperative",
+                                             "pingpong"};
+
+/* ---- Operands -------------------------------------------------------------------------------- */
+
+/* The groups of a ragged product take the place of the batch in the tensor maps. */
+bool hopper_takes(const struct gemm_problem *problem) {
+    return gpu_has(problem->target, GPU_WGMMA) && problem->groups <= MAX_GROUPS &&
+           (!product_is_ragged(problem->product) || problem->batch == 1) &&
+           max64(max64(problem->batch, problem->k), max64(problem->m, problem->n)) <= INT32_MAX / 2;
+}
+
+bool hopper_adapt_a(struct offer *offer, struct thunk *product, const struct gemm_problem *problem,
+                    bool is_member) {
+    bool is_plain = operand_is_plain(&problem->operands[ACCESS_LHS], problem->element);
+
+    return tma_can_load(problem, ACCESS_LHS) || (is_plain && can_gather_a(problem)) ||
+           (!is_member && product_pack_operand(offer, product, ACCESS_LHS, problem->element,
+                                               tma_minor_role(problem, ACCESS_LHS)));
+}
+
+/* ---- Geometry -------------------------------------------------------------------------------- */
+
+static dotrt_type accumulator_type(const struct gemm_problem *problem) {
+    return problem->element == DOTRT_S8 ? DOTRT_S32 : problem->dots.accumulator;
+}
+
+static bool has_split_k(const struct gemm_problem *problem) {
+    return problem->k < nest_size(&problem->product->nest, ROLE_K);
+}
+
+/* The type in which accumulators pass through shared memory. EPILOGUE_WARPS stages a whole tile, so
+ * it rounds to the dot's 16-bit type, which leaves room for more stages. */
+static dotrt_type staged_type(const struct gemm_problem *problem,
+                              const struct tile_config *config) {
+    const struct node *nodes = problem->product->expression.nodes.items;
+    dotrt_type first = nodes[problem->dots.nodes[0]].type;
+    dotrt_type last = nodes[problem->dots.nodes[problem->dots.count - 1]].type;
+
+    bool can_round = !has_split_k(problem) && first == last && type_bits(first) == 16 &&
+                     !type_is_exact(first) &&
+                     problem->product->expression.nodes.count + MAX_DOTS <= MAX_NODES;
+    return config->schedule == EPILOGUE_WARPS && can_round ? first : accumulator_type(problem);
+}
+
+static int subtile_columns(const struct gemm_problem *problem, const struct tile_config *config) {
+    return (int)common_alignment(SUBTILE_COLUMNS, config->tile.n) / problem->dots.count;
+}
+
+/* The bytes of a stage that hold A, or B. */
+static int64_t operand_bytes(const struct mainloop *loop, struct mnk tile, int side) {
+    return (int64_t)tile.k / 8 *
+           (side == ACCESS_LHS ? tile.m * loop->a_bits : loop->b_matrices * tile.n * loop->b_bits);
+}
+
+/* The pipeline gets as many stages as fit, each with a full and an empty mbarrier. */
+static void divide_shared_memory(const struct gemm_problem *problem, const struct mainloop *loop,
+                                 struct geometry *geometry) {
+    const struct tile_config *config = geometry->config;
+    struct mnk tile = geometry->tile;
+    int64_t stage = operand_bytes(loop, tile, ACCESS_LHS) + operand_bytes(loop, tile, ACCESS_RHS);
+    int bytes = type_bytes(staged_type(problem, config));
+    int64_t staged =
+        config->schedule == COOPERATIVE || config->schedule == PINGPONG
+            ? tile.m / WARP_ROWS *
+                  epilogue_tile_bytes(problem, bytes, WARP_ROWS, subtile_columns(problem, config))
+            : epilogue_tile_bytes(problem, bytes, tile.m, tile.n);
+
+    /* A block of one tile stages its accumulators where the pipeline was. */
+    bool is_persistent = config->schedule != ONE_TILE;
+    int64_t beside = is_persistent ? staged + 2L * MBARRIER_BYTES : 0;
+    beside += product_is_ragged(problem->product) ? (problem->groups + 2) * GROUP_BYTES : 0;
+
+    int64_t room =
+        (problem->target->shared_bytes + RESERVED_SHARED_BYTES) / geometry->max_occupancy -
+        RESERVED_SHARED_BYTES - beside;
+    int64_t stages = min64(MAX_STAGES, room / (stage + 2L * MBARRIER_BYTES));
+
+    stages = is_persistent ? stages : min64(stages, divide_up(problem->k, tile.k));
+    geometry->stages = (int)stages;
+    geometry->shared_bytes = max64(stages * stage + beside, staged) + stages * 2 * MBARRIER_BYTES;
+}
+
+/* Of ragged rows, each group that has any is taken to end in a tile that is half full. */
+static double likely_tiles(const struct gemm_problem *problem, const struct geometry *geometry) {
+    if (problem->product->ragged_role != ROLE_M)
+        return geometry_count_blocks(geometry, problem);
+
+    double rows = (double)problem->m, groups = (double)problem->groups;
+    double used = -groups * expm1(-rows / groups);
+    return ceil(fmax(used, rows / geometry->tile.m + used / 2)) *
+           (double)divide_up(problem->n, geometry->tile.n);
+}
+
+bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config *config,
+                    const struct mainloop *loop, struct geometry *geometry) {
+    int sms = problem->target->multiprocessors, cluster = (int)max64(1, config->cluster);
+    bool is_ragged = product_is_ragged(problem->product);
+    if (cluster > sms ||
+        (is_ragged &&
+         (cluster > 1 || config->schedule == ONE_TILE || config->schedule == PINGPONG)) ||
+        (can_gather_a(problem) &&
+         (loop->tile.m > MOST_GATHERED_ROWS || loop->consumer_registers > 208)))
+        return false;
+
+    *geometry = (struct geometry){
+        config,
+        loop->tile,
+        .persistent_blocks = config->schedule == ONE_TILE ? 0 : sms / cluster * cluster,
+        .cluster = cluster,
+        .threads = config->threads,
+        .registers = loop->consumer_registers > 0 ? EQUAL_REGISTERS : loop->registers,
+        .max_occupancy = loop->registers > EQUAL_REGISTERS ? 1 : (int)max64(1, config->occupancy),
+        .tensor_maps = 1 + loop->b_matrices + (config->schedule == PINGPONG),
+    };
+
+    geometry->blocks = likely_tiles(problem, geometry);
+    divide_shared_memory(problem, loop, geometry);
+    return geometry->stages >=
+           (is_ragged ? FEWEST_STAGES : min64(divide_up(problem->k, loop->tile.k), FEWEST_STAGES));
+}
+
+/* ---- Cost ------------------------------------------------------------------------------------ */
+
+static int64_t box_alignment(const struct gemm_problem *problem, const struct mainloop *loop,
+                             int side) {
+    if (loop->has_packed_b && side == ACCESS_RHS)
+        return SWIZZLE_BYTES;
+    return operand_alignment(problem, &problem->operands[side], SWIZZLE_BYTES);
+}
+
+/* The load on L2 of one operand's boxes for one stage. */
+static double box_bytes(const struct gemm_problem *problem, const struct mainloop *loop, int side,
+                        struct mnk tile) {
+    const struct gpu_costs *costs = gpu_costs(problem->target);
+    int64_t alignment = box_alignment(problem, loop, side);
+
+    return (double)operand_bytes(loop, tile, side) *
+           (alignment == SWIZZLE_BYTES ? costs->hopper_box_cost
+            : alignment >= 32          ? costs->hopper_sector_box_cost
+                                       : costs->hopper_unaligned_box_cost);
+}
+
+/* The time in which TMA fills one operand's part of a stage. */
+static double fill_seconds(const struct gemm_problem *problem, const struct mainloop *loop,
+                           int side, struct mnk tile) {
+    const struct gpu_costs *costs = gpu_costs(problem->target);
+    bool is_narrow = tma_minor_role(problem, side) != ROLE_K && !loop->has_packed_b &&
+                     (side == ACCESS_LHS ? tile.m : tile.n) == BOX_COLUMNS;
+
+    return (double)operand_bytes(loop, tile, side) / costs->hopper_fill_rate *
+           (is_narrow ? costs->hopper_narrow_fill_time : 1) *
+           (box_alignment(problem, loop, side) == SWIZZLE_BYTES
+                ? 1
+                : costs->hopper_unaligned_fill_time);
+}
+
+/* The contiguous elements that the epilogue stores at once. */
+static int stored_run(const struct gemm_problem *problem, const struct geometry *geometry) {
+    bool by_subtiles = geometry->config->schedule == COOPERATIVE;
+
+    if (problem->operands[ACCESS_RESULT].along == ROLE_M)
+        return by_subtiles ? WARP_ROWS : geometry->tile.m;
+    return by_subtiles ? subtile_columns(problem, geometry->config) : geometry->tile.n;
+}
+
+struct counters hopper_count(const struct gemm_problem *problem, const struct geometry *geometry,
+                             const struct mainloop *loop) {
+    const struct tile_config *config = geometry->config;
+    const struct target *target = problem->target;
+    const struct gpu_costs *costs = gpu_costs(target);
+    struct mnk tile = geometry->tile;
+    struct mnk loaded = {(int)min64(tile.m, problem->m), tile.n / geometry->cluster, tile.k};
+    int64_t parts_of_k = problem->product->ragged_role == ROLE_K ? problem->groups : 1;
+    double iterations = (double)divide_up(problem->k, parts_of_k * tile.k),
+           latency = 2 * costs->dram_latency;
+    struct counters counters = {.wasted_bytes =
+                                    costs->hopper_dram_waste * thunk_bytes(problem->product)};
+
+    count_operand(&counters, problem, ACCESS_RESULT,
+                  (double)(problem->batch * parts_of_k) * (double)problem->m * (double)problem->n,
+                  stored_run(problem, geometry));
+    counters.instructions +=
+        geometry->blocks * tile.m * tile.n * costs->hopper_staging_instructions;
+    counters.l2_bytes += geometry->blocks * iterations *
+                         (box_bytes(problem, loop, ACCESS_LHS, loaded) +
+                          box_bytes(problem, loop, ACCESS_RHS, loaded));
+
+    double tile_seconds =
+        iterations * fmax(loop->stage_seconds, fill_seconds(problem, loop, ACCESS_LHS, tile) +
+                                                   fill_seconds(problem, loop, ACCESS_RHS, tile));
+
+    counters.block_seconds = iterations * loop->stage_latency;
+
+    if (config->schedule == ONE_TILE) {
+        tile_seconds += latency / geometry->max_occupancy;
+        counters.instructions *= costs->hopper_epilogue_share;
+
+        /* A few rows are too little work to hide the pipeline's first loads. */
+        counters.tail_seconds = problem->m <= WARP_ROWS ? costs->dram_latency : 0;
+    } else if (config->schedule == COOPERATIVE) {
+        tile_seconds += costs->hopper_cooperative_epilogue_time *
+                        thread_seconds(&counters, geometry, target, tile.m / WARP_ROWS * WARP);
+        counters.tail_seconds = latency;
+        counters.instructions = 0;
+    } else {
+        /* Each epilogue but the last overlaps the next tile's main loop. */
+        double epilogue = config->schedule == PINGPONG
+                              ? thread_seconds(&counters, geometry, target, WARPGROUP_THREADS)
+                              : costs->hopper_warps_epilogue_time *
+                                    thread_seconds(&counters, geometry, target, EPILOGUE_THREADS);
+        tile_seconds = overlap_seconds(tile_seconds, epilogue);
+        counters.tail_seconds = epilogue + latency;
+        counters.instructions = 0;
+    }
+
+    /* Wave quantisation: kernel_seconds rounds up to whole waves. A partial second wave runs faster
+     * than a full one, so it is discounted here. */
+    double waves = geometry->blocks / target->multiprocessors;
+    counters.math_seconds =
+        waves * tile_seconds *
+        (waves > 1 && waves < 2 ? fmax(costs->hopper_second_wave_share, waves / 2) : 1);
+    return counters;
+}
+
+/* ---- Source ---------------------------------------------------------------------------------- */
+
+/* An epilogue that stores from registers is unrolled for every 16 by 16 accumulators, so it has to
+ * be short, and must load nothing: each copy would take registers of its own. */
+static bool stores_from_registers(const struct gemm_problem *problem) {
+    const struct gemm_operand *result = &problem->operands[ACCESS_RESULT];
+
+    return result->operations <= SHORT_EPILOGUE && result->loads == 0 && result->along == ROLE_N &&
+           result->vector >= 4;
+}
+
+void hopper_print(struct kernel *member, const struct gemm_problem *problem,
+                  const struct geometry *geometry, const struct mainloop *loop,
+                  const char *constants) {
+    const struct tile_config *config = geometry->config;
+    bool is_pingpong = config->schedule == PINGPONG, gathers = can_gather_a(problem);
+    int tail_columns = geometry->tile.n - (is_pingpong ? TAIL_NARROWING : 0);
+
+    /* B can load before the PDL wait unless its tile, or A's rows, depend on what is in memory. */
+    write_tensor_maps(member, problem, geometry, tail_columns);
+    const struct access *b = thunk_access(member->step, member->launch.maps[1].access);
+    print_product(member, problem,
+                  !gathers && !product_is_ragged(member->step) &&
+                      (loop->has_packed_b ? plan_only_reads(member->conditions->plan, b)
+                                          : problem->operands[ACCESS_RHS].is_read_only));
+
+    text_printf(
+        &member->body,
+        "struct config {\nusing staged = %s;\n"
+        "template <class P, int MmasM>\nusing mainloop = %s_mainloop<P, MmasM>;\n"
+        "static constexpr int rows = %d, columns = %d, depth = %d, b_matrices = %d;\n"
+        "static constexpr int tail_columns = %d, subtile_columns = %d, consumer_registers = %d;\n"
+        "static constexpr int stages = %d, threads = %d, cluster = %d, persistent_blocks = %d;\n"
+        "static constexpr int groups = %" PRId64 ";\n"
+        "static constexpr bool stores_from_registers = %d, loads_a = %d, gathers_a = %d;\n%s",
+        type_name(staged_type(problem, config)), loop->name, geometry->tile.m, geometry->tile.n,
+        geometry->tile.k, loop->b_matrices, tail_columns, subtile_columns(problem, config),
+        loop->consumer_registers, geometry->stages, geometry->threads, geometry->cluster,
+        geometry->persistent_blocks, problem->groups, is_pingpong && stores_from_registers(problem),
+        !gathers && tma_can_load_buffers(member, problem), gathers, constants);
+
+    text_printf(&member->body,
+                "};\n__forceinline__ void run(u32 block, const tensor_map *maps) const {\n"
+                "hopper_gemm<%s>(*this, block, maps);\n}\n",
+                schedule_names[config->schedule]);
+}
+
+static bool buffers_suit_tma(const struct kernel *kernel) {
+    for (int part = 0; part < thunk_member_count(kernel->step); part++) {
+        struct kernel member = {kernel->conditions, thunk_member(kernel->step, part)};
+        struct gemm_problem problem = member_problem(&member);
+
+        if (!tma_can_load_buffers(&member, &problem))
+            return false;
+    }
+    return true;
+}
+
+/* The copy rounds its accumulators wherever this solver's kernel would have. */
+static struct thunk *copy_for_fallback(const struct kernel *kernel, const struct thunk *product) {
+    struct gemm_problem problem = analyze_product(kernel->conditions->plan, product, NULL);
+    struct thunk *copy = thunk_clone(kernel->body.arena, product);
+
+    if (staged_type(&problem, kernel->step->config) != accumulator_type(&problem))
+        product_round_sums(kernel->body.arena, copy);
+    return copy;
+}
+
+/* Buffers that are too poorly aligned for TMA go to the strided solver, in a config that takes any
+ * gated GEMM. */
+static const struct thunk *make_fallback(const struct kernel *kernel) {
+    const struct thunk *whole = kernel->step;
+    struct thunk *step = thunk_has_members(whole) ? thunk_clone(kernel->body.arena, whole)
+                                                  : copy_for_fallback(kernel, whole);
+
+    if (thunk_has_members(whole)) {
+        step->members.items = NEW_ARRAY(kernel->body.arena, struct thunk *, whole->members.count);
+        for (int i = 0; i < whole->members.count; i++)
+            step->members.items[i] = copy_for_fallback(kernel, whole->members.items[i]);
+    }
+
+    step->solver = &strided_solver.cuda.base;
+    step->config = solver_find_config(step->solver, "64x64");
+    return step;
+}
+
+void hopper_write_kernel(struct kernel *kernel) {
+    bool is_split = kernel->step->kind == THUNK_PRODUCT && kernel->step->part_count > 0;
+
+    /* The split main loop can load A itself, and then gives the same bits. */
+    if (!buffers_suit_tma(kernel)) {
+        kernel->fallback = is_split ? "hopper without TMA" : "strided";
+        kernel->step = is_split ? kernel->step : make_fallback(kernel);
+    }
+    write_family(kernel);
+}

@@ -1,0 +1,36 @@
+/* Recognises a product's operand that is stored in 8 bits or fewer, and whose prologue dequantises
+ * it: (stored - zero) * scale + bias. A kernel can then load the stored elements as they are. */
+#pragma once
+
+#include "thunks/product.h"
+
+enum term {
+    TERM_SCALE,
+    TERM_ZERO,
+    TERM_BIAS,
+    TERM_COUNT,
+};
+
+struct quantised {
+    dotrt_type stored;
+    int terms[MAX_DOTS][TERM_COUNT]; /* the nodes for each dot; -1 if the term is absent */
+
+    bool computes_in_f32; /* and not in the operand's 16-bit type */
+    bool zero_is_small;   /* the zero point is an integer of at most 64 in magnitude */
+
+    /* The terms are constant over aligned blocks of this many k, and of this many rows or columns.
+     * Both are powers of two. */
+    int64_t block_depth, block_lines;
+};
+
+/* Returns false unless the operand, ACCESS_LHS or ACCESS_RHS, has this form in all the dots alike.
+ * A bare load has it too. */
+bool match_quantised(const struct thunk *product, int side, struct quantised *operand);
+
+static inline bool quantised_has(const struct quantised *operand, enum term term) {
+    return operand->terms[0][term] >= 0;
+}
+
+/* Marks the nodes that compute the terms. */
+void quantised_mark_terms(const struct thunk *product, const struct quantised *operand,
+                          bool marks[MAX_NODES]);

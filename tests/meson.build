@@ -179,6 +179,7 @@ kernel_tests = executable(
         'kernels/split_test.c',
         'kernels/targets_test.c',
         'kernels/tile_check.c',
+        'kernels/quantised_test.c',
         'kernels/tiles_test.c',
     ),
     objects: thunks_support,

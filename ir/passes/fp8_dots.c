@@ -8,6 +8,10 @@
  * rewritten. */
 #include "ir/passes/passes.h"
 
+enum {
+    MAX_STEPS = 8 /* converts and views in a row, which bounds a recursion */
+};
+
 /* An operand that is, apart from transposes and reshapes, a widened fp8 value with an optional
  * scale. */
 struct dequantized {
@@ -88,7 +92,9 @@ static bool match_dot(const struct rewrite *rewrite, int value, struct dequantiz
 static bool comes_from_fp8(const dotrt_program *program, int value, int multiplications) {
     const struct instruction *own = program_at(program, value);
 
-    while (!type_is_fp8(own->shape.type) && (only_rearranges(own) || own->op == OP_CONVERT))
+    for (int steps = 0; steps < MAX_STEPS && !type_is_fp8(own->shape.type) &&
+                        (only_rearranges(own) || own->op == OP_CONVERT);
+         steps++)
         own = program_at(program, own->operands[0]);
     if (type_is_fp8(own->shape.type))
         return own->op != OP_BROADCAST;
@@ -162,6 +168,31 @@ static int emit_narrow_dot(struct rewrite *rewrite, int value, const struct dequ
     return emit_convert(&rewrite->to, product, dot->shape.type);
 }
 
+/* Copies the steps from an fp8 value to `value`. */
+static int emit_dequantized(struct rewrite *rewrite, int value) {
+    const struct instruction *own = program_at(rewrite->from, value);
+    int operands[2];
+    if (type_is_fp8(own->shape.type) || !comes_from_fp8(rewrite->from, value, 1))
+        return rewrite->values[value];
+
+    for (int i = 0; i < own->operand_count; i++)
+        operands[i] = emit_dequantized(rewrite, own->operands[i]);
+    return emit(&rewrite->to, request_like(own, operands));
+}
+
+/* Each dot gets operands of its own, since only those can become its prologues. */
+static int emit_marked_dot(struct rewrite *rewrite, int value) {
+    const struct instruction *dot = program_at(rewrite->from, value);
+    int operands[3];
+
+    for (int i = 0; i < dot->operand_count; i++)
+        operands[i] = emit_dequantized(rewrite, dot->operands[i]);
+
+    struct request request = request_like(dot, operands);
+    request.attributes.allows_fp8 = true;
+    return emit(&rewrite->to, request);
+}
+
 dotrt_error *narrow_fp8_dots(struct rewrite *rewrite) {
     int count = rewrite->from->instructions.count;
     struct dequantized operands[2];
@@ -176,13 +207,12 @@ dotrt_error *narrow_fp8_dots(struct rewrite *rewrite) {
     for (int value = 0; value < count; value++) {
         rewrite->to.name = program_at(rewrite->from, value)->name;
 
-        if (match_dot(rewrite, value, operands)) {
+        if (match_dot(rewrite, value, operands))
             rewrite_replace(rewrite, value, emit_narrow_dot(rewrite, value, operands));
-        } else {
-            struct request request = rewrite_request(rewrite, value);
-            request.attributes.allows_fp8 = has_block_scales(rewrite, value);
-            rewrite_replace(rewrite, value, emit(&rewrite->to, request));
-        }
+        else if (has_block_scales(rewrite, value))
+            rewrite_replace(rewrite, value, emit_marked_dot(rewrite, value));
+        else
+            rewrite_keep(rewrite, value);
     }
     return rewrite_finish(rewrite);
 }

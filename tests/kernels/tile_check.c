@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/cuda/cost/gpu_model.h"
+
 enum {
     BLOCK = 16,
     MAX_CASES = 12,
@@ -359,6 +361,11 @@ static bool try_all(struct problem *problems, int count, int config) {
     for (int i = 0; i < count; i++)
         is_taken |= try_config(&problems[i], config);
     return is_taken;
+}
+
+void require_hopper(const dotrt_device *device) {
+    if (!gpu_has(&device->target, GPU_WGMMA))
+        cr_skip_test("not a Hopper GPU");
 }
 
 void check_tiles(dotrt_device *device, const char *solver, int declining,

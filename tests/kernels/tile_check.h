@@ -37,6 +37,12 @@ struct tile_case {
 void check_tiles(dotrt_device *device, const char *solver, int declining,
                  const struct tile_case *cases, int count);
 
+#define CHECK_TILES(solver, declining, cases)                                                      \
+    check_tiles(device, solver, declining, cases, COUNT_OF(cases))
+
+/* Skips the test on another GPU. */
+void require_hopper(const dotrt_device *device);
+
 /* Runs one case in one tile config, which must take the case. */
 void check_tile_config(dotrt_device *device, const char *solver, int config,
                        const struct tile_case *tile_case);

@@ -4,9 +4,6 @@
 
 #include "runtime/cuda/cost/tensor_cores.h"
 
-#define CHECK_TILES(solver, declining, cases)                                                      \
-    check_tiles(device, solver, declining, cases, COUNT_OF(cases))
-
 /* The formatter would break the programs and the tables into one field a line. */
 /* clang-format off */
 
@@ -153,11 +150,6 @@ KERNEL_TEST(tiles, chain) {
 
 /* ---- Hopper's GEMMs -------------------------------------------------------------------------- */
 
-static void require_hopper(const dotrt_device *device) {
-    if (!gpu_has(&device->target, GPU_WGMMA))
-        cr_skip_test("not a Hopper GPU");
-}
-
 /* With so few SMs, each persistent block has several tiles, and its pipeline's stages wrap around.
  * Only the two ping-pong configs, which are for s8, may decline. */
 KERNEL_TEST(tiles, hopper) {
@@ -170,7 +162,7 @@ KERNEL_TEST(tiles, hopper) {
         {"a group", GROUP("bf16"), 7, {1, 130, 264, 136, 2}, {1, 390, 520, 200, 6}},
     };
     require_hopper(device);
-    CHECK_TILES("hopper", 2, cases);
+    CHECK_TILES("hopper", 4, cases);
 }
 
 /* Two configs keep a whole 128 by 256 tile in shared memory, and have no room for s32. */
@@ -180,7 +172,7 @@ KERNEL_TEST(tiles, hopper_with_s8) {
         {"an epilogue", SCALED_S8_GEMM, 7, {1, 130, 424, 144, 2}, {1, 900, 1304, 656, 10}},
     };
     require_hopper(device);
-    CHECK_TILES("hopper", 2, cases);
+    CHECK_TILES("hopper", 4, cases);
 }
 
 /* Rows that TMA cannot read, a prologue, and axes that do not fold. */
@@ -216,7 +208,7 @@ KERNEL_TEST(tiles, hopper_with_f32) {
          .splits_k = true},
     };
     require_hopper(device);
-    CHECK_TILES("hopper", 10, cases);
+    CHECK_TILES("hopper", 12, cases);
 }
 
 /* More than two waves of the largest tiles on an H100's 132 SMs. */
@@ -226,7 +218,7 @@ static void fill_the_gpu(dotrt_device *device) {
         {"s8", GEMM("s8", "s32"), 0, .on_gpu = {1, 2100, 4104, 656}},
     };
     require_hopper(device);
-    CHECK_TILES("hopper", 0, cases);
+    CHECK_TILES("hopper", 2, cases);
 }
 
 Test(tiles, hopper_on_all_sms_on_cuda) {

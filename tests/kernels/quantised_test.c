@@ -1,0 +1,160 @@
+/* The Hopper GEMM on ragged dots, block-scaled fp8 and quantised weights, in every tile config.
+ * tile_check.h describes the method. $K counts the blocks of k, and $B the experts. */
+#include "tests/kernels/tile_check.h"
+
+/* The formatter would break the programs and the tables into one field a line. */
+/* clang-format off */
+
+/* ---- Programs -------------------------------------------------------------------------------- */
+
+#define BY_BLOCKS "lhs_contracting_dims={1,2}, rhs_contracting_dims={1,2}\n"
+#define BY_EXPERTS                                                                                 \
+    "lhs_contracting_dims={1,2}, rhs_contracting_dims={2,3}, lhs_ragged_dims={0}, "                \
+    "rhs_group_dims={0}\n"
+
+/* A parameter that is broadcast along the last dimension, which has one block. */
+#define PER_BLOCK(name, type, outer, block, dimensions, number)                                    \
+    name "0 = " type "[" outer "] parameter(" number ")\n"                                         \
+    name " = " type "[" outer "," block "] broadcast(" name "0), dimensions={" dimensions "}\n"
+
+/* `name` is the stored values times their scales, which are the next parameter. */
+#define SCALED(name, stored, type, outer, block, dimensions, first, second)                        \
+    name "q = " stored "[" outer "," block "] parameter(" first ")\n"                              \
+    PER_BLOCK(name "s", type, outer, block, dimensions, second)                                    \
+    name "c = " type "[" outer "," block "] convert(" name "q)\n"                                  \
+    name " = multiply(" name "c, " name "s)\n"
+
+#define ACTIVATIONS(type, block) "x = " type "[$M,$K," block "] parameter(0)\n"
+
+#define WEIGHTS(stored, type, block)                                                               \
+    ACTIVATIONS(type, block) SCALED("w", stored, type, "$N,$K", block, "0,1", "1", "2")
+
+#define LINEAR(stored, type, block) WEIGHTS(stored, type, block) "y = dot(x, w), " BY_BLOCKS
+
+#define GATE "gate = abs(y)\nROOT gated = multiply(gate, z)"
+
+#define GATED(stored, block)                                                                       \
+    LINEAR(stored, "bf16", block) SCALED("u", stored, "bf16", "$N,$K", block, "0,1", "3", "4")     \
+    "z = dot(x, u), " BY_BLOCKS GATE
+
+/* (q - zero) * scale + bias, computed in `wide`. */
+#define AFFINE(stored, zero, wide, type, block)                                                    \
+    ACTIVATIONS(type, block) "q = " stored "[$N,$K," block "] parameter(1)\n"                      \
+    PER_BLOCK("z", zero, "$N,$K", block, "0,1", "2")                                               \
+    PER_BLOCK("s", wide, "$N,$K", block, "0,1", "3")                                               \
+    PER_BLOCK("b", wide, "$N,$K", block, "0,1", "4")                                               \
+    "qw = " wide "[$N,$K," block "] convert(q)\nzw = " wide "[$N,$K," block "] convert(z)\n"       \
+    "centred = subtract(qw, zw)\nscaled = multiply(centred, s)\nmoved = add(scaled, b)\n"          \
+    "w = " type "[$N,$K," block "] convert(moved)\ny = dot(x, w), " BY_BLOCKS
+
+/* The weights have a scale for each 128 columns, of which there are $N blocks. */
+#define FP8_WEIGHTS(name, stored, first, second)                                                   \
+    name "q = " stored "[$N,128,$K,128] parameter(" first ")\n"                                    \
+    name "0 = bf16[$N,$K] parameter(" second ")\n"                                                 \
+    name "s = bf16[$N,128,$K,128] broadcast(" name "0), dimensions={0,2}\n"                        \
+    name "c = bf16[$N,128,$K,128] convert(" name "q)\n" name " = multiply(" name "c, " name "s)\n"
+
+#define FP8(lhs, rhs, equation)                                                                    \
+    SCALED("x", lhs, "bf16", "$M,$K", "128", "0,1", "0", "1") FP8_WEIGHTS("w", rhs, "2", "3")      \
+    "y = einsum(x, w), equation=\"" equation "\"\n"
+
+#define EXPERTS(number)                                                                            \
+    "sizes = s64[$B] parameter(" number ")\ny = ragged-dot(x, w, sizes), " BY_EXPERTS
+
+/* The 256 tokens are picked by the first parameter. */
+#define GATHERED_TOKENS(block, number)                                                             \
+    "picks = u8[$M] parameter(0)\ntokens = bf16[256,$K," block "] parameter(" number ")\n"         \
+    "x = gather(tokens, picks), offset_dims={1,2}, collapsed_slice_dims={0}, "                     \
+    "start_index_map={0}, index_vector_dim=1, slice_sizes={1,$K," block "}\n"
+
+#define PLAIN_EXPERTS "w = bf16[$B,$N,$K,8] parameter(1)\n" EXPERTS("2")
+
+/* ---- Experts --------------------------------------------------------------------------------- */
+
+/* Only the persistent configs without clusters take ragged dots. */
+KERNEL_TEST(quantised, ragged_dots_on_hopper) {
+    static const struct tile_case cases[] = {
+        {"ragged rows", ACTIVATIONS("bf16", "8") PLAIN_EXPERTS, 7, {5, 300, 136, 9, 2},
+         {37, 3001, 1096, 83, 10}},
+        {"gate and up", ACTIVATIONS("bf16", "8") PLAIN_EXPERTS
+         "u = bf16[$B,$N,$K,8] parameter(3)\nz = ragged-dot(x, u, sizes), " BY_EXPERTS GATE,
+         7, {40, 150, 72, 3, 3}, {130, 1500, 520, 64}},
+        {"gathered rows", GATHERED_TOKENS("8", "3") PLAIN_EXPERTS, 7, {3, 200, 72, 41, 2},
+         {9, 2001, 520, 83, 10}},
+        {"the gradient of the weights",
+         "x = f16[$K,$M] parameter(0)\ng = f16[$K,$N] parameter(1)\nsizes = s64[$B] parameter(2)\n"
+         "y = ragged-dot(x, g, sizes), lhs_contracting_dims={0}, rhs_contracting_dims={0}, "
+         "lhs_ragged_dims={0}", 10, {7, 72, 136, 301, 2}, {37, 264, 520, 3001, 10}},
+    };
+    require_hopper(device);
+    CHECK_TILES("hopper", 12, cases);
+}
+
+/* ---- fp8 ------------------------------------------------------------------------------------- */
+
+KERNEL_TEST(quantised, block_scaled_fp8) {
+    static const struct tile_case cases[] = {
+        {"e4m3", FP8("f8e4m3fn", "f8e4m3fn", "mbk,cnbk->mcn"), 7, {1, 131, 3, 6, 2},
+         {1, 651, 9, 13, 6}},
+        {"e5m2 gradients", FP8("f8e5m2", "f8e4m3fn", "mbk,cnbk->cnm"), 7, {1, 70, 1, 1, 2},
+         {1, 300, 5, 5}},
+        {"gate and up", FP8("f8e4m3fn", "f8e5m2", "mbk,cnbk->mcn")
+         FP8_WEIGHTS("u", "f8e5m2", "4", "5") "z = einsum(x, u), equation=\"mbk,cnbk->mcn\"\n" GATE,
+         7, {1, 70, 2, 2, 2}, {1, 520, 4, 9, 6}},
+        {"split-K", FP8("f8e4m3fn", "f8e4m3fn", "mbk,cnbk->mcn"), 7, {1, 3, 1, 33},
+         {1, 3, 2, 255}, .splits_k = true},
+        {"no scales", "x = f8e4m3fn[$B,$M,$K,16] parameter(0)\nw = f8e4m3fn[$B,$N,$K,16] parameter(1)\n"
+         "y = f16[$B,$M,$N] einsum(x, w), equation=\"bmjk,bnjk->bmn\"", 10, {2, 70, 131, 9, 2},
+         {3, 651, 1099, 69, 6}},
+        {"experts", SCALED("x", "f8e4m3fn", "bf16", "$M,$K", "128", "0,1", "0", "1")
+         "wq = f8e4m3fn[$B,$N,$K,128] parameter(2)\nw0 = bf16[$B,$K] parameter(3)\n"
+         "ws = bf16[$B,$N,$K,128] broadcast(w0), dimensions={0,2}\n"
+         "wc = bf16[$B,$N,$K,128] convert(wq)\nw = multiply(wc, ws)\n" EXPERTS("4"),
+         7, {5, 200, 136, 2, 2}, {37, 2001, 520, 7, 10}},
+    };
+    require_hopper(device);
+    CHECK_TILES("fp8", 0, cases);
+}
+
+/* ---- 4-bit and 8-bit weights ----------------------------------------------------------------- */
+
+KERNEL_TEST(quantised, weights_with_scales) {
+    static const struct tile_case cases[] = {
+        {"one row of s4", LINEAR("s4", "bf16", "128"), 7, {1, 1, 150, 11, 2}, {1, 1, 2200, 11, 6}},
+        {"blocks of 32", LINEAR("s4", "f16", "32"), 10, {1, 13, 70, 19, 2}, {1, 13, 2201, 35, 6}},
+        {"blocks of 256", LINEAR("u4", "bf16", "256"), 7, {1, 40, 70, 3, 2}, {1, 61, 1100, 5, 6}},
+        {"blocks of 96", LINEAR("s4", "bf16", "96"), 7, {1, 270, 136, 3, 2}, {1, 701, 1100, 11, 6}},
+        {"s8", LINEAR("s8", "bf16", "64"), 7, {1, 30, 70, 5, 2}, {1, 30, 1100, 17, 6}},
+        {"u8", LINEAR("u8", "bf16", "64"), 7, {1, 90, 70, 3, 2}, {1, 250, 1100, 17, 6}},
+        {"s8 in f16", LINEAR("s8", "f16", "128"), 10, {1, 50, 70, 3, 2}, {1, 50, 1100, 7, 6}},
+        {"f4", LINEAR("f4e2m1fn", "bf16", "32"), 7, {1, 5, 70, 9, 2}, {1, 5, 1100, 35, 6}},
+        {"f4 in f16", LINEAR("f4e2m1fn", "f16", "32"), 10, {1, 5, 70, 9, 2}, {1, 150, 1100, 35, 6}},
+        {"gate and up", GATED("s4", "64"), 7, {1, 20, 100, 5, 2}, {1, 140, 1100, 17, 6}},
+        {"split-K", LINEAR("s4", "bf16", "128"), 7, {1, 3, 60, 33}, {1, 3, 500, 113},
+         .splits_k = true},
+        {"named rows", LINEAR("s4", "bf16", "64"), 7, {1, 21, 70, 3, 2}, {1, 77, 1100, 9, 6},
+         .named = "M"},
+    };
+    require_hopper(device);
+    CHECK_TILES("dequant", 0, cases);
+}
+
+KERNEL_TEST(quantised, weights_with_zero_points_and_experts) {
+    static const struct tile_case cases[] = {
+        {"4-bit zero points", AFFINE("u4", "u4", "bf16", "bf16", "64"), 7, {1, 3, 70, 9, 2},
+         {1, 3, 1100, 17, 6}},
+        {"8-bit zero points", AFFINE("u8", "u8", "f16", "f16", "32"), 10, {1, 40, 70, 5, 2},
+         {1, 140, 1100, 17, 6}},
+        {"f32 terms", AFFINE("s4", "f32", "f32", "bf16", "128"), 7, {1, 20, 70, 3, 2},
+         {1, 20, 1100, 9, 6}},
+        {"experts", ACTIVATIONS("bf16", "64") SCALED("w", "s4", "bf16", "$B,$N,$K", "64", "0,1,2", "1", "2")
+         EXPERTS("3"), 7, {9, 70, 136, 5, 2}, {37, 2001, 520, 13, 10}},
+        {"gathered rows", GATHERED_TOKENS("32", "4")
+         SCALED("w", "f4e2m1fn", "bf16", "$B,$N,$K", "32", "0,1,2", "1", "2") EXPERTS("3"),
+         7, {9, 50, 72, 27, 2}, {37, 301, 520, 45, 10}},
+    };
+    require_hopper(device);
+    CHECK_TILES("dequant", 0, cases);
+}
+
+/* clang-format on */

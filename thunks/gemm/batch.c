@@ -78,6 +78,22 @@ static bool may_be_attention(const struct planner *planner, const struct thunk *
            type_bits(thunk_access(thunk, ACCESS_RHS)->type) == 16;
 }
 
+/* An operand that is dequantised is better left to become a prologue, and never to reach memory. */
+static bool has_quantised_operand(const struct batching *batching, const struct thunk *thunk) {
+    for (int side = ACCESS_LHS; batching->planner->generates && side <= ACCESS_RHS; side++) {
+        int writer = sole_writer(batching->uses, thunk_access(thunk, side));
+        const struct thunk *source = writer >= 0 ? thunk_at(batching, writer) : NULL;
+        if (!source || source->kind != THUNK_EXPRESSION)
+            continue;
+
+        FOR_EACH(const struct access *, access, source->nest.accesses) {
+            if (!access->writes && type_bits(access->type) <= 8 && access->type != DOTRT_PRED)
+                return true;
+        }
+    }
+    return false;
+}
+
 /* Narrows the positions that a batch can take to those that suit the contraction at `position`. */
 static void narrow_bounds(const struct batching *batching, struct batch *batch, int position) {
     const struct thunk *thunk = thunk_at(batching, position);
@@ -332,7 +348,7 @@ dotrt_error *batch_contractions(struct planner *planner) {
         const struct thunk *thunk = thunk_at(&batching, position);
 
         if (thunk->kind == THUNK_CONTRACTION && can_move(&batching, thunk) &&
-            !may_be_attention(planner, thunk))
+            !may_be_attention(planner, thunk) && !has_quantised_operand(&batching, thunk))
             join_batch(&batching, position);
         note_writes(&batching, thunk, position);
     }

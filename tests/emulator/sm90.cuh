@@ -24,6 +24,11 @@ struct mbarrier {
         if (threadIdx.x % 32 < Blocks)
             machine_mbarrier_arrive_for_warp(&barrier);
     }
+    void arrive_after_cp_async() {
+        cp_async_commit();
+        cp_async_wait<0>();
+        arrive();
+    }
     void arrive_expect_tx(unsigned bytes) {
         machine_mbarrier_arrive(&barrier, bytes);
     }

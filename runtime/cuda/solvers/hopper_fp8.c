@@ -90,7 +90,7 @@ static struct mainloop describe(const struct gemm_problem *problem,
         registers,
         .consumer_registers = config->threads != THREE_WARPGROUPS || config->tile.n < WIDEST_WGMMA
                                   ? 0
-                              : config->schedule == COOPERATIVE ? 232
+                              : config->schedule == COOPERATIVE ? 240
                                                                 : 200,
         .stage_seconds = seconds,
         .stage_latency = tile.m == WGMMA_ROWS ? seconds + costs->hopper_promotion_latency : 0,

@@ -39,6 +39,13 @@ struct mbarrier {
                 : "memory");
     }
 
+    // The thread arrives once its cp.async copies so far have landed, and does not wait for that.
+    void arrive_after_cp_async() {
+        asm volatile(
+            "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+            : "memory");
+    }
+
     void arrive_expect_tx(unsigned bytes) {
         asm volatile(
             "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),

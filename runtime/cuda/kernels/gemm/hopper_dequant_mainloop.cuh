@@ -125,7 +125,7 @@ struct dequant_mainloop
 #pragma unroll 1
         for (u32 step = 0; step < this->iterations_of(tile); step++, this->iteration++) {
             all.advance(this->p, tile.batch, columns, tile.k, step);
-            this->barriers.await_full(this->iteration);
+            this->await_stage();
             stored_slice next = read(0);
 
 #pragma unroll

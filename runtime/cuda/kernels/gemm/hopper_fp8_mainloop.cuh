@@ -27,9 +27,10 @@ struct fp8_mainloop : tma_pipeline<P, typename P::rhs_scales::stored, true, P::c
     using column_scales =
         block_scales<typename P::rhs_scales, columns / scaled_columns, scaled_columns, 1, depth>;
 
-    __forceinline__ void start(wgmma_accumulators<float, wgmma_n> &sums, int first_column) const {
+    __forceinline__ void start(wgmma_accumulators<float, wgmma_n> &sums, u32 top,
+                               int first_column) const {
         auto &stage = this->buffers[this->slot()];
-        u32 a = descriptor_address(stage.a, warp_first_thread() / 128 * 64 * depth);
+        u32 a = descriptor_address(stage.a, top * depth);
         u32 b = descriptor_address(stage.b, first_column * depth);
 
         fence_accumulators<wgmma_n>(sums);
@@ -44,12 +45,16 @@ struct fp8_mainloop : tma_pipeline<P, typename P::rhs_scales::stored, true, P::c
     }
 
     // Multiplies the stage by the columns from `First` on, counted through both Bs of a gated GEMM.
-    template <int First>
+    // `prepare_next` runs during the stage's last wgmmas, so that only the promotion lies between
+    // those and the next ones.
+    template <int First, class Then>
     __forceinline__ void multiply(accumulators &totals, const row_scales &of_rows,
-                                  const column_scales &of_columns, u32 step) {
+                                  const column_scales &of_columns, u32 top, u32 step,
+                                  Then prepare_next) {
+        constexpr bool is_last = First + wgmma_n == all_columns;
         wgmma_accumulators<float, wgmma_n> sums;
         float scales[wgmma_n / scaled_columns][2];
-        start(sums, First);
+        start(sums, top, First);
 
 #pragma unroll
         for (int i = 0; i < wgmma_n / scaled_columns * 2; i++) {
@@ -58,9 +63,11 @@ struct fp8_mainloop : tma_pipeline<P, typename P::rhs_scales::stored, true, P::c
             scales[i / 2][i % 2] = row_scales::share(of_rows.own(i % 2, 0)[0] * own, step, 0);
         }
 
+        if constexpr (is_last)
+            prepare_next();
         wgmma_wait<0>();
         fence_accumulators<wgmma_n>(sums);
-        if constexpr (First + wgmma_n == all_columns)
+        if constexpr (is_last)
             this->barriers.template release<pipeline::cluster>(this->iteration);
 
 #pragma unroll
@@ -69,29 +76,36 @@ struct fp8_mainloop : tma_pipeline<P, typename P::rhs_scales::stored, true, P::c
             total = fma(sums[i / 4][i % 4], scales[2 * i / scaled_columns][i % 4 / 2], total);
         }
 
-        if constexpr (First + wgmma_n < all_columns)
-            multiply<First + wgmma_n>(totals, of_rows, of_columns, step);
+        // Otherwise the compiler would promote later, and need registers for two sets of sums.
+        fence_accumulators<all_columns>(totals[0]);
+        if constexpr (!is_last)
+            multiply<First + wgmma_n>(totals, of_rows, of_columns, top, step, prepare_next);
     }
 
     __forceinline__ void consume(accumulators &totals, typename pipeline::place tile) {
         span<index> rows = {tile.rows.start + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4,
                             tile.rows.end};
+        u32 top = warp_first_thread() / 128 * 64, steps = this->iterations_of(tile);
         row_scales of_rows;
         column_scales of_columns;
 
         pipeline::clear(totals);
-        if (this->passes_over(tile, warp_first_thread() / 128 * 64))
+        if (this->passes_over(tile, top))
             return;
 
         of_rows.load(this->p, tile.batch, rows, tile.k, 0);
         of_columns.load(this->p, tile.batch, tile.columns, tile.k, 0);
 
-#pragma unroll 1
-        for (u32 step = 0; step < this->iterations_of(tile); step++, this->iteration++) {
+        auto prepare = [&](u32 step, u32 ahead) {
             of_rows.advance(this->p, tile.batch, rows, tile.k, step);
             of_columns.advance(this->p, tile.batch, tile.columns, tile.k, step);
-            this->barriers.await_full(this->iteration);
-            multiply<0>(totals, of_rows, of_columns, step);
-        }
+            if (step < steps)
+                this->await_stage(ahead);
+        };
+        prepare(0, 0);
+
+#pragma unroll 1
+        for (u32 step = 0; step < steps; step++, this->iteration++)
+            multiply<0>(totals, of_rows, of_columns, top, step, [&] { prepare(step + 1, 1); });
     }
 };

@@ -44,7 +44,7 @@ struct wgmma_mainloop : tma_pipeline<P, typename P::rhs::type, P::rhs::direction
             u32 a = descriptor_address(this->buffers[this->slot()].a, own_rows);
             u32 b = descriptor_address(this->buffers[this->slot()].b);
 
-            this->barriers.await_full(this->iteration);
+            this->await_stage();
             wgmma_fence();
 
 #pragma unroll

@@ -49,7 +49,7 @@ struct tma_pipeline {
 
     // All threads call this.
     void init() const {
-        barriers.init(1 + config::gathers_a, cluster * stage_readers);
+        barriers.init(1 + 32 * config::gathers_a, cluster * stage_readers);
         __syncthreads();
         cluster_sync<cluster>();
     }
@@ -109,19 +109,11 @@ struct tma_pipeline {
                 origin_of(tile, step, p.rhs_matrix(tile.batch)));
     }
 
-    // A stage counts as full once the next one's copies are under way.
-    template <int Later>
-    __forceinline__ void publish_gathered() {
-        cp_async_wait<Later>();
-        fence_proxy_async();
-        barriers.fill(iteration - 1);
-    }
-
     // TMA cannot gather, so the warp copies A by cp.async. Eight lanes share a row of a box.
     template <int Columns>
     __forceinline__ void produce_gathered(place tile) {
         constexpr int vector = 16 / sizeof(a_element), width = 8 * vector;
-        u32 top = threadIdx.x % 32 / 8, piece = threadIdx.x % 8, steps = iterations_of(tile);
+        u32 top = threadIdx.x % 32 / 8, piece = threadIdx.x % 8;
         auto *first = p.gathered_row(tile.batch, lesser(tile.rows.start, tile.rows.end - 1));
         s32 starts[rows / 4]; // in vectors from the first row
 
@@ -133,28 +125,24 @@ struct tma_pipeline {
         }
 
 #pragma unroll 1
-        for (u32 step = 0; step < steps; step++, iteration++) {
+        for (u32 step = 0; step < iterations_of(tile); step++, iteration++) {
             barriers.await_empty(iteration);
             if (threadIdx.x % 32 == 0)
                 load_b<Columns>(tile, step, slot());
 
 #pragma unroll
-            for (int i = 0; i < depth / width * rows / 4; i++) {
-                u32 box = i / (rows / 4), own = i % (rows / 4), row = top + 4 * own;
+            for (int box = 0; box < depth / width; box++) {
                 auto k = tile.k.start + step * depth + box * width + piece * vector;
+                auto *from = reinterpret_cast<const pack<a_element, vector> *>(first + k);
+                u8 *to = buffers[slot()].a + (box * rows + top) * swizzle_bytes;
 
-                cp_async<16>(buffers[slot()].a + (box * rows + row) * swizzle_bytes +
-                                 16 * (piece ^ row % 8),
-                             first + s64(starts[own]) * vector + k,
-                             k < tile.k.end && tile.rows.start + row < tile.rows.end);
+#pragma unroll
+                for (int i = 0; i < rows / 4; i++)
+                    cp_async<16>(to + 4 * i * swizzle_bytes + 16 * (piece ^ top ^ i % 2 * 4),
+                                 from + starts[i], k < tile.k.end);
             }
-
-            cp_async_commit();
-            if (step > 0)
-                publish_gathered<1>();
+            barriers.full[slot()].arrive_after_cp_async();
         }
-        if (steps > 0)
-            publish_gathered<0>();
     }
 
     template <int Columns = config::columns>
@@ -194,6 +182,13 @@ struct tma_pipeline {
     }
 
     // ---- For the consumers, which are the first warps of the block ----
+
+    // wgmma is sure to see what cp.async has written only after a proxy fence.
+    __forceinline__ void await_stage(u32 ahead = 0) const {
+        barriers.await_full(iteration + ahead);
+        if constexpr (config::gathers_a)
+            fence_proxy_async();
+    }
 
     __forceinline__ void release_previous() const {
         barriers.template release<cluster>(iteration - 1);

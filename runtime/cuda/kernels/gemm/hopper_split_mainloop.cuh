@@ -254,7 +254,7 @@ struct split_mainloop : tma_pipeline<P, bf16, false, P::config::rows / 16> {
             auto &stage = this->buffers[this->slot()];
             pairs own;
 
-            this->barriers.await_full(this->iteration);
+            this->await_stage();
             load_pairs(own, tile, step);
             this->iteration++;
 

@@ -94,20 +94,24 @@ static bool can_copy(const struct copy *copy) {
            product->nest.accesses.count + MAX_PARTS <= MAX_ACCESSES;
 }
 
-/* The step starts with all of the product's nodes but the stores, under the same numbers. */
+struct thunk *product_prologue_step(struct arena *arena, const struct thunk *product) {
+    struct thunk *step = thunk_new(arena, THUNK_EXPRESSION, product->source);
+    step->nest = nest_copy(arena, &product->nest);
+
+    FOR_EACH(const struct node *, node, product->expression.nodes) {
+        if (node->kind != NODE_STORE)
+            expression_add(arena, &step->expression, *node);
+    }
+    return step;
+}
+
 static void begin_copy(struct copy *copy, enum role minor) {
     struct offer *offer = copy->offer;
     const struct thunk *product = copy->product;
 
     copy->kind =
         operand_is_constant(offer->plan, product, copy->side) ? BUFFER_PACKED : BUFFER_TEMPORARY;
-    copy->step = thunk_new(offer->arena, THUNK_EXPRESSION, product->source);
-    copy->step->nest = nest_copy(offer->arena, &product->nest);
-
-    FOR_EACH(const struct node *, node, product->expression.nodes) {
-        if (node->kind != NODE_STORE)
-            expression_add(offer->arena, &copy->step->expression, *node);
-    }
+    copy->step = product_prologue_step(offer->arena, product);
     lay_out(copy, minor);
 }
 

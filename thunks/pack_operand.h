@@ -27,6 +27,10 @@ bool operand_moves_along(const struct thunk *product, int side, int axis);
 /* True if the operand comes from constant parameters alone. */
 bool operand_is_constant(const dotrt_plan *plan, const struct thunk *product, int side);
 
+/* Starts an expression with the product's nest, and all of its nodes but the stores, under the same
+ * numbers. */
+struct thunk *product_prologue_step(struct arena *arena, const struct thunk *product);
+
 /* Makes the operand a plain load of `type` that is contiguous along `minor`. Returns false if the
  * plan has no memory for the copy, or the product no room for it. */
 bool product_pack_operand(struct offer *offer, struct thunk *product, int side, dotrt_type type,

@@ -105,9 +105,10 @@ static int take_integer_zero(const struct matcher *matcher, int index, int *term
     return node->operands[0];
 }
 
-static bool match_value(const struct thunk *product, int value, int *terms,
+static bool match_value(const struct thunk *product, int value, int dot,
                         struct quantised *operand) {
     const struct node *nodes = product->expression.nodes.items;
+    int *terms = operand->terms[dot];
     struct matcher matcher = {product, nodes, product_lead_of(product, value), nodes[value].type};
     if (matcher.lead < 0 || thunk_access(product, matcher.lead)->buffer < 0)
         return false;
@@ -120,7 +121,8 @@ static bool match_value(const struct thunk *product, int value, int *terms,
     if (terms[TERM_ZERO] >= 0)
         operand->zero_is_small &= is_small_integer(&nodes[skip_widening(nodes, terms[TERM_ZERO])]);
 
-    const struct node *load = &nodes[skip_widening(nodes, value)];
+    operand->loads[dot] = skip_widening(nodes, value);
+    const struct node *load = &nodes[operand->loads[dot]];
     operand->stored = load->type;
     return load->kind == NODE_LOAD && load->access == matcher.lead && type_bits(load->type) <= 8 &&
            thunk_access(product, load->access)->type == load->type;
@@ -164,8 +166,7 @@ bool match_quantised(const struct thunk *product, int side, struct quantised *op
 
     for (int dot = 0; dot < (side == ACCESS_RHS ? dots.count : 1); dot++) {
         dotrt_type first = operand->stored;
-        if (!match_value(product, nodes[dots.nodes[dot]].operands[side], operand->terms[dot],
-                         operand) ||
+        if (!match_value(product, nodes[dots.nodes[dot]].operands[side], dot, operand) ||
             (dot > 0 && operand->stored != first))
             return false;
 
@@ -179,4 +180,29 @@ bool match_quantised(const struct thunk *product, int side, struct quantised *op
     operand->block_depth = constant_block(product, marks, ROLE_K);
     operand->block_lines = constant_block(product, marks, line_role(side));
     return true;
+}
+
+bool match_narrow_weights(const struct thunk *product, int side, struct quantised *operand) {
+    return match_quantised(product, side, operand) &&
+           operand->block_depth >= SHORTEST_WEIGHT_BLOCK &&
+           (type_bits(operand->stored) == 4 || operand->stored == DOTRT_S8 ||
+            operand->stored == DOTRT_U8);
+}
+
+bool match_fp8(const struct thunk *product, struct quantised operands[2]) {
+    const struct node *nodes = product->expression.nodes.items;
+    struct dots dots = product_dots(product);
+
+    for (int side = ACCESS_LHS; side <= ACCESS_RHS; side++) {
+        struct quantised *own = &operands[side];
+
+        if (!(dots.allows_fp8 || type_is_fp8(nodes[nodes[dots.nodes[0]].operands[side]].type)) ||
+            !match_quantised(product, side, own) ||
+            (own->stored != DOTRT_F8E4M3FN && own->stored != DOTRT_F8E5M2) ||
+            quantised_has(own, TERM_ZERO) || quantised_has(own, TERM_BIAS) ||
+            own->block_depth < FP8_BLOCK)
+            return false;
+    }
+    return dots.accumulator == DOTRT_F32 && (operands[ACCESS_LHS].stored == DOTRT_F8E4M3FN ||
+                                             operands[ACCESS_RHS].stored == DOTRT_F8E4M3FN);
 }

@@ -4,6 +4,11 @@
 
 #include "thunks/product.h"
 
+enum {
+    FP8_BLOCK = 128,
+    SHORTEST_WEIGHT_BLOCK = 32,
+};
+
 enum term {
     TERM_SCALE,
     TERM_ZERO,
@@ -13,6 +18,7 @@ enum term {
 
 struct quantised {
     dotrt_type stored;
+    int loads[MAX_DOTS];             /* the node of each dot's stored elements */
     int terms[MAX_DOTS][TERM_COUNT]; /* the nodes for each dot; -1 if the term is absent */
 
     bool computes_in_f32; /* and not in the operand's 16-bit type */
@@ -26,6 +32,14 @@ struct quantised {
 /* Returns false unless the operand, ACCESS_LHS or ACCESS_RHS, has this form in all the dots alike.
  * A bare load has it too. */
 bool match_quantised(const struct thunk *product, int side, struct quantised *operand);
+
+/* The same for weights that kernels/gemm/dequantize.cuh can decode, in blocks of at least
+ * SHORTEST_WEIGHT_BLOCK k. */
+bool match_narrow_weights(const struct thunk *product, int side, struct quantised *operand);
+
+/* Matches both operands of a product that the fp8 tensor cores may multiply. A scale must be
+ * constant over FP8_BLOCK k, and the dot must allow it to stay apart from its operand. */
+bool match_fp8(const struct thunk *product, struct quantised operands[2]);
 
 static inline bool quantised_has(const struct quantised *operand, enum term term) {
     return operand->terms[0][term] >= 0;

@@ -107,6 +107,13 @@ enum {
     MAX_CONTRACTION_ACCESSES = ACCESS_ADDEND + 1 + EXTRA_COUNT
 };
 
+enum block_scales {
+    BLOCKS_NONE,
+    BLOCKS_MX,       /* MXFP8's; see lower/mxfp8.c */
+    BLOCKS_OF_LINES, /* an f32 for each 128 k of a row or a column; see solvers/cublaslt_blocks.c */
+    BLOCKS_SQUARE,   /* the same, but 128 columns share one */
+};
+
 /* An epilogue in the fixed form that cuBLASLt takes, computed in the accumulator's type:
  *
  *     auxiliary = alpha * lhs_scale * rhs_scale * dot + beta * addend + bias
@@ -121,9 +128,9 @@ struct epilogue {
     dotrt_activation activation;
     bool saturates; /* the result is clamped to its type's finite range */
 
-    /* The two scales are MXFP8's, and apply to the operands. No strides describe their tiles, so
-     * each scale has a group axis of its own that covers it whole; see lower/mxfp8.c. */
-    bool has_block_scales;
+    /* With block scales, the two scales apply to the operands. No strides describe their layouts,
+     * so each scale has a group axis of its own that covers it whole. */
+    enum block_scales block_scales;
 };
 
 /* A contraction computes a dot, which is the sum over k of lhs * rhs, and then an epilogue. Until a

@@ -23,6 +23,7 @@ sources += files(
     'solvers/chain.c',
     'solvers/columns.c',
     'solvers/cublaslt.c',
+    'solvers/cublaslt_blocks.c',
     'solvers/cublaslt_epilogues.c',
     'solvers/family.c',
     'solvers/grouped.c',

@@ -209,6 +209,30 @@ inline unsigned floats_to_bf16_pair(float low, float high) {
     return float_to_bf16(low) | unsigned(float_to_bf16(high)) << 16;
 }
 
+inline unsigned permute_bytes(unsigned low, unsigned high, unsigned selector) {
+    unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned word = 0;
+
+    for (int i = 0; i < 4; i++)
+        word |= unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    return word;
+}
+
+inline unsigned and_xor(unsigned word, unsigned mask, unsigned bits) {
+    return (word & mask) ^ bits;
+}
+
+template <bool IsBf16>
+unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
+    auto half = [&](int shift) {
+        auto value = [&](unsigned pair) {
+            return IsBf16 ? __uint_as_float(pair >> shift << 16) : f16_to_float(pair >> shift);
+        };
+        return __builtin_fmaf(value(a), value(b), value(c));
+    };
+    return IsBf16 ? floats_to_bf16_pair(half(0), half(16)) : floats_to_f16_pair(half(0), half(16));
+}
+
 inline unsigned round_to_tf32(unsigned bits) {
     return isfinite(__uint_as_float(bits)) ? (bits + 0x1000) & ~0x1fffu : bits;
 }

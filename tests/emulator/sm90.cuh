@@ -81,35 +81,6 @@ void setmaxnreg_increase() {
 inline void prefetch_tensor_map(const tensor_map *) {
 }
 
-inline unsigned permute_bytes(unsigned low, unsigned high, unsigned selector) {
-    unsigned long long bytes = (unsigned long long)high << 32 | low;
-    unsigned word = 0;
-
-    for (int i = 0; i < 4; i++)
-        word |= unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
-    return word;
-}
-
-inline unsigned and_xor(unsigned word, unsigned mask, unsigned bits) {
-    return (word & mask) ^ bits;
-}
-
-template <bool IsBf16>
-unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
-    auto half = [&](int shift) {
-        auto value = [&](unsigned pair) {
-            return IsBf16 ? __uint_as_float(pair >> shift << 16) : f16_to_float(pair >> shift);
-        };
-        return __builtin_fmaf(value(a), value(b), value(c));
-    };
-    return IsBf16 ? floats_to_bf16_pair(half(0), half(16)) : floats_to_f16_pair(half(0), half(16));
-}
-
-template <bool IsBf16>
-unsigned subtract_pairs(unsigned a, unsigned b) {
-    return fma_pairs<IsBf16>(b, IsBf16 ? 0xbf80bf80 : 0xbc00bc00, a);
-}
-
 template <class Sum, int Columns>
 using wgmma_accumulators = Sum[Columns / 8][4];
 

@@ -6,7 +6,7 @@
 
 static const struct thunk *find_block_scaled(const dotrt_plan *plan) {
     FOR_EACH(const struct step *, step, plan->steps) {
-        if (step->thunk->kind == THUNK_GEMM && step->thunk->contraction.epilogue.has_block_scales)
+        if (step->thunk->kind == THUNK_GEMM && step->thunk->contraction.epilogue.block_scales)
             return step->thunk;
     }
     return NULL;

@@ -2,6 +2,8 @@
  * tile_check.h describes the method. $K counts the blocks of k, and $B the experts. */
 #include "tests/kernels/tile_check.h"
 
+#include "tests/thunks/support.h"
+
 /* The formatter would break the programs and the tables into one field a line. */
 /* clang-format off */
 
@@ -75,12 +77,16 @@
 KERNEL_TEST(quantised, ragged_dots_on_hopper) {
     static const struct tile_case cases[] = {
         {"ragged rows", ACTIVATIONS("bf16", "8") PLAIN_EXPERTS, 7, {5, 300, 136, 9, 2},
-         {37, 3001, 1096, 83, 10}},
+         {37, 1501, 520, 43, 10}},
         {"gate and up", ACTIVATIONS("bf16", "8") PLAIN_EXPERTS
          "u = bf16[$B,$N,$K,8] parameter(3)\nz = ragged-dot(x, u, sizes), " BY_EXPERTS GATE,
-         7, {40, 150, 72, 3, 3}, {130, 1500, 520, 64}},
+         7, {40, 150, 72, 3, 3}, {130, 1500, 264, 24}},
+        {"gate and up in one matrix", ACTIVATIONS("bf16", "8")
+         "w = bf16[$B,144,$K,8] parameter(1)\nsizes = s64[$B] parameter(2)\n"
+         "both = ragged-dot(x, w, sizes), " BY_EXPERTS "z = slice(both), slice={[0:$M], [0:72]}\n"
+         "y = slice(both), slice={[0:$M], [72:144]}\n" GATE, 7, {3, 150, 144, 9, 2}, {9, 700, 144, 43}},
         {"gathered rows", GATHERED_TOKENS("8", "3") PLAIN_EXPERTS, 7, {3, 200, 72, 41, 2},
-         {9, 2001, 520, 83, 10}},
+         {9, 1001, 520, 83, 10}},
         {"the gradient of the weights",
          "x = f16[$K,$M] parameter(0)\ng = f16[$K,$N] parameter(1)\nsizes = s64[$B] parameter(2)\n"
          "y = ragged-dot(x, g, sizes), lhs_contracting_dims={0}, rhs_contracting_dims={0}, "
@@ -95,7 +101,7 @@ KERNEL_TEST(quantised, ragged_dots_on_hopper) {
 KERNEL_TEST(quantised, block_scaled_fp8) {
     static const struct tile_case cases[] = {
         {"e4m3", FP8("f8e4m3fn", "f8e4m3fn", "mbk,cnbk->mcn"), 7, {1, 131, 3, 6, 2},
-         {1, 651, 9, 13, 6}},
+         {1, 651, 5, 13, 6}},
         {"e5m2 gradients", FP8("f8e5m2", "f8e4m3fn", "mbk,cnbk->cnm"), 7, {1, 70, 1, 1, 2},
          {1, 300, 5, 5}},
         {"gate and up", FP8("f8e4m3fn", "f8e5m2", "mbk,cnbk->mcn")
@@ -105,12 +111,12 @@ KERNEL_TEST(quantised, block_scaled_fp8) {
          {1, 3, 2, 255}, .splits_k = true},
         {"no scales", "x = f8e4m3fn[$B,$M,$K,16] parameter(0)\nw = f8e4m3fn[$B,$N,$K,16] parameter(1)\n"
          "y = f16[$B,$M,$N] einsum(x, w), equation=\"bmjk,bnjk->bmn\"", 10, {2, 70, 131, 9, 2},
-         {3, 651, 1099, 69, 6}},
+         {2, 651, 531, 69, 6}},
         {"experts", SCALED("x", "f8e4m3fn", "bf16", "$M,$K", "128", "0,1", "0", "1")
          "wq = f8e4m3fn[$B,$N,$K,128] parameter(2)\nw0 = bf16[$B,$K] parameter(3)\n"
          "ws = bf16[$B,$N,$K,128] broadcast(w0), dimensions={0,2}\n"
          "wc = bf16[$B,$N,$K,128] convert(wq)\nw = multiply(wc, ws)\n" EXPERTS("4"),
-         7, {5, 200, 136, 2, 2}, {37, 2001, 520, 7, 10}},
+         7, {5, 200, 136, 2, 2}, {17, 1001, 264, 7, 10}},
     };
     require_hopper(device);
     CHECK_TILES("fp8", 0, cases);
@@ -122,17 +128,17 @@ KERNEL_TEST(quantised, weights_with_scales) {
     static const struct tile_case cases[] = {
         {"one row of s4", LINEAR("s4", "bf16", "128"), 7, {1, 1, 150, 11, 2}, {1, 1, 2200, 11, 6}},
         {"blocks of 32", LINEAR("s4", "f16", "32"), 10, {1, 13, 70, 19, 2}, {1, 13, 2201, 35, 6}},
-        {"blocks of 256", LINEAR("u4", "bf16", "256"), 7, {1, 40, 70, 3, 2}, {1, 61, 1100, 5, 6}},
-        {"blocks of 96", LINEAR("s4", "bf16", "96"), 7, {1, 270, 136, 3, 2}, {1, 701, 1100, 11, 6}},
-        {"s8", LINEAR("s8", "bf16", "64"), 7, {1, 30, 70, 5, 2}, {1, 30, 1100, 17, 6}},
-        {"u8", LINEAR("u8", "bf16", "64"), 7, {1, 90, 70, 3, 2}, {1, 250, 1100, 17, 6}},
-        {"s8 in f16", LINEAR("s8", "f16", "128"), 10, {1, 50, 70, 3, 2}, {1, 50, 1100, 7, 6}},
-        {"f4", LINEAR("f4e2m1fn", "bf16", "32"), 7, {1, 5, 70, 9, 2}, {1, 5, 1100, 35, 6}},
-        {"f4 in f16", LINEAR("f4e2m1fn", "f16", "32"), 10, {1, 5, 70, 9, 2}, {1, 150, 1100, 35, 6}},
-        {"gate and up", GATED("s4", "64"), 7, {1, 20, 100, 5, 2}, {1, 140, 1100, 17, 6}},
+        {"blocks of 256", LINEAR("u4", "bf16", "256"), 7, {1, 40, 70, 3, 2}, {1, 61, 660, 5, 6}},
+        {"blocks of 96", LINEAR("s4", "bf16", "96"), 7, {1, 270, 136, 3, 2}, {1, 701, 660, 11, 6}},
+        {"s8", LINEAR("s8", "bf16", "64"), 7, {1, 30, 70, 5, 2}, {1, 30, 660, 17, 6}},
+        {"u8", LINEAR("u8", "bf16", "64"), 7, {1, 90, 70, 3, 2}, {1, 250, 660, 17, 6}},
+        {"s8 in f16", LINEAR("s8", "f16", "128"), 10, {1, 50, 70, 3, 2}, {1, 50, 660, 7, 6}},
+        {"f4", LINEAR("f4e2m1fn", "bf16", "32"), 7, {1, 5, 70, 9, 2}, {1, 5, 660, 35, 6}},
+        {"f4 in f16", LINEAR("f4e2m1fn", "f16", "32"), 10, {1, 5, 70, 9, 2}, {1, 150, 660, 35, 6}},
+        {"gate and up", GATED("s4", "64"), 7, {1, 20, 100, 5, 2}, {1, 140, 660, 17, 6}},
         {"split-K", LINEAR("s4", "bf16", "128"), 7, {1, 3, 60, 33}, {1, 3, 500, 113},
          .splits_k = true},
-        {"named rows", LINEAR("s4", "bf16", "64"), 7, {1, 21, 70, 3, 2}, {1, 77, 1100, 9, 6},
+        {"named rows", LINEAR("s4", "bf16", "64"), 7, {1, 21, 70, 3, 2}, {1, 77, 660, 9, 6},
          .named = "M"},
     };
     require_hopper(device);
@@ -142,19 +148,49 @@ KERNEL_TEST(quantised, weights_with_scales) {
 KERNEL_TEST(quantised, weights_with_zero_points_and_experts) {
     static const struct tile_case cases[] = {
         {"4-bit zero points", AFFINE("u4", "u4", "bf16", "bf16", "64"), 7, {1, 3, 70, 9, 2},
-         {1, 3, 1100, 17, 6}},
+         {1, 3, 660, 17, 6}},
         {"8-bit zero points", AFFINE("u8", "u8", "f16", "f16", "32"), 10, {1, 40, 70, 5, 2},
-         {1, 140, 1100, 17, 6}},
+         {1, 140, 660, 17, 6}},
         {"f32 terms", AFFINE("s4", "f32", "f32", "bf16", "128"), 7, {1, 20, 70, 3, 2},
-         {1, 20, 1100, 9, 6}},
+         {1, 20, 660, 9, 6}},
         {"experts", ACTIVATIONS("bf16", "64") SCALED("w", "s4", "bf16", "$B,$N,$K", "64", "0,1,2", "1", "2")
-         EXPERTS("3"), 7, {9, 70, 136, 5, 2}, {37, 2001, 520, 13, 10}},
+         EXPERTS("3"), 7, {9, 70, 136, 5, 2}, {17, 1001, 264, 13, 10}},
         {"gathered rows", GATHERED_TOKENS("32", "4")
          SCALED("w", "f4e2m1fn", "bf16", "$B,$N,$K", "32", "0,1,2", "1", "2") EXPERTS("3"),
-         7, {9, 50, 72, 27, 2}, {37, 301, 520, 45, 10}},
+         7, {9, 50, 72, 27, 2}, {17, 301, 264, 45, 10}},
     };
     require_hopper(device);
     CHECK_TILES("dequant", 0, cases);
 }
 
+/* `skinny` decodes whole words of weights, and reorders the activations to match. */
+KERNEL_TEST(quantised, few_rows_without_tma) {
+    static const struct tile_case cases[] = {
+        {"one row of s4", LINEAR("s4", "bf16", "128"), 7, {1, 1, 70, 11}, {1, 1, 660, 35}},
+        {"f4", LINEAR("f4e2m1fn", "f16", "32"), 10, {1, 13, 40, 9}, {1, 13, 500, 131}},
+        {"gate and up in u8", GATED("u8", "64"), 7, {1, 5, 40, 5}, {1, 5, 500, 67}},
+        {"zero points", AFFINE("u4", "u4", "bf16", "bf16", "64"), 7, {1, 3, 40, 9}, {1, 3, 500, 67}},
+    };
+    CHECK_TILES("skinny", 0, cases);
+}
+
 /* clang-format on */
+
+/* ---- The library ----------------------------------------------------------------------------- */
+
+static dotrt_program *scaled_dot(int columns, int column_blocks) {
+    return parse("a = f8e4m3fn[20,640] parameter(0)\nb = f8e4m3fn[%d,640] parameter(1)\n"
+                 "s = f32[20,5] parameter(2)\nt = bf16[%d,5] parameter(3)\n"
+                 "y = bf16[20,%d] scaled-dot(a, b, s, t), lhs_contracting_dims={1}, "
+                 "rhs_contracting_dims={1}",
+                 columns, column_blocks, columns);
+}
+
+/* Two helper steps lay out the scales. */
+KERNEL_TEST(quantised, cublaslt_takes_scales_of_squares_and_of_columns) {
+    dotrt_plan_options options = {.solver = "cublaslt"};
+
+    require_hopper(device);
+    expect_optimised(device, scaled_dot(256, 2), options, "products", "prologues=2", 3);
+    expect_optimised(device, scaled_dot(72, 72), options, "products", "prologues=2", 3);
+}

@@ -88,7 +88,7 @@ Test(releases, block_scales_go_to_cublaslt_from_12_8) {
     dotrt_plan *with = plan_with_cublaslt(mxfp8(), &recent);
 
     cr_expect_null(thunk_extra(gemm_of(without), EXTRA_RHS_SCALE));
-    cr_expect(gemm_of(with)->contraction.epilogue.has_block_scales);
+    cr_expect(gemm_of(with)->contraction.epilogue.block_scales);
     cr_expect(cublaslt_can_run(120805, &recent, gemm_of(with)));
     cr_expect_not(cublaslt_can_run(130100, &hopper, gemm_of(with)));
     dotrt_plan_release(without);

@@ -149,7 +149,7 @@ static dotrt_error *build(struct arena *arena, const struct kernel_module *modul
 /* The CPU's loops stand in for cuBLASLt, but know no block scales. Such a GEMM takes the kernel
  * that it would fall back to on a GPU. */
 static kernel_writer *writer_of(const struct thunk *step) {
-    if (step->kind == THUNK_GEMM && step->contraction.epilogue.has_block_scales)
+    if (step->kind == THUNK_GEMM && step->contraction.epilogue.block_scales)
         return write_plain_contraction;
     return cuda_solver_of(step)->library ? NULL : cuda_solver_of(step)->write_kernel;
 }

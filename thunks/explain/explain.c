@@ -304,8 +304,9 @@ static void write_arithmetic(struct text *text, const struct thunk *thunk) {
         write_coefficient(text, "beta", epilogue.beta);
     if (explain_activation(&epilogue))
         text_printf(text, ", then %s", explain_activation(&epilogue));
-    if (epilogue.has_block_scales)
-        text_add(text, ", with MXFP8's block scales");
+    if (epilogue.block_scales)
+        text_printf(text, ", with %sblock scales",
+                    epilogue.block_scales == BLOCKS_MX ? "MXFP8's " : "");
     if (epilogue.saturates)
         text_add(text, ", saturating");
     if (contraction->pinned_algorithm > 0)

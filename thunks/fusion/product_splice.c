@@ -81,3 +81,17 @@ struct thunk *product_pair(struct arena *arena, const struct thunk *a, const str
     product_swap(arena, pair);
     return pair;
 }
+
+struct thunk *product_pair_halves(struct arena *arena, const struct thunk *product) {
+    const struct nest *nest = &product->nest;
+    int axis = nest_find(nest, ROLE_N);
+    symint half;
+
+    while (axis > 0 && nest->roles[axis - 1] == ROLE_N)
+        axis--;
+    if (axis < 0 || !sym_divides(sym(2), nest->extents[axis], &half))
+        return NULL;
+
+    return product_pair(arena, thunk_cut(arena, product, axis, sym(0), half),
+                        thunk_cut(arena, product, axis, half, half));
+}

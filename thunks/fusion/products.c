@@ -106,13 +106,11 @@ static int movable_writer(const struct gemm_fusion *fusion, int reader, const st
     return writer;
 }
 
-/* `writers` holds the position of one product, or of the two that become a gated GEMM. */
+/* `writers` holds the position of the thunk that `product` replaces, or of the two. */
 static bool take_epilogue(struct gemm_fusion *fusion, int position, const struct thunk *expression,
-                          int access, const int *writers, int count) {
+                          int access, const struct thunk *product, const int *writers, int count) {
     struct thunk *originals[] = {fusion->thunks[writers[0]], fusion->thunks[writers[count - 1]],
                                  NULL};
-    struct thunk *product =
-        count > 1 ? product_pair(fusion->arena, originals[0], originals[1]) : originals[0];
     bool keeps[MAX_ACCESSES] = {false};
     if (!product)
         return false;
@@ -134,6 +132,27 @@ static bool take_epilogue(struct gemm_fusion *fusion, int position, const struct
     return true;
 }
 
+/* Two accesses may read two products, or the two halves of one. Either way they can become a gated
+ * GEMM. */
+static bool take_gate(struct gemm_fusion *fusion, int position, const struct thunk *expression,
+                      const int *writers, int first, int second) {
+    const struct thunk *a = fusion->thunks[writers[first]], *b = fusion->thunks[writers[second]];
+    int both[] = {writers[first], writers[second]};
+    if (a != b)
+        return take_epilogue(fusion, position, expression, first, product_pair(fusion->arena, a, b),
+                             both, 2);
+
+    const struct access *left = thunk_access(expression, first),
+                        *right = thunk_access(expression, second);
+    if (left->buffer != right->buffer || expression_count(&a->expression, NODE_STORE) > 1 ||
+        !is_read_only_within(fusion->planner->plan, fusion->uses, left->buffer, position, position))
+        return false;
+
+    return take_epilogue(fusion, position, expression,
+                         left->offset.value < right->offset.value ? first : second,
+                         product_pair_halves(fusion->arena, a), both, 1);
+}
+
 static void find_product(struct gemm_fusion *fusion, int position) {
     const struct thunk *expression =
         finished_copy(fusion->planner->scratch, fusion->thunks[position]);
@@ -144,14 +163,14 @@ static void find_product(struct gemm_fusion *fusion, int position) {
 
     for (int i = 0; i < count; i++) {
         for (int j = i + 1; writers[i] >= 0 && j < count; j++) {
-            if (writers[j] >= 0 && writers[j] != writers[i] &&
-                take_epilogue(fusion, position, expression, i, (int[]){writers[i], writers[j]}, 2))
+            if (writers[j] >= 0 && take_gate(fusion, position, expression, writers, i, j))
                 return;
         }
     }
 
     for (int i = 0; i < count; i++) {
-        if (writers[i] >= 0 && take_epilogue(fusion, position, expression, i, &writers[i], 1))
+        if (writers[i] >= 0 && take_epilogue(fusion, position, expression, i,
+                                             fusion->thunks[writers[i]], &writers[i], 1))
             return;
     }
 }

@@ -84,6 +84,16 @@ static void round_store(struct arena *arena, struct thunk *joined, int store) {
     joined->expression.nodes.items[store].operands[0] = rounded;
 }
 
+/* Returns the store that writes the elements of a read at the same points, or -1. */
+static int find_same_store(const struct thunk *thunk, const struct access *read) {
+    FOR_EACH_INDEXED(i, const struct node *, node, thunk->expression.nodes) {
+        if (node->kind == NODE_STORE && thunk_access(thunk, node->access)->buffer == read->buffer &&
+            access_same_walk(&thunk->nest, read, thunk_access(thunk, node->access)))
+            return i;
+    }
+    return -1;
+}
+
 bool bypass_stores(struct arena *arena, struct thunk *joined, const bool *keeps) {
     struct expression *expression = &joined->expression;
     int count = expression->nodes.count;
@@ -96,13 +106,14 @@ bool bypass_stores(struct arena *arena, struct thunk *joined, const bool *keeps)
             continue;
 
         const struct access *read = thunk_access(joined, expression->nodes.items[load].access);
-        int store = find_store(joined, read->buffer);
-        if (store < 0)
+        if (find_store(joined, read->buffer) < 0)
             continue;
 
-        int written = expression->nodes.items[store].access;
-        if (!access_same_walk(&joined->nest, read, thunk_access(joined, written)))
+        int store = find_same_store(joined, read);
+        if (store < 0)
             return false;
+
+        int written = expression->nodes.items[store].access;
         if (keeps[written] && !is_read[store])
             round_store(arena, joined, store);
 

@@ -50,3 +50,6 @@ struct thunk *product_with_one_store(struct arena *arena, const struct thunk *pr
 /* Makes a gated GEMM of two products that have one dot each, the same axes, and a common
  * operand. */
 struct thunk *product_pair(struct arena *arena, const struct thunk *a, const struct thunk *b);
+
+/* The same from the two halves of one product's columns, as when gate and up share a matrix. */
+struct thunk *product_pair_halves(struct arena *arena, const struct thunk *product);

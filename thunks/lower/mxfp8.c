@@ -122,7 +122,7 @@ void lower_mxfp8_dot(struct lowering *lowering) {
 
     struct thunk *thunk = begin_thunk(lowering, THUNK_GEMM);
     struct nest *nest = &thunk->nest;
-    struct epilogue epilogue = {.alpha = {1, 0}, .has_block_scales = true};
+    struct epilogue epilogue = {.alpha = {1, 0}, .block_scales = BLOCKS_MX};
     nest_add_access(lowering->arena, nest, &lhs, false);
     nest_add_access(lowering->arena, nest, &rhs, false);
     nest_add_access(lowering->arena, nest, &result, true);

@@ -47,11 +47,12 @@ static void print_epilogue(struct kernel *kernel, const struct nest *nest) {
     const struct epilogue *epilogue = &contraction->epilogue;
     struct text *text = &kernel->declarations;
 
-    text_printf(
-        text,
-        "static constexpr bool relu = %d, gelu = %d, saturates = %d, has_block_scales = %d;\n",
-        epilogue->activation == DOTRT_RELU, epilogue->activation == DOTRT_GELU, epilogue->saturates,
-        epilogue->has_block_scales);
+    text_printf(text,
+                "static constexpr bool relu = %d, gelu = %d, saturates = %d, has_block_scales = "
+                "%d, has_mx_scales = %d, has_square_blocks = %d;\n",
+                epilogue->activation == DOTRT_RELU, epilogue->activation == DOTRT_GELU,
+                epilogue->saturates, epilogue->block_scales != BLOCKS_NONE,
+                epilogue->block_scales == BLOCKS_MX, epilogue->block_scales == BLOCKS_SQUARE);
     if (epilogue->saturates)
         print_coefficient(
             text, "largest", contraction->accumulator,

@@ -239,19 +239,24 @@ static void print_addresses(const struct printing *printing) {
     text_add(&member->body, "}\n");
 }
 
+static void print_constants(const struct printing *printing, bool is_plain) {
+    const struct gemm_operand *operand = &printing->problem->operands[printing->index];
+
+    text_printf(&printing->member->body,
+                "using type = %s;\nstatic constexpr int count = %d;\n"
+                "static constexpr bool is_plain = %d, is_streamed = %d, moves_with_batch = %d;\n",
+                type_name(printing->problem->element), operand->count, is_plain,
+                printing->is_streamed, operand->moves_with_batch);
+}
+
 void print_operand(struct kernel *member, const struct gemm_problem *problem, int index,
                    bool is_streamed) {
-    const struct gemm_operand *operand = &problem->operands[index];
-    bool is_plain = operand_is_plain(operand, problem->element);
+    bool is_plain = operand_is_plain(&problem->operands[index], problem->element);
     struct printing printing = {member, problem, index, .is_streamed = is_streamed};
 
     begin_operand(&printing);
     print_loaded_fields(&printing);
-    text_printf(&member->body,
-                "using type = %s;\nstatic constexpr int count = %d;\n"
-                "static constexpr bool is_plain = %d, is_streamed = %d, moves_with_batch = %d;\n",
-                type_name(problem->element), operand->count, is_plain, is_streamed,
-                operand->moves_with_batch);
+    print_constants(&printing, is_plain);
     print_values(&printing, is_plain);
     text_add(&member->body, "};\n");
 
@@ -260,16 +265,12 @@ void print_operand(struct kernel *member, const struct gemm_problem *problem, in
         print_addresses(&printing);
 }
 
-void print_scales(struct kernel *member, const struct gemm_problem *problem, int index,
-                  const struct quantised *operand, int term_count) {
-    struct printing printing = {member, problem, index};
+/* Prints what dequantize.cuh needs to know, and a function that gives the first terms of each
+ * dot at the first of the loaded positions. */
+static void print_terms(struct printing printing, const struct quantised *operand, int term_count) {
+    struct kernel *member = printing.member;
     struct text outputs = {.arena = member->body.arena};
-    int count = problem->operands[index].count * term_count;
-
-    begin_operand(&printing);
-    printing.name = index == ACCESS_LHS ? "lhs_scales" : "rhs_scales";
-    printing.points.count = 1;
-    quantised_mark_terms(member->step, operand, printing.marks);
+    int count = printing.problem->operands[printing.index].count * term_count;
 
     for (int i = 0; i < count; i++) {
         int term = operand->terms[i / term_count][i % term_count];
@@ -277,17 +278,53 @@ void print_scales(struct kernel *member, const struct gemm_problem *problem, int
                     term >= 0 ? term : i % term_count == TERM_SCALE);
     }
 
-    print_loaded_fields(&printing);
     text_printf(&member->body,
-                "using stored = %s;\nstatic constexpr int count = %d;\n"
+                "using stored = %s;\nstatic constexpr int term_count = %d;\n"
                 "static constexpr bool has_scale = %d, has_zero = %d, has_bias = %d;\n"
                 "static constexpr bool zero_is_small = %d, computes_in_f32 = %d;\n"
-                "__forceinline__ void values(float (&out)[count]) const {\n",
+                "__forceinline__ void terms(float (&out)[term_count]) const {\n",
                 type_name(operand->stored), count, quantised_has(operand, TERM_SCALE),
                 quantised_has(operand, TERM_ZERO), quantised_has(operand, TERM_BIAS),
                 operand->zero_is_small, operand->computes_in_f32);
+
+    printing.points.count = 1;
+    quantised_mark_terms(member->step, operand, printing.marks);
     print_unpacking(&printing, "");
     print_loaded_nodes(member, printing.marks, printing.points, outputs.bytes);
+    text_add(&member->body, "}\n");
+}
+
+void print_scales(struct kernel *member, const struct gemm_problem *problem, int index,
+                  const struct quantised *operand, int term_count) {
+    struct printing printing = {member, problem, index};
+
+    begin_operand(&printing);
+    printing.name = index == ACCESS_LHS ? "lhs_scales" : "rhs_scales";
+    printing.points.count = 1;
+    quantised_mark_terms(member->step, operand, printing.marks);
+
+    print_loaded_fields(&printing);
+    print_terms(printing, operand, term_count);
+    text_add(&member->body, "};\n");
+    print_loading(&printing);
+}
+
+void print_quantised_rhs(struct kernel *member, const struct gemm_problem *problem,
+                         const struct quantised *operand, bool is_streamed) {
+    struct printing printing = {member, problem, ACCESS_RHS, .is_streamed = is_streamed};
+
+    begin_operand(&printing);
+    print_loaded_fields(&printing);
+    print_constants(&printing, false);
+    print_terms(printing, operand, TERM_COUNT);
+
+    text_add(&member->body,
+             "__forceinline__ void values(pack<type, vector> (&out)[count]) const {\n"
+             "float all[term_count];\nterms(all);\n");
+    for (int dot = 0; dot < problem->dots.count; dot++)
+        text_printf(&member->body,
+                    "out[%d] = dequantize_interleaved<rhs, type>(held%d, all + %d);\n", dot,
+                    operand->loads[dot], dot * TERM_COUNT);
     text_add(&member->body, "}\n};\n");
     print_loading(&printing);
 }

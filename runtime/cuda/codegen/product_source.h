@@ -25,5 +25,9 @@ void print_result(struct kernel *member, const struct gemm_problem *problem);
 void print_scales(struct kernel *member, const struct gemm_problem *problem, int index,
                   const struct quantised *operand, int term_count);
 
+/* Prints B with a prologue that decodes whole words, in the order of `dequantize_interleaved`. */
+void print_quantised_rhs(struct kernel *member, const struct gemm_problem *problem,
+                         const struct quantised *operand, bool is_streamed);
+
 /* Prints the sizes, both operands and the result. `streams_rhs` is B's `is_streamed`. */
 void print_product(struct kernel *member, const struct gemm_problem *problem, bool streams_rhs);

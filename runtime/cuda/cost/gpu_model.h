@@ -74,6 +74,7 @@ struct gpu_costs {
     double hopper_split_mma_efficiency;      /* for bf16 parts, of an infinitely wide tile */
     double hopper_split_columns; /* the columns whose MMAs take as long as splitting A does */
     double hopper_split_latency; /* between the rounds of wgmmas of one warpgroup */
+    double hopper_gather_rate;   /* of one warp's cp.async */
     double hopper_fp8_mma_efficiency;
     double hopper_promotion_latency; /* of one stage of fp8 */
     double hopper_dequant_mma_efficiency;
@@ -118,7 +119,8 @@ struct gpu_costs {
     double cublaslt_wide_launches;           /* and for f32 or wider */
     double cublaslt_wide_depth;              /* the k from which all of those are added */
     double cublaslt_wide_time;               /* of their arithmetic, unless the GEMM is large */
-    double cublaslt_start_depth;             /* the start-up cost of a tile, as a length of k */
+    double cublaslt_block_time;   /* of fp8 with scales for each 128 k, relative to none */
+    double cublaslt_start_depth;  /* the start-up cost of a tile, as a length of k */
     double cublaslt_tile_seconds; /* the least for a tile of 128 by 128, or a smaller matrix */
     double map_dram_efficiency;   /* of the bandwidth, as are the next six */
     double tiled_dram_efficiency;

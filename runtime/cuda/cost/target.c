@@ -21,7 +21,7 @@ static const struct solver *const solvers[] = {
     &hopper_solver.cuda.base, &chain_solver.base,        &attention_solver.base,
     &indexed_solver.base,     &nccl_solver.base,         &scatter_solver.base,
     &scan_solver.base,        &sort_solver.base,         &control_solver.base,
-    &fp8_solver.cuda.base,    &dequant_solver.cuda.base,
+    &fp8_solver.cuda.base,    &dequant_solver.cuda.base, &cublaslt_blocks_solver.base,
 };
 
 void cuda_target(struct target *target) {

@@ -74,8 +74,10 @@ static const char *key_of(struct arena *arena, const struct problem *problem) {
         text_add(&key, " atomics");
     if (thunk->contraction.holds_integers)
         text_add(&key, " pedantic");
-    if (thunk->contraction.epilogue.has_block_scales)
-        text_add(&key, " block scales");
+    if (thunk->contraction.epilogue.block_scales)
+        text_add(&key, thunk->contraction.epilogue.block_scales == BLOCKS_SQUARE
+                           ? " square block scales"
+                           : " block scales");
     return key.bytes;
 }
 

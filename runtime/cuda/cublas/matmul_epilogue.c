@@ -10,6 +10,8 @@ enum {
     DESC_B_SCALE_MODE = 32,
     MATRIX_SCALE_VEC32_UE8M0 = 2,
     MATRIX_SCALE_OUTER_VEC_32F = 3,
+    MATRIX_SCALE_VEC128_32F = 4,
+    MATRIX_SCALE_BLK128X128_32F = 5,
 };
 
 /* Each cublasLtEpilogue_t is a bitwise or of these flags. */
@@ -41,10 +43,16 @@ dotrt_error *matmul_describe_epilogue(const struct gpu *gpu, const struct proble
                           problem->thunk->gemm.d.batch_stride));
     }
     if (thunk_extra(step, EXTRA_RHS_SCALE)) {
-        int32_t mode = step->contraction.epilogue.has_block_scales ? MATRIX_SCALE_VEC32_UE8M0
-                                                                   : MATRIX_SCALE_OUTER_VEC_32F;
-        TRY(SET_OPERATION((int)DESC_A_SCALE_MODE, mode));
-        TRY(SET_OPERATION((int)DESC_B_SCALE_MODE, mode));
+        static const int32_t modes[][2] = {
+            [BLOCKS_NONE] = {MATRIX_SCALE_OUTER_VEC_32F, MATRIX_SCALE_OUTER_VEC_32F},
+            [BLOCKS_MX] = {MATRIX_SCALE_VEC32_UE8M0, MATRIX_SCALE_VEC32_UE8M0},
+            [BLOCKS_OF_LINES] = {MATRIX_SCALE_VEC128_32F, MATRIX_SCALE_VEC128_32F},
+            [BLOCKS_SQUARE] = {MATRIX_SCALE_VEC128_32F, MATRIX_SCALE_BLK128X128_32F},
+        };
+        const int32_t *of_sides = modes[step->contraction.epilogue.block_scales];
+
+        TRY(SET_OPERATION((int)DESC_A_SCALE_MODE, of_sides[step->gemm.swapped]));
+        TRY(SET_OPERATION((int)DESC_B_SCALE_MODE, of_sides[!step->gemm.swapped]));
     }
 
     /* The heuristic takes the alignment of the epilogue's arrays from their pointers. */

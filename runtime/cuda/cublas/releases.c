@@ -50,7 +50,7 @@ static bool is_faulty_gemv(int version, const struct target *target, const struc
 /* A plan that was made without a device assumes cuBLAS 13, and so may have vector or block scales
  * where the device's own target has none. */
 bool cublaslt_can_run(int version, const struct target *target, const struct thunk *thunk) {
-    bool has_mode = thunk->contraction.epilogue.has_block_scales
+    bool has_mode = thunk->contraction.epilogue.block_scales == BLOCKS_MX
                         ? target->takes_mxfp8
                         : gpu_has(target, GPU_LT_VECTOR_SCALES);
 

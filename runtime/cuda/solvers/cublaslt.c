@@ -133,8 +133,8 @@ static double hidden_share(const struct thunk *thunk, const struct gemm *gemm,
     return fmin(1, fmax(0, tiles / target->multiprocessors - 0.5));
 }
 
-static double call_seconds(const struct thunk *thunk, const struct gemm *gemm,
-                           const struct target *target) {
+double cublaslt_call_seconds(const struct thunk *thunk, const struct gemm *gemm,
+                             const struct target *target) {
     const struct gpu_costs *costs = gpu_costs(target);
     double area = (double)round_up(max64(gemm->m, gemm->n), TILE_LONG_SIDE) *
                   (double)round_up(min64(gemm->m, gemm->n), TILE_SHORT_SIDE);
@@ -183,7 +183,7 @@ static double estimate(const struct thunk *thunk, const struct gemm *gemm,
 
     if (thunk_has_epilogue(thunk) && !cublaslt_takes_epilogue(thunk, gemm, target))
         return INFINITY;
-    return call_seconds(thunk, gemm, target);
+    return cublaslt_call_seconds(thunk, gemm, target);
 }
 
 static const struct gemm_library cublaslt = {
@@ -207,7 +207,8 @@ const struct cuda_solver cublaslt_solver = {
 /* Lowering has already given an MXFP8 dot the one form that the library takes. */
 static bool offer_mxfp8(const struct solver *solver, const struct thunk *thunk,
                         struct offer *offer) {
-    offer_own_step(offer, solver, thunk, call_seconds(thunk, &thunk->gemm, &offer->plan->target));
+    offer_own_step(offer, solver, thunk,
+                   cublaslt_call_seconds(thunk, &thunk->gemm, &offer->plan->target));
     return true;
 }
 

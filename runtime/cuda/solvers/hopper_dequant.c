@@ -2,34 +2,27 @@
  * dequantises in registers. The main loop is in kernels/gemm/hopper_dequant_mainloop.cuh. */
 #include "runtime/cuda/solvers/hopper_gemm.h"
 
-#include <math.h>
-
 #include "base/numbers.h"
 
 enum {
-    SLICE_DEPTH = 32,
     FEW_ROWS = 32,
     DEQUANT_REGISTERS = 28, /* for two slices of fragments, and the stored words and scales */
 };
 
 /* A tile's m is the most rows that it takes. Each 64 columns have a warpgroup. */
 static const struct tile_config configs[] = {
-    {"64x128", 1, {64, 128}, .threads = 320, .occupancy = 2},
-    {"64x64", 2, {64, 64}, .threads = 192, .occupancy = 3},
-    {"64x256", 3, {64, 256}, .threads = 576},
+    {"32x64", 1, {32, 64}, .threads = 192, .occupancy = 3},
+    {"32x128", 2, {32, 128}, .threads = 320, .occupancy = 2},
+    {"256x64", 3, {256, 64}, .threads = 256},
     {"256x128", 4, {256, 128}, .threads = 384},
     {"256x128_epilogue_warps", 5, {256, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
-    {"128x128_epilogue_warps", 6, {128, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
-    {"64x256_epilogue_warps", 7, {64, 256}, .threads = 640, .schedule = EPILOGUE_WARPS},
-    {"128x192", 8, {128, 192}, .threads = 448},
+    {"64x256_epilogue_warps", 6, {64, 256}, .threads = 640, .schedule = EPILOGUE_WARPS},
 };
 
 static bool match_weights(const struct gemm_problem *problem, int side, struct quantised *weights) {
     return problem->has_mma && type_bits(problem->element) == 16 &&
-           match_quantised(problem->product, side, weights) &&
-           (type_bits(weights->stored) == 4 || weights->stored == DOTRT_S8 ||
-            weights->stored == DOTRT_U8) &&
-           weights->block_depth >= SLICE_DEPTH && tma_can_load_stored(problem, side);
+           match_narrow_weights(problem->product, side, weights) &&
+           tma_can_load_stored(problem, side);
 }
 
 /* The side of the product that has the weights, or -1. */
@@ -99,9 +92,12 @@ static struct mainloop describe(const struct gemm_problem *problem,
         16,
         bits,
         registers,
-        .consumer_registers = registers > EQUAL_REGISTERS - OTHER_REGISTERS ? 208 : 0,
-        .stage_seconds = overlap_seconds(mma, dequant),
-        .stage_latency = tile.k * costs->hopper_dequant_latency,
+        .consumer_registers =
+            config->threads == THREE_WARPGROUPS && registers > EQUAL_REGISTERS - OTHER_REGISTERS
+                ? 208
+                : 0,
+        .stage_seconds = mma + dequant,
+        .stage_latency = tile.k * costs->hopper_dequant_latency + mma,
     };
 }
 

@@ -18,7 +18,7 @@ enum {
 
     MAX_GROUPS = 2047,
     GROUP_BYTES = 8,          /* in the table of kernels/gemm/ragged_scheduler.cuh */
-    MOST_GATHERED_ROWS = 128, /* the producer has a register for every fourth */
+    MOST_GATHERED_ROWS = 128, /* for each warp, which has a register for every fourth */
 };
 
 static const char *const schedule_names[] = {"one_tile", "epilogue_warps", "cooperative",
@@ -104,6 +104,13 @@ static void divide_shared_memory(const struct gemm_problem *problem, const struc
     geometry->shared_bytes = max64(stages * stage + beside, staged) + stages * 2 * MBARRIER_BYTES;
 }
 
+/* All the warps that do not multiply gather A, but for those that are busy with the epilogue. */
+static int gathering_warps(const struct gemm_problem *problem, const struct tile_config *config) {
+    if (!can_gather_a(problem))
+        return 0;
+    return config->schedule == EPILOGUE_WARPS ? 1 : config->threads % WARPGROUP_THREADS > 0 ? 2 : 4;
+}
+
 /* Of ragged rows, each group that has any is taken to end in a tile that is half full. */
 static double likely_tiles(const struct gemm_problem *problem, const struct geometry *geometry) {
     if (problem->product->ragged_role != ROLE_M)
@@ -123,7 +130,8 @@ bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config
         (is_ragged &&
          (cluster > 1 || config->schedule == ONE_TILE || config->schedule == PINGPONG)) ||
         (can_gather_a(problem) &&
-         (loop->tile.m > MOST_GATHERED_ROWS || loop->consumer_registers > 208)))
+         (config->schedule == PINGPONG ||
+          loop->tile.m > MOST_GATHERED_ROWS * gathering_warps(problem, config))))
         return false;
 
     *geometry = (struct geometry){
@@ -209,9 +217,12 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
                          (box_bytes(problem, loop, ACCESS_LHS, loaded) +
                           box_bytes(problem, loop, ACCESS_RHS, loaded));
 
-    double tile_seconds =
-        iterations * fmax(loop->stage_seconds, fill_seconds(problem, loop, ACCESS_LHS, tile) +
-                                                   fill_seconds(problem, loop, ACCESS_RHS, tile));
+    double fill = fill_seconds(problem, loop, ACCESS_LHS, tile) +
+                  fill_seconds(problem, loop, ACCESS_RHS, tile);
+    if (can_gather_a(problem))
+        fill = fmax(fill, (double)operand_bytes(loop, tile, ACCESS_LHS) /
+                              (gathering_warps(problem, config) * costs->hopper_gather_rate));
+    double tile_seconds = iterations * fmax(loop->stage_seconds, fill);
 
     counters.block_seconds = iterations * loop->stage_latency;
 
@@ -279,13 +290,14 @@ void hopper_print(struct kernel *member, const struct gemm_problem *problem,
         "static constexpr int rows = %d, columns = %d, depth = %d, b_matrices = %d;\n"
         "static constexpr int tail_columns = %d, subtile_columns = %d, consumer_registers = %d;\n"
         "static constexpr int stages = %d, threads = %d, cluster = %d, persistent_blocks = %d;\n"
-        "static constexpr int groups = %" PRId64 ";\n"
-        "static constexpr bool stores_from_registers = %d, loads_a = %d, gathers_a = %d;\n%s",
+        "static constexpr int groups = %" PRId64 ", gathering_warps = %d;\n"
+        "static constexpr bool stores_from_registers = %d, loads_a = %d;\n%s",
         type_name(staged_type(problem, config)), loop->name, geometry->tile.m, geometry->tile.n,
         geometry->tile.k, loop->b_matrices, tail_columns, subtile_columns(problem, config),
         loop->consumer_registers, geometry->stages, geometry->threads, geometry->cluster,
-        geometry->persistent_blocks, problem->groups, is_pingpong && stores_from_registers(problem),
-        !gathers && tma_can_load_buffers(member, problem), gathers, constants);
+        geometry->persistent_blocks, problem->groups, gathering_warps(problem, config),
+        is_pingpong && stores_from_registers(problem),
+        !gathers && tma_can_load_buffers(member, problem), constants);
 
     text_printf(&member->body,
                 "};\n__forceinline__ void run(u32 block, const tensor_map *maps) const {\n"

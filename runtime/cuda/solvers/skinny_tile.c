@@ -14,6 +14,16 @@ enum {
     L1_BYTES = 160 << 10, /* that stay cached while B streams past */
 };
 
+/* True if kernels/gemm/dequantize.cuh can decode B's vectors. That changes the order of the sums,
+ * so it must not depend on the buffers' alignment. */
+static bool dequantises(const struct gemm_problem *problem, struct quantised *weights) {
+    const struct gemm_operand *b = &problem->operands[ACCESS_RHS];
+
+    return type_bits(problem->element) == 16 && b->along == ROLE_K && b->usual_vector >= 16 &&
+           problem->k > (int64_t)LANES_ALONG_K * b->usual_vector &&
+           match_narrow_weights(problem->product, ACCESS_RHS, weights);
+}
+
 /* The registers in which a lane holds one chunk of an operand. */
 static double chunk_registers(const struct gemm_problem *problem, const struct geometry *geometry,
                               int index) {
@@ -21,6 +31,10 @@ static double chunk_registers(const struct gemm_problem *problem, const struct g
     int lines = index == ACCESS_RHS ? geometry->fragment.n : geometry->fragment.m;
     int64_t bytes = max64(operand->usual_vector == 1 ? 4 : 1, type_bytes(problem->element));
 
+    struct quantised weights;
+    if (index == ACCESS_RHS && dequantises(problem, &weights))
+        return lines * operand->count *
+               (geometry->fragment.k * type_bits(weights.stored) / 32.0 + 1);
     return (double)(bytes * lines * operand->count * geometry->fragment.k) / 4;
 }
 
@@ -99,9 +113,14 @@ struct counters skinny_tile_count(const struct gemm_problem *problem,
         .block_seconds = iterations * costs->dram_latency,
     };
 
+    /* Decoding packed pairs costs no more than the conversion that every prologue ends in. */
+    struct gemm_problem counted = *problem;
+    if (dequantises(problem, &(struct quantised){0}))
+        counted.operands[ACCESS_RHS].operations = 0;
+
     count_operand(&counters, problem, ACCESS_LHS, loads_of_a(problem, geometry) * rows * k,
                   tile.k / geometry->warps.k);
-    count_operand(&counters, problem, ACCESS_RHS, columns * k,
+    count_operand(&counters, &counted, ACCESS_RHS, columns * k,
                   problem->operands[ACCESS_RHS].along == ROLE_K ? tile.k : tile.n);
     count_operand(&counters, problem, ACCESS_RESULT, rows * columns, tile.n);
     return counters;
@@ -109,7 +128,20 @@ struct counters skinny_tile_count(const struct gemm_problem *problem,
 
 void skinny_tile_print(struct kernel *member, const struct gemm_problem *problem,
                        const struct geometry *geometry, bool streams_rhs) {
-    print_product(member, problem, streams_rhs);
+    struct quantised weights;
+    int in_word = dequantises(problem, &weights) ? 32 / type_bits(weights.stored) : 2;
+    bool decodes = in_word > 2 && problem->operands[ACCESS_RHS].vector >= in_word;
+
+    print_sizes(member, problem);
+    print_operand(member, problem, ACCESS_LHS, false);
+    if (decodes)
+        print_quantised_rhs(member, problem, &weights, streams_rhs);
+    else
+        print_operand(member, problem, ACCESS_RHS, streams_rhs);
+    print_result(member, problem);
+
+    text_printf(&member->body, "static constexpr int interleaves_lhs = %d, interleaves_rhs = %d;\n",
+                in_word, decodes ? 2 : in_word);
     text_printf(&member->body, "using config = skinny_config<%d, %d, %d, %d, %d, %d>;\n",
                 geometry->tile.m, geometry->fragment.n / 2, geometry->fragment.k,
                 chunk_count(geometry), geometry->warps.n, geometry->warps.k);

@@ -27,12 +27,16 @@ struct cuda_solver {
     const struct library_hooks *library; /* NULL if the step is only a generated kernel */
 };
 
-extern const struct cuda_solver cublaslt_solver, mxfp8_solver, trsm_solver;
+extern const struct cuda_solver cublaslt_solver, mxfp8_solver, cublaslt_blocks_solver, trsm_solver;
 extern const struct cuda_solver tiled_solver, rows_solver, columns_solver, map_solver,
     indexed_solver;
 extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
 extern const struct cuda_solver chain_solver, attention_solver;
 extern const struct cuda_solver scatter_solver, scan_solver, sort_solver;
+
+/* The estimate for one call of cuBLASLt. */
+double cublaslt_call_seconds(const struct thunk *thunk, const struct gemm *gemm,
+                             const struct target *target);
 
 /* These write the fallback for a contraction, and the kernel that fills in a batched trsm's
  * pointers. */

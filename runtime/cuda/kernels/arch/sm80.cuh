@@ -48,6 +48,29 @@ inline float exp2_approx(float a) {
 
 // ---- The rest need sm_80 ----
 
+// Each of the selector's lowest four hexadecimal digits picks one of the eight bytes.
+inline unsigned permute_bytes(unsigned low, unsigned high, unsigned selector) {
+    unsigned word;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(selector));
+    return word;
+}
+
+// (word & mask) ^ bits. For two constants, the compiler would use two instructions.
+inline unsigned and_xor(unsigned word, unsigned mask, unsigned bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(bits));
+    return word;
+}
+
+// Each word is a pair of 16-bit floats.
+template <bool IsBf16>
+unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
+    if constexpr (IsBf16)
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    else
+        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
 inline float greater_or_nan(float a, float b) {
     float greater;
     asm("max.NaN.f32 %0, %1, %2;" : "=f"(greater) : "f"(a), "f"(b));

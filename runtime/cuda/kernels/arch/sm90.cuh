@@ -132,39 +132,6 @@ void setmaxnreg_increase() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-// ---- Pairs of 16-bit floats ----
-
-// Each of the selector's lowest four hexadecimal digits picks one of the eight bytes.
-inline unsigned permute_bytes(unsigned low, unsigned high, unsigned selector) {
-    unsigned word;
-    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(selector));
-    return word;
-}
-
-// (word & mask) ^ bits. For two constants, the compiler would use two instructions.
-inline unsigned and_xor(unsigned word, unsigned mask, unsigned bits) {
-    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(bits));
-    return word;
-}
-
-template <bool IsBf16>
-unsigned subtract_pairs(unsigned a, unsigned b) {
-    if constexpr (IsBf16)
-        asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else
-        asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    return a;
-}
-
-template <bool IsBf16>
-unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
-    if constexpr (IsBf16)
-        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-    else
-        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-    return a;
-}
-
 // ---- wgmma: a warpgroup multiplies 64 rows by up to 256 columns over 32 bytes of k ----
 
 // Each warp has 16 rows, in the layout of mma.sync's accumulators.

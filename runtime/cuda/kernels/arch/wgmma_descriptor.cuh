@@ -5,11 +5,6 @@
 #include "arch/sm90.cuh"
 #include "common/types.cuh"
 
-template <class Element>
-constexpr bool is_bf16 = false;
-template <>
-constexpr bool is_bf16<bf16> = true;
-
 // A descriptor counts in units of 16 bytes, and keeps 18 bits of an address.
 inline u32 descriptor_address(const void *first, u32 offset = 0) {
     return (shared_address(first) + offset) % (1 << 18) / 16;

@@ -55,6 +55,11 @@ struct bf16 {
     u16 bits;
 };
 
+template <class Element>
+constexpr bool is_bf16 = false;
+template <>
+constexpr bool is_bf16<bf16> = true;
+
 enum class specials {
     ieee,          // infinities and NaNs at the top exponent
     finite,        // no infinity; all ones is NaN

@@ -2,26 +2,26 @@
 // are too few and too irregular for TMA, so each warp loads its own, well ahead of their use.
 //
 // `Scales` is what codegen/product_source.c prints for an operand: a struct that `p.load` fills for
-// one line and one k, and whose `values` are then `count` floats.
+// one line and one k, and whose `terms` are then `term_count` floats.
 #pragma once
 
 #include "gemm/product.cuh"
 
-// The four lanes of a quad have the same `Lines` lines, which are `LineStep` apart. A stage has
+// The four lanes of a quad have the same `Lines` lines, which are 8 apart. A stage has
 // `Blocks` blocks of k. Each lane loads every fourth block, one round before the quad needs it.
-template <class Scales, int Lines, int LineStep, int Blocks, int Depth>
+template <class Scales, int Lines, int Blocks, int Depth>
 struct block_scales {
     static constexpr int each = divide_up(Blocks, 4), round_stages = 4 * each / Blocks;
 
     Scales loaded[Lines][each];
-    float held[Lines][each][Scales::count];
+    float held[Lines][each][Scales::term_count];
 
     // A position past the end loads the last scale again, which needs no branch.
     template <class P, class Index>
     __forceinline__ void load(const P &p, Index batch, span<Index> lines, span<Index> k, u32 step) {
 #pragma unroll
         for (int i = 0; i < Lines * each; i++) {
-            Index line = lines.start + i / each * LineStep;
+            Index line = lines.start + i / each * 8;
             Index place =
                 k.start + step * Depth + (i % each * 4 + threadIdx.x % 4) * (Depth / Blocks);
 
@@ -39,7 +39,7 @@ struct block_scales {
 
 #pragma unroll
         for (int i = 0; i < Lines * each; i++)
-            loaded[i / each][i % each].values(held[i / each][i % each]);
+            loaded[i / each][i % each].terms(held[i / each][i % each]);
         load(p, batch, lines, k, step + round_stages);
     }
 

@@ -69,24 +69,31 @@ struct contraction {
         return base<typename P::rhs>(at) + P::rhs::n(nest, n) + P::rhs::k(nest, k);
     }
 
-    // MXFP8's scales are in cuBLASLt's layout, in which a tile of 512 bytes covers 128 lines by 128
+    // The scales are in cuBLASLt's layouts. Of MXFP8's, a tile of 512 bytes covers 128 lines by 128
     // of k.
-    template <class Stored>
-    sum_type block_scaled(sum_type value, const Stored *scales, index line, index k) const {
-        if constexpr (P::has_block_scales) {
+    template <bool IsSquare, class Stored>
+    sum_type block_scaled(sum_type value, const Stored *scales, index lines, index line,
+                          index k) const {
+        if constexpr (P::has_mx_scales) {
             offset tile = offset(line / 128) * ((size.k + 127) / 128) + k / 128;
             return value * fetch<false>(scales, tile * 512 + line % 32 * 16 + line % 128 / 32 * 4 +
                                                     k % 128 / 32);
+        } else if constexpr (P::has_block_scales) {
+            offset blocks = (size.k + 511) / 512 * 4;
+            return value * fetch<false>(scales, IsSquare ? line / 128 * blocks + k / 128
+                                                         : offset(k / 128) * lines + line);
         }
         return value;
     }
 
     sum_type lhs_at(place at, index m, index k) const {
-        return block_scaled(fetch<P::conjugate_lhs>(lhs, lhs_offset(at, m, k)), lhs_scale, m, k);
+        return block_scaled<false>(fetch<P::conjugate_lhs>(lhs, lhs_offset(at, m, k)), lhs_scale,
+                                   size.m, m, k);
     }
 
     sum_type rhs_at(place at, index n, index k) const {
-        return block_scaled(fetch<P::conjugate_rhs>(rhs, rhs_offset(at, n, k)), rhs_scale, n, k);
+        return block_scaled<P::has_square_blocks>(
+            fetch<P::conjugate_rhs>(rhs, rhs_offset(at, n, k)), rhs_scale, size.n, n, k);
     }
 
     static void add_product(sum_type &sum, sum_type a, sum_type b) {

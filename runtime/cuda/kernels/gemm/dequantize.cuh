@@ -3,7 +3,6 @@
 #pragma once
 
 #include "arch/mma.cuh"
-#include "arch/wgmma_descriptor.cuh"
 #include "common/memory.cuh"
 
 template <class Stored>
@@ -12,6 +11,12 @@ template <>
 constexpr bool has_sign<s4> = true;
 template <>
 constexpr bool has_sign<s8> = true;
+
+// sm_80 has no subtraction of bf16, so this multiplies by -1.
+template <bool IsBf16>
+u32 subtract_pairs(u32 a, u32 b) {
+    return fma_pairs<IsBf16>(b, IsBf16 ? 0xbf80bf80 : 0xbc00bc00, a);
+}
 
 // `pair` takes a word with one weight at the bottom of each half, among other bits. It returns the
 // two weights plus `offset`, exactly.
@@ -81,3 +86,20 @@ struct dequantizer {
                    : pair;
     }
 };
+
+// Dequantises a vector that lies along k. The weights come out in the order that is cheapest, in
+// which each word's second half is interleaved with its first: 0, 4, 1, 5, 2, 6, 3, 7 for 4 bits.
+template <class Scales, class Half, int N>
+__forceinline__ pack<Half, N> dequantize_interleaved(const packed<typename Scales::stored, N> &held,
+                                                     const float *terms) {
+    constexpr int bits = bits_of<typename Scales::stored>, in_word = 16 / bits;
+    dequantizer<Scales, Half> dequantize = {terms[0], terms[1], terms[2]};
+    u32 pairs[N / 2];
+    pack<Half, N> values;
+
+#pragma unroll
+    for (int i = 0; i < N / 2; i++)
+        pairs[i] = dequantize(held.words.items[i / in_word] >> i % in_word * bits);
+    memcpy(&values, pairs, sizeof values);
+    return values;
+}

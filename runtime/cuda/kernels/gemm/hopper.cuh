@@ -59,7 +59,7 @@ __forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps) 
         if constexpr (moves_registers)
             setmaxnreg_decrease<3 * 168 - 2 * consumer_registers>();
 
-        if (P::config::gathers_a ? warp == producer_warp : threadIdx.x == 32 * producer_warp)
+        if (threadIdx.x - 32 * producer_warp < greater(1, 32 * P::config::gathering_warps))
             produce_tiles(loop, tiles);
         if (P::rhs::is_streamed && threadIdx.x == 32 * (producer_warp + 1))
             loop.load_weights_early(tiles.first_tile());

@@ -26,7 +26,7 @@ struct dequant_mainloop
     static constexpr int block_slices = P::config::block_depth / slice_depth;
 
     using accumulators = wgmma_accumulators<float, rows>[MmasM];
-    using scales = block_scales<terms, 2, 8, slices / block_slices, depth>;
+    using scales = block_scales<terms, 2, slices / block_slices, depth>;
     using dequantizers = dequantizer<terms, element>[2];
 
     // What a lane needs of two columns for one slice: a word for each register of their fragments.
@@ -73,8 +73,8 @@ struct dequant_mainloop
         for (int i = 0; i < 2; i++) {
             const float *own = all.own(i, block);
             auto term = [&](int place) {
-                return scales::share(is_second ? own[terms::count - 3 + place] : own[place], step,
-                                     block);
+                return scales::share(is_second ? own[terms::term_count - 3 + place] : own[place],
+                                     step, block);
             };
 
             if constexpr (terms::has_scale)

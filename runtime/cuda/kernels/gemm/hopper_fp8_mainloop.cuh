@@ -12,26 +12,23 @@ constexpr bool is_e5m2 = false;
 template <>
 constexpr bool is_e5m2<f8e5m2> = true;
 
-// A has a scale for each row, and B one for each `scaled_columns` columns.
+// A has a scale for each row. Each B has one for all the columns of a tile.
 template <class P, int MmasM>
 struct fp8_mainloop : tma_pipeline<P, typename P::rhs_scales::stored, true, P::config::rows / 16> {
     using pipeline = typename fp8_mainloop::tma_pipeline;
     using index = typename P::index_type;
 
-    static constexpr int columns = P::config::columns, all_columns = P::dots * columns;
-    static constexpr int wgmma_n = all_columns < 128 ? all_columns : 128;
-    static constexpr int scaled_columns = columns < 128 ? columns : 128, depth = pipeline::depth;
+    static constexpr int columns = P::config::columns, wgmma_n = P::dots * columns;
+    static constexpr int depth = pipeline::depth;
 
-    using accumulators = wgmma_accumulators<float, all_columns>[MmasM];
-    using row_scales = block_scales<typename P::lhs_scales, 2, 8, 1, depth>;
-    using column_scales =
-        block_scales<typename P::rhs_scales, columns / scaled_columns, scaled_columns, 1, depth>;
+    using accumulators = wgmma_accumulators<float, wgmma_n>[MmasM];
+    using row_scales = block_scales<typename P::lhs_scales, 2, 1, depth>;
+    using column_scales = block_scales<typename P::rhs_scales, 1, 1, depth>;
 
-    __forceinline__ void start(wgmma_accumulators<float, wgmma_n> &sums, u32 top,
-                               int first_column) const {
+    // `top` is the warpgroup's first row in the tile.
+    __forceinline__ void start(wgmma_accumulators<float, wgmma_n> &sums, u32 top) const {
         auto &stage = this->buffers[this->slot()];
-        u32 a = descriptor_address(stage.a, top * depth);
-        u32 b = descriptor_address(stage.b, first_column * depth);
+        u32 a = descriptor_address(stage.a, top * depth), b = descriptor_address(stage.b);
 
         fence_accumulators<wgmma_n>(sums);
         wgmma_fence();
@@ -44,44 +41,6 @@ struct fp8_mainloop : tma_pipeline<P, typename P::rhs_scales::stored, true, P::c
         wgmma_commit();
     }
 
-    // Multiplies the stage by the columns from `First` on, counted through both Bs of a gated GEMM.
-    // `prepare_next` runs during the stage's last wgmmas, so that only the promotion lies between
-    // those and the next ones.
-    template <int First, class Then>
-    __forceinline__ void multiply(accumulators &totals, const row_scales &of_rows,
-                                  const column_scales &of_columns, u32 top, u32 step,
-                                  Then prepare_next) {
-        constexpr bool is_last = First + wgmma_n == all_columns;
-        wgmma_accumulators<float, wgmma_n> sums;
-        float scales[wgmma_n / scaled_columns][2];
-        start(sums, top, First);
-
-#pragma unroll
-        for (int i = 0; i < wgmma_n / scaled_columns * 2; i++) {
-            int column = First + i / 2 * scaled_columns;
-            float own = of_columns.own(column % columns / scaled_columns, 0)[column / columns];
-            scales[i / 2][i % 2] = row_scales::share(of_rows.own(i % 2, 0)[0] * own, step, 0);
-        }
-
-        if constexpr (is_last)
-            prepare_next();
-        wgmma_wait<0>();
-        fence_accumulators<wgmma_n>(sums);
-        if constexpr (is_last)
-            this->barriers.template release<pipeline::cluster>(this->iteration);
-
-#pragma unroll
-        for (int i = 0; i < wgmma_n / 2; i++) {
-            float &total = totals[0][First / 8 + i / 4][i % 4];
-            total = fma(sums[i / 4][i % 4], scales[2 * i / scaled_columns][i % 4 / 2], total);
-        }
-
-        // Otherwise the compiler would promote later, and need registers for two sets of sums.
-        fence_accumulators<all_columns>(totals[0]);
-        if constexpr (!is_last)
-            multiply<First + wgmma_n>(totals, of_rows, of_columns, top, step, prepare_next);
-    }
-
     __forceinline__ void consume(accumulators &totals, typename pipeline::place tile) {
         span<index> rows = {tile.rows.start + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4,
                             tile.rows.end};
@@ -89,23 +48,43 @@ struct fp8_mainloop : tma_pipeline<P, typename P::rhs_scales::stored, true, P::c
         row_scales of_rows;
         column_scales of_columns;
 
-        pipeline::clear(totals);
-        if (this->passes_over(tile, top))
-            return;
-
-        of_rows.load(this->p, tile.batch, rows, tile.k, 0);
-        of_columns.load(this->p, tile.batch, tile.columns, tile.k, 0);
-
         auto prepare = [&](u32 step, u32 ahead) {
             of_rows.advance(this->p, tile.batch, rows, tile.k, step);
             of_columns.advance(this->p, tile.batch, tile.columns, tile.k, step);
             if (step < steps)
                 this->await_stage(ahead);
         };
+
+        pipeline::clear(totals);
+        if (this->passes_over(tile, top))
+            return;
+
+        of_rows.load(this->p, tile.batch, rows, tile.k, 0);
+        of_columns.load(this->p, tile.batch, tile.columns, tile.k, 0);
         prepare(0, 0);
 
 #pragma unroll 1
-        for (u32 step = 0; step < steps; step++, this->iteration++)
-            multiply<0>(totals, of_rows, of_columns, top, step, [&] { prepare(step + 1, 1); });
+        for (u32 step = 0; step < steps; step++, this->iteration++) {
+            wgmma_accumulators<float, wgmma_n> sums;
+            float scales[P::dots][2];
+            start(sums, top);
+
+            // Only the promotion is left to lie between these wgmmas and the next.
+#pragma unroll
+            for (int i = 0; i < 2 * P::dots; i++)
+                scales[i / 2][i % 2] = row_scales::share(
+                    of_rows.own(i % 2, 0)[0] * of_columns.own(0, 0)[i / 2], step, 0);
+            prepare(step + 1, 1);
+
+            wgmma_wait<0>();
+            fence_accumulators<wgmma_n>(sums);
+            this->barriers.template release<pipeline::cluster>(this->iteration);
+
+#pragma unroll
+            for (int i = 0; i < wgmma_n / 2; i++) {
+                float &total = totals[0][i / 4][i % 4];
+                total = fma(sums[i / 4][i % 4], scales[2 * i / columns][i % 4 / 2], total);
+            }
+        }
     }
 };

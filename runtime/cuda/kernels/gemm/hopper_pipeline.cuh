@@ -1,6 +1,6 @@
 // The multistage pipeline of the Hopper GEMM, and its producer: one thread that fills the stages in
-// shared memory by TMA, or a warp if A's rows are gathered. A main loop derives from this and adds
-// the consumers' side.
+// shared memory by TMA, or some warps if A's rows are gathered. A main loop derives from this and
+// adds the consumers' side.
 #pragma once
 
 #include "arch/stage_ring.cuh"
@@ -49,7 +49,7 @@ struct tma_pipeline {
 
     // All threads call this.
     void init() const {
-        barriers.init(1 + 32 * config::gathers_a, cluster * stage_readers);
+        barriers.init(1 + 32 * config::gathering_warps, cluster * stage_readers);
         __syncthreads();
         cluster_sync<cluster>();
     }
@@ -109,25 +109,27 @@ struct tma_pipeline {
                 origin_of(tile, step, p.rhs_matrix(tile.batch)));
     }
 
-    // TMA cannot gather, so the warp copies A by cp.async. Eight lanes share a row of a box.
+    // TMA cannot gather, so whole warps copy A by cp.async. Eight lanes share a row of a box.
     template <int Columns>
     __forceinline__ void produce_gathered(place tile) {
         constexpr int vector = 16 / sizeof(a_element), width = 8 * vector;
-        u32 top = threadIdx.x % 32 / 8, piece = threadIdx.x % 8;
+        constexpr int threads = 32 * config::gathering_warps, together = threads / 8;
+        constexpr int turns = divide_up(rows, together);
+        u32 top = threadIdx.x % threads / 8, piece = threadIdx.x % 8;
         auto *first = p.gathered_row(tile.batch, lesser(tile.rows.start, tile.rows.end - 1));
-        s32 starts[rows / 4]; // in vectors from the first row
+        s32 starts[turns]; // in vectors from the first row
 
 #pragma unroll
-        for (int i = 0; i < rows / 4; i++) {
-            auto row =
-                lesser<typename P::index_type>(tile.rows.start + top + 4 * i, tile.rows.end - 1);
+        for (int i = 0; i < turns; i++) {
+            auto row = lesser<typename P::index_type>(tile.rows.start + top + together * i,
+                                                      tile.rows.end - 1);
             starts[i] = s32((p.gathered_row(tile.batch, row) - first) / vector);
         }
 
 #pragma unroll 1
         for (u32 step = 0; step < iterations_of(tile); step++, iteration++) {
             barriers.await_empty(iteration);
-            if (threadIdx.x % 32 == 0)
+            if (threadIdx.x % threads == 0)
                 load_b<Columns>(tile, step, slot());
 
 #pragma unroll
@@ -137,9 +139,12 @@ struct tma_pipeline {
                 u8 *to = buffers[slot()].a + (box * rows + top) * swizzle_bytes;
 
 #pragma unroll
-                for (int i = 0; i < rows / 4; i++)
-                    cp_async<16>(to + 4 * i * swizzle_bytes + 16 * (piece ^ top ^ i % 2 * 4),
-                                 from + starts[i], k < tile.k.end);
+                for (int i = 0; i < turns; i++) {
+                    if (rows >= together || top < rows)
+                        cp_async<16>(to + together * i * swizzle_bytes +
+                                         16 * (piece ^ (top + together * i) % 8),
+                                     from + starts[i], k < tile.k.end);
+                }
             }
             barriers.full[slot()].arrive_after_cp_async();
         }
@@ -147,7 +152,7 @@ struct tma_pipeline {
 
     template <int Columns = config::columns>
     __forceinline__ void produce(place tile, u32 first_step = 0) {
-        if constexpr (config::gathers_a) {
+        if constexpr (config::gathering_warps > 0) {
             produce_gathered<Columns>(tile);
         } else {
 #pragma unroll 1
@@ -186,7 +191,7 @@ struct tma_pipeline {
     // wgmma is sure to see what cp.async has written only after a proxy fence.
     __forceinline__ void await_stage(u32 ahead = 0) const {
         barriers.await_full(iteration + ahead);
-        if constexpr (config::gathers_a)
+        if constexpr (config::gathering_warps > 0)
             fence_proxy_async();
     }
 

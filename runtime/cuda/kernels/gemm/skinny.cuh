@@ -5,10 +5,13 @@
 #pragma once
 
 #include "arch/mma.cuh"
+#include "gemm/dequantize.cuh"
 #include "gemm/epilogue.cuh"
 
 // A lane's `Lines` by `Run` elements of an operand. `IsWhole` says that k never ends inside a run.
-template <class Operand, int Lines, int Run, bool IsWhole>
+// The two halves of every `Interleaved` elements are interleaved, to match the order in which
+// quantised weights are decoded. With 2, that changes nothing.
+template <class Operand, int Lines, int Run, bool IsWhole, int Interleaved>
 struct register_tile {
     using element = typename Operand::type;
 
@@ -31,6 +34,20 @@ struct register_tile {
         }
     }
 
+    template <class Fragments, class Runs>
+    __forceinline__ static void interleave(Fragments &out, const Runs &runs) {
+        u32 words[sizeof runs / 4], mixed[sizeof runs / 4];
+        memcpy(words, runs, sizeof words);
+
+#pragma unroll
+        for (int i = 0; i < sizeof words / 4; i++) {
+            int low = i - i % (Interleaved / 2) + i % (Interleaved / 2) / 2;
+            mixed[i] =
+                permute_bytes(words[low], words[low + Interleaved / 4], i % 2 ? 0x7632 : 0x5410);
+        }
+        memcpy(out, mixed, sizeof out);
+    }
+
     // Runs the prologue, and arranges the values as MMA fragments. Positions past k are zero.
     template <class Index>
     __forceinline__ void to_fragments(line_fragment (&out)[Operand::count][Lines][fragments],
@@ -50,7 +67,10 @@ struct register_tile {
                        &values[j / tall].items[j % tall], deep * sizeof(element));
         }
 
-        memcpy(out, runs, sizeof out);
+        if constexpr (Interleaved > 2)
+            interleave(out, runs);
+        else
+            memcpy(out, runs, sizeof out);
     }
 };
 
@@ -71,8 +91,8 @@ struct skinny_tile {
     // alternates between two sets of them.
     static constexpr int sets = P::dots * Tiles * row_tiles == 1 ? 2 : 1;
 
-    using lhs_tile = register_tile<typename P::lhs, row_tiles, Run, is_whole>;
-    using rhs_tile = register_tile<typename P::rhs, 2 * Tiles, Run, is_whole>;
+    using lhs_tile = register_tile<typename P::lhs, row_tiles, Run, is_whole, P::interleaves_lhs>;
+    using rhs_tile = register_tile<typename P::rhs, 2 * Tiles, Run, is_whole, P::interleaves_rhs>;
     using all_sums = sum_type[sets][P::dots][Tiles][row_tiles][4];
 
     index batch, left;

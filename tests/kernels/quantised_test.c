@@ -188,7 +188,7 @@ static dotrt_program *scaled_dot(int columns, int column_blocks) {
 
 /* Two helper steps lay out the scales. */
 KERNEL_TEST(quantised, cublaslt_takes_scales_of_squares_and_of_columns) {
-    dotrt_plan_options options = {.solver = "cublaslt"};
+    dotrt_plan_options options = {.solver = "cublaslt_blocks"};
 
     require_hopper(device);
     expect_optimised(device, scaled_dot(256, 2), options, "products", "prologues=2", 3);

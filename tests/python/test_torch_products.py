@@ -154,3 +154,29 @@ def test_grouped_mm_has_one_program_for_any_routing(device):
         parts = zip(a.double().split(sizes), b.double(), strict=True)
         assert_exact_and_inside(actual, torch.cat([x @ w for x, w in parts]))
     assert len(dotrt.torch_report().graphs) == 1
+
+
+def mixture(x, picks, gate_up, down, grouped_mm):
+    picks, order = picks.flatten().sort(stable=True)
+    ends = (picks[:, None] == torch.arange(len(down), device=x.device)).sum(0).cumsum(0).int()
+    gate, up = grouped_mm(x[order // 2], gate_up.mT, ends).chunk(2, -1)
+    rows = grouped_mm(gate.sign() * up.clamp(-2, 2), down.mT, ends)
+    return torch.zeros_like(rows).index_copy(0, order, rows).view(len(x), 2, -1).sum(1)
+
+
+def test_a_mixture_of_experts_gates_in_its_product_and_unsorts_in_its_sum(device):
+    def by_rows(a, b, ends):
+        experts = torch.bucketize(torch.arange(len(a), device=device), ends, right=True)
+        return (a[:, None] @ b[experts])[:, 0]
+
+    shapes = [(37, 16), (5, 32, 16), (5, 16, 16)]
+    x, gate_up, down = (whole(*shape, dtype=torch.bfloat16, device=device) for shape in shapes)
+    picks = torch.randint(4, (37, 2), device=device)
+
+    actual = compiled(mixture)(x, picks, gate_up, down, torch._grouped_mm)
+    exact = mixture(x.double(), picks, gate_up.double(), down.double(), by_rows)
+    assert_exact_and_inside(actual, exact)
+
+    plan = dotrt.torch_report().graphs[0].programs[0].explain(target="cuda")
+    assert "1 epilogues" in plan, plan
+    assert "scan by" not in plan, plan

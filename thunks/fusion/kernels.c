@@ -13,7 +13,31 @@ static double guarded_seconds(const struct planner *planner, const struct thunk 
     return (1 + target->kernel_margin) * fused->seconds + (is_lone ? lone : 0);
 }
 
+/* A library can multiply bare fp8 operands without widening them. */
+bool keeps_weights_narrow(const struct planner *planner, const struct thunk *fused) {
+    if (fused->kind != THUNK_PRODUCT)
+        return false;
+
+    const struct node *nodes = fused->expression.nodes.items;
+    const int *operands = nodes[product_dots(fused).nodes[0]].operands;
+    const struct solver *solver = cached_estimate(planner, fused).solver;
+
+    return solver && solver->keeps_weights_narrow &&
+           !(type_is_fp8(nodes[operands[ACCESS_LHS]].type) &&
+             type_is_fp8(nodes[operands[ACCESS_RHS]].type));
+}
+
+/* True if undoing the fusion would write dequantised weights. Undoing an epilogue does not. */
+static bool must_stay(const struct planner *planner, const struct thunk *fused) {
+    const struct thunk *unfused = fused->unfused;
+
+    return (unfused->members.count == 1 || unfused->members.items[0]->kind == THUNK_EXPRESSION) &&
+           keeps_weights_narrow(planner, fused);
+}
+
 double best_seconds(const struct planner *planner, const struct thunk *thunk) {
+    if (thunk->unfused && must_stay(planner, thunk))
+        return thunk->seconds;
     if (thunk->unfused)
         return fmin(guarded_seconds(planner, thunk, false), thunk->unfused->seconds);
 
@@ -105,11 +129,6 @@ struct thunk *finished_copy(struct arena *arena, const struct thunk *expression)
 /* The tuner times both forms only if their estimates are within this factor of each other. */
 static const double furthest_behind = 2;
 
-bool keeps_weights_narrow(const struct planner *planner, const struct thunk *fused) {
-    const struct solver *solver = cached_estimate(planner, fused).solver;
-    return solver && solver->keeps_weights_narrow;
-}
-
 static bool is_forced(const struct planner *planner, const struct thunk *fused) {
     return planner->forced && is_forced_solver(planner, cached_estimate(planner, fused).solver);
 }
@@ -124,7 +143,7 @@ static bool stays_fused(const struct planner *planner, const struct thunk *fused
     struct tuning *tuning = planner->plan->tuning;
     double own = guarded_seconds(planner, fused, is_lone(planner, fused));
     double apart = fused->unfused->seconds;
-    if (fused->kind == THUNK_PRODUCT && keeps_weights_narrow(planner, fused))
+    if (must_stay(planner, fused))
         return true;
     if (!tuning || planner->forced)
         return own < apart || is_forced(planner, fused);

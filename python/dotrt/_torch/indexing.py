@@ -14,7 +14,7 @@ from ..errors import UnsupportedError
 from .checks import INDEX
 from .operators import Tensor, extremes, from_start, translates
 from .symbols import Shape, Size, Symbolic
-from .writer import Number, Operand, Value, Writer
+from .writer import Number, Operand, Positions, Value, Writer, is_integer
 
 Indices = dict[int, Value]  # an array of indices for each of some dimensions
 
@@ -36,6 +36,8 @@ def _checked(w: Writer, index: Value, size: Size) -> Value:
 
 
 def _wrapped(w: Writer, index: Value, size: Size) -> Value:
+    if index.origin == Positions():
+        return index
     return w.select(w.compare("LT", index, 0), w.map("add", index, size), index)
 
 
@@ -175,9 +177,22 @@ def _is_uniform(updates: Operand, combiner: str) -> bool:
     return combiner == "assign" and (not isinstance(updates, Value) or updates.rank == 0)
 
 
+def _inverse(w: Writer, order: Value) -> Value:
+    """Undoing a sort replaces every slice. As a gather, that can fuse into what reads the result."""
+    places = w.emit("iota", [], torch.int32, order.shape, iota_dimension=0)
+    keys = {"inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0], "unique_indices": True}
+    return _scatter(w, places, w.reshape(order, (*order.shape, 1)), places, "assign", **keys)
+
+
 def _put(
     w: Writer, x: Value, indices: Indices, first: int, updates: Operand, combiner: str
 ) -> Value:
+    (dim, index), *others = indices.items()
+    is_whole = isinstance(updates, Value) and (updates.shape, updates.dtype) == (x.shape, x.dtype)
+    if combiner == "assign" and is_whole and not others and index.origin == Positions():
+        assert isinstance(updates, Value)
+        return _gather(w, updates, {dim: _inverse(w, index)}, dim)
+
     vectors, shape, windows = _selection(w, x, indices, first)
     if isinstance(updates, Value):
         while updates.rank > len(shape) and updates.shape[0] == 1:
@@ -399,7 +414,8 @@ def _sort(
     w: Writer, out: Tensor, x: Value, dim: int = -1, descending: bool = False, **_: Any
 ) -> tuple[Value, Value]:
     dim = _dimension(x, dim)
-    return _sorted(w, x, dim, descending, x.shape[dim])
+    values, order = _sorted(w, x, dim, descending, x.shape[dim])
+    return values, replace(order, origin=Positions()) if x.rank == 1 else order
 
 
 @translates("topk.default")
@@ -413,7 +429,10 @@ def _cumulative(reducer: str, w: Writer, out: Tensor, x: Value, dim: int, **_: A
     x = w.convert(x, out.dtype)
     if x.rank == 0:
         return x
-    return w.emit("cumulative", [x], x.dtype, x.shape, dimensions=[dim % x.rank], to_apply=reducer)
+
+    scan = w.emit("cumulative", [x], x.dtype, x.shape, dimensions=[dim % x.rank], to_apply=reducer)
+    is_counted = reducer == "add" and x.rank == 1 and is_integer(x.dtype) and x.dtype.itemsize >= 4
+    return replace(scan, origin=Positions(x)) if is_counted else scan
 
 
 translates("cumsum.default")(functools.partial(_cumulative, "add"))

@@ -10,7 +10,7 @@ import torch
 from ..errors import UnsupportedError
 from .operators import TRANSLATIONS, Tensor, translates
 from .symbols import Size
-from .writer import DType, Value, Writer
+from .writer import DType, Positions, Value, Writer
 
 _BLOCK = 128  # the rows or columns that share one of PyTorch's block-wise f32 scales
 
@@ -83,6 +83,9 @@ def _int8_product(w: Writer, out: Tensor, x: Value, weights: Value, scales: Valu
 
 
 def _group_sizes(w: Writer, ends: Value) -> Value:
+    if isinstance(ends.origin, Positions) and ends.origin.counts:
+        return ends.origin.counts
+
     operands = [ends, w.cast(0, ends.dtype, ())]
     starts = w.emit("pad", operands, ends.dtype, ends.shape, padding=[[1, -1, 0]])
     return w.map("subtract", ends, starts)

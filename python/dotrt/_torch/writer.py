@@ -38,6 +38,14 @@ class Value:
         return product(self.shape)
 
 
+@dataclass(frozen=True)
+class Positions:
+    """The origin of a vector of integers that stays true in any type of 32 bits or more. With
+    `counts` the vector is their running sum, and otherwise it is a permutation."""
+
+    counts: Value | None = None
+
+
 Operand = Value | Number
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -176,6 +184,9 @@ class Writer:
             return self._to_integer(x, dtype)
 
         converted = self.emit("convert", [x], dtype, x.shape)
+        if isinstance(x.origin, Positions) and dtype in (torch.int32, torch.int64):
+            return replace(converted, origin=x.origin)
+
         widens = x.dtype in _HALVES and dtype == torch.float32
         return replace(converted, narrow=x) if widens else converted
 

@@ -164,6 +164,6 @@ static bool offer(const struct solver *solver, const struct thunk *product, stru
 }
 
 const struct cuda_solver cublaslt_blocks_solver = {
-    {"cublaslt", THUNK_PRODUCT, .offer = offer},
+    {"cublaslt_blocks", THUNK_PRODUCT, .keeps_weights_narrow = true, .offer = offer},
     .library = &cublaslt_hooks,
 };

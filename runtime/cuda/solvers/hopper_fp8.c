@@ -95,7 +95,8 @@ static const struct family family = {"gemm/hopper.cuh",
                                      print};
 
 const struct family_solver fp8_solver = {
-    {{"fp8", THUNK_PRODUCT, configs, COUNT_OF(configs), .offer = offer_family},
+    {{"fp8", THUNK_PRODUCT, configs, COUNT_OF(configs), .keeps_weights_narrow = true,
+      .offer = offer_family},
      .write_kernel = hopper_write_kernel},
     &family,
 };

@@ -155,6 +155,8 @@ static int emit_product(struct rewrite *rewrite, const struct request *dot, int 
                    program_shape(emitter->program, operands[1])->type == DOTRT_F32;
 
     product.attributes.allows_fp8 =
+        dot->attributes.algorithm == ALGORITHM_UNSET &&
+        dot->attributes.precision != PRECISION_HIGHEST &&
         type_is_fp8(program_shape(emitter->program, dot->operands[0])->type) &&
         type_is_fp8(program_shape(emitter->program, dot->operands[1])->type);
     if (!rewrite->tensor_cores || rewrite->kernel_splits || !has_f32 ||

@@ -37,7 +37,8 @@ int emit_single_contraction(struct emitter *emitter, struct request dot) {
 
     int64_t smaller = min64(shape_elements(program_shape(emitter->program, dot.operands[0])),
                             shape_elements(program_shape(emitter->program, dot.operands[1])));
-    if (emitter->error || terms <= 1 || shape_elements(dot.shape) > 2 * smaller / terms || summed + dot.shape->rank > MAX_RANK)
+    if (emitter->error || terms <= 1 || shape_elements(dot.shape) > 2 * smaller / terms ||
+        summed + dot.shape->rank > MAX_RANK)
         return emit(emitter, dot);
 
     for (int side = 0; side < 2; side++) {

@@ -142,7 +142,7 @@ KERNEL_TEST(quantised, weights_with_scales) {
          .named = "M"},
     };
     require_hopper(device);
-    CHECK_TILES("dequant", 0, cases);
+    CHECK_TILES("dequant", 1, cases); /* one config is for experts alone */
 }
 
 KERNEL_TEST(quantised, weights_with_zero_points_and_experts) {
@@ -189,8 +189,47 @@ static dotrt_program *scaled_dot(int columns, int column_blocks) {
 /* Two helper steps lay out the scales. */
 KERNEL_TEST(quantised, cublaslt_takes_scales_of_squares_and_of_columns) {
     dotrt_plan_options options = {.solver = "cublaslt_blocks"};
+    const char *fused = "generated=1 prologues=2 epilogues=1";
 
     require_hopper(device);
-    expect_optimised(device, scaled_dot(256, 2), options, "products", "prologues=2", 3);
-    expect_optimised(device, scaled_dot(72, 72), options, "products", "prologues=2", 3);
+    expect_optimised(device, scaled_dot(256, 2), options, "products", fused, 3);
+    expect_optimised(device, scaled_dot(72, 72), options, "products", fused, 3);
+}
+
+/* ---- Planning -------------------------------------------------------------------------------- */
+
+static int64_t temporary_bytes(dotrt_program *program) {
+    dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){0});
+    int64_t bytes = plan->arena_bytes;
+
+    dotrt_plan_release(plan);
+    return bytes;
+}
+
+/* At so many rows, a dequantised copy and cuBLASLt would be about as fast. */
+Test(quantised, dequantised_weights_never_reach_memory) {
+    cr_expect_eq(
+        temporary_bytes(parse("x = bf16[8192,32,128] parameter(0)\n" SCALED(
+            "w", "s4", "bf16", "4096,32", "128", "0,1", "1", "2") "y = dot(x, w), " BY_BLOCKS)),
+        0);
+}
+
+Test(quantised, the_highest_precision_keeps_a_scaled_dot_off_the_fp8_tensor_cores) {
+    static const char text[] =
+        "a = f8e4m3fn[64,4096] parameter(0)\nb = f8e4m3fn[8192,4096] parameter(1)\n"
+        "s = f32[64,32] parameter(2)\nt = f32[64,32] parameter(3)\n"
+        "y = f32[64,8192] scaled-dot(a, b, s, t), lhs_contracting_dims={1}, "
+        "rhs_contracting_dims={1}%s";
+
+    for (int is_highest = 0; is_highest < 2; is_highest++) {
+        dotrt_plan *plan =
+            plan_for_h100(parse(text, is_highest ? ", operand_precision={highest,highest}" : ""),
+                          (dotrt_plan_options){0});
+        bool uses_fp8 = false;
+
+        FOR_EACH(const struct step *, step, plan->steps)
+        uses_fp8 |= step->thunk->solver->keeps_weights_narrow;
+        cr_expect_eq(uses_fp8, !is_highest);
+        dotrt_plan_release(plan);
+    }
 }

@@ -34,6 +34,7 @@ static dotrt_device *open_offline(const char *name) {
 static const struct family {
     const char *header;
     enum gpu_capability needs;
+    const char *text; /* optional: what only this family's kernels contain */
 } families[] = {
     {"pointwise/map.cuh"},
     {"pointwise/tiled.cuh"},
@@ -52,6 +53,9 @@ static const struct family {
     {"gemm/chain.cuh", GPU_MMA},
     {"attention/flash.cuh", GPU_MMA},
     {"gemm/hopper.cuh", GPU_WGMMA},
+    {"gemm/skinny.cuh", GPU_MMA, "dequantize_interleaved"},
+    {"gemm/hopper.cuh", GPU_WGMMA, "dequant_mainloop"},
+    {"gemm/hopper.cuh", GPU_WGMMA, "fp8_mainloop"},
     {"attention/flash_wgmma.cuh", GPU_WGMMA},
     {"attention/hopper.cuh", GPU_WGMMA},
 };
@@ -75,6 +79,12 @@ static const char large_attention[] =
     "q = bf16[32,4096,128] parameter(0)\nk = bf16[32,4096,128] parameter(1)\n"
     "s = einsum(q, k), equation=\"bmd,bnd->bmn\"\np = logistic(s)\n"
     "out = einsum(p, k), equation=\"bmn,bnd->bmd\"";
+
+static const char quantised[] =
+    "x = bf16[8,4096] parameter(0)\nq = s4[4096,4096] parameter(1)\n"
+    "y = bf16[8,4096] dot(x, q), " BY_ROWS "\n"
+    "a = f8e4m3fn[200,512] parameter(2)\nz = bf16[200,200] dot(a, a), " BY_ROWS "\n"
+    "ROOT both = tuple(y, z)";
 
 struct selection {
     const struct target *target;
@@ -103,6 +113,7 @@ static void select_from(struct selection *selection, dotrt_program *program, con
         for (int i = 0; kernel.text && i < COUNT_OF(families); i++) {
             struct written_kernel *kept = &selection->kernels[i];
             if (includes(&kernel, families[i].header) &&
+                (!families[i].text || strstr(kernel.text, families[i].text)) &&
                 (!kept->text || kernel.launch.shared_bytes > kept->launch.shared_bytes))
                 *kept = kernel;
         }
@@ -114,6 +125,9 @@ static void select_from(struct selection *selection, dotrt_program *program, con
 static void select_kernels(struct selection *selection) {
     select_from(selection, parse(other_families), "grouped");
     select_from(selection, parse(large_attention), "attention");
+    select_from(selection, parse(quantised), "skinny");
+    select_from(selection, parse(quantised), "dequant");
+    select_from(selection, parse(quantised), "fp8");
 
     for (enum recipe recipe = RECIPE_PROGRAM; recipe < RECIPE_COUNT; recipe++) {
         for (uint64_t seed = 0; seed < SEEDS; seed++) {

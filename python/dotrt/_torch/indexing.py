@@ -180,7 +180,11 @@ def _is_uniform(updates: Operand, combiner: str) -> bool:
 def _inverse(w: Writer, order: Value) -> Value:
     """Undoing a sort replaces every slice. As a gather, that can fuse into what reads the result."""
     places = w.emit("iota", [], torch.int32, order.shape, iota_dimension=0)
-    keys = {"inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0], "unique_indices": True}
+    keys = {
+        "inserted_window_dims": [0],
+        "scatter_dims_to_operand_dims": [0],
+        "unique_indices": True,
+    }
     return _scatter(w, places, w.reshape(order, (*order.shape, 1)), places, "assign", **keys)
 
 

@@ -72,9 +72,11 @@ struct gpu_costs {
     double hopper_cooperative_epilogue_time; /* relative to the usual cost of its instructions */
     double hopper_warps_epilogue_time;       /* the same for epilogue warps */
     double hopper_split_mma_efficiency;      /* for bf16 parts, of an infinitely wide tile */
-    double hopper_split_columns; /* the columns whose MMAs take as long as splitting A does */
-    double hopper_split_latency; /* between the rounds of wgmmas of one warpgroup */
-    double hopper_gather_rate;   /* of one warp's cp.async */
+    double hopper_split_columns;       /* the columns whose MMAs take as long as splitting A does */
+    double hopper_split_latency;       /* between the rounds of wgmmas of one warpgroup */
+    double hopper_short_ring_slowdown; /* of experts, whose weights come from DRAM, with three
+                                          stages */
+    double hopper_gather_rate;         /* of one warp's cp.async */
     double hopper_fp8_mma_efficiency;
     double hopper_promotion_latency; /* of one stage of fp8 */
     double hopper_dequant_mma_efficiency;

@@ -12,11 +12,10 @@ enum {
 /* A tile's m is the most rows that it takes. Each 64 columns have a warpgroup. */
 static const struct tile_config configs[] = {
     {"32x64", 1, {32, 64}, .threads = 192, .occupancy = 3},
-    {"32x128", 2, {32, 128}, .threads = 320, .occupancy = 2},
-    {"256x64", 3, {256, 64}, .threads = 256},
-    {"256x128", 4, {256, 128}, .threads = 384},
-    {"256x128_epilogue_warps", 5, {256, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
-    {"64x256_epilogue_warps", 6, {64, 256}, .threads = 640, .schedule = EPILOGUE_WARPS},
+    {"256x64", 2, {256, 64}, .threads = 256},
+    {"256x128", 3, {256, 128}, .threads = 384},
+    {"256x128_epilogue_warps", 4, {256, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
+    {"64x256_epilogue_warps", 5, {64, 256}, .threads = 640, .schedule = EPILOGUE_WARPS},
 };
 
 static bool match_weights(const struct gemm_problem *problem, int side, struct quantised *weights) {
@@ -98,6 +97,7 @@ static struct mainloop describe(const struct gemm_problem *problem,
                 : 0,
         .stage_seconds = mma + dequant,
         .stage_latency = tile.k * costs->hopper_dequant_latency + mma,
+        .has_rows_as_columns = true,
     };
 }
 
@@ -107,7 +107,11 @@ static bool lay_out(struct gemm_problem *problem, const struct tile_config *conf
     match_quantised(problem->product, ACCESS_RHS, &weights);
 
     struct mainloop loop = describe(problem, config, &weights);
-    return hopper_lay_out(problem, config, &loop, geometry);
+
+    /* Without groups, so few rows have too few tiles for persistent blocks. */
+    bool is_idle = config->schedule != ONE_TILE && config->tile.m <= WGMMA_ROWS &&
+                   !product_is_ragged(problem->product);
+    return !is_idle && hopper_lay_out(problem, config, &loop, geometry);
 }
 
 static struct counters count(const struct gemm_problem *problem, const struct geometry *geometry) {

@@ -12,10 +12,9 @@ static const struct tile_config configs[] = {
      .schedule = EPILOGUE_WARPS},
     {"128x128_epilogue_warps", 2, {128, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
     {"128x128", 3, {128, 128}, .threads = 384},
-    {"128x64", 4, {128, 64}, .threads = 384},
-    {"64x128", 5, {64, 128}, .threads = 256},
-    {"64x64", 6, {64, 64}, .threads = 256, .occupancy = 2},
-    {"64x128_epilogue_warps", 7, {64, 128}, .threads = 256, .schedule = EPILOGUE_WARPS},
+    {"64x128", 4, {64, 128}, .threads = 256},
+    {"64x64", 5, {64, 64}, .threads = 256, .occupancy = 2},
+    {"64x128_epilogue_warps", 6, {64, 128}, .threads = 256, .schedule = EPILOGUE_WARPS},
 };
 
 /* Only A can have a scale for each line. Otherwise the swap makes m the short side. */

@@ -111,15 +111,11 @@ static int gathering_warps(const struct gemm_problem *problem, const struct tile
     return config->schedule == EPILOGUE_WARPS ? 1 : config->threads % WARPGROUP_THREADS > 0 ? 2 : 4;
 }
 
-/* Of ragged rows, each group that has any is taken to end in a tile that is half full. */
-static double likely_tiles(const struct gemm_problem *problem, const struct geometry *geometry) {
-    if (problem->product->ragged_role != ROLE_M)
-        return geometry_count_blocks(geometry, problem);
-
+/* The tiles along ragged rows, if each group that has any rows ends in a tile that is half full. */
+static double likely_tiles_down(const struct gemm_problem *problem, int tile_rows) {
     double rows = (double)problem->m, groups = (double)problem->groups;
     double used = -groups * expm1(-rows / groups);
-    return ceil(fmax(used, rows / geometry->tile.m + used / 2)) *
-           (double)divide_up(problem->n, geometry->tile.n);
+    return ceil(fmax(used, rows / tile_rows + used / 2));
 }
 
 bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config *config,
@@ -145,7 +141,10 @@ bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config
         .tensor_maps = 1 + loop->b_matrices + (config->schedule == PINGPONG),
     };
 
-    geometry->blocks = likely_tiles(problem, geometry);
+    geometry->blocks =
+        problem->product->ragged_role == ROLE_M
+            ? likely_tiles_down(problem, loop->tile.m) * (double)divide_up(problem->n, loop->tile.n)
+            : geometry_count_blocks(geometry, problem);
     divide_shared_memory(problem, loop, geometry);
     return geometry->stages >=
            (is_ragged ? FEWEST_STAGES : min64(divide_up(problem->k, loop->tile.k), FEWEST_STAGES));
@@ -222,9 +221,18 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
     if (can_gather_a(problem))
         fill = fmax(fill, (double)operand_bytes(loop, tile, ACCESS_LHS) /
                               (gathering_warps(problem, config) * costs->hopper_gather_rate));
-    double tile_seconds = iterations * fmax(loop->stage_seconds, fill);
+
+    /* A warpgroup past the end of its group multiplies nothing. */
+    double busy =
+        problem->product->ragged_role == ROLE_M && tile.m == 2 * WGMMA_ROWS
+            ? likely_tiles_down(problem, WGMMA_ROWS) / 2 / likely_tiles_down(problem, tile.m)
+            : 1;
+    double tile_seconds =
+        iterations * fmax((loop->has_rows_as_columns ? 1 : busy) * loop->stage_seconds, fill);
 
     counters.block_seconds = iterations * loop->stage_latency;
+    if (product_is_ragged(problem->product) && geometry->stages == FEWEST_STAGES)
+        counters.slowdown = costs->hopper_short_ring_slowdown;
 
     if (config->schedule == ONE_TILE) {
         tile_seconds += latency / geometry->max_occupancy;

@@ -35,7 +35,8 @@ struct mainloop {
     double stage_seconds; /* for which one stage keeps an SM busy */
     double
         stage_latency; /* of one stage, for a block that has an SM to itself; 0 if it is hidden */
-    bool has_packed_b; /* B is a copy, whose rows start on cache lines */
+    bool has_rows_as_columns; /* of its wgmmas, so that every warpgroup has all rows */
+    bool has_packed_b;        /* B is a copy, whose rows start on cache lines */
 };
 
 /* Returns false if no main loop can run the problem, because of its sizes or its groups. */

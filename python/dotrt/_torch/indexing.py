@@ -178,7 +178,7 @@ def _is_uniform(updates: Operand, combiner: str) -> bool:
 
 
 def _inverse(w: Writer, order: Value) -> Value:
-    """Undoing a sort replaces every slice. As a gather, that can fuse into what reads the result."""
+    """Undoing a sort replaces every slice. As a gather, that can fuse into its reader."""
     places = w.emit("iota", [], torch.int32, order.shape, iota_dimension=0)
     keys = {
         "inserted_window_dims": [0],

@@ -12,10 +12,9 @@ enum {
 /* A tile's m is the most rows that it takes. Each 64 columns have a warpgroup. */
 static const struct tile_config configs[] = {
     {"32x64", 1, {32, 64}, .threads = 192, .occupancy = 3},
-    {"256x64", 2, {256, 64}, .threads = 256},
-    {"256x128", 3, {256, 128}, .threads = 384},
-    {"256x128_epilogue_warps", 4, {256, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
-    {"64x256_epilogue_warps", 5, {64, 256}, .threads = 640, .schedule = EPILOGUE_WARPS},
+    {"256x128", 2, {256, 128}, .threads = 384},
+    {"256x128_epilogue_warps", 3, {256, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
+    {"64x256_epilogue_warps", 4, {64, 256}, .threads = 640, .schedule = EPILOGUE_WARPS},
 };
 
 static bool match_weights(const struct gemm_problem *problem, int side, struct quantised *weights) {

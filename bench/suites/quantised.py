@@ -117,14 +117,12 @@ def fp8_blocks(m: int, n: int, k: int) -> Case:
     ]
 
     def cublaslt() -> Step:
-        # cuBLASLt needs each row of the weights' scales padded to a multiple of 4.
-        padded = functional.pad(b_scales, (0, -(k // 128) % 4))[:, : k // 128]
         return partial(
             torch._scaled_mm,
             a,
             b.T,
             a_scales.T.contiguous().T,
-            padded.T,
+            b_scales.T,
             out_dtype=torch.bfloat16,
         )
 
@@ -203,9 +201,9 @@ def draw_int4(d: Draw) -> Sizes:
 
 
 def draw_fp8(d: Draw) -> Sizes:
-    """With block scales, cuBLASLt needs the rows in multiples of 4."""
+    """With block scales, PyTorch needs the rows, and the blocks along k, in multiples of 4."""
     rows = 4 * d.extent(1, 2048)
-    return {"m": rows, "n": draw_width(d, 1024, 16384), "k": draw_width(d, 1024, 16384)}
+    return {"m": rows, "n": draw_width(d, 1024, 16384), "k": draw_width(d, 1024, 16384, 512)}
 
 
 def draw_experts(d: Draw) -> Sizes:

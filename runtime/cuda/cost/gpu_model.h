@@ -121,7 +121,7 @@ struct gpu_costs {
     double cublaslt_wide_launches;           /* and for f32 or wider */
     double cublaslt_wide_depth;              /* the k from which all of those are added */
     double cublaslt_wide_time;               /* of their arithmetic, unless the GEMM is large */
-    double cublaslt_block_time;   /* of fp8 with scales for each 128 k, relative to none */
+    double cublaslt_block_time;   /* with block scales, relative to the usual estimate for fp8 */
     double cublaslt_start_depth;  /* the start-up cost of a tile, as a length of k */
     double cublaslt_tile_seconds; /* the least for a tile of 128 by 128, or a smaller matrix */
     double map_dram_efficiency;   /* of the bandwidth, as are the next six */

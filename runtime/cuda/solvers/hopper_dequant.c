@@ -15,6 +15,9 @@ static const struct tile_config configs[] = {
     {"256x128", 2, {256, 128}, .threads = 384},
     {"256x128_epilogue_warps", 3, {256, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
     {"64x256_epilogue_warps", 4, {64, 256}, .threads = 640, .schedule = EPILOGUE_WARPS},
+    {"192x128_epilogue_warps", 5, {192, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
+    {"160x128_epilogue_warps", 6, {160, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
+    {"96x128", 7, {96, 128}, .threads = 384},
 };
 
 static bool match_weights(const struct gemm_problem *problem, int side, struct quantised *weights) {

@@ -127,12 +127,16 @@ Test(nvrtc, compiles_each_family_for_hopper_in_several_configs) {
     struct kernel_module module = {.arena = &arena};
 
     for (enum recipe recipe = RECIPE_SKINNY; recipe <= RECIPE_HOPPER; recipe++) {
-        for (uint64_t seed = 0; seed < 3; seed++) {
+        const char *solver = recipe_solver(recipe);
+
+        /* A solver declines some programs of its recipe. */
+        for (uint64_t seed = 0; seed < 3 || !strstr(text_string(&module.includes), solver);
+             seed++) {
             dotrt_program *program;
+            cr_assert_lt(seed, 20, "%s took nothing", solver);
             ASSERT_OK(random_program(recipe, seed, &program));
-            ASSERT_OK(add_forced_kernels(&module, program, recipe_solver(recipe), 90));
+            ASSERT_OK(add_forced_kernels(&module, program, solver, 90));
         }
-        cr_expect(strstr(text_string(&module.includes), recipe_solver(recipe)));
     }
     ASSERT_OK(compile(&library, &module, 90));
 }

@@ -157,7 +157,7 @@ KERNEL_TEST(quantised, weights_with_zero_points_and_experts) {
          EXPERTS("3"), 7, {9, 70, 136, 5, 2}, {17, 1001, 264, 13, 10}},
         {"gathered rows", GATHERED_TOKENS("32", "4")
          SCALED("w", "f4e2m1fn", "bf16", "$B,$N,$K", "32", "0,1,2", "1", "2") EXPERTS("3"),
-         7, {9, 50, 72, 27, 2}, {17, 301, 264, 45, 10}},
+         7, {9, 50, 72, 27, 2}, {17, 121, 264, 45}},
     };
     require_hopper(device);
     CHECK_TILES("dequant", 0, cases);

@@ -19,6 +19,8 @@ random = np.random.default_rng(0)
 
 @pytest.fixture(autouse=True)
 def on_device(device):
+    # A test's inputs must not depend on which tests ran before it.
+    random.bit_generator.state = np.random.default_rng(0).bit_generator.state
     with jax.default_device(jax.devices(device)[0]), jax.default_matmul_precision("highest"):
         yield
 

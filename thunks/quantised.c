@@ -60,11 +60,14 @@ static bool reads_stored(const struct matcher *matcher, int index) {
     return false;
 }
 
-/* If the node applies `op` to a term, notes the term and returns the other operand. */
+/* If the node applies `op` to a term, notes the term and returns the other operand. An operand of
+ * an integer or an 8-bit type has no terms, since a kernel would not wrap or round as that type
+ * does. */
 static int take_term(const struct matcher *matcher, int index, enum op op, int *term,
                      struct quantised *operand) {
     const struct node *node = &matcher->nodes[skip_rounding(matcher, index)];
-    if (!node_applies(node, op) || (node->type != matcher->result && node->type != DOTRT_F32))
+    if (type_is_exact(matcher->result) || type_bits(matcher->result) < 16 ||
+        !node_applies(node, op) || (node->type != matcher->result && node->type != DOTRT_F32))
         return index;
 
     int side = reads_stored(matcher, node->operands[1]);

@@ -214,6 +214,16 @@ Test(quantised, dequantised_weights_never_reach_memory) {
         0);
 }
 
+static bool reads_stored_elements(dotrt_program *program) {
+    dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){0});
+    bool reads = false;
+
+    FOR_EACH(const struct step *, step, plan->steps)
+    reads |= step->thunk->solver->keeps_weights_narrow;
+    dotrt_plan_release(plan);
+    return reads;
+}
+
 Test(quantised, the_highest_precision_keeps_a_scaled_dot_off_the_fp8_tensor_cores) {
     static const char text[] =
         "a = f8e4m3fn[64,4096] parameter(0)\nb = f8e4m3fn[8192,4096] parameter(1)\n"
@@ -221,15 +231,27 @@ Test(quantised, the_highest_precision_keeps_a_scaled_dot_off_the_fp8_tensor_core
         "y = f32[64,8192] scaled-dot(a, b, s, t), lhs_contracting_dims={1}, "
         "rhs_contracting_dims={1}%s";
 
-    for (int is_highest = 0; is_highest < 2; is_highest++) {
-        dotrt_plan *plan =
-            plan_for_h100(parse(text, is_highest ? ", operand_precision={highest,highest}" : ""),
-                          (dotrt_plan_options){0});
-        bool uses_fp8 = false;
+    cr_expect(reads_stored_elements(parse(text, "")));
+    cr_expect_not(reads_stored_elements(parse(text, ", operand_precision={highest,highest}")));
+}
 
+Test(quantised, arithmetic_that_wraps_or_rounds_to_8_bits_is_no_dequantisation) {
+    static const char text[] =
+        "x = %s[64,256] parameter(0)\nq = %s[256,256] parameter(1)\n"
+        "s = %s[] parameter(2)\nall = %s[256,256] broadcast(s), dimensions={}\n"
+        "w = multiply(q, all)\ny = bf16[64,256] dot(x, w), " BY_ROWS;
+    const char *fp8 = "f8e4m3fn";
+
+    for (int is_fp8 = 0; is_fp8 < 2; is_fp8++) {
+        const char *type = is_fp8 ? fp8 : "s8";
+        dotrt_plan *plan =
+            plan_for_h100(parse(text, is_fp8 ? fp8 : "bf16", type, type, type),
+                          (dotrt_plan_options){.solver = is_fp8 ? "fp8" : "dequant"});
+
+        /* The solver may take the dot, but only with the multiplication left outside. */
         FOR_EACH(const struct step *, step, plan->steps)
-        uses_fp8 |= step->thunk->solver->keeps_weights_narrow;
-        cr_expect_eq(uses_fp8, !is_highest);
+        cr_expect(!step->thunk->solver->keeps_weights_narrow ||
+                  step->thunk->nest.accesses.count == 3);
         dotrt_plan_release(plan);
     }
 }

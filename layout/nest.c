@@ -98,6 +98,18 @@ struct nest nest_copy(struct arena *arena, const struct nest *nest) {
     return copy;
 }
 
+symint access_make_dense(const struct nest *nest, unsigned roles, struct access *access) {
+    symint elements = sym(1);
+
+    for (int axis = nest->rank - 1; axis >= 0; axis--) {
+        if (roles & 1u << nest->roles[axis]) {
+            access->strides[axis] = elements;
+            elements = sym_multiply(elements, nest->extents[axis]);
+        }
+    }
+    return elements;
+}
+
 void nest_cut(struct nest *nest, int axis, symint start, symint extent) {
     for (int i = 0; i < nest->accesses.count; i++) {
         struct access *access = &nest->accesses.items[i];

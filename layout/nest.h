@@ -74,6 +74,10 @@ void nest_remove_axis(struct nest *nest, int axis);
 
 struct nest nest_copy(struct arena *arena, const struct nest *nest);
 
+/* Gives the access row-major strides along the axes whose role has its bit in `roles`. Returns the
+ * number of elements that it then covers. */
+symint access_make_dense(const struct nest *nest, unsigned roles, struct access *access);
+
 /* Restricts an axis to a range. An axis that is left with one index is removed. */
 void nest_cut(struct nest *nest, int axis, symint start, symint extent);
 

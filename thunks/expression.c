@@ -117,6 +117,12 @@ void expression_mark_needed(const struct expression *expression, bool *marks) {
     }
 }
 
+void expression_mark_one(const struct expression *expression, int node, bool marks[MAX_NODES]) {
+    memset(marks, 0, MAX_NODES * sizeof *marks);
+    marks[node] = true;
+    expression_mark_needed(expression, marks);
+}
+
 bool expression_is_copy(const struct expression *expression, const struct nest *nest) {
     const struct access *accesses = nest->accesses.items;
     return expression->nodes.count == 2 && nest->accesses.count == 2 &&

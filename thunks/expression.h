@@ -111,6 +111,9 @@ void expression_mark_rounding(struct expression *expression);
 /* Also marks the nodes that the marked ones are computed from, but not the operands of a dot. */
 void expression_mark_needed(const struct expression *expression, bool *marks);
 
+/* The same, starting from one node and no other marks. */
+void expression_mark_one(const struct expression *expression, int node, bool marks[MAX_NODES]);
+
 /* Finishes an expression, which gives it the canonical form that solvers take: orders the nodes,
  * puts the axes in memory order, and counts the passes. */
 void expression_finish(struct arena *arena, struct expression *expression, struct nest *nest);

@@ -144,9 +144,8 @@ static double final_score(const struct thunk *attention, struct assumption assum
 
 /* A select that only makes a bias is no mask, since the program lets a NaN score through it. */
 static bool holds_scores(const struct thunk *scorer, int index) {
-    bool marks[MAX_NODES] = {false};
-    marks[index] = true;
-    expression_mark_needed(&scorer->expression, marks);
+    bool marks[MAX_NODES];
+    expression_mark_one(&scorer->expression, index, marks);
 
     FOR_EACH_INDEXED(i, const struct node *, node, scorer->expression.nodes) {
         if (marks[i] &&
@@ -157,9 +156,8 @@ static bool holds_scores(const struct thunk *scorer, int index) {
 }
 
 static bool follows_rows(const struct thunk *scorer, int predicate, const bool *bounded) {
-    bool marks[MAX_NODES] = {false};
-    marks[predicate] = true;
-    expression_mark_needed(&scorer->expression, marks);
+    bool marks[MAX_NODES];
+    expression_mark_one(&scorer->expression, predicate, marks);
 
     FOR_EACH_INDEXED(i, const struct node *, node, scorer->expression.nodes) {
         if (marks[i] && bounded[i] && node->kind == NODE_LOAD &&

@@ -80,10 +80,8 @@ int product_lead_access(const struct thunk *product, const bool marks[MAX_NODES]
 }
 
 int product_lead_of(const struct thunk *product, int node) {
-    bool marks[MAX_NODES] = {false};
-
-    marks[node] = true;
-    expression_mark_needed(&product->expression, marks);
+    bool marks[MAX_NODES];
+    expression_mark_one(&product->expression, node, marks);
     return product_lead_access(product, marks);
 }
 

@@ -48,9 +48,8 @@ static int skip_rounding(const struct matcher *matcher, int index) {
 }
 
 static bool reads_stored(const struct matcher *matcher, int index) {
-    bool marks[MAX_NODES] = {false};
-    marks[index] = true;
-    expression_mark_needed(&matcher->product->expression, marks);
+    bool marks[MAX_NODES];
+    expression_mark_one(&matcher->product->expression, index, marks);
 
     for (int i = 0; i <= index; i++) {
         if (marks[i] && matcher->nodes[i].kind == NODE_LOAD &&

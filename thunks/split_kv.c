@@ -23,15 +23,8 @@ bool attention_can_split(const struct thunk *attention) {
 /* Adds an access to a buffer that has an element for each part of each row. */
 static int add_statistic(struct arena *arena, struct nest *nest, int buffer, bool writes) {
     struct access access = {buffer, DOTRT_F32, writes};
-    symint elements = sym(1);
 
-    for (int axis = nest->rank - 1; axis >= 0; axis--) {
-        if (nest->roles[axis] == ROLE_BATCH || nest->roles[axis] == ROLE_M) {
-            access.strides[axis] = elements;
-            elements = sym_multiply(elements, nest->extents[axis]);
-        }
-    }
-
+    access_make_dense(nest, 1u << ROLE_BATCH | 1u << ROLE_M, &access);
     APPEND(arena, &nest->accesses, access);
     return nest->accesses.count - 1;
 }

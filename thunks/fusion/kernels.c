@@ -13,9 +13,18 @@ static double guarded_seconds(const struct planner *planner, const struct thunk 
     return (1 + target->kernel_margin) * fused->seconds + (is_lone ? lone : 0);
 }
 
+/* Most products have none, which saves looking up their solver. */
+static bool has_narrow_access(const struct thunk *product) {
+    FOR_EACH(const struct access *, access, product->nest.accesses) {
+        if (type_bits(access->type) <= 8)
+            return true;
+    }
+    return false;
+}
+
 /* A library can multiply bare fp8 operands without widening them. */
 bool keeps_weights_narrow(const struct planner *planner, const struct thunk *fused) {
-    if (fused->kind != THUNK_PRODUCT)
+    if (fused->kind != THUNK_PRODUCT || !has_narrow_access(fused))
         return false;
 
     const struct node *nodes = fused->expression.nodes.items;

@@ -95,15 +95,9 @@ static void make_product(struct gemm_fusion *fusion, int position) {
 static int movable_writer(const struct gemm_fusion *fusion, int reader, const struct access *read) {
     int writer = sole_writer(fusion->uses, read);
     const struct thunk *product = writer >= 0 ? fusion->thunks[writer] : NULL;
-    if (!product || product->kind != THUNK_PRODUCT || !writes_alone(fusion->uses, product))
-        return -1;
-
-    FOR_EACH(const struct access *, store, product->nest.accesses) {
-        if (store->writes && fusion->uses[store->buffer].readers.count > 0 &&
-            fusion->uses[store->buffer].readers.items[0] < reader)
-            return -1;
-    }
-    return writer;
+    bool can_move =
+        product && product->kind == THUNK_PRODUCT && can_move_to(fusion->uses, product, reader);
+    return can_move ? writer : -1;
 }
 
 /* `writers` holds the position of the thunk that `product` replaces, or of the two. */

@@ -90,14 +90,8 @@ static struct shared_value find_shared(const struct thunk *earlier, const struct
 /* Adds an access that numbers the scores in the order in which a kernel visits them. */
 static int add_positions(struct arena *arena, struct nest *nest) {
     struct access access = {INDEX_BUFFER, DOTRT_S64};
-    symint count = sym(1);
 
-    for (int axis = nest->rank - 1; axis >= 0; axis--) {
-        if (nest->roles[axis] != ROLE_K) {
-            access.strides[axis] = count;
-            count = sym_multiply(count, nest->extents[axis]);
-        }
-    }
+    access_make_dense(nest, ~(1u << ROLE_K), &access);
     APPEND(arena, &nest->accesses, access);
     return nest->accesses.count - 1;
 }
@@ -143,8 +137,7 @@ static struct thunk *join(struct arena *arena, const struct thunk *keys,
 /* ---- The pass -------------------------------------------------------------------------------- */
 
 struct followers {
-    int *items;
-    int count, capacity;
+    LIST(int) positions;
 };
 
 static bool recomputes(const struct thunk *thunk, int scorers) {
@@ -166,7 +159,7 @@ static bool can_sink(const struct planner *planner, const struct buffer_uses *us
             if (!thunks[reader] || thunks[reader]->kind != THUNK_EXPRESSION ||
                 !can_move_to(uses, thunks[reader], last + 1))
                 return false;
-            APPEND(planner->scratch, followers, reader);
+            APPEND(planner->scratch, &followers->positions, reader);
         }
     }
     return writes_alone(uses, thunks[first]);
@@ -192,7 +185,7 @@ static bool try_to_join(const struct planner *planner, const struct buffer_uses 
     thunks[last] = thunk_new(arena, THUNK_SEQUENCE, whole->source);
     APPEND(arena, &thunks[last]->members, whole);
 
-    FOR_EACH_VALUE(int, reader, followers) {
+    FOR_EACH_VALUE(int, reader, followers.positions) {
         if (thunks[reader])
             APPEND(arena, &thunks[last]->members, thunks[reader]);
         thunks[reader] = NULL;

@@ -26,16 +26,8 @@ void offer_helper_step(struct offer *offer, struct thunk *step, const char *reas
 
 struct access offer_partials(struct offer *offer, const struct thunk *step, enum role role,
                              dotrt_type type) {
-    const struct nest *nest = &step->nest;
     struct access partials = {.type = type, .writes = true};
-    symint elements = sym(1);
-
-    for (int axis = nest->rank - 1; axis >= 0; axis--) {
-        if (nest->roles[axis] == role || nest->roles[axis] == ROLE_OUTER) {
-            partials.strides[axis] = elements;
-            elements = sym_multiply(elements, nest->extents[axis]);
-        }
-    }
+    symint elements = access_make_dense(&step->nest, 1u << ROLE_OUTER | 1u << role, &partials);
 
     partials.buffer = plan_add_buffer(offer->plan, BUFFER_TEMPORARY,
                                       arena_printf(offer->arena, "%s.parts", step->source),

@@ -163,9 +163,7 @@ static bool finish(struct offer *offer, struct thunk *step) {
 static bool suits(const struct gemm_problem *problem, const struct tile_config *config) {
     int columns = config->tile.n / side_by_side(problem);
 
-    /* Other products with so few rows have too few tiles for persistent blocks. */
-    if (config->tile.m == WGMMA_ROWS && config->schedule != ONE_TILE &&
-        !product_is_ragged(problem->product))
+    if (hopper_lacks_tiles(problem, config))
         return false;
 
     /* Ping-pong pays where the epilogue is long beside the main loop, as it is for s8. */

@@ -58,6 +58,13 @@ static bool adapt(struct offer *offer, struct thunk *product, bool is_member) {
     return side >= 0 && hopper_adapt_a(offer, product, &problem, is_member);
 }
 
+/* The product has been adapted, so its weights are B. */
+static struct quantised weights_of(const struct gemm_problem *problem) {
+    struct quantised weights;
+    match_quantised(problem->product, ACCESS_RHS, &weights);
+    return weights;
+}
+
 /* The narrowest wgmma for the rows, after dealing them evenly to as few tiles as can be. Groups of
  * ragged rows differ, so a tile has room for twice the average. */
 static int tile_rows(const struct gemm_problem *problem, const struct tile_config *config) {
@@ -68,10 +75,10 @@ static int tile_rows(const struct gemm_problem *problem, const struct tile_confi
 }
 
 static struct mainloop describe(const struct gemm_problem *problem,
-                                const struct tile_config *config, const struct quantised *weights) {
+                                const struct tile_config *config, struct quantised weights) {
     const struct target *target = problem->target;
     const struct gpu_costs *costs = gpu_costs(target);
-    int bits = type_bits(weights->stored), rows = tile_rows(problem, config);
+    int bits = type_bits(weights.stored), rows = tile_rows(problem, config);
 
     /* Few rows stream the weights in whole cache lines. More rows would make such a stage too
      * large. */
@@ -83,7 +90,7 @@ static struct mainloop describe(const struct gemm_problem *problem,
     double mma =
         2 * count * rows * target->multiprocessors /
         (costs->hopper_dequant_mma_efficiency * tensor_core_rate(target, problem->element));
-    double dequant = count * costs->hopper_dequant_time * (weights->computes_in_f32 ? 1.5 : 1);
+    double dequant = count * costs->hopper_dequant_time * (weights.computes_in_f32 ? 1.5 : 1);
     int registers = OTHER_REGISTERS + DEQUANT_REGISTERS + rows / 2;
 
     return (struct mainloop){
@@ -105,31 +112,20 @@ static struct mainloop describe(const struct gemm_problem *problem,
 
 static bool lay_out(struct gemm_problem *problem, const struct tile_config *config,
                     struct geometry *geometry) {
-    struct quantised weights;
-    match_quantised(problem->product, ACCESS_RHS, &weights);
-
-    struct mainloop loop = describe(problem, config, &weights);
-
-    /* Without groups, so few rows have too few tiles for persistent blocks. */
-    bool is_idle = config->schedule != ONE_TILE && config->tile.m <= WGMMA_ROWS &&
-                   !product_is_ragged(problem->product);
-    return !is_idle && hopper_lay_out(problem, config, &loop, geometry);
+    struct mainloop loop = describe(problem, config, weights_of(problem));
+    return !hopper_lacks_tiles(problem, config) && hopper_lay_out(problem, config, &loop, geometry);
 }
 
 static struct counters count(const struct gemm_problem *problem, const struct geometry *geometry) {
-    struct quantised weights;
-    match_quantised(problem->product, ACCESS_RHS, &weights);
-
-    struct mainloop loop = describe(problem, geometry->config, &weights);
+    struct mainloop loop = describe(problem, geometry->config, weights_of(problem));
     return hopper_count(problem, geometry, &loop);
 }
 
 static void print(struct kernel *member, const struct gemm_problem *problem,
                   const struct geometry *geometry) {
-    struct quantised weights;
-    match_quantised(problem->product, ACCESS_RHS, &weights);
+    struct quantised weights = weights_of(problem);
+    struct mainloop loop = describe(problem, geometry->config, weights);
 
-    struct mainloop loop = describe(problem, geometry->config, &weights);
     hopper_print(member, problem, geometry, &loop,
                  arena_printf(member->body.arena, "static constexpr int block_depth = %d;\n",
                               (int)min64(weights.block_depth, loop.tile.k)));

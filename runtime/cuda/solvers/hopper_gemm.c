@@ -118,6 +118,11 @@ static double likely_tiles_down(const struct gemm_problem *problem, int tile_row
     return ceil(fmax(used, rows / tile_rows + used / 2));
 }
 
+bool hopper_lacks_tiles(const struct gemm_problem *problem, const struct tile_config *config) {
+    return config->schedule != ONE_TILE && config->tile.m <= WGMMA_ROWS &&
+           !product_is_ragged(problem->product);
+}
+
 bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config *config,
                     const struct mainloop *loop, struct geometry *geometry) {
     int sms = problem->target->multiprocessors, cluster = (int)max64(1, config->cluster);

@@ -32,9 +32,10 @@ struct mainloop {
     int registers;          /* that a consumer thread needs */
     int consumer_registers; /* that it takes by setmaxnreg; 0 if it needs no more than the others */
 
-    double stage_seconds; /* for which one stage keeps an SM busy */
-    double
-        stage_latency; /* of one stage, for a block that has an SM to itself; 0 if it is hidden */
+    /* The time for which one stage keeps an SM busy, and that stage's latency in a block that has
+     * an SM to itself, or 0 if it is hidden. */
+    double stage_seconds, stage_latency;
+
     bool has_rows_as_columns; /* of its wgmmas, so that every warpgroup has all rows */
     bool has_packed_b;        /* B is a copy, whose rows start on cache lines */
 };
@@ -46,6 +47,10 @@ bool hopper_takes(const struct gemm_problem *problem);
  */
 bool hopper_adapt_a(struct offer *offer, struct thunk *product, const struct gemm_problem *problem,
                     bool is_member);
+
+/* True for persistent blocks of few rows on a product that is not ragged, which has too few tiles
+ * for them. */
+bool hopper_lacks_tiles(const struct gemm_problem *problem, const struct tile_config *config);
 
 bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config *config,
                     const struct mainloop *loop, struct geometry *geometry);

@@ -180,3 +180,11 @@ def test_a_mixture_of_experts_gates_in_its_product_and_unsorts_in_its_sum(device
     plan = dotrt.torch_report().graphs[0].programs[0].explain(target="cuda")
     assert "1 epilogues" in plan, plan
     assert "scan by" not in plan, plan
+
+
+def test_a_permutation_that_is_longer_than_the_array_is_out_of_range():
+    def put(x, keys, row):
+        return x.index_put((keys.sort().indices,), row)
+
+    with pytest.raises(IndexError):
+        compiled(put)(torch.zeros(1, 4), torch.rand(3), torch.ones(1, 4))

@@ -192,9 +192,13 @@ def _put(
     w: Writer, x: Value, indices: Indices, first: int, updates: Operand, combiner: str
 ) -> Value:
     (dim, index), *others = indices.items()
-    is_whole = isinstance(updates, Value) and (updates.shape, updates.dtype) == (x.shape, x.dtype)
-    if combiner == "assign" and is_whole and not others and index.origin == Positions():
-        assert isinstance(updates, Value)
+    is_permutation = not others and index.origin == Positions() and index.shape == (x.shape[dim],)
+    if (
+        is_permutation
+        and combiner == "assign"
+        and isinstance(updates, Value)
+        and (updates.shape, updates.dtype) == (x.shape, x.dtype)
+    ):
         return _gather(w, updates, {dim: _inverse(w, index)}, dim)
 
     vectors, shape, windows = _selection(w, x, indices, first)

@@ -90,6 +90,7 @@ sources += files(
     'ops.c',
     'passes/axis_labels.c',
     'passes/common.c',
+    'passes/concatenations.c',
     'passes/constants.c',
     'passes/dead_code.c',
     'passes/expand_collectives.c',

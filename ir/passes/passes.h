@@ -52,6 +52,9 @@ program_pass narrow_fp8_dots;
 /* Writes the backward pass of an attention so that it needs no scores from the forward pass. */
 program_pass rewrite_softmax_gradients;
 
+/* On a GPU, writes a concatenation of two halves as a select, which can fuse. */
+program_pass select_concatenations;
+
 /* Merges dots that multiply the same value by different constant parameters into one dot. */
 program_pass concatenate_siblings;
 

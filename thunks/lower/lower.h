@@ -8,9 +8,10 @@ struct lowering {
     dotrt_plan *plan;
     struct arena *arena; /* the plan's */
     const dotrt_program *program;
-    int forced_algorithm;        /* for the dots that pin none */
-    struct view *views;          /* by instruction: where to read its value */
-    const struct view **outputs; /* by instruction: where it writes; preset for a result */
+    int forced_algorithm;              /* for the dots that pin none */
+    struct view *views;                /* by instruction: where to read its value */
+    const struct view **outputs;       /* by instruction: where it writes; preset for a result */
+    LIST(const struct thunk *) orders; /* the sorts of scatters' rows so far */
 
     /* The instruction being lowered. */
     int value;

@@ -6,6 +6,7 @@
 #include "layout/assign.h"
 
 enum {
+    RECENT_ORDERS = 8,
     MAX_SEARCHED_ROWS = 64, /* comparing so many rows with each other takes less than a launch */
     MAX_SCATTER_ACCESSES = SCATTER_FIRST_INDEX + 2 * MAX_INDEXED_DIMS,
 };
@@ -208,6 +209,25 @@ static struct access emit_keys(struct lowering *lowering, const struct thunk *sc
     return array;
 }
 
+/* Scatters by the same indices share one sort, as the caches of all of a model's layers do. Only
+ * the latest sorts are searched, which keeps the time linear. */
+static int share_order(struct lowering *lowering, const struct thunk *sort) {
+    const struct access *keys = thunk_access(sort, ROW_FROM);
+    int count = lowering->orders.count;
+
+    for (int i = (int)max64(0, count - RECENT_ORDERS); i < count; i++) {
+        const struct thunk *known = lowering->orders.items[i];
+
+        if (nest_same_axes(&known->nest, &sort->nest) &&
+            thunk_access(known, ROW_FROM)->buffer == keys->buffer &&
+            access_same_walk(&sort->nest, thunk_access(known, ROW_FROM), keys))
+            return thunk_access(known, ROW_TO)->buffer;
+    }
+
+    APPEND(lowering->arena, &lowering->orders, sort);
+    return thunk_access(sort, ROW_TO)->buffer;
+}
+
 static struct access emit_order(struct lowering *lowering, const struct thunk *scatter) {
     struct access keys = emit_keys(lowering, scatter);
     struct access order = new_row_array(lowering, scatter, DOTRT_S32);
@@ -224,6 +244,9 @@ static struct access emit_order(struct lowering *lowering, const struct thunk *s
     }
     nest_insert_axis(nest, nest->rank, ROLE_GROUP, nest_extent(nest, ROLE_ROW));
     thunk_access(sort, ROW_TO)->strides[nest->rank - 1] = sym(1);
+
+    /* A sort that nothing reads is dead, and is removed. */
+    order.buffer = share_order(lowering, sort);
     return order;
 }
 

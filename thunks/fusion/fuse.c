@@ -16,7 +16,7 @@ enum {
      * it. */
     FEW_ELEMENTS = 4096,
 
-    MAX_DUPLICATES = 8,
+    MAX_DUPLICATES = 8, /* of a value that is no larger than what it is computed from */
     MAX_DUPLICATED_THUNKS = 8,
 };
 
@@ -35,6 +35,7 @@ struct fusion {
     struct arena *scratch;
     struct buffer_uses *uses;
     int *homes; /* by position: the position of the thunk that it was fused into */
+    int *seen;  /* by position: the last producer that listed it as a reader, plus 1 */
 
     /* By position: the length of a reduction's row, which its elementwise functions inherit. */
     int64_t *reduced;
@@ -292,20 +293,19 @@ static bool match_consumer(struct fusion *fusion, int position, int home, enum m
 /* The positions of a buffer's readers, after the fusions so far. */
 struct homes {
     int earliest;
-    int positions[MAX_DUPLICATES + 1], count; /* a full list means too many */
+    int *positions, count;
 };
 
-static struct homes find_homes(const struct fusion *fusion, const struct buffer_uses *uses) {
-    struct homes homes = {.earliest = INT32_MAX};
+static struct homes find_homes(const struct fusion *fusion, int position,
+                               const struct buffer_uses *uses) {
+    struct homes homes = {INT32_MAX, NEW_ARRAY(fusion->scratch, int, uses->readers.count)};
 
     for (int i = 0; i < uses->readers.count; i++) {
         int home = fusion->homes[uses->readers.items[i]];
-        bool is_known = false;
 
-        for (int j = 0; j < homes.count; j++)
-            is_known |= homes.positions[j] == home;
-        if (!is_known && homes.count <= MAX_DUPLICATES)
+        if (fusion->seen[home] != position + 1)
             homes.positions[homes.count++] = home;
+        fusion->seen[home] = position + 1;
         if (home < homes.earliest)
             homes.earliest = home;
     }
@@ -319,12 +319,16 @@ static void remove_producer(struct fusion *fusion, int position, int home,
     fusion->plan->root.members.items[position] = NULL;
 }
 
+/* A value that is much larger than its sources goes to any number of readers. All of a model's
+ * layers share one mask, and each attention must see its comparisons to skip tiles. */
 static bool try_to_duplicate(struct fusion *fusion, int position, const struct homes *homes) {
     const struct thunk *producer = thunk_at(fusion, position);
-    struct joining joinings[MAX_DUPLICATES];
-    if (fusion->duplications[position].thunks == 0 || homes->count > MAX_DUPLICATES)
+    struct duplication own = fusion->duplications[position];
+    if (own.thunks == 0 ||
+        (homes->count > MAX_DUPLICATES && 2 * own.bytes > thunk_access_bytes(producer, 0)))
         return false;
 
+    struct joining *joinings = NEW_ARRAY(fusion->scratch, struct joining, homes->count);
     for (int i = 0; i < homes->count; i++) {
         if (!match_consumer(fusion, position, homes->positions[i], DUPLICATED, &joinings[i]))
             return false;
@@ -349,7 +353,7 @@ static bool try_to_duplicate(struct fusion *fusion, int position, const struct h
 static void try_to_fuse(struct fusion *fusion, int position) {
     int number = thunk_access(thunk_at(fusion, position), 0)->buffer;
     const struct buffer *buffer = plan_buffer(fusion->plan, number);
-    struct homes homes = find_homes(fusion, &fusion->uses[number]);
+    struct homes homes = find_homes(fusion, position, &fusion->uses[number]);
     bool is_temporary = buffer->kind == BUFFER_TEMPORARY;
 
     if (buffer->is_kept ||
@@ -423,6 +427,7 @@ dotrt_error *fuse_expressions(struct planner *planner) {
         .plan = planner->plan,
         .scratch = planner->scratch,
         .homes = NEW_ARRAY(planner->scratch, int, count),
+        .seen = NEW_ARRAY(planner->scratch, int, count),
         .reduced = NEW_ARRAY(planner->scratch, int64_t, count),
         .duplications = NEW_ARRAY(planner->scratch, struct duplication, count),
     };

@@ -12,6 +12,11 @@ constexpr bool has_sign<s4> = true;
 template <>
 constexpr bool has_sign<s8> = true;
 
+template <class Stored>
+constexpr bool is_integer = true;
+template <>
+constexpr bool is_integer<f4e2m1fn> = false;
+
 // sm_80 has no subtraction of bf16, so this multiplies by -1.
 template <bool IsBf16>
 u32 subtract_pairs(u32 a, u32 b) {
@@ -61,6 +66,7 @@ struct dequantizer {
     static constexpr bool bf = is_bf16<Half>;
     static constexpr bool has_own_zero = Scales::has_zero && !Scales::zero_is_small;
 
+    // The terms, in the order of `enum term` in thunks/quantised.h.
     float scale = 1, zero = 0, bias = 0;
 
     static u32 twice(float value) { return tensor_core<Half>::pair(value, value); }
@@ -84,6 +90,29 @@ struct dequantizer {
         return Scales::has_scale || Scales::has_bias
                    ? fma_pairs<bf>(pair, twice(scale), twice(bias))
                    : pair;
+    }
+
+    // Returns the two 4-bit weights in one of a word's bytes. A shift costs as much as the mask, so
+    // integers do without it: the second weight stays 16 times too large, until the subtraction's
+    // multiplier corrects that. In bf16 it would reach into the exponent, and is therefore taken as
+    // a subnormal. The largest multiplier then leaves a quarter of it, and the scale makes that up.
+    __forceinline__ u32 from_byte(u32 word, u32 byte) const {
+        if constexpr (!is_integer<typename Scales::stored> || Scales::computes_in_f32 ||
+                      has_own_zero || !Scales::has_scale) {
+            return (*this)(permute_bytes(word, word >> 4, 0x400 + byte * 0x101));
+        } else {
+            constexpr u32 powers = bf ? decoder::power : decoder::power * decoder::both;
+            constexpr u32 multipliers = bf ? 0x7f003f80 : 0x2c003c00; // 1, and 2^127 or 1/16
+            float lowest = decoder::flip + zero;
+
+            u32 pair = and_xor(permute_bytes(word, 0, byte * 0x101), 0x00f0000f,
+                               powers | decoder::flip * 0x100001);
+            pair = fma_pairs<bf>(pair, multipliers,
+                                 tensor_core<Half>::pair(-(decoder::offset + zero),
+                                                         bf ? -lowest / 4 : -(64 + lowest)));
+            return fma_pairs<bf>(pair, tensor_core<Half>::pair(scale, bf ? 4 * scale : scale),
+                                 twice(bias));
+        }
     }
 };
 

@@ -59,10 +59,12 @@ struct dequant_mainloop
         return stored;
     }
 
-    // Moves a lane's two neighbours along k to the two halves of a word.
-    __forceinline__ static u32 spread(u32 word) {
-        return bits == 4 ? permute_bytes(word, word >> 4, 0x400 + threadIdx.x % 4 * 0x101)
-                         : permute_bytes(word, 0, 0x100);
+    // Dequantises a lane's two neighbours along k.
+    __forceinline__ static u32 decode(const dequantizer<terms, element> &column, u32 word) {
+        if constexpr (bits == 4)
+            return column.from_byte(word, threadIdx.x % 4);
+        else
+            return column(permute_bytes(word, 0, 0x100));
     }
 
     __forceinline__ static void take_block(dequantizers &both, const scales &all, u32 step,
@@ -73,8 +75,8 @@ struct dequant_mainloop
         for (int i = 0; i < 2; i++) {
             const float *own = all.own(i, block);
             auto term = [&](int place) {
-                return scales::share(is_second ? own[terms::term_count - 3 + place] : own[place],
-                                     step, block);
+                return scales::share(
+                    is_second ? own[terms::term_count / P::dots + place] : own[place], step, block);
             };
 
             if constexpr (terms::has_scale)
@@ -93,7 +95,7 @@ struct dequant_mainloop
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const u32 *words = stored.columns[i % 2].items + i / 2 * 2;
-            weights[i / 2][i % 2] = {both[i % 2](spread(words[0])), both[i % 2](spread(words[1]))};
+            weights[i / 2][i % 2] = {decode(both[i % 2], words[0]), decode(both[i % 2], words[1])};
             fence_fragment(weights[i / 2][i % 2]);
         }
         wgmma_fence();

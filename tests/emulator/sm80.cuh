@@ -145,6 +145,18 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 }
 
 #define __syncthreads machine_syncthreads
+
+inline bool __syncthreads_or(bool own) {
+    __shared__ unsigned count;
+
+    __syncthreads();
+    if (threadIdx.x == 0)
+        count = 0;
+    __syncthreads();
+    __atomic_fetch_add(&count, own, __ATOMIC_RELAXED);
+    __syncthreads();
+    return count > 0;
+}
 #define __syncwarp machine_syncwarp
 
 template <class Word>

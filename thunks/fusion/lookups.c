@@ -268,11 +268,15 @@ static bool can_sink(const struct lookups *lookups, int writer, int position, in
     return true;
 }
 
+static int writer_of_updates(const dotrt_plan *plan, const struct buffer_uses *uses,
+                             const struct indexed_move *move) {
+    return private_writer(plan, uses, &(struct thunk){.nest = move->nest}, move->dense);
+}
+
 static void try_to_fuse_scatter(struct lookups *lookups, int position,
                                 const struct indexed_move *move) {
     dotrt_plan *plan = lookups->planner->plan;
-    struct thunk copy = {.nest = move->nest};
-    int writer = private_writer(plan, lookups->uses, &copy, move->dense);
+    int writer = writer_of_updates(plan, lookups->uses, move);
     if (writer < 0 || !lookups->thunks[writer] ||
         lookups->thunks[writer]->kind == THUNK_ATTENTION ||
         !can_sink(lookups, writer, position, move_access(move, move->dense)->buffer))
@@ -290,6 +294,75 @@ static void try_to_fuse_scatter(struct lookups *lookups, int position,
             lookups->uses[store->buffer].first_writer = position;
     }
     plan->statistics.counts[STAT_SCATTER]++;
+}
+
+/* Returns the position of the copy that starts a scatter's result, if the two can run straight
+ * after `writer`. Otherwise returns -1. The copy must stay the last reader of its source, so that
+ * the update can be in place. */
+static int find_hoistable_copy(const dotrt_plan *plan, const struct buffer_uses *uses, int position,
+                               int writer) {
+    const struct thunk *scatter = plan->root.members.items[position];
+    const struct buffer_uses *updated = &uses[thunk_access(scatter, SCATTER_TO)->buffer];
+    int start = updated->first_writer;
+    const struct thunk *copy = plan->root.members.items[start];
+    if (updated->writer_count != 2 || start <= writer || start >= position ||
+        copy->kind != THUNK_EXPRESSION)
+        return -1;
+
+    for (int i = 0; i < 2; i++) {
+        FOR_EACH(const struct access *, read, (i ? copy : scatter)->nest.accesses) {
+            const struct buffer_uses *own =
+                read->writes || read->buffer < 0 ? NULL : &uses[read->buffer];
+
+            if (own &&
+                (own->writer_count > 1 || (own->writer_count > 0 && own->first_writer > writer) ||
+                 (i && own->readers.count > 1)))
+                return -1;
+        }
+    }
+    return start;
+}
+
+struct followers {
+    LIST(struct thunk *) thunks;
+};
+
+/* A group cannot move down to a scatter past the readers of its other results, as the projections
+ * of Q, K and V cannot to the update of V's cache. So such a scatter first moves up to the group.
+ */
+static void hoist_scatters(struct planner *planner) {
+    dotrt_plan *plan = planner->plan;
+    struct thunk **thunks = plan->root.members.items;
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+    struct followers *followers =
+        NEW_ARRAY(planner->scratch, struct followers, plan->root.members.count);
+    struct thunk root = {THUNK_SEQUENCE};
+    bool *has_moved = NEW_ARRAY(planner->scratch, bool, plan->root.members.count);
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        struct indexed_move move;
+        int writer = thunks[position]->kind == THUNK_SCATTER &&
+                             describe_move(planner->scratch, thunks[position], &move)
+                         ? writer_of_updates(plan, uses, &move)
+                         : -1;
+        int copy = writer >= 0 && thunks[writer]->kind == THUNK_GROUP
+                       ? find_hoistable_copy(plan, uses, position, writer)
+                       : -1;
+        if (copy < 0)
+            continue;
+
+        APPEND(planner->scratch, &followers[writer].thunks, thunks[copy]);
+        APPEND(planner->scratch, &followers[writer].thunks, thunks[position]);
+        has_moved[copy] = has_moved[position] = true;
+    }
+
+    for (int position = 0; position < plan->root.members.count; position++) {
+        if (!has_moved[position])
+            APPEND(&plan->arena, &root.members, thunks[position]);
+        FOR_EACH_VALUE(struct thunk *, follower, followers[position].thunks)
+        APPEND(&plan->arena, &root.members, follower);
+    }
+    plan->root = root;
 }
 
 static void fuse_moves(struct planner *planner, bool fuses_writes) {
@@ -314,6 +387,7 @@ static void fuse_moves(struct planner *planner, bool fuses_writes) {
 dotrt_error *fuse_lookups(struct planner *planner) {
     if (planner->generates) {
         fuse_moves(planner, false);
+        hoist_scatters(planner);
         fuse_moves(planner, true);
     }
     return NULL;

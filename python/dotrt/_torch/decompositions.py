@@ -11,6 +11,8 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._prims_common import suggest_memory_format
 
+from .losses import LOSSES
+
 aten = torch.ops.aten
 Tensor = Any
 
@@ -126,6 +128,7 @@ _KEPT_WHOLE = {
 
 DECOMPOSITIONS = {
     **{op: rule for op, rule in _CORE.items() if op.overloadpacket not in _KEPT_WHOLE},
+    **LOSSES,
     **get_decompositions(
         [
             aten._batch_norm_with_update_functional,

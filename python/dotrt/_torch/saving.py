@@ -2,10 +2,12 @@
 
 PyTorch's default saves every value that both use. That includes attention masks, which grow with
 queries times keys, and keys that are repeated for each query head. The backward graph makes such
-values again from the small ones that they expand, and can then skip the tiles that a mask hides."""
+values again from the small ones that they expand, and can then skip the tiles that a mask hides.
+It does the same for f32 values that are made from 16-bit ones, such as log-probabilities."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +18,9 @@ aten = torch.ops.aten
 
 _MOVES = {aten._to_copy, aten._unsafe_view, aten.clone, aten.tril, aten.triu, aten.where}
 _FACTORIES = {aten.arange, aten.full, aten.ones, aten.scalar_tensor, aten.zeros}
+
+_ROW_BYTES = 128  # a multiple of what TMA and cuBLAS need
+_SHORTEST_PADDED_ROW = 1024
 
 
 def _is_tensor(node: Node) -> bool:
@@ -28,6 +33,10 @@ def _elements(node: Node) -> int:
     return int(count if isinstance(count, int) else count.node.hint or 0)
 
 
+def _bytes(node: Node) -> int:
+    return _elements(node) * int(node.meta["val"].element_size())
+
+
 def _is_cheap(node: Node) -> bool:
     target = node.target
     if not _is_tensor(node) or not isinstance(target, torch._ops.OpOverload):
@@ -37,6 +46,12 @@ def _is_cheap(node: Node) -> bool:
         node.meta["val"].is_floating_point() or node.meta["val"].is_complex()
     )
     return target.is_view or target.overloadpacket in _MOVES | _FACTORIES or is_index_arithmetic
+
+
+def _is_elementwise(node: Node) -> bool:
+    tags = getattr(node.target, "tags", ())
+    is_pointwise = torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
+    return _is_cheap(node) or (_is_tensor(node) and is_pointwise)
 
 
 def _ancestors(nodes: list[Node], follows: Any) -> set[Node]:
@@ -60,18 +75,31 @@ def _snapshot(graph: Any, source: Node, users: set[Node]) -> None:
     copy.meta["is_snapshot"] = True
 
 
-def _remake(graph: Any, value: Node, readers: list[Node]) -> None:
+def _recipe(value: Node, is_step: Callable[[Node], bool]) -> tuple[set[Node], set[Node]]:
+    """Returns the steps that make a value, and their sources."""
+
     def is_remade(node: Node) -> bool:
-        return _is_cheap(node) and "is_snapshot" not in node.meta
+        return is_step(node) and "is_snapshot" not in node.meta
 
     involved = set(filter(_is_tensor, _ancestors([value], is_remade)))
     steps = set(filter(is_remade, involved))
-    if not steps or 2 * sum(map(_elements, involved - steps)) > _elements(value):
-        return
+    return steps, involved - steps
+
+
+def _remake(graph: Any, value: Node, readers: list[Node]) -> None:
+    steps, sources = _recipe(value, _is_cheap)
+    expands = bool(steps) and 2 * sum(map(_elements, sources)) <= _elements(value)
+
+    if not expands:
+        if not value.meta["val"].is_floating_point() or value.meta["val"].element_size() < 4:
+            return
+        steps, sources = _recipe(value, _is_elementwise)
+        if not steps or 4 * sum(map(_bytes, sources)) > 3 * _bytes(value):
+            return
 
     # Floats that are only moved, such as repeated keys, are too large to copy.
-    for source in involved - steps:
-        is_moved = all(x.meta["val"].is_floating_point() for x in (source, value))
+    for source in sources:
+        is_moved = expands and all(x.meta["val"].is_floating_point() for x in (source, value))
         if source.op == "placeholder" and not is_moved:
             _snapshot(graph, source, steps)
 
@@ -85,16 +113,49 @@ def _remake(graph: Any, value: Node, readers: list[Node]) -> None:
         reader.replace_input_with(value, copies[value])
 
 
+def _has_private_rows(node: Node, length: int) -> bool:
+    """True if the caller never sees the node's memory, and every view of it keeps its rows."""
+    tensor = node.meta["val"]
+    if tensor.shape[-1:] != (length,) or not tensor.is_contiguous():
+        return False
+
+    def allows(user: Node) -> bool:
+        if user.target in (aten.view.default, aten._unsafe_view.default):
+            return _has_private_rows(user, length)
+        return torch.Tag.pointwise in getattr(user.target, "tags", ()) or (
+            user.target is aten._to_copy.default
+        )
+
+    return all(map(allows, node.users))
+
+
+def _pad_rows(product: Node) -> None:
+    """A GEMM writes misaligned rows slowly, such as the logits of 50,257 words. A product that may
+    be saved gets aligned rows in advance, since a result's strides are fixed."""
+    tensor = product.meta["val"]
+    if not all(isinstance(size, int) for size in tensor.shape):
+        return
+
+    length = tensor.size(1)
+    padding = -length % (_ROW_BYTES // tensor.element_size())
+    if padding and length >= _SHORTEST_PADDED_ROW and _has_private_rows(product, length):
+        product.meta["val"] = tensor.new_empty_strided(tensor.shape, (length + padding, 1))
+
+
 def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     """Splits AOTAutograd's joint graph into the forward graph and the backward graph."""
     results = joint.graph.output_node().args[0][:num_fwd_outputs]
     forward = _ancestors([x for x in results if isinstance(x, torch.fx.Node)], lambda _: True)
     last = max(forward, default=None)
 
-    for value in sorted(filter(_is_cheap, forward)):
+    for value in sorted(filter(_is_elementwise, forward)):
         readers = [x for x in value.users if x > last and x.op != "output"]
         if readers:
             _remake(joint.graph, value, readers)
+
+    for product in forward:
+        if product.target is aten.mm.default:
+            _pad_rows(product)
 
     joint.recompile()
     return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)

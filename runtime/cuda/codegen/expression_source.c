@@ -5,6 +5,10 @@
 #include "thunks/product.h"
 
 enum {
+    /* A shorter axis does not repay the time to compile a tail. */
+    FEWEST_WITH_TAIL = 1 << 16,
+    SHORTEST_ROW_WITH_TAIL = 1 << 13,
+
     VECTOR_BYTES = 16,
     UNROLLED_NODES = 512, /* node evaluations in one thread's straight-line code */
     COSTLY_NODE = 8,      /* the nodes that a math function such as exp counts as */
@@ -47,6 +51,20 @@ int choose_vector(const struct kernel *kernel, enum role along) {
     int limit = affordable_unrolling(
         kernel, 1, (int)min64(VECTOR_BYTES / narrowest, 2 * VECTOR_BYTES / widest));
     return widest_vector(kernel, expression_lead_access(nest), along, limit);
+}
+
+const struct thunk *without_tail(struct arena *arena, const struct thunk *step, enum role along) {
+    const struct nest *nest = &step->nest;
+    int axis = nest_find(nest, along);
+    if (axis < 0 || nest->extents[axis].value != nest_size(nest, along) ||
+        nest->extents[axis].value <
+            (along == ROLE_ROW ? SHORTEST_ROW_WITH_TAIL : FEWEST_WITH_TAIL) ||
+        sym_divisor(nest->extents[axis]) % VECTOR_BYTES == 0)
+        return step;
+
+    struct thunk *copy = thunk_clone(arena, step);
+    copy->nest.extents[axis] = sym(round_up(nest->extents[axis].value, VECTOR_BYTES));
+    return copy;
 }
 
 /* Prints an index and the extent of its axis. A kernel may ask for the address of a point past the

@@ -29,6 +29,11 @@ void print_load(struct kernel *kernel, int access, struct points points);
 /* Prints the offset of an access at the first of the points. */
 void print_place(struct kernel *kernel, int access, struct points points);
 
+/* A long single axis has vectors whatever its extent, since a few threads can take its tail.
+ * Returns a copy of the step without a tail, for choosing and printing the vectors, or else the
+ * step. */
+const struct thunk *without_tail(struct arena *arena, const struct thunk *step, enum role along);
+
 /* Prints the clamped position on a lookup axis, as an `offset`. */
 void print_lookup(struct kernel *kernel, int axis, struct points points);
 

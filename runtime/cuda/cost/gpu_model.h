@@ -48,6 +48,7 @@ struct gpu_costs {
         skinny_transposed_slowdown; /* for a tall result, which is stored in pieces of a few rows */
     double skinny_persistent_slowdown; /* persistent blocks cannot even out their work */
     double skinny_narrow_slowdown;     /* and are too few to hide the latency of narrow loads */
+    double skinny_decode_instructions; /* for each 4-bit or 8-bit weight */
     double skinny_drain_slowdown;      /* if DRAM idles between blocks */
     double chain_member_latency;       /* when all that the member reads is in shared memory */
 
@@ -134,6 +135,7 @@ struct gpu_costs {
     double copy_burst_bytes;       /* what starting a run costs an elementwise kernel, as bytes */
     double map_item_rate;          /* of loads and stores, however short */
     double tiled_item_rate;        /* the same through a tile */
+    double lookup_rate;            /* of a reduction's loads through an index */
     double reduction_load_latency; /* for each of a thread's loads, if the threads are few */
     double plain_fma_efficiency;   /* relative to cuBLAS in f32 */
     double grouped_mma_efficiency; /* relative to cuBLAS */

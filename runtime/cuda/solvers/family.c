@@ -47,6 +47,7 @@ static double launch_seconds(const struct family *family, const struct gemm_prob
                              int count, const struct tile_config *config, double bytes,
                              struct geometry *all) {
     struct counters total = {0};
+    double slowest = 0; /* a member with a long k takes its time, however short the others are */
     *all = (struct geometry){0};
 
     for (int i = 0; i < count; i++) {
@@ -60,11 +61,13 @@ static double launch_seconds(const struct family *family, const struct gemm_prob
         struct counters counters = family->count(&problem, &geometry);
         geometry_join(all, &geometry);
         counters_join(&total, &counters);
+        if (count > 1)
+            slowest = fmax(slowest, kernel_seconds(&counters, &geometry, problem.target, 0));
     }
 
     if (count * all->tensor_maps > MAX_TENSOR_MAPS)
         return INFINITY;
-    return kernel_seconds(&total, all, problems[0].target, bytes);
+    return fmax(slowest, kernel_seconds(&total, all, problems[0].target, bytes));
 }
 
 /* Splits k into enough partitions to fill the GPU with one wave. */

@@ -7,10 +7,8 @@
 
 enum {
     THREADS = 256,
-    BYTES_IN_FLIGHT = 32, /* for each thread, to cover the latency of memory */
-    LONGEST_VECTOR = 16,
-    FEWEST_WITH_TAIL = 1 << 16, /* a shorter axis does not repay the time to compile a tail */
-    BLOCKS_TO_FILL_SM = 16,     /* two waves */
+    BYTES_IN_FLIGHT = 32,   /* for each thread, to cover the latency of memory */
+    BLOCKS_TO_FILL_SM = 16, /* two waves */
 };
 
 static int choose_items_per_thread(const struct kernel *kernel, int vector, int64_t items) {
@@ -30,24 +28,11 @@ static void print_points(struct kernel *kernel, int count) {
     print_nodes(kernel, NULL, (struct points){{"point"}, .along = ROLE_OUTER, .count = count});
 }
 
-/* A long single axis has vectors whatever its extent, since a few threads can take its tail. The
- * vectors are chosen and printed for a copy of the step that has no tail. */
-static const struct thunk *without_tail(const struct kernel *kernel) {
-    const struct nest *nest = &kernel->step->nest;
-    if (nest->rank != 1 || nest->extents[0].value < FEWEST_WITH_TAIL ||
-        sym_divisor(nest->extents[0]) % LONGEST_VECTOR == 0)
-        return kernel->step;
-
-    struct thunk *copy = thunk_clone(kernel->body.arena, kernel->step);
-    copy->nest.extents[0] = sym(round_up(nest->extents[0].value, LONGEST_VECTOR));
-    return copy;
-}
-
 static void write_kernel(struct kernel *kernel) {
     const struct thunk *step = kernel->step;
     const char *size = kernel_size(kernel, &step->nest, ROLE_OUTER);
 
-    kernel->step = without_tail(kernel);
+    kernel->step = without_tail(kernel->body.arena, step, ROLE_OUTER);
     int vector = choose_vector(kernel, ROLE_OUTER);
     int per_thread =
         choose_items_per_thread(kernel, vector, nest_size(&step->nest, ROLE_OUTER) / vector);

@@ -38,10 +38,12 @@ static int choose_row_vector(const struct kernel *kernel) {
 
 static struct thread_mapping choose_mapping(const struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
+    struct kernel even = {kernel->conditions,
+                          without_tail(kernel->body.arena, kernel->step, ROLE_ROW)};
     int minor = access_minor_axis(nest, &nest->accesses.items[expression_lead_access(nest)]);
     struct thread_mapping mapping = {.across = minor >= 0 && nest->roles[minor] == ROLE_OUTER,
                                      .lanes = 1};
-    mapping.vector = mapping.across ? 1 : choose_row_vector(kernel);
+    mapping.vector = mapping.across ? 1 : choose_row_vector(&even);
 
     int64_t rows = nest_size(nest, ROLE_OUTER);
     int64_t vectors = nest_size(nest, ROLE_ROW) / mapping.vector;
@@ -110,8 +112,23 @@ static void print_pass(struct kernel *kernel, int pass, struct thread_mapping ma
                 "group.for_each_vector<%d, %d>([&](index vector) {\nindex column = vector * %d;\n",
                 affordable_unrolling(kernel, vector / 2, VECTORS_PER_LANE),
                 sure_rounds(kernel, mapping), vector);
-    print_nodes(kernel, runs, (struct points){{"group.row", "column"}, ROLE_ROW, .count = vector});
+
+    const struct thunk *step = kernel->step;
+    bool has_tail = sym_divisor(nest_extent(&step->nest, ROLE_ROW)) % vector != 0;
+    struct points points = {{"group.row", "column"}, ROLE_ROW, .count = vector};
+
+    kernel->step = has_tail ? without_tail(kernel->body.arena, step, ROLE_ROW) : step;
+    print_nodes(kernel, runs, points);
     text_add(&kernel->body, "});\n");
+    kernel->step = step;
+
+    if (has_tail) {
+        text_printf(&kernel->body, "group.for_tail<%d>(%s, [&](index column) {\n", vector,
+                    kernel_size(kernel, &step->nest, ROLE_ROW));
+        points.count = 1;
+        print_nodes(kernel, runs, points);
+        text_add(&kernel->body, "});\n");
+    }
 }
 
 static void print_passes(struct kernel *kernel, struct thread_mapping mapping) {
@@ -159,14 +176,20 @@ static void write_kernel(struct kernel *kernel) {
 }
 
 /* With a few long rows, each lane makes many loads in series, and their latency sets the time. */
-static double estimate(const dotrt_plan *plan, const struct thunk *thunk) {
+static double estimate(const struct offer *offer, const struct thunk *thunk) {
+    const dotrt_plan *plan = offer->plan;
     double moving = target_move_seconds(&plan->target, thunk_bytes(thunk),
                                         gpu_costs(&plan->target)->rows_dram_efficiency);
-    struct thread_mapping mapping =
-        choose_mapping(&(struct kernel){&(struct conditions){plan}, thunk});
+    struct thread_mapping mapping = choose_mapping(
+        &(struct kernel){&(struct conditions){plan}, thunk, .body.arena = offer->arena});
     int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / mapping.vector / mapping.lanes;
     double waiting =
         (double)loads * thunk->expression.passes * gpu_costs(&plan->target)->reduction_load_latency;
+
+    /* A gathered value that many rows share is looked up again by each of them. */
+    double points = (double)nest_size(&thunk->nest, ROLE_OUTER) * (double)(loads * mapping.lanes);
+    if (nest_find(&thunk->nest, ROLE_LOOKUP) >= 0)
+        waiting = fmax(waiting, points / gpu_costs(&plan->target)->lookup_rate);
 
     return fmax(moving, plan->target.launch_seconds + waiting);
 }
@@ -178,7 +201,7 @@ static bool offer(const struct solver *solver, const struct thunk *thunk, struct
         nest_size(&thunk->nest, ROLE_OUTER) / rows_per_block >= MAX_BLOCKS)
         return false;
 
-    offer_own_step(offer, solver, thunk, estimate(offer->plan, thunk));
+    offer_own_step(offer, solver, thunk, estimate(offer, thunk));
     return true;
 }
 

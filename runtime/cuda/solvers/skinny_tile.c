@@ -113,10 +113,15 @@ struct counters skinny_tile_count(const struct gemm_problem *problem,
         .block_seconds = iterations * costs->dram_latency,
     };
 
-    /* Decoding packed pairs costs no more than the conversion that every prologue ends in. */
+    /* Packed pairs are decoded in place of the prologue. */
     struct gemm_problem counted = *problem;
-    if (dequantises(problem, &(struct quantised){0}))
-        counted.operands[ACCESS_RHS].operations = 0;
+    struct gemm_operand *b = &counted.operands[ACCESS_RHS];
+    if (dequantises(problem, &(struct quantised){0})) {
+        counters.instructions = columns * k * b->count * costs->skinny_decode_instructions;
+        b->operations = 0;
+        b->type = problem->element;
+        b->is_load = true;
+    }
 
     count_operand(&counters, problem, ACCESS_LHS, loads_of_a(problem, geometry) * rows * k,
                   tile.k / geometry->warps.k);

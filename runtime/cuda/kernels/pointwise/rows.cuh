@@ -64,6 +64,13 @@ struct row_group {
         }
     }
 
+    // The elements after the last whole vector. Such a row is long, and so has lanes enough.
+    template <int Vector, class Body>
+    __forceinline__ void for_tail(Index length, Body body) const {
+        if (active && lane < length % Vector)
+            body(vectors * Vector + lane);
+    }
+
     // One buffer serves all of a kernel's reductions, whatever their types.
     static void *shared_buffer() {
         __shared__ c128 buffer[Across ? MaxThreads : MaxThreads / 32];

@@ -5,6 +5,37 @@
 
 #include "pointwise/radix_sort.cuh"
 
+// Each item counts the items of its span that come before it. For a short span that is faster than
+// a network, whose stages each wait for shared memory. A thread takes at most two items.
+template <int Threads, class Item>
+__forceinline__ void rank_sort(Item *items, unsigned count, unsigned span) {
+    Item own[2];
+    unsigned places[2];
+
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        unsigned place = i * Threads + threadIdx.x, first = place & ~(span - 1);
+        if (place >= count)
+            continue;
+
+        own[i] = items[place];
+        places[i] = first;
+
+        // Only the padding items are equal, and they keep their order.
+#pragma unroll 8
+        for (unsigned other = first; other < lesser(first + span, count); other++)
+            places[i] += other < place ? !(own[i] < items[other]) : items[other] < own[i];
+    }
+    __syncthreads();
+
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        if (i * Threads + threadIdx.x < count)
+            items[places[i]] = own[i];
+    }
+    __syncthreads();
+}
+
 // Sorts each `span` items, a power of two, among the first `count`. Every comparator points the
 // same way, so the items from `count` on need not exist. The function starts and ends with a
 // barrier.
@@ -12,6 +43,8 @@ template <int Threads, class Item>
 __forceinline__ void bitonic_sort(Item *items, unsigned count, unsigned span) {
     unsigned pairs = divide_up(count, span) * span / 2;
     __syncthreads();
+    if (span <= 32 && count <= 2 * Threads)
+        return rank_sort<Threads>(items, count, span);
 
     for (unsigned width = 2; width <= span; width *= 2) {
         for (unsigned distance = width / 2; distance > 0; distance /= 2) {
@@ -68,6 +101,24 @@ __forceinline__ unsigned select_candidates(Item *items, unsigned kept, ItemAt it
     return count;
 }
 
+// Skips each digit that all the keys share, as small integers share most of theirs. The padding
+// items start last, and stay there since every pass is stable.
+template <int Tile, class Item, class ItemAt>
+__forceinline__ void radix_sort(Item *items, unsigned count, int first_shift, ItemAt item_at) {
+    decltype(items->key) differences = 0;
+    sort_by_digit<Tile>(items, first_shift, item_at);
+
+    for (unsigned place = threadIdx.x; place < count; place += radix)
+        differences |= items[place].key ^ items[0].key;
+
+#pragma unroll 1
+    for (int shift = first_shift + digit_bits; shift < 8 * int(sizeof differences);
+         shift += digit_bits) {
+        if (__syncthreads_or((differences >> shift) % radix != 0))
+            sort_by_digit<Tile>(items, shift, [&](unsigned place) { return items[place]; });
+    }
+}
+
 // In the order of `enum tile_sort` in solvers/sort.c.
 enum class tile_sort {
     bitonic,
@@ -99,10 +150,7 @@ __forceinline__ void sort_tiles(Index rows, Index length, Index kept, Load load,
             span *= 2;
         bitonic_sort<Threads>(items, count, span);
     } else if constexpr (Method == tile_sort::radix) {
-        sort_by_digit<Tile>(items, FirstShift, item_at);
-#pragma unroll 1
-        for (int shift = FirstShift + digit_bits; shift < 8 * int(sizeof(Key)); shift += digit_bits)
-            sort_by_digit<Tile>(items, shift, [&](unsigned place) { return items[place]; });
+        radix_sort<Tile>(items, size, FirstShift, item_at);
     } else {
 #pragma unroll
         for (int i = 0; i < Tile * Rows / Threads; i++)

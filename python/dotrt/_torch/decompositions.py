@@ -78,7 +78,30 @@ def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
     return pieces
 
 
+def _is_empty(x: Tensor) -> bool:
+    return any(isinstance(size, int) and size == 0 for size in x.shape)
+
+
+def _concatenate(pieces: Sequence[Tensor], dim: int = 0) -> Any:
+    """A program has no empty tensors, so empty pieces are left out. They still take part in
+    choosing the result's type and memory format."""
+    kept = [x for x in pieces if not _is_empty(x)]
+    if len(kept) in (0, len(pieces)):
+        return NotImplemented
+
+    dtype = functools.reduce(torch.promote_types, (x.dtype for x in pieces))
+    formats = set(map(suggest_memory_format, pieces))
+    chosen = formats.pop() if len(formats) == 1 else torch.contiguous_format
+    return torch.cat(kept, dim).to(dtype).contiguous(memory_format=chosen)
+
+
 _CORE = core_aten_decompositions()
+
+
+def _slice_gradient(gradient: Tensor, sizes: Sequence[int], *place: Any) -> Any:
+    if _is_empty(gradient):
+        return torch.zeros(sizes, dtype=gradient.dtype, device=gradient.device)
+    return _CORE[aten.slice_backward.default](gradient, sizes, *place)
 
 
 def _scaled_product(operator: Any, *args: Any, alpha: Any = 1, **kwargs: Any) -> Any:
@@ -153,10 +176,12 @@ DECOMPOSITIONS = {
         op: functools.partial(_scaled_product, op)
         for op in (aten.addr.default, aten.baddbmm.default)
     },
+    aten.cat.default: _concatenate,
     aten.embedding_dense_backward.default: _embedding_gradient,
     aten.max.dim: _max,
     aten.min.dim: _min,
     aten.roll.default: _roll,
+    aten.slice_backward.default: _slice_gradient,
     aten.split_with_sizes.default: _split,
     aten.var.correction: _var,
     aten.var_mean.correction: _var_mean,

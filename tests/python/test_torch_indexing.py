@@ -121,6 +121,51 @@ def test_gradients_of_lookups(dynamic, device):
     assert_one_program_each()
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_histograms_count_edges_as_pytorch_does(dynamic, device):
+    def histograms(x):
+        counts = [x.histc(7, -1, 1.1), x.double().histc(3000, -2, 2), x.round().histc(4, 0, 3)]
+        return [*counts, x.nan_to_num(9, 9, 9).int().histc(4, 0, 3)] if x.is_cuda else counts
+
+    step = compiled(histograms, dynamic=dynamic)
+    edges = torch.tensor([math.nan, math.inf, -math.inf, *torch.linspace(-1, 1.1, 8), -2, 2])
+    for size in (2000, 50)[: 1 + dynamic]:
+        x = torch.cat([edges, 2 * torch.randn(size)]).to(device)
+        assert_equal(step(x), histograms(x))
+    assert_one_program_each()
+
+
+def test_a_histogram_whose_range_comes_from_the_data_stays_in_pytorch(device):
+    x = whole(50, device=device)
+    assert_equal(compiled(lambda x: x.histc(5))(x), x.histc(5))
+    assert dotrt.torch_report().in_pytorch == {"aten.histc": 1}
+
+
+@pytest.mark.parametrize("count", [9, 3000])
+def test_a_sort_is_undone_into_an_empty_tensor(count, device):
+    def unsort(x):
+        values, order = x.sort()
+        return torch.empty_like(x).index_copy_(0, order, values)
+
+    x = torch.randn(count, device=device)
+    assert_equal(compiled(unsort)(x), x)
+    assert_one_program_each()
+
+
+def test_empty_pieces_of_a_concatenation_still_decide_its_type_and_layout(device):
+    def join(x):
+        nothing = torch.tensor([], dtype=torch.float64, device=x.device)
+        return torch.cat([x * 2, x[:, 3:]], 1), torch.cat([nothing, x, x], -2)
+
+    x = whole(2, 3, 4, 5, device=device).to(memory_format=torch.channels_last).requires_grad_()
+    actual, expected = compiled(join)(x), join(x)
+
+    assert_equal(actual, expected)
+    assert [y.stride() for y in actual] == [y.stride() for y in expected]
+    assert_equal(*(torch.autograd.grad(a.sum() + b.sum(), x) for a, b in (actual, expected)))
+    assert_one_program_each()
+
+
 # ---- In place ----
 
 
@@ -174,6 +219,22 @@ def test_a_stacked_cache_is_updated_in_place(dynamic, device):
     assert_in_place(1, device)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_counter_and_a_slice_are_updated_in_place(dynamic, device):
+    def append(cache, length, new):
+        cache[:, 2:5] = new * length
+        length.add_(3)
+        return cache.sum(1)
+
+    step, new = compiled(append, dynamic=dynamic), whole(2, 3, 8, device=device)
+    ours = [whole(2, 512, 8, device=device), torch.tensor(2, device=device)]
+    theirs = [x.clone() for x in ours]
+
+    for _ in range(2):
+        assert_equal([step(*ours, new), ours], [append(*theirs, new), theirs])
+    assert_in_place(2, device)
+
+
 def read_before_and_after(cache, other, rows):
     old = cache.clone()
     cache.index_add_(0, rows, other[:2])
@@ -197,8 +258,32 @@ def write_to_another(cache, other, rows):
     return other.index_fill(0, rows, 1)
 
 
+def swap(cache, other, rows):
+    old = cache.T * 1
+    cache.copy_(other)
+    other.copy_(old)
+    return old
+
+
+def return_what_was_copied(cache, other, rows):
+    new = other @ cache
+    cache.copy_(new)
+    other.T.mul_(2)
+    return new, new[0]
+
+
+def shift(cache, other, rows):
+    cache.copy_(cache.roll(-1, 0))
+    cache[-1:] = other[rows].sum(0)
+    return cache @ other.add_(1)
+
+
 @pytest.mark.parametrize(
-    "function", [read_before_and_after, read_in_a_later_program, update_both, write_to_another]
+    "function",
+    [
+        *(read_before_and_after, read_in_a_later_program, update_both, write_to_another),
+        *(swap, return_what_was_copied, shift),
+    ],
 )
 def test_an_update_in_place_changes_nothing_else(function, device):
     step, rows = compiled(function), torch.tensor([3, 1], device=device)
@@ -208,7 +293,13 @@ def test_an_update_in_place_changes_nothing_else(function, device):
         ours = whole(4, 4, 4, device=device)
         theirs = ours.clone()
         actual = step(*(x.detach() for x in ours.unbind(dim)[:2]), rows)
-        assert_equal([actual, ours], [function(*theirs.unbind(dim)[:2], rows), theirs])
+        expected = function(*(x.detach() for x in theirs.unbind(dim)[:2]), rows)
+        assert_equal([actual, ours], [expected, theirs])
+
+        # A result shares memory with an input only if it does in eager PyTorch.
+        ours.zero_()
+        theirs.zero_()
+        assert_equal(actual, expected)
 
 
 def test_a_bad_index_on_the_cpu_leaves_the_cache_intact():
@@ -220,3 +311,15 @@ def test_a_bad_index_on_the_cpu_leaves_the_cache_intact():
         with pytest.raises(IndexError, match="out of range"):
             step(cache, torch.ones(4, 2), *inputs)
         assert not cache.any()
+
+
+def test_a_bad_index_on_the_cpu_stops_the_updates_after_it():
+    def accumulate(total, cache, table, tokens):
+        total.add_(table[tokens])
+        cache[1:3] = table[tokens]
+
+    total, cache = torch.zeros(2, 2), torch.zeros(4, 2)
+    with pytest.raises(IndexError, match="out of range"):
+        compiled(accumulate)(total, cache, torch.ones(4, 2), torch.tensor([0, 4]))
+    assert not total.any()
+    assert not cache.any()

@@ -20,6 +20,10 @@ Indices = dict[int, Value]  # an array of indices for each of some dimensions
 
 DROPPED = -1  # a scatter skips an index that is out of range
 
+# Comparing every index with every place is one kernel, whereas a scatter takes several.
+MOST_COMPARED_PAIRS = 1 << 22
+MOST_COMPARED_PLACES = 256  # where the number of indices varies
+
 # ---- Indices ----
 
 
@@ -89,9 +93,16 @@ def _other_dimensions(x: Value, dim: int) -> list[int]:
 # ---- Gathers ----
 
 
-def _gather(w: Writer, x: Value, indices: Indices, first: int) -> Value:
+class Lookup(NamedTuple):
+    """The origin of `table[rows]`, for a vector of rows."""
+
+    table: Value
+    rows: Value
+
+
+def gather(w: Writer, x: Value, indices: Indices, first: int) -> Value:
     vectors, shape, windows = _selection(w, x, indices, first)
-    return w.emit(
+    gathered = w.emit(
         "gather",
         [x, vectors],
         x.dtype,
@@ -102,22 +113,24 @@ def _gather(w: Writer, x: Value, indices: Indices, first: int) -> Value:
         index_vector_dim=vectors.rank - 1,
         slice_sizes=[1 if d in indices else size for d, size in enumerate(x.shape)],
     )
+    is_lookup = list(indices) == [0] and indices[0].rank == 1
+    return replace(gathered, origin=Lookup(x, indices[0])) if is_lookup else gathered
 
 
 @translates("embedding")
 def _embedding(w: Writer, out: Tensor, table: Value, rows: Value, *_: Any, **__: Any) -> Value:
-    return _gather(w, table, {0: rows}, 0)
+    return gather(w, table, {0: rows}, 0)
 
 
 @translates("index_select")
 def _index_select(w: Writer, out: Tensor, x: Value, dim: int, index: Value) -> Value:
     dim = _dimension(x, dim)
-    return _gather(w, x, {dim: index}, dim)
+    return gather(w, x, {dim: index}, dim)
 
 
 @translates("index.Tensor")
 def _index(w: Writer, out: Tensor, x: Value, given: Sequence[Value | None]) -> Value:
-    return _gather(w, x, *_subscripts(w, x, given))
+    return gather(w, x, *_subscripts(w, x, given))
 
 
 def _gather_along(w: Writer, x: Value, dim: int, index: Value) -> Value:
@@ -177,8 +190,24 @@ def _is_uniform(updates: Operand, combiner: str) -> bool:
     return combiner == "assign" and (not isinstance(updates, Value) or updates.rank == 0)
 
 
-def _inverse(w: Writer, order: Value) -> Value:
+def _matches(w: Writer, indices: Value, count: Size) -> Value | None:
+    """Compares each place below `count`, as a row, with a vector of indices, unless the pairs are
+    too many."""
+    length = indices.elements
+    most = MOST_COMPARED_PLACES if isinstance(length, Symbolic) else MOST_COMPARED_PAIRS // length
+    if isinstance(count, Symbolic) or count > most:
+        return None
+
+    places = w.emit("iota", [], indices.dtype, (count, length), iota_dimension=0)
+    return w.compare("EQ", places, indices)
+
+
+def inverse(w: Writer, order: Value) -> Value:
     """Undoing a sort replaces every slice. As a gather, that can fuse into its reader."""
+    if matches := _matches(w, order, order.elements):
+        sources = w.emit("iota", [], torch.int32, matches.shape, iota_dimension=1)
+        return w.reduce("add", w.map("multiply", sources, matches), [1], 0)
+
     places = w.emit("iota", [], torch.int32, order.shape, iota_dimension=0)
     keys = {
         "inserted_window_dims": [0],
@@ -199,7 +228,7 @@ def _put(
         and isinstance(updates, Value)
         and (updates.shape, updates.dtype) == (x.shape, x.dtype)
     ):
-        return _gather(w, updates, {dim: _inverse(w, index)}, dim)
+        return gather(w, updates, {dim: inverse(w, index)}, dim)
 
     vectors, shape, windows = _selection(w, x, indices, first)
     if isinstance(updates, Value):
@@ -345,6 +374,39 @@ def _embedding_gradient(
         inserted_window_dims=[0],
         scatter_dims_to_operand_dims=[0],
     )
+
+
+def count_each(w: Writer, indices: Value, count: Size) -> Value:
+    """Returns how often a vector holds each index below `count`. Other indices are ignored."""
+    if matches := _matches(w, indices, count):
+        return w.reduce("add", w.convert(matches, torch.int32), [1], 0)
+
+    zeros, ones = w.cast(0, torch.int64, [count]), w.cast(1, torch.int64, indices.shape)
+    keys = {"inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+    return _scatter(w, zeros, w.reshape(indices, (*indices.shape, 1)), ones, "add", **keys)
+
+
+@translates("histc.default")
+def _histogram(
+    w: Writer, out: Tensor, x: Value, bins: Size = 100, low: Number = 0, high: Number = 0
+) -> Value:
+    """The arithmetic is that of PyTorch's kernels, so a value on an edge gets the same bin."""
+    if not (isinstance(low, int | float) and isinstance(high, int | float)):
+        raise UnsupportedError("its range changes")
+    if not -math.inf < low < high < math.inf:
+        raise UnsupportedError("its range comes from the data, or is not valid")
+    if x.dtype not in (torch.float32, torch.float64, torch.int32, torch.int64):
+        raise UnsupportedError("PyTorch's kernels differ in how they count narrow types")
+    if is_integer(x.dtype) and (w.device.type == "cpu" or low % 1 or high % 1):
+        raise UnsupportedError("PyTorch counts integers only on a GPU, and between integers")
+
+    x = w.convert(w.reshape(x, [x.elements]), torch.int64 if is_integer(x.dtype) else x.dtype)
+    width = w.map("subtract", w.cast(high, x.dtype, ()), low)
+    place = w.map("divide", w.map("multiply", w.map("subtract", x, low), bins), width)
+    index = w.map("minimum", w.emit("convert", [place], torch.int32, x.shape), bins - 1)
+
+    is_inside = w.map("and", w.compare("GE", x, low), w.compare("LE", x, high))
+    return count_each(w, w.select(is_inside, index, w.cast(DROPPED, index.dtype, x.shape)), bins)
 
 
 # ---- Lines, such as x[:, 2] ----

@@ -367,7 +367,9 @@ def _expand(w: Writer, out: Tensor, x: Value, *_: Any, **__: Any) -> Value:
 
 @translates("copy.default")
 def _copy(w: Writer, out: Tensor, old: Value, new: Value, non_blocking: bool = False) -> Value:
-    return w.cast(new, out.dtype, out.shape)
+    new = w.cast(new, out.dtype, out.shape)
+    has_passed = w.guard()
+    return w.select(w.broadcast(has_passed, out.shape), new, old) if has_passed else new
 
 
 @translates("prims::broadcast_in_dim")
@@ -432,6 +434,8 @@ def _replace_slice(
 @translates("cat")
 def _concatenate(w: Writer, out: Tensor, pieces: Sequence[Value], dim: int = 0) -> Value:
     operands = [w.convert(piece, out.dtype) for piece in pieces]
+    if len(operands) == 1:
+        return operands[0]
     return w.emit("concatenate", operands, out.dtype, out.shape, dimensions=[dim % out.ndim])
 
 
@@ -461,6 +465,11 @@ def _scalar(w: Writer, out: Tensor, number: Number, **_: Any) -> Value:
 @translates("full", "full_like")
 def _full(w: Writer, out: Tensor, like: Any, number: Number, **_: Any) -> Value:
     return w.cast(number, out.dtype, out.shape)
+
+
+@translates("empty.memory_format", "empty_permuted.default", "empty_strided.default")
+def _uninitialised(w: Writer, out: Tensor, *_: Any, **__: Any) -> Value:
+    return w.cast(0, out.dtype, out.shape)
 
 
 def _progression(w: Writer, out: Tensor, start: Number, step: Number) -> Value:

@@ -1,4 +1,4 @@
-"""Finds the indexed updates of a graph's inputs that a program can make in place.
+"""Finds the updates of a graph's inputs that a program can make in place.
 
 The graph is functional: its first outputs are the new values of the inputs that it updates, and
 PyTorch copies them to those inputs afterwards. That copy does nothing if an output is the input.
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .programs import Node, operator_name, tensor_of
+from .programs import Node, is_view, operator_name, tensor_of, translation
 from .symbols import from_traced
 
 INDEXED_UPDATES = frozenset(
@@ -29,10 +29,11 @@ def _name(node: Node) -> str:
     return operator_name(node) if node.op == "call_function" else ""
 
 
-def _updates_by_index(node: Node) -> bool:
-    """Whether the node is its first operand after indexed updates, which may be to a view."""
+def _is_update(node: Node) -> bool:
+    """Whether the node is its first operand after indexed updates or copies, which may be to a
+    view. The translations of these operators change nothing once a check has failed."""
     if _name(node) not in _VIEWS:
-        return _name(node) in INDEXED_UPDATES
+        return _name(node) in INDEXED_UPDATES or _name(node) == "aten.copy"
 
     base, new, *place = node.args
     view = _origin(new)
@@ -40,7 +41,7 @@ def _updates_by_index(node: Node) -> bool:
 
 
 def _origin(node: Node) -> Node:
-    while _updates_by_index(node):
+    while _is_update(node):
         node = node.args[0]
     return node
 
@@ -59,11 +60,19 @@ def _share_views(graph: Any) -> None:
                     graph.erase_node(node)
 
 
+def _copy_to(old: Node, new: Node) -> Node:
+    with new.graph.inserting_after(new):
+        copy = new.graph.call_function(torch.ops.aten.copy.default, (old, new))
+    copy.meta["val"] = tensor_of(old)
+    return copy
+
+
 def updated_inputs(graph: Any) -> dict[Node, Node]:
-    """Maps each output that is an input after indexed updates to that input. PyTorch knows which
-    inputs are updated only while it calls the back end."""
+    """Maps each output that is the new value of an input to that input. A value that is computed,
+    such as that of `length.add_(1)`, first gets a copy to its input. PyTorch knows which inputs
+    are updated only while it calls the back end."""
     metadata = torch._guards.TracingContext.get().fw_metadata
-    inputs, (outputs,) = graph.find_nodes(op="placeholder"), graph.output_node().args
+    inputs = graph.find_nodes(op="placeholder")
 
     # Tokens for side effects, and the parts of tensor subclasses, shift the positions.
     if metadata is None or len(metadata.input_info) != len(inputs):
@@ -72,8 +81,19 @@ def updated_inputs(graph: Any) -> dict[Node, Node]:
     if metadata.mutated_inp_runtime_indices:
         _share_views(graph)
 
-    pairs = zip(outputs, (inputs[i] for i in metadata.mutated_inp_runtime_indices), strict=False)
-    return {new: old for new, old in pairs if new is not old and _origin(new) is old}
+    outputs, updates = list(graph.output_node().args[0]), {}
+    for place, index in enumerate(metadata.mutated_inp_runtime_indices):
+        old, new = inputs[index], outputs[place]
+        if new is old or metadata.input_info[index].mutates_metadata:
+            continue
+
+        if _origin(new) is not old and translation(new) and not is_view(new):
+            new = outputs[place] = _copy_to(old, new)
+        if _origin(new) is old:
+            updates[new] = old
+
+    graph.output_node().args = (tuple(outputs),)
+    return updates
 
 
 def _strides(node: Node) -> list[Any]:

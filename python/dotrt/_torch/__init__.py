@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._locks import new_lock
 from .._options import Options
+from . import experts  # noqa: F401 (it adds its translations)
 from .attention import decompose_attention
 from .checks import check_one_hots
 from .decompositions import DECOMPOSITIONS

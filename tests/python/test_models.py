@@ -1,5 +1,6 @@
 """Pretrained models, beside transformers. They are downloaded from Hugging Face."""
 
+import io
 import itertools
 import subprocess
 import sys
@@ -17,10 +18,12 @@ import dotrt
 SAMPLES = Path(__file__).parents[2] / "samples"
 sys.path.insert(0, str(SAMPLES))
 
+import chat  # noqa: E402
 import gpt2  # noqa: E402
 
 GPT2 = "openai-community/gpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def greedy_tokens(model, prompt, count):
@@ -83,6 +86,88 @@ def test_the_sample_is_a_command(small_model, tmp_path):
 
     assert run(folder).stdout == f"Hello{expected}\n"
     assert "it has no config.json" in run(tmp_path).stderr
+
+
+def test_the_chat_gives_transformers_first_50_tokens(device):
+    torch.compiler.reset()
+    dotrt.torch_report(clear=True)
+
+    conversation = chat.Chat(SMOLLM, device, "float32", 128)
+    conversation.turns.append({"role": "user", "content": "Explain how to multiply matrices."})
+    prompt = conversation.encode()
+    actual = list(itertools.islice(conversation.generator.generate(prompt), 50))
+
+    assert actual == greedy_tokens(conversation.generator.model.cpu(), prompt, 50)
+    (graph,) = dotrt.torch_report().graphs
+    assert (len(graph.programs), graph.in_pytorch) == (1, {})
+
+
+@pytest.fixture(scope="module")
+def small_llama(tmp_path_factory):
+    """Random weights, in a folder."""
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    config = transformers.LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        intermediate_size=48,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        initializer_range=0.3,
+    )
+    model, folder = transformers.LlamaForCausalLM(config).eval(), tmp_path_factory.mktemp("llama")
+
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return model, tokenizer, folder
+
+
+def test_a_chat_prompt_may_have_any_length_and_may_continue_the_cache(small_llama, device):
+    torch.compiler.reset()
+    model, _, folder = small_llama
+    generator = chat.Chat(str(folder), device, "float32", 140).generator
+
+    def answer(prompt):
+        tokens = list(itertools.islice(generator.generate(prompt), 5))
+        assert tokens == greedy_tokens(model, prompt, min(5, 140 - len(prompt)))
+        return tokens
+
+    for length in (1, chat.PROMPT_CHUNK, 2 * chat.PROMPT_CHUNK + 1, 138, 3):
+        prompt = list(range(length, 2 * length))
+        tokens = answer(prompt)
+    answer([*prompt, *tokens, *range(70)])
+    answer(generator.seen)
+
+
+def test_the_chat_answers_each_line_and_forgets_old_turns(small_llama, monkeypatch, capsys):
+    torch.compiler.reset()
+    model, tokenizer, folder = small_llama
+
+    def reply(*texts):
+        roles = itertools.cycle(["user", "assistant"])
+        turns = [{"role": role, "content": x} for role, x in zip(roles, texts, strict=False)]
+        prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True).input_ids
+        return tokenizer.decode(greedy_tokens(model, prompt, 4))
+
+    # The context of 60 tokens holds two short turns, and not the long message.
+    lines = ["One", "", "Two", "Three", "long " * 60, "Four"]
+    options = ["--model", str(folder), "--tokens", "4", "--context", "60", "--dtype", "float32"]
+    monkeypatch.setattr(sys, "argv", ["chat.py", *options])
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(lines)))
+    chat.main()
+
+    first = reply("One")
+    second = reply("One", first, "Two")
+    printed = capsys.readouterr()
+    assert printed.out.splitlines() == [first, second, reply("Two", second, "Three"), reply("Four")]
+    assert printed.err.count("tokens a second") == 4
+    assert "needs a larger --context" in printed.err
+
+
+def test_the_chat_refuses_another_architecture(small_model, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["chat.py", "Hello", "--model", str(small_model[1])])
+    with pytest.raises(SystemExit, match="the type gpt2, not llama"):
+        chat.main()
 
 
 def test_minilm_gives_pytorchs_embeddings_with_every_dot_in_dotrt(device):

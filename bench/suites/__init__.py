@@ -14,6 +14,7 @@ SUITES = {
     "tccg": ("workloads", "tccg_suite"),
     "production": ("production", "suite"),
     "models": ("models", "suite"),
+    "transformers": ("transformers_models", "suite"),
     "corners": ("corners", "suite"),
     "indexing": ("indexing", "suite"),
     "sweep": ("sweep", "suite"),

@@ -32,11 +32,14 @@ from bench.suites import (  # noqa: E402
     products,
     quantised,
     sweep,
+    transformers_models,
     workloads,
 )
 
 SIZES = models.Sizes(2, 2, 128, gpt2_words=99, gpt2_context=48, bert_words=77, batch=2, tokens=32)
 LLAMA = production.LlamaSizes(layers=1, width=128, heads=2, kv_heads=1, hidden=64, words=50)
+TINY = transformers_models.sizes(64, 96, 4, 2, 16) | {"num_hidden_layers": 1, "vocab_size": 50}
+TINY_MIXTURE = TINY | {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 
 
 @pytest.fixture(autouse=True)
@@ -81,6 +84,14 @@ SMALL_CASES = {
     "plain": (partial(production.plain, "mk,kn->mn", torch.complex64, m=3, n=5, k=7), ["eager"]),
     "llama": (partial(production.llama, LLAMA, 2, 1, 16), ["eager"]),
     "gpt2": (partial(production.gpt2_training, 2, 16, 1, 64, 50), ["eager"]),
+    "transformers_decode": (
+        partial(transformers_models.language_model, "qwen3_moe", TINY_MIXTURE, 2, 1, 16),
+        ["eager"],
+    ),
+    "transformers_prefill": (
+        partial(transformers_models.language_model, "llama", TINY, 1, 16, 16),
+        ["eager"],
+    ),
     "int4": (partial(quantised.int4_stack, 2, 128, 256, 1), ["cublas-bf16"]),
     "fp8_blocks": (partial(quantised.fp8_blocks, 4, 256, 384), []),
     "experts": (partial(quantised.experts, 21, 4, 32, 16, skew=1), ["eager"]),
@@ -105,6 +116,15 @@ def test_every_runner_of_a_small_case_agrees_and_is_timed(name, device):
 
     assert row["failed"] == {}
     assert row["us"].keys() >= {"dotrt", *peers}
+
+
+def test_a_peer_whose_attention_is_not_fused_gets_no_time(device):
+    build, peers = SMALL_CASES["transformers_prefill"]
+    with (
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+        pytest.raises(ValueError, match=r"0 of \d attentions ran in a fused kernel"),
+    ):
+        measure(build, device, peers)
 
 
 def test_packed_int4_weights_are_read_in_order():

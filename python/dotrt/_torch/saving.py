@@ -148,7 +148,10 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
     forward = _ancestors([x for x in results if isinstance(x, torch.fx.Node)], lambda _: True)
     last = max(forward, default=None)
 
-    for value in sorted(filter(_is_elementwise, forward)):
+    # No result needs the alias through which an operator saves its own result.
+    saved = {x for node in forward for x in node.users if x.target is aten.alias.default and x < last}
+
+    for value in sorted(filter(_is_elementwise, forward | saved)):
         readers = [x for x in value.users if x > last and x.op != "output"]
         if readers:
             _remake(joint.graph, value, readers)

@@ -18,6 +18,7 @@ enum {
 
     MAX_GROUPS = 2047,
     GROUP_BYTES = 8,          /* in the table of kernels/gemm/ragged_scheduler.cuh */
+    FEWEST_GATHERED = 16,     /* rows, whose time the copies that are skipped take */
     MOST_GATHERED_ROWS = 128, /* for each warp, which has a register for every fourth */
 };
 
@@ -221,10 +222,12 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
                          (box_bytes(problem, loop, ACCESS_LHS, loaded) +
                           box_bytes(problem, loop, ACCESS_RHS, loaded));
 
+    double filled = fmin(
+        1, (FEWEST_GATHERED + (double)problem->m / likely_tiles_down(problem, tile.m)) / tile.m);
     double fill = fill_seconds(problem, loop, ACCESS_LHS, tile) +
                   fill_seconds(problem, loop, ACCESS_RHS, tile);
     if (can_gather_a(problem))
-        fill = fmax(fill, (double)operand_bytes(loop, tile, ACCESS_LHS) /
+        fill = fmax(fill, (double)operand_bytes(loop, tile, ACCESS_LHS) * filled /
                               (gathering_warps(problem, config) * costs->hopper_gather_rate));
 
     /* A warpgroup past the end of its group multiplies nothing. */

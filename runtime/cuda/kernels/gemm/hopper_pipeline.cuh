@@ -109,7 +109,8 @@ struct tma_pipeline {
                 origin_of(tile, step, p.rhs_matrix(tile.batch)));
     }
 
-    // TMA cannot gather, so whole warps copy A by cp.async. Eight lanes share a row of a box.
+    // TMA cannot gather, so whole warps copy A by cp.async. Eight lanes share a row of a box. Rows
+    // past the end keep whatever the stage held, since their results are never stored.
     template <int Columns>
     __forceinline__ void produce_gathered(place tile) {
         constexpr int vector = 16 / sizeof(a_element), width = 8 * vector;
@@ -117,6 +118,8 @@ struct tma_pipeline {
         constexpr int turns = divide_up(rows, together);
         u32 top = threadIdx.x % threads / 8, piece = threadIdx.x % 8;
         auto *first = p.gathered_row(tile.batch, lesser(tile.rows.start, tile.rows.end - 1));
+        u32 height = lesser<typename P::index_type>(
+            rows, tile.rows.end - lesser(tile.rows.start, tile.rows.end));
         s32 starts[turns]; // in vectors from the first row
 
 #pragma unroll
@@ -140,7 +143,7 @@ struct tma_pipeline {
 
 #pragma unroll
                 for (int i = 0; i < turns; i++) {
-                    if (rows >= together || top < rows)
+                    if (top + together * i < height)
                         cp_async<16>(to + together * i * swizzle_bytes +
                                          16 * (piece ^ (top + together * i) % 8),
                                      from + starts[i], k < tile.k.end);

@@ -23,8 +23,10 @@ __forceinline__ void rank_sort(Item *items, unsigned count, unsigned span) {
 
         // Only the padding items are equal, and they keep their order.
 #pragma unroll 8
-        for (unsigned other = first; other < lesser(first + span, count); other++)
-            places[i] += other < place ? !(own[i] < items[other]) : items[other] < own[i];
+        for (unsigned other = first; other < lesser(first + span, count); other++) {
+            Item item = items[other];
+            places[i] += (item < own[i]) | ((other < place) & !(own[i] < item));
+        }
     }
     __syncthreads();
 

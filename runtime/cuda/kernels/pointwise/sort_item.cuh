@@ -47,6 +47,6 @@ struct alignas(2 * sizeof(Key)) sort_item {
         if constexpr (sizeof(Key) == 4)
             return (u64(key) << 32 | position) < (u64(other.key) << 32 | other.position);
         else
-            return key < other.key || (key == other.key && position < other.position);
+            return (key < other.key) | ((key == other.key) & (position < other.position));
     }
 };

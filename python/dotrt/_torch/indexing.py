@@ -34,13 +34,16 @@ def _dimension(x: Value, dim: int) -> int:
 
 
 def _checked(w: Writer, index: Value, size: Size) -> Value:
+    if index.limit is not None and isinstance(size, int) and index.limit <= size:
+        return index
+
     # As an unsigned number, a negative index is too large as well.
     w.require(INDEX, w.compare("LT", w.convert(index, torch.uint64), size))
     return index
 
 
 def _wrapped(w: Writer, index: Value, size: Size) -> Value:
-    if index.origin == Positions():
+    if index.origin == Positions() or index.limit is not None:
         return index
     return w.select(w.compare("LT", index, 0), w.map("add", index, size), index)
 
@@ -475,7 +478,8 @@ def _sorted(w: Writer, x: Value, dim: int, descending: bool, count: Size) -> tup
         "argsort", [keys], torch.int32, shape, dimensions=[dim], descending=descending, k=k
     )
 
-    order = w.slice(order, dim, 0, count)
+    length = x.shape[dim]
+    order = replace(w.slice(order, dim, 0, count), limit=length if isinstance(length, int) else None)
     return _gather_along(w, x, dim, order), order
 
 

@@ -11,6 +11,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -232,6 +233,8 @@ def _quotient(w: Writer, out: Tensor, x: Operand, y: Operand, rounding_mode: str
         return _product_of_two("divide", w, out, x, y)
 
     dividend, divisor = _division(w, out, x, y)
+    if dividend.limit is not None and isinstance(y, int) and 0 < y < 2**31:
+        return replace(w.map("divide", dividend, divisor), limit=-(-dividend.limit // y))
     if rounding_mode == "trunc":
         return w.map("divide", dividend, divisor)
 

@@ -28,6 +28,7 @@ class Value:
     shape: Shape
     narrow: Value | None = None  # the 16-bit value that this value was widened from, if any
     origin: Any = field(default=None, compare=False)  # a note from one translation to a later one
+    limit: int | None = field(default=None, compare=False)  # all values lie in range(limit)
 
     @property
     def rank(self) -> int:
@@ -118,6 +119,8 @@ class Writer:
         self, op: str, operands: Sequence[Value], dtype: DType, shape: Sequence[Size], **keys: Any
     ) -> Value:
         value = self.append(op, operands, dtype, shape, **keys)
+        if op in _VIEWS or (op == "convert" and dtype in (torch.int32, torch.int64)):
+            value = replace(value, limit=operands[0].limit)
         if op in _VIEWS and (narrow := operands[0].narrow):
             return replace(value, narrow=self.emit(op, [narrow], narrow.dtype, shape, **keys))
         return value

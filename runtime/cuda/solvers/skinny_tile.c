@@ -12,6 +12,10 @@ enum {
     A_REGISTERS = 32,
     OTHER_REGISTERS = 40,
     L1_BYTES = 160 << 10, /* that stay cached while B streams past */
+
+    /* Too few larger blocks share an SM to keep DRAM busy while one of them decodes. */
+    DECODING_THREADS = 256,
+    DECODING_COLUMNS = 32,
 };
 
 /* True if kernels/gemm/dequantize.cuh can decode B's vectors. That changes the order of the sums,
@@ -118,6 +122,7 @@ struct counters skinny_tile_count(const struct gemm_problem *problem,
     struct gemm_operand *b = &counted.operands[ACCESS_RHS];
     if (dequantises(problem, &(struct quantised){0})) {
         counters.instructions = columns * k * b->count * costs->skinny_decode_instructions;
+        counters.slowdown = geometry->threads > DECODING_THREADS || tile.n > DECODING_COLUMNS ? costs->skinny_drain_slowdown : 1;
         b->operations = 0;
         b->type = problem->element;
         b->is_load = true;

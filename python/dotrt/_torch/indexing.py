@@ -205,8 +205,7 @@ def _matches(w: Writer, indices: Value, count: Size) -> Value | None:
     return w.compare("EQ", places, indices)
 
 
-def inverse(w: Writer, order: Value) -> Value:
-    """Undoing a sort replaces every slice. As a gather, that can fuse into its reader."""
+def _invert(w: Writer, order: Value) -> Value:
     if matches := _matches(w, order, order.elements):
         sources = w.emit("iota", [], torch.int32, matches.shape, iota_dimension=1)
         return w.reduce("add", w.map("multiply", sources, matches), [1], 0)
@@ -218,6 +217,11 @@ def inverse(w: Writer, order: Value) -> Value:
         "unique_indices": True,
     }
     return _scatter(w, places, w.reshape(order, (*order.shape, 1)), places, "assign", **keys)
+
+
+def inverse(w: Writer, order: Value) -> Value:
+    """Undoing a sort replaces every slice. As a gather, that can fuse into its reader."""
+    return replace(_invert(w, order), limit=order.limit, origin=None)
 
 
 def _put(

@@ -264,6 +264,10 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
         counters.instructions = 0;
     }
 
+    /* The number of ragged tiles is unknown, and the SMs that get a last one finish alone. */
+    if (problem->product->ragged_role == ROLE_M)
+        counters.tail_seconds += tile_seconds / 4;
+
     /* Wave quantisation: kernel_seconds rounds up to whole waves. A partial second wave runs faster
      * than a full one, so it is discounted here. */
     double waves = geometry->blocks / target->multiprocessors;

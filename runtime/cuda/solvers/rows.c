@@ -13,6 +13,7 @@ enum {
     MAX_THREADS = 1024,
     THREADS_TO_FILL_SM = 1024,
     LANES_OF_LONE_ROW = 512,
+    TRANSPOSED_WASTE = 4,
 
     /* Unrolled this far, the compiler keeps a row in registers from one pass to the next. */
     VECTORS_PER_LANE = 4,
@@ -175,13 +176,28 @@ static void write_kernel(struct kernel *kernel) {
     print_passes(kernel, mapping);
 }
 
+/* Where a warp runs along a row, it uses only part of each sector of a transposed array. */
+static double moved_bytes(const struct thunk *thunk, struct thread_mapping mapping) {
+    const struct nest *nest = &thunk->nest;
+    double bytes = thunk_bytes(thunk);
+
+    for (int i = 0; !mapping.across && mapping.lanes >= WARP && i < nest->accesses.count; i++) {
+        const struct access *access = thunk_access(thunk, i);
+        int minor = access_minor_axis(nest, access);
+
+        if (minor >= 0 && nest->roles[minor] == ROLE_OUTER && access_is_complete(nest, access))
+            bytes += TRANSPOSED_WASTE * thunk_access_bytes(thunk, i);
+    }
+    return bytes;
+}
+
 /* With a few long rows, each lane makes many loads in series, and their latency sets the time. */
 static double estimate(const struct offer *offer, const struct thunk *thunk) {
     const dotrt_plan *plan = offer->plan;
-    double moving = target_move_seconds(&plan->target, thunk_bytes(thunk),
-                                        gpu_costs(&plan->target)->rows_dram_efficiency);
     struct thread_mapping mapping = choose_mapping(
         &(struct kernel){&(struct conditions){plan}, thunk, .body.arena = offer->arena});
+    double moving = target_move_seconds(&plan->target, moved_bytes(thunk, mapping),
+                                        gpu_costs(&plan->target)->rows_dram_efficiency);
     int64_t loads = nest_size(&thunk->nest, ROLE_ROW) / mapping.vector / mapping.lanes;
     double waiting =
         (double)loads * thunk->expression.passes * gpu_costs(&plan->target)->reduction_load_latency;

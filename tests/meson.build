@@ -173,6 +173,7 @@ kernel_tests = executable(
         'kernels/pointwise_test.c',
         'kernels/scatter_sort_test.c',
         'kernels/machine_test.c',
+        'kernels/layers_test.c',
         'kernels/lookups_test.c',
         'kernels/mxfp8_test.c',
         'kernels/pdl_test.c',

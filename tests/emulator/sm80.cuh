@@ -145,18 +145,6 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 }
 
 #define __syncthreads machine_syncthreads
-
-inline bool __syncthreads_or(bool own) {
-    __shared__ unsigned count;
-
-    __syncthreads();
-    if (threadIdx.x == 0)
-        count = 0;
-    __syncthreads();
-    __atomic_fetch_add(&count, own, __ATOMIC_RELAXED);
-    __syncthreads();
-    return count > 0;
-}
 #define __syncwarp machine_syncwarp
 
 template <class Word>
@@ -173,6 +161,18 @@ Word __shfl_xor_sync(unsigned mask, Word word, int distance) {
 inline unsigned atomicAdd(unsigned *counter, unsigned term) {
     *counter += term;
     return *counter - term;
+}
+
+inline bool __syncthreads_or(bool own) {
+    __shared__ unsigned count;
+
+    __syncthreads();
+    if (threadIdx.x == 0)
+        count = 0;
+    __syncthreads();
+    atomicAdd(&count, own);
+    __syncthreads();
+    return count > 0;
 }
 
 inline unsigned __ballot_sync(unsigned mask, int predicate) {

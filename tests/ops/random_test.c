@@ -40,7 +40,7 @@ static void fire_every_rewrite(dotrt_device *device) {
      * those fire, and control_test.c checks those of control flow. */
     for (enum statistic statistic = STAT_DEAD; statistic < STAT_COUNT; statistic++) {
         bool needs_kernels =
-            statistic == STAT_SOFTMAX_GRADIENT ||
+            statistic == STAT_SOFTMAX_GRADIENT || statistic == STAT_CONCATENATION ||
             (statistic >= STAT_PRODUCT && statistic <= STAT_SCATTER && statistic != STAT_MERGED);
 
         if (!needs_kernels)

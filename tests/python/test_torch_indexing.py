@@ -323,3 +323,17 @@ def test_a_bad_index_on_the_cpu_stops_the_updates_after_it():
         compiled(accumulate)(total, cache, torch.ones(4, 2), torch.tensor([0, 4]))
     assert not total.any()
     assert not cache.any()
+
+
+@pytest.mark.parametrize(("rows", "is_checked"), [(6, False), (5, True)])
+def test_the_positions_of_a_sort_are_checked_only_if_they_may_be_too_large(rows, is_checked):
+    def route(x, picks):
+        return x[picks.flatten().sort(stable=True).indices // 2]
+
+    x, picks = whole(rows, 3), whole(6, 2)
+    if is_checked:
+        with pytest.raises(IndexError):
+            compiled(route)(x, picks)
+    else:
+        assert_equal(compiled(route)(x, picks), route(x, picks))
+        assert len(dotrt.torch_report().graphs[0].programs[0].results) == 1

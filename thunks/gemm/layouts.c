@@ -11,7 +11,9 @@
 #include "thunks/select/estimate.h"
 
 enum {
-    MAX_USERS = 16
+    MAX_USERS = 16,
+    CACHE_LINE_BYTES = 128,
+    LEAST_GROWN_SHARE = 32, /* whole cache lines may add one part in this many */
 };
 
 /* A new layout must beat the old by this factor, so that noise in the estimates changes nothing. */
@@ -153,9 +155,17 @@ static void try_preference(struct search *search, const struct walk *walk,
         digits_arrange(search->planner->sketches, &search->digits, places, alignment);
 
     try_layout(search, &dense);
-    if (!sym_equal(digits_span(&padded), digits_span(&dense)) &&
-        !search->planner->plan->target.avoids_copies)
-        try_layout(search, &padded);
+    if (sym_equal(digits_span(&padded), digits_span(&dense)) ||
+        search->planner->plan->target.avoids_copies)
+        return;
+
+    /* TMA is faster still on lines that start on a cache line. A later layout must be better. */
+    struct nest roomy =
+        digits_arrange(search->planner->sketches, &search->digits, places, CACHE_LINE_BYTES);
+    if (digits_span(&roomy).value - digits_span(&dense).value <
+        digits_span(&dense).value / LEAST_GROWN_SHARE)
+        try_layout(search, &roomy);
+    try_layout(search, &padded);
 }
 
 /* Tries the layouts that a GEMM can take without a copy. Either dimension of a matrix may be

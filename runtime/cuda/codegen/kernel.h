@@ -74,6 +74,7 @@ struct kernel_launch {
     unsigned shared_bytes; /* of dynamic shared memory */
     int occupancy;         /* the blocks per SM in __launch_bounds__; optional */
     int cluster;           /* the blocks in a cluster; optional */
+    int carveout;          /* the percentage of an SM's shared memory to ask for; optional */
     bool uses_pdl;         /* it is launched with PDL, and calls pdl_wait */
 
     bool takes_pdl_hints;

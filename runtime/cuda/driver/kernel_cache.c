@@ -191,6 +191,9 @@ static dotrt_error *allow_shared_memory(const struct gpu_kernel_cache *cache,
     if (!step->function || step->launch.shared_bytes == 0)
         return NULL;
 
+    if (step->launch.carveout > 0)
+        TRY(DRIVER(gpu_of(cache->base.device), cuFuncSetAttribute, step->function,
+                   CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, step->launch.carveout));
     return DRIVER(gpu_of(cache->base.device), cuFuncSetAttribute, step->function,
                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)step->launch.shared_bytes);
 }

@@ -154,7 +154,21 @@ static double estimate(const struct attention_problem *problem) {
 
 /* ---- Source ---------------------------------------------------------------------------------- */
 
+/* An SM divides its memory anew only when it is idle, which PDL prevents. So the kernels after a
+ * short attention keep its carve-out, and skinny GEMMs are slow with a small L1. */
+static int needed_carveout(const struct attention_problem *problem) {
+    const struct geometry *geometry = &problem->geometry;
+    const struct target *target = problem->target;
+    double resident = ceil(geometry->blocks / target->multiprocessors);
+
+    if (resident >= geometry_occupancy(geometry, target))
+        return 0;
+    return (int)ceil(100 * resident * (double)(geometry->shared_bytes + RESERVED_SHARED_BYTES) /
+                     (double)(target->shared_bytes + RESERVED_SHARED_BYTES));
+}
+
 static void print_block(struct kernel *kernel, const struct attention_problem *problem) {
+    kernel->launch.carveout = needed_carveout(problem);
     kernel->header = uses_wgmma(problem) ? "attention/flash_wgmma.cuh" : "attention/flash.cuh";
     text_printf(&kernel->body, "flash_attention<%s_multiplier, decltype(all)>{all}.run();\n",
                 uses_wgmma(problem) ? "wgmma" : "mma");

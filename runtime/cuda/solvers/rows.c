@@ -176,16 +176,17 @@ static void write_kernel(struct kernel *kernel) {
     print_passes(kernel, mapping);
 }
 
-/* Where a warp runs along a row, it uses only part of each sector of a transposed array. */
+/* A warp uses only part of each sector of an array that is contiguous in the other direction. */
 static double moved_bytes(const struct thunk *thunk, struct thread_mapping mapping) {
     const struct nest *nest = &thunk->nest;
+    enum role other = mapping.across ? ROLE_ROW : ROLE_OUTER;
     double bytes = thunk_bytes(thunk);
 
-    for (int i = 0; !mapping.across && mapping.lanes >= WARP && i < nest->accesses.count; i++) {
-        const struct access *access = thunk_access(thunk, i);
+    FOR_EACH_INDEXED(i, const struct access *, access, nest->accesses) {
         int minor = access_minor_axis(nest, access);
 
-        if (minor >= 0 && nest->roles[minor] == ROLE_OUTER && access_is_complete(nest, access))
+        if (minor >= 0 && nest->roles[minor] == other && nest->extents[minor].value >= WARP &&
+            access->buffer >= 0 && access_is_complete(nest, access))
             bytes += TRANSPOSED_WASTE * thunk_access_bytes(thunk, i);
     }
     return bytes;

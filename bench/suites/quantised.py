@@ -2,6 +2,7 @@
 PyTorch ships for them. The suite `production` takes its cases of these kinds from this file too."""
 
 import importlib.util
+import json
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -49,6 +50,7 @@ def int4_stack(rows: int, width: int, hidden: int, pairs: int, group: int = 128)
 
     def humming() -> Step:
         from humming.layer import HummingLayer
+        from humming.tune import get_heuristics_config
 
         layers = []
         for (n, k), d, s in zip(shapes, digits, scales, strict=True):
@@ -65,7 +67,10 @@ def int4_stack(rows: int, width: int, hidden: int, pairs: int, group: int = 128)
                 }
             )
             layers[-1].transform()
-        return lambda: fold(lambda y, layer: layer(y), x, layers)
+
+        # Left to itself, Humming would also compile its kernels for every other number of rows.
+        configs = [json.dumps(get_heuristics_config(own.humming_config, rows)) for own in layers]
+        return lambda: fold(lambda y, layer, own: layer(y, tuning_config=own), x, layers, configs)
 
     def unquantised() -> Step:
         weights = [

@@ -6,6 +6,7 @@
 
 enum {
     FEW_ROWS = 32,
+    SHORTEST_DEPTH = 64,
     DEQUANT_REGISTERS = 28, /* for two slices of fragments, and the stored words and scales */
 };
 
@@ -20,9 +21,20 @@ static const struct tile_config configs[] = {
     {"96x128", 7, {96, 128}, .threads = 384},
 };
 
+/* TMA pads the end of k with stored zeros, and (0 - zero) * scale can overflow f16 where no real
+ * weight does. The infinity would meet a padded activation and give NaN, so the depth of such
+ * weights' tiles has to divide k. */
+static int limit_depth(const struct gemm_problem *problem, const struct quantised *weights,
+                       int depth) {
+    if (problem->element != DOTRT_F16 || !quantised_has(weights, TERM_ZERO))
+        return depth;
+    return (int)sym_alignment(depth, nest_extent(&problem->product->nest, ROLE_K), 1);
+}
+
 static bool match_weights(const struct gemm_problem *problem, int side, struct quantised *weights) {
     return problem->has_mma && type_bits(problem->element) == 16 &&
            match_narrow_weights(problem->product, side, weights) &&
+           limit_depth(problem, weights, SHORTEST_DEPTH) == SHORTEST_DEPTH &&
            tma_can_load_stored(problem, side);
 }
 
@@ -82,10 +94,11 @@ static struct mainloop describe(const struct gemm_problem *problem,
 
     /* Few rows stream the weights in whole cache lines. More rows would make such a stage too
      * large. */
+    int depth = rows <= FEW_ROWS       ? 8 * SWIZZLE_BYTES / bits
+                : rows <= 2 * FEW_ROWS ? 2 * SHORTEST_DEPTH
+                                       : SHORTEST_DEPTH;
     struct mnk tile = {rows, config->tile.n / problem->dots.count,
-                       rows <= FEW_ROWS       ? 8 * SWIZZLE_BYTES / bits
-                       : rows <= 2 * FEW_ROWS ? 128
-                                              : 64};
+                       limit_depth(problem, &weights, depth)};
     double count = (double)config->tile.n * tile.k;
     double mma =
         2 * count * rows * target->multiprocessors /

@@ -2,6 +2,13 @@
  * The main loop is in kernels/gemm/hopper_fp8_mainloop.cuh. */
 #include "runtime/cuda/solvers/hopper_gemm.h"
 
+#include "base/numbers.h"
+
+enum {
+    FEWEST_COLUMNS = 64,
+    MOST_COLUMNS = 128,
+};
+
 /* A wider tile would leave no registers for the promoted totals. */
 static const struct tile_config configs[] = {
     {"128x128_epilogue_warps_cluster2",
@@ -17,7 +24,19 @@ static const struct tile_config configs[] = {
     {"64x128_epilogue_warps", 6, {64, 128}, .threads = 256, .schedule = EPILOGUE_WARPS},
 };
 
-/* Only A can have a scale for each line. Otherwise the swap makes m the short side. */
+/* The widest tile that this operand allows if it is B, or 0. */
+static int64_t widest_tile(const struct quantised *operand) {
+    return operand->block_lines < FEWEST_COLUMNS ? 0 : min64(operand->block_lines, MOST_COLUMNS);
+}
+
+/* A can have a scale for each row, but all the columns of a tile share one scale of B. So B is the
+ * operand that allows the wider tile. If both allow the same, the swap makes m the short side. */
+static bool should_swap(const struct gemm_problem *problem, const struct quantised operands[2]) {
+    int64_t of_lhs = widest_tile(&operands[ACCESS_LHS]),
+            of_rhs = widest_tile(&operands[ACCESS_RHS]);
+    return of_lhs != of_rhs ? of_lhs > of_rhs : problem->n <= WGMMA_ROWS && problem->m > problem->n;
+}
+
 static bool adapt(struct offer *offer, struct thunk *product, bool is_member) {
     struct gemm_problem problem = analyze_product(offer->plan, product, NULL);
     struct quantised operands[2];
@@ -25,9 +44,7 @@ static bool adapt(struct offer *offer, struct thunk *product, bool is_member) {
     if (!hopper_takes(&problem) || product->ragged_role == ROLE_K || !match_fp8(product, operands))
         return false;
 
-    if (product_can_swap(product) && operands[ACCESS_LHS].block_lines >= FP8_BLOCK &&
-        (operands[ACCESS_RHS].block_lines < FP8_BLOCK ||
-         (problem.n <= WGMMA_ROWS && problem.m > problem.n))) {
+    if (product_can_swap(product) && should_swap(&problem, operands)) {
         product_swap(offer->arena, product);
         problem = analyze_product(offer->plan, product, NULL);
     }

@@ -1259,8 +1259,8 @@ typedef struct dotrt_check_report {
  * check runs the executable again step by step, and recomputes each instruction from the operands
  * that the device gave it. With named dimensions, the arrays may belong to a specialized program.
  * DOTRT_MISMATCH names the first instruction that differs. The results of custom calls are trusted.
- * The launch's buffers should be aligned to 256 bytes, or else the two runs may add in different
- * orders. `report` may be NULL. */
+ * If the launch had buffers that are not aligned to 256 bytes, bind no others that are not before
+ * the check, or else the two runs may add in different orders. `report` may be NULL. */
 DOTRT_API dotrt_error *dotrt_check(dotrt_executable *executable, const dotrt_arrays *parameters,
                                    const dotrt_arrays *results, dotrt_check_report *report);
 

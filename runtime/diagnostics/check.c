@@ -338,10 +338,38 @@ static dotrt_error *compare_whole_loops(struct check *check, const dotrt_arrays 
     return error;
 }
 
+static bool has_same_bytes(const struct observation *observation, const dotrt_arrays *results) {
+    bool has = true;
+    for (int i = 0; has && i < results->count; i++) {
+        size_t bytes = dotrt_shape_bytes(&arrays_port(results, i)->shape);
+        has = bytes == 0 || memcmp(results->data[i], observation->results[i], bytes) == 0;
+    }
+    return has;
+}
+
+/* Buffers that are less aligned may get other kernels, which round otherwise. The arrays do not
+ * say where the launch had them, so if the results differ, the steps run again on buffers like the
+ * last such buffers that the executable was given. */
+static dotrt_error *observe_as_launched(struct check *check, dotrt_executable *executable,
+                                        const dotrt_arrays *parameters,
+                                        const dotrt_arrays *results) {
+    struct observation *observation = &check->observation;
+    int *alignments = NEW_ARRAY(&check->arena, int, parameters->count + results->count);
+
+    TRY(observe(observation, executable, parameters));
+    if (!variant_latest_alignments(executable, observation->bound.variant->plan, alignments) ||
+        has_same_bytes(observation, results))
+        return NULL;
+
+    observation_release(observation);
+    *observation = (struct observation){&check->arena, alignments};
+    return observe(observation, executable, parameters);
+}
+
 static dotrt_error *run_check(struct check *check, dotrt_executable *executable,
                               const dotrt_arrays *parameters, const dotrt_arrays *results) {
     GUARD_ALLOCATIONS();
-    TRY(observe(&check->observation, executable, parameters));
+    TRY(observe_as_launched(check, executable, parameters, results));
 
     const dotrt_plan *plan = check->plan = check->observation.plan;
     check->samples = NEW_ARRAY(&check->arena, struct sample, SAMPLES);

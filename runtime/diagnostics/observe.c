@@ -16,12 +16,22 @@ dotrt_error *observation_allocate(struct observation *observation, size_t bytes,
 static dotrt_error *allocate_side(struct observation *observation, const dotrt_program *program,
                                   dotrt_side side, const dotrt_buffer *parameters,
                                   dotrt_buffer *buffers) {
+    int first = side == DOTRT_RESULTS ? program->ports[DOTRT_PARAMETERS].count : 0;
+
     for (int i = 0; i < program->ports[side].count; i++) {
         const dotrt_port *port = dotrt_program_port(program, side, i);
-        if (port->alias >= 0)
+        if (port->alias >= 0) {
             buffers[i] = parameters[port->alias];
-        else
-            TRY(observation_allocate(observation, dotrt_shape_bytes(&port->shape), &buffers[i]));
+            continue;
+        }
+
+        size_t bytes = dotrt_shape_bytes(&port->shape);
+        size_t shift =
+            observation->alignments ? observation->alignments[first + i] % PORT_ALIGNMENT : 0;
+
+        TRY(observation_allocate(observation, shift + bytes, &buffers[i]));
+        if (shift > 0)
+            buffers[i] = (dotrt_buffer){(char *)buffers[i].address + shift, bytes};
     }
     return NULL;
 }

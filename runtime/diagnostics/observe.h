@@ -9,6 +9,8 @@
  * succeeds. */
 struct observation {
     struct arena *arena;
+    const int *alignments; /* optional: of the buffer to give each port, parameters first */
+
     /* For each instruction of each of the plan's `values`, a host copy of the buffer that its value
      * location refers to. A body that never ran has none. */
     const void ***snapshots;

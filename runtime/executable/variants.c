@@ -332,6 +332,19 @@ static dotrt_error *variant_for_alignments(dotrt_executable *executable,
     return NULL;
 }
 
+bool variant_latest_alignments(dotrt_executable *executable, const dotrt_plan *plan,
+                               int *alignments) {
+    lock_acquire(&executable->lock);
+    const struct variant *variant = executable->variants;
+    while (variant && !(variant->alignments && variant->plan == plan))
+        variant = variant->next;
+
+    if (variant)
+        memcpy(alignments, variant->alignments, port_count(plan) * sizeof *alignments);
+    lock_release(&executable->lock);
+    return variant != NULL;
+}
+
 dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *aligned,
                                  const dotrt_binding *binding, struct variant **variant) {
     size_t count = binding->parameter_count + binding->result_count, first = 0;

@@ -31,6 +31,11 @@ dotrt_error *variant_for_sizes(dotrt_executable *executable, const int64_t *size
 dotrt_error *variant_for_buffers(dotrt_executable *executable, struct variant *aligned,
                                  const dotrt_binding *binding, struct variant **variant);
 
+/* Copies each port's alignment from the plan's most recently used variant for buffers that are less
+ * aligned. Returns false if the plan has no such variant. */
+bool variant_latest_alignments(dotrt_executable *executable, const dotrt_plan *plan,
+                               int *alignments);
+
 /* Prepares a tuning candidate: another plan of the same program, for the bucket and alignments of
  * `like`. The executable does not cache the variant. Takes over the reference to `plan`. */
 dotrt_error *variant_for_trial(dotrt_executable *executable, dotrt_plan *plan,

@@ -104,6 +104,7 @@ sources += files(
     'passes/softmax_gradients.c',
     'passes/split_dot.c',
     'passes/statistics.c',
+    'passes/unshare.c',
     'program.c',
     'reference/attention.c',
     'reference/bounds.c',

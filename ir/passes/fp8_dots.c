@@ -9,7 +9,7 @@
 #include "ir/passes/passes.h"
 
 enum {
-    MAX_STEPS = 8 /* converts and views in a row, which bounds a recursion */
+    MAX_STEPS = 8 /* converts and views in a row that are searched */
 };
 
 /* An operand that is, apart from transposes and reshapes, a widened fp8 value with an optional
@@ -168,27 +168,8 @@ static int emit_narrow_dot(struct rewrite *rewrite, int value, const struct dequ
     return emit_convert(&rewrite->to, product, dot->shape.type);
 }
 
-/* Copies the steps from an fp8 value to `value`. */
-static int emit_dequantized(struct rewrite *rewrite, int value) {
-    const struct instruction *own = program_at(rewrite->from, value);
-    int operands[2];
-    if (type_is_fp8(own->shape.type) || !comes_from_fp8(rewrite->from, value, 1))
-        return rewrite->values[value];
-
-    for (int i = 0; i < own->operand_count; i++)
-        operands[i] = emit_dequantized(rewrite, own->operands[i]);
-    return emit(&rewrite->to, request_like(own, operands));
-}
-
-/* Each dot gets operands of its own, since only those can become its prologues. */
 static int emit_marked_dot(struct rewrite *rewrite, int value) {
-    const struct instruction *dot = program_at(rewrite->from, value);
-    int operands[3];
-
-    for (int i = 0; i < dot->operand_count; i++)
-        operands[i] = emit_dequantized(rewrite, dot->operands[i]);
-
-    struct request request = request_like(dot, operands);
+    struct request request = rewrite_request(rewrite, value);
     request.attributes.allows_fp8 = true;
     return emit(&rewrite->to, request);
 }

@@ -49,6 +49,9 @@ program_pass reassociate_dots;
 /* Moves scalar scales from the dequantized fp8 operands of a dot to its result. */
 program_pass narrow_fp8_dots;
 
+/* Gives each dot its own copy of a dequantisation that other instructions read too. */
+program_pass unshare_dequantisations;
+
 /* Writes the backward pass of an attention so that it needs no scores from the forward pass. */
 program_pass rewrite_softmax_gradients;
 

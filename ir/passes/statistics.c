@@ -12,6 +12,7 @@ const struct statistic_info statistic_table[STAT_COUNT] = {
     [STAT_REORDERED] = {"reassociate", "reordered"},
     [STAT_FP8_DOT] = {"fp8-dots", "narrowed"},
     [STAT_CONCATENATION] = {"concatenations", "selects"},
+    [STAT_UNSHARED] = {"unshare", "copied"},
     [STAT_SIBLING] = {"siblings", "concatenated"},
     [STAT_SOFTMAX_GRADIENT] = {"softmax-gradients", "rewritten"},
     [STAT_ALPHA] = {"coefficients", "alpha"},

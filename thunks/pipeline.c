@@ -28,6 +28,7 @@ static const struct pass passes[] = {
     {"reassociate", .on_program = reassociate_dots, .optional = true, .reshapes = true},
     {"fp8-dots", .on_program = narrow_fp8_dots, .optional = true, .reshapes = true},
     {"concatenations", .on_program = select_concatenations, .optional = true},
+    {"unshare", .on_program = unshare_dequantisations, .optional = true},
     {"siblings", .on_program = concatenate_siblings, .optional = true, .reshapes = true},
     {"softmax-gradients", .on_program = rewrite_softmax_gradients, .optional = true,
      .reshapes = true},

@@ -178,9 +178,10 @@ static void plant_special_values(struct generator *generator, dotrt_arrays *para
 
 const char *optional_pass(int index) {
     static const char *const passes[] = {
-        "dead-code",    "constants", "common",    "reassociate", "fp8-dots", "siblings",
-        "coefficients", "fuse",      "epilogues", "batch",       "layouts",  "pack-once",
-        "merge",        "in-place",  "peel",      "strips",      "branches", "lookups",
+        "dead-code", "constants",    "common",  "reassociate", "fp8-dots",
+        "siblings",  "coefficients", "fuse",    "epilogues",   "batch",
+        "layouts",   "pack-once",    "merge",   "in-place",    "peel",
+        "strips",    "branches",     "lookups", "unshare",
     };
     return index < COUNT_OF(passes) ? passes[index] : NULL;
 }

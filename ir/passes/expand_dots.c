@@ -79,7 +79,7 @@ static bool needs_expanding(const struct rewrite *rewrite, const struct instruct
            should_split(rewrite, instruction);
 }
 
-static int emit_operand(struct emitter *emitter, const struct request *dot, int side) {
+int emit_dot_operand(struct emitter *emitter, const struct request *dot, int side) {
     dotrt_type type = program_shape(emitter->program, dot->operands[side])->type;
     return emit_convert(emitter, dot->operands[side],
                         multiplied_as(type, dot->shape->type, dot->attributes.algorithm));
@@ -88,7 +88,7 @@ static int emit_operand(struct emitter *emitter, const struct request *dot, int 
 static int emit_converted_dot(struct emitter *emitter, struct request dot) {
     int operands[] = {0, 0, dot.operands[dot.operand_count - 1]};
     for (int side = 0; side < 2; side++)
-        operands[side] = emit_operand(emitter, &dot, side);
+        operands[side] = emit_dot_operand(emitter, &dot, side);
 
     dotrt_shape accumulator = *dot.shape;
     accumulator.type =
@@ -126,8 +126,8 @@ static int emit_factor(struct emitter *emitter, const struct request *dot, int s
 }
 
 static int emit_multiply(struct emitter *emitter, const struct request *dot, struct sym_dims dims) {
-    int lhs = emit_operand(emitter, dot, 0);
-    int rhs = emit_operand(emitter, dot, 1);
+    int lhs = emit_dot_operand(emitter, dot, 0);
+    int rhs = emit_dot_operand(emitter, dot, 1);
     dotrt_type accumulator = dot_accumulator(program_shape(emitter->program, lhs)->type,
                                              program_shape(emitter->program, rhs)->type,
                                              dot->shape->type, dot->attributes.algorithm);

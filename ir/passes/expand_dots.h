@@ -15,3 +15,6 @@ bool can_split(const dotrt_shape *lhs, const struct attributes *dot);
 /* The dot must have a split algorithm, f32 operands and an f32 result. Only with `cuts_k` does it
  * keep the algorithm's accuracy at any k. */
 int emit_split_dot(struct emitter *emitter, const struct request *dot, bool cuts_k);
+
+/* Converts one operand of a dot to the type that its result and its algorithm ask for. */
+int emit_dot_operand(struct emitter *emitter, const struct request *dot, int side);

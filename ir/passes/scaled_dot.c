@@ -84,12 +84,29 @@ static bool varies_along(const dotrt_shape *scale, struct int_list dimensions) {
     return false;
 }
 
-/* A power-of-two scale leaves an 8-bit operand exact in bf16, which has tensor cores. */
-static int scale_operand(struct emitter *emitter, int operand, int scale, dotrt_type accumulator) {
+/* The most significant bits that a value of the type has. A power of two adds none to a product. */
+static int significant_bits(dotrt_type type) {
+    if (type_is_exact(type))
+        return type_bits(type) - (type_kind(type) == KIND_SIGNED);
+    return type == DOTRT_F8E8M0FNU ? 0 : type_table[type].mantissa_bits + 1;
+}
+
+/* The type in which an operand is multiplied by its scales. That is a 16-bit type, which has tensor
+ * cores, if the product is exact in it, or if the algorithm rounds the product to it anyway. */
+static dotrt_type scaled_as(dotrt_type operand, dotrt_type scale, dotrt_type accumulator,
+                            enum algorithm algorithm) {
+    if (significant_bits(operand) + significant_bits(scale) <= significant_bits(DOTRT_BF16))
+        return DOTRT_BF16;
+
+    bool is_held = type_bits(operand) <= 8 && operand != DOTRT_F8E8M0FNU;
+    return is_held && scale == dot_rounded_type(accumulator, algorithm) ? scale : accumulator;
+}
+
+static int scale_operand(struct emitter *emitter, int operand, int scale, dotrt_type accumulator,
+                         enum algorithm algorithm) {
     const dotrt_shape *shape = program_shape(emitter->program, operand);
-    bool exact_in_bf16 = program_shape(emitter->program, scale)->type == DOTRT_F8E8M0FNU &&
-                         type_bits(shape->type) <= 8;
-    dotrt_type type = exact_in_bf16 ? DOTRT_BF16 : accumulator;
+    dotrt_type type = scaled_as(shape->type, program_shape(emitter->program, scale)->type,
+                                accumulator, algorithm);
 
     int64_t places[MAX_RANK];
     for (int d = 0; d < shape->rank; d++)
@@ -97,7 +114,8 @@ static int scale_operand(struct emitter *emitter, int operand, int scale, dotrt_
 
     struct sym_dims dims = program_dims(emitter->program, operand);
     int factors = emit_broadcast(emitter, expand_scale(emitter, scale, &dims, type), &dims, places);
-    return emit_binary(emitter, OP_MULTIPLY, emit_convert(emitter, operand, type), factors);
+    int scaled = emit_binary(emitter, OP_MULTIPLY, emit_convert(emitter, operand, type), factors);
+    return emit_convert(emitter, scaled, dot_rounded_type(type, algorithm));
 }
 
 static int scale_result(struct emitter *emitter, int product, const struct request *dot, int side) {
@@ -147,6 +165,16 @@ static bool is_worth_splitting(const dotrt_program *program, const struct reques
                USES_TO_PAY_FOR_SPLITTING * (double)(shape_elements(lhs) + shape_elements(rhs));
 }
 
+static bool allows_fp8(const dotrt_program *program, const struct request *dot) {
+    enum algorithm algorithm = dot->attributes.algorithm;
+    bool may_round = algorithm == ALGORITHM_UNSET
+                         ? dot->attributes.precision != PRECISION_HIGHEST
+                         : algorithm == ALGORITHM_F8_F32 || algorithm == ALGORITHM_F8_F32_FAST;
+
+    return may_round && type_is_fp8(program_shape(program, dot->operands[0])->type) &&
+           type_is_fp8(program_shape(program, dot->operands[1])->type);
+}
+
 static int emit_product(struct rewrite *rewrite, const struct request *dot, int *operands,
                         const dotrt_shape *accumulator) {
     struct emitter *emitter = &rewrite->to;
@@ -154,11 +182,7 @@ static int emit_product(struct rewrite *rewrite, const struct request *dot, int 
     bool has_f32 = program_shape(emitter->program, operands[0])->type == DOTRT_F32 ||
                    program_shape(emitter->program, operands[1])->type == DOTRT_F32;
 
-    product.attributes.allows_fp8 =
-        dot->attributes.algorithm == ALGORITHM_UNSET &&
-        dot->attributes.precision != PRECISION_HIGHEST &&
-        type_is_fp8(program_shape(emitter->program, dot->operands[0])->type) &&
-        type_is_fp8(program_shape(emitter->program, dot->operands[1])->type);
+    product.attributes.allows_fp8 = allows_fp8(emitter->program, dot);
     if (!rewrite->tensor_cores || rewrite->kernel_splits || !has_f32 ||
         !is_worth_splitting(emitter->program, dot, accumulator))
         return emit(emitter, product);
@@ -176,7 +200,7 @@ int emit_scaled_dot(struct rewrite *rewrite, const struct request *dot) {
     const dotrt_program *program = emitter->program;
     struct int_list contracting[] = {dot->attributes.lhs_contracting_dims,
                                      dot->attributes.rhs_contracting_dims};
-    int operands[] = {dot->operands[0], dot->operands[1]};
+    int operands[] = {emit_dot_operand(emitter, dot, 0), emit_dot_operand(emitter, dot, 1)};
     bool scaled_first[2];
 
     dotrt_shape accumulator = shape_row_major(dot->shape);
@@ -192,7 +216,8 @@ int emit_scaled_dot(struct rewrite *rewrite, const struct request *dot) {
         scaled_first[side] =
             empty || varies_along(program_shape(program, scale), contracting[side]);
         if (scaled_first[side])
-            operands[side] = scale_operand(emitter, operands[side], scale, accumulator.type);
+            operands[side] = scale_operand(emitter, operands[side], scale, accumulator.type,
+                                           dot->attributes.algorithm);
     }
 
     int product = emit_product(rewrite, dot, operands, &accumulator);

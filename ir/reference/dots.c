@@ -7,6 +7,7 @@ struct factor {
     int value, scale; /* the scale is -1 if there is none */
     const dotrt_shape *shape;
     dotrt_type multiplied_as;
+    dotrt_type scaled_as; /* the 16-bit type to which the scaled element is rounded, or 0 */
     int64_t index[MAX_RANK];
 };
 
@@ -50,7 +51,27 @@ static struct estimate read_factor(struct reference *reference, const struct fac
 
     struct sum scaled = {0};
     add_product(&scaled, &element, &scale);
-    return (struct estimate){scaled.total, scaled.carried};
+
+    struct estimate product = {scaled.total, scaled.carried};
+    if (!factor->scaled_as)
+        return product;
+    return convert_estimate(convert_estimate(product, DOTRT_F64, DOTRT_F32), DOTRT_F32,
+                            factor->scaled_as);
+}
+
+/* A scale that varies along the sum is part of the operand that an algorithm rounds to 16 bits. */
+static dotrt_type type_scaled(const dotrt_program *program, const struct instruction *dot,
+                              int side) {
+    const dotrt_shape *scales = program_shape(program, dot->operands[2 + side]);
+    struct int_list summed =
+        side ? dot->attributes.rhs_contracting_dims : dot->attributes.lhs_contracting_dims;
+    dotrt_type type = type_multiplied(DOTRT_F32, DOTRT_F32, dot->attributes.algorithm);
+
+    for (int i = 0; type != DOTRT_F32 && scales->rank > 0 && i < summed.count; i++) {
+        if (scales->dims[summed.items[i]] != 1)
+            return type;
+    }
+    return 0;
 }
 
 static long double error_of_products(const struct reference *reference,
@@ -216,6 +237,8 @@ struct estimate compute_dot(struct reference *reference, const struct instructio
         factors[side].shape = program_shape(reference->program, factors[side].value);
         factors[side].multiplied_as =
             type_multiplied(factors[side].shape->type, type, dot->algorithm);
+        if (factors[side].scale >= 0)
+            factors[side].scaled_as = type_scaled(reference->program, instruction, side);
         doubles |= type_of_parts(factors[side].shape->type) == DOTRT_F64 &&
                    type_bits(factors[side].multiplied_as) > 16;
     }

@@ -2,6 +2,9 @@
  * tile_check.h describes the method. $K counts the blocks of k, and $B the experts. */
 #include "tests/kernels/tile_check.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "tests/thunks/support.h"
 
 /* The formatter would break the programs and the tables into one field a line. */
@@ -104,6 +107,11 @@ KERNEL_TEST(quantised, block_scaled_fp8) {
          {1, 651, 5, 13, 6}},
         {"e5m2 gradients", FP8("f8e5m2", "f8e4m3fn", "mbk,cnbk->cnm"), 7, {1, 70, 1, 1, 2},
          {1, 300, 5, 5}},
+        {"blocks of 64 rows", "xq = f8e4m3fn[$M,64,$K,128] parameter(0)\nx0 = bf16[$M,$K] parameter(1)\n"
+         "xs = bf16[$M,64,$K,128] broadcast(x0), dimensions={0,2}\n"
+         "xc = bf16[$M,64,$K,128] convert(xq)\nx = multiply(xc, xs)\n"
+         SCALED("w", "f8e4m3fn", "bf16", "$N,$K", "128", "0,1", "2", "3")
+         "y = einsum(x, w), equation=\"cmbk,nbk->cmn\"", 7, {1, 2, 70, 2, 2}, {1, 9, 300, 5}},
         {"gate and up", FP8("f8e4m3fn", "f8e5m2", "mbk,cnbk->mcn")
          FP8_WEIGHTS("u", "f8e5m2", "4", "5") "z = einsum(x, u), equation=\"mbk,cnbk->mcn\"\n" GATE,
          7, {1, 70, 2, 2, 2}, {1, 520, 4, 9, 6}},
@@ -149,8 +157,8 @@ KERNEL_TEST(quantised, weights_with_zero_points_and_experts) {
     static const struct tile_case cases[] = {
         {"4-bit zero points", AFFINE("u4", "u4", "bf16", "bf16", "64"), 7, {1, 3, 70, 9, 2},
          {1, 3, 660, 17, 6}},
-        {"8-bit zero points", AFFINE("u8", "u8", "f16", "f16", "32"), 10, {1, 40, 70, 5, 2},
-         {1, 140, 660, 17, 6}},
+        {"8-bit zero points", AFFINE("u8", "u8", "f16", "f16", "32"), 10, {1, 40, 70, 6, 2},
+         {1, 140, 660, 18, 6}},
         {"f32 terms", AFFINE("s4", "f32", "f32", "bf16", "128"), 7, {1, 20, 70, 3, 2},
          {1, 20, 660, 9, 6}},
         {"experts", ACTIVATIONS("bf16", "64") SCALED("w", "s4", "bf16", "$B,$N,$K", "64", "0,1,2", "1", "2")
@@ -175,6 +183,84 @@ KERNEL_TEST(quantised, few_rows_without_tma) {
 }
 
 /* clang-format on */
+
+/* ---- Edges ----------------------------------------------------------------------------------- */
+
+static bool is_solved_by(const dotrt_plan *plan, const char *solver) {
+    bool is = false;
+    for (int i = 0; i < plan->steps.count; i++)
+        is |= strcmp(plan->steps.items[i].thunk->solver->name, solver) == 0;
+    return is;
+}
+
+/* Every weight is (129 - 128) * 600, but a stored zero would be -76800, which f16 cannot hold. */
+KERNEL_TEST(quantised, the_padding_of_k_does_not_overflow_f16) {
+    static const char text[] =
+        "x = f16[5,%1$d] parameter(0)\nq = u8[70,%1$d] parameter(1)\n"
+        "z0 = f16[70] parameter(2)\nz = f16[70,%1$d] broadcast(z0), dimensions={0}\n"
+        "s0 = f16[70] parameter(3)\ns = f16[70,%1$d] broadcast(s0), dimensions={0}\n"
+        "c = f16[70,%1$d] convert(q)\nd = subtract(c, z)\nw = multiply(d, s)\n"
+        "y = f32[5,70] dot(x, w), " BY_ROWS;
+    static const double values[] = {0.25, 129, 128, 600};
+
+    require_hopper(device);
+    for (int k = 96; k <= 192; k += 96) {
+        struct trial trial = begin_trial(device, parse(text, k));
+        for (int i = 0; i < COUNT_OF(values); i++)
+            fill_parameter(&trial, i, values[i]);
+
+        trial.options.solver = "dequant";
+        run_trial(&trial);
+        expect_all(&trial, 0, 150 * k);
+        cr_expect_eq(is_solved_by(trial.plan, "dequant"), k % 64 == 0);
+        trial_release(&trial);
+    }
+}
+
+/* The fallback kernel widens fp8, and so gives other bits than the kernel for aligned buffers. */
+KERNEL_TEST(quantised, the_check_passes_fp8_in_unaligned_buffers) {
+    require_hopper(device);
+    struct trial trial = begin_trial(
+        device, parse("a = f8e4m3fn[20,256] parameter(0)\nb = f8e4m3fn[128,256] parameter(1)\n"
+                      "s = f32[20,2] parameter(2)\nt = f32[1,2] parameter(3)\n"
+                      "y = f32[20,128] scaled-dot(a, b, s, t), " BY_ROWS));
+
+    trial.options.solver = "fp8";
+    trial.shifted = 1;
+    ASSERT_OK(trial_check(&trial, NULL));
+
+    *(float *)trial.arrays[DOTRT_RESULTS]->data[0] += 1;
+    expect_error(dotrt_check(trial.executable, trial.arrays[DOTRT_PARAMETERS],
+                             trial.arrays[DOTRT_RESULTS], NULL),
+                 DOTRT_MISMATCH, "step by step");
+    trial_release(&trial);
+}
+
+static dotrt_program *scaled_weights(const char *activations, const char *own_scales,
+                                     const char *stored, const char *scales, const char *options) {
+    return parse("x = %s[5,128] parameter(0)\nq = %s[40,128] parameter(1)\ns = %s parameter(2)\n"
+                 "t = %s[40,4] parameter(3)\ny = f32[5,40] scaled-dot(x, q, s, t), " BY_ROWS "%s",
+                 activations, stored, own_scales, scales, options);
+}
+
+#define IN_BF16 ", algorithm=dot_bf16_bf16_f32"
+
+KERNEL_TEST(quantised, a_scaled_dot_reaches_dequant_if_it_may_scale_in_bf16) {
+    require_hopper(device);
+    dotrt_program *programs[] = {
+        scaled_weights("bf16", "f8e8m0fnu[5,4]", "f4e2m1fn", "f8e8m0fnu", ""),
+        scaled_weights("bf16", "bf16[]", "s4", "bf16", IN_BF16),
+        scaled_weights("f32", "f32[5,1]", "s8", "f32", IN_BF16),
+    };
+
+    for (int i = 0; i < COUNT_OF(programs); i++) {
+        struct trial trial = begin_trial(device, programs[i]);
+        trial.options.solver = "dequant";
+        ASSERT_OK(trial_check(&trial, NULL));
+        cr_expect(is_solved_by(trial.plan, "dequant"), "program %d", i);
+        trial_release(&trial);
+    }
+}
 
 /* ---- The library ----------------------------------------------------------------------------- */
 
@@ -224,15 +310,66 @@ static bool reads_stored_elements(dotrt_program *program) {
     return reads;
 }
 
-Test(quantised, the_highest_precision_keeps_a_scaled_dot_off_the_fp8_tensor_cores) {
-    static const char text[] =
-        "a = f8e4m3fn[64,4096] parameter(0)\nb = f8e4m3fn[8192,4096] parameter(1)\n"
-        "s = f32[64,32] parameter(2)\nt = f32[64,32] parameter(3)\n"
-        "y = f32[64,8192] scaled-dot(a, b, s, t), lhs_contracting_dims={1}, "
-        "rhs_contracting_dims={1}%s";
+/* The scales of the dot cover this many blocks of k. */
+static dotrt_program *fp8_with_options(int blocks, const char *options) {
+    return parse("a = f8e4m3fn[64,4096] parameter(0)\nb = f8e4m3fn[8192,4096] parameter(1)\n"
+                 "s = f32[64,%1$d] parameter(2)\nt = f32[64,%1$d] parameter(3)\n"
+                 "y = f32[64,8192] scaled-dot(a, b, s, t), " BY_ROWS "%2$s",
+                 blocks, options);
+}
 
-    cr_expect(reads_stored_elements(parse(text, "")));
-    cr_expect_not(reads_stored_elements(parse(text, ", operand_precision={highest,highest}")));
+Test(quantised, precision_and_algorithm_decide_only_whether_block_scales_use_fp8_tensor_cores) {
+    static const struct {
+        const char *options;
+        bool allows;
+    } cases[] = {
+        {"", true},
+        {", algorithm=dot_any_f8_any_f8_f32", true},
+        {", algorithm=dot_any_f8_any_f8_f32_fast_accum", true},
+        {", operand_precision={highest,highest}", false},
+        {", algorithm=dot_f32_f32_f32", false},
+    };
+
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        dotrt_plan *by_rows = plan_for_h100(fp8_with_options(1, cases[i].options),
+                                            (dotrt_plan_options){.solver = "fp8"});
+
+        cr_expect(is_solved_by(by_rows, "fp8"), "%s", cases[i].options);
+        cr_expect_eq(reads_stored_elements(fp8_with_options(32, cases[i].options)), cases[i].allows,
+                     "%s", cases[i].options);
+        dotrt_plan_release(by_rows);
+    }
+}
+
+Test(quantised, a_scaled_dot_does_not_round_its_weights_unasked) {
+    dotrt_plan *plan = plan_for_h100(scaled_weights("bf16", "bf16[]", "s4", "bf16", ""),
+                                     (dotrt_plan_options){.solver = "dequant"});
+    cr_expect_not(is_solved_by(plan, "dequant"));
+    dotrt_plan_release(plan);
+}
+
+/* Each multiplication has an fp8 factor, and the one before it as its scale. */
+Test(quantised, a_long_chain_of_scales_is_planned) {
+    char *text;
+    size_t length;
+    FILE *stream = open_memstream(&text, &length);
+    cr_assert_not_null(stream);
+
+    fputs("q = f8e4m3fn[16,16] parameter(0)\nc = bf16[16,16] convert(q)\n"
+          "x0 = bf16[16,16] parameter(1)\n",
+          stream);
+    for (int i = 0; i < 20000; i++)
+        fprintf(stream, "x%d = multiply(c, x%d)\n", i + 1, i);
+    fputs("y = dot(x20000, c), " BY_ROWS, stream);
+    cr_assert_eq(fclose(stream), 0);
+
+    dotrt_program *program;
+    ASSERT_OK(dotrt_program_parse(text, length, NULL, &program));
+
+    dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){0});
+    cr_expect_str_eq(statistics_of(plan, "fp8-dots"), "narrowed=1");
+    dotrt_plan_release(plan);
+    free(text);
 }
 
 Test(quantised, arithmetic_that_wraps_or_rounds_to_8_bits_is_no_dequantisation) {

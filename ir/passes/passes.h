@@ -42,6 +42,9 @@ program_pass fold_constants;
 /* CSE: computes equal instructions once. */
 program_pass eliminate_common_subexpressions;
 
+/* Turns gathers that only reorder a dimension, in a regular and known way, into views. */
+program_pass view_permutations;
+
 /* Multiplies chains of dots in their cheapest order if the options allow reassociation. Otherwise
  * the pass only records the flops that reassociation would save. */
 program_pass reassociate_dots;

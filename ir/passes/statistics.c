@@ -9,6 +9,7 @@ const struct statistic_info statistic_table[STAT_COUNT] = {
     [STAT_DEAD] = {"dead-code", "removed"},
     [STAT_FOLDED] = {"constants", "folded"},
     [STAT_COMMON] = {"common", "merged"},
+    [STAT_PERMUTATION] = {"permutations", "viewed"},
     [STAT_REORDERED] = {"reassociate", "reordered"},
     [STAT_FP8_DOT] = {"fp8-dots", "narrowed"},
     [STAT_CONCATENATION] = {"concatenations", "selects"},

@@ -25,6 +25,7 @@ static const struct pass passes[] = {
     {"dead-code", .on_program = remove_dead_code, .optional = true},
     {"constants", .on_program = fold_constants, .optional = true},
     {"common", .on_program = eliminate_common_subexpressions, .optional = true, .reshapes = true},
+    {"permutations", .on_program = view_permutations, .optional = true},
     {"reassociate", .on_program = reassociate_dots, .optional = true, .reshapes = true},
     {"fp8-dots", .on_program = narrow_fp8_dots, .optional = true, .reshapes = true},
     {"concatenations", .on_program = select_concatenations, .optional = true},

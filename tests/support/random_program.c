@@ -181,7 +181,7 @@ const char *optional_pass(int index) {
         "dead-code", "constants",    "common",  "reassociate", "fp8-dots",
         "siblings",  "coefficients", "fuse",    "epilogues",   "batch",
         "layouts",   "pack-once",    "merge",   "in-place",    "peel",
-        "strips",    "branches",     "lookups", "unshare",
+        "strips",    "branches",     "lookups", "unshare",     "permutations",
     };
     return index < COUNT_OF(passes) ? passes[index] : NULL;
 }

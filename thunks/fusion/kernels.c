@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "thunks/quantised.h"
+
 /* A fused kernel's estimate with the target's margin, by which the kernel must beat its parts. */
 static double guarded_seconds(const struct planner *planner, const struct thunk *fused,
                               bool is_lone) {
@@ -13,10 +15,10 @@ static double guarded_seconds(const struct planner *planner, const struct thunk 
     return (1 + target->kernel_margin) * fused->seconds + (is_lone ? lone : 0);
 }
 
-/* Most products have none, which saves looking up their solver. */
+/* Most products have none, which saves looking up their solver. Integers may hold narrow fields. */
 static bool has_narrow_access(const struct thunk *product) {
     FOR_EACH(const struct access *, access, product->nest.accesses) {
-        if (type_bits(access->type) <= 8)
+        if (type_bits(access->type) <= 8 || type_is_exact(access->type))
             return true;
     }
     return false;
@@ -31,7 +33,11 @@ bool keeps_weights_narrow(const struct planner *planner, const struct thunk *fus
     const int *operands = nodes[product_dots(fused).nodes[0]].operands;
     const struct solver *solver = cached_estimate(planner, fused).solver;
 
-    return solver && solver->keeps_weights_narrow &&
+    /* Experts are too large for a dequantised copy, even if only a general kernel can avoid it. */
+    bool has_experts =
+        fused->ragged_role == ROLE_M && match_quantised(fused, ACCESS_RHS, &(struct quantised){0});
+
+    return solver && (solver->keeps_weights_narrow || has_experts) &&
            !(type_is_fp8(nodes[operands[ACCESS_LHS]].type) &&
              type_is_fp8(nodes[operands[ACCESS_RHS]].type));
 }

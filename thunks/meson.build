@@ -49,6 +49,7 @@ sources += files(
     'lower/rows.c',
     'lower/scatter.c',
     'masks.c',
+    'integer_range.c',
     'pack_operand.c',
     'pipeline.c',
     'plan.c',

@@ -1,11 +1,14 @@
 #include "thunks/pack_operand.h"
 
-#include "thunks/product.h"
+#include "base/numbers.h"
+#include "thunks/integer_range.h"
+#include "thunks/quantised.h"
 
 enum {
     CACHE_LINE_BYTES = 128,
-    MAX_PARTS = 6,    /* the matrices of a complex operand */
-    SPLIT_NODES = 40, /* at most, for all of those */
+    MAX_PARTS = 6,        /* the matrices of a complex operand */
+    SPLIT_NODES = 40,     /* at most, for all of those */
+    REPACKING_NODES = 12, /* at most, for each field, beside those that compute it */
 };
 
 bool operand_moves_along(const struct thunk *product, int side, int axis) {
@@ -19,28 +22,52 @@ bool operand_moves_along(const struct thunk *product, int side, int axis) {
 
 static bool spans(const struct thunk *product, int side, int axis) {
     enum role role = product->nest.roles[axis];
-    return role == ROLE_BATCH ? operand_moves_along(product, side, axis)
-                              : role == ROLE_K || role == line_role(side);
+    return role == ROLE_BATCH || role == ROLE_GROUP ? operand_moves_along(product, side, axis)
+                                                    : role == ROLE_K || role == line_role(side);
 }
 
 /* One packed copy must serve every size, so it cannot have a named dimension. */
-bool operand_is_constant(const dotrt_plan *plan, const struct thunk *product, int side) {
+static bool is_fixed(const struct thunk *product, int side, const struct access *access) {
     const struct nest *nest = &product->nest;
-    bool is_constant = false;
+    bool is = sym_is_fixed(access->offset);
 
-    FOR_EACH_INDEXED(i, const struct access *, access, nest->accesses) {
-        if (!product_multiplies(product, i, side))
+    for (int axis = 0; is && axis < nest->rank; axis++)
+        is = !spans(product, side, axis) ||
+             (sym_is_fixed(nest->extents[axis]) && sym_is_fixed(access->strides[axis]));
+    return is;
+}
+
+/* True if a node of the operand comes from constant parameters, with nothing else but literals and
+ * iotas. */
+static bool node_is_constant(const dotrt_plan *plan, const struct thunk *product, int side,
+                             int value) {
+    bool marks[MAX_NODES], has_parameter = false;
+    expression_mark_one(&product->expression, value, marks);
+
+    for (int i = 0; i <= value; i++) {
+        const struct node *node = &product->expression.nodes.items[i];
+        if (!marks[i] || node->kind != NODE_LOAD)
             continue;
 
-        is_constant = access->buffer >= 0 && plan_buffer(plan, access->buffer)->is_constant &&
-                      sym_is_fixed(access->offset);
-        for (int axis = 0; is_constant && axis < nest->rank; axis++)
-            is_constant = !spans(product, side, axis) || (sym_is_fixed(nest->extents[axis]) &&
-                                                          sym_is_fixed(access->strides[axis]));
-        if (!is_constant)
-            break;
+        const struct access *access = thunk_access(product, node->access);
+        bool is_literal = access->buffer == INDEX_BUFFER ||
+                          plan_buffer(plan, access->buffer)->kind == BUFFER_CONSTANT;
+        if (!is_fixed(product, side, access) ||
+            !(is_literal || plan_buffer(plan, access->buffer)->is_constant))
+            return false;
+        has_parameter |= !is_literal;
     }
-    return is_constant;
+    return has_parameter;
+}
+
+bool operand_is_constant(const dotrt_plan *plan, const struct thunk *product, int side) {
+    struct dots dots = product_dots(product);
+    bool is = true;
+
+    for (int dot = 0; is && dot < dots.count; dot++)
+        is = node_is_constant(plan, product, side,
+                              product->expression.nodes.items[dots.nodes[dot]].operands[side]);
+    return is;
 }
 
 /* A helper step that is being built. Its nest is the product's until end_copy. */
@@ -51,13 +78,14 @@ struct copy {
     struct thunk *step;
     struct access layout; /* of each new buffer */
     symint elements;
-    enum buffer_kind kind;
+    bool is_constant;
 };
 
 /* Lines that start on a cache line make TMA faster, but that padding would swamp a short line. */
 static void lay_out(struct copy *copy, enum role minor) {
-    const struct nest *nest = &copy->product->nest;
-    const enum role roles[] = {minor, minor == ROLE_K ? line_role(copy->side) : ROLE_K, ROLE_BATCH};
+    const struct nest *nest = &copy->step->nest;
+    const enum role roles[] = {minor, minor == ROLE_K ? line_role(copy->side) : ROLE_K, ROLE_GROUP,
+                               ROLE_BATCH};
     int bytes = type_bytes(copy->layout.type);
     bool is_long = nest_size(nest, minor) * bytes > 4L * CACHE_LINE_BYTES;
     symint stride = sym(1);
@@ -75,8 +103,8 @@ static void lay_out(struct copy *copy, enum role minor) {
     copy->elements = stride;
 }
 
-static bool can_copy(const struct copy *copy) {
-    const dotrt_plan *plan = copy->offer->plan;
+/* The step and the product will have at most so many more nodes and accesses. */
+static bool can_copy(const struct copy *copy, int nodes, int accesses) {
     const struct thunk *product = copy->product;
 
     /* The copy of a gathered operand would be the gather itself. */
@@ -85,13 +113,18 @@ static bool can_copy(const struct copy *copy) {
             return false;
     }
 
-    /* A copy has no axis for the groups of a ragged product, and only ragged rows need none. */
-    if (product_is_ragged(product) && (product->ragged_role != ROLE_M || copy->side != ACCESS_LHS))
-        return false;
+    return product->ragged_role != ROLE_K &&
+           (!copy->offer->plan->target.avoids_copies || copy->is_constant) &&
+           product->expression.nodes.count + nodes <= MAX_NODES &&
+           product->nest.accesses.count + accesses <= MAX_ACCESSES;
+}
 
-    return (!plan->target.avoids_copies || operand_is_constant(plan, product, copy->side)) &&
-           product->expression.nodes.count + SPLIT_NODES <= MAX_NODES &&
-           product->nest.accesses.count + MAX_PARTS <= MAX_ACCESSES;
+/* A run may use few of the experts, so only narrow weights are worth a copy of them all. */
+static bool can_copy_whole(struct copy *copy) {
+    copy->is_constant = operand_is_constant(copy->offer->plan, copy->product, copy->side);
+
+    return can_copy(copy, SPLIT_NODES, MAX_PARTS) &&
+           !(product_is_ragged(copy->product) && copy->side == ACCESS_RHS);
 }
 
 struct thunk *product_prologue_step(struct arena *arena, const struct thunk *product) {
@@ -106,12 +139,7 @@ struct thunk *product_prologue_step(struct arena *arena, const struct thunk *pro
 }
 
 static void begin_copy(struct copy *copy, enum role minor) {
-    struct offer *offer = copy->offer;
-    const struct thunk *product = copy->product;
-
-    copy->kind =
-        operand_is_constant(offer->plan, product, copy->side) ? BUFFER_PACKED : BUFFER_TEMPORARY;
-    copy->step = product_prologue_step(offer->arena, product);
+    copy->step = product_prologue_step(copy->offer->arena, copy->product);
     lay_out(copy, minor);
 }
 
@@ -128,9 +156,10 @@ static struct access store(struct copy *copy, int value, const char *suffix) {
     struct nest *nest = &copy->step->nest;
     struct access access = copy->layout;
 
-    access.buffer = plan_add_buffer(copy->offer->plan, copy->kind,
-                                    arena_printf(arena, "%s.%s", copy->product->source, suffix),
-                                    sym_array_bytes(access.type, copy->elements));
+    access.buffer =
+        plan_add_buffer(copy->offer->plan, copy->is_constant ? BUFFER_PACKED : BUFFER_TEMPORARY,
+                        arena_printf(arena, "%s.%s", copy->product->source, suffix),
+                        sym_array_bytes(access.type, copy->elements));
     APPEND(arena, &nest->accesses, access);
     nest->accesses.items[nest->accesses.count - 1].writes = true;
 
@@ -142,7 +171,7 @@ static void end_copy(struct copy *copy, const char *reason) {
     struct nest *nest = &copy->step->nest;
 
     for (int axis = nest->rank - 1; axis >= 0; axis--) {
-        if (sym_is(copy->layout.strides[axis], 0))
+        if (sym_is(copy->layout.strides[axis], 0) || sym_is(nest->extents[axis], 1))
             nest_remove_axis(nest, axis);
         else
             nest->roles[axis] = ROLE_OUTER;
@@ -155,7 +184,7 @@ static void end_copy(struct copy *copy, const char *reason) {
 bool product_pack_operand(struct offer *offer, struct thunk *product, int side, dotrt_type type,
                           enum role minor) {
     struct copy copy = {offer, product, side, .layout.type = type};
-    if (!can_copy(&copy))
+    if (!can_copy_whole(&copy))
         return false;
 
     const struct dots dots = product_dots(product);
@@ -188,7 +217,7 @@ bool product_split_operand(struct offer *offer, struct thunk *product, int parts
     struct copy copy = {offer, product, ACCESS_RHS, .layout.type = DOTRT_BF16};
     struct dots dots = product_dots(product);
     struct arena *arena = offer->arena;
-    if (!can_copy(&copy))
+    if (!can_copy_whole(&copy))
         return false;
 
     begin_copy(&copy, ROLE_N);
@@ -217,5 +246,205 @@ bool product_split_operand(struct offer *offer, struct thunk *product, int parts
     }
 
     end_copy(&copy, "splits an operand into bf16 parts, for the tensor cores");
+    return true;
+}
+
+/* ---- Quantised weights ----------------------------------------------------------------------- */
+
+/* The weights, neighbours along k, that the step stores as one element. That is a byte, unless they
+ * all come from one word, as in GPTQ: the step is then a plain transpose of words. */
+static int fields_in_element(const struct thunk *product, const struct quantised *weights) {
+    int k = nest_find(&product->nest, ROLE_K), bits = type_bits(weights->stored);
+    const struct access *lead = thunk_access(product, product_lead_of(product, weights->loads[0]));
+
+    return sym_is(lead->strides[k], 0) && sym_is(product->nest.extents[k], 32 / bits) ? 32 / bits
+                                                                                      : 8 / bits;
+}
+
+/* Appends a copy of the nodes that compute a value, which gives the value so many k further on. */
+static int add_neighbour(struct copy *copy, int value, const bool *marks, int distance) {
+    struct arena *arena = copy->offer->arena;
+    struct nest *nest = &copy->step->nest;
+    int places[MAX_NODES] = {0};
+
+    for (int i = 0; i <= value; i++) {
+        struct node node = copy->step->expression.nodes.items[i];
+        if (!marks[i])
+            continue;
+
+        for (int j = 0; j < node.operand_count; j++)
+            node.operands[j] = places[node.operands[j]];
+        if (node.kind == NODE_LOAD) {
+            struct access moved = *thunk_access(copy->step, node.access);
+            moved.offset =
+                sym_add(moved.offset, sym_times(moved.strides[nest_find(nest, ROLE_K)], distance));
+            node.access = nest->accesses.count;
+            APPEND(arena, &nest->accesses, moved);
+        }
+        places[i] = expression_add(arena, &copy->step->expression, node);
+    }
+    return places[value];
+}
+
+/* Makes the step take several k at a time, and returns the element that holds their values, none
+ * of which may be negative. */
+static int join_fields(struct copy *copy, int value, int fields) {
+    struct arena *arena = copy->offer->arena;
+    struct expression *expression = &copy->step->expression;
+    struct nest *nest = &copy->step->nest;
+    dotrt_type type = copy->layout.type;
+    int k = nest_find(nest, ROLE_K), element = convert(copy, value, type);
+    bool marks[MAX_NODES];
+
+    expression_mark_one(expression, value, marks);
+    for (int i = 1; i < fields; i++) {
+        struct scalar place = {.integer = (uint64_t)(i * type_bits(type) / fields)};
+        int field = convert(copy, add_neighbour(copy, value, marks, i), type);
+        int shift = expression_constant(arena, expression, type, place);
+
+        field = expression_binary(arena, expression, OP_SHIFT_LEFT, field, shift);
+        element = expression_binary(arena, expression, OP_OR, element, field);
+    }
+
+    sym_divides(sym(fields), nest->extents[k], &nest->extents[k]);
+    for (int i = 0; i < nest->accesses.count; i++)
+        nest->accesses.items[i].strides[k] = sym_times(nest->accesses.items[i].strides[k], fields);
+    return element;
+}
+
+/* Returns a node of the product that loads what a step has stored. */
+static int load_copy(struct arena *arena, struct thunk *product, struct access stored) {
+    APPEND(arena, &product->nest.accesses, stored);
+    return expression_load(arena, &product->expression, product->nest.accesses.count - 1,
+                           stored.type);
+}
+
+/* The operand comes after the node, until the product is ordered again. */
+static void replace_node(struct thunk *product, int index, int operand) {
+    struct node *nodes = product->expression.nodes.items;
+    enum op op = nodes[index].type == nodes[operand].type ? OP_COPY : OP_CONVERT;
+
+    nodes[index] = (struct node){NODE_APPLY, op, nodes[index].type, {operand}, .operand_count = 1};
+}
+
+static void repack(struct copy copy, struct thunk *product, int value, dotrt_type type,
+                   int fields) {
+    struct arena *arena = copy.offer->arena;
+
+    copy.step = product_prologue_step(arena, copy.product);
+    copy.layout.type = fields * type_bits(type) == 32 ? DOTRT_U32 : DOTRT_U8;
+
+    /* A stored weight moves as its bits. */
+    struct node *load = &copy.step->expression.nodes.items[value];
+    if (load->kind == NODE_LOAD)
+        load->type = thunk_access(copy.step, load->access)->type =
+            type_bits(type) == 4 ? DOTRT_U4 : DOTRT_U8;
+
+    int element = join_fields(&copy, value, fields);
+    lay_out(&copy, ROLE_K);
+
+    struct access packed = store(&copy, element, "repacked");
+    packed.type = type;
+    for (int axis = 0; axis < product->nest.rank; axis++) {
+        if (axis != nest_find(&product->nest, ROLE_K))
+            packed.strides[axis] = sym_times(packed.strides[axis], fields);
+    }
+
+    replace_node(product, value, load_copy(arena, product, packed));
+    end_copy(&copy, "repacks quantised weights, so that k is contiguous");
+}
+
+/* Zero points that are fields of words get an element each, so that they no longer split the axis
+ * of the columns. A mask after the load keeps their range evident, which makes decoding cheaper. */
+static void unpack_zeros(struct copy copy, struct thunk *product, int zero) {
+    const struct thunk *given = copy.product;
+    struct arena *arena = copy.offer->arena;
+    struct integer_range ranges[MAX_NODES];
+    bool marks[MAX_NODES], is_masked = false;
+
+    find_integer_ranges(&given->expression, zero, ranges);
+    expression_mark_one(&given->expression, zero, marks);
+    for (int i = 0; i <= zero; i++)
+        is_masked |= marks[i] && node_applies(&given->expression.nodes.items[i], OP_AND);
+    if (!is_masked || !type_holds_range(DOTRT_U16, ranges[zero]))
+        return;
+
+    copy.is_constant = node_is_constant(copy.offer->plan, given, copy.side, zero);
+    copy.step = product_prologue_step(arena, given);
+    copy.layout.type = type_holds_range(DOTRT_U8, ranges[zero]) ? DOTRT_U8 : DOTRT_U16;
+    copy.elements = sym(1);
+
+    /* The lines are the minor dimension, as they are in these formats' scales. */
+    const enum role roles[] = {line_role(copy.side), ROLE_K, ROLE_GROUP, ROLE_BATCH};
+    for (int i = 0; i < COUNT_OF(roles); i++) {
+        for (int axis = given->nest.rank - 1; axis >= 0; axis--) {
+            if (given->nest.roles[axis] == roles[i] && marked_loads_move(given, marks, axis)) {
+                copy.layout.strides[axis] = copy.elements;
+                copy.elements = sym_multiply(copy.elements, given->nest.extents[axis]);
+            }
+        }
+    }
+
+    struct expression *to = &product->expression;
+    struct scalar mask = {.integer =
+                              (uint64_t)power_of_two_above((int64_t)ranges[zero].high + 1) - 1};
+    int load =
+        load_copy(arena, product, store(&copy, convert(&copy, zero, copy.layout.type), "zeros"));
+
+    replace_node(product, zero,
+                 expression_binary(arena, to, OP_AND, load,
+                                   expression_constant(arena, to, copy.layout.type, mask)));
+    end_copy(&copy, "unpacks the zero points of quantised weights");
+}
+
+bool weights_are_constant(const dotrt_plan *plan, const struct thunk *product,
+                          const struct quantised *weights) {
+    bool are = true;
+    for (int dot = 0; dot < product_dots(product).count; dot++)
+        are &= node_is_constant(plan, product, ACCESS_RHS, weights->loads[dot]);
+    return are;
+}
+
+/* A step has a copy of a weight's nodes and loads for each field. */
+static bool can_repack(const struct copy *copy, const struct quantised *weights, int fields) {
+    const struct expression *expression = &copy->product->expression;
+    bool can = true;
+
+    for (int dot = 0; dot < product_dots(copy->product).count; dot++) {
+        int nodes = 0, loads = 0;
+        bool marks[MAX_NODES];
+
+        expression_mark_one(expression, weights->loads[dot], marks);
+        for (int i = 0; i < expression->nodes.count; i++) {
+            nodes += marks[i];
+            loads += marks[i] && expression->nodes.items[i].kind == NODE_LOAD;
+        }
+        can &= fields * loads < MAX_ACCESSES &&
+               can_copy(copy, fields * (nodes + REPACKING_NODES), 2 * MAX_DOTS);
+    }
+    return can;
+}
+
+bool product_repack_weights(struct offer *offer, struct thunk *product,
+                            const struct quantised *weights) {
+    struct copy copy = {offer, product, ACCESS_RHS,
+                        .is_constant = weights_are_constant(offer->plan, product, weights)};
+    int fields = fields_in_element(product, weights);
+    if (!can_repack(&copy, weights, fields))
+        return false;
+
+    /* The steps are made from a clone, whose nodes stay in order. */
+    product_follow_result(product, ROLE_N);
+    copy.product = thunk_clone(offer->arena, product);
+    expression_unshare(offer->arena, &product->expression);
+
+    for (int dot = 0; dot < product_dots(copy.product).count; dot++) {
+        repack(copy, product, weights->loads[dot], weights->stored, fields);
+        if (quantised_has(weights, TERM_ZERO))
+            unpack_zeros(copy, product, weights->terms[dot][TERM_ZERO]);
+    }
+
+    expression_order(offer->arena, &product->expression, &product->nest);
+    nest_fold(&product->nest);
     return true;
 }

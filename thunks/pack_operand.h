@@ -4,6 +4,7 @@
 #pragma once
 
 #include "thunks/plan.h"
+#include "thunks/quantised.h"
 
 /* Operands are multiplied by 2 to this power before they are split. Every bf16 part of a subnormal
  * f32 is then a normal number, so the split loses no bit. */
@@ -24,7 +25,7 @@ static inline enum role line_role(int side) {
 /* True if the operand, ACCESS_LHS or ACCESS_RHS, varies along this axis. */
 bool operand_moves_along(const struct thunk *product, int side, int axis);
 
-/* True if the operand comes from constant parameters alone. */
+/* True if the operand comes from constant parameters, and from nothing that changes. */
 bool operand_is_constant(const dotrt_plan *plan, const struct thunk *product, int side);
 
 /* Starts an expression with the product's nest, and all of its nodes but the stores, under the same
@@ -40,3 +41,13 @@ bool product_pack_operand(struct offer *offer, struct thunk *product, int side, 
  * and appends their accesses to the product. They are contiguous along n. A complex operand has a
  * real and an imaginary matrix for each part. The product keeps its own operand too. */
 bool product_split_operand(struct offer *offer, struct thunk *product, int parts);
+
+/* True if the stored elements of quantised weights, which are the right operand, are constant. */
+bool weights_are_constant(const dotrt_plan *plan, const struct thunk *product,
+                          const struct quantised *weights);
+
+/* Makes the stored elements of such weights a load that is contiguous along k, and keeps them as
+ * narrow as they are. `weights` comes from match_repackable_weights, and is stale afterwards.
+ * Returns false as product_pack_operand does. */
+bool product_repack_weights(struct offer *offer, struct thunk *product,
+                            const struct quantised *weights);

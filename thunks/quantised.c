@@ -1,14 +1,15 @@
 #include "thunks/quantised.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "thunks/integer_range.h"
 #include "thunks/pack_operand.h"
 
 enum {
     LARGEST_BLOCK = 1 << 12,
     LARGEST_SMALL_ZERO = 64,
+    LARGEST_INTEGER_ZERO = 256, /* that bf16 holds exactly */
 };
 
 struct matcher {
@@ -16,23 +17,21 @@ struct matcher {
     const struct node *nodes;
     int lead;          /* the access of the stored elements */
     dotrt_type result; /* the operand's type */
+    const struct integer_range *ranges;
 };
 
-/* True if a type has every value of one of at most 8 bits, and every difference of two integers
- * that are so narrow. */
-static bool is_roomy(dotrt_type type) {
-    return type_bits(type) >= 16 && type_bits(type) <= 32 &&
-           (type_kind(type) == KIND_FLOAT || type_kind(type) == KIND_SIGNED);
-}
-
 /* Skips converts that change no value of a narrow integer or float. */
-static int skip_widening(const struct node *nodes, int index) {
+static int skip_widening(const struct matcher *matcher, int index) {
+    const struct node *nodes = matcher->nodes;
+
     while (node_applies(&nodes[index], OP_CONVERT)) {
-        dotrt_type to = nodes[index].type, from = nodes[nodes[index].operands[0]].type;
-        bool holds = type_bits(from) == 4 && type_is_exact(from) && to == DOTRT_S8;
-        if (!holds && !(is_roomy(to) && (type_is_exact(from) || !type_is_exact(to))))
+        dotrt_type to = nodes[index].type;
+        int from = nodes[index].operands[0];
+
+        if (type_is_exact(to) ? !type_holds_range(to, matcher->ranges[from])
+                              : type_bits(to) < 16 || type_bits(to) > 32)
             break;
-        index = nodes[index].operands[0];
+        index = from;
     }
     return index;
 }
@@ -78,56 +77,74 @@ static int take_term(const struct matcher *matcher, int index, enum op op, int *
     return node->operands[side];
 }
 
-static bool is_small_integer(const struct node *node) {
-    if (node->kind != NODE_CONSTANT)
-        return type_is_exact(node->type) && type_bits(node->type) == 4;
-
-    struct scalar value = element_load(node->type, node->literal, 0);
-    double real = type_is_exact(node->type) ? (double)(int64_t)value.integer : value.real;
-    return real == floor(real) && fabs(real) <= LARGEST_SMALL_ZERO;
+static bool is_integer_up_to(const struct matcher *matcher, int index, double magnitude) {
+    return range_is_within(matcher->ranges[index], -magnitude, magnitude);
 }
 
-/* A zero point may also be subtracted among integers, if it is narrow itself. */
+/* A zero point may also be subtracted among integers, if it is narrow and nothing wraps. */
 static int take_integer_zero(const struct matcher *matcher, int index, int *term) {
-    const struct node *nodes = matcher->nodes, *node = &nodes[skip_widening(nodes, index)];
-    if (!node_applies(node, OP_SUBTRACT) || type_kind(node->type) != KIND_SIGNED ||
-        reads_stored(matcher, node->operands[1]))
+    const struct node *node = &matcher->nodes[skip_widening(matcher, index)];
+    const int *operands = node->operands;
+
+    if (!node_applies(node, OP_SUBTRACT) || !type_is_exact(node->type) ||
+        reads_stored(matcher, operands[1]) ||
+        !is_integer_up_to(matcher, operands[1], LARGEST_INTEGER_ZERO) ||
+        !type_holds_range(
+            node->type, range_subtract(matcher->ranges[operands[0]], matcher->ranges[operands[1]])))
         return index;
 
-    const struct node *zero = &nodes[skip_widening(nodes, node->operands[1])];
-    int stored_bits = type_bits(thunk_access(matcher->product, matcher->lead)->type);
-    bool is_exact =
-        is_roomy(node->type)
-            ? is_small_integer(zero) || (type_is_exact(zero->type) && type_bits(zero->type) <= 8)
-            : node->type == DOTRT_S8 && stored_bits == 4 && is_small_integer(zero);
-    if (!is_exact)
-        return index;
+    *term = operands[1];
+    return operands[0];
+}
 
-    *term = node->operands[1];
-    return node->operands[0];
+/* Returns the type in which a node's values are stored, or in which a masked field of a wider word
+ * could be. Returns 0 for any other node. */
+static dotrt_type stored_type(const struct matcher *matcher, int index) {
+    const struct node *node = &matcher->nodes[index];
+
+    if (node_applies(node, OP_AND) && node->type != DOTRT_PRED && reads_stored(matcher, index))
+        return type_holds_range(DOTRT_U4, matcher->ranges[index])   ? DOTRT_U4
+               : type_holds_range(DOTRT_U8, matcher->ranges[index]) ? DOTRT_U8
+                                                                    : 0;
+
+    bool is_stored = node->kind == NODE_LOAD && node->access == matcher->lead &&
+                     type_bits(node->type) <= 8 &&
+                     thunk_access(matcher->product, node->access)->type == node->type;
+    return is_stored ? node->type : 0;
 }
 
 static bool match_value(const struct thunk *product, int value, int dot,
                         struct quantised *operand) {
     const struct node *nodes = product->expression.nodes.items;
     int *terms = operand->terms[dot];
-    struct matcher matcher = {product, nodes, product_lead_of(product, value), nodes[value].type};
+    struct integer_range ranges[MAX_NODES];
+    struct matcher matcher = {product, nodes, product_lead_of(product, value), nodes[value].type,
+                              ranges};
     if (matcher.lead < 0 || thunk_access(product, matcher.lead)->buffer < 0)
         return false;
 
+    find_integer_ranges(&product->expression, value, ranges);
     value = take_term(&matcher, value, OP_ADD, &terms[TERM_BIAS], operand);
     value = take_term(&matcher, value, OP_MULTIPLY, &terms[TERM_SCALE], operand);
     value = take_term(&matcher, value, OP_SUBTRACT, &terms[TERM_ZERO], operand);
     if (terms[TERM_ZERO] < 0)
         value = take_integer_zero(&matcher, value, &terms[TERM_ZERO]);
     if (terms[TERM_ZERO] >= 0)
-        operand->zero_is_small &= is_small_integer(&nodes[skip_widening(nodes, terms[TERM_ZERO])]);
+        operand->zero_is_small &= is_integer_up_to(&matcher, terms[TERM_ZERO], LARGEST_SMALL_ZERO);
 
-    operand->loads[dot] = skip_widening(nodes, value);
-    const struct node *load = &nodes[operand->loads[dot]];
-    operand->stored = load->type;
-    return load->kind == NODE_LOAD && load->access == matcher.lead && type_bits(load->type) <= 8 &&
-           thunk_access(product, load->access)->type == load->type;
+    operand->loads[dot] = skip_widening(&matcher, value);
+    operand->is_unpacked |= nodes[operand->loads[dot]].kind != NODE_LOAD;
+    operand->stored = stored_type(&matcher, operand->loads[dot]);
+    return operand->stored != 0;
+}
+
+bool marked_loads_move(const struct thunk *product, const bool *marks, int axis) {
+    FOR_EACH_INDEXED(i, const struct node *, node, product->expression.nodes) {
+        if (marks[i] && node->kind == NODE_LOAD &&
+            access_moves_along_axis(&product->nest, thunk_access(product, node->access), axis))
+            return true;
+    }
+    return false;
 }
 
 /* The innermost positions of a role along which none of the marked loads moves. */
@@ -136,11 +153,8 @@ static int64_t constant_block(const struct thunk *product, const bool *marks, en
     symint run = sym(1);
 
     for (int axis = nest_find(nest, role); axis >= 0 && nest->roles[axis] == role; axis--) {
-        FOR_EACH_INDEXED(i, const struct node *, node, product->expression.nodes) {
-            if (marks[i] && node->kind == NODE_LOAD &&
-                access_moves_along_axis(nest, thunk_access(product, node->access), axis))
-                return common_alignment(LARGEST_BLOCK, sym_divisor(run));
-        }
+        if (marked_loads_move(product, marks, axis))
+            return common_alignment(LARGEST_BLOCK, sym_divisor(run));
         run = sym_multiply(run, nest->extents[axis]);
     }
     return LARGEST_BLOCK;
@@ -184,11 +198,23 @@ bool match_quantised(const struct thunk *product, int side, struct quantised *op
     return true;
 }
 
-bool match_narrow_weights(const struct thunk *product, int side, struct quantised *operand) {
+static bool match_weights(const struct thunk *product, int side, struct quantised *operand) {
     return match_quantised(product, side, operand) &&
            operand->block_depth >= SHORTEST_WEIGHT_BLOCK &&
            (type_bits(operand->stored) == 4 || operand->stored == DOTRT_S8 ||
             operand->stored == DOTRT_U8);
+}
+
+bool match_narrow_weights(const struct thunk *product, int side, struct quantised *operand) {
+    return match_weights(product, side, operand) && !operand->is_unpacked;
+}
+
+/* Two 4-bit neighbours along k have to make a byte. */
+bool match_repackable_weights(const struct thunk *product, int side, struct quantised *operand) {
+    int k = nest_find(&product->nest, ROLE_K);
+
+    return match_weights(product, side, operand) && k >= 0 &&
+           (type_bits(operand->stored) == 8 || sym_divisor(product->nest.extents[k]) % 2 == 0);
 }
 
 bool match_fp8(const struct thunk *product, struct quantised operands[2]) {

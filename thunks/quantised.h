@@ -21,6 +21,7 @@ struct quantised {
     int loads[MAX_DOTS];             /* the node of each dot's stored elements */
     int terms[MAX_DOTS][TERM_COUNT]; /* the nodes for each dot; -1 if the term is absent */
 
+    bool is_unpacked;     /* those nodes are no loads, but masks of wider words, as in GPTQ */
     bool computes_in_f32; /* and not in the operand's 16-bit type */
     bool zero_is_small;   /* the zero point is an integer of at most 64 in magnitude */
 
@@ -37,6 +38,9 @@ bool match_quantised(const struct thunk *product, int side, struct quantised *op
  * SHORTEST_WEIGHT_BLOCK k. */
 bool match_narrow_weights(const struct thunk *product, int side, struct quantised *operand);
 
+/* The same for weights that product_repack_weights can make so, which may be unpacked. */
+bool match_repackable_weights(const struct thunk *product, int side, struct quantised *operand);
+
 /* Matches both operands of a product that the fp8 tensor cores may multiply. A scale must be
  * constant over FP8_BLOCK k, and the dot must allow it to stay apart from its operand. */
 bool match_fp8(const struct thunk *product, struct quantised operands[2]);
@@ -48,3 +52,6 @@ static inline bool quantised_has(const struct quantised *operand, enum term term
 /* Marks the nodes that compute the terms. */
 void quantised_mark_terms(const struct thunk *product, const struct quantised *operand,
                           bool marks[MAX_NODES]);
+
+/* True if any of the marked nodes loads an access that moves along the axis. */
+bool marked_loads_move(const struct thunk *product, const bool *marks, int axis);

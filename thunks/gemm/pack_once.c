@@ -3,10 +3,15 @@
  * constant buffers then run once too. */
 #include "thunks/passes.h"
 
+#include "base/numbers.h"
 #include "thunks/uses.h"
 
 enum {
-    MAX_GROWTH = 2 /* a value that grows more is a broadcast, which is not worth keeping */
+    MAX_GROWTH = 2, /* a value that grows more is a broadcast, which is not worth keeping */
+
+    /* A table this small is kept even if it comes from iotas alone. Weights that are unpacked by a
+     * table of shifts are constant only if the table is. */
+    SMALL_TABLE = 32,
 };
 
 /* What the writers of a temporary have done so far. */
@@ -67,7 +72,7 @@ dotrt_error *pack_once(struct planner *planner) {
 
             if (buffer->kind == BUFFER_TEMPORARY && origin->writers == uses[written].writer_count &&
                 !origin->varies && !overwrites &&
-                origin->elements <= MAX_GROWTH * origin->constant_elements) {
+                origin->elements <= max64(SMALL_TABLE, MAX_GROWTH * origin->constant_elements)) {
                 buffer->kind = BUFFER_PACKED;
                 buffer->is_constant = true;
             }

@@ -32,49 +32,70 @@ static int limit_depth(const struct gemm_problem *problem, const struct quantise
 }
 
 static bool match_weights(const struct gemm_problem *problem, int side, struct quantised *weights) {
-    return problem->has_mma && type_bits(problem->element) == 16 &&
-           match_narrow_weights(problem->product, side, weights) &&
-           limit_depth(problem, weights, SHORTEST_DEPTH) == SHORTEST_DEPTH &&
-           tma_can_load_stored(problem, side);
+    return (side == ACCESS_RHS || product_can_swap(problem->product)) &&
+           match_repackable_weights(problem->product, side, weights) &&
+           limit_depth(problem, weights, SHORTEST_DEPTH) == SHORTEST_DEPTH;
 }
 
-/* The side of the product that has the weights, or -1. */
-static int find_weights(const struct gemm_problem *problem) {
-    struct quantised weights;
+static bool needs_repacking(const struct gemm_problem *problem, int side,
+                            const struct quantised *weights) {
+    return weights->is_unpacked || !tma_can_load_stored(problem, side);
+}
 
-    if (!hopper_takes(problem) || problem->product->ragged_role == ROLE_K)
+/* The side of the product that has the weights, or -1. If both sides could, weights that TMA can
+ * load as they are go first, and then the right operand. */
+static int find_weights(const struct gemm_problem *problem) {
+    int found = -1;
+    if (!hopper_takes(problem) || problem->product->ragged_role == ROLE_K || !problem->has_mma ||
+        type_bits(problem->element) != 16)
         return -1;
-    if (match_weights(problem, ACCESS_RHS, &weights))
-        return ACCESS_RHS;
-    return product_can_swap(problem->product) && match_weights(problem, ACCESS_LHS, &weights)
-               ? ACCESS_LHS
-               : -1;
+
+    for (int side = ACCESS_RHS; side >= ACCESS_LHS; side--) {
+        struct quantised weights;
+        if (!match_weights(problem, side, &weights))
+            continue;
+
+        if (!needs_repacking(problem, side, &weights))
+            return side;
+        found = found < 0 ? side : found;
+    }
+    return found;
 }
 
 bool dequant_takes(const struct gemm_problem *problem) {
     return find_weights(problem) >= 0;
 }
 
+/* The product has been swapped if need be, so its weights are B. */
+static struct quantised weights_of(const struct gemm_problem *problem) {
+    struct quantised weights;
+    match_quantised(problem->product, ACCESS_RHS, &weights);
+    return weights;
+}
+
 static bool adapt(struct offer *offer, struct thunk *product, bool is_member) {
     struct gemm_problem problem = analyze_product(offer->plan, product, NULL);
     int side = find_weights(&problem);
+    if (side < 0)
+        return false;
 
     if (side == ACCESS_LHS) {
         product_swap(offer->arena, product);
         problem = analyze_product(offer->plan, product, NULL);
     }
 
+    struct quantised weights = weights_of(&problem);
+    if (needs_repacking(&problem, ACCESS_RHS, &weights)) {
+        if (is_member || !product_repack_weights(offer, product, &weights))
+            return false;
+        problem = analyze_product(offer->plan, product, NULL);
+    }
+
     /* wgmma could transpose A, but a tile of few rows is narrower than a box. */
     problem.operands[ACCESS_LHS].is_load &= problem.operands[ACCESS_LHS].along == ROLE_K;
     problem.operands[ACCESS_LHS].along = ROLE_K;
-    return side >= 0 && hopper_adapt_a(offer, product, &problem, is_member);
-}
-
-/* The product has been adapted, so its weights are B. */
-static struct quantised weights_of(const struct gemm_problem *problem) {
-    struct quantised weights;
-    match_quantised(problem->product, ACCESS_RHS, &weights);
-    return weights;
+    return tma_can_load_stored(&problem, ACCESS_RHS) &&
+           hopper_adapt_a(offer, product, &problem, is_member);
 }
 
 /* The narrowest wgmma for the rows, after dealing them evenly to as few tiles as can be. Groups of

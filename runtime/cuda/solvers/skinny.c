@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "runtime/cuda/solvers/skinny_tile.h"
+#include "thunks/pack_operand.h"
 
 enum {
     SHARING_REGISTERS = 128, /* with more, too few blocks share an SM to keep DRAM busy */
@@ -27,12 +28,26 @@ static const struct tile_config configs[] = {
     {"n16_split16_persistent", 9, .tile.n = 16, .warps = {1, 1, 16}, .schedule = PERSISTENT},
 };
 
+/* The kernel reads the weights once, so a copy of them pays only if it is made once. */
+static void repack_constant_weights(struct offer *offer, struct thunk *product) {
+    struct quantised weights;
+    if (!match_repackable_weights(product, ACCESS_RHS, &weights) ||
+        !weights_are_constant(offer->plan, product, &weights))
+        return;
+
+    struct gemm_problem problem = analyze_product(offer->plan, product, NULL);
+    if (type_bits(problem.element) == 16 &&
+        (weights.is_unpacked || problem.operands[ACCESS_RHS].along != ROLE_K))
+        product_repack_weights(offer, product, &weights);
+}
+
 /* The shorter of m and n becomes the rows. */
 static bool adapt(struct offer *offer, struct thunk *product, bool is_member) {
-    (void)is_member;
     if (product_can_swap(product) &&
         nest_size(&product->nest, ROLE_M) > nest_size(&product->nest, ROLE_N))
         product_swap(offer->arena, product);
+    if (!is_member)
+        repack_constant_weights(offer, product);
     return true;
 }
 

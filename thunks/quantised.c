@@ -12,6 +12,19 @@ enum {
     LARGEST_INTEGER_ZERO = 256, /* that bf16 holds exactly */
 };
 
+static bool is_field(const struct node *node) {
+    return node_applies(node, OP_AND) && node->type != DOTRT_PRED;
+}
+
+bool may_read_quantised(const struct thunk *thunk) {
+    FOR_EACH(const struct node *, node, thunk->expression.nodes) {
+        if (is_field(node) ||
+            (node->kind == NODE_LOAD && type_bits(node->type) <= 8 && node->type != DOTRT_PRED))
+            return true;
+    }
+    return false;
+}
+
 struct matcher {
     const struct thunk *product;
     const struct node *nodes;
@@ -102,7 +115,7 @@ static int take_integer_zero(const struct matcher *matcher, int index, int *term
 static dotrt_type stored_type(const struct matcher *matcher, int index) {
     const struct node *node = &matcher->nodes[index];
 
-    if (node_applies(node, OP_AND) && node->type != DOTRT_PRED && reads_stored(matcher, index))
+    if (is_field(node) && reads_stored(matcher, index))
         return type_holds_range(DOTRT_U4, matcher->ranges[index])   ? DOTRT_U4
                : type_holds_range(DOTRT_U8, matcher->ranges[index]) ? DOTRT_U8
                                                                     : 0;

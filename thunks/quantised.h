@@ -30,6 +30,9 @@ struct quantised {
     int64_t block_depth, block_lines;
 };
 
+/* A quick test of a product or an expression: does it load a narrow type, or mask integers? */
+bool may_read_quantised(const struct thunk *thunk);
+
 /* Returns false unless the operand, ACCESS_LHS or ACCESS_RHS, has this form in all the dots alike.
  * A bare load has it too. */
 bool match_quantised(const struct thunk *product, int side, struct quantised *operand);

@@ -81,7 +81,7 @@ struct solver {
     int best_alignment;  /* the alignment of leading dimensions that is fastest, in bytes */
     bool fallback;       /* is skipped once an earlier solver in the table has made an offer */
 
-    /* It reads quantised weights as they are stored. A fusion that it runs is kept even if it is
+    /* It reads quantised weights as they are stored. A fusion that it accepts is kept even if it is
      * slower, since a dequantised copy would undo the saving that the weights were quantised for.
      */
     bool keeps_weights_narrow;

@@ -15,31 +15,23 @@ static double guarded_seconds(const struct planner *planner, const struct thunk 
     return (1 + target->kernel_margin) * fused->seconds + (is_lone ? lone : 0);
 }
 
-/* Most products have none, which saves looking up their solver. Integers may hold narrow fields. */
-static bool has_narrow_access(const struct thunk *product) {
-    FOR_EACH(const struct access *, access, product->nest.accesses) {
-        if (type_bits(access->type) <= 8 || type_is_exact(access->type))
-            return true;
-    }
-    return false;
-}
-
 /* A library can multiply bare fp8 operands without widening them. */
 bool keeps_weights_narrow(const struct planner *planner, const struct thunk *fused) {
-    if (fused->kind != THUNK_PRODUCT || !has_narrow_access(fused))
+    if (fused->kind != THUNK_PRODUCT || !may_read_quantised(fused))
         return false;
 
     const struct node *nodes = fused->expression.nodes.items;
     const int *operands = nodes[product_dots(fused).nodes[0]].operands;
-    const struct solver *solver = cached_estimate(planner, fused).solver;
+    if (type_is_fp8(nodes[operands[ACCESS_LHS]].type) &&
+        type_is_fp8(nodes[operands[ACCESS_RHS]].type))
+        return false;
 
     /* Experts are too large for a dequantised copy, even if only a general kernel can avoid it. */
-    bool has_experts =
-        fused->ragged_role == ROLE_M && match_quantised(fused, ACCESS_RHS, &(struct quantised){0});
+    if (fused->ragged_role == ROLE_M && match_quantised(fused, ACCESS_RHS, &(struct quantised){0}))
+        return true;
 
-    return solver && (solver->keeps_weights_narrow || has_experts) &&
-           !(type_is_fp8(nodes[operands[ACCESS_LHS]].type) &&
-             type_is_fp8(nodes[operands[ACCESS_RHS]].type));
+    const struct solver *solver = cached_estimate(planner, fused).solver;
+    return solver && (solver->keeps_weights_narrow || can_keep_weights_narrow(planner, fused));
 }
 
 /* True if undoing the fusion would write dequantised weights. Undoing an epilogue does not. */

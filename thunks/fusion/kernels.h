@@ -20,7 +20,7 @@ bool estimate_fusion(const struct planner *planner, struct thunk *fused,
 /* Returns the lower of a thunk's fused and unfused estimates. */
 double best_seconds(const struct planner *planner, const struct thunk *thunk);
 
-/* True if the thunk is a product with quantised operands, which its solver reads as they are. */
+/* True if the thunk is a product with quantised operands, which a solver can read as they are. */
 bool keeps_weights_narrow(const struct planner *planner, const struct thunk *fused);
 
 /* Makes a group, a chain or an attention of these members. Its nest lists their buffers. */

@@ -5,6 +5,7 @@
 #include "thunks/passes.h"
 
 #include "base/numbers.h"
+#include "thunks/quantised.h"
 #include "thunks/select/estimate.h"
 #include "thunks/uses.h"
 
@@ -83,13 +84,8 @@ static bool has_quantised_operand(const struct batching *batching, const struct 
     for (int side = ACCESS_LHS; batching->planner->generates && side <= ACCESS_RHS; side++) {
         int writer = sole_writer(batching->uses, thunk_access(thunk, side));
         const struct thunk *source = writer >= 0 ? thunk_at(batching, writer) : NULL;
-        if (!source || source->kind != THUNK_EXPRESSION)
-            continue;
-
-        FOR_EACH(const struct access *, access, source->nest.accesses) {
-            if (!access->writes && type_bits(access->type) <= 8 && access->type != DOTRT_PRED)
-                return true;
-        }
+        if (source && source->kind == THUNK_EXPRESSION && may_read_quantised(source))
+            return true;
     }
     return false;
 }

@@ -18,6 +18,9 @@ struct cost {
 struct cost estimate_cost(const struct planner *planner, const struct thunk *leaf);
 double estimate_leaf(const struct planner *planner, const struct thunk *leaf);
 
+/* True if a solver that keeps weights narrow accepts the leaf, whether or not it is the best. */
+bool can_keep_weights_narrow(const struct planner *planner, const struct thunk *leaf);
+
 /* Returns the lower of the estimates for the whole leaf and for the leaf after `peel`. */
 double estimate_peeled(const struct planner *planner, const struct thunk *leaf);
 

@@ -175,6 +175,22 @@ const struct thunk *try_solvers(const struct planner *planner, const struct thun
     return try_and_undo(planner, leaf, &(int64_t){0});
 }
 
+bool can_keep_weights_narrow(const struct planner *planner, const struct thunk *leaf) {
+    dotrt_plan *plan = planner->plan;
+    int buffer_count = plan->buffers.count;
+    bool can = false;
+
+    arena_empty(planner->trials);
+    for (int i = 0; !can && i < plan->target.solver_count; i++) {
+        const struct solver *solver = plan->target.solvers[i];
+        can = solver->keeps_weights_narrow &&
+              ask((struct auction){planner, planner->trials}, solver, NULL, leaf);
+    }
+
+    plan->buffers.count = buffer_count;
+    return can;
+}
+
 struct cost estimate_cost(const struct planner *planner, const struct thunk *leaf) {
     struct cost cost;
     const struct thunk *solved = try_and_undo(planner, leaf, &cost.scratch_bytes);

@@ -181,6 +181,7 @@ kernel_tests = executable(
         'kernels/targets_test.c',
         'kernels/tile_check.c',
         'kernels/quantised_test.c',
+        'kernels/repack_test.c',
         'kernels/tiles_test.c',
     ),
     objects: thunks_support,

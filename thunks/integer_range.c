@@ -50,6 +50,8 @@ static struct integer_range exact_range(const struct node *node,
         return a;
     case OP_AND:
         return range_of_and(a, b);
+    case OP_MINIMUM:
+        return (struct integer_range){fmin(a.low, b.low), fmin(a.high, b.high)};
     case OP_ADD:
         return (struct integer_range){a.low + b.low, a.high + b.high};
     case OP_SUBTRACT:

@@ -1,6 +1,5 @@
 #include "thunks/pack_operand.h"
 
-#include "base/numbers.h"
 #include "thunks/integer_range.h"
 #include "thunks/quantised.h"
 
@@ -355,7 +354,8 @@ static void repack(struct copy copy, struct thunk *product, int value, dotrt_typ
 }
 
 /* Zero points that are fields of words get an element each, so that they no longer split the axis
- * of the columns. A mask after the load keeps their range evident, which makes decoding cheaper. */
+ * of the columns. A minimum after the load keeps their range evident, which makes decoding cheaper.
+ */
 static void unpack_zeros(struct copy copy, struct thunk *product, int zero) {
     const struct thunk *given = copy.product;
     struct arena *arena = copy.offer->arena;
@@ -386,14 +386,13 @@ static void unpack_zeros(struct copy copy, struct thunk *product, int zero) {
     }
 
     struct expression *to = &product->expression;
-    struct scalar mask = {.integer =
-                              (uint64_t)power_of_two_above((int64_t)ranges[zero].high + 1) - 1};
+    struct scalar highest = {.integer = (uint64_t)ranges[zero].high};
     int load =
         load_copy(arena, product, store(&copy, convert(&copy, zero, copy.layout.type), "zeros"));
 
     replace_node(product, zero,
-                 expression_binary(arena, to, OP_AND, load,
-                                   expression_constant(arena, to, copy.layout.type, mask)));
+                 expression_binary(arena, to, OP_MINIMUM, load,
+                                   expression_constant(arena, to, copy.layout.type, highest)));
     end_copy(&copy, "unpacks the zero points of quantised weights");
 }
 

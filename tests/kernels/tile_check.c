@@ -81,6 +81,10 @@ static dotrt_program *instantiate(const char *text, struct tile_sizes sizes, con
     return program;
 }
 
+dotrt_program *parse_at_sizes(const char *text, struct tile_sizes sizes) {
+    return instantiate(text, sizes, NULL, false);
+}
+
 static struct problem open_problem(dotrt_device *device, const char *solver,
                                    const struct tile_case *source) {
     struct tile_sizes sizes = is_gpu(device) ? source->on_gpu : source->emulated;

@@ -40,6 +40,9 @@ void check_tiles(dotrt_device *device, const char *solver, int declining,
 #define CHECK_TILES(solver, declining, cases)                                                      \
     check_tiles(device, solver, declining, cases, COUNT_OF(cases))
 
+/* Parses a case's text, for a test that checks it in another way. */
+dotrt_program *parse_at_sizes(const char *text, struct tile_sizes sizes);
+
 /* Skips the test on another GPU. */
 void require_hopper(const dotrt_device *device);
 

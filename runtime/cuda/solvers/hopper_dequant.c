@@ -88,14 +88,17 @@ static bool adapt(struct offer *offer, struct thunk *product, bool is_member) {
     if (needs_repacking(&problem, ACCESS_RHS, &weights)) {
         if (is_member || !product_repack_weights(offer, product, &weights))
             return false;
+
         problem = analyze_product(offer->plan, product, NULL);
+        if (!match_weights(&problem, ACCESS_RHS, &weights) ||
+            needs_repacking(&problem, ACCESS_RHS, &weights))
+            return false;
     }
 
     /* wgmma could transpose A, but a tile of few rows is narrower than a box. */
     problem.operands[ACCESS_LHS].is_load &= problem.operands[ACCESS_LHS].along == ROLE_K;
     problem.operands[ACCESS_LHS].along = ROLE_K;
-    return tma_can_load_stored(&problem, ACCESS_RHS) &&
-           hopper_adapt_a(offer, product, &problem, is_member);
+    return hopper_adapt_a(offer, product, &problem, is_member);
 }
 
 /* The narrowest wgmma for the rows, after dealing them evenly to as few tiles as can be. Groups of

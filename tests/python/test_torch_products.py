@@ -1,6 +1,7 @@
 """torch.compile of the quantised and grouped products, against their arithmetic in f64."""
 
 import itertools
+import re
 
 import pytest
 import torch
@@ -102,6 +103,100 @@ def test_int8_weights_are_scaled_by_column(device):
     assert_exact_and_inside(actual, x.double() @ (weights.double() * scales[:, None]).T)
 
 
+# ---- GPTQ and AWQ ----
+
+GROUP = 64
+AWQ_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]
+
+
+def words_of(fields, bits):
+    """Packs neighbours along the last dimension into int32, the first in the lowest bits."""
+    places = 2 ** torch.arange(0, 32, bits, device=fields.device)
+    return (fields.unflatten(-1, (-1, len(places))) * places).sum(-1).int()
+
+
+def quantised_layer(k, n, bits, device):
+    """Returns weights, zero points, scales, and the [k, n] matrix that they stand for."""
+    zeros = torch.randint(4, 2**bits - 3, (k // GROUP, n), device=device)
+    centred = whole(k, n, dtype=torch.int64, device=device)
+    scales = powers_of_two(k // GROUP, n, device=device).half()
+
+    weights = centred + zeros.repeat_interleave(GROUP, 0)
+    return weights, zeros, scales, centred.double() * scales.repeat_interleave(GROUP, 0)
+
+
+def gptq(x, qweight, qzeros, scales, shifts, groups=None):
+    mask, narrow = 2 ** (32 // len(shifts)) - 1, torch.int8 if len(shifts) == 8 else torch.int16
+    zeros = (((qzeros[:, :, None] >> shifts).to(narrow) & mask) + 1).flatten(1)
+    weights = (qweight[:, None, :] >> shifts[:, None]).to(narrow) & mask
+
+    if groups is not None:
+        return x @ (scales[groups] * (weights.flatten(0, 1) - zeros[groups]))
+    centred = weights.reshape(len(scales), GROUP, -1) - zeros[:, None]
+    return x @ (scales[:, None] * centred).flatten(0, 1)
+
+
+def awq(x, qweight, qzeros, scales):
+    shifts = torch.arange(0, 32, 4, device=x.device)
+    order = torch.arange(scales.shape[1], dtype=torch.int32, device=x.device)
+    order = order.view(-1, 8)[:, AWQ_ORDER].view(-1)
+
+    weights, zeros = (
+        torch.bitwise_right_shift(words[:, :, None], shifts).to(torch.int8).flatten(1)[:, order] & 15
+        for words in (qweight, qzeros)
+    )
+    return x @ ((weights - zeros.repeat_interleave(GROUP, 0)) * scales.repeat_interleave(GROUP, 0))
+
+
+def assert_weights_stay_narrow(k, n, graph=0):
+    """No buffer of the H100's plan is a k by n matrix of 16-bit floats."""
+    program = dotrt.torch_report().graphs[graph].programs[0]
+    plan = program.explain(target="cuda")
+    assert int(re.search(r"(\d+) bytes of intermediates", plan)[1]) < 2 * k * n, plan
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_gptq_weights_stay_narrow(bits, device):
+    x = whole(24, 1024, dtype=torch.float16, device=device)
+    weights, zeros, scales, exact = quantised_layer(1024, 2048, bits, device)
+    packed = words_of(weights.T, bits).T.contiguous(), words_of(zeros - 1, bits), scales
+    shifts = torch.arange(0, 32, bits, dtype=torch.int32, device=device)
+
+    assert_exact_and_inside(compiled(gptq)(x, *packed, shifts), x.double() @ exact)
+    assert_weights_stay_narrow(*exact.shape)
+
+
+def test_gptq_takes_its_groups_in_any_order(device):
+    x = whole(3, 128, dtype=torch.float16, device=device)
+    weights, zeros, scales, exact = quantised_layer(128, 32, 4, device)
+    order = torch.randperm(128, device=device)
+    packed = words_of(weights[order].T, 4).T.contiguous(), words_of(zeros - 1, 4), scales
+    shifts = torch.arange(0, 32, 4, dtype=torch.int32, device=device)
+
+    actual = compiled(gptq)(x, *packed, shifts, order // GROUP)
+    assert_exact_and_inside(actual, x.double() @ exact[order])
+
+
+def test_awq_weights_stay_narrow(device):
+    x = whole(24, 1024, dtype=torch.float16, device=device)
+    weights, zeros, scales, exact = quantised_layer(1024, 2048, 4, device)
+    shuffled = (y.view(len(y), -1, 8)[..., [0, 2, 4, 6, 1, 3, 5, 7]] for y in (weights, zeros))
+
+    actual = compiled(awq)(x, *(words_of(y.flatten(1), 4) for y in shuffled), scales)
+    assert_exact_and_inside(actual, x.double() @ exact)
+    assert_weights_stay_narrow(*exact.shape)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32, torch.int64])
+def test_shifts_by_any_amount(dtype, device):
+    def shifts(x, by):
+        return torch.stack([x << by, x >> by, (x >> 3).expand(-1, len(by))])
+
+    x = torch.tensor([[-128], [-1], [0], [77]], device=device).to(dtype)
+    by = torch.tensor([-1, 0, 1, 7, 8, 31, 32, 64], device=device).to(dtype)
+    assert_exact_and_inside(compiled(shifts)(x, by), shifts(x, by))
+
+
 # ---- torch._grouped_mm ----
 
 ENDS = [8, 8, 32, 40]
@@ -154,6 +249,44 @@ def test_grouped_mm_has_one_program_for_any_routing(device):
         parts = zip(a.double().split(sizes), b.double(), strict=True)
         assert_exact_and_inside(actual, torch.cat([x @ w for x, w in parts]))
     assert len(dotrt.torch_report().graphs) == 1
+
+
+def test_quantised_experts_stay_narrow_for_the_activations_gradient(device):
+    x = whole(ENDS[-1], 256, dtype=torch.bfloat16, device=device).requires_grad_()
+    stored = whole(len(ENDS), 128, 256, dtype=torch.int8, device=device)
+    scales = powers_of_two(len(ENDS), 128, 256 // GROUP, device=device).bfloat16()
+    ends = torch.tensor(ENDS, dtype=torch.int32, device=device)
+
+    class Experts(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stored, self.scales = torch.nn.Buffer(stored), torch.nn.Buffer(scales)
+
+        def forward(self, x, ends):
+            weights = self.stored.unflatten(-1, (-1, GROUP)).to(x.dtype) * self.scales[..., None]
+            return torch._grouped_mm(x, weights.flatten(2).mT, ends)
+
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y) or y, lambda y: y):
+        actual = compiled(Experts())(x, ends)
+    exact = by_groups(x.double(), (stored * scales.double().repeat_interleave(GROUP, 2)).mT)
+    seed = whole(*exact.shape, dtype=torch.bfloat16, device=device)
+
+    assert_exact_and_inside(actual, exact)
+    assert_exact_and_inside(*(torch.autograd.grad(y, x, seed.to(y.dtype))[0] for y in (actual, exact)))
+    assert [y.data_ptr() for y in saved if y.numel() >= stored.numel()] == [stored.data_ptr()]
+    for graph in range(2):
+        assert_weights_stay_narrow(len(ENDS) * 128, 256, graph)
+
+
+def test_narrow_inputs_may_be_overwritten_before_the_backward_pass(device):
+    pixels = whole(5, 16, dtype=torch.int8, device=device)
+    weights = whole(16, 8, dtype=torch.float32, device=device).requires_grad_()
+    exact = (2 * pixels.double()).sum(0)[:, None].expand(16, 8)
+
+    total = compiled(lambda pixels, weights: ((2 * pixels.float()) @ weights).sum())(pixels, weights)
+    pixels.zero_()
+    assert_exact_and_inside(torch.autograd.grad(total, weights)[0], exact)
 
 
 def mixture(x, picks, gate_up, down, grouped_mm):

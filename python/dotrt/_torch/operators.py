@@ -156,7 +156,9 @@ def _comparison(direction: str, w: Writer, out: Tensor, x: Value, y: Operand) ->
 _SAME_NAME = "acos acosh asin asinh atan atan2 atanh ceil cosh erf erfc floor lgamma maximum"
 _SAME_NAME += " minimum rsqrt sinh sqrt tan tanh"
 _ELEMENTWISE = {name: name for name in _SAME_NAME.split()} | {
+    "__lshift__": "shift-left",
     "bitwise_and": "and",
+    "bitwise_left_shift": "shift-left",
     "bitwise_not": "not",
     "bitwise_or": "or",
     "bitwise_xor": "xor",
@@ -181,6 +183,12 @@ for _op in ("and", "or", "xor", "not"):
     translates(f"logical_{_op}")(functools.partial(_logical, _op))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     translates(_name)(functools.partial(_comparison, _name.upper()))
+
+
+@translates("bitwise_right_shift", "__rshift__")
+def _right_shift(w: Writer, out: Tensor, x: Operand, y: Operand) -> Value:
+    kind = "arithmetic" if out.dtype.is_signed else "logical"
+    return _elementwise(f"shift-right-{kind}", w, out, x, y)
 
 
 @translates("abs")
@@ -483,6 +491,11 @@ def _progression(w: Writer, out: Tensor, start: Number, step: Number) -> Value:
     counts = w.emit("iota", [], torch.int64, out.shape, iota_dimension=0)
     steps = _scaled(w, counts if is_whole else w.convert(counts, torch.float64), step)
     return w.map("add", steps, start) if start != 0 else steps
+
+
+@translates("tensor.default")
+def _list(w: Writer, out: Tensor, numbers: list[int], **_: Any) -> Value:
+    return w.emit("constant", [], out.dtype, out.shape, literal=list(numbers))
 
 
 @translates("arange.start_step")

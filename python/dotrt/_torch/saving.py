@@ -3,7 +3,8 @@
 PyTorch's default saves every value that both use. That includes attention masks, which grow with
 queries times keys, and keys that are repeated for each query head. The backward graph makes such
 values again from the small ones that they expand, and can then skip the tiles that a mask hides.
-It does the same for f32 values that are made from 16-bit ones, such as log-probabilities."""
+It does the same for f32 values that are made from 16-bit ones, such as log-probabilities,
+and for dequantised weights, which then stay narrow in both passes."""
 
 from __future__ import annotations
 
@@ -17,6 +18,7 @@ Node = Any
 aten = torch.ops.aten
 
 _MOVES = {aten._to_copy, aten._unsafe_view, aten.clone, aten.tril, aten.triu, aten.where}
+_AFFINE = {aten.add, aten.mul, aten.sub}
 _FACTORIES = {aten.arange, aten.full, aten.ones, aten.scalar_tensor, aten.zeros}
 
 _ROW_BYTES = 128  # a multiple of what TMA and cuBLAS need
@@ -86,21 +88,49 @@ def _recipe(value: Node, is_step: Callable[[Node], bool]) -> tuple[set[Node], se
     return steps, involved - steps
 
 
-def _remake(graph: Any, value: Node, readers: list[Node]) -> None:
-    steps, sources = _recipe(value, _is_cheap)
-    expands = bool(steps) and 2 * sum(map(_elements, sources)) <= _elements(value)
+def _may_dequantise(node: Node) -> bool:
+    """A conversion of floats to 8 bits quantises, so its result is kept."""
+    operator = getattr(node.target, "overloadpacket", None)
+    if operator == aten._to_copy and node.args[0].meta["val"].is_floating_point():
+        return bool(node.meta["val"].element_size() > 1)
+    return _is_cheap(node) or (_is_tensor(node) and operator in _AFFINE)
 
-    if not expands:
-        if not value.meta["val"].is_floating_point() or value.meta["val"].element_size() < 4:
-            return
-        steps, sources = _recipe(value, _is_elementwise)
-        if not steps or 4 * sum(map(_bytes, sources)) > 3 * _bytes(value):
-            return
+
+def _is_quantised(node: Node) -> bool:
+    dtype = node.meta["val"].dtype
+    is_field = getattr(node.target, "overloadpacket", None) == aten.bitwise_and
+    return dtype != torch.bool and (dtype.itemsize == 1 or is_field)
+
+
+def _choose_steps(value: Node, weights: set[Node]) -> tuple[set[Node], set[Node]]:
+    """Returns the steps by which to make a value again, if any, and the sources whose snapshots
+    those steps should read."""
+    is_float = value.meta["val"].is_floating_point()
+
+    steps, sources = _recipe(value, _may_dequantise)
+    is_smaller = is_float and sum(map(_bytes, sources)) < _bytes(value)
+    if is_smaller and any(map(_is_quantised, steps | sources)):
+        return steps, sources - weights
 
     # Floats that are only moved, such as repeated keys, are too large to copy.
+    steps, sources = _recipe(value, _is_cheap)
+    if steps and 2 * sum(map(_elements, sources)) <= _elements(value):
+        return steps, {x for x in sources if not (is_float and x.meta["val"].is_floating_point())}
+
+    if is_float and value.meta["val"].element_size() >= 4:
+        steps, sources = _recipe(value, _is_elementwise)
+        if 4 * sum(map(_bytes, sources)) <= 3 * _bytes(value):
+            return steps, sources
+    return set(), set()
+
+
+def _remake(graph: Any, value: Node, readers: list[Node], weights: set[Node]) -> None:
+    steps, sources = _choose_steps(value, weights)
+    if not steps:
+        return
+
     for source in sources:
-        is_moved = expands and all(x.meta["val"].is_floating_point() for x in (source, value))
-        if source.op == "placeholder" and not is_moved:
+        if source.op == "placeholder":
             _snapshot(graph, source, steps)
 
     copies: dict[Node, Node] = {}
@@ -151,10 +181,14 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
     # No result needs the alias through which an operator saves its own result.
     saved = {x for node in forward for x in node.users if x.target is aten.alias.default and x < last}
 
+    # A module's parameters and buffers outlive the step, and so need no snapshot.
+    placeholders = joint.graph.find_nodes(op="placeholder")
+    weights = {placeholders[i] for i in options.get("static_lifetime_input_indices") or ()}
+
     for value in sorted(filter(_is_elementwise, forward | saved)):
         readers = [x for x in value.users if x > last and x.op != "output"]
         if readers:
-            _remake(joint.graph, value, readers)
+            _remake(joint.graph, value, readers, weights)
 
     for product in forward:
         if product.target is aten.mm.default:

@@ -1,7 +1,8 @@
-"""Inlines numbers that PyTorch has wrapped in tensors, such as the 7 of `x[0] = 7`.
+"""Inlines numbers that PyTorch has wrapped in tensors, such as the 7 of `x[0] = 7` and the list of
+`x[:, [0, 2, 1, 3]]`.
 
 PyTorch keeps such a tensor on the CPU even when the operator runs on a GPU. A program has one
-device, so the number becomes a constant of the program instead.
+device, so the numbers become a constant of the program instead, which the optimiser can also read.
 """
 
 from __future__ import annotations
@@ -14,16 +15,21 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from .programs import Node, tensor_of, translation
 
+_LONGEST_LIST = 64
+
 
 def _number(module: Any, node: Node) -> Any:
-    """Returns the node's value if it is a real, 0-dimensional constant on the CPU, or else None."""
+    """Returns the node's value if it is a constant on the CPU, and a real number or a short list of
+    indices. Otherwise returns None."""
     (source,) = node.args
     traced = tensor_of(node)
-    if source.op != "get_attr" or traced.ndim > 0 or not traced.is_cpu or traced.is_complex():
+    is_list = traced.ndim == 1 and traced.dtype == torch.int64 and 0 < len(traced) <= _LONGEST_LIST
+    is_number = traced.ndim == 0 and not traced.is_complex()
+    if source.op != "get_attr" or not traced.is_cpu or not (is_number or is_list):
         return None
 
     with unset_fake_temporarily():
-        return operator.attrgetter(source.target)(module).item()
+        return operator.attrgetter(source.target)(module).tolist()
 
 
 def _write_for(user: Node, node: Node, number: Any) -> None:
@@ -31,8 +37,11 @@ def _write_for(user: Node, node: Node, number: Any) -> None:
     placing = {"dtype": dtype, "device": result.device}
 
     with user.graph.inserting_before(user):
-        constant = user.graph.call_function(torch.ops.aten.full.default, ([], number), placing)
-    constant.meta["val"] = result.new_empty((), dtype=dtype)
+        if isinstance(number, list):
+            constant = user.graph.call_function(torch.ops.aten.tensor.default, (number,), placing)
+        else:
+            constant = user.graph.call_function(torch.ops.aten.full.default, ([], number), placing)
+    constant.meta["val"] = result.new_empty(tensor_of(node).shape, dtype=dtype)
     user.replace_input_with(node, constant)
 
 

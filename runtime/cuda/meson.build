@@ -26,7 +26,6 @@ sources += files(
     'solvers/cublaslt_blocks.c',
     'solvers/cublaslt_epilogues.c',
     'solvers/family.c',
-    'solvers/grouped.c',
     'solvers/hopper.c',
     'solvers/hopper_dequant.c',
     'solvers/hopper_fp8.c',

@@ -171,8 +171,10 @@ static dotrt_error *restore_options(struct planning *planning) {
     const char *constants = records_string(saved, "constants");
     bool is_same_target = target && strcmp(target, planning->target.name) == 0;
 
-    if (!options->solver && is_same_target)
-        options->solver = records_string(saved, "solver");
+    /* dotrt 0.1 had a solver `grouped` for ragged dots, which now run as products. */
+    const char *solver = records_string(saved, "solver");
+    if (!options->solver && is_same_target && solver && strcmp(solver, "grouped") != 0)
+        options->solver = solver;
     if (!options->disable_passes || !*options->disable_passes)
         options->disable_passes = records_string(saved, "disable_passes");
     if (options->constant_count == 0 && constants && !options->ignore_marked_constants)

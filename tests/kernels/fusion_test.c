@@ -35,14 +35,32 @@ Test(fusion, a_few_rows_stream_a_gated_pair_in_one_launch) {
                  "product by skinny, product by skinny");
 }
 
-/* `grouped` takes two to three times as long for this dot, since its few blocks wait for memory in
- * each step of K. */
-Test(fusion, a_small_ragged_dot_with_a_long_k_becomes_a_product) {
-    expect_steps(parse("x = bf16[334,3859] parameter(0)\nw = bf16[6,456,3859] parameter(1)\n"
-                       "sizes = s32[6] parameter(2)\n"
-                       "ROOT y = bf16[334,456] ragged-dot(x, w, sizes), lhs_contracting_dims={1}, "
-                       "rhs_contracting_dims={2}, lhs_ragged_dims={0}, rhs_group_dims={0}"),
-                 defaults, "product by strided");
+Test(fusion, a_ragged_dot_becomes_a_product_even_without_the_pass) {
+    static const char text[] =
+        "x = bf16[334,3859] parameter(0)\nw = bf16[6,456,3859] parameter(1)\n"
+        "sizes = s32[6] parameter(2)\n"
+        "ROOT y = bf16[334,456] ragged-dot(x, w, sizes), lhs_contracting_dims={1}, "
+        "rhs_contracting_dims={2}, lhs_ragged_dims={0}, rhs_group_dims={0}";
+
+    expect_steps(parse(text), defaults, "product by strided");
+    expect_steps(parse(text), (dotrt_plan_options){.disable_passes = "products"},
+                 "product by strided");
+    expect_steps(parse(text), (dotrt_plan_options){.solver = "plain"}, "ragged by plain");
+}
+
+Test(fusion, a_saved_plan_may_name_the_solver_grouped) {
+    dotrt_program *program = parse("x = f32[8] parameter(0)\ny = negate(x)");
+    dotrt_plan *plan;
+
+    GUARD_TEST();
+    records_put_string(&program->arena, &program->saved, "target", "cuda");
+    records_put_string(&program->arena, &program->saved, "solver", "grouped");
+
+    ASSERT_OK(dotrt_plan_create(
+        program, NULL, &(dotrt_plan_options){sizeof(dotrt_plan_options), .target = "cuda"}, &plan));
+    cr_expect_null(plan->options.solver);
+    dotrt_plan_release(plan);
+    dotrt_program_release(program);
 }
 
 /* The generated kernels that were timed at these sizes took at least a tenth longer. */

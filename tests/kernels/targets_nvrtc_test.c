@@ -46,7 +46,6 @@ static const struct family {
     {"pointwise/sort.cuh"},
     {"pointwise/pointers.cuh"},
     {"gemm/plain.cuh"},
-    {"gemm/tensor_tile.cuh", GPU_MMA},
     {"gemm/skinny.cuh", GPU_MMA},
     {"gemm/small.cuh", GPU_MMA},
     {"gemm/strided.cuh", GPU_MMA},
@@ -123,7 +122,7 @@ static void select_from(struct selection *selection, dotrt_program *program, con
 }
 
 static void select_kernels(struct selection *selection) {
-    select_from(selection, parse(other_families), "grouped");
+    select_from(selection, parse(other_families), "plain");
     select_from(selection, parse(large_attention), "attention");
     select_from(selection, parse(quantised), "skinny");
     select_from(selection, parse(quantised), "dequant");

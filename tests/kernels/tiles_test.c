@@ -114,15 +114,6 @@ KERNEL_TEST(tiles, strided) {
     CHECK_TILES("strided", 0, cases);
 }
 
-KERNEL_TEST(tiles, grouped) {
-    static const struct tile_case cases[] = {
-        {"few rows", RAGGED_ROWS("bf16"), 7, {5, 200, 140, 72}, {37, 1500, 300, 456}},
-        {"many rows", RAGGED_ROWS("f16"), 10, {2, 300, 40, 75}, {7, 3000, 300, 459}},
-        {"a ragged K", RAGGED_K("bf16"), 7, {3, 70, 50, 200}, {9, 200, 264, 2500}},
-    };
-    CHECK_TILES("grouped", 0, cases);
-}
-
 #define RECURRENCE                                                                                 \
     "x = f32[$M,$K] parameter(0)\nw = f32[$K,$K] parameter(1)\na = dot(x, w), " BY_COLUMNS         \
     "\nb = dot(a, w), " BY_COLUMNS "\nc = dot(b, w), " BY_COLUMNS                                  \

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "thunks/product.h"
 #include "thunks/select/estimate.h"
 #include "thunks/select/roofline.h"
 
@@ -300,6 +301,16 @@ static void guard_extents(const struct thunk *step) {
     }
 }
 
+/* No library takes a ragged dot, so it may run as a product even if no pass has made it one. */
+static struct thunk *as_product_if_faster(const struct planner *planner, struct thunk *ragged) {
+    struct cost own = estimate_cost(planner, ragged);
+    struct thunk *product = product_from(&planner->plan->arena, ragged);
+    bool is_forced = own.solver && is_forced_solver(planner, own.solver);
+
+    return product && !is_forced && estimate_leaf(planner, product) < own.seconds ? product
+                                                                                  : ragged;
+}
+
 dotrt_error *choose_solvers(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
 
@@ -309,6 +320,8 @@ dotrt_error *choose_solvers(struct planner *planner) {
             continue;
         if (leaf->kind == THUNK_EXPRESSION)
             expression_finish(&plan->arena, &leaf->expression, &leaf->nest);
+        if (leaf->kind == THUNK_RAGGED)
+            leaf = as_product_if_faster(planner, leaf);
 
         struct thunk *solved = solve_as_tuned((struct auction){planner, &plan->arena}, leaf);
         if (!solved)

@@ -95,13 +95,10 @@ const struct gpu_costs h100_costs = {
     .columns_dram_efficiency = 0.85,
     .split_k_dram_efficiency = 0.8,
     .plain_dram_efficiency = 0.65,
-    .grouped_dram_efficiency = 0.25,
     .copy_burst_bytes = 7.36,
     .map_item_rate = 1.03e+12,
     .tiled_item_rate = 4.66e+11,
     .lookup_rate = 1.2e+11,
     .reduction_load_latency = 2e-07,
     .plain_fma_efficiency = 0.2,
-    .grouped_mma_efficiency = 0.25,
-    .grouped_iteration_latency = 1e-06,
 };

@@ -131,15 +131,12 @@ struct gpu_costs {
     double columns_dram_efficiency;
     double split_k_dram_efficiency;
     double plain_dram_efficiency;
-    double grouped_dram_efficiency;
     double copy_burst_bytes;       /* what starting a run costs an elementwise kernel, as bytes */
     double map_item_rate;          /* of loads and stores, however short */
     double tiled_item_rate;        /* the same through a tile */
     double lookup_rate;            /* of a reduction's loads through an index */
     double reduction_load_latency; /* for each of a thread's loads, if the threads are few */
     double plain_fma_efficiency;   /* relative to cuBLAS in f32 */
-    double grouped_mma_efficiency; /* relative to cuBLAS */
-    double grouped_iteration_latency; /* since a block loads only one iteration ahead */
 };
 
 /* Only an H100 has been timed, so the other architectures borrow its costs. */

@@ -13,15 +13,15 @@ static const struct cuda_solver nccl_solver = {
     {"nccl", THUNK_COLLECTIVE, .offer = offer_collective}, .library = &nccl_hooks};
 
 static const struct solver *const solvers[] = {
-    &cublaslt_solver.base,    &mxfp8_solver.base,        &trsm_solver.base,
-    &grouped_solver.base,     &tiled_solver.base,        &columns_solver.base,
-    &rows_solver.base,        &map_solver.base,          &shallow_solver.base,
-    &plain_solver.base,       &ragged_solver.base,       &custom_solver.base,
-    &skinny_solver.cuda.base, &small_solver.cuda.base,   &strided_solver.cuda.base,
-    &hopper_solver.cuda.base, &chain_solver.base,        &attention_solver.base,
-    &indexed_solver.base,     &nccl_solver.base,         &scatter_solver.base,
-    &scan_solver.base,        &sort_solver.base,         &control_solver.base,
-    &fp8_solver.cuda.base,    &dequant_solver.cuda.base, &cublaslt_blocks_solver.base,
+    &cublaslt_solver.base,     &mxfp8_solver.base,           &trsm_solver.base,
+    &tiled_solver.base,        &columns_solver.base,         &rows_solver.base,
+    &map_solver.base,          &shallow_solver.base,         &plain_solver.base,
+    &ragged_solver.base,       &custom_solver.base,          &skinny_solver.cuda.base,
+    &small_solver.cuda.base,   &strided_solver.cuda.base,    &hopper_solver.cuda.base,
+    &chain_solver.base,        &attention_solver.base,       &indexed_solver.base,
+    &nccl_solver.base,         &scatter_solver.base,         &scan_solver.base,
+    &sort_solver.base,         &control_solver.base,         &fp8_solver.cuda.base,
+    &dequant_solver.cuda.base, &cublaslt_blocks_solver.base,
 };
 
 void cuda_target(struct target *target) {

@@ -40,7 +40,6 @@ sources += custom_target(
         'gemm/small.cuh',
         'gemm/smem_tile.cuh',
         'gemm/strided.cuh',
-        'gemm/tensor_tile.cuh',
         'gemm/tile_scheduler.cuh',
         'pointwise/columns.cuh',
         'pointwise/indexed.cuh',

@@ -30,7 +30,7 @@ struct cuda_solver {
 extern const struct cuda_solver cublaslt_solver, mxfp8_solver, cublaslt_blocks_solver, trsm_solver;
 extern const struct cuda_solver tiled_solver, rows_solver, columns_solver, map_solver,
     indexed_solver;
-extern const struct cuda_solver grouped_solver, plain_solver, shallow_solver, ragged_solver;
+extern const struct cuda_solver plain_solver, shallow_solver, ragged_solver;
 extern const struct cuda_solver chain_solver, attention_solver;
 extern const struct cuda_solver scatter_solver, scan_solver, sort_solver;
 

@@ -1,4 +1,4 @@
-// What the `plain` and `grouped` kernels share: element access and the epilogue for a contraction
+// What the `plain` kernels share: element access and the epilogue for a contraction
 // of any types and strides, and the loops that cover a contraction with tiles.
 //
 // codegen/contraction_source.c prints the problem P. It gives the accumulator type, alpha, beta and

@@ -262,6 +262,44 @@ KERNEL_TEST(quantised, a_scaled_dot_reaches_dequant_if_it_may_scale_in_bf16) {
     }
 }
 
+/* ---- Quantising activations ------------------------------------------------------------------ */
+
+/* `producer` defines h, of f32[8,256], from x and the parameters from 1 on. */
+static dotrt_program *quantising(const char *producer) {
+    return parse("x = bf16[8,256] parameter(0)\n%s\nblocks = f32[8,2,128] reshape(h)\n"
+                 "sizes = abs(blocks)\nzero = f32[] constant(0)\n"
+                 "amax = f32[8,2] reduce(sizes, zero), dimensions={2}, to_apply=maximum\n"
+                 "top = f32[] constant(448)\ntops = f32[8,2] broadcast(top), dimensions={}\n"
+                 "scales = divide(amax, tops)\n"
+                 "all = f32[8,2,128] broadcast(scales), dimensions={0,1}\n"
+                 "scaled = divide(blocks, all)\nq = f8e4m3fn[8,2,128] convert(scaled)\n"
+                 "ROOT both = tuple(q, scales)",
+                 producer);
+}
+
+KERNEL_TEST(quantised, activations_are_quantised_by_the_kernel_that_makes_them) {
+    static const struct {
+        const char *producer;
+        int launches;
+        int64_t temporary_bytes;
+    } cases[] = {
+        {"u = bf16[8,256] parameter(1)\ngated = multiply(x, u)\nh = f32[8,256] convert(gated)", 1,
+         0},
+        {"wide = f32[8,256] convert(x)\nsquares = multiply(wide, wide)\nnone = f32[] constant(0)\n"
+         "sums = f32[8] reduce(squares, none), dimensions={1}, to_apply=add\nr = rsqrt(sums)\n"
+         "rs = f32[8,256] broadcast(r), dimensions={0}\nh = multiply(wide, rs)",
+         2, ARENA_ALIGNMENT},
+    };
+
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        struct trial trial = begin_trial(device, quantising(cases[i].producer));
+        ASSERT_OK(trial_check(&trial, NULL));
+        cr_expect_eq(trial.plan->steps.count, cases[i].launches);
+        cr_expect_leq(trial.plan->arena_bytes, cases[i].temporary_bytes);
+        trial_release(&trial);
+    }
+}
+
 /* ---- The library ----------------------------------------------------------------------------- */
 
 static dotrt_program *scaled_dot(int columns, int column_blocks) {

@@ -151,6 +151,33 @@ static int finish_layer(struct generator *generator, int value) {
     return one_in(generator, 10) ? add_terms(generator, value) : value;
 }
 
+/* Interleaves the two halves of each row, by a gather. */
+static int interleave(struct generator *generator, int value) {
+    dotrt_shape result = shape_of(generator, value);
+    int64_t half = result.dims[1] / 2;
+
+    dotrt_shape shape = matrix(DOTRT_S32, half, 2);
+    int pairs = emit(&generator->to, (struct request){OP_IOTA, "pairs", .shape = &shape});
+    int halves = emit(&generator->to, (struct request){OP_IOTA, "halves", .shape = &shape,
+                                                       .attributes.iota_dimension = 1});
+    halves = emit_binary(&generator->to, OP_MULTIPLY, halves,
+                         emit_splat(&generator->to, &shape, (double)half));
+
+    int indices = emit_reshape(&generator->to, emit_binary(&generator->to, OP_ADD, pairs, halves),
+                               1, &result.dims[1]);
+    return emit(&generator->to,
+                (struct request){OP_GATHER,
+                                 "interleaved",
+                                 (int[]){value, indices},
+                                 2,
+                                 &result,
+                                 {.offset_dims = {dimension_0, 1},
+                                  .collapsed_slice_dims = {dimension_1, 1},
+                                  .start_index_map = {dimension_1, 1},
+                                  .slice_sizes = {(int64_t[]){result.dims[0], 1}, 2},
+                                  .index_vector_dim = 1}});
+}
+
 int random_layer(struct generator *generator, int value) {
     int x = layer_input(generator, value);
     dotrt_type type = shape_of(generator, x).type;
@@ -162,7 +189,9 @@ int random_layer(struct generator *generator, int value) {
     if (one_in(generator, 10))
         value = binary(generator, OP_MULTIPLY, value, spread(generator, value, -1));
 
-    return emit_convert(&generator->to, finish_layer(generator, value), type);
+    value = emit_convert(&generator->to, finish_layer(generator, value), type);
+    dotrt_shape shape = shape_of(generator, value);
+    return shape.dims[0] == 1 && shape.dims[1] % 2 == 0 ? interleave(generator, value) : value;
 }
 
 static int quantize(struct generator *generator, int value) {
@@ -200,10 +229,15 @@ int random_fp8_layer(struct generator *generator) {
             continue;
 
         operands[side] = emit_convert(&generator->to, operands[side], wide);
-        if (!one_in(generator, 5))
-            operands[side] =
-                binary(generator, OP_MULTIPLY, operands[side],
-                       spread(generator, operands[side], one_in(generator, 8) ? 0 : -1));
+        if (one_in(generator, 5))
+            continue;
+
+        /* A dot with scales for rows needs its own copy of an operand that has another reader. */
+        int dimension = one_in(generator, 8) ? 0 : -1;
+        operands[side] = binary(generator, OP_MULTIPLY, operands[side],
+                                spread(generator, operands[side], dimension));
+        if (dimension == 0 && side == 1)
+            also_return(generator, operands[side]);
     }
 
     int value =

@@ -43,6 +43,37 @@ DEVICE_TEST(algebra, folded_arrays_wrap_and_round) {
     trial_release(&trial);
 }
 
+/* `indices` defines i, with 12 elements, and may use `counts`. */
+static void expect_permutations(dotrt_device *device, const char *indices, const char *statistics) {
+    struct trial trial = begin_trial(
+        device,
+        parse("x = f32[2,12,3] parameter(0)\ncounts = s32[12] iota(), iota_dimension=0\n%s\n"
+              "ROOT y = gather(x, i), offset_dims={0,2}, collapsed_slice_dims={1}, "
+              "start_index_map={1}, index_vector_dim=1, slice_sizes={2,1,3}",
+              indices));
+
+    ASSERT_OK(trial_check(&trial, NULL));
+    cr_expect_str_eq(statistics_of(trial.plan, "permutations"), statistics, "%s", indices);
+    trial_release(&trial);
+}
+
+DEVICE_TEST(algebra, a_gather_that_reorders_digits_becomes_a_view) {
+    expect_permutations(device, "i = s32[12] constant({0,4,8,1,5,9,2,6,10,3,7,11})", "viewed=1");
+    expect_permutations(device, "i = s32[12] constant({0,6,1,7,2,8,3,9,4,10,5,11})", "viewed=1");
+    expect_permutations(device,
+                        "rows = s32[2,6] reshape(counts)\norder = s32[6] constant({0,3,1,4,2,5})\n"
+                        "all = gather(rows, order), offset_dims={0}, collapsed_slice_dims={1}, "
+                        "start_index_map={1}, index_vector_dim=1, slice_sizes={2,1}\n"
+                        "i = s32[12] reshape(all)",
+                        "viewed=2");
+
+    /* These have an irregular end, an offset, digits that overlap, and indices that are clamped. */
+    expect_permutations(device, "i = s32[12] constant({0,4,8,1,5,9,2,6,10,3,11,7})", "");
+    expect_permutations(device, "i = s32[12] constant({1,5,9,0,4,8,2,6,10,3,7,11})", "");
+    expect_permutations(device, "i = s32[12] constant({0,2,4,1,3,5,2,4,6,3,5,7})", "");
+    expect_permutations(device, "i = add(counts, counts)", "");
+}
+
 static const char chain[] =
     "a = %1$s[64,32] parameter(0)\nb = %1$s[32,64] parameter(1)\n"
     "v = %1$s[64,2] parameter(2)\nab = dot(a, b), " BY_COLUMNS

@@ -11,6 +11,7 @@ enum {
     THREADS_TO_FILL_SM = 1024,
     TERMS_PER_LANE = 16,
     LAUNCHES_TO_BE_LONG = 4,
+    WAITS_BESIDE_K = 3, /* for the group sizes, the first loads and the stores */
 };
 
 /* The elements that a thread computes along one side of a tile. */
@@ -92,6 +93,20 @@ static bool offer_always(const struct solver *solver, const struct thunk *thunk,
     return true;
 }
 
+/* A block finds its group first, and then waits for memory in each step along k. That keeps a small
+ * ragged dot from looking faster here than as a product. */
+static bool offer_ragged(const struct solver *solver, const struct thunk *thunk,
+                         struct offer *offer) {
+    const struct target *target = &offer->plan->target;
+    const struct gpu_costs *costs = gpu_costs(target);
+    int64_t parts = thunk->contraction.ragged_role == ROLE_K ? nest_size(&thunk->nest, ROLE_GROUP) : 1;
+    int64_t waits = divide_up(nest_size(&thunk->nest, ROLE_K), parts * SIDE) + WAITS_BESIDE_K;
+    double seconds = estimate(thunk, target) + (double)waits * costs->dram_latency;
+
+    nest_fold(&offer_own_step(offer, solver, thunk, seconds)->nest);
+    return true;
+}
+
 /* If k and one of m and n are tiny, a library's tiles are nearly empty, and this kernel
  * competes. No fusion is decided for it, so its margin is part of its estimate. */
 static bool offer_if_shallow(const struct solver *solver, const struct thunk *thunk,
@@ -121,6 +136,6 @@ const struct cuda_solver plain_solver = {
 };
 
 const struct cuda_solver ragged_solver = {
-    {"plain", THUNK_RAGGED, .fallback = true, .offer = offer_always},
+    {"plain", THUNK_RAGGED, .fallback = true, .offer = offer_ragged},
     .write_kernel = write_ragged,
 };

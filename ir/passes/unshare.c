@@ -94,7 +94,7 @@ static bool find_shared(const struct rewrite *rewrite, const int *uses, int valu
 
 /* Returns the copy of the last step, which is the operand. */
 static int emit_steps(struct rewrite *rewrite, const struct dequantisation *found) {
-    int copies[MAX_STEPS], last = -1;
+    int copies[MAX_STEPS] = {0}, last = -1;
 
     for (int i = 0; i < found->count; i++) {
         const struct instruction *step = program_at(rewrite->from, found->steps[i]);

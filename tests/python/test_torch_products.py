@@ -142,7 +142,8 @@ def awq(x, qweight, qzeros, scales):
     order = order.view(-1, 8)[:, AWQ_ORDER].view(-1)
 
     weights, zeros = (
-        torch.bitwise_right_shift(words[:, :, None], shifts).to(torch.int8).flatten(1)[:, order] & 15
+        torch.bitwise_right_shift(words[:, :, None], shifts).to(torch.int8).flatten(1)[:, order]
+        & 15
         for words in (qweight, qzeros)
     )
     return x @ ((weights - zeros.repeat_interleave(GROUP, 0)) * scales.repeat_interleave(GROUP, 0))
@@ -273,7 +274,9 @@ def test_quantised_experts_stay_narrow_for_the_activations_gradient(device):
     seed = whole(*exact.shape, dtype=torch.bfloat16, device=device)
 
     assert_exact_and_inside(actual, exact)
-    assert_exact_and_inside(*(torch.autograd.grad(y, x, seed.to(y.dtype))[0] for y in (actual, exact)))
+    assert_exact_and_inside(
+        *(torch.autograd.grad(y, x, seed.to(y.dtype))[0] for y in (actual, exact))
+    )
     assert [y.data_ptr() for y in saved if y.numel() >= stored.numel()] == [stored.data_ptr()]
     for graph in range(2):
         assert_weights_stay_narrow(len(ENDS) * 128, 256, graph)
@@ -284,7 +287,9 @@ def test_narrow_inputs_may_be_overwritten_before_the_backward_pass(device):
     weights = whole(16, 8, dtype=torch.float32, device=device).requires_grad_()
     exact = (2 * pixels.double()).sum(0)[:, None].expand(16, 8)
 
-    total = compiled(lambda pixels, weights: ((2 * pixels.float()) @ weights).sum())(pixels, weights)
+    total = compiled(lambda pixels, weights: ((2 * pixels.float()) @ weights).sum())(
+        pixels, weights
+    )
     pixels.zero_()
     assert_exact_and_inside(torch.autograd.grad(total, weights)[0], exact)
 

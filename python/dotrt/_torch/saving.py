@@ -99,7 +99,7 @@ def _may_dequantise(node: Node) -> bool:
 def _is_quantised(node: Node) -> bool:
     dtype = node.meta["val"].dtype
     is_field = getattr(node.target, "overloadpacket", None) == aten.bitwise_and
-    return dtype != torch.bool and (dtype.itemsize == 1 or is_field)
+    return bool(dtype != torch.bool and (dtype.itemsize == 1 or is_field))
 
 
 def _choose_steps(value: Node, weights: set[Node]) -> tuple[set[Node], set[Node]]:
@@ -179,7 +179,9 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
     last = max(forward, default=None)
 
     # No result needs the alias through which an operator saves its own result.
-    saved = {x for node in forward for x in node.users if x.target is aten.alias.default and x < last}
+    saved = {
+        x for node in forward for x in node.users if x.target is aten.alias.default and x < last
+    }
 
     # A module's parameters and buffers outlive the step, and so need no snapshot.
     placeholders = joint.graph.find_nodes(op="placeholder")

@@ -99,7 +99,8 @@ static bool offer_ragged(const struct solver *solver, const struct thunk *thunk,
                          struct offer *offer) {
     const struct target *target = &offer->plan->target;
     const struct gpu_costs *costs = gpu_costs(target);
-    int64_t parts = thunk->contraction.ragged_role == ROLE_K ? nest_size(&thunk->nest, ROLE_GROUP) : 1;
+    int64_t parts =
+        thunk->contraction.ragged_role == ROLE_K ? nest_size(&thunk->nest, ROLE_GROUP) : 1;
     int64_t waits = divide_up(nest_size(&thunk->nest, ROLE_K), parts * SIDE) + WAITS_BESIDE_K;
     double seconds = estimate(thunk, target) + (double)waits * costs->dram_latency;
 

@@ -110,8 +110,8 @@ static bool same_results(struct arena *arena, const dotrt_program *a, const dotr
 /* ---- Planning, as far as the passes over programs go ---- */
 
 static program_pass *const passes[] = {
-    remove_dead_code, fold_constants,     eliminate_common_subexpressions,
-    reassociate_dots, narrow_fp8_dots,    concatenate_siblings,
+    remove_dead_code, fold_constants,     eliminate_common_subexpressions, view_permutations,
+    reassociate_dots, narrow_fp8_dots,    unshare_dequantisations,         concatenate_siblings,
     expand_dots,      expand_collectives,
 };
 
@@ -316,6 +316,13 @@ static const char *const ordinary[] = {
     "s = bf16[] parameter(4)\n ss = bf16[m,64] broadcast(s), dimensions={}\n"
     "xw = bf16[m,64] convert(x)\n xs = multiply(xw, ss)\n ww = bf16[8,64] convert(w)\n"
     "z = dot(xs, ww), " BY_ROWS "\n all = tuple(y, z)",
+
+    /* A regular permutation, and a dequantised operand that two dots share. */
+    "q = s8[m<=20,4] parameter(0)\n w = bf16[3,4] parameter(1)\n x = bf16[m,4] convert(q)\n"
+    "order = s32[4] constant({0, 2, 1, 3})\n"
+    "mixed = gather(x, order), offset_dims={0}, collapsed_slice_dims={1}, start_index_map={1}, "
+    "index_vector_dim=1, slice_sizes={m,1}\n"
+    "y = dot(x, w), " BY_ROWS "\n z = dot(mixed, w), " BY_ROWS "\n all = tuple(y, z)",
 
     /* An embedding, a cache's update, a ragged dot, a solve and a custom call. */
     "ids = s32[n<=40] parameter(0)\n table = f32[9,4] parameter(1)\n cache = f32[64,4] "

@@ -51,6 +51,10 @@ class Framework:
     def is_exported_as_copy(self, array: Any) -> bool:
         return False
 
+    def stamp(self, array: Any) -> object:
+        """Differs for another array, and after a write that the framework records."""
+        return id(array)
+
     def allocator(self, device: Device, port: Port) -> Allocator:
         return lambda shape, _: Array(device, port.dtype, shape)
 
@@ -122,6 +126,9 @@ class Torch(Framework):
     def is_exported_as_copy(self, array: Any) -> bool:
         # DLPack cannot express PyTorch's lazy conjugate and negative bits.
         return bool(array.is_conj() or array.is_neg())
+
+    def stamp(self, array: Any) -> object:
+        return array.data_ptr(), 0 if array.is_inference() else array._version
 
     def allocator(self, device: Device, port: Port) -> Allocator:
         torch = self._torch

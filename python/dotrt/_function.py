@@ -108,7 +108,7 @@ class Function:
     ) -> None:
         """`text` is what the program was read from. The program's JSON lacks a saved plan's tuning
         results and kernels, and does not say which bounds may grow."""
-        check_options(options)
+        check_options(options, has_numbered_parameters=True)
         self._options, self._text = options, text
         self._adopt(_Variants(program, options or Options(), {}))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import pkgutil
@@ -139,7 +140,11 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 
 def _trace(
-    function: Callable[..., Any], donated: frozenset[Slot], options: Options, signature: _Signature
+    function: Callable[..., Any],
+    donated: frozenset[Slot],
+    constant: frozenset[Slot],
+    options: Options,
+    signature: _Signature,
 ) -> _Trace:
     jax = _import_jax()
     static = {slot: value for slot, _, value in signature.static}
@@ -161,7 +166,11 @@ def _trace(
         for slot, subtree in zip(signature.slots, signature.tree.children(), strict=True)
         for _ in range(subtree.num_leaves)
     ]
-    donations = [index for index, slot in enumerate(owners) if _is_among(slot, donated, positions)]
+    donations, constants = (
+        [index for index, slot in enumerate(owners) if _is_among(slot, chosen, positions)]
+        for chosen in (donated, constant)
+    )
+    options = dataclasses.replace(options, constants=tuple(constants))
 
     shapes, keys = [], []
     for index, (shape, dtype, is_weak) in enumerate(signature.leaves):
@@ -183,15 +192,16 @@ class Jitted:
         function: Callable[..., Any],
         static: frozenset[Slot],
         donated: frozenset[Slot],
+        constant: frozenset[Slot],
         options: Options,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._jax = _import_jax()
         self._function, self._static = function, static
-        self._donated, self._options = donated, options
+        self._donated, self._constant, self._options = donated, constant, options
         self._is_tracing, self._context = _tracing_test(self._jax), _context_token()
 
-        trace = functools.partial(_trace, function, donated, options)
+        trace = functools.partial(_trace, function, donated, constant, options)
         self._traces = functools.lru_cache(CACHED_TRACES)(trace)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -244,7 +254,7 @@ class Jitted:
         with contextlib.suppress(AttributeError, ImportError, ValueError):
             if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
                 return name
-        return Jitted, (self._function, self._static, self._donated, self._options)
+        return Jitted, (self._function, self._static, self._donated, self._constant, self._options)
 
     def __get__(self, instance: object, owner: type | None = None) -> Jitted | _Method:
         return self if instance is None else _Method(self, instance)
@@ -318,6 +328,7 @@ def jit(
     static_argnames: str | Iterable[str] = (),
     donate_argnums: int | Iterable[int] = (),
     donate_argnames: str | Iterable[str] = (),
+    constant_argnums: int | Iterable[int] = (),
     options: Options | None = None,
 ) -> Any:
     """Like `jax.jit`, with dotrt in place of XLA.
@@ -333,6 +344,7 @@ def jit(
         slots = (
             _positions_and_keywords(function, static),
             _positions_and_keywords(function, donated),
+            _positions_and_keywords(function, _slots(constant_argnums)),
         )
         return Jitted(function, *slots, options or Options())
 

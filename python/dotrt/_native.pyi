@@ -7,6 +7,7 @@ Plan = NewType("Plan", object)
 Device = NewType("Device", object)
 Executable = NewType("Executable", object)
 Commands = NewType("Commands", object)
+Weights = NewType("Weights", object)
 Memory = NewType("Memory", object)
 Capsule = NewType("Capsule", object)  # a DLPack capsule that holds an array
 
@@ -24,7 +25,9 @@ Layout: TypeAlias = tuple[Dims, None] | tuple[None, tuple[int | None, ...]] | No
 
 # An executable, its parameters, its results, a workspace with 256 spare bytes for alignment, and
 # the sizes.
-Binding: TypeAlias = tuple[Executable, list[Capsule], list[Capsule], Capsule | None, Sizes]
+Binding: TypeAlias = tuple[
+    Executable, list[Capsule], list[Capsule], Capsule | None, Weights | None, Sizes
+]
 
 version: str
 
@@ -61,6 +64,7 @@ def plan(
     allow_atomics: bool,
     reassociate: bool,
     use_tuning: bool,
+    constants: bytes,
 ) -> Plan: ...
 def has_conditions(plan: Plan, /) -> bool: ...
 def prepare(plan: Plan, device: Device, /) -> Executable: ...
@@ -76,6 +80,7 @@ def save(executable: Executable, path: bytes, /) -> None: ...
 def run(binding: Binding, stream: int, /) -> None: ...
 def tune(binding: Binding, /) -> Executable: ...
 def create_commands(device: Device, /) -> Commands: ...
+def create_weights(device: Device, /) -> Weights: ...
 def record(commands: Commands, binding: Binding, /) -> None: ...
 def launch(commands: Commands, stream: int, /) -> None: ...
 

@@ -35,13 +35,25 @@ class Options:
     max_workspace_bytes: int | None = None
     """A limit on the scratch memory of one call."""
 
+    constants: tuple[int, ...] = ()
+    """The numbers of the parameters whose arrays do not change, so that they are packed once."""
+
     def __post_init__(self) -> None:
+        object.__setattr__(self, "constants", tuple(self.constants))
+        if not all(0 <= number < 2**31 for number in self.constants):
+            raise InvalidError(f"constants is {self.constants}, but must be numbers of parameters")
+
         for name, bits in (("max_branches", 32), ("max_workspace_bytes", 63)):
             value = getattr(self, name)
             if value is not None and not 0 < value < 2**bits:
                 raise InvalidError(f"{name} is {value}, but must be from 1 to {2**bits - 1}")
 
 
-def check_options(options: object) -> None:
+def check_options(options: object, has_numbered_parameters: bool = False) -> None:
     if options is not None and not isinstance(options, Options):
         raise TypeError(f"options must be a dotrt.Options, not a {type(options).__name__}")
+    if options and options.constants and not has_numbered_parameters:
+        raise InvalidError(
+            "only compile and load take `constants`: jit has `constant_argnums`, and "
+            "torch.compile the option 'freeze'"
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import struct
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,7 @@ from ._layouts import with_layouts
 from ._locks import new_lock
 from ._options import Options
 from ._shapes import ELEMENTS, PACKED, Dims, Port, Sizes, hlo_shape, ports_of, row_major
+from ._weights import Weights
 from .errors import InvalidError, UnsupportedError
 
 Results = TypeVar("Results")
@@ -76,6 +78,7 @@ def make_plan(
         allow_atomics=options.allow_atomics,
         reassociate=options.reassociate,
         use_tuning=options.tune,
+        constants=struct.pack(f"{len(options.constants)}i", *options.constants),
     )
 
 
@@ -127,6 +130,8 @@ class Variant:
         self._new_workspace = framework.allocator(device, Port("workspace", "uint8", (), ()))
 
         self._lock = new_lock()
+        self._constants = options.constants
+        self._weights: Weights | None = None
         self._tunes = options.tune
         self._tuned: set[Dims] = set()  # the buckets, by their highest sizes
         self._commands: dict[int, _native.Commands] = {}  # by stream
@@ -150,6 +155,21 @@ class Variant:
                 self._adopt(_native.tune(binding))
                 self._tuned.add(bucket)
 
+    def _weights_of(self, arrays: Sequence[Any]) -> _native.Weights | None:
+        if not self._constants:
+            return None
+
+        constants, weights = [arrays[number] for number in self._constants], self._weights
+        if any(map(self.framework.is_exported_as_copy, constants)):
+            raise InvalidError("a conjugated or negated view cannot be a constant")
+
+        if not (weights and weights.holds(constants)):
+            weights = self._weights = Weights(self.framework, self.device, constants)
+            _release_after_launches(weights, self.framework, self.device, weights.handle)
+        if self.device.is_gpu:
+            _keep_if_capturing(self.framework, weights)
+        return weights.handle
+
     def bind(
         self,
         arrays: Sequence[Any],
@@ -160,7 +180,7 @@ class Variant:
         """Allocates the results and the workspace. The binding keeps all of its memory alive.
         `shapes` may give other strides to the results' dimensions of size 1."""
         export = self.framework.export
-        results, capsules = [], []
+        results, capsules, weights = [], [], self._weights_of(arrays)
 
         executable, size = self._prepared
         own, size, bucket = (
@@ -177,12 +197,12 @@ class Variant:
                 capsules.append(export(results[-1]))
 
         if self._tunes and bucket not in self._tuned:
-            self._tune(bucket, (executable, parameters, capsules, None, sizes))
+            self._tune(bucket, (executable, parameters, capsules, None, weights, sizes))
             executable = self.executable
             _, size, _ = _native.measure(executable, self.program, sizes)
 
         workspace = export(self._new_workspace((size + WORKSPACE_SLACK,), (1,))) if size else None
-        return results, (executable, parameters, capsules, workspace, sizes)
+        return results, (executable, parameters, capsules, workspace, weights, sizes)
 
     def _replay(self, binding: _native.Binding, stream: int) -> None:
         with self._lock:

@@ -41,6 +41,7 @@ PyObject *none_unless(dotrt_error *error) {
 static const char *const kind_names[] = {
     [PROGRAM] = "dotrt.program", [DEVICE] = "dotrt.device",     [EXECUTABLE] = "dotrt.executable",
     [PLAN] = "dotrt.plan",       [COMMANDS] = "dotrt.commands", [MEMORY] = "dotrt.memory",
+    [WEIGHTS] = "dotrt.weights",
 };
 
 static void release(enum kind kind, void *handle, PyObject *parent) {
@@ -59,6 +60,9 @@ static void release(enum kind kind, void *handle, PyObject *parent) {
         break;
     case COMMANDS:
         dotrt_commands_release(handle);
+        break;
+    case WEIGHTS:
+        dotrt_weights_release(handle);
         break;
     case MEMORY:
         dotrt_device_free(unwrap(DEVICE, parent), handle);
@@ -117,6 +121,10 @@ int to_device(PyObject *object, void *device) {
 
 int to_executable(PyObject *object, void *executable) {
     return convert(EXECUTABLE, object, executable);
+}
+
+int to_weights(PyObject *object, void *weights) {
+    return object == Py_None || convert(WEIGHTS, object, weights);
 }
 
 int to_commands(PyObject *object, void *commands) {

@@ -31,6 +31,7 @@ enum kind {
     DEVICE,
     EXECUTABLE,
     COMMANDS,
+    WEIGHTS,
     MEMORY,
 };
 
@@ -45,6 +46,7 @@ int to_plan(PyObject *object, void *plan); /* takes an executable too */
 int to_device(PyObject *object, void *device);
 int to_executable(PyObject *object, void *executable);
 int to_commands(PyObject *object, void *commands);
+int to_weights(PyObject *object, void *weights); /* takes None too */
 int to_stream(PyObject *object, void *stream);
 
 PyObject *tuple_of(const int64_t *values, int32_t count);

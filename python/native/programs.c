@@ -171,28 +171,33 @@ static PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *arguments, P
                             "allow_atomics",
                             "reassociate",
                             "use_tuning",
+                            "constants",
                             NULL};
 
-    /* A framework may write to any array between calls, unseen by dotrt. */
+    /* A framework may write to any array between calls, unseen by dotrt. So only the caller can
+     * make a parameter constant. The numbers come as the bytes of an array. */
     dotrt_plan_options options = {sizeof options, .ignore_marked_constants = 1};
     dotrt_program *program;
     dotrt_device *device = NULL;
     dotrt_plan *plan;
     dotrt_error *error;
     PyObject *target;
-    Py_ssize_t max_workspace_bytes;
+    Py_ssize_t max_workspace_bytes, constant_bytes;
+    const char *constants;
 
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O&OzzInppppp", names, to_program, &program, &target,
+            arguments, keywords, "O&OzzInpppppy#", names, to_program, &program, &target,
             &options.solver, &options.disable_passes, &options.max_branches, &max_workspace_bytes,
             &options.allow_tf32, &options.allow_fast_fp8, &options.allow_atomics,
-            &options.reassociate, &options.use_tuning))
+            &options.reassociate, &options.use_tuning, &constants, &constant_bytes))
         return NULL;
 
     if (PyUnicode_Check(target) ? !(options.target = PyUnicode_AsUTF8AndSize(target, NULL))
                                 : !to_device(target, &device))
         return NULL;
 
+    options.constants = (const void *)constants;
+    options.constant_count = (size_t)constant_bytes / sizeof *options.constants;
     options.max_workspace_bytes = (size_t)max_workspace_bytes;
     WITHOUT_GIL(error = dotrt_plan_create(program, device, &options, &plan));
     return succeeded(error) ? wrap(PLAN, plan, NULL) : NULL;

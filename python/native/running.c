@@ -49,8 +49,9 @@ static int to_binding(PyObject *tuple, void *destination) {
     }
 
     *binding = (dotrt_binding){sizeof *binding};
-    if (!PyArg_ParseTuple(tuple, "O&O!O!OO&", to_executable, &binding->executable, &PyList_Type,
-                          &parameters, &PyList_Type, &results, &workspace, to_sizes, &sizes))
+    if (!PyArg_ParseTuple(tuple, "O&O!O!OO&O&", to_executable, &binding->executable, &PyList_Type,
+                          &parameters, &PyList_Type, &results, &workspace, to_weights,
+                          &binding->weights, to_sizes, &sizes))
         return 0;
 
     binding->sizes = sizes.items;
@@ -110,6 +111,15 @@ static PyObject *create_commands(PyObject *Py_UNUSED(module), PyObject *capsule)
     return wrap(COMMANDS, commands, NULL);
 }
 
+static PyObject *create_weights(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    dotrt_device *device;
+    dotrt_weights *weights;
+
+    if (!to_device(capsule, &device) || !succeeded(dotrt_weights_create(device, &weights)))
+        return NULL;
+    return wrap(WEIGHTS, weights, NULL);
+}
+
 static PyObject *record(PyObject *Py_UNUSED(module), PyObject *arguments) {
     dotrt_commands *commands;
     dotrt_binding binding;
@@ -137,6 +147,7 @@ PyMethodDef running_methods[] = {
     {"run", run, METH_VARARGS},
     {"tune", tune, METH_VARARGS},
     {"create_commands", create_commands, METH_O},
+    {"create_weights", create_weights, METH_O},
     {"record", record, METH_VARARGS},
     {"launch", launch, METH_VARARGS},
     {NULL},

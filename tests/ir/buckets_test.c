@@ -110,9 +110,17 @@ static bool same_results(struct arena *arena, const dotrt_program *a, const dotr
 /* ---- Planning, as far as the passes over programs go ---- */
 
 static program_pass *const passes[] = {
-    remove_dead_code, fold_constants,     eliminate_common_subexpressions, view_permutations,
-    reassociate_dots, narrow_fp8_dots,    unshare_dequantisations,         concatenate_siblings,
-    expand_dots,      expand_collectives,
+    remove_dead_code,
+    fold_constants,
+    eliminate_common_subexpressions,
+    view_permutations,
+    reassociate_dots,
+    narrow_fp8_dots,
+    unshare_dequantisations,
+    select_concatenations,
+    concatenate_siblings,
+    expand_dots,
+    expand_collectives,
 };
 
 struct stages {
@@ -336,6 +344,9 @@ static const char *const ordinary[] = {
     "solved = triangular-solve(a, x), left_side=true, lower=true\n"
     "own = f32[n,4] custom-call(x), custom_call_target=\"own\"\n"
     "all = tuple(new, routed, solved, own)",
+
+    "x = f32[n<=64,8] parameter(0)\n z = f32[n,8] parameter(1)\n"
+    "both = concatenate(x, z), dimensions={1}\n y = negate(both)",
 
     /* Names that are tied: equal names, a sum and a product. */
     "k = f32[<=12,2] parameter(0)\n v = f32[<=12,2] parameter(1)\n x = f32[<=8,2] parameter(2)\n"

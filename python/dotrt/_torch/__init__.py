@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._inductor import config as inductor_config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._locks import new_lock
-from .._options import Options
+from .._options import Options, check_options
 from . import experts  # noqa: F401 (it adds its translations)
 from .attention import decompose_attention
 from .checks import check_one_hots
@@ -54,6 +55,14 @@ class _Runner:
             return (self._forward or self._compile(arguments))(*arguments)
 
 
+def _module_state(graph: Any, examples: Sequence[Any]) -> frozenset[int]:
+    """The ids of the parameters and buffers. Only Dynamo's name for an input tells a buffer."""
+    inputs = zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True)
+    return frozenset(
+        id(x) for node, x in inputs if isinstance(x, torch.nn.Parameter) or "_buffers_" in node.name
+    )
+
+
 def backend(
     graph: Any,
     examples: Sequence[Any],
@@ -61,20 +70,23 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Any:
-    """torch.compile's `options` are the fields of dotrt.Options, and `prepare`."""
+    """torch.compile's `options` are the fields of dotrt.Options, `prepare` and `freeze`."""
     settings = {
         "allow_tf32": torch.backends.cuda.matmul.fp32_precision == "tf32",
         "tune": mode is not None and mode.startswith("max-autotune"),
     }
     settings |= options or {}
     prepares = bool(settings.pop("prepare", False))
+    freezes = settings.pop("freeze", inductor_config.freezing)
     chosen = Settings(Options(**settings), prepares)
+    check_options(chosen.options)
+    frozen = chosen._replace(frozen=_module_state(graph, examples)) if freezes else chosen
 
     check_one_hots(graph)
     hide_transformed_attention(graph)
     decompose_attention(graph)
     compile_graph = aot_autograd(
-        inference_compiler=functools.partial(_Runner, "inference", chosen),
+        inference_compiler=functools.partial(_Runner, "inference", frozen),
         fw_compiler=functools.partial(_Runner, "forward", chosen),
         bw_compiler=functools.partial(_Runner, "backward", chosen),
         partition_fn=split_passes,

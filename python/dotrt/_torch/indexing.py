@@ -483,7 +483,9 @@ def _sorted(w: Writer, x: Value, dim: int, descending: bool, count: Size) -> tup
     )
 
     length = x.shape[dim]
-    order = replace(w.slice(order, dim, 0, count), limit=length if isinstance(length, int) else None)
+    order = replace(
+        w.slice(order, dim, 0, count), limit=length if isinstance(length, int) else None
+    )
     return _gather_along(w, x, dim, order), order
 
 

@@ -146,8 +146,8 @@ def _named_call(run: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
 class _Assembly:
     """Builds the partitioned graph, in which each dotrt program is one call."""
 
-    def __init__(self, parts: _Partition, kind: str, settings: Settings) -> None:
-        self.graph = torch.fx.Graph()
+    def __init__(self, parts: _Partition, kind: str, settings: Settings, frozen: set[Node]) -> None:
+        self.graph, self._frozen = torch.fx.Graph(), frozen
         self.runners: list[FixedRunner | SymbolicRunner] = []
         self._parts, self._kind, self._settings = parts, kind, settings
         self._copies: dict[Node, Node] = {}
@@ -170,13 +170,16 @@ class _Assembly:
         name = f"{self._kind}_{len(self.runners)}"
         body = parts.sort((members | recomputed) - numbers)
         subgraph = Subgraph(name, parameters, body, results, parts.updates_in_place(members))
+
+        constants = tuple(index for index, node in enumerate(parameters) if node in self._frozen)
+        options = replace(self._settings.options, constants=constants)
+
         if symbols_in(subgraph):
-            self.runners.append(
-                SymbolicRunner(subgraph, parts.values, parts.symbols, self._settings)
-            )
+            settings = self._settings._replace(options=options)
+            self.runners.append(SymbolicRunner(subgraph, parts.values, parts.symbols, settings))
             parameters = [parts.symbols.node, *parameters]
         else:
-            self.runners.append(FixedRunner(subgraph, {}, self._settings.options))
+            self.runners.append(FixedRunner(subgraph, {}, options))
 
         arguments = tuple(self._copies[node] for node in parameters)
         call = self.graph.call_function(_named_call(self.runners[-1].run), arguments)
@@ -217,7 +220,9 @@ def partition(
     graph. `inputs` are those of the first call."""
     symbols = Symbols(module.graph)
     parts = _Partition(module.graph, symbols, symbols.values(inputs), updates)
-    assembly = _Assembly(parts, kind, settings)
+    given = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    frozen = {node for node, x in given if id(x) in settings.frozen} - set(updates.values())
+    assembly = _Assembly(parts, kind, settings, frozen)
     *body, output = module.graph.nodes
 
     groups: dict[tuple[int, str], list[Node]] = defaultdict(list)

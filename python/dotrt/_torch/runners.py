@@ -46,6 +46,7 @@ _log = logging.getLogger("dotrt")
 class Settings(NamedTuple):
     options: Options
     prepares: bool  # every bucket within PyTorch's limits, at the first call
+    frozen: frozenset[int] = frozenset()  # the ids of the tensors that are constants
 
 
 def _checked(results: list[Any], checks: list[Check]) -> list[Any]:

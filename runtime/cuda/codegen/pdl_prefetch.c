@@ -2,11 +2,14 @@
 
 #include "base/numbers.h"
 #include "runtime/cuda/cost/tensor_cores.h"
+#include "runtime/cuda/solvers/family.h"
 
 enum {
     /* One kernel's prefetches must leave room in L2, and must not delay any of its blocks. */
     MAX_PREFETCH_BYTES = 8 << 20,
     MAX_PREFETCH_BYTES_PER_BLOCK = 256 << 10,
+
+    LAUNCHES_TO_REPAY_L1 = 16, /* the time of skinny GEMMs that repays a launch without PDL */
 };
 
 static bool has_pdl_hints(const dotrt_plan *plan) {
@@ -86,10 +89,33 @@ static void prefetch_reads(const dotrt_plan *plan, const struct thunk *step,
     }
 }
 
+/* An SM divides its memory between L1 and shared memory only when it is idle, which PDL prevents.
+ * A TMA kernel leaves hardly any L1, and skinny GEMMs are then a quarter slower. So the first of a
+ * long run of them waits for the SMs to drain. */
+static void restore_l1(const dotrt_plan *plan, struct written_kernel *kernels) {
+    double seconds = 0; /* of the skinny GEMMs up to the next TMA kernel */
+    int first = 0;
+
+    for (int index = plan->steps.count - 1; index >= plan->packing_steps; index--) {
+        const struct thunk *step = plan->steps.items[index].thunk;
+
+        if (step->solver == &skinny_solver.cuda.base) {
+            seconds += step->seconds;
+            first = index;
+        } else if (kernels[index].launch.map_count > 0) {
+            if (seconds > LAUNCHES_TO_REPAY_L1 * plan->target.launch_seconds)
+                kernels[first].launch.uses_pdl = false;
+            seconds = 0;
+        }
+    }
+}
+
 void kernels_add_pdl_hints(struct arena *arena, const dotrt_plan *plan,
                            struct written_kernel *kernels) {
     if (!has_pdl_hints(plan))
         return;
+
+    restore_l1(plan, kernels);
 
     const bool *used_by_libraries = find_used_by_libraries(arena, plan);
     struct kernel_launch *product = NULL; /* the last GEMM, if only short kernels follow it */

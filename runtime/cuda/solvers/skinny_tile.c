@@ -122,7 +122,9 @@ struct counters skinny_tile_count(const struct gemm_problem *problem,
     struct gemm_operand *b = &counted.operands[ACCESS_RHS];
     if (dequantises(problem, &(struct quantised){0})) {
         counters.instructions = columns * k * b->count * costs->skinny_decode_instructions;
-        counters.slowdown = geometry->threads > DECODING_THREADS || tile.n > DECODING_COLUMNS ? costs->skinny_drain_slowdown : 1;
+        counters.slowdown = geometry->threads > DECODING_THREADS || tile.n > DECODING_COLUMNS
+                                ? costs->skinny_drain_slowdown
+                                : 1;
         b->operations = 0;
         b->type = problem->element;
         b->is_load = true;

@@ -96,6 +96,7 @@ sources += files(
     'passes/expand_collectives.c',
     'passes/expand_dots.c',
     'passes/fp8_dots.c',
+    'passes/padded_sums.c',
     'passes/permutations.c',
     'passes/reassociate.c',
     'passes/rewrite.c',

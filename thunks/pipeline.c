@@ -28,6 +28,7 @@ static const struct pass passes[] = {
     {"permutations", .on_program = view_permutations, .optional = true},
     {"reassociate", .on_program = reassociate_dots, .optional = true, .reshapes = true},
     {"fp8-dots", .on_program = narrow_fp8_dots, .optional = true, .reshapes = true},
+    {"padded-sums", .on_program = concatenate_padded_sums, .optional = true},
     {"concatenations", .on_program = select_concatenations, .optional = true},
     {"unshare", .on_program = unshare_dequantisations, .optional = true},
     {"siblings", .on_program = concatenate_siblings, .optional = true, .reshapes = true},

@@ -58,6 +58,9 @@ program_pass unshare_dequantisations;
 /* Writes the backward pass of an attention so that it needs no scores from the forward pass. */
 program_pass rewrite_softmax_gradients;
 
+/* Writes a sum of pads that do not overlap as a concatenation. */
+program_pass concatenate_padded_sums;
+
 /* On a GPU, writes a concatenation of two halves as a select, which can fuse. */
 program_pass select_concatenations;
 

@@ -7,6 +7,7 @@
  *   from the rows' statistics.
  * - The gradient of keys that several heads share is summed over those heads after its dot, so that
  *   the dot's k has one stride, as TMA needs.
+ * - A dot of f32 gradients with widened bf16 values, if it may use TF32, becomes two bf16 dots.
  * - A finite mask is made to give exact zeros, so that the kernels can skip what it hides. */
 #include "ir/passes/axis_labels.h"
 #include "ir/passes/passes.h"
@@ -215,19 +216,44 @@ static bool is_half(dotrt_type type) {
     return type == DOTRT_F16 || type == DOTRT_BF16;
 }
 
-/* The attention kernels multiply 16-bit operands, and `recompute` needs a batch. */
+/* `recompute` needs a batch. */
+static bool is_batched_dot(const struct instruction *dot) {
+    int64_t batch = 1;
+    for (int d = 0; dot->op == OP_DOT && d < dot->attributes.lhs_batch_dims.count; d++)
+        batch *= dot->shape.dims[d];
+    return batch > 1;
+}
+
+/* The attention kernels multiply 16-bit operands. */
 static bool suits_attention(const dotrt_program *program, const struct instruction *dot) {
     int algorithm = dot->attributes.algorithm;
-    if (dot->op != OP_DOT)
-        return false;
 
-    int64_t batch = 1;
-    for (int d = 0; d < dot->attributes.lhs_batch_dims.count; d++)
-        batch *= dot->shape.dims[d];
-    return batch > 1 && (algorithm == ALGORITHM_BF16_F32 || algorithm == ALGORITHM_F16_F32 ||
-                         (algorithm == ALGORITHM_UNSET &&
-                          is_half(program_shape(program, dot->operands[0])->type) &&
-                          is_half(program_shape(program, dot->operands[1])->type)));
+    return is_batched_dot(dot) &&
+           (algorithm == ALGORITHM_BF16_F32 || algorithm == ALGORITHM_F16_F32 ||
+            (algorithm == ALGORITHM_UNSET &&
+             is_half(program_shape(program, dot->operands[0])->type) &&
+             is_half(program_shape(program, dot->operands[1])->type)));
+}
+
+/* The gradients of f32 scores are f32, so JAX widens Q and K for their dots. Returns the side that
+ * is widened from bf16 in such a dot, or -1. */
+static int widened_side(const struct rewrite *rewrite, const struct instruction *dot) {
+    const dotrt_program *program = rewrite->from;
+    if (!rewrite->options->allow_tf32 || !is_batched_dot(dot) || dot->shape.type != DOTRT_F32 ||
+        dot->attributes.algorithm != ALGORITHM_UNSET ||
+        dot->attributes.precision != PRECISION_DEFAULT)
+        return -1;
+
+    for (int side = 0; side < 2; side++) {
+        const struct instruction *own = program_at(program, dot->operands[side]);
+        const dotrt_shape *other = program_shape(program, dot->operands[!side]);
+
+        if (own->op == OP_CONVERT && own->shape.type == DOTRT_F32 && other->type == DOTRT_F32 &&
+            program_shape(program, own->operands[0])->type == DOTRT_BF16 &&
+            shape_elements(&own->shape) < shape_elements(other))
+            return side;
+    }
+    return -1;
 }
 
 static bool computes_scores(const dotrt_program *program, const struct instruction *dot) {
@@ -242,7 +268,8 @@ static bool passes_scores(const struct instruction *instruction) {
            instruction->op == OP_RESHAPE || instruction->op == OP_BROADCAST;
 }
 
-static void note_reader(const dotrt_program *program, int value, struct softmax_uses *softmax) {
+static void note_reader(const struct rewrite *rewrite, int value, struct softmax_uses *softmax) {
+    const dotrt_program *program = rewrite->from;
     const struct instruction *reader = program_at(program, value);
 
     if (suits_attention(program, reader) && softmax->pv == 0)
@@ -250,7 +277,7 @@ static void note_reader(const dotrt_program *program, int value, struct softmax_
     else if (reader->op == OP_REDUCE && softmax->pv > 0 && softmax->sum == 0 &&
              match_sum(program, value, softmax->pv, &softmax->matched))
         softmax->sum = value;
-    else if (!suits_attention(program, reader))
+    else if (!suits_attention(program, reader) && widened_side(rewrite, reader) < 0)
         softmax->must_stay |= reader->op != OP_REDUCE || ++softmax->reductions > 1;
 }
 
@@ -268,7 +295,7 @@ static struct scores find_scores(const struct rewrite *rewrite, const struct sco
             own.operations = (int)max64(1, own.operations) + operand.operations;
             own.softmax = own.softmax ? own.softmax : operand.softmax;
         } else if (operand.softmax) {
-            note_reader(rewrite->from, value, operand.softmax);
+            note_reader(rewrite, value, operand.softmax);
         }
     }
 
@@ -386,10 +413,40 @@ static int emit_copy(struct rewrite *rewrite, const struct scores *all, int valu
     return copies->items[copies->count++].copy = copy;
 }
 
+/* Two bf16 parts have 16 bits, where TF32 would keep 11. Each part has its own scores. */
+static int emit_in_two_parts(struct rewrite *rewrite, const struct scores *all,
+                             const struct instruction *dot, int widened) {
+    struct emitter *to = &rewrite->to;
+    int operands[2], sums[2];
+
+    operands[widened] =
+        rewrite->values[program_at(rewrite->from, dot->operands[widened])->operands[0]];
+    for (int part = 0; part < 2; part++) {
+        int whole = emit_copy(rewrite, all, dot->operands[!widened], &(struct copies){0});
+        int high = emit_convert(to, whole, DOTRT_BF16);
+
+        operands[!widened] =
+            part == 0
+                ? high
+                : emit_convert(
+                      to, emit_binary(to, OP_SUBTRACT, whole, emit_convert(to, high, DOTRT_F32)),
+                      DOTRT_BF16);
+
+        struct request request = request_like(dot, operands);
+        request.name = NULL;
+        sums[part] = emit_single_contraction(to, request);
+    }
+    return emit(to, (struct request){OP_ADD, dot->name, sums, 2});
+}
+
 static int emit_value(struct rewrite *rewrite, const struct scores *all, int value) {
     const struct instruction *instruction = program_at(rewrite->from, value);
     int *operands = NEW_ARRAY(rewrite->scratch, int, instruction->operand_count);
+    int widened = widened_side(rewrite, instruction);
     bool is_gradient = false;
+
+    if (widened >= 0 && is_rewritten(all[instruction->operands[!widened]].softmax))
+        return emit_in_two_parts(rewrite, all, instruction, widened);
 
     for (int i = 0; i < instruction->operand_count; i++) {
         int operand = instruction->operands[i];

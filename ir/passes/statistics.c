@@ -12,6 +12,7 @@ const struct statistic_info statistic_table[STAT_COUNT] = {
     [STAT_PERMUTATION] = {"permutations", "viewed"},
     [STAT_REORDERED] = {"reassociate", "reordered"},
     [STAT_FP8_DOT] = {"fp8-dots", "narrowed"},
+    [STAT_PADDED_SUM] = {"padded-sums", "concatenated"},
     [STAT_CONCATENATION] = {"concatenations", "selects"},
     [STAT_UNSHARED] = {"unshare", "copied"},
     [STAT_SIBLING] = {"siblings", "concatenated"},

@@ -117,6 +117,7 @@ static program_pass *const passes[] = {
     reassociate_dots,
     narrow_fp8_dots,
     unshare_dequantisations,
+    concatenate_padded_sums,
     select_concatenations,
     concatenate_siblings,
     expand_dots,
@@ -346,7 +347,8 @@ static const char *const ordinary[] = {
     "all = tuple(new, routed, solved, own)",
 
     "x = f32[n<=64,8] parameter(0)\n z = f32[n,8] parameter(1)\n"
-    "both = concatenate(x, z), dimensions={1}\n y = negate(both)",
+    "o = f32[] constant(0)\n a = pad(x, o), padding=0_0x0_8\n b = pad(z, o), padding=0_0x8_0\n"
+    "both = add(a, b)\n y = negate(both)",
 
     /* Names that are tied: equal names, a sum and a product. */
     "k = f32[<=12,2] parameter(0)\n v = f32[<=12,2] parameter(1)\n x = f32[<=8,2] parameter(2)\n"

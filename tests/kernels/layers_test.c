@@ -33,6 +33,29 @@ KERNEL_TEST(layers, a_rotary_embedding_is_one_kernel) {
                  1);
 }
 
+KERNEL_TEST(layers, pads_are_concatenated_only_if_they_cover_their_dimension_once) {
+    static const struct {
+        const char *first, *second, *fill;
+        int count;
+    } cases[] = {
+        {"0_0x3_0", "0_0x0_3", "0", 1},     {"0_0x3_0", "0_0x1_2", "0", 0},
+        {"0_0x3_0", "0_0x0_3", "1", 0},     {"0_0x3_0", "0_0x3_0", "0", 0},
+        {"0_0x1_0_1", "0_0x0_1_1", "0", 0}, {"1_-1x3_0", "0_0x0_3", "0", 0},
+    };
+
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        struct trial trial =
+            begin_trial(device, parse("x = f32[4,3] parameter(0)\nz = f32[4,3] parameter(1)\n"
+                                      "fill = f32[] constant(%s)\na = pad(x, fill), padding=%s\n"
+                                      "b = pad(z, fill), padding=%s\nROOT y = add(a, b)",
+                                      cases[i].fill, cases[i].first, cases[i].second));
+
+        ASSERT_OK(trial_check(&trial, NULL));
+        cr_expect_eq(trial.plan->statistics.counts[STAT_PADDED_SUM], cases[i].count, "case %d", i);
+        trial_release(&trial);
+    }
+}
+
 /* In the pattern, # stands for the layer's number, and @ for the next. */
 static void add_layer(struct text *text, int layer, const char *pattern) {
     for (const char *c = pattern; *c; c++) {

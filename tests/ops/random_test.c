@@ -41,6 +41,7 @@ static void fire_every_rewrite(dotrt_device *device) {
     for (enum statistic statistic = STAT_DEAD; statistic < STAT_COUNT; statistic++) {
         bool needs_kernels =
             statistic == STAT_SOFTMAX_GRADIENT || statistic == STAT_CONCATENATION ||
+            statistic == STAT_PADDED_SUM ||
             (statistic >= STAT_PRODUCT && statistic <= STAT_SCATTER && statistic != STAT_MERGED);
 
         if (!needs_kernels)

@@ -131,9 +131,9 @@ def assert_agrees_with_xla(function, operands, device):
     assert_close(dotrt.jit(function)(*operands), jax.jit(function)(*operands))
 
 
-def large_program(function, *operands):
+def large_program(function, *operands, options=None):
     shapes = jax_shapes(PLANNED_TOKENS, *operands)
-    return dotrt.Function(lower_to_program(function, "form", shapes, ()), None)
+    return dotrt.Function(lower_to_program(function, "form", shapes, ()), options)
 
 
 @pytest.mark.parametrize("name", JAX_FORMS)
@@ -168,12 +168,13 @@ def test_the_gradient_of_a_form_in_jax_is_fused(name):
     assert_is_fused(program, scaled_queries + gradients_of_each_head)
 
 
-def assert_gradients_agree_with_xla_in_f32(function, operands, device):
+def assert_gradients_agree_with_xla_in_f32(function, operands, device, options=None):
     narrow = jax.device_put(operands, jax.devices(device)[0])
     wide = [x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x for x in narrow]
 
     both = with_gradients(function)
-    for actual, expected in zip(dotrt.jit(both)(*narrow), jax.jit(both)(*wide), strict=True):
+    ours = dotrt.jit(both, options=options)(*narrow)
+    for actual, expected in zip(ours, jax.jit(both)(*wide), strict=True):
         assert np.linalg.norm(np.float32(actual) - expected) < 0.02 * np.linalg.norm(expected)
 
 
@@ -181,6 +182,14 @@ def assert_gradients_agree_with_xla_in_f32(function, operands, device):
 def test_the_gradient_of_a_form_in_jax_agrees_with_xla_in_f32(name, device):
     function, *operands = JAX_FORMS[name]
     assert_gradients_agree_with_xla_in_f32(function, small_operands(*operands), device)
+
+
+def test_the_f32_gradients_of_scores_are_fused_if_they_may_use_tf32(device):
+    options = dotrt.Options(allow_tf32=True)
+    partial_sums = 8 * BATCH * PLANNED_TOKENS * HEADS * SIZE
+
+    assert_is_fused(large_program(with_gradients(by_hand), HEADS, options=options), partial_sums)
+    assert_gradients_agree_with_xla_in_f32(by_hand, small_operands(HEADS), device, options)
 
 
 def test_a_request_with_no_key_has_gradients_for_its_masked_values_as_in_jax(device):

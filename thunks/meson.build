@@ -56,6 +56,7 @@ sources += files(
     'product.c',
     'quantised.c',
     'real_product.c',
+    'repack_weights.c',
     'schedule/branches.c',
     'schedule/in_place.c',
     'schedule/memory.c',

@@ -1,13 +1,10 @@
 #include "thunks/pack_operand.h"
 
-#include "thunks/integer_range.h"
-#include "thunks/quantised.h"
+#include "thunks/operand_copy.h"
 
 enum {
-    CACHE_LINE_BYTES = 128,
-    MAX_PARTS = 6,        /* the matrices of a complex operand */
-    SPLIT_NODES = 40,     /* at most, for all of those */
-    REPACKING_NODES = 12, /* at most, for each field, beside those that compute it */
+    MAX_PARTS = 6,    /* the matrices of a complex operand */
+    SPLIT_NODES = 40, /* at most, for all of those */
 };
 
 bool operand_moves_along(const struct thunk *product, int side, int axis) {
@@ -36,10 +33,7 @@ static bool is_fixed(const struct thunk *product, int side, const struct access 
     return is;
 }
 
-/* True if a node of the operand comes from constant parameters, with nothing else but literals and
- * iotas. */
-static bool node_is_constant(const dotrt_plan *plan, const struct thunk *product, int side,
-                             int value) {
+bool node_is_constant(const dotrt_plan *plan, const struct thunk *product, int side, int value) {
     bool marks[MAX_NODES], has_parameter = false;
     expression_mark_one(&product->expression, value, marks);
 
@@ -69,19 +63,8 @@ bool operand_is_constant(const dotrt_plan *plan, const struct thunk *product, in
     return is;
 }
 
-/* A helper step that is being built. Its nest is the product's until end_copy. */
-struct copy {
-    struct offer *offer;
-    const struct thunk *product;
-    int side;
-    struct thunk *step;
-    struct access layout; /* of each new buffer */
-    symint elements;
-    bool is_constant;
-};
-
 /* Lines that start on a cache line make TMA faster, but that padding would swamp a short line. */
-static void lay_out(struct copy *copy, enum role minor) {
+void copy_lay_out(struct operand_copy *copy, enum role minor) {
     const struct nest *nest = &copy->step->nest;
     const enum role roles[] = {minor, minor == ROLE_K ? line_role(copy->side) : ROLE_K, ROLE_GROUP,
                                ROLE_BATCH};
@@ -102,8 +85,7 @@ static void lay_out(struct copy *copy, enum role minor) {
     copy->elements = stride;
 }
 
-/* The step and the product will have at most so many more nodes and accesses. */
-static bool can_copy(const struct copy *copy, int nodes, int accesses) {
+bool copy_has_room(const struct operand_copy *copy, int nodes, int accesses) {
     const struct thunk *product = copy->product;
 
     /* The copy of a gathered operand would be the gather itself. */
@@ -119,10 +101,10 @@ static bool can_copy(const struct copy *copy, int nodes, int accesses) {
 }
 
 /* A run may use few of the experts, so only narrow weights are worth a copy of them all. */
-static bool can_copy_whole(struct copy *copy) {
+static bool can_copy_whole(struct operand_copy *copy) {
     copy->is_constant = operand_is_constant(copy->offer->plan, copy->product, copy->side);
 
-    return can_copy(copy, SPLIT_NODES, MAX_PARTS) &&
+    return copy_has_room(copy, SPLIT_NODES, MAX_PARTS) &&
            !(product_is_ragged(copy->product) && copy->side == ACCESS_RHS);
 }
 
@@ -137,20 +119,19 @@ struct thunk *product_prologue_step(struct arena *arena, const struct thunk *pro
     return step;
 }
 
-static void begin_copy(struct copy *copy, enum role minor) {
+static void begin_copy(struct operand_copy *copy, enum role minor) {
     copy->step = product_prologue_step(copy->offer->arena, copy->product);
-    lay_out(copy, minor);
+    copy_lay_out(copy, minor);
 }
 
-static int convert(struct copy *copy, int value, dotrt_type type) {
+int copy_convert(struct operand_copy *copy, int value, dotrt_type type) {
     struct expression *expression = &copy->step->expression;
     if (expression->nodes.items[value].type == type)
         return value;
     return expression_unary(copy->offer->arena, expression, OP_CONVERT, type, value);
 }
 
-/* Stores a value in a new buffer, and returns the product's access to that buffer. */
-static struct access store(struct copy *copy, int value, const char *suffix) {
+struct access copy_store(struct operand_copy *copy, int value, const char *suffix) {
     struct arena *arena = copy->offer->arena;
     struct nest *nest = &copy->step->nest;
     struct access access = copy->layout;
@@ -166,7 +147,7 @@ static struct access store(struct copy *copy, int value, const char *suffix) {
     return access;
 }
 
-static void end_copy(struct copy *copy, const char *reason) {
+void copy_end(struct operand_copy *copy, const char *reason) {
     struct nest *nest = &copy->step->nest;
 
     for (int axis = nest->rank - 1; axis >= 0; axis--) {
@@ -182,7 +163,7 @@ static void end_copy(struct copy *copy, const char *reason) {
 
 bool product_pack_operand(struct offer *offer, struct thunk *product, int side, dotrt_type type,
                           enum role minor) {
-    struct copy copy = {offer, product, side, .layout.type = type};
+    struct operand_copy copy = {offer, product, side, .layout.type = type};
     if (!can_copy_whole(&copy))
         return false;
 
@@ -196,9 +177,9 @@ bool product_pack_operand(struct offer *offer, struct thunk *product, int side, 
     for (int dot = 0, load = 0; dot < dots.count; dot++) {
         if (dot == 0 || side == ACCESS_RHS) {
             int value =
-                convert(&copy, expression->nodes.items[dots.nodes[dot]].operands[side], type);
+                copy_convert(&copy, expression->nodes.items[dots.nodes[dot]].operands[side], type);
             struct access packed =
-                store(&copy, value, side == ACCESS_LHS ? "packed_lhs" : "packed_rhs");
+                copy_store(&copy, value, side == ACCESS_LHS ? "packed_lhs" : "packed_rhs");
 
             load = expression_load(offer->arena, expression, product->nest.accesses.count, type);
             APPEND(offer->arena, &product->nest.accesses, packed);
@@ -208,12 +189,12 @@ bool product_pack_operand(struct offer *offer, struct thunk *product, int side, 
 
     expression_order(offer->arena, expression, &product->nest);
     nest_fold(&product->nest);
-    end_copy(&copy, "packs an operand that the kernel cannot load well as it is");
+    copy_end(&copy, "packs an operand that the kernel cannot load well as it is");
     return true;
 }
 
 bool product_split_operand(struct offer *offer, struct thunk *product, int parts) {
-    struct copy copy = {offer, product, ACCESS_RHS, .layout.type = DOTRT_BF16};
+    struct operand_copy copy = {offer, product, ACCESS_RHS, .layout.type = DOTRT_BF16};
     struct dots dots = product_dots(product);
     struct arena *arena = offer->arena;
     if (!can_copy_whole(&copy))
@@ -224,7 +205,7 @@ bool product_split_operand(struct offer *offer, struct thunk *product, int parts
     struct expression *to = &copy.step->expression;
     int components = dots.accumulator == DOTRT_C64 ? 2 : 1, rests[2];
     int value =
-        convert(&copy, to->nodes.items[dots.nodes[0]].operands[ACCESS_RHS], dots.accumulator);
+        copy_convert(&copy, to->nodes.items[dots.nodes[0]].operands[ACCESS_RHS], dots.accumulator);
     int scale = expression_constant(arena, to, DOTRT_F32,
                                     (struct scalar){.real = 1 << SPLIT_SCALE_EXPONENT});
 
@@ -237,213 +218,14 @@ bool product_split_operand(struct offer *offer, struct thunk *product, int parts
 
     product->part_count = parts * components;
     for (int i = 0; i < product->part_count; i++) {
-        int *rest = &rests[i % components], part = convert(&copy, *rest, DOTRT_BF16);
-        struct access access = store(&copy, part, arena_printf(arena, "bf16_%d", i));
+        int *rest = &rests[i % components], part = copy_convert(&copy, *rest, DOTRT_BF16);
+        struct access access = copy_store(&copy, part, arena_printf(arena, "bf16_%d", i));
 
         APPEND(arena, &product->nest.accesses, access);
-        *rest = expression_binary(arena, to, OP_SUBTRACT, *rest, convert(&copy, part, DOTRT_F32));
+        *rest =
+            expression_binary(arena, to, OP_SUBTRACT, *rest, copy_convert(&copy, part, DOTRT_F32));
     }
 
-    end_copy(&copy, "splits an operand into bf16 parts, for the tensor cores");
-    return true;
-}
-
-/* ---- Quantised weights ----------------------------------------------------------------------- */
-
-/* The weights, neighbours along k, that the step stores as one element. That is a byte, unless they
- * all come from one word, as in GPTQ: the step is then a plain transpose of words. */
-static int fields_in_element(const struct thunk *product, const struct quantised *weights) {
-    int k = nest_find(&product->nest, ROLE_K), bits = type_bits(weights->stored);
-    const struct access *lead = thunk_access(product, product_lead_of(product, weights->loads[0]));
-
-    return sym_is(lead->strides[k], 0) && sym_is(product->nest.extents[k], 32 / bits) ? 32 / bits
-                                                                                      : 8 / bits;
-}
-
-/* Appends a copy of the nodes that compute a value, which gives the value so many k further on. */
-static int add_neighbour(struct copy *copy, int value, const bool *marks, int distance) {
-    struct arena *arena = copy->offer->arena;
-    struct nest *nest = &copy->step->nest;
-    int places[MAX_NODES] = {0};
-
-    for (int i = 0; i <= value; i++) {
-        struct node node = copy->step->expression.nodes.items[i];
-        if (!marks[i])
-            continue;
-
-        for (int j = 0; j < node.operand_count; j++)
-            node.operands[j] = places[node.operands[j]];
-        if (node.kind == NODE_LOAD) {
-            struct access moved = *thunk_access(copy->step, node.access);
-            moved.offset =
-                sym_add(moved.offset, sym_times(moved.strides[nest_find(nest, ROLE_K)], distance));
-            node.access = nest->accesses.count;
-            APPEND(arena, &nest->accesses, moved);
-        }
-        places[i] = expression_add(arena, &copy->step->expression, node);
-    }
-    return places[value];
-}
-
-/* Makes the step take several k at a time, and returns the element that holds their values, none
- * of which may be negative. */
-static int join_fields(struct copy *copy, int value, int fields) {
-    struct arena *arena = copy->offer->arena;
-    struct expression *expression = &copy->step->expression;
-    struct nest *nest = &copy->step->nest;
-    dotrt_type type = copy->layout.type;
-    int k = nest_find(nest, ROLE_K), element = convert(copy, value, type);
-    bool marks[MAX_NODES];
-
-    expression_mark_one(expression, value, marks);
-    for (int i = 1; i < fields; i++) {
-        struct scalar place = {.integer = (uint64_t)(i * type_bits(type) / fields)};
-        int field = convert(copy, add_neighbour(copy, value, marks, i), type);
-        int shift = expression_constant(arena, expression, type, place);
-
-        field = expression_binary(arena, expression, OP_SHIFT_LEFT, field, shift);
-        element = expression_binary(arena, expression, OP_OR, element, field);
-    }
-
-    sym_divides(sym(fields), nest->extents[k], &nest->extents[k]);
-    for (int i = 0; i < nest->accesses.count; i++)
-        nest->accesses.items[i].strides[k] = sym_times(nest->accesses.items[i].strides[k], fields);
-    return element;
-}
-
-/* Returns a node of the product that loads what a step has stored. */
-static int load_copy(struct arena *arena, struct thunk *product, struct access stored) {
-    APPEND(arena, &product->nest.accesses, stored);
-    return expression_load(arena, &product->expression, product->nest.accesses.count - 1,
-                           stored.type);
-}
-
-/* The operand comes after the node, until the product is ordered again. */
-static void replace_node(struct thunk *product, int index, int operand) {
-    struct node *nodes = product->expression.nodes.items;
-    enum op op = nodes[index].type == nodes[operand].type ? OP_COPY : OP_CONVERT;
-
-    nodes[index] = (struct node){NODE_APPLY, op, nodes[index].type, {operand}, .operand_count = 1};
-}
-
-static void repack(struct copy copy, struct thunk *product, int value, dotrt_type type,
-                   int fields) {
-    struct arena *arena = copy.offer->arena;
-
-    copy.step = product_prologue_step(arena, copy.product);
-    copy.layout.type = fields * type_bits(type) == 32 ? DOTRT_U32 : DOTRT_U8;
-
-    /* A stored weight moves as its bits. */
-    struct node *load = &copy.step->expression.nodes.items[value];
-    if (load->kind == NODE_LOAD)
-        load->type = thunk_access(copy.step, load->access)->type =
-            type_bits(type) == 4 ? DOTRT_U4 : DOTRT_U8;
-
-    int element = join_fields(&copy, value, fields);
-    lay_out(&copy, ROLE_K);
-
-    struct access packed = store(&copy, element, "repacked");
-    packed.type = type;
-    for (int axis = 0; axis < product->nest.rank; axis++) {
-        if (axis != nest_find(&product->nest, ROLE_K))
-            packed.strides[axis] = sym_times(packed.strides[axis], fields);
-    }
-
-    replace_node(product, value, load_copy(arena, product, packed));
-    end_copy(&copy, "repacks quantised weights, so that k is contiguous");
-}
-
-/* Zero points that are fields of words get an element each, so that they no longer split the axis
- * of the columns. A minimum after the load keeps their range evident, which makes decoding cheaper.
- */
-static void unpack_zeros(struct copy copy, struct thunk *product, int zero) {
-    const struct thunk *given = copy.product;
-    struct arena *arena = copy.offer->arena;
-    struct integer_range ranges[MAX_NODES];
-    bool marks[MAX_NODES], is_masked = false;
-
-    find_integer_ranges(&given->expression, zero, ranges);
-    expression_mark_one(&given->expression, zero, marks);
-    for (int i = 0; i <= zero; i++)
-        is_masked |= marks[i] && node_applies(&given->expression.nodes.items[i], OP_AND);
-    if (!is_masked || !type_holds_range(DOTRT_U16, ranges[zero]))
-        return;
-
-    copy.is_constant = node_is_constant(copy.offer->plan, given, copy.side, zero);
-    copy.step = product_prologue_step(arena, given);
-    copy.layout.type = type_holds_range(DOTRT_U8, ranges[zero]) ? DOTRT_U8 : DOTRT_U16;
-    copy.elements = sym(1);
-
-    /* The lines are the minor dimension, as they are in these formats' scales. */
-    const enum role roles[] = {line_role(copy.side), ROLE_K, ROLE_GROUP, ROLE_BATCH};
-    for (int i = 0; i < COUNT_OF(roles); i++) {
-        for (int axis = given->nest.rank - 1; axis >= 0; axis--) {
-            if (given->nest.roles[axis] == roles[i] && marked_loads_move(given, marks, axis)) {
-                copy.layout.strides[axis] = copy.elements;
-                copy.elements = sym_multiply(copy.elements, given->nest.extents[axis]);
-            }
-        }
-    }
-
-    struct expression *to = &product->expression;
-    struct scalar highest = {.integer = (uint64_t)ranges[zero].high};
-    int load =
-        load_copy(arena, product, store(&copy, convert(&copy, zero, copy.layout.type), "zeros"));
-
-    replace_node(product, zero,
-                 expression_binary(arena, to, OP_MINIMUM, load,
-                                   expression_constant(arena, to, copy.layout.type, highest)));
-    end_copy(&copy, "unpacks the zero points of quantised weights");
-}
-
-bool weights_are_constant(const dotrt_plan *plan, const struct thunk *product,
-                          const struct quantised *weights) {
-    bool are = true;
-    for (int dot = 0; dot < product_dots(product).count; dot++)
-        are &= node_is_constant(plan, product, ACCESS_RHS, weights->loads[dot]);
-    return are;
-}
-
-/* A step has a copy of a weight's nodes and loads for each field. */
-static bool can_repack(const struct copy *copy, const struct quantised *weights, int fields) {
-    const struct expression *expression = &copy->product->expression;
-    bool can = true;
-
-    for (int dot = 0; dot < product_dots(copy->product).count; dot++) {
-        int nodes = 0, loads = 0;
-        bool marks[MAX_NODES];
-
-        expression_mark_one(expression, weights->loads[dot], marks);
-        for (int i = 0; i < expression->nodes.count; i++) {
-            nodes += marks[i];
-            loads += marks[i] && expression->nodes.items[i].kind == NODE_LOAD;
-        }
-        can &= fields * loads < MAX_ACCESSES &&
-               can_copy(copy, fields * (nodes + REPACKING_NODES), 2 * MAX_DOTS);
-    }
-    return can;
-}
-
-bool product_repack_weights(struct offer *offer, struct thunk *product,
-                            const struct quantised *weights) {
-    struct copy copy = {offer, product, ACCESS_RHS,
-                        .is_constant = weights_are_constant(offer->plan, product, weights)};
-    int fields = fields_in_element(product, weights);
-    if (!can_repack(&copy, weights, fields))
-        return false;
-
-    /* The steps are made from a clone, whose nodes stay in order. */
-    product_follow_result(product, ROLE_N);
-    copy.product = thunk_clone(offer->arena, product);
-    expression_unshare(offer->arena, &product->expression);
-
-    for (int dot = 0; dot < product_dots(copy.product).count; dot++) {
-        repack(copy, product, weights->loads[dot], weights->stored, fields);
-        if (quantised_has(weights, TERM_ZERO))
-            unpack_zeros(copy, product, weights->terms[dot][TERM_ZERO]);
-    }
-
-    expression_order(offer->arena, &product->expression, &product->nest);
-    nest_fold(&product->nest);
+    copy_end(&copy, "splits an operand into bf16 parts, for the tensor cores");
     return true;
 }

@@ -14,6 +14,11 @@ enum {
     PORT_ALIGNMENT = 16
 };
 
+/* Of a GPU's L1 and L2. */
+enum {
+    CACHE_LINE_BYTES = 128
+};
+
 /* A step is a leaf with its place in the schedule. A branch is a chain of steps that run in order,
  * like a stream, and becomes a parallel branch of the CUDA graph. The plan lists its steps in an
  * order in which they could also run one by one. */

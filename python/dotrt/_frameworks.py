@@ -48,12 +48,19 @@ class Framework:
             capsule = array.__dlpack__(stream=stream)
         return cast("_native.Capsule", capsule)
 
+    def export_all(self, arrays: Sequence[Any]) -> list[_native.Capsule]:
+        return list(map(self.export, arrays))
+
     def is_exported_as_copy(self, array: Any) -> bool:
         return False
 
-    def stamp(self, array: Any) -> object:
-        """Differs for another array, and after a write that the framework records."""
-        return id(array)
+    def address(self, array: Any) -> int:
+        """Tells apart the arrays that have one owner of memory."""
+        return 0
+
+    def version(self, array: Any) -> int:
+        """Changes with each write that the framework records."""
+        return 0
 
     def allocator(self, device: Device, port: Port) -> Allocator:
         return lambda shape, _: Array(device, port.dtype, shape)
@@ -123,12 +130,26 @@ class Torch(Framework):
         capsule: _native.Capsule = self._to_dlpack(array)
         return capsule
 
+    def export_all(self, arrays: Sequence[Any]) -> list[_native.Capsule]:
+        """A model has hundreds of tensors, and a Python call for each would take longer than the
+        export itself."""
+        tensor = self._torch.Tensor
+        needs_care = (
+            self._torch.is_grad_enabled()
+            or any(map(tensor.is_conj, arrays))
+            or any(map(tensor.is_neg, arrays))
+        )
+        return list(map(self.export if needs_care else self._to_dlpack, arrays))
+
     def is_exported_as_copy(self, array: Any) -> bool:
         # DLPack cannot express PyTorch's lazy conjugate and negative bits.
         return bool(array.is_conj() or array.is_neg())
 
-    def stamp(self, array: Any) -> object:
-        return array.data_ptr(), 0 if array.is_inference() else array._version
+    def address(self, array: Any) -> int:
+        return int(array.data_ptr())
+
+    def version(self, array: Any) -> int:
+        return 0 if array.is_inference() else int(array._version)
 
     def allocator(self, device: Device, port: Port) -> Allocator:
         torch = self._torch

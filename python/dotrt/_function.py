@@ -184,7 +184,7 @@ class Function:
         self, framework: Framework, arrays: Sequence[Any], given: Mapping[str, int] | None
     ) -> tuple[Variant, list[_native.Capsule], Sizes]:
         """Also returns the sizes that the variant needs."""
-        capsules = list(map(framework.export, arrays))
+        capsules = framework.export_all(arrays)
         variants = self._variants
         if not (given or variants.bounds):
             return variants.at_sizes((), framework, _native.describe(capsules)), capsules, NO_SIZES

@@ -16,7 +16,7 @@ from ._layouts import with_layouts
 from ._locks import new_lock
 from ._options import Options
 from ._shapes import ELEMENTS, PACKED, Dims, Port, Sizes, hlo_shape, ports_of, row_major
-from ._weights import Weights
+from ._weights import Weights, WeightsCache
 from .errors import InvalidError, UnsupportedError
 
 Results = TypeVar("Results")
@@ -131,7 +131,7 @@ class Variant:
 
         self._lock = new_lock()
         self._constants = options.constants
-        self._weights: Weights | None = None
+        self._weights = WeightsCache(framework, device)
         self._tunes = options.tune
         self._tuned: set[Dims] = set()  # the buckets, by their highest sizes
         self._commands: dict[int, _native.Commands] = {}  # by stream
@@ -159,13 +159,14 @@ class Variant:
         if not self._constants:
             return None
 
-        constants, weights = [arrays[number] for number in self._constants], self._weights
+        constants = [arrays[number] for number in self._constants]
         if any(map(self.framework.is_exported_as_copy, constants)):
             raise InvalidError("a conjugated or negated view cannot be a constant")
 
-        if not (weights and weights.holds(constants)):
-            weights = self._weights = Weights(self.framework, self.device, constants)
-            _release_after_launches(weights, self.framework, self.device, weights.handle)
+        def release_later(new: Weights) -> None:
+            _release_after_launches(new, self.framework, self.device, new.handle)
+
+        weights = self._weights.find(constants, release_later)
         if self.device.is_gpu:
             _keep_if_capturing(self.framework, weights)
         return weights.handle

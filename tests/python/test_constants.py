@@ -92,3 +92,33 @@ def test_a_frozen_module_matches_eager(device, is_dynamic):
 
     (program,) = dotrt.torch_report().graphs[-1].programs
     assert "pack-once" in program.explain(target="cpu")
+
+
+def test_equal_layers_each_keep_their_packed_forms(monkeypatch):
+    function = dotrt.compile(SCALED, options=dotrt.Options(constants=[1]))
+    x, layers = torch.ones(4, 64), [torch.full((64, 48), n, dtype=torch.int8) for n in range(3)]
+    made, create = [], dotrt._native.create_weights
+    monkeypatch.setattr(dotrt._native, "create_weights", lambda d: made.append(d) or create(d))
+
+    for n in [0, 1, 2, 0, 1, 2]:
+        assert (function(x, layers[n]) == 64 * n).all()
+    assert len(made) == 3
+
+    for n in range(20):
+        assert (function(x, torch.full((64, 48), n, dtype=torch.int8)) == 64 * n).all()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_frozen_buffer_may_be_updated_through_a_view(mode):
+    class Growing(Counted):
+        def forward(self, x):
+            y = x @ self.digits.float()
+            self.digits.view(-1).add_(1)
+            return y
+
+    with mode():
+        module, x = Growing(), torch.ones(4, 64)
+        compiled = torch.compile(module, backend="dotrt", options={"freeze": True})
+        for _ in range(3):
+            expected = x @ module.digits.float()
+            torch.testing.assert_close(compiled(x), expected, rtol=0, atol=0)

@@ -337,3 +337,10 @@ def test_the_positions_of_a_sort_are_checked_only_if_they_may_be_too_large(rows,
     else:
         assert_equal(compiled(route)(x, picks), route(x, picks))
         assert len(dotrt.torch_report().graphs[0].programs[0].results) == 1
+
+
+def test_a_list_of_indices_may_stay_in_pytorch():
+    def pick(x):
+        return x[:, [1, 2]], torch.tensor([3, 1]).view(2, 1)
+
+    assert_equal(compiled(pick)(whole(0, 4)), pick(whole(0, 4)))

@@ -1,5 +1,7 @@
 """Cross entropies, which fuse with the softmax and keep no f32 logits."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional
@@ -51,3 +53,20 @@ def test_only_the_16_bit_logits_are_saved(device):
     assert logits.dtype == torch.bfloat16
     assert logits.stride(0) % 64 == 0
     torch.testing.assert_close(ours, loss_and_gradient(loss, x, *others), rtol=0.02, atol=1e-4)
+
+
+def test_returned_logits_may_be_overwritten_before_the_backward_pass():
+    def step(x, weights, target):
+        logits = x @ weights
+        return logits, functional.cross_entropy(logits.float(), target)
+
+    def loss(function, *inputs):
+        logits, value = function(*inputs)
+        logits.detach().mul_(3)
+        return value
+
+    inputs = torch.randn(6, 8).bfloat16(), torch.randn(8, 9).bfloat16(), torch.arange(6)
+    torch.testing.assert_close(
+        loss_and_gradient(partial(loss, torch.compile(step, backend="dotrt")), *inputs),
+        loss_and_gradient(partial(loss, step), *inputs),
+    )

@@ -326,3 +326,14 @@ def test_a_permutation_that_is_longer_than_the_array_is_out_of_range():
 
     with pytest.raises(IndexError):
         compiled(put)(torch.zeros(1, 4), torch.rand(3), torch.ones(1, 4))
+
+
+def test_the_scales_of_quantised_weights_may_change_before_the_backward_pass():
+    module = torch.nn.Module()
+    module.register_buffer("digits", torch.ones(8, 6, dtype=torch.int8))
+    module.register_buffer("scales", torch.full((6,), 0.5))
+    x = torch.ones(4, 8, requires_grad=True)
+
+    y = torch.compile(lambda x: x @ (module.digits.float() * module.scales), backend="dotrt")(x)
+    module.scales.mul_(2)
+    assert (torch.autograd.grad(y.sum(), x)[0] == 3).all()

@@ -12,7 +12,6 @@
 
 enum {
     MAX_USERS = 16,
-    CACHE_LINE_BYTES = 128,
     LEAST_GROWN_SHARE = 32, /* whole cache lines may add one part in this many */
 };
 

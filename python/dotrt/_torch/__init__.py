@@ -56,10 +56,15 @@ class _Runner:
 
 
 def _module_state(graph: Any, examples: Sequence[Any]) -> frozenset[int]:
-    """The ids of the parameters and buffers. Only Dynamo's name for an input tells a buffer."""
+    """The ids of the parameters and buffers. Only Dynamo's name for an input tells a buffer. An
+    inference tensor has no version counter, so a write to it would go unnoticed."""
     inputs = zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True)
     return frozenset(
-        id(x) for node, x in inputs if isinstance(x, torch.nn.Parameter) or "_buffers_" in node.name
+        id(x)
+        for node, x in inputs
+        if isinstance(x, torch.Tensor)
+        and (isinstance(x, torch.nn.Parameter) or "_buffers_" in node.name)
+        and not x.is_inference()
     )
 
 

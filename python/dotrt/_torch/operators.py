@@ -493,7 +493,7 @@ def _progression(w: Writer, out: Tensor, start: Number, step: Number) -> Value:
     return w.map("add", steps, start) if start != 0 else steps
 
 
-@translates("tensor.default")
+@translates("dotrt::vector")
 def _list(w: Writer, out: Tensor, numbers: list[int], **_: Any) -> Value:
     return w.emit("constant", [], out.dtype, out.shape, literal=list(numbers))
 

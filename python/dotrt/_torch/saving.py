@@ -8,11 +8,13 @@ and for dequantised weights, which then stay narrow in both passes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch._functorch.partitioners import default_partition
+
+from .programs import is_view
 
 Node = Any
 aten = torch.ops.aten
@@ -68,7 +70,7 @@ def _ancestors(nodes: list[Node], follows: Any) -> set[Node]:
 
 
 def _snapshot(graph: Any, source: Node, users: set[Node]) -> None:
-    """The caller may overwrite an input before the backward pass, so a copy of it is saved."""
+    """The caller may overwrite an input or a result before the backward pass, so a copy of it is saved."""
     with graph.inserting_before(min(users & source.users.keys())):
         copy = graph.call_function(aten.clone.default, (source,))
 
@@ -124,14 +126,15 @@ def _choose_steps(value: Node, weights: set[Node]) -> tuple[set[Node], set[Node]
     return set(), set()
 
 
-def _remake(graph: Any, value: Node, readers: list[Node], weights: set[Node]) -> None:
+def _remake(
+    graph: Any, value: Node, readers: list[Node], exposed: set[Node], weights: set[Node]
+) -> None:
     steps, sources = _choose_steps(value, weights)
     if not steps:
         return
 
-    for source in sources:
-        if source.op == "placeholder":
-            _snapshot(graph, source, steps)
+    for source in sources & exposed:
+        _snapshot(graph, source, steps)
 
     copies: dict[Node, Node] = {}
     with graph.inserting_before(min(readers)):
@@ -172,10 +175,18 @@ def _pad_rows(product: Node) -> None:
         product.meta["val"] = tensor.new_empty_strided(tensor.shape, (length + padding, 1))
 
 
+def _stored_weights(placeholders: list[Node], of_modules: Iterable[int]) -> set[Node]:
+    """A module's quantised weights are too large for a snapshot. Their scales are not."""
+    state = (placeholders[index] for index in of_modules)
+    tensors = {node: node.meta["val"] for node in state if _is_tensor(node)}
+    return {node for node, x in tensors.items() if x.itemsize == 1 or not x.is_floating_point()}
+
+
 def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     """Splits AOTAutograd's joint graph into the forward graph and the backward graph."""
-    results = joint.graph.output_node().args[0][:num_fwd_outputs]
-    forward = _ancestors([x for x in results if isinstance(x, torch.fx.Node)], lambda _: True)
+    outputs = joint.graph.output_node().args[0][:num_fwd_outputs]
+    results = [x for x in outputs if isinstance(x, torch.fx.Node)]
+    forward = _ancestors(results, lambda _: True)
     last = max(forward, default=None)
 
     # No result needs the alias through which an operator saves its own result.
@@ -183,14 +194,14 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
         x for node in forward for x in node.users if x.target is aten.alias.default and x < last
     }
 
-    # A module's parameters and buffers outlive the step, and so need no snapshot.
     placeholders = joint.graph.find_nodes(op="placeholder")
-    weights = {placeholders[i] for i in options.get("static_lifetime_input_indices") or ()}
+    exposed = _ancestors(results, is_view) | set(placeholders)
+    weights = _stored_weights(placeholders, options.get("static_lifetime_input_indices") or ())
 
     for value in sorted(filter(_is_elementwise, forward | saved)):
         readers = [x for x in value.users if x > last and x.op != "output"]
         if readers:
-            _remake(joint.graph, value, readers, weights)
+            _remake(joint.graph, value, readers, exposed, weights)
 
     for product in forward:
         if product.target is aten.mm.default:

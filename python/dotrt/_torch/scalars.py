@@ -17,6 +17,12 @@ from .programs import Node, tensor_of, translation
 
 _LONGEST_LIST = 64
 
+# A node may stay in PyTorch, where a graph cannot call `aten.tensor`.
+torch.library.define(
+    "dotrt::vector", "(int[] numbers, *, ScalarType dtype, Device device) -> Tensor"
+)
+torch.library.impl("dotrt::vector", "CompositeExplicitAutograd", torch.tensor)
+
 
 def _number(module: Any, node: Node) -> Any:
     """Returns the node's value if it is a constant on the CPU, and a real number or a short list of
@@ -38,7 +44,7 @@ def _write_for(user: Node, node: Node, number: Any) -> None:
 
     with user.graph.inserting_before(user):
         if isinstance(number, list):
-            constant = user.graph.call_function(torch.ops.aten.tensor.default, (number,), placing)
+            constant = user.graph.call_function(torch.ops.dotrt.vector.default, (number,), placing)
         else:
             constant = user.graph.call_function(torch.ops.aten.full.default, ([], number), placing)
     constant.meta["val"] = result.new_empty(tensor_of(node).shape, dtype=dtype)

@@ -18,7 +18,6 @@ enum {
     FEWEST_ELEMENTS = 1024,
     BLOCKS_TO_FILL_SM = 4,
 
-    CACHE_LINE_BYTES = 128,
     MANY_DIVISIONS = 2, /* in an offset, so that a table of offsets pays */
     MAX_TABLES = 6,
     MAX_TABLE_LENGTH = 256,

@@ -24,6 +24,7 @@ const struct gpu_costs h100_costs = {
     .skinny_persistent_slowdown = 1.02,
     .skinny_narrow_slowdown = 1.3,
     .skinny_decode_instructions = 0.6,
+    .skinny_long_decode_instructions = 1.4,
     .skinny_drain_slowdown = 1.1,
     .chain_member_latency = 3e-07,
     .hopper_dram_waste = 0.06,

@@ -49,8 +49,9 @@ struct gpu_costs {
     double skinny_persistent_slowdown; /* persistent blocks cannot even out their work */
     double skinny_narrow_slowdown;     /* and are too few to hide the latency of narrow loads */
     double skinny_decode_instructions; /* for each 4-bit or 8-bit weight */
-    double skinny_drain_slowdown;      /* if DRAM idles between blocks */
-    double chain_member_latency;       /* when all that the member reads is in shared memory */
+    double skinny_long_decode_instructions; /* the same for a matrix that takes many waves */
+    double skinny_drain_slowdown;           /* if DRAM idles between blocks */
+    double chain_member_latency;            /* when all that the member reads is in shared memory */
 
     /* hopper */
     double hopper_dram_waste;          /* for each byte that is needed */

@@ -16,6 +16,7 @@ enum {
     MAX_STAGES = 16,
     SHORT_EPILOGUE = 4, /* in operations */
 
+    FEW_WAVES = 4,
     MAX_GROUPS = 2047,
     GROUP_BYTES = 8,          /* in the table of kernels/gemm/ragged_scheduler.cuh */
     FEWEST_GATHERED = 16,     /* rows, whose time the copies that are skipped take */
@@ -264,8 +265,10 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
         counters.instructions = 0;
     }
 
-    /* The number of ragged tiles is unknown, and the SMs that get a last one finish alone. */
-    if (problem->product->ragged_role == ROLE_M)
+    /* The number of ragged tiles is unknown, and the SMs that get a last one finish alone. With
+     * many waves, the SMs have drifted apart by then. */
+    if (problem->product->ragged_role == ROLE_M &&
+        geometry->blocks < FEW_WAVES * target->multiprocessors)
         counters.tail_seconds += tile_seconds / 4;
 
     /* Wave quantisation: kernel_seconds rounds up to whole waves. A partial second wave runs faster

@@ -42,20 +42,37 @@ static size_t share_bytes(const struct thunk *step) {
 
 /* ---- Preparing ------------------------------------------------------------------------------- */
 
-/* Returns the workspace that each branch may use beyond what its steps need on one thread. */
-static size_t spare_bytes(const struct conditions *conditions) {
-    const dotrt_plan *plan = conditions->plan;
-    size_t least = (size_t)(plan->least_bytes - plan->arena_bytes);
-    return conditions->room > least ? (conditions->room - least) / (size_t)plan->branch_count : 0;
-}
-
-static int count_parts(const struct thunk *step, int threads, size_t spare) {
+/* Each part needs a share of the workspace, and a branch may have this much for all its parts. */
+static int count_parts(const struct thunk *step, int threads, size_t branch_bytes) {
     int64_t pieces = solver_of(step)->pieces ? solver_of(step)->pieces(step) : 0;
     double parts = fmin(threads, fmax(1, step->seconds / shortest_share_seconds));
 
     if (share_bytes(step) > 0)
-        parts = fmin(parts, 1 + (double)spare / (double)share_bytes(step));
+        parts = fmin(parts, fmax(1, (double)branch_bytes / (double)share_bytes(step)));
     return (int)min64((int64_t)parts, pieces);
+}
+
+static size_t total_workspace(const dotrt_plan *plan, int threads, size_t branch_bytes) {
+    size_t needs[MAX_BRANCHES] = {0}, total = 0;
+
+    FOR_EACH(const struct step *, step, plan->steps) {
+        int parts = count_parts(step->thunk, threads, branch_bytes);
+        size_t bytes = share_bytes(step->thunk) * (size_t)max64(1, parts);
+        needs[step->branch] = bytes > needs[step->branch] ? bytes : needs[step->branch];
+    }
+    for (int branch = 0; branch < MAX_BRANCHES; branch++)
+        total += needs[branch];
+    return total;
+}
+
+/* Returns a limit on each branch's workspace with which all of them fit in the room. Most branches
+ * need far less than the limit, so even shares of the room would leave the largest too little. */
+static size_t limit_branches(const struct conditions *conditions, int threads) {
+    size_t limit = conditions->room;
+
+    while (limit > 0 && total_workspace(conditions->plan, threads, limit) > conditions->room)
+        limit = limit / 8 * 7;
+    return limit;
 }
 
 /* A step's wave is one more than the latest wave among the steps that it waits for. */
@@ -81,12 +98,12 @@ static int compare_waves(const void *first, const void *second) {
 static dotrt_error *prepare_tasks(struct cpu_prepared *own, const struct conditions *conditions) {
     GUARD_ALLOCATIONS();
     const dotrt_plan *plan = conditions->plan;
-    size_t spare = spare_bytes(conditions);
+    size_t branch_bytes = limit_branches(conditions, workers_count(own->workers));
     int openblas_callers = 0;
 
     FOR_EACH_INDEXED(index, const struct step *, step, plan->steps) {
         const struct cpu_solver *solver = solver_of(step->thunk);
-        int parts = count_parts(step->thunk, workers_count(own->workers), spare);
+        int parts = count_parts(step->thunk, workers_count(own->workers), branch_bytes);
         size_t bytes = share_bytes(step->thunk) * (size_t)max64(1, parts);
 
         if (bytes > own->base.workspace_bytes[step->branch])

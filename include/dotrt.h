@@ -611,8 +611,8 @@ typedef struct dotrt_device_options {
     size_t cache_bytes;
 
     /* The number of CPU threads, up to 64. The default is $DOTRT_THREADS, or else the number of
-     * processors that the process may use. OpenBLAS runs large GEMMs on threads of its own, unless
-     * OpenBLAS itself is set to one thread. */
+     * processors that the process may use. OpenBLAS runs the large GEMMs that it is given on
+     * threads of its own, unless OpenBLAS itself is set to one thread. */
     uint32_t threads;
 
     /* Optional: the caller's thread pool, in place of dotrt's. `run_tasks` calls `task` for each

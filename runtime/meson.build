@@ -3,7 +3,10 @@ sources += files(
     'blas/blas.c',
     'blas/cache.c',
     'cpu/backend.c',
+    'cpu/gemm/blocked.c',
+    'cpu/gemm/gemm.c',
     'cpu/gemm/loops.c',
+    'cpu/gemm/microkernel.c',
     'cpu/gemm/ragged.c',
     'cpu/gemm/widening.c',
     'cpu/jit.c',
@@ -12,12 +15,14 @@ sources += files(
     'cpu/pointwise/apply_real.c',
     'cpu/pointwise/block_convert.c',
     'cpu/pointwise/block_memory.c',
+    'cpu/pointwise/block_reduce.c',
     'cpu/pointwise/blocks.c',
     'cpu/pointwise/combine.c',
     'cpu/pointwise/indexed.c',
     'cpu/pointwise/scan.c',
     'cpu/pointwise/scatter.c',
     'cpu/pointwise/sort.c',
+    'cpu/pointwise/tape.c',
     'cpu/pointwise/tiled_copy.c',
     'cpu/schedule.c',
     'cpu/workers.c',
@@ -62,7 +67,6 @@ sources += files(
 
 if openblas.found()
     sources += files(
-        'cpu/gemm/gemm.c',
         'cpu/gemm/openblas.c',
         'cpu/gemm/openblas_library.c',
         'cpu/gemm/openblas_ragged.c',

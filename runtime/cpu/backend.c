@@ -36,6 +36,7 @@ static const struct solver *const solvers[] = {
 #ifdef DOTRT_HAS_XSMM
     &xsmm_solver.base,          &xsmm_reducing_solver.base,
 #endif
+    &microkernel_solver.base,
 };
 
 /* Round figures for a desktop processor. They only have to rank the solvers for one thunk. */

@@ -12,11 +12,16 @@ struct share {
     const void *prepared; /* what the solver's `prepare` gave */
 };
 
-/* A half-open range of indices. share_of gives a share's range of `count` equal pieces of work. */
+/* A half-open range of indices. */
 struct range {
     int64_t first, end;
 };
 
+static inline struct range range_from(int64_t first, int64_t length, int64_t end) {
+    return (struct range){first, first + length < end ? first + length : end};
+}
+
+/* Returns a share's range of `count` equal pieces of work. */
 static inline struct range share_of(const struct share *share, int64_t count) {
     int64_t each = count / share->parts, more = count % share->parts;
     int64_t first = share->part * each + (share->part < more ? share->part : more);
@@ -43,7 +48,7 @@ struct cpu_solver {
 };
 
 extern const struct cpu_solver openblas_gemm_solver, openblas_ragged_solver, openblas_trsm_solver;
-extern const struct cpu_solver xsmm_solver, xsmm_reducing_solver, panels_solver;
+extern const struct cpu_solver xsmm_solver, xsmm_reducing_solver, panels_solver, microkernel_solver;
 extern const struct cpu_solver loops_solver, ragged_loops_solver;
 extern const struct cpu_solver tiled_copy_solver, blocks_solver, indexed_copy_solver;
 extern const struct cpu_solver cpu_scatter_solver, cpu_scan_solver, cpu_sort_solver,

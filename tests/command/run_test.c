@@ -211,7 +211,7 @@ Test(run, a_limit_on_memory_gives_a_result_or_an_error_and_no_hang, .timeout = 1
     cr_skip_test("a sanitizer needs unlimited address space");
 #endif
     static const char line[] = "ulimit -v %d; export OPENBLAS_NUM_THREADS=2; dotrt einsum ij,jk "
-                               "'f32[512,512]' 'f32[512,512]' --device cpu --check";
+                               "'f64[512,512]' 'f64[512,512]' --device cpu --check";
 
     expect_words(shell(line, 150000).err, "OpenBLAS needs");
     expect_words(shell(line, 300000).err, "check passed");

@@ -67,6 +67,11 @@ static void swap_a_fused_operation(struct trial *trial) {
     while (node->op != OP_TANH)
         node++;
     node->op = OP_ERF;
+
+    /* An executable has its own, compiled form of the nodes. */
+    dotrt_executable_release(trial->executable);
+    ASSERT_OK(dotrt_executable_create(trial->plan, trial->device, NULL, &trial->executable));
+    ASSERT_OK(trial_bind(trial));
 }
 
 static void skip_the_last_element(struct trial *trial) {

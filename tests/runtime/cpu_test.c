@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "runtime/cpu/gemm/microkernel.h"
 #include "runtime/cpu/gemm/widening.h"
 #include "runtime/cpu/pointwise/functions.h"
 #include "tests/support/random_program.h"
@@ -23,7 +24,8 @@ static const char mixed[] =
     "turned = f32[301,45,37] transpose(t), dimensions={2,1,0}\n"
     "wide = dot(i, i), " BY_ROWS "\nzz = einsum(z, z), equation=\"bmk,bkn->bmn\"\n"
     "s1 = dot(s, s), " BY_ROWS "\ns2 = dot(s, s), " BY_COLUMNS "\n"
-    "ROOT all = tuple(rows, turned, wide, zz, s1, s2)\n}";
+    "l = f32[201,400] parameter(5)\nlarge = dot(l, l), " BY_ROWS "\n"
+    "ROOT all = tuple(rows, turned, wide, zz, s1, s2, large)\n}";
 
 static dotrt_device *open_cpu(dotrt_device_options options) {
     dotrt_device *device;
@@ -76,6 +78,22 @@ Test(cpu, the_callers_pool_takes_the_place_of_the_threads) {
     cr_expect_eq(most, 5);
 }
 
+/* Buffers that are not aligned get a plan that must fit in the workspace of the aligned one. */
+Test(cpu, a_long_step_beside_a_short_branch_is_divided_at_any_alignment) {
+    size_t most = 0;
+    struct trial trial = begin_trial(
+        open_cpu(
+            (dotrt_device_options){.threads = 5, .run_tasks = run_backwards, .tasks_user = &most}),
+        parse("x = f32[90000] parameter(0)\ny = f32[70000] parameter(1)\n"
+              "long = tanh(x)\nshort = f32[100] slice(y), slice={[0:100]}\ne = exponential(short)\n"
+              "ROOT both = tuple(long, e)"));
+
+    trial.shifted = 1;
+    run_trial(&trial);
+    cr_expect(trial.plan->branch_count == 2 && most == 5, "%zu threads ran", most);
+    release_with_device(&trial);
+}
+
 Test(cpu, a_forked_process_runs_without_the_threads) {
     struct trial trial = run_mixed((dotrt_device_options){.threads = 3});
     int status;
@@ -124,6 +142,7 @@ static void check_with_solver(const char *solver, dotrt_program *program) {
 
 static void check_every_order(const char *solver, int m, int n, int k) {
     static const char *const layouts[] = {"{2,1,0}", "{1,2,0}", "{2,0,1}"};
+    bool takes_f64 = strcmp(solver, "microkernel") != 0;
 
     for (int i = 0; i < 27; i++)
         check_with_solver(
@@ -133,8 +152,8 @@ static void check_every_order(const char *solver, int m, int n, int k) {
                   "d = einsum(a, b), equation=\"bmk,bkn->bmn\"\nf = f%1$d[] constant(%8$d)\n"
                   "fs = f%1$d[2,%2$d,%3$d] broadcast(f), dimensions={}\n"
                   "ROOT y = f%1$d[2,%2$d,%3$d]%7$s multiply(d, fs)",
-                  i % 2 ? 32 : 64, m, n, k, layouts[i % 3], layouts[i / 3 % 3], layouts[i / 9],
-                  i % 4 < 2 ? 1 : 3));
+                  i % 2 || !takes_f64 ? 32 : 64, m, n, k, layouts[i % 3], layouts[i / 3 % 3],
+                  layouts[i / 9], i % 4 < 2 ? 1 : 3));
 }
 
 Test(cpu, a_vector_is_multiplied_in_every_order) {
@@ -239,6 +258,151 @@ Test(cpu, a_batch_is_summed_without_a_copy) {
     check_with_solver("libxsmm", parse(text));
 }
 
+static void require_microkernels(void) {
+    if (!find_microkernels(MOST_LANES))
+        cr_skip_test("this processor has neither AVX2 nor AVX-512");
+}
+
+/* The cases cover a streamed A with a partial vector, and several blocks along m, n and k. */
+Test(cpu, blocked_products_are_right_in_every_order) {
+    require_microkernels();
+    check_every_order("microkernel", 7, 150, 70);
+    check_every_order("microkernel", 53, 531, 3);
+    check_every_order("microkernel", 50, 67, 390);
+}
+
+Test(cpu, a_blocked_product_adds_its_bias_and_its_addend_once) {
+    require_microkernels();
+
+    for (int i = 0; i < 4; i++)
+        check_with_solver("microkernel",
+                          parse("x = f32[2,%1$d,400] parameter(0)\nw = f32[2,400,83] parameter(1)\n"
+                                "b = f32[2,83] parameter(2)\nc = f32[2,%1$d,83] parameter(3)\n"
+                                "d = einsum(x, w), equation=\"bmk,bkn->bmn\"\n"
+                                "bias = f32[2,%1$d,83] broadcast(b), dimensions={0,2}\n"
+                                "e = subtract(d, c)\nROOT y = add(%2$s, bias)",
+                                i % 2 ? 5 : 50, i < 2 ? "d" : "e"));
+}
+
+enum {
+    SIDE = 64, /* the most rows of a tile */
+    DEPTH = 19,
+};
+
+/* Whole numbers make every sum exact. A, B and the bias all come from the same values. */
+static void check_tile(const struct microkernels *kernels, const float *values, int rows,
+                       int columns) {
+    float packed[DEPTH * SIDE], d[TILE_COLUMNS + 1][SIDE + 1];
+    bool is_transposed = (rows + columns) % 2;
+    struct runs a = {values, is_transposed ? rows : DEPTH, is_transposed ? DEPTH : rows, SIDE};
+
+    for (int i = 0; i < (TILE_COLUMNS + 1) * (SIDE + 1); i++)
+        d[i / (SIDE + 1)][i % (SIDE + 1)] = 1;
+
+    (is_transposed ? kernels->transpose : kernels->copy)(packed, SIDE, a);
+    kernels->multiply(&(struct tile){packed, values, d[0], values, rows, columns, DEPTH, SIDE, SIDE,
+                                     SIDE + 1, .alpha = 2, .beta = 3},
+                      &(struct lookahead){a, .period = 4});
+
+    int wrong = 0;
+    for (int i = 0; i < (TILE_COLUMNS + 1) * (SIDE + 1); i++) {
+        int column = i / (SIDE + 1), row = i % (SIDE + 1);
+        bool is_inside = row < rows && column < columns;
+        float sum = 0;
+
+        for (int k = 0; is_inside && k < DEPTH; k++)
+            sum +=
+                values[is_transposed ? row * SIDE + k : k * SIDE + row] * values[column * SIDE + k];
+        wrong += d[column][row] != (is_inside ? 2 * sum + 3 + values[row] : 1);
+    }
+    cr_expect_eq(wrong, 0, "in %d by %d with %d lanes", rows, columns, kernels->lanes);
+}
+
+/* The solver takes only the widest microkernels, so the others are called directly. */
+Test(cpu, every_tile_of_every_instruction_set_is_right) {
+    float values[SIDE * SIDE];
+    uint64_t state = 0;
+    require_microkernels();
+
+    for (int i = 0; i < COUNT_OF(values); i++)
+        values[i] = (float)(random_bits(&state) % 201) - 100;
+
+    for (const struct microkernels *kernels = find_microkernels(MOST_LANES); kernels;
+         kernels = find_microkernels(kernels->lanes - 1)) {
+        for (int i = 0; i < kernels->panel_rows * TILE_COLUMNS; i++)
+            check_tile(kernels, values, 1 + i / TILE_COLUMNS, 1 + i % TILE_COLUMNS);
+    }
+}
+
+/* A block holds 1,024 floats, or 512 values beside a predicate. Its batches of rows then begin in
+ * one head and end in the next, which has another mask. */
+Test(cpu, a_masked_softmax_is_right_for_rows_of_every_layout) {
+    static const int lengths[] = {5, 8, 37, 341, 512, 513, 1024, 1025};
+
+    for (int i = 0; i < 2 * COUNT_OF(lengths); i++)
+        check_with_solver(
+            "blocks",
+            parse("x = f32[3,7,%1$d] parameter(0)\nm = f32[3,%1$d] parameter(1)\n"
+                  "ms = f32[3,7,%1$d] broadcast(m), dimensions={0,2}\nt = tanh(ms)\n"
+                  "p = compare(t, ms), direction=LT\ns = %2$s\n"
+                  "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
+                  "top = reduce(s, low), dimensions={2}, to_apply=maximum\n"
+                  "tops = f32[3,7,%1$d] broadcast(top), dimensions={0,1}\n"
+                  "shifted = subtract(s, tops)\ne = exponential(shifted)\n"
+                  "sum = reduce(e, zero), dimensions={2}, to_apply=add\n"
+                  "sums = f32[3,7,%1$d] broadcast(sum), dimensions={0,1}\nROOT y = divide(e, sums)",
+                  lengths[i / 2], i % 2 ? "select(p, x, t)" : "add(x, t)"));
+}
+
+/* Each row has one value throughout, but for another in one place. */
+Test(cpu, the_extremes_of_a_row_keep_nans_and_order_zeros) {
+    const float values[] = {NAN, -NAN, INFINITY, -INFINITY, 0.f, -0.f, 0x1p-149f, -1, 1};
+    struct trial trial = begin_trial(
+        open_cpu((dotrt_device_options){0}),
+        parse(
+            "x = f32[81,37] parameter(0)\nlow = f32[] constant(-inf)\nhigh = f32[] constant(inf)\n"
+            "most = reduce(x, low), dimensions={1}, to_apply=maximum\n"
+            "least = reduce(x, high), dimensions={1}, to_apply=minimum\n"
+            "ROOT both = tuple(most, least)"));
+
+    float(*x)[37] = trial.arrays[DOTRT_PARAMETERS]->data[0];
+    for (int row = 0; row < 81; row++) {
+        for (int i = 0; i < 37; i++)
+            x[row][i] = values[i == row % 37 ? row / 9 : row % 9];
+    }
+    ASSERT_OK(trial_check(&trial, NULL));
+
+    const float *most = trial.arrays[DOTRT_RESULTS]->data[0];
+    const float *least = trial.arrays[DOTRT_RESULTS]->data[1];
+    cr_expect(!signbit(most[4 * 9 + 5]) && !signbit(most[5 * 9 + 4]));
+    cr_expect(signbit(least[4 * 9 + 5]) && signbit(least[5 * 9 + 4]));
+    release_with_device(&trial);
+}
+
+/* These reductions have no vectorised loop. The longer rows end in part of a block. */
+Test(cpu, rows_of_wide_types_are_reduced_at_every_length) {
+    static const char *const types[] = {"s32", "f64", "c64"};
+    static const int lengths[] = {31, 33, 256, 1100};
+
+    for (int i = 0; i < COUNT_OF(types) * COUNT_OF(lengths); i++)
+        check_with_solver("blocks",
+                          parse("x = %1$s[19,%2$d] parameter(0)\nzero = %1$s[] constant(%3$s)\n"
+                                "sum = reduce(x, zero), dimensions={1}, to_apply=add\n"
+                                "sums = %1$s[19,%2$d] broadcast(sum), dimensions={0}\n"
+                                "ROOT y = subtract(x, sums)",
+                                types[i % 3], lengths[i / 3], i % 3 == 2 ? "(0, 0)" : "0"));
+}
+
+Test(cpu, small_whole_powers_are_right) {
+    static const char *const types[] = {"bf16", "f32", "f64"};
+
+    for (int i = 0; i < 5 * COUNT_OF(types); i++)
+        check_with_solver("blocks", parse("x = %1$s[999] parameter(0)\nc = %1$s[] constant(%2$d)\n"
+                                          "n = %1$s[999] broadcast(c), dimensions={}\n"
+                                          "ROOT y = power(x, n)",
+                                          types[i / 5], 1 + i % 5));
+}
+
 static double error_in_ulps(float value, double exact) {
     if (isnan(exact) || isinf((float)exact))
         return value == (float)exact || (isnan(exact) && isnan(value)) ? 0 : INFINITY;
@@ -247,17 +411,19 @@ static double error_in_ulps(float value, double exact) {
     return isnan(value) ? INFINITY : fabs(value - exact) / ldexp(1, exponent - 23);
 }
 
-Test(cpu, exp_and_tanh_are_within_three_ulps) {
+Test(cpu, exp_tanh_and_erf_are_within_three_ulps) {
     double worst = 0;
 
     for (uint64_t bits = 0; bits >> 32 == 0; bits += 1 << 11) {
         float x = float_from_bits((uint32_t)bits);
         worst = fmax(worst, error_in_ulps(exp_of_float(x), exp((double)x)));
         worst = fmax(worst, error_in_ulps(tanh_of_float(x), tanh((double)x)));
+        worst = fmax(worst, error_in_ulps(erf_of_float(x), erf((double)x)));
     }
 
     cr_expect_lt(worst, 3);
     cr_expect(signbit(tanh_of_float(-0.f)) && exp_of_float(0) == 1);
+    cr_expect(signbit(erf_of_float(-0.f)) && erf_of_float(-4) == -1);
 }
 
 static double error_in_wide_ulps(double value, long double exact) {
@@ -298,7 +464,7 @@ static size_t mapped_bytes(void) {
 Test(cpu, a_limit_on_address_space_is_an_error_and_no_hang, .timeout = 60) {
     dotrt_device *device = open_cpu((dotrt_device_options){.threads = 1});
     struct trial trial =
-        begin_trial(device, parse("x = f32[512,512] parameter(0)\ny = dot(x, x), " BY_COLUMNS));
+        begin_trial(device, parse("x = f64[512,512] parameter(0)\ny = dot(x, x), " BY_COLUMNS));
 
     struct rlimit limit;
     cr_assert_eq(getrlimit(RLIMIT_AS, &limit), 0);
@@ -320,7 +486,7 @@ static atomic_bool has_forked;
 static void multiply_once(dotrt_device *device, int round) {
     int m = 1 + round % 37, k = round % 2 ? 5 + round % 11 : 5000;
     struct trial trial =
-        begin_trial(device, parse("x = f32[%d,%d] parameter(0)\ny = dot(x, x), " BY_ROWS, m, k));
+        begin_trial(device, parse("x = f64[%d,%d] parameter(0)\ny = dot(x, x), " BY_ROWS, m, k));
 
     run_trial(&trial);
     trial_release(&trial);

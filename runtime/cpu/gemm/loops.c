@@ -85,7 +85,7 @@ static void apply_constant(const struct tile *tile, struct block *block, enum op
 
     block_set(&tile->space->spare, type, 0,
               (struct scalar){.real = value.real, .imag = value.imag});
-    block_spread(&tile->space->spare, type, tile->columns.count);
+    block_spread(&tile->space->spare, &tile->space->spare, type, 1, tile->columns.count);
     apply(block, op, type, &tile->space->spare, tile->columns.count);
 }
 
@@ -179,7 +179,7 @@ static void run_tile(const struct tile *tile) {
     int64_t depth = nest_size(nest, ROLE_K);
 
     block_set(&space->sums, type, 0, (struct scalar){0});
-    block_spread(&space->sums, type, tile->rows.count * TILE);
+    block_spread(&space->sums, &space->sums, type, 1, tile->rows.count * TILE);
 
     for (int64_t first = 0; first < depth; first += BLOCK_SIZE) {
         struct span k = {nest, ROLE_K, first, (int)min64(BLOCK_SIZE, depth - first)};

@@ -1,4 +1,5 @@
-/* Replaces OpenBLAS in a build without it, where plain loops run the CPU's dots. */
+/* Replaces OpenBLAS in a build without it, where the microkernels and plain loops run the CPU's
+ * dots. */
 #include "runtime/cpu/gemm/openblas_library.h"
 
 #include <stdio.h>
@@ -17,7 +18,7 @@ dotrt_error *openblas_load(void) {
 }
 
 void openblas_describe(char *text, size_t size) {
-    snprintf(text, size, "plain loops, since this build has no OpenBLAS");
+    snprintf(text, size, "dotrt's own loops, since this build has no OpenBLAS");
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter) */

@@ -165,10 +165,6 @@ struct tile {
     struct range long_lines, short_lines;
 };
 
-static struct range range_from(int64_t first, int64_t length, int64_t end) {
-    return (struct range){first, min64(first + length, end)};
-}
-
 static void sum_tile(const struct tiling *tiling, struct tile tile, struct workspace workspace) {
     int64_t height = tile.long_lines.end - tile.long_lines.first;
     int64_t count = height * (tile.short_lines.end - tile.short_lines.first);

@@ -77,11 +77,12 @@ const struct math_function math_functions[OP_COUNT] = {
     [OP_ASINH] = {asinhf, asinh, casinh},
     [OP_ACOSH] = {acoshf, acosh, cacosh},
     [OP_ATANH] = {atanhf, atanh, catanh},
-    [OP_ERF] = {erff, erf},
     [OP_ERFC] = {erfcf, erfc},
 };
 
-void apply_to_complexes(struct block *result, const struct node *node, struct block_operands in) {
+void apply_to_complexes(struct block *result, const struct node *node,
+                        const struct block_operands *operands) {
+    struct block_operands in = *operands;
     const double complex *a = in.a->complexes, *b = in.b->complexes, *c = in.c->complexes;
 
     switch (node->op) {

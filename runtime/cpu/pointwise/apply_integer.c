@@ -125,7 +125,9 @@ VECTORISED static void compute(struct block *result, const struct node *node,
     }
 }
 
-void apply_to_integers(struct block *result, const struct node *node, struct block_operands in) {
+void apply_to_integers(struct block *result, const struct node *node,
+                       const struct block_operands *operands) {
+    struct block_operands in = *operands;
     compute(result, node, in);
 
     for (int i = 0; type_bits(node->type) < 64 && i < in.count; i++)

@@ -73,16 +73,19 @@ static double erf_inv(double x) {
 #define NAMED(name) name##_floats
 #define EXP exp_of_float
 #define TANH tanh_of_float
+#define ERF erf_of_float
 #include "runtime/cpu/pointwise/apply_real.h"
 #undef REAL
 #undef FIELD
 #undef NAMED
 #undef EXP
 #undef TANH
+#undef ERF
 
 #define REAL double
 #define FIELD doubles
 #define NAMED(name) name##_doubles
 #define EXP exp_of_double
 #define TANH tanh_of_double
+#define ERF erf
 #include "runtime/cpu/pointwise/apply_real.h"

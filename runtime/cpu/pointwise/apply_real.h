@@ -1,6 +1,6 @@
 /* Elementwise operations on one real type. apply_real.c includes this file once for float and once
- * for double, with REAL, FIELD, NAMED, EXP and TANH defined; tgmath.h picks the width of the other
- * functions. */
+ * for double, with REAL, FIELD, NAMED, EXP, TANH and ERF defined; tgmath.h picks the width of the
+ * other functions. */
 
 /* Unlike fmax and fmin, these propagate NaN and order -0 below +0. They have no branches. */
 static inline REAL NAMED(maximum_of)(REAL a, REAL b) {
@@ -32,7 +32,8 @@ static void NAMED(compare)(struct block *result, const struct node *node,
 }
 
 VECTORISED static void NAMED(compute)(struct block *result, const struct node *node,
-                                      struct block_operands in) {
+                                      const struct block_operands *operands) {
+    struct block_operands in = *operands;
     const REAL *a = in.a->FIELD, *b = in.b->FIELD, *c = in.c->FIELD;
 
     switch (node->op) {
@@ -90,6 +91,8 @@ VECTORISED static void NAMED(compute)(struct block *result, const struct node *n
         EACH(FIELD, NAMED(logistic_of)(a[i]));
     case OP_TANH:
         EACH(FIELD, TANH(a[i]));
+    case OP_ERF:
+        EACH(FIELD, ERF(a[i]));
     case OP_ERF_INV:
         EACH(FIELD, (REAL)erf_inv(a[i]));
     case OP_LGAMMA:
@@ -117,6 +120,7 @@ VECTORISED static void NAMED(compute)(struct block *result, const struct node *n
     }
 }
 
-void NAMED(apply_to)(struct block *result, const struct node *node, struct block_operands in) {
-    NAMED(compute)(result, node, in);
+void NAMED(apply_to)(struct block *result, const struct node *node,
+                     const struct block_operands *operands) {
+    NAMED(compute)(result, node, operands);
 }

@@ -1,5 +1,5 @@
-/* A block holds one value of an expression at up to BLOCK_SIZE points. Operations are loops over
- * whole blocks, which the compiler vectorises. */
+/* A block holds one value of an expression at many points. Operations are loops over whole blocks,
+ * which the compiler vectorises. */
 #pragma once
 
 #include "base/complex.h"
@@ -7,7 +7,8 @@
 #include "runtime/cpu/isa.h"
 
 enum {
-    BLOCK_SIZE = 256
+    BLOCK_BYTES = 4096,
+    BLOCK_SIZE = BLOCK_BYTES / sizeof(double complex), /* so many values fit, of any type */
 };
 
 /* The C type in which a block holds an element type. */
@@ -20,9 +21,9 @@ enum holder {
 
 struct block {
     union {
-        uint64_t integers[BLOCK_SIZE];
-        float floats[BLOCK_SIZE];
-        double doubles[BLOCK_SIZE];
+        uint64_t integers[BLOCK_BYTES / sizeof(uint64_t)];
+        float floats[BLOCK_BYTES / sizeof(float)];
+        double doubles[BLOCK_BYTES / sizeof(double)];
         double complex complexes[BLOCK_SIZE];
     };
     char stagger[64]; /* padding that keeps consecutive blocks out of the same cache sets */
@@ -54,11 +55,22 @@ struct span {
     int count;
 };
 
-/* These load and store the span's points, with `shift` elements added to every offset. */
-void block_load(struct block *block, const struct addresses *addresses, const struct access *access,
-                struct span span, int64_t shift);
+/* These load and store the span's points, with `shift` elements added to every offset. block_load
+ * returns the address of the points if they are contiguous in memory, and otherwise NULL. */
+const char *block_load(struct block *block, const struct addresses *addresses,
+                       const struct access *access, struct span span, int64_t shift);
 void block_store(const struct block *block, const struct addresses *addresses,
                  const struct access *access, struct span span, int64_t shift);
+
+/* One value, as a block holds it. */
+union held {
+    uint64_t integer;
+    float single;
+    double real;
+    double complex pair;
+};
+
+union held hold(dotrt_type type, struct scalar value);
 
 struct scalar block_get(const struct block *block, dotrt_type type, int index);
 void block_set(struct block *block, dotrt_type type, int index, struct scalar value);
@@ -67,8 +79,20 @@ void block_set(struct block *block, dotrt_type type, int index, struct scalar va
 void block_move_down(struct block *to, const struct block *from, dotrt_type type, int first,
                      int count);
 
-/* Broadcasts the first value to `count` values. */
-void block_spread(struct block *result, dotrt_type type, int count);
+/* Repeats each of `rows` values `columns` times. The values are held as in a block. A single value
+ * may be the result's own first. */
+void block_spread(struct block *result, const void *values, dotrt_type type, int rows, int columns);
+
+/* The type of a reduction's partial results. A long f32 sum stops growing once its terms fall below
+ * an ulp, so floats are summed as doubles. */
+dotrt_type partials_type(const struct node *node);
+
+/* Combines each row of `values` into its partial result. */
+void block_reduce(struct block *partials, const struct node *node, const struct block *values,
+                  int rows, int columns);
+
+/* True if block_reduce has a vectorised loop for the node, and so is quick on short rows too. */
+bool reduces_in_vectors(const struct node *node);
 
 /* The operands of an elementwise operation. The result may be the same block as `a`. */
 struct block_operands {
@@ -80,11 +104,11 @@ struct block_operands {
 void block_convert(struct block *result, dotrt_type type, struct block_operands in);
 void block_apply(struct block *result, const struct node *node, struct block_operands operands);
 
-/* The implementations of block_apply, one for each holder. */
-void apply_to_integers(struct block *result, const struct node *node, struct block_operands in);
-void apply_to_floats(struct block *result, const struct node *node, struct block_operands in);
-void apply_to_doubles(struct block *result, const struct node *node, struct block_operands in);
-void apply_to_complexes(struct block *result, const struct node *node, struct block_operands in);
+/* The implementations of block_apply, one for each holder. A copy of the operands would wait for
+ * the narrower stores that have just written them, and take longer than a short block does. */
+typedef void block_operation(struct block *result, const struct node *node,
+                             const struct block_operands *operands);
+block_operation apply_to_integers, apply_to_floats, apply_to_doubles, apply_to_complexes;
 
 /* The unary operations that are one call of libm, or of a function like libm's. A NULL entry is
  * computed inline, or does not exist for that holder. */

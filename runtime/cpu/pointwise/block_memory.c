@@ -11,26 +11,64 @@ struct run {
     int start, count;
 };
 
-/* Returns the longest run of the span that begins at index `start` of the block. */
-static struct run run_at(const struct access *access, struct span span, int64_t shift, int start) {
-    int inner = nest_find(span.nest, span.role);
-    int64_t extent = inner < 0 ? 1 : span.nest->extents[inner].value;
-    int64_t position = span.first + start;
+/* Runs that follow each other in the block, and are evenly spaced in memory too. */
+struct runs {
+    struct run first;
+    int64_t pitch;
+    int count;
+};
 
-    return (struct run){
-        .offset =
-            access->offset.value + shift + access_offset(span.nest, access, span.role, position),
-        .stride = inner < 0 ? 0 : access->strides[inner].value,
-        .start = start,
-        .count = (int)min64(span.count - start, extent - position % extent),
-    };
+/* Returns the most points of the span, from index `start` of the block on, that are such runs. */
+static struct runs runs_at(const struct access *access, struct span span, int64_t shift,
+                           int start) {
+    const struct nest *nest = span.nest;
+    struct runs runs = {{access->offset.value + shift, 0, start, 1}, .count = 1};
+    int64_t position = span.first + start, left = span.count - start;
+    bool is_whole = false;
+
+    for (int axis = nest->rank - 1, depth = 0; axis >= 0; axis--) {
+        if (nest->roles[axis] != span.role)
+            continue;
+
+        int64_t extent = nest->extents[axis].value, stride = access->strides[axis].value;
+        int64_t index = position < extent ? position : position % extent;
+        position = position < extent ? 0 : position / extent;
+        runs.first.offset += index * stride;
+
+        if (depth == 0) {
+            runs.first.stride = stride;
+            runs.first.count = (int)min64(left, extent - index);
+            is_whole = index == 0 && 2 * extent <= left;
+        } else if (depth == 1 && is_whole) {
+            runs.pitch = stride;
+            runs.count = (int)min64((int)left / runs.first.count, extent - index);
+        }
+        depth++;
+    }
+
+    if (runs.pitch == runs.first.count * runs.first.stride) {
+        runs.first.count *= runs.count;
+        runs.count = 1;
+    }
+    return runs;
 }
 
-/* A unit stride gets a loop of its own, which vectorises. */
+static inline struct run run_of(const struct runs *runs, int index) {
+    struct run run = runs->first;
+    run.offset += index * runs->pitch;
+    run.start += index * run.count;
+    return run;
+}
+
+/* A unit stride and a broadcast get loops of their own, which vectorise. */
 #define LOAD(stored, field, widen)                                                                 \
     if (run.stride == 1) {                                                                         \
         for (int i = 0; i < run.count; i++)                                                        \
             block->field[run.start + i] = widen(((const stored *)data)[run.offset + i]);           \
+    } else if (run.stride == 0) {                                                                  \
+        stored value = ((const stored *)data)[run.offset];                                         \
+        for (int i = 0; i < run.count; i++)                                                        \
+            block->field[run.start + i] = widen(value);                                            \
     } else {                                                                                       \
         for (int i = 0; i < run.count; i++)                                                        \
             block->field[run.start + i] =                                                          \
@@ -48,8 +86,7 @@ static struct run run_at(const struct access *access, struct span span, int64_t 
     }                                                                                              \
     return
 
-VECTORISED static void load_run(struct block *block, dotrt_type type, const void *data,
-                                struct run run) {
+static void load_run(struct block *block, dotrt_type type, const void *data, struct run run) {
     if (type_is_fp8(type) && can_widen(type) && run.stride == 1) {
         widen_run(block->floats + run.start, type, (const uint8_t *)data + run.offset, run.count);
         return;
@@ -92,8 +129,7 @@ VECTORISED static void load_run(struct block *block, dotrt_type type, const void
     }
 }
 
-VECTORISED static void store_run(const struct block *block, dotrt_type type, void *data,
-                                 struct run run) {
+static void store_run(const struct block *block, dotrt_type type, void *data, struct run run) {
     switch (type) {
     case DOTRT_PRED:
     case DOTRT_S8:
@@ -127,28 +163,48 @@ VECTORISED static void store_run(const struct block *block, dotrt_type type, voi
     }
 }
 
-void block_load(struct block *block, const struct addresses *addresses, const struct access *access,
-                struct span span, int64_t shift) {
-    for (int start = 0; start < span.count;) {
-        struct run run = run_at(access, span, shift, start);
-        start += run.count;
+static void count_run(struct block *block, struct run run) {
+    for (int i = 0; i < run.count; i++)
+        block->integers[run.start + i] = run.offset + i * run.stride;
+}
 
-        if (access->buffer != INDEX_BUFFER) {
-            load_run(block, access->type, addresses->buffers[access->buffer], run);
-            continue;
-        }
-
-        for (int i = 0; i < run.count; i++)
-            block->integers[run.start + i] = run.offset + i * run.stride;
+VECTORISED static void load_runs(struct block *block, const struct addresses *addresses,
+                                 const struct access *access, const struct runs *runs) {
+    for (int i = 0; i < runs->count; i++) {
+        if (access->buffer == INDEX_BUFFER)
+            count_run(block, run_of(runs, i));
+        else
+            load_run(block, access->type, addresses->buffers[access->buffer], run_of(runs, i));
     }
+}
+
+VECTORISED static void store_runs(const struct block *block, dotrt_type type, void *data,
+                                  const struct runs *runs) {
+    for (int i = 0; i < runs->count; i++)
+        store_run(block, type, data, run_of(runs, i));
+}
+
+const char *block_load(struct block *block, const struct addresses *addresses,
+                       const struct access *access, struct span span, int64_t shift) {
+    struct runs runs = {0};
+
+    for (int start = 0; start < span.count; start += runs.count * runs.first.count) {
+        runs = runs_at(access, span, shift, start);
+        load_runs(block, addresses, access, &runs);
+    }
+
+    if (access->buffer == INDEX_BUFFER || runs.first.stride != 1 || runs.first.count < span.count)
+        return NULL;
+    return (const char *)addresses->buffers[access->buffer] +
+           runs.first.offset * type_bits(access->type) / 8;
 }
 
 void block_store(const struct block *block, const struct addresses *addresses,
                  const struct access *access, struct span span, int64_t shift) {
     for (int start = 0; start < span.count;) {
-        struct run run = run_at(access, span, shift, start);
-        store_run(block, access->type, addresses->buffers[access->buffer], run);
-        start += run.count;
+        struct runs runs = runs_at(access, span, shift, start);
+        store_runs(block, access->type, addresses->buffers[access->buffer], &runs);
+        start += runs.count * runs.first.count;
     }
 }
 
@@ -166,20 +222,23 @@ struct scalar block_get(const struct block *block, dotrt_type type, int index) {
     }
 }
 
-void block_set(struct block *block, dotrt_type type, int index, struct scalar value) {
+union held hold(dotrt_type type, struct scalar value) {
     switch (holder_of(type)) {
     case HOLDS_INTEGERS:
-        block->integers[index] = value.integer;
-        break;
+        return (union held){.integer = value.integer};
     case HOLDS_FLOATS:
-        block->floats[index] = (float)value.real;
-        break;
+        return (union held){.single = (float)value.real};
     case HOLDS_DOUBLES:
-        block->doubles[index] = (double)value.real;
-        break;
+        return (union held){.real = (double)value.real};
     default:
-        block->complexes[index] = make_complex((double)value.real, (double)value.imag);
+        return (union held){.pair = make_complex((double)value.real, (double)value.imag)};
     }
+}
+
+void block_set(struct block *block, dotrt_type type, int index, struct scalar value) {
+    union held held = hold(type, value);
+    size_t size = holder_bytes(holder_of(type));
+    memcpy((char *)block + index * size, &held, size);
 }
 
 void block_move_down(struct block *to, const struct block *from, dotrt_type type, int first,
@@ -188,21 +247,29 @@ void block_move_down(struct block *to, const struct block *from, dotrt_type type
     memcpy(to, (const char *)from + first * size, count * size);
 }
 
-VECTORISED static void spread(struct block *result, dotrt_type type, int count) {
-    struct block_operands in = {.count = count};
+#define SPREAD(held, field)                                                                        \
+    for (int row = 0; row < rows; row++) {                                                         \
+        held value = ((const held *)values)[row];                                                  \
+        for (int i = 0; i < columns; i++)                                                          \
+            result->field[row * columns + i] = value;                                              \
+    }                                                                                              \
+    return
 
+VECTORISED static void spread(struct block *result, const void *values, dotrt_type type, int rows,
+                              int columns) {
     switch (holder_of(type)) {
     case HOLDS_INTEGERS:
-        EACH(integers, result->integers[0]);
+        SPREAD(uint64_t, integers);
     case HOLDS_FLOATS:
-        EACH(floats, result->floats[0]);
+        SPREAD(float, floats);
     case HOLDS_DOUBLES:
-        EACH(doubles, result->doubles[0]);
+        SPREAD(double, doubles);
     default:
-        EACH(complexes, result->complexes[0]);
+        SPREAD(double complex, complexes);
     }
 }
 
-void block_spread(struct block *result, dotrt_type type, int count) {
-    spread(result, type, count);
+void block_spread(struct block *result, const void *values, dotrt_type type, int rows,
+                  int columns) {
+    spread(result, values, type, rows, columns);
 }

@@ -1,32 +1,30 @@
-/* The fallback solver for expressions: an interpreter that evaluates one node at a time over a
- * block of points.
- *
- * A block runs along the reduced row if the row is long and contiguous. Otherwise the block runs
- * across rows, inside a loop over the row's elements. An expression with no reduction takes the
- * second form, with rows of one point. */
+/* The fallback solver for expressions: an interpreter that runs a tape (see tape.h) on one batch of
+ * rows after another. An expression with no reduction has rows of one point. */
 #include "runtime/cpu/solver.h"
 
 #include "base/numbers.h"
-#include "runtime/cpu/pointwise/block.h"
-
-enum {
-    SHORTEST_ROW_FOR_A_BLOCK = 32
-};
+#include "runtime/cpu/pointwise/streams.h"
+#include "runtime/cpu/pointwise/tape.h"
 
 struct evaluation {
-    const struct nest *nest;
-    const struct node *nodes;
-    int node_count;
+    const struct tape *tape;
     const struct addresses *addresses;
-    struct block *values; /* one block for each node, and a spare */
-
-    bool along_row;
-    struct span rows; /* the current rows; just one if blocks run along the row */
+    struct block *blocks;
+    const struct nest *nest;
+    struct nest points; /* the nest with every axis an outer one, so a span can cover many rows */
     int64_t row_size;
+    struct streams streams;
+};
+
+/* The points on which a section runs. A block holds them row after row. */
+struct patch {
+    struct span span;
+    int rows, columns;
+    int64_t column; /* the position in the row, where the span does not give that */
 };
 
 void block_apply(struct block *result, const struct node *node, struct block_operands operands) {
-    static void (*const by_holder[])(struct block *, const struct node *, struct block_operands) = {
+    static block_operation *const by_holder[] = {
         [HOLDS_INTEGERS] = apply_to_integers,
         [HOLDS_FLOATS] = apply_to_floats,
         [HOLDS_DOUBLES] = apply_to_doubles,
@@ -36,193 +34,139 @@ void block_apply(struct block *result, const struct node *node, struct block_ope
     if (node->op == OP_CONVERT)
         block_convert(result, node->type, operands);
     else
-        by_holder[holder_of(operands.type)](result, node, operands);
+        by_holder[holder_of(operands.type)](result, node, &operands);
 }
 
-/* A long f32 sum stops growing once its terms fall below an ulp, so floats accumulate in double. */
-static bool sums_in_doubles(const struct node *node) {
-    return node->op == OP_ADD && holder_of(node->type) == HOLDS_FLOATS;
-}
+static void access_memory(struct evaluation *evaluation, const struct tape_entry *entry,
+                          const struct patch *patch) {
+    const struct access *access = &evaluation->nest->accesses.items[entry->node.access];
+    int64_t shift = access_offset(evaluation->nest, access, ROLE_ROW, patch->column);
 
-static struct node partial_reduction(const struct node *node) {
-    struct node partial = *node;
-    partial.type = sums_in_doubles(node) ? DOTRT_F64 : node->type;
-    return partial;
-}
-
-VECTORISED static void reduce_into(struct block *partials, const struct node *node,
-                                   const struct block *operand, int count) {
-    if (!sums_in_doubles(node)) {
-        block_apply(partials, node,
-                    (struct block_operands){partials, operand, operand, node->type, count});
+    if (entry->action == TAPE_STORE) {
+        block_store(&evaluation->blocks[entry->node.operands[0]], evaluation->addresses, access,
+                    patch->span, shift);
         return;
     }
 
-    for (int i = 0; i < count; i++)
-        partials->doubles[i] += operand->floats[i];
+    const char *start = block_load(&evaluation->blocks[entry->result], evaluation->addresses,
+                                   access, patch->span, shift);
+    if (start)
+        streams_note(&evaluation->streams, entry->node.access, start,
+                     (int64_t)patch->span.count * type_bits(access->type) / 8);
 }
 
-/* Evaluates a node at the points of `span`, all at position `fixed` among the other role's axes. */
-static void evaluate(const struct evaluation *evaluation, int index, struct span span,
-                     int64_t fixed) {
-    const struct node *node = &evaluation->nodes[index];
-    struct block *values = evaluation->values;
-    struct block_operands operands = {
-        &values[node->operands[0]], &values[node->operands[1]], &values[node->operands[2]],
-        evaluation->nodes[node->operands[node->op == OP_SELECT]].type, span.count};
+static void run_entries(struct evaluation *evaluation, int first, int end,
+                        const struct patch *patch) {
+    struct block *blocks = evaluation->blocks;
 
-    if (node->kind == NODE_APPLY) {
-        struct block *spare = &values[evaluation->node_count];
-        block_apply(node->rounds ? spare : &values[index], node, operands);
-        if (node->rounds)
-            block_convert(&values[index], node->type,
-                          (struct block_operands){spare, .type = node->type, .count = span.count});
-    } else if (node->kind == NODE_REDUCE) {
-        reduce_into(&values[index], node, operands.a, span.count);
-    } else {
-        const struct access *access = &evaluation->nest->accesses.items[node->access];
-        enum role other = span.role == ROLE_ROW ? ROLE_OUTER : ROLE_ROW;
-        int64_t shift = access_offset(evaluation->nest, access, other, fixed);
+    for (int index = first; index < end; index++) {
+        const struct tape_entry *entry = &evaluation->tape->entries.items[index];
+        const struct node *node = &entry->node;
+        struct block *result = &blocks[entry->result];
+        struct block *a = &blocks[node->operands[0]], *b = &blocks[node->operands[1]];
 
-        if (node->kind == NODE_LOAD)
-            block_load(&values[index], evaluation->addresses, access, span, shift);
-        else
-            block_store(operands.a, evaluation->addresses, access, span, shift);
-    }
-}
-
-static int block_width(const struct evaluation *evaluation) {
-    return evaluation->along_row ? (int)min64(evaluation->row_size, BLOCK_SIZE)
-                                 : evaluation->rows.count;
-}
-
-/* Along a row, the block's lanes hold partial results, which a tree reduction combines. */
-static void finish_reduction(const struct evaluation *evaluation, int index) {
-    struct node partial = partial_reduction(&evaluation->nodes[index]);
-    struct block *lanes = &evaluation->values[index];
-    struct block *spare = &evaluation->values[evaluation->node_count];
-    int width = block_width(evaluation);
-
-    for (; evaluation->along_row && width > 1; width -= width / 2) {
-        block_move_down(spare, lanes, partial.type, width - width / 2, width / 2);
-        block_apply(lanes, &partial,
-                    (struct block_operands){lanes, spare, spare, partial.type, width / 2});
-    }
-
-    if (sums_in_doubles(&evaluation->nodes[index])) {
-        block_move_down(spare, lanes, DOTRT_F64, 0, width);
-        block_convert(lanes, DOTRT_F32,
-                      (struct block_operands){spare, .type = DOTRT_F64, .count = width});
-    }
-}
-
-/* Computes the per-row values that are known once `passes` passes are done. */
-static void evaluate_per_row(const struct evaluation *evaluation, int passes) {
-    for (int index = 0; index < evaluation->node_count; index++) {
-        const struct node *node = &evaluation->nodes[index];
-        if (!node->per_row || node->ready != passes || node->kind == NODE_CONSTANT ||
-            node->kind == NODE_STORE)
-            continue;
-
-        if (node->kind == NODE_REDUCE)
-            finish_reduction(evaluation, index);
-        else
-            evaluate(evaluation, index, evaluation->rows, 0);
-
-        if (evaluation->along_row)
-            block_spread(&evaluation->values[index], node->type, block_width(evaluation));
-    }
-}
-
-static void fill(struct block *block, dotrt_type type, struct scalar value, int count) {
-    block_set(block, type, 0, value);
-    block_spread(block, type, count);
-}
-
-static void run_pass(const struct evaluation *evaluation, const bool *runs) {
-    for (int index = 0; index < evaluation->node_count; index++) {
-        const struct node *node = &evaluation->nodes[index];
-        if (runs[index] && node->kind == NODE_REDUCE)
-            fill(&evaluation->values[index], partial_reduction(node).type,
-                 reduction_identity(node->op, node->type), block_width(evaluation));
-    }
-
-    int step = evaluation->along_row ? BLOCK_SIZE : 1;
-    for (int64_t column = 0; column < evaluation->row_size; column += step) {
-        struct span part = {evaluation->nest, ROLE_ROW, column,
-                            (int)min64(step, evaluation->row_size - column)};
-
-        for (int index = 0; index < evaluation->node_count; index++) {
-            if (runs[index] && evaluation->along_row)
-                evaluate(evaluation, index, part, evaluation->rows.first);
-            else if (runs[index])
-                evaluate(evaluation, index, evaluation->rows, column);
+        streams_fetch(&evaluation->streams);
+        switch (entry->action) {
+        case TAPE_APPLY:
+            block_apply(result, node,
+                        (struct block_operands){a, b, &blocks[node->operands[2]],
+                                                entry->operand_type, patch->span.count});
+            break;
+        case TAPE_FILL:
+            block_spread(result, &entry->constant, node->type, 1, patch->span.count);
+            break;
+        case TAPE_SPREAD:
+            block_spread(result, a, node->type, patch->rows, patch->columns);
+            break;
+        case TAPE_REDUCE:
+            block_reduce(b, node, a, patch->rows, patch->columns);
+            break;
+        case TAPE_FILL_LANES:
+            block_spread(result, &entry->constant, node->type, 1, evaluation->tape->width);
+            break;
+        case TAPE_REDUCE_LANES:
+            block_reduce(b, node, a, patch->span.count, 1);
+            break;
+        case TAPE_JOIN_LANES:
+            block_reduce(b, node, a, 1, evaluation->tape->width);
+            break;
+        default:
+            access_memory(evaluation, entry, patch);
         }
     }
 }
 
-static bool runs_along_row(const struct nest *nest) {
-    int minor = access_minor_axis(nest, &nest->accesses.items[expression_lead_access(nest)]);
-    bool contiguous = minor >= 0 && nest->roles[minor] == ROLE_ROW;
+static void run_section(struct evaluation *evaluation, const struct tape_section *section,
+                        struct span rows) {
+    const struct tape *tape = evaluation->tape;
+    int64_t row_size = evaluation->row_size;
 
-    return nest_size(nest, ROLE_ROW) >= SHORTEST_ROW_FOR_A_BLOCK &&
-           (contiguous || nest_size(nest, ROLE_OUTER) < SHORTEST_ROW_FOR_A_BLOCK / 4);
+    bool per_row = section->kind == SECTION_PER_ROW;
+
+    if (per_row || tape->layout == LAYOUT_ACROSS) {
+        struct patch patch = {rows, rows.count, 1};
+        for (; patch.column < (per_row ? 1 : row_size); patch.column++)
+            run_entries(evaluation, section->first, section->end, &patch);
+        return;
+    }
+
+    for (int64_t column = 0; column < row_size; column += tape->width) {
+        int columns = (int)min64(tape->width, row_size - column);
+        struct span span = {&evaluation->points, ROLE_OUTER, rows.first * row_size + column,
+                            rows.count * columns};
+
+        run_entries(evaluation, section->first, section->end,
+                    &(struct patch){span, rows.count, columns});
+    }
 }
 
-static int rows_at_once(const struct nest *nest) {
-    return runs_along_row(nest) ? 1 : BLOCK_SIZE;
+static int rows_at_once(const struct tape *tape, const struct nest *nest) {
+    if (tape->layout == LAYOUT_WHOLE_ROWS)
+        return tape->width / (int)nest_size(nest, ROLE_ROW);
+    return tape->layout == LAYOUT_LONG_ROW ? 1 : tape->width;
 }
 
 static int64_t pieces(const struct thunk *step) {
-    return divide_up(nest_size(&step->nest, ROLE_OUTER), rows_at_once(&step->nest));
+    struct tape tape = tape_begin(step);
+    return divide_up(nest_size(&step->nest, ROLE_OUTER), rows_at_once(&tape, &step->nest));
+}
+
+static const void *prepare(const struct thunk *step, struct jit *jit) {
+    return tape_compile(&jit->arena, step);
 }
 
 static void run(const struct thunk *step, const struct share *share) {
-    const struct expression *expression = &step->expression;
-    struct evaluation evaluation = {
-        .nest = &step->nest,
-        .nodes = expression->nodes.items,
-        .node_count = expression->nodes.count,
-        .addresses = share->addresses,
-        .values = share->workspace,
-        .along_row = runs_along_row(&step->nest),
-        .row_size = nest_size(&step->nest, ROLE_ROW),
-    };
+    const struct tape *tape = share->prepared;
+    const struct nest *nest = &step->nest;
+    struct evaluation evaluation = {tape,  share->addresses,         share->workspace, nest,
+                                    *nest, nest_size(nest, ROLE_ROW)};
+    for (int axis = 0; axis < nest->rank; axis++)
+        evaluation.points.roles[axis] = ROLE_OUTER;
 
-    bool runs[MAX_REDUCTIONS + 1][MAX_NODES] = {{false}};
-    for (int pass = 0; pass < expression->passes; pass++)
-        expression_mark_pass(expression, pass, runs[pass]);
+    int most = (int)min64(tape->width, nest_size(&evaluation.points, ROLE_OUTER));
+    run_entries(&evaluation, 0, tape->constant_count, &(struct patch){.span.count = most});
 
-    for (int index = 0; index < evaluation.node_count; index++) {
-        const struct node *node = &evaluation.nodes[index];
-        if (node->kind == NODE_CONSTANT)
-            fill(&evaluation.values[index], node->type, element_load(node->type, node->literal, 0),
-                 BLOCK_SIZE);
-    }
-
-    int64_t row_count = nest_size(&step->nest, ROLE_OUTER);
-    int at_once = rows_at_once(&step->nest);
-    struct range own = share_of(share, pieces(step));
+    int at_once = rows_at_once(tape, nest);
+    int inner = nest_find(nest, ROLE_OUTER);
+    int64_t row_count = nest_size(nest, ROLE_OUTER);
+    int64_t sharing_rows = inner < 0 ? 1 : nest->extents[inner].value, shared_until = 0;
+    struct range own = share_of(share, divide_up(row_count, at_once));
 
     for (int64_t row = own.first * at_once; row < own.end * at_once; row += at_once) {
-        evaluation.rows =
-            (struct span){&step->nest, ROLE_OUTER, row, (int)min64(at_once, row_count - row)};
-        evaluate_per_row(&evaluation, 0);
+        struct span rows = {nest, ROLE_OUTER, row, (int)min64(at_once, row_count - row)};
+        bool keeps_shared = row + rows.count <= shared_until;
 
-        for (int pass = 0; pass < expression->passes; pass++) {
-            run_pass(&evaluation, runs[pass]);
-            evaluate_per_row(&evaluation, pass + 1);
+        FOR_EACH(const struct tape_section *, section, tape->sections) {
+            if (section->kind != SECTION_SHARED || !keeps_shared)
+                run_section(&evaluation, section, rows);
         }
-
-        for (int index = 0; index < evaluation.node_count; index++) {
-            if (evaluation.nodes[index].kind == NODE_STORE && evaluation.nodes[index].per_row)
-                evaluate(&evaluation, index, evaluation.rows, 0);
-        }
+        if (!keeps_shared)
+            shared_until = round_up(row + 1, sharing_rows);
     }
 }
 
 static size_t workspace_bytes(const struct thunk *step) {
-    return (step->expression.nodes.count + 1) * sizeof(struct block);
+    return tape_most_blocks(step) * sizeof(struct block);
 }
 
 static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
@@ -236,4 +180,5 @@ const struct cpu_solver blocks_solver = {
      .workspace_bytes = workspace_bytes},
     run,
     pieces,
+    prepare,
 };

@@ -2,8 +2,7 @@
 #include "runtime/cpu/pointwise/combine.h"
 
 dotrt_type totals_type(const struct thunk *step) {
-    dotrt_type type = step->combiner.type;
-    return step->combiner.op == OP_ADD && holder_of(type) == HOLDS_FLOATS ? DOTRT_F64 : type;
+    return partials_type(&(struct node){NODE_REDUCE, step->combiner.op, step->combiner.type});
 }
 
 static bool widens(const struct thunk *step) {

@@ -1,5 +1,5 @@
-/* Blocks of running totals, for scatters and scans. A long f32 sum stops growing once its terms
- * fall below an ulp, so the totals of such a sum are doubles. */
+/* Blocks of running totals, for scatters and scans. The totals have the type of a reduction's
+ * partial results. */
 #pragma once
 
 #include "runtime/cpu/pointwise/block.h"

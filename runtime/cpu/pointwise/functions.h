@@ -1,5 +1,5 @@
-/* exp and tanh in f32 and f64, without calls or branches, so that loops over them vectorise. Each
- * function is within 3 ulp for every argument. */
+/* exp and tanh in f32 and f64, and erf in f32, without calls or branches, so that loops over them
+ * vectorise. Each function is within 3 ulp for every argument. */
 #pragma once
 
 #include <math.h>
@@ -22,10 +22,12 @@ static inline struct power power_of_e(float x) {
 
     float rounded = x * (float)M_LOG2E + rounder, n = rounded - rounder;
     float r = x - n * log_2_high - n * log_2_low;
-    float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
+
+    /* Taylor's series, in pairs of terms, which shortens the chain of dependent operations. */
+    float s = r * r, tail = 1.f / 24 + r * (1.f / 120) + s * (1.f / 720 + r * (1.f / 5040));
 
     return (struct power){(int32_t)(bits_of_float(rounded) - bits_of_float(rounder)),
-                          r + r * r * (0.5f + r * (1.f / 6 + r * tail))};
+                          r + s * (0.5f + r * (1.f / 6) + s * tail)};
 }
 
 static inline float two_to_the(int32_t exponent) {
@@ -39,7 +41,7 @@ static inline float exp_of_float(float x) {
     x = x < -104 ? -104 : x;
 
     struct power power = power_of_e(x);
-    int32_t half = power.exponent / 2;
+    int32_t half = power.exponent >> 1;
     return (1 + power.fraction) * two_to_the(half) * two_to_the(power.exponent - half);
 }
 
@@ -51,6 +53,22 @@ static inline float tanh_of_float(float x) {
     float scale = two_to_the(power.exponent);
     float grown = scale * power.fraction + (scale - 1);
     return copysignf(grown / (grown + 2), x);
+}
+
+/* Both polynomials are minimax fits: of erf(x) / x - 1 below 1, and of log(erfc(x)) from 1 to 4,
+ * beyond which erf rounds to 1. */
+static inline float erf_of_float(float x) {
+    float size = fabsf(x) > 4 ? 4 : fabsf(x), s = x * x, t = size - 1;
+
+    float near = -0.0267113019f + s * (0.00491754059f + s * -0.00056313735f);
+    near = 0.128379121f + s * (-0.37612325f + s * (0.112801798f + s * near));
+
+    float far = -0.0410259627f + t * (0.00902605336f + t * -0.00115043554f);
+    struct power power =
+        power_of_e(-1.84960556f + t * (-2.63895845f + t * (-0.843226969f + t * far)));
+    far = 1 - (1 + power.fraction) * two_to_the(power.exponent);
+
+    return size < 1 ? x + x * near : copysignf(far, x);
 }
 
 /* ---- f64, by the same methods ---------------------------------------------------------------- */

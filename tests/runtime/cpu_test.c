@@ -462,6 +462,9 @@ static size_t mapped_bytes(void) {
 }
 
 Test(cpu, a_limit_on_address_space_is_an_error_and_no_hang, .timeout = 60) {
+    /* A thread of OpenBLAS might map its buffer only after the limit has been worked out. */
+    cr_assert_eq(setenv("OPENBLAS_NUM_THREADS", "1", 1), 0);
+
     dotrt_device *device = open_cpu((dotrt_device_options){.threads = 1});
     struct trial trial =
         begin_trial(device, parse("x = f64[512,512] parameter(0)\ny = dot(x, x), " BY_COLUMNS));

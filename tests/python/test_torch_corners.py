@@ -207,3 +207,13 @@ def test_a_new_size_leaves_nothing_in_pytorchs_own_caches():
     for rows in (3, 4):
         assert step(torch.ones(rows, 7)).shape == (rows, rows)
     assert kept() == before
+
+
+def test_a_misaligned_weight_of_a_checkpoint_is_read():
+    expected = torch.arange(12.0)
+    weight = torch.frombuffer(
+        bytearray(b"x" + expected.numpy().tobytes()), dtype=torch.float32, offset=1
+    )
+
+    assert weight.data_ptr() % 4
+    assert torch.equal(torch.compile(lambda w: w + 1, backend="dotrt")(weight), expected + 1)

@@ -61,14 +61,16 @@ def _updated(subgraph: Subgraph) -> set[int]:
 
 def _run(function: Function, updated: set[int], arrays: Sequence[Any], *sizes: Any) -> list[Any]:
     """The library refuses to overwrite an array whose address range meets another's, as those of
-    `cache[:, 0]` and `cache[:, 1]` do. Copies are then updated, and PyTorch copies them back."""
+    `cache[:, 0]` and `cache[:, 1]` do. Copies are then updated, and PyTorch copies them back. It
+    also refuses misaligned elements, which a tensor that is mapped from a checkpoint can have."""
     try:
         return function._run(framework(Torch), arrays, *sizes)
     except InvalidError:
-        if not updated:
+        copied = updated | {i for i, x in enumerate(arrays) if x.data_ptr() % x.element_size()}
+        if not copied:
             raise
 
-    copies = [x.clone() if index in updated else x for index, x in enumerate(arrays)]
+    copies = [x.clone() if index in copied else x for index, x in enumerate(arrays)]
     return function._run(framework(Torch), copies, *sizes)
 
 

@@ -70,7 +70,7 @@ def _ancestors(nodes: list[Node], follows: Any) -> set[Node]:
 
 
 def _snapshot(graph: Any, source: Node, users: set[Node]) -> None:
-    """The caller may overwrite an input or a result before the backward pass, so a copy of it is saved."""
+    """The caller may overwrite an input or a result before the backward pass, so it is copied."""
     with graph.inserting_before(min(users & source.users.keys())):
         copy = graph.call_function(aten.clone.default, (source,))
 

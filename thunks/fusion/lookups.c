@@ -296,31 +296,36 @@ static void try_to_fuse_scatter(struct lookups *lookups, int position,
     plan->statistics.counts[STAT_SCATTER]++;
 }
 
+/* True if all that the thunk reads is complete after this position, and has at most so many
+ * readers. */
+static bool can_follow(const struct buffer_uses *uses, const struct thunk *thunk, int position,
+                       int most_readers) {
+    FOR_EACH(const struct access *, read, thunk->nest.accesses) {
+        if (read->writes || read->buffer < 0)
+            continue;
+
+        const struct buffer_uses *own = &uses[read->buffer];
+        if (own->writer_count > 1 || (own->writer_count == 1 && own->first_writer > position) ||
+            own->readers.count > most_readers)
+            return false;
+    }
+    return true;
+}
+
 /* Returns the position of the copy that starts a scatter's result, if the two can run straight
- * after `writer`. Otherwise returns -1. The copy must stay the last reader of its source, so that
- * the update can be in place. */
+ * after `writer`. Otherwise returns -1. The copy must be the only reader of its source, so that the
+ * update can still be in place. */
 static int find_hoistable_copy(const dotrt_plan *plan, const struct buffer_uses *uses, int position,
                                int writer) {
     const struct thunk *scatter = plan->root.members.items[position];
     const struct buffer_uses *updated = &uses[thunk_access(scatter, SCATTER_TO)->buffer];
     int start = updated->first_writer;
     const struct thunk *copy = plan->root.members.items[start];
-    if (updated->writer_count != 2 || start <= writer || start >= position ||
-        copy->kind != THUNK_EXPRESSION)
-        return -1;
 
-    for (int i = 0; i < 2; i++) {
-        FOR_EACH(const struct access *, read, (i ? copy : scatter)->nest.accesses) {
-            const struct buffer_uses *own =
-                read->writes || read->buffer < 0 ? NULL : &uses[read->buffer];
-
-            if (own &&
-                (own->writer_count > 1 || (own->writer_count > 0 && own->first_writer > writer) ||
-                 (i && own->readers.count > 1)))
-                return -1;
-        }
-    }
-    return start;
+    bool can = updated->writer_count == 2 && writer < start && start < position &&
+               copy->kind == THUNK_EXPRESSION && can_follow(uses, copy, writer, 1) &&
+               can_follow(uses, scatter, writer, INT32_MAX);
+    return can ? start : -1;
 }
 
 struct followers {
@@ -359,8 +364,8 @@ static void hoist_scatters(struct planner *planner) {
     for (int position = 0; position < plan->root.members.count; position++) {
         if (!has_moved[position])
             APPEND(&plan->arena, &root.members, thunks[position]);
-        FOR_EACH_VALUE(struct thunk *, follower, followers[position].thunks)
-        APPEND(&plan->arena, &root.members, follower);
+        for (int i = 0; i < followers[position].thunks.count; i++)
+            APPEND(&plan->arena, &root.members, followers[position].thunks.items[i]);
     }
     plan->root = root;
 }

@@ -96,8 +96,14 @@ def test_generate_leaves_nothing_in_pytorch(name, dtype, device):
     expected = torch.stack(generated_logits(eager, prompt, disable_compile=True))
 
     assert (actual - expected).norm() < (1e-5 if is_exact else 0.03) * expected.norm()
-    assert_one_program_each()
-    assert len(dotrt.torch_report().graphs) >= 2  # the prompt and a decoding step
+
+    # A new cache copies each layer's counter from the CPU to its device.
+    prompt_graph, *steps = dotrt.torch_report().graphs
+    uploads = {"aten._to_copy": eager.config.num_hidden_layers} if device == "cuda" else {}
+    assert prompt_graph.in_pytorch == uploads
+    assert steps
+    assert all(step.in_pytorch == {} for step in steps)
+    assert {len(graph.programs) for graph in (prompt_graph, *steps)} == {1}
 
 
 @pytest.mark.parametrize("tokens", [1, 128])

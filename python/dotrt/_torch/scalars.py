@@ -1,7 +1,7 @@
 """Inlines numbers that PyTorch has wrapped in tensors, such as the 7 of `x[0] = 7` and the list of
 `x[:, [0, 2, 1, 3]]`.
 
-PyTorch keeps such a tensor on the CPU even when the operator runs on a GPU. A program has one
+PyTorch may keep such a tensor on the CPU even when the operator runs on a GPU. A program has one
 device, so the numbers become a constant of the program instead, which the optimiser can also read.
 """
 
@@ -24,18 +24,20 @@ torch.library.define(
 torch.library.impl("dotrt::vector", "CompositeExplicitAutograd", torch.tensor)
 
 
-def _number(module: Any, node: Node) -> Any:
-    """Returns the node's value if it is a constant on the CPU, and a real number or a short list of
-    indices. Otherwise returns None."""
-    (source,) = node.args
-    traced = tensor_of(node)
-    is_list = traced.ndim == 1 and traced.dtype == torch.int64 and 0 < len(traced) <= _LONGEST_LIST
-    is_number = traced.ndim == 0 and not traced.is_complex()
-    if source.op != "get_attr" or not traced.is_cpu or not (is_number or is_list):
+def _number(module: Any, source: Node) -> Any:
+    """Returns a constant's value if it is a real number on the CPU, or a short list of indices.
+    Otherwise returns None."""
+    constant = operator.attrgetter(source.target)(module)
+    if not isinstance(constant, torch.Tensor):
         return None
 
+    is_list = (
+        constant.ndim == 1 and constant.dtype == torch.int64 and 0 < len(constant) <= _LONGEST_LIST
+    )
+    is_number = constant.ndim == 0 and constant.is_cpu and not constant.is_complex()
+
     with unset_fake_temporarily():
-        return operator.attrgetter(source.target)(module).tolist()
+        return constant.tolist() if is_number or is_list else None
 
 
 def _write_for(user: Node, node: Node, number: Any) -> None:
@@ -54,13 +56,15 @@ def _write_for(user: Node, node: Node, number: Any) -> None:
 def inline_scalars(module: Any) -> None:
     graph = module.graph
 
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.lift_fresh_copy.default):
-        number = _number(module, node)
+    for source in graph.find_nodes(op="get_attr"):
+        number = _number(module, source)
         if number is None:
             continue
 
-        for user in list(node.users):
-            if translation(user) and isinstance(tensor_of(user), torch.Tensor):
-                _write_for(user, node, number)
-        if not node.users:
-            graph.erase_node(node)
+        copies = [x for x in source.users if x.target is torch.ops.aten.lift_fresh_copy.default]
+        for node in copies or [source]:
+            for user in list(node.users):
+                if translation(user) and isinstance(tensor_of(user), torch.Tensor):
+                    _write_for(user, node, number)
+            if not node.users:
+                graph.erase_node(node)

@@ -145,6 +145,7 @@ void machine_tma_load(void *shared, const struct machine_map *map, struct machin
     note_progress();
 }
 
+/* It is the thread that started the load that has to be past the PDL wait, and not this one. */
 static void land(const struct box *box) {
     const struct machine_map *map = &box->map;
     int bytes = map->element_bytes, width = map->box[0] * bytes;
@@ -153,7 +154,7 @@ static void land(const struct box *box) {
         for (int i = 0; i < map->box[0]; i++) {
             const char *from = element_of(map, box->corner, row, i);
             if (from)
-                check_access(from, (size_t)bytes, false);
+                find_region(from, (size_t)bytes, false);
             memcpy(swizzled(box->to + (size_t)(row * width + bytes * i), (size_t)width),
                    from ? from : (char[8]){0}, (size_t)bytes);
         }

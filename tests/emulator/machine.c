@@ -93,6 +93,11 @@ void machine_pdl_wait(void) {
     block.threads[threadIdx.x].has_awaited = true;
 }
 
+void machine_fault_if(bool is_wrong, const char *what) {
+    if (is_wrong)
+        fault(what);
+}
+
 unsigned syncthreads_passed(void) {
     return block.barriers;
 }
@@ -228,7 +233,8 @@ static const char *run_block(void) {
     return NULL;
 }
 
-/* The blocks run in reverse order, since a kernel may not depend on their order. */
+/* The blocks run in reverse order unless they wait for each other, since a kernel may not otherwise
+ * depend on their order. */
 const char *machine_run(const struct machine_launch *launch) {
     const char *failure = NULL;
     if (launch->threads > MAX_THREADS || launch->shared_bytes > MAX_SHARED_BYTES ||
@@ -240,7 +246,9 @@ const char *machine_run(const struct machine_launch *launch) {
     gridDim.x = launch->blocks;
     block.message[0] = '\0';
 
-    for (blockIdx.x = launch->blocks; !failure && blockIdx.x-- > 0;)
+    for (unsigned i = 0; !failure && i < launch->blocks; i++) {
+        blockIdx.x = launch->waits_for_blocks ? i : launch->blocks - 1 - i;
         failure = run_block();
+    }
     return failure;
 }

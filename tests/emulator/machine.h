@@ -26,6 +26,7 @@ struct machine_launch {
 
     const struct memory_region *regions;
     int region_count;
+    bool waits_for_blocks; /* each block may wait for those with lower numbers */
 };
 
 /* Returns NULL, or a description of the kernel's fault. */
@@ -43,6 +44,7 @@ extern struct machine_index threadIdx, blockIdx, blockDim, gridDim;
 unsigned char *machine_shared_memory(void);
 void machine_syncthreads(void); /* __syncthreads */
 void machine_pdl_wait(void);
+void machine_fault_if(bool is_wrong, const char *what);
 
 /* shfl.bfly and ldmatrix.x4. */
 unsigned machine_shuffle(unsigned word, unsigned lane);

@@ -97,27 +97,26 @@ static bool is_index(const void *address) {
            address == &gridDim;
 }
 
-void check_access(const void *address, size_t bytes, bool is_write) {
+const struct memory_region *find_region(const void *address, size_t bytes, bool is_write) {
     const char *start = address;
-    if (is_on_stack(address) || is_index(address))
-        return;
-
-    if ((size_t)((const unsigned char *)address - shared) < sizeof shared) {
-        check_shared(address, bytes, is_write);
-        return;
-    }
 
     for (int i = 0; i < running->region_count; i++) {
         const struct memory_region *region = &running->regions[i];
-        if (start < region->start || start + bytes > region->end ||
-            (is_write && !region->is_written))
-            continue;
-
-        if (!region->is_read_only && !has_passed_pdl_wait())
-            fault("touches the previous kernel's memory before griddepcontrol.wait");
-        return;
+        if (start >= region->start && start + bytes <= region->end &&
+            (!is_write || region->is_written))
+            return region;
     }
     fault(is_write ? "writes where it may not" : "reads where it may not");
+}
+
+void check_access(const void *address, size_t bytes, bool is_write) {
+    if (is_on_stack(address) || is_index(address))
+        return;
+
+    if ((size_t)((const unsigned char *)address - shared) < sizeof shared)
+        check_shared(address, bytes, is_write);
+    else if (!find_region(address, bytes, is_write)->is_read_only && !has_passed_pdl_wait())
+        fault("touches the previous kernel's memory before griddepcontrol.wait");
 }
 
 void machine_cp_async(void *to, const void *global, int bytes, bool is_read) {

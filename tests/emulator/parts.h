@@ -24,6 +24,9 @@ void note_progress(void);
 bool is_on_stack(const void *address);
 bool has_passed_pdl_wait(void);
 
+/* Faults unless the kernel may access these bytes of global memory. */
+const struct memory_region *find_region(const void *address, size_t bytes, bool is_write);
+
 /* How many times the block has passed __syncthreads, counted from 1. */
 unsigned syncthreads_passed(void);
 

@@ -59,6 +59,19 @@ template <int Blocks>
 void cluster_sync() {
 }
 
+inline void store_release(unsigned long long *flag, unsigned long long value) {
+    machine_fault_if(*flag == value, "raises a flag that an earlier kernel has left raised");
+    *flag = value;
+}
+
+inline void await_acquire(const unsigned long long *flag, unsigned long long value) {
+    machine_fault_if(*flag != value, "waits for a flag that no earlier block has raised");
+}
+
+inline unsigned uniform(unsigned value) {
+    return value;
+}
+
 inline unsigned warp_first_thread() {
     return threadIdx.x / 32 * 32;
 }

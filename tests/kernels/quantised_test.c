@@ -171,6 +171,27 @@ KERNEL_TEST(quantised, weights_with_zero_points_and_experts) {
     CHECK_TILES("dequant", 0, cases);
 }
 
+KERNEL_TEST(quantised, stream_k) {
+    enum { STREAM_K = 8 };
+    static const struct tile_case cases[] = {
+        {"more blocks than lanes share a tile", LINEAR("s4", "bf16", "256"), 7, {1, 3, 20, 35, 40},
+         {1, 70, 100, 131}},
+        {"whole tiles follow the shared ones", LINEAR("s4", "bf16", "32"), 7, {1, 70, 800, 5, 3},
+         {1, 601, 12000, 9}},
+        {"gate and up", GATED("s8", "64"), 7, {1, 40, 150, 5, 2}, {1, 270, 3000, 17}},
+        {"blocks without work", LINEAR("s4", "f16", "64"), 10, {1, 21, 70, 7, 9}, {1, 77, 660, 9},
+         .named = "MK"},
+        {"two kernels share the workspace", LINEAR("s4", "bf16", "64")
+         "h = bf16[$M,$K,64] reshape(y)\nlow = bf16[] constant(-4)\nhigh = bf16[] constant(4)\n"
+         "small = clamp(low, h, high)\nROOT again = dot(small, w), " BY_BLOCKS,
+         6, {1, 70, 192, 3, 3}, {1, 200, 1088, 17}, .kernels = 2, .may_have_helpers = true},
+    };
+
+    require_hopper(device);
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        check_tile_config(device, "dequant", STREAM_K, &cases[i]);
+}
+
 /* `skinny` decodes whole words of weights, and reorders the activations to match. */
 KERNEL_TEST(quantised, few_rows_without_tma) {
     static const struct tile_case cases[] = {
@@ -213,6 +234,26 @@ KERNEL_TEST(quantised, the_padding_of_k_does_not_overflow_f16) {
         run_trial(&trial);
         expect_all(&trial, 0, 150 * k);
         cr_expect_eq(is_solved_by(trial.plan, "dequant"), k % 64 == 0);
+        trial_release(&trial);
+    }
+}
+
+/* Every weight is 2^127, so a decoder that scaled the scale would overflow. */
+KERNEL_TEST(quantised, the_largest_scales_stay_finite) {
+    require_hopper(device);
+
+    for (int rows = 1; rows <= 40; rows += 39) {
+        struct trial trial =
+            begin_trial(device, parse_at_sizes(LINEAR("s4", "bf16", "128"),
+                                               (struct tile_sizes){1, rows, 70, 2}));
+        fill_parameter(&trial, 0, 0x1p-100);
+        fill_parameter(&trial, 1, 1);
+        fill_parameter(&trial, 2, 0x1p127);
+
+        trial.options.solver = "dequant";
+        run_trial(&trial);
+        expect_all(&trial, 0, 256 * 0x1p27);
+        cr_expect(is_solved_by(trial.plan, "dequant"));
         trial_release(&trial);
     }
 }

@@ -169,6 +169,10 @@ static dotrt_error *prepare_steps(struct emulation *emulation,
         if (!writer_of(step))
             continue;
 
+        size_t *claimed = &emulation->base.workspace_bytes[conditions->plan->steps.items[i].branch];
+        size_t bytes = step->solver->workspace_bytes ? step->solver->workspace_bytes(step) : 0;
+        *claimed = bytes > *claimed ? bytes : *claimed;
+
         kernels[i] = kernel_write(arena, conditions, step, writer_of(step));
         if (table_find(&built.by_text, kernels[i].text) < 0)
             kernel_module_add(&module, &kernels[i]);
@@ -230,7 +234,7 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
     const struct emulated_step *kernel = &emulation->steps[index];
 
     struct kernel_arguments arguments;
-    struct memory_region *regions = calloc((size_t)step->nest.accesses.count + 2, sizeof *regions);
+    struct memory_region *regions = calloc((size_t)step->nest.accesses.count + 3, sizeof *regions);
     int count = 0;
     if (!regions)
         return error_out_of_memory();
@@ -241,6 +245,12 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
     regions[count++] = kernel->module;
     regions[count++] =
         (struct memory_region){(char *)&arguments, (char *)(&arguments + 1), false, true};
+
+    int branch = plan->steps.items[index].branch;
+    const char *workspace = execution->addresses->workspaces[branch];
+    if (kernel->launch.takes_workspace)
+        regions[count++] = (struct memory_region){
+            workspace, workspace + emulation->base.workspace_bytes[branch], true};
 
     for (int i = 0; i < step->nest.accesses.count; i++) {
         const struct access *access = thunk_access(step, i);
@@ -257,7 +267,8 @@ static dotrt_error *run_kernel(const struct execution *execution, int index) {
 
     const char *failure = machine_run(&(struct machine_launch){
         kernel->entry, arguments.values, arguments.blocks, kernel->launch.threads,
-        kernel->launch.shared_bytes, kernel->launch.uses_pdl, regions, count});
+        kernel->launch.shared_bytes, kernel->launch.uses_pdl, regions, count,
+        kernel->launch.takes_workspace});
     free(regions);
     return failure ? error_new(DOTRT_DEVICE, "%s", failure) : NULL;
 }

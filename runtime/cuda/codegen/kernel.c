@@ -191,6 +191,10 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         text_printf(text, "const __grid_constant__ pdl_hints<%d> hints, ", MAX_PREFETCHES);
         launch->arguments[launch->argument_count++] = PDL_HINTS_ARGUMENT;
     }
+    if (launch->takes_workspace) {
+        text_add(text, "void *workspace, ");
+        launch->arguments[launch->argument_count++] = WORKSPACE_ARGUMENT;
+    }
     if (kind_is_generated(kernel->step->kind)) {
         text_add(text, "const __grid_constant__ table members");
         launch->arguments[launch->argument_count++] = TABLE_ARGUMENT;
@@ -211,10 +215,6 @@ static void print_parameters(struct text *text, struct kernel *kernel) {
         launch->arguments[launch->argument_count++] = i;
     }
 
-    if (kernel->takes_workspace) {
-        text_add(text, ", void *workspace");
-        launch->arguments[launch->argument_count++] = WORKSPACE_ARGUMENT;
-    }
     if (launch->table) {
         text_add(text, ", const __grid_constant__ numbers nest");
         launch->arguments[launch->argument_count++] = TABLE_ARGUMENT;

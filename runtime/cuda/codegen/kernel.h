@@ -76,6 +76,7 @@ struct kernel_launch {
     int cluster;           /* the blocks in a cluster; optional */
     int carveout;          /* the percentage of an SM's shared memory to ask for; optional */
     bool uses_pdl;         /* it is launched with PDL, and calls pdl_wait */
+    bool takes_workspace;  /* as one more pointer, named `workspace` */
 
     bool takes_pdl_hints;
     struct pdl_hints pdl_hints;
@@ -89,7 +90,6 @@ struct kernel {
     struct text declarations; /* printed after the types `index`, `offset` and `numbers` */
     struct text body;
     struct kernel_launch launch;
-    bool takes_workspace; /* as one more pointer, named `workspace` */
     bool is_coarse;       /* the result is rounded to 16 bits, so approximations will do */
     const char *fallback; /* names the slower kernel that a poorly aligned buffer gets, if any */
     struct slots slots;

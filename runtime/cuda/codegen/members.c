@@ -157,6 +157,7 @@ void finish_members(struct kernel *kernel, const struct members *members, const 
 
         launch->threads = own->threads;
         launch->cluster = own->cluster;
+        launch->takes_workspace |= own->takes_workspace;
         launch->shared_bytes = (unsigned)max64(launch->shared_bytes, own->shared_bytes);
         launch->occupancy =
             (int)max64(1, i == 0 ? own->occupancy : min64(launch->occupancy, own->occupancy));
@@ -244,8 +245,9 @@ void write_horizontal_fusion(struct kernel *kernel, member_writer *write) {
         if (class + 1 < members.class_count)
             text_printf(&kernel->body, "if (own.member < %d) ", first + size);
 
-        text_printf(&kernel->body, "return members.of_%d[%s].run(own.block%s);\n", class,
-                    size > 1 ? arena_printf(arena, "own.member - %d", first) : "0", maps);
+        text_printf(&kernel->body, "return members.of_%d[%s].run(own.block%s%s);\n", class,
+                    size > 1 ? arena_printf(arena, "own.member - %d", first) : "0", maps,
+                    members.items[0].launch.takes_workspace ? ", workspace" : "");
         first += size;
     }
 

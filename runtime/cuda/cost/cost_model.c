@@ -147,8 +147,11 @@ double kernel_seconds(const struct counters *counters, const struct geometry *ge
         return INFINITY;
 
     double sms = target->multiprocessors;
-    double busiest_share = ceil(geometry->blocks / sms) / geometry->blocks;
-    double waves = ceil(geometry->blocks / (sms * occupancy));
+    bool streams_k = geometry->stream_k_tiles > 0;
+    double busiest_share =
+        (streams_k ? geometry->stream_k_tiles : ceil(geometry->blocks / sms)) / geometry->blocks;
+    double waves =
+        streams_k ? geometry->stream_k_tiles : ceil(geometry->blocks / (sms * occupancy));
 
     double math = counters->math_seconds * sms + counters->instructions / costs->instruction_rate;
     double throughput =

@@ -31,6 +31,8 @@ symint geometry_grid(const struct geometry *geometry, const struct gemm_problem 
         count_tiles(geometry, problem, nest_extent(nest, ROLE_BATCH), nest_extent(nest, ROLE_GROUP),
                     nest_extent(nest, ROLE_M), nest_extent(nest, ROLE_N));
 
+    if (geometry->stream_k_tiles > 0)
+        return sym(geometry->persistent_blocks);
     return geometry->persistent_blocks > 0 ? sym_min(tiles, sym(geometry->persistent_blocks))
                                            : tiles;
 }
@@ -50,6 +52,8 @@ int geometry_occupancy(const struct geometry *geometry, const struct target *tar
 
 void geometry_join(struct geometry *all, const struct geometry *other) {
     all->blocks += other->blocks;
+    all->stream_k_tiles = other->stream_k_tiles;
+    all->stream_k_bytes = other->stream_k_bytes;
     all->threads = other->threads;
     all->max_occupancy = other->max_occupancy;
     all->tensor_maps = (int)max64(all->tensor_maps, other->tensor_maps);

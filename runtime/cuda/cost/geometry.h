@@ -19,6 +19,10 @@ struct geometry {
     int64_t shared_bytes;
     int max_occupancy; /* the most blocks that should share an SM; 0 for no limit */
     int tensor_maps;   /* the TMA descriptors among the kernel's arguments */
+
+    /* With stream-K: the busiest block's tiles, as a fraction, and the workspace. Otherwise 0. */
+    double stream_k_tiles;
+    int64_t stream_k_bytes;
 };
 
 enum {

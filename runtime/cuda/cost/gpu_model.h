@@ -46,12 +46,12 @@ struct gpu_costs {
     double skinny_mma_efficiency; /* relative to cuBLAS */
     double
         skinny_transposed_slowdown; /* for a tall result, which is stored in pieces of a few rows */
+    double skinny_reread_slowdown;  /* if several tiles of rows read the same B */
     double skinny_persistent_slowdown; /* persistent blocks cannot even out their work */
     double skinny_narrow_slowdown;     /* and are too few to hide the latency of narrow loads */
     double skinny_decode_instructions; /* for each 4-bit or 8-bit weight */
-    double skinny_long_decode_instructions; /* the same for a matrix that takes many waves */
-    double skinny_drain_slowdown;           /* if DRAM idles between blocks */
-    double chain_member_latency;            /* when all that the member reads is in shared memory */
+    double skinny_drain_slowdown;      /* if DRAM idles between blocks */
+    double chain_member_latency;       /* when all that the member reads is in shared memory */
 
     /* hopper */
     double hopper_dram_waste;          /* for each byte that is needed */
@@ -82,9 +82,12 @@ struct gpu_costs {
     double hopper_fp8_mma_efficiency;
     double hopper_promotion_latency; /* of one stage of fp8 */
     double hopper_dequant_mma_efficiency;
-    double hopper_dequant_time;         /* of one weight, for a whole SM */
-    double hopper_dequant_latency;      /* of each k, for one warpgroup */
-    double hopper_staging_instructions; /* for each accumulator, even outside the result */
+    double hopper_dequant_time;                  /* of one weight, for a whole SM */
+    double hopper_dequant_latency;               /* of each k, for one warpgroup */
+    double hopper_dequant_lone_time;             /* relative, for few rows in an SM's only block */
+    double hopper_staging_instructions;          /* for each accumulator, even outside the result */
+    double stream_k_slowdown;                    /* since blocks at different k share fewer loads */
+    double stream_k_latency, stream_k_bandwidth; /* of passing partial sums between blocks */
 
     /* attention */
     double attention_mma_efficiency;       /* relative to cuBLAS */
@@ -123,10 +126,11 @@ struct gpu_costs {
     double cublaslt_wide_launches;           /* and for f32 or wider */
     double cublaslt_wide_depth;              /* the k from which all of those are added */
     double cublaslt_wide_time;               /* of their arithmetic, unless the GEMM is large */
-    double cublaslt_block_time;   /* with block scales, relative to the usual estimate for fp8 */
-    double cublaslt_start_depth;  /* the start-up cost of a tile, as a length of k */
-    double cublaslt_tile_seconds; /* the least for a tile of 128 by 128, or a smaller matrix */
-    double map_dram_efficiency;   /* of the bandwidth, as are the next six */
+    double cublaslt_block_time;    /* with block scales, relative to the usual estimate for fp8 */
+    double cublaslt_block_latency; /* of each k */
+    double cublaslt_start_depth;   /* the start-up cost of a tile, as a length of k */
+    double cublaslt_tile_seconds;  /* the least for a tile of 128 by 128, or a smaller matrix */
+    double map_dram_efficiency;    /* of the bandwidth, as are the next six */
     double tiled_dram_efficiency;
     double rows_dram_efficiency;
     double columns_dram_efficiency;

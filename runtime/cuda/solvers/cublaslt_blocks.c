@@ -3,6 +3,7 @@
  * layouts. */
 #include "runtime/cuda/solvers/solver.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -11,6 +12,7 @@
 #include "thunks/quantised.h"
 
 enum {
+    FEW_ROWS = 64,
     SIZE_MULTIPLE = 4, /* of m, of n, and of the blocks in a row of square blocks' scales */
 };
 
@@ -152,6 +154,12 @@ static bool offer(const struct solver *solver, const struct thunk *product, stru
                      nest_size(&product->nest, ROLE_N) % FP8_BLOCK == 0;
     double seconds =
         gpu_costs(target)->cublaslt_block_time * cublaslt_call_seconds(gemm, &gemm->gemm, target);
+    /* Beyond a few rows, the library takes as long as if one block summed all of k. */
+    if (nest_size(&product->nest, ROLE_M) > FEW_ROWS)
+        seconds = fmax(seconds, gpu_costs(target)->cublaslt_launches * target->launch_seconds +
+                                    (double)nest_size(&product->nest, ROLE_K) *
+                                        gpu_costs(target)->cublaslt_block_latency);
+
     gemm->contraction.epilogue.block_scales = is_square ? BLOCKS_SQUARE : BLOCKS_OF_LINES;
 
     for (int side = ACCESS_LHS; side <= ACCESS_RHS; side++) {

@@ -14,6 +14,7 @@ struct proposal {
     const struct tile_config *config;
     int64_t split_k_depth; /* 0 if k stays whole */
     double seconds, reduction_seconds;
+    int64_t stream_k_bytes;
 };
 
 static const struct family *family_of(const struct solver *solver) {
@@ -54,8 +55,10 @@ static double launch_seconds(const struct family *family, const struct gemm_prob
         struct gemm_problem problem = problems[i];
         struct geometry geometry = {0};
 
-        /* The blocks of a group's members are interleaved, so a cluster would mix members. */
-        if (!family->lay_out(&problem, config, &geometry) || (count > 1 && geometry.cluster > 1))
+        /* The blocks of a group's members are interleaved, so a cluster would mix members. Stream-K
+         * has the whole GPU, and the workspace, to itself. */
+        if (!family->lay_out(&problem, config, &geometry) ||
+            (count > 1 && (geometry.cluster > 1 || geometry.stream_k_tiles > 0)))
             return INFINITY;
 
         struct counters counters = family->count(&problem, &geometry);
@@ -108,6 +111,9 @@ static bool offer_proposal(const struct solver *solver, struct thunk *thunk,
         (family->finish && thunk->kind == THUNK_PRODUCT && !family->finish(offer, steps[0])))
         return false;
 
+    if (thunk->kind == THUNK_PRODUCT)
+        steps[0]->stream_k_bytes = proposal.stream_k_bytes;
+
     offer_own_step(offer, solver, steps[0], proposal.seconds)->config = proposal.config;
     if (steps[1])
         offer_helper_step(offer, steps[1], "adds up the partial sums of split-K");
@@ -139,8 +145,10 @@ bool offer_family(const struct solver *solver, const struct thunk *given, struct
         struct geometry geometry;
         double seconds = launch_seconds(family, problems, count, config, bytes, &geometry);
 
-        keep_better(&best, (struct proposal){config, .seconds = seconds});
-        if (may_split && isfinite(seconds) && geometry.blocks < 2 * target->multiprocessors)
+        keep_better(&best, (struct proposal){config, .seconds = seconds,
+                                             .stream_k_bytes = geometry.stream_k_bytes});
+        if (may_split && isfinite(seconds) && geometry.stream_k_tiles == 0 &&
+            geometry.blocks < 2 * target->multiprocessors)
             keep_better(&best, propose_split_k(family, problems[0], config, geometry));
     }
     return offer_proposal(solver, thunk, best, offer);

@@ -237,6 +237,7 @@ static struct mainloop describe(const struct gemm_problem *problem,
         consumer_registers(problem, config),
         mma,
         tile.m == WGMMA_ROWS ? latency : 0,
+        .needs_whole_a = splits(problem),
         .has_packed_b = splits(problem),
     };
 }

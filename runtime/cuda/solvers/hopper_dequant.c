@@ -1,10 +1,11 @@
 /* The solver for the Hopper GEMM on 16-bit activations and 4-bit or 8-bit weights, which it
- * dequantises in registers. The main loop is in kernels/gemm/hopper_dequant_mainloop.cuh. */
+ * dequantises in registers. The main loop is in kernels/gemm/hopper_dequant_mainloops.cuh. */
 #include "runtime/cuda/solvers/hopper_gemm.h"
 
 #include "base/numbers.h"
 
 enum {
+    MMA_ROWS = 16, /* the most for which mma.sync is faster than wgmma */
     FEW_ROWS = 32,
     SHORTEST_DEPTH = 64,
     DEQUANT_REGISTERS = 28, /* for two slices of fragments, and the stored words and scales */
@@ -19,6 +20,7 @@ static const struct tile_config configs[] = {
     {"192x128_epilogue_warps", 5, {192, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
     {"160x128_epilogue_warps", 6, {160, 128}, .threads = 384, .schedule = EPILOGUE_WARPS},
     {"96x128", 7, {96, 128}, .threads = 384},
+    {"256x128_stream_k", 8, {256, 128}, .threads = 384, .schedule = STREAM_K},
 };
 
 /* TMA pads the end of k with stored zeros, and (0 - zero) * scale can overflow f16 where no real
@@ -107,7 +109,7 @@ static int tile_rows(const struct gemm_problem *problem, const struct tile_confi
     int64_t rows = problem->groups > 1 ? divide_up(2 * problem->m, problem->groups) : problem->m;
 
     rows = divide_up(rows, divide_up(rows, config->tile.m));
-    return rows <= 8 ? 8 : rows <= 16 ? 16 : wgmma_width(rows);
+    return rows <= 8 ? 8 : (int)round_up(rows, 16);
 }
 
 static struct mainloop describe(const struct gemm_problem *problem,
@@ -127,11 +129,14 @@ static struct mainloop describe(const struct gemm_problem *problem,
     double mma =
         2 * count * rows * target->multiprocessors /
         (costs->hopper_dequant_mma_efficiency * tensor_core_rate(target, problem->element));
-    double dequant = count * costs->hopper_dequant_time * (weights.computes_in_f32 ? 1.5 : 1);
+    double dequant =
+        count * costs->hopper_dequant_time * (weights.computes_in_f32 ? 1.5 : 1) *
+        (rows <= FEW_ROWS && config->threads == THREE_WARPGROUPS ? costs->hopper_dequant_lone_time
+                                                                 : 1);
     int registers = OTHER_REGISTERS + DEQUANT_REGISTERS + rows / 2;
 
     return (struct mainloop){
-        "dequant",
+        rows <= MMA_ROWS ? "dequant_mma" : "dequant",
         tile,
         problem->dots.count,
         16,
@@ -179,7 +184,7 @@ static const struct family family = {"gemm/hopper.cuh",
 
 const struct family_solver dequant_solver = {
     {{"dequant", THUNK_PRODUCT, configs, COUNT_OF(configs), .keeps_weights_narrow = true,
-      .offer = offer_family},
+      .offer = offer_family, .workspace_bytes = hopper_workspace_bytes},
      .write_kernel = hopper_write_kernel},
     &family,
 };

@@ -8,6 +8,7 @@
 enum {
     MBARRIER_BYTES = 8,
     WARP_ROWS = 16,
+    SWIZZLE_ROWS = 8,            /* after which the swizzle repeats */
     EPILOGUE_THREADS = 3 * WARP, /* of the EPILOGUE_WARPS schedule */
 
     SUBTILE_COLUMNS = 32, /* that a warp stages in shared memory at once */
@@ -15,6 +16,10 @@ enum {
     FEWEST_STAGES = 3,
     MAX_STAGES = 16,
     SHORT_EPILOGUE = 4, /* in operations */
+
+    FLAG_BYTES = 8, /* of a warp, under stream-K */
+    SUM_BYTES = 4,
+    MAX_STREAM_K_STEPS = 1 << 20, /* of a tile, so that those of two waves fit 32 bits */
 
     FEW_WAVES = 4,
     MAX_GROUPS = 2047,
@@ -24,7 +29,11 @@ enum {
 };
 
 static const char *const schedule_names[] = {"one_tile", "epilogue_warps", "cooperative",
-                                             "pingpong"};
+                                             "pingpong", "stream_k"};
+
+static bool has_epilogue_warps(const struct tile_config *config) {
+    return config->schedule == EPILOGUE_WARPS || config->schedule == STREAM_K;
+}
 
 /* ---- Operands -------------------------------------------------------------------------------- */
 
@@ -65,7 +74,7 @@ static dotrt_type staged_type(const struct gemm_problem *problem,
     bool can_round = !has_split_k(problem) && first == last && type_bits(first) == 16 &&
                      !type_is_exact(first) &&
                      problem->product->expression.nodes.count + MAX_DOTS <= MAX_NODES;
-    return config->schedule == EPILOGUE_WARPS && can_round ? first : accumulator_type(problem);
+    return has_epilogue_warps(config) && can_round ? first : accumulator_type(problem);
 }
 
 static int subtile_columns(const struct gemm_problem *problem, const struct tile_config *config) {
@@ -78,12 +87,43 @@ static int64_t operand_bytes(const struct mainloop *loop, struct mnk tile, int s
            (side == ACCESS_LHS ? tile.m * loop->a_bits : loop->b_matrices * tile.n * loop->b_bits);
 }
 
+/* The rows of A that a tile loads. TMA is slow to give zeros for rows past the end, so the rows are
+ * dealt evenly to the tiles where their number is known. */
+static int filled_rows(const struct gemm_problem *problem, const struct mainloop *loop,
+                       int cluster) {
+    int64_t down = round_up(divide_up(problem->m, loop->tile.m), cluster);
+    if (loop->needs_whole_a || product_is_ragged(problem->product) || can_gather_a(problem) ||
+        tma_minor_role(problem, ACCESS_LHS) != ROLE_K)
+        return loop->tile.m;
+
+    if (down == 1)
+        return (int)problem->m;
+    return sym_is_fixed(nest_extent(&problem->product->nest, ROLE_M))
+               ? (int)round_up(divide_up(problem->m, down), SWIZZLE_ROWS)
+               : loop->tile.m;
+}
+
+/* The rows of A that a stage has room for. If A is a single box, its unfilled rows can overlap B.
+ */
+static int stage_rows(const struct gemm_problem *problem, const struct mainloop *loop,
+                      int cluster) {
+    struct mnk tile = loop->tile;
+    if (tile.k * loop->a_bits > 8 * SWIZZLE_BYTES)
+        return tile.m;
+
+    return (int)round_up(max64(filled_rows(problem, loop, cluster),
+                               tile.m - operand_bytes(loop, tile, ACCESS_RHS) / SWIZZLE_BYTES),
+                         SWIZZLE_ROWS);
+}
+
 /* The pipeline gets as many stages as fit, each with a full and an empty mbarrier. */
 static void divide_shared_memory(const struct gemm_problem *problem, const struct mainloop *loop,
                                  struct geometry *geometry) {
     const struct tile_config *config = geometry->config;
     struct mnk tile = geometry->tile;
-    int64_t stage = operand_bytes(loop, tile, ACCESS_LHS) + operand_bytes(loop, tile, ACCESS_RHS);
+    int64_t stage = stage_rows(problem, loop, geometry->cluster) *
+                        operand_bytes(loop, tile, ACCESS_LHS) / tile.m +
+                    operand_bytes(loop, tile, ACCESS_RHS);
     int bytes = type_bytes(staged_type(problem, config));
     int64_t staged =
         config->schedule == COOPERATIVE || config->schedule == PINGPONG
@@ -110,7 +150,7 @@ static void divide_shared_memory(const struct gemm_problem *problem, const struc
 static int gathering_warps(const struct gemm_problem *problem, const struct tile_config *config) {
     if (!can_gather_a(problem))
         return 0;
-    return config->schedule == EPILOGUE_WARPS ? 1 : config->threads % WARPGROUP_THREADS > 0 ? 2 : 4;
+    return has_epilogue_warps(config) ? 1 : config->threads % WARPGROUP_THREADS > 0 ? 2 : 4;
 }
 
 /* The tiles along ragged rows, if each group that has any rows ends in a tile that is half full. */
@@ -121,15 +161,32 @@ static double likely_tiles_down(const struct gemm_problem *problem, int tile_row
 }
 
 bool hopper_lacks_tiles(const struct gemm_problem *problem, const struct tile_config *config) {
-    return config->schedule != ONE_TILE && config->tile.m <= WGMMA_ROWS &&
+    return config->schedule == EPILOGUE_WARPS && config->tile.m <= WGMMA_ROWS &&
            !product_is_ragged(problem->product);
+}
+
+/* This follows kernels/gemm/stream_k.cuh. */
+static void divide_iterations(const struct gemm_problem *problem, struct geometry *geometry) {
+    struct mnk tile = geometry->tile;
+    int64_t steps = divide_up(problem->k, tile.k), blocks = geometry->persistent_blocks;
+
+    geometry->stream_k_tiles =
+        (double)divide_up((int64_t)geometry->blocks * steps, blocks) / (double)steps;
+    geometry->stream_k_bytes = blocks * (geometry->threads / WARP * FLAG_BYTES +
+                                         problem->dots.count * tile.m * tile.n * SUM_BYTES);
+}
+
+size_t hopper_workspace_bytes(const struct thunk *step) {
+    return step->kind == THUNK_PRODUCT ? (size_t)step->stream_k_bytes : 0;
 }
 
 bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config *config,
                     const struct mainloop *loop, struct geometry *geometry) {
     int sms = problem->target->multiprocessors, cluster = (int)max64(1, config->cluster);
     bool is_ragged = product_is_ragged(problem->product);
+    int64_t steps = divide_up(problem->k, loop->tile.k);
     if (cluster > sms ||
+        (config->schedule == STREAM_K && (is_ragged || steps > MAX_STREAM_K_STEPS)) ||
         (is_ragged &&
          (cluster > 1 || config->schedule == ONE_TILE || config->schedule == PINGPONG)) ||
         (can_gather_a(problem) &&
@@ -152,9 +209,11 @@ bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config
         problem->product->ragged_role == ROLE_M
             ? likely_tiles_down(problem, loop->tile.m) * (double)divide_up(problem->n, loop->tile.n)
             : geometry_count_blocks(geometry, problem);
+    if (config->schedule == STREAM_K)
+        divide_iterations(problem, geometry);
+
     divide_shared_memory(problem, loop, geometry);
-    return geometry->stages >=
-           (is_ragged ? FEWEST_STAGES : min64(divide_up(problem->k, loop->tile.k), FEWEST_STAGES));
+    return geometry->stages >= (is_ragged ? FEWEST_STAGES : min64(steps, FEWEST_STAGES));
 }
 
 /* ---- Cost ------------------------------------------------------------------------------------ */
@@ -207,7 +266,11 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
     const struct target *target = problem->target;
     const struct gpu_costs *costs = gpu_costs(target);
     struct mnk tile = geometry->tile;
-    struct mnk loaded = {(int)min64(tile.m, problem->m), tile.n / geometry->cluster, tile.k};
+    struct mnk loaded = {filled_rows(problem, loop, geometry->cluster), tile.n / geometry->cluster,
+                         tile.k};
+    struct mnk boxes = {loaded.m, tile.n, tile.k};
+    loaded.m = (int)min64(loaded.m, problem->m);
+
     int64_t parts_of_k = problem->product->ragged_role == ROLE_K ? problem->groups : 1;
     double iterations = (double)divide_up(problem->k, parts_of_k * tile.k),
            latency = 2 * costs->dram_latency;
@@ -225,7 +288,7 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
 
     double filled = fmin(
         1, (FEWEST_GATHERED + (double)problem->m / likely_tiles_down(problem, tile.m)) / tile.m);
-    double fill = fill_seconds(problem, loop, ACCESS_LHS, tile) +
+    double fill = fill_seconds(problem, loop, ACCESS_LHS, boxes) +
                   fill_seconds(problem, loop, ACCESS_RHS, tile);
     if (can_gather_a(problem))
         fill = fmax(fill, (double)operand_bytes(loop, tile, ACCESS_LHS) * filled /
@@ -265,6 +328,12 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
         counters.instructions = 0;
     }
 
+    if (config->schedule == STREAM_K) {
+        counters.slowdown = costs->stream_k_slowdown;
+        counters.tail_seconds +=
+            costs->stream_k_latency + (double)geometry->stream_k_bytes / costs->stream_k_bandwidth;
+    }
+
     /* The number of ragged tiles is unknown, and the SMs that get a last one finish alone. With
      * many waves, the SMs have drifted apart by then. */
     if (problem->product->ragged_role == ROLE_M &&
@@ -274,9 +343,10 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
     /* Wave quantisation: kernel_seconds rounds up to whole waves. A partial second wave runs faster
      * than a full one, so it is discounted here. */
     double waves = geometry->blocks / target->multiprocessors;
-    counters.math_seconds =
-        waves * tile_seconds *
-        (waves > 1 && waves < 2 ? fmax(costs->hopper_second_wave_share, waves / 2) : 1);
+    counters.math_seconds = waves * tile_seconds *
+                            (config->schedule != STREAM_K && waves > 1 && waves < 2
+                                 ? fmax(costs->hopper_second_wave_share, waves / 2)
+                                 : 1);
     return counters;
 }
 
@@ -298,8 +368,10 @@ void hopper_print(struct kernel *member, const struct gemm_problem *problem,
     bool is_pingpong = config->schedule == PINGPONG, gathers = can_gather_a(problem);
     int tail_columns = geometry->tile.n - (is_pingpong ? TAIL_NARROWING : 0);
 
+    int filled = filled_rows(problem, loop, geometry->cluster);
+
     /* B can load before the PDL wait unless its tile, or A's rows, depend on what is in memory. */
-    write_tensor_maps(member, problem, geometry, tail_columns);
+    write_tensor_maps(member, problem, geometry, filled, tail_columns);
     const struct access *b = thunk_access(member->step, member->launch.maps[1].access);
     print_product(member, problem,
                   !gathers && !product_is_ragged(member->step) &&
@@ -311,20 +383,24 @@ void hopper_print(struct kernel *member, const struct gemm_problem *problem,
         "struct config {\nusing staged = %s;\n"
         "template <class P, int MmasM>\nusing mainloop = %s_mainloop<P, MmasM>;\n"
         "static constexpr int rows = %d, columns = %d, depth = %d, b_matrices = %d;\n"
+        "static constexpr int filled_rows = %d, stage_rows = %d;\n"
         "static constexpr int tail_columns = %d, subtile_columns = %d, consumer_registers = %d;\n"
         "static constexpr int stages = %d, threads = %d, cluster = %d, persistent_blocks = %d;\n"
         "static constexpr int groups = %" PRId64 ", gathering_warps = %d;\n"
-        "static constexpr bool stores_from_registers = %d, loads_a = %d;\n%s",
+        "static constexpr bool stores_from_registers = %d, loads_a = %d, streams_k = %d;\n"
+        "static constexpr u64 workspace_bytes = %" PRId64 ";\n%s",
         type_name(staged_type(problem, config)), loop->name, geometry->tile.m, geometry->tile.n,
-        geometry->tile.k, loop->b_matrices, tail_columns, subtile_columns(problem, config),
-        loop->consumer_registers, geometry->stages, geometry->threads, geometry->cluster,
-        geometry->persistent_blocks, problem->groups, gathering_warps(problem, config),
-        is_pingpong && stores_from_registers(problem),
-        !gathers && tma_can_load_buffers(member, problem), constants);
+        geometry->tile.k, loop->b_matrices, filled, stage_rows(problem, loop, geometry->cluster),
+        tail_columns, subtile_columns(problem, config), loop->consumer_registers, geometry->stages,
+        geometry->threads, geometry->cluster, geometry->persistent_blocks, problem->groups,
+        gathering_warps(problem, config), is_pingpong && stores_from_registers(problem),
+        !gathers && tma_can_load_buffers(member, problem), config->schedule == STREAM_K,
+        member->step->stream_k_bytes, constants);
 
     text_printf(&member->body,
-                "};\n__forceinline__ void run(u32 block, const tensor_map *maps) const {\n"
-                "hopper_gemm<%s>(*this, block, maps);\n}\n",
+                "};\n__forceinline__ void run(u32 block, const tensor_map *maps, void *workspace = "
+                "nullptr) const {\n"
+                "hopper_gemm<%s>(*this, block, maps, workspace);\n}\n",
                 schedule_names[config->schedule]);
 }
 

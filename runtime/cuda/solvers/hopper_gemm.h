@@ -11,6 +11,7 @@ enum hopper_schedule {
     EPILOGUE_WARPS,
     COOPERATIVE,
     PINGPONG,
+    STREAM_K,
 };
 
 enum {
@@ -37,6 +38,7 @@ struct mainloop {
     double stage_seconds, stage_latency;
 
     bool has_rows_as_columns; /* of its wgmmas, so that every warpgroup has all rows */
+    bool needs_whole_a;       /* stale rows in a stage would slow it down */
     bool has_packed_b;        /* B is a copy, whose rows start on cache lines */
 };
 
@@ -64,6 +66,8 @@ void hopper_print(struct kernel *member, const struct gemm_problem *problem,
                   const char *constants);
 
 kernel_writer hopper_write_kernel;
+
+size_t hopper_workspace_bytes(const struct thunk *step);
 
 /* True if the solver `dequant` can run the product, so that no other need copy its weights. */
 bool dequant_takes(const struct gemm_problem *problem);

@@ -228,7 +228,7 @@ static void print_gathered_row(struct kernel *member, const struct gemm_problem 
 }
 
 void write_tensor_maps(struct kernel *member, const struct gemm_problem *problem,
-                       const struct geometry *geometry, int tail_columns) {
+                       const struct geometry *geometry, int rows, int tail_columns) {
     struct kernel_launch *launch = &member->launch;
     int matrices = matrix_count(problem, ACCESS_RHS);
 
@@ -237,7 +237,7 @@ void write_tensor_maps(struct kernel *member, const struct gemm_problem *problem
 
     for (int i = 0; i < launch->map_count; i++) {
         int side = i == 0 ? ACCESS_LHS : ACCESS_RHS;
-        int lines = i == 0 ? geometry->tile.m : i <= matrices ? geometry->tile.n : tail_columns;
+        int lines = i == 0 ? rows : i <= matrices ? geometry->tile.n : tail_columns;
         bool is_k_major = tma_minor_role(problem, side) == ROLE_K;
 
         /* The blocks of a cluster divide each box of B among them, and multicast it. */

@@ -31,8 +31,8 @@ int wgmma_width(int64_t columns);
 /* True if the buffers are aligned well enough too, which is known only at run time. */
 bool tma_can_load_buffers(const struct kernel *member, const struct gemm_problem *problem);
 
-/* Gives the launch its tensor maps: A's, then one for each matrix of B, and last one for B's narrow
- * tiles if `tail_columns` differ from the tile's. Prints the functions that turn an index of the
- * batch into each operand's coordinate. */
+/* Gives the launch its tensor maps: A's, whose boxes have `rows`, then one for each matrix of B,
+ * and last one for B's narrow tiles if `tail_columns` differ from the tile's. Prints the functions
+ * that turn an index of the batch into each operand's coordinate. */
 void write_tensor_maps(struct kernel *member, const struct gemm_problem *problem,
-                       const struct geometry *geometry, int tail_columns);
+                       const struct geometry *geometry, int rows, int tail_columns);

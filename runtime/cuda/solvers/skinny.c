@@ -1,6 +1,8 @@
 /* The solver for GEMVs and GEMMs of a few rows, as in decoding, which are bound by streaming B. */
 #include "runtime/cuda/solvers/family.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "runtime/cuda/solvers/skinny_tile.h"
 #include "thunks/pack_operand.h"
@@ -81,6 +83,9 @@ static struct counters count(const struct gemm_problem *problem, const struct ge
                                 : costs->skinny_narrow_slowdown;
     else if (geometry->registers > SHARING_REGISTERS || geometry->warps.k == 1)
         counters.slowdown = costs->skinny_drain_slowdown;
+
+    if (problem->m > geometry->tile.m)
+        counters.slowdown = fmax(1, counters.slowdown) * costs->skinny_reread_slowdown;
     return counters;
 }
 

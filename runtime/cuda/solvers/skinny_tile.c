@@ -16,10 +16,6 @@ enum {
     /* Too few larger blocks share an SM to keep DRAM busy while one of them decodes. */
     DECODING_THREADS = 256,
     DECODING_COLUMNS = 32,
-
-    /* From here on, TMA's pipeline streams better. The limit ignores the shape, since a layer's two
-     * matrices should get one solver: `skinny` is slow with the L1 that a TMA kernel leaves. */
-    MANY_WEIGHTS = 40 << 20,
 };
 
 /* True if kernels/gemm/dequantize.cuh can decode B's vectors. That changes the order of the sums,
@@ -125,11 +121,7 @@ struct counters skinny_tile_count(const struct gemm_problem *problem,
     struct gemm_problem counted = *problem;
     struct gemm_operand *b = &counted.operands[ACCESS_RHS];
     if (dequantises(problem, &(struct quantised){0})) {
-        double weights = columns * k * b->count;
-
-        counters.instructions =
-            weights * (weights < MANY_WEIGHTS ? costs->skinny_decode_instructions
-                                              : costs->skinny_long_decode_instructions);
+        counters.instructions = columns * k * b->count * costs->skinny_decode_instructions;
         counters.slowdown = geometry->threads > DECODING_THREADS || tile.n > DECODING_COLUMNS
                                 ? costs->skinny_drain_slowdown
                                 : 1;

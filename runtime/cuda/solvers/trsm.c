@@ -29,7 +29,7 @@ void write_trsm_pointers(struct kernel *kernel) {
     const struct nest *nest = &kernel->step->nest;
 
     kernel->header = "pointwise/pointers.cuh";
-    kernel->takes_workspace = true;
+    kernel->launch.takes_workspace = true;
     kernel->launch.threads = THREADS;
     kernel->launch.blocks = sym_divide_up(nest_extent(nest, ROLE_BATCH), THREADS);
 

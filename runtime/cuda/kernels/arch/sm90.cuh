@@ -105,9 +105,31 @@ void cluster_sync() {
                          : "memory");
 }
 
-// The shuffle tells the compiler that the value is uniform, so that branches on it do not diverge.
+// A flag in global memory, which publishes the thread's earlier writes to another block.
+inline void store_release(unsigned long long *flag, unsigned long long value) {
+    asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(__cvta_generic_to_global(flag)),
+                 "l"(value)
+                 : "memory");
+}
+
+inline void await_acquire(const unsigned long long *flag, unsigned long long value) {
+    unsigned long long seen;
+    do
+        asm volatile("ld.acquire.gpu.global.u64 %0, [%1];"
+                     : "=l"(seen)
+                     : "l"(__cvta_generic_to_global(flag))
+                     : "memory");
+    while (seen != value);
+}
+
+// The shuffle tells the compiler that the value is uniform, so that branches on it do not diverge,
+// and arithmetic on it runs in the uniform datapath.
+inline unsigned uniform(unsigned of_first_lane) {
+    return __shfl_sync(~0u, of_first_lane, 0);
+}
+
 inline unsigned warp_first_thread() {
-    return __shfl_sync(~0u, threadIdx.x, 0);
+    return uniform(threadIdx.x);
 }
 
 // The SM's count of cycles, which wraps.
@@ -139,45 +161,45 @@ template <class Sum, int Columns>
 using wgmma_accumulators = Sum[Columns / 8][4];
 
 // clang-format off
-#define TEN(tens) \
-    ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4" \
-    ",%" #tens "5,%" #tens "6,%" #tens "7,%" #tens "8,%" #tens "9"
-#define FIRST_TEN "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
-#define FIRST_SIXTY FIRST_TEN TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
-
 #define NAMES_8 "%0,%1,%2,%3"
 #define NAMES_16 NAMES_8 ",%4,%5,%6,%7"
-#define NAMES_32 FIRST_TEN ",%10,%11,%12,%13,%14,%15"
-#define NAMES_64 FIRST_TEN TEN(1) TEN(2) ",%30,%31"
-#define NAMES_80 FIRST_TEN TEN(1) TEN(2) TEN(3)
+#define NAMES_32 NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_48 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define NAMES_64 NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_80 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
 #define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
-#define NAMES_128 FIRST_SIXTY ",%60,%61,%62,%63"
-#define NAMES_160 FIRST_SIXTY TEN(6) TEN(7)
-#define NAMES_176 FIRST_SIXTY TEN(6) TEN(7) ",%80,%81,%82,%83,%84,%85,%86,%87"
-#define NAMES_192 FIRST_SIXTY TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95"
-#define NAMES_208 FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) ",%100,%101,%102,%103"
-#define NAMES_256 FIRST_SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) \
-    ",%120,%121,%122,%123,%124,%125,%126,%127"
+#define NAMES_112 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define NAMES_128 NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define NAMES_160 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_176 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define NAMES_192 NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_208 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define NAMES_224 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_240 NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define NAMES_256 NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 // `as` is the asm constraint of an accumulator.
 #define FOUR_SUMS(as, i) as(d[i][0]), as(d[i][1]), as(d[i][2]), as(d[i][3])
-#define SUMS_16(as, i) \
-    FOUR_SUMS(as, i), FOUR_SUMS(as, i + 1), FOUR_SUMS(as, i + 2), FOUR_SUMS(as, i + 3)
-#define SUMS_32(as, i) SUMS_16(as, i), SUMS_16(as, i + 4)
-#define SUMS_64(as, i) SUMS_32(as, i), SUMS_32(as, i + 8)
+#define EIGHT_SUMS(as, i) FOUR_SUMS(as, i), FOUR_SUMS(as, i + 1)
 
 #define ALL_OF_8(as) FOUR_SUMS(as, 0)
-#define ALL_OF_16(as) FOUR_SUMS(as, 0), FOUR_SUMS(as, 1)
-#define ALL_OF_32(as) SUMS_16(as, 0)
-#define ALL_OF_64(as) SUMS_32(as, 0)
-#define ALL_OF_80(as) SUMS_32(as, 0), FOUR_SUMS(as, 8), FOUR_SUMS(as, 9)
-#define ALL_OF_96(as) SUMS_32(as, 0), SUMS_16(as, 8)
-#define ALL_OF_128(as) SUMS_64(as, 0)
-#define ALL_OF_160(as) SUMS_64(as, 0), SUMS_16(as, 16)
-#define ALL_OF_176(as) ALL_OF_160(as), FOUR_SUMS(as, 20), FOUR_SUMS(as, 21)
-#define ALL_OF_192(as) SUMS_64(as, 0), SUMS_32(as, 16)
-#define ALL_OF_208(as) ALL_OF_192(as), FOUR_SUMS(as, 24), FOUR_SUMS(as, 25)
-#define ALL_OF_256(as) SUMS_64(as, 0), SUMS_64(as, 16)
+#define ALL_OF_16(as) EIGHT_SUMS(as, 0)
+#define ALL_OF_32(as) ALL_OF_16(as), EIGHT_SUMS(as, 2)
+#define ALL_OF_48(as) ALL_OF_32(as), EIGHT_SUMS(as, 4)
+#define ALL_OF_64(as) ALL_OF_48(as), EIGHT_SUMS(as, 6)
+#define ALL_OF_80(as) ALL_OF_64(as), EIGHT_SUMS(as, 8)
+#define ALL_OF_96(as) ALL_OF_80(as), EIGHT_SUMS(as, 10)
+#define ALL_OF_112(as) ALL_OF_96(as), EIGHT_SUMS(as, 12)
+#define ALL_OF_128(as) ALL_OF_112(as), EIGHT_SUMS(as, 14)
+#define ALL_OF_144(as) ALL_OF_128(as), EIGHT_SUMS(as, 16)
+#define ALL_OF_160(as) ALL_OF_144(as), EIGHT_SUMS(as, 18)
+#define ALL_OF_176(as) ALL_OF_160(as), EIGHT_SUMS(as, 20)
+#define ALL_OF_192(as) ALL_OF_176(as), EIGHT_SUMS(as, 22)
+#define ALL_OF_208(as) ALL_OF_192(as), EIGHT_SUMS(as, 24)
+#define ALL_OF_224(as) ALL_OF_208(as), EIGHT_SUMS(as, 26)
+#define ALL_OF_240(as) ALL_OF_224(as), EIGHT_SUMS(as, 28)
+#define ALL_OF_256(as) ALL_OF_240(as), EIGHT_SUMS(as, 30)
 
 #define WGMMA_SS(width, kind, as, names, a, b, c, more) \
     asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %" #c ", 0;\n" \
@@ -249,12 +271,19 @@ __forceinline__ void wgmma_rs(wgmma_accumulators<float, Columns> &d, line_fragme
     WGMMA_RS_IF_WIDTH_IS(8, NAMES_8, "%4,%5,%6,%7", 8, 9, 10);
     WGMMA_RS_IF_WIDTH_IS(16, NAMES_16, "%8,%9,%10,%11", 12, 13, 14);
     WGMMA_RS_IF_WIDTH_IS(32, NAMES_32, "%16,%17,%18,%19", 20, 21, 22);
+    WGMMA_RS_IF_WIDTH_IS(48, NAMES_48, "%24,%25,%26,%27", 28, 29, 30);
     WGMMA_RS_IF_WIDTH_IS(64, NAMES_64, "%32,%33,%34,%35", 36, 37, 38);
     WGMMA_RS_IF_WIDTH_IS(80, NAMES_80, "%40,%41,%42,%43", 44, 45, 46);
     WGMMA_RS_IF_WIDTH_IS(96, NAMES_96, "%48,%49,%50,%51", 52, 53, 54);
+    WGMMA_RS_IF_WIDTH_IS(112, NAMES_112, "%56,%57,%58,%59", 60, 61, 62);
     WGMMA_RS_IF_WIDTH_IS(128, NAMES_128, "%64,%65,%66,%67", 68, 69, 70);
+    WGMMA_RS_IF_WIDTH_IS(144, NAMES_144, "%72,%73,%74,%75", 76, 77, 78);
     WGMMA_RS_IF_WIDTH_IS(160, NAMES_160, "%80,%81,%82,%83", 84, 85, 86);
+    WGMMA_RS_IF_WIDTH_IS(176, NAMES_176, "%88,%89,%90,%91", 92, 93, 94);
     WGMMA_RS_IF_WIDTH_IS(192, NAMES_192, "%96,%97,%98,%99", 100, 101, 102);
+    WGMMA_RS_IF_WIDTH_IS(208, NAMES_208, "%104,%105,%106,%107", 108, 109, 110);
+    WGMMA_RS_IF_WIDTH_IS(224, NAMES_224, "%112,%113,%114,%115", 116, 117, 118);
+    WGMMA_RS_IF_WIDTH_IS(240, NAMES_240, "%120,%121,%122,%123", 124, 125, 126);
     WGMMA_RS_IF_WIDTH_IS(256, NAMES_256, "%128,%129,%130,%131", 132, 133, 134);
 }
 // clang-format on

@@ -91,29 +91,6 @@ struct dequantizer {
                    ? fma_pairs<bf>(pair, twice(scale), twice(bias))
                    : pair;
     }
-
-    // Returns the two 4-bit weights in one of a word's bytes. A shift costs as much as the mask, so
-    // integers do without it: the second weight stays 16 times too large, until the subtraction's
-    // multiplier corrects that. In bf16 it would reach into the exponent, and is therefore taken as
-    // a subnormal. The largest multiplier then leaves a quarter of it, and the scale makes that up.
-    __forceinline__ u32 from_byte(u32 word, u32 byte) const {
-        if constexpr (!is_integer<typename Scales::stored> || Scales::computes_in_f32 ||
-                      has_own_zero || !Scales::has_scale) {
-            return (*this)(permute_bytes(word, word >> 4, 0x400 + byte * 0x101));
-        } else {
-            constexpr u32 powers = bf ? decoder::power : decoder::power * decoder::both;
-            constexpr u32 multipliers = bf ? 0x7f003f80 : 0x2c003c00; // 1, and 2^127 or 1/16
-            float lowest = decoder::flip + zero;
-
-            u32 pair = and_xor(permute_bytes(word, 0, byte * 0x101), 0x00f0000f,
-                               powers | decoder::flip * 0x100001);
-            pair = fma_pairs<bf>(pair, multipliers,
-                                 tensor_core<Half>::pair(-(decoder::offset + zero),
-                                                         bf ? -lowest / 4 : -(64 + lowest)));
-            return fma_pairs<bf>(pair, tensor_core<Half>::pair(scale, bf ? 4 * scale : scale),
-                                 twice(bias));
-        }
-    }
 };
 
 // Dequantises a vector that lies along k. The weights come out in the order that is cheapest, in

@@ -6,9 +6,10 @@
 //   hopper_mainloop.cuh         the consumers' main loop for 16-bit and 8-bit operands
 //   hopper_split_mainloop.cuh   their main loop for f32 and c64, as products of bf16 parts
 //   hopper_fp8_mainloop.cuh     for fp8 with block scales
-//   hopper_dequant_mainloop.cuh for 4-bit and 8-bit weights
+//   hopper_dequant_mainloops.cuh for 4-bit and 8-bit weights
 //   tile_scheduler.cuh          which tiles a block takes
 //   ragged_scheduler.cuh        the same for a ragged dot
+//   stream_k.cuh                the same where blocks share tiles
 //   hopper_schedules.cuh        who runs the epilogue, and when
 //
 // P is a product as product.cuh describes it, with a struct `config` that solvers/hopper_gemm.c
@@ -17,24 +18,48 @@
 
 #include "gemm/hopper_schedules.cuh"
 
-template <class Pipeline, class P>
-__forceinline__ void produce_tiles(Pipeline &loop, const tile_scheduler<P> &tiles) {
-    if (tiles.has(0))
-        loop.produce_first(tiles.first_tile());
+template <class Pipeline, class Scheduler>
+__forceinline__ void produce_early(Pipeline &loop, const Scheduler &tiles) {
+#pragma unroll 1
+    for (u32 wave = 0; tiles.has(wave) && loop.iteration < loop.early_iterations; wave++) {
+        if (tiles.is_narrow(wave))
+            loop.template produce_early<Pipeline::config::tail_columns>(tiles.tile(wave));
+        else
+            loop.template produce_early<Pipeline::config::columns>(tiles.tile(wave));
+    }
+}
+
+// The producer triggers PDL one round of the stages before its last load. The next kernel's first
+// weights then arrive while this one finishes. Sooner, they would only compete with this kernel's,
+// and the next kernel's blocks would crowd onto the few SMs that have room.
+template <class Pipeline, class Scheduler>
+__forceinline__ void produce_tiles(Pipeline &loop, const Scheduler &tiles) {
+    prefetch_tensor_map(loop.maps);
+    if (!tiles.has(0))
+        pdl_trigger();
 
 #pragma unroll 1
-    for (u32 wave = 1; tiles.has(wave); wave++) {
+    for (u32 wave = 0; tiles.has(wave); wave++) {
         auto tile = tiles.tile(wave);
+        u32 end = loop.iteration + loop.iterations_of(tile);
+
+        if (!tiles.has(wave + 1) &&
+            end < greater<u32>(loop.iteration, loop.stages) + loop.stages + 1)
+            pdl_trigger();
+        else if (!tiles.has(wave + 1))
+            loop.trigger_iteration = end - loop.stages;
+        if (wave == 0)
+            pdl_wait();
 
         if (tiles.is_narrow(wave))
-            loop.template produce<P::config::tail_columns>(tile);
+            loop.template produce<Pipeline::config::tail_columns>(tile);
         else
-            loop.produce(tile);
+            loop.template produce<Pipeline::config::columns>(tile);
     }
 }
 
 template <template <class> class ScheduleOf, class P>
-__forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps) {
+__forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps, void *workspace) {
     using Schedule = ScheduleOf<P>;
     using pipeline = typename Schedule::pipeline;
     constexpr u32 producer_warp = Schedule::consumer_warps;
@@ -45,14 +70,13 @@ __forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps) 
     constexpr bool moves_registers = consumer_registers > 0;
 
     Schedule &shared = *reinterpret_cast<Schedule *>(shared_memory());
-    pipeline loop{{p, maps, shared.stages, shared.barriers}};
-    tile_scheduler<P> tiles(p, block, shared_memory() + sizeof(Schedule));
+    pipeline loop = {p, maps, shared.stages, shared.barriers};
+    typename Schedule::scheduler tiles(p, block, shared_memory() + sizeof(Schedule));
     u32 warp = warp_first_thread() / 32;
 
     if (threadIdx.x == 32 * producer_warp)
         shared.init();
     loop.init();
-    pdl_trigger();
     tiles.prepare();
 
     if (warp >= producer_warp) {
@@ -62,7 +86,7 @@ __forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps) 
         if (threadIdx.x - 32 * producer_warp < greater(1, 32 * P::config::gathering_warps))
             produce_tiles(loop, tiles);
         if (P::rhs::is_streamed && threadIdx.x == 32 * (producer_warp + 1))
-            loop.load_weights_early(tiles.first_tile());
+            produce_early(loop, tiles);
         __syncwarp();
         pdl_wait();
 
@@ -74,11 +98,13 @@ __forceinline__ void hopper_gemm(const P &p, u32 block, const tensor_map *maps) 
 
         typename pipeline::accumulators sums;
         u32 group = Schedule::consumer_groups > 1 ? warp / pipeline::stage_readers : 0;
-        pdl_wait();
+        if (!pipeline::starts_early)
+            pdl_wait();
 
 #pragma unroll 1
         for (u32 wave = group; tiles.has(wave); wave += Schedule::consumer_groups)
-            shared.consume(loop, sums, tiles, wave);
+            shared.consume(loop, sums, tiles, wave, workspace);
+        pdl_wait();
     }
 
     // No block may exit while another in its cluster can still arrive at its mbarriers.

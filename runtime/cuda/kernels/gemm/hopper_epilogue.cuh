@@ -25,15 +25,15 @@ using whole_tile =
     epilogue_tile<P, typename P::config::staged, P::config::rows, P::config::columns>;
 
 // Each consumer warp stages its 16 rows of a whole tile, or if transposed its 16 columns.
-template <class P, bool IsTransposed, class MmaSums>
+template <class P, class Mainloop, class MmaSums>
 __forceinline__ void stage_tile(const MmaSums &sums, const whole_tile<P> &staged) {
     constexpr int columns = P::config::columns;
     u32 first = threadIdx.x / 32 * 16, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
 
-    if constexpr (IsTransposed) {
+    if constexpr (Mainloop::transposes_result) {
 #pragma unroll
         for (int i = 0; i < P::config::rows / 2; i++)
-            narrow(staged.at(0, first / columns, i / 4 * 8 + 2 * t + i % 2,
+            narrow(staged.at(0, first / columns, i / 4 * 8 + Mainloop::row_of(t, i % 2),
                              first % columns + g + i % 4 / 2 * 8),
                    sums[i / 4][i % 4]);
     } else {

@@ -19,13 +19,18 @@ struct tma_pipeline {
     static constexpr int stages = config::stages, cluster = config::cluster;
     static constexpr int rows = config::rows, depth = config::depth;
     static constexpr int swizzle_bytes = 128, stage_readers = Readers;
-    static constexpr int a_bytes = rows * depth * sizeof(a_element);
+    static constexpr int a_row_bytes = depth * sizeof(a_element);
     static constexpr int b_column_bytes = depth * bits_of<BElement> / 8;
     static constexpr bool transposes_result = false;
+    static constexpr bool starts_early =
+        false; // its consumers need no PDL wait before their main loop
     static constexpr bool a_is_k_major = P::lhs::direction == along::k, b_is_k_major = BIsKMajor;
 
+    // Only `filled_rows` of A are loaded. The MMAs read whatever follows them, and the epilogue
+    // skips the results of that.
     struct stage {
-        u8 a[a_bytes], b[config::b_matrices * config::columns * b_column_bytes];
+        u8 a[config::stage_rows * a_row_bytes],
+            b[config::b_matrices * config::columns * b_column_bytes];
     };
 
     using mbarriers = stage_ring<stages>;
@@ -38,12 +43,14 @@ struct tma_pipeline {
     // The pipeline's state: the iterations so far, over all tiles. It gives the stage and the
     // phase.
     u32 iteration = 0;
+    u32 trigger_iteration = ~0u; // in which the producer triggers PDL
 
     // The last partition of split-K takes as many as the others. TMA gives it zeros past k's end.
     u32 iterations_per_tile() const { return divide_up(p.depth(0).end, depth); }
     u32 iterations_of(place tile) const {
-        return P::ragged == raggedness::none ? iterations_per_tile()
-                                             : divide_up(tile.k.end - tile.k.start, depth);
+        return P::ragged == raggedness::none && !config::streams_k
+                   ? iterations_per_tile()
+                   : divide_up(tile.k.end - tile.k.start, depth);
     }
     u32 slot() const { return mbarriers::slot(iteration); }
 
@@ -98,7 +105,7 @@ struct tma_pipeline {
     template <int Columns = config::columns>
     __forceinline__ void load_b(place tile, u32 step, u32 slot) const {
         constexpr int first_map = Columns < config::columns ? 1 + config::b_matrices : 1;
-        barriers.full[slot].arrive_expect_tx(config::loads_a * a_bytes +
+        barriers.full[slot].arrive_expect_tx(config::loads_a * config::filled_rows * a_row_bytes +
                                              config::b_matrices * Columns * b_column_bytes);
 
 #pragma unroll
@@ -107,6 +114,12 @@ struct tma_pipeline {
                 buffers[slot].b + i * Columns * b_column_bytes, maps + first_map + i,
                 &barriers.full[slot], tile.columns.start,
                 origin_of(tile, step, p.rhs_matrix(tile.batch)));
+    }
+
+    __forceinline__ void await_empty() const {
+        barriers.await_empty(iteration);
+        if (iteration == trigger_iteration)
+            pdl_trigger();
     }
 
     // TMA cannot gather, so whole warps copy A by cp.async. Eight lanes share a row of a box. Rows
@@ -131,7 +144,7 @@ struct tma_pipeline {
 
 #pragma unroll 1
         for (u32 step = 0; step < iterations_of(tile); step++, iteration++) {
-            barriers.await_empty(iteration);
+            await_empty();
             if (threadIdx.x % threads == 0)
                 load_b<Columns>(tile, step, slot());
 
@@ -153,40 +166,31 @@ struct tma_pipeline {
         }
     }
 
-    template <int Columns = config::columns>
-    __forceinline__ void produce(place tile, u32 first_step = 0) {
+    // Weights that no kernel writes fill the pipeline before the PDL wait. A second thread loads
+    // them, so that the first loads of A do not have to queue behind them.
+    static constexpr u32 early_iterations = P::rhs::is_streamed ? stages : 0;
+
+    template <int Columns>
+    __forceinline__ void produce_early(place tile) {
+#pragma unroll 1
+        for (u32 step = 0; step < iterations_of(tile) && iteration < early_iterations; step++)
+            load_b<Columns>(tile, step, iteration++);
+    }
+
+    template <int Columns>
+    __forceinline__ void produce(place tile) {
         if constexpr (config::gathering_warps > 0) {
             produce_gathered<Columns>(tile);
         } else {
 #pragma unroll 1
-            for (u32 step = first_step; step < iterations_of(tile); step++, iteration++) {
-                barriers.await_empty(iteration);
-                load_b<Columns>(tile, step, slot());
+            for (u32 step = 0; step < iterations_of(tile); step++, iteration++) {
+                if (iteration >= early_iterations) {
+                    await_empty();
+                    load_b<Columns>(tile, step, slot());
+                }
                 load_a(tile, step, slot());
             }
         }
-    }
-
-    // Weights that no kernel writes fill the pipeline before the PDL wait. A second thread loads
-    // them, so that the first loads of A do not have to queue behind them.
-    u32 early_steps() const {
-        return P::rhs::is_streamed ? lesser<u32>(stages, iterations_per_tile()) : 0;
-    }
-
-    __forceinline__ void load_weights_early(place tile) const {
-#pragma unroll 1
-        for (u32 step = 0; step < early_steps(); step++)
-            load_b(tile, step, step);
-    }
-
-    __forceinline__ void produce_first(place tile) {
-        prefetch_tensor_map(maps);
-        pdl_wait();
-
-#pragma unroll 1
-        for (; iteration < early_steps(); iteration++)
-            load_a(tile, iteration, iteration);
-        produce(tile, iteration);
     }
 
     // ---- For the consumers, which are the first warps of the block ----

@@ -3,18 +3,20 @@
 // alignment of 1024 bytes.
 #pragma once
 
-#include "gemm/hopper_dequant_mainloop.cuh"
+#include "gemm/hopper_dequant_mainloops.cuh"
 #include "gemm/hopper_epilogue.cuh"
 #include "gemm/hopper_fp8_mainloop.cuh"
 #include "gemm/hopper_mainloop.cuh"
 #include "gemm/hopper_split_mainloop.cuh"
 #include "gemm/ragged_scheduler.cuh"
+#include "gemm/stream_k.cuh"
 
 // What a schedule does unless it says otherwise. `ConsumerGroups` sets of consumers take tiles in
 // turn.
 template <class P, int MmasM = 1, int ConsumerGroups = 1>
 struct schedule {
     using pipeline = typename P::config::template mainloop<P, MmasM>;
+    using scheduler = tile_scheduler<P>;
 
     static constexpr int consumer_groups = ConsumerGroups,
                          consumer_warps = ConsumerGroups * pipeline::stage_readers;
@@ -23,10 +25,11 @@ struct schedule {
     void init() {}
 
     // The work of the warps that neither multiply nor produce, which are numbered from 0.
-    void run_epilogue_warp(const tile_scheduler<P> &, u32) {}
+    void run_epilogue_warp(const scheduler &, u32) {}
 
     // The work of all threads, once each has finished its role.
-    void finish(const tile_scheduler<P> &) {}
+    template <class Scheduler>
+    void finish(const Scheduler &) {}
 };
 
 // The block has a single tile, whose accumulators take the place of the stages. All warps then run
@@ -42,10 +45,10 @@ struct one_tile : schedule<P> {
     typename pipeline::mbarriers barriers;
 
     __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
-                                 const tile_scheduler<P> &tiles, u32) {
+                                 const tile_scheduler<P> &tiles, u32, void *) {
         loop.consume(sums, tiles.first_tile());
         loop.wait_for_other_consumers();
-        stage_tile<P, pipeline::transposes_result>(sums[0], {tile});
+        stage_tile<P, pipeline>(sums[0], {tile});
     }
 
     __forceinline__ void finish(const tile_scheduler<P> &tiles) {
@@ -73,23 +76,53 @@ struct epilogue_warps : schedule<P> {
     }
 
     __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
-                                 const tile_scheduler<P> &tiles, u32 wave) {
+                                 const tile_scheduler<P> &tiles, u32 wave, void *) {
         loop.consume(sums, tiles.tile(wave));
-        tile_empty.wait(wave % 2 ^ 1);
-        stage_tile<P, pipeline::transposes_result>(sums[0], {tile});
+        hand_over(sums, wave);
+    }
+
+    // `done` counts the tiles that were handed over before.
+    __forceinline__ void hand_over(typename pipeline::accumulators &sums, u32 done) {
+        tile_empty.wait(done % 2 ^ 1);
+        stage_tile<P, pipeline>(sums[0], {tile});
         tile_full.arrive();
     }
 
-    __forceinline__ void run_epilogue_warp(const tile_scheduler<P> &tiles, u32 warp) {
+    template <class Scheduler>
+    __forceinline__ void run_epilogue_warp(const Scheduler &tiles, u32 warp) {
 #pragma unroll 1
-        for (u32 wave = 0; tiles.has(wave); wave++) {
-            auto place = tiles.tile(wave);
+        for (u32 done = 0; tiles.has(tiles.waves_passed_on() + done); done++) {
+            auto place = tiles.tile(tiles.waves_passed_on() + done);
 
-            tile_full.wait(wave % 2);
+            tile_full.wait(done % 2);
             whole_tile<P>{tile}.template write_by_groups<32, epilogue_warp_count>(
                 tiles.p, {place.batch}, place.rows, place.columns, warp, [] {});
             tile_empty.arrive();
         }
+    }
+};
+
+// The same under stream-K, where a block runs the epilogues only of the tiles that it owns.
+template <class P>
+struct stream_k : epilogue_warps<P> {
+    using pipeline = typename stream_k::schedule::pipeline;
+    using scheduler = stream_k_scheduler<P>;
+
+    using partials = partial_sums<P::config::persistent_blocks, pipeline::stage_readers,
+                                  sizeof(typename pipeline::accumulators) / sizeof(float[4])>;
+
+    __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
+                                 const scheduler &tiles, u32 wave, void *workspace) {
+        auto &passed = *static_cast<partials *>(workspace);
+        static_assert(sizeof(partials) <= P::config::workspace_bytes);
+
+        loop.consume(sums, tiles.tile(wave));
+        pdl_wait();
+        if (wave < tiles.waves_passed_on())
+            return passed.pass_on(sums[0], tiles.block);
+
+        passed.collect(sums[0], tiles.first_block(wave), tiles.block);
+        this->hand_over(sums, wave - tiles.waves_passed_on());
     }
 };
 
@@ -104,7 +137,7 @@ struct cooperative : schedule<P> {
     typename pipeline::mbarriers barriers;
 
     __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
-                                 const tile_scheduler<P> &tiles, u32 wave) {
+                                 const tile_scheduler<P> &tiles, u32 wave, void *) {
         loop.consume(sums, tiles.tile(wave));
         store_subtiles(tiles.p, sums, {subtiles[warp_first_thread() / 32]}, tiles.tile(wave));
     }
@@ -126,7 +159,7 @@ struct pingpong : schedule<P, P::config::rows / 64, 2> {
     }
 
     __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
-                                 const tile_scheduler<P> &tiles, u32 wave) {
+                                 const tile_scheduler<P> &tiles, u32 wave, void *) {
         u32 warp = warp_first_thread() / 32, group = warp / 4;
         auto pass_turn = [&] { order[group ^ 1].arrive(); };
 

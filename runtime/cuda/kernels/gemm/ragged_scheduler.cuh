@@ -60,8 +60,7 @@ struct tile_scheduler<P, true> {
 
     bool has(u32 wave) const { return block + wave * grid < count; }
     bool is_narrow(u32) const { return false; }
-
-    __forceinline__ tile_place<index> first_tile() const { return tile(0); }
+    u32 waves_passed_on() const { return 0; }
 
     // The rows past the last group get an empty span of k, which gives zeros.
     __forceinline__ tile_place<index> tile(u32 wave) const {

@@ -4,14 +4,27 @@
 
 #include "gemm/product.cuh"
 
+// The blocks of a cluster have neighbours along m, of which the last may lie wholly outside the
+// result.
+template <int Width, class P, class Index>
+__forceinline__ tile_place<Index> rasterize_in_clusters(const P &p, span<Index> columns,
+                                                        u32 number) {
+    constexpr int rows = P::config::filled_rows, cluster = P::config::cluster;
+    auto tile = rasterize_among<cluster * rows, Width, 16 / cluster>(p, span<Index>{0, p.rows()},
+                                                                     columns, number / cluster);
+    tile.rows.start += number % cluster * rows;
+    if constexpr (rows < P::config::rows)
+        tile.rows.end = lesser<Index>(tile.rows.end, tile.rows.start + rows);
+    return tile;
+}
+
 // ragged_scheduler.cuh has the scheduler of ragged dots, which keeps a table in the `spare` shared
 // memory.
 template <class P, bool IsRagged = P::ragged != raggedness::none>
 struct tile_scheduler;
 
-// Tiles are numbered in rasterisation order, and the blocks of a cluster have neighbours along m.
-// If the config's `tail_columns` are fewer than its `columns`, the last wave may have narrower
-// tiles, which occupy more SMs and so end sooner.
+// Tiles are numbered in rasterisation order. If the config's `tail_columns` are fewer than its
+// `columns`, the last wave may have narrower tiles, which occupy more SMs and so end sooner.
 template <class P>
 struct tile_scheduler<P, false> {
     using config = typename P::config;
@@ -28,7 +41,7 @@ struct tile_scheduler<P, false> {
 
     __forceinline__ tile_scheduler(const P &p, u32 block, u8 *)
         : p(p), block(block), full_end(p.columns()) {
-        u32 tiles_m = p.batches() * divide_up(p.rows(), cluster * config::rows) * cluster;
+        u32 tiles_m = p.batches() * divide_up(p.rows(), cluster * config::filled_rows) * cluster;
         count = full_count = tiles_m * divide_up(p.columns(), full);
 
         if constexpr (tail < full) {
@@ -50,29 +63,23 @@ struct tile_scheduler<P, false> {
 
     bool is_narrow(u32 wave) const { return tail < full && block + wave * grid >= full_count; }
 
+    u32 waves_passed_on() const { return 0; }
+
     u32 width(u32 wave) const { return !has(wave) ? 0 : is_narrow(wave) ? tail : full; }
 
     __forceinline__ tile_place<index> first_tile() const {
-        return place<full>({0, full_end}, block);
+        return rasterize_in_clusters<full>(p, span<index>{0, full_end}, block);
     }
 
     __forceinline__ tile_place<index> tile(u32 wave) const {
         u32 number = block + wave * grid;
         if (!is_narrow(wave))
-            return place<full>({0, full_end}, number);
+            return rasterize_in_clusters<full>(p, span<index>{0, full_end}, number);
 
         // The accumulators beyond a narrow tile are stale, so the epilogue has to stop before them.
-        auto tile = place<tail>({full_end, p.columns()}, number - full_count);
+        auto tile =
+            rasterize_in_clusters<tail>(p, span<index>{full_end, p.columns()}, number - full_count);
         tile.columns.end = lesser<index>(tile.columns.end, tile.columns.start + tail);
-        return tile;
-    }
-
-    // The last tile of a cluster may lie wholly outside the result.
-    template <int Width>
-    __forceinline__ tile_place<index> place(span<index> columns, u32 number) const {
-        auto tile = rasterize_among<cluster * config::rows, Width, 16 / cluster>(
-            p, span<index>{0, p.rows()}, columns, number / cluster);
-        tile.rows.start += number % cluster * config::rows;
         return tile;
     }
 };

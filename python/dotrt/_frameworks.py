@@ -68,9 +68,9 @@ class Framework:
     def upload(self, device: str, host: Any) -> Any:
         return put(host, device)
 
-    def for_update(self, array: Any) -> Any:
-        """Returns the array for an in-place update to write: `array` itself, or a mutable copy."""
-        return array
+    def for_updates(self, arrays: list[Any]) -> list[Any]:
+        """Returns the arrays for in-place updates to write: the given ones, or mutable copies."""
+        return arrays
 
     def owner_of_memory(self, array: Any) -> object:
         return array
@@ -102,8 +102,8 @@ class NumPy(Framework):
         dtype = numpy_dtype(port.dtype)
         return lambda shape, _: np.empty(shape, dtype)
 
-    def for_update(self, array: Any) -> Any:
-        return np.array(array) if isinstance(array, np.generic) else array
+    def for_updates(self, arrays: list[Any]) -> list[Any]:
+        return [np.array(x) if isinstance(x, np.generic) else x for x in arrays]
 
 
 class Torch(Framework):
@@ -115,7 +115,7 @@ class Torch(Framework):
         import torch
 
         self._torch = torch
-        self._to_dlpack = torch.utils.dlpack.to_dlpack
+        self._is_borrowed = _native.can_borrow(torch.Tensor)
 
     def export(self, array: Any) -> _native.Capsule:
         if array.requires_grad and self._torch.is_grad_enabled():
@@ -127,19 +127,19 @@ class Torch(Framework):
         if self.is_exported_as_copy(array):
             array = array.resolve_conj().resolve_neg()
 
-        capsule: _native.Capsule = self._to_dlpack(array)
+        capsule: _native.Capsule = array if self._is_borrowed else self._torch.to_dlpack(array)
         return capsule
 
     def export_all(self, arrays: Sequence[Any]) -> list[_native.Capsule]:
         """A model has hundreds of tensors, and a Python call for each would take longer than the
         export itself."""
+        if self._torch.is_grad_enabled() or self._has_lazy_views(arrays):
+            return super().export_all(arrays)
+        return list(arrays if self._is_borrowed else map(self._torch.to_dlpack, arrays))
+
+    def _has_lazy_views(self, arrays: Sequence[Any]) -> bool:
         tensor = self._torch.Tensor
-        needs_care = (
-            self._torch.is_grad_enabled()
-            or any(map(tensor.is_conj, arrays))
-            or any(map(tensor.is_neg, arrays))
-        )
-        return list(map(self.export if needs_care else self._to_dlpack, arrays))
+        return any(map(tensor.is_conj, arrays)) or any(map(tensor.is_neg, arrays))
 
     def is_exported_as_copy(self, array: Any) -> bool:
         # DLPack cannot express PyTorch's lazy conjugate and negative bits.
@@ -167,12 +167,12 @@ class Torch(Framework):
             return self._torch.full((), tensor.item(), dtype=tensor.dtype, device=device)
         return tensor.to(device)
 
-    def for_update(self, array: Any) -> Any:
-        if self.is_exported_as_copy(array):
+    def for_updates(self, arrays: list[Any]) -> list[Any]:
+        if self._has_lazy_views(arrays):
             raise InvalidError("a conjugated or negated view cannot be updated in place")
 
-        self._torch.autograd.graph.increment_version(array)
-        return array
+        self._torch.autograd.graph.increment_version(arrays)
+        return arrays
 
     def owner_of_memory(self, array: Any) -> object:
         # Module.to() and set_() replace a tensor's storage, so holding the tensor is not enough.
@@ -205,6 +205,17 @@ class Torch(Framework):
     def drain(self, device: Device) -> None:
         # A list of used streams could dangle, since the caller may destroy an external stream.
         self._torch.cuda.synchronize(device.place[1])
+
+
+class GuardedTorch(Torch):
+    """For the inputs of a compiled graph. Dynamo's guards have shown that none is a conjugated or
+    negated view, and AOTAutograd counts the versions of those that the graph updates."""
+
+    def for_updates(self, arrays: list[Any]) -> list[Any]:
+        return arrays
+
+    def _has_lazy_views(self, arrays: Sequence[Any]) -> bool:
+        return False
 
 
 def _aligned_empty(shape: Dims, dtype: Any) -> Any:
@@ -261,8 +272,8 @@ class Jax(Framework):
             host = aligned
         return self._jax.device_put(host, self._find(device))
 
-    def for_update(self, array: Any) -> Any:
-        return self._jax.device_put(array, may_alias=False)
+    def for_updates(self, arrays: list[Any]) -> list[Any]:
+        return [self._jax.device_put(x, may_alias=False) for x in arrays]
 
     @staticmethod
     def weaken(array: Any) -> Any:

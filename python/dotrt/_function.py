@@ -70,8 +70,20 @@ class _Variants:
         self.unknown = dict.fromkeys(self.bounds, UNKNOWN)
 
         cache = functools.lru_cache(CACHED_VARIANTS)
-        self.at_sizes = cache(functools.partial(_at_sizes, program, options))
+        self._at_sizes = cache(functools.partial(_at_sizes, program, options))
         self.for_all_sizes = cache(functools.partial(_for_all_sizes, program, options))
+        self._latest: tuple[object, Variant] | None = None
+
+    def at_sizes(
+        self, sizes: Sizes, framework: Framework, arrays: list[_native.Capsule]
+    ) -> Variant:
+        """Describing a model's hundreds of arrays takes longer than launching its program, so a
+        call like the last one is recognised by a fingerprint."""
+        pairs, latest = tuple(sizes.items()), self._latest
+        key = pairs, framework, _native.fingerprint(arrays)
+        if not latest or latest[0] != key:
+            latest = self._latest = key, self._at_sizes(pairs, framework, _native.describe(arrays))
+        return latest[1]
 
     def hold(self, sizes: Sizes) -> bool:
         return all(map(operator.le, sizes.values(), self.bounds.values()))
@@ -187,7 +199,7 @@ class Function:
         capsules = framework.export_all(arrays)
         variants = self._variants
         if not (given or variants.bounds):
-            return variants.at_sizes((), framework, _native.describe(capsules)), capsules, NO_SIZES
+            return variants.at_sizes(NO_SIZES, framework, capsules), capsules, NO_SIZES
 
         sizes = variants.read(given or NO_SIZES)
         places, layouts = _native.match(variants.program, capsules, sizes)
@@ -196,8 +208,7 @@ class Function:
 
         if variant := variants.for_all_sizes(framework, places, layouts):
             return variant, capsules, sizes
-        pairs = tuple(sizes.items())
-        return variants.at_sizes(pairs, framework, _native.describe(capsules)), capsules, NO_SIZES
+        return variants.at_sizes(sizes, framework, capsules), capsules, NO_SIZES
 
     def _prepare(
         self,

@@ -9,7 +9,9 @@ Executable = NewType("Executable", object)
 Commands = NewType("Commands", object)
 Weights = NewType("Weights", object)
 Memory = NewType("Memory", object)
-Capsule = NewType("Capsule", object)  # a DLPack capsule that holds an array
+
+# A DLPack capsule that holds an array, or the array itself if `can_borrow` accepts its type.
+Capsule = NewType("Capsule", object)
 
 Dims: TypeAlias = tuple[int, ...]
 Place: TypeAlias = tuple[int, int]  # DLPack's device type and device id
@@ -31,7 +33,9 @@ Binding: TypeAlias = tuple[
 
 version: str
 
+def can_borrow(array_type: type, /) -> bool: ...
 def describe(arrays: list[Capsule], /) -> tuple[Description, ...]: ...
+def fingerprint(arrays: list[Capsule], /) -> bytes: ...  # equal if the descriptions are
 def retype(array: Capsule, element: int, /) -> Capsule: ...
 def lend(memory: Memory, layout: Description, versioned: bool, is_copy: bool, /) -> Capsule: ...
 def open_device(name: str, /) -> tuple[Device, str]: ...

@@ -121,11 +121,11 @@ class Variant:
         self.program, self.framework, self.device = program, framework, device
         _, results = ports_of(program)
 
-        # For each result: an allocator, or the index of the parameter that the result overwrites.
-        self._sources = [
-            framework.allocator(device, port) if port.alias is None else port.alias
-            for port in results
-        ]
+        # By the number of each result: its allocator, or the parameter that it overwrites.
+        self._allocators = {
+            i: framework.allocator(device, x) for i, x in enumerate(results) if x.alias is None
+        }
+        self._aliases = {i: x.alias for i, x in enumerate(results) if x.alias is not None}
         self._shapes = [(port.shape, port.strides) for port in results]
         self._new_workspace = framework.allocator(device, Port("workspace", "uint8", (), ()))
 
@@ -180,29 +180,31 @@ class Variant:
     ) -> tuple[list[Any], _native.Binding]:
         """Allocates the results and the workspace. The binding keeps all of its memory alive.
         `shapes` may give other strides to the results' dimensions of size 1."""
-        export = self.framework.export
-        results, capsules, weights = [], [], self._weights_of(arrays)
+        framework, weights = self.framework, self._weights_of(arrays)
 
         executable, size = self._prepared
         own, size, bucket = (
             _native.measure(executable, self.program, sizes) if sizes else (self._shapes, size, ())
         )
 
-        for source, (shape, strides) in zip(self._sources, shapes or own):  # noqa: B905
-            if isinstance(source, int):
-                results.append(self.framework.for_update(arrays[source]))
-                parameters[source] = export(results[-1])
-                capsules.append(parameters[source])
-            else:
-                results.append(source(shape, strides))
-                capsules.append(export(results[-1]))
+        # In this order, each insertion finds the results before it in place.
+        results = []
+        if self._aliases:
+            results = framework.for_updates([arrays[x] for x in self._aliases.values()])
+        for index, allocate in self._allocators.items():
+            results.insert(index, allocate(*(shapes or own)[index]))
+
+        capsules = framework.export_all(results)
+        for index, number in self._aliases.items():
+            parameters[number] = capsules[index]
 
         if self._tunes and bucket not in self._tuned:
             self._tune(bucket, (executable, parameters, capsules, None, weights, sizes))
             executable = self.executable
             _, size, _ = _native.measure(executable, self.program, sizes)
 
-        workspace = export(self._new_workspace((size + WORKSPACE_SLACK,), (1,))) if size else None
+        memory = self._new_workspace((size + WORKSPACE_SLACK,), (1,)) if size else None
+        workspace = framework.export(memory) if size else None
         return results, (executable, parameters, capsules, workspace, weights, sizes)
 
     def _replay(self, binding: _native.Binding, stream: int) -> None:

@@ -1,5 +1,6 @@
 /* Reads and exports arrays as DLPack capsules. A capsule that is passed in is only borrowed: it is
- * not renamed, so its own destructor still releases the array. */
+ * not renamed, so its own destructor still releases the array. An array whose type has DLPack's C
+ * exchange API may be passed in place of a capsule, and is read without any allocation. */
 #include "native.h"
 
 #include <dlpack/dlpack.h>
@@ -8,6 +9,7 @@
 /* The capsule names of DLPack's Python protocol. */
 #define DLPACK_PLAIN "dltensor"
 #define DLPACK_VERSIONED "dltensor_versioned"
+#define DLPACK_EXCHANGE_API "dlpack_exchange_api"
 
 /* The 4-bit types are left out, with 0 lanes, since no framework exports them packed. */
 static const DLDataType dlpack_types[] = {
@@ -41,6 +43,8 @@ enum {
 
     /* NumPy's limit. An einsum merges an array's axes into the fewer dimensions of a shape. */
     MAX_ARRAY_RANK = 64,
+
+    CACHED_TYPES = 4,
 };
 
 static int to_dlpack_type(PyObject *object, void *type) {
@@ -80,12 +84,71 @@ static bool check_rank(Py_ssize_t rank, int limit) {
 
 struct array {
     DLTensor *tensor;
+    DLTensor borrowed; /* what `tensor` points to, if the array has no capsule */
     dotrt_type type;
     int64_t strides[MAX_ARRAY_RANK]; /* they may be negative */
     bool is_read_only;
 };
 
+/* Returns NULL, with no exception, unless the type has an API that can lend its arrays. An API
+ * lives as long as the process. */
+static const DLPackExchangeAPI *find_exchange_api(PyObject *type) {
+    static PyObject *name;
+    if (!name)
+        name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+
+    PyObject *capsule = name ? PyObject_GetAttr(type, name) : NULL;
+    const DLPackExchangeAPI *api =
+        capsule ? PyCapsule_GetPointer(capsule, DLPACK_EXCHANGE_API) : NULL;
+    Py_XDECREF(capsule);
+
+    if (api && api->header.version.major == DLPACK_MAJOR_VERSION &&
+        api->dltensor_from_py_object_no_sync)
+        return api;
+    PyErr_Clear();
+    return NULL;
+}
+
+static PyObject *can_borrow(PyObject *Py_UNUSED(module), PyObject *type) {
+    return PyBool_FromLong(find_exchange_api(type) != NULL);
+}
+
+/* Finding an API takes longer than using it, so the latest types are remembered. */
+static const DLPackExchangeAPI *cached_exchange_api(PyObject *type) {
+    static PyObject *types[CACHED_TYPES];
+    static const DLPackExchangeAPI *apis[CACHED_TYPES];
+    static int oldest;
+
+    for (int i = 0; i < CACHED_TYPES; i++) {
+        if (types[i] == type)
+            return apis[i];
+    }
+
+    const DLPackExchangeAPI *api = find_exchange_api(type);
+    PyObject *dropped = types[oldest];
+    types[oldest] = Py_NewRef(type);
+    apis[oldest] = api;
+    oldest = (oldest + 1) % CACHED_TYPES;
+    Py_XDECREF(dropped);
+    return api;
+}
+
+static bool borrow_tensor(PyObject *object, struct array *array) {
+    const DLPackExchangeAPI *api = cached_exchange_api((PyObject *)Py_TYPE(object));
+    if (!api) {
+        PyErr_Format(PyExc_TypeError, "%R has no C exchange API of DLPack", Py_TYPE(object));
+        return false;
+    }
+
+    array->tensor = &array->borrowed;
+    array->is_read_only = false;
+    return api->dltensor_from_py_object_no_sync(object, &array->borrowed) == 0;
+}
+
 static bool find_tensor(PyObject *capsule, struct array *array) {
+    if (!PyCapsule_CheckExact(capsule))
+        return borrow_tensor(capsule, array);
+
     if (PyCapsule_IsValid(capsule, DLPACK_PLAIN)) {
         DLManagedTensor *plain = PyCapsule_GetPointer(capsule, DLPACK_PLAIN);
         array->tensor = &plain->dl_tensor;
@@ -181,6 +244,41 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsules) {
             Py_CLEAR(descriptions);
     }
     return descriptions;
+}
+
+/* Returns the end of the words that it writes. */
+static int64_t *write_fingerprint(const struct array *array, int64_t *words) {
+    const DLTensor *tensor = array->tensor;
+
+    *words++ = (int64_t)tensor->device.device_type << 32 | (uint32_t)tensor->device.device_id;
+    *words++ = (int64_t)array->type << 32 | tensor->ndim;
+    for (int32_t d = 0; d < tensor->ndim; d++) {
+        *words++ = tensor->shape[d];
+        *words++ = array->strides[d];
+    }
+    return words;
+}
+
+static PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *capsules) {
+    Py_ssize_t count = PyList_Size(capsules);
+    if (count < 0)
+        return NULL;
+
+    int64_t *words = PyMem_Malloc((size_t)count * sizeof(int64_t[2 + 2 * MAX_ARRAY_RANK]));
+    if (!words)
+        return PyErr_NoMemory();
+
+    int64_t *end = words;
+    for (Py_ssize_t i = 0; end && i < count; i++) {
+        struct array array;
+        bool is_read = read_array(PyList_GetItem(capsules, i), MAX_ARRAY_RANK, &array);
+        end = is_read ? write_fingerprint(&array, end) : NULL;
+    }
+
+    PyObject *bytes =
+        end ? PyBytes_FromStringAndSize((char *)words, (char *)end - (char *)words) : NULL;
+    PyMem_Free(words);
+    return bytes;
 }
 
 static PyObject *retype(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -287,8 +385,7 @@ static PyObject *lend(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyMethodDef array_methods[] = {
-    {"describe", describe, METH_O},
-    {"retype", retype, METH_VARARGS},
-    {"lend", lend, METH_VARARGS},
-    {NULL},
+    {"can_borrow", can_borrow, METH_O},   {"describe", describe, METH_O},
+    {"fingerprint", fingerprint, METH_O}, {"retype", retype, METH_VARARGS},
+    {"lend", lend, METH_VARARGS},         {NULL},
 };

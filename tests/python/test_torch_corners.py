@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 import dotrt
+from dotrt._frameworks import GuardedTorch, framework
 
 
 def compiled(function, **options):
@@ -217,3 +218,28 @@ def test_a_misaligned_weight_of_a_checkpoint_is_read():
 
     assert weight.data_ptr() % 4
     assert torch.equal(torch.compile(lambda w: w + 1, backend="dotrt")(weight), expected + 1)
+
+
+@pytest.mark.parametrize("can_borrow", [False, True])
+def test_a_parameters_data_may_be_replaced_between_calls(can_borrow, device, monkeypatch):
+    """Before 2.10, PyTorch has no C exchange API, and its tensors are passed in capsules."""
+    adapter = framework(GuardedTorch)
+    monkeypatch.setattr(adapter, "_is_borrowed", can_borrow and adapter._is_borrowed)
+    layer = torch.nn.Linear(4, 4, device=device).requires_grad_(False)
+    step, x = compiled(layer), torch.randn(3, 4, device=device)
+
+    values = torch.randn(2, 4, 4, device=device)
+    for weight in (values[0], values[1], values[1].T, torch._neg_view(values[0]), values[0]):
+        layer.weight = torch.nn.Parameter(weight, False) if weight.is_neg() else layer.weight
+        layer.weight.data = weight
+        torch.testing.assert_close(step(x), layer(x))
+
+
+def test_a_gradient_may_be_a_conjugated_view(device):
+    def square(x):
+        return x * x
+
+    x = torch.randn(4, dtype=torch.complex64, device=device, requires_grad=True)
+    step, seed = compiled(square), torch.randn_like(x)
+    for given in (seed, seed.conj()):
+        torch.testing.assert_close(*(torch.autograd.grad(f(x), x, given) for f in (step, square)))

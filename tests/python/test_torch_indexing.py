@@ -235,6 +235,37 @@ def test_a_counter_and_a_slice_are_updated_in_place(dynamic, device):
     assert_in_place(2, device)
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
+def test_a_parameter_is_updated_in_place_and_autograd_notices(mode, device):
+    @torch.no_grad()
+    def descend(weights, gradient):
+        weights.sub_(gradient)
+
+    weights = torch.full((4,), 5.0, device=device, requires_grad=True)
+    total = weights.square().sum()
+    with mode():
+        compiled(descend)(weights, torch.ones(4, device=device))
+
+    assert weights.tolist() == [4.0] * 4
+    assert_in_place(1, device)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+
+def test_an_update_with_no_result_keeps_its_gradient(device):
+    def gradient(function):
+        weights, count = torch.full((4,), 3.0, device=device, requires_grad=True), torch.ones(4)
+        total = weights * 2
+        function(total, weights, count := count.to(device))
+        return torch.autograd.grad(total.sum(), weights), count
+
+    def update(total, weights, count):
+        total.add_(weights * weights)
+        count.add_(1)
+
+    assert_equal(gradient(compiled(update)), gradient(update))
+
+
 def read_before_and_after(cache, other, rows):
     old = cache.clone()
     cache.index_add_(0, rows, other[:2])

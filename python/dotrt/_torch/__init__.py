@@ -23,7 +23,7 @@ from .saving import split_passes
 from .scalars import inline_scalars
 from .storage import guard_updated_views
 from .transforms import hide_transformed_attention
-from .updates import updated_inputs
+from .updates import can_write_back, updated_inputs
 
 
 class _Runner:
@@ -39,7 +39,7 @@ class _Runner:
         self._forward: Callable[..., Any] | None = None
 
     def _compile(self, arguments: Sequence[Any]) -> Callable[..., Any]:
-        with self._lock:
+        with self._lock, torch.no_grad():
             if not self._forward:
                 inline_scalars(self._graph)
                 self._forward = partition(
@@ -48,11 +48,11 @@ class _Runner:
             return self._forward
 
     def __call__(self, boxed: list[Any]) -> Any:
-        arguments = list(boxed)
-        boxed.clear()
-
+        forward = self._forward or self._compile(boxed)
+        if not torch.is_grad_enabled():
+            return forward(boxed)
         with torch.no_grad():
-            return (self._forward or self._compile(arguments))(*arguments)
+            return forward(boxed)
 
 
 def _module_state(graph: Any, examples: Sequence[Any]) -> frozenset[int]:
@@ -96,7 +96,7 @@ def backend(
         bw_compiler=functools.partial(_Runner, "backward", chosen),
         partition_fn=split_passes,
         decompositions=DECOMPOSITIONS,
-        keep_inference_input_mutations=False,  # keeps graphs functional, so nodes can be reordered
+        keep_inference_input_mutations=can_write_back(graph.graph),
     )
 
     # This covers attention inside any other function that Dynamo does not trace into.

@@ -34,9 +34,11 @@ from .programs import (
 from .runners import FixedRunner, Settings, SymbolicRunner, symbols_in
 from .storage import updates_with_visible_storage
 from .symbols import Symbols, Values, is_known_number
-from .updates import have_same_layout
+from .updates import have_same_layout, is_write_back
 
 _log = logging.getLogger("dotrt")
+
+_LAST_STAGE = 1 << 30
 
 
 class _Partition:
@@ -70,6 +72,8 @@ class _Partition:
             stage += stage % 2
         elif is_known_number(node):
             self.recomputed.add(node)
+        elif is_write_back(node):
+            stage = _LAST_STAGE
         elif reason := self._fallback_reason(node):
             self.fallback_reasons[node] = reason
             stage += stage % 2
@@ -124,9 +128,10 @@ class _Partition:
         strides that it was traced with."""
 
         def is_safe(new: Node, old: Node) -> bool:
-            if any(self.outside_users(old, members)):
+            insiders = members | {x for x in new.users if is_write_back(x) and x.args[0] is old}
+            if any(self.outside_users(old, insiders)):
                 return False
-            users = self.outside_users(new, members)
+            users = self.outside_users(new, insiders)
             return have_same_layout(new, old) or all(user.op == "output" for user in users)
 
         updates = self._updates.items()
@@ -152,6 +157,13 @@ class _Assembly:
         self._parts, self._kind, self._settings = parts, kind, settings
         self._copies: dict[Node, Node] = {}
 
+    def add_inputs(self, placeholders: list[Node]) -> None:
+        """The inputs come in a list, which is emptied, so that each is freed after its last use."""
+        boxed = self.graph.placeholder("inputs")
+        for index, node in enumerate(placeholders):
+            self._copies[node] = self.graph.call_function(operator.getitem, (boxed, index))
+        self.graph.call_method("clear", (boxed,))
+
     def add_to_pytorch(self, node: Node) -> None:
         recomputed, _ = self._parts.reach([node])
         for one in self._parts.sort({*recomputed, node} - self._copies.keys()):
@@ -172,14 +184,16 @@ class _Assembly:
         subgraph = Subgraph(name, parameters, body, results, parts.updates_in_place(members))
 
         constants = tuple(index for index, node in enumerate(parameters) if node in self._frozen)
-        options = replace(self._settings.options, constants=constants)
+        settings = self._settings._replace(
+            options=replace(self._settings.options, constants=constants),
+            is_guarded=self._kind != "backward" and all(x.op == "placeholder" for x in parameters),
+        )
 
         if symbols_in(subgraph):
-            settings = self._settings._replace(options=options)
             self.runners.append(SymbolicRunner(subgraph, parts.values, parts.symbols, settings))
             parameters = [parts.symbols.node, *parameters]
         else:
-            self.runners.append(FixedRunner(subgraph, {}, options))
+            self.runners.append(FixedRunner(subgraph, {}, settings))
 
         arguments = tuple(self._copies[node] for node in parameters)
         call = self.graph.call_function(_named_call(self.runners[-1].run), arguments)
@@ -216,13 +230,15 @@ def _as_function(graph: Any, module: Any) -> Callable[..., Any]:
 def partition(
     module: Any, inputs: Sequence[Any], kind: str, settings: Settings, updates: Updates
 ) -> Callable[..., Any]:
-    """Returns a function with the module's inputs and outputs, for any sizes, and reports the
-    graph. `inputs` are those of the first call."""
+    """Returns a function from a list of the module's inputs to its outputs, for any sizes, and
+    reports the graph. `inputs` are those of the first call."""
     symbols = Symbols(module.graph)
     parts = _Partition(module.graph, symbols, symbols.values(inputs), updates)
-    given = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    placeholders = module.graph.find_nodes(op="placeholder")
+    given = zip(placeholders, inputs, strict=True)
     frozen = {node for node, x in given if id(x) in settings.frozen} - set(updates.values())
     assembly = _Assembly(parts, kind, settings, frozen)
+    assembly.add_inputs(placeholders)
     *body, output = module.graph.nodes
 
     groups: dict[tuple[int, str], list[Node]] = defaultdict(list)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _native
-from .._frameworks import Torch, framework
+from .._frameworks import Framework, GuardedTorch, Torch, framework
 from .._function import Function
 from .._locks import new_lock
 from .._options import Options
@@ -47,42 +47,49 @@ class Settings(NamedTuple):
     options: Options
     prepares: bool  # every bucket within PyTorch's limits, at the first call
     frozen: frozenset[int] = frozenset()  # the ids of the tensors that are constants
+    is_guarded: bool = False  # Dynamo checks every parameter of the program at each call
+
+    @property
+    def framework(self) -> Framework:
+        return framework(GuardedTorch if self.is_guarded else Torch)
 
 
-def _checked(results: list[Any], checks: list[Check]) -> list[Any]:
-    for check in reversed(checks):
-        check.enforce(results.pop())
-    return results
+class _Runner:
+    """Calls a subgraph's program, and enforces its checks."""
+
+    def __init__(
+        self, program: _native.Program, checks: list[Check], subgraph: Subgraph, settings: Settings
+    ) -> None:
+        self.function, self._framework = Function(program, settings.options), settings.framework
+        self._checks = checks
+        self._updated = set(map(subgraph.parameters.index, subgraph.updates.values()))
+
+    def _run(self, arrays: Sequence[Any], *sizes: Any) -> list[Any]:
+        """The library refuses to overwrite an array whose address range meets another's, as those
+        of `cache[:, 0]` and `cache[:, 1]` do. Copies are then updated, and written back later. It
+        also refuses misaligned elements, which a tensor mapped from a checkpoint can have."""
+        try:
+            results = self.function._run(self._framework, arrays, *sizes)
+        except InvalidError:
+            misaligned = {i for i, x in enumerate(arrays) if x.data_ptr() % x.element_size()}
+            if not (copied := self._updated | misaligned):
+                raise
+            copies = [x.clone() if index in copied else x for index, x in enumerate(arrays)]
+            results = self.function._run(self._framework, copies, *sizes)
+
+        for check in reversed(self._checks):
+            check.enforce(results.pop())
+        return results
 
 
-def _updated(subgraph: Subgraph) -> set[int]:
-    return set(map(subgraph.parameters.index, subgraph.updates.values()))
-
-
-def _run(function: Function, updated: set[int], arrays: Sequence[Any], *sizes: Any) -> list[Any]:
-    """The library refuses to overwrite an array whose address range meets another's, as those of
-    `cache[:, 0]` and `cache[:, 1]` do. Copies are then updated, and PyTorch copies them back. It
-    also refuses misaligned elements, which a tensor that is mapped from a checkpoint can have."""
-    try:
-        return function._run(framework(Torch), arrays, *sizes)
-    except InvalidError:
-        copied = updated | {i for i, x in enumerate(arrays) if x.data_ptr() % x.element_size()}
-        if not copied:
-            raise
-
-    copies = [x.clone() if index in copied else x for index, x in enumerate(arrays)]
-    return function._run(framework(Torch), copies, *sizes)
-
-
-class FixedRunner:
+class FixedRunner(_Runner):
     """A program with static shapes."""
 
-    def __init__(self, subgraph: Subgraph, values: Values, options: Options) -> None:
-        program, self._checks = subgraph.at_sizes(values)
-        self.function, self._updated = Function(program, options), _updated(subgraph)
+    def __init__(self, subgraph: Subgraph, values: Values, settings: Settings) -> None:
+        super().__init__(*subgraph.at_sizes(values), subgraph, settings)
 
     def run(self, *arrays: Any) -> list[Any]:
-        return _checked(_run(self.function, self._updated, arrays), self._checks)
+        return self._run(arrays)
 
 
 def _traced_numbers(node: Node) -> list[Any]:
@@ -128,14 +135,13 @@ def _fits_device(program: _native.Program, device: Any, options: Options) -> boo
     return True
 
 
-class _NamedRunner:
+class _NamedRunner(_Runner):
     """A program with named dimensions. `serves` says whether the program can run a call."""
 
     def __init__(
         self, subgraph: Subgraph, writer: NamedWriter, symbols: Symbols, settings: Settings
     ) -> None:
-        self._checks = subgraph.write(writer)
-        self._updated, self._device = _updated(subgraph), subgraph.device
+        checks, self._device = subgraph.write(writer), subgraph.device
 
         names = {name: Symbolic(expression) for expression, name in writer.names.items()}
         if any(evaluate(x, writer.values) < 0 for x in names.values()):
@@ -143,7 +149,7 @@ class _NamedRunner:
 
         assumed = [f"{x} >= 0" for x in writer.assumptions]
         program = self._parse(writer, subgraph, names, symbols, settings.options)
-        self.function = Function(program, settings.options)
+        super().__init__(program, checks, subgraph, settings)
 
         within = (f"0 <= {names[name]} <= {bound}" for name, bound in self.function.bounds.items())
         self.serves = evaluator(" and ".join([*within, *assumed, "True"]))
@@ -152,7 +158,7 @@ class _NamedRunner:
             tuple(tuple(map(from_traced, x)) for x in (tensor.shape, tensor.stride()))
             for tensor in map(tensor_of, subgraph.results)
         ]
-        shapes += [((), ())] * len(self._checks)
+        shapes += [((), ())] * len(checks)
         self._evaluate = evaluator(repr((names, list(writer.scalars), shapes)))
         self._scalar_types = [value.dtype for value in writer.scalars.values()]
 
@@ -214,9 +220,9 @@ class _NamedRunner:
             arrays.append(torch.full((), number, dtype=dtype, device=self._device))
 
         if self._unprepared:
-            self.function._prepare(framework(Torch), arrays, sizes, self._unprepared)
+            self.function._prepare(self._framework, arrays, sizes, self._unprepared)
             self._unprepared = {}
-        return _checked(_run(self.function, self._updated, arrays, sizes, shapes), self._checks)
+        return self._run(arrays, sizes, shapes)
 
 
 def _run_in_pytorch(subgraph: Subgraph, values: Values, *arrays: Any) -> list[Any]:
@@ -275,7 +281,7 @@ class SymbolicRunner:
         values = dict(zip(self._used, numbers, strict=True))
         try:
             named = None if is_refused else self._write_named(values)
-            runner = named or FixedRunner(self._subgraph, values, self._settings.options)
+            runner = named or FixedRunner(self._subgraph, values, self._settings)
         except (InvalidError, UnsupportedError):  # such as a number that its type cannot hold
             return functools.partial(_run_in_pytorch, self._subgraph, values)
 

@@ -1,7 +1,7 @@
 """Finds the updates of a graph's inputs that a program can make in place.
 
-The graph is functional: its first outputs are the new values of the inputs that it updates, and
-PyTorch copies them to those inputs afterwards. That copy does nothing if an output is the input.
+The graph is functional, except that it ends by copying their new values to the inputs that it
+updates. Such a write-back is skipped if the program has returned the input itself.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .programs import Node, is_view, operator_name, tensor_of, translation
+from .programs import Node, Updates, is_view, operator_name, tensor_of, translation
 from .symbols import from_traced
 
 INDEXED_UPDATES = frozenset(
@@ -46,6 +46,29 @@ def _origin(node: Node) -> Node:
     return node
 
 
+def is_write_back(node: Node) -> bool:
+    """Besides a copy, this may be an operator that replaces or resizes an input's storage."""
+    is_mutable = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return node.target is _write_back or (is_mutable and node.args[0].op == "placeholder")
+
+
+def _write_back(old: Any, new: Any) -> Any:
+    return old if new is old else old.copy_(new)
+
+
+def can_write_back(graph: Any) -> bool:
+    """Whether the ATen form of Dynamo's graph should hold the write-backs. In training, PyTorch
+    must make them itself, since its partitioner cannot checkpoint a graph that has them."""
+
+    def example(node: Node) -> Any:
+        return node.meta.get("example_value")
+
+    outputs = map(example, graph.output_node().all_input_nodes)
+    inputs = map(example, graph.find_nodes(op="placeholder"))
+    updated = (x for x in inputs if isinstance(x, torch.Tensor) and x.grad_fn and x._version > 0)
+    return not any(getattr(x, "requires_grad", False) for x in (*outputs, *updated))
+
+
 def _share_views(graph: Any) -> None:
     """PyTorch makes a view again for each use. Writing back to `x[0][1]` can be recognised only if
     every `x[0]` is one node."""
@@ -67,32 +90,21 @@ def _copy_to(old: Node, new: Node) -> Node:
     return copy
 
 
-def updated_inputs(graph: Any) -> dict[Node, Node]:
-    """Maps each output that is the new value of an input to that input. A value that is computed,
-    such as that of `length.add_(1)`, first gets a copy to its input. PyTorch knows which inputs
-    are updated only while it calls the back end."""
-    metadata = torch._guards.TracingContext.get().fw_metadata
-    inputs = graph.find_nodes(op="placeholder")
-
-    # Tokens for side effects, and the parts of tensor subclasses, shift the positions.
-    if metadata is None or len(metadata.input_info) != len(inputs):
-        return {}
-
-    if metadata.mutated_inp_runtime_indices:
+def updated_inputs(graph: Any) -> Updates:
+    """Maps the new value of each input to that input. A value that is computed, such as that of
+    `length.add_(1)`, first gets a copy to its input."""
+    copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    if copies:
         _share_views(graph)
 
-    outputs, updates = list(graph.output_node().args[0]), {}
-    for place, index in enumerate(metadata.mutated_inp_runtime_indices):
-        old, new = inputs[index], outputs[place]
-        if new is old or metadata.input_info[index].mutates_metadata:
-            continue
-
+    updates = {}
+    for node in filter(is_write_back, copies):
+        old, new = node.args[:2]
         if _origin(new) is not old and translation(new) and not is_view(new):
-            new = outputs[place] = _copy_to(old, new)
+            new = _copy_to(old, new)
         if _origin(new) is old:
             updates[new] = old
-
-    graph.output_node().args = (tuple(outputs),)
+        node.target, node.args, node.kwargs = _write_back, (old, new), {}
     return updates
 
 

@@ -121,6 +121,19 @@ def test_gradients_of_lookups(dynamic, device):
     assert_one_program_each()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_tied_embedding_adds_its_rows_to_the_other_gradient(dtype, device):
+    """In bf16, 256 + 1 is 256, so the repeated rows must be summed before they are rounded."""
+
+    def score(table, rows):
+        return functional.embedding(rows, table, padding_idx=2).sum() + (table * 256).sum()
+
+    table = torch.ones(4, 3, dtype=dtype, device=device, requires_grad=True)
+    rows = torch.tensor([1] * 8 + [2, 3, 3], device=device)
+    (gradient,) = torch.autograd.grad(compiled(score)(table, rows), table)
+    assert gradient.tolist() == [[256 + count] * 3 for count in (0, 8, 0, 2)]
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_histograms_count_edges_as_pytorch_does(dynamic, device):
     def histograms(x):

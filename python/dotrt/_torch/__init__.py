@@ -17,6 +17,7 @@ from . import experts  # noqa: F401 (it adds its translations)
 from .attention import decompose_attention
 from .checks import check_one_hots
 from .decompositions import DECOMPOSITIONS
+from .memory import choose_cuts, donated_inputs, overwrites
 from .partition import partition
 from .runners import Settings
 from .saving import split_passes
@@ -36,6 +37,10 @@ class _Runner:
 
         # A forward graph may save an updated input, and PyTorch would take its copy for a change.
         self._updates = updated_inputs(graph.graph) if kind == "inference" else {}
+        self._cuts: set[Any] = set()
+        if kind == "backward":
+            donated = donated_inputs(graph.graph)
+            self._updates, self._cuts = overwrites(donated), choose_cuts(graph.graph, donated)
         self._forward: Callable[..., Any] | None = None
 
     def _compile(self, arguments: Sequence[Any]) -> Callable[..., Any]:
@@ -43,7 +48,7 @@ class _Runner:
             if not self._forward:
                 inline_scalars(self._graph)
                 self._forward = partition(
-                    self._graph, arguments, self._kind, self._settings, self._updates
+                    self._graph, arguments, self._kind, self._settings, self._updates, self._cuts
                 )
             return self._forward
 

@@ -12,7 +12,7 @@ import torch
 
 from ..errors import UnsupportedError
 from .checks import INDEX
-from .operators import Tensor, extremes, from_start, translates
+from .operators import TRANSLATIONS, Tensor, extremes, from_start, translates
 from .symbols import Shape, Size, Symbolic
 from .writer import Number, Operand, Positions, Value, Writer, is_integer
 
@@ -362,6 +362,12 @@ def _reduce_along(
     return _put_along(w, out, x, dim, index, source, _COMBINERS[reduce])
 
 
+class _RowSums(NamedTuple):
+    """The origin of rows that are added to zeros."""
+
+    scatter: _Scatter
+
+
 @translates("embedding_dense_backward.default")
 def _embedding_gradient(
     w: Writer, out: Tensor, gradient: Value, rows: Value, count: Size, padding: Size, scales: bool
@@ -371,7 +377,7 @@ def _embedding_gradient(
         dropped = w.cast(DROPPED, rows.dtype, rows.shape)
         rows = w.select(w.compare("EQ", rows, padding), dropped, rows)
 
-    return _scatter(
+    sums = _scatter(
         w,
         w.cast(0, out.dtype, out.shape),
         w.reshape(rows, (*rows.shape, 1)),
@@ -381,6 +387,27 @@ def _embedding_gradient(
         inserted_window_dims=[0],
         scatter_dims_to_operand_dims=[0],
     )
+    return replace(sums, origin=_RowSums(sums.origin))
+
+
+_plain_sum = TRANSLATIONS["aten::add"]
+
+
+@translates("add.Tensor")
+def _sum_with_rows(
+    w: Writer, out: Tensor, x: Operand, y: Operand, alpha: Number = 1
+) -> Value | tuple[Value, ...]:
+    """A tied embedding's gradient adds a few rows to the output layer's gradient. Scattering them
+    there spares a table of zeros and a pass over both tables."""
+    for sums, base in ((y, x), (x, y)) if alpha == 1 else ():
+        if (
+            isinstance(sums, Value)
+            and isinstance(sums.origin, _RowSums)
+            and isinstance(base, Value)
+            and (base.dtype, base.shape) == (sums.dtype, sums.shape)
+        ):
+            return sums.origin.scatter._replace(x=base).emit(w)
+    return _plain_sum(w, out, x, y, alpha)
 
 
 def count_each(w: Writer, indices: Value, count: Size) -> Value:

@@ -1,7 +1,7 @@
 """Partitions a graph between dotrt and PyTorch.
 
 Each node gets the earliest stage that its operands allow. Odd stages run in dotrt, and even stages
-in PyTorch. A dotrt stage becomes one program for each device.
+in PyTorch. A dotrt stage becomes one program for each device. A cut ends every stage so far.
 
 Views, and values that depend on no input but sizes, belong to no stage. Each side recomputes the
 ones that it uses, so they are never copied, and PyTorch still sees which of its tensors share
@@ -42,7 +42,9 @@ _LAST_STAGE = 1 << 30
 
 
 class _Partition:
-    def __init__(self, graph: Any, symbols: Symbols, values: Values, updates: Updates) -> None:
+    def __init__(
+        self, graph: Any, symbols: Symbols, values: Values, updates: Updates, cuts: set[Node]
+    ) -> None:
         self.symbols, self.values, self._updates = symbols, values, updates
         self.order = {node: index for index, node in enumerate(graph.nodes)}
         self.fallback_reasons: dict[Node, str] = {}
@@ -50,10 +52,13 @@ class _Partition:
         self.stages: dict[Node, int] = {}
 
         self._constant: set[Node] = set()
-        self._last_effect = 0
+        self._last_effect = self._earliest = 0
         self._visible_updates = updates_with_visible_storage(graph)
         for node in graph.nodes:
             self._place(node)
+            if node in cuts:
+                latest = max(stage for stage in self.stages.values() if stage < _LAST_STAGE)
+                self._earliest = latest + latest % 2
 
     def _fallback_reason(self, node: Node) -> str | None:
         if node in self._visible_updates:
@@ -66,7 +71,7 @@ class _Partition:
 
     def _place(self, node: Node) -> None:
         operands = data_operands(node)
-        stage = max((self.stages[operand] for operand in operands), default=0)
+        stage = max([self._earliest, *map(self.stages.__getitem__, operands)])
 
         if node.op != "call_function" or node is self.symbols.node:
             stage += stage % 2
@@ -179,9 +184,12 @@ class _Assembly:
         if not results:
             return
 
+        updates = parts.updates_in_place(members)
+        results = parts.sort({*results, *updates})
+
         name = f"{self._kind}_{len(self.runners)}"
         body = parts.sort((members | recomputed) - numbers)
-        subgraph = Subgraph(name, parameters, body, results, parts.updates_in_place(members))
+        subgraph = Subgraph(name, parameters, body, results, updates)
 
         constants = tuple(index for index, node in enumerate(parameters) if node in self._frozen)
         settings = self._settings._replace(
@@ -228,12 +236,17 @@ def _as_function(graph: Any, module: Any) -> Callable[..., Any]:
 
 
 def partition(
-    module: Any, inputs: Sequence[Any], kind: str, settings: Settings, updates: Updates
+    module: Any,
+    inputs: Sequence[Any],
+    kind: str,
+    settings: Settings,
+    updates: Updates,
+    cuts: set[Node],
 ) -> Callable[..., Any]:
     """Returns a function from a list of the module's inputs to its outputs, for any sizes, and
     reports the graph. `inputs` are those of the first call."""
     symbols = Symbols(module.graph)
-    parts = _Partition(module.graph, symbols, symbols.values(inputs), updates)
+    parts = _Partition(module.graph, symbols, symbols.values(inputs), updates, cuts)
     placeholders = module.graph.find_nodes(op="placeholder")
     given = zip(placeholders, inputs, strict=True)
     frozen = {node for node, x in given if id(x) in settings.frozen} - set(updates.values())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +30,30 @@ def tensors_of(node: Node) -> Sequence[Any]:
     return traced if isinstance(traced, list | tuple) else [traced]
 
 
+def example_size(size: Any) -> int:
+    """A traced size's value in the example, or 0 if the data decide it. This adds no guard."""
+    return int(size if isinstance(size, int) else size.node.hint or 0)
+
+
+def elements_of(node: Node) -> int:
+    return example_size(tensor_of(node).numel())
+
+
+def bytes_of(node: Node) -> int:
+    return elements_of(node) * int(tensor_of(node).element_size())
+
+
+def ancestors(nodes: list[Node], follows: Callable[[Node], bool]) -> set[Node]:
+    """The nodes, and what they are computed from as far as `follows` holds."""
+    found, waiting = set(nodes), list(nodes)
+    while waiting:
+        node = waiting.pop()
+        new = set(node.all_input_nodes) - found if follows(node) else set()
+        found |= new
+        waiting += new
+    return found
+
+
 def operator_name(node: Node) -> str:
     return str(getattr(node.target, "overloadpacket", None) or node.target.__name__)
 
@@ -38,6 +62,14 @@ def is_view(node: Node) -> bool:
     if not isinstance(node.target, torch._ops.OpOverload):
         return False
     return bool(node.target.is_view or node.target == torch.ops.aten._unsafe_view.default)
+
+
+def views_of(node: Node) -> list[Node]:
+    """Includes the views of views."""
+    views = list(filter(is_view, node.users))
+    for view in views:
+        views += filter(is_view, view.users)
+    return views
 
 
 def translation(node: Node) -> Translation | None:

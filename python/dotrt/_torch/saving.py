@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch._functorch.partitioners import default_partition
 
-from .programs import is_view
+from .programs import ancestors, bytes_of, elements_of, is_view, views_of
 
 Node = Any
 aten = torch.ops.aten
@@ -29,16 +29,6 @@ _SHORTEST_PADDED_ROW = 1024
 
 def _is_tensor(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
-
-
-def _elements(node: Node) -> int:
-    """The number of elements in the example, or 0 if the data decide it."""
-    count = node.meta["val"].numel()
-    return int(count if isinstance(count, int) else count.node.hint or 0)
-
-
-def _bytes(node: Node) -> int:
-    return _elements(node) * int(node.meta["val"].element_size())
 
 
 def _is_cheap(node: Node) -> bool:
@@ -58,17 +48,6 @@ def _is_elementwise(node: Node) -> bool:
     return _is_cheap(node) or (_is_tensor(node) and is_pointwise)
 
 
-def _ancestors(nodes: list[Node], follows: Any) -> set[Node]:
-    """The nodes, and what they are computed from as far as `follows` holds."""
-    found, waiting = set(nodes), list(nodes)
-    while waiting:
-        node = waiting.pop()
-        new = set(node.all_input_nodes) - found if follows(node) else set()
-        found |= new
-        waiting += new
-    return found
-
-
 def _snapshot(graph: Any, source: Node, users: set[Node]) -> None:
     """The caller may overwrite an input or a result before the backward pass, so it is copied."""
     with graph.inserting_before(min(users & source.users.keys())):
@@ -85,7 +64,7 @@ def _recipe(value: Node, is_step: Callable[[Node], bool]) -> tuple[set[Node], se
     def is_remade(node: Node) -> bool:
         return is_step(node) and "is_snapshot" not in node.meta
 
-    involved = set(filter(_is_tensor, _ancestors([value], is_remade)))
+    involved = set(filter(_is_tensor, ancestors([value], is_remade)))
     steps = set(filter(is_remade, involved))
     return steps, involved - steps
 
@@ -110,18 +89,18 @@ def _choose_steps(value: Node, weights: set[Node]) -> tuple[set[Node], set[Node]
     is_float = value.meta["val"].is_floating_point()
 
     steps, sources = _recipe(value, _may_dequantise)
-    is_smaller = is_float and sum(map(_bytes, sources)) < _bytes(value)
+    is_smaller = is_float and sum(map(bytes_of, sources)) < bytes_of(value)
     if is_smaller and any(map(_is_quantised, steps | sources)):
         return steps, sources - weights
 
     # Floats that are only moved, such as repeated keys, are too large to copy.
     steps, sources = _recipe(value, _is_cheap)
-    if steps and 2 * sum(map(_elements, sources)) <= _elements(value):
+    if steps and 2 * sum(map(elements_of, sources)) <= elements_of(value):
         return steps, {x for x in sources if not (is_float and x.meta["val"].is_floating_point())}
 
     if is_float and value.meta["val"].element_size() >= 4:
         steps, sources = _recipe(value, _is_elementwise)
-        if 4 * sum(map(_bytes, sources)) <= 3 * _bytes(value):
+        if 4 * sum(map(bytes_of, sources)) <= 3 * bytes_of(value):
             return steps, sources
     return set(), set()
 
@@ -172,7 +151,9 @@ def _pad_rows(product: Node) -> None:
     length = tensor.size(1)
     padding = -length % (_ROW_BYTES // tensor.element_size())
     if padding and length >= _SHORTEST_PADDED_ROW and _has_private_rows(product, length):
-        product.meta["val"] = tensor.new_empty_strided(tensor.shape, (length + padding, 1))
+        padded = tensor.new_empty_strided(tensor.shape, (length + padding, 1))
+        for node in (product, *views_of(product)):
+            node.meta["val"] = padded.view(node.meta["val"].shape)
 
 
 def _stored_weights(placeholders: list[Node], of_modules: Iterable[int]) -> set[Node]:
@@ -186,7 +167,7 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
     """Splits AOTAutograd's joint graph into the forward graph and the backward graph."""
     outputs = joint.graph.output_node().args[0][:num_fwd_outputs]
     results = [x for x in outputs if isinstance(x, torch.fx.Node)]
-    forward = _ancestors(results, lambda _: True)
+    forward = ancestors(results, lambda _: True)
     last = max(forward, default=None)
 
     # No result needs the alias through which an operator saves its own result.
@@ -195,7 +176,7 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
     }
 
     placeholders = joint.graph.find_nodes(op="placeholder")
-    exposed = _ancestors(results, is_view) | set(placeholders)
+    exposed = ancestors(results, is_view) | set(placeholders)
     weights = _stored_weights(placeholders, options.get("static_lifetime_input_indices") or ())
 
     for value in sorted(filter(_is_elementwise, forward | saved)):

@@ -108,11 +108,11 @@ def updated_inputs(graph: Any) -> Updates:
     return updates
 
 
-def _strides(node: Node) -> list[Any]:
+def _layout(node: Node) -> list[Any]:
     tensor = tensor_of(node)
-    pairs = zip(tensor.shape, tensor.stride(), strict=True)
-    return [from_traced(stride) for size, stride in pairs if from_traced(size) != 1]
+    pairs = zip(map(from_traced, tensor.shape), map(from_traced, tensor.stride()), strict=True)
+    return [(size, None if size == 1 else stride) for size, stride in pairs]
 
 
 def have_same_layout(a: Node, b: Node) -> bool:
-    return _strides(a) == _strides(b)
+    return _layout(a) == _layout(b)

@@ -130,6 +130,7 @@ class Writer:
         self._results.append({"name": value.name} | ({} if like is None else self.layout(like)))
 
     def add_update(self, value: Value, parameter: Value) -> None:
+        value = self.reshape(value, parameter.shape)
         self._results.append({"name": value.name, "alias": parameter.name})
 
     def require(self, check: Check, condition: Value) -> None:

@@ -180,6 +180,24 @@ def test_the_source_of_a_mask_may_be_overwritten_before_the_backward_pass(device
     torch.testing.assert_close(ours, theirs)
 
 
+def test_layers_share_a_trace_only_if_their_arguments_agree(device):
+    def layers(x, bias):
+        attend = functional.scaled_dot_product_attention
+        for scale in (0.5, 0.5, 0.25):
+            x = attend(x, x, x, scale=scale)
+        x = attend(x, x, x, bias, scale=0.25).transpose(1, 2)
+        return attend(x, x, x[..., :4], scale=0.25)
+
+    def step(function, *inputs):
+        result = function(*inputs)
+        return result, torch.autograd.grad(result.square().sum(), inputs)
+
+    shapes = (2, 5, 5, 8), (5, 5)
+    inputs = [torch.randn(x, dtype=torch.float64, device=device).requires_grad_() for x in shapes]
+    ours = torch.compile(layers, backend="dotrt", fullgraph=True)
+    torch.testing.assert_close(step(ours, *inputs), step(layers, *inputs))
+
+
 @pytest.mark.parametrize("is_symbolic", [False, True])
 def test_the_backward_pass_keeps_the_scores_out_of_memory(is_symbolic):
     """Recomputing the scores pays only where they are large. Each program is planned for a GPU."""

@@ -23,6 +23,7 @@ from .runners import Settings
 from .saving import split_passes
 from .scalars import inline_scalars
 from .storage import guard_updated_views
+from .templates import inline_templates
 from .transforms import hide_transformed_attention
 from .updates import can_write_back, updated_inputs
 
@@ -34,6 +35,7 @@ class _Runner:
         self._boxed_call = True  # tells PyTorch to pass the arguments as one list
         self._kind, self._settings, self._graph = kind, settings, graph
         self._lock = new_lock()
+        inline_templates(graph.graph)
 
         # A forward graph may save an updated input, and PyTorch would take its copy for a change.
         self._updates = updated_inputs(graph.graph) if kind == "inference" else {}

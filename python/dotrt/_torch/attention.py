@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from .templates import template
+
 Tensor = Any
 Order = tuple[int, ...] | None  # of the dimensions in memory, the outermost first
 
@@ -46,62 +48,87 @@ def _logits(scores: Tensor, scale: float, mask: Tensor | None) -> Tensor:
     return scores * scale + mask
 
 
-class _Attention(torch.autograd.Function):  # type: ignore[misc]
-    """As in flash attention, the forward pass saves only each row's maximum and sum, and the
-    backward pass recomputes the weights. `dropout` holds a factor for each weight.
+_OPERANDS = "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? dropout"
+_SAVED = "Tensor result, Tensor maxima, Tensor sums"
+
+
+@template(f"{_OPERANDS}, float keep_rate, float scale, int[]? order")
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: Tensor | None,
+    keep_rate: float,
+    scale: float,
+    order: Order,
+) -> list[Tensor]:
+    """Also returns each row's maximum and sum. `dropout` holds a factor for each weight.
 
     A row whose keys are all masked gives zeros, since its maximum is raised to a finite number and
     its sum to 1. Every other row has a sum of at least 1 already."""
+    with torch.autocast(query.device.type, enabled=False):
+        logits = _logits(_f32_matmul(query, key), scale, mask)
+        maxima = logits.amax(-1, keepdim=True).clamp_min(torch.finfo(logits.dtype).min)
+        powers = (logits - maxima).exp()
+        sums = powers.sum(-1, keepdim=True).clamp_min(1)
+
+        weights = powers / sums if dropout is None else powers / sums * dropout
+        return [_lay_out(_weigh_values(weights, value, keep_rate), order), maxima, sums]
+
+
+@template(f"{_OPERANDS}, {_SAVED}, Tensor gradient, float keep_rate, float scale")
+def _attention_gradients(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: Tensor | None,
+    result: Tensor,
+    maxima: Tensor,
+    sums: Tensor,
+    gradient: Tensor,
+    keep_rate: float,
+    scale: float,
+) -> list[Tensor]:
+    """Returns the gradients of the query, the key, the value and the mask."""
+    with torch.autocast(query.device.type, enabled=False):
+        # The operands are swapped to defeat CSE: if PyTorch found the forward pass's matmul here,
+        # it would save the scores.
+        logits = _logits(_f32_matmul(key, query).mT, scale, mask)
+        weights = (logits - maxima).exp() * sums.reciprocal()
+        d_weights = _f32_matmul(value, gradient).mT
+
+        mean = (gradient.to(sums.dtype) * result).sum(-1, keepdim=True)
+        d_logits = weights * ((d_weights if dropout is None else d_weights * dropout) - mean)
+
+        # PyTorch's fused kernels round here too, so that the next matmuls use tensor cores.
+        d_scores = (d_logits * scale).to(query.dtype)
+
+        # d_value comes first, so that both roundings precede every matmul and form one fusion.
+        kept = weights if dropout is None else weights * dropout
+        d_value = _weigh_values(kept.mT, gradient, keep_rate)
+        return [d_scores @ key, d_scores.mT @ query, d_value, d_logits]
+
+
+class _Attention(torch.autograd.Function):  # type: ignore[misc]
+    """As in flash attention, the forward pass saves only each row's maximum and sum, and the
+    backward pass recomputes the weights. The arguments are those of `_attend`."""
 
     @staticmethod
-    def forward(
-        context: Any,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        mask: Tensor | None,
-        dropout: Tensor | None,
-        keep_rate: float,
-        scale: float,
-        order: Order,
-    ) -> Tensor:
-        with torch.autocast(query.device.type, enabled=False):
-            logits = _logits(_f32_matmul(query, key), scale, mask)
-            maxima = logits.amax(-1, keepdim=True).clamp_min(torch.finfo(logits.dtype).min)
-            powers = (logits - maxima).exp()
-            sums = powers.sum(-1, keepdim=True).clamp_min(1)
-
-            weights = powers / sums if dropout is None else powers / sums * dropout
-            result = _lay_out(_weigh_values(weights, value, keep_rate), order)
-
-        context.keep_rate, context.scale = keep_rate, scale
-        context.save_for_backward(query, key, value, mask, dropout, result, maxima, sums)
-        return result
+    def forward(context: Any, *arguments: Any) -> Tensor:
+        *operands, context.keep_rate, context.scale, _ = arguments
+        results = _attend(*arguments)
+        context.save_for_backward(*operands, *results)
+        return results[0]
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value, mask, dropout, result, maxima, sums = context.saved_tensors
-
-        with torch.autocast(query.device.type, enabled=False):
-            # The operands are swapped to defeat CSE: if PyTorch found the forward pass's matmul
-            # here, it would save the scores.
-            logits = _logits(_f32_matmul(key, query).mT, context.scale, mask)
-            weights = (logits - maxima).exp() * sums.reciprocal()
-            d_weights = _f32_matmul(value, gradient).mT
-
-            mean = (gradient.to(sums.dtype) * result).sum(-1, keepdim=True)
-            d_logits = weights * ((d_weights if dropout is None else d_weights * dropout) - mean)
-
-            # PyTorch's fused kernels round here too, so that the next matmuls use tensor cores.
-            d_scores = (d_logits * context.scale).to(query.dtype)
-
-            # d_value comes first, so that both roundings precede every matmul and form one fusion.
-            kept = weights if dropout is None else weights * dropout
-            d_value = _weigh_values(kept.mT, gradient, context.keep_rate)
-            d_query, d_key = d_scores @ key, d_scores.mT @ query
-
-        d_mask = d_logits if context.needs_input_grad[3] else None
-        return d_query, d_key, d_value, d_mask, None, None, None, None
+        saved = context.saved_tensors
+        *gradients, d_mask = _attention_gradients(
+            *saved, gradient, context.keep_rate, context.scale
+        )
+        return *gradients, d_mask if context.needs_input_grad[3] else None, None, None, None, None
 
 
 def _autocast(x: Tensor) -> Tensor:

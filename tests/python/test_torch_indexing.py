@@ -383,6 +383,16 @@ def test_the_positions_of_a_sort_are_checked_only_if_they_may_be_too_large(rows,
         assert len(dotrt.torch_report().graphs[0].programs[0].results) == 1
 
 
+def test_the_positions_of_a_sort_of_any_length_are_not_checked_against_that_length():
+    def arrange(x):
+        return x[x[:, 0].sort(stable=True).indices]
+
+    step = compiled(arrange, dynamic=True)
+    for x in (whole(6, 3), whole(9, 3)):
+        assert_equal(step(x), arrange(x))
+    assert len(dotrt.torch_report().graphs[0].programs[0].results) == 1
+
+
 def test_a_list_of_indices_may_stay_in_pytorch():
     def pick(x):
         return x[:, [1, 2]], torch.tensor([3, 1]).view(2, 1)

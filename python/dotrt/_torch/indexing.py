@@ -14,7 +14,7 @@ from ..errors import UnsupportedError
 from .checks import INDEX
 from .operators import TRANSLATIONS, Tensor, extremes, from_start, translates
 from .symbols import Shape, Size, Symbolic
-from .writer import Number, Operand, Positions, Value, Writer, is_integer
+from .writer import Number, Operand, Permutation, RunningSum, Value, Writer, is_integer
 
 Indices = dict[int, Value]  # an array of indices for each of some dimensions
 
@@ -34,7 +34,8 @@ def _dimension(x: Value, dim: int) -> int:
 
 
 def _checked(w: Writer, index: Value, size: Size) -> Value:
-    if index.limit is not None and isinstance(size, int) and index.limit <= size:
+    spare = None if index.limit is None else size - index.limit
+    if isinstance(spare, int) and spare >= 0:
         return index
 
     # As an unsigned number, a negative index is too large as well.
@@ -43,7 +44,7 @@ def _checked(w: Writer, index: Value, size: Size) -> Value:
 
 
 def _wrapped(w: Writer, index: Value, size: Size) -> Value:
-    if index.origin == Positions() or index.limit is not None:
+    if index.limit is not None:
         return index
     return w.select(w.compare("LT", index, 0), w.map("add", index, size), index)
 
@@ -228,7 +229,7 @@ def _put(
     w: Writer, x: Value, indices: Indices, first: int, updates: Operand, combiner: str
 ) -> Value:
     (dim, index), *others = indices.items()
-    is_permutation = not others and index.origin == Positions() and index.shape == (x.shape[dim],)
+    is_permutation = not others and index.origin == Permutation() and index.shape == (x.shape[dim],)
     if (
         is_permutation
         and combiner == "assign"
@@ -509,10 +510,7 @@ def _sorted(w: Writer, x: Value, dim: int, descending: bool, count: Size) -> tup
         "argsort", [keys], torch.int32, shape, dimensions=[dim], descending=descending, k=k
     )
 
-    length = x.shape[dim]
-    order = replace(
-        w.slice(order, dim, 0, count), limit=length if isinstance(length, int) else None
-    )
+    order = replace(w.slice(order, dim, 0, count), limit=x.shape[dim])
     return _gather_along(w, x, dim, order), order
 
 
@@ -522,7 +520,7 @@ def _sort(
 ) -> tuple[Value, Value]:
     dim = _dimension(x, dim)
     values, order = _sorted(w, x, dim, descending, x.shape[dim])
-    return values, replace(order, origin=Positions()) if x.rank == 1 else order
+    return values, replace(order, origin=Permutation()) if x.rank == 1 else order
 
 
 @translates("topk.default")
@@ -539,7 +537,7 @@ def _cumulative(reducer: str, w: Writer, out: Tensor, x: Value, dim: int, **_: A
 
     scan = w.emit("cumulative", [x], x.dtype, x.shape, dimensions=[dim % x.rank], to_apply=reducer)
     is_counted = reducer == "add" and x.rank == 1 and is_integer(x.dtype) and x.dtype.itemsize >= 4
-    return replace(scan, origin=Positions(x)) if is_counted else scan
+    return replace(scan, origin=RunningSum(x)) if is_counted else scan
 
 
 translates("cumsum.default")(functools.partial(_cumulative, "add"))

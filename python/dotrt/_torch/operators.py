@@ -242,7 +242,8 @@ def _quotient(w: Writer, out: Tensor, x: Operand, y: Operand, rounding_mode: str
 
     dividend, divisor = _division(w, out, x, y)
     if dividend.limit is not None and isinstance(y, int) and 0 < y < 2**31:
-        return replace(w.map("divide", dividend, divisor), limit=-(-dividend.limit // y))
+        limit = -(-dividend.limit // y) if isinstance(dividend.limit, int) else dividend.limit
+        return replace(w.map("divide", dividend, divisor), limit=limit)
     if rounding_mode == "trunc":
         return w.map("divide", dividend, divisor)
 

@@ -10,7 +10,7 @@ import torch
 from ..errors import UnsupportedError
 from .operators import TRANSLATIONS, Tensor, translates
 from .symbols import Size
-from .writer import DType, Positions, Value, Writer
+from .writer import DType, RunningSum, Value, Writer
 
 _BLOCK = 128  # the rows or columns that share one of PyTorch's block-wise f32 scales
 
@@ -83,7 +83,7 @@ def _int8_product(w: Writer, out: Tensor, x: Value, weights: Value, scales: Valu
 
 
 def _group_sizes(w: Writer, ends: Value) -> Value:
-    if isinstance(ends.origin, Positions) and ends.origin.counts:
+    if isinstance(ends.origin, RunningSum):
         return ends.origin.counts
 
     operands = [ends, w.cast(0, ends.dtype, ())]

@@ -84,7 +84,9 @@ def _trace(body: Body, signature: tuple[Any, ...], fake_mode: Any) -> Any:
     with fake_mode, enable_python_dispatcher(), torch.no_grad():
         values = _examples(signature)
         tensors = [x for x in values if isinstance(x, torch.Tensor)]
-        return make_fx(lambda *_: [x.clone() for x in body(*values)], DECOMPOSITIONS)(*tensors).graph
+        return make_fx(lambda *_: [x.clone() for x in body(*values)], DECOMPOSITIONS)(
+            *tensors
+        ).graph
 
 
 def _inline(call: Node, traced: Any) -> None:

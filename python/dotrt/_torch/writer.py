@@ -28,7 +28,7 @@ class Value:
     shape: Shape
     narrow: Value | None = None  # the 16-bit value that this value was widened from, if any
     origin: Any = field(default=None, compare=False)  # a note from one translation to a later one
-    limit: int | None = field(default=None, compare=False)  # all values lie in range(limit)
+    limit: Size | None = field(default=None, compare=False)  # all values lie in range(limit)
 
     @property
     def rank(self) -> int:
@@ -40,11 +40,15 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Positions:
-    """The origin of a vector of integers that stays true in any type of 32 bits or more. With
-    `counts` the vector is their running sum, and otherwise it is a permutation."""
+class Permutation:
+    """The origin of a vector that holds each index below its length once."""
 
-    counts: Value | None = None
+
+@dataclass(frozen=True)
+class RunningSum:
+    """The origin of a vector of integers that adds up `counts`."""
+
+    counts: Value
 
 
 Operand = Value | Number
@@ -188,7 +192,7 @@ class Writer:
             return self._to_integer(x, dtype)
 
         converted = self.emit("convert", [x], dtype, x.shape)
-        if isinstance(x.origin, Positions) and dtype in (torch.int32, torch.int64):
+        if isinstance(x.origin, Permutation | RunningSum) and dtype in (torch.int32, torch.int64):
             return replace(converted, origin=x.origin)
 
         widens = x.dtype in _HALVES and dtype == torch.float32

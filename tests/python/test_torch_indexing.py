@@ -265,11 +265,26 @@ def test_a_parameter_is_updated_in_place_and_autograd_notices(mode, device):
         total.backward()
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_step_that_returns_a_view_of_a_parameter_still_updates_in_place(mode, device):
+    def step(count, weights):
+        count.add_(weights)
+        return weights[1:]
+
+    weights = torch.full((4,), 5.0, device=device, requires_grad=True)
+    with mode():
+        count = torch.ones(4, device=device)
+        assert compiled(step)(count, weights).tolist() == [5.0] * 3
+
+    assert count.tolist() == [6.0] * 4
+    assert_in_place(1, device)
+
+
 def test_an_update_with_no_result_keeps_its_gradient(device):
     def gradient(function):
-        weights, count = torch.full((4,), 3.0, device=device, requires_grad=True), torch.ones(4)
-        total = weights * 2
-        function(total, weights, count := count.to(device))
+        weights = torch.full((4,), 3.0, device=device, requires_grad=True)
+        total, count = weights * 2, torch.ones(4, device=device)
+        function(total, weights, count)
         return torch.autograd.grad(total.sum(), weights), count
 
     def update(total, weights, count):

@@ -49,7 +49,8 @@ def _origin(node: Node) -> Node:
 def is_write_back(node: Node) -> bool:
     """Besides a copy, this may be an operator that replaces or resizes an input's storage."""
     is_mutable = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-    return node.target is _write_back or (is_mutable and node.args[0].op == "placeholder")
+    takes_input = any(x.op == "placeholder" for x in node.all_input_nodes[:1])
+    return node.target is _write_back or (is_mutable and takes_input)
 
 
 def _write_back(old: Any, new: Any) -> Any:
@@ -59,14 +60,20 @@ def _write_back(old: Any, new: Any) -> Any:
 def can_write_back(graph: Any) -> bool:
     """Whether the ATen form of Dynamo's graph should hold the write-backs. In training, PyTorch
     must make them itself, since its partitioner cannot checkpoint a graph that has them."""
+    switches = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    if not (torch.is_grad_enabled() or any(node.args[0] for node in switches)):
+        return True
 
-    def example(node: Node) -> Any:
-        return node.meta.get("example_value")
+    def differentiable(nodes: list[Node]) -> list[Any]:
+        examples = (node.meta.get("example_value") for node in nodes)
+        return [x for x in examples if isinstance(x, torch.Tensor) and x.requires_grad]
 
-    outputs = map(example, graph.output_node().all_input_nodes)
-    inputs = map(example, graph.find_nodes(op="placeholder"))
-    updated = (x for x in inputs if isinstance(x, torch.Tensor) and x.grad_fn and x._version > 0)
-    return not any(getattr(x, "requires_grad", False) for x in (*outputs, *updated))
+    # An input that is updated with a gradient is no leaf. Asking an updated view about that may
+    # raise an error.
+    inputs = differentiable(graph.find_nodes(op="placeholder"))
+    if any(x._version > 0 and (x._is_view() or not x.is_leaf) for x in inputs):
+        return False
+    return not differentiable(graph.output_node().all_input_nodes)
 
 
 def _share_views(graph: Any) -> None:

@@ -128,10 +128,12 @@ void kernels_add_pdl_hints(struct arena *arena, const dotrt_plan *plan,
         /* Some of cuBLAS's kernels use PDL too, and NVIDIA does not say whether they read their
          * scales before they wait. So the hints do not trigger PDL while a kernel that may still be
          * running writes a buffer that a library uses. Nor do they in the last step, which the
-         * caller's kernels follow. The GEMM templates call pdl_trigger themselves in any case. */
+         * caller's kernels follow. The GEMM templates call pdl_trigger themselves, when it suits
+         * them. */
         feeds_library = (launch->uses_pdl || thunk_region(step)) &&
                         (feeds_library || writes_any_of(plan, step, used_by_libraries));
-        launch->pdl_hints.triggers_next = !feeds_library && index + 1 < plan->steps.count;
+        launch->pdl_hints.triggers_next =
+            !feeds_library && index + 1 < plan->steps.count && step->kind != THUNK_PRODUCT;
 
         if (!launch->takes_pdl_hints)
             product = NULL;

@@ -48,6 +48,8 @@ static double launch_seconds(const struct family *family, const struct gemm_prob
                              int count, const struct tile_config *config, double bytes,
                              struct geometry *all) {
     struct counters total = {0};
+    double in_turn = 0; /* the time of the members one after another */
+    bool are_uneven = false;
     double slowest = 0; /* a member with a long k takes its time, however short the others are */
     *all = (struct geometry){0};
 
@@ -64,13 +66,21 @@ static double launch_seconds(const struct family *family, const struct gemm_prob
         struct counters counters = family->count(&problem, &geometry);
         geometry_join(all, &geometry);
         counters_join(&total, &counters);
-        if (count > 1)
-            slowest = fmax(slowest, kernel_seconds(&counters, &geometry, problem.target, 0));
+        if (count > 1) {
+            double own = kernel_seconds(&counters, &geometry, problem.target, 0);
+            slowest = fmax(slowest, own);
+            in_turn += own;
+            are_uneven |= geometry.blocks > geometry.persistent_blocks &&
+                          geometry.persistent_blocks > 0 && problem.k != problems[0].k;
+        }
     }
 
     if (count * all->tensor_maps > MAX_TENSOR_MAPS)
         return INFINITY;
-    return fmax(slowest, kernel_seconds(&total, all, problems[0].target, bytes));
+
+    /* Persistent blocks of very different lengths pack no better than separate launches do. */
+    return fmax(are_uneven ? in_turn : slowest,
+                kernel_seconds(&total, all, problems[0].target, bytes));
 }
 
 /* Splits k into enough partitions to fill the GPU with one wave. */

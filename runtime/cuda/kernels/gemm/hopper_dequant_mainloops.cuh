@@ -247,6 +247,9 @@ struct dequant_mma_mainloop : dequant_pipeline<P> {
                 base::follow_blocks(both, scales, step, i * piece_depth);
                 multiply(sums, words[i / 2] + i % 2 * 2, both, i * piece_depth);
             }
+
+            // Without the fence, TMA can overwrite the stage before the last load has read it.
+            fence_proxy_async();
             this->barriers.release(this->iteration);
         });
     }

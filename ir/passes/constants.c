@@ -112,6 +112,22 @@ static struct literal find_literal(const struct rewrite *rewrite, const struct l
     return (struct literal){0};
 }
 
+/* JAX takes the maximum of a softmax's row maxima and minus infinity, which an attention kernel
+ * would repeat for every score. Returns the other operand of such a maximum, or -1. */
+static int find_unchanged_operand(const dotrt_program *program, const struct literal *literals,
+                                  int value) {
+    const struct instruction *maximum = program_at(program, value);
+    dotrt_type type = maximum->shape.type;
+
+    for (int side = 0; maximum->op == OP_MAXIMUM && type_kind(type) == KIND_FLOAT && side < 2;
+         side++) {
+        struct literal floor = literals[maximum->operands[side]];
+        if (floor.splat && element_load(type, floor.elements, 0).real == -INFINITY)
+            return maximum->operands[!side];
+    }
+    return -1;
+}
+
 /* The new program outlives the scratch arena, so the elements are copied into the program. */
 static void replace_by_literal(struct rewrite *rewrite, int value, struct literal literal) {
     const struct instruction *instruction = program_at(rewrite->from, value);
@@ -131,15 +147,21 @@ dotrt_error *fold_constants(struct rewrite *rewrite) {
 
     for (int value = 0; value < count; value++) {
         literals[value] = find_literal(rewrite, literals, value);
-        rewrite->statistics->counts[STAT_FOLDED] += literals[value].is_folded;
+        rewrite->statistics->counts[STAT_FOLDED] +=
+            literals[value].is_folded ||
+            find_unchanged_operand(rewrite->from, literals, value) >= 0;
     }
     if (rewrite->statistics->counts[STAT_FOLDED] == 0)
         return NULL;
 
     TRY(rewrite_begin(rewrite));
     for (int value = 0; value < count; value++) {
+        int unchanged = find_unchanged_operand(rewrite->from, literals, value);
+
         if (literals[value].is_folded)
             replace_by_literal(rewrite, value, literals[value]);
+        else if (unchanged >= 0)
+            rewrite_replace(rewrite, value, rewrite->values[unchanged]);
         else
             rewrite_keep(rewrite, value);
     }

@@ -43,6 +43,25 @@ DEVICE_TEST(algebra, folded_arrays_wrap_and_round) {
     trial_release(&trial);
 }
 
+DEVICE_TEST(algebra, a_maximum_with_minus_infinity_is_its_other_operand) {
+    struct trial trial = begin_trial(
+        device,
+        parse("x = f32[3] parameter(0)\nlow = f32[] constant(-inf)\none = f32[] constant(1)\n"
+              "lows = f32[3] broadcast(low), dimensions={}\n"
+              "ones = f32[3] broadcast(one), dimensions={}\n"
+              "a = maximum(lows, x)\nb = maximum(x, ones)\nROOT t = tuple(a, b)"));
+
+    set_element(&trial, 0, 0, -__builtin_inf());
+    set_element(&trial, 0, 1, __builtin_nan(""));
+    set_element(&trial, 0, 2, -5);
+    run_trial(&trial);
+
+    cr_expect_str_eq(statistics_of(trial.plan, "constants"), "folded=1");
+    EXPECT_VALUES(&trial, 0, -__builtin_inf(), __builtin_nan(""), -5);
+    EXPECT_VALUES(&trial, 1, 1, __builtin_nan(""), 1);
+    trial_release(&trial);
+}
+
 /* `indices` defines i, with 12 elements, and may use `counts`. */
 static void expect_permutations(dotrt_device *device, const char *indices, const char *statistics) {
     struct trial trial = begin_trial(

@@ -19,6 +19,8 @@ struct buffer_uses *find_buffer_uses(const struct planner *planner) {
                 APPEND(planner->scratch, &use->readers, position);
             else if (use->writer_count++ == 0)
                 use->first_writer = position;
+            else
+                use->has_ordered_writers = !plan_buffer(plan, access->buffer)->has_disjoint_writers;
         }
     }
     return uses;

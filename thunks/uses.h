@@ -7,6 +7,7 @@
 struct buffer_uses {
     LIST(int) readers; /* ascending, with one entry for each access that reads */
     int first_writer, writer_count;
+    bool has_ordered_writers; /* one writer may overwrite what another wrote */
 };
 
 /* Returns an array by buffer number, which lives until the end of the pass. */

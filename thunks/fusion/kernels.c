@@ -107,11 +107,12 @@ bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk) {
 
 bool can_move_to(const struct buffer_uses *uses, const struct thunk *thunk, int position) {
     FOR_EACH(const struct access *, store, thunk->nest.accesses) {
-        if (store->writes && uses[store->buffer].readers.count > 0 &&
-            uses[store->buffer].readers.items[0] < position)
+        const struct buffer_uses *own = store->writes ? &uses[store->buffer] : NULL;
+        if (own && (own->has_ordered_writers ||
+                    (own->readers.count > 0 && own->readers.items[0] < position)))
             return false;
     }
-    return writes_alone(uses, thunk);
+    return true;
 }
 
 bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses, int buffer,

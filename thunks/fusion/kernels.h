@@ -30,7 +30,8 @@ struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
 /* True if no other thunk writes any buffer that this thunk writes, so that the thunk can move. */
 bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk);
 
-/* The same, and no thunk before this later position may read what the thunk writes. */
+/* True if the thunk can move to this later position: no thunk before that reads what it writes, and
+ * any other writers of its buffers write other parts, as in a concatenation. */
 bool can_move_to(const struct buffer_uses *uses, const struct thunk *thunk, int position);
 
 /* True if the buffer is a temporary whose readers all lie between these positions, inclusive. */

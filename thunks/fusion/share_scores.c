@@ -152,6 +152,9 @@ static bool can_sink(const struct planner *planner, const struct buffer_uses *us
     struct thunk *const *thunks = planner->plan->root.members.items;
 
     FOR_EACH(const struct access *, store, thunks[first]->nest.accesses) {
+        if (store->writes && uses[store->buffer].has_ordered_writers)
+            return false;
+
         for (int i = 0; store->writes && i < uses[store->buffer].readers.count; i++) {
             int reader = uses[store->buffer].readers.items[i];
             if (reader > last)
@@ -162,7 +165,7 @@ static bool can_sink(const struct planner *planner, const struct buffer_uses *us
             APPEND(planner->scratch, &followers->positions, reader);
         }
     }
-    return writes_alone(uses, thunks[first]);
+    return true;
 }
 
 /* Joins the thunks at two positions. The later one gets a sequence of the result and its followers.

@@ -5,9 +5,12 @@
  * preference propagates backwards through the program. */
 #include "thunks/passes.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "layout/match.h"
 #include "layout/mixed_radix.h"
+#include "thunks/product.h"
 #include "thunks/select/estimate.h"
 
 enum {
@@ -71,6 +74,17 @@ static bool wants_other_layout(const struct planner *planner, const struct thunk
 
 /* ---- Trying layouts -------------------------------------------------------------------------- */
 
+/* A library wants the batch at one stride, which the heads of an attention seldom have. A generated
+ * kernel takes any batch, so such a layout costs no more than that kernel does. */
+static double estimate_user(const struct planner *planner, const struct thunk *user) {
+    double seconds = cached_estimate(planner, user).seconds;
+    bool may_generate = planner->generates && user->kind == THUNK_CONTRACTION &&
+                        nest_size(&user->nest, ROLE_BATCH) > 1;
+    const struct thunk *product = may_generate ? product_from(planner->sketches, user) : NULL;
+
+    return product ? fmin(seconds, cached_estimate(planner, product).seconds) : seconds;
+}
+
 static bool is_new(struct search *search, const struct nest *digits) {
     struct arena *arena = search->planner->sketches;
     struct digest_text key =
@@ -101,7 +115,7 @@ static void try_layout(struct search *search, const struct nest *digits) {
         if (!move_accesses(layout.users[user], search->buffer, digits))
             return;
 
-        layout.seconds += cached_estimate(search->planner, layout.users[user]).seconds;
+        layout.seconds += estimate_user(search->planner, layout.users[user]);
         if (layout.seconds >= worthwhile_share * search->best.seconds)
             return;
     }
@@ -249,7 +263,7 @@ static void assign_layout(struct assignment *assignment, int buffer) {
 
     is_new(&search, &search.digits);
     for (int user = 0; user < search.count; user++)
-        search.best.seconds += cached_estimate(planner, user_at(&search, user)).seconds;
+        search.best.seconds += estimate_user(planner, user_at(&search, user));
     for (int user = 0; user < search.count; user++) {
         if (assignment->wants_layout[search.positions[user]])
             try_for_user(&search, user_at(&search, user));

@@ -7,7 +7,9 @@
  *   from the rows' statistics.
  * - The gradient of keys that several heads share is summed over those heads after its dot, so that
  *   the dot's k has one stride, as TMA needs.
- * - A dot of f32 gradients with widened bf16 values, if it may use TF32, becomes two bf16 dots.
+ * - A dot of f32 gradients with widened bf16 values, if it may use TF32, takes those values as
+ *   bf16. The attention kernels then multiply the gradients in two bf16 parts.
+ * - Divisions by a row's sum become products with its reciprocal, which the forward pass stores.
  * - A finite mask is made to give exact zeros, so that the kernels can skip what it hides. */
 #include "ir/passes/axis_labels.h"
 #include "ir/passes/passes.h"
@@ -203,7 +205,7 @@ struct softmax_uses {
     int reductions; /* of values that follow the exp */
     bool must_stay; /* something else needs such a value in memory */
     struct row_sum matched;
-    int has_hidden_row; /* in the new program, once it is emitted */
+    int has_hidden_row, reciprocal; /* in the new program, once they are emitted */
 };
 
 /* Scores are the result of a dot like Q K^T, or an elementwise function of other scores. */
@@ -380,6 +382,46 @@ static int emit_masked_power(struct rewrite *rewrite, int exp, int copy,
 
 /* ---- The rewrite ----------------------------------------------------------------------------- */
 
+/* Returns the rewritten softmax whose rows have this sum, or NULL. */
+static struct softmax_uses *normalised_by(const dotrt_program *program, const struct scores *all,
+                                          int sum) {
+    const struct instruction *reduce = program_at(program, sum);
+    struct softmax_uses *softmax =
+        reduce->op == OP_REDUCE ? all[reduce->operands[0]].softmax : NULL;
+
+    return is_rewritten(softmax) && softmax->matched.weights.of_rows[0].source.value == sum
+               ? softmax
+               : NULL;
+}
+
+/* Emits the instruction with these operands. A kernel that divided by the sums would invert one for
+ * every few scores. Only the forward pass may compute their reciprocals, since `fuse` puts those
+ * into their first reader, which must have whole rows. */
+static int emit_operation(struct rewrite *rewrite, const struct scores *all, int value,
+                          const int *operands) {
+    const dotrt_program *program = rewrite->from;
+    const struct instruction *own = program_at(program, value);
+    struct emitter *to = &rewrite->to;
+    if (own->op != OP_DIVIDE || own->shape.type != DOTRT_F32 || all[value].operations == 0)
+        return emit(to, request_like(own, operands));
+
+    struct labelled sum = skip_views(program, label_dimensions(program, own->operands[1]));
+    struct softmax_uses *softmax = normalised_by(program, all, sum.value);
+    if (!softmax || program_shape(program, sum.value)->type != DOTRT_F32 ||
+        (softmax->reciprocal == 0 && (value > softmax->pv || all[value].softmax != softmax)))
+        return emit(to, request_like(own, operands));
+
+    sum.value = rewrite->values[sum.value];
+    if (softmax->reciprocal == 0)
+        softmax->reciprocal =
+            emit_binary(to, OP_DIVIDE, emit_splat_like(to, sum.value, 1), sum.value);
+
+    struct sym_dims dims = program_dims(program, value);
+    sum.value = softmax->reciprocal;
+    int factors[] = {operands[0], emit_by_labels(to, sum, &dims)};
+    return emit(to, (struct request){OP_MULTIPLY, own->name, factors, 2});
+}
+
 struct copies {
     struct {
         int original, copy;
@@ -404,7 +446,7 @@ static int emit_copy(struct rewrite *rewrite, const struct scores *all, int valu
                           ? rewrite->values[instruction->operands[i]]
                           : emit_copy(rewrite, all, instruction->operands[i], copies);
 
-    int copy = emit(&rewrite->to, request_like(instruction, operands));
+    int copy = emit_operation(rewrite, all, value, operands);
     if (instruction->op == OP_EXP && all[value].softmax && !all[instruction->operands[0]].softmax &&
         type_bits(instruction->shape.type) <= 32)
         copy = emit_masked_power(rewrite, value, copy, all[value].softmax);
@@ -413,40 +455,10 @@ static int emit_copy(struct rewrite *rewrite, const struct scores *all, int valu
     return copies->items[copies->count++].copy = copy;
 }
 
-/* Two bf16 parts have 16 bits, where TF32 would keep 11. Each part has its own scores. */
-static int emit_in_two_parts(struct rewrite *rewrite, const struct scores *all,
-                             const struct instruction *dot, int widened) {
-    struct emitter *to = &rewrite->to;
-    int operands[2], sums[2];
-
-    operands[widened] =
-        rewrite->values[program_at(rewrite->from, dot->operands[widened])->operands[0]];
-    for (int part = 0; part < 2; part++) {
-        int whole = emit_copy(rewrite, all, dot->operands[!widened], &(struct copies){0});
-        int high = emit_convert(to, whole, DOTRT_BF16);
-
-        operands[!widened] =
-            part == 0
-                ? high
-                : emit_convert(
-                      to, emit_binary(to, OP_SUBTRACT, whole, emit_convert(to, high, DOTRT_F32)),
-                      DOTRT_BF16);
-
-        struct request request = request_like(dot, operands);
-        request.name = NULL;
-        sums[part] = emit_single_contraction(to, request);
-    }
-    return emit(to, (struct request){OP_ADD, dot->name, sums, 2});
-}
-
 static int emit_value(struct rewrite *rewrite, const struct scores *all, int value) {
     const struct instruction *instruction = program_at(rewrite->from, value);
     int *operands = NEW_ARRAY(rewrite->scratch, int, instruction->operand_count);
-    int widened = widened_side(rewrite, instruction);
     bool is_gradient = false;
-
-    if (widened >= 0 && is_rewritten(all[instruction->operands[!widened]].softmax))
-        return emit_in_two_parts(rewrite, all, instruction, widened);
 
     for (int i = 0; i < instruction->operand_count; i++) {
         int operand = instruction->operands[i];
@@ -460,10 +472,14 @@ static int emit_value(struct rewrite *rewrite, const struct scores *all, int val
         is_gradient |= copies;
     }
 
-    struct request request = request_like(instruction, operands);
+    int widened = is_gradient ? widened_side(rewrite, instruction) : -1;
+    if (widened >= 0)
+        operands[widened] =
+            rewrite->values[program_at(rewrite->from, instruction->operands[widened])->operands[0]];
+
     return is_gradient && type_bits(instruction->shape.type) <= 32
-               ? emit_single_contraction(&rewrite->to, request)
-               : emit(&rewrite->to, request);
+               ? emit_single_contraction(&rewrite->to, request_like(instruction, operands))
+               : emit_operation(rewrite, all, value, operands);
 }
 
 dotrt_error *rewrite_softmax_gradients(struct rewrite *rewrite) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/cuda/cost/tensor_cores.h"
+#include "tests/kernels/tile_check.h"
 
 static const dotrt_plan_options forced = {.solver = "attention"};
 
@@ -200,6 +201,66 @@ Test(attention, scores_are_recomputed_only_if_none_reach_memory) {
     }
 }
 
+/* On inputs of -1, 0 and 1, `ds` is an integer of more than 8 bits, which needs both bf16 parts. */
+#define F32_GRADIENTS(weights)                                                                     \
+    "q = bf16[$B,$M,$K] parameter(0)\nk = bf16[$B,$N,$K] parameter(1)\n"                           \
+    "v = bf16[$B,$N,$K] parameter(2)\ng = bf16[$B,$M,$K] parameter(3)\n"                           \
+    "s = f32[$B,$M,$N] einsum(q, k), equation=\"bmd,bnd->bmn\"\np = abs(s)\n"                      \
+    "h = " weights "[$B,$M,$N] convert(p)\n"                                                       \
+    "dv = f32[$B,$N,$K] einsum(h, g), equation=\"bmn,bmd->bnd\"\n"                                 \
+    "dp = f32[$B,$M,$N] einsum(g, v), equation=\"bmd,bnd->bmn\"\n"                                 \
+    "odd = f32[] constant(37)\nodds = f32[$B,$M,$N] broadcast(odd), dimensions={}\n"               \
+    "terms = multiply(p, dp)\nds = multiply(terms, odds)\n"                                        \
+    "dq = f32[$B,$M,$K] einsum(ds, k), equation=\"bmn,bnd->bmd\"\n"                                \
+    "dk = f32[$B,$N,$K] einsum(ds, q), equation=\"bmn,bmd->bnd\"\nROOT all = tuple(dq, dk, dv)"
+
+static const char f32_softmax[] =
+    "q = bf16[$B,$M,$K] parameter(0)\nk = bf16[$B,$N,$K] parameter(1)\n"
+    "v = bf16[$B,$N,$K] parameter(2)\ns = f32[$B,$M,$N] einsum(q, k), equation=\"bmd,bnd->bmn\"\n"
+    "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
+    "most = reduce(s, low), dimensions={2}, to_apply=maximum\n"
+    "mosts = f32[$B,$M,$N] broadcast(most), dimensions={0,1}\n"
+    "less = subtract(s, mosts)\npower = exponential(less)\n"
+    "total = reduce(power, zero), dimensions={2}, to_apply=add\n"
+    "totals = f32[$B,$M,$N] broadcast(total), dimensions={0,1}\np = divide(power, totals)\n"
+    "out = f32[$B,$M,$K] einsum(p, v), equation=\"bmn,bnd->bmd\"";
+
+/* TF32 would give 11 bits, and one bf16 part 8. */
+KERNEL_TEST(attention, f32_weights_are_multiplied_in_two_parts) {
+    static const struct tile_case cases[] = {
+        {"f32 gradients of scores",
+         F32_GRADIENTS("bf16"),
+         7,
+         {1, 135, 140, 24},
+         {5, 531, 600, 64},
+         .kernels = 2,
+         .allows_tf32 = true},
+        {"f32 weights in both products",
+         F32_GRADIENTS("f32"),
+         14,
+         {1, 140, 135, 24},
+         {3, 600, 403, 64},
+         .kernels = 2,
+         .allows_tf32 = true},
+        {"an f32 softmax",
+         f32_softmax,
+         14,
+         {1, 135, 270, 40},
+         {6, 531, 777, 64},
+         .may_have_helpers = true,
+         .is_inexact = true,
+         .allows_tf32 = true},
+    };
+
+    /* The tile of 192 by 128 has no registers for two parts, and ten configs need Hopper. */
+    CHECK_TILES("attention", gpu_has(&device->target, GPU_WGMMA) ? 1 : 10, cases);
+}
+
+Test(attention, f32_weights_are_split_only_if_tf32_is_allowed) {
+    cr_expect_eq(attentions_in(parse_at_sizes(f32_softmax, (struct tile_sizes){6, 531, 777, 64})),
+                 0);
+}
+
 /* The program that automatic differentiation gives. The sum of dP * P runs along the second
  * argument. */
 static const char differentiated[] =
@@ -225,6 +286,69 @@ static const char differentiated[] =
 KERNEL_TEST(attention, a_differentiated_softmax_becomes_three_kernels_and_a_sum) {
     expect_optimised(device, parse(differentiated, "v", 2, 1, "", "total"), forced,
                      "softmax-gradients", "rewritten=1", 4);
+}
+
+/* An attention of packed queries, keys and values with its output projection, and its gradients, as
+ * JAX writes them for f32 scores. The arguments are the batch, the tokens, the heads and their
+ * width together. */
+static const char packed_layer[] =
+    "x = bf16[%1$d,%2$d,3,%3$d,64] parameter(0)\nw = bf16[%4$d,%4$d] parameter(1)\n"
+    "dy = bf16[%1$d,%2$d,%4$d] parameter(2)\n"
+    "q = slice(x), slice={[0:%1$d],[0:%2$d],[0:1],[0:%3$d],[0:64]}\n"
+    "k = slice(x), slice={[0:%1$d],[0:%2$d],[1:2],[0:%3$d],[0:64]}\n"
+    "v = slice(x), slice={[0:%1$d],[0:%2$d],[2:3],[0:%3$d],[0:64]}\n"
+    "s = f32[%1$d,1,%3$d,%2$d,%2$d] einsum(q, k), equation=\"bmuhd,bnuhd->buhmn\"\n"
+    "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
+    "most = reduce(s, low), dimensions={4}, to_apply=maximum\n"
+    "mosts = f32[%1$d,1,%3$d,%2$d,%2$d] broadcast(most), dimensions={0,1,2,3}\n"
+    "less = subtract(s, mosts)\npower = exponential(less)\n"
+    "total = reduce(power, zero), dimensions={4}, to_apply=add\n"
+    "totals = f32[%1$d,1,%3$d,%2$d,%2$d] broadcast(total), dimensions={0,1,2,3}\n"
+    "p = divide(power, totals)\nh = bf16[%1$d,1,%3$d,%2$d,%2$d] convert(p)\n"
+    "heads = einsum(h, v), equation=\"buhmn,bnuhd->bmuhd\"\n"
+    "out = bf16[%1$d,%2$d,%4$d] reshape(heads)\ny = einsum(out, w), equation=\"bmi,oi->bmo\"\n"
+    "dw = einsum(dy, out), equation=\"bmo,bmi->oi\"\ndout = einsum(dy, w), "
+    "equation=\"bmo,oi->bmi\"\n"
+    "g = bf16[%1$d,%2$d,1,%3$d,64] reshape(dout)\n"
+    "dv = einsum(h, g), equation=\"buhmn,bmuhd->bnuhd\"\n"
+    "narrow = einsum(g, v), equation=\"bmuhd,bnuhd->buhmn\"\n"
+    "dp = f32[%1$d,1,%3$d,%2$d,%2$d] convert(narrow)\nshare = divide(dp, totals)\n"
+    "part = divide(share, totals)\nterms = multiply(part, power)\n"
+    "mean = reduce(terms, zero), dimensions={4}, to_apply=add\n"
+    "means = f32[%1$d,1,%3$d,%2$d,%2$d] broadcast(mean), dimensions={0,1,2,3}\n"
+    "lead = subtract(share, means)\nds = multiply(lead, power)\n"
+    "wide_q = f32[%1$d,%2$d,1,%3$d,64] convert(q)\nwide_k = f32[%1$d,%2$d,1,%3$d,64] convert(k)\n"
+    "wide_dq = einsum(ds, wide_k), equation=\"buhmn,bnuhd->bmuhd\"\n"
+    "wide_dk = einsum(ds, wide_q), equation=\"buhmn,bmuhd->bnuhd\"\n"
+    "dq = bf16[%1$d,%2$d,1,%3$d,64] convert(wide_dq)\ndk = bf16[%1$d,%2$d,1,%3$d,64] "
+    "convert(wide_dk)\n"
+    "dx = concatenate(dq, dk, dv), dimensions={2}\nROOT all = tuple(y, dw, dx)";
+
+KERNEL_TEST(attention, packed_gradients_share_their_scores) {
+    expect_optimised(
+        device, parse(packed_layer, 2, 80, 2, 128),
+        (dotrt_plan_options){.solver = "attention", .allow_tf32 = true, .disable_passes = "groups"},
+        "share-scores", "pairs=1", 7);
+}
+
+/* The steps are three attentions, three GEMMs and the sum of dO * O. */
+Test(attention, a_layers_gradients_need_no_copy_and_no_division_of_scores) {
+    dotrt_plan *plan =
+        plan_for_h100(parse(packed_layer, 8, 512, 12, 768),
+                      (dotrt_plan_options){.allow_tf32 = true, .disable_passes = "groups"});
+
+    cr_expect_eq(plan->steps.count, 7);
+    FOR_EACH(const struct step *, step, plan->steps) {
+        if (step->thunk->kind != THUNK_ATTENTION)
+            continue;
+
+        FOR_EACH_VALUE(const struct thunk *, member, step->thunk->members) {
+            FOR_EACH(const struct node *, node, member->expression.nodes) {
+                cr_expect(!node_applies(node, OP_DIVIDE), "%s divides", member->source);
+            }
+        }
+    }
+    dotrt_plan_release(plan);
 }
 
 Test(attention, only_the_sum_of_a_softmaxs_own_gradient_is_rewritten) {

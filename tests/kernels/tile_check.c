@@ -326,7 +326,8 @@ static bool try_config(struct problem *problem, int config) {
     if (problem->sizes.multiprocessors > 0)
         target->multiprocessors = problem->sizes.multiprocessors;
 
-    dotrt_plan_options options = {sizeof options, .solver = forced};
+    dotrt_plan_options options = {sizeof options, .solver = forced,
+                                  .allow_tf32 = problem->source->allows_tf32};
     ASSERT_OK(dotrt_plan_create(problem->program, problem->device, &options, &general));
     ASSERT_OK(dotrt_plan_specialize(general, problem->named, problem->named_count, &plan));
     cr_assert(!problem->source->named || plan->symbolic, "%s has a bucket to itself",

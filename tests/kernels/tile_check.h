@@ -25,6 +25,7 @@ struct tile_case {
     bool may_have_helpers; /* in any number */
     bool splits_k;         /* the plan must use split-K */
     bool is_inexact;       /* the program has an exp or a division, so only random inputs are run */
+    bool allows_tf32;
 
     /* Optional: the letters of the sizes that are named dimensions, such as "MK". Their bounds are
      * far larger, so the case runs inside a bucket. */

@@ -186,9 +186,8 @@ def test_the_gradient_of_a_form_in_jax_agrees_with_xla_in_f32(name, device):
 
 def test_the_f32_gradients_of_scores_are_fused_if_they_may_use_tf32(device):
     options = dotrt.Options(allow_tf32=True)
-    partial_sums = 8 * BATCH * PLANNED_TOKENS * HEADS * SIZE
 
-    assert_is_fused(large_program(with_gradients(by_hand), HEADS, options=options), partial_sums)
+    assert_is_fused(large_program(with_gradients(by_hand), HEADS, options=options))
     assert_gradients_agree_with_xla_in_f32(by_hand, small_operands(HEADS), device, options)
 
 

@@ -50,6 +50,12 @@ double attention_visits(const struct attention_problem *problem) {
     return problem->splits > 1 ? ceil(tiles / problem->splits) : tiles;
 }
 
+/* Weights in two bf16 parts are more accurate than in TF32, and need no f32 values. */
+static bool can_split_weights(const struct gemm_problem *pv) {
+    return pv->element == DOTRT_F32 && pv->operands[ACCESS_LHS].type == DOTRT_F32 &&
+           pv->operands[ACCESS_RHS].type == DOTRT_BF16;
+}
+
 /* Returns false if no config can run the attention. */
 static bool analyze(const dotrt_plan *plan, const struct thunk *attention, const int *alignments,
                     struct attention_problem *problem) {
@@ -63,11 +69,15 @@ static bool analyze(const dotrt_plan *plan, const struct thunk *attention, const
         struct gemm_problem *member = &problem->members[i];
 
         *member = analyze_product(plan, attention->members.items[i], alignments);
+        bool splits = i >= scorers && can_split_weights(member);
+        if (splits)
+            member->element = DOTRT_BF16;
+
         if (!member->has_mma || type_bits(member->element) != 16 ||
             (i < scorers ? member->k : member->n) > LARGEST_HEAD)
             return false;
         if (i >= scorers && (member->element != pv->element || member->n != pv->n ||
-                             member->operands[ACCESS_LHS].type != pv->element))
+                             (!splits && member->operands[ACCESS_LHS].type != pv->element)))
             return false;
     }
 
@@ -176,6 +186,8 @@ static void print_member(struct kernel *member, const void *context) {
     print_operand(member, own, ACCESS_RHS, false);
 
     if (index >= problem->scorer_count) {
+        text_printf(&member->body, "static constexpr int weight_parts = %d;\n",
+                    attention_parts(problem, index));
         print_result(member, own);
     } else {
         print_operand(member, own, ACCESS_LHS, false);

@@ -45,6 +45,11 @@ static inline int attention_head(const struct attention_problem *problem, int me
                                            : (int)round_up(problem->members[member].k, MMA_EXTENT);
 }
 
+/* A P V multiplies f32 weights as two bf16 parts. Other members have one part. */
+static inline int attention_parts(const struct attention_problem *problem, int member) {
+    return 1 + (problem->members[member].operands[ACCESS_LHS].type == DOTRT_F32);
+}
+
 /* The tiles of keys that a block visits for one tile of queries, as a guess at the average. */
 double attention_visits(const struct attention_problem *problem);
 

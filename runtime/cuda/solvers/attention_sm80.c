@@ -112,10 +112,12 @@ static struct counters count(const struct attention_problem *problem) {
         .tail_seconds = (double)pv->k / problem->splits * costs->attention_key_latency,
     };
 
-    for (const struct gemm_problem *own = pv; own < pv + attention_outputs(problem); own++) {
+    for (int i = problem->scorer_count; i < problem->member_count; i++) {
+        const struct gemm_problem *own = &problem->members[i];
+
         count_operand(&counters, own, ACCESS_RHS, keys * (double)pv->n, SWIZZLE_WIDTH);
         count_operand(&counters, own, ACCESS_RESULT, queries * (double)pv->n, SWIZZLE_WIDTH);
-        depths += geometry->tile.n;
+        depths += geometry->tile.n * attention_parts(problem, i);
     }
 
     for (int i = 0; i < problem->scorer_count; i++) {

@@ -264,7 +264,8 @@ static bool lay_out(struct attention_problem *problem) {
     geometry->shared_bytes = memory.end + PIPELINE_BYTES;
 
     /* One tile of scores lives beside the weights of the last, or beside a second tile. */
-    int scores = geometry->tile.k / 2, beside = problem->scorer_count > 1 ? scores : scores / 2;
+    int scores = geometry->tile.k / 2;
+    int beside = problem->scorer_count > 1 ? scores : scores / 2 * attention_parts(problem, 1);
     return attention_outputs(problem) * geometry->tile.n / 2 + scores + beside + OTHER_REGISTERS <=
                consumer_registers(geometry) &&
            geometry_occupancy(geometry, problem->target) == config->occupancy;
@@ -279,7 +280,7 @@ static double step_seconds(const struct attention_problem *problem, double group
     double keys = problem->geometry.tile.k, depths = 0;
 
     for (int i = 0; i < problem->member_count; i++)
-        depths += attention_head(problem, i);
+        depths += attention_head(problem, i) * attention_parts(problem, i);
 
     double mma = costs->attention_tma_mma_time * 2 * WGMMA_ROWS * keys * depths *
                  problem->target->multiprocessors /

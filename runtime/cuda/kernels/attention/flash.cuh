@@ -119,11 +119,14 @@ struct value_tiles {
 
     template <class Scores>
     __forceinline__ void multiply(const Scores &scores, u8 *area) {
-        fragment weights[form::keys / 16][down];
+        fragment weights[P::weight_parts][form::keys / 16][down];
 
         Members::round_weights(weights, scores);
-        Multiplier::template start<value_tile>(output, weights, values_in(area), true);
-        Multiplier::await(output, 0);
+#pragma unroll
+        for (auto &part : weights) {
+            Multiplier::template start<value_tile>(output, part, values_in(area), true);
+            Multiplier::await(output, 0);
+        }
     }
 
     __forceinline__ void write(index batch, span<index> rows, u32 warp_top) {

@@ -22,8 +22,15 @@ struct attention_consumer {
     using PV = typename Members::pv_type;
     using SecondPV = typename Members::second_pv_type;
     using score_tile = warp_accumulators<element, 1, form::keys / 16>;
-    using weight_tile = fragment[form::keys / 16][1];
     using output_tile = warp_accumulators<element, 1, PV::head / 16>;
+
+    template <class P>
+    using weight_tile = fragment[P::weight_parts][form::keys / 16][1];
+
+    // Three parts of weights leave no room for a tile of scores, and ptxas would serialise every
+    // wgmma unless all of them are done before the scores start.
+    static constexpr bool weights_fill_registers =
+        PV::weight_parts + form::has_second_pv * SecondPV::weight_parts > 2;
 
     const Members &members;
     pipeline &shared;
@@ -35,7 +42,8 @@ struct attention_consumer {
     query_work<index> work = {};
 
     score_tile earlier_scores, scores;
-    weight_tile weights = {}, second_weights = {};
+    weight_tile<PV> weights = {};
+    weight_tile<SecondPV> second_weights = {};
     output_tile output, second_output;
     online_softmax<form, 2> softmax;
 
@@ -67,25 +75,32 @@ struct attention_consumer {
     // Multiplies the weights of the step before. The first step has none, and what it leaves in
     // the output is replaced by the next step.
     template <class P>
-    __forceinline__ void start_values(const P &, weight_tile &rows, output_tile &sums, bool adds) {
+    __forceinline__ void start_values(const P &, weight_tile<P> &parts, output_tile &sums,
+                                      bool adds) {
+        constexpr int steps = form::keys / 16;
+
         shared.template ring_of<P>().await_full(last_step());
         u32 offset = pipeline::template tile_offset<P>(last_step());
         u32 values = descriptor_address(shared_memory(), offset);
 
 #pragma unroll
-        for (auto &some : rows) {
-            fence_fragment(some[0].top);
-            fence_fragment(some[0].bottom);
+        for (int i = 0; i < P::weight_parts * steps; i++) {
+            fence_fragment(parts[i / steps][i % steps][0].top);
+            fence_fragment(parts[i / steps][i % steps][0].bottom);
         }
         fence_accumulators<P::head>(sums.at[0]);
         wgmma_fence();
 
 #pragma unroll
-        for (int k = 0; k < form::keys; k += 16)
+        for (int i = 0; i < P::weight_parts * steps; i++) {
+            fragment &rows = parts[i / steps][i % steps][0];
+
             wgmma_rs<P::head, is_bf16<element>, !P::keys_are_minor>(
-                sums.at[0], rows[k / 16][0].top, rows[k / 16][0].bottom,
-                wgmma_descriptor<element, !P::keys_are_minor, box_rows<form, P>>(values, k),
-                adds || k > 0);
+                sums.at[0], rows.top, rows.bottom,
+                wgmma_descriptor<element, !P::keys_are_minor, box_rows<form, P>>(values,
+                                                                                 i % steps * 16),
+                adds || i > 0);
+        }
         wgmma_commit();
     }
 
@@ -140,8 +155,12 @@ struct attention_consumer {
             if constexpr (form::has_second_pv)
                 start_values(members.second_pv, second_weights, second_output, adds);
             await_keys(has_work);
+
+            if constexpr (weights_fill_registers)
+                await_values<0>();
             start_scores<Earlier>(earlier_scores);
-            await_values<1>();
+            if constexpr (!weights_fill_registers)
+                await_values<1>();
             start_scores<Scorer>(scores);
             pass_turn();
             finish_scores<1>(members.earlier, earlier_scores, has_work);

@@ -12,7 +12,8 @@
 //   prefetch(batch, key, sinks)             brings the key's own `prefetches` loads into L1
 //   store_statistics(batch, row, maximum, sum)
 //
-// `Form` has the constants that solvers/attention.c prints.
+// A P V multiplies its weights in `weight_parts` parts of 16 bits. `Form` has the other constants
+// that solvers/attention.c prints.
 #pragma once
 
 #include "arch/mma.cuh"
@@ -168,18 +169,30 @@ struct attention_members {
 
     // The accumulators of Q K^T already have the layout of the A fragments of P V, so P never
     // passes through shared memory.
-    template <class Scores, int Down>
-    __forceinline__ static void round_weights(fragment (&weights)[keys / 16][Down],
+    template <class Scores, int Parts, int Down>
+    __forceinline__ static void round_weights(fragment (&weights)[Parts][keys / 16][Down],
                                               const Scores &scores) {
-        auto pair = tensor_core<element>::pair;
-
 #pragma unroll
-        for (int i = 0; i < keys / 16 * Down; i++) {
-            const float *low = scores.at[i % Down][i / Down * 2];
-            const float *high = scores.at[i % Down][i / Down * 2 + 1];
+        for (int i = 0; i < Parts * keys / 16 * Down; i++) {
+            int part = i % Parts, down = i / Parts % Down, step = i / Parts / Down;
+            const float *low = scores.at[down][2 * step], *high = scores.at[down][2 * step + 1];
+            auto pair = [=](const float *two) { return pair_of<Parts>(part, two[0], two[1]); };
 
-            weights[i / Down][i % Down] = {{pair(low[0], low[1]), pair(high[0], high[1])},
-                                           {pair(low[2], low[3]), pair(high[2], high[3])}};
+            weights[part][step][down] = {{pair(low), pair(high)}, {pair(low + 2), pair(high + 2)}};
         }
+    }
+
+    // An f32 weight becomes two bf16 parts: its upper half, and the rounded rest. Together they
+    // have 15 bits, where TF32 would keep 11.
+    template <int Parts>
+    __forceinline__ static u32 pair_of(int part, float first, float second) {
+        static_assert(Parts == 1 || is_bf16<element>, "only bf16 has the range of f32");
+        if constexpr (Parts == 1)
+            return tensor_core<element>::pair(first, second);
+
+        u32 a = bits_as<u32>(first), b = bits_as<u32>(second), upper = 0xffff0000;
+        return part == 0 ? permute_bytes(a, b, 0x7632)
+                         : floats_to_bf16_pair(first - float_from_bits(a & upper),
+                                               second - float_from_bits(b & upper));
     }
 };

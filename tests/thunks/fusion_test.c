@@ -35,6 +35,55 @@ Test(elementwise_fusion, a_costly_or_narrowed_value_is_stored) {
     cr_expect_geq(bytes_between(sums_of("f64", "v = f32[48,40] convert(x)")), 48 * 40 * 4);
 }
 
+/* The second reader of the function `e` also reads `other`. */
+static dotrt_program *gated_by(const char *function, const char *other) {
+    return parse(SUM "ENTRY e {\nx = f32[48,40] parameter(0)\ng = f32[48,40] parameter(1)\n"
+                     "zero = f32[] constant(0)\ne = %s(x)\ny = multiply(e, g)\n"
+                     "rows = reduce(y, zero), dimensions={1}, to_apply=sum\nd = add(e, %s)\n"
+                     "columns = reduce(d, zero), dimensions={0}, to_apply=sum\n"
+                     "ROOT both = tuple(rows, columns)\n}",
+                 function, other);
+}
+
+PLAN_TEST(elementwise_fusion, an_activation_is_recomputed_where_its_argument_is_read_anyway) {
+    expect_optimised(device, gated_by("erfc", "x"), defaults, "fuse", "fused=2 repeated=1", 2);
+    cr_expect_eq(bytes_between(gated_by("erfc", "x")), 0);
+    cr_expect_geq(bytes_between(gated_by("erfc", "g")), 48 * 40 * 4);
+    cr_expect_geq(bytes_between(gated_by("lgamma", "x")), 48 * 40 * 4);
+}
+
+/* The gradients of a layer norm, as automatic differentiation writes them, with the sums for the
+ * scale first and those for the bias before the norm last. */
+static const char norm_gradients[] =
+    SUM "ENTRY e {\nx = bf16[4096,%1$d] parameter(0)\ndy = bf16[4096,%1$d] parameter(1)\n"
+        "mean = f32[4096] parameter(2)\nfactor = f32[4096] parameter(3)\n"
+        "scale = bf16[%1$d] parameter(4)\nzero = f32[] constant(0)\n"
+        "means = f32[4096,%1$d] broadcast(mean), dimensions={0}\n"
+        "factors = f32[4096,%1$d] broadcast(factor), dimensions={0}\n"
+        "wide_scale = f32[%1$d] convert(scale)\n"
+        "scales = f32[4096,%1$d] broadcast(wide_scale), dimensions={1}\n"
+        "wide = f32[4096,%1$d] convert(x)\ng = f32[4096,%1$d] convert(dy)\n"
+        "centred = subtract(wide, means)\nunit = multiply(centred, factors)\nterms = "
+        "multiply(unit, g)\n"
+        "dscale = reduce(terms, zero), dimensions={0}, to_apply=sum\n"
+        "dunit = multiply(g, scales)\nalong = multiply(dunit, unit)\n"
+        "slope = reduce(along, zero), dimensions={1}, to_apply=sum\n"
+        "slopes = f32[4096,%1$d] broadcast(slope), dimensions={0}\n"
+        "tilt = multiply(slopes, unit)\nlevel = subtract(dunit, tilt)\ndcentred = multiply(level, "
+        "factors)\n"
+        "shift = reduce(dcentred, zero), dimensions={1}, to_apply=sum\n"
+        "shifts = f32[4096,%1$d] broadcast(shift), dimensions={0}\n"
+        "wide_dx = subtract(dcentred, shifts)\ndx = bf16[4096,%1$d] convert(wide_dx)\n"
+        "rounded = f32[4096,%1$d] convert(dx)\n"
+        "dbias = reduce(rounded, zero), dimensions={0}, to_apply=sum\n"
+        "ROOT all = tuple(dx, dscale, dbias)\n}";
+
+/* One kernel goes along the rows and one along the columns, and each column sum has a second. */
+PLAN_TEST(elementwise_fusion, a_norms_gradients_take_two_passes_and_store_no_wide_array) {
+    expect_optimised(device, parse(norm_gradients, 64), defaults, "merge", "merged=1", 4);
+    cr_expect_lt(bytes_between(parse(norm_gradients, 768)), 4096 * 768);
+}
+
 /* The square is not exact in bf16, so both readers have to round it alike. */
 DEVICE_TEST(elementwise_fusion, each_recomputation_has_the_same_value) {
     struct trial trial =

@@ -16,8 +16,8 @@ enum {
      * it. */
     FEW_ELEMENTS = 4096,
 
-    MAX_DUPLICATES = 8, /* of a value that is no larger than what it is computed from */
-    MAX_DUPLICATED_THUNKS = 8,
+    MAX_DUPLICATES = 8,         /* of a value that is no larger than what it is computed from */
+    MAX_DUPLICATED_THUNKS = 16, /* the gradient of a layer norm takes a dozen */
 };
 
 /* A duplicated producer may read this multiple of its result's bytes. The margin leaves room for a
@@ -319,13 +319,62 @@ static void remove_producer(struct fusion *fusion, int position, int home,
     fusion->plan->root.members.items[position] = NULL;
 }
 
+/* A GPU computes these functions of activations in less time than it takes to store their results
+ * and load them again. */
+static bool is_cheaper_than_memory(const struct fusion *fusion, const struct thunk *thunk) {
+    FOR_EACH(const struct node *, node, thunk->expression.nodes) {
+        bool is_activation = node->op == OP_EXP || node->op == OP_TANH || node->op == OP_LOGISTIC ||
+                             node->op == OP_ERF || node->op == OP_ERFC;
+
+        if (node->kind == NODE_APPLY && op_table[node->op].costly &&
+            !(is_activation && type_widened(node->type) == DOTRT_F32))
+            return false;
+    }
+    return fusion->plan->target.tensor_cores && thunk->kind == THUNK_EXPRESSION &&
+           !nest_has_row(&thunk->nest);
+}
+
+static bool reads_buffer(const struct thunk *thunk, int buffer) {
+    FOR_EACH(const struct access *, access, thunk->nest.accesses) {
+        if (access->buffer == buffer)
+            return true;
+    }
+    return false;
+}
+
+/* True if the consumer can compute the producer's value from the large arrays that it reads anyway,
+ * as the gradient of an activation can. */
+static bool can_rematerialise(const struct fusion *fusion, const struct thunk *consumer,
+                              const struct thunk *producer) {
+    for (int i = 1; i < producer->nest.accesses.count; i++) {
+        const struct access *read = thunk_access(producer, i);
+        if (access_is_complete(&producer->nest, read) && !reads_buffer(consumer, read->buffer))
+            return false;
+    }
+    return is_cheaper_than_memory(fusion, producer);
+}
+
 /* A value that is much larger than its sources goes to any number of readers. All of a model's
  * layers share one mask, and each attention must see its comparisons to skip tiles. */
-static bool try_to_duplicate(struct fusion *fusion, int position, const struct homes *homes) {
+static bool is_worth_duplicating(const struct fusion *fusion, int position,
+                                 const struct homes *homes) {
     const struct thunk *producer = thunk_at(fusion, position);
     struct duplication own = fusion->duplications[position];
-    if (own.thunks == 0 ||
-        (homes->count > MAX_DUPLICATES && 2 * own.bytes > thunk_access_bytes(producer, 0)))
+    if (homes->count > MAX_DUPLICATES)
+        return own.thunks > 0 && 2 * own.bytes <= thunk_access_bytes(producer, 0);
+
+    /* The earliest reader computes the value in any case. */
+    for (int i = 0; own.thunks == 0 && i < homes->count; i++) {
+        if (homes->positions[i] != homes->earliest &&
+            !can_rematerialise(fusion, thunk_at(fusion, homes->positions[i]), producer))
+            return false;
+    }
+    return true;
+}
+
+static bool try_to_duplicate(struct fusion *fusion, int position, const struct homes *homes) {
+    const struct thunk *producer = thunk_at(fusion, position);
+    if (!is_worth_duplicating(fusion, position, homes))
         return false;
 
     struct joining *joinings = NEW_ARRAY(fusion->scratch, struct joining, homes->count);

@@ -206,12 +206,58 @@ static void note_walks(struct merging *merging, int position) {
     }
 }
 
+/* ---- The pass -------------------------------------------------------------------------------- */
+
+/* True for the second kernel of a split reduction, which reduces the first kernel's partial
+ * results. */
+static bool finishes_reduction(const struct buffer_uses *uses, struct thunk *const *thunks,
+                               const struct thunk *thunk) {
+    if (thunk->kind != THUNK_EXPRESSION || !nest_has_row(&thunk->nest) ||
+        !writes_alone(uses, thunk))
+        return false;
+
+    FOR_EACH(const struct access *, read, thunk->nest.accesses) {
+        int writer = sole_writer(uses, read);
+        if (writer >= 0 && access_is_complete(&thunk->nest, read) &&
+            thunks[writer]->kind == THUNK_EXPRESSION && nest_has_row(&thunks[writer]->nest) &&
+            point_count(thunk) <= nest_size(&thunks[writer]->nest, ROLE_OUTER))
+            return true;
+    }
+    return false;
+}
+
+/* Such a kernel would keep the first from sinking to a partner. So it waits behind the expressions
+ * that follow it, as far as its readers allow. */
+static void delay_second_kernels(const struct planner *planner) {
+    const struct buffer_uses *uses = find_buffer_uses(planner);
+    int count = planner->plan->root.members.count, placed = 0;
+    struct thunk **thunks = planner->plan->root.members.items;
+    struct thunk **before = arena_copy(planner->scratch, thunks, count, sizeof *thunks);
+    LIST(struct thunk *) waiting = {0};
+
+    for (int position = 0; position <= count; position++) {
+        bool can_wait = position < count && before[position]->kind == THUNK_EXPRESSION;
+        for (int i = 0; can_wait && i < waiting.count; i++)
+            can_wait = can_move_to(uses, waiting.items[i], position + 1);
+
+        for (int i = 0; !can_wait && i < waiting.count; i++)
+            thunks[placed++] = waiting.items[i];
+        waiting.count = can_wait ? waiting.count : 0;
+
+        if (position < count && finishes_reduction(uses, before, before[position]))
+            APPEND(planner->scratch, &waiting, before[position]);
+        else if (position < count)
+            thunks[placed++] = before[position];
+    }
+}
+
 /* A merge keeps all its results alive at once. */
 dotrt_error *merge_expressions(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     if (plan_is_short_of_memory(plan))
         return NULL;
 
+    delay_second_kernels(planner);
     struct merging merging = {planner, find_buffer_uses(planner), plan->root.members.items,
                               NEW_ARRAY(planner->scratch, int, plan->root.members.count),
                               NEW_ARRAY(planner->scratch, struct walkers, plan->buffers.count)};

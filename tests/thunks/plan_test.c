@@ -313,6 +313,32 @@ Test(branches, many_small_steps_take_eight_branches) {
     json_decref(plan);
 }
 
+/* Returns the branches of a GEMM of this depth that 24 short steps follow. */
+static int64_t branches_after_gemm(int depth) {
+    char text[4096] = "", names[256] = "";
+
+    for (int i = 0; i < 24; i++) {
+        snprintf(text + strlen(text), 128,
+                 "r%d = slice(d), slice={[%d:%d], [0:%d]}\nt%d = tanh(r%d)\n", i, i, i + 1, i + 1,
+                 i, i);
+        snprintf(names + strlen(names), 8, "%st%d", i > 0 ? ", " : "", i);
+    }
+
+    json_t *plan =
+        explain("cuda", parse("x = bf16[4096,%d] parameter(0)\nw = bf16[%d,4096] parameter(1)\n"
+                              "d = dot(x, w), " MATMUL "\n%sROOT all = tuple(%s)",
+                              depth, depth, text, names));
+    int64_t branches = plan_number(plan, "branches");
+
+    json_decref(plan);
+    return branches;
+}
+
+Test(branches, a_long_run_keeps_two_branches_if_more_gain_little) {
+    cr_expect_eq(branches_after_gemm(64), 8);
+    cr_expect_eq(branches_after_gemm(65536), 2);
+}
+
 DEVICE_TEST(branches, a_wide_graph_can_be_replayed) {
     struct trial trial = begin_trial(device, many_small_products());
     fill_parameter(&trial, 0, 1);

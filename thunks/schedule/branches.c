@@ -18,6 +18,10 @@ enum {
     LAUNCHES_TO_FILL_DEVICE = 40,
 };
 
+/* A plan with many branches loses PDL at every step, and its long steps overlap less than their
+ * estimates suggest. So the gain must also exceed this share of the run. */
+static const double least_gain_of_many = 0.02;
+
 /* For one buffer's memory, each branch's latest step that wrote it and latest step that read it. */
 struct history {
     struct clock written, read;
@@ -173,7 +177,8 @@ dotrt_error *assign_branches(struct planner *planner) {
     }
 
     double with_few = spread_steps(planner, few);
-    if (many > few && spread_steps(planner, many) + target->branching_seconds >= with_few)
+    if (many > few && spread_steps(planner, many) + target->branching_seconds >=
+                          (1 - least_gain_of_many) * with_few)
         spread_steps(planner, few);
     return NULL;
 }

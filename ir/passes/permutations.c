@@ -4,10 +4,12 @@
 #include "ir/passes/passes.h"
 
 #include "base/numbers.h"
+#include "ir/reference/reference.h"
 
 enum {
     MAX_INDICES = 1 << 17,
-    MAX_DEPTH = 32, /* of the instructions that compute the indices */
+    MAX_DEPTH = 32,     /* of the instructions that compute the indices */
+    MAX_WORK = 1 << 14, /* of the reference evaluator, for each index */
     MAX_DIGITS = 4,
 };
 
@@ -36,10 +38,9 @@ static int gathered_dimension(const dotrt_program *program, const struct instruc
 /* ---- The indices ----------------------------------------------------------------------------- */
 
 struct evaluator {
-    struct arena *arena;
-    const dotrt_program *program;
-    const int64_t **arrays; /* by value, row-major; NULL if the value is not known */
-    bool *is_visited;
+    struct reference reference; /* observes no value */
+    int *depths; /* by value: of the instructions that compute it; 0 if it is not known */
+    const int64_t **arrays; /* by value, row-major, once it is evaluated */
 };
 
 /* These are the operations with which frameworks count, and wrap negative indices. */
@@ -59,90 +60,36 @@ static bool can_evaluate(const dotrt_program *program, const struct instruction 
            gathered_dimension(program, own) >= 0;
 }
 
-static int64_t broadcast_source(const dotrt_shape *from, const struct instruction *broadcast,
-                                int64_t position) {
-    int64_t index[MAX_RANK], source = 0;
-    shape_index(&broadcast->shape, position, index);
+static int find_depth(const dotrt_program *program, const int *depths, int value) {
+    const struct instruction *own = program_at(program, value);
+    int deepest = 0;
 
-    for (int d = 0; d < from->rank; d++)
-        source = source * from->dims[d] +
-                 index[broadcast->attributes.dimensions.items[d]] % from->dims[d];
-    return source;
-}
-
-static int64_t elements_after(const dotrt_shape *shape, int dimension) {
-    int64_t count = 1;
-    for (int d = dimension + 1; d < shape->rank; d++)
-        count *= shape->dims[d];
-    return count;
-}
-
-static int64_t gather_source(const dotrt_program *program, const struct instruction *gather,
-                             const int64_t *indices, int64_t position) {
-    const dotrt_shape *from = program_shape(program, gather->operands[0]);
-    int dimension = gathered_dimension(program, gather);
-    int64_t count = shape_elements(program_shape(program, gather->operands[1]));
-    int64_t inner = elements_after(from, dimension), size = from->dims[dimension];
-    int64_t index = max64(0, min64(size - 1, indices[position / inner % count]));
-
-    return (position / inner / count * size + index) * inner + position % inner;
-}
-
-/* The result may still have to be wrapped to the instruction's type. */
-static uint64_t compute(const struct evaluator *evaluator, const struct instruction *own,
-                        int64_t position) {
-    const dotrt_program *program = evaluator->program;
-    if (own->op == OP_CONSTANT)
-        return element_load(own->shape.type, own->attributes.literal,
-                            own->attributes.splat ? 0 : position)
-            .integer;
-    if (own->op == OP_IOTA) {
-        int dimension = (int)own->attributes.iota_dimension;
-        return position / elements_after(&own->shape, dimension) % own->shape.dims[dimension];
+    for (int i = 0; i < own->operand_count; i++) {
+        if (depths[own->operands[i]] == 0)
+            return 0;
+        deepest = (int)max64(deepest, depths[own->operands[i]]);
     }
-
-    const int64_t *a = evaluator->arrays[own->operands[0]];
-    const int64_t *b = evaluator->arrays[own->operands[own->operand_count - 1]];
-
-    switch (own->op) {
-    case OP_BROADCAST:
-        return a[broadcast_source(program_shape(program, own->operands[0]), own, position)];
-    case OP_GATHER:
-        return a[gather_source(program, own, b, position)];
-    case OP_ADD:
-        return (uint64_t)a[position] + (uint64_t)b[position];
-    case OP_MULTIPLY:
-        return (uint64_t)a[position] * (uint64_t)b[position];
-    case OP_COMPARE:
-        return a[position] < b[position];
-    case OP_SELECT:
-        return (a[position] ? evaluator->arrays[own->operands[1]] : b)[position];
-    default:
-        return a[position];
-    }
+    return deepest < MAX_DEPTH && can_evaluate(program, own) ? deepest + 1 : 0;
 }
 
-static const int64_t *evaluate(struct evaluator *evaluator, int value, int depth) {
-    const struct instruction *own = program_at(evaluator->program, value);
-    if (evaluator->is_visited[value])
+/* Returns NULL if the value is not known, or takes too long to compute. */
+static const int64_t *evaluate(struct evaluator *evaluator, int value) {
+    struct reference *reference = &evaluator->reference;
+    const dotrt_shape *shape = program_shape(reference->program, value);
+    if (evaluator->depths[value] == 0 || evaluator->arrays[value])
         return evaluator->arrays[value];
 
-    evaluator->is_visited[value] = true;
-    if (depth == MAX_DEPTH || !can_evaluate(evaluator->program, own))
-        return NULL;
+    int64_t count = shape_elements(shape), index[MAX_RANK];
+    int64_t *array = NEW_ARRAY(reference->arena, int64_t, count);
+    reference->work_limit = reference->work + count * MAX_WORK;
 
-    int64_t count = shape_elements(&own->shape);
-    for (int i = 0; i < own->operand_count; i++) {
-        bool is_alike =
-            shape_elements(program_shape(evaluator->program, own->operands[i])) == count;
-        if (!evaluate(evaluator, own->operands[i], depth + 1) ||
-            (op_is_elementwise(own->op) && !is_alike))
+    for (int64_t position = 0; position < count; position++) {
+        shape_index(shape, position, index);
+        struct estimate element = reference_operand(reference, value, index);
+        if (element.bound != 0)
             return NULL;
+        array[position] = (int64_t)element.value.integer;
     }
-
-    int64_t *array = NEW_ARRAY(evaluator->arena, int64_t, count);
-    for (int64_t position = 0; position < count; position++)
-        array[position] = (int64_t)integer_wrap(own->shape.type, compute(evaluator, own, position));
     return evaluator->arrays[value] = array;
 }
 
@@ -195,19 +142,20 @@ static bool is_permutation(const int64_t *indices, int64_t size, const struct pe
 }
 
 static bool match_permutation(struct evaluator *evaluator, int value, struct permutation *found) {
-    const struct instruction *gather = program_at(evaluator->program, value);
+    const dotrt_program *program = evaluator->reference.program;
+    const struct instruction *gather = program_at(program, value);
 
-    *found = (struct permutation){gathered_dimension(evaluator->program, gather)};
+    *found = (struct permutation){gathered_dimension(program, gather)};
     if (found->dimension < 0)
         return false;
 
-    const dotrt_shape *from = program_shape(evaluator->program, gather->operands[0]);
+    const dotrt_shape *from = program_shape(program, gather->operands[0]);
     int64_t size = from->dims[found->dimension];
-    if (size != shape_elements(program_shape(evaluator->program, gather->operands[1])) ||
+    if (size != shape_elements(program_shape(program, gather->operands[1])) ||
         from->rank + MAX_DIGITS > MAX_RANK)
         return false;
 
-    const int64_t *indices = evaluate(evaluator, gather->operands[1], 0);
+    const int64_t *indices = evaluate(evaluator, gather->operands[1]);
     return indices && find_digits(indices, size, found) && is_permutation(indices, size, found);
 }
 
@@ -244,13 +192,17 @@ static int emit_permutation(struct rewrite *rewrite, int value, const struct per
 dotrt_error *view_permutations(struct rewrite *rewrite) {
     int count = rewrite->from->instructions.count;
     int *viewed = &rewrite->statistics->counts[STAT_PERMUTATION];
-    struct evaluator evaluator = {rewrite->scratch, rewrite->from,
-                                  NEW_ARRAY(rewrite->scratch, const int64_t *, count),
-                                  NEW_ARRAY(rewrite->scratch, bool, count)};
+    struct evaluator evaluator = {
+        {rewrite->scratch, rewrite->from, .observed = NEW_ARRAY(rewrite->scratch, bool, count)},
+        NEW_ARRAY(rewrite->scratch, int, count),
+        NEW_ARRAY(rewrite->scratch, const int64_t *, count),
+    };
     struct permutation found;
 
-    for (int value = 0; value < count; value++)
+    for (int value = 0; value < count; value++) {
+        evaluator.depths[value] = find_depth(rewrite->from, evaluator.depths, value);
         *viewed += match_permutation(&evaluator, value, &found);
+    }
     if (*viewed == 0)
         return NULL;
 

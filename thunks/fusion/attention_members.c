@@ -18,19 +18,21 @@ static symint stride_of(struct keyed_access scores, int axis) {
 }
 
 /* Returns the part of an axis whose strides lie from `low` up to `high`, after splitting the axis
- * if need be, or -1 if there is no such part. */
-static int cut_between(struct keyed_access own, int axis, symint low, symint high) {
+ * if need be, or -1 if there is no such part. The axis has the given stride. */
+static int cut_between(struct nest *nest, int axis, symint stride, symint low, symint high) {
     symint inner;
 
-    if (sym_divides(stride_of(own, axis), low, &inner) && !sym_is(inner, 1) &&
-        (sym_divides(own.nest->extents[axis], inner, NULL) || !nest_split(own.nest, axis, inner)))
+    if (sym_divides(stride, low, &inner) && !sym_is(inner, 1)) {
+        if (sym_divides(nest->extents[axis], inner, NULL) || !nest_split(nest, axis, inner))
+            return -1;
+        stride = sym_multiply(stride, inner);
+    }
+
+    if (!sym_divides(low, stride, NULL) || !sym_divides(stride, high, &inner) || sym_is(inner, 1))
         return -1;
-    if (!sym_divides(low, stride_of(own, axis), NULL) ||
-        !sym_divides(stride_of(own, axis), high, &inner) || sym_is(inner, 1))
-        return -1;
-    if (sym_divides(own.nest->extents[axis], inner, NULL))
+    if (sym_divides(nest->extents[axis], inner, NULL))
         return axis;
-    return nest_split(own.nest, axis, inner) ? axis + 1 : -1;
+    return nest_split(nest, axis, inner) ? axis + 1 : -1;
 }
 
 /* Heads that share one matrix may be rows or columns of one member, and a batch of the other. They
@@ -43,7 +45,7 @@ static void adopt_batches(struct keyed_access own, struct keyed_access other) {
         for (int axis = 0; axis < own.nest->rank; axis++) {
             enum role role = own.nest->roles[axis];
             int shared = role == ROLE_M || (role == ROLE_N && own.keys == ROLE_N)
-                             ? cut_between(own, axis, low, high)
+                             ? cut_between(own.nest, axis, stride_of(own, axis), low, high)
                              : -1;
             if (shared >= 0) {
                 own.nest->roles[shared] = ROLE_BATCH;
@@ -66,7 +68,9 @@ static void adopt_order(struct keyed_access own, enum role role, struct keyed_ac
             continue;
 
         for (int axis = 0; axis <= nest_find(own.nest, role) - placed; axis++) {
-            int part = own.nest->roles[axis] == role ? cut_between(own, axis, low, high) : -1;
+            int part = own.nest->roles[axis] == role
+                           ? cut_between(own.nest, axis, stride_of(own, axis), low, high)
+                           : -1;
             if (part >= 0) {
                 nest_move_axis(own.nest, part, nest_find(own.nest, role));
                 placed++;
@@ -159,19 +163,13 @@ static struct factor factor_of(const struct nest *nest, int axis) {
 
 /* Returns the nest's axis for the factor, after splitting an axis if need be, or -1. */
 static int isolate(struct nest *nest, struct factor wanted) {
+    symint end = sym_multiply(wanted.span, wanted.extent);
+
     for (int axis = nest_find(nest, wanted.role); axis >= 0 && nest->roles[axis] == wanted.role;
          axis--) {
-        symint below;
-        if (!sym_divides(factor_of(nest, axis).span, wanted.span, &below))
-            return -1;
-        if (sym_divides(nest->extents[axis], below, NULL))
-            continue;
-
-        if (!sym_is(below, 1) && !nest_split(nest, axis, below))
-            return -1;
-        if (sym_equal(nest->extents[axis], wanted.extent))
-            return axis;
-        return nest_split(nest, axis, wanted.extent) ? axis + 1 : -1;
+        int part = cut_between(nest, axis, factor_of(nest, axis).span, wanted.span, end);
+        if (part >= 0)
+            return sym_equal(nest->extents[part], wanted.extent) ? part : -1;
     }
     return -1;
 }

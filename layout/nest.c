@@ -110,6 +110,23 @@ symint access_make_dense(const struct nest *nest, unsigned roles, struct access 
     return elements;
 }
 
+symint access_lay_out(const struct nest *nest, const struct axis_order *order,
+                      struct access *access) {
+    symint stride = sym(1);
+
+    for (int i = 0; i < order->role_count; i++) {
+        for (int axis = nest->rank - 1; axis >= 0; axis--) {
+            if (nest->roles[axis] == order->roles[i] && !order->skips[axis]) {
+                access->strides[axis] = stride;
+                stride = sym_multiply(stride, nest->extents[axis]);
+            }
+        }
+        if (i == 0 && order->line_multiple > 0)
+            stride = sym_round_up(stride, order->line_multiple);
+    }
+    return stride;
+}
+
 void nest_cut(struct nest *nest, int axis, symint start, symint extent) {
     for (int i = 0; i < nest->accesses.count; i++) {
         struct access *access = &nest->accesses.items[i];

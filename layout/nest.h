@@ -78,6 +78,20 @@ struct nest nest_copy(struct arena *arena, const struct nest *nest);
  * number of elements that it then covers. */
 symint access_make_dense(const struct nest *nest, unsigned roles, struct access *access);
 
+/* How access_lay_out orders a new buffer. The axes of one role keep the order of the nest. */
+struct axis_order {
+    enum role roles[4]; /* the innermost first */
+    int role_count;
+    int64_t
+        line_multiple;    /* optional: the first role's elements are padded to a multiple of this */
+    bool skips[MAX_AXES]; /* the axes that the buffer lacks */
+};
+
+/* Gives the access strides along the axes of the order's roles, and returns the buffer's elements.
+ */
+symint access_lay_out(const struct nest *nest, const struct axis_order *order,
+                      struct access *access);
+
 /* Restricts an axis to a range. An axis that is left with one index is removed. */
 void nest_cut(struct nest *nest, int axis, symint start, symint extent);
 

@@ -70,6 +70,13 @@ int expression_store(struct arena *arena, struct expression *expression, int acc
     return expression_add(arena, expression, store);
 }
 
+void expression_replace(struct expression *expression, int node, int value) {
+    struct node *nodes = expression->nodes.items;
+    enum op op = nodes[node].type == nodes[value].type ? OP_COPY : OP_CONVERT;
+
+    nodes[node] = (struct node){NODE_APPLY, op, nodes[node].type, {value}, .operand_count = 1};
+}
+
 void expression_unshare(struct arena *arena, struct expression *expression) {
     RELOCATE(arena, &expression->nodes, 0);
 }

@@ -92,6 +92,10 @@ int expression_binary(struct arena *arena, struct expression *expression, enum o
                       int rhs);
 int expression_store(struct arena *arena, struct expression *expression, int access, int value);
 
+/* Makes a node take another node's value, converted to its own type. The other node may come later,
+ * until the nodes are ordered again. */
+void expression_replace(struct expression *expression, int node, int value);
+
 /* Copies the nodes, so that changing them does not change a clone of the thunk. */
 void expression_unshare(struct arena *arena, struct expression *expression);
 

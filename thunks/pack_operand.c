@@ -66,23 +66,16 @@ bool operand_is_constant(const dotrt_plan *plan, const struct thunk *product, in
 /* Lines that start on a cache line make TMA faster, but that padding would swamp a short line. */
 void copy_lay_out(struct operand_copy *copy, enum role minor) {
     const struct nest *nest = &copy->step->nest;
-    const enum role roles[] = {minor, minor == ROLE_K ? line_role(copy->side) : ROLE_K, ROLE_GROUP,
-                               ROLE_BATCH};
     int bytes = type_bytes(copy->layout.type);
     bool is_long = nest_size(nest, minor) * bytes > 4L * CACHE_LINE_BYTES;
-    symint stride = sym(1);
+    struct axis_order order = {
+        {minor, minor == ROLE_K ? line_role(copy->side) : ROLE_K, ROLE_GROUP, ROLE_BATCH},
+        4,
+        .line_multiple = (is_long ? CACHE_LINE_BYTES : TMA_ALIGNMENT) / bytes};
 
-    for (int i = 0; i < COUNT_OF(roles); i++) {
-        for (int axis = nest->rank - 1; axis >= 0; axis--) {
-            if (nest->roles[axis] == roles[i] && spans(copy->product, copy->side, axis)) {
-                copy->layout.strides[axis] = stride;
-                stride = sym_multiply(stride, nest->extents[axis]);
-            }
-        }
-        if (i == 0)
-            stride = sym_round_up(stride, (is_long ? CACHE_LINE_BYTES : TMA_ALIGNMENT) / bytes);
-    }
-    copy->elements = stride;
+    for (int axis = 0; axis < nest->rank; axis++)
+        order.skips[axis] = !spans(copy->product, copy->side, axis);
+    copy->elements = access_lay_out(nest, &order, &copy->layout);
 }
 
 bool copy_has_room(const struct operand_copy *copy, int nodes, int accesses) {

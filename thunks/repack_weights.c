@@ -77,14 +77,6 @@ static int load_copy(struct arena *arena, struct thunk *product, struct access s
                            stored.type);
 }
 
-/* The operand comes after the node, until the product is ordered again. */
-static void replace_node(struct thunk *product, int index, int operand) {
-    struct node *nodes = product->expression.nodes.items;
-    enum op op = nodes[index].type == nodes[operand].type ? OP_COPY : OP_CONVERT;
-
-    nodes[index] = (struct node){NODE_APPLY, op, nodes[index].type, {operand}, .operand_count = 1};
-}
-
 static void repack(struct operand_copy copy, struct thunk *product, int value, dotrt_type type,
                    int fields) {
     struct arena *arena = copy.offer->arena;
@@ -108,7 +100,7 @@ static void repack(struct operand_copy copy, struct thunk *product, int value, d
             packed.strides[axis] = sym_times(packed.strides[axis], fields);
     }
 
-    replace_node(product, value, load_copy(arena, product, packed));
+    expression_replace(&product->expression, value, load_copy(arena, product, packed));
     copy_end(&copy, "repacks quantised weights, so that k is contiguous");
 }
 
@@ -131,27 +123,22 @@ static void unpack_zeros(struct operand_copy copy, struct thunk *product, int ze
     copy.is_constant = node_is_constant(copy.offer->plan, given, copy.side, zero);
     copy.step = product_prologue_step(arena, given);
     copy.layout.type = type_holds_range(DOTRT_U8, ranges[zero]) ? DOTRT_U8 : DOTRT_U16;
-    copy.elements = sym(1);
 
     /* The lines are the minor dimension, as they are in these formats' scales. */
-    const enum role roles[] = {line_role(copy.side), ROLE_K, ROLE_GROUP, ROLE_BATCH};
-    for (int i = 0; i < COUNT_OF(roles); i++) {
-        for (int axis = given->nest.rank - 1; axis >= 0; axis--) {
-            if (given->nest.roles[axis] == roles[i] && marked_loads_move(given, marks, axis)) {
-                copy.layout.strides[axis] = copy.elements;
-                copy.elements = sym_multiply(copy.elements, given->nest.extents[axis]);
-            }
-        }
-    }
+    struct axis_order order = {{line_role(copy.side), ROLE_K, ROLE_GROUP, ROLE_BATCH}, 4};
+    for (int axis = 0; axis < given->nest.rank; axis++)
+        order.skips[axis] = !marked_loads_move(given, marks, axis);
+    copy.elements = access_lay_out(&given->nest, &order, &copy.layout);
 
     struct expression *to = &product->expression;
     struct scalar highest = {.integer = (uint64_t)ranges[zero].high};
     int load = load_copy(arena, product,
                          copy_store(&copy, copy_convert(&copy, zero, copy.layout.type), "zeros"));
 
-    replace_node(product, zero,
-                 expression_binary(arena, to, OP_MINIMUM, load,
-                                   expression_constant(arena, to, copy.layout.type, highest)));
+    expression_replace(
+        to, zero,
+        expression_binary(arena, to, OP_MINIMUM, load,
+                          expression_constant(arena, to, copy.layout.type, highest)));
     copy_end(&copy, "unpacks the zero points of quantised weights");
 }
 

@@ -10,21 +10,12 @@ static symint lay_out_partials(const struct nest *nest, int split_axis, const st
                                struct access *partials) {
     int minor = access_minor_axis(nest, result);
     bool by_columns = minor >= 0 && nest->roles[minor] == ROLE_M;
-    const enum role roles[] = {by_columns ? ROLE_M : ROLE_N, by_columns ? ROLE_N : ROLE_M,
-                               ROLE_BATCH};
-    symint stride = sym(1);
+    struct axis_order order = {
+        {by_columns ? ROLE_M : ROLE_N, by_columns ? ROLE_N : ROLE_M, ROLE_BATCH}, 3};
 
-    for (int i = 0; i < COUNT_OF(roles); i++) {
-        for (int axis = nest->rank - 1; axis >= 0; axis--) {
-            if (nest->roles[axis] == roles[i] && axis != split_axis) {
-                partials->strides[axis] = stride;
-                stride = sym_multiply(stride, nest->extents[axis]);
-            }
-        }
-    }
-
-    partials->strides[split_axis] = stride;
-    return sym_multiply(stride, nest->extents[split_axis]);
+    order.skips[split_axis] = true;
+    partials->strides[split_axis] = access_lay_out(nest, &order, partials);
+    return sym_multiply(partials->strides[split_axis], nest->extents[split_axis]);
 }
 
 bool split_begin(dotrt_plan *plan, struct arena *arena, const struct thunk *product, symint parts,

@@ -43,13 +43,7 @@ int find_store(const struct thunk *thunk, int buffer) {
     return -1;
 }
 
-/* This function and drop_store leave copy nodes behind, which expression_order removes. */
-void bypass_store(struct node *nodes, int load, int store) {
-    int value = nodes[store].operands[0];
-    enum op op = nodes[value].type == nodes[load].type ? OP_COPY : OP_CONVERT;
-    nodes[load] = (struct node){NODE_APPLY, op, nodes[load].type, {value}, .operand_count = 1};
-}
-
+/* This leaves a copy node behind, which expression_order removes. */
 void drop_store(struct node *store) {
     store->kind = NODE_APPLY;
     store->op = OP_COPY;
@@ -69,7 +63,7 @@ struct thunk *splice_producer(struct arena *arena, const struct thunk *reader, i
 
     for (int i = 0; i < reader->expression.nodes.count; i++) {
         if (nodes[i].kind == NODE_LOAD && nodes[i].access == access)
-            bypass_store(nodes, i, store);
+            expression_replace(&joined->expression, i, nodes[store].operands[0]);
     }
 
     drop_store(&nodes[store]);
@@ -117,7 +111,7 @@ bool bypass_stores(struct arena *arena, struct thunk *joined, const bool *keeps)
         if (keeps[written] && !is_read[store])
             round_store(arena, joined, store);
 
-        bypass_store(expression->nodes.items, load, store);
+        expression_replace(expression, load, expression->nodes.items[store].operands[0]);
         is_read[store] = true;
     }
 

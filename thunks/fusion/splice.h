@@ -18,9 +18,6 @@ void splice_nodes(struct arena *arena, struct thunk *joined, const struct thunk 
 /* Returns the node that stores this buffer, or -1. */
 int find_store(const struct thunk *thunk, int buffer);
 
-/* Store-to-load forwarding: replaces a load with the value that a store writes. */
-void bypass_store(struct node *nodes, int load, int store);
-
 void drop_store(struct node *store);
 
 /* Returns a copy of `reader` that computes what it loaded through `access`, which is the only store

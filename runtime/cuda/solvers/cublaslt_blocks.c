@@ -6,7 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/numbers.h"
 #include "runtime/cuda/cost/gpu_model.h"
 #include "thunks/pack_operand.h"
 #include "thunks/quantised.h"
@@ -82,24 +81,6 @@ static bool keep_block_starts(struct nest *nest, enum role role) {
     return true;
 }
 
-/* A scale for each line has the lines contiguous, and a scale for each square block has k. Returns
- * the number of elements. */
-static int64_t lay_out_scales(const struct nest *nest, enum role lines, bool is_square,
-                              struct access *scales) {
-    int64_t stride = 1;
-
-    for (int turn = 0; turn < 2; turn++) {
-        for (int axis = nest->rank - 1; axis >= 0; axis--) {
-            if (nest->roles[axis] == (is_square == (turn == 0) ? ROLE_K : lines)) {
-                scales->strides[axis] = sym(stride);
-                stride *= nest->extents[axis].value;
-            }
-        }
-        stride = round_up(stride, SIZE_MULTIPLE);
-    }
-    return stride;
-}
-
 /* No strides of the GEMM's own axes describe the scales, so a group axis covers them whole. */
 static bool add_scales(struct offer *offer, const struct thunk *product, int side, int term,
                        bool is_square, struct thunk *gemm) {
@@ -114,7 +95,13 @@ static bool add_scales(struct offer *offer, const struct thunk *product, int sid
     while (nest_find(nest, line_role(!side)) >= 0)
         nest_remove_axis(nest, nest_find(nest, line_role(!side)));
 
-    symint count = sym(lay_out_scales(nest, line_role(side), is_square, &scales));
+    /* A scale for each line has the lines contiguous, and a scale for each square block has k. */
+    struct axis_order order = {
+        {is_square ? ROLE_K : line_role(side), is_square ? line_role(side) : ROLE_K},
+        2,
+        .line_multiple = SIZE_MULTIPLE};
+    symint count = access_lay_out(nest, &order, &scales);
+
     scales.buffer = plan_add_buffer(
         offer->plan,
         operand_is_constant(offer->plan, product, side) ? BUFFER_PACKED : BUFFER_TEMPORARY,

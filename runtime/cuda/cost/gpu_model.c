@@ -32,6 +32,7 @@ const struct gpu_costs h100_costs = {
     .hopper_narrow_fill_time = 2.48,
     .hopper_unaligned_fill_time = 1.26,
     .hopper_iteration_latency = 3.04e-07,
+    .hopper_half_tile_latency = 0.65,
     .hopper_box_cost = 0.45,
     .hopper_sector_box_cost = 0.7,
     .hopper_unaligned_box_cost = 1.4,

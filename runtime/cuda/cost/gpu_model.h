@@ -59,6 +59,7 @@ struct gpu_costs {
     double hopper_narrow_fill_time;    /* of an MN-major tile that has one cache line of each row */
     double hopper_unaligned_fill_time; /* if the box's rows do not start on cache lines */
     double hopper_iteration_latency;   /* of a block that has an SM to itself */
+    double hopper_half_tile_latency;   /* relative, if at most half of a wgmma's rows are loaded */
     double hopper_box_cost; /* of a byte that TMA loads from aligned lines, relative to a thread's
                                load */
     double hopper_sector_box_cost;         /* the same for rows aligned to sectors */

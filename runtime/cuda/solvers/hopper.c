@@ -224,8 +224,10 @@ static struct mainloop describe(const struct gemm_problem *problem,
 
     /* A lone warpgroup leaves the tensor cores idle while it splits and promotes. */
     double mma = mma_seconds(problem, config, tile.k);
-    double latency = splits(problem) ? mma + costs->hopper_split_latency * side_by_side(problem)
-                                     : costs->hopper_iteration_latency;
+    double latency = splits(problem)
+                         ? mma + costs->hopper_split_latency * side_by_side(problem)
+                         : costs->hopper_iteration_latency *
+                               (problem->m <= WGMMA_ROWS / 2 ? costs->hopper_half_tile_latency : 1);
 
     return (struct mainloop){
         splits(problem) ? "split" : "wgmma",

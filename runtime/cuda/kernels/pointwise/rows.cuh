@@ -83,19 +83,27 @@ struct row_group {
         unsigned in_warp = Across ? 1 : lanes < 32 ? lanes : 32;
         unsigned parts = lanes / in_warp;
 
+        auto reduce_in_warp = [&](int count) {
 #pragma unroll
-        for (int distance = in_warp / 2; distance > 0; distance /= 2)
-            value = combine(value, shuffle_xor(value, distance));
+            for (int distance = count / 2; distance > 0; distance /= 2)
+                value = combine(value, shuffle_xor(value, distance));
+        };
 
+        reduce_in_warp(in_warp);
         if (parts > 1) {
             auto partial = static_cast<Value *>(shared_buffer());
             if (lane % in_warp == 0)
                 partial[lane / in_warp * groups + group] = value;
             __syncthreads();
 
-            value = partial[group];
-            for (unsigned part = 1; part < parts; part++)
-                value = combine(value, partial[part * groups + group]);
+            if constexpr (Across) {
+                value = partial[group];
+                for (unsigned part = 1; part < parts; part++)
+                    value = combine(value, partial[part * groups + group]);
+            } else {
+                value = partial[lane % parts * groups + group];
+                reduce_in_warp(parts);
+            }
             __syncthreads();
         }
         return value;

@@ -18,6 +18,7 @@ enum {
     PIPELINE_BYTES = 1024,
     OTHER_REGISTERS = 32,
     PRODUCER_REGISTERS = 40,
+    MOST_KEYS_FOR_TWO = 64,   /* P Vs, whose two tiles of weights would otherwise spill */
     SECTION_BYTES = 24 << 20, /* of keys and values, which then stay in L2 */
     SECTION_WAVES = 3,
 };
@@ -238,7 +239,8 @@ static bool lay_out(struct attention_problem *problem) {
     const struct gemm_problem *pv = attention_pv(problem);
 
     geometry->tile = (struct mnk){config->tile.m, wgmma_width(pv->n), config->tile.n};
-    if (!gpu_has(problem->target, GPU_WGMMA) || geometry->tile.n == 0)
+    if (!gpu_has(problem->target, GPU_WGMMA) || geometry->tile.n == 0 ||
+        (attention_outputs(problem) > 1 && geometry->tile.k > MOST_KEYS_FOR_TWO))
         return false;
 
     for (int i = 0; i < problem->member_count; i++) {

@@ -75,7 +75,8 @@ struct dequant_pipeline
 
         all.load(this->p, tile.batch, columns, tile.k, 0);
 
-#pragma unroll 1
+        // Unrolling a round leaves the other stages without the scales' instructions.
+#pragma unroll scales::round_stages
         for (u32 step = 0; step < this->iterations_of(tile); step++, this->iteration++) {
             all.advance(this->p, tile.batch, columns, tile.k, step);
             this->await_stage();

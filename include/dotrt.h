@@ -612,7 +612,8 @@ typedef struct dotrt_device_options {
 
     /* The number of CPU threads, up to 64. The default is $DOTRT_THREADS, or else the number of
      * processors that the process may use. OpenBLAS runs the large GEMMs that it is given on
-     * threads of its own, unless OpenBLAS itself is set to one thread. */
+     * threads of its own, unless OpenBLAS itself is set to one thread. A GPU compiles its kernels
+     * on up to 16 of these threads, or on the calling thread alone if `run_tasks` is given. */
     uint32_t threads;
 
     /* Optional: the caller's thread pool, in place of dotrt's. `run_tasks` calls `task` for each

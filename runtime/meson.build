@@ -25,7 +25,6 @@ sources += files(
     'cpu/pointwise/tape.c',
     'cpu/pointwise/tiled_copy.c',
     'cpu/schedule.c',
-    'cpu/workers.c',
     'control_flow.c',
     'custom_calls.c',
     'device.c',
@@ -63,6 +62,7 @@ sources += files(
     'tuner/harness.c',
     'tuner/results_file.c',
     'tuner/tune.c',
+    'workers.c',
 )
 
 if openblas.found()

@@ -166,7 +166,8 @@ dotrt_error *cpu_open(const dotrt_device_options *options, dotrt_device **device
     TRY(openblas_load());
 
     struct cpu *cpu = malloc(sizeof *cpu);
-    dotrt_error *error = cpu ? workers_create(options, &cpu->workers) : error_out_of_memory();
+    dotrt_error *error =
+        cpu ? workers_create(options, MAX_THREADS, &cpu->workers) : error_out_of_memory();
     if (!cpu || error) {
         free(cpu);
         return error;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/backend.h"
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 dotrt_error *cpu_prepare(struct workers *workers, dotrt_device *device,
                          const struct conditions *conditions, struct prepared **prepared);

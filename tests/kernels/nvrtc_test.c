@@ -178,7 +178,7 @@ Test(nvrtc, compiles_ragged_dots_for_each_tensor_core) {
         ASSERT_OK(add_kernels(&module, program, 80));
     }
 
-    cr_expect_null(strstr(text_string(&module.kernels), "plain_tile"));
+    cr_expect_null(strstr(kernel_module_source(&module), "plain_tile"));
     ASSERT_OK(compile(&library, &module, 80));
 }
 

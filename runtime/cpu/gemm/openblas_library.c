@@ -14,7 +14,7 @@
 
 #include "base/lock.h"
 #include "base/numbers.h"
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 enum {
     BUFFER_MIB = 129 /* on x86-64, with its guard page */

@@ -296,7 +296,7 @@ void kernel_module_add(struct kernel_module *module, const struct written_kernel
     if (table_find(&module->known, kernel->text) >= 0)
         return;
 
-    module->includes.arena = module->kernels.arena = module->arena;
+    module->includes.arena = module->arena;
     for (int i = 0; i < MAX_HEADERS; i++)
         include(module, kernel->headers[i]);
 
@@ -305,12 +305,19 @@ void kernel_module_add(struct kernel_module *module, const struct written_kernel
 
     APPEND(module->arena, &module->texts, text);
     table_set(module->arena, &module->known, text, number);
-    text_printf(&module->kernels,
-                "\n#define KERNEL kernel_%d\nnamespace scope_%d {\n%s}\n#undef KERNEL\n", number,
-                number, text);
+}
+
+const char *kernel_module_part(const struct kernel_module *module, int part, int parts) {
+    struct text source = {.arena = module->arena};
+    text_add(&source, text_string(&module->includes));
+
+    for (int i = part; i < module->texts.count; i += parts)
+        text_printf(&source,
+                    "\n#define KERNEL kernel_%d\nnamespace scope_%d {\n%s}\n#undef KERNEL\n", i, i,
+                    module->texts.items[i]);
+    return text_string(&source);
 }
 
 const char *kernel_module_source(const struct kernel_module *module) {
-    return arena_printf(module->arena, "%s%s", text_string(&module->includes),
-                        text_string(&module->kernels));
+    return kernel_module_part(module, 0, 1);
 }

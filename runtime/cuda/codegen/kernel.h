@@ -117,12 +117,15 @@ struct written_kernel kernel_write(struct arena *arena, const struct conditions 
 struct kernel_module {
     struct arena *arena;
     struct table known; /* kernels by their text, and headers by their name */
-    struct text includes, kernels;
+    struct text includes;
     LIST(const char *) texts; /* text i is the function kernel_i */
 };
 
 void kernel_module_add(struct kernel_module *module, const struct written_kernel *kernel);
 const char *kernel_module_source(const struct kernel_module *module);
+
+/* The source of only those kernels whose number is `part` modulo `parts`. */
+const char *kernel_module_part(const struct kernel_module *module, int part, int parts);
 
 /* Storage for the arguments of one launch. Each of `values` points at one argument. */
 struct kernel_arguments {

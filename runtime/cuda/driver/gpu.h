@@ -124,8 +124,8 @@ struct gpu_kernel_cache {
     struct records used;     /* the records of those kernels and modules, for a saved plan */
     struct digest toolchain; /* NVRTC's flags and the embedded headers */
 
-    /* Queued kernels wait here until some kernel is needed. All are then compiled as one
-     * module, since each run of NVRTC has a large fixed cost. */
+    /* Queued kernels wait here until some kernel is needed. All are then compiled together, in one
+     * module for each thread, since each run of NVRTC has a large fixed cost. */
     struct arena pending_arena;
     struct kernel_module pending;
 };

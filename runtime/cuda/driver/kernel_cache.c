@@ -1,11 +1,18 @@
 /* Finds or compiles an executable's kernels. Each kernel is looked up in the saved plan and then in
- * the cache on disk, and the kernels that a plan still lacks are compiled as one module. Both
- * places hold two kinds of record: a module's record is its cubin or PTX, and a kernel's record is
- * its number in a module, followed by that module's key. */
+ * the cache on disk, and the kernels that a plan still lacks are compiled in a module for each
+ * thread. Both places hold two kinds of record: a module's record is its cubin or PTX, and a
+ * kernel's record is its number in a module, followed by that module's key. */
 #include "runtime/cuda/driver/gpu.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/numbers.h"
+#include "runtime/workers.h"
+
+enum {
+    MAX_COMPILERS = 16 /* threads, each of which takes NVRTC's memory and parses the headers anew */
+};
 
 dotrt_error *gpu_open_kernel_cache(dotrt_device *device, struct kernel_cache **cache) {
     struct gpu_kernel_cache *made = malloc(sizeof *made);
@@ -144,10 +151,59 @@ static void load_recorded(struct gpu_kernel_cache *cache, const char *text) {
 
 /* ---- Compiling ------------------------------------------------------------------------------- */
 
+/* One thread's part of the pending kernels. */
+struct compilation {
+    const struct gpu *gpu;
+    const char *source;
+    struct arena arena;
+    struct record image;
+    dotrt_error *error;
+};
+
+static void compile_part(void *context, size_t index) {
+    struct compilation *own = (struct compilation *)context + index;
+    own->error = compile_kernels(&own->gpu->compiler, &own->arena, own->source,
+                                 own->gpu->compiler_options, &own->image);
+}
+
+static dotrt_error *load_part(struct gpu_kernel_cache *cache, const struct record *image, int part,
+                              int parts) {
+    GUARD_ALLOCATIONS();
+    const char *module = arena_printf(&cache->pending_arena, "module %s",
+                                      digest_of(image->bytes, image->size).string);
+    TRY(load_module(cache, module, image));
+    write_to_disk(cache, module);
+
+    for (int i = part; i < cache->pending.texts.count; i += parts) {
+        TRY(load_kernel(cache, cache->pending.texts.items[i], module, i));
+        write_to_disk(cache, kernel_key(cache, cache->pending.texts.items[i]));
+    }
+    return NULL;
+}
+
+static dotrt_error *compile_in_parts(struct gpu_kernel_cache *cache, struct workers *workers) {
+    GUARD_ALLOCATIONS();
+    int parts = workers_count(workers);
+    struct compilation *all = NEW_ARRAY(&cache->pending_arena, struct compilation, parts);
+    dotrt_error *error = NULL;
+
+    for (int i = 0; i < parts; i++)
+        all[i] = (struct compilation){gpu_of(cache->base.device),
+                                      kernel_module_part(&cache->pending, i, parts)};
+    workers_run(workers, compile_part, all, parts);
+
+    for (int i = 0; i < parts; i++) {
+        error = error_first(error, all[i].error);
+        error = error ? error : load_part(cache, &all[i].image, i, parts);
+        arena_release(&all[i].arena);
+    }
+    return error;
+}
+
 static dotrt_error *compile_pending(struct gpu_kernel_cache *cache) {
     const struct gpu *gpu = gpu_of(cache->base.device);
     int count = cache->pending.texts.count;
-    struct record image;
+    struct workers *workers;
 
     /* Loading NVRTC again gives the error that says why it is missing. */
     if (!gpu->compiler_build.string[0])
@@ -155,18 +211,13 @@ static dotrt_error *compile_pending(struct gpu_kernel_cache *cache) {
             load_compiler(gpu_library_search(gpu), &(struct compiler_library){0}),
             error_new(DOTRT_UNAVAILABLE, "NVRTC was missing when the device was opened"));
 
-    TRY(compile_kernels(&gpu->compiler, &cache->pending_arena,
-                        kernel_module_source(&cache->pending), gpu->compiler_options, &image));
-    const char *module =
-        arena_printf(&cache->pending_arena, "module %s", digest_of(image.bytes, image.size).string);
+    /* The threads of a caller's pool may have too little stack for NVRTC. */
+    int most = gpu->base.options.run_tasks ? 1 : (int)min64(count, MAX_COMPILERS);
+    TRY(workers_create(&gpu->base.options, most, &workers));
 
-    TRY(load_module(cache, module, &image));
-    write_to_disk(cache, module);
-
-    for (int i = 0; i < count; i++) {
-        TRY(load_kernel(cache, cache->pending.texts.items[i], module, i));
-        write_to_disk(cache, kernel_key(cache, cache->pending.texts.items[i]));
-    }
+    dotrt_error *error = compile_in_parts(cache, workers);
+    workers_release(workers);
+    TRY(error);
 
     device_log(&gpu->base, DOTRT_LOG_INFO, "compiled %d kernel%s", count, count == 1 ? "" : "s");
     return NULL;

@@ -1,7 +1,7 @@
-/* The CPU's thread pool. The calling thread takes indices too, and waits only for indices that
+/* The thread pool. The calling thread takes indices too, and waits only for indices that
  * other threads have taken. So a run completes even if no worker arrives, as after a fork. */
 #define _GNU_SOURCE
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -59,14 +59,15 @@ static dotrt_error *count_threads(const dotrt_device_options *options, int *coun
     return NULL;
 }
 
-dotrt_error *workers_create(const dotrt_device_options *options, struct workers **workers) {
+dotrt_error *workers_create(const dotrt_device_options *options, int most,
+                            struct workers **workers) {
     int count = 1;
     TRY(count_threads(options, &count));
 
     *workers = malloc(sizeof **workers);
     REQUIRE_MEMORY(*workers);
 
-    **workers = (struct workers){*options, count, .is_busy = ATOMIC_FLAG_INIT};
+    **workers = (struct workers){*options, (int)min64(count, most), .is_busy = ATOMIC_FLAG_INIT};
     return NULL;
 }
 

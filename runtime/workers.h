@@ -1,5 +1,5 @@
-/* The threads of a CPU device: dotrt's own pool, which starts on first use, or the caller's
- * pool. */
+/* The threads that run a CPU device's steps, or compile a GPU's kernels: dotrt's own pool, which
+ * starts on first use, or the caller's pool. */
 #pragma once
 
 #include "base/error.h"
@@ -12,7 +12,9 @@ struct workers;
 
 typedef void worker_task(void *context, size_t index);
 
-dotrt_error *workers_create(const dotrt_device_options *options, struct workers **workers);
+/* The pool has as many threads as the options ask for, but no more than `most`. */
+dotrt_error *workers_create(const dotrt_device_options *options, int most,
+                            struct workers **workers);
 
 /* The number of threads that a run can use, including the calling thread. */
 int workers_count(const struct workers *workers);

@@ -379,6 +379,19 @@ Test(quantised, dequantised_weights_never_reach_memory) {
         0);
 }
 
+/* These 150 tiles would leave most of a second wave empty. */
+Test(quantised, stream_k_takes_its_workspace_only_within_the_limit) {
+    for (size_t limit = 0; limit <= 1 << 20; limit += 1 << 20) {
+        dotrt_plan *plan = plan_for_h100(
+            parse_at_sizes(LINEAR("s4", "bf16", "128"), (struct tile_sizes){1, 584, 6400, 50}),
+            (dotrt_plan_options){.max_workspace_bytes = limit});
+
+        cr_expect(is_solved_by(plan, "dequant"));
+        cr_expect_eq(plan->least_bytes > 0, limit == 0);
+        dotrt_plan_release(plan);
+    }
+}
+
 static bool reads_stored_elements(dotrt_program *program) {
     dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){0});
     bool reads = false;

@@ -186,7 +186,8 @@ bool hopper_lay_out(const struct gemm_problem *problem, const struct tile_config
     bool is_ragged = product_is_ragged(problem->product);
     int64_t steps = divide_up(problem->k, loop->tile.k);
     if (cluster > sms ||
-        (config->schedule == STREAM_K && (is_ragged || steps > MAX_STREAM_K_STEPS)) ||
+        (config->schedule == STREAM_K &&
+         (is_ragged || problem->target->avoids_copies || steps > MAX_STREAM_K_STEPS)) ||
         (is_ragged &&
          (cluster > 1 || config->schedule == ONE_TILE || config->schedule == PINGPONG)) ||
         (can_gather_a(problem) &&
@@ -266,11 +267,8 @@ struct counters hopper_count(const struct gemm_problem *problem, const struct ge
     const struct target *target = problem->target;
     const struct gpu_costs *costs = gpu_costs(target);
     struct mnk tile = geometry->tile;
-    struct mnk loaded = {filled_rows(problem, loop, geometry->cluster), tile.n / geometry->cluster,
-                         tile.k};
-    struct mnk boxes = {loaded.m, tile.n, tile.k};
-    loaded.m = (int)min64(loaded.m, problem->m);
-
+    struct mnk boxes = {filled_rows(problem, loop, geometry->cluster), tile.n, tile.k};
+    struct mnk loaded = {(int)min64(boxes.m, problem->m), tile.n / geometry->cluster, tile.k};
     int64_t parts_of_k = problem->product->ragged_role == ROLE_K ? problem->groups : 1;
     double iterations = (double)divide_up(problem->k, parts_of_k * tile.k),
            latency = 2 * costs->dram_latency;

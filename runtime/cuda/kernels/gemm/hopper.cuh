@@ -2,15 +2,15 @@
 // wgmma. One thread of the next warp is the producer, which loads by TMA. One thread of the warp
 // after that preloads weights. Depending on the schedule, the further warps also run the epilogue.
 //
-//   hopper_pipeline.cuh         the stages in shared memory, and the producer that fills them
-//   hopper_mainloop.cuh         the consumers' main loop for 16-bit and 8-bit operands
-//   hopper_split_mainloop.cuh   their main loop for f32 and c64, as products of bf16 parts
-//   hopper_fp8_mainloop.cuh     for fp8 with block scales
-//   hopper_dequant_mainloops.cuh for 4-bit and 8-bit weights
-//   tile_scheduler.cuh          which tiles a block takes
-//   ragged_scheduler.cuh        the same for a ragged dot
-//   stream_k.cuh                the same where blocks share tiles
-//   hopper_schedules.cuh        who runs the epilogue, and when
+//   hopper_pipeline.cuh           the stages in shared memory, and the producer that fills them
+//   hopper_mainloop.cuh           the consumers' main loop for 16-bit and 8-bit operands
+//   hopper_split_mainloop.cuh     their main loop for f32 and c64, as products of bf16 parts
+//   hopper_fp8_mainloop.cuh       for fp8 with block scales
+//   hopper_dequant_mainloops.cuh  for 4-bit and 8-bit weights
+//   tile_scheduler.cuh            which tiles a block takes
+//   ragged_scheduler.cuh          the same for a ragged dot
+//   stream_k.cuh                  the same where blocks share tiles
+//   hopper_schedules.cuh          who runs the epilogue, and when
 //
 // P is a product as product.cuh describes it, with a struct `config` that solvers/hopper_gemm.c
 // prints.
@@ -29,9 +29,6 @@ __forceinline__ void produce_early(Pipeline &loop, const Scheduler &tiles) {
     }
 }
 
-// The producer triggers PDL one round of the stages before its last load. The next kernel's first
-// weights then arrive while this one finishes. Sooner, they would only compete with this kernel's,
-// and the next kernel's blocks would crowd onto the few SMs that have room.
 template <class Pipeline, class Scheduler>
 __forceinline__ void produce_tiles(Pipeline &loop, const Scheduler &tiles) {
     prefetch_tensor_map(loop.maps);
@@ -41,13 +38,9 @@ __forceinline__ void produce_tiles(Pipeline &loop, const Scheduler &tiles) {
 #pragma unroll 1
     for (u32 wave = 0; tiles.has(wave); wave++) {
         auto tile = tiles.tile(wave);
-        u32 end = loop.iteration + loop.iterations_of(tile);
 
-        if (!tiles.has(wave + 1) &&
-            end < greater<u32>(loop.iteration, loop.stages) + loop.stages + 1)
-            pdl_trigger();
-        else if (!tiles.has(wave + 1))
-            loop.trigger_iteration = end - loop.stages;
+        if (!tiles.has(wave + 1))
+            loop.schedule_trigger(tile);
         if (wave == 0)
             pdl_wait();
 

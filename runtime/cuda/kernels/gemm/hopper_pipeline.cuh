@@ -116,6 +116,19 @@ struct tma_pipeline {
                 origin_of(tile, step, p.rhs_matrix(tile.batch)));
     }
 
+    // The producer triggers PDL one round of the stages before its last load, or at once if that
+    // needs no wait. The next kernel's first weights then arrive while this one finishes. Sooner,
+    // they would only compete with this kernel's, and its blocks would crowd onto the few SMs that
+    // have room.
+    __forceinline__ void schedule_trigger(place last) {
+        u32 end = iteration + iterations_of(last);
+
+        if (end <= greater<u32>(iteration, stages) + stages)
+            pdl_trigger();
+        else
+            trigger_iteration = end - stages;
+    }
+
     __forceinline__ void await_empty() const {
         barriers.await_empty(iteration);
         if (iteration == trigger_iteration)

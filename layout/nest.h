@@ -82,13 +82,11 @@ symint access_make_dense(const struct nest *nest, unsigned roles, struct access 
 struct axis_order {
     enum role roles[4]; /* the innermost first */
     int role_count;
-    int64_t
-        line_multiple;    /* optional: the first role's elements are padded to a multiple of this */
-    bool skips[MAX_AXES]; /* the axes that the buffer lacks */
+    int64_t line_multiple; /* optional: the first role's elements are padded to a multiple */
+    bool skips[MAX_AXES];  /* the axes that the buffer lacks */
 };
 
-/* Gives the access strides along the axes of the order's roles, and returns the buffer's elements.
- */
+/* Gives the access strides along the axes of the order's roles, and returns the buffer's length. */
 symint access_lay_out(const struct nest *nest, const struct axis_order *order,
                       struct access *access);
 

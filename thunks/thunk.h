@@ -304,8 +304,10 @@ struct thunk {
             /* Split-K of a product, unless 0: each index of the innermost batch axis sums this much
              * of k. */
             int64_t split_k_depth;
-            int64_t
-                stream_k_bytes; /* of workspace, through which a product's blocks pass their sums */
+
+            /* Stream-K of a product, unless 0: the workspace through which blocks pass sums. */
+            int64_t stream_k_bytes;
+
             enum role ragged_role; /* of a product: m or k if it is ragged */
 
             /* The number of accesses, at the end of a product's list, that read the bf16 parts of

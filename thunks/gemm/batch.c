@@ -65,8 +65,7 @@ static struct digest_text key_of(const struct batching *batching, const struct t
  * buffer must keep their order. */
 static bool can_move(const struct batching *batching, const struct thunk *thunk) {
     FOR_EACH(const struct access *, access, thunk->nest.accesses) {
-        if (access->writes && batching->uses[access->buffer].writer_count > 1 &&
-            !plan_buffer(batching->plan, access->buffer)->has_disjoint_writers)
+        if (access->writes && batching->uses[access->buffer].has_ordered_writers)
             return false;
     }
     return true;

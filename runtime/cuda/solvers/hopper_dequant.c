@@ -1,5 +1,5 @@
 /* The solver for the Hopper GEMM on 16-bit activations and 4-bit or 8-bit weights, which it
- * dequantises in registers. The main loop is in kernels/gemm/hopper_dequant_mainloops.cuh. */
+ * dequantises in registers. The main loops are in kernels/gemm/hopper_dequant_mainloops.cuh. */
 #include "runtime/cuda/solvers/hopper_gemm.h"
 
 #include "base/numbers.h"

@@ -103,8 +103,7 @@ static int filled_rows(const struct gemm_problem *problem, const struct mainloop
                : loop->tile.m;
 }
 
-/* The rows of A that a stage has room for. If A is a single box, its unfilled rows can overlap B.
- */
+/* The rows of A that a stage has room for. If A is one box, its unfilled rows can overlap B. */
 static int stage_rows(const struct gemm_problem *problem, const struct mainloop *loop,
                       int cluster) {
     struct mnk tile = loop->tile;

@@ -22,9 +22,11 @@ struct tma_pipeline {
     static constexpr int a_row_bytes = depth * sizeof(a_element);
     static constexpr int b_column_bytes = depth * bits_of<BElement> / 8;
     static constexpr bool transposes_result = false;
-    static constexpr bool starts_early =
-        false; // its consumers need no PDL wait before their main loop
     static constexpr bool a_is_k_major = P::lhs::direction == along::k, b_is_k_major = BIsKMajor;
+
+    // A main loop sets this if its consumers may start before the PDL wait, since they load nothing
+    // from global memory that a kernel writes. The schedule must then wait before its epilogue.
+    static constexpr bool starts_early = false;
 
     // Only `filled_rows` of A are loaded. The MMAs read whatever follows them, and the epilogue
     // skips the results of that.

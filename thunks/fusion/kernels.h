@@ -31,7 +31,8 @@ struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
 bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk);
 
 /* True if the thunk can move to this later position: no thunk before that reads what it writes, and
- * any other writers of its buffers write other parts, as in a concatenation. */
+ * any other writers of its buffers write other parts, as in a concatenation. Until the pass
+ * `in-place`, nothing can overwrite what the thunk reads. */
 bool can_move_to(const struct buffer_uses *uses, const struct thunk *thunk, int position);
 
 /* True if the buffer is a temporary whose readers all lie between these positions, inclusive. */

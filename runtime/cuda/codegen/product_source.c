@@ -21,7 +21,7 @@ void set_launch(struct kernel *member, const struct gemm_problem *problem,
 
     launch->blocks = geometry_grid(geometry, problem);
     launch->cluster = geometry->cluster;
-    launch->takes_workspace = geometry->stream_k_bytes > 0;
+    launch->takes_workspace = geometry_streams_k(geometry);
     launch->threads = (unsigned)geometry->threads;
     launch->shared_bytes = (unsigned)geometry->shared_bytes;
     launch->occupancy = geometry_occupancy(geometry, &member->conditions->plan->target);

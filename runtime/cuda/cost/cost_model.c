@@ -147,7 +147,7 @@ double kernel_seconds(const struct counters *counters, const struct geometry *ge
         return INFINITY;
 
     double sms = target->multiprocessors;
-    bool streams_k = geometry->stream_k_tiles > 0;
+    bool streams_k = geometry_streams_k(geometry);
     double busiest_share =
         (streams_k ? geometry->stream_k_tiles : ceil(geometry->blocks / sms)) / geometry->blocks;
     double waves =

@@ -31,7 +31,7 @@ symint geometry_grid(const struct geometry *geometry, const struct gemm_problem 
         count_tiles(geometry, problem, nest_extent(nest, ROLE_BATCH), nest_extent(nest, ROLE_GROUP),
                     nest_extent(nest, ROLE_M), nest_extent(nest, ROLE_N));
 
-    if (geometry->stream_k_tiles > 0)
+    if (geometry_streams_k(geometry))
         return sym(geometry->persistent_blocks);
     return geometry->persistent_blocks > 0 ? sym_min(tiles, sym(geometry->persistent_blocks))
                                            : tiles;

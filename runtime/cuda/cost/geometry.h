@@ -31,6 +31,10 @@ enum {
     RESERVED_SHARED_BYTES = 1 << 10, /* that CUDA takes for itself in each block */
 };
 
+static inline bool geometry_streams_k(const struct geometry *geometry) {
+    return geometry->stream_k_tiles > 0;
+}
+
 /* Both of these count blocks from the geometry's tile and cluster. The first gives its `blocks`,
  * and the second the blocks that are launched at each size of the bucket. */
 double geometry_count_blocks(const struct geometry *geometry, const struct gemm_problem *problem);
@@ -39,7 +43,8 @@ symint geometry_grid(const struct geometry *geometry, const struct gemm_problem 
 /* The blocks that fit on an SM at once; 0 if the kernel cannot be launched. */
 int geometry_occupancy(const struct geometry *geometry, const struct target *target);
 
-/* Adds the blocks of another member of a grouped GEMM, which has the same tile config. */
+/* Adds the blocks of another member of a grouped GEMM, which has the same tile config. Only a
+ * single product may use stream-K. */
 void geometry_join(struct geometry *all, const struct geometry *other);
 
 /* The sizes of `smem_tile` and `epilogue_tile` in kernels/gemm/. Each kernel has a static_assert

@@ -60,7 +60,7 @@ static double launch_seconds(const struct family *family, const struct gemm_prob
         /* The blocks of a group's members are interleaved, so a cluster would mix members. Stream-K
          * has the whole GPU, and the workspace, to itself. */
         if (!family->lay_out(&problem, config, &geometry) ||
-            (count > 1 && (geometry.cluster > 1 || geometry.stream_k_tiles > 0)))
+            (count > 1 && (geometry.cluster > 1 || geometry_streams_k(&geometry))))
             return INFINITY;
 
         struct counters counters = family->count(&problem, &geometry);
@@ -157,7 +157,7 @@ bool offer_family(const struct solver *solver, const struct thunk *given, struct
 
         keep_better(&best, (struct proposal){config, .seconds = seconds,
                                              .stream_k_bytes = geometry.stream_k_bytes});
-        if (may_split && isfinite(seconds) && geometry.stream_k_tiles == 0 &&
+        if (may_split && isfinite(seconds) && !geometry_streams_k(&geometry) &&
             geometry.blocks < 2 * target->multiprocessors)
             keep_better(&best, propose_split_k(family, problems[0], config, geometry));
     }

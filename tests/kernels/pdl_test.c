@@ -71,7 +71,9 @@ static void expect_later_weights(const dotrt_plan *plan, const struct written_ke
     for (int index = 0; index < plan->steps.count; index++) {
         const struct pdl_hints *pdl_hints = &kernels[index].launch.pdl_hints;
         cr_expect(kernels[index].launch.uses_pdl);
-        cr_expect_eq(pdl_hints->triggers_next, index + 1 < plan->steps.count);
+        cr_expect_eq(pdl_hints->triggers_next,
+                     index + 1 < plan->steps.count &&
+                         plan->steps.items[index].thunk->kind != THUNK_PRODUCT);
 
         for (int i = 0; i < pdl_hints->prefetch_count; i++) {
             const struct prefetch *range = &pdl_hints->prefetches[i];

@@ -54,6 +54,8 @@ static const struct family {
     {"gemm/hopper.cuh", GPU_WGMMA},
     {"gemm/skinny.cuh", GPU_MMA, "dequantize_interleaved"},
     {"gemm/hopper.cuh", GPU_WGMMA, "dequant_mainloop"},
+    {"gemm/hopper.cuh", GPU_WGMMA, "dequant_mma_mainloop"},
+    {"gemm/hopper.cuh", GPU_WGMMA, "<stream_k>"},
     {"gemm/hopper.cuh", GPU_WGMMA, "fp8_mainloop"},
     {"attention/flash_wgmma.cuh", GPU_WGMMA},
     {"attention/hopper.cuh", GPU_WGMMA},
@@ -83,7 +85,8 @@ static const char quantised[] =
     "x = bf16[8,4096] parameter(0)\nq = s4[4096,4096] parameter(1)\n"
     "y = bf16[8,4096] dot(x, q), " BY_ROWS "\n"
     "a = f8e4m3fn[200,512] parameter(2)\nz = bf16[200,200] dot(a, a), " BY_ROWS "\n"
-    "ROOT both = tuple(y, z)";
+    "many = bf16[600,4096] parameter(3)\nr = s4[6400,4096] parameter(4)\n"
+    "w = bf16[600,6400] dot(many, r), " BY_ROWS "\nROOT all = tuple(y, z, w)";
 
 struct selection {
     const struct target *target;

@@ -389,7 +389,8 @@ static struct softmax_uses *normalised_by(const dotrt_program *program, const st
     struct softmax_uses *softmax =
         reduce->op == OP_REDUCE ? all[reduce->operands[0]].softmax : NULL;
 
-    return is_rewritten(softmax) && softmax->matched.weights.of_rows[0].source.value == sum
+    return softmax && is_rewritten(softmax) &&
+                   softmax->matched.weights.of_rows[0].source.value == sum
                ? softmax
                : NULL;
 }

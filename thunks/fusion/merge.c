@@ -232,7 +232,7 @@ static void delay_second_kernels(const struct planner *planner) {
     const struct buffer_uses *uses = find_buffer_uses(planner);
     int count = planner->plan->root.members.count, placed = 0;
     struct thunk **thunks = planner->plan->root.members.items;
-    struct thunk **before = arena_copy(planner->scratch, thunks, count, sizeof *thunks);
+    struct thunk **before = arena_copy(planner->scratch, thunks, count, sizeof(struct thunk *));
     LIST(struct thunk *) waiting = {0};
 
     for (int position = 0; position <= count; position++) {

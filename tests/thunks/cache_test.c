@@ -149,7 +149,7 @@ static int compilations_with(dotrt_device *device, dotrt_device_options options,
 }
 
 static void compile_through_the_cache(dotrt_device *device) {
-    const dotrt_device_options cached = {.cache_directory = cache.directory};
+    const dotrt_device_options cached = {.cache_directory = cache.directory, .threads = 2};
 
     cr_expect_eq(compilations_with(device, cached, "negate"), 1);
     cr_expect_eq(compilations_with(device, cached, "negate"), 0);
@@ -162,7 +162,7 @@ static void compile_through_the_cache(dotrt_device *device) {
                  1);
 
     glob_t files = list_files();
-    cr_expect_eq(files.gl_pathc, 3 + 2); /* kernels and modules */
+    cr_expect_eq(files.gl_pathc, 3 + 3); /* kernels, and a module for each thread of each run */
     for (size_t i = 0; i < files.gl_pathc; i++)
         cr_assert_eq(truncate(files.gl_pathv[i], 50), 0);
 

@@ -132,17 +132,19 @@ static void divide_shared_memory(const struct gemm_problem *problem, const struc
 
     /* A block of one tile stages its accumulators where the pipeline was. */
     bool is_persistent = config->schedule != ONE_TILE;
-    int64_t beside = is_persistent ? staged + 2L * MBARRIER_BYTES : 0;
+    int64_t beside = is_persistent ? staged : 0;
+    int64_t own_barriers = (is_persistent ? 2L : 1L) * MBARRIER_BYTES; /* of the schedule */
     beside += product_is_ragged(problem->product) ? (problem->groups + 2) * GROUP_BYTES : 0;
 
     int64_t room =
         (problem->target->shared_bytes + RESERVED_SHARED_BYTES) / geometry->max_occupancy -
-        RESERVED_SHARED_BYTES - beside;
+        RESERVED_SHARED_BYTES - beside - own_barriers;
     int64_t stages = min64(MAX_STAGES, room / (stage + 2L * MBARRIER_BYTES));
 
     stages = is_persistent ? stages : min64(stages, divide_up(problem->k, tile.k));
     geometry->stages = (int)stages;
-    geometry->shared_bytes = max64(stages * stage + beside, staged) + stages * 2 * MBARRIER_BYTES;
+    geometry->shared_bytes =
+        max64(stages * stage + beside, staged) + stages * 2 * MBARRIER_BYTES + own_barriers;
 }
 
 /* All the warps that do not multiply gather A, but for those that are busy with the epilogue. */

@@ -251,6 +251,7 @@ struct dequant_mma_mainloop : dequant_pipeline<P> {
 
             // Without the fence, TMA can overwrite the stage before the last load has read it.
             fence_proxy_async();
+            __syncwarp();
             this->barriers.release(this->iteration);
         });
     }

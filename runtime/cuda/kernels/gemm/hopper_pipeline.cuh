@@ -243,10 +243,4 @@ struct tma_pipeline {
         for (int i = 0; i < Mmas * Tiles * 4; i++)
             sums[i / 4 / Tiles][i / 4 % Tiles][i % 4] = 0;
     }
-
-    // Waits until every consumer has read the last stage. A named barrier would do, but
-    // compute-sanitizer then reports races where there are none.
-    __forceinline__ void wait_for_other_consumers() const {
-        barriers.await_empty(iteration - 1 + stages);
-    }
 };

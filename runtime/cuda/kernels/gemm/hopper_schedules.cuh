@@ -44,10 +44,17 @@ struct one_tile : schedule<P> {
     };
     typename pipeline::mbarriers barriers;
 
+    // Every consumer has read the last stage. A named barrier would do, but compute-sanitizer then
+    // reports races where there are none.
+    mbarrier stages_free;
+
+    void init() { stages_free.init(32 * pipeline::stage_readers); }
+
     __forceinline__ void consume(pipeline &loop, typename pipeline::accumulators &sums,
                                  const tile_scheduler<P> &tiles, u32, void *) {
         loop.consume(sums, tiles.first_tile());
-        loop.wait_for_other_consumers();
+        stages_free.arrive();
+        stages_free.wait(0);
         stage_tile<P, pipeline>(sums[0], {tile});
     }
 

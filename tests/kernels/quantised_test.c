@@ -177,8 +177,8 @@ KERNEL_TEST(quantised, stream_k) {
         {"more blocks than lanes share a tile", LINEAR("s4", "bf16", "256"), 7, {1, 3, 20, 35, 40},
          {1, 70, 100, 131}},
         {"whole tiles follow the shared ones", LINEAR("s4", "bf16", "32"), 7, {1, 70, 800, 5, 3},
-         {1, 601, 12000, 9}},
-        {"gate and up", GATED("s8", "64"), 7, {1, 40, 150, 5, 2}, {1, 270, 3000, 17}},
+         {1, 601, 1700, 9, 12}},
+        {"gate and up", GATED("s8", "64"), 7, {1, 40, 150, 5, 2}, {1, 270, 700, 17, 9}},
         {"blocks without work", LINEAR("s4", "f16", "64"), 10, {1, 21, 70, 7, 9}, {1, 77, 660, 9},
          .named = "MK"},
         {"two kernels share the workspace", LINEAR("s4", "bf16", "64")

@@ -70,6 +70,14 @@ static bool lay_out(struct gemm_problem *problem, const struct tile_config *conf
     return true;
 }
 
+/* An SM that holds only one block loads nothing between the end of one and the start of the next.
+ * Only a gated GEMM is sure to need as many registers as were estimated. */
+static bool runs_alone_in_waves(const struct gemm_problem *problem,
+                                const struct geometry *geometry) {
+    return problem->dots.count > 1 && geometry_occupancy(geometry, problem->target) == 1 &&
+           geometry->blocks > problem->target->multiprocessors;
+}
+
 static struct counters count(const struct gemm_problem *problem, const struct geometry *geometry) {
     const struct gpu_costs *costs = gpu_costs(problem->target);
     const struct gemm_operand *b = &problem->operands[ACCESS_RHS];
@@ -81,7 +89,8 @@ static struct counters count(const struct gemm_problem *problem, const struct ge
         counters.slowdown = b->vector * b->point_bytes >= FULL_ALIGNMENT
                                 ? costs->skinny_persistent_slowdown
                                 : costs->skinny_narrow_slowdown;
-    else if (geometry->registers > SHARING_REGISTERS || geometry->warps.k == 1)
+    else if (geometry->registers > SHARING_REGISTERS || geometry->warps.k == 1 ||
+             runs_alone_in_waves(problem, geometry))
         counters.slowdown = costs->skinny_drain_slowdown;
 
     if (problem->m > geometry->tile.m)

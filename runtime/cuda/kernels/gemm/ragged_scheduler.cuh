@@ -47,8 +47,10 @@ struct tile_scheduler<P, true> {
             table.starts[0] = table.tile_rows[0] = 0;
     }
 
-    // All threads call this, before anything else.
+    // All threads call this, before anything else. Which SMs finish first is unknown, so the next
+    // kernel may start on any of them.
     __forceinline__ void prepare() {
+        pdl_trigger();
         pdl_wait();
         if (threadIdx.x < 32)
             fill_table();

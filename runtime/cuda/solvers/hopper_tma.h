@@ -25,7 +25,7 @@ bool tma_can_load_stored(const struct gemm_problem *problem, int side);
 /* True if A's rows are gathered, and the producer warp can copy each in vectors of 16 bytes. */
 bool can_gather_a(const struct gemm_problem *problem);
 
-/* The narrowest wgmma with A in registers that has this many columns and at least 32, or 0. */
+/* The narrowest of the wgmma widths that attention uses that has this many columns, or 0. */
 int wgmma_width(int64_t columns);
 
 /* True if the buffers are aligned well enough too, which is known only at run time. */

@@ -144,24 +144,23 @@ static void replace_by_literal(struct rewrite *rewrite, int value, struct litera
 dotrt_error *fold_constants(struct rewrite *rewrite) {
     int count = rewrite->from->instructions.count;
     struct literal *literals = NEW_ARRAY(rewrite->scratch, struct literal, count);
+    int *unchanged = NEW_ARRAY(rewrite->scratch, int, count);
 
     for (int value = 0; value < count; value++) {
         literals[value] = find_literal(rewrite, literals, value);
+        unchanged[value] = find_unchanged_operand(rewrite->from, literals, value);
         rewrite->statistics->counts[STAT_FOLDED] +=
-            literals[value].is_folded ||
-            find_unchanged_operand(rewrite->from, literals, value) >= 0;
+            literals[value].is_folded || unchanged[value] >= 0;
     }
     if (rewrite->statistics->counts[STAT_FOLDED] == 0)
         return NULL;
 
     TRY(rewrite_begin(rewrite));
     for (int value = 0; value < count; value++) {
-        int unchanged = find_unchanged_operand(rewrite->from, literals, value);
-
         if (literals[value].is_folded)
             replace_by_literal(rewrite, value, literals[value]);
-        else if (unchanged >= 0)
-            rewrite_replace(rewrite, value, rewrite->values[unchanged]);
+        else if (unchanged[value] >= 0)
+            rewrite_replace(rewrite, value, rewrite->values[unchanged[value]]);
         else
             rewrite_keep(rewrite, value);
     }

@@ -25,7 +25,7 @@ static dotrt_error *compile(const struct compiler_library *library, struct kerne
                             int architecture) {
     struct record cubin;
     GUARD_ALLOCATIONS();
-    TRY(compile_kernels(library, module->arena, kernel_module_source(module),
+    TRY(compile_kernels(library, module->arena, kernel_module_source(module, 0, 1),
                         (struct compiler_options){architecture}, &cubin));
 
     cr_expect(module->texts.count > 0 && memcmp(cubin.bytes, "\177ELF", 4) == 0);
@@ -178,7 +178,7 @@ Test(nvrtc, compiles_ragged_dots_for_each_tensor_core) {
         ASSERT_OK(add_kernels(&module, program, 80));
     }
 
-    cr_expect_null(strstr(kernel_module_source(&module), "plain_tile"));
+    cr_expect_null(strstr(kernel_module_source(&module, 0, 1), "plain_tile"));
     ASSERT_OK(compile(&library, &module, 80));
 }
 

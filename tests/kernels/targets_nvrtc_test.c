@@ -173,7 +173,7 @@ static void compile_each_family(const char *name, uint64_t shared_kib) {
             kernel_module_add(&module, &selection.kernels[i]);
     }
 
-    ASSERT_OK(compile_kernels(&gpu->compiler, module.arena, kernel_module_source(&module),
+    ASSERT_OK(compile_kernels(&gpu->compiler, module.arena, kernel_module_source(&module, 0, 1),
                               gpu->compiler_options, &image));
     bool is_cubin = memcmp(image.bytes, ELFMAG, SELFMAG) == 0;
     cr_assert_eq(is_cubin, compiler_knows(&gpu->compiler, device->target.architecture));

@@ -102,7 +102,7 @@ Test(scale, names_never_reach_a_kernel) {
     ASSERT_OK(add_kernels(
         &module, build("planted */ }; #error \"name\"", "f64[512,1024]", dot_and_elementwise), 90));
 
-    const char *source = kernel_module_source(&module);
+    const char *source = kernel_module_source(&module, 0, 1);
     cr_expect(strstr(source, "op_tanh") && strstr(source, "contraction<problem>"));
     cr_expect_null(strstr(source, "planted"));
     arena_release(&arena);

@@ -237,7 +237,7 @@ Test(releases, a_gpu_newer_than_nvrtc_gets_ptx) {
         ASSERT_OK(random_program(recipe, 0, &program));
         ASSERT_OK(add_forced_kernels(&module, program, recipe_solver(recipe), FUTURE));
     }
-    ASSERT_OK(compile_kernels(&library, &arena, kernel_module_source(&module),
+    ASSERT_OK(compile_kernels(&library, &arena, kernel_module_source(&module, 0, 1),
                               (struct compiler_options){FUTURE}, &image));
 
     const char *target = strstr(image.bytes, "\n.target sm_");
@@ -263,7 +263,7 @@ Test(releases, the_loaded_nvrtc_compiles_f32_for_hoppers_tensor_cores) {
                                        "ROOT c = f32[4096,4096] dot(a, b), " BY_ROWS),
                                  "hopper", 90));
     cr_expect(strstr(text_string(&module.includes), "hopper"));
-    ASSERT_OK(compile_kernels(&library, &arena, kernel_module_source(&module),
+    ASSERT_OK(compile_kernels(&library, &arena, kernel_module_source(&module, 0, 1),
                               (struct compiler_options){90}, &image));
     arena_release(&arena);
 }

@@ -76,7 +76,7 @@ static bool write_sources(struct arena *arena, const char *folder,
     text_printf(&source,
                 "%s\nextern \"C\" {\n[[gnu::visibility(\"hidden\")]] extern char __ehdr_start[], "
                 "_end[];\nchar *module_bounds[] = {__ehdr_start, _end};\n",
-                kernel_module_source(module));
+                kernel_module_source(module, 0, 1));
     for (int i = 0; i < module->texts.count; i++)
         text_printf(&source,
                     "void entry_%d(void **arguments) { call_kernel(scope_%d::kernel_%d, "
@@ -90,7 +90,8 @@ static bool write_sources(struct arena *arena, const char *folder,
 /* Several builds of one checkout can share their objects, in the folder $DOTRT_EMULATOR_OBJECTS.
  * The name leaves the headers out, so the folder must not outlive a change to them. */
 static char *kept_object(struct arena *arena, const struct kernel_module *module) {
-    const char *folder = getenv("DOTRT_EMULATOR_OBJECTS"), *source = kernel_module_source(module);
+    const char *folder = getenv("DOTRT_EMULATOR_OBJECTS"),
+               *source = kernel_module_source(module, 0, 1);
     return folder ? arena_printf(arena, "%s/%s.o", folder, digest_of(source, strlen(source)).string)
                   : NULL;
 }

@@ -105,14 +105,17 @@ bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk) {
     return true;
 }
 
-bool can_move_to(const struct buffer_uses *uses, const struct thunk *thunk, int position) {
+int latest_position(const struct buffer_uses *uses, const struct thunk *thunk) {
+    int latest = INT32_MAX;
+
     FOR_EACH(const struct access *, store, thunk->nest.accesses) {
         const struct buffer_uses *own = store->writes ? &uses[store->buffer] : NULL;
-        if (own && (own->has_ordered_writers ||
-                    (own->readers.count > 0 && own->readers.items[0] < position)))
-            return false;
+        if (own && own->has_ordered_writers)
+            return -1;
+        if (own && own->readers.count > 0)
+            latest = (int)min64(latest, own->readers.items[0]);
     }
-    return true;
+    return latest;
 }
 
 bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses, int buffer,

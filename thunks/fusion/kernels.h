@@ -30,10 +30,10 @@ struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
 /* True if no other thunk writes any buffer that this thunk writes, so that the thunk can move. */
 bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk);
 
-/* True if the thunk can move to this later position: no thunk before that reads what it writes, and
+/* The latest position to which a thunk can move, which is that of its first reader. It is -1 unless
  * any other writers of its buffers write other parts, as in a concatenation. Until the pass
  * `in-place`, nothing can overwrite what the thunk reads. */
-bool can_move_to(const struct buffer_uses *uses, const struct thunk *thunk, int position);
+int latest_position(const struct buffer_uses *uses, const struct thunk *thunk);
 
 /* True if the buffer is a temporary whose readers all lie between these positions, inclusive. */
 bool is_read_only_within(const dotrt_plan *plan, const struct buffer_uses *uses, int buffer,

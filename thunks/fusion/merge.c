@@ -4,6 +4,7 @@
  * thunk with one result into a reader of that result. */
 #include <math.h>
 
+#include "base/numbers.h"
 #include "thunks/fusion/kernels.h"
 
 enum {
@@ -234,20 +235,24 @@ static void delay_second_kernels(const struct planner *planner) {
     struct thunk **thunks = planner->plan->root.members.items;
     struct thunk **before = arena_copy(planner->scratch, thunks, count, sizeof(struct thunk *));
     LIST(struct thunk *) waiting = {0};
+    int first_reader = INT32_MAX; /* of the waiting thunks */
 
     for (int position = 0; position <= count; position++) {
-        bool can_wait = position < count && before[position]->kind == THUNK_EXPRESSION;
-        for (int i = 0; can_wait && i < waiting.count; i++)
-            can_wait = can_move_to(uses, waiting.items[i], position + 1);
+        struct thunk *thunk = position < count ? before[position] : NULL;
 
-        for (int i = 0; !can_wait && i < waiting.count; i++)
-            thunks[placed++] = waiting.items[i];
-        waiting.count = can_wait ? waiting.count : 0;
+        if (!thunk || thunk->kind != THUNK_EXPRESSION || position >= first_reader) {
+            FOR_EACH_VALUE(struct thunk *, delayed, waiting)
+            thunks[placed++] = delayed;
+            waiting.count = 0;
+            first_reader = INT32_MAX;
+        }
 
-        if (position < count && finishes_reduction(uses, before, before[position]))
-            APPEND(planner->scratch, &waiting, before[position]);
-        else if (position < count)
-            thunks[placed++] = before[position];
+        if (thunk && finishes_reduction(uses, before, thunk)) {
+            APPEND(planner->scratch, &waiting, thunk);
+            first_reader = (int)min64(first_reader, latest_position(uses, thunk));
+        } else if (thunk) {
+            thunks[placed++] = thunk;
+        }
     }
 }
 

@@ -95,8 +95,8 @@ static void make_product(struct gemm_fusion *fusion, int position) {
 static int movable_writer(const struct gemm_fusion *fusion, int reader, const struct access *read) {
     int writer = sole_writer(fusion->uses, read);
     const struct thunk *product = writer >= 0 ? fusion->thunks[writer] : NULL;
-    bool can_move =
-        product && product->kind == THUNK_PRODUCT && can_move_to(fusion->uses, product, reader);
+    bool can_move = product && product->kind == THUNK_PRODUCT &&
+                    latest_position(fusion->uses, product) >= reader;
     return can_move ? writer : -1;
 }
 

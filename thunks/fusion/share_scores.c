@@ -160,7 +160,7 @@ static bool can_sink(const struct planner *planner, const struct buffer_uses *us
             if (reader > last)
                 break;
             if (!thunks[reader] || thunks[reader]->kind != THUNK_EXPRESSION ||
-                !can_move_to(uses, thunks[reader], last + 1))
+                latest_position(uses, thunks[reader]) <= last)
                 return false;
             APPEND(planner->scratch, &followers->positions, reader);
         }

@@ -178,7 +178,9 @@ def choose_cuts(graph: Any, donated: list[list[Node]]) -> set[Node]:
     price = max(LEAST_SAVED_BYTES, whole * LEAST_SAVED_SHARE)
 
     def lowest_peak(count: int) -> int:
-        fits = lambda limit: _cuts_within(places, count, limit) is not None  # noqa: E731
+        def fits(limit: int) -> bool:
+            return _cuts_within(places, count, limit) is not None
+
         return bisect.bisect_left(range(whole), True, key=fits)
 
     peaks = {count: lowest_peak(count) for count in range(MOST_CUTS + 1) if count * price <= whole}

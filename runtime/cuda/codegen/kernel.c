@@ -307,7 +307,7 @@ void kernel_module_add(struct kernel_module *module, const struct written_kernel
     table_set(module->arena, &module->known, text, number);
 }
 
-const char *kernel_module_part(const struct kernel_module *module, int part, int parts) {
+const char *kernel_module_source(const struct kernel_module *module, int part, int parts) {
     struct text source = {.arena = module->arena};
     text_add(&source, text_string(&module->includes));
 
@@ -316,8 +316,4 @@ const char *kernel_module_part(const struct kernel_module *module, int part, int
                     "\n#define KERNEL kernel_%d\nnamespace scope_%d {\n%s}\n#undef KERNEL\n", i, i,
                     module->texts.items[i]);
     return text_string(&source);
-}
-
-const char *kernel_module_source(const struct kernel_module *module) {
-    return kernel_module_part(module, 0, 1);
 }

@@ -122,10 +122,9 @@ struct kernel_module {
 };
 
 void kernel_module_add(struct kernel_module *module, const struct written_kernel *kernel);
-const char *kernel_module_source(const struct kernel_module *module);
 
-/* The source of only those kernels whose number is `part` modulo `parts`. */
-const char *kernel_module_part(const struct kernel_module *module, int part, int parts);
+/* The source of those kernels whose number is `part` modulo `parts`. */
+const char *kernel_module_source(const struct kernel_module *module, int part, int parts);
 
 /* Storage for the arguments of one launch. Each of `values` points at one argument. */
 struct kernel_arguments {

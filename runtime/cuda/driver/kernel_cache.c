@@ -189,7 +189,7 @@ static dotrt_error *compile_in_parts(struct gpu_kernel_cache *cache, struct work
 
     for (int i = 0; i < parts; i++)
         all[i] = (struct compilation){gpu_of(cache->base.device),
-                                      kernel_module_part(&cache->pending, i, parts)};
+                                      kernel_module_source(&cache->pending, i, parts)};
     workers_run(workers, compile_part, all, parts);
 
     for (int i = 0; i < parts; i++) {

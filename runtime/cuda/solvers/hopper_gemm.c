@@ -162,7 +162,7 @@ static double likely_tiles_down(const struct gemm_problem *problem, int tile_row
 }
 
 bool hopper_lacks_tiles(const struct gemm_problem *problem, const struct tile_config *config) {
-    return config->schedule == EPILOGUE_WARPS && config->tile.m <= WGMMA_ROWS &&
+    return config->schedule != ONE_TILE && config->tile.m <= WGMMA_ROWS &&
            !product_is_ragged(problem->product);
 }
 

@@ -33,6 +33,14 @@ def side_by_side(count: int) -> Iterator[str]:
     yield f"all = f32[{16 * count},16] concatenate({operands}), dimensions={{0}}"
 
 
+def column_sums(count: int) -> Iterator[str]:
+    yield "zero = f32[] constant(0)"
+    for i in range(1, count // 2):
+        yield f"v{i} = f32[4096,64] parameter({i})"
+        yield f"s{i} = f32[64] reduce(v{i}, zero), dimensions={{0}}, to_apply=add"
+    yield "all = tuple(" + ", ".join(f"s{i}" for i in range(1, count // 2)) + ")"
+
+
 def seconds_to_explain(dotrt: str, lines: Iterator[str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "program.hlo"
@@ -45,7 +53,7 @@ def seconds_to_explain(dotrt: str, lines: Iterator[str]) -> float:
 
 
 def main(dotrt: str) -> None:
-    programs: list[Callable[[int], Iterator[str]]] = [layers, elementwise, side_by_side]
+    programs: list[Callable[[int], Iterator[str]]] = [layers, elementwise, side_by_side, column_sums]
     print("| Program | " + " | ".join(f"{size:,} instructions" for size in SIZES) + " |")
     print("|---|" + "---:|" * len(SIZES))
 

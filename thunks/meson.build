@@ -27,6 +27,7 @@ sources += files(
     'fusion/softmax.c',
     'fusion/splice.c',
     'gemm/arrange.c',
+    'gemm/attention_dots.c',
     'gemm/batch.c',
     'gemm/coefficients.c',
     'gemm/epilogue_simplify.c',

@@ -225,6 +225,26 @@ static const char f32_softmax[] =
     "totals = f32[$B,$M,$N] broadcast(total), dimensions={0,1}\np = divide(power, totals)\n"
     "out = f32[$B,$M,$K] einsum(p, v), equation=\"bmn,bnd->bmd\"";
 
+KERNEL_TEST(attention, the_gradients_of_the_widest_heads_keep_no_scores) {
+    static const struct tile_case wide = {
+        "heads of 256",
+        "q = bf16[$B,$M,$K] parameter(0)\nk = bf16[$B,$N,$K] parameter(1)\n"
+        "v = bf16[$B,$N,$K] parameter(2)\ng = bf16[$B,$M,$K] parameter(3)\n"
+        "s = einsum(q, k), equation=\"bmd,bnd->bmn\"\np = sign(s)\n"
+        "dv = f32[$B,$N,$K] einsum(p, g), equation=\"bmn,bmd->bnd\"\n"
+        "dp = einsum(g, v), equation=\"bmd,bnd->bmn\"\nds = multiply(p, dp)\n"
+        "dq = f32[$B,$M,$K] einsum(ds, k), equation=\"bmn,bnd->bmd\"\n"
+        "dk = f32[$B,$N,$K] einsum(ds, q), equation=\"bmn,bmd->bnd\"\n"
+        "ROOT all = tuple(dq, dk, dv)",
+        7,
+        {1, 260, 270, 256},
+        {5, 931, 1000, 256},
+        .kernels = 3};
+
+    require_hopper(device);
+    check_tile_config(device, "attention", 18, &wide);
+}
+
 /* TF32 would give 11 bits, and one bf16 part 8. */
 KERNEL_TEST(attention, f32_weights_are_multiplied_in_two_parts) {
     static const struct tile_case cases[] = {
@@ -252,8 +272,8 @@ KERNEL_TEST(attention, f32_weights_are_multiplied_in_two_parts) {
          .allows_tf32 = true},
     };
 
-    /* The tile of 192 by 128 has no registers for two parts, and ten configs need Hopper. */
-    CHECK_TILES("attention", gpu_has(&device->target, GPU_WGMMA) ? 1 : 10, cases);
+    /* The tile of 192 by 128 has no registers for two parts, and 11 configs need Hopper. */
+    CHECK_TILES("attention", gpu_has(&device->target, GPU_WGMMA) ? 1 : 11, cases);
 }
 
 Test(attention, f32_weights_are_split_only_if_tf32_is_allowed) {
@@ -349,6 +369,38 @@ Test(attention, a_layers_gradients_need_no_copy_and_no_division_of_scores) {
         }
     }
     dotrt_plan_release(plan);
+}
+
+/* Grouped heads and their output projection. The argument is P V, as PyTorch or JAX orders it. */
+static const char projected[] =
+    "q = bf16[2048,2,16,128] parameter(0)\nk = bf16[2,2048,128] parameter(1)\n"
+    "v = bf16[2,2048,128] parameter(2)\nw = bf16[4096,2,16,128] parameter(3)\n"
+    "s = f32[2,16,2048,2048] einsum(q, k), equation=\"mhgd,hnd->hgmn\"\n"
+    "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
+    "most = reduce(s, low), dimensions={3}, to_apply=maximum\n"
+    "mosts = f32[2,16,2048,2048] broadcast(most), dimensions={0,1,2}\n"
+    "less = subtract(s, mosts)\npower = exponential(less)\n"
+    "total = reduce(power, zero), dimensions={3}, to_apply=add\n"
+    "totals = f32[2,16,2048,2048] broadcast(total), dimensions={0,1,2}\n"
+    "p = divide(power, totals)\nh = bf16[2,16,2048,2048] convert(p)\n"
+    "vs = bf16[2,16,2048,128] broadcast(v), dimensions={0,2,3}\n"
+    "out = einsum(%s), equation=\"%s->%s\"\nROOT y = einsum(out, w), equation=\"%s,ohgd->mo\"";
+
+Test(attention, the_result_is_laid_out_with_contiguous_heads) {
+    dotrt_program *programs[] = {parse(projected, "h, vs", "hgmn,hgnd", "hgmd", "hgmd"),
+                                 parse(projected, "vs, h", "hgnd,hgmn", "hgdm", "hgdm")};
+
+    for (int i = 0; i < COUNT_OF(programs); i++) {
+        dotrt_plan *plan = plan_for_h100(programs[i], (dotrt_plan_options){0});
+        cr_assert_eq(plan->steps.count, 2);
+        cr_assert_eq(plan->steps.items[0].thunk->kind, THUNK_ATTENTION);
+
+        const struct nest *pv = &plan->steps.items[0].thunk->members.items[1]->nest;
+        FOR_EACH(const struct access *, store, pv->accesses) {
+            cr_expect(!store->writes || pv->roles[access_minor_axis(pv, store)] == ROLE_N);
+        }
+        dotrt_plan_release(plan);
+    }
 }
 
 Test(attention, only_the_sum_of_a_softmaxs_own_gradient_is_rewritten) {

@@ -292,7 +292,7 @@ KERNEL_TEST(tiles, ping_pong_narrows_its_last_tiles) {
 
 /* The three wgmma configs need Hopper. */
 static int wgmma_configs_lacking(const dotrt_device *device) {
-    return gpu_has(&device->target, GPU_WGMMA) ? 0 : 10;
+    return gpu_has(&device->target, GPU_WGMMA) ? 0 : 11;
 }
 
 KERNEL_TEST(tiles, attention_forward) {

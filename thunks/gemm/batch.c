@@ -5,6 +5,7 @@
 #include "thunks/passes.h"
 
 #include "base/numbers.h"
+#include "thunks/gemm/attention_dots.h"
 #include "thunks/quantised.h"
 #include "thunks/select/estimate.h"
 #include "thunks/uses.h"
@@ -69,13 +70,6 @@ static bool can_move(const struct batching *batching, const struct thunk *thunk)
             return false;
     }
     return true;
-}
-
-/* The dots of an attention have a batch already. Joined with others, they could not be fused. */
-static bool may_be_attention(const struct planner *planner, const struct thunk *thunk) {
-    return planner->generates && planner->plan->target.has_attention &&
-           nest_size(&thunk->nest, ROLE_BATCH) > 1 &&
-           type_bits(thunk_access(thunk, ACCESS_RHS)->type) == 16;
 }
 
 /* An operand that is dequantised is better left to become a prologue, and never to reach memory. */
@@ -342,6 +336,7 @@ dotrt_error *batch_contractions(struct planner *planner) {
     for (int position = 0; position < count; position++) {
         const struct thunk *thunk = thunk_at(&batching, position);
 
+        /* The dots of an attention could not be fused once they were joined with others. */
         if (thunk->kind == THUNK_CONTRACTION && can_move(&batching, thunk) &&
             !may_be_attention(planner, thunk) && !has_quantised_operand(&batching, thunk))
             join_batch(&batching, position);

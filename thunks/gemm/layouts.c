@@ -10,8 +10,10 @@
 #include "base/numbers.h"
 #include "layout/match.h"
 #include "layout/mixed_radix.h"
+#include "thunks/gemm/attention_dots.h"
 #include "thunks/product.h"
 #include "thunks/select/estimate.h"
+#include "thunks/select/roofline.h"
 
 enum {
     MAX_USERS = 16,
@@ -30,7 +32,8 @@ struct layout {
 
 struct search {
     const struct planner *planner;
-    struct table tried; /* the layouts so far, by the digest of their strides */
+    const bool *holds_scores; /* by buffer */
+    struct table tried;       /* the layouts so far, by the digest of their strides */
     int buffer;
     int positions[MAX_USERS], count;
     struct nest digits; /* in the present layout */
@@ -57,8 +60,27 @@ static bool is_transposing(const struct thunk *expression) {
     return false;
 }
 
+/* An attention kernel takes any strides for the batch, the queries and the keys, but moves single
+ * elements of a matrix whose head dimension is not contiguous. Counts such matrices. */
+static int count_strided_heads(const struct thunk *dot, enum role head) {
+    int count = 0;
+
+    for (int matrix = ACCESS_LHS; matrix <= ACCESS_RESULT; matrix++) {
+        const struct access *access = thunk_access(dot, matrix);
+        int minor = access_minor_axis(&dot->nest, access);
+
+        count += access_moves_along(&dot->nest, access, head) &&
+                 (minor < 0 || dot->nest.roles[minor] != head);
+    }
+    return count;
+}
+
 /* True if some other layout of its accesses might make the thunk faster. */
-static bool wants_other_layout(const struct planner *planner, const struct thunk *thunk) {
+static bool wants_other_layout(const struct planner *planner, const bool *holds_scores,
+                               const struct thunk *thunk) {
+    enum role head = find_head_role(planner, holds_scores, thunk);
+    if (head != ROLE_OUTER)
+        return count_strided_heads(thunk, head) > 0;
     if (thunk->kind != THUNK_CONTRACTION)
         return thunk->kind == THUNK_EXPRESSION && is_transposing(thunk);
 
@@ -74,9 +96,18 @@ static bool wants_other_layout(const struct planner *planner, const struct thunk
 
 /* ---- Trying layouts -------------------------------------------------------------------------- */
 
-/* A library wants the batch at one stride, which the heads of an attention seldom have. A generated
- * kernel takes any batch, so such a layout costs no more than that kernel does. */
-static double estimate_user(const struct planner *planner, const struct thunk *user) {
+/* The dots of an attention will not run by themselves, so only the cost of strided heads counts,
+ * which is about the dot's own time again. For other dots, a library wants the batch at one stride.
+ * A generated kernel takes any batch, so such a layout costs no more than that kernel does. */
+static double estimate_user(const struct search *search, const struct thunk *user) {
+    const struct planner *planner = search->planner;
+    enum role head = find_head_role(planner, search->holds_scores, user);
+    if (head != ROLE_OUTER) {
+        struct roofline floor = thunk_roofline(&planner->plan->target, user);
+        return count_strided_heads(user, head) *
+               fmax(floor.memory_seconds, floor.arithmetic_seconds);
+    }
+
     double seconds = cached_estimate(planner, user).seconds;
     bool may_generate = planner->generates && user->kind == THUNK_CONTRACTION &&
                         nest_size(&user->nest, ROLE_BATCH) > 1;
@@ -115,7 +146,7 @@ static void try_layout(struct search *search, const struct nest *digits) {
         if (!move_accesses(layout.users[user], search->buffer, digits))
             return;
 
-        layout.seconds += estimate_user(search->planner, layout.users[user]);
+        layout.seconds += estimate_user(search, layout.users[user]);
         if (layout.seconds >= worthwhile_share * search->best.seconds)
             return;
     }
@@ -221,6 +252,7 @@ static void try_for_user(struct search *search, const struct thunk *user) {
 
 struct assignment {
     const struct planner *planner;
+    const bool *holds_scores;  /* by buffer */
     bool *wants_layout;        /* by position: the answer of wants_other_layout */
     const struct nest **moves; /* by buffer: the digits of its new layout, or NULL */
     struct user_list {
@@ -257,13 +289,13 @@ static bool begin_search(const struct assignment *assignment, struct search *sea
 static void assign_layout(struct assignment *assignment, int buffer) {
     const struct planner *planner = assignment->planner;
     dotrt_plan *plan = planner->plan;
-    struct search search = {planner, .buffer = buffer};
+    struct search search = {planner, assignment->holds_scores, .buffer = buffer};
     if (!begin_search(assignment, &search))
         return;
 
     is_new(&search, &search.digits);
     for (int user = 0; user < search.count; user++)
-        search.best.seconds += estimate_user(planner, user_at(&search, user));
+        search.best.seconds += estimate_user(&search, user_at(&search, user));
     for (int user = 0; user < search.count; user++) {
         if (assignment->wants_layout[search.positions[user]])
             try_for_user(&search, user_at(&search, user));
@@ -274,7 +306,8 @@ static void assign_layout(struct assignment *assignment, int buffer) {
     for (int user = 0; user < search.count; user++) {
         int position = search.positions[user];
         plan->root.members.items[position] = thunk_clone(&plan->arena, search.best.users[user]);
-        assignment->wants_layout[position] = wants_other_layout(planner, search.best.users[user]);
+        assignment->wants_layout[position] =
+            wants_other_layout(planner, assignment->holds_scores, search.best.users[user]);
     }
 
     symint bytes = digits_span(&search.best.digits);
@@ -304,7 +337,8 @@ static void list_users(struct assignment *assignment) {
                 APPEND(planner->scratch, &users->positions, position);
             has_temporary |= plan_buffer(planner->plan, buffer)->kind == BUFFER_TEMPORARY;
         }
-        assignment->wants_layout[position] = has_temporary && wants_other_layout(planner, thunk);
+        assignment->wants_layout[position] =
+            has_temporary && wants_other_layout(planner, assignment->holds_scores, thunk);
     }
 }
 
@@ -312,6 +346,7 @@ dotrt_error *assign_layouts(struct planner *planner) {
     dotrt_plan *plan = planner->plan;
     struct assignment assignment = {
         planner,
+        find_score_buffers(planner),
         NEW_ARRAY(planner->scratch, bool, plan->root.members.count),
         NEW_ARRAY(planner->scratch, const struct nest *, plan->buffers.count),
         NEW_ARRAY(planner->scratch, struct user_list, plan->buffers.count),

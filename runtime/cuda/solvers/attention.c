@@ -33,6 +33,7 @@ static const struct tile_config configs[] = {
     {"128x80_tma", 15, .tile = {128, 80}, .occupancy = 1, .schedule = ATTENTION_TMA},
     {"192x64_tma", 16, .tile = {192, 64}, .occupancy = 1, .schedule = ATTENTION_TMA},
     {"64x128_tma", 17, .tile = {64, 128}, .occupancy = 1, .schedule = ATTENTION_TMA},
+    {"128x48_tma", 18, .tile = {128, 48}, .occupancy = 1, .schedule = ATTENTION_TMA},
 };
 
 static const struct attention_kernel *kernel_of(const struct tile_config *config) {

@@ -176,17 +176,19 @@ static void write_kernel(struct kernel *kernel) {
     print_passes(kernel, mapping);
 }
 
-/* A warp uses only part of each sector of an array that is contiguous in the other direction. */
+/* A warp goes along the lead access's contiguous axis, and so uses only part of each sector of an
+ * array that is contiguous along another. */
 static double moved_bytes(const struct thunk *thunk, struct thread_mapping mapping) {
     const struct nest *nest = &thunk->nest;
-    enum role other = mapping.across ? ROLE_ROW : ROLE_OUTER;
+    int along = access_minor_axis(nest, thunk_access(thunk, expression_lead_access(nest)));
     double bytes = thunk_bytes(thunk);
 
     FOR_EACH_INDEXED(i, const struct access *, access, nest->accesses) {
         int minor = access_minor_axis(nest, access);
 
-        if (minor >= 0 && nest->roles[minor] == other && nest->extents[minor].value >= WARP &&
-            access->buffer >= 0 && access_is_complete(nest, access))
+        if (minor >= 0 && minor != along && nest->extents[minor].value >= WARP &&
+            access->buffer >= 0 &&
+            (access_is_complete(nest, access) || (mapping.across && access->writes)))
             bytes += TRANSPOSED_WASTE * thunk_access_bytes(thunk, i);
     }
     return bytes;

@@ -24,18 +24,31 @@ enum {
     MAX_TABLE_ENTRIES = 1024, /* in all, so that the tiles and the tables fit in 48 KiB */
 };
 
+/* The elements that are consecutive both in a read and in the lead access. */
+static symint shared_run(const struct nest *nest, const struct access *read,
+                         const struct access *lead) {
+    symint run = nest->extents[nest->rank - 1];
+
+    for (int axis = nest->rank - 2; axis >= 0 && access_folds(nest, read, axis, axis + 1) &&
+                                    access_folds(nest, lead, axis, axis + 1);
+         axis--)
+        run = sym_multiply(run, nest->extents[axis]);
+    return run;
+}
+
 /* True if a read has the lead access's minor axis, but its other axes in another order, and its
  * runs are too short to fill a cache line or to spread many divisions over a vector. */
-static bool is_finely_permuted(const struct nest *nest, const struct access *read) {
-    int64_t run_bytes = sym_divisor(nest->extents[nest->rank - 1]) * type_bytes(read->type);
+static bool is_finely_permuted(const struct nest *nest, const struct access *read,
+                               const struct access *lead) {
+    symint run_bytes = sym_times(shared_run(nest, read, lead), type_bytes(read->type));
     bool is_permuted = false;
 
     for (int axis = 1; axis < nest->rank; axis++)
         is_permuted |= abs64(read->strides[axis - 1].value) < abs64(read->strides[axis].value);
 
     return is_permuted && read->buffer != INDEX_BUFFER && access_is_complete(nest, read) &&
-           (nest->extents[nest->rank - 1].value * type_bytes(read->type) < CACHE_LINE_BYTES ||
-            (run_bytes % VECTOR_BYTES != 0 &&
+           (run_bytes.value < CACHE_LINE_BYTES ||
+            (sym_divisor(run_bytes) % VECTOR_BYTES != 0 &&
              access_divisions(nest, read, ROLE_OUTER) > MANY_DIVISIONS));
 }
 
@@ -47,7 +60,7 @@ static int find_transposed(const struct nest *nest, int lead) {
     FOR_EACH_INDEXED(i, const struct access *, access, nest->accesses) {
         if (!access->writes && access_elements(nest, access) > most &&
             (access_is_transposed(nest, access, &nest->accesses.items[lead]) ||
-             is_finely_permuted(nest, access))) {
+             is_finely_permuted(nest, access, &nest->accesses.items[lead]))) {
             most = access_elements(nest, access);
             found = i;
         }

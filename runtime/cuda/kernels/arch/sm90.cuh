@@ -223,6 +223,7 @@ using wgmma_accumulators = Sum[Columns / 8][4];
 template <int Columns, int ElementBytes, bool IsBf16, bool TransposeA, bool TransposeB, class Sum>
 __forceinline__ void wgmma_ss(wgmma_accumulators<Sum, Columns> &d, unsigned long long rows,
                                         unsigned long long columns, bool adds) {
+    WGMMA_SS_IF_WIDTH_IS(48, NAMES_48, 24, 25, 26, 27, 28);
     WGMMA_SS_IF_WIDTH_IS(64, NAMES_64, 32, 33, 34, 35, 36);
     WGMMA_SS_IF_WIDTH_IS(80, NAMES_80, 40, 41, 42, 43, 44);
     WGMMA_SS_IF_WIDTH_IS(128, NAMES_128, 64, 65, 66, 67, 68);

@@ -1,5 +1,5 @@
 /* The fusions that a language model's layers need, between their dots. */
-#include "tests/support/harness.h"
+#include "tests/thunks/support.h"
 
 #include "tests/support/guard.h"
 #include "thunks/masks.h"
@@ -31,6 +31,65 @@ KERNEL_TEST(layers, a_rotary_embedding_is_one_kernel) {
                  parse("a = s16[7,9,1] parameter(0)\nb = s16[7,9,1] parameter(1)\n"
                        "ROOT pairs = concatenate(a, b), dimensions={2}"),
                  1);
+}
+
+/* The two buffers order their heads differently, but share whole heads, which need no staging. */
+Test(layers, an_interleaved_rotary_embedding_is_not_tiled) {
+    dotrt_plan *plan = plan_for_h100(
+        parse("x = bf16[2048,32,64,2] parameter(0)\nsines = bf16[2048,64] parameter(1)\n"
+              "by_head = transpose(x), dimensions={1,0,2,3}\n"
+              "all = bf16[32,2048,64,2] broadcast(sines), dimensions={1,2}\n"
+              "ROOT y = multiply(by_head, all)"),
+        (dotrt_plan_options){0});
+
+    cr_assert_eq(plan->steps.count, 1);
+    cr_expect_str_eq(plan->steps.items[0].thunk->solver->name, "map");
+    dotrt_plan_release(plan);
+}
+
+/* A GEMM reads the gradient of `up` before that of `gate` is computed, from the argument. */
+static const char gated_gradients[] =
+    "dy = bf16[70,64] parameter(0)\nw = bf16[96,64] parameter(1)\n"
+    "gate = bf16[70,96] parameter(2)\nup = bf16[70,96] parameter(3)\n"
+    "mix = bf16[96,96] parameter(4)\ndh = dot(dy, w), " BY_ROWS "\nd_up = multiply(dh, gate)\n"
+    "later = dot(d_up, mix), " BY_ROWS "\nd_gate = multiply(dh, %s)\n"
+    "ROOT all = tuple(later, d_gate)";
+
+KERNEL_TEST(layers, a_second_epilogue_moves_up_only_if_its_inputs_are_ready) {
+    static const char *const factors[] = {"up", "later"};
+
+    for (int i = 0; i < COUNT_OF(factors); i++) {
+        struct trial trial = begin_trial(device, parse(gated_gradients, factors[i]));
+        trial.options = (dotrt_plan_options){.solver = "strided", .disable_passes = "chains"};
+        ASSERT_OK(trial_check(&trial, NULL));
+
+        const struct thunk *first = trial.plan->steps.items[0].thunk;
+        int results = 0;
+        FOR_EACH(const struct access *, store, first->nest.accesses)
+        results += plan_buffer(trial.plan, store->buffer)->kind == BUFFER_RESULT;
+
+        cr_expect_eq(trial.plan->steps.count, 2);
+        cr_expect_eq(results, i == 0);
+        trial_release(&trial);
+    }
+}
+
+Test(layers, stored_logits_are_capped_in_the_epilogue_of_their_gemm) {
+    dotrt_plan *plan =
+        plan_for_h100(parse("x = bf16[4096,2048] parameter(0)\nw = bf16[32000,2048] parameter(1)\n"
+                            "logits = dot(x, w), " BY_ROWS "\ncapped = tanh(logits)\n"
+                            "wide = f32[4096,32000] convert(capped)\n"
+                            "low = f32[] constant(-inf)\nzero = f32[] constant(0)\n"
+                            "most = reduce(wide, low), dimensions={1}, to_apply=maximum\n"
+                            "mosts = f32[4096,32000] broadcast(most), dimensions={0}\n"
+                            "less = subtract(wide, mosts)\npower = exponential(less)\n"
+                            "total = reduce(power, zero), dimensions={1}, to_apply=add\n"
+                            "ROOT all = tuple(capped, total)"),
+                      (dotrt_plan_options){0});
+
+    cr_expect_eq(plan->steps.count, 2);
+    cr_expect_eq(plan->arena_bytes, 0);
+    dotrt_plan_release(plan);
 }
 
 KERNEL_TEST(layers, pads_are_concatenated_only_if_they_cover_their_dimension_once) {

@@ -16,6 +16,8 @@ enum {
      * it. */
     FEW_ELEMENTS = 4096,
 
+    LONG_ROW = 16384, /* its values do not stay in registers from one pass to the next */
+
     MAX_DUPLICATES = 8,         /* of a value that is no larger than what it is computed from */
     MAX_DUPLICATED_THUNKS = 16, /* the gradient of a layer norm takes a dozen */
 };
@@ -258,6 +260,15 @@ static bool can_move(const struct fusion *fusion, const struct thunk *thunk) {
     return uses->writer_count == 1 && uses->readers.count > 0;
 }
 
+/* Each pass over a long row would compute a costly value again. If the value reaches memory anyway,
+ * as soft-capped logits do in training, the passes had better read it there. */
+static bool repeats_in_passes(const struct thunk *consumer, const struct thunk *producer,
+                              const struct access *read) {
+    return is_costly(producer) && access_is_complete(&consumer->nest, read) &&
+           nest_size(&consumer->nest, ROLE_ROW) > LONG_ROW &&
+           expression_count(&consumer->expression, NODE_REDUCE) > 1;
+}
+
 /* Returns false if the producer at `position` cannot be fused into the thunk at `home`. */
 static bool match_consumer(struct fusion *fusion, int position, int home, enum mode mode,
                            struct joining *joining) {
@@ -281,7 +292,7 @@ static bool match_consumer(struct fusion *fusion, int position, int home, enum m
         make_row_of_repeats(&joining->nest, read);
 
     nest_fold(&producer->nest);
-    if (mode == STORED && !can_store(joining))
+    if (mode == STORED && (!can_store(joining) || repeats_in_passes(consumer, producer, read)))
         return false;
     if (nest_has_row(&producer->nest))
         return match_rows(fusion, joining);

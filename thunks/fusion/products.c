@@ -1,6 +1,7 @@
 /* The pass `products`: turns each contraction that a generated kernel can run into a product, and
- * fuses the elementwise thunks around it as prologues and epilogues. Work only ever moves later, to
- * the thunk that reads it, so no cycle can form. */
+ * fuses the elementwise thunks around it as prologues and epilogues. Work moves later, to the
+ * thunk that reads it, or else to a place where all of its inputs are ready, so no cycle can form.
+ */
 #include "thunks/fusion/kernels.h"
 
 struct gemm_fusion {
@@ -147,6 +148,51 @@ static bool take_gate(struct gemm_fusion *fusion, int position, const struct thu
                          product_pair_halves(fusion->arena, a), both, 1);
 }
 
+/* True if the elementwise thunk at `position` can move up to the product at `writer`, and the two
+ * are all that read `buffer`. */
+static bool can_hoist(const struct gemm_fusion *fusion, int position, int writer, int buffer) {
+    const struct thunk *expression = fusion->thunks[position];
+    const struct buffer_uses *uses = &fusion->uses[buffer];
+
+    for (int i = 0; i < uses->readers.count; i++) {
+        if (uses->readers.items[i] != writer && uses->readers.items[i] != position)
+            return false;
+    }
+
+    FOR_EACH(const struct access *, read, expression->nest.accesses) {
+        const struct buffer_uses *own = read->buffer >= 0 ? &fusion->uses[read->buffer] : NULL;
+        if (own && !read->writes && own->writer_count > 0 &&
+            (own->writer_count > 1 || own->first_writer > writer))
+            return false;
+    }
+    return buffer_can_vanish(plan_buffer(fusion->planner->plan, buffer)) &&
+           writes_alone(fusion->uses, expression);
+}
+
+/* A product cannot move past the readers of its epilogue, so a second epilogue moves up to it. The
+ * gradients of both halves of a gated activation then come from one kernel. */
+static bool hoist_epilogue(struct gemm_fusion *fusion, int position, const struct thunk *expression,
+                           int access) {
+    int buffer = thunk_access(expression, access)->buffer;
+    int writer = sole_writer(fusion->uses, thunk_access(expression, access));
+    struct thunk *product = writer >= 0 ? fusion->thunks[writer] : NULL;
+    bool keeps[MAX_ACCESSES];
+    if (!product || product->kind != THUNK_PRODUCT || !can_hoist(fusion, position, writer, buffer))
+        return false;
+
+    FOR_EACH_INDEXED(i, const struct access *, store, product->nest.accesses)
+    keeps[i] = store->writes && store->buffer != buffer;
+
+    struct thunk *originals[] = {product, fusion->thunks[position]};
+    struct thunk *joined = product_with_epilogue(fusion->arena, product, keeps, expression, access);
+    if (!joined || !estimate_fusion(fusion->planner, joined, originals, 2))
+        return false;
+
+    fusion->thunks[position] = NULL;
+    place(fusion, joined, writer);
+    return true;
+}
+
 static void find_product(struct gemm_fusion *fusion, int position) {
     const struct thunk *expression =
         finished_copy(fusion->planner->scratch, fusion->thunks[position]);
@@ -165,6 +211,11 @@ static void find_product(struct gemm_fusion *fusion, int position) {
     for (int i = 0; i < count; i++) {
         if (writers[i] >= 0 && take_epilogue(fusion, position, expression, i,
                                              fusion->thunks[writers[i]], &writers[i], 1))
+            return;
+    }
+
+    for (int i = 0; i < count; i++) {
+        if (writers[i] < 0 && hoist_epilogue(fusion, position, expression, i))
             return;
     }
 }

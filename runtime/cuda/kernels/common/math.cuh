@@ -276,7 +276,14 @@ struct real_math {
 };
 
 template <>
-struct math<f32> : real_math<float> {};
+struct math<f32> : real_math<float> {
+    // The divisor is between 1 and 2. A full division would branch on its range, and so keep the
+    // elements of a vector from overlapping.
+    static float op_logistic(float a) {
+        float small = exp(-fabsf(a)), divisor = 1 + small, guess = reciprocal_approx(divisor);
+        return (a < 0 ? small : 1) * fma(guess, fma(-divisor, guess, 1.0f), guess);
+    }
+};
 template <>
 struct math<f64> : real_math<double> {};
 

@@ -135,6 +135,20 @@ def test_a_tied_embedding_adds_its_rows_to_the_other_gradient(dtype, device):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+def test_the_gradients_of_slices_stay_in_one_program(dynamic, device):
+    def cut(x):
+        ends = x[:, -3:], x[:, :-3], x[1:99], x[-99:2]
+        return [2 * y for y in (*ends, x[:, ::2], x[:, 1::2], x[1::3], x[:, 2:7:4])]
+
+    step = compiled(cut, dynamic=dynamic)
+    for shape in [(8, 11), (9, 14), (13, 9)][: 3 if dynamic else 1]:
+        x = whole(*shape, device=device).requires_grad_()
+        slopes = [whole(*y.shape, device=device) for y in cut(x)]
+        assert_equal(*(torch.autograd.grad(f(x), x, slopes) for f in (step, cut)))
+    assert_one_program_each()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
 def test_histograms_count_edges_as_pytorch_does(dynamic, device):
     def histograms(x):
         counts = [x.histc(7, -1, 1.1), x.double().histc(3000, -2, 2), x.round().histc(4, 0, 3)]

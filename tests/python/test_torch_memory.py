@@ -86,6 +86,35 @@ def test_the_logits_are_overwritten_and_freed_before_most_gradients_exist(device
     assert count_overwrites() == 1
 
 
+def test_a_norm_and_an_activation_are_made_again_from_their_inputs(device):
+    def layer(x, scale, gate, up):
+        x = x + x.flip(0)
+        wide = x.float()
+        x = scale * (wide * wide.square().mean(-1, keepdim=True).rsqrt()).to(x.dtype)
+        return (functional.silu(x @ gate) * (x @ up)).float().sum()
+
+    shapes = (ROWS, 64), (64,), (64, 96), (64, 96)
+    inputs = [torch.randn(x, device=device).bfloat16().requires_grad_() for x in shapes]
+    saved = []
+
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        value = torch.compile(layer, backend="dotrt")(*inputs)
+
+    # These are the norm's input and output, and the results of both products.
+    large = sorted(x.nbytes for x in saved if x.numel() >= ROWS * 64)
+    assert large == [2 * ROWS * width for width in (64, 64, 96, 96)]
+    assert_close(*(torch.autograd.grad(x, inputs) for x in (value, layer(*inputs))))
+
+
+def test_a_saved_result_that_is_overwritten_gives_an_error(device):
+    x = torch.randn(5, device=device, requires_grad=True)
+    y = torch.compile(torch.tanh, backend="dotrt")(x)
+
+    y.mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
 def test_a_retained_graph_keeps_its_saved_tensors(device):
     inputs = example(device)
     value = torch.compile(loss, backend="dotrt")(*inputs)

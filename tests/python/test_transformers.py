@@ -131,6 +131,22 @@ def test_a_step_has_fused_attention_ragged_dots_and_a_cache_in_place(tokens, dev
     assert sum(": attention by" in thunk for thunk in thunks) == 1
 
 
+@pytest.mark.parametrize("name", ["gemma2", "cohere"])
+def test_training_leaves_nothing_in_pytorch(name, device):
+    """Gemma caps its logits, and Cohere's rotary embedding takes every other element."""
+    config = transformers.AutoConfig.for_model(name, **DECODER)
+    model = transformers.AutoModelForCausalLM.from_config(config).to(device)
+    words = torch.randint(96, (2, 6)).to(device)
+
+    def gradients(forward):
+        loss = forward(words, labels=words, use_cache=False).loss
+        return torch.autograd.grad(loss, list(model.parameters()))
+
+    compiled = torch.compile(model, backend="dotrt", fullgraph=True)
+    torch.testing.assert_close(gradients(compiled), gradients(model))
+    assert_one_program_each()
+
+
 def test_the_experts_gradients_run_in_dotrt_in_f32(device):
     model, words = decoder("mixtral", torch.float32, device), torch.randint(96, (2, 6)).to(device)
     compiled = torch.compile(model, backend="dotrt", fullgraph=True)

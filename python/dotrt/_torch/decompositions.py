@@ -98,10 +98,10 @@ def _concatenate(pieces: Sequence[Tensor], dim: int = 0) -> Any:
 _CORE = core_aten_decompositions()
 
 
-def _slice_gradient(gradient: Tensor, sizes: Sequence[int], *place: Any) -> Any:
+def _slice_gradient(gradient: Tensor, sizes: Sequence[int], *_: Any) -> Any:
     if _is_empty(gradient):
         return torch.zeros(sizes, dtype=gradient.dtype, device=gradient.device)
-    return _CORE[aten.slice_backward.default](gradient, sizes, *place)
+    return NotImplemented
 
 
 def _scaled_product(operator: Any, *args: Any, alpha: Any = 1, **kwargs: Any) -> Any:

@@ -141,8 +141,11 @@ def _places(graph: Any, donated: list[list[Node]]) -> list[_Place]:
         else:
             add(held, size, index, readers)
             add(made, size, index, readers)
+
+            # A value that outlives its first reader and a product is in memory in any case, as the
+            # gradient of a residual stream is.
             if size > _SMALL_BYTES and not any(map(_is_product, (node, *readers))):
-                add(fused, 1, index, readers)
+                add(fused, 1, index, sorted(readers)[:1])
 
     totals = zip(nodes, *map(itertools.accumulate, (held, made, fused)), strict=True)
     return [

@@ -443,6 +443,18 @@ def _replace_slice(
     return w.emit("dynamic-update-slice", operands, x.dtype, x.shape)
 
 
+@translates("slice_backward")
+def _slice_gradient(
+    w: Writer, out: Tensor, x: Value, sizes: Any, dim: int, start: Size, end: Size, step: int
+) -> Value:
+    """The pads of slices that cover an array add up to a concatenation, which dotrt fuses."""
+    low = _clipped_start(w, start, out.shape[dim])
+    high = out.shape[dim] - low - (x.shape[dim] - 1) * step - 1
+
+    padding = [[low, high, step - 1] if d == dim % x.rank else [0, 0, 0] for d in range(x.rank)]
+    return w.emit("pad", [x, w.cast(0, x.dtype, ())], x.dtype, out.shape, padding=padding)
+
+
 @translates("cat")
 def _concatenate(w: Writer, out: Tensor, pieces: Sequence[Value], dim: int = 0) -> Value:
     operands = [w.convert(piece, out.dtype) for piece in pieces]

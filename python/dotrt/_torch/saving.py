@@ -3,8 +3,9 @@
 PyTorch's default saves every value that both use. That includes attention masks, which grow with
 queries times keys, and keys that are repeated for each query head. The backward graph makes such
 values again from the small ones that they expand, and can then skip the tiles that a mask hides.
-It does the same for f32 values that are made from 16-bit ones, such as log-probabilities,
-and for dequantised weights, which then stay narrow in both passes."""
+It does the same for f32 values that are made from 16-bit ones, such as log-probabilities, for
+activations whose inputs are saved too, and for dequantised weights, which then stay narrow in both
+passes."""
 
 from __future__ import annotations
 
@@ -25,6 +26,7 @@ _FACTORIES = {aten.arange, aten.full, aten.ones, aten.scalar_tensor, aten.zeros}
 
 _ROW_BYTES = 128  # a multiple of what TMA and cuBLAS need
 _SHORTEST_PADDED_ROW = 1024
+_MOST_FREE_STEPS = 12  # so that a long chain is not repeated for each of its values
 
 
 def _is_tensor(node: Node) -> bool:
@@ -46,6 +48,10 @@ def _is_elementwise(node: Node) -> bool:
     tags = getattr(node.target, "tags", ())
     is_pointwise = torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
     return _is_cheap(node) or (_is_tensor(node) and is_pointwise)
+
+
+def _is_wide(node: Node) -> bool:
+    return bool(node.meta["val"].is_floating_point() and node.meta["val"].element_size() >= 4)
 
 
 def _snapshot(graph: Any, source: Node, users: set[Node]) -> None:
@@ -83,7 +89,19 @@ def _is_quantised(node: Node) -> bool:
     return bool(dtype != torch.bool and (dtype.itemsize == 1 or is_field))
 
 
-def _choose_steps(value: Node, weights: set[Node]) -> tuple[set[Node], set[Node]]:
+def _is_saved(node: Node, last: Node) -> bool:
+    """True if the backward pass, which follows `last`, reads the node or a view of it."""
+    aliases = (node, *views_of(node))
+    return any(x > last and x.op != "output" for alias in aliases for x in alias.users)
+
+
+def _fuses(reader: Node) -> bool:
+    return all(map(_fuses, reader.users)) if is_view(reader) else _is_elementwise(reader)
+
+
+def _choose_steps(
+    value: Node, readers: list[Node], last: Node, weights: set[Node]
+) -> tuple[set[Node], set[Node]]:
     """Returns the steps by which to make a value again, if any, and the sources whose snapshots
     those steps should read."""
     is_float = value.meta["val"].is_floating_point()
@@ -98,23 +116,35 @@ def _choose_steps(value: Node, weights: set[Node]) -> tuple[set[Node], set[Node]
     if steps and 2 * sum(map(elements_of, sources)) <= elements_of(value):
         return steps, {x for x in sources if not (is_float and x.meta["val"].is_floating_point())}
 
-    if is_float and value.meta["val"].element_size() >= 4:
-        steps, sources = _recipe(value, _is_elementwise)
-        if 4 * sum(map(bytes_of, sources)) <= 3 * bytes_of(value):
-            return steps, sources
+    return _choose_arithmetic(value, readers, last)
+
+
+def _choose_arithmetic(value: Node, readers: list[Node], last: Node) -> tuple[set[Node], set[Node]]:
+    """The same for elementwise steps, which start from values that are saved anyway."""
+    own = ancestors([value], is_view)
+
+    def is_unsaved(node: Node) -> bool:
+        return node in own or not _is_saved(node, last)
+
+    # A norm's output or an activation costs no pass over memory if its readers fuse.
+    steps, sources = _recipe(value, lambda node: _is_elementwise(node) and is_unsaved(node))
+    unsaved = set(filter(is_unsaved, sources))
+    if not unsaved and len(steps) <= _MOST_FREE_STEPS and all(map(_fuses, readers)):
+        return steps, set()
+
+    if not _is_wide(value):
+        return set(), set()
+    if 4 * sum(map(bytes_of, sources)) <= 3 * bytes_of(value):
+        return steps, unsaved
+
+    # A widened value is saved narrow, however that was made.
+    steps, sources = _recipe(value, lambda node: _is_cheap(node) and _is_wide(node))
+    if 2 * sum(map(bytes_of, sources)) <= bytes_of(value):
+        return steps, set(filter(is_unsaved, sources))
     return set(), set()
 
 
-def _remake(
-    graph: Any, value: Node, readers: list[Node], exposed: set[Node], weights: set[Node]
-) -> None:
-    steps, sources = _choose_steps(value, weights)
-    if not steps:
-        return
-
-    for source in sources & exposed:
-        _snapshot(graph, source, steps)
-
+def _remake(graph: Any, value: Node, steps: set[Node], readers: list[Node]) -> None:
     copies: dict[Node, Node] = {}
     with graph.inserting_before(min(readers)):
         for step in sorted(steps):
@@ -170,19 +200,27 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
     forward = ancestors(results, lambda _: True)
     last = max(forward, default=None)
 
-    # No result needs the alias through which an operator saves its own result.
-    saved = {
-        x for node in forward for x in node.users if x.target is aten.alias.default and x < last
-    }
-
     placeholders = joint.graph.find_nodes(op="placeholder")
     exposed = ancestors(results, is_view) | set(placeholders)
     weights = _stored_weights(placeholders, options.get("static_lifetime_input_indices") or ())
 
-    for value in sorted(filter(_is_elementwise, forward | saved)):
+    # An operator saves its own result through an alias. Without that, the backward pass gets each
+    # tensor once, and may then overwrite it.
+    for alias in {x for node in forward for x in node.users if x.target is aten.alias.default}:
+        if alias not in forward:
+            alias.replace_all_uses_with(alias.args[0])
+            joint.graph.erase_node(alias)
+
+    for value in sorted(filter(_is_elementwise, forward)):
         readers = [x for x in value.users if x > last and x.op != "output"]
-        if readers:
-            _remake(joint.graph, value, readers, exposed, weights)
+        if not readers:
+            continue
+
+        steps, sources = _choose_steps(value, readers, last, weights)
+        if steps:
+            for source in sources & exposed:
+                _snapshot(joint.graph, source, steps)
+            _remake(joint.graph, value, steps, readers)
 
     for product in forward:
         if product.target is aten.mm.default:

@@ -112,18 +112,24 @@ static struct literal find_literal(const struct rewrite *rewrite, const struct l
     return (struct literal){0};
 }
 
-/* JAX takes the maximum of a softmax's row maxima and minus infinity, which an attention kernel
- * would repeat for every score. Returns the other operand of such a maximum, or -1. */
+/* Returns the operand that an instruction leaves as it is, or -1. JAX takes the maximum of a
+ * softmax's row maxima and minus infinity, which an attention kernel would repeat for every score.
+ * `transformers` adds an offset of 0 to the iota of a mask. */
 static int find_unchanged_operand(const dotrt_program *program, const struct literal *literals,
                                   int value) {
-    const struct instruction *maximum = program_at(program, value);
-    dotrt_type type = maximum->shape.type;
+    const struct instruction *own = program_at(program, value);
+    dotrt_type type = own->shape.type;
+    bool is_maximum = own->op == OP_MAXIMUM && type_kind(type) == KIND_FLOAT;
+    bool is_sum = own->op == OP_ADD && type_is_exact(type);
 
-    for (int side = 0; maximum->op == OP_MAXIMUM && type_kind(type) == KIND_FLOAT && side < 2;
-         side++) {
-        struct literal floor = literals[maximum->operands[side]];
-        if (floor.splat && element_load(type, floor.elements, 0).real == -INFINITY)
-            return maximum->operands[!side];
+    for (int side = 0; (is_maximum || is_sum) && side < 2; side++) {
+        struct literal other = literals[own->operands[side]];
+        if (!other.splat)
+            continue;
+
+        struct scalar number = element_load(type, other.elements, 0);
+        if (is_sum ? number.integer == 0 : number.real == -INFINITY)
+            return own->operands[!side];
     }
     return -1;
 }

@@ -92,6 +92,32 @@ Test(layers, stored_logits_are_capped_in_the_epilogue_of_their_gemm) {
     dotrt_plan_release(plan);
 }
 
+KERNEL_TEST(layers, a_cheap_value_is_computed_at_each_of_its_reads) {
+    expect_steps(device,
+                 parse("x = bf16[5,3,64] parameter(0)\nwide = f32[5,3,64] convert(x)\n"
+                       "low = slice(wide), slice={[0:5],[0:3],[0:32]}\n"
+                       "high = slice(wide), slice={[0:5],[0:3],[32:64]}\n"
+                       "turned = concatenate(high, low), dimensions={2}\n"
+                       "ROOT y = subtract(wide, turned)"),
+                 1);
+    expect_steps(
+        device,
+        parse("start = s32[] parameter(0)\ni = s32[90] iota(), iota_dimension=0\n"
+              "starts = s32[90] broadcast(start), dimensions={}\nat = multiply(i, starts)\n"
+              "rows = s32[90,90] broadcast(at), dimensions={0}\n"
+              "columns = s32[90,90] broadcast(at), dimensions={1}\n"
+              "ROOT y = compare(rows, columns), direction=GE"),
+        1);
+}
+
+/* Packing reads both halves of a byte as u8, and the transposition computes them as u4. */
+KERNEL_TEST(layers, a_fused_value_takes_the_type_of_its_read) {
+    expect_steps(device,
+                 parse("x = u4[6,10] parameter(0)\n"
+                       "ROOT y = u4[10,6]{1,0} transpose(x), dimensions={1,0}"),
+                 1);
+}
+
 KERNEL_TEST(layers, pads_are_concatenated_only_if_they_cover_their_dimension_once) {
     static const struct {
         const char *first, *second, *fill;

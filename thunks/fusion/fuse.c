@@ -19,6 +19,7 @@ enum {
     LONG_ROW = 16384, /* its values do not stay in registers from one pass to the next */
 
     MAX_DUPLICATES = 8,         /* of a value that is no larger than what it is computed from */
+    MAX_DUPLICATED_READS = 3,   /* by one consumer */
     MAX_DUPLICATED_THUNKS = 16, /* the gradient of a layer norm takes a dozen */
 };
 
@@ -238,9 +239,9 @@ static void join(struct arena *arena, struct thunk *consumer, const struct joini
     }
 
     for (int i = 0; i < own_nodes; i++) {
-        struct node *node = &expression->nodes.items[i];
+        const struct node *node = &expression->nodes.items[i];
         if (node->kind == NODE_LOAD && node->access == joining->read)
-            *node = (struct node){NODE_APPLY, OP_COPY, node->type, {value}, .operand_count = 1};
+            expression_replace(expression, i, value);
     }
 
     if (mode != STORED)
@@ -269,19 +270,14 @@ static bool repeats_in_passes(const struct thunk *consumer, const struct thunk *
            expression_count(&consumer->expression, NODE_REDUCE) > 1;
 }
 
-/* Returns false if the producer at `position` cannot be fused into the thunk at `home`. */
-static bool match_consumer(struct fusion *fusion, int position, int home, enum mode mode,
-                           struct joining *joining) {
+/* Returns false if the producer at `position` cannot be fused into this access of the consumer. */
+static bool match_consumer(struct fusion *fusion, int position, const struct thunk *consumer,
+                           int access, enum mode mode, struct joining *joining) {
     struct thunk *producer = thunk_at(fusion, position);
-    const struct thunk *consumer = thunk_at(fusion, home);
-    if (consumer->kind != THUNK_EXPRESSION || !has_room(consumer, producer))
+    if (consumer->kind != THUNK_EXPRESSION || access < 0 || !has_room(consumer, producer))
         return false;
 
-    *joining =
-        (struct joining){producer, nest_copy(fusion->scratch, &consumer->nest),
-                         nest_sole_access(&consumer->nest, thunk_access(producer, 0)->buffer)};
-    if (joining->read < 0)
-        return false;
+    *joining = (struct joining){producer, nest_copy(fusion->scratch, &consumer->nest), access};
 
     /* A function of a row's reduction is stored once for each row. The consumer gets its row now,
      * and the reduction itself follows later. */
@@ -345,12 +341,11 @@ static bool is_cheaper_than_memory(const struct fusion *fusion, const struct thu
            !nest_has_row(&thunk->nest);
 }
 
-static bool reads_buffer(const struct thunk *thunk, int buffer) {
-    FOR_EACH(const struct access *, access, thunk->nest.accesses) {
-        if (access->buffer == buffer)
-            return true;
-    }
-    return false;
+static int count_accesses(const struct thunk *thunk, int buffer) {
+    int count = 0;
+    FOR_EACH(const struct access *, access, thunk->nest.accesses)
+    count += access->buffer == buffer;
+    return count;
 }
 
 /* True if the consumer can compute the producer's value from the large arrays that it reads anyway,
@@ -359,7 +354,8 @@ static bool can_rematerialise(const struct fusion *fusion, const struct thunk *c
                               const struct thunk *producer) {
     for (int i = 1; i < producer->nest.accesses.count; i++) {
         const struct access *read = thunk_access(producer, i);
-        if (access_is_complete(&producer->nest, read) && !reads_buffer(consumer, read->buffer))
+        if (access_is_complete(&producer->nest, read) &&
+            count_accesses(consumer, read->buffer) == 0)
             return false;
     }
     return is_cheaper_than_memory(fusion, producer);
@@ -383,19 +379,49 @@ static bool is_worth_duplicating(const struct fusion *fusion, int position,
     return true;
 }
 
+/* Makes the consumer compute the value at each of its reads. A causal mask reads its positions
+ * twice, and a rotary embedding its input three times. A failure leaves the consumer half changed.
+ */
+static bool duplicate_into(struct fusion *fusion, int position, struct arena *arena,
+                           struct thunk *consumer) {
+    int buffer = thunk_access(thunk_at(fusion, position), 0)->buffer;
+
+    /* A join fills the place of its read with the last access, which this loop has passed. */
+    for (int access = consumer->nest.accesses.count - 1; access >= 0; access--) {
+        struct joining joining;
+        if (thunk_access(consumer, access)->buffer != buffer)
+            continue;
+        if (!match_consumer(fusion, position, consumer, access, DUPLICATED, &joining))
+            return false;
+        join(arena, consumer, &joining, DUPLICATED);
+    }
+    return true;
+}
+
+static bool can_duplicate_into(struct fusion *fusion, int position, const struct thunk *consumer) {
+    int reads = count_accesses(consumer, thunk_access(thunk_at(fusion, position), 0)->buffer);
+    if (consumer->kind != THUNK_EXPRESSION ||
+        reads > (fusion->duplications[position].thunks > 0 ? MAX_DUPLICATED_READS : 1))
+        return false;
+
+    struct thunk *trial = thunk_clone(fusion->scratch, consumer);
+    expression_unshare(fusion->scratch, &trial->expression);
+    return duplicate_into(fusion, position, fusion->scratch, trial);
+}
+
 static bool try_to_duplicate(struct fusion *fusion, int position, const struct homes *homes) {
     const struct thunk *producer = thunk_at(fusion, position);
     if (!is_worth_duplicating(fusion, position, homes))
         return false;
 
-    struct joining *joinings = NEW_ARRAY(fusion->scratch, struct joining, homes->count);
     for (int i = 0; i < homes->count; i++) {
-        if (!match_consumer(fusion, position, homes->positions[i], DUPLICATED, &joinings[i]))
+        if (!can_duplicate_into(fusion, position, thunk_at(fusion, homes->positions[i])))
             return false;
     }
 
     for (int i = 0; i < homes->count; i++) {
-        join(&fusion->plan->arena, thunk_at(fusion, homes->positions[i]), &joinings[i], DUPLICATED);
+        duplicate_into(fusion, position, &fusion->plan->arena,
+                       thunk_at(fusion, homes->positions[i]));
 
         /* Every consumer now reads the producer's inputs. The first is recorded through `homes`,
          * and the others are appended, which leaves the readers unsorted. */
@@ -414,18 +440,21 @@ static void try_to_fuse(struct fusion *fusion, int position) {
     int number = thunk_access(thunk_at(fusion, position), 0)->buffer;
     const struct buffer *buffer = plan_buffer(fusion->plan, number);
     struct homes homes = find_homes(fusion, position, &fusion->uses[number]);
+    struct thunk *earliest = thunk_at(fusion, homes.earliest);
     bool is_temporary = buffer->kind == BUFFER_TEMPORARY;
+    bool is_shared = homes.count > 1 || count_accesses(earliest, number) > 1;
 
     if (buffer->is_kept ||
-        (is_temporary && homes.count > 1 && try_to_duplicate(fusion, position, &homes)))
+        (is_temporary && is_shared && try_to_duplicate(fusion, position, &homes)))
         return;
 
     enum mode mode = is_temporary && homes.count == 1 ? MOVED : STORED;
     struct joining joining;
-    if (!match_consumer(fusion, position, homes.earliest, mode, &joining))
+    if (!match_consumer(fusion, position, earliest, nest_sole_access(&earliest->nest, number), mode,
+                        &joining))
         return;
 
-    join(&fusion->plan->arena, thunk_at(fusion, homes.earliest), &joining, mode);
+    join(&fusion->plan->arena, earliest, &joining, mode);
     remove_producer(fusion, position, homes.earliest, STAT_FUSED);
 }
 

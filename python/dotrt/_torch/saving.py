@@ -144,15 +144,16 @@ def _choose_arithmetic(value: Node, readers: list[Node], last: Node) -> tuple[se
     return set(), set()
 
 
-def _remake(graph: Any, value: Node, steps: set[Node], readers: list[Node]) -> None:
+def _remake(graph: Any, value: Node, steps: set[Node], reader: Node) -> None:
+    """Each reader gets steps of its own, so that a cut between two layers does not put their shared
+    mask in memory. Within one program, CSE merges the copies."""
     copies: dict[Node, Node] = {}
-    with graph.inserting_before(min(readers)):
+    with graph.inserting_before(reader):
         for step in sorted(steps):
             copies[step] = graph.node_copy(step, lambda node: copies.get(node, node))
-            copies[step].meta["partitioner_tag"] = min(readers).meta.get("partitioner_tag")
+            copies[step].meta["partitioner_tag"] = reader.meta.get("partitioner_tag")
 
-    for reader in readers:
-        reader.replace_input_with(value, copies[value])
+    reader.replace_input_with(value, copies[value])
 
 
 def _has_private_rows(node: Node, length: int) -> bool:
@@ -220,7 +221,8 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
         if steps:
             for source in sources & exposed:
                 _snapshot(joint.graph, source, steps)
-            _remake(joint.graph, value, steps, readers)
+            for reader in readers:
+                _remake(joint.graph, value, steps, reader)
 
     for product in forward:
         if product.target is aten.mm.default:

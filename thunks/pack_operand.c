@@ -154,6 +154,15 @@ void copy_end(struct operand_copy *copy, const char *reason) {
     offer_helper_step(copy->offer, copy->step, reason);
 }
 
+/* Such a product must keep the order of its axes, which the other members share. */
+static bool is_attention_member(const struct thunk *product) {
+    FOR_EACH(const struct access *, access, product->nest.accesses) {
+        if (access->buffer == ON_CHIP_BUFFER)
+            return true;
+    }
+    return false;
+}
+
 bool product_pack_operand(struct offer *offer, struct thunk *product, int side, dotrt_type type,
                           enum role minor) {
     struct operand_copy copy = {offer, product, side, .layout.type = type};
@@ -161,7 +170,8 @@ bool product_pack_operand(struct offer *offer, struct thunk *product, int side, 
         return false;
 
     const struct dots dots = product_dots(product);
-    product_follow_result(product, line_role(side));
+    if (!is_attention_member(product))
+        product_follow_result(product, line_role(side));
     begin_copy(&copy, minor);
 
     struct expression *expression = &product->expression;

@@ -96,11 +96,7 @@ bool attention_split_kv(dotrt_plan *plan, struct arena *arena, const struct thun
     weigh_parts(arena, &attention->softmax, &split, maxima, sums);
     split_finish(arena, &split);
 
-    struct thunk *parts =
-        gather_members(arena, THUNK_ATTENTION, (struct thunk *[]){scorer, split.gemm}, 2);
-    steps[0] = thunk_clone(arena, attention);
-    steps[0]->nest = parts->nest;
-    steps[0]->members = parts->members;
+    steps[0] = attention_with_members(arena, attention, (struct thunk *[]){scorer, split.gemm});
     steps[0]->softmax.divides = false;
     steps[0]->softmax.least_sum = 0;
     steps[0]->softmax.splits = splits;

@@ -245,6 +245,32 @@ KERNEL_TEST(attention, the_gradients_of_the_widest_heads_keep_no_scores) {
     check_tile_config(device, "attention", 18, &wide);
 }
 
+/* Queries and keys that are each the product of two arrays. The mask makes the heads of a group the
+ * inner axis of the rows, which is not their order in the scores. */
+static const char with_prologues[] =
+    "x = bf16[70,2,3,32] parameter(0)\nz = bf16[144,2,32] parameter(1)\n"
+    "v = bf16[2,144,32] parameter(2)\nsigns = bf16[32] parameter(3)\n"
+    "by_query = bf16[70,2,3,32] broadcast(signs), dimensions={3}\nq = multiply(x, by_query)\n"
+    "by_key = bf16[144,2,32] broadcast(signs), dimensions={2}\nk = multiply(z, by_key)\n"
+    "s = einsum(q, k), equation=\"mhgd,nhd->hgmn\"\n"
+    "i = s32[2,3,70,144] iota(), iota_dimension=2\nj = s32[2,3,70,144] iota(), iota_dimension=3\n"
+    "keeps = compare(i, j), direction=GE\nzero = bf16[] constant(0)\n"
+    "zeros = bf16[2,3,70,144] broadcast(zero), dimensions={}\np = select(keeps, s, zeros)\n"
+    "out = f32[70,2,3,32] einsum(p, v), equation=\"hgmn,hnd->mhgd\"";
+
+KERNEL_TEST(attention, queries_and_keys_with_prologues_are_packed_for_tma) {
+    require_hopper(device);
+    struct trial trial = begin_trial(device, parse("%s", with_prologues));
+
+    trial.options =
+        (dotrt_plan_options){.solver = "attention:128x128_tma", .disable_passes = "layouts"};
+    ASSERT_OK(trial_check(&trial, NULL));
+    cr_assert_eq(trial.plan->steps.count, 3);
+    cr_expect_eq(trial.plan->steps.items[2].thunk->kind, THUNK_ATTENTION);
+    cr_expect(strstr(trial.plan->steps.items[0].thunk->reason, "packs an operand"));
+    trial_release(&trial);
+}
+
 /* TF32 would give 11 bits, and one bf16 part 8. */
 KERNEL_TEST(attention, f32_weights_are_multiplied_in_two_parts) {
     static const struct tile_case cases[] = {

@@ -97,6 +97,17 @@ struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
     return whole;
 }
 
+struct thunk *attention_with_members(struct arena *arena, const struct thunk *attention,
+                                     struct thunk *const *members) {
+    struct thunk *copy = thunk_clone(arena, attention);
+    const struct thunk *parts =
+        gather_members(arena, THUNK_ATTENTION, members, attention->members.count);
+
+    copy->nest = parts->nest;
+    copy->members = parts->members;
+    return copy;
+}
+
 bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk) {
     FOR_EACH(const struct access *, access, thunk->nest.accesses) {
         if (access->writes && uses[access->buffer].writer_count > 1)

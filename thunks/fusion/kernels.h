@@ -27,6 +27,10 @@ bool keeps_weights_narrow(const struct planner *planner, const struct thunk *fus
 struct thunk *gather_members(struct arena *arena, enum thunk_kind kind,
                              struct thunk *const *members, int count);
 
+/* Returns a copy of an attention in which as many other members replace its own. */
+struct thunk *attention_with_members(struct arena *arena, const struct thunk *attention,
+                                     struct thunk *const *members);
+
 /* True if no other thunk writes any buffer that this thunk writes, so that the thunk can move. */
 bool writes_alone(const struct buffer_uses *uses, const struct thunk *thunk);
 

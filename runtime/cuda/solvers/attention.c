@@ -6,6 +6,8 @@
 #include <math.h>
 
 #include "runtime/cuda/codegen/score_source.h"
+#include "thunks/fusion/kernels.h"
+#include "thunks/pack_operand.h"
 #include "thunks/split_kv.h"
 
 enum {
@@ -148,17 +150,71 @@ static struct proposal propose_best(const struct attention_problem *problem,
     return best;
 }
 
-static bool offer(const struct solver *solver, const struct thunk *thunk, struct offer *offer) {
+static struct proposal propose_any(const struct offer *offer,
+                                   const struct attention_problem *problem) {
     struct proposal best = {.seconds = INFINITY};
-    struct attention_problem problem;
-    struct thunk *steps[2] = {NULL};
-    if (!analyze(offer->plan, thunk, NULL, &problem))
-        return false;
 
     for (int i = 0; i < COUNT_OF(configs); i++) {
         if (!offer->config || offer->config == &configs[i])
-            keep_better(&best, propose_best(&problem, &configs[i]));
+            keep_better(&best, propose_best(problem, &configs[i]));
     }
+    return best;
+}
+
+/* TMA cannot run a prologue, such as a rotary embedding, and the other kernel repeats it for each
+ * tile of queries. Returns the attention on packed copies of such keys and values, or NULL. Queries
+ * from several arrays are then packed too, since the few warps that load them would fall behind. */
+static struct thunk *pack_prologues(struct offer *offer, const struct attention_problem *problem) {
+    struct thunk *members[MAX_ATTENTION_MEMBERS];
+
+    for (int i = 0; i < problem->member_count; i++) {
+        const struct gemm_problem *own = &problem->members[i];
+        bool is_scorer = i < problem->scorer_count;
+        struct thunk *member = members[i] = thunk_clone(offer->arena, own->product);
+        if (operand_is_plain(&own->operands[ACCESS_RHS], own->element))
+            continue;
+
+        if (!product_pack_operand(offer, member, ACCESS_RHS, own->element,
+                                  is_scorer ? ROLE_K : ROLE_N))
+            return NULL;
+        if (is_scorer && own->operands[ACCESS_LHS].loads > 1)
+            product_pack_operand(offer, member, ACCESS_LHS, own->element, ROLE_K);
+    }
+    return offer->steps.count > 0 ? attention_with_members(offer->arena, problem->thunk, members)
+                                  : NULL;
+}
+
+/* Returns the attention to run, and improves the proposal if that is one with packed operands. */
+static const struct thunk *try_packing(struct offer *offer, const struct attention_problem *given,
+                                       struct proposal *best) {
+    struct offer packing = *offer;
+    const struct thunk *packed = pack_prologues(&packing, given);
+    struct attention_problem problem;
+    if (!packed || !analyze(offer->plan, packed, NULL, &problem))
+        return given->thunk;
+
+    struct proposal other = propose_any(offer, &problem);
+    double seconds = other.seconds + other.merge_seconds;
+    FOR_EACH_VALUE(const struct thunk *, copy, packing.steps)
+    seconds += target_move_seconds(given->target, thunk_bytes(copy),
+                                   gpu_costs(given->target)->map_dram_efficiency);
+
+    if (seconds >= best->seconds + best->merge_seconds)
+        return given->thunk;
+
+    *offer = packing;
+    *best = other;
+    return packed;
+}
+
+static bool offer(const struct solver *solver, const struct thunk *given, struct offer *offer) {
+    struct attention_problem problem;
+    struct thunk *steps[2] = {NULL};
+    if (!analyze(offer->plan, given, NULL, &problem))
+        return false;
+
+    struct proposal best = propose_any(offer, &problem);
+    const struct thunk *thunk = try_packing(offer, &problem, &best);
 
     if (!best.config || (best.splits > 1 &&
                          !attention_split_kv(offer->plan, offer->arena, thunk, best.splits, steps)))

@@ -201,6 +201,10 @@ inline unsigned short float_to_bf16(float value) {
     return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+inline float round_to_bf16(float value) {
+    return __uint_as_float(unsigned(float_to_bf16(value)) << 16);
+}
+
 inline float reciprocal_approx(float a) {
     return 1 / a;
 }

@@ -34,6 +34,18 @@ inline unsigned short float_to_bf16(float value) {
 #endif
 }
 
+// Returns the nearest bf16 as a float. The packed conversion is an ALU instruction, and leaves it
+// in the upper half, where the single one waits for the special function unit and needs a shift.
+inline float round_to_bf16(float value) {
+#if __CUDA_ARCH__ >= 800
+    unsigned pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(value));
+    return __uint_as_float(pair);
+#else
+    return __uint_as_float(unsigned(float_to_bf16(value)) << 16);
+#endif
+}
+
 inline float reciprocal_approx(float a) {
     float inverse;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(a));

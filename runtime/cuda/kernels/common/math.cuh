@@ -294,6 +294,9 @@ constexpr float log2_e = 1.4426950408889634f;
 template <class Stored>
 struct narrow_math : real_math<float> {
     static float from(float a) {
+        if constexpr (is_bf16<Stored>)
+            return round_to_bf16(a);
+
         Stored stored;
         narrow(stored, a);
         return widen(stored);

@@ -109,61 +109,83 @@ struct epilogue_tile {
     }
 
     // `Groups` groups of `Threads` threads run the epilogue, and take turns. `await_sums` waits
-    // until the accumulators are in shared memory.
-    template <int Threads, int Groups, class Wait>
+    // until the accumulators are in shared memory. With enough `SpareRegisters`, a thread loads one
+    // turn ahead, since a few warps cannot otherwise hide DRAM's latency.
+    template <int Threads, int Groups, int SpareRegisters = 0, class Wait>
     __forceinline__ void write_by_groups(const P &p, span<index> batches, span<index> rows,
                                          span<index> columns, u32 group, Wait await_sums) const {
         // Without vectors, bounds checks would be most of the work, so an interior tile skips them.
         if constexpr (vector == 1 && matrices == 1 && items >= 16 * Threads) {
             if (rows.start + Rows <= rows.end && columns.start + Columns <= columns.end)
-                return write_points<Threads, Groups, true>(p, batches, rows, columns, group,
-                                                           await_sums);
+                return write_points<Threads, Groups, SpareRegisters, true>(
+                    p, batches, rows, columns, group, await_sums);
         }
-        write_points<Threads, Groups, false>(p, batches, rows, columns, group, await_sums);
+        write_points<Threads, Groups, SpareRegisters, false>(p, batches, rows, columns, group,
+                                                             await_sums);
     }
 
-    template <int Threads, int Groups, bool AreInside, class Wait>
+    template <int Threads, int Groups, int SpareRegisters, bool AreInside, class Wait>
     __forceinline__ void write_points(const P &p, span<index> batches, span<index> rows,
                                       span<index> columns, u32 group, Wait await_sums) const {
         constexpr int rounds = divide_up(items, Threads);
         constexpr int at_once = rounds < together ? rounds : together;
+        constexpr u32 turns = divide_up(rounds, at_once);
+
+        result loaded[at_once], ahead[at_once];
+        constexpr bool loads_ahead = sizeof(ahead) <= 4 * SpareRegisters;
+
+        auto for_each_point = [&](u32 turn, auto body) {
+#pragma unroll
+            for (int i = 0; i < at_once; i++) {
+                point where = locate<Threads, at_once>(turn, i);
+                index batch = batches.start + where.layer, row = rows.start + where.row;
+                index column = columns.start + where.column;
+
+                if (items % (at_once * Threads) == 0 || where.exists)
+                    body(i, where, batch, row, column,
+                         AreInside || ((matrices == 1 || batch < batches.end) && row < rows.end &&
+                                       column < columns.end));
+            }
+        };
+
+        auto load = [&](u32 turn, result(&to)[at_once]) {
+            for_each_point(turn,
+                           [&](int i, point, index batch, index row, index column, bool is_inside) {
+                               if (is_inside)
+                                   p.load(to[i], batch, row, column);
+                           });
+        };
+
+        if (loads_ahead && group < turns)
+            load(group, ahead);
 
 #pragma unroll 1
-        for (u32 turn = group; turn < divide_up(rounds, at_once); turn += Groups) {
-            result loaded[at_once];
+        for (u32 turn = group; turn < turns; turn += Groups) {
             pack<Sum, vector> sums[at_once][P::dots];
 
-            auto for_each_point = [&](auto body) {
+            if constexpr (loads_ahead) {
 #pragma unroll
-                for (int i = 0; i < at_once; i++) {
-                    point where = locate<Threads, at_once>(turn, i);
-                    index batch = batches.start + where.layer, row = rows.start + where.row;
-                    index column = columns.start + where.column;
-
-                    if (items % (at_once * Threads) == 0 || where.exists)
-                        body(i, where, batch, row, column,
-                             AreInside || ((matrices == 1 || batch < batches.end) &&
-                                           row < rows.end && column < columns.end));
-                }
-            };
-
-            for_each_point([&](int i, point, index batch, index row, index column, bool is_inside) {
-                if (is_inside)
-                    p.load(loaded[i], batch, row, column);
-            });
+                for (int i = 0; i < at_once; i++)
+                    loaded[i] = ahead[i];
+                if (turn + Groups < turns)
+                    load(turn + Groups, ahead);
+            } else {
+                load(turn, loaded);
+            }
             if (turn == group)
                 await_sums();
 
-            for_each_point([&](int i, point where, index, index, index, bool) {
+            for_each_point(turn, [&](int i, point where, index, index, index, bool) {
 #pragma unroll
                 for (int dot = 0; dot < P::dots; dot++)
                     sums[i][dot] = gather(where, dot);
             });
 
-            for_each_point([&](int i, point, index batch, index row, index column, bool is_inside) {
-                if (is_inside)
-                    p.finish(loaded[i], batch, row, column, sums[i]);
-            });
+            for_each_point(turn,
+                           [&](int i, point, index batch, index row, index column, bool is_inside) {
+                               if (is_inside)
+                                   p.finish(loaded[i], batch, row, column, sums[i]);
+                           });
         }
     }
 };

@@ -72,6 +72,10 @@ struct epilogue_warps : schedule<P> {
     using pipeline = typename epilogue_warps::schedule::pipeline;
     static constexpr int epilogue_warp_count = 3;
 
+    // With at most three warpgroups, and none taken by setmaxnreg, a thread has 168 registers.
+    static constexpr int spare_registers =
+        P::config::threads <= 384 && P::config::consumer_registers == 0 ? 40 : 0;
+
     typename pipeline::stage stages[pipeline::stages];
     typename P::config::staged tile[whole_tile<P>::size];
     typename pipeline::mbarriers barriers;
@@ -102,7 +106,7 @@ struct epilogue_warps : schedule<P> {
             auto place = tiles.tile(tiles.waves_passed_on() + done);
 
             tile_full.wait(done % 2);
-            whole_tile<P>{tile}.template write_by_groups<32, epilogue_warp_count>(
+            whole_tile<P>{tile}.template write_by_groups<32, epilogue_warp_count, spare_registers>(
                 tiles.p, {place.batch}, place.rows, place.columns, warp, [] {});
             tile_empty.arrive();
         }

@@ -2,20 +2,29 @@
 
 #include <math.h>
 
+enum {
+    FEWEST_ROWS_TO_SCAN = 128 /* in decoding, a scan of the keys' mask would only add latency */
+};
+
 /* A higher constant than this is not meant as a mask, and would seldom allow a tile to be skipped.
  */
 static const double highest_fill = -1000;
 
 /* ---- Which values can be bounded ------------------------------------------------------------- */
 
-/* Bounding what is loaded for each key would cost about as much as the scores themselves. */
+/* Bounding what is loaded for each score would cost about as much as the scores themselves. A
+ * predicate for each key, which is a padding mask, is read once more for each tile of queries. */
 static bool load_is_bounded(const struct thunk *scorer, const struct node *load) {
+    const struct nest *nest = &scorer->nest;
     const struct access *access = thunk_access(scorer, load->access);
 
     if (access->buffer == INDEX_BUFFER)
-        return type_is_exact(load->type) && !access_has_lookup(&scorer->nest, access);
-    return type_is_exact(load->type) && !access_moves_along(&scorer->nest, access, ROLE_N) &&
-           !access_moves_along(&scorer->nest, access, ROLE_K);
+        return type_is_exact(load->type) && !access_has_lookup(nest, access);
+    if (!type_is_exact(load->type) || access_moves_along(nest, access, ROLE_K))
+        return false;
+    return !access_moves_along(nest, access, ROLE_N) ||
+           (load->type == DOTRT_PRED && !access_moves_along(nest, access, ROLE_M) &&
+            nest_size(nest, ROLE_M) >= FEWEST_ROWS_TO_SCAN);
 }
 
 /* Any predicate lies between 0 and 1, so one bounded operand makes a logical operation useful.

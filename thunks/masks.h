@@ -1,7 +1,7 @@
 /* Finds the masks of an attention, so that its kernel can skip the tiles that they hide, and leave
  * them out where they keep every score. A mask is a select between scores and something else. It
  * hides if a weight is then zero, or a logit far below the usual ones. The predicate must compare
- * positions, so that interval arithmetic can bound it over a tile; see
+ * positions or be a padding mask, so that interval arithmetic can bound it over a tile; see
  * kernels/attention/intervals.cuh. */
 #pragma once
 

@@ -6,6 +6,7 @@
 
 #include "runtime/cuda/cost/tensor_cores.h"
 #include "tests/kernels/tile_check.h"
+#include "thunks/masks.h"
 
 static const dotrt_plan_options forced = {.solver = "attention"};
 
@@ -243,6 +244,40 @@ KERNEL_TEST(attention, the_gradients_of_the_widest_heads_keep_no_scores) {
 
     require_hopper(device);
     check_tile_config(device, "attention", 18, &wide);
+}
+
+static const char padded[] =
+    "keeps = pred[4,%1$d] parameter(0)\nq = bf16[4,130,16] parameter(1)\n"
+    "k = bf16[4,%1$d,16] parameter(2)\nv = bf16[4,%1$d,16] parameter(3)\n"
+    "s = einsum(q, k), equation=\"bmd,bnd->bmn\"\nzero = bf16[] constant(0)\n"
+    "zeros = bf16[4,130,%1$d] broadcast(zero), dimensions={}\n"
+    "mask = pred[4,130,%1$d] broadcast(keeps), dimensions={0,2}\np = select(mask, s, zeros)\n"
+    "ROOT out = einsum(p, v), equation=\"bmn,bnd->bmd\"";
+
+/* The requests are padded on the right, on the left, at one key, and everywhere but at one key. */
+KERNEL_TEST(attention, a_padding_mask_is_bounded_for_each_tile) {
+    static const char *const solvers[] = {"attention:64x64", "attention:128x64_tma"};
+    static const int lengths[] = {272, 259};
+
+    for (int i = 0; i < (gpu_has(&device->target, GPU_WGMMA) ? 4 : 2); i++) {
+        int keys = lengths[i % 2];
+        struct trial trial = begin_trial(device, parse(padded, keys));
+
+        for (int key = 0; key < keys; key++) {
+            bool keeps[] = {key < 129, key >= 127, key != 191, key == keys - 1};
+            for (int request = 0; request < COUNT_OF(keeps); request++)
+                set_element(&trial, 0, request * keys + key, keeps[request]);
+        }
+
+        trial.options.solver = solvers[i / 2];
+        ASSERT_OK(trial_check(&trial, NULL));
+        cr_assert_eq(trial.plan->steps.count, 1);
+
+        struct masks masks;
+        find_masks(trial.plan->steps.items[0].thunk, &masks);
+        cr_expect(masks.exist);
+        trial_release(&trial);
+    }
 }
 
 /* Queries and keys that are each the product of two arrays. The mask makes the heads of a group the

@@ -5,11 +5,17 @@
 #include "runtime/cuda/codegen/expression_source.h"
 
 enum {
-    MAX_KEY_PREFETCHES = 3 /* for one scorer; each takes some shared memory */
+    MAX_KEY_PREFETCHES = 3, /* for one scorer; each takes some shared memory */
+    KEYS_IN_A_LOAD = 16,    /* of a padding mask; this divides every tile */
 };
 
 static bool loads_from_memory(const struct kernel *member, const struct node *node) {
     return node->kind == NODE_LOAD && thunk_access(member->step, node->access)->buffer >= 0;
+}
+
+static bool follows_keys(const struct kernel *member, const struct node *load) {
+    return access_moves_along(&member->step->nest, thunk_access(member->step, load->access),
+                              ROLE_N);
 }
 
 /* ---- The epilogue ---------------------------------------------------------------------------- */
@@ -78,8 +84,7 @@ static void print_prefetch(struct kernel *member) {
 
     FOR_EACH_INDEXED(i, const struct node *, node, product->expression.nodes) {
         if (count == MAX_KEY_PREFETCHES || !marks[i] || !loads_from_memory(member, node) ||
-            type_bits(node->type) < 8 ||
-            !access_moves_along(&product->nest, thunk_access(product, node->access), ROLE_N) ||
+            type_bits(node->type) < 8 || !follows_keys(member, node) ||
             access_moves_along(&product->nest, thunk_access(product, node->access), ROLE_M))
             continue;
 
@@ -131,6 +136,15 @@ static void print_iota_bounds(struct kernel *member, int access) {
     }
 }
 
+static void print_padding_bounds(struct kernel *member, int access) {
+    int vector = widest_vector(member, access, ROLE_N, KEYS_IN_A_LOAD);
+
+    text_printf(&member->body, "interval::over_keys<%d>(keys, [&](index n) { return ", vector);
+    print_load(member, access,
+               (struct points){.at = {[ROLE_BATCH] = "batch", [ROLE_N] = "n"}, ROLE_N, vector});
+    text_add(&member->body, "; })");
+}
+
 static void print_load_bounds(struct kernel *member, int access) {
     bool follows_rows =
         access_moves_along(&member->step->nest, thunk_access(member->step, access), ROLE_M);
@@ -175,6 +189,8 @@ static void print_bounds(struct kernel *member, int index) {
         text_add(text, "[&] {\ninterval sum = ");
         print_iota_bounds(member, node->access);
         text_add(text, "return sum;\n}()");
+    } else if (follows_keys(member, node)) {
+        print_padding_bounds(member, node->access);
     } else {
         print_load_bounds(member, node->access);
     }
@@ -187,7 +203,11 @@ static void print_bounds(struct kernel *member, int index) {
     text_add(text, ";\n");
 }
 
-/* What is loaded does not depend on the keys, and so is bounded once for all their tiles. */
+static bool is_loaded_once(const struct kernel *member, const struct node *node) {
+    return loads_from_memory(member, node) && !follows_keys(member, node);
+}
+
+/* A load that does not depend on the keys is bounded once for all their tiles. */
 static void print_mask(struct kernel *member, const struct mask *masks) {
     const struct expression *expression = &member->step->expression;
     bool bounded[MAX_NODES], needed[MAX_NODES] = {false};
@@ -206,13 +226,13 @@ static void print_mask(struct kernel *member, const struct mask *masks) {
     FOR_EACH_INDEXED(i, const struct node *, node, expression->nodes) {
         if (needed[i] && !bounded[i])
             text_printf(text, "interval b%d = {0, 1};\n", i);
-        else if (needed[i] && loads_from_memory(member, node))
+        else if (needed[i] && is_loaded_once(member, node))
             print_bounds(member, i);
     }
 
     text_add(text, "return [=](span<index> keys) {\ninterval kept = {1, 1};\n");
     FOR_EACH_INDEXED(i, const struct node *, node, expression->nodes) {
-        if (needed[i] && bounded[i] && !loads_from_memory(member, node))
+        if (needed[i] && bounded[i] && !is_loaded_once(member, node))
             print_bounds(member, i);
         if (masks[i].kept > 0)
             text_printf(text, "kept = interval::op_and(kept, interval::op_%s(b%d)%s);\n",

@@ -179,6 +179,15 @@ Test(fusion, a_chain_ends_where_its_arguments_would_not_fit) {
     expect_steps(recurrence(700), defaults, "chain by chain, chain by chain");
 }
 
+/* A chain would give the long row 16 to 128 threads, where a kernel of its own has 1,024. */
+Test(fusion, a_long_row_in_memory_stays_out_of_a_chain) {
+    expect_steps(
+        parse("x = s64[10657] parameter(0)\nz = s64[32] parameter(1)\n"
+              "zero = s64[] constant(0)\na = reduce(x, zero), dimensions={0}, to_apply=add\n"
+              "b = reduce(z, zero), dimensions={0}, to_apply=add\nROOT y = add(a, b)"),
+        defaults, "reduction by rows, reduction by rows");
+}
+
 KERNEL_TEST(fusion, a_chain_needs_independent_rows) {
     static const char text[] = "x = f32[32,32] parameter(0)\nw = f32[32,32] parameter(1)\n"
                                "d = dot(x, w), " BY_COLUMNS "\nt = tanh(d)\n%s";

@@ -70,6 +70,19 @@ struct described_chain {
     } * members;
 };
 
+/* A row has only its share of the threads, so each lane of a long row in memory waits for many
+ * loads in turn. */
+static double pass_seconds(const struct target *target, const struct thunk *member, int rows) {
+    const struct nest *nest = &member->nest;
+    const struct access *lead = thunk_access(member, expression_lead_access(nest));
+    int vector = access_vector(nest, lead, ROLE_ROW, PORT_ALIGNMENT,
+                               PORT_ALIGNMENT / type_bytes(lead->type));
+    int64_t loads = lead->buffer >= 0 ? nest_size(nest, ROLE_ROW) / vector / (THREADS / rows) : 0;
+
+    return fmax(gpu_costs(target)->chain_member_latency,
+                (double)loads * gpu_costs(target)->reduction_load_latency);
+}
+
 static struct counters count_member(const struct described_chain *described, int index, int rows,
                                     struct geometry *all) {
     const struct thunk *chain = described->chain, *member = chain->members.items[index];
@@ -81,7 +94,8 @@ static struct counters count_member(const struct described_chain *described, int
                             (double)nest_size(&member->nest, ROLE_ROW) *
                             member->expression.nodes.count * member->expression.passes,
             .l2_bytes = thunk_bytes(member),
-            .block_seconds = latency * member->expression.passes,
+            .block_seconds =
+                pass_seconds(described->target, member, rows) * member->expression.passes,
         };
 
     struct gemm_problem problem = described->members[index].problem;

@@ -53,7 +53,12 @@ def seconds_to_explain(dotrt: str, lines: Iterator[str]) -> float:
 
 
 def main(dotrt: str) -> None:
-    programs: list[Callable[[int], Iterator[str]]] = [layers, elementwise, side_by_side, column_sums]
+    programs: list[Callable[[int], Iterator[str]]] = [
+        layers,
+        elementwise,
+        side_by_side,
+        column_sums,
+    ]
     print("| Program | " + " | ".join(f"{size:,} instructions" for size in SIZES) + " |")
     print("|---|" + "---:|" * len(SIZES))
 

@@ -44,6 +44,16 @@ ARCHITECTURES = {
     | {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
 }
 
+# Mistral-Nemo, StableLM-3B, Gemma-3-4B, Granite-3-2B and OLMoE-1B-7B. No profile of these has led to
+# a change in dotrt, so they show what another model may expect.
+ARCHITECTURES |= {
+    "mistral": sizes(5120, 14336, 32, 8, 128) | {"sliding_window": None},
+    "stablelm": sizes(2560, 6912, 32, 32, 80),
+    "gemma3_text": sizes(2560, 10240, 8, 4, 256),
+    "granite": sizes(2048, 8192, 32, 8, 64),
+    "olmoe": sizes(2048, 1024, 16, 16, 128) | {"num_experts": 64, "num_experts_per_tok": 8},
+}
+
 # For a prompt at the start of a cache, `transformers` drops the mask and gets the causal flash
 # kernel, but not while it is compiled or captured. An attention under a new name never gets a mask.
 transformers.AttentionInterface.register("causal", sdpa_attention_forward)

@@ -52,46 +52,19 @@ struct interval {
         return all;
     }
 
-    // The predicates that `load` gives for these keys, `Vector` at a time.
-    template <int Vector, class Index, class Load>
-    static interval over_keys(span<Index> keys, Load load) {
-        interval all = {1, 0};
-
-#pragma unroll 4
-        for (Index key = keys.start; key < keys.end; key += Vector) {
-            auto kept = load(key);
-#pragma unroll
-            for (int i = 0; i < Vector; i++)
-                all = {all.low & s32(widen(kept.items[i])), all.high | s32(widen(kept.items[i]))};
-        }
-        return all;
-    }
-
     // ---- The operations, named as in common/math.cuh ----
 
-    static interval op_copy(interval a) {
-        return a;
-    }
-    static interval op_negate(interval a) {
-        return between(-s64(a.high), -s64(a.low));
-    }
-    static interval op_not(interval a) {
-        return {!a.high, !a.low};
-    }
-    static interval op_and(interval a, interval b) {
-        return {a.low & b.low, a.high & b.high};
-    }
-    static interval op_or(interval a, interval b) {
-        return {a.low | b.low, a.high | b.high};
-    }
+    static interval op_copy(interval a) { return a; }
+    static interval op_negate(interval a) { return between(-s64(a.high), -s64(a.low)); }
+    static interval op_not(interval a) { return {!a.high, !a.low}; }
+    static interval op_and(interval a, interval b) { return {a.low & b.low, a.high & b.high}; }
+    static interval op_or(interval a, interval b) { return {a.low | b.low, a.high | b.high}; }
 
     static interval op_add(interval a, interval b) {
         return between(s64(a.low) + b.low, s64(a.high) + b.high);
     }
 
-    static interval op_subtract(interval a, interval b) {
-        return op_add(a, op_negate(b));
-    }
+    static interval op_subtract(interval a, interval b) { return op_add(a, op_negate(b)); }
 
     static interval op_multiply(interval a, interval b) {
         return spanning(s64(a.low) * b.low, s64(a.low) * b.high)
@@ -111,9 +84,7 @@ struct interval {
         return between(greater(a.low, b.low), greater(a.high, b.high));
     }
 
-    static interval op_abs(interval a) {
-        return op_maximum(op_maximum(a, op_negate(a)), of(0));
-    }
+    static interval op_abs(interval a) { return op_maximum(op_maximum(a, op_negate(a)), of(0)); }
 
     static interval op_select(interval is, interval a, interval b) {
         return is.low ? a : is.high ? a.joined(b) : b;

@@ -154,8 +154,8 @@ void copy_end(struct operand_copy *copy, const char *reason) {
     offer_helper_step(copy->offer, copy->step, reason);
 }
 
-/* Such a product must keep the order of its axes, which the other members share. */
-static bool is_attention_member(const struct thunk *product) {
+/* Such a member of an attention must keep the order of its axes, which the others share. */
+static bool passes_values_on_chip(const struct thunk *product) {
     FOR_EACH(const struct access *, access, product->nest.accesses) {
         if (access->buffer == ON_CHIP_BUFFER)
             return true;
@@ -170,7 +170,7 @@ bool product_pack_operand(struct offer *offer, struct thunk *product, int side, 
         return false;
 
     const struct dots dots = product_dots(product);
-    if (!is_attention_member(product))
+    if (!passes_values_on_chip(product))
         product_follow_result(product, line_role(side));
     begin_copy(&copy, minor);
 

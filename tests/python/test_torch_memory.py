@@ -106,6 +106,33 @@ def test_a_norm_and_an_activation_are_made_again_from_their_inputs(device):
     assert_close(*(torch.autograd.grad(x, inputs) for x in (value, layer(*inputs))))
 
 
+def test_a_widened_slice_of_an_input_may_be_overwritten(device):
+    def scale(x, table):
+        return table[1].float() * x
+
+    x = torch.ones(8, device=device, requires_grad=True)
+    table = torch.full((4, 8), 3, dtype=torch.bfloat16, device=device)
+    y = torch.compile(scale, backend="dotrt")(x, table)
+
+    table.zero_()
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [3] * 8
+
+
+def test_a_long_chain_is_not_repeated_for_each_of_its_values(device):
+    def chain(x, length):
+        for _ in range(length):
+            x = x.float().sin().bfloat16()
+        return x.sum()
+
+    def count_instructions(length):
+        torch.compiler.reset()
+        x = torch.randn(8, device=device).bfloat16().requires_grad_()
+        torch.compile(chain, backend="dotrt")(x, length).backward()
+        return sum(p.to_json().count('"op"') for p in dotrt.torch_report().graphs[-1].programs)
+
+    assert count_instructions(40) < 2.5 * count_instructions(20)
+
+
 def test_a_saved_result_that_is_overwritten_gives_an_error(device):
     x = torch.randn(5, device=device, requires_grad=True)
     y = torch.compile(torch.tanh, backend="dotrt")(x)

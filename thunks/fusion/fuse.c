@@ -419,6 +419,7 @@ static bool try_to_duplicate(struct fusion *fusion, int position, const struct h
             return false;
     }
 
+    /* This repeats the trials, whose copies would otherwise have to stay in the plan's arena. */
     for (int i = 0; i < homes->count; i++) {
         duplicate_into(fusion, position, &fusion->plan->arena,
                        thunk_at(fusion, homes->positions[i]));

@@ -148,8 +148,8 @@ static bool take_gate(struct gemm_fusion *fusion, int position, const struct thu
                          product_pair_halves(fusion->arena, a), both, 1);
 }
 
-/* True if the elementwise thunk at `position` can move up to the product at `writer`, and the two
- * are all that read `buffer`. */
+/* True if the elementwise thunk at `position` can move up to the product at `writer`, and is the
+ * only reader of the product's `buffer`, apart from an epilogue that the product already has. */
 static bool can_hoist(const struct gemm_fusion *fusion, int position, int writer, int buffer) {
     const struct thunk *expression = fusion->thunks[position];
     const struct buffer_uses *uses = &fusion->uses[buffer];

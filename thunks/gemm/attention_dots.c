@@ -3,7 +3,7 @@
 #include "thunks/fusion/kernels.h"
 
 enum {
-    LARGEST_HEAD = 256
+    LARGEST_FUSED_HEAD = 256 /* for a wider one, no attention kernel has the registers */
 };
 
 bool may_be_attention(const struct planner *planner, const struct thunk *contraction) {
@@ -52,7 +52,8 @@ enum role find_head_role(const struct planner *planner, const bool *holds_scores
 
     for (int matrix = ACCESS_RESULT; matrix >= ACCESS_LHS; matrix--) {
         int64_t head = nest_size(&thunk->nest, lacked[matrix]);
-        if (holds_scores[thunk_access(thunk, matrix)->buffer] && head > 1 && head <= LARGEST_HEAD)
+        if (holds_scores[thunk_access(thunk, matrix)->buffer] && head > 1 &&
+            head <= LARGEST_FUSED_HEAD)
             return lacked[matrix];
     }
     return ROLE_OUTER;

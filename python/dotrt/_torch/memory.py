@@ -142,8 +142,8 @@ def _places(graph: Any, donated: list[list[Node]]) -> list[_Place]:
             add(held, size, index, readers)
             add(made, size, index, readers)
 
-            # A value that outlives its first reader and a product is in memory in any case, as the
-            # gradient of a residual stream is.
+            # Only the first reader can fuse with the value. A later one, as of a residual stream's
+            # gradient, finds it in memory whether or not a cut lies between.
             if size > _SMALL_BYTES and not any(map(_is_product, (node, *readers))):
                 add(fused, 1, index, sorted(readers)[:1])
 

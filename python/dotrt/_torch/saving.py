@@ -26,7 +26,7 @@ _FACTORIES = {aten.arange, aten.full, aten.ones, aten.scalar_tensor, aten.zeros}
 
 _ROW_BYTES = 128  # a multiple of what TMA and cuBLAS need
 _SHORTEST_PADDED_ROW = 1024
-_MOST_FREE_STEPS = 12  # so that a long chain is not repeated for each of its values
+_MOST_STEPS = 16  # of arithmetic, so that a long chain is not repeated for each of its values
 
 
 def _is_tensor(node: Node) -> bool:
@@ -52,6 +52,10 @@ def _is_elementwise(node: Node) -> bool:
 
 def _is_wide(node: Node) -> bool:
     return bool(node.meta["val"].is_floating_point() and node.meta["val"].element_size() >= 4)
+
+
+def _is_wide_move(node: Node) -> bool:
+    return _is_cheap(node) and _is_wide(node)
 
 
 def _snapshot(graph: Any, source: Node, users: set[Node]) -> None:
@@ -120,27 +124,26 @@ def _choose_steps(
 
 
 def _choose_arithmetic(value: Node, readers: list[Node], last: Node) -> tuple[set[Node], set[Node]]:
-    """The same for elementwise steps, which start from values that are saved anyway."""
+    """Returns elementwise steps that make a value from less new memory than it takes, if any, and
+    those of their sources that are not saved yet."""
     own = ancestors([value], is_view)
 
     def is_unsaved(node: Node) -> bool:
         return node in own or not _is_saved(node, last)
 
-    # A norm's output or an activation costs no pass over memory if its readers fuse.
-    steps, sources = _recipe(value, lambda node: _is_elementwise(node) and is_unsaved(node))
-    unsaved = set(filter(is_unsaved, sources))
-    if not unsaved and len(steps) <= _MOST_FREE_STEPS and all(map(_fuses, readers)):
-        return steps, set()
+    def is_unsaved_step(node: Node) -> bool:
+        return _is_elementwise(node) and is_unsaved(node)
 
-    if not _is_wide(value):
-        return set(), set()
-    if 4 * sum(map(bytes_of, sources)) <= 3 * bytes_of(value):
-        return steps, unsaved
+    # The second recipe saves a widened value narrow, however that was made.
+    for is_step in is_unsaved_step, _is_wide_move:
+        steps, sources = _recipe(value, is_step)
+        unsaved = set(filter(is_unsaved, sources))
 
-    # A widened value is saved narrow, however that was made.
-    steps, sources = _recipe(value, lambda node: _is_cheap(node) and _is_wide(node))
-    if 2 * sum(map(bytes_of, sources)) <= bytes_of(value):
-        return steps, set(filter(is_unsaved, sources))
+        # A norm's output or an activation costs no pass over memory if its readers fuse.
+        is_free = not unsaved and all(map(_fuses, readers))
+        is_smaller = _is_wide(value) and 4 * sum(map(bytes_of, sources)) <= 3 * bytes_of(value)
+        if len(steps) <= _MOST_STEPS and (is_free or is_smaller):
+            return steps, unsaved
     return set(), set()
 
 
@@ -203,6 +206,7 @@ def split_passes(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: An
 
     placeholders = joint.graph.find_nodes(op="placeholder")
     exposed = ancestors(results, is_view) | set(placeholders)
+    exposed.update(*map(views_of, exposed))
     weights = _stored_weights(placeholders, options.get("static_lifetime_input_indices") or ())
 
     # An operator saves its own result through an alias. Without that, the backward pass gets each

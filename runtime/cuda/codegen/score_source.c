@@ -139,7 +139,7 @@ static void print_iota_bounds(struct kernel *member, int access) {
 static void print_padding_bounds(struct kernel *member, int access) {
     int vector = widest_vector(member, access, ROLE_N, KEYS_IN_A_LOAD);
 
-    text_printf(&member->body, "interval::over_keys<%d>(keys, [&](index n) { return ", vector);
+    text_printf(&member->body, "padding_interval<%d>(keys, [&](index n) { return ", vector);
     print_load(member, access,
                (struct points){.at = {[ROLE_BATCH] = "batch", [ROLE_N] = "n"}, ROLE_N, vector});
     text_add(&member->body, "; })");

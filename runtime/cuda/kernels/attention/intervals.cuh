@@ -98,3 +98,18 @@ struct interval {
         return asked == LT || asked == GT || asked == NE ? differs : op_not(differs);
     }
 };
+
+// The predicates that `load` gives for these keys of a padding mask, `Vector` at a time.
+template <int Vector, class Index, class Load>
+interval padding_interval(span<Index> keys, Load load) {
+    interval all = {1, 0};
+
+#pragma unroll 4
+    for (Index key = keys.start; key < keys.end; key += Vector) {
+        auto kept = load(key);
+#pragma unroll
+        for (int i = 0; i < Vector; i++)
+            all = {all.low & s32(widen(kept.items[i])), all.high | s32(widen(kept.items[i]))};
+    }
+    return all;
+}

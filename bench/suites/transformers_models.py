@@ -44,8 +44,8 @@ ARCHITECTURES = {
     | {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
 }
 
-# Mistral-Nemo, StableLM-3B, Gemma-3-4B, Granite-3-2B and OLMoE-1B-7B. No profile of these has led to
-# a change in dotrt, so they show what another model may expect.
+# Mistral-Nemo, StableLM-3B, Gemma-3-4B, Granite-3-2B and OLMoE-1B-7B. No profile of these has led
+# to a change in dotrt, so they show what another model may expect.
 ARCHITECTURES |= {
     "mistral": sizes(5120, 14336, 32, 8, 128) | {"sliding_window": None},
     "stablelm": sizes(2560, 6912, 32, 32, 80),

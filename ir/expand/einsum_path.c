@@ -141,8 +141,9 @@ static void add_candidates(struct finder *finder, const struct greedy *greedy, i
 static struct candidate best_candidate(const struct finder *finder, const struct greedy *greedy) {
     if (finder->candidates.count > 0) {
         const struct candidate *best = finder->candidates.items;
-        FOR_EACH(const struct candidate *, candidate, finder->candidates)
-        best = candidate->score < best->score ? candidate : best;
+        FOR_EACH(const struct candidate *, candidate, finder->candidates) {
+            best = candidate->score < best->score ? candidate : best;
+        }
         return *best;
     }
 
@@ -376,8 +377,9 @@ dotrt_error *network_choose_path(const struct network *network, struct pair *pai
     GUARD_WITH_SCRATCH(scratch);
     struct finder finder = {&scratch, count, 2 * count - 1,
                             (int)divide_up(network->labels.count, 64), bits_of(&network->output)};
-    FOR_EACH_INDEXED(index, const struct label *, label, network->labels)
-    finder.sizes[index] = (double)max64(label->size.value, 1);
+    FOR_EACH_INDEXED(index, const struct label *, label, network->labels) {
+        finder.sizes[index] = (double)max64(label->size.value, 1);
+    }
 
     struct tree_node *tree = NEW_ARRAY(&scratch, struct tree_node, finder.node_count);
     for (int i = 0; i < count; i++)

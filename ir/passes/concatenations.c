@@ -11,8 +11,9 @@ static const bool *find_fusing(const struct rewrite *rewrite) {
 
     for (int value = 0; value < program->instructions.count; value++)
         fuses[value] = true;
-    FOR_EACH(const struct port *, result, program->ports[DOTRT_RESULTS])
-    fuses[result->value] = false;
+    FOR_EACH(const struct port *, result, program->ports[DOTRT_RESULTS]) {
+        fuses[result->value] = false;
+    }
 
     for (int value = program->instructions.count - 1; value >= 0; value--) {
         const struct instruction *reader = program_at(program, value);

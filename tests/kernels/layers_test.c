@@ -65,8 +65,9 @@ KERNEL_TEST(layers, a_second_epilogue_moves_up_only_if_its_inputs_are_ready) {
 
         const struct thunk *first = trial.plan->steps.items[0].thunk;
         int results = 0;
-        FOR_EACH(const struct access *, store, first->nest.accesses)
-        results += plan_buffer(trial.plan, store->buffer)->kind == BUFFER_RESULT;
+        FOR_EACH(const struct access *, store, first->nest.accesses) {
+            results += plan_buffer(trial.plan, store->buffer)->kind == BUFFER_RESULT;
+        }
 
         cr_expect_eq(trial.plan->steps.count, 2);
         cr_expect_eq(results, i == 0);

@@ -396,8 +396,9 @@ static bool reads_stored_elements(dotrt_program *program) {
     dotrt_plan *plan = plan_for_h100(program, (dotrt_plan_options){0});
     bool reads = false;
 
-    FOR_EACH(const struct step *, step, plan->steps)
-    reads |= step->thunk->solver->keeps_weights_narrow;
+    FOR_EACH(const struct step *, step, plan->steps) {
+        reads |= step->thunk->solver->keeps_weights_narrow;
+    }
     dotrt_plan_release(plan);
     return reads;
 }
@@ -478,9 +479,10 @@ Test(quantised, arithmetic_that_wraps_or_rounds_to_8_bits_is_no_dequantisation) 
                           (dotrt_plan_options){.solver = is_fp8 ? "fp8" : "dequant"});
 
         /* The solver may take the dot, but only with the multiplication left outside. */
-        FOR_EACH(const struct step *, step, plan->steps)
-        cr_expect(!step->thunk->solver->keeps_weights_narrow ||
-                  step->thunk->nest.accesses.count == 3);
+        FOR_EACH(const struct step *, step, plan->steps) {
+            cr_expect(!step->thunk->solver->keeps_weights_narrow ||
+                      step->thunk->nest.accesses.count == 3);
+        }
         dotrt_plan_release(plan);
     }
 }

@@ -163,8 +163,9 @@ KERNEL_TEST(repack, constant_weights_leave_one_launch) {
 static int64_t packed_bytes(const dotrt_plan *plan) {
     int64_t bytes = 0;
     for (int i = 0; i < plan->packing_steps; i++) {
-        FOR_EACH(const struct access *, access, plan->steps.items[i].thunk->nest.accesses)
-        bytes += access->writes ? plan_buffer(plan, access->buffer)->bytes.value : 0;
+        FOR_EACH(const struct access *, access, plan->steps.items[i].thunk->nest.accesses) {
+            bytes += access->writes ? plan_buffer(plan, access->buffer)->bytes.value : 0;
+        }
     }
     return bytes;
 }

@@ -343,8 +343,9 @@ static bool is_cheaper_than_memory(const struct fusion *fusion, const struct thu
 
 static int count_accesses(const struct thunk *thunk, int buffer) {
     int count = 0;
-    FOR_EACH(const struct access *, access, thunk->nest.accesses)
-    count += access->buffer == buffer;
+    FOR_EACH(const struct access *, access, thunk->nest.accesses) {
+        count += access->buffer == buffer;
+    }
     return count;
 }
 

@@ -241,8 +241,9 @@ static void delay_second_kernels(const struct planner *planner) {
         struct thunk *thunk = position < count ? before[position] : NULL;
 
         if (!thunk || thunk->kind != THUNK_EXPRESSION || position >= first_reader) {
-            FOR_EACH_VALUE(struct thunk *, delayed, waiting)
-            thunks[placed++] = delayed;
+            FOR_EACH_VALUE(struct thunk *, delayed, waiting) {
+                thunks[placed++] = delayed;
+            }
             waiting.count = 0;
             first_reader = INT32_MAX;
         }

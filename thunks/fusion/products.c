@@ -180,8 +180,9 @@ static bool hoist_epilogue(struct gemm_fusion *fusion, int position, const struc
     if (!product || product->kind != THUNK_PRODUCT || !can_hoist(fusion, position, writer, buffer))
         return false;
 
-    FOR_EACH_INDEXED(i, const struct access *, store, product->nest.accesses)
-    keeps[i] = store->writes && store->buffer != buffer;
+    FOR_EACH_INDEXED(i, const struct access *, store, product->nest.accesses) {
+        keeps[i] = store->writes && store->buffer != buffer;
+    }
 
     struct thunk *originals[] = {product, fusion->thunks[position]};
     struct thunk *joined = product_with_epilogue(fusion->arena, product, keeps, expression, access);

@@ -34,8 +34,9 @@ static bool runs_along_row(const struct thunk *step) {
 
 struct tape tape_begin(const struct thunk *step) {
     size_t widest = sizeof(float);
-    FOR_EACH(const struct node *, node, step->expression.nodes)
-    widest = (size_t)max64((int64_t)widest, (int64_t)holder_bytes(holder_of(node->type)));
+    FOR_EACH(const struct node *, node, step->expression.nodes) {
+        widest = (size_t)max64((int64_t)widest, (int64_t)holder_bytes(holder_of(node->type)));
+    }
 
     struct tape tape = {LAYOUT_ACROSS, (int)(BLOCK_BYTES / widest)};
     if (runs_along_row(step))

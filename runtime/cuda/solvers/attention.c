@@ -195,9 +195,10 @@ static const struct thunk *try_packing(struct offer *offer, const struct attenti
 
     struct proposal other = propose_any(offer, &problem);
     double seconds = other.seconds + other.merge_seconds;
-    FOR_EACH_VALUE(const struct thunk *, copy, packing.steps)
-    seconds += target_move_seconds(given->target, thunk_bytes(copy),
-                                   gpu_costs(given->target)->map_dram_efficiency);
+    FOR_EACH_VALUE(const struct thunk *, copy, packing.steps) {
+        seconds += target_move_seconds(given->target, thunk_bytes(copy),
+                                       gpu_costs(given->target)->map_dram_efficiency);
+    }
 
     if (seconds >= best->seconds + best->merge_seconds)
         return given->thunk;

@@ -3,8 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tests/support/harness.h"
-#include "thunks/plan.h"
+#include "tests/thunks/support.h"
 
 #define TIMINGS TESTS_DIR "/../bench/cost_model/h100.json"
 #define PRODUCT_TIMINGS TESTS_DIR "/../bench/cost_model/h100_products.json"
@@ -101,6 +100,21 @@ static double chosen_over_library(json_t *row, int place) {
 
     dotrt_program_release(program);
     return chosen / library;
+}
+
+/* On an H100, cuBLASLt takes 8.4 us for these with the weights in L2, and a generated kernel 11 or
+ * more. */
+Test(cost_model, a_lone_thin_gemm_on_aligned_weights_goes_to_the_library) {
+    dotrt_program *programs[] = {parse("x = bf16[24,3584] parameter(0)\nw = bf16[4608,3584] "
+                                       "parameter(1)\ny = dot(x, w), " BY_ROWS),
+                                 parse("x = f16[3,2304] parameter(0)\nw = f16[2304,7168] "
+                                       "parameter(1)\ny = dot(x, w), " BY_COLUMNS)};
+
+    for (int i = 0; i < COUNT_OF(programs); i++) {
+        dotrt_plan *plan = plan_for_h100(programs[i], (dotrt_plan_options){0});
+        cr_expect_eq(plan->steps.items[0].thunk->kind, THUNK_GEMM);
+        dotrt_plan_release(plan);
+    }
 }
 
 /* A pair of timings is for operands in memory and in L2, and either may be missing. */

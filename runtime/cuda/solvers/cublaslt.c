@@ -15,7 +15,7 @@ enum {
     TILE_LONG_SIDE = 64,
     TILE_SHORT_SIDE = 32,
     LARGE_TILE_SIDE = 128,
-    THIN_SIDE = 16,
+    THIN_SIDE = 32,
 
     /* A call's latency grows with k, up to the length at which the library uses split-K. */
     SPLIT_DEPTH = 4096,

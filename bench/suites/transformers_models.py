@@ -50,7 +50,7 @@ ARCHITECTURES |= {
     "mistral": sizes(5120, 14336, 32, 8, 128) | {"sliding_window": None},
     "stablelm": sizes(2560, 6912, 32, 32, 80),
     "gemma3_text": sizes(2560, 10240, 8, 4, 256),
-    "granite": sizes(2048, 8192, 32, 8, 64),
+    "granite": sizes(2048, 8192, 32, 8, 64) | {"attention_multiplier": 1 / 64},
     "olmoe": sizes(2048, 1024, 16, 16, 128) | {"num_experts": 64, "num_experts_per_tok": 8},
 }
 
